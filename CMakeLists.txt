@@ -1,0 +1,99 @@
+# Builds libdimwise, which registers the ops with torch's dispatcher, and the Python module.
+# A C++ program can add_subdirectory() this and link the target `dimwise`.
+cmake_minimum_required(VERSION 3.24)
+project(dimwise VERSION 0.1.0 LANGUAGES CXX)
+
+set(DIMWISE_TORCH_DIR "" CACHE PATH "The torch package's folder, or libtorch's")
+option(DIMWISE_PYTHON "Build the Python module" OFF)
+option(DIMWISE_WERROR "Treat warnings as errors" OFF)
+
+if(MSVC)
+  message(FATAL_ERROR "dimwise needs GCC 12 or later, or Clang. MSVC is not supported.")
+endif()
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+include(cmake/torch.cmake)
+
+include_directories(csrc)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;$<$<BOOL:${DIMWISE_WERROR}>:-Werror>>")
+
+add_library(dimwise SHARED
+  csrc/core/plan.cpp
+  csrc/cpu/dispatch.cpp
+  csrc/ops/device.cpp
+  csrc/ops/diff.cpp
+  csrc/ops/gradient.cpp
+  csrc/ops/library.cpp
+  csrc/ops/meta.cpp
+  csrc/ops/overlap.cpp
+  csrc/ops/planner.cpp
+  csrc/ops/scans.cpp
+  csrc/ops/variance.cpp
+  csrc/ops/variants.cpp)
+target_include_directories(dimwise INTERFACE csrc)
+target_link_libraries(dimwise PUBLIC dimwise_torch)
+
+# No contraction: csrc/math says where it wants a fused multiply-add, and its two-sums need the rest
+# left alone. No strict aliasing: lanes and elements are moved about as plain words.
+set(DIMWISE_MATH_FLAGS -ffp-contract=off -fno-math-errno -fno-strict-aliasing)
+
+# The kernels get no torch include path, so they cannot come to depend on it.
+function(dimwise_add_cpu_kernels isa)
+  add_library(dimwise_${isa} OBJECT
+    csrc/cpu/box.cpp
+    csrc/cpu/kernels.cpp
+    csrc/cpu/reduce.cpp
+    csrc/cpu/scan.cpp
+    csrc/cpu/stencil.cpp)
+  target_compile_definitions(dimwise_${isa} PRIVATE DIMWISE_TARGET=${isa})
+  target_compile_options(dimwise_${isa} PRIVATE ${DIMWISE_MATH_FLAGS} -fvisibility=hidden ${ARGN})
+  target_link_libraries(dimwise PRIVATE dimwise_${isa})
+endfunction()
+
+dimwise_add_cpu_kernels(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c)
+  dimwise_add_cpu_kernels(avx2 ${avx2})
+  dimwise_add_cpu_kernels(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  # GCC 12 warns about the placeholders inside its own AVX-512 intrinsics.
+  target_compile_options(dimwise_avx512 PRIVATE
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-maybe-uninitialized>)
+endif()
+
+if(DIMWISE_PYTHON)
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+  Python_add_library(_C MODULE WITH_SOABI csrc/module.cpp)
+  # torch's own copy of pybind11 comes first, where it ships one: the two must agree.
+  target_include_directories(_C SYSTEM PRIVATE ${DIMWISE_TORCH_DIR}/include ${DIMWISE_PYBIND11_INCLUDE})
+  dimwise_link_torch(_C PRIVATE torch_python)
+  target_link_libraries(_C PRIVATE dimwise)
+  # torch's libraries are loaded by the time that these are, so only libdimwise needs a path.
+  set_target_properties(_C PROPERTIES
+    CXX_VISIBILITY_PRESET hidden
+    INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
+
+  file(CONFIGURE OUTPUT build.json @ONLY CONTENT [[{
+  "version": "@PROJECT_VERSION@",
+  "torch": "@DIMWISE_TORCH_VERSION@",
+  "compiler": "@CMAKE_CXX_COMPILER_ID@ @CMAKE_CXX_COMPILER_VERSION@",
+  "cuda": "no kernels: CUDA tensors are handed to torch"
+}
+]])
+  install(TARGETS _C dimwise LIBRARY DESTINATION .)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/build.json DESTINATION .)
+endif()

@@ -1,0 +1,86 @@
+"""The benchmark's cases, read from speed-cases.csv, and their inputs."""
+
+import csv
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import dimwise
+
+# Rows of the table that are an op with particular arguments.
+VARIANTS = {"diff3": "diff", "gradient_coords": "gradient"}
+
+
+@dataclass(frozen=True)
+class Case:
+    op: str
+    shape: tuple[int, ...]
+    dims: tuple[int, ...] | None
+    dtype: torch.dtype
+    layout: str
+
+    @property
+    def function(self) -> str:
+        return VARIANTS.get(self.op, self.op)
+
+    def __str__(self) -> str:
+        dims = "all" if self.dims is None else ",".join(map(str, self.dims))
+        words = [self.op, "x".join(map(str, self.shape)), f"dim {dims}"]
+        if self.dtype != torch.float32:
+            words.append(str(self.dtype).removeprefix("torch."))
+        if self.layout != "contiguous":
+            words.append(self.layout)
+        return " ".join(words)
+
+    def make_input(self, device: str = "cpu") -> Tensor:
+        """Normal values: near 1 for products, 5% NaN for the nan ops, and all False for bool."""
+        generator = torch.Generator(device).manual_seed(0)
+        x = torch.randn(self.shape, generator=generator, device=device)
+        if "prod" in self.op:
+            x = 1 + x / 1000
+        if self.op.startswith("nan"):
+            x[torch.rand(self.shape, generator=generator, device=device) < 0.05] = torch.nan
+        if self.dtype == torch.bool:
+            x.zero_()
+        if self.layout == "channels_last":
+            return x.to(self.dtype, memory_format=torch.channels_last)
+        return x.to(self.dtype)
+
+    def bind(self, library: ModuleType, x: Tensor) -> Callable[..., Any]:
+        """The case's call in `library` (dimwise or torch), short of its input and `out`."""
+        options: dict[str, Any] = {}
+        if self.dims is not None:
+            options["dim"] = self.dims[0] if len(self.dims) == 1 else self.dims
+        if self.op == "diff3":
+            options["n"] = 3
+        if self.op == "gradient_coords":
+            generator = torch.Generator().manual_seed(1)
+            steps = 0.5 + torch.rand(x.shape[options["dim"]], dtype=x.dtype, generator=generator)
+            options.update(spacing=[steps.cumsum(0).to(x.device)], edge_order=2)
+        return functools.partial(getattr(library, self.function), **options)
+
+
+def load_cases(pattern: str = "") -> list[Case]:
+    """The cases whose op dimwise has, and whose name contains `pattern`."""
+    with Path(__file__).with_name("speed-cases.csv").open(newline="") as file:
+        cases = [
+            Case(
+                row["op"],
+                tuple(map(int, row["shape"].split("x"))),
+                None if row["dim"] == "all" else tuple(map(int, row["dim"].split())),
+                getattr(torch, row["dtype"]),
+                row["layout"],
+            )
+            for row in csv.DictReader(file)
+        ]
+    return [case for case in cases if hasattr(dimwise, case.function) and pattern in str(case)]
+
+
+def as_tuple(results: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return (results,) if isinstance(results, Tensor) else tuple(results)

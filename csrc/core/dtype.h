@@ -1,0 +1,85 @@
+// The twelve element types, as plain structs that both host and device code can read.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+namespace dimwise {
+
+struct Bool {
+  uint8_t byte;  // any non-zero byte is true
+};
+struct Half {
+  uint16_t bits;
+};
+struct BFloat16 {
+  uint16_t bits;
+};
+template <class R>
+struct Complex {
+  R re, im;
+};
+
+enum class DType : uint8_t {
+  Bool,
+  UInt8,
+  Int8,
+  Int16,
+  Int32,
+  Int64,
+  Half,
+  BFloat16,
+  Float,
+  Double,
+  ComplexFloat,
+  ComplexDouble,
+};
+
+template <class... T>
+struct Types {};
+
+// In the order of DType.
+using AllTypes = Types<Bool, uint8_t, int8_t, int16_t, int32_t, int64_t, Half, BFloat16, float,
+                       double, Complex<float>, Complex<double>>;
+using FloatingTypes = Types<Half, BFloat16, float, Complex<float>, Complex<double>, double>;
+
+template <class T, class... U>
+inline constexpr bool is_one_of = (std::is_same_v<T, U> || ...);
+template <class T>
+inline constexpr bool is_real = is_one_of<T, Half, BFloat16, float, double>;
+template <class T>
+inline constexpr bool is_complex = is_one_of<T, Complex<float>, Complex<double>>;
+// float64 has no wider type to accumulate in, so its algorithms compensate and scale.
+template <class T>
+inline constexpr bool is_widest = is_one_of<T, double, Complex<double>>;
+
+template <class T, class First, class... Rest>
+constexpr int position_in(Types<First, Rest...>) {
+  if constexpr (std::is_same_v<T, First>) {
+    return 0;
+  } else {
+    return 1 + position_in<T>(Types<Rest...>{});
+  }
+}
+
+template <class T>
+inline constexpr DType dtype_of = DType(position_in<T>(AllTypes{}));
+
+// Calls f.template operator()<T>() with the listed type that `dtype` names, or else with the last
+// one, which must then be wide enough to stand in for it.
+template <class First, class... Rest, class F>
+decltype(auto) with_type(Types<First, Rest...>, DType dtype, const F& f) {
+  if constexpr (sizeof...(Rest) > 0) {
+    if (dtype != dtype_of<First>) return with_type(Types<Rest...>{}, dtype, f);
+  }
+  return f.template operator()<First>();
+}
+
+constexpr int64_t size_of(DType dtype) {
+  constexpr uint8_t kSizes[] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16};
+  return kSizes[int(dtype)];
+}
+constexpr bool is_integral(DType dtype) { return dtype <= DType::Int64; }
+constexpr bool has_imaginary_part(DType dtype) { return dtype >= DType::ComplexFloat; }
+
+}  // namespace dimwise

@@ -1,0 +1,72 @@
+// The states of many lanes, kept in memory between one box and the next.
+#pragma once
+
+#include "cpu/vec.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+inline constexpr int64_t kMaxLanes = 1024;
+
+// State<V> is made only of 8-byte lanes, so one lane's State<Lane> is a column of State<Vec>.
+template <template <class> class State, class Lane>
+class Bank {
+ public:
+  using Group = State<Widest<Lane>>;
+  static constexpr int kWidth = width_of<Widest<Lane>>;
+
+  explicit Bank(Group* groups) : groups_(groups) {}
+
+  // For a vector, `lane` is a multiple of its width.
+  template <class V>
+  DIMWISE_INLINE State<V> get(int64_t lane) const {
+    if constexpr (width_of<V> == kWidth) {
+      return groups_[uint64_t(lane) / kWidth];
+    } else {
+      uint64_t words[kWords];
+      DIMWISE_UNROLL
+      for (int w = 0; w < kWords; ++w) memcpy(&words[w], word(lane, w), 8);
+      return bit_cast<State<V>>(words);
+    }
+  }
+
+  template <class V>
+  DIMWISE_INLINE void set(int64_t lane, const State<V>& state) const {
+    if constexpr (width_of<V> == kWidth) {
+      groups_[uint64_t(lane) / kWidth] = state;
+    } else {
+      DIMWISE_UNROLL
+      for (int w = 0; w < kWords; ++w) {
+        memcpy(word(lane, w), reinterpret_cast<const char*>(&state) + w * 8, 8);
+      }
+    }
+  }
+
+  void fill(int64_t lanes, const Group& state) const {
+    for (int64_t g = 0; g * kWidth < lanes; ++g) groups_[g] = state;
+  }
+
+ private:
+  static constexpr int kWords = sizeof(State<Lane>) / 8;
+  static_assert(sizeof(Group) == sizeof(State<Lane>) * kWidth);
+
+  DIMWISE_INLINE char* word(uint64_t lane, int w) const {
+    return reinterpret_cast<char*>(groups_ + lane / kWidth) + (w * kWidth + lane % kWidth) * 8;
+  }
+
+  Group* groups_;
+};
+
+// A bank with storage of its own.
+template <template <class> class State, class Lane, int64_t Lanes = kMaxLanes>
+class LocalBank : public Bank<State, Lane> {
+  using Base = Bank<State, Lane>;
+
+ public:
+  LocalBank() : Base(storage_) {}
+  LocalBank(const LocalBank&) = delete;
+
+ private:
+  typename Base::Group storage_[Lanes / Base::kWidth];
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,146 @@
+#include "cpu/box.h"
+
+#include "cpu/load_store.h"
+#include "cpu/transpose.h"
+
+namespace dimwise::DIMWISE_TARGET {
+namespace {
+
+struct Loop {
+  int64_t size, to, from;
+};
+
+// A copy's three loops, with the destination's fastest first and as many as possible joined.
+struct Nest {
+  Loop loop[3];
+
+  Nest(const View& to, const View& from, const Box& box) {
+    const Loop all[] = {{box.inner.size, to.inner, from.inner},
+                        {box.outer.size, to.outer, from.outer},
+                        {box.steps.size, to.steps, from.steps}};
+    int rank = 0;
+    for (const Loop& next : all) {
+      if (next.size == 1) continue;
+      int i = rank++;
+      for (; i > 0 && distance(next.to) < distance(loop[i - 1].to); --i) loop[i] = loop[i - 1];
+      loop[i] = next;
+    }
+    for (int i = rank; i < 3; ++i) loop[i] = {1, 1, 1};
+    for (int i = rank - 1; i > 0; --i) {
+      Loop& fast = loop[i - 1];
+      if (loop[i].to != fast.to * fast.size || loop[i].from != fast.from * fast.size) continue;
+      fast.size *= loop[i].size;
+      loop[i] = loop[2];
+      loop[2] = {1, 1, 1};
+    }
+  }
+
+  static int64_t distance(int64_t stride) { return max(stride, -stride); }
+
+  void exchange(int i, int j) {
+    const Loop held = loop[i];
+    loop[i] = loop[j];
+    loop[j] = held;
+  }
+};
+
+using RunCopier = void (*)(void* to, const void* from, const Loop& run, bool conjugated,
+                           bool negated);
+
+template <class To, class From>
+void copy_run(void* to_bytes, const void* from_bytes, const Loop& run, bool conjugated,
+              bool negated) {
+  To* __restrict to = static_cast<To*>(to_bytes);
+  const From* __restrict from = static_cast<const From*>(from_bytes);
+  const auto [size, to_stride, from_stride] = run;
+  if (to_stride != 1 || from_stride != 1 || conjugated || negated) {
+    const auto each = [&](const auto& read) {
+      for (int64_t i = 0; i < run.size; ++i) to[i * run.to] = convert<To>(read(from[i * run.from]));
+    };
+    if (!conjugated && !negated) return each([](From x) { return x; });
+    return each([&](From x) { return resolve(x, conjugated, negated); });
+  }
+  if constexpr (is_real<To> && is_real<From> && !std::is_same_v<To, From>) {
+    using Lane = std::conditional_t<is_widest<To> || is_widest<From>, double, float>;
+    for_lanes<Lane>(size, [&]<class V>(int64_t j) { store(to + j, load<V>(from + j)); });
+  } else {
+    for (int64_t i = 0; i < size; ++i) to[i] = convert<To>(from[i]);
+  }
+}
+
+RunCopier run_copier(DType to, DType from) {
+  return with_type(AllTypes{}, to, [&]<class To>() {
+    return with_type(AllTypes{}, from, []<class From>() -> RunCopier { return copy_run<To, From>; });
+  });
+}
+
+template <class T>
+void transpose_planes(void* to, const void* from, const Nest& nest) {
+  const auto& [rows, columns, planes] = nest.loop;
+  for (int64_t p = 0; p < planes.size; ++p) {
+    transpose(static_cast<T*>(to) + p * planes.to, columns.to,
+              static_cast<const T*>(from) + p * planes.from, rows.from, rows.size, columns.size);
+  }
+}
+
+bool try_transpose(void* to, const void* from, int64_t element_size, Nest& nest) {
+  if (nest.loop[2].size > 1 && nest.loop[2].from == 1) nest.exchange(1, 2);
+  if (nest.loop[0].to != 1 || nest.loop[1].from != 1 || nest.loop[1].size == 1) return false;
+  switch (element_size) {
+    case 1:
+      return transpose_planes<uint8_t>(to, from, nest), true;
+    case 2:
+      return transpose_planes<uint16_t>(to, from, nest), true;
+    case 4:
+      return transpose_planes<uint32_t>(to, from, nest), true;
+    case 8:
+      return transpose_planes<uint64_t>(to, from, nest), true;
+    default:
+      return false;
+  }
+}
+
+}  // namespace
+
+void copy(const View& to, const View& from, const Box& box) {
+  const int64_t to_size = size_of(to.operand.dtype), from_size = size_of(from.operand.dtype);
+  const bool conjugated = to.operand.conjugated != from.operand.conjugated;
+  const bool negated = to.operand.negated != from.operand.negated;
+  char* to_bytes = static_cast<char*>(to.operand.data);
+  const char* from_bytes = static_cast<const char*>(from.operand.data);
+
+  Nest nest(to, from, box);
+  if (to.operand.dtype == from.operand.dtype && !conjugated && !negated &&
+      try_transpose(to_bytes, from_bytes, to_size, nest)) {
+    return;
+  }
+  // A call per run costs about as much as 16 elements.
+  for (int i = 1; i < 3; ++i) {
+    if (nest.loop[0].size < min(nest.loop[i].size, int64_t{16})) nest.exchange(0, i);
+  }
+  const RunCopier copier = run_copier(to.operand.dtype, from.operand.dtype);
+  const auto& [run, rows, planes] = nest.loop;
+  for (int64_t p = 0; p < planes.size; ++p) {
+    for (int64_t r = 0; r < rows.size; ++r) {
+      copier(to_bytes + (p * planes.to + r * rows.to) * to_size,
+             from_bytes + (p * planes.from + r * rows.from) * from_size, run, conjugated, negated);
+    }
+  }
+}
+
+void prefetch(const View& view, const Box& box) {
+  const Nest nest(view, view, box);
+  const auto& [run, rows, planes] = nest.loop;
+  if (run.to != 1) return;
+  const int64_t size = size_of(view.operand.dtype);
+  for (int64_t p = 0; p < planes.size; ++p) {
+    for (int64_t r = 0; r < rows.size; ++r) {
+      const int64_t start = (p * planes.to + r * rows.to) * size;
+      for (int64_t at = 0; at < run.size * size; at += kCacheLine) {
+        prefetch(view.operand.data, start + at);
+      }
+    }
+  }
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

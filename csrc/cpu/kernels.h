@@ -1,0 +1,15 @@
+// The entry points of one instruction set's build.
+#pragma once
+
+#include "core/kernels.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+void reduce(const ReduceCall& call, const Plan& plan, Context& context);
+void scan(const ScanCall& call, const Plan& plan, Context& context);
+void diff(const DiffCall& call, const Plan& plan, Context& context);
+void gradient(const GradientCall& call, const Plan& plan, Context& context);
+
+extern const Kernels kKernels;
+
+}  // namespace dimwise::DIMWISE_TARGET

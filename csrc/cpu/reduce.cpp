@@ -1,0 +1,270 @@
+// Reductions. The one loop walks down columns, with a state in each lane:
+//   wide columns    are walked where they lie;
+//   long rows       (and a few narrow columns) are folded into vector-wide columns, which are
+//                   merged at the end;
+//   short rows      are transposed, a panel of them at a time.
+// With too few panels to share out, each is cut into parts whose states are merged in order.
+#include "cpu/bank.h"
+#include "cpu/kernels.h"
+#include "cpu/panels.h"
+#include "cpu/stage.h"
+#include "math/reducers.h"
+
+namespace dimwise::DIMWISE_TARGET {
+namespace {
+
+constexpr int64_t kShortestFoldedRow = 192;
+constexpr int64_t kFoldedPanelLanes = 64;
+constexpr int64_t kColumnRun = 8;  // rows read at once; more would evict one another from L1
+constexpr int64_t kEnoughTasks = 64;
+constexpr int64_t kSmallestPart = 1 << 16;
+
+struct Tiling {
+  Panels panels;
+  Axes lines;  // the reduced axes other than the steps
+  bool folded = false;
+  int64_t length;  // elements in a slice
+  int64_t run;     // steps absorbed at a time
+  int64_t parts;
+
+  Tiling(const Plan& plan, int64_t state_bytes, Context& context)
+      : panels(plan), lines(plan.along), length(plan.along.count()) {
+    panels.steps = lines.take(0);
+    const Axis columns = panels.rest.take(panels.rest.faster_than(panels.steps, kInput));
+    const bool wide = columns.size >= kWideColumns;
+    if (!wide) prefer_long_steps(columns.size);
+    const int64_t row = panels.steps.size * columns.size;
+
+    if (wide) {
+      panels.inner = columns;
+      panels.inner_block = min(columns.size, kMaxLanes);
+    } else if (row >= kShortestFoldedRow) {
+      folded = true;
+      panels.inner = columns;
+      panels.inner_block = columns.size;
+      panels.outer = panels.take_rows();
+      panels.outer_block = clamp(kElementsPerThread / (length * columns.size), int64_t{1},
+                                 kFoldedPanelLanes / columns.size);
+    } else {
+      panels.outer = columns;
+      panels.outer_block = columns.size;
+      panels.inner = panels.take_rows();
+      const int64_t rows = min(kStageElements / 2 / max(row, int64_t{1}), 256 / columns.size);
+      panels.inner_block = max(rows / 8 * 8, int64_t{8});
+    }
+
+    const int64_t lanes = folded ? width_of<Doubles> * columns.size : panel_lanes();
+    run = max(kStageElements / lanes, kColumnRun);
+
+    // A part is long enough for its states to weigh under 1% of the elements that they stand for.
+    const int64_t shortest = max(kSmallestPart / panel_lanes(),
+                                 128 * state_bytes / size_of(plan.operands[kInput].dtype));
+    parts = clamp(length / shortest, int64_t{1}, ceil_div(kEnoughTasks, panels.count()));
+    if (wide && parts == 1) {
+      panels.inner_block = strip_width(columns.size, panels.rest.count(), kMaxLanes, context);
+    }
+  }
+
+  int64_t panel_lanes() const {
+    return min(panels.outer_block, panels.outer.size) * min(panels.inner_block, panels.inner.size);
+  }
+
+  int64_t part_begin(int64_t part) const {
+    return part == parts ? length : length / parts / 64 * 64 * part;
+  }
+
+ private:
+  // A few short rows of a few elements make a box too small to be worth setting up.
+  void prefer_long_steps(int64_t columns) {
+    if (panels.steps.size * columns * panels.rest.count() >= 32) return;
+    for (int i = 0; i < lines.rank(); ++i) {
+      if (lines[i].size <= panels.steps.size) continue;
+      const Axis shorter = panels.steps;
+      panels.steps = lines[i];
+      lines[i] = shorter;
+    }
+  }
+};
+
+template <class Reducer>
+class Worker {
+  using Element = typename Reducer::Element;
+  using Lane = typename Reducer::Lane;
+  template <class V>
+  using State = typename Reducer::template State<V>;
+
+ public:
+  using States = Bank<State, Lane>;
+  static constexpr int kWidth = States::kWidth;
+
+  Worker(const Reducer& reducer, const Plan& plan, const Tiling& tiling)
+      : reducer_(reducer), plan_(plan), tiling_(tiling) {}
+
+  void reduce_whole(const Box& panel) {
+    summarise(panel, 0, states_);
+    finish(panel, states_);
+  }
+
+  void summarise(const Box& panel, int64_t part, const States& states) {
+    const int64_t begin = tiling_.part_begin(part), end = tiling_.part_begin(part + 1);
+    if (tiling_.folded) return summarise_folded(panel, begin, end, states);
+    states.fill(panel.lanes(), States::Group::empty());
+    for_lines(panel, begin, end, [&](const Box& line) { absorb(line, states); });
+  }
+
+  void merge(int64_t lanes, const States& into, const States& from) const {
+    for_lanes<Lane>(round_up(lanes, kWidth), [&]<class V>(int64_t j) {
+      State<V> state = into.template get<V>(j);
+      state.merge(from.template get<V>(j));
+      into.template set<V>(j, state);
+    });
+  }
+
+  void finish(Box panel, const States& states) {
+    panel.steps = kUnitAxis;
+    const auto write = [&](Slot slot, auto& stage, const auto& result_of) {
+      const View view = View::of(plan_, slot, panel);
+      auto* const to = stage.target(view, panel).data;
+      for_lanes<Lane>(panel.lanes(), [&]<class V>(int64_t j) {
+        store(to + j, result_of.template operator()<V>(states.template get<V>(j)));
+      });
+      stage.commit(view, panel);
+    };
+    const Reducer reducer = reducer_;
+    write(kResult, result_, [&]<class V>(const State<V>& state) {
+      return reducer.template result<V>(state);
+    });
+    if (!plan_.operands[kSecondResult].data) return;
+    write(kSecondResult, second_result_, [&]<class V>(const State<V>& state) {
+      return reducer.template second_result<V>(state);
+    });
+  }
+
+ private:
+  // Elements [begin, end) of each slice, as boxes that each lie along one line.
+  template <class F>
+  void for_lines(const Box& panel, int64_t begin, int64_t end, const F& f) const {
+    if (tiling_.lines.rank() == 0) return f(panel.slice(begin, end - begin));
+    while (begin < end) {
+      Box line = panel.slice(begin % panel.steps.size, end - begin);
+      line.corner.advance(tiling_.lines.offsets(begin / panel.steps.size), 1);
+      f(line);
+      begin += line.steps.size;
+    }
+  }
+
+  void summarise_folded(const Box& panel, int64_t begin, int64_t end, const States& states) {
+    const int64_t columns = panel.inner.size;
+    for (const States& fold : folds_) fold.fill(panel.lanes(), States::Group::empty());
+    for (int64_t row = 0; row < panel.outer.size; ++row) {
+      Box one = panel;
+      one.corner.advance(panel.outer.stride, row);
+      row_.fill(kWidth * columns, States::Group::empty());
+      for_lines(one, begin, end, [&](const Box& line) { absorb_folded(line); });
+      for (int fold = 0; fold < kWidth; ++fold) {
+        for (int64_t c = 0; c < columns; ++c) {
+          folds_[fold].template set<Lane>(row * columns + c,
+                                          row_.template get<Lane>(fold * columns + c));
+        }
+      }
+    }
+    // With the rows side by side again, the merges are vectors too.
+    for (int half = kWidth / 2; half > 0; half /= 2) {
+      for (int fold = 0; fold < half; ++fold) merge(panel.lanes(), folds_[fold], folds_[fold + half]);
+    }
+    using V = Widest<Lane>;
+    for (int64_t j = 0; j < panel.lanes(); j += kWidth) {
+      states.template set<V>(j, folds_[0].template get<V>(j));
+    }
+  }
+
+  void absorb_folded(const Box& line) {
+    Box box{line.corner, {line.steps.size / kWidth, {}}, {kWidth, line.steps.stride}, line.inner};
+    box.steps.stride.advance(line.steps.stride, kWidth);
+    absorb(box, row_);
+    box.corner.advance(box.steps.stride, box.steps.size);
+    box.steps.size = 1;
+    box.outer.size = line.steps.size % kWidth;
+    if (box.outer.size > 0) absorb(box, row_);
+  }
+
+  void absorb(const Box& line, const States& states) {
+    const int64_t run = min(tiling_.run, int64_t{Reducer::kLongestRun});
+    for (int64_t first = 0; first < line.steps.size; first += run) {
+      const Box box = line.slice(first, run);
+      const View view = View::of(plan_, kInput, box);
+      const auto [data, pitch] = input_.read(view, box);
+      absorb_tile(data, pitch, int(box.steps.size), box.lanes(), states);
+    }
+  }
+
+  __attribute__((noinline)) static void absorb_tile(const Element* data, int64_t pitch, int steps,
+                                                    int64_t lanes, States states) {
+    const int64_t ahead = pitch == lanes ? max(int64_t{2048}, steps * pitch * int64_t{sizeof(Element)}) : 256;
+    for_lanes<Lane>(lanes, [&]<class V>(int64_t j) {
+      State<V> state = states.template get<V>(j);
+      state.absorb(steps, [&](int i) {
+        prefetch(data + j + i * pitch, ahead);
+        return load<V>(data + j + i * pitch);
+      });
+      states.template set<V>(j, state);
+    });
+  }
+
+  const Reducer& reducer_;
+  const Plan& plan_;
+  const Tiling& tiling_;
+  Stage<Element, kMaxLanes * kColumnRun> input_;
+  Stage<typename Reducer::Result, kMaxLanes> result_;
+  Stage<typename Reducer::SecondResult, kMaxLanes> second_result_;
+  LocalBank<State, Lane> states_;
+  LocalBank<State, Lane, kWidth * kWideColumns> row_;
+  LocalBank<State, Lane, kFoldedPanelLanes> folds_[kWidth];
+};
+
+template <class Reducer>
+void run_reducer(const Reducer& reducer, const Plan& plan, Context& context) {
+  using States = typename Worker<Reducer>::States;
+  using Group = typename States::Group;
+  const Tiling tiling(plan, sizeof(Group) / States::kWidth, context);
+  const int64_t panels = tiling.panels.count(), parts = tiling.parts;
+  const int64_t lanes = tiling.panel_lanes();
+
+  if (parts == 1) {
+    return parallel_for(context, panels, lanes * tiling.length, [&](int64_t begin, int64_t end) {
+      Worker<Reducer> worker(reducer, plan, tiling);
+      for (int64_t p = begin; p < end; ++p) worker.reduce_whole(tiling.panels[p]);
+    });
+  }
+
+  const int64_t groups = ceil_div(lanes, States::kWidth);
+  auto* const scratch = static_cast<Group*>(context.scratch(parts * panels * groups * sizeof(Group)));
+  const auto partial = [&](int64_t part, int64_t panel) {
+    return States(scratch + (part * panels + panel) * groups);
+  };
+  parallel_for(context, parts * panels, kSmallestPart, [&](int64_t begin, int64_t end) {
+    Worker<Reducer> worker(reducer, plan, tiling);
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t part = task / panels, p = task % panels;
+      worker.summarise(tiling.panels[p], part, partial(part, p));
+    }
+  });
+  parallel_for(context, panels, lanes * parts * 8, [&](int64_t begin, int64_t end) {
+    Worker<Reducer> worker(reducer, plan, tiling);
+    for (int64_t p = begin; p < end; ++p) {
+      const Box panel = tiling.panels[p];
+      for (int64_t part = 1; part < parts; ++part) {
+        worker.merge(panel.lanes(), partial(0, p), partial(part, p));
+      }
+      worker.finish(panel, partial(0, p));
+    }
+  });
+}
+
+}  // namespace
+
+void reduce(const ReduceCall& call, const Plan& plan, Context& context) {
+  with_reducer(call, plan, [&](const auto& reducer) { run_reducer(reducer, plan, context); });
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,201 @@
+// Stencils. The result is written in memory order, a block at a time. Within a block, each piece of
+// the dim is an elementwise map of shifted views of the input, whichever way the dim runs.
+#include "cpu/kernels.h"
+#include "cpu/panels.h"
+#include "cpu/repeated_diff.h"
+#include "cpu/stage.h"
+#include "math/stencils.h"
+
+namespace dimwise::DIMWISE_TARGET {
+namespace {
+
+constexpr int64_t kBlockElements = 1 << 15;
+constexpr int64_t kTransposedRun = 64;
+
+// Three axes, the result's fastest first, one of which is the dim. Any others are in `rest`.
+struct Blocks {
+  Axes rest;
+  Axis axis[3];
+  int64_t block[3];
+  int dim = 0;
+
+  explicit Blocks(const Plan& plan) : rest(plan.kept) {
+    const auto take_fastest = [&](Slot slot) { return rest.take(max(rest.faster_than(kUnitAxis, slot), 0)); };
+    axis[0] = plan.along[0];
+    axis[1] = take_fastest(kResult);
+    axis[2] = take_fastest(kInput);
+    for (; dim < 2 && spacing(axis[dim + 1], kResult) < spacing(axis[dim], kResult); ++dim) {
+      exchange(dim, dim + 1);
+    }
+    // Where the input runs another way, blocks are near square so that both use whole cache lines.
+    if (spacing(axis[2], kInput) < min(spacing(axis[0], kInput), spacing(axis[1], kInput))) {
+      exchange(1, 2);
+      if (dim > 0) dim = 3 - dim;
+    }
+    const bool crossed = spacing(axis[1], kInput) < spacing(axis[0], kInput) &&
+                         axis[0].stride[kInput] != 0 && axis[1].size >= 8;
+    block[0] = min(axis[0].size, crossed ? kTransposedRun : dim == 0 ? kBlockElements : kStageElements);
+    block[1] = min(axis[1].size, kBlockElements / block[0]);
+    block[2] = min(axis[2].size, kBlockElements / (block[0] * block[1]));
+  }
+
+  int64_t count() const {
+    int64_t count = rest.count();
+    for (int a = 0; a < 3; ++a) count *= ceil_div(axis[a].size, block[a]);
+    return count;
+  }
+
+ private:
+  void exchange(int a, int b) {
+    const Axis held = axis[a];
+    axis[a] = axis[b];
+    axis[b] = held;
+  }
+};
+
+template <class Stencil>
+class Worker {
+  using Element = typename Stencil::Element;
+  using Result = typename Stencil::Result;
+  using Lane = typename Stencil::Lane;
+  using Side = std::conditional_t<has_sides<Stencil>, typename Stencil::Side, double>;
+  static constexpr int kTaps = Stencil::kTaps;
+
+  struct Tiles {
+    Tile<const Element> taps[kTaps];
+    Tile<const Side> sides[kTaps];
+    Tile<Result> result;
+  };
+
+ public:
+  Worker(const Stencil& stencil, const Plan& plan, const Blocks& blocks)
+      : stencil_(stencil), plan_(plan), blocks_(blocks) {}
+
+  void run_block(int64_t index) {
+    Axis axis[3];
+    Offsets corner{};
+    int64_t begin = 0;
+    for (int a = 0; a < 3; ++a) {
+      axis[a] = blocks_.axis[a];
+      const int64_t count = ceil_div(axis[a].size, blocks_.block[a]);
+      const int64_t first = index % count * blocks_.block[a];
+      index /= count;
+      axis[a].size = min(blocks_.block[a], axis[a].size - first);
+      if (a == blocks_.dim) {
+        begin = first;
+      } else {
+        corner.advance(axis[a].stride, first);
+      }
+    }
+    corner.advance(blocks_.rest.offsets(index), 1);
+
+    Axis& dim = axis[blocks_.dim];
+    for (const int64_t end = begin + dim.size; begin < end; begin += dim.size) {
+      dim.size = min(stencil_.piece_end(begin), end) - begin;
+      run_piece(begin, corner, axis);
+    }
+  }
+
+ private:
+  void run_piece(int64_t position, const Offsets& corner, const Axis (&axis)[3]) {
+    // An edge is one position thick, and narrow columns continue from one position to the next.
+    Axes axes;
+    for (const Axis& a : axis) axes.push(a);
+    axes.join();
+    const Axis inner = axes.take(0), rows = axes.take(0), planes = axes.take(0);
+
+    const int64_t width = min(inner.size, kStageElements), height = kStageElements / width;
+    for (int64_t p = 0; p < planes.size; ++p) {
+      for (int64_t r = 0; r < rows.size; r += height) {
+        for (int64_t c = 0; c < inner.size; c += width) {
+          Box box = Box{corner, rows, kUnitAxis, inner}.slice(r, height);
+          box.corner.advance(planes.stride, p);
+          box.corner.advance(inner.stride, c);
+          box.inner.size = min(width, inner.size - c);
+          run_box(position, box);
+        }
+      }
+    }
+  }
+
+  void run_box(int64_t position, const Box& box) {
+    const auto view = [&](Tap tap) {
+      Box moved = box;
+      moved.corner.of[tap.slot] += tap.position * plan_.along[0].stride[tap.slot];
+      return View::of(plan_, tap.slot, moved);
+    };
+    Tiles tiles;
+    for (int k = 0; k < kTaps; ++k) {
+      tiles.taps[k] = taps_[k].read(view(stencil_.tap(position, k)), box);
+      if constexpr (has_sides<Stencil>) {
+        tiles.sides[k] = sides_[k].read(view(stencil_.side(position, k)), box);
+      }
+    }
+    const View result = view({kResult, position});
+    tiles.result = result_.target(result, box);
+    map(stencil_, position, tiles, box.steps.size, box.inner.size);
+    result_.commit(result, box);
+  }
+
+  __attribute__((noinline)) static void map(const Stencil stencil, int64_t position,
+                                            const Tiles tiles, int64_t rows, int64_t width) {
+    const auto point = [&]<class V>(int64_t r, int64_t j) {
+      V x[kTaps];
+      DIMWISE_UNROLL
+      for (int k = 0; k < kTaps; ++k) x[k] = load<V>(tiles.taps[k].data + r * tiles.taps[k].pitch + j);
+      Result* const to = tiles.result.data + r * tiles.result.pitch + j;
+      if constexpr (has_sides<Stencil>) {
+        Like<V, Wide<Side>> sides[kTaps];
+        DIMWISE_UNROLL
+        for (int k = 0; k < kTaps; ++k) {
+          sides[k] = load<Like<V, Wide<Side>>>(tiles.sides[k].data + r * tiles.sides[k].pitch + j);
+        }
+        store(to, stencil.apply(position, x, sides));
+      } else {
+        store(to, stencil.apply(position, x));
+      }
+    };
+    constexpr int kWidth = width_of<Widest<Lane>>;
+    for (int64_t r = 0; r < rows; ++r) {
+      if (width < kWidth) {
+        for (int64_t j = 0; j < width; ++j) point.template operator()<Lane>(r, j);
+        continue;
+      }
+      // No result overlaps an input, so the last vector may redo some of the one before.
+      for (int64_t j = 0; j < width; j += kWidth) {
+        point.template operator()<Widest<Lane>>(r, min(j, width - kWidth));
+      }
+    }
+  }
+
+  const Stencil& stencil_;
+  const Plan& plan_;
+  const Blocks& blocks_;
+  Stage<Element> taps_[kTaps];
+  Stage<Side, has_sides<Stencil> ? kStageElements : 1> sides_[kTaps];
+  Stage<Result> result_;
+};
+
+template <class Stencil>
+void run_stencil(const Stencil& stencil, const Plan& plan, Context& context) {
+  const Blocks blocks(plan);
+  const int64_t elements = blocks.block[0] * blocks.block[1] * blocks.block[2];
+  parallel_for(context, blocks.count(), elements, [&](int64_t begin, int64_t end) {
+    Worker<Stencil> worker(stencil, plan, blocks);
+    for (int64_t index = begin; index < end; ++index) worker.run_block(index);
+  });
+}
+
+}  // namespace
+
+void diff(const DiffCall& call, const Plan& plan, Context& context) {
+  with_stencil(
+      call, [&](const auto& stencil) { run_stencil(stencil, plan, context); },
+      [&]<class T>() { repeated_diff<T>(call, plan, context); });
+}
+
+void gradient(const GradientCall& call, const Plan& plan, Context& context) {
+  with_stencil(call, plan, [&](const auto& stencil) { run_stencil(stencil, plan, context); });
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,81 @@
+// Transposition of a small matrix, in registers.
+#pragma once
+
+#include <utility>
+
+#include "cpu/load_store.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+// Interleaves the low or the high halves of each 16 bytes: one instruction on x86 and Arm.
+template <int High, int K, class Row, int... I>
+DIMWISE_INLINE Row interleave(Row a, Row b, std::integer_sequence<int, I...>) {
+  constexpr int kLanes = sizeof...(I);
+  return __builtin_shufflevector(a, b, (I / K * K + High * K / 2 + I % K / 2 + I % 2 * kLanes)...);
+}
+
+template <class Part, int... I>
+DIMWISE_INLINE auto concatenate(Part a, Part b, std::integer_sequence<int, I...>) {
+  return __builtin_shufflevector(a, b, I...);
+}
+
+// Transposes `Squares` K x K squares that lie one under another, where K elements fill 16 bytes.
+// Each register holds the same row of every square, so no shuffle crosses a 16-byte boundary.
+template <int Squares, class T>
+DIMWISE_INLINE void transpose_squares(T* to, int64_t to_pitch, const T* from, int64_t from_pitch) {
+  constexpr int K = 16 / sizeof(T);
+  constexpr std::make_integer_sequence<int, Squares * K> kLanes;
+  Native<T, Squares * K> rows[K], mixed[K];
+  DIMWISE_UNROLL
+  for (int i = 0; i < K; ++i) {
+    const auto top = read_packed<Native<T, K>>(from + i * from_pitch);
+    if constexpr (Squares == 1) {
+      rows[i] = top;
+    } else {
+      rows[i] = concatenate(top, read_packed<Native<T, K>>(from + (i + K) * from_pitch), kLanes);
+    }
+  }
+  DIMWISE_UNROLL
+  for (int round = 1; round < K; round *= 2) {
+    DIMWISE_UNROLL
+    for (int i = 0; i < K / 2; ++i) {
+      mixed[2 * i] = interleave<0, K>(rows[i], rows[i + K / 2], kLanes);
+      mixed[2 * i + 1] = interleave<1, K>(rows[i], rows[i + K / 2], kLanes);
+    }
+    DIMWISE_UNROLL
+    for (int i = 0; i < K; ++i) rows[i] = mixed[i];
+  }
+  DIMWISE_UNROLL
+  for (int i = 0; i < K; ++i) write_packed(to + i * to_pitch, rows[i]);
+}
+
+// to[c][r] = from[r][c]. T is an unsigned integer of the elements' size.
+template <class T>
+void transpose(T* to, int64_t to_pitch, const T* from, int64_t from_pitch, int64_t rows,
+               int64_t columns) {
+  constexpr int K = 16 / sizeof(T);
+  const int64_t square_columns = columns / K * K;
+  int64_t r = 0;
+  const auto bands = [&]<int Squares>() {
+    for (; r + Squares * K <= rows; r += Squares * K) {
+      for (int64_t c = 0; c < square_columns; c += K) {
+        transpose_squares<Squares>(to + c * to_pitch + r, to_pitch, from + r * from_pitch + c,
+                                   from_pitch);
+      }
+    }
+  };
+  if constexpr (kVectorBytes >= 32) bands.template operator()<2>();
+  bands.template operator()<1>();
+
+  const auto move = [&](int64_t row, int64_t column) {
+    memcpy(to + column * to_pitch + row, from + row * from_pitch + column, sizeof(T));
+  };
+  for (int64_t c = square_columns; c < columns; ++c) {
+    for (int64_t row = 0; row < r; ++row) move(row, c);
+  }
+  for (; r < rows; ++r) {
+    for (int64_t c = 0; c < columns; ++c) move(r, c);
+  }
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,58 @@
+// Running maxima and minima with their indices. As in torch, NaN wins and ties go to the last.
+#pragma once
+
+#include "math/lanes.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+template <class T, bool IsMax>
+struct Cumextreme {
+  using Element = T;
+  using Lane = std::conditional_t<is_real<T>, double, int64_t>;
+
+  template <class V>
+  struct Total {
+    using Index = Like<V, int64_t>;
+    V best;
+    Index index, count;
+
+    DIMWISE_INLINE static Total empty() {
+      if constexpr (is_real<T>) {
+        return {V(IsMax ? -kInfinity : kInfinity), Index(0), Index(0)};
+      } else {
+        return {V(IsMax ? INT64_MIN : INT64_MAX), Index(0), Index(0)};
+      }
+    }
+    DIMWISE_INLINE void extend(const V& x) { take(x, count, beats(x), Index(1)); }
+    DIMWISE_INLINE void merge(const Total& later) {
+      take(later.best, count + later.index, beats(later.best) & (later.count > Index(0)),
+           later.count);
+    }
+
+    // A total is all that the scan needs to carry, so it is the state too.
+    DIMWISE_INLINE static Total start() { return empty(); }
+    DIMWISE_INLINE static Total between(const Total& before, const Total& /*after*/) {
+      return before;
+    }
+    DIMWISE_INLINE V step(const V& x) {
+      extend(x);
+      return best;
+    }
+
+   private:
+    DIMWISE_INLINE auto beats(const V& x) const {
+      return (IsMax ? x >= best : x <= best) | is_nan(x);
+    }
+    template <class Mask>
+    DIMWISE_INLINE void take(const V& x, const Index& at, const Mask& wins, const Index& passed) {
+      best = select(wins, x, best);
+      index = select(wins, at, index);
+      count = count + passed;
+    }
+  };
+
+  template <class V>
+  using State = Total<V>;
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,97 @@
+// Running sums that never decrease on non-negative input, however the line is cut up.
+#pragma once
+
+#include "math/sum.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+// A sum of float64 terms that cannot overflow. A stretch of a line can add up to more than the
+// range holds though no prefix of the line does, so huge terms are summed apart, scaled down.
+template <class V>
+struct UnboundedSum {
+  CompensatedSum<V> ordinary, huge;
+
+  DIMWISE_INLINE static UnboundedSum of(const V& x) {
+    return {CompensatedSum<V>::of(x), CompensatedSum<V>::of(constant<V>(0))};
+  }
+  DIMWISE_INLINE void add(const V& x) {
+    const auto is_huge = magnitude(x) > Component<V>(0x1p950);
+    if (any(is_huge)) {
+      huge.add(select(is_huge, x * Component<V>(0x1p-70), constant<V>(0)));
+      ordinary.add(select(is_huge, constant<V>(0), x));
+    } else {
+      ordinary.add(x);
+    }
+  }
+  DIMWISE_INLINE void add(const UnboundedSum& other) {
+    ordinary.add(other.ordinary);
+    huge.add(other.huge);
+  }
+  DIMWISE_INLINE CompensatedSum<V> bounded() const {
+    CompensatedSum<V> sum = huge;
+    sum.scale(Component<V>(0x1p70));
+    sum.add(ordinary);
+    return sum;
+  }
+};
+
+template <class T>
+struct Cumsum {
+  using Element = T;
+  using Lane = Wide<T>;
+
+  template <class V>
+  struct Total {
+    std::conditional_t<is_widest<T>, UnboundedSum<V>, PlainSum<V>> sum;
+    Component<V> lowest;  // the least term, or 0; kept for real types only
+
+    DIMWISE_INLINE static Total empty() {
+      return {decltype(sum)::of(constant<V>(0)), constant<Component<V>>(0)};
+    }
+    DIMWISE_INLINE void extend(const V& x) {
+      sum.add(x);
+      if constexpr (is_real<T>) lowest = min(x, lowest);
+    }
+    DIMWISE_INLINE void merge(const Total& later) {
+      sum.add(later.sum);
+      if constexpr (is_real<T>) lowest = min(later.lowest, lowest);
+    }
+    DIMWISE_INLINE Sum<T, V> running() const {
+      if constexpr (is_widest<T>) {
+        return sum.bounded();
+      } else {
+        return sum;
+      }
+    }
+  };
+
+  template <class V>
+  struct State {
+    Sum<T, V> sum;
+    Component<V> ceiling;  // kept for real types only
+
+    DIMWISE_INLINE static State start() {
+      return {Sum<T, V>::of(constant<V>(0)), constant<Component<V>>(is_real<T> ? kInfinity : 0)};
+    }
+    // The next stretch starts from `after`, which was rounded differently from the sums here. With
+    // no negative term so far, they may not pass it.
+    DIMWISE_INLINE static State between(const Total<V>& before, const Total<V>& after) {
+      State state = start();
+      state.sum = before.running();
+      if constexpr (is_real<T>) {
+        state.ceiling = select(after.lowest < V(0), state.ceiling, after.running().value());
+      }
+      return state;
+    }
+    DIMWISE_INLINE V step(const V& x) {
+      sum.add(x);
+      if constexpr (is_real<T>) {
+        return min(ceiling, sum.value());
+      } else {
+        return sum.value();
+      }
+    }
+  };
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,94 @@
+// The vocabulary of csrc/math, for one lane. An algorithm is a template over its lane type V: a
+// scalar on CUDA and for a CPU loop's leftovers, or the CPU's Vec, which has the same vocabulary.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "core/dtype.h"
+
+#ifdef __CUDACC__
+#define DIMWISE_INLINE __host__ __device__ __forceinline__
+#define DIMWISE_UNROLL _Pragma("unroll")
+#else
+#define DIMWISE_INLINE inline __attribute__((always_inline))
+#define DIMWISE_UNROLL _Pragma("GCC unroll 16")
+#endif
+
+// DIMWISE_TARGET names the build: baseline, avx2, avx512 or cuda. Each has a namespace of its own,
+// or the linker could hand one build's copy of an inline function to another.
+namespace dimwise::DIMWISE_TARGET {
+
+inline constexpr double kInfinity = __builtin_huge_val();
+
+// The lanes of V, holding U instead.
+template <class V, class U>
+struct Rebind {
+  using Type = U;
+};
+template <class V, class U>
+using Like = typename Rebind<V, U>::Type;
+
+// The type that arithmetic on elements of type T is done in. Unsigned, since integers wrap.
+template <class T>
+using Wide = std::conditional_t<is_complex<T>, Complex<double>,
+                                std::conditional_t<is_real<T>, double, uint64_t>>;
+
+// Stands for a result or an input that an algorithm does not have.
+struct None {};
+
+template <class To, class From>
+DIMWISE_INLINE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof to);
+  return to;
+}
+
+template <class V>
+DIMWISE_INLINE V select(bool mask, const V& a, const V& b) {
+  return mask ? a : b;
+}
+DIMWISE_INLINE bool any(bool mask) { return mask; }
+
+DIMWISE_INLINE double abs(double x) { return ::fabs(x); }
+DIMWISE_INLINE double sqrt(double x) { return ::sqrt(x); }
+DIMWISE_INLINE uint64_t to_bits(double x) { return bit_cast<uint64_t>(x); }
+DIMWISE_INLINE double from_bits(uint64_t bits) { return bit_cast<double>(bits); }
+
+// Fused where the hardware can. The compiler never fuses by itself, so that a lane gets the same
+// bits from a vector as from a scalar.
+DIMWISE_INLINE double mul_add(double a, double b, double c) {
+#if defined(__FMA__) || defined(__aarch64__) || defined(__CUDA_ARCH__)
+  return ::fma(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+// Like x86's instructions, these return b when either is NaN.
+template <class V>
+DIMWISE_INLINE V max(const V& a, const V& b) {
+  return select(a > b, a, b);
+}
+template <class V>
+DIMWISE_INLINE V min(const V& a, const V& b) {
+  return select(a < b, a, b);
+}
+template <class V>
+DIMWISE_INLINE V clamp(const V& x, const V& low, const V& high) {
+  return min(high, max(low, x));
+}
+
+template <class V>
+DIMWISE_INLINE auto is_nan(const V& x) {
+  return x != x;  // NOLINT(misc-redundant-expression)
+}
+template <class V>
+DIMWISE_INLINE auto is_finite(const V& x) {
+  return abs(x) < V(kInfinity);
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

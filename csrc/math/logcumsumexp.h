@@ -1,0 +1,95 @@
+// log(sum(exp(x))) as lead + log1p(rest), where `lead` is one of the largest terms and `rest` sums
+// exp(x - lead) over the others. Each element costs one exp and one log1p, at any range.
+//
+// A term takes the lead only when it is ahead by more than 1. Each change then shrinks the earlier
+// roundings by e or more, so they cannot pile up along a slowly rising line.
+#pragma once
+
+#include "math/exp_log.h"
+#include "math/sum.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+// x - lead, except that equal infinities are no distance apart.
+template <class V>
+DIMWISE_INLINE V lead_of(const V& x, const V& lead) {
+  return select(x == lead, V(0), x - lead);
+}
+
+template <class T, class V>
+struct RealLogSum {
+  V lead;
+  Sum<T, V> rest;
+
+  DIMWISE_INLINE static RealLogSum empty() { return {V(-kInfinity), Sum<T, V>::of(V(0))}; }
+  DIMWISE_INLINE V value() const { return lead + log1p<is_widest<T>>(rest.value()); }
+
+  DIMWISE_INLINE void extend(const V& x) {
+    const V ahead = lead_of(x, lead);
+    const auto overtakes = ahead > V(1);
+    const V ratio = exp<is_widest<T>>(select(overtakes, -ahead, ahead));
+    rest.scale(select(overtakes, ratio, V(1)));
+    rest.add(ratio);
+    lead = select(overtakes, x, lead);
+  }
+
+  DIMWISE_INLINE void merge(const RealLogSum& other) {
+    const V ahead = lead_of(other.lead, lead);
+    const auto overtakes = ahead > V(1);
+    const V ratio = exp<is_widest<T>>(select(overtakes, -ahead, ahead));
+    rest.scale(select(overtakes, ratio, V(1)));
+    rest.add(mul_add(other.rest.value(), select(overtakes, V(1), ratio), ratio));
+    lead = select(overtakes, other.lead, lead);
+  }
+};
+
+// The complex logarithm has many branches. Like torch, each step takes the one nearest to the
+// larger of its two operands, so the result is carried along with the sum.
+struct ComplexLogSum {
+  Complex128 lead;
+  CompensatedSum<Complex128> rest;
+  Complex128 result;
+
+  DIMWISE_INLINE static ComplexLogSum of(Complex128 x) { return {x, {}, x}; }
+  DIMWISE_INLINE static ComplexLogSum empty() { return of({-kInfinity, 0}); }
+  DIMWISE_INLINE Complex128 value() const { return result; }
+  DIMWISE_INLINE void extend(Complex128 x) { merge(of(x)); }
+
+  DIMWISE_INLINE void merge(const ComplexLogSum& other) {
+    if (other.lead.re == -kInfinity) return;
+    const double phase = other.result.re < result.re ? result.im : other.result.im;
+    const bool overtakes = lead_of(other.lead.re, lead.re) > 1;
+    const ComplexLogSum behind = overtakes ? *this : other;
+    if (overtakes) *this = other;
+    const Complex128 ratio = exp({lead_of(behind.lead.re, lead.re), behind.lead.im - lead.im});
+    rest.add(ratio + ratio * behind.rest.value());
+    result = lead + log1p(rest.value());
+    constexpr double kTurn = 0x1.921fb54442d18p2;
+    result.im = mul_add(::rint((phase - result.im) / kTurn), kTurn, result.im);
+  }
+};
+
+template <class T>
+struct Logcumsumexp {
+  using Element = T;
+  using Lane = Wide<T>;
+
+  template <class V>
+  using Total = std::conditional_t<is_complex<T>, ComplexLogSum, RealLogSum<T, V>>;
+
+  template <class V>
+  struct State {
+    Total<V> sum;
+
+    DIMWISE_INLINE static State start() { return {Total<V>::empty()}; }
+    DIMWISE_INLINE static State between(const Total<V>& before, const Total<V>& /*after*/) {
+      return {before};
+    }
+    DIMWISE_INLINE V step(const V& x) {
+      sum.extend(x);
+      return sum.value();
+    }
+  };
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

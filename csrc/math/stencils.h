@@ -1,0 +1,63 @@
+// Which stencil serves a call.
+//
+// A stencil has
+//   Element, Lane, Result   the types it reads, computes in and writes
+//   kTaps, tap(i, k)        the elements that result i reads
+//   Side, side(i, k)        the type of a second set of taps, or None, and where they are
+//   piece_end(i)            the end of the results that use i's formula, with i's taps moved along
+//   apply(i, taps[, sides]) the result, for i or any other position in its piece
+#pragma once
+
+#include "core/kernels.h"
+#include "math/convert.h"
+#include "math/diff.h"
+#include "math/gradient.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+template <class Stencil>
+inline constexpr bool has_sides = !std::is_same_v<typename Stencil::Side, None>;
+
+// Orders up to 4 are stencils. The rest do not fit in registers, and go to `repeat`.
+template <class Run, class Repeat>
+void with_stencil(const DiffCall& call, const Run& run, const Repeat& repeat) {
+  const JoinedLine line(call);
+  with_type(AllTypes{}, call.dtype, [&]<class T>() {
+    switch (call.order) {
+      case 1:
+        return run(Diff<T, 1>{line});
+      case 2:
+        return run(Diff<T, 2>{line});
+      case 3:
+        return run(Diff<T, 3>{line});
+      case 4:
+        return run(Diff<T, 4>{line});
+      default:
+        return repeat.template operator()<DiffElement<T>>();
+    }
+  });
+}
+
+template <class Run>
+void with_stencil(const GradientCall& call, const Plan& plan, const Run& run) {
+  const int64_t last = plan.along[0].size - 1;
+  const Operand& coordinates = plan.operands[kSecondInput];
+  if (!coordinates.data) {
+    using Values = Types<Half, BFloat16, float, int64_t, Complex<float>, Complex128, double>;
+    return with_type(Values{}, call.dtype, [&]<class T>() {
+      using Stencil = UniformGradient<T>;
+      const auto spacing = convert<typename Stencil::Spacing>(call.spacing);
+      run(Stencil{{last, call.edge_order}, spacing, 0.5 / call.spacing.re});
+    });
+  }
+  if (has_imaginary_part(coordinates.dtype)) {
+    return run(UnevenGradient<Complex128, Complex128>{{last, call.edge_order}});
+  }
+  const DType values = has_imaginary_part(call.dtype) ? DType::ComplexDouble : call.dtype;
+  with_type(Types<float, int64_t, Complex128, double>{}, values, [&]<class T>() {
+    with_type(Types<int64_t, double>{}, coordinates.dtype,
+              [&]<class C>() { run(UnevenGradient<T, C>{{last, call.edge_order}}); });
+  });
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,33 @@
+// The kernels of a tensor's device, with the threads and memory that torch lends them.
+#pragma once
+
+#include <c10/util/SmallVector.h>
+
+#include "core/kernels.h"
+#include "ops/meta.h"
+
+namespace dimwise {
+
+// False where ATen has to serve: other devices, layouts and dtypes.
+bool has_kernels(const Tensor& tensor);
+
+class Device final : public Context {
+ public:
+  explicit Device(const Tensor& tensor);
+
+  const Kernels& kernels() const { return *kernels_; }
+
+  void parallel_for(int64_t count, int64_t grain, Body body, void* closure) override;
+  int threads() override;
+  void* scratch(size_t bytes) override;
+
+ private:
+  const Kernels* kernels_;
+  c10::Allocator* allocator_;
+  c10::SmallVector<c10::DataPtr, 2> scratch_;
+};
+
+// Page faults cost more than most kernels, so a large new CPU result asks for huge pages.
+void advise_huge_pages(const Tensor& result);
+
+}  // namespace dimwise

@@ -1,0 +1,73 @@
+#include "ops/planner.h"
+
+namespace dimwise {
+namespace {
+
+Operand operand_of(const Tensor& tensor, const void* data) {
+  return {const_cast<void*>(data), to_dtype(tensor.scalar_type()), tensor.is_conj(), tensor.is_neg()};
+}
+
+}  // namespace
+
+std::optional<DType> kernel_dtype(at::ScalarType dtype) {
+  constexpr at::ScalarType kInOrderOfDType[] = {
+      at::kBool, at::kByte,     at::kChar,  at::kShort,  at::kInt,          at::kLong,
+      at::kHalf, at::kBFloat16, at::kFloat, at::kDouble, at::kComplexFloat, at::kComplexDouble};
+  const auto* found = std::ranges::find(kInOrderOfDType, dtype);
+  if (found == std::end(kInOrderOfDType)) return std::nullopt;
+  return DType(found - kInOrderOfDType);
+}
+
+DType to_dtype(at::ScalarType dtype) {
+  const std::optional<DType> known = kernel_dtype(dtype);
+  TORCH_CHECK_NOT_IMPLEMENTED(known.has_value(), "dimwise has no kernels for ", dtype);
+  return *known;  // NOLINT(bugprone-unchecked-optional-access)
+}
+
+Planner::Planner(const Tensor& self, const DimSet& along) : along_(along) {
+  for (const int64_t size : self.sizes()) axes_.push({size, {}});
+  read(kInput, self);
+}
+
+void Planner::read(Slot slot, const Tensor& tensor) {
+  place(slot, tensor, tensor.const_data_ptr());
+}
+
+void Planner::write(at::TensorList results) {
+  place(kResult, results[0], results[0].mutable_data_ptr());
+  if (results.size() > 1) place(kSecondResult, results[1], results[1].mutable_data_ptr());
+}
+
+void Planner::read_along(Slot slot, const Tensor& tensor) {
+  plan_.operands[slot] = operand_of(tensor, tensor.const_data_ptr());
+  for (int d = 0; d < axes_.rank(); ++d) {
+    if (along_[d]) axes_[d].stride.of[slot] = tensor.stride(0);
+  }
+}
+
+void Planner::place(Slot slot, const Tensor& tensor, const void* data) {
+  plan_.operands[slot] = operand_of(tensor, data);
+  const at::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
+  const bool has_every_dim = tensor.dim() == axes_.rank();
+  size_t own = 0;
+  for (int d = 0; d < axes_.rank() && own < sizes.size(); ++d) {
+    if (along_[d] && !has_every_dim) continue;
+    if (sizes[own] != 1) axes_[d].stride.of[slot] = strides[own];
+    ++own;
+  }
+}
+
+const Plan& Planner::finish() {
+  for (int d = axes_.rank() - 1; d >= 0; --d) (along_[d] ? plan_.along : plan_.kept).push(axes_[d]);
+  plan_.kept.sort();
+  plan_.kept.join();
+  // A lone dim keeps its strides even at length 1: a stencil's taps reach past its results.
+  if (plan_.along.rank() > 1) {
+    plan_.along.sort();
+    plan_.along.join();
+  }
+  if (plan_.along.rank() == 0) plan_.along.push(kUnitAxis);
+  return plan_;
+}
+
+}  // namespace dimwise

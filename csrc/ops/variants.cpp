@@ -1,0 +1,144 @@
+#include "ops/variants.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/TracerMode.h>
+#include <ATen/native/Resize.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_permuted.h>
+#include <c10/core/GradMode.h>
+
+#include <algorithm>
+
+#include "ops/device.h"
+#include "ops/overlap.h"
+#include "ops/planner.h"
+
+namespace dimwise {
+namespace {
+
+template <class Predicate>
+bool any_input(const Meta& meta, const Predicate& predicate) {
+  return std::ranges::any_of(meta.inputs, [&](const Tensor* input) { return predicate(*input); });
+}
+
+// Has memory of its own that can be read and written behind the dispatcher's back.
+bool is_ordinary(const Tensor& tensor) {
+  return !at::isTensorSubclassLike(tensor) && !tensor._is_zerotensor() && has_kernels(tensor);
+}
+
+bool needs_gradient(const Tensor& tensor) {
+  return tensor.requires_grad() && c10::GradMode::is_enabled();
+}
+
+bool is_watched(const Tensor& tensor) {
+  return !is_ordinary(tensor) || needs_gradient(tensor) || tensor._fw_grad(0).defined();
+}
+
+bool needs_resize(const Tensor& out, const ResultSpec& spec) {
+  return out.sym_sizes() != at::SymIntArrayRef(spec.sizes);
+}
+
+Tensor allocate(const ResultSpec& spec, const Tensor& self) {
+  const at::TensorOptions options = self.options().dtype(spec.dtype);
+  if (!spec.order.empty()) return at::empty_permuted_symint(spec.sizes, spec.order, options);
+  if (!self.is_cpu()) return at::empty_symint(spec.sizes, options);
+  return at::detail::empty_cpu(c10::asIntArrayRefUnchecked(spec.sizes), spec.dtype);
+}
+
+// An out that has to be resized may end up anywhere in its storage.
+bool may_meet(const Tensor& out, const ResultSpec& spec, const Tensor& other) {
+  return (needs_resize(out, spec) && out.is_alias_of(other)) || may_overlap(out, other);
+}
+
+void check_writable(const Meta& meta, at::TensorList outs) {
+  for (size_t i = 0; i < outs.size(); ++i) {
+    const Tensor& out = outs[i];
+    TORCH_CHECK(out.device() == meta.self().device(), meta.op,
+                "(): Expected out tensor to have device ", meta.self().device(), ", but got ",
+                out.device(), " instead");
+    const bool ordinary = is_ordinary(out);
+    for (size_t j = 0; j < i; ++j) {
+      const bool shared = ordinary && is_ordinary(outs[j])
+                              ? may_meet(out, meta.results[i], outs[j]) ||
+                                    may_meet(outs[j], meta.results[j], out)
+                              : out.is_same(outs[j]);
+      TORCH_CHECK(!shared, meta.op, "(): out tensors ", j, " and ", i,
+                  " share memory; each result needs its own");
+    }
+    if (!ordinary) continue;
+    TORCH_CHECK(!out.is_inference() || c10::InferenceMode::is_enabled(), meta.op,
+                "(): Inplace update to inference tensor outside InferenceMode is not allowed; "
+                "write to a clone instead");
+    TORCH_CHECK(needs_resize(out, meta.results[i]) || !may_overlap_itself(out), meta.op,
+                "(): unsupported operation: more than one element of the written-to tensor refers "
+                "to a single memory location; write to a clone instead");
+  }
+}
+
+bool can_write_directly(const Meta& meta, at::TensorList outs) {
+  if (any_input(meta, is_watched) || std::ranges::any_of(outs, is_watched) ||
+      at::tracer::impl::is_dispatch_enabled()) {
+    return false;
+  }
+  for (size_t i = 0; i < outs.size(); ++i) {
+    const Tensor& out = outs[i];
+    const ResultSpec& spec = meta.results[i];
+    const auto disturbed = [&](const Tensor& input) {
+      if (meta.can_overwrite_input && &input == &meta.self() && !needs_resize(out, spec) &&
+          is_same_view(out, input)) {
+        return false;
+      }
+      return may_meet(out, spec, input);
+    };
+    if (any_input(meta, disturbed)) return false;
+  }
+  return true;
+}
+
+void write(const Meta& meta, at::TensorList outs, Impl impl, Alternative functional) {
+  if (!can_write_directly(meta, outs)) {
+    const Results results = functional();
+    for (size_t i = 0; i < outs.size(); ++i) {
+      at::native::resize_output_symint(outs[i], results[i].sym_sizes());
+    }
+    for (size_t i = 0; i < outs.size(); ++i) outs[i].copy_(results[i]);
+    return;
+  }
+  for (size_t i = 0; i < outs.size(); ++i) {
+    if (at::native::resize_output_symint(outs[i], meta.results[i].sizes)) advise_huge_pages(outs[i]);
+  }
+  for (const Tensor& out : outs) out.unsafeGetTensorImpl()->bump_version();
+  if (outs[0].numel() > 0) impl(outs);
+}
+
+}  // namespace
+
+Results compute(const Meta& meta, Impl impl, Alternative aten) {
+  if (any_input(meta, [](const Tensor& input) { return !has_kernels(input); }) ||
+      !kernel_dtype(meta.results[0].dtype)) {
+    return aten();
+  }
+  Results results;
+  for (const ResultSpec& spec : meta.results) results.push_back(allocate(spec, meta.self()));
+  if (meta.self().is_meta() || results[0].numel() == 0) return results;
+  for (const Tensor& result : results) advise_huge_pages(result);
+  impl(results);
+  return results;
+}
+
+void compute_into(const Meta& meta, at::TensorList outs, Impl impl, Alternative functional) {
+  TORCH_CHECK(!any_input(meta, needs_gradient) && std::ranges::none_of(outs, needs_gradient),
+              meta.op,
+              "(): functions with out=... arguments don't support automatic differentiation, but "
+              "one of the arguments requires grad. Leave out `out`, or use torch.no_grad()");
+  check_writable(meta, outs);
+  write(meta, outs, impl, functional);
+}
+
+void compute_in_place(const Meta& meta, Impl impl, Alternative functional) {
+  check_writable(meta, meta.self());
+  write(meta, meta.self(), impl, functional);
+}
+
+}  // namespace dimwise

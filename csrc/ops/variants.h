@@ -1,0 +1,30 @@
+// An op's call forms, made from its meta function and its implementation.
+#pragma once
+
+#include <c10/util/FunctionRef.h>
+
+#include "ops/meta.h"
+
+namespace dimwise {
+
+using Results = c10::SmallVector<Tensor, 2>;
+// Runs the kernels. The results have the right sizes, and are not empty.
+using Impl = c10::function_ref<void(at::TensorList results)>;
+// Gets the same results some other way.
+using Alternative = c10::function_ref<Results()>;
+
+inline Results as_results(Tensor result) { return {std::move(result)}; }
+inline Results as_results(std::tuple<Tensor, Tensor> results) {
+  return {std::move(std::get<0>(results)), std::move(std::get<1>(results))};
+}
+
+// The functional form. `aten` serves the tensors that have no kernels here.
+Results compute(const Meta& meta, Impl impl, Alternative aten);
+
+// The out= and in-place forms are composites. Ordinary tensors are written by `impl` directly.
+// For the rest (traced, differentiated, overlapping), `functional` calls the dispatcher and its
+// results are copied, so transforms and compilers only ever meet the functional op.
+void compute_into(const Meta& meta, at::TensorList outs, Impl impl, Alternative functional);
+void compute_in_place(const Meta& meta, Impl impl, Alternative functional);
+
+}  // namespace dimwise

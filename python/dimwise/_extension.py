@@ -1,0 +1,40 @@
+"""Loads the compiled module, once it is known to fit the installed torch."""
+
+import json
+from pathlib import Path
+
+import torch
+
+__all__ = ["BUILD", "REBUILD", "_C"]
+
+REBUILD = (
+    "Rebuild it from its source folder: "
+    "pip install --force-reinstall --no-deps --no-cache-dir . "
+    "(with uv, add --no-build-isolation)"
+)
+
+
+def _minor(version: str) -> list[str]:
+    return version.split(".")[:2]
+
+
+try:
+    BUILD: dict[str, str] = json.loads(Path(__file__).with_name("build.json").read_text())
+except FileNotFoundError:
+    raise ImportError(f"dimwise has not been compiled. {REBUILD}") from None
+
+_MISMATCH = (
+    f"dimwise was built for torch {BUILD['torch']}, but torch {torch.__version__} is installed. "
+    + REBUILD
+)
+
+if _minor(BUILD["torch"]) != _minor(torch.__version__):
+    raise ImportError(_MISMATCH)
+
+try:
+    from dimwise import _C
+except ImportError as error:
+    if "DIMWISE_ISA" in str(error):
+        raise
+    # The same version can still differ: a CPU build of torch lacks the CUDA libraries.
+    raise ImportError(_MISMATCH) from error

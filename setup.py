@@ -1,0 +1,91 @@
+"""Finds the user's torch and runs CMake against it. The sources are listed in CMakeLists.txt."""
+
+import ast
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+ROOT = Path(__file__).resolve().parent
+OLDEST_TORCH = (2, 11)
+
+
+def find_torch() -> Path | None:
+    """The torch that this build can see, or else the one that pip's isolation hides from it.
+
+    A build requirement would bring the newest torch instead, and the result would not load.
+    """
+    script = "import importlib.util as u; print(u.find_spec('torch').origin)"
+    isolation = ("PYTHONPATH", "PYTHONNOUSERSITE")
+    unisolated = {name: value for name, value in os.environ.items() if name not in isolation}
+    for env in (os.environ, unisolated):
+        found = subprocess.run(
+            [sys.executable, "-c", script], env=env, capture_output=True, text=True, check=False
+        )
+        if found.returncode == 0 and Path(found.stdout.strip()).is_file():
+            return Path(found.stdout.strip()).parent
+    return None
+
+
+def torch_version(torch: Path) -> str:
+    found = re.search(r"^__version__ = (.+)$", (torch / "version.py").read_text(), re.MULTILINE)
+    if not found:
+        sys.exit(f"dimwise cannot read the version of the torch in {torch}")
+    return str(ast.literal_eval(found[1]))
+
+
+def torch_requirement(torch: Path | None) -> str:
+    """torch's C++ interface changes with each minor version, so a build needs its own."""
+    oldest = "{}.{}".format(*OLDEST_TORCH)
+    if torch is None:
+        return f"torch>={oldest}"
+    major, minor = map(int, torch_version(torch).split(".")[:2])
+    if (major, minor) < OLDEST_TORCH:
+        sys.exit(f"dimwise needs torch {oldest} or later, but {torch_version(torch)} is installed")
+    return f"torch=={major}.{minor}.*"
+
+
+class CMakeBuild(build_ext):
+    def run(self) -> None:
+        import pybind11  # noqa: PLC0415 (not there yet when pip first asks for the requirements)
+
+        if TORCH is None:
+            sys.exit("dimwise is built against torch: install torch first")
+        name = f"{sys.implementation.cache_tag}-torch-{torch_version(TORCH)}"
+        build = os.environ.get("DIMWISE_BUILD_DIR", ROOT / "build" / name)
+        if self.editable_mode or self.inplace:
+            package = ROOT / "python" / "dimwise"
+        else:
+            package = Path(self.build_lib, "dimwise").resolve()
+        options = [
+            "-GNinja",
+            "-UCMAKE_MAKE_PROGRAM",  # an earlier isolated build's ninja is gone
+            "-DDIMWISE_PYTHON=ON",
+            f"-DDIMWISE_TORCH_DIR={TORCH}",
+            f"-DDIMWISE_PYBIND11_INCLUDE={pybind11.get_include()}",
+            f"-DPython_EXECUTABLE={sys.executable}",
+            *shlex.split(os.environ.get("CMAKE_ARGS", "")),
+        ]
+        path = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])
+        jobs = os.environ.get("MAX_JOBS", str(os.cpu_count() or 1))
+        for arguments in (
+            ["-S", ROOT, "-B", build, *options],
+            ["--build", build, "--parallel", jobs],
+            ["--install", build, "--prefix", package],
+        ):
+            subprocess.run(["cmake", *arguments], env={**os.environ, "PATH": path}, check=True)
+
+
+TORCH = find_torch()
+
+setup(
+    ext_modules=[Extension("dimwise._C", sources=[])],
+    cmdclass={"build_ext": CMakeBuild},
+    install_requires=[torch_requirement(TORCH)],
+    setup_requires=[] if TORCH else [torch_requirement(None)],
+)

@@ -1,0 +1,196 @@
+"""Calls that torch accepts, and calls that it refuses, written once and made to both."""
+
+import numpy as np
+import pytest
+import torch
+
+import dimwise
+from op_table import OPS, each_op, each_op_and_dtype
+from tensors import DEVICE, as_tuple, assert_identical, layouts, random, tensor
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*degrees of freedom")
+
+
+def evaluate(call, library):
+    names = {name: getattr(library, name) for name in OPS}
+    names.update(torch=torch, np=np, tensor=tensor, x=random((3, 4)), scalar=tensor(2.0))
+    names.update(empty=random((0, 3)), counts=random((3, 4), torch.int8), new=names["x"].new_zeros)
+    return eval(call, names)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "var(x)",
+        "var(x, False)",
+        "var(x, unbiased=False)",
+        "var(x, 1, False, True)",
+        "var(x, None, False)",
+        "var(x, ())",
+        "var(x, keepdim=True)",
+        "var(x, [-1, 0], correction=None)",
+        "var(x, np.int64(1), correction=np.float32(0.5))",
+        "var(x, (np.int32(1),), correction=-1)",
+        "var(x, torch.tensor(1), correction=torch.tensor(2.0))",
+        "std(a=x, axis=1, keepdims=True)",
+        "std(input=x, dim=0, unbiased=False, out=None)",
+        "var(x, 1, out=new(3, dtype=torch.float64))",
+        "var(x * 1j, 1, out=new(3, dtype=torch.complex64))",
+        "var_mean(x, 0, True, True)",
+        "std_mean(x * 1j, False)",
+        "var(scalar, 0, correction=0)",
+        "var_mean(scalar, -1, keepdim=True)",
+        "var_mean(empty, 0)",
+        "std(empty, 1, keepdim=True)",
+        "var(empty)",
+        "cumsum(x, axis=-1)",
+        "cumsum(x, np.int16(0), dtype=torch.float64)",
+        "cumsum(counts, 1)",
+        "cumsum(counts > 0, 1)",
+        "cumsum(counts, 1, dtype=float)",
+        "cumsum(x * 3, 1, out=new(3, 4, dtype=torch.int32))",
+        "cumprod(counts, dim=0, dtype=torch.int8)",
+        "cumprod(scalar, -1)",
+        "cumsum(empty, 0)",
+        "cummax(scalar, 0)",
+        "cummin(empty, 1)",
+        "logcumsumexp(scalar, 0)",
+        "logcumsumexp(empty, axis=0)",
+        "diff(x, 2, 0, x, x)",
+        "diff(x, n=9, axis=0)",
+        "diff(x, n=0, prepend=x.double())",
+        "diff(empty, dim=0, append=new(2, 3))",
+        "diff(x, out=new(3, 3, dtype=torch.float64))",
+        "diff(counts, out=new(3, 3, dtype=torch.int64))",
+        "gradient(scalar)",
+        "gradient(x, dim=())",
+        "gradient(x, axis=1, spacing=torch.tensor(2.0))",
+        "gradient(x, spacing=(np.float64(2), 3))",
+        "gradient(x, spacing=0)",
+        "gradient(counts // 4, spacing=2j)",
+        "gradient(empty, dim=1)",
+    ],
+)
+def test_accepted(call):
+    actual, expected = evaluate(call, dimwise), evaluate(call, torch)
+    assert type(actual) is type(expected)
+    torch.testing.assert_close(actual, expected, equal_nan=True, rtol=2e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        ("var([1.0, 2.0])", "'input' must be Tensor, not list"),
+        ("var(x, 1, 1)", "'unbiased' must be bool"),
+        ("var(x, 1, keepdim=1)", "'keepdim' must be bool"),
+        ("var(x, 1.0)", "'dim' must be int or tuple of ints"),
+        ("var(x, [0, True])", "not list of int, bool"),
+        ("var(x, 1, unbiased=True, correction=1)", "not both"),
+        ("var(x, correction='1')", "'correction' must be number"),
+        ("var(x, correction=1j)", "correction must be a real"),
+        ("var(x, dim=0, axis=0)", "multiple values for argument 'dim'"),
+        ("var(x, dims=0)", "unexpected keyword"),
+        ("std(x, 2)", r"range of \[-2, 1\], but got 2"),
+        ("std(x, (1, -1))", "dim 1 appears multiple times"),
+        ("var(x, 1, out=new(3, dtype=torch.int64))", "can't be cast"),
+        ("var(new([1] * 65))", "up to 64 dims"),
+        ("cumsum(x)", "'dim'"),
+        ("cumsum(x, None)", "'dim' must be int"),
+        ("cumsum(x, True)", "'dim' must be int"),
+        ("cumsum(x, [0])", "'dim' must be int"),
+        ("cumsum(scalar, 1)", "but got 1"),
+        ("cumsum(empty, -3)", "but got -3"),
+        ("cumsum(x, 0, dtype='float')", "'dtype' must be torch.dtype"),
+        ("cumsum(x, 0, dtype=torch.bool)", "cannot be Bool"),
+        ("cumsum(x, 0, dtype=torch.float64, out=new(3, 4))", "to have dtype Double"),
+        ("cumprod(x, 0, out=3)", "'out' must be Tensor"),
+        ("cumprod(x, 0, out=new(1).expand(3, 4))", "single memory location"),
+        ("cummax(x * 1j, 0)", "no order"),
+        ("cummax(x, 0, out=new(3, 4))", "tuple of 2 Tensors"),
+        ("cummin(x, 0, out=(new(3, 4), new(3, 4)))", "to have dtype Long"),
+        ("logcumsumexp(x, 0, out=new(3, 4).double())", "to have dtype Float"),
+        ("diff(scalar)", "at least one-dimensional"),
+        ("diff(x, n=-1)", "non-negative"),
+        ("diff(x, prepend=x[0])", "prepend has 1"),
+        ("diff(x, append=x.T)", r"size\(0\) = 4 for append"),
+        ("diff(x, prepend='0')", "'prepend' must be Tensor"),
+        ("diff(x, out=new(3, 3).long())", "can't be cast"),
+        ("gradient(x, dim=2)", "but got 2"),
+        ("gradient(scalar, dim=0)", "no dims"),
+        ("gradient(x, spacing=[1])", "each of the 2 dims"),
+        ("gradient(x, dim=1, spacing=[x])", "one dimension"),
+        ("gradient(x, dim=1, spacing=x[0])", "'spacing' must be number"),
+        ("gradient(x, spacing=[x[:, 0], 1])", "'spacing' must be tuple of Tensors"),
+        ("gradient(x, edge_order=0)", "Got 0"),
+        ("gradient(x[:2], edge_order=2)", "dim 0 has size 2"),
+        ("gradient(x > 0)", "bool"),
+        ("gradient(x.byte())", "uint8"),
+    ],
+)
+def test_refused(call, cause):
+    with pytest.raises(Exception) as theirs:  # noqa: PT011
+        evaluate(call, torch)
+    with pytest.raises(theirs.type, match=cause) as ours:
+        evaluate(call, dimwise)
+    assert call.partition("(")[0] in str(ours.value)
+
+
+def test_too_few_coordinates_is_an_error():
+    with pytest.raises(RuntimeError, match="3 coordinates for dim 0, which has 5 values"):
+        dimwise.gradient(random((5,)), spacing=[tensor([0.0, 1, 2])])
+
+
+@each_op()
+def test_result_is_contiguous_whenever_torch_s_is(op):
+    for shape in ((3, 4, 5), (3, 1, 2), (2, 3, 2, 4)):
+        x = op.input(shape)
+        for _, view in layouts(x):
+            for options in op.calls(x):
+                pairs = zip(as_tuple(op(view, **options)), as_tuple(op.in_torch(view, **options)), strict=True)
+                assert all(ours.is_contiguous() or not its.is_contiguous() for ours, its in pairs)
+
+
+@each_op_and_dtype()
+def test_meta_device_describes_the_real_result(op, dtype):
+    def on_meta(value):
+        if isinstance(value, list):
+            return [on_meta(item) for item in value]
+        return value.to("meta") if isinstance(value, torch.Tensor) else value
+
+    x = op.input((3, 4, 5), dtype).permute(2, 0, 1)
+    for options in op.calls(x):
+        described = op(on_meta(x), **{name: on_meta(value) for name, value in options.items()})
+        for meta, real in zip(as_tuple(described), as_tuple(op(x, **options)), strict=True):
+            assert meta.is_meta
+            assert (meta.shape, meta.stride(), meta.dtype) == (real.shape, real.stride(), real.dtype)
+
+
+@each_op()
+def test_autocast_and_inference_mode(op):
+    x = op.input((3, 4), torch.bfloat16)
+    options = next(op.calls(x))
+    with torch.autocast(DEVICE, torch.bfloat16):
+        pairs = zip(as_tuple(op(x, **options)), as_tuple(op.in_torch(x, **options)), strict=True)
+        assert all(ours.dtype == its.dtype for ours, its in pairs)
+    expected = op(x, **options)
+    with torch.inference_mode():
+        assert_identical(op(x.clone(), **options), expected)
+
+
+@each_op()
+def test_torch_function(op):
+    seen = []
+
+    class Watched(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            seen.append(func)
+            return super().__torch_function__(func, types, args, kwargs)
+
+    x = op.input((3, 4))
+    options = next(op.calls(x))
+    watched = x.as_subclass(Watched)
+    results = as_tuple(op(watched, **options))
+    assert seen == [getattr(dimwise, op.name)]
+    assert all(type(result) is Watched for result in results)
+    assert_identical([r.as_subclass(torch.Tensor) for r in results], op(x, **options))

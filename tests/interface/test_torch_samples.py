@@ -1,0 +1,54 @@
+"""PyTorch's own samples and error cases for these ops."""
+
+import pytest
+import torch
+
+import dimwise
+from op_table import OPS
+from tensors import ALL, DEVICE, as_tuple
+
+pytest.importorskip("expecttest", reason="PyTorch's samples need it")
+from torch.testing._internal.common_methods_invocations import op_db
+
+INFOS = [info for info in op_db if info.name in OPS]
+each_info = pytest.mark.parametrize("info", INFOS, ids=lambda info: info.full_name)
+pytestmark = pytest.mark.filterwarnings("ignore:.*degrees of freedom")
+
+
+def in_double(value):
+    if isinstance(value, torch.Tensor):
+        return value.to(torch.complex128 if value.is_complex() else torch.float64)
+    if isinstance(value, (list, tuple)):
+        return type(value)(map(in_double, value))
+    return {k: in_double(v) for k, v in value.items()} if isinstance(value, dict) else value
+
+
+def test_every_op_has_samples():
+    assert {info.name for info in INFOS} == set(OPS)
+
+
+@each_info
+def test_samples(info):
+    ours, theirs = getattr(dimwise, info.name), getattr(torch, info.name)
+    for dtype in info.supported_dtypes(DEVICE) & set(ALL):
+        torch.manual_seed(0)
+        for sample in info.reference_inputs(DEVICE, dtype):
+            args, kwargs = (sample.input, *sample.args), sample.kwargs
+            actual, expected = ours(*args, **kwargs), theirs(*args, **kwargs)
+            assert type(actual) is type(expected)
+            actual, expected = as_tuple(actual), as_tuple(expected)
+            # torch's own roundings are too coarse to compare with, but not its float64 ones.
+            inexact = any(r.is_floating_point() or r.is_complex() for r in expected)
+            inexact = inexact and not (info.name in ("cummax", "cummin") or kwargs.get("dtype"))
+            precise = as_tuple(theirs(*in_double(args), **in_double(kwargs))) if inexact else expected
+            for got, like, value in zip(actual, expected, precise, strict=True):
+                assert got.is_contiguous() or not like.is_contiguous()
+                torch.testing.assert_close(got, value.to(like.dtype), equal_nan=True)
+
+
+@pytest.mark.parametrize("info", [i for i in INFOS if i.error_inputs_func], ids=lambda i: i.full_name)
+def test_errors(info):
+    for case in info.error_inputs(DEVICE):
+        sample = case.sample_input
+        with pytest.raises(case.error_type, match=case.error_regex or None):
+            getattr(dimwise, info.name)(sample.input, *sample.args, **sample.kwargs)

@@ -1,0 +1,118 @@
+"""diff and gradient: their arguments, and the cases where they have to be exact."""
+
+import itertools
+
+import pytest
+import torch
+
+import dimwise as dw
+from op_table import OPS, coordinates, edge_like
+from tensors import ALL, DEVICE, FLOATS, assert_identical, permuted, random, strided, tensor
+
+DIFF, GRADIENT = OPS["diff"], OPS["gradient"]
+
+
+@pytest.mark.parametrize("dtype", ALL)
+def test_first_difference_is_torch_s_bit_for_bit(dtype):
+    x = random((33, 67), dtype)
+    if dtype in FLOATS:
+        x = x * (random(x.shape, seed=1) * 3).exp().to(dtype)
+    for dim in (0, 1):
+        options = {"dim": dim, "prepend": edge_like(x, dim, 2), "append": edge_like(x, dim, 1)}
+        assert_identical(dw.diff(x, **options), torch.diff(x, **options))
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int16, torch.float32, torch.complex128])
+@pytest.mark.parametrize("n", [0, 1, 2, 3, 4, 5, 9, 30])
+def test_diff_of_any_order_with_edges_of_any_length(n, dtype):
+    for length, before, after in itertools.product((0, 1, 2, 19), (0, 1, 6), (0, 1, 35)):
+        for dim, shape in ((0, (length, 5)), (1, (5, length))):
+            x = random(shape, dtype)
+            prepend = strided(edge_like(x, dim, before))
+            append = permuted(edge_like(x, dim, after), (1, 0))
+            DIFF.check(x, n=n, dim=dim, prepend=prepend, append=append)
+
+
+@pytest.mark.parametrize("n", [4, 70, 1500, 5000])
+def test_high_differences_of_a_cubic_are_zero(n):
+    result = dw.diff(torch.arange(6000, dtype=torch.float64, device=DEVICE) ** 3, n)
+    assert_identical(result, result.new_zeros(6000 - n))
+
+
+@pytest.mark.parametrize("dtype", ALL)
+def test_diff_promotes_with_its_edges(dtype):
+    for other in ALL:
+        x, edge = random((2, 5), dtype), random((2, 2), other)
+        assert_identical(dw.diff(x, prepend=edge), torch.diff(x, prepend=edge))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "number", "promoted"),
+    [
+        (torch.float16, 0.5, torch.float16),
+        (torch.float64, 0.1, torch.float64),
+        (torch.int32, 7, torch.int32),
+        (torch.int32, 0.5, torch.float32),
+        (torch.bool, True, torch.bool),
+        (torch.bool, 0, torch.int64),
+        (torch.float64, 2j, torch.complex128),
+    ],
+)
+def test_diff_takes_a_number_as_an_edge(dtype, number, promoted):
+    x = random((3, 4), dtype)
+    edge = tensor(number, promoted).expand(3, 1)
+    for n in (1, 5):
+        expected = dw.diff(x.to(promoted), n, prepend=edge, append=edge)
+        assert_identical(dw.diff(x, n, prepend=number, append=number), expected)
+
+
+@pytest.mark.parametrize("edge_order", [1, 2])
+class TestGradient:
+    def test_every_form_of_spacing_and_dim(self, edge_order):
+        x = random((4, 5, 6), torch.float64)
+        at = [coordinates(size, torch.float64) for size in x.shape]
+        for options in (
+            {},
+            {"spacing": 2},
+            {"spacing": -0.5, "dim": -1},
+            {"spacing": 1 + 2j, "dim": (2, 0)},
+            {"spacing": [1, 0.5, 3]},
+            {"spacing": [0.5, 3], "dim": [2, 1]},
+            {"spacing": at},
+            {"spacing": [strided(at[2]), -at[0]], "dim": (2, 0)},
+            {"spacing": [at[1] * (1 + 2j)], "dim": 1},
+        ):
+            GRADIENT.check(x, edge_order=edge_order, **options)
+
+    @pytest.mark.parametrize("dtype", GRADIENT.dtypes)
+    def test_dtype_of_values_with_dtype_of_coordinates(self, edge_order, dtype):
+        x = random((3, 9), dtype)
+        for other in ALL[1:]:
+            options = {"spacing": [coordinates(9, other)], "dim": 1, "edge_order": edge_order}
+            GRADIENT.check(x, **options)
+            assert dw.gradient(x, **options)[0].dtype == torch.gradient(x, **options)[0].dtype
+
+    def test_integers_never_wrap(self, edge_order):
+        (slope,) = dw.gradient(tensor([-100, 0, 100], torch.int8), edge_order=edge_order)
+        assert slope.tolist() == [100, 100, 100]
+        extremes = tensor([-(2**63), 2**63 - 1, 0, -(2**63), 5] * 4)
+        GRADIENT.check(extremes, edge_order=edge_order)
+        at = tensor([-120, 10, 120], torch.int8)
+        GRADIENT.check(random((3,)), spacing=[at], edge_order=edge_order)
+
+    def test_large_int64_keeps_its_low_digits(self, edge_order):
+        steps = torch.arange(20, device=DEVICE)
+        (slope,) = dw.gradient(2**62 + 6 * steps, spacing=[2**61 + 3 * steps], edge_order=edge_order)
+        assert slope.tolist() == [2] * 20
+
+    @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+    def test_constant_gives_zero(self, edge_order, dtype):
+        x = tensor([1e6] * 4, dtype)
+        for spacing in (0.001, [tensor([0, 0.001, 0.004, 0.011], dtype)]):
+            assert not dw.gradient(x, spacing=spacing, edge_order=edge_order)[0].any()
+
+    def test_uniform_spacing_skips_the_centre(self, edge_order):
+        x = torch.arange(40.0, device=DEVICE)
+        x[20] = torch.nan
+        (slope,) = dw.gradient(x, edge_order=edge_order)
+        assert slope.isnan().nonzero().flatten().tolist() == [19, 21]

@@ -1,0 +1,100 @@
+"""Every op against its reference, over dtypes, layouts, dims and sizes."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from op_table import OPS, each_op, each_op_and_dtype
+from tensors import FLOATS, expansions, layouts, permuted, random
+
+# One of each kind of loop and state; the others differ from these only in their last step.
+ENGINES = [OPS[name] for name in ("var_mean", "cumsum", "cummax", "diff", "gradient")]
+
+
+def around(*edges):
+    return sorted({edge + offset for edge in edges for offset in (-1, 0, 1)})
+
+
+def check_calls(op, x):
+    for options in op.calls(x):
+        op.check(x, **options)
+
+
+@each_op_and_dtype()
+def test_dtypes_layouts_and_dims(op, dtype):
+    x = op.input((3, 18, 21), dtype)
+    for options in op.calls(x):
+        exact = op.exact(x, **options)
+        for name, view in layouts(x):
+            op.assert_right(op(view, **options), exact, f"{name} {options}")
+    for _, view in expansions(x):
+        check_calls(op, view)
+
+
+@each_op(ENGINES)
+def test_every_order_of_four_dims(op):
+    x = op.input((9, 2, 17, 3))
+    for options in op.calls(x):
+        exact = op.exact(x, **options)
+        for name, view in layouts(x):
+            op.assert_right(op(view, **options), exact, f"{name} {options}")
+
+
+@each_op_and_dtype(ENGINES, (torch.bfloat16, torch.float32, torch.float64, torch.int8))
+def test_sizes_around_vectors_and_tiles(op, dtype):
+    for size in [*range(1, 10), *around(16, 32, 64, 128, 192, 256, 512, 1024, 2048)]:
+        for other in (1, 3, 9) if size > 130 else (1, 2, 8, 17):
+            check_calls(op, op.input((other, size), dtype))
+            check_calls(op, op.input((size, other), dtype))
+
+
+@each_op_and_dtype(dtypes=(torch.float16, torch.float32, torch.float64, torch.int64, torch.complex64))
+@pytest.mark.parametrize("shape", [(70_001,), (9, 17_003), (25_003, 3), (2, 3001, 20)], ids=str)
+def test_lines_that_are_cut_up(op, dtype, shape):
+    check_calls(op, op.input(shape, dtype))
+
+
+@each_op(ENGINES)
+@pytest.mark.parametrize("length", around(4160 * 8, 32768, 65536 * 2))
+def test_lengths_around_chunks_and_parts(op, length):
+    check_calls(op, op.input((length,)))
+
+
+@each_op(ENGINES)
+@pytest.mark.parametrize("shape", [(140, 1100), (70, 33, 67), (5000, 5, 2)], ids=str)
+def test_large_transposed_inputs(op, shape):
+    x = op.input(shape)
+    for order in (range(x.dim()), reversed(range(x.dim()))):
+        check_calls(op, permuted(x, tuple(order)))
+
+
+@each_op_and_dtype([op for op in OPS.values() if op.name != "gradient"], FLOATS)
+@pytest.mark.parametrize("special", [torch.nan, torch.inf, -torch.inf])
+def test_nan_and_infinity_spread_as_in_a_plain_loop(op, dtype, special):
+    for shape in ((19, 23), (1000,)):
+        x = op.input(shape, dtype)
+        x[random(shape, seed=1) > 2] = special
+        x.view(-1)[0] = special
+        check_calls(op, x)
+
+
+@st.composite
+def views(draw, op):
+    shape = draw(st.lists(st.integers(1, 6) | st.integers(1, 40), min_size=1, max_size=3))
+    shape[0] *= draw(st.sampled_from([1, 1, 11]))
+    steps = [draw(st.sampled_from([1, 1, 2, 3])) for _ in shape]
+    room = [size * step for size, step in zip(shape, steps, strict=True)]
+    x = op.input(room, draw(st.sampled_from(op.dtypes)), seed=draw(st.integers(0, 99)))
+    x = x[tuple(slice(step - 1, None, step) for step in steps)]
+    return x.permute(draw(st.permutations(range(len(shape)))))
+
+
+@each_op()
+@settings(max_examples=40)
+@given(data=st.data())
+def test_random_views(op, data):
+    x = data.draw(views(op))
+    calls = list(op.calls(x))
+    if calls:
+        op.check(x, **data.draw(st.sampled_from(calls)))
