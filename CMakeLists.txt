@@ -4,6 +4,7 @@ cmake_minimum_required(VERSION 3.24)
 project(dimwise VERSION 0.1.0 LANGUAGES CXX)
 
 set(DIMWISE_TORCH_DIR "" CACHE PATH "The torch package's folder, or libtorch's")
+set(DIMWISE_CUDA AUTO CACHE STRING "Build the CUDA kernels: AUTO, ON or OFF")
 option(DIMWISE_PYTHON "Build the Python module" OFF)
 option(DIMWISE_WERROR "Treat warnings as errors" OFF)
 
@@ -26,6 +27,9 @@ find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
 endif()
+if(CCACHE AND NOT CMAKE_CUDA_COMPILER_LAUNCHER)
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CCACHE})
+endif()
 
 include(cmake/torch.cmake)
 
@@ -38,6 +42,7 @@ add_library(dimwise SHARED
   csrc/ops/device.cpp
   csrc/ops/diff.cpp
   csrc/ops/gradient.cpp
+  csrc/ops/huge_pages.cpp
   csrc/ops/library.cpp
   csrc/ops/meta.cpp
   csrc/ops/overlap.cpp
@@ -56,7 +61,7 @@ set(DIMWISE_MATH_FLAGS -ffp-contract=off -fno-math-errno -fno-strict-aliasing)
 function(dimwise_add_cpu_kernels isa)
   add_library(dimwise_${isa} OBJECT
     csrc/cpu/box.cpp
-    csrc/cpu/kernels.cpp
+    csrc/core/entry_points.cpp
     csrc/cpu/reduce.cpp
     csrc/cpu/scan.cpp
     csrc/cpu/stencil.cpp)
@@ -75,6 +80,26 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-maybe-uninitialized>)
 endif()
 
+include(cmake/cuda.cmake)
+if(DIMWISE_CUDA_FOUND)
+  add_library(dimwise_cuda OBJECT
+    csrc/core/entry_points.cpp
+    csrc/cuda/reduce.cu
+    csrc/cuda/scan.cu
+    csrc/cuda/stencil.cu)
+  target_compile_definitions(dimwise_cuda PRIVATE DIMWISE_TARGET=cuda)
+  target_compile_options(dimwise_cuda PRIVATE
+    "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;--threads=0>")
+  set_target_properties(dimwise_cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Shared)
+  # The CUDA runtime is the one that torch has loaded.
+  set_target_properties(dimwise PROPERTIES CUDA_RUNTIME_LIBRARY Shared)
+  target_link_libraries(dimwise PRIVATE dimwise_cuda)
+  set_source_files_properties(csrc/ops/device.cpp PROPERTIES
+    COMPILE_DEFINITIONS DIMWISE_WITH_CUDA
+    COMPILE_OPTIONS "-isystem${DIMWISE_CUDA_INCLUDE}")
+  dimwise_link_torch(dimwise PRIVATE c10_cuda)
+endif()
+
 if(DIMWISE_PYTHON)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
   Python_add_library(_C MODULE WITH_SOABI csrc/module.cpp)
@@ -91,7 +116,7 @@ if(DIMWISE_PYTHON)
   "version": "@PROJECT_VERSION@",
   "torch": "@DIMWISE_TORCH_VERSION@",
   "compiler": "@CMAKE_CXX_COMPILER_ID@ @CMAKE_CXX_COMPILER_VERSION@",
-  "cuda": "no kernels: CUDA tensors are handed to torch"
+  "cuda": "@DIMWISE_CUDA_STATE@"
 }
 ]])
   install(TARGETS _C dimwise LIBRARY DESTINATION .)

@@ -66,6 +66,7 @@ class CMakeBuild(build_ext):
             "-GNinja",
             "-UCMAKE_MAKE_PROGRAM",  # an earlier isolated build's ninja is gone
             "-DDIMWISE_PYTHON=ON",
+            f"-DDIMWISE_CUDA={os.environ.get('DIMWISE_CUDA', 'AUTO')}",
             f"-DDIMWISE_TORCH_DIR={TORCH}",
             f"-DDIMWISE_PYBIND11_INCLUDE={pybind11.get_include()}",
             f"-DPython_EXECUTABLE={sys.executable}",

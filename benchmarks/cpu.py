@@ -1,20 +1,15 @@
 """Times dimwise, torch and the memory floor side by side on the CPU."""
 
 import argparse
-import random
-import statistics
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 
 import dimwise
 from cases import Case, as_tuple, load_cases
-
-Contenders = dict[str, Callable[[], object]]
+from timing import Contenders, race, table
 
 
 def words(tensor: Tensor) -> Tensor:
@@ -42,30 +37,16 @@ def floors(x: Tensor, outs: tuple[Tensor, ...]) -> Contenders:
     return {"floor by sum": lambda: (source.sum(), fill(targets)), "floor by copy": copy}
 
 
-def race(contenders: Contenders, rounds: int) -> dict[str, float]:
-    """Median seconds for each, taking turns in a shuffled order so that all meet the same noise."""
-
-    def seconds(name: str, repeats: int) -> float:
-        start = time.perf_counter()
-        for _ in range(repeats):
-            contenders[name]()
-        return (time.perf_counter() - start) / repeats
-
-    repeats = {name: max(1, int(0.002 / min(seconds(name, 1), seconds(name, 1)))) for name in contenders}
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    order = random.Random(0)
-    for _ in range(rounds):
-        for name in order.sample(list(contenders), len(contenders)):
-            times[name].append(seconds(name, repeats[name]))
-    return {name: statistics.median(samples) for name, samples in times.items()}
-
-
 def forward(case: Case, rounds: int) -> dict[str, float]:
     x = case.make_input()
     ours, theirs = case.bind(dimwise, x), case.bind(torch, x)
     outs = tuple(torch.zeros_like(result) for result in as_tuple(ours(x)))
     out = outs[0] if len(outs) == 1 else outs
-    contenders = {"new": lambda: ours(x), "out": lambda: ours(x, out=out), "torch": lambda: theirs(x)}
+    contenders = {
+        "new": lambda: ours(x),
+        "out": lambda: ours(x, out=out),
+        "torch": lambda: theirs(x),
+    }
     times = race(contenders | floors(x, outs), rounds)
     floor = min(times["floor by sum"], times["floor by copy"])
     return {
@@ -77,26 +58,6 @@ def forward(case: Case, rounds: int) -> dict[str, float]:
         "torch / floor": times["torch"] / floor,
         "torch / dimwise": times["torch"] / times["new"],
     }
-
-
-def table(cases: list[Case], measure: Callable[[Case], dict[str, float]]) -> Iterator[str]:
-    """A Markdown table, a line at a time as the cases finish."""
-    rows: list[dict[str, float]] = []
-
-    def line(label: object, cells: list[str]) -> str:
-        padded = (cell.rjust(len(name)) for cell, name in zip(cells, rows[0], strict=True))
-        return f"| {label!s:<46} | {' | '.join(padded)} |"
-
-    for number, case in enumerate(cases, 1):
-        if sys.stderr.isatty():
-            print(f"[{number}/{len(cases)}] {case}", end="\r", file=sys.stderr)
-        rows.append(measure(case))
-        if number == 1:
-            yield line("case", list(rows[0]))
-            yield line("-" * 46, ["-" * (len(name) - 1) + ":" for name in rows[0]])
-        yield line(case, [f"{value:.2f}" for value in rows[-1].values()])
-    means = {name: statistics.geometric_mean(row[name] for row in rows) for name in rows[0]}
-    yield line("geometric mean", [f"{mean:.2f}" * ("/" in name) for name, mean in means.items()])
 
 
 def main() -> None:

@@ -9,6 +9,7 @@
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "cpu/dispatch.h"
+#include "ops/device.h"
 
 namespace py = pybind11;
 
@@ -170,6 +171,11 @@ PYBIND11_MODULE(_C, module) {
   py::class_<Op>(module, "Op", py::module_local())
       .def(py::init<const std::string&, const std::string&>())
       .def("call", &Op::call);
+
+  module.def("substitute_cpu_kernels", [](uintptr_t address) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): it comes from ctypes
+    dimwise::substitute_cpu_kernels(reinterpret_cast<const dimwise::Kernels*>(address));
+  });
 
   module.attr("instruction_set") = dimwise::active_instruction_set().name;
   py::list available;

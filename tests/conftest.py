@@ -1,17 +1,32 @@
+import zlib
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
 import dimwise
+import emulation
+from tensors import DEVICE
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 
 
 def pytest_report_header():
-    return f"torch {torch.__version__}, instruction set {dimwise._C.instruction_set}"
+    kernels = dimwise._C.instruction_set if DEVICE == "cpu" else DEVICE
+    return f"torch {torch.__version__}, kernels: {'emulated CUDA' if emulation.PATH else kernels}"
+
+
+@pytest.fixture(autouse=True)
+def _own_schedule(request):
+    if emulation.PATH:
+        emulation.configure(zlib.crc32(request.node.nodeid.encode()))
 
 
 @pytest.fixture

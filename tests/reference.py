@@ -50,7 +50,9 @@ def assert_accurate(actual, exact, note=""):
     bound = ulp_bound(actual.dtype.to_real(), actual.device.type, exact.slack)
     bound = bound + exact.roundings * 2.0**-52 / info.eps
     error = np.abs(got - want) / ulp
-    overflows = (np.abs(want) > info.max) & np.isinf(got) & (np.sign(got.real) == np.sign(want.real))
+    overflows = (
+        (np.abs(want) > info.max) & np.isinf(got) & (np.sign(got.real) == np.sign(want.real))
+    )
     right = (error <= bound) | (got == want) | overflows | (np.isnan(got) & np.isnan(want))
     if not right.all():
         at = tuple(np.argwhere(~right)[0])

@@ -76,8 +76,8 @@ decltype(auto) with_type(Types<First, Rest...>, DType dtype, const F& f) {
 }
 
 constexpr int64_t size_of(DType dtype) {
-  constexpr uint8_t kSizes[] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16};
-  return kSizes[int(dtype)];
+  constexpr uint64_t kLog2Sizes = 0x4332'1132'1000;  // a digit for each DType, from the right
+  return int64_t{1} << (kLog2Sizes >> 4 * int(dtype) & 15);
 }
 constexpr bool is_integral(DType dtype) { return dtype <= DType::Int64; }
 constexpr bool has_imaginary_part(DType dtype) { return dtype >= DType::ComplexFloat; }

@@ -51,6 +51,8 @@ class Context {
   virtual int threads() = 0;
   // Device memory, aligned to 64 bytes, that lasts as long as the call. Not for use in a `Body`.
   virtual void* scratch(size_t bytes) = 0;
+  // The cudaStream_t to launch on.
+  virtual void* stream() = 0;
 
  protected:
   ~Context() = default;

@@ -82,15 +82,4 @@ void Axes::join() {
   }
 }
 
-void Plan::reverse() {
-  Axis& axis = along[0];
-  for (int slot = 0; slot < kSlots; ++slot) {
-    Operand& operand = operands[slot];
-    if (!operand.data) continue;
-    const int64_t last = (axis.size - 1) * axis.stride[slot];
-    operand.data = static_cast<char*>(operand.data) + last * size_of(operand.dtype);
-    axis.stride.of[slot] = -axis.stride[slot];
-  }
-}
-
 }  // namespace dimwise

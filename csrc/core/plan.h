@@ -31,6 +31,13 @@ struct Offsets {
   int64_t of[kSlots];
 
   constexpr int64_t operator[](int slot) const { return of[slot]; }
+  // For a variable slot: on a GPU, indexing by one would move `of` to memory.
+  constexpr int64_t pick(Slot slot) const {
+    if (slot == kInput) return of[kInput];
+    if (slot == kResult) return of[kResult];
+    if (slot == kSecondResult) return of[kSecondResult];
+    return slot == kSecondInput ? of[kSecondInput] : of[kThirdInput];
+  }
   constexpr void advance(const Offsets& stride, int64_t steps) {
     for (int slot = 0; slot < kSlots; ++slot) of[slot] += steps * stride.of[slot];
   }
@@ -86,9 +93,6 @@ struct Plan {
   Operand operands[kSlots];
   Axes kept;   // independent slices
   Axes along;  // the reduced dims, or the one dim of a scan or stencil
-
-  // Makes a scan or stencil run from the end of its dim.
-  void reverse();
 };
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }

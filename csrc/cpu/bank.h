@@ -5,8 +5,6 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-inline constexpr int64_t kMaxLanes = 1024;
-
 // State<V> is made only of 8-byte lanes, so one lane's State<Lane> is a column of State<Vec>.
 template <template <class> class State, class Lane>
 class Bank {
@@ -57,7 +55,7 @@ class Bank {
 };
 
 // A bank with storage of its own.
-template <template <class> class State, class Lane, int64_t Lanes = kMaxLanes>
+template <template <class> class State, class Lane, int64_t Lanes>
 class LocalBank : public Bank<State, Lane> {
   using Base = Bank<State, Lane>;
 

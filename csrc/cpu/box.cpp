@@ -75,26 +75,26 @@ RunCopier run_copier(DType to, DType from) {
 }
 
 template <class T>
-void transpose_planes(void* to, const void* from, const Nest& nest) {
+void transpose_planes(void* to, const void* from, const Nest& nest, Lookahead& ahead) {
   const auto& [rows, columns, planes] = nest.loop;
   for (int64_t p = 0; p < planes.size; ++p) {
     transpose(static_cast<T*>(to) + p * planes.to, columns.to,
-              static_cast<const T*>(from) + p * planes.from, rows.from, rows.size, columns.size);
+              static_cast<const T*>(from) + p * planes.from, rows.from, rows.size, columns.size, ahead);
   }
 }
 
-bool try_transpose(void* to, const void* from, int64_t element_size, Nest& nest) {
+bool try_transpose(void* to, const void* from, int64_t element_size, Nest& nest, Lookahead& ahead) {
   if (nest.loop[2].size > 1 && nest.loop[2].from == 1) nest.exchange(1, 2);
   if (nest.loop[0].to != 1 || nest.loop[1].from != 1 || nest.loop[1].size == 1) return false;
   switch (element_size) {
     case 1:
-      return transpose_planes<uint8_t>(to, from, nest), true;
+      return transpose_planes<uint8_t>(to, from, nest, ahead), true;
     case 2:
-      return transpose_planes<uint16_t>(to, from, nest), true;
+      return transpose_planes<uint16_t>(to, from, nest, ahead), true;
     case 4:
-      return transpose_planes<uint32_t>(to, from, nest), true;
+      return transpose_planes<uint32_t>(to, from, nest, ahead), true;
     case 8:
-      return transpose_planes<uint64_t>(to, from, nest), true;
+      return transpose_planes<uint64_t>(to, from, nest, ahead), true;
     default:
       return false;
   }
@@ -102,7 +102,7 @@ bool try_transpose(void* to, const void* from, int64_t element_size, Nest& nest)
 
 }  // namespace
 
-void copy(const View& to, const View& from, const Box& box) {
+void copy(const View& to, const View& from, const Box& box, Lookahead* ahead) {
   const int64_t to_size = size_of(to.operand.dtype), from_size = size_of(from.operand.dtype);
   const bool conjugated = to.operand.conjugated != from.operand.conjugated;
   const bool negated = to.operand.negated != from.operand.negated;
@@ -110,8 +110,9 @@ void copy(const View& to, const View& from, const Box& box) {
   const char* from_bytes = static_cast<const char*>(from.operand.data);
 
   Nest nest(to, from, box);
+  Lookahead none;
   if (to.operand.dtype == from.operand.dtype && !conjugated && !negated &&
-      try_transpose(to_bytes, from_bytes, to_size, nest)) {
+      try_transpose(to_bytes, from_bytes, to_size, nest, ahead ? *ahead : none)) {
     return;
   }
   // A call per run costs about as much as 16 elements.
@@ -128,19 +129,20 @@ void copy(const View& to, const View& from, const Box& box) {
   }
 }
 
-void prefetch(const View& view, const Box& box) {
+Lookahead Lookahead::of(const View& view, const Box& box) {
   const Nest nest(view, view, box);
   const auto& [run, rows, planes] = nest.loop;
-  if (run.to != 1) return;
   const int64_t size = size_of(view.operand.dtype);
-  for (int64_t p = 0; p < planes.size; ++p) {
-    for (int64_t r = 0; r < rows.size; ++r) {
-      const int64_t start = (p * planes.to + r * rows.to) * size;
-      for (int64_t at = 0; at < run.size * size; at += kCacheLine) {
-        prefetch(view.operand.data, start + at);
-      }
-    }
+  Lookahead ahead;
+  ahead.at_ = reinterpret_cast<uintptr_t>(view.operand.data);
+  // Several long runs are left to the hardware's prefetchers, which follow them with less waste.
+  constexpr int64_t kLongRun = 2048;
+  if (run.to == 1 && (run.size * size < kLongRun || rows.size == 1)) {
+    ahead.run_bytes_ = run.size * size;
+    ahead.pitch_ = rows.size > 1 ? rows.to * size : ahead.run_bytes_;
   }
+  ahead.run_end_ = ahead.at_ + ahead.run_bytes_;
+  return ahead;
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

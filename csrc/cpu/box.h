@@ -6,12 +6,23 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
+inline constexpr int kCacheLine = 64;
+
 // The loops walk the steps in order, with the outer x inner lanes side by side in vectors.
 struct Box {
   Offsets corner;
   Axis steps, outer, inner;
 
   int64_t lanes() const { return outer.size * inner.size; }
+
+  // Calls f(tile, next) on `length` steps at a time. After the last tile comes `following`.
+  template <class F>
+  void for_tiles(int64_t length, const Box& following, const F& f) const {
+    for (int64_t first = 0; first < steps.size; first += length) {
+      const bool last = first + length >= steps.size;
+      f(slice(first, length), last ? following.slice(0, length) : slice(first + length, length));
+    }
+  }
 
   // Up to `count` steps, from step `first`.
   Box slice(int64_t first, int64_t count) const {
@@ -34,10 +45,38 @@ struct View {
   }
 };
 
-// Copies a box, whatever the strides and dtypes. Inputs are cast to `to`'s dtype.
-void copy(const View& to, const View& from, const Box& box);
+// Fetches a box into the cache a little at a time, from inside the loop over an earlier box. Asked
+// for all at once, memory would stall that loop and then stand idle during the arithmetic.
+class Lookahead {
+ public:
+  Lookahead() = default;
+  static Lookahead of(const View& view, const Box& box);
 
-// Asks for the cache lines of a box, if they lie in a few dense runs.
-void prefetch(const View& view, const Box& box);
+  // To be called at each step i of a loop that takes `Bytes` a step.
+  template <int Bytes>
+  DIMWISE_INLINE void keep_pace(int64_t i) {
+    if (run_bytes_ == 0) return;
+    if (Bytes < kCacheLine && i % ceil_div(kCacheLine, Bytes) != 0) return;
+    DIMWISE_UNROLL
+    for (int line = 0; line < Bytes; line += kCacheLine) fetch_line();
+  }
+
+ private:
+  DIMWISE_INLINE void fetch_line() {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside the tensor
+    __builtin_prefetch(reinterpret_cast<const void*>(at_));
+    at_ += kCacheLine;
+    if (at_ >= run_end_) {
+      run_end_ += pitch_;
+      at_ = run_end_ - run_bytes_;
+    }
+  }
+
+  uintptr_t at_ = 0, run_end_ = 0;
+  int64_t run_bytes_ = 0, pitch_ = 0;
+};
+
+// Copies a box, whatever the strides and dtypes. Inputs are cast to `to`'s dtype.
+void copy(const View& to, const View& from, const Box& box, Lookahead* ahead = nullptr);
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -1,16 +1,13 @@
 // Cuts a call's independent slices into panels: boxes of lanes that one thread walks together.
 #pragma once
 
-#include "core/kernels.h"
 #include "cpu/box.h"
+#include "cpu/threads.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 // Fewer adjacent columns than this cannot keep the vectors busy by themselves.
 inline constexpr int64_t kWideColumns = 16;
-
-// Less work than this does not pay for waking another thread.
-inline constexpr int64_t kElementsPerThread = 1 << 15;
 
 struct Panels {
   Axes rest;  // kept axes that are not lanes
@@ -38,6 +35,17 @@ struct Panels {
     return box;
   }
 
+  // Calls f(panel, following) on panels [begin, end).
+  template <class F>
+  void for_each(int64_t begin, int64_t end, const F& f) const {
+    Box following = (*this)[begin];
+    for (int64_t index = begin; index < end; ++index) {
+      const Box panel = following;
+      if (index + 1 < end) following = (*this)[index + 1];
+      f(panel, following);
+    }
+  }
+
   // Takes the axis whose rows will lie side by side: the nearest in memory that has enough of them.
   Axis take_rows() {
     int best = 0;
@@ -54,17 +62,6 @@ inline int64_t strip_width(int64_t columns, int64_t slices, int64_t most, Contex
   const int64_t wanted = ceil_div(context.threads(), slices);
   const int64_t strips = round_up(ceil_div(columns, most), wanted);
   return min(round_up(ceil_div(columns, strips), 64), columns);
-}
-
-// Calls body(begin, end) on shares of [0, count), where each item is `elements` of work.
-template <class Body>
-void parallel_for(Context& context, int64_t count, int64_t elements, const Body& body) {
-  const int64_t grain = ceil_div(kElementsPerThread, max(elements, int64_t{1}));
-  if (count < 2 * grain) return body(0, count);
-  const auto call = [](int64_t begin, int64_t end, void* closure) {
-    (*static_cast<const Body*>(closure))(begin, end);
-  };
-  context.parallel_for(count, grain, call, const_cast<Body*>(&body));
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

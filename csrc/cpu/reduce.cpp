@@ -5,7 +5,7 @@
 //   short rows      are transposed, a panel of them at a time.
 // With too few panels to share out, each is cut into parts whose states are merged in order.
 #include "cpu/bank.h"
-#include "cpu/kernels.h"
+#include "core/entry_points.h"
 #include "cpu/panels.h"
 #include "cpu/stage.h"
 #include "math/reducers.h"
@@ -13,9 +13,11 @@
 namespace dimwise::DIMWISE_TARGET {
 namespace {
 
+constexpr int64_t kLanes = 1024;  // in a panel, at most
 constexpr int64_t kShortestFoldedRow = 192;
 constexpr int64_t kFoldedPanelLanes = 64;
 constexpr int64_t kColumnRun = 8;  // rows read at once; more would evict one another from L1
+constexpr int64_t kRunBytes = 4096;  // a run and the one being fetched leave L1 room to spare
 constexpr int64_t kEnoughTasks = 64;
 constexpr int64_t kSmallestPart = 1 << 16;
 
@@ -37,7 +39,7 @@ struct Tiling {
 
     if (wide) {
       panels.inner = columns;
-      panels.inner_block = min(columns.size, kMaxLanes);
+      panels.inner_block = min(columns.size, kLanes);
     } else if (row >= kShortestFoldedRow) {
       folded = true;
       panels.inner = columns;
@@ -54,14 +56,15 @@ struct Tiling {
     }
 
     const int64_t lanes = folded ? width_of<Doubles> * columns.size : panel_lanes();
-    run = max(kStageElements / lanes, kColumnRun);
+    const int64_t tile = min(kStageElements, kRunBytes / size_of(plan.operands[kInput].dtype));
+    run = clamp(tile / lanes, kColumnRun, int64_t{kLongestRun});
 
     // A part is long enough for its states to weigh under 1% of the elements that they stand for.
     const int64_t shortest = max(kSmallestPart / panel_lanes(),
                                  128 * state_bytes / size_of(plan.operands[kInput].dtype));
     parts = clamp(length / shortest, int64_t{1}, ceil_div(kEnoughTasks, panels.count()));
     if (wide && parts == 1) {
-      panels.inner_block = strip_width(columns.size, panels.rest.count(), kMaxLanes, context);
+      panels.inner_block = strip_width(columns.size, panels.rest.count(), kLanes, context);
     }
   }
 
@@ -189,35 +192,45 @@ class Worker {
   }
 
   void absorb(const Box& line, const States& states) {
-    const int64_t run = min(tiling_.run, int64_t{Reducer::kLongestRun});
-    for (int64_t first = 0; first < line.steps.size; first += run) {
-      const Box box = line.slice(first, run);
-      const View view = View::of(plan_, kInput, box);
-      const auto [data, pitch] = input_.read(view, box);
-      absorb_tile(data, pitch, int(box.steps.size), box.lanes(), states);
+    const int64_t run = tiling_.run;
+    const View whole = View::of(plan_, kInput, line);
+    if (line.steps.size > run && is_direct<Element>(whole, line)) {
+      const Box next = line.slice(run, run);
+      return absorb_tile(input_.read(whole, line), line, states, Lookahead::of(View::of(plan_, kInput, next), next));
     }
+    // What follows is a guess, which is right wherever the input is dense.
+    Box following = line;
+    const Axis& onward = tiling_.folded ? line.steps : line.inner;
+    following.corner.advance(onward.stride, onward.size);
+    line.for_tiles(run, following, [&](const Box& box, const Box& next) {
+      Lookahead ahead = Lookahead::of(View::of(plan_, kInput, next), next);
+      const Tile<const Element> tile = input_.read(View::of(plan_, kInput, box), box, &ahead);
+      absorb_tile(tile, box, states, ahead);
+    });
   }
 
-  __attribute__((noinline)) static void absorb_tile(const Element* data, int64_t pitch, int steps,
-                                                    int64_t lanes, States states) {
-    const int64_t ahead = pitch == lanes ? max(int64_t{2048}, steps * pitch * int64_t{sizeof(Element)}) : 256;
-    for_lanes<Lane>(lanes, [&]<class V>(int64_t j) {
-      State<V> state = states.template get<V>(j);
-      state.absorb(steps, [&](int i) {
-        prefetch(data + j + i * pitch, ahead);
-        return load<V>(data + j + i * pitch);
+  DIMWISE_HOT_LOOP void absorb_tile(Tile<const Element> tile, const Box& box, States states,
+                                    const Lookahead& next) const {
+    Lookahead ahead = next;
+    for (int64_t first = 0; first < box.steps.size; first += tiling_.run) {
+      const int length = int(min(tiling_.run, box.steps.size - first));
+      const Element* const data = tile.data + first * tile.pitch;
+      for_lanes<Lane>(box.lanes(), [&]<class V>(int64_t j) {
+        State<V> state = states.template get<V>(j);
+        state.absorb(length, [&](int i) { return load<V>(data + j + i * tile.pitch); },
+                     [&] { ahead.keep_pace<kElementsPerTick * width_of<V> * sizeof(Element)>(0); });
+        states.template set<V>(j, state);
       });
-      states.template set<V>(j, state);
-    });
+    }
   }
 
   const Reducer& reducer_;
   const Plan& plan_;
   const Tiling& tiling_;
-  Stage<Element, kMaxLanes * kColumnRun> input_;
-  Stage<typename Reducer::Result, kMaxLanes> result_;
-  Stage<typename Reducer::SecondResult, kMaxLanes> second_result_;
-  LocalBank<State, Lane> states_;
+  Stage<Element, kLanes * kColumnRun> input_;
+  Stage<typename Reducer::Result, kLanes> result_;
+  Stage<typename Reducer::SecondResult, kLanes> second_result_;
+  LocalBank<State, Lane, kLanes> states_;
   LocalBank<State, Lane, kWidth * kWideColumns> row_;
   LocalBank<State, Lane, kFoldedPanelLanes> folds_[kWidth];
 };

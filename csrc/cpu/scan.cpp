@@ -7,7 +7,7 @@
 #include <sched.h>
 
 #include "cpu/bank.h"
-#include "cpu/kernels.h"
+#include "core/entry_points.h"
 #include "cpu/panels.h"
 #include "cpu/stage.h"
 #include "math/scanners.h"
@@ -16,12 +16,14 @@ namespace dimwise::DIMWISE_TARGET {
 namespace {
 
 constexpr int64_t kRows = 8;  // as many streams as the prefetchers follow, in and out
-constexpr int64_t kRowTile = 512;
+constexpr int64_t kSlowBatch = 32;
+constexpr int64_t kLanes = 2048;  // in a panel, at most
 constexpr int64_t kColumnSteps = 4;
 constexpr int64_t kChunkBytes = 128 << 10;
 constexpr int64_t kEnoughPanels = 8;
 
-Panels whole_lines(const Plan& plan, Context& context) {
+// `rows` is how many lines it takes to hide the latency of a step.
+Panels whole_lines(const Plan& plan, int64_t rows, Context& context) {
   Panels panels(plan);
   panels.steps = plan.along[0];
   const int in = panels.rest.faster_than(panels.steps, kInput);
@@ -30,21 +32,21 @@ Panels whole_lines(const Plan& plan, Context& context) {
     panels.inner = panels.rest.take(out);
     panels.outer = panels.rest.take(in > out ? in - 1 : in);
     panels.outer_block = 16;
-    panels.inner_block = kMaxLanes / 16;
+    panels.inner_block = 64;
     return panels;
   }
   const Axis columns = panels.rest.take(max(in, out));
   const int64_t row = panels.steps.size * columns.size;
-  if (columns.size >= kWideColumns && (row > kRowTile / 2 || panels.rest.rank() == 0)) {
+  if (columns.size >= kWideColumns && (row > 256 || panels.rest.rank() == 0)) {
     panels.inner = columns;
     panels.inner_block =
-        in == out ? strip_width(columns.size, panels.rest.count(), kMaxLanes, context) : 64;
+        in == out ? strip_width(columns.size, panels.rest.count(), kLanes, context) : 64;
     return panels;
   }
   panels.outer = columns;
-  panels.outer_block = kMaxLanes / kRows;
+  panels.outer_block = kLanes / kRows;
   panels.inner = panels.take_rows();
-  panels.inner_block = max(kRowTile / row / kRows * kRows, kRows);
+  panels.inner_block = rows == 1 && row > 32 ? 1 : min(max(kStageElements / row / kRows * kRows, kRows), kLanes / min(columns.size, panels.outer_block));
   return panels;
 }
 
@@ -55,9 +57,9 @@ struct Chunks {
   int64_t stretches;  // in a chunk
   int64_t stretch;    // steps in a stretch of a full chunk
 
-  explicit Chunks(const Plan& plan) : lines(plan.kept), steps(plan.along[0]) {
+  Chunks(const Plan& plan, int64_t rows) : lines(plan.kept), steps(plan.along[0]) {
     columns = lines.take(lines.faster_than(steps, kInput));
-    stretches = columns.size < kWideColumns ? kRows : 1;
+    stretches = columns.size < kWideColumns ? rows : 1;
     const int64_t step_bytes = stretches * columns.size * size_of(plan.operands[kInput].dtype);
     // An odd number of 64s, so that the stretches do not compete for the same cache sets.
     stretch = (kChunkBytes / step_bytes / 64 | 1) * 64;
@@ -65,7 +67,7 @@ struct Chunks {
 
   bool worthwhile() const {
     if (stretches == 1) {
-      return columns.size * lines.count() < 128 * kEnoughPanels && steps.size >= 2 * stretch;
+      return ceil_div(columns.size, 128) * lines.count() < kEnoughPanels && steps.size >= 2 * stretch;
     }
     if (lines.count() < kRows) return steps.size >= 32 * kRows;
     return lines.count() < kRows * kEnoughPanels && steps.size >= kRows * stretch;
@@ -114,121 +116,139 @@ class Worker {
   static constexpr bool kIndices = gives_indices<Scanner>;
 
  public:
-  explicit Worker(const Plan& plan) : plan_(plan) {}
+  Worker(const Plan& plan, Pager (&pagers)[2]) : plan_(plan), pagers_(pagers) {}
 
-  void scan_whole(const Box& panel) {
-    states_.fill(panel.lanes(), State<Vector>::start());
-    scan(panel);
+  void scan_whole(const Box& panel, const Box& following) {
+    states_.fill(panel.lanes(), State<Vector>::after(Total<Vector>::empty()));
+    scan(panel, following);
   }
 
   void scan_chunk(const Box& chunk, bool starts_line, Total<Lane>* carries, Relay& relay,
                   int64_t ticket) {
     totals_.fill(chunk.lanes(), Total<Vector>::empty());
-    for_tiles(chunk, [&](const Box& box) {
-      total_tile(input_.read(View::of(plan_, kInput, box), box), box.steps.size, box.lanes());
+    chunk.for_tiles(tile_steps(chunk), chunk, [&](const Box& box, const Box& next) {
+      Lookahead input = ahead(kInput, next);
+      const Tile<const Element> tile = input_.read(View::of(plan_, kInput, box), box, &input);
+      total_tile(tile, box, input);
     });
 
     relay.wait_for(ticket);
     for (int64_t column = 0, lane = 0; column < chunk.outer.size; ++column) {
       Total<Lane> carry = starts_line ? Total<Lane>::empty() : carries[column];
       for (int64_t s = 0; s < chunk.inner.size && chunk.steps.size > 0; ++s, ++lane) {
-        const Total<Lane> before = carry;
+        State<Lane> state = State<Lane>::after(carry);
         carry.merge(totals_.template get<Lane>(lane));
-        states_.template set<Lane>(lane, State<Lane>::between(before, carry));
+        state.end_at(carry);
+        states_.template set<Lane>(lane, state);
       }
       carries[column] = carry;
     }
     relay.pass(ticket);
 
-    scan(chunk);
+    scan(chunk, chunk);
   }
 
  private:
-  template <class F>
-  static void for_tiles(const Box& panel, const F& f) {
-    const int64_t lanes = panel.lanes();
-    const int64_t steps = lanes > kStageElements / kColumnSteps
-                              ? kColumnSteps
-                              : min(max(kRowTile / lanes / 16 * 16, int64_t{16}), kStageElements / lanes);
-    for (int64_t first = 0; first < panel.steps.size; first += steps) f(panel.slice(first, steps));
+  static int64_t tile_steps(const Box& panel) {
+    const int64_t steps = kStageElements / panel.lanes();
+    return steps >= 16 ? steps / 16 * 16 : max(steps, kColumnSteps);
   }
 
-  void scan(const Box& panel) {
-    for_tiles(panel, [&](const Box& box) {
-      const View result = View::of(plan_, kResult, box);
-      const Tile<const Element> from = input_.read(View::of(plan_, kInput, box), box);
+  Lookahead ahead(Slot slot, const Box& next) const { return Lookahead::of(View::of(plan_, slot, next), next); }
+
+  void scan(const Box& panel, const Box& following) {
+    panel.for_tiles(tile_steps(panel), following, [&](const Box& box, const Box& next) {
+      const View input = View::of(plan_, kInput, box), result = View::of(plan_, kResult, box);
+      // Staging takes about as long as the scan itself, so it does its share of the fetching.
+      Lookahead while_scanning = ahead(kInput, next), while_staging;
+      if (!is_direct<Element>(input, box)) while_staging = while_scanning, while_scanning = {};
+
+      const Tile<const Element> from = input_.read(input, box, &while_staging);
+      pagers_[0].reach(result.operand.data);
+      const Tile<Element> to = result_.target(result, box);
       if constexpr (kIndices) {
         const View indices = View::of(plan_, kSecondResult, box);
-        scan_tile(from, result_.target(result, box), indices_.target(indices, box), box);
+        pagers_[1].reach(indices.operand.data);
+        scan_tile(from, to, indices_.target(indices, box), box, next, while_scanning);
         indices_.commit(indices, box);
       } else {
-        scan_tile(from, result_.target(result, box), {}, box);
+        scan_tile(from, to, {}, box, next, while_scanning);
       }
-      result_.commit(result, box);
+      result_.commit(result, box, &while_staging);
     });
   }
 
-  // Calls f.template operator()<V, N>(j) for N vectors at a time: each is a chain of dependent
-  // steps, and two of them hide each other's latency.
-  template <class F>
-  DIMWISE_INLINE static void for_chains(int64_t lanes, const F& f) {
-    constexpr int kPair = 2 * width_of<Vector>;
-    int64_t j = 0;
-    if constexpr (kPair > 2) {
-      for (; j + kPair <= lanes; j += kPair) f.template operator()<Vector, 2>(j);
-    }
-    for_lanes<Lane>(lanes - j, [&]<class V>(int64_t k) { f.template operator()<V, 1>(j + k); });
-  }
-
-  __attribute__((noinline)) void total_tile(Tile<const Element> from, int64_t steps, int64_t lanes) {
-    for_chains(lanes, [&]<class V, int N>(int64_t j) {
-      constexpr int kWidth = width_of<V>;
-      Total<V> total[N];
-      for (int n = 0; n < N; ++n) total[n] = totals_.template get<V>(j + n * kWidth);
-      for (int64_t i = 0; i < steps; ++i) {
-        DIMWISE_UNROLL
-        for (int n = 0; n < N; ++n) total[n].extend(load<V>(from.data + i * from.pitch + j + n * kWidth));
-      }
-      for (int n = 0; n < N; ++n) totals_.template set<V>(j + n * kWidth, total[n]);
-    });
-  }
-
-  __attribute__((noinline)) void scan_tile(Tile<const Element> from, Tile<Element> to,
-                                           Tile<int64_t> indices, const Box& box) {
+  DIMWISE_HOT_LOOP void total_tile(Tile<const Element> from, const Box& box, Lookahead input) {
     const int64_t steps = box.steps.size;
-    for_chains(box.lanes(), [&]<class V, int N>(int64_t j) {
-      constexpr int kWidth = width_of<V>;
-      State<V> state[N];
-      for (int n = 0; n < N; ++n) state[n] = states_.template get<V>(j + n * kWidth);
+    for_lanes<Lane>(box.lanes(), [&]<class V>(int64_t j) {
+      Total<V> total = totals_.template get<V>(j);
       for (int64_t i = 0; i < steps; ++i) {
-        DIMWISE_UNROLL
-        for (int n = 0; n < N; ++n) {
-          const int64_t lane = j + n * kWidth;
-          store(to.data + i * to.pitch + lane, state[n].step(load<V>(from.data + i * from.pitch + lane)));
-          if constexpr (kIndices) store(indices.data + i * indices.pitch + lane, state[n].index);
-        }
+        input.keep_pace<width_of<V> * sizeof(Element)>(i);
+        total.extend(load<V>(from.data + i * from.pitch + j));
       }
-      for (int n = 0; n < N; ++n) states_.template set<V>(j + n * kWidth, state[n]);
+      totals_.template set<V>(j, total);
+    });
+  }
+
+  DIMWISE_HOT_LOOP void scan_tile(Tile<const Element> from, Tile<Element> to, Tile<int64_t> indices,
+                                  const Box& box, const Box& next, Lookahead input) {
+    const int64_t steps = box.steps.size;
+    Lookahead result = ahead(kResult, next);
+    Lookahead second_result = kIndices ? ahead(kSecondResult, next) : Lookahead();
+    for_lanes<Lane>(box.lanes(), [&]<class V>(int64_t j) {
+      State<V> state = states_.template get<V>(j);
+      const auto advance = [&](int64_t i) {
+        input.keep_pace<width_of<V> * sizeof(Element)>(i);
+        state.step(load<V>(from.data + i * from.pitch + j));
+      };
+      const auto emit = [&](int64_t i, const State<V>& there) {
+        result.keep_pace<width_of<V> * sizeof(Element)>(i);
+        store(to.data + i * to.pitch + j, there.value());
+        if constexpr (kIndices) {
+          second_result.keep_pace<width_of<V> * sizeof(int64_t)>(i);
+          store(indices.data + i * indices.pitch + j, there.index);
+        }
+      };
+      if constexpr (requires { Scanner::kSlowValue; }) {
+        // In one loop, a step would be too long for the processor to overlap it with the next.
+        State<V> passed[kSlowBatch];
+        for (int64_t first = 0; first < steps; first += kSlowBatch) {
+          const int64_t count = min(kSlowBatch, steps - first);
+          for (int64_t k = 0; k < count; ++k) advance(first + k), passed[k] = state;
+          for (int64_t k = 0; k < count; ++k) emit(first + k, passed[k]);
+        }
+      } else {
+        int64_t i = 0;
+        for (; i + 4 <= steps; i += 4) {
+          DIMWISE_UNROLL
+          for (int k = 0; k < 4; ++k) advance((i & ~3) + k), emit((i & ~3) + k, state);
+        }
+        for (; i < steps; ++i) advance(i), emit(i, state);
+      }
+      states_.template set<V>(j, state);
     });
   }
 
   const Plan& plan_;
-  Stage<Element, kMaxLanes * kColumnSteps> input_, result_;
-  Stage<int64_t, kIndices ? kMaxLanes * kColumnSteps : 1> indices_;
-  LocalBank<State, Lane> states_;
-  LocalBank<Total, Lane> totals_;
+  Pager (&pagers_)[2];
+  Stage<Element, kLanes * kColumnSteps> input_, result_;
+  Stage<int64_t, kIndices ? kLanes * kColumnSteps : 1> indices_;
+  LocalBank<State, Lane, kLanes> states_;
+  LocalBank<Total, Lane, kLanes / 2> totals_;
 };
 
 template <class Scanner>
 void run_scanner(const Plan& plan, Context& context) {
-  const Chunks chunks(plan);
+  const int64_t rows = std::is_same_v<typename Scanner::Lane, uint64_t> ? 1 : kRows;
+  Pager pagers[] = {{plan, kResult}, {plan, kSecondResult}};
+  const Chunks chunks(plan, rows);
   if (!chunks.worthwhile()) {
-    const Panels panels = whole_lines(plan, context);
+    const Panels panels = whole_lines(plan, rows, context);
     const int64_t count = panels.count();
     const int64_t elements = plan.kept.count() * panels.steps.size / count;
     return parallel_for(context, count, elements, [&](int64_t begin, int64_t end) {
-      Worker<Scanner> worker(plan);
-      for (int64_t p = begin; p < end; ++p) worker.scan_whole(panels[p]);
+      Worker<Scanner> worker(plan, pagers);
+      panels.for_each(begin, end, [&](const Box& panel, const Box& following) { worker.scan_whole(panel, following); });
     });
   }
 
@@ -238,7 +258,7 @@ void run_scanner(const Plan& plan, Context& context) {
   const int64_t elements = plan.kept.count() * chunks.steps.size / count;
   Relay relay;
   parallel_for(context, count, elements, [&](int64_t /*begin*/, int64_t /*end*/) {
-    Worker<Scanner> worker(plan);
+    Worker<Scanner> worker(plan, pagers);
     for (int64_t ticket; (ticket = relay.take_ticket()) < count;) {
       worker.scan_chunk(chunks[ticket], ticket % chunks.per_line() == 0, carries, relay, ticket);
     }

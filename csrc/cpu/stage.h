@@ -28,12 +28,12 @@ bool is_direct(const View& view, const Box& box) {
 template <class T, int64_t Capacity = kStageElements>
 class Stage {
  public:
-  Tile<const T> read(const View& view, const Box& box) {
+  Tile<const T> read(const View& view, const Box& box, Lookahead* ahead = nullptr) {
     if (is_direct<T>(view, box)) return {static_cast<const T*>(view.operand.data), view.steps};
     Box distinct = box;
     if (view.steps == 0) distinct.steps.size = 1;
     const View staged = buffer_view(distinct);
-    copy(staged, view, distinct);
+    copy(staged, view, distinct, ahead);
     return {buffer_, view.steps == 0 ? 0 : staged.steps};
   }
 
@@ -42,8 +42,8 @@ class Stage {
     if (is_direct<T>(view, box)) return {static_cast<T*>(view.operand.data), view.steps};
     return {buffer_, box.lanes()};
   }
-  void commit(const View& view, const Box& box) {
-    if (!is_direct<T>(view, box)) copy(view, buffer_view(box), box);
+  void commit(const View& view, const Box& box, Lookahead* ahead = nullptr) {
+    if (!is_direct<T>(view, box)) copy(view, buffer_view(box), box, ahead);
   }
 
  private:

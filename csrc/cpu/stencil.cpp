@@ -1,6 +1,6 @@
 // Stencils. The result is written in memory order, a block at a time. Within a block, each piece of
 // the dim is an elementwise map of shifted views of the input, whichever way the dim runs.
-#include "cpu/kernels.h"
+#include "core/entry_points.h"
 #include "cpu/panels.h"
 #include "cpu/repeated_diff.h"
 #include "cpu/stage.h"
@@ -137,7 +137,7 @@ class Worker {
     result_.commit(result, box);
   }
 
-  __attribute__((noinline)) static void map(const Stencil stencil, int64_t position,
+  DIMWISE_HOT_LOOP static void map(const Stencil stencil, int64_t position,
                                             const Tiles tiles, int64_t rows, int64_t width) {
     const auto point = [&]<class V>(int64_t r, int64_t j) {
       V x[kTaps];
@@ -162,9 +162,8 @@ class Worker {
         continue;
       }
       // No result overlaps an input, so the last vector may redo some of the one before.
-      for (int64_t j = 0; j < width; j += kWidth) {
-        point.template operator()<Widest<Lane>>(r, min(j, width - kWidth));
-      }
+      for (int64_t j = 0; j < width - kWidth; j += kWidth) point.template operator()<Widest<Lane>>(r, j);
+      point.template operator()<Widest<Lane>>(r, width - kWidth);
     }
   }
 

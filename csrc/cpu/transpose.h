@@ -3,7 +3,8 @@
 
 #include <utility>
 
-#include "cpu/load_store.h"
+#include "cpu/box.h"
+#include "cpu/vec.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -12,11 +13,6 @@ template <int High, int K, class Row, int... I>
 DIMWISE_INLINE Row interleave(Row a, Row b, std::integer_sequence<int, I...>) {
   constexpr int kLanes = sizeof...(I);
   return __builtin_shufflevector(a, b, (I / K * K + High * K / 2 + I % K / 2 + I % 2 * kLanes)...);
-}
-
-template <class Part, int... I>
-DIMWISE_INLINE auto concatenate(Part a, Part b, std::integer_sequence<int, I...>) {
-  return __builtin_shufflevector(a, b, I...);
 }
 
 // Transposes `Squares` K x K squares that lie one under another, where K elements fill 16 bytes.
@@ -50,22 +46,39 @@ DIMWISE_INLINE void transpose_squares(T* to, int64_t to_pitch, const T* from, in
 }
 
 // to[c][r] = from[r][c]. T is an unsigned integer of the elements' size.
+// `lookahead` moves at half pace, since a tile is transposed once each way.
 template <class T>
-void transpose(T* to, int64_t to_pitch, const T* from, int64_t from_pitch, int64_t rows,
-               int64_t columns) {
+DIMWISE_HOT_LOOP void transpose(T* to, int64_t to_pitch, const T* from, int64_t from_pitch, int64_t rows,
+               int64_t columns, Lookahead& lookahead) {
+  Lookahead ahead = lookahead;
   constexpr int K = 16 / sizeof(T);
   const int64_t square_columns = columns / K * K;
   int64_t r = 0;
   const auto bands = [&]<int Squares>() {
-    for (; r + Squares * K <= rows; r += Squares * K) {
-      for (int64_t c = 0; c < square_columns; c += K) {
-        transpose_squares<Squares>(to + c * to_pitch + r, to_pitch, from + r * from_pitch + c,
-                                   from_pitch);
+    constexpr int kHeight = Squares * K;
+    const int64_t down = (rows - r) / kHeight, across = columns / K;
+    const auto line = [&](int64_t row, int64_t column, int64_t count, int64_t row_step, int64_t column_step) {
+      T* target = to + column * to_pitch + row;
+      const T* source = from + row * from_pitch + column;
+      for (int64_t i = 0; i < count; ++i) {
+        ahead.keep_pace<kHeight * 16 / 2>(i);
+        transpose_squares<Squares>(target, to_pitch, source, from_pitch);
+        target += column_step * to_pitch + row_step;
+        source += row_step * from_pitch + column_step;
       }
+    };
+    // The longer side is the inner loop.
+    if (across >= down) {
+      for (int64_t i = 0; i < down; ++i) line(r + i * kHeight, 0, across, 0, K);
+    } else {
+      for (int64_t i = 0; i < across; ++i) line(r, i * K, down, kHeight, 0);
     }
+    r += down * kHeight;
   };
-  if constexpr (kVectorBytes >= 32) bands.template operator()<2>();
+  if constexpr (kRegisterBytes >= 32) bands.template operator()<2>();
   bands.template operator()<1>();
+
+  lookahead = ahead;
 
   const auto move = [&](int64_t row, int64_t column) {
     memcpy(to + column * to_pitch + row, from + row * from_pitch + column, sizeof(T));

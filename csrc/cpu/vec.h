@@ -1,78 +1,63 @@
-// A hardware vector of T, with the vocabulary of math/lanes.h. Built on GCC's and Clang's vector
-// extensions; intrinsics appear only where those have no word, or GCC goes lane by lane.
+// 64 bytes of T, with the vocabulary of math/lanes.h. That is one, two or four registers, so every
+// instruction set tiles alike, and narrower registers hide each other's latency.
 #pragma once
 
-#ifdef __SSE2__
-#include <immintrin.h>
-#elif defined(__aarch64__)
-#include <arm_neon.h>
-#endif
+#include "cpu/registers.h"
 
-#include "math/lanes.h"
+// A function that is one loop: everything in it is inlined, and it has the registers to itself.
+#define DIMWISE_HOT_LOOP __attribute__((noinline, flatten))
 
 namespace dimwise::DIMWISE_TARGET {
 
-#ifdef __AVX512F__
-inline constexpr int kVectorBytes = 64;
-#elif defined(__AVX2__)
-inline constexpr int kVectorBytes = 32;
-#else
-inline constexpr int kVectorBytes = 16;
-#endif
+inline constexpr int kVecBytes = 64;
+inline constexpr int kRegisters = kVecBytes / kRegisterBytes;
 
-template <class T, int N>
-struct NativeVector {
-  // NOLINTNEXTLINE(modernize-use-using): GCC drops the attribute from a dependent alias
-  typedef T Type __attribute__((vector_size(N * sizeof(T))));
-};
-template <class T, int N = kVectorBytes / sizeof(T)>
-using Native = typename NativeVector<T, N>::Type;
+template <class T>
+struct Vec;
+using Mask = Vec<int64_t>;  // of 8-byte lanes only
 
-// The outcome of comparing 8-byte lanes: all ones or all zeros in each.
-struct Mask {
-  Native<int64_t> bits;
-
-  friend DIMWISE_INLINE Mask operator&(Mask a, Mask b) { return {a.bits & b.bits}; }
-  friend DIMWISE_INLINE Mask operator|(Mask a, Mask b) { return {a.bits | b.bits}; }
-};
+// The Vec<T> whose register r is `value`.
+#define DIMWISE_EACH_REGISTER(T, value)                                                    \
+  Vec<T> result;                                                                           \
+  DIMWISE_UNROLL for (int r = 0; r < kRegisters; ++r) result.part[r] = (Native<T>)(value); \
+  return result
 
 template <class T>
 struct Vec {
-  Native<T> lanes;
+  using Lane = T;
+  // Made to depend on T, so that Mask need not be complete yet.
+  using MaskLane = std::conditional_t<sizeof(T) == 8, int64_t, T>;
+
+  Native<T> part[kRegisters];
 
   Vec() = default;
-  DIMWISE_INLINE Vec(T x) : lanes(x - Native<T>{}) {}  // subtracting 0 keeps -0
-  DIMWISE_INLINE static Vec of(Native<T> lanes) {
-    Vec v;
-    v.lanes = lanes;
-    return v;
+  DIMWISE_INLINE Vec(T x) {
+    DIMWISE_UNROLL
+    for (int r = 0; r < kRegisters; ++r) part[r] = x - Native<T>{};  // subtracting 0 keeps -0
   }
 
-  friend DIMWISE_INLINE Vec operator-(Vec a) { return of(-a.lanes); }
-  friend DIMWISE_INLINE Vec operator<<(Vec a, int bits) { return of(a.lanes << bits); }
-  friend DIMWISE_INLINE Vec operator>>(Vec a, int bits) { return of(a.lanes >> bits); }
+  friend DIMWISE_INLINE Vec operator-(const Vec& a) { DIMWISE_EACH_REGISTER(T, -a.part[r]); }
+  friend DIMWISE_INLINE Vec operator<<(const Vec& a, int n) { DIMWISE_EACH_REGISTER(T, a.part[r] << n); }
+  friend DIMWISE_INLINE Vec operator>>(const Vec& a, int n) { DIMWISE_EACH_REGISTER(T, a.part[r] >> n); }
 
-#define DIMWISE_ARITHMETIC(op) \
-  friend DIMWISE_INLINE Vec operator op(Vec a, Vec b) { return of(a.lanes op b.lanes); }
-#define DIMWISE_COMPARISON(op)                            \
-  friend DIMWISE_INLINE Mask operator op(Vec a, Vec b) {  \
-    return {(Native<int64_t>)(a.lanes op b.lanes)};       \
+#define DIMWISE_OPERATOR(Result, op)                                        \
+  friend DIMWISE_INLINE Vec<Result> operator op(const Vec& a, const Vec& b) { \
+    DIMWISE_EACH_REGISTER(Result, a.part[r] op b.part[r]);                    \
   }
-  DIMWISE_ARITHMETIC(+)
-  DIMWISE_ARITHMETIC(-)
-  DIMWISE_ARITHMETIC(*)
-  DIMWISE_ARITHMETIC(/)
-  DIMWISE_ARITHMETIC(&)
-  DIMWISE_ARITHMETIC(|)
-  DIMWISE_ARITHMETIC(^)
-  DIMWISE_COMPARISON(<)
-  DIMWISE_COMPARISON(<=)
-  DIMWISE_COMPARISON(>)
-  DIMWISE_COMPARISON(>=)
-  DIMWISE_COMPARISON(==)
-  DIMWISE_COMPARISON(!=)
-#undef DIMWISE_ARITHMETIC
-#undef DIMWISE_COMPARISON
+  DIMWISE_OPERATOR(T, +)
+  DIMWISE_OPERATOR(T, -)
+  DIMWISE_OPERATOR(T, *)
+  DIMWISE_OPERATOR(T, /)
+  DIMWISE_OPERATOR(T, &)
+  DIMWISE_OPERATOR(T, |)
+  DIMWISE_OPERATOR(T, ^)
+  DIMWISE_OPERATOR(MaskLane, <)
+  DIMWISE_OPERATOR(MaskLane, <=)
+  DIMWISE_OPERATOR(MaskLane, >)
+  DIMWISE_OPERATOR(MaskLane, >=)
+  DIMWISE_OPERATOR(MaskLane, ==)
+  DIMWISE_OPERATOR(MaskLane, !=)
+#undef DIMWISE_OPERATOR
 };
 
 template <class T, class U>
@@ -86,67 +71,49 @@ using Widest = std::conditional_t<is_complex<Lane>, Lane, Vec<Lane>>;
 template <class V>
 inline constexpr int width_of = 1;
 template <class T>
-inline constexpr int width_of<Vec<T>> = kVectorBytes / sizeof(T);
+inline constexpr int width_of<Vec<T>> = kVecBytes / sizeof(T);
 
 using Doubles = Vec<double>;
 
-DIMWISE_INLINE Vec<uint64_t> to_bits(Doubles x) {
-  return Vec<uint64_t>::of((Native<uint64_t>)x.lanes);
+DIMWISE_INLINE Vec<uint64_t> to_bits(const Doubles& x) { DIMWISE_EACH_REGISTER(uint64_t, x.part[r]); }
+DIMWISE_INLINE Doubles from_bits(const Vec<uint64_t>& x) { DIMWISE_EACH_REGISTER(double, x.part[r]); }
+DIMWISE_INLINE Doubles abs(const Doubles& x) { return from_bits(to_bits(x) & INT64_MAX); }
+DIMWISE_INLINE Doubles sqrt(const Doubles& x) { DIMWISE_EACH_REGISTER(double, native::sqrt(x.part[r])); }
+DIMWISE_INLINE Doubles max(const Doubles& a, const Doubles& b) {
+  DIMWISE_EACH_REGISTER(double, native::max(a.part[r], b.part[r]));
 }
-DIMWISE_INLINE Doubles from_bits(Vec<uint64_t> x) { return Doubles::of((Native<double>)x.lanes); }
-DIMWISE_INLINE Doubles abs(Doubles x) { return from_bits(to_bits(x) & INT64_MAX); }
+DIMWISE_INLINE Doubles min(const Doubles& a, const Doubles& b) {
+  DIMWISE_EACH_REGISTER(double, native::min(a.part[r], b.part[r]));
+}
+DIMWISE_INLINE Doubles mul_add(const Doubles& a, const Doubles& b, const Doubles& c) {
+  DIMWISE_EACH_REGISTER(double, native::mul_add(a.part[r], b.part[r], c.part[r]));
+}
+
+#ifdef __FMA__
+DIMWISE_INLINE Doubles add_on_multiplier(const Doubles& a, const Doubles& b) {
+  native::Doubles one = native::Doubles{} + 1;
+  asm("" : "+v"(one));  // or the compiler would simplify it back to an addition
+  DIMWISE_EACH_REGISTER(double, native::mul_add(b.part[r], one, a.part[r]));
+}
+#endif
 
 template <class T>
-DIMWISE_INLINE Vec<T> select(Mask mask, const Vec<T>& a, const Vec<T>& b) {
-#ifdef __AVX512F__
-  return Vec<T>::of(mask.bits ? a.lanes : b.lanes);
-#elif defined(__AVX2__)
-  return Vec<T>::of(
-      (Native<T>)_mm256_blendv_pd((__m256d)b.lanes, (__m256d)a.lanes, (__m256d)mask.bits));
-#else
-  using Bits = Native<int64_t>;
-  return Vec<T>::of((Native<T>)(((Bits)a.lanes & mask.bits) | ((Bits)b.lanes & ~mask.bits)));
-#endif
+DIMWISE_INLINE Vec<T> select(const Mask& mask, const Vec<T>& a, const Vec<T>& b) {
+  DIMWISE_EACH_REGISTER(T, native::select(mask.part[r], (native::Mask)a.part[r], (native::Mask)b.part[r]));
 }
 
-#ifdef __AVX512F__
-#define DIMWISE_X86(name) _mm512_##name
-#elif defined(__AVX2__)
-#define DIMWISE_X86(name) _mm256_##name
-#elif defined(__SSE2__)
-#define DIMWISE_X86(name) _mm_##name
-#endif
-
-DIMWISE_INLINE bool any(Mask mask) {
-#ifdef __AVX512F__
-  return _mm512_movepi64_mask((__m512i)mask.bits) != 0;
-#elif defined(DIMWISE_X86)
-  return DIMWISE_X86(movemask_pd)((Native<double>)mask.bits) != 0;
-#else
-  return (mask.bits[0] | mask.bits[1]) != 0;
-#endif
+DIMWISE_INLINE bool any(const Mask& mask) {
+  native::Mask some = mask.part[0];
+  DIMWISE_UNROLL
+  for (int r = 1; r < kRegisters; ++r) some |= mask.part[r];
+  return native::lanes_set(some) != 0;
 }
 
-#ifdef DIMWISE_X86
-DIMWISE_INLINE Doubles max(Doubles a, Doubles b) {
-  return Doubles::of(DIMWISE_X86(max_pd)(a.lanes, b.lanes));
-}
-DIMWISE_INLINE Doubles min(Doubles a, Doubles b) {
-  return Doubles::of(DIMWISE_X86(min_pd)(a.lanes, b.lanes));
-}
-DIMWISE_INLINE Doubles sqrt(Doubles x) { return Doubles::of(DIMWISE_X86(sqrt_pd)(x.lanes)); }
-#else
-DIMWISE_INLINE Doubles sqrt(Doubles x) { return Doubles::of(vsqrtq_f64(x.lanes)); }
-#endif
-
-DIMWISE_INLINE Doubles mul_add(Doubles a, Doubles b, Doubles c) {
-#ifdef __FMA__
-  return Doubles::of(DIMWISE_X86(fmadd_pd)(a.lanes, b.lanes, c.lanes));
-#elif defined(__aarch64__)
-  return Doubles::of(vfmaq_f64(c.lanes, a.lanes, b.lanes));
-#else
-  return a * b + c;
-#endif
+DIMWISE_INLINE bool all(const Mask& mask) {
+  native::Mask every = mask.part[0];
+  DIMWISE_UNROLL
+  for (int r = 1; r < kRegisters; ++r) every &= mask.part[r];
+  return native::lanes_set(every) == (1 << kRegisterBytes / 8) - 1;
 }
 
 // Calls f.template operator()<V>(j) for lanes [0, count): vectors while they fit, then scalars.

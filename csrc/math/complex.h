@@ -30,6 +30,8 @@ DIMWISE_INLINE Complex128 operator/(Complex128 a, Complex128 b) {
   return a * Complex128{1, -ratio} / mul_add(b.im, ratio, b.re);
 }
 
+DIMWISE_INLINE Complex128 add_on_multiplier(Complex128 a, Complex128 b) { return a + b; }
+
 // A real number in every lane of V.
 template <class V>
 DIMWISE_INLINE V constant(double x) {

@@ -30,14 +30,10 @@ struct Cumextreme {
     }
 
     // A total is all that the scan needs to carry, so it is the state too.
-    DIMWISE_INLINE static Total start() { return empty(); }
-    DIMWISE_INLINE static Total between(const Total& before, const Total& /*after*/) {
-      return before;
-    }
-    DIMWISE_INLINE V step(const V& x) {
-      extend(x);
-      return best;
-    }
+    DIMWISE_INLINE static Total after(const Total& before) { return before; }
+    DIMWISE_INLINE void end_at(const Total& /*through*/) {}
+    DIMWISE_INLINE void step(const V& x) { extend(x); }
+    DIMWISE_INLINE V value() const { return best; }
 
    private:
     DIMWISE_INLINE auto beats(const V& x) const {

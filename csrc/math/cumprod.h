@@ -16,8 +16,8 @@ struct Unbounded {
 
   // Zero, infinity and NaN stay in the mantissa.
   DIMWISE_INLINE static Unbounded of(const V& x) {
-    const Real exponent = exponent_of(min(max(magnitude(x), Real(0x1p-1022)), Real(0x1p1022)));
-    return {x * power_of_two(-exponent), exponent};
+    const Real power = floor_to_power_of_two(min(max(magnitude(x), Real(0x1p-1022)), Real(0x1p1022)));
+    return {x * invert_power_of_two(power), exponent_of(power)};
   }
   DIMWISE_INLINE Unbounded operator*(const Unbounded& other) const {
     const Unbounded product = of(mantissa * other.mantissa);
@@ -70,11 +70,10 @@ struct Cumprod {
   struct State {
     V product;
 
-    DIMWISE_INLINE static State start() { return {constant<V>(1)}; }
-    DIMWISE_INLINE static State between(const Total<V>& before, const Total<V>& /*after*/) {
-      return {before.value()};
-    }
-    DIMWISE_INLINE V step(const V& x) { return product = product * x; }
+    DIMWISE_INLINE static State after(const Total<V>& before) { return {before.value()}; }
+    DIMWISE_INLINE void end_at(const Total<V>& /*through*/) {}
+    DIMWISE_INLINE void step(const V& x) { product = product * x; }
+    DIMWISE_INLINE V value() const { return product; }
   };
 };
 

@@ -70,21 +70,18 @@ struct Cumsum {
     Sum<T, V> sum;
     Component<V> ceiling;  // kept for real types only
 
-    DIMWISE_INLINE static State start() {
-      return {Sum<T, V>::of(constant<V>(0)), constant<Component<V>>(is_real<T> ? kInfinity : 0)};
+    DIMWISE_INLINE static State after(const Total<V>& before) {
+      return {before.running(), constant<Component<V>>(is_real<T> ? kInfinity : 0)};
     }
-    // The next stretch starts from `after`, which was rounded differently from the sums here. With
+    // The next stretch starts from `through`, which was rounded differently from the sums here. With
     // no negative term so far, they may not pass it.
-    DIMWISE_INLINE static State between(const Total<V>& before, const Total<V>& after) {
-      State state = start();
-      state.sum = before.running();
+    DIMWISE_INLINE void end_at([[maybe_unused]] const Total<V>& through) {
       if constexpr (is_real<T>) {
-        state.ceiling = select(after.lowest < V(0), state.ceiling, after.running().value());
+        ceiling = select(through.lowest < V(0), ceiling, min(through.running().value(), ceiling));
       }
-      return state;
     }
-    DIMWISE_INLINE V step(const V& x) {
-      sum.add(x);
+    DIMWISE_INLINE void step(const V& x) { sum.add(x); }
+    DIMWISE_INLINE V value() const {
       if constexpr (is_real<T>) {
         return min(ceiling, sum.value());
       } else {

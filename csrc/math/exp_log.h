@@ -26,6 +26,18 @@ DIMWISE_INLINE V exponent_of(const V& x) {
   return from_bits((to_bits(x) >> 52) | to_bits(0x1p52)) - (0x1p52 + 1023);
 }
 
+// 2^floor(log2(x)) for a positive, normal x, or 0.
+template <class V>
+DIMWISE_INLINE V floor_to_power_of_two(const V& x) {
+  return from_bits(to_bits(x) & to_bits(kInfinity));
+}
+
+// 1 / x for a power of two in [2^-1022, 2^1022].
+template <class V>
+DIMWISE_INLINE V invert_power_of_two(const V& x) {
+  return from_bits(to_bits(V(0x1p1023)) - to_bits(x));
+}
+
 // x 2^n for any whole n, when x is near 1.
 template <class X, class V>
 DIMWISE_INLINE X times_power_of_two(const X& x, const V& n) {
@@ -33,15 +45,22 @@ DIMWISE_INLINE X times_power_of_two(const X& x, const V& n) {
   return x * power_of_two(first) * power_of_two(clamp(n - first, V(-1000), V(1000)));
 }
 
-// The sum of Series::coefficient(i) x^(i - First) for i from First to Last.
-template <class Series, int First, int Last, class V>
+// The sum of Series::coefficient(First + i Step) x^i, up to coefficient Last.
+template <class Series, int First, int Last, int Step, class V>
 DIMWISE_INLINE V horner(const V& x) {
   constexpr double kCoefficient = Series::coefficient(First);
-  if constexpr (First == Last) {
+  if constexpr (First + Step > Last) {
     return V(kCoefficient);
   } else {
-    return mul_add(horner<Series, First + 1, Last>(x), x, V(kCoefficient));
+    return mul_add(horner<Series, First + Step, Last, Step>(x), x, V(kCoefficient));
   }
+}
+
+// Even and odd powers go side by side, which halves the wait for the result.
+template <class Series, int Degree, class V>
+DIMWISE_INLINE V polynomial(const V& x) {
+  const V square = x * x;
+  return mul_add(horner<Series, 1, Degree, 2>(square), x, horner<Series, 0, Degree, 2>(square));
 }
 
 struct ExpSeries {
@@ -53,18 +72,18 @@ struct AtanhSeries {
   static constexpr double coefficient(int i) { return 1 / (double(1 << 2 * i) * (2 * i + 1)); }
 };
 
-// For x up to 709. Without `Full`, results under e^-150 are 0, which keeps clear of subnormals.
+// For x up to 709. Without `Full`, it stops at e^-150: 0 to a float32, and clear of subnormals.
 template <bool Full, class V>
 DIMWISE_INLINE V exp(const V& x) {
-  const V floor(Full ? -746 : -150);
-  const V clamped = max(floor, x);
-  const V n = mul_add(clamped, V(0x1.71547652b82fep0), V(kRounder)) - kRounder;
+  const V clamped = max(V(Full ? -746 : -150), x);
+  const V biased = mul_add(clamped, V(0x1.71547652b82fep0), V(kRounder + 1023));
+  const V n = biased - (kRounder + 1023);
   if constexpr (Full) {
     const V r = mul_add(n, V(-kLn2Low), mul_add(n, V(-kLn2High), clamped));
-    return times_power_of_two(horner<ExpSeries, 0, 13>(r), n);
+    return times_power_of_two(polynomial<ExpSeries, 13>(r), n);
   } else {
     const V r = mul_add(n, V(-(kLn2High + kLn2Low)), clamped);
-    return horner<ExpSeries, 0, 7>(r) * select(x < floor, V(0), power_of_two(n));
+    return polynomial<ExpSeries, 7>(r) * from_bits(to_bits(biased) << 52);
   }
 }
 
@@ -73,11 +92,11 @@ template <bool Full, class V>
 DIMWISE_INLINE V log1p(const V& x) {
   // 1 + x = 2^n (1 + f), with 1 + f within a factor of sqrt(2) of 1. A small x is f itself.
   constexpr double kSqrt2 = 0x1.6a09e667f3bcdp0;
-  const V n = exponent_of(mul_add(x, V(kSqrt2), V(kSqrt2)));
-  const V unit = power_of_two(-n);
+  const V power = floor_to_power_of_two(mul_add(x, V(kSqrt2), V(kSqrt2)));
+  const V n = exponent_of(power), unit = invert_power_of_two(power);
   const V f = mul_add(x, unit, unit - 1);
   const V t = f / mul_add(f, V(0.5), V(1));
-  return mul_add(n, V(kLn2High + kLn2Low), t * horner<AtanhSeries, 0, Full ? 10 : 4>(t * t));
+  return mul_add(n, V(kLn2High + kLn2Low), t * polynomial<AtanhSeries, Full ? 10 : 4>(t * t));
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

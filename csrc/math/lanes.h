@@ -11,10 +11,14 @@
 
 #ifdef __CUDACC__
 #define DIMWISE_INLINE __host__ __device__ __forceinline__
+#define DIMWISE_OUTLINE __host__ __device__ __attribute__((noinline))
 #define DIMWISE_UNROLL _Pragma("unroll")
-#else
+#define DIMWISE_UNROLL_ON_GPU DIMWISE_UNROLL
+#elif !defined(DIMWISE_INLINE)
 #define DIMWISE_INLINE inline __attribute__((always_inline))
+#define DIMWISE_OUTLINE __attribute__((noinline))
 #define DIMWISE_UNROLL _Pragma("GCC unroll 16")
+#define DIMWISE_UNROLL_ON_GPU  // for a loop whose length is a constant only there
 #endif
 
 // DIMWISE_TARGET names the build: baseline, avx2, avx512 or cuda. Each has a namespace of its own,
@@ -52,6 +56,7 @@ DIMWISE_INLINE V select(bool mask, const V& a, const V& b) {
   return mask ? a : b;
 }
 DIMWISE_INLINE bool any(bool mask) { return mask; }
+DIMWISE_INLINE bool all(bool mask) { return mask; }
 
 DIMWISE_INLINE double abs(double x) { return ::fabs(x); }
 DIMWISE_INLINE double sqrt(double x) { return ::sqrt(x); }
@@ -66,6 +71,12 @@ DIMWISE_INLINE double mul_add(double a, double b, double c) {
 #else
   return a * b + c;
 #endif
+}
+
+// a + b, for a loop that already keeps the adders busy: on x86 they do the conversions too.
+template <class V>
+DIMWISE_INLINE V add_on_multiplier(const V& a, const V& b) {
+  return a + b;
 }
 
 // Like x86's instructions, these return b when either is NaN.

@@ -25,20 +25,16 @@ struct RealLogSum {
   DIMWISE_INLINE V value() const { return lead + log1p<is_widest<T>>(rest.value()); }
 
   DIMWISE_INLINE void extend(const V& x) {
-    const V ahead = lead_of(x, lead);
-    const auto overtakes = ahead > V(1);
-    const V ratio = exp<is_widest<T>>(select(overtakes, -ahead, ahead));
-    rest.scale(select(overtakes, ratio, V(1)));
-    rest.add(ratio);
-    lead = select(overtakes, x, lead);
+    const V ahead = x - lead;
+    if (all(ahead <= V(1))) return rest.add(exp<is_widest<T>>(ahead));
+    merge({x, Sum<T, V>::of(V(0))});
   }
 
   DIMWISE_INLINE void merge(const RealLogSum& other) {
     const V ahead = lead_of(other.lead, lead);
     const auto overtakes = ahead > V(1);
     const V ratio = exp<is_widest<T>>(select(overtakes, -ahead, ahead));
-    rest.scale(select(overtakes, ratio, V(1)));
-    rest.add(mul_add(other.rest.value(), select(overtakes, V(1), ratio), ratio));
+    rest.scale_and_add(select(overtakes, ratio, V(1)), mul_add(other.rest.value(), select(overtakes, V(1), ratio), ratio));
     lead = select(overtakes, other.lead, lead);
   }
 };
@@ -55,7 +51,7 @@ struct ComplexLogSum {
   DIMWISE_INLINE Complex128 value() const { return result; }
   DIMWISE_INLINE void extend(Complex128 x) { merge(of(x)); }
 
-  DIMWISE_INLINE void merge(const ComplexLogSum& other) {
+  DIMWISE_OUTLINE void merge(const ComplexLogSum& other) {
     if (other.lead.re == -kInfinity) return;
     const double phase = other.result.re < result.re ? result.im : other.result.im;
     const bool overtakes = lead_of(other.lead.re, lead.re) > 1;
@@ -73,6 +69,7 @@ template <class T>
 struct Logcumsumexp {
   using Element = T;
   using Lane = Wide<T>;
+  static constexpr bool kSlowValue = true;
 
   template <class V>
   using Total = std::conditional_t<is_complex<T>, ComplexLogSum, RealLogSum<T, V>>;
@@ -81,14 +78,10 @@ struct Logcumsumexp {
   struct State {
     Total<V> sum;
 
-    DIMWISE_INLINE static State start() { return {Total<V>::empty()}; }
-    DIMWISE_INLINE static State between(const Total<V>& before, const Total<V>& /*after*/) {
-      return {before};
-    }
-    DIMWISE_INLINE V step(const V& x) {
-      sum.extend(x);
-      return sum.value();
-    }
+    DIMWISE_INLINE static State after(const Total<V>& before) { return {before}; }
+    DIMWISE_INLINE void end_at(const Total<V>& /*through*/) {}
+    DIMWISE_INLINE void step(const V& x) { sum.extend(x); }
+    DIMWISE_INLINE V value() const { return sum.value(); }
   };
 };
 

@@ -7,10 +7,12 @@
 //   Element, Lane   the type it reads and writes, and the type it computes in
 //   Total<V>        a summary of a stretch, with empty(), extend(x) and merge(later)
 //   State<V>        a place in a line, with
-//     start()                  the start of the line
-//     between(before, after)   the start of a stretch, from the totals up to its two ends
-//     step(x)                  moves past x and returns the result there
+//     after(before)            the start of a stretch, from the total before it
+//     end_at(through)          tells it the total that a later stretch will start from
+//     step(x)                  moves past x
+//     value()                  the result there
 //     index                    a second result, if there is one
+//   kSlowValue      present if value() is a long computation
 // Totals and states are made only of 8-byte lanes.
 #pragma once
 

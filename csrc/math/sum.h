@@ -11,7 +11,8 @@ struct PlainSum {
 
   DIMWISE_INLINE static PlainSum of(const V& x) { return {x}; }
   DIMWISE_INLINE V value() const { return high; }
-  DIMWISE_INLINE void add(const V& x) { high = high + x; }
+  DIMWISE_INLINE void add(const V& x) { high = add_on_multiplier(high, x); }
+  DIMWISE_INLINE void scale_and_add(const V& factor, const V& x) { high = mul_add(high, factor, x); }
   DIMWISE_INLINE void add(const PlainSum& other) { add(other.high); }
   DIMWISE_INLINE void scale(const Component<V>& factor) { high = high * factor; }
 };
@@ -41,6 +42,7 @@ struct CompensatedSum {
     high = high * factor;
     low = low * factor;
   }
+  DIMWISE_INLINE void scale_and_add(const V& factor, const V& x) { scale(factor), add(x); }
 
  private:
   // Returns the rounding error, exactly.

@@ -1,10 +1,11 @@
 // Variance, standard deviation and mean in one pass.
 //
-// Values are summed as distances from a pivot, a short run at a time, and before each run the pivot
+// Values are summed as distances from a pivot, a short run at a time, and between runs the pivot
 // moves to the mean so far. So the squares are never much larger than the variance they add up to,
-// whatever the offset, and the only division is one per run.
+// whatever the offset, and there is at most one division per run.
 #pragma once
 
+#include "math/exp_log.h"
 #include "math/sum.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -24,24 +25,37 @@ struct Moments {
   }
   DIMWISE_INLINE V scale() const { return V(1); }
 
-  template <class Load>
-  DIMWISE_INLINE void absorb(int length, const Load& load) {
+  template <class Load, class Tick>
+  DIMWISE_INLINE void absorb(int length, const Load& load, const Tick& tick) {
     const V run = V(double(length));
-    move_pivot(any(count < run) ? first_pivot(length, load) : mean());
-    V sum[2] = {V(0), V(0)}, square[2] = {V(0), V(0)};
-    const auto add = [&](int chain, int i) {
-      const V distance = load(i) - pivot;
-      sum[chain] = sum[chain] + distance;
-      square[chain] = mul_add(distance, distance, square[chain]);
-    };
-    int i = 0;
-    for (; i + 4 <= length; i += 4) {
-      add(0, i), add(1, i + 1), add(0, i + 2), add(1, i + 3);
+    // With digits to spare, it is enough to move the pivot whenever the count doubles.
+    if (is_widest<T> || any(count + run >= floor_to_power_of_two(count) * 2)) {
+      if (any(count > V(0))) {
+        move_pivot(any(count < run) ? first_pivot(length, load) : mean());
+      } else {
+        const V first = first_pivot(length, load);
+        pivot = select(is_finite(first), first, V(0));
+      }
     }
-    for (; i < length; ++i) add(0, i);
     count = count + run;
-    distances = distances + (sum[0] + sum[1]);
-    squares.add(square[0] + square[1]);
+    // float64 can afford only a few roundings before it has to compensate.
+    const int batch = is_widest<T> ? 32 : length;
+    DIMWISE_UNROLL_ON_GPU
+    for (int first = 0; first < length; first += batch) {
+      V sum[2] = {V(0), V(0)}, square[2] = {V(0), V(0)};
+      const auto add = [&](int chain, int i) {
+        const V distance = load(i) - pivot;
+        sum[chain] = is_widest<T> ? sum[chain] + distance : add_on_multiplier(sum[chain], distance);
+        square[chain] = mul_add(distance, distance, square[chain]);
+      };
+      const int end = min(first + batch, length), fours = end & ~3;
+      DIMWISE_UNROLL_ON_GPU
+      for (int i = first; i < fours; i += 4) tick(), add(0, i), add(1, i + 1), add(0, i + 2), add(1, i + 3);
+      DIMWISE_UNROLL_ON_GPU
+      for (int i = fours; i < end; ++i) add(0, i);
+      distances = distances + (sum[0] + sum[1]);
+      squares.add(square[0] + square[1]);
+    }
   }
 
   DIMWISE_INLINE void merge(Moments other) {
@@ -77,6 +91,7 @@ struct Moments {
     const V first = load(0);
     if constexpr (is_widest<T>) {
       V sum(0);
+      DIMWISE_UNROLL_ON_GPU
       for (int i = 1; i < length; ++i) sum = sum + (load(i) - first);
       return first + sum / double(length);
     } else {
@@ -100,16 +115,17 @@ struct ScaledMoments {
     return select(peak > V(0x1p470), V(0x1p-560), select(peak < V(0x1p-400), V(0x1p700), V(1)));
   }
 
-  template <class Load>
-  DIMWISE_INLINE void absorb(int length, const Load& load) {
+  template <class Load, class Tick>
+  DIMWISE_INLINE void absorb(int length, const Load& load, const Tick& tick) {
     V even = peak, odd = max(abs(load(length - 1)), peak);
+    DIMWISE_UNROLL_ON_GPU
     for (int i = 0; i + 1 < length; i += 2) {
       even = max(abs(load(i)), even);
       odd = max(abs(load(i + 1)), odd);
     }
     raise_peak(max(even, odd));
     const V factor = scale();
-    scaled.absorb(length, [&](int i) { return load(i) * factor; });
+    scaled.absorb(length, [&](int i) { return load(i) * factor; }, tick);
   }
 
   DIMWISE_INLINE void merge(ScaledMoments other) {
@@ -140,10 +156,10 @@ struct ComplexMoments {
 
   DIMWISE_INLINE static ComplexMoments empty() { return {decltype(re)::empty(), decltype(im)::empty()}; }
 
-  template <class Load>
-  DIMWISE_INLINE void absorb(int length, const Load& load) {
-    re.absorb(length, [&](int i) { return load(i).re; });
-    im.absorb(length, [&](int i) { return load(i).im; });
+  template <class Load, class Tick>
+  DIMWISE_INLINE void absorb(int length, const Load& load, const Tick& tick) {
+    re.absorb(length, [&](int i) { return load(i).re; }, tick);
+    im.absorb(length, [&](int i) { return load(i).im; }, [] {});
   }
   DIMWISE_INLINE void merge(const ComplexMoments& other) {
     re.merge(other.re);
@@ -159,9 +175,6 @@ struct Variance {
   using SecondResult = Lane;
   template <class V>
   using State = std::conditional_t<is_complex<T>, ComplexMoments<T>, RealMoments<T, V>>;
-
-  // A run is summed without compensation, so float64 keeps it short.
-  static constexpr int kLongestRun = is_widest<T> ? 32 : 1024;
 
   double divisor;
   bool take_root;
@@ -188,7 +201,8 @@ struct Variance {
  private:
   template <class V>
   DIMWISE_INLINE V spread(const RealMoments<T, V>& moments) const {
-    const V variance = moments.central_squares() / divisor, unit = 1 / moments.scale();
+    const V squares = moments.central_squares(), unit = 1 / moments.scale();
+    const V variance = is_widest<T> ? squares / divisor : squares * (1 / divisor);
     return take_root ? sqrt(variance) * unit : variance * unit * unit;
   }
 };

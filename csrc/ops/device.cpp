@@ -1,22 +1,61 @@
 #include "ops/device.h"
 
 #include <ATen/Parallel.h>
-#include <c10/core/CPUAllocator.h>
-#include <sys/mman.h>
 #include <torch/csrc/stable/c/shim.h>
 
 #include "cpu/dispatch.h"
 #include "ops/planner.h"
 
+#ifdef DIMWISE_WITH_CUDA
+#include <c10/cuda/CUDAStream.h>
+#endif
+
 namespace dimwise {
 
-bool has_kernels(const Tensor& tensor) {
-  return tensor.layout() == at::kStrided && kernel_dtype(tensor.scalar_type()) &&
-         (tensor.is_cpu() || tensor.is_meta());
+namespace cuda {
+extern const Kernels kKernels;
 }
 
-Device::Device(const Tensor& /*tensor*/)
-    : kernels_(active_instruction_set().kernels), allocator_(c10::GetCPUAllocator()) {}
+namespace {
+
+#ifdef DIMWISE_WITH_CUDA
+constexpr const Kernels* kCudaKernels = &cuda::kKernels;
+#else
+constexpr const Kernels* kCudaKernels = nullptr;
+#endif
+
+const Kernels* substitute = nullptr;
+
+}  // namespace
+
+bool has_kernels(const Tensor& tensor) {
+  if (tensor.layout() != at::kStrided || !kernel_dtype(tensor.scalar_type())) return false;
+  if (!tensor.is_cuda()) return tensor.is_cpu() || tensor.is_meta();
+  if (kCudaKernels) return true;
+  TORCH_WARN_ONCE(
+      "dimwise was built without CUDA kernels, so CUDA tensors are handed to torch. To rebuild it, "
+      "put an nvcc that matches torch on PATH and run, in its source folder: DIMWISE_CUDA=ON pip "
+      "install --force-reinstall --no-deps --no-cache-dir .");
+  return false;
+}
+
+void substitute_cpu_kernels(const Kernels* kernels) { substitute = kernels; }
+
+Device::Device(const Tensor& tensor) : allocator_(c10::GetAllocator(tensor.device().type())) {
+  if (tensor.is_cuda()) {
+    guard_.reset_device(tensor.device());
+    kernels_ = kCudaKernels;
+  } else {
+    kernels_ = substitute ? substitute : active_instruction_set().kernels;
+  }
+}
+
+void* Device::stream() {
+#ifdef DIMWISE_WITH_CUDA
+  if (guard_.current_device()) return c10::cuda::getCurrentCUDAStream().stream();
+#endif
+  return nullptr;
+}
 
 // at::parallel_for is a template, and would need this build's compiler to bring an OpenMP runtime
 // of its own. This entry point runs it inside torch, on torch's.
@@ -27,19 +66,9 @@ void Device::parallel_for(int64_t count, int64_t grain, Body body, void* closure
 
 int Device::threads() { return at::get_num_threads(); }
 
+// On CUDA it is freed while the kernels still run. torch's allocator reuses it in stream order.
 void* Device::scratch(size_t bytes) {
   return scratch_.emplace_back(allocator_->allocate(bytes)).get();
-}
-
-void advise_huge_pages([[maybe_unused]] const Tensor& result) {
-#ifdef MADV_HUGEPAGE
-  constexpr size_t kHugePage = 2 << 20;
-  if (!result.is_cpu() || result.nbytes() < 2 * kHugePage) return;
-  void* start = result.mutable_data_ptr();
-  size_t bytes = result.nbytes();
-  std::align(kHugePage, kHugePage, start, bytes);
-  madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);  // only advice: it may be refused
-#endif
 }
 
 }  // namespace dimwise

@@ -1,6 +1,7 @@
 // The kernels of a tensor's device, with the threads and memory that torch lends them.
 #pragma once
 
+#include <c10/core/DeviceGuard.h>
 #include <c10/util/SmallVector.h>
 
 #include "core/kernels.h"
@@ -11,6 +12,9 @@ namespace dimwise {
 // False where ATen has to serve: other devices, layouts and dtypes.
 bool has_kernels(const Tensor& tensor);
 
+// For tests: makes `kernels` serve CPU tensors, or with null restores the CPU's own.
+void substitute_cpu_kernels(const Kernels* kernels);
+
 class Device final : public Context {
  public:
   explicit Device(const Tensor& tensor);
@@ -20,14 +24,13 @@ class Device final : public Context {
   void parallel_for(int64_t count, int64_t grain, Body body, void* closure) override;
   int threads() override;
   void* scratch(size_t bytes) override;
+  void* stream() override;
 
  private:
+  c10::OptionalDeviceGuard guard_;
   const Kernels* kernels_;
   c10::Allocator* allocator_;
   c10::SmallVector<c10::DataPtr, 2> scratch_;
 };
-
-// Page faults cost more than most kernels, so a large new CPU result asks for huge pages.
-void advise_huge_pages(const Tensor& result);
 
 }  // namespace dimwise

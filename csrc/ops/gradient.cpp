@@ -126,7 +126,7 @@ struct Gradient {
     if (dim.has_value()) dims = at::DimVector(*dim);
     spacings = spacings_of(spacing, dims.size());
     TORCH_CHECK(spacings.size() == dims.size(),
-                "gradient(): torch.gradient expected spacing to be unspecified, a scalar, or a list "
+                "gradient(): torch.gradient expected spacing to be unspecified, a scalar or a list "
                 "with one entry for each of the ", dims.size(), " dims, but got a list of length ",
                 spacings.size());
     meta.wrap_dims(dims);

@@ -11,6 +11,7 @@
 #include <algorithm>
 
 #include "ops/device.h"
+#include "ops/huge_pages.h"
 #include "ops/overlap.h"
 #include "ops/planner.h"
 
@@ -40,10 +41,22 @@ bool needs_resize(const Tensor& out, const ResultSpec& spec) {
 }
 
 Tensor allocate(const ResultSpec& spec, const Tensor& self) {
-  const at::TensorOptions options = self.options().dtype(spec.dtype);
-  if (!spec.order.empty()) return at::empty_permuted_symint(spec.sizes, spec.order, options);
-  if (!self.is_cpu()) return at::empty_symint(spec.sizes, options);
-  return at::detail::empty_cpu(c10::asIntArrayRefUnchecked(spec.sizes), spec.dtype);
+  if (!self.is_cpu()) {
+    const at::TensorOptions options = self.options().dtype(spec.dtype);
+    return spec.order.empty() ? at::empty_symint(spec.sizes, options)
+                              : at::empty_permuted_symint(spec.sizes, spec.order, options);
+  }
+  const at::IntArrayRef sizes = c10::asIntArrayRefUnchecked(spec.sizes);
+  at::DimVector strides(sizes.size());
+  int64_t elements = 1;
+  for (size_t i = sizes.size(); i-- > 0;) {
+    const size_t d = spec.order.empty() ? i : spec.order[i];
+    strides[d] = elements;
+    elements *= std::max<int64_t>(sizes[d], 1);
+  }
+  return at::detail::empty_strided_generic(
+      sizes, strides, result_allocator(elements * c10::elementSize(spec.dtype)),
+      c10::DispatchKeySet(c10::DispatchKey::CPU), spec.dtype);
 }
 
 // An out that has to be resized may end up anywhere in its storage.

@@ -12,7 +12,9 @@ from dimwise._dispatch import Dim, Dims, call, call_one, torch_function
 
 def _as_edge(input: Tensor, edge: Any) -> Any:
     """A number becomes a 0-dim tensor, of the dtype that `input + edge` has."""
-    if not isinstance(edge, Number) or not isinstance(input, Tensor):
+    if isinstance(edge, Number) and hasattr(edge, "item"):  # one of NumPy's
+        edge = edge.item()
+    if not isinstance(edge, (int, float, complex)) or not isinstance(input, Tensor):
         return edge
     dtype = (torch.empty(0, dtype=input.dtype, device="meta") + edge).dtype
     return torch.full((), edge, dtype=dtype, device=input.device)

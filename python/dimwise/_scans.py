@@ -45,13 +45,13 @@ def cumprod_(input: Tensor, dim: Dim, *, dtype: torch.dtype | None = None) -> Te
 
 @torch_function
 def cummax(input: Tensor, dim: Dim, *, out: Pair | None = None) -> torch.return_types.cummax:
-    """The running maximum along `dim`, as `(values, indices)`. NaN wins, and ties go to the last."""
+    """The running maximum along `dim`, as `(values, indices)`. NaN wins, then the last tie."""
     return torch.return_types.cummax(call_pair("cummax", out, input, dim))
 
 
 @torch_function
 def cummin(input: Tensor, dim: Dim, *, out: Pair | None = None) -> torch.return_types.cummin:
-    """The running minimum along `dim`, as `(values, indices)`. NaN wins, and ties go to the last."""
+    """The running minimum along `dim`, as `(values, indices)`. NaN wins, then the last tie."""
     return torch.return_types.cummin(call_pair("cummin", out, input, dim))
 
 

@@ -1,5 +1,6 @@
 """torch.ops.dimwise, and what is handed to ATen."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -68,7 +69,7 @@ def test_runs_on_its_own_kernels(op):
             op(x, **options)
         names = {event.name for event in profile.events()}
         assert f"dimwise::{op.name}" in names
-        assert all("empty" in name for name in names if name.startswith("aten::"))
+        assert all(re.search("empty|result_type", name) for name in names if "aten::" in name)
 
 
 def test_other_dtypes_and_layouts_go_to_aten():

@@ -50,7 +50,9 @@ def test_failed_allocation_is_an_exception():
 @on_cpu
 def test_more_than_2_to_the_32_elements():
     rows = 2**22 + 1
-    variance, mean = dw.var_mean(torch.tensor([0.0, 2.0]).repeat(512).expand(rows, -1), correction=0)
+    variance, mean = dw.var_mean(
+        torch.tensor([0.0, 2.0]).repeat(512).expand(rows, -1), correction=0
+    )
     assert (variance.item(), mean.item()) == (1, 1)
 
 
@@ -102,6 +104,10 @@ def test_forked_data_loader_workers():
     x = random((4, 200_000))
     expected = [dw.cumsum(row, 0) for row in x]
     loader = torch.utils.data.DataLoader(
-        x, num_workers=2, collate_fn=lambda rows: dw.cumsum(rows[0], 0), multiprocessing_context="fork", timeout=60
+        x,
+        num_workers=2,
+        collate_fn=lambda rows: dw.cumsum(rows[0], 0),
+        multiprocessing_context="fork",
+        timeout=60,
     )
     assert_identical(list(loader), expected)

@@ -84,7 +84,7 @@ def test_accepted(call):
         ("var(x, 1, 1)", "'unbiased' must be bool"),
         ("var(x, 1, keepdim=1)", "'keepdim' must be bool"),
         ("var(x, 1.0)", "'dim' must be int or tuple of ints"),
-        ("var(x, [0, True])", "not list of int, bool"),
+        ("var(x, [0, 1.0])", "not list of int, float"),
         ("var(x, 1, unbiased=True, correction=1)", "not both"),
         ("var(x, correction='1')", "'correction' must be number"),
         ("var(x, correction=1j)", "correction must be a real"),
@@ -93,7 +93,7 @@ def test_accepted(call):
         ("std(x, 2)", r"range of \[-2, 1\], but got 2"),
         ("std(x, (1, -1))", "dim 1 appears multiple times"),
         ("var(x, 1, out=new(3, dtype=torch.int64))", "can't be cast"),
-        ("var(new([1] * 65))", "up to 64 dims"),
+        ("var(new([1] * 65), 0)", "up to 64 dims"),
         ("cumsum(x)", "'dim'"),
         ("cumsum(x, None)", "'dim' must be int"),
         ("cumsum(x, True)", "'dim' must be int"),
@@ -146,7 +146,11 @@ def test_result_is_contiguous_whenever_torch_s_is(op):
         x = op.input(shape)
         for _, view in layouts(x):
             for options in op.calls(x):
-                pairs = zip(as_tuple(op(view, **options)), as_tuple(op.in_torch(view, **options)), strict=True)
+                pairs = zip(
+                    as_tuple(op(view, **options)),
+                    as_tuple(op.in_torch(view, **options)),
+                    strict=True,
+                )
                 assert all(ours.is_contiguous() or not its.is_contiguous() for ours, its in pairs)
 
 
@@ -162,7 +166,11 @@ def test_meta_device_describes_the_real_result(op, dtype):
         described = op(on_meta(x), **{name: on_meta(value) for name, value in options.items()})
         for meta, real in zip(as_tuple(described), as_tuple(op(x, **options)), strict=True):
             assert meta.is_meta
-            assert (meta.shape, meta.stride(), meta.dtype) == (real.shape, real.stride(), real.dtype)
+            assert (meta.shape, meta.stride(), meta.dtype) == (
+                real.shape,
+                real.stride(),
+                real.dtype,
+            )
 
 
 @each_op()

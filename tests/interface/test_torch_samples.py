@@ -40,13 +40,17 @@ def test_samples(info):
             # torch's own roundings are too coarse to compare with, but not its float64 ones.
             inexact = any(r.is_floating_point() or r.is_complex() for r in expected)
             inexact = inexact and not (info.name in ("cummax", "cummin") or kwargs.get("dtype"))
-            precise = as_tuple(theirs(*in_double(args), **in_double(kwargs))) if inexact else expected
+            precise = (
+                as_tuple(theirs(*in_double(args), **in_double(kwargs))) if inexact else expected
+            )
             for got, like, value in zip(actual, expected, precise, strict=True):
                 assert got.is_contiguous() or not like.is_contiguous()
                 torch.testing.assert_close(got, value.to(like.dtype), equal_nan=True)
 
 
-@pytest.mark.parametrize("info", [i for i in INFOS if i.error_inputs_func], ids=lambda i: i.full_name)
+@pytest.mark.parametrize(
+    "info", [i for i in INFOS if i.error_inputs_func], ids=lambda i: i.full_name
+)
 def test_errors(info):
     for case in info.error_inputs(DEVICE):
         sample = case.sample_input

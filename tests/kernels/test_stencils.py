@@ -59,7 +59,7 @@ def test_diff_promotes_with_its_edges(dtype):
     ],
 )
 def test_diff_takes_a_number_as_an_edge(dtype, number, promoted):
-    x = random((3, 4), dtype)
+    x = random((3, 4), torch.int8).to(dtype)
     edge = tensor(number, promoted).expand(3, 1)
     for n in (1, 5):
         expected = dw.diff(x.to(promoted), n, prepend=edge, append=edge)
@@ -90,7 +90,8 @@ class TestGradient:
         for other in ALL[1:]:
             options = {"spacing": [coordinates(9, other)], "dim": 1, "edge_order": edge_order}
             GRADIENT.check(x, **options)
-            assert dw.gradient(x, **options)[0].dtype == torch.gradient(x, **options)[0].dtype
+            if not (dtype == torch.float16 and other.is_complex):  # which torch lacks
+                assert dw.gradient(x, **options)[0].dtype == torch.gradient(x, **options)[0].dtype
 
     def test_integers_never_wrap(self, edge_order):
         (slope,) = dw.gradient(tensor([-100, 0, 100], torch.int8), edge_order=edge_order)
@@ -102,7 +103,9 @@ class TestGradient:
 
     def test_large_int64_keeps_its_low_digits(self, edge_order):
         steps = torch.arange(20, device=DEVICE)
-        (slope,) = dw.gradient(2**62 + 6 * steps, spacing=[2**61 + 3 * steps], edge_order=edge_order)
+        (slope,) = dw.gradient(
+            2**62 + 6 * steps, spacing=[2**61 + 3 * steps], edge_order=edge_order
+        )
         assert slope.tolist() == [2] * 20
 
     @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

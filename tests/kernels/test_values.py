@@ -49,7 +49,9 @@ def test_sizes_around_vectors_and_tiles(op, dtype):
             check_calls(op, op.input((size, other), dtype))
 
 
-@each_op_and_dtype(dtypes=(torch.float16, torch.float32, torch.float64, torch.int64, torch.complex64))
+@each_op_and_dtype(
+    dtypes=(torch.float16, torch.float32, torch.float64, torch.int64, torch.complex64)
+)
 @pytest.mark.parametrize("shape", [(70_001,), (9, 17_003), (25_003, 3), (2, 3001, 20)], ids=str)
 def test_lines_that_are_cut_up(op, dtype, shape):
     check_calls(op, op.input(shape, dtype))

@@ -1,8 +1,8 @@
-#include "cpu/kernels.h"
+#include "core/entry_points.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-// constinit: code that ran at load time would use this instruction set on any processor.
+// constinit: code that ran at load time would use its instruction set on any processor.
 constinit const Kernels kKernels{reduce, scan, diff, gradient};
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -1,4 +1,4 @@
-// The entry points of one instruction set's build.
+// The entry points of one build of the kernels: an instruction set's, or CUDA's.
 #pragma once
 
 #include "core/kernels.h"

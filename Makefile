@@ -1,0 +1,65 @@
+# Each target sets up what it needs. To choose the torch, set TORCH=torch==2.13.0 the first time.
+PYTHON ?= python3
+VENV ?= .venv
+TORCH ?= torch
+BIN := $(abspath $(VENV))/bin
+BUILD := $(abspath $(VENV))/build
+EMULATOR := $(abspath $(VENV))/emulator
+JOBS := $(shell getconf _NPROCESSORS_ONLN)
+
+SOURCES := $(shell find csrc cmake -type f) CMakeLists.txt setup.py pyproject.toml
+CXX_FILES := $(shell find csrc tests benchmarks -name '*.h' -o -name '*.cpp' -o -name '*.cu')
+# Workers share the cores, so their idle threads must sleep and not spin.
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n $(JOBS)
+
+.PHONY: build demo test test-cpu test-emulated emulator gpu-check bench lint format clean
+build: $(VENV)/built
+
+$(VENV)/installed: requirements-dev.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet '$(TORCH)' -r requirements-dev.txt
+	touch $@
+
+$(VENV)/built: $(VENV)/installed $(SOURCES)
+	PATH="$(BIN):$$PATH" DIMWISE_BUILD_DIR=$(BUILD) \
+	  $(BIN)/pip install --verbose --no-build-isolation --no-deps --editable .
+	touch $@
+
+demo: build
+	$(BIN)/python examples/demo.py
+
+test: test-cpu test-emulated
+
+test-cpu: build
+	$(PYTEST)
+	for isa in $$($(BIN)/python -c 'from dimwise import _C; print(*_C.available_instruction_sets[1:])'); do \
+	  echo "instruction set $$isa"; DIMWISE_ISA=$$isa $(PYTEST) tests/kernels || exit; done
+
+emulator: $(VENV)/installed
+	PATH="$(BIN):$$PATH" cmake -S tests/emulator -B $(EMULATOR) -GNinja
+	PATH="$(BIN):$$PATH" cmake --build $(EMULATOR) --parallel $(JOBS)
+
+test-emulated: build emulator
+	DIMWISE_TEST_EMULATOR=$(EMULATOR)/libemulator.so $(PYTEST) tests/kernels
+
+# Uses $(PYTHON) as it is. ARGS can name stages, or be --dry-run.
+gpu-check:
+	$(PYTHON) tools/gpu_check.py $(ARGS)
+
+bench: build
+	$(BIN)/python benchmarks/cpu.py $(CASES)
+
+lint: build emulator
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/python tools/clang_tidy.py $(BUILD) $(EMULATOR)
+
+format: $(VENV)/installed
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	$(BIN)/clang-format -i $(CXX_FILES)
+
+clean:
+	rm -rf build $(BUILD) $(EMULATOR) $(VENV)/built python/dimwise/*.so python/dimwise/build.json

@@ -1,0 +1,64 @@
+"""Timing contenders side by side, and printing the outcome."""
+
+import math
+import random
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from cases import Case
+
+Contenders = dict[str, Callable[[], object]]
+
+
+def race(contenders: Contenders, rounds: int, wait: Callable[[], None] = lambda: None, too_slow: float = math.inf) -> dict[str, float]:
+    """Median seconds for each, taking turns in a shuffled order so that all meet the same noise.
+
+    `wait` returns when the device has finished. A contender that takes over `too_slow` seconds
+    is timed at the start and then left out.
+    """
+
+    def seconds(name: str, repeats: int) -> float:
+        wait()
+        start = time.perf_counter()
+        for _ in range(repeats):
+            contenders[name]()
+        wait()
+        return (time.perf_counter() - start) / repeats
+
+    def rough_seconds(name: str) -> float:
+        first = seconds(name, 1)
+        return first if first > 10 * too_slow else min(first, seconds(name, 1))
+
+    rough = {name: rough_seconds(name) for name in contenders}
+    repeats = {name: max(1, int(0.004 / once)) for name, once in rough.items() if once <= too_slow}
+    times: dict[str, list[float]] = {name: [] for name in repeats}
+    order = random.Random(0)
+    for _ in range(rounds):
+        for name in order.sample(list(repeats), len(repeats)):
+            times[name].append(seconds(name, repeats[name]))
+    return rough | {name: statistics.median(samples) for name, samples in times.items()}
+
+
+def table(cases: list[Case], measure: Callable[[Case], dict[str, float | None]]) -> Iterator[str]:
+    """A Markdown table, a line at a time as the cases finish. Ratios get a geometric mean."""
+    rows: list[dict[str, float | None]] = []
+
+    def line(label: object, cells: list[str]) -> str:
+        padded = (cell.rjust(len(name)) for cell, name in zip(cells, rows[0], strict=True))
+        return f"| {label!s:<46} | {' | '.join(padded)} |"
+
+    def mean(name: str) -> str:
+        values = [value for row in rows if (value := row[name])]
+        return f"{statistics.geometric_mean(values):.2f}" if values and "/" in name else ""
+
+    for number, case in enumerate(cases, 1):
+        if sys.stderr.isatty():
+            print(f"[{number}/{len(cases)}] {case}", end="\r", file=sys.stderr)
+        rows.append(measure(case))
+        if number == 1:
+            yield line("case", list(rows[0]))
+            yield line("-" * 46, ["-" * (len(name) - 1) + ":" for name in rows[0]])
+        yield line(case, ["" if value is None else f"{value:.2f}" for value in rows[-1].values()])
+    yield line("geometric mean", [mean(name) for name in rows[0]])

@@ -1,0 +1,163 @@
+// The hardware's vector registers, through GCC's and Clang's vector extensions. Intrinsics appear
+// only where those have no word for something, or where GCC would go lane by lane.
+#pragma once
+
+#ifdef __SSE2__
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#include <utility>
+
+#include "math/convert.h"
+
+#ifdef __AVX512F__
+#define DIMWISE_REGISTER_BYTES 64
+#define DIMWISE_X86(name) _mm512_##name
+#elif defined(__AVX2__)
+#define DIMWISE_REGISTER_BYTES 32
+#define DIMWISE_X86(name) _mm256_##name
+#elif defined(__SSE2__)
+#define DIMWISE_REGISTER_BYTES 16
+#define DIMWISE_X86(name) _mm_##name
+#else
+#define DIMWISE_REGISTER_BYTES 16
+#endif
+
+namespace dimwise::DIMWISE_TARGET {
+
+inline constexpr int kRegisterBytes = DIMWISE_REGISTER_BYTES;
+
+template <class T, int N>
+struct NativeVector {
+  // NOLINTNEXTLINE(modernize-use-using): GCC drops the attribute from a dependent alias
+  typedef T Type __attribute__((vector_size(N * sizeof(T))));
+};
+template <class T, int N = kRegisterBytes / sizeof(T)>
+using Native = typename NativeVector<T, N>::Type;
+
+template <class Packed>
+DIMWISE_INLINE Packed read_packed(const void* from) {
+  Packed packed;
+  memcpy(&packed, from, sizeof packed);
+  return packed;
+}
+
+template <class Packed>
+DIMWISE_INLINE void write_packed(void* to, Packed packed) {
+  memcpy(to, &packed, sizeof packed);
+}
+
+template <class Part, int... I>
+DIMWISE_INLINE auto concatenate(Part a, Part b, std::integer_sequence<int, I...> /*lanes*/) {
+  return __builtin_shufflevector(a, b, I...);
+}
+
+namespace native {
+
+using Doubles = Native<double>;
+using Mask = Native<int64_t>;  // all ones or all zeros in each lane
+
+DIMWISE_INLINE Mask select(Mask mask, Mask a, Mask b) {
+#if DIMWISE_REGISTER_BYTES == 64
+  return mask ? a : b;
+#elif DIMWISE_REGISTER_BYTES == 32
+  return (Mask)_mm256_blendv_pd((Doubles)b, (Doubles)a, (Doubles)mask);
+#else
+  return (a & mask) | (b & ~mask);
+#endif
+}
+
+// A bit for each lane.
+DIMWISE_INLINE int lanes_set(Mask mask) {
+#ifdef __AVX512F__
+  return _mm512_movepi64_mask((__m512i)mask);
+#elif defined(DIMWISE_X86)
+  return DIMWISE_X86(movemask_pd)((Doubles)mask);
+#else
+  return int((mask[0] & 1) | (mask[1] & 2));
+#endif
+}
+
+#ifdef DIMWISE_X86
+DIMWISE_INLINE Doubles max(Doubles a, Doubles b) { return DIMWISE_X86(max_pd)(a, b); }
+DIMWISE_INLINE Doubles min(Doubles a, Doubles b) { return DIMWISE_X86(min_pd)(a, b); }
+DIMWISE_INLINE Doubles sqrt(Doubles x) { return DIMWISE_X86(sqrt_pd)(x); }
+#else
+DIMWISE_INLINE Doubles max(Doubles a, Doubles b) { return a > b ? a : b; }
+DIMWISE_INLINE Doubles min(Doubles a, Doubles b) { return a < b ? a : b; }
+DIMWISE_INLINE Doubles sqrt(Doubles x) { return vsqrtq_f64(x); }
+#endif
+
+DIMWISE_INLINE Doubles mul_add(Doubles a, Doubles b, Doubles c) {
+#ifdef __FMA__
+  return DIMWISE_X86(fmadd_pd)(a, b, c);
+#elif defined(__aarch64__)
+  return vfmaq_f64(c, a, b);
+#else
+  return a * b + c;
+#endif
+}
+
+DIMWISE_INLINE Doubles widen(Native<float, kRegisterBytes / 8> floats) {
+#ifdef __AVX2__
+  return DIMWISE_X86(cvtps_pd)(floats);
+#else
+  return __builtin_convertvector(floats, Doubles);
+#endif
+}
+
+template <int N, class T>
+DIMWISE_INLINE Native<float, N> load_floats(const T* from) {
+  using Floats = Native<float, N>;
+  if constexpr (std::is_same_v<T, float>) {
+    return read_packed<Floats>(from);
+#ifdef __AVX2__
+  } else if constexpr (N == 4) {
+    const __m128i bits = _mm_loadu_si64(from);
+    if constexpr (std::is_same_v<T, Half>) return _mm_cvtph_ps(bits);
+    return (Floats)_mm_unpacklo_epi16(_mm_setzero_si128(), bits);
+  } else if constexpr (N == 8) {
+    const auto bits = read_packed<__m128i>(from);
+    if constexpr (std::is_same_v<T, Half>) return _mm256_cvtph_ps(bits);
+    return (Floats)_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16);
+#endif
+#ifdef __AVX512F__
+  } else if constexpr (N == 16) {
+    const auto bits = read_packed<__m256i>(from);
+    if constexpr (std::is_same_v<T, Half>) return _mm512_cvtph_ps(bits);
+    return (Floats)_mm512_slli_epi32(_mm512_cvtepu16_epi32(bits), 16);
+#endif
+  } else {
+    Floats floats{};
+    DIMWISE_UNROLL
+    for (int i = 0; i < N; ++i) floats[i] = to_float(from[i]);
+    return floats;
+  }
+}
+
+template <int N, class T>
+DIMWISE_INLINE void store_floats(T* to, Native<float, N> floats) {
+  if constexpr (std::is_same_v<T, float>) {
+    write_packed(to, floats);
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    using Bits = Native<uint32_t, N>;
+    const Bits bits = round_to_bfloat16((Bits)floats) | (Bits)is_nan(floats) >> 17;
+    write_packed(to, __builtin_convertvector(bits, Native<uint16_t, N>));
+#ifdef __AVX2__
+  } else if constexpr (N == 8) {
+    write_packed(to, _mm256_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT));
+#endif
+#ifdef __AVX512F__
+  } else if constexpr (N == 16) {
+    write_packed(to, _mm512_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT));
+#endif
+  } else {
+    DIMWISE_UNROLL
+    for (int i = 0; i < N; ++i) to[i] = to_half(floats[i]);
+  }
+}
+
+}  // namespace native
+}  // namespace dimwise::DIMWISE_TARGET

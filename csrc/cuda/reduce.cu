@@ -1,0 +1,12 @@
+#include "cuda/reduce.h"
+
+#include "core/entry_points.h"
+#include "math/reducers.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+void reduce(const ReduceCall& call, const Plan& plan, Context& context) {
+  with_reducer(call, plan, [&](const auto& reducer) { run_reducer(reducer, plan, context); });
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

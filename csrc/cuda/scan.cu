@@ -1,0 +1,11 @@
+#include "cuda/scan.h"
+
+#include "core/entry_points.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+void scan(const ScanCall& call, const Plan& plan, Context& context) {
+  with_scanner(call, [&]<class Scanner>(Scanner) { run_scanner<Scanner>(plan, context); });
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,30 @@
+// Every tuning number. None has been measured on a card: each has the reasoning that chose it, for
+// an H100 (132 SMs, 3 TB/s). They never come from the card, since they decide a result's bits.
+#pragma once
+
+#include <cstdint>
+
+namespace dimwise::DIMWISE_TARGET {
+
+inline constexpr int kWarp = 32;
+inline constexpr int kMaxBlockThreads = 256;
+
+// Some 2 MB must be in flight to cover memory latency: 16 KB an SM, or 64 bytes from each of 256
+// threads. So a thread asks for this many 16-byte packs before it uses any.
+inline constexpr int kPacksInFlight = 4;
+
+struct Tuning {
+  int block_threads;      // a power of two, from a warp to kMaxBlockThreads
+  int64_t enough_blocks;  // to fill the card; with fewer, lines are cut into parts
+  int64_t reduce_share;   // elements a thread should absorb before it pays for a merge
+  int64_t shortest_part;  // in tiles
+};
+
+inline constexpr Tuning kTuning{
+    .block_threads = kMaxBlockThreads,
+    .enough_blocks = 1024,  // about 8 an SM
+    .reduce_share = 64,     // five merges cost as much float64 arithmetic as 32 elements
+    .shortest_part = 2,
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

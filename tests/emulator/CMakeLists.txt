@@ -1,0 +1,21 @@
+# The product's CUDA sources, compiled for the host on top of the emulator. Test equipment only.
+cmake_minimum_required(VERSION 3.24)
+project(dimwise_emulator LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
+if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  unset(CMAKE_CXX_COMPILER_LAUNCHER CACHE)
+endif()
+
+cmake_path(SET csrc NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../../csrc)
+file(GLOB kernels CONFIGURE_DEPENDS ${csrc}/cuda/*.cu)
+set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
+
+add_library(emulator MODULE ${kernels} ${csrc}/core/entry_points.cpp ${csrc}/core/plan.cpp library.cpp simt.cpp)
+target_include_directories(emulator PRIVATE ${csrc} ..)
+target_compile_definitions(emulator PRIVATE DIMWISE_TARGET=emulated SIMT_COUNT_PATHS)
+target_compile_options(emulator PRIVATE -O1 -Wall -Wextra -ffp-contract=off -fno-strict-aliasing -fno-semantic-interposition)
+set_source_files_properties(${kernels} library.cpp PROPERTIES COMPILE_OPTIONS "-include;emulator/platform.h")

@@ -1,0 +1,130 @@
+// A program for the sanitizers: runs float32 kernels over layouts that reach each path, in buffers
+// of exactly the right size, and compares them with plain loops. Exits with 1 on a wrong result.
+// clang-format off
+#include "emulator/platform.h"
+// clang-format on
+
+#include <cstdio>
+#include <list>
+#include <vector>
+
+#include "cuda/reduce.h"
+#include "cuda/repeated_diff.h"
+#include "cuda/scan.h"
+#include "cuda/stencil.h"
+#include "math/variance.h"
+
+namespace dimwise::DIMWISE_TARGET {
+namespace {
+
+class Scratch final : public Context {
+ public:
+  void parallel_for(int64_t count, int64_t, Body body, void* closure) override { body(0, count, closure); }
+  int threads() override { return 1; }
+  void* scratch(size_t bytes) override { return blocks_.emplace_back(bytes).data(); }
+  void* stream() override { return nullptr; }
+
+ private:
+  std::list<std::vector<char>> blocks_;
+};
+
+using Line = std::vector<double>;
+
+struct Shape {
+  int64_t outer, length, inner;
+  int misalignment;
+};
+
+// Runs an op whose lines have `results` results, and compares each line with expected(line).
+template <class Run, class Expected>
+bool agrees(const char* op, const Shape& shape, int64_t results, const Run& run, const Expected& expected) {
+  const auto [outer, length, inner, skip] = shape;
+  std::vector<float> x(skip + outer * length * inner), y(skip + outer * results * inner);
+  for (size_t i = 0; i < x.size(); ++i) x[i] = float(i * 2654435761 % 1009) - 500;
+
+  Plan plan;
+  plan.operands[kInput] = {&x[skip], DType::Float};
+  plan.operands[kResult] = {&y[skip], DType::Float};
+  plan.kept.push({inner, {{1, 1}}});
+  plan.kept.push({outer, {{length * inner, results * inner}}});
+  plan.kept.join();
+  plan.along.push(results > 1 ? Axis{results, {{inner, inner}}} : Axis{length, {{inner, 0}}});
+  Scratch scratch;
+  run(plan, scratch);
+
+  for (int64_t slice = 0; slice < outer * inner; ++slice) {
+    const auto at = [&](int64_t i, int64_t count) {
+      return skip + (slice / shape.inner * count + i) * shape.inner + slice % shape.inner;
+    };
+    Line line;
+    for (int64_t i = 0; i < length; ++i) line.push_back(x[at(i, length)]);
+    line = expected(line);
+    for (int64_t i = 0; i < results; ++i) {
+      if (abs(y[at(i, results)] - line[i]) <= 1e-7 * abs(line[i])) continue;
+      std::fprintf(stderr, "wrong result from %s of %ld x %ld x %ld\n", op, outer, length, inner);
+      return false;
+    }
+  }
+  return true;
+}
+
+Line variance_of(const Line& line) {
+  double sum = 0, squares = 0;  // exact, for these small integers
+  for (const double x : line) sum += x, squares += x * x;
+  const auto count = double(line.size());
+  return {(squares - sum * sum / count) / count};
+}
+
+Line running_sum(Line line) {
+  for (size_t i = 1; i < line.size(); ++i) line[i] += line[i - 1];
+  return line;
+}
+
+Line differences(Line line, int order) {
+  for (; order > 0; --order, line.pop_back()) {
+    for (size_t i = 0; i + 1 < line.size(); ++i) line[i] = line[i + 1] - line[i];
+  }
+  return line;
+}
+
+Line slopes(const Line& line) {
+  Line result;
+  for (size_t i = 0; i < line.size(); ++i) {
+    const size_t left = i > 0 ? i - 1 : 0, right = min(i + 1, line.size() - 1);
+    result.push_back((line[right] - line[left]) / double(right - left));
+  }
+  return result;
+}
+
+bool check(const Shape& shape) {
+  const int64_t n = shape.length;
+  const DiffCall sixth{DType::Float, 6, 0, n};
+  const Variance<float> variance{double(n), false};
+  const Diff<float, 2> second{JoinedLine(sixth)};
+  const UniformGradient<float> gradient{{n - 1, 1}, 1, 0.5};
+  return agrees("var", shape, 1, [&](auto&... call) { run_reducer(variance, call...); }, variance_of) &&
+         agrees("cumsum", shape, n, run_scanner<Cumsum<float>>, running_sum) &&
+         agrees("gradient", shape, n, [&](auto&... call) { run_stencil(gradient, call...); }, slopes) &&
+         agrees("diff", shape, n - 2, [&](auto&... call) { run_stencil(second, call...); },
+                [](const Line& line) { return differences(line, 2); }) &&
+         agrees("repeated diff", shape, n - 6, [&](auto&... call) { repeated_diff<double>(sixth, call...); },
+                [](const Line& line) { return differences(line, 6); });
+}
+
+}  // namespace
+}  // namespace dimwise::DIMWISE_TARGET
+
+int main() try {
+  using dimwise::DIMWISE_TARGET::Shape;
+  uint64_t seed = 0;
+  for (const Shape& shape : {Shape{70, 9, 1, 0}, {5, 2051, 1, 0}, {1, 9001, 1, 0}, {1, 4100, 1, 1}, {1, 2001, 3, 0},
+                             {2, 37, 44, 0}, {1, 701, 8, 0}, {1, 301, 13, 0}, {1, 70, 36, 1}}) {
+    simt::seed(++seed);
+    if (!check(shape)) return 1;
+  }
+  std::puts("all agree");
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

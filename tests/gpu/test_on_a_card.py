@@ -1,0 +1,82 @@
+"""Streams, graphs, scratch and huge tensors: what the emulator cannot show."""
+
+import pytest
+import torch
+
+import dimwise as dw
+from op_table import as_out, each_op
+from tensors import DEVICE, as_tuple, assert_identical
+
+pytestmark = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
+
+SHAPES = [(300_001,), (3001, 67)]
+
+
+def calls(op):
+    for shape in SHAPES:
+        x = op.input(shape)
+        for options in op.calls(x):
+            yield x, options, op(x, **options)
+
+
+@each_op()
+def test_runs_on_the_current_stream(op):
+    stream = torch.cuda.Stream()
+    for x, options, expected in calls(op):
+        late = torch.zeros_like(x)
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(20_000_000)  # a kernel on any other stream would read the zeros
+            actual = op(late.copy_(x), **options)
+        stream.synchronize()
+        assert_identical(actual, expected)
+
+
+@each_op()
+def test_is_captured_in_a_graph(op):
+    """Capture also fails on any wait for the host."""
+    for x, options, expected in calls(op):
+        static, graph = torch.zeros_like(x), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            actual = op(static, **options)
+        static.copy_(x)
+        graph.replay()
+        assert_identical(actual, expected)
+
+
+@each_op()
+def test_runs_on_the_tensor_s_device(op):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    x = op.input((3001, 67))
+    options = next(op.calls(x)) if op.name != "gradient" else {}
+    moved = [result.to(x.device) for result in as_tuple(op(x.to("cuda:1"), **options))]
+    assert_identical(moved, op(x, **options))
+
+
+@each_op()
+def test_scratch_is_small(op):
+    x = op.input((3000, 3000), torch.bfloat16)
+    for options in op.calls(x):
+        out = as_out(as_tuple(op(x, **options)))
+        torch.cuda.reset_peak_memory_stats()
+        op(x.T if "prepend" not in options else x, **options, out=out)
+        used = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+        assert used <= 0.02 * x.nbytes + (16 << 20)
+
+
+@pytest.mark.parametrize("shape", [(2**32 + 4096,), (2**20 + 1, 4096)], ids=str)
+def test_more_than_2_to_the_32_elements(shape):
+    torch.cuda.empty_cache()
+    if torch.cuda.mem_get_info()[0] < 32 << 30:
+        pytest.skip("needs 32 GiB of GPU memory")
+    x = torch.zeros(shape, dtype=torch.float16, device=DEVICE)
+    x.view(-1)[[5, -2]] = 1
+    variance = x.new_empty((), dtype=torch.float32)
+    assert dw.var(x, correction=0, out=variance).item() == pytest.approx(2 / x.numel(), rel=1e-6)
+    for dim in range(x.dim()):
+        ends = dw.cumsum(x, dim).select(dim, -1)
+        assert (ends.sum().item(), ends.view(-1)[-2 if dim < x.dim() - 1 else -1].item()) == (2, 2 // x.dim())
+        del ends
+    assert dw.diff(x).view(-1)[-3:].tolist() == [0, 1, -1]
+    assert dw.gradient(x, dim=-1)[0].view(-1)[-3:].tolist() == [0.5, 0, -1]

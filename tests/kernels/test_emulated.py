@@ -1,0 +1,46 @@
+"""What only the emulator can show of the CUDA kernels: their paths, and other schedules."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+import emulation
+from op_table import OPS, each_op, each_op_and_dtype
+from tensors import assert_identical, misaligned
+
+pytestmark = pytest.mark.skipif(not emulation.PATH, reason="needs the emulator")
+
+SHAPES = [(70, 9), (5, 2051), (9001,), (2001, 3), (37, 44), (701, 8)]
+
+
+def test_every_path_is_reached():
+    for op in OPS.values():
+        for shape in SHAPES:
+            for x in (op.input(shape), misaligned(op.input(shape)), op.input(shape, torch.int8)):
+                for options in op.calls(x):
+                    op.check(x, **options)
+    sources = (Path(__file__).parents[2] / "csrc/cuda").iterdir()
+    marked = {name for file in sources for name in re.findall(r'PATH\("(.+)"\)', file.read_text())}
+    assert marked == emulation.paths_reached()
+
+
+@each_op()
+def test_bits_do_not_depend_on_the_schedule(op):
+    for shape in SHAPES:
+        x = op.input(shape, torch.float64)
+        for options in op.calls(x):
+            first = op(x, **options)
+            for seed in range(1, 5):
+                emulation.configure(seed)
+                assert_identical(op(x, **options), first)
+
+
+@each_op_and_dtype(dtypes=(torch.bfloat16, torch.float32))
+@pytest.mark.parametrize("shape", [(100_003,), (30_001, 2), (1100, 132), (9, 9001)], ids=str)
+def test_with_the_tuning_of_a_real_card(op, dtype, shape):
+    emulation.configure(1, real_tuning=True)
+    x = op.input(shape, dtype)
+    for options in op.calls(x):
+        op.check(x, **options)
