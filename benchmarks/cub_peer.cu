@@ -22,14 +22,19 @@ struct RowStart {
 }  // namespace
 
 // Each returns a cudaError_t.
-extern "C" int sum_rows(const float* x, float* y, int rows, int length, void* scratch, size_t bytes, cudaStream_t stream) {
+extern "C" int sum_rows(const float* x, float* y, int rows, int length, void* scratch, size_t bytes,
+                        cudaStream_t stream) {
   if (rows == 1) return cub::DeviceReduce::Sum(scratch, bytes, x, y, length, stream);
-  const auto starts = thrust::make_transform_iterator(thrust::counting_iterator<int>(0), RowStart{length});
+  const auto starts =
+      thrust::make_transform_iterator(thrust::counting_iterator<int>(0), RowStart{length});
   return cub::DeviceSegmentedReduce::Sum(scratch, bytes, x, y, rows, starts, starts + 1, stream);
 }
 
-extern "C" int cumsum_rows(const float* x, float* y, int rows, int length, void* scratch, size_t bytes, cudaStream_t stream) {
+extern "C" int cumsum_rows(const float* x, float* y, int rows, int length, void* scratch,
+                           size_t bytes, cudaStream_t stream) {
   if (rows == 1) return cub::DeviceScan::InclusiveSum(scratch, bytes, x, y, length, stream);
-  const auto keys = thrust::make_transform_iterator(thrust::counting_iterator<int>(0), RowOf{length});
-  return cub::DeviceScan::InclusiveSumByKey(scratch, bytes, keys, x, y, rows * length, cuda::std::equal_to<>{}, stream);
+  const auto keys =
+      thrust::make_transform_iterator(thrust::counting_iterator<int>(0), RowOf{length});
+  return cub::DeviceScan::InclusiveSumByKey(scratch, bytes, keys, x, y, rows * length,
+                                            cuda::std::equal_to<>{}, stream);
 }

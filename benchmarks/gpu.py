@@ -42,12 +42,22 @@ def cub_call(library: ctypes.CDLL, case: Case, x: Tensor) -> Callable[[], None] 
     length = x.numel() if case.dims is None else x.shape[-1]
     y, scratch = torch.empty_like(x), torch.empty(64 << 20, dtype=torch.uint8, device=x.device)
     function, pointer = getattr(library, name), ctypes.c_void_p
-    function.argtypes = [pointer, pointer, ctypes.c_int, ctypes.c_int, pointer, ctypes.c_size_t, pointer]
+    function.argtypes = [
+        pointer,
+        pointer,
+        ctypes.c_int,
+        ctypes.c_int,
+        pointer,
+        ctypes.c_size_t,
+        pointer,
+    ]
 
     def call() -> None:
         stream = torch.cuda.current_stream().cuda_stream
         shape = x.numel() // length, length
-        if error := function(x.data_ptr(), y.data_ptr(), *shape, scratch.data_ptr(), len(scratch), stream):
+        if error := function(
+            x.data_ptr(), y.data_ptr(), *shape, scratch.data_ptr(), len(scratch), stream
+        ):
             raise RuntimeError(f"CUB failed with CUDA error {error}")
 
     return call

@@ -12,7 +12,12 @@ from cases import Case
 Contenders = dict[str, Callable[[], object]]
 
 
-def race(contenders: Contenders, rounds: int, wait: Callable[[], None] = lambda: None, too_slow: float = math.inf) -> dict[str, float]:
+def race(
+    contenders: Contenders,
+    rounds: int,
+    wait: Callable[[], None] = lambda: None,
+    too_slow: float = math.inf,
+) -> dict[str, float]:
     """Median seconds for each, taking turns in a shuffled order so that all meet the same noise.
 
     `wait` returns when the device has finished. A contender that takes over `too_slow` seconds

@@ -18,7 +18,9 @@ namespace {
 
 using Value = std::optional<c10::IValue>;
 
-bool is_sequence(py::handle object) { return PyTuple_Check(object.ptr()) || PyList_Check(object.ptr()); }
+bool is_sequence(py::handle object) {
+  return PyTuple_Check(object.ptr()) || PyList_Check(object.ptr());
+}
 
 Value read_integer(py::handle object) {
   if (PyBool_Check(object.ptr()) || !PyIndex_Check(object.ptr())) return std::nullopt;
@@ -50,10 +52,11 @@ Value read_number(py::handle object) {
 
 Value read_dtype(py::handle object) {
   if (THPDtype_Check(object.ptr())) return reinterpret_cast<THPDtype*>(object.ptr())->scalar_type;
-  const std::pair<PyTypeObject*, at::ScalarType> builtins[] = {{&PyFloat_Type, at::kDouble},
-                                                               {&PyLong_Type, at::kLong},
-                                                               {&PyBool_Type, at::kBool},
-                                                               {&PyComplex_Type, at::kComplexDouble}};
+  const std::pair<PyTypeObject*, at::ScalarType> builtins[] = {
+      {&PyFloat_Type, at::kDouble},
+      {&PyLong_Type, at::kLong},
+      {&PyBool_Type, at::kBool},
+      {&PyComplex_Type, at::kComplexDouble}};
   for (const auto& [type, dtype] : builtins) {
     if (object.ptr() == reinterpret_cast<PyObject*>(type)) return dtype;
   }
@@ -66,7 +69,8 @@ Value read_list(py::handle object, const c10::TypePtr& element) {
   const bool one_dim = element->kind() == c10::TypeKind::IntType && !is_sequence(object);
   if (!one_dim && !is_sequence(object)) return std::nullopt;
   c10::impl::GenericList list(element);
-  for (const py::handle item : one_dim ? py::make_tuple(object) : py::tuple(py::reinterpret_borrow<py::object>(object))) {
+  for (const py::handle item :
+       one_dim ? py::make_tuple(object) : py::tuple(py::reinterpret_borrow<py::object>(object))) {
     Value value = read(item, element);
     if (!value) return std::nullopt;
     list.push_back(std::move(*value));
@@ -77,7 +81,8 @@ Value read_list(py::handle object, const c10::TypePtr& element) {
 Value read(py::handle object, const c10::TypePtr& type) {
   switch (type->kind()) {
     case c10::TypeKind::TensorType:
-      return THPVariable_Check(object.ptr()) ? Value(THPVariable_Unpack(object.ptr())) : std::nullopt;
+      return THPVariable_Check(object.ptr()) ? Value(THPVariable_Unpack(object.ptr()))
+                                             : std::nullopt;
     case c10::TypeKind::OptionalType:
       return object.is_none() ? Value(c10::IValue()) : read(object, type->containedType(0));
     case c10::TypeKind::ListType:
@@ -121,7 +126,8 @@ std::string describe(py::handle object) {
 }
 
 py::object to_python(const c10::IValue& value) {
-  if (value.isTensor()) return py::reinterpret_steal<py::object>(THPVariable_Wrap(value.toTensor()));
+  if (value.isTensor())
+    return py::reinterpret_steal<py::object>(THPVariable_Wrap(value.toTensor()));
   py::list items;
   for (const c10::IValue& item : value.toListRef()) items.append(to_python(item));
   return items;
@@ -131,13 +137,15 @@ class Op {
  public:
   Op(const std::string& name, const std::string& overload)
       : name_(name),
-        handle_(c10::Dispatcher::singleton().findSchemaOrThrow(("dimwise::" + name).c_str(), overload.c_str())) {}
+        handle_(c10::Dispatcher::singleton().findSchemaOrThrow(("dimwise::" + name).c_str(),
+                                                               overload.c_str())) {}
 
   // Takes every argument of the schema, by position.
   py::object call(const py::tuple& arguments) const {
     HANDLE_TH_ERRORS
     const std::vector<c10::Argument>& formal = handle_.schema().arguments();
-    TORCH_CHECK_TYPE(arguments.size() == formal.size(), name_, " takes ", formal.size(), " arguments");
+    TORCH_CHECK_TYPE(arguments.size() == formal.size(), name_, " takes ", formal.size(),
+                     " arguments");
     torch::jit::Stack stack;
     stack.reserve(formal.size());
     for (size_t i = 0; i < formal.size(); ++i) {

@@ -53,35 +53,71 @@ def stages(dry_run: bool) -> dict[str, Stage]:
         ),
         "streams": Stage([[*PYTEST, "tests/gpu"]], 45),
         "sanitizer": Stage(
-            [workload] if dry_run else [[*sanitizer, f"--tool={tool}", *workload] for tool in ("memcheck", "racecheck", "synccheck")],
+            [workload]
+            if dry_run
+            else [
+                [*sanitizer, f"--tool={tool}", *workload]
+                for tool in ("memcheck", "racecheck", "synccheck")
+            ],
             75,
             {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},  # so that a tensor's end is an allocation's
         ),
         "bench": Stage(
             [
-                [cuda_tool("nvcc"), "-O2", architecture, "-shared", "-Xcompiler=-fPIC", "benchmarks/cub_peer.cu", "-o", cub],
+                [
+                    cuda_tool("nvcc"),
+                    "-O2",
+                    architecture,
+                    "-shared",
+                    "-Xcompiler=-fPIC",
+                    "benchmarks/cub_peer.cu",
+                    "-o",
+                    cub,
+                ],
                 [python, "benchmarks/gpu.py", *peers],
             ],
             80,
         ),
         # Last, since compiling is slow and each line is kept as it comes.
-        "bench-compile": Stage([[python, "benchmarks/gpu.py", "--compile", *peers[: int(dry_run)], "var 8192" * dry_run]], 110),
+        "bench-compile": Stage(
+            [
+                [
+                    python,
+                    "benchmarks/gpu.py",
+                    "--compile",
+                    *peers[: int(dry_run)],
+                    "var 8192" * dry_run,
+                ]
+            ],
+            110,
+        ),
     }
 
 
 def run(stage: Stage, dry_run: bool, log: Path) -> str:
-    environment = os.environ | stage.environment | {
-        "PYTHONPATH": os.pathsep.join(map(str, [WORK / "package", ROOT / "tests"])),
-        "PYTHONUNBUFFERED": "1",
-        "DIMWISE_TEST_DEVICE": "cpu" if dry_run else "cuda",
-    }
+    environment = (
+        os.environ
+        | stage.environment
+        | {
+            "PYTHONPATH": os.pathsep.join(map(str, [WORK / "package", ROOT / "tests"])),
+            "PYTHONUNBUFFERED": "1",
+            "DIMWISE_TEST_DEVICE": "cpu" if dry_run else "cuda",
+        }
+    )
     # The limits are for 16 cores.
     deadline = time.monotonic() + stage.seconds * max(1, 16 / (os.cpu_count() or 1))
     outcome = "passed"
     with log.open("w") as output:
         for command in stage.commands:
             try:
-                child = subprocess.Popen(command, cwd=ROOT, env=environment, stdout=output, stderr=output, start_new_session=True)
+                child = subprocess.Popen(
+                    command,
+                    cwd=ROOT,
+                    env=environment,
+                    stdout=output,
+                    stderr=output,
+                    start_new_session=True,
+                )
             except OSError as error:
                 print(error, file=output, flush=True)
                 outcome = "FAILED"
@@ -98,7 +134,9 @@ def run(stage: Stage, dry_run: bool, log: Path) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("stages", nargs="*", help=f"any of {', '.join(stages(False))}; all by default")
+    parser.add_argument(
+        "stages", nargs="*", help=f"any of {', '.join(stages(False))}; all by default"
+    )
     parser.add_argument("--dry-run", action="store_true")
     parser.add_argument("--results", type=Path, default=ROOT / "build" / "gpu-check.md")
     options = parser.parse_args()

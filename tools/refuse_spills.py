@@ -19,7 +19,11 @@ NARROW_FLOAT = re.compile(r"(?<!7Complex)I(f|NS_4HalfE|NS_8BFloat16E)")
 
 def narrow_float_kernels(report: str) -> dict[str, int]:
     """The bytes that each spills, from what `ptxas -v` printed."""
-    return {name: int(spilled) for name, spilled, _ in KERNEL.findall(report) if NARROW_FLOAT.search(name)}
+    return {
+        name: int(spilled)
+        for name, spilled, _ in KERNEL.findall(report)
+        if NARROW_FLOAT.search(name)
+    }
 
 
 def main(command: list[str]) -> int:
@@ -34,7 +38,9 @@ def main(command: list[str]) -> int:
     for name, spilled in kernels.items():
         if spilled:
             print(f"error: {name} spills {spilled} bytes", file=sys.stderr)
-    print(f"{sum(not spilled for spilled in kernels.values())} of {len(kernels)} kernels do not spill")
+    print(
+        f"{sum(not spilled for spilled in kernels.values())} of {len(kernels)} kernels do not spill"
+    )
     return int(any(kernels.values()))
 
 

@@ -75,8 +75,8 @@ void Axes::sort() {
 }
 
 void Axes::join() {
-  rank_ = int(std::remove_if(axes_, axes_ + rank_, [](const Axis& a) { return a.size == 1; }) -
-              axes_);
+  rank_ =
+      int(std::remove_if(axes_, axes_ + rank_, [](const Axis& a) { return a.size == 1; }) - axes_);
   for (int i = rank_ - 1; i > 0; --i) {
     if (continues(axes_[i - 1], axes_[i])) axes_[i - 1].size *= take(i).size;
   }

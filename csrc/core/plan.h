@@ -26,6 +26,11 @@ struct Operand {
   bool negated = false;
 };
 
+// Whether its memory can be used as it is for elements of `dtype`.
+constexpr bool is_native(const Operand& operand, DType dtype) {
+  return operand.dtype == dtype && !operand.conjugated && !operand.negated;
+}
+
 // One element of each operand, or the step from one to the next. In elements, not bytes.
 struct Offsets {
   int64_t of[kSlots];

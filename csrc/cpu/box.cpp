@@ -70,7 +70,8 @@ void copy_run(void* to_bytes, const void* from_bytes, const Loop& run, bool conj
 
 RunCopier run_copier(DType to, DType from) {
   return with_type(AllTypes{}, to, [&]<class To>() {
-    return with_type(AllTypes{}, from, []<class From>() -> RunCopier { return copy_run<To, From>; });
+    return with_type(AllTypes{}, from,
+                     []<class From>() -> RunCopier { return copy_run<To, From>; });
   });
 }
 
@@ -79,7 +80,8 @@ void transpose_planes(void* to, const void* from, const Nest& nest, Lookahead& a
   const auto& [rows, columns, planes] = nest.loop;
   for (int64_t p = 0; p < planes.size; ++p) {
     transpose(static_cast<T*>(to) + p * planes.to, columns.to,
-              static_cast<const T*>(from) + p * planes.from, rows.from, rows.size, columns.size, ahead);
+              static_cast<const T*>(from) + p * planes.from, rows.from, rows.size, columns.size,
+              ahead);
   }
 }
 

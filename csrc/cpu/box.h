@@ -35,7 +35,7 @@ struct Box {
 
 // One operand's elements in a box.
 struct View {
-  Operand operand;  // with `data` at the corner
+  Operand operand;              // with `data` at the corner
   int64_t steps, outer, inner;  // strides
 
   static View of(const Plan& plan, Slot slot, const Box& box) {
@@ -51,6 +51,13 @@ class Lookahead {
  public:
   Lookahead() = default;
   static Lookahead of(const View& view, const Box& box);
+
+  Lookahead moved(int64_t bytes) const {
+    Lookahead there = *this;
+    there.at_ += bytes;
+    there.run_end_ += bytes;
+    return there;
+  }
 
   // To be called at each step i of a loop that takes `Bytes` a step.
   template <int Bytes>
@@ -76,7 +83,8 @@ class Lookahead {
   int64_t run_bytes_ = 0, pitch_ = 0;
 };
 
-// Copies a box, whatever the strides and dtypes. Inputs are cast to `to`'s dtype.
+// Copies a box, whatever the strides, and casts it to `to`'s dtype. A transposition moves `ahead`
+// on.
 void copy(const View& to, const View& from, const Box& box, Lookahead* ahead = nullptr);
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -47,7 +47,8 @@ DIMWISE_INLINE void store(T* to, const Vec<Lane>& x) {
       native::store_floats<kLanes>(to + r * kLanes, floats(r));
     } else if (r % 2 == 0) {  // 16-bit types are rounded a full register at a time
       constexpr std::make_integer_sequence<int, 2 * kLanes> kBoth;
-      native::store_floats<2 * kLanes>(to + r * kLanes, concatenate(floats(r), floats(r + 1), kBoth));
+      native::store_floats<2 * kLanes>(to + r * kLanes,
+                                       concatenate(floats(r), floats(r + 1), kBoth));
     }
   }
 }

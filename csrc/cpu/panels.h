@@ -61,7 +61,7 @@ struct Panels {
 inline int64_t strip_width(int64_t columns, int64_t slices, int64_t most, Context& context) {
   const int64_t wanted = ceil_div(context.threads(), slices);
   const int64_t strips = round_up(ceil_div(columns, most), wanted);
-  return min(round_up(ceil_div(columns, strips), 64), columns);
+  return min(round_up(ceil_div(columns, strips), 64), min(columns, most));
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -4,8 +4,8 @@
 //                   merged at the end;
 //   short rows      are transposed, a panel of them at a time.
 // With too few panels to share out, each is cut into parts whose states are merged in order.
-#include "cpu/bank.h"
 #include "core/entry_points.h"
+#include "cpu/bank.h"
 #include "cpu/panels.h"
 #include "cpu/stage.h"
 #include "math/reducers.h"
@@ -13,13 +13,18 @@
 namespace dimwise::DIMWISE_TARGET {
 namespace {
 
-constexpr int64_t kLanes = 1024;  // in a panel, at most
+constexpr int64_t kStagedLanes = 1024;  // in a panel that needs staging, at most
 constexpr int64_t kShortestFoldedRow = 192;
 constexpr int64_t kFoldedPanelLanes = 64;
-constexpr int64_t kColumnRun = 8;  // rows read at once; more would evict one another from L1
+constexpr int64_t kColumnRun = 8;    // rows read at once; more would evict one another from L1
 constexpr int64_t kRunBytes = 4096;  // a run and the one being fetched leave L1 room to spare
 constexpr int64_t kEnoughTasks = 64;
 constexpr int64_t kSmallestPart = 1 << 16;
+
+// Memory is fastest a whole row at a time, so a panel is as wide as its states can be in L2.
+constexpr int64_t most_lanes(int64_t state_bytes) {
+  return state_bytes <= 32 ? 4096 : state_bytes <= 64 ? 2048 : kStagedLanes;
+}
 
 struct Tiling {
   Panels panels;
@@ -29,7 +34,7 @@ struct Tiling {
   int64_t run;     // steps absorbed at a time
   int64_t parts;
 
-  Tiling(const Plan& plan, int64_t state_bytes, Context& context)
+  Tiling(const Plan& plan, DType element, int64_t state_bytes, Context& context)
       : panels(plan), lines(plan.along), length(plan.along.count()) {
     panels.steps = lines.take(0);
     const Axis columns = panels.rest.take(panels.rest.faster_than(panels.steps, kInput));
@@ -39,7 +44,8 @@ struct Tiling {
 
     if (wide) {
       panels.inner = columns;
-      panels.inner_block = min(columns.size, kLanes);
+      const bool direct = is_native(plan.operands[kInput], element) && columns.stride[kInput] == 1;
+      panels.inner_block = min(columns.size, direct ? most_lanes(state_bytes) : kStagedLanes);
     } else if (row >= kShortestFoldedRow) {
       folded = true;
       panels.inner = columns;
@@ -57,14 +63,15 @@ struct Tiling {
 
     const int64_t lanes = folded ? width_of<Doubles> * columns.size : panel_lanes();
     const int64_t tile = min(kStageElements, kRunBytes / size_of(plan.operands[kInput].dtype));
-    run = clamp(tile / lanes, kColumnRun, int64_t{kLongestRun});
+    run = clamp(tile / lanes / kColumnRun * kColumnRun, kColumnRun, int64_t{kLongestRun});
 
-    // A part is long enough for its states to weigh under 1% of the elements that they stand for.
-    const int64_t shortest = max(kSmallestPart / panel_lanes(),
-                                 128 * state_bytes / size_of(plan.operands[kInput].dtype));
+    // A part is long enough for its states to weigh under 2% of the elements that they stand for.
+    const int64_t shortest =
+        max(kSmallestPart / panel_lanes(), 64 * state_bytes / size_of(plan.operands[kInput].dtype));
     parts = clamp(length / shortest, int64_t{1}, ceil_div(kEnoughTasks, panels.count()));
-    if (wide && parts == 1) {
-      panels.inner_block = strip_width(columns.size, panels.rest.count(), kLanes, context);
+    if (wide) {
+      panels.inner_block =
+          strip_width(columns.size, panels.rest.count() * parts, panels.inner_block, context);
     }
   }
 
@@ -99,6 +106,7 @@ class Worker {
  public:
   using States = Bank<State, Lane>;
   static constexpr int kWidth = States::kWidth;
+  static constexpr int64_t kLanes = most_lanes(sizeof(State<Lane>));
 
   Worker(const Reducer& reducer, const Plan& plan, const Tiling& tiling)
       : reducer_(reducer), plan_(plan), tiling_(tiling) {}
@@ -134,13 +142,11 @@ class Worker {
       stage.commit(view, panel);
     };
     const Reducer reducer = reducer_;
-    write(kResult, result_, [&]<class V>(const State<V>& state) {
-      return reducer.template result<V>(state);
-    });
+    write(kResult, result_,
+          [&]<class V>(const State<V>& state) { return reducer.template result<V>(state); });
     if (!plan_.operands[kSecondResult].data) return;
-    write(kSecondResult, second_result_, [&]<class V>(const State<V>& state) {
-      return reducer.template second_result<V>(state);
-    });
+    write(kSecondResult, second_result_,
+          [&]<class V>(const State<V>& state) { return reducer.template second_result<V>(state); });
   }
 
  private:
@@ -173,7 +179,8 @@ class Worker {
     }
     // With the rows side by side again, the merges are vectors too.
     for (int half = kWidth / 2; half > 0; half /= 2) {
-      for (int fold = 0; fold < half; ++fold) merge(panel.lanes(), folds_[fold], folds_[fold + half]);
+      for (int fold = 0; fold < half; ++fold)
+        merge(panel.lanes(), folds_[fold], folds_[fold + half]);
     }
     using V = Widest<Lane>;
     for (int64_t j = 0; j < panel.lanes(); j += kWidth) {
@@ -196,7 +203,8 @@ class Worker {
     const View whole = View::of(plan_, kInput, line);
     if (line.steps.size > run && is_direct<Element>(whole, line)) {
       const Box next = line.slice(run, run);
-      return absorb_tile(input_.read(whole, line), line, states, Lookahead::of(View::of(plan_, kInput, next), next));
+      return absorb_tile(input_.read(whole, line), line, states,
+                         Lookahead::of(View::of(plan_, kInput, next), next));
     }
     // What follows is a guess, which is right wherever the input is dense.
     Box following = line;
@@ -211,14 +219,15 @@ class Worker {
 
   DIMWISE_HOT_LOOP void absorb_tile(Tile<const Element> tile, const Box& box, States states,
                                     const Lookahead& next) const {
-    Lookahead ahead = next;
     for (int64_t first = 0; first < box.steps.size; first += tiling_.run) {
       const int length = int(min(tiling_.run, box.steps.size - first));
+      Lookahead ahead = next.moved(first * tile.pitch * int64_t{sizeof(Element)});
       const Element* const data = tile.data + first * tile.pitch;
       for_lanes<Lane>(box.lanes(), [&]<class V>(int64_t j) {
         State<V> state = states.template get<V>(j);
-        state.absorb(length, [&](int i) { return load<V>(data + j + i * tile.pitch); },
-                     [&] { ahead.keep_pace<kElementsPerTick * width_of<V> * sizeof(Element)>(0); });
+        state.absorb(
+            length, [&](int i) { return load<V>(data + j + i * tile.pitch); },
+            [&] { ahead.keep_pace<kElementsPerTick * width_of<V> * sizeof(Element)>(0); });
         states.template set<V>(j, state);
       });
     }
@@ -227,7 +236,7 @@ class Worker {
   const Reducer& reducer_;
   const Plan& plan_;
   const Tiling& tiling_;
-  Stage<Element, kLanes * kColumnRun> input_;
+  Stage<Element, kStagedLanes * kColumnRun> input_;
   Stage<typename Reducer::Result, kLanes> result_;
   Stage<typename Reducer::SecondResult, kLanes> second_result_;
   LocalBank<State, Lane, kLanes> states_;
@@ -239,7 +248,8 @@ template <class Reducer>
 void run_reducer(const Reducer& reducer, const Plan& plan, Context& context) {
   using States = typename Worker<Reducer>::States;
   using Group = typename States::Group;
-  const Tiling tiling(plan, sizeof(Group) / States::kWidth, context);
+  const Tiling tiling(plan, dtype_of<typename Reducer::Element>, sizeof(Group) / States::kWidth,
+                      context);
   const int64_t panels = tiling.panels.count(), parts = tiling.parts;
   const int64_t lanes = tiling.panel_lanes();
 
@@ -251,7 +261,8 @@ void run_reducer(const Reducer& reducer, const Plan& plan, Context& context) {
   }
 
   const int64_t groups = ceil_div(lanes, States::kWidth);
-  auto* const scratch = static_cast<Group*>(context.scratch(parts * panels * groups * sizeof(Group)));
+  auto* const scratch =
+      static_cast<Group*>(context.scratch(parts * panels * groups * sizeof(Group)));
   const auto partial = [&](int64_t part, int64_t panel) {
     return States(scratch + (part * panels + panel) * groups);
   };

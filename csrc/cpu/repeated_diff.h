@@ -14,7 +14,8 @@ void repeated_diff(const DiffCall& call, const Plan& plan, Context& context) {
   Panels panels(plan);
   panels.steps = plan.along[0];
   const int64_t order = call.order, length = panels.steps.size;
-  const int64_t results = min(length, max(4 * order, kWindowElements / (plan.kept.count() > 8 ? 32 : 1)));
+  const int64_t results =
+      min(length, max(4 * order, kWindowElements / (plan.kept.count() > 8 ? 32 : 1)));
   panels.inner = panels.take_rows();
   panels.inner_block = clamp(kWindowElements / (results + order), int64_t{1}, panels.inner.size);
 

@@ -6,8 +6,8 @@
 // so memory is read once and every carry is folded in the same order whatever the threads do.
 #include <sched.h>
 
-#include "cpu/bank.h"
 #include "core/entry_points.h"
+#include "cpu/bank.h"
 #include "cpu/panels.h"
 #include "cpu/stage.h"
 #include "math/scanners.h"
@@ -46,7 +46,9 @@ Panels whole_lines(const Plan& plan, int64_t rows, Context& context) {
   panels.outer = columns;
   panels.outer_block = kLanes / kRows;
   panels.inner = panels.take_rows();
-  panels.inner_block = rows == 1 && row > 32 ? 1 : min(max(kStageElements / row / kRows * kRows, kRows), kLanes / min(columns.size, panels.outer_block));
+  panels.inner_block = rows == 1 && row > 32 ? 1
+                                             : min(max(kStageElements / row / kRows * kRows, kRows),
+                                                   kLanes / min(columns.size, panels.outer_block));
   return panels;
 }
 
@@ -67,7 +69,8 @@ struct Chunks {
 
   bool worthwhile() const {
     if (stretches == 1) {
-      return ceil_div(columns.size, 128) * lines.count() < kEnoughPanels && steps.size >= 2 * stretch;
+      return ceil_div(columns.size, 128) * lines.count() < kEnoughPanels &&
+             steps.size >= 2 * stretch;
     }
     if (lines.count() < kRows) return steps.size >= 32 * kRows;
     return lines.count() < kRows * kEnoughPanels && steps.size >= kRows * stretch;
@@ -154,7 +157,9 @@ class Worker {
     return steps >= 16 ? steps / 16 * 16 : max(steps, kColumnSteps);
   }
 
-  Lookahead ahead(Slot slot, const Box& next) const { return Lookahead::of(View::of(plan_, slot, next), next); }
+  Lookahead ahead(Slot slot, const Box& next) const {
+    return Lookahead::of(View::of(plan_, slot, next), next);
+  }
 
   void scan(const Box& panel, const Box& following) {
     panel.for_tiles(tile_steps(panel), following, [&](const Box& box, const Box& next) {
@@ -248,7 +253,9 @@ void run_scanner(const Plan& plan, Context& context) {
     const int64_t elements = plan.kept.count() * panels.steps.size / count;
     return parallel_for(context, count, elements, [&](int64_t begin, int64_t end) {
       Worker<Scanner> worker(plan, pagers);
-      panels.for_each(begin, end, [&](const Box& panel, const Box& following) { worker.scan_whole(panel, following); });
+      panels.for_each(begin, end, [&](const Box& panel, const Box& following) {
+        worker.scan_whole(panel, following);
+      });
     });
   }
 

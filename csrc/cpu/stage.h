@@ -19,9 +19,7 @@ struct Tile {
 
 template <class T>
 bool is_direct(const View& view, const Box& box) {
-  const Operand& operand = view.operand;
-  return operand.dtype == dtype_of<T> && !operand.conjugated && !operand.negated &&
-         (box.inner.size == 1 || view.inner == 1) &&
+  return is_native(view.operand, dtype_of<T>) && (box.inner.size == 1 || view.inner == 1) &&
          (box.outer.size == 1 || view.outer == box.inner.size);
 }
 

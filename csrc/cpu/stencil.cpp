@@ -1,9 +1,9 @@
 // Stencils. The result is written in memory order, a block at a time. Within a block, each piece of
 // the dim is an elementwise map of shifted views of the input, whichever way the dim runs.
 #include "core/entry_points.h"
-#include "cpu/panels.h"
 #include "cpu/repeated_diff.h"
 #include "cpu/stage.h"
+#include "cpu/threads.h"
 #include "math/stencils.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -20,7 +20,9 @@ struct Blocks {
   int dim = 0;
 
   explicit Blocks(const Plan& plan) : rest(plan.kept) {
-    const auto take_fastest = [&](Slot slot) { return rest.take(max(rest.faster_than(kUnitAxis, slot), 0)); };
+    const auto take_fastest = [&](Slot slot) {
+      return rest.take(max(rest.faster_than(kUnitAxis, slot), 0));
+    };
     axis[0] = plan.along[0];
     axis[1] = take_fastest(kResult);
     axis[2] = take_fastest(kInput);
@@ -34,7 +36,9 @@ struct Blocks {
     }
     const bool crossed = spacing(axis[1], kInput) < spacing(axis[0], kInput) &&
                          axis[0].stride[kInput] != 0 && axis[1].size >= 8;
-    block[0] = min(axis[0].size, crossed ? kTransposedRun : dim == 0 ? kBlockElements : kStageElements);
+    block[0] = min(axis[0].size, crossed    ? kTransposedRun
+                                 : dim == 0 ? kBlockElements
+                                            : kStageElements);
     block[1] = min(axis[1].size, kBlockElements / block[0]);
     block[2] = min(axis[2].size, kBlockElements / (block[0] * block[1]));
   }
@@ -137,12 +141,13 @@ class Worker {
     result_.commit(result, box);
   }
 
-  DIMWISE_HOT_LOOP static void map(const Stencil stencil, int64_t position,
-                                            const Tiles tiles, int64_t rows, int64_t width) {
+  DIMWISE_HOT_LOOP static void map(const Stencil stencil, int64_t position, const Tiles tiles,
+                                   int64_t rows, int64_t width) {
     const auto point = [&]<class V>(int64_t r, int64_t j) {
       V x[kTaps];
       DIMWISE_UNROLL
-      for (int k = 0; k < kTaps; ++k) x[k] = load<V>(tiles.taps[k].data + r * tiles.taps[k].pitch + j);
+      for (int k = 0; k < kTaps; ++k)
+        x[k] = load<V>(tiles.taps[k].data + r * tiles.taps[k].pitch + j);
       Result* const to = tiles.result.data + r * tiles.result.pitch + j;
       if constexpr (has_sides<Stencil>) {
         Like<V, Wide<Side>> sides[kTaps];
@@ -162,7 +167,8 @@ class Worker {
         continue;
       }
       // No result overlaps an input, so the last vector may redo some of the one before.
-      for (int64_t j = 0; j < width - kWidth; j += kWidth) point.template operator()<Widest<Lane>>(r, j);
+      for (int64_t j = 0; j < width - kWidth; j += kWidth)
+        point.template operator()<Widest<Lane>>(r, j);
       point.template operator()<Widest<Lane>>(r, width - kWidth);
     }
   }

@@ -53,8 +53,10 @@ class Pager {
     char* page = __atomic_load_n(&next_, __ATOMIC_RELAXED);
     const int64_t lead = page - static_cast<const char*>(address);
     if (lead <= 0 || lead > 2 * kPage || page > last_) return;
-    if (__atomic_compare_exchange_n(&next_, &page, page + kPage, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
-      __atomic_fetch_or(static_cast<volatile char*>(page), 0, __ATOMIC_RELAXED);  // a write that changes nothing
+    if (__atomic_compare_exchange_n(&next_, &page, page + kPage, false, __ATOMIC_RELAXED,
+                                    __ATOMIC_RELAXED)) {
+      __atomic_fetch_or(static_cast<volatile char*>(page), 0,
+                        __ATOMIC_RELAXED);  // a write that changes nothing
     }
   }
 

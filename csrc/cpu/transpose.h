@@ -48,8 +48,8 @@ DIMWISE_INLINE void transpose_squares(T* to, int64_t to_pitch, const T* from, in
 // to[c][r] = from[r][c]. T is an unsigned integer of the elements' size.
 // `lookahead` moves at half pace, since a tile is transposed once each way.
 template <class T>
-DIMWISE_HOT_LOOP void transpose(T* to, int64_t to_pitch, const T* from, int64_t from_pitch, int64_t rows,
-               int64_t columns, Lookahead& lookahead) {
+DIMWISE_HOT_LOOP void transpose(T* to, int64_t to_pitch, const T* from, int64_t from_pitch,
+                                int64_t rows, int64_t columns, Lookahead& lookahead) {
   Lookahead ahead = lookahead;
   constexpr int K = 16 / sizeof(T);
   const int64_t square_columns = columns / K * K;
@@ -57,7 +57,8 @@ DIMWISE_HOT_LOOP void transpose(T* to, int64_t to_pitch, const T* from, int64_t 
   const auto bands = [&]<int Squares>() {
     constexpr int kHeight = Squares * K;
     const int64_t down = (rows - r) / kHeight, across = columns / K;
-    const auto line = [&](int64_t row, int64_t column, int64_t count, int64_t row_step, int64_t column_step) {
+    const auto line = [&](int64_t row, int64_t column, int64_t count, int64_t row_step,
+                          int64_t column_step) {
       T* target = to + column * to_pitch + row;
       const T* source = from + row * from_pitch + column;
       for (int64_t i = 0; i < count; ++i) {

@@ -37,10 +37,14 @@ struct Vec {
   }
 
   friend DIMWISE_INLINE Vec operator-(const Vec& a) { DIMWISE_EACH_REGISTER(T, -a.part[r]); }
-  friend DIMWISE_INLINE Vec operator<<(const Vec& a, int n) { DIMWISE_EACH_REGISTER(T, a.part[r] << n); }
-  friend DIMWISE_INLINE Vec operator>>(const Vec& a, int n) { DIMWISE_EACH_REGISTER(T, a.part[r] >> n); }
+  friend DIMWISE_INLINE Vec operator<<(const Vec& a, int n) {
+    DIMWISE_EACH_REGISTER(T, a.part[r] << n);
+  }
+  friend DIMWISE_INLINE Vec operator>>(const Vec& a, int n) {
+    DIMWISE_EACH_REGISTER(T, a.part[r] >> n);
+  }
 
-#define DIMWISE_OPERATOR(Result, op)                                        \
+#define DIMWISE_OPERATOR(Result, op)                                          \
   friend DIMWISE_INLINE Vec<Result> operator op(const Vec& a, const Vec& b) { \
     DIMWISE_EACH_REGISTER(Result, a.part[r] op b.part[r]);                    \
   }
@@ -75,10 +79,16 @@ inline constexpr int width_of<Vec<T>> = kVecBytes / sizeof(T);
 
 using Doubles = Vec<double>;
 
-DIMWISE_INLINE Vec<uint64_t> to_bits(const Doubles& x) { DIMWISE_EACH_REGISTER(uint64_t, x.part[r]); }
-DIMWISE_INLINE Doubles from_bits(const Vec<uint64_t>& x) { DIMWISE_EACH_REGISTER(double, x.part[r]); }
+DIMWISE_INLINE Vec<uint64_t> to_bits(const Doubles& x) {
+  DIMWISE_EACH_REGISTER(uint64_t, x.part[r]);
+}
+DIMWISE_INLINE Doubles from_bits(const Vec<uint64_t>& x) {
+  DIMWISE_EACH_REGISTER(double, x.part[r]);
+}
 DIMWISE_INLINE Doubles abs(const Doubles& x) { return from_bits(to_bits(x) & INT64_MAX); }
-DIMWISE_INLINE Doubles sqrt(const Doubles& x) { DIMWISE_EACH_REGISTER(double, native::sqrt(x.part[r])); }
+DIMWISE_INLINE Doubles sqrt(const Doubles& x) {
+  DIMWISE_EACH_REGISTER(double, native::sqrt(x.part[r]));
+}
 DIMWISE_INLINE Doubles max(const Doubles& a, const Doubles& b) {
   DIMWISE_EACH_REGISTER(double, native::max(a.part[r], b.part[r]));
 }
@@ -99,7 +109,8 @@ DIMWISE_INLINE Doubles add_on_multiplier(const Doubles& a, const Doubles& b) {
 
 template <class T>
 DIMWISE_INLINE Vec<T> select(const Mask& mask, const Vec<T>& a, const Vec<T>& b) {
-  DIMWISE_EACH_REGISTER(T, native::select(mask.part[r], (native::Mask)a.part[r], (native::Mask)b.part[r]));
+  DIMWISE_EACH_REGISTER(
+      T, native::select(mask.part[r], (native::Mask)a.part[r], (native::Mask)b.part[r]));
 }
 
 DIMWISE_INLINE bool any(const Mask& mask) {

@@ -18,7 +18,8 @@ struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Pack {
 
 // Visits the operand's element type. with_type is for the host alone.
 template <class F, class... T>
-__device__ __forceinline__ void visit_element(Types<T...>, const Operand& operand, int64_t offset, const F& f) {
+__device__ __forceinline__ void visit_element(Types<T...>, const Operand& operand, int64_t offset,
+                                              const F& f) {
   ((operand.dtype == dtype_of<T> ? f(static_cast<T*>(operand.data)[offset]) : void()), ...);
 }
 
@@ -34,7 +35,8 @@ __device__ __attribute__((noinline)) T read_converted(Operand operand, int64_t o
 }
 
 template <class T>
-__device__ __attribute__((noinline)) void write_converted(Operand operand, int64_t offset, T value) {
+__device__ __attribute__((noinline)) void write_converted(Operand operand, int64_t offset,
+                                                          T value) {
   DIMWISE_PATH("converting write");
   value = resolve(value, operand.conjugated, operand.negated);
   visit_element(AllTypes{}, operand, offset, [&](auto& element) {
@@ -47,9 +49,7 @@ template <class T>
 struct Access {
   const Operand& operand;
 
-  __device__ bool is_native() const {
-    return operand.dtype == dtype_of<T> && !operand.conjugated && !operand.negated;
-  }
+  __device__ bool is_native() const { return dimwise::is_native(operand, dtype_of<T>); }
   __device__ T* address(int64_t offset) const { return static_cast<T*>(operand.data) + offset; }
 
   __device__ T read(int64_t offset) const {
@@ -71,7 +71,8 @@ struct Access {
 
   // Of the N elements, only the first `count` exist. The rest read as 0.
   template <int N>
-  __device__ __forceinline__ Pack<T, N> read_pack(int64_t offset, int64_t stride, int64_t count) const {
+  __device__ __forceinline__ Pack<T, N> read_pack(int64_t offset, int64_t stride,
+                                                  int64_t count) const {
     if (is_packed<N>(offset, stride, count)) {
       DIMWISE_PATH("packed read");
       return *reinterpret_cast<const Pack<T, N>*>(address(offset));
@@ -86,7 +87,8 @@ struct Access {
   }
 
   template <int N>
-  __device__ __forceinline__ void write_pack(int64_t offset, int64_t stride, int64_t count, const Pack<T, N>& pack) const {
+  __device__ __forceinline__ void write_pack(int64_t offset, int64_t stride, int64_t count,
+                                             const Pack<T, N>& pack) const {
     if (is_packed<N>(offset, stride, count)) {
       DIMWISE_PATH("packed write");
       *reinterpret_cast<Pack<T, N>*>(address(offset)) = pack;
@@ -102,12 +104,13 @@ struct Access {
   // Packs that are `step` apart, of which the first `wanted` exist. The usual case is tested once,
   // so that no branch stands between one load and the next.
   template <int N, int U>
-  __device__ __forceinline__ void read_packs(Pack<T, N> (&packs)[U], int wanted, int64_t offset, int64_t step,
-                             int64_t stride, int64_t count) const {
+  __device__ __forceinline__ void read_packs(Pack<T, N> (&packs)[U], int wanted, int64_t offset,
+                                             int64_t step, int64_t stride, int64_t count) const {
     if (wanted >= U && step % N == 0 && is_packed<N>(offset, stride, count)) {
       DIMWISE_PATH("several packed reads");
       DIMWISE_UNROLL
-      for (int u = 0; u < U; ++u) packs[u] = *reinterpret_cast<const Pack<T, N>*>(address(offset + u * step));
+      for (int u = 0; u < U; ++u)
+        packs[u] = *reinterpret_cast<const Pack<T, N>*>(address(offset + u * step));
       return;
     }
     DIMWISE_UNROLL

@@ -50,7 +50,8 @@ struct Prefixes {
 // the left plus a prefix of what is right of it (Sklansky's network, then a left fold). Rounding
 // cannot reorder those, so sums of non-negative totals never decrease from thread to thread.
 template <class Total>
-__device__ __forceinline__ Prefixes<Total> scan_team(Total total, Total& carry, const Teams& teams) {
+__device__ __forceinline__ Prefixes<Total> scan_team(Total total, Total& carry,
+                                                     const Teams& teams) {
   const int lane = int(threadIdx.x) % kWarp, warp = int(threadIdx.x) / kWarp;
   const int across = teams.across(), span = min(teams.threads(), int{kWarp});
   for (int gap = teams.width; gap < span; gap *= 2) {

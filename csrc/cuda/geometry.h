@@ -24,9 +24,13 @@ struct Teams {
   int width = 1, depth = 1;
 
   DIMWISE_INLINE int threads() const { return width * depth; }
-  int64_t blocks_for(int64_t teams) const { return ceil_div(teams * threads(), tuning().block_threads); }
+  int64_t blocks_for(int64_t teams) const {
+    return ceil_div(teams * threads(), tuning().block_threads);
+  }
 
-  __device__ int64_t index() const { return (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) >> log2(threads()); }
+  __device__ int64_t index() const {
+    return (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) >> log2(threads());
+  }
   __device__ int across() const { return int(threadIdx.x) & (width - 1); }
   __device__ int along() const { return (int(threadIdx.x) & (threads() - 1)) >> log2(width); }
 
@@ -49,7 +53,8 @@ struct Layout {
   }
 
   void add_reduced(const Axes& reduced) {
-    for (; reduced_rank < reduced.rank(); ++reduced_rank) others[kept_rank + reduced_rank] = reduced[reduced_rank];
+    for (; reduced_rank < reduced.rank(); ++reduced_rank)
+      others[kept_rank + reduced_rank] = reduced[reduced_rank];
   }
 
   __device__ Offsets kept_offsets(int64_t index) const { return offsets(0, kept_rank, index); }
@@ -71,7 +76,7 @@ struct Layout {
 
 // A thread's share of a reduction or a scan.
 struct Seat {
-  bool active;      // false for a thread that only keeps its warp and block complete
+  bool active;  // false for a thread that only keeps its warp and block complete
   int64_t part;
   int64_t slice;    // numbers the thread's first column among all the slices
   int64_t columns;  // how many there are from that one on
@@ -99,9 +104,11 @@ struct Grid {
   __device__ __forceinline__ Seat seat(const Layout& layout) const {
     const int64_t team = teams.index(), per_part = lines * strips;
     const int64_t part = team / per_part, line = (team - part * per_part) / strips;
-    const int64_t column = ((team - part * per_part - line * strips) * teams.width + teams.across()) * N;
-    Seat seat{part < parts && column < layout.columns.size, part, line * layout.columns.size + column,
-              layout.columns.size - column, layout.kept_offsets(line)};
+    const int64_t column =
+        ((team - part * per_part - line * strips) * teams.width + teams.across()) * N;
+    Seat seat{part < parts && column < layout.columns.size, part,
+              line * layout.columns.size + column, layout.columns.size - column,
+              layout.kept_offsets(line)};
     seat.corner.advance(layout.columns.stride, column);
     return seat;
   }

@@ -38,7 +38,8 @@ void launch(void (*kernel)(Job), int64_t blocks, const Job& job, void* stream) {
   if (blocks > INT32_MAX) throw std::runtime_error("dimwise: too many blocks for one CUDA launch");
   kernel<<<unsigned(blocks), tuning().block_threads, 0, static_cast<cudaStream_t>(stream)>>>(job);
   if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) {
-    throw std::runtime_error(std::string("dimwise: a CUDA launch failed: ") + cudaGetErrorString(error));
+    throw std::runtime_error(std::string("dimwise: a CUDA launch failed: ") +
+                             cudaGetErrorString(error));
   }
 }
 

@@ -1,6 +1,5 @@
-#include "cuda/reduce.h"
-
 #include "core/entry_points.h"
+#include "cuda/reduce.h"
 #include "math/reducers.h"
 
 namespace dimwise::DIMWISE_TARGET {

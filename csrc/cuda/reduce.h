@@ -22,7 +22,8 @@ struct ReduceJob {
   Teams mergers;
 
   __device__ __forceinline__ void finish(const State& state, const Offsets& at) const {
-    Access<typename Reducer::Result>{layout.operands[kResult]}.write(at[kResult], reducer.template result<Lane>(state));
+    Access<typename Reducer::Result>{layout.operands[kResult]}.write(
+        at[kResult], reducer.template result<Lane>(state));
     if (!layout.operands[kSecondResult].data) return;
     Access<typename Reducer::SecondResult>{layout.operands[kSecondResult]}.write(
         at[kSecondResult], reducer.template second_result<Lane>(state));
@@ -67,7 +68,8 @@ DIMWISE_KERNEL reduce_rows(const __grid_constant__ ReduceJob<Reducer> job) {
 
   auto state = ReduceJob<Reducer>::State::empty();
   job.for_runs(seat, [&](int64_t run, int64_t pack, int64_t end) {
-    for (const int64_t whole = min(end, length / N); pack + (U - 1) * depth < whole; pack += U * depth) {
+    for (const int64_t whole = min(end, length / N); pack + (U - 1) * depth < whole;
+         pack += U * depth) {
       DIMWISE_PATH("row: several packs");
       Pack<Element> packs[U];
       input.read_packs(packs, U, run + pack * N * stride, depth * N * stride, stride, N);
@@ -81,7 +83,9 @@ DIMWISE_KERNEL reduce_rows(const __grid_constant__ ReduceJob<Reducer> job) {
         state.absorb(N, [&](int i) { return convert<Lane>(one.at[i]); }, [] {});
       } else {
         DIMWISE_PATH("row: ragged end");
-        state.absorb(int(left), [&](int i) { return convert<Lane>(input.read(offset + i * stride)); }, [] {});
+        state.absorb(
+            int(left), [&](int i) { return convert<Lane>(input.read(offset + i * stride)); },
+            [] {});
       }
     }
   });
@@ -111,7 +115,8 @@ DIMWISE_KERNEL reduce_columns(const __grid_constant__ ReduceJob<Reducer> job) {
         input.read_packs(rows, kCount, run + step * pitch, depth * pitch, stride, seat.columns);
         DIMWISE_UNROLL
         for (int n = 0; n < N; ++n) {
-          if (n < seat.columns) states[n].absorb(kCount, [&](int i) { return convert<Lane>(rows[i].at[n]); }, [] {});
+          if (n < seat.columns)
+            states[n].absorb(kCount, [&](int i) { return convert<Lane>(rows[i].at[n]); }, [] {});
         }
       }
     };
@@ -128,7 +133,8 @@ DIMWISE_KERNEL merge_parts(const __grid_constant__ ReduceJob<Reducer> job) {
   const int64_t slice = job.mergers.index(), columns = job.layout.columns.size;
   const bool active = slice < job.grid.lines * columns;
   auto state = ReduceJob<Reducer>::State::empty();
-  for (int64_t part = job.mergers.along(); active && part < job.grid.parts; part += job.mergers.depth) {
+  for (int64_t part = job.mergers.along(); active && part < job.grid.parts;
+       part += job.mergers.depth) {
     state.merge(job.partials[slice * job.grid.parts + part]);
   }
   state = merge_team(state, job.mergers);
@@ -162,15 +168,18 @@ void run_reducer(const Reducer& reducer, const Plan& plan, Context& context) {
   const int64_t tile = int64_t{grid.teams.depth} * 2 * kPacksInFlight;
   const int64_t part_units = grid.cut(ceil_div(units, tile)) * tile;
 
-  ReduceJob<Reducer> job{{plan, steps, columns, kept}, reducer, grid, runs, run_units, part_units, nullptr, {}};
+  ReduceJob<Reducer> job{
+      {plan, steps, columns, kept}, reducer, grid, runs, run_units, part_units, nullptr, {}};
   job.layout.add_reduced(reduced);
   const int64_t slices = plan.kept.count();
   if (grid.parts > 1) {
     job.partials = static_cast<State*>(context.scratch(slices * grid.parts * sizeof(State)));
     job.mergers.depth = power_of_two_above(grid.parts / 4, tuned.block_threads);
   }
-  launch(rows ? reduce_rows<Reducer> : reduce_columns<Reducer>, grid.blocks(), job, context.stream());
-  if (grid.parts > 1) launch(merge_parts<Reducer>, job.mergers.blocks_for(slices), job, context.stream());
+  launch(rows ? reduce_rows<Reducer> : reduce_columns<Reducer>, grid.blocks(), job,
+         context.stream());
+  if (grid.parts > 1)
+    launch(merge_parts<Reducer>, job.mergers.blocks_for(slices), job, context.stream());
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

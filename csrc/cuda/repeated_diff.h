@@ -28,11 +28,13 @@ DIMWISE_KERNEL repeat_diff(const __grid_constant__ RepeatedDiffJob<T> job) {
   T* to = from + capacity;
 
   for (int64_t task = blockIdx.x; task < job.tasks; task += gridDim.x) {
-    const int64_t column = task % job.strips * job.lanes, first = task / job.strips % job.windows * job.results;
+    const int64_t column = task % job.strips * job.lanes,
+                  first = task / job.strips % job.windows * job.results;
     const int64_t lanes = min(job.lanes, layout.columns.size - column);
     const Offsets corner = layout.kept_offsets(task / job.strips / job.windows);
     const auto offset = [&](Tap tap, int64_t i) {
-      return corner.pick(tap.slot) + tap.position * layout.steps.stride[tap.slot] + (column + i % lanes) * layout.columns.stride[tap.slot];
+      return corner.pick(tap.slot) + tap.position * layout.steps.stride[tap.slot] +
+             (column + i % lanes) * layout.columns.stride[tap.slot];
     };
 
     int64_t count = (min(job.results, layout.steps.size - first) + job.order) * lanes;
@@ -66,14 +68,24 @@ void repeated_diff(const DiffCall& call, const Plan& plan, Context& context) {
   // Short rows go side by side too, so that a block has enough to do.
   const int faster = kept.faster_than(steps, kInput);
   const Axis columns = kept.take(max(faster, 0));
-  const int64_t results = min(steps.size, max(4 * call.order, window_elements / (faster < 0 ? 1 : min(columns.size, int64_t{kWarp}))));
+  const int64_t results = min(
+      steps.size,
+      max(4 * call.order, window_elements / (faster < 0 ? 1 : min(columns.size, int64_t{kWarp}))));
   const int64_t lanes = clamp(window_elements / (results + call.order), int64_t{1}, columns.size);
   const int64_t windows = ceil_div(steps.size, results), strips = ceil_div(columns.size, lanes);
   const int64_t tasks = windows * strips * kept.count();
 
   const int64_t block_bytes = 2 * (results + call.order) * lanes * int64_t{sizeof(T)};
-  const int64_t blocks = clamp(kScratchBytes / block_bytes, int64_t{1}, min(tasks, tuning().enough_blocks));
-  const RepeatedDiffJob<T> job{{plan, steps, columns, kept}, JoinedLine(call), call.order, results, lanes, windows, strips, tasks,
+  const int64_t blocks =
+      clamp(kScratchBytes / block_bytes, int64_t{1}, min(tasks, tuning().enough_blocks));
+  const RepeatedDiffJob<T> job{{plan, steps, columns, kept},
+                               JoinedLine(call),
+                               call.order,
+                               results,
+                               lanes,
+                               windows,
+                               strips,
+                               tasks,
                                static_cast<T*>(context.scratch(blocks * block_bytes))};
   launch(repeat_diff<T>, blocks, job, context.stream());
 }

@@ -1,6 +1,5 @@
-#include "cuda/scan.h"
-
 #include "core/entry_points.h"
+#include "cuda/scan.h"
 
 namespace dimwise::DIMWISE_TARGET {
 

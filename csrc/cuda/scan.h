@@ -20,9 +20,12 @@ struct ScanJob {
 
   // A row's stretch fills 64 bytes of the widest result. Columns keep a carry each, so a thread
   // takes no more than four.
-  static constexpr int kRowStretch = gives_indices<Scanner> ? 8 : sizeof(Element) < 4 ? 16 : 64 / sizeof(Element);
+  static constexpr int kRowStretch = gives_indices<Scanner> ? 8
+                                     : sizeof(Element) < 4  ? 16
+                                                            : 64 / sizeof(Element);
   static constexpr int kColumns = sizeof(Element) < 4 ? 4 : kPackSize<Element>;
-  static constexpr int kColumnStretch = gives_indices<Scanner> ? kPacksInFlight : 2 * kPacksInFlight;
+  static constexpr int kColumnStretch =
+      gives_indices<Scanner> ? kPacksInFlight : 2 * kPacksInFlight;
 
   Layout layout;
   Grid grid;
@@ -34,19 +37,23 @@ struct ScanJob {
   __device__ Total& total_of(const Seat& seat, int n, int64_t part) const {
     return totals[(seat.slice + n) * grid.parts + part];
   }
-  __device__ bool has_column(const Seat& seat, int n) const { return seat.active && n < seat.columns; }
+  __device__ bool has_column(const Seat& seat, int n) const {
+    return seat.active && n < seat.columns;
+  }
 
   __device__ Total carry_into(const Seat& seat, int n) const {
     const bool continues = !only_totals && seat.part > 0 && has_column(seat, n);
     return continues ? total_of(seat, n, seat.part - 1) : Total::empty();
   }
   __device__ void leave_total(const Seat& seat, int n, const Total& carry) const {
-    if (only_totals && has_column(seat, n) && grid.teams.along() == 0) total_of(seat, n, seat.part) = carry;
+    if (only_totals && has_column(seat, n) && grid.teams.along() == 0)
+      total_of(seat, n, seat.part) = carry;
   }
 
   // Scans the `count` elements of a stretch of K, which get(k) reads and put(k, state) writes.
   template <int K, class Get, class Put>
-  __device__ __forceinline__ void scan_stretch(const Seat& seat, int n, int count, Total& carry, const Get& get, const Put& put) const {
+  __device__ __forceinline__ void scan_stretch(const Seat& seat, int n, int count, Total& carry,
+                                               const Get& get, const Put& put) const {
     Total total = Total::empty();
     DIMWISE_UNROLL
     for (int k = 0; k < K; ++k) {
@@ -93,12 +100,18 @@ struct RowMover {
     for_coalesced(offset, count, [&](int u, int64_t at, int left) {
       packs[u] = access.template read_pack<N>(at, stride, left);
     });
-    exchange(packs, [](int lane, int u) { return u * kWarp + lane; }, [](int lane, int u) { return lane * U + u; });
+    exchange(
+        packs, [](int lane, int u) { return u * kWarp + lane; },
+        [](int lane, int u) { return lane * U + u; });
   }
 
   __device__ __forceinline__ void write(Pack<T> (&packs)[U], int64_t offset, int count) const {
-    exchange(packs, [](int lane, int u) { return lane * U + u; }, [](int lane, int u) { return u * kWarp + lane; });
-    for_coalesced(offset, count, [&](int u, int64_t at, int left) { access.write_pack(at, stride, left, packs[u]); });
+    exchange(
+        packs, [](int lane, int u) { return lane * U + u; },
+        [](int lane, int u) { return u * kWarp + lane; });
+    for_coalesced(offset, count, [&](int u, int64_t at, int left) {
+      access.write_pack(at, stride, left, packs[u]);
+    });
   }
 
  private:
@@ -114,9 +127,12 @@ struct RowMover {
   }
 
   template <class From, class To>
-  __device__ __forceinline__ void exchange(Pack<T> (&packs)[U], const From& from, const To& to) const {
+  __device__ __forceinline__ void exchange(Pack<T> (&packs)[U], const From& from,
+                                           const To& to) const {
     const int lane = int(threadIdx.x) % kWarp;
-    const auto place = [&](int pack) -> Pack<T>& { return room[pack + pack / 8]; };  // no bank conflicts
+    const auto place = [&](int pack) -> Pack<T>& {
+      return room[pack + pack / 8];
+    };  // no bank conflicts
     DIMWISE_UNROLL
     for (int u = 0; u < U; ++u) place(from(lane, u)) = packs[u];
     __syncwarp();
@@ -175,11 +191,14 @@ DIMWISE_KERNEL scan_columns(const __grid_constant__ ScanJob<Scanner> job) {
   for (int64_t tile = 0; tile < job.part_steps; tile += job.grid.teams.depth * K) {
     const int64_t first = seat.part * job.part_steps + tile + job.grid.teams.along() * K;
     const int count = job.steps_from(seat, first, K);
-    const auto offset = [&](Slot slot, int k) { return seat.corner[slot] + (first + k) * pitch[slot]; };
+    const auto offset = [&](Slot slot, int k) {
+      return seat.corner[slot] + (first + k) * pitch[slot];
+    };
 
     Pack<Element, N> values[K];
     [[maybe_unused]] Pack<int64_t, N> indices[K];
-    Access<Element>{layout.operands[kInput]}.read_packs(values, count, offset(kInput, 0), pitch[kInput], stride[kInput], seat.columns);
+    Access<Element>{layout.operands[kInput]}.read_packs(
+        values, count, offset(kInput, 0), pitch[kInput], stride[kInput], seat.columns);
     DIMWISE_UNROLL
     for (int n = 0; n < N; ++n) {
       job.template scan_stretch<K>(
@@ -192,9 +211,11 @@ DIMWISE_KERNEL scan_columns(const __grid_constant__ ScanJob<Scanner> job) {
     DIMWISE_UNROLL
     for (int k = 0; k < K; ++k) {
       if (job.only_totals || k >= count) break;
-      Access<Element>{layout.operands[kResult]}.write_pack(offset(kResult, k), stride[kResult], seat.columns, values[k]);
+      Access<Element>{layout.operands[kResult]}.write_pack(offset(kResult, k), stride[kResult],
+                                                           seat.columns, values[k]);
       if constexpr (gives_indices<Scanner>) {
-        Access<int64_t>{layout.operands[kSecondResult]}.write_pack(offset(kSecondResult, k), stride[kSecondResult], seat.columns, indices[k]);
+        Access<int64_t>{layout.operands[kSecondResult]}.write_pack(
+            offset(kSecondResult, k), stride[kSecondResult], seat.columns, indices[k]);
       }
     }
   }
@@ -228,7 +249,8 @@ void run_scanner(const Plan& plan, Context& context) {
   const bool rows = faster < 0 || kept[faster].size < Job::kColumns;
   const Axis columns = kept.take(rows ? -1 : faster);
   const int stretch = rows ? Job::kRowStretch : Job::kColumnStretch;
-  const int64_t packs = ceil_div(columns.size, Job::kColumns), stretches = ceil_div(steps.size, stretch);
+  const int64_t packs = ceil_div(columns.size, Job::kColumns),
+                stretches = ceil_div(steps.size, stretch);
 
   Grid grid{.lines = kept.count()};
   // A second read costs more than some idle SMs, so a quarter of the blocks will do.
@@ -253,7 +275,8 @@ void run_scanner(const Plan& plan, Context& context) {
   const auto kernel = rows ? scan_rows<Scanner> : scan_columns<Scanner>;
   if (grid.parts > 1) {
     const int64_t slices = plan.kept.count();
-    job.totals = static_cast<typename Job::Total*>(context.scratch(slices * grid.parts * sizeof(*job.totals)));
+    job.totals = static_cast<typename Job::Total*>(
+        context.scratch(slices * grid.parts * sizeof(*job.totals)));
     job.folders.depth = power_of_two_above(grid.parts, tuned.block_threads);
     launch(kernel, grid.blocks(), job, context.stream());
     launch(scan_totals<Scanner>, job.folders.blocks_for(slices), job, context.stream());

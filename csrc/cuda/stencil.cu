@@ -1,7 +1,6 @@
-#include "cuda/stencil.h"
-
 #include "core/entry_points.h"
 #include "cuda/repeated_diff.h"
+#include "cuda/stencil.h"
 
 namespace dimwise::DIMWISE_TARGET {
 

@@ -34,7 +34,8 @@ struct StencilJob {
 
   // tap(k) gives the k-th tap. The sides are `shift` elements on from those of `position`.
   template <class Taps>
-  __device__ __forceinline__ Result apply(int64_t position, const Taps& tap, [[maybe_unused]] const Offsets& corner,
+  __device__ __forceinline__ Result apply(int64_t position, const Taps& tap,
+                                          [[maybe_unused]] const Offsets& corner,
                                           [[maybe_unused]] int64_t shift) const {
     Lane x[kTaps];
     DIMWISE_UNROLL
@@ -45,7 +46,8 @@ struct StencilJob {
       DIMWISE_UNROLL
       for (int k = 0; k < kTaps; ++k) {
         const Tap side = stencil.side(position, k);
-        sides[k] = convert<Wide<Side>>(Access<Side>{layout.operands[side.slot]}.read(offset(corner, side) + shift));
+        sides[k] = convert<Wide<Side>>(
+            Access<Side>{layout.operands[side.slot]}.read(offset(corner, side) + shift));
       }
       return convert<Result>(stencil.apply(position, x, sides));
     } else {
@@ -59,12 +61,15 @@ struct StencilJob {
       const Tap tap = stencil.tap(position, k);
       return Access<Element>{layout.operands[tap.slot]}.read(offset(corner, tap));
     };
-    Access<Result>{layout.operands[kResult]}.write(corner[kResult] + position * dim_stride[kResult], apply(position, read, corner, 0));
+    Access<Result>{layout.operands[kResult]}.write(corner[kResult] + position * dim_stride[kResult],
+                                                   apply(position, read, corner, 0));
   }
 
-  // kShare results of one piece, in packs of N that are a team's width apart. `left` columns remain.
+  // kShare results of one piece, in packs of N that are a team's width apart. `left` columns
+  // remain.
   template <int N>
-  __device__ __forceinline__ void write_piece(const Offsets& corner, int64_t position, int64_t left) const {
+  __device__ __forceinline__ void write_piece(const Offsets& corner, int64_t position,
+                                              int64_t left) const {
     constexpr int U = kShare / N;
     const auto step = [&](Slot slot) { return layout.columns.stride[slot] * teams.width * N; };
 
@@ -72,21 +77,26 @@ struct StencilJob {
     DIMWISE_UNROLL
     for (int k = 0; k < kTaps; ++k) {
       const Tap tap = stencil.tap(position, k);
-      const Element* const first = static_cast<const Element*>(layout.operands[tap.slot].data) + offset(corner, tap);
+      const Element* const first =
+          static_cast<const Element*>(layout.operands[tap.slot].data) + offset(corner, tap);
       DIMWISE_UNROLL
       for (int u = 0; u < U; ++u) {
-        if (u * teams.width * N < left) taps[k][u] = *reinterpret_cast<const Pack<Element, N>*>(first + u * step(tap.slot));
+        if (u * teams.width * N < left)
+          taps[k][u] = *reinterpret_cast<const Pack<Element, N>*>(first + u * step(tap.slot));
       }
     }
 
-    Result* const to = static_cast<Result*>(layout.operands[kResult].data) + corner[kResult] + position * dim_stride[kResult];
+    Result* const to = static_cast<Result*>(layout.operands[kResult].data) + corner[kResult] +
+                       position * dim_stride[kResult];
     DIMWISE_UNROLL
     for (int u = 0; u < U; ++u) {
       if (u * teams.width * N >= left) break;
       Pack<Result, N> results;
       DIMWISE_UNROLL
       for (int n = 0; n < N; ++n) {
-        results.at[n] = apply(position, [&](int k) { return taps[k][u].at[n]; }, corner, u * step(kSecondInput) + n * layout.columns.stride[kSecondInput]);
+        results.at[n] = apply(
+            position, [&](int k) { return taps[k][u].at[n]; }, corner,
+            u * step(kSecondInput) + n * layout.columns.stride[kSecondInput]);
       }
       *reinterpret_cast<Pack<Result, N>*>(to + u * step(kResult)) = results;
     }
@@ -101,7 +111,8 @@ DIMWISE_KERNEL apply_stencil(const __grid_constant__ StencilJob<Stencil> job) {
   if (team >= job.team_count) return;
   // The dim comes next after the fastest axis, so that a tap is used again while it is cached.
   const int64_t row = team / job.spans, line = row / layout.steps.size;
-  const int64_t column = (team - row * job.spans) * width * Job::kShare + job.teams.across() * (job.packed ? Job::kPack : 1);
+  const int64_t column = (team - row * job.spans) * width * Job::kShare +
+                         job.teams.across() * (job.packed ? Job::kPack : 1);
   const int64_t left = layout.columns.size - column;
   if (left <= 0) return;
 
@@ -142,16 +153,26 @@ void run_stencil(const Stencil& stencil, const Plan& plan, Context& context) {
   for (const Slot slot : {kInput, kResult, kSecondInput, kThirdInput}) {
     const Operand& operand = plan.operands[slot];
     if (!operand.data || (has_sides<Stencil> && slot == kSecondInput)) continue;
-    const DType wanted = slot == kResult ? dtype_of<typename Job::Result> : dtype_of<typename Job::Element>;
-    native &= operand.dtype == wanted && !operand.conjugated && !operand.negated;
-    packed &= reinterpret_cast<uintptr_t>(operand.data) % 16 == 0 && columns.stride[slot] == 1 && dim.stride[slot] % Job::kPack == 0;
+    const DType wanted =
+        slot == kResult ? dtype_of<typename Job::Result> : dtype_of<typename Job::Element>;
+    native &= is_native(operand, wanted);
+    packed &= reinterpret_cast<uintptr_t>(operand.data) % 16 == 0 && columns.stride[slot] == 1 &&
+              dim.stride[slot] % Job::kPack == 0;
     for (int i = 0; i < kept.rank(); ++i) packed &= kept[i].stride[slot] % Job::kPack == 0;
   }
 
   const Teams teams{power_of_two_above(ceil_div(columns.size, Job::kShare), kWarp)};
   const int64_t spans = ceil_div(columns.size, int64_t{teams.width} * Job::kShare);
   const int64_t count = spans * steps.size * kept.count();
-  const Job job{{plan, steps, columns, kept}, stencil, dim.stride, faster < 0, native, native && packed, teams, spans, count};
+  const Job job{{plan, steps, columns, kept},
+                stencil,
+                dim.stride,
+                faster < 0,
+                native,
+                native && packed,
+                teams,
+                spans,
+                count};
   launch(apply_stencil<Stencil>, teams.blocks_for(count), job, context.stream());
 }
 

@@ -16,7 +16,8 @@ struct Unbounded {
 
   // Zero, infinity and NaN stay in the mantissa.
   DIMWISE_INLINE static Unbounded of(const V& x) {
-    const Real power = floor_to_power_of_two(min(max(magnitude(x), Real(0x1p-1022)), Real(0x1p1022)));
+    const Real power =
+        floor_to_power_of_two(min(max(magnitude(x), Real(0x1p-1022)), Real(0x1p1022)));
     return {x * invert_power_of_two(power), exponent_of(power)};
   }
   DIMWISE_INLINE Unbounded operator*(const Unbounded& other) const {

@@ -73,8 +73,8 @@ struct Cumsum {
     DIMWISE_INLINE static State after(const Total<V>& before) {
       return {before.running(), constant<Component<V>>(is_real<T> ? kInfinity : 0)};
     }
-    // The next stretch starts from `through`, which was rounded differently from the sums here. With
-    // no negative term so far, they may not pass it.
+    // The next stretch starts from `through`, which was rounded differently from the sums here.
+    // With no negative term so far, they may not pass it.
     DIMWISE_INLINE void end_at([[maybe_unused]] const Total<V>& through) {
       if constexpr (is_real<T>) {
         ceiling = select(through.lowest < V(0), ceiling, min(through.running().value(), ceiling));

@@ -34,7 +34,8 @@ struct RealLogSum {
     const V ahead = lead_of(other.lead, lead);
     const auto overtakes = ahead > V(1);
     const V ratio = exp<is_widest<T>>(select(overtakes, -ahead, ahead));
-    rest.scale_and_add(select(overtakes, ratio, V(1)), mul_add(other.rest.value(), select(overtakes, V(1), ratio), ratio));
+    rest.scale_and_add(select(overtakes, ratio, V(1)),
+                       mul_add(other.rest.value(), select(overtakes, V(1), ratio), ratio));
     lead = select(overtakes, other.lead, lead);
   }
 };

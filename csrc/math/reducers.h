@@ -22,9 +22,8 @@ inline constexpr int kElementsPerTick = 4;
 template <class Run>
 void with_reducer(const ReduceCall& call, const Plan& plan, const Run& run) {
   const double divisor = max(0.0, double(plan.along.count()) - call.correction);
-  with_type(FloatingTypes{}, call.dtype, [&]<class T>() {
-    run(Variance<T>{divisor, call.op == Reduction::StandardDeviation});
-  });
+  with_type(FloatingTypes{}, call.dtype,
+            [&]<class T>() { run(Variance<T>{divisor, call.op == Reduction::StandardDeviation}); });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

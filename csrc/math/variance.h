@@ -50,7 +50,8 @@ struct Moments {
       };
       const int end = min(first + batch, length), fours = end & ~3;
       DIMWISE_UNROLL_ON_GPU
-      for (int i = first; i < fours; i += 4) tick(), add(0, i), add(1, i + 1), add(0, i + 2), add(1, i + 3);
+      for (int i = first; i < fours; i += 4)
+        tick(), add(0, i), add(1, i + 1), add(0, i + 2), add(1, i + 3);
       DIMWISE_UNROLL_ON_GPU
       for (int i = fours; i < end; ++i) add(0, i);
       distances = distances + (sum[0] + sum[1]);
@@ -154,7 +155,9 @@ template <class T>
 struct ComplexMoments {
   RealMoments<T, double> re, im;
 
-  DIMWISE_INLINE static ComplexMoments empty() { return {decltype(re)::empty(), decltype(im)::empty()}; }
+  DIMWISE_INLINE static ComplexMoments empty() {
+    return {decltype(re)::empty(), decltype(im)::empty()};
+  }
 
   template <class Load, class Tick>
   DIMWISE_INLINE void absorb(int length, const Load& load, const Tick& tick) {

@@ -87,14 +87,16 @@ struct Difference {
     const Tensor& self = meta.self();
     TORCH_CHECK(given->dim() == 0 || given->dim() == self.dim(),
                 "diff expects prepend or append to be the same dimension as input, or a number, "
-                "but input has ", self.dim(), " dims and ", argument, " has ", given->dim());
+                "but input has ",
+                self.dim(), " dims and ", argument, " has ", given->dim());
     for (int64_t d = 0; d < given->dim(); ++d) {
       if (d == dim) continue;
-      TORCH_SYM_CHECK(given->sym_size(d).sym_eq(self.sym_size(d)),
-                      "diff expects the shape of tensor to prepend or append to match that of input "
-                      "except along the differencing dimension; input.size(", d, ") = ",
-                      self.sym_size(d), ", but got tensor.size(", d, ") = ", given->sym_size(d),
-                      " for ", argument);
+      TORCH_SYM_CHECK(
+          given->sym_size(d).sym_eq(self.sym_size(d)),
+          "diff expects the shape of tensor to prepend or append to match that of input "
+          "except along the differencing dimension; input.size(",
+          d, ") = ", self.sym_size(d), ", but got tensor.size(", d, ") = ", given->sym_size(d),
+          " for ", argument);
     }
     if (order == 0) return;  // torch then returns the input as it is
     meta.add_input(argument, edge.emplace(*given));
@@ -113,7 +115,8 @@ Tensor& into(const Tensor& self, int64_t n, int64_t dim, const OptionalTensor& p
              const OptionalTensor& append, Tensor& out) {
   const Difference call(self, n, dim, prepend, append);
   (n == 0 ? check_out_dtype : check_out_castable)("diff", out, call.meta.results[0].dtype);
-  compute_into(call.meta, out, call, [&] { return as_results(diff(self, n, dim, prepend, append)); });
+  compute_into(call.meta, out, call,
+               [&] { return as_results(diff(self, n, dim, prepend, append)); });
   return out;
 }
 

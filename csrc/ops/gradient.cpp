@@ -27,7 +27,8 @@ void check_input(const Tensor& self, int64_t edge_order) {
               self.scalar_type() == at::kByte ? "uint8" : "bool",
               " input. Cast it to a signed or floating dtype");
   TORCH_CHECK(edge_order == 1 || edge_order == 2,
-              "gradient(): torch.gradient only supports edge_order=1 and edge_order=2. Got ", edge_order);
+              "gradient(): torch.gradient only supports edge_order=1 and edge_order=2. Got ",
+              edge_order);
 }
 
 // The derivative along one dim.
@@ -37,22 +38,28 @@ struct Slope {
   const Spacing& spacing;
 
   Slope(const Tensor& self, int64_t given_dim, const Spacing& spacing, int64_t edge_order)
-      : meta("gradient", self), dim(meta.wrap_dim(given_dim)), edge_order(edge_order), spacing(spacing) {
+      : meta("gradient", self),
+        dim(meta.wrap_dim(given_dim)),
+        edge_order(edge_order),
+        spacing(spacing) {
     check_input(self, edge_order);
     TORCH_CHECK_INDEX(self.dim() > 0, "gradient(): dim is ", given_dim, ", but input has no dims");
     const c10::SymInt length = self.sym_size(dim);
     TORCH_SYM_CHECK(length.sym_gt(edge_order),
                     "gradient(): torch.gradient expected each dimension size to be at least "
-                    "edge_order+1, but dim ", dim, " has size ", length, " and edge_order is ", edge_order);
+                    "edge_order+1, but dim ",
+                    dim, " has size ", length, " and edge_order is ", edge_order);
     if (!spacing.coordinates) {
       meta.add_result_like_self(floating_dtype(at::result_type(self, spacing.step)));
       return;
     }
     const Tensor& coordinates = *spacing.coordinates;
     meta.add_input("spacing", coordinates);
-    TORCH_CHECK(coordinates.dim() == 1,
-                "gradient(): torch.gradient expected each element of spacing to have one dimension, "
-                "but got an element with ", coordinates.dim(), " dimensions!");
+    TORCH_CHECK(
+        coordinates.dim() == 1,
+        "gradient(): torch.gradient expected each element of spacing to have one dimension, "
+        "but got an element with ",
+        coordinates.dim(), " dimensions!");
     TORCH_CHECK(coordinates.scalar_type() != at::kBool,
                 "gradient(): the coordinates in spacing must be numbers, not Bool");
     TORCH_SYM_CHECK(coordinates.sym_size(0).sym_eq(length), "gradient(): spacing has ",
@@ -77,7 +84,8 @@ struct Slope {
     planner.write(results);
     if (spacing.coordinates) planner.read_along(kSecondInput, *spacing.coordinates);
     const c10::complex<double> step = spacing.step.toComplexDouble();
-    const GradientCall call{to_dtype(element_dtype(results[0])), {step.real(), step.imag()}, int(edge_order)};
+    const GradientCall call{
+        to_dtype(element_dtype(results[0])), {step.real(), step.imag()}, int(edge_order)};
     Device device(meta.self());
     device.kernels().gradient(call, planner.finish(), device);
   }
@@ -93,8 +101,9 @@ Tensor along(const Tensor& self, int64_t dim, const OptionalTensor& coordinates,
   const Slope call(self, dim, spacing, edge_order);
   return compute(call.meta, call, [&] {
     const at::IntArrayRef dims(dim);
-    return as_results(coordinates ? at::gradient(self, at::TensorList(*coordinates), dims, edge_order)[0]
-                                  : at::gradient(self, step, dims, edge_order)[0]);
+    return as_results(coordinates
+                          ? at::gradient(self, at::TensorList(*coordinates), dims, edge_order)[0]
+                          : at::gradient(self, step, dims, edge_order)[0]);
   })[0];
 }
 
@@ -119,7 +128,8 @@ struct Gradient {
   std::vector<Slope> slopes;
 
   template <class Given>
-  Gradient(const Tensor& self, const Given& spacing, Dims dim, int64_t edge_order) : meta("gradient", self) {
+  Gradient(const Tensor& self, const Given& spacing, Dims dim, int64_t edge_order)
+      : meta("gradient", self) {
     check_input(self, edge_order);
     at::DimVector dims(self.dim());
     std::iota(dims.begin(), dims.end(), 0);
@@ -127,8 +137,8 @@ struct Gradient {
     spacings = spacings_of(spacing, dims.size());
     TORCH_CHECK(spacings.size() == dims.size(),
                 "gradient(): torch.gradient expected spacing to be unspecified, a scalar or a list "
-                "with one entry for each of the ", dims.size(), " dims, but got a list of length ",
-                spacings.size());
+                "with one entry for each of the ",
+                dims.size(), " dims, but got a list of length ", spacings.size());
     meta.wrap_dims(dims);
     for (size_t i = 0; i < dims.size(); ++i) {
       const Meta& part = slopes.emplace_back(self, dims[i], spacings[i], edge_order).meta;
@@ -146,15 +156,18 @@ struct Gradient {
 
 template <class Given>
 struct Forms {
-  static std::vector<Tensor> functional(const Tensor& self, Given spacing, Dims dim, int64_t edge_order) {
+  static std::vector<Tensor> functional(const Tensor& self, Given spacing, Dims dim,
+                                        int64_t edge_order) {
     const Results results = Gradient(self, spacing, dim, edge_order).dispatch();
     return {results.begin(), results.end()};
   }
 
-  static void into(const Tensor& self, Given spacing, Dims dim, int64_t edge_order, at::TensorList outs) {
+  static void into(const Tensor& self, Given spacing, Dims dim, int64_t edge_order,
+                   at::TensorList outs) {
     const Gradient call(self, spacing, dim, edge_order);
-    TORCH_CHECK(outs.size() == call.slopes.size(), "gradient(): out must have one tensor for each of the ",
-                call.slopes.size(), " dims, but has ", outs.size());
+    TORCH_CHECK(outs.size() == call.slopes.size(),
+                "gradient(): out must have one tensor for each of the ", call.slopes.size(),
+                " dims, but has ", outs.size());
     if (outs.empty()) return;
     for (size_t i = 0; i < outs.size(); ++i) {
       check_out_castable("gradient", outs[i], call.meta.results[i].dtype);
@@ -167,18 +180,21 @@ struct Forms {
 
   static void define(torch::Library& library, const std::string& overload,
                      const std::string& out_overload, const std::string& spacing) {
-    const std::string arguments = "(Tensor self, *, " + spacing + ", int[1]? dim=None, int edge_order=1";
+    const std::string arguments =
+        "(Tensor self, *, " + spacing + ", int[1]? dim=None, int edge_order=1";
     define_composite<functional>(library, "gradient" + overload + arguments + ") -> Tensor[]");
-    define_composite<into>(library, "gradient" + out_overload + arguments + ", Tensor(a!)[] out) -> ()");
+    define_composite<into>(library,
+                           "gradient" + out_overload + arguments + ", Tensor(a!)[] out) -> ()");
   }
 };
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  define_primitive<along>(library,
-                          "_gradient_along(Tensor self, int dim, Tensor? coordinates, Scalar spacing, "
-                          "int edge_order) -> Tensor");
+  define_primitive<along>(
+      library,
+      "_gradient_along(Tensor self, int dim, Tensor? coordinates, Scalar spacing, "
+      "int edge_order) -> Tensor");
   Forms<const OptionalScalar&>::define(library, "", ".out", "Scalar? spacing=None");
   Forms<at::TensorList>::define(library, ".coordinates", ".coordinates_out", "Tensor[] spacing");
   Forms<ScalarList>::define(library, ".steps", ".steps_out", "Scalar[] spacing");

@@ -10,7 +10,9 @@ Meta::Meta(const char* op, const Tensor& self) : op(op), inputs{&self} {
 }
 
 void Meta::add_input(const char* argument, const Tensor& tensor) {
-  TORCH_CHECK(tensor.device() == self().device(), op, "(): torch.", op, " expected each tensor to be on the same device, but input is on ", self().device(), " and ", argument, " on ", tensor.device());
+  TORCH_CHECK(tensor.device() == self().device(), op, "(): torch.", op,
+              " expected each tensor to be on the same device, but input is on ", self().device(),
+              " and ", argument, " on ", tensor.device());
   inputs.push_back(&tensor);
 }
 

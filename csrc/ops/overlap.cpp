@@ -15,7 +15,8 @@ using Steps = c10::SmallVector<Step, 8>;
 Steps steps_of(const at::Tensor& tensor) {
   Steps steps;
   for (int64_t d = 0; d < tensor.dim(); ++d) {
-    if (tensor.size(d) > 1) steps.push_back({tensor.stride(d) * tensor.element_size(), tensor.size(d)});
+    if (tensor.size(d) > 1)
+      steps.push_back({tensor.stride(d) * tensor.element_size(), tensor.size(d)});
   }
   return steps;
 }

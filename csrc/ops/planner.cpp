@@ -4,7 +4,8 @@ namespace dimwise {
 namespace {
 
 Operand operand_of(const Tensor& tensor, const void* data) {
-  return {const_cast<void*>(data), to_dtype(tensor.scalar_type()), tensor.is_conj(), tensor.is_neg()};
+  return {const_cast<void*>(data), to_dtype(tensor.scalar_type()), tensor.is_conj(),
+          tensor.is_neg()};
 }
 
 }  // namespace

@@ -86,7 +86,8 @@ struct Arithmetic {
     const std::string name = Functional.name();
     const std::string arguments = " self, int dim, *, ScalarType? dtype=None";
     define_primitive<functional>(library, name + "(Tensor" + arguments + ") -> Tensor");
-    define_composite<into>(library, name + ".out(Tensor" + arguments + ", Tensor(a!) out) -> Tensor(a!)");
+    define_composite<into>(library,
+                           name + ".out(Tensor" + arguments + ", Tensor(a!) out) -> Tensor(a!)");
     define_composite<in_place>(library, name + "_(Tensor(a!)" + arguments + ") -> Tensor(a!)");
     library.impl(name.c_str(), c10::DispatchKey::AutocastCUDA, TORCH_FN(autocast));
   }
@@ -105,16 +106,19 @@ struct Extreme {
     const LineScan call(Functional.name(), Kind, self, dim, self.scalar_type());
     check_out_dtype(call.meta.op, values, self.scalar_type());
     check_out_dtype(call.meta.op, indices, at::kLong);
-    compute_into(call.meta, {values, indices}, call, [&] { return as_results(Functional(self, dim)); });
+    compute_into(call.meta, {values, indices}, call,
+                 [&] { return as_results(Functional(self, dim)); });
     return {values, indices};
   }
 
   static void define(torch::Library& library) {
     const std::string name = Functional.name();
-    define_primitive<functional>(library, name + "(Tensor self, int dim) -> (Tensor values, Tensor indices)");
-    define_composite<into>(library,
-                           name + ".out(Tensor self, int dim, *, Tensor(a!) values, Tensor(b!) indices)"
-                                  " -> (Tensor(a!) values, Tensor(b!) indices)");
+    define_primitive<functional>(
+        library, name + "(Tensor self, int dim) -> (Tensor values, Tensor indices)");
+    define_composite<into>(
+        library, name +
+                     ".out(Tensor self, int dim, *, Tensor(a!) values, Tensor(b!) indices)"
+                     " -> (Tensor(a!) values, Tensor(b!) indices)");
   }
 };
 
@@ -125,7 +129,8 @@ struct Logarithmic {
 
   static Tensor functional(const Tensor& self, int64_t dim) {
     const LineScan call = describe(self, dim);
-    return compute(call.meta, call, [&] { return as_results(at::_ops::logcumsumexp::call(self, dim)); })[0];
+    return compute(call.meta, call,
+                   [&] { return as_results(at::_ops::logcumsumexp::call(self, dim)); })[0];
   }
 
   static Tensor& into(const Tensor& self, int64_t dim, Tensor& out) {
@@ -137,7 +142,8 @@ struct Logarithmic {
 
   static void define(torch::Library& library) {
     define_primitive<functional>(library, "logcumsumexp(Tensor self, int dim) -> Tensor");
-    define_composite<into>(library, "logcumsumexp.out(Tensor self, int dim, *, Tensor(a!) out) -> Tensor(a!)");
+    define_composite<into>(
+        library, "logcumsumexp.out(Tensor self, int dim, *, Tensor(a!) out) -> Tensor(a!)");
   }
 };
 

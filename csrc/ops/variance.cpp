@@ -22,7 +22,7 @@ struct VarianceCall {
   double correction = 1;
 
   VarianceCall(const char* name, Reduction op, bool with_mean, const Tensor& self, Dims dim,
-           const OptionalScalar& given_correction, bool keepdim)
+               const OptionalScalar& given_correction, bool keepdim)
       : meta(name, self), op(op), dims(meta.reduced_dims(dim)) {
     if (given_correction) {
       TORCH_CHECK(!given_correction->isComplex(), name, "(): correction must be a real number");
@@ -77,9 +77,8 @@ struct Forms {
   static Returned functional(const Tensor& self, Dims dim, const OptionalScalar& correction,
                              bool keepdim) {
     const VarianceCall call(Functional.name(), Kind, kWithMean, self, dim, correction, keepdim);
-    Results results = compute(call.meta, call, [&] {
-      return as_results(Aten::call(self, dim, correction, keepdim));
-    });
+    Results results = compute(
+        call.meta, call, [&] { return as_results(Aten::call(self, dim, correction, keepdim)); });
     if constexpr (kWithMean) {
       return {std::move(results[0]), std::move(results[1])};
     } else {
@@ -115,7 +114,8 @@ struct Forms {
     return Functional(self, dim, int64_t{unbiased}, keepdim);
   }
 
-  static Tensor& unbiased_out(const Tensor& self, Dims dim, bool unbiased, bool keepdim, Tensor& out) {
+  static Tensor& unbiased_out(const Tensor& self, Dims dim, bool unbiased, bool keepdim,
+                              Tensor& out) {
     return one_out(self, dim, int64_t{unbiased}, keepdim, out);
   }
 
@@ -124,15 +124,19 @@ struct Forms {
     const std::string returns = kWithMean ? ") -> (Tensor, Tensor)" : ") -> Tensor";
     const std::string arguments =
         "(Tensor self, int[1]? dim=None, *, Scalar? correction=None, bool keepdim=False";
-    const std::string older = "(Tensor self, int[1]? dim=None, bool unbiased=True, bool keepdim=False";
+    const std::string older =
+        "(Tensor self, int[1]? dim=None, bool unbiased=True, bool keepdim=False";
     define_primitive<functional>(library, name + arguments + returns);
     define_composite<unbiased>(library, name + ".unbiased" + older + returns);
     if constexpr (kWithMean) {
-      define_composite<two_outs>(library, name + ".out" + arguments +
-                                              ", Tensor(a!) out0, Tensor(b!) out1) -> (Tensor(a!), Tensor(b!))");
+      define_composite<two_outs>(
+          library, name + ".out" + arguments +
+                       ", Tensor(a!) out0, Tensor(b!) out1) -> (Tensor(a!), Tensor(b!))");
     } else {
-      define_composite<one_out>(library, name + ".out" + arguments + ", Tensor(a!) out) -> Tensor(a!)");
-      define_composite<unbiased_out>(library, name + ".unbiased_out" + older + ", *, Tensor(a!) out) -> Tensor(a!)");
+      define_composite<one_out>(library,
+                                name + ".out" + arguments + ", Tensor(a!) out) -> Tensor(a!)");
+      define_composite<unbiased_out>(
+          library, name + ".unbiased_out" + older + ", *, Tensor(a!) out) -> Tensor(a!)");
     }
   }
 };

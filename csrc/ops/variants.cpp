@@ -72,10 +72,10 @@ void check_writable(const Meta& meta, at::TensorList outs) {
                 out.device(), " instead");
     const bool ordinary = is_ordinary(out);
     for (size_t j = 0; j < i; ++j) {
-      const bool shared = ordinary && is_ordinary(outs[j])
-                              ? may_meet(out, meta.results[i], outs[j]) ||
-                                    may_meet(outs[j], meta.results[j], out)
-                              : out.is_same(outs[j]);
+      const bool shared =
+          ordinary && is_ordinary(outs[j])
+              ? may_meet(out, meta.results[i], outs[j]) || may_meet(outs[j], meta.results[j], out)
+              : out.is_same(outs[j]);
       TORCH_CHECK(!shared, meta.op, "(): out tensors ", j, " and ", i,
                   " share memory; each result needs its own");
     }
@@ -119,7 +119,8 @@ void write(const Meta& meta, at::TensorList outs, Impl impl, Alternative functio
     return;
   }
   for (size_t i = 0; i < outs.size(); ++i) {
-    if (at::native::resize_output_symint(outs[i], meta.results[i].sizes)) advise_huge_pages(outs[i]);
+    if (at::native::resize_output_symint(outs[i], meta.results[i].sizes))
+      advise_huge_pages(outs[i]);
   }
   for (const Tensor& out : outs) out.unsafeGetTensorImpl()->bump_version();
   if (outs[0].numel() > 0) impl(outs);

@@ -19,7 +19,9 @@ namespace {
 
 class Scratch final : public Context {
  public:
-  void parallel_for(int64_t count, int64_t, Body body, void* closure) override { body(0, count, closure); }
+  void parallel_for(int64_t count, int64_t, Body body, void* closure) override {
+    body(0, count, closure);
+  }
   int threads() override { return 1; }
   void* scratch(size_t bytes) override { return blocks_.emplace_back(bytes).data(); }
   void* stream() override { return nullptr; }
@@ -37,7 +39,8 @@ struct Shape {
 
 // Runs an op whose lines have `results` results, and compares each line with expected(line).
 template <class Run, class Expected>
-bool agrees(const char* op, const Shape& shape, int64_t results, const Run& run, const Expected& expected) {
+bool agrees(const char* op, const Shape& shape, int64_t results, const Run& run,
+            const Expected& expected) {
   const auto [outer, length, inner, skip] = shape;
   std::vector<float> x(skip + outer * length * inner), y(skip + outer * results * inner);
   for (size_t i = 0; i < x.size(); ++i) x[i] = float(i * 2654435761 % 1009) - 500;
@@ -102,13 +105,20 @@ bool check(const Shape& shape) {
   const Variance<float> variance{double(n), false};
   const Diff<float, 2> second{JoinedLine(sixth)};
   const UniformGradient<float> gradient{{n - 1, 1}, 1, 0.5};
-  return agrees("var", shape, 1, [&](auto&... call) { run_reducer(variance, call...); }, variance_of) &&
+  return agrees(
+             "var", shape, 1, [&](auto&... call) { run_reducer(variance, call...); },
+             variance_of) &&
          agrees("cumsum", shape, n, run_scanner<Cumsum<float>>, running_sum) &&
-         agrees("gradient", shape, n, [&](auto&... call) { run_stencil(gradient, call...); }, slopes) &&
-         agrees("diff", shape, n - 2, [&](auto&... call) { run_stencil(second, call...); },
-                [](const Line& line) { return differences(line, 2); }) &&
-         agrees("repeated diff", shape, n - 6, [&](auto&... call) { repeated_diff<double>(sixth, call...); },
-                [](const Line& line) { return differences(line, 6); });
+         agrees(
+             "gradient", shape, n, [&](auto&... call) { run_stencil(gradient, call...); },
+             slopes) &&
+         agrees(
+             "diff", shape, n - 2, [&](auto&... call) { run_stencil(second, call...); },
+             [](const Line& line) { return differences(line, 2); }) &&
+         agrees(
+             "repeated diff", shape, n - 6,
+             [&](auto&... call) { repeated_diff<double>(sixth, call...); },
+             [](const Line& line) { return differences(line, 6); });
 }
 
 }  // namespace
@@ -117,8 +127,15 @@ bool check(const Shape& shape) {
 int main() try {
   using dimwise::DIMWISE_TARGET::Shape;
   uint64_t seed = 0;
-  for (const Shape& shape : {Shape{70, 9, 1, 0}, {5, 2051, 1, 0}, {1, 9001, 1, 0}, {1, 4100, 1, 1}, {1, 2001, 3, 0},
-                             {2, 37, 44, 0}, {1, 701, 8, 0}, {1, 301, 13, 0}, {1, 70, 36, 1}}) {
+  for (const Shape& shape : {Shape{70, 9, 1, 0},
+                             {5, 2051, 1, 0},
+                             {1, 9001, 1, 0},
+                             {1, 4100, 1, 1},
+                             {1, 2001, 3, 0},
+                             {2, 37, 44, 0},
+                             {1, 701, 8, 0},
+                             {1, 301, 13, 0},
+                             {1, 70, 36, 1}}) {
     simt::seed(++seed);
     if (!check(shape)) return 1;
   }

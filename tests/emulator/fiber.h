@@ -23,8 +23,10 @@ class Fiber {
 
   // `main` must begin with arrive(), and never return.
   explicit Fiber(void (*main)()) : started_(false), stack_size_(kStackBytes) {
-    void* const memory = mmap(nullptr, kGuardBytes + kStackBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED || mprotect(memory, kGuardBytes, PROT_NONE) != 0) throw std::bad_alloc();
+    void* const memory = mmap(nullptr, kGuardBytes + kStackBytes, PROT_READ | PROT_WRITE,
+                              MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED || mprotect(memory, kGuardBytes, PROT_NONE) != 0)
+      throw std::bad_alloc();
     getcontext(&context_);
     stack_ = context_.uc_stack.ss_sp = static_cast<char*>(memory) + kGuardBytes;
     // Staggered, or the tops of all the stacks would share their cache sets.

@@ -40,7 +40,8 @@ namespace dimwise::DIMWISE_TARGET {
 bool record_path(const char* name);
 
 // Small blocks and a small card, so that small inputs reach every path.
-inline constexpr Tuning kSmallTuning{.block_threads = 64, .enough_blocks = 16, .reduce_share = 16, .shortest_part = 1};
+inline constexpr Tuning kSmallTuning{
+    .block_threads = 64, .enough_blocks = 16, .reduce_share = 16, .shortest_part = 1};
 inline Tuning chosen_tuning = kSmallTuning;
 inline const Tuning& tuning() { return chosen_tuning; }
 

@@ -23,13 +23,23 @@ def run_driver(build, csrc, folder):
     kernel_flags, scheduler_flags = BUILDS[build]
     compiler = [os.environ.get("CXX", "c++"), "-std=c++20", f"-I{csrc}", f"-I{HERE.parent}"]
     scheduler, driver = folder / "simt.o", folder / "driver"
-    subprocess.run([*compiler, *scheduler_flags, "-c", HERE / "simt.cpp", "-o", scheduler], check=True)
+    subprocess.run(
+        [*compiler, *scheduler_flags, "-c", HERE / "simt.cpp", "-o", scheduler], check=True
+    )
     sources = [HERE / "driver.cpp", csrc / "core/plan.cpp", scheduler]
-    subprocess.run([*compiler, *kernel_flags, "-DDIMWISE_TARGET=emulated", *sources, "-o", driver], check=True)
+    subprocess.run(
+        [*compiler, *kernel_flags, "-DDIMWISE_TARGET=emulated", *sources, "-o", driver], check=True
+    )
     # Older sanitizers cannot cope with all of a newer kernel's address randomisation.
     fixed_addresses = ["setarch", platform.machine(), "-R"] if shutil.which("setarch") else []
     options = {"ASAN_OPTIONS": "detect_leaks=0", "TSAN_OPTIONS": "halt_on_error=1"}
-    return subprocess.run([*fixed_addresses, driver], env=os.environ | options, capture_output=True, text=True, check=False)
+    return subprocess.run(
+        [*fixed_addresses, driver],
+        env=os.environ | options,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
 
 
 @pytest.mark.parametrize("build", ["asan", "tsan"])
@@ -40,19 +50,39 @@ def test_kernels_are_clean(build, tmp_path):
 
 DEFECTS = {
     "no barrier before a merge": (
-        "collectives.h", "= summary;\n  __syncthreads();", "= summary;", "plain", "wrong result",
+        "collectives.h",
+        "= summary;\n  __syncthreads();",
+        "= summary;",
+        "plain",
+        "wrong result",
     ),
     "a barrier that some threads skip": (
-        "collectives.h", "= total;\n    __syncthreads();", "= total;\n if (warp) __syncthreads();", "plain", "deadlock",
+        "collectives.h",
+        "= total;\n    __syncthreads();",
+        "= total;\n if (warp) __syncthreads();",
+        "plain",
+        "deadlock",
     ),
     "no barrier before reuse": (
-        "scan.h", "__syncwarp();  // before the next", "//", "tsan", "data race",
+        "scan.h",
+        "__syncwarp();  // before the next",
+        "//",
+        "tsan",
+        "data race",
     ),
     "a read past the end": (
-        "access.h", "if (n < count) pack", "if (n <= count) pack", "asan", "heap-buffer-overflow",
+        "access.h",
+        "if (n < count) pack",
+        "if (n <= count) pack",
+        "asan",
+        "heap-buffer-overflow",
     ),
     "a misaligned pack": (
-        "access.h", "% alignof(Pack<T, N>) == 0", "!= 0", "asan", "misaligned address",
+        "access.h",
+        "% alignof(Pack<T, N>) == 0",
+        "!= 0",
+        "asan",
+        "misaligned address",
     ),
 }
 

@@ -64,7 +64,7 @@ def test_lengths_around_chunks_and_parts(op, length):
 
 
 @each_op(ENGINES)
-@pytest.mark.parametrize("shape", [(140, 1100), (70, 33, 67), (5000, 5, 2)], ids=str)
+@pytest.mark.parametrize("shape", [(140, 1100), (600, 4200), (70, 33, 67), (5000, 5, 2)], ids=str)
 def test_large_transposed_inputs(op, shape):
     x = op.input(shape)
     for order in (range(x.dim()), reversed(range(x.dim()))):

@@ -36,7 +36,11 @@ def decide(tmp_path):
             include({ROOT}/cmake/cuda.cmake)""")
         return subprocess.run(
             [CMAKE, f"-DDIMWISE_CUDA={switch}", f"-DDIMWISE_TORCH_DIR={tmp_path}", "-P", script],
-            env={"PATH": f"{tmp_path}/bin:/usr/bin", "CUDA_HOME": tmp_path, "TORCH_CUDA_ARCH_LIST": wanted},
+            env={
+                "PATH": f"{tmp_path}/bin:/usr/bin",
+                "CUDA_HOME": tmp_path,
+                "TORCH_CUDA_ARCH_LIST": wanted,
+            },
             capture_output=True,
             text=True,
             check=False,
