@@ -1,100 +1,11 @@
-// Reductions. The one loop walks down columns, with a state in each lane:
-//   wide columns    are walked where they lie;
-//   long rows       (and a few narrow columns) are folded into vector-wide columns, which are
-//                   merged at the end;
-//   short rows      are transposed, a panel of them at a time.
-// With too few panels to share out, each is cut into parts whose states are merged in order.
+// Reductions: one loop, which walks down columns with a state in each lane.
 #include "core/entry_points.h"
 #include "cpu/bank.h"
-#include "cpu/panels.h"
-#include "cpu/stage.h"
+#include "cpu/reduce_tiling.h"
 #include "math/reducers.h"
 
 namespace dimwise::DIMWISE_TARGET {
 namespace {
-
-constexpr int64_t kStagedLanes = 1024;  // in a panel that needs staging, at most
-constexpr int64_t kShortestFoldedRow = 192;
-constexpr int64_t kFoldedPanelLanes = 64;
-constexpr int64_t kColumnRun = 8;    // rows read at once; more would evict one another from L1
-constexpr int64_t kRunBytes = 4096;  // a run and the one being fetched leave L1 room to spare
-constexpr int64_t kEnoughTasks = 64;
-constexpr int64_t kSmallestPart = 1 << 16;
-
-// Memory is fastest a whole row at a time, so a panel is as wide as its states can be in L2.
-constexpr int64_t most_lanes(int64_t state_bytes) {
-  return state_bytes <= 32 ? 4096 : state_bytes <= 64 ? 2048 : kStagedLanes;
-}
-
-struct Tiling {
-  Panels panels;
-  Axes lines;  // the reduced axes other than the steps
-  bool folded = false;
-  int64_t length;  // elements in a slice
-  int64_t run;     // steps absorbed at a time
-  int64_t parts;
-
-  Tiling(const Plan& plan, DType element, int64_t state_bytes, Context& context)
-      : panels(plan), lines(plan.along), length(plan.along.count()) {
-    panels.steps = lines.take(0);
-    const Axis columns = panels.rest.take(panels.rest.faster_than(panels.steps, kInput));
-    const bool wide = columns.size >= kWideColumns;
-    if (!wide) prefer_long_steps(columns.size);
-    const int64_t row = panels.steps.size * columns.size;
-
-    if (wide) {
-      panels.inner = columns;
-      const bool direct = is_native(plan.operands[kInput], element) && columns.stride[kInput] == 1;
-      panels.inner_block = min(columns.size, direct ? most_lanes(state_bytes) : kStagedLanes);
-    } else if (row >= kShortestFoldedRow) {
-      folded = true;
-      panels.inner = columns;
-      panels.inner_block = columns.size;
-      panels.outer = panels.take_rows();
-      panels.outer_block = clamp(kElementsPerThread / (length * columns.size), int64_t{1},
-                                 kFoldedPanelLanes / columns.size);
-    } else {
-      panels.outer = columns;
-      panels.outer_block = columns.size;
-      panels.inner = panels.take_rows();
-      const int64_t rows = min(kStageElements / 2 / max(row, int64_t{1}), 256 / columns.size);
-      panels.inner_block = max(rows / 8 * 8, int64_t{8});
-    }
-
-    const int64_t lanes = folded ? width_of<Doubles> * columns.size : panel_lanes();
-    const int64_t tile = min(kStageElements, kRunBytes / size_of(plan.operands[kInput].dtype));
-    run = clamp(tile / lanes / kColumnRun * kColumnRun, kColumnRun, int64_t{kLongestRun});
-
-    // A part is long enough for its states to weigh under 2% of the elements that they stand for.
-    const int64_t shortest =
-        max(kSmallestPart / panel_lanes(), 64 * state_bytes / size_of(plan.operands[kInput].dtype));
-    parts = clamp(length / shortest, int64_t{1}, ceil_div(kEnoughTasks, panels.count()));
-    if (wide) {
-      panels.inner_block =
-          strip_width(columns.size, panels.rest.count() * parts, panels.inner_block, context);
-    }
-  }
-
-  int64_t panel_lanes() const {
-    return min(panels.outer_block, panels.outer.size) * min(panels.inner_block, panels.inner.size);
-  }
-
-  int64_t part_begin(int64_t part) const {
-    return part == parts ? length : length / parts / 64 * 64 * part;
-  }
-
- private:
-  // A few short rows of a few elements make a box too small to be worth setting up.
-  void prefer_long_steps(int64_t columns) {
-    if (panels.steps.size * columns * panels.rest.count() >= 32) return;
-    for (int i = 0; i < lines.rank(); ++i) {
-      if (lines[i].size <= panels.steps.size) continue;
-      const Axis shorter = panels.steps;
-      panels.steps = lines[i];
-      lines[i] = shorter;
-    }
-  }
-};
 
 template <class Reducer>
 class Worker {
@@ -108,7 +19,7 @@ class Worker {
   static constexpr int kWidth = States::kWidth;
   static constexpr int64_t kLanes = most_lanes(sizeof(State<Lane>));
 
-  Worker(const Reducer& reducer, const Plan& plan, const Tiling& tiling)
+  Worker(const Reducer& reducer, const Plan& plan, const ReduceTiling& tiling)
       : reducer_(reducer), plan_(plan), tiling_(tiling) {}
 
   void reduce_whole(const Box& panel) {
@@ -235,7 +146,7 @@ class Worker {
 
   const Reducer& reducer_;
   const Plan& plan_;
-  const Tiling& tiling_;
+  const ReduceTiling& tiling_;
   Stage<Element, kStagedLanes * kColumnRun> input_;
   Stage<typename Reducer::Result, kLanes> result_;
   Stage<typename Reducer::SecondResult, kLanes> second_result_;
@@ -248,8 +159,8 @@ template <class Reducer>
 void run_reducer(const Reducer& reducer, const Plan& plan, Context& context) {
   using States = typename Worker<Reducer>::States;
   using Group = typename States::Group;
-  const Tiling tiling(plan, dtype_of<typename Reducer::Element>, sizeof(Group) / States::kWidth,
-                      context);
+  const ReduceTiling tiling(plan, dtype_of<typename Reducer::Element>,
+                            sizeof(Group) / States::kWidth, context);
   const int64_t panels = tiling.panels.count(), parts = tiling.parts;
   const int64_t lanes = tiling.panel_lanes();
 

@@ -1,111 +1,14 @@
-// Scans. The one loop walks down columns, with a state in each lane:
-//   wide columns   are walked where they lie;
-//   rows           (and narrow columns) are transposed, eight at a time.
-// With too few lines for that, each is cut into chunks that fit L2, and a chunk into stretches that
-// lie side by side. A chunk is totalled, takes its carry from the one before, and is then scanned,
-// so memory is read once and every carry is folded in the same order whatever the threads do.
-#include <sched.h>
-
+// Scans: one loop, which walks down columns with a state in each lane.
 #include "core/entry_points.h"
 #include "cpu/bank.h"
-#include "cpu/panels.h"
-#include "cpu/stage.h"
+#include "cpu/scan_tiling.h"
 #include "math/scanners.h"
 
 namespace dimwise::DIMWISE_TARGET {
 namespace {
 
-constexpr int64_t kRows = 8;  // as many streams as the prefetchers follow, in and out
 constexpr int64_t kSlowBatch = 32;
-constexpr int64_t kLanes = 2048;  // in a panel, at most
-constexpr int64_t kColumnSteps = 4;
-constexpr int64_t kChunkBytes = 128 << 10;
-constexpr int64_t kEnoughPanels = 8;
-
-// `rows` is how many lines it takes to hide the latency of a step.
-Panels whole_lines(const Plan& plan, int64_t rows, Context& context) {
-  Panels panels(plan);
-  panels.steps = plan.along[0];
-  const int in = panels.rest.faster_than(panels.steps, kInput);
-  const int out = panels.rest.faster_than(panels.steps, kResult);
-  if (in >= 0 && out >= 0 && in != out && panels.rest[out].size >= kRows) {
-    panels.inner = panels.rest.take(out);
-    panels.outer = panels.rest.take(in > out ? in - 1 : in);
-    panels.outer_block = 16;
-    panels.inner_block = 64;
-    return panels;
-  }
-  const Axis columns = panels.rest.take(max(in, out));
-  const int64_t row = panels.steps.size * columns.size;
-  if (columns.size >= kWideColumns && (row > 256 || panels.rest.rank() == 0)) {
-    panels.inner = columns;
-    panels.inner_block =
-        in == out ? strip_width(columns.size, panels.rest.count(), kLanes, context) : 64;
-    return panels;
-  }
-  panels.outer = columns;
-  panels.outer_block = kLanes / kRows;
-  panels.inner = panels.take_rows();
-  panels.inner_block = rows == 1 && row > 32 ? 1
-                                             : min(max(kStageElements / row / kRows * kRows, kRows),
-                                                   kLanes / min(columns.size, panels.outer_block));
-  return panels;
-}
-
-// Lines cut into chunks. This decides the rounding, so it depends on the input's layout alone.
-struct Chunks {
-  Axes lines;
-  Axis steps, columns;
-  int64_t stretches;  // in a chunk
-  int64_t stretch;    // steps in a stretch of a full chunk
-
-  Chunks(const Plan& plan, int64_t rows) : lines(plan.kept), steps(plan.along[0]) {
-    columns = lines.take(lines.faster_than(steps, kInput));
-    stretches = columns.size < kWideColumns ? rows : 1;
-    const int64_t step_bytes = stretches * columns.size * size_of(plan.operands[kInput].dtype);
-    // An odd number of 64s, so that the stretches do not compete for the same cache sets.
-    stretch = (kChunkBytes / step_bytes / 64 | 1) * 64;
-  }
-
-  bool worthwhile() const {
-    if (stretches == 1) {
-      return ceil_div(columns.size, 128) * lines.count() < kEnoughPanels &&
-             steps.size >= 2 * stretch;
-    }
-    if (lines.count() < kRows) return steps.size >= 32 * kRows;
-    return lines.count() < kRows * kEnoughPanels && steps.size >= kRows * stretch;
-  }
-
-  // Full chunks, one of shorter stretches, and the steps that even those leave over.
-  int64_t per_line() const { return steps.size / (stretches * stretch) + 2; }
-
-  Box operator[](int64_t index) const {
-    const int64_t chunk = index % per_line(), full = per_line() - 2;
-    const int64_t left = steps.size - full * stretches * stretch;
-    int64_t first = chunk * stretches * stretch, count = stretches, length = stretch;
-    if (chunk == full) length = left / stretches;
-    if (chunk > full) count = 1, length = left % stretches, first = steps.size - length;
-
-    Box box{lines.offsets(index / per_line()), {length, steps.stride}, columns, {count, {}}};
-    box.corner.advance(steps.stride, first);
-    box.inner.stride.advance(steps.stride, length);
-    return box;
-  }
-};
-
-// Chunks are handed out in order and pass the carry on in order, so a wait always ends.
-struct Relay {
-  alignas(kCacheLine) int64_t next_ticket = 0;
-  alignas(kCacheLine) int64_t turn = 0;
-
-  int64_t take_ticket() { return __atomic_fetch_add(&next_ticket, 1, __ATOMIC_RELAXED); }
-  void wait_for(int64_t ticket) const {
-    for (int spins = 0; __atomic_load_n(&turn, __ATOMIC_ACQUIRE) != ticket; ++spins) {
-      if (spins > 4096) spins = 0, sched_yield();
-    }
-  }
-  void pass(int64_t ticket) { __atomic_store_n(&turn, ticket + 1, __ATOMIC_RELEASE); }
-};
+constexpr int64_t kColumnSteps = 4;  // rows read at once, however wide the panel
 
 template <class Scanner>
 class Worker {
@@ -223,6 +126,7 @@ class Worker {
           for (int64_t k = 0; k < count; ++k) emit(first + k, passed[k]);
         }
       } else {
+        // The mask tells the compiler which of the four steps have to fetch.
         int64_t i = 0;
         for (; i + 4 <= steps; i += 4) {
           DIMWISE_UNROLL
@@ -236,14 +140,15 @@ class Worker {
 
   const Plan& plan_;
   Pager (&pagers_)[2];
-  Stage<Element, kLanes * kColumnSteps> input_, result_;
-  Stage<int64_t, kIndices ? kLanes * kColumnSteps : 1> indices_;
-  LocalBank<State, Lane, kLanes> states_;
-  LocalBank<Total, Lane, kLanes / 2> totals_;
+  Stage<Element, kScanLanes * kColumnSteps> input_, result_;
+  Stage<int64_t, kIndices ? kScanLanes * kColumnSteps : 1> indices_;
+  LocalBank<State, Lane, kScanLanes> states_;
+  LocalBank<Total, Lane, kScanLanes / 2> totals_;
 };
 
 template <class Scanner>
 void run_scanner(const Plan& plan, Context& context) {
+  // An integer step takes a cycle or so, and is not worth a transposition.
   const int64_t rows = std::is_same_v<typename Scanner::Lane, uint64_t> ? 1 : kRows;
   Pager pagers[] = {{plan, kResult}, {plan, kSecondResult}};
   const Chunks chunks(plan, rows);

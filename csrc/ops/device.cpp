@@ -31,12 +31,15 @@ const Kernels* substitute = nullptr;
 bool has_kernels(const Tensor& tensor) {
   if (tensor.layout() != at::kStrided || !kernel_dtype(tensor.scalar_type())) return false;
   if (!tensor.is_cuda()) return tensor.is_cpu() || tensor.is_meta();
-  if (kCudaKernels) return true;
+#ifdef DIMWISE_WITH_CUDA
+  return true;
+#else
   TORCH_WARN_ONCE(
       "dimwise was built without CUDA kernels, so CUDA tensors are handed to torch. To rebuild it, "
       "put an nvcc that matches torch on PATH and run, in its source folder: DIMWISE_CUDA=ON pip "
       "install --force-reinstall --no-deps --no-cache-dir .");
   return false;
+#endif
 }
 
 void substitute_cpu_kernels(const Kernels* kernels) { substitute = kernels; }

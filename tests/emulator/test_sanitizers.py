@@ -1,4 +1,4 @@
-"""The CUDA kernels under ASan, UBSan and TSan, and proof that those and the emulator see defects."""
+"""The CUDA kernels under ASan, UBSan and TSan, and proof that planted defects are seen."""
 
 import os
 import platform
