@@ -22,7 +22,8 @@ at::DimVector memory_order(const Tensor& self) {
     moving.push_back(d);
   }
   at::DimVector sorted = moving;
-  std::ranges::stable_sort(sorted, [&](int64_t a, int64_t b) {
+  std::ranges::sort(sorted, [&](int64_t a, int64_t b) {
+    if (TORCH_GUARD_OR_FALSE(self.sym_stride(a).sym_eq(self.sym_stride(b)))) return a < b;
     return TORCH_GUARD_OR_FALSE(self.sym_stride(a).sym_gt(self.sym_stride(b)));
   });
   if (sorted == moving) return {};

@@ -64,8 +64,8 @@ DEFECTS = {
         "deadlock",
     ),
     "no barrier before reuse": (
-        "scan.h",
-        "__syncwarp();  // before the next",
+        "collectives.h",
+        "    __syncthreads();  // before the next",
         "//",
         "tsan",
         "data race",

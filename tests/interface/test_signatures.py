@@ -95,7 +95,7 @@ def test_accepted(call):
         ("var(x, 1, out=new(3, dtype=torch.int64))", "can't be cast"),
         ("var(new([1] * 65), 0)", "up to 64 dims"),
         ("cumsum(x)", "'dim'"),
-        ("cumsum(x, None)", "'dim' must be int"),
+        ("cumsum(x, 0.0)", "'dim' must be int"),
         ("cumsum(x, True)", "'dim' must be int"),
         ("cumsum(x, [0])", "'dim' must be int"),
         ("cumsum(scalar, 1)", "but got 1"),
