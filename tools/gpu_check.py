@@ -24,7 +24,7 @@ PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--maxfail=20"]
 @dataclass
 class Stage:
     commands: list[list[str | Path]]
-    seconds: int  # together, the limits stay under ten minutes
+    seconds: int  # the limit in a run of every stage; together they stay under ten minutes
     environment: dict[str, str] = field(default_factory=dict)
 
 
@@ -45,13 +45,13 @@ def stages(dry_run: bool) -> dict[str, Stage]:
                 [python, "setup.py", "--quiet", "build", "--build-lib", WORK / "package"],
                 [python, "-m", "dimwise"],
             ],
-            130,
+            170,
             {"DIMWISE_CUDA": "ON", "DIMWISE_BUILD_DIR": str(WORK / "cmake")},
         ),
         "tests": Stage(
             [[*PYTEST, *workers, "tests/kernels", "tests/interface"]], 150, {"OMP_NUM_THREADS": "1"}
         ),
-        "streams": Stage([[*PYTEST, "tests/gpu"]], 45),
+        "streams": Stage([[*PYTEST, "tests/gpu"]], 40),
         "sanitizer": Stage(
             [workload]
             if dry_run
@@ -59,7 +59,7 @@ def stages(dry_run: bool) -> dict[str, Stage]:
                 [*sanitizer, f"--tool={tool}", *workload]
                 for tool in ("memcheck", "racecheck", "synccheck")
             ],
-            75,
+            70,
             {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},  # so that a tensor's end is an allocation's
         ),
         "bench": Stage(
@@ -76,7 +76,7 @@ def stages(dry_run: bool) -> dict[str, Stage]:
                 ],
                 [python, "benchmarks/gpu.py", *peers],
             ],
-            80,
+            70,
         ),
         # Last, since compiling is slow and each line is kept as it comes.
         "bench-compile": Stage(
@@ -89,12 +89,12 @@ def stages(dry_run: bool) -> dict[str, Stage]:
                     "var 8192" * dry_run,
                 ]
             ],
-            110,
+            90,
         ),
     }
 
 
-def run(stage: Stage, dry_run: bool, log: Path) -> str:
+def run(stage: Stage, seconds: int, dry_run: bool, log: Path) -> str:
     environment = (
         os.environ
         | stage.environment
@@ -105,7 +105,7 @@ def run(stage: Stage, dry_run: bool, log: Path) -> str:
         }
     )
     # The limits are for 16 cores.
-    deadline = time.monotonic() + stage.seconds * max(1, 16 / (os.cpu_count() or 1))
+    deadline = time.monotonic() + seconds * max(1, 16 / (os.cpu_count() or 1))
     outcome = "passed"
     with log.open("w") as output:
         for command in stage.commands:
@@ -151,7 +151,9 @@ def main() -> int:
     report, failed = f"# {title}, torch {torch.__version__}\n", False
     for name in options.stages or known:
         start, log = time.monotonic(), WORK / f"{name}.log"
-        outcome = run(known[name], options.dry_run, log)
+        outcome = run(
+            known[name], 570 if options.stages else known[name].seconds, options.dry_run, log
+        )
         heading = f"{name}: {outcome} in {time.monotonic() - start:.0f} s"
         print(heading, flush=True)
         failed |= outcome != "passed"

@@ -9,8 +9,7 @@ import subprocess
 import sys
 
 KERNEL = re.compile(
-    r"Compiling entry function '(\w+)'.*?Function properties for \1\s.*?(\d+) bytes spill stores"
-    r".*?Used (\d+) registers",
+    r"Compiling entry function '(\w+)'.*?Function properties for \1\s.*?(\d+) bytes spill stores",
     re.DOTALL,
 )
 # In a mangled name: an algorithm whose first template argument is float, Half or BFloat16.
@@ -20,9 +19,7 @@ NARROW_FLOAT = re.compile(r"(?<!7Complex)I(f|NS_4HalfE|NS_8BFloat16E)")
 def narrow_float_kernels(report: str) -> dict[str, int]:
     """The bytes that each spills, from what `ptxas -v` printed."""
     return {
-        name: int(spilled)
-        for name, spilled, _ in KERNEL.findall(report)
-        if NARROW_FLOAT.search(name)
+        name: int(spilled) for name, spilled in KERNEL.findall(report) if NARROW_FLOAT.search(name)
     }
 
 

@@ -102,8 +102,7 @@ def torch_function(function: Callable[_P, _R]) -> Callable[_P, _R]:
     def public(*args: Any, **kwargs: Any) -> Any:
         operands: Sequence[object] = args
         if kwargs:
-            if not _ALIASES.keys().isdisjoint(kwargs):
-                kwargs = _resolve_aliases(name, kwargs)
+            kwargs = _resolve_aliases(name, kwargs)
             operands = (*args, *_flatten(tuple(kwargs.values())))
         # While compiling, torch.ops does this.
         if not is_compiling() and has_torch_function(operands):

@@ -78,3 +78,16 @@ def test_other_dtypes_and_layouts_go_to_aten():
     assert_identical(dw.cumsum(x, 1, out=torch.empty(2, 3)), torch.cumsum(x, 1).float())
     with pytest.raises(NotImplementedError, match="aten::var"):
         dw.var(torch.eye(3).to_sparse(), 0)
+
+
+def test_compiles_with_symbolic_sizes():
+    def program(x, out):
+        dw.cumsum(x, 0, out=out)
+        scanned = dw.cumprod_(x.clone(), 1), dw.cummax(x, 1).values, out
+        return *scanned, dw.var(x, axis=1), dw.diff(x.T), dw.diff(x, prepend=0), *dw.gradient(x)
+
+    compiled = torch.compile(program, fullgraph=True, dynamic=True, backend="aot_eager")
+    for shape, stance in (((5, 7), "default"), ((9, 11), "fail_on_recompile")):
+        x = random(shape)
+        with torch.compiler.set_stance(stance):
+            assert_identical(compiled(x, torch.empty_like(x)), program(x, torch.empty_like(x)))

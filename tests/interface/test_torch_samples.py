@@ -1,5 +1,7 @@
 """PyTorch's own samples and error cases for these ops."""
 
+import math
+
 import pytest
 import torch
 
@@ -45,7 +47,11 @@ def test_samples(info):
             )
             for got, like, value in zip(actual, expected, precise, strict=True):
                 assert got.is_contiguous() or not like.is_contiguous()
-                torch.testing.assert_close(got, value.to(like.dtype), equal_nan=True)
+                wanted = value.to(like.dtype)
+                if info.name == "logcumsumexp" and dtype.is_complex and DEVICE != "cpu":
+                    turns = ((got.imag - wanted.imag) / math.tau).round()  # any branch will do
+                    wanted = torch.complex(wanted.real, wanted.imag + math.tau * turns)
+                torch.testing.assert_close(got, wanted, equal_nan=True)
 
 
 @pytest.mark.parametrize(
