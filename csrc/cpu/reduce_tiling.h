@@ -16,8 +16,7 @@ inline constexpr int64_t kStagedLanes = 1024;  // in a panel that needs staging,
 inline constexpr int64_t kShortestFoldedRow = 192;
 inline constexpr int64_t kFoldedPanelLanes = 64;
 inline constexpr int64_t kColumnRun = 8;  // rows read at once; more would evict one another from L1
-inline constexpr int64_t kRunBytes =
-    4096;  // a run and the one being fetched leave L1 room to spare
+inline constexpr int64_t kRunBytes = 4096;  // this run and the next leave L1 room to spare
 inline constexpr int64_t kEnoughTasks = 64;
 inline constexpr int64_t kSmallestPart = 1 << 16;
 

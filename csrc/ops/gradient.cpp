@@ -22,10 +22,10 @@ struct Spacing {
 };
 
 void check_input(const Tensor& self, int64_t edge_order) {
-  TORCH_CHECK(self.scalar_type() != at::kByte && self.scalar_type() != at::kBool,
-              "gradient(): torch.gradient does not support ",
-              self.scalar_type() == at::kByte ? "uint8" : "bool",
-              " input. Cast it to a signed or floating dtype");
+  TORCH_CHECK(self.scalar_type() != at::kByte,
+              "gradient(): torch.gradient does not support uint8 input. Cast it to a signed dtype");
+  TORCH_CHECK_NOT_IMPLEMENTED(self.scalar_type() != at::kBool,
+                              "gradient(): input cannot be bool. Cast it to a signed dtype");
   TORCH_CHECK(edge_order == 1 || edge_order == 2,
               "gradient(): torch.gradient only supports edge_order=1 and edge_order=2. Got ",
               edge_order);

@@ -90,7 +90,7 @@ class TestGradient:
         for other in ALL[1:]:
             options = {"spacing": [coordinates(9, other)], "dim": 1, "edge_order": edge_order}
             GRADIENT.check(x, **options)
-            if not (dtype == torch.float16 and other.is_complex):  # which torch lacks
+            if not (dtype in FLOATS[:2] and other.is_complex):  # which torch lacks
                 assert dw.gradient(x, **options)[0].dtype == torch.gradient(x, **options)[0].dtype
 
     def test_integers_never_wrap(self, edge_order):
