@@ -39,15 +39,29 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;$<$<BOOL:${DIMWISE_
 add_library(dimwise SHARED
   csrc/core/plan.cpp
   csrc/cpu/dispatch.cpp
+  csrc/derivatives/autograd.cpp
+  csrc/derivatives/differences.cpp
+  csrc/derivatives/moments.cpp
+  csrc/derivatives/reductions.cpp
+  csrc/derivatives/scans.cpp
+  csrc/derivatives/tools.cpp
+  csrc/ops/arguments.cpp
+  csrc/ops/batching.cpp
   csrc/ops/device.cpp
   csrc/ops/diff.cpp
+  csrc/ops/extremes.cpp
   csrc/ops/gradient.cpp
   csrc/ops/huge_pages.cpp
   csrc/ops/library.cpp
+  csrc/ops/maps.cpp
   csrc/ops/meta.cpp
+  csrc/ops/norms.cpp
+  csrc/ops/ops.cpp
   csrc/ops/overlap.cpp
   csrc/ops/planner.cpp
+  csrc/ops/reduction.cpp
   csrc/ops/scans.cpp
+  csrc/ops/sums.cpp
   csrc/ops/variance.cpp
   csrc/ops/variants.cpp)
 target_include_directories(dimwise INTERFACE csrc)
@@ -63,7 +77,9 @@ function(dimwise_add_cpu_kernels isa)
     csrc/cpu/box.cpp
     csrc/core/entry_points.cpp
     csrc/cpu/reduce.cpp
+    csrc/cpu/reduce_tiles.cpp
     csrc/cpu/scan.cpp
+    csrc/cpu/stage.cpp
     csrc/cpu/stencil.cpp)
   target_compile_definitions(dimwise_${isa} PRIVATE DIMWISE_TARGET=${isa})
   target_compile_options(dimwise_${isa} PRIVATE ${DIMWISE_MATH_FLAGS} -fvisibility=hidden ${ARGN})

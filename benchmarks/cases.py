@@ -2,6 +2,7 @@
 
 import csv
 import functools
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +11,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-
-import dimwise
 
 # Rows of the table that are an op with particular arguments.
 VARIANTS = {"diff3": "diff", "gradient_coords": "gradient"}
@@ -28,6 +27,10 @@ class Case:
     @property
     def function(self) -> str:
         return VARIANTS.get(self.op, self.op)
+
+    @property
+    def has_derivative(self) -> bool:
+        return self.dtype.is_floating_point and self.op != "argmax"
 
     def __str__(self) -> str:
         dims = "all" if self.dims is None else ",".join(map(str, self.dims))
@@ -67,7 +70,7 @@ class Case:
 
 
 def load_cases(pattern: str = "") -> list[Case]:
-    """The cases whose op dimwise has, and whose name contains `pattern`."""
+    """The cases whose name matches `pattern`."""
     with Path(__file__).with_name("speed-cases.csv").open(newline="") as file:
         cases = [
             Case(
@@ -79,7 +82,7 @@ def load_cases(pattern: str = "") -> list[Case]:
             )
             for row in csv.DictReader(file)
         ]
-    return [case for case in cases if hasattr(dimwise, case.function) and pattern in str(case)]
+    return [case for case in cases if re.search(pattern, str(case))]
 
 
 def as_tuple(results: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:

@@ -60,17 +60,39 @@ def forward(case: Case, rounds: int) -> dict[str, float]:
     }
 
 
+def backward(case: Case, rounds: int) -> dict[str, float]:
+    x = case.make_input().requires_grad_()
+
+    def floats(results: Tensor | tuple[Tensor, ...]) -> list[Tensor]:
+        return [result for result in as_tuple(results) if result.is_floating_point()]
+
+    ours, theirs = case.bind(dimwise, x), case.bind(torch, x)
+    grads = [torch.randn_like(result) for result in floats(ours(x))]
+    contenders = {
+        "dimwise": lambda: torch.autograd.grad(floats(ours(x)), x, grads),
+        "torch": lambda: torch.autograd.grad(floats(theirs(x)), x, grads),
+    }
+    times = race(contenders, rounds)
+    return {
+        "dimwise ms": times["dimwise"] * 1e3,
+        "torch ms": times["torch"] * 1e3,
+        "torch / dimwise": times["torch"] / times["dimwise"],
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", help="only cases that contain this")
+    parser.add_argument("pattern", nargs="?", default="", help="only cases that match this regex")
     parser.add_argument("--rounds", type=int, default=11, help="timings of each contender")
+    parser.add_argument("--backward", action="store_true", help="time forward plus backward")
     options = parser.parse_args()
-    cases = load_cases(options.pattern)
+    cases = [c for c in load_cases(options.pattern) if c.has_derivative or not options.backward]
+    measure = backward if options.backward else forward
     if not cases:
-        parser.error(f"no case contains {options.pattern!r}")
+        parser.error(f"no case matches {options.pattern!r}")
     subprocess.run([sys.executable, "-m", "dimwise"], check=True)
     print(f"\n{len(cases)} cases\n")
-    for line in table(cases, lambda case: forward(case, options.rounds)):
+    for line in table(cases, lambda case: measure(case, options.rounds)):
         print(line, flush=True)
 
 

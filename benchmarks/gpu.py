@@ -4,6 +4,7 @@ import argparse
 import ctypes
 import dataclasses
 import math
+import re
 import sys
 from collections.abc import Callable
 
@@ -106,7 +107,7 @@ def measure(case: Case, options: argparse.Namespace) -> dict[str, float | None]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", help="only cases that contain this")
+    parser.add_argument("pattern", nargs="?", default="", help="only cases that match this regex")
     parser.add_argument("--cub", help="cub_peer.cu, built as a shared library")
     parser.add_argument("--compile", action="store_true", help="include torch.compile")
     parser.add_argument("--device", default="cuda", help="cpu tries the script on tiny inputs")
@@ -118,7 +119,7 @@ def main() -> None:
         card = torch.cuda.get_device_properties(options.device)
         size = max(5 * card.L2_cache_size, 128 << 20)
         print(f"{card.name}, torch {torch.__version__}, inputs of {size >> 20} MiB\n")
-    cases = [case for case in FEW_LINES if options.pattern in str(case)]
+    cases = [case for case in FEW_LINES if re.search(options.pattern, str(case))]
     cases = [resized(case, size) for case in load_cases(options.pattern) + cases]
     for line in table(cases, lambda case: measure(case, options)):
         print(line, flush=True)

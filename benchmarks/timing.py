@@ -6,9 +6,9 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
-from cases import Case
-
+_Case = TypeVar("_Case")
 Contenders = dict[str, Callable[[], object]]
 
 
@@ -46,7 +46,7 @@ def race(
     return rough | {name: statistics.median(samples) for name, samples in times.items()}
 
 
-def table(cases: list[Case], measure: Callable[[Case], dict[str, float | None]]) -> Iterator[str]:
+def table(cases: list[_Case], measure: Callable[[_Case], dict[str, float | None]]) -> Iterator[str]:
     """A Markdown table, a line at a time as the cases finish. Ratios get a geometric mean."""
     rows: list[dict[str, float | None]] = []
 

@@ -9,6 +9,7 @@
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "cpu/dispatch.h"
+#include "ops/batching.h"
 #include "ops/device.h"
 
 namespace py = pybind11;
@@ -93,6 +94,11 @@ Value read(py::handle object, const c10::TypePtr& type) {
       return PyBool_Check(object.ptr()) ? Value(object.ptr() == Py_True) : std::nullopt;
     case c10::TypeKind::NumberType:
       return read_number(object);
+    case c10::TypeKind::FloatType: {
+      const Value number = read_number(object);
+      return number && !number->isComplexDouble() ? Value(number->toScalar().toDouble())
+                                                  : std::nullopt;
+    }
     case c10::TypeKind::ScalarTypeType:
       return read_dtype(object);
     default:
@@ -151,8 +157,9 @@ class Op {
     for (size_t i = 0; i < formal.size(); ++i) {
       const py::handle given = PyTuple_GET_ITEM(arguments.ptr(), i);
       Value value = read(given, formal[i].real_type());
-      TORCH_CHECK_TYPE(value, name_, "(): argument '", i == 0 ? "input" : formal[i].name(),
-                       "' must be ", describe(formal[i].real_type()), ", not ", describe(given));
+      TORCH_CHECK_TYPE(value, name_, "(): argument '",
+                       formal[i].name() == "self" ? "input" : formal[i].name(), "' must be ",
+                       describe(formal[i].real_type()), ", not ", describe(given));
       stack.push_back(std::move(*value));  // NOLINT(bugprone-unchecked-optional-access)
     }
     {
@@ -179,6 +186,22 @@ PYBIND11_MODULE(_C, module) {
   py::class_<Op>(module, "Op", py::module_local())
       .def(py::init<const std::string&, const std::string&>())
       .def("call", &Op::call);
+
+  dimwise::find_vmap_level_with([] {
+    const py::gil_scoped_acquire held;
+    return py::module_::import("torch._C._functorch").attr("current_level")().cast<int64_t>();
+  });
+
+  module.def("reduced_shape", [](const std::vector<int64_t>& shape,
+                                 const std::optional<std::vector<int64_t>>& dims, bool keepdim) {
+    HANDLE_TH_ERRORS
+    const dimwise::DimSet set = dimwise::wrap_dims(
+        "reduced_shape", dims.value_or(std::vector<int64_t>()), std::ssize(shape));
+    const at::SymDimVector sizes =
+        dimwise::reduced_sizes(c10::fromIntArrayRefSlow(shape), dims ? set : ~set, keepdim);
+    return c10::asIntArrayRefUnchecked(sizes).vec();
+    END_HANDLE_TH_ERRORS_PYBIND
+  });
 
   module.def("substitute_cpu_kernels", [](uintptr_t address) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): it comes from ctypes

@@ -1,6 +1,8 @@
 """The one table of ops that the tests are driven by."""
 
 import itertools
+import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,19 +11,78 @@ import pytest
 import torch
 
 import dimwise
+import in_torch
 import reference
 from tensors import ALL, COMPLEX, FLOATS, INTEGERS, ORDERED, as_tuple, random
 
 
-def reduction_calls(x):
+def dim_choices(x):
     for count in range(1, x.dim() + 1):
         for dims in itertools.combinations(range(x.dim()), count):
-            yield {"dim": dims, "correction": 0.5 * (count % 2), "keepdim": sum(dims) % 2 == 1}
+            yield dims if count > 1 else dims[0], sum(dims) % 2 == 1
 
 
-def scan_calls(x):
+def reduction_calls(x):
+    for dim, keepdim in dim_choices(x):
+        yield {"dim": dim, "keepdim": keepdim}
+
+
+def variance_calls(x):
+    for i, options in enumerate(reduction_calls(x)):
+        yield options | {"correction": 0.5 * (i % 2 == 0)}
+
+
+def weighted(calls):
+    """A mask like x, then fractions along its first dim, then counts along its last."""
+
+    def weighted_calls(x):
+        fractions = torch.float32 if x.dtype in (torch.bool, *INTEGERS) else x.dtype.to_real()
+        weights = [
+            (random(x.shape[:1] + (1,) * (x.dim() - 1), seed=4).abs() + 0.5).to(fractions),
+            random(x.shape, seed=3) > -1,
+            (random(x.shape[-1:], seed=5).abs() * 2 + 1).to(torch.uint8),
+        ]
+        for options, chosen in zip(calls(x), itertools.cycle(weights)):
+            yield options | {"weights": chosen}
+
+    return weighted_calls
+
+
+def centred_calls(x):
+    for options in variance_calls(x):
+        shape = dimwise.reduced_shape(x.shape, options["dim"], keepdim=True)
+        yield options | {"mean": random(shape, x.dtype, seed=6)}
+
+
+def norm_calls(argument, *orders):
+    def calls(x):
+        choices = list(reduction_calls(x))
+        for i in range(max(len(choices), len(orders))):
+            yield choices[i % len(choices)] | {argument: orders[i % len(orders)]}
+
+    return calls
+
+
+def normalize_calls(x):
+    for (dim, _), p in zip(dim_choices(x), itertools.cycle([2, 1, 3, math.inf])):
+        yield {"dim": dim, "p": p}
+
+
+def scan_calls(*variants):
+    def calls(x):
+        for dim, variant in itertools.product(range(x.dim()), variants or [{}]):
+            yield {"dim": dim, **variant}
+
+    return calls
+
+
+def recurrence_calls(x):
+    dtype = torch.float32 if x.dtype in (torch.bool, *INTEGERS) else x.dtype
     for dim in range(x.dim()):
-        yield {"dim": dim}
+        a = random(x.shape, dtype, seed=8) / 2
+        initial = random(x.shape[:dim] + x.shape[dim + 1 :], dtype, seed=9)
+        yield {"dim": dim, "a": a, "initial": initial}
+        yield {"dim": dim, "a": 0.7 if dim % 2 == 0 else a[..., :1], "reverse": True}
 
 
 def edge_like(x, dim, length):
@@ -63,25 +124,59 @@ def small_phases(x):
     return torch.complex(x.real, x.imag.tanh()) if x.is_complex() else x
 
 
+def mostly(value):
+    def condition(x):
+        common = torch.full_like(x, value)
+        return torch.where(random(x.shape, seed=2) > 1.8, x, common)
+
+    return condition
+
+
+def with_nan(condition=lambda x: x):
+    def conditioned(x):
+        holes = random(x.shape, seed=11) > 0.8
+        return (
+            condition(x)
+            if x.dtype in (torch.bool, *INTEGERS)
+            else condition(x).masked_fill(holes, math.nan)
+        )
+
+    return conditioned
+
+
 @dataclass(frozen=True)
 class Op:
     name: str
     calls: Callable  # the keyword arguments to try on an input
     dtypes: tuple = ALL
     condition: Callable = lambda x: x  # makes random values suit the op
+    variant: str = ""  # names a row whose arguments torch lacks
+    twin: bool = False  # runs the same kernels as another row, so the longest tests leave it out
+    differentiable: bool = True
+
+    def __str__(self):
+        return f"{self.name} {self.variant}".strip()
 
     def __call__(self, x, **options):
+        if self.name == "linear_recurrence":
+            return dimwise.linear_recurrence(b=x, **options)
         return getattr(dimwise, self.name)(x, **options)
 
+    @property
+    def is_in_torch(self):
+        return not self.variant and in_torch.own(self.name) is not None
+
     def in_torch(self, x, **options):
-        return getattr(torch, self.name)(x, **options)
+        """torch's op, or else the same thing made of torch's ops."""
+        return in_torch.call(self.name, x, **options)
 
     def input(self, shape, dtype=torch.float32, seed=0):
         return self.condition(random(shape, dtype, seed))
 
     def exact(self, x, **options):
-        with np.errstate(all="ignore"):
-            return getattr(reference, self.name)(x, **options)
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, of slices that are all NaN
+            return reference.of(self.name)(x, **options)
 
     def assert_right(self, results, exact, note=""):
         with np.errstate(all="ignore"):
@@ -93,28 +188,98 @@ class Op:
         self.assert_right(self(x, **options), self.exact(x, **options), note)
 
 
-REDUCTIONS = [Op(name, reduction_calls) for name in ("var", "std", "var_mean", "std_mean")]
+INEXACT = (*FLOATS, *COMPLEX)
+REVERSE, EXCLUSIVE = {"reverse": True}, {"exclusive": True}
+
+VARIANCES = [
+    Op(name, variance_calls, twin=name != "var_mean")
+    for name in ("var", "std", "var_mean", "std_mean")
+]
+REDUCTIONS = [
+    *VARIANCES,
+    Op("var_mean", weighted(variance_calls), variant="weighted"),
+    Op("std", weighted(centred_calls), variant="weighted centred", twin=True),
+    Op("var", centred_calls, variant="centred", twin=True),
+    Op("nanvar", variance_calls, condition=with_nan()),
+    Op("nanstd", variance_calls, condition=with_nan(), twin=True),
+    Op("sum", reduction_calls),
+    Op("mean", reduction_calls, twin=True),
+    Op("sum", weighted(reduction_calls), variant="weighted"),
+    Op("mean", weighted(reduction_calls), variant="weighted", twin=True),
+    Op("nansum", reduction_calls, condition=with_nan(), twin=True),
+    Op("nanmean", reduction_calls, INEXACT, with_nan()),
+    Op("prod", reduction_calls, condition=near_one),
+    Op("nanprod", reduction_calls, condition=with_nan(near_one), twin=True),
+    Op("count_nonzero", reduction_calls, condition=mostly(0), differentiable=False),
+    Op("any", reduction_calls, condition=mostly(0), differentiable=False, twin=True),
+    Op(
+        "all",
+        reduction_calls,
+        condition=lambda x: x * (random(x.shape, seed=2) < 1.8),
+        differentiable=False,
+        twin=True,
+    ),
+    *(
+        Op(name, reduction_calls, ORDERED, twin=name != "aminmax")
+        for name in ("amax", "amin", "aminmax")
+    ),
+    *(Op(name, reduction_calls, ORDERED, with_ties, twin=name != "max") for name in ("max", "min")),
+    *(Op(name, reduction_calls, ORDERED, with_nan(), twin=True) for name in ("nanmax", "nanmin")),
+    *(
+        Op(prefix + name, reduction_calls, ORDERED, condition, twin=True, differentiable=False)
+        for prefix, condition in (("", with_ties), ("nan", with_nan(with_ties)))
+        for name in ("argmax", "argmin")
+    ),
+    Op("vector_norm", norm_calls("ord", 2, 1, 3, math.inf, 0, -1.5, -math.inf), INEXACT),
+    Op("norm", norm_calls("p", 2, 0.5), INEXACT, twin=True),
+    Op("logsumexp", reduction_calls, condition=small_phases),
+]
 SCANS = [
-    Op("cumsum", scan_calls),
-    Op("cumprod", scan_calls, condition=near_one),
-    Op("cummax", scan_calls, ORDERED, with_ties),
-    Op("cummin", scan_calls, ORDERED, with_ties),
-    Op("logcumsumexp", scan_calls, condition=small_phases),
+    Op("cumsum", scan_calls()),
+    Op("cumsum", scan_calls(REVERSE, EXCLUSIVE), variant="directed"),
+    Op("cumprod", scan_calls(), condition=near_one),
+    Op(
+        "cumprod",
+        scan_calls(REVERSE | EXCLUSIVE),
+        condition=near_one,
+        variant="directed",
+        twin=True,
+    ),
+    Op("nancumsum", scan_calls(REVERSE | EXCLUSIVE), condition=with_nan()),
+    Op("nancumprod", scan_calls(), condition=with_nan(near_one), twin=True),
+    Op("cummax", scan_calls(), ORDERED, with_ties),
+    Op("cummin", scan_calls(), ORDERED, with_ties, twin=True),
+    Op("cummin", scan_calls(REVERSE), ORDERED, with_ties, variant="directed"),
+    Op("logcumsumexp", scan_calls(), condition=small_phases),
+    Op(
+        "logcumsumexp",
+        scan_calls(REVERSE | EXCLUSIVE),
+        condition=small_phases,
+        variant="directed",
+        twin=True,
+    ),
+    Op("linear_recurrence", recurrence_calls),
 ]
 STENCILS = [
     Op("diff", diff_calls),
     Op("gradient", gradient_calls, (*INTEGERS[1:], *FLOATS, *COMPLEX)),
 ]
-OPS = {op.name: op for op in (*REDUCTIONS, *SCANS, *STENCILS)}
+OPS = {
+    str(op): op
+    for op in (*REDUCTIONS, Op("normalize", normalize_calls, INEXACT), *SCANS, *STENCILS)
+}
+DISTINCT = [op for op in OPS.values() if not op.twin]
+IN_TORCH = [op for op in OPS.values() if op.is_in_torch]
+DIFFERENTIABLE = [op for op in OPS.values() if op.differentiable]
 
 
 def each_op(ops=None):
-    return pytest.mark.parametrize("op", ops or OPS.values(), ids=lambda op: op.name)
+    return pytest.mark.parametrize("op", ops or OPS.values(), ids=str)
 
 
 def each_op_and_dtype(ops=None, dtypes=ALL):
     pairs = [
-        pytest.param(op, dtype, id=f"{op.name}-{str(dtype).removeprefix('torch.')}")
+        pytest.param(op, dtype, id=f"{op}-{str(dtype).removeprefix('torch.')}")
         for op in ops or OPS.values()
         for dtype in op.dtypes
         if dtype in dtypes

@@ -42,6 +42,10 @@ struct Types {};
 using AllTypes = Types<Bool, uint8_t, int8_t, int16_t, int32_t, int64_t, Half, BFloat16, float,
                        double, Complex<float>, Complex<double>>;
 using FloatingTypes = Types<Half, BFloat16, float, Complex<float>, Complex<double>, double>;
+// Narrower integers go through int64, and wrap to the same values when they are stored.
+using OrderedTypes = Types<Half, BFloat16, float, double, int64_t>;
+using ArithmeticTypes =
+    Types<Half, BFloat16, float, double, Complex<float>, Complex<double>, int64_t>;
 
 template <class T, class... U>
 inline constexpr bool is_one_of = (std::is_same_v<T, U> || ...);
@@ -81,5 +85,18 @@ constexpr int64_t size_of(DType dtype) {
 }
 constexpr bool is_integral(DType dtype) { return dtype <= DType::Int64; }
 constexpr bool has_imaginary_part(DType dtype) { return dtype >= DType::ComplexFloat; }
+
+// Like with_type, for an algorithm that is compiled for fewer types: those that are not listed are
+// widened, 16-bit floats to float and complex64 to complex128.
+template <class... Listed, class F>
+decltype(auto) with_wide_type(Types<Listed...> listed, DType dtype, const F& f) {
+  if (((dtype != dtype_of<Listed>) && ...)) {
+    if (dtype == DType::ComplexFloat) dtype = DType::ComplexDouble;
+    if (dtype == DType::Half || dtype == DType::BFloat16) dtype = DType::Float;
+  }
+  return with_type(listed, dtype, f);
+}
+
+using WideTypes = Types<float, Complex<double>, double>;
 
 }  // namespace dimwise

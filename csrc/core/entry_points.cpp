@@ -3,6 +3,6 @@
 namespace dimwise::DIMWISE_TARGET {
 
 // constinit: code that ran at load time would use its instruction set on any processor.
-constinit const Kernels kKernels{reduce, scan, diff, gradient};
+constinit const Kernels kKernels{reduce, scan, diff, gradient, map};
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -9,6 +9,7 @@ void reduce(const ReduceCall& call, const Plan& plan, Context& context);
 void scan(const ScanCall& call, const Plan& plan, Context& context);
 void diff(const DiffCall& call, const Plan& plan, Context& context);
 void gradient(const GradientCall& call, const Plan& plan, Context& context);
+void map(const MapCall& call, const Plan& plan, Context& context);
 
 extern const Kernels kKernels;
 

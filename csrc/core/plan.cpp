@@ -82,4 +82,15 @@ void Axes::join() {
   }
 }
 
+void Plan::reverse() {
+  Axis& dim = along[0];
+  for (int slot = 0; slot < kSlots; ++slot) {
+    Operand& operand = operands[slot];
+    if (!operand.data) continue;
+    const int64_t last = (dim.size - 1) * dim.stride[slot];
+    operand.data = static_cast<char*>(operand.data) + last * size_of(operand.dtype);
+    dim.stride.of[slot] = -dim.stride[slot];
+  }
+}
+
 }  // namespace dimwise

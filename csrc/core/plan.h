@@ -16,8 +16,13 @@ enum Slot : uint8_t {
   kSecondResult,
   kSecondInput,
   kThirdInput,
+  kThirdResult,
   kSlots,
 };
+
+inline constexpr Slot kResultSlots[] = {kResult, kSecondResult, kThirdResult};
+// A reduction that gives indices has no second input. That slot's strides number its elements.
+inline constexpr Slot kPosition = kSecondInput;
 
 struct Operand {
   void* data = nullptr;  // null in an unused slot
@@ -36,11 +41,10 @@ struct Offsets {
   int64_t of[kSlots];
 
   constexpr int64_t operator[](int slot) const { return of[slot]; }
-  // For a variable slot: on a GPU, indexing by one would move `of` to memory.
+  // For a variable input: on a GPU, indexing by one would move `of` to memory.
   constexpr int64_t pick(Slot slot) const {
     if (slot == kInput) return of[kInput];
     if (slot == kResult) return of[kResult];
-    if (slot == kSecondResult) return of[kSecondResult];
     return slot == kSecondInput ? of[kSecondInput] : of[kThirdInput];
   }
   constexpr void advance(const Offsets& stride, int64_t steps) {
@@ -98,6 +102,10 @@ struct Plan {
   Operand operands[kSlots];
   Axes kept;   // independent slices
   Axes along;  // the reduced dims, or the one dim of a scan or stencil
+
+  bool has(Slot slot) const { return operands[slot].data != nullptr; }
+  // Makes the one dim run from its end to its start.
+  void reverse();
 };
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }

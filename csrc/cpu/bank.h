@@ -5,7 +5,7 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// State<V> is made only of 8-byte lanes, so one lane's State<Lane> is a column of State<Vec>.
+// State<V> is made only of lanes of one size, so one lane's State<Lane> is a column of State<Vec>.
 template <template <class> class State, class Lane>
 class Bank {
  public:
@@ -20,9 +20,9 @@ class Bank {
     if constexpr (width_of<V> == kWidth) {
       return groups_[uint64_t(lane) / kWidth];
     } else {
-      uint64_t words[kWords];
+      char words[kWords][kWord];
       DIMWISE_UNROLL
-      for (int w = 0; w < kWords; ++w) memcpy(&words[w], word(lane, w), 8);
+      for (int w = 0; w < kWords; ++w) memcpy(&words[w], word(lane, w), kWord);
       return bit_cast<State<V>>(words);
     }
   }
@@ -34,7 +34,7 @@ class Bank {
     } else {
       DIMWISE_UNROLL
       for (int w = 0; w < kWords; ++w) {
-        memcpy(word(lane, w), reinterpret_cast<const char*>(&state) + w * 8, 8);
+        memcpy(word(lane, w), reinterpret_cast<const char*>(&state) + w * kWord, kWord);
       }
     }
   }
@@ -44,11 +44,11 @@ class Bank {
   }
 
  private:
-  static constexpr int kWords = sizeof(State<Lane>) / 8;
+  static constexpr int kWord = kVecBytes / kWidth, kWords = sizeof(State<Lane>) / kWord;
   static_assert(sizeof(Group) == sizeof(State<Lane>) * kWidth);
 
   DIMWISE_INLINE char* word(uint64_t lane, int w) const {
-    return reinterpret_cast<char*>(groups_ + lane / kWidth) + (w * kWidth + lane % kWidth) * 8;
+    return reinterpret_cast<char*>(groups_ + lane / kWidth) + (w * kWidth + lane % kWidth) * kWord;
   }
 
   Group* groups_;

@@ -13,14 +13,21 @@ struct Loop {
 // A copy's three loops, with the destination's fastest first and as many as possible joined.
 struct Nest {
   Loop loop[3];
+  // Where the loops start. One that runs backwards on both sides is turned round.
+  int64_t to_start = 0, from_start = 0;
 
   Nest(const View& to, const View& from, const Box& box) {
     const Loop all[] = {{box.inner.size, to.inner, from.inner},
                         {box.outer.size, to.outer, from.outer},
                         {box.steps.size, to.steps, from.steps}};
     int rank = 0;
-    for (const Loop& next : all) {
+    for (Loop next : all) {
       if (next.size == 1) continue;
+      if (next.to < 0 && next.from < 0) {
+        to_start += (next.size - 1) * next.to;
+        from_start += (next.size - 1) * next.from;
+        next = {next.size, -next.to, -next.from};
+      }
       int i = rank++;
       for (; i > 0 && distance(next.to) < distance(loop[i - 1].to); --i) loop[i] = loop[i - 1];
       loop[i] = next;
@@ -35,6 +42,12 @@ struct Nest {
     }
   }
 
+  // Whether it transposes loops 0 and 1, which it arranges if it can.
+  bool transposes() {
+    if (loop[2].size > 1 && loop[2].from == 1) exchange(1, 2);
+    return loop[0].to == 1 && loop[0].from != 0 && loop[1].from == 1 && loop[1].size > 1;
+  }
+
   static int64_t distance(int64_t stride) { return max(stride, -stride); }
 
   void exchange(int i, int j) {
@@ -47,12 +60,34 @@ struct Nest {
 using RunCopier = void (*)(void* to, const void* from, const Loop& run, bool conjugated,
                            bool negated);
 
+// Blocks of a fixed length, which the compiler makes vectors of.
+template <class To, class F>
+DIMWISE_INLINE void generate(To* to, int64_t size, const F& element) {
+  constexpr int kBlock = 32;
+  int64_t i = 0;
+  for (; i + kBlock <= size; i += kBlock) {
+#ifndef __clang__
+#pragma GCC ivdep
+#endif
+    for (int k = 0; k < kBlock; ++k) to[i + k] = element(i + k);
+  }
+  for (; i < size; ++i) to[i] = element(i);
+}
+
+template <class T>
+DIMWISE_HOT_LOOP void fill(T* to, int64_t size, T value) {
+  generate(to, size, [&](int64_t) { return value; });
+}
+
 template <class To, class From>
 void copy_run(void* to_bytes, const void* from_bytes, const Loop& run, bool conjugated,
               bool negated) {
   To* __restrict to = static_cast<To*>(to_bytes);
   const From* __restrict from = static_cast<const From*>(from_bytes);
   const auto [size, to_stride, from_stride] = run;
+  if (to_stride == 1 && from_stride == 0) {
+    return fill(to, size, convert<To>(resolve(*from, conjugated, negated)));
+  }
   if (to_stride != 1 || from_stride != 1 || conjugated || negated) {
     const auto each = [&](const auto& read) {
       for (int64_t i = 0; i < run.size; ++i) to[i * run.to] = convert<To>(read(from[i * run.from]));
@@ -63,6 +98,8 @@ void copy_run(void* to_bytes, const void* from_bytes, const Loop& run, bool conj
   if constexpr (is_real<To> && is_real<From> && !std::is_same_v<To, From>) {
     using Lane = std::conditional_t<is_widest<To> || is_widest<From>, double, float>;
     for_lanes<Lane>(size, [&]<class V>(int64_t j) { store(to + j, load<V>(from + j)); });
+  } else if constexpr (is_one_of<To, float, double, int64_t> || is_one_of<From, float, int64_t>) {
+    generate(to, size, [&](int64_t i) { return convert<To>(from[i]); });
   } else {
     for (int64_t i = 0; i < size; ++i) to[i] = convert<To>(from[i]);
   }
@@ -85,21 +122,30 @@ void transpose_planes(void* to, const void* from, const Nest& nest, Lookahead& a
   }
 }
 
-bool try_transpose(void* to, const void* from, int64_t element_size, Nest& nest, Lookahead& ahead) {
-  if (nest.loop[2].size > 1 && nest.loop[2].from == 1) nest.exchange(1, 2);
-  if (nest.loop[0].to != 1 || nest.loop[1].from != 1 || nest.loop[1].size == 1) return false;
-  switch (element_size) {
-    case 1:
-      return transpose_planes<uint8_t>(to, from, nest, ahead), true;
-    case 2:
-      return transpose_planes<uint16_t>(to, from, nest, ahead), true;
-    case 4:
-      return transpose_planes<uint32_t>(to, from, nest, ahead), true;
-    case 8:
-      return transpose_planes<uint64_t>(to, from, nest, ahead), true;
-    default:
-      return false;
-  }
+void transpose_nest(void* to, const void* from, int64_t element_size, const Nest& nest,
+                    Lookahead& ahead) {
+  if (element_size == 1) return transpose_planes<uint8_t>(to, from, nest, ahead);
+  if (element_size == 2) return transpose_planes<uint16_t>(to, from, nest, ahead);
+  if (element_size == 4) return transpose_planes<uint32_t>(to, from, nest, ahead);
+  transpose_planes<uint64_t>(to, from, nest, ahead);
+}
+
+constexpr int64_t kMostInTwoSteps = 4096;
+
+// A cast and a transposition, each on vectors. The narrower type is the one transposed, unless it
+// is a single byte, which would take 16 rows at a time.
+void cast_and_transpose(const Operand& to, const Operand& from, const Nest& nest,
+                        Lookahead* ahead) {
+  const auto& [a, b, c] = nest.loop;
+  const Box box{{}, {c.size, {}}, {b.size, {}}, {a.size, {}}};
+  const int64_t to_size = size_of(to.dtype), from_size = size_of(from.dtype);
+  const bool cast_first = from_size == 1 || (to_size < from_size && to_size > 1);
+  alignas(kCacheLine) char room[kMostInTwoSteps * 8];
+  Operand held = cast_first ? to : from;
+  held.data = room;
+  const View between{held, a.size * b.size, cast_first ? 1 : a.size, cast_first ? b.size : 1};
+  copy(between, {from, c.from, b.from, a.from}, box, ahead);
+  copy({to, c.to, b.to, a.to}, between, box, ahead);
 }
 
 }  // namespace
@@ -108,14 +154,20 @@ void copy(const View& to, const View& from, const Box& box, Lookahead* ahead) {
   const int64_t to_size = size_of(to.operand.dtype), from_size = size_of(from.operand.dtype);
   const bool conjugated = to.operand.conjugated != from.operand.conjugated;
   const bool negated = to.operand.negated != from.operand.negated;
-  char* to_bytes = static_cast<char*>(to.operand.data);
-  const char* from_bytes = static_cast<const char*>(from.operand.data);
-
   Nest nest(to, from, box);
-  Lookahead none;
-  if (to.operand.dtype == from.operand.dtype && !conjugated && !negated &&
-      try_transpose(to_bytes, from_bytes, to_size, nest, ahead ? *ahead : none)) {
-    return;
+  char* to_bytes = static_cast<char*>(to.operand.data) + nest.to_start * to_size;
+  char* from_bytes = static_cast<char*>(from.operand.data) + nest.from_start * from_size;
+
+  if (max(to_size, from_size) <= 8 && !conjugated && !negated && nest.transposes()) {
+    if (to.operand.dtype == from.operand.dtype) {
+      Lookahead none;
+      return transpose_nest(to_bytes, from_bytes, to_size, nest, ahead ? *ahead : none);
+    }
+    // Each of the two steps has to be a plain run or a plain transposition.
+    if (nest.loop[0].from != 1 && box.lanes() * box.steps.size <= kMostInTwoSteps) {
+      return cast_and_transpose({to_bytes, to.operand.dtype}, {from_bytes, from.operand.dtype},
+                                nest, ahead);
+    }
   }
   // A call per run costs about as much as 16 elements.
   for (int i = 1; i < 3; ++i) {
@@ -131,12 +183,13 @@ void copy(const View& to, const View& from, const Box& box, Lookahead* ahead) {
   }
 }
 
-Lookahead Lookahead::of(const View& view, const Box& box) {
+Lookahead Lookahead::of(const Plan& plan, Slot slot, const Box& box) {
+  const View view = View::of(plan, slot, box);
   const Nest nest(view, view, box);
   const auto& [run, rows, planes] = nest.loop;
   const int64_t size = size_of(view.operand.dtype);
   Lookahead ahead;
-  ahead.at_ = reinterpret_cast<uintptr_t>(view.operand.data);
+  ahead.at_ = reinterpret_cast<uintptr_t>(view.operand.data) + nest.to_start * size;
   // Several long runs are left to the hardware's prefetchers, which follow them with less waste.
   constexpr int64_t kLongRun = 2048;
   if (run.to == 1 && (run.size * size < kLongRun || rows.size == 1)) {

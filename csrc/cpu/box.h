@@ -50,7 +50,7 @@ struct View {
 class Lookahead {
  public:
   Lookahead() = default;
-  static Lookahead of(const View& view, const Box& box);
+  static Lookahead of(const Plan& plan, Slot slot, const Box& box);
 
   Lookahead moved(int64_t bytes) const {
     Lookahead there = *this;

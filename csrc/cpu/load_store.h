@@ -12,6 +12,8 @@ DIMWISE_INLINE Vec<Lane> load_vec(const T* from) {
     DIMWISE_EACH_REGISTER(Lane, (read_packed<Native<Lane>>(from + r * kLanes) != 0) & 1);
   } else if constexpr (sizeof(T) == sizeof(Lane)) {
     DIMWISE_EACH_REGISTER(Lane, read_packed<Native<Lane>>(from + r * kLanes));
+  } else if constexpr (std::is_same_v<T, uint8_t>) {
+    DIMWISE_EACH_REGISTER(Lane, native::load_bytes(from + r * kLanes));
   } else if constexpr (std::is_same_v<Lane, float>) {
     DIMWISE_EACH_REGISTER(Lane, native::load_floats<kLanes>(from + r * kLanes));
   } else {

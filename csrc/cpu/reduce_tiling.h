@@ -7,8 +7,8 @@
 #pragma once
 
 #include "cpu/panels.h"
+#include "cpu/reduce_tiles.h"
 #include "cpu/stage.h"
-#include "math/reducers.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -21,8 +21,9 @@ inline constexpr int64_t kEnoughTasks = 64;
 inline constexpr int64_t kSmallestPart = 1 << 16;
 
 // Memory is fastest a whole row at a time, so a panel is as wide as its states can be in L2.
+inline constexpr int64_t kMostLanes = 4096;
 constexpr int64_t most_lanes(int64_t state_bytes) {
-  return state_bytes <= 32 ? 4096 : state_bytes <= 64 ? 2048 : kStagedLanes;
+  return state_bytes <= 32 ? kMostLanes : state_bytes <= 64 ? kMostLanes / 2 : kStagedLanes;
 }
 
 struct ReduceTiling {
@@ -33,8 +34,9 @@ struct ReduceTiling {
   int64_t run;     // steps absorbed at a time
   int64_t parts;
 
-  ReduceTiling(const Plan& plan, DType element, int64_t state_bytes, Context& context)
+  ReduceTiling(const Plan& plan, const TileReducer& reducer, Context& context)
       : panels(plan), lines(plan.along), length(plan.along.count()) {
+    const int64_t state_bytes = reducer.state_bytes, width = reducer.width;
     panels.steps = lines.take(0);
     const Axis columns = panels.rest.take(panels.rest.faster_than(panels.steps, kInput));
     const bool wide = columns.size >= kWideColumns;
@@ -43,7 +45,10 @@ struct ReduceTiling {
 
     if (wide) {
       panels.inner = columns;
-      const bool direct = is_native(plan.operands[kInput], element) && columns.stride[kInput] == 1;
+      const auto is_dense = [&](Slot slot) {
+        return is_native(plan.operands[slot], reducer.element) && columns.stride[slot] == 1;
+      };
+      const bool direct = is_dense(kInput) && (!plan.has(kSecondInput) || is_dense(kSecondInput));
       panels.inner_block = min(columns.size, direct ? most_lanes(state_bytes) : kStagedLanes);
     } else if (row >= kShortestFoldedRow) {
       folded = true;
@@ -56,11 +61,12 @@ struct ReduceTiling {
       panels.outer = columns;
       panels.outer_block = columns.size;
       panels.inner = panels.take_rows();
-      const int64_t rows = min(kStageElements / 2 / max(row, int64_t{1}), 256 / columns.size);
-      panels.inner_block = max(rows / 8 * 8, int64_t{8});
+      const int64_t rows = min(kStageElements / max(row, int64_t{1}), 512 / columns.size);
+      const int64_t least = max(width, int64_t{8});
+      panels.inner_block = max(rows / least * least, least);
     }
 
-    const int64_t lanes = folded ? width_of<Doubles> * columns.size : panel_lanes();
+    const int64_t lanes = folded ? max(width, int64_t{8}) * columns.size : panel_lanes();
     const int64_t tile = min(kStageElements, kRunBytes / size_of(plan.operands[kInput].dtype));
     run = clamp(tile / lanes / kColumnRun * kColumnRun, kColumnRun, int64_t{kLongestRun});
 

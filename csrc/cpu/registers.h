@@ -57,13 +57,16 @@ DIMWISE_INLINE auto concatenate(Part a, Part b, std::integer_sequence<int, I...>
 namespace native {
 
 using Doubles = Native<double>;
+using Floats = Native<float>;
 using Mask = Native<int64_t>;  // all ones or all zeros in each lane
 
-DIMWISE_INLINE Mask select(Mask mask, Mask a, Mask b) {
+// For the masks of 4-byte lanes too.
+template <class Bits>
+DIMWISE_INLINE Bits select(Bits mask, Bits a, Bits b) {
 #if DIMWISE_REGISTER_BYTES == 64
   return mask ? a : b;
 #elif DIMWISE_REGISTER_BYTES == 32
-  return (Mask)_mm256_blendv_pd((Doubles)b, (Doubles)a, (Doubles)mask);
+  return (Bits)_mm256_blendv_ps((Floats)b, (Floats)a, (Floats)mask);
 #else
   return (a & mask) | (b & ~mask);
 #endif
@@ -83,10 +86,18 @@ DIMWISE_INLINE int lanes_set(Mask mask) {
 #ifdef DIMWISE_X86
 DIMWISE_INLINE Doubles max(Doubles a, Doubles b) { return DIMWISE_X86(max_pd)(a, b); }
 DIMWISE_INLINE Doubles min(Doubles a, Doubles b) { return DIMWISE_X86(min_pd)(a, b); }
+DIMWISE_INLINE Floats max(Floats a, Floats b) { return DIMWISE_X86(max_ps)(a, b); }
+DIMWISE_INLINE Floats min(Floats a, Floats b) { return DIMWISE_X86(min_ps)(a, b); }
 DIMWISE_INLINE Doubles sqrt(Doubles x) { return DIMWISE_X86(sqrt_pd)(x); }
 #else
-DIMWISE_INLINE Doubles max(Doubles a, Doubles b) { return a > b ? a : b; }
-DIMWISE_INLINE Doubles min(Doubles a, Doubles b) { return a < b ? a : b; }
+template <class Reals>
+DIMWISE_INLINE Reals max(Reals a, Reals b) {
+  return a > b ? a : b;
+}
+template <class Reals>
+DIMWISE_INLINE Reals min(Reals a, Reals b) {
+  return a < b ? a : b;
+}
 DIMWISE_INLINE Doubles sqrt(Doubles x) { return vsqrtq_f64(x); }
 #endif
 
@@ -108,29 +119,39 @@ DIMWISE_INLINE Doubles widen(Native<float, kRegisterBytes / 8> floats) {
 #endif
 }
 
+DIMWISE_INLINE Native<uint64_t> load_bytes(const uint8_t* from) {
+#ifdef __AVX512F__
+  return (Native<uint64_t>)_mm512_cvtepu8_epi64(_mm_loadu_si64(from));
+#elif defined(__AVX2__)
+  return (Native<uint64_t>)_mm256_cvtepu8_epi64(_mm_cvtsi32_si128(read_packed<int>(from)));
+#else
+  return Native<uint64_t>{from[0], from[1]};
+#endif
+}
+
 template <int N, class T>
 DIMWISE_INLINE Native<float, N> load_floats(const T* from) {
-  using Floats = Native<float, N>;
+  using Some = Native<float, N>;
   if constexpr (std::is_same_v<T, float>) {
-    return read_packed<Floats>(from);
+    return read_packed<Some>(from);
 #ifdef __AVX2__
   } else if constexpr (N == 4) {
     const __m128i bits = _mm_loadu_si64(from);
     if constexpr (std::is_same_v<T, Half>) return _mm_cvtph_ps(bits);
-    return (Floats)_mm_unpacklo_epi16(_mm_setzero_si128(), bits);
+    return (Some)_mm_unpacklo_epi16(_mm_setzero_si128(), bits);
   } else if constexpr (N == 8) {
     const auto bits = read_packed<__m128i>(from);
     if constexpr (std::is_same_v<T, Half>) return _mm256_cvtph_ps(bits);
-    return (Floats)_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16);
+    return (Some)_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16);
 #endif
 #ifdef __AVX512F__
   } else if constexpr (N == 16) {
     const auto bits = read_packed<__m256i>(from);
     if constexpr (std::is_same_v<T, Half>) return _mm512_cvtph_ps(bits);
-    return (Floats)_mm512_slli_epi32(_mm512_cvtepu16_epi32(bits), 16);
+    return (Some)_mm512_slli_epi32(_mm512_cvtepu16_epi32(bits), 16);
 #endif
   } else {
-    Floats floats{};
+    Some floats{};
     DIMWISE_UNROLL
     for (int i = 0; i < N; ++i) floats[i] = to_float(from[i]);
     return floats;

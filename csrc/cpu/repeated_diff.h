@@ -38,8 +38,9 @@ void repeated_diff(const DiffCall& call, const Plan& plan, Context& context) {
       copy(buffer_at(i), View::of(plan, tap.slot, part), part);
     }
     for (int64_t pass = 1; pass <= order; ++pass) {
+      const int64_t later = call.negated && pass == 1 ? 0 : lanes, earlier = lanes - later;
       for_lanes<typename Diff<T, 1>::Lane>((end - first - pass) * lanes, [&]<class V>(int64_t j) {
-        store(buffer + j, subtract<T>(load<V>(buffer + j + lanes), load<V>(buffer + j)));
+        store(buffer + j, subtract<T>(load<V>(buffer + j + later), load<V>(buffer + j + earlier)));
       });
     }
     copy(View::of(plan, kResult, window), buffer_at(first), window);

@@ -1,6 +1,7 @@
 // Scans: one loop, which walks down columns with a state in each lane.
 #include "core/entry_points.h"
 #include "cpu/bank.h"
+#include "cpu/scan_prelude.h"
 #include "cpu/scan_tiling.h"
 #include "math/scanners.h"
 
@@ -15,17 +16,31 @@ class Worker {
   using Element = typename Scanner::Element;
   using Lane = typename Scanner::Lane;
   using Vector = Widest<Lane>;
+  using Second = SecondResultOf<Scanner>;
+  using Factor = FactorOf<Scanner>;
+  using Scale = ScaleOf<Scanner>;
   template <class V>
   using State = typename Scanner::template State<V>;
   template <class V>
   using Total = typename Scanner::template Total<V>;
-  static constexpr bool kIndices = gives_indices<Scanner>;
+
+  struct Tiles {
+    Tile<const Element> from;
+    Tile<const Factor> factors;
+    Tile<const Scale> scales;
+    Tile<Element> to;
+    Tile<Second> second;
+  };
 
  public:
-  Worker(const Plan& plan, Pager (&pagers)[2]) : plan_(plan), pagers_(pagers) {}
+  Worker(const Scanner& scanner, const ScanCall& call, const Plan& plan, Pager (&pagers)[2])
+      : scanner_(scanner), call_(call), plan_(plan), pagers_(pagers) {}
 
   void scan_whole(const Box& panel, const Box& following) {
     states_.fill(panel.lanes(), State<Vector>::after(Total<Vector>::empty()));
+    for_initials(panel, [&](int64_t lane, const Total<Lane>& before) {
+      states_.template set<Lane>(lane, State<Lane>::after(before));
+    });
     scan(panel, following);
   }
 
@@ -34,13 +49,22 @@ class Worker {
     totals_.fill(chunk.lanes(), Total<Vector>::empty());
     chunk.for_tiles(tile_steps(chunk), chunk, [&](const Box& box, const Box& next) {
       Lookahead input = ahead(kInput, next);
-      const Tile<const Element> tile = input_.read(View::of(plan_, kInput, box), box, &input);
-      total_tile(tile, box, input);
+      Tiles tiles{};
+      read(tiles, box, next, &input);
+      if constexpr (has_identity<Scanner>) {
+        if (call_.skips_nan) tiles.from = prelude_.without_nan(tiles.from, box);
+      }
+      total_tile(tiles, box, input);
     });
 
     relay.wait_for(ticket);
+    if (starts_line) {
+      for (int64_t c = 0; c < chunk.outer.size; ++c) carries[c] = Total<Lane>::empty();
+      for_initials({chunk.corner, kUnitAxis, chunk.outer, kUnitAxis},
+                   [&](int64_t column, const Total<Lane>& before) { carries[column] = before; });
+    }
     for (int64_t column = 0, lane = 0; column < chunk.outer.size; ++column) {
-      Total<Lane> carry = starts_line ? Total<Lane>::empty() : carries[column];
+      Total<Lane> carry = carries[column];
       for (int64_t s = 0; s < chunk.inner.size && chunk.steps.size > 0; ++s, ++lane) {
         State<Lane> state = State<Lane>::after(carry);
         carry.merge(totals_.template get<Lane>(lane));
@@ -56,65 +80,117 @@ class Worker {
 
  private:
   static int64_t tile_steps(const Box& panel) {
-    const int64_t steps = kStageElements / panel.lanes();
+    const int64_t steps = kStageElements / (exists<Factor> ? 2 : 1) / panel.lanes();
     return steps >= 16 ? steps / 16 * 16 : max(steps, kColumnSteps);
   }
 
-  Lookahead ahead(Slot slot, const Box& next) const {
-    return Lookahead::of(View::of(plan_, slot, next), next);
+  View view(Slot slot, const Box& box) const { return View::of(plan_, slot, box); }
+  Lookahead ahead(Slot slot, const Box& next) const { return Lookahead::of(plan_, slot, next); }
+
+  // Calls f(lane, the total before its line), if the call gives initial values.
+  template <class F>
+  void for_initials([[maybe_unused]] Box lines, [[maybe_unused]] const F& f) {
+    if constexpr (exists<InitialOf<Scanner>>) {
+      if (!plan_.has(kThirdInput)) return;
+      lines.steps = kUnitAxis;
+      const Lane* const initials = initials_.read(view(kThirdInput, lines), lines).data;
+      for (int64_t j = 0; j < lines.lanes(); ++j) f(j, Total<Lane>::starting_at(initials[j]));
+    }
+  }
+
+  void read(Tiles& tiles, const Box& box, [[maybe_unused]] const Box& next, Lookahead* input) {
+    tiles.from = input_.read(view(kInput, box), box, input);
+    if constexpr (exists<Factor>) {
+      Lookahead factors = ahead(kSecondInput, next);
+      tiles.factors = factors_.read(view(kSecondInput, box), box, &factors);
+    }
   }
 
   void scan(const Box& panel, const Box& following) {
+    if constexpr (has_identity<Scanner>) {
+      if (call_.exclusive) prelude_.start(panel.lanes());
+    }
     panel.for_tiles(tile_steps(panel), following, [&](const Box& box, const Box& next) {
-      const View input = View::of(plan_, kInput, box), result = View::of(plan_, kResult, box);
       // Staging takes about as long as the scan itself, so it does its share of the fetching.
       Lookahead while_scanning = ahead(kInput, next), while_staging;
-      if (!is_direct<Element>(input, box)) while_staging = while_scanning, while_scanning = {};
+      if (!is_direct(dtype_of<Element>, view(kInput, box), box)) {
+        while_staging = while_scanning, while_scanning = {};
+      }
 
-      const Tile<const Element> from = input_.read(input, box, &while_staging);
+      Tiles tiles{};
+      read(tiles, box, next, &while_staging);
+      if constexpr (has_identity<Scanner>) {
+        if (call_.skips_nan) tiles.from = prelude_.without_nan(tiles.from, box);
+        if (call_.exclusive) tiles.from = prelude_.delayed(tiles.from, box);
+      }
+      if constexpr (exists<Scale>) {
+        Lookahead scales = ahead(kThirdInput, next);
+        tiles.scales = scales_.read(view(kThirdInput, box), box, &scales);
+      }
+
+      const View result = view(kResult, box);
       pagers_[0].reach(result.operand.data);
-      const Tile<Element> to = result_.target(result, box);
-      if constexpr (kIndices) {
-        const View indices = View::of(plan_, kSecondResult, box);
-        pagers_[1].reach(indices.operand.data);
-        scan_tile(from, to, indices_.target(indices, box), box, next, while_scanning);
-        indices_.commit(indices, box);
+      tiles.to = result_.target(result, box);
+      if constexpr (exists<Second>) {
+        const View second = view(kSecondResult, box);
+        pagers_[1].reach(second.operand.data);
+        tiles.second = second_result_.target(second, box);
+        scan_tile(tiles, box, next, while_scanning);
+        second_result_.commit(second, box);
       } else {
-        scan_tile(from, to, {}, box, next, while_scanning);
+        scan_tile(tiles, box, next, while_scanning);
       }
       result_.commit(result, box, &while_staging);
     });
   }
 
-  DIMWISE_HOT_LOOP void total_tile(Tile<const Element> from, const Box& box, Lookahead input) {
+  template <class V, class T>
+  DIMWISE_INLINE static V at(const Tile<const T>& tile, int64_t i, int64_t j) {
+    return load<V>(tile.data + i * tile.pitch + j);
+  }
+
+  DIMWISE_HOT_LOOP void total_tile(const Tiles tiles, const Box& box, Lookahead input) {
     const int64_t steps = box.steps.size;
     for_lanes<Lane>(box.lanes(), [&]<class V>(int64_t j) {
       Total<V> total = totals_.template get<V>(j);
       for (int64_t i = 0; i < steps; ++i) {
         input.keep_pace<width_of<V> * sizeof(Element)>(i);
-        total.extend(load<V>(from.data + i * from.pitch + j));
+        if constexpr (exists<Factor>) {
+          total.extend(at<V>(tiles.from, i, j), at<V>(tiles.factors, i, j));
+        } else {
+          total.extend(at<V>(tiles.from, i, j));
+        }
       }
       totals_.template set<V>(j, total);
     });
   }
 
-  DIMWISE_HOT_LOOP void scan_tile(Tile<const Element> from, Tile<Element> to, Tile<int64_t> indices,
-                                  const Box& box, const Box& next, Lookahead input) {
+  DIMWISE_HOT_LOOP void scan_tile(const Tiles tiles, const Box& box, const Box& next,
+                                  Lookahead input) {
     const int64_t steps = box.steps.size;
+    [[maybe_unused]] const Scanner scanner = scanner_;
     Lookahead result = ahead(kResult, next);
-    Lookahead second_result = kIndices ? ahead(kSecondResult, next) : Lookahead();
+    Lookahead second_result = exists<Second> ? ahead(kSecondResult, next) : Lookahead();
     for_lanes<Lane>(box.lanes(), [&]<class V>(int64_t j) {
       State<V> state = states_.template get<V>(j);
       const auto advance = [&](int64_t i) {
         input.keep_pace<width_of<V> * sizeof(Element)>(i);
-        state.step(load<V>(from.data + i * from.pitch + j));
+        const V x = at<V>(tiles.from, i, j);
+        if constexpr (exists<Scale>) {
+          state.step(x, at<V>(tiles.factors, i, j), at<V>(tiles.scales, i, j));
+        } else if constexpr (exists<Factor>) {
+          state.step(x, at<V>(tiles.factors, i, j));
+        } else {
+          state.step(x);
+        }
       };
       const auto emit = [&](int64_t i, const State<V>& there) {
         result.keep_pace<width_of<V> * sizeof(Element)>(i);
-        store(to.data + i * to.pitch + j, there.value());
-        if constexpr (kIndices) {
-          second_result.keep_pace<width_of<V> * sizeof(int64_t)>(i);
-          store(indices.data + i * indices.pitch + j, there.index);
+        store(tiles.to.data + i * tiles.to.pitch + j, there.value());
+        if constexpr (exists<Second>) {
+          second_result.keep_pace<width_of<V> * sizeof(Second)>(i);
+          store(tiles.second.data + i * tiles.second.pitch + j,
+                scanner.template second_value<V>(there));
         }
       };
       if constexpr (requires { Scanner::kSlowValue; }) {
@@ -138,16 +214,25 @@ class Worker {
     });
   }
 
+  static constexpr int64_t kTileElements = kScanLanes * kColumnSteps;
+
+  const Scanner& scanner_;
+  const ScanCall& call_;
   const Plan& plan_;
   Pager (&pagers_)[2];
-  Stage<Element, kScanLanes * kColumnSteps> input_, result_;
-  Stage<int64_t, kIndices ? kScanLanes * kColumnSteps : 1> indices_;
+  Stage<Element, kTileElements> input_, result_;
+  Stage<Second, kTileElements> second_result_;
+  Stage<Factor, kTileElements> factors_;
+  Stage<Scale, kTileElements> scales_;
+  Stage<InitialOf<Scanner>, kScanLanes> initials_;
+  std::conditional_t<has_identity<Scanner>, Prelude<Scanner, kScanLanes, kTileElements>, None>
+      prelude_;
   LocalBank<State, Lane, kScanLanes> states_;
   LocalBank<Total, Lane, kScanLanes / 2> totals_;
 };
 
 template <class Scanner>
-void run_scanner(const Plan& plan, Context& context) {
+void run_scanner(const Scanner& scanner, const ScanCall& call, const Plan& plan, Context& context) {
   // An integer step takes a cycle or so, and is not worth a transposition.
   const int64_t rows = std::is_same_v<typename Scanner::Lane, uint64_t> ? 1 : kRows;
   Pager pagers[] = {{plan, kResult}, {plan, kSecondResult}};
@@ -157,7 +242,7 @@ void run_scanner(const Plan& plan, Context& context) {
     const int64_t count = panels.count();
     const int64_t elements = plan.kept.count() * panels.steps.size / count;
     return parallel_for(context, count, elements, [&](int64_t begin, int64_t end) {
-      Worker<Scanner> worker(plan, pagers);
+      Worker<Scanner> worker(scanner, call, plan, pagers);
       panels.for_each(begin, end, [&](const Box& panel, const Box& following) {
         worker.scan_whole(panel, following);
       });
@@ -170,7 +255,7 @@ void run_scanner(const Plan& plan, Context& context) {
   const int64_t elements = plan.kept.count() * chunks.steps.size / count;
   Relay relay;
   parallel_for(context, count, elements, [&](int64_t /*begin*/, int64_t /*end*/) {
-    Worker<Scanner> worker(plan, pagers);
+    Worker<Scanner> worker(scanner, call, plan, pagers);
     for (int64_t ticket; (ticket = relay.take_ticket()) < count;) {
       worker.scan_chunk(chunks[ticket], ticket % chunks.per_line() == 0, carries, relay, ticket);
     }
@@ -180,7 +265,7 @@ void run_scanner(const Plan& plan, Context& context) {
 }  // namespace
 
 void scan(const ScanCall& call, const Plan& plan, Context& context) {
-  with_scanner(call, [&]<class Scanner>(Scanner) { run_scanner<Scanner>(plan, context); });
+  with_scanner(call, plan, [&](const auto& scanner) { run_scanner(scanner, call, plan, context); });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

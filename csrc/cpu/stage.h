@@ -17,39 +17,45 @@ struct Tile {
   int64_t pitch;  // from one step to the next
 };
 
-template <class T>
-bool is_direct(const View& view, const Box& box) {
-  return is_native(view.operand, dtype_of<T>) && (box.inner.size == 1 || view.inner == 1) &&
+inline bool is_direct(DType dtype, const View& view, const Box& box) {
+  return is_native(view.operand, dtype) && (box.inner.size == 1 || view.inner == 1) &&
          (box.outer.size == 1 || view.outer == box.inner.size);
+}
+
+// Stages elements of `dtype` in a buffer that is someone else's.
+struct Stager {
+  DType dtype;
+  void* buffer;
+
+  Tile<const void> read(const View& view, const Box& box, Lookahead* ahead = nullptr) const;
+  // Where to write the results of a box. Follow with commit().
+  Tile<void> target(const View& view, const Box& box) const;
+  void commit(const View& view, const Box& box, Lookahead* ahead = nullptr) const;
+};
+
+template <class T, class Untyped>
+Tile<T> typed(Tile<Untyped> tile) {
+  return {static_cast<T*>(tile.data), tile.pitch};
 }
 
 template <class T, int64_t Capacity = kStageElements>
 class Stage {
  public:
   Tile<const T> read(const View& view, const Box& box, Lookahead* ahead = nullptr) {
-    if (is_direct<T>(view, box)) return {static_cast<const T*>(view.operand.data), view.steps};
-    Box distinct = box;
-    if (view.steps == 0) distinct.steps.size = 1;
-    const View staged = buffer_view(distinct);
-    copy(staged, view, distinct, ahead);
-    return {buffer_, view.steps == 0 ? 0 : staged.steps};
+    return typed<const T>(stager().read(view, box, ahead));
   }
-
-  // Where to write the results of a box. Follow with commit().
-  Tile<T> target(const View& view, const Box& box) {
-    if (is_direct<T>(view, box)) return {static_cast<T*>(view.operand.data), view.steps};
-    return {buffer_, box.lanes()};
-  }
+  Tile<T> target(const View& view, const Box& box) { return typed<T>(stager().target(view, box)); }
   void commit(const View& view, const Box& box, Lookahead* ahead = nullptr) {
-    if (!is_direct<T>(view, box)) copy(view, buffer_view(box), box, ahead);
+    stager().commit(view, box, ahead);
   }
 
  private:
-  View buffer_view(const Box& box) {
-    return {{buffer_, dtype_of<T>}, box.lanes(), box.inner.size, 1};
-  }
+  Stager stager() { return {dtype_of<T>, buffer_}; }
 
   alignas(kCacheLine) T buffer_[Capacity];
 };
+
+template <int64_t Capacity>
+class Stage<None, Capacity> {};
 
 }  // namespace dimwise::DIMWISE_TARGET

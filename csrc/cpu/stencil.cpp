@@ -36,9 +36,9 @@ struct Blocks {
     }
     const bool crossed = spacing(axis[1], kInput) < spacing(axis[0], kInput) &&
                          axis[0].stride[kInput] != 0 && axis[1].size >= 8;
-    block[0] = min(axis[0].size, crossed    ? kTransposedRun
-                                 : dim == 0 ? kBlockElements
-                                            : kStageElements);
+    block[0] = min(axis[0].size, crossed                           ? kTransposedRun
+                                 : dim == 0 || axis[dim].size == 1 ? kBlockElements
+                                                                   : kStageElements);
     block[1] = min(axis[1].size, kBlockElements / block[0]);
     block[2] = min(axis[2].size, kBlockElements / (block[0] * block[1]));
   }
@@ -62,12 +62,13 @@ class Worker {
   using Element = typename Stencil::Element;
   using Result = typename Stencil::Result;
   using Lane = typename Stencil::Lane;
-  using Side = std::conditional_t<has_sides<Stencil>, typename Stencil::Side, double>;
-  static constexpr int kTaps = Stencil::kTaps;
+  using Side = typename Stencil::Side;
+  static constexpr int kTaps = Stencil::kTaps, kSides = side_count<Stencil>();
 
   struct Tiles {
     Tile<const Element> taps[kTaps];
-    Tile<const Side> sides[kTaps];
+    Tile<const Side> sides[kSides];
+    bool one_side_a_row;
     Tile<Result> result;
   };
 
@@ -131,18 +132,23 @@ class Worker {
     Tiles tiles;
     for (int k = 0; k < kTaps; ++k) {
       tiles.taps[k] = taps_[k].read(view(stencil_.tap(position, k)), box);
-      if constexpr (has_sides<Stencil>) {
-        tiles.sides[k] = sides_[k].read(view(stencil_.side(position, k)), box);
+    }
+    if constexpr (has_sides<Stencil>) {
+      Box distinct = box;
+      tiles.one_side_a_row = box.inner.stride[kSecondInput] == 0;
+      if (tiles.one_side_a_row) distinct.inner.size = 1;
+      for (int k = 0; k < kSides; ++k) {
+        tiles.sides[k] = sides_[k].read(view(stencil_.side(position, k)), distinct);
       }
     }
     const View result = view({kResult, position});
     tiles.result = result_.target(result, box);
-    map(stencil_, position, tiles, box.steps.size, box.inner.size);
+    apply(stencil_, position, tiles, box.steps.size, box.inner.size);
     result_.commit(result, box);
   }
 
-  DIMWISE_HOT_LOOP static void map(const Stencil stencil, int64_t position, const Tiles tiles,
-                                   int64_t rows, int64_t width) {
+  DIMWISE_HOT_LOOP static void apply(const Stencil stencil, int64_t position, const Tiles tiles,
+                                     int64_t rows, int64_t width) {
     const auto point = [&]<class V>(int64_t r, int64_t j) {
       V x[kTaps];
       DIMWISE_UNROLL
@@ -150,10 +156,12 @@ class Worker {
         x[k] = load<V>(tiles.taps[k].data + r * tiles.taps[k].pitch + j);
       Result* const to = tiles.result.data + r * tiles.result.pitch + j;
       if constexpr (has_sides<Stencil>) {
-        Like<V, Wide<Side>> sides[kTaps];
+        using S = Like<V, Wide<Side>>;
+        S sides[kSides];
         DIMWISE_UNROLL
-        for (int k = 0; k < kTaps; ++k) {
-          sides[k] = load<Like<V, Wide<Side>>>(tiles.sides[k].data + r * tiles.sides[k].pitch + j);
+        for (int k = 0; k < kSides; ++k) {
+          const Side* const row = tiles.sides[k].data + r * tiles.sides[k].pitch;
+          sides[k] = tiles.one_side_a_row ? S(load<Wide<Side>>(row)) : load<S>(row + j);
         }
         store(to, stencil.apply(position, x, sides));
       } else {
@@ -177,7 +185,7 @@ class Worker {
   const Plan& plan_;
   const Blocks& blocks_;
   Stage<Element> taps_[kTaps];
-  Stage<Side, has_sides<Stencil> ? kStageElements : 1> sides_[kTaps];
+  Stage<Side> sides_[kSides];
   Stage<Result> result_;
 };
 
@@ -201,6 +209,10 @@ void diff(const DiffCall& call, const Plan& plan, Context& context) {
 
 void gradient(const GradientCall& call, const Plan& plan, Context& context) {
   with_stencil(call, plan, [&](const auto& stencil) { run_stencil(stencil, plan, context); });
+}
+
+void map(const MapCall& call, const Plan& plan, Context& context) {
+  with_stencil(call, [&](const auto& stencil) { run_stencil(stencil, plan, context); });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

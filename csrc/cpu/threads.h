@@ -4,7 +4,7 @@
 #include <sched.h>
 
 #include "core/kernels.h"
-#include "math/lanes.h"
+#include "cpu/box.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -39,8 +39,8 @@ void parallel_for(Context& context, int64_t count, int64_t elements, const Body&
 
 // Tasks are handed out in order and pass the turn on in order, so a wait always ends.
 struct Relay {
-  alignas(64) int64_t next_ticket = 0;
-  alignas(64) int64_t turn = 0;
+  alignas(kCacheLine) int64_t next_ticket = 0;
+  alignas(kCacheLine) int64_t turn = 0;
 
   int64_t take_ticket() { return __atomic_fetch_add(&next_ticket, 1, __ATOMIC_RELAXED); }
   void wait_for(int64_t ticket) const {
@@ -61,15 +61,15 @@ class Pager {
     Offsets last = plan.kept.offsets(plan.kept.count() - 1);
     last.advance(plan.along[0].stride, plan.along[0].size - 1);
     char* const first = static_cast<char*>(result.data);
-    next_ = first + (kPage - reinterpret_cast<uintptr_t>(first) % kPage);
+    next_ = first + (kHugePage - reinterpret_cast<uintptr_t>(first) % kHugePage);
     last_ = first + last[slot] * size_of(result.dtype);
   }
 
   void reach(const void* address) {
     char* page = __atomic_load_n(&next_, __ATOMIC_RELAXED);
     const int64_t lead = page - static_cast<const char*>(address);
-    if (lead <= 0 || lead > 2 * kPage || page > last_) return;
-    if (__atomic_compare_exchange_n(&next_, &page, page + kPage, false, __ATOMIC_RELAXED,
+    if (lead <= 0 || lead > 2 * kHugePage || page > last_) return;
+    if (__atomic_compare_exchange_n(&next_, &page, page + kHugePage, false, __ATOMIC_RELAXED,
                                     __ATOMIC_RELAXED)) {
       __atomic_fetch_or(static_cast<volatile char*>(page), 0,
                         __ATOMIC_RELAXED);  // a write that changes nothing
@@ -77,7 +77,6 @@ class Pager {
   }
 
  private:
-  static constexpr int64_t kPage = 2 << 20;
   char* next_ = nullptr;
   char* last_ = nullptr;
 };

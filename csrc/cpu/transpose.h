@@ -45,6 +45,27 @@ DIMWISE_INLINE void transpose_squares(T* to, int64_t to_pitch, const T* from, in
   for (int i = 0; i < K; ++i) write_packed(to + i * to_pitch, rows[i]);
 }
 
+// Dense rows of two or three columns, a register of each column at a time. Returns the rows done.
+template <int Columns, class T, int... I>
+DIMWISE_INLINE int64_t split_columns(T* to, int64_t to_pitch, const T* from, int64_t rows,
+                                     Lookahead& ahead, std::integer_sequence<int, I...>) {
+  constexpr int K = sizeof...(I);
+  int64_t r = 0;
+  for (; r + K <= rows; r += K) {
+    ahead.keep_pace<Columns * K * sizeof(T)>(r / K);
+    const auto part = [&](int k) { return read_packed<Native<T, K>>(from + r * Columns + k * K); };
+    const auto split = [&]<int C>() {
+      const auto two = __builtin_shufflevector(part(0), part(1), ((I * Columns + C) % (2 * K))...);
+      write_packed(to + C * to_pitch + r,
+                   __builtin_shufflevector(two, part(Columns - 1),
+                                           (I * Columns + C < 2 * K ? I : I * Columns + C - K)...));
+    };
+    split.template operator()<0>(), split.template operator()<1>();
+    if constexpr (Columns == 3) split.template operator()<2>();
+  }
+  return r;
+}
+
 // to[c][r] = from[r][c]. T is an unsigned integer of the elements' size.
 // `lookahead` moves at half pace, since a tile is transposed once each way.
 template <class T>
@@ -52,6 +73,14 @@ DIMWISE_HOT_LOOP void transpose(T* to, int64_t to_pitch, const T* from, int64_t 
                                 int64_t rows, int64_t columns, Lookahead& lookahead) {
   Lookahead ahead = lookahead;
   constexpr int K = 16 / sizeof(T);
+  if (sizeof(T) >= 4 && from_pitch == columns && (columns == 2 || columns == 3)) {
+    constexpr std::make_integer_sequence<int, (kRegisterBytes < 32 ? 16 : 32) /
+                                                  (sizeof(T) < 4 ? 4 : sizeof(T))>
+        kLanes;
+    const int64_t done = columns == 2 ? split_columns<2>(to, to_pitch, from, rows, ahead, kLanes)
+                                      : split_columns<3>(to, to_pitch, from, rows, ahead, kLanes);
+    to += done, from += done * columns, rows -= done;
+  }
   const int64_t square_columns = columns / K * K;
   int64_t r = 0;
   const auto bands = [&]<int Squares>() {

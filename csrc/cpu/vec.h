@@ -14,7 +14,7 @@ inline constexpr int kRegisters = kVecBytes / kRegisterBytes;
 
 template <class T>
 struct Vec;
-using Mask = Vec<int64_t>;  // of 8-byte lanes only
+using Mask = Vec<int64_t>;
 
 // The Vec<T> whose register r is `value`.
 #define DIMWISE_EACH_REGISTER(T, value)                                                    \
@@ -26,7 +26,8 @@ template <class T>
 struct Vec {
   using Lane = T;
   // Made to depend on T, so that Mask need not be complete yet.
-  using MaskLane = std::conditional_t<sizeof(T) == 8, int64_t, T>;
+  using MaskLane =
+      std::conditional_t<sizeof(T) == 8, int64_t, std::conditional_t<sizeof(T) == 4, int32_t, T>>;
 
   Native<T> part[kRegisters];
 
@@ -78,6 +79,7 @@ template <class T>
 inline constexpr int width_of<Vec<T>> = kVecBytes / sizeof(T);
 
 using Doubles = Vec<double>;
+using Floats = Vec<float>;
 
 DIMWISE_INLINE Vec<uint64_t> to_bits(const Doubles& x) {
   DIMWISE_EACH_REGISTER(uint64_t, x.part[r]);
@@ -95,6 +97,15 @@ DIMWISE_INLINE Doubles max(const Doubles& a, const Doubles& b) {
 DIMWISE_INLINE Doubles min(const Doubles& a, const Doubles& b) {
   DIMWISE_EACH_REGISTER(double, native::min(a.part[r], b.part[r]));
 }
+DIMWISE_INLINE Floats abs(const Floats& x) {
+  DIMWISE_EACH_REGISTER(float, (Native<int32_t>)x.part[r] & INT32_MAX);
+}
+DIMWISE_INLINE Floats max(const Floats& a, const Floats& b) {
+  DIMWISE_EACH_REGISTER(float, native::max(a.part[r], b.part[r]));
+}
+DIMWISE_INLINE Floats min(const Floats& a, const Floats& b) {
+  DIMWISE_EACH_REGISTER(float, native::min(a.part[r], b.part[r]));
+}
 DIMWISE_INLINE Doubles mul_add(const Doubles& a, const Doubles& b, const Doubles& c) {
   DIMWISE_EACH_REGISTER(double, native::mul_add(a.part[r], b.part[r], c.part[r]));
 }
@@ -107,10 +118,18 @@ DIMWISE_INLINE Doubles add_on_multiplier(const Doubles& a, const Doubles& b) {
 }
 #endif
 
-template <class T>
-DIMWISE_INLINE Vec<T> select(const Mask& mask, const Vec<T>& a, const Vec<T>& b) {
-  DIMWISE_EACH_REGISTER(
-      T, native::select(mask.part[r], (native::Mask)a.part[r], (native::Mask)b.part[r]));
+template <class M, class T>
+DIMWISE_INLINE Vec<T> select(const Vec<M>& mask, const Vec<T>& a, const Vec<T>& b) {
+  DIMWISE_EACH_REGISTER(T,
+                        native::select(mask.part[r], (Native<M>)a.part[r], (Native<M>)b.part[r]));
+}
+template <class M, class T>
+DIMWISE_INLINE Vec<T> keep_if(const Vec<M>& mask, const Vec<T>& x) {
+  DIMWISE_EACH_REGISTER(T, mask.part[r] & (Native<M>)x.part[r]);
+}
+template <class M, class T>
+DIMWISE_INLINE Vec<T> zero_if(const Vec<M>& mask, const Vec<T>& x) {
+  DIMWISE_EACH_REGISTER(T, ~mask.part[r] & (Native<M>)x.part[r]);
 }
 
 DIMWISE_INLINE bool any(const Mask& mask) {

@@ -16,6 +16,14 @@ struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Pack {
   T at[N];
 };
 
+template <class T, int N>
+__device__ __forceinline__ Pack<T, N> reversed(Pack<T, N> pack) {
+  Pack<T, N> other;
+  DIMWISE_UNROLL
+  for (int n = 0; n < N; ++n) other.at[n] = pack.at[N - 1 - n];
+  return other;
+}
+
 // Visits the operand's element type. with_type is for the host alone.
 template <class F, class... T>
 __device__ __forceinline__ void visit_element(Types<T...>, const Operand& operand, int64_t offset,
@@ -43,6 +51,10 @@ __device__ __attribute__((noinline)) void write_converted(Operand operand, int64
     element = convert<std::remove_reference_t<decltype(element)>>(value);
   });
 }
+
+template <class T, int N>
+__device__ __attribute__((noinline)) Pack<T, N> read_odd_pack(Operand operand, int64_t offset,
+                                                              int64_t stride, int64_t count);
 
 // An operand, seen as elements of type T.
 template <class T>
@@ -77,6 +89,10 @@ struct Access {
       DIMWISE_PATH("packed read");
       return *reinterpret_cast<const Pack<T, N>*>(address(offset));
     }
+    if (N > 1 && is_packed<N>(offset - (N - 1), -stride, count)) {
+      DIMWISE_PATH("backward packed read");
+      return reversed(*reinterpret_cast<const Pack<T, N>*>(address(offset - (N - 1))));
+    }
     DIMWISE_PATH("unpacked read");
     Pack<T, N> pack{};
     DIMWISE_UNROLL
@@ -92,6 +108,11 @@ struct Access {
     if (is_packed<N>(offset, stride, count)) {
       DIMWISE_PATH("packed write");
       *reinterpret_cast<Pack<T, N>*>(address(offset)) = pack;
+      return;
+    }
+    if (N > 1 && is_packed<N>(offset - (N - 1), -stride, count)) {
+      DIMWISE_PATH("backward packed write");
+      *reinterpret_cast<Pack<T, N>*>(address(offset - (N - 1))) = reversed(pack);
       return;
     }
     DIMWISE_PATH("unpacked write");
@@ -115,9 +136,21 @@ struct Access {
     }
     DIMWISE_UNROLL
     for (int u = 0; u < U; ++u) {
-      packs[u] = read_pack<N>(offset + u * step, stride, u < wanted ? count : 0);
+      packs[u] = read_odd_pack<T, N>(operand, offset + u * step, stride, u < wanted ? count : 0);
     }
   }
 };
+
+// Out of line too, or ragged and strided packs would be most of a kernel's code.
+template <class T, int N>
+__device__ __attribute__((noinline)) Pack<T, N> read_odd_pack(Operand operand, int64_t offset,
+                                                              int64_t stride, int64_t count) {
+  return Access<T>{operand}.template read_pack<N>(offset, stride, count);
+}
+
+template <class T, int N>
+__device__ __forceinline__ Access<T> access_to(const Operand& operand, const Pack<T, N>& /*like*/) {
+  return {operand};
+}
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -19,12 +19,13 @@ __device__ __forceinline__ Summary merged(Summary earlier, const Summary& later)
 }
 
 // The team's summary of each column, in the threads that are first along the dim.
-template <class Summary>
-__device__ __forceinline__ Summary merge_team(Summary summary, const Teams& teams) {
+template <class Reducer, class Summary>
+__device__ __forceinline__ Summary merge_team(const Reducer& reducer, Summary summary,
+                                              const Teams& teams) {
   const int lane = int(threadIdx.x) % kWarp, warp = int(threadIdx.x) / kWarp;
   for (int gap = teams.width; gap < min(teams.threads(), int{kWarp}); gap *= 2) {
     DIMWISE_PATH("merge in a warp");
-    summary.merge(shuffle(summary, lane ^ gap));
+    reducer.merge(summary, shuffle(summary, lane ^ gap));
   }
   if (teams.threads() <= kWarp) return summary;
 
@@ -33,7 +34,9 @@ __device__ __forceinline__ Summary merge_team(Summary summary, const Teams& team
   if (lane < teams.width) warps.of[warp][lane] = summary;
   __syncthreads();
   if (teams.along() == 0) {
-    for (int w = 1; w < teams.threads() / kWarp; ++w) summary.merge(warps.of[warp + w][lane]);
+    for (int w = 1; w < teams.threads() / kWarp; ++w) {
+      reducer.merge(summary, warps.of[warp + w][lane]);
+    }
   }
   __syncthreads();  // before the next call overwrites them
   return summary;

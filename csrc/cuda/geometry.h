@@ -58,8 +58,8 @@ struct Layout {
   }
 
   __device__ Offsets kept_offsets(int64_t index) const { return offsets(0, kept_rank, index); }
-  __device__ int64_t reduced_offset(int64_t index) const {
-    return offsets(kept_rank, kept_rank + reduced_rank, index)[kInput];
+  __device__ Offsets reduced_offsets(int64_t index) const {
+    return offsets(kept_rank, kept_rank + reduced_rank, index);
   }
 
  private:

@@ -14,6 +14,7 @@
 // Asking for one block an SM stops ptxas from spilling registers to fit more.
 #define DIMWISE_KERNEL __global__ void __launch_bounds__(kMaxBlockThreads, 1)
 #define DIMWISE_SHARED(Type, name) __shared__ Type name
+#define DIMWISE_NO_UNROLL _Pragma("unroll 1")
 // Marks a branch that some test must reach.
 #define DIMWISE_PATH(name) ((void)0)
 

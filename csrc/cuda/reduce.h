@@ -4,11 +4,13 @@
 
 #include "cuda/access.h"
 #include "cuda/collectives.h"
+#include "math/run.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 template <class Reducer>
 struct ReduceJob {
+  using Element = typename Reducer::Element;
   using Lane = typename Reducer::Lane;
   using State = typename Reducer::template State<Lane>;
 
@@ -21,17 +23,62 @@ struct ReduceJob {
   State* partials;  // by slice, then part
   Teams mergers;
 
+  __device__ __forceinline__ State empty() const { return reducer.template empty<Lane>(); }
+
+  // U packs of the input and of its weights. They are `step` steps apart, and lie along `axis`.
+  template <int U>
+  struct Batch {
+    Pack<Element> values[U], weights[takes_weights<Reducer> ? U : 1];
+
+    __device__ __forceinline__ Batch(const Layout& layout, const Offsets& at, int64_t step,
+                                     const Axis& axis, int64_t count) {
+      const auto read = [&](Slot slot, Pack<Element>(&packs)[U]) {
+        Access<Element>{layout.operands[slot]}.read_packs(
+            packs, U, at[slot], step * layout.steps.stride[slot], axis.stride[slot], count);
+      };
+      read(kInput, values);
+      if constexpr (takes_weights<Reducer>) read(kSecondInput, weights);
+    }
+  };
+
+  // Absorbs `length` elements that are `step` steps apart. pick(packs, i) finds the i-th.
+  template <int U, class Pick>
+  __device__ __forceinline__ void absorb(State& state, const Batch<U>& batch, int length,
+                                         const Offsets& at, int64_t step, const Pick& pick) const {
+    reducer.absorb(state, run_of(
+                              length, [&](int i) { return convert<Lane>(pick(batch.values, i)); },
+                              [&](int i) { return convert<Lane>(pick(batch.weights, i)); },
+                              NoTick{}, {at[kPosition], step * layout.steps.stride[kPosition]}));
+  }
+
   __device__ __forceinline__ void finish(const State& state, const Offsets& at) const {
-    Access<typename Reducer::Result>{layout.operands[kResult]}.write(
-        at[kResult], reducer.template result<Lane>(state));
-    if (!layout.operands[kSecondResult].data) return;
-    Access<typename Reducer::SecondResult>{layout.operands[kSecondResult]}.write(
-        at[kSecondResult], reducer.template second_result<Lane>(state));
+    const auto wants = [&](Slot slot) { return layout.operands[slot].data != nullptr; };
+    const auto write = [&]<class T>(Slot slot, const auto& value) {
+      Access<T>{layout.operands[slot]}.write(at[slot], convert<T>(value));
+    };
+    auto result = reducer.template result<Lane>(state);
+    if constexpr (exists<CentreOf<Reducer>>) {
+      if (wants(kThirdInput)) {
+        const Access<CentreOf<Reducer>> centres{layout.operands[kThirdInput]};
+        result = reducer.template result<Lane>(state, centres.read(at[kThirdInput]));
+      }
+    }
+    write.template operator()<typename Reducer::Result>(kResult, result);
+    if constexpr (exists<SecondResultOf<Reducer>>) {
+      if (!wants(kSecondResult)) return;
+      write.template operator()<SecondResultOf<Reducer>>(
+          kSecondResult, reducer.template second_result<Lane>(state));
+    }
+    if constexpr (exists<ThirdResultOf<Reducer>>) {
+      if (!wants(kThirdResult)) return;
+      write.template operator()<ThirdResultOf<Reducer>>(kThirdResult,
+                                                        reducer.template third_result<Lane>(state));
+    }
   }
 
   // Merges the team's states of column n, and stores the outcome.
   __device__ __forceinline__ void deliver(const State& own, const Seat& seat, int n) const {
-    const State state = merge_team(own, grid.teams);
+    const State state = merge_team(reducer, own, grid.teams);
     if (!seat.active || n >= seat.columns || grid.teams.along() != 0) return;
     if (grid.parts > 1) {
       partials[(seat.slice + n) * grid.parts + seat.part] = state;
@@ -42,7 +89,7 @@ struct ReduceJob {
     finish(state, at);
   }
 
-  // Calls f(offset of a run, unit, end) for the thread's units, which are a team's depth apart.
+  // Calls f(offsets of a run, unit, end) for the thread's units, which are a team's depth apart.
   template <class F>
   __device__ __forceinline__ void for_runs(const Seat& seat, const F& f) const {
     if (!seat.active) return;
@@ -50,42 +97,64 @@ struct ReduceJob {
     for (int64_t unit = seat.part * part_units + grid.teams.along(); unit < end;) {
       const int64_t run = runs > 1 ? unit / run_units : 0, first = run * run_units;
       const int64_t stop = min(end, first + run_units);
-      f(seat.corner[kInput] + layout.reduced_offset(run), unit - first, stop - first);
+      Offsets start = layout.reduced_offsets(run);
+      start.advance(seat.corner, 1);
+      f(start, unit - first, stop - first);
       unit += (stop - unit + grid.teams.depth - 1) & -int64_t{grid.teams.depth};
     }
   }
 };
 
+__device__ __forceinline__ Offsets moved(Offsets start, const Axis& axis, int64_t steps) {
+  start.advance(axis.stride, steps);
+  return start;
+}
+
 template <class Reducer>
 DIMWISE_KERNEL reduce_rows(const __grid_constant__ ReduceJob<Reducer> job) {
-  using Element = typename Reducer::Element;
-  using Lane = typename Reducer::Lane;
-  constexpr int N = kPackSize<Element>, U = kPacksInFlight;
+  using Job = ReduceJob<Reducer>;
+  constexpr int N = kPackSize<typename Job::Element>, U = kPacksInFlight;
   const Seat seat = job.grid.template seat<1>(job.layout);
-  const Access<Element> input{job.layout.operands[kInput]};
-  const int64_t length = job.layout.steps.size, stride = job.layout.steps.stride[kInput];
+  const Axis& steps = job.layout.steps;
   const int depth = job.grid.teams.depth;
+  const auto in_order = [](const auto& packs, int i) { return packs[i / N].at[i % N]; };
 
-  auto state = ReduceJob<Reducer>::State::empty();
-  job.for_runs(seat, [&](int64_t run, int64_t pack, int64_t end) {
-    for (const int64_t whole = min(end, length / N); pack + (U - 1) * depth < whole;
+  auto state = job.empty();
+  job.for_runs(seat, [&](const Offsets& run, int64_t pack, int64_t end) {
+    for (const int64_t whole = min(end, steps.size / N); pack + (U - 1) * depth < whole;
          pack += U * depth) {
       DIMWISE_PATH("row: several packs");
-      Pack<Element> packs[U];
-      input.read_packs(packs, U, run + pack * N * stride, depth * N * stride, stride, N);
-      state.absorb(U * N, [&](int i) { return convert<Lane>(packs[i / N].at[i % N]); }, [] {});
+      const Offsets at = moved(run, steps, pack * N);
+      const typename Job::template Batch<U> batch(job.layout, at, depth * N, steps, N);
+      if constexpr (requires { job.reducer.renumber(state, 0); }) {
+        // The positions in a run have to be evenly spaced.
+        DIMWISE_UNROLL
+        for (int u = 0; u < U; ++u) {
+          job.absorb(state, batch, N, moved(at, steps, u * depth * N), 1,
+                     [u](const auto& packs, int i) { return packs[u].at[i]; });
+        }
+      } else {
+        job.absorb(state, batch, U * N, at, 1, in_order);
+      }
     }
     for (; pack < end; pack += depth) {
-      const int64_t offset = run + pack * N * stride, left = length - pack * N;
+      const Offsets at = moved(run, steps, pack * N);
+      const int64_t left = steps.size - pack * N;
+      typename Job::template Batch<1> batch(job.layout, at, 0, steps, left);
       if (left >= N) {
         DIMWISE_PATH("row: one pack");
-        const Pack<Element> one = input.template read_pack<N>(offset, stride, N);
-        state.absorb(N, [&](int i) { return convert<Lane>(one.at[i]); }, [] {});
-      } else {
-        DIMWISE_PATH("row: ragged end");
-        state.absorb(
-            int(left), [&](int i) { return convert<Lane>(input.read(offset + i * stride)); },
-            [] {});
+        job.absorb(state, batch, N, at, 1, in_order);
+        continue;
+      }
+      DIMWISE_PATH("row: ragged end");
+      DIMWISE_NO_UNROLL
+      for (int i = 0; i < left; ++i) {
+        job.absorb(state, batch, 1, moved(at, steps, i), 1, in_order);
+        DIMWISE_UNROLL
+        for (int n = 1; n < N; ++n) {
+          batch.values[0].at[n - 1] = batch.values[0].at[n];
+          if constexpr (takes_weights<Reducer>) batch.weights[0].at[n - 1] = batch.weights[0].at[n];
+        }
       }
     }
   });
@@ -94,37 +163,41 @@ DIMWISE_KERNEL reduce_rows(const __grid_constant__ ReduceJob<Reducer> job) {
 
 template <class Reducer>
 DIMWISE_KERNEL reduce_columns(const __grid_constant__ ReduceJob<Reducer> job) {
-  using Element = typename Reducer::Element;
-  using Lane = typename Reducer::Lane;
-  using State = typename ReduceJob<Reducer>::State;
-  constexpr int N = kPackSize<Element>, U = 2 * kPacksInFlight;
+  using Job = ReduceJob<Reducer>;
+  constexpr int N = kPackSize<typename Job::Element>;
+  constexpr int U = takes_weights<Reducer> || N > 8 ? kPacksInFlight : 2 * kPacksInFlight;
   const Seat seat = job.grid.template seat<N>(job.layout);
-  const Access<Element> input{job.layout.operands[kInput]};
-  const int64_t pitch = job.layout.steps.stride[kInput], stride = job.layout.columns.stride[kInput];
   const int depth = job.grid.teams.depth;
 
-  State states[N];
+  typename Job::State states[N];
   DIMWISE_UNROLL
-  for (State& state : states) state = State::empty();
-  job.for_runs(seat, [&](int64_t run, int64_t step, int64_t end) {
+  for (auto& state : states) state = job.empty();
+  job.for_runs(seat, [&](const Offsets& run, int64_t step, int64_t end) {
     const auto absorb = [&](auto count) {
       constexpr int kCount = decltype(count)::value;
       for (; step + (kCount - 1) * depth < end; step += kCount * depth) {
         DIMWISE_PATH("columns: absorb");
-        Pack<Element> rows[kCount];
-        input.read_packs(rows, kCount, run + step * pitch, depth * pitch, stride, seat.columns);
+        const Offsets at = moved(run, job.layout.steps, step);
+        const typename Job::template Batch<kCount> batch(job.layout, at, depth, job.layout.columns,
+                                                         seat.columns);
         DIMWISE_UNROLL
         for (int n = 0; n < N; ++n) {
-          if (n < seat.columns)
-            states[n].absorb(kCount, [&](int i) { return convert<Lane>(rows[i].at[n]); }, [] {});
+          if (n >= seat.columns) continue;
+          job.absorb(states[n], batch, kCount, at, depth,
+                     [n](const auto& rows, int i) { return rows[i].at[n]; });
         }
       }
     };
     absorb(std::integral_constant<int, U>{});
     absorb(std::integral_constant<int, 1>{});
   });
-  DIMWISE_UNROLL
-  for (int n = 0; n < N; ++n) job.deliver(states[n], seat, n);
+  // The states move down the array, which keeps it in registers without N copies of this code.
+  DIMWISE_NO_UNROLL
+  for (int n = 0; n < N; ++n) {
+    job.deliver(states[0], seat, n);
+    DIMWISE_UNROLL
+    for (int later = 1; later < N; ++later) states[later - 1] = states[later];
+  }
 }
 
 template <class Reducer>
@@ -132,12 +205,12 @@ DIMWISE_KERNEL merge_parts(const __grid_constant__ ReduceJob<Reducer> job) {
   DIMWISE_PATH("merge parts");
   const int64_t slice = job.mergers.index(), columns = job.layout.columns.size;
   const bool active = slice < job.grid.lines * columns;
-  auto state = ReduceJob<Reducer>::State::empty();
+  auto state = job.empty();
   for (int64_t part = job.mergers.along(); active && part < job.grid.parts;
        part += job.mergers.depth) {
-    state.merge(job.partials[slice * job.grid.parts + part]);
+    job.reducer.merge(state, job.partials[slice * job.grid.parts + part]);
   }
-  state = merge_team(state, job.mergers);
+  state = merge_team(job.reducer, state, job.mergers);
   if (!active || job.mergers.along() != 0) return;
   Offsets at = job.layout.kept_offsets(slice / columns);
   at.advance(job.layout.columns.stride, slice % columns);

@@ -13,6 +13,7 @@ struct RepeatedDiffJob {
   Layout layout;
   JoinedLine line;
   int64_t order;
+  bool negated;
   int64_t results, lanes;  // a window gives this many results for this many columns
   int64_t windows, strips, tasks;
   T* buffers;
@@ -45,8 +46,10 @@ DIMWISE_KERNEL repeat_diff(const __grid_constant__ RepeatedDiffJob<T> job) {
     for (int64_t pass = 0; pass < job.order; ++pass) {
       __syncthreads();
       count -= lanes;
+      const int64_t later = job.negated && pass == 0 ? 0 : lanes, earlier = lanes - later;
       for (int64_t i = threadIdx.x; i < count; i += blockDim.x) {
-        to[i] = convert<T>(subtract<T>(convert<Lane>(from[i + lanes]), convert<Lane>(from[i])));
+        to[i] = convert<T>(
+            subtract<T>(convert<Lane>(from[i + later]), convert<Lane>(from[i + earlier])));
       }
       T* const written = to;
       to = from;
@@ -81,6 +84,7 @@ void repeated_diff(const DiffCall& call, const Plan& plan, Context& context) {
   const RepeatedDiffJob<T> job{{plan, steps, columns, kept},
                                JoinedLine(call),
                                call.order,
+                               call.negated,
                                results,
                                lanes,
                                windows,

@@ -4,7 +4,7 @@
 namespace dimwise::DIMWISE_TARGET {
 
 void scan(const ScanCall& call, const Plan& plan, Context& context) {
-  with_scanner(call, [&]<class Scanner>(Scanner) { run_scanner<Scanner>(plan, context); });
+  with_scanner(call, plan, [&](const auto& scanner) { run_scanner(scanner, call, plan, context); });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

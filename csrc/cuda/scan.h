@@ -5,8 +5,11 @@
 // scan itself. That reads the input twice, but no block ever waits for another, so it cannot hang.
 #pragma once
 
+#include <algorithm>
+
 #include "cuda/access.h"
 #include "cuda/collectives.h"
+#include "cuda/row_mover.h"
 #include "math/scanners.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -17,17 +20,57 @@ struct ScanJob {
   using Lane = typename Scanner::Lane;
   using Total = typename Scanner::template Total<Lane>;
   using State = typename Scanner::template State<Lane>;
+  using Second = SecondResultOf<Scanner>;
+  using Factor = FactorOf<Scanner>;
+  using Scale = ScaleOf<Scanner>;
 
-  // A row's stretch fills 64 bytes of the widest result. Columns keep a carry each, so a thread
+  // A row's stretch fills 64 bytes of the widest operand. Columns keep a carry each, so a thread
   // takes no more than four.
-  static constexpr int kRowStretch = gives_indices<Scanner> ? 8
-                                     : sizeof(Element) < 4  ? 16
-                                                            : 64 / sizeof(Element);
+  static constexpr int kWidest =
+      std::max({size_t{4}, sizeof(Element), sizeof(Second), sizeof(Factor), sizeof(Scale)});
+  static constexpr int kRowStretch = 64 / kWidest;
   static constexpr int kColumns = sizeof(Element) < 4 ? 4 : kPackSize<Element>;
   static constexpr int kColumnStretch =
-      gives_indices<Scanner> ? kPacksInFlight : 2 * kPacksInFlight;
+      exists<Second> || exists<Factor> ? kPacksInFlight : 2 * kPacksInFlight;
+
+  // What a thread holds of each operand. Held<T> has operator()(k, n) for step k of column n.
+  template <template <class> class Held>
+  struct Registers {
+    Held<Element> values;
+    Held<Factor> factors;
+    Held<Scale> scales;
+    Held<Second> second;
+
+    template <class Read>
+    __device__ __forceinline__ void read(bool only_totals, const Read& from) {
+      from(kInput, values);
+      if constexpr (exists<Factor>) from(kSecondInput, factors);
+      if constexpr (exists<Scale>) {
+        if (!only_totals) from(kThirdInput, scales);
+      }
+    }
+    template <class Write>
+    __device__ __forceinline__ void write(const Write& to) {
+      to(kResult, values);
+      if constexpr (exists<Second>) to(kSecondResult, second);
+    }
+  };
+
+  template <class T>
+  struct RowStretch {
+    static constexpr int N = exists<T> ? kPackSize<T> : kRowStretch;
+    Pack<T, N> packs[kRowStretch / N];
+    __device__ __forceinline__ T& operator()(int k, int /*n*/) { return packs[k / N].at[k % N]; }
+  };
+  template <class T>
+  struct ColumnStretch {
+    Pack<T, kColumns> rows[kColumnStretch];
+    __device__ __forceinline__ T& operator()(int k, int n) { return rows[k].at[n]; }
+  };
 
   Layout layout;
+  Scanner scanner;
+  bool exclusive, skips_nan;
   Grid grid;
   int64_t part_steps;
   Total* totals;  // by slice, then part: at first each part's own, then all up to its end
@@ -42,6 +85,13 @@ struct ScanJob {
   }
 
   __device__ Total carry_into(const Seat& seat, int n) const {
+    if constexpr (exists<InitialOf<Scanner>>) {
+      const Operand& initials = layout.operands[kThirdInput];
+      if (initials.data && seat.part == 0 && has_column(seat, n)) {
+        const int64_t at = seat.corner[kThirdInput] + n * layout.columns.stride[kThirdInput];
+        return Total::starting_at(Access<Lane>{initials}.read(at));
+      }
+    }
     const bool continues = !only_totals && seat.part > 0 && has_column(seat, n);
     return continues ? total_of(seat, n, seat.part - 1) : Total::empty();
   }
@@ -50,14 +100,26 @@ struct ScanJob {
       total_of(seat, n, seat.part) = carry;
   }
 
-  // Scans the `count` elements of a stretch of K, which get(k) reads and put(k, state) writes.
-  template <int K, class Get, class Put>
+  // Scans the first `count` of the K steps that the thread holds of column n.
+  template <int K, class Held>
   __device__ __forceinline__ void scan_stretch(const Seat& seat, int n, int count, Total& carry,
-                                               const Get& get, const Put& put) const {
+                                               Held& held) const {
+    const auto term = [&](int k) {
+      const Lane x = convert<Lane>(held.values(k, n));
+      if constexpr (has_identity<Scanner>) {
+        if (skips_nan && is_nan(x)) return identity();
+      }
+      return x;
+    };
     Total total = Total::empty();
     DIMWISE_UNROLL
     for (int k = 0; k < K; ++k) {
-      if (k < count) total.extend(convert<Lane>(get(k)));
+      if (k >= count) continue;
+      if constexpr (exists<Factor>) {
+        total.extend(term(k), convert<Lane>(held.factors(k, n)));
+      } else {
+        total.extend(term(k));
+      }
     }
     const Prefixes<Total> prefixes = scan_team(total, carry, grid.teams);
     if (only_totals) return;
@@ -65,9 +127,29 @@ struct ScanJob {
     State state = State::after(prefixes.before);
     state.end_at(prefixes.after);
     if (grid.parts > 1 && has_column(seat, n)) state.end_at(total_of(seat, n, seat.part));
+    [[maybe_unused]] Lane previous = identity();
     DIMWISE_UNROLL
     for (int k = 0; k < K; ++k) {
-      if (k < count) state.step(convert<Lane>(get(k))), put(k, state);
+      if (k >= count) continue;
+      const Lane x = term(k);
+      if constexpr (exists<Scale>) {
+        state.step(x, convert<Lane>(held.factors(k, n)), held.scales(k, n));
+      } else if constexpr (exists<Factor>) {
+        state.step(x, convert<Lane>(held.factors(k, n)));
+      } else {
+        state.step(has_identity<Scanner> && exclusive ? previous : x);
+        previous = x;
+      }
+      held.values(k, n) = convert<Element>(state.value());
+      if constexpr (exists<Second>) held.second(k, n) = scanner.template second_value<Lane>(state);
+    }
+  }
+
+  __device__ static Lane identity() {
+    if constexpr (has_identity<Scanner>) {
+      return convert<Lane>(Scanner::kIdentity);
+    } else {
+      return {};
     }
   }
 
@@ -77,77 +159,11 @@ struct ScanJob {
   }
 };
 
-// Moves a warp's stretches between memory and registers. In memory, neighbouring lanes take
-// neighbouring packs, so that accesses coalesce; the packs change hands in shared memory.
-template <class T, int K>
-struct RowMover {
-  static constexpr int N = kPackSize<T>, U = K / N;
-  struct Room {
-    Pack<T> of[kMaxBlockThreads / kWarp][kWarp * U + kWarp * U / 8];
-  };
-
-  Access<T> access;
-  int64_t stride;
-  Pack<T>* room;
-
-  __device__ __forceinline__ RowMover(const Layout& layout, Slot slot)
-      : access{layout.operands[slot]}, stride(layout.steps.stride[slot]) {
-    DIMWISE_SHARED(Room, shared);
-    room = shared.of[threadIdx.x / kWarp];
-  }
-
-  __device__ __forceinline__ void read(Pack<T> (&packs)[U], int64_t offset, int count) const {
-    for_coalesced(offset, count, [&](int u, int64_t at, int left) {
-      packs[u] = access.template read_pack<N>(at, stride, left);
-    });
-    exchange(
-        packs, [](int lane, int u) { return u * kWarp + lane; },
-        [](int lane, int u) { return lane * U + u; });
-  }
-
-  __device__ __forceinline__ void write(Pack<T> (&packs)[U], int64_t offset, int count) const {
-    exchange(
-        packs, [](int lane, int u) { return lane * U + u; },
-        [](int lane, int u) { return u * kWarp + lane; });
-    for_coalesced(offset, count, [&](int u, int64_t at, int left) {
-      access.write_pack(at, stride, left, packs[u]);
-    });
-  }
-
- private:
-  template <class F>
-  __device__ __forceinline__ void for_coalesced(int64_t offset, int count, const F& f) const {
-    const int lane = int(threadIdx.x) % kWarp, skipped = lane % U * N;
-    DIMWISE_UNROLL
-    for (int u = 0; u < U; ++u) {
-      const int owner = (u * kWarp + lane) / U;
-      const int64_t at = shuffle(offset, owner) + skipped * stride;
-      f(u, at, shuffle(count, owner) - skipped);
-    }
-  }
-
-  template <class From, class To>
-  __device__ __forceinline__ void exchange(Pack<T> (&packs)[U], const From& from,
-                                           const To& to) const {
-    const int lane = int(threadIdx.x) % kWarp;
-    const auto place = [&](int pack) -> Pack<T>& {
-      return room[pack + pack / 8];
-    };  // no bank conflicts
-    DIMWISE_UNROLL
-    for (int u = 0; u < U; ++u) place(from(lane, u)) = packs[u];
-    __syncwarp();
-    DIMWISE_UNROLL
-    for (int u = 0; u < U; ++u) packs[u] = place(to(lane, u));
-    __syncwarp();  // before the next exchange overwrites them
-  }
-};
-
 template <class Scanner>
 DIMWISE_KERNEL scan_rows(const __grid_constant__ ScanJob<Scanner> job) {
   DIMWISE_PATH("scan rows");
   using Job = ScanJob<Scanner>;
-  using Element = typename Job::Element;
-  constexpr int K = Job::kRowStretch, N = kPackSize<Element>;
+  constexpr int K = Job::kRowStretch;
   const Seat seat = job.grid.template seat<1>(job.layout);
   const Offsets& stride = job.layout.steps.stride;
 
@@ -157,20 +173,15 @@ DIMWISE_KERNEL scan_rows(const __grid_constant__ ScanJob<Scanner> job) {
     const int count = job.steps_from(seat, first, K);
     const auto offset = [&](Slot slot) { return seat.corner[slot] + first * stride[slot]; };
 
-    Pack<Element> values[K / N];
-    [[maybe_unused]] Pack<int64_t> indices[K / 2]{};
-    RowMover<Element, K>(job.layout, kInput).read(values, offset(kInput), count);
-    job.template scan_stretch<K>(
-        seat, 0, count, carry, [&](int k) { return values[k / N].at[k % N]; },
-        [&](int k, const typename Job::State& state) {
-          values[k / N].at[k % N] = convert<Element>(state.value());
-          if constexpr (gives_indices<Scanner>) indices[k / 2].at[k % 2] = state.index;
-        });
+    typename Job::template Registers<Job::template RowStretch> held{};
+    held.read(job.only_totals, [&](Slot slot, auto& stretch) {
+      row_mover(job.layout, slot, stretch.packs).read(stretch.packs, offset(slot), count);
+    });
+    job.template scan_stretch<K>(seat, 0, count, carry, held);
     if (job.only_totals) continue;
-    RowMover<Element, K>(job.layout, kResult).write(values, offset(kResult), count);
-    if constexpr (gives_indices<Scanner>) {
-      RowMover<int64_t, K>(job.layout, kSecondResult).write(indices, offset(kSecondResult), count);
-    }
+    held.write([&](Slot slot, auto& stretch) {
+      row_mover(job.layout, slot, stretch.packs).write(stretch.packs, offset(slot), count);
+    });
   }
   job.leave_total(seat, 0, carry);
 }
@@ -179,7 +190,6 @@ template <class Scanner>
 DIMWISE_KERNEL scan_columns(const __grid_constant__ ScanJob<Scanner> job) {
   DIMWISE_PATH("scan columns");
   using Job = ScanJob<Scanner>;
-  using Element = typename Job::Element;
   constexpr int K = Job::kColumnStretch, N = Job::kColumns;
   const Layout& layout = job.layout;
   const Seat seat = job.grid.template seat<N>(layout);
@@ -195,29 +205,23 @@ DIMWISE_KERNEL scan_columns(const __grid_constant__ ScanJob<Scanner> job) {
       return seat.corner[slot] + (first + k) * pitch[slot];
     };
 
-    Pack<Element, N> values[K];
-    [[maybe_unused]] Pack<int64_t, N> indices[K];
-    Access<Element>{layout.operands[kInput]}.read_packs(
-        values, count, offset(kInput, 0), pitch[kInput], stride[kInput], seat.columns);
+    typename Job::template Registers<Job::template ColumnStretch> held{};
+    held.read(job.only_totals, [&](Slot slot, auto& stretch) {
+      access_to(layout.operands[slot], stretch.rows[0])
+          .read_packs(stretch.rows, count, offset(slot, 0), pitch[slot], stride[slot],
+                      seat.columns);
+    });
     DIMWISE_UNROLL
-    for (int n = 0; n < N; ++n) {
-      job.template scan_stretch<K>(
-          seat, n, count, carries[n], [&](int k) { return values[k].at[n]; },
-          [&](int k, const typename Job::State& state) {
-            values[k].at[n] = convert<Element>(state.value());
-            if constexpr (gives_indices<Scanner>) indices[k].at[n] = state.index;
-          });
-    }
-    DIMWISE_UNROLL
-    for (int k = 0; k < K; ++k) {
-      if (job.only_totals || k >= count) break;
-      Access<Element>{layout.operands[kResult]}.write_pack(offset(kResult, k), stride[kResult],
-                                                           seat.columns, values[k]);
-      if constexpr (gives_indices<Scanner>) {
-        Access<int64_t>{layout.operands[kSecondResult]}.write_pack(
-            offset(kSecondResult, k), stride[kSecondResult], seat.columns, indices[k]);
+    for (int n = 0; n < N; ++n) job.template scan_stretch<K>(seat, n, count, carries[n], held);
+    if (job.only_totals) continue;
+    held.write([&](Slot slot, auto& stretch) {
+      const auto access = access_to(layout.operands[slot], stretch.rows[0]);
+      DIMWISE_UNROLL
+      for (int k = 0; k < K; ++k) {
+        if (k < count)
+          access.write_pack(offset(slot, k), stride[slot], seat.columns, stretch.rows[k]);
       }
-    }
+    });
   }
   DIMWISE_UNROLL
   for (int n = 0; n < N; ++n) job.leave_total(seat, n, carries[n]);
@@ -239,7 +243,7 @@ DIMWISE_KERNEL scan_totals(const __grid_constant__ ScanJob<Scanner> job) {
 }
 
 template <class Scanner>
-void run_scanner(const Plan& plan, Context& context) {
+void run_scanner(const Scanner& scanner, const ScanCall& call, const Plan& plan, Context& context) {
   using Job = ScanJob<Scanner>;
   const Tuning& tuned = tuning();
   Axes kept = plan.kept;
@@ -271,7 +275,15 @@ void run_scanner(const Plan& plan, Context& context) {
 
   const int64_t tiles = ceil_div(stretches, grid.teams.depth);
   const int64_t part_steps = (must_cut ? grid.cut(tiles) : tiles) * grid.teams.depth * stretch;
-  Job job{{plan, steps, columns, kept}, grid, part_steps, nullptr, {}, grid.parts > 1};
+  Job job{{plan, steps, columns, kept},
+          scanner,
+          call.exclusive,
+          call.skips_nan,
+          grid,
+          part_steps,
+          nullptr,
+          {},
+          grid.parts > 1};
   const auto kernel = rows ? scan_rows<Scanner> : scan_columns<Scanner>;
   if (grid.parts > 1) {
     const int64_t slices = plan.kept.count();

@@ -14,4 +14,8 @@ void gradient(const GradientCall& call, const Plan& plan, Context& context) {
   with_stencil(call, plan, [&](const auto& stencil) { run_stencil(stencil, plan, context); });
 }
 
+void map(const MapCall& call, const Plan& plan, Context& context) {
+  with_stencil(call, [&](const auto& stencil) { run_stencil(stencil, plan, context); });
+}
+
 }  // namespace dimwise::DIMWISE_TARGET

@@ -42,9 +42,9 @@ struct StencilJob {
     for (int k = 0; k < kTaps; ++k) x[k] = convert<Lane>(tap(k));
     if constexpr (has_sides<Stencil>) {
       using Side = typename Stencil::Side;
-      Wide<Side> sides[kTaps];
+      Wide<Side> sides[Stencil::kSides];
       DIMWISE_UNROLL
-      for (int k = 0; k < kTaps; ++k) {
+      for (int k = 0; k < Stencil::kSides; ++k) {
         const Tap side = stencil.side(position, k);
         sides[k] = convert<Wide<Side>>(
             Access<Side>{layout.operands[side.slot]}.read(offset(corner, side) + shift));

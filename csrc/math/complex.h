@@ -31,6 +31,16 @@ DIMWISE_INLINE Complex128 operator/(Complex128 a, Complex128 b) {
 }
 
 DIMWISE_INLINE Complex128 add_on_multiplier(Complex128 a, Complex128 b) { return a + b; }
+DIMWISE_INLINE Complex128 mul_add(Complex128 a, Complex128 b, Complex128 c) { return a * b + c; }
+DIMWISE_INLINE bool is_nan(Complex128 z) { return is_nan(z.re) || is_nan(z.im); }
+DIMWISE_INLINE bool is_zero(Complex128 z) { return z.re == 0 && z.im == 0; }
+DIMWISE_INLINE double abs(Complex128 z) { return ::hypot(z.re, z.im); }
+
+// a b, where 0 times anything is 0: what has no effect cannot spread a NaN or an infinity.
+template <class V>
+DIMWISE_INLINE V times_or_zero(const V& a, const V& b) {
+  return zero_if(is_zero(a) | is_zero(b), a * b);
+}
 
 // A real number in every lane of V.
 template <class V>
@@ -46,6 +56,24 @@ DIMWISE_INLINE V constant(double x) {
 template <class V>
 using Component = std::conditional_t<is_complex<V>, double, V>;
 
+template <class V>
+DIMWISE_INLINE Component<V> real(const V& x) {
+  if constexpr (is_complex<V>) {
+    return x.re;
+  } else {
+    return x;
+  }
+}
+
+template <class V>
+DIMWISE_INLINE V from_real(const Component<V>& x) {
+  if constexpr (is_complex<V>) {
+    return {x, 0};
+  } else {
+    return x;
+  }
+}
+
 // Within a factor of sqrt(2) of the modulus, which is enough to choose a scale by.
 template <class V>
 DIMWISE_INLINE Component<V> magnitude(const V& x) {
@@ -56,12 +84,14 @@ DIMWISE_INLINE Component<V> magnitude(const V& x) {
   }
 }
 
+template <bool Full = true>
 DIMWISE_INLINE Complex128 exp(Complex128 z) {
   const double modulus = ::exp(z.re);
-  if (modulus == 0) return {0, 0};
+  if (modulus == 0 || z.im == 0) return {modulus, 0};
   return {modulus * ::cos(z.im), modulus * ::sin(z.im)};
 }
 
+template <bool Full = true>
 DIMWISE_INLINE Complex128 log1p(Complex128 z) {
   const double re = magnitude(z) < 0.5 ? 0.5 * ::log1p(mul_add(z.re, 2 + z.re, z.im * z.im))
                                        : ::log(::hypot(1 + z.re, z.im));

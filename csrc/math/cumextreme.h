@@ -9,6 +9,10 @@ template <class T, bool IsMax>
 struct Cumextreme {
   using Element = T;
   using Lane = std::conditional_t<is_real<T>, double, int64_t>;
+  using SecondResult = int64_t;
+
+  // A reverse scan counts from the end of its line: (i ^ -1) + length.
+  int64_t flip, shift;
 
   template <class V>
   struct Total {
@@ -49,6 +53,11 @@ struct Cumextreme {
 
   template <class V>
   using State = Total<V>;
+
+  template <class V>
+  DIMWISE_INLINE Like<V, int64_t> second_value(const State<V>& state) const {
+    return (state.index ^ flip) + shift;
+  }
 };
 
 }  // namespace dimwise::DIMWISE_TARGET

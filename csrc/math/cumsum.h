@@ -1,44 +1,15 @@
 // Running sums that never decrease on non-negative input, however the line is cut up.
 #pragma once
 
-#include "math/sum.h"
+#include "math/unbounded.h"
 
 namespace dimwise::DIMWISE_TARGET {
-
-// A sum of float64 terms that cannot overflow. A stretch of a line can add up to more than the
-// range holds though no prefix of the line does, so huge terms are summed apart, scaled down.
-template <class V>
-struct UnboundedSum {
-  CompensatedSum<V> ordinary, huge;
-
-  DIMWISE_INLINE static UnboundedSum of(const V& x) {
-    return {CompensatedSum<V>::of(x), CompensatedSum<V>::of(constant<V>(0))};
-  }
-  DIMWISE_INLINE void add(const V& x) {
-    const auto is_huge = magnitude(x) > Component<V>(0x1p950);
-    if (any(is_huge)) {
-      huge.add(select(is_huge, x * Component<V>(0x1p-70), constant<V>(0)));
-      ordinary.add(select(is_huge, constant<V>(0), x));
-    } else {
-      ordinary.add(x);
-    }
-  }
-  DIMWISE_INLINE void add(const UnboundedSum& other) {
-    ordinary.add(other.ordinary);
-    huge.add(other.huge);
-  }
-  DIMWISE_INLINE CompensatedSum<V> bounded() const {
-    CompensatedSum<V> sum = huge;
-    sum.scale(Component<V>(0x1p70));
-    sum.add(ordinary);
-    return sum;
-  }
-};
 
 template <class T>
 struct Cumsum {
   using Element = T;
   using Lane = Wide<T>;
+  static constexpr double kIdentity = 0;
 
   template <class V>
   struct Total {

@@ -61,8 +61,11 @@ struct Diff {
   static constexpr int kTaps = Order + 1;
 
   JoinedLine line;
+  bool negated = false;  // which, for an odd order, is to read the taps backwards
 
-  DIMWISE_INLINE Tap tap(int64_t i, int k) const { return line.locate(i + k); }
+  DIMWISE_INLINE Tap tap(int64_t i, int k) const {
+    return line.locate(i + (negated ? Order - k : k));
+  }
   DIMWISE_INLINE int64_t piece_end(int64_t i) const {
     int64_t end = INT64_MAX;
     DIMWISE_UNROLL

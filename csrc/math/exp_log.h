@@ -3,7 +3,7 @@
 // is all that a float32 can show, at half the cost.
 #pragma once
 
-#include "math/lanes.h"
+#include "math/complex.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -84,6 +84,16 @@ DIMWISE_INLINE V exp(const V& x) {
   } else {
     const V r = mul_add(n, V(-(kLn2High + kLn2Low)), clamped);
     return polynomial<ExpSeries, 7>(r) * from_bits(to_bits(biased) << 52);
+  }
+}
+
+// x - lead for a real `lead`, except that equal infinities are no distance apart.
+template <class V>
+DIMWISE_INLINE V lead_of(const V& x, const Component<V>& lead) {
+  if constexpr (is_complex<V>) {
+    return {lead_of(x.re, lead), x.im};
+  } else {
+    return zero_if(x == lead, x - lead);
   }
 }
 

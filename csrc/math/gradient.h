@@ -66,6 +66,7 @@ struct UniformGradient : ThreePoints<T> {
 template <class T, class Coordinate>
 struct UnevenGradient : ThreePoints<T> {
   using Side = Coordinate;
+  static constexpr int kSides = 3;
 
   DIMWISE_INLINE Tap side(int64_t i, int k) const {
     return {kSecondInput, this->tap(i, k).position};

@@ -26,6 +26,7 @@
 namespace dimwise::DIMWISE_TARGET {
 
 inline constexpr double kInfinity = __builtin_huge_val();
+inline constexpr double kNan = __builtin_nan("");
 
 // The lanes of V, holding U instead.
 template <class V, class U>
@@ -43,6 +44,25 @@ using Wide = std::conditional_t<is_complex<T>, Complex<double>,
 // Stands for a result or an input that an algorithm does not have.
 struct None {};
 
+// Name##Of<Algorithm> is its member type Name, or None.
+#define DIMWISE_OPTIONAL_TYPE(Name)                  \
+  template <class Algorithm>                         \
+  auto find_##Name(int) -> typename Algorithm::Name; \
+  template <class Algorithm>                         \
+  None find_##Name(...);                             \
+  template <class Algorithm>                         \
+  using Name##Of = decltype(find_##Name<Algorithm>(0));
+DIMWISE_OPTIONAL_TYPE(SecondResult)
+DIMWISE_OPTIONAL_TYPE(ThirdResult)
+DIMWISE_OPTIONAL_TYPE(Centre)
+DIMWISE_OPTIONAL_TYPE(Factor)
+DIMWISE_OPTIONAL_TYPE(Scale)
+DIMWISE_OPTIONAL_TYPE(Initial)
+#undef DIMWISE_OPTIONAL_TYPE
+
+template <class T>
+inline constexpr bool exists = !std::is_same_v<T, None>;
+
 template <class To, class From>
 DIMWISE_INLINE To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
@@ -55,10 +75,20 @@ template <class V>
 DIMWISE_INLINE V select(bool mask, const V& a, const V& b) {
   return mask ? a : b;
 }
+// x or 0, which is cheaper than select.
+template <class V>
+DIMWISE_INLINE V keep_if(bool mask, const V& x) {
+  return mask ? x : V{};
+}
+template <class V>
+DIMWISE_INLINE V zero_if(bool mask, const V& x) {
+  return mask ? V{} : x;
+}
 DIMWISE_INLINE bool any(bool mask) { return mask; }
 DIMWISE_INLINE bool all(bool mask) { return mask; }
 
 DIMWISE_INLINE double abs(double x) { return ::fabs(x); }
+DIMWISE_INLINE float abs(float x) { return ::fabsf(x); }
 DIMWISE_INLINE double sqrt(double x) { return ::sqrt(x); }
 DIMWISE_INLINE uint64_t to_bits(double x) { return bit_cast<uint64_t>(x); }
 DIMWISE_INLINE double from_bits(uint64_t bits) { return bit_cast<double>(bits); }
@@ -96,6 +126,10 @@ DIMWISE_INLINE V clamp(const V& x, const V& low, const V& high) {
 template <class V>
 DIMWISE_INLINE auto is_nan(const V& x) {
   return x != x;  // NOLINT(misc-redundant-expression)
+}
+template <class V>
+DIMWISE_INLINE auto is_zero(const V& x) {
+  return x == V(0);
 }
 template <class V>
 DIMWISE_INLINE auto is_finite(const V& x) {

@@ -10,12 +10,6 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// x - lead, except that equal infinities are no distance apart.
-template <class V>
-DIMWISE_INLINE V lead_of(const V& x, const V& lead) {
-  return select(x == lead, V(0), x - lead);
-}
-
 template <class T, class V>
 struct RealLogSum {
   V lead;
@@ -70,6 +64,7 @@ template <class T>
 struct Logcumsumexp {
   using Element = T;
   using Lane = Wide<T>;
+  static constexpr double kIdentity = -kInfinity;
   static constexpr bool kSlowValue = true;
 
   template <class V>
@@ -84,6 +79,52 @@ struct Logcumsumexp {
     DIMWISE_INLINE void step(const V& x) { sum.extend(x); }
     DIMWISE_INLINE V value() const { return sum.value(); }
   };
+};
+
+// The derivatives of each result of logcumsumexp, by its own term and by the result before it.
+// They come from the lead and the rest, since a rounded result can be too coarse to give them.
+template <class T>
+struct Shares {
+  using Element = T;
+  using Lane = T;
+  using SecondResult = T;
+
+  template <class V>
+  using Total = typename Logcumsumexp<T>::template Total<V>;
+
+  template <class V>
+  struct State {
+    Total<V> sum;
+    V own, earlier;
+
+    DIMWISE_INLINE static State after(const Total<V>& before) {
+      return {before, constant<V>(0), constant<V>(0)};
+    }
+    DIMWISE_INLINE void end_at(const Total<V>& /*through*/) {}
+    DIMWISE_INLINE void step(const V& x) {
+      const V one = constant<V>(1), old_lead = sum.lead, old_sum = one + sum.rest.value();
+      sum.extend(x);
+      const V unit = one / (one + sum.rest.value());
+      own = zero_if(real(x) == Component<V>(-kInfinity), in_units_of_lead(x) * unit);
+      earlier = old_sum * unit;
+      if (any(real(old_lead) != real(sum.lead))) earlier = earlier * in_units_of_lead(old_lead);
+    }
+    DIMWISE_INLINE V value() const { return own; }
+
+   private:
+    DIMWISE_INLINE V in_units_of_lead(const V& x) const {
+      if constexpr (is_complex<V>) {
+        return exp({lead_of(x.re, sum.lead.re), x.im - sum.lead.im});
+      } else {
+        return exp<true>(lead_of(x, sum.lead));
+      }
+    }
+  };
+
+  template <class V>
+  DIMWISE_INLINE V second_value(const State<V>& state) const {
+    return state.earlier;
+  }
 };
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -11,8 +11,13 @@
 //     end_at(through)          tells it the total that a later stretch will start from
 //     step(x)                  moves past x
 //     value()                  the result there
-//     index                    a second result, if there is one
-//   kSlowValue      present if value() is a long computation
+// and may have
+//   SecondResult, second_value<V>(state)
+//   kIdentity       which stands in for a skipped NaN, and starts an exclusive scan
+//   kSlowValue      if value() is a long computation
+//   Factor          the type of kSecondInput, which extend() and step() then take after x
+//   Scale           the type of kThirdInput, which step() then takes after that
+//   Initial         the type of kThirdInput, if present, for Total::starting_at()
 // Totals and states are made only of 8-byte lanes.
 #pragma once
 
@@ -21,31 +26,46 @@
 #include "math/cumprod.h"
 #include "math/cumsum.h"
 #include "math/logcumsumexp.h"
+#include "math/recurrence.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 template <class Scanner>
-inline constexpr bool gives_indices =
-    requires(typename Scanner::template State<typename Scanner::Lane> state) { state.index; };
+inline constexpr bool has_identity = requires { Scanner::kIdentity; };
 
-// Narrower integers go through int64, and wrap to the same values when they are stored.
-using OrderedTypes = Types<Half, BFloat16, float, double, int64_t>;
-using ArithmeticTypes =
-    Types<Half, BFloat16, float, double, Complex<float>, Complex<double>, int64_t>;
+template <template <class, class> class Scanner, class Run>
+void with_recurrence(const ScanCall& call, const Plan& plan, const Run& run) {
+  with_wide_type(WideTypes{}, call.dtype, [&]<class T>() {
+    // Wider factors, a Python number among them, are not rounded to the terms' precision.
+    const bool narrow = size_of(plan.operands[kSecondInput].dtype) <= 4;
+    narrow ? run(Scanner<T, T>{}) : run(Scanner<T, Wide<T>>{});
+  });
+}
 
 template <class Run>
-void with_scanner(const ScanCall& call, const Run& run) {
+void with_scanner(const ScanCall& call, const Plan& plan, const Run& run) {
+  const bool reversed = plan.along[0].stride[kResult] < 0;
+  const int64_t flip = reversed ? -1 : 0, shift = reversed ? plan.along[0].size : 0;
   switch (call.op) {
     case Scan::Sum:
       return with_type(ArithmeticTypes{}, call.dtype, [&]<class T>() { run(Cumsum<T>{}); });
     case Scan::Product:
       return with_type(ArithmeticTypes{}, call.dtype, [&]<class T>() { run(Cumprod<T>{}); });
     case Scan::Max:
-      return with_type(OrderedTypes{}, call.dtype, [&]<class T>() { run(Cumextreme<T, true>{}); });
+      return with_type(OrderedTypes{}, call.dtype,
+                       [&]<class T>() { run(Cumextreme<T, true>{flip, shift}); });
     case Scan::Min:
-      return with_type(OrderedTypes{}, call.dtype, [&]<class T>() { run(Cumextreme<T, false>{}); });
+      return with_type(OrderedTypes{}, call.dtype,
+                       [&]<class T>() { run(Cumextreme<T, false>{flip, shift}); });
     case Scan::LogSumExp:
       return with_type(FloatingTypes{}, call.dtype, [&]<class T>() { run(Logcumsumexp<T>{}); });
+    case Scan::Shares:
+      return with_type(Types<Complex128, double>{}, call.dtype,
+                       [&]<class T>() { run(Shares<T>{}); });
+    case Scan::Recurrence:
+      return with_recurrence<Recurrence>(call, plan, run);
+    case Scan::RecurrenceAdjoint:
+      return with_recurrence<RecurrenceAdjoint>(call, plan, run);
   }
 }
 

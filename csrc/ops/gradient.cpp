@@ -13,11 +13,10 @@
 namespace dimwise {
 namespace {
 
-using Dims = at::OptionalIntArrayRef;
 using ScalarList = at::ArrayRef<at::Scalar>;
 
 struct Spacing {
-  OptionalTensor coordinates;
+  Tensor coordinates;
   at::Scalar step = 1;
 };
 
@@ -31,93 +30,115 @@ void check_input(const Tensor& self, int64_t edge_order) {
               edge_order);
 }
 
-// The derivative along one dim.
-struct Slope {
-  Meta meta;
-  int64_t dim, edge_order;
-  const Spacing& spacing;
-
-  Slope(const Tensor& self, int64_t given_dim, const Spacing& spacing, int64_t edge_order)
-      : meta("gradient", self),
-        dim(meta.wrap_dim(given_dim)),
-        edge_order(edge_order),
-        spacing(spacing) {
+// The derivative along one dim, or the transpose of that. Under vmap, the coordinates come with
+// all of self's dims.
+class Slope final : public Call {
+ public:
+  Slope(const Tensor& self, int64_t dim, const Tensor& coordinates, at::Scalar step,
+        int64_t edge_order, bool adjoint = false)
+      : Call("gradient", self),
+        dim_(meta.wrap_dim(dim)),
+        edge_order_(edge_order),
+        coordinates_(coordinates),
+        step_(std::move(step)),
+        adjoint_(adjoint) {
     check_input(self, edge_order);
-    TORCH_CHECK_INDEX(self.dim() > 0, "gradient(): dim is ", given_dim, ", but input has no dims");
-    const c10::SymInt length = self.sym_size(dim);
+    TORCH_CHECK_INDEX(self.dim() > 0, "gradient(): dim is ", dim, ", but input has no dims");
+    along.set(dim_);
+    const c10::SymInt length = self.sym_size(dim_);
     TORCH_SYM_CHECK(length.sym_gt(edge_order),
                     "gradient(): torch.gradient expected each dimension size to be at least "
                     "edge_order+1, but dim ",
-                    dim, " has size ", length, " and edge_order is ", edge_order);
-    if (!spacing.coordinates) {
-      meta.add_result_like_self(floating_dtype(at::result_type(self, spacing.step)));
+                    dim_, " has size ", length, " and edge_order is ", edge_order);
+    if (!coordinates.defined()) {
+      meta.add_result_like_self(floating_dtype(at::result_type(self, step_)));
       return;
     }
-    const Tensor& coordinates = *spacing.coordinates;
-    meta.add_input("spacing", coordinates);
-    TORCH_CHECK(
-        coordinates.dim() == 1,
-        "gradient(): torch.gradient expected each element of spacing to have one dimension, "
-        "but got an element with ",
-        coordinates.dim(), " dimensions!");
+    if (coordinates.dim() == 1) {
+      meta.add_input("spacing", coordinates);
+    } else {
+      meta.add_broadcast_input("spacing", coordinates, self.sym_sizes(), "input's shape");
+    }
     TORCH_CHECK(coordinates.scalar_type() != at::kBool,
                 "gradient(): the coordinates in spacing must be numbers, not Bool");
-    TORCH_SYM_CHECK(coordinates.sym_size(0).sym_eq(length), "gradient(): spacing has ",
-                    coordinates.sym_size(0), " coordinates for dim ", dim, ", which has ", length,
+    const c10::SymInt count = coordinates.sym_size(coordinates.dim() == 1 ? 0 : dim_ - self.dim());
+    TORCH_SYM_CHECK(count.sym_eq(length), "gradient(): spacing has ", count,
+                    " coordinates for dim ", dim_, ", which has ", length,
                     " values; it needs one for each");
     meta.add_result_like_self(
         at::promoteTypes(self.scalar_type(), floating_dtype(coordinates.scalar_type())));
   }
 
-  // Integers are subtracted before they are rounded, and a wide result is not rounded to a narrow
-  // input's precision on the way.
-  at::ScalarType element_dtype(const Tensor& result) const {
-    const at::ScalarType own = meta.self().scalar_type(), computed = meta.results[0].dtype;
-    if (at::isIntegralType(own, /*includeBool=*/false)) {
-      return at::isComplexType(computed) ? at::kComplexDouble : own;
-    }
-    return at::promoteTypes(computed, c10::toRealValueType(result.scalar_type()));
-  }
+  Slope(const Arguments& arguments, bool adjoint)
+      : Slope(arguments.self(), arguments.integer("dim"), arguments.tensor("coordinates"),
+              arguments["spacing"].toScalar(), arguments.integer("edge_order"), adjoint) {}
 
-  void operator()(at::TensorList results) const {
-    Planner planner(meta.self(), dim);
+  void run(at::TensorList results) const override {
+    Planner planner(meta.self(), dim_);
     planner.write(results);
-    if (spacing.coordinates) planner.read_along(kSecondInput, *spacing.coordinates);
-    const c10::complex<double> step = spacing.step.toComplexDouble();
-    const GradientCall call{
-        to_dtype(element_dtype(results[0])), {step.real(), step.imag()}, int(edge_order)};
+    if (coordinates_.defined()) {
+      coordinates_.dim() == 1 ? planner.read_along(kSecondInput, coordinates_)
+                              : planner.read(kSecondInput, coordinates_);
+    }
+    const c10::complex<double> step = step_.toComplexDouble();
+    const GradientCall call{to_dtype(element_dtype(results[0])),
+                            {step.real(), step.imag()},
+                            int(edge_order_),
+                            adjoint_};
     Device device(meta.self());
     device.kernels().gradient(call, planner.finish(), device);
   }
 
-  Tensor dispatch() const {
-    return gradient_along(meta.self(), dim, spacing.coordinates, spacing.step, edge_order);
+  Results with_aten(const Arguments& /*arguments*/) const override {
+    const at::IntArrayRef dims(dim_);
+    return {coordinates_.defined()
+                ? at::gradient(meta.self(), at::TensorList(coordinates_), dims, edge_order_)[0]
+                : at::gradient(meta.self(), step_, dims, edge_order_)[0]};
   }
+
+  Tensor aligned(std::string_view /*argument*/, const Tensor& tensor) const override {
+    return tensor.dim() == 1 ? lying_along(tensor, dim_, meta.self().dim()) : tensor;
+  }
+
+  Tensor dispatch() const {
+    const OptionalTensor given =
+        coordinates_.defined() ? OptionalTensor(coordinates_) : std::nullopt;
+    return gradient_along(meta.self(), dim_, given, step_, edge_order_);
+  }
+
+ private:
+  // Integers are subtracted before they are rounded, and a wide result is not rounded to a narrow
+  // input's precision on the way.
+  at::ScalarType element_dtype(const Tensor& result) const {
+    const at::ScalarType own = meta.self().scalar_type(), computed = meta.results[0].dtype;
+    if (is_integral(own)) return at::isComplexType(computed) ? at::kComplexDouble : own;
+    return at::promoteTypes(computed, c10::toRealValueType(result.scalar_type()));
+  }
+
+  int64_t dim_, edge_order_;
+  const Tensor& coordinates_;
+  at::Scalar step_;
+  bool adjoint_;
 };
 
-Tensor along(const Tensor& self, int64_t dim, const OptionalTensor& coordinates,
-             const at::Scalar& step, int64_t edge_order) {
-  const Spacing spacing{coordinates, step};
-  const Slope call(self, dim, spacing, edge_order);
-  return compute(call.meta, call, [&] {
-    const at::IntArrayRef dims(dim);
-    return as_results(coordinates
-                          ? at::gradient(self, at::TensorList(*coordinates), dims, edge_order)[0]
-                          : at::gradient(self, step, dims, edge_order)[0]);
-  })[0];
-}
-
 std::vector<Spacing> spacings_of(const OptionalScalar& step, size_t count) {
-  return std::vector<Spacing>(count, {std::nullopt, step.value_or(1)});
+  return std::vector<Spacing>(count, {Tensor(), step.value_or(1)});
 }
 std::vector<Spacing> spacings_of(ScalarList steps, size_t /*count*/) {
   std::vector<Spacing> spacings;
-  for (const at::Scalar& step : steps) spacings.push_back({std::nullopt, step});
+  for (const at::Scalar& step : steps) spacings.push_back({Tensor(), step});
   return spacings;
 }
 std::vector<Spacing> spacings_of(at::TensorList coordinates, size_t /*count*/) {
   std::vector<Spacing> spacings;
-  for (const Tensor& along_dim : coordinates) spacings.push_back({along_dim});
+  for (const Tensor& along_dim : coordinates) {
+    TORCH_CHECK(
+        along_dim.dim() == 1,
+        "gradient(): torch.gradient expected each element of spacing to have one dimension, "
+        "but got an element with ",
+        along_dim.dim(), " dimensions!");
+    spacings.push_back({along_dim});
+  }
   return spacings;
 }
 
@@ -139,9 +160,10 @@ struct Gradient {
                 "gradient(): torch.gradient expected spacing to be unspecified, a scalar or a list "
                 "with one entry for each of the ",
                 dims.size(), " dims, but got a list of length ", spacings.size());
-    meta.wrap_dims(dims);
+    wrap_dims(meta.op, dims, self.dim());
     for (size_t i = 0; i < dims.size(); ++i) {
-      const Meta& part = slopes.emplace_back(self, dims[i], spacings[i], edge_order).meta;
+      const auto& [coordinates, step] = spacings[i];
+      const Meta& part = slopes.emplace_back(self, dims[i], coordinates, step, edge_order).meta;
       meta.inputs.append(part.inputs.begin() + 1, part.inputs.end());
       meta.results.push_back(part.results[0]);
     }
@@ -173,7 +195,7 @@ struct Forms {
       check_out_castable("gradient", outs[i], call.meta.results[i].dtype);
     }
     const auto impl = [&](at::TensorList results) {
-      for (size_t i = 0; i < results.size(); ++i) call.slopes[i](results[i]);
+      for (size_t i = 0; i < results.size(); ++i) call.slopes[i].run(results[i]);
     };
     compute_into(call.meta, outs, impl, [&] { return call.dispatch(); });
   }
@@ -191,10 +213,10 @@ struct Forms {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  define_primitive<along>(
-      library,
-      "_gradient_along(Tensor self, int dim, Tensor? coordinates, Scalar spacing, "
-      "int edge_order) -> Tensor");
+  const std::string arguments =
+      "Tensor self, int dim, Tensor? coordinates, Scalar spacing, int edge_order";
+  define_op(library, {"_gradient_along", arguments}, describe_as<Slope>(false));
+  define_op(library, {"_gradient_adjoint", arguments}, describe_as<Slope>(true));
   Forms<const OptionalScalar&>::define(library, "", ".out", "Scalar? spacing=None");
   Forms<at::TensorList>::define(library, ".coordinates", ".coordinates_out", "Tensor[] spacing");
   Forms<ScalarList>::define(library, ".steps", ".steps_out", "Scalar[] spacing");

@@ -5,10 +5,11 @@
 
 #include <cstdlib>
 
+#include "core/kernels.h"
+
 namespace dimwise {
 namespace {
 
-constexpr size_t kHugePage = 2 << 20;
 // malloc recycles smaller blocks, and maps each larger one afresh.
 constexpr size_t kAlwaysMapped = 32 << 20;
 
@@ -45,7 +46,7 @@ c10::Allocator* result_allocator(size_t bytes) {
 
 void advise_huge_pages([[maybe_unused]] const at::Tensor& result) {
 #ifdef MADV_HUGEPAGE
-  if (!result.is_cpu() || result.nbytes() < 2 * kHugePage) return;
+  if (!result.is_cpu() || result.nbytes() < size_t{2 * kHugePage}) return;
   void* start = result.mutable_data_ptr();
   size_t bytes = result.nbytes();
   std::align(kHugePage, kHugePage, start, bytes);

@@ -5,37 +5,39 @@
 
 #include <string>
 
+#include "ops/call.h"
+
 namespace dimwise {
 
-// The name and overload that a schema declares.
-inline std::string declared_name(const std::string& schema) {
-  return schema.substr(0, schema.find('('));
-}
+enum class InPlace : uint8_t { No, Yes, FromACopy };  // the last if the derivative needs the input
 
-// The kernels read conjugated and negated views in place, so torch must not copy them first.
-void keep_lazy_views(torch::Library& library, const std::string& name);
-void register_autograd(torch::Library& library, const std::string& name);
+struct Signature {
+  std::string name;  // with its overload, if it has one. A private op has no out= form.
+  std::string arguments;
+  // The names of the results in the out= form. Any but out, out0 and out1 name them in both forms.
+  std::vector<std::string> results{"out"};
+  InPlace in_place = InPlace::No;
+};
 
-// An op with kernels: `Function` is its meta function and implementation for every device.
-template <auto Function>
-void define_primitive(torch::Library& library, const std::string& schema) {
-  const std::string name = declared_name(schema);
-  library.def(schema.c_str(), {at::Tag::pt2_compliant_tag});
-  library.impl(name.c_str(), c10::DispatchKey::CompositeExplicitAutograd, TORCH_FN(Function));
-  keep_lazy_views(library, name);
-  register_autograd(library, name);
-}
+// An op with kernels, in its functional, out= and in-place forms, with its rule for vmap.
+void define_op(torch::Library& library, const Signature& signature, const Describe& describe);
 
-// An op that every transform sees through, to the primitives that it calls.
+// The meta function of an op that define_op() has defined.
+const Describe& meta_function_of(const c10::OperatorHandle& op);
+
+// Makes autocast on that device give the op float32 in place of a narrower float.
+void autocast_to_float(torch::Library& library, const std::string& name, c10::DispatchKey key);
+
+using BoxedKernel = std::function<void(const c10::OperatorHandle&, c10::DispatchKeySet, Stack&)>;
+torch::CppFunction boxed(BoxedKernel kernel);
+
+// An op that every transform sees through, to the ops that it calls.
+void define_composite(torch::Library& library, const std::string& schema,
+                      const std::function<torch::CppFunction()>& kernel);
+
 template <auto Function>
 void define_composite(torch::Library& library, const std::string& schema) {
-  const std::string name = declared_name(schema);
-  library.def(schema.c_str(), {at::Tag::pt2_compliant_tag});
-  for (const c10::DispatchKey key : {c10::DispatchKey::CompositeImplicitAutograd,
-                                     c10::DispatchKey::FuncTorchBatchedDecomposition}) {
-    library.impl(name.c_str(), key, TORCH_FN(Function));
-  }
-  keep_lazy_views(library, name);
+  define_composite(library, schema, [] { return torch::CppFunction(TORCH_FN(Function)); });
 }
 
 }  // namespace dimwise

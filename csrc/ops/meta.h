@@ -12,6 +12,8 @@
 namespace dimwise {
 
 using at::Tensor;
+using OptionalDtype = std::optional<at::ScalarType>;
+using Results = c10::SmallVector<Tensor, 3>;
 using DimSet = std::bitset<kMaxDims>;
 
 struct ResultSpec {
@@ -23,30 +25,52 @@ struct ResultSpec {
 struct Meta {
   const char* op;
   c10::SmallVector<const Tensor*, 3> inputs;  // `self` first
-  c10::SmallVector<ResultSpec, 2> results;
+  c10::SmallVector<ResultSpec, 3> results;
   bool can_overwrite_input = false;
 
   // Checks the number of dims, and that all inputs share a device.
   Meta(const char* op, const Tensor& self);
   void add_input(const char* argument, const Tensor& tensor);
+  // Checks too that it broadcasts to `sizes`, which the message calls `target`.
+  void add_broadcast_input(const char* argument, const Tensor& tensor, at::SymIntArrayRef sizes,
+                           const char* target);
 
   const Tensor& self() const { return *inputs[0]; }
 
-  // A 0-dim tensor accepts dim 0 and -1.
   int64_t wrap_dim(int64_t dim) const;
-  // Rejects repeats.
-  DimSet wrap_dims(at::IntArrayRef dims) const;
   // No dim, or an empty list, means every dim.
-  DimSet reduced_dims(at::OptionalIntArrayRef dims) const;
+  DimSet reduced_dims(const std::optional<at::DimVector>& dims) const;
 
   void add_result_like_self(at::ScalarType dtype);
+  // The same, laid out in memory as self is.
+  void add_result_in_order_of_self(at::ScalarType dtype);
   void add_reduced_result(const DimSet& dims, bool keepdim, at::ScalarType dtype);
 };
 
+// A tensor of rank 0 accepts dim 0 and -1.
+int64_t wrap_dim(const char* op, int64_t dim, int64_t rank);
+// Rejects repeats.
+DimSet wrap_dims(const char* op, at::IntArrayRef dims, int64_t rank);
+at::DimVector dims_in(const DimSet& dims, int64_t rank);
+at::SymDimVector reduced_sizes(at::SymIntArrayRef sizes, const DimSet& dims, bool keepdim);
+
+// A view with leading dims of size 1, if it has fewer than `rank`.
+Tensor with_rank(Tensor tensor, int64_t rank);
+// A 1-D tensor as a view of that rank, which runs along `dim`.
+Tensor lying_along(Tensor line, int64_t dim, int64_t rank);
+
+inline bool is_integral(at::ScalarType dtype) {
+  return at::isIntegralType(dtype, /*includeBool=*/true);
+}
+// float64 or complex128.
+inline at::ScalarType widest_dtype(at::ScalarType dtype) {
+  return at::isComplexType(dtype) ? at::kComplexDouble : at::kDouble;
+}
 // Integers and bool become the default floating dtype.
 at::ScalarType floating_dtype(at::ScalarType dtype);
 
 void check_out_dtype(const char* op, const Tensor& out, at::ScalarType expected);
 void check_out_castable(const char* op, const Tensor& out, at::ScalarType computed);
+void warn_if_imaginary_part_is_lost(const char* op, const Tensor& self, at::ScalarType cast_to);
 
 }  // namespace dimwise

@@ -1,10 +1,8 @@
-// dimwise's functional ops, called through the dispatcher: dimwise::cumsum(x, 0, std::nullopt).
+// dimwise's functional ops for C++, called through the dispatcher: dimwise::cumsum(x, 0).
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <ATen/core/dispatch/Dispatcher.h>
 
-#include <mutex>
 #include <optional>
 #include <tuple>
 
@@ -15,57 +13,37 @@ using OptionalTensor = std::optional<Tensor>;
 using OptionalScalar = std::optional<at::Scalar>;
 using OptionalDtype = std::optional<at::ScalarType>;
 using TensorPair = std::tuple<Tensor, Tensor>;
+using Dims = at::OptionalIntArrayRef;
 
-template <class Signature>
-class Op;
+Tensor var(const Tensor& self, Dims dim = {}, const OptionalScalar& correction = {},
+           bool keepdim = false);
+Tensor std_dev(const Tensor& self, Dims dim = {}, const OptionalScalar& correction = {},
+               bool keepdim = false);
+TensorPair var_mean(const Tensor& self, Dims dim = {}, const OptionalScalar& correction = {},
+                    bool keepdim = false);
+TensorPair std_mean(const Tensor& self, Dims dim = {}, const OptionalScalar& correction = {},
+                    bool keepdim = false);
 
-template <class Result, class... Args>
-class Op<Result(Args...)> {
- public:
-  constexpr explicit Op(const char* qualified_name) : qualified_name_(qualified_name) {}
+Tensor sum(const Tensor& self, Dims dim = {}, bool keepdim = false, OptionalDtype dtype = {},
+           const OptionalTensor& weights = {});
+Tensor prod(const Tensor& self, Dims dim = {}, bool keepdim = false, OptionalDtype dtype = {});
+Tensor amax(const Tensor& self, Dims dim = {}, bool keepdim = false);
+Tensor amin(const Tensor& self, Dims dim = {}, bool keepdim = false);
 
-  // As users know it, without the namespace.
-  const char* name() const { return qualified_name_ + sizeof("dimwise::") - 1; }
+Tensor cumsum(const Tensor& self, int64_t dim, OptionalDtype dtype = {}, bool reverse = false,
+              bool exclusive = false);
+Tensor cumprod(const Tensor& self, int64_t dim, OptionalDtype dtype = {}, bool reverse = false,
+               bool exclusive = false);
+TensorPair cummax(const Tensor& self, int64_t dim, bool reverse = false);
+TensorPair cummin(const Tensor& self, int64_t dim, bool reverse = false);
+Tensor logcumsumexp(const Tensor& self, int64_t dim, bool reverse = false, bool exclusive = false);
+Tensor linear_recurrence(const Tensor& a, const Tensor& b, int64_t dim,
+                         const OptionalTensor& initial = {}, bool reverse = false);
 
-  Result operator()(Args... args) const {
-    std::call_once(found_, [&] {
-      handle_ = c10::Dispatcher::singleton()
-                    .findSchemaOrThrow(qualified_name_, "")
-                    .template typed<Result(Args...)>();
-    });
-    return handle_->call(args...);  // NOLINT(bugprone-unchecked-optional-access)
-  }
-
- private:
-  const char* qualified_name_;
-  mutable std::once_flag found_;
-  mutable std::optional<c10::TypedOperatorHandle<Result(Args...)>> handle_;
-};
-
-template <class Result>
-using VarianceOp = Op<Result(const Tensor& self, at::OptionalIntArrayRef dim,
-                             const OptionalScalar& correction, bool keepdim)>;
-using ArithmeticScanOp = Op<Tensor(const Tensor& self, int64_t dim, OptionalDtype dtype)>;
-using ExtremeScanOp = Op<TensorPair(const Tensor& self, int64_t dim)>;
-
-inline const VarianceOp<Tensor> var{"dimwise::var"};
-inline const VarianceOp<Tensor> std_dev{"dimwise::std"};
-inline const VarianceOp<TensorPair> var_mean{"dimwise::var_mean"};
-inline const VarianceOp<TensorPair> std_mean{"dimwise::std_mean"};
-
-inline const ArithmeticScanOp cumsum{"dimwise::cumsum"};
-inline const ArithmeticScanOp cumprod{"dimwise::cumprod"};
-inline const ExtremeScanOp cummax{"dimwise::cummax"};
-inline const ExtremeScanOp cummin{"dimwise::cummin"};
-inline const Op<Tensor(const Tensor& self, int64_t dim)> logcumsumexp{"dimwise::logcumsumexp"};
-
-inline const Op<Tensor(const Tensor& self, int64_t n, int64_t dim, const OptionalTensor& prepend,
-                       const OptionalTensor& append)>
-    diff{"dimwise::diff"};
-
+Tensor diff(const Tensor& self, int64_t n = 1, int64_t dim = -1, const OptionalTensor& prepend = {},
+            const OptionalTensor& append = {});
 // One result of `gradient`.
-inline const Op<Tensor(const Tensor& self, int64_t dim, const OptionalTensor& coordinates,
-                       const at::Scalar& spacing, int64_t edge_order)>
-    gradient_along{"dimwise::_gradient_along"};
+Tensor gradient_along(const Tensor& self, int64_t dim, const OptionalTensor& coordinates,
+                      const at::Scalar& spacing, int64_t edge_order);
 
 }  // namespace dimwise

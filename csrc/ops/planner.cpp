@@ -31,12 +31,33 @@ Planner::Planner(const Tensor& self, const DimSet& along) : along_(along) {
 }
 
 void Planner::read(Slot slot, const Tensor& tensor) {
-  place(slot, tensor, tensor.const_data_ptr());
+  place(slot, tensor, tensor.const_data_ptr(), {});
+}
+
+void Planner::read_per_slice(Slot slot, const Tensor& tensor) {
+  place(slot, tensor, tensor.const_data_ptr(), tensor.dim() == axes_.rank() ? DimSet() : along_);
+}
+
+void Planner::read_stacked(Slot slot, const Tensor& tensor) {
+  read(slot, tensor);
+  stacked_.stride.of[slot] = tensor.stride(0);
 }
 
 void Planner::write(at::TensorList results) {
-  place(kResult, results[0], results[0].mutable_data_ptr());
-  if (results.size() > 1) place(kSecondResult, results[1], results[1].mutable_data_ptr());
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Tensor& result = results[i];
+    place(kResultSlots[i], result, result.mutable_data_ptr(),
+          result.dim() == axes_.rank() ? DimSet() : along_);
+  }
+}
+
+void Planner::number_elements() {
+  int64_t count = 1;
+  for (int d = axes_.rank() - 1; d >= 0; --d) {
+    if (!along_[d]) continue;
+    axes_[d].stride.of[kPosition] = count;
+    count *= axes_[d].size;
+  }
 }
 
 void Planner::read_along(Slot slot, const Tensor& tensor) {
@@ -46,19 +67,17 @@ void Planner::read_along(Slot slot, const Tensor& tensor) {
   }
 }
 
-void Planner::place(Slot slot, const Tensor& tensor, const void* data) {
+void Planner::place(Slot slot, const Tensor& tensor, const void* data, const DimSet& absent) {
   plan_.operands[slot] = operand_of(tensor, data);
   const at::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
-  const bool has_every_dim = tensor.dim() == axes_.rank();
-  size_t own = 0;
-  for (int d = 0; d < axes_.rank() && own < sizes.size(); ++d) {
-    if (along_[d] && !has_every_dim) continue;
-    if (sizes[own] != 1) axes_[d].stride.of[slot] = strides[own];
-    ++own;
+  size_t own = sizes.size();
+  for (int d = axes_.rank() - 1; d >= 0 && own > 0; --d) {
+    if (absent[d]) continue;
+    if (sizes[--own] != 1) axes_[d].stride.of[slot] = strides[own];
   }
 }
 
-const Plan& Planner::finish() {
+Plan& Planner::finish() {
   for (int d = axes_.rank() - 1; d >= 0; --d) (along_[d] ? plan_.along : plan_.kept).push(axes_[d]);
   plan_.kept.sort();
   plan_.kept.join();
@@ -67,7 +86,7 @@ const Plan& Planner::finish() {
     plan_.along.sort();
     plan_.along.join();
   }
-  if (plan_.along.rank() == 0) plan_.along.push(kUnitAxis);
+  if (plan_.along.rank() == 0) plan_.along.push(stacked_);
   return plan_;
 }
 

@@ -19,23 +19,31 @@ class Planner {
   Planner(const Tensor& self, const DimSet& along);
   Planner(const Tensor& self, int64_t dim) : Planner(self, DimSet().set(dim)) {}
 
-  // Each tensor has self's dims, or only those that are kept. A dim of size 1 broadcasts.
+  // A tensor that broadcasts to self's shape, but for its length along the dim.
   void read(Slot slot, const Tensor& tensor);
-  void write(at::TensorList results);
+  // One that has self's dims, or else broadcasts to those that are kept.
+  void read_per_slice(Slot slot, const Tensor& tensor);
+  // Several like the first, stacked along a leading dim. For a plan with no dim to run along.
+  void read_stacked(Slot slot, const Tensor& tensor);
   // A 1-D tensor that runs along the dim.
   void read_along(Slot slot, const Tensor& tensor);
+  // Each has self's dims, or only those that are kept.
+  void write(at::TensorList results);
+  // Numbers each slice's elements in row-major order, in kPosition.
+  void number_elements();
 
   // For a result that is not as long as self along the dim.
   void set_length(int64_t dim, int64_t length) { axes_[int(dim)].size = length; }
 
   // `along` has at least one axis.
-  const Plan& finish();
+  Plan& finish();
 
  private:
-  void place(Slot slot, const Tensor& tensor, const void* data);
+  void place(Slot slot, const Tensor& tensor, const void* data, const DimSet& absent);
 
   DimSet along_;
   Axes axes_;
+  Axis stacked_ = kUnitAxis;
   Plan plan_;
 };
 

@@ -1,160 +1,192 @@
-// cumsum, cumprod, cummax, cummin and logcumsumexp.
-#include <ATen/ops/cummax.h>
-#include <ATen/ops/cummin.h>
-#include <ATen/ops/cumprod.h>
-#include <ATen/ops/cumsum.h>
-#include <ATen/ops/logcumsumexp.h>
-
+// The scans: running sums, products and extremes, and linear recurrences.
 #include "ops/device.h"
 #include "ops/library.h"
-#include "ops/ops.h"
 #include "ops/planner.h"
-#include "ops/variants.h"
 
 namespace dimwise {
 namespace {
 
-struct LineScan {
-  Meta meta;
-  Scan op;
-  int64_t dim;
-
-  LineScan(const char* name, Scan op, const Tensor& self, int64_t given_dim, at::ScalarType dtype)
-      : meta(name, self), op(op), dim(meta.wrap_dim(given_dim)) {
+class LineScan : public Call {
+ public:
+  LineScan(const Arguments& arguments, const Tensor& self, Scan op)
+      : Call(arguments.name(), self),
+        op_(op),
+        dim_(meta.wrap_dim(arguments.integer("dim"))),
+        reverse_(arguments.flag("reverse")),
+        exclusive_(arguments.flag("exclusive")),
+        skips_nan_(arguments.skips_nan()) {
+    along.set(dim_);
     meta.can_overwrite_input = true;
-    meta.add_result_like_self(dtype);
-    if (op == Scan::Max || op == Scan::Min) {
-      TORCH_CHECK_NOT_IMPLEMENTED(!self.is_complex(), name, "(): input must be real, since ",
-                                  self.scalar_type(), " numbers have no order");
-      meta.add_result_like_self(at::kLong);
-    } else {
-      TORCH_CHECK_NOT_IMPLEMENTED(dtype != at::kBool, name,
-                                  "(): the result cannot be Bool; give it an integer dtype");
-    }
   }
 
-  void operator()(at::TensorList results) const {
-    if (meta.self().is_complex() && !results[0].is_complex()) {
-      TORCH_WARN(meta.op, "(): Casting complex values to real discards the imaginary part");
-    }
-    Planner planner(meta.self(), dim);
+  void run(at::TensorList results) const override { scan(meta.self(), results); }
+
+ protected:
+  virtual at::ScalarType element_dtype(at::ScalarType result) const { return result; }
+  virtual void read_others(Planner& /*planner*/) const {}
+
+  void scan(const Tensor& input, at::TensorList results) const {
+    const at::ScalarType dtype = element_dtype(results[0].scalar_type());
+    warn_if_imaginary_part_is_lost(meta.op, input, dtype);
+    Planner planner(input, dim_);
     planner.write(results);
-    Device device(meta.self());
-    device.kernels().scan({op, to_dtype(results[0].scalar_type())}, planner.finish(), device);
+    read_others(planner);
+    Plan& plan = planner.finish();
+    if (reverse_) plan.reverse();
+    Device device(input);
+    device.kernels().scan({op_, to_dtype(dtype), exclusive_, skips_nan_}, plan, device);
   }
+
+  Scan op_;
+  int64_t dim_;
+  bool reverse_, exclusive_, skips_nan_;
 };
 
-template <const ArithmeticScanOp& Functional, Scan Kind, class Aten>
-struct Arithmetic {
-  static Tensor functional(const Tensor& self, int64_t dim, OptionalDtype dtype) {
-    const bool integral = at::isIntegralType(self.scalar_type(), /*includeBool=*/true);
-    const LineScan call(Functional.name(), Kind, self, dim,
-                        dtype.value_or(integral ? at::kLong : self.scalar_type()));
-    return compute(call.meta, call, [&] { return as_results(Aten::call(self, dim, dtype)); })[0];
+class Arithmetic final : public LineScan {
+ public:
+  Arithmetic(const Arguments& arguments, Scan op)
+      : LineScan(arguments, arguments.self(), op), given_dtype_(arguments.dtype()) {
+    const at::ScalarType own = meta.self().scalar_type();
+    meta.add_result_like_self(not_bool(given_dtype_.value_or(is_integral(own) ? at::kLong : own)));
+  }
+
+  void run(at::TensorList results) const override {
+    const Tensor& self = meta.self();
+    // A NaN has to be seen before a cast to an integer would hide it.
+    const bool hides_nan =
+        skips_nan_ && is_integral(results[0].scalar_type()) && !is_integral(self.scalar_type());
+    scan(hides_nan ? self.masked_fill(self.isnan(), op_ == Scan::Sum ? 0 : 1) : self, results);
   }
 
   // Without `dtype`, the elements are cast to out's.
-  static Tensor& into(const Tensor& self, int64_t dim, OptionalDtype dtype, Tensor& out) {
-    const LineScan call(Functional.name(), Kind, self, dim, out.scalar_type());
-    if (dtype) check_out_dtype(call.meta.op, out, *dtype);
-    compute_into(call.meta, out, call,
-                 [&] { return as_results(Functional(self, dim, out.scalar_type())); });
-    return out;
+  void take_outs(at::TensorList outs) override {
+    const at::ScalarType dtype = not_bool(outs[0].scalar_type());
+    TORCH_CHECK(!std::string_view(meta.op).ends_with('_') || given_dtype_.value_or(dtype) == dtype,
+                meta.op, "(): Bad in-place call: dtype must be input's, ", dtype, ", but is ",
+                given_dtype_.value_or(dtype));
+    if (given_dtype_) check_out_dtype(meta.op, outs[0], *given_dtype_);
+    dtype_for_out = dtype;
   }
 
-  static Tensor& in_place(Tensor& self, int64_t dim, OptionalDtype dtype) {
-    static const std::string name = std::string(Functional.name()) + "_";
-    const at::ScalarType own = self.scalar_type();
-    const LineScan call(name.c_str(), Kind, self, dim, own);
-    TORCH_CHECK(dtype.value_or(own) == own, name, "(): Bad in-place call: dtype must be input's, ",
-                own, ", but is ", dtype.value_or(own));
-    compute_in_place(call.meta, call, [&] {
-      // A product's derivative needs the factors, which are about to be overwritten.
-      return as_results(Functional(Kind == Scan::Product ? self.clone() : self, dim, own));
-    });
-    return self;
+ private:
+  at::ScalarType not_bool(at::ScalarType dtype) const {
+    TORCH_CHECK_NOT_IMPLEMENTED(dtype != at::kBool, meta.op,
+                                "(): the result cannot be Bool; give it an integer dtype");
+    return dtype;
   }
 
-  // As in torch, autocast on CUDA gives half-precision input a float32 result.
-  static Tensor autocast(const Tensor& self, int64_t dim, OptionalDtype dtype) {
-    const c10::impl::ExcludeDispatchKeyGuard once(c10::DispatchKey::AutocastCUDA);
-    const bool eligible = self.is_floating_point() && self.scalar_type() != at::kDouble;
-    return Functional(self, dim, eligible ? dtype.value_or(at::kFloat) : dtype);
-  }
+  OptionalDtype given_dtype_;
+};
 
-  static void define(torch::Library& library) {
-    const std::string name = Functional.name();
-    const std::string arguments = " self, int dim, *, ScalarType? dtype=None";
-    define_primitive<functional>(library, name + "(Tensor" + arguments + ") -> Tensor");
-    define_composite<into>(library,
-                           name + ".out(Tensor" + arguments + ", Tensor(a!) out) -> Tensor(a!)");
-    define_composite<in_place>(library, name + "_(Tensor(a!)" + arguments + ") -> Tensor(a!)");
-    library.impl(name.c_str(), c10::DispatchKey::AutocastCUDA, TORCH_FN(autocast));
+class Extreme final : public LineScan {
+ public:
+  Extreme(const Arguments& arguments, Scan op) : LineScan(arguments, arguments.self(), op) {
+    const at::ScalarType dtype = meta.self().scalar_type();
+    TORCH_CHECK_NOT_IMPLEMENTED(!at::isComplexType(dtype), meta.op,
+                                "(): input must be real, since ", dtype, " numbers have no order");
+    meta.add_result_like_self(dtype);
+    meta.add_result_like_self(at::kLong);
   }
 };
 
-template <const ExtremeScanOp& Functional, Scan Kind, class Aten>
-struct Extreme {
-  static TensorPair functional(const Tensor& self, int64_t dim) {
-    const LineScan call(Functional.name(), Kind, self, dim, self.scalar_type());
-    Results results = compute(call.meta, call, [&] { return as_results(Aten::call(self, dim)); });
-    return {std::move(results[0]), std::move(results[1])};
-  }
-
-  static std::tuple<Tensor&, Tensor&> into(const Tensor& self, int64_t dim, Tensor& values,
-                                           Tensor& indices) {
-    const LineScan call(Functional.name(), Kind, self, dim, self.scalar_type());
-    check_out_dtype(call.meta.op, values, self.scalar_type());
-    check_out_dtype(call.meta.op, indices, at::kLong);
-    compute_into(call.meta, {values, indices}, call,
-                 [&] { return as_results(Functional(self, dim)); });
-    return {values, indices};
-  }
-
-  static void define(torch::Library& library) {
-    const std::string name = Functional.name();
-    define_primitive<functional>(
-        library, name + "(Tensor self, int dim) -> (Tensor values, Tensor indices)");
-    define_composite<into>(
-        library, name +
-                     ".out(Tensor self, int dim, *, Tensor(a!) values, Tensor(b!) indices)"
-                     " -> (Tensor(a!) values, Tensor(b!) indices)");
+class Logarithmic final : public LineScan {
+ public:
+  Logarithmic(const Arguments& arguments, Scan op) : LineScan(arguments, arguments.self(), op) {
+    const at::ScalarType dtype = floating_dtype(meta.self().scalar_type());
+    meta.add_result_like_self(op == Scan::Shares ? widest_dtype(dtype) : dtype);
+    if (op == Scan::Shares) meta.add_result_like_self(widest_dtype(dtype));
   }
 };
 
-struct Logarithmic {
-  static LineScan describe(const Tensor& self, int64_t dim) {
-    return {logcumsumexp.name(), Scan::LogSumExp, self, dim, floating_dtype(self.scalar_type())};
+// `b` has the part of self. The third input is the initial value, or the adjoint's scale.
+class Recurrence final : public LineScan {
+ public:
+  Recurrence(const Arguments& arguments, Scan op)
+      : LineScan(arguments, arguments.tensor("b"), op),
+        a_(arguments.tensor("a")),
+        third_(arguments.tensor(op == Scan::Recurrence ? "initial" : "scale")) {
+    const Tensor& b = meta.self();
+    meta.add_broadcast_input("a", a_, b.sym_sizes(), "b's shape");
+    if (op == Scan::RecurrenceAdjoint) {
+      reverse_ = !reverse_;  // the argument is the direction of the recurrence itself
+      meta.add_broadcast_input("scale", third_, b.sym_sizes(), "b's shape");
+    } else if (third_.defined()) {
+      meta.add_broadcast_input("initial", third_,
+                               reduced_sizes(b.sym_sizes(), along, third_.dim() == b.dim()),
+                               "the shape of one step of b");
+    }
+
+    // A number, which comes as a 0-dim float64 tensor, does not widen the result.
+    at::ScalarType dtype = b.scalar_type();
+    bool complex = false;
+    for (const Tensor* input : meta.inputs) {
+      if (op == Scan::Recurrence && input->dim() > 0)
+        dtype = at::promoteTypes(dtype, input->scalar_type());
+      complex |= input->is_complex();
+    }
+    dtype = floating_dtype(dtype);
+    meta.add_result_like_self(complex ? at::promoteTypes(dtype, at::kComplexFloat) : dtype);
   }
 
-  static Tensor functional(const Tensor& self, int64_t dim) {
-    const LineScan call = describe(self, dim);
-    return compute(call.meta, call,
-                   [&] { return as_results(at::_ops::logcumsumexp::call(self, dim)); })[0];
+  Results with_aten(const Arguments& /*arguments*/) const override {
+    TORCH_CHECK_NOT_IMPLEMENTED(false, meta.op,
+                                "(): needs strided CPU or CUDA tensors of a dtype that "
+                                "dimwise has kernels for, since torch has no such op");
   }
 
-  static Tensor& into(const Tensor& self, int64_t dim, Tensor& out) {
-    const LineScan call = describe(self, dim);
-    check_out_dtype(call.meta.op, out, call.meta.results[0].dtype);
-    compute_into(call.meta, out, call, [&] { return as_results(logcumsumexp(self, dim)); });
-    return out;
+  Tensor aligned(std::string_view argument, const Tensor& tensor) const override {
+    const int64_t rank = meta.self().dim();
+    if (argument != "initial" || tensor.dim() == rank) return Call::aligned(argument, tensor);
+    return with_rank(tensor, rank - 1).unsqueeze(dim_);
   }
 
-  static void define(torch::Library& library) {
-    define_primitive<functional>(library, "logcumsumexp(Tensor self, int dim) -> Tensor");
-    define_composite<into>(
-        library, "logcumsumexp.out(Tensor self, int dim, *, Tensor(a!) out) -> Tensor(a!)");
+ private:
+  // Wide integers are not rounded to the result's precision on the way in.
+  at::ScalarType element_dtype(at::ScalarType result) const override {
+    const auto is_wide = [](const Tensor& t) {
+      return is_integral(t.scalar_type()) && t.element_size() > 2;
+    };
+    return is_wide(meta.self()) || is_wide(a_) ? widest_dtype(result) : result;
   }
+
+  void read_others(Planner& planner) const override {
+    planner.read(kSecondInput, a_);
+    if (!third_.defined()) return;
+    op_ == Scan::Recurrence ? planner.read_per_slice(kThirdInput, third_)
+                            : planner.read(kThirdInput, third_);
+  }
+
+  const Tensor& a_;
+  const Tensor& third_;
 };
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  Arithmetic<cumsum, Scan::Sum, at::_ops::cumsum>::define(library);
-  Arithmetic<cumprod, Scan::Product, at::_ops::cumprod>::define(library);
-  Extreme<cummax, Scan::Max, at::_ops::cummax>::define(library);
-  Extreme<cummin, Scan::Min, at::_ops::cummin>::define(library);
-  Logarithmic::define(library);
+  const std::string plain = "Tensor self, int dim, *, bool reverse=False";
+  const std::string typed =
+      "Tensor self, int dim, *, ScalarType? dtype=None, bool reverse=False, bool exclusive=False";
+  define_op(library, {"cumsum", typed, {"out"}, InPlace::Yes}, describe_as<Arithmetic>(Scan::Sum));
+  define_op(library, {"cumprod", typed, {"out"}, InPlace::FromACopy},
+            describe_as<Arithmetic>(Scan::Product));
+  define_op(library, {"nancumsum", typed}, describe_as<Arithmetic>(Scan::Sum));
+  define_op(library, {"nancumprod", typed}, describe_as<Arithmetic>(Scan::Product));
+  define_op(library, {"cummax", plain, {"values", "indices"}}, describe_as<Extreme>(Scan::Max));
+  define_op(library, {"cummin", plain, {"values", "indices"}}, describe_as<Extreme>(Scan::Min));
+  define_op(library, {"logcumsumexp", plain + ", bool exclusive=False"},
+            describe_as<Logarithmic>(Scan::LogSumExp));
+  define_op(library, {"_shares", plain, {"own", "earlier"}},
+            describe_as<Logarithmic>(Scan::Shares));
+  define_op(library,
+            {"linear_recurrence",
+             "Tensor a, Tensor b, int dim, *, Tensor? initial=None, bool reverse=False"},
+            describe_as<Recurrence>(Scan::Recurrence));
+  define_op(library,
+            {"_recurrence_adjoint", "Tensor a, Tensor b, int dim, Tensor scale, bool reverse"},
+            describe_as<Recurrence>(Scan::RecurrenceAdjoint));
+  for (const char* name : {"cumsum", "cumprod"}) {
+    autocast_to_float(library, name, c10::DispatchKey::AutocastCUDA);
+  }
 }
 
 }  // namespace dimwise

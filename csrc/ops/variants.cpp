@@ -40,7 +40,7 @@ bool needs_resize(const Tensor& out, const ResultSpec& spec) {
   return out.sym_sizes() != at::SymIntArrayRef(spec.sizes);
 }
 
-Tensor allocate(const ResultSpec& spec, const Tensor& self) {
+Tensor empty_like_spec(const ResultSpec& spec, const Tensor& self) {
   if (!self.is_cpu()) {
     const at::TensorOptions options = self.options().dtype(spec.dtype);
     return spec.order.empty() ? at::empty_symint(spec.sizes, options)
@@ -128,6 +128,12 @@ void write(const Meta& meta, at::TensorList outs, Impl impl, Alternative functio
 
 }  // namespace
 
+Tensor allocate(const ResultSpec& spec, const Tensor& self) {
+  Tensor result = empty_like_spec(spec, self);
+  advise_huge_pages(result);
+  return result;
+}
+
 Results compute(const Meta& meta, Impl impl, Alternative aten) {
   if (any_input(meta, [](const Tensor& input) { return !has_kernels(input); }) ||
       !kernel_dtype(meta.results[0].dtype)) {
@@ -136,7 +142,6 @@ Results compute(const Meta& meta, Impl impl, Alternative aten) {
   Results results;
   for (const ResultSpec& spec : meta.results) results.push_back(allocate(spec, meta.self()));
   if (meta.self().is_meta() || results[0].numel() == 0) return results;
-  for (const Tensor& result : results) advise_huge_pages(result);
   impl(results);
   return results;
 }

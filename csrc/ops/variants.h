@@ -7,16 +7,13 @@
 
 namespace dimwise {
 
-using Results = c10::SmallVector<Tensor, 2>;
 // Runs the kernels. The results have the right sizes, and are not empty.
 using Impl = c10::function_ref<void(at::TensorList results)>;
 // Gets the same results some other way.
 using Alternative = c10::function_ref<Results()>;
 
-inline Results as_results(Tensor result) { return {std::move(result)}; }
-inline Results as_results(std::tuple<Tensor, Tensor> results) {
-  return {std::move(std::get<0>(results)), std::move(std::get<1>(results))};
-}
+// A new tensor on self's device, on huge pages where those help.
+Tensor allocate(const ResultSpec& spec, const Tensor& self);
 
 // The functional form. `aten` serves the tensors that have no kernels here.
 Results compute(const Meta& meta, Impl impl, Alternative aten);

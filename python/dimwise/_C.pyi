@@ -3,6 +3,7 @@ from typing import Any
 instruction_set: str
 available_instruction_sets: list[str]
 
+def reduced_shape(shape: list[int], dims: list[int] | None, keepdim: bool, /) -> list[int]: ...
 def substitute_cpu_kernels(address: int, /) -> None: ...
 
 class Op:

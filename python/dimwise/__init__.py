@@ -2,12 +2,49 @@
 
 from dimwise._differences import diff, gradient
 from dimwise._extension import BUILD as _BUILD
-from dimwise._scans import cummax, cummin, cumprod, cumprod_, cumsum, cumsum_, logcumsumexp
-from dimwise._variance import std, std_mean, var, var_mean
+from dimwise._extremes import (
+    amax,
+    amin,
+    aminmax,
+    argmax,
+    argmin,
+    max,
+    min,
+    nanargmax,
+    nanargmin,
+    nanmax,
+    nanmin,
+)
+from dimwise._named import Named
+from dimwise._norms import logsumexp, norm, normalize, sqrt, vector_norm
+from dimwise._scans import (
+    cummax,
+    cummin,
+    cumprod,
+    cumprod_,
+    cumsum,
+    cumsum_,
+    linear_recurrence,
+    logcumsumexp,
+    nancumprod,
+    nancumsum,
+)
+from dimwise._shapes import reduced_shape
+from dimwise._sums import all, any, count_nonzero, mean, nanmean, nanprod, nansum, prod, sum, trace
+from dimwise._variance import nanstd, nanvar, std, std_mean, var, var_mean
 
 __version__ = _BUILD["version"]
 
 __all__ = [
+    "Named",
+    "all",
+    "amax",
+    "amin",
+    "aminmax",
+    "any",
+    "argmax",
+    "argmin",
+    "count_nonzero",
     "cummax",
     "cummin",
     "cumprod",
@@ -16,9 +53,33 @@ __all__ = [
     "cumsum_",
     "diff",
     "gradient",
+    "linear_recurrence",
     "logcumsumexp",
+    "logsumexp",
+    "max",
+    "mean",
+    "min",
+    "nanargmax",
+    "nanargmin",
+    "nancumprod",
+    "nancumsum",
+    "nanmax",
+    "nanmean",
+    "nanmin",
+    "nanprod",
+    "nanstd",
+    "nansum",
+    "nanvar",
+    "norm",
+    "normalize",
+    "prod",
+    "reduced_shape",
+    "sqrt",
     "std",
     "std_mean",
+    "sum",
+    "trace",
     "var",
     "var_mean",
+    "vector_norm",
 ]

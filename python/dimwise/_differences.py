@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import Dim, Dims, call, call_one, torch_function
+from dimwise._dispatch import Dim, Dims, call, call_one
+from dimwise._public import public
 
 
 def _as_edge(input: Tensor, edge: Any) -> Any:
@@ -20,7 +21,7 @@ def _as_edge(input: Tensor, edge: Any) -> Any:
     return torch.full((), edge, dtype=dtype, device=input.device)
 
 
-@torch_function
+@public
 def diff(
     input: Tensor,
     n: int = 1,
@@ -45,7 +46,7 @@ def diff(
     return call_one("diff", out, input, n, dim, prepend, append)
 
 
-@torch_function
+@public
 def gradient(
     input: Tensor,
     *,

@@ -1,14 +1,21 @@
-"""Running sums, products and extremes."""
+"""Running sums, products and extremes, and linear recurrences."""
 
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import Dim, Pair, call, call_one, call_pair, torch_function
+from dimwise._dispatch import Dim, Pair, as_tensor, call, call_one, call_pair
+from dimwise._public import public
 
 
-@torch_function
+@public
 def cumsum(
-    input: Tensor, dim: Dim, *, dtype: torch.dtype | None = None, out: Tensor | None = None
+    input: Tensor,
+    dim: Dim,
+    *,
+    dtype: torch.dtype | None = None,
+    reverse: bool = False,
+    exclusive: bool = False,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The running sum along `dim`. It never decreases on non-negative input.
 
@@ -16,49 +23,138 @@ def cumsum(
         input: Any dtype. Integers and bool give int64.
         dim: The dim to run along.
         dtype: The result's dtype, which each element is cast to first. `out`'s, if that is given.
+        reverse: Whether to run from the last element to the first.
+        exclusive: Whether each result leaves out its own element, so that the first is 0.
         out: Where to write the result. It may be `input`.
     """
-    return call_one("cumsum", out, input, dim, dtype)
+    return call_one("cumsum", out, input, dim, dtype, reverse, exclusive)
 
 
-@torch_function
+@public
 def cumprod(
-    input: Tensor, dim: Dim, *, dtype: torch.dtype | None = None, out: Tensor | None = None
+    input: Tensor,
+    dim: Dim,
+    *,
+    dtype: torch.dtype | None = None,
+    reverse: bool = False,
+    exclusive: bool = False,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The running product along `dim`, carried in float64. It takes the arguments of `cumsum`."""
-    return call_one("cumprod", out, input, dim, dtype)
+    return call_one("cumprod", out, input, dim, dtype, reverse, exclusive)
 
 
-@torch_function
-def cumsum_(input: Tensor, dim: Dim, *, dtype: torch.dtype | None = None) -> Tensor:
+@public
+def nancumsum(
+    input: Tensor,
+    dim: Dim,
+    *,
+    dtype: torch.dtype | None = None,
+    reverse: bool = False,
+    exclusive: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`cumsum`, with NaN counted as 0."""
+    return call_one("nancumsum", out, input, dim, dtype, reverse, exclusive)
+
+
+@public
+def nancumprod(
+    input: Tensor,
+    dim: Dim,
+    *,
+    dtype: torch.dtype | None = None,
+    reverse: bool = False,
+    exclusive: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`cumprod`, with NaN counted as 1."""
+    return call_one("nancumprod", out, input, dim, dtype, reverse, exclusive)
+
+
+@public
+def cumsum_(
+    input: Tensor,
+    dim: Dim,
+    *,
+    dtype: torch.dtype | None = None,
+    reverse: bool = False,
+    exclusive: bool = False,
+) -> Tensor:
     """`cumsum` in place. The dtype stays as it is."""
-    call("cumsum_", input, dim, dtype)
+    call("cumsum_", input, dim, dtype, reverse, exclusive)
     return input
 
 
-@torch_function
-def cumprod_(input: Tensor, dim: Dim, *, dtype: torch.dtype | None = None) -> Tensor:
+@public
+def cumprod_(
+    input: Tensor,
+    dim: Dim,
+    *,
+    dtype: torch.dtype | None = None,
+    reverse: bool = False,
+    exclusive: bool = False,
+) -> Tensor:
     """`cumprod` in place. The dtype stays as it is."""
-    call("cumprod_", input, dim, dtype)
+    call("cumprod_", input, dim, dtype, reverse, exclusive)
     return input
 
 
-@torch_function
-def cummax(input: Tensor, dim: Dim, *, out: Pair | None = None) -> torch.return_types.cummax:
-    """The running maximum along `dim`, as `(values, indices)`. NaN wins, then the last tie."""
-    return torch.return_types.cummax(call_pair("cummax", out, input, dim))
+@public
+def cummax(
+    input: Tensor, dim: Dim, *, reverse: bool = False, out: Pair | None = None
+) -> torch.return_types.cummax:
+    """The running maximum along `dim`, as `(values, indices)`. NaN wins, then the latest tie."""
+    return torch.return_types.cummax(call_pair("cummax", out, input, dim, reverse))
 
 
-@torch_function
-def cummin(input: Tensor, dim: Dim, *, out: Pair | None = None) -> torch.return_types.cummin:
-    """The running minimum along `dim`, as `(values, indices)`. NaN wins, then the last tie."""
-    return torch.return_types.cummin(call_pair("cummin", out, input, dim))
+@public
+def cummin(
+    input: Tensor, dim: Dim, *, reverse: bool = False, out: Pair | None = None
+) -> torch.return_types.cummin:
+    """The running minimum along `dim`, as `(values, indices)`. NaN wins, then the latest tie."""
+    return torch.return_types.cummin(call_pair("cummin", out, input, dim, reverse))
 
 
-@torch_function
-def logcumsumexp(input: Tensor, dim: Dim, *, out: Tensor | None = None) -> Tensor:
+@public
+def logcumsumexp(
+    input: Tensor,
+    dim: Dim,
+    *,
+    reverse: bool = False,
+    exclusive: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
     """log(cumsum(exp(input))) along `dim`, without overflow.
 
-    Integers and bool give the default float dtype. `out` may be `input`.
+    Integers and bool give the default float dtype. An exclusive scan starts from -inf. `out` may be
+    `input`.
     """
-    return call_one("logcumsumexp", out, input, dim)
+    return call_one("logcumsumexp", out, input, dim, reverse, exclusive)
+
+
+@public
+def linear_recurrence(
+    a: Tensor | complex,
+    b: Tensor,
+    dim: Dim,
+    *,
+    initial: Tensor | complex | None = None,
+    reverse: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """h[t] = a[t] h[t-1] + b[t] along `dim`, carried in float64.
+
+    Args:
+        a: A number, or a tensor that broadcasts to `b`. A zero starts the sum afresh, even after a
+            NaN or an infinity.
+        b: Real or complex. Integers and bool give the default float dtype.
+        dim: The dim of `b` to run along.
+        initial: h before the first step, or else 0: a number, or a tensor that broadcasts to one
+            step of `b`.
+        reverse: Whether to run backwards, as h[t] = a[t] h[t+1] + b[t].
+        out: Where to write the result. It may be `b`.
+    """
+    return call_one(
+        "linear_recurrence", out, as_tensor(a, b), b, dim, as_tensor(initial, b), reverse
+    )

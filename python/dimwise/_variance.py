@@ -1,10 +1,11 @@
-"""var, std, var_mean and std_mean."""
+"""Variances and standard deviations."""
 
 from typing import Any
 
 from torch import Tensor
 
-from dimwise._dispatch import Dims, Pair, call_one, call_pair, torch_function
+from dimwise._dispatch import Dims, Pair, as_tensor, call_one, call_pair
+from dimwise._public import public
 
 
 def _arguments(
@@ -22,7 +23,7 @@ def _arguments(
     return dim, int(unbiased), keepdim
 
 
-@torch_function
+@public
 def var(
     input: Tensor,
     dim: Dims = None,
@@ -30,6 +31,8 @@ def var(
     keepdim: bool = False,
     *,
     correction: float | None = None,
+    weights: Tensor | None = None,
+    mean: Tensor | complex | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """The variance over `dim`: sum(|x - mean|^2) / max(0, N - correction).
@@ -40,13 +43,73 @@ def var(
         unbiased: The older way to say `correction=1` (True) or `correction=0` (False).
         keepdim: Whether the reduced dims stay, with size 1.
         correction: Taken from N in the divisor. 1 by default, and may be fractional.
+        weights: A bool mask or frequency weights that broadcast to `input`. N is their sum, and an
+            element of weight 0 is ignored even if it is NaN.
+        mean: A known mean to centre on: a number, or a tensor shaped as with `keepdim=True`.
         out: Where to write the result.
     """
-    return call_one("var", out, input, *_arguments("var", dim, unbiased, keepdim, correction))
+    arguments = _arguments("var", dim, unbiased, keepdim, correction)
+    return call_one(
+        "var", out, input, *arguments, weights, None if mean is None else as_tensor(mean, input)
+    )
 
 
-@torch_function
+@public
 def std(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+    weights: Tensor | None = None,
+    mean: Tensor | complex | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The standard deviation over `dim`. It takes the arguments of `var`.
+
+    It is finite whenever it fits the dtype, even if the variance does not.
+    """
+    arguments = _arguments("std", dim, unbiased, keepdim, correction)
+    return call_one(
+        "std", out, input, *arguments, weights, None if mean is None else as_tensor(mean, input)
+    )
+
+
+@public
+def var_mean(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+    weights: Tensor | None = None,
+    out: Pair | None = None,
+) -> Pair:
+    """The variance and the mean over `dim`, in one pass. See `var` for the arguments."""
+    arguments = _arguments("var_mean", dim, unbiased, keepdim, correction)
+    return call_pair("var_mean", out, input, *arguments, weights)
+
+
+@public
+def std_mean(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+    weights: Tensor | None = None,
+    out: Pair | None = None,
+) -> Pair:
+    """The standard deviation and the mean over `dim`, in one pass. See `var` for the arguments."""
+    arguments = _arguments("std_mean", dim, unbiased, keepdim, correction)
+    return call_pair("std_mean", out, input, *arguments, weights)
+
+
+@public
+def nanvar(
     input: Tensor,
     dim: Dims = None,
     unbiased: bool | None = None,
@@ -55,38 +118,19 @@ def std(
     correction: float | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The standard deviation over `dim`. It takes the arguments of `var`.
-
-    It is finite whenever it fits the dtype, even if the variance does not.
-    """
-    return call_one("std", out, input, *_arguments("std", dim, unbiased, keepdim, correction))
+    """The variance of the values that are not NaN. NaN where N <= correction."""
+    return call_one("nanvar", out, input, *_arguments("nanvar", dim, unbiased, keepdim, correction))
 
 
-@torch_function
-def var_mean(
+@public
+def nanstd(
     input: Tensor,
     dim: Dims = None,
     unbiased: bool | None = None,
     keepdim: bool = False,
     *,
     correction: float | None = None,
-    out: Pair | None = None,
-) -> Pair:
-    """The variance and the mean over `dim`, in one pass. See `var` for the arguments."""
-    arguments = _arguments("var_mean", dim, unbiased, keepdim, correction)
-    return call_pair("var_mean", out, input, *arguments)
-
-
-@torch_function
-def std_mean(
-    input: Tensor,
-    dim: Dims = None,
-    unbiased: bool | None = None,
-    keepdim: bool = False,
-    *,
-    correction: float | None = None,
-    out: Pair | None = None,
-) -> Pair:
-    """The standard deviation and the mean over `dim`, in one pass. See `var` for the arguments."""
-    arguments = _arguments("std_mean", dim, unbiased, keepdim, correction)
-    return call_pair("std_mean", out, input, *arguments)
+    out: Tensor | None = None,
+) -> Tensor:
+    """The standard deviation of the values that are not NaN. NaN where N <= correction."""
+    return call_one("nanstd", out, input, *_arguments("nanstd", dim, unbiased, keepdim, correction))

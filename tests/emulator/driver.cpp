@@ -102,13 +102,18 @@ Line slopes(const Line& line) {
 bool check(const Shape& shape) {
   const int64_t n = shape.length;
   const DiffCall sixth{DType::Float, 6, 0, n};
-  const Variance<float> variance{double(n), false};
+  const Variance<float> variance{double(n), 0, false};
   const Diff<float, 2> second{JoinedLine(sixth)};
   const UniformGradient<float> gradient{{n - 1, 1}, 1, 0.5};
   return agrees(
              "var", shape, 1, [&](auto&... call) { run_reducer(variance, call...); },
              variance_of) &&
-         agrees("cumsum", shape, n, run_scanner<Cumsum<float>>, running_sum) &&
+         agrees(
+             "cumsum", shape, n,
+             [&](auto&... call) {
+               run_scanner(Cumsum<float>{}, {Scan::Sum, DType::Float}, call...);
+             },
+             running_sum) &&
          agrees(
              "gradient", shape, n, [&](auto&... call) { run_stencil(gradient, call...); },
              slopes) &&

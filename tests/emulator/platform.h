@@ -6,6 +6,7 @@
 #define DIMWISE_OUTLINE
 #define DIMWISE_UNROLL
 #define DIMWISE_UNROLL_ON_GPU
+#define DIMWISE_NO_UNROLL
 
 #include "cuda/tuning.h"
 #include "emulator/simt.h"

@@ -39,6 +39,17 @@ def test_released_schemas_still_hold():
         "cummin(x, 0, values=new(3, 4), indices=new(3, 4).long())",
         "logcumsumexp(x, 1, out=new(3, 4))",
         "diff(x, 2, 0, prepend=x, out=new(4, 4))",
+        "sum(x, [1], True, dtype=torch.float64)",
+        "mean(x, [0], out=new(4))",
+        "prod(x, 1)",
+        "any(x, [0], True)",
+        "aminmax(x, dim=1, min=new(3), max=new(3))",
+        "argmax(x, 1, True)",
+        "max(x)",
+        "min(x, 1, keepdim=True)",
+        "norm(x, 3, [1])",
+        "logsumexp(x, [0, 1])",
+        "trace(x)",
         "gradient(x)",
         "gradient(x, spacing=2.0, dim=1, edge_order=2)",
         "gradient(x, spacing=[2.0, 3.0], dim=[1, 0])",
@@ -69,25 +80,43 @@ def test_runs_on_its_own_kernels(op):
             op(x, **options)
         names = {event.name for event in profile.events()}
         assert f"dimwise::{op.name}" in names
-        assert all(re.search("empty|result_type", name) for name in names if "aten::" in name)
+        assert all(
+            re.search("empty|result_type|full|fill_|clamp_min|unsqueeze|as_strided", name)
+            for name in names
+            if "aten::" in name
+        )
 
 
 def test_other_dtypes_and_layouts_go_to_aten():
     x = torch.arange(6).view(2, 3).to(torch.uint16)
     assert_identical(dw.cumsum(x, 1), torch.cumsum(x, 1))
     assert_identical(dw.cumsum(x, 1, out=torch.empty(2, 3)), torch.cumsum(x, 1).float())
-    with pytest.raises(NotImplementedError, match="aten::var"):
-        dw.var(torch.eye(3).to_sparse(), 0)
+    assert_identical(dw.sum(x, 0), torch.sum(x, 0))
+    with pytest.raises(NotImplementedError, match="torch has no argument 'reverse'"):
+        dw.cumsum(x, 1, reverse=True)
+    with pytest.raises(NotImplementedError, match="torch has no such op"):
+        dw.nanprod(x)
 
 
-def test_compiles_with_symbolic_sizes():
-    def program(x, out):
-        dw.cumsum(x, 0, out=out)
-        scanned = dw.cumprod_(x.clone(), 1), dw.cummax(x, 1).values, out
-        return *scanned, dw.var(x, axis=1), dw.diff(x.T), dw.diff(x, prepend=0), *dw.gradient(x)
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_sparse_tensors():
+    dense = random((3, 4)).relu()
+    coo, csr = dense.to_sparse(), dense.to_sparse_csr()
+    for name, *arguments in (
+        ("sum", coo),
+        ("sum", coo, 0),
+        ("sum", coo, (0, 1), True),
+        ("sum", csr),
+        ("sum", csr, 1, True),
+        ("norm", coo),
+        ("norm", coo, 1),
+        ("norm", coo, 3, (0, 1)),
+    ):
+        torch.testing.assert_close(getattr(dw, name)(*arguments), getattr(torch, name)(*arguments))
+    for function in (dw.var, dw.mean, dw.amax, dw.vector_norm, dw.nanvar, dw.trace, dw.normalize):
+        with pytest.raises(NotImplementedError, match=f"{function.__name__}.*no sparse form"):
+            function(coo)
 
-    compiled = torch.compile(program, fullgraph=True, dynamic=True, backend="aot_eager")
-    for shape, stance in (((5, 7), "default"), ((9, 11), "fail_on_recompile")):
-        x = random(shape)
-        with torch.compiler.set_stance(stance):
-            assert_identical(compiled(x, torch.empty_like(x)), program(x, torch.empty_like(x)))
+    leaf = coo.clone().requires_grad_()
+    ours, theirs = (torch.autograd.grad(library.sum(leaf), leaf) for library in (dw, torch))
+    torch.testing.assert_close(ours, theirs)

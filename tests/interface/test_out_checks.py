@@ -9,7 +9,7 @@ import dimwise as dw
 from op_table import OPS, as_out, each_op
 from tensors import as_tuple, assert_identical, random
 
-SEVERAL_RESULTS = [OPS[name] for name in ("var_mean", "std_mean", "gradient")]
+SEVERAL_RESULTS = [OPS[name] for name in ("var_mean", "std_mean", "aminmax", "gradient")]
 
 
 def prepare(op):
@@ -48,7 +48,9 @@ def test_version_counter_is_bumped(op):
 def test_last_out_is_checked_before_the_first_is_written(op):
     x, options, _, outs = prepare(op)
     *others, last = outs
-    assert_refused(op, x, options, [*others, last.bool()], "Bool")
+    if op.name not in ("sum", "prod", "nansum", "nanprod"):  # which compute in any dtype
+        wrong = last.float() if last.dtype == torch.bool else last.bool()
+        assert_refused(op, x, options, [*others, wrong], "(?i)bool")
     assert_refused(op, x, options, [*others, last.new_ones(()).expand_as(last)], "single memory")
     with torch.inference_mode():
         frozen = last.clone()
@@ -65,8 +67,9 @@ def test_out_refuses_to_lose_a_gradient(op):
     assert_refused(op, x, options, outs, "automatic differentiation")
     with torch.no_grad():
         assert_identical(op(x, **options, out=as_out(outs)), expected)
-    outs[0].requires_grad_()
-    assert_refused(op, x.detach(), options, outs, "automatic differentiation")
+    if op.differentiable:
+        outs[0].requires_grad_()
+        assert_refused(op, x.detach(), options, outs, "automatic differentiation")
 
 
 @each_op(SEVERAL_RESULTS)
@@ -108,11 +111,3 @@ def test_in_place_checks(function):
     assert_identical(x, random((4, 5)))
     version = x._version
     assert function(x, 0)._version > version
-
-
-@each_op()
-def test_backward_is_never_silently_dropped(op):
-    x, options, _, _ = prepare(op)
-    result = as_tuple(op(x.requires_grad_(), **options))[0]
-    with pytest.raises(RuntimeError, match="not implemented"):
-        result.sum().backward()

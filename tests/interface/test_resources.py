@@ -27,7 +27,7 @@ def bytes_allocated(function):
 def test_out_allocates_only_a_little_scratch(op):
     plain = op.input((1000, 1000))
     for x in (plain, plain.T, torch._neg_view(plain), plain.int(), plain[:1].expand(1000, -1)):
-        for options in op.calls(x):
+        for options in op.calls(x) if x.dtype in op.dtypes else ():
             out = as_out([torch.empty_like(r) for r in as_tuple(op(x, **options))])
             used = bytes_allocated(lambda: op(x, **options, out=out))  # noqa: B023
             assert used <= 0.02 * x.numel() * 4 + 2**16 * torch.get_num_threads()
@@ -61,7 +61,7 @@ def test_offsets_past_2_to_the_32():
     x = torch.empty(2**32 + 64, dtype=torch.int8).as_strided((3, 40), (2**31, 1))  # mostly unmapped
     x.copy_(random((3, 40), torch.int8))
     for op in OPS.values():
-        for options in op.calls(x):
+        for options in op.calls(x) if x.dtype in op.dtypes else ():
             op.check(x, **options)
 
 

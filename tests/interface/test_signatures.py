@@ -5,14 +5,16 @@ import pytest
 import torch
 
 import dimwise
-from op_table import OPS, each_op, each_op_and_dtype
+import in_torch
+from op_table import IN_TORCH, each_op, each_op_and_dtype
 from tensors import DEVICE, as_tuple, assert_identical, layouts, random, tensor
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*degrees of freedom")
 
 
 def evaluate(call, library):
-    names = {name: getattr(library, name) for name in OPS}
+    find = in_torch.own if library is torch else lambda name: getattr(dimwise, name)
+    names = {name: find(name) for name in dimwise.__all__}
     names.update(torch=torch, np=np, tensor=tensor, x=random((3, 4)), scalar=tensor(2.0))
     names.update(empty=random((0, 3)), counts=random((3, 4), torch.int8), new=names["x"].new_zeros)
     return eval(call, names)
@@ -69,6 +71,79 @@ def evaluate(call, library):
         "gradient(x, spacing=0)",
         "gradient(counts // 4, spacing=2j)",
         "gradient(empty, dim=1)",
+        "sum(x, ())",
+        "sum(x, None, True)",
+        "sum(x, axis=[1], keepdims=True)",
+        "sum(x, dtype=bool)",
+        "sum(x * 3, 0, dtype=torch.int8)",
+        "sum(x * 3, 0, out=new(4).long())",
+        "sum(counts, 0, out=new(4).char())",
+        "sum(counts > 0, 1, dtype=torch.float16)",
+        "sum(empty, 0)",
+        "sum(scalar, -1, True)",
+        "nansum(counts)",
+        "nansum(x.log() * 9, dtype=torch.int64)",
+        "nansum(x.log(), 0, out=new(4).double())",
+        "mean(counts, dtype=torch.float64)",
+        "mean(x, 0, out=new(4).double())",
+        "mean(empty, 0)",
+        "nanmean(x.log(), ())",
+        "prod(x, 1, True)",
+        "prod(counts > 0)",
+        "prod(x, dtype=bool)",
+        "prod(empty, 0)",
+        "count_nonzero(counts, ())",
+        "count_nonzero(scalar, 0)",
+        "all(x, ())",
+        "any(x > 0, ())",
+        "all(counts.byte())",
+        "all(x > -1, 0, out=new(4).byte())",
+        "any(counts.byte(), 0, out=new(4).bool())",
+        "any(x * 1j, None, True)",
+        "all(empty, 0)",
+        "trace(x)",
+        "trace(counts)",
+        "trace(empty)",
+        "amax(x, ())",
+        "amax(empty, 1)",
+        "amin(counts > 0, 0)",
+        "aminmax(x, keepdim=True)",
+        "aminmax(x, dim=-1)",
+        "argmax(x, keepdim=True)",
+        "argmin(scalar, 0, True)",
+        "argmax(empty, 1)",
+        "max(x)",
+        "max(x, out=new(()).double())",
+        "max(x, 1, True)",
+        "min(scalar, 0)",
+        "max(x, -x)",
+        "min(x, other=scalar)",
+        "max(x, -x, out=new(3, 4))",
+        "max(x, 0, out=(new(4), new(4).long())).indices",
+        "vector_norm(x=x, dim=())",
+        "vector_norm(x * 1j, 3, dtype=torch.complex128)",
+        "vector_norm(empty, 0)",
+        "vector_norm(empty, torch.inf, 1)",
+        "vector_norm(x, torch.nan)",
+        "vector_norm(scalar, -2)",
+        "norm(x)",
+        "norm(x, None)",
+        "norm(x, 'fro', (0,))",
+        "norm(x, 'nuc')",
+        "norm(x, 1, 0, True, new(1, 4))",
+        "norm(x, -torch.inf, dtype=torch.float64)",
+        "normalize(x)",
+        "normalize(x, 1, None)",
+        "normalize(x * 0, eps=0.5)",
+        "normalize(x, 2, (0, 1), 10)",
+        "normalize(x, out=new(3, 4).double())",
+        "normalize(scalar, dim=0)",
+        "logsumexp(x, (), True)",
+        "logsumexp(counts, 0)",
+        "logsumexp(empty, 0)",
+        "logsumexp(scalar, 0)",
+        "logsumexp(x, 0, out=new(4).double())",
+        "sqrt(x)",
     ],
 )
 def test_accepted(call):
@@ -102,13 +177,13 @@ def test_accepted(call):
         ("cumsum(empty, -3)", "but got -3"),
         ("cumsum(x, 0, dtype='float')", "'dtype' must be torch.dtype"),
         ("cumsum(x, 0, dtype=torch.bool)", "cannot be Bool"),
-        ("cumsum(x, 0, dtype=torch.float64, out=new(3, 4))", "to have dtype Double"),
+        ("cumsum(x, 0, dtype=torch.float64, out=new(3, 4))", "to have dtype double"),
         ("cumprod(x, 0, out=3)", "'out' must be Tensor"),
         ("cumprod(x, 0, out=new(1).expand(3, 4))", "single memory location"),
         ("cummax(x * 1j, 0)", "no order"),
         ("cummax(x, 0, out=new(3, 4))", "tuple of 2 Tensors"),
-        ("cummin(x, 0, out=(new(3, 4), new(3, 4)))", "to have dtype Long"),
-        ("logcumsumexp(x, 0, out=new(3, 4).double())", "to have dtype Float"),
+        ("cummin(x, 0, out=(new(3, 4), new(3, 4)))", "to have dtype long"),
+        ("logcumsumexp(x, 0, out=new(3, 4).double())", "to have dtype float"),
         ("diff(scalar)", "at least one-dimensional"),
         ("diff(x, n=-1)", "non-negative"),
         ("diff(x, prepend=x[0])", "prepend has 1"),
@@ -125,6 +200,35 @@ def test_accepted(call):
         ("gradient(x[:2], edge_order=2)", "dim 0 has size 2"),
         ("gradient(x > 0)", "bool"),
         ("gradient(x.byte())", "uint8"),
+        ("sum(x, 0, dtype=torch.float64, out=new(4))", "to have dtype double"),
+        ("sum(x, (0, 0))", "multiple times"),
+        ("mean(x, dtype=torch.int64)", "could not infer"),
+        ("mean(x, 0, out=new(4).long())", "can't be cast"),
+        ("nanmean(counts)", "floating point or complex"),
+        ("all(x, 0, out=new(4))", "Bool or Byte"),
+        ("trace(x[0])", "expected a matrix"),
+        ("amax(empty)", "dim to be specified"),
+        ("amax(empty, 0)", "non-zero size"),
+        ("amin(x * 1j)", "no order"),
+        ("amax(x, 0, out=new(4).double())", "to match"),
+        ("aminmax(empty)", "no identity"),
+        ("aminmax(x, 0)", "positional"),
+        ("argmax(empty)", "dim to be specified"),
+        ("argmin(x * 1j)", "no order"),
+        ("argmax(x, 0, out=new(4).int())", "to have dtype long"),
+        ("max(empty)", "dim to be specified"),
+        ("max(empty, 0)", "non-zero size"),
+        ("min(x * 1j, 0)", "no order"),
+        ("max(x, 0, out=new(4))", "tuple of 2"),
+        ("vector_norm(counts)", "floating point or complex"),
+        ("vector_norm(x, dtype=torch.float16)", "without narrowing"),
+        ("vector_norm(x, dtype=torch.complex64)", "should be real"),
+        ("vector_norm(x, 1j)", "ord must be a real"),
+        ("vector_norm(empty, -1)", "identity"),
+        ("vector_norm(x, None)", "'ord' must be number"),
+        ("norm(x, 2, out=new(()).double())", "to have dtype float"),
+        ("normalize(x[0])", "but got 1"),
+        ("logsumexp(x, 0, out=new(4).long())", "can't be cast"),
     ],
 )
 def test_refused(call, cause):
@@ -140,7 +244,7 @@ def test_too_few_coordinates_is_an_error():
         dimwise.gradient(random((5,)), spacing=[tensor([0.0, 1, 2])])
 
 
-@each_op()
+@each_op(IN_TORCH)
 def test_result_is_contiguous_whenever_torch_s_is(op):
     for shape in ((3, 4, 5), (3, 1, 2), (2, 3, 2, 4)):
         x = op.input(shape)
@@ -173,7 +277,7 @@ def test_meta_device_describes_the_real_result(op, dtype):
             )
 
 
-@each_op()
+@each_op(IN_TORCH)
 def test_autocast_and_inference_mode(op):
     x = op.input((3, 4), torch.bfloat16)
     options = next(op.calls(x))

@@ -1,18 +1,26 @@
 """PyTorch's own samples and error cases for these ops."""
 
 import math
+import re
 
 import pytest
 import torch
 
 import dimwise
-from op_table import OPS
+import in_torch
 from tensors import ALL, DEVICE, as_tuple
 
 pytest.importorskip("expecttest", reason="PyTorch's samples need it")
 from torch.testing._internal.common_methods_invocations import op_db
 
-INFOS = [info for info in op_db if info.name in OPS]
+
+def name_of(info):
+    return re.sub(r"^(linalg|nn\.functional)\.(?=vector_norm|normalize)", "", info.name)
+
+
+# sqrt, and max and min of two tensors, are torch's own.
+NAMES = {name for name in dimwise.__all__ if in_torch.own(name)} - {"sqrt"}
+INFOS = [i for i in op_db if name_of(i) in NAMES and i.variant_test_name != "binary"]
 each_info = pytest.mark.parametrize("info", INFOS, ids=lambda info: info.full_name)
 pytestmark = pytest.mark.filterwarnings("ignore:.*degrees of freedom")
 
@@ -26,12 +34,12 @@ def in_double(value):
 
 
 def test_every_op_has_samples():
-    assert {info.name for info in INFOS} == set(OPS)
+    assert {name_of(info) for info in INFOS} == NAMES
 
 
 @each_info
 def test_samples(info):
-    ours, theirs = getattr(dimwise, info.name), getattr(torch, info.name)
+    ours, theirs = getattr(dimwise, name_of(info)), in_torch.own(name_of(info))
     for dtype in info.supported_dtypes(DEVICE) & set(ALL):
         torch.manual_seed(0)
         for sample in info.reference_inputs(DEVICE, dtype):
@@ -60,5 +68,7 @@ def test_samples(info):
 def test_errors(info):
     for case in info.error_inputs(DEVICE):
         sample = case.sample_input
+        if info.name == "mean" and "Input dtype" in case.error_regex:
+            continue  # dimwise takes the mean of integers
         with pytest.raises(case.error_type, match=case.error_regex or None):
-            getattr(dimwise, info.name)(sample.input, *sample.args, **sample.kwargs)
+            getattr(dimwise, name_of(info))(sample.input, *sample.args, **sample.kwargs)

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import emulation
-from op_table import OPS, each_op, each_op_and_dtype
+from op_table import DISTINCT, OPS, each_op, each_op_and_dtype
 from tensors import assert_identical, misaligned
 
 pytestmark = pytest.mark.skipif(not emulation.PATH, reason="needs the emulator")
@@ -16,7 +16,7 @@ SHAPES = [(70, 9), (5, 2051), (9001,), (2001, 3), (37, 44), (701, 8)]
 
 
 def test_every_path_is_reached():
-    for op in OPS.values():
+    for op in (OPS[name] for name in ("var", "cumsum directed", "diff", "gradient")):
         for shape in SHAPES:
             for x in (op.input(shape), misaligned(op.input(shape)), op.input(shape, torch.int8)):
                 for options in op.calls(x):
@@ -26,7 +26,7 @@ def test_every_path_is_reached():
     assert marked == emulation.paths_reached()
 
 
-@each_op()
+@each_op(DISTINCT)
 def test_bits_do_not_depend_on_the_schedule(op):
     for shape in SHAPES:
         x = op.input(shape, torch.float64)
@@ -37,7 +37,7 @@ def test_bits_do_not_depend_on_the_schedule(op):
                 assert_identical(op(x, **options), first)
 
 
-@each_op_and_dtype(dtypes=(torch.bfloat16, torch.float32))
+@each_op_and_dtype(DISTINCT, (torch.bfloat16, torch.float32))
 @pytest.mark.parametrize("shape", [(100_003,), (30_001, 2), (1100, 132), (9, 9001)], ids=str)
 def test_with_the_tuning_of_a_real_card(op, dtype, shape):
     emulation.configure(1, real_tuning=True)

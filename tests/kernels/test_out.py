@@ -4,11 +4,11 @@ import pytest
 import torch
 
 import dimwise as dw
-from op_table import OPS, SCANS, as_out, each_op, each_op_and_dtype
+from op_table import DIFFERENTIABLE, DISTINCT, OPS, SCANS, as_out, each_op, each_op_and_dtype
 from tensors import as_tuple, assert_identical, layouts, random, tensor
 
 
-@each_op_and_dtype(dtypes=(torch.int32, torch.bfloat16, torch.float32, torch.complex64))
+@each_op_and_dtype(DISTINCT, (torch.int32, torch.bfloat16, torch.float32, torch.complex64))
 def test_out_in_any_layout(op, dtype):
     x = op.input((3, 18, 21), dtype)
     for options in op.calls(x):
@@ -32,18 +32,20 @@ def test_nothing_around_out_is_written(op, shape):
         rooms = [result.new_full((result.numel() + 128,), 7) for result in expected]
         outs = [room[64:-64].view_as(r) for room, r in zip(rooms, expected, strict=True)]
         assert_identical(op(x, **options, out=as_out(outs)), expected)
-        assert all((room[:64] == 7).all() and (room[-64:] == 7).all() for room in rooms)
+        assert all(
+            (torch.cat([room[:64], room[-64:]]) == room.new_tensor(7)).all() for room in rooms
+        )
 
 
-@each_op(SCANS)
+@each_op([op for op in SCANS if not op.twin])
 @pytest.mark.parametrize("shape", [(9, 37), (70_001,), (9001, 3), (3001, 21)], ids=str)
 def test_scan_over_its_own_input(op, shape):
     x = op.input(shape)
-    for dim in range(x.dim()):
-        exact = op.exact(x, dim=dim)
+    for options in op.calls(x):
+        exact = op.exact(x, **options)
         for name, view in layouts(x):
             indices = [torch.empty_like(x, dtype=torch.int64)] * (len(exact) - 1)
-            op.assert_right(op(view, dim=dim, out=as_out([view, *indices])), exact, name)
+            op.assert_right(op(view, **options, out=as_out([view, *indices])), exact, name)
 
 
 @each_op_and_dtype([OPS["cumsum"], OPS["cumprod"]], (torch.int8, torch.float16, torch.complex128))
@@ -54,7 +56,7 @@ def test_in_place_keeps_the_dtype(op, dtype):
     assert_identical(x, expected)
 
 
-@each_op()
+@each_op(DIFFERENTIABLE)  # whose results can be floats, like the input
 @pytest.mark.parametrize("shift", [-37, -1, 0, 1, 37])
 def test_out_that_overlaps_the_input(op, shift):
     for options in op.calls(op.input((37, 37))):
@@ -67,7 +69,7 @@ def test_out_that_overlaps_the_input(op, shift):
 
 
 @pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
-@each_op()
+@each_op(DIFFERENTIABLE)
 def test_out_that_is_the_input_transposed_or_resized(op):
     for view in (torch.t, lambda x: x, lambda x: x[:0]):
         x = op.input((37, 37))
@@ -90,6 +92,8 @@ def test_reduction_into_a_row_of_its_input():
     m = tensor([[1.0, 2], [10, 20]])
     dw.var_mean(m, 0, out=(m[1], m[0]))
     assert m.tolist() == [[5.5, 11], [40.5, 162]]
+    m = tensor([[1.0, 2], [10, 20]])
+    assert dw.sum(m, 0, out=m[0]).tolist() == [11, 22]
 
 
 def test_first_gradient_may_not_spoil_the_input_of_the_second():

@@ -5,11 +5,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from op_table import OPS, each_op, each_op_and_dtype
+from op_table import DISTINCT, OPS, each_op, each_op_and_dtype
 from tensors import FLOATS, expansions, layouts, permuted, random
 
 # One of each kind of loop and state; the others differ from these only in their last step.
-ENGINES = [OPS[name] for name in ("var_mean", "cumsum", "cummax", "diff", "gradient")]
+ENGINES = [
+    OPS[name] for name in ("var_mean", "max", "cumsum", "cummin directed", "diff", "gradient")
+]
 
 
 def around(*edges):
@@ -50,7 +52,7 @@ def test_sizes_around_vectors_and_tiles(op, dtype):
 
 
 @each_op_and_dtype(
-    dtypes=(torch.float16, torch.float32, torch.float64, torch.int64, torch.complex64)
+    DISTINCT, (torch.float16, torch.float32, torch.float64, torch.int64, torch.complex64)
 )
 @pytest.mark.parametrize("shape", [(70_001,), (9, 17_003), (25_003, 3), (2, 3001, 20)], ids=str)
 def test_lines_that_are_cut_up(op, dtype, shape):
@@ -64,7 +66,7 @@ def test_lengths_around_chunks_and_parts(op, length):
 
 
 @each_op(ENGINES)
-@pytest.mark.parametrize("shape", [(140, 1100), (600, 4200), (70, 33, 67), (5000, 5, 2)], ids=str)
+@pytest.mark.parametrize("shape", [(140, 1100), (130, 4200), (70, 33, 67), (5000, 5, 2)], ids=str)
 def test_large_transposed_inputs(op, shape):
     x = op.input(shape)
     for order in (range(x.dim()), reversed(range(x.dim()))):

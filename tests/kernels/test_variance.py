@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import dimwise as dw
-from op_table import OPS, REDUCTIONS, each_op_and_dtype
+from op_table import OPS, VARIANCES, each_op_and_dtype
 from tensors import ALL, COMPLEX, FLOATS, assert_identical, random, tensor
 
 WIDE = (torch.float32, torch.float64, *COMPLEX)
@@ -81,7 +81,7 @@ def test_where_torch_is_wrong():
     assert dw.var_mean(tensor([math.inf, 1]))[1].item() == math.inf
 
 
-@each_op_and_dtype(REDUCTIONS, ALL[:6])
+@each_op_and_dtype(VARIANCES, ALL[:6])
 def test_integers_give_the_default_dtype(op, dtype):
     x = op.input((5, 40), dtype)
     torch.set_default_dtype(torch.float64)

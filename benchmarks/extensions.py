@@ -1,0 +1,195 @@
+"""Times the ops that torch lacks beside the best ways to get the same results without dimwise."""
+
+import argparse
+import re
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import bottleneck
+import numbagg
+import numpy as np
+import scipy.signal
+import torch
+from torch import Tensor
+
+import dimwise as dw
+from cases import as_tuple
+from cpu import floors, words
+from timing import Contenders, race, table
+
+SHAPE = (4096, 4096)
+
+
+@dataclass
+class Contest:
+    name: str
+    inputs: tuple[Tensor, ...]  # what the floor has to read
+    ours: Callable[[], object]
+    peers: Contenders
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def loop_in_torch(a: Tensor, b: Tensor, dim: int) -> Tensor:
+    h = b.clone()
+    steps, factors = h.unbind(dim), a.expand_as(b).unbind(dim)
+    for t in range(1, len(steps)):
+        steps[t].addcmul_(factors[t], steps[t - 1])
+    return h
+
+
+def loop_in_numpy(a: np.ndarray, b: np.ndarray, axis: int) -> np.ndarray:
+    h = b.copy()
+    steps, factors = np.moveaxis(h, axis, 0), np.moveaxis(a, axis, 0)
+    for t in range(1, len(steps)):
+        steps[t] += factors[t] * steps[t - 1]
+    return h
+
+
+def missing_values(x: Tensor, dim: int) -> Iterator[Contest]:
+    def nanvar() -> Tensor:
+        squares = (x - x.nanmean(dim, keepdim=True)).square_().nansum(dim)
+        return squares / (x.shape[dim] - x.isnan().sum(dim) - 1)
+
+    in_torch = {
+        "nanvar": nanvar,
+        "nanmax": lambda: x.nan_to_num(-torch.inf).amax(dim),
+        "nanargmax": lambda: x.nan_to_num(-torch.inf).argmax(dim),
+        "nanprod": lambda: x.nan_to_num(1).prod(dim),
+        "nancumsum": lambda: x.nan_to_num(0).cumsum_(dim),
+    }
+    for op, workaround in in_torch.items():
+        options = {"axis": dim} | ({"ddof": 1} if op == "nanvar" else {})
+        peers = {
+            library.__name__: lambda f=getattr(library, op), o=options: f(x.numpy(), **o)
+            for library in (np, bottleneck, numbagg)
+            if hasattr(library, op)
+        }
+        ours = lambda op=op: getattr(dw, op)(x, dim)  # noqa: E731
+        yield Contest(f"{op} dim {dim}", (x,), ours, {"torch": workaround, **peers})
+
+
+def scans(b: Tensor, a: Tensor, dim: int) -> Iterator[Contest]:
+    values = b.numpy()
+    yield Contest(
+        f"cumsum reverse dim {dim}",
+        (b,),
+        lambda: dw.cumsum(b, dim, reverse=True),
+        {
+            "torch": lambda: b.flip(dim).cumsum_(dim).flip(dim),
+            "numpy": lambda: np.flip(np.flip(values, dim).cumsum(dim), dim),
+        },
+    )
+    yield Contest(
+        f"cumsum exclusive dim {dim}",
+        (b,),
+        lambda: dw.cumsum(b, dim, exclusive=True),
+        {
+            "torch": lambda: b.cumsum(dim).sub_(b),
+            "numpy": lambda: np.cumulative_sum(values, axis=dim, include_initial=True),
+        },
+    )
+    numerator, denominator = np.float32([1]), np.float32([1, -0.5])
+    yield Contest(
+        f"linear_recurrence number dim {dim}",
+        (b,),
+        lambda: dw.linear_recurrence(0.5, b, dim),
+        {
+            "torch": lambda: loop_in_torch(torch.tensor(0.5), b, dim),
+            "scipy": lambda: scipy.signal.lfilter(numerator, denominator, values, dim),
+        },
+    )
+    yield Contest(
+        f"linear_recurrence tensor dim {dim}",
+        (b, a),
+        lambda: dw.linear_recurrence(a, b, dim),
+        {
+            "torch": lambda: loop_in_torch(a, b, dim),
+            "numpy": lambda: loop_in_numpy(a.numpy(), values, dim),
+        },
+    )
+
+
+def weighted(x: Tensor, w: Tensor, dim: int) -> Iterator[Contest]:
+    values, mask, mean = x.numpy(), w > 0.3, x.mean(dim, keepdim=True)
+
+    def weighted_var() -> Tensor:
+        count = w.sum(dim, keepdim=True)
+        centred = x - (x * w).sum(dim, keepdim=True) / count
+        return centred.square_().mul_(w).sum(dim) / (count.squeeze(dim) - 1)
+
+    yield Contest(
+        f"mean mask dim {dim}",
+        (x, mask),
+        lambda: dw.mean(x, dim, weights=mask),
+        {
+            "torch": lambda: torch.where(mask, x, 0).sum(dim) / mask.sum(dim),
+            "numpy": lambda: values.mean(dim, where=mask.numpy()),
+        },
+    )
+    yield Contest(
+        f"sum weights dim {dim}",
+        (x, w),
+        lambda: dw.sum(x, dim, weights=w),
+        {
+            "torch": lambda: torch.linalg.vecdot(x, w, dim=dim),
+            "numpy": lambda: np.einsum("ij,ij->" + "ji"[dim], values, w.numpy()),
+        },
+    )
+    yield Contest(
+        f"var weights dim {dim}", (x, w), lambda: dw.var(x, dim, weights=w), {"torch": weighted_var}
+    )
+    yield Contest(
+        f"var mean= dim {dim}",
+        (x,),
+        lambda: dw.var(x, dim, mean=mean),
+        {
+            "torch": lambda: (x - mean).square_().sum(dim) / (x.shape[dim] - 1),
+            "numpy": lambda: values.var(dim, ddof=1, mean=mean.numpy()),
+        },
+    )
+
+
+def contests() -> Iterator[Contest]:
+    torch.manual_seed(0)
+    x, w = torch.randn(SHAPE), torch.rand(SHAPE)
+    holed = (1 + x / 1000).masked_fill(w < 0.05, torch.nan)
+    for dim in (1, 0):
+        yield from missing_values(holed, dim)
+        yield from scans(x, w, dim)
+        yield from weighted(x, w, dim)
+
+
+def measure(contest: Contest, rounds: int) -> dict[str, float | None]:
+    results = tuple(torch.zeros_like(result) for result in as_tuple(contest.ours()))
+    read = torch.cat([words(tensor) for tensor in contest.inputs])
+    times = race({"dimwise": contest.ours} | contest.peers | floors(read, results), rounds)
+    floor = min(times["floor by sum"], times["floor by copy"])
+    peers = ("torch", "numpy", "bottleneck", "numbagg", "scipy")
+    return {
+        "dimwise ms": times["dimwise"] * 1e3,
+        **{f"{name} ms": times[name] * 1e3 if name in times else None for name in peers},
+        "dimwise / floor": times["dimwise"] / floor,
+        "best peer / dimwise": min(times[name] for name in contest.peers) / times["dimwise"],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="only cases that match this regex")
+    parser.add_argument("--rounds", type=int, default=7, help="timings of each contender")
+    options = parser.parse_args()
+    chosen = [contest for contest in contests() if re.search(options.pattern, contest.name)]
+    if not chosen:
+        parser.error(f"no case matches {options.pattern!r}")
+    subprocess.run([sys.executable, "-m", "dimwise"], check=True)
+    print()
+    for line in table(chosen, lambda contest: measure(contest, options.rounds)):
+        print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+// A reducer's loops over one tile. Only these are compiled for each reducer: the walk through a
+// call, in reduce.cpp, needs to know no more than the sizes here.
+#pragma once
+
+#include "core/kernels.h"
+#include "cpu/stage.h"
+#include "math/run.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+inline constexpr int kMostStateBytes = 128;
+
+// Steps of adjacent lanes, to be absorbed `run` steps at a time.
+struct ReduceTile {
+  Tile<const void> values, weights;
+  int64_t lanes, steps, run;
+  Positions positions;
+  Lookahead next;  // at the second run
+  bool is_first;   // so the states start empty
+};
+
+// `states` is the memory of a Bank.
+class TileReducer {
+ public:
+  DType element{}, centre{}, results[3]{};
+  int width = 0;  // lanes in a vector
+  int state_bytes = 0;
+  bool takes_words = false, can_settle = false;
+
+  virtual void clear(void* states, int64_t lanes) const = 0;
+  virtual void absorb(void* states, const ReduceTile& tile) const = 0;
+  // Takes `vectors` whole vectors of one-byte elements into one vector of states.
+  virtual void absorb_words(void* states, const void* bytes, int64_t vectors) const = 0;
+  // The elements behind `from` are `offset` positions later than they were said to be.
+  virtual void merge(void* into, const void* from, int64_t lanes, int64_t offset) const = 0;
+  virtual int64_t count_settled(const void* states, int64_t lanes) const = 0;
+  // Writes one of the results. `centres` may be null.
+  virtual void finish(int result, void* to, const void* states, const void* centres,
+                      int64_t lanes) const = 0;
+
+ protected:
+  ~TileReducer() = default;
+};
+
+void run_reducer(const TileReducer& reducer, const Plan& plan, Context& context);
+
+}  // namespace dimwise::DIMWISE_TARGET

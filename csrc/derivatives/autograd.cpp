@@ -1,0 +1,230 @@
+#include "derivatives/autograd.h"
+
+#include <ATen/ops/real.h>
+#include <torch/csrc/autograd/functions/utils.h>
+#include <torch/csrc/autograd/saved_variable.h>
+
+#include <deque>
+
+#include "ops/device.h"
+#include "ops/library.h"
+
+namespace dimwise {
+namespace {
+
+namespace autograd = torch::autograd;
+using c10::DispatchKeySet;
+using c10::IValue;
+using c10::OperatorHandle;
+
+// torch 2.11 holds nodes by shared_ptr, and later versions by intrusive_ptr.
+template <class Node, class... Args>
+auto make_node(Args&&... args) {
+  if constexpr (requires(Node* node) { node->shared_from_this(); }) {
+    return std::shared_ptr<Node>(new Node(std::forward<Args>(args)...),
+                                 [](auto* node) { deleteNode(node); });
+  } else {
+    return c10::make_intrusive<Node>(std::forward<Args>(args)...);
+  }
+}
+
+bool is_tensor(const IValue& value) { return value.isTensor() && value.toTensor().defined(); }
+bool needs_gradient(const Tensor& tensor) {
+  return c10::GradMode::is_enabled() && tensor.requires_grad();
+}
+bool has_tangent(const Tensor& tensor) { return tensor._fw_grad(0).defined(); }
+
+template <class Predicate>
+bool any_tensor(c10::ArrayRef<IValue> values, const Predicate& predicate) {
+  return std::ranges::any_of(
+      values, [&](const IValue& value) { return is_tensor(value) && predicate(value.toTensor()); });
+}
+
+template <class Predicate>
+std::vector<Input> inputs_of(const Stack& arguments, const Predicate& is_wanted) {
+  std::vector<Input> inputs;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (!is_tensor(arguments[i])) continue;
+    const Tensor& tensor = arguments[i].toTensor();
+    inputs.push_back(
+        {i, at::SymDimVector(tensor.sym_sizes()), tensor.scalar_type(), is_wanted(tensor)});
+  }
+  return inputs;
+}
+
+bool is_differentiable(const Formula& formula, const Results& results, size_t i) {
+  return !is_integral(results[i].scalar_type()) &&
+         std::ranges::count(formula.constant_results, i) == 0;
+}
+
+Tensor real_if(bool is_real, const Tensor& tensor) {
+  return is_real && tensor.defined() && tensor.is_complex() ? at::real(tensor) : tensor;
+}
+
+class Backward final : public autograd::Node {
+ public:
+  Backward(OperatorHandle op, const Formula& formula, const Stack& arguments)
+      : op_(std::move(op)),
+        formula_(formula),
+        arguments_(arguments),
+        inputs_(inputs_of(arguments, needs_gradient)) {
+    for (const Input& input : inputs_) {
+      add_next_edge(autograd::impl::gradient_edge(arguments[input.position].toTensor()));
+      arguments_[input.position] = Tensor();
+    }
+    const Record call(op_, arguments, {}, inputs_);
+    for (const auto& [argument, only_for] : formula.saves) {
+      if (!call.input(argument) || (only_for && !call.wants(only_for))) continue;
+      saved_arguments_.emplace_back(call.position(argument),
+                                    autograd::SavedVariable(call.tensor(argument), false));
+    }
+  }
+
+  // Once they have their history and their tangents.
+  void save_results(const Results& results) {
+    for (const size_t i : formula_.saves_results) {
+      saved_results_.emplace_back(i, autograd::SavedVariable(results[i], true));
+    }
+  }
+
+  std::string name() const override { return op_.operator_name().name + "_backward"; }
+
+  void release_variables() override {
+    const std::scoped_lock lock(mutex_);
+    for (auto& [position, saved] : saved_arguments_) saved.reset_data();
+    for (auto& [position, saved] : saved_results_) saved.reset_data();
+  }
+
+ private:
+  autograd::variable_list apply(autograd::variable_list&& grads) override {
+    const std::scoped_lock lock(mutex_);
+    autograd::variable_list gradients(inputs_.size());
+    if (std::ranges::none_of(grads, &Tensor::defined)) return gradients;
+
+    Stack arguments = arguments_;
+    Results results(grads.size());
+    for (const auto& [position, saved] : saved_arguments_) arguments[position] = saved.unpack();
+    for (const auto& [position, saved] : saved_results_) results[position] = saved.unpack(getptr());
+    std::vector<Input> inputs = inputs_;
+    for (size_t i = 0; i < inputs.size(); ++i) inputs[i].is_wanted = task_should_compute_output(i);
+
+    const ByArgument found =
+        formula_.backward(Record(op_, arguments, results, inputs), {grads.begin(), grads.end()});
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!inputs[i].is_wanted) continue;
+      gradients[i] = real_if(!at::isComplexType(inputs[i].dtype),
+                             found[op_.schema().arguments()[inputs[i].position].name()]);
+    }
+    return gradients;
+  }
+
+  OperatorHandle op_;
+  const Formula& formula_;
+  Stack arguments_;
+  std::vector<Input> inputs_;
+  std::vector<std::pair<size_t, autograd::SavedVariable>> saved_arguments_, saved_results_;
+};
+
+auto attach_node(const OperatorHandle& op, const Formula& formula, const Stack& arguments,
+                 const Results& results) {
+  auto node = make_node<Backward>(op, formula, arguments);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (is_differentiable(formula, results, i)) {
+      autograd::set_history(results[i], node);
+    } else {
+      node->add_input_metadata(autograd::Node::undefined_input());
+    }
+  }
+  return node;
+}
+
+void set_tangents(const OperatorHandle& op, const Formula& formula, Stack arguments,
+                  const Results& results) {
+  const std::vector<Input> inputs = inputs_of(arguments, has_tangent);
+  ByArgument given;
+  for (const Input& input : inputs) {
+    if (!input.is_wanted) continue;
+    const Tensor dual = arguments[input.position].toTensor();
+    given.set(op.schema().arguments()[input.position].name(), dual._fw_grad(0));
+    arguments[input.position] = dual._fw_primal(0);
+  }
+  const Results tangents = formula.forward(Record(op, arguments, results, inputs), given);
+  for (size_t i = 0; i < tangents.size(); ++i) {
+    if (!is_differentiable(formula, results, i) || !tangents[i].defined()) continue;
+    const Tensor tangent =
+        real_if(!results[i].is_complex(), tangents[i]).to(results[i].scalar_type());
+    results[i]._set_fw_grad(tangent, 0, false);
+  }
+}
+
+void redispatch(const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
+  const at::AutoDispatchBelowADInplaceOrView below;
+  op.redispatchBoxed(keys & c10::after_autograd_keyset, &stack);
+}
+
+// `derive` gets only the calls that have a derivative to record, on dimwise's own kernels.
+void register_kernel(torch::Library& library, Names ops, const BoxedKernel& derive) {
+  const auto kernel = [=](const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
+    const Arguments arguments(op, stack);
+    if (!any_tensor(arguments.values(),
+                    [](const Tensor& t) { return needs_gradient(t) || has_tangent(t); })) {
+      return redispatch(op, keys, stack);
+    }
+    if (any_tensor(arguments.values(), std::not_fn(has_kernels))) {
+      return replace_arguments(op, stack, meta_function_of(op)(arguments)->with_aten(arguments));
+    }
+    derive(op, keys, stack);
+  };
+  for (const char* op : ops) library.impl(op, boxed(kernel));
+}
+
+}  // namespace
+
+Tensor ByArgument::operator[](std::string_view argument) const {
+  for (const auto& [name, tensor] : entries_) {
+    if (name == argument) return tensor;
+  }
+  return {};
+}
+
+const Input* Record::input(std::string_view argument) const {
+  const auto* const found = std::ranges::find(inputs, size_t(position(argument)), &Input::position);
+  return found == inputs.end() ? nullptr : found;
+}
+
+bool Record::wants(std::string_view argument) const {
+  return input(argument) && input(argument)->is_wanted;
+}
+
+void differentiate(torch::Library& library, Names ops, const Formula& given) {
+  static std::deque<Formula> formulas;  // which nodes refer to
+  const Formula& formula = formulas.emplace_back(given);
+  register_kernel(
+      library, ops, [&formula](const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
+        const Stack arguments = Arguments(op, stack).values().vec();
+        redispatch(op, keys, stack);
+        Results results;
+        for (const IValue& result : torch::jit::last(stack, op.schema().returns().size()))
+          results.push_back(result.toTensor());
+        if (is_integral(results[0].scalar_type())) return;
+        const auto node = any_tensor(arguments, needs_gradient)
+                              ? attach_node(op, formula, arguments, results)
+                              : nullptr;
+        if (any_tensor(arguments, has_tangent)) set_tangents(op, formula, arguments, results);
+        if (node) node->save_results(results);
+      });
+}
+
+void expand_to_differentiate(torch::Library& library, Names ops, Expansion expansion) {
+  register_kernel(library, ops, [=](const OperatorHandle& op, DispatchKeySet, Stack& stack) {
+    const Arguments arguments(op, stack);
+    const std::unique_ptr<Call> call = meta_function_of(op)(arguments);
+    Results results = expansion(arguments);
+    results.resize(call->meta.results.size());
+    for (size_t i = 0; i < results.size(); ++i)
+      results[i] = results[i].to(call->meta.results[i].dtype);
+    replace_arguments(op, stack, std::move(results));
+  });
+}
+
+}  // namespace dimwise

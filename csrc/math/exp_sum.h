@@ -1,0 +1,179 @@
+// logsumexp and the norms of any order: sums of exponentials, in one pass and at any range.
+//
+// Terms are measured against a lead, which is one of the largest. As in logcumsumexp.h, it changes
+// only for a term that is ahead by more than 1. Terms equal to it are counted apart, so that what
+// the others add to a lone lead is not lost.
+#pragma once
+
+#include "math/run.h"
+#include "math/unbounded.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+// `Measure` has
+//   term(x)         what is summed for an element
+//   last()          the lead that any term replaces
+//   ahead(a, b)     the one of two real terms that adds more, or b if a is NaN
+//   gap(term, lead) the log of what the term adds, in units of the lead
+template <class T, class Measure>
+struct ExpSum {
+  using Element = T;
+  using Lane = Wide<T>;
+
+  template <class V>
+  struct State {
+    using Term = typename Measure::template Term<V>;
+    Component<V> lead, ties;
+    Sum<T, Term> rest;
+  };
+
+  Measure measure;
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    return {Component<V>(measure.last()), Component<V>(0), {}};
+  }
+
+  template <class V, class Run>
+  DIMWISE_INLINE void absorb(State<V>& state, const Run& given) const {
+    using Real = Component<V>;
+    using Term = typename State<V>::Term;
+    const auto run = given.map([](const V& x) { return Measure::term(x); });
+    Real top[] = {state.lead, state.lead};
+    run.again().for_each(
+        [&](int chain, int i) { top[chain] = measure.ahead(real(run(i)), top[chain]); });
+    move_lead(state, next_lead(state.lead, measure.ahead(top[0], top[1])));
+
+    run.template for_batches<T>([&](int first, int end) {
+      Term sum{};
+      Real ties(0);
+      run.for_range(first, end, [&](int /*chain*/, int i) {
+        const Term gap = measure.gap(run(i), state.lead);
+        sum = sum + zero_if(is_zero(gap), exp<is_widest<T>>(gap));
+        ties = ties + keep_if(is_zero(gap), Real(1));
+      });
+      state.rest.add(sum);
+      state.ties = state.ties + ties;
+    });
+  }
+
+  template <class V>
+  DIMWISE_INLINE void merge(State<V>& state, State<V> other) const {
+    move_lead(state, next_lead(state.lead, other.lead));
+    move_lead(other, state.lead);
+    state.ties = state.ties + other.ties;
+    state.rest.add(other.rest);
+  }
+
+ protected:
+  // The log of the sum, in units of the lead.
+  template <class V>
+  DIMWISE_INLINE static auto excess(const State<V>& state) {
+    using Term = typename State<V>::Term;
+    const Term others = from_real<Term>(state.ties - 1) + state.rest.value();
+    if constexpr (is_complex<Term>) {
+      return zero_if(state.lead == -kInfinity && !is_nan(others), log1p(others));
+    } else {
+      return log1p<true>(max(Term(0), others));
+    }
+  }
+
+ private:
+  template <class Real>
+  DIMWISE_INLINE Real next_lead(const Real& lead, const Real& rival) const {
+    return select(measure.gap(rival, lead) > Real(1), rival, lead);
+  }
+
+  template <class V>
+  DIMWISE_INLINE void move_lead(State<V>& state, const Component<V>& to) const {
+    const auto moves = state.lead != to;
+    if (!any(moves)) return;
+    state.rest.add(from_real<typename State<V>::Term>(keep_if(moves, state.ties)));
+    state.rest.scale(exp<is_widest<T>>(measure.gap(state.lead, to)));
+    state.ties = zero_if(moves, state.ties);
+    state.lead = to;
+  }
+};
+
+struct Exponents {
+  template <class V>
+  using Term = V;
+
+  template <class V>
+  DIMWISE_INLINE static V term(const V& x) {
+    return x;
+  }
+  DIMWISE_INLINE double last() const { return -kInfinity; }
+  template <class V>
+  DIMWISE_INLINE V ahead(const V& a, const V& b) const {
+    return max(a, b);
+  }
+  template <class V>
+  DIMWISE_INLINE V gap(const V& x, const Component<V>& lead) const {
+    return lead_of(x, lead);
+  }
+};
+
+template <class T>
+struct LogSumExp : ExpSum<T, Exponents> {
+  using Result = Wide<T>;
+  using SecondResult = double;
+  using ThirdResult = Wide<T>;
+
+  template <class V, class S>
+  DIMWISE_INLINE V result(const S& state) const {
+    return from_real<V>(state.lead) + this->excess(state);
+  }
+  template <class V, class S>
+  DIMWISE_INLINE Component<V> second_result(const S& state) const {
+    return state.lead;
+  }
+  template <class V, class S>
+  DIMWISE_INLINE V third_result(const S& state) const {
+    return this->excess(state);
+  }
+};
+
+struct Powers {
+  template <class V>
+  using Term = Component<V>;
+
+  double order;
+
+  template <class V>
+  DIMWISE_INLINE static Component<V> term(const V& x) {
+    return abs(x);
+  }
+  DIMWISE_INLINE double last() const { return order > 0 ? 0 : kInfinity; }
+  template <class V>
+  DIMWISE_INLINE V ahead(const V& a, const V& b) const {
+    return order > 0 ? max(a, b) : min(a, b);
+  }
+
+  // order log(x / lead). Exponents are subtracted apart, since the ratio may be out of range.
+  template <class V>
+  DIMWISE_INLINE V gap(const V& x, const V& lead) const {
+    const Unbounded<V> above = Unbounded<V>::of(x), below = Unbounded<V>::of(lead);
+    const V ratio = above.mantissa / below.mantissa;
+    const Unbounded<V> rest = Unbounded<V>::of(ratio);
+    const V octaves = above.exponent - below.exponent + rest.exponent;
+    V log = mul_add(octaves, V(kLn2High + kLn2Low), log1p<true>(rest.mantissa - 1));
+    log = select(is_zero(ratio), V(-kInfinity), select(ratio == V(kInfinity), ratio, log));
+    return zero_if(x == lead, log * order);
+  }
+};
+
+template <class T>
+struct PowerNorm : ExpSum<T, Powers> {
+  using Result = double;
+
+  template <class V, class S>
+  DIMWISE_INLINE Component<V> result(const S& state) const {
+    using Real = Component<V>;
+    // In halves, since a tiny lead can make up for a factor that is out of range.
+    const Real half = exp<true>(min(Real(709), this->excess(state) * 0.5 / this->measure.order));
+    return state.lead * half * half;
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

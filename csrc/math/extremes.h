@@ -1,0 +1,174 @@
+// Minima and maxima, with or without their indices. NaN wins unless it is skipped.
+#pragma once
+
+#include "math/run.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+template <class T, class V>
+DIMWISE_INLINE V lowest() {
+  if constexpr (std::is_integral_v<T>) {
+    return V(INT64_MIN);
+  } else {
+    return V(-kInfinity);
+  }
+}
+
+// Reverses the order of numbers, and undoes itself.
+template <class T, class V>
+DIMWISE_INLINE V opposite(const V& x) {
+  if constexpr (std::is_integral_v<T>) {
+    return x ^ V(-1);
+  } else {
+    return -x;
+  }
+}
+
+// Both at once, which costs less than memory does. Comparing is exact, so floats stay floats.
+template <class T>
+struct Extremes {
+  using Element = T;
+  using Lane = std::conditional_t<is_one_of<T, Half, BFloat16>, float, T>;
+  using Result = Component<Lane>;
+  using SecondResult = Result;
+
+  template <class V>
+  struct State {
+    Component<V> low, high;
+    Component<V> nan;  // NaN, if one has been seen
+  };
+
+  bool high_first, skips_nan;
+  bool of_magnitudes;  // always, for complex numbers
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    using Real = Component<V>;
+    return {opposite<T>(lowest<T, Real>()), lowest<T, Real>(), Real(0)};
+  }
+
+  template <class V, class Run>
+  DIMWISE_INLINE void absorb(State<V>& state, const Run& run) const {
+    const auto take = [&](const auto& values) {
+      values.for_each([&](int /*chain*/, int i) {
+        const Component<V> x = values(i);
+        merge(state, {x, x, x});
+      });
+    };
+    if constexpr (!std::is_integral_v<T>) {
+      if (is_complex<T> || of_magnitudes) return take(run.map([](const V& x) { return abs(x); }));
+    }
+    if constexpr (!is_complex<T>) take(run);
+  }
+
+  template <class V>
+  DIMWISE_INLINE void merge(State<V>& state, const State<V>& other) const {
+    state.low = min(other.low, state.low);
+    state.high = max(other.high, state.high);
+    if constexpr (!std::is_integral_v<T>) {
+      state.nan = select(is_nan(other.nan), other.nan, state.nan);
+    }
+  }
+
+  template <class V>
+  DIMWISE_INLINE Component<V> result(const State<V>& state) const {
+    return or_nan(state, high_first ? state.high : state.low);
+  }
+  template <class V>
+  DIMWISE_INLINE Component<V> second_result(const State<V>& state) const {
+    return or_nan(state, state.high);
+  }
+
+ private:
+  template <class V>
+  DIMWISE_INLINE Component<V> or_nan(const State<V>& state, const Component<V>& x) const {
+    return select(skips_nan ? state.low > state.high : is_nan(state.nan), state.nan, x);
+  }
+};
+
+// The first index of the maximum, or of the maximum of the opposites. -1 if all are skipped.
+template <class T>
+struct ArgExtreme {
+  using Element = T;
+  using Lane = std::conditional_t<is_real<T>, double, int64_t>;
+  using Result = int64_t;
+  using SecondResult = T;
+  static constexpr int64_t kNowhere = int64_t{1} << 62;
+
+  template <class V>
+  struct State {
+    V best;
+    Like<V, int64_t> position;
+  };
+
+  bool is_min, skips_nan;
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    return {lowest<T, V>(), Like<V, int64_t>(kNowhere)};
+  }
+
+  template <class V, class Run>
+  DIMWISE_INLINE void absorb(State<V>& state, const Run& run) const {
+    using Index = Like<V, int64_t>;
+    // Backwards, so that the last to reach the maximum is the first, and -inf is found too.
+    const int last = run.length - 1;
+    const Index end(run.positions.first + last * run.positions.step), step(run.positions.step);
+    State<V> found = empty<V>();
+    Index at = end;
+    auto has_nan = is_nan(found.best);
+    run.for_each([&](int /*chain*/, int i) {
+      const V x = oriented(run(last - i));
+      found.position = select(x >= found.best, at, found.position);
+      found.best = max(x, found.best);
+      has_nan = has_nan | is_nan(x);
+      at = at - step;
+    });
+    if (!skips_nan && any(has_nan)) {
+      at = end;
+      run.again().for_each([&](int /*chain*/, int i) {
+        const V x = run(last - i);
+        found = {select(is_nan(x), x, found.best), select(is_nan(x), at, found.position)};
+        at = at - step;
+      });
+    }
+    merge(state, found);
+  }
+
+  template <class V>
+  DIMWISE_INLINE void merge(State<V>& state, const State<V>& other) const {
+    const auto beats = [](const V& a, const V& b) { return (a > b) | (is_nan(a) & (b == b)); };
+    const auto position =
+        select(beats(state.best, other.best), state.position, min(other.position, state.position));
+    state.position = select(beats(other.best, state.best), other.position, position);
+    state.best = select(state.position == other.position, other.best, state.best);
+  }
+
+  // For a state whose elements were numbered from `offset` too early.
+  template <class V>
+  DIMWISE_INLINE void renumber(State<V>& state, int64_t offset) const {
+    state.position = state.position + offset;
+  }
+
+  template <class V>
+  DIMWISE_INLINE Like<V, int64_t> result(const State<V>& state) const {
+    using Index = Like<V, int64_t>;
+    return select(state.position < Index(kNowhere), state.position, Index(-1));
+  }
+  template <class V>
+  DIMWISE_INLINE V second_result(const State<V>& state) const {
+    return oriented(state.best);
+  }
+
+ private:
+  template <class V>
+  DIMWISE_INLINE V oriented(const V& x) const {
+    if constexpr (is_real<T>) {
+      return from_bits(to_bits(x) ^ (uint64_t{is_min} << 63));
+    } else {
+      return x ^ V(-int64_t{is_min});
+    }
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,168 @@
+// The moments behind a variance, in one pass.
+//
+// Values are summed as distances from a pivot, a short run at a time, and between runs the pivot
+// moves to the mean so far. So the squares are never much larger than the variance they add up to,
+// whatever the offset, and there is at most one division per run.
+#pragma once
+
+#include "math/run.h"
+#include "math/unbounded.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+// Of values of type T, which is float (for any narrower type too) or double.
+template <class T, class V, Weights W>
+struct Moments {
+  // Only given weights can be fractions, which round as they add up.
+  std::conditional_t<W == Weights::Given, Sum<T, V>, PlainSum<V>> weight;
+  V pivot;
+  V distances;        // the sum of x - pivot
+  Sum<T, V> squares;  // the sum of (x - pivot)^2
+
+  DIMWISE_INLINE static Moments empty() {
+    return {decltype(weight)::of(V(0)), V(0), V(0), Sum<T, V>::of(V(0))};
+  }
+
+  DIMWISE_INLINE V count() const { return weight.value(); }
+  DIMWISE_INLINE V mean() const { return pivot + distances / count(); }
+  // What the rounding of mean() loses.
+  DIMWISE_INLINE V residual() const {
+    return keep_if(is_finite(mean()), (pivot - mean()) + distances / count());
+  }
+  DIMWISE_INLINE V central_squares() const {
+    return max(V(0), squares.value() - distances * (distances / count()));
+  }
+
+  template <class Run>
+  DIMWISE_INLINE void absorb(const Run& run) {
+    if constexpr (W == Weights::Equal) {
+      choose_pivot(run.again());
+      add(run);
+    } else {
+      absorb_weighted(run);
+    }
+  }
+
+  DIMWISE_INLINE void merge(Moments other) {
+    // Measured from the heavier side's pivot, so that a constant keeps its pivot exactly.
+    const V base = select(count() < other.count(), other.pivot, pivot);
+    const V centre =
+        base + (distances_from(base) + other.distances_from(base)) / (count() + other.count());
+    move_pivot(select(is_finite(centre), centre, base));
+    other.move_pivot(pivot);
+    weight.add(other.weight);
+    distances = distances + other.distances;
+    squares.add(other.squares);
+  }
+
+  DIMWISE_INLINE void rescale(const V& ratio) {
+    pivot = pivot * ratio;
+    distances = distances * ratio;
+    squares.scale(ratio);
+    squares.scale(ratio);
+  }
+
+ private:
+  template <class Run>
+  DIMWISE_INLINE void add(const Run& run) {
+    if constexpr (W == Weights::Equal) weight.add(V(double(run.length)));
+    run.template for_batches<T>([&](int first, int end) {
+      V sum[] = {V(0), V(0)}, square[] = {V(0), V(0)}, mass[] = {V(0), V(0)};
+      run.for_range(first, end, [&](int chain, int i) {
+        const V distance = run(i) - pivot;
+        V pull = distance;
+        if constexpr (W != Weights::Equal) {
+          pull = pull * run.weight(i);
+          mass[chain] = mass[chain] + run.weight(i);
+        }
+        sum[chain] = is_widest<T> ? sum[chain] + pull : add_on_multiplier(sum[chain], pull);
+        square[chain] = mul_add(pull, distance, square[chain]);
+      });
+      if constexpr (W != Weights::Equal) weight.add(mass[0] + mass[1]);
+      distances = distances + (sum[0] + sum[1]);
+      squares.add(square[0] + square[1]);
+    });
+  }
+
+  template <class Run>
+  DIMWISE_INLINE void choose_pivot(const Run& run) {
+    const V length = V(double(run.length));
+    // With digits to spare, it is enough to move the pivot whenever the count doubles.
+    if (!is_widest<T> && !any(count() + length >= floor_to_power_of_two(count()) * 2)) return;
+    if (any(count() > V(0))) {
+      move_pivot(any(count() < length) ? first_pivot(run) : mean());
+    } else {
+      const V first = first_pivot(run);
+      pivot = select(is_finite(first), first, V(0));
+    }
+  }
+
+  // For a run that outweighs all before it. Any of its values costs at most log2(length) bits,
+  // which only float64 cannot spare.
+  template <class Run>
+  DIMWISE_INLINE static V first_pivot(const Run& run) {
+    const V first = run(0);
+    if constexpr (is_widest<T>) {
+      V sum[] = {V(0), V(0)};
+      run.for_each([&](int chain, int i) { sum[chain] = sum[chain] + (run(i) - first); });
+      return first + (sum[0] + sum[1]) / double(run.length);
+    } else {
+      return first;
+    }
+  }
+
+  // Any element may outweigh all the others, so no pivot is safe beforehand. If the pivot turns out
+  // to be too far from the mean, the run is redone from that mean, which gains 50 bits a time.
+  template <class Run>
+  DIMWISE_INLINE void absorb_weighted(const Run& run) {
+    constexpr double kMostCancelled = is_widest<T> ? 0.5 : 1 - 0x1p-10;
+    const Moments before = *this;
+    for (int tries_left = 2048 / 50;; --tries_left) {
+      add(run);
+      const V shift = distances / count();
+      const auto is_far = distances * shift > squares.value() * kMostCancelled;
+      const V better = select(is_far & is_finite(shift), pivot + shift, pivot);
+      if (tries_left == 0 || !any(better != pivot)) break;
+      *this = before;
+      move_pivot(better);
+    }
+    if constexpr (is_widest<T>) move_pivot(mean());
+  }
+
+  DIMWISE_INLINE V distances_from(const V& point) const {
+    return mul_add(count(), pivot - point, distances);
+  }
+
+  // The pivot stays finite, so that an infinite value gives an infinite mean and not NaN.
+  DIMWISE_INLINE void move_pivot(const V& wanted) {
+    const V target = select(is_finite(wanted), wanted, pivot);
+    const V shift = pivot - target, moved = distances_from(target);
+    squares.add(keep_if(is_finite(moved), shift * (distances + moved)));
+    distances = moved;
+    pivot = target;
+  }
+};
+
+template <class T, class V, Weights W>
+using RealMoments = InRange<T, Moments<std::conditional_t<is_widest<T>, double, float>, V, W>, V>;
+
+template <class T, Weights W>
+struct ComplexMoments {
+  RealMoments<T, double, W> re, im;
+
+  DIMWISE_INLINE static ComplexMoments empty() {
+    return {decltype(re)::empty(), decltype(im)::empty()};
+  }
+
+  template <class Run>
+  DIMWISE_INLINE void absorb(const Run& run) {
+    re.absorb(run.map([](Complex128 z) { return z.re; }));
+    im.absorb(run.again().map([](Complex128 z) { return z.im; }));
+  }
+  DIMWISE_INLINE void merge(const ComplexMoments& other) {
+    re.merge(other.re);
+    im.merge(other.im);
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,92 @@
+// A run: the few elements of a slice that a loop hands to a reducer at a time.
+#pragma once
+
+#include "math/complex.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+inline constexpr int kLongestRun = 256;
+inline constexpr int kElementsPerTick = 4;
+
+// Where a run's elements come in their slice, for a reducer that gives indices.
+struct Positions {
+  int64_t first, step;
+};
+
+struct NoTick {
+  DIMWISE_INLINE void operator()() const {}
+};
+
+template <class Load, class Weight, class Tick>
+struct Run {
+  int length;
+  Load load;
+  Weight weight;  // weight(i), for a reducer that takes weights
+  Tick tick;      // lets the loop fetch ahead, once in every kElementsPerTick
+  Positions positions;
+
+  DIMWISE_INLINE auto operator()(int i) const { return load(i); }
+
+  // Calls f(chain, i) in order. Chains 0 and 1 take turns, so that sums need not wait.
+  template <class F>
+  DIMWISE_INLINE void for_each(const F& f) const {
+    for_range(0, length, f);
+  }
+  template <class F>
+  DIMWISE_INLINE void for_range(int first, int end, const F& f) const {
+    const int fours = end & ~3;
+    DIMWISE_UNROLL_ON_GPU
+    for (int i = first; i < fours; i += 4) tick(), f(0, i), f(1, i + 1), f(0, i + 2), f(1, i + 3);
+    DIMWISE_UNROLL_ON_GPU
+    for (int i = fours; i < end; ++i) f(0, i);
+  }
+
+  // Calls f(first, end) on batches that elements of type T can be summed in without compensation.
+  template <class T, class F>
+  DIMWISE_INLINE void for_batches(const F& f) const {
+    const int batch = is_widest<T> ? 32 : length;
+    DIMWISE_UNROLL_ON_GPU
+    for (int first = 0; first < length; first += batch) f(first, min(first + batch, length));
+  }
+
+  // The same run, for a pass other than the one that ticks.
+  DIMWISE_INLINE Run<Load, Weight, NoTick> again() const {
+    return {length, load, weight, {}, positions};
+  }
+  template <class NewLoad, class NewWeight>
+  DIMWISE_INLINE Run<NewLoad, NewWeight, Tick> with(NewLoad loads, NewWeight weights) const {
+    return {length, loads, weights, tick, positions};
+  }
+  template <class F>
+  DIMWISE_INLINE auto map(const F& f) const {
+    return with([f, given = load](int i) { return f(given(i)); }, weight);
+  }
+};
+
+template <class Load, class Weight, class Tick>
+DIMWISE_INLINE Run<Load, Weight, Tick> run_of(int length, Load load, Weight weight, Tick tick,
+                                              Positions positions) {
+  return {length, load, weight, tick, positions};
+}
+
+enum class Weights : uint8_t { Equal, NotNan, Given };
+
+template <class Reducer>
+inline constexpr bool takes_weights = requires { requires Reducer::kWeights == Weights::Given; };
+
+// The run with real weights, and with 0 for each value that has no weight.
+template <Weights W, class Run>
+DIMWISE_INLINE auto weighed(const Run& run) {
+  using Real = Component<decltype(run(0))>;
+  if constexpr (W == Weights::NotNan) {
+    return run.with([&run](int i) { return zero_if(is_nan(run(i)), run(i)); },
+                    [&run](int i) { return zero_if(is_nan(run(i)), Real(1)); });
+  } else if constexpr (W == Weights::Given) {
+    return run.with([&run](int i) { return zero_if(is_zero(run.weight(i)), run(i)); },
+                    [&run](int i) { return real(run.weight(i)); });
+  } else {
+    return run;
+  }
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,100 @@
+// Sums and means: plain, weighted, or of the values that are not NaN.
+#pragma once
+
+#include "math/run.h"
+#include "math/unbounded.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+template <class T, Weights W = Weights::Equal>
+struct Summation {
+  using Element = T;
+  using Lane = Wide<T>;
+  using Result = T;
+  static constexpr Weights kWeights = W;
+
+  template <class V>
+  using Terms = std::conditional_t<is_widest<T>, UnboundedSum<V>, PlainSum<V>>;
+  template <class V>
+  struct Plain {
+    Terms<V> terms;
+  };
+  template <class V>
+  struct Weighted {
+    Terms<V> terms;
+    Sum<T, Component<V>> weight;
+  };
+  template <class V>
+  using State = std::conditional_t<W == Weights::Equal, Plain<V>, Weighted<V>>;
+
+  double length;
+  bool averages;
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    return {};
+  }
+
+  template <class S, class Run>
+  DIMWISE_INLINE void absorb(S& state, const Run& given) const {
+    using V = decltype(given(0));
+    using Real = Component<V>;
+    const auto run = weighed<W>(given);
+    const auto term = [&](int i, const V& x) {
+      if constexpr (W == Weights::Given) {
+        return V(x * run.weight(i));
+      } else {
+        return x;
+      }
+    };
+    run.template for_batches<T>([&](int first, int end) {
+      V sum[2]{};
+      [[maybe_unused]] Real mass[2]{};
+      run.for_range(first, end, [&](int chain, int i) {
+        sum[chain] = add_on_multiplier(sum[chain], term(i, run(i)));
+        if constexpr (W != Weights::Equal) mass[chain] = mass[chain] + run.weight(i);
+      });
+      if constexpr (W != Weights::Equal) state.weight.add(mass[0] + mass[1]);
+      const V batch = sum[0] + sum[1];
+      if constexpr (is_widest<T>) {
+        const auto is_huge = is_nan(batch) | (magnitude(batch) > Real(kHugeTerm));
+        state.terms.ordinary.add(zero_if(is_huge, batch));
+        if (!any(is_huge)) return;
+        V scaled{};
+        run.again().for_range(first, end, [&](int /*chain*/, int i) {
+          scaled = scaled + term(i, run(i) * Real(1 / kHugeUnit));
+        });
+        state.terms.huge.add(keep_if(is_huge, scaled));
+      } else {
+        state.terms.add(batch);
+      }
+    });
+  }
+
+  template <class S>
+  DIMWISE_INLINE void merge(S& state, const S& other) const {
+    state.terms.add(other.terms);
+    if constexpr (W != Weights::Equal) state.weight.add(other.weight);
+  }
+
+  template <class V>
+  DIMWISE_INLINE V result(const State<V>& state) const {
+    using Real = Component<V>;
+    if constexpr (std::is_integral_v<T>) {
+      return state.terms.value();
+    } else {
+      Real count(length);
+      if constexpr (W != Weights::Equal) count = state.weight.value();
+      if constexpr (is_widest<T>) {
+        if (!averages) return state.terms.bounded().value();
+        return state.terms.ordinary.value() / count +
+               zero_if(is_zero(state.terms.huge.high),
+                       state.terms.huge.value() / count * Real(kHugeUnit));
+      } else {
+        return averages ? state.terms.value() / count : state.terms.value();
+      }
+    }
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,126 @@
+"""Minima and maxima, and where they are."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dimwise._dispatch import Dims, Pair, call_one, call_pair
+from dimwise._public import public
+
+
+@public
+def amax(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
+) -> Tensor:
+    """The maximum over `dim`. NaN wins. Elements that tie share the gradient."""
+    return call_one("amax", out, input, dim, keepdim)
+
+
+@public
+def nanmax(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
+) -> Tensor:
+    """The maximum of the values that are not NaN, or NaN if there are none."""
+    return call_one("nanmax", out, input, dim, keepdim)
+
+
+@public
+def argmax(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
+) -> Tensor:
+    """The first index of the maximum, or of a NaN. Over several dims it is flat and row-major."""
+    return call_one("argmax", out, input, dim, keepdim)
+
+
+@public
+def nanargmax(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
+) -> Tensor:
+    """`argmax` of the values that are not NaN, or -1 if there are none."""
+    return call_one("nanargmax", out, input, dim, keepdim)
+
+
+@public
+def amin(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
+) -> Tensor:
+    """The minimum over `dim`. NaN wins. Elements that tie share the gradient."""
+    return call_one("amin", out, input, dim, keepdim)
+
+
+@public
+def nanmin(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
+) -> Tensor:
+    """The minimum of the values that are not NaN, or NaN if there are none."""
+    return call_one("nanmin", out, input, dim, keepdim)
+
+
+@public
+def argmin(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
+) -> Tensor:
+    """Like `argmax`, for the minimum."""
+    return call_one("argmin", out, input, dim, keepdim)
+
+
+@public
+def nanargmin(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
+) -> Tensor:
+    """`argmin` of the values that are not NaN, or -1 if there are none."""
+    return call_one("nanargmin", out, input, dim, keepdim)
+
+
+@public
+def aminmax(
+    input: Tensor, *, dim: Dims = None, keepdim: bool = False, out: Pair | None = None
+) -> torch.return_types.aminmax:
+    """The minimum and the maximum over `dim` in one pass, as `(min, max)`."""
+    return torch.return_types.aminmax(call_pair("aminmax", out, input, dim, keepdim))
+
+
+def _extreme(
+    op: str, input: Tensor, dim: Any, keepdim: bool, other: Tensor | None, out: Any
+) -> Any:
+    if other is None and isinstance(dim, Tensor):
+        dim, other = None, dim
+    if other is not None:
+        if dim is not None or keepdim:
+            raise TypeError(f"{op}(): give either another tensor, or 'dim' and 'keepdim'")
+        return (torch.maximum if op == "max" else torch.minimum)(input, other, out=out)
+    if dim is None:
+        return call_one(op, out, input, keepdim)
+    pair = call_pair(op + ".dim", out, input, dim, keepdim)
+    return torch.return_types.max(pair) if op == "max" else torch.return_types.min(pair)
+
+
+@public
+def max(
+    input: Tensor,
+    dim: Dims | Tensor = None,
+    keepdim: bool = False,
+    *,
+    other: Tensor | None = None,
+    out: Tensor | Pair | None = None,
+) -> Any:
+    """The maximum of all elements, or with `dim`, `(values, indices)` as from `amax` and `argmax`.
+
+    With `dim`, the gradient goes to the element at the index. Given a second tensor, it is
+    `torch.maximum`.
+    """
+    return _extreme("max", input, dim, keepdim, other, out)
+
+
+@public
+def min(
+    input: Tensor,
+    dim: Dims | Tensor = None,
+    keepdim: bool = False,
+    *,
+    other: Tensor | None = None,
+    out: Tensor | Pair | None = None,
+) -> Any:
+    """Like `max`, for the minimum."""
+    return _extreme("min", input, dim, keepdim, other, out)

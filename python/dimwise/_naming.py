@@ -1,0 +1,144 @@
+"""Calls whose tensors have names: the names come off, the function runs, and they go back on."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dimwise._named import Named, Names, aligned_with, combine, has_native_names, position_of
+
+# Arguments that broadcast to the input, and so are lined up by name.
+_BROADCAST = ("weights", "mean", "a", "initial")
+
+
+def _items(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, (tuple, list)) else [value]
+
+
+def _each(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, (tuple, list)):
+        return type(value)([function(item) for item in value])
+    return function(value)
+
+
+def _resolve_dims(op: str, dim: Any, names: Names) -> Any:
+    resolved = _each(lambda d: position_of(op, d, names) if isinstance(d, str) else d, dim)
+    positions = [
+        d % len(names)
+        for d in _items(resolved)
+        if isinstance(d, int) and -len(names) <= d < len(names)
+    ]
+    for i, position in enumerate(positions):
+        if position in positions[:i]:
+            raise RuntimeError(
+                f"{op}(): dim {names[position] or position!r} is repeated in {dim}; "
+                f"the names are {names}"
+            )
+    return resolved
+
+
+def _result_names(op: str, arguments: dict[str, Any], reduces: bool, names: Names) -> Names:
+    if not reduces or arguments.get("keepdim"):
+        return names
+    dim = arguments.get("dim")
+    if dim is None or isinstance(dim, bool):  # var(x, False)
+        return ()
+    if not _items(dim):
+        return names if op in ("any", "all") else ()
+    # Anything that is not a dim is left for the function to refuse.
+    dims = [
+        d.__index__() if not isinstance(d, int) and hasattr(d, "__index__") else d
+        for d in _items(dim)
+    ]
+    return tuple(n for d, n in enumerate(names) if d not in dims and d - len(names) not in dims)
+
+
+def _expecting(op: str, argument: str, value: Any, names: Names) -> Any:
+    if not isinstance(value, Named):
+        return value
+    if value.names != names:
+        raise RuntimeError(f"{op}(): {argument} must have the names {names}, but has {value.names}")
+    return value._view
+
+
+def _unwrap(
+    op: str, given: dict[str, Any], names: Names, reduces: bool
+) -> tuple[dict[str, Any], Names]:
+    plain = dict(given)
+    if "dim" in plain:
+        plain["dim"] = _resolve_dims(op, plain["dim"], names)
+    result_names = _result_names(op, plain, reduces, names)
+    for argument, value in given.items():
+        if argument == "out":
+            plain[argument] = _each(lambda out: _expecting(op, "out", out, result_names), value)
+        elif argument == "spacing" and isinstance(value, (tuple, list)):
+            dims = range(len(names)) if plain.get("dim") is None else _items(plain["dim"])
+            plain[argument] = [
+                _expecting(op, "spacing", item, (names[dims[i]],) if i < len(dims) else ())
+                if isinstance(item, Named)
+                else item
+                for i, item in enumerate(value)
+            ]
+        elif argument in _BROADCAST and isinstance(value, Named):
+            plain[argument] = aligned_with(op, value, names)
+        elif isinstance(value, Named) and not value.names and argument in ("prepend", "append"):
+            plain[argument] = value._view
+        elif argument != "dim":
+            plain[argument] = _expecting(op, argument, value, names)
+    return plain, result_names
+
+
+def call_with_names(
+    function: Callable[..., Any], op: str, reduces: bool, given: dict[str, Any]
+) -> Any:
+    """`given` has the function's arguments by name. Some are Named, or `dim` holds a name."""
+    if op in ("max", "min"):
+        other = given.get("other", given.get("dim"))
+        if isinstance(other, (Named, Tensor)):
+            result = combine(torch.maximum if op == "max" else torch.minimum, given["input"], other)
+            if given.get("out") is not None:
+                _expecting(op, "out", given["out"], result.names).copy_(result._view)
+            return result
+
+    subject = given.get("input", given.get("b"))
+    if not isinstance(subject, (Named, Tensor)):
+        raise TypeError(
+            f"{op}(): the input must be a Tensor or Named, not {type(subject).__name__}"
+        )
+    names = subject.names if isinstance(subject, Named) else (None,) * subject.dim()
+    plain, result_names = _unwrap(op, given, names, reduces)
+    results = function(**plain)
+
+    written = [v for v in (subject, *_items(given.get("out"))) if isinstance(v, Named)]
+
+    def named(result: Tensor) -> Named:
+        for target in written:
+            if target._view is result:
+                return target
+        return Named(result, result_names)
+
+    return _each(named, results)
+
+
+def call_with_native_names(
+    function: Callable[..., Any], op: str, reduces: bool, given: dict[str, Any]
+) -> Any:
+    """The same for torch 2.11's named tensors, which are returned in kind."""
+
+    def wrap(value: Any) -> Any:
+        return Named(value, value.names) if has_native_names(value) else value
+
+    wrapped = {argument: _each(wrap, value) for argument, value in given.items()}
+    results = call_with_names(function, op, reduces, wrapped)
+    targets = [given["input"]] if op.endswith("_") else _items(given.get("out"))
+
+    def native(result: Any) -> Any:
+        target = targets.pop(0) if targets else None
+        if target is None:
+            return result.tensor.rename(*result.names) if result.names else result.tensor
+        if target.shape != result.shape:  # it was the view that was resized
+            target.rename_(None).set_(result.tensor)
+        return target.rename_(*result.names) if result.names else target
+
+    return _each(native, results)

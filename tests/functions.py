@@ -1,0 +1,43 @@
+"""A row of the op table as a function of all its floating tensors, to differentiate or transform."""
+
+import torch
+
+from tensors import as_tuple
+
+
+def is_inexact(value):
+    return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
+
+
+def as_function(op, x, options, dtype=None):
+    """(f, inputs), where f(*inputs) is a tuple of op's results. `dtype` recasts the other inputs."""
+    names = [name for name, value in options.items() if is_inexact(value)]
+    inputs = [x, *(options[name] for name in names)]
+    has_coordinates = isinstance(options.get("spacing"), list)
+    if has_coordinates:
+        inputs.append(options["spacing"][0].to(dtype or options["spacing"][0].dtype))
+
+    def function(x, *others, **more):
+        given = options | dict(zip(names, others, strict=False))
+        if has_coordinates:
+            given["spacing"] = [others[-1]]
+        return as_tuple(op(x, **given, **more))
+
+    return function, tuple(inputs)
+
+
+def inexact_results(function):
+    """Without the -inf that an exclusive logcumsumexp starts from, which no difference survives."""
+    return lambda *inputs: tuple(
+        torch.where(r.real == -torch.inf, 0, r) for r in function(*inputs) if is_inexact(r)
+    )
+
+
+def smooth_input(op, shape, dtype, seed=0):
+    """Like op.input, but without ties, where there is no derivative to check."""
+    x = op.input(shape, dtype, seed)
+    return x + torch.arange(x.numel(), device=x.device).view(shape) / (3 * x.numel())
+
+
+def leaves(tensors):
+    return tuple(tensor.detach().clone().requires_grad_() for tensor in tensors)

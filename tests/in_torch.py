@@ -1,0 +1,74 @@
+"""Each op in torch: its own function, or the same thing made of torch's ops."""
+
+import math
+
+import torch
+
+ELSEWHERE = {"vector_norm": torch.linalg.vector_norm, "normalize": torch.nn.functional.normalize}
+ONE_DIM = ("prod", "aminmax", "argmax", "argmin", "max", "min")
+IDENTITIES = {"sum": 0, "prod": 1, "max": -math.inf, "min": math.inf}
+
+
+def own(name):
+    return ELSEWHERE.get(name) or getattr(torch, name, None)
+
+
+def weighted(name, x, dim, keepdim=False, correction=1, weights=None, mean=None):
+    weights = (torch.ones_like(x.real) if weights is None else weights).expand(x.shape)
+    x = torch.where(weights == 0, 0, x)
+    count, total = weights.sum(dim, True), (x * weights).sum(dim, True)
+    distance = x - (total / count if mean is None else mean)
+    var = ((distance * distance.conj()).real * weights).sum(dim, True) / (count - correction)
+    found = {"sum": total, "mean": total / count, "var": var, "std": var.sqrt()}
+    results = [found[part] if keepdim else found[part].squeeze(dim) for part in name.split("_")]
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def over_several_dims(name, x, dim, keepdim=False):
+    flat = x.movedim(dim, tuple(range(-len(dim), 0))).flatten(-len(dim))
+    results = own(name)(flat, dim=-1)
+    shape = [1 if d in dim else n for d, n in enumerate(x.shape) if keepdim or d not in dim]
+    if isinstance(results, torch.Tensor):
+        return results.reshape(shape)
+    return tuple(result.reshape(shape) for result in results)
+
+
+def linear_recurrence(b, a, dim, initial=0, reverse=False):
+    a = a if isinstance(a, torch.Tensor) else b.new_tensor(a)
+    steps = list(zip(a.expand(b.shape).unbind(dim), b.unbind(dim), strict=True))
+    direction, states = -1 if reverse else 1, [initial]
+    for factor, term in steps[::direction]:
+        states.append(factor * states[-1] + term)
+    return torch.stack(states[1:][::direction], dim)
+
+
+def scan(name, x, dim, reverse=False, exclusive=False):
+    results = own(name)(x.flip(dim) if reverse else x, dim)
+    if name in ("cummax", "cummin"):
+        return results.values.flip(dim), x.shape[dim] - 1 - results.indices.flip(dim)
+    if exclusive:
+        first = torch.full_like(results.narrow(dim, 0, 1), IDENTITIES.get(name[3:], -math.inf))
+        results = torch.cat([first, results], dim).narrow(dim, 0, x.shape[dim])
+    return results.flip(dim) if reverse else results
+
+
+def call(name, x, **options):
+    if name == "linear_recurrence":
+        return linear_recurrence(x, **options)
+    if name in ("nanvar", "nanstd") or (name in ("nansum", "nanmean") and x.is_complex()):
+        return weighted(name[3:], x, weights=~x.isnan(), **options)
+    if not own(name):
+        plain = {"nanmax": "amax", "nanmin": "amin"}.get(name, name[3:])
+        identity = next(value for ending, value in IDENTITIES.items() if name.endswith(ending))
+        return call(plain, x.masked_fill(x.isnan(), identity), **options)
+    if options.keys() & {"weights", "mean"}:
+        return weighted(name, x, **options)
+    if options.keys() & {"reverse", "exclusive"}:
+        return scan(name, x, **options)
+    if name in ONE_DIM and isinstance(options["dim"], tuple):
+        return over_several_dims(name, x, **options)
+    if options.get("ord") == 0:  # so that it has a derivative, of 0
+        return own(name)(x, **options) + 0 * x.real.sum()
+    if name == "count_nonzero":
+        return (x != 0).sum(**options)
+    return own(name)(x, **options)

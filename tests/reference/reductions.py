@@ -1,0 +1,181 @@
+"""The reductions."""
+
+import numpy as np
+import torch
+
+from reference.accuracy import Exact, is_integral, widen
+
+
+def axes(x, dim):
+    return (
+        tuple(range(x.dim()))
+        if dim in (None, ())
+        else tuple(int(d) % x.dim() for d in np.atleast_1d(dim))
+    )
+
+
+def exactly(x):
+    return x.cpu().numpy() if is_integral(x) else widen(x)
+
+
+def weighed(x, weights):
+    """The weights of all elements, and the values with 0 where those are."""
+    weights = np.broadcast_to(np.longdouble(1) if weights is None else widen(weights), x.shape)
+    return np.where(weights == 0, 0, widen(x)), weights
+
+
+def sum(x, dim=None, keepdim=False, weights=None):
+    axis = axes(x, dim)
+    if is_integral(x) and (weights is None or is_integral(weights)):
+        terms = x.long() if weights is None else x.long() * weights
+        return (Exact(terms.cpu().numpy().sum(axis, keepdims=keepdim)),)
+    values, weights = weighed(x, weights)
+    terms = np.where(weights == 1, values, values * weights)
+    return (Exact(terms.sum(axis, keepdims=keepdim), np.abs(terms).sum(axis, keepdims=keepdim)),)
+
+
+def mean(x, dim=None, keepdim=False, weights=None):
+    values, weights = weighed(x, weights)
+    terms = np.where(weights == 1, values, values * weights)
+    total, size, count = (
+        v.sum(axes(x, dim), keepdims=keepdim) for v in (terms, np.abs(terms), weights)
+    )
+    return (Exact(total / count, size / count),)
+
+
+def variance(x, dim=None, correction=1, keepdim=False, weights=None, mean=None):
+    axis = axes(x, dim)
+    centred, weights = weighed(x, weights)
+    count = weights.sum(axis, keepdims=True)
+    if mean is not None:
+        centred = centred - widen(mean)
+    else:
+        for _ in range(2):  # so that the rounding of the mean cannot show in a constant
+            centred = centred - (centred * weights).sum(axis, keepdims=True) / count
+    result = (np.abs(centred) ** 2 * weights).sum(axis, keepdims=True) / np.maximum(
+        0, count - correction
+    )
+    return result if keepdim else result.squeeze(axis)
+
+
+def var(x, **options):
+    return (Exact(variance(x, **options)),)
+
+
+def std(x, **options):
+    return (Exact(np.sqrt(variance(x, **options))),)
+
+
+def var_mean(x, correction=1, **options):
+    return *var(x, correction=correction, **options), *mean(x, **options)
+
+
+def std_mean(x, correction=1, **options):
+    return *std(x, correction=correction, **options), *mean(x, **options)
+
+
+def nansum(x, **options):
+    return sum(x, weights=~x.isnan(), **options)
+
+
+def nanmean(x, **options):
+    return mean(x, weights=~x.isnan(), **options)
+
+
+def nanvar(x, dim=None, correction=1, keepdim=False):
+    return (Exact(np.nanvar(widen(x), axes(x, dim), ddof=correction, keepdims=keepdim)),)
+
+
+def nanstd(x, **options):
+    return (Exact(np.sqrt(nanvar(x, **options)[0].value)),)
+
+
+def prod(x, dim=None, keepdim=False):
+    axis = axes(x, dim)
+    if is_integral(x):
+        return (Exact(x.cpu().long().numpy().prod(axis, keepdims=keepdim)),)
+    factors = np.ones(x.shape).sum(axis, keepdims=keepdim)
+    return (
+        Exact(
+            widen(x).prod(axis, keepdims=keepdim), roundings=factors * (2 if x.is_complex() else 1)
+        ),
+    )
+
+
+def nanprod(x, **options):
+    return prod(x.masked_fill(x.isnan(), 1), **options)
+
+
+def in_numpy(function):
+    def reduce(x, dim=None, keepdim=False):
+        return (Exact(function(exactly(x), axis=axes(x, dim), keepdims=keepdim), slack=0),)
+
+    return reduce
+
+
+count_nonzero, any, all = map(in_numpy, (np.count_nonzero, np.any, np.all))
+amax, amin, nanmax, nanmin = map(in_numpy, (np.max, np.min, np.fmax.reduce, np.fmin.reduce))
+
+
+def aminmax(x, **options):
+    return *amin(x, **options), *amax(x, **options)
+
+
+def index_of(extreme):
+    def first(x, dim=None, keepdim=False):
+        axis, values = sorted(axes(x, dim)), exactly(x)
+        best = extreme(x, dim, keepdim=True)[0].value
+        wins = values == best
+        if extreme in (amax, amin):
+            wins |= values != values
+        wins = np.moveaxis(wins, axis, range(-len(axis), 0))
+        wins = wins.reshape(*wins.shape[: x.dim() - len(axis)], -1)
+        index = np.where(wins.any(-1), wins.argmax(-1), -1)
+        return (Exact(index.reshape(best.shape) if keepdim else index),)
+
+    return first
+
+
+argmax, argmin, nanargmax, nanargmin = map(index_of, (amax, amin, nanmax, nanmin))
+
+
+def max(x, dim=None, keepdim=False):
+    return *amax(x, dim, keepdim), *(argmax(x, dim, keepdim) if dim is not None else ())
+
+
+def min(x, dim=None, keepdim=False):
+    return *amin(x, dim, keepdim), *(argmin(x, dim, keepdim) if dim is not None else ())
+
+
+def trace(x):
+    return sum(x.diagonal())
+
+
+def vector_norm(x, ord=2, dim=None, keepdim=False):
+    sizes, options = np.abs(widen(x)), {"axis": axes(x, dim), "keepdims": keepdim}
+    if ord == 0:
+        return (Exact((sizes != 0).sum(**options).astype(np.longdouble)),)
+    if np.isinf(ord):
+        return (Exact((np.max if ord > 0 else np.min)(sizes, **options)),)
+    order = np.longdouble(ord)
+    return (Exact((sizes**order).sum(**options) ** (1 / order), slack=1 if ord in (1, 2) else 4),)
+
+
+def norm(x, p=2, **options):
+    return vector_norm(x, p, **options)
+
+
+def normalize(x, p=2, dim=1, eps=1e-12):
+    (length,) = vector_norm(x, p, dim, keepdim=True)
+    return (Exact(widen(x) / np.maximum(length.value, eps), slack=length.slack),)
+
+
+def logsumexp(x, dim=None, keepdim=False):
+    values, axis = widen(x), axes(x, dim)
+    largest = values.real.max(axis, keepdims=True)
+    shift = np.where(np.isfinite(largest), largest, 0)
+    terms = np.exp(values - shift)
+    total = terms.sum(axis, keepdims=True)
+    cancellation = np.abs(terms).sum(axis, keepdims=True) / np.abs(total)
+    parts = np.log(total) + shift, np.maximum(1, np.abs(shift)) * cancellation
+    return (Exact(*(part if keepdim else part.squeeze(axis) for part in parts), slack=4),)

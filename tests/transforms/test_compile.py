@@ -1,0 +1,140 @@
+"""torch.compile, torch.export and opcheck."""
+
+import io
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import dimwise as dw
+from functions import as_function, is_inexact, leaves
+from op_table import OPS, as_out, each_op
+from tensors import as_tuple, assert_identical, random
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    torch.compiler.reset()
+
+
+def last_call(op, shape):
+    x = op.input(shape)
+    options = [o for o in op.calls(x) if o["dim"] == 1][-1]
+    if "weights" in options:  # floats, so that they are among the inputs
+        options["weights"] = options["weights"].float()
+    return as_function(op, x, options)
+
+
+def with_gradients(function, inputs):
+    inputs = leaves(inputs)
+    results = function(*inputs)
+    losses = [(r * random(r.shape, r.dtype, seed=3)).sum() for r in results if is_inexact(r)]
+    return *results, *(torch.autograd.grad(sum(losses), inputs) if losses else ())
+
+
+def check_compiled(op, backend, compare):
+    def program(x, tensors, numbers, outs):
+        with torch.no_grad():
+            op(x, **tensors, **numbers, out=as_out(outs))
+        return as_tuple(op(x, **tensors, **numbers))
+
+    def run(program, shape):
+        x = op.input(shape)
+        options = [o for o in op.calls(x) if o["dim"] == 1][-1]
+        tensors = {k: v for k, v in options.items() if isinstance(v, (torch.Tensor, list))}
+        numbers = {k: v for k, v in options.items() if k not in tensors}
+        outs = [torch.zeros_like(result) for result in as_tuple(op(x, **options))]
+        return *with_gradients(lambda x: program(x, tensors, numbers, outs), [x]), *outs
+
+    compiled = torch.compile(program, fullgraph=True, dynamic=True, backend=backend)
+    for shape, stance in (((9, 13), "default"), ((12, 17), "fail_on_recompile")):
+        with torch.compiler.set_stance(stance):
+            compare(run(compiled, shape), run(program, shape))
+
+
+@each_op()
+def test_compile_with_backward_and_out(op):
+    check_compiled(op, "aot_eager", assert_identical)
+
+
+@each_op([OPS[name] for name in ("std", "cumprod")])
+def test_inductor(op):
+    check_compiled(op, "inductor", torch.testing.assert_close)
+
+
+def test_compile_in_place_and_other_spellings():
+    def program(x, state):
+        dw.cumsum_(state, 0, reverse=True)
+        scanned = dw.cumprod_(x * 2, 1), dw.cummax(x, 1).values, dw.max(x, 0).values, dw.max(x)
+        shaped = x.new_ones(dw.reduced_shape(x.shape, 0, True)) * dw.trace(x)
+        return (
+            *scanned,
+            shaped,
+            dw.var(x, axis=1),
+            dw.diff(x.T),
+            dw.diff(x, prepend=0),
+            *dw.gradient(x),
+        )
+
+    def run(program, shape):
+        state = random(shape)
+        return *with_gradients(lambda x: program(x, state), [random(shape)]), state
+
+    compiled = torch.compile(program, fullgraph=True, dynamic=True, backend="aot_eager")
+    for shape, stance in (((5, 7), "default"), ((9, 11), "fail_on_recompile")):
+        with torch.compiler.set_stance(stance):
+            torch.testing.assert_close(run(compiled, shape), run(program, shape))
+    with torch.inference_mode():
+        x, states = random((5, 7)), (random((5, 7)), random((5, 7)))
+        assert_identical((*compiled(x, states[0]), states[0]), (*program(x, states[1]), states[1]))
+
+
+@each_op()
+def test_export_with_a_dynamic_length(op):
+    function, inputs = last_call(op, (9, 13))
+    _, longer = last_call(op, (9, 40))
+
+    class Module(torch.nn.Module):
+        def forward(self, inputs):
+            return function(*inputs)
+
+    length = torch.export.Dim("length", min=8)
+    shapes = tuple({d: length for d, size in enumerate(t.shape) if size == 13} for t in inputs)
+    stored = io.BytesIO()
+    torch.export.save(torch.export.export(Module(), (inputs,), dynamic_shapes=(shapes,)), stored)
+    stored.seek(0)
+    assert_identical(torch.export.load(stored).module()(longer), function(*longer))
+
+
+class Calls(TorchDispatchMode):
+    """Collects one call of each of dimwise's ops."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = {}
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if op.namespace == "dimwise":
+            self.seen.setdefault(op, (args, kwargs or {}))
+        return op(*args, **(kwargs or {}))
+
+
+@each_op()
+def test_opcheck(op):
+    """Of the op, and of the private ops that its derivative runs on."""
+    function, inputs = last_call(op, (7, 8))
+    with Calls() as calls:
+        function(*inputs)
+        with_gradients(function, inputs)
+    assert calls.seen
+    for overload, (args, kwargs) in calls.seen.items():
+        if overload.__name__.startswith(op.name):
+            given = [leaves([a.nan_to_num()])[0] if is_inexact(a) else a for a in args]
+            torch.library.opcheck(overload, given, kwargs)
+        else:
+            given = [a.detach().nan_to_num() if is_inexact(a) else a for a in args]
+            torch.library.opcheck(
+                overload, given, kwargs, test_utils=("test_schema", "test_faketensor")
+            )
