@@ -6,6 +6,7 @@ project(dimwise VERSION 0.1.0 LANGUAGES CXX)
 set(DIMWISE_TORCH_DIR "" CACHE PATH "The torch package's folder, or libtorch's")
 set(DIMWISE_CUDA AUTO CACHE STRING "Build the CUDA kernels: AUTO, ON or OFF")
 option(DIMWISE_PYTHON "Build the Python module" OFF)
+option(DIMWISE_UNITY "Build faster from clean, but slower after a small change" ON)
 option(DIMWISE_WERROR "Treat warnings as errors" OFF)
 
 if(MSVC)
@@ -60,11 +61,22 @@ add_library(dimwise SHARED
   csrc/ops/overlap.cpp
   csrc/ops/planner.cpp
   csrc/ops/reduction.cpp
+  csrc/ops/routing.cpp
   csrc/ops/scans.cpp
   csrc/ops/sums.cpp
   csrc/ops/variance.cpp
   csrc/ops/variants.cpp)
 target_include_directories(dimwise INTERFACE csrc)
+
+# torch's headers take most of the time, so each folder's files are compiled together.
+set_target_properties(dimwise PROPERTIES UNITY_BUILD ${DIMWISE_UNITY} UNITY_BUILD_MODE GROUP)
+get_target_property(sources dimwise SOURCES)
+list(REMOVE_ITEM sources csrc/ops/device.cpp)  # which has options of its own
+foreach(source ${sources})
+  if(source MATCHES "^csrc/(ops|derivatives)/")
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${CMAKE_MATCH_1})
+  endif()
+endforeach()
 target_link_libraries(dimwise PUBLIC dimwise_torch)
 
 # No contraction: csrc/math says where it wants a fused multiply-add, and its two-sums need the rest

@@ -11,6 +11,7 @@
 #include "cpu/dispatch.h"
 #include "ops/batching.h"
 #include "ops/device.h"
+#include "ops/routing.h"
 
 namespace py = pybind11;
 
@@ -208,6 +209,16 @@ PYBIND11_MODULE(_C, module) {
     dimwise::substitute_cpu_kernels(reinterpret_cast<const dimwise::Kernels*>(address));
   });
 
+  module.def("routable_ops", dimwise::routable_ops);
+  module.def("route",
+             [](const std::vector<std::string>& ops, const std::vector<std::string>& names) {
+               std::vector<c10::DeviceType> devices;
+               devices.reserve(names.size());
+               for (const std::string& name : names) devices.push_back(c10::Device(name).type());
+               dimwise::route(ops, devices);
+             });
+
+  module.attr("has_cuda_kernels") = dimwise::has_cuda_kernels();
   module.attr("instruction_set") = dimwise::active_instruction_set().name;
   py::list available;
   for (const auto& set : dimwise::available_instruction_sets()) available.append(set.name);

@@ -60,23 +60,36 @@ struct Nest {
 using RunCopier = void (*)(void* to, const void* from, const Loop& run, bool conjugated,
                            bool negated);
 
-// Blocks of a fixed length, which the compiler makes vectors of.
-template <class To, class F>
-DIMWISE_INLINE void generate(To* to, int64_t size, const F& element) {
-  constexpr int kBlock = 32;
-  int64_t i = 0;
-  for (; i + kBlock <= size; i += kBlock) {
-#ifndef __clang__
-#pragma GCC ivdep
-#endif
-    for (int k = 0; k < kBlock; ++k) to[i + k] = element(i + k);
-  }
-  for (; i < size; ++i) to[i] = element(i);
-}
+constexpr int kBlock = 32;
 
 template <class T>
 DIMWISE_HOT_LOOP void fill(T* to, int64_t size, T value) {
-  generate(to, size, [&](int64_t) { return value; });
+  int64_t i = 0;
+  for (; i + kBlock <= size; i += kBlock) {
+    for (int k = 0; k < kBlock; ++k) to[i + k] = value;
+  }
+  for (; i < size; ++i) to[i] = value;
+}
+
+// Blocks of a fixed length that nothing aliases, which the compiler makes vectors of.
+template <class To, class From>
+DIMWISE_INLINE int64_t cast_blocks(To* to, const From* from, int64_t size) {
+  using Read = std::conditional_t<std::is_same_v<From, Bool>, uint8_t, From>;
+  using Written = std::conditional_t<std::is_same_v<To, Bool>, uint8_t, To>;
+  int64_t i = 0;
+  for (; i + kBlock <= size; i += kBlock) {
+    Read read[kBlock];
+    Written written[kBlock];
+    memcpy(read, from + i, sizeof read);
+    if constexpr (std::is_same_v<From, Bool>) {
+      for (Read& x : read) x = x != 0;
+      asm("" : "+m"(read));  // or the compiler merges the two loops into a branch for each element
+    }
+    for (int k = 0; k < kBlock; ++k)
+      written[k] = std::is_same_v<To, Bool> ? read[k] != 0 : convert<Written>(read[k]);
+    memcpy(to + i, written, sizeof written);
+  }
+  return i;
 }
 
 template <class To, class From>
@@ -98,10 +111,15 @@ void copy_run(void* to_bytes, const void* from_bytes, const Loop& run, bool conj
   if constexpr (is_real<To> && is_real<From> && !std::is_same_v<To, From>) {
     using Lane = std::conditional_t<is_widest<To> || is_widest<From>, double, float>;
     for_lanes<Lane>(size, [&]<class V>(int64_t j) { store(to + j, load<V>(from + j)); });
-  } else if constexpr (is_one_of<To, float, double, int64_t> || is_one_of<From, float, int64_t>) {
-    generate(to, size, [&](int64_t i) { return convert<To>(from[i]); });
   } else {
-    for (int64_t i = 0; i < size; ++i) to[i] = convert<To>(from[i]);
+    // The casts that staging makes between integers and the types that loops compute in.
+    constexpr bool kFromInteger = std::is_integral_v<From> || std::is_same_v<From, Bool>;
+    constexpr bool kToInteger = std::is_integral_v<To> || std::is_same_v<To, Bool>;
+    int64_t i = 0;
+    if constexpr (kFromInteger && (kToInteger || is_one_of<To, float, double>)) {
+      i = cast_blocks(to, from, size);
+    }
+    for (; i < size; ++i) to[i] = convert<To>(from[i]);
   }
 }
 

@@ -21,6 +21,20 @@ DIMWISE_INLINE Vec<Lane> load_vec(const T* from) {
   }
 }
 
+// Half a vector from each of two places.
+template <class T>
+DIMWISE_INLINE Floats load_halves(const T* first, const T* second) {
+  constexpr int kLanes = kRegisterBytes / sizeof(float), kHalf = (kRegisters + 1) / 2;
+  if constexpr (kRegisters == 1) {
+    constexpr std::make_integer_sequence<int, kLanes> kAll;
+    DIMWISE_EACH_REGISTER(float, concatenate(native::load_floats<kLanes / 2>(first),
+                                             native::load_floats<kLanes / 2>(second), kAll));
+  } else {
+    DIMWISE_EACH_REGISTER(
+        float, native::load_floats<kLanes>((r < kHalf ? first : second) + r % kHalf * kLanes));
+  }
+}
+
 template <class V, class T>
 DIMWISE_INLINE V load(const T* from) {
   if constexpr (width_of<V> == 1) {
@@ -53,6 +67,18 @@ DIMWISE_INLINE void store(T* to, const Vec<Lane>& x) {
                                        concatenate(floats(r), floats(r + 1), kBoth));
     }
   }
+}
+
+// A Vec<float> that stands for two steps of a Vec<double>: see Run::narrow().
+DIMWISE_INLINE Floats narrowed(const Doubles& x) {
+  float lanes[width_of<Doubles>];
+  store(lanes, x);
+  return load_halves(lanes, lanes);
+}
+DIMWISE_INLINE Doubles widened(const Floats& x, int step) {
+  float lanes[width_of<Floats>];
+  store(lanes, x);
+  return load<Doubles>(lanes + step * width_of<Doubles>);
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

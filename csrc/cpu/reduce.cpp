@@ -63,61 +63,82 @@ class Worker {
 
   void summarise_folded(const Box& panel, int64_t begin, int64_t end, void* states) {
     const int64_t columns = panel.inner.size, width = reducer_.width, lanes = panel.lanes();
-    const int64_t fold_bytes = round_up(lanes, width) * reducer_.state_bytes;
-    const auto fold = [&](int64_t f) {
-      return f == 0 ? static_cast<char*>(states) : folds_.bytes + f * fold_bytes;
+    const auto is_dense = [&](Slot slot) {
+      return !plan_.has(slot) || (is_native(plan_.operands[slot], reducer_.element) &&
+                                  panel.steps.stride[slot] == columns &&
+                                  (columns == 1 || panel.inner.stride[slot] == 1));
     };
-    for (int64_t f = 0; f < width; ++f) reducer_.clear(fold(f), lanes);
-    for (int64_t row = 0; row < panel.outer.size; ++row) {
-      Box one = panel;
-      one.corner.advance(panel.outer.stride, row);
-      reducer_.clear(&row_, width * columns);
-      for_lines(one, begin, end, [&](const Box& line) { return absorb_folded(line); });
-      for (int64_t f = 0; f < width; ++f) {
-        for (int64_t c = 0; c < columns; ++c)
-          move_lane(fold(f), row * columns + c, f * columns + c);
-      }
+    // Rows that need no staging, and no decisions between them, go in one tile.
+    const bool together =
+        is_dense(kInput) && is_dense(kSecondInput) && !reducer_.takes_words && !reducer_.can_settle;
+    rows_ = together ? panel.outer : kUnitAxis;
+    row_bytes_ = width * columns * reducer_.state_bytes;
+    reducer_.clear(&row_states_, width * lanes);
+    for (int64_t row = 0; row < panel.outer.size; row += rows_.size) {
+      Box first = panel;
+      first.corner.advance(panel.outer.stride, row);
+      char* const own = row_states_.bytes + row * row_bytes_;
+      for_lines(first, begin, end, [&](const Box& line) { return absorb_folded(line, own); });
     }
+
+    const int64_t fold_bytes = round_up(lanes, width) * reducer_.state_bytes;
+    const auto fold = [&](int64_t f) { return folds_.bytes + f * fold_bytes; };
+    if (lanes % width != 0) reducer_.clear(&folds_, width * round_up(lanes, width));
+    unfold(panel.outer.size, columns, fold_bytes);
     // With the rows side by side again, the merges are vectors too.
     for (int64_t half = width / 2; half > 0; half /= 2) {
       for (int64_t f = 0; f < half; ++f) {
         reducer_.merge(fold(f), fold(f + half), lanes, half * panel.steps.stride[kPosition]);
       }
     }
+    memcpy(states, &folds_, fold_bytes);
   }
 
-  // From row_ to another bank.
-  void move_lane(char* states, int64_t to, int64_t from) const {
-    const int64_t bytes = reducer_.state_bytes;
-    const auto move = [&]<int Word>() {
-      constexpr uint64_t kWidth = kVecBytes / Word;
-      const auto at = [&](uint64_t lane) {
-        return lane / kWidth * kWidth * bytes + lane % kWidth * Word;
-      };
-      for (int64_t w = 0; w < bytes * int64_t{kWidth}; w += kVecBytes) {
-        memcpy(states + at(to) + w, row_.bytes + at(from) + w, Word);
+  // From row_states_, where a row's folds lie side by side, to a bank for each fold in folds_.
+  void unfold(int64_t rows, int64_t columns, int64_t fold_bytes) {
+    const int64_t width = reducer_.width, bytes = reducer_.state_bytes;
+    if (width == 1) return void(memcpy(&folds_, &row_states_, fold_bytes));
+    const DType word = width == kMostWidth ? DType::Float : DType::Double;
+    const int64_t word_bytes = size_of(word), words = bytes / word_bytes;
+    if (columns == 1) {
+      for (int64_t row = 0; row < rows; row += width) {
+        copy({{folds_.bytes + row * bytes, word}, width, fold_bytes / word_bytes, 1},
+             {{row_states_.bytes + row * row_bytes_, word}, width, 1, width * words},
+             {{}, {words, {}}, {width, {}}, {min(width, rows - row), {}}});
       }
+      return;
+    }
+    const auto at = [&](int64_t lane) {
+      return (lane & -width) * bytes + (lane & (width - 1)) * word_bytes;
     };
-    if (reducer_.width == 1)
-      return void(memcpy(states + to * bytes, row_.bytes + from * bytes, bytes));
-    reducer_.width == kMostWidth ? move.operator()<4>() : move.operator()<8>();
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t f = 0; f < width; ++f) {
+        for (int64_t c = 0; c < columns; ++c) {
+          char* const to = folds_.bytes + f * fold_bytes + at(row * columns + c);
+          const char* const from = row_states_.bytes + row * row_bytes_ + at(f * columns + c);
+          for (int64_t w = 0; w < words * kVecBytes; w += kVecBytes) {
+            word_bytes == 4 ? memcpy(to + w, from + w, 4) : memcpy(to + w, from + w, 8);
+          }
+        }
+      }
+    }
   }
 
   // Like absorb(), these return false once there is no need to go on.
-  bool absorb_folded(Box line) {
-    if (reducer_.takes_words && !absorb_words(line)) return false;
+  bool absorb_folded(Box line, void* states) {
+    if (reducer_.takes_words && !absorb_words(line, states)) return false;
     const int64_t width = reducer_.width;
     Box box{line.corner, {line.steps.size / width, {}}, {width, line.steps.stride}, line.inner};
     box.steps.stride.advance(line.steps.stride, width);
-    if (!absorb(box, &row_)) return false;
+    if (!absorb(box, states)) return false;
     box.corner.advance(box.steps.stride, box.steps.size);
     box.steps.size = 1;
     box.outer.size = line.steps.size % width;
-    return box.outer.size == 0 || absorb(box, &row_);
+    return box.outer.size == 0 || absorb(box, states);
   }
 
   // Takes what it can from the front of a dense row.
-  bool absorb_words(Box& line) {
+  bool absorb_words(Box& line, void* states) {
     const View view = View::of(plan_, kInput, line);
     if (line.inner.size > 1 || view.steps != 1 || !is_native(view.operand, reducer_.element)) {
       return true;
@@ -125,9 +146,9 @@ class Worker {
     const int64_t most = reducer_.can_settle ? kRunsBeforeSettling * kRunBytes : line.steps.size;
     while (line.steps.size >= kVecBytes) {
       const int64_t vectors = min(most, line.steps.size) / kVecBytes;
-      reducer_.absorb_words(&row_, View::of(plan_, kInput, line).operand.data, vectors);
+      reducer_.absorb_words(states, View::of(plan_, kInput, line).operand.data, vectors);
       line = line.slice(vectors * kVecBytes, line.steps.size);
-      if (is_settled({{}, kUnitAxis, {reducer_.width, {}}, kUnitAxis}, &row_)) return false;
+      if (is_settled({{}, kUnitAxis, {reducer_.width, {}}, kUnitAxis}, states)) return false;
     }
     return true;
   }
@@ -156,23 +177,23 @@ class Worker {
     for (int64_t first = 0; first < line.steps.size; first += steps) {
       const bool ends = first + run >= line.steps.size;
       const Box next = ends ? following.slice(0, run) : line.slice(first + run, run);
-      absorb_tile(line.slice(first, steps), Lookahead::of(plan_, kInput, next), states);
+      absorb_tile(line.slice(first, steps), next, states);
       if ((first + steps) % stint == 0 && is_settled(line, states)) return false;
     }
     return true;
   }
 
-  void absorb_tile(const Box& box, Lookahead ahead, void* states) {
+  void absorb_tile(const Box& box, const Box& next, void* states) {
     ReduceTile tile{};
-    tile.values =
-        Stager{reducer_.element, &values_}.read(View::of(plan_, kInput, box), box, &ahead);
-    if (plan_.has(kSecondInput)) {
-      tile.weights =
-          Stager{reducer_.element, &weights_}.read(View::of(plan_, kSecondInput, box), box);
-    }
+    const auto read = [&](Slot slot, void* buffer, Lookahead& ahead) {
+      ahead = Lookahead::of(plan_, slot, next);
+      return Stager{reducer_.element, buffer}.read(View::of(plan_, slot, box), box, &ahead);
+    };
+    tile.values = read(kInput, &values_, tile.next);
+    if (plan_.has(kSecondInput)) tile.weights = read(kSecondInput, &weights_, tile.next_weights);
     tile.lanes = box.lanes(), tile.steps = box.steps.size, tile.run = tiling_.run;
     tile.positions = {box.corner[kPosition], box.steps.stride[kPosition]};
-    tile.next = ahead;
+    tile.rows = rows_, tile.row_bytes = row_bytes_;
     tile.is_first = std::exchange(is_first_, false);
     reducer_.absorb(states, tile);
   }
@@ -181,10 +202,11 @@ class Worker {
   const Plan& plan_;
   const ReduceTiling& tiling_;
   bool is_first_ = false;
+  Axis rows_ = kUnitAxis;
+  int64_t row_bytes_ = 0;
   Room<kStagedLanes * kColumnRun * sizeof(Complex128)> values_, weights_;
   Room<kStagedLanes * kMostStateBytes> states_;
-  Room<width_of<Doubles> * kWideColumns * kMostStateBytes> row_;
-  Room<width_of<Doubles> * kFoldedPanelLanes * kMostStateBytes> folds_;
+  Room<width_of<Doubles> * kFoldedPanelLanes * kMostStateBytes> row_states_, folds_;
 };
 
 }  // namespace

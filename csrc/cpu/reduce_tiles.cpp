@@ -1,3 +1,5 @@
+#define DIMWISE_ALL_FLATTENED  // every loop here is a DIMWISE_HOT_LOOP
+
 #include "cpu/reduce_tiles.h"
 
 #include "core/entry_points.h"
@@ -32,40 +34,30 @@ class Loops final : public TileReducer {
     if constexpr (kSettles) can_settle = reducer.can_settle();
   }
 
-  void clear(void* states, int64_t lanes) const override {
+  DIMWISE_HOT_LOOP void clear(void* states, int64_t lanes) const override {
     bank(states).fill(lanes, reducer_.template empty<Vector>());
   }
 
-  DIMWISE_HOT_LOOP void absorb(void* memory, const ReduceTile& given) const override {
+  DIMWISE_HOT_LOOP void absorb(void* states, const ReduceTile& given) const override {
     const Reducer reducer = reducer_;
     const ReduceTile tile = given;
-    const States states = bank(memory);
-    const auto [values, pitch] = typed<const Element>(tile.values);
-    const auto [weights, weight_pitch] = typed<const Element>(tile.weights);
-    for (int64_t first = 0; first < tile.steps; first += tile.run) {
-      const int length = int(min(tile.run, tile.steps - first));
-      const Positions positions{tile.positions.first + first * tile.positions.step,
-                                tile.positions.step};
-      Lookahead ahead = tile.next.moved(first * pitch * int64_t{sizeof(Element)});
-      const Tile<const Element> x{values + first * pitch, pitch};
-      const Tile<const Element> w{weights + first * weight_pitch, weight_pitch};
-      const bool starts = tile.is_first && first == 0;
-      for_lanes<Lane>(tile.lanes, [&]<class V>(int64_t j) {
-        State<V> state = starts ? reducer.template empty<V>() : states.template get<V>(j);
-        reducer.absorb(
-            state,
-            run_of(
-                length, [&](int i) { return load<V>(x.data + j + i * x.pitch); },
-                [&](int i) { return load<V>(w.data + j + i * w.pitch); },
-                [&] { ahead.keep_pace<kElementsPerTick * width_of<V> * sizeof(Element)>(0); },
-                positions));
-        states.template set<V>(j, state);
-      });
+    // For pairs, points and pixels, a light reducer would spend most of its time on loop control.
+    if constexpr (sizeof(State<Lane>) <= 8 && sizeof(Element) <= 4 && !takes_weights<Reducer>) {
+      if (tile.is_first && tile.steps == 2) return absorb_run(reducer, bank(states), tile, 0, 0, 2);
+      if (tile.is_first && tile.steps == 3) return absorb_run(reducer, bank(states), tile, 0, 0, 3);
+      if (tile.is_first && tile.steps == 4) return absorb_run(reducer, bank(states), tile, 0, 0, 4);
+    }
+    for (int64_t row = 0; row < tile.rows.size; ++row) {
+      for (int64_t first = 0; first < tile.steps; first += tile.run) {
+        absorb_run(reducer, bank(static_cast<char*>(states) + row * tile.row_bytes), tile, row,
+                   first, int(min(tile.run, tile.steps - first)));
+      }
     }
   }
 
-  void absorb_words([[maybe_unused]] void* states, [[maybe_unused]] const void* bytes,
-                    [[maybe_unused]] int64_t vectors) const override {
+  DIMWISE_HOT_LOOP void absorb_words([[maybe_unused]] void* states,
+                                     [[maybe_unused]] const void* bytes,
+                                     [[maybe_unused]] int64_t vectors) const override {
     if constexpr (kWords) {
       constexpr int64_t kRun = 128;
       State<Vector>& state = *static_cast<State<Vector>*>(states);
@@ -81,7 +73,8 @@ class Loops final : public TileReducer {
     }
   }
 
-  void merge(void* into, const void* from, int64_t lanes, int64_t offset) const override {
+  DIMWISE_HOT_LOOP void merge(void* into, const void* from, int64_t lanes,
+                              int64_t offset) const override {
     for (int64_t j = 0; j < lanes; j += States::kWidth) {
       State<Vector> state = bank(into).template get<Vector>(j);
       State<Vector> other = bank(from).template get<Vector>(j);
@@ -110,12 +103,13 @@ class Loops final : public TileReducer {
     // Whole vectors: the lanes past the end have states, and are then left out.
     const auto write = [&]<class T>(T* results, const auto& result_of) {
       constexpr int kWidth = States::kWidth;
+      T spare[kWidth];
+      const int64_t whole = lanes / kWidth * kWidth;
       for (int64_t j = 0; j < lanes; j += kWidth) {
-        T spare[kWidth];
-        const bool is_whole = j + kWidth <= lanes;
-        store(is_whole ? results + j : spare, result_of(bank(states).template get<Vector>(j), j));
-        if (!is_whole) memcpy(results + j, spare, (lanes - j) * sizeof(T));
+        __builtin_prefetch(results + lanes + j, 1);  // the next panel's, if they are dense
+        store(j < whole ? results + j : spare, result_of(bank(states).template get<Vector>(j), j));
       }
+      if (whole < lanes) memcpy(results + whole, spare, (lanes - whole) * sizeof(T));
     };
     if constexpr (exists<CentreOf<Reducer>>) {
       if (result == 0 && centres) {
@@ -145,6 +139,59 @@ class Loops final : public TileReducer {
   }
 
  private:
+  // One operand's run, and the fetching of its next.
+  struct Source {
+    const Element* data;
+    int64_t pitch;
+    Lookahead ahead;
+
+    DIMWISE_INLINE Source(Tile<const void> tile, const Lookahead& next, int64_t offset)
+        : data(static_cast<const Element*>(tile.data) + offset),
+          pitch(tile.pitch),
+          ahead(next.moved(offset * int64_t{sizeof(Element)})) {}
+  };
+
+  // Steps of one vector of lanes, or of one lane.
+  template <class V>
+  struct Steps {
+    const Element* data;
+    int64_t pitch;
+
+    DIMWISE_INLINE V operator()(int i) const { return load<V>(data + i * pitch); }
+    DIMWISE_INLINE auto narrow(int i, int later) const {
+      if constexpr (width_of<V> == 1) {
+        return convert<float>(data[i * pitch]);
+      } else {
+        return load_halves(data + i * pitch, data + later * pitch);
+      }
+    }
+  };
+
+  DIMWISE_INLINE static void absorb_run(const Reducer& reducer, const States& states,
+                                        const ReduceTile& tile, int64_t row, int64_t first,
+                                        int length) {
+    const Positions positions{tile.positions.first + first * tile.positions.step,
+                              tile.positions.step};
+    Source x(tile.values, tile.next, row * tile.rows.stride[kInput] + first * tile.values.pitch);
+    Source w = x;
+    if constexpr (takes_weights<Reducer>) {
+      w = {tile.weights, tile.next_weights,
+           row * tile.rows.stride[kSecondInput] + first * tile.weights.pitch};
+    }
+    const bool starts = tile.is_first && first == 0;
+    for_lanes<Lane>(tile.lanes, [&]<class V>(int64_t j) {
+      const auto tick = [&] {
+        constexpr int kBytes = kElementsPerTick * width_of<V> * sizeof(Element);
+        x.ahead.template keep_pace<kBytes>(0);
+        if constexpr (takes_weights<Reducer>) w.ahead.template keep_pace<kBytes>(0);
+      };
+      State<V> state = starts ? reducer.template empty<V>() : states.template get<V>(j);
+      reducer.absorb(state, run_of(length, Steps<V>{x.data + j, x.pitch},
+                                   Steps<V>{w.data + j, w.pitch}, tick, positions));
+      states.template set<V>(j, state);
+    });
+  }
+
   static States bank(const void* states) {
     return States(static_cast<typename States::Group*>(const_cast<void*>(states)));
   }

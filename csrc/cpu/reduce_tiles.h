@@ -15,8 +15,10 @@ struct ReduceTile {
   Tile<const void> values, weights;
   int64_t lanes, steps, run;
   Positions positions;
-  Lookahead next;  // at the second run
-  bool is_first;   // so the states start empty
+  Axis rows;  // further tiles like it, whose states follow at `row_bytes` apart
+  int64_t row_bytes;
+  Lookahead next, next_weights;  // at the second run
+  bool is_first;                 // so the states start empty
 };
 
 // `states` is the memory of a Bank.

@@ -55,13 +55,14 @@ struct ReduceTiling {
       panels.inner = columns;
       panels.inner_block = columns.size;
       panels.outer = panels.take_rows();
-      panels.outer_block = clamp(kElementsPerThread / (length * columns.size), int64_t{1},
-                                 kFoldedPanelLanes / columns.size);
+      panels.outer_block =
+          clamp(width * kElementsPerThread / 8 / max(length * columns.size, int64_t{1}), int64_t{1},
+                kFoldedPanelLanes / columns.size);
     } else {
       panels.outer = columns;
       panels.outer_block = columns.size;
       panels.inner = panels.take_rows();
-      const int64_t rows = min(kStageElements / max(row, int64_t{1}), 512 / columns.size);
+      const int64_t rows = min(kStageElements / max(row, int64_t{1}), 1024 / columns.size);
       const int64_t least = max(width, int64_t{8});
       panels.inner_block = max(rows / least * least, least);
     }

@@ -72,14 +72,14 @@ DIMWISE_INLINE Bits select(Bits mask, Bits a, Bits b) {
 #endif
 }
 
-// A bit for each lane.
+// The top bit of each lane.
 DIMWISE_INLINE int lanes_set(Mask mask) {
 #ifdef __AVX512F__
   return _mm512_movepi64_mask((__m512i)mask);
 #elif defined(DIMWISE_X86)
   return DIMWISE_X86(movemask_pd)((Doubles)mask);
 #else
-  return int((mask[0] & 1) | (mask[1] & 2));
+  return int(mask[0] < 0) | int(mask[1] < 0) << 1;
 #endif
 }
 
@@ -106,6 +106,16 @@ DIMWISE_INLINE Doubles mul_add(Doubles a, Doubles b, Doubles c) {
   return DIMWISE_X86(fmadd_pd)(a, b, c);
 #elif defined(__aarch64__)
   return vfmaq_f64(c, a, b);
+#else
+  return a * b + c;
+#endif
+}
+
+DIMWISE_INLINE Floats mul_add(Floats a, Floats b, Floats c) {
+#ifdef __FMA__
+  return DIMWISE_X86(fmadd_ps)(a, b, c);
+#elif defined(__aarch64__)
+  return vfmaq_f32(c, a, b);
 #else
   return a * b + c;
 #endif

@@ -100,6 +100,13 @@ DIMWISE_INLINE Doubles min(const Doubles& a, const Doubles& b) {
 DIMWISE_INLINE Floats abs(const Floats& x) {
   DIMWISE_EACH_REGISTER(float, (Native<int32_t>)x.part[r] & INT32_MAX);
 }
+DIMWISE_INLINE Vec<uint32_t> to_bits(const Floats& x) {
+  DIMWISE_EACH_REGISTER(uint32_t, x.part[r]);
+}
+DIMWISE_INLINE Floats from_bits(const Vec<uint32_t>& x) { DIMWISE_EACH_REGISTER(float, x.part[r]); }
+DIMWISE_INLINE Floats mul_add(const Floats& a, const Floats& b, const Floats& c) {
+  DIMWISE_EACH_REGISTER(float, native::mul_add(a.part[r], b.part[r], c.part[r]));
+}
 DIMWISE_INLINE Floats max(const Floats& a, const Floats& b) {
   DIMWISE_EACH_REGISTER(float, native::max(a.part[r], b.part[r]));
 }
@@ -132,11 +139,13 @@ DIMWISE_INLINE Vec<T> zero_if(const Vec<M>& mask, const Vec<T>& x) {
   DIMWISE_EACH_REGISTER(T, ~mask.part[r] & (Native<M>)x.part[r]);
 }
 
-DIMWISE_INLINE bool any(const Mask& mask) {
-  native::Mask some = mask.part[0];
+template <class M>
+DIMWISE_INLINE bool any(const Vec<M>& mask) {
+  Native<M> some = mask.part[0];
   DIMWISE_UNROLL
   for (int r = 1; r < kRegisters; ++r) some |= mask.part[r];
-  return native::lanes_set(some) != 0;
+  if constexpr (sizeof(M) == 4) some |= (Native<M>)((native::Mask)some << 32);
+  return native::lanes_set((native::Mask)some) != 0;
 }
 
 DIMWISE_INLINE bool all(const Mask& mask) {

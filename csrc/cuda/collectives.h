@@ -23,6 +23,7 @@ template <class Reducer, class Summary>
 __device__ __forceinline__ Summary merge_team(const Reducer& reducer, Summary summary,
                                               const Teams& teams) {
   const int lane = int(threadIdx.x) % kWarp, warp = int(threadIdx.x) / kWarp;
+  DIMWISE_NO_UNROLL
   for (int gap = teams.width; gap < min(teams.threads(), int{kWarp}); gap *= 2) {
     DIMWISE_PATH("merge in a warp");
     reducer.merge(summary, shuffle(summary, lane ^ gap));
@@ -34,6 +35,7 @@ __device__ __forceinline__ Summary merge_team(const Reducer& reducer, Summary su
   if (lane < teams.width) warps.of[warp][lane] = summary;
   __syncthreads();
   if (teams.along() == 0) {
+    DIMWISE_NO_UNROLL
     for (int w = 1; w < teams.threads() / kWarp; ++w) {
       reducer.merge(summary, warps.of[warp + w][lane]);
     }
@@ -57,6 +59,7 @@ __device__ __forceinline__ Prefixes<Total> scan_team(Total total, Total& carry,
                                                      const Teams& teams) {
   const int lane = int(threadIdx.x) % kWarp, warp = int(threadIdx.x) / kWarp;
   const int across = teams.across(), span = min(teams.threads(), int{kWarp});
+  DIMWISE_NO_UNROLL
   for (int gap = teams.width; gap < span; gap *= 2) {
     DIMWISE_PATH("scan in a warp");
     const Total left = shuffle(total, (lane & -2 * gap) + gap - teams.width + across);
@@ -71,6 +74,7 @@ __device__ __forceinline__ Prefixes<Total> scan_team(Total total, Total& carry,
     if (lane == last_lane) warps.of[warp][across] = total;
     __syncthreads();
     const int count = teams.threads() / kWarp, first = warp & -count;
+    DIMWISE_NO_UNROLL
     for (int w = first; w < first + count; ++w) {
       if (w == warp) base = carry;
       carry.merge(warps.of[w][across]);

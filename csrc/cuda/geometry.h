@@ -65,6 +65,7 @@ struct Layout {
  private:
   __device__ __forceinline__ Offsets offsets(int first, int end, int64_t index) const {
     Offsets result{};
+    DIMWISE_NO_UNROLL
     for (int i = first; i < end; ++i) {
       const int64_t above = i + 1 < end ? index / others[i].size : 0;
       result.advance(others[i].stride, index - above * others[i].size);

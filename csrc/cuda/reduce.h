@@ -8,6 +8,15 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
+// A loop that takes element 0 and rotates keeps an array in registers without being unrolled.
+template <class T, int N>
+__device__ __forceinline__ void rotate(T (&array)[N]) {
+  const T first = array[0];
+  DIMWISE_UNROLL
+  for (int n = 1; n < N; ++n) array[n - 1] = array[n];
+  array[N - 1] = first;
+}
+
 template <class Reducer>
 struct ReduceJob {
   using Element = typename Reducer::Element;
@@ -23,27 +32,38 @@ struct ReduceJob {
   State* partials;  // by slice, then part
   Teams mergers;
 
+  // Each column has a state of its own, so a thread takes no more than four, or eight bytes.
+  static constexpr int kColumns = sizeof(Element) == 1   ? 8
+                                  : sizeof(Element) == 2 ? 4
+                                                         : kPackSize<Element>;
+
   __device__ __forceinline__ State empty() const { return reducer.template empty<Lane>(); }
 
   // U packs of the input and of its weights. They are `step` steps apart, and lie along `axis`.
-  template <int U>
+  template <int U, int N = kPackSize<Element>>
   struct Batch {
-    Pack<Element> values[U], weights[takes_weights<Reducer> ? U : 1];
+    Pack<Element, N> values[U], weights[takes_weights<Reducer> ? U : 1];
 
     __device__ __forceinline__ Batch(const Layout& layout, const Offsets& at, int64_t step,
                                      const Axis& axis, int64_t count) {
-      const auto read = [&](Slot slot, Pack<Element>(&packs)[U]) {
+      const auto read = [&](Slot slot, Pack<Element, N>(&packs)[U]) {
         Access<Element>{layout.operands[slot]}.read_packs(
             packs, U, at[slot], step * layout.steps.stride[slot], axis.stride[slot], count);
       };
       read(kInput, values);
       if constexpr (takes_weights<Reducer>) read(kSecondInput, weights);
     }
+
+    // Brings the next element of the first pack to its front.
+    __device__ __forceinline__ void shift() {
+      rotate(values[0].at);
+      if constexpr (takes_weights<Reducer>) rotate(weights[0].at);
+    }
   };
 
   // Absorbs `length` elements that are `step` steps apart. pick(packs, i) finds the i-th.
-  template <int U, class Pick>
-  __device__ __forceinline__ void absorb(State& state, const Batch<U>& batch, int length,
+  template <int U, int N, class Pick>
+  __device__ __forceinline__ void absorb(State& state, const Batch<U, N>& batch, int length,
                                          const Offsets& at, int64_t step, const Pick& pick) const {
     reducer.absorb(state, run_of(
                               length, [&](int i) { return convert<Lane>(pick(batch.values, i)); },
@@ -51,7 +71,8 @@ struct ReduceJob {
                               NoTick{}, {at[kPosition], step * layout.steps.stride[kPosition]}));
   }
 
-  __device__ __forceinline__ void finish(const State& state, const Offsets& at) const {
+  // Out of line, since it runs once a slice and the kernels can share it.
+  __device__ __attribute__((noinline)) void finish(State state, Offsets at) const {
     const auto wants = [&](Slot slot) { return layout.operands[slot].data != nullptr; };
     const auto write = [&]<class T>(Slot slot, const auto& value) {
       Access<T>{layout.operands[slot]}.write(at[slot], convert<T>(value));
@@ -121,6 +142,7 @@ DIMWISE_KERNEL reduce_rows(const __grid_constant__ ReduceJob<Reducer> job) {
 
   auto state = job.empty();
   job.for_runs(seat, [&](const Offsets& run, int64_t pack, int64_t end) {
+    DIMWISE_NO_UNROLL
     for (const int64_t whole = min(end, steps.size / N); pack + (U - 1) * depth < whole;
          pack += U * depth) {
       DIMWISE_PATH("row: several packs");
@@ -137,6 +159,7 @@ DIMWISE_KERNEL reduce_rows(const __grid_constant__ ReduceJob<Reducer> job) {
         job.absorb(state, batch, U * N, at, 1, in_order);
       }
     }
+    DIMWISE_NO_UNROLL
     for (; pack < end; pack += depth) {
       const Offsets at = moved(run, steps, pack * N);
       const int64_t left = steps.size - pack * N;
@@ -150,11 +173,7 @@ DIMWISE_KERNEL reduce_rows(const __grid_constant__ ReduceJob<Reducer> job) {
       DIMWISE_NO_UNROLL
       for (int i = 0; i < left; ++i) {
         job.absorb(state, batch, 1, moved(at, steps, i), 1, in_order);
-        DIMWISE_UNROLL
-        for (int n = 1; n < N; ++n) {
-          batch.values[0].at[n - 1] = batch.values[0].at[n];
-          if constexpr (takes_weights<Reducer>) batch.weights[0].at[n - 1] = batch.weights[0].at[n];
-        }
+        batch.shift();
       }
     }
   });
@@ -164,8 +183,7 @@ DIMWISE_KERNEL reduce_rows(const __grid_constant__ ReduceJob<Reducer> job) {
 template <class Reducer>
 DIMWISE_KERNEL reduce_columns(const __grid_constant__ ReduceJob<Reducer> job) {
   using Job = ReduceJob<Reducer>;
-  constexpr int N = kPackSize<typename Job::Element>;
-  constexpr int U = takes_weights<Reducer> || N > 8 ? kPacksInFlight : 2 * kPacksInFlight;
+  constexpr int N = Job::kColumns, U = takes_weights<Reducer> ? kPacksInFlight : 2 * kPacksInFlight;
   const Seat seat = job.grid.template seat<N>(job.layout);
   const int depth = job.grid.teams.depth;
 
@@ -173,31 +191,34 @@ DIMWISE_KERNEL reduce_columns(const __grid_constant__ ReduceJob<Reducer> job) {
   DIMWISE_UNROLL
   for (auto& state : states) state = job.empty();
   job.for_runs(seat, [&](const Offsets& run, int64_t step, int64_t end) {
-    const auto absorb = [&](auto count) {
-      constexpr int kCount = decltype(count)::value;
-      for (; step + (kCount - 1) * depth < end; step += kCount * depth) {
-        DIMWISE_PATH("columns: absorb");
-        const Offsets at = moved(run, job.layout.steps, step);
-        const typename Job::template Batch<kCount> batch(job.layout, at, depth, job.layout.columns,
-                                                         seat.columns);
-        DIMWISE_UNROLL
-        for (int n = 0; n < N; ++n) {
-          if (n >= seat.columns) continue;
-          job.absorb(states[n], batch, kCount, at, depth,
-                     [n](const auto& rows, int i) { return rows[i].at[n]; });
-        }
+    DIMWISE_NO_UNROLL
+    for (; step + (U - 1) * depth < end; step += U * depth) {
+      DIMWISE_PATH("columns: several rows");
+      const Offsets at = moved(run, job.layout.steps, step);
+      const typename Job::template Batch<U, N> batch(job.layout, at, depth, job.layout.columns,
+                                                     seat.columns);
+      DIMWISE_UNROLL
+      for (int n = 0; n < N; ++n) {
+        if (n >= seat.columns) continue;
+        job.absorb(states[n], batch, U, at, depth,
+                   [n](const auto& rows, int i) { return rows[i].at[n]; });
       }
-    };
-    absorb(std::integral_constant<int, U>{});
-    absorb(std::integral_constant<int, 1>{});
+    }
+    DIMWISE_NO_UNROLL
+    for (; step < end; step += depth) {
+      DIMWISE_PATH("columns: one row");
+      const Offsets at = moved(run, job.layout.steps, step);
+      typename Job::template Batch<1, N> batch(job.layout, at, depth, job.layout.columns,
+                                               seat.columns);
+      DIMWISE_NO_UNROLL
+      for (int n = 0; n < N; ++n, batch.shift(), rotate(states)) {
+        job.absorb(states[0], batch, 1, at, depth,
+                   [](const auto& rows, int) { return rows[0].at[0]; });
+      }
+    }
   });
-  // The states move down the array, which keeps it in registers without N copies of this code.
   DIMWISE_NO_UNROLL
-  for (int n = 0; n < N; ++n) {
-    job.deliver(states[0], seat, n);
-    DIMWISE_UNROLL
-    for (int later = 1; later < N; ++later) states[later - 1] = states[later];
-  }
+  for (int n = 0; n < N; ++n, rotate(states)) job.deliver(states[0], seat, n);
 }
 
 template <class Reducer>
@@ -206,6 +227,7 @@ DIMWISE_KERNEL merge_parts(const __grid_constant__ ReduceJob<Reducer> job) {
   const int64_t slice = job.mergers.index(), columns = job.layout.columns.size;
   const bool active = slice < job.grid.lines * columns;
   auto state = job.empty();
+  DIMWISE_NO_UNROLL
   for (int64_t part = job.mergers.along(); active && part < job.grid.parts;
        part += job.mergers.depth) {
     job.reducer.merge(state, job.partials[slice * job.grid.parts + part]);
@@ -226,7 +248,8 @@ void run_reducer(const Reducer& reducer, const Plan& plan, Context& context) {
   const Axis steps = reduced.take(0), columns = kept.take(kept.faster_than(steps, kInput));
   const bool rows = columns.size == 1;
   const int64_t runs = reduced.count(), run_units = rows ? ceil_div(steps.size, N) : steps.size;
-  const int64_t units = runs * run_units, packs = ceil_div(columns.size, N);
+  const int64_t units = runs * run_units,
+                packs = ceil_div(columns.size, ReduceJob<Reducer>::kColumns);
 
   Grid grid{.lines = kept.count()};
   grid.teams.width = power_of_two_above(packs, kWarp);

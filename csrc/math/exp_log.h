@@ -87,6 +87,22 @@ DIMWISE_INLINE V exp(const V& x) {
   }
 }
 
+inline constexpr double kNarrowExpScale = 0x1p64;
+
+// exp(x - lead) kNarrowExpScale on float32 lanes, within 1.5 ulp, for x - lead up to 40. The scale
+// keeps results that only a subnormal could show, and it stops at e^-130, which not even one can.
+template <class V>
+DIMWISE_INLINE V narrow_exp(const V& x, const V& lead) {
+  constexpr float kBias = 0x1.8p23f + 127 + 64;
+  const V least(-130), gap = max(least, x - lead);
+  // What the subtraction lost. Where x is the smaller in size, that is below the last digit of
+  // lead.
+  const V lost = keep_if(gap > least, (x - gap) - lead);
+  const V biased = mul_add(gap, V(0x1.715476p0f), V(kBias)), n = biased - kBias;
+  const V r = mul_add(n, V(-0x1.62e4p-1f), gap) + mul_add(n, V(-0x1.7f7d1cp-20f), lost);
+  return horner<ExpSeries, 0, 7, 1>(r) * from_bits(to_bits(biased) << 23);
+}
+
 // x - lead for a real `lead`, except that equal infinities are no distance apart.
 template <class V>
 DIMWISE_INLINE V lead_of(const V& x, const Component<V>& lead) {

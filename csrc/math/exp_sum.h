@@ -14,7 +14,7 @@ namespace dimwise::DIMWISE_TARGET {
 //   term(x)         what is summed for an element
 //   last()          the lead that any term replaces
 //   ahead(a, b)     the one of two real terms that adds more, or b if a is NaN
-//   gap(term, lead) the log of what the term adds, in units of the lead
+//   gap(term, lead) the log of what the term adds, in units of the lead, if the two differ
 template <class T, class Measure>
 struct ExpSum {
   using Element = T;
@@ -48,9 +48,10 @@ struct ExpSum {
       Term sum{};
       Real ties(0);
       run.for_range(first, end, [&](int /*chain*/, int i) {
-        const Term gap = measure.gap(run(i), state.lead);
-        sum = sum + zero_if(is_zero(gap), exp<is_widest<T>>(gap));
-        ties = ties + keep_if(is_zero(gap), Real(1));
+        const Term term = run(i);
+        const auto is_tied = term == from_real<Term>(state.lead);
+        sum = sum + zero_if(is_tied, exp<is_widest<T>>(measure.gap(term, state.lead)));
+        ties = ties + keep_if(is_tied, Real(1));
       });
       state.rest.add(sum);
       state.ties = state.ties + ties;
@@ -78,7 +79,6 @@ struct ExpSum {
     }
   }
 
- private:
   template <class Real>
   DIMWISE_INLINE Real next_lead(const Real& lead, const Real& rival) const {
     return select(measure.gap(rival, lead) > Real(1), rival, lead);
@@ -89,7 +89,7 @@ struct ExpSum {
     const auto moves = state.lead != to;
     if (!any(moves)) return;
     state.rest.add(from_real<typename State<V>::Term>(keep_if(moves, state.ties)));
-    state.rest.scale(exp<is_widest<T>>(measure.gap(state.lead, to)));
+    state.rest.scale(exp<is_widest<T>>(keep_if(moves, measure.gap(state.lead, to))));
     state.ties = zero_if(moves, state.ties);
     state.lead = to;
   }
@@ -110,7 +110,11 @@ struct Exponents {
   }
   template <class V>
   DIMWISE_INLINE V gap(const V& x, const Component<V>& lead) const {
-    return lead_of(x, lead);
+    if constexpr (is_complex<V>) {
+      return lead_of(x, lead);
+    } else {
+      return x - lead;
+    }
   }
 };
 
@@ -119,6 +123,15 @@ struct LogSumExp : ExpSum<T, Exponents> {
   using Result = Wide<T>;
   using SecondResult = double;
   using ThirdResult = Wide<T>;
+
+  template <class S, class Run>
+  DIMWISE_INLINE void absorb(S& state, const Run& run) const {
+    if constexpr (is_widest<T>) {
+      ExpSum<T, Exponents>::absorb(state, run);
+    } else {
+      absorb_narrow(state, run);
+    }
+  }
 
   template <class V, class S>
   DIMWISE_INLINE V result(const S& state) const {
@@ -131,6 +144,53 @@ struct LogSumExp : ExpSum<T, Exponents> {
   template <class V, class S>
   DIMWISE_INLINE V third_result(const S& state) const {
     return this->excess(state);
+  }
+
+ private:
+  // The same on float32 lanes, which are twice as many. Only a few terms are added up in them.
+  template <class S, class Run>
+  DIMWISE_INLINE void absorb_narrow(S& state, const Run& run) const {
+    using V = decltype(run(0));
+    using Narrow = decltype(run.narrow(0, 0));
+    constexpr int kSteps = std::is_same_v<Narrow, float> ? 1 : 2, kBatch = 4 * kSteps;
+    const int last = run.length - 1;
+
+    Narrow tops[] = {run.narrow(last, last), narrowed(state.lead)};
+    DIMWISE_UNROLL_ON_GPU
+    for (int i = 0; i + 2 * kSteps <= run.length; i += 2 * kSteps) {
+      tops[0] = max(run.narrow(i, i + 1), tops[0]);
+      tops[1] = max(run.narrow(i + kSteps, i + kSteps + 1), tops[1]);
+    }
+    const Narrow both = max(tops[0], tops[1]);
+    V top = max(widened(both, 0), widened(both, 1));
+    DIMWISE_UNROLL_ON_GPU
+    for (int i = run.length & -2 * kSteps; i < last; ++i) top = max(run(i), top);
+    this->move_lead(state, this->next_lead(state.lead, top));
+
+    const Narrow lead = narrowed(state.lead);
+    Narrow ties(0);
+    V rest(0);
+    const auto term = [&](int i, int later, Narrow& count) {
+      const Narrow x = run.narrow(i, later);
+      count = count + keep_if(x == lead, Narrow(1));
+      return zero_if(x == lead, narrow_exp(x, lead));
+    };
+    const auto total = [](const Narrow& x) {
+      return kSteps == 1 ? widened(x, 0) : widened(x, 0) + widened(x, 1);
+    };
+    int i = 0;
+    DIMWISE_UNROLL_ON_GPU
+    for (; i + kBatch <= run.length; i += kBatch) {
+      const auto at = [&](int k) { return term(i + k * kSteps, i + k * kSteps + 1, ties); };
+      DIMWISE_UNROLL
+      for (int k = 0; k < kBatch / kElementsPerTick; ++k) run.tick();
+      rest = rest + total((at(0) + at(1)) + (at(2) + at(3)));
+    }
+    Narrow last_ties(0);
+    DIMWISE_UNROLL_ON_GPU
+    for (; i < run.length; ++i) rest = rest + widened(term(i, i, last_ties), 0);
+    state.rest.add(rest * (1 / kNarrowExpScale));
+    state.ties = state.ties + (total(ties) + widened(last_ties, 0));
   }
 };
 
@@ -159,7 +219,7 @@ struct Powers {
     const V octaves = above.exponent - below.exponent + rest.exponent;
     V log = mul_add(octaves, V(kLn2High + kLn2Low), log1p<true>(rest.mantissa - 1));
     log = select(is_zero(ratio), V(-kInfinity), select(ratio == V(kInfinity), ratio, log));
-    return zero_if(x == lead, log * order);
+    return log * order;
   }
 };
 

@@ -87,33 +87,36 @@ struct Extremes {
 };
 
 // The first index of the maximum, or of the maximum of the opposites. -1 if all are skipped.
+// Positions are as wide as the lanes, so a float's slice has to be shorter than kNowhere.
 template <class T>
 struct ArgExtreme {
   using Element = T;
-  using Lane = std::conditional_t<is_real<T>, double, int64_t>;
-  using Result = int64_t;
+  using Lane = std::conditional_t<is_one_of<T, Half, BFloat16>, float, T>;
+  using Position = std::conditional_t<sizeof(Lane) == 4, int32_t, int64_t>;
+  using Result = Position;
   using SecondResult = T;
-  static constexpr int64_t kNowhere = int64_t{1} << 62;
+  static constexpr Position kNowhere = Position{1} << (8 * sizeof(Position) - 2);
 
   template <class V>
   struct State {
     V best;
-    Like<V, int64_t> position;
+    Like<V, Position> position;
   };
 
   bool is_min, skips_nan;
 
   template <class V>
   DIMWISE_INLINE State<V> empty() const {
-    return {lowest<T, V>(), Like<V, int64_t>(kNowhere)};
+    return {lowest<T, V>(), Like<V, Position>(kNowhere)};
   }
 
   template <class V, class Run>
   DIMWISE_INLINE void absorb(State<V>& state, const Run& run) const {
-    using Index = Like<V, int64_t>;
+    using Index = Like<V, Position>;
     // Backwards, so that the last to reach the maximum is the first, and -inf is found too.
     const int last = run.length - 1;
-    const Index end(run.positions.first + last * run.positions.step), step(run.positions.step);
+    const Index end = Position(run.positions.first + last * run.positions.step);
+    const Index step = Position(run.positions.step);
     State<V> found = empty<V>();
     Index at = end;
     auto has_nan = is_nan(found.best);
@@ -147,12 +150,12 @@ struct ArgExtreme {
   // For a state whose elements were numbered from `offset` too early.
   template <class V>
   DIMWISE_INLINE void renumber(State<V>& state, int64_t offset) const {
-    state.position = state.position + offset;
+    state.position = state.position + Position(offset);
   }
 
   template <class V>
-  DIMWISE_INLINE Like<V, int64_t> result(const State<V>& state) const {
-    using Index = Like<V, int64_t>;
+  DIMWISE_INLINE Like<V, Position> result(const State<V>& state) const {
+    using Index = Like<V, Position>;
     return select(state.position < Index(kNowhere), state.position, Index(-1));
   }
   template <class V>
@@ -164,7 +167,7 @@ struct ArgExtreme {
   template <class V>
   DIMWISE_INLINE V oriented(const V& x) const {
     if constexpr (is_real<T>) {
-      return from_bits(to_bits(x) ^ (uint64_t{is_min} << 63));
+      return x * Lane(is_min ? -1 : 1);
     } else {
       return x ^ V(-int64_t{is_min});
     }

@@ -15,7 +15,12 @@
 #define DIMWISE_UNROLL _Pragma("unroll")
 #define DIMWISE_UNROLL_ON_GPU DIMWISE_UNROLL
 #elif !defined(DIMWISE_INLINE)
+// GCC's `flatten` stops at an always_inline function, and leaves the lambdas inside it as calls.
+#if defined(DIMWISE_ALL_FLATTENED) && !defined(__clang__)
+#define DIMWISE_INLINE inline
+#else
 #define DIMWISE_INLINE inline __attribute__((always_inline))
+#endif
 #define DIMWISE_OUTLINE __attribute__((noinline))
 #define DIMWISE_UNROLL _Pragma("GCC unroll 16")
 #define DIMWISE_UNROLL_ON_GPU  // for a loop whose length is a constant only there
@@ -92,12 +97,18 @@ DIMWISE_INLINE float abs(float x) { return ::fabsf(x); }
 DIMWISE_INLINE double sqrt(double x) { return ::sqrt(x); }
 DIMWISE_INLINE uint64_t to_bits(double x) { return bit_cast<uint64_t>(x); }
 DIMWISE_INLINE double from_bits(uint64_t bits) { return bit_cast<double>(bits); }
+DIMWISE_INLINE uint32_t to_bits(float x) { return bit_cast<uint32_t>(x); }
+DIMWISE_INLINE float from_bits(uint32_t bits) { return bit_cast<float>(bits); }
+DIMWISE_INLINE float narrowed(double x) { return float(x); }
+DIMWISE_INLINE double widened(float x, int /*step*/) { return x; }
 
 // Fused where the hardware can. The compiler never fuses by itself, so that a lane gets the same
 // bits from a vector as from a scalar.
-DIMWISE_INLINE double mul_add(double a, double b, double c) {
+template <class T>
+  requires std::is_floating_point_v<T>
+DIMWISE_INLINE T mul_add(T a, T b, T c) {
 #if defined(__FMA__) || defined(__aarch64__) || defined(__CUDA_ARCH__)
-  return ::fma(a, b, c);
+  return std::fma(a, b, c);
 #else
   return a * b + c;
 #endif

@@ -47,6 +47,7 @@ void with_reducer(const ReduceCall& call, const Plan& plan, const Run& run) {
   const auto length = double(plan.along.count());
   const Reduction op = call.op;
   const bool skips_nan = call.skips_nan && !is_integral(call.dtype);
+  const bool is_long = length >= ArgExtreme<float>::kNowhere / 2;
   const bool weighted = plan.has(kSecondInput);
 
   const auto variance = [&]<Weights W>(auto types) {
@@ -80,7 +81,8 @@ void with_reducer(const ReduceCall& call, const Plan& plan, const Run& run) {
       });
     case Reduction::ArgMin:
     case Reduction::ArgMax:
-      return with_type(OrderedTypes{}, call.dtype,
+      return with_type(OrderedTypes{},
+                       is_long && !is_integral(call.dtype) ? DType::Double : call.dtype,
                        [&]<class T>() { run(ArgExtreme<T>{op == Reduction::ArgMin, skips_nan}); });
     case Reduction::CountNonzero:
     case Reduction::Any:

@@ -27,6 +27,15 @@ struct Run {
 
   DIMWISE_INLINE auto operator()(int i) const { return load(i); }
 
+  // Narrow elements as floats. A vector has room for two steps of them, so it holds `later` too.
+  DIMWISE_INLINE auto narrow(int i, [[maybe_unused]] int later) const {
+    if constexpr (requires { load.narrow(i, later); }) {
+      return load.narrow(i, later);
+    } else {
+      return float(load(i));
+    }
+  }
+
   // Calls f(chain, i) in order. Chains 0 and 1 take turns, so that sums need not wait.
   template <class F>
   DIMWISE_INLINE void for_each(const F& f) const {

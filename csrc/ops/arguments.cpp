@@ -51,7 +51,7 @@ double Arguments::real(std::string_view argument, double otherwise) const {
 std::optional<at::DimVector> Arguments::dims() const {
   const c10::IValue& value = (*this)["dim"];
   if (value.isNone()) return std::nullopt;
-  return value.toDimVector();
+  return value.isInt() ? at::DimVector{value.toInt()} : value.toDimVector();
 }
 
 Results Arguments::call_aten(const char* aten_name, const char* overload) const {

@@ -19,27 +19,26 @@ extern const Kernels kKernels;
 namespace {
 
 #ifdef DIMWISE_WITH_CUDA
-constexpr const Kernels* kCudaKernels = &cuda::kKernels;
+const Kernels* const kCudaKernels = &cuda::kKernels;
 #else
-constexpr const Kernels* kCudaKernels = nullptr;
+const Kernels* const kCudaKernels = nullptr;
 #endif
 
 const Kernels* substitute = nullptr;
 
 }  // namespace
 
+bool has_cuda_kernels() { return kCudaKernels != nullptr; }
+
 bool has_kernels(const Tensor& tensor) {
   if (tensor.layout() != at::kStrided || !kernel_dtype(tensor.scalar_type())) return false;
   if (!tensor.is_cuda()) return tensor.is_cpu() || tensor.is_meta();
-#ifdef DIMWISE_WITH_CUDA
-  return true;
-#else
+  if (has_cuda_kernels()) return true;
   TORCH_WARN_ONCE(
       "dimwise was built without CUDA kernels, so CUDA tensors are handed to torch. To rebuild it, "
       "put an nvcc that matches torch on PATH and run, in its source folder: DIMWISE_CUDA=ON pip "
       "install --force-reinstall --no-deps --no-cache-dir .");
   return false;
-#endif
 }
 
 void substitute_cpu_kernels(const Kernels* kernels) { substitute = kernels; }

@@ -9,6 +9,7 @@
 
 namespace dimwise {
 
+bool has_cuda_kernels();
 // False where ATen has to serve: other devices, layouts and dtypes.
 bool has_kernels(const Tensor& tensor);
 

@@ -99,9 +99,9 @@ class Difference final : public Call {
 };
 
 // (-1)^n times the differences of self between n zeros on either side.
-class Adjoint final : public Call {
+class DifferenceAdjoint final : public Call {
  public:
-  explicit Adjoint(const Arguments& arguments)
+  explicit DifferenceAdjoint(const Arguments& arguments)
       : Call(arguments.name(), arguments.self()),
         order_(arguments.integer("n")),
         dim_(meta.wrap_dim(arguments.integer("dim"))) {
@@ -129,7 +129,8 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_op(library,
             {"diff", "Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None"},
             describe_as<Difference>());
-  define_op(library, {"_diff_adjoint", "Tensor self, int n, int dim"}, describe_as<Adjoint>());
+  define_op(library, {"_diff_adjoint", "Tensor self, int n, int dim"},
+            describe_as<DifferenceAdjoint>());
 }
 
 }  // namespace dimwise

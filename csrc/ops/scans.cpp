@@ -42,9 +42,9 @@ class LineScan : public Call {
   bool reverse_, exclusive_, skips_nan_;
 };
 
-class Arithmetic final : public LineScan {
+class ArithmeticScan final : public LineScan {
  public:
-  Arithmetic(const Arguments& arguments, Scan op)
+  ArithmeticScan(const Arguments& arguments, Scan op)
       : LineScan(arguments, arguments.self(), op), given_dtype_(arguments.dtype()) {
     const at::ScalarType own = meta.self().scalar_type();
     meta.add_result_like_self(not_bool(given_dtype_.value_or(is_integral(own) ? at::kLong : own)));
@@ -78,9 +78,9 @@ class Arithmetic final : public LineScan {
   OptionalDtype given_dtype_;
 };
 
-class Extreme final : public LineScan {
+class ExtremeScan final : public LineScan {
  public:
-  Extreme(const Arguments& arguments, Scan op) : LineScan(arguments, arguments.self(), op) {
+  ExtremeScan(const Arguments& arguments, Scan op) : LineScan(arguments, arguments.self(), op) {
     const at::ScalarType dtype = meta.self().scalar_type();
     TORCH_CHECK_NOT_IMPLEMENTED(!at::isComplexType(dtype), meta.op,
                                 "(): input must be real, since ", dtype, " numbers have no order");
@@ -89,9 +89,9 @@ class Extreme final : public LineScan {
   }
 };
 
-class Logarithmic final : public LineScan {
+class LogarithmicScan final : public LineScan {
  public:
-  Logarithmic(const Arguments& arguments, Scan op) : LineScan(arguments, arguments.self(), op) {
+  LogarithmicScan(const Arguments& arguments, Scan op) : LineScan(arguments, arguments.self(), op) {
     const at::ScalarType dtype = floating_dtype(meta.self().scalar_type());
     meta.add_result_like_self(op == Scan::Shares ? widest_dtype(dtype) : dtype);
     if (op == Scan::Shares) meta.add_result_like_self(widest_dtype(dtype));
@@ -166,17 +166,18 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   const std::string plain = "Tensor self, int dim, *, bool reverse=False";
   const std::string typed =
       "Tensor self, int dim, *, ScalarType? dtype=None, bool reverse=False, bool exclusive=False";
-  define_op(library, {"cumsum", typed, {"out"}, InPlace::Yes}, describe_as<Arithmetic>(Scan::Sum));
+  define_op(library, {"cumsum", typed, {"out"}, InPlace::Yes},
+            describe_as<ArithmeticScan>(Scan::Sum));
   define_op(library, {"cumprod", typed, {"out"}, InPlace::FromACopy},
-            describe_as<Arithmetic>(Scan::Product));
-  define_op(library, {"nancumsum", typed}, describe_as<Arithmetic>(Scan::Sum));
-  define_op(library, {"nancumprod", typed}, describe_as<Arithmetic>(Scan::Product));
-  define_op(library, {"cummax", plain, {"values", "indices"}}, describe_as<Extreme>(Scan::Max));
-  define_op(library, {"cummin", plain, {"values", "indices"}}, describe_as<Extreme>(Scan::Min));
+            describe_as<ArithmeticScan>(Scan::Product));
+  define_op(library, {"nancumsum", typed}, describe_as<ArithmeticScan>(Scan::Sum));
+  define_op(library, {"nancumprod", typed}, describe_as<ArithmeticScan>(Scan::Product));
+  define_op(library, {"cummax", plain, {"values", "indices"}}, describe_as<ExtremeScan>(Scan::Max));
+  define_op(library, {"cummin", plain, {"values", "indices"}}, describe_as<ExtremeScan>(Scan::Min));
   define_op(library, {"logcumsumexp", plain + ", bool exclusive=False"},
-            describe_as<Logarithmic>(Scan::LogSumExp));
+            describe_as<LogarithmicScan>(Scan::LogSumExp));
   define_op(library, {"_shares", plain, {"own", "earlier"}},
-            describe_as<Logarithmic>(Scan::Shares));
+            describe_as<LogarithmicScan>(Scan::Shares));
   define_op(library,
             {"linear_recurrence",
              "Tensor a, Tensor b, int dim, *, Tensor? initial=None, bool reverse=False"},

@@ -5,11 +5,11 @@
 namespace dimwise {
 namespace {
 
-enum class Gives : uint8_t { Spread, AndMean, Unrounded };
+enum class Statistics : uint8_t { Spread, AndMean, Unrounded };
 
 class Variance final : public ReductionCall {
  public:
-  Variance(const Arguments& arguments, Gives gives)
+  Variance(const Arguments& arguments, Statistics wanted)
       : ReductionCall(arguments,
                       arguments.takes_root() ? Reduction::StandardDeviation : Reduction::Variance) {
     parameter_ = arguments.real("correction", 1);
@@ -18,10 +18,10 @@ class Variance final : public ReductionCall {
     widen_for(dtype);
     if (weights_.defined()) widen_for(weights_.scalar_type());
 
-    const at::ScalarType mean = gives == Gives::Unrounded ? widest_dtype(dtype) : dtype;
+    const at::ScalarType mean = wanted == Statistics::Unrounded ? widest_dtype(dtype) : dtype;
     add_result(c10::toRealValueType(mean));
-    if (gives != Gives::Spread) add_result(mean);
-    if (gives == Gives::Unrounded) add_result(mean);
+    if (wanted != Statistics::Spread) add_result(mean);
+    if (wanted == Statistics::Unrounded) add_result(mean);
   }
 
   void run(at::TensorList results) const override {
@@ -72,10 +72,10 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   const std::string weighted = plain + ", Tensor? weights=None";
   const std::string centred = weighted + ", Tensor? mean=None";
   for (const std::string name : {"var", "std"}) {
-    define_op(library, {name, centred}, describe_as<Variance>(Gives::Spread));
-    define_op(library, {"nan" + name, plain}, describe_as<Variance>(Gives::Spread));
+    define_op(library, {name, centred}, describe_as<Variance>(Statistics::Spread));
+    define_op(library, {"nan" + name, plain}, describe_as<Variance>(Statistics::Spread));
     define_op(library, {name + "_mean", weighted, {"out0", "out1"}},
-              describe_as<Variance>(Gives::AndMean));
+              describe_as<Variance>(Statistics::AndMean));
     define_unbiased(library, name, false, ") -> Tensor");
     define_unbiased(library, name, true, ", *, Tensor(a!) out) -> Tensor(a!)");
     define_unbiased(library, name + "_mean", false, ") -> (Tensor, Tensor)");
@@ -85,7 +85,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
             {"_moments",
              centred + ", bool root=False, bool skip_nan=False",
              {"spread", "mean", "residual"}},
-            describe_as<Variance>(Gives::Unrounded));
+            describe_as<Variance>(Statistics::Unrounded));
 }
 
 }  // namespace dimwise

@@ -89,11 +89,7 @@ void check_writable(const Meta& meta, at::TensorList outs) {
   }
 }
 
-bool can_write_directly(const Meta& meta, at::TensorList outs) {
-  if (any_input(meta, is_watched) || std::ranges::any_of(outs, is_watched) ||
-      at::tracer::impl::is_dispatch_enabled()) {
-    return false;
-  }
+bool disturbs_an_input(const Meta& meta, at::TensorList outs) {
   for (size_t i = 0; i < outs.size(); ++i) {
     const Tensor& out = outs[i];
     const ResultSpec& spec = meta.results[i];
@@ -104,9 +100,21 @@ bool can_write_directly(const Meta& meta, at::TensorList outs) {
       }
       return may_meet(out, spec, input);
     };
-    if (any_input(meta, disturbed)) return false;
+    if (any_input(meta, disturbed)) return true;
   }
-  return true;
+  return false;
+}
+
+bool can_write_directly(const Meta& meta, at::TensorList outs) {
+  return !any_input(meta, is_watched) && std::ranges::none_of(outs, is_watched) &&
+         !at::tracer::impl::is_dispatch_enabled() && !disturbs_an_input(meta, outs);
+}
+
+void resize(const Meta& meta, at::TensorList outs) {
+  for (size_t i = 0; i < outs.size(); ++i) {
+    if (at::native::resize_output_symint(outs[i], meta.results[i].sizes))
+      advise_huge_pages(outs[i]);
+  }
 }
 
 void write(const Meta& meta, at::TensorList outs, Impl impl, Alternative functional) {
@@ -118,10 +126,7 @@ void write(const Meta& meta, at::TensorList outs, Impl impl, Alternative functio
     for (size_t i = 0; i < outs.size(); ++i) outs[i].copy_(results[i]);
     return;
   }
-  for (size_t i = 0; i < outs.size(); ++i) {
-    if (at::native::resize_output_symint(outs[i], meta.results[i].sizes))
-      advise_huge_pages(outs[i]);
-  }
+  resize(meta, outs);
   for (const Tensor& out : outs) out.unsafeGetTensorImpl()->bump_version();
   if (outs[0].numel() > 0) impl(outs);
 }
@@ -153,6 +158,21 @@ void compute_into(const Meta& meta, at::TensorList outs, Impl impl, Alternative 
               "one of the arguments requires grad. Leave out `out`, or use torch.no_grad()");
   check_writable(meta, outs);
   write(meta, outs, impl, functional);
+}
+
+bool try_to_compute_into(const Meta& meta, at::TensorList outs, Impl impl) {
+  for (size_t i = 0; i < outs.size(); ++i) {
+    if (outs[i].scalar_type() != meta.results[i].dtype) return false;
+  }
+  try {
+    check_writable(meta, outs);
+  } catch (const c10::Error&) {
+    return false;
+  }
+  if (disturbs_an_input(meta, outs)) return false;
+  resize(meta, outs);
+  if (outs[0].numel() > 0) impl(outs);
+  return true;
 }
 
 void compute_in_place(const Meta& meta, Impl impl, Alternative functional) {

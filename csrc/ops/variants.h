@@ -24,4 +24,8 @@ Results compute(const Meta& meta, Impl impl, Alternative aten);
 void compute_into(const Meta& meta, at::TensorList outs, Impl impl, Alternative functional);
 void compute_in_place(const Meta& meta, Impl impl, Alternative functional);
 
+// For a kernel beneath torch's own autograd and version counting. Does nothing, and returns false,
+// unless the outs have the results' dtypes and can be written directly.
+bool try_to_compute_into(const Meta& meta, at::TensorList outs, Impl impl);
+
 }  // namespace dimwise

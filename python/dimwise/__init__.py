@@ -17,6 +17,7 @@ from dimwise._extremes import (
 )
 from dimwise._named import Named
 from dimwise._norms import logsumexp, norm, normalize, sqrt, vector_norm
+from dimwise._routing import disable, enable, enabled
 from dimwise._scans import (
     cummax,
     cummin,
@@ -52,6 +53,9 @@ __all__ = [
     "cumsum",
     "cumsum_",
     "diff",
+    "disable",
+    "enable",
+    "enabled",
     "gradient",
     "linear_recurrence",
     "logcumsumexp",

@@ -78,3 +78,15 @@ def as_tensor(value: Any, like: object) -> Any:
         return value
     dtype = torch.complex128 if isinstance(value, complex) else torch.float64
     return torch.full((), value, dtype=dtype, device=getattr(like, "device", None))
+
+
+def as_list(value: Any) -> list[Any]:
+    """The items of an argument that can be one thing or several."""
+    return list(value) if isinstance(value, (tuple, list)) else [value]
+
+
+def for_each(function: Callable[[Any], Any], value: Any) -> Any:
+    """Applies a function to such an argument, and keeps its form."""
+    if isinstance(value, (tuple, list)):
+        return type(value)([function(item) for item in value])
+    return function(value)

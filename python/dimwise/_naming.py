@@ -6,27 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dimwise._dispatch import as_list, for_each
 from dimwise._named import Named, Names, aligned_with, combine, has_native_names, position_of
 
 # Arguments that broadcast to the input, and so are lined up by name.
 _BROADCAST = ("weights", "mean", "a", "initial")
 
 
-def _items(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, (tuple, list)) else [value]
-
-
-def _each(function: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, (tuple, list)):
-        return type(value)([function(item) for item in value])
-    return function(value)
-
-
 def _resolve_dims(op: str, dim: Any, names: Names) -> Any:
-    resolved = _each(lambda d: position_of(op, d, names) if isinstance(d, str) else d, dim)
+    resolved = for_each(lambda d: position_of(op, d, names) if isinstance(d, str) else d, dim)
     positions = [
         d % len(names)
-        for d in _items(resolved)
+        for d in as_list(resolved)
         if isinstance(d, int) and -len(names) <= d < len(names)
     ]
     for i, position in enumerate(positions):
@@ -44,12 +35,12 @@ def _result_names(op: str, arguments: dict[str, Any], reduces: bool, names: Name
     dim = arguments.get("dim")
     if dim is None or isinstance(dim, bool):  # var(x, False)
         return ()
-    if not _items(dim):
+    if not as_list(dim):
         return names if op in ("any", "all") else ()
     # Anything that is not a dim is left for the function to refuse.
     dims = [
         d.__index__() if not isinstance(d, int) and hasattr(d, "__index__") else d
-        for d in _items(dim)
+        for d in as_list(dim)
     ]
     return tuple(n for d, n in enumerate(names) if d not in dims and d - len(names) not in dims)
 
@@ -71,9 +62,9 @@ def _unwrap(
     result_names = _result_names(op, plain, reduces, names)
     for argument, value in given.items():
         if argument == "out":
-            plain[argument] = _each(lambda out: _expecting(op, "out", out, result_names), value)
+            plain[argument] = for_each(lambda out: _expecting(op, "out", out, result_names), value)
         elif argument == "spacing" and isinstance(value, (tuple, list)):
-            dims = range(len(names)) if plain.get("dim") is None else _items(plain["dim"])
+            dims = range(len(names)) if plain.get("dim") is None else as_list(plain["dim"])
             plain[argument] = [
                 _expecting(op, "spacing", item, (names[dims[i]],) if i < len(dims) else ())
                 if isinstance(item, Named)
@@ -110,7 +101,7 @@ def call_with_names(
     plain, result_names = _unwrap(op, given, names, reduces)
     results = function(**plain)
 
-    written = [v for v in (subject, *_items(given.get("out"))) if isinstance(v, Named)]
+    written = [v for v in (subject, *as_list(given.get("out"))) if isinstance(v, Named)]
 
     def named(result: Tensor) -> Named:
         for target in written:
@@ -118,7 +109,7 @@ def call_with_names(
                 return target
         return Named(result, result_names)
 
-    return _each(named, results)
+    return for_each(named, results)
 
 
 def call_with_native_names(
@@ -129,9 +120,9 @@ def call_with_native_names(
     def wrap(value: Any) -> Any:
         return Named(value, value.names) if has_native_names(value) else value
 
-    wrapped = {argument: _each(wrap, value) for argument, value in given.items()}
+    wrapped = {argument: for_each(wrap, value) for argument, value in given.items()}
     results = call_with_names(function, op, reduces, wrapped)
-    targets = [given["input"]] if op.endswith("_") else _items(given.get("out"))
+    targets = [given["input"]] if op.endswith("_") else as_list(given.get("out"))
 
     def native(result: Any) -> Any:
         target = targets.pop(0) if targets else None
@@ -141,4 +132,4 @@ def call_with_native_names(
             target.rename_(None).set_(result.tensor)
         return target.rename_(*result.names) if result.names else target
 
-    return _each(native, results)
+    return for_each(native, results)

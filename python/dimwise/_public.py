@@ -2,13 +2,16 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
 
+import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 from torch.overrides import handle_torch_function, has_torch_function
 
+from dimwise._dispatch import as_list
 from dimwise._named import TORCH_HAS_NAMES, Named, has_native_names
 from dimwise._naming import call_with_names, call_with_native_names
 
@@ -25,7 +28,7 @@ _ALIASES = {
     "x2": "other",
 }
 # Arguments of these types need no second look.
-_PLAIN = frozenset({Tensor, int, bool, float, type(None)})
+_PLAIN = frozenset({int, bool, float, type(None), torch.dtype})
 
 
 class Public(Protocol[_P, _R_co]):
@@ -36,10 +39,7 @@ class Public(Protocol[_P, _R_co]):
 
 
 def _flatten(values: tuple[object, ...]) -> list[object]:
-    flat: list[object] = []
-    for value in values:
-        flat.extend(value if isinstance(value, (tuple, list)) else (value,))
-    return flat
+    return [item for value in values for item in as_list(value)]
 
 
 def _merged(
@@ -53,41 +53,63 @@ def _merged(
     return given
 
 
+def _is_dtensor(value: object) -> bool:
+    module = sys.modules.get("torch.distributed.tensor")  # if it is not loaded, there are none
+    return module is not None and isinstance(value, module.DTensor)
+
+
+def _needs_no_look(values: tuple[object, ...]) -> bool:
+    for value in values:
+        kind = type(value)
+        if kind is Tensor:
+            if TORCH_HAS_NAMES and has_native_names(value):
+                return False
+        elif kind not in _PLAIN and not (
+            isinstance(value, (tuple, list)) and _needs_no_look(tuple(value))
+        ):
+            return False
+    return True
+
+
 def public(function: Callable[_P, _R_co]) -> Public[_P, _R_co]:
-    """Adds names, NumPy's spellings and `__torch_function__`, and makes it a method of Named."""
+    """Adds names, DTensors, NumPy's spellings and `__torch_function__`, and a method of Named."""
     op = function.__name__
     parameters = inspect.signature(function).parameters
     positional = tuple(name for name, p in parameters.items() if p.kind != p.KEYWORD_ONLY)
     aliases = {alias: name for alias, name in _ALIASES.items() if name in parameters}
     reduces = "keepdim" in parameters or op == "trace"
-    unchecked: Callable[..., Any] = function
+    plain: Callable[..., Any] = function
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
+        values = args
         if kwargs:
-            kwargs = _merged(op, {}, kwargs, aliases)
-        values = (*args, *kwargs.values())
+            values = (*args, *kwargs.values())
+            for name in kwargs:
+                if name in aliases:
+                    return wrapper(*args, **_merged(op, {}, kwargs, aliases))
         # While compiling, it is torch.ops that honours __torch_function__.
         compiling = is_compiling()
-        if not (compiling or TORCH_HAS_NAMES or has_torch_function(values)) and _PLAIN.issuperset(
-            map(type, values)
-        ):
-            return unchecked(*args, **kwargs)
+        if not compiling and _needs_no_look(values) and not has_torch_function(values):
+            return plain(*args, **kwargs)
 
         operands = _flatten(values)
         if not compiling and has_torch_function(operands):
             return handle_torch_function(wrapper, operands, *args, **kwargs)
-        is_named = any(isinstance(operand, Named) for operand in operands)
-        is_native = not compiling and TORCH_HAS_NAMES and any(map(has_native_names, operands))
-        has_text = any(isinstance(operand, str) for operand in operands)
-        if not (is_named or is_native or has_text) or len(args) > len(positional):
-            return unchecked(*args, **kwargs)
-
+        if len(args) > len(positional):
+            return plain(*args, **kwargs)  # which raises
         given = _merged(op, dict(zip(positional, args, strict=False)), kwargs, {})
-        if is_named or is_native or any(isinstance(d, str) for d in _flatten((given.get("dim"),))):
-            call = call_with_native_names if is_native and not is_named else call_with_names
-            return call(function, op, reduces, given)
-        return unchecked(*args, **kwargs)
+        if any(isinstance(operand, Named) for operand in operands):
+            return call_with_names(wrapper, op, reduces, given)
+        if not compiling and any(map(has_native_names, operands)):
+            return call_with_native_names(wrapper, op, reduces, given)
+        if any(isinstance(dim, str) for dim in as_list(given.get("dim"))):
+            return call_with_names(wrapper, op, reduces, given)  # which says that there are none
+        if not compiling and any(map(_is_dtensor, operands)):
+            from dimwise._distributed import call_distributed  # noqa: PLC0415
+
+            return call_distributed(function, op, reduces, given)
+        return plain(*args, **kwargs)
 
     wrapper.__module__ = "dimwise"
     setattr(Named, op, wrapper)

@@ -2,10 +2,10 @@
 
 import torch
 
-from op_table import OPS
+from op_table import DISTINCT
 from tensors import misaligned
 
-for op in OPS.values():
+for op in DISTINCT:
     for shape in [(70, 9), (20_001,), (9001, 3), (301, 44)]:
         for x in (op.input(shape), misaligned(op.input(shape, torch.bfloat16))):
             for options in op.calls(x):

@@ -8,6 +8,7 @@ import torch
 
 import dimwise
 import in_torch
+from op_table import as_out
 from tensors import ALL, DEVICE, as_tuple
 
 pytest.importorskip("expecttest", reason="PyTorch's samples need it")
@@ -72,3 +73,63 @@ def test_errors(info):
             continue  # dimwise takes the mean of integers
         with pytest.raises(case.error_type, match=case.error_regex or None):
             getattr(dimwise, name_of(info))(sample.input, *sample.args, **sample.kwargs)
+
+
+def outcome(info, sample, **more):
+    """The results and gradients of torch's own op on a copy of the sample, or its exception."""
+    x = sample.input.detach().requires_grad_(sample.input.requires_grad and not more)
+    try:
+        results = as_tuple(info.op(x, *sample.args, **sample.kwargs, **more))
+    except Exception as error:
+        return type(error), str(error)
+    losses = [result.real.sum() for result in results if result.requires_grad]
+    return *results, *(torch.autograd.grad(sum(losses), x, allow_unused=True) if losses else ())
+
+
+@each_info
+@pytest.mark.filterwarnings("ignore:Casting complex")
+def test_samples_under_enable(info):
+    """In the dtypes where torch's own roundings are fine enough to compare with."""
+    for dtype in (torch.bool, torch.int64, torch.float64, torch.complex128):
+        torch.manual_seed(0)
+        wants_grad = info.supports_autograd and dtype in info.supported_backward_dtypes(DEVICE)
+        wants_grad = wants_grad and (dtype.is_floating_point or dtype.is_complex)
+        samples = (
+            list(info.sample_inputs(DEVICE, dtype, wants_grad))
+            if dtype in info.supported_dtypes(DEVICE)
+            else []
+        )
+        for sample in samples + [sample.noncontiguous() for sample in samples]:
+
+            def outcomes(sample=sample):
+                plain = outcome(info, sample)
+                if not info.supports_out:
+                    return [plain]
+                with torch.no_grad():
+                    like = as_tuple(info.op(sample.input, *sample.args, **sample.kwargs))
+                    return [
+                        plain,
+                        outcome(info, sample, out=as_out([r.new_empty(0) for r in like])),
+                    ]
+
+            expected = outcomes()
+            with dimwise.enabled(devices=DEVICE):
+                actual = outcomes()
+            for ours, theirs in zip(actual, expected, strict=True):
+                if isinstance(theirs[0] if theirs else None, type):
+                    assert ours == theirs
+                else:
+                    torch.testing.assert_close(ours, theirs, equal_nan=True, check_stride=True)
+
+
+@pytest.mark.parametrize(
+    "info", [i for i in INFOS if i.error_inputs_func], ids=lambda i: i.full_name
+)
+def test_errors_under_enable(info):
+    for case in info.error_inputs(DEVICE):
+        sample = case.sample_input
+        with (
+            dimwise.enabled(devices=DEVICE),
+            pytest.raises(case.error_type, match=case.error_regex or None),
+        ):
+            info.op(sample.input, *sample.args, **sample.kwargs)

@@ -1,0 +1,75 @@
+"""enable(), disable() and enabled(): torch's own calls on dimwise's kernels."""
+
+import contextlib
+import threading
+from collections.abc import Iterable, Iterator
+
+import torch
+
+from dimwise._extension import _C
+
+_Selection = tuple[list[str], list[str]]
+
+# torch computes these with its vector_norm.
+_SYNONYMS = {"norm": "vector_norm", "normalize": "vector_norm"}
+
+_lock = threading.Lock()
+_current: list[_Selection] = [([], [])]
+
+
+def _select(ops: str | Iterable[str] | None, devices: str | Iterable[str]) -> _Selection:
+    known = _C.routable_ops()
+    names = known if ops is None else [ops] if isinstance(ops, str) else list(ops)
+    for name in names:
+        if name not in known and name not in _SYNONYMS:
+            raise ValueError(
+                f"enable(): cannot route {name!r}; ops can hold {', '.join(sorted(known))}"
+            )
+    kinds = {
+        str(kind) for kind in ([devices] if isinstance(devices, (str, torch.device)) else devices)
+    }
+    if not kinds <= {"cpu", "cuda"}:
+        raise ValueError(f"enable(): devices can hold 'cpu' and 'cuda', but holds {sorted(kinds)}")
+    if "cuda" in kinds and not _C.has_cuda_kernels:
+        raise RuntimeError(
+            "enable(): this build of dimwise has no CUDA kernels; see `python -m dimwise`"
+        )
+    return sorted({_SYNONYMS.get(name, name) for name in names}), sorted(kinds)
+
+
+def _switch(selection: _Selection) -> _Selection:
+    """Returns the selection before."""
+    with _lock:
+        before, _current[0] = _current[0], selection
+        if selection != before:
+            _C.route(*selection)
+        return before
+
+
+def enable(ops: str | Iterable[str] | None = None, *, devices: str | Iterable[str] = "cpu") -> None:
+    """Routes torch's own eager calls, in the whole process, to dimwise's kernels.
+
+    It replaces any earlier choice. No other thread may be inside one of these ops meanwhile.
+
+    Args:
+        ops: The names of the ops to route, such as `["var", "cumsum"]`. By default, all.
+        devices: "cpu", "cuda" or both.
+    """
+    _switch(_select(ops, devices))
+
+
+def disable() -> None:
+    """Gives torch its own kernels back."""
+    _switch(([], []))
+
+
+@contextlib.contextmanager
+def enabled(
+    ops: str | Iterable[str] | None = None, *, devices: str | Iterable[str] = "cpu"
+) -> Iterator[None]:
+    """`enable` for a block, after which the earlier choice holds again."""
+    before = _switch(_select(ops, devices))
+    try:
+        yield
+    finally:
+        _switch(before)

@@ -1,0 +1,213 @@
+"""What each rank of test_dtensor.py runs: `workload.py store rank mesh_size...`."""
+
+import datetime
+import math
+import sys
+import warnings
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import dimwise as dw
+from functions import as_function, inexact_results, leaves
+from op_table import OPS, REDUCTIONS
+from tensors import as_tuple, assert_identical, random
+
+GATHERED = {"prod", "nanprod", "max", "min", "cummax", "cummin", "diff", "linear_recurrence"}
+GATHERED |= {name for name in OPS if "arg" in name}
+
+
+class Traffic(TorchDispatchMode):
+    """Counts the bytes that this rank hands to collectives."""
+
+    sent = 0
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if DTensor in types:
+            return NotImplemented
+        if "c10d" in op.namespace and "wait" not in op.__name__ and "wrap" not in op.__name__:
+            self.sent += args[0].nbytes
+        return op(*args, **(kwargs or {}))
+
+
+def spread(x, mesh, placements):
+    return distribute_tensor(x, mesh, placements, src_data_rank=None)
+
+
+def whole(results):
+    return tuple(result.full_tensor() for result in as_tuple(results))
+
+
+def check_values_and_placements(op, x, options, mesh, placements):
+    results = op(spread(x, mesh, placements), **options)
+    assert type(results) in (DTensor, type(op(x, **options)))
+    exact = op.exact(x, **options)
+    for each in exact:
+        each.slack *= 2
+    op.assert_right(whole(results), exact, f"{x.shape} {placements} {options!s:.80}")
+
+    dims = as_tuple_of_ints(options["dim"])
+    dropped = dims if op in REDUCTIONS and not options["keepdim"] else ()
+    for result in as_tuple(results):
+        for given, found in zip(placements, result.placements, strict=True):
+            if given.is_replicate() or (
+                given.dim in dims and (op in REDUCTIONS or op.name in GATHERED)
+            ):
+                assert found == Replicate()
+            else:
+                assert found == Shard(given.dim - sum(d < given.dim for d in dropped))
+
+
+def as_tuple_of_ints(dim):
+    return dim if isinstance(dim, tuple) else (dim,)
+
+
+def check_gradients(op, x, options, mesh, placements):
+    function, inputs = as_function(op, x, options, torch.float64)
+    plain, others = leaves(inputs), leaves(inputs[1:])
+    sharded = spread(x, mesh, placements).requires_grad_()
+    for results in (
+        inexact_results(function)(*plain),
+        inexact_results(lambda *given: whole(function(*given)))(sharded, *others),
+    ):
+        sum((r * random(r.shape, r.dtype, seed=3)).real.nansum() for r in results).backward()
+    torch.testing.assert_close(
+        [sharded.grad.full_tensor(), *(other.grad for other in others)],
+        [tensor.grad for tensor in plain],
+        equal_nan=True,
+        msg=lambda text: f"{op} {x.shape} {placements} {options!s:.80}: {text}",
+    )
+
+
+def check_every_op(mesh, cases):
+    for op in OPS.values():
+        for shape, dtype, placements in cases:
+            if dtype not in op.dtypes:
+                continue
+            x = op.input(shape, dtype)
+            for options in op.calls(x):
+                check_values_and_placements(op, x, options, mesh, placements)
+                if op.differentiable and dtype == torch.float64:
+                    check_gradients(op, x, options, mesh, placements)
+
+
+def check_traffic(mesh):
+    for op in OPS.values():
+        x = op.input((600, 8))
+        sharded = spread(x, mesh, [Shard(0)])
+        for options in op.calls(x):
+            with Traffic() as traffic:
+                op(sharded, **options)
+            if 0 not in as_tuple_of_ints(options["dim"]):
+                assert traffic.sent == 0, op
+            elif op.name in GATHERED:
+                assert traffic.sent >= sharded.to_local().nbytes, op
+            else:  # at most four float64 numbers for each column
+                assert 0 < traffic.sent <= 4 * 8 * 8, (op, traffic.sent)
+
+    x = spread(random((600, 8)), mesh, [Shard(0)]).requires_grad_()
+    loss = (dw.cumsum(x, 0) * dw.gradient(x, dim=0)[0] / dw.std(x, 0)).to_local().sum()
+    with Traffic() as traffic:
+        loss.backward()
+    assert 0 < traffic.sent <= mesh.size() * 4 * 8 * 8
+
+
+def check_hard_values(mesh):
+    def sharded(x):
+        return spread(x, mesh, [Shard(0)])
+
+    for dtype, offset in ((torch.float32, 1e6), (torch.float64, 1e13)):
+        x = random((1001, 3), dtype) + offset
+        op = OPS["var_mean"]
+        op.assert_right(whole(op(sharded(x), dim=0)), op.exact(x, dim=0))
+    huge = torch.tensor([1e200, 3e200], dtype=torch.float64)
+    assert dw.std(sharded(huge), correction=0).full_tensor().item() == pytest.approx(1e200)
+    assert (
+        dw.logsumexp(sharded(torch.tensor([-60.0, 0]))).full_tensor() == torch.tensor(-60.0).exp()
+    )
+    assert not dw.cumprod(sharded(torch.cat([huge * 0, huge.repeat(4)])), 0).full_tensor().any()
+    steps = random((3000,), torch.float64).relu() * (random((3000,), seed=1) > 2)
+    assert (dw.cumsum(sharded(steps), 0).full_tensor().diff() >= 0).all()
+
+    ties = sharded(torch.tensor([2.0, 2, 0, 2, 1, 0])).requires_grad_()
+    (dw.amax(ties) + dw.norm(ties, math.inf)).backward()
+    assert_identical(ties.grad.full_tensor(), torch.tensor([2.0, 2, 0, 2, 0, 0]) / 3)
+
+
+def check_other_forms(mesh):
+    x = random((7, 5))
+    sharded = spread(x, mesh, [Shard(0)])
+    partial = DTensor.from_local(x, mesh, [Partial()])
+    weights = spread(x.abs(), mesh, [Shard(1)])
+    for call in (
+        "dw.var(p, False)",
+        "dw.max(s) + dw.trace(s) + dw.norm(s) + dw.norm(s, 'nuc')",
+        "dw.max(s, -s) + dw.sqrt(w)",
+        "dw.var(s, axis=0, weights=w)",
+        "dw.sum(x, 0, weights=w)",
+        "dw.sum(s * 9, dtype=torch.int8)",
+        "dw.any(s > 0, ())",
+        "dw.cumsum_(s.clone(), 0)",
+        "dw.cumprod(s, 0, out=s.double())",
+        "dw.var_mean(s, 1, out=(s[:, 0].clone(), s[:, 1].clone()))",
+        "dw.diff(s, prepend=0, append=s)",
+        "dw.gradient(s, spacing=2.0)",
+        "dw.gradient(s, spacing=[dw.cumsum(w[:, 0], 0)], dim=0)",
+        "dw.Named(s, ('time', 'channel')).std('time').tensor",
+    ):
+        names = {"dw": dw, "torch": torch, "x": x}
+        actual = eval(call, names | {"s": sharded, "p": partial, "w": weights})
+        expected = eval(call, names | {"s": x, "p": x * mesh.size(), "w": x.abs()})
+        torch.testing.assert_close(whole(actual), as_tuple(expected), msg=call)
+
+    with Traffic() as traffic:
+        with pytest.raises(IndexError, match="but got 2"):
+            dw.var(partial, 2)
+        for out in (x.clone(), spread(x[:3], mesh, [Shard(0)])):
+            with pytest.raises(RuntimeError, match=r"out must be a DTensor of shape \(7, 5\)"):
+                dw.cumsum(sharded, 0, out=out)
+    assert traffic.sent == 0
+
+
+def main(store, rank, *sizes):
+    warnings.simplefilter("ignore")
+    sizes = tuple(map(int, sizes))
+    dist.init_process_group(
+        "gloo",
+        init_method=f"file://{store}",
+        rank=int(rank),
+        world_size=math.prod(sizes),
+        timeout=datetime.timedelta(seconds=120),
+    )
+    mesh = init_device_mesh("cpu", sizes)
+    if sizes == (2,):
+        check_every_op(
+            mesh,
+            [((9, 7), dtype, [Shard(1)]) for dtype in (torch.float32, torch.int8, torch.complex64)],
+        )
+        check_traffic(mesh)
+        check_other_forms(mesh)
+    elif sizes == (3,):  # shards of 2, 2 and 0
+        check_every_op(
+            mesh, [((4, 7), torch.float64, [Shard(0)]), ((2, 7), torch.bool, [Shard(0)])]
+        )
+    else:
+        check_every_op(
+            mesh,
+            [
+                ((5, 7), torch.float64, [Shard(1), Shard(0)]),
+                ((5, 7), torch.float32, [Shard(0), Shard(0)]),
+            ],
+        )
+    if len(sizes) == 1:
+        check_hard_values(mesh)
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

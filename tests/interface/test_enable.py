@@ -1,0 +1,200 @@
+"""enable(): torch's own calls on dimwise's kernels."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch import func
+
+import dimwise as dw
+from op_table import IN_TORCH, each_op
+from tensors import DEVICE, as_tuple, assert_identical, layouts, random, tensor
+
+pytestmark = [
+    pytest.mark.skipif(DEVICE != "cpu", reason="torch's faults here are those of its CPU kernels"),
+    pytest.mark.filterwarnings("ignore:.*(degrees of freedom|torch.jit.script)"),
+]
+
+
+def routed():
+    """Which of var and gradient give the right answer where torch does not."""
+    found = {"var"} if tensor([2.0**24, 2**24 + 2]).var() == 2 else set()
+    slopes = torch.gradient(tensor([-100, 0, 100], torch.int8))[0]
+    return found | ({"gradient"} if slopes[1] == 100 else set())
+
+
+def dispatch_tables():
+    names = [name for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")]
+    return {name: torch._C._dispatch_dump_table(name) for name in names}
+
+
+def test_disable_restores_torch_exactly():
+    before = dispatch_tables()
+    assert not routed()
+    dw.enable()
+    try:
+        assert routed() == {"var", "gradient"}
+        assert dispatch_tables() != before
+    finally:
+        dw.disable()
+    dw.disable()
+    assert not routed()
+    assert dispatch_tables() == before
+
+
+def test_nesting_exceptions_and_a_choice_of_ops():
+    with dw.enabled(["var", "norm"]):
+        assert routed() == {"var"}
+        with pytest.raises(ZeroDivisionError), dw.enabled("gradient"):
+            _ = 1 / (routed() != {"gradient"})
+        with pytest.raises(ValueError, match=r"cannot route 'sort'.* cumsum"):
+            dw.enable(["var", "sort"])
+        with pytest.raises(ValueError, match="devices can hold"):
+            dw.enable(devices="mps")
+        assert routed() == {"var"}
+        assert tensor([3e19, 4e19]).norm() == tensor(5e19)
+    assert not routed()
+
+
+def test_cuda_is_routed_only_on_request():
+    def cuda_kernel():
+        table = torch._C._dispatch_dump_table("aten::cumsum")
+        return [line for line in table.splitlines() if line.startswith("CUDA:")]
+
+    before = cuda_kernel()
+    with dw.enabled():
+        assert cuda_kernel() == before
+    if not dw._C.has_cuda_kernels:
+        with pytest.raises(RuntimeError, match="no CUDA kernels"):
+            dw.enable(devices=("cpu", "cuda"))
+        return
+    with dw.enabled(devices="cuda"):
+        assert cuda_kernel() != before
+        assert not routed()
+
+
+def test_nothing_is_printed():
+    program = "import torch, dimwise; dimwise.enable(); torch.ones(3).cumsum(0)"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=False)
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
+
+
+def torch_calls(op, x):
+    one_dim = op.name in ("prod", "aminmax", "argmax", "argmin", "max", "min")
+    return [o for o in op.calls(x) if not (one_dim and isinstance(o["dim"], tuple))]
+
+
+@each_op([op for op in IN_TORCH if op.name != "normalize"])
+def test_gives_dimwise_s_bits_with_torch_s_strides(op):
+    for shape in ((3, 40, 9), (2, 3, 4, 5)):
+        x = op.input(shape)
+        for _, view in layouts(x):
+            for options in torch_calls(op, x):
+                before = as_tuple(op.in_torch(view, **options))
+                with dw.enabled(op.name):
+                    after = as_tuple(op.in_torch(view, **options))
+                assert [r.stride() for r in after] == [r.stride() for r in before], (
+                    view.stride(),
+                    options,
+                )
+                if x.dim() == 3 and not view.is_neg():
+                    assert_identical(after, op(view, **options))
+
+
+def test_out_and_in_place_forms():
+    x = random((1000,), torch.float64)
+    assert not torch.equal(x.cumsum(0), dw.cumsum(x, 0))
+    with dw.enabled():
+        out = x.new_empty(0)
+        assert_identical(torch.cumsum(x, 0, out=out), dw.cumsum(x, 0))
+        assert_identical(x.clone().cumsum_(0), out)
+        assert torch.var(tensor([2.0**24, 2**24 + 2]), 0, out=tensor(0.0)) == 2
+        assert torch.nanmean(torch.full((4096,), 100.0).half(), 0, out=tensor(0.0).half()) == 100
+        version = out._version
+        out.cumprod_(0)
+        assert out._version == version + 1
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "torch.var(counts)",
+        "counts.mean()",
+        "counts.logcumsumexp(0)",
+        "(x > 0).argmax()",
+        "(x * 1j).nansum()",
+        "x.logsumexp(())",
+        "x.cumsum(2)",
+        "x.sum((0, 0))",
+        "x[:0].amax(0)",
+        "x.diff(prepend=x[0, 0])",
+        "torch.gradient(x, edge_order=3)",
+        "torch.cumsum(x, 0, out=x[:1].expand(3, 4))",
+        "torch.cumsum(x.requires_grad_(), 0, out=x.detach())",
+        "torch.diff(x.requires_grad_(), out=torch.empty(0))",
+        "torch.amax(x, 0, out=counts[0])",
+        "x.cumsum_(0, dtype=torch.float64)",
+        "counts.cumsum_(0, dtype=torch.int64)",
+    ],
+)
+def test_what_torch_refuses_is_still_refused(call):
+    def refusal():
+        with pytest.raises((RuntimeError, IndexError)) as raised:
+            eval(call, {"torch": torch, "x": random((3, 4)), "counts": random((3, 4), torch.int8)})
+        return raised.type, str(raised.value)
+
+    expected = refusal()
+    with dw.enabled():
+        assert refusal() == expected
+
+
+def program(x):
+    z = (x - x.mean(0)) / x.std(0) + x.nanmean(1, True)
+    return torch.gradient(z.cumsum(1).diff(dim=0), dim=1)[0].logsumexp(1) * x.amax()
+
+
+def test_transforms_and_compile_go_on_working():
+    x = random((5, 6), torch.float64)
+
+    def results():
+        torch.compiler.reset()
+        leaf = x.clone().requires_grad_()
+        compiled = torch.compile(program, fullgraph=True, dynamic=True, backend="aot_eager")
+        with torch.inference_mode():
+            inferred = program(x)
+        return (
+            inferred,
+            func.vmap(program)(torch.stack([x, -x])),
+            func.hessian(lambda x: program(x).sum())(x),
+            *(torch.autograd.grad(f(leaf).sum(), leaf) for f in (program, compiled)),
+        )
+
+    expected = results()
+    with dw.enabled():
+        torch.testing.assert_close(results(), expected)
+
+
+def test_a_loss_curve_is_the_same():
+    def losses():
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Linear(8, 32), torch.nn.Tanh(), torch.nn.Linear(32, 6))
+        optimiser, x, curve = torch.optim.SGD(model.parameters(), 0.05), torch.randn(64, 8), []
+        for _ in range(40):
+            y = model((x - x.mean(0)) / x.std(0))
+            loss = (
+                (y.logcumsumexp(1) - y).mean()
+                + y.diff().var()
+                + (y.norm(dim=1) - 1).square().mean()
+            )
+            optimiser.zero_grad()
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimiser.step()
+            curve.append(loss.item())
+        return curve
+
+    expected = losses()
+    assert expected[-1] < 0.9 * expected[0]
+    with dw.enabled():
+        assert losses() == pytest.approx(expected, rel=1e-5)
