@@ -12,7 +12,8 @@ CXX_FILES := $(shell find csrc tests benchmarks -name '*.h' -o -name '*.cpp' -o 
 # Workers share the cores, so their idle threads must sleep and not spin.
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n $(JOBS)
 
-.PHONY: build demo test test-cpu test-emulated emulator gpu-check bench lint format clean
+.PHONY: build demo test test-cpu test-emulated emulator gpu-check lint format clean
+.PHONY: bench bench-backward bench-extensions bench-enable
 build: $(VENV)/built
 
 $(VENV)/installed: requirements-dev.txt
@@ -47,7 +48,17 @@ gpu-check:
 	$(PYTHON) tools/gpu_check.py $(ARGS)
 
 bench: build
-	$(BIN)/python benchmarks/cpu.py $(CASES)
+	$(BIN)/python benchmarks/cpu.py '$(CASES)'
+
+bench-backward: build
+	$(BIN)/python benchmarks/cpu.py --backward --rounds 5 '$(CASES)'
+
+bench-extensions: build
+	$(BIN)/pip install --quiet bottleneck numbagg scipy
+	$(BIN)/python benchmarks/extensions.py '$(CASES)'
+
+bench-enable: build
+	$(BIN)/python benchmarks/workload.py
 
 lint: build emulator
 	$(BIN)/ruff check

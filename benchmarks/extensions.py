@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import bottleneck
 import numbagg
@@ -64,11 +65,11 @@ def missing_values(x: Tensor, dim: int) -> Iterator[Contest]:
     for op, workaround in in_torch.items():
         options = {"axis": dim} | ({"ddof": 1} if op == "nanvar" else {})
         peers = {
-            library.__name__: lambda f=getattr(library, op), o=options: f(x.numpy(), **o)
+            library.__name__: partial(getattr(library, op), x.numpy(), **options)
             for library in (np, bottleneck, numbagg)
             if hasattr(library, op)
         }
-        ours = lambda op=op: getattr(dw, op)(x, dim)  # noqa: E731
+        ours = partial(getattr(dw, op), x, dim)
         yield Contest(f"{op} dim {dim}", (x,), ours, {"torch": workaround, **peers})
 
 

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -52,7 +53,7 @@ def main() -> None:
         "all three": lambda: (standardise(features), sample_top_p(logits), diffuse(field)),
     }
     small: dict[str, Callable[[], object]] = {
-        f"{op} 8x16 dim {dim}": lambda op=getattr(torch, op), dim=dim: op(x, dim=dim)
+        f"{op} 8x16 dim {dim}": partial(getattr(torch, op), x, dim=dim)
         for op in (
             "sum",
             "mean",

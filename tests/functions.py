@@ -1,4 +1,4 @@
-"""A row of the op table as a function of all its floating tensors, to differentiate or transform."""
+"""A row of the op table as a function of its floating tensors, to differentiate or transform."""
 
 import torch
 
@@ -10,7 +10,7 @@ def is_inexact(value):
 
 
 def as_function(op, x, options, dtype=None):
-    """(f, inputs), where f(*inputs) is a tuple of op's results. `dtype` recasts the other inputs."""
+    """(f, inputs), where f(*inputs) is a tuple of op's results. `dtype` recasts coordinates."""
     names = [name for name, value in options.items() if is_inexact(value)]
     inputs = [x, *(options[name] for name in names)]
     has_coordinates = isinstance(options.get("spacing"), list)

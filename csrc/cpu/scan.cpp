@@ -85,7 +85,9 @@ class Worker {
   }
 
   View view(Slot slot, const Box& box) const { return View::of(plan_, slot, box); }
-  Lookahead ahead(Slot slot, const Box& next) const { return Lookahead::of(plan_, slot, next); }
+  Lookahead ahead(Slot slot, const Box& next) const {
+    return is_small_ ? Lookahead() : Lookahead::of(plan_, slot, next);
+  }
 
   // Calls f(lane, the total before its line), if the call gives initial values.
   template <class F>
@@ -220,6 +222,8 @@ class Worker {
   const ScanCall& call_;
   const Plan& plan_;
   Pager (&pagers_)[2];
+  // With nothing to fetch ahead, setting that up would be much of the time.
+  const bool is_small_ = plan_.kept.count() * plan_.along[0].size <= kStageElements;
   Stage<Element, kTileElements> input_, result_;
   Stage<Second, kTileElements> second_result_;
   Stage<Factor, kTileElements> factors_;

@@ -11,8 +11,8 @@ bool is_int(const c10::Argument& formal) {
 
 }  // namespace
 
-Arguments::Arguments(const c10::OperatorHandle& op, const Stack& stack)
-    : op_(op), values_(torch::jit::last(stack, op.schema().arguments().size())) {}
+Arguments::Arguments(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> stack)
+    : op_(op), values_(stack.slice(stack.size() - op.schema().arguments().size())) {}
 
 const char* Arguments::name() const {
   return op_.schema().name().c_str() + sizeof("dimwise::") - 1;
@@ -20,7 +20,10 @@ const char* Arguments::name() const {
 
 int Arguments::position(std::string_view argument) const {
   const std::vector<c10::Argument>& formals = op_.schema().arguments();
-  const auto found = std::ranges::find(formals, argument, &c10::Argument::name);
+  // The first letter spares most of the calls to memcmp, which a small op would notice.
+  const auto found = std::ranges::find_if(formals, [&](const c10::Argument& formal) {
+    return formal.name()[0] == argument[0] && formal.name() == argument;
+  });
   return found == formals.end() ? -1 : int(found - formals.begin());
 }
 

@@ -15,7 +15,7 @@ using torch::jit::Stack;
 class Arguments {
  public:
   // Takes them from the top of the stack, which must outlive this.
-  Arguments(const c10::OperatorHandle& op, const Stack& stack);
+  Arguments(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> stack);
 
   const c10::OperatorHandle& op() const { return op_; }
   // As users know the op, without its namespace or overload.

@@ -11,12 +11,16 @@ Operand operand_of(const Tensor& tensor, const void* data) {
 }  // namespace
 
 std::optional<DType> kernel_dtype(at::ScalarType dtype) {
-  constexpr at::ScalarType kInOrderOfDType[] = {
-      at::kBool, at::kByte,     at::kChar,  at::kShort,  at::kInt,          at::kLong,
-      at::kHalf, at::kBFloat16, at::kFloat, at::kDouble, at::kComplexFloat, at::kComplexDouble};
-  const auto* found = std::ranges::find(kInOrderOfDType, dtype);
-  if (found == std::end(kInOrderOfDType)) return std::nullopt;
-  return DType(found - kInOrderOfDType);
+  static constexpr auto kByScalarType = [] {
+    constexpr at::ScalarType kInOrderOfDType[] = {
+        at::kBool, at::kByte,     at::kChar,  at::kShort,  at::kInt,          at::kLong,
+        at::kHalf, at::kBFloat16, at::kFloat, at::kDouble, at::kComplexFloat, at::kComplexDouble};
+    std::array<std::optional<DType>, size_t(at::ScalarType::NumOptions)> table{};
+    for (size_t i = 0; i < std::size(kInOrderOfDType); ++i)
+      table[size_t(kInOrderOfDType[i])] = DType(i);
+    return table;
+  }();
+  return kByScalarType[size_t(dtype)];
 }
 
 DType to_dtype(at::ScalarType dtype) {

@@ -35,7 +35,10 @@ bool unless_a_complex_extreme(const Arguments& call) {
 bool if_channels_first(const Arguments& call) {
   return call.self().suggest_memory_format() == at::MemoryFormat::Contiguous;
 }
-bool if_edges_are_whole(const Arguments& call) {
+bool if_plain_difference(const Arguments& call) {
+  // With no differences to take, or none left, torch's result has the strides of a view.
+  const int64_t n = call.integer("n");
+  if (n < 1 || n >= call.self().size(call.integer("dim"))) return false;
   return std::ranges::all_of(std::array{"prepend", "append"}, [&](const char* edge) {
     return !call.tensor(edge).defined() || (call.tensor(edge).dim() > 0 && if_channels_first(call));
   });
@@ -83,8 +86,8 @@ const std::vector<Route>& routes() {
       {"cummax", "cummax", {"cummax", "cummax.out"}},
       {"cummin", "cummin", {"cummin", "cummin.out"}},
       {"logcumsumexp", "logcumsumexp", {"logcumsumexp", "logcumsumexp.out"}, if_inexact},
-      {"diff", "diff", {"diff"}, if_edges_are_whole},
-      {"diff", "diff.out", {"diff.out"}, if_edges_are_whole},
+      {"diff", "diff", {"diff"}, if_plain_difference},
+      {"diff", "diff.out", {"diff.out"}, if_plain_difference},
       {"gradient",
        "gradient",
        {"gradient.scalarint", "gradient.scalararray", "gradient.array"},
@@ -152,8 +155,7 @@ class Detour final : public c10::OperatorKernel {
     const c10::ArrayRef<c10::IValue> given =
         torch::jit::last(stack, op.schema().arguments().size());
     if (std::ranges::any_of(given, is_unusual) || given[0].toTensor().numel() == 0) return false;
-    Stack ours;
-    ours.reserve(sources_.size());
+    c10::SmallVector<c10::IValue, 8> ours;
     for (size_t i = 0; i < sources_.size(); ++i)
       ours.push_back(sources_[i] < 0 ? defaults_[i] : given[sources_[i]]);
     const Arguments arguments(target_, ours);
@@ -182,13 +184,13 @@ class Detour final : public c10::OperatorKernel {
   // Through the dispatcher, so that dimwise's derivative stands in for the one that is lost.
   bool call_composite(const c10::OperatorHandle& op, const Arguments& arguments,
                       Stack& stack) const {
-    if (!agrees_(arguments)) return false;
     Stack ours = arguments.values().vec();
     const int dim = arguments.position("dim");
     if (dim >= 0 && ours[dim].isInt() && target_.schema().arguments()[dim].N()) {
       ours[dim] = std::vector<int64_t>{ours[dim].toInt()};
     }
     try {
+      if (!agrees_(arguments)) return false;
       target_.callBoxed(ours);
     } catch (const c10::Error&) {  // every check comes before the first write
       return false;

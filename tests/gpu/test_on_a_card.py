@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import dimwise as dw
-from op_table import as_out, each_op
+from op_table import DIFFERENTIABLE, DISTINCT, IN_TORCH, as_out, each_op
 from tensors import DEVICE, as_tuple, assert_identical
 
 pytestmark = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
@@ -19,7 +19,7 @@ def calls(op):
             yield x, options, op(x, **options)
 
 
-@each_op()
+@each_op(DISTINCT)
 def test_runs_on_the_current_stream(op):
     stream = torch.cuda.Stream()
     for x, options, expected in calls(op):
@@ -32,7 +32,7 @@ def test_runs_on_the_current_stream(op):
         assert_identical(actual, expected)
 
 
-@each_op()
+@each_op(DISTINCT)
 def test_is_captured_in_a_graph(op):
     """Capture also fails on any wait for the host."""
     for x, options, expected in calls(op):
@@ -44,7 +44,23 @@ def test_is_captured_in_a_graph(op):
         assert_identical(actual, expected)
 
 
-@each_op()
+@each_op(DIFFERENTIABLE)
+def test_backward_is_captured_in_a_graph(op):
+    x = op.input((301, 67))
+    options = next(op.calls(x))
+
+    def gradient():
+        leaf = x.detach().requires_grad_()
+        return torch.autograd.grad(as_tuple(op(leaf, **options))[0].nansum(), leaf)
+
+    expected, graph = gradient(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        actual = gradient()
+    graph.replay()
+    assert_identical(actual, expected)
+
+
+@each_op(IN_TORCH)
 def test_runs_on_the_tensor_s_device(op):
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
@@ -54,7 +70,7 @@ def test_runs_on_the_tensor_s_device(op):
     assert_identical(moved, op(x, **options))
 
 
-@each_op()
+@each_op(DISTINCT)
 def test_scratch_is_small(op):
     x = op.input((3000, 3000), torch.bfloat16)
     for options in op.calls(x):

@@ -42,6 +42,29 @@ def test_no_copy_in_place_or_between_interleaved_views():
     assert bytes_allocated(lambda: dw.cumsum(x[:, ::2], 1, out=x[:, 1::2])) == 0
 
 
+@on_cpu
+def test_no_converted_copy():
+    x = random((1000, 1000))
+    for given, dtype in (
+        (x > 0, None),
+        (x.short(), None),
+        (x, torch.float64),
+        (x.half(), torch.float32),
+    ):
+        for function in (dw.sum, dw.mean, dw.prod):
+            assert bytes_allocated(lambda: function(given, 0, dtype=dtype)) < 0.1 * x.numel()  # noqa: B023
+
+
+@on_cpu
+def test_any_and_all_stop_early():
+    """There are too many elements for these to return otherwise."""
+    for row in (torch.arange(100), torch.arange(100) > 50):
+        x = row.expand(2**50, 100)
+        assert dw.any(x)
+        assert not dw.all(x)
+    assert dw.any(torch.ones(20).expand(2**50, 20), 0).all()
+
+
 def test_failed_allocation_is_an_exception():
     with pytest.raises(RuntimeError, match="allocate"):
         dw.cumsum(random((1,)).expand(2**58), 0)

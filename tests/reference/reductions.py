@@ -1,7 +1,6 @@
 """The reductions."""
 
 import numpy as np
-import torch
 
 from reference.accuracy import Exact, is_integral, widen
 

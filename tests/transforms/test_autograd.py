@@ -65,7 +65,8 @@ def test_against_finite_differences(op, dtype):
             for name in ("sum", "prod", "amax", "logsumexp", "cumprod", "logcumsumexp")
         ),
         "dw.cummax(x[0, 0], 0).values + dw.max(x[0, 0], 0).values + dw.vector_norm(x[0, 0])",
-        "dw.cumprod(x[0, 0], 0, exclusive=True) + dw.linear_recurrence(x[0, 0], x[0, 1], 0, initial=x[0, 2])",
+        "dw.cumprod(x[0, 0], 0, exclusive=True)",
+        "dw.linear_recurrence(x[0, 0], x[0, 1], 0, initial=x[0, 2])",
     ],
 )
 def test_other_forms(call):

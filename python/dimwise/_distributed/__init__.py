@@ -153,6 +153,4 @@ def call_distributed(function: _Function, op: str, reduces: bool, given: dict[st
 def _check_outs(op: str, outs: list[Tensor], described: list[Tensor]) -> None:
     for out, like in zip(outs, described, strict=False):
         if not isinstance(out, DTensor) or out.shape != like.shape:
-            raise RuntimeError(
-                f"{op}(): with a DTensor argument, out must be a DTensor of shape {tuple(like.shape)}"
-            )
+            raise RuntimeError(f"{op}(): out must be a DTensor of shape {tuple(like.shape)}")

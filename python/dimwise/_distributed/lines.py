@@ -1,4 +1,4 @@
-"""Scans and `gradient` along a sharded dim. Ranks exchange the ends of their shards, and no more."""
+"""Scans and `gradient` along a sharded dim. Ranks exchange only the ends of their shards."""
 
 import itertools
 import math

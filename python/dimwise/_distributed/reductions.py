@@ -109,7 +109,7 @@ class Reduction:
             0,
             correction=correction,
             weights=torch.cat([counts, counts]) / 2,
-            mean=None if centre is None else as_tensor(centre, origin) - origin,
+            mean=None if centre is None else as_tensor(centre, origin).to(origin.dtype) - origin,
         )
         if self.op.startswith("nan"):
             spread = spread.masked_fill(counts.sum(0) <= correction, math.nan)

@@ -19,7 +19,7 @@ def as_dtensor(tensor: Tensor, mesh: DeviceMesh) -> DTensor:
 
 
 def resolved(tensor: Tensor) -> Tensor:
-    return tensor.wait() if hasattr(tensor, "wait") else tensor  # type: ignore[no-any-return]
+    return tensor.wait() if hasattr(tensor, "wait") else tensor
 
 
 class Shards:
