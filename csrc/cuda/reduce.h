@@ -251,7 +251,7 @@ void run_reducer(const Reducer& reducer, const Plan& plan, Context& context) {
   const int64_t units = runs * run_units,
                 packs = ceil_div(columns.size, ReduceJob<Reducer>::kColumns);
 
-  Grid grid{.lines = kept.count()};
+  Grid grid{.teams = {}, .lines = kept.count()};
   grid.teams.width = power_of_two_above(packs, kWarp);
   grid.strips = ceil_div(packs, grid.teams.width);
   // Deeper while each thread keeps a good share, or keeps some loads and the card is not full.

@@ -256,7 +256,7 @@ void run_scanner(const Scanner& scanner, const ScanCall& call, const Plan& plan,
   const int64_t packs = ceil_div(columns.size, Job::kColumns),
                 stretches = ceil_div(steps.size, stretch);
 
-  Grid grid{.lines = kept.count()};
+  Grid grid{.teams = {}, .lines = kept.count()};
   // A second read costs more than some idle SMs, so a quarter of the blocks will do.
   const auto is_sparse = [&] { return grid.blocks() < tuned.enough_blocks / 4; };
   const auto shape = [&](int width) {

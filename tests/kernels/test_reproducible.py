@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import emulation
 from op_table import DISTINCT, each_op_and_dtype
 from tensors import assert_identical, misaligned
 
@@ -15,6 +16,6 @@ def test_same_bits(op, dtype, shape, set_threads):
         set_threads(1)
         first = op(x, **options)
         assert_identical(op(misaligned(x), **options), first)
-        for threads in (2, 5):
+        for threads in (2, 5) if not emulation.PATH else ():  # the emulator has one
             set_threads(threads)
             assert_identical(op(x, **options), first)
