@@ -45,11 +45,11 @@ def stages(dry_run: bool) -> dict[str, Stage]:
                 [python, "setup.py", "--quiet", "build", "--build-lib", WORK / "package"],
                 [python, "-m", "dimwise"],
             ],
-            170,
+            200,
             {"DIMWISE_CUDA": "ON", "DIMWISE_BUILD_DIR": str(WORK / "cmake")},
         ),
         "tests": Stage(
-            [[*PYTEST, *workers, "tests/kernels", "tests/interface"]], 150, {"OMP_NUM_THREADS": "1"}
+            [[*PYTEST, *workers, "tests/kernels", "tests/interface"]], 160, {"OMP_NUM_THREADS": "1"}
         ),
         "streams": Stage([[*PYTEST, "tests/gpu"]], 40),
         "sanitizer": Stage(
@@ -89,7 +89,7 @@ def stages(dry_run: bool) -> dict[str, Stage]:
                     "var 8192" * dry_run,
                 ]
             ],
-            90,
+            50,
         ),
     }
 

@@ -221,8 +221,11 @@ void expand_to_differentiate(torch::Library& library, Names ops, Expansion expan
     const std::unique_ptr<Call> call = meta_function_of(op)(arguments);
     Results results = expansion(arguments);
     results.resize(call->meta.results.size());
-    for (size_t i = 0; i < results.size(); ++i)
-      results[i] = results[i].to(call->meta.results[i].dtype);
+    // The user may change a result in place, so it must not be one that the expansion has saved.
+    const bool copies = arguments.name()[0] != '_';
+    for (size_t i = 0; i < results.size(); ++i) {
+      results[i] = results[i].to(call->meta.results[i].dtype, /*non_blocking=*/false, copies);
+    }
     replace_arguments(op, stack, std::move(results));
   });
 }

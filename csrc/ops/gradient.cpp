@@ -25,6 +25,8 @@ void check_input(const Tensor& self, int64_t edge_order) {
               "gradient(): torch.gradient does not support uint8 input. Cast it to a signed dtype");
   TORCH_CHECK_NOT_IMPLEMENTED(self.scalar_type() != at::kBool,
                               "gradient(): input cannot be bool. Cast it to a signed dtype");
+  TORCH_CHECK_NOT_IMPLEMENTED(self.layout() == at::kStrided,
+                              "gradient(): there is no sparse form of it; use .to_dense()");
   TORCH_CHECK(edge_order == 1 || edge_order == 2,
               "gradient(): torch.gradient only supports edge_order=1 and edge_order=2. Got ",
               edge_order);

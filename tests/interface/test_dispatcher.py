@@ -113,7 +113,7 @@ def test_sparse_tensors():
         ("norm", coo, 3, (0, 1)),
     ):
         torch.testing.assert_close(getattr(dw, name)(*arguments), getattr(torch, name)(*arguments))
-    for function in (dw.var, dw.mean, dw.amax, dw.vector_norm, dw.nanvar, dw.trace, dw.normalize):
+    for function in (dw.var, dw.mean, dw.amax, dw.vector_norm, dw.nanvar, dw.trace, dw.gradient):
         with pytest.raises(NotImplementedError, match=f"{function.__name__}.*no sparse form"):
             function(coo)
 

@@ -120,6 +120,13 @@ def test_nothing_is_saved_that_is_not_needed():
     sum(result.sum() for result in results).backward()
 
 
+@pytest.mark.parametrize("function", [dw.var, dw.std, dw.norm, dw.logsumexp, dw.prod, dw.cumprod])
+def test_a_result_may_be_changed_in_place(function):
+    x = random((3, 4), torch.float64).requires_grad_()
+    losses = function(x, dim=1).mul_(2).sum(), function(x, dim=1).mul(2).sum()
+    assert_identical(*(torch.autograd.grad(loss, x) for loss in losses))
+
+
 def test_saved_tensors_are_freed_by_backward():
     loss = dw.cumprod(random((5,)).requires_grad_(), 0)[-1]
     loss.backward()

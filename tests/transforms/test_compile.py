@@ -138,3 +138,14 @@ def test_opcheck(op):
             torch.library.opcheck(
                 overload, given, kwargs, test_utils=("test_schema", "test_faketensor")
             )
+
+
+def test_opcheck_of_the_writing_forms():
+    ops, x = torch.ops.dimwise, random((3, 4))
+    for overload, args, kwargs in (
+        (ops.cumprod_.default, (x.clone(), 1), {"reverse": True}),
+        (ops.cumsum.out, (x, 0), {"out": torch.empty_like(x)}),
+        (ops.var_mean.out, (x, [1]), {"out0": x.new_empty(3), "out1": x.new_empty(3)}),
+        (ops.gradient.out, (x,), {"dim": [0], "out": [torch.empty_like(x)]}),
+    ):
+        torch.library.opcheck(overload, args, kwargs)
