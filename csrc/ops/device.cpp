@@ -19,16 +19,16 @@ extern const Kernels kKernels;
 namespace {
 
 #ifdef DIMWISE_WITH_CUDA
-const Kernels* const kCudaKernels = &cuda::kKernels;
+const Kernels* cuda_kernels() { return &cuda::kKernels; }
 #else
-const Kernels* const kCudaKernels = nullptr;
+const Kernels* cuda_kernels() { return nullptr; }
 #endif
 
 const Kernels* substitute = nullptr;
 
 }  // namespace
 
-bool has_cuda_kernels() { return kCudaKernels != nullptr; }
+bool has_cuda_kernels() { return cuda_kernels() != nullptr; }
 
 bool has_kernels(const Tensor& tensor) {
   if (tensor.layout() != at::kStrided || !kernel_dtype(tensor.scalar_type())) return false;
@@ -46,7 +46,7 @@ void substitute_cpu_kernels(const Kernels* kernels) { substitute = kernels; }
 Device::Device(const Tensor& tensor) : allocator_(c10::GetAllocator(tensor.device().type())) {
   if (tensor.is_cuda()) {
     guard_.reset_device(tensor.device());
-    kernels_ = kCudaKernels;
+    kernels_ = cuda_kernels();
   } else {
     kernels_ = substitute ? substitute : active_instruction_set().kernels;
   }
