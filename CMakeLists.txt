@@ -36,6 +36,8 @@ include(cmake/torch.cmake)
 
 include_directories(csrc)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;$<$<BOOL:${DIMWISE_WERROR}>:-Werror>>")
+# A mask is a bool or a vector, so csrc/math joins them with `|`.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,Clang,AppleClang>:-Wno-bitwise-instead-of-logical>)
 
 add_library(dimwise SHARED
   csrc/core/plan.cpp

@@ -51,7 +51,7 @@ bench: build
 	$(BIN)/python benchmarks/cpu.py '$(CASES)'
 
 bench-backward: build
-	$(BIN)/python benchmarks/cpu.py --backward --rounds 5 '$(CASES)'
+	$(BIN)/python benchmarks/cpu.py --backward --rounds 3 '$(CASES)'
 
 bench-extensions: build
 	$(BIN)/pip install --quiet bottleneck numbagg scipy

@@ -181,7 +181,7 @@ def measure(contest: Contest, rounds: int) -> dict[str, float | None]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="only cases that match this regex")
-    parser.add_argument("--rounds", type=int, default=7, help="timings of each contender")
+    parser.add_argument("--rounds", type=int, default=5, help="timings of each contender")
     options = parser.parse_args()
     chosen = [contest for contest in contests() if re.search(options.pattern, contest.name)]
     if not chosen:

@@ -13,7 +13,7 @@
 namespace dimwise::DIMWISE_TARGET {
 
 inline constexpr int64_t kStagedLanes = 1024;  // in a panel that needs staging, at most
-inline constexpr int64_t kShortestFoldedRow = 192;
+inline constexpr int64_t kShortestFoldedRow = 128;
 inline constexpr int64_t kFoldedPanelLanes = 64;
 inline constexpr int64_t kColumnRun = 8;  // rows read at once; more would evict one another from L1
 inline constexpr int64_t kRunBytes = 4096;  // this run and the next leave L1 room to spare
@@ -70,6 +70,7 @@ struct ReduceTiling {
     const int64_t lanes = folded ? max(width, int64_t{8}) * columns.size : panel_lanes();
     const int64_t tile = min(kStageElements, kRunBytes / size_of(plan.operands[kInput].dtype));
     run = clamp(tile / lanes / kColumnRun * kColumnRun, kColumnRun, int64_t{kLongestRun});
+    if (wide && plan.has(kSecondInput)) run /= 2;  // the weights' rows count too
 
     // A part is long enough for its states to weigh under 2% of the elements that they stand for.
     const int64_t shortest =

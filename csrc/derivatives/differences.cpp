@@ -77,7 +77,7 @@ class Grid {
     const Tensor of_widths =
         scattered(of_mix * mix_by_lower_.conj(), of_mix * mix_by_upper_.conj()) -
         times_or_zero((slopes / width_).conj(), slopes_gradient(grad));
-    const Tensor gradient = diff_adjoint(of_widths, 1, dim_);
+    Tensor gradient = diff_adjoint(of_widths, 1, dim_);
     if (rank == rank_) return gradient;
     return dimwise::sum(gradient, dims_in(~DimSet().set(dim_), rank_));
   }

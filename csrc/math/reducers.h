@@ -47,7 +47,7 @@ void with_reducer(const ReduceCall& call, const Plan& plan, const Run& run) {
   const auto length = double(plan.along.count());
   const Reduction op = call.op;
   const bool skips_nan = call.skips_nan && !is_integral(call.dtype);
-  const bool is_long = length >= ArgExtreme<float>::kNowhere / 2;
+  const bool is_long = 2 * length >= ArgExtreme<float>::kNowhere;
   const bool weighted = plan.has(kSecondInput);
 
   const auto variance = [&]<Weights W>(auto types) {
