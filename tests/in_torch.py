@@ -65,6 +65,8 @@ def call(name, x, **options):
         return weighted(name, x, **options)
     if options.keys() & {"reverse", "exclusive"}:
         return scan(name, x, **options)
+    if name == "aminmax" and x.requires_grad:  # which has no derivative in torch 2.11
+        return x.amin(**options), x.amax(**options)
     if name in ONE_DIM and isinstance(options["dim"], tuple):
         return over_several_dims(name, x, **options)
     if options.get("ord") == 0:  # so that it has a derivative, of 0

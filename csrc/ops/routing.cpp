@@ -36,12 +36,16 @@ bool if_channels_first(const Arguments& call) {
   return call.self().suggest_memory_format() == at::MemoryFormat::Contiguous;
 }
 bool if_plain_difference(const Arguments& call) {
+  const int64_t n = call.integer("n"), dim = call.integer("dim");
+  int64_t length = call.self().size(dim);
+  for (const char* part : {"prepend", "append"}) {
+    const Tensor& edge = call.tensor(part);
+    if (!edge.defined()) continue;
+    if (edge.dim() == 0 || !if_channels_first(call)) return false;
+    length += edge.size(dim);
+  }
   // With no differences to take, or none left, torch's result has the strides of a view.
-  const int64_t n = call.integer("n");
-  if (n < 1 || n >= call.self().size(call.integer("dim"))) return false;
-  return std::ranges::all_of(std::array{"prepend", "append"}, [&](const char* edge) {
-    return !call.tensor(edge).defined() || (call.tensor(edge).dim() > 0 && if_channels_first(call));
-  });
+  return 0 < n && n < length;
 }
 
 struct Route {

@@ -168,7 +168,9 @@ class Named:
 
 
 def has_native_names(value: object) -> bool:
-    return TORCH_HAS_NAMES and isinstance(value, Tensor) and any(getattr(value, "names"))  # noqa: B009
+    if not TORCH_HAS_NAMES or torch.compiler.is_compiling():  # which does not support them
+        return False
+    return isinstance(value, Tensor) and getattr(value, "has_names")()  # noqa: B009
 
 
 def without_native_names(tensor: Tensor) -> Tensor:

@@ -101,7 +101,7 @@ def public(function: Callable[_P, _R_co]) -> Public[_P, _R_co]:
         given = _merged(op, dict(zip(positional, args, strict=False)), kwargs, {})
         if any(isinstance(operand, Named) for operand in operands):
             return call_with_names(wrapper, op, reduces, given)
-        if not compiling and any(map(has_native_names, operands)):
+        if any(has_native_names(operand) for operand in operands):
             return call_with_native_names(wrapper, op, reduces, given)
         if any(isinstance(dim, str) for dim in as_list(given.get("dim"))):
             return call_with_names(wrapper, op, reduces, given)  # which says that there are none

@@ -82,7 +82,6 @@ def evaluate(call, library):
         "sum(empty, 0)",
         "sum(scalar, -1, True)",
         "nansum(counts)",
-        "nansum(x.log() * 9, dtype=torch.int64)",
         "nansum(x.log(), 0, out=new(4).double())",
         "mean(counts, dtype=torch.float64)",
         "mean(x, 0, out=new(4).double())",

@@ -152,6 +152,13 @@ def test_dtype_casts_each_element_first(op, dtype):
     assert_identical(op(x, dim=1, dtype=dtype), op(x.to(dtype), dim=1))
 
 
+def test_nan_is_skipped_before_a_cast_to_integers():
+    x = tensor([2.5, nan, 3.5])
+    assert_identical(dw.nansum(x, dtype=torch.int64), tensor(5))
+    assert_identical(dw.nanprod(x, dtype=torch.int64), tensor(6))
+    assert_identical(dw.nancumsum(x, 0, dtype=torch.int64), tensor([2, 2, 5]))
+
+
 def test_weights_promote_as_a_product_does():
     counts = tensor([1, 2, 3], torch.int8)
     assert_identical(dw.sum(counts, weights=counts), tensor(14))
