@@ -180,7 +180,7 @@ class Worker {
       absorb_tile(line.slice(first, steps), next, states);
       if ((first + steps) % stint == 0 && is_settled(line, states)) return false;
     }
-    return true;
+    return tiling_.lines.rank() == 0 || !is_settled(line, states);  // lines may be many and short
   }
 
   void absorb_tile(const Box& box, const Box& next, void* states) {
