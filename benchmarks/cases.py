@@ -55,8 +55,7 @@ class Case:
             return x.to(self.dtype, memory_format=torch.channels_last)
         return x.to(self.dtype)
 
-    def bind(self, library: ModuleType, x: Tensor) -> Callable[..., Any]:
-        """The case's call in `library` (dimwise or torch), short of its input and `out`."""
+    def options(self, x: Tensor) -> dict[str, Any]:
         options: dict[str, Any] = {}
         if self.dims is not None:
             options["dim"] = self.dims[0] if len(self.dims) == 1 else self.dims
@@ -66,7 +65,11 @@ class Case:
             generator = torch.Generator().manual_seed(1)
             steps = 0.5 + torch.rand(x.shape[options["dim"]], dtype=x.dtype, generator=generator)
             options.update(spacing=[steps.cumsum(0).to(x.device)], edge_order=2)
-        return functools.partial(getattr(library, self.function), **options)
+        return options
+
+    def bind(self, library: ModuleType, x: Tensor) -> Callable[..., Any]:
+        """The case's call in `library` (dimwise or torch), short of its input and `out`."""
+        return functools.partial(getattr(library, self.function), **self.options(x))
 
 
 def load_cases(pattern: str = "") -> list[Case]:

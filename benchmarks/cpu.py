@@ -1,15 +1,15 @@
-"""Times dimwise, torch and the memory floor side by side on the CPU."""
+"""Times dimwise, torch, other peers and the memory floor side by side on the CPU."""
 
 import argparse
-import subprocess
-import sys
+from functools import partial
 
 import torch
 from torch import Tensor
 
 import dimwise
 from cases import Case, as_tuple, load_cases
-from timing import Contenders, race, table
+from peers import PEERS, installed_peers, peers_for
+from timing import Contenders, describe_build, race, table
 
 
 def words(tensor: Tensor) -> Tensor:
@@ -37,7 +37,7 @@ def floors(x: Tensor, outs: tuple[Tensor, ...]) -> Contenders:
     return {"floor by sum": lambda: (source.sum(), fill(targets)), "floor by copy": copy}
 
 
-def forward(case: Case, rounds: int) -> dict[str, float]:
+def forward(case: Case, rounds: int, peers: list[str]) -> dict[str, float | None]:
     x = case.make_input()
     ours, theirs = case.bind(dimwise, x), case.bind(torch, x)
     outs = tuple(torch.zeros_like(result) for result in as_tuple(ours(x)))
@@ -47,20 +47,19 @@ def forward(case: Case, rounds: int) -> dict[str, float]:
         "out": lambda: ours(x, out=out),
         "torch": lambda: theirs(x),
     }
-    times = race(contenders | floors(x, outs), rounds)
+    others = peers_for(peers, case, x)
+    times = race(contenders | others | floors(x, outs), rounds, too_slow=0.1)
     floor = min(times["floor by sum"], times["floor by copy"])
+    labels = {"new": "new", "out": "out=", "torch": "torch"} | {name: name for name in peers}
     return {
         "floor ms": floor * 1e3,
-        "dimwise ms": times["new"] * 1e3,
-        "torch ms": times["torch"] * 1e3,
-        "new / floor": times["new"] / floor,
-        "out= / floor": times["out"] / floor,
-        "torch / floor": times["torch"] / floor,
-        "torch / dimwise": times["torch"] / times["new"],
+        **{f"{labels[name]} / floor": times[name] / floor if name in times else None for name in labels},
+        "torch / new": times["torch"] / times["new"],
+        "best peer / new": min(times[name] for name in ("torch", *others)) / times["new"],
     }
 
 
-def backward(case: Case, rounds: int) -> dict[str, float]:
+def backward(case: Case, rounds: int) -> dict[str, float | None]:
     x = case.make_input().requires_grad_()
 
     def floats(results: Tensor | tuple[Tensor, ...]) -> list[Tensor]:
@@ -85,13 +84,15 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="", help="only cases that match this regex")
     parser.add_argument("--rounds", type=int, default=11, help="timings of each contender")
     parser.add_argument("--backward", action="store_true", help="time forward plus backward")
+    parser.add_argument(
+        "--peers", nargs="*", choices=PEERS, default=installed_peers(), help="besides torch"
+    )
     options = parser.parse_args()
     cases = [c for c in load_cases(options.pattern) if c.has_derivative or not options.backward]
-    measure = backward if options.backward else forward
+    measure = backward if options.backward else partial(forward, peers=options.peers)
     if not cases:
         parser.error(f"no case matches {options.pattern!r}")
-    subprocess.run([sys.executable, "-m", "dimwise"], check=True)
-    print(f"\n{len(cases)} cases\n")
+    describe_build()
     for line in table(cases, lambda case: measure(case, options.rounds)):
         print(line, flush=True)
 

@@ -2,8 +2,6 @@
 
 import argparse
 import re
-import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +16,7 @@ from torch import Tensor
 import dimwise as dw
 from cases import as_tuple
 from cpu import floors, words
-from timing import Contenders, race, table
+from timing import Contenders, describe_build, race, table
 
 SHAPE = (4096, 4096)
 
@@ -186,8 +184,7 @@ def main() -> None:
     chosen = [contest for contest in contests() if re.search(options.pattern, contest.name)]
     if not chosen:
         parser.error(f"no case matches {options.pattern!r}")
-    subprocess.run([sys.executable, "-m", "dimwise"], check=True)
-    print()
+    describe_build()
     for line in table(chosen, lambda contest: measure(contest, options.rounds)):
         print(line, flush=True)
 

@@ -3,6 +3,7 @@
 import math
 import random
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -10,6 +11,11 @@ from typing import TypeVar
 
 _Case = TypeVar("_Case")
 Contenders = dict[str, Callable[[], object]]
+
+
+def describe_build() -> None:
+    subprocess.run([sys.executable, "-m", "dimwise"], check=True)
+    print()
 
 
 def race(

@@ -1,7 +1,5 @@
 """Times a program that is written in plain torch, with dimwise.enable() and without."""
 
-import subprocess
-import sys
 from collections.abc import Callable
 from functools import partial
 
@@ -9,7 +7,7 @@ import torch
 from torch import Tensor
 
 import dimwise
-from timing import race, table
+from timing import describe_build, race, table
 
 
 def standardise(features: Tensor) -> Tensor:
@@ -42,7 +40,7 @@ def measure(step: Callable[[], object], repeats: int) -> dict[str, float | None]
 
 
 def main() -> None:
-    subprocess.run([sys.executable, "-m", "dimwise"], check=True)
+    describe_build()
     torch.manual_seed(0)
     features, logits = torch.randn(65536, 256), torch.randn(512, 32000) * 4
     field, x = torch.randn(2048, 2048), torch.randn(8, 16)

@@ -1,0 +1,154 @@
+"""Looks for cliffs: random ops, shapes, dtypes and layouts, each timed beside torch."""
+
+import argparse
+import math
+import random
+import re
+import statistics
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import dimwise
+from timing import describe_build, race, table
+
+FEWEST, MOST = 100, 30_000_000
+CLIFF = 1.25
+
+REAL = [torch.float32] * 6 + [torch.float64, torch.bfloat16] * 2 + [torch.float16]
+COMPLEX = [torch.complex64, torch.complex128]
+SIGNED = [torch.int64, torch.int32, torch.int16, torch.int8]
+ORDERED = [*REAL, *SIGNED, torch.uint8]
+EVERY = [*ORDERED, *COMPLEX, torch.bool]
+
+# What torch accepts: the dtypes, and whether several dims.
+OPS: dict[str, tuple[list[torch.dtype], bool]] = {
+    **dict.fromkeys(("var", "std", "var_mean", "mean", "logsumexp"), (REAL + COMPLEX, True)),
+    **dict.fromkeys(("norm", "norm1", "norminf"), (REAL + COMPLEX, True)),
+    **dict.fromkeys(("sum", "count_nonzero", "any", "all"), (EVERY, True)),
+    **dict.fromkeys(("nansum", "nanmean"), (REAL, True)),
+    **dict.fromkeys(("amax", "amin"), (ORDERED, True)),
+    **dict.fromkeys(("aminmax", "max", "argmax", "argmin", "cummax", "cummin"), (ORDERED, False)),
+    **dict.fromkeys(("prod", "cumsum", "cumprod", "diff"), (EVERY, False)),
+    "logcumsumexp": (REAL + COMPLEX, False),
+    "gradient": (REAL + COMPLEX + SIGNED, True),
+}
+LAYOUTS = ["contiguous"] * 4 + ["permuted"] * 2 + ["cropped", "stepped", "expanded"]
+
+
+@dataclass(frozen=True)
+class Draw:
+    op: str
+    shape: tuple[int, ...]
+    dims: tuple[int, ...]
+    dtype: torch.dtype
+    layout: str
+    order: tuple[int, ...]  # a shuffle of the dims, for the layout to use
+
+    def __str__(self) -> str:
+        layout = {
+            "contiguous": "",
+            "permuted": f" permuted {''.join(map(str, self.order))}",
+            "cropped": " cropped",
+        }.get(self.layout, f" {self.layout} {self.order[0]}")
+        shape, dims = "x".join(map(str, self.shape)), ",".join(map(str, self.dims))
+        return f"{self.op} {shape} dim {dims} {str(self.dtype).removeprefix('torch.')}{layout}"
+
+    def make_input(self) -> Tensor:
+        shape, chosen = list(self.shape), self.order[0]
+        if self.layout == "permuted":
+            stored = self.values([shape[d] for d in self.order])
+            return stored.permute([self.order.index(d) for d in range(len(shape))])
+        if self.layout == "cropped":
+            return self.values([*shape[:-1], shape[-1] + 3])[..., 1:-2]
+        if self.layout == "stepped":
+            shape[chosen] *= 2
+            return self.values(shape)[(slice(None),) * chosen + (slice(None, None, 2),)]
+        if self.layout == "expanded":
+            shape[chosen] = 1
+        return self.values(shape).expand(self.shape)
+
+    def values(self, shape: list[int]) -> Tensor:
+        """Random, but near 1 for products, and such that any and all cannot stop early."""
+        if self.op in ("any", "all"):
+            return torch.full(shape, self.op == "all", dtype=self.dtype)
+        count = math.prod(shape)
+        x = torch.randn(min(count, 1_000_003), generator=torch.Generator().manual_seed(0))
+        if "prod" in self.op:
+            x = 1 + x / 1000
+        elif not (self.dtype.is_floating_point or self.dtype.is_complex):
+            x = (x * 20).abs().long() % (2 if self.dtype == torch.bool else 100)
+        return x.to(self.dtype).repeat(-(-count // len(x)))[:count].view(shape)
+
+    def bind(self, library: ModuleType, x: Tensor) -> Callable[[], Any]:
+        dim = self.dims[0] if len(self.dims) == 1 else self.dims
+        if self.op.startswith("norm"):
+            norm = torch.linalg.vector_norm if library is torch else library.vector_norm
+            return partial(norm, x, float(self.op.removeprefix("norm") or 2), dim)
+        return partial(getattr(library, self.op), x, dim=dim)
+
+
+def draw(chance: random.Random) -> Draw:
+    """The size is log-uniform, and its logarithm is cut at random among one to four dims."""
+    op = chance.choice(sorted(OPS))
+    dtypes, takes_several = OPS[op]
+    rank = chance.choice([1, 2, 2, 2, 3, 3, 4])
+    while True:
+        size = math.exp(chance.uniform(math.log(FEWEST), math.log(MOST)))
+        shares = [chance.expovariate(1) for _ in range(rank)]
+        shape = tuple(max(2, round(size ** (share / sum(shares)))) for share in shares)
+        if FEWEST <= math.prod(shape) <= MOST:
+            break
+    count = chance.choice([1, chance.randint(1, rank)]) if takes_several else 1
+    dims = tuple(sorted(chance.sample(range(rank), count)))
+    order = tuple(chance.sample(range(rank), rank))
+    return Draw(op, shape, dims, chance.choice(dtypes), chance.choice(LAYOUTS), order)
+
+
+def draws(seed: int, count: int) -> Iterator[Draw]:
+    chance = random.Random(seed)
+    return (draw(chance) for _ in range(count))
+
+
+def measure(case: Draw, rounds: int) -> dict[str, float | None]:
+    x = case.make_input()
+    contenders = {"dimwise": case.bind(dimwise, x), "torch": case.bind(torch, x)}
+    times = race(contenders, rounds, too_slow=0.05)
+    return {
+        "dimwise us": times["dimwise"] * 1e6,
+        "torch us": times["torch"] * 1e6,
+        "dimwise / torch": times["dimwise"] / times["torch"],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="only cases that match this regex")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--count", type=int, default=300)
+    parser.add_argument("--rounds", type=int, default=7, help="timings of each contender")
+    options = parser.parse_args()
+    cases = [c for c in draws(options.seed, options.count) if re.search(options.pattern, str(c))]
+    if not cases:
+        parser.error(f"no case matches {options.pattern!r}")
+    warnings.simplefilter("ignore")
+    describe_build()
+    rows = {case: measure(case, options.rounds) for case in cases}
+    ratios = {case: row["dimwise / torch"] or 0 for case, row in rows.items()}
+    cases.sort(key=ratios.__getitem__, reverse=True)
+    print("\n".join(table(cases, rows.__getitem__)))
+    cliffs = sum(ratio > CLIFF for ratio in ratios.values())
+    print(
+        f"\n{cliffs} of {len(cases)} take over {CLIFF} times torch's time."
+        f" The median takes {statistics.median(ratios.values()):.2f} times."
+    )
+
+
+if __name__ == "__main__":
+    main()
