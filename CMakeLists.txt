@@ -54,7 +54,7 @@ add_library(dimwise SHARED
   csrc/ops/diff.cpp
   csrc/ops/extremes.cpp
   csrc/ops/gradient.cpp
-  csrc/ops/huge_pages.cpp
+  csrc/ops/large_results.cpp
   csrc/ops/library.cpp
   csrc/ops/maps.cpp
   csrc/ops/meta.cpp
@@ -81,30 +81,14 @@ foreach(source ${sources})
 endforeach()
 target_link_libraries(dimwise PUBLIC dimwise_torch)
 
-# No contraction: csrc/math says where it wants a fused multiply-add, and its two-sums need the rest
-# left alone. No strict aliasing: lanes and elements are moved about as plain words.
-set(DIMWISE_MATH_FLAGS -ffp-contract=off -fno-math-errno -fno-strict-aliasing)
-
-# The kernels get no torch include path, so they cannot come to depend on it.
-function(dimwise_add_cpu_kernels isa)
-  add_library(dimwise_${isa} OBJECT
-    csrc/cpu/box.cpp
-    csrc/core/entry_points.cpp
-    csrc/cpu/reduce.cpp
-    csrc/cpu/reduce_tiles.cpp
-    csrc/cpu/scan.cpp
-    csrc/cpu/stage.cpp
-    csrc/cpu/stencil.cpp)
-  target_compile_definitions(dimwise_${isa} PRIVATE DIMWISE_TARGET=${isa})
-  target_compile_options(dimwise_${isa} PRIVATE ${DIMWISE_MATH_FLAGS} -fvisibility=hidden ${ARGN})
-  target_link_libraries(dimwise PRIVATE dimwise_${isa})
-endfunction()
-
+include(cmake/cpu_kernels.cmake)
 dimwise_add_cpu_kernels(baseline)
+target_link_libraries(dimwise PRIVATE dimwise_baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma -mf16c)
   dimwise_add_cpu_kernels(avx2 ${avx2})
   dimwise_add_cpu_kernels(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  target_link_libraries(dimwise PRIVATE dimwise_avx2 dimwise_avx512)
   # GCC 12 warns about the placeholders inside its own AVX-512 intrinsics.
   target_compile_options(dimwise_avx512 PRIVATE
     $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-maybe-uninitialized>)
@@ -132,7 +116,10 @@ endif()
 
 if(DIMWISE_PYTHON)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
-  Python_add_library(_C MODULE WITH_SOABI csrc/module.cpp)
+  Python_add_library(_C MODULE WITH_SOABI
+    csrc/python/module.cpp
+    csrc/python/shortcut.cpp
+    csrc/python/values.cpp)
   # torch's own copy of pybind11 comes first, where it ships one: the two must agree.
   target_include_directories(_C SYSTEM PRIVATE ${DIMWISE_TORCH_DIR}/include ${DIMWISE_PYBIND11_INCLUDE})
   dimwise_link_torch(_C PRIVATE torch_python)
@@ -140,6 +127,7 @@ if(DIMWISE_PYTHON)
   # torch's libraries are loaded by the time that these are, so only libdimwise needs a path.
   set_target_properties(_C PROPERTIES
     CXX_VISIBILITY_PRESET hidden
+    UNITY_BUILD ON
     INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
 
   file(CONFIGURE OUTPUT build.json @ONLY CONTENT [[{

@@ -74,12 +74,14 @@ class CMakeBuild(build_ext):
         ]
         path = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])
         jobs = os.environ.get("MAX_JOBS", str(os.cpu_count() or 1))
+        # With paths relative to the source, ccache also serves a build in a new temporary folder.
+        environment = {"CCACHE_BASEDIR": str(ROOT), **os.environ, "PATH": path}
         for arguments in (
             ["-S", ROOT, "-B", build, *options],
             ["--build", build, "--parallel", jobs],
             ["--install", build, "--prefix", package],
         ):
-            subprocess.run(["cmake", *arguments], env={**os.environ, "PATH": path}, check=True)
+            subprocess.run(["cmake", *arguments], env=environment, check=True)
 
 
 TORCH = find_torch()

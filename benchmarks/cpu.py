@@ -53,7 +53,10 @@ def forward(case: Case, rounds: int, peers: list[str]) -> dict[str, float | None
     labels = {"new": "new", "out": "out=", "torch": "torch"} | {name: name for name in peers}
     return {
         "floor ms": floor * 1e3,
-        **{f"{labels[name]} / floor": times[name] / floor if name in times else None for name in labels},
+        **{
+            f"{labels[name]} / floor": times[name] / floor if name in times else None
+            for name in labels
+        },
         "torch / new": times["torch"] / times["new"],
         "best peer / new": min(times[name] for name in ("torch", *others)) / times["new"],
     }

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import dimwise
 import emulation
+import serving
 from tensors import DEVICE
 
 settings.register_profile(
@@ -18,8 +19,16 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="run the tests marked slow, and no others")
+
+
+def pytest_collection_modifyitems(config, items):
+    items[:] = [item for item in items if bool(item.get_closest_marker("slow")) == config.getoption("slow")]
+
+
 def pytest_report_header():
-    kernels = dimwise._C.instruction_set if DEVICE == "cpu" else DEVICE
+    kernels = serving.COMMAND or (dimwise._C.instruction_set if DEVICE == "cpu" else DEVICE)
     return f"torch {torch.__version__}, kernels: {'emulated CUDA' if emulation.PATH else kernels}"
 
 

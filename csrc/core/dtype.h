@@ -44,6 +44,8 @@ using AllTypes = Types<Bool, uint8_t, int8_t, int16_t, int32_t, int64_t, Half, B
 using FloatingTypes = Types<Half, BFloat16, float, Complex<float>, Complex<double>, double>;
 // Narrower integers go through int64, and wrap to the same values when they are stored.
 using OrderedTypes = Types<Half, BFloat16, float, double, int64_t>;
+using EveryOrderedType =
+    Types<Half, BFloat16, float, double, uint8_t, int8_t, int16_t, int32_t, int64_t>;
 using ArithmeticTypes =
     Types<Half, BFloat16, float, double, Complex<float>, Complex<double>, int64_t>;
 
@@ -85,6 +87,13 @@ constexpr int64_t size_of(DType dtype) {
 }
 constexpr bool is_integral(DType dtype) { return dtype <= DType::Int64; }
 constexpr bool has_imaginary_part(DType dtype) { return dtype >= DType::ComplexFloat; }
+
+// The narrowest of OrderedTypes' floats that holds an integer type exactly, if one does. They
+// compare faster than int64.
+constexpr DType ordered_stand_in(DType dtype) {
+  if (dtype == DType::Int32) return DType::Double;
+  return dtype < DType::Int32 ? DType::Float : dtype;
+}
 
 // Like with_type, for an algorithm that is compiled for fewer types: those that are not listed are
 // widened, 16-bit floats to float and complex64 to complex128.

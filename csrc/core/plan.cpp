@@ -93,4 +93,24 @@ void Plan::reverse() {
   }
 }
 
+void Plan::split_complex(DType& dtype) {
+  const auto is_plain = [&](const Operand& x) { return !x.data || is_native(x, dtype); };
+  if (!has_imaginary_part(dtype) || !std::ranges::all_of(operands, is_plain)) return;
+  dtype = dtype == DType::ComplexFloat ? DType::Float : DType::Double;
+  for (Axes* axes : {&kept, &along}) {
+    for (int i = 0; i < axes->rank(); ++i) {
+      for (int64_t& stride : (*axes)[i].stride.of) stride *= 2;
+    }
+  }
+  Axis parts{2, {}};
+  for (int slot = 0; slot < kSlots; ++slot) {
+    if (!has(Slot(slot))) continue;
+    operands[slot].dtype = dtype;
+    parts.stride.of[slot] = 1;
+  }
+  kept.push(parts);
+  kept.sort();
+  kept.join();
+}
+
 }  // namespace dimwise

@@ -106,6 +106,9 @@ struct Plan {
   bool has(Slot slot) const { return operands[slot].data != nullptr; }
   // Makes the one dim run from its end to its start.
   void reverse();
+  // Where every operand is plainly of the complex `dtype`, makes the two parts into slices of their
+  // own, and `dtype` real. That is the same to an op that only adds and subtracts.
+  void split_complex(DType& dtype);
 };
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }

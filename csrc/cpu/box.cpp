@@ -71,6 +71,16 @@ DIMWISE_HOT_LOOP void fill(T* to, int64_t size, T value) {
   for (; i < size; ++i) to[i] = value;
 }
 
+template <class T>
+DIMWISE_HOT_LOOP void gather(T* to, const T* from, int64_t size, int64_t stride) {
+  int64_t i = 0;
+  for (; i + 4 <= size; i += 4, from += 4 * stride) {
+    DIMWISE_UNROLL
+    for (int k = 0; k < 4; ++k) to[i + k] = convert<T>(from[k * stride]);
+  }
+  for (; i < size; ++i, from += stride) to[i] = convert<T>(*from);
+}
+
 // Blocks of a fixed length that nothing aliases, which the compiler makes vectors of.
 template <class To, class From>
 DIMWISE_INLINE int64_t cast_blocks(To* to, const From* from, int64_t size) {
@@ -103,17 +113,23 @@ void copy_run(void* to_bytes, const void* from_bytes, const Loop& run, bool conj
   }
   if (to_stride != 1 || from_stride != 1 || conjugated || negated) {
     const auto each = [&](const auto& read) {
-      for (int64_t i = 0; i < run.size; ++i) to[i * run.to] = convert<To>(read(from[i * run.from]));
+      const Loop own = run;  // which no store can change
+      for (int64_t i = 0; i < own.size; ++i) to[i * own.to] = convert<To>(read(from[i * own.from]));
     };
+    if constexpr (std::is_same_v<To, From>) {
+      if (to_stride == 1 && !conjugated && !negated) return gather(to, from, size, from_stride);
+    }
     if (!conjugated && !negated) return each([](From x) { return x; });
     return each([&](From x) { return resolve(x, conjugated, negated); });
   }
+  constexpr bool kFromInteger = std::is_integral_v<From> || std::is_same_v<From, Bool>;
   if constexpr (is_real<To> && is_real<From> && !std::is_same_v<To, From>) {
     using Lane = std::conditional_t<is_widest<To> || is_widest<From>, double, float>;
     for_lanes<Lane>(size, [&]<class V>(int64_t j) { store(to + j, load<V>(from + j)); });
+  } else if constexpr (is_one_of<To, int64_t, float> && kFromInteger && sizeof(From) < sizeof(To)) {
+    for_lanes<To>(size, [&]<class V>(int64_t j) { store(to + j, load<V>(from + j)); });
   } else {
     // The casts that staging makes between integers and the types that loops compute in.
-    constexpr bool kFromInteger = std::is_integral_v<From> || std::is_same_v<From, Bool>;
     constexpr bool kToInteger = std::is_integral_v<To> || std::is_same_v<To, Bool>;
     int64_t i = 0;
     if constexpr (kFromInteger && (kToInteger || is_one_of<To, float, double>)) {
@@ -166,6 +182,21 @@ void cast_and_transpose(const Operand& to, const Operand& from, const Nest& nest
   copy({to, c.to, b.to, a.to}, between, box, ahead);
 }
 
+constexpr int64_t kShortestStream = 512, kMostStreamed = 32 << 10;  // bytes
+
+// The lines at the two ends are shared with other runs, and are written as usual.
+DIMWISE_HOT_LOOP void stream_run(char* to, const char* from, int64_t bytes) {
+  int64_t i = min(int64_t(-reinterpret_cast<uintptr_t>(to) % kCacheLine), bytes);
+  if (i > 0) memcpy(to, from, i);
+  for (; i + kCacheLine <= bytes; i += kCacheLine) {
+    DIMWISE_UNROLL
+    for (int k = 0; k < kCacheLine; k += kRegisterBytes) {
+      native::stream(to + i + k, read_packed<native::Floats>(from + i + k));
+    }
+  }
+  if (i < bytes) memcpy(to + i, from + i, bytes - i);
+}
+
 }  // namespace
 
 void copy(const View& to, const View& from, const Box& box, Lookahead* ahead) {
@@ -200,6 +231,44 @@ void copy(const View& to, const View& from, const Box& box, Lookahead* ahead) {
     }
   }
 }
+
+bool can_stream(const View& to, const Box& box) {
+  const Loop run = Nest(to, to, box).loop[0];
+  const int64_t size = size_of(to.operand.dtype);
+  return run.to == 1 && run.size * size >= kShortestStream &&
+         box.lanes() * box.steps.size * size <= kMostStreamed &&
+         is_native(to.operand, to.operand.dtype);
+}
+
+void stream(const View& to, const View& from, const Box& box, Lookahead* ahead) {
+  const int64_t size = size_of(to.operand.dtype);
+  const Nest nest(to, from, box);
+  const auto& [run, rows, planes] = nest.loop;
+  char* const target = static_cast<char*>(to.operand.data) + nest.to_start * size;
+  const char* source =
+      static_cast<char*>(from.operand.data) + nest.from_start * size_of(from.operand.dtype);
+  int64_t row_pitch = rows.from, plane_pitch = planes.from;
+
+  alignas(kCacheLine) char room[kMostStreamed];
+  const bool rearranges = run.from != 1 || from.operand.dtype != to.operand.dtype;
+  if (rearranges) {
+    row_pitch = run.size, plane_pitch = run.size * rows.size;
+    copy({{room, to.operand.dtype}, plane_pitch, row_pitch, 1},
+         {{const_cast<char*>(source), from.operand.dtype}, planes.from, rows.from, run.from},
+         {{}, {planes.size, {}}, {rows.size, {}}, {run.size, {}}}, ahead);
+    source = room;
+  }
+  // Loops that continue one another in the target may now do so in the source too.
+  const int64_t joined = rows.to == run.size && row_pitch == run.size ? rows.size : 1;
+  for (int64_t p = 0; p < planes.size; ++p) {
+    for (int64_t r = 0; r < rows.size; r += joined) {
+      stream_run(target + (p * planes.to + r * rows.to) * size,
+                 source + (p * plane_pitch + r * row_pitch) * size, joined * run.size * size);
+    }
+  }
+}
+
+void finish_streaming() { native::finish_streaming(); }
 
 Lookahead Lookahead::of(const Plan& plan, Slot slot, const Box& box) {
   const View view = View::of(plan, slot, box);

@@ -7,6 +7,8 @@
 namespace dimwise::DIMWISE_TARGET {
 
 inline constexpr int kCacheLine = 64;
+// Not asked of the processor, since it decides some roundings.
+inline constexpr int64_t kLastLevelBytes = 32 << 20;
 
 // The loops walk the steps in order, with the outer x inner lanes side by side in vectors.
 struct Box {
@@ -52,6 +54,15 @@ class Lookahead {
   Lookahead() = default;
   static Lookahead of(const Plan& plan, Slot slot, const Box& box);
 
+  // All that follows an address.
+  static Lookahead from(const void* address, int64_t offset) {
+    Lookahead ahead;
+    ahead.at_ = reinterpret_cast<uintptr_t>(address) + offset;
+    ahead.run_bytes_ = ahead.pitch_ = INT32_MAX;
+    ahead.run_end_ = ahead.at_ + ahead.run_bytes_;
+    return ahead;
+  }
+
   Lookahead moved(int64_t bytes) const {
     Lookahead there = *this;
     there.at_ += bytes;
@@ -86,5 +97,11 @@ class Lookahead {
 // Copies a box, whatever the strides, and casts it to `to`'s dtype. A transposition moves `ahead`
 // on.
 void copy(const View& to, const View& from, const Box& box, Lookahead* ahead = nullptr);
+
+// The same past the cache, so that the lines that are overwritten need not be read first. Only for
+// a box that can_stream(), and to be followed by finish_streaming() before the thread's work ends.
+void stream(const View& to, const View& from, const Box& box, Lookahead* ahead = nullptr);
+bool can_stream(const View& to, const Box& box);
+void finish_streaming();
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -9,11 +9,15 @@ template <class Lane, class T>
 DIMWISE_INLINE Vec<Lane> load_vec(const T* from) {
   constexpr int kLanes = kRegisterBytes / sizeof(Lane);
   if constexpr (std::is_same_v<T, Bool>) {
-    DIMWISE_EACH_REGISTER(Lane, (read_packed<Native<Lane>>(from + r * kLanes) != 0) & 1);
+    return min(load_vec<Lane>(reinterpret_cast<const uint8_t*>(from)), Vec<Lane>(1));
   } else if constexpr (sizeof(T) == sizeof(Lane)) {
     DIMWISE_EACH_REGISTER(Lane, read_packed<Native<Lane>>(from + r * kLanes));
-  } else if constexpr (std::is_same_v<T, uint8_t>) {
-    DIMWISE_EACH_REGISTER(Lane, native::load_bytes(from + r * kLanes));
+  } else if constexpr (std::is_integral_v<T> && std::is_same_v<Lane, float>) {
+    DIMWISE_EACH_REGISTER(
+        Lane,
+        __builtin_convertvector(native::load_integers<int32_t>(from + r * kLanes), Native<float>));
+  } else if constexpr (std::is_integral_v<T>) {
+    DIMWISE_EACH_REGISTER(Lane, native::load_integers<int64_t>(from + r * kLanes));
   } else if constexpr (std::is_same_v<Lane, float>) {
     DIMWISE_EACH_REGISTER(Lane, native::load_floats<kLanes>(from + r * kLanes));
   } else {
@@ -69,16 +73,59 @@ DIMWISE_INLINE void store(T* to, const Vec<Lane>& x) {
   }
 }
 
-// A Vec<float> that stands for two steps of a Vec<double>: see Run::narrow().
-DIMWISE_INLINE Floats narrowed(const Doubles& x) {
-  float lanes[width_of<Doubles>];
-  store(lanes, x);
-  return load_halves(lanes, lanes);
+// Like store(), past the cache. `to` is aligned to the size of what is stored.
+template <class Lane, class T>
+DIMWISE_INLINE void stream(T* to, const Vec<Lane>& x) {
+  constexpr int kLanes = kRegisterBytes / sizeof(Lane);
+  if constexpr (sizeof(T) == sizeof(Lane)) {
+    DIMWISE_UNROLL
+    for (int r = 0; r < kRegisters; ++r) native::stream(to + r * kLanes, (native::Floats)x.part[r]);
+  } else {
+    static_assert(std::is_same_v<T, float> && std::is_same_v<Lane, double>);
+    const auto floats = [&](int r) {
+      return __builtin_convertvector(x.part[r], Native<float, kLanes>);
+    };
+    DIMWISE_UNROLL
+    for (int r = 0; r < kRegisters; ++r) native::stream(to + r * kLanes, floats(r));
+  }
+}
+
+// A Vec<float> can stand for two steps of a Vec<double>: see Run::narrow().
+DIMWISE_INLINE Floats narrowed(const Doubles& first, const Doubles& second) {
+  constexpr int kLanes = kRegisterBytes / sizeof(double);
+  constexpr std::make_integer_sequence<int, 2 * kLanes> kAll;
+  const auto half = [&](int h) {
+    return __builtin_convertvector((h < kRegisters ? first : second).part[h % kRegisters],
+                                   Native<float, kLanes>);
+  };
+  DIMWISE_EACH_REGISTER(float, concatenate(half(2 * r), half(2 * r + 1), kAll));
+}
+DIMWISE_INLINE Floats narrowed(const Doubles& x) { return narrowed(x, x); }
+
+// The lanes of register h / 2 that make up half h.
+DIMWISE_INLINE auto half_of(const Floats& x, int h) {
+  return [&]<int... I>(std::integer_sequence<int, I...>) {
+    const native::Floats whole = x.part[h / 2];
+    return h % 2 == 0 ? __builtin_shufflevector(whole, whole, I...)
+                      : __builtin_shufflevector(whole, whole, (int(sizeof...(I)) + I)...);
+  }(std::make_integer_sequence<int, kRegisterBytes / sizeof(double)>());
 }
 DIMWISE_INLINE Doubles widened(const Floats& x, int step) {
-  float lanes[width_of<Floats>];
-  store(lanes, x);
-  return load<Doubles>(lanes + step * width_of<Doubles>);
+  DIMWISE_EACH_REGISTER(double, native::widen(half_of(x, step * kRegisters + r)));
+}
+
+template <class T>
+DIMWISE_INLINE void store_halves(T* first, T* second, const Floats& x) {
+  constexpr int kLanes = kRegisterBytes / sizeof(float), kHalf = (kRegisters + 1) / 2;
+  if constexpr (kRegisters == 1) {
+    native::store_floats<kLanes / 2>(first, half_of(x, 0));
+    native::store_floats<kLanes / 2>(second, half_of(x, 1));
+  } else {
+    DIMWISE_UNROLL
+    for (int r = 0; r < kRegisters; ++r) {
+      native::store_floats<kLanes>((r < kHalf ? first : second) + r % kHalf * kLanes, x.part[r]);
+    }
+  }
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

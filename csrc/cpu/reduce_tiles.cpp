@@ -17,8 +17,11 @@ class Loops final : public TileReducer {
   template <class V>
   using State = typename Reducer::template State<V>;
   using States = Bank<State, Lane>;
-  static constexpr bool kWords = sizeof(Element) == 1;
+  static constexpr bool kWords = sizeof(Element) == 1 && sizeof(Lane) == 8;
   static constexpr bool kSettles = requires(Reducer reducer) { reducer.can_settle(); };
+  // Reducers that come close enough to the speed of memory for loop control to matter.
+  static constexpr bool kIsLight =
+      std::is_same_v<Element, float> && !takes_weights<Reducer> && !is_slow<Reducer>;
   static_assert(sizeof(State<Lane>) <= kMostStateBytes);
 
  public:
@@ -43,15 +46,28 @@ class Loops final : public TileReducer {
     const ReduceTile tile = given;
     // For pairs, points and pixels, a light reducer would spend most of its time on loop control.
     if constexpr (sizeof(State<Lane>) <= 8 && sizeof(Element) <= 4 && !takes_weights<Reducer>) {
-      if (tile.is_first && tile.steps == 2) return absorb_run(reducer, bank(states), tile, 0, 0, 2);
-      if (tile.is_first && tile.steps == 3) return absorb_run(reducer, bank(states), tile, 0, 0, 3);
-      if (tile.is_first && tile.steps == 4) return absorb_run(reducer, bank(states), tile, 0, 0, 4);
+      const int64_t whole = tile.is_first && tile.rows.size == 1 ? tile.steps : 0;
+      if (whole == 2) return absorb_run(reducer, bank(states), tile, 0, 0, 2);
+      if (whole == 3) return absorb_run(reducer, bank(states), tile, 0, 0, 3);
+      if (whole == 4) return absorb_run(reducer, bank(states), tile, 0, 0, 4);
     }
-    for (int64_t row = 0; row < tile.rows.size; ++row) {
-      for (int64_t first = 0; first < tile.steps; first += tile.run) {
-        absorb_run(reducer, bank(static_cast<char*>(states) + row * tile.row_bytes), tile, row,
-                   first, int(min(tile.run, tile.steps - first)));
-      }
+    if constexpr (kIsLight) {
+      if (tile.is_wide) return absorb_wide(reducer, bank(states), tile);
+    }
+    // The runs of all the rows are cut into `streams` stretches, which take turns.
+    const int64_t per_row = ceil_div(tile.steps, tile.run), runs = per_row * tile.rows.size;
+    const int64_t streams = tile.streams, each = streams == 1 ? runs : ceil_div(runs, streams);
+    struct {
+      int64_t row, first;
+    } cursors[kStreams]{};
+    for (int64_t s = 1; s < streams; ++s)
+      cursors[s] = {s * each / per_row, s * each % per_row * tile.run};
+    for (int64_t turn = 0; turn < each * streams; ++turn) {
+      auto& [row, first] = cursors[turn & (streams - 1)];
+      if (row >= tile.rows.size) continue;
+      absorb_run(reducer, bank(static_cast<char*>(states) + row * tile.row_bytes), tile, row, first,
+                 int(min(tile.run, tile.steps - first)));
+      if ((first += tile.run) >= tile.steps) first = 0, ++row;
     }
   }
 
@@ -61,14 +77,22 @@ class Loops final : public TileReducer {
     if constexpr (kWords) {
       constexpr int64_t kRun = 128;
       State<Vector>& state = *static_cast<State<Vector>*>(states);
-      for (int64_t first = 0; first < vectors; first += kRun) {
-        const char* const words = static_cast<const char*>(bytes) + first * kVecBytes;
-        const auto word = [&](int i) {
-          __builtin_prefetch(words + (i + kRun / 2) * kVecBytes);
-          return load<Vector>(reinterpret_cast<const uint64_t*>(words + i * kVecBytes));
+      // Word i of a run comes from stream i % kStreams, if there are enough to make streams of.
+      const int64_t streamed = vectors >= 8 * kRun ? vectors & -kStreams : 0;
+      for (int64_t first = 0; first < vectors;) {
+        const bool in_streams = first < streamed;
+        const int64_t length = min(kRun, (in_streams ? streamed : vectors) - first);
+        const int64_t apart = (in_streams ? streamed / kStreams : 1) * kVecBytes;
+        const int64_t onward = (in_streams ? 1 : kStreams) * kVecBytes;
+        const char* const words =
+            static_cast<const char*>(bytes) + (in_streams ? first / kStreams : first) * kVecBytes;
+        const auto word = [&](unsigned i) {
+          const char* const at = words + i % kStreams * apart + i / kStreams * onward;
+          __builtin_prefetch(at + 8 * onward);
+          return load<Vector>(reinterpret_cast<const uint64_t*>(at));
         };
-        reducer_.absorb_words(state,
-                              run_of(int(min(kRun, vectors - first)), word, None{}, NoTick{}, {}));
+        reducer_.absorb_words(state, run_of(int(length), word, None{}, NoTick{}, {}));
+        first += length;
       }
     }
   }
@@ -98,16 +122,20 @@ class Loops final : public TileReducer {
   }
 
   DIMWISE_HOT_LOOP void finish(int result, void* to, const void* states,
-                               [[maybe_unused]] const void* centres, int64_t lanes) const override {
+                               [[maybe_unused]] const void* centres, int64_t lanes,
+                               bool overlaps) const override {
     const Reducer reducer = reducer_;
     // Whole vectors: the lanes past the end have states, and are then left out.
     const auto write = [&]<class T>(T* results, const auto& result_of) {
       constexpr int kWidth = States::kWidth;
       T spare[kWidth];
-      const int64_t whole = lanes / kWidth * kWidth;
+      const int64_t whole = overlaps ? lanes : lanes / kWidth * kWidth;
+      const int64_t last = overlaps ? lanes - kWidth : lanes;
       for (int64_t j = 0; j < lanes; j += kWidth) {
         __builtin_prefetch(results + lanes + j, 1);  // the next panel's, if they are dense
-        store(j < whole ? results + j : spare, result_of(bank(states).template get<Vector>(j), j));
+        const int64_t at = min(j, last);
+        store(j < whole ? results + at : spare,
+              result_of(bank(states).template get<Vector>(j), at));
       }
       if (whole < lanes) memcpy(results + whole, spare, (lanes - whole) * sizeof(T));
     };
@@ -179,17 +207,45 @@ class Loops final : public TileReducer {
            row * tile.rows.stride[kSecondInput] + first * tile.weights.pitch};
     }
     const bool starts = tile.is_first && first == 0;
-    for_lanes<Lane>(tile.lanes, [&]<class V>(int64_t j) {
+    const int64_t padded = tile.overlaps ? round_up(tile.lanes, States::kWidth) : tile.lanes;
+    for_lanes<Lane>(padded, [&]<class V>(int64_t j) {
+      const int64_t at = min(j, tile.lanes - width_of<V>);
       const auto tick = [&] {
         constexpr int kBytes = kElementsPerTick * width_of<V> * sizeof(Element);
         x.ahead.template keep_pace<kBytes>(0);
         if constexpr (takes_weights<Reducer>) w.ahead.template keep_pace<kBytes>(0);
       };
       State<V> state = starts ? reducer.template empty<V>() : states.template get<V>(j);
-      reducer.absorb(state, run_of(length, Steps<V>{x.data + j, x.pitch},
-                                   Steps<V>{w.data + j, w.pitch}, tick, positions));
+      reducer.absorb(state, run_of(length, Steps<V>{x.data + at, x.pitch},
+                                   Steps<V>{w.data + at, w.pitch}, tick, positions));
       states.template set<V>(j, state);
     });
+  }
+
+  // The same with a fixed length, and with each row fetched a few lines ahead.
+  DIMWISE_INLINE static void absorb_wide(const Reducer& reducer, const States& states,
+                                         const ReduceTile& tile) {
+    constexpr int kWidth = States::kWidth, kLine = kCacheLine / sizeof(Element);
+    const int64_t pitch = tile.values.pitch;
+    for (int64_t first = 0; first < tile.steps; first += kColumnRun) {
+      const Element* const rows = static_cast<const Element*>(tile.values.data) + first * pitch;
+      const Positions positions{tile.positions.first + first * tile.positions.step,
+                                tile.positions.step};
+      for (int64_t j = 0; j < tile.lanes; j += kWidth) {
+        if (j % kLine == 0) {
+          const int64_t later = j + 3 * kLine;
+          const Element* const ahead =
+              later < tile.lanes ? rows + later : rows + kColumnRun * pitch + (later - tile.lanes);
+          DIMWISE_UNROLL
+          for (int i = 0; i < kColumnRun; ++i) __builtin_prefetch(ahead + i * pitch);
+        }
+        State<Vector> state = tile.is_first && first == 0 ? reducer.template empty<Vector>()
+                                                          : states.template get<Vector>(j);
+        const Steps<Vector> steps{rows + j, pitch};
+        reducer.absorb(state, run_of(kColumnRun, steps, steps, NoTick{}, positions));
+        states.template set<Vector>(j, state);
+      }
+    }
   }
 
   static States bank(const void* states) {
@@ -201,9 +257,13 @@ class Loops final : public TileReducer {
 
 }  // namespace
 
-void reduce(const ReduceCall& call, const Plan& plan, Context& context) {
-  with_reducer(call, plan,
-               [&](const auto& reducer) { run_reducer(Loops(reducer), plan, context); });
+void reduce(const ReduceCall& given, const Plan& whole, Context& context) {
+  ReduceCall call = given;
+  Plan plan = whole;
+  const bool adds = call.op == Reduction::Sum || call.op == Reduction::Mean;
+  if (adds && !call.skips_nan && !plan.has(kSecondInput)) plan.split_complex(call.dtype);
+  with_reducer<EveryOrderedType>(
+      call, plan, [&](const auto& reducer) { run_reducer(Loops(reducer), plan, context); });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -2,7 +2,8 @@
 //   wide columns    are walked where they lie;
 //   long rows       (and a few narrow columns) are folded into vector-wide columns, which are
 //                   merged at the end;
-//   short rows      are transposed, a panel of them at a time.
+//   short rows      are transposed, a panel of them at a time;
+//   bundles         (short rows, many to a slice) are gathered end to end, and then folded.
 // With too few panels to share out, each is cut into parts whose states are merged in order.
 #pragma once
 
@@ -13,10 +14,9 @@
 namespace dimwise::DIMWISE_TARGET {
 
 inline constexpr int64_t kStagedLanes = 1024;  // in a panel that needs staging, at most
-inline constexpr int64_t kShortestFoldedRow = 128;
 inline constexpr int64_t kFoldedPanelLanes = 64;
-inline constexpr int64_t kColumnRun = 8;  // rows read at once; more would evict one another from L1
 inline constexpr int64_t kRunBytes = 4096;  // this run and the next leave L1 room to spare
+inline constexpr int64_t kShortRowsBytes = 16 << 10;  // in a panel, which is transposed whole
 inline constexpr int64_t kEnoughTasks = 64;
 inline constexpr int64_t kSmallestPart = 1 << 16;
 
@@ -26,22 +26,35 @@ constexpr int64_t most_lanes(int64_t state_bytes) {
   return state_bytes <= 32 ? kMostLanes : state_bytes <= 64 ? kMostLanes / 2 : kStagedLanes;
 }
 
+// Folding pays once a row is about as large as the vector of states that it has to merge.
+inline int64_t shortest_folded_row(const TileReducer& reducer) {
+  return clamp(int64_t{reducer.state_bytes} * reducer.width / 2,
+               max(int64_t{32}, int64_t{2} * reducer.width), int64_t{128});
+}
+
 struct ReduceTiling {
   Panels panels;
-  Axes lines;  // the reduced axes other than the steps
-  bool folded = false;
-  int64_t length;  // elements in a slice
+  Axes lines;               // the reduced axes other than the steps
+  Axis bundle = kUnitAxis;  // what each step stands for
+  bool folded = false, reads_streams = false;
+  int64_t width;
+  int64_t length;  // steps in a slice
   int64_t run;     // steps absorbed at a time
   int64_t parts;
+  bool is_small;  // so there is nothing to fetch ahead
 
   ReduceTiling(const Plan& plan, const TileReducer& reducer, Context& context)
-      : panels(plan), lines(plan.along), length(plan.along.count()) {
-    const int64_t state_bytes = reducer.state_bytes, width = reducer.width;
+      : panels(plan),
+        lines(plan.along),
+        width(reducer.width),
+        length(plan.along.count()),
+        is_small(length * plan.kept.count() <= kStageElements) {
+    const int64_t state_bytes = reducer.state_bytes, bytes = size_of(plan.operands[kInput].dtype);
     panels.steps = lines.take(0);
     const Axis columns = panels.rest.take(panels.rest.faster_than(panels.steps, kInput));
     const bool wide = columns.size >= kWideColumns;
-    if (!wide) prefer_long_steps(columns.size);
-    const int64_t row = panels.steps.size * columns.size;
+    if (!wide) prefer_long_steps(columns.size, reducer);
+    const int64_t row = panels.steps.size * bundle.size * columns.size;
 
     if (wide) {
       panels.inner = columns;
@@ -50,32 +63,43 @@ struct ReduceTiling {
       };
       const bool direct = is_dense(kInput) && (!plan.has(kSecondInput) || is_dense(kSecondInput));
       panels.inner_block = min(columns.size, direct ? most_lanes(state_bytes) : kStagedLanes);
-    } else if (row >= kShortestFoldedRow) {
+    } else if (row >= shortest_folded_row(reducer)) {
       folded = true;
+      reads_streams = length * plan.kept.count() * bytes >= kLastLevelBytes && state_bytes <= 12;
       panels.inner = columns;
       panels.inner_block = columns.size;
       panels.outer = panels.take_rows();
-      panels.outer_block =
-          clamp(width * kElementsPerThread / 8 / max(length * columns.size, int64_t{1}), int64_t{1},
-                kFoldedPanelLanes / columns.size);
+      // Enough rows to be worth merging side by side, as long as that leaves enough panels.
+      const int64_t elements = max(length * bundle.size * columns.size, int64_t{1});
+      const int64_t spare = panels.outer.size * panels.rest.count() / kEnoughTasks & -width;
+      panels.outer_block = clamp(max(width * kElementsPerThread / 8 / elements, spare), int64_t{1},
+                                 kFoldedPanelLanes / columns.size);
     } else {
       panels.outer = columns;
       panels.outer_block = columns.size;
       panels.inner = panels.take_rows();
-      const int64_t rows = min(kStageElements / max(row, int64_t{1}), 1024 / columns.size);
+      const int64_t rows =
+          min(kShortRowsBytes / max(size_of(reducer.element), int64_t{4}) / max(row, int64_t{1}),
+              kStagedLanes / columns.size);
       const int64_t least = max(width, int64_t{8});
       panels.inner_block = max(rows / least * least, least);
     }
 
     const int64_t lanes = folded ? max(width, int64_t{8}) * columns.size : panel_lanes();
-    const int64_t tile = min(kStageElements, kRunBytes / size_of(plan.operands[kInput].dtype));
+    const int64_t tile = min(kStageElements, kRunBytes / bytes);
     run = clamp(tile / lanes / kColumnRun * kColumnRun, kColumnRun, int64_t{kLongestRun});
     if (wide && plan.has(kSecondInput)) run /= 2;  // the weights' rows count too
+    if (!wide && !folded) run = clamp(panels.steps.size, int64_t{1}, int64_t{kLongestRun});
+    // A few steps more cost less than a run of their own.
+    if (wide && run < panels.steps.size && panels.steps.size <= run + run / 2 &&
+        panels.steps.size <= kLongestRun && size_of(reducer.element) <= 8)
+      run = panels.steps.size;
 
     // A part is long enough for its states to weigh under 2% of the elements that they stand for.
     const int64_t shortest =
-        max(kSmallestPart / panel_lanes(), 64 * state_bytes / size_of(plan.operands[kInput].dtype));
-    parts = clamp(length / shortest, int64_t{1}, ceil_div(kEnoughTasks, panels.count()));
+        max(kSmallestPart * max(width / 16, int64_t{1}) / panel_lanes(), 64 * state_bytes / bytes);
+    parts =
+        clamp(length * bundle.size / shortest, int64_t{1}, ceil_div(kEnoughTasks, panels.count()));
     if (wide) {
       panels.inner_block =
           strip_width(columns.size, panels.rest.count() * parts, panels.inner_block, context);
@@ -86,14 +110,32 @@ struct ReduceTiling {
     return min(panels.outer_block, panels.outer.size) * min(panels.inner_block, panels.inner.size);
   }
 
+  // Whether lanes that do not fill a vector share one with those before, which is faster than
+  // taking them one by one. Strips are cut at multiples of 64, so this does not depend on the
+  // threads.
+  bool overlaps(int64_t lanes) const { return !folded && lanes % 64 > width; }
+  int64_t states_for(int64_t lanes) const {
+    return overlaps(lanes) ? round_up(lanes, width) : lanes;
+  }
+
   int64_t part_begin(int64_t part) const {
     return part == parts ? length : length / parts / 64 * 64 * part;
   }
 
  private:
   // A few short rows of a few elements make a box too small to be worth setting up.
-  void prefer_long_steps(int64_t columns) {
-    if (panels.steps.size * columns * panels.rest.count() >= 32) return;
+  void prefer_long_steps(int64_t columns, const TileReducer& reducer) {
+    if (lines.rank() == 0) return;
+    const int64_t row = panels.steps.size * columns, rows = panels.rest.count();
+    const bool has_positions = panels.steps.stride[kPosition] != 0;
+    if (!has_positions && 0 < row && (rows * columns < 8 || row >= 32) &&
+        lines[0].size * row >= 256 && row < shortest_folded_row(reducer) * (rows < 8 ? 2 : 1)) {
+      bundle = panels.steps;
+      panels.steps = lines.take(0);
+      length /= bundle.size;
+      return;
+    }
+    if (row * rows >= 32) return;
     for (int i = 0; i < lines.rank(); ++i) {
       if (lines[i].size <= panels.steps.size) continue;
       const Axis shorter = panels.steps;

@@ -54,6 +54,17 @@ DIMWISE_INLINE auto concatenate(Part a, Part b, std::integer_sequence<int, I...>
   return __builtin_shufflevector(a, b, I...);
 }
 
+// 16 bytes from each of two places.
+template <class T>
+DIMWISE_INLINE Native<T, 32 / sizeof(T)> read_two(const T* low, const T* high) {
+#ifdef __AVX2__  // GCC would load both, and then shuffle them
+  return (Native<T, 32 / sizeof(T)>)_mm256_inserti128_si256(
+      _mm256_castsi128_si256(read_packed<__m128i>(low)), read_packed<__m128i>(high), 1);
+#else
+  static_assert(sizeof(T) == 0, "the registers are 16 bytes wide");
+#endif
+}
+
 namespace native {
 
 using Doubles = Native<double>;
@@ -121,6 +132,28 @@ DIMWISE_INLINE Floats mul_add(Floats a, Floats b, Floats c) {
 #endif
 }
 
+// Arm's cores notice a stream of stores by themselves, and need no instruction for it.
+#ifdef DIMWISE_X86
+inline constexpr bool kStreams = true;
+DIMWISE_INLINE void finish_streaming() { _mm_sfence(); }
+#else
+inline constexpr bool kStreams = false;
+DIMWISE_INLINE void finish_streaming() {}
+#endif
+
+// Stores floats that fill a register or half of one, past the cache. `to` is aligned to their size.
+template <class Some>
+DIMWISE_INLINE void stream(void* to, Some floats) {
+#ifdef DIMWISE_X86
+  if constexpr (sizeof floats == 8) _mm_stream_si64(static_cast<long long*>(to), (long long)floats);
+  if constexpr (sizeof floats == 16) _mm_stream_ps(static_cast<float*>(to), floats);
+  if constexpr (sizeof floats == 32) _mm256_stream_ps(static_cast<float*>(to), floats);
+  if constexpr (sizeof floats == 64) _mm512_stream_ps(static_cast<float*>(to), floats);
+#else
+  write_packed(to, floats);
+#endif
+}
+
 DIMWISE_INLINE Doubles widen(Native<float, kRegisterBytes / 8> floats) {
 #ifdef __AVX2__
   return DIMWISE_X86(cvtps_pd)(floats);
@@ -129,13 +162,33 @@ DIMWISE_INLINE Doubles widen(Native<float, kRegisterBytes / 8> floats) {
 #endif
 }
 
-DIMWISE_INLINE Native<uint64_t> load_bytes(const uint8_t* from) {
-#ifdef __AVX512F__
-  return (Native<uint64_t>)_mm512_cvtepu8_epi64(_mm_loadu_si64(from));
-#elif defined(__AVX2__)
-  return (Native<uint64_t>)_mm256_cvtepu8_epi64(_mm_cvtsi32_si128(read_packed<int>(from)));
+// A register of int32 or int64, from narrower integers.
+template <class To, class T>
+DIMWISE_INLINE Native<To> load_integers(const T* from) {
+  constexpr int kLanes = kRegisterBytes / sizeof(To);
+#ifdef __AVX2__
+  const auto bits = [&] {
+    constexpr int kBytes = kLanes * sizeof(T);
+    if constexpr (kBytes == 4)
+      return _mm_cvtsi32_si128(read_packed<int>(from));
+    else if constexpr (kBytes == 8)
+      return _mm_loadu_si64(from);
+    else
+      return read_packed<Native<long long, kBytes / 8>>(from);
+  }();
+#define DIMWISE_WIDEN(Narrow, Wide, name)                              \
+  if constexpr (std::is_same_v<T, Narrow> && std::is_same_v<To, Wide>) \
+  return (Native<To>)DIMWISE_X86(name)(bits)
+  DIMWISE_WIDEN(uint8_t, int32_t, cvtepu8_epi32);
+  DIMWISE_WIDEN(int8_t, int32_t, cvtepi8_epi32);
+  DIMWISE_WIDEN(int16_t, int32_t, cvtepi16_epi32);
+  DIMWISE_WIDEN(uint8_t, int64_t, cvtepu8_epi64);
+  DIMWISE_WIDEN(int8_t, int64_t, cvtepi8_epi64);
+  DIMWISE_WIDEN(int16_t, int64_t, cvtepi16_epi64);
+  DIMWISE_WIDEN(int32_t, int64_t, cvtepi32_epi64);
+#undef DIMWISE_WIDEN
 #else
-  return Native<uint64_t>{from[0], from[1]};
+  return __builtin_convertvector(read_packed<Native<T, kLanes>>(from), Native<To>);
 #endif
 }
 

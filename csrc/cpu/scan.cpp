@@ -24,6 +24,10 @@ class Worker {
   template <class V>
   using Total = typename Scanner::template Total<V>;
 
+  static constexpr bool kIsSlow = is_slow<Scanner>;
+
+  static constexpr bool kStepsTwice = requires(State<Vector> state) { state.step_twice(Floats()); };
+
   struct Tiles {
     Tile<const Element> from;
     Tile<const Factor> factors;
@@ -80,8 +84,10 @@ class Worker {
 
  private:
   static int64_t tile_steps(const Box& panel) {
-    const int64_t steps = kStageElements / (exists<Factor> ? 2 : 1) / panel.lanes();
-    return steps >= 16 ? steps / 16 * 16 : max(steps, kColumnSteps);
+    constexpr int64_t kBytes = sizeof(Element) + (exists<Second> ? sizeof(Second) : 0) +
+                               (exists<Factor> ? 2 * sizeof(Factor) : 0);
+    const int64_t steps = clamp((16 << 10) / kBytes, int64_t{1024}, int64_t{4096}) / panel.lanes();
+    return steps >= 16 ? steps / 16 * 16 : max(steps & -kColumnSteps, kColumnSteps);
   }
 
   View view(Slot slot, const Box& box) const { return View::of(plan_, slot, box); }
@@ -132,17 +138,19 @@ class Worker {
 
       const View result = view(kResult, box);
       pagers_[0].reach(result.operand.data);
-      tiles.to = result_.target(result, box);
+      // Results take the place of the staged input, unless its steps all share one place.
+      const Stager stager = (box.steps.stride[kInput] == 0 ? result_ : input_).stager();
+      tiles.to = typed<Element>(outlet_.open(stager, result, box));
       if constexpr (exists<Second>) {
         const View second = view(kSecondResult, box);
         pagers_[1].reach(second.operand.data);
-        tiles.second = second_result_.target(second, box);
+        tiles.second = typed<Second>(second_outlet_.open(second_result_.stager(), second, box));
         scan_tile(tiles, box, next, while_scanning);
-        second_result_.commit(second, box);
+        second_outlet_.close(second_result_.stager(), second, box);
       } else {
         scan_tile(tiles, box, next, while_scanning);
       }
-      result_.commit(result, box, &while_staging);
+      outlet_.close(stager, result, box, &while_staging);
     });
   }
 
@@ -151,18 +159,32 @@ class Worker {
     return load<V>(tile.data + i * tile.pitch + j);
   }
 
+  // Unrolled, where a step is short. The mask tells the compiler which steps have to fetch.
+  template <class V, class F>
+  DIMWISE_INLINE static void for_steps(int64_t steps, const F& f) {
+    constexpr int kTogether = kIsSlow || is_complex<Lane> ? 1 : std::is_integral_v<V> ? 8 : 4;
+    int64_t i = 0;
+    if constexpr (kTogether > 1) {
+      for (; i + kTogether <= steps; i += kTogether) {
+        DIMWISE_UNROLL
+        for (int k = 0; k < kTogether; ++k) f((i & -kTogether) + k);
+      }
+    }
+    for (; i < steps; ++i) f(i);
+  }
+
   DIMWISE_HOT_LOOP void total_tile(const Tiles tiles, const Box& box, Lookahead input) {
     const int64_t steps = box.steps.size;
     for_lanes<Lane>(box.lanes(), [&]<class V>(int64_t j) {
       Total<V> total = totals_.template get<V>(j);
-      for (int64_t i = 0; i < steps; ++i) {
+      for_steps<V>(steps, [&](int64_t i) {
         input.keep_pace<width_of<V> * sizeof(Element)>(i);
         if constexpr (exists<Factor>) {
           total.extend(at<V>(tiles.from, i, j), at<V>(tiles.factors, i, j));
         } else {
           total.extend(at<V>(tiles.from, i, j));
         }
-      }
+      });
       totals_.template set<V>(j, total);
     });
   }
@@ -171,12 +193,15 @@ class Worker {
                                   Lookahead input) {
     const int64_t steps = box.steps.size;
     [[maybe_unused]] const Scanner scanner = scanner_;
-    Lookahead result = ahead(kResult, next);
-    Lookahead second_result = exists<Second> ? ahead(kSecondResult, next) : Lookahead();
+    Lookahead result = outlet_.streams() ? Lookahead() : ahead(kResult, next);
+    Lookahead second_result =
+        exists<Second> && !second_outlet_.streams() ? ahead(kSecondResult, next) : Lookahead();
     for_lanes<Lane>(box.lanes(), [&]<class V>(int64_t j) {
       State<V> state = states_.template get<V>(j);
+      // One lane is slow enough for the hardware's prefetchers, and needs the registers.
+      constexpr bool kFetches = width_of<V> > 1 || (std::is_integral_v<V> && !exists<Second>);
       const auto advance = [&](int64_t i) {
-        input.keep_pace<width_of<V> * sizeof(Element)>(i);
+        if constexpr (kFetches) input.keep_pace<width_of<V> * sizeof(Element)>(i);
         const V x = at<V>(tiles.from, i, j);
         if constexpr (exists<Scale>) {
           state.step(x, at<V>(tiles.factors, i, j), at<V>(tiles.scales, i, j));
@@ -187,16 +212,32 @@ class Worker {
         }
       };
       const auto emit = [&](int64_t i, const State<V>& there) {
-        result.keep_pace<width_of<V> * sizeof(Element)>(i);
+        if constexpr (kFetches) result.keep_pace<width_of<V> * sizeof(Element)>(i);
         store(tiles.to.data + i * tiles.to.pitch + j, there.value());
         if constexpr (exists<Second>) {
-          second_result.keep_pace<width_of<V> * sizeof(Second)>(i);
+          if constexpr (kFetches) second_result.keep_pace<width_of<V> * sizeof(Second)>(i);
           store(tiles.second.data + i * tiles.second.pitch + j,
                 scanner.template second_value<V>(there));
         }
       };
-      if constexpr (requires { Scanner::kSlowValue; }) {
-        // In one loop, a step would be too long for the processor to overlap it with the next.
+      // In one loop, a slow step would be too long for the processor to overlap it with the next.
+      if constexpr (std::is_same_v<V, Doubles> && kStepsTwice) {
+        decltype(state.step_twice(Floats())) passed[kSlowBatch / 2];
+        for (int64_t first = 0; first + 2 <= steps; first += kSlowBatch) {
+          const int64_t count = min(kSlowBatch, steps - first) / 2;
+          for (int64_t k = 0; k < count; ++k) {
+            input.keep_pace<2 * width_of<V> * sizeof(Element)>(k);
+            const Element* const from = tiles.from.data + (first + 2 * k) * tiles.from.pitch + j;
+            passed[k] = state.step_twice(load_halves(from, from + tiles.from.pitch));
+          }
+          for (int64_t k = 0; k < count; ++k) {
+            result.keep_pace<2 * width_of<V> * sizeof(Element)>(k);
+            Element* const to = tiles.to.data + (first + 2 * k) * tiles.to.pitch + j;
+            store_halves(to, to + tiles.to.pitch, passed[k].value());
+          }
+        }
+        if (steps % 2 == 1) advance(steps - 1), emit(steps - 1, state);
+      } else if constexpr (kIsSlow) {
         State<V> passed[kSlowBatch];
         for (int64_t first = 0; first < steps; first += kSlowBatch) {
           const int64_t count = min(kSlowBatch, steps - first);
@@ -204,13 +245,7 @@ class Worker {
           for (int64_t k = 0; k < count; ++k) emit(first + k, passed[k]);
         }
       } else {
-        // The mask tells the compiler which of the four steps have to fetch.
-        int64_t i = 0;
-        for (; i + 4 <= steps; i += 4) {
-          DIMWISE_UNROLL
-          for (int k = 0; k < 4; ++k) advance((i & ~3) + k), emit((i & ~3) + k, state);
-        }
-        for (; i < steps; ++i) advance(i), emit(i, state);
+        for_steps<V>(steps, [&](int64_t i) { advance(i), emit(i, state); });
       }
       states_.template set<V>(j, state);
     });
@@ -226,6 +261,7 @@ class Worker {
   const bool is_small_ = plan_.kept.count() * plan_.along[0].size <= kStageElements;
   Stage<Element, kTileElements> input_, result_;
   Stage<Second, kTileElements> second_result_;
+  Outlet outlet_{plan_, kResult}, second_outlet_{plan_, kSecondResult};
   Stage<Factor, kTileElements> factors_;
   Stage<Scale, kTileElements> scales_;
   Stage<InitialOf<Scanner>, kScanLanes> initials_;
@@ -235,13 +271,24 @@ class Worker {
   LocalBank<Total, Lane, kScanLanes / 2> totals_;
 };
 
+// Whether lines are too cheap, or gain too little from vectors, to be worth a transposition.
+template <class Lane>
+bool is_better_one_by_one(const ScanCall& call, const Plan& plan) {
+  const int64_t lines = plan.kept.count(), steps = plan.along[0].size;
+  if (is_complex<Lane>) return true;
+  if (std::is_integral_v<Lane>) return lines < kRows || steps > 256;
+  // A branch guesses most steps of a running extreme.
+  return (call.op == Scan::Max || call.op == Scan::Min) && lines < kRows &&
+         steps < kElementsPerThread;
+}
+
 template <class Scanner>
 void run_scanner(const Scanner& scanner, const ScanCall& call, const Plan& plan, Context& context) {
-  // An integer step takes a cycle or so, and is not worth a transposition.
-  const int64_t rows = std::is_same_v<typename Scanner::Lane, uint64_t> ? 1 : kRows;
+  using Lane = typename Scanner::Lane;
+  const int64_t rows = is_better_one_by_one<Lane>(call, plan) ? 1 : kRows;
   Pager pagers[] = {{plan, kResult}, {plan, kSecondResult}};
-  const Chunks chunks(plan, rows);
-  if (!chunks.worthwhile()) {
+  const Chunks chunks(plan, rows, sizeof(typename Scanner::Element));
+  if (!chunks.worthwhile(is_slow<Scanner>)) {
     const Panels panels = whole_lines(plan, rows, context);
     const int64_t count = panels.count();
     const int64_t elements = plan.kept.count() * panels.steps.size / count;
@@ -253,7 +300,7 @@ void run_scanner(const Scanner& scanner, const ScanCall& call, const Plan& plan,
     });
   }
 
-  using Carry = typename Scanner::template Total<typename Scanner::Lane>;
+  using Carry = typename Scanner::template Total<Lane>;
   auto* const carries = static_cast<Carry*>(context.scratch(chunks.columns.size * sizeof(Carry)));
   const int64_t count = chunks.lines.count() * chunks.per_line();
   const int64_t elements = plan.kept.count() * chunks.steps.size / count;
@@ -268,7 +315,10 @@ void run_scanner(const Scanner& scanner, const ScanCall& call, const Plan& plan,
 
 }  // namespace
 
-void scan(const ScanCall& call, const Plan& plan, Context& context) {
+void scan(const ScanCall& given, const Plan& whole, Context& context) {
+  ScanCall call = given;
+  Plan plan = whole;
+  if (call.op == Scan::Sum && !call.skips_nan) plan.split_complex(call.dtype);
   with_scanner(call, plan, [&](const auto& scanner) { run_scanner(scanner, call, plan, context); });
 }
 

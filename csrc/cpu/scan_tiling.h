@@ -40,7 +40,7 @@ inline Panels whole_lines(const Plan& plan, int64_t rows, Context& context) {
   panels.outer = columns;
   panels.outer_block = kScanLanes / kRows;
   panels.inner = panels.take_rows();
-  if (rows == 1 && row > 32) return panels;
+  if ((rows == 1 || panels.inner.size * columns.size < kRows) && row > 32) return panels;
   panels.inner_block = clamp(kStageElements / row / kRows * kRows, kRows,
                              kScanLanes / min(columns.size, panels.outer_block));
   return panels;
@@ -53,20 +53,22 @@ struct Chunks {
   int64_t stretches;  // in a chunk
   int64_t stretch;    // steps in a stretch of a full chunk
 
-  Chunks(const Plan& plan, int64_t rows) : lines(plan.kept), steps(plan.along[0]) {
+  Chunks(const Plan& plan, int64_t rows, int64_t element_bytes)
+      : lines(plan.kept), steps(plan.along[0]) {
     columns = lines.take(lines.faster_than(steps, kInput));
     stretches = columns.size < kWideColumns ? rows : 1;
-    const int64_t step_bytes = stretches * columns.size * size_of(plan.operands[kInput].dtype);
+    const int64_t step_bytes = stretches * columns.size * element_bytes;
     // An odd number of 64s, so that the stretches do not compete for the same cache sets.
     stretch = (kChunkBytes / step_bytes / 64 | 1) * 64;
   }
 
-  bool worthwhile() const {
+  bool worthwhile(bool steps_are_slow) const {
     if (stretches == 1) {
       return ceil_div(columns.size, 128) * lines.count() < kEnoughPanels &&
-             steps.size >= 2 * stretch;
+             steps.size >= (steps_are_slow || columns.size > 1 ? 2 : 8) * stretch;
     }
-    if (lines.count() < kRows) return steps.size >= 32 * kRows;
+    if (lines.count() < kRows)
+      return steps.size * columns.size >= (steps_are_slow ? 256 : 2048) && steps.size >= 256;
     return lines.count() < kRows * kEnoughPanels && steps.size >= kRows * stretch;
   }
 

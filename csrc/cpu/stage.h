@@ -45,14 +45,33 @@ class Stage {
     return typed<const T>(stager().read(view, box, ahead));
   }
   Tile<T> target(const View& view, const Box& box) { return typed<T>(stager().target(view, box)); }
-  void commit(const View& view, const Box& box, Lookahead* ahead = nullptr) {
-    stager().commit(view, box, ahead);
-  }
-
- private:
   Stager stager() { return {dtype_of<T>, buffer_}; }
 
+ private:
   alignas(kCacheLine) T buffer_[Capacity];
+};
+
+// Such a result is better streamed past the cache, which spares a third of a copy's traffic.
+bool outgrows_cache(const Plan& plan, Slot slot);
+
+// Takes the results of one operand a box at a time, and streams those that it stages if they are
+// many.
+class Outlet {
+ public:
+  Outlet(const Plan& plan, Slot slot) : is_large_(outgrows_cache(plan, slot)) {}
+  Outlet(const Outlet&) = delete;
+  ~Outlet() {
+    if (is_large_) finish_streaming();
+  }
+
+  // Where to write the results of a box: in the stager's buffer, or where they belong.
+  Tile<void> open(const Stager& stager, const View& view, const Box& box);
+  void close(const Stager& stager, const View& view, const Box& box,
+             Lookahead* ahead = nullptr) const;
+  bool streams() const { return streams_; }
+
+ private:
+  bool is_large_, streams_ = false;
 };
 
 template <int64_t Capacity>

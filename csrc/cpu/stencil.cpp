@@ -11,6 +11,7 @@ namespace {
 
 constexpr int64_t kBlockElements = 1 << 15;
 constexpr int64_t kTransposedRun = 64;
+constexpr int64_t kShortestStream = 256;
 
 // Three axes, the result's fastest first, one of which is the dim. Any others are in `rest`.
 struct Blocks {
@@ -65,11 +66,14 @@ class Worker {
   using Side = typename Stencil::Side;
   static constexpr int kTaps = Stencil::kTaps, kSides = side_count<Stencil>();
 
+  static constexpr bool kCanStream = sizeof(Result) >= 4 && !is_complex<Result>;
+
   struct Tiles {
     Tile<const Element> taps[kTaps];
     Tile<const Side> sides[kSides];
     bool one_side_a_row;
     Tile<Result> result;
+    bool streams;
   };
 
  public:
@@ -99,6 +103,7 @@ class Worker {
       dim.size = min(stencil_.piece_end(begin), end) - begin;
       run_piece(begin, corner, axis);
     }
+    if (is_large_) finish_streaming();
   }
 
  private:
@@ -143,8 +148,11 @@ class Worker {
     }
     const View result = view({kResult, position});
     tiles.result = result_.target(result, box);
+    tiles.streams = is_large_ && is_direct(dtype_of<Result>, result, box) &&
+                    box.inner.size >= kShortestStream &&
+                    reinterpret_cast<uintptr_t>(tiles.result.data) % sizeof(Result) == 0;
     apply(stencil_, position, tiles, box.steps.size, box.inner.size);
-    result_.commit(result, box);
+    result_.stager().commit(result, box);
   }
 
   DIMWISE_HOT_LOOP static void apply(const Stencil stencil, int64_t position, const Tiles tiles,
@@ -154,7 +162,6 @@ class Worker {
       DIMWISE_UNROLL
       for (int k = 0; k < kTaps; ++k)
         x[k] = load<V>(tiles.taps[k].data + r * tiles.taps[k].pitch + j);
-      Result* const to = tiles.result.data + r * tiles.result.pitch + j;
       if constexpr (has_sides<Stencil>) {
         using S = Like<V, Wide<Side>>;
         S sides[kSides];
@@ -163,21 +170,38 @@ class Worker {
           const Side* const row = tiles.sides[k].data + r * tiles.sides[k].pitch;
           sides[k] = tiles.one_side_a_row ? S(load<Wide<Side>>(row)) : load<S>(row + j);
         }
-        store(to, stencil.apply(position, x, sides));
+        return stencil.apply(position, x, sides);
       } else {
-        store(to, stencil.apply(position, x));
+        return stencil.apply(position, x);
       }
     };
-    constexpr int kWidth = width_of<Widest<Lane>>;
+    constexpr int kWidth = width_of<Widest<Lane>>, kLine = kCacheLine / sizeof(Result);
     for (int64_t r = 0; r < rows; ++r) {
+      Result* const to = tiles.result.data + r * tiles.result.pitch;
       if (width < kWidth) {
-        for (int64_t j = 0; j < width; ++j) point.template operator()<Lane>(r, j);
+        for (int64_t j = 0; j < width; ++j) store(to + j, point.template operator()<Lane>(r, j));
         continue;
       }
+      // Whole cache lines are streamed, between two ends that are each empty or at least a line
+      // long.
+      int64_t lead = width, rest = width;
+      if constexpr (kCanStream) {
+        if (tiles.streams) {
+          lead = -reinterpret_cast<uintptr_t>(to) % kCacheLine / sizeof(Result);
+          lead += lead > 0 ? kLine : 0;
+          rest = width - (width - lead) % kLine;
+          rest -= rest < width ? kLine : 0;
+          for (int64_t j = lead; j < rest; j += kWidth)
+            stream(to + j, point.template operator()<Widest<Lane>>(r, j));
+        }
+      }
       // No result overlaps an input, so the last vector may redo some of the one before.
-      for (int64_t j = 0; j < width - kWidth; j += kWidth)
-        point.template operator()<Widest<Lane>>(r, j);
-      point.template operator()<Widest<Lane>>(r, width - kWidth);
+      for (const auto& [begin, end] : {std::pair(int64_t{0}, lead), {rest, width}}) {
+        for (int64_t j = begin; j < end; j += kWidth) {
+          const int64_t at = min(j, end - kWidth);
+          store(to + at, point.template operator()<Widest<Lane>>(r, at));
+        }
+      }
     }
   }
 
@@ -187,6 +211,7 @@ class Worker {
   Stage<Element> taps_[kTaps];
   Stage<Side> sides_[kSides];
   Stage<Result> result_;
+  const bool is_large_ = kCanStream && outgrows_cache(plan_, kResult);
 };
 
 template <class Stencil>
@@ -201,7 +226,10 @@ void run_stencil(const Stencil& stencil, const Plan& plan, Context& context) {
 
 }  // namespace
 
-void diff(const DiffCall& call, const Plan& plan, Context& context) {
+void diff(const DiffCall& given, const Plan& whole, Context& context) {
+  DiffCall call = given;
+  Plan plan = whole;
+  plan.split_complex(call.dtype);
   with_stencil(
       call, [&](const auto& stencil) { run_stencil(stencil, plan, context); },
       [&]<class T>() { repeated_diff<T>(call, plan, context); });

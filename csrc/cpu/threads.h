@@ -57,7 +57,7 @@ class Pager {
  public:
   Pager(const Plan& plan, Slot slot) {
     const Operand& result = plan.operands[slot];
-    if (!result.data) return;
+    if (!result.data || plan.kept.count() * plan.along[0].size < kElementsPerThread) return;
     Offsets last = plan.kept.offsets(plan.kept.count() - 1);
     last.advance(plan.along[0].stride, plan.along[0].size - 1);
     char* const first = static_cast<char*>(result.data);

@@ -24,11 +24,10 @@ DIMWISE_INLINE void transpose_squares(T* to, int64_t to_pitch, const T* from, in
   Native<T, Squares * K> rows[K], mixed[K];
   DIMWISE_UNROLL
   for (int i = 0; i < K; ++i) {
-    const auto top = read_packed<Native<T, K>>(from + i * from_pitch);
     if constexpr (Squares == 1) {
-      rows[i] = top;
+      rows[i] = read_packed<Native<T, K>>(from + i * from_pitch);
     } else {
-      rows[i] = concatenate(top, read_packed<Native<T, K>>(from + (i + K) * from_pitch), kLanes);
+      rows[i] = read_two(from + i * from_pitch, from + (i + K) * from_pitch);
     }
   }
   DIMWISE_UNROLL
@@ -66,6 +65,30 @@ DIMWISE_INLINE int64_t split_columns(T* to, int64_t to_pitch, const T* from, int
   return r;
 }
 
+// The other way: dense rows of two or three columns, from a register of each column at a time.
+template <int Columns, class T, int... I>
+DIMWISE_INLINE int64_t join_columns(T* to, const T* from, int64_t from_pitch, int64_t rows,
+                                    Lookahead& ahead, std::integer_sequence<int, I...>) {
+  constexpr int K = sizeof...(I);
+  int64_t r = 0;
+  for (; r + K <= rows; r += K) {
+    ahead.keep_pace<Columns * K * sizeof(T) / 2>(r / K);
+    const auto column = [&](int c) { return read_packed<Native<T, K>>(from + c * from_pitch + r); };
+    const auto join = [&]<int Part>() {
+      const auto two = __builtin_shufflevector(
+          column(0), column(1),
+          ((Part * K + I) / Columns + ((Part * K + I) % Columns == 1) * K)...);
+      write_packed(to + r * Columns + Part * K,
+                   __builtin_shufflevector(
+                       two, column(Columns - 1),
+                       ((Part * K + I) % Columns < 2 ? I : (Part * K + I) / Columns + K)...));
+    };
+    join.template operator()<0>(), join.template operator()<1>();
+    if constexpr (Columns == 3) join.template operator()<2>();
+  }
+  return r;
+}
+
 // to[c][r] = from[r][c]. T is an unsigned integer of the elements' size.
 // `lookahead` moves at half pace, since a tile is transposed once each way.
 template <class T>
@@ -73,52 +96,69 @@ DIMWISE_HOT_LOOP void transpose(T* to, int64_t to_pitch, const T* from, int64_t 
                                 int64_t rows, int64_t columns, Lookahead& lookahead) {
   Lookahead ahead = lookahead;
   constexpr int K = 16 / sizeof(T);
-  if (sizeof(T) >= 4 && from_pitch == columns && (columns == 2 || columns == 3)) {
-    constexpr std::make_integer_sequence<int, (kRegisterBytes < 32 ? 16 : 32) /
-                                                  (sizeof(T) < 4 ? 4 : sizeof(T))>
-        kLanes;
-    const int64_t done = columns == 2 ? split_columns<2>(to, to_pitch, from, rows, ahead, kLanes)
-                                      : split_columns<3>(to, to_pitch, from, rows, ahead, kLanes);
-    to += done, from += done * columns, rows -= done;
+  if constexpr (sizeof(T) >= 4) {
+    constexpr std::make_integer_sequence<int, (kRegisterBytes < 32 ? 16 : 32) / sizeof(T)> kLanes;
+    if (from_pitch == columns && (columns == 2 || columns == 3)) {
+      const int64_t done = columns == 2 ? split_columns<2>(to, to_pitch, from, rows, ahead, kLanes)
+                                        : split_columns<3>(to, to_pitch, from, rows, ahead, kLanes);
+      to += done, from += done * columns, rows -= done;
+    } else if (to_pitch == rows && (rows == 2 || rows == 3)) {
+      const int64_t done = rows == 2
+                               ? join_columns<2>(to, from, from_pitch, columns, ahead, kLanes)
+                               : join_columns<3>(to, from, from_pitch, columns, ahead, kLanes);
+      to += done * rows, from += done, columns -= done;
+    }
   }
-  const int64_t square_columns = columns / K * K;
-  int64_t r = 0;
-  const auto bands = [&]<int Squares>() {
-    constexpr int kHeight = Squares * K;
-    const int64_t down = (rows - r) / kHeight, across = columns / K;
-    const auto line = [&](int64_t row, int64_t column, int64_t count, int64_t row_step,
-                          int64_t column_step) {
-      T* target = to + column * to_pitch + row;
-      const T* source = from + row * from_pitch + column;
-      for (int64_t i = 0; i < count; ++i) {
-        ahead.keep_pace<kHeight * 16 / 2>(i);
-        transpose_squares<Squares>(target, to_pitch, source, from_pitch);
-        target += column_step * to_pitch + row_step;
-        source += row_step * from_pitch + column_step;
+  // Blocks of `Down` x `Across` squares. The last may redo some of the one before, since `to` and
+  // `from` are apart.
+  const auto blocks = [&]<int Down, int Across>() {
+    constexpr int kHeight = Down * K, kWidth = Across * K;
+    const auto block = [&](T* target, const T* source) {
+      DIMWISE_UNROLL
+      for (int c = 0; c < kWidth; c += K) {
+        transpose_squares<Down>(target + c * to_pitch, to_pitch, source + c, from_pitch);
       }
     };
+    const auto line = [&](int64_t row, int64_t column, int64_t length, int64_t side,
+                          int64_t to_step, int64_t from_step) {
+      T* target = to + column * to_pitch + row;
+      const T* source = from + row * from_pitch + column;
+      for (int64_t i = 0; i < length / side; ++i) {
+        ahead.keep_pace<kHeight * kWidth * sizeof(T) / 2>(i);
+        block(target, source);
+        target += side * to_step, source += side * from_step;
+      }
+      const int64_t back = -length & (side - 1);
+      if (back > 0) block(target - back * to_step, source - back * from_step);
+    };
     // The longer side is the inner loop.
-    if (across >= down) {
-      for (int64_t i = 0; i < down; ++i) line(r + i * kHeight, 0, across, 0, K);
+    if (columns / kWidth >= rows / kHeight) {
+      for (int64_t r = 0; r < rows; r += kHeight)
+        line(min(r, rows - kHeight), 0, columns, kWidth, to_pitch, 1);
     } else {
-      for (int64_t i = 0; i < across; ++i) line(r, i * K, down, kHeight, 0);
+      for (int64_t c = 0; c < columns; c += kWidth)
+        line(0, min(c, columns - kWidth), rows, kHeight, 1, from_pitch);
     }
-    r += down * kHeight;
   };
-  if constexpr (kRegisterBytes >= 32) bands.template operator()<2>();
-  bands.template operator()<1>();
-
-  lookahead = ahead;
-
   const auto move = [&](int64_t row, int64_t column) {
     memcpy(to + column * to_pitch + row, from + row * from_pitch + column, sizeof(T));
   };
-  for (int64_t c = square_columns; c < columns; ++c) {
-    for (int64_t row = 0; row < r; ++row) move(row, c);
+  if (columns < K || rows < K) {
+    for (int64_t i = 0; i < min(rows, columns); ++i) {
+      if (rows < columns) {
+        for (int64_t c = 0; c < columns; ++c) move(i, c);
+      } else {
+        for (int64_t r = 0; r < rows; ++r) move(r, i);
+      }
+    }
+  } else if (constexpr int kDown = kRegisterBytes >= 32 ? 2 : 1; rows < kDown * K) {
+    blocks.template operator()<1, 1>();
+  } else if (constexpr int kAcross = sizeof(T) >= 4 ? 2 : 1; columns < kAcross * K) {
+    blocks.template operator()<kDown, 1>();
+  } else {
+    blocks.template operator()<kDown, kAcross>();
   }
-  for (; r < rows; ++r) {
-    for (int64_t c = 0; c < columns; ++c) move(r, c);
-  }
+  lookahead = ahead;
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -2,10 +2,14 @@
 // instruction set tiles alike, and narrower registers hide each other's latency.
 #pragma once
 
+#include <concepts>
+
 #include "cpu/registers.h"
 
 // A function that is one loop: everything in it is inlined, and it has the registers to itself.
+#ifndef DIMWISE_HOT_LOOP
 #define DIMWISE_HOT_LOOP __attribute__((noinline, flatten))
+#endif
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -97,6 +101,14 @@ DIMWISE_INLINE Doubles max(const Doubles& a, const Doubles& b) {
 DIMWISE_INLINE Doubles min(const Doubles& a, const Doubles& b) {
   DIMWISE_EACH_REGISTER(double, native::min(a.part[r], b.part[r]));
 }
+template <std::integral T>
+DIMWISE_INLINE Vec<T> max(const Vec<T>& a, const Vec<T>& b) {
+  DIMWISE_EACH_REGISTER(T, a.part[r] > b.part[r] ? a.part[r] : b.part[r]);
+}
+template <std::integral T>
+DIMWISE_INLINE Vec<T> min(const Vec<T>& a, const Vec<T>& b) {
+  DIMWISE_EACH_REGISTER(T, a.part[r] < b.part[r] ? a.part[r] : b.part[r]);
+}
 DIMWISE_INLINE Floats abs(const Floats& x) {
   DIMWISE_EACH_REGISTER(float, (Native<int32_t>)x.part[r] & INT32_MAX);
 }
@@ -148,11 +160,13 @@ DIMWISE_INLINE bool any(const Vec<M>& mask) {
   return native::lanes_set((native::Mask)some) != 0;
 }
 
-DIMWISE_INLINE bool all(const Mask& mask) {
-  native::Mask every = mask.part[0];
+template <class M>
+DIMWISE_INLINE bool all(const Vec<M>& mask) {
+  Native<M> every = mask.part[0];
   DIMWISE_UNROLL
   for (int r = 1; r < kRegisters; ++r) every &= mask.part[r];
-  return native::lanes_set(every) == (1 << kRegisterBytes / 8) - 1;
+  if constexpr (sizeof(M) == 4) every &= (Native<M>)((native::Mask)every << 32);
+  return native::lanes_set((native::Mask)every) == (1 << kRegisterBytes / 8) - 1;
 }
 
 // Calls f.template operator()<V>(j) for lanes [0, count): vectors while they fit, then scalars.

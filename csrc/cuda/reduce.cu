@@ -5,7 +5,8 @@
 namespace dimwise::DIMWISE_TARGET {
 
 void reduce(const ReduceCall& call, const Plan& plan, Context& context) {
-  with_reducer(call, plan, [&](const auto& reducer) { run_reducer(reducer, plan, context); });
+  with_reducer<OrderedTypes>(call, plan,
+                             [&](const auto& reducer) { run_reducer(reducer, plan, context); });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

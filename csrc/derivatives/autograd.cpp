@@ -29,10 +29,6 @@ auto make_node(Args&&... args) {
 }
 
 bool is_tensor(const IValue& value) { return value.isTensor() && value.toTensor().defined(); }
-bool needs_gradient(const Tensor& tensor) {
-  return c10::GradMode::is_enabled() && tensor.requires_grad();
-}
-bool has_tangent(const Tensor& tensor) { return tensor._fw_grad(0).defined(); }
 
 template <class Predicate>
 bool any_tensor(c10::ArrayRef<IValue> values, const Predicate& predicate) {
@@ -166,8 +162,7 @@ void redispatch(const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
 void register_kernel(torch::Library& library, Names ops, const BoxedKernel& derive) {
   const auto kernel = [=](const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
     const Arguments arguments(op, stack);
-    if (!any_tensor(arguments.values(),
-                    [](const Tensor& t) { return needs_gradient(t) || has_tangent(t); })) {
+    if (!any_tensor(arguments.values(), has_derivative)) {
       return redispatch(op, keys, stack);
     }
     if (any_tensor(arguments.values(), std::not_fn(has_kernels))) {

@@ -40,6 +40,10 @@ struct Count {
   DIMWISE_INLINE void absorb_words(State<V>& state, const Run& run) const {
     constexpr uint64_t kOnes = 0x0101'0101'0101'0101, kLowBits = 0x7f * kOnes;
     V counts(0);
+    if (op == Reduction::Any) {  // which does not ask how many
+      run.for_each([&](int /*chain*/, int i) { counts = counts | run(i); });
+      return merge(state, {Counter<V>(0), zero_if(is_zero(counts), Counter<V>(1))});
+    }
     run.for_each([&](int /*chain*/, int i) {
       const V word = run(i);
       counts = counts + ((((word & kLowBits) + kLowBits) | word) >> 7 & kOnes);

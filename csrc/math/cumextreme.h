@@ -27,7 +27,15 @@ struct Cumextreme {
         return {V(IsMax ? INT64_MIN : INT64_MAX), Index(0), Index(0)};
       }
     }
-    DIMWISE_INLINE void extend(const V& x) { take(x, count, beats(x), Index(1)); }
+    DIMWISE_INLINE void extend(const V& x) {
+      if constexpr (std::is_same_v<V,
+                                   double>) {  // a select would wait for the comparison before it
+        if (__builtin_expect_with_probability(beats(x), false, 0.99)) best = x, index = count;
+        ++count;
+      } else {
+        take(x, count, beats(x), Index(1));
+      }
+    }
     DIMWISE_INLINE void merge(const Total& later) {
       take(later.best, count + later.index, beats(later.best) & (later.count > Index(0)),
            later.count);

@@ -10,6 +10,7 @@ namespace dimwise::DIMWISE_TARGET {
 // ln 2 in two parts. The first has 32 bits, so its product with an exponent is exact.
 inline constexpr double kLn2High = 0x1.62e42feep-1;
 inline constexpr double kLn2Low = 0x1.a39ef35793c76p-33;
+inline constexpr float kNarrowLn2High = 0x1.62e4p-1f, kNarrowLn2Low = 0x1.7f7d1cp-20f;
 
 // Adding this rounds to an integer, and leaves that integer in the low bits.
 inline constexpr double kRounder = 0x1.8p52;
@@ -99,7 +100,7 @@ DIMWISE_INLINE V narrow_exp(const V& x, const V& lead) {
   // lead.
   const V lost = keep_if(gap > least, (x - gap) - lead);
   const V biased = mul_add(gap, V(0x1.715476p0f), V(kBias)), n = biased - kBias;
-  const V r = mul_add(n, V(-0x1.62e4p-1f), gap) + mul_add(n, V(-0x1.7f7d1cp-20f), lost);
+  const V r = mul_add(n, V(-kNarrowLn2High), gap) + mul_add(n, V(-kNarrowLn2Low), lost);
   return horner<ExpSeries, 0, 7, 1>(r) * from_bits(to_bits(biased) << 23);
 }
 
@@ -123,6 +124,19 @@ DIMWISE_INLINE V log1p(const V& x) {
   const V f = mul_add(x, unit, unit - 1);
   const V t = f / mul_add(f, V(0.5), V(1));
   return mul_add(n, V(kLn2High + kLn2Low), t * polynomial<AtanhSeries, Full ? 10 : 4>(t * t));
+}
+
+// lead + log1p(x) on float32 lanes, likewise. The octaves join the lead first, so that the error is
+// within 1.5 ulp of the larger of 1 and the result even where the two cancel.
+template <class V>
+DIMWISE_INLINE V narrow_add_log1p(const V& lead, const V& x) {
+  constexpr float kSqrt2 = 0x1.6a09e6p0f;
+  const auto power = to_bits(mul_add(x, V(kSqrt2), V(kSqrt2))) & to_bits(float(kInfinity));
+  const V n = from_bits(power >> 23 | to_bits(0x1p23f)) - (0x1p23f + 127);
+  const V unit = from_bits(to_bits(V(0x1p127f)) - power), f = mul_add(x, unit, unit - 1);
+  const V t = f / mul_add(f, V(0.5f), V(1));
+  return mul_add(n, V(kNarrowLn2High), lead) +
+         mul_add(t, horner<AtanhSeries, 0, 4, 1>(t * t), n * kNarrowLn2Low);
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -19,6 +19,7 @@ template <class T, class Measure>
 struct ExpSum {
   using Element = T;
   using Lane = Wide<T>;
+  static constexpr bool kIsSlow = true;
 
   template <class V>
   struct State {

@@ -1,6 +1,8 @@
 // Minima and maxima, with or without their indices. NaN wins unless it is skipped.
 #pragma once
 
+#include <limits>
+
 #include "math/run.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -8,7 +10,7 @@ namespace dimwise::DIMWISE_TARGET {
 template <class T, class V>
 DIMWISE_INLINE V lowest() {
   if constexpr (std::is_integral_v<T>) {
-    return V(INT64_MIN);
+    return V(std::numeric_limits<T>::min());
   } else {
     return V(-kInfinity);
   }
@@ -18,7 +20,7 @@ DIMWISE_INLINE V lowest() {
 template <class T, class V>
 DIMWISE_INLINE V opposite(const V& x) {
   if constexpr (std::is_integral_v<T>) {
-    return x ^ V(-1);
+    return V(x ^ V(T(-1)));
   } else {
     return -x;
   }
@@ -55,7 +57,10 @@ struct Extremes {
         merge(state, {x, x, x});
       });
     };
-    if constexpr (!std::is_integral_v<T>) {
+    if constexpr (std::is_same_v<T, int64_t>) {  // whose comparisons are not cheap
+      if (high_first)
+        return run.for_each([&](int /*chain*/, int i) { state.high = max(run(i), state.high); });
+    } else if constexpr (!std::is_integral_v<T>) {
       if (is_complex<T> || of_magnitudes) return take(run.map([](const V& x) { return abs(x); }));
     }
     if constexpr (!is_complex<T>) take(run);

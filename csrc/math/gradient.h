@@ -44,6 +44,8 @@ struct UniformGradient : ThreePoints<T> {
   using Side = None;
   using Spacing = std::conditional_t<is_complex<T>, Complex128, double>;
 
+  static constexpr bool kIsNarrow = is_one_of<T, Half, BFloat16, float>;
+
   Spacing spacing;
   double inverse_width;  // 1 / (2 spacing), for types too narrow to show its rounding
 
@@ -51,11 +53,14 @@ struct UniformGradient : ThreePoints<T> {
   DIMWISE_INLINE auto apply(int64_t i, const V (&x)[3]) const {
     auto rise = distance<T>(x[2], x[0]);
     if (this->is_edge(i)) {
+      if constexpr (kIsNarrow) {
+        if (this->edge_order == 1) return rise * (2 * inverse_width);
+      }
       if (this->edge_order == 1) return rise / spacing;
       const auto left = distance<T>(x[1], x[0]), right = distance<T>(x[2], x[1]);
       rise = i == 0 ? left * 3.0 - right : right * 3.0 - left;
     }
-    if constexpr (is_one_of<T, Half, BFloat16, float>) {
+    if constexpr (kIsNarrow) {
       return rise * inverse_width;
     } else {
       return rise / (spacing * 2.0);

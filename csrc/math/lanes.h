@@ -68,6 +68,9 @@ DIMWISE_OPTIONAL_TYPE(Initial)
 template <class T>
 inline constexpr bool exists = !std::is_same_v<T, None>;
 
+template <class Algorithm>
+inline constexpr bool is_slow = requires { Algorithm::kIsSlow; };
+
 template <class To, class From>
 DIMWISE_INLINE To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));

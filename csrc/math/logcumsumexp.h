@@ -10,6 +10,14 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
+// Two places in a line, in float32 lanes.
+template <class Narrow>
+struct NarrowLogSums {
+  Narrow lead, rest;
+
+  DIMWISE_INLINE Narrow value() const { return narrow_add_log1p(lead, rest); }
+};
+
 template <class T, class V>
 struct RealLogSum {
   V lead;
@@ -22,6 +30,24 @@ struct RealLogSum {
     const V ahead = x - lead;
     if (all(ahead <= V(1))) return rest.add(exp<is_widest<T>>(ahead));
     merge({x, Sum<T, V>::of(V(0))});
+  }
+
+  // Only the sum itself needs float64, so the rest goes twice as fast.
+  template <class Narrow>
+  DIMWISE_INLINE NarrowLogSums<Narrow> extend_twice(const Narrow& x) {
+    const Narrow leads = narrowed(lead);
+    RealLogSum between = *this;
+    if (all(x - leads <= Narrow(1))) {
+      const Narrow terms = narrow_exp(x, leads);
+      const V unit(1 / kNarrowExpScale);
+      between.rest.high = mul_add(widened(terms, 0), unit, rest.high);
+      rest.high = mul_add(widened(terms, 1), unit, between.rest.high);
+      return {leads, narrowed(between.rest.high, rest.high)};
+    }
+    between.merge({widened(x, 0), {V(0)}});
+    *this = between;
+    merge({widened(x, 1), {V(0)}});
+    return {narrowed(between.lead, lead), narrowed(between.rest.high, rest.high)};
   }
 
   DIMWISE_INLINE void merge(const RealLogSum& other) {
@@ -65,7 +91,7 @@ struct Logcumsumexp {
   using Element = T;
   using Lane = Wide<T>;
   static constexpr double kIdentity = -kInfinity;
-  static constexpr bool kSlowValue = true;
+  static constexpr bool kIsSlow = true;
 
   template <class V>
   using Total = std::conditional_t<is_complex<T>, ComplexLogSum, RealLogSum<T, V>>;
@@ -77,6 +103,11 @@ struct Logcumsumexp {
     DIMWISE_INLINE static State after(const Total<V>& before) { return {before}; }
     DIMWISE_INLINE void end_at(const Total<V>& /*through*/) {}
     DIMWISE_INLINE void step(const V& x) { sum.extend(x); }
+    template <class Narrow>
+      requires(is_real<T> && !is_widest<T>)
+    DIMWISE_INLINE auto step_twice(const Narrow& x) {
+      return sum.extend_twice(x);
+    }
     DIMWISE_INLINE V value() const { return sum.value(); }
   };
 };

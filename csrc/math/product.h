@@ -29,24 +29,14 @@ struct Product {
   DIMWISE_INLINE void absorb(S& state, const Run& run) const {
     using V = decltype(run(0));
     if constexpr (std::is_integral_v<T>) {
-      run.for_each([&](int /*chain*/, int i) { state = state * run(i); });
+      V product[] = {state, V(1)};
+      run.for_each([&](int chain, int i) { product[chain] = product[chain] * run(i); });
+      state = product[0] * product[1];
     } else {
-      const V one = constant<V>(1);
-      const auto factor = [&](int i) {
-        return skips_nan ? select(is_nan(run(i)), one, run(i)) : run(i);
-      };
-      // Four narrow factors stay in range together.
-      constexpr int kGroup = is_widest<T> ? 1 : 4;
-      DIMWISE_UNROLL_ON_GPU
-      for (int first = 0; first < run.length; first += kGroup) {
-        if (first % kElementsPerTick == 0) run.tick();
-        V group = factor(first);
-        DIMWISE_UNROLL
-        for (int k = 1; k < kGroup; ++k) {
-          if (first + k < run.length) group = group * factor(first + k);
-        }
-        state = state * S::template factor<T>(group);
-      }
+      if (!skips_nan && absorb_plainly(state, run)) return;
+      absorb_with_care(state, run.map([skips = skips_nan](const V& x) {
+        return skips ? select(is_nan(x), constant<V>(1), x) : x;
+      }));
     }
   }
 
@@ -60,7 +50,47 @@ struct Product {
     if constexpr (std::is_integral_v<T>) {
       return state;
     } else {
-      return state.value();
+      if (all(is_zero(state.exponent))) return state.mantissa;
+      return (state * State<V>::one()).value();
+    }
+  }
+
+ private:
+  // Four narrow factors stay in range together.
+  static constexpr int kGroup = is_widest<T> ? 1 : 4;
+
+  // Fails if a partial product overflowed, which shows at the end, or came near losing digits.
+  // The mantissa stays within 2^400 of 1, which leaves room for another, or for a group.
+  template <class S, class Run>
+  DIMWISE_INLINE static bool absorb_plainly(S& state, const Run& run) {
+    using V = decltype(run(0));
+    using Real = Component<V>;
+    V product[] = {state.mantissa, constant<V>(1)};
+    Real least(1);
+    run.for_each([&](int chain, int i) {
+      product[chain] = product[chain] * run(i);
+      if (is_widest<T> || (i & 3) >= 2) least = min(magnitude(product[chain]), least);
+    });
+    const V both = product[0] * product[1];
+    const Real size = magnitude(both);
+    const auto is_exact = (min(size, least) > Real(0x1p-400)) | is_zero(state.mantissa);
+    if (!all(is_exact & (size < Real(0x1p400))) || any(is_nan(both))) return false;
+    state.mantissa = both;
+    if (run.length > 16) state = state * S::one();
+    return true;
+  }
+
+  template <class S, class Run>
+  DIMWISE_INLINE static void absorb_with_care(S& state, const Run& run) {
+    DIMWISE_UNROLL_ON_GPU
+    for (int first = 0; first < run.length; first += kGroup) {
+      if (first % kElementsPerTick == 0) run.tick();
+      auto group = run(first);
+      DIMWISE_UNROLL
+      for (int k = 1; k < kGroup; ++k) {
+        if (first + k < run.length) group = group * run(first + k);
+      }
+      state = state * S::template factor<T>(group);
     }
   }
 };

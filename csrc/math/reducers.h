@@ -9,6 +9,7 @@
 //   SecondResult, second_result<V>(state), and a third likewise
 //   kWeights                   Weights::Given, to be handed kSecondInput as run.weight
 //   Centre, result<V>(state, centre)   for calls with a value for each slice in kThirdInput
+//   kIsSlow                    if an element is a long computation
 //   renumber(state, offset)    if it uses run.positions
 //   absorb_words(state, run)   to take one-byte elements eight to a lane
 //   can_settle(), is_settled(state)    to let a loop stop early
@@ -42,12 +43,15 @@ void with_norm(const ReduceCall& call, const Run& run) {
                  [&]<class T>() { run(PowerNorm<T>{{{order}}}); });
 }
 
-template <class Run>
+// `Extremal` is OrderedTypes, or EveryOrderedType where narrow integers fill narrow lanes.
+template <class Extremal, class Run>
 void with_reducer(const ReduceCall& call, const Plan& plan, const Run& run) {
   const auto length = double(plan.along.count());
   const Reduction op = call.op;
   const bool skips_nan = call.skips_nan && !is_integral(call.dtype);
   const bool is_long = 2 * length >= ArgExtreme<float>::kNowhere;
+  const DType ordered = ordered_stand_in(call.dtype);
+  const DType own = call.dtype == DType::Bool ? DType::UInt8 : call.dtype;
   const bool weighted = plan.has(kSecondInput);
 
   const auto variance = [&]<Weights W>(auto types) {
@@ -76,13 +80,12 @@ void with_reducer(const ReduceCall& call, const Plan& plan, const Run& run) {
                        [&]<class T>() { run(Product<T>{skips_nan}); });
     case Reduction::Min:
     case Reduction::Max:
-      return with_type(OrderedTypes{}, call.dtype, [&]<class T>() {
-        run(Extremes<T>{op == Reduction::Max, skips_nan, false});
-      });
+      return with_type(
+          Extremal{}, std::is_same_v<Extremal, OrderedTypes> ? ordered : own,
+          [&]<class T>() { run(Extremes<T>{op == Reduction::Max, skips_nan, false}); });
     case Reduction::ArgMin:
     case Reduction::ArgMax:
-      return with_type(OrderedTypes{},
-                       is_long && !is_integral(call.dtype) ? DType::Double : call.dtype,
+      return with_type(OrderedTypes{}, is_long && !is_integral(ordered) ? DType::Double : ordered,
                        [&]<class T>() { run(ArgExtreme<T>{op == Reduction::ArgMin, skips_nan}); });
     case Reduction::CountNonzero:
     case Reduction::Any:

@@ -14,7 +14,8 @@
 // and may have
 //   SecondResult, second_value<V>(state)
 //   kIdentity       which stands in for a skipped NaN, and starts an exclusive scan
-//   kSlowValue      if value() is a long computation
+//   kIsSlow         if a step and its value() are a long computation
+//   step_twice(x)   in State, for two steps in float32 lanes, giving something with a value()
 //   Factor          the type of kSecondInput, which extend() and step() then take after x
 //   Scale           the type of kThirdInput, which step() then takes after that
 //   Initial         the type of kThirdInput, if present, for Total::starting_at()

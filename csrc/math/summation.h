@@ -36,39 +36,14 @@ struct Summation {
   }
 
   template <class S, class Run>
-  DIMWISE_INLINE void absorb(S& state, const Run& given) const {
-    using V = decltype(given(0));
-    using Real = Component<V>;
-    const auto run = weighed<W>(given);
-    const auto term = [&](int i, const V& x) {
-      if constexpr (W == Weights::Given) {
-        return V(x * run.weight(i));
-      } else {
-        return x;
-      }
-    };
-    run.template for_batches<T>([&](int first, int end) {
-      V sum[2]{};
-      [[maybe_unused]] Real mass[2]{};
-      run.for_range(first, end, [&](int chain, int i) {
-        sum[chain] = add_on_multiplier(sum[chain], term(i, run(i)));
-        if constexpr (W != Weights::Equal) mass[chain] = mass[chain] + run.weight(i);
-      });
-      if constexpr (W != Weights::Equal) state.weight.add(mass[0] + mass[1]);
-      const V batch = sum[0] + sum[1];
-      if constexpr (is_widest<T>) {
-        const auto is_huge = is_nan(batch) | (magnitude(batch) > Real(kHugeTerm));
-        state.terms.ordinary.add(zero_if(is_huge, batch));
-        if (!any(is_huge)) return;
-        V scaled{};
-        run.again().for_range(first, end, [&](int /*chain*/, int i) {
-          scaled = scaled + term(i, run(i) * Real(1 / kHugeUnit));
-        });
-        state.terms.huge.add(keep_if(is_huge, scaled));
-      } else {
-        state.terms.add(batch);
-      }
-    });
+  DIMWISE_INLINE void absorb(S& state, const Run& run) const {
+    if constexpr (W == Weights::Equal && is_one_of<T, Half, BFloat16>) {
+      if (add_narrow(state, run)) return;
+    }
+    if constexpr (W != Weights::Equal) {
+      if (averages) return add<true>(state, run);
+    }
+    add<false>(state, run);
   }
 
   template <class S>
@@ -94,6 +69,66 @@ struct Summation {
         return averages ? state.terms.value() / count : state.terms.value();
       }
     }
+  }
+
+ private:
+  // 16-bit terms leave a float32 digits to spare, and its lanes are twice as many. Fails if
+  // bfloat16 terms took it out of range.
+  template <class S, class Run>
+  DIMWISE_INLINE static bool add_narrow([[maybe_unused]] S& state,
+                                        [[maybe_unused]] const Run& run) {
+    using Narrow = decltype(run.narrow(0, 0));
+    if constexpr (!std::is_same_v<Narrow, float>) {
+      Narrow sum[] = {Narrow(0), Narrow(0)};
+      int i = 0;
+      for (; i + 4 <= run.length; i += 4) {
+        run.tick();
+        sum[0] = sum[0] + run.narrow(i, i + 1), sum[1] = sum[1] + run.narrow(i + 2, i + 3);
+      }
+      const Narrow both = sum[0] + sum[1];
+      auto total = widened(both, 0) + widened(both, 1);
+      for (; i < run.length; ++i) total = total + run(i);
+      if (!all(is_finite(total))) return false;
+      state.terms.add(total);
+      return true;
+    }
+    return false;
+  }
+
+  template <bool Weighs, class S, class Run>
+  DIMWISE_INLINE static void add(S& state, const Run& given) {
+    using V = decltype(given(0));
+    using Real = Component<V>;
+    const auto run = weighed<W>(given);
+    const auto term = [&](int i, const V& x) {
+      if constexpr (W == Weights::Given) {
+        return V(x * run.weight(i));
+      } else {
+        return x;
+      }
+    };
+    run.template for_batches<T>([&](int first, int end) {
+      V sum[2]{};
+      [[maybe_unused]] Real mass[2]{};
+      run.for_range(first, end, [&](int chain, int i) {
+        sum[chain] = add_on_multiplier(sum[chain], term(i, run(i)));
+        if constexpr (Weighs) mass[chain] = mass[chain] + run.weight(i);
+      });
+      if constexpr (Weighs) state.weight.add(mass[0] + mass[1]);
+      const V batch = sum[0] + sum[1];
+      if constexpr (is_widest<T>) {
+        const auto is_huge = is_nan(batch) | (magnitude(batch) > Real(kHugeTerm));
+        state.terms.ordinary.add(zero_if(is_huge, batch));
+        if (!any(is_huge)) return;
+        V scaled{};
+        run.again().for_range(first, end, [&](int /*chain*/, int i) {
+          scaled = scaled + term(i, run(i) * Real(1 / kHugeUnit));
+        });
+        state.terms.huge.add(keep_if(is_huge, scaled));
+      } else {
+        state.terms.add(batch);
+      }
+    });
   }
 };
 

@@ -43,7 +43,7 @@ bool has_kernels(const Tensor& tensor) {
 
 void substitute_cpu_kernels(const Kernels* kernels) { substitute = kernels; }
 
-Device::Device(const Tensor& tensor) : allocator_(c10::GetAllocator(tensor.device().type())) {
+Device::Device(const Tensor& tensor) : type_(tensor.is_cuda() ? c10::kCUDA : c10::kCPU) {
   if (tensor.is_cuda()) {
     guard_.reset_device(tensor.device());
     kernels_ = cuda_kernels();
@@ -70,7 +70,7 @@ int Device::threads() { return at::get_num_threads(); }
 
 // On CUDA it is freed while the kernels still run. torch's allocator reuses it in stream order.
 void* Device::scratch(size_t bytes) {
-  return scratch_.emplace_back(allocator_->allocate(bytes)).get();
+  return scratch_.emplace_back(c10::GetAllocator(type_)->allocate(bytes)).get();
 }
 
 }  // namespace dimwise

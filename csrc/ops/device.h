@@ -30,7 +30,7 @@ class Device final : public Context {
  private:
   c10::OptionalDeviceGuard guard_;
   const Kernels* kernels_;
-  c10::Allocator* allocator_;
+  c10::DeviceType type_;
   c10::SmallVector<c10::DataPtr, 2> scratch_;
 };
 

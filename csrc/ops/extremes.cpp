@@ -21,8 +21,6 @@ class Extreme final : public ReductionCall {
     if (gives != Gives::Index) add_result(element_);
     if (gives == Gives::Both) add_result(element_);
     if (gives == Gives::Index || gives == Gives::ValueAndIndex) add_result(at::kLong);
-    // Floats hold these exactly, and compare faster.
-    if (is_integral(element_) && element_ != at::kLong) widen_for(element_);
   }
 
   Results with_aten(const Arguments& arguments) const override {

@@ -113,7 +113,11 @@ class Slope final : public Call {
   // input's precision on the way.
   at::ScalarType element_dtype(const Tensor& result) const {
     const at::ScalarType own = meta.self().scalar_type(), computed = meta.results[0].dtype;
-    if (is_integral(own)) return at::isComplexType(computed) ? at::kComplexDouble : own;
+    if (is_integral(own) && at::isComplexType(computed)) return at::kComplexDouble;
+    if (own == at::kLong) return own;
+    if (is_integral(own)) {  // floats hold the narrower ones exactly
+      return own != at::kInt && result.scalar_type() == at::kFloat ? at::kFloat : at::kDouble;
+    }
     return at::promoteTypes(computed, c10::toRealValueType(result.scalar_type()));
   }
 

@@ -1,5 +1,7 @@
 #include "ops/library.h"
 
+#include <ATen/record_function.h>
+
 #include "ops/batching.h"
 #include "ops/variants.h"
 
@@ -41,13 +43,15 @@ std::string returns(const Signature& signature, bool annotated) {
   return ") -> (" + result_list(signature, annotated, named) + ")";
 }
 
-void functional_form(const Describe& describe, const OperatorHandle& op, Stack& stack) {
-  const Arguments arguments(op, stack);
+Results new_results(const Describe& describe, const Arguments& arguments) {
   const std::unique_ptr<Call> call = describe(arguments);
-  replace_arguments(op, stack,
-                    compute(
-                        call->meta, [&](at::TensorList results) { call->run(results); },
-                        [&] { return call->with_aten(arguments); }));
+  return compute(
+      call->meta, [&](at::TensorList results) { call->run(results); },
+      [&] { return call->with_aten(arguments); });
+}
+
+void functional_form(const Describe& describe, const OperatorHandle& op, Stack& stack) {
+  replace_arguments(op, stack, new_results(describe, Arguments(op, stack)));
 }
 
 void writing_form(const Describe& describe, const c10::OperatorName& functional_name,
@@ -84,6 +88,12 @@ void writing_form(const Describe& describe, const c10::OperatorName& functional_
 
 }  // namespace
 
+c10::OperatorName qualified_name(const char* space, std::string_view name) {
+  const size_t dot = std::min(name.find('.'), name.size());
+  return {c10::str(space, "::", name.substr(0, dot)),
+          std::string(name.substr(std::min(dot + 1, name.size())))};
+}
+
 torch::CppFunction boxed(BoxedKernel kernel) {
   struct Functor final : c10::OperatorKernel {
     BoxedKernel kernel;
@@ -108,9 +118,7 @@ void define_composite(torch::Library& library, const std::string& schema,
 
 void define_op(torch::Library& library, const Signature& signature, const Describe& describe) {
   const auto& [name, arguments, results, in_place] = signature;
-  const size_t dot = std::min(name.find('.'), name.size());
-  const c10::OperatorName qualified("dimwise::" + name.substr(0, dot),
-                                    name.substr(std::min(dot + 1, name.size())));
+  const c10::OperatorName qualified = qualified_name("dimwise", name);
   meta_functions().emplace(qualified, describe);
 
   const auto kernel = [&](auto form) {
@@ -130,7 +138,7 @@ void define_op(torch::Library& library, const Signature& signature, const Descri
       });
     });
   };
-  define_writing(c10::str(name, dot < name.size() ? "_out(" : ".out(", arguments,
+  define_writing(c10::str(name, qualified.overload_name.empty() ? ".out(" : "_out(", arguments,
                           arguments.find('*') == std::string::npos ? ", *, " : ", ",
                           result_list(signature, true, true), returns(signature, true)),
                  InPlace::No);
@@ -142,6 +150,30 @@ void define_op(torch::Library& library, const Signature& signature, const Descri
 
 const Describe& meta_function_of(const OperatorHandle& op) {
   return meta_functions().at(op.operator_name());
+}
+
+DirectCall::DirectCall(const OperatorHandle& op) : op_(op) {
+  const auto found = meta_functions().find(op.operator_name());
+  if (found != meta_functions().end()) describe_ = &found->second;
+}
+
+bool DirectCall::try_call(Values& values) const {
+  if (!describe_ || at::hasCallbacks()) return false;
+  const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
+  c10::DispatchKeySet keys = local.included_;
+  for (const c10::IValue& value : values) {
+    if (!value.isTensor()) continue;
+    if (has_derivative(value.toTensor())) return false;
+    keys = keys | value.toTensor().key_set();
+  }
+  constexpr c10::DispatchKeySet kIdle{DispatchKey::AutogradCPU,     DispatchKey::CPU,
+                                      DispatchKey::AutogradCUDA,    DispatchKey::CUDA,
+                                      DispatchKey::ADInplaceOrView, DispatchKey::BackendSelect};
+  if ((keys - local.excluded_).raw_repr() & ~kIdle.raw_repr()) return false;
+  Results results = new_results(*describe_, Arguments(op_, values));
+  values.clear();
+  for (Tensor& result : results) values.emplace_back(std::move(result));
+  return true;
 }
 
 void autocast_to_float(torch::Library& library, const std::string& name, DispatchKey key) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/core/GradMode.h>
 #include <c10/util/SmallVector.h>
 
 #include <bitset>
@@ -59,8 +60,26 @@ Tensor with_rank(Tensor tensor, int64_t rank);
 // A 1-D tensor as a view of that rank, which runs along `dim`.
 Tensor lying_along(Tensor line, int64_t dim, int64_t rank);
 
+inline bool needs_gradient(const Tensor& tensor) {
+  return tensor.requires_grad() && c10::GradMode::is_enabled();
+}
+inline bool has_tangent(const Tensor& tensor) { return tensor._fw_grad(0).defined(); }
+inline bool has_derivative(const Tensor& tensor) {
+  return needs_gradient(tensor) || has_tangent(tensor);
+}
+
+// Only torch 2.11 and 2.12 have names, which their own kernels pass on.
+bool has_torch_names(const auto& tensor) {
+  if constexpr (requires { tensor.has_names(); }) return tensor.has_names();
+  return false;
+}
+
 inline bool is_integral(at::ScalarType dtype) {
   return at::isIntegralType(dtype, /*includeBool=*/true);
+}
+// Whether a NaN would be lost in that cast, and so has to be skipped before it.
+inline bool hides_nan(at::ScalarType from, at::ScalarType to) {
+  return is_integral(to) && !is_integral(from);
 }
 // float64 or complex128.
 inline at::ScalarType widest_dtype(at::ScalarType dtype) {

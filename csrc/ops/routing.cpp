@@ -109,17 +109,8 @@ const std::vector<Route>& routes() {
 }
 
 c10::OperatorHandle find_op(const char* space, std::string_view name) {
-  const size_t dot = std::min(name.find('.'), name.size());
-  return c10::Dispatcher::singleton().findSchemaOrThrow(
-      c10::str(space, "::", name.substr(0, dot)).c_str(),
-      std::string(name.substr(std::min(dot + 1, name.size()))).c_str());
-}
-
-// Only torch 2.11 has names, which its own kernels pass on.
-template <class T>
-bool has_torch_names(const T& tensor) {
-  if constexpr (requires { tensor.has_names(); }) return tensor.has_names();
-  return false;
+  const c10::OperatorName op = qualified_name(space, name);
+  return c10::Dispatcher::singleton().findSchemaOrThrow(op.name.c_str(), op.overload_name.c_str());
 }
 
 bool is_unusual(const c10::IValue& value) {
@@ -159,7 +150,7 @@ class Detour final : public c10::OperatorKernel {
     const c10::ArrayRef<c10::IValue> given =
         torch::jit::last(stack, op.schema().arguments().size());
     if (std::ranges::any_of(given, is_unusual) || given[0].toTensor().numel() == 0) return false;
-    c10::SmallVector<c10::IValue, 8> ours;
+    Values ours;
     for (size_t i = 0; i < sources_.size(); ++i)
       ours.push_back(sources_[i] < 0 ? defaults_[i] : given[sources_[i]]);
     const Arguments arguments(target_, ours);

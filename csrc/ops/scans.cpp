@@ -52,10 +52,8 @@ class ArithmeticScan final : public LineScan {
 
   void run(at::TensorList results) const override {
     const Tensor& self = meta.self();
-    // A NaN has to be seen before a cast to an integer would hide it.
-    const bool hides_nan =
-        skips_nan_ && is_integral(results[0].scalar_type()) && !is_integral(self.scalar_type());
-    scan(hides_nan ? self.masked_fill(self.isnan(), op_ == Scan::Sum ? 0 : 1) : self, results);
+    const bool cleans = skips_nan_ && hides_nan(self.scalar_type(), results[0].scalar_type());
+    scan(cleans ? self.masked_fill(self.isnan(), op_ == Scan::Sum ? 0 : 1) : self, results);
   }
 
   // Without `dtype`, the elements are cast to out's.

@@ -49,21 +49,19 @@ class Arithmetic final : public ReductionCall {
   void compute_in(at::ScalarType dtype, bool casts_first) {
     op_ = kind_;
     element_ = dtype;
-    // A NaN has to be seen before a cast to an integer would hide it.
-    const bool hides_nan = skips_nan_ && is_integral(dtype) && !is_integral(self().scalar_type());
+    cleans_first_ = skips_nan_ && hides_nan(self().scalar_type(), dtype);
     if (weights_.defined()) {
       TORCH_CHECK(
           dtype != at::kBool && (!is_integral(dtype) || is_integral(weights_.scalar_type())),
           meta.op, "(): weights of dtype ", weights_.scalar_type(), " cannot be summed in ", dtype);
       if (!is_integral(dtype)) widen_for(weights_.scalar_type());
-    } else if (dtype == at::kBool && !hides_nan) {
+    } else if (dtype == at::kBool && !cleans_first_) {
       op_ = kind_ == Reduction::Sum ? Reduction::Any : Reduction::All;
       element_ = self().scalar_type();
     } else if (kind_ == Reduction::Sum && self().scalar_type() == at::kBool) {
       op_ = Reduction::CountNonzero;
     }
     if (!casts_first && !is_integral(dtype)) widen_for(self().scalar_type());
-    cleans_first_ = hides_nan;
   }
 
   void run(at::TensorList results) const override {

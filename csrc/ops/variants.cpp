@@ -6,12 +6,11 @@
 #include <ATen/native/Resize.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_permuted.h>
-#include <c10/core/GradMode.h>
 
 #include <algorithm>
 
 #include "ops/device.h"
-#include "ops/huge_pages.h"
+#include "ops/large_results.h"
 #include "ops/overlap.h"
 #include "ops/planner.h"
 
@@ -28,13 +27,7 @@ bool is_ordinary(const Tensor& tensor) {
   return !at::isTensorSubclassLike(tensor) && !tensor._is_zerotensor() && has_kernels(tensor);
 }
 
-bool needs_gradient(const Tensor& tensor) {
-  return tensor.requires_grad() && c10::GradMode::is_enabled();
-}
-
-bool is_watched(const Tensor& tensor) {
-  return !is_ordinary(tensor) || needs_gradient(tensor) || tensor._fw_grad(0).defined();
-}
+bool is_watched(const Tensor& tensor) { return !is_ordinary(tensor) || has_derivative(tensor); }
 
 bool needs_resize(const Tensor& out, const ResultSpec& spec) {
   return out.sym_sizes() != at::SymIntArrayRef(spec.sizes);
@@ -47,16 +40,18 @@ Tensor empty_like_spec(const ResultSpec& spec, const Tensor& self) {
                               : at::empty_permuted_symint(spec.sizes, spec.order, options);
   }
   const at::IntArrayRef sizes = c10::asIntArrayRefUnchecked(spec.sizes);
+  c10::Allocator* const allocator =
+      result_allocator(c10::multiply_integers(sizes) * c10::elementSize(spec.dtype));
+  constexpr c10::DispatchKeySet kKeys(c10::DispatchKey::CPU);
+  if (spec.order.empty()) return at::detail::empty_generic(sizes, allocator, kKeys, spec.dtype, {});
   at::DimVector strides(sizes.size());
   int64_t elements = 1;
   for (size_t i = sizes.size(); i-- > 0;) {
-    const size_t d = spec.order.empty() ? i : spec.order[i];
+    const size_t d = spec.order[i];
     strides[d] = elements;
     elements *= std::max<int64_t>(sizes[d], 1);
   }
-  return at::detail::empty_strided_generic(
-      sizes, strides, result_allocator(elements * c10::elementSize(spec.dtype)),
-      c10::DispatchKeySet(c10::DispatchKey::CPU), spec.dtype);
+  return at::detail::empty_strided_generic(sizes, strides, allocator, kKeys, spec.dtype);
 }
 
 // An out that has to be resized may end up anywhere in its storage.

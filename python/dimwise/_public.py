@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
 
 import torch
-from torch import Tensor
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.overrides import handle_torch_function, has_torch_function
 
 from dimwise._dispatch import as_list
-from dimwise._named import TORCH_HAS_NAMES, Named, has_native_names
+from dimwise._extension import _C
+from dimwise._named import Named, has_native_names
 from dimwise._naming import call_with_names, call_with_native_names
 
 _P = ParamSpec("_P")
@@ -27,8 +27,6 @@ _ALIASES = {
     "x1": "input",
     "x2": "other",
 }
-# Arguments of these types need no second look.
-_PLAIN = frozenset({int, bool, float, type(None), torch.dtype})
 
 
 class Public(Protocol[_P, _R_co]):
@@ -58,19 +56,6 @@ def _is_dtensor(value: object) -> bool:
     return module is not None and isinstance(value, module.DTensor)
 
 
-def _needs_no_look(values: tuple[object, ...]) -> bool:
-    for value in values:
-        kind = type(value)
-        if kind is Tensor:
-            if TORCH_HAS_NAMES and has_native_names(value):
-                return False
-        elif kind not in _PLAIN and not (
-            isinstance(value, (tuple, list)) and _needs_no_look(tuple(value))
-        ):
-            return False
-    return True
-
-
 def public(function: Callable[_P, _R_co]) -> Public[_P, _R_co]:
     """Adds names, DTensors, NumPy's spellings and `__torch_function__`, and a method of Named."""
     op = function.__name__
@@ -80,20 +65,19 @@ def public(function: Callable[_P, _R_co]) -> Public[_P, _R_co]:
     reduces = "keepdim" in parameters or op == "trace"
     plain: Callable[..., Any] = function
 
+    result_type = getattr(torch.return_types, op, None)
+    shortcut = _C.shortcut(op, tuple(map(sys.intern, parameters)), len(positional), result_type)
+
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        values = args
-        if kwargs:
-            values = (*args, *kwargs.values())
-            for name in kwargs:
-                if name in aliases:
-                    return wrapper(*args, **_merged(op, {}, kwargs, aliases))
+        if not is_dynamo_compiling() and (result := shortcut(args, kwargs)) is not None:
+            return result
+        if any(name in aliases for name in kwargs):
+            return wrapper(*args, **_merged(op, {}, kwargs, aliases))
+
+        operands = _flatten((*args, *kwargs.values()))
         # While compiling, it is torch.ops that honours __torch_function__.
         compiling = is_compiling()
-        if not compiling and _needs_no_look(values) and not has_torch_function(values):
-            return plain(*args, **kwargs)
-
-        operands = _flatten(values)
         if not compiling and has_torch_function(operands):
             return handle_torch_function(wrapper, operands, *args, **kwargs)
         if len(args) > len(positional):

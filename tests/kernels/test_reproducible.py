@@ -9,7 +9,7 @@ from tensors import assert_identical, misaligned
 
 
 @each_op_and_dtype(DISTINCT, (torch.float32, torch.float64))
-@pytest.mark.parametrize("shape", [(200_003,), (50_001, 3), (67, 2500), (1500, 150)], ids=str)
+@pytest.mark.parametrize("shape", [(200_003,), (50_001, 3), (67, 2500), (1500, 131)], ids=str)
 def test_same_bits(op, dtype, shape, set_threads):
     x = op.input(shape, dtype)
     for options in op.calls(x):

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from op_table import DISTINCT, OPS, each_op, each_op_and_dtype
-from tensors import FLOATS, expansions, layouts, permuted, random
+from tensors import FLOATS, INTEGERS, expansions, layouts, padded, permuted, random, strided
 
 # One of each kind of loop and state; the others differ from these only in their last step.
 ENGINES = [
@@ -71,6 +71,32 @@ def test_large_transposed_inputs(op, shape):
     x = op.input(shape)
     for order in (range(x.dim()), reversed(range(x.dim()))):
         check_calls(op, permuted(x, tuple(order)))
+
+
+@each_op_and_dtype(
+    [OPS[name] for name in ("var_mean weighted", "sum", "max", "aminmax", "any", "prod")],
+    (torch.uint8, torch.int16, torch.float16, torch.float32, torch.complex64),
+)
+@pytest.mark.parametrize("shape", [(2, 700, 5), (9, 70, 37), (3, 40, 201), (301, 9, 3)], ids=str)
+def test_slices_made_of_many_short_rows(op, dtype, shape):
+    x = op.input(shape, dtype)
+    for options in op.calls(x):
+        exact = op.exact(x, **options)
+        for view in (padded(x), strided(x)):
+            op.assert_right(op(view, **options), exact, options)
+
+
+@each_op_and_dtype([OPS["aminmax"], OPS["count_nonzero"]], (torch.bool, *INTEGERS))
+def test_narrow_lanes(op, dtype):
+    for shape in ((70, 131), (3, 70_001), (5001, 3), (130, 200), (1100, 17)):
+        x = op.input(shape, dtype)
+        check_calls(op, x if op.name != "aminmax" else x.sort(0).values.sort(1).values)
+
+
+@each_op([OPS[name] for name in ("var_mean", "sum", "max", "nanmean", "all")])
+@pytest.mark.parametrize("shape", [(24, 512), (27, 1040), (16, 1069), (11, 4200)], ids=str)
+def test_wide_columns(op, shape):
+    check_calls(op, op.input(shape))
 
 
 @each_op_and_dtype([op for op in OPS.values() if op.name != "gradient"], FLOATS)

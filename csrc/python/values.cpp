@@ -1,24 +1,10 @@
-// The Python module. It calls any of dimwise's ops through the dispatcher, reading the arguments by
-// the op's schema and as strictly as torch's own functions do, so it needs no code for each op.
-#include <ATen/core/dispatch/Dispatcher.h>
-#include <c10/core/DefaultDtype.h>
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
+#include "python/values.h"
+
 #include <torch/csrc/Dtype.h>
-#include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
-
-#include "cpu/dispatch.h"
-#include "ops/batching.h"
-#include "ops/device.h"
-#include "ops/routing.h"
-
-namespace py = pybind11;
 
 namespace dimwise {
 namespace {
-
-using Value = std::optional<c10::IValue>;
 
 bool is_sequence(py::handle object) {
   return PyTuple_Check(object.ptr()) || PyList_Check(object.ptr());
@@ -65,8 +51,6 @@ Value read_dtype(py::handle object) {
   return std::nullopt;
 }
 
-Value read(py::handle object, const c10::TypePtr& type);
-
 Value read_list(py::handle object, const c10::TypePtr& element) {
   const bool one_dim = element->kind() == c10::TypeKind::IntType && !is_sequence(object);
   if (!one_dim && !is_sequence(object)) return std::nullopt;
@@ -79,6 +63,8 @@ Value read_list(py::handle object, const c10::TypePtr& element) {
   }
   return list;
 }
+
+}  // namespace
 
 Value read(py::handle object, const c10::TypePtr& type) {
   switch (type->kind()) {
@@ -132,95 +118,20 @@ std::string describe(py::handle object) {
   return text;
 }
 
-py::object to_python(const c10::IValue& value) {
-  if (value.isTensor())
-    return py::reinterpret_steal<py::object>(THPVariable_Wrap(value.toTensor()));
-  py::list items;
-  for (const c10::IValue& item : value.toListRef()) items.append(to_python(item));
-  return items;
-}
-
-class Op {
- public:
-  Op(const std::string& name, const std::string& overload)
-      : name_(name),
-        handle_(c10::Dispatcher::singleton().findSchemaOrThrow(("dimwise::" + name).c_str(),
-                                                               overload.c_str())) {}
-
-  // Takes every argument of the schema, by position.
-  py::object call(const py::tuple& arguments) const {
-    HANDLE_TH_ERRORS
-    const std::vector<c10::Argument>& formal = handle_.schema().arguments();
-    TORCH_CHECK_TYPE(arguments.size() == formal.size(), name_, " takes ", formal.size(),
-                     " arguments");
-    torch::jit::Stack stack;
-    stack.reserve(formal.size());
-    for (size_t i = 0; i < formal.size(); ++i) {
-      const py::handle given = PyTuple_GET_ITEM(arguments.ptr(), i);
-      Value value = read(given, formal[i].real_type());
-      TORCH_CHECK_TYPE(value, name_, "(): argument '",
-                       formal[i].name() == "self" ? "input" : formal[i].name(), "' must be ",
-                       describe(formal[i].real_type()), ", not ", describe(given));
-      stack.push_back(std::move(*value));  // NOLINT(bugprone-unchecked-optional-access)
-    }
-    {
-      const py::gil_scoped_release released;
-      handle_.callBoxed(stack);
-    }
-    if (stack.size() == 1) return to_python(stack[0]);
-    py::tuple results(stack.size());
-    for (size_t i = 0; i < stack.size(); ++i) results[i] = to_python(stack[i]);
-    return results;
-    END_HANDLE_TH_ERRORS_PYBIND
+py::object to_python(c10::ArrayRef<c10::IValue> results, PyTypeObject* type) {
+  const auto owned = [](PyObject* object) {
+    if (!object) throw py::error_already_set();
+    return py::reinterpret_steal<py::object>(object);
+  };
+  if (results.size() == 1 && results[0].isList())
+    results = results[0].toListRef();
+  else if (results.size() == 1)
+    return owned(THPVariable_Wrap(results[0].toTensor()));
+  py::object tuple = owned(type ? PyStructSequence_New(type) : PyTuple_New(std::ssize(results)));
+  for (size_t i = 0; i < results.size(); ++i) {
+    PyTuple_SET_ITEM(tuple.ptr(), i, to_python(results[i]).release().ptr());
   }
-
- private:
-  std::string name_;
-  c10::OperatorHandle handle_;
-};
-
-}  // namespace
-}  // namespace dimwise
-
-PYBIND11_MODULE(_C, module) {
-  using dimwise::Op;
-  py::class_<Op>(module, "Op", py::module_local())
-      .def(py::init<const std::string&, const std::string&>())
-      .def("call", &Op::call);
-
-  dimwise::find_vmap_level_with([] {
-    const py::gil_scoped_acquire held;
-    return py::module_::import("torch._C._functorch").attr("current_level")().cast<int64_t>();
-  });
-
-  module.def("reduced_shape", [](const std::vector<int64_t>& shape,
-                                 const std::optional<std::vector<int64_t>>& dims, bool keepdim) {
-    HANDLE_TH_ERRORS
-    const dimwise::DimSet set = dimwise::wrap_dims(
-        "reduced_shape", dims.value_or(std::vector<int64_t>()), std::ssize(shape));
-    const at::SymDimVector sizes =
-        dimwise::reduced_sizes(c10::fromIntArrayRefSlow(shape), dims ? set : ~set, keepdim);
-    return c10::asIntArrayRefUnchecked(sizes).vec();
-    END_HANDLE_TH_ERRORS_PYBIND
-  });
-
-  module.def("substitute_cpu_kernels", [](uintptr_t address) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): it comes from ctypes
-    dimwise::substitute_cpu_kernels(reinterpret_cast<const dimwise::Kernels*>(address));
-  });
-
-  module.def("routable_ops", dimwise::routable_ops);
-  module.def("route",
-             [](const std::vector<std::string>& ops, const std::vector<std::string>& names) {
-               std::vector<c10::DeviceType> devices;
-               devices.reserve(names.size());
-               for (const std::string& name : names) devices.push_back(c10::Device(name).type());
-               dimwise::route(ops, devices);
-             });
-
-  module.attr("has_cuda_kernels") = dimwise::has_cuda_kernels();
-  module.attr("instruction_set") = dimwise::active_instruction_set().name;
-  py::list available;
-  for (const auto& set : dimwise::available_instruction_sets()) available.append(set.name);
-  module.attr("available_instruction_sets") = available;
+  return tuple;
 }
+
+}  // namespace dimwise

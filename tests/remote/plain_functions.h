@@ -1,0 +1,8 @@
+// Leaves inlining to the compiler, or an instrumented build would take half an hour.
+#pragma once
+
+#define DIMWISE_INLINE inline
+#define DIMWISE_OUTLINE
+#define DIMWISE_UNROLL
+#define DIMWISE_UNROLL_ON_GPU
+#define DIMWISE_HOT_LOOP
