@@ -44,9 +44,11 @@ add_library(dimwise SHARED
   csrc/cpu/dispatch.cpp
   csrc/derivatives/autograd.cpp
   csrc/derivatives/differences.cpp
+  csrc/derivatives/extremes.cpp
   csrc/derivatives/moments.cpp
-  csrc/derivatives/reductions.cpp
+  csrc/derivatives/norms.cpp
   csrc/derivatives/scans.cpp
+  csrc/derivatives/sums.cpp
   csrc/derivatives/tools.cpp
   csrc/ops/arguments.cpp
   csrc/ops/batching.cpp

@@ -2,18 +2,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch
+MATRIX ?= torch==2.11.0 torch==2.13.0+cpu torch
 BIN := $(abspath $(VENV))/bin
 BUILD := $(abspath $(VENV))/build
 EMULATOR := $(abspath $(VENV))/emulator
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 
 SOURCES := $(shell find csrc cmake -type f) CMakeLists.txt setup.py pyproject.toml
-CXX_FILES := $(shell find csrc tests benchmarks -name '*.h' -o -name '*.cpp' -o -name '*.cu')
+CXX_FILES := $(shell find csrc tests benchmarks examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 # Workers share the cores, so their idle threads must sleep and not spin.
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n $(JOBS)
 
-.PHONY: build demo test test-cpu test-emulated emulator gpu-check lint format clean
-.PHONY: bench bench-backward bench-extensions bench-enable
+.PHONY: build demo test test-cpu test-emulated test-slow test-matrix emulator gpu-check lint format clean
+.PHONY: peers bench bench-sweep bench-calls bench-growth bench-isa bench-backward bench-extensions bench-enable
 build: $(VENV)/built
 
 $(VENV)/installed: requirements-dev.txt
@@ -43,18 +44,43 @@ emulator: $(VENV)/installed
 test-emulated: build emulator
 	DIMWISE_TEST_EMULATOR=$(EMULATOR)/libemulator.so $(PYTEST) tests/kernels
 
+# One at a time: some take gigabytes, and others start workers of their own.
+test-slow: build
+	PATH="$(BIN):$$PATH" $(BIN)/pytest --slow --verbose $(ARGS)
+
+# Each torch gets an environment of its own, where dimwise is installed as a user would.
+test-matrix:
+	set -e; for torch in $(MATRIX); do \
+	  venv=build/matrix/$$torch; echo "$$torch"; \
+	  test -x $$venv/bin/pip || $(PYTHON) -m venv $$venv; \
+	  $$venv/bin/pip install --quiet --upgrade $$torch -r requirements-dev.txt; \
+	  $$venv/bin/pip install --quiet --no-build-isolation --no-deps --force-reinstall .; \
+	  PATH="$$PWD/$$venv/bin:$$PATH" OMP_WAIT_POLICY=passive pytest -q -n $(JOBS); \
+	done
+
 # Uses $(PYTHON) as it is. ARGS can name stages, or be --dry-run.
 gpu-check:
 	$(PYTHON) tools/gpu_check.py $(ARGS)
 
+peers: $(VENV)/installed
+	$(BIN)/pip install --quiet bottleneck jax numbagg scipy
+
 bench: build
 	$(BIN)/python benchmarks/cpu.py '$(CASES)'
+
+bench-sweep bench-growth: bench-%: build
+	$(BIN)/python benchmarks/$*.py '$(CASES)'
+
+bench-calls: build
+	$(BIN)/python benchmarks/calls.py
+
+bench-isa: build
+	$(BIN)/python benchmarks/cpu.py --isa '$(CASES)'
 
 bench-backward: build
 	$(BIN)/python benchmarks/cpu.py --backward --rounds 3 '$(CASES)'
 
-bench-extensions: build
-	$(BIN)/pip install --quiet bottleneck numbagg scipy
+bench-extensions: build peers
 	$(BIN)/python benchmarks/extensions.py '$(CASES)'
 
 bench-enable: build

@@ -62,6 +62,21 @@ def forward(case: Case, rounds: int, peers: list[str]) -> dict[str, float | None
     }
 
 
+def instruction_sets(case: Case, rounds: int) -> dict[str, float | None]:
+    x = case.make_input()
+    call = case.bind(dimwise, x)
+    best, *others = dimwise._C.available_instruction_sets
+
+    def call_with(name: str) -> None:
+        dimwise._C.substitute_cpu_kernels(dimwise._C.kernels_of[name])
+        call(x)
+
+    times = race({name: partial(call_with, name) for name in (best, *others)}, rounds)
+    return {f"{best} ms": times[best] * 1e3} | {
+        f"{name} / {best}": times[name] / times[best] for name in others
+    }
+
+
 def backward(case: Case, rounds: int) -> dict[str, float | None]:
     x = case.make_input().requires_grad_()
 
@@ -86,13 +101,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="only cases that match this regex")
     parser.add_argument("--rounds", type=int, default=11, help="timings of each contender")
-    parser.add_argument("--backward", action="store_true", help="time forward plus backward")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--backward", action="store_true", help="time forward plus backward")
+    mode.add_argument(
+        "--isa", action="store_true", help="compare this processor's instruction sets"
+    )
     parser.add_argument(
         "--peers", nargs="*", choices=PEERS, default=installed_peers(), help="besides torch"
     )
     options = parser.parse_args()
     cases = [c for c in load_cases(options.pattern) if c.has_derivative or not options.backward]
     measure = backward if options.backward else partial(forward, peers=options.peers)
+    if options.isa:
+        measure = instruction_sets
     if not cases:
         parser.error(f"no case matches {options.pattern!r}")
     describe_build()

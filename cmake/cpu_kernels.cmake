@@ -5,11 +5,13 @@ function(dimwise_add_cpu_kernels isa)
   add_library(dimwise_${isa} OBJECT
     ${csrc}/core/entry_points.cpp
     ${csrc}/cpu/box.cpp
+    ${csrc}/cpu/cast.cpp
     ${csrc}/cpu/reduce.cpp
     ${csrc}/cpu/reduce_tiles.cpp
     ${csrc}/cpu/scan.cpp
     ${csrc}/cpu/stage.cpp
-    ${csrc}/cpu/stencil.cpp)
+    ${csrc}/cpu/stencil.cpp
+    ${csrc}/cpu/streaming.cpp)
   target_compile_definitions(dimwise_${isa} PRIVATE DIMWISE_TARGET=${isa})
   # No contraction: csrc/math says where it wants a fused multiply-add, and its two-sums need the
   # rest left alone. No strict aliasing: lanes and elements are moved about as plain words.

@@ -24,7 +24,9 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    items[:] = [item for item in items if bool(item.get_closest_marker("slow")) == config.getoption("slow")]
+    items[:] = [
+        item for item in items if bool(item.get_closest_marker("slow")) == config.getoption("slow")
+    ]
 
 
 def pytest_report_header():

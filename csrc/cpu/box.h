@@ -98,10 +98,4 @@ class Lookahead {
 // on.
 void copy(const View& to, const View& from, const Box& box, Lookahead* ahead = nullptr);
 
-// The same past the cache, so that the lines that are overwritten need not be read first. Only for
-// a box that can_stream(), and to be followed by finish_streaming() before the thread's work ends.
-void stream(const View& to, const View& from, const Box& box, Lookahead* ahead = nullptr);
-bool can_stream(const View& to, const Box& box);
-void finish_streaming();
-
 }  // namespace dimwise::DIMWISE_TARGET

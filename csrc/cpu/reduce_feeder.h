@@ -18,7 +18,7 @@ class Feeder {
   const Plan& plan;
   const ReduceTiling& tiling;
   bool is_first = false;  // so the next tile's states start empty
-  Room<kStagedLanes*kColumnRun * sizeof(Complex128)> values, weights;
+  Room<kStagedLanes * kColumnRun * sizeof(Complex128)> values, weights;
 
   Feeder(const TileReducer& reducer, const Plan& plan, const ReduceTiling& tiling)
       : reducer(reducer), plan(plan), tiling(tiling) {}

@@ -38,8 +38,8 @@ struct ReduceTiling {
   Axis bundle = kUnitAxis;  // what each step stands for
   bool folded = false, reads_streams = false;
   int64_t width;
-  int64_t length;  // steps in a slice
-  int64_t run;     // steps absorbed at a time
+  int64_t length;   // steps in a slice
+  int64_t run = 0;  // steps absorbed at a time
   int64_t parts;
   bool is_small;  // so there is nothing to fetch ahead
 
@@ -49,55 +49,22 @@ struct ReduceTiling {
         width(reducer.width),
         length(plan.along.count()),
         is_small(length * plan.kept.count() <= kStageElements) {
-    const int64_t state_bytes = reducer.state_bytes, bytes = size_of(plan.operands[kInput].dtype);
     panels.steps = lines.take(0);
     const Axis columns = panels.rest.take(panels.rest.faster_than(panels.steps, kInput));
     const bool wide = columns.size >= kWideColumns;
     if (!wide) prefer_long_steps(columns.size, reducer);
     const int64_t row = panels.steps.size * bundle.size * columns.size;
-
     if (wide) {
-      panels.inner = columns;
-      const auto is_dense = [&](Slot slot) {
-        return is_native(plan.operands[slot], reducer.element) && columns.stride[slot] == 1;
-      };
-      const bool direct = is_dense(kInput) && (!plan.has(kSecondInput) || is_dense(kSecondInput));
-      panels.inner_block = min(columns.size, direct ? most_lanes(state_bytes) : kStagedLanes);
+      walk_in_place(plan, reducer, columns);
     } else if (row >= shortest_folded_row(reducer)) {
-      folded = true;
-      reads_streams = length * plan.kept.count() * bytes >= kLastLevelBytes && state_bytes <= 12;
-      panels.inner = columns;
-      panels.inner_block = columns.size;
-      panels.outer = panels.take_rows();
-      // Enough rows to be worth merging side by side, as long as that leaves enough panels.
-      const int64_t elements = max(length * bundle.size * columns.size, int64_t{1});
-      const int64_t spare = panels.outer.size * panels.rest.count() / kEnoughTasks & -width;
-      panels.outer_block = clamp(max(width * kElementsPerThread / 8 / elements, spare), int64_t{1},
-                                 kFoldedPanelLanes / columns.size);
+      fold(plan, reducer, columns);
     } else {
-      panels.outer = columns;
-      panels.outer_block = columns.size;
-      panels.inner = panels.take_rows();
-      const int64_t rows =
-          min(kShortRowsBytes / max(size_of(reducer.element), int64_t{4}) / max(row, int64_t{1}),
-              kStagedLanes / columns.size);
-      const int64_t least = max(width, int64_t{8});
-      panels.inner_block = max(rows / least * least, least);
+      transpose(reducer, columns, row);
     }
 
-    const int64_t lanes = folded ? max(width, int64_t{8}) * columns.size : panel_lanes();
-    const int64_t tile = min(kStageElements, kRunBytes / bytes);
-    run = clamp(tile / lanes / kColumnRun * kColumnRun, kColumnRun, int64_t{kLongestRun});
-    if (wide && plan.has(kSecondInput)) run /= 2;  // the weights' rows count too
-    if (!wide && !folded) run = clamp(panels.steps.size, int64_t{1}, int64_t{kLongestRun});
-    // A few steps more cost less than a run of their own.
-    if (wide && run < panels.steps.size && panels.steps.size <= run + run / 2 &&
-        panels.steps.size <= kLongestRun && size_of(reducer.element) <= 8)
-      run = panels.steps.size;
-
     // A part is long enough for its states to weigh under 2% of the elements that they stand for.
-    const int64_t shortest =
-        max(kSmallestPart * max(width / 16, int64_t{1}) / panel_lanes(), 64 * state_bytes / bytes);
+    const int64_t shortest = max(kSmallestPart * max(width / 16, int64_t{1}) / panel_lanes(),
+                                 64 * reducer.state_bytes / input_bytes(plan));
     parts =
         clamp(length * bundle.size / shortest, int64_t{1}, ceil_div(kEnoughTasks, panels.count()));
     if (wide) {
@@ -123,6 +90,54 @@ struct ReduceTiling {
   }
 
  private:
+  static int64_t input_bytes(const Plan& plan) { return size_of(plan.operands[kInput].dtype); }
+
+  static int64_t run_for(const Plan& plan, int64_t lanes) {
+    const int64_t elements = min(kStageElements, kRunBytes / input_bytes(plan));
+    return clamp(elements / lanes & -kColumnRun, kColumnRun, int64_t{kLongestRun});
+  }
+
+  void walk_in_place(const Plan& plan, const TileReducer& reducer, const Axis& columns) {
+    const auto is_dense = [&](Slot slot) {
+      return is_native(plan.operands[slot], reducer.element) && columns.stride[slot] == 1;
+    };
+    const bool direct = is_dense(kInput) && (!plan.has(kSecondInput) || is_dense(kSecondInput));
+    panels.inner = columns;
+    panels.inner_block = min(columns.size, direct ? most_lanes(reducer.state_bytes) : kStagedLanes);
+    run = run_for(plan, panel_lanes());
+    if (plan.has(kSecondInput)) run /= 2;  // the weights' rows count too
+    // A few steps more cost less than a run of their own, if the buffer has room for them.
+    const int64_t most = size_of(reducer.element) <= 8 ? run + run / 2 : run;
+    if (panels.steps.size <= min(most, int64_t{kLongestRun})) run = max(run, panels.steps.size);
+  }
+
+  void fold(const Plan& plan, const TileReducer& reducer, const Axis& columns) {
+    folded = true;
+    // Streams need short runs, which only a small state can afford.
+    reads_streams = plan.along.count() * plan.kept.count() >= kLastLevelBytes / input_bytes(plan) &&
+                    reducer.state_bytes <= 12;
+    panels.inner = columns;
+    panels.inner_block = columns.size;
+    panels.outer = panels.take_rows();
+    // Enough rows to be worth merging side by side, as long as that leaves enough panels.
+    const int64_t elements = max(length * bundle.size * columns.size, int64_t{1});
+    const int64_t spare = panels.outer.size * panels.rest.count() / kEnoughTasks & -width;
+    panels.outer_block = clamp(max(width * kElementsPerThread / 8 / elements, spare), int64_t{1},
+                               kFoldedPanelLanes / columns.size);
+    run = run_for(plan, max(width, int64_t{8}) * columns.size);
+  }
+
+  void transpose(const TileReducer& reducer, const Axis& columns, int64_t row) {
+    panels.outer = columns;
+    panels.outer_block = columns.size;
+    panels.inner = panels.take_rows();
+    const int64_t elements = kShortRowsBytes / max(size_of(reducer.element), int64_t{4});
+    const int64_t rows = min(elements / max(row, int64_t{1}), kStagedLanes / columns.size);
+    const int64_t least = max(width, int64_t{8});
+    panels.inner_block = max(rows / least * least, least);
+    run = max(panels.steps.size, int64_t{1});
+  }
+
   // A few short rows of a few elements make a box too small to be worth setting up.
   void prefer_long_steps(int64_t columns, const TileReducer& reducer) {
     if (lines.rank() == 0) return;

@@ -34,13 +34,6 @@ void Stager::commit(const View& view, const Box& box, Lookahead* ahead) const {
   if (!is_direct(dtype, view, box)) copy(view, staged(*this, view, box), box, ahead);
 }
 
-bool outgrows_cache(const Plan& plan, Slot slot) {
-  const Operand& result = plan.operands[slot];
-  // In place, the lines have been read anyway.
-  return native::kStreams && result.data && result.data != plan.operands[kInput].data &&
-         plan.kept.count() * plan.along[0].size * size_of(result.dtype) >= kLastLevelBytes;
-}
-
 Tile<void> Outlet::open(const Stager& stager, const View& view, const Box& box) {
   // Wide columns do better to read and write at the same time, which a buffer would prevent.
   streams_ = is_large_ && !is_direct(stager.dtype, view, box) && can_stream(view, box);

@@ -5,6 +5,7 @@
 
 #include "cpu/box.h"
 #include "cpu/load_store.h"
+#include "cpu/streaming.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -50,9 +51,6 @@ class Stage {
  private:
   alignas(kCacheLine) T buffer_[Capacity];
 };
-
-// Such a result is better streamed past the cache, which spares a third of a copy's traffic.
-bool outgrows_cache(const Plan& plan, Slot slot);
 
 // Takes the results of one operand a box at a time, and streams those that it stages if they are
 // many.

@@ -130,17 +130,12 @@ Results shares_forward(const Record& call, const ByArgument& tangents) {
 
 // linear_recurrence.
 
-// `initial` or its tangent, with b's dims.
-Tensor as_first_step(const Tensor& initial, const Line& line, int64_t rank) {
-  return initial.dim() == rank ? initial : with_rank(initial, rank - 1).unsqueeze(line.dim);
-}
-
 // The unrounded h that each factor multiplies.
 Tensor previous_states(const Record& call, const Line& line) {
   const Tensor& b = call.tensor("b");
   if (!call.input("initial")) return line.delayed(line.recur(call.tensor("a"), wide(b)));
   const Tensor& initial = call.tensor("initial");
-  return at::where(line.is_first(b), wide(as_first_step(initial, line, b.dim())),
+  return at::where(line.is_first(b), wide(as_one_step(initial, line.dim, b.dim())),
                    line.delayed(line.recur(call.tensor("a"), wide(b), initial)));
 }
 

@@ -96,6 +96,12 @@ Results transposed(decltype(Formula::backward) backward, const Record& given,
   return found;
 }
 
+Tensor rounded(const Record& call, const Tensor& gradient) {
+  const at::ScalarType dtype = call.inputs[0].dtype;
+  if (call.unrounded) return gradient;
+  return (at::isComplexType(dtype) ? gradient : real_part(gradient)).to(dtype);
+}
+
 Tensor self_for_gradient(const Record& call) {
   return call.unrounded ? wide(call.self()) : call.self();
 }

@@ -54,6 +54,8 @@ Results forward_by_transposing(const Record& call, const ByArgument& tangents) {
   return transposed(Backward, call, tangents);
 }
 
+// Rounds a gradient that has a value for each slice, before it is spread over the input.
+Tensor rounded(const Record& call, const Tensor& gradient);
 // self, in float64 if the gradient is wanted unrounded.
 Tensor self_for_gradient(const Record& call);
 

@@ -30,7 +30,9 @@ struct Cumextreme {
     DIMWISE_INLINE void extend(const V& x) {
       if constexpr (std::is_same_v<V,
                                    double>) {  // a select would wait for the comparison before it
-        if (__builtin_expect_with_probability(beats(x), false, 0.99)) best = x, index = count;
+        if (beats(x)) [[unlikely]] {
+          best = x, index = count;
+        }
         ++count;
       } else {
         take(x, count, beats(x), Index(1));

@@ -125,6 +125,10 @@ Tensor with_rank(Tensor tensor, int64_t rank) {
   return tensor;
 }
 
+Tensor as_one_step(const Tensor& step, int64_t dim, int64_t rank) {
+  return step.dim() == rank ? step : with_rank(step, rank - 1).unsqueeze(dim);
+}
+
 Tensor lying_along(Tensor line, int64_t dim, int64_t rank) {
   while (line.dim() < rank - dim) line = line.unsqueeze(-1);
   return with_rank(std::move(line), rank);

@@ -133,9 +133,8 @@ class Recurrence final : public LineScan {
   }
 
   Tensor aligned(std::string_view argument, const Tensor& tensor) const override {
-    const int64_t rank = meta.self().dim();
-    if (argument != "initial" || tensor.dim() == rank) return Call::aligned(argument, tensor);
-    return with_rank(tensor, rank - 1).unsqueeze(dim_);
+    if (argument != "initial") return Call::aligned(argument, tensor);
+    return as_one_step(tensor, dim_, meta.self().dim());
   }
 
  private:

@@ -9,7 +9,7 @@
 #include "ops/routing.h"
 #include "python/shortcut.h"
 
-namespace py = pybind11;
+namespace py = dimwise::py;
 
 namespace dimwise {
 namespace {
@@ -93,7 +93,10 @@ PYBIND11_MODULE(_C, module) {
 
   module.attr("has_cuda_kernels") = dimwise::has_cuda_kernels();
   module.attr("instruction_set") = dimwise::active_instruction_set().name;
-  py::list available;
-  for (const auto& set : dimwise::available_instruction_sets()) available.append(set.name);
-  module.attr("available_instruction_sets") = available;
+  py::dict kernels;
+  for (const auto& [name, address] : dimwise::available_instruction_sets()) {
+    kernels[py::str(name)] = reinterpret_cast<uintptr_t>(address);
+  }
+  module.attr("kernels_of") = kernels;
+  module.attr("available_instruction_sets") = py::list(kernels);
 }

@@ -4,6 +4,7 @@ from typing import Any
 has_cuda_kernels: bool
 instruction_set: str
 available_instruction_sets: list[str]
+kernels_of: dict[str, int]
 
 def reduced_shape(shape: list[int], dims: list[int] | None, keepdim: bool, /) -> list[int]: ...
 def routable_ops() -> list[str]: ...

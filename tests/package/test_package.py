@@ -1,31 +1,17 @@
-"""Importing, describing and installing the package."""
+"""Importing and describing the package."""
 
-import json
-import os
 import platform
 import re
-import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 
 import dimwise
+from processes import python
 
-ROOT = Path(__file__).parents[2]
 PACKAGE = Path(dimwise.__file__).parent
-
-
-def python(*arguments, **environment):
-    return subprocess.run(
-        [sys.executable, *map(str, arguments)],
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-        check=False,
-    )
 
 
 def test_description_follows_the_chosen_instruction_set():
@@ -48,43 +34,6 @@ def test_unknown_instruction_set():
 def test_another_torch_is_told_how_to_rebuild():
     failed = python("-c", "import torch; torch.__version__ = '2.99.0'; import dimwise")
     assert re.search(r"ImportError: .* but torch 2.99.0 is installed.* pip install", failed.stderr)
-
-
-def test_isolated_build_requires_the_installed_torch(tmp_path):
-    """pip hides the user's packages from a build; setup.py has to find their torch all the same."""
-    for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, tmp_path)
-    shutil.copytree(
-        ROOT / "python/dimwise", tmp_path / "python/dimwise", ignore=shutil.ignore_patterns("*.so")
-    )
-    report = tmp_path / "report.json"
-    done = python("-m", "pip", "install", "--dry-run", "--report", report, tmp_path)
-    assert done.returncode == 0, done.stderr
-    (only,) = json.loads(report.read_text())["install"]
-    major, minor = torch.__version__.split(".")[:2]
-    assert only["metadata"]["requires_dist"] == [f"torch=={major}.{minor}.*"]
-
-
-def test_public_functions_are_documented():
-    public = {name for name in vars(dimwise) if not name.startswith("_")}
-    assert public == set(dimwise.__all__)
-    manual = (ROOT / "docs/api.md").read_text()
-    assert all(getattr(dimwise, name).__doc__ and f"{name}(" in manual for name in public)
-
-
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
-)
-def test_code_and_links_in_the_manual(page):
-    text = page.read_text()
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
-    assert all((page.parent / link).exists() for link in re.findall(r"\]\(([\w/.-]+)[#)]", text))
-
-
-def test_demo_runs():
-    done = python(ROOT / "examples/demo.py")
-    assert done.returncode == 0, done.stderr
-    assert len(re.findall(r" ms .* ms ", done.stdout)) == 7
 
 
 @pytest.mark.skipif(

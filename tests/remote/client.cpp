@@ -64,11 +64,10 @@ void forward(const Call& call, const Plan& plan, Context& context) {
   if (!alive) throw std::runtime_error("the kernel server has stopped; its report is on stderr");
 }
 
-constexpr Kernels kForwarded{forward<Family::Reduce, &Request::reduce>,
-                             forward<Family::Scan, &Request::scan>,
-                             forward<Family::Diff, &Request::diff>,
-                             forward<Family::Gradient, &Request::gradient>,
-                             forward<Family::Map, &Request::map>};
+constexpr Kernels kForwarded{
+    forward<Family::Reduce, &Request::reduce>, forward<Family::Scan, &Request::scan>,
+    forward<Family::Diff, &Request::diff>, forward<Family::Gradient, &Request::gradient>,
+    forward<Family::Map, &Request::map>};
 
 }  // namespace
 

@@ -1,5 +1,6 @@
 // Runs one build of the CPU kernels on the calls that come on stdin. Each span gets a block of
-// exactly its size, so a sanitizer sees an access that is outside the tensor but inside its storage.
+// exactly its size, so a sanitizer sees an access that is outside the tensor but inside its
+// storage.
 #include <cstdlib>
 #include <memory>
 #include <thread>

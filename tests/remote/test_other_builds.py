@@ -4,13 +4,14 @@ import os
 import platform
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
+from processes import ROOT, python
+
 HERE = Path(__file__).parent
-ROOT = HERE.parents[1]
+JOBS = str(os.cpu_count())
 WORK = ROOT / "build" / "remote"
 
 pytestmark = [
@@ -32,27 +33,38 @@ BUILDS = {
 }
 
 
-@pytest.mark.parametrize("name", BUILDS)
-def test_kernels(name):
+def run_served(name, client_source, folder, *tests):
     compiler, flags, runner = BUILDS[name]
     for tool in (compiler, *runner[:1]):
         assert shutil.which(tool), f"{tool} is needed; docs/testing.md lists the packages"
-    build, jobs = WORK / name, str(os.cpu_count())
-    client = build / "libclient.so"
+    build, client = WORK / name, folder / "libclient.so"
     options = ["-GNinja", f"-DCMAKE_CXX_COMPILER={compiler}", f"-DCMAKE_CXX_FLAGS={flags}"]
     includes = [f"-I{ROOT / 'csrc'}", f"-I{HERE.parent}"]
-    sources = [HERE / "client.cpp", ROOT / "csrc/core/plan.cpp"]
+    sources = [client_source, ROOT / "csrc/core/plan.cpp"]
     for command in (
         ["cmake", "-S", HERE, "-B", build, *options],
-        ["cmake", "--build", build, "--parallel", jobs],
+        ["cmake", "--build", build, "--parallel", JOBS],
         ["c++", "-std=c++20", "-O1", "-shared", "-fPIC", *includes, *sources, "-o", client],
     ):
         subprocess.run(command, check=True)
+    return python(
+        *("-m", "pytest", "-x", "-q", *tests),
+        DIMWISE_TEST_CLIENT=str(client),
+        DIMWISE_TEST_SERVER=" ".join([*runner, str(build / "server")]),
+        OMP_WAIT_POLICY="passive",
+    )
 
-    served = {
-        "DIMWISE_TEST_CLIENT": str(client),
-        "DIMWISE_TEST_SERVER": " ".join([*runner, str(build / "server")]),
-        "OMP_WAIT_POLICY": "passive",
-    }
-    tests = [sys.executable, "-m", "pytest", "-x", "-q", "-n", jobs, ROOT / "tests/kernels"]
-    subprocess.run(tests, env=os.environ | served, check=True)
+
+@pytest.mark.parametrize("name", BUILDS)
+def test_kernels(name, tmp_path):
+    done = run_served(name, HERE / "client.cpp", tmp_path, "-n", JOBS, ROOT / "tests/kernels")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_sanitizer_sees_an_access_past_the_end(tmp_path):
+    source = (HERE / "client.cpp").read_text()
+    assert source.count("(most + 1) * size") == 1
+    short = tmp_path / "client.cpp"
+    short.write_text(source.replace("(most + 1) * size", "(most + 1) * size - 1"))
+    done = run_served("asan", short, tmp_path, "-s", ROOT / "tests/kernels/test_variance.py")
+    assert "heap-buffer-overflow" in done.stderr

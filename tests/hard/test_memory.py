@@ -1,0 +1,182 @@
+"""What a call allocates, what it keeps, and what happens when there is no memory."""
+
+import re
+import textwrap
+from pathlib import Path
+
+import pytest
+import torch
+
+import dimwise as dw
+from op_table import DISTINCT, as_out, each_op
+from processes import python
+from tensors import as_tuple, assert_identical, random
+
+MIB = 1 << 20
+needs_proc = pytest.mark.skipif(not Path("/proc/self/clear_refs").exists(), reason="reads /proc")
+
+
+def bytes_allocated(function):
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
+        function()
+    return sum(max(event.self_cpu_memory_usage, 0) for event in profile.events())
+
+
+@each_op()
+def test_out_allocates_only_a_little_scratch(op):
+    plain = op.input((1000, 1000))
+    for x in (plain, plain.T, torch._neg_view(plain), plain.int(), plain[:1].expand(1000, -1)):
+        for options in op.calls(x) if x.dtype in op.dtypes else ():
+            out = as_out([torch.empty_like(r) for r in as_tuple(op(x, **options))])
+            used = bytes_allocated(lambda: op(x, **options, out=out))  # noqa: B023
+            assert used <= 0.02 * x.numel() * 4 + 2**16 * torch.get_num_threads()
+
+
+def test_no_copy_in_place_or_between_interleaved_views():
+    x = random((1000, 1000))
+    assert bytes_allocated(lambda: dw.cumsum(x, 1)) >= x.nbytes  # the measure works
+    assert bytes_allocated(lambda: dw.cumsum_(x, 1)) == 0
+    assert bytes_allocated(lambda: dw.cumsum(x[:, :500], 1, out=x[:, 500:])) == 0
+    assert bytes_allocated(lambda: dw.cumsum(x[:, ::2], 1, out=x[:, 1::2])) == 0
+
+
+def test_no_converted_copy():
+    x = random((1000, 1000))
+    for given, dtype in (
+        (x > 0, None),
+        (x.short(), None),
+        (x, torch.float64),
+        (x.half(), torch.float32),
+    ):
+        for function in (dw.sum, dw.mean, dw.prod):
+            assert bytes_allocated(lambda: function(given, 0, dtype=dtype)) < 0.1 * x.numel()  # noqa: B023
+
+
+def status(field):
+    return int(re.search(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())[1]) << 10
+
+
+def peak_growth(function):
+    """How far the resident memory of the process rises, which counts stacks and malloc too."""
+    Path("/proc/self/clear_refs").write_text("5")
+    before = status("VmHWM")
+    function()
+    return status("VmHWM") - before
+
+
+@needs_proc
+def test_peak_growth_sees_a_temporary():
+    assert (
+        peak_growth(lambda: torch.ones(40 * MIB, dtype=torch.uint8).sum(dtype=torch.uint8))
+        > 39 * MIB
+    )
+
+
+@needs_proc
+@pytest.mark.parametrize("is_thorough", [False, pytest.param(True, marks=pytest.mark.slow)])
+@each_op(DISTINCT)
+def test_peak_memory(op, is_thorough):
+    """The input is large enough that any copy of it would be mapped afresh, and so be seen."""
+    x = op.input((64, 4099)).repeat(33, 1)
+    views = [x.T]
+    if is_thorough:
+        views = [
+            x,
+            x.view(-1),
+            x.view(-1, 3),
+            x.view(33, -1, 4099)[:, ::2],
+            x.double().T,
+            x.short(),
+        ]
+    for view in (view for view in views if view.dtype in op.dtypes):
+        for options in list(op.calls(view))[: None if is_thorough else 1]:
+            out = as_out([torch.zeros_like(result) for result in as_tuple(op(view, **options))])
+            allowed = 0.02 * view.nbytes + MIB * torch.get_num_threads()
+            if op.name == "normalize":  # a documented exception
+                allowed += 8 * view.numel() // min(view.shape)
+            growth = peak_growth(lambda: op(view, **options, out=out))  # noqa: B023
+            assert growth <= allowed, (view.shape, view.stride(), options.get("dim"))
+
+
+def test_impossible_result_is_an_exception():
+    with pytest.raises(RuntimeError, match="allocate"):
+        dw.cumsum(random((1,)).expand(2**58), 0)
+
+
+def run(script, **environment):
+    prelude = """
+        import re, resource, pytest, torch, dimwise as dw
+        def status(field, file="status"):
+            text = open("/proc/self/" + file).read()
+            return int(re.search(field + r":\\s+(\\d+)", text)[1]) << 10
+        x = torch.ones(1).expand(1 << 24)
+        dw.var(x)  # starts the threads
+    """
+    done = python("-c", textwrap.dedent(prelude) + textwrap.dedent(script), **environment)
+    assert done.returncode == 0, done.stderr
+
+
+@needs_proc
+def test_under_a_memory_cap():
+    script = """
+        out, pair = torch.full((3,), 7.0), (torch.empty(0), torch.empty(0, dtype=torch.int64))
+        leaf = torch.ones(1, requires_grad=True)
+        resource.setrlimit(resource.RLIMIT_AS, (status("VmSize") + (100 << 20),) * 2)
+        wide = x[:, None].expand(-1, 4)
+        for call in (
+            lambda: dw.cumsum(wide, 0),
+            lambda: dw.cummax(x, 0),  # whose first result fits
+            lambda: dw.cummax(x, 0, out=pair),
+            lambda: dw.gradient(wide),
+            lambda: dw.var(wide[..., None].expand(-1, -1, 2), 2),
+            lambda: dw.diff(x, len(x) - 3, out=out),  # for want of scratch
+            lambda: dw.var(leaf.expand(1 << 26)).backward(),
+        ):
+            with pytest.raises(RuntimeError, match="allocate"):
+                call()
+        assert out.tolist() == [7, 7, 7]
+
+        del pair
+        assert dw.cumsum(x, 0)[-1] == len(x)
+        torch.ones(80 << 20, dtype=torch.uint8)  # no spare pages are in its way
+    """
+    run(script, MALLOC_ARENA_MAX="1")  # or a failed malloc reserves 64 MiB for another try
+
+
+@needs_proc
+def test_pages_of_a_large_result_are_reused_and_can_be_taken_back():
+    run("""
+        before = status("VmRSS")
+        address = dw.cumsum(x, 0).data_ptr()
+        assert status("LazyFree", "smaps_rollup") > 60 << 20
+        first, second = dw.cumsum(x, 0), dw.cumprod(x, 0)
+        assert first.data_ptr() == address != second.data_ptr()
+        assert status("LazyFree", "smaps_rollup") < 4 << 20
+        assert first[-1] == len(x) and second[-1] == 1
+
+        del first, second
+        other = dw.cumsum(x[: 1 << 23], 0)
+        assert status("VmRSS") - before < other.nbytes + (8 << 20)
+    """)
+
+
+@needs_proc
+def test_spare_pages_can_be_turned_off():
+    script = """
+        before = status("VmRSS")
+        dw.cumsum(x, 0)
+        assert status("VmRSS") - before < 8 << 20
+    """
+    run(script, DIMWISE_SPARE_MEMORY="0")
+
+
+def test_large_result_is_an_ordinary_tensor():
+    def large():
+        return dw.cumsum(torch.ones(1).expand(1 << 23), 0)
+
+    expected = torch.arange(1.0, (1 << 23) + 1)
+    assert_identical(large().resize_(1 << 24)[: 1 << 23], expected)
+    assert_identical(large().share_memory_(), expected)
+    assert_identical(torch._lazy_clone(large()).add_(0), expected)
+    assert_identical(torch.from_numpy(large().numpy()), expected)

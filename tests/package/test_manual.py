@@ -1,0 +1,57 @@
+"""The manual and the examples."""
+
+import re
+
+import pytest
+
+import dimwise
+from processes import ROOT, python
+
+
+def test_public_functions_are_documented():
+    public = {name for name in vars(dimwise) if not name.startswith("_")}
+    assert public == set(dimwise.__all__)
+    manual = (ROOT / "docs/api.md").read_text()
+    assert all(getattr(dimwise, name).__doc__ and f"{name}(" in manual for name in public)
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_code_and_links_in_the_manual(page):
+    text = page.read_text()
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
+    assert all((page.parent / link).exists() for link in re.findall(r"\]\(([\w/.-]+)[#)]", text))
+
+
+def test_demo_runs():
+    done = python(ROOT / "examples/demo.py")
+    assert done.returncode == 0, done.stderr
+    assert len(re.findall(r" ms .* ms ", done.stdout)) == 7
+
+
+@pytest.mark.parametrize(
+    ("name", "finding"),
+    [
+        ("terrain", "the steepest slope is"),
+        ("drawdown", "the deepest drawdown is 55.7%"),
+        ("advantages", "agree with a loop"),
+    ],
+)
+def test_example(name, finding, tmp_path):
+    """Each checks its own results against a plainer way to get them."""
+    plot = tmp_path / "plot.png"
+    done = python(ROOT / f"examples/{name}.py", *([] if name == "advantages" else [plot]))
+    assert done.returncode == 0, done.stderr
+    assert finding in done.stdout
+    assert name == "advantages" or plot.stat().st_size > 10_000
+
+
+def test_chart_is_drawn_from_the_recorded_figures(tmp_path):
+    done = python(ROOT / "benchmarks/chart.py", ROOT / "docs/benchmarks.md", tmp_path / "chart.svg")
+    assert done.returncode == 0, done.stderr
+    words = [
+        re.findall(r">([^<>]+)</text>", (folder / "chart.svg").read_text())
+        for folder in (tmp_path, ROOT / "docs")
+    ]
+    assert words[0] == words[1] != []
