@@ -18,6 +18,7 @@ import torch
 
 ROOT = Path(__file__).resolve().parents[1]
 WORK = ROOT / "build" / f"gpu-check-{sys.implementation.cache_tag}-{torch.__version__}"
+SEVERAL_THREADS = "tests/hard/test_concurrency.py::test_calls_from_several_threads"
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--maxfail=20"]
 
 
@@ -49,7 +50,9 @@ def stages(dry_run: bool) -> dict[str, Stage]:
             {"DIMWISE_CUDA": "ON", "DIMWISE_BUILD_DIR": str(WORK / "cmake")},
         ),
         "tests": Stage(
-            [[*PYTEST, *workers, "tests/kernels", "tests/interface"]], 160, {"OMP_NUM_THREADS": "1"}
+            [[*PYTEST, *workers, "tests/kernels", "tests/interface", SEVERAL_THREADS]],
+            160,
+            {"OMP_NUM_THREADS": "1"},
         ),
         "streams": Stage([[*PYTEST, "tests/gpu"]], 40),
         "sanitizer": Stage(
