@@ -1,6 +1,6 @@
 // Branch-free exp and log1p on float64 lanes, and the exponent arithmetic beneath them.
-// With `Full` they are within 2 ulp of float64. Without, they are within 2^-27 of the result, which
-// is all that a float32 can show, at half the cost.
+// They are within 2 ulp of float64. Without `Full`, exp is within 2^-27 of the result, which is all
+// that a float32 can show, at half the cost.
 #pragma once
 
 #include "math/complex.h"
@@ -115,7 +115,7 @@ DIMWISE_INLINE V lead_of(const V& x, const Component<V>& lead) {
 }
 
 // For a finite x >= 0, or NaN.
-template <bool Full, class V>
+template <class V>
 DIMWISE_INLINE V log1p(const V& x) {
   // 1 + x = 2^n (1 + f), with 1 + f within a factor of sqrt(2) of 1. A small x is f itself.
   constexpr double kSqrt2 = 0x1.6a09e667f3bcdp0;
@@ -123,7 +123,7 @@ DIMWISE_INLINE V log1p(const V& x) {
   const V n = exponent_of(power), unit = invert_power_of_two(power);
   const V f = mul_add(x, unit, unit - 1);
   const V t = f / mul_add(f, V(0.5), V(1));
-  return mul_add(n, V(kLn2High + kLn2Low), t * polynomial<AtanhSeries, Full ? 10 : 4>(t * t));
+  return mul_add(n, V(kLn2High + kLn2Low), t * polynomial<AtanhSeries, 10>(t * t));
 }
 
 // lead + log1p(x) on float32 lanes, likewise. The octaves join the lead first, so that the error is

@@ -76,7 +76,7 @@ struct ExpSum {
     if constexpr (is_complex<Term>) {
       return zero_if(state.lead == -kInfinity && !is_nan(others), log1p(others));
     } else {
-      return log1p<true>(max(Term(0), others));
+      return log1p(max(Term(0), others));
     }
   }
 
@@ -218,7 +218,7 @@ struct Powers {
     const V ratio = above.mantissa / below.mantissa;
     const Unbounded<V> rest = Unbounded<V>::of(ratio);
     const V octaves = above.exponent - below.exponent + rest.exponent;
-    V log = mul_add(octaves, V(kLn2High + kLn2Low), log1p<true>(rest.mantissa - 1));
+    V log = mul_add(octaves, V(kLn2High + kLn2Low), log1p(rest.mantissa - 1));
     log = select(is_zero(ratio), V(-kInfinity), select(ratio == V(kInfinity), ratio, log));
     return log * order;
   }

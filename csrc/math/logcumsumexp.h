@@ -24,29 +24,40 @@ struct RealLogSum {
   Sum<T, V> rest;
 
   DIMWISE_INLINE static RealLogSum empty() { return {V(-kInfinity), Sum<T, V>::of(V(0))}; }
-  DIMWISE_INLINE V value() const { return lead + log1p<is_widest<T>>(rest.value()); }
+  // For narrow types only the sum itself is in float64, so that the rest can go twice as fast.
+  DIMWISE_INLINE V value() const {
+    if constexpr (is_widest<T>) {
+      return lead + log1p(rest.value());
+    } else {
+      return widened(narrow_add_log1p(narrowed(lead), narrowed(rest.high)), 0);
+    }
+  }
 
   DIMWISE_INLINE void extend(const V& x) {
     const V ahead = x - lead;
-    if (all(ahead <= V(1))) return rest.add(exp<is_widest<T>>(ahead));
-    merge({x, Sum<T, V>::of(V(0))});
+    const auto stays = ahead <= V(1);
+    if constexpr (is_widest<T>) {
+      all(stays) ? rest.add(exp<true>(ahead)) : merge({x, Sum<T, V>::of(V(0))});
+    } else {
+      const V sum = plus_narrow(rest.high, narrow_exp(narrowed(x), narrowed(lead)), 0);
+      if (!all(stays)) merge({x, {V(0)}});
+      rest.high = select(stays, sum, rest.high);
+    }
   }
 
-  // Only the sum itself needs float64, so the rest goes twice as fast.
+  // The same bits as two calls of extend() and value().
   template <class Narrow>
   DIMWISE_INLINE NarrowLogSums<Narrow> extend_twice(const Narrow& x) {
     const Narrow leads = narrowed(lead);
-    RealLogSum between = *this;
-    if (all(x - leads <= Narrow(1))) {
+    if (all(x - leads < Narrow(1))) {
       const Narrow terms = narrow_exp(x, leads);
-      const V unit(1 / kNarrowExpScale);
-      between.rest.high = mul_add(widened(terms, 0), unit, rest.high);
-      rest.high = mul_add(widened(terms, 1), unit, between.rest.high);
-      return {leads, narrowed(between.rest.high, rest.high)};
+      const V between = plus_narrow(rest.high, terms, 0);
+      rest.high = plus_narrow(between, terms, 1);
+      return {leads, narrowed(between, rest.high)};
     }
-    between.merge({widened(x, 0), {V(0)}});
-    *this = between;
-    merge({widened(x, 1), {V(0)}});
+    extend(widened(x, 0));
+    const RealLogSum between = *this;
+    extend(widened(x, 1));
     return {narrowed(between.lead, lead), narrowed(between.rest.high, rest.high)};
   }
 
@@ -57,6 +68,11 @@ struct RealLogSum {
     rest.scale_and_add(select(overtakes, ratio, V(1)),
                        mul_add(other.rest.value(), select(overtakes, V(1), ratio), ratio));
     lead = select(overtakes, other.lead, lead);
+  }
+
+  template <class Narrow>
+  DIMWISE_INLINE static V plus_narrow(const V& sum, const Narrow& terms, int step) {
+    return mul_add(widened(terms, step), V(1 / kNarrowExpScale), sum);
   }
 };
 

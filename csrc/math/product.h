@@ -33,10 +33,16 @@ struct Product {
       run.for_each([&](int chain, int i) { product[chain] = product[chain] * run(i); });
       state = product[0] * product[1];
     } else {
-      if (!skips_nan && absorb_plainly(state, run)) return;
-      absorb_with_care(state, run.map([skips = skips_nan](const V& x) {
-        return skips ? select(is_nan(x), constant<V>(1), x) : x;
-      }));
+      S plain = state;
+      auto is_exact = is_nan(Component<V>(0));  // in no lane
+      if (!skips_nan) is_exact = absorb_plainly(plain, run);
+      if (!all(is_exact)) {
+        absorb_with_care(state, run.map([skips = skips_nan](const V& x) {
+          return skips ? select(is_nan(x), constant<V>(1), x) : x;
+        }));
+      }
+      state = {select(is_exact, plain.mantissa, state.mantissa),
+               select(is_exact, plain.exponent, state.exponent)};
     }
   }
 
@@ -59,10 +65,10 @@ struct Product {
   // Four narrow factors stay in range together.
   static constexpr int kGroup = is_widest<T> ? 1 : 4;
 
-  // Fails if a partial product overflowed, which shows at the end, or came near losing digits.
-  // The mantissa stays within 2^400 of 1, which leaves room for another, or for a group.
+  // Fails in lanes where a partial product overflowed, which shows at the end, or came near losing
+  // digits. The mantissa stays within 2^400 of 1, which leaves room for another, or for a group.
   template <class S, class Run>
-  DIMWISE_INLINE static bool absorb_plainly(S& state, const Run& run) {
+  DIMWISE_INLINE static auto absorb_plainly(S& state, const Run& run) {
     using V = decltype(run(0));
     using Real = Component<V>;
     V product[] = {state.mantissa, constant<V>(1)};
@@ -73,11 +79,11 @@ struct Product {
     });
     const V both = product[0] * product[1];
     const Real size = magnitude(both);
-    const auto is_exact = (min(size, least) > Real(0x1p-400)) | is_zero(state.mantissa);
-    if (!all(is_exact & (size < Real(0x1p400))) || any(is_nan(both))) return false;
+    const auto kept_digits = (min(size, least) > Real(0x1p-400)) | is_zero(state.mantissa);
     state.mantissa = both;
     if (run.length > 16) state = state * S::one();
-    return true;
+    return decltype(is_nan(size))(kept_digits & (size < Real(0x1p400)) &
+                                  (both == both));  // NOLINT(misc-redundant-expression)
   }
 
   template <class S, class Run>

@@ -63,7 +63,7 @@ def test_forked_data_loader_workers():
 
 @each_op(DISTINCT)
 def test_thread_with_a_small_stack(op):
-    x = op.input((70, 1031), torch.float64)
+    x = op.input((70, 1031), torch.complex128 if torch.complex128 in op.dtypes else torch.float64)
     usual = threading.stack_size(1 << 20)
     try:
         with ThreadPoolExecutor(1) as pool:

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import emulation
-from op_table import DISTINCT, each_op_and_dtype
+from op_table import DISTINCT, OPS, each_op_and_dtype
 from tensors import assert_identical, misaligned
 
 
@@ -19,3 +19,13 @@ def test_same_bits(op, dtype, shape, set_threads):
         for threads in (2, 5) if not emulation.PATH else ():  # the emulator has one
             set_threads(threads)
             assert_identical(op(x, **options), first)
+
+
+@each_op_and_dtype([OPS["logcumsumexp"], OPS["prod"]], (torch.float32, torch.float64))
+def test_a_column_s_bits_do_not_depend_on_its_neighbours(op, dtype):
+    """Both take a careful path for a whole vector of columns when one of them needs it."""
+    x = op.input((300, 1), dtype).repeat(1, 67)
+    expected = op(x, dim=0)
+    assert_identical(expected, expected[..., :1].expand_as(expected))
+    x[:, 1] = torch.linspace(0, 1e30, 300)
+    assert_identical(op(x, dim=0)[..., 2:], expected[..., 2:])
