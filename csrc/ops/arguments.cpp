@@ -82,6 +82,7 @@ Results Arguments::call_aten(const char* aten_name, const char* overload) const 
       TORCH_CHECK_NOT_IMPLEMENTED(value.toListRef().size() == 1, reason, "form for several dims");
       value = c10::IValue(value.toListRef()[0]);
     }
+    if (value.isInt() && formal.N()) value = c10::List<int64_t>{value.toInt()};
     stack.push_back(std::move(value));
   }
   try {

@@ -12,10 +12,8 @@ class Extreme final : public ReductionCall {
  public:
   Extreme(const Arguments& arguments, Reduction op, Gives gives)
       : ReductionCall(arguments, op), gives_(gives) {
-    if (gives == Gives::Value || gives == Gives::Both) {
-      TORCH_CHECK_NOT_IMPLEMENTED(!self().is_complex(), no_order());
-    }
-    TORCH_CHECK(!self().is_complex(), no_order());
+    TORCH_CHECK_TYPE(!self().is_complex() || gives == Gives::Value || !kHasFinerErrors, no_order());
+    TORCH_CHECK_NOT_IMPLEMENTED(!self().is_complex(), no_order());
     check_has_elements(!arguments.dims().value_or(at::DimVector()).empty());
 
     if (gives != Gives::Index) add_result(element_);

@@ -21,8 +21,9 @@ struct Spacing {
 };
 
 void check_input(const Tensor& self, int64_t edge_order) {
-  TORCH_CHECK(self.scalar_type() != at::kByte,
-              "gradient(): torch.gradient does not support uint8 input. Cast it to a signed dtype");
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      self.scalar_type() != at::kByte,
+      "gradient(): torch.gradient does not support uint8 input. Cast it to a signed dtype");
   TORCH_CHECK_NOT_IMPLEMENTED(self.scalar_type() != at::kBool,
                               "gradient(): input cannot be bool. Cast it to a signed dtype");
   TORCH_CHECK_NOT_IMPLEMENTED(self.layout() == at::kStrided,

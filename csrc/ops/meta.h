@@ -5,6 +5,7 @@
 #include <ATen/core/Tensor.h>
 #include <c10/core/GradMode.h>
 #include <c10/util/SmallVector.h>
+#include <torch/headeronly/version.h>
 
 #include <bitset>
 
@@ -16,6 +17,10 @@ using at::Tensor;
 using OptionalDtype = std::optional<at::ScalarType>;
 using Results = c10::SmallVector<Tensor, 3>;
 using DimSet = std::bitset<kMaxDims>;
+
+// torch 2.15 turned some RuntimeErrors into TypeErrors and ValueErrors. Where it chose
+// NotImplementedError, which is a RuntimeError, that serves every version.
+inline constexpr bool kHasFinerErrors = TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 215;
 
 struct ResultSpec {
   at::SymDimVector sizes;

@@ -17,8 +17,9 @@ class Norm : public ReductionCall {
   Norm(const Arguments& arguments, Precision precision)
       : ReductionCall(arguments, Reduction::Norm) {
     parameter_ = arguments.order();
-    TORCH_CHECK(!is_integral(element_), meta.op,
-                "(): Expected a floating point or complex tensor as input. Got ", element_);
+    TORCH_CHECK_NOT_IMPLEMENTED(!is_integral(element_), meta.op,
+                                "(): Expected a floating point or complex tensor as input. Got ",
+                                element_);
     if (const OptionalDtype dtype = arguments.dtype()) widen_to(*dtype);
     if (parameter_ < 0 || std::isinf(parameter_)) check_has_elements();
     if (parameter_ == 0) op_ = Reduction::CountNonzero;
@@ -41,8 +42,8 @@ class Norm : public ReductionCall {
  private:
   void widen_to(at::ScalarType dtype) {
     const char* const kind = self().is_complex() ? "complex" : "real";
-    TORCH_CHECK(!is_integral(dtype), meta.op,
-                "(): dtype should be floating point or complex, but got ", dtype);
+    TORCH_CHECK_NOT_IMPLEMENTED(!is_integral(dtype), meta.op,
+                                "(): dtype should be floating point or complex, but got ", dtype);
     TORCH_CHECK(at::isComplexType(dtype) == self().is_complex(), meta.op, "(): dtype should be ",
                 kind, " for ", kind, " inputs, but got ", dtype);
     TORCH_CHECK(at::promoteTypes(element_, dtype) == dtype, meta.op, "(): the dtype of the input (",

@@ -12,9 +12,10 @@ class Arithmetic final : public ReductionCall {
       : ReductionCall(arguments, op), kind_(op), given_dtype_(arguments.dtype()) {
     const at::ScalarType own = weighted_dtype();
     if (op == Reduction::Mean) {
-      TORCH_CHECK(!skips_nan_ || !is_integral(own), meta.op,
-                  "(): expected input to have floating point or complex dtype but got ", own);
-      TORCH_CHECK(
+      TORCH_CHECK_NOT_IMPLEMENTED(
+          !skips_nan_ || !is_integral(own), meta.op,
+          "(): expected input to have floating point or complex dtype but got ", own);
+      TORCH_CHECK_NOT_IMPLEMENTED(
           !is_integral(given_dtype_.value_or(at::kFloat)), meta.op,
           "(): could not infer output dtype. Optional dtype must be either a floating point "
           "or complex dtype. Got: ",

@@ -71,8 +71,11 @@ void check_writable(const Meta& meta, at::TensorList outs) {
           ordinary && is_ordinary(outs[j])
               ? may_meet(out, meta.results[i], outs[j]) || may_meet(outs[j], meta.results[j], out)
               : out.is_same(outs[j]);
-      TORCH_CHECK(!shared, meta.op, "(): out tensors ", j, " and ", i,
-                  " share memory; each result needs its own");
+      if (!shared) continue;
+      const std::string message = c10::str(meta.op, "(): out tensors ", j, " and ", i,
+                                           " share memory, but must not overlap");
+      TORCH_CHECK_VALUE(!kHasFinerErrors || std::string_view(meta.op) != "aminmax", message);
+      TORCH_CHECK(false, message);
     }
     if (!ordinary) continue;
     TORCH_CHECK(!out.is_inference() || c10::InferenceMode::is_enabled(), meta.op,

@@ -21,7 +21,8 @@ def prepare(op):
 
 def assert_refused(op, x, options, outs, match):
     before = [out.detach().clone() for out in outs]
-    with pytest.raises(RuntimeError, match=match):
+    as_in_torch = op.name == "aminmax" and match == "share memory" and torch.__version__ >= "2.15"
+    with pytest.raises(ValueError if as_in_torch else RuntimeError, match=match):
         op(x, **options, out=as_out(outs))
     assert_identical([out.detach() for out in outs], before)
 

@@ -69,8 +69,8 @@ def test_samples(info):
 def test_errors(info):
     for case in info.error_inputs(DEVICE):
         sample = case.sample_input
-        if info.name == "mean" and "Input dtype" in case.error_regex:
-            continue  # dimwise takes the mean of integers
+        if info.name in ("mean", "logcumsumexp") and "input dtype" in case.error_regex.lower():
+            continue  # dimwise takes integers
         with pytest.raises(case.error_type, match=case.error_regex or None):
             getattr(dimwise, name_of(info))(sample.input, *sample.args, **sample.kwargs)
 
