@@ -39,6 +39,28 @@ class Bank {
     }
   }
 
+  DIMWISE_INLINE static Group repeated(const State<Lane>& state) {
+    static_assert(kWord == 8);
+    Vec<uint64_t> words[kWords];
+    DIMWISE_UNROLL
+    for (int w = 0; w < kWords; ++w) {
+      words[w] = read_packed<uint64_t>(reinterpret_cast<const char*>(&state) + w * kWord);
+    }
+    return bit_cast<Group>(words);
+  }
+
+  // Unlike get(), this lets the group stay in registers.
+  DIMWISE_INLINE static State<Lane> first_of(const Group& group) {
+    struct Words {
+      Vec<uint64_t> of[kWords];
+    };
+    const auto words = bit_cast<Words>(group);
+    uint64_t firsts[kWords];
+    DIMWISE_UNROLL
+    for (int w = 0; w < kWords; ++w) firsts[w] = words.of[w].part[0][0];
+    return bit_cast<State<Lane>>(firsts);
+  }
+
   void fill(int64_t lanes, const Group& state) const {
     for (int64_t g = 0; g * kWidth < lanes; ++g) groups_[g] = state;
   }

@@ -63,9 +63,10 @@ void copy(const View& to, const View& from, const Box& box, Lookahead* ahead) {
                                 nest, ahead);
     }
   }
-  // A call per run costs about as much as 16 elements.
+  // A call for each run costs about as much as this many elements, moved one by one.
+  const int64_t shortest = nest.loop[0].to == 1 && nest.loop[0].from <= 1 ? 8 : 16;
   for (int i = 1; i < 3; ++i) {
-    if (nest.loop[0].size < min(nest.loop[i].size, int64_t{16})) nest.exchange(0, i);
+    if (nest.loop[0].size < min(nest.loop[i].size, shortest)) nest.exchange(0, i);
   }
   const RunCopier copier = run_copier(to.operand.dtype, from.operand.dtype);
   const auto& [run, rows, planes] = nest.loop;

@@ -7,8 +7,6 @@
 namespace dimwise::DIMWISE_TARGET {
 
 inline constexpr int kCacheLine = 64;
-// Not asked of the processor, since it decides some roundings.
-inline constexpr int64_t kLastLevelBytes = 32 << 20;
 
 // The loops walk the steps in order, with the outer x inner lanes side by side in vectors.
 struct Box {
@@ -46,6 +44,12 @@ struct View {
     return {operand, box.steps.stride[slot], box.outer.stride[slot], box.inner.stride[slot]};
   }
 };
+
+// Asks for a cache line, which need not be part of any tensor.
+DIMWISE_INLINE void fetch(const void* near, int64_t bytes_on) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the tensor
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(near) + bytes_on));
+}
 
 // Fetches a box into the cache a little at a time, from inside the loop over an earlier box. Asked
 // for all at once, memory would stall that loop and then stand idle during the arithmetic.

@@ -9,11 +9,14 @@ constexpr int kBlock = 32;
 
 template <class T>
 DIMWISE_HOT_LOOP void fill(T* to, int64_t size, T value) {
-  int64_t i = 0;
-  for (; i + kBlock <= size; i += kBlock) {
-    for (int k = 0; k < kBlock; ++k) to[i + k] = value;
+  constexpr int kSome = 32 / sizeof(T);
+  if (size < kSome) {
+    for (int64_t i = 0; i < size; ++i) to[i] = value;
+    return;
   }
-  for (; i < size; ++i) to[i] = value;
+  T some[kSome];
+  for (T& each : some) each = value;
+  for (int64_t i = 0; i < size; i += kSome) memcpy(to + min(i, size - kSome), some, sizeof some);
 }
 
 template <class T>
@@ -68,7 +71,9 @@ void copy_run(void* to_bytes, const void* from_bytes, const Loop& run, bool conj
     return each([&](From x) { return resolve(x, conjugated, negated); });
   }
   constexpr bool kFromInteger = std::is_integral_v<From> || std::is_same_v<From, Bool>;
-  if constexpr (is_real<To> && is_real<From> && !std::is_same_v<To, From>) {
+  if constexpr (std::is_same_v<To, From> && !std::is_same_v<To, Bool>) {
+    memcpy(to, from, size * sizeof(To));
+  } else if constexpr (is_real<To> && is_real<From>) {
     using Lane = std::conditional_t<is_widest<To> || is_widest<From>, double, float>;
     for_lanes<Lane>(size, [&]<class V>(int64_t j) { store(to + j, load<V>(from + j)); });
   } else if constexpr (is_one_of<To, int64_t, float> && kFromInteger && sizeof(From) < sizeof(To)) {

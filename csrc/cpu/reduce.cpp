@@ -61,7 +61,8 @@ void run_reducer(const TileReducer& reducer, const Plan& plan, Context& context)
   const int64_t lanes = tiling.panel_lanes();
 
   if (parts == 1) {
-    return parallel_for(context, panels, lanes * tiling.length * tiling.bundle.size,
+    const int64_t cost = reducer.width == 1 ? 4 : 1;  // of a complex number, against a real one
+    return parallel_for(context, panels, cost * lanes * tiling.length * tiling.bundle.size,
                         [&](int64_t begin, int64_t end) {
                           Worker worker(reducer, plan, tiling);
                           for (int64_t p = begin; p < end; ++p)

@@ -76,16 +76,15 @@ class Feeder {
     if (plan.has(kSecondInput)) tile.weights = read(kSecondInput, &weights, tile.next_weights);
     tile.positions = {box.corner[kPosition], box.steps.stride[kPosition]};
     tile.overlaps = tiling.overlaps(tile.lanes);
-    tile.is_wide = tile.run == kColumnRun && tile.steps % kColumnRun == 0 && tile.lanes >= 512 &&
-                   tile.lanes % reducer.width == 0;
+    tile.is_wide = tile.run == kColumnRun && tile.lanes >= 512 &&
+                   (tile.overlaps || tile.lanes % reducer.width == 0);
     tile.is_first = std::exchange(is_first, false);
     reducer.absorb(states, tile);
   }
 
   ReduceTile tile_of(int64_t lanes, int64_t steps) const {
     ReduceTile tile{};
-    tile.lanes = lanes, tile.steps = steps, tile.run = tiling.run, tile.rows.size = 1,
-    tile.streams = 1;
+    tile.lanes = lanes, tile.steps = steps, tile.run = tiling.run, tile.rows.size = 1;
     return tile;
   }
 };

@@ -106,19 +106,16 @@ class Folder {
     const int64_t width = reducer_.width, size = size_of(reducer_.element);
     ReduceTile tile = feeder_.tile_of(width * rows.inner.size, rows.outer.size / width);
     tile.rows.size = rows.steps.size, tile.row_bytes = row_bytes_;
-    if (ready && feeder_.tiling.reads_streams) {
-      tile.streams = kStreams;
-      tile.run = max(kStreamRunBytes / (tile.lanes * size) & -kColumnRun, kColumnRun);
-    }
     tile.positions = {rows.corner[kPosition], width * rows.outer.stride[kPosition]};
     const auto read = [&](Slot slot, void* buffer, Lookahead& ahead) -> Tile<const void> {
       const auto [data, pitch] =
           Stager{reducer_.element, buffer}.read(View::of(plan_, slot, rows), rows);
       tile.rows.stride.of[slot] = pitch;
       // A run further along the row, or as many rows further on as make a run.
-      const int64_t bytes = rows.lanes() * size,
-                    lead = tile.streams > 1 ? kStreamRunBytes : kRunBytes;
-      if (ready) ahead = Lookahead::from(data, bytes >= lead ? lead : lead / bytes * pitch * size);
+      const int64_t bytes = rows.lanes() * size;
+      if (ready)
+        ahead = Lookahead::from(data,
+                                bytes >= kRunBytes ? kRunBytes : kRunBytes / bytes * pitch * size);
       return {data, tile.lanes};
     };
     tile.values = read(kInput, &feeder_.values, tile.next);

@@ -21,7 +21,8 @@ class Loops final : public TileReducer {
   static constexpr bool kSettles = requires(Reducer reducer) { reducer.can_settle(); };
   // Reducers that come close enough to the speed of memory for loop control to matter.
   static constexpr bool kIsLight =
-      std::is_same_v<Element, float> && !takes_weights<Reducer> && !is_slow<Reducer>;
+      is_real<Element> && !takes_weights<Reducer> && !is_slow<Reducer> &&
+      (std::is_same_v<Element, float> || sizeof(State<Lane>) <= 8 * sizeof(Element));
   static_assert(sizeof(State<Lane>) <= kMostStateBytes);
 
  public:
@@ -51,23 +52,15 @@ class Loops final : public TileReducer {
       if (whole == 3) return absorb_run(reducer, bank(states), tile, 0, 0, 3);
       if (whole == 4) return absorb_run(reducer, bank(states), tile, 0, 0, 4);
     }
+    int64_t done = 0;
     if constexpr (kIsLight) {
-      if (tile.is_wide) return absorb_wide(reducer, bank(states), tile);
+      if (tile.is_wide) done = absorb_wide(reducer, bank(states), tile);
     }
-    // The runs of all the rows are cut into `streams` stretches, which take turns.
-    const int64_t per_row = ceil_div(tile.steps, tile.run), runs = per_row * tile.rows.size;
-    const int64_t streams = tile.streams, each = streams == 1 ? runs : ceil_div(runs, streams);
-    struct {
-      int64_t row, first;
-    } cursors[kStreams]{};
-    for (int64_t s = 1; s < streams; ++s)
-      cursors[s] = {s * each / per_row, s * each % per_row * tile.run};
-    for (int64_t turn = 0; turn < each * streams; ++turn) {
-      auto& [row, first] = cursors[turn & (streams - 1)];
-      if (row >= tile.rows.size) continue;
-      absorb_run(reducer, bank(static_cast<char*>(states) + row * tile.row_bytes), tile, row, first,
-                 int(min(tile.run, tile.steps - first)));
-      if ((first += tile.run) >= tile.steps) first = 0, ++row;
+    for (int64_t row = 0; row < tile.rows.size; ++row) {
+      const States own = bank(static_cast<char*>(states) + row * tile.row_bytes);
+      for (int64_t first = done; first < tile.steps; first += tile.run) {
+        absorb_run(reducer, own, tile, row, first, int(min(tile.run, tile.steps - first)));
+      }
     }
   }
 
@@ -77,22 +70,14 @@ class Loops final : public TileReducer {
     if constexpr (kWords) {
       constexpr int64_t kRun = 128;
       State<Vector>& state = *static_cast<State<Vector>*>(states);
-      // Word i of a run comes from stream i % kStreams, if there are enough to make streams of.
-      const int64_t streamed = vectors >= 8 * kRun ? vectors & -kStreams : 0;
-      for (int64_t first = 0; first < vectors;) {
-        const bool in_streams = first < streamed;
-        const int64_t length = min(kRun, (in_streams ? streamed : vectors) - first);
-        const int64_t apart = (in_streams ? streamed / kStreams : 1) * kVecBytes;
-        const int64_t onward = (in_streams ? 1 : kStreams) * kVecBytes;
-        const char* const words =
-            static_cast<const char*>(bytes) + (in_streams ? first / kStreams : first) * kVecBytes;
-        const auto word = [&](unsigned i) {
-          const char* const at = words + i % kStreams * apart + i / kStreams * onward;
-          __builtin_prefetch(at + 8 * onward);
+      for (int64_t first = 0; first < vectors; first += kRun) {
+        const auto word = [&](int i) {
+          const char* const at = static_cast<const char*>(bytes) + (first + i) * kVecBytes;
+          fetch(at, kRunBytes);
           return load<Vector>(reinterpret_cast<const uint64_t*>(at));
         };
-        reducer_.absorb_words(state, run_of(int(length), word, None{}, NoTick{}, {}));
-        first += length;
+        const int length = int(min(kRun, vectors - first));
+        reducer_.absorb_words(state, run_of(length, word, None{}, NoTick{}, {}));
       }
     }
   }
@@ -222,18 +207,19 @@ class Loops final : public TileReducer {
     });
   }
 
-  // The same with a fixed length, and with each row fetched a few lines ahead.
-  DIMWISE_INLINE static void absorb_wide(const Reducer& reducer, const States& states,
-                                         const ReduceTile& tile) {
+  // The same for all the whole runs, with each row fetched a few lines ahead. Gives the steps done.
+  DIMWISE_INLINE static int64_t absorb_wide(const Reducer& reducer, const States& states,
+                                            const ReduceTile& tile) {
     constexpr int kWidth = States::kWidth, kLine = kCacheLine / sizeof(Element);
     const int64_t pitch = tile.values.pitch;
-    for (int64_t first = 0; first < tile.steps; first += kColumnRun) {
+    int64_t first = 0;
+    for (; first + kColumnRun <= tile.steps; first += kColumnRun) {
       const Element* const rows = static_cast<const Element*>(tile.values.data) + first * pitch;
       const Positions positions{tile.positions.first + first * tile.positions.step,
                                 tile.positions.step};
       for (int64_t j = 0; j < tile.lanes; j += kWidth) {
         if (j % kLine == 0) {
-          const int64_t later = j + 3 * kLine;
+          const int64_t later = j + 6 * kLine;
           const Element* const ahead =
               later < tile.lanes ? rows + later : rows + kColumnRun * pitch + (later - tile.lanes);
           DIMWISE_UNROLL
@@ -241,11 +227,12 @@ class Loops final : public TileReducer {
         }
         State<Vector> state = tile.is_first && first == 0 ? reducer.template empty<Vector>()
                                                           : states.template get<Vector>(j);
-        const Steps<Vector> steps{rows + j, pitch};
+        const Steps<Vector> steps{rows + min(j, tile.lanes - kWidth), pitch};
         reducer.absorb(state, run_of(kColumnRun, steps, steps, NoTick{}, positions));
         states.template set<Vector>(j, state);
       }
     }
+    return first;
   }
 
   static States bank(const void* states) {

@@ -10,20 +10,17 @@ namespace dimwise::DIMWISE_TARGET {
 
 inline constexpr int kMostStateBytes = 128;
 inline constexpr int64_t kColumnRun = 8;  // rows read at once; more would evict one another from L1
-// A core gets a quarter more from memory if it reads this many places by turns, this much at a
-// time.
-inline constexpr int kStreams = 4, kStreamRunBytes = 512;
+inline constexpr int64_t kRunBytes = 4096;  // this run and the next leave L1 room to spare
 
 // Steps of adjacent lanes, to be absorbed `run` steps at a time.
 struct ReduceTile {
   Tile<const void> values, weights;
   int64_t lanes, steps, run;
-  int streams;  // 1 or kStreams
   Positions positions;
   Axis rows;  // further tiles like it, whose states follow at `row_bytes` apart
   int64_t row_bytes;
   Lookahead next, next_weights;  // at the second run
-  bool is_wide;                  // whole runs of kColumnRun long rows, in whole vectors
+  bool is_wide;                  // runs of kColumnRun long rows, in whole vectors
   bool overlaps;  // the last vector of lanes redoes some of the one before, in states of its own
   bool is_first;  // so the states start empty
 };

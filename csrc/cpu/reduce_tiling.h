@@ -15,7 +15,6 @@ namespace dimwise::DIMWISE_TARGET {
 
 inline constexpr int64_t kStagedLanes = 1024;  // in a panel that needs staging, at most
 inline constexpr int64_t kFoldedPanelLanes = 64;
-inline constexpr int64_t kRunBytes = 4096;  // this run and the next leave L1 room to spare
 inline constexpr int64_t kShortRowsBytes = 16 << 10;  // in a panel, which is transposed whole
 inline constexpr int64_t kEnoughTasks = 64;
 inline constexpr int64_t kSmallestPart = 1 << 16;
@@ -36,7 +35,7 @@ struct ReduceTiling {
   Panels panels;
   Axes lines;               // the reduced axes other than the steps
   Axis bundle = kUnitAxis;  // what each step stands for
-  bool folded = false, reads_streams = false;
+  bool folded = false;
   int64_t width;
   int64_t length;   // steps in a slice
   int64_t run = 0;  // steps absorbed at a time
@@ -57,7 +56,7 @@ struct ReduceTiling {
     if (wide) {
       walk_in_place(plan, reducer, columns);
     } else if (row >= shortest_folded_row(reducer)) {
-      fold(plan, reducer, columns);
+      fold(plan, columns);
     } else {
       transpose(reducer, columns, row);
     }
@@ -105,25 +104,32 @@ struct ReduceTiling {
     panels.inner = columns;
     panels.inner_block = min(columns.size, direct ? most_lanes(reducer.state_bytes) : kStagedLanes);
     run = run_for(plan, panel_lanes());
+    // With no buffer to fit, a longer run spreads what it costs to take up a state.
+    if (direct) {
+      const int64_t rows = 4 * kRunBytes / (panel_lanes() * input_bytes(plan));
+      run = max(run, min(rows & -kColumnRun, 4 * kColumnRun));
+    }
     if (plan.has(kSecondInput)) run /= 2;  // the weights' rows count too
     // A few steps more cost less than a run of their own, if the buffer has room for them.
     const int64_t most = size_of(reducer.element) <= 8 ? run + run / 2 : run;
     if (panels.steps.size <= min(most, int64_t{kLongestRun})) run = max(run, panels.steps.size);
   }
 
-  void fold(const Plan& plan, const TileReducer& reducer, const Axis& columns) {
+  void fold(const Plan& plan, const Axis& columns) {
     folded = true;
-    // Streams need short runs, which only a small state can afford.
-    reads_streams = plan.along.count() * plan.kept.count() >= kLastLevelBytes / input_bytes(plan) &&
-                    reducer.state_bytes <= 12;
     panels.inner = columns;
     panels.inner_block = columns.size;
     panels.outer = panels.take_rows();
     // Enough rows to be worth merging side by side, as long as that leaves enough panels.
     const int64_t elements = max(length * bundle.size * columns.size, int64_t{1});
     const int64_t spare = panels.outer.size * panels.rest.count() / kEnoughTasks & -width;
-    panels.outer_block = clamp(max(width * kElementsPerThread / 8 / elements, spare), int64_t{1},
-                               kFoldedPanelLanes / columns.size);
+    int64_t rows = max(width * kElementsPerThread / 8 / elements, spare);
+    // Where a slice is many lines, the rows' lines together make a long stretch of memory.
+    if (lines.rank() > 0) {
+      const int64_t line = max(panels.steps.size * bundle.size * columns.size, int64_t{1});
+      rows = max(rows, min(2 * kSmallestPart / line, width));
+    }
+    panels.outer_block = clamp(rows, int64_t{1}, kFoldedPanelLanes / columns.size);
     run = run_for(plan, max(width, int64_t{8}) * columns.size);
   }
 

@@ -1,5 +1,6 @@
 // Scans: shares a call's lines, or the chunks of a few long ones, among the threads.
 #include "core/entry_points.h"
+#include "cpu/scan_rows.h"
 #include "cpu/scan_worker.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -16,35 +17,53 @@ bool is_better_one_by_one(const ScanCall& call, const Plan& plan) {
          steps < kElementsPerThread;
 }
 
-template <class Scanner>
-void run_scanner(const Scanner& scanner, const ScanCall& call, const Plan& plan, Context& context) {
-  using Lane = typename Scanner::Lane;
-  const int64_t rows = is_better_one_by_one<Lane>(call, plan) ? 1 : kRows;
+// Scans `chunks` if there are any, and otherwise the panels that whole() gives.
+template <class Worker, class Scanner, class Whole>
+void share(const Scanner& scanner, const ScanCall& call, const Plan& plan, Context& context,
+           const Chunks* chunks, const Whole& whole) {
   Pager pagers[] = {{plan, kResult}, {plan, kSecondResult}};
-  const Chunks chunks(plan, rows, sizeof(typename Scanner::Element));
-  if (!chunks.worthwhile(is_slow<Scanner>)) {
-    const Panels panels = whole_lines(plan, rows, context);
+  const int64_t elements = plan.kept.count() * plan.along[0].size;
+  if (!chunks) {
+    const Panels panels = whole();
     const int64_t count = panels.count();
-    const int64_t elements = plan.kept.count() * panels.steps.size / count;
-    return parallel_for(context, count, elements, [&](int64_t begin, int64_t end) {
-      ScanWorker<Scanner> worker(scanner, call, plan, pagers);
+    return parallel_for(context, count, elements / count, [&](int64_t begin, int64_t end) {
+      Worker worker(scanner, call, plan, pagers);
       panels.for_each(begin, end, [&](const Box& panel, const Box& following) {
         worker.scan_whole(panel, following);
       });
     });
   }
 
-  using Carry = typename Scanner::template Total<Lane>;
-  auto* const carries = static_cast<Carry*>(context.scratch(chunks.columns.size * sizeof(Carry)));
-  const int64_t count = chunks.lines.count() * chunks.per_line();
-  const int64_t elements = plan.kept.count() * chunks.steps.size / count;
+  using Carry = typename Scanner::template Total<typename Scanner::Lane>;
+  auto* const carries = static_cast<Carry*>(context.scratch(chunks->columns.size * sizeof(Carry)));
+  const int64_t count = chunks->lines.count() * chunks->per_line();
   Relay relay;
-  parallel_for(context, count, elements, [&](int64_t /*begin*/, int64_t /*end*/) {
-    ScanWorker<Scanner> worker(scanner, call, plan, pagers);
+  parallel_for(context, count, elements / count, [&](int64_t /*begin*/, int64_t /*end*/) {
+    Worker worker(scanner, call, plan, pagers);
     for (int64_t ticket; (ticket = relay.take_ticket()) < count;) {
-      worker.scan_chunk(chunks[ticket], ticket % chunks.per_line() == 0, carries, relay, ticket);
+      const Box likely_next = (*chunks)[min(ticket + context.threads(), count - 1)];
+      worker.scan_chunk((*chunks)[ticket], likely_next, ticket % chunks->per_line() == 0, carries,
+                        relay, ticket);
     }
   });
+}
+
+template <class Scanner>
+void run_scanner(const Scanner& scanner, const ScanCall& call, const Plan& plan, Context& context) {
+  constexpr int64_t kBytes = sizeof(typename Scanner::Element);
+  if constexpr (Across<Scanner>::kExists) {
+    if (suits_row_scan(call, plan)) {
+      const Chunks chunks(plan, 1, kBytes);
+      return share<RowWorker<Scanner>>(scanner, call, plan, context,
+                                       chunks.worthwhile(false) ? &chunks : nullptr,
+                                       [&] { return whole_rows(plan); });
+    }
+  }
+  const int64_t rows = is_better_one_by_one<typename Scanner::Lane>(call, plan) ? 1 : kRows;
+  const Chunks chunks(plan, rows, kBytes);
+  share<ScanWorker<Scanner>>(scanner, call, plan, context,
+                             chunks.worthwhile(is_slow<Scanner>) ? &chunks : nullptr,
+                             [&] { return whole_lines(plan, rows, context); });
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 // How a scan's lines are turned into columns:
 //   wide columns   are walked where they lie;
-//   rows           (and narrow columns) are transposed, eight at a time.
+//   rows           (and narrow columns) are transposed, eight at a time, unless they are long or
+//   few
+//                  and can be scanned across a vector's lanes.
 // With too few lines for that, each is cut into chunks that fit L2, and a chunk into stretches that
 // lie side by side. A chunk is totalled, takes its carry from the one before, and is then scanned,
 // so memory is read once and every carry is folded in the same order whatever the threads do.
@@ -12,7 +14,8 @@
 namespace dimwise::DIMWISE_TARGET {
 
 inline constexpr int64_t kRows = 8;  // as many streams as the prefetchers follow, in and out
-inline constexpr int64_t kScanLanes = 2048;  // in a panel, at most
+inline constexpr int64_t kRowsTogether = 16;  // in a row scan, at most
+inline constexpr int64_t kScanLanes = 2048;   // in a panel, at most
 inline constexpr int64_t kChunkBytes = 128 << 10;
 inline constexpr int64_t kEnoughPanels = 8;
 
@@ -43,6 +46,26 @@ inline Panels whole_lines(const Plan& plan, int64_t rows, Context& context) {
   if ((rows == 1 || panels.inner.size * columns.size < kRows) && row > 32) return panels;
   panels.inner_block = clamp(kStageElements / row / kRows * kRows, kRows,
                              kScanLanes / min(columns.size, panels.outer_block));
+  return panels;
+}
+
+// Whether to scan across lanes. This decides the rounding, so the results' layout has no say.
+inline bool suits_row_scan(const ScanCall& call, const Plan& plan) {
+  const Axis& steps = plan.along[0];
+  return !call.skips_nan && !call.exclusive && steps.stride[kResult] > 0 &&
+         plan.kept.faster_than(steps, kInput) < 0 &&
+         (steps.size >= 256 || plan.kept.count() <= kRowsTogether);
+}
+
+// Several rows go together if they are short, or if the result runs across them.
+inline Panels whole_rows(const Plan& plan) {
+  Panels panels(plan);
+  panels.steps = plan.along[0];
+  const int across = panels.rest.faster_than(panels.steps, kResult);
+  panels.inner = across >= 0 ? panels.rest.take(across) : panels.take_rows();
+  panels.inner_block = across >= 0
+                           ? kRowsTogether
+                           : clamp(kStageElements / panels.steps.size, int64_t{1}, kRowsTogether);
   return panels;
 }
 

@@ -48,8 +48,8 @@ class ScanWorker {
     scan(panel, following);
   }
 
-  void scan_chunk(const Box& chunk, bool starts_line, Total<Lane>* carries, Relay& relay,
-                  int64_t ticket) {
+  void scan_chunk(const Box& chunk, const Box& /*following*/, bool starts_line,
+                  Total<Lane>* carries, Relay& relay, int64_t ticket) {
     totals_.fill(chunk.lanes(), Total<Vector>::empty());
     chunk.for_tiles(tile_steps(chunk), chunk, [&](const Box& box, const Box& next) {
       Lookahead input = ahead(kInput, next);

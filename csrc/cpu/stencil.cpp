@@ -157,8 +157,13 @@ class Worker {
 
   DIMWISE_HOT_LOOP static void apply(const Stencil stencil, int64_t position, const Tiles tiles,
                                      int64_t rows, int64_t width) {
+    // Only the last tap is new to the cache. With just two, the processor's own prefetch is enough.
+    const Tile<const Element> last = tiles.taps[kTaps - 1];
+    [[maybe_unused]] const int64_t onward =
+        (last.pitch != 0 ? rows * last.pitch : width) * int64_t{sizeof(Element)};
     const auto point = [&]<class V>(int64_t r, int64_t j) {
       V x[kTaps];
+      if constexpr (kTaps > 2 && width_of<V> > 1) fetch(last.data + r * last.pitch + j, onward);
       DIMWISE_UNROLL
       for (int k = 0; k < kTaps; ++k)
         x[k] = load<V>(tiles.taps[k].data + r * tiles.taps[k].pitch + j);

@@ -6,6 +6,7 @@
 namespace dimwise::DIMWISE_TARGET {
 namespace {
 
+constexpr int64_t kLastLevelBytes = 32 << 20;
 constexpr int64_t kShortestStream = 512, kMostStreamed = 32 << 10;  // bytes
 
 // The lines at the two ends are shared with other runs, and are written as usual.

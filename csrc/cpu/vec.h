@@ -144,10 +144,12 @@ DIMWISE_INLINE Vec<T> select(const Vec<M>& mask, const Vec<T>& a, const Vec<T>& 
 }
 template <class M, class T>
 DIMWISE_INLINE Vec<T> keep_if(const Vec<M>& mask, const Vec<T>& x) {
+  if constexpr (kRegisters == 1) return select(mask, x, Vec<T>(0));  // which has mask registers
   DIMWISE_EACH_REGISTER(T, mask.part[r] & (Native<M>)x.part[r]);
 }
 template <class M, class T>
 DIMWISE_INLINE Vec<T> zero_if(const Vec<M>& mask, const Vec<T>& x) {
+  if constexpr (kRegisters == 1) return select(mask, Vec<T>(0), x);
   DIMWISE_EACH_REGISTER(T, ~mask.part[r] & (Native<M>)x.part[r]);
 }
 

@@ -34,7 +34,7 @@ DIMWISE_INLINE Complex128 add_on_multiplier(Complex128 a, Complex128 b) { return
 DIMWISE_INLINE Complex128 mul_add(Complex128 a, Complex128 b, Complex128 c) { return a * b + c; }
 DIMWISE_INLINE bool operator==(Complex128 a, Complex128 b) { return a.re == b.re && a.im == b.im; }
 DIMWISE_INLINE bool is_nan(Complex128 z) { return is_nan(z.re) || is_nan(z.im); }
-DIMWISE_INLINE bool is_zero(Complex128 z) { return z.re == 0 && z.im == 0; }
+DIMWISE_INLINE bool is_zero(Complex128 z) { return (to_bits(z.re) | to_bits(z.im)) << 1 == 0; }
 DIMWISE_INLINE double abs(Complex128 z) { return ::hypot(z.re, z.im); }
 
 // a b, where 0 times anything is 0: what has no effect cannot spread a NaN or an infinity.

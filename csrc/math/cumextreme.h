@@ -28,18 +28,18 @@ struct Cumextreme {
       }
     }
     DIMWISE_INLINE void extend(const V& x) {
-      if constexpr (std::is_same_v<V,
-                                   double>) {  // a select would wait for the comparison before it
-        if (beats(x)) [[unlikely]] {
+      // A select would wait for the comparison before it.
+      if constexpr (std::is_same_v<V, double>) {
+        if (yields_to(x)) [[unlikely]] {
           best = x, index = count;
         }
         ++count;
       } else {
-        take(x, count, beats(x), Index(1));
+        take(x, count, yields_to(x), Index(1));
       }
     }
     DIMWISE_INLINE void merge(const Total& later) {
-      take(later.best, count + later.index, beats(later.best) & (later.count > Index(0)),
+      take(later.best, count + later.index, yields_to(later.best) & (later.count > Index(0)),
            later.count);
     }
 
@@ -49,10 +49,11 @@ struct Cumextreme {
     DIMWISE_INLINE void step(const V& x) { extend(x); }
     DIMWISE_INLINE V value() const { return best; }
 
-   private:
-    DIMWISE_INLINE auto beats(const V& x) const {
+    DIMWISE_INLINE auto yields_to(const V& x) const {
       return (IsMax ? x >= best : x <= best) | is_nan(x);
     }
+
+   private:
     template <class Mask>
     DIMWISE_INLINE void take(const V& x, const Index& at, const Mask& wins, const Index& passed) {
       best = select(wins, x, best);

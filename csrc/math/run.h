@@ -50,6 +50,23 @@ struct Run {
     for (int i = fours; i < end; ++i) f(0, i);
   }
 
+  // Joins term(i) over a range. Neighbours are joined first, which halves the chains' waits.
+  template <class T, class Term, class Join>
+  DIMWISE_INLINE T fold(int first, int end, const T& identity, const Term& term,
+                        const Join& join) const {
+    T chains[] = {identity, identity};
+    const int fours = end & ~3;
+    DIMWISE_UNROLL_ON_GPU
+    for (int i = first; i < fours; i += 4) {
+      tick();
+      chains[0] = join(chains[0], join(term(i), term(i + 1)));
+      chains[1] = join(chains[1], join(term(i + 2), term(i + 3)));
+    }
+    DIMWISE_UNROLL_ON_GPU
+    for (int i = fours; i < end; ++i) chains[0] = join(chains[0], term(i));
+    return join(chains[0], chains[1]);
+  }
+
   // Calls f(first, end) on batches that elements of type T can be summed in without compensation.
   template <class T, class F>
   DIMWISE_INLINE void for_batches(const F& f) const {

@@ -2,6 +2,7 @@
 //
 // A line is scanned in order, one element at a time. To share a long line out, it is cut into
 // stretches: each is totalled, the totals are merged, and each is then scanned from its carry.
+// cpu/scan_lanes.h has a faster way for a few scanners.
 //
 // A scanner has
 //   Element, Lane   the type it reads and writes, and the type it computes in

@@ -37,11 +37,11 @@ struct Summation {
 
   template <class S, class Run>
   DIMWISE_INLINE void absorb(S& state, const Run& run) const {
-    if constexpr (W == Weights::Equal && is_one_of<T, Half, BFloat16>) {
-      if (add_narrow(state, run)) return;
-    }
     if constexpr (W != Weights::Equal) {
       if (averages) return add<true>(state, run);
+    }
+    if constexpr (W != Weights::Given && is_one_of<T, Half, BFloat16>) {
+      if (add_narrow(state, run)) return;
     }
     add<false>(state, run);
   }
@@ -80,14 +80,18 @@ struct Summation {
     using Narrow = decltype(run.narrow(0, 0));
     if constexpr (!std::is_same_v<Narrow, float>) {
       Narrow sum[] = {Narrow(0), Narrow(0)};
+      const auto counted = [](const auto& x) {
+        return W == Weights::NotNan ? zero_if(is_nan(x), x) : x;
+      };
       int i = 0;
       for (; i + 4 <= run.length; i += 4) {
         run.tick();
-        sum[0] = sum[0] + run.narrow(i, i + 1), sum[1] = sum[1] + run.narrow(i + 2, i + 3);
+        sum[0] = sum[0] + counted(run.narrow(i, i + 1));
+        sum[1] = sum[1] + counted(run.narrow(i + 2, i + 3));
       }
       const Narrow both = sum[0] + sum[1];
       auto total = widened(both, 0) + widened(both, 1);
-      for (; i < run.length; ++i) total = total + run(i);
+      for (; i < run.length; ++i) total = total + counted(run(i));
       if (!all(is_finite(total))) return false;
       state.terms.add(total);
       return true;
@@ -108,14 +112,21 @@ struct Summation {
       }
     };
     run.template for_batches<T>([&](int first, int end) {
-      V sum[2]{};
-      [[maybe_unused]] Real mass[2]{};
-      run.for_range(first, end, [&](int chain, int i) {
-        sum[chain] = add_on_multiplier(sum[chain], term(i, run(i)));
-        if constexpr (Weighs) mass[chain] = mass[chain] + run.weight(i);
-      });
-      if constexpr (Weighs) state.weight.add(mass[0] + mass[1]);
-      const V batch = sum[0] + sum[1];
+      V batch{};
+      if constexpr (Weighs) {
+        V sum[2]{};
+        Real mass[2]{};
+        run.for_range(first, end, [&](int chain, int i) {
+          sum[chain] = add_on_multiplier(sum[chain], term(i, run(i)));
+          mass[chain] = mass[chain] + run.weight(i);
+        });
+        state.weight.add(mass[0] + mass[1]);
+        batch = sum[0] + sum[1];
+      } else {
+        batch = run.fold(
+            first, end, V{}, [&](int i) { return term(i, run(i)); },
+            [](const V& a, const V& b) { return add_on_multiplier(a, b); });
+      }
       if constexpr (is_widest<T>) {
         const auto is_huge = is_nan(batch) | (magnitude(batch) > Real(kHugeTerm));
         state.terms.ordinary.add(zero_if(is_huge, batch));

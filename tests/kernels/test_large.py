@@ -1,4 +1,4 @@
-"""Tensors that outgrow the cache, which are read in several streams and written past the cache."""
+"""Tensors that outgrow the cache, whose results are written past it."""
 
 import pytest
 import torch
@@ -28,7 +28,7 @@ def assert_repeats(op, results, few, options):
 
 @each_op([OPS[name] for name in ("sum", "aminmax", "max", "norm")])
 @pytest.mark.parametrize("length", [100, 4099, 70_001])
-def test_rows_that_are_read_by_turns(op, length):
+def test_rows_that_come_from_memory(op, length):
     few, x = repeated_rows(op, length)
     assert_repeats(op, op(x, dim=1), few, {"dim": 1})
 

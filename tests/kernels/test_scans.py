@@ -9,9 +9,9 @@ import torch
 
 import dimwise as dw
 import emulation
-from op_table import OPS
+from op_table import OPS, as_out, each_op_and_dtype
 from reference import Exact, assert_accurate
-from tensors import ALL, COMPLEX, DEVICE, FLOATS, assert_identical, random, tensor
+from tensors import ALL, COMPLEX, DEVICE, FLOATS, as_tuple, assert_identical, permuted, random, tensor
 
 # Each is scanned over dim 0.
 SHAPES = [(90_001,), (30_001, 3), (5001, 24)]
@@ -63,6 +63,22 @@ def test_cumsum_overflows_only_where_a_plain_loop_does(shape):
     line[-1000:-998] = 1.5e308
     x = along_dim_0(line, shape)
     assert_identical(dw.cumsum(x, 0), x.cpu().cumsum(0).to(DEVICE))
+
+
+@each_op_and_dtype(
+    [OPS[name] for name in ("cumsum", "cummax", "cummin")],
+    (torch.int8, torch.int64, torch.bfloat16, torch.float32),
+)
+def test_rows_that_end_anywhere_in_a_vector(op, dtype):
+    """A few rows, or long ones, are scanned across lanes, whichever way the result runs."""
+    for shape in [(3, length) for length in range(1, 36)] + [(19, 263), (19, 2065)]:
+        x = op.input(shape, dtype)
+        if dtype.is_floating_point:
+            x[1, shape[1] // 2] = x[1, shape[1] * 3 // 4] = math.nan
+        op.check(x, dim=1)
+        expected = as_tuple(op(x, dim=1))
+        outs = [permuted(torch.zeros_like(result), (1, 0)) for result in expected]
+        assert_identical(op(x, dim=1, out=as_out(outs)), expected)
 
 
 def test_cumsum_of_float64_survives_cancellation():
