@@ -71,6 +71,11 @@ add_library(dimwise SHARED
   csrc/ops/variance.cpp
   csrc/ops/variants.cpp)
 target_include_directories(dimwise INTERFACE csrc)
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  # Calls within the library are direct, and can be inlined.
+  target_compile_options(dimwise PRIVATE -fno-semantic-interposition)
+  target_link_options(dimwise PRIVATE LINKER:-Bsymbolic-functions)
+endif()
 
 # torch's headers take most of the time, so each folder's files are compiled together.
 set_target_properties(dimwise PROPERTIES UNITY_BUILD ${DIMWISE_UNITY} UNITY_BUILD_MODE GROUP)

@@ -16,6 +16,7 @@ inline constexpr int64_t kElementsPerThread = 1 << 15;
 template <class Body>
 void parallel_for(Context& context, int64_t count, int64_t elements, const Body& body) {
   constexpr int64_t kMostShares = 1024;
+  if (count == 1) return body(0, 1);
   const int64_t grain = ceil_div(kElementsPerThread, max(elements, int64_t{1}));
   if (count < 2 * grain || context.threads() == 1) return body(0, count);
 

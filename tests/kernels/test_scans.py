@@ -11,7 +11,17 @@ import dimwise as dw
 import emulation
 from op_table import OPS, as_out, each_op_and_dtype
 from reference import Exact, assert_accurate
-from tensors import ALL, COMPLEX, DEVICE, FLOATS, as_tuple, assert_identical, permuted, random, tensor
+from tensors import (
+    ALL,
+    COMPLEX,
+    DEVICE,
+    FLOATS,
+    as_tuple,
+    assert_identical,
+    permuted,
+    random,
+    tensor,
+)
 
 # Each is scanned over dim 0.
 SHAPES = [(90_001,), (30_001, 3), (5001, 24)]
