@@ -79,6 +79,7 @@ bench-isa: build
 
 bench-backward: build
 	$(BIN)/python benchmarks/cpu.py --backward --rounds 3 '$(CASES)'
+	$(if $(CASES),,$(BIN)/python benchmarks/rare_derivatives.py)
 
 bench-extensions: build peers
 	$(BIN)/python benchmarks/extensions.py '$(CASES)'

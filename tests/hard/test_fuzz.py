@@ -161,9 +161,9 @@ def check_one(name, seed):
         if not accepts_more(name, x, expected) and not isinstance(actual, type(expected)):
             assert isinstance(actual, other_faults(name, tidy, tidy_options)), (expected, actual)
         return "refused"
-    if isinstance(actual, Exception) and skips_checks(name, x, options):
-        if x.is_complex() or isinstance(actual, IndexError):
-            return "refused"
+    may_refuse = isinstance(actual, Exception) and skips_checks(name, x, options)
+    if may_refuse and (x.is_complex() or isinstance(actual, IndexError)):
+        return "refused"
     assert not isinstance(actual, Exception), actual
     check_values(name, tidy, tidy_options, actual, expected)
 
