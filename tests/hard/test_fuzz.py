@@ -158,6 +158,8 @@ def check_one(name, seed):
     actual = attempt(ours, x, **options)
 
     if isinstance(expected, Exception):
+        if "by name, got: name = None" in str(expected):  # torch 2.11 takes None for a dim's name
+            expected = TypeError()
         if not accepts_more(name, x, expected) and not isinstance(actual, type(expected)):
             assert isinstance(actual, other_faults(name, tidy, tidy_options)), (expected, actual)
         return "refused"
