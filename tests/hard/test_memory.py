@@ -1,5 +1,6 @@
 """What a call allocates, what it keeps, and what happens when there is no memory."""
 
+import ctypes
 import re
 import textwrap
 from pathlib import Path
@@ -59,6 +60,8 @@ def status(field):
 
 def peak_growth(function):
     """How far the resident memory of the process rises, which counts stacks and malloc too."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)  # or glibc could serve a temporary from freed memory that is still resident
     Path("/proc/self/clear_refs").write_text("5")
     before = status("VmHWM")
     function()
