@@ -156,9 +156,9 @@ PyObject* take_shortcut(PyObject* capsule, PyObject* const* args, Py_ssize_t cou
 
 py::object make_shortcut(const std::string& op, const py::tuple& parameters, size_t positional,
                          const py::object& result_type) {
-  static PyMethodDef method{"shortcut",
-                            reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(take_shortcut)),
-                            METH_FASTCALL, nullptr};
+  static PyMethodDef method{
+      "shortcut", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(take_shortcut)),
+      METH_FASTCALL, nullptr};
   const py::capsule owner(new Shortcut(op, parameters, positional, result_type),
                           [](void* shortcut) { delete static_cast<Shortcut*>(shortcut); });
   return py::reinterpret_steal<py::object>(PyCFunction_New(&method, owner.ptr()));
