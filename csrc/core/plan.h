@@ -111,7 +111,7 @@ struct Plan {
   void split_complex(DType& dtype);
 };
 
-// A small call plans with a dozen of these, and a division takes 40 ns on older processors.
+// A small call plans with a dozen of these, and older processors divide slowly.
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return a <= b ? a > 0 : (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
