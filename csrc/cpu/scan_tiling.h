@@ -1,8 +1,7 @@
 // How a scan's lines are turned into columns:
 //   wide columns   are walked where they lie;
-//   rows           (and narrow columns) are transposed, eight at a time, unless they are long or
-//   few
-//                  and can be scanned across a vector's lanes.
+//   rows           (and narrow columns) are transposed, eight at a time, unless they are long
+//                  or few, and can be scanned across a vector's lanes.
 // With too few lines for that, each is cut into chunks that fit L2, and a chunk into stretches that
 // lie side by side. A chunk is totalled, takes its carry from the one before, and is then scanned,
 // so memory is read once and every carry is folded in the same order whatever the threads do.
