@@ -13,7 +13,7 @@ class Exact:
     value: np.ndarray
     # Errors are measured in ulps of this, where it is larger than the value.
     scale: np.ndarray | float = 0
-    # The multiple of the float32 and float64 bounds that is allowed.
+    # The multiple of the float32 and float64 bounds that is allowed. With 0, every dtype is exact.
     slack: int = 1
     # float64 roundings that are allowed on top.
     roundings: np.ndarray | int = 0
@@ -35,7 +35,7 @@ def ulp_bound(dtype, device, slack):
         return 16 * slack
     if dtype == torch.float32:
         return (1 if device == "cpu" else 8) * slack
-    return 1
+    return min(slack, 1)
 
 
 def assert_accurate(actual, exact, note=""):
