@@ -1,5 +1,6 @@
 // Reductions: shares a call's panels and parts among the threads, and writes their results.
 #include "cpu/reduce_folds.h"
+#include "cpu/workspace.h"
 
 namespace dimwise::DIMWISE_TARGET {
 namespace {
@@ -64,9 +65,9 @@ void run_reducer(const TileReducer& reducer, const Plan& plan, Context& context)
     const int64_t cost = reducer.width == 1 ? 4 : 1;  // of a complex number, against a real one
     return parallel_for(context, panels, cost * lanes * tiling.length * tiling.bundle.size,
                         [&](int64_t begin, int64_t end) {
-                          Worker worker(reducer, plan, tiling);
+                          const InWorkspace<Worker> worker(reducer, plan, tiling);
                           for (int64_t p = begin; p < end; ++p)
-                            worker.reduce_whole(tiling.panels[p]);
+                            worker->reduce_whole(tiling.panels[p]);
                         });
   }
 
@@ -78,7 +79,7 @@ void run_reducer(const TileReducer& reducer, const Plan& plan, Context& context)
   // A part that settles its panel spares the others. There are parts only where panels are few.
   bool settled[kEnoughTasks] = {};
   parallel_for(context, parts * panels, kSmallestPart, [&](int64_t begin, int64_t end) {
-    Worker worker(reducer, plan, tiling);
+    const InWorkspace<Worker> worker(reducer, plan, tiling);
     for (int64_t task = begin; task < end; ++task) {
       const int64_t part = task / panels, p = task % panels;
       const Box panel = tiling.panels[p];
@@ -87,7 +88,7 @@ void run_reducer(const TileReducer& reducer, const Plan& plan, Context& context)
         reducer.clear(partial(part, p), panel.lanes());
         continue;
       }
-      worker.summarise(panel, part, partial(part, p));
+      worker->summarise(panel, part, partial(part, p));
       const int64_t all = tiling.states_for(panel.lanes());
       if (reducer.can_settle && panels <= kEnoughTasks &&
           reducer.count_settled(partial(part, p), all) == all) {
@@ -96,13 +97,13 @@ void run_reducer(const TileReducer& reducer, const Plan& plan, Context& context)
     }
   });
   parallel_for(context, panels, lanes * parts * 8, [&](int64_t begin, int64_t end) {
-    Worker worker(reducer, plan, tiling);
+    const InWorkspace<Worker> worker(reducer, plan, tiling);
     for (int64_t p = begin; p < end; ++p) {
       const Box panel = tiling.panels[p];
       for (int64_t part = 1; part < parts; ++part) {
         reducer.merge(partial(0, p), partial(part, p), panel.lanes(), 0);
       }
-      worker.finish(panel, partial(0, p));
+      worker->finish(panel, partial(0, p));
     }
   });
 }

@@ -8,7 +8,7 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-inline constexpr int kMostStateBytes = 128;
+inline constexpr int kMostStateBytes = 144;
 inline constexpr int64_t kColumnRun = 8;  // rows read at once; more would evict one another from L1
 inline constexpr int64_t kRunBytes = 4096;  // this run and the next leave L1 room to spare
 

@@ -46,7 +46,7 @@ void repeated_diff(const DiffCall& call, const Plan& plan, Context& context) {
     copy(View::of(plan, kResult, window), buffer_at(first), window);
   };
 
-  const int64_t work = tasks / workers * capacity * (order + 1) / 4;
+  const int64_t work = min(tasks / workers * capacity, int64_t{1} << 20) * (order + 1) / 4;
   parallel_for(context, workers, work, [&](int64_t begin, int64_t end) {
     for (int64_t task = tasks * begin / workers; task < tasks * end / workers; ++task) {
       run_window(buffers + begin * capacity, panels[task / windows], task % windows * results);

@@ -2,6 +2,7 @@
 #include "core/entry_points.h"
 #include "cpu/scan_rows.h"
 #include "cpu/scan_worker.h"
+#include "cpu/workspace.h"
 
 namespace dimwise::DIMWISE_TARGET {
 namespace {
@@ -27,9 +28,9 @@ void share(const Scanner& scanner, const ScanCall& call, const Plan& plan, Conte
     const Panels panels = whole();
     const int64_t count = panels.count();
     return parallel_for(context, count, elements / count, [&](int64_t begin, int64_t end) {
-      Worker worker(scanner, call, plan, pagers);
+      const InWorkspace<Worker> worker(scanner, call, plan, pagers);
       panels.for_each(begin, end, [&](const Box& panel, const Box& following) {
-        worker.scan_whole(panel, following);
+        worker->scan_whole(panel, following);
       });
     });
   }
@@ -38,12 +39,15 @@ void share(const Scanner& scanner, const ScanCall& call, const Plan& plan, Conte
   auto* const carries = static_cast<Carry*>(context.scratch(chunks->columns.size * sizeof(Carry)));
   const int64_t count = chunks->lines.count() * chunks->per_line();
   Relay relay;
-  parallel_for(context, count, elements / count, [&](int64_t /*begin*/, int64_t /*end*/) {
-    Worker worker(scanner, call, plan, pagers);
-    for (int64_t ticket; (ticket = relay.take_ticket()) < count;) {
-      const Box likely_next = (*chunks)[min(ticket + context.threads(), count - 1)];
-      worker.scan_chunk((*chunks)[ticket], likely_next, ticket % chunks->per_line() == 0, carries,
-                        relay, ticket);
+  const int64_t threads = min(count, int64_t{context.threads()});
+  const int64_t runners = clamp(elements / kElementsPerThread, int64_t{1}, threads);
+  parallel_for(context, runners, kElementsPerThread, [&](int64_t begin, int64_t /*end*/) {
+    const InWorkspace<Worker> worker(scanner, call, plan, pagers);
+    for (Runner runner(relay, count, begin == 0); runner.take_task();) {
+      const int64_t task = runner.task();
+      const Box likely_next = (*chunks)[min(task + runners, count - 1)];
+      worker->scan_chunk((*chunks)[task], likely_next, task % chunks->per_line() == 0, carries,
+                         runner);
     }
   });
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/bank.h"
+#include "cpu/relay.h"
 #include "cpu/scan_lanes.h"
 #include "cpu/scan_tiling.h"
 
@@ -32,18 +33,18 @@ class RowWorker {
   }
 
   void scan_chunk(const Box& chunk, const Box& following, bool starts_line, Total<Lane>* carry,
-                  Relay& relay, int64_t ticket) {
+                  Runner& runner) {
     Total<Lane> total = Total<Lane>::empty();
     for_pieces(chunk, [&](const Box& box) {
       total.merge(total_of(input_.read(view(kInput, box), box).data, box.inner.size));
     });
 
-    relay.wait_for(ticket);
+    runner.wait_for_turn();
     if (starts_line) *carry = Total<Lane>::empty();
     states_[0] = State<Lane>::after(*carry);
     carry->merge(total);
     states_[0].end_at(*carry);
-    relay.pass(ticket);
+    runner.pass_turn();
 
     // This chunk is in the cache by now, which leaves memory free to fetch another.
     scan(chunk, (following.corner[kInput] - chunk.corner[kInput]) * int64_t{sizeof(Element)});

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/bank.h"
+#include "cpu/relay.h"
 #include "cpu/scan_prelude.h"
 #include "cpu/scan_tiling.h"
 #include "math/scanners.h"
@@ -49,7 +50,7 @@ class ScanWorker {
   }
 
   void scan_chunk(const Box& chunk, const Box& /*following*/, bool starts_line,
-                  Total<Lane>* carries, Relay& relay, int64_t ticket) {
+                  Total<Lane>* carries, Runner& runner) {
     totals_.fill(chunk.lanes(), Total<Vector>::empty());
     chunk.for_tiles(tile_steps(chunk), chunk, [&](const Box& box, const Box& next) {
       Lookahead input = ahead(kInput, next);
@@ -61,7 +62,7 @@ class ScanWorker {
       total_tile(tiles, box, input);
     });
 
-    relay.wait_for(ticket);
+    runner.wait_for_turn();
     if (starts_line) {
       for (int64_t c = 0; c < chunk.outer.size; ++c) carries[c] = Total<Lane>::empty();
       for_initials({chunk.corner, kUnitAxis, chunk.outer, kUnitAxis},
@@ -77,7 +78,7 @@ class ScanWorker {
       }
       carries[column] = carry;
     }
-    relay.pass(ticket);
+    runner.pass_turn();
 
     scan(chunk, chunk);
   }

@@ -42,8 +42,9 @@ Tile<void> Outlet::open(const Stager& stager, const View& view, const Box& box) 
   return {to.operand.data, to.steps};
 }
 
-void Outlet::close(const Stager& stager, const View& view, const Box& box, Lookahead* ahead) const {
-  streams_ ? stream(view, staged(stager, view, box), box, ahead) : stager.commit(view, box, ahead);
+void Outlet::close(const Stager& stager, const View& view, const Box& box, Lookahead* ahead) {
+  streams_ ? stream(view, staged(stager, view, box), box, room_, ahead)
+           : stager.commit(view, box, ahead);
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

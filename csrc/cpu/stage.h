@@ -64,11 +64,11 @@ class Outlet {
 
   // Where to write the results of a box: in the stager's buffer, or where they belong.
   Tile<void> open(const Stager& stager, const View& view, const Box& box);
-  void close(const Stager& stager, const View& view, const Box& box,
-             Lookahead* ahead = nullptr) const;
+  void close(const Stager& stager, const View& view, const Box& box, Lookahead* ahead = nullptr);
   bool streams() const { return streams_; }
 
  private:
+  alignas(kCacheLine) char room_[kMostStreamed];
   bool is_large_, streams_ = false;
 };
 

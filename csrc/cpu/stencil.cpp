@@ -4,6 +4,7 @@
 #include "cpu/repeated_diff.h"
 #include "cpu/stage.h"
 #include "cpu/threads.h"
+#include "cpu/workspace.h"
 #include "math/stencils.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -224,8 +225,8 @@ void run_stencil(const Stencil& stencil, const Plan& plan, Context& context) {
   const Blocks blocks(plan);
   const int64_t elements = blocks.block[0] * blocks.block[1] * blocks.block[2];
   parallel_for(context, blocks.count(), elements, [&](int64_t begin, int64_t end) {
-    Worker<Stencil> worker(stencil, plan, blocks);
-    for (int64_t index = begin; index < end; ++index) worker.run_block(index);
+    const InWorkspace<Worker<Stencil>> worker(stencil, plan, blocks);
+    for (int64_t index = begin; index < end; ++index) worker->run_block(index);
   });
 }
 

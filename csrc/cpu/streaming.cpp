@@ -7,7 +7,7 @@ namespace dimwise::DIMWISE_TARGET {
 namespace {
 
 constexpr int64_t kLastLevelBytes = 32 << 20;
-constexpr int64_t kShortestStream = 512, kMostStreamed = 32 << 10;  // bytes
+constexpr int64_t kShortestStream = 512;  // bytes
 
 // The lines at the two ends are shared with other runs, and are written as usual.
 DIMWISE_HOT_LOOP void stream_run(char* to, const char* from, int64_t bytes) {
@@ -39,7 +39,8 @@ bool can_stream(const View& to, const Box& box) {
          is_native(to.operand, to.operand.dtype);
 }
 
-void stream(const View& to, const View& from, const Box& box, Lookahead* ahead) {
+void stream(const View& to, const View& from, const Box& box, char (&room)[kMostStreamed],
+            Lookahead* ahead) {
   const int64_t size = size_of(to.operand.dtype);
   const Nest nest(to, from, box);
   const auto& [run, rows, planes] = nest.loop;
@@ -48,7 +49,6 @@ void stream(const View& to, const View& from, const Box& box, Lookahead* ahead) 
       static_cast<char*>(from.operand.data) + nest.from_start * size_of(from.operand.dtype);
   int64_t row_pitch = rows.from, plane_pitch = planes.from;
 
-  alignas(kCacheLine) char room[kMostStreamed];
   const bool rearranges = run.from != 1 || from.operand.dtype != to.operand.dtype;
   if (rearranges) {
     row_pitch = run.size, plane_pitch = run.size * rows.size;

@@ -1,8 +1,6 @@
 // Sharing work among torch's threads. Who does which part never changes a result.
 #pragma once
 
-#include <sched.h>
-
 #include "core/kernels.h"
 #include "cpu/box.h"
 
@@ -37,20 +35,6 @@ void parallel_for(Context& context, int64_t count, int64_t elements, const Body&
   };
   context.parallel_for(shares, 1, call, &work);
 }
-
-// Tasks are handed out in order and pass the turn on in order, so a wait always ends.
-struct Relay {
-  alignas(kCacheLine) int64_t next_ticket = 0;
-  alignas(kCacheLine) int64_t turn = 0;
-
-  int64_t take_ticket() { return __atomic_fetch_add(&next_ticket, 1, __ATOMIC_RELAXED); }
-  void wait_for(int64_t ticket) const {
-    for (int spins = 0; __atomic_load_n(&turn, __ATOMIC_ACQUIRE) != ticket; ++spins) {
-      if (spins > 4096) spins = 0, sched_yield();
-    }
-  }
-  void pass(int64_t ticket) { __atomic_store_n(&turn, ticket + 1, __ATOMIC_RELEASE); }
-};
 
 // Threads that reach an unmapped huge page together each clear one, and all but one in vain. Where
 // they move through a result abreast, they take turns to map the page ahead instead.
