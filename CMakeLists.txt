@@ -46,12 +46,14 @@ add_library(dimwise SHARED
   csrc/derivatives/differences.cpp
   csrc/derivatives/extremes.cpp
   csrc/derivatives/moments.cpp
+  csrc/derivatives/node.cpp
   csrc/derivatives/norms.cpp
   csrc/derivatives/scans.cpp
   csrc/derivatives/sums.cpp
   csrc/derivatives/tools.cpp
   csrc/ops/arguments.cpp
   csrc/ops/batching.cpp
+  csrc/ops/detour.cpp
   csrc/ops/device.cpp
   csrc/ops/diff.cpp
   csrc/ops/extremes.cpp
@@ -65,11 +67,14 @@ add_library(dimwise SHARED
   csrc/ops/overlap.cpp
   csrc/ops/planner.cpp
   csrc/ops/reduction.cpp
+  csrc/ops/routes.cpp
   csrc/ops/routing.cpp
   csrc/ops/scans.cpp
+  csrc/ops/stored.cpp
   csrc/ops/sums.cpp
   csrc/ops/variance.cpp
-  csrc/ops/variants.cpp)
+  csrc/ops/variants.cpp
+  csrc/ops/weights.cpp)
 target_include_directories(dimwise INTERFACE csrc)
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   # Calls within the library are direct, and can be inlined.
@@ -116,7 +121,7 @@ if(DIMWISE_CUDA_FOUND)
   set_target_properties(dimwise PROPERTIES CUDA_RUNTIME_LIBRARY Shared)
   target_link_libraries(dimwise PRIVATE dimwise_cuda)
   set_source_files_properties(csrc/ops/device.cpp PROPERTIES
-    COMPILE_DEFINITIONS DIMWISE_WITH_CUDA
+    COMPILE_DEFINITIONS "DIMWISE_WITH_CUDA;DIMWISE_CUDA_ARCHITECTURES=\"${DIMWISE_CUDA_ARCHITECTURES}\""
     COMPILE_OPTIONS "-isystem${DIMWISE_CUDA_INCLUDE}")
   dimwise_link_torch(dimwise PRIVATE c10_cuda)
 endif()

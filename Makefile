@@ -7,6 +7,10 @@ BIN := $(abspath $(VENV))/bin
 BUILD := $(abspath $(VENV))/build
 EMULATOR := $(abspath $(VENV))/emulator
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
+# With no card to run them, the CUDA kernels need compiling only once.
+ifeq ($(shell command -v nvidia-smi),)
+export TORCH_CUDA_ARCH_LIST ?= 9.0
+endif
 
 SOURCES := $(shell find csrc cmake -type f) CMakeLists.txt setup.py pyproject.toml
 CXX_FILES := $(shell find csrc tests benchmarks examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')

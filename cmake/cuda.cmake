@@ -1,5 +1,5 @@
 # Decides whether the CUDA kernels are built, and for which cards. No GPU has to be visible.
-# Sets DIMWISE_CUDA_FOUND, and DIMWISE_CUDA_STATE to a line for the user.
+# Sets DIMWISE_CUDA_FOUND, DIMWISE_CUDA_ARCHITECTURES, and DIMWISE_CUDA_STATE to a line for the user.
 
 include(${CMAKE_CURRENT_LIST_DIR}/cuda_choice.cmake)
 
@@ -14,12 +14,12 @@ if(obstacle)
   return()
 endif()
 
-dimwise_cuda_architectures(CMAKE_CUDA_ARCHITECTURES)
+dimwise_cuda_architectures(CMAKE_CUDA_ARCHITECTURES ${nvcc})
 set(CMAKE_CUDA_COMPILER ${nvcc})
 enable_language(CUDA)
 list(GET CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES 0 DIMWISE_CUDA_INCLUDE)
 
 set(DIMWISE_CUDA_FOUND ON)
-list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
-set(DIMWISE_CUDA_STATE "kernels for ${architectures}, compiled by nvcc ${CMAKE_CUDA_COMPILER_VERSION}")
+list(JOIN CMAKE_CUDA_ARCHITECTURES " " DIMWISE_CUDA_ARCHITECTURES)
+set(DIMWISE_CUDA_STATE "kernels for ${DIMWISE_CUDA_ARCHITECTURES}, compiled by nvcc ${CMAKE_CUDA_COMPILER_VERSION}")
 message(NOTICE "dimwise: building CUDA ${DIMWISE_CUDA_STATE}")

@@ -35,6 +35,8 @@ struct ReduceCall {
   DType dtype;
   double parameter = 0;  // a variance's correction, or a norm's order
   bool skips_nan = false;
+  bool analytic = false;  // a variance's weights say how reliable elements are, and not how many
+  double rounding = 0;    // the relative error within which weights add up to the correction
 };
 
 enum class Scan : uint8_t {
@@ -88,7 +90,8 @@ class Context {
  public:
   using Body = void (*)(int64_t begin, int64_t end, void* closure);
 
-  // Shares [0, count) among the threads, at least `grain` to each. `body` must not throw.
+  // Shares [0, count) among the threads, at least `grain` to each. `body` may throw only
+  // std::bad_alloc, and runs in the caller's floating-point mode.
   virtual void parallel_for(int64_t count, int64_t grain, Body body, void* closure) = 0;
   virtual int threads() = 0;
   // Device memory, aligned to 64 bytes, that lasts as long as the call. Not for use in a `Body`.

@@ -1,13 +1,14 @@
 #include "derivatives/autograd.h"
 
-#include <ATen/ops/real.h>
 #include <torch/csrc/autograd/functions/utils.h>
-#include <torch/csrc/autograd/saved_variable.h>
 
 #include <deque>
 
+#include "derivatives/node.h"
+#include "derivatives/tools.h"
 #include "ops/device.h"
 #include "ops/library.h"
+#include "ops/stored.h"
 
 namespace dimwise {
 namespace {
@@ -53,77 +54,9 @@ bool is_differentiable(const Formula& formula, const Results& results, size_t i)
          std::ranges::count(formula.constant_results, i) == 0;
 }
 
-Tensor real_if(bool is_real, const Tensor& tensor) {
-  return is_real && tensor.defined() && tensor.is_complex() ? at::real(tensor) : tensor;
-}
-
-class Backward final : public autograd::Node {
- public:
-  Backward(OperatorHandle op, const Formula& formula, const Stack& arguments)
-      : op_(std::move(op)),
-        formula_(formula),
-        arguments_(arguments),
-        inputs_(inputs_of(arguments, needs_gradient)) {
-    for (const Input& input : inputs_) {
-      add_next_edge(autograd::impl::gradient_edge(arguments[input.position].toTensor()));
-      arguments_[input.position] = Tensor();
-    }
-    const Record call(op_, arguments, {}, inputs_);
-    for (const auto& [argument, only_for] : formula.saves) {
-      if (!call.input(argument) || (only_for && !call.wants(only_for))) continue;
-      saved_arguments_.emplace_back(call.position(argument),
-                                    autograd::SavedVariable(call.tensor(argument), false));
-    }
-  }
-
-  // Once they have their history and their tangents.
-  void save_results(const Results& results) {
-    for (const size_t i : formula_.saves_results) {
-      saved_results_.emplace_back(i, autograd::SavedVariable(results[i], true));
-    }
-  }
-
-  std::string name() const override { return op_.operator_name().name + "_backward"; }
-
-  void release_variables() override {
-    const std::scoped_lock lock(mutex_);
-    for (auto& [position, saved] : saved_arguments_) saved.reset_data();
-    for (auto& [position, saved] : saved_results_) saved.reset_data();
-  }
-
- private:
-  autograd::variable_list apply(autograd::variable_list&& grads) override {
-    const std::scoped_lock lock(mutex_);
-    autograd::variable_list gradients(inputs_.size());
-    if (std::ranges::none_of(grads, &Tensor::defined)) return gradients;
-
-    Stack arguments = arguments_;
-    Results results(grads.size());
-    for (const auto& [position, saved] : saved_arguments_) arguments[position] = saved.unpack();
-    for (const auto& [position, saved] : saved_results_) results[position] = saved.unpack(getptr());
-    std::vector<Input> inputs = inputs_;
-    for (size_t i = 0; i < inputs.size(); ++i) inputs[i].is_wanted = task_should_compute_output(i);
-
-    const ByArgument found =
-        formula_.backward(Record(op_, arguments, results, inputs), {grads.begin(), grads.end()});
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (!inputs[i].is_wanted) continue;
-      gradients[i] = real_if(!at::isComplexType(inputs[i].dtype),
-                             found[op_.schema().arguments()[inputs[i].position].name()]);
-    }
-    return gradients;
-  }
-
-  OperatorHandle op_;
-  const Formula& formula_;
-  Stack arguments_;
-  std::vector<Input> inputs_;
-  std::vector<std::pair<size_t, autograd::SavedVariable>> saved_arguments_, saved_results_;
-};
-
 auto attach_node(const OperatorHandle& op, const Formula& formula, const Stack& arguments,
                  const Results& results) {
-  auto node = make_node<Backward>(op, formula, arguments);
+  auto node = make_node<Backward>(op, formula, arguments, inputs_of(arguments, needs_gradient));
   for (size_t i = 0; i < results.size(); ++i) {
     if (is_differentiable(formula, results, i)) {
       autograd::set_history(results[i], node);
@@ -147,9 +80,15 @@ void set_tangents(const OperatorHandle& op, const Formula& formula, Stack argume
   const Results tangents = formula.forward(Record(op, arguments, results, inputs), given);
   for (size_t i = 0; i < tangents.size(); ++i) {
     if (!is_differentiable(formula, results, i) || !tangents[i].defined()) continue;
-    const Tensor tangent =
-        real_if(!results[i].is_complex(), tangents[i]).to(results[i].scalar_type());
+    const Tensor tangent = (results[i].is_complex() ? tangents[i] : real_part(tangents[i]))
+                               .to(results[i].scalar_type());
     results[i]._set_fw_grad(tangent, 0, false);
+  }
+}
+
+void store_tensors(Stack& arguments) {
+  for (IValue& value : arguments) {
+    if (is_tensor(value)) value = as_stored(value.toTensor());
   }
 }
 
@@ -182,6 +121,15 @@ Tensor ByArgument::operator[](std::string_view argument) const {
   return {};
 }
 
+Record::Record(const OperatorHandle& op, Stack& arguments, Results results,
+               c10::ArrayRef<Input> inputs)
+    : Arguments(op, arguments),
+      results(std::move(results)),
+      inputs(inputs),
+      self_for_kernels(self()) {
+  store_tensors(arguments);
+}
+
 const Input* Record::input(std::string_view argument) const {
   const auto* const found = std::ranges::find(inputs, size_t(position(argument)), &Input::position);
   return found == inputs.end() ? nullptr : found;
@@ -212,12 +160,16 @@ void differentiate(torch::Library& library, Names ops, const Formula& given) {
 
 void expand_to_differentiate(torch::Library& library, Names ops, Expansion expansion) {
   register_kernel(library, ops, [=](const OperatorHandle& op, DispatchKeySet, Stack& stack) {
-    const Arguments arguments(op, stack);
+    Stack values = Arguments(op, stack).values().vec();
+    const Arguments arguments(op, values);
     const std::unique_ptr<Call> call = meta_function_of(op)(arguments);
+    // A private op expands to ATen's, and a public one to a private one.
+    const bool is_private = arguments.name()[0] == '_';
+    if (is_private) store_tensors(values);
     Results results = expansion(arguments);
     results.resize(call->meta.results.size());
     // The user may change a result in place, so it must not be one that the expansion has saved.
-    const bool copies = arguments.name()[0] != '_';
+    const bool copies = !is_private;
     for (size_t i = 0; i < results.size(); ++i) {
       results[i] = results[i].to(call->meta.results[i].dtype, /*non_blocking=*/false, copies);
     }

@@ -37,9 +37,9 @@ struct Input {
 // A call, as a formula sees it. Tensors that the formula did not ask to save are undefined.
 class Record : public Arguments {
  public:
-  Record(const c10::OperatorHandle& op, const Stack& arguments, Results results,
-         c10::ArrayRef<Input> inputs)
-      : Arguments(op, arguments), results(std::move(results)), inputs(inputs) {}
+  // Passes the tensors of `arguments` through as_stored().
+  Record(const c10::OperatorHandle& op, Stack& arguments, Results results,
+         c10::ArrayRef<Input> inputs);
 
   // Null for an argument that was None.
   const Input* input(std::string_view argument) const;
@@ -51,6 +51,8 @@ class Record : public Arguments {
   c10::ArrayRef<Input> inputs;
   // Asks a reduction's backward formula for float64 gradients. See forward_by_transposing().
   bool unrounded = false;
+  // self before as_stored(), which a kernel has no need of.
+  Tensor self_for_kernels;
 };
 
 struct Formula {

@@ -14,7 +14,10 @@ Tensor diff_adjoint(const Tensor& grad, int64_t n, int64_t dim) {
 ByArgument diff_backward(const Record& call, const Results& grads) {
   const int64_t n = call.integer("n"), dim = call.integer("dim");
   if (n == 0) return {{"self", grads[0]}};
-  const Tensor joined = diff_adjoint(grads[0], n, dim);
+  // An empty result depends on nothing, and its transpose would be n long whatever the input's
+  // length.
+  const bool is_empty = TORCH_GUARD_OR_FALSE(grads[0].sym_numel().sym_eq(0));
+  const Tensor joined = is_empty ? Tensor() : diff_adjoint(grads[0], n, dim);
   ByArgument gradients;
   c10::SymInt first = 0;
   for (const char* part : {"prepend", "self", "append"}) {
@@ -22,7 +25,10 @@ ByArgument diff_backward(const Record& call, const Results& grads) {
     if (!input) continue;
     const c10::SymInt length =
         input->sizes.empty() ? 1 : input->sizes[wrap_dim("diff", dim, call.rank())];
-    if (input->is_wanted) gradients.set(part, joined.narrow_symint(dim, first, length));
+    if (input->is_wanted) {
+      gradients.set(part, is_empty ? at::zeros_symint(input->sizes, grads[0].options())
+                                   : joined.narrow_symint(dim, first, length));
+    }
     first += length;
   }
   return gradients;

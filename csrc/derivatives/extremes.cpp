@@ -64,6 +64,13 @@ Results indexed_forward(const Record& call, const ByArgument& tangents) {
       flat.gather(-1, indices.reshape_symint(view.one_each)).reshape_symint(indices.sym_sizes())};
 }
 
+ByArgument stored_backward(const Record& /*call*/, const Results& grads) {
+  return {{"self", grads[0]}};
+}
+Results stored_forward(const Record& /*call*/, const ByArgument& tangents) {
+  return {tangents["self"].clone()};
+}
+
 }  // namespace
 
 TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
@@ -75,6 +82,7 @@ TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
                 {extremes_backward, extremes_forward, self, {0}});
   differentiate(library, {"aminmax"}, {extremes_backward, extremes_forward, self, {0, 1}});
   differentiate(library, {"max.dim", "min.dim"}, {indexed_backward, indexed_forward, {}, {1}});
+  differentiate(library, {"_stored"}, {stored_backward, stored_forward});
 }
 
 }  // namespace dimwise

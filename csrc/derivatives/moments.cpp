@@ -5,13 +5,26 @@
 #include <ATen/ops/zeros_like.h>
 
 #include "derivatives/tools.h"
+#include "ops/weights.h"
 
 namespace dimwise {
 namespace {
 
 Results as_moments(const Arguments& call) {
+  if (call.tensor("aweights").defined()) return moments_with_aweights(call);
+  c10::IValue weights = call["weights"];
+  if (!weights.isNone())
+    weights = with_rank(weights.toTensor(), call.self().dim());  // or it would warn again
   return invoke("_moments", {call["self"], call["dim"], call["correction"], call["keepdim"],
-                             call["weights"], call["mean"], call.takes_root(), call.skips_nan()});
+                             weights, call["mean"], call.takes_root(), call.skips_nan()});
+}
+
+Tensor freedom_of(const Record& call, const Tensor& count) {
+  const double correction = call.real("correction", 1);
+  const Input* const weights = call.input("weights");
+  const double least = correction * (1 + (weights ? rounding_of_weights(weights->dtype) : 0));
+  return weights ? replaced(count - correction, count.le(least), 0)
+                 : (count - correction).clamp_min(0);
 }
 
 ByArgument moments_backward(const Record& call, const Results& grads) {
@@ -26,8 +39,7 @@ ByArgument moments_backward(const Record& call, const Results& grads) {
   // The gradient of x is weight ((x - centre) / unit slope + offset).
   Tensor unit, slope, offset;
   if (spread_grad.defined()) {
-    const Tensor factor =
-        (call.takes_root() ? 1 : 2) / (count - call.real("correction", 1)).clamp_min(0);
+    const Tensor factor = (call.takes_root() ? 1 : 2) / freedom_of(call, count);
     slope = is_plain ? spread_grad * factor : times_or_zero(spread_grad, factor);
     if (call.takes_root()) {  // a constant has no derivative, and gets 0 as in torch
       const Tensor is_constant = spread.eq(0);
@@ -61,7 +73,7 @@ ByArgument moments_backward(const Record& call, const Results& grads) {
     return gradients;
   }
 
-  const Tensor& weights = call.tensor("weights");
+  const Tensor weights = weights_of(call);
   const Tensor is_ignored = weights.eq(0).logical_and(call.self().isfinite().logical_not());
   const Tensor x = replaced(wide(call.self()), is_ignored, 0);
   if (call.wants("self")) {

@@ -20,11 +20,11 @@ Results as_unrounded_norm(const Arguments& call) {
 Tensor norm_gradient(const Record& call, const Slices& slices, const Tensor& norm,
                      const Tensor& grad) {
   const double order = call.order();
-  const Tensor x = self_for_gradient(call);
+  const Tensor& x = call.self();
   if (order == 0) return at::zeros_like(x);
   if (order == 1 && !x.is_complex()) return x.sgn() * rounded(call, grad);
   const Tensor vanishes = norm.eq(0), unit = replaced(norm, vanishes, 1);
-  if (order == 2) return affine(x, {}, {}, unit, replaced(grad, vanishes, 0));
+  if (order == 2) return affine(self_for_gradient(call), {}, {}, unit, replaced(grad, vanishes, 0));
 
   const Tensor size = wide(x).abs();
   if (std::isinf(order)) {

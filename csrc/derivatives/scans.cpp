@@ -7,6 +7,8 @@
 //   cummax         the scale is 1 where x takes the lead, and a is 1 elsewhere
 //
 // Forward mode runs that recurrence, and backward its transpose. Neither divides.
+#include "ops/scans.h"
+
 #include <ATen/ops/arange.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/ones.h>
@@ -132,7 +134,7 @@ Results shares_forward(const Record& call, const ByArgument& tangents) {
 
 // The unrounded h that each factor multiplies.
 Tensor previous_states(const Record& call, const Line& line) {
-  const Tensor& b = call.tensor("b");
+  const Tensor b = terms_of_recurrence(call.tensor("a"), call.tensor("b"));
   if (!call.input("initial")) return line.delayed(line.recur(call.tensor("a"), wide(b)));
   const Tensor& initial = call.tensor("initial");
   return at::where(line.is_first(b), wide(as_one_step(initial, line.dim, b.dim())),
@@ -143,13 +145,18 @@ ByArgument recurrence_backward(const Record& call, const Results& grads) {
   const Tensor &a = call.tensor("a"), &grad = grads[0];
   const Line line(call, grad.dim());
   ByArgument gradients;
-  if (call.wants("b")) gradients.set("b", line.adjoint(a, grad, at::ones({}, grad.options())));
-  if (call.wants("a")) {
-    // Where a is broadcast, its gradient is a sum, whose terms must not be rounded first.
-    bool is_summed = a.dim() < grad.dim();
-    for (const c10::SymInt& size : a.sym_sizes()) is_summed |= TORCH_GUARD_OR_FALSE(size.sym_eq(1));
-    gradients.set("a", line.adjoint(a, is_summed ? wide(grad) : grad, previous_states(call, line)));
-  }
+  // The gradient of what is broadcast is a sum, whose terms must not be rounded first.
+  const auto grad_for = [&](const char* argument) {
+    const at::SymDimVector& sizes = call.input(argument)->sizes;
+    bool is_summed = std::ssize(sizes) < grad.dim();
+    for (int64_t d = 0; d < grad.dim() && !is_summed; ++d)
+      is_summed = TORCH_GUARD_OR_FALSE(sizes[d].sym_ne(grad.sym_size(d)));
+    return is_summed ? wide(grad) : grad;
+  };
+  if (call.wants("b"))
+    gradients.set("b", line.adjoint(a, grad_for("b"), at::ones({}, grad.options())));
+  if (call.wants("a"))
+    gradients.set("a", line.adjoint(a, grad_for("a"), previous_states(call, line)));
   if (call.wants("initial")) {
     const Tensor first = line.adjoint(a, wide(grad), at::where(line.is_first(grad), a, 0));
     gradients.set("initial",
@@ -160,7 +167,7 @@ ByArgument recurrence_backward(const Record& call, const Results& grads) {
 
 Results recurrence_forward(const Record& call, const ByArgument& tangents) {
   const Tensor& b = call.tensor("b");
-  const Line line(call, b.dim());
+  const Line line(call, call.results[0].dim());
   Tensor terms = wide(call.wants("b") ? tangents["b"] : at::zeros_like(b));
   if (call.wants("a"))
     terms = terms + times_or_zero(wide(tangents["a"]), previous_states(call, line));

@@ -17,7 +17,7 @@ ByArgument sum_backward(const Record& call, const Results& grads) {
     return {{"self", without_skipped(call, grad.expand_symint(call.sizes()))}};
   }
 
-  const Tensor& weights = call.tensor("weights");
+  const Tensor weights = weights_of(call);
   grad = Averages ? times_or_zero(wide(grad), count.reciprocal()) : wide(grad);
   ByArgument gradients;
   if (call.wants("self"))
@@ -30,7 +30,8 @@ ByArgument sum_backward(const Record& call, const Results& grads) {
       for (int pass = 0; pass < 2; ++pass)
         x = x - dimwise::sum(x, slices.dims(), true, {}, weights) / count;
     }
-    gradients.set("weights", replaced(times_or_zero(x.conj(), grad), is_ignored, 0));
+    gradients.set("weights",
+                  without_skipped(call, replaced(times_or_zero(x.conj(), grad), is_ignored, 0)));
   }
   return gradients;
 }
@@ -78,11 +79,12 @@ ByArgument prod_backward(const Record& call, const Results& grads) {
 TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
   differentiate(library, {"count_nonzero", "any", "all"}, {});
 
-  const std::vector<Formula::Saved> weighted{{"self", "weights"}, {"weights"}}, self{{"self"}};
+  const std::vector<Formula::Saved> weighted{{"self", "weights"}, {"weights"}}, self{{"self"}},
+      both{{"self"}, {"weights"}};
   differentiate(library, {"sum"}, {sum_backward<false>, sum_forward<false>, weighted});
   differentiate(library, {"mean"}, {sum_backward<true>, sum_forward<true>, weighted});
-  differentiate(library, {"nansum"}, {sum_backward<false>, sum_forward<false>, self});
-  differentiate(library, {"nanmean"}, {sum_backward<true>, sum_forward<true>, self});
+  differentiate(library, {"nansum"}, {sum_backward<false>, sum_forward<false>, both});
+  differentiate(library, {"nanmean"}, {sum_backward<true>, sum_forward<true>, both});
   differentiate(library, {"prod", "nanprod"},
                 {prod_backward, forward_by_transposing<prod_backward>, self});
 }

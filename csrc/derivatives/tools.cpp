@@ -4,6 +4,9 @@
 #include <ATen/ops/real.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/where.h>
+#include <ATen/ops/zeros.h>
+
+#include "ops/stored.h"
 
 namespace dimwise {
 namespace {
@@ -38,11 +41,18 @@ Tensor elements_of(const Record& call, double identity) {
   if (call.skips_nan()) x = replaced(x, x.isnan(), identity);
   const OptionalDtype dtype = call.dtype();
   if (!dtype || at::promoteTypes(x.scalar_type(), *dtype) == *dtype) return x;
-  return (at::isComplexType(*dtype) ? x : real_part(x)).to(*dtype);
+  return as_stored((at::isComplexType(*dtype) ? x : real_part(x)).to(*dtype));
 }
 
 Tensor without_skipped(const Record& call, const Tensor& tensor) {
   return call.skips_nan() ? replaced(tensor, call.self().isnan(), 0) : tensor;
+}
+
+Tensor weights_of(const Record& call) {
+  const Tensor weights = with_rank(call.tensor("weights"), call.rank());
+  return call.skips_nan()
+             ? at::where(call.self().isnan(), at::zeros({}, weights.options()), weights)
+             : weights;
 }
 
 Slices::Slices(const Record& call) : call_(call) {
@@ -67,7 +77,7 @@ Tensor Slices::total(const Tensor& terms) const {
 }
 
 Tensor Slices::count(const at::TensorOptions& options) const {
-  if (call_.input("weights")) return total(call_.tensor("weights").expand_symint(call_.sizes()));
+  if (call_.input("weights")) return total(weights_of(call_).expand_symint(call_.sizes()));
   c10::SymInt length = 1;
   for (const int64_t dim : dims_) length *= call_.sizes()[dim];
   const Tensor all = at::scalar_tensor(length, options.dtype(at::kDouble));
@@ -103,7 +113,7 @@ Tensor rounded(const Record& call, const Tensor& gradient) {
 }
 
 Tensor self_for_gradient(const Record& call) {
-  return call.unrounded ? wide(call.self()) : call.self();
+  return call.unrounded ? wide(call.self()) : call.self_for_kernels;
 }
 
 Tensor affine(const Tensor& self, const Tensor& centre, const Tensor& residual, const Tensor& unit,

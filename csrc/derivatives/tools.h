@@ -24,6 +24,9 @@ Tensor elements_of(const Record& call, double identity);
 // A gradient or tangent of self, without the elements that were skipped.
 Tensor without_skipped(const Record& call, const Tensor& tensor);
 
+// The weights, with 0 for the elements that were skipped.
+Tensor weights_of(const Record& call);
+
 // The slices of a reduction.
 class Slices {
  public:
@@ -56,7 +59,7 @@ Results forward_by_transposing(const Record& call, const ByArgument& tangents) {
 
 // Rounds a gradient that has a value for each slice, before it is spread over the input.
 Tensor rounded(const Record& call, const Tensor& gradient);
-// self, in float64 if the gradient is wanted unrounded.
+// self as one of dimwise's kernels should read it: in float64 if the gradient is wanted unrounded.
 Tensor self_for_gradient(const Record& call);
 
 // (self - centre - residual) / unit * slope + offset, in one pass. All but `slope` may be

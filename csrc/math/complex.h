@@ -85,8 +85,10 @@ DIMWISE_INLINE Component<V> magnitude(const V& x) {
   }
 }
 
+// Without a finite phase it is NaN, however small the modulus.
 template <bool Full = true>
 DIMWISE_INLINE Complex128 exp(Complex128 z) {
+  if (!is_finite(z.im)) return {kNan, kNan};
   const double modulus = ::exp(z.re);
   if (modulus == 0 || z.im == 0) return {modulus, 0};
   return {modulus * ::cos(z.im), modulus * ::sin(z.im)};

@@ -36,11 +36,14 @@ DIMWISE_INLINE float to_float(Half x) {
 #elif defined(__aarch64__)
   return bit_cast<__fp16>(x.bits);
 #else
-  // The multiplication moves the exponent's bias from 15 to 127, and normalises subnormals.
+  // The exponent's bias moves from 15 to 127. A subnormal is read as if it had a leading 1, which
+  // is then subtracted: a subnormal float on the way would be 0 under set_flush_denormal().
   const uint32_t size = uint32_t(x.bits & 0x7fff) << 13;
+  const uint32_t is_subnormal = 0 - uint32_t{size < 0x00800000};
+  const float value = from_bits(size + 0x38000000 + (is_subnormal & 0x00800000)) -
+                      from_bits(is_subnormal & to_bits(0x1p-14f));
   const uint32_t special = size >= 0x0f800000 ? 0x7f800000 : 0;
-  const uint32_t sign = uint32_t(x.bits & 0x8000) << 16;
-  return bit_cast<float>(bit_cast<uint32_t>(bit_cast<float>(size) * 0x1p112f) | special | sign);
+  return from_bits(to_bits(value) | special | uint32_t(x.bits & 0x8000) << 16);
 #endif
 }
 

@@ -16,6 +16,11 @@ DIMWISE_INLINE V lowest() {
   }
 }
 
+template <class V>
+DIMWISE_INLINE auto is_identical(const V& a, const V& b) {
+  return to_bits(a) == to_bits(b);
+}
+
 // Reverses the order of numbers, and undoes itself.
 template <class T, class V>
 DIMWISE_INLINE V opposite(const V& x) {
@@ -27,6 +32,7 @@ DIMWISE_INLINE V opposite(const V& x) {
 }
 
 // Both at once, which costs less than memory does. Comparing is exact, so floats stay floats.
+// As in IEEE 754's maximum and minimum, +0 is above -0, so the order of the elements never shows.
 template <class T>
 struct Extremes {
   using Element = T;
@@ -54,7 +60,7 @@ struct Extremes {
     const auto take = [&](const auto& values) {
       values.for_each([&](int /*chain*/, int i) {
         const Component<V> x = values(i);
-        merge(state, {x, x, x});
+        widen(state, {x, x, x});
       });
     };
     if constexpr (std::is_same_v<T, int64_t>) {  // whose comparisons are not cheap
@@ -64,14 +70,29 @@ struct Extremes {
       if (is_complex<T> || of_magnitudes) return take(run.map([](const V& x) { return abs(x); }));
     }
     if constexpr (!is_complex<T>) take(run);
+    if constexpr (is_real<T>) {
+      // Comparisons cannot tell zeros apart, so the run is searched if the wrong one may lead.
+      const auto settle = [&](V& extreme, const V& zero) {
+        if (!any(is_identical(extreme, -zero))) return;
+        auto found = is_identical(run(0), zero);
+        run.again().for_each(
+            [&](int /*chain*/, int i) { found = found | is_identical(run(i), zero); });
+        extreme = select(found & is_identical(extreme, -zero), zero, extreme);
+      };
+      settle(state.high, V(0));
+      if (!high_first) settle(state.low, -V(0));
+    }
   }
 
   template <class V>
   DIMWISE_INLINE void merge(State<V>& state, const State<V>& other) const {
-    state.low = min(other.low, state.low);
-    state.high = max(other.high, state.high);
-    if constexpr (!std::is_integral_v<T>) {
-      state.nan = select(is_nan(other.nan), other.nan, state.nan);
+    widen(state, other);
+    if constexpr (is_real<T>) {
+      const auto settle = [](V& extreme, const V& rival, const V& zero) {
+        extreme = select(is_identical(rival, zero) & is_identical(extreme, -zero), zero, extreme);
+      };
+      settle(state.high, other.high, V(0));
+      settle(state.low, other.low, -V(0));
     }
   }
 
@@ -85,6 +106,16 @@ struct Extremes {
   }
 
  private:
+  // A merge that keeps its own zero against another.
+  template <class V>
+  DIMWISE_INLINE static void widen(State<V>& state, const State<V>& other) {
+    state.low = min(other.low, state.low);
+    state.high = max(other.high, state.high);
+    if constexpr (!std::is_integral_v<T>) {
+      state.nan = select(is_nan(other.nan), other.nan, state.nan);
+    }
+  }
+
   template <class V>
   DIMWISE_INLINE Component<V> or_nan(const State<V>& state, const Component<V>& x) const {
     return select(skips_nan ? state.low > state.high : is_nan(state.nan), state.nan, x);
@@ -127,8 +158,8 @@ struct ArgExtreme {
     auto has_nan = is_nan(found.best);
     run.for_each([&](int /*chain*/, int i) {
       const V x = oriented(run(last - i));
-      found.position = select(x >= found.best, at, found.position);
-      found.best = max(x, found.best);
+      const auto leads = x >= found.best;  // max() could give another element's zero
+      found = {select(leads, x, found.best), select(leads, at, found.position)};
       has_nan = has_nan | is_nan(x);
       at = at - step;
     });

@@ -83,13 +83,16 @@ struct ComplexLogSum {
   CompensatedSum<Complex128> rest;
   Complex128 result;
 
-  DIMWISE_INLINE static ComplexLogSum of(Complex128 x) { return {x, {}, x}; }
+  DIMWISE_INLINE static ComplexLogSum of(Complex128 x) {
+    if (is_nan(x.re) || !is_finite(x.im)) x = {kNan, kNan};
+    return {x, {}, x};
+  }
   DIMWISE_INLINE static ComplexLogSum empty() { return of({-kInfinity, 0}); }
   DIMWISE_INLINE Complex128 value() const { return result; }
   DIMWISE_INLINE void extend(Complex128 x) { merge(of(x)); }
 
   DIMWISE_OUTLINE void merge(const ComplexLogSum& other) {
-    if (other.lead.re == -kInfinity) return;
+    if (other.result.re == -kInfinity) return;
     const double phase = other.result.re < result.re ? result.im : other.result.im;
     const bool overtakes = lead_of(other.lead.re, lead.re) > 1;
     const ComplexLogSum behind = overtakes ? *this : other;

@@ -10,11 +10,27 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
+// The sum of some weights, and of their products in pairs. The second is half of
+// (sum w)^2 - sum w^2, which would cancel where one weight is nearly all of the sum.
+template <class T, class V>
+struct WeightSums {
+  Sum<T, V> total, pairs;
+
+  DIMWISE_INLINE static WeightSums of(const V& total, const V& pairs = V(0)) {
+    return {Sum<T, V>::of(total), Sum<T, V>::of(pairs)};
+  }
+  DIMWISE_INLINE V value() const { return total.value(); }
+  DIMWISE_INLINE void add(const WeightSums& other) {
+    pairs.add(mul_add(value(), other.value(), other.pairs.value()));
+    total.add(other.total);
+  }
+};
+
 // Of values of type T, which is float (for any narrower type too) or double.
 template <class T, class V, Weights W>
 struct Moments {
   // Only given weights can be fractions, which round as they add up.
-  std::conditional_t<W == Weights::Given, Sum<T, V>, PlainSum<V>> weight;
+  std::conditional_t<are_given<W>, WeightSums<T, V>, PlainSum<V>> weight;
   V pivot;
   V distances;        // the sum of x - pivot
   Sum<T, V> squares;  // the sum of (x - pivot)^2
@@ -68,17 +84,24 @@ struct Moments {
     if constexpr (W == Weights::Equal) weight.add(V(double(run.length)));
     run.template for_batches<T>([&](int first, int end) {
       V sum[] = {V(0), V(0)}, square[] = {V(0), V(0)}, mass[] = {V(0), V(0)};
+      [[maybe_unused]] V pairs[] = {V(0), V(0)};
       run.for_range(first, end, [&](int chain, int i) {
         const V distance = run(i) - pivot;
         V pull = distance;
         if constexpr (W != Weights::Equal) {
           pull = pull * run.weight(i);
+          if constexpr (are_given<W>)
+            pairs[chain] = mul_add(mass[chain], run.weight(i), pairs[chain]);
           mass[chain] = mass[chain] + run.weight(i);
         }
         sum[chain] = is_widest<T> ? sum[chain] + pull : add_on_multiplier(sum[chain], pull);
         square[chain] = mul_add(pull, distance, square[chain]);
       });
-      if constexpr (W != Weights::Equal) weight.add(mass[0] + mass[1]);
+      if constexpr (are_given<W>) {
+        weight.add(weight.of(mass[0] + mass[1], mul_add(mass[0], mass[1], pairs[0] + pairs[1])));
+      } else if constexpr (W == Weights::NotNan) {
+        weight.add(mass[0] + mass[1]);
+      }
       distances = distances + (sum[0] + sum[1]);
       squares.add(square[0] + square[1]);
     });

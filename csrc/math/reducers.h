@@ -7,7 +7,7 @@
 //   Result, result<V>(state)   what it gives, before that is cast to the tensor's dtype
 // and may have
 //   SecondResult, second_result<V>(state), and a third likewise
-//   kWeights                   Weights::Given, to be handed kSecondInput as run.weight
+//   kWeights                   with are_given<kWeights>, it is handed kSecondInput as run.weight
 //   Centre, result<V>(state, centre)   for calls with a value for each slice in kThirdInput
 //   kIsSlow                    if an element is a long computation
 //   renumber(state, offset)    if it uses run.positions
@@ -56,7 +56,8 @@ void with_reducer(const ReduceCall& call, const Plan& plan, const Run& run) {
 
   const auto variance = [&]<Weights W>(auto types) {
     with_wide_type(types, call.dtype, [&]<class T>() {
-      run(Variance<T, W>{length, call.parameter, op == Reduction::StandardDeviation});
+      run(Variance<T, W>{length, call.parameter, op == Reduction::StandardDeviation, call.analytic,
+                         call.rounding});
     });
   };
   const auto summation = [&]<Weights W>(auto types) {
@@ -67,11 +68,15 @@ void with_reducer(const ReduceCall& call, const Plan& plan, const Run& run) {
   switch (op) {
     case Reduction::Variance:
     case Reduction::StandardDeviation:
+      if (weighted && skips_nan)
+        return variance.template operator()<Weights::GivenNotNan>(WideTypes{});
       if (weighted) return variance.template operator()<Weights::Given>(WideTypes{});
       if (skips_nan) return variance.template operator()<Weights::NotNan>(WideTypes{});
       return variance.template operator()<Weights::Equal>(FloatingTypes{});
     case Reduction::Sum:
     case Reduction::Mean:
+      if (weighted && skips_nan)
+        return summation.template operator()<Weights::GivenNotNan>(FloatingTypes{});
       if (weighted) return summation.template operator()<Weights::Given>(ArithmeticTypes{});
       if (skips_nan) return summation.template operator()<Weights::NotNan>(FloatingTypes{});
       return summation.template operator()<Weights::Equal>(ArithmeticTypes{});

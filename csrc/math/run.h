@@ -95,10 +95,12 @@ DIMWISE_INLINE Run<Load, Weight, Tick> run_of(int length, Load load, Weight weig
   return {length, load, weight, tick, positions};
 }
 
-enum class Weights : uint8_t { Equal, NotNan, Given };
+enum class Weights : uint8_t { Equal, NotNan, Given, GivenNotNan };
 
+template <Weights W>
+inline constexpr bool are_given = W == Weights::Given || W == Weights::GivenNotNan;
 template <class Reducer>
-inline constexpr bool takes_weights = requires { requires Reducer::kWeights == Weights::Given; };
+inline constexpr bool takes_weights = requires { requires are_given<Reducer::kWeights>; };
 
 // The run with real weights, and with 0 for each value that has no weight.
 template <Weights W, class Run>
@@ -110,6 +112,10 @@ DIMWISE_INLINE auto weighed(const Run& run) {
   } else if constexpr (W == Weights::Given) {
     return run.with([&run](int i) { return zero_if(is_zero(run.weight(i)), run(i)); },
                     [&run](int i) { return real(run.weight(i)); });
+  } else if constexpr (W == Weights::GivenNotNan) {
+    return run.with(
+        [&run](int i) { return zero_if(is_nan(run(i)) | is_zero(run.weight(i)), run(i)); },
+        [&run](int i) { return zero_if(is_nan(run(i)), real(run.weight(i))); });
   } else {
     return run;
   }

@@ -40,7 +40,7 @@ struct Summation {
     if constexpr (W != Weights::Equal) {
       if (averages) return add<true>(state, run);
     }
-    if constexpr (W != Weights::Given && is_one_of<T, Half, BFloat16>) {
+    if constexpr (!are_given<W> && is_one_of<T, Half, BFloat16>) {
       if (add_narrow(state, run)) return;
     }
     add<false>(state, run);
@@ -105,7 +105,7 @@ struct Summation {
     using Real = Component<V>;
     const auto run = weighed<W>(given);
     const auto term = [&](int i, const V& x) {
-      if constexpr (W == Weights::Given) {
+      if constexpr (are_given<W>) {
         return V(x * run.weight(i));
       } else {
         return x;

@@ -19,6 +19,8 @@ struct Variance {
 
   double length, correction;
   bool take_root;
+  bool analytic;    // as in ReduceCall
+  double rounding;  // likewise
 
   template <class V>
   DIMWISE_INLINE State<V> empty() const {
@@ -76,14 +78,26 @@ struct Variance {
   DIMWISE_INLINE V joined(const V& a, const V& b) const {
     if (!take_root) return a + b;
     const V large = max(a, b), ratio = min(a, b) / large;
-    return select(is_nan(ratio), a + b, large * sqrt(mul_add(ratio, ratio, V(1))));
+    return select(is_nan(ratio) | is_nan(a + b), a + b, large * sqrt(mul_add(ratio, ratio, V(1))));
   }
 
   // With no freedom, NumPy's nanvar gives NaN where torch's var divides by 0.
   template <class V>
-  DIMWISE_INLINE V divisor(const V& count) const {
-    const V freedom = count - correction;
-    return select(freedom <= V(0), V(W == Weights::NotNan ? kNan : 0), freedom);
+  DIMWISE_INLINE V freedom(const V& had, const V& spent) const {
+    constexpr bool kSkipsNan = W == Weights::NotNan || W == Weights::GivenNotNan;
+    const V least = are_given<W> ? spent * (1 + rounding) : spent;
+    return select(had <= least, V(kSkipsNan ? kNan : 0), had - spent);
+  }
+
+  template <class U, class V>
+  DIMWISE_INLINE V divisor(const Moments<U, V, W>& moments) const {
+    const V count = moments.count();
+    if constexpr (are_given<W>) {
+      // count - correction sum w^2 / count, where sum w^2 = count^2 - 2 pairs.
+      const V pairs = moments.weight.pairs.value();
+      if (analytic) return freedom(pairs / count * (2 * correction), count * (correction - 1));
+    }
+    return freedom(count, V(correction));
   }
 
   template <class V>
@@ -96,15 +110,15 @@ struct Variance {
   DIMWISE_INLINE V spread(const RealMoments<T, V, W>& part) const {
     const V squares = part.inner.central_squares();
     if constexpr (W == Weights::Equal && !is_widest<T>) {
-      return unscaled(squares * (1 / divisor(length)), part.scale());
+      return unscaled(squares * (1 / freedom(length, correction)), part.scale());
     } else {
-      return unscaled(squares / divisor(part.inner.count()), part.scale());
+      return unscaled(squares / divisor(part.inner), part.scale());
     }
   }
 
   template <class Part, class V>
   DIMWISE_INLINE V spread_about(const Part& part, const V& centre) const {
-    const V count = part.inner.count(), bessel = count / divisor(count);
+    const V count = part.inner.count(), bessel = count / divisor(part.inner);
     const V own = unscaled(part.inner.central_squares() / count, part.scale());
     const V off =
         abs((part.inner.mean() / part.scale() - centre) + part.inner.residual() / part.scale());

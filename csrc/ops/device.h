@@ -10,7 +10,8 @@
 namespace dimwise {
 
 bool has_cuda_kernels();
-// False where ATen has to serve: other devices, layouts and dtypes.
+// False where ATen has to serve: other devices, layouts and dtypes, and cards that were not built
+// for.
 bool has_kernels(const Tensor& tensor);
 
 // For tests: makes `kernels` serve CPU tensors, or with null restores the CPU's own.
@@ -30,7 +31,6 @@ class Device final : public Context {
  private:
   c10::OptionalDeviceGuard guard_;
   const Kernels* kernels_;
-  c10::DeviceType type_;
   c10::SmallVector<c10::DataPtr, 2> scratch_;
 };
 

@@ -15,6 +15,25 @@ c10::SymInt length_of(const Tensor& edge, int64_t dim) {
   return edge.dim() == 0 ? c10::SymInt(1) : edge.sym_size(dim);
 }
 
+// A kernel holds `order` elements at a time. No memory has this many, and their size could wrap.
+constexpr int64_t kMostOrder = int64_t{1} << 40;
+
+void check_order(const Meta& meta, int64_t order) {
+  if (order <= kMostOrder) return;
+  for (const c10::SymInt& size : meta.results[0].sizes) {
+    if (TORCH_GUARD_OR_FALSE(size.sym_eq(0))) return;
+  }
+  TORCH_CHECK(false, meta.op, "(): n is ", order,
+              ", but no memory can hold the terms of a difference of order above ", kMostOrder);
+}
+
+// Expanded tensors can be long enough for this to wrap.
+c10::SymInt joined_length(const char* op, const c10::SymInt& a, const c10::SymInt& b) {
+  TORCH_CHECK(a.maybe_as_int().value_or(0) <= INT64_MAX - b.maybe_as_int().value_or(0), op,
+              "(): lengths of ", a, " and ", b, " add up to more than an int64 holds");
+  return a + b;
+}
+
 void run_diff(const DiffCall& call, const Tensor& self, int64_t dim, const Tensor& prepend,
               const Tensor& append, const Tensor& result) {
   Planner planner(self, dim);
@@ -43,7 +62,10 @@ class Difference final : public Call {
     const bool joins = prepend_.defined() || append_.defined();
     joins ? meta.add_result_like_self(dtype_) : meta.add_result_in_order_of_self(dtype_);
     c10::SymInt& length = meta.results[0].sizes[dim_];
-    length = (length + length_of(prepend_, dim_) + length_of(append_, dim_) - order_).max(0);
+    for (const Tensor* edge : {&prepend_, &append_})
+      length = joined_length(meta.op, length, length_of(*edge, dim_));
+    length = (length - order_).max(0);
+    check_order(meta, order_);
   }
 
   void run(at::TensorList results) const override {
@@ -108,7 +130,9 @@ class DifferenceAdjoint final : public Call {
     TORCH_CHECK(meta.self().dim() > 0 && order_ >= 0, meta.op, "(): needs a dim, and n >= 0");
     along.set(dim_);
     meta.add_result_in_order_of_self(meta.self().scalar_type());
-    meta.results[0].sizes[dim_] += order_;
+    c10::SymInt& length = meta.results[0].sizes[dim_];
+    length = joined_length(meta.op, length, order_);
+    check_order(meta, order_);
   }
 
   void run(at::TensorList results) const override {

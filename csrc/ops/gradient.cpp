@@ -1,4 +1,6 @@
 // gradient: a composite that calls one primitive for each dim.
+#include "ops/gradient.h"
+
 #include <ATen/ops/gradient.h>
 #include <ATen/ops/result_type.h>
 
@@ -14,6 +16,7 @@ namespace dimwise {
 namespace {
 
 using ScalarList = at::ArrayRef<at::Scalar>;
+using OptionalTensorList = c10::List<OptionalTensor>;
 
 struct Spacing {
   Tensor coordinates;
@@ -136,15 +139,26 @@ std::vector<Spacing> spacings_of(ScalarList steps, size_t /*count*/) {
   for (const at::Scalar& step : steps) spacings.push_back({Tensor(), step});
   return spacings;
 }
+Spacing at_coordinates(const Tensor& coordinates) {
+  TORCH_CHECK(coordinates.dim() == 1,
+              "gradient(): torch.gradient expected each element of spacing to have one dimension, "
+              "but got an element with ",
+              coordinates.dim(), " dimensions!");
+  return {coordinates};
+}
 std::vector<Spacing> spacings_of(at::TensorList coordinates, size_t /*count*/) {
   std::vector<Spacing> spacings;
-  for (const Tensor& along_dim : coordinates) {
-    TORCH_CHECK(
-        along_dim.dim() == 1,
-        "gradient(): torch.gradient expected each element of spacing to have one dimension, "
-        "but got an element with ",
-        along_dim.dim(), " dimensions!");
-    spacings.push_back({along_dim});
+  for (const Tensor& along_dim : coordinates) spacings.push_back(at_coordinates(along_dim));
+  return spacings;
+}
+// A dim has its coordinates, or where those are None, its step.
+std::vector<Spacing> spacings_of(const OptionalTensorList& coordinates, ScalarList steps,
+                                 size_t count) {
+  TORCH_CHECK(coordinates.size() == steps.size(), "gradient(): coordinates has ",
+              coordinates.size(), " entries, but spacing has ", steps.size());
+  std::vector<Spacing> spacings = spacings_of(steps, count);
+  for (size_t i = 0; i < spacings.size(); ++i) {
+    if (const OptionalTensor along_dim = coordinates[i]) spacings[i] = at_coordinates(*along_dim);
   }
   return spacings;
 }
@@ -155,14 +169,14 @@ struct Gradient {
   std::vector<Spacing> spacings;
   std::vector<Slope> slopes;
 
-  template <class Given>
-  Gradient(const Tensor& self, const Given& spacing, Dims dim, int64_t edge_order)
+  template <class... Given>
+  Gradient(const Tensor& self, Dims dim, int64_t edge_order, const Given&... spacing)
       : meta("gradient", self) {
     check_input(self, edge_order);
     at::DimVector dims(self.dim());
     std::iota(dims.begin(), dims.end(), 0);
     if (dim.has_value()) dims = at::DimVector(*dim);
-    spacings = spacings_of(spacing, dims.size());
+    spacings = spacings_of(spacing..., dims.size());
     TORCH_CHECK(spacings.size() == dims.size(),
                 "gradient(): torch.gradient expected spacing to be unspecified, a scalar or a list "
                 "with one entry for each of the ",
@@ -183,17 +197,17 @@ struct Gradient {
   }
 };
 
-template <class Given>
+template <class... Given>
 struct Forms {
-  static std::vector<Tensor> functional(const Tensor& self, Given spacing, Dims dim,
+  static std::vector<Tensor> functional(const Tensor& self, Given... spacing, Dims dim,
                                         int64_t edge_order) {
-    const Results results = Gradient(self, spacing, dim, edge_order).dispatch();
+    const Results results = Gradient(self, dim, edge_order, spacing...).dispatch();
     return {results.begin(), results.end()};
   }
 
-  static void into(const Tensor& self, Given spacing, Dims dim, int64_t edge_order,
+  static void into(const Tensor& self, Given... spacing, Dims dim, int64_t edge_order,
                    at::TensorList outs) {
-    const Gradient call(self, spacing, dim, edge_order);
+    const Gradient call(self, dim, edge_order, spacing...);
     TORCH_CHECK(outs.size() == call.slopes.size(),
                 "gradient(): out must have one tensor for each of the ", call.slopes.size(),
                 " dims, but has ", outs.size());
@@ -219,6 +233,18 @@ struct Forms {
 
 }  // namespace
 
+void check_gradient(const Arguments& arguments) {
+  const std::optional<at::DimVector> dims = arguments.dims();
+  const auto check = [&](const auto& spacing) {
+    const Gradient checked(arguments.self(), dims ? Dims(*dims) : Dims(),
+                           arguments.integer("edge_order"), spacing);
+  };
+  const c10::IValue& spacing = arguments["spacing"];
+  if (spacing.isTensorList()) return check(spacing.toTensorVector());
+  if (spacing.isList()) return check(spacing.to<std::vector<at::Scalar>>());
+  check(spacing.toOptional<at::Scalar>());
+}
+
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   const std::string arguments =
       "Tensor self, int dim, Tensor? coordinates, Scalar spacing, int edge_order";
@@ -227,6 +253,8 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   Forms<const OptionalScalar&>::define(library, "", ".out", "Scalar? spacing=None");
   Forms<at::TensorList>::define(library, ".coordinates", ".coordinates_out", "Tensor[] spacing");
   Forms<ScalarList>::define(library, ".steps", ".steps_out", "Scalar[] spacing");
+  Forms<const OptionalTensorList&, ScalarList>::define(library, ".mixed", ".mixed_out",
+                                                       "Tensor?[] coordinates, Scalar[] spacing");
 }
 
 }  // namespace dimwise

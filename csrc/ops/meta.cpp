@@ -1,5 +1,6 @@
 #include "ops/meta.h"
 
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <c10/core/DefaultDtype.h>
 
 #include <numeric>
@@ -37,21 +38,23 @@ void check_rank(const char* op, int64_t rank) {
 
 Meta::Meta(const char* op, const Tensor& self) : op(op), inputs{&self} {
   check_rank(op, self.dim());
+  check_storage(op, "input", self);
 }
 
 void Meta::add_input(const char* argument, const Tensor& tensor) {
   TORCH_CHECK(tensor.device() == self().device(), op, "(): torch.", op,
               " expected each tensor to be on the same device, but input is on ", self().device(),
               " and ", argument, " on ", tensor.device());
+  check_storage(op, argument, tensor);
   inputs.push_back(&tensor);
 }
 
 void Meta::add_broadcast_input(const char* argument, const Tensor& tensor, at::SymIntArrayRef sizes,
-                               const char* target) {
+                               const char* target, c10::function_ref<std::string()> advice) {
   add_input(argument, tensor);
   const auto message = [&] {
     return c10::str(op, "(): ", argument, " of shape ", tensor.sym_sizes(), " must broadcast to ",
-                    target, ", ", sizes);
+                    target, ", ", sizes, advice ? advice() : "");
   };
   const int64_t missing = std::ssize(sizes) - tensor.dim();
   TORCH_CHECK(missing >= 0, message());
@@ -136,6 +139,24 @@ Tensor lying_along(Tensor line, int64_t dim, int64_t rank) {
 
 at::ScalarType floating_dtype(at::ScalarType dtype) {
   return is_integral(dtype) ? c10::get_default_dtype_as_scalartype() : dtype;
+}
+
+void check_storage(const char* op, const char* argument, const Tensor& tensor) {
+  // Wrappers have no memory of their own. What they hold is checked when the call reaches it.
+  constexpr c10::DispatchKeySet kWithoutMemory =
+      at::kTensorSubclassLike | c10::DispatchKeySet(c10::DispatchKey::ZeroTensor);
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  if (!(impl.key_set() & kWithoutMemory).empty() || !(impl.is_cpu() || impl.is_cuda()) ||
+      impl.is_nested() || impl.is_quantized() || !impl.has_storage() || impl.numel() == 0) {
+    return;
+  }
+  const at::IntArrayRef sizes = impl.sizes(), strides = impl.strides();
+  int64_t last = impl.storage_offset();
+  for (size_t d = 0; d < sizes.size(); ++d) last += (sizes[d] - 1) * strides[d];
+  const size_t needed = (last + 1) * impl.itemsize(), held = impl.storage().nbytes();
+  TORCH_CHECK(needed <= held, op, "(): the storage of ", argument,
+              " has been freed or shrunk: it has ", held, " bytes, but shape ", sizes, " needs ",
+              needed);
 }
 
 void check_out_dtype(const char* op, const Tensor& out, at::ScalarType expected) {

@@ -4,6 +4,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <c10/core/GradMode.h>
+#include <c10/util/FunctionRef.h>
 #include <c10/util/SmallVector.h>
 #include <torch/headeronly/version.h>
 
@@ -34,12 +35,12 @@ struct Meta {
   c10::SmallVector<ResultSpec, 3> results;
   bool can_overwrite_input = false;
 
-  // Checks the number of dims, and that all inputs share a device.
+  // Checks the number of dims, and that all inputs have their memory and share a device.
   Meta(const char* op, const Tensor& self);
   void add_input(const char* argument, const Tensor& tensor);
-  // Checks too that it broadcasts to `sizes`, which the message calls `target`.
+  // Checks too that it broadcasts to `sizes`, which the message calls `target`. `advice` ends it.
   void add_broadcast_input(const char* argument, const Tensor& tensor, at::SymIntArrayRef sizes,
-                           const char* target);
+                           const char* target, c10::function_ref<std::string()> advice = nullptr);
 
   const Tensor& self() const { return *inputs[0]; }
 
@@ -95,6 +96,8 @@ inline at::ScalarType widest_dtype(at::ScalarType dtype) {
 // Integers and bool become the default floating dtype.
 at::ScalarType floating_dtype(at::ScalarType dtype);
 
+// A tensor keeps its shape when its storage is freed or shrunk, as FSDP does to parameters.
+void check_storage(const char* op, const char* argument, const Tensor& tensor);
 void check_out_dtype(const char* op, const Tensor& out, at::ScalarType expected);
 void check_out_castable(const char* op, const Tensor& out, at::ScalarType computed);
 void warn_if_imaginary_part_is_lost(const char* op, const Tensor& self, at::ScalarType cast_to);

@@ -4,6 +4,7 @@
 
 #include "ops/device.h"
 #include "ops/planner.h"
+#include "ops/weights.h"
 
 namespace dimwise {
 
@@ -16,11 +17,7 @@ ReductionCall::ReductionCall(const Arguments& arguments, Reduction op)
       weights_(arguments.tensor("weights")),
       centre_(arguments.tensor("mean")) {
   along = meta.reduced_dims(arguments.dims());
-  if (weights_.defined()) {
-    TORCH_CHECK(!weights_.is_complex(), meta.op, "(): weights must be bool or real, not ",
-                weights_.scalar_type());
-    meta.add_broadcast_input("weights", weights_, self().sym_sizes(), "input's shape");
-  }
+  if (weights_.defined()) add_weights(meta, along, "weights", weights_);
   if (centre_.defined()) {
     TORCH_CHECK(self().is_complex() || !centre_.is_complex(), meta.op,
                 "(): mean is complex, but input is real");
@@ -61,7 +58,9 @@ void ReductionCall::run(at::TensorList results) const {
   if (weights_.defined()) planner.read(kSecondInput, weights_);
   if (centre_.defined()) planner.read(kThirdInput, centre_);
 
-  ReduceCall call{op_, to_dtype(element_), parameter_, skips_nan_};
+  ReduceCall call{op_, to_dtype(element_), parameter_, skips_nan_, analytic_};
+  if (weights_.defined())
+    call.rounding = rounding_of_weights(analytic_ ? at::kDouble : weights_.scalar_type());
   Plan& plan = planner.finish();
   const bool counts =
       op_ == Reduction::CountNonzero || op_ == Reduction::Any || op_ == Reduction::All;

@@ -24,14 +24,15 @@ class ReductionCall : public Call {
   at::ScalarType weighted_dtype() const;
   // Makes `element_` wide enough to hold this dtype's values, short of int64's.
   void widen_for(at::ScalarType dtype);
-  // For an `out` that may be of any floating dtype, and must be right to its last digit.
+  // For an `out` that may be of any floating dtype, and is held to that dtype's error bound.
   void widen_for_outs(at::TensorList outs);
 
   Reduction op_;
   at::ScalarType element_;  // what the input is cast to
   double parameter_ = 0;
   bool skips_nan_, keepdim_;
-  const Tensor& weights_;
+  bool analytic_ = false;
+  Tensor weights_;
   const Tensor& centre_;
 };
 

@@ -1,213 +1,129 @@
-// A routed call has to be one that torch accepts, and has to give torch's dtype and strides. Any
-// other goes to the kernel that was there before, so it gets torch's own result or error.
+// The dispatcher swaps a kernel without waiting for the threads that are inside it. So the kernels
+// here are plain functions, and all that they use lives as long as the process.
 #include "ops/routing.h"
 
-#include <ATen/TensorSubclassLikeUtils.h>
+#include <torch/library.h>
 
-#include "ops/device.h"
-#include "ops/library.h"
-#include "ops/planner.h"
-#include "ops/variants.h"
+#include <atomic>
+#include <mutex>
+
+#include "ops/detour.h"
 
 namespace dimwise {
 namespace {
 
-// Whether dimwise agrees with torch about a call, given by dimwise's argument names.
-using Agrees = bool (*)(const Arguments&);
-
-bool always(const Arguments& /*call*/) { return true; }
-bool if_inexact(const Arguments& call) { return !is_integral(call.self().scalar_type()); }
-bool if_not_bool(const Arguments& call) { return call.self().scalar_type() != at::kBool; }
-bool if_real(const Arguments& call) {
-  return !call.self().is_complex() && !at::isComplexType(call.dtype().value_or(at::kFloat));
-}
-bool if_real_floats(const Arguments& call) { return if_real(call) && if_inexact(call); }
-bool if_dims_are_given(const Arguments& call) {
-  return !call.dims().value_or(at::DimVector()).empty();
-}
-
-// torch's derivative of these looks for the result among its own, differently rounded, moduli.
-bool unless_a_complex_extreme(const Arguments& call) {
-  return if_real(call) || !std::isinf(call.order());
-}
-
-// torch's results come out of `cat`, which keeps channels last.
-bool if_channels_first(const Arguments& call) {
-  return call.self().suggest_memory_format() == at::MemoryFormat::Contiguous;
-}
-bool if_plain_difference(const Arguments& call) {
-  const int64_t n = call.integer("n"), dim = call.integer("dim");
-  int64_t length = call.self().size(dim);
-  for (const char* part : {"prepend", "append"}) {
-    const Tensor& edge = call.tensor(part);
-    if (!edge.defined()) continue;
-    if (edge.dim() == 0 || !if_channels_first(call)) return false;
-    length += edge.size(dim);
-  }
-  // With no differences to take, or none left, torch's result has the strides of a view.
-  return 0 < n && n < length;
-}
-
-struct Route {
-  const char* name;    // as users give it
-  const char* target;  // dimwise's op
-  std::vector<const char*> aten;
-  Agrees agrees = always;
-};
-
-const std::vector<Route>& routes() {
-  static const std::vector<Route> table{
-      {"var", "var", {"var.correction", "var.correction_out"}, if_inexact},
-      {"std", "std", {"std.correction", "std.correction_out"}, if_inexact},
-      {"var_mean", "var_mean", {"var_mean.correction"}, if_inexact},
-      {"std_mean", "std_mean", {"std_mean.correction"}, if_inexact},
-      {"sum", "sum", {"sum.dim_IntList", "sum.IntList_out"}},
-      {"nansum", "nansum", {"nansum", "nansum.out"}, if_real},
-      {"mean", "mean", {"mean.dim", "mean.out"}, if_inexact},
-      {"nanmean", "nanmean", {"nanmean"}, if_real_floats},
-      {"nanmean", "nanmean.out", {"nanmean.out"}, if_real_floats},
-      {"prod", "prod", {"prod", "prod.dim_int", "prod.int_out"}},
-      {"count_nonzero", "count_nonzero", {"count_nonzero.dim_IntList"}},
-      {"any", "any", {"any", "any.dim", "any.dims", "any.all_out", "any.out", "any.dims_out"}},
-      {"all", "all", {"all", "all.dim", "all.dims", "all.all_out", "all.out", "all.dims_out"}},
-      {"trace", "trace", {"trace"}, if_not_bool},
-      {"amax", "amax", {"amax", "amax.out"}},
-      {"amin", "amin", {"amin", "amin.out"}},
-      {"aminmax", "aminmax", {"aminmax", "aminmax.out"}},
-      {"argmax", "argmax", {"argmax", "argmax.out"}, if_not_bool},
-      {"argmin", "argmin", {"argmin", "argmin.out"}, if_not_bool},
-      {"max", "amax", {"max", "max.unary_out"}},
-      {"min", "amin", {"min", "min.unary_out"}},
-      {"max", "max.dim", {"max.dim", "max.dim_max"}},
-      {"min", "min.dim", {"min.dim", "min.dim_min"}},
-      {"vector_norm",
-       "vector_norm",
-       {"linalg_vector_norm", "linalg_vector_norm.out"},
-       unless_a_complex_extreme},
-      {"logsumexp", "logsumexp", {"logsumexp", "logsumexp.out"}, if_dims_are_given},
-      {"cumsum", "cumsum", {"cumsum", "cumsum.out", "cumsum_"}},
-      {"cumprod", "cumprod", {"cumprod", "cumprod.out", "cumprod_"}},
-      {"cummax", "cummax", {"cummax", "cummax.out"}},
-      {"cummin", "cummin", {"cummin", "cummin.out"}},
-      {"logcumsumexp", "logcumsumexp", {"logcumsumexp", "logcumsumexp.out"}, if_inexact},
-      {"diff", "diff", {"diff"}, if_plain_difference},
-      {"diff", "diff.out", {"diff.out"}, if_plain_difference},
-      {"gradient",
-       "gradient",
-       {"gradient.scalarint", "gradient.scalararray", "gradient.array"},
-       if_channels_first},
-      {"gradient",
-       "gradient.steps",
-       {"gradient.scalarrayint", "gradient.scalarrayarray"},
-       if_channels_first},
-      {"gradient",
-       "gradient.coordinates",
-       {"gradient.tensorarrayint", "gradient.tensorarray"},
-       if_channels_first},
-  };
-  return table;
-}
-
-c10::OperatorHandle find_op(const char* space, std::string_view name) {
-  const c10::OperatorName op = qualified_name(space, name);
-  return c10::Dispatcher::singleton().findSchemaOrThrow(op.name.c_str(), op.overload_name.c_str());
-}
-
-bool is_unusual(const c10::IValue& value) {
-  if (value.isTensorList()) return std::ranges::any_of(value.toListRef(), is_unusual);
-  if (!value.isTensor() || !value.toTensor().defined()) return false;
-  const Tensor& tensor = value.toTensor();
-  return at::isTensorSubclassLike(tensor) || !has_kernels(tensor) || has_torch_names(tensor);
-}
-
-class Detour final : public c10::OperatorKernel {
- public:
-  Detour(const Route& route, const c10::OperatorHandle& aten, c10::DispatchKey key)
-      : agrees_(route.agrees),
-        target_(find_op("dimwise", route.target)),
-        original_(aten.getComputedKernelForDispatchKey(key)) {
-    const c10::FunctionSchema& theirs = aten.schema();
-    for (const c10::Argument& formal : target_.schema().arguments()) {
-      sources_.push_back(theirs.argumentIndexWithName(formal.name()).value_or(-1));
-      defaults_.push_back(formal.default_value().value_or(c10::IValue()));
-    }
-    for (size_t i = 0; i < theirs.arguments().size(); ++i) {
-      if (theirs.is_mutable({c10::SchemaArgType::input, i})) written_.push_back(i);
-    }
-    if (!is_composite(aten) && !is_composite(target_)) describe_ = &meta_function_of(target_);
-  }
-
-  static bool is_composite(const c10::OperatorHandle& op) {
-    return op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd);
-  }
-
-  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) const {
-    if (!serve(op, *stack)) original_.callBoxed(op, keys, stack);
-  }
-
- private:
-  bool serve(const c10::OperatorHandle& op, Stack& stack) const {
-    const c10::ArrayRef<c10::IValue> given =
-        torch::jit::last(stack, op.schema().arguments().size());
-    if (std::ranges::any_of(given, is_unusual) || given[0].toTensor().numel() == 0) return false;
-    Values ours;
-    for (size_t i = 0; i < sources_.size(); ++i)
-      ours.push_back(sources_[i] < 0 ? defaults_[i] : given[sources_[i]]);
-    const Arguments arguments(target_, ours);
-    if (!describe_) return call_composite(op, arguments, stack);
-
-    std::unique_ptr<Call> call;
-    try {
-      if (!agrees_(arguments)) return false;
-      call = (*describe_)(arguments);
-    } catch (const c10::Error&) {
-      return false;
-    }
-    if (!kernel_dtype(call->meta.results[0].dtype)) return false;
-    const auto run = [&](at::TensorList results) { call->run(results); };
-    Results results;
-    for (const size_t i : written_) results.push_back(given[i].toTensor());
-    if (results.empty()) {
-      results = compute(call->meta, run, [] { return Results(); });
-    } else if (!try_to_compute_into(call->meta, results, run)) {
-      return false;
-    }
-    replace_arguments(op, stack, std::move(results));
-    return true;
-  }
-
-  // Through the dispatcher, so that dimwise's derivative stands in for the one that is lost.
-  bool call_composite(const c10::OperatorHandle& op, const Arguments& arguments,
-                      Stack& stack) const {
-    Stack ours = arguments.values().vec();
-    const int dim = arguments.position("dim");
-    if (dim >= 0 && ours[dim].isInt() && target_.schema().arguments()[dim].N()) {
-      ours[dim] = std::vector<int64_t>{ours[dim].toInt()};
-    }
-    try {
-      if (!agrees_(arguments)) return false;
-      target_.callBoxed(ours);
-    } catch (const c10::Error&) {  // every check comes before the first write
-      return false;
-    }
-    torch::jit::drop(stack, op.schema().arguments().size());
-    stack.push_back(std::move(ours[0]));
-    return true;
-  }
-
-  Agrees agrees_;
-  c10::OperatorHandle target_;
-  c10::SafeKernelFunction original_;
-  const Describe* describe_ = nullptr;
-  std::vector<int> sources_;  // where ATen has each of the target's arguments, or -1
-  Stack defaults_;
-  std::vector<size_t> written_;
-};
+using c10::DispatchKey;
 
 // Overriding a kernel is what this is for, so torch's warning about it is not passed on.
 struct Silence final : c10::WarningHandler {
   void process(const c10::Warning& /*warning*/) override {}
 };
+
+std::mutex switching;
+
+// dimwise's kernel for one op and key, and the one beneath it.
+class Override {
+ public:
+  Override(const c10::OperatorHandle& op, DispatchKey key) : op_(op), key_(key) {}
+
+  // With `switching` held.
+  void set(bool on) {
+    if (on != registration_.has_value()) on ? install() : registration_.reset();
+  }
+
+  void call_original(c10::DispatchKeySet keys, Stack* stack) {
+    const Original original = current();
+    try {
+      return original->callBoxed(op_, keys, stack);
+    } catch (const c10::Error& error) {
+      // That is all that tells of an earlier override that has since been destroyed.
+      if (error.msg() != "SafeKernelFunction has been invalidated " + original->debug()) throw;
+    }
+    {
+      const std::scoped_lock lock(switching);
+      const bool was_on = registration_.has_value();
+      registration_.reset();
+      was_on ? install() : find_original();
+    }
+    current()->callBoxed(op_, keys, stack);
+  }
+
+ private:
+  using Original = std::shared_ptr<const c10::SafeKernelFunction>;
+
+  void install();
+
+  void find_original() {
+    // A composite serves every key, and with none it is found whatever else is registered.
+    const DispatchKey key = c10::isAliasDispatchKey(key_) ? DispatchKey::Undefined : key_;
+    Original found =
+        std::make_shared<c10::SafeKernelFunction>(op_.getComputedKernelForDispatchKey(key));
+    const std::scoped_lock lock(mutex_);
+    original_.swap(found);
+  }
+
+  Original current() {
+    const std::scoped_lock lock(mutex_);
+    return original_;
+  }
+
+  c10::OperatorHandle op_;
+  DispatchKey key_;
+  std::optional<torch::Library> registration_;
+  std::mutex mutex_;
+  Original original_;
+};
+
+// A composite is replaced as such, for all devices. With a kernel for one, torch would no longer
+// decompose it when it traces or exports.
+struct RoutedOp {
+  Detour detour;
+  Override cpu{detour.aten(), DispatchKey::CPU}, cuda{detour.aten(), DispatchKey::CUDA};
+  Override composite{detour.aten(), DispatchKey::CompositeImplicitAutograd};
+  std::atomic<bool> on_cpu = false, on_cuda = false;
+
+  RoutedOp(const Route& route, const char* aten) : detour(route, aten) {}
+
+  void set(bool for_cpu, bool for_cuda) {
+    on_cpu = for_cpu, on_cuda = for_cuda;
+    if (detour.is_composite()) return composite.set(for_cpu || for_cuda);
+    cpu.set(for_cpu), cuda.set(for_cuda);
+  }
+};
+
+std::unordered_map<c10::OperatorHandle, RoutedOp>& routed_ops() {
+  // Never destroyed at exit, when the dispatcher may be gone.
+  static auto& ops = *[] {
+    auto* const all = new std::unordered_map<c10::OperatorHandle, RoutedOp>;
+    for (const Route& route : routes()) {
+      for (const char* aten : route.aten) all->try_emplace(Detour(route, aten).aten(), route, aten);
+    }
+    return all;
+  }();
+  return ops;
+}
+
+template <Override RoutedOp::* Beneath>
+void routed_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  RoutedOp& routed = routed_ops().at(op);
+  const Tensor& self = torch::jit::last(*stack, op.schema().arguments().size())[0].toTensor();
+  const bool is_on = (self.is_cpu() && routed.on_cpu) || (self.is_cuda() && routed.on_cuda);
+  if (!is_on || !routed.detour.serve(*stack)) (routed.*Beneath).call_original(keys, stack);
+}
+
+void Override::install() {
+  find_original();
+  Silence silence;
+  const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
+  using torch::CppFunction;
+  registration_.emplace(torch::Library::IMPL, "aten", key_, __FILE__, __LINE__)
+      .impl(c10::toString(op_.operator_name()).c_str(),
+            key_ == DispatchKey::CPU
+                ? CppFunction::makeFromBoxedFunction<routed_kernel<&RoutedOp::cpu>>()
+            : key_ == DispatchKey::CUDA
+                ? CppFunction::makeFromBoxedFunction<routed_kernel<&RoutedOp::cuda>>()
+                : CppFunction::makeFromBoxedFunction<routed_kernel<&RoutedOp::composite>>());
+}
 
 }  // namespace
 
@@ -220,32 +136,11 @@ std::vector<std::string> routable_ops() {
 }
 
 void route(const std::vector<std::string>& ops, const std::vector<c10::DeviceType>& devices) {
-  // Never destroyed at exit, when the dispatcher may be gone.
-  static auto& library = *new std::optional<torch::Library>;
-  library.reset();
-  library.emplace(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
-
-  Silence silence;
-  const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
-  for (const Route& route : routes()) {
-    if (std::ranges::count(ops, route.name) == 0) continue;
-    for (const char* name : route.aten) {
-      const c10::OperatorHandle aten = find_op("aten", name);
-      for (const c10::DeviceType device : devices) {
-        const bool on_cpu = device == c10::kCPU;
-        // The kernel for autograd comes first: a composite loses its own once it has a backend's.
-        std::vector keys{on_cpu ? c10::DispatchKey::CPU : c10::DispatchKey::CUDA};
-        if (Detour::is_composite(aten)) {
-          keys.insert(keys.begin(),
-                      on_cpu ? c10::DispatchKey::AutogradCPU : c10::DispatchKey::AutogradCUDA);
-        }
-        for (const c10::DispatchKey key : keys) {
-          library->impl(
-              name, key,
-              torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Detour>(route, aten, key)));
-        }
-      }
-    }
+  const std::scoped_lock lock(switching);
+  for (auto& [aten, routed] : routed_ops()) {
+    const bool is_chosen = std::ranges::count(ops, routed.detour.route().name) > 0;
+    routed.set(is_chosen && std::ranges::count(devices, c10::kCPU) > 0,
+               is_chosen && std::ranges::count(devices, c10::kCUDA) > 0);
   }
 }
 

@@ -11,8 +11,8 @@ namespace dimwise {
 // The names that route() takes.
 std::vector<std::string> routable_ops();
 
-// From now on exactly these ops are routed, on these devices. As with any change to the dispatcher,
-// no other thread may be inside one of them meanwhile.
+// From now on exactly these ops are routed, on these devices. A call that is under way on another
+// thread ends as it began.
 void route(const std::vector<std::string>& ops, const std::vector<c10::DeviceType>& devices);
 
 }  // namespace dimwise

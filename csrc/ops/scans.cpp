@@ -1,4 +1,6 @@
 // The scans: running sums, products and extremes, and linear recurrences.
+#include "ops/scans.h"
+
 #include "ops/device.h"
 #include "ops/library.h"
 #include "ops/planner.h"
@@ -96,11 +98,17 @@ class LogarithmicScan final : public LineScan {
   }
 };
 
+// A base, so that it is there before the Call that refers to it.
+struct Terms {
+  Tensor terms;
+};
+
 // `b` has the part of self. The third input is the initial value, or the adjoint's scale.
-class Recurrence final : public LineScan {
+class Recurrence final : private Terms, public LineScan {
  public:
   Recurrence(const Arguments& arguments, Scan op)
-      : LineScan(arguments, arguments.tensor("b"), op),
+      : Terms{terms_of_recurrence(arguments.tensor("a"), arguments.tensor("b"))},
+        LineScan(arguments, terms, op),
         a_(arguments.tensor("a")),
         third_(arguments.tensor(op == Scan::Recurrence ? "initial" : "scale")) {
     const Tensor& b = meta.self();
@@ -115,10 +123,11 @@ class Recurrence final : public LineScan {
     }
 
     // A number, which comes as a 0-dim float64 tensor, does not widen the result.
-    at::ScalarType dtype = b.scalar_type();
+    const bool is_number = arguments.tensor("b").dim() == 0 && b.dim() > 0;
+    at::ScalarType dtype = (is_number ? a_ : b).scalar_type();
     bool complex = false;
     for (const Tensor* input : meta.inputs) {
-      if (op == Scan::Recurrence && input->dim() > 0)
+      if (op == Scan::Recurrence && input != &b && input->dim() > 0)
         dtype = at::promoteTypes(dtype, input->scalar_type());
       complex |= input->is_complex();
     }
@@ -158,6 +167,19 @@ class Recurrence final : public LineScan {
 };
 
 }  // namespace
+
+Tensor terms_of_recurrence(const Tensor& a, const Tensor& b) {
+  if (b.layout() != at::kStrided) return b;
+  const auto is_one = [](const c10::SymInt& size) { return TORCH_GUARD_OR_FALSE(size.sym_eq(1)); };
+  at::SymDimVector sizes(b.sym_sizes());
+  bool grows = a.dim() > b.dim();
+  if (grows) sizes.insert(sizes.begin(), a.dim() - b.dim(), 1);
+  for (int64_t d = 1; d <= a.dim(); ++d) {
+    c10::SymInt& size = sizes.end()[-d];
+    if (is_one(size) && !is_one(a.sym_size(-d))) size = a.sym_size(-d), grows = true;
+  }
+  return grows ? b.expand_symint(sizes) : b;
+}
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   const std::string plain = "Tensor self, int dim, *, bool reverse=False";

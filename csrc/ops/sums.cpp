@@ -13,9 +13,6 @@ class Arithmetic final : public ReductionCall {
     const at::ScalarType own = weighted_dtype();
     if (op == Reduction::Mean) {
       TORCH_CHECK_NOT_IMPLEMENTED(
-          !skips_nan_ || !is_integral(own), meta.op,
-          "(): expected input to have floating point or complex dtype but got ", own);
-      TORCH_CHECK_NOT_IMPLEMENTED(
           !is_integral(given_dtype_.value_or(at::kFloat)), meta.op,
           "(): could not infer output dtype. Optional dtype must be either a floating point "
           "or complex dtype. Got: ",
@@ -70,7 +67,9 @@ class Arithmetic final : public ReductionCall {
     const bool sums = kind_ == Reduction::Sum;
     const Tensor clean = self().masked_fill(self().isnan(), sums ? 0 : 1);
     const at::DimVector dims = dims_in(along, self().dim());
-    results[0].copy_(sums ? dimwise::sum(clean, dims, keepdim_, element_)
+    OptionalTensor weights;
+    if (weights_.defined()) weights = with_rank(weights_, self().dim());
+    results[0].copy_(sums ? dimwise::sum(clean, dims, keepdim_, element_, weights)
                           : dimwise::prod(clean, dims, keepdim_, element_));
   }
 
@@ -129,8 +128,8 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_op(library, {"sum", weighted}, describe_as<Arithmetic>(Sum));
   define_op(library, {"mean", weighted}, describe_as<Arithmetic>(Mean));
   define_op(library, {"prod", typed}, describe_as<Arithmetic>(Product));
-  define_op(library, {"nansum", typed}, describe_as<Arithmetic>(Sum));
-  define_op(library, {"nanmean", typed}, describe_as<Arithmetic>(Mean));
+  define_op(library, {"nansum", weighted}, describe_as<Arithmetic>(Sum));
+  define_op(library, {"nanmean", weighted}, describe_as<Arithmetic>(Mean));
   define_op(library, {"nanprod", typed}, describe_as<Arithmetic>(Product));
   define_op(library, {"count_nonzero", kReductionArguments}, describe_as<Counting>(CountNonzero));
   define_op(library, {"any", kReductionArguments}, describe_as<Counting>(Any));

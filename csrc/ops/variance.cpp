@@ -1,6 +1,10 @@
 // var, std, var_mean, std_mean, nanvar and nanstd.
+#include <ATen/ops/result_type.h>
+
 #include "ops/library.h"
+#include "ops/ops.h"
 #include "ops/reduction.h"
+#include "ops/weights.h"
 
 namespace dimwise {
 namespace {
@@ -11,9 +15,18 @@ class Variance final : public ReductionCall {
  public:
   Variance(const Arguments& arguments, Statistics wanted)
       : ReductionCall(arguments,
-                      arguments.takes_root() ? Reduction::StandardDeviation : Reduction::Variance) {
+                      arguments.takes_root() ? Reduction::StandardDeviation : Reduction::Variance),
+        arguments_(arguments) {
     parameter_ = arguments.real("correction", 1);
-    const at::ScalarType dtype = floating_dtype(weighted_dtype());
+    at::ScalarType dtype = weighted_dtype();
+    if (const Tensor& aweights = arguments.tensor("aweights"); aweights.defined()) {
+      add_weights(meta, along, "aweights", aweights);
+      dtype = at::promoteTypes(dtype, at::result_type(self(), aweights));
+      analytic_ = true;
+      has_both_weights_ = weights_.defined();
+      weights_ = aweights;
+    }
+    dtype = floating_dtype(dtype);
     widen_for(self().scalar_type());
     widen_for(dtype);
     if (weights_.defined()) widen_for(weights_.scalar_type());
@@ -25,8 +38,14 @@ class Variance final : public ReductionCall {
   }
 
   void run(at::TensorList results) const override {
+    if (has_both_weights_) {  // a kernel reads one
+      const Results moments = moments_with_aweights(arguments_);
+      for (size_t i = 0; i < results.size(); ++i) results[i].copy_(moments[i]);
+      return;
+    }
     if (!weights_.defined() && !skips_nan_) warn_of_no_freedom();
     ReductionCall::run(results);
+    if (weights_.defined() && !analytic_ && self().is_cpu()) warn_of_light_weights(results[0]);
   }
 
   Results with_aten(const Arguments& arguments) const override {
@@ -46,6 +65,28 @@ class Variance final : public ReductionCall {
                "reduction factor, but correction is ",
                parameter_, " and each slice has ", count, " elements.");
   }
+
+  // It takes a pass over the weights, so only if some result shows that it may be needed.
+  void warn_of_light_weights(const Tensor& spread) const {
+    if (parameter_ <= 0 || std::isfinite(*invoke("_norm", {spread, 1})[0].const_data_ptr<double>()))
+      return;
+    const Tensor sums = dimwise::sum(filling_slices(weights_, self(), along),
+                                     dims_in(along, self().dim()), true, at::kDouble);
+    const double least = parameter_ * (1 + rounding_of_weights(weights_.scalar_type()));
+    for (const double sum : c10::ArrayRef(sums.const_data_ptr<double>(), sums.numel())) {
+      if (!(0 < sum && sum <= least)) continue;
+      TORCH_WARN(
+          op_ == Reduction::Variance ? "var" : "std",
+          "(): degrees of freedom is <= 0. weights count elements, and those of a slice add up to ",
+          sum, " where correction is ", parameter_,
+          ". For weights that say how much elements matter, such as areas, pass aweights= instead, "
+          "or correction=0.");
+      return;
+    }
+  }
+
+  const Arguments& arguments_;
+  bool has_both_weights_ = false;
 };
 
 // The older signature, with `unbiased` in place of `correction`.
@@ -54,7 +95,7 @@ void define_unbiased(torch::Library& library, const std::string& name, bool with
   const auto kernel = [=](const c10::OperatorHandle& op, c10::DispatchKeySet, Stack& stack) {
     const Arguments given(op, stack);
     Stack arguments{given["self"], given["dim"], int64_t{given.flag("unbiased")}, given["keepdim"]};
-    if (with_out) arguments.insert(arguments.end(), {{}, {}, given["out"]});
+    if (with_out) arguments.insert(arguments.end(), {{}, {}, {}, given["out"]});
     replace_arguments(op, stack, invoke(name.c_str(), std::move(arguments), with_out ? "out" : ""));
   };
   define_composite(library,
@@ -67,14 +108,16 @@ void define_unbiased(torch::Library& library, const std::string& name, bool with
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  const std::string plain =
-      "Tensor self, int[1]? dim=None, *, Scalar? correction=None, bool keepdim=False";
-  const std::string weighted = plain + ", Tensor? weights=None";
+  const std::string weighted =
+      "Tensor self, int[1]? dim=None, *, Scalar? correction=None, bool keepdim=False, Tensor? "
+      "weights=None";
   const std::string centred = weighted + ", Tensor? mean=None";
+  const std::string analytic = ", Tensor? aweights=None";
   for (const std::string name : {"var", "std"}) {
-    define_op(library, {name, centred}, describe_as<Variance>(Statistics::Spread));
-    define_op(library, {"nan" + name, plain}, describe_as<Variance>(Statistics::Spread));
-    define_op(library, {name + "_mean", weighted, {"out0", "out1"}},
+    define_op(library, {name, centred + analytic}, describe_as<Variance>(Statistics::Spread));
+    define_op(library, {"nan" + name, weighted + analytic},
+              describe_as<Variance>(Statistics::Spread));
+    define_op(library, {name + "_mean", weighted + analytic, {"out0", "out1"}},
               describe_as<Variance>(Statistics::AndMean));
     define_unbiased(library, name, false, ") -> Tensor");
     define_unbiased(library, name, true, ", *, Tensor(a!) out) -> Tensor(a!)");

@@ -77,6 +77,7 @@ void check_writable(const Meta& meta, at::TensorList outs) {
       TORCH_CHECK_VALUE(!kHasFinerErrors || std::string_view(meta.op) != "aminmax", message);
       TORCH_CHECK(false, message);
     }
+    if (!needs_resize(out, meta.results[i])) check_storage(meta.op, "out", out);
     if (!ordinary) continue;
     TORCH_CHECK(!out.is_inference() || c10::InferenceMode::is_enabled(), meta.op,
                 "(): Inplace update to inference tensor outside InferenceMode is not allowed; "

@@ -2,11 +2,13 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
+#include <torch/csrc/utils/pybind.h>
 
 #include "cpu/dispatch.h"
 #include "ops/batching.h"
 #include "ops/device.h"
 #include "ops/routing.h"
+#include "ops/weights.h"
 #include "python/shortcut.h"
 
 namespace py = dimwise::py;
@@ -82,12 +84,16 @@ PYBIND11_MODULE(_C, module) {
     dimwise::substitute_cpu_kernels(reinterpret_cast<const dimwise::Kernels*>(address));
   });
 
+  module.def("rounding_of_weights", dimwise::rounding_of_weights);
+
   module.def("routable_ops", dimwise::routable_ops);
   module.def("route",
              [](const std::vector<std::string>& ops, const std::vector<std::string>& names) {
                std::vector<c10::DeviceType> devices;
                devices.reserve(names.size());
                for (const std::string& name : names) devices.push_back(c10::Device(name).type());
+               // Another thread may be switching, and need the GIL to let go of a Python kernel.
+               const py::gil_scoped_release released;
                dimwise::route(ops, devices);
              });
 

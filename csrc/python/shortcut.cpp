@@ -18,7 +18,9 @@ using Given = std::array<PyObject*, kMostParameters>;  // null where a parameter
 bool is_plain(PyObject* object, bool stands_for_tensor) {
   if (object == Py_None) return true;
   if (stands_for_tensor) {
-    return THPVariable_CheckExact(object) && !has_torch_names(THPVariable_Unpack(object));
+    if (!THPVariable_CheckExact(object)) return false;
+    const Tensor& tensor = THPVariable_Unpack(object);
+    return !has_torch_names(tensor) && !tensor.is_nested() && !tensor.is_quantized();
   }
   if (PyTuple_CheckExact(object) || PyList_CheckExact(object)) {
     const c10::ArrayRef items(PySequence_Fast_ITEMS(object), size_t(Py_SIZE(object)));

@@ -1,12 +1,15 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 has_cuda_kernels: bool
 instruction_set: str
 available_instruction_sets: list[str]
 kernels_of: dict[str, int]
 
 def reduced_shape(shape: list[int], dims: list[int] | None, keepdim: bool, /) -> list[int]: ...
+def rounding_of_weights(dtype: torch.dtype, /) -> float: ...
 def routable_ops() -> list[str]: ...
 def route(ops: list[str], devices: list[str], /) -> None: ...
 def shortcut(

@@ -1,24 +1,22 @@
 """diff and gradient."""
 
 from collections.abc import Sequence
-from numbers import Number
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import Dim, Dims, call, call_one
+from dimwise._dispatch import Dim, Dims, as_number, call, call_one
 from dimwise._public import public
 
 
 def _as_edge(input: Tensor, edge: Any) -> Any:
     """A number becomes a 0-dim tensor, of the dtype that `input + edge` has."""
-    if isinstance(edge, Number) and hasattr(edge, "item"):  # one of NumPy's
-        edge = edge.item()
-    if not isinstance(edge, (int, float, complex)) or not isinstance(input, Tensor):
+    number = as_number(edge)
+    if number is None or not isinstance(input, Tensor):
         return edge
-    dtype = (torch.empty(0, dtype=input.dtype, device="meta") + edge).dtype
-    return torch.full((), edge, dtype=dtype, device=input.device)
+    dtype = (torch.empty(0, dtype=input.dtype, device="meta") + number).dtype
+    return torch.full((), number, dtype=dtype, device=input.device)
 
 
 @public
@@ -46,11 +44,29 @@ def diff(
     return call_one("diff", out, input, n, dim, prepend, append)
 
 
+def _is_coordinates(spacing: object) -> bool:
+    return isinstance(spacing, Tensor) and spacing.dim() > 0
+
+
+def _overload_for(spacing: Any) -> tuple[str, tuple[Any, ...]]:
+    """The overload of `gradient` that takes this spacing, and its arguments for it."""
+    if _is_coordinates(spacing):
+        spacing = [spacing]
+    if not isinstance(spacing, (tuple, list)):
+        return "", (spacing,)
+    if spacing and all(isinstance(item, Tensor) for item in spacing):
+        return ".coordinates", (spacing,)
+    if not any(_is_coordinates(item) for item in spacing):
+        return ".steps", (spacing,)
+    coordinates = [item if _is_coordinates(item) else None for item in spacing]
+    return ".mixed", (coordinates, [1 if _is_coordinates(item) else item for item in spacing])
+
+
 @public
 def gradient(
     input: Tensor,
     *,
-    spacing: complex | Tensor | Sequence[complex] | Sequence[Tensor] | None = None,
+    spacing: complex | Tensor | Sequence[complex | Tensor] | None = None,
     dim: Dims = None,
     edge_order: int = 1,
     out: Sequence[Tensor] | Tensor | None = None,
@@ -59,20 +75,16 @@ def gradient(
 
     Args:
         input: Any dtype but bool and uint8. Integers give the default float dtype.
-        spacing: The step between samples (1 by default), a list with a step for each dim, or a
-            list with a 1-D tensor of coordinates for each dim.
+        spacing: The step between samples (1 by default), or a list that has a step or a 1-D
+            tensor of coordinates for each dim. For one dim, the coordinates need no list.
         dim: One dim or several. `None` means all of them.
         edge_order: The order of the one-sided differences at both ends: 1 or 2.
         out: A tensor for each dim, to write the results to.
     """
-    if not isinstance(spacing, (tuple, list)):
-        op, out_op = "gradient", "gradient.out"
-    elif spacing and isinstance(spacing[0], Tensor):
-        op, out_op = "gradient.coordinates", "gradient.coordinates_out"
-    else:
-        op, out_op = "gradient.steps", "gradient.steps_out"
+    overload, spacings = _overload_for(spacing)
     if out is None:
-        return tuple(call(op, input, spacing, dim, edge_order))
+        return tuple(call("gradient" + overload, input, *spacings, dim, edge_order))
     outs = [out] if isinstance(out, Tensor) else out
-    call(out_op, input, spacing, dim, edge_order, outs)
+    op = f"gradient{overload}_out" if overload else "gradient.out"
+    call(op, input, *spacings, dim, edge_order, outs)
     return tuple(outs)

@@ -70,14 +70,21 @@ def call_pair(op: str, out: Pair | None, *arguments: object) -> Pair:
     return first, second
 
 
+def as_number(value: Any) -> Any:
+    """Python's number for one of Python's or NumPy's, or else None."""
+    # First, since Dynamo cannot look for the attributes of a symbolic number.
+    if isinstance(value, (int, float, complex, torch.SymInt, torch.SymFloat)):
+        return value
+    return value.item() if isinstance(value, Number) and hasattr(value, "item") else None
+
+
 def as_tensor(value: Any, like: object) -> Any:
     """A number becomes a 0-dim tensor that holds it unrounded, on the device of `like`."""
-    if isinstance(value, Number) and hasattr(value, "item"):  # one of NumPy's
-        value = value.item()
-    if not isinstance(value, (int, float, complex)):
+    number = as_number(value)
+    if number is None:
         return value
-    dtype = torch.complex128 if isinstance(value, complex) else torch.float64
-    return torch.full((), value, dtype=dtype, device=getattr(like, "device", None))
+    dtype = torch.complex128 if isinstance(number, complex) else torch.float64
+    return torch.full((), number, dtype=dtype, device=getattr(like, "device", None))
 
 
 def as_list(value: Any) -> list[Any]:

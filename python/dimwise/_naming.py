@@ -10,7 +10,9 @@ from dimwise._dispatch import as_list, for_each
 from dimwise._named import Named, Names, aligned_with, combine, has_native_names, position_of
 
 # Arguments that broadcast to the input, and so are lined up by name.
-_BROADCAST = ("weights", "mean", "a", "initial")
+_BROADCAST = ("weights", "aweights", "mean", "a", "b", "initial")
+# Those that can be one number.
+_NUMBERS = ("prepend", "append", "spacing")
 
 
 def _resolve_dims(op: str, dim: Any, names: Names) -> Any:
@@ -73,11 +75,40 @@ def _unwrap(
             ]
         elif argument in _BROADCAST and isinstance(value, Named):
             plain[argument] = aligned_with(op, value, names)
-        elif isinstance(value, Named) and not value.names and argument in ("prepend", "append"):
+        elif isinstance(value, Named) and not value.names and argument in _NUMBERS:
             plain[argument] = value._view
         elif argument != "dim":
             plain[argument] = _expecting(op, argument, value, names)
     return plain, result_names
+
+
+def _with_spacing_listed(op: str, given: dict[str, Any]) -> dict[str, Any]:
+    """Named coordinates say which dim they are for."""
+    spacing: Named = given["spacing"]
+    if not spacing.names:
+        return given
+    if len(spacing.names) > 1:
+        raise RuntimeError(
+            f"{op}(): spacing has the names {spacing.names}, but coordinates have one dim; "
+            "for several dims, give a list"
+        )
+    dim = spacing.names[0] if given.get("dim") is None else given["dim"]
+    return given | {"spacing": [spacing], "dim": dim}
+
+
+def _is_unnamed(value: object) -> bool:
+    return isinstance(value, Tensor) and value.dim() > 0
+
+
+def _with_names_of_both(a: Named, b: Any) -> Named:
+    """A recurrence's a or b, with the result's names: b's, unless a has more."""
+    own: Names = b.names if isinstance(b, Named) else ()
+    more = [name for name in a.names if name not in own]
+    if isinstance(b, Named) and (not more or None in (*own, *more)):
+        return b
+    if all(name in a.names for name in own):
+        return a
+    return Named(aligned_with("linear_recurrence", b, (*own, *more)), (*own, *more))
 
 
 def call_with_names(
@@ -92,7 +123,11 @@ def call_with_names(
                 _expecting(op, "out", given["out"], result.names).copy_(result._view)
             return result
 
+    if isinstance(given.get("spacing"), Named):
+        given = _with_spacing_listed(op, given)
     subject = given.get("input", given.get("b"))
+    if "b" in given and isinstance(given.get("a"), Named) and not _is_unnamed(subject):
+        subject = _with_names_of_both(given["a"], subject)
     if not isinstance(subject, (Named, Tensor)):
         raise TypeError(
             f"{op}(): the input must be a Tensor or Named, not {type(subject).__name__}"

@@ -49,7 +49,7 @@ def _switch(selection: _Selection) -> _Selection:
 def enable(ops: str | Iterable[str] | None = None, *, devices: str | Iterable[str] = "cpu") -> None:
     """Routes torch's own eager calls, in the whole process, to dimwise's kernels.
 
-    It replaces any earlier choice. No other thread may be inside one of these ops meanwhile.
+    It replaces any earlier choice.
 
     Args:
         ops: The names of the ops to route, such as `["var", "cumsum"]`. By default, all.

@@ -136,7 +136,7 @@ def logcumsumexp(
 @public
 def linear_recurrence(
     a: Tensor | complex,
-    b: Tensor,
+    b: Tensor | complex,
     dim: Dim,
     *,
     initial: Tensor | complex | None = None,
@@ -146,15 +146,17 @@ def linear_recurrence(
     """h[t] = a[t] h[t-1] + b[t] along `dim`, carried in float64.
 
     Args:
-        a: A number, or a tensor that broadcasts to `b`. A zero starts the sum afresh, even after a
-            NaN or an infinity.
-        b: Real or complex. Integers and bool give the default float dtype.
-        dim: The dim of `b` to run along.
+        a: A number, or a tensor. It and `b` broadcast together. A zero starts the sum afresh, even
+            after a NaN or an infinity.
+        b: Likewise, real or complex. Integers and bool give the default float dtype.
+        dim: The dim of the result to run along.
         initial: h before the first step, or else 0: a number, or a tensor that broadcasts to one
-            step of `b`.
+            step of the result.
         reverse: Whether to run backwards, as h[t] = a[t] h[t+1] + b[t].
         out: Where to write the result. It may be `b`.
     """
+    if isinstance(a, Tensor):
+        b = as_tensor(b, a)
     return call_one(
         "linear_recurrence", out, as_tensor(a, b), b, dim, as_tensor(initial, b), reverse
     )

@@ -68,10 +68,11 @@ def nansum(
     keepdim: bool = False,
     *,
     dtype: torch.dtype | None = None,
+    weights: Tensor | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """`sum` of the values that are not NaN."""
-    return call_one("nansum", out, input, dim, keepdim, dtype)
+    return call_one("nansum", out, input, dim, keepdim, dtype, weights)
 
 
 @public
@@ -81,10 +82,11 @@ def nanmean(
     keepdim: bool = False,
     *,
     dtype: torch.dtype | None = None,
+    weights: Tensor | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """`mean` of the values that are not NaN, or NaN if there are none."""
-    return call_one("nanmean", out, input, dim, keepdim, dtype)
+    return call_one("nanmean", out, input, dim, keepdim, dtype, weights)
 
 
 @public

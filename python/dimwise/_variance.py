@@ -32,6 +32,7 @@ def var(
     *,
     correction: float | None = None,
     weights: Tensor | None = None,
+    aweights: Tensor | None = None,
     mean: Tensor | complex | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
@@ -45,13 +46,14 @@ def var(
         correction: Taken from N in the divisor. 1 by default, and may be fractional.
         weights: A bool mask or frequency weights that broadcast to `input`. N is their sum, and an
             element of weight 0 is ignored even if it is NaN.
+        aweights: Non-negative weights that say how much each element matters, such as areas, as in
+            `torch.cov`. Their scale has no effect: with w = weights * aweights, the divisor is
+            sum(w) - correction * sum(w * aweights) / sum(w).
         mean: A known mean to centre on: a number, or a tensor shaped as with `keepdim=True`.
         out: Where to write the result.
     """
     arguments = _arguments("var", dim, unbiased, keepdim, correction)
-    return call_one(
-        "var", out, input, *arguments, weights, None if mean is None else as_tensor(mean, input)
-    )
+    return call_one("var", out, input, *arguments, weights, as_tensor(mean, input), aweights)
 
 
 @public
@@ -63,6 +65,7 @@ def std(
     *,
     correction: float | None = None,
     weights: Tensor | None = None,
+    aweights: Tensor | None = None,
     mean: Tensor | complex | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
@@ -71,9 +74,7 @@ def std(
     It is finite whenever it fits the dtype, even if the variance does not.
     """
     arguments = _arguments("std", dim, unbiased, keepdim, correction)
-    return call_one(
-        "std", out, input, *arguments, weights, None if mean is None else as_tensor(mean, input)
-    )
+    return call_one("std", out, input, *arguments, weights, as_tensor(mean, input), aweights)
 
 
 @public
@@ -85,11 +86,12 @@ def var_mean(
     *,
     correction: float | None = None,
     weights: Tensor | None = None,
+    aweights: Tensor | None = None,
     out: Pair | None = None,
 ) -> Pair:
     """The variance and the mean over `dim`, in one pass. See `var` for the arguments."""
     arguments = _arguments("var_mean", dim, unbiased, keepdim, correction)
-    return call_pair("var_mean", out, input, *arguments, weights)
+    return call_pair("var_mean", out, input, *arguments, weights, aweights)
 
 
 @public
@@ -101,11 +103,12 @@ def std_mean(
     *,
     correction: float | None = None,
     weights: Tensor | None = None,
+    aweights: Tensor | None = None,
     out: Pair | None = None,
 ) -> Pair:
     """The standard deviation and the mean over `dim`, in one pass. See `var` for the arguments."""
     arguments = _arguments("std_mean", dim, unbiased, keepdim, correction)
-    return call_pair("std_mean", out, input, *arguments, weights)
+    return call_pair("std_mean", out, input, *arguments, weights, aweights)
 
 
 @public
@@ -116,10 +119,13 @@ def nanvar(
     keepdim: bool = False,
     *,
     correction: float | None = None,
+    weights: Tensor | None = None,
+    aweights: Tensor | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """The variance of the values that are not NaN. NaN where N <= correction."""
-    return call_one("nanvar", out, input, *_arguments("nanvar", dim, unbiased, keepdim, correction))
+    arguments = _arguments("nanvar", dim, unbiased, keepdim, correction)
+    return call_one("nanvar", out, input, *arguments, weights, aweights)
 
 
 @public
@@ -130,7 +136,10 @@ def nanstd(
     keepdim: bool = False,
     *,
     correction: float | None = None,
+    weights: Tensor | None = None,
+    aweights: Tensor | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """The standard deviation of the values that are not NaN. NaN where N <= correction."""
-    return call_one("nanstd", out, input, *_arguments("nanstd", dim, unbiased, keepdim, correction))
+    arguments = _arguments("nanstd", dim, unbiased, keepdim, correction)
+    return call_one("nanstd", out, input, *arguments, weights, aweights)

@@ -47,6 +47,8 @@ def _local_options(
             # A known mean is used only once the states are merged, alike on every rank.
             alike = dims if name == "mean" else ()
             local[name] = shards.local_part(value, spans[len(spans) - value.dim() :], alike)
+            if name in ("weights", "aweights"):  # so that the sizes of a shard draw no warning
+                local[name] = local[name][(None,) * (rank - value.dim())]
     return local
 
 
@@ -96,6 +98,7 @@ def _compute(
     has_merge &= (
         weights is None or op == "sum" or not (weights.requires_grad and torch.is_grad_enabled())
     )
+    has_merge &= options.get("aweights") is None
     shards = Shards(x, whole_dims=() if has_merge or op in lines.SCANS else dims)
     options = _local_options(shards, options, dims)
 
@@ -110,6 +113,15 @@ def _compute(
         for r, like in zip(results, likes, strict=True)
     ]
     return spread[0] if isinstance(described, Tensor) else type(described)(spread)
+
+
+def _subject_of_recurrence(options: dict[str, Any], shape: torch.Size) -> str:
+    """The argument that the result is sharded like. It is given the result's shape."""
+    for name in ("b", "a"):
+        if isinstance(options[name], Tensor) and options[name].shape == shape:
+            return name
+    options["b"] = options["b"].expand(shape)
+    return "b"
 
 
 def call_distributed(function: _Function, op: str, reduces: bool, given: dict[str, Any]) -> Any:
@@ -127,7 +139,7 @@ def call_distributed(function: _Function, op: str, reduces: bool, given: dict[st
     described = function(**{name: for_each(_on_meta, value) for name, value in given.items()})
     if isinstance(options.get("dim"), bool):  # var(x, False)
         options["dim"], options["unbiased"] = None, options["dim"]
-    subject = "b" if "b" in options else "input"
+    subject = _subject_of_recurrence(options, described.shape) if "b" in options else "input"
     tensors = [item for value in given.values() for item in as_list(value)]
     mesh = next(item.device_mesh for item in tensors if isinstance(item, DTensor))
     x, out = as_dtensor(options.pop(subject), mesh), options.pop("out", None)

@@ -11,6 +11,7 @@ from torch import Tensor
 import dimwise
 from dimwise._dispatch import as_tensor, call
 from dimwise._distributed.shards import Shards
+from dimwise._extension import _C
 
 
 def widest(dtype: torch.dtype) -> torch.dtype:
@@ -53,28 +54,25 @@ class Reduction:
         return zeros + torch.full_like(zeros, value)
 
     def count(self) -> Tensor:
-        counted = ~self.local.isnan() if self.op.startswith("nan") else self.weights
+        counted = self.weights
+        if self.op.startswith("nan"):
+            present = ~self.local.isnan()
+            counted = present if counted is None else torch.where(present, counted, 0)
         if counted is None:
             length = math.prod(self.local.shape[dim] for dim in self.dims)
             shape = dimwise.reduced_shape(self.local.shape, self.dims, True)
             return self.local.new_full(shape, length, dtype=torch.float64)
         return dimwise.sum(counted.expand(self.local.shape), self.dims, True, dtype=torch.float64)
 
+    def _unrounded(self) -> Tensor:
+        function: Callable[..., Tensor] = getattr(dimwise, self.op)
+        return function(self.local, self.dims, True, dtype=widest(self.dtype), weights=self.weights)
+
     def total(self) -> list[Tensor]:
-        wide = widest(self.dtype)
-        if self.op == "nansum":
-            own = dimwise.nansum(self.local, self.dims, True, dtype=wide)
-        else:
-            own = dimwise.sum(self.local, self.dims, True, dtype=wide, weights=self.weights)
-        return [dimwise.sum(self.gather(own)[0], 0)]
+        return [dimwise.sum(self.gather(self._unrounded())[0], 0)]
 
     def mean(self) -> list[Tensor]:
-        wide = widest(self.dtype)
-        if self.op == "nanmean":
-            own = dimwise.nanmean(self.local, self.dims, True, dtype=wide)
-        else:
-            own = dimwise.mean(self.local, self.dims, True, dtype=wide, weights=self.weights)
-        means, counts = self.gather(own, self.count())
+        means, counts = self.gather(self._unrounded(), self.count())
         return [dimwise.mean(means, 0, weights=counts)]
 
     def logical(self) -> list[Tensor]:
@@ -104,6 +102,13 @@ class Reduction:
         correction = (
             int(unbiased) if unbiased is not None else 1 if correction is None else correction
         )
+        total = counts.sum(0).detach()
+        if self.weights is not None:  # whose rounding the float64 counts would not be allowed
+            least = correction * (1 + _C.rounding_of_weights(self.weights.dtype))
+            counts = counts * torch.where(
+                (correction < total) & (total <= least), correction / total, 1
+            )
+            total = torch.where(total <= least, correction, total)
         spread = (dimwise.std if "std" in self.op else dimwise.var)(
             torch.cat([offsets - deviations, offsets + deviations]),
             0,
@@ -112,7 +117,7 @@ class Reduction:
             mean=None if centre is None else as_tensor(centre, origin).to(origin.dtype) - origin,
         )
         if self.op.startswith("nan"):
-            spread = spread.masked_fill(counts.sum(0) <= correction, math.nan)
+            spread = spread.masked_fill(total <= correction, math.nan)
         return [spread, mean] if self.op.endswith("_mean") else [spread]
 
     def _extreme(
