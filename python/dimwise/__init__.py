@@ -1,5 +1,6 @@
 """Fast, accurate and reproducible PyTorch ops along a dim, with torch's signatures."""
 
+from dimwise._decompositions import decompositions
 from dimwise._differences import diff, gradient
 from dimwise._extension import BUILD as _BUILD
 from dimwise._extremes import (
@@ -52,6 +53,7 @@ __all__ = [
     "cumprod_",
     "cumsum",
     "cumsum_",
+    "decompositions",
     "diff",
     "disable",
     "enable",

@@ -1,0 +1,145 @@
+"""diff and gradient, and their transposes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dimwise._decompositions.tools import (
+    Dims,
+    Table,
+    along,
+    floating,
+    is_integral,
+    times_or_zero,
+    working,
+)
+
+
+def _once(x: Tensor, dim: int) -> Tensor:
+    before = (slice(None),) * (dim % x.dim())
+    later, earlier = x[(*before, slice(1, None))], x[(*before, slice(None, -1))]
+    return later ^ earlier if x.dtype == torch.bool else later - earlier
+
+
+def _diff(
+    x: Tensor,
+    n: int = 1,
+    dim: int = -1,
+    prepend: Tensor | None = None,
+    append: Tensor | None = None,
+) -> Tensor:
+    if n == 0:
+        return x.clone()
+    given = [part for part in (prepend, x, append) if part is not None]
+    result = x.dtype
+    for part in given:
+        result = torch.promote_types(result, torch.result_type(x, part))
+    one_step = [1 if d == dim % x.dim() else size for d, size in enumerate(x.shape)]
+    parts = [(part if part.dim() else part.expand(one_step)).to(result) for part in given]
+    line = torch.cat(parts, dim) if len(parts) > 1 else parts[0]
+    line = line if result == torch.bool else line.to(working(result))
+    # An empty result needs no more steps, however large n is.
+    for _ in range(min(n, line.shape[dim]) if isinstance(line.shape[dim], int) else n):
+        line = _once(line, dim)
+    return line.to(result)
+
+
+def _diff_adjoint(x: Tensor, n: int, dim: int) -> Tensor:
+    zeros = x.new_zeros([n if d == dim % x.dim() else size for d, size in enumerate(x.shape)])
+    return _diff(x, n, dim, zeros, zeros) * (-1) ** n  # type: ignore[no-any-return]
+
+
+class _Grid:
+    """A derivative is (1 - mix) times the slope of its lower interval, plus mix times its upper.
+
+    Those are the intervals on either side of a point, or the nearest two at an edge.
+    """
+
+    def __init__(
+        self, x: Tensor, dim: int, coordinates: Tensor | None, step: complex, edge_order: int
+    ) -> None:
+        if coordinates is None:
+            self.result = floating(torch.result_type(x, step))
+        else:
+            self.result = torch.promote_types(x.dtype, floating(coordinates.dtype))
+        self.dim, self.dtype, length = dim, working(self.result), x.shape[dim]
+        points = torch.arange(length, device=x.device)
+        self.lower = (points - 1).clamp_max(length - 3).clamp_min(0)
+        self.upper = (self.lower + 1).clamp_max(length - 2)
+        is_last = along(points == length - 1, dim, x.dim())
+        self.is_edge = is_last | along(points == 0, dim, x.dim())
+
+        self.widths: Any = step
+        share: Any = 0.5
+        if coordinates is not None:
+            line = along(coordinates, dim, x.dim()) if coordinates.dim() == 1 else coordinates
+            self.widths = self.differences(line[(None,) * (x.dim() - line.dim())])
+            lower, upper = self.on_either_side(self.widths)
+            share = lower / (lower + upper)
+        sign = 1 - edge_order * self.is_edge.to(self.dtype)
+        self.mix = edge_order * is_last.to(self.dtype) + sign * share
+
+    def differences(self, x: Tensor) -> Tensor:
+        """Integers and wider floats are subtracted before they are rounded."""
+        exact = torch.int64 if is_integral(x.dtype) else torch.promote_types(x.dtype, self.dtype)
+        return _once(x.to(exact), self.dim).to(self.dtype)
+
+    def on_either_side(self, intervals: Tensor) -> tuple[Tensor, Tensor]:
+        return intervals.index_select(self.dim, self.lower), intervals.index_select(
+            self.dim, self.upper
+        )
+
+
+def _gradient_along(
+    x: Tensor, dim: int, coordinates: Tensor | None, spacing: complex, edge_order: int
+) -> Tensor:
+    grid = _Grid(x, dim, coordinates, spacing, edge_order)
+    lower, upper = grid.on_either_side(grid.differences(x) / grid.widths)
+    slopes = times_or_zero(1 - grid.mix, lower) + times_or_zero(grid.mix, upper)
+    if coordinates is None and not is_integral(
+        x.dtype
+    ):  # the centre has no part, even if it is NaN
+        values = x.to(grid.dtype)
+        across = values.index_select(dim, grid.upper + 1) - values.index_select(dim, grid.lower)
+        slopes = torch.where(grid.is_edge, slopes, across / (2 * spacing))
+    return slopes.to(grid.result)
+
+
+def _gradient_adjoint(
+    x: Tensor, dim: int, coordinates: Tensor | None, spacing: complex, edge_order: int
+) -> Tensor:
+    grid = _Grid(x, dim, coordinates, spacing, edge_order)
+    values = x.to(grid.dtype)
+    shares = torch.zeros_like(_once(values, dim))
+    shares = shares.index_add(dim, grid.lower, times_or_zero(1 - grid.mix, values))
+    shares = shares.index_add(dim, grid.upper, times_or_zero(grid.mix, values))
+    return _diff_adjoint(shares / grid.widths, 1, dim).to(grid.result)
+
+
+def _gradient(
+    x: Tensor,
+    *,
+    coordinates: Sequence[Tensor | None] = (),
+    spacing: Any = None,
+    dim: Dims = None,
+    edge_order: int = 1,
+) -> list[Tensor]:
+    dims = range(x.dim()) if dim is None else dim
+    if not isinstance(spacing, (tuple, list)):
+        spacing = [1 if spacing is None else spacing] * len(dims)
+    results = []
+    for i, (d, step) in enumerate(zip(dims, spacing, strict=True)):
+        at = step if isinstance(step, Tensor) else coordinates[i] if coordinates else None
+        results.append(_gradient_along(x, d, at, step if at is None else 1, edge_order))
+    return results
+
+
+TABLE: Table = {
+    "diff": _diff,
+    "_diff_adjoint": _diff_adjoint,
+    **{f"gradient{overload}": _gradient for overload in ("", ".steps", ".coordinates", ".mixed")},
+    "_gradient_along": _gradient_along,
+    "_gradient_adjoint": _gradient_adjoint,
+}

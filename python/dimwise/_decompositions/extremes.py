@@ -1,0 +1,72 @@
+"""Minima and maxima, and where they are."""
+
+import math
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from dimwise._decompositions.tools import Dims, Slices, Table, is_integral, without_nan, working
+
+
+def _best(slices: Slices, x: Tensor, is_max: bool, skip_nan: bool) -> Tensor:
+    reduce = torch.amax if is_max else torch.amin
+    if is_integral(x.dtype):
+        return reduce(x, slices.dims, True)
+    # NaN is counted apart, since ONNX does not say what a maximum does with it.
+    best = reduce(without_nan(x, -math.inf if is_max else math.inf), slices.dims, True)
+    if skip_nan:
+        return torch.where(slices.total((~x.isnan()).long()) > 0, best, math.nan)
+    return torch.where(slices.total(x.isnan().long()) > 0, math.nan, best)
+
+
+def _value(
+    x: Tensor, dim: Dims = None, keepdim: bool = False, *, is_max: bool, skip_nan: bool = False
+) -> Tensor:
+    slices = Slices(x, dim, keepdim)
+    return slices.finish(_best(slices, x.to(working(x.dtype)), is_max, skip_nan), x.dtype)
+
+
+def _index(
+    x: Tensor, dim: Dims = None, keepdim: bool = False, *, is_max: bool, skip_nan: bool = False
+) -> Tensor:
+    slices, values = Slices(x, dim, keepdim), x.to(working(x.dtype))
+    wins = values == _best(slices, values, is_max, skip_nan)
+    if not skip_nan and not is_integral(x.dtype):
+        wins = wins | values.isnan()
+    first = slices.reduce_flat(lambda flat: flat.argmax(-1), wins.int())
+    if skip_nan:
+        first = torch.where(slices.total(wins.long()) > 0, first, -1)
+    return slices.finish(first, torch.int64)
+
+
+def _both(x: Tensor, dim: Dims, keepdim: bool = False, *, is_max: bool) -> tuple[Tensor, Tensor]:
+    # Gathered, so that the gradient goes to the index.
+    slices, index = Slices(x, dim, keepdim), _index(x, dim, True, is_max=is_max)
+    flat_index = index.reshape(*[n for d, n in enumerate(x.shape) if d not in slices.dims], 1)
+    value = slices.reduce_flat(lambda flat: flat.gather(-1, flat_index).squeeze(-1), x)
+    return slices.finish(value, x.dtype), slices.finish(index, torch.int64)
+
+
+def _aminmax(x: Tensor, *, dim: Dims = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+    return _value(x, dim, keepdim, is_max=False), _value(x, dim, keepdim, is_max=True)
+
+
+_FOR_EACH_SIDE: Table = {
+    "{}": _value,
+    "a{}": _value,
+    "nan{}": partial(_value, skip_nan=True),
+    "arg{}": _index,
+    "nanarg{}": partial(_index, skip_nan=True),
+    "{}.dim": _both,
+}
+
+TABLE: Table = {
+    "aminmax": _aminmax,
+    "_stored": torch.clone,
+    **{
+        pattern.format(side): partial(function, is_max=side == "max")
+        for side in ("min", "max")
+        for pattern, function in _FOR_EACH_SIDE.items()
+    },
+}

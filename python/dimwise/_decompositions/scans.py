@@ -1,0 +1,171 @@
+"""Scans. ONNX has only a running sum, so the others double their reach in each of log2(n) steps."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from dimwise._decompositions.tools import (
+    Table,
+    along,
+    floating,
+    is_integral,
+    times_or_zero,
+    widest,
+    without_nan,
+    working,
+)
+
+_State = Sequence[Tensor]
+
+# For a length that the export leaves unbounded.
+_MOST_STEPS = 32
+
+
+class _Line:
+    """The dim of a scan, and its direction."""
+
+    def __init__(self, x: Tensor, dim: int, reverse: bool) -> None:
+        self.rank, self.dim, self.reverse = x.dim(), dim, reverse
+        self.length = x.shape[dim] if x.dim() else 1
+        self._positions = torch.arange(self.length, device=x.device)
+
+    def positions(self) -> Tensor:
+        return along(self._positions, self.dim, self.rank) if self.rank else self._positions[0]
+
+    def earlier(self, x: Tensor, steps: int) -> Tensor:
+        """What came that many steps before. Where nothing did, it is the first."""
+        source = self._positions + (steps if self.reverse else -steps)
+        return x.index_select(self.dim, source.clamp(0, self.length - 1)) if self.rank else x
+
+    def has_earlier(self, steps: int) -> Tensor:
+        return self.positions() < self.length - steps if self.reverse else self.positions() >= steps
+
+    def delayed(self, x: Tensor, first: float) -> Tensor:
+        return torch.where(self.has_earlier(1), self.earlier(x, 1), first)
+
+    def scan(self, join: Callable[[_State, _State], _State], *state: Tensor) -> _State:
+        from torch.fx.experimental.symbolic_shapes import statically_known_true  # noqa: PLC0415 (slow)
+
+        for steps in (1 << k for k in range(_MOST_STEPS)):
+            if statically_known_true(self.length <= steps):
+                break
+            joined = join([self.earlier(part, steps) for part in state], state)
+            is_joined = self.has_earlier(steps)
+            state = tuple(
+                torch.where(is_joined, new, old) for new, old in zip(joined, state, strict=True)
+            )
+        return [part.clone() for part in state]
+
+
+def _running_sum(line: _Line, x: Tensor) -> Tensor:
+    return x.flip(line.dim).cumsum(line.dim).flip(line.dim) if line.reverse else x.cumsum(line.dim)
+
+
+def _running_product(line: _Line, x: Tensor) -> Tensor:
+    return line.scan(lambda before, after: [before[0] * after[0]], x)[0]
+
+
+def _log_add(before: _State, after: _State) -> _State:
+    (a,), (b,) = before, after
+    lead, other = torch.where(a.real > b.real, a, b), torch.where(a.real > b.real, b, a)
+    gap = torch.where(lead.real.isinf() & ~other.isnan(), -math.inf, other - lead)
+    return [lead + gap.exp().log1p()]
+
+
+def _cumulative(
+    running: Callable[[_Line, Tensor], Tensor],
+    identity: int,
+    x: Tensor,
+    dim: int,
+    *,
+    dtype: torch.dtype | None = None,
+    reverse: bool = False,
+    exclusive: bool = False,
+    skip_nan: bool = False,
+) -> Tensor:
+    line = _Line(x, dim, reverse)
+    result = dtype or (torch.int64 if is_integral(x.dtype) else x.dtype)
+    terms = (without_nan(x, identity) if skip_nan else x).to(result).to(working(result))
+    return running(line, line.delayed(terms, identity) if exclusive else terms).to(result)
+
+
+def _logcumsumexp(x: Tensor, dim: int, *, reverse: bool = False, exclusive: bool = False) -> Tensor:
+    line, result = _Line(x, dim, reverse), floating(x.dtype)
+    terms = x.to(working(result))
+    return line.scan(_log_add, line.delayed(terms, -math.inf) if exclusive else terms)[0].to(result)
+
+
+def _shares(x: Tensor, dim: int, *, reverse: bool = False) -> tuple[Tensor, Tensor]:
+    terms = widest(x)
+    sums = _logcumsumexp(terms, dim, reverse=reverse)
+    before = _Line(x, dim, reverse).delayed(sums, -math.inf)
+    own, earlier = (
+        torch.where(part.real == -math.inf, 0, (part - sums).exp()) for part in (terms, before)
+    )
+    return own, earlier
+
+
+def _cumextreme(
+    x: Tensor, dim: int, *, reverse: bool = False, is_max: bool
+) -> tuple[Tensor, Tensor]:
+    def join(before: _State, after: _State) -> _State:
+        wins = after[0] >= before[0] if is_max else after[0] <= before[0]
+        if not is_integral(x.dtype):
+            wins = wins | after[0].isnan()
+        return [torch.where(wins, new, old) for new, old in zip(after, before, strict=True)]
+
+    line = _Line(x, dim, reverse)
+    values, indices = line.scan(join, x.to(working(x.dtype)), line.positions().expand(x.shape))
+    return values.to(x.dtype), indices
+
+
+def _compose(before: _State, after: _State) -> _State:
+    return [times_or_zero(after[0], before[0]), times_or_zero(after[0], before[1]) + after[1]]
+
+
+def _linear_recurrence(
+    a: Tensor, b: Tensor, dim: int, *, initial: Tensor | None = None, reverse: bool = False
+) -> Tensor:
+    operands = [t for t in (a, b, initial) if t is not None]
+    result = (b if b.dim() or not a.dim() else a).dtype
+    for operand in operands:
+        result = torch.promote_types(result, operand.dtype) if operand.dim() else result
+    result = floating(result)
+    if any(operand.is_complex() for operand in operands):
+        result = torch.promote_types(result, torch.complex64)
+
+    a, b = a.to(working(result)), b.to(working(result))
+    a, b = a + torch.zeros_like(b), b + torch.zeros_like(a)
+    line = _Line(b, dim, reverse)
+    if initial is not None:
+        start = initial.to(b.dtype)
+        if start.dim() < b.dim():
+            start = start[(None,) * (b.dim() - 1 - start.dim())].unsqueeze(dim)
+        b = torch.where(line.has_earlier(1), b, times_or_zero(a, start) + b)
+    return line.scan(_compose, a, b)[1].to(result)
+
+
+def _recurrence_adjoint(a: Tensor, b: Tensor, dim: int, scale: Tensor, reverse: bool) -> Tensor:
+    factors = _Line(b, dim, not reverse).delayed(widest(a).expand(b.shape), 0)
+    sums = _linear_recurrence(factors, widest(b), dim, reverse=not reverse)
+    result = floating(b.dtype)
+    if a.is_complex() or scale.is_complex():
+        result = torch.promote_types(result, torch.complex64)
+    return times_or_zero(sums, widest(scale)).to(result)
+
+
+TABLE: Table = {
+    "cumsum": partial(_cumulative, _running_sum, 0),
+    "cumprod": partial(_cumulative, _running_product, 1),
+    "nancumsum": partial(_cumulative, _running_sum, 0, skip_nan=True),
+    "nancumprod": partial(_cumulative, _running_product, 1, skip_nan=True),
+    "cummax": partial(_cumextreme, is_max=True),
+    "cummin": partial(_cumextreme, is_max=False),
+    "logcumsumexp": _logcumsumexp,
+    "_shares": _shares,
+    "linear_recurrence": _linear_recurrence,
+    "_recurrence_adjoint": _recurrence_adjoint,
+}

@@ -1,0 +1,164 @@
+"""Sums, products, counts and variances."""
+
+import math
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dimwise._decompositions.tools import (
+    Dims,
+    Slices,
+    Table,
+    floating,
+    is_integral,
+    widest,
+    without_nan,
+    working,
+)
+from dimwise._extension import _C
+
+
+def _dtype_of_product(x: Tensor, *weights: Tensor | None) -> torch.dtype:
+    dtype = x.dtype
+    for given in weights:
+        if given is not None:
+            dtype = torch.promote_types(dtype, torch.result_type(x, given))
+    return dtype
+
+
+def _counts(x: Tensor, weights: Tensor | None, skip_nan: bool, dtype: torch.dtype) -> Tensor:
+    """How often each element counts. It broadcasts to x."""
+    counts = x.new_ones((), dtype=dtype) if weights is None else weights.to(dtype)
+    return torch.where(x.isnan(), 0, counts) if skip_nan and not is_integral(x.dtype) else counts
+
+
+def _weighted(x: Tensor, weights: Tensor) -> Tensor:
+    return torch.where(weights == 0, 0, x) * weights
+
+
+def _sum(
+    x: Tensor,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: torch.dtype | None = None,
+    weights: Tensor | None = None,
+    skip_nan: bool = False,
+    averages: bool = False,
+) -> Tensor:
+    slices, own = Slices(x, dim, keepdim), _dtype_of_product(x, weights)
+    result = dtype or (floating(own) if averages else torch.int64 if is_integral(own) else own)
+    terms = without_nan(x, 0) if skip_nan else x
+    terms = (terms.to(dtype) if dtype else terms).to(working(result))
+    counts = _counts(x, weights, skip_nan, terms.dtype.to_real())
+    total = slices.total(terms if weights is None else _weighted(terms, counts))
+    return slices.finish(total / slices.total(counts) if averages else total, result)
+
+
+def _prod(
+    x: Tensor,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: torch.dtype | None = None,
+    skip_nan: bool = False,
+) -> Tensor:
+    slices = Slices(x, dim, keepdim)
+    result = dtype or (torch.int64 if is_integral(x.dtype) else x.dtype)
+    factors = (without_nan(x, 1) if skip_nan else x).to(result).to(working(result))
+    return slices.finish(slices.reduce_flat(lambda flat: flat.prod(-1), factors), result)
+
+
+def _count_nonzero(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    slices = Slices(x, dim, keepdim)
+    return slices.finish(slices.total(x.bool().long()), torch.int64)
+
+
+def _any(x: Tensor, dim: Dims = None, keepdim: bool = False, *, negated: bool = False) -> Tensor:
+    found = ~x.bool() if negated else x.bool()
+    if dim is None or dim:
+        found = _count_nonzero(found, dim, keepdim) > 0
+    return (~found if negated else found).to(
+        x.dtype if x.dtype == torch.uint8 else torch.bool, copy=True
+    )
+
+
+def _moments(
+    x: Tensor,
+    dim: Dims = None,
+    *,
+    correction: float | None = None,
+    keepdim: bool = False,
+    weights: Tensor | None = None,
+    mean: Tensor | None = None,
+    aweights: Tensor | None = None,
+    root: bool = False,
+    skip_nan: bool = False,
+) -> tuple[Tensor, Tensor]:
+    slices, result = Slices(x, dim, keepdim), floating(_dtype_of_product(x, weights, aweights))
+    values = x.to(working(result))
+    real = values.dtype.to_real()
+    counts = _counts(x, weights, skip_nan, real)
+    if aweights is not None:
+        counts = _weighted(aweights.to(real), counts)
+    is_weighted = skip_nan or weights is not None or aweights is not None
+
+    def total(terms: Tensor) -> Tensor:
+        return slices.total(_weighted(terms, counts) if is_weighted else terms)
+
+    count = slices.total(counts)
+    average = total(values) / count
+    distances = (values - (average if mean is None else mean.to(values.dtype))).abs()
+
+    spent = torch.ones_like(count) if aweights is None else total(aweights.to(real)) / count
+    spent = spent * (1 if correction is None else correction)
+    rounding = 0 if weights is None else _C.rounding_of_weights(weights.dtype)
+    freedom = torch.where(
+        count <= spent * (1 + rounding), math.nan if skip_nan else 0, count - spent
+    )
+    variance = total(distances * distances) / freedom
+    spread = variance.sqrt() if root else variance
+    return slices.finish(spread, result.to_real()), slices.finish(average, result)
+
+
+def _spread(*args: Any, **kwargs: Any) -> Tensor:
+    return _moments(*args, **kwargs)[0]
+
+
+def _unrounded_moments(x: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor, Tensor]:
+    spread, mean = _moments(widest(x), *args, **kwargs)
+    return spread, mean, torch.zeros_like(mean)
+
+
+def _unbiased(
+    function: Any, x: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False
+) -> Any:
+    return function(x, dim, correction=int(unbiased), keepdim=keepdim)
+
+
+_VARIANCES: Table = {
+    "var": _spread,
+    "std": partial(_spread, root=True),
+    "var_mean": _moments,
+    "std_mean": partial(_moments, root=True),
+}
+
+TABLE: Table = {
+    "sum": _sum,
+    "mean": partial(_sum, averages=True),
+    "nansum": partial(_sum, skip_nan=True),
+    "nanmean": partial(_sum, skip_nan=True, averages=True),
+    "prod": _prod,
+    "nanprod": partial(_prod, skip_nan=True),
+    "trace": lambda x: _sum(x.diagonal()),
+    "count_nonzero": _count_nonzero,
+    "any": _any,
+    "all": partial(_any, negated=True),
+    **_VARIANCES,
+    **{f"{name}.unbiased": partial(_unbiased, f) for name, f in _VARIANCES.items()},
+    "nanvar": partial(_spread, skip_nan=True),
+    "nanstd": partial(_spread, skip_nan=True, root=True),
+    "_moments": _unrounded_moments,
+}

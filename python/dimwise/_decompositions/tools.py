@@ -1,0 +1,64 @@
+"""What the decompositions share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+Dims: TypeAlias = Sequence[int] | None
+Table: TypeAlias = dict[str, Callable[..., Any]]
+
+
+def is_integral(dtype: torch.dtype) -> bool:
+    return not (dtype.is_floating_point or dtype.is_complex)
+
+
+def floating(dtype: torch.dtype) -> torch.dtype:
+    return torch.get_default_dtype() if is_integral(dtype) else dtype
+
+
+def working(dtype: torch.dtype) -> torch.dtype:
+    """The dtype to compute a result of this one in."""
+    return torch.int64 if is_integral(dtype) else torch.promote_types(dtype, torch.float32)
+
+
+def widest(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float64))
+
+
+def without_nan(x: Tensor, value: float) -> Tensor:
+    return x if is_integral(x.dtype) else torch.where(x.isnan(), value, x)
+
+
+def times_or_zero(a: Tensor, b: Tensor) -> Tensor:
+    return torch.where((a == 0) | (b == 0), 0, a * b)
+
+
+def along(line: Tensor, dim: int, rank: int) -> Tensor:
+    """A 1-D tensor as one that runs along that dim of another."""
+    return line[(slice(None),) + (None,) * (rank - 1 - dim % rank)]
+
+
+class Slices:
+    """The slices of a reduction. Results keep the reduced dims until `finish`."""
+
+    def __init__(self, x: Tensor, dim: Dims, keepdim: bool) -> None:
+        self.shape, self.keepdim = x.shape, keepdim
+        self.dims = [d for d in range(x.dim()) if not dim or d in dim or d - x.dim() in dim]
+
+    def total(self, terms: Tensor) -> Tensor:
+        return terms.expand(self.shape).sum(self.dims, keepdim=True)
+
+    def reduce_flat(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """With a function that reduces only the last dim."""
+        kept = [d for d in range(x.dim()) if d not in self.dims]
+        result = function(x.permute(kept + self.dims).flatten(len(kept)))
+        for d in self.dims:
+            result = result.unsqueeze(d)
+        return result
+
+    def finish(self, result: Tensor, dtype: torch.dtype) -> Tensor:
+        for d in [] if self.keepdim else reversed(self.dims):
+            result = result.squeeze(d)
+        return result.to(dtype)

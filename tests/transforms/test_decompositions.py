@@ -1,0 +1,208 @@
+"""decompositions(): programs without dimwise, in ATen and in ONNX."""
+
+import math
+
+import onnxruntime
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import dimwise as dw
+from functions import as_function, inexact_results, leaves
+from op_table import DIFFERENTIABLE, OPS, each_op, each_op_and_dtype
+from processes import python
+from tensors import as_tuple, random
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+TABLE = dw.decompositions()
+
+
+def test_every_op_is_in_the_table():
+    """But for those that write to an argument, which an export turns into the others."""
+    schemas = [s for s in torch._C._jit_get_all_schemas() if s.name.startswith("dimwise::")]
+    assert {str(op._schema) for op in TABLE} == {str(s) for s in schemas if not s.is_mutable}
+
+
+class Compared(TorchDispatchMode):
+    """Holds each call of one of dimwise's ops against its decomposition."""
+
+    calls = 0
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        expected = op(*args, **(kwargs or {}))
+        if op in TABLE:
+            self.calls += 1
+            actual = TABLE[op](*args, **(kwargs or {}))
+            for ours, theirs in zip(as_tuple(actual), as_tuple(expected), strict=True):
+                assert_near(ours, theirs, op)
+        return expected
+
+
+def assert_near(actual, expected, note):
+    """Within the errors of plain arithmetic, in ulps of the largest result."""
+    tolerances = {}
+    if expected.is_floating_point() or expected.is_complex():
+        ulps = 2 if expected.element_size() == 2 else 32
+        sizes = expected.abs().nan_to_num(0, 0, 0).double()
+        largest = max([1, *sizes.flatten().tolist()])
+        tolerances = {"rtol": 0, "atol": ulps * torch.finfo(expected.dtype).eps * largest}
+    torch.testing.assert_close(
+        actual, expected, equal_nan=True, msg=f"{note}: {{}}".format, **tolerances
+    )
+
+
+@each_op_and_dtype(
+    dtypes=(torch.bool, torch.int16, torch.bfloat16, torch.float32, torch.complex128)
+)
+def test_values_and_dtypes(op, dtype):
+    x = op.input((3, 9, 5), dtype)
+    x = x // 256 if dtype == torch.int16 else x
+    with Compared() as compared:
+        for options in op.calls(x):
+            op(x, **options)
+    assert compared.calls
+
+
+@each_op()
+def test_values_that_are_not_finite(op):
+    x = op.input((4, 9))
+    x[0, 4], x[1, 2], x[2] = math.nan, -math.inf, math.nan
+    x = x.nan_to_num(math.nan, neginf=-3) if op.name == "gradient" else x
+    with Compared() as compared:
+        for options in op.calls(x):
+            op(x, **options)
+    assert compared.calls
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sum",
+        "prod",
+        "var",
+        "any",
+        "amax",
+        "argmin",
+        "vector_norm",
+        "logsumexp",
+        "cumprod",
+        "cummax",
+    ],
+)
+def test_no_dims(name):
+    with Compared() as compared:
+        getattr(dw, name)(random(()), dim=0)
+    assert compared.calls
+
+
+class Backward(Compared):
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if op == torch.ops.dimwise._logsumexp.default:  # whose lead may be any of the largest terms
+            result, lead, excess = TABLE[op](*args)
+            assert_near(result, op(*args)[0], op)
+            return result, lead, excess
+        return super().__torch_dispatch__(op, types, args, kwargs)
+
+
+@each_op(DIFFERENTIABLE)
+def test_the_private_ops_of_derivatives(op):
+    x = op.input((6, 7), torch.float64)
+    for options in op.calls(x):
+        function, inputs = as_function(op, x, options, torch.float64)
+        with Backward() as compared:
+            sum(r.nansum() for r in inexact_results(function)(*leaves(inputs))).backward()
+        assert compared.calls
+
+
+class Calling(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, inputs):
+        return self.function(*inputs)
+
+
+def lowered(module, inputs, **options):
+    program = torch.export.export(module, (inputs,), **options).run_decompositions(TABLE)
+    assert "ops.dimwise" not in program.graph_module.code
+    return program
+
+
+def in_onnx(program):
+    model = torch.onnx.export(program, verbose=False).model_proto
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+
+    def run(inputs):
+        feed = {i.name: t.numpy() for i, t in zip(session.get_inputs(), inputs, strict=True)}
+        return [torch.from_numpy(result) for result in session.run(None, feed)]
+
+    return run
+
+
+@pytest.mark.parametrize("share", range(4))
+def test_onnx_with_a_dynamic_length(share):
+    ops = list(OPS.values())[share::4]
+
+    def case(length):
+        functions, inputs, ends = [], [], [0]
+        for op in ops:
+            x = op.input((9, length))
+            options = [o for o in op.calls(x) if o["dim"] == 1][-1]
+            floats = {k: v.float() for k, v in options.items() if isinstance(v, torch.Tensor)}
+            function, given = as_function(op, x, options | floats)
+            functions.append(function)
+            inputs += [t.cpu() for t in given]
+            ends.append(len(inputs))
+
+        def program(*inputs):
+            parts = zip(functions, ends, ends[1:], strict=False)
+            return [r for function, first, end in parts for r in function(*inputs[first:end])]
+
+        return program, tuple(inputs)
+
+    program, inputs = case(13)
+    length = torch.export.Dim("length", min=8, max=64)
+    shapes = tuple({d: length for d, size in enumerate(t.shape) if size == 13} for t in inputs)
+    run = in_onnx(lowered(Calling(program), inputs, dynamic_shapes=(shapes,)))
+    for _, given in (case(13), case(40)):
+        for i, (actual, expected) in enumerate(zip(run(given), program(*given), strict=True)):
+            assert_near(actual, expected, f"result {i}")
+
+
+class Model(torch.nn.Module):
+    """Parameters, composite and writing forms, and a scan of a length that has no bound."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear = torch.nn.Linear(4, 4)
+
+    def forward(self, inputs):
+        h = self.linear(inputs[0])
+        z = dw.normalize(h) / dw.std(h, 0) + dw.logsumexp(h, 1, True) + dw.max(h) * dw.norm(h)
+        smooth = dw.linear_recurrence(0.9, dw.cumsum_(z, 1), 0)
+        spread = torch.ops.dimwise.var.unbiased(smooth, [0], False) + dw.trace(h[:2])
+        return spread, *dw.gradient(smooth, spacing=[2.0, torch.arange(4.0) ** 2])
+
+
+def test_a_model_runs_where_dimwise_is_not_installed(tmp_path):
+    model, longer = Model().eval(), (torch.randn(70, 4),)
+    length = torch.export.Dim("length", min=4)
+    program = lowered(model, (torch.randn(9, 4),), dynamic_shapes=(({0: length},),))
+    expected = [result.detach() for result in model(longer)]
+    for actual, wanted in zip(in_onnx(program)(longer), expected, strict=True):
+        assert_near(actual, wanted, "ONNX")
+
+    torch.export.save(program, tmp_path / "model.pt2")
+    torch.save(longer, tmp_path / "inputs.pt")
+    done = python(
+        "-c",
+        f"""import os, sys, torch
+sys.modules["dimwise"] = None
+os.chdir({str(tmp_path)!r})
+torch.save(torch.export.load("model.pt2").module()(torch.load("inputs.pt")), "results.pt")""",
+    )
+    assert done.returncode == 0, done.stderr
+    for actual, wanted in zip(torch.load(tmp_path / "results.pt"), expected, strict=True):
+        assert_near(actual.detach(), wanted, "ATen")
