@@ -13,10 +13,14 @@ def own(name):
     return ELSEWHERE.get(name) or getattr(torch, name, None)
 
 
-def weighted(name, x, dim, keepdim=False, correction=1, weights=None, mean=None):
+def weighted(name, x, dim, keepdim=False, correction=1, weights=None, mean=None, aweights=None):
+    if aweights is not None:
+        weights = aweights if weights is None else weights * aweights
     weights = (torch.ones_like(x.real) if weights is None else weights).expand(x.shape)
     x = torch.where(weights == 0, 0, x)
     count, total = weights.sum(dim, True), (x * weights).sum(dim, True)
+    if aweights is not None:
+        correction = correction * (weights * aweights).sum(dim, True) / count
     distance = x - (total / count if mean is None else mean)
     var = ((distance * distance.conj()).real * weights).sum(dim, True) / (count - correction)
     found = {"sum": total, "mean": total / count, "var": var, "std": var.sqrt()}
@@ -55,13 +59,14 @@ def scan(name, x, dim, reverse=False, exclusive=False):
 def call(name, x, **options):
     if name == "linear_recurrence":
         return linear_recurrence(x, **options)
-    if name in ("nanvar", "nanstd") or (name in ("nansum", "nanmean") and x.is_complex()):
-        return weighted(name[3:], x, weights=~x.isnan(), **options)
+    is_beyond_torch = x.is_complex() or "weights" in options
+    if name in ("nanvar", "nanstd") or (name in ("nansum", "nanmean") and is_beyond_torch):
+        return weighted(name[3:], x, weights=~x.isnan() * options.pop("weights", True), **options)
     if not own(name):
         plain = {"nanmax": "amax", "nanmin": "amin"}.get(name, name[3:])
         identity = next(value for ending, value in IDENTITIES.items() if name.endswith(ending))
         return call(plain, x.masked_fill(x.isnan(), identity), **options)
-    if options.keys() & {"weights", "mean"}:
+    if options.keys() & {"weights", "aweights", "mean"}:
         return weighted(name, x, **options)
     if options.keys() & {"reverse", "exclusive"}:
         return scan(name, x, **options)

@@ -32,7 +32,7 @@ def variance_calls(x):
         yield options | {"correction": 0.5 * (i % 2 == 0)}
 
 
-def weighted(calls):
+def weighted(calls, argument="weights"):
     """A mask like x, then fractions along its first dim, then counts along its last."""
 
     def weighted_calls(x):
@@ -43,7 +43,7 @@ def weighted(calls):
             (random(x.shape[-1:], seed=5).abs() * 2 + 1).to(torch.uint8),
         ]
         for options, chosen in zip(calls(x), itertools.cycle(weights)):
-            yield options | {"weights": chosen}
+            yield options | {argument: chosen}
 
     return weighted_calls
 
@@ -202,12 +202,15 @@ REDUCTIONS = [
     Op("var", centred_calls, variant="centred", twin=True),
     Op("nanvar", variance_calls, condition=with_nan()),
     Op("nanstd", variance_calls, condition=with_nan(), twin=True),
+    Op("std_mean", weighted(variance_calls, "aweights"), variant="analytic", twin=True),
+    Op("nanvar", weighted(variance_calls), condition=with_nan(), variant="weighted", twin=True),
     Op("sum", reduction_calls),
     Op("mean", reduction_calls, twin=True),
     Op("sum", weighted(reduction_calls), variant="weighted"),
     Op("mean", weighted(reduction_calls), variant="weighted", twin=True),
     Op("nansum", reduction_calls, condition=with_nan(), twin=True),
-    Op("nanmean", reduction_calls, INEXACT, with_nan()),
+    Op("nanmean", reduction_calls, condition=with_nan()),
+    Op("nanmean", weighted(reduction_calls), condition=with_nan(), variant="weighted", twin=True),
     Op("prod", reduction_calls, condition=near_one),
     Op("nanprod", reduction_calls, condition=with_nan(near_one), twin=True),
     Op("count_nonzero", reduction_calls, condition=mostly(0), differentiable=False),

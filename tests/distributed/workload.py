@@ -104,7 +104,7 @@ def check_traffic(mesh):
                 op(sharded, **options)
             if 0 not in as_tuple_of_ints(options["dim"]):
                 assert traffic.sent == 0, op
-            elif op.name in GATHERED:
+            elif op.name in GATHERED or "aweights" in options:
                 assert traffic.sent >= sharded.to_local().nbytes, op
             else:  # at most four float64 numbers for each column
                 assert 0 < traffic.sent <= 4 * 8 * 8, (op, traffic.sent)
@@ -149,6 +149,11 @@ def check_other_forms(mesh):
         "dw.max(s, -s) + dw.sqrt(w)",
         "dw.var(s, axis=0, weights=w)",
         "dw.sum(x, 0, weights=w)",
+        "dw.nansum(s.log(), 0, weights=w)",
+        "dw.nanstd(s.log(), 0, weights=w + 1, aweights=w)",
+        "dw.var(s, 0, weights=torch.tensor([[0.2], [0.3], [0.5], [0], [0], [0], [0]]))",
+        "dw.linear_recurrence(s, 1.0, 0) + dw.linear_recurrence(s[:, :1], x[0], 0)",
+        "dw.gradient(s, spacing=[dw.cumsum(w[:, 0], 0), 2.0])",
         "dw.sum(s * 9, dtype=torch.int8)",
         "dw.any(s > 0, ())",
         "dw.cumsum_(s.clone(), 0)",

@@ -1,6 +1,7 @@
 """Threads and forks."""
 
 import multiprocessing
+import os
 import sys
 import threading
 import time
@@ -10,7 +11,8 @@ import pytest
 import torch
 
 import dimwise as dw
-from op_table import DISTINCT, each_op
+from op_table import each_op
+from processes import python
 from tensors import assert_identical, random
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
@@ -61,16 +63,54 @@ def test_forked_data_loader_workers():
     assert_identical(list(loader), expected)
 
 
-@each_op(DISTINCT)
-def test_thread_with_a_small_stack(op):
-    x = op.input((70, 1031), torch.complex128 if torch.complex128 in op.dtypes else torch.float64)
-    usual = threading.stack_size(1 << 20)
-    try:
-        with ThreadPoolExecutor(1) as pool:
-            for options in op.calls(x):
-                assert_identical(pool.submit(op, x, **options).result(), op(x, **options))
-    finally:
-        threading.stack_size(usual)
+SMALL_STACK = """
+import threading, torch
+from op_table import OPS
+from tensors import as_tuple, permuted
+
+def run():
+    for op in OPS.values():
+        for dtype in {torch.int8, torch.bfloat16, torch.complex128} & {*op.dtypes}:
+            x = op.input((70, 531), dtype)
+            for view in (x, permuted(x, (1, 0))):
+                for options in op.calls(x):
+                    op(view, **options)
+        x = op.input((5, 6)).requires_grad_(op.differentiable)
+        if op.differentiable:
+            as_tuple(op(x, **next(op.calls(x))))[0].sum().backward()
+    # Large enough to be streamed, with a cast and a transposition on the way.
+    x = torch.ones(2048, 4096, dtype=torch.int8)
+    OPS["cumsum"](x, dim=1, dtype=torch.float32, reverse=True, out=torch.empty(4096, 2048).T)
+    print("done")
+
+threading.stack_size(128 << 10)
+threading.Thread(target=run).start()
+"""
+
+
+def test_thread_with_a_small_stack():
+    done = python("-c", SMALL_STACK, PYTHONPATH=os.pathsep.join(sys.path))
+    assert (done.returncode, done.stdout) == (0, "done\n"), done.stderr
+
+
+FORKED_POOL = """
+import multiprocessing, torch, dimwise
+
+def last_sums(_):
+    return X.cumsum(0)[-1].item(), dimwise.sum(X).item()
+
+torch.set_num_threads(2)
+dimwise.enable()
+X = torch.ones(1 << 20)
+print(last_sums(0))
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    print(*pool.map_async(last_sums, range(2)).get(60), sep="\\n")
+"""
+
+
+def test_a_child_does_not_wait_for_its_parent_s_threads():
+    done = python("-c", FORKED_POOL)
+    assert done.stdout.splitlines() == [str((2.0**20, 2.0**20))] * 3, done.stderr
 
 
 def test_more_threads_than_cores(set_threads):
@@ -86,11 +126,6 @@ def check_large_result(value):
     assert (result[0], result[1 << 21], result[-1]) == (value, value * (2**21 + 1), value << 22)
 
 
-def check_in_child(value):
-    torch.set_num_threads(1)  # as a DataLoader's worker does: OpenMP's threads do not survive
-    check_large_result(value)
-
-
 @pytest.mark.parametrize("rounds", [2, pytest.param(100, marks=pytest.mark.slow)])
 def test_forks_while_other_threads_trade_spare_pages(rounds):
     done = threading.Event()
@@ -104,7 +139,7 @@ def test_forks_while_other_threads_trade_spare_pages(rounds):
         try:
             for number in range(rounds):
                 fork = multiprocessing.get_context("fork")
-                child = fork.Process(target=check_in_child, args=(number,), daemon=True)
+                child = fork.Process(target=check_large_result, args=(number,), daemon=True)
                 child.start()
                 child.join(60)
                 assert child.exitcode == 0

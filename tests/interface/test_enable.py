@@ -6,9 +6,11 @@ import sys
 import pytest
 import torch
 from torch import func
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import dimwise as dw
 from op_table import IN_TORCH, each_op
+from processes import python
 from tensors import DEVICE, as_tuple, assert_identical, layouts, random, tensor
 
 pytestmark = [
@@ -198,3 +200,101 @@ def test_a_loss_curve_is_the_same():
     assert expected[-1] < 0.9 * expected[0]
     with dw.enabled():
         assert losses() == pytest.approx(expected, rel=1e-5)
+
+
+class Plain(torch.nn.Module):
+    """Every routed op that ONNX has."""
+
+    def forward(self, x):
+        sums = x.sum(0), x.mean(0), x.prod(0), x.var(0), *torch.std_mean(x, 0), x.cumsum(0)
+        extremes = x.amax(0), *x.min(0), x.argmax(0), x.max(), (x > 0).any(0), (x > 0).all(0)
+        return (
+            *sums,
+            *extremes,
+            x.norm(dim=0),
+            x.logsumexp(0),
+            x.diff(),
+            x.nanmean(0),
+            *torch.gradient(x),
+        )
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "trace",
+    [
+        lambda x: torch.export.export(Plain(), (x,)).graph_module.code,
+        lambda x: torch.export.export(Plain(), (x,)).run_decompositions().graph_module.code,
+        lambda x: make_fx(Plain())(x).code,
+        lambda x: make_fx(Plain(), tracing_mode="fake")(x).code,
+        lambda x: [node.kind() for node in torch.jit.trace(Plain(), x).graph.nodes()],
+        lambda x: [
+            node.op_type for node in torch.onnx.export(Plain(), (x,), verbose=False).model.graph
+        ],
+    ],
+    ids=["export", "decomposed", "make_fx", "fake make_fx", "jit", "onnx"],
+)
+def test_graphs_do_not_depend_on_the_routing(trace):
+    x = random((5, 6))
+    with dw.enabled():
+        routed_graph = trace(x)
+    assert routed_graph == trace(x)
+
+
+@pytest.mark.parametrize("name", ["diff", "nanmean", "cumsum"])
+def test_an_error_of_a_kernel_is_not_swallowed(name):
+    # A result that cannot be allocated is a c10::Error from within dimwise.
+    huge = torch.ones(1, 1).expand(2**58, 2)
+    with (
+        dw.enabled(),
+        torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile,
+        pytest.raises(RuntimeError, match="allocate"),
+    ):
+        getattr(torch, name)(huge, dim=1)
+    assert {e.name for e in profile.events()} <= {f"aten::{name}", f"dimwise::{name}"}
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*Overriding")
+@pytest.mark.parametrize(
+    ("name", "key"), [("cumsum", "CPU"), ("diff", "CompositeImplicitAutograd")]
+)
+def test_an_earlier_override_can_be_destroyed(name, key):
+    def left_to_torch():
+        return getattr(torch, name)(torch.ones(0, 3), dim=1).shape
+
+    before, expected = dispatch_tables(), left_to_torch()
+    earlier = torch.library.Library("aten", "IMPL")
+    earlier.impl(name, lambda *args, **kwargs: torch.ones(7), key)
+    with dw.enabled():
+        assert left_to_torch() == (7,)
+        earlier._destroy()
+        assert left_to_torch() == expected
+        assert routed() == {"var", "gradient"}
+    assert dispatch_tables() == before
+
+
+SWITCHING = """
+import threading, torch, dimwise
+
+x, done, wrong = torch.ones(300, 300), threading.Event(), []
+
+def work():
+    while not done.is_set():
+        results = x.cumsum(0)[-1, 0], x.var(), x.diff().sum(), x.nanmean(), x[:0].sum()
+        wrong.extend([results] if [r.item() for r in results] != [300, 0, 0, 1, 0] else [])
+
+threads = [threading.Thread(target=work) for _ in range(3)]
+for thread in threads:
+    thread.start()
+for _ in range(300):
+    dimwise.enable()
+    dimwise.enable("var")
+    dimwise.disable()
+done.set()
+print(len(wrong))
+"""
+
+
+def test_switching_while_other_threads_run_routed_ops():
+    done = python("-c", SWITCHING, MALLOC_PERTURB_="165")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "0\n", "")

@@ -203,7 +203,6 @@ def test_accepted(call):
         ("sum(x, (0, 0))", "multiple times"),
         ("mean(x, dtype=torch.int64)", "could not infer"),
         ("mean(x, 0, out=new(4).long())", "can't be cast"),
-        ("nanmean(counts)", "floating point or complex"),
         ("all(x, 0, out=new(4))", "Bool or Byte"),
         ("trace(x[0])", "expected a matrix"),
         ("amax(empty)", "dim to be specified"),

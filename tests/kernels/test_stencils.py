@@ -119,3 +119,10 @@ class TestGradient:
         x[20] = torch.nan
         (slope,) = dw.gradient(x, edge_order=edge_order)
         assert slope.isnan().nonzero().flatten().tolist() == [19, 21]
+
+
+@pytest.mark.parametrize("n", [4, 10**6, 2**40, 2**62])
+def test_derivative_of_a_difference_with_nothing_left(n):
+    x, edge = (random(shape).requires_grad_() for shape in ((2, 3), ()))
+    dw.diff(x, n, prepend=edge).sum().backward()
+    assert_identical((x.grad, edge.grad), (torch.zeros_like(x), torch.zeros_like(edge)))

@@ -19,13 +19,21 @@ def decide(tmp_path):
         file.write_text(f"#!/bin/sh\nprintf '{output}'\n")
         file.chmod(0o755)
 
-    def run(torch_cuda="13.0", nvcc="13.1", switch="AUTO", cards="", wanted=""):
+    def run(
+        torch_cuda="13.0",
+        nvcc="13.1",
+        switch="AUTO",
+        cards="",
+        wanted="",
+        builds=(75, 80, 86, 89, 90, 100, 120),
+    ):
         (tmp_path / "lib").mkdir()
         (tmp_path / "version.py").write_text(f"cuda: Optional[str] = {torch_cuda!r}\n")
         if torch_cuda:
             (tmp_path / "lib/libc10_cuda.so").touch()
         if nvcc:
-            program("nvcc", f"Cuda compilation tools, release {nvcc}, V{nvcc}.88")
+            known = "".join(rf"compute_{number}\n" for number in builds)
+            program("nvcc", rf"Cuda compilation tools, release {nvcc}, V{nvcc}.88\n{known}")
         program("nvidia-smi", cards)
         script = tmp_path / "decide.cmake"
         script.write_text(f"""
@@ -52,10 +60,16 @@ def decide(tmp_path):
 @pytest.mark.parametrize(
     ("machine", "says"),
     [
-        ({}, "kernels for 80-real 80-virtual,"),
+        ({}, "kernels for 75-real 80-real 90-real 100-real 120-real 120-virtual,"),
+        ({"builds": (70, 75, 80, 90)}, "kernels for 75-real 80-real 90-real 90-virtual,"),
+        ({"wanted": "7.0;8.0 Pascal"}, "kernels for 80-real,"),
+        ({"wanted": "7.0;8.0"}, "leaving out the architecture '7.0'"),
+        ({"wanted": "sm_70", "cards": "8.6", "switch": "ON"}, "kernels for 86-real,"),
+        ({"wanted": "sm_90 nonsense"}, "kernels for 90-real,"),
+        ({"wanted": "7.0", "cards": "6.1"}, "kernels for 75-real 80-real"),
         ({"cards": r"9.0\n8.6\n9.0\n"}, "kernels for 90-real 86-real,"),
         ({"cards": "9.0", "wanted": "7.5;8.9+PTX"}, "kernels for 75-real 89-real 89-virtual,"),
-        ({"wanted": "Hopper 10.0a"}, "kernels for 90-real 90-virtual 100a-real,"),
+        ({"wanted": "Hopper 10.0a"}, "kernels for 90-real 90-virtual 100-real,"),
         ({"torch_cuda": None}, "CPU only, because torch is not a CUDA build"),
         ({"nvcc": None}, "CPU only, because nvcc was not found"),
         ({"nvcc": "12.8"}, "CPU only, because nvcc is for CUDA 12 and torch for CUDA 13"),
@@ -68,11 +82,7 @@ def test_choice(decide, machine, says):
     assert says in done.stderr
 
 
-@pytest.mark.parametrize(
-    ("machine", "says"),
-    [({"switch": "ON", "nvcc": None}, "nvcc was not found"), ({"wanted": "sm_90"}, "'sm_90'")],
-)
-def test_refusal(decide, machine, says):
-    done = decide(**machine)
+def test_refusal(decide):
+    done = decide(switch="ON", nvcc=None)
     assert done.returncode != 0
-    assert says in " ".join(done.stderr.split())
+    assert "nvcc was not found" in " ".join(done.stderr.split())

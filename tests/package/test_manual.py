@@ -1,5 +1,6 @@
 """The manual and the examples."""
 
+import inspect
 import re
 
 import pytest
@@ -12,7 +13,23 @@ def test_public_functions_are_documented():
     public = {name for name in vars(dimwise) if not name.startswith("_")}
     assert public == set(dimwise.__all__)
     manual = (ROOT / "docs/api.md").read_text()
-    assert all(getattr(dimwise, name).__doc__ and f"{name}(" in manual for name in public)
+    listed = set(
+        re.findall(r"`(\w+)\(", "".join(re.findall(r"^\| `.*?` \|", manual, re.MULTILINE)))
+    )
+    assert listed == public
+    assert all(getattr(dimwise, name).__doc__ for name in public)
+
+
+def test_signatures_in_the_manual_are_the_real_ones():
+    written = re.findall(
+        r"^\| `(\w+)\(([^`]*)\)`", (ROOT / "docs/api.md").read_text(), re.MULTILINE
+    )
+    in_full = [(name, parameters) for name, parameters in written if parameters != "..."]
+    assert len(in_full) > 15
+    for name, parameters in in_full:
+        real = inspect.signature(getattr(dimwise, name)).parameters.values()
+        bare = inspect.Signature([p.replace(annotation=p.empty) for p in real])
+        assert inspect.signature(eval(f"lambda {parameters}: 0")) == bare, name
 
 
 @pytest.mark.parametrize(

@@ -17,9 +17,11 @@ def exactly(x):
     return x.cpu().numpy() if is_integral(x) else widen(x)
 
 
-def weighed(x, weights):
+def weighed(x, weights, aweights=None):
     """The weights of all elements, and the values with 0 where those are."""
     weights = np.broadcast_to(np.longdouble(1) if weights is None else widen(weights), x.shape)
+    if aweights is not None:
+        weights = weights * widen(aweights)
     return np.where(weights == 0, 0, widen(x)), weights
 
 
@@ -33,8 +35,8 @@ def sum(x, dim=None, keepdim=False, weights=None):
     return (Exact(terms.sum(axis, keepdims=keepdim), np.abs(terms).sum(axis, keepdims=keepdim)),)
 
 
-def mean(x, dim=None, keepdim=False, weights=None):
-    values, weights = weighed(x, weights)
+def mean(x, dim=None, keepdim=False, weights=None, aweights=None):
+    values, weights = weighed(x, weights, aweights)
     terms = np.where(weights == 1, values, values * weights)
     total, size, count = (
         v.sum(axes(x, dim), keepdims=keepdim) for v in (terms, np.abs(terms), weights)
@@ -42,17 +44,22 @@ def mean(x, dim=None, keepdim=False, weights=None):
     return (Exact(total / count, size / count),)
 
 
-def variance(x, dim=None, correction=1, keepdim=False, weights=None, mean=None):
+def variance(
+    x, dim=None, correction=1, keepdim=False, weights=None, mean=None, aweights=None, unfree=0
+):
+    """`unfree` is the divisor where there is no freedom."""
     axis = axes(x, dim)
-    centred, weights = weighed(x, weights)
+    centred, weights = weighed(x, weights, aweights)
     count = weights.sum(axis, keepdims=True)
+    if aweights is not None:
+        correction = correction * (weights * widen(aweights) / count).sum(axis, keepdims=True)
     if mean is not None:
         centred = centred - widen(mean)
     else:
         for _ in range(2):  # so that the rounding of the mean cannot show in a constant
             centred = centred - (centred * weights).sum(axis, keepdims=True) / count
-    result = (np.abs(centred) ** 2 * weights).sum(axis, keepdims=True) / np.maximum(
-        0, count - correction
+    result = (np.abs(centred) ** 2 * weights).sum(axis, keepdims=True) / np.where(
+        count > correction, count - correction, unfree
     )
     return result if keepdim else result.squeeze(axis)
 
@@ -73,16 +80,14 @@ def std_mean(x, correction=1, **options):
     return *std(x, correction=correction, **options), *mean(x, **options)
 
 
-def nansum(x, **options):
-    return sum(x, weights=~x.isnan(), **options)
+def skipping_nan(reduce, **settings):
+    def skipping(x, weights=True, **options):
+        return reduce(x, weights=~x.isnan() * weights, **options, **settings)
+
+    return skipping
 
 
-def nanmean(x, **options):
-    return mean(x, weights=~x.isnan(), **options)
-
-
-def nanvar(x, dim=None, correction=1, keepdim=False):
-    return (Exact(np.nanvar(widen(x), axes(x, dim), ddof=correction, keepdims=keepdim)),)
+nansum, nanmean, nanvar = skipping_nan(sum), skipping_nan(mean), skipping_nan(var, unfree=np.nan)
 
 
 def nanstd(x, **options):

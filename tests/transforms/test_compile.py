@@ -22,8 +22,8 @@ def _fresh_compiler():
 def last_call(op, shape):
     x = op.input(shape)
     options = [o for o in op.calls(x) if o["dim"] == 1][-1]
-    if "weights" in options:  # floats, so that they are among the inputs
-        options["weights"] = options["weights"].float()
+    for name in options.keys() & {"weights", "aweights"}:  # floats, to be among the inputs
+        options[name] = options[name].float()
     return as_function(op, x, options)
 
 
@@ -62,6 +62,22 @@ def test_compile_with_backward_and_out(op):
 @each_op([OPS[name] for name in ("std", "cumprod")])
 def test_inductor(op):
     check_compiled(op, "inductor", torch.testing.assert_close)
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_python_numbers_as_symbols(backend):
+    def program(x, number):
+        return (
+            dw.linear_recurrence(number, x, 0, initial=number),
+            dw.linear_recurrence(x, number, 0),
+            dw.var(x, 0, mean=number),
+            dw.diff(x, prepend=number, append=number),
+        )
+
+    x = random((4, 5), torch.float64)
+    compiled = torch.compile(program, fullgraph=True, dynamic=True, backend=backend)
+    for number in (0.3, 0.7, 3, 4):
+        assert_identical(compiled(x, number), program(x, number))
 
 
 def test_compile_in_place_and_other_spellings():
