@@ -18,4 +18,9 @@ add_library(emulator MODULE ${kernels} ${csrc}/core/entry_points.cpp ${csrc}/cor
 target_include_directories(emulator PRIVATE ${csrc} ..)
 target_compile_definitions(emulator PRIVATE DIMWISE_TARGET=emulated SIMT_COUNT_PATHS)
 target_compile_options(emulator PRIVATE -O1 -Wall -Wextra -ffp-contract=off -fno-strict-aliasing -fno-semantic-interposition)
+target_link_libraries(emulator PRIVATE ${CMAKE_DL_LIBS})
+# A card fuses mul_add. So does ARM, but x86 has to be asked.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_compile_options(emulator PRIVATE -mfma)
+endif()
 set_source_files_properties(${kernels} library.cpp PROPERTIES COMPILE_OPTIONS "-include;emulator/platform.h")

@@ -141,7 +141,7 @@ int main() try {
                              {1, 701, 8, 0},
                              {1, 301, 13, 0},
                              {1, 70, 36, 1}}) {
-    simt::seed(++seed);
+    simt::follow(simt::drawn_from(++seed));
     if (!check(shape)) return 1;
   }
   std::puts("all agree");

@@ -6,6 +6,7 @@
 #include <ucontext.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <new>
 
 #ifdef SIMT_ASAN
@@ -60,6 +61,10 @@ class Fiber {
 #endif
   }
 
+  bool has_on_stack(const void* address) const {
+    return uintptr_t(address) - uintptr_t(stack_) < stack_size_;
+  }
+
   static void arrive([[maybe_unused]] void* fake_stack = nullptr) {
 #ifdef SIMT_ASAN
     __sanitizer_finish_switch_fiber(fake_stack, &previous_->stack_, &previous_->stack_size_);
@@ -71,8 +76,8 @@ class Fiber {
   static inline Fiber* previous_ = nullptr;
 
   [[maybe_unused]] bool started_ = true;
-  [[maybe_unused]] const void* stack_ = nullptr;
-  [[maybe_unused]] size_t stack_size_ = 0;
+  const void* stack_ = nullptr;
+  size_t stack_size_ = 0;
   [[maybe_unused]] void* tsan_ = nullptr;
   [[maybe_unused]] jmp_buf resume_{};
   ucontext_t context_{};

@@ -19,7 +19,7 @@ extern "C" const Kernels* emulated_kernels() { return &kKernels; }
 extern "C" const char* paths_reached() { return paths.c_str(); }
 
 extern "C" void configure(uint64_t seed, bool real_tuning) {
-  simt::seed(seed);
+  simt::follow(simt::drawn_from(seed));
   chosen_tuning = real_tuning ? kTuning : kSmallTuning;
 }
 

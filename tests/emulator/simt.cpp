@@ -1,19 +1,23 @@
 // The scheduler. To find races, build it with SIMT_TSAN and without -fsanitize=thread: only the
-// kernels' accesses are then watched, and only barriers order them.
+// kernels' accesses are then watched, and only barriers and atomics order them.
 #undef _FORTIFY_SOURCE  // its longjmp refuses to change stacks
 
 #include "emulator/simt.h"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstdlib>
 #include <cstring>
 #include <numeric>
 #include <random>
+#include <span>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 #include "emulator/fiber.h"
+#include "emulator/watchdog.h"
 
 #ifdef SIMT_TSAN
 extern "C" void AnnotateIgnoreWritesBegin(const char*, int);
@@ -31,13 +35,18 @@ namespace {
 
 constexpr unsigned kLanes = 32, kWarps = 32, kAll = ~0u;
 constexpr size_t kShuffleWords = 64;
-// Blocks run one at a time, but on different fibers, so that TSan sees races between them.
-constexpr unsigned kSeats = 3;
+// A warp that takes this many turns while nothing changes is waiting, and in the end deadlocked.
+constexpr unsigned kTurnsToWait = 8, kTurnsToDeadlock = 10'000;
+// TSan sees no race between blocks that share fibers, so even a lone block changes seats.
+constexpr unsigned kFewestSeats = 3;
 
 // Meetings alternate between two sets of buffers, since a lane can be one meeting ahead.
 struct Warp {
-  unsigned ready, met, meetings;  // sets of lanes, and a count
-  size_t words;                   // what the lanes that have met are passing
+  unsigned ready, met, yielded;  // sets of lanes
+  unsigned meetings;
+  size_t words;  // what the lanes that have met are passing
+  uint64_t progress_seen;
+  unsigned turns_since;
   volatile uint32_t passed[2][kLanes][kShuffleWords];
   char clock[2];
 };
@@ -45,23 +54,27 @@ struct Warp {
 struct Variable {
   const void* key;
   void* data;
+  size_t bytes;
 };
 
 struct Block {
   std::vector<Fiber*> fibers;
   Warp warps[kWarps];
-  unsigned running, at_barrier, barriers;
+  unsigned index, running, at_barrier, barriers;  // the seat is free while no thread is running
+  bool starved;
   char clock[2];
   Variable variables[8];
   size_t variable_count;
 };
 
-Block* const seats = new Block[kSeats]();
+Block* const seats = new Block[kMostResident]();
 Block* block;
 Fiber host;
 const std::function<void()>* running_kernel;
 const char* failure;
+Schedule schedule;
 std::minstd_rand generator;
+std::atomic<uint64_t> progress;  // counts the threads that have ended, and changes to atomics
 [[maybe_unused]] char launch_began, launch_ended;
 
 Warp& own_warp() { return block->warps[position.thread.x / kLanes]; }
@@ -81,6 +94,7 @@ void fiber_main() {
     (*running_kernel)();
     SIMT_WITH_TSAN(__tsan_release(&launch_ended));
     --block->running;
+    note_progress();
     suspend();
   }
 }
@@ -94,60 +108,141 @@ void meet_warp(size_t words) {
   suspend();
 }
 
-// Each warp runs as far as it can alone, which is what exposes a missing barrier.
-void run_block(unsigned threads) {
-  while (block->fibers.size() < threads) block->fibers.push_back(new Fiber(fiber_main));
-  const unsigned warps = threads / kLanes;
-  for (unsigned w = 0; w < warps; ++w) block->warps[w].ready = kAll, block->warps[w].met = 0;
-  block->running = threads;
-  block->at_barrier = 0;
+std::span<Warp> warps_of(Block& owner) { return {owner.warps, position.block_size.x / kLanes}; }
 
-  while (block->running > 0 && !failure) {
-    unsigned runnable = 0;
-    for (unsigned w = 0; w < warps; ++w) runnable |= unsigned(block->warps[w].ready != 0) << w;
-    if (!runnable) {
-      failure = "deadlock: some threads wait at a barrier or shuffle that others do not reach";
-      break;
+void start(Block& seat, unsigned index, bool starved) {
+  const unsigned threads = position.block_size.x;
+  while (seat.fibers.size() < threads) seat.fibers.push_back(new Fiber(fiber_main));
+  for (Warp& warp : warps_of(seat)) warp.ready = kAll, warp.met = warp.yielded = 0;
+  seat.index = index;
+  seat.running = threads;
+  seat.at_barrier = 0;
+  seat.starved = starved;
+}
+
+void free_shared_memory(Block& seat) {
+  SIMT_WITH_TSAN(AnnotateIgnoreWritesBegin("", 0));
+  while (seat.variable_count > 0) std::free(seat.variables[--seat.variable_count].data);
+  SIMT_WITH_TSAN(AnnotateIgnoreWritesEnd("", 0));
+}
+
+// Draws one of the warps that have waited least, and makes its block the current one. A starved
+// block counts as having waited a little. On a deadlock, sets `failure` and returns null.
+Warp* choose_warp(std::span<Block> occupied) {
+  Warp* chosen = nullptr;
+  unsigned least = ~0u, ties = 0;
+  for (Block& seat : occupied) {
+    if (seat.running == 0) continue;
+    bool can_run = false;
+    for (Warp& warp : warps_of(seat)) {
+      if (!warp.ready) continue;
+      can_run = true;
+      const uint64_t now = progress.load(std::memory_order_relaxed);
+      if (warp.progress_seen != now) warp.progress_seen = now, warp.turns_since = 0;
+      const unsigned waited = warp.turns_since / kTurnsToWait * 2 + seat.starved;
+      if (waited < least) least = waited, ties = 0;
+      if (waited == least && generator() % ++ties == 0) chosen = &warp, block = &seat;
     }
-    const unsigned w = pick(runnable);
-    for (unsigned& ready = block->warps[w].ready; ready;) {
-      const unsigned lane = pick(ready);
-      ready &= ~(1u << lane);
-      position.thread.x = w * kLanes + lane;
-      host.switch_to(*block->fibers[position.thread.x]);
+    if (!can_run) {
+      failure = "deadlock: some threads wait at a barrier or shuffle that others do not reach";
+      return nullptr;
     }
   }
-  SIMT_WITH_TSAN(AnnotateIgnoreWritesBegin("", 0));
-  while (block->variable_count > 0) std::free(block->variables[--block->variable_count].data);
-  SIMT_WITH_TSAN(AnnotateIgnoreWritesEnd("", 0));
+  if (chosen && chosen->turns_since < kTurnsToDeadlock) return chosen;
+  failure = "deadlock: every resident block spins on atomics that no running thread will change";
+  return nullptr;
+}
+
+// A warp runs as far as it can alone, which is what exposes a missing barrier.
+void take_turn(Warp& warp) {
+  position.block.x = block->index;
+  while (warp.ready && !failure) {
+    const unsigned lane = pick(warp.ready);
+    warp.ready &= ~(1u << lane);
+    position.thread.x = unsigned(&warp - block->warps) * kLanes + lane;
+    host.switch_to(*block->fibers[position.thread.x]);
+  }
+  // A long run of barriers is not a wait, so only turns that end at an atomic are counted.
+  warp.turns_since += warp.yielded != 0;
+  warp.ready = std::exchange(warp.yielded, 0);
+}
+
+std::vector<unsigned> starting_order(unsigned blocks) {
+  std::vector<unsigned> order(blocks);
+  std::iota(order.begin(), order.end(), 0);
+  if (schedule.order == Order::Shuffled) std::ranges::shuffle(order, generator);
+  if (schedule.order == Order::Reverse) std::ranges::reverse(order);
+  return order;
+}
+
+void run_grid(std::span<const unsigned> order) {
+  const std::span in_use(seats, std::max(schedule.resident, kFewestSeats));
+  size_t started = 0, ended = 0, seat = 0;
+  while (ended < order.size() && !failure) {
+    for (; started < order.size() && started - ended < schedule.resident; ++started) {
+      do seat = (seat + 1) % in_use.size();
+      while (in_use[seat].running > 0);
+      start(in_use[seat], order[started], started == schedule.starved);
+    }
+    Warp* const warp = choose_warp(in_use);
+    if (!warp) break;
+    take_turn(*warp);
+    if (block->running == 0) free_shared_memory(*block), ++ended;
+  }
+  for (Block& stuck : in_use) {
+    if (std::exchange(stuck.running, 0) == 0) continue;
+    stuck.fibers.clear();  // they are inside the kernel, and can never be used again
+    free_shared_memory(stuck);
+  }
 }
 
 }  // namespace
 
-void seed(uint64_t value) { generator.seed(value); }
+void follow(const Schedule& wanted) {
+  if (wanted.resident == 0 || wanted.resident > kMostResident) {
+    throw std::runtime_error("simt: invalid number of resident blocks");
+  }
+  schedule = wanted;
+  generator.seed(wanted.seed);
+}
+
+Schedule drawn_from(uint64_t seed) {
+  std::mt19937_64 draw(seed);
+  return {.seed = seed,
+          .order = Order(draw() % 3),
+          .resident = unsigned(1 + draw() % 4),
+          .starved = draw() % 2 ? unsigned(draw() % 4) : kNoBlock};
+}
 
 void launch(unsigned blocks, unsigned threads, const std::function<void()>& kernel) {
+  launch_sample(starting_order(blocks), blocks, threads, kernel);
+}
+
+void launch_sample(std::span<const unsigned> sample, unsigned blocks, unsigned threads,
+                   const std::function<void()>& kernel) {
   if (blocks == 0 || threads == 0 || threads % kLanes != 0 || threads > kWarps * kLanes) {
     throw std::runtime_error("simt: invalid launch configuration");
   }
-  std::vector<unsigned> order(blocks);
-  std::iota(order.begin(), order.end(), 0);
-  std::shuffle(order.begin(), order.end(), generator);
   running_kernel = &kernel;
   failure = nullptr;
   position.block_size.x = threads;
   position.grid_size.x = blocks;
 
+  const Watchdog watchdog(progress, schedule.timeout);
   SIMT_WITH_TSAN(__tsan_release(&launch_began));
-  for (unsigned i = 0; i < blocks; ++i) {
-    block = &seats[i % kSeats];
-    position.block.x = order[i];
-    run_block(threads);
-    if (!failure) continue;
-    block->fibers.clear();  // they are stuck inside the kernel
-    throw std::runtime_error(std::string("simt: ") + failure);
-  }
+  run_grid(sample);
   SIMT_WITH_TSAN(__tsan_acquire(&launch_ended));
+  if (failure) throw std::runtime_error(std::string("simt: ") + failure);
+}
+
+void yield() {
+  own_warp().yielded |= 1u << own_lane();
+  suspend();
+}
+
+void note_progress() {
+  // Only this OS thread writes it, so it needs no locked addition.
+  progress.store(progress.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
 }
 
 void sync_block() {
@@ -156,7 +251,7 @@ void sync_block() {
   if (++block->at_barrier == position.block_size.x) {
     block->at_barrier = 0;
     ++block->barriers;
-    for (unsigned w = 0; w < position.block_size.x / kLanes; ++w) block->warps[w].ready = kAll;
+    for (Warp& warp : warps_of(*block)) warp.ready = kAll;
   }
   suspend();
   SIMT_WITH_TSAN(__tsan_acquire(clock));
@@ -186,8 +281,16 @@ void* shared(const void* key, size_t bytes) {
   if (!data || block->variable_count == std::size(block->variables)) std::abort();
   std::memset(data, 0xff, bytes);
   SIMT_WITH_TSAN(AnnotateIgnoreWritesEnd("", 0));
-  block->variables[block->variable_count++] = {key, data};
+  block->variables[block->variable_count++] = {key, data, bytes};
   return data;
+}
+
+bool is_on_chip(const void* address) {
+  const auto holds = [&](const Variable& variable) {
+    return uintptr_t(address) - uintptr_t(variable.data) < variable.bytes;
+  };
+  return block->fibers[position.thread.x]->has_on_stack(address) ||
+         std::any_of(block->variables, block->variables + block->variable_count, holds);
 }
 
 }  // namespace simt

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <span>
 
 namespace simt {
 
@@ -16,11 +17,35 @@ struct Position {
 };
 extern Position position;
 
-// Decides the order of blocks, of warps and of lanes in the launches that follow.
-void seed(uint64_t value);
+enum class Order : uint8_t { Shuffled, Forward, Reverse };
 
-// Throws std::runtime_error if the threads deadlock, or part ways at a barrier or a shuffle.
+inline constexpr unsigned kMostResident = 16, kNoBlock = ~0u;
+
+// CUDA promises only that a block that has started will go on, so a kernel must survive them all.
+struct Schedule {
+  uint64_t seed = 1;              // decides which warp runs next, and the order of its lanes
+  Order order = Order::Shuffled;  // in which blocks start
+  unsigned resident = 3;          // the next block starts only when one of these ends
+  unsigned starved = kNoBlock;    // the n-th block to start runs only while all the others wait
+  int timeout = 60;               // seconds of computing with no progress that make a deadlock
+};
+
+// Most seeds give a hostile one.
+Schedule drawn_from(uint64_t seed);
+// It holds for the launches that follow.
+void follow(const Schedule& schedule);
+
+// Throws std::runtime_error if the threads deadlock, or part ways at a barrier or a shuffle. A spin
+// on plain memory cannot be interrupted, so after the timeout it is reported and the process ends.
 void launch(unsigned blocks, unsigned threads, const std::function<void()>& kernel);
+// Runs only the blocks in `sample`, in that order.
+void launch_sample(std::span<const unsigned> sample, unsigned blocks, unsigned threads,
+                   const std::function<void()>& kernel);
+
+// Lets any other thread of the grid run. It goes with each atomic operation.
+void yield();
+// Says that an atomic has changed, so that the threads that spin may yet get on.
+void note_progress();
 
 void sync_block();
 void sync_warp();
@@ -28,5 +53,7 @@ void sync_warp();
 void shuffle(uint32_t* words, size_t count, int lane);
 // The block's own variable for `key`. It starts as all ones, which is NaN in every float type.
 void* shared(const void* key, size_t bytes);
+// Whether it is in the block's shared memory or on the thread's stack.
+bool is_on_chip(const void* address);
 
 }  // namespace simt

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
+import dimwise
 import emulation
 from op_table import DISTINCT, OPS, each_op, each_op_and_dtype
 from tensors import assert_identical, misaligned
@@ -24,6 +25,13 @@ def test_every_path_is_reached():
     sources = (Path(__file__).parents[2] / "csrc/cuda").iterdir()
     marked = {name for file in sources for name in re.findall(r'PATH\("(.+)"\)', file.read_text())}
     assert marked == emulation.paths_reached()
+
+
+def test_multiply_and_add_round_once_as_on_a_card():
+    # (1 + e)(1 - e) - 1, whose product alone would round to 1.
+    e = 2.0**-30
+    terms = torch.tensor([1 - e, -1], dtype=torch.float64)
+    assert dimwise.linear_recurrence(1 + e, terms, 0)[1] == -e * e
 
 
 @each_op(DISTINCT)

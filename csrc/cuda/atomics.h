@@ -1,0 +1,43 @@
+// Atomics on 32-bit and 64-bit integers, for blocks that talk to each other. A thread that acquires
+// a value sees all that was written before its release. A thread that waits must spin on one of
+// these loads.
+//
+// They are not in platform.h because <cuda/atomic> adds seconds to each file that includes it.
+#pragma once
+
+#ifdef __CUDACC__
+
+#include <cuda/atomic>
+#include <type_traits>
+
+namespace dimwise::DIMWISE_TARGET {
+
+template <class T>
+using GridAtomic = ::cuda::atomic_ref<T, ::cuda::thread_scope_device>;
+
+template <class T>
+__device__ __forceinline__ T load_relaxed(T* address) {
+  return GridAtomic<T>(*address).load(::cuda::memory_order_relaxed);
+}
+template <class T>
+__device__ __forceinline__ T load_acquire(T* address) {
+  return GridAtomic<T>(*address).load(::cuda::memory_order_acquire);
+}
+template <class T>
+__device__ __forceinline__ void store_relaxed(T* address, std::type_identity_t<T> value) {
+  GridAtomic<T>(*address).store(value, ::cuda::memory_order_relaxed);
+}
+template <class T>
+__device__ __forceinline__ void store_release(T* address, std::type_identity_t<T> value) {
+  GridAtomic<T>(*address).store(value, ::cuda::memory_order_release);
+}
+template <class T>
+__device__ __forceinline__ T fetch_add_relaxed(T* address, std::type_identity_t<T> value) {
+  return GridAtomic<T>(*address).fetch_add(value, ::cuda::memory_order_relaxed);
+}
+
+}  // namespace dimwise::DIMWISE_TARGET
+
+#else
+#include "emulator/atomics.h"
+#endif
