@@ -44,6 +44,11 @@ emulator: $(VENV)/installed
 test-emulated: build emulator
 	DIMWISE_TEST_EMULATOR=$(EMULATOR)/libemulator.so $(PYTEST) tests/kernels
 
+# Needs nvcc and no card. CASES picks cases, and ARGS=--record accepts what is met and missed now.
+.PHONY: cuda-budget
+cuda-budget: build emulator
+	PYTHONPATH=tools:benchmarks $(BIN)/python -m cuda_budget $(EMULATOR)/libemulator.so '$(CASES)' $(ARGS)
+
 # One at a time: some take gigabytes, and others start workers of their own.
 test-slow: build
 	PATH="$(BIN):$$PATH" $(BIN)/pytest --slow --verbose $(ARGS)

@@ -14,7 +14,8 @@ cmake_path(SET csrc NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../../csrc)
 file(GLOB kernels CONFIGURE_DEPENDS ${csrc}/cuda/*.cu)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 
-add_library(emulator MODULE ${kernels} ${csrc}/core/entry_points.cpp ${csrc}/core/plan.cpp library.cpp simt.cpp)
+add_library(emulator MODULE ${kernels} ${csrc}/core/entry_points.cpp ${csrc}/core/plan.cpp
+  diversion.cpp library.cpp simt.cpp)
 target_include_directories(emulator PRIVATE ${csrc} ..)
 target_compile_definitions(emulator PRIVATE DIMWISE_TARGET=emulated SIMT_COUNT_PATHS)
 target_compile_options(emulator PRIVATE -O1 -Wall -Wextra -ffp-contract=off -fno-strict-aliasing -fno-semantic-interposition)
@@ -24,3 +25,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_options(emulator PRIVATE -mfma)
 endif()
 set_source_files_properties(${kernels} library.cpp PROPERTIES COMPILE_OPTIONS "-include;emulator/platform.h")
+
+# Tests and tools compile these themselves. They are here so that clang-tidy reads them.
+add_library(linted OBJECT EXCLUDE_FROM_ALL look_back.cu tracer.cpp)
+set_source_files_properties(look_back.cu PROPERTIES LANGUAGE CXX)
+target_include_directories(linted PRIVATE ${csrc} ..)
+target_compile_definitions(linted PRIVATE DIMWISE_TARGET=emulated)

@@ -5,30 +5,17 @@
 // clang-format on
 
 #include <cstdio>
-#include <list>
 #include <vector>
 
 #include "cuda/reduce.h"
 #include "cuda/repeated_diff.h"
 #include "cuda/scan.h"
 #include "cuda/stencil.h"
+#include "emulator/scratch.h"
 #include "math/variance.h"
 
 namespace dimwise::DIMWISE_TARGET {
 namespace {
-
-class Scratch final : public Context {
- public:
-  void parallel_for(int64_t count, int64_t, Body body, void* closure) override {
-    body(0, count, closure);
-  }
-  int threads() override { return 1; }
-  void* scratch(size_t bytes) override { return blocks_.emplace_back(bytes).data(); }
-  void* stream() override { return nullptr; }
-
- private:
-  std::list<std::vector<char>> blocks_;
-};
 
 using Line = std::vector<double>;
 

@@ -54,10 +54,16 @@ T shuffle(const T& value, int lane) {
   return bit_cast<T>(words);
 }
 
+// If set, it gets each launch in place of the emulator.
+using Diversion = void (*)(const void* kernel, unsigned blocks, unsigned threads, const void* job);
+inline Diversion diversion;
+
 template <class Job>
 void launch(void (*kernel)(Job), int64_t blocks, const Job& job, void* /*stream*/) {
   static_assert(sizeof(Job) <= 4096, "CUDA's limit on a kernel's parameters");
-  simt::launch(unsigned(blocks), tuning().block_threads, [&] { kernel(job); });
+  const unsigned threads = tuning().block_threads;
+  if (diversion) return diversion(reinterpret_cast<void*>(kernel), unsigned(blocks), threads, &job);
+  simt::launch(unsigned(blocks), threads, [&] { kernel(job); });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,36 @@
+// For tools/cuda_budget: kernels that plan as on a card, and hand each launch to the caller.
+#include <dlfcn.h>
+
+#include "core/entry_points.h"
+#include "cuda/platform.h"
+#include "emulator/scratch.h"
+
+namespace dimwise::DIMWISE_TARGET {
+namespace {
+
+// The caller runs only some blocks, and what the others leave unwritten must not vary.
+template <auto Entry, class Call>
+void with_zeroed_scratch(const Call& call, const Plan& plan, Context& /*torch's*/) {
+  Scratch scratch;
+  Entry(call, plan, scratch);
+}
+
+constexpr Kernels kDiverted{with_zeroed_scratch<reduce>, with_zeroed_scratch<scan>,
+                            with_zeroed_scratch<diff>, with_zeroed_scratch<gradient>,
+                            with_zeroed_scratch<map>};
+
+}  // namespace
+
+extern "C" const Kernels* kernels_diverted_to(Diversion receiver) {
+  diversion = receiver;
+  chosen_tuning = kTuning;
+  return &kDiverted;
+}
+
+extern "C" const char* symbol_of(const void* kernel) {
+  Dl_info found{};
+  dladdr(kernel, &found);
+  return found.dli_sname;
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

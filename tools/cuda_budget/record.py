@@ -1,0 +1,31 @@
+"""Which budgets each case is known to meet. It must go on meeting those."""
+
+import json
+import re
+from pathlib import Path
+
+RECORD = Path(__file__).with_name("met.json")
+
+Met = dict[str, list[str]]
+
+
+def only_in(one: Met, other: Met) -> list[str]:
+    pairs = ((case, budget) for case, budgets in one.items() for budget in budgets)
+    return [f"{case}: {budget}" for case, budget in pairs if budget not in other.get(case, [])]
+
+
+def settle(met: Met, pattern: str, accept: bool, record: Path = RECORD) -> int:
+    """Compares the cases that match `pattern` with the record, and returns an exit status."""
+    everything: Met = json.loads(record.read_text())
+    before = {case: everything.pop(case) for case in list(everything) if re.search(pattern, case)}
+    lost = only_in(before, met)
+    print()
+    for change in only_in(met, before):
+        print(f"newly met by {change}")
+    for change in lost:
+        print(f"no longer met by {change}")
+    if accept:
+        rows = sorted((everything | met).items())
+        lines = (f"  {json.dumps(case)}: {json.dumps(budgets)}" for case, budgets in rows)
+        record.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    return int(bool(lost) and not accept)
