@@ -5,30 +5,17 @@
 // clang-format on
 
 #include <cstdio>
-#include <list>
 #include <vector>
 
 #include "cuda/reduce.h"
 #include "cuda/repeated_diff.h"
 #include "cuda/scan.h"
 #include "cuda/stencil.h"
+#include "emulator/scratch.h"
 #include "math/variance.h"
 
 namespace dimwise::DIMWISE_TARGET {
 namespace {
-
-class Scratch final : public Context {
- public:
-  void parallel_for(int64_t count, int64_t, Body body, void* closure) override {
-    body(0, count, closure);
-  }
-  int threads() override { return 1; }
-  void* scratch(size_t bytes) override { return blocks_.emplace_back(bytes).data(); }
-  void* stream() override { return nullptr; }
-
- private:
-  std::list<std::vector<char>> blocks_;
-};
 
 using Line = std::vector<double>;
 
@@ -141,7 +128,7 @@ int main() try {
                              {1, 701, 8, 0},
                              {1, 301, 13, 0},
                              {1, 70, 36, 1}}) {
-    simt::seed(++seed);
+    simt::follow(simt::drawn_from(++seed));
     if (!check(shape)) return 1;
   }
   std::puts("all agree");
