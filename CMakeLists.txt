@@ -5,6 +5,7 @@ project(dimwise VERSION 0.1.0 LANGUAGES CXX)
 
 set(DIMWISE_TORCH_DIR "" CACHE PATH "The torch package's folder, or libtorch's")
 set(DIMWISE_CUDA AUTO CACHE STRING "Build the CUDA kernels: AUTO, ON or OFF")
+set(DIMWISE_PREBUILT "" CACHE PATH "A folder of compiled kernels, to link and to keep up to date")
 option(DIMWISE_PYTHON "Build the Python module" OFF)
 option(DIMWISE_UNITY "Build faster from clean, but slower after a small change" ON)
 option(DIMWISE_WERROR "Treat warnings as errors" OFF)
@@ -89,16 +90,18 @@ endforeach()
 target_link_libraries(dimwise PUBLIC dimwise_torch)
 
 include(cmake/cpu_kernels.cmake)
+include(cmake/prebuilt.cmake)
 dimwise_add_cpu_kernels(baseline)
-target_link_libraries(dimwise PRIVATE dimwise_baseline)
+dimwise_link_kernels(dimwise_baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma -mf16c)
   dimwise_add_cpu_kernels(avx2 ${avx2})
   dimwise_add_cpu_kernels(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
-  target_link_libraries(dimwise PRIVATE dimwise_avx2 dimwise_avx512)
   # GCC 12 warns about the placeholders inside its own AVX-512 intrinsics.
   target_compile_options(dimwise_avx512 PRIVATE
     $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-maybe-uninitialized>)
+  dimwise_link_kernels(dimwise_avx2)
+  dimwise_link_kernels(dimwise_avx512)
 endif()
 
 include(cmake/cuda.cmake)
@@ -114,7 +117,12 @@ if(DIMWISE_CUDA_FOUND)
   set_target_properties(dimwise_cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Shared)
   # The CUDA runtime is the one that torch has loaded.
   set_target_properties(dimwise PROPERTIES CUDA_RUNTIME_LIBRARY Shared)
-  target_link_libraries(dimwise PRIVATE dimwise_cuda)
+  string(REGEX MATCH "^[0-9]+\\.[0-9]+" nvcc_release ${CMAKE_CUDA_COMPILER_VERSION})
+  dimwise_link_kernels(dimwise_cuda ${nvcc_release} ${CMAKE_CUDA_ARCHITECTURES} ${CMAKE_CUDA_FLAGS})
+  if(DIMWISE_PREBUILT)  # CMake cannot tell that an archive holds CUDA
+    find_package(CUDAToolkit REQUIRED)
+    target_link_libraries(dimwise PRIVATE CUDA::cudart)
+  endif()
   set_source_files_properties(csrc/ops/device.cpp PROPERTIES
     COMPILE_DEFINITIONS DIMWISE_WITH_CUDA
     COMPILE_OPTIONS "-isystem${DIMWISE_CUDA_INCLUDE}")
