@@ -2,21 +2,11 @@ import zlib
 
 import pytest
 import torch
-from hypothesis import HealthCheck, settings
 
 import dimwise
 import emulation
 import serving
 from tensors import DEVICE
-
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):

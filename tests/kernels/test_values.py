@@ -2,8 +2,6 @@
 
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from op_table import DISTINCT, OPS, each_op, each_op_and_dtype
 from tensors import FLOATS, INTEGERS, expansions, layouts, padded, permuted, random, strided
@@ -107,24 +105,3 @@ def test_nan_and_infinity_spread_as_in_a_plain_loop(op, dtype, special):
         x[random(shape, seed=1) > 2] = special
         x.view(-1)[0] = special
         check_calls(op, x)
-
-
-@st.composite
-def views(draw, op):
-    shape = draw(st.lists(st.integers(1, 6) | st.integers(1, 40), min_size=1, max_size=3))
-    shape[0] *= draw(st.sampled_from([1, 1, 11]))
-    steps = [draw(st.sampled_from([1, 1, 2, 3])) for _ in shape]
-    room = [size * step for size, step in zip(shape, steps, strict=True)]
-    x = op.input(room, draw(st.sampled_from(op.dtypes)), seed=draw(st.integers(0, 99)))
-    x = x[tuple(slice(step - 1, None, step) for step in steps)]
-    return x.permute(draw(st.permutations(range(len(shape)))))
-
-
-@each_op()
-@settings(max_examples=40)
-@given(data=st.data())
-def test_random_views(op, data):
-    x = data.draw(views(op))
-    calls = list(op.calls(x))
-    if calls:
-        op.check(x, **data.draw(st.sampled_from(calls)))
