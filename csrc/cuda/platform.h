@@ -11,8 +11,7 @@
 #include "cuda/tuning.h"
 #include "math/lanes.h"
 
-// Asking for one block an SM stops ptxas from spilling registers to fit more.
-#define DIMWISE_KERNEL __global__ void __launch_bounds__(kMaxBlockThreads, 1)
+#define DIMWISE_KERNEL __global__ void __launch_bounds__(kMaxBlockThreads, kResidentBlocks)
 #define DIMWISE_SHARED(Type, name) __shared__ Type name
 #define DIMWISE_NO_UNROLL _Pragma("unroll 1")
 // Marks a branch that some test must reach.
