@@ -1,4 +1,4 @@
-"""The benchmark's cases, read from speed-cases.csv, and their inputs."""
+"""The benchmark's cases, read from a table, and their inputs."""
 
 import csv
 import functools
@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+SPEED_CASES = Path(__file__).with_name("speed-cases.csv")
 # Rows of the table that are an op with particular arguments.
 VARIANTS = {"diff3": "diff", "gradient_coords": "gradient"}
 
@@ -72,9 +73,9 @@ class Case:
         return functools.partial(getattr(library, self.function), **self.options(x))
 
 
-def load_cases(pattern: str = "") -> list[Case]:
+def load_cases(pattern: str = "", table: Path = SPEED_CASES) -> list[Case]:
     """The cases whose name matches `pattern`."""
-    with Path(__file__).with_name("speed-cases.csv").open(newline="") as file:
+    with table.open(newline="") as file:
         cases = [
             Case(
                 row["op"],

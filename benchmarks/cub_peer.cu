@@ -1,5 +1,7 @@
-// CUB's nearest equivalents on contiguous float32, as marks of what the card can do. They
-// accumulate in float32, and the scans' bits can differ from run to run.
+// CUB's nearest equivalents on contiguous rows, as marks of what the card can do. They accumulate
+// in float32, and the scans' bits can differ from run to run.
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
 #include <thrust/iterator/counting_iterator.h>
 #include <thrust/iterator/transform_iterator.h>
 
@@ -8,6 +10,11 @@
 #include <cub/device/device_segmented_reduce.cuh>
 
 namespace {
+
+// CUB accumulates in the type that this returns.
+struct Add {
+  __host__ __device__ float operator()(float a, float b) const { return a + b; }
+};
 
 struct RowOf {
   int length;
@@ -19,22 +26,37 @@ struct RowStart {
   __host__ __device__ int operator()(int row) const { return row * length; }
 };
 
-}  // namespace
-
-// Each returns a cudaError_t.
-extern "C" int sum_rows(const float* x, float* y, int rows, int length, void* scratch, size_t bytes,
-                        cudaStream_t stream) {
-  if (rows == 1) return cub::DeviceReduce::Sum(scratch, bytes, x, y, length, stream);
+template <class T>
+cudaError_t sum(const T* x, T* y, int rows, int length, void* scratch, size_t bytes,
+                cudaStream_t stream) {
+  if (rows == 1) return cub::DeviceReduce::Reduce(scratch, bytes, x, y, length, Add{}, 0.f, stream);
   const auto starts =
       thrust::make_transform_iterator(thrust::counting_iterator<int>(0), RowStart{length});
-  return cub::DeviceSegmentedReduce::Sum(scratch, bytes, x, y, rows, starts, starts + 1, stream);
+  return cub::DeviceSegmentedReduce::Reduce(scratch, bytes, x, y, rows, starts, starts + 1, Add{},
+                                            0.f, stream);
 }
 
-extern "C" int cumsum_rows(const float* x, float* y, int rows, int length, void* scratch,
-                           size_t bytes, cudaStream_t stream) {
-  if (rows == 1) return cub::DeviceScan::InclusiveSum(scratch, bytes, x, y, length, stream);
+template <class T>
+cudaError_t cumsum(const T* x, T* y, int rows, int length, void* scratch, size_t bytes,
+                   cudaStream_t stream) {
+  if (rows == 1) return cub::DeviceScan::InclusiveScan(scratch, bytes, x, y, Add{}, length, stream);
   const auto keys =
       thrust::make_transform_iterator(thrust::counting_iterator<int>(0), RowOf{length});
-  return cub::DeviceScan::InclusiveSumByKey(scratch, bytes, keys, x, y, rows * length,
-                                            cuda::std::equal_to<>{}, stream);
+  return cub::DeviceScan::InclusiveScanByKey(scratch, bytes, keys, x, y, Add{}, rows * length,
+                                             cuda::std::equal_to<>{}, stream);
 }
+
+}  // namespace
+
+#define EXPORT(op, dtype, T)                                                                       \
+  extern "C" int op##_##dtype(const T* x, T* y, int rows, int length, void* scratch, size_t bytes, \
+                              cudaStream_t stream) {                                               \
+    return op(x, y, rows, length, scratch, bytes, stream);                                         \
+  }
+
+EXPORT(sum, float32, float)
+EXPORT(sum, float16, __half)
+EXPORT(sum, bfloat16, __nv_bfloat16)
+EXPORT(cumsum, float32, float)
+EXPORT(cumsum, float16, __half)
+EXPORT(cumsum, bfloat16, __nv_bfloat16)

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 _Case = TypeVar("_Case")
 Contenders = dict[str, Callable[[], object]]
+Clock = Callable[[Callable[[], object], int], float]
 
 
 def describe_build() -> None:
@@ -18,25 +19,27 @@ def describe_build() -> None:
     print()
 
 
+def host_seconds(call: Callable[[], object], repeats: int) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - start) / repeats
+
+
 def race(
     contenders: Contenders,
     rounds: int,
-    wait: Callable[[], None] = lambda: None,
+    clock: Clock = host_seconds,
     too_slow: float = math.inf,
 ) -> dict[str, float]:
     """Median seconds for each, taking turns in a shuffled order so that all meet the same noise.
 
-    `wait` returns when the device has finished. A contender that takes over `too_slow` seconds
+    `clock` gives the mean seconds of so many calls. A contender that takes over `too_slow` seconds
     is timed at the start and then left out.
     """
 
     def seconds(name: str, repeats: int) -> float:
-        wait()
-        start = time.perf_counter()
-        for _ in range(repeats):
-            contenders[name]()
-        wait()
-        return (time.perf_counter() - start) / repeats
+        return clock(contenders[name], repeats)
 
     def rough_seconds(name: str) -> float:
         first = seconds(name, 1)

@@ -1,0 +1,120 @@
+"""The GPU benchmark's peers that need setting up: CUB and torch.compile."""
+
+import contextlib
+import ctypes
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cases import Case, as_tuple
+
+Function = Callable[[Tensor], Any]
+
+# Every reduction reads what a sum reads, so CUB's sum is the mark for all of them.
+REDUCTIONS = ("sum", "var", "var_mean", "std", "nanmean", "amax", "argmax", "norm", "logsumexp")
+CUB_OPS = dict.fromkeys(REDUCTIONS, "sum") | {"cumsum": "cumsum"}
+CUB_DTYPES = {torch.float32: "float32", torch.float16: "float16", torch.bfloat16: "bfloat16"}
+# What has not been compiled by then is compiled when its turn comes.
+CACHE_FILLING_SECONDS = 120
+
+
+def cub_symbol(case: Case) -> str | None:
+    """The function of cub_peer.cu that stands beside a case, which must run along dense rows."""
+    along_rows = case.dims in (None, (len(case.shape) - 1,)) and case.layout == "contiguous"
+    if along_rows and case.op in CUB_OPS and case.dtype in CUB_DTYPES:
+        return f"{CUB_OPS[case.op]}_{CUB_DTYPES[case.dtype]}"
+    return None
+
+
+def cub_function(library: str, case: Case, like: Tensor) -> Function | None:
+    if not (symbol := cub_symbol(case)):
+        return None
+    native, pointer = getattr(ctypes.CDLL(library), symbol), ctypes.c_void_p
+    native.argtypes = [*[pointer] * 2, *[ctypes.c_int] * 2, pointer, ctypes.c_size_t, pointer]
+    length = like.numel() if case.dims is None else like.shape[-1]
+    rows, scratch = like.numel() // length, like.new_empty(64 << 20, dtype=torch.uint8)
+    stream = torch.cuda.current_stream().cuda_stream if like.is_cuda else None
+
+    def call(x: Tensor) -> Tensor:
+        y = x.new_empty(x.shape if case.op == "cumsum" else rows)
+        if error := native(
+            x.data_ptr(), y.data_ptr(), rows, length, scratch.data_ptr(), len(scratch), stream
+        ):
+            raise RuntimeError(f"CUB failed with CUDA error {error}")
+        return y
+
+    return call
+
+
+def compiled_function(case: Case, like: Tensor) -> Function:
+    torch.compiler.reset()
+    eager = case.bind(torch, like)
+    # Launch shapes are chosen afresh, not taken from a warm-up that had to share the card.
+    options: dict[str, Any] = {"autotune_local_cache": False}
+    return torch.compile(lambda x: eager(x), dynamic=False, options=options)  # noqa: PLW0108
+
+
+def inexact(results: Tensor | tuple[Tensor, ...]) -> list[Tensor]:
+    return [result for result in as_tuple(results) if result.is_floating_point()]
+
+
+def working(
+    name: str, case: Case, make: Callable[[], Function | None], x: Tensor
+) -> Function | None:
+    """A peer after its first call, or None if that fails: it should not cost the other figures."""
+    try:
+        if function := make():
+            function(x)
+    except Exception as error:
+        print(f"{name} failed on {case}: {error!r:.300}", file=sys.stderr)
+        return None
+    return function
+
+
+def with_backward(function: Function, grads: list[Tensor]) -> Function:
+    return lambda x: torch.autograd.grad(inexact(function(x)), x, grads)
+
+
+def _compile_once(case: Case, device: str, backward: bool) -> None:
+    x = case.make_input(device).requires_grad_(backward)
+    function = compiled_function(case, x)
+
+    def call(x: Tensor) -> None:
+        results = inexact(function(x))
+        if backward:
+            torch.autograd.grad(results, x, [torch.ones_like(result) for result in results])
+
+    working("torch.compile", case, lambda: call, x)
+
+
+def fill_compile_cache(cases: list[Case], device: str, backward: bool) -> None:
+    """Compiles on many cores, into Inductor's cache on disk. One by one would take minutes."""
+    workers = min(len(cases), len(os.sched_getaffinity(0)))
+    if device != "cpu":
+        workers = min(workers, max(1, torch.cuda.mem_get_info(device)[0] // (4 << 30)))
+
+    # multiprocessing's children pickle torch's enums differently, and get other cache keys.
+    def work(share: int) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            subprocess.run(
+                [sys.executable, __file__],
+                input=pickle.dumps([(case, device, backward) for case in cases[share::workers]]),
+                env=os.environ | {"TORCHINDUCTOR_COMPILE_THREADS": "1"},
+                timeout=CACHE_FILLING_SECONDS,
+                check=False,
+            )
+
+    with ThreadPoolExecutor(workers) as pool:
+        list(pool.map(work, range(workers)))
+
+
+if __name__ == "__main__":
+    for job in pickle.load(sys.stdin.buffer):
+        _compile_once(*job)

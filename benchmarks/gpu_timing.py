@@ -1,0 +1,62 @@
+"""Clocks for a GPU, and inputs that its L2 cache cannot hold."""
+
+import itertools
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+# The card spins for some 5 ms while the host queues this many calls at most.
+HEAD_START_CYCLES = 10_000_000
+MOST_QUEUED_CALLS = 16
+MOST_COPIES = 16
+
+
+def device_seconds(call: Callable[[], object], repeats: int) -> float:
+    """The card's own time for a call, without the time that the host takes to launch it."""
+    repeats = min(repeats, MOST_QUEUED_CALLS)
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+    torch.cuda._sleep(HEAD_START_CYCLES)  # type: ignore[no-untyped-call]
+    start.record()
+    for _ in range(repeats):
+        call()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1e3 / repeats
+
+
+def round_trip_seconds(call: Callable[[], object], repeats: int) -> float:
+    """From a call on an idle card until the host knows that it is done."""
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+        torch.cuda.synchronize()
+    return (time.perf_counter() - start) / repeats
+
+
+def queued_seconds(call: Callable[[], object], repeats: int) -> float:
+    """For each of many calls in a row: the host's time or the card's, whichever is longer."""
+
+    def calls() -> None:
+        for _ in range(repeats):
+            call()
+
+    return round_trip_seconds(calls, 1) / repeats
+
+
+def cold_copies(x: Tensor, cache_bytes: int) -> list[Tensor]:
+    """Enough copies to fill the cache four times. A tensor that needs too many is left cached."""
+    count = math.ceil(4 * cache_bytes / x.nbytes)
+    others = count - 1 if count <= MOST_COPIES else 0
+    return [x, *(x.detach().clone().requires_grad_(x.requires_grad) for _ in range(others))]
+
+
+def in_rotation(function: Callable[[Tensor], object], inputs: list[Tensor]) -> Callable[[], object]:
+    """Calls on each input in turn. Results are held for a turn, so that they rotate too."""
+    turns = itertools.cycle(inputs)
+    held: deque[object] = deque(maxlen=len(inputs) - 1)
+    return lambda: held.append(function(next(turns)))
