@@ -14,7 +14,7 @@ CXX_FILES := $(shell find csrc tests benchmarks examples -name '*.h' -o -name '*
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n $(JOBS)
 
 .PHONY: build demo test test-cpu test-emulated test-slow test-matrix emulator gpu-check lint format clean
-.PHONY: peers bench bench-sweep bench-calls bench-growth bench-isa bench-backward bench-extensions bench-enable
+.PHONY: gpu-tune peers bench bench-sweep bench-calls bench-growth bench-isa bench-backward bench-extensions bench-enable
 build: $(VENV)/built
 
 $(VENV)/installed: requirements-dev.txt
@@ -42,7 +42,7 @@ emulator: $(VENV)/installed
 	PATH="$(BIN):$$PATH" cmake --build $(EMULATOR) --parallel $(JOBS)
 
 test-emulated: build emulator
-	DIMWISE_TEST_EMULATOR=$(EMULATOR)/libemulator.so $(PYTEST) tests/kernels
+	DIMWISE_TEST_EMULATOR=$(EMULATOR)/libemulator.so $(PYTEST) tests/kernels tests/gpu/test_smoke.py
 
 # One at a time: some take gigabytes, and others start workers of their own.
 test-slow: build
@@ -58,9 +58,12 @@ test-matrix:
 	  PATH="$$PWD/$$venv/bin:$$PATH" OMP_WAIT_POLICY=passive pytest -q -n $(JOBS); \
 	done
 
-# Uses $(PYTHON) as it is. ARGS can name stages, or be --dry-run.
+# These two use $(PYTHON) as it is. ARGS can name stages, or be --dry-run.
 gpu-check:
-	$(PYTHON) tools/gpu_check.py $(ARGS)
+	$(PYTHON) tools/gpu_check.py --results build/gpu-check --minutes inf $(ARGS)
+
+gpu-tune:
+	$(PYTHON) benchmarks/gpu_tuner.py '$(CASES)'
 
 peers: $(VENV)/installed
 	$(BIN)/pip install --quiet bottleneck jax numbagg scipy

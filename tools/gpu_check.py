@@ -1,169 +1,209 @@
-"""Builds, tests and times the CUDA kernels on a GPU, and writes one results file.
+"""Builds, tests, times and tunes the CUDA kernels on a GPU, in stages.
 
-It uses the Python and torch that run it, and needs no network. A failed stage does not stop the
-others. With --dry-run, all that needs no card is run on the CPU.
+It uses the Python and torch that run it, and needs no network. Output reaches the results folder a
+line at a time, and a failed stage stops only those that need it.
 """
 
 import argparse
 import os
-import shutil
-import signal
-import subprocess
+import shlex
 import sys
-import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
+import pybind11
 import torch
+
+from gpu_check_runner import Command, Order, Results, Stage, run_stages
 
 ROOT = Path(__file__).resolve().parents[1]
 WORK = ROOT / "build" / f"gpu-check-{sys.implementation.cache_tag}-{torch.__version__}"
-SEVERAL_THREADS = "tests/hard/test_concurrency.py::test_calls_from_several_threads"
-PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--maxfail=20"]
+PACKAGE = WORK / "package" / "dimwise"
+EMULATOR = ROOT / "build" / "gpu-check-emulator"
+CORES = len(os.sched_getaffinity(0))
+
+# The most valuable first.
+STAGES = ("build", "smoke", "bench", "tests", "streams", "sanitizer", "bench-compile", "tune")
+NEED_A_CARD = ("streams", "sanitizer")
+SMOKE = "tests/gpu/test_smoke.py"
+TESTS = (
+    "tests/kernels",
+    "tests/interface",
+    "tests/hard/test_concurrency.py::test_calls_from_several_threads",
+)
+SANITIZERS = ("memcheck", "racecheck", "synccheck")
 
 
 @dataclass
-class Stage:
-    commands: list[list[str | Path]]
-    seconds: int  # the limit in a run of every stage; together they stay under ten minutes
-    environment: dict[str, str] = field(default_factory=dict)
+class Options:
+    stages: list[str]
+    results: Path
+    prebuilt: Path
+    arch: str
+    minutes: float
+    only: str
+    dry_run: bool
 
 
-def cuda_tool(name: str) -> str:
-    return shutil.which(name) or f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin/{name}"
+def limit(seconds: float) -> float:
+    """From the seconds that a stage gets on 16 cores."""
+    return seconds * max(1, 16 / CORES)
 
 
-def stages(dry_run: bool) -> dict[str, Stage]:
-    python, cub = sys.executable, WORK / "libcub_peer.so"
-    workers = ["-n", str(min(12, os.cpu_count() or 1))]
-    workload = [python, "tests/gpu/sanitizer_workload.py"]
-    sanitizer = [cuda_tool("compute-sanitizer"), "--error-exitcode=1", "--kernel-name=kns=dimwise"]
-    peers = ["--device=cpu"] if dry_run else ["--cub", cub]
-    architecture = "-arch=sm_90" if dry_run else "-arch=native"
+def build_stage(options: Options) -> Stage:
+    """CMake itself, since the machine's setuptools may be too old for pyproject.toml."""
+    settings = {
+        "DIMWISE_PYTHON": "ON",
+        "DIMWISE_CUDA": "ON",
+        "DIMWISE_PREBUILT": options.prebuilt,
+        "DIMWISE_TORCH_DIR": Path(torch.__file__).parent,
+        "DIMWISE_PYBIND11_INCLUDE": pybind11.get_include(),
+        "Python_EXECUTABLE": sys.executable,
+    }
+    arguments = [f"-D{name}={value}" for name, value in settings.items()]
+    arguments += shlex.split(os.environ.get("CMAKE_ARGS", ""))
+    steps: dict[str, Command] = {
+        "configure": ["cmake", "-S.", "-B", WORK, "-GNinja", *arguments],
+        "compile": ["cmake", "--build", WORK, "-j", os.environ.get("MAX_JOBS", str(CORES))],
+        "clear": ["cmake", "-E", "rm", "-rf", PACKAGE],
+        "copy": ["cmake", "-E", "copy_directory", "python/dimwise", PACKAGE],
+        "install": ["cmake", "--install", WORK, "--prefix", PACKAGE],
+        "import": [sys.executable, "-m", "dimwise"],
+    }
+    # The copy may hold an editable build's libraries, which must not pass as up to date.
+    return Stage(steps, limit(480), Order.UNTIL_ONE_FAILS, (), {"CMAKE_INSTALL_ALWAYS": "1"})
+
+
+def emulator_stage() -> Stage:
+    steps: dict[str, Command] = {
+        "configure": ["cmake", "-Stests/emulator", "-B", EMULATOR, "-GNinja"],
+        "compile": ["cmake", "--build", EMULATOR, "-j", os.environ.get("MAX_JOBS", str(CORES))],
+    }
+    return Stage(steps, limit(240), Order.UNTIL_ONE_FAILS)
+
+
+def testing_stages(options: Options) -> dict[str, Stage]:
+    pytest = [sys.executable, "-m", "pytest", "-pgpu_check_pytest", "-pno:cacheprovider", "-q"]
+    pytest += ["--tb=short", "--no-summary", "--maxfail=10", f"--only={options.only}"]
+    # So that one file's import does not cost all the tests, and a test that hangs is named.
+    pytest += ["--continue-on-collection-errors", f"-ofaulthandler_timeout={limit(45)}"]
+
+    def shares(paths: Command, most: int) -> dict[str, Command]:
+        count = min(most, CORES)
+        names = [f"{share + 1}/{count}" for share in range(count)]
+        return {name: [*pytest, f"--share={name}", *paths] for name in names}
+
+    def stage(
+        steps: dict[str, Command], seconds: int, *, emulate: bool = False, **more: str
+    ) -> Stage:
+        environment = {"OMP_NUM_THREADS": "1", **more}
+        needs = ["build"]
+        if emulate and options.dry_run:
+            needs.append("emulator")
+            environment["DIMWISE_TEST_EMULATOR"] = str(EMULATOR / "libemulator.so")
+        return Stage(
+            steps, limit(seconds), Order.TOGETHER, tuple(needs), environment, r"\d+ passed"
+        )
+
+    sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--print-limit=10"]
+    sanitizer += ["--kernel-name", "kns=dimwise"]
+    # Nine at most, since each takes one of compute-sanitizer's ten ports.
+    sanitized: dict[str, Command] = {
+        f"{tool} {share}": [*sanitizer, f"--tool={tool}", *command]
+        for tool in SANITIZERS
+        for share, command in shares([SMOKE], max(1, min(3, CORES // 3))).items()
+    }
     return {
-        "build": Stage(
-            [
-                [python, "setup.py", "--quiet", "build", "--build-lib", WORK / "package"],
-                [python, "-m", "dimwise"],
-            ],
-            200,
-            {"DIMWISE_CUDA": "ON", "DIMWISE_BUILD_DIR": str(WORK / "cmake")},
-        ),
-        "tests": Stage(
-            [[*PYTEST, *workers, "tests/kernels", "tests/interface", SEVERAL_THREADS]],
-            160,
-            {"OMP_NUM_THREADS": "1"},
-        ),
-        "streams": Stage([[*PYTEST, "tests/gpu"]], 40),
-        "sanitizer": Stage(
-            [workload]
-            if dry_run
-            else [
-                [*sanitizer, f"--tool={tool}", *workload]
-                for tool in ("memcheck", "racecheck", "synccheck")
-            ],
-            70,
-            {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},  # so that a tensor's end is an allocation's
-        ),
-        "bench": Stage(
-            [
-                [
-                    cuda_tool("nvcc"),
-                    "-O2",
-                    architecture,
-                    "-shared",
-                    "-Xcompiler=-fPIC",
-                    "benchmarks/cub_peer.cu",
-                    "-o",
-                    cub,
-                ],
-                [python, "benchmarks/gpu.py", *peers],
-            ],
-            70,
-        ),
-        # Last, since compiling is slow and each line is kept as it comes.
-        "bench-compile": Stage(
-            [
-                [
-                    python,
-                    "benchmarks/gpu.py",
-                    "--compile",
-                    *peers[: int(dry_run)],
-                    "var 8192" * dry_run,
-                ]
-            ],
-            50,
-        ),
+        "smoke": stage(shares([SMOKE], 8), 90, emulate=True),
+        "tests": stage(shares(TESTS, 12), 480),
+        "streams": stage(shares(["tests/gpu/test_on_a_card.py"], 4), 180),
+        # With no caching, the end of a tensor is the end of an allocation.
+        "sanitizer": stage(sanitized, 420, PYTORCH_NO_CUDA_MEMORY_CACHING="1"),
     }
 
 
-def run(stage: Stage, seconds: int, dry_run: bool, log: Path) -> str:
-    environment = (
-        os.environ
-        | stage.environment
-        | {
-            "PYTHONPATH": os.pathsep.join(map(str, [WORK / "package", ROOT / "tests"])),
-            "PYTHONUNBUFFERED": "1",
-            "DIMWISE_TEST_DEVICE": "cpu" if dry_run else "cuda",
-        }
+def timing_stages(options: Options) -> dict[str, Stage]:
+    cub, sm = WORK / "libcub_peer.so", "sm_" + options.arch.replace(".", "")
+    bench = [sys.executable, "benchmarks/gpu.py", options.only]
+    tuner = [sys.executable, "benchmarks/gpu_tuner.py", options.only]
+    if options.dry_run:
+        tiny = "--cases=tests/gpu/tiny-cases.csv"
+        bench += ["--device=cpu", tiny]
+        tuner += ["--emulate", tiny, "--numbers", "kPacksInFlight", "enough_blocks"]
+    nvcc = ["nvcc", "-O2", f"-arch={sm}", "-shared", "-Xcompiler=-fPIC"]
+    eager: dict[str, Command] = {
+        "CUB": [*nvcc, "benchmarks/cub_peer.cu", "-o", cub],
+        "forward": [*bench, f"--cub={cub}"],
+        "calls": [*bench, "--calls"],
+        "backward": [*bench, "--backward"],
+    }
+    compiled: dict[str, Command] = {
+        "forward": [*bench, "--compile"],
+        "backward": [*bench, "--compile", "--backward"],
+    }
+    return {
+        "bench": Stage(eager, limit(300), needs=("build",)),
+        "bench-compile": Stage(compiled, limit(540), needs=("build",)),
+        "tune": Stage({"sweep": tuner}, limit(540)),
+    }
+
+
+def all_stages(options: Options) -> dict[str, Stage]:
+    builds = {"build": build_stage(options), "emulator": emulator_stage()}
+    return builds | testing_stages(options) | timing_stages(options)
+
+
+def prepare_environment(options: Options) -> None:
+    os.chdir(ROOT)
+    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
+    path = [Path(sys.executable).parent, os.environ.get("PATH", os.defpath), toolkit]
+    brought = options.prebuilt / "python"  # for packages that the machine lacks
+    modules = [PACKAGE.parent, ROOT / "tools", brought, os.environ.get("PYTHONPATH")]
+    os.environ.setdefault("CCACHE_BASEDIR", str(ROOT))
+    os.environ.update(
+        PATH=os.pathsep.join(map(str, path)),
+        PYTHONPATH=os.pathsep.join(str(folder) for folder in modules if folder),
+        TORCH_CUDA_ARCH_LIST=options.arch,
+        DIMWISE_TEST_DEVICE="cpu" if options.dry_run else "cuda",
+        PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",  # whatever else the machine has installed
     )
-    # The limits are for 16 cores.
-    deadline = time.monotonic() + seconds * max(1, 16 / (os.cpu_count() or 1))
-    outcome = "passed"
-    with log.open("w") as output:
-        for command in stage.commands:
-            try:
-                child = subprocess.Popen(
-                    command,
-                    cwd=ROOT,
-                    env=environment,
-                    stdout=output,
-                    stderr=output,
-                    start_new_session=True,
-                )
-            except OSError as error:
-                print(error, file=output, flush=True)
-                outcome = "FAILED"
-                continue
-            try:
-                outcome = "FAILED" if child.wait(deadline - time.monotonic()) else outcome
-            except subprocess.TimeoutExpired:
-                return "TIMED OUT"
-            finally:
-                if child.poll() is None:
-                    os.killpg(child.pid, signal.SIGKILL)
-    return outcome
+
+
+def parse_options() -> Options:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("stages", nargs="*", help=f"any of {', '.join(STAGES)}; all by default")
+    add("--results", type=Path, required=True, help="the folder for summary.txt and log.txt")
+    add("--prebuilt", type=Path, default=ROOT / "build/prebuilt", help="where kernels are kept")
+    add("--arch", help="the compute capability to build for; the card's, or else 9.0")
+    add("--minutes", type=float, default=9.5, help="the limit for this call; 9.5 by default")
+    add("--only", default="", help="only tests and cases that match this regex")
+    add("--dry-run", action="store_true", help="rehearse with no card")
+    options = Options(**vars(parser.parse_intermixed_args()))
+
+    if unknown := set(options.stages) - set(STAGES):
+        parser.error(f"no stage is called {', '.join(unknown)}; there are {', '.join(STAGES)}")
+    if not options.dry_run and not torch.cuda.is_available():
+        parser.error("torch sees no GPU; --dry-run runs what needs none")
+    capability = (9, 0) if options.dry_run else torch.cuda.get_device_capability()
+    options.arch = options.arch or "{}.{}".format(*capability)
+    options.results, options.prebuilt = options.results.resolve(), options.prebuilt.resolve()
+    return options
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "stages", nargs="*", help=f"any of {', '.join(stages(False))}; all by default"
-    )
-    parser.add_argument("--dry-run", action="store_true")
-    parser.add_argument("--results", type=Path, default=ROOT / "build" / "gpu-check.md")
-    options = parser.parse_args()
-    known = stages(options.dry_run)
-    if unknown := set(options.stages) - set(known):
-        parser.error(f"no stage is called {', '.join(unknown)}; there are {', '.join(known)}")
-    if not options.dry_run and not torch.cuda.is_available():
-        parser.error("torch sees no GPU; --dry-run runs what needs none")
-
-    WORK.mkdir(parents=True, exist_ok=True)
-    title = "A dry run on the CPU" if options.dry_run else torch.cuda.get_device_name()
-    report, failed = f"# {title}, torch {torch.__version__}\n", False
-    for name in options.stages or known:
-        start, log = time.monotonic(), WORK / f"{name}.log"
-        outcome = run(
-            known[name], 570 if options.stages else known[name].seconds, options.dry_run, log
-        )
-        heading = f"{name}: {outcome} in {time.monotonic() - start:.0f} s"
-        print(heading, flush=True)
-        failed |= outcome != "passed"
-        report += f"\n## {heading}\n\n```\n{log.read_text(errors='replace')[-30_000:]}```\n"
-        options.results.write_text(report)
-    print(f"results are in {options.results}")
-    return int(failed)
+    options = parse_options()
+    prepare_environment(options)
+    results = Results(options.results)
+    machine = "A dry run, with no GPU" if options.dry_run else torch.cuda.get_device_name()
+    results.summarise(f"{machine}; torch {torch.__version__}; cores: {CORES}")
+    wanted = options.stages or STAGES
+    if options.dry_run and not options.stages:
+        wanted = [name for name in STAGES if name not in NEED_A_CARD]
+        results.summarise(f"{' and '.join(NEED_A_CARD)}: left out, as they need a card")
+    passed = run_stages(all_stages(options), wanted, 60 * options.minutes, results)
+    print(f"the results are in {options.results}")
+    return int(not passed)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,121 @@
+"""The first minute on a card: each family of kernels, forward, backward and through enable().
+
+It is also what compute-sanitizer watches. With no card, it runs in the emulator.
+"""
+
+import contextlib
+
+import pytest
+import torch
+
+import dimwise as dw
+import emulation
+from functions import as_function, inexact_results, leaves
+from op_table import DISTINCT, IN_TORCH, each_op, each_op_and_dtype
+from tensors import DEVICE, as_tuple, assert_identical, misaligned, random, tensor
+
+pytestmark = pytest.mark.skipif(
+    DEVICE != "cuda" and not emulation.PATH, reason="needs a GPU or the emulator"
+)
+
+# Short rows; one line in parts; narrow columns in parts; packed columns in parts.
+SHAPES = [(70, 9), (20_001,), (9001, 3), (301, 44)]
+
+
+@pytest.fixture(autouse=True)
+def _tuning_of_a_card(_own_schedule):
+    if emulation.PATH:
+        emulation.configure(1, real_tuning=True)
+
+
+@contextlib.contextmanager
+def cpu_kernels():
+    """Takes CPU tensors back from the emulator, if it has them."""
+    dw._C.substitute_cpu_kernels(0)
+    try:
+        yield
+    finally:
+        if emulation.PATH:
+            dw._C.substitute_cpu_kernels(emulation.library.emulated_kernels())
+
+
+def on_cpu(value):
+    if isinstance(value, list):
+        return list(map(on_cpu, value))
+    return value.cpu() if isinstance(value, torch.Tensor) else value
+
+
+@each_op_and_dtype(DISTINCT, (torch.float32, torch.bfloat16))
+def test_forward(op, dtype):
+    """Against exact results from the CPU. bfloat16 is off its alignment, for the narrow paths."""
+    for shape in SHAPES:
+        x = op.input(shape, dtype)
+        x = misaligned(x) if dtype == torch.bfloat16 else x
+        for options in op.calls(x):
+            op.check(x, **options)
+
+
+@each_op_and_dtype(DISTINCT, (torch.int8, torch.float16, torch.float64, torch.complex64))
+def test_forward_in_other_dtypes(op, dtype):
+    x = op.input((37, 44), dtype)
+    for options in op.calls(x):
+        op.check(x, **options)
+
+
+def gradients(op, x, options):
+    function, inputs = as_function(op, x, options)
+    inputs = leaves(inputs)
+    results = inexact_results(function)(*inputs)
+    grads = [random(r.shape, r.dtype, seed=3).to(r.device) for r in results]
+    return torch.autograd.grad(results, inputs, grads)
+
+
+@each_op([op for op in DISTINCT if op.differentiable])
+def test_backward(op):
+    """Against the CPU's kernels, to two roundings of the largest gradient."""
+    x = op.input((301, 44))
+    for options in op.calls(x):
+        actual = gradients(op, x, options)
+        with cpu_kernels():
+            expected = gradients(op, x.cpu(), {k: on_cpu(v) for k, v in options.items()})
+        for got, wanted in zip(actual, expected, strict=True):
+            bound = 2 * torch.finfo(wanted.dtype).eps * wanted.abs().max().item()
+            torch.testing.assert_close(got.cpu(), wanted, rtol=0, atol=bound)
+
+
+@each_op([op for op in IN_TORCH if op.name != "normalize"])
+def test_enable_gives_dimwise_s_bits_with_torch_s_strides(op):
+    x = op.input((301, 44))
+    for view in (x, x.T):
+        for options in op.calls(view):
+            if isinstance(options["dim"], tuple):  # which some of torch's ops do not take
+                continue
+            before = as_tuple(op.in_torch(view, **options))
+            with dw.enabled(op.name, devices=DEVICE):
+                after = as_tuple(op.in_torch(view, **options))
+            assert [r.stride() for r in after] == [r.stride() for r in before]
+            assert_identical(after, op(view, **options))
+
+
+def test_enable_takes_over_and_gives_back():
+    def answers():
+        """Of a kernel and of a composite, where torch's overflow."""
+        slopes = torch.gradient(tensor([-100, 0, 100], torch.int8))[0]
+        return tensor([3 * 2.0**64, 4 * 2.0**64]).norm().item(), slopes[1].item()
+
+    torch_s = answers()
+    with dw.enabled(devices=DEVICE):
+        assert answers() == (5 * 2.0**64, 100) != torch_s
+    assert answers() == torch_s
+
+
+def test_enable_under_autograd():
+    def gradient():
+        x = random((301, 44), torch.float64).requires_grad_()
+        z = (x - x.mean(0)) / x.std(0) + x.nanmean(1, True)
+        loss = torch.gradient(z.cumsum(1).diff(dim=0), dim=1)[0].logsumexp(1).sum() * x.amax()
+        return torch.autograd.grad(loss, x)
+
+    expected = gradient()
+    with dw.enabled(devices=DEVICE):
+        torch.testing.assert_close(gradient(), expected)
