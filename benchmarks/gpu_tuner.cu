@@ -143,7 +143,7 @@ struct sum : Reduces<T> {
 template <class T>
 struct var : Reduces<T> {
   static void run(int64_t length, Plan& plan, Card& card) {
-    run_reducer(Variance<T>{double(length), 1, false}, plan, card);
+    run_reducer(Variance<T>{double(length), 1, false, false, 0}, plan, card);
   }
 };
 template <class T>
@@ -156,7 +156,7 @@ template <class T>
 struct argmax : Reduces<T, int64_t> {
   static void run(int64_t /*length*/, Plan& plan, Card& card) {
     plan.along[0].stride.of[kPosition] = 1;
-    run_reducer(ArgExtreme<T>{false, false}, plan, card);
+    run_reducer(ArgExtreme<T>{false, false, false}, plan, card);
   }
 };
 template <class T>

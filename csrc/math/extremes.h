@@ -139,7 +139,7 @@ struct ArgExtreme {
     Like<V, Position> position;
   };
 
-  bool is_min, skips_nan;
+  bool is_min, skips_nan, gives_value;
 
   template <class V>
   DIMWISE_INLINE State<V> empty() const {
@@ -158,16 +158,18 @@ struct ArgExtreme {
     auto has_nan = is_nan(found.best);
     run.for_each([&](int /*chain*/, int i) {
       const V x = oriented(run(last - i));
-      const auto leads = x >= found.best;  // max() could give another element's zero
-      found = {select(leads, x, found.best), select(leads, at, found.position)};
+      found.position = select(x >= found.best, at, found.position);
+      found.best = max(x, found.best);
       has_nan = has_nan | is_nan(x);
       at = at - step;
     });
-    if (!skips_nan && any(has_nan)) {
+    // That passes NaN by, and may have kept the sign of a later zero.
+    if (!skips_nan && (any(has_nan) || (is_real<T> && gives_value && any(is_zero(found.best))))) {
       at = end;
       run.again().for_each([&](int /*chain*/, int i) {
-        const V x = run(last - i);
-        found = {select(is_nan(x), x, found.best), select(is_nan(x), at, found.position)};
+        const V x = oriented(run(last - i));
+        const auto wins = is_nan(x) | (x == found.best);
+        found = {select(wins, x, found.best), select(wins, at, found.position)};
         at = at - step;
       });
     }

@@ -90,8 +90,11 @@ void with_reducer(const ReduceCall& call, const Plan& plan, const Run& run) {
           [&]<class T>() { run(Extremes<T>{op == Reduction::Max, skips_nan, false}); });
     case Reduction::ArgMin:
     case Reduction::ArgMax:
-      return with_type(OrderedTypes{}, is_long && !is_integral(ordered) ? DType::Double : ordered,
-                       [&]<class T>() { run(ArgExtreme<T>{op == Reduction::ArgMin, skips_nan}); });
+      return with_type(
+          OrderedTypes{}, is_long && !is_integral(ordered) ? DType::Double : ordered,
+          [&]<class T>() {
+            run(ArgExtreme<T>{op == Reduction::ArgMin, skips_nan, plan.has(kSecondResult)});
+          });
     case Reduction::CountNonzero:
     case Reduction::Any:
     case Reduction::All:

@@ -43,6 +43,7 @@ class Variance final : public ReductionCall {
       for (size_t i = 0; i < results.size(); ++i) results[i].copy_(moments[i]);
       return;
     }
+    if (analytic_) check_aweights(meta.op, weights_);
     if (!weights_.defined() && !skips_nan_) warn_of_no_freedom();
     ReductionCall::run(results);
     if (weights_.defined() && !analytic_ && self().is_cpu()) warn_of_light_weights(results[0]);

@@ -1,6 +1,7 @@
 #include "ops/weights.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/where.h>
 
@@ -62,6 +63,14 @@ void add_weights(Meta& meta, const DimSet& along, const char* argument, const Te
   }
 }
 
+void check_aweights(const char* op, const Tensor& aweights) {
+  if (!aweights.is_cpu() || at::isTensorSubclassLike(aweights) || aweights.numel() == 0) return;
+  const c10::AutoGradMode off(false);
+  const Tensor least = dimwise::sum(invoke("nanmin", {aweights})[0], {}, false, at::kDouble);
+  const double value = *least.const_data_ptr<double>();
+  TORCH_CHECK(!(value < 0), op, "(): aweights cannot be negative, but one is ", value);
+}
+
 // Wide types carry the errors of the sum that normalised them, while torch sums 16-bit types in
 // float32 and leaves them two roundings.
 double rounding_of_weights(at::ScalarType dtype) {
@@ -90,6 +99,7 @@ Tensor filling_slices(const Tensor& weights, const Tensor& self, const DimSet& a
 // is correction G - (correction - 1) W, where G is the mean by w of `W - aweights`.
 Results moments_with_aweights(const Arguments& call) {
   const Tensor &self = call.self(), &given = call.tensor("weights");
+  check_aweights(call.name(), call.tensor("aweights"));
   const DimSet along = Meta(call.name(), self).reduced_dims(call.dims());
   const at::DimVector dims = dims_in(along, self.dim());
   const auto total = [&](const Tensor& terms) { return dimwise::sum(terms, dims, true); };

@@ -89,7 +89,7 @@ Line slopes(const Line& line) {
 bool check(const Shape& shape) {
   const int64_t n = shape.length;
   const DiffCall sixth{DType::Float, 6, 0, n};
-  const Variance<float> variance{double(n), 0, false};
+  const Variance<float> variance{double(n), 0, false, false, 0};
   const Diff<float, 2> second{JoinedLine(sixth)};
   const UniformGradient<float> gradient{{n - 1, 1}, 1, 0.5};
   return agrees(

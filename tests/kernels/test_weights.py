@@ -145,3 +145,12 @@ def test_weights_that_may_be_meant_for_another_dim(function):
         (x, 0, weights[2:]),
     ):
         assert caught(lambda: train(*arguments))[1] == []  # noqa: B023
+
+
+@pytest.mark.skipif(DEVICE != "cpu", reason="it would wait for the card")
+@pytest.mark.parametrize("function", FAMILY)
+def test_negative_aweights_are_refused(function):
+    x, aweights = tensor([1.0, 2, 3]), tensor([0.5, -0.25, math.nan])
+    for given, weights in ((x, None), (x, x), (x.clone().requires_grad_(), None)):
+        with pytest.raises(RuntimeError, match=r"aweights cannot be negative, but one is -0\.25"):
+            function(given, weights=weights, aweights=aweights)

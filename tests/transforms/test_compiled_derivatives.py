@@ -65,8 +65,10 @@ def test_16_bits_behind_a_pointwise_op(share):
         for ours, theirs in zip(actual, expected, strict=True):
             # Eager rounds once more, between the derivative and its factor of 1.1.
             bound = 2 * torch.finfo(theirs.dtype).eps
+            # That of normalize is the sum of two rounded terms, which can cancel.
+            terms = theirs.abs().max().item() if str(name) == "normalize" else 0
             torch.testing.assert_close(
-                ours, theirs, rtol=bound, atol=0, equal_nan=True, msg=f"{name}: {{}}".format
+                ours, theirs, rtol=bound, atol=bound * terms, equal_nan=True, msg=f"{name}: {{}}".format
             )
 
 
