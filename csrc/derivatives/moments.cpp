@@ -2,6 +2,7 @@
 //
 // Under autograd each op is _moments, rounded. That saves float64 statistics, from which the
 // gradient is one pass: 2 (x - mean) / freedom for a variance, and half of that over a deviation.
+#include <ATen/ops/where.h>
 #include <ATen/ops/zeros_like.h>
 
 #include "derivatives/tools.h"
@@ -10,8 +11,26 @@
 namespace dimwise {
 namespace {
 
+// The derivative of the composite, with the bits that the kernel gives when none is wanted.
+Results as_analytic_moments(const Arguments& call) {
+  Results moments = moments_with_aweights(call);
+  if (call.tensor("weights").defined()) return moments;  // which is then the kernel too
+  Stack constants = call.values().vec();
+  for (c10::IValue& value : constants) {
+    if (!value.isTensor() || !value.toTensor().defined()) continue;
+    const Tensor constant = value.toTensor().detach();
+    value = constant.dim() == 0 ? constant : with_rank(constant, call.self().dim());
+  }
+  const Results values = call_op(call.op(), std::move(constants));
+  for (size_t i = 0; i < values.size(); ++i) {
+    Tensor& moment = moments[i];
+    moment = at::where(moment.isfinite(), values[i] + (moment - moment.detach()), moment);
+  }
+  return moments;
+}
+
 Results as_moments(const Arguments& call) {
-  if (call.tensor("aweights").defined()) return moments_with_aweights(call);
+  if (call.tensor("aweights").defined()) return as_analytic_moments(call);
   c10::IValue weights = call["weights"];
   if (!weights.isNone())
     weights = with_rank(weights.toTensor(), call.self().dim());  // or it would warn again

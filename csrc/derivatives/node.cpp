@@ -37,14 +37,18 @@ Backward::Tensors Backward::Outline::gradients(const Tensors& grads, const Tenso
   if (std::ranges::none_of(grads, &Tensor::defined)) return gradients;
 
   const std::vector<c10::Argument>& formals = op.schema().arguments();
+  const char* const name = op.operator_name().name.c_str();
+  for (const Tensor& grad : grads) {
+    if (grad.defined()) check_storage(name, "a gradient", grad);
+  }
   auto next = saved.begin();
   for (const size_t position : saved_arguments) {
-    check_storage(op.operator_name().name.c_str(), "a tensor saved for backward", *next);
+    check_storage(name, "a tensor saved for backward", *next);
     arguments[position] = *next++;
   }
   Results results(grads.size());
   for (const size_t i : formula->saves_results) {
-    check_storage(op.operator_name().name.c_str(), "a result saved for backward", *next);
+    check_storage(name, "a result saved for backward", *next);
     results[i] = *next++;
   }
 

@@ -70,6 +70,7 @@ bool has_kernels_for_card(c10::DeviceIndex /*card*/) {
 #endif
 
 const Kernels* substitute = nullptr;
+std::atomic<bool> used_threads = false;
 
 // A child has none of its parent's threads, and OpenMP would wait for them for ever.
 bool is_forked = false;
@@ -85,6 +86,8 @@ bool has_kernels(const Tensor& tensor) {
   return tensor.is_cuda() ? has_kernels_for_card(tensor.device().index())
                           : tensor.is_cpu() || tensor.is_meta();
 }
+
+bool has_used_threads() { return used_threads; }
 
 void substitute_cpu_kernels(const Kernels* kernels) { substitute = kernels; }
 
@@ -107,6 +110,7 @@ void* Device::stream() {
 // at::parallel_for is a template, and would need this build's compiler to bring an OpenMP runtime
 // of its own. This entry point runs it inside torch, on torch's.
 void Device::parallel_for(int64_t count, int64_t grain, Body body, void* closure) {
+  used_threads.store(true, std::memory_order_relaxed);
   // set_flush_denormal() reaches only the thread that calls it, and who does what must not show.
   struct Job {
     Body body;

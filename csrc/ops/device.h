@@ -14,6 +14,9 @@ bool has_cuda_kernels();
 // for.
 bool has_kernels(const Tensor& tensor);
 
+// Whether a kernel has started torch's threads in this process, or in one that it was forked from.
+bool has_used_threads();
+
 // For tests: makes `kernels` serve CPU tensors, or with null restores the CPU's own.
 void substitute_cpu_kernels(const Kernels* kernels);
 

@@ -84,6 +84,12 @@ PYBIND11_MODULE(_C, module) {
     dimwise::substitute_cpu_kernels(reinterpret_cast<const dimwise::Kernels*>(address));
   });
 
+  module.def("has_used_threads", dimwise::has_used_threads);
+  module.def("check_storage", [](const char* op, const char* argument, const at::Tensor& tensor) {
+    HANDLE_TH_ERRORS
+    dimwise::check_storage(op, argument, tensor);
+    END_HANDLE_TH_ERRORS_PYBIND
+  });
   module.def("rounding_of_weights", dimwise::rounding_of_weights);
 
   module.def("routable_ops", dimwise::routable_ops);

@@ -54,10 +54,9 @@ def _overload_for(spacing: Any) -> tuple[str, tuple[Any, ...]]:
         spacing = [spacing]
     if not isinstance(spacing, (tuple, list)):
         return "", (spacing,)
-    if spacing and all(isinstance(item, Tensor) for item in spacing):
-        return ".coordinates", (spacing,)
-    if not any(_is_coordinates(item) for item in spacing):
-        return ".steps", (spacing,)
+    if len({_is_coordinates(item) for item in spacing}) < 2:
+        are_tensors = spacing and all(isinstance(item, Tensor) for item in spacing)
+        return ".coordinates" if are_tensors else ".steps", (spacing,)
     coordinates = [item if _is_coordinates(item) else None for item in spacing]
     return ".mixed", (coordinates, [1 if _is_coordinates(item) else item for item in spacing])
 

@@ -70,6 +70,13 @@ def call_pair(op: str, out: Pair | None, *arguments: object) -> Pair:
     return first, second
 
 
+def check_storages(op: str, **arguments: object) -> None:
+    """For a call that goes straight to torch, whose kernels would read a freed storage."""
+    for name, value in arguments.items():
+        if isinstance(value, Tensor) and not is_compiling():
+            _C.check_storage(op, name, value)
+
+
 def as_number(value: Any) -> Any:
     """Python's number for one of Python's or NumPy's, or else None."""
     # First, since Dynamo cannot look for the attributes of a symbolic number.

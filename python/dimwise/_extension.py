@@ -1,6 +1,7 @@
 """Loads the compiled module, once it is known to fit the installed torch."""
 
 import json
+import os
 from pathlib import Path
 
 import torch
@@ -38,3 +39,12 @@ except ImportError as error:
         raise
     # The same version can still differ: a CPU build of torch lacks the CUDA libraries.
     raise ImportError(_MISMATCH) from error
+
+
+def _leave_the_parent_s_threads() -> None:
+    """They do not survive a fork, and torch's own ops would wait for those that we started."""
+    if _C.has_used_threads():
+        torch.set_num_threads(1)
+
+
+os.register_at_fork(after_in_child=_leave_the_parent_s_threads)

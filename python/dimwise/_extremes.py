@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import Dims, Pair, call_one, call_pair
+from dimwise._dispatch import Dims, Pair, call_one, call_pair, check_storages
 from dimwise._public import public
 
 
@@ -89,6 +89,7 @@ def _extreme(
     if other is not None:
         if dim is not None or keepdim:
             raise TypeError(f"{op}(): give either another tensor, or 'dim' and 'keepdim'")
+        check_storages(op, input=input, other=other, out=out)
         return (torch.maximum if op == "max" else torch.minimum)(input, other, out=out)
     if dim is None:
         return call_one(op, out, input, keepdim)

@@ -1,10 +1,12 @@
 """Nested, masked and quantized tensors, which torch serves above the dispatcher or by other ops."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 from torch.masked import MaskedTensor
 
 _ELSEWHERE: dict[str, Callable[..., Any]] = {
@@ -17,10 +19,14 @@ _ELSEWHERE: dict[str, Callable[..., Any]] = {
 _OURS = {"weights": None, "aweights": None, "mean": None, "reverse": False, "exclusive": False}
 
 
-def is_foreign(value: object) -> bool:
-    return isinstance(value, MaskedTensor) or (
-        isinstance(value, Tensor) and (value.is_nested or value.is_quantized)
-    )
+def has_foreign(operands: list[object]) -> bool:
+    # Asking must not show as a call to subclasses and modes.
+    with nullcontext() if is_compiling() else torch._C.DisableTorchFunction():
+        return any(
+            isinstance(value, MaskedTensor) or value.is_nested or value.is_quantized
+            for value in operands
+            if isinstance(value, Tensor)
+        )
 
 
 def call_in_torch(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

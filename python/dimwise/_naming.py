@@ -69,8 +69,8 @@ def _unwrap(
             dims = range(len(names)) if plain.get("dim") is None else as_list(plain["dim"])
             plain[argument] = [
                 _expecting(op, "spacing", item, (names[dims[i]],) if i < len(dims) else ())
-                if isinstance(item, Named)
-                else item
+                if isinstance(item, Named) and item.names
+                else _expecting(op, "spacing", item, ())
                 for i, item in enumerate(value)
             ]
         elif argument in _BROADCAST and isinstance(value, Named):
@@ -96,12 +96,11 @@ def _with_spacing_listed(op: str, given: dict[str, Any]) -> dict[str, Any]:
     return given | {"spacing": [spacing], "dim": dim}
 
 
-def _is_unnamed(value: object) -> bool:
-    return isinstance(value, Tensor) and value.dim() > 0
-
-
 def _with_names_of_both(a: Named, b: Any) -> Named:
     """A recurrence's a or b, with the result's names: b's, unless a has more."""
+    if isinstance(b, Tensor) and b.dim() > len(a.names):  # which goes by position
+        added = (None,) * (b.dim() - len(a.names))
+        return Named(a._view[added], added + a.names)
     own: Names = b.names if isinstance(b, Named) else ()
     more = [name for name in a.names if name not in own]
     if isinstance(b, Named) and (not more or None in (*own, *more)):
@@ -126,7 +125,7 @@ def call_with_names(
     if isinstance(given.get("spacing"), Named):
         given = _with_spacing_listed(op, given)
     subject = given.get("input", given.get("b"))
-    if "b" in given and isinstance(given.get("a"), Named) and not _is_unnamed(subject):
+    if "b" in given and isinstance(given.get("a"), Named):
         subject = _with_names_of_both(given["a"], subject)
     if not isinstance(subject, (Named, Tensor)):
         raise TypeError(

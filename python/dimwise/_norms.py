@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import Dims, call_one
+from dimwise._dispatch import Dims, call_one, check_storages
 from dimwise._public import public
 
 
@@ -45,6 +45,7 @@ def norm(
     """`vector_norm` with the arguments of `torch.norm`. `p="nuc"` is left to torch."""
     if isinstance(p, str):
         if p != "fro" or (isinstance(dim, (tuple, list)) and len(dim) > 2):
+            check_storages("norm", input=input, out=out)
             in_torch: Any = torch.norm
             result: Tensor = in_torch(input, p, dim, keepdim, out, dtype)
             return result
@@ -74,4 +75,5 @@ def logsumexp(
 @public
 def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`torch.sqrt`, but it also takes a `Named` and keeps its names."""
+    check_storages("sqrt", input=input, out=out)
     return torch.sqrt(input) if out is None else torch.sqrt(input, out=out)

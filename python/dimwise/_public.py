@@ -12,7 +12,7 @@ from torch.overrides import handle_torch_function, has_torch_function
 
 from dimwise._dispatch import as_list
 from dimwise._extension import _C
-from dimwise._foreign import call_in_torch, is_foreign
+from dimwise._foreign import call_in_torch, has_foreign
 from dimwise._named import Named, has_native_names
 from dimwise._naming import call_with_names, call_with_native_names
 
@@ -77,7 +77,7 @@ def public(function: Callable[_P, _R_co]) -> Public[_P, _R_co]:
             return wrapper(*args, **_merged(op, {}, kwargs, aliases))
 
         operands = _flatten((*args, *kwargs.values()))
-        if any(is_foreign(operand) for operand in operands):
+        if has_foreign(operands):
             return call_in_torch(op, args, kwargs)
         # While compiling, it is torch.ops that honours __torch_function__.
         compiling = is_compiling()

@@ -97,7 +97,7 @@ FORKED_POOL = """
 import multiprocessing, torch, dimwise
 
 def last_sums(_):
-    return X.cumsum(0)[-1].item(), dimwise.sum(X).item()
+    return (X.cumsum(0) + 0)[-1].item(), dimwise.sum(X).item()
 
 torch.set_num_threads(2)
 dimwise.enable()

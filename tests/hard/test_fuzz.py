@@ -110,7 +110,7 @@ def accepts_more(name, x, error):
     """The cases of docs/differences.md, and those where torch lacks a kernel."""
     integral = not (x.is_floating_point() or x.is_complex())
     return (
-        (integral and name.startswith(("var", "std", "mean", "logcumsumexp")))
+        (integral and name.startswith(("var", "std", "mean", "nanmean", "logcumsumexp")))
         or (x.dtype == torch.bool and name.startswith("arg"))
         or (x.is_complex() and name.startswith("nan"))
         or "not implemented for" in str(error)

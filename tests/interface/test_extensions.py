@@ -106,6 +106,7 @@ def test_steps_and_coordinates_together():
     x, at = random((3, 4)), random((3,)).exp().cumsum(0)
     expected = *dw.gradient(x, spacing=[at], dim=0), *dw.gradient(x, spacing=2.0, dim=1)
     assert_identical(dw.gradient(x, spacing=[at, 2.0]), expected)
+    assert_identical(dw.gradient(x, spacing=[at, x.new_tensor(2)]), expected)
     assert_identical(dw.gradient(x, spacing=[2, at], dim=(1, 0))[::-1], expected)
     assert_identical(dw.gradient(x, spacing=at, dim=0), expected[0])
     outs = torch.empty_like(x), torch.empty_like(x)
@@ -152,7 +153,7 @@ def test_b_as_a_number_or_with_fewer_names():
         dw.linear_recurrence(a, 2, 1), dw.linear_recurrence(a, torch.full_like(a, 2), 1)
     )
     factors = dw.Named(a, ("time", "channel"))
-    for b, plain in ((dw.Named(a[:, 0], ("time",)), a[:, :1]), (2.0, 2.0)):
+    for b, plain in ((dw.Named(a[:, 0], ("time",)), a[:, :1]), (2.0, 2.0), (a[0], a[0])):
         result = dw.linear_recurrence(factors, b, "time")
         assert result.names == factors.names
         assert_identical(result.tensor, dw.linear_recurrence(a, plain, 0))

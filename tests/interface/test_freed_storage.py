@@ -36,12 +36,18 @@ def test_every_argument_is_checked(op):
             assert all((other == 1).all() for other in others)
 
 
-def test_in_place_routed_and_saved_tensors():
+def test_every_other_way_to_a_kernel():
     x = random((5, 6))
     with pytest.raises(RuntimeError, match=FREED):
         dw.cumsum_(freed(x), 0)
     with dw.enabled(devices=x.device.type), pytest.raises(RuntimeError, match=FREED):
         torch.cumsum(x, 0, out=freed(x))
+
+    for call in (lambda y: dw.max(x, y), dw.sqrt, lambda y: dw.norm(y, "nuc")):
+        with pytest.raises(RuntimeError, match=FREED):
+            call(freed(x))
+    with pytest.raises(RuntimeError, match=f"a gradient {FREED}"):
+        dw.var(x.clone().requires_grad_()).backward(freed(x[0, 0]))
 
     weights = x.abs()
     loss = dw.sum(x.requires_grad_(), weights=weights)

@@ -68,7 +68,12 @@ def test_16_bits_behind_a_pointwise_op(share):
             # That of normalize is the sum of two rounded terms, which can cancel.
             terms = theirs.abs().max().item() if str(name) == "normalize" else 0
             torch.testing.assert_close(
-                ours, theirs, rtol=bound, atol=bound * terms, equal_nan=True, msg=f"{name}: {{}}".format
+                ours,
+                theirs,
+                rtol=bound,
+                atol=bound * terms,
+                equal_nan=True,
+                msg=f"{name}: {{}}".format,
             )
 
 

@@ -115,6 +115,37 @@ def test_the_private_ops_of_derivatives(op):
         assert compared.calls
 
 
+def at_zeros(op, x):
+    """Zeros, which rules for NaN must not cut a derivative at, and a constant row."""
+    x = x.relu() if "prod" not in op.name else x.masked_fill(random(x.shape, seed=2) > 1, 0)
+    x[0] = -math.inf if "log" in op.name else 1
+    return x
+
+
+@each_op(DIFFERENTIABLE)
+def test_gradients_of_a_lowered_program(op):
+    x = at_zeros(op, op.input((6, 7), torch.float64))
+    options = [o for o in op.calls(x) if o["dim"] == 1 and o.get("ord") != 0][-1]
+    for name in options.keys() & {"a", "weights", "aweights"}:
+        options[name] = random(x.shape, x.dtype, seed=4).add(1).relu() * 2
+    function, inputs = as_function(op, x, options, torch.float64)
+    found = []
+    for each in (lowered(Calling(function), inputs).module(), Calling(function)):
+        given = leaves(inputs)
+        results = inexact_results(each)(given)
+        grads = [random(result.shape, result.dtype, seed=3) for result in results]
+        found.append(torch.autograd.grad(results, given, grads))
+    torch.testing.assert_close(*found)
+
+
+def test_aweights_of_very_different_sizes():
+    x, aweights = random((50, 3)), random((50, 3), seed=1).exp()
+    with Compared() as compared:
+        for others in (1e-8, 0):
+            dw.var(x, 1, aweights=aweights * x.new_tensor([1, others, others]), mean=x[:, :1])
+    assert compared.calls == 2
+
+
 class Calling(torch.nn.Module):
     def __init__(self, function):
         super().__init__()
@@ -169,6 +200,15 @@ def test_onnx_with_a_dynamic_length(share):
     for _, given in (case(13), case(40)):
         for i, (actual, expected) in enumerate(zip(run(given), program(*given), strict=True)):
             assert_near(actual, expected, f"result {i}")
+
+
+def test_nan_wins_in_onnx():
+    def program(x):
+        return dw.amax(x, 1), *dw.min(x, 1), dw.vector_norm(x, math.inf, 1), *dw.cummax(x, 1)
+
+    x = random((4, 4)).cpu().fill_diagonal_(math.nan)
+    results = in_onnx(lowered(Calling(program), (x,)))((x,))
+    torch.testing.assert_close(results, list(program(x)), equal_nan=True)
 
 
 class Model(torch.nn.Module):

@@ -16,8 +16,8 @@ def _best(slices: Slices, x: Tensor, is_max: bool, skip_nan: bool) -> Tensor:
     # NaN is counted apart, since ONNX does not say what a maximum does with it.
     best = reduce(without_nan(x, -math.inf if is_max else math.inf), slices.dims, True)
     if skip_nan:
-        return torch.where(slices.total((~x.isnan()).long()) > 0, best, math.nan)
-    return torch.where(slices.total(x.isnan().long()) > 0, math.nan, best)
+        return torch.where(slices.has_any(~x.isnan()), best, math.nan)
+    return torch.where(slices.has_any(x.isnan()), math.nan, best)
 
 
 def _value(
@@ -36,7 +36,7 @@ def _index(
         wins = wins | values.isnan()
     first = slices.reduce_flat(lambda flat: flat.argmax(-1), wins.int())
     if skip_nan:
-        first = torch.where(slices.total(wins.long()) > 0, first, -1)
+        first = torch.where(slices.has_any(wins), first, -1)
     return slices.finish(first, torch.int64)
 
 

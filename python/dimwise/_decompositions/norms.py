@@ -13,6 +13,7 @@ from dimwise._decompositions.tools import (
     floating,
     times_or_zero,
     widest,
+    with_constant_absences,
     working,
 )
 
@@ -28,6 +29,8 @@ def _norm(
     slices, result = Slices(x, dim, keepdim), dtype or x.dtype
     order = 2 if ord is None else ord
     norm = torch.linalg.vector_norm(x.to(working(result)), order, slices.dims or None, True)
+    if math.isinf(order):  # ONNX's maximum may pass NaN by
+        norm = torch.where(slices.has_any(x.abs().isnan()), math.nan, norm)
     return slices.finish(norm, result.to_real())
 
 
@@ -57,7 +60,8 @@ def _logsumexp_in_parts(
 
 def _logsumexp(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     slices, result = Slices(x, dim, keepdim), floating(x.dtype)
-    return slices.finish(x.to(working(result)).logsumexp(slices.dims or 0, True), result)
+    terms = with_constant_absences(x.to(working(result)))
+    return slices.finish(terms.logsumexp(slices.dims or 0, True), result)
 
 
 def _softmax(x: Tensor, lead: Tensor, excess: Tensor, slope: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from dimwise._decompositions.tools import (
     is_integral,
     times_or_zero,
     widest,
+    with_constant_absences,
     without_nan,
     working,
 )
@@ -94,7 +95,7 @@ def _cumulative(
 
 def _logcumsumexp(x: Tensor, dim: int, *, reverse: bool = False, exclusive: bool = False) -> Tensor:
     line, result = _Line(x, dim, reverse), floating(x.dtype)
-    terms = x.to(working(result))
+    terms = with_constant_absences(x.to(working(result)))
     return line.scan(_log_add, line.delayed(terms, -math.inf) if exclusive else terms)[0].to(result)
 
 

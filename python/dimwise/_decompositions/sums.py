@@ -13,6 +13,7 @@ from dimwise._decompositions.tools import (
     Table,
     floating,
     is_integral,
+    tamed,
     widest,
     without_nan,
     working,
@@ -35,7 +36,7 @@ def _counts(x: Tensor, weights: Tensor | None, skip_nan: bool, dtype: torch.dtyp
 
 
 def _weighted(x: Tensor, weights: Tensor) -> Tensor:
-    return torch.where(weights == 0, 0, x) * weights
+    return tamed(x, weights) * weights
 
 
 def _sum(
@@ -85,6 +86,13 @@ def _any(x: Tensor, dim: Dims = None, keepdim: bool = False, *, negated: bool = 
     )
 
 
+def _mean_of_the_others(slices: Slices, a: Tensor, w: Tensor, whole: Tensor) -> Tensor:
+    """The mean by w of `whole - a`, without cancelling where one element is most of it."""
+    leads = a > whole / 2
+    leading, rest = (slices.total(torch.where(part, w, 0)) for part in (leads, ~leads))
+    return slices.total(_weighted(torch.where(leads, (leading - a) + rest, whole - a), w / whole))
+
+
 def _moments(
     x: Tensor,
     dim: Dims = None,
@@ -110,16 +118,22 @@ def _moments(
 
     count = slices.total(counts)
     average = total(values) / count
+    values = tamed(values, counts) if is_weighted else values
     distances = (values - (average if mean is None else mean.to(values.dtype))).abs()
 
-    spent = torch.ones_like(count) if aweights is None else total(aweights.to(real)) / count
-    spent = spent * (1 if correction is None else correction)
+    correction = 1 if correction is None else correction
     rounding = 0 if weights is None else _C.rounding_of_weights(weights.dtype)
-    freedom = torch.where(
-        count <= spent * (1 + rounding), math.nan if skip_nan else 0, count - spent
-    )
-    variance = total(distances * distances) / freedom
-    spread = variance.sqrt() if root else variance
+    freedom = count - correction
+    least: Tensor | float = rounding * correction
+    if aweights is not None:
+        others = _mean_of_the_others(slices, aweights.to(real), counts, count)
+        spent = (correction - 1) * count
+        freedom = correction * others - spent
+        least = least * (count - others) + _C.rounding_of_weights(real) * spent
+    freedom = torch.where(freedom <= least, math.nan if skip_nan else 0, freedom)
+    spread = total(distances * distances) / freedom
+    if root:  # a constant gets a gradient of 0
+        spread = torch.where(spread == 0, 0, torch.where(spread == 0, 1, spread).sqrt())
     return slices.finish(spread, result.to_real()), slices.finish(average, result)
 
 

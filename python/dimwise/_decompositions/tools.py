@@ -1,5 +1,6 @@
 """What the decompositions share."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -31,8 +32,18 @@ def without_nan(x: Tensor, value: float) -> Tensor:
     return x if is_integral(x.dtype) else torch.where(x.isnan(), value, x)
 
 
+def with_constant_absences(exponents: Tensor) -> Tensor:
+    """A term of -inf gets no gradient, even if all are."""
+    return torch.where(exponents.real == -math.inf, exponents.detach(), exponents)
+
+
+def tamed(x: Tensor, factor: Tensor) -> Tensor:
+    """0 where x is not finite and its factor is 0. Elsewhere x stays, with its derivative."""
+    return x if is_integral(x.dtype) else torch.where((factor == 0) & ~x.isfinite(), 0, x)
+
+
 def times_or_zero(a: Tensor, b: Tensor) -> Tensor:
-    return torch.where((a == 0) | (b == 0), 0, a * b)
+    return tamed(a, b) * tamed(b, a)
 
 
 def along(line: Tensor, dim: int, rank: int) -> Tensor:
@@ -49,6 +60,9 @@ class Slices:
 
     def total(self, terms: Tensor) -> Tensor:
         return terms.expand(self.shape).sum(self.dims, keepdim=True)
+
+    def has_any(self, marks: Tensor) -> Tensor:
+        return self.total(marks.long()) > 0
 
     def reduce_flat(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         """With a function that reduces only the last dim."""
