@@ -47,7 +47,7 @@ def test_every_other_way_to_a_kernel():
         with pytest.raises(RuntimeError, match=FREED):
             call(freed(x))
     with pytest.raises(RuntimeError, match=f"a gradient {FREED}"):
-        dw.var(x.clone().requires_grad_()).backward(freed(x[0, 0]))
+        dw.mean(x.clone().requires_grad_()).backward(freed(x[0, 0]))
 
     weights = x.abs()
     loss = dw.sum(x.requires_grad_(), weights=weights)

@@ -23,7 +23,8 @@ class Budget:
     most: float = math.inf
 
     def admits(self, figure: float) -> bool:
-        return self.least <= round(figure, 9) <= self.most  # many land just on a limit
+        # Many land just on a limit, and a sample of blocks is good for four digits at most.
+        return self.least <= float(f"{figure:.4g}") <= self.most
 
 
 BUDGETS = {
