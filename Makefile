@@ -18,7 +18,7 @@ CXX_FILES := $(shell find csrc tests benchmarks examples -name '*.h' -o -name '*
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n $(JOBS)
 
 .PHONY: build demo test test-cpu test-emulated test-slow test-matrix emulator gpu-check lint format clean
-.PHONY: gpu-tune peers bench bench-sweep bench-calls bench-growth bench-isa bench-backward bench-extensions bench-enable
+.PHONY: gpu-tune peers bench bench-sweep bench-calls bench-busy bench-growth bench-isa bench-backward bench-extensions bench-enable
 build: $(VENV)/built
 
 $(VENV)/installed: requirements-dev.txt
@@ -83,8 +83,8 @@ bench: build
 bench-sweep bench-growth: bench-%: build
 	$(BIN)/python benchmarks/$*.py '$(CASES)'
 
-bench-calls: build
-	$(BIN)/python benchmarks/calls.py
+bench-calls bench-busy: bench-%: build
+	$(BIN)/python benchmarks/$*.py
 
 bench-isa: build
 	$(BIN)/python benchmarks/cpu.py --isa '$(CASES)'
