@@ -20,13 +20,19 @@ _EAGER: dict[str, Callable[[tuple[object, ...]], Any]] = {}
 _TRACEABLE: dict[str, tuple[Any, tuple[str, ...], int | None]] = {}
 
 
+def find_overload(key: str) -> Any:
+    """What `torch.ops.dimwise` has for a name such as "var" or "var.out"."""
+    name, _, overload = key.partition(".")
+    return getattr(getattr(torch.ops.dimwise, name), overload or "default")
+
+
 def _find_ops() -> None:
     for qualified in torch._C._dispatch_get_all_op_names():
         namespace, _, key = qualified.partition("::")
         if namespace != "dimwise":
             continue
         name, _, overload = key.partition(".")
-        op = getattr(getattr(torch.ops.dimwise, name), overload or "default")
+        op = find_overload(key)
         formals = op._schema.arguments
         dims = next((i for i, a in enumerate(formals) if a.name == "dim" and a.N == 1), None)
         _EAGER[key] = _C.Op(name, overload).call

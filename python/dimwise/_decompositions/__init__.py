@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from dimwise._decompositions import differences, extremes, norms, scans, sums
+from dimwise._dispatch import find_overload
 
 __all__ = ["decompositions"]
 
@@ -20,9 +21,8 @@ def decompositions() -> dict[torch._ops.OpOverload, Callable[..., Any]]:
     The result runs where dimwise is not installed, and `torch.onnx.export` takes it. It has the
     shapes, dtypes and conventions of dimwise, and the speed and rounding errors of torch.
     """
-    table = {}
-    for family in (differences, extremes, norms, scans, sums):
-        for key, function in family.TABLE.items():
-            name, _, overload = key.partition(".")
-            table[getattr(getattr(torch.ops.dimwise, name), overload or "default")] = function
-    return table
+    return {
+        find_overload(key): function
+        for family in (differences, extremes, norms, scans, sums)
+        for key, function in family.TABLE.items()
+    }

@@ -98,9 +98,8 @@ def _gradient_along(
     grid = _Grid(x, dim, coordinates, spacing, edge_order)
     lower, upper = grid.on_either_side(grid.differences(x) / grid.widths)
     slopes = times_or_zero(1 - grid.mix, lower) + times_or_zero(grid.mix, upper)
-    if coordinates is None and not is_integral(
-        x.dtype
-    ):  # the centre has no part, even if it is NaN
+    # With even steps the centre has no part, even if it is NaN.
+    if coordinates is None and not is_integral(x.dtype):
         values = x.to(grid.dtype)
         across = values.index_select(dim, grid.upper + 1) - values.index_select(dim, grid.lower)
         slopes = torch.where(grid.is_edge, slopes, across / (2 * spacing))
