@@ -14,9 +14,9 @@
 #include <stdexcept>
 #include <vector>
 
-#include "cuda/reduce.h"
-#include "cuda/scan.h"
-#include "cuda/stencil.h"
+#include "cuda/reduce/engine.h"
+#include "cuda/scan/engine.h"
+#include "cuda/stencil/engine.h"
 #include "math/reducers.h"
 
 namespace dimwise::DIMWISE_TARGET {

@@ -57,7 +57,7 @@ template <class T>
 inline constexpr bool is_complex = is_one_of<T, Complex<float>, Complex<double>>;
 // float64 has no wider type to accumulate in, so its algorithms compensate and scale.
 template <class T>
-inline constexpr bool is_widest = is_one_of<T, double, Complex<double>>;
+inline constexpr bool is_double_precision = is_one_of<T, double, Complex<double>>;
 
 template <class T, class First, class... Rest>
 constexpr int position_in(Types<First, Rest...>) {

@@ -1,7 +1,7 @@
 // Cuts a call's independent slices into panels: boxes of lanes that one thread walks together.
 #pragma once
 
-#include "cpu/box.h"
+#include "cpu/memory/box.h"
 #include "cpu/threads.h"
 
 namespace dimwise::DIMWISE_TARGET {

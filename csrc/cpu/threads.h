@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/kernels.h"
-#include "cpu/box.h"
+#include "cpu/memory/box.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -38,9 +38,9 @@ void parallel_for(Context& context, int64_t count, int64_t elements, const Body&
 
 // Threads that reach an unmapped huge page together each clear one, and all but one in vain. Where
 // they move through a result abreast, they take turns to map the page ahead instead.
-class Pager {
+class PageMapper {
  public:
-  Pager(const Plan& plan, Slot slot) {
+  PageMapper(const Plan& plan, Slot slot) {
     const Operand& result = plan.operands[slot];
     if (!result.data || plan.kept.count() * plan.along[0].size < kElementsPerThread) return;
     Offsets last = plan.kept.offsets(plan.kept.count() - 1);

@@ -4,7 +4,7 @@
 
 #include "core/plan.h"
 #include "cuda/platform.h"
-#include "math/convert.h"
+#include "simd/convert.h"
 
 namespace dimwise::DIMWISE_TARGET {
 

@@ -9,7 +9,7 @@
 #include <string>
 
 #include "cuda/tuning.h"
-#include "math/lanes.h"
+#include "simd/lanes.h"
 
 #define DIMWISE_KERNEL __global__ void __launch_bounds__(kMaxBlockThreads, kResidentBlocks)
 #define DIMWISE_SHARED(Type, name) __shared__ Type name

@@ -1,5 +1,5 @@
 #include "core/entry_points.h"
-#include "cuda/reduce.h"
+#include "cuda/reduce/engine.h"
 #include "math/reducers.h"
 
 namespace dimwise::DIMWISE_TARGET {

@@ -1,5 +1,5 @@
 #include "core/entry_points.h"
-#include "cuda/scan.h"
+#include "cuda/scan/engine.h"
 
 namespace dimwise::DIMWISE_TARGET {
 

@@ -1,6 +1,6 @@
 #include "core/entry_points.h"
-#include "cuda/repeated_diff.h"
-#include "cuda/stencil.h"
+#include "cuda/stencil/repeated.h"
+#include "cuda/stencil/engine.h"
 
 namespace dimwise::DIMWISE_TARGET {
 

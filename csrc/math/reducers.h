@@ -16,13 +16,13 @@
 #pragma once
 
 #include "core/kernels.h"
-#include "math/count.h"
-#include "math/exp_sum.h"
-#include "math/extremes.h"
-#include "math/norm.h"
-#include "math/product.h"
-#include "math/summation.h"
-#include "math/variance.h"
+#include "ops/count/accumulator.h"
+#include "ops/logsumexp/accumulator.h"
+#include "ops/extreme/accumulator.h"
+#include "ops/norm/accumulator.h"
+#include "ops/product/accumulator.h"
+#include "ops/sum/accumulator.h"
+#include "ops/variance/accumulator.h"
 
 namespace dimwise::DIMWISE_TARGET {
 

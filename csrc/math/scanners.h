@@ -24,11 +24,11 @@
 #pragma once
 
 #include "core/kernels.h"
-#include "math/cumextreme.h"
-#include "math/cumprod.h"
-#include "math/cumsum.h"
-#include "math/logcumsumexp.h"
-#include "math/recurrence.h"
+#include "ops/extreme/running.h"
+#include "ops/product/running.h"
+#include "ops/sum/running.h"
+#include "ops/logsumexp/running.h"
+#include "ops/recurrence/accumulator.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -40,7 +40,7 @@ void with_recurrence(const ScanCall& call, const Plan& plan, const Run& run) {
   with_wide_type(WideTypes{}, call.dtype, [&]<class T>() {
     // Wider factors, a Python number among them, are not rounded to the terms' precision.
     const bool narrow = size_of(plan.operands[kSecondInput].dtype) <= 4;
-    narrow ? run(Scanner<T, T>{}) : run(Scanner<T, Wide<T>>{});
+    narrow ? run(Scanner<T, T>{}) : run(Scanner<T, ComputeType<T>>{});
   });
 }
 

@@ -1,6 +1,6 @@
 #include "ops/ops.h"
 
-#include "ops/arguments.h"
+#include "glue/call/arguments.h"
 
 namespace dimwise {
 namespace {

@@ -5,10 +5,10 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "cpu/dispatch.h"
-#include "ops/batching.h"
-#include "ops/device.h"
-#include "ops/routing.h"
-#include "ops/weights.h"
+#include "glue/forms/batching.h"
+#include "glue/call/device.h"
+#include "glue/routing/routing.h"
+#include "glue/call/weights.h"
 #include "python/shortcut.h"
 
 namespace py = dimwise::py;

@@ -6,7 +6,7 @@
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
 
-#include "ops/library.h"
+#include "glue/forms/library.h"
 
 namespace dimwise {
 namespace {

@@ -7,12 +7,12 @@
 #include <cstdio>
 #include <vector>
 
-#include "cuda/reduce.h"
-#include "cuda/repeated_diff.h"
-#include "cuda/scan.h"
-#include "cuda/stencil.h"
+#include "cuda/reduce/engine.h"
+#include "cuda/stencil/repeated.h"
+#include "cuda/scan/engine.h"
+#include "cuda/stencil/engine.h"
 #include "emulator/scratch.h"
-#include "math/variance.h"
+#include "ops/variance/accumulator.h"
 
 namespace dimwise::DIMWISE_TARGET {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "cuda/tuning.h"
 #include "emulator/simt.h"
-#include "math/lanes.h"
+#include "simd/lanes.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier): they are CUDA's
 #define __device__

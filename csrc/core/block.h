@@ -1,0 +1,124 @@
+// A block: the few elements of a slice that a loop hands to a reducer at a time.
+#pragma once
+
+#include "simd/complex.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+inline constexpr int kLongestBlock = 256;
+inline constexpr int kElementsPerPrefetch = 4;
+
+// Where a block's elements come in their slice, for a reducer that gives indices.
+struct Positions {
+  int64_t first, step;
+};
+
+struct NoPrefetch {
+  DIMWISE_INLINE void operator()() const {}
+};
+
+template <class Load, class Weight, class Prefetch>
+struct Block {
+  int length;
+  Load load;
+  Weight weight;  // weight(i), for a reducer that takes weights
+  Prefetch prefetch;      // lets the loop fetch ahead, once in every kElementsPerPrefetch
+  Positions positions;
+
+  DIMWISE_INLINE auto operator()(int i) const { return load(i); }
+
+  // Narrow elements as floats. A vector has room for two steps of them, so it holds `later` too.
+  DIMWISE_INLINE auto narrow(int i, [[maybe_unused]] int later) const {
+    if constexpr (requires { load.narrow(i, later); }) {
+      return load.narrow(i, later);
+    } else {
+      return float(load(i));
+    }
+  }
+
+  // Calls f(chain, i) in order. Chains 0 and 1 take turns, so that sums need not wait.
+  template <class F>
+  DIMWISE_INLINE void for_each(const F& f) const {
+    for_range(0, length, f);
+  }
+  template <class F>
+  DIMWISE_INLINE void for_range(int first, int end, const F& f) const {
+    const int fours = end & ~3;
+    DIMWISE_UNROLL_ON_GPU
+    for (int i = first; i < fours; i += 4) prefetch(), f(0, i), f(1, i + 1), f(0, i + 2), f(1, i + 3);
+    DIMWISE_UNROLL_ON_GPU
+    for (int i = fours; i < end; ++i) f(0, i);
+  }
+
+  // Joins term(i) over a range. Neighbours are joined first, which halves the chains' waits.
+  template <class T, class Term, class Join>
+  DIMWISE_INLINE T fold(int first, int end, const T& identity, const Term& term,
+                        const Join& join) const {
+    T chains[] = {identity, identity};
+    const int fours = end & ~3;
+    DIMWISE_UNROLL_ON_GPU
+    for (int i = first; i < fours; i += 4) {
+      prefetch();
+      chains[0] = join(chains[0], join(term(i), term(i + 1)));
+      chains[1] = join(chains[1], join(term(i + 2), term(i + 3)));
+    }
+    DIMWISE_UNROLL_ON_GPU
+    for (int i = fours; i < end; ++i) chains[0] = join(chains[0], term(i));
+    return join(chains[0], chains[1]);
+  }
+
+  // Calls f(first, end) on batches that elements of type T can be summed in without compensation.
+  template <class T, class F>
+  DIMWISE_INLINE void for_batches(const F& f) const {
+    const int batch = is_double_precision<T> ? 32 : length;
+    DIMWISE_UNROLL_ON_GPU
+    for (int first = 0; first < length; first += batch) f(first, min(first + batch, length));
+  }
+
+  // The same block, for a pass other than the one that ticks.
+  DIMWISE_INLINE Block<Load, Weight, NoPrefetch> again() const {
+    return {length, load, weight, {}, positions};
+  }
+  template <class NewLoad, class NewWeight>
+  DIMWISE_INLINE Block<NewLoad, NewWeight, Prefetch> with(NewLoad loads, NewWeight weights) const {
+    return {length, loads, weights, prefetch, positions};
+  }
+  template <class F>
+  DIMWISE_INLINE auto map(const F& f) const {
+    return with([f, given = load](int i) { return f(given(i)); }, weight);
+  }
+};
+
+template <class Load, class Weight, class Prefetch>
+DIMWISE_INLINE Block<Load, Weight, Prefetch> block_of(int length, Load load, Weight weight, Prefetch prefetch,
+                                              Positions positions) {
+  return {length, load, weight, prefetch, positions};
+}
+
+enum class Weights : uint8_t { Equal, NotNan, Given, GivenNotNan };
+
+template <Weights W>
+inline constexpr bool are_given = W == Weights::Given || W == Weights::GivenNotNan;
+template <class Reducer>
+inline constexpr bool takes_weights = requires { requires are_given<Reducer::kWeights>; };
+
+// The block with real weights, and with 0 for each value that has no weight.
+template <Weights W, class Block>
+DIMWISE_INLINE auto weighed(const Block& block) {
+  using Real = Component<decltype(block(0))>;
+  if constexpr (W == Weights::NotNan) {
+    return block.with([&block](int i) { return zero_if(is_nan(block(i)), block(i)); },
+                    [&block](int i) { return zero_if(is_nan(block(i)), Real(1)); });
+  } else if constexpr (W == Weights::Given) {
+    return block.with([&block](int i) { return zero_if(is_zero(block.weight(i)), block(i)); },
+                    [&block](int i) { return real(block.weight(i)); });
+  } else if constexpr (W == Weights::GivenNotNan) {
+    return block.with(
+        [&block](int i) { return zero_if(is_nan(block(i)) | is_zero(block.weight(i)), block(i)); },
+        [&block](int i) { return zero_if(is_nan(block(i)), real(block.weight(i))); });
+  } else {
+    return block;
+  }
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,98 @@
+#include "cpu/memory/box.h"
+
+#include "cpu/memory/cast.h"
+#include "cpu/memory/transpose.h"
+
+namespace dimwise::DIMWISE_TARGET {
+namespace {
+
+template <class T>
+void transpose_planes(void* to, const void* from, const CopyLoops& loops, Lookahead& ahead) {
+  const auto& [rows, columns, planes] = loops.loop;
+  for (int64_t p = 0; p < planes.size; ++p) {
+    transpose(static_cast<T*>(to) + p * planes.to, columns.to,
+              static_cast<const T*>(from) + p * planes.from, rows.from, rows.size, columns.size,
+              ahead);
+  }
+}
+
+void transpose_loops(void* to, const void* from, int64_t element_size, const CopyLoops& loops,
+                    Lookahead& ahead) {
+  if (element_size == 1) return transpose_planes<uint8_t>(to, from, loops, ahead);
+  if (element_size == 2) return transpose_planes<uint16_t>(to, from, loops, ahead);
+  if (element_size == 4) return transpose_planes<uint32_t>(to, from, loops, ahead);
+  transpose_planes<uint64_t>(to, from, loops, ahead);
+}
+
+constexpr int64_t kMostInTwoSteps = 4096;
+
+// A cast and a transposition, each on vectors. The narrower type is the one transposed, unless it
+// is a single byte, which would take 16 rows at a time.
+void cast_and_transpose(const Operand& to, const Operand& from, const CopyLoops& loops,
+                        Lookahead* ahead) {
+  const auto& [a, b, c] = loops.loop;
+  const Box box{{}, {c.size, {}}, {b.size, {}}, {a.size, {}}};
+  const int64_t to_size = size_of(to.dtype), from_size = size_of(from.dtype);
+  const bool cast_first = from_size == 1 || (to_size < from_size && to_size > 1);
+  alignas(kCacheLine) char room[kMostInTwoSteps * 8];
+  Operand held = cast_first ? to : from;
+  held.data = room;
+  const View between{held, a.size * b.size, cast_first ? 1 : a.size, cast_first ? b.size : 1};
+  copy(between, {from, c.from, b.from, a.from}, box, ahead);
+  copy({to, c.to, b.to, a.to}, between, box, ahead);
+}
+
+}  // namespace
+
+void copy(const View& to, const View& from, const Box& box, Lookahead* ahead) {
+  const int64_t to_size = size_of(to.operand.dtype), from_size = size_of(from.operand.dtype);
+  const bool conjugated = to.operand.conjugated != from.operand.conjugated;
+  const bool negated = to.operand.negated != from.operand.negated;
+  CopyLoops loops(to, from, box);
+  char* to_bytes = static_cast<char*>(to.operand.data) + loops.to_start * to_size;
+  char* from_bytes = static_cast<char*>(from.operand.data) + loops.from_start * from_size;
+
+  if (max(to_size, from_size) <= 8 && !conjugated && !negated && loops.transposes()) {
+    if (to.operand.dtype == from.operand.dtype) {
+      Lookahead none;
+      return transpose_loops(to_bytes, from_bytes, to_size, loops, ahead ? *ahead : none);
+    }
+    // Each of the two steps has to be a plain run or a plain transposition.
+    if (loops.loop[0].from != 1 && box.lanes() * box.steps.size <= kMostInTwoSteps) {
+      return cast_and_transpose({to_bytes, to.operand.dtype}, {from_bytes, from.operand.dtype},
+                                loops, ahead);
+    }
+  }
+  // A call for each run costs about as much as this many elements, moved one by one.
+  const int64_t shortest = loops.loop[0].to == 1 && loops.loop[0].from <= 1 ? 8 : 16;
+  for (int i = 1; i < 3; ++i) {
+    if (loops.loop[0].size < min(loops.loop[i].size, shortest)) loops.exchange(0, i);
+  }
+  const RunCopier copier = run_copier(to.operand.dtype, from.operand.dtype);
+  const auto& [run, rows, planes] = loops.loop;
+  for (int64_t p = 0; p < planes.size; ++p) {
+    for (int64_t r = 0; r < rows.size; ++r) {
+      copier(to_bytes + (p * planes.to + r * rows.to) * to_size,
+             from_bytes + (p * planes.from + r * rows.from) * from_size, run, conjugated, negated);
+    }
+  }
+}
+
+Lookahead Lookahead::of(const Plan& plan, Slot slot, const Box& box) {
+  const View view = View::of(plan, slot, box);
+  const CopyLoops loops(view, view, box);
+  const auto& [run, rows, planes] = loops.loop;
+  const int64_t size = size_of(view.operand.dtype);
+  Lookahead ahead;
+  ahead.at_ = reinterpret_cast<uintptr_t>(view.operand.data) + loops.to_start * size;
+  // Several long runs are left to the hardware's prefetchers, which follow them with less waste.
+  constexpr int64_t kLongRun = 2048;
+  if (run.to == 1 && (run.size * size < kLongRun || rows.size == 1)) {
+    ahead.run_bytes_ = run.size * size;
+    ahead.pitch_ = rows.size > 1 ? rows.to * size : ahead.run_bytes_;
+  }
+  ahead.run_end_ = ahead.at_ + ahead.run_bytes_;
+  return ahead;
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,105 @@
+// A box is a small three-dimensional part of a call, and the unit that the CPU loops work in.
+#pragma once
+
+#include "core/plan.h"
+#include "simd/lanes.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+inline constexpr int kCacheLine = 64;
+
+// The loops walk the steps in order, with the outer x inner lanes side by side in vectors.
+struct Box {
+  Offsets corner;
+  Axis steps, outer, inner;
+
+  int64_t lanes() const { return outer.size * inner.size; }
+
+  // Calls f(tile, next) on `length` steps at a time. After the last tile comes `following`.
+  template <class F>
+  void for_tiles(int64_t length, const Box& following, const F& f) const {
+    for (int64_t first = 0; first < steps.size; first += length) {
+      const bool last = first + length >= steps.size;
+      f(slice(first, length), last ? following.slice(0, length) : slice(first + length, length));
+    }
+  }
+
+  // Up to `count` steps, from step `first`.
+  Box slice(int64_t first, int64_t count) const {
+    Box part = *this;
+    part.corner.advance(steps.stride, first);
+    part.steps.size = min(count, steps.size - first);
+    return part;
+  }
+};
+
+// One operand's elements in a box.
+struct View {
+  Operand operand;              // with `data` at the corner
+  int64_t steps, outer, inner;  // strides
+
+  static View of(const Plan& plan, Slot slot, const Box& box) {
+    Operand operand = plan.operands[slot];
+    operand.data = static_cast<char*>(operand.data) + box.corner[slot] * size_of(operand.dtype);
+    return {operand, box.steps.stride[slot], box.outer.stride[slot], box.inner.stride[slot]};
+  }
+};
+
+// Asks for a cache line, which need not be part of any tensor.
+DIMWISE_INLINE void fetch(const void* near, int64_t bytes_on) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the tensor
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(near) + bytes_on));
+}
+
+// Fetches a box into the cache a little at a time, from inside the loop over an earlier box. Asked
+// for all at once, memory would stall that loop and then stand idle during the arithmetic.
+class Lookahead {
+ public:
+  Lookahead() = default;
+  static Lookahead of(const Plan& plan, Slot slot, const Box& box);
+
+  // All that follows an address.
+  static Lookahead from(const void* address, int64_t offset) {
+    Lookahead ahead;
+    ahead.at_ = reinterpret_cast<uintptr_t>(address) + offset;
+    ahead.run_bytes_ = ahead.pitch_ = INT32_MAX;
+    ahead.run_end_ = ahead.at_ + ahead.run_bytes_;
+    return ahead;
+  }
+
+  Lookahead moved(int64_t bytes) const {
+    Lookahead there = *this;
+    there.at_ += bytes;
+    there.run_end_ += bytes;
+    return there;
+  }
+
+  // To be called at each step i of a loop that takes `Bytes` a step.
+  template <int Bytes>
+  DIMWISE_INLINE void keep_pace(int64_t i) {
+    if (run_bytes_ == 0) return;
+    if (Bytes < kCacheLine && i % ceil_div(kCacheLine, Bytes) != 0) return;
+    DIMWISE_UNROLL
+    for (int line = 0; line < Bytes; line += kCacheLine) fetch_line();
+  }
+
+ private:
+  DIMWISE_INLINE void fetch_line() {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside the tensor
+    __builtin_prefetch(reinterpret_cast<const void*>(at_));
+    at_ += kCacheLine;
+    if (at_ >= run_end_) {
+      run_end_ += pitch_;
+      at_ = run_end_ - run_bytes_;
+    }
+  }
+
+  uintptr_t at_ = 0, run_end_ = 0;
+  int64_t run_bytes_ = 0, pitch_ = 0;
+};
+
+// Copies a box, whatever the strides, and casts it to `to`'s dtype. A transposition moves `ahead`
+// on.
+void copy(const View& to, const View& from, const Box& box, Lookahead* ahead = nullptr);
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,101 @@
+#include "cpu/memory/cast.h"
+
+#include "simd/load_store.h"
+
+namespace dimwise::DIMWISE_TARGET {
+namespace {
+
+constexpr int kBlock = 32;
+
+template <class T>
+DIMWISE_HOT_LOOP void fill(T* to, int64_t size, T value) {
+  constexpr int kSome = 32 / sizeof(T);
+  if (size < kSome) {
+    for (int64_t i = 0; i < size; ++i) to[i] = value;
+    return;
+  }
+  T some[kSome];
+  for (T& each : some) each = value;
+  for (int64_t i = 0; i < size; i += kSome) memcpy(to + min(i, size - kSome), some, sizeof some);
+}
+
+template <class T>
+DIMWISE_HOT_LOOP void gather(T* to, const T* from, int64_t size, int64_t stride) {
+  int64_t i = 0;
+  for (; i + 4 <= size; i += 4, from += 4 * stride) {
+    DIMWISE_UNROLL
+    for (int k = 0; k < 4; ++k) to[i + k] = convert<T>(from[k * stride]);
+  }
+  for (; i < size; ++i, from += stride) to[i] = convert<T>(*from);
+}
+
+// Blocks of a fixed length that nothing aliases, which the compiler makes vectors of.
+template <class To, class From>
+DIMWISE_INLINE int64_t cast_blocks(To* to, const From* from, int64_t size) {
+  using Read = std::conditional_t<std::is_same_v<From, Bool>, uint8_t, From>;
+  using Written = std::conditional_t<std::is_same_v<To, Bool>, uint8_t, To>;
+  int64_t i = 0;
+  for (; i + kBlock <= size; i += kBlock) {
+    Read read[kBlock];
+    Written written[kBlock];
+    memcpy(read, from + i, sizeof read);
+    if constexpr (std::is_same_v<From, Bool>) {
+      for (Read& x : read) x = x != 0;
+      asm("" : "+m"(read));  // or the compiler merges the two loops into a branch for each element
+    }
+    for (int k = 0; k < kBlock; ++k)
+      written[k] = std::is_same_v<To, Bool> ? read[k] != 0 : convert<Written>(read[k]);
+    memcpy(to + i, written, sizeof written);
+  }
+  return i;
+}
+
+template <class To, class From>
+void copy_run(void* to_bytes, const void* from_bytes, const Loop& run, bool conjugated,
+              bool negated) {
+  To* __restrict to = static_cast<To*>(to_bytes);
+  const From* __restrict from = static_cast<const From*>(from_bytes);
+  const auto [size, to_stride, from_stride] = run;
+  if (to_stride == 1 && from_stride == 0) {
+    return fill(to, size, convert<To>(resolve(*from, conjugated, negated)));
+  }
+  if (to_stride != 1 || from_stride != 1 || conjugated || negated) {
+    const auto each = [&](const auto& read) {
+      const Loop own = run;  // which no store can change
+      for (int64_t i = 0; i < own.size; ++i) to[i * own.to] = convert<To>(read(from[i * own.from]));
+    };
+    if constexpr (std::is_same_v<To, From>) {
+      if (to_stride == 1 && !conjugated && !negated) return gather(to, from, size, from_stride);
+    }
+    if (!conjugated && !negated) return each([](From x) { return x; });
+    return each([&](From x) { return resolve(x, conjugated, negated); });
+  }
+  constexpr bool kFromInteger = std::is_integral_v<From> || std::is_same_v<From, Bool>;
+  if constexpr (std::is_same_v<To, From> && !std::is_same_v<To, Bool>) {
+    memcpy(to, from, size * sizeof(To));
+  } else if constexpr (is_real<To> && is_real<From>) {
+    using Lane = std::conditional_t<is_double_precision<To> || is_double_precision<From>, double, float>;
+    for_lanes<Lane>(size, [&]<class V>(int64_t j) { store(to + j, load<V>(from + j)); });
+  } else if constexpr (is_one_of<To, int64_t, float> && kFromInteger && sizeof(From) < sizeof(To)) {
+    for_lanes<To>(size, [&]<class V>(int64_t j) { store(to + j, load<V>(from + j)); });
+  } else {
+    // The casts that staging makes between integers and the types that loops compute in.
+    constexpr bool kToInteger = std::is_integral_v<To> || std::is_same_v<To, Bool>;
+    int64_t i = 0;
+    if constexpr (kFromInteger && (kToInteger || is_one_of<To, float, double>)) {
+      i = cast_blocks(to, from, size);
+    }
+    for (; i < size; ++i) to[i] = convert<To>(from[i]);
+  }
+}
+
+}  // namespace
+
+RunCopier run_copier(DType to, DType from) {
+  return with_type(AllTypes{}, to, [&]<class To>() {
+    return with_type(AllTypes{}, from,
+                     []<class From>() -> RunCopier { return copy_run<To, From>; });
+  });
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

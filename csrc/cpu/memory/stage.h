@@ -1,0 +1,78 @@
+// Gives a loop the one layout that it knows: steps of adjacent lanes, of the loop's own type.
+// Memory that is already like that is used where it lies. Anything else goes through a buffer that
+// stays in L1, so rows, odd strides and other dtypes need no loops of their own.
+#pragma once
+
+#include "cpu/memory/box.h"
+#include "simd/load_store.h"
+#include "cpu/memory/streaming.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+// The usual size of a box: it and its results stay in L1.
+inline constexpr int64_t kStageElements = 2048;
+
+template <class T>
+struct Tile {
+  T* data;
+  int64_t pitch;  // from one step to the next
+};
+
+inline bool is_direct(DType dtype, const View& view, const Box& box) {
+  return is_native(view.operand, dtype) && (box.inner.size == 1 || view.inner == 1) &&
+         (box.outer.size == 1 || view.outer == box.inner.size);
+}
+
+// Stages elements of `dtype` in a buffer that is someone else's.
+struct Stager {
+  DType dtype;
+  void* buffer;
+
+  Tile<const void> read(const View& view, const Box& box, Lookahead* ahead = nullptr) const;
+  // Where to write the results of a box. Follow with commit().
+  Tile<void> target(const View& view, const Box& box) const;
+  void commit(const View& view, const Box& box, Lookahead* ahead = nullptr) const;
+};
+
+template <class T, class Untyped>
+Tile<T> typed(Tile<Untyped> tile) {
+  return {static_cast<T*>(tile.data), tile.pitch};
+}
+
+template <class T, int64_t Capacity = kStageElements>
+class Stage {
+ public:
+  Tile<const T> read(const View& view, const Box& box, Lookahead* ahead = nullptr) {
+    return typed<const T>(stager().read(view, box, ahead));
+  }
+  Tile<T> target(const View& view, const Box& box) { return typed<T>(stager().target(view, box)); }
+  Stager stager() { return {dtype_of<T>, buffer_}; }
+
+ private:
+  alignas(kCacheLine) T buffer_[Capacity];
+};
+
+// Takes the results of one operand a box at a time, and streams those that it stages if they are
+// many.
+class ResultWriter {
+ public:
+  ResultWriter(const Plan& plan, Slot slot) : is_large_(outgrows_cache(plan, slot)) {}
+  ResultWriter(const ResultWriter&) = delete;
+  ~ResultWriter() {
+    if (is_large_) finish_streaming();
+  }
+
+  // Where to write the results of a box: in the stager's buffer, or where they belong.
+  Tile<void> open(const Stager& stager, const View& view, const Box& box);
+  void close(const Stager& stager, const View& view, const Box& box, Lookahead* ahead = nullptr);
+  bool streams() const { return streams_; }
+
+ private:
+  alignas(kCacheLine) char room_[kMostStreamed];
+  bool is_large_, streams_ = false;
+};
+
+template <int64_t Capacity>
+class Stage<None, Capacity> {};
+
+}  // namespace dimwise::DIMWISE_TARGET

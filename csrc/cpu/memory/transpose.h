@@ -1,0 +1,164 @@
+// Transposition of a small matrix, in registers.
+#pragma once
+
+#include <utility>
+
+#include "cpu/memory/box.h"
+#include "simd/vec.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+// Interleaves the low or the high halves of each 16 bytes: one instruction on x86 and Arm.
+template <int High, int K, class Row, int... I>
+DIMWISE_INLINE Row interleave(Row a, Row b, std::integer_sequence<int, I...>) {
+  constexpr int kLanes = sizeof...(I);
+  return __builtin_shufflevector(a, b, (I / K * K + High * K / 2 + I % K / 2 + I % 2 * kLanes)...);
+}
+
+// Transposes `Squares` K x K squares that lie one under another, where K elements fill 16 bytes.
+// Each register holds the same row of every square, so no shuffle crosses a 16-byte boundary.
+template <int Squares, class T>
+DIMWISE_INLINE void transpose_squares(T* to, int64_t to_pitch, const T* from, int64_t from_pitch) {
+  constexpr int K = 16 / sizeof(T);
+  constexpr std::make_integer_sequence<int, Squares * K> kLanes;
+  Native<T, Squares * K> rows[K], mixed[K];
+  DIMWISE_UNROLL
+  for (int i = 0; i < K; ++i) {
+    if constexpr (Squares == 1) {
+      rows[i] = read_packed<Native<T, K>>(from + i * from_pitch);
+    } else {
+      rows[i] = read_two(from + i * from_pitch, from + (i + K) * from_pitch);
+    }
+  }
+  DIMWISE_UNROLL
+  for (int round = 1; round < K; round *= 2) {
+    DIMWISE_UNROLL
+    for (int i = 0; i < K / 2; ++i) {
+      mixed[2 * i] = interleave<0, K>(rows[i], rows[i + K / 2], kLanes);
+      mixed[2 * i + 1] = interleave<1, K>(rows[i], rows[i + K / 2], kLanes);
+    }
+    DIMWISE_UNROLL
+    for (int i = 0; i < K; ++i) rows[i] = mixed[i];
+  }
+  DIMWISE_UNROLL
+  for (int i = 0; i < K; ++i) write_packed(to + i * to_pitch, rows[i]);
+}
+
+// Dense rows of two or three columns, a register of each column at a time. Returns the rows done.
+template <int Columns, class T, int... I>
+DIMWISE_INLINE int64_t split_columns(T* to, int64_t to_pitch, const T* from, int64_t rows,
+                                     Lookahead& ahead, std::integer_sequence<int, I...>) {
+  constexpr int K = sizeof...(I);
+  int64_t r = 0;
+  for (; r + K <= rows; r += K) {
+    ahead.keep_pace<Columns * K * sizeof(T)>(r / K);
+    const auto part = [&](int k) { return read_packed<Native<T, K>>(from + r * Columns + k * K); };
+    const auto split = [&]<int C>() {
+      const auto two = __builtin_shufflevector(part(0), part(1), ((I * Columns + C) % (2 * K))...);
+      write_packed(to + C * to_pitch + r,
+                   __builtin_shufflevector(two, part(Columns - 1),
+                                           (I * Columns + C < 2 * K ? I : I * Columns + C - K)...));
+    };
+    split.template operator()<0>(), split.template operator()<1>();
+    if constexpr (Columns == 3) split.template operator()<2>();
+  }
+  return r;
+}
+
+// The other way: dense rows of two or three columns, from a register of each column at a time.
+template <int Columns, class T, int... I>
+DIMWISE_INLINE int64_t join_columns(T* to, const T* from, int64_t from_pitch, int64_t rows,
+                                    Lookahead& ahead, std::integer_sequence<int, I...>) {
+  constexpr int K = sizeof...(I);
+  int64_t r = 0;
+  for (; r + K <= rows; r += K) {
+    ahead.keep_pace<Columns * K * sizeof(T) / 2>(r / K);
+    const auto column = [&](int c) { return read_packed<Native<T, K>>(from + c * from_pitch + r); };
+    const auto join = [&]<int Part>() {
+      const auto two = __builtin_shufflevector(
+          column(0), column(1),
+          ((Part * K + I) / Columns + ((Part * K + I) % Columns == 1) * K)...);
+      write_packed(to + r * Columns + Part * K,
+                   __builtin_shufflevector(
+                       two, column(Columns - 1),
+                       ((Part * K + I) % Columns < 2 ? I : (Part * K + I) / Columns + K)...));
+    };
+    join.template operator()<0>(), join.template operator()<1>();
+    if constexpr (Columns == 3) join.template operator()<2>();
+  }
+  return r;
+}
+
+// to[c][r] = from[r][c]. T is an unsigned integer of the elements' size.
+// `lookahead` moves at half pace, since a tile is transposed once each way.
+template <class T>
+DIMWISE_HOT_LOOP void transpose(T* to, int64_t to_pitch, const T* from, int64_t from_pitch,
+                                int64_t rows, int64_t columns, Lookahead& lookahead) {
+  Lookahead ahead = lookahead;
+  constexpr int K = 16 / sizeof(T);
+  if constexpr (sizeof(T) >= 4) {
+    constexpr std::make_integer_sequence<int, (kRegisterBytes < 32 ? 16 : 32) / sizeof(T)> kLanes;
+    if (from_pitch == columns && (columns == 2 || columns == 3)) {
+      const int64_t done = columns == 2 ? split_columns<2>(to, to_pitch, from, rows, ahead, kLanes)
+                                        : split_columns<3>(to, to_pitch, from, rows, ahead, kLanes);
+      to += done, from += done * columns, rows -= done;
+    } else if (to_pitch == rows && (rows == 2 || rows == 3)) {
+      const int64_t done = rows == 2
+                               ? join_columns<2>(to, from, from_pitch, columns, ahead, kLanes)
+                               : join_columns<3>(to, from, from_pitch, columns, ahead, kLanes);
+      to += done * rows, from += done, columns -= done;
+    }
+  }
+  // Blocks of `Down` x `Across` squares. The last may redo some of the one before, since `to` and
+  // `from` are apart.
+  const auto blocks = [&]<int Down, int Across>() {
+    constexpr int kHeight = Down * K, kWidth = Across * K;
+    const auto block = [&](T* target, const T* source) {
+      DIMWISE_UNROLL
+      for (int c = 0; c < kWidth; c += K) {
+        transpose_squares<Down>(target + c * to_pitch, to_pitch, source + c, from_pitch);
+      }
+    };
+    const auto line = [&](int64_t row, int64_t column, int64_t length, int64_t side,
+                          int64_t to_step, int64_t from_step) {
+      T* target = to + column * to_pitch + row;
+      const T* source = from + row * from_pitch + column;
+      for (int64_t i = 0; i < length / side; ++i) {
+        ahead.keep_pace<kHeight * kWidth * sizeof(T) / 2>(i);
+        block(target, source);
+        target += side * to_step, source += side * from_step;
+      }
+      const int64_t back = -length & (side - 1);
+      if (back > 0) block(target - back * to_step, source - back * from_step);
+    };
+    // The longer side is the inner loop.
+    if (columns / kWidth >= rows / kHeight) {
+      for (int64_t r = 0; r < rows; r += kHeight)
+        line(min(r, rows - kHeight), 0, columns, kWidth, to_pitch, 1);
+    } else {
+      for (int64_t c = 0; c < columns; c += kWidth)
+        line(0, min(c, columns - kWidth), rows, kHeight, 1, from_pitch);
+    }
+  };
+  const auto move = [&](int64_t row, int64_t column) {
+    memcpy(to + column * to_pitch + row, from + row * from_pitch + column, sizeof(T));
+  };
+  if (columns < K || rows < K) {
+    for (int64_t i = 0; i < min(rows, columns); ++i) {
+      if (rows < columns) {
+        for (int64_t c = 0; c < columns; ++c) move(i, c);
+      } else {
+        for (int64_t r = 0; r < rows; ++r) move(r, i);
+      }
+    }
+  } else if (constexpr int kDown = kRegisterBytes >= 32 ? 2 : 1; rows < kDown * K) {
+    blocks.template operator()<1, 1>();
+  } else if (constexpr int kAcross = sizeof(T) >= 4 ? 2 : 1; columns < kAcross * K) {
+    blocks.template operator()<kDown, 1>();
+  } else {
+    blocks.template operator()<kDown, kAcross>();
+  }
+  lookahead = ahead;
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,199 @@
+// Reduces rows by folding each into a vector's width of columns, which are merged at the end. The
+// few steps that a row has left over are transposed, with those of the panel's other rows.
+#pragma once
+
+#include "cpu/reduce/feeder.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+class RowFolder {
+ public:
+  explicit RowFolder(TileFeeder& feeder) : feeder_(feeder), reducer_(feeder.reducer), plan_(feeder.plan) {}
+
+  void summarise(const Box& panel, int64_t begin, int64_t end, void* states) {
+    const int64_t width = reducer_.width, lanes = panel.lanes();
+    row_bytes_ = width * panel.inner.size * reducer_.state_bytes;
+    reducer_.clear(&row_states_, width * lanes);
+    bool has_leftovers = false;
+    feeder_.for_lines(panel, begin, end, [&](const Box& line) {
+      if (feeder_.tiling.bundle.size > 1) return each_row(line, &RowFolder::absorb_bundles);
+      const int64_t whole = line.steps.size & -width;
+      const bool goes_on = whole == 0 || absorb_rows(line.slice(0, whole));
+      if (whole == line.steps.size) return goes_on;
+      if (!std::exchange(has_leftovers, true)) reducer_.clear(states, lanes);
+      feeder_.absorb_tile(line.slice(whole, width), nullptr, states);
+      return goes_on &&
+             (feeder_.tiling.lines.rank() == 0 || !feeder_.is_settled(states, lanes, lanes));
+    });
+
+    const int64_t padded = round_up(lanes, width), fold_bytes = padded * reducer_.state_bytes;
+    if (lanes < padded) reducer_.clear(&folds_, width * padded);
+    unfold(panel.outer.size, panel.inner.size, fold_bytes);
+    // With the rows side by side again, the merges are vectors too.
+    for (int64_t half = width / 2; half > 0; half /= 2) {
+      reducer_.merge(&folds_, folds_.bytes + half * fold_bytes, half * padded,
+                     half * panel.steps.stride[kPosition]);
+    }
+    has_leftovers ? reducer_.merge(states, &folds_, lanes, 0)
+                  : void(memcpy(states, &folds_, fold_bytes));
+  }
+
+ private:
+  // Like TileFeeder::absorb(), these return false once there is no need to go on.
+  bool absorb_rows(const Box& line) {
+    const Box rows{line.corner, line.outer, line.steps, line.inner};
+    const bool ready = feeder_.lies_ready(rows);
+    const bool by_words = ready && reducer_.takes_words && line.inner.size == 1;
+    if (by_words) return each_row(line, &RowFolder::absorb_words);
+    const bool is_long = rows.lanes() > kStageElements;
+    if (is_long && (!ready || reducer_.can_settle)) return each_row(line, &RowFolder::absorb_row);
+
+    const int64_t together = ready ? rows.steps.size : kStageElements / rows.lanes();
+    for (int64_t row = 0; row < rows.steps.size; row += together) {
+      absorb_together(rows.slice(row, together), row_states_.bytes + row * row_bytes_, ready);
+    }
+    return feeder_.tiling.lines.rank() == 0 || !are_settled(line);
+  }
+
+  bool each_row(const Box& line, bool (RowFolder::*absorb)(const Box&, void*)) {
+    bool goes_on = false;
+    Box row = line;
+    row.outer = kUnitAxis;
+    for (int64_t r = 0; r < line.outer.size; ++r, row.corner.advance(line.outer.stride, 1)) {
+      goes_on |= (this->*absorb)(row, row_states_.bytes + r * row_bytes_);
+    }
+    return goes_on;
+  }
+
+  // Any one of a row's folds settles it. Narrow columns each have to settle.
+  int64_t enough(const Box& line) const {
+    return line.inner.size == 1 ? 1 : reducer_.width * line.inner.size;
+  }
+  bool is_settled(const Box& line, const void* states) const {
+    return feeder_.is_settled(states, reducer_.width * line.inner.size, enough(line));
+  }
+  bool are_settled(const Box& line) const {
+    for (int64_t r = 0; r < line.outer.size; ++r) {
+      if (!is_settled(line, row_states_.bytes + r * row_bytes_)) return false;
+    }
+    return true;
+  }
+
+  bool absorb_row(const Box& row, void* states) {
+    const int64_t width = reducer_.width;
+    Box box{row.corner, {row.steps.size / width, {}}, {width, row.steps.stride}, row.inner};
+    box.steps.stride.advance(row.steps.stride, width);
+    return feeder_.absorb(box, box.steps, states, enough(row));
+  }
+
+  bool absorb_words(const Box& row, void* states) {
+    const int64_t whole = row.steps.size & -kVecBytes;
+    const int64_t stint = reducer_.can_settle ? kBlocksBeforeSettling * kBlockBytes : whole;
+    const auto* const bytes = static_cast<const char*>(View::of(plan_, kInput, row).operand.data);
+    for (int64_t first = 0; first < whole; first += stint) {
+      reducer_.absorb_words(states, bytes + first, min(stint, whole - first) / kVecBytes);
+      if (is_settled(row, states)) return false;
+    }
+    if (whole == row.steps.size) return true;
+    ReduceTile rest = feeder_.tile_of(reducer_.width, (row.steps.size - whole) / reducer_.width);
+    rest.values = {bytes + whole, reducer_.width};
+    reducer_.absorb(states, rest);
+    return feeder_.tiling.lines.rank() == 0 || !is_settled(row, states);
+  }
+
+  // Here each step of the box is a whole row.
+  void absorb_together(const Box& rows, void* states, bool ready) {
+    const int64_t width = reducer_.width, size = size_of(reducer_.element);
+    ReduceTile tile = feeder_.tile_of(width * rows.inner.size, rows.outer.size / width);
+    tile.rows.size = rows.steps.size, tile.row_bytes = row_bytes_;
+    tile.positions = {rows.corner[kPosition], width * rows.outer.stride[kPosition]};
+    const auto read = [&](Slot slot, void* buffer, Lookahead& ahead) -> Tile<const void> {
+      const auto [data, pitch] =
+          Stager{reducer_.element, buffer}.read(View::of(plan_, slot, rows), rows);
+      tile.rows.stride.of[slot] = pitch;
+      // A run further along the row, or as many rows further on as make a run.
+      const int64_t bytes = rows.lanes() * size;
+      if (ready)
+        ahead = Lookahead::from(data,
+                                bytes >= kBlockBytes ? kBlockBytes : kBlockBytes / bytes * pitch * size);
+      return {data, tile.lanes};
+    };
+    tile.values = read(kInput, &feeder_.values, tile.next);
+    if (plan_.has(kSecondInput))
+      tile.weights = read(kSecondInput, &feeder_.weights, tile.next_weights);
+    reducer_.absorb(states, tile);
+  }
+
+  bool absorb_bundles(const Box& row, void* states) {
+    const int64_t width = reducer_.width, columns = row.inner.size;
+    Box bundles = row;
+    bundles.outer = feeder_.tiling.bundle;
+    const int64_t fit = kStageElements / bundles.lanes(),
+                  together = fit < width ? fit : fit & -width;
+    for (int64_t first = 0; first < row.steps.size; first += together) {
+      const Box box = bundles.slice(first, together);
+      const auto gather = [&](Slot slot, void* buffer) {
+        copy({{buffer, reducer_.element}, box.lanes(), columns, 1}, View::of(plan_, slot, box),
+             box);
+      };
+      gather(kInput, &feeder_.values);
+      if (plan_.has(kSecondInput)) gather(kSecondInput, &feeder_.weights);
+
+      const auto absorb = [&](int64_t skipped, int64_t steps, int64_t folds) {
+        const int64_t offset = skipped * columns * size_of(reducer_.element);
+        ReduceTile tile = feeder_.tile_of(folds * columns, steps);
+        tile.values = {feeder_.values.bytes + offset, tile.lanes};
+        tile.weights = {feeder_.weights.bytes + offset, tile.lanes};
+        reducer_.absorb(states, tile);
+      };
+      const int64_t count = box.steps.size * box.outer.size;
+      absorb(0, count / width, width);
+      if (count % width != 0) absorb(count & -width, 1, count % width);
+      if (is_settled(row, states)) return false;
+    }
+    return true;
+  }
+
+  // From row_states_, where a row's folds lie side by side, to a bank for each fold in folds_.
+  void unfold(int64_t rows, int64_t columns, int64_t fold_bytes) {
+    const int64_t width = reducer_.width, bytes = reducer_.state_bytes;
+    if (width == 1) return void(memcpy(&folds_, &row_states_, fold_bytes));
+    const int64_t word_bytes = kVecBytes / width, words = bytes / word_bytes;
+    const DType word = word_bytes == 1   ? DType::Int8
+                       : word_bytes == 2 ? DType::Int16
+                       : word_bytes == 4 ? DType::Int32
+                                         : DType::Int64;
+    if (columns == 1) {
+      for (int64_t row = 0; row < rows; row += width) {
+        copy({{folds_.bytes + row * bytes, word}, width, fold_bytes / word_bytes, 1},
+             {{row_states_.bytes + row * row_bytes_, word}, width, 1, width * words},
+             {{}, {words, {}}, {width, {}}, {min(width, rows - row), {}}});
+      }
+      return;
+    }
+    const auto at = [&](int64_t lane) {
+      return (lane & -width) * bytes + (lane & (width - 1)) * word_bytes;
+    };
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t f = 0; f < width; ++f) {
+        for (int64_t c = 0; c < columns; ++c) {
+          char* const to = folds_.bytes + f * fold_bytes + at(row * columns + c);
+          const char* const from = row_states_.bytes + row * row_bytes_ + at(f * columns + c);
+          for (int64_t w = 0; w < words * kVecBytes; w += kVecBytes) {
+            word_bytes == 8   ? memcpy(to + w, from + w, 8)
+            : word_bytes == 4 ? memcpy(to + w, from + w, 4)
+                              : memcpy(to + w, from + w, word_bytes);
+          }
+        }
+      }
+    }
+  }
+
+  TileFeeder& feeder_;
+  const TileReducer& reducer_;
+  const Plan& plan_;
+  int64_t row_bytes_ = 0;
+  Buffer<width_of<Doubles> * kFoldedPanelLanes * kMostStateBytes> row_states_, folds_;
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

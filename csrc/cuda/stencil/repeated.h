@@ -1,0 +1,97 @@
+// Differences of any order: a block copies a window of some lines to scratch memory, and
+// differences it back and forth between two buffers, once per order.
+#pragma once
+
+#include "cuda/access.h"
+#include "cuda/geometry.h"
+#include "ops/diff/stencil.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+template <class T>
+struct RepeatedDiffJob {
+  Layout layout;
+  JoinedLine line;
+  int64_t order;
+  bool negated;
+  int64_t results, lanes;  // a window gives this many results for this many columns
+  int64_t windows, strips, tasks;
+  T* buffers;
+};
+
+template <class T>
+DIMWISE_KERNEL repeat_diff(const __grid_constant__ RepeatedDiffJob<T> job) {
+  DIMWISE_PATH("repeated diff");
+  using Lane = typename Diff<T, 1>::Lane;
+  const Layout& layout = job.layout;
+  const int64_t capacity = (job.results + job.order) * job.lanes;
+  T* from = job.buffers + 2 * capacity * blockIdx.x;
+  T* to = from + capacity;
+
+  for (int64_t task = blockIdx.x; task < job.tasks; task += gridDim.x) {
+    const int64_t column = task % job.strips * job.lanes,
+                  first = task / job.strips % job.windows * job.results;
+    const int64_t lanes = min(job.lanes, layout.columns.size - column);
+    const Offsets corner = layout.kept_offsets(task / job.strips / job.windows);
+    const auto offset = [&](Tap tap, int64_t i) {
+      return corner.pick(tap.slot) + tap.position * layout.steps.stride[tap.slot] +
+             (column + i % lanes) * layout.columns.stride[tap.slot];
+    };
+
+    int64_t count = (min(job.results, layout.steps.size - first) + job.order) * lanes;
+    for (int64_t i = threadIdx.x; i < count; i += blockDim.x) {
+      const Tap tap = job.line.locate(first + i / lanes);
+      from[i] = Access<T>{layout.operands[tap.slot]}.read(offset(tap, i));
+    }
+    for (int64_t pass = 0; pass < job.order; ++pass) {
+      __syncthreads();
+      count -= lanes;
+      const int64_t later = job.negated && pass == 0 ? 0 : lanes, earlier = lanes - later;
+      for (int64_t i = threadIdx.x; i < count; i += blockDim.x) {
+        to[i] = convert<T>(
+            subtract<T>(convert<Lane>(from[i + later]), convert<Lane>(from[i + earlier])));
+      }
+      T* const written = to;
+      to = from;
+      from = written;
+    }
+    // From here to the next barrier, each thread touches only its own elements of `from`.
+    for (int64_t i = threadIdx.x; i < count; i += blockDim.x) {
+      Access<T>{layout.operands[kResult]}.write(offset({kResult, first + i / lanes}, i), from[i]);
+    }
+  }
+}
+
+template <class T>
+void repeated_diff(const DiffCall& call, const Plan& plan, Context& context) {
+  constexpr int64_t kScratchBytes = 8 << 20;
+  const int64_t window_elements = 8 * tuning().block_threads;
+  Axes kept = plan.kept;
+  const Axis steps = plan.along[0];
+  // Short rows go side by side too, so that a block has enough to do.
+  const int faster = kept.faster_than(steps, kInput);
+  const Axis columns = kept.take(max(faster, 0));
+  const int64_t results = min(
+      steps.size,
+      max(4 * call.order, window_elements / (faster < 0 ? 1 : min(columns.size, int64_t{kWarp}))));
+  const int64_t lanes = clamp(window_elements / (results + call.order), int64_t{1}, columns.size);
+  const int64_t windows = ceil_div(steps.size, results), strips = ceil_div(columns.size, lanes);
+  const int64_t tasks = windows * strips * kept.count();
+
+  const int64_t block_bytes = 2 * (results + call.order) * lanes * int64_t{sizeof(T)};
+  const int64_t blocks =
+      clamp(kScratchBytes / block_bytes, int64_t{1}, min(tasks, tuning().enough_blocks));
+  const RepeatedDiffJob<T> job{{plan, steps, columns, kept},
+                               JoinedLine(call),
+                               call.order,
+                               call.negated,
+                               results,
+                               lanes,
+                               windows,
+                               strips,
+                               tasks,
+                               static_cast<T*>(context.scratch(blocks * block_bytes))};
+  launch(repeat_diff<T>, blocks, job, context.stream());
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,180 @@
+#include "glue/autograd/autograd.h"
+
+#include <torch/csrc/autograd/functions/utils.h>
+
+#include <deque>
+
+#include "glue/autograd/node.h"
+#include "glue/autograd/tools.h"
+#include "glue/call/device.h"
+#include "glue/forms/library.h"
+#include "glue/autograd/stored.h"
+
+namespace dimwise {
+namespace {
+
+namespace autograd = torch::autograd;
+using c10::DispatchKeySet;
+using c10::IValue;
+using c10::OperatorHandle;
+
+// torch 2.11 holds nodes by shared_ptr, and later versions by intrusive_ptr.
+template <class Node, class... Args>
+auto make_node(Args&&... args) {
+  if constexpr (requires(Node* node) { node->shared_from_this(); }) {
+    return std::shared_ptr<Node>(new Node(std::forward<Args>(args)...),
+                                 [](auto* node) { deleteNode(node); });
+  } else {
+    return c10::make_intrusive<Node>(std::forward<Args>(args)...);
+  }
+}
+
+bool is_tensor(const IValue& value) { return value.isTensor() && value.toTensor().defined(); }
+
+template <class Predicate>
+bool any_tensor(c10::ArrayRef<IValue> values, const Predicate& predicate) {
+  return std::ranges::any_of(
+      values, [&](const IValue& value) { return is_tensor(value) && predicate(value.toTensor()); });
+}
+
+template <class Predicate>
+std::vector<Input> inputs_of(const Stack& arguments, const Predicate& is_wanted) {
+  std::vector<Input> inputs;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (!is_tensor(arguments[i])) continue;
+    const Tensor& tensor = arguments[i].toTensor();
+    inputs.push_back(
+        {i, at::SymDimVector(tensor.sym_sizes()), tensor.scalar_type(), is_wanted(tensor)});
+  }
+  return inputs;
+}
+
+bool is_differentiable(const Formula& formula, const Results& results, size_t i) {
+  return !is_integral(results[i].scalar_type()) &&
+         std::ranges::count(formula.constant_results, i) == 0;
+}
+
+auto attach_node(const OperatorHandle& op, const Formula& formula, const Stack& arguments,
+                 const Results& results) {
+  auto node = make_node<Backward>(op, formula, arguments, inputs_of(arguments, needs_gradient));
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (is_differentiable(formula, results, i)) {
+      autograd::set_history(results[i], node);
+    } else {
+      node->add_input_metadata(autograd::Node::undefined_input());
+    }
+  }
+  return node;
+}
+
+void set_tangents(const OperatorHandle& op, const Formula& formula, Stack arguments,
+                  const Results& results) {
+  const std::vector<Input> inputs = inputs_of(arguments, has_tangent);
+  ByArgument given;
+  for (const Input& input : inputs) {
+    if (!input.is_wanted) continue;
+    const Tensor dual = arguments[input.position].toTensor();
+    given.set(op.schema().arguments()[input.position].name(), dual._fw_grad(0));
+    arguments[input.position] = dual._fw_primal(0);
+  }
+  const Results tangents = formula.forward(Record(op, arguments, results, inputs), given);
+  for (size_t i = 0; i < tangents.size(); ++i) {
+    if (!is_differentiable(formula, results, i) || !tangents[i].defined()) continue;
+    const Tensor tangent = (results[i].is_complex() ? tangents[i] : real_part(tangents[i]))
+                               .to(results[i].scalar_type());
+    results[i]._set_fw_grad(tangent, 0, false);
+  }
+}
+
+void store_tensors(Stack& arguments) {
+  for (IValue& value : arguments) {
+    if (is_tensor(value)) value = as_stored(value.toTensor());
+  }
+}
+
+void redispatch(const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
+  const at::AutoDispatchBelowADInplaceOrView below;
+  op.redispatchBoxed(keys & c10::after_autograd_keyset, &stack);
+}
+
+// `derive` gets only the calls that have a derivative to record, on dimwise's own kernels.
+void register_kernel(torch::Library& library, Names ops, const BoxedKernel& derive) {
+  const auto kernel = [=](const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
+    const Arguments arguments(op, stack);
+    if (!any_tensor(arguments.values(), has_derivative)) {
+      return redispatch(op, keys, stack);
+    }
+    if (any_tensor(arguments.values(), std::not_fn(has_kernels))) {
+      return replace_arguments(op, stack, meta_function_of(op)(arguments)->with_aten(arguments));
+    }
+    derive(op, keys, stack);
+  };
+  for (const char* op : ops) library.impl(op, boxed(kernel));
+}
+
+}  // namespace
+
+Tensor ByArgument::operator[](std::string_view argument) const {
+  for (const auto& [name, tensor] : entries_) {
+    if (name == argument) return tensor;
+  }
+  return {};
+}
+
+Record::Record(const OperatorHandle& op, Stack& arguments, Results results,
+               c10::ArrayRef<Input> inputs)
+    : Arguments(op, arguments),
+      results(std::move(results)),
+      inputs(inputs),
+      self_for_kernels(self()) {
+  store_tensors(arguments);
+}
+
+const Input* Record::input(std::string_view argument) const {
+  const auto* const found = std::ranges::find(inputs, size_t(position(argument)), &Input::position);
+  return found == inputs.end() ? nullptr : found;
+}
+
+bool Record::wants(std::string_view argument) const {
+  return input(argument) && input(argument)->is_wanted;
+}
+
+void differentiate(torch::Library& library, Names ops, const Formula& given) {
+  static std::deque<Formula> formulas;  // which nodes refer to
+  const Formula& formula = formulas.emplace_back(given);
+  register_kernel(
+      library, ops, [&formula](const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
+        const Stack arguments = Arguments(op, stack).values().vec();
+        redispatch(op, keys, stack);
+        Results results;
+        for (const IValue& result : torch::jit::last(stack, op.schema().returns().size()))
+          results.push_back(result.toTensor());
+        if (is_integral(results[0].scalar_type())) return;
+        const auto node = any_tensor(arguments, needs_gradient)
+                              ? attach_node(op, formula, arguments, results)
+                              : nullptr;
+        if (any_tensor(arguments, has_tangent)) set_tangents(op, formula, arguments, results);
+        if (node) node->save_results(results);
+      });
+}
+
+void expand_to_differentiate(torch::Library& library, Names ops, Expansion expansion) {
+  register_kernel(library, ops, [=](const OperatorHandle& op, DispatchKeySet, Stack& stack) {
+    Stack values = Arguments(op, stack).values().vec();
+    const Arguments arguments(op, values);
+    const std::unique_ptr<Call> call = meta_function_of(op)(arguments);
+    // A private op expands to ATen's, and a public one to a private one.
+    const bool is_private = arguments.name()[0] == '_';
+    if (is_private) store_tensors(values);
+    Results results = expansion(arguments);
+    results.resize(call->meta.results.size());
+    // The user may change a result in place, so it must not be one that the expansion has saved.
+    const bool copies = !is_private;
+    for (size_t i = 0; i < results.size(); ++i) {
+      results[i] = results[i].to(call->meta.results[i].dtype, /*non_blocking=*/false, copies);
+    }
+    replace_arguments(op, stack, std::move(results));
+  });
+}
+
+}  // namespace dimwise

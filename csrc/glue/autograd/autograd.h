@@ -1,0 +1,85 @@
+// Autograd for every op, from a table of formulas. Like the code that ATen generates, it is a
+// kernel on the Autograd key that attaches a node and sets tangents: the only form that torch.func,
+// nested forward mode and the compiler all see through.
+#pragma once
+
+#include <torch/library.h>
+
+#include "glue/call/arguments.h"
+
+namespace dimwise {
+
+// Gradients or tangents, by the names of the arguments that they belong to.
+class ByArgument {
+ public:
+  ByArgument() = default;
+  ByArgument(std::initializer_list<std::pair<std::string_view, Tensor>> entries)
+      : entries_(entries) {}
+
+  // Undefined, which stands for zero, if there is none.
+  Tensor operator[](std::string_view argument) const;
+  void set(std::string_view argument, Tensor tensor) {
+    entries_.emplace_back(argument, std::move(tensor));
+  }
+
+ private:
+  c10::SmallVector<std::pair<std::string_view, Tensor>, 3> entries_;
+};
+
+// What is known of a tensor argument even if it was not saved.
+struct Input {
+  size_t position;
+  at::SymDimVector sizes;
+  at::ScalarType dtype;
+  bool is_wanted;  // whether a derivative by it is
+};
+
+// A call, as a formula sees it. Tensors that the formula did not ask to save are undefined.
+class Record : public Arguments {
+ public:
+  // Passes the tensors of `arguments` through as_stored().
+  Record(const c10::OperatorHandle& op, Stack& arguments, Results results,
+         c10::ArrayRef<Input> inputs);
+
+  // Null for an argument that was None.
+  const Input* input(std::string_view argument) const;
+  bool wants(std::string_view argument) const;
+  at::SymIntArrayRef sizes() const { return inputs[0].sizes; }
+  int64_t rank() const { return std::ssize(sizes()); }
+
+  Results results;
+  c10::ArrayRef<Input> inputs;
+  // Asks a reduction's backward formula for float64 gradients. See forward_by_transposing().
+  bool unrounded = false;
+  // self before as_stored(), which a kernel has no need of.
+  Tensor self_for_kernels;
+};
+
+struct Formula {
+  // An argument to save: always, or only for the derivative by another one.
+  struct Saved {
+    const char* argument;
+    const char* only_for = nullptr;
+  };
+
+  // Gradients may have any shape that sums to their argument's, and any dtype. Some of `grads` may
+  // be undefined, but not all.
+  ByArgument (*backward)(const Record& call, const Results& grads) = nullptr;
+  Results (*forward)(const Record& call, const ByArgument& tangents) = nullptr;
+  std::vector<Saved> saves{};
+  std::vector<size_t> saves_results{};
+  // Floating results that are constants as far as derivatives go.
+  std::vector<size_t> constant_results{};
+};
+
+// Other ops that give the same results, before they are cast to the op's dtypes.
+using Expansion = Results (*)(const Arguments& call);
+
+using Names = std::initializer_list<const char*>;
+
+// With an empty formula, for ops whose results are all integers.
+void differentiate(torch::Library& library, Names ops, const Formula& formula);
+// For ops that are replaced by their expansion whenever a derivative is wanted.
+void expand_to_differentiate(torch::Library& library, Names ops, Expansion expansion);
+
+}  // namespace dimwise

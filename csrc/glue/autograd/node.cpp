@@ -1,0 +1,143 @@
+#include "glue/autograd/node.h"
+
+#include <torch/csrc/dynamo/compiled_autograd.h>
+
+#include "glue/autograd/tools.h"
+
+namespace dimwise {
+
+namespace compiled = torch::dynamo::autograd;
+
+Backward::Backward(const c10::OperatorHandle& op, const Formula& formula, const Stack& arguments,
+                   std::vector<Input> inputs)
+    : call_{op, &formula, arguments, std::move(inputs)} {
+  for (const Input& input : call_.inputs) {
+    add_next_edge(torch::autograd::impl::gradient_edge(arguments[input.position].toTensor()));
+    call_.arguments[input.position] = Tensor();
+  }
+  const Record call(op, call_.arguments, {}, call_.inputs);
+  for (const auto& [argument, only_for] : formula.saves) {
+    if (!call.input(argument) || (only_for && !call.wants(only_for))) continue;
+    const size_t position = call_.saved_arguments.emplace_back(call.position(argument));
+    saved_.emplace_back(arguments[position].toTensor(), false);
+  }
+}
+
+void Backward::save_results(const Results& results) {
+  for (const size_t i : call_.formula->saves_results) saved_.emplace_back(results[i], true);
+}
+
+void Backward::release_variables() {
+  const std::scoped_lock lock(mutex_);
+  for (torch::autograd::SavedVariable& saved : saved_) saved.reset_data();
+}
+
+Backward::Tensors Backward::Outline::gradients(const Tensors& grads, const Tensors& saved) && {
+  Tensors gradients(inputs.size());
+  if (std::ranges::none_of(grads, &Tensor::defined)) return gradients;
+
+  const std::vector<c10::Argument>& formals = op.schema().arguments();
+  const char* const name = op.operator_name().name.c_str();
+  for (const Tensor& grad : grads) {
+    if (grad.defined()) check_storage(name, "a gradient", grad);
+  }
+  auto next = saved.begin();
+  for (const size_t position : saved_arguments) {
+    check_storage(name, "a tensor saved for backward", *next);
+    arguments[position] = *next++;
+  }
+  Results results(grads.size());
+  for (const size_t i : formula->saves_results) {
+    check_storage(name, "a result saved for backward", *next);
+    results[i] = *next++;
+  }
+
+  const ByArgument found =
+      formula->backward(Record(op, arguments, results, inputs), {grads.begin(), grads.end()});
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor gradient = found[formals[inputs[i].position].name()];
+    if (!inputs[i].is_wanted || !gradient.defined()) continue;
+    gradients[i] = at::isComplexType(inputs[i].dtype) ? gradient : real_part(gradient);
+  }
+  return gradients;
+}
+
+Backward::Outline Backward::outline_for_this_pass() const {
+  Outline outline = call_;
+  for (size_t i = 0; i < outline.inputs.size(); ++i)
+    outline.inputs[i].is_wanted = task_should_compute_output(i);
+  return outline;
+}
+
+Backward::Tensors Backward::unpack() {
+  Tensors tensors;
+  tensors.reserve(saved_.size());
+  for (const torch::autograd::SavedVariable& saved : saved_)
+    tensors.push_back(saved.unpack(getptr()));
+  return tensors;
+}
+
+Backward::Tensors Backward::apply(Tensors&& grads) {
+  const std::scoped_lock lock(mutex_);
+  return outline_for_this_pass().gradients(grads, unpack());
+}
+
+// Sizes and saved tensors are inputs of the compiled graph. The rest is a part of the key.
+void Backward::compiled_args(compiled::CompiledNodeArgs& key) const {
+  key.collect(c10::toString(call_.op.operator_name()));
+  for (const c10::IValue& value : call_.arguments) {
+    key.collect(value.tagKind());
+    if (value.isScalar()) key.collect(value.toScalar());
+    if (value.isIntList()) key.collect(value.toIntVector());
+  }
+  for (const Input& input : call_.inputs) {
+    key.collect(input.dtype);
+    key.collect(at::SymIntArrayRef(input.sizes));
+  }
+  for (const size_t position : call_.saved_arguments) key.collect(uint64_t{position});
+  for (size_t i = 0; i < saved_.size(); ++i)
+    key.collect(saved_[i], i >= call_.saved_arguments.size());
+}
+
+Backward::Tensors Backward::apply_with_saved(const Tensors& grads,
+                                             compiled::SwapSavedVariables& swap) {
+  using Sizes = std::vector<c10::SymInt>;
+  Sizes sizes;
+  for (const Input& input : call_.inputs)
+    sizes.insert(sizes.end(), input.sizes.begin(), input.sizes.end());
+  swap.before(sizes);
+  swap.before(saved_);
+
+  const auto function = [outline = outline_for_this_pass()](
+                            const Tensors& given, const std::vector<c10::IValue>& values) {
+    compiled::PackedArgs packed(values);
+    const auto traced_sizes = packed.unpack<Sizes>();
+    Outline traced = outline;
+    auto next = traced_sizes.begin();
+    for (Input& input : traced.inputs) {
+      for (c10::SymInt& size : input.sizes) size = *next++;
+    }
+    return std::move(traced).gradients(given, packed.unpack<Tensors>());
+  };
+  compiled::PackedArgs packed;
+  packed.pack(sizes);
+  packed.pack(unpack());
+
+  const auto& python = compiled::getPyCompilerInterface();
+  const std::string bound = python->bind_function(
+      swap.get_py_compiler(), c10::str("dimwise_", Arguments(call_.op, call_.arguments).name()),
+      function,
+      {compiled::IValuePacker<Sizes>::packed_type(),
+       compiled::IValuePacker<Tensors>::packed_type()},
+      /*is_custom_function=*/true, /*is_traceable=*/true);
+  using Edges = std::vector<std::optional<torch::autograd::InputMetadata>>;
+  Tensors gradients = python->call_function(
+      swap.get_py_compiler(), "apply_functional", bound, grads, std::move(packed).vec(),
+      compiled::IValuePacker<Edges>::pack(compiled::get_input_metadata(next_edges())));
+
+  swap.after(sizes);
+  swap.after(saved_);
+  return gradients;
+}
+
+}  // namespace dimwise

@@ -1,0 +1,50 @@
+// The node that every op leaves in autograd's graph. It saves what the op's formula asks for.
+#pragma once
+
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/saved_variable.h>
+
+#include "glue/autograd/autograd.h"
+
+namespace dimwise {
+
+class Backward final : public torch::autograd::Node {
+  using Tensors = torch::autograd::variable_list;
+
+ public:
+  Backward(const c10::OperatorHandle& op, const Formula& formula, const Stack& arguments,
+           std::vector<Input> inputs);
+
+  // Once they have their history and their tangents.
+  void save_results(const Results& results);
+
+  std::string name() const override { return call_.op.operator_name().name + "_backward"; }
+  void release_variables() override;
+
+  // Compiled autograd: the key of its cache, and the node as a function that it can trace.
+  void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& key) const override;
+  Tensors apply_with_saved(const Tensors& grads,
+                           torch::dynamo::autograd::SwapSavedVariables& swap) override;
+
+ private:
+  // All of the call but its tensors.
+  struct Outline {
+    c10::OperatorHandle op;
+    const Formula* formula;
+    Stack arguments;
+    std::vector<Input> inputs;
+    std::vector<size_t> saved_arguments{};  // their positions
+
+    // `saved` has those arguments, and then the results that the formula saves.
+    Tensors gradients(const Tensors& grads, const Tensors& saved) &&;
+  };
+
+  Tensors apply(Tensors&& grads) override;
+  Outline outline_for_this_pass() const;
+  Tensors unpack();
+
+  Outline call_;
+  std::vector<torch::autograd::SavedVariable> saved_;
+};
+
+}  // namespace dimwise

@@ -1,0 +1,34 @@
+#include "glue/autograd/stored.h"
+
+#include <c10/core/impl/TorchDispatchModeTLS.h>
+
+#include "glue/forms/library.h"
+
+namespace dimwise {
+namespace {
+
+class Stored final : public Call {
+ public:
+  explicit Stored(const Arguments& arguments) : Call(arguments.name(), arguments.self()) {
+    meta.add_result_in_order_of_self(meta.self().scalar_type());
+  }
+
+  void run(at::TensorList results) const override { results[0].copy_(meta.self()); }
+};
+
+}  // namespace
+
+Tensor as_stored(const Tensor& tensor) {
+  const bool is_narrow = tensor.scalar_type() == at::kHalf || tensor.scalar_type() == at::kBFloat16;
+  if (!is_narrow ||
+      !c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::PROXY)) {
+    return tensor;
+  }
+  return invoke("_stored", {tensor})[0];
+}
+
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  define_op(library, {"_stored", "Tensor self"}, describe_as<Stored>());
+}
+
+}  // namespace dimwise

@@ -1,0 +1,74 @@
+// What the formulas share. They are made of ops that can be differentiated and traced in turn: none
+// reads a value on the host, writes in place, or branches on a size.
+#pragma once
+
+#include <ATen/TensorOperators.h>
+
+#include "glue/autograd/autograd.h"
+#include "ops/ops.h"
+
+namespace dimwise {
+
+// In float64 or complex128.
+Tensor wide(const Tensor& tensor);
+Tensor real_part(const Tensor& tensor);
+// Either may be undefined, for zero.
+Tensor plus(const Tensor& a, const Tensor& b);
+// a b, but 0 where one is 0 and the other is not finite. Its derivatives are those of a b.
+Tensor times_or_zero(const Tensor& a, const Tensor& b);
+// With `value` in the place of what `mask` marks.
+Tensor replaced(const Tensor& tensor, const Tensor& mask, double value);
+
+// self as the op computed with it: after `dtype=`, and with `identity` for a NaN that was skipped.
+Tensor elements_of(const Record& call, double identity);
+// A gradient or tangent of self, without the elements that were skipped.
+Tensor without_skipped(const Record& call, const Tensor& tensor);
+
+// The weights, with 0 for the elements that were skipped.
+Tensor weights_of(const Record& call);
+
+// The slices of a reduction.
+class Slices {
+ public:
+  explicit Slices(const Record& call);
+
+  const at::DimVector& dims() const { return dims_; }
+  // A tensor of the result's shape, as one that broadcasts to the input. Undefined stays so.
+  Tensor spread(Tensor result) const;
+  // The way back, for a tensor of the input's rank.
+  Tensor gather(const Tensor& kept) const;
+  // Sums, in float64, that broadcast to the input.
+  Tensor total(const Tensor& terms) const;
+  // How many elements each slice has, in float64: by weight, and without those that were skipped.
+  Tensor count(const at::TensorOptions& options) const;
+
+ private:
+  const Record& call_;
+  at::DimVector dims_;
+};
+
+// Each result of a reduction depends on one slice, so the gradient for a result of 1 holds all of
+// its partial derivatives. This turns a backward formula into the forward one.
+Results transposed(decltype(Formula::backward) backward, const Record& call,
+                   const ByArgument& tangents);
+
+template <auto Backward>
+Results forward_by_transposing(const Record& call, const ByArgument& tangents) {
+  return transposed(Backward, call, tangents);
+}
+
+// Rounds a gradient that has a value for each slice, before it is spread over the input.
+Tensor rounded(const Record& call, const Tensor& gradient);
+// self as one of dimwise's kernels should read it: in float64 if the gradient is wanted unrounded.
+Tensor self_for_gradient(const Record& call);
+
+// (self - centre - residual) / unit * slope + offset, in one pass. All but `slope` may be
+// undefined.
+Tensor affine(const Tensor& self, const Tensor& centre, const Tensor& residual, const Tensor& unit,
+              const Tensor& slope, const Tensor& offset = {});
+
+// For h = a h + scale b, the gradient of b from that of h. `reverse` is the recurrence's.
+Tensor recurrence_adjoint(const Tensor& a, const Tensor& grad, int64_t dim, const Tensor& scale,
+                          bool reverse);
+
+}  // namespace dimwise

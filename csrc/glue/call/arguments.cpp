@@ -1,0 +1,118 @@
+#include "glue/call/arguments.h"
+
+namespace dimwise {
+namespace {
+
+bool is_int(const c10::Argument& formal) {
+  c10::TypePtr type = formal.type();
+  if (type->kind() == c10::TypeKind::OptionalType) type = type->containedType(0);
+  return type->kind() == c10::TypeKind::IntType;
+}
+
+}  // namespace
+
+Arguments::Arguments(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> stack)
+    : op_(op), values_(stack.slice(stack.size() - op.schema().arguments().size())) {}
+
+const char* Arguments::name() const {
+  return op_.schema().name().c_str() + sizeof("dimwise::") - 1;
+}
+
+int Arguments::position(std::string_view argument) const {
+  const std::vector<c10::Argument>& formals = op_.schema().arguments();
+  // The first letter spares most of the calls to memcmp, which a small op would notice.
+  const auto found = std::ranges::find_if(formals, [&](const c10::Argument& formal) {
+    return formal.name()[0] == argument[0] && formal.name() == argument;
+  });
+  return found == formals.end() ? -1 : int(found - formals.begin());
+}
+
+const c10::IValue& Arguments::operator[](std::string_view argument) const {
+  static const c10::IValue none;
+  const int at = position(argument);
+  return at < 0 ? none : values_[at];
+}
+
+const Tensor& Arguments::tensor(std::string_view argument) const {
+  static const Tensor undefined;
+  const c10::IValue& value = (*this)[argument];
+  return value.isNone() ? undefined : value.toTensor();
+}
+
+bool Arguments::flag(std::string_view argument) const {
+  const c10::IValue& value = (*this)[argument];
+  return !value.isNone() && value.toBool();
+}
+
+double Arguments::real(std::string_view argument, double otherwise) const {
+  const c10::IValue& value = (*this)[argument];
+  if (value.isNone()) return otherwise;
+  TORCH_CHECK(!value.isComplexDouble(), name(), "(): ", argument, " must be a real number");
+  return value.toScalar().toDouble();
+}
+
+std::optional<at::DimVector> Arguments::dims() const {
+  const c10::IValue& value = (*this)["dim"];
+  if (value.isNone()) return std::nullopt;
+  return value.isInt() ? at::DimVector{value.toInt()} : value.toDimVector();
+}
+
+Results Arguments::call_aten(const char* aten_name, const char* overload) const {
+  const Tensor& input = self();
+  const std::string reason = c10::str(name(), "(): dimwise has no kernels for a ", input.layout(),
+                                      " ", input.scalar_type(), " tensor on ", input.device(),
+                                      " with these arguments, and torch has no ");
+  const auto aten =
+      c10::Dispatcher::singleton().findSchema({c10::str("aten::", aten_name), overload});
+  const bool sparse = input.layout() != at::kStrided;
+  TORCH_CHECK_NOT_IMPLEMENTED(aten, reason, sparse ? "sparse form of it" : "such op");
+  const c10::FunctionSchema& theirs = aten->schema();  // NOLINT(bugprone-unchecked-optional-access)
+
+  for (const c10::Argument& formal : op_.schema().arguments()) {
+    const c10::IValue& value = (*this)[formal.name()];
+    const bool is_default = !value.isTensor() && formal.default_value() == value;
+    TORCH_CHECK_NOT_IMPLEMENTED(is_default || theirs.argumentIndexWithName(formal.name()), reason,
+                                "argument '", formal.name(), "' for it");
+  }
+  Stack stack;
+  for (const c10::Argument& formal : theirs.arguments()) {
+    c10::IValue value = (*this)[formal.name()];
+    if (value.isNone()) value = formal.default_value().value_or(value);
+    if (value.isList() && is_int(formal)) {
+      TORCH_CHECK_NOT_IMPLEMENTED(value.toListRef().size() == 1, reason, "form for several dims");
+      value = c10::IValue(value.toListRef()[0]);
+    }
+    if (value.isInt() && formal.N()) value = c10::List<int64_t>{value.toInt()};
+    stack.push_back(std::move(value));
+  }
+  try {
+    return call_op(*aten, std::move(stack));  // NOLINT(bugprone-unchecked-optional-access)
+  } catch (const c10::NotImplementedError&) {
+    TORCH_CHECK_NOT_IMPLEMENTED(!sparse, reason, "sparse form of it; use .to_dense()");
+    throw;
+  }
+}
+
+Results call_op(const c10::OperatorHandle& op, Stack arguments) {
+  op.callBoxed(arguments);
+  Results results;
+  for (c10::IValue& result : arguments) results.push_back(std::move(result).toTensor());
+  return results;
+}
+
+Results invoke(const char* name, Stack arguments, const char* overload) {
+  const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow(
+      (std::string("dimwise::") + name).c_str(), overload);
+  const std::vector<c10::Argument>& formals = op.schema().arguments();
+  for (size_t i = arguments.size(); i < formals.size(); ++i) {
+    arguments.push_back(formals[i].default_value().value_or(c10::IValue()));
+  }
+  return call_op(op, std::move(arguments));
+}
+
+void replace_arguments(const c10::OperatorHandle& op, Stack& stack, Results results) {
+  torch::jit::drop(stack, op.schema().arguments().size());
+  for (Tensor& result : results) stack.emplace_back(std::move(result));
+}
+
+}  // namespace dimwise

@@ -1,0 +1,47 @@
+// An op is a kind of Call. Its constructor is the meta function, which checks the arguments and
+// describes the results, and run() is the implementation. All of its forms are made from those.
+#pragma once
+
+#include "glue/call/arguments.h"
+
+namespace dimwise {
+
+class Call {
+ public:
+  Meta meta;
+  DimSet along;
+  // What an `out` asks the op to be computed in, where that is not as it would be without.
+  OptionalDtype dtype_for_out;
+
+  Call(const char* op, const Tensor& self) : meta(op, self) {}
+  virtual ~Call() = default;
+
+  // The results have the right sizes, and are not empty.
+  virtual void run(at::TensorList results) const = 0;
+
+  // Serves the tensors that have no kernels here.
+  virtual Results with_aten(const Arguments& arguments) const {
+    return arguments.call_aten(meta.op);
+  }
+
+  // Checks the dtypes of `out`, and adapts to them.
+  virtual void take_outs(at::TensorList outs) {
+    for (size_t i = 0; i < outs.size(); ++i)
+      check_out_dtype(meta.op, outs[i], meta.results[i].dtype);
+  }
+
+  // For vmap: a tensor argument as a view that has self's dims and means the same.
+  virtual Tensor aligned(std::string_view /*argument*/, const Tensor& tensor) const {
+    return with_rank(tensor, meta.self().dim());
+  }
+};
+
+using Describe = std::function<std::unique_ptr<Call>(const Arguments&)>;
+
+// The Describe that constructs a Kind from the arguments and `settings`.
+template <class Kind, class... Settings>
+Describe describe_as(Settings... settings) {
+  return [=](const Arguments& arguments) { return std::make_unique<Kind>(arguments, settings...); };
+}
+
+}  // namespace dimwise

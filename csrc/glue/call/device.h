@@ -1,0 +1,40 @@
+// The kernels of a tensor's device, with the threads and memory that torch lends them.
+#pragma once
+
+#include <c10/core/DeviceGuard.h>
+#include <c10/util/SmallVector.h>
+
+#include "core/kernels.h"
+#include "glue/call/meta.h"
+
+namespace dimwise {
+
+bool has_cuda_kernels();
+// False where ATen has to serve: other devices, layouts and dtypes, and cards that were not built
+// for.
+bool has_kernels(const Tensor& tensor);
+
+// Whether a kernel has started torch's threads in this process, or in one that it was forked from.
+bool has_used_threads();
+
+// For tests: makes `kernels` serve CPU tensors, or with null restores the CPU's own.
+void substitute_cpu_kernels(const Kernels* kernels);
+
+class Device final : public Context {
+ public:
+  explicit Device(const Tensor& tensor);
+
+  const Kernels& kernels() const { return *kernels_; }
+
+  void parallel_for(int64_t count, int64_t grain, Body body, void* closure) override;
+  int threads() override;
+  void* scratch(size_t bytes) override;
+  void* stream() override;
+
+ private:
+  c10::OptionalDeviceGuard guard_;
+  const Kernels* kernels_;
+  c10::SmallVector<c10::DataPtr, 2> scratch_;
+};
+
+}  // namespace dimwise

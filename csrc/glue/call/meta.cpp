@@ -1,0 +1,178 @@
+#include "glue/call/meta.h"
+
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <c10/core/DefaultDtype.h>
+
+#include <numeric>
+
+namespace dimwise {
+namespace {
+
+// Empty for a contiguous tensor.
+at::DimVector memory_order(const Tensor& self) {
+  if (self.layout() != at::kStrided) return {};
+  at::DimVector moving;
+  for (int64_t d = 0; d < self.dim(); ++d) {
+    if (TORCH_GUARD_OR_FALSE(self.sym_size(d).sym_le(1))) continue;
+    if (TORCH_GUARD_OR_FALSE(self.sym_stride(d).sym_eq(0))) return {};
+    moving.push_back(d);
+  }
+  at::DimVector sorted = moving;
+  std::ranges::sort(sorted, [&](int64_t a, int64_t b) {
+    if (TORCH_GUARD_OR_FALSE(self.sym_stride(a).sym_eq(self.sym_stride(b)))) return a < b;
+    return TORCH_GUARD_OR_FALSE(self.sym_stride(a).sym_gt(self.sym_stride(b)));
+  });
+  if (sorted == moving) return {};
+  at::DimVector order(self.dim());
+  std::iota(order.begin(), order.end(), 0);
+  for (size_t i = 0; i < moving.size(); ++i) order[moving[i]] = sorted[i];
+  return order;
+}
+
+void check_rank(const char* op, int64_t rank) {
+  TORCH_CHECK(rank <= kMaxDims, op, "(): input has ", rank, " dims, but only tensors with up to ",
+              kMaxDims, " dims are supported");
+}
+
+}  // namespace
+
+Meta::Meta(const char* op, const Tensor& self) : op(op), inputs{&self} {
+  check_rank(op, self.dim());
+  check_storage(op, "input", self);
+}
+
+void Meta::add_input(const char* argument, const Tensor& tensor) {
+  TORCH_CHECK(tensor.device() == self().device(), op, "(): torch.", op,
+              " expected each tensor to be on the same device, but input is on ", self().device(),
+              " and ", argument, " on ", tensor.device());
+  check_storage(op, argument, tensor);
+  inputs.push_back(&tensor);
+}
+
+void Meta::add_broadcast_input(const char* argument, const Tensor& tensor, at::SymIntArrayRef sizes,
+                               const char* target, c10::function_ref<std::string()> advice) {
+  add_input(argument, tensor);
+  const auto message = [&] {
+    return c10::str(op, "(): ", argument, " of shape ", tensor.sym_sizes(), " must broadcast to ",
+                    target, ", ", sizes, advice ? advice() : "");
+  };
+  const int64_t missing = std::ssize(sizes) - tensor.dim();
+  TORCH_CHECK(missing >= 0, message());
+  for (int64_t d = 0; d < tensor.dim(); ++d) {
+    if (TORCH_GUARD_OR_FALSE(tensor.sym_size(d).sym_eq(1))) continue;
+    TORCH_SYM_CHECK(tensor.sym_size(d).sym_eq(sizes[missing + d]), message());
+  }
+}
+
+int64_t Meta::wrap_dim(int64_t dim) const { return dimwise::wrap_dim(op, dim, self().dim()); }
+
+DimSet Meta::reduced_dims(const std::optional<at::DimVector>& dims) const {
+  return dims && !dims->empty() ? wrap_dims(op, *dims, self().dim()) : DimSet().set();
+}
+
+void Meta::add_result_like_self(at::ScalarType dtype) {
+  results.push_back({at::SymDimVector(self().sym_sizes()), dtype});
+}
+
+void Meta::add_result_in_order_of_self(at::ScalarType dtype) {
+  add_result_like_self(dtype);
+  results.back().order = memory_order(self());
+}
+
+void Meta::add_reduced_result(const DimSet& dims, bool keepdim, at::ScalarType dtype) {
+  results.push_back({reduced_sizes(self().sym_sizes(), dims, keepdim), dtype});
+}
+
+int64_t wrap_dim(const char* op, int64_t dim, int64_t rank) {
+  const int64_t count = std::max<int64_t>(rank, 1);
+  TORCH_CHECK_INDEX(-count <= dim && dim < count, op,
+                    "(): Dimension out of range (expected to be in range of [", -count, ", ",
+                    count - 1, "], but got ", dim, "): the input has rank ", rank);
+  return dim < 0 ? dim + count : dim;
+}
+
+DimSet wrap_dims(const char* op, at::IntArrayRef dims, int64_t rank) {
+  check_rank(op, rank);
+  DimSet set;
+  for (const int64_t dim : dims) {
+    const int64_t wrapped = wrap_dim(op, dim, rank);
+    TORCH_CHECK(!set[wrapped], op, "(): dim ", wrapped,
+                " appears multiple times in the list of dims; each may appear once");
+    set[wrapped] = true;
+  }
+  return set;
+}
+
+at::DimVector dims_in(const DimSet& dims, int64_t rank) {
+  at::DimVector list;
+  for (int64_t d = 0; d < rank; ++d) {
+    if (dims[d]) list.push_back(d);
+  }
+  return list;
+}
+
+at::SymDimVector reduced_sizes(at::SymIntArrayRef sizes, const DimSet& dims, bool keepdim) {
+  at::SymDimVector reduced;
+  for (size_t d = 0; d < sizes.size(); ++d) {
+    if (!dims[d]) {
+      reduced.push_back(sizes[d]);
+    } else if (keepdim) {
+      reduced.emplace_back(1);
+    }
+  }
+  return reduced;
+}
+
+Tensor with_rank(Tensor tensor, int64_t rank) {
+  while (tensor.dim() < rank) tensor = tensor.unsqueeze(0);
+  return tensor;
+}
+
+Tensor as_one_step(const Tensor& step, int64_t dim, int64_t rank) {
+  return step.dim() == rank ? step : with_rank(step, rank - 1).unsqueeze(dim);
+}
+
+Tensor lying_along(Tensor line, int64_t dim, int64_t rank) {
+  while (line.dim() < rank - dim) line = line.unsqueeze(-1);
+  return with_rank(std::move(line), rank);
+}
+
+at::ScalarType floating_dtype(at::ScalarType dtype) {
+  return is_integral(dtype) ? c10::get_default_dtype_as_scalartype() : dtype;
+}
+
+void check_storage(const char* op, const char* argument, const Tensor& tensor) {
+  // Wrappers have no memory of their own. What they hold is checked when the call reaches it.
+  constexpr c10::DispatchKeySet kWithoutMemory =
+      at::kTensorSubclassLike | c10::DispatchKeySet(c10::DispatchKey::ZeroTensor);
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  if (!(impl.key_set() & kWithoutMemory).empty() || !(impl.is_cpu() || impl.is_cuda()) ||
+      impl.is_nested() || impl.is_quantized() || !impl.has_storage() || impl.numel() == 0) {
+    return;
+  }
+  const at::IntArrayRef sizes = impl.sizes(), strides = impl.strides();
+  int64_t last = impl.storage_offset();
+  for (size_t d = 0; d < sizes.size(); ++d) last += (sizes[d] - 1) * strides[d];
+  const size_t needed = (last + 1) * impl.itemsize(), held = impl.storage().nbytes();
+  TORCH_CHECK(needed <= held, op, "(): the storage of ", argument,
+              " has been freed or shrunk: it has ", held, " bytes, but shape ", sizes, " needs ",
+              needed);
+}
+
+void check_out_dtype(const char* op, const Tensor& out, at::ScalarType expected) {
+  TORCH_CHECK(out.scalar_type() == expected, op, "(): Expected out tensor to have dtype ",
+              c10::scalarTypeToTypeMeta(expected), ", but got ", out.dtype(), " instead");
+}
+
+void check_out_castable(const char* op, const Tensor& out, at::ScalarType computed) {
+  TORCH_CHECK(at::canCast(computed, out.scalar_type()), op, "(): result type ", computed,
+              " can't be cast to the desired output type ", out.scalar_type(), " of out");
+}
+
+void warn_if_imaginary_part_is_lost(const char* op, const Tensor& self, at::ScalarType cast_to) {
+  if (self.is_complex() && !at::isComplexType(cast_to)) {
+    TORCH_WARN(op, "(): Casting complex values to real discards the imaginary part");
+  }
+}
+
+}  // namespace dimwise

@@ -1,0 +1,140 @@
+#include "glue/call/weights.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/where.h>
+
+#include "ops/ops.h"
+#include "glue/autograd/stored.h"
+
+namespace dimwise {
+namespace {
+
+// Never puts a guard on a symbolic size. A compiled call is described again when it runs.
+bool are_known_equal(const c10::SymInt& a, const c10::SymInt& b) {
+  const std::optional<int64_t> known = a.maybe_as_int();
+  return known && known == b.maybe_as_int();
+}
+
+// The first place other than the end where the weights fit the input and span a reduced dim.
+std::optional<int64_t> likely_first_dim(const Tensor& self, const DimSet& along,
+                                        const Tensor& weights) {
+  for (int64_t first = 0; first + weights.dim() < self.dim(); ++first) {
+    bool fits = true, is_reduced = false;
+    for (int64_t d = 0; d < weights.dim(); ++d) {
+      if (are_known_equal(weights.sym_size(d), 1)) continue;
+      fits &= are_known_equal(weights.sym_size(d), self.sym_size(first + d));
+      is_reduced |= along[first + d];
+    }
+    if (fits && is_reduced) return first;
+  }
+  return std::nullopt;
+}
+
+std::string how_to_reshape(const Tensor& self, const DimSet& along, const char* argument,
+                           const Tensor& weights) {
+  const std::optional<int64_t> first = likely_first_dim(self, along, weights);
+  if (!first) return "reshape them so that each has input's size or 1";
+  std::string shape, index;
+  for (const c10::SymInt& size : weights.sym_sizes())
+    shape += c10::str(shape.empty() ? "" : ", ", size);
+  for (int64_t d = *first + weights.dim(); d < self.dim(); ++d) shape += ", 1", index += ", None";
+  return c10::str("for dim ", *first, weights.dim() > 1 ? " onwards" : "", ", pass ", argument,
+                  ".reshape(", shape, ") or ", argument, weights.dim() > 1 ? "[..." : "[:", index,
+                  "]");
+}
+
+}  // namespace
+
+void add_weights(Meta& meta, const DimSet& along, const char* argument, const Tensor& weights) {
+  const Tensor& self = meta.self();
+  TORCH_CHECK(!weights.is_complex(), meta.op, "(): ", argument, " must be bool or real, not ",
+              weights.scalar_type());
+  const auto advice = [&] {
+    return ". Weights line up with the last dims; " +
+           how_to_reshape(self, along, argument, weights);
+  };
+  meta.add_broadcast_input(argument, weights, self.sym_sizes(), "input's shape", advice);
+  if (weights.dim() == 1 && !along[self.dim() - 1] && likely_first_dim(self, along, weights)) {
+    TORCH_WARN(meta.op, "(): 1-D ", argument, " broadcast along the last dim, which is kept, but ",
+               "have the length of a reduced dim too", advice(),
+               ". If the last dim is meant, pass ", argument, "[None]");
+  }
+}
+
+void check_aweights(const char* op, const Tensor& aweights) {
+  if (!aweights.is_cpu() || at::isTensorSubclassLike(aweights) || aweights.numel() == 0) return;
+  const c10::AutoGradMode off(false);
+  const Tensor least = dimwise::sum(invoke("nanmin", {aweights})[0], {}, false, at::kDouble);
+  const double value = *least.const_data_ptr<double>();
+  TORCH_CHECK(!(value < 0), op, "(): aweights cannot be negative, but one is ", value);
+}
+
+// Wide types carry the errors of the sum that normalised them, while torch sums 16-bit types in
+// float32 and leaves them two roundings.
+double rounding_of_weights(at::ScalarType dtype) {
+  switch (dtype) {
+    case at::kHalf:
+      return 0x1p-10;
+    case at::kBFloat16:
+      return 0x1p-7;
+    case at::kFloat:
+      return 16 * 0x1p-23;
+    case at::kDouble:
+      return 16 * 0x1p-52;
+    default:
+      return 0;
+  }
+}
+
+Tensor filling_slices(const Tensor& weights, const Tensor& self, const DimSet& along) {
+  const Tensor aligned = with_rank(weights, self.dim());
+  at::SymDimVector sizes(aligned.sym_sizes());
+  for (const int64_t d : dims_in(along, self.dim())) sizes[d] = self.sym_size(d);
+  return aligned.expand_symint(sizes);
+}
+
+// With w = weights aweights and W = sum w, the divisor is W - correction sum(w aweights) / W. That
+// is correction G - (correction - 1) W, where G is the mean by w of `W - aweights`.
+Results moments_with_aweights(const Arguments& call) {
+  const Tensor &self = call.self(), &given = call.tensor("weights");
+  check_aweights(call.name(), call.tensor("aweights"));
+  const DimSet along = Meta(call.name(), self).reduced_dims(call.dims());
+  const at::DimVector dims = dims_in(along, self.dim());
+  const auto total = [&](const Tensor& terms) { return dimwise::sum(terms, dims, true); };
+
+  Tensor counts = given.defined() ? as_stored(given).to(at::kDouble)
+                                  : at::ones({}, self.options().dtype(at::kDouble));
+  if (call.skips_nan()) counts = at::where(self.isnan(), 0, counts);
+  Tensor a = as_stored(call.tensor("aweights")).to(at::kDouble);
+  a = at::where(counts.ne(0).logical_or(a.isfinite()), a, 0);
+  const Tensor w = filling_slices(counts * a, self, along);
+  Results moments = invoke(
+      "_moments", {self, call["dim"], 0, call["keepdim"], w, call["mean"], call.takes_root()});
+
+  const Tensor sum = total(w), whole = at::where(sum.eq(0), 1, sum);
+  // For an element with most of the weight, W - a would cancel. The others are summed apart.
+  const Tensor leads = a.gt(whole / 2);
+  const Tensor others = at::where(
+      leads, (total(at::where(leads, w, 0)) - a) + total(at::where(leads, 0, w)), whole - a);
+  const Tensor mean_of_others = total(w / whole * others);
+
+  const double correction = call.real("correction", 1);
+  const double rounding = given.defined() ? rounding_of_weights(given.scalar_type()) : 0;
+  const Tensor spent = (correction - 1) * whole, freedom = correction * mean_of_others - spent;
+  Tensor has_none = freedom.le(rounding_of_weights(at::kDouble) * spent +
+                               rounding * correction * (whole - mean_of_others));
+  Tensor factor = whole / at::where(has_none, 1, freedom);
+  if (call.takes_root()) factor = factor.sqrt();
+  factor = at::where(has_none, call.skips_nan() ? NAN : INFINITY, factor);
+  if (!call.flag("keepdim")) factor = factor.squeeze(dims), has_none = has_none.squeeze(dims);
+
+  // Neither side passes on a derivative that the other would make NaN in a slice of no effect.
+  Tensor& spread = moments[0];
+  spread = at::where(has_none, spread.detach(), spread) *
+           at::where(spread.isfinite(), factor, factor.detach());
+  return moments;
+}
+
+}  // namespace dimwise

@@ -1,0 +1,135 @@
+#include "glue/forms/large_results.h"
+
+#include <c10/core/CPUAllocator.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
+
+#include "core/kernels.h"
+
+namespace dimwise {
+namespace {
+
+// malloc recycles smaller blocks, and maps each larger one afresh.
+constexpr size_t kAlwaysMapped = 32 << 20;
+
+// Stands just before its data, which starts on a huge page. Left unaligned, the two ends would make
+// up 512 small pages, which cost as much as 16 huge ones.
+struct Block {
+  void* mapping;
+  size_t capacity;
+
+  static Block* map(size_t capacity) {
+    void* const mapping = mmap(nullptr, capacity + kHugePage, PROT_READ | PROT_WRITE,
+                               MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED) return nullptr;
+    const size_t lead = kHugePage - reinterpret_cast<uintptr_t>(mapping) % kHugePage;
+    return new (static_cast<char*>(mapping) + lead - sizeof(Block)) Block{mapping, capacity};
+  }
+  void unmap() const { munmap(mapping, capacity + kHugePage); }
+  void* data() { return this + 1; }
+};
+
+bool is_capped(int resource) {
+  rlimit limit{};
+  return getrlimit(resource, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
+}
+
+// Freed blocks. There is no lock, so a fork cannot catch one held.
+class Spares {
+ public:
+  // With none of that size, all are given up, so that they never add to the size of a new one.
+  Block* take(size_t capacity) {
+    for (std::atomic<Block*>& slot : slots_) {
+      Block* const block = slot.exchange(nullptr);
+      if (block && block->capacity == capacity) return withdraw(block);
+      if (Block* const displaced = block ? slot.exchange(block) : nullptr)
+        withdraw(displaced)->unmap();
+    }
+    for (std::atomic<Block*>& slot : slots_) {
+      if (Block* const block = slot.exchange(nullptr)) withdraw(block)->unmap();
+    }
+    return nullptr;
+  }
+
+  void give(Block* block) {
+    // Under a cap on address space, a spare could make another allocation fail.
+    const bool fits = (bytes_ += block->capacity) <= most_bytes();
+    if (fits && !is_capped(RLIMIT_AS) && !is_capped(RLIMIT_DATA) &&
+        madvise(block->data(), block->capacity, MADV_FREE) == 0) {
+      for (std::atomic<Block*>& slot : slots_) {
+        Block* none = nullptr;
+        if (slot.compare_exchange_strong(none, block)) return;
+      }
+    }
+    withdraw(block)->unmap();
+  }
+
+ private:
+  static size_t most_bytes() {
+    static const size_t most = [] {
+      const char* const setting = std::getenv("DIMWISE_SPARE_MEMORY");
+      if (setting && std::string_view(setting) == "0") return size_t{0};
+      return size_t(sysconf(_SC_PHYS_PAGES)) * size_t(sysconf(_SC_PAGESIZE)) / 16;
+    }();
+    return most;
+  }
+
+  Block* withdraw(Block* block) {
+    bytes_ -= block->capacity;
+    return block;
+  }
+
+  std::atomic<Block*> slots_[4];
+  std::atomic<size_t> bytes_;
+};
+
+constinit Spares spares{};
+
+class LargeAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    Block* block = nullptr;
+    if (bytes >= kAlwaysMapped && bytes < INT64_MAX / 2) {
+      const size_t capacity = round_up(int64_t(bytes), kHugePage);
+      block = spares.take(capacity);
+      if (!block) block = Block::map(capacity);
+    }
+    if (!block) return c10::GetCPUAllocator()->allocate(bytes);  // which reports a failure its way
+    c10::profiledCPUMemoryReporter().New(block->data(), bytes);
+    return {block->data(), block->data(), release, at::kCPU};
+  }
+
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+
+ private:
+  static void release(void* data) {
+    c10::profiledCPUMemoryReporter().Delete(data);
+    spares.give(static_cast<Block*>(data) - 1);
+  }
+};
+
+}  // namespace
+
+c10::Allocator* result_allocator(size_t bytes) {
+  static auto* const large = new LargeAllocator;  // tensors may outlive static objects
+  c10::Allocator* const usual = c10::GetCPUAllocator();
+  return bytes >= kAlwaysMapped && usual == c10::GetDefaultCPUAllocator() ? large : usual;
+}
+
+void advise_huge_pages([[maybe_unused]] const at::Tensor& result) {
+#ifdef MADV_HUGEPAGE
+  if (!result.is_cpu() || result.nbytes() < size_t{2 * kHugePage}) return;
+  void* start = result.mutable_data_ptr();
+  size_t bytes = result.nbytes();
+  std::align(kHugePage, kHugePage, start, bytes);
+  madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);  // only advice: it may be refused
+#endif
+}
+
+}  // namespace dimwise

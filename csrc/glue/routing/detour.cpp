@@ -1,0 +1,109 @@
+#include "glue/routing/detour.h"
+
+#include <ATen/TensorSubclassLikeUtils.h>
+
+#include "glue/call/device.h"
+#include "glue/forms/library.h"
+#include "glue/call/planner.h"
+#include "glue/forms/variants.h"
+
+namespace dimwise {
+namespace {
+
+c10::OperatorHandle find_op(const char* space, std::string_view name) {
+  const c10::OperatorName op = qualified_name(space, name);
+  return c10::Dispatcher::singleton().findSchemaOrThrow(op.name.c_str(), op.overload_name.c_str());
+}
+
+bool is_made_of_ops(const c10::OperatorHandle& op) {
+  return op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd);
+}
+
+// Whatever is being traced counts, so that a graph never depends on the routing.
+bool is_unusual(const c10::IValue& value) {
+  if (value.isTensorList()) return std::ranges::any_of(value.toListRef(), is_unusual);
+  if (!value.isTensor() || !value.toTensor().defined()) return false;
+  const Tensor& tensor = value.toTensor();
+  return at::isTensorSubclassLike(tensor) || tensor.is_nested() || tensor._is_zerotensor() ||
+         !has_kernels(tensor) || has_torch_names(tensor);
+}
+
+bool is_tensor_with_derivative(const c10::IValue& value) {
+  return value.isTensor() && value.toTensor().defined() && has_derivative(value.toTensor());
+}
+
+}  // namespace
+
+Detour::Detour(const Route& route, const char* aten)
+    : route_(route),
+      aten_(find_op("aten", aten)),
+      target_(find_op("dimwise", route.target)),
+      is_composite_(is_made_of_ops(aten_)) {
+  const c10::FunctionSchema& theirs = aten_.schema();
+  for (const c10::Argument& formal : target_.schema().arguments()) {
+    sources_.push_back(theirs.argumentIndexWithName(formal.name()).value_or(-1));
+    defaults_.push_back(formal.default_value().value_or(c10::IValue()));
+  }
+  for (size_t i = 0; i < theirs.arguments().size(); ++i) {
+    if (theirs.is_mutable({c10::SchemaArgType::input, i})) written_.push_back(i);
+  }
+  if (!is_made_of_ops(target_)) describe_ = &meta_function_of(target_);
+}
+
+bool Detour::serve(Stack& stack) const {
+  const std::vector<c10::Argument>& formals = aten_.schema().arguments();
+  const c10::ArrayRef<c10::IValue> given = torch::jit::last(stack, formals.size());
+  if (std::ranges::any_of(given, is_unusual) || given[0].toTensor().numel() == 0) return false;
+  // This one error is not left to torch, whose kernels would read the freed memory.
+  for (size_t i = 0; i < given.size(); ++i) {
+    if (!given[i].isTensor() || !given[i].toTensor().defined()) continue;
+    check_storage(route_.name, formals[i].name().c_str(), given[i].toTensor());
+  }
+  Values ours;
+  for (size_t i = 0; i < sources_.size(); ++i)
+    ours.push_back(sources_[i] < 0 ? defaults_[i] : given[sources_[i]]);
+  const Arguments arguments(target_, ours);
+
+  std::unique_ptr<Call> call;
+  try {
+    if (!route_.agrees(arguments)) return false;
+    if (describe_) call = (*describe_)(arguments);
+  } catch (const c10::Error&) {
+    return false;
+  }
+  if (call && !kernel_dtype(call->meta.results[0].dtype)) return false;
+
+  if (!written_.empty()) return write(*call, given, stack);
+  if (!call || is_composite_) {
+    dispatch(arguments, stack);
+  } else {
+    const auto run = [&](at::TensorList results) { call->run(results); };
+    replace_arguments(aten_, stack, compute(call->meta, run, [] { return Results(); }));
+  }
+  return true;
+}
+
+bool Detour::write(const Call& call, c10::ArrayRef<c10::IValue> given, Stack& stack) const {
+  if (is_composite_ && std::ranges::any_of(given, is_tensor_with_derivative)) return false;
+  Results outs;
+  for (const size_t i : written_) outs.push_back(given[i].toTensor());
+  if (!try_to_compute_into(call.meta, outs, [&](at::TensorList results) { call.run(results); }))
+    return false;
+  if (is_composite_) outs[0].unsafeGetTensorImpl()->bump_version();
+  replace_arguments(aten_, stack, std::move(outs));
+  return true;
+}
+
+// Through the dispatcher, so that dimwise's derivative stands in for the one that is lost.
+void Detour::dispatch(const Arguments& arguments, Stack& stack) const {
+  Stack ours = arguments.values().vec();
+  const int dim = arguments.position("dim");
+  if (dim >= 0 && ours[dim].isInt() && target_.schema().arguments()[dim].N()) {
+    ours[dim] = std::vector<int64_t>{ours[dim].toInt()};
+  }
+  target_.callBoxed(ours);
+  torch::jit::drop(stack, aten_.schema().arguments().size());
+  stack.push_back(std::move(ours[0]));
+}
+
+}  // namespace dimwise

@@ -1,0 +1,77 @@
+// count_nonzero, any and all.
+#pragma once
+
+#include "core/kernels.h"
+#include "core/block.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+template <class T>
+struct Count {
+  using Element = T;
+  using Lane = ComputeType<T>;
+  using Result = int64_t;
+  template <class V>
+  using Counter = Like<V, int64_t>;
+
+  template <class V>
+  struct State {
+    Counter<V> zeros, others;
+  };
+
+  Reduction op;
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    return {};
+  }
+
+  template <class V, class Block>
+  DIMWISE_INLINE void add_block(State<V>& state, const Block& block) const {
+    Counter<V> zeros(0);
+    block.for_each(
+        [&](int /*chain*/, int i) { zeros = zeros + keep_if(is_zero(block(i)), Counter<V>(1)); });
+    merge(state, {zeros, block.length - zeros});
+  }
+
+  // Each lane of the block holds eight elements. At most 255 such words, so that a byte can count.
+  template <class V, class Block>
+    requires(sizeof(T) == 1)
+  DIMWISE_INLINE void absorb_words(State<V>& state, const Block& block) const {
+    constexpr uint64_t kOnes = 0x0101'0101'0101'0101, kLowBits = 0x7f * kOnes;
+    V counts(0);
+    if (op == Reduction::Any) {  // which does not ask how many
+      block.for_each([&](int /*chain*/, int i) { counts = counts | block(i); });
+      return merge(state, {Counter<V>(0), zero_if(is_zero(counts), Counter<V>(1))});
+    }
+    block.for_each([&](int /*chain*/, int i) {
+      const V word = block(i);
+      counts = counts + ((((word & kLowBits) + kLowBits) | word) >> 7 & kOnes);
+    });
+    constexpr uint64_t kEvenBytes = 0x00ff'00ff'00ff'00ff;
+    counts = (counts & kEvenBytes) + (counts >> 8 & kEvenBytes);
+    counts = counts + (counts >> 16);
+    const auto others = bit_cast<Counter<V>>((counts + (counts >> 32)) & 0xffff);
+    merge(state, {8 * block.length - others, others});
+  }
+
+  template <class V>
+  DIMWISE_INLINE void merge(State<V>& state, const State<V>& other) const {
+    state = {state.zeros + other.zeros, state.others + other.others};
+  }
+
+  DIMWISE_INLINE bool can_settle() const { return op != Reduction::CountNonzero; }
+  // Whether no further element can change the result.
+  template <class V>
+  DIMWISE_INLINE auto is_settled(const State<V>& state) const {
+    return (op == Reduction::All ? state.zeros : state.others) > Counter<V>(0);
+  }
+
+  template <class V>
+  DIMWISE_INLINE Counter<V> result(const State<V>& state) const {
+    if (!can_settle()) return state.others;
+    return keep_if(is_settled(state), Counter<V>(1)) ^ int64_t { op == Reduction::All };
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

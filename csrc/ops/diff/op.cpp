@@ -1,0 +1,160 @@
+// diff, and its transpose for the derivative.
+#include <ATen/ops/result_type.h>
+#include <ATen/ops/zeros.h>
+
+#include "glue/call/device.h"
+#include "glue/forms/library.h"
+#include "glue/call/planner.h"
+
+namespace dimwise {
+namespace {
+
+// A 0-dim tensor stands for one step of that value.
+c10::SymInt length_of(const Tensor& edge, int64_t dim) {
+  if (!edge.defined()) return 0;
+  return edge.dim() == 0 ? c10::SymInt(1) : edge.sym_size(dim);
+}
+
+// A kernel holds `order` elements at a time. No memory has this many, and their size could wrap.
+constexpr int64_t kMostOrder = int64_t{1} << 40;
+
+void check_order(const Meta& meta, int64_t order) {
+  if (order <= kMostOrder) return;
+  for (const c10::SymInt& size : meta.results[0].sizes) {
+    if (TORCH_GUARD_OR_FALSE(size.sym_eq(0))) return;
+  }
+  TORCH_CHECK(false, meta.op, "(): n is ", order,
+              ", but no memory can hold the terms of a difference of order above ", kMostOrder);
+}
+
+// Expanded tensors can be long enough for this to wrap.
+c10::SymInt joined_length(const char* op, const c10::SymInt& a, const c10::SymInt& b) {
+  TORCH_CHECK(a.maybe_as_int().value_or(0) <= INT64_MAX - b.maybe_as_int().value_or(0), op,
+              "(): lengths of ", a, " and ", b, " add up to more than an int64 holds");
+  return a + b;
+}
+
+void run_diff(const DiffCall& call, const Tensor& self, int64_t dim, const Tensor& prepend,
+              const Tensor& append, const Tensor& result) {
+  Planner planner(self, dim);
+  planner.set_length(dim, result.size(dim));
+  planner.write(result);
+  if (prepend.defined()) planner.read(kSecondInput, prepend);
+  if (append.defined()) planner.read(kThirdInput, append);
+  Device device(self);
+  device.kernels().diff(call, planner.finish(), device);
+}
+
+class Difference final : public Call {
+ public:
+  explicit Difference(const Arguments& arguments)
+      : Call("diff", arguments.self()),
+        order_(arguments.integer("n")),
+        dim_(meta.wrap_dim(arguments.integer("dim"))),
+        dtype_(meta.self().scalar_type()) {
+    TORCH_CHECK(meta.self().dim() > 0, "diff expects input to be at least one-dimensional");
+    TORCH_CHECK(order_ >= 0, "diff(): order must be non-negative but got ", order_, " for n");
+    along.set(dim_);
+    prepend_ = checked_edge("prepend", arguments.tensor("prepend"));
+    append_ = checked_edge("append", arguments.tensor("append"));
+
+    // Like torch's, the result is laid out as the input is, unless something is joined to it.
+    const bool joins = prepend_.defined() || append_.defined();
+    joins ? meta.add_result_like_self(dtype_) : meta.add_result_in_order_of_self(dtype_);
+    c10::SymInt& length = meta.results[0].sizes[dim_];
+    for (const Tensor* edge : {&prepend_, &append_})
+      length = joined_length(meta.op, length, length_of(*edge, dim_));
+    length = (length - order_).max(0);
+    check_order(meta, order_);
+  }
+
+  void run(at::TensorList results) const override {
+    const DiffCall call{to_dtype(dtype_), order_, length_of(prepend_, dim_).expect_int(),
+                        meta.self().size(dim_)};
+    run_diff(call, meta.self(), dim_, prepend_, append_, results[0]);
+  }
+
+  Results with_aten(const Arguments& arguments) const override {
+    Stack full = arguments.values().vec();
+    for (const char* edge : {"prepend", "append"}) {
+      const Tensor& given = arguments.tensor(edge);
+      if (given.defined()) full[arguments.position(edge)] = aligned(edge, given);
+    }
+    return Arguments(arguments.op(), full).call_aten("diff");
+  }
+
+  void take_outs(at::TensorList outs) override {
+    (order_ == 0 ? check_out_dtype : check_out_castable)("diff", outs[0], dtype_);
+  }
+
+  Tensor aligned(std::string_view /*argument*/, const Tensor& tensor) const override {
+    if (tensor.dim() > 0) return tensor;
+    return tensor.to(dtype_).expand_symint(reduced_sizes(meta.self().sym_sizes(), along, true));
+  }
+
+ private:
+  Tensor checked_edge(const char* argument, const Tensor& edge) {
+    if (!edge.defined()) return {};
+    const Tensor& self = meta.self();
+    TORCH_CHECK(edge.dim() == 0 || edge.dim() == self.dim(),
+                "diff expects prepend or append to be the same dimension as input, or a number, "
+                "but input has ",
+                self.dim(), " dims and ", argument, " has ", edge.dim());
+    for (int64_t d = 0; d < edge.dim(); ++d) {
+      if (d == dim_) continue;
+      TORCH_SYM_CHECK(
+          edge.sym_size(d).sym_eq(self.sym_size(d)),
+          "diff expects the shape of tensor to prepend or append to match that of input "
+          "except along the differencing dimension; input.size(",
+          d, ") = ", self.sym_size(d), ", but got tensor.size(", d, ") = ", edge.sym_size(d),
+          " for ", argument);
+    }
+    if (order_ == 0) return {};  // torch then returns the input as it is
+    meta.add_input(argument, edge);
+    dtype_ = at::promoteTypes(dtype_, at::result_type(self, edge));
+    return edge;
+  }
+
+  int64_t order_, dim_;
+  at::ScalarType dtype_;
+  Tensor prepend_, append_;
+};
+
+// (-1)^n times the differences of self between n zeros on either side.
+class DifferenceAdjoint final : public Call {
+ public:
+  explicit DifferenceAdjoint(const Arguments& arguments)
+      : Call(arguments.name(), arguments.self()),
+        order_(arguments.integer("n")),
+        dim_(meta.wrap_dim(arguments.integer("dim"))) {
+    TORCH_CHECK(meta.self().dim() > 0 && order_ >= 0, meta.op, "(): needs a dim, and n >= 0");
+    along.set(dim_);
+    meta.add_result_in_order_of_self(meta.self().scalar_type());
+    c10::SymInt& length = meta.results[0].sizes[dim_];
+    length = joined_length(meta.op, length, order_);
+    check_order(meta, order_);
+  }
+
+  void run(at::TensorList results) const override {
+    const Tensor& self = meta.self();
+    const Tensor zero = at::zeros({}, self.options());
+    const DiffCall call{to_dtype(self.scalar_type()), order_, order_, self.size(dim_),
+                        order_ % 2 == 1};
+    run_diff(call, self, dim_, zero, zero, results[0]);
+  }
+
+ private:
+  int64_t order_, dim_;
+};
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  define_op(library,
+            {"diff", "Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None"},
+            describe_as<Difference>());
+  define_op(library, {"_diff_adjoint", "Tensor self, int n, int dim"},
+            describe_as<DifferenceAdjoint>());
+}
+
+}  // namespace dimwise

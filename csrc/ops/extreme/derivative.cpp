@@ -1,0 +1,88 @@
+// Derivatives of minima and maxima.
+#include <ATen/ops/where.h>
+#include <ATen/ops/zeros.h>
+
+#include "glue/autograd/tools.h"
+
+namespace dimwise {
+namespace {
+
+// As in torch, elements that tie share the gradient.
+Tensor shared_by(const Record& call, const Slices& slices, const Tensor& wins, const Tensor& grad) {
+  return at::where(wins, rounded(call, wide(grad) / slices.total(wins).clamp_min(1)), 0);
+}
+
+ByArgument extremes_backward(const Record& call, const Results& grads) {
+  const Slices slices(call);
+  Tensor gradient;
+  for (size_t i = 0; i < grads.size(); ++i) {
+    if (!grads[i].defined()) continue;
+    Tensor wins = call.self().eq(slices.spread(call.results[i]));
+    if (!call.skips_nan()) wins = wins.logical_or(call.self().isnan());
+    gradient = plus(gradient, shared_by(call, slices, wins, slices.spread(grads[i])));
+  }
+  return {{"self", gradient}};
+}
+
+// The input with the reduced dims last and flattened, which is what an index counts along.
+struct Flattened {
+  at::DimVector order, inverse;
+  at::SymDimVector permuted, flat, one_each;
+
+  explicit Flattened(const Record& call) : inverse(call.rank()) {
+    const at::DimVector reduced = Slices(call).dims();
+    for (int64_t d = 0; d < call.rank(); ++d) {
+      if (std::ranges::count(reduced, d) > 0) continue;
+      order.push_back(d);
+      flat.push_back(call.sizes()[d]);
+    }
+    one_each = flat;
+    one_each.emplace_back(1);
+    flat.emplace_back(1);
+    for (const int64_t d : reduced) flat.back() *= call.sizes()[d];
+    order.append(reduced);
+    for (int64_t i = 0; i < call.rank(); ++i) {
+      permuted.push_back(call.sizes()[order[i]]);
+      inverse[order[i]] = i;
+    }
+  }
+};
+
+ByArgument indexed_backward(const Record& call, const Results& grads) {
+  const Flattened view(call);
+  const Tensor placed = at::zeros_symint(view.flat, grads[0].options())
+                            .scatter(-1, call.results[1].reshape_symint(view.one_each),
+                                     grads[0].reshape_symint(view.one_each));
+  return {{"self", placed.reshape_symint(view.permuted).permute(view.inverse)}};
+}
+
+Results indexed_forward(const Record& call, const ByArgument& tangents) {
+  const Flattened view(call);
+  const Tensor flat = tangents["self"].permute(view.order).reshape_symint(view.flat);
+  const Tensor& indices = call.results[1];
+  return {
+      flat.gather(-1, indices.reshape_symint(view.one_each)).reshape_symint(indices.sym_sizes())};
+}
+
+ByArgument stored_backward(const Record& /*call*/, const Results& grads) {
+  return {{"self", grads[0]}};
+}
+Results stored_forward(const Record& /*call*/, const ByArgument& tangents) {
+  return {tangents["self"].clone()};
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
+  differentiate(library, {"argmax", "argmin", "nanargmax", "nanargmin"}, {});
+
+  const std::vector<Formula::Saved> self{{"self"}};
+  const auto extremes_forward = forward_by_transposing<extremes_backward>;
+  differentiate(library, {"amax", "amin", "nanmax", "nanmin"},
+                {extremes_backward, extremes_forward, self, {0}});
+  differentiate(library, {"aminmax"}, {extremes_backward, extremes_forward, self, {0, 1}});
+  differentiate(library, {"max.dim", "min.dim"}, {indexed_backward, indexed_forward, {}, {1}});
+  differentiate(library, {"_stored"}, {stored_backward, stored_forward});
+}
+
+}  // namespace dimwise

@@ -1,0 +1,90 @@
+// The transpose of gradient.h, for its derivative.
+//
+// Each result of `gradient` mixes the slopes of two neighbouring intervals. So each interval takes
+// its share from up to three results, and hands it to the values at its two ends.
+#pragma once
+
+#include "ops/gradient/stencil.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+struct FivePoints {
+  static constexpr int kTaps = 5;
+
+  int64_t last;
+  int edge_order;
+
+  DIMWISE_INLINE Tap tap(int64_t i, int k) const {
+    return {kInput, clamp(i + k - 2, int64_t{0}, last)};
+  }
+  DIMWISE_INLINE bool is_near_edge(int64_t i) const { return i < 3 || i > last - 3; }
+  DIMWISE_INLINE int64_t piece_end(int64_t i) const { return is_near_edge(i) ? i + 1 : last - 2; }
+
+  // `step` holds the widths of the four intervals between the five points.
+  template <class V, class Step>
+  DIMWISE_INLINE V transposed(int64_t i, const V (&g)[5], const Step (&step)[4]) const {
+    return share<0>(i - 1, g, step) - share<1>(i, g, step);
+  }
+
+ private:
+  // Of the interval from point k to the next, which are g[At + 1] and g[At + 2].
+  template <int At, class V, class Step>
+  DIMWISE_INLINE V share(int64_t k, const V (&g)[5], const Step (&step)[4]) const {
+    if (k < 0 || k >= last) return constant<V>(0);
+    const Step own = step[At + 1], two = constant<Step>(2);
+    const Step left = step[At] / (step[At] + own), right = step[At + 2] / (own + step[At + 2]);
+    V from_left = g[At + 1], from_right = g[At + 2];
+    if (edge_order == 2) {
+      if (k == 0) from_left = from_left * (two - right);
+      if (k == 1) from_left = from_left - g[At];
+      if (k == last - 1) from_right = from_right * (two - left);
+      if (k == last - 2) from_right = from_right - g[At + 3];
+    }
+    if (k > 0) from_left = from_left * left;
+    if (k < last - 1) from_right = from_right * right;
+    return (from_left + from_right) / own;
+  }
+};
+
+template <class T>
+struct UniformAdjoint : FivePoints {
+  using Element = T;
+  using Lane = ComputeType<T>;
+  using Result = T;
+  using Side = None;
+
+  Lane spacing;
+
+  template <class V>
+  DIMWISE_INLINE V apply(int64_t i, const V (&g)[5]) const {
+    if (is_near_edge(i)) {
+      const double unit[] = {1, 1, 1, 1};
+      return transposed(i, g, unit) / spacing;
+    }
+    if constexpr (is_double_precision<T>) {
+      return (g[1] - g[3]) / (spacing * 2.0);
+    } else {
+      return (g[1] - g[3]) * (0.5 / spacing);
+    }
+  }
+};
+
+template <class T, class Coordinate>
+struct UnevenAdjoint : FivePoints {
+  using Element = T;
+  using Lane = ComputeType<T>;
+  using Result = T;
+  using Side = Coordinate;
+  static constexpr int kSides = 5;
+
+  DIMWISE_INLINE Tap side(int64_t i, int k) const { return {kSecondInput, tap(i, k).position}; }
+
+  template <class V, class C>
+  DIMWISE_INLINE V apply(int64_t i, const V (&g)[5], const C (&at)[5]) const {
+    const V step[] = {distance<Side>(at[1], at[0]), distance<Side>(at[2], at[1]),
+                      distance<Side>(at[3], at[2]), distance<Side>(at[4], at[3])};
+    return transposed(i, g, step);
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

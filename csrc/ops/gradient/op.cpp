@@ -1,0 +1,260 @@
+// gradient: a composite that calls one primitive for each dim.
+#include "ops/gradient/op.h"
+
+#include <ATen/ops/gradient.h>
+#include <ATen/ops/result_type.h>
+
+#include <numeric>
+
+#include "glue/call/device.h"
+#include "glue/forms/library.h"
+#include "ops/ops.h"
+#include "glue/call/planner.h"
+#include "glue/forms/variants.h"
+
+namespace dimwise {
+namespace {
+
+using ScalarList = at::ArrayRef<at::Scalar>;
+using OptionalTensorList = c10::List<OptionalTensor>;
+
+struct Spacing {
+  Tensor coordinates;
+  at::Scalar step = 1;
+};
+
+void check_input(const Tensor& self, int64_t edge_order) {
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      self.scalar_type() != at::kByte,
+      "gradient(): torch.gradient does not support uint8 input. Cast it to a signed dtype");
+  TORCH_CHECK_NOT_IMPLEMENTED(self.scalar_type() != at::kBool,
+                              "gradient(): input cannot be bool. Cast it to a signed dtype");
+  TORCH_CHECK_NOT_IMPLEMENTED(self.layout() == at::kStrided,
+                              "gradient(): there is no sparse form of it; use .to_dense()");
+  TORCH_CHECK(edge_order == 1 || edge_order == 2,
+              "gradient(): torch.gradient only supports edge_order=1 and edge_order=2. Got ",
+              edge_order);
+}
+
+// The derivative along one dim, or the transpose of that. Under vmap, the coordinates come with
+// all of self's dims.
+class Slope final : public Call {
+ public:
+  Slope(const Tensor& self, int64_t dim, const Tensor& coordinates, at::Scalar step,
+        int64_t edge_order, bool adjoint = false)
+      : Call("gradient", self),
+        dim_(meta.wrap_dim(dim)),
+        edge_order_(edge_order),
+        coordinates_(coordinates),
+        step_(std::move(step)),
+        adjoint_(adjoint) {
+    check_input(self, edge_order);
+    TORCH_CHECK_INDEX(self.dim() > 0, "gradient(): dim is ", dim, ", but input has no dims");
+    along.set(dim_);
+    const c10::SymInt length = self.sym_size(dim_);
+    TORCH_SYM_CHECK(length.sym_gt(edge_order),
+                    "gradient(): torch.gradient expected each dimension size to be at least "
+                    "edge_order+1, but dim ",
+                    dim_, " has size ", length, " and edge_order is ", edge_order);
+    if (!coordinates.defined()) {
+      meta.add_result_like_self(floating_dtype(at::result_type(self, step_)));
+      return;
+    }
+    if (coordinates.dim() == 1) {
+      meta.add_input("spacing", coordinates);
+    } else {
+      meta.add_broadcast_input("spacing", coordinates, self.sym_sizes(), "input's shape");
+    }
+    TORCH_CHECK(coordinates.scalar_type() != at::kBool,
+                "gradient(): the coordinates in spacing must be numbers, not Bool");
+    const c10::SymInt count = coordinates.sym_size(coordinates.dim() == 1 ? 0 : dim_ - self.dim());
+    TORCH_SYM_CHECK(count.sym_eq(length), "gradient(): spacing has ", count,
+                    " coordinates for dim ", dim_, ", which has ", length,
+                    " values; it needs one for each");
+    meta.add_result_like_self(
+        at::promoteTypes(self.scalar_type(), floating_dtype(coordinates.scalar_type())));
+  }
+
+  Slope(const Arguments& arguments, bool adjoint)
+      : Slope(arguments.self(), arguments.integer("dim"), arguments.tensor("coordinates"),
+              arguments["spacing"].toScalar(), arguments.integer("edge_order"), adjoint) {}
+
+  void run(at::TensorList results) const override {
+    Planner planner(meta.self(), dim_);
+    planner.write(results);
+    if (coordinates_.defined()) {
+      coordinates_.dim() == 1 ? planner.read_along(kSecondInput, coordinates_)
+                              : planner.read(kSecondInput, coordinates_);
+    }
+    const c10::complex<double> step = step_.toComplexDouble();
+    const GradientCall call{to_dtype(element_dtype(results[0])),
+                            {step.real(), step.imag()},
+                            int(edge_order_),
+                            adjoint_};
+    Device device(meta.self());
+    device.kernels().gradient(call, planner.finish(), device);
+  }
+
+  Results with_aten(const Arguments& /*arguments*/) const override {
+    const at::IntArrayRef dims(dim_);
+    return {coordinates_.defined()
+                ? at::gradient(meta.self(), at::TensorList(coordinates_), dims, edge_order_)[0]
+                : at::gradient(meta.self(), step_, dims, edge_order_)[0]};
+  }
+
+  Tensor aligned(std::string_view /*argument*/, const Tensor& tensor) const override {
+    return tensor.dim() == 1 ? lying_along(tensor, dim_, meta.self().dim()) : tensor;
+  }
+
+  Tensor dispatch() const {
+    const OptionalTensor given =
+        coordinates_.defined() ? OptionalTensor(coordinates_) : std::nullopt;
+    return gradient_along(meta.self(), dim_, given, step_, edge_order_);
+  }
+
+ private:
+  // Integers are subtracted before they are rounded, and a wide result is not rounded to a narrow
+  // input's precision on the way.
+  at::ScalarType element_dtype(const Tensor& result) const {
+    const at::ScalarType own = meta.self().scalar_type(), computed = meta.results[0].dtype;
+    if (is_integral(own) && at::isComplexType(computed)) return at::kComplexDouble;
+    if (own == at::kLong) return own;
+    if (is_integral(own)) {  // floats hold the narrower ones exactly
+      return own != at::kInt && result.scalar_type() == at::kFloat ? at::kFloat : at::kDouble;
+    }
+    return at::promoteTypes(computed, c10::toRealValueType(result.scalar_type()));
+  }
+
+  int64_t dim_, edge_order_;
+  const Tensor& coordinates_;
+  at::Scalar step_;
+  bool adjoint_;
+};
+
+std::vector<Spacing> spacings_of(const OptionalScalar& step, size_t count) {
+  return std::vector<Spacing>(count, {Tensor(), step.value_or(1)});
+}
+std::vector<Spacing> spacings_of(ScalarList steps, size_t /*count*/) {
+  std::vector<Spacing> spacings;
+  for (const at::Scalar& step : steps) spacings.push_back({Tensor(), step});
+  return spacings;
+}
+Spacing at_coordinates(const Tensor& coordinates) {
+  TORCH_CHECK(coordinates.dim() == 1,
+              "gradient(): torch.gradient expected each element of spacing to have one dimension, "
+              "but got an element with ",
+              coordinates.dim(), " dimensions!");
+  return {coordinates};
+}
+std::vector<Spacing> spacings_of(at::TensorList coordinates, size_t /*count*/) {
+  std::vector<Spacing> spacings;
+  for (const Tensor& along_dim : coordinates) spacings.push_back(at_coordinates(along_dim));
+  return spacings;
+}
+// A dim has its coordinates, or where those are None, its step.
+std::vector<Spacing> spacings_of(const OptionalTensorList& coordinates, ScalarList steps,
+                                 size_t count) {
+  TORCH_CHECK(coordinates.size() == steps.size(), "gradient(): coordinates has ",
+              coordinates.size(), " entries, but spacing has ", steps.size());
+  std::vector<Spacing> spacings = spacings_of(steps, count);
+  for (size_t i = 0; i < spacings.size(); ++i) {
+    if (const OptionalTensor along_dim = coordinates[i]) spacings[i] = at_coordinates(*along_dim);
+  }
+  return spacings;
+}
+
+// Every dim is checked before any is computed.
+struct Gradient {
+  Meta meta;
+  std::vector<Spacing> spacings;
+  std::vector<Slope> slopes;
+
+  template <class... Given>
+  Gradient(const Tensor& self, Dims dim, int64_t edge_order, const Given&... spacing)
+      : meta("gradient", self) {
+    check_input(self, edge_order);
+    at::DimVector dims(self.dim());
+    std::iota(dims.begin(), dims.end(), 0);
+    if (dim.has_value()) dims = at::DimVector(*dim);
+    spacings = spacings_of(spacing..., dims.size());
+    TORCH_CHECK(spacings.size() == dims.size(),
+                "gradient(): torch.gradient expected spacing to be unspecified, a scalar or a list "
+                "with one entry for each of the ",
+                dims.size(), " dims, but got a list of length ", spacings.size());
+    wrap_dims(meta.op, dims, self.dim());
+    for (size_t i = 0; i < dims.size(); ++i) {
+      const auto& [coordinates, step] = spacings[i];
+      const Meta& part = slopes.emplace_back(self, dims[i], coordinates, step, edge_order).meta;
+      meta.inputs.append(part.inputs.begin() + 1, part.inputs.end());
+      meta.results.push_back(part.results[0]);
+    }
+  }
+
+  Results dispatch() const {
+    Results results;
+    for (const Slope& slope : slopes) results.push_back(slope.dispatch());
+    return results;
+  }
+};
+
+template <class... Given>
+struct Forms {
+  static std::vector<Tensor> functional(const Tensor& self, Given... spacing, Dims dim,
+                                        int64_t edge_order) {
+    const Results results = Gradient(self, dim, edge_order, spacing...).dispatch();
+    return {results.begin(), results.end()};
+  }
+
+  static void into(const Tensor& self, Given... spacing, Dims dim, int64_t edge_order,
+                   at::TensorList outs) {
+    const Gradient call(self, dim, edge_order, spacing...);
+    TORCH_CHECK(outs.size() == call.slopes.size(),
+                "gradient(): out must have one tensor for each of the ", call.slopes.size(),
+                " dims, but has ", outs.size());
+    if (outs.empty()) return;
+    for (size_t i = 0; i < outs.size(); ++i) {
+      check_out_castable("gradient", outs[i], call.meta.results[i].dtype);
+    }
+    const auto impl = [&](at::TensorList results) {
+      for (size_t i = 0; i < results.size(); ++i) call.slopes[i].run(results[i]);
+    };
+    compute_into(call.meta, outs, impl, [&] { return call.dispatch(); });
+  }
+
+  static void define(torch::Library& library, const std::string& overload,
+                     const std::string& out_overload, const std::string& spacing) {
+    const std::string arguments =
+        "(Tensor self, *, " + spacing + ", int[1]? dim=None, int edge_order=1";
+    define_composite<functional>(library, "gradient" + overload + arguments + ") -> Tensor[]");
+    define_composite<into>(library,
+                           "gradient" + out_overload + arguments + ", Tensor(a!)[] out) -> ()");
+  }
+};
+
+}  // namespace
+
+void check_gradient(const Arguments& arguments) {
+  const std::optional<at::DimVector> dims = arguments.dims();
+  const auto check = [&](const auto& spacing) {
+    const Gradient checked(arguments.self(), dims ? Dims(*dims) : Dims(),
+                           arguments.integer("edge_order"), spacing);
+  };
+  const c10::IValue& spacing = arguments["spacing"];
+  if (spacing.isTensorList()) return check(spacing.toTensorVector());
+  if (spacing.isList()) return check(spacing.to<std::vector<at::Scalar>>());
+  check(spacing.toOptional<at::Scalar>());
+}
+
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  const std::string arguments =
+      "Tensor self, int dim, Tensor? coordinates, Scalar spacing, int edge_order";
+  define_op(library, {"_gradient_along", arguments}, describe_as<Slope>(false));
+  define_op(library, {"_gradient_adjoint", arguments}, describe_as<Slope>(true));
+  Forms<const OptionalScalar&>::define(library, "", ".out", "Scalar? spacing=None");
+  Forms<at::TensorList>::define(library, ".coordinates", ".coordinates_out", "Tensor[] spacing");
+  Forms<ScalarList>::define(library, ".steps", ".steps_out", "Scalar[] spacing");
+  Forms<const OptionalTensorList&, ScalarList>::define(library, ".mixed", ".mixed_out",
+                                                       "Tensor?[] coordinates, Scalar[] spacing");
+}
+
+}  // namespace dimwise

@@ -1,0 +1,99 @@
+// Numerical derivatives: the slope of the parabola through each point and its neighbours. They are
+// formed from differences of values, never from weighted values, so a constant gives exactly 0.
+#pragma once
+
+#include "core/kernels.h"
+#include "simd/complex.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+// later - earlier, in floating point. Two int64 values are subtracted exactly, a half at a time.
+template <class T, class V>
+DIMWISE_INLINE auto distance(const V& later, const V& earlier) {
+  if constexpr (std::is_same_v<T, int64_t>) {
+    const uint64_t sign = uint64_t{1} << 63, mantissa_as_integer = to_bits(0x1p52);
+    const auto high = [&](const V& x) { return from_bits((x ^ sign) >> 32 | mantissa_as_integer); };
+    const auto low = [&](const V& x) { return from_bits((x & 0xffffffff) | mantissa_as_integer); };
+    return (high(later) - high(earlier)) * 0x1p32 + (low(later) - low(earlier));
+  } else {
+    return later - earlier;
+  }
+}
+
+// Which three points each result reads. A first-order edge reads its outer point twice.
+template <class T>
+struct ThreePoints {
+  using Element = T;
+  using Lane = ComputeType<T>;
+  using Result = std::conditional_t<std::is_integral_v<T>, double, T>;
+  static constexpr int kTaps = 3;
+
+  int64_t last;
+  int edge_order;
+
+  DIMWISE_INLINE Tap tap(int64_t i, int k) const {
+    const int64_t centre = edge_order == 2 ? clamp(i, int64_t{1}, last - 1) : i;
+    return {kInput, clamp(centre + k - 1, int64_t{0}, last)};
+  }
+  DIMWISE_INLINE bool is_edge(int64_t i) const { return i == 0 || i == last; }
+  DIMWISE_INLINE int64_t piece_end(int64_t i) const { return is_edge(i) ? i + 1 : last; }
+};
+
+template <class T>
+struct UniformGradient : ThreePoints<T> {
+  using Side = None;
+  using Spacing = std::conditional_t<is_complex<T>, Complex128, double>;
+
+  static constexpr bool kIsNarrow = is_one_of<T, Half, BFloat16, float>;
+
+  Spacing spacing;
+  double inverse_width;  // 1 / (2 spacing), for types too narrow to show its rounding
+
+  template <class V>
+  DIMWISE_INLINE auto apply(int64_t i, const V (&x)[3]) const {
+    auto rise = distance<T>(x[2], x[0]);
+    if (this->is_edge(i)) {
+      if constexpr (kIsNarrow) {
+        if (this->edge_order == 1) return rise * (2 * inverse_width);
+      }
+      if (this->edge_order == 1) return rise / spacing;
+      const auto left = distance<T>(x[1], x[0]), right = distance<T>(x[2], x[1]);
+      rise = i == 0 ? left * 3.0 - right : right * 3.0 - left;
+    }
+    if constexpr (kIsNarrow) {
+      return rise * inverse_width;
+    } else {
+      return rise / (spacing * 2.0);
+    }
+  }
+};
+
+template <class T, class Coordinate>
+struct UnevenGradient : ThreePoints<T> {
+  using Side = Coordinate;
+  static constexpr int kSides = 3;
+
+  DIMWISE_INLINE Tap side(int64_t i, int k) const {
+    return {kSecondInput, this->tap(i, k).position};
+  }
+
+  template <class V, class C>
+  DIMWISE_INLINE auto apply(int64_t i, const V (&x)[3], const C (&at)[3]) const {
+    const auto width = distance<Side>(at[2], at[0]);
+    if (this->is_edge(i) && this->edge_order == 1) return distance<T>(x[2], x[0]) / width;
+
+    const auto left = distance<T>(x[1], x[0]), right = distance<T>(x[2], x[1]);
+    const auto left_step = distance<Side>(at[1], at[0]), right_step = distance<Side>(at[2], at[1]);
+    if (!this->is_edge(i)) {
+      // The two slopes, each weighted by the other's step, arranged to divide only twice.
+      const auto ratio = right_step / left_step;
+      return (left * (ratio * ratio) + right) / (ratio * width);
+    }
+    const auto left_slope = left / left_step, right_slope = right / right_step;
+    const auto bend = right_slope - left_slope;
+    return i == 0 ? left_slope - bend * (left_step / width)
+                  : right_slope + bend * (right_step / width);
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,104 @@
+// Products, which overflow or underflow only if the result does.
+#pragma once
+
+#include "core/block.h"
+#include "simd/unbounded.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+template <class T>
+struct Product {
+  using Element = T;
+  using Lane = ComputeType<T>;
+  using Result = T;
+  template <class V>
+  using State = std::conditional_t<std::is_integral_v<T>, V, Unbounded<V>>;
+
+  bool skips_nan;
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    if constexpr (std::is_integral_v<T>) {
+      return V(1);
+    } else {
+      return Unbounded<V>::one();
+    }
+  }
+
+  template <class S, class Block>
+  DIMWISE_INLINE void add_block(S& state, const Block& block) const {
+    using V = decltype(block(0));
+    if constexpr (std::is_integral_v<T>) {
+      V product[] = {state, V(1)};
+      block.for_each([&](int chain, int i) { product[chain] = product[chain] * block(i); });
+      state = product[0] * product[1];
+    } else {
+      S plain = state;
+      auto is_exact = is_nan(Component<V>(0));  // in no lane
+      if (!skips_nan) is_exact = absorb_plainly(plain, block);
+      if (!all(is_exact)) {
+        absorb_with_care(state, block.map([skips = skips_nan](const V& x) {
+          return skips ? select(is_nan(x), constant<V>(1), x) : x;
+        }));
+      }
+      state = {select(is_exact, plain.mantissa, state.mantissa),
+               select(is_exact, plain.exponent, state.exponent)};
+    }
+  }
+
+  template <class S>
+  DIMWISE_INLINE void merge(S& state, const S& other) const {
+    state = state * other;
+  }
+
+  template <class V>
+  DIMWISE_INLINE V result(const State<V>& state) const {
+    if constexpr (std::is_integral_v<T>) {
+      return state;
+    } else {
+      if (all(is_zero(state.exponent))) return state.mantissa;
+      return (state * State<V>::one()).value();
+    }
+  }
+
+ private:
+  // Four narrow factors stay in range together.
+  static constexpr int kGroup = is_double_precision<T> ? 1 : 4;
+
+  // Fails in lanes where a partial product overflowed, which shows at the end, or came near losing
+  // digits. The mantissa stays within 2^400 of 1, which leaves room for another, or for a group.
+  template <class S, class Block>
+  DIMWISE_INLINE static auto absorb_plainly(S& state, const Block& block) {
+    using V = decltype(block(0));
+    using Real = Component<V>;
+    V product[] = {state.mantissa, constant<V>(1)};
+    Real least(1);
+    block.for_each([&](int chain, int i) {
+      product[chain] = product[chain] * block(i);
+      if (is_double_precision<T> || (i & 3) >= 2) least = min(magnitude(product[chain]), least);
+    });
+    const V both = product[0] * product[1];
+    const Real size = magnitude(both);
+    const auto kept_digits = (min(size, least) > Real(0x1p-400)) | is_zero(state.mantissa);
+    state.mantissa = both;
+    if (block.length > 16) state = state * S::one();
+    return decltype(is_nan(size))(kept_digits & (size < Real(0x1p400)) &
+                                  (both == both));  // NOLINT(misc-redundant-expression)
+  }
+
+  template <class S, class Block>
+  DIMWISE_INLINE static void absorb_with_care(S& state, const Block& block) {
+    DIMWISE_UNROLL_ON_GPU
+    for (int first = 0; first < block.length; first += kGroup) {
+      if (first % kElementsPerPrefetch == 0) block.prefetch();
+      auto group = block(first);
+      DIMWISE_UNROLL
+      for (int k = 1; k < kGroup; ++k) {
+        if (first + k < block.length) group = group * block(first + k);
+      }
+      state = state * S::template factor<T>(group);
+    }
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

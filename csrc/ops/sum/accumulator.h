@@ -1,0 +1,146 @@
+// Sums and means: plain, weighted, or of the values that are not NaN.
+#pragma once
+
+#include "core/block.h"
+#include "simd/unbounded.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+template <class T, Weights W = Weights::Equal>
+struct Summation {
+  using Element = T;
+  using Lane = ComputeType<T>;
+  using Result = T;
+  static constexpr Weights kWeights = W;
+
+  template <class V>
+  using Terms = std::conditional_t<is_double_precision<T>, UnboundedSum<V>, PlainSum<V>>;
+  template <class V>
+  struct Plain {
+    Terms<V> terms;
+  };
+  template <class V>
+  struct Weighted {
+    Terms<V> terms;
+    SumOf<T, Component<V>> weight;
+  };
+  template <class V>
+  using State = std::conditional_t<W == Weights::Equal, Plain<V>, Weighted<V>>;
+
+  double length;
+  bool averages;
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    return {};
+  }
+
+  template <class S, class Block>
+  DIMWISE_INLINE void add_block(S& state, const Block& block) const {
+    if constexpr (W != Weights::Equal) {
+      if (averages) return add<true>(state, block);
+    }
+    if constexpr (!are_given<W> && is_one_of<T, Half, BFloat16>) {
+      if (add_narrow(state, block)) return;
+    }
+    add<false>(state, block);
+  }
+
+  template <class S>
+  DIMWISE_INLINE void merge(S& state, const S& other) const {
+    state.terms.add(other.terms);
+    if constexpr (W != Weights::Equal) state.weight.add(other.weight);
+  }
+
+  template <class V>
+  DIMWISE_INLINE V result(const State<V>& state) const {
+    using Real = Component<V>;
+    if constexpr (std::is_integral_v<T>) {
+      return state.terms.value();
+    } else {
+      Real count(length);
+      if constexpr (W != Weights::Equal) count = state.weight.value();
+      if constexpr (is_double_precision<T>) {
+        if (!averages) return state.terms.bounded().value();
+        return state.terms.ordinary.value() / count +
+               zero_if(is_zero(state.terms.huge.high),
+                       state.terms.huge.value() / count * Real(kHugeUnit));
+      } else {
+        return averages ? state.terms.value() / count : state.terms.value();
+      }
+    }
+  }
+
+ private:
+  // 16-bit terms leave a float32 digits to spare, and its lanes are twice as many. Fails if
+  // bfloat16 terms took it out of range.
+  template <class S, class Block>
+  DIMWISE_INLINE static bool add_narrow([[maybe_unused]] S& state,
+                                        [[maybe_unused]] const Block& block) {
+    using Narrow = decltype(block.narrow(0, 0));
+    if constexpr (!std::is_same_v<Narrow, float>) {
+      Narrow sum[] = {Narrow(0), Narrow(0)};
+      const auto counted = [](const auto& x) {
+        return W == Weights::NotNan ? zero_if(is_nan(x), x) : x;
+      };
+      int i = 0;
+      for (; i + 4 <= block.length; i += 4) {
+        block.prefetch();
+        sum[0] = sum[0] + counted(block.narrow(i, i + 1));
+        sum[1] = sum[1] + counted(block.narrow(i + 2, i + 3));
+      }
+      const Narrow both = sum[0] + sum[1];
+      auto total = widened(both, 0) + widened(both, 1);
+      for (; i < block.length; ++i) total = total + counted(block(i));
+      if (!all(is_finite(total))) return false;
+      state.terms.add(total);
+      return true;
+    }
+    return false;
+  }
+
+  template <bool Weighs, class S, class Block>
+  DIMWISE_INLINE static void add(S& state, const Block& given) {
+    using V = decltype(given(0));
+    using Real = Component<V>;
+    const auto block = weighed<W>(given);
+    const auto term = [&](int i, const V& x) {
+      if constexpr (are_given<W>) {
+        return V(x * block.weight(i));
+      } else {
+        return x;
+      }
+    };
+    block.template for_batches<T>([&](int first, int end) {
+      V batch{};
+      if constexpr (Weighs) {
+        V sum[2]{};
+        Real mass[2]{};
+        block.for_range(first, end, [&](int chain, int i) {
+          sum[chain] = add_on_multiplier(sum[chain], term(i, block(i)));
+          mass[chain] = mass[chain] + block.weight(i);
+        });
+        state.weight.add(mass[0] + mass[1]);
+        batch = sum[0] + sum[1];
+      } else {
+        batch = block.fold(
+            first, end, V{}, [&](int i) { return term(i, block(i)); },
+            [](const V& a, const V& b) { return add_on_multiplier(a, b); });
+      }
+      if constexpr (is_double_precision<T>) {
+        const auto is_huge = is_nan(batch) | (magnitude(batch) > Real(kHugeTerm));
+        state.terms.ordinary.add(zero_if(is_huge, batch));
+        if (!any(is_huge)) return;
+        V scaled{};
+        block.again().for_range(first, end, [&](int /*chain*/, int i) {
+          scaled = scaled + term(i, block(i) * Real(1 / kHugeUnit));
+        });
+        state.terms.huge.add(keep_if(is_huge, scaled));
+      } else {
+        state.terms.add(batch);
+      }
+    });
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

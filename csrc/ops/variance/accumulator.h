@@ -1,0 +1,130 @@
+// Variance, standard deviation and mean.
+#pragma once
+
+#include "ops/variance/moments.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+template <class T, Weights W = Weights::Equal>
+struct Variance {
+  using Element = T;
+  using Lane = ComputeType<T>;
+  using Result = double;
+  using SecondResult = Lane;
+  using ThirdResult = Lane;
+  using Centre = Lane;
+  static constexpr Weights kWeights = W;
+  template <class V>
+  using State = std::conditional_t<is_complex<T>, ComplexMoments<T, W>, RealMoments<T, V, W>>;
+
+  double length, correction;
+  bool take_root;
+  bool analytic;    // as in ReduceCall
+  double rounding;  // likewise
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    return State<V>::empty();
+  }
+  template <class S, class Block>
+  DIMWISE_INLINE void add_block(S& state, const Block& block) const {
+    state.add_block(weighed<W>(block));
+  }
+  template <class S>
+  DIMWISE_INLINE void merge(S& state, const S& other) const {
+    state.merge(other);
+  }
+
+  template <class V>
+  DIMWISE_INLINE Component<V> result(const State<V>& state) const {
+    if constexpr (is_complex<T>) {
+      return joined(spread<double>(state.re), spread<double>(state.im));
+    } else {
+      return spread<V>(state);
+    }
+  }
+
+  template <class V>
+  DIMWISE_INLINE Component<V> result(const State<V>& state, const V& centre) const {
+    if constexpr (is_complex<T>) {
+      return joined(spread_about(state.re, centre.re), spread_about(state.im, centre.im));
+    } else {
+      return spread_about(state, centre);
+    }
+  }
+
+  template <class V>
+  DIMWISE_INLINE V second_result(const State<V>& state) const {
+    return each_part<V>(state, [](const auto& part) { return part.inner.mean() / part.scale(); });
+  }
+  template <class V>
+  DIMWISE_INLINE V third_result(const State<V>& state) const {
+    return each_part<V>(state,
+                        [](const auto& part) { return part.inner.residual() / part.scale(); });
+  }
+
+ private:
+  template <class V, class F>
+  DIMWISE_INLINE static V each_part(const State<V>& state, const F& f) {
+    if constexpr (is_complex<T>) {
+      return {f(state.re), f(state.im)};
+    } else {
+      return f(state);
+    }
+  }
+
+  // Two independent spreads as one.
+  template <class V>
+  DIMWISE_INLINE V joined(const V& a, const V& b) const {
+    if (!take_root) return a + b;
+    const V large = max(a, b), ratio = min(a, b) / large;
+    return select(is_nan(ratio) | is_nan(a + b), a + b, large * sqrt(mul_add(ratio, ratio, V(1))));
+  }
+
+  // With no freedom, NumPy's nanvar gives NaN where torch's var divides by 0.
+  template <class V>
+  DIMWISE_INLINE V freedom(const V& had, const V& spent) const {
+    constexpr bool kSkipsNan = W == Weights::NotNan || W == Weights::GivenNotNan;
+    const V least = are_given<W> ? spent * (1 + rounding) : spent;
+    return select(had <= least, V(kSkipsNan ? kNan : 0), had - spent);
+  }
+
+  template <class U, class V>
+  DIMWISE_INLINE V divisor(const Moments<U, V, W>& moments) const {
+    const V count = moments.count();
+    if constexpr (are_given<W>) {
+      // count - correction sum w^2 / count, where sum w^2 = count^2 - 2 pairs.
+      const V pairs = moments.weight.pairs.value();
+      if (analytic) return freedom(pairs / count * (2 * correction), count * (correction - 1));
+    }
+    return freedom(count, V(correction));
+  }
+
+  template <class V>
+  DIMWISE_INLINE V unscaled(const V& variance, const V& scale) const {
+    const V unit = 1 / scale;
+    return take_root ? sqrt(variance) * unit : variance * unit * unit;
+  }
+
+  template <class V>
+  DIMWISE_INLINE V spread(const RealMoments<T, V, W>& part) const {
+    const V squares = part.inner.central_squares();
+    if constexpr (W == Weights::Equal && !is_double_precision<T>) {
+      return unscaled(squares * (1 / freedom(length, correction)), part.scale());
+    } else {
+      return unscaled(squares / divisor(part.inner), part.scale());
+    }
+  }
+
+  template <class Part, class V>
+  DIMWISE_INLINE V spread_about(const Part& part, const V& centre) const {
+    const V count = part.inner.count(), bessel = count / divisor(part.inner);
+    const V own = unscaled(part.inner.central_squares() / count, part.scale());
+    const V off =
+        abs((part.inner.mean() / part.scale() - centre) + part.inner.residual() / part.scale());
+    const V about = select(off == V(kInfinity), off, joined(own, take_root ? off : off * off));
+    return about * (take_root ? sqrt(bessel) : bessel);
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,139 @@
+// Derivatives of the variance family.
+//
+// Under autograd each op is _moments, rounded. That saves float64 statistics, from which the
+// gradient is one pass: 2 (x - mean) / freedom for a variance, and half of that over a deviation.
+#include <ATen/ops/where.h>
+#include <ATen/ops/zeros_like.h>
+
+#include "glue/autograd/tools.h"
+#include "glue/call/weights.h"
+
+namespace dimwise {
+namespace {
+
+// The derivative of the composite, with the bits that the kernel gives when none is wanted.
+Results as_analytic_moments(const Arguments& call) {
+  Results moments = moments_with_aweights(call);
+  if (call.tensor("weights").defined()) return moments;  // which is then the kernel too
+  Stack constants = call.values().vec();
+  for (c10::IValue& value : constants) {
+    if (!value.isTensor() || !value.toTensor().defined()) continue;
+    const Tensor constant = value.toTensor().detach();
+    value = constant.dim() == 0 ? constant : with_rank(constant, call.self().dim());
+  }
+  const Results values = call_op(call.op(), std::move(constants));
+  for (size_t i = 0; i < values.size(); ++i) {
+    Tensor& moment = moments[i];
+    moment = at::where(moment.isfinite(), values[i] + (moment - moment.detach()), moment);
+  }
+  return moments;
+}
+
+Results as_moments(const Arguments& call) {
+  if (call.tensor("aweights").defined()) return as_analytic_moments(call);
+  c10::IValue weights = call["weights"];
+  if (!weights.isNone())
+    weights = with_rank(weights.toTensor(), call.self().dim());  // or it would warn again
+  return invoke("_moments", {call["self"], call["dim"], call["correction"], call["keepdim"],
+                             weights, call["mean"], call.takes_root(), call.skips_nan()});
+}
+
+Tensor freedom_of(const Record& call, const Tensor& count) {
+  const double correction = call.real("correction", 1);
+  const Input* const weights = call.input("weights");
+  const double least = correction * (1 + (weights ? rounding_of_weights(weights->dtype) : 0));
+  return weights ? replaced(count - correction, count.le(least), 0)
+                 : (count - correction).clamp_min(0);
+}
+
+ByArgument moments_backward(const Record& call, const Results& grads) {
+  if (!grads[0].defined() && !grads[1].defined()) return {};
+  const Slices slices(call);
+  const Tensor spread = slices.spread(call.results[0]), mean = slices.spread(call.results[1]);
+  const Tensor residual = slices.spread(call.results[2]);
+  const Tensor spread_grad = slices.spread(grads[0]), mean_grad = slices.spread(grads[1]);
+  const bool is_plain = !call.input("weights") && !call.skips_nan();
+  const Tensor count = slices.count(spread.options());
+
+  // The gradient of x is weight ((x - centre) / unit slope + offset).
+  Tensor unit, slope, offset;
+  if (spread_grad.defined()) {
+    const Tensor factor = (call.takes_root() ? 1 : 2) / freedom_of(call, count);
+    slope = is_plain ? spread_grad * factor : times_or_zero(spread_grad, factor);
+    if (call.takes_root()) {  // a constant has no derivative, and gets 0 as in torch
+      const Tensor is_constant = spread.eq(0);
+      unit = replaced(spread, is_constant, 1);
+      slope = replaced(slope, is_constant, 0);
+    }
+  } else {
+    slope = at::zeros_like(spread);
+  }
+  if (mean_grad.defined()) {
+    offset = is_plain ? mean_grad / count : times_or_zero(mean_grad, count.reciprocal());
+  }
+
+  const bool is_centred = call.input("mean");
+  const Tensor centre = is_centred ? wide(call.tensor("mean")) : mean,
+               low = is_centred ? Tensor() : residual;
+  const auto per_unit = [&](const Tensor& distance) {
+    return unit.defined() ? distance / unit : distance;
+  };
+  ByArgument gradients;
+  if (call.wants("mean")) {
+    gradients.set("mean", times_or_zero(per_unit(centre - mean - residual), slope * count));
+  }
+  if (!call.input("weights")) {
+    if (call.wants("self")) {
+      const Tensor x = self_for_gradient(call);
+      const Tensor present = call.skips_nan() ? replaced(x, x.isnan(), 0) : x;
+      gradients.set("self",
+                    without_skipped(call, affine(present, centre, low, unit, slope, offset)));
+    }
+    return gradients;
+  }
+
+  const Tensor weights = weights_of(call);
+  const Tensor is_ignored = weights.eq(0).logical_and(call.self().isfinite().logical_not());
+  const Tensor x = replaced(wide(call.self()), is_ignored, 0);
+  if (call.wants("self")) {
+    gradients.set("self",
+                  times_or_zero(affine(x, centre, low, unit, slope, offset), wide(weights)));
+  }
+  if (call.wants("weights")) {
+    // A weight moves the variance by (|x - centre|^2 - variance) / freedom.
+    const Tensor distance = per_unit(is_centred ? x - centre : x - mean - residual);
+    const Tensor square = real_part(distance * distance.conj());
+    Tensor gradient =
+        times_or_zero(unit.defined() ? (square - 1) * unit : square - spread, slope / 2);
+    if (offset.defined()) gradient = gradient + times_or_zero((x - mean - residual).conj(), offset);
+    gradients.set("weights", replaced(gradient, is_ignored, 0));
+  }
+  return gradients;
+}
+
+Results expand_affine(const Arguments& call) {
+  Tensor x = wide(call.self());
+  for (const char* part : {"centre", "residual"}) {
+    if (call.tensor(part).defined()) x = x - call.tensor(part);
+  }
+  if (call.tensor("unit").defined()) x = x / call.tensor("unit");
+  const Tensor& slope = call.tensor("slope");
+  x = replaced(x, slope.eq(0).logical_and(x.isfinite().logical_not()), 0);
+  return {plus(x * slope, call.tensor("offset"))};
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
+  expand_to_differentiate(library, {"var", "std", "var_mean", "std_mean", "nanvar", "nanstd"},
+                          as_moments);
+  differentiate(library, {"_moments"},
+                {.backward = moments_backward,
+                 .forward = forward_by_transposing<moments_backward>,
+                 .saves = {{"self"}, {"weights"}, {"mean"}},
+                 .saves_results = {0, 1, 2},
+                 .constant_results = {2}});
+  expand_to_differentiate(library, {"_affine"}, expand_affine);
+}
+
+}  // namespace dimwise

@@ -1,0 +1,191 @@
+// The moments behind a variance, in one pass.
+//
+// Values are summed as distances from a pivot, a short block at a time, and between blocks the pivot
+// moves to the mean so far. So the squares are never much larger than the variance they add up to,
+// whatever the offset, and there is at most one division per block.
+#pragma once
+
+#include "core/block.h"
+#include "simd/unbounded.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+// The sum of some weights, and of their products in pairs. The second is half of
+// (sum w)^2 - sum w^2, which would cancel where one weight is nearly all of the sum.
+template <class T, class V>
+struct WeightSums {
+  SumOf<T, V> total, pairs;
+
+  DIMWISE_INLINE static WeightSums of(const V& total, const V& pairs = V(0)) {
+    return {SumOf<T, V>::of(total), SumOf<T, V>::of(pairs)};
+  }
+  DIMWISE_INLINE V value() const { return total.value(); }
+  DIMWISE_INLINE void add(const WeightSums& other) {
+    pairs.add(mul_add(value(), other.value(), other.pairs.value()));
+    total.add(other.total);
+  }
+};
+
+// Of values of type T, which is float (for any narrower type too) or double.
+template <class T, class V, Weights W>
+struct Moments {
+  // Only given weights can be fractions, which round as they add up.
+  std::conditional_t<are_given<W>, WeightSums<T, V>, PlainSum<V>> weight;
+  V pivot;
+  V distances;        // the sum of x - pivot
+  SumOf<T, V> squares;  // the sum of (x - pivot)^2
+
+  DIMWISE_INLINE static Moments empty() {
+    return {decltype(weight)::of(V(0)), V(0), V(0), SumOf<T, V>::of(V(0))};
+  }
+
+  DIMWISE_INLINE V count() const { return weight.value(); }
+  DIMWISE_INLINE V mean() const { return pivot + distances / count(); }
+  // What the rounding of mean() loses.
+  DIMWISE_INLINE V residual() const {
+    return keep_if(is_finite(mean()), (pivot - mean()) + distances / count());
+  }
+  DIMWISE_INLINE V central_squares() const {
+    return max(V(0), squares.value() - distances * (distances / count()));
+  }
+
+  template <class Block>
+  DIMWISE_INLINE void add_block(const Block& block) {
+    if constexpr (W == Weights::Equal) {
+      choose_pivot(block.again());
+      add(block);
+    } else {
+      absorb_weighted(block);
+    }
+  }
+
+  DIMWISE_INLINE void merge(Moments other) {
+    // Measured from the heavier side's pivot, so that a constant keeps its pivot exactly.
+    const V base = select(count() < other.count(), other.pivot, pivot);
+    const V centre =
+        base + (distances_from(base) + other.distances_from(base)) / (count() + other.count());
+    move_pivot(select(is_finite(centre), centre, base));
+    other.move_pivot(pivot);
+    weight.add(other.weight);
+    distances = distances + other.distances;
+    squares.add(other.squares);
+  }
+
+  DIMWISE_INLINE void rescale(const V& ratio) {
+    pivot = pivot * ratio;
+    distances = distances * ratio;
+    squares.scale(ratio);
+    squares.scale(ratio);
+  }
+
+ private:
+  template <class Block>
+  DIMWISE_INLINE void add(const Block& block) {
+    if constexpr (W == Weights::Equal) weight.add(V(double(block.length)));
+    block.template for_batches<T>([&](int first, int end) {
+      V sum[] = {V(0), V(0)}, square[] = {V(0), V(0)}, mass[] = {V(0), V(0)};
+      [[maybe_unused]] V pairs[] = {V(0), V(0)};
+      block.for_range(first, end, [&](int chain, int i) {
+        const V distance = block(i) - pivot;
+        V pull = distance;
+        if constexpr (W != Weights::Equal) {
+          pull = pull * block.weight(i);
+          if constexpr (are_given<W>)
+            pairs[chain] = mul_add(mass[chain], block.weight(i), pairs[chain]);
+          mass[chain] = mass[chain] + block.weight(i);
+        }
+        sum[chain] = is_double_precision<T> ? sum[chain] + pull : add_on_multiplier(sum[chain], pull);
+        square[chain] = mul_add(pull, distance, square[chain]);
+      });
+      if constexpr (are_given<W>) {
+        weight.add(weight.of(mass[0] + mass[1], mul_add(mass[0], mass[1], pairs[0] + pairs[1])));
+      } else if constexpr (W == Weights::NotNan) {
+        weight.add(mass[0] + mass[1]);
+      }
+      distances = distances + (sum[0] + sum[1]);
+      squares.add(square[0] + square[1]);
+    });
+  }
+
+  template <class Block>
+  DIMWISE_INLINE void choose_pivot(const Block& block) {
+    const V length = V(double(block.length));
+    // With digits to spare, it is enough to move the pivot whenever the count doubles.
+    if (!is_double_precision<T> && !any(count() + length >= floor_to_power_of_two(count()) * 2)) return;
+    if (any(count() > V(0))) {
+      move_pivot(any(count() < length) ? first_pivot(block) : mean());
+    } else {
+      const V first = first_pivot(block);
+      pivot = select(is_finite(first), first, V(0));
+    }
+  }
+
+  // For a block that outweighs all before it. Any of its values costs at most log2(length) bits,
+  // which only float64 cannot spare.
+  template <class Block>
+  DIMWISE_INLINE static V first_pivot(const Block& block) {
+    const V first = block(0);
+    if constexpr (is_double_precision<T>) {
+      V sum[] = {V(0), V(0)};
+      block.for_each([&](int chain, int i) { sum[chain] = sum[chain] + (block(i) - first); });
+      return first + (sum[0] + sum[1]) / double(block.length);
+    } else {
+      return first;
+    }
+  }
+
+  // Any element may outweigh all the others, so no pivot is safe beforehand. If the pivot turns out
+  // to be too far from the mean, the block is redone from that mean, which gains 50 bits a time.
+  template <class Block>
+  DIMWISE_INLINE void absorb_weighted(const Block& block) {
+    constexpr double kMostCancelled = is_double_precision<T> ? 0.5 : 1 - 0x1p-10;
+    const Moments before = *this;
+    for (int tries_left = 2048 / 50;; --tries_left) {
+      add(block);
+      const V shift = distances / count();
+      const auto is_far = distances * shift > squares.value() * kMostCancelled;
+      const V better = select(is_far & is_finite(shift), pivot + shift, pivot);
+      if (tries_left == 0 || !any(better != pivot)) break;
+      *this = before;
+      move_pivot(better);
+    }
+    if constexpr (is_double_precision<T>) move_pivot(mean());
+  }
+
+  DIMWISE_INLINE V distances_from(const V& point) const {
+    return mul_add(count(), pivot - point, distances);
+  }
+
+  // The pivot stays finite, so that an infinite value gives an infinite mean and not NaN.
+  DIMWISE_INLINE void move_pivot(const V& wanted) {
+    const V target = select(is_finite(wanted), wanted, pivot);
+    const V shift = pivot - target, moved = distances_from(target);
+    squares.add(keep_if(is_finite(moved), shift * (distances + moved)));
+    distances = moved;
+    pivot = target;
+  }
+};
+
+template <class T, class V, Weights W>
+using RealMoments = InRange<T, Moments<std::conditional_t<is_double_precision<T>, double, float>, V, W>, V>;
+
+template <class T, Weights W>
+struct ComplexMoments {
+  RealMoments<T, double, W> re, im;
+
+  DIMWISE_INLINE static ComplexMoments empty() {
+    return {decltype(re)::empty(), decltype(im)::empty()};
+  }
+
+  template <class Block>
+  DIMWISE_INLINE void add_block(const Block& block) {
+    re.add_block(block.map([](Complex128 z) { return z.re; }));
+    im.add_block(block.again().map([](Complex128 z) { return z.im; }));
+  }
+  DIMWISE_INLINE void merge(const ComplexMoments& other) {
+    re.merge(other.re);
+    im.merge(other.im);
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

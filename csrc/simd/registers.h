@@ -1,0 +1,247 @@
+// The hardware's vector registers, through GCC's and Clang's vector extensions. Intrinsics appear
+// only where those have no word for something, or where GCC would go lane by lane.
+#pragma once
+
+#ifdef __SSE2__
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#include <utility>
+
+#include "simd/convert.h"
+
+#ifdef __AVX512F__
+#define DIMWISE_REGISTER_BYTES 64
+#define DIMWISE_X86(name) _mm512_##name
+#elif defined(__AVX2__)
+#define DIMWISE_REGISTER_BYTES 32
+#define DIMWISE_X86(name) _mm256_##name
+#elif defined(__SSE2__)
+#define DIMWISE_REGISTER_BYTES 16
+#define DIMWISE_X86(name) _mm_##name
+#else
+#define DIMWISE_REGISTER_BYTES 16
+#endif
+
+namespace dimwise::DIMWISE_TARGET {
+
+inline constexpr int kRegisterBytes = DIMWISE_REGISTER_BYTES;
+
+template <class T, int N>
+struct NativeVector {
+  // NOLINTNEXTLINE(modernize-use-using): GCC drops the attribute from a dependent alias
+  typedef T Type __attribute__((vector_size(N * sizeof(T))));
+};
+template <class T, int N = kRegisterBytes / sizeof(T)>
+using Native = typename NativeVector<T, N>::Type;
+
+template <class Packed>
+DIMWISE_INLINE Packed read_packed(const void* from) {
+  Packed packed;
+  memcpy(&packed, from, sizeof packed);
+  return packed;
+}
+
+template <class Packed>
+DIMWISE_INLINE void write_packed(void* to, Packed packed) {
+  memcpy(to, &packed, sizeof packed);
+}
+
+template <class Part, int... I>
+DIMWISE_INLINE auto concatenate(Part a, Part b, std::integer_sequence<int, I...> /*lanes*/) {
+  return __builtin_shufflevector(a, b, I...);
+}
+
+// 16 bytes from each of two places.
+template <class T>
+DIMWISE_INLINE Native<T, 32 / sizeof(T)> read_two(const T* low, const T* high) {
+#ifdef __AVX2__  // GCC would load both, and then shuffle them
+  return (Native<T, 32 / sizeof(T)>)_mm256_inserti128_si256(
+      _mm256_castsi128_si256(read_packed<__m128i>(low)), read_packed<__m128i>(high), 1);
+#else
+  static_assert(sizeof(T) == 0, "the registers are 16 bytes wide");
+#endif
+}
+
+namespace native {
+
+using Doubles = Native<double>;
+using Floats = Native<float>;
+using Mask = Native<int64_t>;  // all ones or all zeros in each lane
+
+// For the masks of 4-byte lanes too.
+template <class Bits>
+DIMWISE_INLINE Bits select(Bits mask, Bits a, Bits b) {
+#if DIMWISE_REGISTER_BYTES == 64
+  return mask ? a : b;
+#elif DIMWISE_REGISTER_BYTES == 32
+  return (Bits)_mm256_blendv_ps((Floats)b, (Floats)a, (Floats)mask);
+#else
+  return (a & mask) | (b & ~mask);
+#endif
+}
+
+// The top bit of each lane.
+DIMWISE_INLINE int lanes_set(Mask mask) {
+#ifdef __AVX512F__
+  return _mm512_movepi64_mask((__m512i)mask);
+#elif defined(DIMWISE_X86)
+  return DIMWISE_X86(movemask_pd)((Doubles)mask);
+#else
+  return int(mask[0] < 0) | int(mask[1] < 0) << 1;
+#endif
+}
+
+#ifdef DIMWISE_X86
+DIMWISE_INLINE Doubles max(Doubles a, Doubles b) { return DIMWISE_X86(max_pd)(a, b); }
+DIMWISE_INLINE Doubles min(Doubles a, Doubles b) { return DIMWISE_X86(min_pd)(a, b); }
+DIMWISE_INLINE Floats max(Floats a, Floats b) { return DIMWISE_X86(max_ps)(a, b); }
+DIMWISE_INLINE Floats min(Floats a, Floats b) { return DIMWISE_X86(min_ps)(a, b); }
+DIMWISE_INLINE Doubles sqrt(Doubles x) { return DIMWISE_X86(sqrt_pd)(x); }
+#else
+template <class Reals>
+DIMWISE_INLINE Reals max(Reals a, Reals b) {
+  return a > b ? a : b;
+}
+template <class Reals>
+DIMWISE_INLINE Reals min(Reals a, Reals b) {
+  return a < b ? a : b;
+}
+DIMWISE_INLINE Doubles sqrt(Doubles x) { return vsqrtq_f64(x); }
+#endif
+
+DIMWISE_INLINE Doubles mul_add(Doubles a, Doubles b, Doubles c) {
+#ifdef __FMA__
+  return DIMWISE_X86(fmadd_pd)(a, b, c);
+#elif defined(__aarch64__)
+  return vfmaq_f64(c, a, b);
+#else
+  return a * b + c;
+#endif
+}
+
+DIMWISE_INLINE Floats mul_add(Floats a, Floats b, Floats c) {
+#ifdef __FMA__
+  return DIMWISE_X86(fmadd_ps)(a, b, c);
+#elif defined(__aarch64__)
+  return vfmaq_f32(c, a, b);
+#else
+  return a * b + c;
+#endif
+}
+
+// Arm's cores notice a stream of stores by themselves, and need no instruction for it.
+#ifdef DIMWISE_X86
+inline constexpr bool kStreams = true;
+DIMWISE_INLINE void finish_streaming() { _mm_sfence(); }
+#else
+inline constexpr bool kStreams = false;
+DIMWISE_INLINE void finish_streaming() {}
+#endif
+
+// Stores floats that fill a register or half of one, past the cache. `to` is aligned to their size.
+template <class Some>
+DIMWISE_INLINE void stream(void* to, Some floats) {
+#ifdef DIMWISE_X86
+  if constexpr (sizeof floats == 8) _mm_stream_si64(static_cast<long long*>(to), (long long)floats);
+  if constexpr (sizeof floats == 16) _mm_stream_ps(static_cast<float*>(to), floats);
+  if constexpr (sizeof floats == 32) _mm256_stream_ps(static_cast<float*>(to), floats);
+  if constexpr (sizeof floats == 64) _mm512_stream_ps(static_cast<float*>(to), floats);
+#else
+  write_packed(to, floats);
+#endif
+}
+
+DIMWISE_INLINE Doubles widen(Native<float, kRegisterBytes / 8> floats) {
+#ifdef __AVX2__
+  return DIMWISE_X86(cvtps_pd)(floats);
+#else
+  return __builtin_convertvector(floats, Doubles);
+#endif
+}
+
+// A register of int32 or int64, from narrower integers.
+template <class To, class T>
+DIMWISE_INLINE Native<To> load_integers(const T* from) {
+  constexpr int kLanes = kRegisterBytes / sizeof(To);
+#ifdef __AVX2__
+  const auto bits = [&] {
+    constexpr int kBytes = kLanes * sizeof(T);
+    if constexpr (kBytes == 4)
+      return _mm_cvtsi32_si128(read_packed<int>(from));
+    else if constexpr (kBytes == 8)
+      return _mm_loadu_si64(from);
+    else
+      return read_packed<Native<long long, kBytes / 8>>(from);
+  }();
+#define DIMWISE_WIDEN(Narrow, Wide, name)                              \
+  if constexpr (std::is_same_v<T, Narrow> && std::is_same_v<To, Wide>) \
+  return (Native<To>)DIMWISE_X86(name)(bits)
+  DIMWISE_WIDEN(uint8_t, int32_t, cvtepu8_epi32);
+  DIMWISE_WIDEN(int8_t, int32_t, cvtepi8_epi32);
+  DIMWISE_WIDEN(int16_t, int32_t, cvtepi16_epi32);
+  DIMWISE_WIDEN(uint8_t, int64_t, cvtepu8_epi64);
+  DIMWISE_WIDEN(int8_t, int64_t, cvtepi8_epi64);
+  DIMWISE_WIDEN(int16_t, int64_t, cvtepi16_epi64);
+  DIMWISE_WIDEN(int32_t, int64_t, cvtepi32_epi64);
+#undef DIMWISE_WIDEN
+#else
+  return __builtin_convertvector(read_packed<Native<T, kLanes>>(from), Native<To>);
+#endif
+}
+
+template <int N, class T>
+DIMWISE_INLINE Native<float, N> load_floats(const T* from) {
+  using Some = Native<float, N>;
+  if constexpr (std::is_same_v<T, float>) {
+    return read_packed<Some>(from);
+#ifdef __AVX2__
+  } else if constexpr (N == 4) {
+    const __m128i bits = _mm_loadu_si64(from);
+    if constexpr (std::is_same_v<T, Half>) return _mm_cvtph_ps(bits);
+    return (Some)_mm_unpacklo_epi16(_mm_setzero_si128(), bits);
+  } else if constexpr (N == 8) {
+    const auto bits = read_packed<__m128i>(from);
+    if constexpr (std::is_same_v<T, Half>) return _mm256_cvtph_ps(bits);
+    return (Some)_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16);
+#endif
+#ifdef __AVX512F__
+  } else if constexpr (N == 16) {
+    const auto bits = read_packed<__m256i>(from);
+    if constexpr (std::is_same_v<T, Half>) return _mm512_cvtph_ps(bits);
+    return (Some)_mm512_slli_epi32(_mm512_cvtepu16_epi32(bits), 16);
+#endif
+  } else {
+    Some floats{};
+    DIMWISE_UNROLL
+    for (int i = 0; i < N; ++i) floats[i] = to_float(from[i]);
+    return floats;
+  }
+}
+
+template <int N, class T>
+DIMWISE_INLINE void store_floats(T* to, Native<float, N> floats) {
+  if constexpr (std::is_same_v<T, float>) {
+    write_packed(to, floats);
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    using Bits = Native<uint32_t, N>;
+    const Bits bits = round_to_bfloat16((Bits)floats) | (Bits)is_nan(floats) >> 17;
+    write_packed(to, __builtin_convertvector(bits, Native<uint16_t, N>));
+#ifdef __AVX2__
+  } else if constexpr (N == 8) {
+    write_packed(to, _mm256_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT));
+#endif
+#ifdef __AVX512F__
+  } else if constexpr (N == 16) {
+    write_packed(to, _mm512_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT));
+#endif
+  } else {
+    DIMWISE_UNROLL
+    for (int i = 0; i < N; ++i) to[i] = to_half(floats[i]);
+  }
+}
+
+}  // namespace native
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,124 @@
+// Sums and products whose partial results may leave the range of float64.
+#pragma once
+
+#include "simd/exp_log.h"
+#include "simd/sums.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+inline constexpr double kHugeTerm = 0x1p950, kHugeUnit = 0x1p70;
+
+// A sum of float64 terms that cannot overflow. A stretch of a line can add up to more than the
+// range holds though no prefix of the line does, so huge terms are summed apart, scaled down.
+template <class V>
+struct UnboundedSum {
+  CompensatedSum<V> ordinary, huge;
+
+  DIMWISE_INLINE static UnboundedSum of(const V& x) {
+    return {CompensatedSum<V>::of(x), CompensatedSum<V>::of(constant<V>(0))};
+  }
+  DIMWISE_INLINE void add(const V& x) {
+    const auto is_huge = magnitude(x) > Component<V>(kHugeTerm);
+    if (any(is_huge)) {
+      huge.add(select(is_huge, x * Component<V>(1 / kHugeUnit), constant<V>(0)));
+      ordinary.add(select(is_huge, constant<V>(0), x));
+    } else {
+      ordinary.add(x);
+    }
+  }
+  DIMWISE_INLINE void add(const UnboundedSum& other) {
+    ordinary.add(other.ordinary);
+    huge.add(other.huge);
+  }
+  DIMWISE_INLINE CompensatedSum<V> bounded() const {
+    CompensatedSum<V> sum = huge;
+    sum.scale(Component<V>(kHugeUnit));
+    sum.add(ordinary);
+    return sum;
+  }
+};
+
+// A number as mantissa 2^exponent. A stretch of a line can multiply out of range though no prefix
+// of the line does, and 0 times that infinity would be NaN.
+template <class V>
+struct Unbounded {
+  using Real = Component<V>;
+  V mantissa;
+  Real exponent;
+
+  DIMWISE_INLINE static Unbounded one() { return {constant<V>(1), Real(0)}; }
+  // Zero, infinity and NaN stay in the mantissa.
+  DIMWISE_INLINE static Unbounded of(const V& x) {
+    const Real power =
+        floor_to_power_of_two(min(max(magnitude(x), Real(0x1p-1022)), Real(0x1p1022)));
+    return {x * invert_power_of_two(power), exponent_of(power)};
+  }
+  // For an element of type T. A narrower one than float64 cannot take a mantissa out of range.
+  template <class T>
+  DIMWISE_INLINE static Unbounded factor(const V& x) {
+    return is_double_precision<T> ? of(x) : Unbounded{x, Real(0)};
+  }
+  DIMWISE_INLINE Unbounded operator*(const Unbounded& other) const {
+    const Unbounded product = of(mantissa * other.mantissa);
+    return {product.mantissa, product.exponent + (exponent + other.exponent)};
+  }
+  DIMWISE_INLINE V value() const { return times_power_of_two(mantissa, exponent); }
+};
+
+// Accumulates float64 values times a power of two, chosen so that no square leaves the range.
+// `Inner` has empty(), add_block(block), merge(other) and rescale(ratio).
+template <class Inner, class Real>
+struct Scaled {
+  Inner inner;
+  Real peak;  // the largest magnitude so far
+
+  DIMWISE_INLINE static Scaled empty() { return {Inner::empty(), Real(0)}; }
+
+  // Unscaled peaks in [2^-400, 2^470] leave room for 2^64 squares, and for the square of one ulp.
+  DIMWISE_INLINE Real scale() const {
+    return select(peak > Real(0x1p470), Real(0x1p-560),
+                  select(peak < Real(0x1p-400), Real(0x1p700), Real(1)));
+  }
+
+  template <class Block>
+  DIMWISE_INLINE void add_block(const Block& block) {
+    Real peaks[] = {peak, peak};
+    block.again().for_each(
+        [&](int chain, int i) { peaks[chain] = max(magnitude(block(i)), peaks[chain]); });
+    raise_peak(max(peaks[0], peaks[1]));
+    const Real factor = scale();
+    inner.add_block(block.map([&](const auto& x) { return x * factor; }));
+  }
+
+  DIMWISE_INLINE void merge(Scaled other) {
+    raise_peak(max(peak, other.peak));
+    other.raise_peak(peak);
+    inner.merge(other.inner);
+  }
+
+ private:
+  DIMWISE_INLINE void raise_peak(const Real& to) {
+    const Real before = scale();
+    peak = to;
+    if (any(scale() != before)) inner.rescale(scale() / before);
+  }
+};
+
+// The same interface, for narrower values, which need no scaling.
+template <class Inner, class Real>
+struct Unscaled {
+  Inner inner;
+
+  DIMWISE_INLINE static Unscaled empty() { return {Inner::empty()}; }
+  DIMWISE_INLINE Real scale() const { return Real(1); }
+  template <class Block>
+  DIMWISE_INLINE void add_block(const Block& block) {
+    inner.add_block(block);
+  }
+  DIMWISE_INLINE void merge(const Unscaled& other) { inner.merge(other.inner); }
+};
+
+template <class T, class Inner, class Real>
+using InRange = std::conditional_t<is_double_precision<T>, Scaled<Inner, Real>, Unscaled<Inner, Real>>;
+
+}  // namespace dimwise::DIMWISE_TARGET

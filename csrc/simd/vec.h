@@ -1,0 +1,185 @@
+// 64 bytes of T, with the vocabulary of math/lanes.h. That is one, two or four registers, so every
+// instruction set tiles alike, and narrower registers hide each other's latency.
+#pragma once
+
+#include <concepts>
+
+#include "simd/registers.h"
+
+// A function that is one loop: everything in it is inlined, and it has the registers to itself.
+#ifndef DIMWISE_HOT_LOOP
+#define DIMWISE_HOT_LOOP __attribute__((noinline, flatten))
+#endif
+
+namespace dimwise::DIMWISE_TARGET {
+
+inline constexpr int kVecBytes = 64;
+inline constexpr int kRegisters = kVecBytes / kRegisterBytes;
+
+template <class T>
+struct Vec;
+using Mask = Vec<int64_t>;
+
+// The Vec<T> whose register r is `value`.
+#define DIMWISE_EACH_REGISTER(T, value)                                                    \
+  Vec<T> result;                                                                           \
+  DIMWISE_UNROLL for (int r = 0; r < kRegisters; ++r) result.part[r] = (Native<T>)(value); \
+  return result
+
+template <class T>
+struct Vec {
+  using Lane = T;
+  // Made to depend on T, so that Mask need not be complete yet.
+  using MaskLane =
+      std::conditional_t<sizeof(T) == 8, int64_t, std::conditional_t<sizeof(T) == 4, int32_t, T>>;
+
+  Native<T> part[kRegisters];
+
+  Vec() = default;
+  DIMWISE_INLINE Vec(T x) {
+    DIMWISE_UNROLL
+    for (int r = 0; r < kRegisters; ++r) part[r] = x - Native<T>{};  // subtracting 0 keeps -0
+  }
+
+  friend DIMWISE_INLINE Vec operator-(const Vec& a) { DIMWISE_EACH_REGISTER(T, -a.part[r]); }
+  friend DIMWISE_INLINE Vec operator<<(const Vec& a, int n) {
+    DIMWISE_EACH_REGISTER(T, a.part[r] << n);
+  }
+  friend DIMWISE_INLINE Vec operator>>(const Vec& a, int n) {
+    DIMWISE_EACH_REGISTER(T, a.part[r] >> n);
+  }
+
+#define DIMWISE_OPERATOR(Result, op)                                          \
+  friend DIMWISE_INLINE Vec<Result> operator op(const Vec& a, const Vec& b) { \
+    DIMWISE_EACH_REGISTER(Result, a.part[r] op b.part[r]);                    \
+  }
+  DIMWISE_OPERATOR(T, +)
+  DIMWISE_OPERATOR(T, -)
+  DIMWISE_OPERATOR(T, *)
+  DIMWISE_OPERATOR(T, /)
+  DIMWISE_OPERATOR(T, &)
+  DIMWISE_OPERATOR(T, |)
+  DIMWISE_OPERATOR(T, ^)
+  DIMWISE_OPERATOR(MaskLane, <)
+  DIMWISE_OPERATOR(MaskLane, <=)
+  DIMWISE_OPERATOR(MaskLane, >)
+  DIMWISE_OPERATOR(MaskLane, >=)
+  DIMWISE_OPERATOR(MaskLane, ==)
+  DIMWISE_OPERATOR(MaskLane, !=)
+#undef DIMWISE_OPERATOR
+};
+
+template <class T, class U>
+struct Rebind<Vec<T>, U> {
+  using Type = Vec<U>;
+};
+
+// The widest form of a lane type, and how many lanes a type has.
+template <class Lane>
+using VectorOf = std::conditional_t<is_complex<Lane>, Lane, Vec<Lane>>;
+template <class V>
+inline constexpr int width_of = 1;
+template <class T>
+inline constexpr int width_of<Vec<T>> = kVecBytes / sizeof(T);
+
+using Doubles = Vec<double>;
+using Floats = Vec<float>;
+
+DIMWISE_INLINE Vec<uint64_t> to_bits(const Doubles& x) {
+  DIMWISE_EACH_REGISTER(uint64_t, x.part[r]);
+}
+DIMWISE_INLINE Doubles from_bits(const Vec<uint64_t>& x) {
+  DIMWISE_EACH_REGISTER(double, x.part[r]);
+}
+DIMWISE_INLINE Doubles abs(const Doubles& x) { return from_bits(to_bits(x) & INT64_MAX); }
+DIMWISE_INLINE Doubles sqrt(const Doubles& x) {
+  DIMWISE_EACH_REGISTER(double, native::sqrt(x.part[r]));
+}
+DIMWISE_INLINE Doubles max(const Doubles& a, const Doubles& b) {
+  DIMWISE_EACH_REGISTER(double, native::max(a.part[r], b.part[r]));
+}
+DIMWISE_INLINE Doubles min(const Doubles& a, const Doubles& b) {
+  DIMWISE_EACH_REGISTER(double, native::min(a.part[r], b.part[r]));
+}
+template <std::integral T>
+DIMWISE_INLINE Vec<T> max(const Vec<T>& a, const Vec<T>& b) {
+  DIMWISE_EACH_REGISTER(T, a.part[r] > b.part[r] ? a.part[r] : b.part[r]);
+}
+template <std::integral T>
+DIMWISE_INLINE Vec<T> min(const Vec<T>& a, const Vec<T>& b) {
+  DIMWISE_EACH_REGISTER(T, a.part[r] < b.part[r] ? a.part[r] : b.part[r]);
+}
+DIMWISE_INLINE Floats abs(const Floats& x) {
+  DIMWISE_EACH_REGISTER(float, (Native<int32_t>)x.part[r] & INT32_MAX);
+}
+DIMWISE_INLINE Vec<uint32_t> to_bits(const Floats& x) {
+  DIMWISE_EACH_REGISTER(uint32_t, x.part[r]);
+}
+DIMWISE_INLINE Floats from_bits(const Vec<uint32_t>& x) { DIMWISE_EACH_REGISTER(float, x.part[r]); }
+DIMWISE_INLINE Floats mul_add(const Floats& a, const Floats& b, const Floats& c) {
+  DIMWISE_EACH_REGISTER(float, native::mul_add(a.part[r], b.part[r], c.part[r]));
+}
+DIMWISE_INLINE Floats max(const Floats& a, const Floats& b) {
+  DIMWISE_EACH_REGISTER(float, native::max(a.part[r], b.part[r]));
+}
+DIMWISE_INLINE Floats min(const Floats& a, const Floats& b) {
+  DIMWISE_EACH_REGISTER(float, native::min(a.part[r], b.part[r]));
+}
+DIMWISE_INLINE Doubles mul_add(const Doubles& a, const Doubles& b, const Doubles& c) {
+  DIMWISE_EACH_REGISTER(double, native::mul_add(a.part[r], b.part[r], c.part[r]));
+}
+
+#ifdef __FMA__
+DIMWISE_INLINE Doubles add_on_multiplier(const Doubles& a, const Doubles& b) {
+  native::Doubles one = native::Doubles{} + 1;
+  asm("" : "+v"(one));  // or the compiler would simplify it back to an addition
+  DIMWISE_EACH_REGISTER(double, native::mul_add(b.part[r], one, a.part[r]));
+}
+#endif
+
+template <class M, class T>
+DIMWISE_INLINE Vec<T> select(const Vec<M>& mask, const Vec<T>& a, const Vec<T>& b) {
+  DIMWISE_EACH_REGISTER(T,
+                        native::select(mask.part[r], (Native<M>)a.part[r], (Native<M>)b.part[r]));
+}
+template <class M, class T>
+DIMWISE_INLINE Vec<T> keep_if(const Vec<M>& mask, const Vec<T>& x) {
+  if constexpr (kRegisters == 1) return select(mask, x, Vec<T>(0));  // which has mask registers
+  DIMWISE_EACH_REGISTER(T, mask.part[r] & (Native<M>)x.part[r]);
+}
+template <class M, class T>
+DIMWISE_INLINE Vec<T> zero_if(const Vec<M>& mask, const Vec<T>& x) {
+  if constexpr (kRegisters == 1) return select(mask, Vec<T>(0), x);
+  DIMWISE_EACH_REGISTER(T, ~mask.part[r] & (Native<M>)x.part[r]);
+}
+
+template <class M>
+DIMWISE_INLINE bool any(const Vec<M>& mask) {
+  Native<M> some = mask.part[0];
+  DIMWISE_UNROLL
+  for (int r = 1; r < kRegisters; ++r) some |= mask.part[r];
+  if constexpr (sizeof(M) == 4) some |= (Native<M>)((native::Mask)some << 32);
+  return native::lanes_set((native::Mask)some) != 0;
+}
+
+template <class M>
+DIMWISE_INLINE bool all(const Vec<M>& mask) {
+  Native<M> every = mask.part[0];
+  DIMWISE_UNROLL
+  for (int r = 1; r < kRegisters; ++r) every &= mask.part[r];
+  if constexpr (sizeof(M) == 4) every &= (Native<M>)((native::Mask)every << 32);
+  return native::lanes_set((native::Mask)every) == (1 << kRegisterBytes / 8) - 1;
+}
+
+// Calls f.template operator()<V>(j) for lanes [0, count): vectors while they fit, then scalars.
+template <class Lane, class F>
+DIMWISE_INLINE void for_lanes(int64_t count, const F& f) {
+  constexpr int kWidth = width_of<VectorOf<Lane>>;
+  int64_t j = 0;
+  for (; j + kWidth <= count; j += kWidth) f.template operator()<VectorOf<Lane>>(j);
+  if constexpr (kWidth > 1) {
+    for (; j < count; ++j) f.template operator()<Lane>(j);
+  }
+}
+
+}  // namespace dimwise::DIMWISE_TARGET
