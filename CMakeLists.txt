@@ -34,48 +34,14 @@ if(CCACHE AND NOT CMAKE_CUDA_COMPILER_LAUNCHER)
 endif()
 
 include(cmake/torch.cmake)
+include(cmake/families.cmake)
 
-include_directories(csrc)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;$<$<BOOL:${DIMWISE_WERROR}>:-Werror>>")
-# A mask is a bool or a vector, so csrc/math joins them with `|`.
+# A mask is a bool or a vector, so accumulators join them with `|`.
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,Clang,AppleClang>:-Wno-bitwise-instead-of-logical>)
 
-add_library(dimwise SHARED
-  csrc/core/plan.cpp
-  csrc/cpu/dispatch.cpp
-  csrc/derivatives/autograd.cpp
-  csrc/derivatives/differences.cpp
-  csrc/derivatives/extremes.cpp
-  csrc/derivatives/moments.cpp
-  csrc/derivatives/node.cpp
-  csrc/derivatives/norms.cpp
-  csrc/derivatives/scans.cpp
-  csrc/derivatives/sums.cpp
-  csrc/derivatives/tools.cpp
-  csrc/ops/arguments.cpp
-  csrc/ops/batching.cpp
-  csrc/ops/detour.cpp
-  csrc/ops/device.cpp
-  csrc/ops/diff.cpp
-  csrc/ops/extremes.cpp
-  csrc/ops/gradient.cpp
-  csrc/ops/large_results.cpp
-  csrc/ops/library.cpp
-  csrc/ops/maps.cpp
-  csrc/ops/meta.cpp
-  csrc/ops/norms.cpp
-  csrc/ops/ops.cpp
-  csrc/ops/overlap.cpp
-  csrc/ops/planner.cpp
-  csrc/ops/reduction.cpp
-  csrc/ops/routes.cpp
-  csrc/ops/routing.cpp
-  csrc/ops/scans.cpp
-  csrc/ops/stored.cpp
-  csrc/ops/sums.cpp
-  csrc/ops/variance.cpp
-  csrc/ops/variants.cpp
-  csrc/ops/weights.cpp)
+file(GLOB glue CONFIGURE_DEPENDS csrc/glue/*/*.cpp csrc/ops/*/op.cpp csrc/ops/*/derivative.cpp)
+add_library(dimwise SHARED csrc/core/plan.cpp csrc/cpu/dispatch.cpp csrc/ops/ops.cpp ${glue})
 target_include_directories(dimwise INTERFACE csrc)
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   # Calls within the library are direct, and can be inlined.
@@ -83,15 +49,11 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   target_link_options(dimwise PRIVATE LINKER:-Bsymbolic-functions)
 endif()
 
-# torch's headers take most of the time, so each folder's files are compiled together.
+# torch's headers take most of the time, so the files that see them are compiled in two lots.
 set_target_properties(dimwise PROPERTIES UNITY_BUILD ${DIMWISE_UNITY} UNITY_BUILD_MODE GROUP)
-get_target_property(sources dimwise SOURCES)
-list(REMOVE_ITEM sources csrc/ops/device.cpp)  # which has options of its own
-foreach(source ${sources})
-  if(source MATCHES "^csrc/(ops|derivatives)/")
-    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${CMAKE_MATCH_1})
-  endif()
-endforeach()
+set_source_files_properties(csrc/ops/ops.cpp ${glue} PROPERTIES UNITY_GROUP ops)
+list(FILTER glue INCLUDE REGEX "/glue/autograd/|/derivative.cpp$")
+set_source_files_properties(${glue} PROPERTIES UNITY_GROUP derivatives)
 target_link_libraries(dimwise PUBLIC dimwise_torch)
 
 include(cmake/cpu_kernels.cmake)
@@ -111,12 +73,13 @@ endif()
 
 include(cmake/cuda.cmake)
 if(DIMWISE_CUDA_FOUND)
-  add_library(dimwise_cuda OBJECT
-    csrc/core/entry_points.cpp
-    csrc/cuda/reduce.cu
-    csrc/cuda/scan.cu
-    csrc/cuda/stencil.cu)
-  target_compile_definitions(dimwise_cuda PRIVATE DIMWISE_TARGET=cuda)
+  add_library(dimwise_cuda OBJECT csrc/core/kernels.cpp)
+  foreach(source ${DIMWISE_KERNEL_SOURCES})  # to CMake, a file has only one language
+    string(REGEX REPLACE ".*/(.*)/kernel.cpp" "\\1" family ${source})
+    file(CONFIGURE OUTPUT ${generated}/${family}.cu CONTENT "#include \"ops/${family}/kernel.cpp\"\n")
+    target_sources(dimwise_cuda PRIVATE ${generated}/${family}.cu)
+  endforeach()
+  target_compile_definitions(dimwise_cuda PRIVATE DIMWISE_TARGET=cuda DIMWISE_GPU)
   target_compile_options(dimwise_cuda PRIVATE
     "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;--threads=0>")
   set_target_properties(dimwise_cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Shared)
@@ -128,9 +91,9 @@ if(DIMWISE_CUDA_FOUND)
     find_package(CUDAToolkit REQUIRED)
     target_link_libraries(dimwise PRIVATE CUDA::cudart)
   endif()
-  set_source_files_properties(csrc/ops/device.cpp PROPERTIES
-    COMPILE_DEFINITIONS "DIMWISE_WITH_CUDA;DIMWISE_CUDA_ARCHITECTURES=\"${DIMWISE_CUDA_ARCHITECTURES}\""
-    COMPILE_OPTIONS "-isystem${DIMWISE_CUDA_INCLUDE}")
+  target_compile_definitions(dimwise PRIVATE
+    DIMWISE_WITH_CUDA "DIMWISE_CUDA_ARCHITECTURES=\"${DIMWISE_CUDA_ARCHITECTURES}\"")
+  target_include_directories(dimwise SYSTEM PRIVATE ${DIMWISE_CUDA_INCLUDE})
   dimwise_link_torch(dimwise PRIVATE c10_cuda)
 endif()
 

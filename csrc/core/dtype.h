@@ -1,4 +1,4 @@
-// The twelve element types, as plain structs that both host and device code can read.
+// The element types, as plain structs that both host and device code can read.
 #pragma once
 
 #include <cstdint>
@@ -24,8 +24,11 @@ enum class DType : uint8_t {
   Bool,
   UInt8,
   Int8,
+  UInt16,
   Int16,
+  UInt32,
   Int32,
+  UInt64,
   Int64,
   Half,
   BFloat16,
@@ -39,8 +42,8 @@ template <class... T>
 struct Types {};
 
 // In the order of DType.
-using AllTypes = Types<Bool, uint8_t, int8_t, int16_t, int32_t, int64_t, Half, BFloat16, float,
-                       double, Complex<float>, Complex<double>>;
+using AllTypes = Types<Bool, uint8_t, int8_t, uint16_t, int16_t, uint32_t, int32_t, uint64_t,
+                       int64_t, Half, BFloat16, float, double, Complex<float>, Complex<double>>;
 using FloatingTypes = Types<Half, BFloat16, float, Complex<float>, Complex<double>, double>;
 // Narrower integers go through int64, and wrap to the same values when they are stored.
 using OrderedTypes = Types<Half, BFloat16, float, double, int64_t>;
@@ -82,7 +85,7 @@ decltype(auto) with_type(Types<First, Rest...>, DType dtype, const F& f) {
 }
 
 constexpr int64_t size_of(DType dtype) {
-  constexpr uint64_t kLog2Sizes = 0x4332'1132'1000;  // a digit for each DType, from the right
+  constexpr uint64_t kLog2Sizes = 0x433'2113'3221'1000;  // a digit for each DType, from the right
   return int64_t{1} << (kLog2Sizes >> 4 * int(dtype) & 15);
 }
 constexpr bool is_integral(DType dtype) { return dtype <= DType::Int64; }

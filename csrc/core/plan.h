@@ -9,20 +9,13 @@ namespace dimwise {
 
 inline constexpr int kMaxDims = 64;
 
-// Where each of a call's tensors sits in a plan.
-enum Slot : uint8_t {
-  kInput,
-  kResult,
-  kSecondResult,
-  kSecondInput,
-  kThirdInput,
-  kThirdResult,
-  kSlots,
-};
-
-inline constexpr Slot kResultSlots[] = {kResult, kSecondResult, kThirdResult};
-// A reduction that gives indices has no second input. That slot's strides number its elements.
-inline constexpr Slot kPosition = kSecondInput;
+// A call's tensors share this many slots in any mix: its inputs count up from the first, and its
+// outputs down from the last. Each call says what its own are.
+inline constexpr int kSlots = 6;
+enum Slot : uint8_t {};
+constexpr Slot input_slot(int k) { return Slot(k); }
+constexpr Slot output_slot(int k) { return Slot(kSlots - 1 - k); }
+inline constexpr Slot kInput = input_slot(0), kResult = output_slot(0);
 
 struct Operand {
   void* data = nullptr;  // null in an unused slot
@@ -45,7 +38,7 @@ struct Offsets {
   constexpr int64_t pick(Slot slot) const {
     if (slot == kInput) return of[kInput];
     if (slot == kResult) return of[kResult];
-    return slot == kSecondInput ? of[kSecondInput] : of[kThirdInput];
+    return slot == input_slot(1) ? of[input_slot(1)] : of[input_slot(2)];
   }
   constexpr void advance(const Offsets& stride, int64_t steps) {
     for (int slot = 0; slot < kSlots; ++slot) of[slot] += steps * stride.of[slot];
@@ -98,10 +91,27 @@ class Axes {
 // as the farthest, since there is nothing to gain from walking it first.
 int64_t spacing(const Axis& axis, Slot slot);
 
+// An accumulator's slices can be cut into parts that separate calls take in, even on other machines.
+// Its state then leaves the kernel as a few int64 words: an operand's offsets lead to the first, and
+// the others follow in memory. Words that the state does not fill are left as they were.
+enum class Phase : uint8_t {
+  Whole,      // from elements to results
+  Measure,    // writes how many words a state has to kResult, one int64 on the host; needs no axes
+  Summarise,  // from elements, of which there are some, to a state in kResult
+  Merge,      // from states in kInput, in order along one axis of any size, to one in kResult
+  Finish,     // a reduction: from a state in kInput to results. A scan: from elements and kCarry
+};
+
+// For each line, the state before its first element, and next in memory the one after its last.
+inline constexpr Slot kCarry = input_slot(3);
+
 struct Plan {
   Operand operands[kSlots];
   Axes kept;   // independent slices
   Axes along;  // the reduced dims, or the one dim of a scan or stencil
+  Phase phase = Phase::Whole;
+  int64_t length = 0;          // the elements in a slice, counting all of its parts
+  int64_t first_position = 0;  // in its slice, of this part's first element
 
   bool has(Slot slot) const { return operands[slot].data != nullptr; }
   // Makes the one dim run from its end to its start.

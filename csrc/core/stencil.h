@@ -9,7 +9,7 @@
 //   apply(i, taps[, sides]) the result, for i or any other position in its piece
 #pragma once
 
-#include "core/kernels.h"
+#include "core/context.h"
 #include "simd/convert.h"
 #include "ops/diff/stencil.h"
 #include "ops/gradient/stencil.h"

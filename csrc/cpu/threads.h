@@ -1,7 +1,7 @@
 // Sharing work among torch's threads. Who does which part never changes a result.
 #pragma once
 
-#include "core/kernels.h"
+#include "core/context.h"
 #include "cpu/memory/box.h"
 
 namespace dimwise::DIMWISE_TARGET {

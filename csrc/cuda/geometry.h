@@ -9,7 +9,7 @@
 //   few long lines       any of these, with each line cut into parts
 #pragma once
 
-#include "core/kernels.h"
+#include "core/context.h"
 #include "cuda/platform.h"
 
 namespace dimwise::DIMWISE_TARGET {

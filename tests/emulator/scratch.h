@@ -5,7 +5,7 @@
 #include <new>
 #include <vector>
 
-#include "core/kernels.h"
+#include "core/context.h"
 
 namespace dimwise::DIMWISE_TARGET {
 

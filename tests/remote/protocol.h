@@ -5,7 +5,7 @@
 
 #include <unistd.h>
 
-#include "core/kernels.h"
+#include "core/context.h"
 
 namespace dimwise::remote {
 

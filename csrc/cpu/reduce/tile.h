@@ -2,7 +2,7 @@
 // call, in reduce.cpp, needs to know no more than the sizes here.
 #pragma once
 
-#include "core/kernels.h"
+#include "core/context.h"
 #include "cpu/memory/stage.h"
 #include "core/block.h"
 

@@ -4,7 +4,7 @@
 #include <c10/core/DeviceGuard.h>
 #include <c10/util/SmallVector.h>
 
-#include "core/kernels.h"
+#include "core/context.h"
 #include "glue/call/meta.h"
 
 namespace dimwise {

@@ -1,7 +1,7 @@
 // What the meta functions and implementations of all reductions share.
 #pragma once
 
-#include "core/kernels.h"
+#include "core/context.h"
 #include "glue/call/call.h"
 
 namespace dimwise {

@@ -8,7 +8,7 @@
 #include <atomic>
 #include <cstdlib>
 
-#include "core/kernels.h"
+#include "core/context.h"
 
 namespace dimwise {
 namespace {

@@ -1,7 +1,7 @@
 // count_nonzero, any and all.
 #pragma once
 
-#include "core/kernels.h"
+#include "core/context.h"
 #include "core/block.h"
 
 namespace dimwise::DIMWISE_TARGET {

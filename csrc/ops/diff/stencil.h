@@ -1,7 +1,7 @@
 // Differences of a line, with what is prepended and appended read in place.
 #pragma once
 
-#include "core/kernels.h"
+#include "core/context.h"
 #include "simd/complex.h"
 
 namespace dimwise::DIMWISE_TARGET {

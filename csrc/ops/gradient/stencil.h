@@ -2,7 +2,7 @@
 // formed from differences of values, never from weighted values, so a constant gives exactly 0.
 #pragma once
 
-#include "core/kernels.h"
+#include "core/context.h"
 #include "simd/complex.h"
 
 namespace dimwise::DIMWISE_TARGET {

@@ -1,7 +1,7 @@
 // Elementwise maps with parameters for each slice.
 #pragma once
 
-#include "core/kernels.h"
+#include "core/context.h"
 #include "glue/call/meta.h"
 
 namespace dimwise {

@@ -1,0 +1,43 @@
+// What every kernel is given besides its plan.
+//
+// A kernel is `void run(const SomeCall&, const Plan&, Context&)`, in its family's kernel.cpp. The
+// call is a plain struct in the family's call.h, whose `dtype` is the type that input elements are
+// cast to before anything else. No plan that reaches a kernel has an empty result, and outputs after
+// the first may be left out of a reduction's.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/dtype.h"
+#include "core/plan.h"
+
+namespace dimwise {
+
+// For a scan whose accumulator has an identity.
+struct ScanOptions {
+  bool exclusive = false;
+  bool skips_nan = false;
+};
+
+inline constexpr int64_t kHugePage = 2 << 20;
+
+// Threads and memory, lent by torch for one call.
+class Context {
+ public:
+  using Body = void (*)(int64_t begin, int64_t end, void* closure);
+
+  // Shares [0, count) among the threads, at least `grain` to each. `body` may throw only
+  // std::bad_alloc, and runs in the caller's floating-point mode.
+  virtual void parallel_for(int64_t count, int64_t grain, Body body, void* closure) = 0;
+  virtual int threads() = 0;
+  // Device memory, aligned to 64 bytes, that lasts as long as the call. Not for use in a `Body`.
+  virtual void* scratch(size_t bytes) = 0;
+  // The cudaStream_t to launch on.
+  virtual void* stream() = 0;
+
+ protected:
+  ~Context() = default;
+};
+
+}  // namespace dimwise

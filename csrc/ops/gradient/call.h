@@ -1,0 +1,17 @@
+// Numerical derivatives along one dim.
+#pragma once
+
+#include "core/context.h"
+
+namespace dimwise {
+
+struct GradientCall {
+  static constexpr Slot kCoordinates = input_slot(1);  // optional; `spacing` is then not used
+
+  DType dtype;
+  Complex<double> spacing;
+  int edge_order;
+  bool adjoint = false;  // applies the transpose of the op's matrix
+};
+
+}  // namespace dimwise

@@ -1,0 +1,23 @@
+// Logarithms of sums of exponentials.
+#pragma once
+
+#include "core/context.h"
+
+namespace dimwise {
+
+// Gives the result, then one of the largest terms, and then the result less that.
+struct LogSumExpCall {
+  DType dtype;
+};
+
+struct LogcumsumexpCall {
+  DType dtype;
+  ScanOptions options{};
+};
+
+// Gives the share of each term in a running sum of exponentials, and then that of those before it.
+struct SharesCall {
+  DType dtype;
+};
+
+}  // namespace dimwise

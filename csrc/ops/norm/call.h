@@ -1,0 +1,13 @@
+// Norms. Those of order 0 are counts, and those of infinite order are extremes.
+#pragma once
+
+#include "core/context.h"
+
+namespace dimwise {
+
+struct NormCall {
+  DType dtype;
+  double order;
+};
+
+}  // namespace dimwise

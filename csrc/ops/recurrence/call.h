@@ -1,0 +1,24 @@
+// First-order linear recurrences, h = a h + b, where b is the first input.
+#pragma once
+
+#include "core/context.h"
+
+namespace dimwise {
+
+struct RecurrenceCall {
+  static constexpr Slot kFactors = input_slot(1);
+  static constexpr Slot kInitial = input_slot(2);  // for each line; optional, and unread with kCarry
+
+  DType dtype;
+  DType factors;  // their own dtype
+};
+
+// The transpose of h = a h + scale b.
+struct RecurrenceAdjointCall {
+  static constexpr Slot kFactors = input_slot(1), kScales = input_slot(2);
+
+  DType dtype;
+  DType factors;
+};
+
+}  // namespace dimwise

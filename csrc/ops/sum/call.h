@@ -1,0 +1,22 @@
+// Sums and means.
+#pragma once
+
+#include "core/context.h"
+
+namespace dimwise {
+
+struct SumCall {
+  static constexpr Slot kWeights = input_slot(1);
+
+  DType dtype;
+  bool averages = false;
+  bool weighted = false;
+  bool skips_nan = false;
+};
+
+struct CumsumCall {
+  DType dtype;
+  ScanOptions options{};
+};
+
+}  // namespace dimwise

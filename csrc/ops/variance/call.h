@@ -1,0 +1,22 @@
+// Variances and standard deviations.
+#pragma once
+
+#include "core/context.h"
+
+namespace dimwise {
+
+// Gives the variance or its root, then the mean, and then what the rounding of the mean lost.
+struct VarianceCall {
+  static constexpr Slot kWeights = input_slot(1);
+  static constexpr Slot kCentre = input_slot(2);  // for each slice, in the mean's place; optional
+
+  DType dtype;
+  double correction = 1;
+  bool takes_root = false;
+  bool skips_nan = false;
+  bool weighted = false;
+  bool analytic = false;  // the weights say how reliable elements are, and not how many
+  double rounding = 0;    // the relative error within which weights add up to the correction
+};
+
+}  // namespace dimwise
