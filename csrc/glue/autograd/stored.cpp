@@ -2,6 +2,7 @@
 
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 
+#include "glue/autograd/autograd.h"
 #include "glue/forms/library.h"
 
 namespace dimwise {
@@ -16,6 +17,14 @@ class Stored final : public Call {
   void run(at::TensorList results) const override { results[0].copy_(meta.self()); }
 };
 
+ByArgument stored_backward(const Record& /*call*/, const Results& grads) {
+  return {{"self", grads[0]}};
+}
+
+Results stored_forward(const Record& /*call*/, const ByArgument& tangents) {
+  return {tangents["self"].clone()};
+}
+
 }  // namespace
 
 Tensor as_stored(const Tensor& tensor) {
@@ -29,6 +38,10 @@ Tensor as_stored(const Tensor& tensor) {
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_op(library, {"_stored", "Tensor self"}, describe_as<Stored>());
+}
+
+TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
+  differentiate(library, {"_stored"}, {stored_backward, stored_forward});
 }
 
 }  // namespace dimwise

@@ -122,9 +122,8 @@ Tensor affine(const Tensor& self, const Tensor& centre, const Tensor& residual, 
                             or_none(offset)})[0];
 }
 
-Tensor recurrence_adjoint(const Tensor& a, const Tensor& grad, int64_t dim, const Tensor& scale,
-                          bool reverse) {
-  return invoke("_recurrence_adjoint", {a.conj(), grad, dim, scale.conj(), reverse})[0];
+Tensor diff_adjoint(const Tensor& grad, int64_t n, int64_t dim) {
+  return invoke("_diff_adjoint", {grad, n, dim})[0];
 }
 
 }  // namespace dimwise

@@ -67,8 +67,7 @@ Tensor self_for_gradient(const Record& call);
 Tensor affine(const Tensor& self, const Tensor& centre, const Tensor& residual, const Tensor& unit,
               const Tensor& slope, const Tensor& offset = {});
 
-// For h = a h + scale b, the gradient of b from that of h. `reverse` is the recurrence's.
-Tensor recurrence_adjoint(const Tensor& a, const Tensor& grad, int64_t dim, const Tensor& scale,
-                          bool reverse);
+// The transpose of diff.
+Tensor diff_adjoint(const Tensor& grad, int64_t n, int64_t dim);
 
 }  // namespace dimwise

@@ -1,8 +1,8 @@
-// Derivatives of minima and maxima.
+// Derivatives of minima and maxima, and of running ones.
 #include <ATen/ops/where.h>
 #include <ATen/ops/zeros.h>
 
-#include "glue/autograd/tools.h"
+#include "glue/autograd/scans.h"
 
 namespace dimwise {
 namespace {
@@ -64,11 +64,10 @@ Results indexed_forward(const Record& call, const ByArgument& tangents) {
       flat.gather(-1, indices.reshape_symint(view.one_each)).reshape_symint(indices.sym_sizes())};
 }
 
-ByArgument stored_backward(const Record& /*call*/, const Results& grads) {
-  return {{"self", grads[0]}};
-}
-Results stored_forward(const Record& /*call*/, const ByArgument& tangents) {
-  return {tangents["self"].clone()};
+// The element that takes the lead replaces the earlier tangent by its own.
+Linearised of_cumextreme(const Record& call, const Line& line) {
+  const Tensor leads = call.results[1].eq(line.positions(call.results[1]));
+  return {leads.logical_not(), leads};
 }
 
 }  // namespace
@@ -82,7 +81,8 @@ TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
                 {extremes_backward, extremes_forward, self, {0}});
   differentiate(library, {"aminmax"}, {extremes_backward, extremes_forward, self, {0, 1}});
   differentiate(library, {"max.dim", "min.dim"}, {indexed_backward, indexed_forward, {}, {1}});
-  differentiate(library, {"_stored"}, {stored_backward, stored_forward});
+  differentiate(library, {"cummax", "cummin"},
+                {scan_backward<of_cumextreme>, scan_forward<of_cumextreme>, {}, {1}});
 }
 
 }  // namespace dimwise

@@ -1,4 +1,4 @@
-// Derivatives of diff and gradient. Both are linear in their values, so backward is a transpose.
+// Derivatives of gradient. It is linear in its values, so backward is a transpose.
 #include <ATen/ops/arange.h>
 #include <ATen/ops/zeros.h>
 
@@ -6,51 +6,6 @@
 
 namespace dimwise {
 namespace {
-
-Tensor diff_adjoint(const Tensor& grad, int64_t n, int64_t dim) {
-  return invoke("_diff_adjoint", {grad, n, dim})[0];
-}
-
-ByArgument diff_backward(const Record& call, const Results& grads) {
-  const int64_t n = call.integer("n"), dim = call.integer("dim");
-  if (n == 0) return {{"self", grads[0]}};
-  // An empty result depends on nothing, and its transpose would be n long whatever the input's
-  // length.
-  const bool is_empty = TORCH_GUARD_OR_FALSE(grads[0].sym_numel().sym_eq(0));
-  const Tensor joined = is_empty ? Tensor() : diff_adjoint(grads[0], n, dim);
-  ByArgument gradients;
-  c10::SymInt first = 0;
-  for (const char* part : {"prepend", "self", "append"}) {
-    const Input* const input = call.input(part);
-    if (!input) continue;
-    const c10::SymInt length =
-        input->sizes.empty() ? 1 : input->sizes[wrap_dim("diff", dim, call.rank())];
-    if (input->is_wanted) {
-      gradients.set(part, is_empty ? at::zeros_symint(input->sizes, grads[0].options())
-                                   : joined.narrow_symint(dim, first, length));
-    }
-    first += length;
-  }
-  return gradients;
-}
-
-Results diff_forward(const Record& call, const ByArgument& tangents) {
-  const auto tangent = [&](const char* part) -> OptionalTensor {
-    if (!call.input(part)) return std::nullopt;
-    if (call.wants(part)) return tangents[part];
-    return at::zeros({}, call.results[0].options()).expand_symint(call.input(part)->sizes);
-  };
-  return {dimwise::diff(tangent("self").value_or(Tensor()), call.integer("n"), call.integer("dim"),
-                        tangent("prepend"), tangent("append"))};
-}
-
-ByArgument diff_adjoint_backward(const Record& call, const Results& grads) {
-  return {{"self", dimwise::diff(grads[0], call.integer("n"), call.integer("dim"))}};
-}
-
-Results diff_adjoint_forward(const Record& call, const ByArgument& tangents) {
-  return {diff_adjoint(tangents["self"], call.integer("n"), call.integer("dim"))};
-}
 
 // How `gradient` depends on its coordinates. With s the slopes of the intervals and h their widths,
 //
@@ -188,8 +143,6 @@ Results gradient_adjoint_forward(const Record& call, const ByArgument& tangents)
 }  // namespace
 
 TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
-  differentiate(library, {"diff"}, {diff_backward, diff_forward});
-  differentiate(library, {"_diff_adjoint"}, {diff_adjoint_backward, diff_adjoint_forward});
   const std::vector<Formula::Saved> saves{{"self", "coordinates"}, {"coordinates"}};
   differentiate(library, {"_gradient_along"}, {gradient_backward, gradient_forward, saves});
   differentiate(library, {"_gradient_adjoint"},

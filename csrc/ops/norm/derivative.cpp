@@ -1,4 +1,4 @@
-// Derivatives of the norms, normalize and logsumexp.
+// Derivatives of the norms and normalize.
 #include <ATen/ops/ones_like.h>
 #include <ATen/ops/where.h>
 #include <ATen/ops/zeros_like.h>
@@ -79,32 +79,6 @@ Results normalize_forward(const Record& given, const ByArgument& tangents) {
   return {(tangent - wide(call.self()) / divisor * growth) / divisor};
 }
 
-// logsumexp.
-
-Results as_unrounded_logsumexp(const Arguments& call) {
-  return invoke("_logsumexp", call.values().vec());
-}
-
-// The lead counts as a constant, so the excess over it has the derivative of the result.
-ByArgument logsumexp_backward(const Record& call, const Results& grads) {
-  const Tensor grad = plus(grads[0], grads[2]);
-  if (!grad.defined()) return {};
-  const Slices slices(call);
-  return {{"self",
-           invoke("_softmax", {self_for_gradient(call).conj(), slices.spread(call.results[1]),
-                               slices.spread(call.results[2]).conj(), slices.spread(grad)})[0]}};
-}
-
-Results expand_softmax(const Arguments& call) {
-  const Tensor x = wide(call.self()), real = real_part(x);
-  const Tensor& lead = call.tensor("lead");
-  const Tensor is_absent = real.eq(-INFINITY),
-               is_infinite = real.eq(lead).logical_and(lead.isinf());
-  const Tensor gap = replaced(x - lead, is_infinite, 0) - call.tensor("excess");
-  return {times_or_zero(replaced(replaced(gap, is_absent, 0).exp(), is_absent, 0),
-                        call.tensor("slope"))};
-}
-
 }  // namespace
 
 TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
@@ -113,15 +87,6 @@ TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
   differentiate(library, {"_norm"},
                 {norm_backward, forward_by_transposing<norm_backward>, self, {0}});
   differentiate(library, {"normalize"}, {normalize_backward, normalize_forward, self});
-
-  expand_to_differentiate(library, {"logsumexp"}, as_unrounded_logsumexp);
-  differentiate(library, {"_logsumexp"},
-                {.backward = logsumexp_backward,
-                 .forward = forward_by_transposing<logsumexp_backward>,
-                 .saves = self,
-                 .saves_results = {1, 2},
-                 .constant_results = {1}});
-  expand_to_differentiate(library, {"_softmax"}, expand_softmax);
 }
 
 }  // namespace dimwise

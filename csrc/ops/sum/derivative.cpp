@@ -1,8 +1,5 @@
-// Derivatives of sums, means and products.
-#include <ATen/ops/constant_pad_nd.h>
-#include <ATen/ops/where.h>
-
-#include "glue/autograd/tools.h"
+// Derivatives of sums and means, and of running sums.
+#include "glue/autograd/scans.h"
 
 namespace dimwise {
 namespace {
@@ -45,48 +42,32 @@ Results sum_forward(const Record& call, const ByArgument& tangents) {
   return invoke(call.name(), {tangent, call["dim"], call["keepdim"], call["dtype"]});
 }
 
-// grad times the product of the other elements, with no division: the last result of a cumprod.
-Tensor times_others(const Tensor& x, at::IntArrayRef dims, const Tensor& grad) {
-  if (dims.empty()) return grad;
-  const int64_t dim = dims[0];
-  const at::ScalarType dtype = widest_dtype(x.scalar_type());
-  const Tensor of_line =
-      dims.size() == 1 ? grad
-                       : times_others(dimwise::prod(x, dim, true, dtype), dims.slice(1), grad);
-  at::SymDimVector padding(2 * (x.dim() - dim), 0);
-  padding[padding.size() - 2] = x.sym_size(dim) - 1;
-  return recurrence_adjoint(x, at::constant_pad_nd_symint(of_line, padding), dim,
-                            dimwise::cumprod(x, dim, dtype, false, true), false);
+ByArgument cumsum_backward(const Record& call, const Results& grads) {
+  const Line line(call, call.rank());
+  // The wider of the two dtypes, so that the gradient is not rounded to a narrow result's.
+  const at::ScalarType dtype = at::promoteTypes(grads[0].scalar_type(), call.inputs[0].dtype);
+  return {{"self", without_skipped(call, dimwise::cumsum(grads[0], line.dim, dtype, !line.reverse,
+                                                         call.flag("exclusive")))}};
 }
 
-ByArgument prod_backward(const Record& call, const Results& grads) {
-  const Slices slices(call);
-  const Tensor x = elements_of(call, 1), grad = wide(slices.spread(grads[0]));
-  // Partial products can leave even float64's range. Where the whole is inside it, dividing is
-  // safe.
-  const Tensor whole = dimwise::prod(x, slices.dims(), true, widest_dtype(x.scalar_type())),
-               size = whole.abs();
-  const Tensor is_extreme = size.ge(0x1p-1022).logical_and(size.le(0x1p1023)).logical_not();
-  const Tensor divided = (replaced(whole, is_extreme, 0) / replaced(wide(x), is_extreme, 1)).conj();
-  const Tensor scanned =
-      times_others(replaced(x, is_extreme.logical_not(), 1), slices.dims(), grad);
-  return {{"self",
-           without_skipped(call, at::where(is_extreme, scanned, times_or_zero(divided, grad)))}};
+Results cumsum_forward(const Record& call, const ByArgument& tangents) {
+  const Line line(call, call.rank());
+  const Tensor tangent = without_skipped(call, tangents["self"]);
+  return {dimwise::cumsum(call.results[0].is_complex() ? tangent : real_part(tangent), line.dim,
+                          call.results[0].scalar_type(), line.reverse, call.flag("exclusive"))};
 }
 
 }  // namespace
 
 TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
-  differentiate(library, {"count_nonzero", "any", "all"}, {});
-
   const std::vector<Formula::Saved> weighted{{"self", "weights"}, {"weights"}}, self{{"self"}},
       both{{"self"}, {"weights"}};
   differentiate(library, {"sum"}, {sum_backward<false>, sum_forward<false>, weighted});
   differentiate(library, {"mean"}, {sum_backward<true>, sum_forward<true>, weighted});
   differentiate(library, {"nansum"}, {sum_backward<false>, sum_forward<false>, both});
   differentiate(library, {"nanmean"}, {sum_backward<true>, sum_forward<true>, both});
-  differentiate(library, {"prod", "nanprod"},
-                {prod_backward, forward_by_transposing<prod_backward>, self});
+  differentiate(library, {"cumsum"}, {cumsum_backward, cumsum_forward});
+  differentiate(library, {"nancumsum"}, {cumsum_backward, cumsum_forward, self});
 }
 
 }  // namespace dimwise

@@ -111,17 +111,6 @@ ByArgument moments_backward(const Record& call, const Results& grads) {
   return gradients;
 }
 
-Results expand_affine(const Arguments& call) {
-  Tensor x = wide(call.self());
-  for (const char* part : {"centre", "residual"}) {
-    if (call.tensor(part).defined()) x = x - call.tensor(part);
-  }
-  if (call.tensor("unit").defined()) x = x / call.tensor("unit");
-  const Tensor& slope = call.tensor("slope");
-  x = replaced(x, slope.eq(0).logical_and(x.isfinite().logical_not()), 0);
-  return {plus(x * slope, call.tensor("offset"))};
-}
-
 }  // namespace
 
 TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
@@ -133,7 +122,6 @@ TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
                  .saves = {{"self"}, {"weights"}, {"mean"}},
                  .saves_results = {0, 1, 2},
                  .constant_results = {2}});
-  expand_to_differentiate(library, {"_affine"}, expand_affine);
 }
 
 }  // namespace dimwise

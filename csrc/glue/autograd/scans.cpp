@@ -1,0 +1,55 @@
+#include "glue/autograd/scans.h"
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/zeros_like.h>
+
+namespace dimwise {
+
+Line::Line(const Arguments& call, int64_t rank)
+    : dim(wrap_dim(call.name(), call.integer("dim"), rank)), reverse(call.flag("reverse")) {}
+
+Tensor Line::delayed(const Tensor& x) const {
+  if (x.dim() == 0) return at::zeros_like(x);
+  at::DimVector padding(2 * (x.dim() - dim), 0);
+  padding[padding.size() - (reverse ? 1 : 2)] = 1;
+  return at::constant_pad_nd(x, padding).narrow_symint(dim, reverse ? 1 : 0, x.sym_size(dim));
+}
+
+Tensor Line::positions(const Tensor& like) const {
+  const Tensor all = at::arange(like.dim() == 0 ? c10::SymInt(1) : like.sym_size(dim),
+                                like.options().dtype(at::kLong));
+  return like.dim() == 0 ? all.squeeze(0) : lying_along(all, dim, like.dim());
+}
+
+Tensor Line::is_first(const Tensor& like) const {
+  return positions(like).eq(reverse && like.dim() > 0 ? like.sym_size(dim) - 1 : c10::SymInt(0));
+}
+
+Tensor Line::recur(const Tensor& a, const Tensor& b, const OptionalTensor& initial) const {
+  return linear_recurrence(a, b, dim, initial, reverse);
+}
+
+Tensor Line::adjoint(const Tensor& a, const Tensor& grad, const Tensor& scale) const {
+  return invoke("_recurrence_adjoint", {a.conj(), grad, dim, scale.conj(), reverse})[0];
+}
+
+ByArgument linearised_backward(Linearise linearise, const Record& call, const Results& grads) {
+  const Line line(call, call.rank());
+  const auto [a, scale] = linearise(call, line);
+  Tensor grad = grads[0].to(at::promoteTypes(grads[0].scalar_type(), call.inputs[0].dtype));
+  if (call.flag("exclusive")) grad = line.opposite().delayed(grad);
+  return {{"self", without_skipped(call, line.adjoint(a, grad, scale))}};
+}
+
+Results linearised_forward(Linearise linearise, const Record& call, const ByArgument& tangents) {
+  const Line line(call, call.rank());
+  const auto [a, scale] = linearise(call, line);
+  const Tensor given =
+      call.results[0].is_complex() ? tangents["self"] : real_part(tangents["self"]);
+  const Tensor tangent =
+      line.recur(a, times_or_zero(wide(scale), wide(without_skipped(call, given))));
+  return {call.flag("exclusive") ? line.delayed(tangent) : tangent};
+}
+
+}  // namespace dimwise

@@ -1,0 +1,62 @@
+// Derivatives of logsumexp and logcumsumexp.
+#include "glue/autograd/scans.h"
+
+namespace dimwise {
+namespace {
+
+Results as_unrounded_logsumexp(const Arguments& call) {
+  return invoke("_logsumexp", call.values().vec());
+}
+
+// The lead counts as a constant, so the excess over it has the derivative of the result.
+ByArgument logsumexp_backward(const Record& call, const Results& grads) {
+  const Tensor grad = plus(grads[0], grads[2]);
+  if (!grad.defined()) return {};
+  const Slices slices(call);
+  return {{"self",
+           invoke("_softmax", {self_for_gradient(call).conj(), slices.spread(call.results[1]),
+                               slices.spread(call.results[2]).conj(), slices.spread(grad)})[0]}};
+}
+
+// Tangents mix by the shares that the earlier terms and x have in the sum.
+Linearised of_logcumsumexp(const Record& call, const Line& line) {
+  const Results shares = invoke("_shares", {call["self"], line.dim, line.reverse});
+  return {shares[1], shares[0]};
+}
+
+// The two shares add up to 1, and are the logistic function of x[t] - y[t-1] and of its opposite.
+
+ByArgument shares_backward(const Record& call, const Results& grads) {
+  const Line line(call, call.rank());
+  const Tensor &own = call.results[0], &earlier = call.results[1];
+  const Tensor grad = plus(grads[0], grads[1].defined() ? -grads[1] : Tensor());
+  const Tensor of_gap = times_or_zero((own * earlier).conj(), grad);
+  return {{"self", of_gap - line.adjoint(earlier, line.opposite().delayed(of_gap), own)}};
+}
+
+Results shares_forward(const Record& call, const ByArgument& tangents) {
+  const Line line(call, call.rank());
+  const Tensor &own = call.results[0], &earlier = call.results[1];
+  const Tensor tangent = wide(tangents["self"]);
+  const Tensor gap = tangent - line.delayed(line.recur(earlier, times_or_zero(own, tangent)));
+  const Tensor moved = times_or_zero(own * earlier, gap);
+  return {moved, -moved};
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
+  const std::vector<Formula::Saved> self{{"self"}};
+  expand_to_differentiate(library, {"logsumexp"}, as_unrounded_logsumexp);
+  differentiate(library, {"_logsumexp"},
+                {.backward = logsumexp_backward,
+                 .forward = forward_by_transposing<logsumexp_backward>,
+                 .saves = self,
+                 .saves_results = {1, 2},
+                 .constant_results = {1}});
+  differentiate(library, {"logcumsumexp"},
+                {scan_backward<of_logcumsumexp>, scan_forward<of_logcumsumexp>, self});
+  differentiate(library, {"_shares"}, {shares_backward, shares_forward, {}, {0, 1}});
+}
+
+}  // namespace dimwise
