@@ -5,10 +5,10 @@
 #include <deque>
 
 #include "glue/autograd/node.h"
+#include "glue/autograd/stored.h"
 #include "glue/autograd/tools.h"
 #include "glue/call/device.h"
 #include "glue/forms/library.h"
-#include "glue/autograd/stored.h"
 
 namespace dimwise {
 namespace {
@@ -92,6 +92,16 @@ void store_tensors(Stack& arguments) {
   }
 }
 
+// The whole has passed the meta function's checks, which an empty part might not. Tensors of one
+// element give results of the same dtypes.
+Stack stand_ins(Stack arguments) {
+  for (IValue& value : arguments) {
+    if (is_tensor(value))
+      value = value.toTensor().new_empty(at::DimVector(value.toTensor().dim(), 1));
+  }
+  return arguments;
+}
+
 void redispatch(const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
   const at::AutoDispatchBelowADInplaceOrView below;
   op.redispatchBoxed(keys & c10::after_autograd_keyset, &stack);
@@ -162,7 +172,9 @@ void expand_to_differentiate(torch::Library& library, Names ops, Expansion expan
   register_kernel(library, ops, [=](const OperatorHandle& op, DispatchKeySet, Stack& stack) {
     Stack values = Arguments(op, stack).values().vec();
     const Arguments arguments(op, values);
-    const std::unique_ptr<Call> call = meta_function_of(op)(arguments);
+    const Stack of_part = Part::current() ? stand_ins(values) : Stack();
+    const Arguments described(op, Part::current() ? of_part : values);
+    const std::unique_ptr<Call> call = meta_function_of(op)(described);
     // A private op expands to ATen's, and a public one to a private one.
     const bool is_private = arguments.name()[0] == '_';
     if (is_private) store_tensors(values);

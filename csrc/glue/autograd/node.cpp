@@ -11,6 +11,7 @@ namespace compiled = torch::dynamo::autograd;
 Backward::Backward(const c10::OperatorHandle& op, const Formula& formula, const Stack& arguments,
                    std::vector<Input> inputs)
     : call_{op, &formula, arguments, std::move(inputs)} {
+  if (const Part* part = Part::current()) part_ = part->shared_from_this();
   for (const Input& input : call_.inputs) {
     add_next_edge(torch::autograd::impl::gradient_edge(arguments[input.position].toTensor()));
     call_.arguments[input.position] = Tensor();
@@ -79,11 +80,16 @@ Backward::Tensors Backward::unpack() {
 
 Backward::Tensors Backward::apply(Tensors&& grads) {
   const std::scoped_lock lock(mutex_);
-  return outline_for_this_pass().gradients(grads, unpack());
+  const Tensors saved = unpack();  // outside the part, since a checkpoint may run anything for them
+  if (!part_) return outline_for_this_pass().gradients(grads, saved);
+  Tensors gradients;
+  part_->run([&] { gradients = outline_for_this_pass().gradients(grads, saved); });
+  return gradients;
 }
 
 // Sizes and saved tensors are inputs of the compiled graph. The rest is a part of the key.
 void Backward::compiled_args(compiled::CompiledNodeArgs& key) const {
+  TORCH_CHECK_NOT_IMPLEMENTED(!part_, name(), " along a sharded dim works only in eager mode");
   key.collect(c10::toString(call_.op.operator_name()));
   for (const c10::IValue& value : call_.arguments) {
     key.collect(value.tagKind());

@@ -5,6 +5,7 @@
 #include <torch/csrc/autograd/saved_variable.h>
 
 #include "glue/autograd/autograd.h"
+#include "glue/autograd/part.h"
 
 namespace dimwise {
 
@@ -44,6 +45,7 @@ class Backward final : public torch::autograd::Node {
   Tensors unpack();
 
   Outline call_;
+  std::shared_ptr<const Part> part_;  // null for an ordinary call
   std::vector<torch::autograd::SavedVariable> saved_;
 };
 

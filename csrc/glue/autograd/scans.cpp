@@ -1,7 +1,7 @@
 #include "glue/autograd/scans.h"
 
-#include <ATen/ops/arange.h>
 #include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/where.h>
 #include <ATen/ops/zeros_like.h>
 
 namespace dimwise {
@@ -11,19 +11,28 @@ Line::Line(const Arguments& call, int64_t rank)
 
 Tensor Line::delayed(const Tensor& x) const {
   if (x.dim() == 0) return at::zeros_like(x);
+  if (const Part* part = Part::current()) return part->delayed(x, dim, reverse);
   at::DimVector padding(2 * (x.dim() - dim), 0);
   padding[padding.size() - (reverse ? 1 : 2)] = 1;
   return at::constant_pad_nd(x, padding).narrow_symint(dim, reverse ? 1 : 0, x.sym_size(dim));
 }
 
+Tensor Line::ending_in(const Tensor& step, const Tensor& like) const {
+  if (Part::current()) return at::where(opposite().is_first(like), step, 0);
+  at::SymDimVector padding(2 * (like.dim() - dim), 0);
+  padding[padding.size() - (reverse ? 1 : 2)] = like.sym_size(dim) - 1;
+  return at::constant_pad_nd_symint(step, padding);
+}
+
 Tensor Line::positions(const Tensor& like) const {
-  const Tensor all = at::arange(like.dim() == 0 ? c10::SymInt(1) : like.sym_size(dim),
-                                like.options().dtype(at::kLong));
-  return like.dim() == 0 ? all.squeeze(0) : lying_along(all, dim, like.dim());
+  if (like.dim() == 0) return at::zeros_like(like, at::kLong);
+  return positions_along(dim, like.sym_size(dim), like.dim(), like.options());
 }
 
 Tensor Line::is_first(const Tensor& like) const {
-  return positions(like).eq(reverse && like.dim() > 0 ? like.sym_size(dim) - 1 : c10::SymInt(0));
+  if (!reverse || like.dim() == 0) return positions(like).eq(0);
+  const Part* const part = Part::current();
+  return positions(like).eq((part ? c10::SymInt(part->whole[dim]) : like.sym_size(dim)) - 1);
 }
 
 Tensor Line::recur(const Tensor& a, const Tensor& b, const OptionalTensor& initial) const {

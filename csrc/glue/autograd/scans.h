@@ -21,6 +21,8 @@ struct Line {
 
   // Each element moves one step on, and the first step becomes 0.
   Tensor delayed(const Tensor& x) const;
+  // Zeros as long as `like`, but for `step` at the end.
+  Tensor ending_in(const Tensor& step, const Tensor& like) const;
   // These broadcast to `like`.
   Tensor positions(const Tensor& like) const;
   Tensor is_first(const Tensor& like) const;

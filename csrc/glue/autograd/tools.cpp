@@ -1,5 +1,6 @@
 #include "glue/autograd/tools.h"
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/ones_like.h>
 #include <ATen/ops/real.h>
 #include <ATen/ops/scalar_tensor.h>
@@ -55,6 +56,12 @@ Tensor weights_of(const Record& call) {
              : weights;
 }
 
+Tensor positions_along(int64_t dim, const c10::SymInt& length, int64_t rank,
+                       const at::TensorOptions& options) {
+  const Tensor own = lying_along(at::arange(length, options.dtype(at::kLong)), dim, rank);
+  return Part::current() ? own + Part::current()->origin[dim] : own;
+}
+
 Slices::Slices(const Record& call) : call_(call) {
   const at::DimVector given = call.dims().value_or(at::DimVector());
   dims_ = dims_in(given.empty() ? DimSet().set() : wrap_dims(call.name(), given, call.rank()),
@@ -78,8 +85,10 @@ Tensor Slices::total(const Tensor& terms) const {
 
 Tensor Slices::count(const at::TensorOptions& options) const {
   if (call_.input("weights")) return total(weights_of(call_).expand_symint(call_.sizes()));
+  const Part* const part = Part::current();
   c10::SymInt length = 1;
-  for (const int64_t dim : dims_) length *= call_.sizes()[dim];
+  for (const int64_t dim : dims_)
+    length *= part ? c10::SymInt(part->whole[dim]) : call_.sizes()[dim];
   const Tensor all = at::scalar_tensor(length, options.dtype(at::kDouble));
   return call_.skips_nan() ? all - total(call_.self().isnan()) : all;
 }

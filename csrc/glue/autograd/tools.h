@@ -5,6 +5,7 @@
 #include <ATen/TensorOperators.h>
 
 #include "glue/autograd/autograd.h"
+#include "glue/autograd/part.h"
 #include "ops/ops.h"
 
 namespace dimwise {
@@ -26,6 +27,11 @@ Tensor without_skipped(const Record& call, const Tensor& tensor);
 
 // The weights, with 0 for the elements that were skipped.
 Tensor weights_of(const Record& call);
+
+// The index along `dim` of each of `length` steps, as a view of that rank. A part's count from its
+// origin.
+Tensor positions_along(int64_t dim, const c10::SymInt& length, int64_t rank,
+                       const at::TensorOptions& options);
 
 // The slices of a reduction.
 class Slices {

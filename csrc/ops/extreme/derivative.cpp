@@ -48,7 +48,19 @@ struct Flattened {
   }
 };
 
+// The index may lie in another part, where no scatter can reach. So each element looks for its own.
+Tensor placed_in(const Part& part, const Record& call, const Tensor& grad) {
+  const Slices slices(call);
+  Tensor positions = at::zeros({}, call.results[1].options());
+  for (const int64_t d : slices.dims()) {
+    positions = positions * part.whole[d] +
+                positions_along(d, call.sizes()[d], call.rank(), grad.options());
+  }
+  return at::where(positions.eq(slices.spread(call.results[1])), slices.spread(grad), 0);
+}
+
 ByArgument indexed_backward(const Record& call, const Results& grads) {
+  if (const Part* part = Part::current()) return {{"self", placed_in(*part, call, grads[0])}};
   const Flattened view(call);
   const Tensor placed = at::zeros_symint(view.flat, grads[0].options())
                             .scatter(-1, call.results[1].reshape_symint(view.one_each),

@@ -1,5 +1,4 @@
 // Derivatives of products and running products.
-#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/where.h>
 
 #include "glue/autograd/scans.h"
@@ -15,11 +14,8 @@ Tensor times_others(const Tensor& x, at::IntArrayRef dims, const Tensor& grad) {
   const Tensor of_line =
       dims.size() == 1 ? grad
                        : times_others(dimwise::prod(x, dim, true, dtype), dims.slice(1), grad);
-  at::SymDimVector padding(2 * (x.dim() - dim), 0);
-  padding[padding.size() - 2] = x.sym_size(dim) - 1;
-  return Line(dim, false)
-      .adjoint(x, at::constant_pad_nd_symint(of_line, padding),
-               dimwise::cumprod(x, dim, dtype, false, true));
+  const Line line(dim, false);
+  return line.adjoint(x, line.ending_in(of_line, x), dimwise::cumprod(x, dim, dtype, false, true));
 }
 
 ByArgument prod_backward(const Record& call, const Results& grads) {

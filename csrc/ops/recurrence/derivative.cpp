@@ -22,10 +22,11 @@ ByArgument recurrence_backward(const Record& call, const Results& grads) {
   const Tensor &a = call.tensor("a"), &grad = grads[0];
   const Line line(call, grad.dim());
   ByArgument gradients;
-  // The gradient of what is broadcast is a sum, whose terms must not be rounded first.
+  // The gradient of what is broadcast is a sum, whose terms must not be rounded first. A part's
+  // sizes do not tell what is broadcast, and all parts must use one dtype.
   const auto grad_for = [&](const char* argument) {
     const at::SymDimVector& sizes = call.input(argument)->sizes;
-    bool is_summed = std::ssize(sizes) < grad.dim();
+    bool is_summed = Part::current() || std::ssize(sizes) < grad.dim();
     for (int64_t d = 0; d < grad.dim() && !is_summed; ++d)
       is_summed = TORCH_GUARD_OR_FALSE(sizes[d].sym_ne(grad.sym_size(d)));
     return is_summed ? wide(grad) : grad;

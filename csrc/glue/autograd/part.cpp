@@ -1,0 +1,22 @@
+#include "glue/autograd/part.h"
+
+#include <c10/util/ScopeExit.h>
+
+#include <utility>
+
+namespace dimwise {
+namespace {
+
+thread_local const Part* current_part = nullptr;
+
+}  // namespace
+
+void Part::run(const Body& body) const {
+  const auto restore =
+      c10::make_scope_exit([outer = std::exchange(current_part, this)] { current_part = outer; });
+  collectively(body);
+}
+
+const Part* Part::current() { return current_part; }
+
+}  // namespace dimwise
