@@ -11,14 +11,16 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 import dimwise as dw
-from functions import as_function, inexact_results, leaves
-from op_table import OPS, REDUCTIONS
+from functions import as_function, inexact_results, is_inexact, leaves
+from op_table import DIFFERENTIABLE, OPS, REDUCTIONS, SCANS, STENCILS
 from tensors import as_tuple, assert_identical, random
 
-GATHERED = {"prod", "nanprod", "max", "min", "cummax", "cummin", "diff", "linear_recurrence"}
-GATHERED |= {name for name in OPS if "arg" in name}
+# The most float64 numbers that a rank may send for each slice of a float32 tensor.
+WORDS, WORDS_IN_BACKWARD = 4, 24
+LARGER_STATES = {}
 
 
 class Traffic(TorchDispatchMode):
@@ -54,12 +56,12 @@ def check_values_and_placements(op, x, options, mesh, placements):
     dropped = dims if op in REDUCTIONS and not options["keepdim"] else ()
     for result in as_tuple(results):
         for given, found in zip(placements, result.placements, strict=True):
-            if given.is_replicate() or (
-                given.dim in dims and (op in REDUCTIONS or op.name in GATHERED)
-            ):
+            if given.is_replicate() or (given.dim in dims and op in REDUCTIONS):
                 assert found == Replicate()
             else:
                 assert found == Shard(given.dim - sum(d < given.dim for d in dropped))
+        chunk = spread(torch.empty(result.shape), mesh, result.placements)
+        assert result.to_local().shape == chunk.to_local().shape, (op, options)
 
 
 def as_tuple_of_ints(dim):
@@ -83,8 +85,8 @@ def check_gradients(op, x, options, mesh, placements):
     )
 
 
-def check_every_op(mesh, cases):
-    for op in OPS.values():
+def check_every_op(mesh, cases, ops=None):
+    for op in ops or OPS.values():
         for shape, dtype, placements in cases:
             if dtype not in op.dtypes:
                 continue
@@ -104,10 +106,31 @@ def check_traffic(mesh):
                 op(sharded, **options)
             if 0 not in as_tuple_of_ints(options["dim"]):
                 assert traffic.sent == 0, op
-            elif op.name in GATHERED or "aweights" in options:
-                assert traffic.sent >= sharded.to_local().nbytes, op
-            else:  # at most four float64 numbers for each column
-                assert 0 < traffic.sent <= 4 * 8 * 8, (op, traffic.sent)
+            elif op.name == "diff":  # the halo, and as many steps as the shards' ends move
+                edges = sum(len(options.get(edge, ())) for edge in ("prepend", "append"))
+                assert traffic.sent <= (options.get("n", 1) + edges) * x[0].nbytes, options
+            else:
+                words = LARGER_STATES.get(str(op), WORDS)
+                assert 0 < traffic.sent <= words * 8 * 8, (op, traffic.sent)
+
+
+def check_traffic_of_backward(mesh):
+    """Weights, factors and the like need a gradient too, and are sharded if they are long."""
+
+    def leaf(x):
+        placement = Shard(0) if x.shape[:1] == (600,) else Replicate()
+        return spread(x, mesh, [placement]).requires_grad_()
+
+    for op in DIFFERENTIABLE:
+        x = op.input((600, 8))
+        for options in op.calls(x):
+            if 0 not in as_tuple_of_ints(options["dim"]):
+                continue
+            others = {k: leaf(v) for k, v in options.items() if is_inexact(v) and k != "aweights"}
+            with Traffic() as traffic:
+                results = filter(is_inexact, as_tuple(op(leaf(x), **options | others)))
+                sum(result.to_local().real.sum() for result in results).backward()
+            assert traffic.sent <= WORDS_IN_BACKWARD * 8 * 8, (op, traffic.sent)
 
     x = spread(random((600, 8)), mesh, [Shard(0)]).requires_grad_()
     loss = (dw.cumsum(x, 0) * dw.gradient(x, dim=0)[0] / dw.std(x, 0)).to_local().sum()
@@ -137,6 +160,54 @@ def check_hard_values(mesh):
     (dw.amax(ties) + dw.norm(ties, math.inf)).backward()
     assert_identical(ties.grad.full_tensor(), torch.tensor([2.0, 2, 0, 2, 0, 0]) / 3)
 
+    # The product of each shard leaves float64's range, but that of the whole does not.
+    factors = torch.tensor([2.0**600] * 6 + [2.0**-600] * 6, dtype=torch.float64)
+    assert dw.prod(sharded(factors)).full_tensor() == 1
+    # Only the last rank has the negative one.
+    with pytest.raises(RuntimeError, match=r"std\(\): aweights cannot be negative, but one is -1"):
+        dw.std(sharded(torch.ones(6)), aweights=sharded(torch.arange(4.0, -2, -1)))
+
+
+def check_unsigned(mesh):
+    for dtype in (torch.uint16, torch.uint32, torch.uint64):
+        x = (random((7, 5), torch.int16).long() + 2**15).to(dtype)
+        sharded = DTensor.from_local(
+            x.chunk(mesh.size())[mesh.get_local_rank()],
+            mesh,
+            [Shard(0)],
+            shape=x.shape,
+            stride=(5, 1),
+        )
+        for function in (dw.sum, dw.var, dw.max, dw.cummin, dw.cumsum, dw.diff):
+            for found, expected in zip(
+                as_tuple(function(sharded, dim=0)), as_tuple(function(x, dim=0)), strict=True
+            ):
+                chunks = expected.chunk(mesh.size()) if found.placements[0].is_shard() else None
+                own = chunks[mesh.get_local_rank()] if chunks else expected
+                torch.testing.assert_close(found.to_local(), own)
+
+
+def check_modes_of_autograd(mesh):
+    x = random((7, 5), torch.float64)
+
+    def loss(x):
+        return dw.sum(dw.cumprod(x, 0, exclusive=True) * dw.std(x, 0)) + dw.max(x)
+
+    plain, sharded = x.clone().requires_grad_(), spread(x, mesh, [Shard(0)]).requires_grad_()
+    (expected,) = torch.autograd.grad(loss(plain), plain)
+    kept = loss(sharded)
+    for result in (kept, kept, checkpoint(loss, sharded, use_reentrant=False)):
+        (found,) = torch.autograd.grad(result, sharded, retain_graph=True)
+        torch.testing.assert_close(found.full_tensor(), expected)
+
+    (found,) = torch.autograd.grad(loss(sharded), sharded, create_graph=True)
+    torch.testing.assert_close(found.full_tensor(), expected)
+    with pytest.raises(RuntimeError, match="differentiate twice"):
+        found.to_local().sum().backward()
+
+    with torch.inference_mode():
+        torch.testing.assert_close(loss(spread(x, mesh, [Shard(0)])).full_tensor(), loss(x))
+
 
 def check_other_forms(mesh):
     x = random((7, 5))
@@ -159,7 +230,12 @@ def check_other_forms(mesh):
         "dw.cumsum_(s.clone(), 0)",
         "dw.cumprod(s, 0, out=s.double())",
         "dw.var_mean(s, 1, out=(s[:, 0].clone(), s[:, 1].clone()))",
+        "dw.var(s * 1e30, 0, out=s[0].double())",
         "dw.diff(s, prepend=0, append=s)",
+        "dw.diff(s, 2, 0, prepend=0.5, append=s)",
+        "dw.diff(s, 3, 0, prepend=w, append=x[0, 0])",
+        "dw.diff(s, 0, 0, prepend=s)",
+        "dw.diff(s, 9, 0)",
         "dw.gradient(s, spacing=2.0)",
         "dw.gradient(s, spacing=[dw.cumsum(w[:, 0], 0)], dim=0)",
         "dw.Named(s, ('time', 'channel')).std('time').tensor",
@@ -195,7 +271,10 @@ def main(store, rank, *sizes):
             [((9, 7), dtype, [Shard(1)]) for dtype in (torch.float32, torch.int8, torch.complex64)],
         )
         check_traffic(mesh)
+        check_traffic_of_backward(mesh)
         check_other_forms(mesh)
+        check_unsigned(mesh)
+        check_modes_of_autograd(mesh)
     elif sizes == (3,):  # shards of 2, 2 and 0
         check_every_op(
             mesh, [((4, 7), torch.float64, [Shard(0)]), ((2, 7), torch.bool, [Shard(0)])]
@@ -207,6 +286,11 @@ def main(store, rank, *sizes):
                 ((5, 7), torch.float64, [Shard(1), Shard(0)]),
                 ((5, 7), torch.float32, [Shard(0), Shard(0)]),
             ],
+        )
+        check_every_op(  # shards of 1, 0, 1 and 0
+            mesh,
+            [((2, 3), torch.float64, [Shard(0), Shard(0)])],
+            [*SCANS, *STENCILS, OPS["prod"], OPS["max"]],
         )
     if len(sizes) == 1:
         check_hard_values(mesh)

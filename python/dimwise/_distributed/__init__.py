@@ -1,7 +1,6 @@
 """dimwise's functions on DTensors. This is imported when the first one appears."""
 
 import inspect
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -9,14 +8,20 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
+import dimwise
 from dimwise._dispatch import as_list, for_each
-from dimwise._distributed import lines
-from dimwise._distributed.reductions import MERGES, Reduction
-from dimwise._distributed.shards import Shards, as_dtensor
+from dimwise._distributed.shards import Shards
+from dimwise._distributed.states import call_on_shard
+from dimwise._distributed.stencils import STENCILS
+from dimwise._registry import traits
 
 __all__ = ["call_distributed"]
 
 _Function = Callable[..., Any]
+
+_NUMBERS = ("dim", "correction", "p", "ord", "eps")  # even if they are given as tensors
+_PER_SLICE = ("mean", "initial")  # every shard of a slice finds all of their gradient
+_WEIGHTS = ("weights", "aweights")
 
 
 def _on_meta(value: Any) -> Any:
@@ -27,142 +32,102 @@ def _on_meta(value: Any) -> Any:
     ).clone()
 
 
-def _dims(op: str, dim: Any, rank: int) -> tuple[int, ...]:
-    if dim is None or (not as_list(dim) and op not in ("any", "all", "gradient")):
-        return tuple(range(rank))
-    return tuple(operator.index(d) % rank for d in as_list(dim)) if rank else ()
+def _check_outs(op: str, outs: list[Tensor], likes: list[Tensor]) -> None:
+    for out, like in zip(outs, likes, strict=False):
+        if not isinstance(out, DTensor) or out.shape != like.shape:
+            raise RuntimeError(f"{op}(): out must be a DTensor of shape {tuple(like.shape)}")
 
 
-def _local_options(
-    shards: Shards, options: dict[str, Any], dims: tuple[int, ...]
-) -> dict[str, Any]:
-    """With this rank's part of each tensor besides the input."""
-    rank, local = len(shards.shape), {}
-    for name, value in options.items():
-        local[name] = value
-        if isinstance(value, Tensor) and name not in ("dim", "correction", "spacing", "p", "ord"):
-            spans = [
-                d for d in range(rank) if name != "initial" or value.dim() == rank or d not in dims
-            ]
-            # A known mean is used only once the states are merged, alike on every rank.
-            alike = dims if name == "mean" else ()
-            local[name] = shards.local_part(value, spans[len(spans) - value.dim() :], alike)
-            if name in ("weights", "aweights"):  # so that the sizes of a shard draw no warning
-                local[name] = local[name][(None,) * (rank - value.dim())]
+def _check_aweights(function: _Function, aweights: Tensor) -> None:
+    """Every rank must refuse a negative one, or the others would wait for the rank that has it."""
+    if aweights.is_cpu and aweights.numel():
+        least = dimwise.nanmin(aweights.detach())
+        least = least.to_local() if isinstance(least, DTensor) else least
+        function(least, aweights=least, correction=0)
+
+
+def _has_state(op: str, options: dict[str, Any]) -> bool:
+    aweights = options.get("aweights")
+    if aweights is None:
+        return traits(op).has_state and options.get("p") != "nuc"
+    # Otherwise the variance, or its derivative, is a composite of torch's ops.
+    return options["weights"] is None and not (aweights.requires_grad and torch.is_grad_enabled())
+
+
+def _local_argument(shards: Shards, dims: tuple[int, ...], name: str, value: Any) -> Any:
+    if not isinstance(value, Tensor) or name in _NUMBERS:
+        return value
+    rank = len(shards.shape)
+    lacks_dims = name == "initial" and value.dim() < rank
+    along = [d for d in range(rank) if not (lacks_dims and d in dims)]
+    alike = dims if name in _PER_SLICE else ()
+    local = shards.local_part(value, along[len(along) - value.dim() :], alike)
+    if name in _WEIGHTS and value.dim():  # so that the sizes of a shard draw no warning
+        return local[(None,) * (rank - value.dim())]
     return local
 
 
-def _gradient(
-    function: _Function, x: DTensor, options: dict[str, Any], described: Any
-) -> tuple[Tensor, ...]:
-    shards, dims, spacing = (
-        Shards(x),
-        _dims("gradient", options["dim"], x.dim()),
-        options["spacing"],
-    )
-    spacings = (
-        spacing
-        if isinstance(spacing, (tuple, list))
-        else [1 if spacing is None else spacing] * len(dims)
-    )
-    results = []
-    for dim, given, like in zip(dims, spacings, described, strict=True):
-        step = given
-        if isinstance(given, Tensor):
-            step = shards.local_part(given, [-1]) if given.dim() else given.item()
-        if shards.splits((dim,)):
-            local = lines.gradient(shards, dim, step, options["edge_order"])
-        else:
-            (local,) = function(
-                shards.local, spacing=[step], dim=dim, edge_order=options["edge_order"]
-            )
-        results.append(shards.result(local, like, ()))
-    return tuple(results)
+def _compute(function: _Function, op: str, options: dict[str, Any], described: Any) -> Any:
+    """`described` is what the function gives on the Meta device."""
+    extent, likes = traits(op).extent, as_list(described)
+    x, dim = options[traits(op).subject], options.get("dim")
+    values = (item for value in options.values() for item in as_list(value))
+    mesh = next(item.device_mesh for item in values if isinstance(item, DTensor))
+    shape = likes[0].shape if extent == "scan" else x.shape  # a recurrence broadcasts a and b
+    shards = Shards.like(mesh, shape, x, options.get("a"))
+    dims = traits(op).dims(None if isinstance(dim, bool) else dim, len(shape))  # var(x, False)
+    if extent == "stencil":
+        return STENCILS[op](shards, x, dims, options, described)
 
-
-def _compute(
-    function: _Function,
-    op: str,
-    subject: str,
-    x: DTensor,
-    options: dict[str, Any],
-    described: Any,
-    reduces: bool,
-) -> Any:
-    if op == "gradient":
-        return _gradient(function, x, options, described)
-    likes, dims = as_list(described), _dims(op, options.get("dim"), x.dim())
-    weights = options.get("weights")
-    # Indices would need their shard's place, and the derivative by a weight more than its state.
-    has_merge = op in MERGES and len(likes) == (2 if op.endswith(("_mean", "minmax")) else 1)
-    has_merge &= (
-        weights is None or op == "sum" or not (weights.requires_grad and torch.is_grad_enabled())
-    )
-    has_merge &= options.get("aweights") is None
-    shards = Shards(x, whole_dims=() if has_merge or op in lines.SCANS else dims)
-    options = _local_options(shards, options, dims)
-
-    if not shards.splits(dims):
-        results = as_list(function(**{subject: shards.local}, **options))
-    elif op in lines.SCANS:
-        results = [lines.scan(op, shards, dims[0], options, likes[0].dtype)]
+    if not _has_state(op, options):
+        shards = shards.whole_along(dims)
+    local = {name: _local_argument(shards, dims, name, value) for name, value in options.items()}
+    if shards.splits(dims):
+        if options.get("aweights") is not None:
+            _check_aweights(function, options["aweights"])
+        results = call_on_shard(function, shards, local)
     else:
-        results = MERGES[op](Reduction(op, shards, dims, options, likes[0].dtype))
+        results = function(**local)
     spread = [
-        shards.result(r, like, dims if reduces else ())
-        for r, like in zip(results, likes, strict=True)
+        shards.result(result, like, dims if extent == "reduce" else ())
+        for result, like in zip(as_list(results), likes, strict=True)
     ]
     return spread[0] if isinstance(described, Tensor) else type(described)(spread)
 
 
-def _subject_of_recurrence(options: dict[str, Any], shape: torch.Size) -> str:
-    """The argument that the result is sharded like. It is given the result's shape."""
-    for name in ("b", "a"):
-        if isinstance(options[name], Tensor) and options[name].shape == shape:
-            return name
-    options["b"] = options["b"].expand(shape)
-    return "b"
+def _computing_for(out: Tensor, op: str, options: dict[str, Any]) -> dict[str, Any]:
+    """The arguments with which the results have the precision that `out` would give them."""
+    if options.get("dtype") is not None:
+        return options
+    if "dtype" in options and traits(op).out_sets_dtype:
+        return options | {"dtype": out.dtype}
+    x, is_inexact = options[traits(op).subject], out.is_floating_point() or out.is_complex()
+    if traits(op).extent in ("reduce", "normalise") and is_inexact and out.dtype != x.dtype:
+        return options | {"input": x.to(torch.complex128 if x.is_complex() else torch.float64)}
+    return options
 
 
-def call_distributed(function: _Function, op: str, reduces: bool, given: dict[str, Any]) -> Any:
+def call_distributed(function: _Function, op: str, given: dict[str, Any]) -> Any:
     """`given` has the function's arguments by name, and some of them are DTensors."""
     bound = inspect.signature(function).bind(**given)
     bound.apply_defaults()
     options = dict(bound.arguments)
-    is_binary = op in ("max", "min") and any(
-        isinstance(options[k], Tensor) for k in ("dim", "other")
-    )
-    if op == "sqrt" or is_binary:
+    is_binary = "other" in options and any(isinstance(options[k], Tensor) for k in ("dim", "other"))
+    if traits(op).extent == "elementwise" or is_binary:
         return function(**given)
 
     # On the whole shapes first, so that every rank refuses a bad call before any of them waits.
     described = function(**{name: for_each(_on_meta, value) for name, value in given.items()})
-    if isinstance(options.get("dim"), bool):  # var(x, False)
-        options["dim"], options["unbiased"] = None, options["dim"]
-    subject = _subject_of_recurrence(options, described.shape) if "b" in options else "input"
-    tensors = [item for value in given.values() for item in as_list(value)]
-    mesh = next(item.device_mesh for item in tensors if isinstance(item, DTensor))
-    x, out = as_dtensor(options.pop(subject), mesh), options.pop("out", None)
-    if op.endswith("_"):
-        op, out, x = op[:-1], given["input"], as_dtensor(x.clone(), mesh)
-        function = getattr(inspect.getmodule(function), op)
-    if options.get("p") == "nuc":
-        shards = Shards(x, whole_dims=tuple(range(x.dim())))
-        result = shards.result(function(shards.local, **options), described, ())
-    else:
-        if out is not None and options.get("dtype", True) is None and "norm" not in op:
-            options["dtype"] = out.dtype
-        _check_outs(op, as_list(out) if out is not None else [], as_list(described))
-        result = _compute(function, op, subject, x, options, described, reduces)
+    out = options.pop("out", None)
+    if functional := traits(op).in_place_of:
+        op, function = functional, inspect.unwrap(getattr(dimwise, functional))
+        out, options["input"] = options["input"], options["input"].clone()
     if out is None:
-        return result
+        return _compute(function, op, options, described)
+
+    _check_outs(op, as_list(out), as_list(described))
+    result = _compute(function, op, _computing_for(as_list(out)[0], op, options), described)
     outs = [
         target.copy_(value) for target, value in zip(as_list(out), as_list(result), strict=True)
     ]
     return outs[0] if isinstance(result, Tensor) else type(result)(outs)
-
-
-def _check_outs(op: str, outs: list[Tensor], described: list[Tensor]) -> None:
-    for out, like in zip(outs, described, strict=False):
-        if not isinstance(out, DTensor) or out.shape != like.shape:
-            raise RuntimeError(f"{op}(): out must be a DTensor of shape {tuple(like.shape)}")

@@ -1,4 +1,8 @@
-"""How a DTensor lies over its mesh, and the one collective that the ops need."""
+"""How a tensor lies over a mesh, and the one collective that the ops need."""
+
+import itertools
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -6,63 +10,48 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 
-def sharded_dim(placement: Placement) -> int | None:
-    """None for anything but plain shards, which the ops first make replicas of."""
-    return placement.dim if type(placement) is Shard else None
-
-
-def as_dtensor(tensor: Tensor, mesh: DeviceMesh) -> DTensor:
-    """A plain tensor counts as the same on every rank."""
-    if isinstance(tensor, DTensor):
-        return tensor
-    return DTensor.from_local(tensor, mesh, [Replicate()] * mesh.ndim, run_check=False)
-
-
-def resolved(tensor: Tensor) -> Tensor:
+def _resolved(tensor: Tensor) -> Tensor:
     return tensor.wait() if hasattr(tensor, "wait") else tensor
 
 
+@dataclass(frozen=True)
 class Shards:
-    """A DTensor that is only ever sharded or replicated, and is whole along `whole_dims`."""
+    """A shape, cut into DTensor's chunks."""
 
-    def __init__(self, tensor: DTensor, whole_dims: tuple[int, ...] = ()) -> None:
-        self.mesh, self.shape = tensor.device_mesh, tensor.shape
-        found = [sharded_dim(placement) for placement in tensor.placements]
-        self.dims = [None if dim in whole_dims else dim for dim in found]  # one for each mesh dim
-        self.local = self.local_part(tensor, list(range(tensor.dim())))
+    mesh: DeviceMesh
+    shape: tuple[int, ...]
+    dims: tuple[int | None, ...]  # the dim that each mesh dim cuts, if any
 
-    def local_part(self, tensor: Tensor, dims: list[int], alike: tuple[int, ...] = ()) -> Tensor:
-        """What this rank needs of a tensor whose dims run along `dims` of this one, or broadcast.
+    @classmethod
+    def like(cls, mesh: DeviceMesh, shape: Sequence[int], *operands: object) -> "Shards":
+        """Follows the first operand that a mesh dim cuts, other than where it is broadcast.
 
-        The shards of `alike` all do the same with it, so their gradients are not added up.
+        Any placement but a plain shard counts as a replica, which `local_part` then makes of it.
         """
-        placements: list[Placement] = []
-        gradients: list[Placement] = []
-        for dim in self.dims:
-            own = dims.index(dim) if dim in dims else None
-            if (
-                dim is not None
-                and dim not in alike
-                and own is not None
-                and tensor.shape[own] == self.shape[dim]
-            ):
-                placements.append(Shard(own))
-                gradients.append(Shard(own))
-            else:
-                placements.append(Replicate())
-                gradients.append(Replicate() if dim is None or dim in alike else Partial())
-        spread = as_dtensor(tensor, self.mesh)
-        if list(spread.placements) != placements:
-            spread = spread.redistribute(placements=placements)
-        return resolved(spread.to_local(grad_placements=gradients))
+        dims: list[int | None] = [None] * mesh.ndim
+        for operand in reversed(operands):
+            if not isinstance(operand, DTensor):
+                continue
+            for mesh_dim, placement in enumerate(operand.placements):
+                if type(placement) is Shard:
+                    dim = placement.dim + len(shape) - operand.dim()
+                    if operand.shape[placement.dim] == shape[dim]:
+                        dims[mesh_dim] = dim
+        return cls(mesh, tuple(shape), tuple(dims))
 
-    def splits(self, dims: tuple[int, ...]) -> list[int]:
+    def whole_along(self, dims: Collection[int]) -> "Shards":
+        return replace(self, dims=tuple(None if dim in dims else dim for dim in self.dims))
+
+    def resized(self, shape: Sequence[int]) -> "Shards":
+        return replace(self, shape=tuple(shape))
+
+    def splits(self, dims: Collection[int]) -> list[int]:
         """The mesh dims that cut any of `dims`."""
         return [mesh_dim for mesh_dim, dim in enumerate(self.dims) if dim in dims]
 
-    def along(self, dim: int) -> tuple[list[int], int]:
-        """The lengths of the shards of a dim, in order, and which of them is here."""
-        lengths, here = [self.shape[dim]], 0
+    def spans(self, dim: int) -> list[range]:
+        """The steps that each shard of a dim holds, in order."""
+        lengths = [self.shape[dim]]
         for mesh_dim in self.splits((dim,)):
             count = self.mesh.size(mesh_dim)
             full = [-(-length // count) for length in lengths]
@@ -71,34 +60,64 @@ class Shards:
                 for length, size in zip(lengths, full, strict=True)
                 for i in range(count)
             ]
-            here = here * count + self.mesh.get_local_rank(mesh_dim)
-        return lengths, here
+        ends = itertools.accumulate(lengths, initial=0)
+        return list(itertools.starmap(range, itertools.pairwise(ends)))
 
-    def gather(self, dims: tuple[int, ...], *states: Tensor, used_alike: bool) -> list[Tensor]:
-        """Each state, stacked with those of the other shards of `dims`, in order.
+    def here(self, dim: int) -> int:
+        """Which of those shards this rank has."""
+        index = 0
+        for mesh_dim in self.splits((dim,)):
+            index = index * self.mesh.size(mesh_dim) + self.mesh.get_local_rank(mesh_dim)
+        return index
 
-        The states have one shape, and travel together. `used_alike` says that every rank goes on to
-        compute the same thing, so that their gradients need not be added up.
+    def span(self, dim: int) -> range:
+        return self.spans(dim)[self.here(dim)]
+
+    def local_part(
+        self,
+        tensor: Tensor,
+        dims: Sequence[int | None] | None = None,
+        alike: Collection[int] = (),
+    ) -> Tensor:
+        """What this rank needs of a tensor. A plain one counts as the same on every rank.
+
+        Its dims run along `dims` or broadcast, and by default along the last ones. It stays whole
+        along one that is None. The shards of `alike` each find all of its gradient, not a share.
         """
-        packed = torch.stack(states)[None]
-        is_complex, is_bool = packed.is_complex(), packed.dtype == torch.bool
-        packed = torch.view_as_real(packed) if is_complex else packed.byte() if is_bool else packed
-        for mesh_dim in reversed(self.splits(dims)):
-            placements: list[Placement] = [Replicate()] * self.mesh.ndim
-            placements[mesh_dim] = Shard(0)
-            gradients: list[Placement] = [Replicate()] * self.mesh.ndim
-            gradients[mesh_dim] = Replicate() if used_alike else Partial()
-            spread = DTensor.from_local(packed, self.mesh, placements, run_check=False)
-            packed = resolved(spread.full_tensor(grad_placements=gradients))
-        packed = (
-            torch.view_as_complex(packed) if is_complex else packed.bool() if is_bool else packed
-        )
-        return [
-            stacked if state.is_complex() else stacked.real
-            for state, stacked in zip(states, packed.unbind(1), strict=True)
-        ]
+        if dims is None:
+            dims = range(len(self.shape) - tensor.dim(), len(self.shape))
+        placements: list[Placement] = []
+        gradients: list[Placement] = []
+        for dim in self.dims:
+            if dim is None or dim in alike:
+                placements.append(Replicate())
+                gradients.append(Replicate())
+            elif dim in dims and tensor.shape[dims.index(dim)] == self.shape[dim]:
+                placements.append(Shard(dims.index(dim)))
+                gradients.append(placements[-1])
+            else:
+                placements.append(Replicate())
+                gradients.append(Partial())
+        spread = tensor if isinstance(tensor, DTensor) else self._spread(tensor)
+        if list(spread.placements) != placements:
+            spread = spread.redistribute(placements=placements)
+        return _resolved(spread.to_local(grad_placements=gradients))
 
-    def result(self, local: Tensor, like: Tensor, reduced: tuple[int, ...]) -> DTensor:
+    def gather(self, dims: Collection[int], own: Tensor) -> Tensor:
+        """`own`, stacked with those of the other shards of `dims`, in order."""
+        if own.is_complex():
+            return torch.view_as_complex(self.gather(dims, torch.view_as_real(own)))
+        if not own.is_floating_point() and own.dtype not in (torch.uint8, torch.int64):
+            return self.gather(dims, own[..., None].view(torch.uint8)).view(own.dtype)[..., 0]
+        stacked = own[None]
+        for mesh_dim in reversed(self.splits(dims)):
+            whole = self._spread(stacked, mesh_dim).full_tensor(
+                grad_placements=self._on(mesh_dim, Partial())
+            )
+            stacked = _resolved(whole)
+        return stacked
+
+    def result(self, local: Tensor, like: Tensor, reduced: Collection[int] = ()) -> DTensor:
         """The DTensor that `like` describes, without the `reduced` dims or with size 1 there."""
         dropped = reduced if like.dim() < len(self.shape) else ()
         placements = [
@@ -107,13 +126,18 @@ class Shards:
             else Shard(dim - sum(d < dim for d in dropped))
             for dim in self.dims
         ]
-        local = (local.squeeze(dropped) if local.dim() > like.dim() else local).to(like.dtype)
-        stride = torch.empty(like.shape, device="meta").stride()
         return DTensor.from_local(
-            local.contiguous(),
+            local.to(like.dtype).contiguous(),
             self.mesh,
             placements,
             run_check=False,
             shape=like.shape,
-            stride=stride,
+            stride=torch.empty(like.shape, device="meta").stride(),
         )
+
+    def _on(self, mesh_dim: int | None, placement: Placement) -> list[Placement]:
+        return [placement if d == mesh_dim else Replicate() for d in range(self.mesh.ndim)]
+
+    def _spread(self, local: Tensor, mesh_dim: int | None = None) -> DTensor:
+        """As a replica, or as a shard of the first dim along `mesh_dim`."""
+        return DTensor.from_local(local, self.mesh, self._on(mesh_dim, Shard(0)), run_check=False)

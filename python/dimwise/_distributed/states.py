@@ -1,0 +1,109 @@
+"""Reductions and scans along sharded dims.
+
+A rank calls the ordinary function on its shard. Below autograd, each op along a sharded dim becomes
+the shard's state, an exchange of states, and their merge. The same goes for the ops that backward
+is made of, so no op has code of its own here. csrc/glue/autograd/part.h is the other half.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from dimwise._dispatch import find_overload
+from dimwise._distributed.halos import delayed
+from dimwise._distributed.shards import Shards
+from dimwise._extension import _C
+from dimwise._registry import traits
+
+
+def _by_name(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    formals = op._schema.arguments
+    defaults = {formal.name: formal.default_value for formal in formals}
+    return defaults | dict(zip(defaults, args, strict=False)) | kwargs
+
+
+class _Collective(TorchDispatchMode):
+    """Makes dimwise's reductions and scans of a shard those of the whole tensor."""
+
+    def __init__(self, shards: Shards) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.shards = shards
+
+    def run(self, body: Callable[[], None]) -> None:
+        with self:
+            body()
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if op.namespace != "dimwise":
+            return op(*args, **kwargs)
+        # In inference mode, nothing above has taken a composite apart.
+        if op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
+            with self:
+                return op.decompose(*args, **kwargs)
+        name = op.name().partition("::")[2]
+        if traits(name).has_state:
+            dims = traits(name).dims(_by_name(op, args, kwargs).get("dim"), len(self.shards.shape))
+            if self.shards.splits(dims):
+                return self._by_states(op, name, dims, args, kwargs)
+        return op(*args, **kwargs)
+
+    def _by_states(
+        self, op: Any, name: str, dims: tuple[int, ...], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        # A formula's tensors may be broadcast along the other dims, so there they count as whole.
+        operands = itertools.takewhile(torch.is_tensor, args)
+        whole = list(torch.broadcast_shapes(*(operand.shape for operand in operands)))  # type: ignore[no-untyped-call]
+        origin = [0] * len(whole)
+        for dim in dims:
+            whole[dim], origin[dim] = self.shards.shape[dim], self.shards.span(dim).start
+
+        def step(verb: str, *states: Tensor) -> Any:
+            overload = find_overload(f"{verb}.{name.replace('.', '_')}")
+            return overload(*states, whole, origin, *args, **kwargs)
+
+        states = self.shards.gather(dims, step("_state"))
+        if traits(name).extent != "scan":
+            return step("_finish", step("_merge", states))
+        before = self.shards.here(dims[0])
+        if bool(_by_name(op, args, kwargs)["reverse"]) != traits(name).runs_backwards:
+            states, before = states.flip(0), len(states) - 1 - before
+        carries = [step("_merge", states[:count]) for count in (before, before + 1)]
+        return step("_finish", torch.cat(carries, -1))
+
+
+class _FirstDerivativeOnly(torch.autograd.Function):
+    """A second derivative would lack the other ranks' terms, so it raises."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        return x
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return grad
+
+
+def call_on_shard(function: Callable[..., Any], shards: Shards, arguments: dict[str, Any]) -> Any:
+    """Given this rank's part of each tensor, its part of the results."""
+    guarded = {
+        name: _FirstDerivativeOnly.apply(value)  # type: ignore[no-untyped-call]
+        for name, value in arguments.items()
+        if isinstance(value, Tensor) and value.requires_grad
+    }
+    return _C.call_on_part(
+        functools.partial(function, **arguments | guarded),
+        shards.shape,
+        [shards.span(dim).start for dim in range(len(shards.shape))],
+        functools.partial(delayed, shards),
+        _Collective(shards).run,
+    )
