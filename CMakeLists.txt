@@ -102,6 +102,7 @@ if(DIMWISE_PYTHON)
   Python_add_library(_C MODULE WITH_SOABI
     csrc/python/module.cpp
     csrc/python/shortcut.cpp
+    csrc/python/traits.cpp
     csrc/python/values.cpp)
   # torch's own copy of pybind11 comes first, where it ships one: the two must agree.
   target_include_directories(_C SYSTEM PRIVATE ${DIMWISE_TORCH_DIR}/include ${DIMWISE_PYBIND11_INCLUDE})

@@ -5,11 +5,12 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "cpu/dispatch.h"
-#include "glue/forms/batching.h"
 #include "glue/call/device.h"
-#include "glue/routing/routing.h"
 #include "glue/call/weights.h"
+#include "glue/forms/batching.h"
+#include "glue/routing/routing.h"
 #include "python/shortcut.h"
+#include "python/traits.h"
 
 namespace py = dimwise::py;
 
@@ -18,38 +19,51 @@ namespace {
 
 class Op {
  public:
-  Op(const std::string& name, const std::string& overload)
-      : name_(name),
-        handle_(c10::Dispatcher::singleton().findSchemaOrThrow(("dimwise::" + name).c_str(),
-                                                               overload.c_str())) {}
+  explicit Op(const std::string& name) : op_(operator_of(find_op("dimwise", name))) {}
 
-  // Takes every argument of the schema, by position.
+  // These take every argument of the schema, by position.
   py::object call(const py::tuple& arguments) const {
     HANDLE_TH_ERRORS
-    const std::vector<c10::Argument>& formal = handle_.schema().arguments();
-    TORCH_CHECK_TYPE(arguments.size() == formal.size(), name_, " takes ", formal.size(),
-                     " arguments");
-    torch::jit::Stack stack;
-    stack.reserve(formal.size());
-    for (size_t i = 0; i < formal.size(); ++i) {
-      const py::handle given = PyTuple_GET_ITEM(arguments.ptr(), i);
-      Value value = read(given, formal[i].real_type());
-      TORCH_CHECK_TYPE(value, name_, "(): argument '",
-                       formal[i].name() == "self" ? "input" : formal[i].name(), "' must be ",
-                       describe(formal[i].real_type()), ", not ", describe(given));
-      stack.push_back(std::move(*value));  // NOLINT(bugprone-unchecked-optional-access)
-    }
+    Stack stack = read_all(arguments);
     {
       const py::gil_scoped_release released;
-      handle_.callBoxed(stack);
+      op_.handle.callBoxed(stack);
+    }
+    return to_python(stack);
+    END_HANDLE_TH_ERRORS_PYBIND
+  }
+
+  py::object decompose(const py::tuple& arguments) const {
+    HANDLE_TH_ERRORS
+    TORCH_CHECK_NOT_IMPLEMENTED(op_.traits.decomposition, op_.name(),
+                                " has no decomposition in C++");
+    Stack stack = read_all(arguments);
+    {
+      const py::gil_scoped_release released;
+      replace_arguments(op_.handle, stack, op_.traits.decomposition(Arguments(op_, stack)));
     }
     return to_python(stack);
     END_HANDLE_TH_ERRORS_PYBIND
   }
 
  private:
-  std::string name_;
-  c10::OperatorHandle handle_;
+  Stack read_all(const py::tuple& arguments) const {
+    const std::vector<c10::Argument>& formal = op_.handle.schema().arguments();
+    TORCH_CHECK_TYPE(arguments.size() == formal.size(), op_.name(), " takes ", formal.size(),
+                     " arguments");
+    Stack stack;
+    stack.reserve(formal.size());
+    for (size_t i = 0; i < formal.size(); ++i) {
+      const py::handle given = PyTuple_GET_ITEM(arguments.ptr(), i);
+      Value value = read(given, formal[i].real_type());
+      TORCH_CHECK_TYPE(value, op_.name(), "(): argument '", python_name(formal[i].name()),
+                       "' must be ", describe(formal[i].real_type()), ", not ", describe(given));
+      stack.push_back(std::move(*value));  // NOLINT(bugprone-unchecked-optional-access)
+    }
+    return stack;
+  }
+
+  const Operator& op_;
 };
 
 }  // namespace
@@ -58,8 +72,10 @@ class Op {
 PYBIND11_MODULE(_C, module) {
   using dimwise::Op;
   py::class_<Op>(module, "Op", py::module_local())
-      .def(py::init<const std::string&, const std::string&>())
-      .def("call", &Op::call);
+      .def(py::init<const std::string&>())
+      .def("call", &Op::call)
+      .def("decompose", &Op::decompose);
+  module.def("traits_of_operators", dimwise::traits_of_operators);
 
   module.def("shortcut", dimwise::make_shortcut);
 
@@ -79,17 +95,14 @@ PYBIND11_MODULE(_C, module) {
     END_HANDLE_TH_ERRORS_PYBIND
   });
 
-  module.def("substitute_cpu_kernels", [](uintptr_t address) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): it comes from ctypes
-    dimwise::substitute_cpu_kernels(reinterpret_cast<const dimwise::Kernels*>(address));
-  });
-
   module.def("has_used_threads", dimwise::has_used_threads);
   module.def("check_storage", [](const char* op, const char* argument, const at::Tensor& tensor) {
     HANDLE_TH_ERRORS
     dimwise::check_storage(op, argument, tensor);
     END_HANDLE_TH_ERRORS_PYBIND
   });
+  module.def("result_dtype", dimwise::result_dtype);
+  module.def("promoted", dimwise::promoted);
   module.def("rounding_of_weights", dimwise::rounding_of_weights);
 
   module.def("routable_ops", dimwise::routable_ops);
@@ -105,10 +118,8 @@ PYBIND11_MODULE(_C, module) {
 
   module.attr("has_cuda_kernels") = dimwise::has_cuda_kernels();
   module.attr("instruction_set") = dimwise::active_instruction_set().name;
-  py::dict kernels;
-  for (const auto& [name, address] : dimwise::available_instruction_sets()) {
-    kernels[py::str(name)] = reinterpret_cast<uintptr_t>(address);
-  }
-  module.attr("kernels_of") = kernels;
-  module.attr("available_instruction_sets") = py::list(kernels);
+  py::list names;
+  for (const dimwise::InstructionSet& each : dimwise::available_instruction_sets())
+    names.append(each.name);
+  module.attr("available_instruction_sets") = names;
 }

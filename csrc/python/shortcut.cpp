@@ -42,7 +42,7 @@ class Overload {
   Overload(const c10::OperatorHandle& op, const py::tuple& parameters)
       : op_(op), direct_(op), is_taken_(parameters.size()) {
     for (const c10::Argument& formal : op.schema().arguments()) {
-      const py::str name(formal.name() == "self" ? "input" : formal.name());
+      const py::str name(python_name(formal.name()));
       const bool is_parameter = parameters.contains(name);
       const int parameter = is_parameter ? parameters.attr("index")(name).cast<int>() : -1;
       if (is_parameter) is_taken_[parameter] = true;

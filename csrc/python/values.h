@@ -22,4 +22,9 @@ std::string describe(py::handle object);
 // One result as itself, and several as a tuple: of the struct sequence `type`, if there is one.
 py::object to_python(c10::ArrayRef<c10::IValue> results, PyTypeObject* type = nullptr);
 
+// What the public functions call a schema's argument.
+inline std::string python_name(const std::string& argument) {
+  return argument == "self" ? "input" : argument;
+}
+
 }  // namespace dimwise

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import Dim, Dims, as_number, call, call_one
+from dimwise._dispatch import OUT_FORM, Dim, Dims, as_number, call, call_one
 from dimwise._public import public
 
 
@@ -53,12 +53,15 @@ def _overload_for(spacing: Any) -> tuple[str, tuple[Any, ...]]:
     if _is_coordinates(spacing):
         spacing = [spacing]
     if not isinstance(spacing, (tuple, list)):
-        return "", (spacing,)
+        return "gradient", (spacing,)
     if len({_is_coordinates(item) for item in spacing}) < 2:
         are_tensors = spacing and all(isinstance(item, Tensor) for item in spacing)
-        return ".coordinates" if are_tensors else ".steps", (spacing,)
+        return "gradient.coordinates" if are_tensors else "gradient.steps", (spacing,)
     coordinates = [item if _is_coordinates(item) else None for item in spacing]
-    return ".mixed", (coordinates, [1 if _is_coordinates(item) else item for item in spacing])
+    return "gradient.mixed", (
+        coordinates,
+        [1 if _is_coordinates(item) else item for item in spacing],
+    )
 
 
 @public
@@ -80,10 +83,9 @@ def gradient(
         edge_order: The order of the one-sided differences at both ends: 1 or 2.
         out: A tensor for each dim, to write the results to.
     """
-    overload, spacings = _overload_for(spacing)
+    op, spacings = _overload_for(spacing)
     if out is None:
-        return tuple(call("gradient" + overload, input, *spacings, dim, edge_order))
+        return tuple(call(op, input, *spacings, dim, edge_order))
     outs = [out] if isinstance(out, Tensor) else out
-    op = f"gradient{overload}_out" if overload else "gradient.out"
-    call(op, input, *spacings, dim, edge_order, outs)
+    call(OUT_FORM[op], input, *spacings, dim, edge_order, outs)
     return tuple(outs)

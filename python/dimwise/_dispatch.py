@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from dimwise._extension import _C
+from dimwise._registry import operators
 
 Dim: TypeAlias = SupportsIndex | str
 Dims: TypeAlias = Dim | Sequence[Dim] | None
@@ -18,6 +19,8 @@ _EAGER: dict[str, Callable[[tuple[object, ...]], Any]] = {}
 # Each op's overload, the names of its keyword-only arguments, which come last, and where it takes
 # a list of dims, if it does.
 _TRACEABLE: dict[str, tuple[Any, tuple[str, ...], int | None]] = {}
+# The name of each op's out= form.
+OUT_FORM = {traits.original: traits.name for traits in operators() if traits.form == "out"}
 
 
 def find_overload(key: str) -> Any:
@@ -27,15 +30,14 @@ def find_overload(key: str) -> Any:
 
 
 def _find_ops() -> None:
-    for qualified in torch._C._dispatch_get_all_op_names():
-        namespace, _, key = qualified.partition("::")
-        if namespace != "dimwise":
+    for traits in operators():
+        key = traits.name
+        if traits.form == "state":  # which no public function calls
             continue
-        name, _, overload = key.partition(".")
         op = find_overload(key)
         formals = op._schema.arguments
         dims = next((i for i, a in enumerate(formals) if a.name == "dim" and a.N == 1), None)
-        _EAGER[key] = _C.Op(name, overload).call
+        _EAGER[key] = _C.Op(key).call
         _TRACEABLE[key] = op, tuple(a.name for a in formals if a.kwarg_only), dims
 
 
@@ -60,7 +62,7 @@ def call_one(op: str, out: Tensor | None, *arguments: object) -> Tensor:
     if out is None:
         result: Tensor = call(op, *arguments)
         return result
-    call(op + ".out", *arguments, out)
+    call(OUT_FORM[op], *arguments, out)
     return out
 
 
@@ -70,7 +72,7 @@ def call_pair(op: str, out: Pair | None, *arguments: object) -> Pair:
         first, second = call(op, *arguments)
     elif isinstance(out, (tuple, list)) and len(out) == 2:
         first, second = out
-        call(op + ("_out" if "." in op else ".out"), *arguments, first, second)
+        call(OUT_FORM[op], *arguments, first, second)
     else:
         raise TypeError(f"{op.partition('.')[0]}(): argument 'out' must be a tuple of 2 Tensors")
     return first, second

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from dimwise._dispatch import Dims, Pair, call_one, call_pair, check_storages
 from dimwise._public import public
+from dimwise._registry import traits
 
 
 @public
@@ -86,15 +87,14 @@ def _extreme(
 ) -> Any:
     if other is None and isinstance(dim, Tensor):
         dim, other = None, dim
-    if other is not None:
+    if other is not None and (binary := traits(op).binary):
         if dim is not None or keepdim:
             raise TypeError(f"{op}(): give either another tensor, or 'dim' and 'keepdim'")
         check_storages(op, input=input, other=other, out=out)
-        return (torch.maximum if op == "max" else torch.minimum)(input, other, out=out)
+        return getattr(torch, binary)(input, other, out=out)
     if dim is None:
         return call_one(op, out, input, keepdim)
-    pair = call_pair(op + ".dim", out, input, dim, keepdim)
-    return torch.return_types.max(pair) if op == "max" else torch.return_types.min(pair)
+    return getattr(torch.return_types, op)(call_pair(op + ".dim", out, input, dim, keepdim))
 
 
 @public

@@ -1,6 +1,5 @@
 """Nested, masked and quantized tensors, which torch serves above the dispatcher or by other ops."""
 
-from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
@@ -9,12 +8,8 @@ from torch import Tensor
 from torch.compiler import is_compiling
 from torch.masked import MaskedTensor
 
-_ELSEWHERE: dict[str, Callable[..., Any]] = {
-    "vector_norm": torch.linalg.vector_norm,
-    "normalize": torch.nn.functional.normalize,
-    "cumsum_": Tensor.cumsum_,
-    "cumprod_": Tensor.cumprod_,
-}
+from dimwise._registry import Traits
+
 # The arguments that torch lacks, with the values that ask for nothing.
 _OURS = {"weights": None, "aweights": None, "mean": None, "reverse": False, "exclusive": False}
 
@@ -29,9 +24,16 @@ def has_foreign(operands: list[object]) -> bool:
         )
 
 
-def call_in_torch(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    reason = f"{op}(): nested, masked and quantized tensors go to torch, which has no"
-    function = _ELSEWHERE.get(op) or getattr(torch, op, None)
+def _twin(traits: Traits) -> Any:
+    found: Any = torch
+    for name in (traits.in_torch or traits.name).split("."):
+        found = getattr(found, name, None)
+    return found
+
+
+def call_in_torch(traits: Traits, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    reason = f"{traits.name}(): nested, masked and quantized tensors go to torch, which has no"
+    function = _twin(traits)
     if function is None:
         raise NotImplementedError(f"{reason} such op")
     for name, idle in _OURS.items():

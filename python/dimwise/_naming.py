@@ -8,11 +8,7 @@ from torch import Tensor
 
 from dimwise._dispatch import as_list, for_each
 from dimwise._named import Named, Names, aligned_with, combine, has_native_names, position_of
-
-# Arguments that broadcast to the input, and so are lined up by name.
-_BROADCAST = ("weights", "aweights", "mean", "a", "b", "initial")
-# Those that can be one number.
-_NUMBERS = ("prepend", "append", "spacing")
+from dimwise._registry import Traits
 
 
 def _resolve_dims(op: str, dim: Any, names: Names) -> Any:
@@ -31,14 +27,14 @@ def _resolve_dims(op: str, dim: Any, names: Names) -> Any:
     return resolved
 
 
-def _result_names(op: str, arguments: dict[str, Any], reduces: bool, names: Names) -> Names:
-    if not reduces or arguments.get("keepdim"):
+def _result_names(traits: Traits, arguments: dict[str, Any], names: Names) -> Names:
+    if traits.extent != "reduce" or arguments.get("keepdim"):
         return names
     dim = arguments.get("dim")
     if dim is None or isinstance(dim, bool):  # var(x, False)
         return ()
     if not as_list(dim):
-        return names if op in ("any", "all") else ()
+        return names if traits.empty_dim_is_none else ()
     # Anything that is not a dim is left for the function to refuse.
     dims = [
         d.__index__() if not isinstance(d, int) and hasattr(d, "__index__") else d
@@ -55,13 +51,11 @@ def _expecting(op: str, argument: str, value: Any, names: Names) -> Any:
     return value._view
 
 
-def _unwrap(
-    op: str, given: dict[str, Any], names: Names, reduces: bool
-) -> tuple[dict[str, Any], Names]:
-    plain = dict(given)
+def _unwrap(traits: Traits, given: dict[str, Any], names: Names) -> tuple[dict[str, Any], Names]:
+    op, plain = traits.name, dict(given)
     if "dim" in plain:
         plain["dim"] = _resolve_dims(op, plain["dim"], names)
-    result_names = _result_names(op, plain, reduces, names)
+    result_names = _result_names(traits, plain, names)
     for argument, value in given.items():
         if argument == "out":
             plain[argument] = for_each(lambda out: _expecting(op, "out", out, result_names), value)
@@ -73,9 +67,9 @@ def _unwrap(
                 else _expecting(op, "spacing", item, ())
                 for i, item in enumerate(value)
             ]
-        elif argument in _BROADCAST and isinstance(value, Named):
+        elif argument in traits.broadcasts and isinstance(value, Named):
             plain[argument] = aligned_with(op, value, names)
-        elif isinstance(value, Named) and not value.names and argument in _NUMBERS:
+        elif isinstance(value, Named) and not value.names and argument in traits.numbers:
             plain[argument] = value._view
         elif argument != "dim":
             plain[argument] = _expecting(op, argument, value, names)
@@ -96,8 +90,8 @@ def _with_spacing_listed(op: str, given: dict[str, Any]) -> dict[str, Any]:
     return given | {"spacing": [spacing], "dim": dim}
 
 
-def _with_names_of_both(a: Named, b: Any) -> Named:
-    """A recurrence's a or b, with the result's names: b's, unless a has more."""
+def _with_names_of_both(op: str, a: Named, b: Any) -> Named:
+    """The subject b or its partner a, with the result's names: b's, unless a has more."""
     if isinstance(b, Tensor) and b.dim() > len(a.names):  # which goes by position
         added = (None,) * (b.dim() - len(a.names))
         return Named(a._view[added], added + a.names)
@@ -107,32 +101,31 @@ def _with_names_of_both(a: Named, b: Any) -> Named:
         return b
     if all(name in a.names for name in own):
         return a
-    return Named(aligned_with("linear_recurrence", b, (*own, *more)), (*own, *more))
+    return Named(aligned_with(op, b, (*own, *more)), (*own, *more))
 
 
-def call_with_names(
-    function: Callable[..., Any], op: str, reduces: bool, given: dict[str, Any]
-) -> Any:
+def call_with_names(function: Callable[..., Any], traits: Traits, given: dict[str, Any]) -> Any:
     """`given` has the function's arguments by name. Some are Named, or `dim` holds a name."""
-    if op in ("max", "min"):
+    op = traits.name
+    if traits.binary:
         other = given.get("other", given.get("dim"))
         if isinstance(other, (Named, Tensor)):
-            result = combine(torch.maximum if op == "max" else torch.minimum, given["input"], other)
+            result = combine(getattr(torch, traits.binary), given["input"], other)
             if given.get("out") is not None:
                 _expecting(op, "out", given["out"], result.names).copy_(result._view)
             return result
 
     if isinstance(given.get("spacing"), Named):
         given = _with_spacing_listed(op, given)
-    subject = given.get("input", given.get("b"))
-    if "b" in given and isinstance(given.get("a"), Named):
-        subject = _with_names_of_both(given["a"], subject)
+    subject = given.get(traits.subject)
+    if traits.partner and traits.subject in given and isinstance(given.get(traits.partner), Named):
+        subject = _with_names_of_both(op, given[traits.partner], subject)
     if not isinstance(subject, (Named, Tensor)):
         raise TypeError(
             f"{op}(): the input must be a Tensor or Named, not {type(subject).__name__}"
         )
     names = subject.names if isinstance(subject, Named) else (None,) * subject.dim()
-    plain, result_names = _unwrap(op, given, names, reduces)
+    plain, result_names = _unwrap(traits, given, names)
     results = function(**plain)
 
     written = [v for v in (subject, *as_list(given.get("out"))) if isinstance(v, Named)]
@@ -147,7 +140,7 @@ def call_with_names(
 
 
 def call_with_native_names(
-    function: Callable[..., Any], op: str, reduces: bool, given: dict[str, Any]
+    function: Callable[..., Any], traits: Traits, given: dict[str, Any]
 ) -> Any:
     """The same for torch 2.11's named tensors, which are returned in kind."""
 
@@ -155,8 +148,8 @@ def call_with_native_names(
         return Named(value, value.names) if has_native_names(value) else value
 
     wrapped = {argument: for_each(wrap, value) for argument, value in given.items()}
-    results = call_with_names(function, op, reduces, wrapped)
-    targets = [given["input"]] if op.endswith("_") else as_list(given.get("out"))
+    results = call_with_names(function, traits, wrapped)
+    targets = [given[traits.subject]] if traits.in_place_of else as_list(given.get("out"))
 
     def native(result: Any) -> Any:
         target = targets.pop(0) if targets else None

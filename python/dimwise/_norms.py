@@ -7,6 +7,7 @@ from torch import Tensor
 
 from dimwise._dispatch import Dims, call_one, check_storages
 from dimwise._public import public
+from dimwise._registry import Traits, declare
 
 
 @public
@@ -70,6 +71,9 @@ def logsumexp(
     Integers and bool give the default float dtype.
     """
     return call_one("logsumexp", out, input, dim, keepdim)
+
+
+declare(Traits("sqrt", "elementwise"))
 
 
 @public

@@ -15,6 +15,7 @@ from dimwise._extension import _C
 from dimwise._foreign import call_in_torch, has_foreign
 from dimwise._named import Named, has_native_names
 from dimwise._naming import call_with_names, call_with_native_names
+from dimwise._registry import traits as traits_of
 
 _P = ParamSpec("_P")
 _R_co = TypeVar("_R_co", covariant=True)
@@ -63,7 +64,7 @@ def public(function: Callable[_P, _R_co]) -> Public[_P, _R_co]:
     parameters = inspect.signature(function).parameters
     positional = tuple(name for name, p in parameters.items() if p.kind != p.KEYWORD_ONLY)
     aliases = {alias: name for alias, name in _ALIASES.items() if name in parameters}
-    reduces = "keepdim" in parameters or op == "trace"
+    traits = traits_of(op)
     plain: Callable[..., Any] = function
 
     result_type = getattr(torch.return_types, op, None)
@@ -78,7 +79,7 @@ def public(function: Callable[_P, _R_co]) -> Public[_P, _R_co]:
 
         operands = _flatten((*args, *kwargs.values()))
         if has_foreign(operands):
-            return call_in_torch(op, args, kwargs)
+            return call_in_torch(traits, args, kwargs)
         # While compiling, it is torch.ops that honours __torch_function__.
         compiling = is_compiling()
         if not compiling and has_torch_function(operands):
@@ -87,15 +88,15 @@ def public(function: Callable[_P, _R_co]) -> Public[_P, _R_co]:
             return plain(*args, **kwargs)  # which raises
         given = _merged(op, dict(zip(positional, args, strict=False)), kwargs, {})
         if any(isinstance(operand, Named) for operand in operands):
-            return call_with_names(wrapper, op, reduces, given)
+            return call_with_names(wrapper, traits, given)
         if any(has_native_names(operand) for operand in operands):
-            return call_with_native_names(wrapper, op, reduces, given)
+            return call_with_native_names(wrapper, traits, given)
         if any(isinstance(dim, str) for dim in as_list(given.get("dim"))):
-            return call_with_names(wrapper, op, reduces, given)  # which says that there are none
+            return call_with_names(wrapper, traits, given)  # which says that there are none
         if not compiling and any(map(_is_dtensor, operands)):
             from dimwise._distributed import call_distributed  # noqa: PLC0415
 
-            return call_distributed(function, op, reduces, given)
+            return call_distributed(function, op, given)
         return plain(*args, **kwargs)
 
     wrapper.__module__ = "dimwise"

@@ -7,11 +7,9 @@ from collections.abc import Iterable, Iterator
 import torch
 
 from dimwise._extension import _C
+from dimwise._registry import operators
 
 _Selection = tuple[list[str], list[str]]
-
-# torch computes these with its vector_norm.
-_SYNONYMS = {"norm": "vector_norm", "normalize": "vector_norm"}
 
 _lock = threading.Lock()
 _current: list[_Selection] = [([], [])]
@@ -19,9 +17,12 @@ _current: list[_Selection] = [([], [])]
 
 def _select(ops: str | Iterable[str] | None, devices: str | Iterable[str]) -> _Selection:
     known = _C.routable_ops()
+    routes = {name: name for name in known} | {
+        op.name: op.routed_as for op in operators() if op.routed_as and op.form == "functional"
+    }
     names = known if ops is None else [ops] if isinstance(ops, str) else list(ops)
     for name in names:
-        if name not in known and name not in _SYNONYMS:
+        if name not in routes:
             raise ValueError(
                 f"enable(): cannot route {name!r}; ops can hold {', '.join(sorted(known))}"
             )
@@ -34,7 +35,7 @@ def _select(ops: str | Iterable[str] | None, devices: str | Iterable[str]) -> _S
         raise RuntimeError(
             "enable(): this build of dimwise has no CUDA kernels; see `python -m dimwise`"
         )
-    return sorted({_SYNONYMS.get(name, name) for name in names}), sorted(kinds)
+    return sorted({routes[name] for name in names}), sorted(kinds)
 
 
 def _switch(selection: _Selection) -> _Selection:

@@ -28,7 +28,12 @@ Tensor as_stored(const Tensor& tensor) {
 }
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  define_op(library, {"_stored", "Tensor self"}, describe_as<Stored>());
+  define_op(library,
+            {.name = "_stored",
+             .arguments = "Tensor self",
+             .extent = Extent::Elementwise,
+             .is_private = true},
+            describe_as<Stored>());
 }
 
 }  // namespace dimwise

@@ -11,43 +11,36 @@ bool is_int(const c10::Argument& formal) {
 
 }  // namespace
 
-Arguments::Arguments(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> stack)
-    : op_(op), values_(stack.slice(stack.size() - op.schema().arguments().size())) {}
+Arguments::Arguments(const Operator& op, c10::ArrayRef<c10::IValue> stack, const Region* region)
+    : op_(op),
+      values_(stack.slice(stack.size() - op.handle.schema().arguments().size())),
+      region_(region) {}
 
-const char* Arguments::name() const {
-  return op_.schema().name().c_str() + sizeof("dimwise::") - 1;
-}
-
-int Arguments::position(std::string_view argument) const {
-  const std::vector<c10::Argument>& formals = op_.schema().arguments();
-  // The first letter spares most of the calls to memcmp, which a small op would notice.
-  const auto found = std::ranges::find_if(formals, [&](const c10::Argument& formal) {
-    return formal.name()[0] == argument[0] && formal.name() == argument;
-  });
-  return found == formals.end() ? -1 : int(found - formals.begin());
-}
-
-const c10::IValue& Arguments::operator[](std::string_view argument) const {
+const c10::IValue& Arguments::operator[](ArgumentName argument) const {
   static const c10::IValue none;
   const int at = position(argument);
   return at < 0 ? none : values_[at];
 }
 
-const Tensor& Arguments::tensor(std::string_view argument) const {
+const Tensor& Arguments::tensor(ArgumentName argument) const {
   static const Tensor undefined;
   const c10::IValue& value = (*this)[argument];
   return value.isNone() ? undefined : value.toTensor();
 }
 
-bool Arguments::flag(std::string_view argument) const {
+bool Arguments::flag(ArgumentName argument) const {
   const c10::IValue& value = (*this)[argument];
   return !value.isNone() && value.toBool();
 }
 
-double Arguments::real(std::string_view argument, double otherwise) const {
+double Arguments::real(ArgumentName argument) const {
   const c10::IValue& value = (*this)[argument];
-  if (value.isNone()) return otherwise;
-  TORCH_CHECK(!value.isComplexDouble(), name(), "(): ", argument, " must be a real number");
+  if (value.isNone()) {
+    for (const Traits::Default& each : traits().defaults) {
+      if (each.argument == argument.text) return each.value;
+    }
+  }
+  TORCH_CHECK(!value.isComplexDouble(), name(), "(): ", argument.text, " must be a real number");
   return value.toScalar().toDouble();
 }
 
@@ -55,6 +48,12 @@ std::optional<at::DimVector> Arguments::dims() const {
   const c10::IValue& value = (*this)["dim"];
   if (value.isNone()) return std::nullopt;
   return value.isInt() ? at::DimVector{value.toInt()} : value.toDimVector();
+}
+
+DimSet Arguments::reduced_dims(int64_t rank) const {
+  const std::optional<at::DimVector> given = dims();
+  if (!given || (given->empty() && !traits().empty_dim_is_none)) return DimSet().set();
+  return wrap_dims(name(), *given, rank);
 }
 
 Results Arguments::call_aten(const char* aten_name, const char* overload) const {
@@ -68,7 +67,7 @@ Results Arguments::call_aten(const char* aten_name, const char* overload) const 
   TORCH_CHECK_NOT_IMPLEMENTED(aten, reason, sparse ? "sparse form of it" : "such op");
   const c10::FunctionSchema& theirs = aten->schema();  // NOLINT(bugprone-unchecked-optional-access)
 
-  for (const c10::Argument& formal : op_.schema().arguments()) {
+  for (const c10::Argument& formal : op().schema().arguments()) {
     const c10::IValue& value = (*this)[formal.name()];
     const bool is_default = !value.isTensor() && formal.default_value() == value;
     TORCH_CHECK_NOT_IMPLEMENTED(is_default || theirs.argumentIndexWithName(formal.name()), reason,
@@ -76,7 +75,8 @@ Results Arguments::call_aten(const char* aten_name, const char* overload) const 
   }
   Stack stack;
   for (const c10::Argument& formal : theirs.arguments()) {
-    c10::IValue value = (*this)[formal.name()];
+    const std::optional<int> ours = op().schema().argumentIndexWithName(formal.name());
+    c10::IValue value = ours ? values_[*ours] : c10::IValue();
     if (value.isNone()) value = formal.default_value().value_or(value);
     if (value.isList() && is_int(formal)) {
       TORCH_CHECK_NOT_IMPLEMENTED(value.toListRef().size() == 1, reason, "form for several dims");

@@ -1,53 +1,62 @@
 // The arguments of a call, by the names that its schema gives them.
 #pragma once
 
-#include <ATen/core/dispatch/Dispatcher.h>
-
-#include <string_view>
-
-#include "glue/call/meta.h"
+#include "glue/call/registry.h"
 
 namespace dimwise {
 
 using torch::jit::Stack;
 
-// An argument that the schema lacks reads as None, so that ops can share a meta function.
+// Where a call's input lies in a larger tensor, whose other parts go to other calls.
+struct Region {
+  at::DimVector whole, origin;
+};
+
+// An argument that only other ops have reads as None, so that ops can share a meta function.
 class Arguments {
  public:
   // Takes them from the top of the stack, which must outlive this.
-  Arguments(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> stack);
+  Arguments(const Operator& op, c10::ArrayRef<c10::IValue> stack, const Region* region = nullptr);
+  Arguments(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> stack)
+      : Arguments(operator_of(op), stack) {}
 
-  const c10::OperatorHandle& op() const { return op_; }
-  // As users know the op, without its namespace or overload.
-  const char* name() const;
+  const c10::OperatorHandle& op() const { return op_.handle; }
+  const Traits& traits() const { return op_.traits; }
+  Form form() const { return op_.form; }
+  const char* name() const { return op_.name(); }
   c10::ArrayRef<c10::IValue> values() const { return values_; }
+  // Null but for the state ops.
+  const Region* region() const { return region_; }
 
   // -1 if the schema has no such argument.
-  int position(std::string_view argument) const;
-  const c10::IValue& operator[](std::string_view argument) const;
+  int position(ArgumentName argument) const { return op_.position(argument); }
+  const c10::IValue& operator[](ArgumentName argument) const;
 
   const Tensor& self() const { return values_[0].toTensor(); }
   // Undefined for None.
-  const Tensor& tensor(std::string_view argument) const;
+  const Tensor& tensor(ArgumentName argument) const;
   // False for None.
-  bool flag(std::string_view argument) const;
-  int64_t integer(std::string_view argument) const { return (*this)[argument].toInt(); }
-  double real(std::string_view argument, double otherwise) const;
+  bool flag(ArgumentName argument) const;
+  int64_t integer(ArgumentName argument) const { return (*this)[argument].toInt(); }
+  // The op's default for None.
+  double real(ArgumentName argument) const;
   OptionalDtype dtype() const { return (*this)["dtype"].toOptional<at::ScalarType>(); }
   std::optional<at::DimVector> dims() const;
+  // What `dim` means to this op, for an input of that rank.
+  DimSet reduced_dims(int64_t rank) const;
   // A norm's order, by either of its names.
-  double order() const { return real(position("p") >= 0 ? "p" : "ord", 2); }
-  // True of nansum and its like. A private op has an argument for it.
-  bool skips_nan() const { return std::string_view(name()).starts_with("nan") || flag("skip_nan"); }
-  // Likewise, of std and its like.
-  bool takes_root() const { return std::strstr(name(), "std") || flag("root"); }
+  double order() const { return position("p") >= 0 ? real("p") : real("ord"); }
+  // A private op that serves both kinds has an argument in place of the trait.
+  bool skips_nan() const { return traits().skips_nan || flag("skip_nan"); }
+  bool takes_root() const { return traits().takes_root || flag("root"); }
 
   // Calls ATen's op with the arguments of the same names. Any other must have its default value.
   Results call_aten(const char* aten_name, const char* overload = "") const;
 
  private:
-  const c10::OperatorHandle& op_;
+  const Operator& op_;
   c10::ArrayRef<c10::IValue> values_;
+  const Region* region_;
 };
 
 // Calls an op whose results are all tensors.

@@ -36,8 +36,6 @@ class Call {
   }
 };
 
-using Describe = std::function<std::unique_ptr<Call>(const Arguments&)>;
-
 // The Describe that constructs a Kind from the arguments and `settings`.
 template <class Kind, class... Settings>
 Describe describe_as(Settings... settings) {

@@ -69,7 +69,6 @@ bool has_kernels_for_card(c10::DeviceIndex /*card*/) {
 }
 #endif
 
-const Kernels* substitute = nullptr;
 std::atomic<bool> used_threads = false;
 
 // A child has none of its parent's threads, and OpenMP would wait for them for ever.
@@ -89,14 +88,12 @@ bool has_kernels(const Tensor& tensor) {
 
 bool has_used_threads() { return used_threads; }
 
-void substitute_cpu_kernels(const Kernels* kernels) { substitute = kernels; }
-
 Device::Device(const Tensor& tensor) {
   if (tensor.is_cuda()) {
     guard_.reset_device(tensor.device());
     kernels_ = cuda_kernels();
   } else {
-    kernels_ = substitute ? substitute : active_instruction_set().kernels;
+    kernels_ = &cpu_kernels();
   }
 }
 

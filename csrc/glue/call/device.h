@@ -4,7 +4,7 @@
 #include <c10/core/DeviceGuard.h>
 #include <c10/util/SmallVector.h>
 
-#include "core/context.h"
+#include "core/kernels.h"
 #include "glue/call/meta.h"
 
 namespace dimwise {
@@ -17,14 +17,12 @@ bool has_kernels(const Tensor& tensor);
 // Whether a kernel has started torch's threads in this process, or in one that it was forked from.
 bool has_used_threads();
 
-// For tests: makes `kernels` serve CPU tensors, or with null restores the CPU's own.
-void substitute_cpu_kernels(const Kernels* kernels);
-
 class Device final : public Context {
  public:
   explicit Device(const Tensor& tensor);
 
-  const Kernels& kernels() const { return *kernels_; }
+  // The kernel that takes this kind of call.
+  void run(const auto& call, const Plan& plan) { (*kernels_)(call, plan, *this); }
 
   void parallel_for(int64_t count, int64_t grain, Body body, void* closure) override;
   int threads() override;

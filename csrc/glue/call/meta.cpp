@@ -1,6 +1,7 @@
 #include "glue/call/meta.h"
 
 #include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/ops/result_type.h>
 #include <c10/core/DefaultDtype.h>
 
 #include <numeric>
@@ -65,10 +66,6 @@ void Meta::add_broadcast_input(const char* argument, const Tensor& tensor, at::S
 }
 
 int64_t Meta::wrap_dim(int64_t dim) const { return dimwise::wrap_dim(op, dim, self().dim()); }
-
-DimSet Meta::reduced_dims(const std::optional<at::DimVector>& dims) const {
-  return dims && !dims->empty() ? wrap_dims(op, *dims, self().dim()) : DimSet().set();
-}
 
 void Meta::add_result_like_self(at::ScalarType dtype) {
   results.push_back({at::SymDimVector(self().sym_sizes()), dtype});
@@ -135,6 +132,23 @@ Tensor as_one_step(const Tensor& step, int64_t dim, int64_t rank) {
 Tensor lying_along(Tensor line, int64_t dim, int64_t rank) {
   while (line.dim() < rank - dim) line = line.unsqueeze(-1);
   return with_rank(std::move(line), rank);
+}
+
+at::ScalarType promoted(at::ScalarType a, at::ScalarType b) {
+  if (!is_wide_unsigned(a)) std::swap(a, b);
+  if (!is_wide_unsigned(a)) return at::promoteTypes(a, b);
+  if (!is_integral(b)) return b;
+  if (!at::isSignedType(b)) return c10::elementSize(a) < c10::elementSize(b) ? b : a;
+  return at::promoteTypes(a == at::kUInt16 ? at::kInt : at::kLong, b);
+}
+
+at::ScalarType result_dtype(const Tensor& a, const Tensor& b) {
+  if (!is_wide_unsigned(a.scalar_type()) && !is_wide_unsigned(b.scalar_type()))
+    return at::result_type(a, b);
+  if (a.dim() == 0 && b.dim() > 0) return result_dtype(b, a);
+  const bool b_is_a_mere_integer = a.dim() > 0 && b.dim() == 0 && is_integral(b.scalar_type());
+  if (b_is_a_mere_integer && a.scalar_type() != at::kBool) return a.scalar_type();
+  return promoted(a.scalar_type(), b.scalar_type());
 }
 
 at::ScalarType floating_dtype(at::ScalarType dtype) {

@@ -34,6 +34,7 @@ struct Meta {
   c10::SmallVector<const Tensor*, 3> inputs;  // `self` first
   c10::SmallVector<ResultSpec, 3> results;
   bool can_overwrite_input = false;
+  bool shared_outs_are_a_value_error = false;  // as torch has it for this op
 
   // Checks the number of dims, and that all inputs have their memory and share a device.
   Meta(const char* op, const Tensor& self);
@@ -45,8 +46,6 @@ struct Meta {
   const Tensor& self() const { return *inputs[0]; }
 
   int64_t wrap_dim(int64_t dim) const;
-  // No dim, or an empty list, means every dim.
-  DimSet reduced_dims(const std::optional<at::DimVector>& dims) const;
 
   void add_result_like_self(at::ScalarType dtype);
   // The same, laid out in memory as self is.
@@ -85,6 +84,14 @@ bool has_torch_names(const auto& tensor) {
 inline bool is_integral(at::ScalarType dtype) {
   return at::isIntegralType(dtype, /*includeBool=*/true);
 }
+// torch has few kernels for these, and refuses to mix them with most other dtypes.
+inline bool is_wide_unsigned(at::ScalarType dtype) {
+  return dtype == at::kUInt16 || dtype == at::kUInt32 || dtype == at::kUInt64;
+}
+// at::promoteTypes and at::result_type, for those too. With a signed integer they give the
+// narrowest that holds both, or else int64.
+at::ScalarType promoted(at::ScalarType a, at::ScalarType b);
+at::ScalarType result_dtype(const Tensor& a, const Tensor& b);
 // Whether a NaN would be lost in that cast, and so has to be skipped before it.
 inline bool hides_nan(at::ScalarType from, at::ScalarType to) {
   return is_integral(to) && !is_integral(from);

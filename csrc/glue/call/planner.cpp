@@ -13,8 +13,9 @@ Operand operand_of(const Tensor& tensor, const void* data) {
 std::optional<DType> kernel_dtype(at::ScalarType dtype) {
   static constexpr auto kByScalarType = [] {
     constexpr at::ScalarType kInOrderOfDType[] = {
-        at::kBool, at::kByte,     at::kChar,  at::kShort,  at::kInt,          at::kLong,
-        at::kHalf, at::kBFloat16, at::kFloat, at::kDouble, at::kComplexFloat, at::kComplexDouble};
+        at::kBool,     at::kByte,  at::kChar,   at::kUInt16,       at::kShort,
+        at::kUInt32,   at::kInt,   at::kUInt64, at::kLong,         at::kHalf,
+        at::kBFloat16, at::kFloat, at::kDouble, at::kComplexFloat, at::kComplexDouble};
     std::array<std::optional<DType>, size_t(at::ScalarType::NumOptions)> table{};
     for (size_t i = 0; i < std::size(kInOrderOfDType); ++i)
       table[size_t(kInOrderOfDType[i])] = DType(i);
@@ -50,17 +51,17 @@ void Planner::read_stacked(Slot slot, const Tensor& tensor) {
 void Planner::write(at::TensorList results) {
   for (size_t i = 0; i < results.size(); ++i) {
     const Tensor& result = results[i];
-    place(kResultSlots[i], result, result.mutable_data_ptr(),
+    place(output_slot(int(i)), result, result.mutable_data_ptr(),
           result.dim() == axes_.rank() ? DimSet() : along_);
   }
 }
 
-void Planner::number_elements() {
+void Planner::number_elements(Slot slot, at::IntArrayRef sizes) {
   int64_t count = 1;
   for (int d = axes_.rank() - 1; d >= 0; --d) {
     if (!along_[d]) continue;
-    axes_[d].stride.of[kPosition] = count;
-    count *= axes_[d].size;
+    axes_[d].stride.of[slot] = count;
+    count *= sizes[d];
   }
 }
 
@@ -91,6 +92,7 @@ Plan& Planner::finish() {
     plan_.along.join();
   }
   if (plan_.along.rank() == 0) plan_.along.push(stacked_);
+  plan_.length = plan_.along.count();
   return plan_;
 }
 

@@ -29,13 +29,13 @@ class Planner {
   void read_along(Slot slot, const Tensor& tensor);
   // Each has self's dims, or only those that are kept.
   void write(at::TensorList results);
-  // Numbers each slice's elements in row-major order, in kPosition.
-  void number_elements();
+  // Numbers each slice's elements in row-major order, as they are in a tensor of these sizes.
+  void number_elements(Slot slot, at::IntArrayRef sizes);
 
   // For a result that is not as long as self along the dim.
   void set_length(int64_t dim, int64_t length) { axes_[int(dim)].size = length; }
 
-  // `along` has at least one axis.
+  // `along` has at least one axis, and `length` counts its elements.
   Plan& finish();
 
  private:

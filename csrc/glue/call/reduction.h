@@ -1,24 +1,26 @@
-// What the meta functions and implementations of all reductions share.
+// What all reductions share: `dim`, `keepdim`, `weights`, and the choice of a dtype to compute in.
 #pragma once
 
-#include "core/context.h"
-#include "glue/call/call.h"
+#include "glue/call/accumulation.h"
 
 namespace dimwise {
 
 // The arguments that most reductions start with.
-inline constexpr char kReductionArguments[] = "Tensor self, int[1]? dim=None, bool keepdim=False";
+inline const std::string kReductionArguments = "Tensor self, int[1]? dim=None, bool keepdim=False";
 
-class ReductionCall : public Call {
+// A public op rounds its results, and the private one that its derivative uses does not.
+enum class Precision : uint8_t { Own, Unrounded };
+
+class Reduction : public Accumulation {
  public:
-  // An op whose name starts with "nan" skips NaN.
-  ReductionCall(const Arguments& arguments, Reduction op);
-
-  void run(at::TensorList results) const override;
+  void finish(const Tensor& state, at::TensorList results) const override;
 
  protected:
-  const Tensor& self() const { return meta.self(); }
+  explicit Reduction(const Arguments& arguments);
+
   void add_result(at::ScalarType dtype) { meta.add_reduced_result(along, keepdim_, dtype); }
+  // A reduced dim that is known to be empty in the whole.
+  std::optional<int64_t> empty_dim() const;
 
   // The dtype that self times its weights has.
   at::ScalarType weighted_dtype() const;
@@ -27,13 +29,8 @@ class ReductionCall : public Call {
   // For an `out` that may be of any floating dtype, and is held to that dtype's error bound.
   void widen_for_outs(at::TensorList outs);
 
-  Reduction op_;
-  at::ScalarType element_;  // what the input is cast to
-  double parameter_ = 0;
-  bool skips_nan_, keepdim_;
-  bool analytic_ = false;
+  bool keepdim_;
   Tensor weights_;
-  const Tensor& centre_;
 };
 
 }  // namespace dimwise

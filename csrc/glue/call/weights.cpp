@@ -5,8 +5,8 @@
 #include <ATen/ops/ones.h>
 #include <ATen/ops/where.h>
 
-#include "ops/ops.h"
 #include "glue/autograd/stored.h"
+#include "ops/ops.h"
 
 namespace dimwise {
 namespace {
@@ -100,7 +100,7 @@ Tensor filling_slices(const Tensor& weights, const Tensor& self, const DimSet& a
 Results moments_with_aweights(const Arguments& call) {
   const Tensor &self = call.self(), &given = call.tensor("weights");
   check_aweights(call.name(), call.tensor("aweights"));
-  const DimSet along = Meta(call.name(), self).reduced_dims(call.dims());
+  const DimSet along = call.reduced_dims(self.dim());
   const at::DimVector dims = dims_in(along, self.dim());
   const auto total = [&](const Tensor& terms) { return dimwise::sum(terms, dims, true); };
 
@@ -120,7 +120,7 @@ Results moments_with_aweights(const Arguments& call) {
       leads, (total(at::where(leads, w, 0)) - a) + total(at::where(leads, 0, w)), whole - a);
   const Tensor mean_of_others = total(w / whole * others);
 
-  const double correction = call.real("correction", 1);
+  const double correction = call.real("correction");
   const double rounding = given.defined() ? rounding_of_weights(given.scalar_type()) : 0;
   const Tensor spent = (correction - 1) * whole, freedom = correction * mean_of_others - spent;
   Tensor has_none = freedom.le(rounding_of_weights(at::kDouble) * spent +

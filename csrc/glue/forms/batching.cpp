@@ -29,7 +29,7 @@ c10::IValue shifted_dims(const Call& call, bool is_list) {
 
 void find_vmap_level_with(int64_t (*function)()) { current_level = function; }
 
-void batched_form(const Describe& describe, const c10::OperatorHandle& op, Stack& stack) {
+void batched_form(const Operator& op, Stack& stack) {
   TORCH_CHECK(current_level, "vmap over dimwise's ops needs `import dimwise`");
   const int64_t level = current_level();
   const Arguments arguments(op, stack);
@@ -40,15 +40,16 @@ void batched_form(const Describe& describe, const c10::OperatorHandle& op, Stack
   }
   if (!batch) {
     const c10::impl::ExcludeDispatchKeyGuard below(c10::DispatchKey::FuncTorchBatched);
-    return op.callBoxed(stack);
+    return op.handle.callBoxed(stack);
   }
 
   // On one example, so that errors and dtypes are those of the call as it was written.
-  const std::unique_ptr<Call> call = describe(arguments);
+  const std::unique_ptr<Call> call = op.describe(arguments);
   Stack whole = arguments.values().vec();
   for (size_t i = 0; i < whole.size(); ++i) {
     if (!whole[i].isTensor() || !whole[i].toTensor().defined()) continue;
-    whole[i] = with_rank(call->aligned(op.schema().arguments()[i].name(), whole[i].toTensor()), 1);
+    whole[i] =
+        with_rank(call->aligned(op.handle.schema().arguments()[i].name(), whole[i].toTensor()), 1);
   }
   if (const int at = arguments.position("dim"); at >= 0) {
     whole[at] = shifted_dims(*call, !whole[at].isInt());
@@ -65,13 +66,13 @@ void batched_form(const Describe& describe, const c10::OperatorHandle& op, Stack
     sizes.insert(sizes.begin(), *batch);
     value = value.toTensor().expand_symint(sizes);
   }
-  Results results = call_op(op, std::move(whole));
+  Results results = call_op(op.handle, std::move(whole));
   for (size_t i = 0; i < results.size(); ++i) {
     const ResultSpec& spec = call->meta.results[i];
     if (results[i].dim() > std::ssize(spec.sizes) + 1) results[i] = results[i].squeeze(1);
     results[i] = functorch::makeBatched(results[i].to(spec.dtype), 0, level);
   }
-  replace_arguments(op, stack, std::move(results));
+  replace_arguments(op.handle, stack, std::move(results));
 }
 
 }  // namespace dimwise

@@ -9,6 +9,6 @@ namespace dimwise {
 // level of the vmap in progress comes from Python, where every vmap starts.
 void find_vmap_level_with(int64_t (*function)());
 
-void batched_form(const Describe& describe, const c10::OperatorHandle& op, Stack& stack);
+void batched_form(const Operator& op, Stack& stack);
 
 }  // namespace dimwise

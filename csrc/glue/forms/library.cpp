@@ -3,6 +3,7 @@
 #include <ATen/record_function.h>
 
 #include "glue/forms/batching.h"
+#include "glue/forms/states.h"
 #include "glue/forms/variants.h"
 
 namespace dimwise {
@@ -11,53 +12,80 @@ namespace {
 using c10::DispatchKey;
 using c10::OperatorHandle;
 
-std::unordered_map<c10::OperatorName, Describe>& meta_functions() {
-  static std::unordered_map<c10::OperatorName, Describe> functions;
-  return functions;
+void autocast_to_float(const Operator& op, DispatchKey key, Stack& stack) {
+  const c10::impl::ExcludeDispatchKeyGuard once(key);
+  const Arguments arguments(op, stack);
+  const size_t first = stack.size() - arguments.values().size();
+  const Tensor& self = arguments.self();
+  if (self.is_floating_point() && self.scalar_type() != at::kDouble && !arguments.dtype()) {
+    const int at = arguments.position("dtype");
+    at >= 0 ? stack[first + at] = at::kFloat : stack[first] = self.to(at::kFloat);
+  }
+  op.handle.callBoxed(stack);
 }
 
-// Returns the name and overload that the schema declares.
-std::string declare(torch::Library& library, const std::string& schema) {
-  std::string name = schema.substr(0, schema.find('('));
+void implement(torch::Library& library, const Operator& op, DispatchKey key,
+               torch::CppFunction kernel) {
+  library.impl(c10::toString(op.handle.operator_name()).c_str(), key, std::move(kernel));
+}
+
+// Enters a schema with the dispatcher and in the registry.
+const Operator& define_schema(torch::Library& library, const Traits& traits, Form form,
+                              const std::string& schema, const Describe& describe = nullptr) {
   library.def(schema.c_str(), {at::Tag::pt2_compliant_tag});
+  const Operator& op =
+      add_operator(find_op("dimwise", schema.substr(0, schema.find('('))), traits, form, describe);
   // The kernels read conjugated and negated views in place, so torch must not copy them first.
-  for (const DispatchKey key : {DispatchKey::Conjugate, DispatchKey::Negative}) {
-    library.impl(name.c_str(), key, torch::CppFunction::makeFallthrough());
+  for (const DispatchKey key : {DispatchKey::Conjugate, DispatchKey::Negative})
+    implement(library, op, key, torch::CppFunction::makeFallthrough());
+  if (form != Form::Functional) return op;
+  for (const DispatchKey key : traits.autocast) {
+    implement(library, op, key,
+              boxed([&op, key](const OperatorHandle&, c10::DispatchKeySet, Stack& stack) {
+                autocast_to_float(op, key, stack);
+              }));
   }
-  return name;
+  return op;
+}
+
+void implement_as_composite(torch::Library& library, const Operator& op,
+                            const std::function<torch::CppFunction()>& kernel) {
+  for (const DispatchKey key :
+       {DispatchKey::CompositeImplicitAutograd, DispatchKey::FuncTorchBatchedDecomposition,
+        DispatchKey::Functionalize}) {
+    implement(library, op, key, kernel());
+  }
 }
 
 // The results as a schema lists them, with `annotated` as arguments that are written to.
-std::string result_list(const Signature& signature, bool annotated, bool named) {
+std::string result_list(const Traits& traits, bool annotated, bool named) {
   std::string list;
-  for (size_t i = 0; i < signature.results.size(); ++i) {
+  for (size_t i = 0; i < std::max<size_t>(traits.results.size(), 1); ++i) {
     list += i > 0 ? ", Tensor" : "Tensor";
     if (annotated) list += c10::str("(", char('a' + i), "!)");
-    if (named) list += " " + signature.results[i];
+    if (named) list += c10::str(" ", traits.results.empty() ? "out" : traits.results[i]);
   }
   return list;
 }
 
-std::string returns(const Signature& signature, bool annotated) {
-  const bool named = !signature.results[0].starts_with("out");
-  return ") -> (" + result_list(signature, annotated, named) + ")";
+std::string returns(const Traits& traits, bool annotated) {
+  const bool named = !traits.results.empty() && !traits.returns_plain_tuple;
+  return ") -> (" + result_list(traits, annotated, named) + ")";
 }
 
-Results new_results(const Describe& describe, const Arguments& arguments) {
-  const std::unique_ptr<Call> call = describe(arguments);
+Results new_results(const Operator& op, c10::ArrayRef<c10::IValue> stack) {
+  const Arguments arguments(op, stack);
+  const std::unique_ptr<Call> call = op.describe(arguments);
   return compute(
       call->meta, [&](at::TensorList results) { call->run(results); },
       [&] { return call->with_aten(arguments); });
 }
 
-void functional_form(const Describe& describe, const OperatorHandle& op, Stack& stack) {
-  replace_arguments(op, stack, new_results(describe, Arguments(op, stack)));
-}
-
-void writing_form(const Describe& describe, const c10::OperatorName& functional_name,
-                  InPlace in_place, const OperatorHandle& op, Stack& stack) {
+// `op` is the out= or in-place form of `original`.
+void writing_form(const Operator& original, const Operator& op, Stack& stack) {
+  const InPlace in_place = op.form == Form::InPlace ? op.traits.in_place : InPlace::No;
   const Arguments arguments(op, stack);
-  const std::unique_ptr<Call> call = describe(arguments);
+  const std::unique_ptr<Call> call = original.describe(arguments);
   const size_t out_count = in_place == InPlace::No ? call->meta.results.size() : 0;
   const size_t shared_count = arguments.values().size() - out_count;
   Results outs;
@@ -74,25 +102,47 @@ void writing_form(const Describe& describe, const c10::OperatorName& functional_
       const int at = arguments.position("dtype");
       at >= 0 ? shared[at] = *dtype : shared[0] = arguments.self().to(*dtype);
     }
-    return call_op(c10::Dispatcher::singleton().findSchemaOrThrow(
-                       functional_name.name.c_str(), functional_name.overload_name.c_str()),
-                   std::move(shared));
+    return call_op(original.handle, std::move(shared));
   };
   if (in_place == InPlace::No) {
     compute_into(call->meta, outs, run, functional);
   } else {
     compute_in_place(call->meta, run, functional);
   }
-  replace_arguments(op, stack, std::move(outs));
+  replace_arguments(op.handle, stack, std::move(outs));
+}
+
+void define_writing(torch::Library& library, const Operator& original, Form form,
+                    const std::string& schema) {
+  const Operator& op = define_schema(library, original.traits, form, schema);
+  implement_as_composite(library, op, [&] {
+    return boxed([&](const OperatorHandle&, c10::DispatchKeySet, Stack& stack) {
+      writing_form(original, op, stack);
+    });
+  });
+}
+
+void define_state_ops(torch::Library& library, const Operator& original) {
+  const Traits& traits = original.traits;
+  const auto define = [&](const char* name, const char* first, const std::string& ending,
+                          Results (*form)(const Operator&, const Stack&)) {
+    const Operator& op =
+        define_schema(library, traits, Form::State,
+                      c10::str(name, ".", state_overload(traits.name), "(", first,
+                               "int[] whole, int[] origin, ", traits.arguments, ending));
+    implement(library, op, DispatchKey::Autograd, torch::CppFunction::makeFallthrough());
+    implement(
+        library, op, DispatchKey::CompositeExplicitAutograd,
+        boxed([&original, form](const OperatorHandle& handle, c10::DispatchKeySet, Stack& stack) {
+          replace_arguments(handle, stack, form(original, stack));
+        }));
+  };
+  define("_state", "", ") -> Tensor", state_form);
+  define("_merge", "Tensor states, ", ") -> Tensor", merge_form);
+  define("_finish", "Tensor state, ", returns(traits, false), finish_form);
 }
 
 }  // namespace
-
-c10::OperatorName qualified_name(const char* space, std::string_view name) {
-  const size_t dot = std::min(name.find('.'), name.size());
-  return {c10::str(space, "::", name.substr(0, dot)),
-          std::string(name.substr(std::min(dot + 1, name.size())))};
-}
 
 torch::CppFunction boxed(BoxedKernel kernel) {
   struct Functor final : c10::OperatorKernel {
@@ -106,59 +156,40 @@ torch::CppFunction boxed(BoxedKernel kernel) {
   return torch::CppFunction::makeFromBoxedFunctor(std::move(functor));
 }
 
-void define_composite(torch::Library& library, const std::string& schema,
+void define_composite(torch::Library& library, const Traits& traits, const std::string& schema,
                       const std::function<torch::CppFunction()>& kernel) {
-  const std::string name = declare(library, schema);
-  for (const DispatchKey key :
-       {DispatchKey::CompositeImplicitAutograd, DispatchKey::FuncTorchBatchedDecomposition,
-        DispatchKey::Functionalize}) {
-    library.impl(name.c_str(), key, kernel());
-  }
+  const Form form = schema.find('!') == std::string::npos ? Form::Functional : Form::Out;
+  implement_as_composite(library, define_schema(library, traits, form, schema), kernel);
 }
 
-void define_op(torch::Library& library, const Signature& signature, const Describe& describe) {
-  const auto& [name, arguments, results, in_place] = signature;
-  const c10::OperatorName qualified = qualified_name("dimwise", name);
-  meta_functions().emplace(qualified, describe);
+void define_op(torch::Library& library, Traits traits, const Describe& describe) {
+  const Traits& kept = declare(std::move(traits));
+  const std::string &name = kept.name, &arguments = kept.arguments;
+  const Operator& op = define_schema(library, kept, Form::Functional,
+                                     name + "(" + arguments + returns(kept, false), describe);
+  implement(library, op, DispatchKey::CompositeExplicitAutograd,
+            boxed([&op](const OperatorHandle& handle, c10::DispatchKeySet, Stack& stack) {
+              replace_arguments(handle, stack, new_results(op, stack));
+            }));
+  implement(library, op, DispatchKey::FuncTorchBatched,
+            boxed([&op](const OperatorHandle&, c10::DispatchKeySet, Stack& stack) {
+              batched_form(op, stack);
+            }));
+  if (op.has_state()) define_state_ops(library, op);
+  if (kept.is_private) return;
 
-  const auto kernel = [&](auto form) {
-    return boxed([=](const OperatorHandle& op, c10::DispatchKeySet, Stack& stack) {
-      form(describe, op, stack);
-    });
-  };
-  declare(library, name + "(" + arguments + returns(signature, false));
-  library.impl(name.c_str(), DispatchKey::CompositeExplicitAutograd, kernel(functional_form));
-  library.impl(name.c_str(), DispatchKey::FuncTorchBatched, kernel(batched_form));
-  if (name.starts_with('_')) return;
-
-  const auto define_writing = [&](const std::string& schema, InPlace how) {
-    define_composite(library, schema, [&] {
-      return kernel([=](const Describe& of, const OperatorHandle& op, Stack& stack) {
-        writing_form(of, qualified, how, op, stack);
-      });
-    });
-  };
-  define_writing(c10::str(name, qualified.overload_name.empty() ? ".out(" : "_out(", arguments,
-                          arguments.find('*') == std::string::npos ? ", *, " : ", ",
-                          result_list(signature, true, true), returns(signature, true)),
-                 InPlace::No);
-  if (in_place == InPlace::No) return;
+  define_writing(library, op, Form::Out,
+                 c10::str(name, op.handle.schema().overload_name().empty() ? ".out(" : "_out(",
+                          arguments, arguments.find('*') == std::string::npos ? ", *, " : ", ",
+                          result_list(kept, true, true), returns(kept, true)));
+  if (kept.in_place == InPlace::No) return;
   define_writing(
-      name + "_(Tensor(a!)" + arguments.substr(arguments.find(' ')) + returns(signature, true),
-      in_place);
-}
-
-const Describe& meta_function_of(const OperatorHandle& op) {
-  return meta_functions().at(op.operator_name());
-}
-
-DirectCall::DirectCall(const OperatorHandle& op) : op_(op) {
-  const auto found = meta_functions().find(op.operator_name());
-  if (found != meta_functions().end()) describe_ = &found->second;
+      library, op, Form::InPlace,
+      name + "_(Tensor(a!)" + arguments.substr(arguments.find(' ')) + returns(kept, true));
 }
 
 bool DirectCall::try_call(Values& values) const {
-  if (!describe_ || at::hasCallbacks()) return false;
+  if (!op_.describe || at::hasCallbacks()) return false;
   const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
   c10::DispatchKeySet keys = local.included_;
   for (const c10::IValue& value : values) {
@@ -170,25 +201,10 @@ bool DirectCall::try_call(Values& values) const {
                                       DispatchKey::AutogradCUDA,    DispatchKey::CUDA,
                                       DispatchKey::ADInplaceOrView, DispatchKey::BackendSelect};
   if ((keys - local.excluded_).raw_repr() & ~kIdle.raw_repr()) return false;
-  Results results = new_results(*describe_, Arguments(op_, values));
+  Results results = new_results(op_, values);
   values.clear();
   for (Tensor& result : results) values.emplace_back(std::move(result));
   return true;
-}
-
-void autocast_to_float(torch::Library& library, const std::string& name, DispatchKey key) {
-  library.impl(
-      name.c_str(), key, boxed([=](const OperatorHandle& op, c10::DispatchKeySet, Stack& stack) {
-        const c10::impl::ExcludeDispatchKeyGuard once(key);
-        const Arguments arguments(op, stack);
-        const size_t first = stack.size() - arguments.values().size();
-        const Tensor& self = arguments.self();
-        if (self.is_floating_point() && self.scalar_type() != at::kDouble && !arguments.dtype()) {
-          const int at = arguments.position("dtype");
-          at >= 0 ? stack[first + at] = at::kFloat : stack[first] = self.to(at::kFloat);
-        }
-        op.callBoxed(stack);
-      }));
 }
 
 }  // namespace dimwise

@@ -10,9 +10,9 @@
 #include <algorithm>
 
 #include "glue/call/device.h"
+#include "glue/call/planner.h"
 #include "glue/forms/large_results.h"
 #include "glue/forms/overlap.h"
-#include "glue/call/planner.h"
 
 namespace dimwise {
 namespace {
@@ -74,7 +74,7 @@ void check_writable(const Meta& meta, at::TensorList outs) {
       if (!shared) continue;
       const std::string message = c10::str(meta.op, "(): out tensors ", j, " and ", i,
                                            " share memory, but must not overlap");
-      TORCH_CHECK_VALUE(!kHasFinerErrors || std::string_view(meta.op) != "aminmax", message);
+      TORCH_CHECK_VALUE(!kHasFinerErrors || !meta.shared_outs_are_a_value_error, message);
       TORCH_CHECK(false, message);
     }
     if (!needs_resize(out, meta.results[i])) check_storage(meta.op, "out", out);

@@ -3,21 +3,15 @@
 #include <ATen/TensorSubclassLikeUtils.h>
 
 #include "glue/call/device.h"
-#include "glue/forms/library.h"
 #include "glue/call/planner.h"
+#include "glue/forms/library.h"
 #include "glue/forms/variants.h"
 
 namespace dimwise {
 namespace {
 
-c10::OperatorHandle find_op(const char* space, std::string_view name) {
-  const c10::OperatorName op = qualified_name(space, name);
-  return c10::Dispatcher::singleton().findSchemaOrThrow(op.name.c_str(), op.overload_name.c_str());
-}
-
-bool is_made_of_ops(const c10::OperatorHandle& op) {
-  return op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd);
-}
+// torch refuses the wide unsigned integers in most ops, and has to go on doing so.
+bool is_usual(at::ScalarType dtype) { return kernel_dtype(dtype) && !is_wide_unsigned(dtype); }
 
 // Whatever is being traced counts, so that a graph never depends on the routing.
 bool is_unusual(const c10::IValue& value) {
@@ -25,7 +19,7 @@ bool is_unusual(const c10::IValue& value) {
   if (!value.isTensor() || !value.toTensor().defined()) return false;
   const Tensor& tensor = value.toTensor();
   return at::isTensorSubclassLike(tensor) || tensor.is_nested() || tensor._is_zerotensor() ||
-         !has_kernels(tensor) || has_torch_names(tensor);
+         !has_kernels(tensor) || !is_usual(tensor.scalar_type()) || has_torch_names(tensor);
 }
 
 bool is_tensor_with_derivative(const c10::IValue& value) {
@@ -34,20 +28,19 @@ bool is_tensor_with_derivative(const c10::IValue& value) {
 
 }  // namespace
 
-Detour::Detour(const Route& route, const char* aten)
-    : route_(route),
+Detour::Detour(const Operator& target, const Route& route, std::string_view aten)
+    : target_(target),
+      route_(route),
       aten_(find_op("aten", aten)),
-      target_(find_op("dimwise", route.target)),
-      is_composite_(is_made_of_ops(aten_)) {
+      is_composite_(aten_.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd)) {
   const c10::FunctionSchema& theirs = aten_.schema();
-  for (const c10::Argument& formal : target_.schema().arguments()) {
+  for (const c10::Argument& formal : target_.handle.schema().arguments()) {
     sources_.push_back(theirs.argumentIndexWithName(formal.name()).value_or(-1));
     defaults_.push_back(formal.default_value().value_or(c10::IValue()));
   }
   for (size_t i = 0; i < theirs.arguments().size(); ++i) {
     if (theirs.is_mutable({c10::SchemaArgType::input, i})) written_.push_back(i);
   }
-  if (!is_made_of_ops(target_)) describe_ = &meta_function_of(target_);
 }
 
 bool Detour::serve(Stack& stack) const {
@@ -57,7 +50,7 @@ bool Detour::serve(Stack& stack) const {
   // This one error is not left to torch, whose kernels would read the freed memory.
   for (size_t i = 0; i < given.size(); ++i) {
     if (!given[i].isTensor() || !given[i].toTensor().defined()) continue;
-    check_storage(route_.name, formals[i].name().c_str(), given[i].toTensor());
+    check_storage(name(), formals[i].name().c_str(), given[i].toTensor());
   }
   Values ours;
   for (size_t i = 0; i < sources_.size(); ++i)
@@ -66,12 +59,12 @@ bool Detour::serve(Stack& stack) const {
 
   std::unique_ptr<Call> call;
   try {
-    if (!route_.agrees(arguments)) return false;
-    if (describe_) call = (*describe_)(arguments);
+    if (route_.agrees && !route_.agrees(arguments)) return false;
+    if (target_.describe) call = target_.describe(arguments);
   } catch (const c10::Error&) {
     return false;
   }
-  if (call && !kernel_dtype(call->meta.results[0].dtype)) return false;
+  if (call && !is_usual(call->meta.results[0].dtype)) return false;
 
   if (!written_.empty()) return write(*call, given, stack);
   if (!call || is_composite_) {
@@ -98,10 +91,10 @@ bool Detour::write(const Call& call, c10::ArrayRef<c10::IValue> given, Stack& st
 void Detour::dispatch(const Arguments& arguments, Stack& stack) const {
   Stack ours = arguments.values().vec();
   const int dim = arguments.position("dim");
-  if (dim >= 0 && ours[dim].isInt() && target_.schema().arguments()[dim].N()) {
+  if (dim >= 0 && ours[dim].isInt() && target_.handle.schema().arguments()[dim].N()) {
     ours[dim] = std::vector<int64_t>{ours[dim].toInt()};
   }
-  target_.callBoxed(ours);
+  target_.handle.callBoxed(ours);
   torch::jit::drop(stack, aten_.schema().arguments().size());
   stack.push_back(std::move(ours[0]));
 }

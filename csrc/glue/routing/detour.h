@@ -3,15 +3,15 @@
 #pragma once
 
 #include "glue/call/call.h"
-#include "glue/routing/routes.h"
 
 namespace dimwise {
 
 class Detour {
  public:
-  Detour(const Route& route, const char* aten);
+  Detour(const Operator& target, const Route& route, std::string_view aten);
 
-  const Route& route() const { return route_; }
+  // As users give it to enable().
+  const char* name() const { return route_.name.empty() ? target_.name() : route_.name.c_str(); }
   const c10::OperatorHandle& aten() const { return aten_; }
   // Whether torch makes the op of other ops. It then has no derivative of its own, and its kernel
   // runs in autograd's place.
@@ -25,11 +25,11 @@ class Detour {
   bool write(const Call& call, c10::ArrayRef<c10::IValue> given, Stack& stack) const;
   void dispatch(const Arguments& arguments, Stack& stack) const;
 
+  const Operator& target_;
   const Route& route_;
-  c10::OperatorHandle aten_, target_;
+  c10::OperatorHandle aten_;
   bool is_composite_;
-  const Describe* describe_ = nullptr;  // null if the target is a composite
-  std::vector<int> sources_;            // where ATen has each of the target's arguments, or -1
+  std::vector<int> sources_;  // where ATen has each of the target's arguments, or -1
   Stack defaults_;
   std::vector<size_t> written_;
 };

@@ -6,6 +6,8 @@
 
 #include <atomic>
 #include <mutex>
+#include <set>
+#include <sstream>
 
 #include "glue/routing/detour.h"
 
@@ -82,7 +84,7 @@ struct RoutedOp {
   Override composite{detour.aten(), DispatchKey::CompositeImplicitAutograd};
   std::atomic<bool> on_cpu = false, on_cuda = false;
 
-  RoutedOp(const Route& route, const char* aten) : detour(route, aten) {}
+  explicit RoutedOp(const Detour& given) : detour(given) {}
 
   void set(bool for_cpu, bool for_cuda) {
     on_cpu = for_cpu, on_cuda = for_cuda;
@@ -95,8 +97,15 @@ std::unordered_map<c10::OperatorHandle, RoutedOp>& routed_ops() {
   // Never destroyed at exit, when the dispatcher may be gone.
   static auto& ops = *[] {
     auto* const all = new std::unordered_map<c10::OperatorHandle, RoutedOp>;
-    for (const Route& route : routes()) {
-      for (const char* aten : route.aten) all->try_emplace(Detour(route, aten).aten(), route, aten);
+    for (const Operator& op : operators()) {
+      if (op.form != Form::Functional) continue;
+      for (const Route& route : op.traits.routes) {
+        std::istringstream names(route.aten);
+        for (std::string aten; names >> aten;) {
+          const Detour detour(op, route, aten);
+          all->try_emplace(detour.aten(), detour);
+        }
+      }
     }
     return all;
   }();
@@ -128,17 +137,15 @@ void Override::install() {
 }  // namespace
 
 std::vector<std::string> routable_ops() {
-  std::vector<std::string> names;
-  for (const Route& route : routes()) {
-    if (std::ranges::count(names, route.name) == 0) names.emplace_back(route.name);
-  }
-  return names;
+  std::set<std::string> names;
+  for (const auto& [aten, routed] : routed_ops()) names.emplace(routed.detour.name());
+  return {names.begin(), names.end()};
 }
 
 void route(const std::vector<std::string>& ops, const std::vector<c10::DeviceType>& devices) {
   const std::scoped_lock lock(switching);
   for (auto& [aten, routed] : routed_ops()) {
-    const bool is_chosen = std::ranges::count(ops, routed.detour.route().name) > 0;
+    const bool is_chosen = std::ranges::count(ops, routed.detour.name()) > 0;
     routed.set(is_chosen && std::ranges::count(devices, c10::kCPU) > 0,
                is_chosen && std::ranges::count(devices, c10::kCUDA) > 0);
   }

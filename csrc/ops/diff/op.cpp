@@ -1,10 +1,10 @@
 // diff, and its transpose for the derivative.
-#include <ATen/ops/result_type.h>
 #include <ATen/ops/zeros.h>
 
 #include "glue/call/device.h"
-#include "glue/forms/library.h"
 #include "glue/call/planner.h"
+#include "glue/forms/library.h"
+#include "glue/routing/conditions.h"
 
 namespace dimwise {
 namespace {
@@ -39,10 +39,10 @@ void run_diff(const DiffCall& call, const Tensor& self, int64_t dim, const Tenso
   Planner planner(self, dim);
   planner.set_length(dim, result.size(dim));
   planner.write(result);
-  if (prepend.defined()) planner.read(kSecondInput, prepend);
-  if (append.defined()) planner.read(kThirdInput, append);
+  if (prepend.defined()) planner.read(DiffCall::kPrepended, prepend);
+  if (append.defined()) planner.read(DiffCall::kAppended, append);
   Device device(self);
-  device.kernels().diff(call, planner.finish(), device);
+  device.run(call, planner.finish());
 }
 
 class Difference final : public Call {
@@ -111,7 +111,7 @@ class Difference final : public Call {
     }
     if (order_ == 0) return {};  // torch then returns the input as it is
     meta.add_input(argument, edge);
-    dtype_ = at::promoteTypes(dtype_, at::result_type(self, edge));
+    dtype_ = promoted(dtype_, result_dtype(self, edge));
     return edge;
   }
 
@@ -147,13 +147,34 @@ class DifferenceAdjoint final : public Call {
   int64_t order_, dim_;
 };
 
+bool if_plain_difference(const Arguments& call) {
+  const int64_t n = call.integer("n"), dim = call.integer("dim");
+  int64_t length = call.self().size(dim);
+  for (const Tensor* edge : {&call.tensor("prepend"), &call.tensor("append")}) {
+    if (!edge->defined()) continue;
+    if (edge->dim() == 0 || !if_channels_first(call)) return false;
+    length += edge->size(dim);
+  }
+  // With no differences to take, or none left, torch's result has the strides of a view.
+  return 0 < n && n < length;
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  define_op(
+      library,
+      {.name = "diff",
+       .arguments = "Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None",
+       .extent = Extent::Stencil,
+       .numbers = {"prepend", "append"},
+       .routes = {{"diff diff.out", if_plain_difference}}},
+      describe_as<Difference>());
   define_op(library,
-            {"diff", "Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None"},
-            describe_as<Difference>());
-  define_op(library, {"_diff_adjoint", "Tensor self, int n, int dim"},
+            {.name = "_diff_adjoint",
+             .arguments = "Tensor self, int n, int dim",
+             .extent = Extent::Stencil,
+             .is_private = true},
             describe_as<DifferenceAdjoint>());
 }
 

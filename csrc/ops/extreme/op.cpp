@@ -1,24 +1,28 @@
-// Minima and maxima, their indices, and their forms that skip NaN.
-#include "glue/forms/library.h"
-#include "ops/ops.h"
+// Minima and maxima, whole and running, their indices, and their forms that skip NaN.
 #include "glue/call/reduction.h"
+#include "glue/call/scan.h"
+#include "glue/forms/library.h"
+#include "glue/routing/conditions.h"
+#include "ops/ops.h"
 
 namespace dimwise {
 namespace {
 
+enum class Side : uint8_t { Min, Max };
 enum class Gives : uint8_t { Value, Both, Index, ValueAndIndex };
 
-class Extreme final : public ReductionCall {
+class Extreme final : public Reduction {
  public:
-  Extreme(const Arguments& arguments, Reduction op, Gives gives)
-      : ReductionCall(arguments, op), gives_(gives) {
+  Extreme(const Arguments& arguments, Side side, Gives gives)
+      : Reduction(arguments), is_max_(side == Side::Max), gives_(gives) {
     TORCH_CHECK_TYPE(!self().is_complex() || gives == Gives::Value || !kHasFinerErrors, no_order());
     TORCH_CHECK_NOT_IMPLEMENTED(!self().is_complex(), no_order());
-    check_has_elements(!arguments.dims().value_or(at::DimVector()).empty());
+    if (const std::optional<int64_t> dim = empty_dim()) refuse_empty(arguments, *dim);
 
     if (gives != Gives::Index) add_result(element_);
     if (gives == Gives::Both) add_result(element_);
-    if (gives == Gives::Index || gives == Gives::ValueAndIndex) add_result(at::kLong);
+    if (gives_index()) add_result(at::kLong);
+    meta.shared_outs_are_a_value_error = gives == Gives::Both;
   }
 
   Results with_aten(const Arguments& arguments) const override {
@@ -29,7 +33,7 @@ class Extreme final : public ReductionCall {
     TORCH_CHECK(gives_ != Gives::Value || outs[0].scalar_type() == self().scalar_type(), meta.op,
                 "(): Expected the dtype for input and out to match, but got ", self().scalar_type(),
                 " for input's dtype and ", outs[0].scalar_type(), " for out's dtype.");
-    Call::take_outs(outs);
+    Reduction::take_outs(outs);
   }
 
  private:
@@ -38,69 +42,142 @@ class Extreme final : public ReductionCall {
                     " numbers have no order");
   }
 
-  void check_has_elements(bool dims_given) const {
-    for (int64_t d = 0; d < self().dim(); ++d) {
-      if (!along[d] || !TORCH_GUARD_OR_FALSE(self().sym_size(d).sym_eq(0))) continue;
-      TORCH_CHECK_INDEX(!dims_given, meta.op, "(): Expected reduction dim ", d,
-                        " to have non-zero size.");
-      const std::string message = c10::str(
-          meta.op,
-          "(): Expected reduction dim to be specified for input.numel() == 0: cannot compute ",
-          meta.op, " over an empty dimension as the operation has no identity.");
-      TORCH_CHECK_INDEX(gives_ != Gives::Index, message);
-      TORCH_CHECK(false, message);
-    }
+  void refuse_empty(const Arguments& arguments, int64_t dim) const {
+    TORCH_CHECK_INDEX(arguments.dims().value_or(at::DimVector()).empty(), meta.op,
+                      "(): Expected reduction dim ", dim, " to have non-zero size.");
+    const std::string message = c10::str(
+        meta.op,
+        "(): Expected reduction dim to be specified for input.numel() == 0: cannot compute ",
+        meta.op, " over an empty dimension as the operation has no identity.");
+    TORCH_CHECK_INDEX(gives_ != Gives::Index, message);
+    TORCH_CHECK(false, message);
   }
 
+  bool gives_index() const { return gives_ == Gives::Index || gives_ == Gives::ValueAndIndex; }
+
+  void read_elements(Planner& planner) const override {
+    if (!gives_index()) return;
+    planner.number_elements(ArgExtremeCall::kPositions, c10::asIntArrayRefUnchecked(whole_sizes()));
+  }
+
+  void write(Planner& planner, at::TensorList results) const override {
+    gives_ == Gives::ValueAndIndex ? planner.write({results[1], results[0]})
+                                   : planner.write(results);
+  }
+
+  void launch(Plan& plan, Device& device) const override {
+    if (!gives_index())
+      return device.run(ExtremeCall{element(), is_max_, meets_nan_to_skip()}, plan);
+    device.run(
+        ArgExtremeCall{element(), is_max_, meets_nan_to_skip(), gives_ == Gives::ValueAndIndex},
+        plan);
+  }
+
+  bool is_max_;
   Gives gives_;
 };
 
+class Cumextreme final : public Scan {
+ public:
+  Cumextreme(const Arguments& arguments, Side side) : Scan(arguments), is_max_(side == Side::Max) {
+    TORCH_CHECK_NOT_IMPLEMENTED(!self().is_complex(), meta.op, "(): input must be real, since ",
+                                element_, " numbers have no order");
+    meta.add_result_like_self(element_);
+    meta.add_result_like_self(at::kLong);
+  }
+
+ private:
+  void launch(Plan& plan, Device& device) const override {
+    device.run(CumextremeCall{element(), is_max_, reverse_}, plan);
+  }
+
+  bool is_max_;
+};
+
 // Over the whole tensor, max and min are amax and amin, but for taking an out of any wider dtype.
-template <Reduction Kind>
-struct Whole {
+template <Side S>
+struct WholeExtreme {
+  static constexpr const char* kName = S == Side::Max ? "max" : "min";
+
   static Tensor functional(const Tensor& self, bool keepdim) {
-    return (Kind == Reduction::Max ? amax : amin)(self, {}, keepdim);
+    return (S == Side::Max ? amax : amin)(self, {}, keepdim);
   }
 
   static Tensor& into(const Tensor& self, bool keepdim, Tensor& out) {
-    const char* const name = Kind == Reduction::Max ? "max" : "min";
-    check_out_castable(name, out, self.scalar_type());
+    check_out_castable(kName, out, self.scalar_type());
     const Tensor value = functional(self, keepdim).to(out.scalar_type());
-    invoke(Kind == Reduction::Max ? "amax" : "amin", {value, {}, keepdim, out}, "out");
+    invoke(S == Side::Max ? "amax" : "amin", {value, {}, keepdim, out}, "out");
     return out;
   }
 
-  static void define(torch::Library& library, const std::string& name) {
+  static void define(torch::Library& library, const char* binary) {
+    const Traits& traits = declare({.name = kName, .extent = Extent::Reduce, .binary = binary});
     const std::string arguments = "(Tensor self, *, bool keepdim=False";
-    define_composite<functional>(library, name + arguments + ") -> Tensor");
-    define_composite<into>(library, name + ".out" + arguments + ", Tensor(a!) out) -> Tensor(a!)");
+    define_composite<functional>(library, traits, kName + arguments + ") -> Tensor");
+    define_composite<into>(library, traits,
+                           c10::str(kName, ".out", arguments, ", Tensor(a!) out) -> Tensor(a!)"));
   }
 };
+
+// `name` is "min" or "max".
+void define_extremes(torch::Library& library, const std::string& name, Side side) {
+  const std::string value = "a" + name, index = "arg" + name, both = name + ".dim",
+                    running = "cum" + name;
+  define_op(library,
+            {.name = value,
+             .arguments = kReductionArguments,
+             .extent = Extent::Reduce,
+             .routes = {{.aten = value + " " + value + ".out"},
+                        {.aten = name + " " + name + ".unary_out", .name = name}}},
+            describe_as<Extreme>(side, Gives::Value));
+  define_op(library,
+            {.name = "nan" + name,
+             .arguments = kReductionArguments,
+             .extent = Extent::Reduce,
+             .skips_nan = true},
+            describe_as<Extreme>(side, Gives::Value));
+  define_op(library,
+            {.name = index,
+             .arguments = kReductionArguments,
+             .extent = Extent::Reduce,
+             .routes = {{index + " " + index + ".out", if_not_bool}}},
+            describe_as<Extreme>(side, Gives::Index));
+  define_op(library,
+            {.name = "nan" + index,
+             .arguments = kReductionArguments,
+             .extent = Extent::Reduce,
+             .skips_nan = true},
+            describe_as<Extreme>(side, Gives::Index));
+  define_op(library,
+            {.name = both,
+             .arguments = "Tensor self, int[1] dim, bool keepdim=False",
+             .extent = Extent::Reduce,
+             .results = {"values", "indices"},
+             .routes = {{.aten = both + " " + both + "_" + name}}},
+            describe_as<Extreme>(side, Gives::ValueAndIndex));
+  define_op(library,
+            {.name = running,
+             .arguments = kScanArguments,
+             .extent = Extent::Scan,
+             .results = {"values", "indices"},
+             .routes = {{.aten = running + " " + running + ".out"}}},
+            describe_as<Cumextreme>(side));
+}
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  using enum Reduction;
-  for (const auto& [suffix, value, index] :
-       {std::tuple("min", Min, ArgMin), {"max", Max, ArgMax}}) {
-    const std::string name = suffix;
-    for (const char* prefix : {"a", "nan"}) {
-      define_op(library, {prefix + name, kReductionArguments},
-                describe_as<Extreme>(value, Gives::Value));
-    }
-    for (const char* prefix : {"arg", "nanarg"}) {
-      define_op(library, {prefix + name, kReductionArguments},
-                describe_as<Extreme>(index, Gives::Index));
-    }
-    define_op(library,
-              {name + ".dim", "Tensor self, int[1] dim, bool keepdim=False", {"values", "indices"}},
-              describe_as<Extreme>(index, Gives::ValueAndIndex));
-  }
-  Whole<Min>::define(library, "min");
-  Whole<Max>::define(library, "max");
+  define_extremes(library, "min", Side::Min);
+  define_extremes(library, "max", Side::Max);
+  WholeExtreme<Side::Min>::define(library, "minimum");
+  WholeExtreme<Side::Max>::define(library, "maximum");
   define_op(library,
-            {"aminmax", "Tensor self, *, int[1]? dim=None, bool keepdim=False", {"min", "max"}},
-            describe_as<Extreme>(Min, Gives::Both));
+            {.name = "aminmax",
+             .arguments = "Tensor self, *, int[1]? dim=None, bool keepdim=False",
+             .extent = Extent::Reduce,
+             .results = {"min", "max"},
+             .routes = {{"aminmax aminmax.out"}}},
+            describe_as<Extreme>(Side::Min, Gives::Both));
 }
 
 }  // namespace dimwise

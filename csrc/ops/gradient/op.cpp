@@ -1,16 +1,15 @@
 // gradient: a composite that calls one primitive for each dim.
-#include "ops/gradient/op.h"
-
 #include <ATen/ops/gradient.h>
 #include <ATen/ops/result_type.h>
 
 #include <numeric>
 
 #include "glue/call/device.h"
-#include "glue/forms/library.h"
-#include "ops/ops.h"
 #include "glue/call/planner.h"
+#include "glue/forms/library.h"
 #include "glue/forms/variants.h"
+#include "glue/routing/conditions.h"
+#include "ops/ops.h"
 
 namespace dimwise {
 namespace {
@@ -72,7 +71,7 @@ class Slope final : public Call {
                     " coordinates for dim ", dim_, ", which has ", length,
                     " values; it needs one for each");
     meta.add_result_like_self(
-        at::promoteTypes(self.scalar_type(), floating_dtype(coordinates.scalar_type())));
+        promoted(self.scalar_type(), floating_dtype(coordinates.scalar_type())));
   }
 
   Slope(const Arguments& arguments, bool adjoint)
@@ -83,8 +82,8 @@ class Slope final : public Call {
     Planner planner(meta.self(), dim_);
     planner.write(results);
     if (coordinates_.defined()) {
-      coordinates_.dim() == 1 ? planner.read_along(kSecondInput, coordinates_)
-                              : planner.read(kSecondInput, coordinates_);
+      coordinates_.dim() == 1 ? planner.read_along(GradientCall::kCoordinates, coordinates_)
+                              : planner.read(GradientCall::kCoordinates, coordinates_);
     }
     const c10::complex<double> step = step_.toComplexDouble();
     const GradientCall call{to_dtype(element_dtype(results[0])),
@@ -92,7 +91,7 @@ class Slope final : public Call {
                             int(edge_order_),
                             adjoint_};
     Device device(meta.self());
-    device.kernels().gradient(call, planner.finish(), device);
+    device.run(call, planner.finish());
   }
 
   Results with_aten(const Arguments& /*arguments*/) const override {
@@ -118,9 +117,10 @@ class Slope final : public Call {
   at::ScalarType element_dtype(const Tensor& result) const {
     const at::ScalarType own = meta.self().scalar_type(), computed = meta.results[0].dtype;
     if (is_integral(own) && at::isComplexType(computed)) return at::kComplexDouble;
-    if (own == at::kLong) return own;
+    if (own == at::kLong || own == at::kUInt64) return own;
     if (is_integral(own)) {  // floats hold the narrower ones exactly
-      return own != at::kInt && result.scalar_type() == at::kFloat ? at::kFloat : at::kDouble;
+      return c10::elementSize(own) <= 2 && result.scalar_type() == at::kFloat ? at::kFloat
+                                                                              : at::kDouble;
     }
     return at::promoteTypes(computed, c10::toRealValueType(result.scalar_type()));
   }
@@ -197,6 +197,24 @@ struct Gradient {
   }
 };
 
+// A composite has no meta function to refuse a call, so this raises the errors of one.
+bool if_a_valid_gradient(const Arguments& arguments) {
+  const std::optional<at::DimVector> dims = arguments.dims();
+  const auto check = [&](const auto& spacing) {
+    const Gradient checked(arguments.self(), dims ? Dims(*dims) : Dims(),
+                           arguments.integer("edge_order"), spacing);
+  };
+  const c10::IValue& spacing = arguments["spacing"];
+  if (spacing.isTensorList()) {
+    check(spacing.toTensorVector());
+  } else if (spacing.isList()) {
+    check(spacing.to<std::vector<at::Scalar>>());
+  } else {
+    check(spacing.toOptional<at::Scalar>());
+  }
+  return if_channels_first(arguments);
+}
+
 template <class... Given>
 struct Forms {
   static std::vector<Tensor> functional(const Tensor& self, Given... spacing, Dims dim,
@@ -221,40 +239,41 @@ struct Forms {
     compute_into(call.meta, outs, impl, [&] { return call.dispatch(); });
   }
 
-  static void define(torch::Library& library, const std::string& overload,
-                     const std::string& out_overload, const std::string& spacing) {
+  static void define(torch::Library& library, const std::string& name, const std::string& out_name,
+                     const std::string& spacing, const char* aten = "") {
+    const Traits& traits = declare({.name = name,
+                                    .extent = Extent::Stencil,
+                                    .empty_dim_is_none = true,
+                                    .numbers = {"spacing"},
+                                    .routes = {{aten, if_a_valid_gradient}}});
     const std::string arguments =
         "(Tensor self, *, " + spacing + ", int[1]? dim=None, int edge_order=1";
-    define_composite<functional>(library, "gradient" + overload + arguments + ") -> Tensor[]");
-    define_composite<into>(library,
-                           "gradient" + out_overload + arguments + ", Tensor(a!)[] out) -> ()");
+    define_composite<functional>(library, traits, name + arguments + ") -> Tensor[]");
+    define_composite<into>(library, traits, out_name + arguments + ", Tensor(a!)[] out) -> ()");
   }
 };
 
 }  // namespace
 
-void check_gradient(const Arguments& arguments) {
-  const std::optional<at::DimVector> dims = arguments.dims();
-  const auto check = [&](const auto& spacing) {
-    const Gradient checked(arguments.self(), dims ? Dims(*dims) : Dims(),
-                           arguments.integer("edge_order"), spacing);
-  };
-  const c10::IValue& spacing = arguments["spacing"];
-  if (spacing.isTensorList()) return check(spacing.toTensorVector());
-  if (spacing.isList()) return check(spacing.to<std::vector<at::Scalar>>());
-  check(spacing.toOptional<at::Scalar>());
-}
-
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   const std::string arguments =
       "Tensor self, int dim, Tensor? coordinates, Scalar spacing, int edge_order";
-  define_op(library, {"_gradient_along", arguments}, describe_as<Slope>(false));
-  define_op(library, {"_gradient_adjoint", arguments}, describe_as<Slope>(true));
-  Forms<const OptionalScalar&>::define(library, "", ".out", "Scalar? spacing=None");
-  Forms<at::TensorList>::define(library, ".coordinates", ".coordinates_out", "Tensor[] spacing");
-  Forms<ScalarList>::define(library, ".steps", ".steps_out", "Scalar[] spacing");
-  Forms<const OptionalTensorList&, ScalarList>::define(library, ".mixed", ".mixed_out",
-                                                       "Tensor?[] coordinates, Scalar[] spacing");
+  for (const bool adjoint : {false, true}) {
+    define_op(library,
+              {.name = adjoint ? "_gradient_adjoint" : "_gradient_along",
+               .arguments = arguments,
+               .extent = Extent::Stencil,
+               .is_private = true},
+              describe_as<Slope>(adjoint));
+  }
+  Forms<const OptionalScalar&>::define(library, "gradient", "gradient.out", "Scalar? spacing=None",
+                                       "gradient.scalarint gradient.scalararray gradient.array");
+  Forms<at::TensorList>::define(library, "gradient.coordinates", "gradient.coordinates_out",
+                                "Tensor[] spacing", "gradient.tensorarrayint gradient.tensorarray");
+  Forms<ScalarList>::define(library, "gradient.steps", "gradient.steps_out", "Scalar[] spacing",
+                            "gradient.scalarrayint gradient.scalarrayarray");
+  Forms<const OptionalTensorList&, ScalarList>::define(
+      library, "gradient.mixed", "gradient.mixed_out", "Tensor?[] coordinates, Scalar[] spacing");
 }
 
 }  // namespace dimwise

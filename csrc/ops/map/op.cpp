@@ -3,8 +3,8 @@
 #include <ATen/ExpandUtils.h>
 
 #include "glue/call/device.h"
-#include "glue/forms/library.h"
 #include "glue/call/planner.h"
+#include "glue/forms/library.h"
 #include "glue/forms/variants.h"
 
 namespace dimwise {
@@ -13,8 +13,8 @@ namespace {
 // Every argument after self is a parameter. One that is left out is 0, or 1 for `unit`.
 class Elementwise final : public Call {
  public:
-  Elementwise(const Arguments& arguments, Map op)
-      : Call(arguments.name(), arguments.self()), op_(op), arguments_(arguments) {
+  Elementwise(const Arguments& arguments, MapCall::Kind kind)
+      : Call(arguments.name(), arguments.self()), kind_(kind), arguments_(arguments) {
     for (const c10::IValue& value : arguments.values().slice(1)) {
       if (value.isNone()) continue;
       meta.add_broadcast_input("a parameter", value.toTensor(), meta.self().sym_sizes(),
@@ -36,33 +36,41 @@ class Elementwise final : public Call {
       given[i].isNone() ? stacked[i].fill_(i + 1 == arguments_.position("unit") ? 1 : 0)
                         : stacked[i].copy_(given[i].toTensor());
     }
-    run_map(op_, results[0].scalar_type(), meta.self(), stacked, results[0]);
+    run_map(kind_, results[0].scalar_type(), meta.self(), stacked, results[0]);
   }
 
  private:
-  Map op_;
+  MapCall::Kind kind_;
   const Arguments& arguments_;
 };
 
 }  // namespace
 
-void run_map(Map op, at::ScalarType element, const Tensor& self, const Tensor& parameters,
-             const Tensor& result) {
+void run_map(MapCall::Kind kind, at::ScalarType element, const Tensor& self,
+             const Tensor& parameters, const Tensor& result) {
   Planner planner(self, DimSet());
   planner.write(result);
-  planner.read_stacked(kSecondInput, parameters);
+  planner.read_stacked(kMapParameters, parameters);
   Device device(self);
-  device.kernels().map({op, to_dtype(element)}, planner.finish(), device);
+  device.run(MapCall{kind, to_dtype(element)}, planner.finish());
 }
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  define_op(
-      library,
-      {"_affine",
-       "Tensor self, Tensor? centre, Tensor? residual, Tensor? unit, Tensor slope, Tensor? offset"},
-      describe_as<Elementwise>(Map::Affine));
-  define_op(library, {"_softmax", "Tensor self, Tensor lead, Tensor excess, Tensor slope"},
-            describe_as<Elementwise>(Map::Softmax));
+  define_op(library,
+            {.name = "_affine",
+             .arguments = "Tensor self, Tensor? centre, Tensor? residual, Tensor? unit, Tensor "
+                          "slope, Tensor? offset",
+             .extent = Extent::Elementwise,
+             .is_private = true,
+             .broadcasts = {"centre", "residual", "unit", "slope", "offset"}},
+            describe_as<Elementwise>(MapCall::Affine));
+  define_op(library,
+            {.name = "_softmax",
+             .arguments = "Tensor self, Tensor lead, Tensor excess, Tensor slope",
+             .extent = Extent::Elementwise,
+             .is_private = true,
+             .broadcasts = {"lead", "excess", "slope"}},
+            describe_as<Elementwise>(MapCall::Softmax));
 }
 
 }  // namespace dimwise

@@ -1,28 +1,27 @@
-// vector_norm, norm, normalize and logsumexp.
+// vector_norm, norm and normalize.
+#include "ops/count/op.h"
+
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/norm.h>
 
-#include "glue/forms/library.h"
-#include "ops/map/op.h"
 #include "glue/call/reduction.h"
+#include "glue/forms/library.h"
 #include "glue/forms/variants.h"
+#include "glue/routing/conditions.h"
+#include "ops/map/op.h"
 
 namespace dimwise {
 namespace {
 
-enum class Precision : uint8_t { Own, Unrounded };
-
-class Norm : public ReductionCall {
+class Norm : public Reduction {
  public:
   Norm(const Arguments& arguments, Precision precision)
-      : ReductionCall(arguments, Reduction::Norm) {
-    parameter_ = arguments.order();
+      : Reduction(arguments), order_(arguments.order()) {
     TORCH_CHECK_NOT_IMPLEMENTED(!is_integral(element_), meta.op,
                                 "(): Expected a floating point or complex tensor as input. Got ",
                                 element_);
     if (const OptionalDtype dtype = arguments.dtype()) widen_to(*dtype);
-    if (parameter_ < 0 || std::isinf(parameter_)) check_has_elements();
-    if (parameter_ == 0) op_ = Reduction::CountNonzero;
+    if (order_ < 0 || std::isinf(order_)) check_has_elements();
     add_result(precision == Precision::Unrounded ? at::kDouble : c10::toRealValueType(element_));
   }
 
@@ -30,16 +29,25 @@ class Norm : public ReductionCall {
     const at::DimVector dims = dims_in(along, self().dim());
     const OptionalDtype dtype = arguments.dtype();
     if (self().layout() == at::kStrided) {
-      return {at::linalg_vector_norm(self(), parameter_, dims, keepdim_, dtype)};
+      return {at::linalg_vector_norm(self(), order_, dims, keepdim_, dtype)};
     }
     TORCH_CHECK_NOT_IMPLEMENTED(
         self().is_sparse() && arguments.position("p") >= 0, meta.op,
         "(): there is no sparse form of it, but for norm of COO tensors; use .to_dense()");
-    return {dtype ? at::norm(self(), parameter_, dims, keepdim_, *dtype)
-                  : at::norm(self(), parameter_, dims, keepdim_)};
+    return {dtype ? at::norm(self(), order_, dims, keepdim_, *dtype)
+                  : at::norm(self(), order_, dims, keepdim_)};
   }
 
+ protected:
+  double order_;
+
  private:
+  void launch(Plan& plan, Device& device) const override {
+    if (order_ == 0) return launch_count(CountCall::HowMany, self(), plan, device);
+    if (!std::isinf(order_)) return device.run(NormCall{element(), order_}, plan);
+    device.run(ExtremeCall{.dtype = element(), .is_max = order_ > 0, .of_magnitudes = true}, plan);
+  }
+
   void widen_to(at::ScalarType dtype) {
     const char* const kind = self().is_complex() ? "complex" : "real";
     TORCH_CHECK_NOT_IMPLEMENTED(!is_integral(dtype), meta.op,
@@ -53,18 +61,17 @@ class Norm : public ReductionCall {
   }
 
   void check_has_elements() const {
-    for (const int64_t d : dims_in(along, self().dim())) {
-      TORCH_CHECK(!TORCH_GUARD_OR_FALSE(self().sym_size(d).sym_eq(0)), meta.op,
-                  "(): cannot compute the ", parameter_, " norm on the dimension ", d,
-                  " because this dimension is empty and the operation does not have an identity");
-    }
+    const std::optional<int64_t> dim = empty_dim();
+    TORCH_CHECK(!dim, meta.op, "(): cannot compute the ", order_, " norm on the dimension ",
+                dim.value_or(0),
+                " because this dimension is empty and the operation does not have an identity");
   }
 };
 
 class Normalize final : public Norm {
  public:
   explicit Normalize(const Arguments& arguments)
-      : Norm(arguments, Precision::Unrounded), least_(arguments.real("eps", 0)) {
+      : Norm(arguments, Precision::Unrounded), least_(arguments.real("eps")) {
     meta.results.clear();
     meta.add_result_in_order_of_self(element_);
   }
@@ -73,14 +80,13 @@ class Normalize final : public Norm {
     const Tensor norms =
         allocate({reduced_sizes(self().sym_sizes(), along, true), at::kDouble}, self());
     Norm::run(norms);
-    run_map(Map::Quotient, element_, self(), norms.clamp_min_(least_).unsqueeze(0), results[0]);
+    run_map(MapCall::Quotient, element_, self(), norms.clamp_min_(least_).unsqueeze(0), results[0]);
   }
 
   Results with_aten(const Arguments& /*arguments*/) const override {
     TORCH_CHECK_NOT_IMPLEMENTED(self().layout() == at::kStrided,
                                 "normalize(): there is no sparse form of it; use .to_dense()");
-    const Tensor norms =
-        at::linalg_vector_norm(self(), parameter_, dims_in(along, self().dim()), true);
+    const Tensor norms = at::linalg_vector_norm(self(), order_, dims_in(along, self().dim()), true);
     return {self().div(norms.clamp_min(least_))};
   }
 
@@ -90,49 +96,45 @@ class Normalize final : public Norm {
   double least_;
 };
 
-class LogSumExp final : public ReductionCall {
- public:
-  LogSumExp(const Arguments& arguments, Precision precision)
-      : ReductionCall(arguments, Reduction::LogSumExp) {
-    const at::ScalarType dtype = floating_dtype(element_);
-    widen_for(element_);
-    widen_for(dtype);
-    if (precision == Precision::Own) {
-      add_result(dtype);
-      return;
-    }
-    for (const at::ScalarType each : {widest_dtype(dtype), at::kDouble, widest_dtype(dtype)})
-      add_result(each);
-  }
-
-  Results with_aten(const Arguments& arguments) const override {
-    Stack all_dims = arguments.values().vec();
-    all_dims[arguments.position("dim")] = at::IntArrayRef(dims_in(along, self().dim()));
-    return Arguments(arguments.op(), all_dims).call_aten(meta.op);
-  }
-
-  void take_outs(at::TensorList outs) override { widen_for_outs(outs); }
-};
+// torch's derivative of these looks for the result among its own, differently rounded, moduli.
+bool unless_a_complex_extreme(const Arguments& call) {
+  return if_real(call) || !std::isinf(call.order());
+}
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   const std::string rest = "int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None";
-  define_op(library, {"vector_norm", "Tensor self, Scalar ord=2, " + rest},
+  define_op(library,
+            {.name = "vector_norm",
+             .arguments = "Tensor self, Scalar ord=2, " + rest,
+             .extent = Extent::Reduce,
+             .autocast = {c10::DispatchKey::AutocastCUDA},
+             .in_torch = "linalg.vector_norm",
+             .routes = {{"linalg_vector_norm linalg_vector_norm.out", unless_a_complex_extreme}}},
             describe_as<Norm>(Precision::Own));
-  define_op(library, {"norm", "Tensor self, Scalar? p=2, " + rest},
+  define_op(library,
+            {.name = "norm",
+             .arguments = "Tensor self, Scalar? p=2, " + rest,
+             .extent = Extent::Reduce,
+             .defaults = {{"p", 2}},
+             .autocast = {c10::DispatchKey::AutocastCUDA},
+             .routed_as = "vector_norm"},
             describe_as<Norm>(Precision::Own));
-  define_op(library, {"_norm", "Tensor self, Scalar ord=2, " + rest},
+  define_op(library,
+            {.name = "_norm",
+             .arguments = "Tensor self, Scalar ord=2, " + rest,
+             .extent = Extent::Reduce,
+             .is_private = true},
             describe_as<Norm>(Precision::Unrounded));
-  define_op(library, {"normalize", "Tensor self, Scalar p=2, int[1]? dim=1, float eps=1e-12"},
+  define_op(library,
+            {.name = "normalize",
+             .arguments = "Tensor self, Scalar p=2, int[1]? dim=1, float eps=1e-12",
+             .extent = Extent::Normalise,
+             .autocast = {c10::DispatchKey::AutocastCUDA},
+             .in_torch = "nn.functional.normalize",
+             .routed_as = "vector_norm"},
             describe_as<Normalize>());
-  define_op(library, {"logsumexp", kReductionArguments}, describe_as<LogSumExp>(Precision::Own));
-  // The result in float64, and as the sum of a term and the excess over it.
-  define_op(library, {"_logsumexp", kReductionArguments, {"result", "lead", "excess"}},
-            describe_as<LogSumExp>(Precision::Unrounded));
-  for (const char* name : {"vector_norm", "norm", "normalize", "logsumexp"}) {
-    autocast_to_float(library, name, c10::DispatchKey::AutocastCUDA);
-  }
 }
 
 }  // namespace dimwise

@@ -1,169 +1,115 @@
-// The scans: running sums, products and extremes, and linear recurrences.
+// linear_recurrence, and its transpose for the derivative.
 #include "ops/recurrence/op.h"
 
-#include "glue/call/device.h"
+#include "glue/call/scan.h"
 #include "glue/forms/library.h"
-#include "glue/call/planner.h"
 
 namespace dimwise {
 namespace {
-
-class LineScan : public Call {
- public:
-  LineScan(const Arguments& arguments, const Tensor& self, Scan op)
-      : Call(arguments.name(), self),
-        op_(op),
-        dim_(meta.wrap_dim(arguments.integer("dim"))),
-        reverse_(arguments.flag("reverse")),
-        exclusive_(arguments.flag("exclusive")),
-        skips_nan_(arguments.skips_nan()) {
-    along.set(dim_);
-    meta.can_overwrite_input = true;
-  }
-
-  void run(at::TensorList results) const override { scan(meta.self(), results); }
-
- protected:
-  virtual at::ScalarType element_dtype(at::ScalarType result) const { return result; }
-  virtual void read_others(Planner& /*planner*/) const {}
-
-  void scan(const Tensor& input, at::TensorList results) const {
-    const at::ScalarType dtype = element_dtype(results[0].scalar_type());
-    warn_if_imaginary_part_is_lost(meta.op, input, dtype);
-    Planner planner(input, dim_);
-    planner.write(results);
-    read_others(planner);
-    Plan& plan = planner.finish();
-    if (reverse_) plan.reverse();
-    Device device(input);
-    device.kernels().scan({op_, to_dtype(dtype), exclusive_, skips_nan_}, plan, device);
-  }
-
-  Scan op_;
-  int64_t dim_;
-  bool reverse_, exclusive_, skips_nan_;
-};
-
-class ArithmeticScan final : public LineScan {
- public:
-  ArithmeticScan(const Arguments& arguments, Scan op)
-      : LineScan(arguments, arguments.self(), op), given_dtype_(arguments.dtype()) {
-    const at::ScalarType own = meta.self().scalar_type();
-    meta.add_result_like_self(not_bool(given_dtype_.value_or(is_integral(own) ? at::kLong : own)));
-  }
-
-  void run(at::TensorList results) const override {
-    const Tensor& self = meta.self();
-    const bool cleans = skips_nan_ && hides_nan(self.scalar_type(), results[0].scalar_type());
-    scan(cleans ? self.masked_fill(self.isnan(), op_ == Scan::Sum ? 0 : 1) : self, results);
-  }
-
-  // Without `dtype`, the elements are cast to out's.
-  void take_outs(at::TensorList outs) override {
-    const at::ScalarType dtype = not_bool(outs[0].scalar_type());
-    TORCH_CHECK(!std::string_view(meta.op).ends_with('_') || given_dtype_.value_or(dtype) == dtype,
-                meta.op, "(): Bad in-place call: dtype must be input's, ", dtype, ", but is ",
-                given_dtype_.value_or(dtype));
-    if (given_dtype_) check_out_dtype(meta.op, outs[0], *given_dtype_);
-    dtype_for_out = dtype;
-  }
-
- private:
-  at::ScalarType not_bool(at::ScalarType dtype) const {
-    TORCH_CHECK_NOT_IMPLEMENTED(dtype != at::kBool, meta.op,
-                                "(): the result cannot be Bool; give it an integer dtype");
-    return dtype;
-  }
-
-  OptionalDtype given_dtype_;
-};
-
-class ExtremeScan final : public LineScan {
- public:
-  ExtremeScan(const Arguments& arguments, Scan op) : LineScan(arguments, arguments.self(), op) {
-    const at::ScalarType dtype = meta.self().scalar_type();
-    TORCH_CHECK_NOT_IMPLEMENTED(!at::isComplexType(dtype), meta.op,
-                                "(): input must be real, since ", dtype, " numbers have no order");
-    meta.add_result_like_self(dtype);
-    meta.add_result_like_self(at::kLong);
-  }
-};
-
-class LogarithmicScan final : public LineScan {
- public:
-  LogarithmicScan(const Arguments& arguments, Scan op) : LineScan(arguments, arguments.self(), op) {
-    const at::ScalarType dtype = floating_dtype(meta.self().scalar_type());
-    meta.add_result_like_self(op == Scan::Shares ? widest_dtype(dtype) : dtype);
-    if (op == Scan::Shares) meta.add_result_like_self(widest_dtype(dtype));
-  }
-};
 
 // A base, so that it is there before the Call that refers to it.
 struct Terms {
   Tensor terms;
 };
 
-// `b` has the part of self. The third input is the initial value, or the adjoint's scale.
-class Recurrence final : private Terms, public LineScan {
+// What a recurrence and its transpose share. `b` has the part of self.
+class FactorScan : private Terms, public Scan {
  public:
-  Recurrence(const Arguments& arguments, Scan op)
-      : Terms{terms_of_recurrence(arguments.tensor("a"), arguments.tensor("b"))},
-        LineScan(arguments, terms, op),
-        a_(arguments.tensor("a")),
-        third_(arguments.tensor(op == Scan::Recurrence ? "initial" : "scale")) {
-    const Tensor& b = meta.self();
-    meta.add_broadcast_input("a", a_, b.sym_sizes(), "b's shape");
-    if (op == Scan::RecurrenceAdjoint) {
-      reverse_ = !reverse_;  // the argument is the direction of the recurrence itself
-      meta.add_broadcast_input("scale", third_, b.sym_sizes(), "b's shape");
-    } else if (third_.defined()) {
-      meta.add_broadcast_input("initial", third_,
-                               reduced_sizes(b.sym_sizes(), along, third_.dim() == b.dim()),
-                               "the shape of one step of b");
-    }
-
-    // A number, which comes as a 0-dim float64 tensor, does not widen the result.
-    const bool is_number = arguments.tensor("b").dim() == 0 && b.dim() > 0;
-    at::ScalarType dtype = (is_number ? a_ : b).scalar_type();
-    bool complex = false;
-    for (const Tensor* input : meta.inputs) {
-      if (op == Scan::Recurrence && input != &b && input->dim() > 0)
-        dtype = at::promoteTypes(dtype, input->scalar_type());
-      complex |= input->is_complex();
-    }
-    dtype = floating_dtype(dtype);
-    meta.add_result_like_self(complex ? at::promoteTypes(dtype, at::kComplexFloat) : dtype);
-  }
-
   Results with_aten(const Arguments& /*arguments*/) const override {
     TORCH_CHECK_NOT_IMPLEMENTED(false, meta.op,
                                 "(): needs strided CPU or CUDA tensors of a dtype that "
                                 "dimwise has kernels for, since torch has no such op");
   }
 
-  Tensor aligned(std::string_view argument, const Tensor& tensor) const override {
-    if (argument != "initial") return Call::aligned(argument, tensor);
-    return as_one_step(tensor, dim_, meta.self().dim());
+ protected:
+  explicit FactorScan(const Arguments& arguments)
+      : Terms{terms_of_recurrence(arguments.tensor("a"), arguments.tensor("b"))},
+        Scan(arguments, terms),
+        a_(arguments.tensor("a")) {
+    meta.add_broadcast_input("a", a_, self().sym_sizes(), "b's shape");
+    // A number, which comes as a 0-dim float64 tensor, does not widen the result.
+    if (arguments.tensor("b").dim() == 0 && self().dim() > 0) element_ = a_.scalar_type();
   }
 
- private:
-  // Wide integers are not rounded to the result's precision on the way in.
-  at::ScalarType element_dtype(at::ScalarType result) const override {
+  // In `element_` made floating, or complex if any input is.
+  void add_result() {
+    at::ScalarType dtype = floating_dtype(element_);
+    if (std::ranges::any_of(meta.inputs, [](const Tensor* input) { return input->is_complex(); }))
+      dtype = promoted(dtype, at::kComplexFloat);
+    meta.add_result_like_self(dtype);
+    // Wide integers are not rounded to the result's precision on the way in.
     const auto is_wide = [](const Tensor& t) {
       return is_integral(t.scalar_type()) && t.element_size() > 2;
     };
-    return is_wide(meta.self()) || is_wide(a_) ? widest_dtype(result) : result;
-  }
-
-  void read_others(Planner& planner) const override {
-    planner.read(kSecondInput, a_);
-    if (!third_.defined()) return;
-    op_ == Scan::Recurrence ? planner.read_per_slice(kThirdInput, third_)
-                            : planner.read(kThirdInput, third_);
+    element_ = is_wide(self()) || is_wide(a_) ? widest_dtype(dtype) : dtype;
   }
 
   const Tensor& a_;
-  const Tensor& third_;
+};
+
+class Recurrence final : public FactorScan {
+ public:
+  explicit Recurrence(const Arguments& arguments)
+      : FactorScan(arguments), initial_(arguments.tensor("initial")) {
+    if (initial_.defined()) {
+      meta.add_broadcast_input(
+          "initial", initial_,
+          reduced_sizes(self().sym_sizes(), along, initial_.dim() == self().dim()),
+          "the shape of one step of b");
+    }
+    for (const Tensor* input : {&a_, &initial_}) {
+      if (input->defined() && input->dim() > 0) element_ = promoted(element_, input->scalar_type());
+    }
+    add_result();
+  }
+
+  Tensor aligned(std::string_view argument, const Tensor& tensor) const override {
+    if (argument != "initial") return Scan::aligned(argument, tensor);
+    return as_one_step(tensor, dim_, self().dim());
+  }
+
+  // Nothing comes before the part that starts the line, so its carry lacks the initial value.
+  void finish(const Tensor& carries, at::TensorList results) const override {
+    starts_from_initial() ? run(results) : Scan::finish(carries, results);
+  }
+
+ private:
+  bool starts_from_initial() const { return initial_.defined() && first_position() == 0; }
+
+  void read_elements(Planner& planner) const override {
+    planner.read(RecurrenceCall::kFactors, a_);
+  }
+
+  void read_slices(Planner& planner) const override {
+    if (starts_from_initial()) planner.read_per_slice(RecurrenceCall::kInitial, initial_);
+  }
+
+  void launch(Plan& plan, Device& device) const override {
+    device.run(RecurrenceCall{element(), to_dtype(a_.scalar_type())}, plan);
+  }
+
+  const Tensor& initial_;
+};
+
+class RecurrenceAdjoint final : public FactorScan {
+ public:
+  explicit RecurrenceAdjoint(const Arguments& arguments)
+      : FactorScan(arguments), scale_(arguments.tensor("scale")) {
+    meta.add_broadcast_input("scale", scale_, self().sym_sizes(), "b's shape");
+    add_result();
+  }
+
+ private:
+  void read_elements(Planner& planner) const override {
+    planner.read(RecurrenceAdjointCall::kFactors, a_);
+    planner.read(RecurrenceAdjointCall::kScales, scale_);
+  }
+
+  void launch(Plan& plan, Device& device) const override {
+    device.run(RecurrenceAdjointCall{element(), to_dtype(a_.scalar_type())}, plan);
+  }
+
+  const Tensor& scale_;
 };
 
 }  // namespace
@@ -182,31 +128,26 @@ Tensor terms_of_recurrence(const Tensor& a, const Tensor& b) {
 }
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  const std::string plain = "Tensor self, int dim, *, bool reverse=False";
-  const std::string typed =
-      "Tensor self, int dim, *, ScalarType? dtype=None, bool reverse=False, bool exclusive=False";
-  define_op(library, {"cumsum", typed, {"out"}, InPlace::Yes},
-            describe_as<ArithmeticScan>(Scan::Sum));
-  define_op(library, {"cumprod", typed, {"out"}, InPlace::FromACopy},
-            describe_as<ArithmeticScan>(Scan::Product));
-  define_op(library, {"nancumsum", typed}, describe_as<ArithmeticScan>(Scan::Sum));
-  define_op(library, {"nancumprod", typed}, describe_as<ArithmeticScan>(Scan::Product));
-  define_op(library, {"cummax", plain, {"values", "indices"}}, describe_as<ExtremeScan>(Scan::Max));
-  define_op(library, {"cummin", plain, {"values", "indices"}}, describe_as<ExtremeScan>(Scan::Min));
-  define_op(library, {"logcumsumexp", plain + ", bool exclusive=False"},
-            describe_as<LogarithmicScan>(Scan::LogSumExp));
-  define_op(library, {"_shares", plain, {"own", "earlier"}},
-            describe_as<LogarithmicScan>(Scan::Shares));
+  define_op(
+      library,
+      {.name = "linear_recurrence",
+       .arguments = "Tensor a, Tensor b, int dim, *, Tensor? initial=None, bool reverse=False",
+       .extent = Extent::Scan,
+       .subject = "b",
+       .partner = "a",
+       .broadcasts = {"a", "b", "initial"}},
+      describe_as<Recurrence>());
+  // Its `reverse` is the direction of the recurrence itself.
   define_op(library,
-            {"linear_recurrence",
-             "Tensor a, Tensor b, int dim, *, Tensor? initial=None, bool reverse=False"},
-            describe_as<Recurrence>(Scan::Recurrence));
-  define_op(library,
-            {"_recurrence_adjoint", "Tensor a, Tensor b, int dim, Tensor scale, bool reverse"},
-            describe_as<Recurrence>(Scan::RecurrenceAdjoint));
-  for (const char* name : {"cumsum", "cumprod"}) {
-    autocast_to_float(library, name, c10::DispatchKey::AutocastCUDA);
-  }
+            {.name = "_recurrence_adjoint",
+             .arguments = "Tensor a, Tensor b, int dim, Tensor scale, bool reverse",
+             .extent = Extent::Scan,
+             .is_private = true,
+             .runs_backwards = true,
+             .subject = "b",
+             .partner = "a",
+             .broadcasts = {"a", "b", "scale"}},
+            describe_as<RecurrenceAdjoint>());
 }
 
 }  // namespace dimwise

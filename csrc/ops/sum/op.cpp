@@ -1,104 +1,60 @@
-// sum, mean, prod, their forms that skip NaN, trace, and the ops that count.
+// sum, mean, cumsum, their forms that skip NaN, and trace.
+#include "ops/count/op.h"
+
+#include "glue/call/arithmetic.h"
 #include "glue/forms/library.h"
+#include "glue/routing/conditions.h"
 #include "ops/ops.h"
-#include "glue/call/reduction.h"
 
 namespace dimwise {
 namespace {
 
-class Arithmetic final : public ReductionCall {
+class Sum final : public ArithmeticReduction {
  public:
-  Arithmetic(const Arguments& arguments, Reduction op)
-      : ReductionCall(arguments, op), kind_(op), given_dtype_(arguments.dtype()) {
+  enum Kind : uint8_t { Total, Mean };
+
+  Sum(const Arguments& arguments, Kind kind)
+      : ArithmeticReduction(arguments, 0), averages_(kind == Mean) {
     const at::ScalarType own = weighted_dtype();
-    if (op == Reduction::Mean) {
-      TORCH_CHECK_NOT_IMPLEMENTED(
-          !is_integral(given_dtype_.value_or(at::kFloat)), meta.op,
-          "(): could not infer output dtype. Optional dtype must be either a floating point "
-          "or complex dtype. Got: ",
-          given_dtype_.value_or(own));
-    }
-    const at::ScalarType usual = op == Reduction::Mean ? floating_dtype(own)
-                                 : is_integral(own)    ? at::kLong
-                                                       : own;
-    add_result(given_dtype_.value_or(usual));
-    compute_in(meta.results[0].dtype, given_dtype_.has_value());
+    TORCH_CHECK_NOT_IMPLEMENTED(
+        !averages_ || !is_integral(given_dtype_.value_or(at::kFloat)), meta.op,
+        "(): could not infer output dtype. Optional dtype must be either a floating point "
+        "or complex dtype. Got: ",
+        given_dtype_.value_or(own));
+    add_arithmetic_result(averages_ ? floating_dtype(own) : summed_dtype(own));
   }
 
   Results with_aten(const Arguments& arguments) const override {
-    if (skips_nan_) return arguments.call_aten(meta.op);
-    if (!arguments.dims() && !keepdim_) return arguments.call_aten(meta.op);
-    return arguments.call_aten(meta.op, kind_ == Reduction::Sum    ? "dim_IntList"
-                                        : kind_ == Reduction::Mean ? "dim"
-                                                                   : "dim_int");
+    return with_aten_overload(arguments, averages_ ? "dim" : "dim_IntList");
   }
 
-  // Without `dtype`, the elements are cast to out's.
   void take_outs(at::TensorList outs) override {
-    const at::ScalarType dtype = outs[0].scalar_type();
-    if (given_dtype_) check_out_dtype(meta.op, outs[0], *given_dtype_);
-    if (kind_ == Reduction::Mean) check_out_castable(meta.op, outs[0], meta.results[0].dtype);
-    if (dtype == meta.results[0].dtype) return;
-    dtype_for_out = dtype;
-    compute_in(dtype, true);
+    if (averages_ && !given_dtype_) check_out_castable(meta.op, outs[0], meta.results[0].dtype);
+    ArithmeticReduction::take_outs(outs);
   }
 
  private:
-  void compute_in(at::ScalarType dtype, bool casts_first) {
-    op_ = kind_;
-    element_ = dtype;
-    cleans_first_ = skips_nan_ && hides_nan(self().scalar_type(), dtype);
-    if (weights_.defined()) {
-      TORCH_CHECK(
-          dtype != at::kBool && (!is_integral(dtype) || is_integral(weights_.scalar_type())),
-          meta.op, "(): weights of dtype ", weights_.scalar_type(), " cannot be summed in ", dtype);
-      if (!is_integral(dtype)) widen_for(weights_.scalar_type());
-    } else if (dtype == at::kBool && !cleans_first_) {
-      op_ = kind_ == Reduction::Sum ? Reduction::Any : Reduction::All;
-      element_ = self().scalar_type();
-    } else if (kind_ == Reduction::Sum && self().scalar_type() == at::kBool) {
-      op_ = Reduction::CountNonzero;
-    }
-    if (!casts_first && !is_integral(dtype)) widen_for(self().scalar_type());
+  void read_elements(Planner& planner) const override {
+    if (weights_.defined()) planner.read(SumCall::kWeights, weights_);
   }
 
-  void run(at::TensorList results) const override {
-    if (!cleans_first_) return ReductionCall::run(results);
-    const bool sums = kind_ == Reduction::Sum;
-    const Tensor clean = self().masked_fill(self().isnan(), sums ? 0 : 1);
-    const at::DimVector dims = dims_in(along, self().dim());
-    OptionalTensor weights;
-    if (weights_.defined()) weights = with_rank(weights_, self().dim());
-    results[0].copy_(sums ? dimwise::sum(clean, dims, keepdim_, element_, weights)
-                          : dimwise::prod(clean, dims, keepdim_, element_));
+  void launch(Plan& plan, Device& device) const override {
+    if (is_logical_) return launch_count(CountCall::Any, self(), plan, device);
+    if (self().scalar_type() == at::kBool && !averages_ && !weights_.defined())
+      return launch_count(CountCall::HowMany, self(), plan, device);
+    device.run(SumCall{element(), averages_, weights_.defined(), meets_nan_to_skip()}, plan);
   }
 
-  Reduction kind_;
-  OptionalDtype given_dtype_;
-  bool cleans_first_ = false;
+  bool averages_;
 };
 
-class Counting final : public ReductionCall {
+class Cumsum final : public ArithmeticScan {
  public:
-  Counting(const Arguments& arguments, Reduction op) : ReductionCall(arguments, op) {
-    if (op == Reduction::CountNonzero) {
-      add_result(at::kLong);
-      return;
-    }
-    if (const auto dims = arguments.dims(); dims && dims->empty()) along.reset();
-    add_result(element_ == at::kByte ? at::kByte : at::kBool);
-  }
+  explicit Cumsum(const Arguments& arguments) : ArithmeticScan(arguments, 0) {}
 
-  Results with_aten(const Arguments& arguments) const override {
-    if (!arguments.dims() && !keepdim_) return arguments.call_aten(meta.op);
-    return arguments.call_aten(meta.op, op_ == Reduction::CountNonzero ? "dim_IntList" : "dims");
-  }
-
-  void take_outs(at::TensorList outs) override {
-    if (op_ == Reduction::CountNonzero) return Call::take_outs(outs);
-    const at::ScalarType dtype = outs[0].scalar_type();
-    TORCH_CHECK(dtype == at::kBool || dtype == at::kByte, meta.op,
-                "(): out must have dtype Bool or Byte, but has ", dtype);
+ private:
+  void launch(Plan& plan, Device& device) const override {
+    device.run(CumsumCall{element(), options()}, plan);
   }
 };
 
@@ -113,34 +69,79 @@ Tensor diagonal_of(const Tensor& self) {
 Tensor trace(const Tensor& self) { return dimwise::sum(diagonal_of(self)); }
 
 Tensor& trace_into(const Tensor& self, Tensor& out) {
-  const at::ScalarType own = self.scalar_type();
-  check_out_dtype("trace", out, is_integral(own) ? at::kLong : own);
+  check_out_dtype("trace", out, summed_dtype(self.scalar_type()));
   invoke("sum", {diagonal_of(self), {}, false, {}, {}, out}, "out");
   return out;
 }
 
+bool if_real_floats(const Arguments& call) { return if_real(call) && if_inexact(call); }
+// A composite has no meta function to refuse a call.
+bool if_a_matrix(const Arguments& call) { return if_not_bool(call) && call.self().dim() == 2; }
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  using enum Reduction;
-  const std::string typed = kReductionArguments + std::string(", *, ScalarType? dtype=None");
-  const std::string weighted = typed + ", Tensor? weights=None";
-  define_op(library, {"sum", weighted}, describe_as<Arithmetic>(Sum));
-  define_op(library, {"mean", weighted}, describe_as<Arithmetic>(Mean));
-  define_op(library, {"prod", typed}, describe_as<Arithmetic>(Product));
-  define_op(library, {"nansum", weighted}, describe_as<Arithmetic>(Sum));
-  define_op(library, {"nanmean", weighted}, describe_as<Arithmetic>(Mean));
-  define_op(library, {"nanprod", typed}, describe_as<Arithmetic>(Product));
-  define_op(library, {"count_nonzero", kReductionArguments}, describe_as<Counting>(CountNonzero));
-  define_op(library, {"any", kReductionArguments}, describe_as<Counting>(Any));
-  define_op(library, {"all", kReductionArguments}, describe_as<Counting>(All));
-  define_composite<trace>(library, "trace(Tensor self) -> Tensor");
-  define_composite<trace_into>(library, "trace.out(Tensor self, *, Tensor(a!) out) -> Tensor(a!)");
+  const std::string weighted = kArithmeticArguments + ", Tensor? weights=None";
+  define_op(library,
+            {.name = "sum",
+             .arguments = weighted,
+             .extent = Extent::Reduce,
+             .out_sets_dtype = true,
+             .broadcasts = {"weights"},
+             .autocast = {c10::DispatchKey::AutocastCUDA},
+             .routes = {{"sum.dim_IntList sum.IntList_out"}}},
+            describe_as<Sum>(Sum::Total));
+  define_op(library,
+            {.name = "nansum",
+             .arguments = weighted,
+             .extent = Extent::Reduce,
+             .skips_nan = true,
+             .out_sets_dtype = true,
+             .broadcasts = {"weights"},
+             .routes = {{"nansum nansum.out", if_real}}},
+            describe_as<Sum>(Sum::Total));
+  define_op(library,
+            {.name = "mean",
+             .arguments = weighted,
+             .extent = Extent::Reduce,
+             .out_sets_dtype = true,
+             .broadcasts = {"weights"},
+             .routes = {{"mean.dim mean.out", if_inexact}}},
+            describe_as<Sum>(Sum::Mean));
+  define_op(library,
+            {.name = "nanmean",
+             .arguments = weighted,
+             .extent = Extent::Reduce,
+             .skips_nan = true,
+             .out_sets_dtype = true,
+             .broadcasts = {"weights"},
+             .routes = {{"nanmean nanmean.out", if_real_floats}}},
+            describe_as<Sum>(Sum::Mean));
 
-  for (const char* name : {"sum", "prod"})
-    autocast_to_float(library, name, c10::DispatchKey::AutocastCUDA);
-  for (const char* name : {"prod", "trace"})
-    autocast_to_float(library, name, c10::DispatchKey::AutocastCPU);
+  define_op(library,
+            {.name = "cumsum",
+             .arguments = kArithmeticScanArguments,
+             .extent = Extent::Scan,
+             .out_sets_dtype = true,
+             .in_place = InPlace::Yes,
+             .autocast = {c10::DispatchKey::AutocastCUDA},
+             .routes = {{"cumsum cumsum.out cumsum_"}}},
+            describe_as<Cumsum>());
+  define_op(library,
+            {.name = "nancumsum",
+             .arguments = kArithmeticScanArguments,
+             .extent = Extent::Scan,
+             .skips_nan = true,
+             .out_sets_dtype = true},
+            describe_as<Cumsum>());
+
+  const Traits& of_trace = declare({.name = "trace",
+                                    .extent = Extent::Reduce,
+                                    .autocast = {c10::DispatchKey::AutocastCPU},
+                                    .routes = {{"trace", if_a_matrix}}});
+  define_composite<trace>(library, of_trace, "trace(Tensor self) -> Tensor");
+  define_composite<trace_into>(library, of_trace,
+                               "trace.out(Tensor self, *, Tensor(a!) out) -> Tensor(a!)");
 }
 
 }  // namespace dimwise

@@ -1,27 +1,33 @@
 // var, std, var_mean, std_mean, nanvar and nanstd.
-#include <ATen/ops/result_type.h>
-
-#include "glue/forms/library.h"
-#include "ops/ops.h"
 #include "glue/call/reduction.h"
 #include "glue/call/weights.h"
+#include "glue/forms/library.h"
+#include "glue/routing/conditions.h"
+#include "ops/ops.h"
 
 namespace dimwise {
 namespace {
 
 enum class Statistics : uint8_t { Spread, AndMean, Unrounded };
 
-class Variance final : public ReductionCall {
+class Variance final : public Reduction {
  public:
   Variance(const Arguments& arguments, Statistics wanted)
-      : ReductionCall(arguments,
-                      arguments.takes_root() ? Reduction::StandardDeviation : Reduction::Variance),
-        arguments_(arguments) {
-    parameter_ = arguments.real("correction", 1);
+      : Reduction(arguments),
+        arguments_(arguments),
+        centre_(arguments.tensor("mean")),
+        correction_(arguments.real("correction")),
+        takes_root_(arguments.takes_root()) {
+    if (centre_.defined()) {
+      TORCH_CHECK(self().is_complex() || !centre_.is_complex(), meta.op,
+                  "(): mean is complex, but input is real");
+      meta.add_broadcast_input("mean", centre_, reduced_sizes(self().sym_sizes(), along, true),
+                               "the result's shape with keepdim=True");
+    }
     at::ScalarType dtype = weighted_dtype();
     if (const Tensor& aweights = arguments.tensor("aweights"); aweights.defined()) {
       add_weights(meta, along, "aweights", aweights);
-      dtype = at::promoteTypes(dtype, at::result_type(self(), aweights));
+      dtype = promoted(dtype, result_dtype(self(), aweights));
       analytic_ = true;
       has_both_weights_ = weights_.defined();
       weights_ = aweights;
@@ -43,10 +49,19 @@ class Variance final : public ReductionCall {
       for (size_t i = 0; i < results.size(); ++i) results[i].copy_(moments[i]);
       return;
     }
-    if (analytic_) check_aweights(meta.op, weights_);
-    if (!weights_.defined() && !skips_nan_) warn_of_no_freedom();
-    ReductionCall::run(results);
+    warn_of_no_freedom();
+    Reduction::run(results);
     if (weights_.defined() && !analytic_ && self().is_cpu()) warn_of_light_weights(results[0]);
+  }
+
+  void check_has_state() const override {
+    TORCH_CHECK_NOT_IMPLEMENTED(!has_both_weights_, meta.op,
+                                "(): has no state with both weights and aweights");
+  }
+
+  void finish(const Tensor& state, at::TensorList results) const override {
+    warn_of_no_freedom();
+    Reduction::finish(state, results);
   }
 
   Results with_aten(const Arguments& arguments) const override {
@@ -56,30 +71,46 @@ class Variance final : public ReductionCall {
   void take_outs(at::TensorList outs) override { widen_for_outs(outs); }
 
  private:
+  void read_elements(Planner& planner) const override {
+    if (analytic_) check_aweights(meta.op, weights_);
+    if (weights_.defined()) planner.read(VarianceCall::kWeights, weights_);
+  }
+
+  void read_slices(Planner& planner) const override {
+    if (centre_.defined()) planner.read(VarianceCall::kCentre, centre_);
+  }
+
+  void launch(Plan& plan, Device& device) const override {
+    VarianceCall call{element(),  correction_,        takes_root_,
+                      skips_nan_, weights_.defined(), analytic_};
+    if (call.weighted)
+      call.rounding = rounding_of_weights(analytic_ ? at::kDouble : weights_.scalar_type());
+    device.run(call, plan);
+  }
+
   // Not a part of the meta function, where it would put a guard on a symbolic size.
   void warn_of_no_freedom() const {
-    int64_t count = 1;
-    for (int64_t d = 0; d < self().dim(); ++d) count *= along[d] ? self().size(d) : 1;
-    if (double(count) > parameter_) return;
-    TORCH_WARN(op_ == Reduction::Variance ? "var" : "std",
+    if (weights_.defined() || skips_nan_ || double(whole_length()) > correction_) return;
+    TORCH_WARN(takes_root_ ? "std" : "var",
                "(): degrees of freedom is <= 0. Correction should be strictly less than the "
                "reduction factor, but correction is ",
-               parameter_, " and each slice has ", count, " elements.");
+               correction_, " and each slice has ", whole_length(), " elements.");
   }
 
   // It takes a pass over the weights, so only if some result shows that it may be needed.
   void warn_of_light_weights(const Tensor& spread) const {
-    if (parameter_ <= 0 || std::isfinite(*invoke("_norm", {spread, 1})[0].const_data_ptr<double>()))
+    if (correction_ <= 0 ||
+        std::isfinite(*invoke("_norm", {spread, 1})[0].const_data_ptr<double>()))
       return;
     const Tensor sums = dimwise::sum(filling_slices(weights_, self(), along),
                                      dims_in(along, self().dim()), true, at::kDouble);
-    const double least = parameter_ * (1 + rounding_of_weights(weights_.scalar_type()));
+    const double least = correction_ * (1 + rounding_of_weights(weights_.scalar_type()));
     for (const double sum : c10::ArrayRef(sums.const_data_ptr<double>(), sums.numel())) {
       if (!(0 < sum && sum <= least)) continue;
       TORCH_WARN(
-          op_ == Reduction::Variance ? "var" : "std",
+          takes_root_ ? "std" : "var",
           "(): degrees of freedom is <= 0. weights count elements, and those of a slice add up to ",
-          sum, " where correction is ", parameter_,
+          sum, " where correction is ", correction_,
           ". For weights that say how much elements matter, such as areas, pass aweights= instead, "
           "or correction=0.");
       return;
@@ -87,23 +118,35 @@ class Variance final : public ReductionCall {
   }
 
   const Arguments& arguments_;
-  bool has_both_weights_ = false;
+  const Tensor& centre_;
+  double correction_;
+  bool takes_root_;
+  bool analytic_ = false, has_both_weights_ = false;
 };
 
 // The older signature, with `unbiased` in place of `correction`.
-void define_unbiased(torch::Library& library, const std::string& name, bool with_out,
-                     const std::string& ending) {
-  const auto kernel = [=](const c10::OperatorHandle& op, c10::DispatchKeySet, Stack& stack) {
-    const Arguments given(op, stack);
-    Stack arguments{given["self"], given["dim"], int64_t{given.flag("unbiased")}, given["keepdim"]};
-    if (with_out) arguments.insert(arguments.end(), {{}, {}, {}, given["out"]});
-    replace_arguments(op, stack, invoke(name.c_str(), std::move(arguments), with_out ? "out" : ""));
+void call_unbiased(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack& stack) {
+  const Arguments given(op, stack);
+  const bool has_out = given.form() == Form::Out;
+  Stack arguments{given["self"], given["dim"], int64_t{given.flag("unbiased")}, given["keepdim"]};
+  if (has_out) arguments.insert(arguments.end(), {{}, {}, {}, given["out"]});
+  replace_arguments(op, stack, invoke(given.name(), std::move(arguments), has_out ? "out" : ""));
+}
+
+void define_unbiased(torch::Library& library, const std::string& name, bool takes_root,
+                     Statistics wanted) {
+  const Traits& traits =
+      declare({.name = name + ".unbiased", .extent = Extent::Reduce, .takes_root = takes_root});
+  const auto define = [&](const char* suffix, const char* ending) {
+    define_composite(
+        library, traits,
+        c10::str(traits.name, suffix,
+                 "(Tensor self, int[1]? dim=None, bool unbiased=True, bool keepdim=False", ending),
+        [] { return boxed(call_unbiased); });
   };
-  define_composite(library,
-                   name + (with_out ? ".unbiased_out" : ".unbiased") +
-                       "(Tensor self, int[1]? dim=None, bool unbiased=True, bool keepdim=False" +
-                       ending,
-                   [&] { return boxed(kernel); });
+  if (wanted == Statistics::AndMean) return define("", ") -> (Tensor, Tensor)");
+  define("", ") -> Tensor");
+  define("_out", ", *, Tensor(a!) out) -> Tensor(a!)");
 }
 
 }  // namespace
@@ -114,21 +157,50 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
       "weights=None";
   const std::string centred = weighted + ", Tensor? mean=None";
   const std::string analytic = ", Tensor? aweights=None";
-  for (const std::string name : {"var", "std"}) {
-    define_op(library, {name, centred + analytic}, describe_as<Variance>(Statistics::Spread));
-    define_op(library, {"nan" + name, weighted + analytic},
+  const Traits::Default correction{"correction", 1};
+  for (const bool takes_root : {false, true}) {
+    const std::string name = takes_root ? "std" : "var", with_mean = name + "_mean";
+    define_op(library,
+              {.name = name,
+               .arguments = centred + analytic,
+               .extent = Extent::Reduce,
+               .takes_root = takes_root,
+               .defaults = {correction},
+               .broadcasts = {"weights", "aweights", "mean"},
+               .routes = {{name + ".correction " + name + ".correction_out", if_inexact}}},
               describe_as<Variance>(Statistics::Spread));
-    define_op(library, {name + "_mean", weighted + analytic, {"out0", "out1"}},
+    define_op(library,
+              {.name = "nan" + name,
+               .arguments = weighted + analytic,
+               .extent = Extent::Reduce,
+               .skips_nan = true,
+               .takes_root = takes_root,
+               .defaults = {correction},
+               .broadcasts = {"weights", "aweights"}},
+              describe_as<Variance>(Statistics::Spread));
+    define_op(library,
+              {.name = with_mean,
+               .arguments = weighted + analytic,
+               .extent = Extent::Reduce,
+               .results = {"out0", "out1"},
+               .returns_plain_tuple = true,
+               .takes_root = takes_root,
+               .defaults = {correction},
+               .broadcasts = {"weights", "aweights"},
+               .routes = {{with_mean + ".correction", if_inexact}}},
               describe_as<Variance>(Statistics::AndMean));
-    define_unbiased(library, name, false, ") -> Tensor");
-    define_unbiased(library, name, true, ", *, Tensor(a!) out) -> Tensor(a!)");
-    define_unbiased(library, name + "_mean", false, ") -> (Tensor, Tensor)");
+    define_unbiased(library, name, takes_root, Statistics::Spread);
+    define_unbiased(library, with_mean, takes_root, Statistics::AndMean);
   }
   // In float64, with what the rounding of the mean lost.
   define_op(library,
-            {"_moments",
-             centred + ", bool root=False, bool skip_nan=False",
-             {"spread", "mean", "residual"}},
+            {.name = "_moments",
+             .arguments = centred + ", bool root=False, bool skip_nan=False",
+             .extent = Extent::Reduce,
+             .results = {"spread", "mean", "residual"},
+             .is_private = true,
+             .defaults = {correction},
+             .broadcasts = {"weights", "mean"}},
             describe_as<Variance>(Statistics::Unrounded));
 }
 

@@ -1,7 +1,8 @@
 """Each op in ATen's, for programs that run without dimwise.
 
 A decomposition takes the arguments of the op's schema. It keeps to the ATen ops that ONNX has, and
-never branches on a size, which may be symbolic.
+never branches on a size, which may be symbolic. An op declares one in C++, or has one in a table
+here, which gets every argument with the op's defaults, and `skip_nan` and `root` if it has them.
 """
 
 from collections.abc import Callable
@@ -11,8 +12,29 @@ import torch
 
 from dimwise._decompositions import differences, extremes, norms, scans, sums
 from dimwise._dispatch import find_overload
+from dimwise._extension import _C
+from dimwise._registry import Traits, operators
 
 __all__ = ["decompositions"]
+
+
+def _bound(traits: Traits, function: Callable[..., Any] | None) -> Callable[..., Any]:
+    """The op's decomposition, from a function in a table or else from C++."""
+    formals = find_overload(traits.name)._schema.arguments
+    flags = {"skip_nan": traits.skips_nan, "root": traits.takes_root}
+
+    def decomposition(*args: Any, **kwargs: Any) -> Any:
+        values = {formal.name: formal.default_value for formal in formals}
+        values |= dict(zip(values, args, strict=False)) | kwargs
+        if function is None:
+            return _C.Op(traits.name).decompose(tuple(values.values()))
+        values |= {name: value for name, value in traits.defaults.items() if values[name] is None}
+        if "dim" in values and traits.extent in ("reduce", "normalise"):
+            values["dim"] = traits.dims(values["dim"], values["self"].dim())
+        positional = [values.pop(formal.name) for formal in formals if not formal.kwarg_only]
+        return function(*positional, **values, **{name: True for name in flags if flags[name]})
+
+    return decomposition
 
 
 def decompositions() -> dict[torch._ops.OpOverload, Callable[..., Any]]:
@@ -21,8 +43,11 @@ def decompositions() -> dict[torch._ops.OpOverload, Callable[..., Any]]:
     The result runs where dimwise is not installed, and `torch.onnx.export` takes it. It has the
     shapes, dtypes and conventions of dimwise, and the speed and rounding errors of torch.
     """
+    table = differences.TABLE | extremes.TABLE | norms.TABLE | scans.TABLE | sums.TABLE
     return {
-        find_overload(key): function
-        for family in (differences, extremes, norms, scans, sums)
-        for key, function in family.TABLE.items()
+        find_overload(traits.name): _bound(
+            traits, None if traits.decomposes_in_cpp else table[traits.name]
+        )
+        for traits in operators()
+        if traits.form == "functional"
     }

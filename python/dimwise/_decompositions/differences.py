@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from dimwise._decompositions.tools import (
-    Dims,
     Table,
     along,
     floating,
@@ -15,6 +14,7 @@ from dimwise._decompositions.tools import (
     times_or_zero,
     working,
 )
+from dimwise._extension import _C
 
 
 def _once(x: Tensor, dim: int) -> Tensor:
@@ -35,7 +35,7 @@ def _diff(
     given = [part for part in (prepend, x, append) if part is not None]
     result = x.dtype
     for part in given:
-        result = torch.promote_types(result, torch.result_type(x, part))
+        result = _C.promoted(result, _C.result_dtype(x, part))
     one_step = [1 if d == dim % x.dim() else size for d, size in enumerate(x.shape)]
     parts = [(part if part.dim() else part.expand(one_step)).to(result) for part in given]
     line = torch.cat(parts, dim) if len(parts) > 1 else parts[0]
@@ -63,7 +63,7 @@ class _Grid:
         if coordinates is None:
             self.result = floating(torch.result_type(x, step))
         else:
-            self.result = torch.promote_types(x.dtype, floating(coordinates.dtype))
+            self.result = _C.promoted(x.dtype, floating(coordinates.dtype))
         self.dim, self.dtype, length = dim, working(self.result), x.shape[dim]
         points = torch.arange(length, device=x.device)
         self.lower = (points - 1).clamp_max(length - 3).clamp_min(0)
@@ -122,7 +122,7 @@ def _gradient(
     *,
     coordinates: Sequence[Tensor | None] = (),
     spacing: Any = None,
-    dim: Dims = None,
+    dim: Sequence[int] | None = None,
     edge_order: int = 1,
 ) -> list[Tensor]:
     dims = range(x.dim()) if dim is None else dim

@@ -20,16 +20,12 @@ def _best(slices: Slices, x: Tensor, is_max: bool, skip_nan: bool) -> Tensor:
     return torch.where(slices.has_any(x.isnan()), math.nan, best)
 
 
-def _value(
-    x: Tensor, dim: Dims = None, keepdim: bool = False, *, is_max: bool, skip_nan: bool = False
-) -> Tensor:
+def _value(x: Tensor, dim: Dims, keepdim: bool, *, is_max: bool, skip_nan: bool = False) -> Tensor:
     slices = Slices(x, dim, keepdim)
     return slices.finish(_best(slices, x.to(working(x.dtype)), is_max, skip_nan), x.dtype)
 
 
-def _index(
-    x: Tensor, dim: Dims = None, keepdim: bool = False, *, is_max: bool, skip_nan: bool = False
-) -> Tensor:
+def _index(x: Tensor, dim: Dims, keepdim: bool, *, is_max: bool, skip_nan: bool = False) -> Tensor:
     slices, values = Slices(x, dim, keepdim), x.to(working(x.dtype))
     wins = values == _best(slices, values, is_max, skip_nan)
     if not skip_nan and not is_integral(x.dtype):
@@ -40,7 +36,7 @@ def _index(
     return slices.finish(first, torch.int64)
 
 
-def _both(x: Tensor, dim: Dims, keepdim: bool = False, *, is_max: bool) -> tuple[Tensor, Tensor]:
+def _both(x: Tensor, dim: Dims, keepdim: bool, *, is_max: bool) -> tuple[Tensor, Tensor]:
     # Gathered, so that the gradient goes to the index.
     slices, index = Slices(x, dim, keepdim), _index(x, dim, True, is_max=is_max)
     flat_index = index.reshape(*[n for d, n in enumerate(x.shape) if d not in slices.dims], 1)
@@ -48,25 +44,23 @@ def _both(x: Tensor, dim: Dims, keepdim: bool = False, *, is_max: bool) -> tuple
     return slices.finish(value, x.dtype), slices.finish(index, torch.int64)
 
 
-def _aminmax(x: Tensor, *, dim: Dims = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+def _aminmax(x: Tensor, *, dim: Dims, keepdim: bool) -> tuple[Tensor, Tensor]:
     return _value(x, dim, keepdim, is_max=False), _value(x, dim, keepdim, is_max=True)
 
 
-_FOR_EACH_SIDE: Table = {
-    "{}": _value,
-    "a{}": _value,
-    "nan{}": partial(_value, skip_nan=True),
-    "arg{}": _index,
-    "nanarg{}": partial(_index, skip_nan=True),
-    "{}.dim": _both,
-}
+def _whole(x: Tensor, *, keepdim: bool, is_max: bool) -> Tensor:
+    return _value(x, range(x.dim()), keepdim, is_max=is_max)
+
 
 TABLE: Table = {
+    **dict.fromkeys(("amin", "nanmin"), partial(_value, is_max=False)),
+    **dict.fromkeys(("amax", "nanmax"), partial(_value, is_max=True)),
+    **dict.fromkeys(("argmin", "nanargmin"), partial(_index, is_max=False)),
+    **dict.fromkeys(("argmax", "nanargmax"), partial(_index, is_max=True)),
+    "min": partial(_whole, is_max=False),
+    "max": partial(_whole, is_max=True),
+    "min.dim": partial(_both, is_max=False),
+    "max.dim": partial(_both, is_max=True),
     "aminmax": _aminmax,
     "_stored": torch.clone,
-    **{
-        pattern.format(side): partial(function, is_max=side == "max")
-        for side in ("min", "max")
-        for pattern, function in _FOR_EACH_SIDE.items()
-    },
 }

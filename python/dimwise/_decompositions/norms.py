@@ -20,14 +20,13 @@ from dimwise._decompositions.tools import (
 
 def _norm(
     x: Tensor,
-    ord: float | None = 2,
-    dim: Dims = None,
-    keepdim: bool = False,
+    order: float,
+    dim: Dims,
+    keepdim: bool,
     *,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
     slices, result = Slices(x, dim, keepdim), dtype or x.dtype
-    order = 2 if ord is None else ord
     norm = torch.linalg.vector_norm(x.to(working(result)), order, slices.dims or None, True)
     if math.isinf(order):  # ONNX's maximum may pass NaN by
         norm = torch.where(slices.has_any(x.abs().isnan()), math.nan, norm)
@@ -38,7 +37,7 @@ def _unrounded_norm(x: Tensor, *args: Any, dtype: torch.dtype | None = None) -> 
     return _norm(widest(x), *args)
 
 
-def _normalize(x: Tensor, p: float = 2, dim: Dims = (1,), eps: float = 1e-12) -> Tensor:
+def _normalize(x: Tensor, p: float, dim: Dims, eps: float) -> Tensor:
     values = x.to(working(x.dtype))
     return (values / _norm(values, p, dim, True).clamp_min(eps)).to(x.dtype)
 
@@ -48,9 +47,7 @@ def _gap(x: Tensor, lead: Tensor) -> Tensor:
     return torch.where((x.real == lead) & lead.isinf(), 0, x - lead)
 
 
-def _logsumexp_in_parts(
-    x: Tensor, dim: Dims = None, keepdim: bool = False
-) -> tuple[Tensor, Tensor, Tensor]:
+def _logsumexp_in_parts(x: Tensor, dim: Dims, keepdim: bool) -> tuple[Tensor, Tensor, Tensor]:
     slices = Slices(x, dim, keepdim)
     lead = x.real.amax(slices.dims, True).detach()
     excess = slices.total(_gap(x, lead).exp()).log()
@@ -58,7 +55,7 @@ def _logsumexp_in_parts(
     return lead + excess, lead, excess
 
 
-def _logsumexp(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+def _logsumexp(x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     slices, result = Slices(x, dim, keepdim), floating(x.dtype)
     terms = with_constant_absences(x.to(working(result)))
     return slices.finish(terms.logsumexp(slices.dims or 0, True), result)

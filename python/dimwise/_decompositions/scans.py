@@ -18,6 +18,7 @@ from dimwise._decompositions.tools import (
     without_nan,
     working,
 )
+from dimwise._extension import _C
 
 _State = Sequence[Tensor]
 
@@ -133,7 +134,7 @@ def _linear_recurrence(
     operands = [t for t in (a, b, initial) if t is not None]
     result = (b if b.dim() or not a.dim() else a).dtype
     for operand in operands:
-        result = torch.promote_types(result, operand.dtype) if operand.dim() else result
+        result = _C.promoted(result, operand.dtype) if operand.dim() else result
     result = floating(result)
     if any(operand.is_complex() for operand in operands):
         result = torch.promote_types(result, torch.complex64)
@@ -159,10 +160,8 @@ def _recurrence_adjoint(a: Tensor, b: Tensor, dim: int, scale: Tensor, reverse: 
 
 
 TABLE: Table = {
-    "cumsum": partial(_cumulative, _running_sum, 0),
-    "cumprod": partial(_cumulative, _running_product, 1),
-    "nancumsum": partial(_cumulative, _running_sum, 0, skip_nan=True),
-    "nancumprod": partial(_cumulative, _running_product, 1, skip_nan=True),
+    **dict.fromkeys(("cumsum", "nancumsum"), partial(_cumulative, _running_sum, 0)),
+    **dict.fromkeys(("cumprod", "nancumprod"), partial(_cumulative, _running_product, 1)),
     "cummax": partial(_cumextreme, is_max=True),
     "cummin": partial(_cumextreme, is_max=False),
     "logcumsumexp": _logcumsumexp,

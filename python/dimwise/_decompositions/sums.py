@@ -25,7 +25,7 @@ def _dtype_of_product(x: Tensor, *weights: Tensor | None) -> torch.dtype:
     dtype = x.dtype
     for given in weights:
         if given is not None:
-            dtype = torch.promote_types(dtype, torch.result_type(x, given))
+            dtype = _C.promoted(dtype, _C.result_dtype(x, given))
     return dtype
 
 
@@ -41,8 +41,8 @@ def _weighted(x: Tensor, weights: Tensor) -> Tensor:
 
 def _sum(
     x: Tensor,
-    dim: Dims = None,
-    keepdim: bool = False,
+    dim: Dims,
+    keepdim: bool,
     *,
     dtype: torch.dtype | None = None,
     weights: Tensor | None = None,
@@ -60,8 +60,8 @@ def _sum(
 
 def _prod(
     x: Tensor,
-    dim: Dims = None,
-    keepdim: bool = False,
+    dim: Dims,
+    keepdim: bool,
     *,
     dtype: torch.dtype | None = None,
     skip_nan: bool = False,
@@ -72,14 +72,14 @@ def _prod(
     return slices.finish(slices.reduce_flat(lambda flat: flat.prod(-1), factors), result)
 
 
-def _count_nonzero(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+def _count_nonzero(x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     slices = Slices(x, dim, keepdim)
     return slices.finish(slices.total(x.bool().long()), torch.int64)
 
 
-def _any(x: Tensor, dim: Dims = None, keepdim: bool = False, *, negated: bool = False) -> Tensor:
+def _any(x: Tensor, dim: Dims, keepdim: bool, *, negated: bool = False) -> Tensor:
     found = ~x.bool() if negated else x.bool()
-    if dim is None or dim:
+    if dim:
         found = _count_nonzero(found, dim, keepdim) > 0
     return (~found if negated else found).to(
         x.dtype if x.dtype == torch.uint8 else torch.bool, copy=True
@@ -95,10 +95,10 @@ def _mean_of_the_others(slices: Slices, a: Tensor, w: Tensor, whole: Tensor) -> 
 
 def _moments(
     x: Tensor,
-    dim: Dims = None,
+    dim: Dims,
     *,
-    correction: float | None = None,
-    keepdim: bool = False,
+    correction: float,
+    keepdim: bool,
     weights: Tensor | None = None,
     mean: Tensor | None = None,
     aweights: Tensor | None = None,
@@ -121,7 +121,6 @@ def _moments(
     values = tamed(values, counts) if is_weighted else values
     distances = (values - (average if mean is None else mean.to(values.dtype))).abs()
 
-    correction = 1 if correction is None else correction
     rounding = 0 if weights is None else _C.rounding_of_weights(weights.dtype)
     freedom = count - correction
     least: Tensor | float = rounding * correction
@@ -147,32 +146,22 @@ def _unrounded_moments(x: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Te
 
 
 def _unbiased(
-    function: Any, x: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False
+    function: Any, x: Tensor, dim: Dims, unbiased: bool, keepdim: bool, root: bool = False
 ) -> Any:
-    return function(x, dim, correction=int(unbiased), keepdim=keepdim)
+    return function(x, dim, correction=int(unbiased), keepdim=keepdim, root=root)
 
-
-_VARIANCES: Table = {
-    "var": _spread,
-    "std": partial(_spread, root=True),
-    "var_mean": _moments,
-    "std_mean": partial(_moments, root=True),
-}
 
 TABLE: Table = {
-    "sum": _sum,
-    "mean": partial(_sum, averages=True),
-    "nansum": partial(_sum, skip_nan=True),
-    "nanmean": partial(_sum, skip_nan=True, averages=True),
-    "prod": _prod,
-    "nanprod": partial(_prod, skip_nan=True),
-    "trace": lambda x: _sum(x.diagonal()),
+    **dict.fromkeys(("sum", "nansum"), _sum),
+    **dict.fromkeys(("mean", "nanmean"), partial(_sum, averages=True)),
+    **dict.fromkeys(("prod", "nanprod"), _prod),
+    "trace": lambda x: _sum(x.diagonal(), [0], False),
     "count_nonzero": _count_nonzero,
     "any": _any,
     "all": partial(_any, negated=True),
-    **_VARIANCES,
-    **{f"{name}.unbiased": partial(_unbiased, f) for name, f in _VARIANCES.items()},
-    "nanvar": partial(_spread, skip_nan=True),
-    "nanstd": partial(_spread, skip_nan=True, root=True),
+    **dict.fromkeys(("var", "std", "nanvar", "nanstd"), _spread),
+    **dict.fromkeys(("var_mean", "std_mean"), _moments),
+    **dict.fromkeys(("var.unbiased", "std.unbiased"), partial(_unbiased, _spread)),
+    **dict.fromkeys(("var_mean.unbiased", "std_mean.unbiased"), partial(_unbiased, _moments)),
     "_moments": _unrounded_moments,
 }

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-Dims: TypeAlias = Sequence[int] | None
+Dims: TypeAlias = Sequence[int]  # none of them negative
 Table: TypeAlias = dict[str, Callable[..., Any]]
 
 
@@ -56,7 +56,7 @@ class Slices:
 
     def __init__(self, x: Tensor, dim: Dims, keepdim: bool) -> None:
         self.shape, self.keepdim = x.shape, keepdim
-        self.dims = [d for d in range(x.dim()) if not dim or d in dim or d - x.dim() in dim]
+        self.dims = sorted(dim)
 
     def total(self, terms: Tensor) -> Tensor:
         return terms.expand(self.shape).sum(self.dims, keepdim=True)

@@ -1,0 +1,99 @@
+#include "glue/call/accumulation.h"
+
+#include <c10/util/safe_numerics.h>
+
+namespace dimwise {
+namespace {
+
+void check_region(const Meta& meta, const Region& region) {
+  const at::SymIntArrayRef sizes = meta.self().sym_sizes();
+  const at::IntArrayRef whole = region.whole, origin = region.origin;
+  const auto message = [&] {
+    return c10::str(meta.op, "(): a part of shape ", sizes, " at origin ", origin,
+                    " does not lie in a whole of shape ", whole);
+  };
+  TORCH_CHECK(whole.size() == sizes.size() && origin.size() == sizes.size(), message());
+  for (size_t d = 0; d < sizes.size(); ++d) {
+    TORCH_CHECK(0 <= origin[d] && origin[d] <= whole[d], message());
+    TORCH_SYM_CHECK(sizes[d].sym_le(whole[d] - origin[d]), message());
+  }
+  uint64_t count = 0;
+  TORCH_CHECK(!c10::safe_multiplies_u64(whole, &count) && count <= INT64_MAX, meta.op,
+              "(): a whole of shape ", whole, " has more elements than an int64 holds");
+}
+
+}  // namespace
+
+Accumulation::Accumulation(const Arguments& arguments, const Tensor& self)
+    : Call(arguments.name(), self),
+      element_(self.scalar_type()),
+      skips_nan_(arguments.skips_nan()),
+      region_(arguments.region()) {
+  if (region_) check_region(meta, *region_);
+}
+
+at::SymIntArrayRef Accumulation::whole_sizes() const {
+  return region_ ? c10::fromIntArrayRefKnownNonNegative(region_->whole) : self().sym_sizes();
+}
+
+int64_t Accumulation::whole_length() const {
+  const at::SymIntArrayRef sizes = whole_sizes();
+  int64_t length = 1;
+  for (size_t d = 0; d < sizes.size(); ++d) length *= along[d] ? sizes[d].expect_int() : 1;
+  return length;
+}
+
+int64_t Accumulation::first_position() const {
+  if (!region_) return 0;
+  int64_t position = 0;
+  for (const int64_t d : dims_in(along, self().dim())) {
+    const int64_t whole = region_->whole[d], before = region_->origin[d];
+    position = position * whole + (reverse_ ? whole - before - self().size(d) : before);
+  }
+  return position;
+}
+
+int64_t Accumulation::words_in_a_state() const {
+  int64_t words = 0;
+  Plan plan;
+  plan.operands[kResult] = {&words, DType::Int64};
+  plan.along.push(kUnitAxis);
+  submit(Phase::Measure, plan);
+  return words;
+}
+
+void Accumulation::summarise(const Tensor& state) const {
+  if (self().numel() > 0) return take_in(Phase::Summarise, first_words(state));
+  merge(state.unsqueeze(0).narrow(0, 0, 0), state);
+}
+
+void Accumulation::merge(const Tensor& states, const Tensor& state) const {
+  const Tensor merged = state.view({-1, state.size(-1)});
+  Planner planner(first_words(states.view({states.size(0), merged.size(0), merged.size(1)})), 0);
+  planner.write(first_words(merged));
+  submit(Phase::Merge, planner.finish());
+}
+
+void Accumulation::take_in(Phase phase, at::TensorList outputs, const Tensor& carries) const {
+  warn_if_imaginary_part_is_lost(meta.op, self(), element_);
+  const Tensor cleaned =
+      nan_replacement_ ? self().masked_fill(self().isnan(), *nan_replacement_) : Tensor();
+  Planner planner(cleaned.defined() ? cleaned : self(), along);
+  phase == Phase::Summarise ? planner.write(outputs) : write(planner, outputs);
+  read_elements(planner);
+  read_slices(planner);
+  if (carries.defined()) planner.read(kCarry, first_words(carries));
+  Plan& plan = planner.finish();
+  plan.first_position = first_position();
+  if (reverse_) plan.reverse();
+  submit(phase, plan);
+}
+
+void Accumulation::submit(Phase phase, Plan& plan) const {
+  plan.phase = phase;
+  if (region_) plan.length = whole_length();
+  Device device(self());
+  launch(plan, device);
+}
+
+}  // namespace dimwise

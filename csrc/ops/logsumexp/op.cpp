@@ -1,0 +1,103 @@
+// logsumexp and logcumsumexp, and the parts of them that their derivatives use.
+#include "glue/call/reduction.h"
+#include "glue/call/scan.h"
+#include "glue/forms/library.h"
+#include "glue/routing/conditions.h"
+
+namespace dimwise {
+namespace {
+
+class LogSumExp final : public Reduction {
+ public:
+  LogSumExp(const Arguments& arguments, Precision precision) : Reduction(arguments) {
+    const at::ScalarType dtype = floating_dtype(element_);
+    widen_for(element_);
+    widen_for(dtype);
+    if (precision == Precision::Own) {
+      add_result(dtype);
+      return;
+    }
+    for (const at::ScalarType each : {widest_dtype(dtype), at::kDouble, widest_dtype(dtype)})
+      add_result(each);
+  }
+
+  Results with_aten(const Arguments& arguments) const override {
+    Stack all_dims = arguments.values().vec();
+    all_dims[arguments.position("dim")] = at::IntArrayRef(dims_in(along, self().dim()));
+    return Arguments(arguments.op(), all_dims).call_aten(meta.op);
+  }
+
+  void take_outs(at::TensorList outs) override { widen_for_outs(outs); }
+
+ private:
+  void launch(Plan& plan, Device& device) const override {
+    device.run(LogSumExpCall{element()}, plan);
+  }
+};
+
+class Logcumsumexp final : public Scan {
+ public:
+  explicit Logcumsumexp(const Arguments& arguments) : Scan(arguments) {
+    element_ = floating_dtype(element_);
+    meta.add_result_like_self(element_);
+  }
+
+ private:
+  void launch(Plan& plan, Device& device) const override {
+    device.run(LogcumsumexpCall{element(), options()}, plan);
+  }
+};
+
+class Shares final : public Scan {
+ public:
+  explicit Shares(const Arguments& arguments) : Scan(arguments) {
+    element_ = widest_dtype(element_);
+    meta.add_result_like_self(element_);
+    meta.add_result_like_self(element_);
+  }
+
+ private:
+  void launch(Plan& plan, Device& device) const override {
+    device.run(SharesCall{element()}, plan);
+  }
+};
+
+bool if_dims_are_given(const Arguments& call) {
+  return !call.dims().value_or(at::DimVector()).empty();
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  define_op(library,
+            {.name = "logsumexp",
+             .arguments = kReductionArguments,
+             .extent = Extent::Reduce,
+             .autocast = {c10::DispatchKey::AutocastCUDA},
+             .routes = {{"logsumexp logsumexp.out", if_dims_are_given}}},
+            describe_as<LogSumExp>(Precision::Own));
+  // The result in float64, and as the sum of a term and the excess over it.
+  define_op(library,
+            {.name = "_logsumexp",
+             .arguments = kReductionArguments,
+             .extent = Extent::Reduce,
+             .results = {"result", "lead", "excess"},
+             .is_private = true},
+            describe_as<LogSumExp>(Precision::Unrounded));
+
+  define_op(library,
+            {.name = "logcumsumexp",
+             .arguments = kScanArguments + ", bool exclusive=False",
+             .extent = Extent::Scan,
+             .routes = {{"logcumsumexp logcumsumexp.out", if_inexact}}},
+            describe_as<Logcumsumexp>());
+  define_op(library,
+            {.name = "_shares",
+             .arguments = kScanArguments,
+             .extent = Extent::Scan,
+             .results = {"own", "earlier"},
+             .is_private = true},
+            describe_as<Shares>());
+}
+
+}  // namespace dimwise

@@ -1,0 +1,74 @@
+// prod, cumprod, and their forms that skip NaN.
+#include "ops/count/op.h"
+
+#include "glue/call/arithmetic.h"
+#include "glue/forms/library.h"
+
+namespace dimwise {
+namespace {
+
+class Product final : public ArithmeticReduction {
+ public:
+  explicit Product(const Arguments& arguments) : ArithmeticReduction(arguments, 1) {
+    add_arithmetic_result(summed_dtype(element_));
+  }
+
+  Results with_aten(const Arguments& arguments) const override {
+    return with_aten_overload(arguments, "dim_int");
+  }
+
+ private:
+  void launch(Plan& plan, Device& device) const override {
+    if (is_logical_) return launch_count(CountCall::All, self(), plan, device);
+    device.run(ProductCall{element(), meets_nan_to_skip()}, plan);
+  }
+};
+
+class Cumprod final : public ArithmeticScan {
+ public:
+  explicit Cumprod(const Arguments& arguments) : ArithmeticScan(arguments, 1) {}
+
+ private:
+  void launch(Plan& plan, Device& device) const override {
+    device.run(CumprodCall{element(), options()}, plan);
+  }
+};
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  define_op(library,
+            {.name = "prod",
+             .arguments = kArithmeticArguments,
+             .extent = Extent::Reduce,
+             .out_sets_dtype = true,
+             .autocast = {c10::DispatchKey::AutocastCPU, c10::DispatchKey::AutocastCUDA},
+             .routes = {{"prod prod.dim_int prod.int_out"}}},
+            describe_as<Product>());
+  define_op(library,
+            {.name = "nanprod",
+             .arguments = kArithmeticArguments,
+             .extent = Extent::Reduce,
+             .skips_nan = true,
+             .out_sets_dtype = true},
+            describe_as<Product>());
+
+  define_op(library,
+            {.name = "cumprod",
+             .arguments = kArithmeticScanArguments,
+             .extent = Extent::Scan,
+             .out_sets_dtype = true,
+             .in_place = InPlace::FromACopy,
+             .autocast = {c10::DispatchKey::AutocastCUDA},
+             .routes = {{"cumprod cumprod.out cumprod_"}}},
+            describe_as<Cumprod>());
+  define_op(library,
+            {.name = "nancumprod",
+             .arguments = kArithmeticScanArguments,
+             .extent = Extent::Scan,
+             .skips_nan = true,
+             .out_sets_dtype = true},
+            describe_as<Cumprod>());
+}
+
+}  // namespace dimwise

@@ -1,0 +1,53 @@
+#include "python/traits.h"
+
+#include <pybind11/stl.h>
+
+#include "glue/call/registry.h"
+#include "glue/forms/states.h"
+
+namespace dimwise {
+namespace {
+
+// In the order of their enums.
+constexpr const char* kExtents[] = {"reduce", "scan", "stencil", "elementwise", "normalise"};
+constexpr const char* kForms[] = {"functional", "out", "in_place", "state"};
+
+py::dict fields_of(const Operator& op) {
+  const Traits& traits = op.traits;
+  const std::string& overload = op.handle.schema().overload_name();
+  py::dict fields, defaults;
+  for (const auto& [argument, value] : traits.defaults) defaults[argument] = value;
+
+  fields["name"] = op.name() + (overload.empty() ? "" : "." + overload);
+  fields["extent"] = kExtents[size_t(traits.extent)];
+  fields["form"] = kForms[size_t(op.form)];
+  if (op.form != Form::Functional) fields["original"] = traits.name;
+  if (op.has_state()) fields["state_overload"] = state_overload(traits.name);
+  fields["is_private"] = traits.is_private || op.form == Form::State;
+  fields["skips_nan"] = traits.skips_nan;
+  fields["takes_root"] = traits.takes_root;
+  fields["runs_backwards"] = traits.runs_backwards;
+  fields["empty_dim_is_none"] = traits.empty_dim_is_none;
+  fields["defaults"] = defaults;
+  fields["out_sets_dtype"] = traits.out_sets_dtype;
+  fields["subject"] = python_name(traits.subject);
+  fields["partner"] = traits.partner;
+  fields["broadcasts"] = py::tuple(py::cast(traits.broadcasts));
+  fields["numbers"] = py::tuple(py::cast(traits.numbers));
+  fields["in_torch"] = traits.in_torch;
+  if (op.form == Form::InPlace) fields["in_torch"] = std::string("Tensor.") + op.name();
+  fields["binary"] = traits.binary;
+  fields["routed_as"] = traits.routed_as;
+  fields["decomposes_in_cpp"] = op.form == Form::Functional && traits.decomposition;
+  return fields;
+}
+
+}  // namespace
+
+py::list traits_of_operators() {
+  py::list all;
+  for (const Operator& op : operators()) all.append(fields_of(op));
+  return all;
+}
+
+}  // namespace dimwise

@@ -1,0 +1,70 @@
+"""The traits of every op, as it declares them beside its schema. See csrc/glue/call/traits.h."""
+
+import operator
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from dimwise._extension import _C
+
+
+@dataclass(frozen=True)
+class Traits:
+    """Of an overload such as "max.dim", or of the public function of the same name."""
+
+    name: str
+    extent: Literal["reduce", "scan", "stencil", "elementwise", "normalise"]
+    # A function that only Python has is no overload, and has no form.
+    form: Literal["functional", "out", "in_place", "state"] | None = None
+    original: str | None = None  # the functional op that this is another form of
+    state_overload: str | None = None  # of `_state`, `_merge` and `_finish`
+    is_private: bool = False
+
+    skips_nan: bool = False
+    takes_root: bool = False
+    runs_backwards: bool = False
+    empty_dim_is_none: bool = False
+    defaults: Mapping[str, float] = field(default_factory=dict)
+    out_sets_dtype: bool = False
+
+    subject: str = "input"
+    partner: str | None = None
+    broadcasts: tuple[str, ...] = ()
+    numbers: tuple[str, ...] = ()
+
+    in_torch: str | None = None
+    binary: str | None = None
+    routed_as: str | None = None
+    decomposes_in_cpp: bool = False
+
+    @property
+    def has_state(self) -> bool:
+        return self.state_overload is not None
+
+    @property
+    def in_place_of(self) -> str | None:
+        return self.original if self.form == "in_place" else None
+
+    def dims(self, dim: Any, rank: int) -> tuple[int, ...]:
+        """The dims that a valid `dim` stands for, in its order."""
+        given = dim if isinstance(dim, (tuple, list)) else [dim]
+        if dim is None or not (given or self.empty_dim_is_none):
+            return tuple(range(rank))
+        return tuple(operator.index(d) % rank for d in given) if rank else ()
+
+
+_TRAITS = {fields["name"]: Traits(**fields) for fields in _C.traits_of_operators()}
+
+
+def declare(function: Traits) -> None:
+    """For a public function that has no op."""
+    _TRAITS[function.name] = function
+
+
+def traits(name: str) -> Traits:
+    return _TRAITS[name]
+
+
+def operators() -> Iterable[Traits]:
+    """Those of every overload in `torch.ops.dimwise`."""
+    return [each for each in _TRAITS.values() if each.form is not None]
