@@ -3,6 +3,8 @@
 function(dimwise_add_cpu_kernels isa)
   file(GLOB engines CONFIGURE_DEPENDS ${csrc}/cpu/*/*.cpp)
   add_library(dimwise_${isa} OBJECT ${csrc}/core/kernels.cpp ${engines} ${DIMWISE_KERNEL_SOURCES})
+  set_source_files_properties(${DIMWISE_KERNEL_SOURCES} PROPERTIES
+    COMPILE_DEFINITIONS DIMWISE_ALL_FLATTENED)  # every loop in them is a DIMWISE_HOT_LOOP
   target_compile_definitions(dimwise_${isa} PRIVATE DIMWISE_TARGET=${isa})
   # No contraction: the arithmetic says where it wants a fused multiply-add, and its two-sums need the
   # rest left alone. No strict aliasing: lanes and elements are moved about as plain words.

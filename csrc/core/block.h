@@ -1,4 +1,4 @@
-// A block: the few elements of a slice that a loop hands to a reducer at a time.
+// A block: the few elements of a slice that the reduce engine hands to an accumulator at a time.
 #pragma once
 
 #include "simd/complex.h"
@@ -8,7 +8,7 @@ namespace dimwise::DIMWISE_TARGET {
 inline constexpr int kLongestBlock = 256;
 inline constexpr int kElementsPerPrefetch = 4;
 
-// Where a block's elements come in their slice, for a reducer that gives indices.
+// Where a block's elements come in their slice, for an accumulator that gives indices.
 struct Positions {
   int64_t first, step;
 };
@@ -21,7 +21,7 @@ template <class Load, class Weight, class Prefetch>
 struct Block {
   int length;
   Load load;
-  Weight weight;  // weight(i), for a reducer that takes weights
+  Weight weight;  // weight(i), for an accumulator that takes weights
   Prefetch prefetch;      // lets the loop fetch ahead, once in every kElementsPerPrefetch
   Positions positions;
 
@@ -75,7 +75,7 @@ struct Block {
     for (int first = 0; first < length; first += batch) f(first, min(first + batch, length));
   }
 
-  // The same block, for a pass other than the one that ticks.
+  // The same block, for a pass other than the one that prefetches.
   DIMWISE_INLINE Block<Load, Weight, NoPrefetch> again() const {
     return {length, load, weight, {}, positions};
   }
@@ -95,12 +95,20 @@ DIMWISE_INLINE Block<Load, Weight, Prefetch> block_of(int length, Load load, Wei
   return {length, load, weight, prefetch, positions};
 }
 
+template <class V>
+struct Repeated {
+  V value;
+  DIMWISE_INLINE V operator()(int /*i*/) const { return value; }
+};
+template <class V>
+using BlockOfOne = Block<Repeated<V>, Repeated<V>, NoPrefetch>;
+
 enum class Weights : uint8_t { Equal, NotNan, Given, GivenNotNan };
 
 template <Weights W>
 inline constexpr bool are_given = W == Weights::Given || W == Weights::GivenNotNan;
-template <class Reducer>
-inline constexpr bool takes_weights = requires { requires are_given<Reducer::kWeights>; };
+template <class T, Weights W>
+using InputsWith = std::conditional_t<are_given<W>, Types<T, T>, Types<T>>;
 
 // The block with real weights, and with 0 for each value that has no weight.
 template <Weights W, class Block>

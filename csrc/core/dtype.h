@@ -41,14 +41,33 @@ enum class DType : uint8_t {
 template <class... T>
 struct Types {};
 
+// Stands for an output or an input that an algorithm does not have.
+struct None {};
+template <class T>
+inline constexpr bool exists = !std::is_same_v<T, None>;
+
+template <class List>
+inline constexpr int count_of = 0;
+template <class... T>
+inline constexpr int count_of<Types<T...>> = sizeof...(T);
+
+template <int K, class List>
+struct TypeIn {
+  using Type = None;
+};
+template <int K, class First, class... Rest>
+struct TypeIn<K, Types<First, Rest...>> {
+  using Type = std::conditional_t<K == 0, First, typename TypeIn<K - 1, Types<Rest...>>::Type>;
+};
+// None past the end.
+template <int K, class List>
+using TypeAt = typename TypeIn<K, List>::Type;
+
 // In the order of DType.
 using AllTypes = Types<Bool, uint8_t, int8_t, uint16_t, int16_t, uint32_t, int32_t, uint64_t,
                        int64_t, Half, BFloat16, float, double, Complex<float>, Complex<double>>;
 using FloatingTypes = Types<Half, BFloat16, float, Complex<float>, Complex<double>, double>;
-// Narrower integers go through int64, and wrap to the same values when they are stored.
-using OrderedTypes = Types<Half, BFloat16, float, double, int64_t>;
-using EveryOrderedType =
-    Types<Half, BFloat16, float, double, uint8_t, int8_t, int16_t, int32_t, int64_t>;
+// Other integers go through int64, and wrap to the same values when they are stored.
 using ArithmeticTypes =
     Types<Half, BFloat16, float, double, Complex<float>, Complex<double>, int64_t>;
 
@@ -90,13 +109,6 @@ constexpr int64_t size_of(DType dtype) {
 }
 constexpr bool is_integral(DType dtype) { return dtype <= DType::Int64; }
 constexpr bool has_imaginary_part(DType dtype) { return dtype >= DType::ComplexFloat; }
-
-// The narrowest of OrderedTypes' floats that holds an integer type exactly, if one does. They
-// compare faster than int64.
-constexpr DType ordered_stand_in(DType dtype) {
-  if (dtype == DType::Int32) return DType::Double;
-  return dtype < DType::Int32 ? DType::Float : dtype;
-}
 
 // Like with_type, for an algorithm that is compiled for fewer types: those that are not listed are
 // widened, 16-bit floats to float and complex64 to complex128.

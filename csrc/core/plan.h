@@ -121,6 +121,11 @@ struct Plan {
   void split_complex(DType& dtype);
 };
 
+// Whether a reduction's kInput holds states.
+inline bool reads_states(const Plan& plan) {
+  return plan.phase == Phase::Merge || plan.phase == Phase::Finish;
+}
+
 // A small call plans with a dozen of these, and older processors divide slowly.
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return a <= b ? a > 0 : (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }

@@ -8,6 +8,10 @@ namespace dimwise::DIMWISE_TARGET {
 
 // Fewer adjacent columns than this cannot keep the vectors busy by themselves.
 inline constexpr int64_t kWideColumns = 16;
+// Rows that go side by side fill a vector of float64 lanes.
+inline constexpr int64_t kFewestRows = 8;
+// Columns are cut into whole vectors, of lanes of any size.
+inline constexpr int64_t kStripUnit = 64;
 
 struct Panels {
   Axes rest;  // kept axes that are not lanes
@@ -49,7 +53,7 @@ struct Panels {
   // Takes the axis whose rows will lie side by side: the nearest in memory that has enough of them.
   Axis take_rows() {
     int best = 0;
-    for (int i = 1; i < rest.rank() && rest[best].size < 8; ++i) {
+    for (int i = 1; i < rest.rank() && rest[best].size < kFewestRows; ++i) {
       if (rest[i].size > rest[best].size) best = i;
     }
     return rest.take(best);
@@ -61,7 +65,7 @@ struct Panels {
 inline int64_t strip_width(int64_t columns, int64_t slices, int64_t most, Context& context) {
   const int64_t wanted = ceil_div(context.threads(), slices);
   const int64_t strips = round_up(ceil_div(columns, most), wanted);
-  return min(round_up(ceil_div(columns, strips), 64), min(columns, most));
+  return min(round_up(ceil_div(columns, strips), kStripUnit), min(columns, most));
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -90,6 +90,7 @@ DIMWISE_INLINE To convert(From x) {
   } else if constexpr (std::is_same_v<To, BFloat16>) {
     return to_bfloat16(float(x));
   } else if constexpr (std::is_integral_v<To> && is_real<From>) {
+    if (std::is_same_v<To, uint64_t> && x >= From(0x1p63)) return To(x);
     return To(int64_t(x));  // a negative float has no direct cast to an unsigned type
   } else {
     return To(x);

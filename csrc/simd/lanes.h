@@ -1,4 +1,4 @@
-// The vocabulary of csrc/math, for one lane. An algorithm is a template over its lane type V: a
+// The vocabulary of all the arithmetic, for one lane. An algorithm is a template over its lane type V: a
 // scalar on CUDA and for a CPU loop's leftovers, or the CPU's Vec, which has the same vocabulary.
 #pragma once
 
@@ -37,39 +37,17 @@ inline constexpr double kNan = __builtin_nan("");
 template <class V, class U>
 struct Rebind {
   using Type = U;
+  using Lane = V;
 };
 template <class V, class U>
 using Like = typename Rebind<V, U>::Type;
+template <class V>
+using LaneOf = typename Rebind<V, V>::Lane;
 
 // The type that arithmetic on elements of type T is done in. Unsigned, since integers wrap.
 template <class T>
 using ComputeType = std::conditional_t<is_complex<T>, Complex<double>,
                                 std::conditional_t<is_real<T>, double, uint64_t>>;
-
-// Stands for a result or an input that an algorithm does not have.
-struct None {};
-
-// Name##Of<Algorithm> is its member type Name, or None.
-#define DIMWISE_OPTIONAL_TYPE(Name)                  \
-  template <class Algorithm>                         \
-  auto find_##Name(int) -> typename Algorithm::Name; \
-  template <class Algorithm>                         \
-  None find_##Name(...);                             \
-  template <class Algorithm>                         \
-  using Name##Of = decltype(find_##Name<Algorithm>(0));
-DIMWISE_OPTIONAL_TYPE(SecondResult)
-DIMWISE_OPTIONAL_TYPE(ThirdResult)
-DIMWISE_OPTIONAL_TYPE(Centre)
-DIMWISE_OPTIONAL_TYPE(Factor)
-DIMWISE_OPTIONAL_TYPE(Scale)
-DIMWISE_OPTIONAL_TYPE(Initial)
-#undef DIMWISE_OPTIONAL_TYPE
-
-template <class T>
-inline constexpr bool exists = !std::is_same_v<T, None>;
-
-template <class Algorithm>
-inline constexpr bool is_slow = requires { Algorithm::kIsSlow; };
 
 template <class To, class From>
 DIMWISE_INLINE To bit_cast(const From& from) {

@@ -90,7 +90,7 @@ DIMWISE_INLINE void stream(T* to, const Vec<Lane>& x) {
   }
 }
 
-// A Vec<float> can stand for two steps of a Vec<double>: see Run::narrow().
+// A Vec<float> can stand for two steps of a Vec<double>: see Block::narrow().
 DIMWISE_INLINE Floats narrowed(const Doubles& first, const Doubles& second) {
   constexpr int kLanes = kRegisterBytes / sizeof(double);
   constexpr std::make_integer_sequence<int, 2 * kLanes> kAll;

@@ -181,9 +181,12 @@ DIMWISE_INLINE Native<To> load_integers(const T* from) {
   return (Native<To>)DIMWISE_X86(name)(bits)
   DIMWISE_WIDEN(uint8_t, int32_t, cvtepu8_epi32);
   DIMWISE_WIDEN(int8_t, int32_t, cvtepi8_epi32);
+  DIMWISE_WIDEN(uint16_t, int32_t, cvtepu16_epi32);
   DIMWISE_WIDEN(int16_t, int32_t, cvtepi16_epi32);
   DIMWISE_WIDEN(uint8_t, int64_t, cvtepu8_epi64);
   DIMWISE_WIDEN(int8_t, int64_t, cvtepi8_epi64);
+  DIMWISE_WIDEN(uint16_t, int64_t, cvtepu16_epi64);
+  DIMWISE_WIDEN(uint32_t, int64_t, cvtepu32_epi64);
   DIMWISE_WIDEN(int16_t, int64_t, cvtepi16_epi64);
   DIMWISE_WIDEN(int32_t, int64_t, cvtepi32_epi64);
 #undef DIMWISE_WIDEN

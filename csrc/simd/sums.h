@@ -44,7 +44,9 @@ struct CompensatedSum {
     high = high * factor;
     low = low * factor;
   }
-  DIMWISE_INLINE void scale_and_add(const V& factor, const V& x) { scale(factor), add(x); }
+  DIMWISE_INLINE void scale_and_add(const Component<V>& factor, const V& x) {
+    scale(factor), add(x);
+  }
 
  private:
   // Returns the rounding error, exactly.

@@ -65,19 +65,26 @@ struct Unbounded {
   DIMWISE_INLINE V value() const { return times_power_of_two(mantissa, exponent); }
 };
 
-// Accumulates float64 values times a power of two, chosen so that no square leaves the range.
+// Accumulates float64 values times a power of two, chosen so that their powers up to
+// `Degree` stay in range.
 // `Inner` has empty(), add_block(block), merge(other) and rescale(ratio).
-template <class Inner, class Real>
+template <class Inner, class Real, int Degree>
 struct Scaled {
-  Inner inner;
   Real peak;  // the largest magnitude so far
+  Inner inner;
 
-  DIMWISE_INLINE static Scaled empty() { return {Inner::empty(), Real(0)}; }
+  DIMWISE_INLINE static Scaled empty() { return {Real(0), Inner::empty()}; }
 
-  // Unscaled peaks in [2^-400, 2^470] leave room for 2^64 squares, and for the square of one ulp.
   DIMWISE_INLINE Real scale() const {
-    return select(peak > Real(0x1p470), Real(0x1p-560),
-                  select(peak < Real(0x1p-400), Real(0x1p700), Real(1)));
+    if constexpr (Degree <= 2) {
+      // Peaks in [2^-400, 2^470] leave room for 2^64 squares, and for the square of one ulp.
+      return select(peak > Real(0x1p470), Real(0x1p-560),
+                    select(peak < Real(0x1p-400), Real(0x1p700), Real(1)));
+    } else {
+      static_assert(Degree <= 16, "that power of one ulp would underflow");
+      return invert_power_of_two(
+          floor_to_power_of_two(clamp(peak, Real(0x1p-1022), Real(0x1p1022))));
+    }
   }
 
   template <class Block>
@@ -118,7 +125,7 @@ struct Unscaled {
   DIMWISE_INLINE void merge(const Unscaled& other) { inner.merge(other.inner); }
 };
 
-template <class T, class Inner, class Real>
-using InRange = std::conditional_t<is_double_precision<T>, Scaled<Inner, Real>, Unscaled<Inner, Real>>;
+template <class T, class Inner, class Real, int Degree = 2>
+using InRange = std::conditional_t<is_double_precision<T>, Scaled<Inner, Real, Degree>, Unscaled<Inner, Real>>;
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -1,4 +1,4 @@
-// 64 bytes of T, with the vocabulary of math/lanes.h. That is one, two or four registers, so every
+// 64 bytes of T, with the vocabulary of lanes.h. That is one, two or four registers, so every
 // instruction set tiles alike, and narrower registers hide each other's latency.
 #pragma once
 
@@ -72,6 +72,7 @@ struct Vec {
 template <class T, class U>
 struct Rebind<Vec<T>, U> {
   using Type = Vec<U>;
+  using Lane = T;
 };
 
 // The widest form of a lane type, and how many lanes a type has.

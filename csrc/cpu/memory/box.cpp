@@ -24,7 +24,7 @@ void transpose_loops(void* to, const void* from, int64_t element_size, const Cop
   transpose_planes<uint64_t>(to, from, loops, ahead);
 }
 
-constexpr int64_t kMostInTwoSteps = 4096;
+constexpr int64_t kMostInTwoSteps = 4096;  // elements, so that the buffer between stays in L1
 
 // A cast and a transposition, each on vectors. The narrower type is the one transposed, unless it
 // is a single byte, which would take 16 rows at a time.

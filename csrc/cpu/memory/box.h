@@ -45,6 +45,13 @@ struct View {
   }
 };
 
+// The words of one lane's state, at the box's first step. See Phase.
+inline int64_t* saved_state_of(const Plan& plan, Slot slot, const Box& box, int64_t lane) {
+  const View view = View::of(plan, slot, box);
+  return static_cast<int64_t*>(view.operand.data) + lane / box.inner.size * view.outer +
+         lane % box.inner.size * view.inner;
+}
+
 // Asks for a cache line, which need not be part of any tensor.
 DIMWISE_INLINE void fetch(const void* near, int64_t bytes_on) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the tensor
@@ -85,8 +92,7 @@ class Lookahead {
 
  private:
   DIMWISE_INLINE void fetch_line() {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside the tensor
-    __builtin_prefetch(reinterpret_cast<const void*>(at_));
+    fetch(nullptr, int64_t(at_));
     at_ += kCacheLine;
     if (at_ >= run_end_) {
       run_end_ += pitch_;

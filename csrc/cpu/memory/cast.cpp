@@ -5,7 +5,7 @@
 namespace dimwise::DIMWISE_TARGET {
 namespace {
 
-constexpr int kBlock = 32;
+constexpr int kBlock = 32;  // a register of bytes
 
 template <class T>
 DIMWISE_HOT_LOOP void fill(T* to, int64_t size, T value) {

@@ -8,7 +8,7 @@ namespace dimwise::DIMWISE_TARGET {
 
 bool outgrows_cache(const Plan& plan, Slot slot);
 
-inline constexpr int64_t kMostStreamed = 32 << 10;  // bytes
+inline constexpr int64_t kMostStreamed = 32 << 10;  // bytes at a time, to be rearranged in L1
 
 bool can_stream(const View& to, const Box& box);
 // Like copy(), for a box that can_stream(). `room` is for elements that have to be rearranged.

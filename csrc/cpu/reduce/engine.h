@@ -1,83 +1,83 @@
-#define DIMWISE_ALL_FLATTENED  // every loop here is a DIMWISE_HOT_LOOP
+// The CPU's reduce engine: the loops that are compiled for each accumulator.
+#pragma once
 
+#include "core/saved_state.h"
+#include "cpu/memory/state_array.h"
 #include "cpu/reduce/tile.h"
 
-#include "core/entry_points.h"
-#include "cpu/memory/state_array.h"
-#include "math/reducers.h"
-
 namespace dimwise::DIMWISE_TARGET {
-namespace {
 
-template <class Reducer>
-class Loops final : public TileReducer {
-  using Element = typename Reducer::Element;
-  using Lane = typename Reducer::Lane;
+template <Reducible A>
+class LoopsFor final : public TileLoops {
+  using Element = ElementOf<A>;
+  using Lane = typename A::Lane;
   using Vector = VectorOf<Lane>;
   template <class V>
-  using State = typename Reducer::template State<V>;
+  using State = StateOf<A, V>;
   using States = StateArray<State, Lane>;
+  // Such an accumulator has add_words(state, block), for eight elements in each lane.
   static constexpr bool kWords = sizeof(Element) == 1 && sizeof(Lane) == 8;
-  static constexpr bool kSettles = requires(Reducer reducer) { reducer.can_settle(); };
-  // Reducers that come close enough to the speed of memory for loop control to matter.
+  // Those that come close enough to the speed of memory for loop control to matter.
   static constexpr bool kIsLight =
-      is_real<Element> && !takes_weights<Reducer> && !is_slow<Reducer> &&
+      is_real<Element> && !Weighted<A> && !Slow<A> &&
       (std::is_same_v<Element, float> || sizeof(State<Lane>) <= 8 * sizeof(Element));
   static_assert(sizeof(State<Lane>) <= kMostStateBytes);
 
  public:
-  explicit Loops(const Reducer& reducer) : reducer_(reducer) {
+  explicit LoopsFor(const A& accumulator) : accumulator_(accumulator) {
     element = dtype_of<Element>;
-    results[0] = dtype_of<typename Reducer::Result>;
-    if constexpr (exists<SecondResultOf<Reducer>>) results[1] = dtype_of<SecondResultOf<Reducer>>;
-    if constexpr (exists<ThirdResultOf<Reducer>>) results[2] = dtype_of<ThirdResultOf<Reducer>>;
-    if constexpr (exists<CentreOf<Reducer>>) centre = dtype_of<CentreOf<Reducer>>;
+    [&]<class... T>(Types<T...>) {
+      ((outputs[output_count++] = dtype_of<T>), ...);
+    }(typename A::Outputs{});
+    if constexpr (HasSliceInput<A>) slice_input = dtype_of<typename A::SliceInput>;
     width = States::kWidth;
     state_bytes = sizeof(State<Lane>);
-    takes_words = kWords;
-    if constexpr (kSettles) can_settle = reducer.can_settle();
+    saved_bytes = DIMWISE_TARGET::saved_bytes(accumulator);
+    takes_weights = Weighted<A>, takes_positions = Positional<A>;
+    takes_slice_input = HasSliceInput<A>, takes_words = kWords;
+    if constexpr (Settles<A>) can_settle = accumulator.can_settle();
   }
 
   DIMWISE_HOT_LOOP void clear(void* states, int64_t lanes) const override {
-    bank(states).fill(lanes, reducer_.template empty<Vector>());
+    array_at(states).fill(lanes, accumulator_.template empty<Vector>());
   }
 
-  DIMWISE_HOT_LOOP void absorb(void* states, const ReduceTile& given) const override {
-    const Reducer reducer = reducer_;
+  DIMWISE_HOT_LOOP void add(void* states, const ReduceTile& given) const override {
+    const A accumulator = accumulator_;
     const ReduceTile tile = given;
-    // For pairs, points and pixels, a light reducer would spend most of its time on loop control.
-    if constexpr (sizeof(State<Lane>) <= 8 && sizeof(Element) <= 4 && !takes_weights<Reducer>) {
+    // For pairs, points and pixels, a light one would spend most of its time on loop control.
+    if constexpr (sizeof(State<Lane>) <= 8 && sizeof(Element) <= 4 && !Weighted<A>) {
       const int64_t whole = tile.is_first && tile.rows.size == 1 ? tile.steps : 0;
-      if (whole == 2) return absorb_run(reducer, bank(states), tile, 0, 0, 2);
-      if (whole == 3) return absorb_run(reducer, bank(states), tile, 0, 0, 3);
-      if (whole == 4) return absorb_run(reducer, bank(states), tile, 0, 0, 4);
+      if (whole == 2) return add_steps(accumulator, array_at(states), tile, 0, 0, 2);
+      if (whole == 3) return add_steps(accumulator, array_at(states), tile, 0, 0, 3);
+      if (whole == 4) return add_steps(accumulator, array_at(states), tile, 0, 0, 4);
     }
     int64_t done = 0;
     if constexpr (kIsLight) {
-      if (tile.is_wide) done = absorb_wide(reducer, bank(states), tile);
+      if (tile.is_wide) done = add_wide(accumulator, array_at(states), tile);
     }
     for (int64_t row = 0; row < tile.rows.size; ++row) {
-      const States own = bank(static_cast<char*>(states) + row * tile.row_bytes);
-      for (int64_t first = done; first < tile.steps; first += tile.run) {
-        absorb_run(reducer, own, tile, row, first, int(min(tile.run, tile.steps - first)));
+      const States own = array_at(static_cast<char*>(states) + row * tile.row_bytes);
+      for (int64_t first = done; first < tile.steps; first += tile.block) {
+        add_steps(accumulator, own, tile, row, first, int(min(tile.block, tile.steps - first)));
       }
     }
   }
 
-  DIMWISE_HOT_LOOP void absorb_words([[maybe_unused]] void* states,
+  DIMWISE_HOT_LOOP void add_words([[maybe_unused]] void* states,
                                      [[maybe_unused]] const void* bytes,
                                      [[maybe_unused]] int64_t vectors) const override {
     if constexpr (kWords) {
-      constexpr int64_t kRun = 128;
+      constexpr int64_t kWordsInBlock = 128;  // so that a byte can count them
       State<Vector>& state = *static_cast<State<Vector>*>(states);
-      for (int64_t first = 0; first < vectors; first += kRun) {
+      for (int64_t first = 0; first < vectors; first += kWordsInBlock) {
         const auto word = [&](int i) {
           const char* const at = static_cast<const char*>(bytes) + (first + i) * kVecBytes;
           fetch(at, kBlockBytes);
           return load<Vector>(reinterpret_cast<const uint64_t*>(at));
         };
-        const int length = int(min(kRun, vectors - first));
-        reducer_.absorb_words(state, block_of(length, word, None{}, NoPrefetch{}, {}));
+        const int length = int(min(kWordsInBlock, vectors - first));
+        accumulator_.add_words(state, block_of(length, word, None{}, NoPrefetch{}, {}));
       }
     }
   }
@@ -85,31 +85,29 @@ class Loops final : public TileReducer {
   DIMWISE_HOT_LOOP void merge(void* into, const void* from, int64_t lanes,
                               int64_t offset) const override {
     for (int64_t j = 0; j < lanes; j += States::kWidth) {
-      State<Vector> state = bank(into).template get<Vector>(j);
-      State<Vector> other = bank(from).template get<Vector>(j);
-      if constexpr (requires { reducer_.renumber(other, offset); }) {
-        reducer_.renumber(other, offset);
-      }
-      reducer_.merge(state, other);
-      bank(into).template set<Vector>(j, state);
+      State<Vector> state = array_at(into).template get<Vector>(j);
+      State<Vector> other = array_at(from).template get<Vector>(j);
+      if constexpr (Positional<A>) accumulator_.renumber(other, offset);
+      accumulator_.merge(state, other);
+      array_at(into).template set<Vector>(j, state);
     }
   }
 
   int64_t count_settled([[maybe_unused]] const void* states,
                         [[maybe_unused]] int64_t lanes) const override {
     int64_t count = 0;
-    if constexpr (kSettles) {
+    if constexpr (Settles<A>) {
       for (int64_t j = 0; j < lanes; ++j) {
-        count += reducer_.is_settled(bank(states).template get<Lane>(j));
+        count += accumulator_.is_settled(array_at(states).template get<Lane>(j));
       }
     }
     return count;
   }
 
-  DIMWISE_HOT_LOOP void finish(int result, void* to, const void* states,
-                               [[maybe_unused]] const void* centres, int64_t lanes,
+  DIMWISE_HOT_LOOP void finish(int output, void* to, const void* states,
+                               [[maybe_unused]] const void* slice_inputs, int64_t lanes,
                                bool overlaps) const override {
-    const Reducer reducer = reducer_;
+    const A accumulator = accumulator_;
     // Whole vectors: the lanes past the end have states, and are then left out.
     const auto write = [&]<class T>(T* results, const auto& result_of) {
       constexpr int kWidth = States::kWidth;
@@ -120,39 +118,28 @@ class Loops final : public TileReducer {
         __builtin_prefetch(results + lanes + j, 1);  // the next panel's, if they are dense
         const int64_t at = min(j, last);
         store(j < whole ? results + at : spare,
-              result_of(bank(states).template get<Vector>(j), at));
+              result_of(array_at(states).template get<Vector>(j), at));
       }
       if (whole < lanes) memcpy(results + whole, spare, (lanes - whole) * sizeof(T));
     };
-    if constexpr (exists<CentreOf<Reducer>>) {
-      if (result == 0 && centres) {
-        return write(static_cast<typename Reducer::Result*>(to), [&](const auto& state, int64_t j) {
-          const auto* const given = static_cast<const CentreOf<Reducer>*>(centres);
-          return reducer.template result<Vector>(state, load<Vector>(given + j));
+    if constexpr (HasSliceInput<A>) {
+      if (output == 0 && slice_inputs) {
+        return write(static_cast<OutputOf<A, 0>*>(to), [&](const auto& state, int64_t j) {
+          const auto* const given = static_cast<const typename A::SliceInput*>(slice_inputs);
+          return accumulator.template finish<0, Vector>(state, load<Vector>(given + j));
         });
       }
     }
-    if (result == 0) {
-      return write(static_cast<typename Reducer::Result*>(to), [&](const auto& state, int64_t) {
-        return reducer.template result<Vector>(state);
+    for_outputs<A>([&]<int K>() {
+      if (output != K) return;
+      write(static_cast<OutputOf<A, K>*>(to), [&](const auto& state, int64_t /*j*/) {
+        return accumulator.template finish<K, Vector>(state);
       });
-    }
-    if constexpr (exists<SecondResultOf<Reducer>>) {
-      if (result == 1) {
-        return write(static_cast<SecondResultOf<Reducer>*>(to), [&](const auto& state, int64_t) {
-          return reducer.template second_result<Vector>(state);
-        });
-      }
-    }
-    if constexpr (exists<ThirdResultOf<Reducer>>) {
-      write(static_cast<ThirdResultOf<Reducer>*>(to), [&](const auto& state, int64_t) {
-        return reducer.template third_result<Vector>(state);
-      });
-    }
+    });
   }
 
  private:
-  // One operand's run, and the fetching of its next.
+  // One operand's block, and the fetching of its next.
   struct Source {
     const Element* data;
     int64_t pitch;
@@ -180,14 +167,14 @@ class Loops final : public TileReducer {
     }
   };
 
-  DIMWISE_INLINE static void absorb_run(const Reducer& reducer, const States& states,
+  DIMWISE_INLINE static void add_steps(const A& accumulator, const States& states,
                                         const ReduceTile& tile, int64_t row, int64_t first,
                                         int length) {
     const Positions positions{tile.positions.first + first * tile.positions.step,
                               tile.positions.step};
     Source x(tile.values, tile.next, row * tile.rows.stride[kInput] + first * tile.values.pitch);
     Source w = x;
-    if constexpr (takes_weights<Reducer>) {
+    if constexpr (Weighted<A>) {
       w = {tile.weights, tile.next_weights,
            row * tile.rows.stride[kSecondInput] + first * tile.weights.pitch};
     }
@@ -198,19 +185,20 @@ class Loops final : public TileReducer {
       const auto prefetch = [&] {
         constexpr int kBytes = kElementsPerPrefetch * width_of<V> * sizeof(Element);
         x.ahead.template keep_pace<kBytes>(0);
-        if constexpr (takes_weights<Reducer>) w.ahead.template keep_pace<kBytes>(0);
+        if constexpr (Weighted<A>) w.ahead.template keep_pace<kBytes>(0);
       };
-      State<V> state = starts ? reducer.template empty<V>() : states.template get<V>(j);
-      reducer.absorb(state, block_of(length, Steps<V>{x.data + at, x.pitch},
+      State<V> state = starts ? accumulator.template empty<V>() : states.template get<V>(j);
+      add_block(accumulator, state, block_of(length, Steps<V>{x.data + at, x.pitch},
                                    Steps<V>{w.data + at, w.pitch}, prefetch, positions));
       states.template set<V>(j, state);
     });
   }
 
-  // The same for all the whole runs, with each row fetched a few lines ahead. Gives the steps done.
-  DIMWISE_INLINE static int64_t absorb_wide(const Reducer& reducer, const States& states,
+  // The same for all the whole blocks, with each row fetched a few lines ahead. Gives the steps done.
+  DIMWISE_INLINE static int64_t add_wide(const A& accumulator, const States& states,
                                             const ReduceTile& tile) {
     constexpr int kWidth = States::kWidth, kLine = kCacheLine / sizeof(Element);
+    constexpr int kLinesAhead = 6;  // of each row: together, about what memory delivers in one wait
     const int64_t pitch = tile.values.pitch;
     int64_t first = 0;
     for (; first + kColumnBlock <= tile.steps; first += kColumnBlock) {
@@ -219,38 +207,33 @@ class Loops final : public TileReducer {
                                 tile.positions.step};
       for (int64_t j = 0; j < tile.lanes; j += kWidth) {
         if (j % kLine == 0) {
-          const int64_t later = j + 6 * kLine;
+          const int64_t later = j + kLinesAhead * kLine;
           const Element* const ahead =
               later < tile.lanes ? rows + later : rows + kColumnBlock * pitch + (later - tile.lanes);
           DIMWISE_UNROLL
           for (int i = 0; i < kColumnBlock; ++i) __builtin_prefetch(ahead + i * pitch);
         }
-        State<Vector> state = tile.is_first && first == 0 ? reducer.template empty<Vector>()
+        State<Vector> state = tile.is_first && first == 0 ? accumulator.template empty<Vector>()
                                                           : states.template get<Vector>(j);
         const Steps<Vector> steps{rows + min(j, tile.lanes - kWidth), pitch};
-        reducer.absorb(state, block_of(kColumnBlock, steps, steps, NoPrefetch{}, positions));
+        add_block(accumulator, state, block_of(kColumnBlock, steps, steps, NoPrefetch{}, positions));
         states.template set<Vector>(j, state);
       }
     }
     return first;
   }
 
-  static States bank(const void* states) {
+  static States array_at(const void* states) {
     return States(static_cast<typename States::Group*>(const_cast<void*>(states)));
   }
 
-  Reducer reducer_;
+  A accumulator_;
 };
 
-}  // namespace
-
-void reduce(const ReduceCall& given, const Plan& whole, Context& context) {
-  ReduceCall call = given;
-  Plan plan = whole;
-  const bool adds = call.op == Reduction::Sum || call.op == Reduction::Mean;
-  if (adds && !call.skips_nan && !plan.has(kSecondInput)) plan.split_complex(call.dtype);
-  with_reducer<EveryOrderedType>(
-      call, plan, [&](const auto& reducer) { run_reducer(Loops(reducer), plan, context); });
+template <Reducible A>
+void reduce(const A& accumulator, const Plan& plan, Context& context) {
+  if (plan.phase == Phase::Measure) return measure(accumulator, plan);
+  walk(LoopsFor<A>(accumulator), plan, context);
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

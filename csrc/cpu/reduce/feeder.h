@@ -1,11 +1,14 @@
-// Hands a reducer boxes of columns, a tile at a time, staging those that need it.
+// Hands an accumulator's loops boxes of columns, a tile at a time, staging those that need it.
 #pragma once
 
 #include "cpu/reduce/tiling.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
+// Asking whether lanes have settled costs about as much as one block.
 inline constexpr int64_t kBlocksBeforeSettling = 8;
+// From this many lanes, a row is long enough to fetch ahead within it.
+inline constexpr int64_t kLongRow = 512;
 
 template <int64_t Bytes>
 struct alignas(kCacheLine) Buffer {
@@ -14,14 +17,14 @@ struct alignas(kCacheLine) Buffer {
 
 class TileFeeder {
  public:
-  const TileReducer& reducer;
+  const TileLoops& loops;
   const Plan& plan;
   const ReduceTiling& tiling;
   bool is_first = false;  // so the next tile's states start empty
   Buffer<kStagedLanes * kColumnBlock * sizeof(Complex128)> values, weights;
 
-  TileFeeder(const TileReducer& reducer, const Plan& plan, const ReduceTiling& tiling)
-      : reducer(reducer), plan(plan), tiling(tiling) {}
+  TileFeeder(const TileLoops& loops, const Plan& plan, const ReduceTiling& tiling)
+      : loops(loops), plan(plan), tiling(tiling) {}
 
   // Steps [begin, end) of each slice, as boxes that each lie along one line, while f says so.
   template <class F>
@@ -37,54 +40,54 @@ class TileFeeder {
 
   bool lies_ready(const Box& box) const {
     const auto is_ready = [&](Slot slot) {
-      return !plan.has(slot) || is_direct(reducer.element, View::of(plan, slot, box), box);
+      return is_direct(loops.element, View::of(plan, slot, box), box);
     };
-    return is_ready(kInput) && is_ready(kSecondInput);
+    return is_ready(kInput) && (!loops.takes_weights || is_ready(kSecondInput));
   }
 
   // Whether the rest of the elements can be skipped, now that `enough` of the lanes are settled.
   bool is_settled(const void* states, int64_t lanes, int64_t enough) const {
-    return reducer.can_settle && reducer.count_settled(states, lanes) >= enough;
+    return loops.can_settle && loops.count_settled(states, lanes) >= enough;
   }
 
   // `onward` leads to the box that is likely to follow. Returns false once it is settled.
-  bool absorb(const Box& line, const Axis& onward, void* states, int64_t enough) {
-    const int64_t run = tiling.run, lanes = tiling.states_for(line.lanes());
+  bool add(const Box& line, const Axis& onward, void* states, int64_t enough) {
+    const int64_t block = tiling.block, lanes = tiling.states_for(line.lanes());
     Box following = line;
     following.corner.advance(onward.stride, onward.size);
 
     // Memory that needs no staging goes in one tile, or in a few if the rest may not be needed.
-    const int64_t stint = reducer.can_settle ? kBlocksBeforeSettling * run : line.steps.size;
-    const int64_t steps = line.steps.size > run && lies_ready(line) ? stint : run;
+    const int64_t stint = loops.can_settle ? kBlocksBeforeSettling * block : line.steps.size;
+    const int64_t steps = line.steps.size > block && lies_ready(line) ? stint : block;
     for (int64_t first = 0; first < line.steps.size; first += steps) {
-      const bool ends = first + run >= line.steps.size;
-      const Box next = ends ? following.slice(0, run) : line.slice(first + run, run);
-      absorb_tile(line.slice(first, steps), &next, states);
+      const bool ends = first + block >= line.steps.size;
+      const Box next = ends ? following.slice(0, block) : line.slice(first + block, block);
+      add_tile(line.slice(first, steps), &next, states);
       if ((first + steps) % stint == 0 && is_settled(states, lanes, enough)) return false;
     }
     // Lines may be many and short.
     return tiling.lines.rank() == 0 || !is_settled(states, lanes, enough);
   }
 
-  void absorb_tile(const Box& box, const Box* next, void* states) {
+  void add_tile(const Box& box, const Box* next, void* states) {
     ReduceTile tile = tile_of(box.lanes(), box.steps.size);
     const auto read = [&](Slot slot, void* buffer, Lookahead& ahead) {
       if (next && !tiling.is_small) ahead = Lookahead::of(plan, slot, *next);
-      return Stager{reducer.element, buffer}.read(View::of(plan, slot, box), box, &ahead);
+      return Stager{loops.element, buffer}.read(View::of(plan, slot, box), box, &ahead);
     };
     tile.values = read(kInput, &values, tile.next);
-    if (plan.has(kSecondInput)) tile.weights = read(kSecondInput, &weights, tile.next_weights);
-    tile.positions = {box.corner[kPosition], box.steps.stride[kPosition]};
+    if (loops.takes_weights) tile.weights = read(kSecondInput, &weights, tile.next_weights);
+    tile.positions = {plan.first_position + box.corner[kSecondInput], box.steps.stride[kSecondInput]};
     tile.overlaps = tiling.overlaps(tile.lanes);
-    tile.is_wide = tile.run == kColumnBlock && tile.lanes >= 512 &&
-                   (tile.overlaps || tile.lanes % reducer.width == 0);
+    tile.is_wide = tile.block == kColumnBlock && tile.lanes >= kLongRow &&
+                   (tile.overlaps || tile.lanes % loops.width == 0);
     tile.is_first = std::exchange(is_first, false);
-    reducer.absorb(states, tile);
+    loops.add(states, tile);
   }
 
   ReduceTile tile_of(int64_t lanes, int64_t steps) const {
     ReduceTile tile{};
-    tile.lanes = lanes, tile.steps = steps, tile.run = tiling.run, tile.rows.size = 1;
+    tile.lanes = lanes, tile.steps = steps, tile.block = tiling.block, tile.rows.size = 1;
     return tile;
   }
 };

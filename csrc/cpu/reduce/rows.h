@@ -8,69 +8,69 @@ namespace dimwise::DIMWISE_TARGET {
 
 class RowFolder {
  public:
-  explicit RowFolder(TileFeeder& feeder) : feeder_(feeder), reducer_(feeder.reducer), plan_(feeder.plan) {}
+  explicit RowFolder(TileFeeder& feeder) : feeder_(feeder), loops_(feeder.loops), plan_(feeder.plan) {}
 
   void summarise(const Box& panel, int64_t begin, int64_t end, void* states) {
-    const int64_t width = reducer_.width, lanes = panel.lanes();
-    row_bytes_ = width * panel.inner.size * reducer_.state_bytes;
-    reducer_.clear(&row_states_, width * lanes);
+    const int64_t width = loops_.width, lanes = panel.lanes();
+    row_bytes_ = width * panel.inner.size * loops_.state_bytes;
+    loops_.clear(&row_states_, width * lanes);
     bool has_leftovers = false;
     feeder_.for_lines(panel, begin, end, [&](const Box& line) {
-      if (feeder_.tiling.bundle.size > 1) return each_row(line, &RowFolder::absorb_bundles);
+      if (feeder_.tiling.bundle.size > 1) return each_row(line, &RowFolder::add_bundles);
       const int64_t whole = line.steps.size & -width;
-      const bool goes_on = whole == 0 || absorb_rows(line.slice(0, whole));
+      const bool goes_on = whole == 0 || add_rows(line.slice(0, whole));
       if (whole == line.steps.size) return goes_on;
-      if (!std::exchange(has_leftovers, true)) reducer_.clear(states, lanes);
-      feeder_.absorb_tile(line.slice(whole, width), nullptr, states);
+      if (!std::exchange(has_leftovers, true)) loops_.clear(states, lanes);
+      feeder_.add_tile(line.slice(whole, width), nullptr, states);
       return goes_on &&
              (feeder_.tiling.lines.rank() == 0 || !feeder_.is_settled(states, lanes, lanes));
     });
 
-    const int64_t padded = round_up(lanes, width), fold_bytes = padded * reducer_.state_bytes;
-    if (lanes < padded) reducer_.clear(&folds_, width * padded);
+    const int64_t padded = round_up(lanes, width), fold_bytes = padded * loops_.state_bytes;
+    if (lanes < padded) loops_.clear(&folds_, width * padded);
     unfold(panel.outer.size, panel.inner.size, fold_bytes);
     // With the rows side by side again, the merges are vectors too.
     for (int64_t half = width / 2; half > 0; half /= 2) {
-      reducer_.merge(&folds_, folds_.bytes + half * fold_bytes, half * padded,
-                     half * panel.steps.stride[kPosition]);
+      loops_.merge(&folds_, folds_.bytes + half * fold_bytes, half * padded,
+                     half * panel.steps.stride[kSecondInput]);
     }
-    has_leftovers ? reducer_.merge(states, &folds_, lanes, 0)
+    has_leftovers ? loops_.merge(states, &folds_, lanes, 0)
                   : void(memcpy(states, &folds_, fold_bytes));
   }
 
  private:
-  // Like TileFeeder::absorb(), these return false once there is no need to go on.
-  bool absorb_rows(const Box& line) {
+  // Like TileFeeder::add(), these return false once there is no need to go on.
+  bool add_rows(const Box& line) {
     const Box rows{line.corner, line.outer, line.steps, line.inner};
     const bool ready = feeder_.lies_ready(rows);
-    const bool by_words = ready && reducer_.takes_words && line.inner.size == 1;
-    if (by_words) return each_row(line, &RowFolder::absorb_words);
+    const bool by_words = ready && loops_.takes_words && line.inner.size == 1;
+    if (by_words) return each_row(line, &RowFolder::add_words);
     const bool is_long = rows.lanes() > kStageElements;
-    if (is_long && (!ready || reducer_.can_settle)) return each_row(line, &RowFolder::absorb_row);
+    if (is_long && (!ready || loops_.can_settle)) return each_row(line, &RowFolder::add_row);
 
     const int64_t together = ready ? rows.steps.size : kStageElements / rows.lanes();
     for (int64_t row = 0; row < rows.steps.size; row += together) {
-      absorb_together(rows.slice(row, together), row_states_.bytes + row * row_bytes_, ready);
+      add_together(rows.slice(row, together), row_states_.bytes + row * row_bytes_, ready);
     }
     return feeder_.tiling.lines.rank() == 0 || !are_settled(line);
   }
 
-  bool each_row(const Box& line, bool (RowFolder::*absorb)(const Box&, void*)) {
+  bool each_row(const Box& line, bool (RowFolder::*add)(const Box&, void*)) {
     bool goes_on = false;
     Box row = line;
     row.outer = kUnitAxis;
     for (int64_t r = 0; r < line.outer.size; ++r, row.corner.advance(line.outer.stride, 1)) {
-      goes_on |= (this->*absorb)(row, row_states_.bytes + r * row_bytes_);
+      goes_on |= (this->*add)(row, row_states_.bytes + r * row_bytes_);
     }
     return goes_on;
   }
 
   // Any one of a row's folds settles it. Narrow columns each have to settle.
   int64_t enough(const Box& line) const {
-    return line.inner.size == 1 ? 1 : reducer_.width * line.inner.size;
+    return line.inner.size == 1 ? 1 : loops_.width * line.inner.size;
   }
   bool is_settled(const Box& line, const void* states) const {
-    return feeder_.is_settled(states, reducer_.width * line.inner.size, enough(line));
+    return feeder_.is_settled(states, loops_.width * line.inner.size, enough(line));
   }
   bool are_settled(const Box& line) const {
     for (int64_t r = 0; r < line.outer.size; ++r) {
@@ -79,39 +79,39 @@ class RowFolder {
     return true;
   }
 
-  bool absorb_row(const Box& row, void* states) {
-    const int64_t width = reducer_.width;
+  bool add_row(const Box& row, void* states) {
+    const int64_t width = loops_.width;
     Box box{row.corner, {row.steps.size / width, {}}, {width, row.steps.stride}, row.inner};
     box.steps.stride.advance(row.steps.stride, width);
-    return feeder_.absorb(box, box.steps, states, enough(row));
+    return feeder_.add(box, box.steps, states, enough(row));
   }
 
-  bool absorb_words(const Box& row, void* states) {
+  bool add_words(const Box& row, void* states) {
     const int64_t whole = row.steps.size & -kVecBytes;
-    const int64_t stint = reducer_.can_settle ? kBlocksBeforeSettling * kBlockBytes : whole;
+    const int64_t stint = loops_.can_settle ? kBlocksBeforeSettling * kBlockBytes : whole;
     const auto* const bytes = static_cast<const char*>(View::of(plan_, kInput, row).operand.data);
     for (int64_t first = 0; first < whole; first += stint) {
-      reducer_.absorb_words(states, bytes + first, min(stint, whole - first) / kVecBytes);
+      loops_.add_words(states, bytes + first, min(stint, whole - first) / kVecBytes);
       if (is_settled(row, states)) return false;
     }
     if (whole == row.steps.size) return true;
-    ReduceTile rest = feeder_.tile_of(reducer_.width, (row.steps.size - whole) / reducer_.width);
-    rest.values = {bytes + whole, reducer_.width};
-    reducer_.absorb(states, rest);
+    ReduceTile rest = feeder_.tile_of(loops_.width, (row.steps.size - whole) / loops_.width);
+    rest.values = {bytes + whole, loops_.width};
+    loops_.add(states, rest);
     return feeder_.tiling.lines.rank() == 0 || !is_settled(row, states);
   }
 
   // Here each step of the box is a whole row.
-  void absorb_together(const Box& rows, void* states, bool ready) {
-    const int64_t width = reducer_.width, size = size_of(reducer_.element);
+  void add_together(const Box& rows, void* states, bool ready) {
+    const int64_t width = loops_.width, size = size_of(loops_.element);
     ReduceTile tile = feeder_.tile_of(width * rows.inner.size, rows.outer.size / width);
     tile.rows.size = rows.steps.size, tile.row_bytes = row_bytes_;
-    tile.positions = {rows.corner[kPosition], width * rows.outer.stride[kPosition]};
+    tile.positions = {plan_.first_position + rows.corner[kSecondInput], width * rows.outer.stride[kSecondInput]};
     const auto read = [&](Slot slot, void* buffer, Lookahead& ahead) -> Tile<const void> {
       const auto [data, pitch] =
-          Stager{reducer_.element, buffer}.read(View::of(plan_, slot, rows), rows);
+          Stager{loops_.element, buffer}.read(View::of(plan_, slot, rows), rows);
       tile.rows.stride.of[slot] = pitch;
-      // A run further along the row, or as many rows further on as make a run.
+      // A block further along the row, or as many rows further on as make a block.
       const int64_t bytes = rows.lanes() * size;
       if (ready)
         ahead = Lookahead::from(data,
@@ -119,13 +119,13 @@ class RowFolder {
       return {data, tile.lanes};
     };
     tile.values = read(kInput, &feeder_.values, tile.next);
-    if (plan_.has(kSecondInput))
+    if (loops_.takes_weights)
       tile.weights = read(kSecondInput, &feeder_.weights, tile.next_weights);
-    reducer_.absorb(states, tile);
+    loops_.add(states, tile);
   }
 
-  bool absorb_bundles(const Box& row, void* states) {
-    const int64_t width = reducer_.width, columns = row.inner.size;
+  bool add_bundles(const Box& row, void* states) {
+    const int64_t width = loops_.width, columns = row.inner.size;
     Box bundles = row;
     bundles.outer = feeder_.tiling.bundle;
     const int64_t fit = kStageElements / bundles.lanes(),
@@ -133,30 +133,30 @@ class RowFolder {
     for (int64_t first = 0; first < row.steps.size; first += together) {
       const Box box = bundles.slice(first, together);
       const auto gather = [&](Slot slot, void* buffer) {
-        copy({{buffer, reducer_.element}, box.lanes(), columns, 1}, View::of(plan_, slot, box),
+        copy({{buffer, loops_.element}, box.lanes(), columns, 1}, View::of(plan_, slot, box),
              box);
       };
       gather(kInput, &feeder_.values);
-      if (plan_.has(kSecondInput)) gather(kSecondInput, &feeder_.weights);
+      if (loops_.takes_weights) gather(kSecondInput, &feeder_.weights);
 
-      const auto absorb = [&](int64_t skipped, int64_t steps, int64_t folds) {
-        const int64_t offset = skipped * columns * size_of(reducer_.element);
+      const auto add = [&](int64_t skipped, int64_t steps, int64_t folds) {
+        const int64_t offset = skipped * columns * size_of(loops_.element);
         ReduceTile tile = feeder_.tile_of(folds * columns, steps);
         tile.values = {feeder_.values.bytes + offset, tile.lanes};
         tile.weights = {feeder_.weights.bytes + offset, tile.lanes};
-        reducer_.absorb(states, tile);
+        loops_.add(states, tile);
       };
       const int64_t count = box.steps.size * box.outer.size;
-      absorb(0, count / width, width);
-      if (count % width != 0) absorb(count & -width, 1, count % width);
+      add(0, count / width, width);
+      if (count % width != 0) add(count & -width, 1, count % width);
       if (is_settled(row, states)) return false;
     }
     return true;
   }
 
-  // From row_states_, where a row's folds lie side by side, to a bank for each fold in folds_.
+  // From row_states_, where a row's folds lie side by side, to an array for each fold in folds_.
   void unfold(int64_t rows, int64_t columns, int64_t fold_bytes) {
-    const int64_t width = reducer_.width, bytes = reducer_.state_bytes;
+    const int64_t width = loops_.width, bytes = loops_.state_bytes;
     if (width == 1) return void(memcpy(&folds_, &row_states_, fold_bytes));
     const int64_t word_bytes = kVecBytes / width, words = bytes / word_bytes;
     const DType word = word_bytes == 1   ? DType::Int8
@@ -190,7 +190,7 @@ class RowFolder {
   }
 
   TileFeeder& feeder_;
-  const TileReducer& reducer_;
+  const TileLoops& loops_;
   const Plan& plan_;
   int64_t row_bytes_ = 0;
   Buffer<width_of<Doubles> * kFoldedPanelLanes * kMostStateBytes> row_states_, folds_;

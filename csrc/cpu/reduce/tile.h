@@ -1,53 +1,55 @@
-// A reducer's loops over one tile. Only these are compiled for each reducer: the walk through a
-// call, in reduce.cpp, needs to know no more than the sizes here.
+// An accumulator's loops over one tile. Only these are compiled for each accumulator: the walk
+// through a call, in walk.cpp, needs to know no more than the sizes here.
 #pragma once
 
 #include "core/context.h"
 #include "cpu/memory/stage.h"
-#include "core/block.h"
+#include "core/accumulator.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-inline constexpr int kMostStateBytes = 144;
+inline constexpr int kMostStateBytes = 144;  // a weighted variance of complex128
 inline constexpr int64_t kColumnBlock = 8;  // rows read at once; more would evict one another from L1
-inline constexpr int64_t kBlockBytes = 4096;  // this run and the next leave L1 room to spare
+inline constexpr int64_t kBlockBytes = 4096;  // this block and the next leave L1 room to spare
 
-// Steps of adjacent lanes, to be absorbed `run` steps at a time.
+// Steps of adjacent lanes, to be added `block` steps at a time.
 struct ReduceTile {
   Tile<const void> values, weights;
-  int64_t lanes, steps, run;
+  int64_t lanes, steps, block;
   Positions positions;
   Axis rows;  // further tiles like it, whose states follow at `row_bytes` apart
   int64_t row_bytes;
-  Lookahead next, next_weights;  // at the second run
-  bool is_wide;                  // runs of kColumnBlock long rows, in whole vectors
+  Lookahead next, next_weights;  // at the second block
+  bool is_wide;                  // blocks of kColumnBlock long rows, in whole vectors
   bool overlaps;  // the last vector of lanes redoes some of the one before, in states of its own
   bool is_first;  // so the states start empty
 };
 
 // `states` is the memory of a StateArray.
-class TileReducer {
+class TileLoops {
  public:
-  DType element{}, centre{}, results[3]{};
+  DType element{}, slice_input{}, outputs[kSlots]{};
+  int output_count = 0;
   int width = 0;  // lanes in a vector
-  int state_bytes = 0;
+  int state_bytes = 0, saved_bytes = 0;
+  bool takes_weights = false, takes_positions = false, takes_slice_input = false;
   bool takes_words = false, can_settle = false;
 
   virtual void clear(void* states, int64_t lanes) const = 0;
-  virtual void absorb(void* states, const ReduceTile& tile) const = 0;
+  virtual void add(void* states, const ReduceTile& tile) const = 0;
   // Takes `vectors` whole vectors of one-byte elements into one vector of states.
-  virtual void absorb_words(void* states, const void* bytes, int64_t vectors) const = 0;
+  virtual void add_words(void* states, const void* bytes, int64_t vectors) const = 0;
   // The elements behind `from` are `offset` positions later than they were said to be.
   virtual void merge(void* into, const void* from, int64_t lanes, int64_t offset) const = 0;
   virtual int64_t count_settled(const void* states, int64_t lanes) const = 0;
-  // Writes one of the results. `centres` may be null.
-  virtual void finish(int result, void* to, const void* states, const void* centres, int64_t lanes,
+  // Writes one of the outputs. `slice_inputs` may be null.
+  virtual void finish(int output, void* to, const void* states, const void* slice_inputs, int64_t lanes,
                       bool overlaps) const = 0;
 
  protected:
-  ~TileReducer() = default;
+  ~TileLoops() = default;
 };
 
-void run_reducer(const TileReducer& reducer, const Plan& plan, Context& context);
+void walk(const TileLoops& loops, const Plan& plan, Context& context);
 
 }  // namespace dimwise::DIMWISE_TARGET

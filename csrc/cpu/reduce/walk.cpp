@@ -1,17 +1,20 @@
-// Reductions: shares a call's panels and parts among the threads, and writes their results.
+// Shares a call's panels and parts among the threads, and writes their results.
 #include "cpu/reduce/rows.h"
 #include "cpu/memory/workspace.h"
 
 namespace dimwise::DIMWISE_TARGET {
 namespace {
 
+// Both against adding one real element.
+constexpr int64_t kComplexCost = 4, kMergeCost = 8;
+
 class Worker {
  public:
-  Worker(const TileReducer& reducer, const Plan& plan, const ReduceTiling& tiling)
-      : reducer_(reducer), plan_(plan), tiling_(tiling), feeder_(reducer, plan, tiling) {}
+  Worker(const TileLoops& loops, const Plan& plan, const ReduceTiling& tiling)
+      : loops_(loops), plan_(plan), tiling_(tiling), feeder_(loops, plan, tiling) {}
 
   void reduce_whole(const Box& panel) {
-    summarise(panel, 0, &states_);
+    reads_states(plan_) ? merge_saved(panel) : summarise(panel, 0, &states_);
     finish(panel, &states_);
   }
 
@@ -20,58 +23,90 @@ class Worker {
     if (tiling_.folded) return folder_.summarise(panel, begin, end, states);
     // The first tile starts whole vectors of states, but not the lanes that pad the last one.
     const int64_t lanes = tiling_.states_for(panel.lanes());
-    feeder_.is_first = lanes % reducer_.width == 0 && begin < end;
-    if (!feeder_.is_first) reducer_.clear(states, panel.lanes());
+    feeder_.is_first = lanes % loops_.width == 0 && begin < end;
+    if (!feeder_.is_first) loops_.clear(states, panel.lanes());
     feeder_.for_lines(panel, begin, end, [&](const Box& line) {
-      return feeder_.absorb(line, line.inner, states, lanes);
+      return feeder_.add(line, line.inner, states, lanes);
     });
   }
 
-  void finish(Box panel, const void* states) {
+  void finish(Box panel, void* states) {
     panel.steps = kUnitAxis;
-    const void* centres = nullptr;
-    if (plan_.has(kThirdInput)) {
-      // Always in the buffer, where a whole vector can be read at the end.
-      copy({{&feeder_.weights, reducer_.centre}, 0, panel.inner.size, 1},
-           View::of(plan_, kThirdInput, panel), panel);
-      centres = &feeder_.weights;
+    if (plan_.phase == Phase::Summarise || plan_.phase == Phase::Merge) {
+      return for_saved_words(panel, kResult, states, [](char* held, char* saved, int64_t bytes) {
+        memcpy(saved, held, bytes);
+      });
     }
-    for (int k = 0; k < 3 && plan_.has(kResultSlots[k]); ++k) {
-      const Stager stager{reducer_.results[k], &feeder_.values};
-      const View view = View::of(plan_, kResultSlots[k], panel);
-      reducer_.finish(k, stager.target(view, panel).data, states, centres, panel.lanes(),
-                      tiling_.overlaps(panel.lanes()));
+    const void* slice_inputs = nullptr;
+    if (loops_.takes_slice_input && plan_.has(kExtraInput)) {
+      // Always in the buffer, where a whole vector can be read at the end.
+      copy({{&feeder_.weights, loops_.slice_input}, 0, panel.inner.size, 1},
+           View::of(plan_, kExtraInput, panel), panel);
+      slice_inputs = &feeder_.weights;
+    }
+    for (int k = 0; k < loops_.output_count && plan_.has(output_slot(k)); ++k) {
+      const Stager stager{loops_.outputs[k], &feeder_.values};
+      const View view = View::of(plan_, output_slot(k), panel);
+      loops_.finish(k, stager.target(view, panel).data, states, slice_inputs, panel.lanes(),
+                    tiling_.overlaps(panel.lanes()));
       stager.commit(view, panel);
     }
   }
 
  private:
-  const TileReducer& reducer_;
+  void merge_saved(const Box& panel) {
+    const auto load = [&](int64_t step, void* states) {
+      loops_.clear(states, panel.lanes());
+      if (step >= panel.steps.size) return;
+      for_saved_words(panel.slice(step, 1), kInput, states,
+                      [](char* held, char* saved, int64_t bytes) { memcpy(held, saved, bytes); });
+    };
+    load(0, &states_);
+    for (int64_t step = 1; step < panel.steps.size; ++step) {
+      load(step, &loaded_);
+      loops_.merge(&states_, &loaded_, panel.lanes(), 0);
+    }
+  }
+
+  // Calls f(in a StateArray, in the operand, bytes) on each word of each lane's state.
+  template <class F>
+  void for_saved_words(const Box& panel, Slot slot, void* states, const F& f) const {
+    const int64_t width = loops_.width, lanes = panel.lanes(), count = tiling_.states_for(lanes);
+    const int64_t word = width == 1 ? loops_.saved_bytes : kVecBytes / width;
+    for (int64_t s = 0; s < count; ++s) {
+      const int64_t lane = s < (lanes & -width) ? s : s - (count - lanes);
+      char* held = static_cast<char*>(states) + (s & -width) * loops_.state_bytes + s % width * word;
+      char* const saved = reinterpret_cast<char*>(saved_state_of(plan_, slot, panel, lane));
+      for (int64_t b = 0; b < loops_.saved_bytes; b += word, held += kVecBytes) f(held, saved + b, word);
+    }
+  }
+
+  const TileLoops& loops_;
   const Plan& plan_;
   const ReduceTiling& tiling_;
   TileFeeder feeder_;
   RowFolder folder_{feeder_};
-  Buffer<kStagedLanes * kMostStateBytes> states_;
+  Buffer<kStagedLanes * kMostStateBytes> states_, loaded_;
 };
 
 }  // namespace
 
-void run_reducer(const TileReducer& reducer, const Plan& plan, Context& context) {
-  const ReduceTiling tiling(plan, reducer, context);
+void walk(const TileLoops& loops, const Plan& plan, Context& context) {
+  const ReduceTiling tiling(plan, loops, context);
   const int64_t panels = tiling.panels.count(), parts = tiling.parts;
   const int64_t lanes = tiling.panel_lanes();
 
   if (parts == 1) {
-    const int64_t cost = reducer.width == 1 ? 4 : 1;  // of a complex number, against a real one
+    const int64_t cost = loops.width == 1 ? kComplexCost : 1;
     return parallel_for(context, panels, cost * lanes * tiling.length * tiling.bundle.size,
                         [&](int64_t begin, int64_t end) {
-                          const InWorkspace<Worker> worker(reducer, plan, tiling);
+                          const InWorkspace<Worker> worker(loops, plan, tiling);
                           for (int64_t p = begin; p < end; ++p)
                             worker->reduce_whole(tiling.panels[p]);
                         });
   }
 
-  const int64_t bytes = round_up(round_up(lanes, reducer.width) * reducer.state_bytes, kCacheLine);
+  const int64_t bytes = round_up(round_up(lanes, loops.width) * loops.state_bytes, kCacheLine);
   char* const scratch = static_cast<char*>(context.scratch(parts * panels * bytes));
   const auto partial = [&](int64_t part, int64_t p) {
     return scratch + (part * panels + p) * bytes;
@@ -79,29 +114,29 @@ void run_reducer(const TileReducer& reducer, const Plan& plan, Context& context)
   // A part that settles its panel spares the others. There are parts only where panels are few.
   bool settled[kEnoughTasks] = {};
   parallel_for(context, parts * panels, kSmallestPart, [&](int64_t begin, int64_t end) {
-    const InWorkspace<Worker> worker(reducer, plan, tiling);
+    const InWorkspace<Worker> worker(loops, plan, tiling);
     for (int64_t task = begin; task < end; ++task) {
       const int64_t part = task / panels, p = task % panels;
       const Box panel = tiling.panels[p];
       bool* const is_settled = &settled[p % kEnoughTasks];
       if (__atomic_load_n(is_settled, __ATOMIC_RELAXED)) {
-        reducer.clear(partial(part, p), panel.lanes());
+        loops.clear(partial(part, p), panel.lanes());
         continue;
       }
       worker->summarise(panel, part, partial(part, p));
       const int64_t all = tiling.states_for(panel.lanes());
-      if (reducer.can_settle && panels <= kEnoughTasks &&
-          reducer.count_settled(partial(part, p), all) == all) {
+      if (loops.can_settle && panels <= kEnoughTasks &&
+          loops.count_settled(partial(part, p), all) == all) {
         __atomic_store_n(is_settled, true, __ATOMIC_RELAXED);
       }
     }
   });
-  parallel_for(context, panels, lanes * parts * 8, [&](int64_t begin, int64_t end) {
-    const InWorkspace<Worker> worker(reducer, plan, tiling);
+  parallel_for(context, panels, lanes * parts * kMergeCost, [&](int64_t begin, int64_t end) {
+    const InWorkspace<Worker> worker(loops, plan, tiling);
     for (int64_t p = begin; p < end; ++p) {
       const Box panel = tiling.panels[p];
       for (int64_t part = 1; part < parts; ++part) {
-        reducer.merge(partial(0, p), partial(part, p), panel.lanes(), 0);
+        loops.merge(partial(0, p), partial(part, p), panel.lanes(), 0);
       }
       worker->finish(panel, partial(0, p));
     }

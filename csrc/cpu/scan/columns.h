@@ -1,94 +1,98 @@
-// One thread's part of a scan: one loop, which walks down columns with a state in each lane.
+// One thread's part of a scan: one loop, which walks down columns with a cursor in each lane.
+//
+// An accumulator may offer step_twice(cursor, x), for two steps in float32 lanes. What that gives
+// has a value() for both.
 #pragma once
 
 #include "cpu/memory/state_array.h"
 #include "cpu/scan/carry_chain.h"
 #include "cpu/scan/rewriter.h"
 #include "cpu/scan/tiling.h"
-#include "math/scanners.h"
+#include "cpu/memory/page_mapper.h"
+#include "core/saved_state.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-inline constexpr int64_t kSlowBatch = 32;
+inline constexpr int64_t kSlowBatch = 32;  // steps whose outputs wait, in L1, for a loop of their own
 inline constexpr int64_t kColumnSteps = 4;  // rows read at once, however wide the panel
 
-template <class Scanner>
-class ScanWorker {
-  using Element = typename Scanner::Element;
-  using Lane = typename Scanner::Lane;
+template <Scannable A>
+class ColumnWorker {
+  using Element = ElementOf<A>;
+  using Lane = typename A::Lane;
   using Vector = VectorOf<Lane>;
-  using Second = SecondResultOf<Scanner>;
-  using Factor = FactorOf<Scanner>;
-  using Scale = ScaleOf<Scanner>;
+  using Second = OutputOf<A, 1>;
+  using Paired = SecondInputOf<A>;
+  using Extra = StepInputOf<A>;
   template <class V>
-  using State = typename Scanner::template State<V>;
+  using Cursor = CursorOf<A, V>;
   template <class V>
-  using Total = typename Scanner::template Total<V>;
+  using State = StateOf<A, V>;
 
-  static constexpr bool kIsSlow = is_slow<Scanner>;
-
-  static constexpr bool kStepsTwice = requires(State<Vector> state) { state.step_twice(Floats()); };
+  static constexpr bool kStepsTwice = requires(A a, Cursor<Vector> cursor) { a.step_twice(cursor, Floats()); };
 
   struct Tiles {
     Tile<const Element> from;
-    Tile<const Factor> factors;
-    Tile<const Scale> scales;
+    Tile<const Paired> paired;
+    Tile<const Extra> extra;
     Tile<Element> to;
     Tile<Second> second;
   };
 
  public:
-  ScanWorker(const Scanner& scanner, const ScanCall& call, const Plan& plan, PageMapper (&mappers)[2])
-      : scanner_(scanner), call_(call), plan_(plan), mappers_(mappers) {}
+  ColumnWorker(const A& accumulator, ScanOptions options, const Plan& plan, PageMapper (&mappers)[2])
+      : accumulator_(accumulator), options_(options), plan_(plan), mappers_(mappers) {}
 
   void scan_whole(const Box& panel, const Box& following) {
-    states_.fill(panel.lanes(), State<Vector>::after(Total<Vector>::empty()));
-    for_initials(panel, [&](int64_t lane, const Total<Lane>& before) {
-      states_.template set<Lane>(lane, State<Lane>::after(before));
+    if (only_totals_) {
+      totals_.fill(panel.lanes(), accumulator_.template empty<Vector>());
+      for_starts(panel, [&](int64_t lane, const State<Lane>& before) {
+        totals_.template set<Lane>(lane, before);
+      });
+      total(panel, following);
+      for (int64_t lane = 0; lane < panel.lanes(); ++lane) save(panel, lane, totals_.template get<Lane>(lane));
+      return;
+    }
+    cursors_.fill(panel.lanes(), resume<Vector>(accumulator_, accumulator_.template empty<Vector>()));
+    for_starts(panel, [&](int64_t lane, const State<Lane>& before) {
+      cursors_.template set<Lane>(lane, cursor_in(panel, lane, before));
     });
     scan(panel, following);
   }
 
   void scan_chunk(const Box& chunk, const Box& /*following*/, bool starts_line,
-                  Total<Lane>* carries, ChainMember& member) {
-    totals_.fill(chunk.lanes(), Total<Vector>::empty());
-    chunk.for_tiles(tile_steps(chunk), chunk, [&](const Box& box, const Box& next) {
-      Lookahead input = ahead(kInput, next);
-      Tiles tiles{};
-      read(tiles, box, next, &input);
-      if constexpr (has_identity<Scanner>) {
-        if (call_.skips_nan) tiles.from = rewriter_.without_nan(tiles.from, box);
-      }
-      total_tile(tiles, box, input);
-    });
+                  State<Lane>* carries, ChainMember& member) {
+    const Box columns{chunk.corner, kUnitAxis, chunk.outer, kUnitAxis};
+    totals_.fill(chunk.lanes(), accumulator_.template empty<Vector>());
+    total(chunk, chunk);
 
     member.wait_for_turn();
     if (starts_line) {
-      for (int64_t c = 0; c < chunk.outer.size; ++c) carries[c] = Total<Lane>::empty();
-      for_initials({chunk.corner, kUnitAxis, chunk.outer, kUnitAxis},
-                   [&](int64_t column, const Total<Lane>& before) { carries[column] = before; });
+      for (int64_t c = 0; c < columns.lanes(); ++c) carries[c] = accumulator_.template empty<Lane>();
+      for_starts(columns, [&](int64_t column, const State<Lane>& before) { carries[column] = before; });
     }
-    for (int64_t column = 0, lane = 0; column < chunk.outer.size; ++column) {
-      Total<Lane> carry = carries[column];
+    for (int64_t column = 0, lane = 0; column < columns.lanes(); ++column) {
+      State<Lane> carry = carries[column];
       for (int64_t s = 0; s < chunk.inner.size && chunk.steps.size > 0; ++s, ++lane) {
-        State<Lane> state = State<Lane>::after(carry);
-        carry.merge(totals_.template get<Lane>(lane));
-        state.end_at(carry);
-        states_.template set<Lane>(lane, state);
+        Cursor<Lane> cursor = cursor_in(columns, column, carry);
+        accumulator_.merge(carry, totals_.template get<Lane>(lane));
+        stop_at(accumulator_, cursor, carry);
+        cursors_.template set<Lane>(lane, cursor);
       }
       carries[column] = carry;
+      if (only_totals_) save(columns, column, carry);
     }
     member.pass_turn();
 
-    scan(chunk, chunk);
+    if (!only_totals_) scan(chunk, chunk);
   }
 
  private:
   static int64_t tile_steps(const Box& panel) {
     constexpr int64_t kBytes = sizeof(Element) + (exists<Second> ? sizeof(Second) : 0) +
-                               (exists<Factor> ? 2 * sizeof(Factor) : 0);
-    const int64_t steps = clamp((16 << 10) / kBytes, int64_t{1024}, int64_t{4096}) / panel.lanes();
-    return steps >= 16 ? steps / 16 * 16 : max(steps & -kColumnSteps, kColumnSteps);
+                               (exists<Paired> ? 2 * sizeof(Paired) : 0);
+    const int64_t steps = clamp(kScanTileBytes / kBytes, kSmallestScanTile, kLargestScanTile) / panel.lanes();
+    return steps >= kTileStepUnit ? steps & -kTileStepUnit : max(steps & -kColumnSteps, kColumnSteps);
   }
 
   View view(Slot slot, const Box& box) const { return View::of(plan_, slot, box); }
@@ -96,28 +100,57 @@ class ScanWorker {
     return is_small_ ? Lookahead() : Lookahead::of(plan_, slot, next);
   }
 
-  // Calls f(lane, the total before its line), if the call gives initial values.
+  // Calls f(lane, the state before its line), if the call gives carries or initial values.
   template <class F>
-  void for_initials([[maybe_unused]] Box lines, [[maybe_unused]] const F& f) {
-    if constexpr (exists<InitialOf<Scanner>>) {
-      if (!plan_.has(kThirdInput)) return;
+  void for_starts(Box lines, const F& f) {
+    if (plan_.has(kCarry)) {
+      for (int64_t j = 0; j < lines.lanes(); ++j)
+        f(j, load_state(accumulator_, saved_state_of(plan_, kCarry, lines, j)));
+    } else if constexpr (HasSliceInput<A>) {
+      if (!plan_.has(kExtraInput)) return;
       lines.steps = kUnitAxis;
-      const Lane* const initials = initials_.read(view(kThirdInput, lines), lines).data;
-      for (int64_t j = 0; j < lines.lanes(); ++j) f(j, Total<Lane>::starting_at(initials[j]));
+      const Lane* const initials = initials_.read(view(kExtraInput, lines), lines).data;
+      for (int64_t j = 0; j < lines.lanes(); ++j) f(j, accumulator_.starting_at(initials[j]));
     }
+  }
+
+  Cursor<Lane> cursor_in([[maybe_unused]] const Box& lines, [[maybe_unused]] int64_t lane,
+                         const State<Lane>& before) const {
+    Cursor<Lane> cursor = resume<Lane>(accumulator_, before);
+    if (Stops<A> && plan_.has(kCarry)) {
+      const int64_t* const carry = saved_state_of(plan_, kCarry, lines, lane);
+      stop_at(accumulator_, cursor, load_state(accumulator_, carry + saved_words(accumulator_)));
+    }
+    return cursor;
+  }
+
+  void save(const Box& lines, int64_t lane, const State<Lane>& state) const {
+    save_state(accumulator_, state, saved_state_of(plan_, kResult, lines, lane));
+  }
+
+  void total(const Box& panel, const Box& following) {
+    panel.for_tiles(tile_steps(panel), following, [&](const Box& box, const Box& next) {
+      Lookahead input = ahead(kInput, next);
+      Tiles tiles{};
+      read(tiles, box, next, &input);
+      if constexpr (HasIdentity<A>) {
+        if (options_.skips_nan) tiles.from = rewriter_.without_nan(tiles.from, box);
+      }
+      total_tile(tiles, box, input);
+    });
   }
 
   void read(Tiles& tiles, const Box& box, [[maybe_unused]] const Box& next, Lookahead* input) {
     tiles.from = input_.read(view(kInput, box), box, input);
-    if constexpr (exists<Factor>) {
-      Lookahead factors = ahead(kSecondInput, next);
-      tiles.factors = factors_.read(view(kSecondInput, box), box, &factors);
+    if constexpr (exists<Paired>) {
+      Lookahead paired = ahead(kSecondInput, next);
+      tiles.paired = paired_.read(view(kSecondInput, box), box, &paired);
     }
   }
 
   void scan(const Box& panel, const Box& following) {
-    if constexpr (has_identity<Scanner>) {
-      if (call_.exclusive) rewriter_.start(panel.lanes());
+    if constexpr (HasIdentity<A>) {
+      if (options_.exclusive) rewriter_.start(panel.lanes());
     }
     panel.for_tiles(tile_steps(panel), following, [&](const Box& box, const Box& next) {
       // Staging takes about as long as the scan itself, so it does its share of the fetching.
@@ -128,13 +161,13 @@ class ScanWorker {
 
       Tiles tiles{};
       read(tiles, box, next, &while_staging);
-      if constexpr (has_identity<Scanner>) {
-        if (call_.skips_nan) tiles.from = rewriter_.without_nan(tiles.from, box);
-        if (call_.exclusive) tiles.from = rewriter_.delayed(tiles.from, box);
+      if constexpr (HasIdentity<A>) {
+        if (options_.skips_nan) tiles.from = rewriter_.without_nan(tiles.from, box);
+        if (options_.exclusive) tiles.from = rewriter_.delayed(tiles.from, box);
       }
-      if constexpr (exists<Scale>) {
-        Lookahead scales = ahead(kThirdInput, next);
-        tiles.scales = scales_.read(view(kThirdInput, box), box, &scales);
+      if constexpr (exists<Extra>) {
+        Lookahead extra = ahead(kExtraInput, next);
+        tiles.extra = extra_.read(view(kExtraInput, box), box, &extra);
       }
 
       const View result = view(kResult, box);
@@ -143,7 +176,7 @@ class ScanWorker {
       const Stager stager = (box.steps.stride[kInput] == 0 ? result_ : input_).stager();
       tiles.to = typed<Element>(writer_.open(stager, result, box));
       if constexpr (exists<Second>) {
-        const View second = view(kSecondResult, box);
+        const View second = view(kSecondOutput, box);
         mappers_[1].reach(second.operand.data);
         tiles.second = typed<Second>(second_writer_.open(second_result_.stager(), second, box));
         scan_tile(tiles, box, next, while_scanning);
@@ -163,7 +196,7 @@ class ScanWorker {
   // Unrolled, where a step is short. The mask tells the compiler which steps have to fetch.
   template <class V, class F>
   DIMWISE_INLINE static void for_steps(int64_t steps, const F& f) {
-    constexpr int kTogether = kIsSlow || is_complex<Lane> ? 1 : std::is_integral_v<V> ? 8 : 4;
+    constexpr int kTogether = Slow<A> || is_complex<Lane> ? 1 : std::is_integral_v<V> ? 8 : 4;
     int64_t i = 0;
     if constexpr (kTogether > 1) {
       for (; i + kTogether <= steps; i += kTogether) {
@@ -176,14 +209,15 @@ class ScanWorker {
 
   DIMWISE_HOT_LOOP void total_tile(const Tiles tiles, const Box& box, Lookahead input) {
     const int64_t steps = box.steps.size;
+    const A accumulator = accumulator_;
     for_lanes<Lane>(box.lanes(), [&]<class V>(int64_t j) {
-      Total<V> total = totals_.template get<V>(j);
+      State<V> total = totals_.template get<V>(j);
       for_steps<V>(steps, [&](int64_t i) {
         input.keep_pace<width_of<V> * sizeof(Element)>(i);
-        if constexpr (exists<Factor>) {
-          total.extend(at<V>(tiles.from, i, j), at<V>(tiles.factors, i, j));
+        if constexpr (exists<Paired>) {
+          accumulator.add(total, at<V>(tiles.from, i, j), at<V>(tiles.paired, i, j));
         } else {
-          total.extend(at<V>(tiles.from, i, j));
+          accumulator.add(total, at<V>(tiles.from, i, j));
         }
       });
       totals_.template set<V>(j, total);
@@ -193,43 +227,43 @@ class ScanWorker {
   DIMWISE_HOT_LOOP void scan_tile(const Tiles tiles, const Box& box, const Box& next,
                                   Lookahead input) {
     const int64_t steps = box.steps.size;
-    [[maybe_unused]] const Scanner scanner = scanner_;
+    const A accumulator = accumulator_;
     Lookahead result = writer_.streams() ? Lookahead() : ahead(kResult, next);
     Lookahead second_result =
-        exists<Second> && !second_writer_.streams() ? ahead(kSecondResult, next) : Lookahead();
+        exists<Second> && !second_writer_.streams() ? ahead(kSecondOutput, next) : Lookahead();
     for_lanes<Lane>(box.lanes(), [&]<class V>(int64_t j) {
-      State<V> state = states_.template get<V>(j);
+      Cursor<V> cursor = cursors_.template get<V>(j);
       // One lane is slow enough for the hardware's prefetchers, and needs the registers.
       constexpr bool kFetches = width_of<V> > 1 || (std::is_integral_v<V> && !exists<Second>);
       const auto advance = [&](int64_t i) {
         if constexpr (kFetches) input.keep_pace<width_of<V> * sizeof(Element)>(i);
         const V x = at<V>(tiles.from, i, j);
-        if constexpr (exists<Scale>) {
-          state.step(x, at<V>(tiles.factors, i, j), at<V>(tiles.scales, i, j));
-        } else if constexpr (exists<Factor>) {
-          state.step(x, at<V>(tiles.factors, i, j));
+        if constexpr (exists<Extra>) {
+          step(accumulator, cursor, x, at<V>(tiles.paired, i, j), at<V>(tiles.extra, i, j));
+        } else if constexpr (exists<Paired>) {
+          step(accumulator, cursor, x, at<V>(tiles.paired, i, j));
         } else {
-          state.step(x);
+          step(accumulator, cursor, x);
         }
       };
-      const auto emit = [&](int64_t i, const State<V>& there) {
+      const auto emit = [&](int64_t i, const Cursor<V>& there) {
         if constexpr (kFetches) result.keep_pace<width_of<V> * sizeof(Element)>(i);
-        store(tiles.to.data + i * tiles.to.pitch + j, there.value());
+        store(tiles.to.data + i * tiles.to.pitch + j, output_at<0, V>(accumulator, there));
         if constexpr (exists<Second>) {
           if constexpr (kFetches) second_result.keep_pace<width_of<V> * sizeof(Second)>(i);
           store(tiles.second.data + i * tiles.second.pitch + j,
-                scanner.template second_value<V>(there));
+                output_at<1, V>(accumulator, there));
         }
       };
       // In one loop, a slow step would be too long for the processor to overlap it with the next.
       if constexpr (std::is_same_v<V, Doubles> && kStepsTwice) {
-        decltype(state.step_twice(Floats())) passed[kSlowBatch / 2];
+        decltype(accumulator.step_twice(cursor, Floats())) passed[kSlowBatch / 2];
         for (int64_t first = 0; first + 2 <= steps; first += kSlowBatch) {
           const int64_t count = min(kSlowBatch, steps - first) / 2;
           for (int64_t k = 0; k < count; ++k) {
             input.keep_pace<2 * width_of<V> * sizeof(Element)>(k);
             const Element* const from = tiles.from.data + (first + 2 * k) * tiles.from.pitch + j;
-            passed[k] = state.step_twice(load_halves(from, from + tiles.from.pitch));
+            passed[k] = accumulator.step_twice(cursor, load_halves(from, from + tiles.from.pitch));
           }
           for (int64_t k = 0; k < count; ++k) {
             result.keep_pace<2 * width_of<V> * sizeof(Element)>(k);
@@ -237,39 +271,40 @@ class ScanWorker {
             store_halves(to, to + tiles.to.pitch, passed[k].value());
           }
         }
-        if (steps % 2 == 1) advance(steps - 1), emit(steps - 1, state);
-      } else if constexpr (kIsSlow) {
-        State<V> passed[kSlowBatch];
+        if (steps % 2 == 1) advance(steps - 1), emit(steps - 1, cursor);
+      } else if constexpr (Slow<A>) {
+        Cursor<V> passed[kSlowBatch];
         for (int64_t first = 0; first < steps; first += kSlowBatch) {
           const int64_t count = min(kSlowBatch, steps - first);
-          for (int64_t k = 0; k < count; ++k) advance(first + k), passed[k] = state;
+          for (int64_t k = 0; k < count; ++k) advance(first + k), passed[k] = cursor;
           for (int64_t k = 0; k < count; ++k) emit(first + k, passed[k]);
         }
       } else {
-        for_steps<V>(steps, [&](int64_t i) { advance(i), emit(i, state); });
+        for_steps<V>(steps, [&](int64_t i) { advance(i), emit(i, cursor); });
       }
-      states_.template set<V>(j, state);
+      cursors_.template set<V>(j, cursor);
     });
   }
 
   static constexpr int64_t kTileElements = kScanLanes * kColumnSteps;
 
-  const Scanner& scanner_;
-  const ScanCall& call_;
+  const A& accumulator_;
+  ScanOptions options_;
   const Plan& plan_;
   PageMapper (&mappers_)[2];
+  const bool only_totals_ = plan_.phase == Phase::Summarise;
   // With nothing to fetch ahead, setting that up would be much of the time.
   const bool is_small_ = plan_.kept.count() * plan_.along[0].size <= kStageElements;
   Stage<Element, kTileElements> input_, result_;
   Stage<Second, kTileElements> second_result_;
-  ResultWriter writer_{plan_, kResult}, second_writer_{plan_, kSecondResult};
-  Stage<Factor, kTileElements> factors_;
-  Stage<Scale, kTileElements> scales_;
-  Stage<InitialOf<Scanner>, kScanLanes> initials_;
-  std::conditional_t<has_identity<Scanner>, TileRewriter<Scanner, kScanLanes, kTileElements>, None>
+  ResultWriter writer_{plan_, kResult}, second_writer_{plan_, kSecondOutput};
+  Stage<Paired, kTileElements> paired_;
+  Stage<Extra, kTileElements> extra_;
+  Stage<std::conditional_t<HasSliceInput<A>, Lane, None>, kScanLanes> initials_;
+  std::conditional_t<HasIdentity<A>, TileRewriter<A, kScanLanes, kTileElements>, None>
       rewriter_;
-  LocalStateArray<State, Lane, kScanLanes> states_;
-  LocalStateArray<Total, Lane, kScanLanes / 2> totals_;
+  LocalStateArray<Cursor, Lane, kScanLanes> cursors_;
+  LocalStateArray<State, Lane, kScanLanes> totals_;
 };
 
 }  // namespace dimwise::DIMWISE_TARGET

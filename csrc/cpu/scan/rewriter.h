@@ -3,15 +3,15 @@
 #pragma once
 
 #include "cpu/memory/stage.h"
-#include "simd/complex.h"
+#include "core/accumulator.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-template <class Scanner, int64_t Lanes, int64_t Capacity>
+template <class A, int64_t Lanes, int64_t Capacity>
 class TileRewriter {
-  using Element = typename Scanner::Element;
+  using Element = ElementOf<A>;
   using Lane = std::conditional_t<is_one_of<Element, Half, BFloat16, float>, float, ComputeType<Element>>;
-  static Element identity() { return convert<Element>(Scanner::kIdentity); }
+  static Element identity() { return convert<Element>(A::kIdentity); }
 
  public:
   DIMWISE_HOT_LOOP Tile<const Element> without_nan(Tile<const Element> from, const Box& box) {

@@ -1,49 +1,58 @@
 // One thread's part of a scan along rows, a vector of a row at a time, with no transposition.
+//
+// It serves an accumulator that has step_across(cursor, x). That moves a cursor that is the same in
+// every lane past all the lanes of x, and gives the cursor that each lane of x has.
 #pragma once
 
 #include "cpu/memory/state_array.h"
+#include "core/accumulator.h"
+#include "cpu/memory/page_mapper.h"
 #include "cpu/scan/carry_chain.h"
-#include "cpu/scan/lanes.h"
+#include "simd/across.h"
 #include "cpu/scan/tiling.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-template <class Scanner>
-class RowWorker {
-  using Element = typename Scanner::Element;
-  using Lane = typename Scanner::Lane;
-  using Vector = Vec<Lane>;
-  using Second = SecondResultOf<Scanner>;
-  template <class V>
-  using State = typename Scanner::template State<V>;
-  template <class V>
-  using Total = typename Scanner::template Total<V>;
+template <class A>
+concept ScansAcross = Scannable<A> && requires(const A a, CursorOf<A, VectorOf<typename A::Lane>> cursor,
+                                               VectorOf<typename A::Lane> x) { a.step_across(cursor, x); };
 
-  static constexpr int64_t kLeadBytes = 4096;
+template <ScansAcross A>
+class RowWorker {
+  using Element = ElementOf<A>;
+  using Lane = typename A::Lane;
+  using Vector = Vec<Lane>;
+  using Second = OutputOf<A, 1>;
+  template <class V>
+  using Cursor = CursorOf<A, V>;
+  template <class V>
+  using State = StateOf<A, V>;
+
+  static constexpr int64_t kLeadBytes = 4096;  // a page, which the hardware does not fetch past
 
  public:
-  RowWorker(const Scanner& scanner, const ScanCall& /*call*/, const Plan& plan, PageMapper (&mappers)[2])
-      : scanner_(scanner), plan_(plan), mappers_(mappers) {}
+  RowWorker(const A& accumulator, ScanOptions /*options*/, const Plan& plan, PageMapper (&mappers)[2])
+      : accumulator_(accumulator), plan_(plan), mappers_(mappers) {}
 
   void scan_whole(const Box& panel, const Box& /*following*/) {
     for (int64_t r = 0; r < panel.inner.size; ++r) {
-      states_[r] = State<Lane>::after(Total<Lane>::empty());
+      cursors_[r] = resume<Lane>(accumulator_, accumulator_.template empty<Lane>());
     }
     scan(panel, kLeadBytes);
   }
 
-  void scan_chunk(const Box& chunk, const Box& following, bool starts_line, Total<Lane>* carry,
+  void scan_chunk(const Box& chunk, const Box& following, bool starts_line, State<Lane>* carry,
                   ChainMember& member) {
-    Total<Lane> total = Total<Lane>::empty();
+    State<Lane> total = accumulator_.template empty<Lane>();
     for_pieces(chunk, [&](const Box& box) {
-      total.merge(total_of(input_.read(view(kInput, box), box).data, box.inner.size));
+      accumulator_.merge(total, total_of(input_.read(view(kInput, box), box).data, box.inner.size));
     });
 
     member.wait_for_turn();
-    if (starts_line) *carry = Total<Lane>::empty();
-    states_[0] = State<Lane>::after(*carry);
-    carry->merge(total);
-    states_[0].end_at(*carry);
+    if (starts_line) *carry = accumulator_.template empty<Lane>();
+    cursors_[0] = resume<Lane>(accumulator_, *carry);
+    accumulator_.merge(*carry, total);
+    stop_at(accumulator_, cursors_[0], *carry);
     member.pass_turn();
 
     // This chunk is in the cache by now, which leaves memory free to fetch another.
@@ -70,7 +79,7 @@ class RowWorker {
       mappers_[0].reach(result.operand.data);
       const Tile<Element> to = typed<Element>(writer_.open(result_.stager(), result, box));
       if constexpr (exists<Second>) {
-        const View second = view(kSecondResult, box);
+        const View second = view(kSecondOutput, box);
         mappers_[1].reach(second.operand.data);
         const Stager stager = second_result_.stager();
         scan_tile(from, to, typed<Second>(second_writer_.open(stager, second, box)), box, lead);
@@ -82,50 +91,51 @@ class RowWorker {
     });
   }
 
-  DIMWISE_HOT_LOOP static Total<Lane> total_of(const Element* from, int64_t length) {
-    Total<Vector> even = Total<Vector>::empty(), odd = even;
+  DIMWISE_HOT_LOOP State<Lane> total_of(const Element* from, int64_t length) const {
+    const A accumulator = accumulator_;
+    State<Vector> even = accumulator.template empty<Vector>(), odd = even;
     int64_t i = 0;
     for (; i + 2 * kScanWidth <= length; i += 2 * kScanWidth) {
       const Vector x = load<Vector>(from + i), y = load<Vector>(from + i + kScanWidth);
       fetch(from + i, kLeadBytes);
       if constexpr (sizeof(Element) == 8) fetch(from + i + kScanWidth, kLeadBytes);
-      if constexpr (Across<Scanner>::kKeepsOrder) {
-        Across<Scanner>::step(even, x), Across<Scanner>::step(even, y);
+      if constexpr (A::kOrdered) {
+        accumulator.step_across(even, x), accumulator.step_across(even, y);
       } else {
-        even.extend(x), odd.extend(y);
+        accumulator.add(even, x), accumulator.add(odd, y);
       }
     }
-    Total<Lane> total = StateArray<Total, Lane>::first_of(even);
-    if constexpr (!Across<Scanner>::kKeepsOrder) {
-      LocalStateArray<Total, Lane, 2 * kScanWidth> lanes;
+    State<Lane> total = StateArray<State, Lane>::first_of(even);
+    if constexpr (!A::kOrdered) {
+      LocalStateArray<State, Lane, 2 * kScanWidth> lanes;
       lanes.template set<Vector>(0, even), lanes.template set<Vector>(kScanWidth, odd);
-      for (int j = 1; j < 2 * kScanWidth; ++j) total.merge(lanes.template get<Lane>(j));
+      for (int j = 1; j < 2 * kScanWidth; ++j) accumulator.merge(total, lanes.template get<Lane>(j));
     }
-    for (; i < length; ++i) total.extend(load<Lane>(from + i));
+    for (; i < length; ++i) accumulator.add(total, load<Lane>(from + i));
     return total;
   }
 
   DIMWISE_HOT_LOOP void scan_tile(const Tile<const Element> from, const Tile<Element> to,
                                   [[maybe_unused]] const Tile<Second> second, const Box& box,
                                   int64_t lead) {
-    [[maybe_unused]] const Scanner scanner = scanner_;
+    const A accumulator = accumulator_;
     const int64_t rows = box.steps.size, length = box.inner.size;
     for (int64_t r = 0; r < rows; ++r) {
       const Element* const row = from.data + r * from.pitch;
       Element* const values = to.data + r * to.pitch;
       const auto emit_second = [&]<class V>([[maybe_unused]] int64_t i,
-                                            [[maybe_unused]] const State<V>& there) {
+                                            [[maybe_unused]] const Cursor<V>& there) {
         if constexpr (exists<Second>) {
           Second* const at = second.data + r * second.pitch + i;
           fetch(at, kLeadBytes);
-          store(at, scanner.template second_value<V>(there));
+          store(at, output_at<1, V>(accumulator, there));
         }
       };
-      State<Vector> across = StateArray<State, Lane>::repeated(states_[r]);
+      Cursor<Vector> across = StateArray<Cursor, Lane>::repeated(cursors_[r]);
       const auto advance = [&](int64_t i) {
-        const State<Vector> there = Across<Scanner>::step(across, load<Vector>(row + i));
+        const Cursor<Vector> there = accumulator.step_across(across, load<Vector>(row + i));
         emit_second.template operator()<Vector>(i, there);
-        return there.value();
+        return output_at<0, Vector>(accumulator, there);
       };
       int64_t i = 0;
       if constexpr (sizeof(Element) < sizeof(Lane)) {  // which are rounded a full vector at a time
@@ -139,23 +149,23 @@ class RowWorker {
         fetch(row + i, lead), fetch(values + i, kLeadBytes / 2);
         store(values + i, advance(i));
       }
-      State<Lane> state = StateArray<State, Lane>::first_of(across);
+      Cursor<Lane> cursor = StateArray<Cursor, Lane>::first_of(across);
       for (; i < length; ++i) {
-        state.step(load<Lane>(row + i));
-        store(values + i, state.value());
-        emit_second.template operator()<Lane>(i, state);
+        step(accumulator, cursor, load<Lane>(row + i));
+        store(values + i, output_at<0, Lane>(accumulator, cursor));
+        emit_second.template operator()<Lane>(i, cursor);
       }
-      states_[r] = state;
+      cursors_[r] = cursor;
     }
   }
 
-  const Scanner& scanner_;
+  const A& accumulator_;
   const Plan& plan_;
   PageMapper (&mappers_)[2];
   Stage<Element> input_, result_;
   Stage<Second> second_result_;
-  ResultWriter writer_{plan_, kResult}, second_writer_{plan_, kSecondResult};
-  State<Lane> states_[kRowsTogether];
+  ResultWriter writer_{plan_, kResult}, second_writer_{plan_, kSecondOutput};
+  Cursor<Lane> cursors_[kRowsTogether];
 };
 
 }  // namespace dimwise::DIMWISE_TARGET

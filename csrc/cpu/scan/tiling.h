@@ -7,16 +7,30 @@
 // so memory is read once and every carry is folded in the same order whatever the threads do.
 #pragma once
 
+#include "core/context.h"
 #include "cpu/panels.h"
 #include "cpu/memory/stage.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-inline constexpr int64_t kRows = 8;  // as many streams as the prefetchers follow, in and out
-inline constexpr int64_t kRowsTogether = 16;  // in a row scan, at most
-inline constexpr int64_t kScanLanes = 2048;   // in a panel, at most
-inline constexpr int64_t kChunkBytes = 128 << 10;
-inline constexpr int64_t kEnoughPanels = 8;
+inline constexpr int64_t kRowsTogether = 16;  // in a row scan: a cache line of floats across them
+inline constexpr int64_t kScanLanes = 2048;   // in a panel, at most, so that its cursors stay in L1
+inline constexpr int64_t kLongLine = 256;  // from here, walking a line costs less than transposing it
+inline constexpr int64_t kShortRow = 32;   // up to here, it does not pay for a panel of its own
+
+// Where the input and the result run along different axes, a panel is a tile of both, which uses
+// whole cache lines of each.
+inline constexpr int64_t kCrossedRows = 16, kCrossedColumns = 64;
+
+// The elements of a tile, whose operands have to fit in L1 together.
+inline constexpr int64_t kScanTileBytes = 16 << 10, kSmallestScanTile = 1024, kLargestScanTile = 4096;
+inline constexpr int64_t kTileStepUnit = 16;  // a cache line of floats, and whole transposed squares
+
+inline constexpr int64_t kChunkBytes = 128 << 10;  // so that L2 still has it for the second pass
+inline constexpr int64_t kEnoughPanels = 8;        // to share out without cutting the lines
+inline constexpr int64_t kNarrowestStrip = 128;    // of columns that a thread reads at full speed
+// A lone line that steps fast is scanned whole up to this many stretches: totals cost a second pass.
+inline constexpr int64_t kStretchesToShare = 8;
 
 // `rows` is how many lines it takes to hide the latency of a step.
 inline Panels whole_lines(const Plan& plan, int64_t rows, Context& context) {
@@ -24,36 +38,36 @@ inline Panels whole_lines(const Plan& plan, int64_t rows, Context& context) {
   panels.steps = plan.along[0];
   const int in = panels.rest.faster_than(panels.steps, kInput);
   const int out = panels.rest.faster_than(panels.steps, kResult);
-  if (in >= 0 && out >= 0 && in != out && panels.rest[out].size >= kRows) {
+  if (in >= 0 && out >= 0 && in != out && panels.rest[out].size >= kFewestRows) {
     panels.inner = panels.rest.take(out);
     panels.outer = panels.rest.take(in > out ? in - 1 : in);
-    panels.outer_block = 16;
-    panels.inner_block = 64;
+    panels.outer_block = kCrossedRows;
+    panels.inner_block = kCrossedColumns;
     return panels;
   }
   const Axis columns = panels.rest.take(max(in, out));
   const int64_t row = panels.steps.size * columns.size;
-  if (columns.size >= kWideColumns && (row > 256 || panels.rest.rank() == 0)) {
+  if (columns.size >= kWideColumns && (row > kLongLine || panels.rest.rank() == 0)) {
     panels.inner = columns;
     panels.inner_block =
-        in == out ? strip_width(columns.size, panels.rest.count(), kScanLanes, context) : 64;
+        in == out ? strip_width(columns.size, panels.rest.count(), kScanLanes, context) : kCrossedColumns;
     return panels;
   }
   panels.outer = columns;
-  panels.outer_block = kScanLanes / kRows;
+  panels.outer_block = kScanLanes / kFewestRows;
   panels.inner = panels.take_rows();
-  if ((rows == 1 || panels.inner.size * columns.size < kRows) && row > 32) return panels;
-  panels.inner_block = clamp(kStageElements / row / kRows * kRows, kRows,
+  if ((rows == 1 || panels.inner.size * columns.size < kFewestRows) && row > kShortRow) return panels;
+  panels.inner_block = clamp(kStageElements / row / kFewestRows * kFewestRows, kFewestRows,
                              kScanLanes / min(columns.size, panels.outer_block));
   return panels;
 }
 
 // Whether to scan across lanes. This decides the rounding, so the results' layout has no say.
-inline bool suits_row_scan(const ScanCall& call, const Plan& plan) {
+inline bool suits_row_scan(ScanOptions options, const Plan& plan) {
   const Axis& steps = plan.along[0];
-  return !call.skips_nan && !call.exclusive && steps.stride[kResult] > 0 &&
+  return plan.phase == Phase::Whole && !options.skips_nan && !options.exclusive && steps.stride[kResult] > 0 &&
          plan.kept.faster_than(steps, kInput) < 0 &&
-         (steps.size >= 256 || plan.kept.count() <= kRowsTogether);
+         (steps.size >= kLongLine || plan.kept.count() <= kRowsTogether);
 }
 
 // Several rows go together if they are short, or if the result runs across them.
@@ -80,18 +94,18 @@ struct Chunks {
     columns = lines.take(lines.faster_than(steps, kInput));
     stretches = columns.size < kWideColumns ? rows : 1;
     const int64_t step_bytes = stretches * columns.size * element_bytes;
-    // An odd number of 64s, so that the stretches do not compete for the same cache sets.
-    stretch = (kChunkBytes / step_bytes / 64 | 1) * 64;
+    // An odd number of cache lines, so that the stretches do not compete for the same cache sets.
+    stretch = (kChunkBytes / step_bytes / kCacheLine | 1) * kCacheLine;
   }
 
   bool worthwhile(bool steps_are_slow) const {
     if (stretches == 1) {
-      return ceil_div(columns.size, 128) * lines.count() < kEnoughPanels &&
-             steps.size >= (steps_are_slow || columns.size > 1 ? 2 : 8) * stretch;
+      return ceil_div(columns.size, kNarrowestStrip) * lines.count() < kEnoughPanels &&
+             steps.size >= (steps_are_slow || columns.size > 1 ? 2 : kStretchesToShare) * stretch;
     }
-    if (lines.count() < kRows)
-      return steps.size * columns.size >= (steps_are_slow ? 256 : 2048) && steps.size >= 256;
-    return lines.count() < kRows * kEnoughPanels && steps.size >= kRows * stretch;
+    if (lines.count() < kFewestRows)
+      return steps.size * columns.size >= (steps_are_slow ? kLongLine : kStageElements) && steps.size >= kLongLine;
+    return lines.count() < kFewestRows * kEnoughPanels && steps.size >= kFewestRows * stretch;
   }
 
   // Full chunks, one of shorter stretches, and the steps that even those leave over.

@@ -1,27 +1,26 @@
-// Stencils. The result is written in memory order, a block at a time. Within a block, each piece of
+// The CPU's stencil engine. The result is written in memory order, a block at a time. Within a block, each piece of
 // the dim is an elementwise map of shifted views of the input, whichever way the dim runs.
-#include "core/entry_points.h"
-#include "cpu/stencil/repeated.h"
-#include "cpu/memory/stage.h"
-#include "cpu/threads.h"
-#include "cpu/memory/workspace.h"
+#pragma once
+
 #include "core/stencil.h"
+#include "cpu/memory/stage.h"
+#include "cpu/memory/workspace.h"
+#include "cpu/panels.h"
 
 namespace dimwise::DIMWISE_TARGET {
-namespace {
 
-constexpr int64_t kBlockElements = 1 << 15;
-constexpr int64_t kTransposedRun = 64;
-constexpr int64_t kShortestStream = 256;
+inline constexpr int64_t kBlockElements = 1 << 15;  // so that a tap is still in L2 for its next use
+inline constexpr int64_t kTransposedRun = 64;       // a cache line of any dtype
+inline constexpr int64_t kShortestStreamedRow = 256;  // or its two ends would be much of it
 
 // Three axes, the result's fastest first, one of which is the dim. Any others are in `rest`.
-struct Blocks {
+struct StencilTiling {
   Axes rest;
   Axis axis[3];
   int64_t block[3];
   int dim = 0;
 
-  explicit Blocks(const Plan& plan) : rest(plan.kept) {
+  explicit StencilTiling(const Plan& plan) : rest(plan.kept) {
     const auto take_fastest = [&](Slot slot) {
       return rest.take(max(rest.faster_than(kUnitAxis, slot), 0));
     };
@@ -37,7 +36,7 @@ struct Blocks {
       if (dim > 0) dim = 3 - dim;
     }
     const bool crossed = spacing(axis[1], kInput) < spacing(axis[0], kInput) &&
-                         axis[0].stride[kInput] != 0 && axis[1].size >= 8;
+                         axis[0].stride[kInput] != 0 && axis[1].size >= kFewestRows;
     block[0] = min(axis[0].size, crossed                           ? kTransposedRun
                                  : dim == 0 || axis[dim].size == 1 ? kBlockElements
                                                                    : kStageElements);
@@ -59,13 +58,13 @@ struct Blocks {
   }
 };
 
-template <class Stencil>
-class Worker {
-  using Element = typename Stencil::Element;
-  using Result = typename Stencil::Result;
-  using Lane = typename Stencil::Lane;
-  using Side = typename Stencil::Side;
-  static constexpr int kTaps = Stencil::kTaps, kSides = side_count<Stencil>();
+template <Stencil S>
+class StencilWorker {
+  using Element = typename S::Element;
+  using Result = typename S::Result;
+  using Lane = typename S::Lane;
+  using Side = typename S::Side;
+  static constexpr int kTaps = S::kTaps, kSides = side_count<S>();
 
   static constexpr bool kCanStream = sizeof(Result) >= 4 && !is_complex<Result>;
 
@@ -78,28 +77,28 @@ class Worker {
   };
 
  public:
-  Worker(const Stencil& stencil, const Plan& plan, const Blocks& blocks)
-      : stencil_(stencil), plan_(plan), blocks_(blocks) {}
+  StencilWorker(const S& stencil, const Plan& plan, const StencilTiling& tiling)
+      : stencil_(stencil), plan_(plan), tiling_(tiling) {}
 
   void run_block(int64_t index) {
     Axis axis[3];
     Offsets corner{};
     int64_t begin = 0;
     for (int a = 0; a < 3; ++a) {
-      axis[a] = blocks_.axis[a];
-      const int64_t count = ceil_div(axis[a].size, blocks_.block[a]);
-      const int64_t first = index % count * blocks_.block[a];
+      axis[a] = tiling_.axis[a];
+      const int64_t count = ceil_div(axis[a].size, tiling_.block[a]);
+      const int64_t first = index % count * tiling_.block[a];
       index /= count;
-      axis[a].size = min(blocks_.block[a], axis[a].size - first);
-      if (a == blocks_.dim) {
+      axis[a].size = min(tiling_.block[a], axis[a].size - first);
+      if (a == tiling_.dim) {
         begin = first;
       } else {
         corner.advance(axis[a].stride, first);
       }
     }
-    corner.advance(blocks_.rest.offsets(index), 1);
+    corner.advance(tiling_.rest.offsets(index), 1);
 
-    Axis& dim = axis[blocks_.dim];
+    Axis& dim = axis[tiling_.dim];
     for (const int64_t end = begin + dim.size; begin < end; begin += dim.size) {
       dim.size = min(stencil_.piece_end(begin), end) - begin;
       run_piece(begin, corner, axis);
@@ -139,9 +138,9 @@ class Worker {
     for (int k = 0; k < kTaps; ++k) {
       tiles.taps[k] = taps_[k].read(view(stencil_.tap(position, k)), box);
     }
-    if constexpr (has_sides<Stencil>) {
+    if constexpr (has_sides<S>) {
       Box distinct = box;
-      tiles.one_side_a_row = box.inner.stride[kSecondInput] == 0;
+      tiles.one_side_a_row = box.inner.stride[kSideInput] == 0;
       if (tiles.one_side_a_row) distinct.inner.size = 1;
       for (int k = 0; k < kSides; ++k) {
         tiles.sides[k] = sides_[k].read(view(stencil_.side(position, k)), distinct);
@@ -150,13 +149,13 @@ class Worker {
     const View result = view({kResult, position});
     tiles.result = result_.target(result, box);
     tiles.streams = is_large_ && is_direct(dtype_of<Result>, result, box) &&
-                    box.inner.size >= kShortestStream &&
+                    box.inner.size >= kShortestStreamedRow &&
                     reinterpret_cast<uintptr_t>(tiles.result.data) % sizeof(Result) == 0;
-    apply(stencil_, position, tiles, box.steps.size, box.inner.size);
+    write_rows(stencil_, position, tiles, box.steps.size, box.inner.size);
     result_.stager().commit(result, box);
   }
 
-  DIMWISE_HOT_LOOP static void apply(const Stencil stencil, int64_t position, const Tiles tiles,
+  DIMWISE_HOT_LOOP static void write_rows(const S stencil, int64_t position, const Tiles tiles,
                                      int64_t rows, int64_t width) {
     // Only the last tap is new to the cache. With just two, the processor's own prefetch is enough.
     const Tile<const Element> last = tiles.taps[kTaps - 1];
@@ -168,13 +167,13 @@ class Worker {
       DIMWISE_UNROLL
       for (int k = 0; k < kTaps; ++k)
         x[k] = load<V>(tiles.taps[k].data + r * tiles.taps[k].pitch + j);
-      if constexpr (has_sides<Stencil>) {
-        using S = Like<V, ComputeType<Side>>;
-        S sides[kSides];
+      if constexpr (has_sides<S>) {
+        using Sides = Like<V, ComputeType<Side>>;
+        Sides sides[kSides];
         DIMWISE_UNROLL
         for (int k = 0; k < kSides; ++k) {
           const Side* const row = tiles.sides[k].data + r * tiles.sides[k].pitch;
-          sides[k] = tiles.one_side_a_row ? S(load<ComputeType<Side>>(row)) : load<S>(row + j);
+          sides[k] = tiles.one_side_a_row ? Sides(load<ComputeType<Side>>(row)) : load<Sides>(row + j);
         }
         return stencil.apply(position, x, sides);
       } else {
@@ -211,42 +210,23 @@ class Worker {
     }
   }
 
-  const Stencil& stencil_;
+  const S& stencil_;
   const Plan& plan_;
-  const Blocks& blocks_;
+  const StencilTiling& tiling_;
   Stage<Element> taps_[kTaps];
   Stage<Side> sides_[kSides];
   Stage<Result> result_;
   const bool is_large_ = kCanStream && outgrows_cache(plan_, kResult);
 };
 
-template <class Stencil>
-void run_stencil(const Stencil& stencil, const Plan& plan, Context& context) {
-  const Blocks blocks(plan);
-  const int64_t elements = blocks.block[0] * blocks.block[1] * blocks.block[2];
-  parallel_for(context, blocks.count(), elements, [&](int64_t begin, int64_t end) {
-    const InWorkspace<Worker<Stencil>> worker(stencil, plan, blocks);
+template <Stencil S>
+void apply(const S& stencil, const Plan& plan, Context& context) {
+  const StencilTiling tiling(plan);
+  const int64_t elements = tiling.block[0] * tiling.block[1] * tiling.block[2];
+  parallel_for(context, tiling.count(), elements, [&](int64_t begin, int64_t end) {
+    const InWorkspace<StencilWorker<S>> worker(stencil, plan, tiling);
     for (int64_t index = begin; index < end; ++index) worker->run_block(index);
   });
-}
-
-}  // namespace
-
-void diff(const DiffCall& given, const Plan& whole, Context& context) {
-  DiffCall call = given;
-  Plan plan = whole;
-  plan.split_complex(call.dtype);
-  with_stencil(
-      call, [&](const auto& stencil) { run_stencil(stencil, plan, context); },
-      [&]<class T>() { repeated_diff<T>(call, plan, context); });
-}
-
-void gradient(const GradientCall& call, const Plan& plan, Context& context) {
-  with_stencil(call, plan, [&](const auto& stencil) { run_stencil(stencil, plan, context); });
-}
-
-void map(const MapCall& call, const Plan& plan, Context& context) {
-  with_stencil(call, [&](const auto& stencil) { run_stencil(stencil, plan, context); });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -1,16 +1,17 @@
 // count_nonzero, any and all.
 #pragma once
 
-#include "core/context.h"
-#include "core/block.h"
+#include "core/accumulator.h"
+#include "ops/count/call.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 template <class T>
 struct Count {
-  using Element = T;
+  using Inputs = Types<T>;
+  using Outputs = Types<int64_t>;
   using Lane = ComputeType<T>;
-  using Result = int64_t;
+  static constexpr bool kOrdered = false;
   template <class V>
   using Counter = Like<V, int64_t>;
 
@@ -19,7 +20,7 @@ struct Count {
     Counter<V> zeros, others;
   };
 
-  Reduction op;
+  CountCall::Question question;
 
   template <class V>
   DIMWISE_INLINE State<V> empty() const {
@@ -37,10 +38,10 @@ struct Count {
   // Each lane of the block holds eight elements. At most 255 such words, so that a byte can count.
   template <class V, class Block>
     requires(sizeof(T) == 1)
-  DIMWISE_INLINE void absorb_words(State<V>& state, const Block& block) const {
+  DIMWISE_INLINE void add_words(State<V>& state, const Block& block) const {
     constexpr uint64_t kOnes = 0x0101'0101'0101'0101, kLowBits = 0x7f * kOnes;
     V counts(0);
-    if (op == Reduction::Any) {  // which does not ask how many
+    if (question == CountCall::Any) {  // which does not ask how many
       block.for_each([&](int /*chain*/, int i) { counts = counts | block(i); });
       return merge(state, {Counter<V>(0), zero_if(is_zero(counts), Counter<V>(1))});
     }
@@ -60,17 +61,17 @@ struct Count {
     state = {state.zeros + other.zeros, state.others + other.others};
   }
 
-  DIMWISE_INLINE bool can_settle() const { return op != Reduction::CountNonzero; }
+  DIMWISE_INLINE bool can_settle() const { return question != CountCall::HowMany; }
   // Whether no further element can change the result.
   template <class V>
   DIMWISE_INLINE auto is_settled(const State<V>& state) const {
-    return (op == Reduction::All ? state.zeros : state.others) > Counter<V>(0);
+    return (question == CountCall::All ? state.zeros : state.others) > Counter<V>(0);
   }
 
-  template <class V>
-  DIMWISE_INLINE Counter<V> result(const State<V>& state) const {
+  template <int, class V>
+  DIMWISE_INLINE Counter<V> finish(const State<V>& state) const {
     if (!can_settle()) return state.others;
-    return keep_if(is_settled(state), Counter<V>(1)) ^ int64_t { op == Reduction::All };
+    return keep_if(is_settled(state), Counter<V>(1)) ^ int64_t { question == CountCall::All };
   }
 };
 

@@ -1,7 +1,8 @@
 // Differences of a line, with what is prepended and appended read in place.
 #pragma once
 
-#include "core/context.h"
+#include "core/stencil.h"
+#include "ops/diff/call.h"
 #include "simd/complex.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -14,9 +15,9 @@ struct JoinedLine {
       : input_begin(call.prepended), input_end(call.prepended + call.length) {}
 
   DIMWISE_INLINE Tap locate(int64_t i) const {
-    if (i < input_begin) return {kSecondInput, i};
+    if (i < input_begin) return {DiffCall::kPrepended, i};
     if (i < input_end) return {kInput, i - input_begin};
-    return {kThirdInput, i - input_end};
+    return {DiffCall::kAppended, i - input_end};
   }
   // Where the tensor that holds position i ends.
   DIMWISE_INLINE int64_t part_end(int64_t i) const {
@@ -33,6 +34,9 @@ DIMWISE_INLINE V subtract(const V& later, const V& earlier) {
     return V(later - earlier);
   }
 }
+
+// Repeated differences go a window at a time, and each rereads `order` elements of the next.
+inline constexpr int64_t kWindowToOrder = 4;
 
 // The type that keeps differences of T exact, or nearly so, from one order to the next.
 template <class T>

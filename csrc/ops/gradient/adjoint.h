@@ -1,4 +1,4 @@
-// The transpose of gradient.h, for its derivative.
+// The transpose of stencil.h, for its derivative.
 //
 // Each result of `gradient` mixes the slopes of two neighbouring intervals. So each interval takes
 // its share from up to three results, and hands it to the values at its two ends.
@@ -77,12 +77,14 @@ struct UnevenAdjoint : FivePoints {
   using Side = Coordinate;
   static constexpr int kSides = 5;
 
-  DIMWISE_INLINE Tap side(int64_t i, int k) const { return {kSecondInput, tap(i, k).position}; }
+  uint64_t side_sign;
+
+  DIMWISE_INLINE Tap side(int64_t i, int k) const { return {GradientCall::kCoordinates, tap(i, k).position}; }
 
   template <class V, class C>
   DIMWISE_INLINE V apply(int64_t i, const V (&g)[5], const C (&at)[5]) const {
-    const V step[] = {distance<Side>(at[1], at[0]), distance<Side>(at[2], at[1]),
-                      distance<Side>(at[3], at[2]), distance<Side>(at[4], at[3])};
+    const auto gap = [&](int k) { return distance<Side>(at[k + 1], at[k], side_sign); };
+    const V step[] = {gap(0), gap(1), gap(2), gap(3)};
     return transposed(i, g, step);
   }
 };

@@ -2,16 +2,20 @@
 // formed from differences of values, never from weighted values, so a constant gives exactly 0.
 #pragma once
 
-#include "core/context.h"
+#include "core/stencil.h"
+#include "ops/gradient/call.h"
 #include "simd/complex.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-// later - earlier, in floating point. Two int64 values are subtracted exactly, a half at a time.
+// The bit that holds the sign of a 64-bit integer, or none if it has none.
+constexpr uint64_t sign_bit_of(DType dtype) { return uint64_t{dtype != DType::UInt64} << 63; }
+
+// later - earlier, in floating point. Two 64-bit integers are subtracted exactly, a half at a time.
 template <class T, class V>
-DIMWISE_INLINE auto distance(const V& later, const V& earlier) {
+DIMWISE_INLINE auto distance(const V& later, const V& earlier, [[maybe_unused]] uint64_t sign) {
   if constexpr (std::is_same_v<T, int64_t>) {
-    const uint64_t sign = uint64_t{1} << 63, mantissa_as_integer = to_bits(0x1p52);
+    const uint64_t mantissa_as_integer = to_bits(0x1p52);
     const auto high = [&](const V& x) { return from_bits((x ^ sign) >> 32 | mantissa_as_integer); };
     const auto low = [&](const V& x) { return from_bits((x & 0xffffffff) | mantissa_as_integer); };
     return (high(later) - high(earlier)) * 0x1p32 + (low(later) - low(earlier));
@@ -30,6 +34,12 @@ struct ThreePoints {
 
   int64_t last;
   int edge_order;
+  uint64_t sign = sign_bit_of(dtype_of<T>);
+
+  template <class V>
+  DIMWISE_INLINE auto rise(const V& later, const V& earlier) const {
+    return distance<T>(later, earlier, sign);
+  }
 
   DIMWISE_INLINE Tap tap(int64_t i, int k) const {
     const int64_t centre = edge_order == 2 ? clamp(i, int64_t{1}, last - 1) : i;
@@ -51,19 +61,19 @@ struct UniformGradient : ThreePoints<T> {
 
   template <class V>
   DIMWISE_INLINE auto apply(int64_t i, const V (&x)[3]) const {
-    auto rise = distance<T>(x[2], x[0]);
+    auto across = this->rise(x[2], x[0]);
     if (this->is_edge(i)) {
       if constexpr (kIsNarrow) {
-        if (this->edge_order == 1) return rise * (2 * inverse_width);
+        if (this->edge_order == 1) return across * (2 * inverse_width);
       }
-      if (this->edge_order == 1) return rise / spacing;
-      const auto left = distance<T>(x[1], x[0]), right = distance<T>(x[2], x[1]);
-      rise = i == 0 ? left * 3.0 - right : right * 3.0 - left;
+      if (this->edge_order == 1) return across / spacing;
+      const auto left = this->rise(x[1], x[0]), right = this->rise(x[2], x[1]);
+      across = i == 0 ? left * 3.0 - right : right * 3.0 - left;
     }
     if constexpr (kIsNarrow) {
-      return rise * inverse_width;
+      return across * inverse_width;
     } else {
-      return rise / (spacing * 2.0);
+      return across / (spacing * 2.0);
     }
   }
 };
@@ -73,17 +83,24 @@ struct UnevenGradient : ThreePoints<T> {
   using Side = Coordinate;
   static constexpr int kSides = 3;
 
+  uint64_t side_sign;
+
+  template <class C>
+  DIMWISE_INLINE auto gap(const C& later, const C& earlier) const {
+    return distance<Side>(later, earlier, side_sign);
+  }
+
   DIMWISE_INLINE Tap side(int64_t i, int k) const {
-    return {kSecondInput, this->tap(i, k).position};
+    return {GradientCall::kCoordinates, this->tap(i, k).position};
   }
 
   template <class V, class C>
   DIMWISE_INLINE auto apply(int64_t i, const V (&x)[3], const C (&at)[3]) const {
-    const auto width = distance<Side>(at[2], at[0]);
-    if (this->is_edge(i) && this->edge_order == 1) return distance<T>(x[2], x[0]) / width;
+    const auto width = gap(at[2], at[0]);
+    if (this->is_edge(i) && this->edge_order == 1) return this->rise(x[2], x[0]) / width;
 
-    const auto left = distance<T>(x[1], x[0]), right = distance<T>(x[2], x[1]);
-    const auto left_step = distance<Side>(at[1], at[0]), right_step = distance<Side>(at[2], at[1]);
+    const auto left = this->rise(x[1], x[0]), right = this->rise(x[2], x[1]);
+    const auto left_step = gap(at[1], at[0]), right_step = gap(at[2], at[1]);
     if (!this->is_edge(i)) {
       // The two slopes, each weighted by the other's step, arranged to divide only twice.
       const auto ratio = right_step / left_step;

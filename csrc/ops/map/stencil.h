@@ -2,7 +2,8 @@
 // gets back to its input. To the loops they are stencils of one tap, with the parameters as sides.
 #pragma once
 
-#include "core/plan.h"
+#include "core/stencil.h"
+#include "ops/map/call.h"
 #include "simd/exp_log.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -16,7 +17,7 @@ struct Elementwise {
   static constexpr int kTaps = 1, kSides = Parameters;
 
   DIMWISE_INLINE Tap tap(int64_t /*i*/, int /*k*/) const { return {kInput, 0}; }
-  DIMWISE_INLINE Tap side(int64_t /*i*/, int k) const { return {kSecondInput, k}; }
+  DIMWISE_INLINE Tap side(int64_t /*i*/, int k) const { return {kMapParameters, k}; }
   DIMWISE_INLINE int64_t piece_end(int64_t /*i*/) const { return INT64_MAX; }
 };
 

@@ -1,8 +1,7 @@
-// The norms of orders 1 and 2, which need no powers.
+// Norms. Those of orders 1 and 2 need no powers, and the others are sums of exponentials.
 #pragma once
 
-#include "core/block.h"
-#include "simd/unbounded.h"
+#include "ops/logsumexp/exp_sum.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -37,9 +36,10 @@ struct PowerSum {
 
 template <class T, int Order>
 struct Norm {
-  using Element = T;
+  using Inputs = Types<T>;
+  using Outputs = Types<double>;
   using Lane = ComputeType<T>;
-  using Result = double;
+  static constexpr bool kOrdered = false;
   template <class V>
   using State = std::conditional_t<Order == 1, Unscaled<PowerSum<T, V, 1>, Component<V>>,
                                    InRange<T, PowerSum<T, V, 2>, Component<V>>>;
@@ -56,10 +56,52 @@ struct Norm {
   DIMWISE_INLINE void merge(S& state, const S& other) const {
     state.merge(other);
   }
-  template <class V>
-  DIMWISE_INLINE Component<V> result(const State<V>& state) const {
+  template <int, class V>
+  DIMWISE_INLINE Component<V> finish(const State<V>& state) const {
     const Component<V> sum = state.inner.sum.value();
     return Order == 1 ? sum : sqrt(sum) / state.scale();
+  }
+};
+
+struct Powers {
+  template <class V>
+  using Term = Component<V>;
+
+  double order;
+
+  template <class V>
+  DIMWISE_INLINE static Component<V> term(const V& x) {
+    return abs(x);
+  }
+  DIMWISE_INLINE double last() const { return order > 0 ? 0 : kInfinity; }
+  template <class V>
+  DIMWISE_INLINE V ahead(const V& a, const V& b) const {
+    return order > 0 ? max(a, b) : min(a, b);
+  }
+
+  // order log(x / lead). Exponents are subtracted apart, since the ratio may be out of range.
+  template <class V>
+  DIMWISE_INLINE V gap(const V& x, const V& lead) const {
+    const Unbounded<V> above = Unbounded<V>::of(x), below = Unbounded<V>::of(lead);
+    const V ratio = above.mantissa / below.mantissa;
+    const Unbounded<V> rest = Unbounded<V>::of(ratio);
+    const V octaves = above.exponent - below.exponent + rest.exponent;
+    V log = mul_add(octaves, V(kLn2High + kLn2Low), log1p(rest.mantissa - 1));
+    log = select(is_zero(ratio), V(-kInfinity), select(ratio == V(kInfinity), ratio, log));
+    return log * order;
+  }
+};
+
+template <class T>
+struct PowerNorm : ExpSum<T, Powers> {
+  using Outputs = Types<double>;
+
+  template <int, class V, class S>
+  DIMWISE_INLINE Component<V> finish(const S& state) const {
+    using Real = Component<V>;
+    // In halves, since a tiny lead can make up for a factor that is out of range.
+    const Real half = exp<true>(min(Real(709), this->excess(state) * 0.5 / this->measure.order));
+    return state.lead * half * half;
   }
 };
 

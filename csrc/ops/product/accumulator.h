@@ -1,20 +1,21 @@
 // Products, which overflow or underflow only if the result does.
 #pragma once
 
-#include "core/block.h"
+#include "core/accumulator.h"
 #include "simd/unbounded.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 template <class T>
 struct Product {
-  using Element = T;
+  using Inputs = Types<T>;
+  using Outputs = Types<T>;
   using Lane = ComputeType<T>;
-  using Result = T;
+  static constexpr bool kOrdered = false;
   template <class V>
   using State = std::conditional_t<std::is_integral_v<T>, V, Unbounded<V>>;
 
-  bool skips_nan;
+  bool skips_nan = false;
 
   template <class V>
   DIMWISE_INLINE State<V> empty() const {
@@ -22,6 +23,15 @@ struct Product {
       return V(1);
     } else {
       return Unbounded<V>::one();
+    }
+  }
+
+  template <class S, class V>
+  DIMWISE_INLINE void add(S& state, const V& x) const {
+    if constexpr (std::is_integral_v<T>) {
+      state = state * x;
+    } else {
+      state = state * S::template factor<T>(counted(x));
     }
   }
 
@@ -35,11 +45,9 @@ struct Product {
     } else {
       S plain = state;
       auto is_exact = is_nan(Component<V>(0));  // in no lane
-      if (!skips_nan) is_exact = absorb_plainly(plain, block);
+      if (!skips_nan) is_exact = add_plainly(plain, block);
       if (!all(is_exact)) {
-        absorb_with_care(state, block.map([skips = skips_nan](const V& x) {
-          return skips ? select(is_nan(x), constant<V>(1), x) : x;
-        }));
+        add_with_care(state, block.map([own = *this](const V& x) { return own.counted(x); }));
       }
       state = {select(is_exact, plain.mantissa, state.mantissa),
                select(is_exact, plain.exponent, state.exponent)};
@@ -51,8 +59,8 @@ struct Product {
     state = state * other;
   }
 
-  template <class V>
-  DIMWISE_INLINE V result(const State<V>& state) const {
+  template <int, class V>
+  DIMWISE_INLINE V finish(const State<V>& state) const {
     if constexpr (std::is_integral_v<T>) {
       return state;
     } else {
@@ -62,13 +70,18 @@ struct Product {
   }
 
  private:
+  template <class V>
+  DIMWISE_INLINE V counted(const V& x) const {
+    return skips_nan ? select(is_nan(x), constant<V>(1), x) : x;
+  }
+
   // Four narrow factors stay in range together.
   static constexpr int kGroup = is_double_precision<T> ? 1 : 4;
 
   // Fails in lanes where a partial product overflowed, which shows at the end, or came near losing
   // digits. The mantissa stays within 2^400 of 1, which leaves room for another, or for a group.
   template <class S, class Block>
-  DIMWISE_INLINE static auto absorb_plainly(S& state, const Block& block) {
+  DIMWISE_INLINE static auto add_plainly(S& state, const Block& block) {
     using V = decltype(block(0));
     using Real = Component<V>;
     V product[] = {state.mantissa, constant<V>(1)};
@@ -87,7 +100,7 @@ struct Product {
   }
 
   template <class S, class Block>
-  DIMWISE_INLINE static void absorb_with_care(S& state, const Block& block) {
+  DIMWISE_INLINE static void add_with_care(S& state, const Block& block) {
     DIMWISE_UNROLL_ON_GPU
     for (int first = 0; first < block.length; first += kGroup) {
       if (first % kElementsPerPrefetch == 0) block.prefetch();
@@ -96,7 +109,7 @@ struct Product {
       for (int k = 1; k < kGroup; ++k) {
         if (first + k < block.length) group = group * block(first + k);
       }
-      state = state * S::template factor<T>(group);
+      Product{}.add(state, group);
     }
   }
 };

@@ -1,59 +1,64 @@
-// Running products, carried in float64.
+// The product as a scan, carried in float64. One that has decayed to 0 stays there, as it does in
+// a plain loop, however the line is cut up.
 #pragma once
 
-#include "simd/unbounded.h"
+#include "ops/product/accumulator.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 template <class T>
-struct Cumprod {
-  using Element = T;
+struct RunningProduct {
+  using Inputs = Types<T>;
+  using Outputs = Types<T>;
   using Lane = ComputeType<T>;
+  static constexpr bool kOrdered = true;
   static constexpr double kIdentity = 1;
 
   template <class V>
-  struct FloatingTotal {
-    using Real = Component<V>;
-    Unbounded<V> product;
-    Real lowest;  // the least exponent of any prefix
-
-    DIMWISE_INLINE static FloatingTotal empty() { return {Unbounded<V>::one(), Real(0)}; }
-    DIMWISE_INLINE void extend(const V& x) {
-      product = product * Unbounded<V>::template factor<T>(x);
-      lowest = min(product.exponent, lowest);
-    }
-    DIMWISE_INLINE void merge(const FloatingTotal& later) {
-      lowest = min(product.exponent + later.lowest, lowest);
-      product = product * later.product;
-    }
-    // A product that has decayed to 0 stays there, as it does in a line that is not cut up.
-    DIMWISE_INLINE V value() const {
-      return select(lowest < Real(-1075), product.mantissa * Real(0), product.value());
-    }
-  };
-
-  template <class V>
-  struct IntegerTotal {
-    V product;
-
-    DIMWISE_INLINE static IntegerTotal empty() { return {V(1)}; }
-    DIMWISE_INLINE void extend(const V& x) { product = product * x; }
-    DIMWISE_INLINE void merge(const IntegerTotal& later) { extend(later.product); }
-    DIMWISE_INLINE V value() const { return product; }
-  };
-
-  template <class V>
-  using Total = std::conditional_t<std::is_integral_v<T>, IntegerTotal<V>, FloatingTotal<V>>;
-
-  template <class V>
   struct State {
-    V product;
-
-    DIMWISE_INLINE static State after(const Total<V>& before) { return {before.value()}; }
-    DIMWISE_INLINE void end_at(const Total<V>& /*through*/) {}
-    DIMWISE_INLINE void step(const V& x) { product = product * x; }
-    DIMWISE_INLINE V value() const { return product; }
+    StateOf<Product<T>, V> product;
+    Component<V> lowest;  // the least exponent of any prefix; not kept for integers
   };
+  template <class V>
+  using Cursor = V;
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    return {Product<T>{}.template empty<V>(), Component<V>(0)};
+  }
+  template <class V>
+  DIMWISE_INLINE void add(State<V>& state, const V& x) const {
+    Product<T>{}.add(state.product, x);
+    if constexpr (kDecays) state.lowest = min(state.product.exponent, state.lowest);
+  }
+  template <class V>
+  DIMWISE_INLINE void merge(State<V>& state, const State<V>& later) const {
+    if constexpr (kDecays) state.lowest = min(state.product.exponent + later.lowest, state.lowest);
+    Product<T>{}.merge(state.product, later.product);
+  }
+
+  template <class V>
+  DIMWISE_INLINE Cursor<V> resume(const State<V>& before) const {
+    if constexpr (kDecays) {
+      using Real = Component<V>;
+      return select(before.lowest < Real(kLeastExponent), before.product.mantissa * Real(0),
+                    before.product.value());
+    } else {
+      return before.product;
+    }
+  }
+  template <class V>
+  DIMWISE_INLINE void step(Cursor<V>& cursor, const V& x) const {
+    cursor = cursor * x;
+  }
+  template <int, class V>
+  DIMWISE_INLINE V read(const Cursor<V>& cursor) const {
+    return cursor;
+  }
+
+ private:
+  static constexpr bool kDecays = !std::is_integral_v<T>;
+  static constexpr double kLeastExponent = -1075;  // anything smaller rounds to 0
 };
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -2,34 +2,58 @@
 // zero factor starts afresh even after a NaN or an infinity.
 #pragma once
 
+#include "core/accumulator.h"
 #include "simd/unbounded.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-// What a stretch does to the h that enters it, with factors of type A.
-template <class A, class V>
-struct AffineMap {
-  Unbounded<V> factor;
-  V offset;
+// The terms b are of type T, and the factors a of type A.
+template <class T, class A>
+struct Recurrence {
+  using Inputs = Types<T, A>;
+  using Outputs = Types<T>;
+  using Lane = ComputeType<T>;
+  static constexpr bool kOrdered = true;
 
-  DIMWISE_INLINE static AffineMap empty() { return {Unbounded<V>::one(), constant<V>(0)}; }
-  // The total before a line that starts from h.
-  DIMWISE_INLINE static AffineMap starting_at(const V& h) { return {Unbounded<V>::one(), h}; }
+  // What a stretch does to the h that enters it.
+  template <class V>
+  struct State {
+    Unbounded<V> factor;
+    V offset;
+  };
+  template <class V>
+  using Cursor = V;  // h
 
-  DIMWISE_INLINE static V advance(const V& h, const V& a, const V& b) {
-    return select(is_zero(a) | is_zero(h), b, mul_add(a, h, b));
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    return {Unbounded<V>::one(), constant<V>(0)};
+  }
+  template <class V>
+  DIMWISE_INLINE void add(State<V>& state, const V& b, const V& a) const {
+    state.factor = times(state.factor, Unbounded<V>::template factor<A>(a));
+    step(state.offset, b, a);
+  }
+  template <class V>
+  DIMWISE_INLINE void merge(State<V>& state, const State<V>& later) const {
+    state.offset = times(Unbounded<V>::of(state.offset), later.factor).value() + later.offset;
+    state.factor = times(state.factor, later.factor);
   }
 
-  DIMWISE_INLINE void extend(const V& b, const V& a) {
-    factor = times(factor, Unbounded<V>::template factor<A>(a));
-    offset = advance(offset, a, b);
+  template <class V>
+  DIMWISE_INLINE Cursor<V> resume(const State<V>& before) const {
+    return before.offset;
   }
-  DIMWISE_INLINE void merge(const AffineMap& later) {
-    offset = times(Unbounded<V>::of(offset), later.factor).value() + later.offset;
-    factor = times(factor, later.factor);
+  template <class V>
+  DIMWISE_INLINE void step(Cursor<V>& h, const V& b, const V& a) const {
+    h = select(is_zero(a) | is_zero(h), b, mul_add(a, h, b));
+  }
+  template <int, class V>
+  DIMWISE_INLINE V read(const Cursor<V>& h) const {
+    return h;
   }
 
  private:
+  template <class V>
   DIMWISE_INLINE static Unbounded<V> times(const Unbounded<V>& a, const Unbounded<V>& b) {
     const Unbounded<V> product = a * b;
     return {zero_if(is_zero(a.mantissa) | is_zero(b.mantissa), product.mantissa), product.exponent};
@@ -37,62 +61,45 @@ struct AffineMap {
 };
 
 template <class T, class A>
-struct Recurrence {
-  using Element = T;
-  using Lane = ComputeType<T>;
-  using Factor = A;
-  using Initial = Lane;
+struct RecurrenceFromInitial : Recurrence<T, A> {
+  using SliceInput = ComputeType<T>;
 
-  template <class V>
-  using Total = AffineMap<A, V>;
-
-  template <class V>
-  struct State {
-    V h;
-
-    DIMWISE_INLINE static State after(const Total<V>& before) { return {before.offset}; }
-    DIMWISE_INLINE void end_at(const Total<V>& /*through*/) {}
-    DIMWISE_INLINE void step(const V& b, const V& a) { h = Total<V>::advance(h, a, b); }
-    DIMWISE_INLINE V value() const { return h; }
-  };
+  DIMWISE_INLINE StateOf<Recurrence<T, A>> starting_at(const SliceInput& h) const {
+    return {Unbounded<SliceInput>::one(), h};
+  }
 };
 
-// The transpose of h = a h + scale b, to be block the other way: each factor comes after its term,
+// The transpose of h = a h + scale b, to be run the other way: each factor comes after its term,
 // and the scale last. Nothing is rounded in between, so a huge sum can meet a tiny scale.
 template <class T, class A>
-struct RecurrenceAdjoint {
-  using Element = T;
-  using Lane = ComputeType<T>;
-  using Factor = A;
-  using Scale = Lane;
+struct RecurrenceAdjoint : Recurrence<T, A> {
+  using Base = Recurrence<T, A>;
+  using StepInput = ComputeType<T>;  // the scale
 
   template <class V>
-  struct Total {
-    AffineMap<A, V> map;
-
-    DIMWISE_INLINE static Total empty() { return {AffineMap<A, V>::empty()}; }
-    DIMWISE_INLINE void extend(const V& b, const V& a) {
-      map.offset = map.offset + b;
-      map.extend(constant<V>(0), a);
-    }
-    DIMWISE_INLINE void merge(const Total& later) { map.merge(later.map); }
-  };
-
-  template <class V>
-  struct State {
+  struct Cursor {
     V carry, result;
-
-    DIMWISE_INLINE static State after(const Total<V>& before) {
-      return {before.map.offset, constant<V>(0)};
-    }
-    DIMWISE_INLINE void end_at(const Total<V>& /*through*/) {}
-    DIMWISE_INLINE void step(const V& b, const V& a, const V& scale) {
-      const V sum = carry + b;
-      result = times_or_zero(sum, scale);
-      carry = times_or_zero(sum, a);
-    }
-    DIMWISE_INLINE V value() const { return result; }
   };
+
+  template <class V>
+  DIMWISE_INLINE void add(StateOf<Base, V>& state, const V& b, const V& a) const {
+    state.offset = state.offset + b;
+    Base::add(state, constant<V>(0), a);
+  }
+
+  template <class V>
+  DIMWISE_INLINE Cursor<V> resume(const StateOf<Base, V>& before) const {
+    return {before.offset, constant<V>(0)};
+  }
+  template <class V>
+  DIMWISE_INLINE void step(Cursor<V>& cursor, const V& b, const V& a, const V& scale) const {
+    const V sum = cursor.carry + b;
+    cursor = {times_or_zero(sum, a), times_or_zero(sum, scale)};
+  }
+  template <int, class V>
+  DIMWISE_INLINE V read(const Cursor<V>& cursor) const {
+    return cursor.result;
+  }
 };
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -1,17 +1,17 @@
 // Sums and means: plain, weighted, or of the values that are not NaN.
 #pragma once
 
-#include "core/block.h"
+#include "core/accumulator.h"
 #include "simd/unbounded.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 template <class T, Weights W = Weights::Equal>
-struct Summation {
-  using Element = T;
+struct Sum {
+  using Inputs = InputsWith<T, W>;
+  using Outputs = Types<T>;
   using Lane = ComputeType<T>;
-  using Result = T;
-  static constexpr Weights kWeights = W;
+  static constexpr bool kOrdered = false;
 
   template <class V>
   using Terms = std::conditional_t<is_double_precision<T>, UnboundedSum<V>, PlainSum<V>>;
@@ -20,30 +20,35 @@ struct Summation {
     Terms<V> terms;
   };
   template <class V>
-  struct Weighted {
+  struct WithWeight {
     Terms<V> terms;
     SumOf<T, Component<V>> weight;
   };
   template <class V>
-  using State = std::conditional_t<W == Weights::Equal, Plain<V>, Weighted<V>>;
+  using State = std::conditional_t<W == Weights::Equal, Plain<V>, WithWeight<V>>;
 
-  double length;
-  bool averages;
+  double length = 0;
+  bool averages = false;
 
   template <class V>
   DIMWISE_INLINE State<V> empty() const {
     return {};
   }
 
+  template <class V>
+  DIMWISE_INLINE void add(Plain<V>& state, const V& x) const {
+    state.terms.add(x);
+  }
+
   template <class S, class Block>
   DIMWISE_INLINE void add_block(S& state, const Block& block) const {
     if constexpr (W != Weights::Equal) {
-      if (averages) return add<true>(state, block);
+      if (averages) return add_terms<true>(state, block);
     }
     if constexpr (!are_given<W> && is_one_of<T, Half, BFloat16>) {
       if (add_narrow(state, block)) return;
     }
-    add<false>(state, block);
+    add_terms<false>(state, block);
   }
 
   template <class S>
@@ -52,8 +57,8 @@ struct Summation {
     if constexpr (W != Weights::Equal) state.weight.add(other.weight);
   }
 
-  template <class V>
-  DIMWISE_INLINE V result(const State<V>& state) const {
+  template <int, class V>
+  DIMWISE_INLINE V finish(const State<V>& state) const {
     using Real = Component<V>;
     if constexpr (std::is_integral_v<T>) {
       return state.terms.value();
@@ -100,7 +105,7 @@ struct Summation {
   }
 
   template <bool Weighs, class S, class Block>
-  DIMWISE_INLINE static void add(S& state, const Block& given) {
+  DIMWISE_INLINE static void add_terms(S& state, const Block& given) {
     using V = decltype(given(0));
     using Real = Component<V>;
     const auto block = weighed<W>(given);

@@ -1,65 +1,87 @@
-// Running sums that never decrease on non-negative input, however the line is cut up.
+// The sum as a scan. A later stretch resumes from a state that was rounded differently from the
+// sums before it, so those are capped: on non-negative input, the results never decrease.
 #pragma once
 
-#include "simd/unbounded.h"
+#include "ops/sum/accumulator.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 template <class T>
-struct Cumsum {
-  using Element = T;
+struct RunningSum {
+  using Inputs = Types<T>;
+  using Outputs = Types<T>;
   using Lane = ComputeType<T>;
+  static constexpr bool kOrdered = false;
   static constexpr double kIdentity = 0;
 
-  template <class V>
-  struct Total {
-    std::conditional_t<is_double_precision<T>, UnboundedSum<V>, PlainSum<V>> sum;
-    Component<V> lowest;  // the least term, or 0; kept for real types only
-
-    DIMWISE_INLINE static Total empty() {
-      return {decltype(sum)::of(constant<V>(0)), constant<Component<V>>(0)};
-    }
-    DIMWISE_INLINE void extend(const V& x) {
-      sum.add(x);
-      if constexpr (is_real<T>) lowest = min(x, lowest);
-    }
-    DIMWISE_INLINE void merge(const Total& later) {
-      sum.add(later.sum);
-      if constexpr (is_real<T>) lowest = min(later.lowest, lowest);
-    }
-    DIMWISE_INLINE SumOf<T, V> running() const {
-      if constexpr (is_double_precision<T>) {
-        return sum.bounded();
-      } else {
-        return sum;
-      }
-    }
-  };
-
+  // `lowest` and `ceiling` are kept for real types only.
   template <class V>
   struct State {
-    SumOf<T, V> sum;
-    Component<V> ceiling;  // kept for real types only
-
-    DIMWISE_INLINE static State after(const Total<V>& before) {
-      return {before.running(), constant<Component<V>>(is_real<T> ? kInfinity : 0)};
-    }
-    // The next stretch starts from `through`, which was rounded differently from the sums here.
-    // With no negative term so far, they may not pass it.
-    DIMWISE_INLINE void end_at([[maybe_unused]] const Total<V>& through) {
-      if constexpr (is_real<T>) {
-        ceiling = select(through.lowest < V(0), ceiling, min(through.running().value(), ceiling));
-      }
-    }
-    DIMWISE_INLINE void step(const V& x) { sum.add(x); }
-    DIMWISE_INLINE V value() const {
-      if constexpr (is_real<T>) {
-        return min(ceiling, sum.value());
-      } else {
-        return sum.value();
-      }
-    }
+    StateOf<Sum<T>, V> sum;
+    Component<V> lowest;  // the least term, or 0
   };
+  // It overflows where a plain loop would.
+  template <class V>
+  struct Cursor {
+    SumOf<T, V> sum;
+    Component<V> ceiling;
+  };
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    return {};
+  }
+  template <class V>
+  DIMWISE_INLINE void add(State<V>& state, const V& x) const {
+    Sum<T>{}.add(state.sum, x);
+    if constexpr (is_real<T>) state.lowest = min(x, state.lowest);
+  }
+  template <class V>
+  DIMWISE_INLINE void merge(State<V>& state, const State<V>& later) const {
+    Sum<T>{}.merge(state.sum, later.sum);
+    if constexpr (is_real<T>) state.lowest = min(later.lowest, state.lowest);
+  }
+
+  template <class V>
+  DIMWISE_INLINE Cursor<V> resume(const State<V>& before) const {
+    const auto ceiling = constant<Component<V>>(is_real<T> ? kInfinity : 0);
+    if constexpr (is_double_precision<T>) {
+      return {before.sum.terms.bounded(), ceiling};
+    } else {
+      return {before.sum.terms, ceiling};
+    }
+  }
+  template <class V>
+    requires is_real<T>
+  DIMWISE_INLINE void stop_at(Cursor<V>& cursor, const State<V>& through) const {
+    const V cap = min(resume(through).sum.value(), cursor.ceiling);
+    cursor.ceiling = select(through.lowest < V(0), cursor.ceiling, cap);
+  }
+  template <class V>
+  DIMWISE_INLINE void step(Cursor<V>& cursor, const V& x) const {
+    cursor.sum.add(x);
+  }
+  template <int, class V>
+  DIMWISE_INLINE V read(const Cursor<V>& cursor) const {
+    if constexpr (is_real<T>) {
+      return min(cursor.ceiling, cursor.sum.value());
+    } else {
+      return cursor.sum.value();
+    }
+  }
+
+  // See cpu/scan/rows.h. Compensation would cost three times over here.
+  template <class V>
+    requires(!is_double_precision<T> && !is_complex<T>)
+  DIMWISE_INLINE Cursor<V> step_across(Cursor<V>& cursor, V x) const {
+    for_halves(x, [&](auto half) {
+      x = x + keep_if(is_in_upper_half(x, half), end_of_lower_half(x, half));
+    });
+    Cursor<V> there = cursor;
+    step(there, x);
+    step(cursor, last_lane(x));
+    return there;
+  }
 };
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -1,25 +1,24 @@
 // Variance, standard deviation and mean.
 #pragma once
 
+#include "core/accumulator.h"
 #include "ops/variance/moments.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 template <class T, Weights W = Weights::Equal>
 struct Variance {
-  using Element = T;
+  using Inputs = InputsWith<T, W>;
   using Lane = ComputeType<T>;
-  using Result = double;
-  using SecondResult = Lane;
-  using ThirdResult = Lane;
-  using Centre = Lane;
-  static constexpr Weights kWeights = W;
+  using Outputs = Types<double, Lane, Lane>;
+  using SliceInput = Lane;  // a centre to take the place of the mean
+  static constexpr bool kOrdered = false;
   template <class V>
   using State = std::conditional_t<is_complex<T>, ComplexMoments<T, W>, RealMoments<T, V, W>>;
 
   double length, correction;
   bool take_root;
-  bool analytic;    // as in ReduceCall
+  bool analytic;    // as in VarianceCall
   double rounding;  // likewise
 
   template <class V>
@@ -35,17 +34,21 @@ struct Variance {
     state.merge(other);
   }
 
-  template <class V>
-  DIMWISE_INLINE Component<V> result(const State<V>& state) const {
-    if constexpr (is_complex<T>) {
+  template <int K, class V>
+  DIMWISE_INLINE auto finish(const State<V>& state) const {
+    if constexpr (K > 0) {
+      return each_part<V>(state, [](const auto& part) {
+        return (K == 1 ? part.inner.mean() : part.inner.residual()) / part.scale();
+      });
+    } else if constexpr (is_complex<T>) {
       return joined(spread<double>(state.re), spread<double>(state.im));
     } else {
       return spread<V>(state);
     }
   }
 
-  template <class V>
-  DIMWISE_INLINE Component<V> result(const State<V>& state, const V& centre) const {
+  template <int, class V>
+  DIMWISE_INLINE Component<V> finish(const State<V>& state, const V& centre) const {
     if constexpr (is_complex<T>) {
       return joined(spread_about(state.re, centre.re), spread_about(state.im, centre.im));
     } else {
@@ -53,14 +56,9 @@ struct Variance {
     }
   }
 
-  template <class V>
-  DIMWISE_INLINE V second_result(const State<V>& state) const {
-    return each_part<V>(state, [](const auto& part) { return part.inner.mean() / part.scale(); });
-  }
-  template <class V>
-  DIMWISE_INLINE V third_result(const State<V>& state) const {
-    return each_part<V>(state,
-                        [](const auto& part) { return part.inner.residual() / part.scale(); });
+  // The products of weights in pairs, which end the state.
+  DIMWISE_INLINE int unused_bytes() const {
+    return are_given<W> && is_real<T> && !analytic ? sizeof(SumOf<T, double>) : 0;
   }
 
  private:

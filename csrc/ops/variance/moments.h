@@ -29,14 +29,14 @@ struct WeightSums {
 // Of values of type T, which is float (for any narrower type too) or double.
 template <class T, class V, Weights W>
 struct Moments {
-  // Only given weights can be fractions, which round as they add up.
-  std::conditional_t<are_given<W>, WeightSums<T, V>, PlainSum<V>> weight;
   V pivot;
   V distances;        // the sum of x - pivot
   SumOf<T, V> squares;  // the sum of (x - pivot)^2
+  // Only given weights can be fractions, which round as they add up.
+  std::conditional_t<are_given<W>, WeightSums<T, V>, PlainSum<V>> weight;
 
   DIMWISE_INLINE static Moments empty() {
-    return {decltype(weight)::of(V(0)), V(0), V(0), SumOf<T, V>::of(V(0))};
+    return {V(0), V(0), SumOf<T, V>::of(V(0)), decltype(weight)::of(V(0))};
   }
 
   DIMWISE_INLINE V count() const { return weight.value(); }
@@ -55,7 +55,7 @@ struct Moments {
       choose_pivot(block.again());
       add(block);
     } else {
-      absorb_weighted(block);
+      add_weighted(block);
     }
   }
 
@@ -137,7 +137,7 @@ struct Moments {
   // Any element may outweigh all the others, so no pivot is safe beforehand. If the pivot turns out
   // to be too far from the mean, the block is redone from that mean, which gains 50 bits a time.
   template <class Block>
-  DIMWISE_INLINE void absorb_weighted(const Block& block) {
+  DIMWISE_INLINE void add_weighted(const Block& block) {
     constexpr double kMostCancelled = is_double_precision<T> ? 0.5 : 1 - 0x1p-10;
     const Moments before = *this;
     for (int tries_left = 2048 / 50;; --tries_left) {

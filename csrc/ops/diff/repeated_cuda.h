@@ -64,7 +64,7 @@ DIMWISE_KERNEL repeat_diff(const __grid_constant__ RepeatedDiffJob<T> job) {
 
 template <class T>
 void repeated_diff(const DiffCall& call, const Plan& plan, Context& context) {
-  constexpr int64_t kScratchBytes = 8 << 20;
+  constexpr int64_t kScratchBytes = 8 << 20;  // half of what a call may take
   const int64_t window_elements = 8 * tuning().block_threads;
   Axes kept = plan.kept;
   const Axis steps = plan.along[0];
@@ -73,7 +73,7 @@ void repeated_diff(const DiffCall& call, const Plan& plan, Context& context) {
   const Axis columns = kept.take(max(faster, 0));
   const int64_t results = min(
       steps.size,
-      max(4 * call.order, window_elements / (faster < 0 ? 1 : min(columns.size, int64_t{kWarp}))));
+      max(kWindowToOrder * call.order, window_elements / (faster < 0 ? 1 : min(columns.size, int64_t{kWarp}))));
   const int64_t lanes = clamp(window_elements / (results + call.order), int64_t{1}, columns.size);
   const int64_t windows = ceil_div(steps.size, results), strips = ceil_div(columns.size, lanes);
   const int64_t tasks = windows * strips * kept.count();

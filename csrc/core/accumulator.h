@@ -1,0 +1,194 @@
+// An accumulator is a statistic, written once for every engine and device. Its data members are its
+// parameters, and its functions are templates over V: one lane, or a vector of them.
+//
+//   Inputs, Outputs          Types<...> of what it reads for each element, and of what it gives. They
+//                            are in the plan's input and output slots, in that order
+//   Lane                     the type that it computes in
+//   kOrdered                 whether merge() has to be given neighbours, the earlier first
+//   State<V>                 a summary of some elements, made only of lanes as wide as V's
+//   empty<V>()               the state of no elements
+//   add(state, x...)         takes in the next element
+//   merge(state, later)      takes in another state
+//   finish<K, V>(state)      output K, before it is cast to the tensor's dtype
+//
+// Everything else is optional, and each has its concept below.
+#pragma once
+
+#include <concepts>
+#include <utility>
+
+#include "core/block.h"
+#include "core/plan.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+template <class A, class V = typename A::Lane>
+using StateOf = typename A::template State<V>;
+
+// An input that has no memory: where an element comes in its slice.
+struct Position {};
+
+template <class A>
+using ElementOf = TypeAt<0, typename A::Inputs>;
+template <class A>
+using SecondInputOf = TypeAt<1, typename A::Inputs>;
+template <class A, int K>
+using OutputOf = TypeAt<K, typename A::Outputs>;
+template <class A>
+inline constexpr int output_count = count_of<typename A::Outputs>;
+
+// Calls f.template operator()<K>() for each output.
+template <class A, int K = 0, class F>
+DIMWISE_INLINE void for_outputs(const F& f) {
+  f.template operator()<K>();
+  if constexpr (K + 1 < output_count<A>) for_outputs<A, K + 1>(f);
+}
+
+// After those of its Inputs comes the slot of an accumulator's SliceInput or StepInput.
+inline constexpr Slot kSecondInput = input_slot(1), kExtraInput = input_slot(2);
+
+template <class A>
+concept AddsElements =
+    requires(const A a, StateOf<A> state, typename A::Lane x) { a.add(state, x); } ||
+    requires(const A a, StateOf<A> state, typename A::Lane x) { a.add(state, x, x); };
+
+// add_block(state, block) takes in several elements faster than add() would. Either will do.
+template <class A>
+concept AddsBlocks = requires(const A a, StateOf<A> state, BlockOfOne<typename A::Lane> block) {
+  a.add_block(state, block);
+};
+
+template <class A>
+concept Finishes =
+    requires(const A a, const StateOf<A> state) { a.template finish<0, typename A::Lane>(state); };
+
+// A Cursor<V> is a place in a scan that is cheaper to move on than a state, but cannot be merged.
+// It comes from resume<V>(state), and has step(cursor, x...) and read<K, V>(cursor) in the place of
+// add() and finish().
+template <class A>
+concept HasCursor = requires(const A a, const StateOf<A> before) {
+  a.template read<0, typename A::Lane>(a.template resume<typename A::Lane>(before));
+};
+
+template <class A>
+concept Accumulator =
+    std::is_trivially_copyable_v<A> && std::is_trivially_copyable_v<StateOf<A>> &&
+    count_of<typename A::Inputs> <= 2 && count_of<typename A::Inputs> + output_count<A> <= kSlots &&
+    (AddsElements<A> || AddsBlocks<A>) && (Finishes<A> || HasCursor<A>) &&
+    requires(const A a, StateOf<A> state) {
+      { A::kOrdered } -> std::convertible_to<bool>;
+      { a.template empty<typename A::Lane>() } -> std::same_as<StateOf<A>>;
+      a.merge(state, state);
+    };
+
+// A SliceInput has a value for each slice, if the call gives any. A reduction passes it to
+// finish<0, V>(state, value), and a scan starts from starting_at(value).
+template <class A>
+concept HasSliceInput = requires { typename A::SliceInput; };
+
+// An element is a long computation, which an engine should not unroll.
+template <class A>
+concept Slow = A::kIsSlow;
+
+// For the reduce engine.
+
+// block.weight(i) is the second input.
+template <class A>
+concept Weighted = std::same_as<SecondInputOf<A>, ElementOf<A>>;
+
+// It reads block.positions, and renumber(state, offset) moves a state's positions on.
+template <class A>
+concept Positional = std::same_as<SecondInputOf<A>, Position> &&
+                     requires(const A a, StateOf<A> state) { a.renumber(state, 0); };
+
+// If can_settle(), a loop may stop once is_settled(state).
+template <class A>
+concept Settles =
+    requires(const A a, const StateOf<A> state) { a.can_settle() && a.is_settled(state); };
+
+template <class A>
+concept Reducible = Accumulator<A> && Finishes<A> && !A::kOrdered &&
+                    (!exists<SecondInputOf<A>> || Weighted<A> || Positional<A>);
+
+template <Reducible A, class State, class Block>
+DIMWISE_INLINE void add_block(const A& a, State& state, const Block& block) {
+  if constexpr (AddsBlocks<A>) {
+    a.add_block(state, block);
+  } else if constexpr (Weighted<A>) {
+    block.for_each([&](int /*chain*/, int i) { a.add(state, block(i), block.weight(i)); });
+  } else {
+    block.for_each([&](int /*chain*/, int i) { a.add(state, block(i)); });
+  }
+}
+
+// For the scan engine.
+
+inline constexpr Slot kSecondOutput = output_slot(1);
+
+// kIdentity stands in for a skipped NaN, and starts an exclusive scan.
+template <class A>
+concept HasIdentity = requires { A::kIdentity; };
+
+// A StepInput has a value for each element, which only step() needs, and takes last.
+template <class A>
+struct StepInputFor {
+  using Type = None;
+};
+template <class A>
+  requires requires { typename A::StepInput; }
+struct StepInputFor<A> {
+  using Type = typename A::StepInput;
+};
+template <class A>
+using StepInputOf = typename StepInputFor<A>::Type;
+
+template <class A>
+concept Scannable =
+    Accumulator<A> && AddsElements<A> && sizeof(Component<typename A::Lane>) == 8 &&
+    output_count<A> <= 2 && std::same_as<OutputOf<A, 0>, ElementOf<A>>;
+
+// These four move a cursor, or the state itself if the accumulator has none.
+
+template <class V, Scannable A>
+DIMWISE_INLINE auto resume(const A& a, const StateOf<A, V>& before) {
+  if constexpr (HasCursor<A>) {
+    return a.template resume<V>(before);
+  } else {
+    return before;
+  }
+}
+
+template <class A, class V = typename A::Lane>
+using CursorOf = decltype(resume<V>(std::declval<A>(), std::declval<StateOf<A, V>>()));
+
+// stop_at(cursor, through) tells a cursor the state that a later stretch will resume from.
+template <class A>
+concept Stops = requires(const A a, CursorOf<A> cursor, const StateOf<A> through) {
+  a.stop_at(cursor, through);
+};
+
+template <Scannable A>
+DIMWISE_INLINE void stop_at([[maybe_unused]] const A& a, [[maybe_unused]] CursorOf<A>& cursor,
+                            [[maybe_unused]] const StateOf<A>& through) {
+  if constexpr (Stops<A>) a.stop_at(cursor, through);
+}
+
+template <Scannable A, class Cursor, class... V>
+DIMWISE_INLINE void step(const A& a, Cursor& cursor, const V&... inputs) {
+  if constexpr (HasCursor<A>) {
+    a.step(cursor, inputs...);
+  } else {
+    a.add(cursor, inputs...);
+  }
+}
+
+template <int K, class V, Scannable A>
+DIMWISE_INLINE auto output_at(const A& a, const CursorOf<A, V>& cursor) {
+  if constexpr (HasCursor<A>) {
+    return a.template read<K, V>(cursor);
+  } else {
+    return a.template finish<K, V>(cursor);
+  }
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,43 @@
+// What a family's kernel.cpp runs on. Each device has the same three entry points:
+//
+//   reduce(accumulator, plan, context)
+//   scan(accumulator, options, plan, context)
+//   apply(stencil, plan, context)
+#pragma once
+
+#ifdef DIMWISE_GPU
+#include "cuda/reduce/engine.h"
+#include "cuda/scan/engine.h"
+#include "cuda/stencil/engine.h"
+#else
+#include "cpu/reduce/engine.h"
+#include "cpu/scan/engine.h"
+#include "cpu/stencil/engine.h"
+#endif
+
+namespace dimwise::DIMWISE_TARGET {
+
+#ifdef DIMWISE_GPU
+inline constexpr bool kHasVectors = false;
+#else
+inline constexpr bool kHasVectors = true;
+#endif
+
+// For with_wide_type(). An x86 without F16C converts 16-bit floats one by one, which staging does
+// as well as a loop of their own.
+#if defined(__x86_64__) && !defined(__F16C__) && !defined(DIMWISE_GPU)
+template <class... T>
+using HalvesAnd = Types<T...>;
+#else
+template <class... T>
+using HalvesAnd = Types<Half, BFloat16, T...>;
+#endif
+
+// Complex numbers have no vectors. To a call that only adds and subtracts, they are pairs of reals.
+template <class Call, class F>
+void with_complex_as_real(Call call, Plan plan, const F& f) {
+  if (kHasVectors && plan.phase == Phase::Whole) plan.split_complex(call.dtype);
+  f(call, plan);
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

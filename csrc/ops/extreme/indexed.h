@@ -1,0 +1,200 @@
+// Extremes with their indices, for reductions and scans. Each looks for the largest key: a key is
+// the element, or its opposite for a minimum. As in torch, NaN wins unless it is skipped, and a tie
+// goes to the first element in a reduction and to the last in a scan.
+#pragma once
+
+#include "ops/extreme/accumulator.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+// The largest key of some elements, and where it is.
+template <class V>
+struct Lead {
+  // As wide as the lanes.
+  using Position = Like<V, std::conditional_t<sizeof(LaneOf<V>) == 4, int32_t, int64_t>>;
+
+  V key;
+  Position position;
+
+  DIMWISE_INLINE auto yields_to(const V& rival) const { return (rival >= key) | is_nan(rival); }
+
+  template <class Mask>
+  DIMWISE_INLINE void replace_if(const Mask& mask, const Lead& rival) {
+    key = select(mask, rival.key, key);
+    position = select(mask, rival.position, position);
+  }
+  // A tie goes to the rival.
+  DIMWISE_INLINE void challenge(const Lead& rival) { replace_if(yields_to(rival.key), rival); }
+};
+
+// Turns an element into its key, and back.
+template <class Lane>
+class Keys {
+ public:
+  // `is_unsigned` is for int64 that stands in for uint64.
+  Keys(bool is_max, [[maybe_unused]] bool is_unsigned) {
+    if constexpr (is_real<Lane>) {
+      turn_ = is_max ? 1 : -1;
+    } else {
+      turn_ = (is_max ? 0 : -1) ^ (is_unsigned ? INT64_MIN : 0);
+    }
+  }
+
+  template <class V>
+  DIMWISE_INLINE V operator()(const V& x) const {
+    if constexpr (is_real<Lane>) {
+      return x * turn_;
+    } else {
+      return x ^ V(turn_);
+    }
+  }
+
+ private:
+  Lane turn_;
+};
+
+// Gives the index, or -1 if every element is skipped, and then the value.
+template <class T>
+struct ArgExtreme {
+  using Inputs = Types<T, Position>;
+  using Lane = std::conditional_t<is_one_of<T, Half, BFloat16>, float, T>;
+  using Index = typename Lead<Lane>::Position;
+  using Outputs = Types<Index, T>;
+  static constexpr bool kOrdered = false;
+  template <class V>
+  using State = Lead<V>;
+
+  // A slice has to be shorter than this.
+  static constexpr Index kNowhere = Index{1} << (8 * sizeof(Index) - 2);
+
+  Keys<Lane> keys;
+  bool skips_nan, gives_value;
+
+  template <class V>
+  DIMWISE_INLINE Lead<V> empty() const {
+    return {lowest<T, V>(), Like<V, Index>(kNowhere)};
+  }
+
+  // Backwards, so that the last to reach the maximum is the first, and -inf is found too.
+  template <class V, class Block>
+  DIMWISE_INLINE void add_block(Lead<V>& state, const Block& block) const {
+    const int last = block.length - 1;
+    const Like<V, Index> end = Index(block.positions.first + last * block.positions.step);
+    const Like<V, Index> stride = Index(block.positions.step);
+    Lead<V> found = empty<V>();
+    Like<V, Index> at = end;
+    auto has_nan = is_nan(found.key);
+    block.for_each([&](int /*chain*/, int i) {
+      const V key = keys(block(last - i));
+      found.position = select(key >= found.key, at, found.position);
+      found.key = max(key, found.key);
+      has_nan = has_nan | is_nan(key);
+      at = at - stride;
+    });
+    // That shortcut passes NaN by, and may have kept the sign of a later zero.
+    if (!skips_nan && (any(has_nan) || (is_real<T> && gives_value && any(is_zero(found.key))))) {
+      at = end;
+      block.again().for_each([&](int /*chain*/, int i) {
+        found.challenge({keys(block(last - i)), at});
+        at = at - stride;
+      });
+    }
+    merge(state, found);
+  }
+
+  template <class V>
+  DIMWISE_INLINE void merge(Lead<V>& state, const Lead<V>& other) const {
+    const auto beats = [](const V& a, const V& b) { return (a > b) | (is_nan(a) & (b == b)); };
+    const auto position =
+        select(beats(state.key, other.key), state.position, min(other.position, state.position));
+    state.position = select(beats(other.key, state.key), other.position, position);
+    state.key = select(state.position == other.position, other.key, state.key);
+  }
+
+  template <class V>
+  DIMWISE_INLINE void renumber(Lead<V>& state, int64_t offset) const {
+    state.position = state.position + Index(offset);
+  }
+
+  template <int K, class V>
+  DIMWISE_INLINE auto finish(const Lead<V>& state) const {
+    using Indices = Like<V, Index>;
+    if constexpr (K == 0) {
+      return select(state.position < Indices(kNowhere), state.position, Indices(-1));
+    } else {
+      return keys(state.key);
+    }
+  }
+};
+
+// Gives the value, and then the index. It counts the elements itself.
+template <class T>
+struct RunningExtreme {
+  using Inputs = Types<T>;
+  using Outputs = Types<T, int64_t>;
+  using Lane = std::conditional_t<is_real<T>, double, int64_t>;
+  static constexpr bool kOrdered = true;
+  static constexpr bool kSeldomChanges = true;
+
+  template <class V>
+  struct State {
+    Lead<V> lead;
+    Like<V, int64_t> count;
+  };
+
+  Keys<Lane> keys;
+  int64_t flip, shift;  // a reverse scan counts from the end of its line: (i ^ -1) + length
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    return {{lowest<T, V>(), 0}, 0};
+  }
+
+  template <class V>
+  DIMWISE_INLINE void add(State<V>& state, const V& x) const {
+    const Lead<V> rival{keys(x), state.count};
+    if constexpr (std::is_same_v<V, double>) {  // a select would wait for the comparison before it
+      if (state.lead.yields_to(rival.key)) [[unlikely]] {
+        state.lead = rival;
+      }
+    } else {
+      state.lead.challenge(rival);
+    }
+    state.count = state.count + 1;
+  }
+
+  template <class V>
+  DIMWISE_INLINE void merge(State<V>& state, const State<V>& later) const {
+    state.lead.replace_if(state.lead.yields_to(later.lead.key) & (later.count > 0),
+                          {later.lead.key, state.count + later.lead.position});
+    state.count = state.count + later.count;
+  }
+
+  template <int K, class V>
+  DIMWISE_INLINE auto finish(const State<V>& state) const {
+    if constexpr (K == 0) {
+      return keys(state.lead.key);
+    } else {
+      return (state.lead.position ^ flip) + shift;
+    }
+  }
+
+  // See cpu/scan/rows.h.
+  template <class V>
+  DIMWISE_INLINE State<V> step_across(State<V>& state, const V& x) const {
+    Lead<V> own{keys(x), state.count + lane_numbers(x)};
+    state.count = state.count + int64_t{sizeof(V) / sizeof(Lane)};
+    if (!any(state.lead.yields_to(own.key))) return state;  // as is usual, far into a line
+    for_halves(x, [&](auto half) {
+      Lead<V> earlier{end_of_lower_half(own.key, half), end_of_lower_half(own.position, half)};
+      earlier.challenge(own);
+      own = earlier;
+    });
+    State<V> there = state;
+    there.lead.challenge(own);
+    state.lead = {last_lane(there.lead.key), last_lane(there.lead.position)};
+    return there;
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,56 @@
+#include "ops/engines.h"
+#include "ops/extreme/call.h"
+#include "ops/extreme/indexed.h"
+
+namespace dimwise::DIMWISE_TARGET {
+namespace {
+
+using OrderedTypes = HalvesAnd<float, double, int64_t>;
+
+// The narrowest float that holds an integer type exactly, if one does. They compare faster than
+// int64.
+DType as_float_if_exact(DType dtype) {
+  if (!is_integral(dtype) || size_of(dtype) == 8) return dtype;
+  return size_of(dtype) == 4 ? DType::Double : DType::Float;
+}
+
+}  // namespace
+
+void run(const ExtremeCall& call, const Plan& plan, Context& context) {
+  const auto extremes = [&]<class T>() {
+    const bool skips_nan = call.skips_nan && !is_integral(call.dtype);
+    reduce(Extremes<T>{call.is_max, skips_nan, call.of_magnitudes, call.dtype == DType::UInt64},
+           plan, context);
+  };
+  if (has_imaginary_part(call.dtype)) return extremes.operator()<Complex128>();
+#ifndef DIMWISE_GPU
+  // Narrow integers fill narrow lanes. But a saved state has the same size on both devices.
+  if (is_integral(call.dtype) && plan.phase == Phase::Whole) {
+    const DType lanes = call.dtype == DType::Bool     ? DType::UInt8
+                        : call.dtype == DType::UInt16 ? DType::Int32
+                                                      : call.dtype;
+    return with_type(Types<uint8_t, int8_t, int16_t, int32_t, int64_t>{}, lanes, extremes);
+  }
+#endif
+  with_wide_type(OrderedTypes{}, as_float_if_exact(call.dtype), extremes);
+}
+
+void run(const ArgExtremeCall& call, const Plan& plan, Context& context) {
+  DType dtype = as_float_if_exact(call.dtype);
+  if (!is_integral(dtype) && plan.length >= ArgExtreme<float>::kNowhere / 2) dtype = DType::Double;
+  with_wide_type(OrderedTypes{}, dtype, [&]<class T>() {
+    const bool skips_nan = call.skips_nan && !is_integral(call.dtype);
+    reduce(ArgExtreme<T>{{call.is_max, dtype == DType::UInt64}, skips_nan, call.gives_value}, plan,
+           context);
+  });
+}
+
+void run(const CumextremeCall& call, const Plan& plan, Context& context) {
+  const int64_t flip = call.reverse ? -1 : 0, shift = call.reverse ? plan.length : 0;
+  with_wide_type(OrderedTypes{}, call.dtype, [&]<class T>() {
+    scan(RunningExtreme<T>{{call.is_max, call.dtype == DType::UInt64}, flip, shift}, {}, plan,
+         context);
+  });
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,56 @@
+#include "ops/engines.h"
+#include "ops/gradient/adjoint.h"
+#include "ops/gradient/call.h"
+
+namespace dimwise::DIMWISE_TARGET {
+namespace {
+
+// int64 stands in for uint64.
+DType as_signed(DType dtype) { return dtype == DType::UInt64 ? DType::Int64 : dtype; }
+
+void adjoint(const GradientCall& call, const Plan& plan, Context& context) {
+  const FivePoints points{plan.along[0].size - 1, call.edge_order};
+  const Operand& coordinates = plan.operands[GradientCall::kCoordinates];
+  if (!coordinates.data) {
+    return with_wide_type(HalvesAnd<float, Complex128, double>{}, call.dtype, [&]<class T>() {
+      apply(UniformAdjoint<T>{points, convert<ComputeType<T>>(call.spacing)}, plan, context);
+    });
+  }
+  const uint64_t sign = sign_bit_of(coordinates.dtype);
+  if (as_signed(coordinates.dtype) == DType::Int64 && !has_imaginary_part(call.dtype)) {
+    return apply(UnevenAdjoint<double, int64_t>{points, sign}, plan, context);
+  }
+  with_wide_type(WideTypes{}, call.dtype, [&]<class T>() {
+    apply(UnevenAdjoint<T, ComputeType<T>>{points, sign}, plan, context);
+  });
+}
+
+}  // namespace
+
+void run(const GradientCall& call, const Plan& plan, Context& context) {
+  if (call.adjoint) return adjoint(call, plan, context);
+  const auto points = [&]<class T>() {
+    return ThreePoints<T>{plan.along[0].size - 1, call.edge_order, sign_bit_of(call.dtype)};
+  };
+  const Operand& coordinates = plan.operands[GradientCall::kCoordinates];
+  if (!coordinates.data) {
+    using Values = HalvesAnd<float, int64_t, Complex<float>, Complex128, double>;
+    return with_wide_type(Values{}, as_signed(call.dtype), [&]<class T>() {
+      const auto spacing = convert<typename UniformGradient<T>::Spacing>(call.spacing);
+      apply(UniformGradient<T>{points.operator()<T>(), spacing, 0.5 / call.spacing.re}, plan,
+            context);
+    });
+  }
+  const auto uneven = [&]<class T, class C>() {
+    apply(UnevenGradient<T, C>{points.operator()<T>(), sign_bit_of(coordinates.dtype)}, plan,
+          context);
+  };
+  if (has_imaginary_part(coordinates.dtype)) return uneven.operator()<Complex128, Complex128>();
+  const DType values = has_imaginary_part(call.dtype) ? DType::ComplexDouble : call.dtype;
+  with_type(Types<float, int64_t, Complex128, double>{}, as_signed(values), [&]<class T>() {
+    with_type(Types<int64_t, double>{}, as_signed(coordinates.dtype),
+              [&]<class C>() { uneven.template operator()<T, C>(); });
+  });
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,20 @@
+#include "ops/engines.h"
+#include "ops/norm/accumulator.h"
+#include "ops/norm/call.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+void run(const NormCall& call, const Plan& plan, Context& context) {
+  if (call.order == 2) {
+    with_wide_type(HalvesAnd<float, Complex128, double>{}, call.dtype,
+                   [&]<class T>() { reduce(Norm<T, 2>{}, plan, context); });
+  } else if (call.order == 1) {
+    with_wide_type(WideTypes{}, call.dtype,
+                   [&]<class T>() { reduce(Norm<T, 1>{}, plan, context); });
+  } else {
+    with_wide_type(Types<Complex128, double>{}, call.dtype,
+                   [&]<class T>() { reduce(PowerNorm<T>{{{call.order}}}, plan, context); });
+  }
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

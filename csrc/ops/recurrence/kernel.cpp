@@ -1,0 +1,27 @@
+#include "ops/engines.h"
+#include "ops/recurrence/accumulator.h"
+#include "ops/recurrence/call.h"
+
+namespace dimwise::DIMWISE_TARGET {
+namespace {
+
+template <template <class, class> class Kind, class Call>
+void recur(const Call& call, const Plan& plan, Context& context) {
+  with_wide_type(WideTypes{}, call.dtype, [&]<class T>() {
+    // Wider factors, a Python number among them, are not rounded to the terms' precision.
+    size_of(call.factors) <= 4 ? scan(Kind<T, T>{}, {}, plan, context)
+                               : scan(Kind<T, ComputeType<T>>{}, {}, plan, context);
+  });
+}
+
+}  // namespace
+
+void run(const RecurrenceCall& call, const Plan& plan, Context& context) {
+  recur<RecurrenceFromInitial>(call, plan, context);
+}
+
+void run(const RecurrenceAdjointCall& call, const Plan& plan, Context& context) {
+  recur<RecurrenceAdjoint>(call, plan, context);
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

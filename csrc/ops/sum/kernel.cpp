@@ -1,0 +1,36 @@
+#include "ops/engines.h"
+#include "ops/sum/call.h"
+#include "ops/sum/running.h"
+
+namespace dimwise::DIMWISE_TARGET {
+namespace {
+
+template <Weights W, class List>
+void sum_as(List types, const SumCall& call, const Plan& plan, Context& context) {
+  with_type(types, call.dtype, [&]<class T>() {
+    reduce(Sum<T, W>{double(plan.length), call.averages}, plan, context);
+  });
+}
+
+}  // namespace
+
+void run(const SumCall& call, const Plan& plan, Context& context) {
+  if (call.skips_nan && !is_integral(call.dtype)) {
+    return call.weighted ? sum_as<Weights::GivenNotNan>(FloatingTypes{}, call, plan, context)
+                         : sum_as<Weights::NotNan>(FloatingTypes{}, call, plan, context);
+  }
+  if (call.weighted) return sum_as<Weights::Given>(ArithmeticTypes{}, call, plan, context);
+  with_complex_as_real(call, plan, [&](const SumCall& real, const Plan& split) {
+    sum_as<Weights::Equal>(ArithmeticTypes{}, real, split, context);
+  });
+}
+
+void run(const CumsumCall& call, const Plan& plan, Context& context) {
+  const auto cumsum = [&](const CumsumCall& real, const Plan& split) {
+    with_type(ArithmeticTypes{}, real.dtype,
+              [&]<class T>() { scan(RunningSum<T>{}, real.options, split, context); });
+  };
+  call.options.skips_nan ? cumsum(call, plan) : with_complex_as_real(call, plan, cumsum);
+}
+
+}  // namespace dimwise::DIMWISE_TARGET
