@@ -76,7 +76,7 @@ struct Layout {
 };
 
 // A thread's share of a reduction or a scan.
-struct Seat {
+struct Assignment {
   bool active;  // false for a thread that only keeps its warp and block complete
   int64_t part;
   int64_t slice;    // numbers the thread's first column among all the slices
@@ -102,16 +102,16 @@ struct Grid {
 
   // Each thread has N columns. Teams that are neighbours in memory are neighbours in the grid.
   template <int N>
-  __device__ __forceinline__ Seat seat(const Layout& layout) const {
+  __device__ __forceinline__ Assignment assignment(const Layout& layout) const {
     const int64_t team = teams.index(), per_part = lines * strips;
     const int64_t part = team / per_part, line = (team - part * per_part) / strips;
     const int64_t column =
         ((team - part * per_part - line * strips) * teams.width + teams.across()) * N;
-    Seat seat{part < parts && column < layout.columns.size, part,
+    Assignment mine{part < parts && column < layout.columns.size, part,
               line * layout.columns.size + column, layout.columns.size - column,
               layout.kept_offsets(line)};
-    seat.corner.advance(layout.columns.stride, column);
-    return seat;
+    mine.corner.advance(layout.columns.stride, column);
+    return mine;
   }
 };
 

@@ -35,6 +35,7 @@ __device__ __forceinline__ T shuffle(const T& value, int lane) {
 
 template <class Job>
 void launch(void (*kernel)(Job), int64_t blocks, const Job& job, void* stream) {
+  static_assert(sizeof job <= 4096, "more than older cards take as a kernel's parameters");
   if (blocks > INT32_MAX) throw std::runtime_error("dimwise: too many blocks for one CUDA launch");
   kernel<<<unsigned(blocks), tuning().block_threads, 0, static_cast<cudaStream_t>(stream)>>>(job);
   if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) {

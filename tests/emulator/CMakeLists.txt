@@ -10,14 +10,13 @@ if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
   unset(CMAKE_CXX_COMPILER_LAUNCHER CACHE)
 endif()
 
-cmake_path(SET csrc NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../../csrc)
-file(GLOB kernels CONFIGURE_DEPENDS ${csrc}/cuda/*.cu)
-set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
+include(../../cmake/families.cmake)
+set(kernels ${DIMWISE_KERNEL_SOURCES})
 
-add_library(emulator MODULE ${kernels} ${csrc}/core/entry_points.cpp ${csrc}/core/plan.cpp
+add_library(emulator MODULE ${kernels} ${csrc}/core/kernels.cpp ${csrc}/core/plan.cpp
   diversion.cpp library.cpp simt.cpp)
-target_include_directories(emulator PRIVATE ${csrc} ..)
-target_compile_definitions(emulator PRIVATE DIMWISE_TARGET=emulated SIMT_COUNT_PATHS)
+target_include_directories(emulator PRIVATE ..)
+target_compile_definitions(emulator PRIVATE DIMWISE_TARGET=emulated DIMWISE_GPU SIMT_COUNT_PATHS)
 target_compile_options(emulator PRIVATE -O1 -Wall -Wextra -ffp-contract=off -fno-strict-aliasing -fno-semantic-interposition)
 target_link_libraries(emulator PRIVATE ${CMAKE_DL_LIBS})
 # A card fuses mul_add. So does ARM, but x86 has to be asked.
@@ -29,5 +28,5 @@ set_source_files_properties(${kernels} library.cpp PROPERTIES COMPILE_OPTIONS "-
 # Tests and tools compile these themselves. They are here so that clang-tidy reads them.
 add_library(linted OBJECT EXCLUDE_FROM_ALL look_back.cu tracer.cpp)
 set_source_files_properties(look_back.cu PROPERTIES LANGUAGE CXX)
-target_include_directories(linted PRIVATE ${csrc} ..)
+target_include_directories(linted PRIVATE ..)
 target_compile_definitions(linted PRIVATE DIMWISE_TARGET=emulated)

@@ -289,7 +289,7 @@ class ColumnWorker {
   static constexpr int64_t kTileElements = kScanLanes * kColumnSteps;
 
   const A& accumulator_;
-  ScanOptions options_;
+  const ScanOptions options_;
   const Plan& plan_;
   PageMapper (&mappers_)[2];
   const bool only_totals_ = plan_.phase == Phase::Summarise;

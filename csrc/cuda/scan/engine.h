@@ -1,4 +1,4 @@
-// Scans. A team walks its part of a line a tile at a time, and each thread has a short stretch of
+// The GPU's scan engine. A team walks its part of a line a tile at a time, and each thread has a short stretch of
 // the tile: it totals that, learns what comes before it from the team, and scans it.
 //
 // Lines that are cut into parts take three launches: the parts' totals, a scan of those, and the
@@ -10,49 +10,49 @@
 #include "cuda/access.h"
 #include "cuda/collectives.h"
 #include "cuda/scan/row_mover.h"
-#include "math/scanners.h"
+#include "core/saved_state.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-template <class Scanner>
+template <Scannable A>
 struct ScanJob {
-  using Element = typename Scanner::Element;
-  using Lane = typename Scanner::Lane;
-  using Total = typename Scanner::template Total<Lane>;
-  using State = typename Scanner::template State<Lane>;
-  using Second = SecondResultOf<Scanner>;
-  using Factor = FactorOf<Scanner>;
-  using Scale = ScaleOf<Scanner>;
+  using Element = ElementOf<A>;
+  using Lane = typename A::Lane;
+  using State = StateOf<A>;
+  using Cursor = CursorOf<A>;
+  using Second = OutputOf<A, 1>;
+  using Paired = SecondInputOf<A>;
+  using Extra = StepInputOf<A>;
 
   // A row's stretch fills 64 bytes of the widest operand. Columns keep a carry each, so a thread
   // takes no more than four.
-  static constexpr int kWidest =
-      std::max({size_t{4}, sizeof(Element), sizeof(Second), sizeof(Factor), sizeof(Scale)});
-  static constexpr int kRowStretch = 64 / kWidest;
+  static constexpr int kWidestElement =
+      std::max({size_t{4}, sizeof(Element), sizeof(Second), sizeof(Paired), sizeof(Extra)});
+  static constexpr int kRowStretch = 64 / kWidestElement;
   static constexpr int kColumns = sizeof(Element) < 4 ? 4 : kPackSize<Element>;
   static constexpr int kColumnStretch =
-      exists<Second> || exists<Factor> ? kPacksInFlight : 2 * kPacksInFlight;
+      exists<Second> || exists<Paired> ? kPacksInFlight : 2 * kPacksInFlight;
 
   // What a thread holds of each operand. Held<T> has operator()(k, n) for step k of column n.
   template <template <class> class Held>
   struct Registers {
     Held<Element> values;
-    Held<Factor> factors;
-    Held<Scale> scales;
+    Held<Paired> paired;
+    Held<Extra> extra;
     Held<Second> second;
 
     template <class Read>
     __device__ __forceinline__ void read(bool only_totals, const Read& from) {
       from(kInput, values);
-      if constexpr (exists<Factor>) from(kSecondInput, factors);
-      if constexpr (exists<Scale>) {
-        if (!only_totals) from(kThirdInput, scales);
+      if constexpr (exists<Paired>) from(kSecondInput, paired);
+      if constexpr (exists<Extra>) {
+        if (!only_totals) from(kExtraInput, extra);
       }
     }
     template <class Write>
     __device__ __forceinline__ void write(const Write& to) {
       to(kResult, values);
-      if constexpr (exists<Second>) to(kSecondResult, second);
+      if constexpr (exists<Second>) to(kSecondOutput, second);
     }
   };
 
@@ -69,182 +69,214 @@ struct ScanJob {
   };
 
   Layout layout;
-  Scanner scanner;
-  bool exclusive, skips_nan;
+  A accumulator;
+  ScanOptions options;
   Grid grid;
   int64_t part_steps;
-  Total* totals;  // by slice, then part: at first each part's own, then all up to its end
+  State* totals;  // by slice, then part: at first each part's own, then all up to its end
   Teams folders;
+  Phase phase;
   bool only_totals;
 
-  __device__ Total& total_of(const Seat& seat, int n, int64_t part) const {
-    return totals[(seat.slice + n) * grid.parts + part];
+  __device__ State& total_of(const Assignment& mine, int n, int64_t part) const {
+    return totals[(mine.slice + n) * grid.parts + part];
   }
-  __device__ bool has_column(const Seat& seat, int n) const {
-    return seat.active && n < seat.columns;
+  __device__ bool has_column(const Assignment& mine, int n) const {
+    return mine.active && n < mine.columns;
   }
 
-  __device__ Total carry_into(const Seat& seat, int n) const {
-    if constexpr (exists<InitialOf<Scanner>>) {
-      const Operand& initials = layout.operands[kThirdInput];
-      if (initials.data && seat.part == 0 && has_column(seat, n)) {
-        const int64_t at = seat.corner[kThirdInput] + n * layout.columns.stride[kThirdInput];
-        return Total::starting_at(Access<Lane>{initials}.read(at));
-      }
-    }
-    const bool continues = !only_totals && seat.part > 0 && has_column(seat, n);
-    return continues ? total_of(seat, n, seat.part - 1) : Total::empty();
+  __device__ __forceinline__ State empty() const { return accumulator.template empty<Lane>(); }
+  __device__ int64_t offset_of(Slot slot, const Assignment& mine, int n) const {
+    return mine.corner[slot] + n * layout.columns.stride[slot];
   }
-  __device__ void leave_total(const Seat& seat, int n, const Total& carry) const {
-    if (only_totals && has_column(seat, n) && grid.teams.along() == 0)
-      total_of(seat, n, seat.part) = carry;
+
+  // What kCarry has for column n: the state before the line, or else the one after it.
+  __device__ __forceinline__ State given_state(const Assignment& mine, int n, bool after) const {
+    DIMWISE_PATH("resume from a saved state");
+    const int64_t at = offset_of(kCarry, mine, n) + (after ? saved_words(accumulator) : 0);
+    return load_state(accumulator, words_at(layout.operands[kCarry], at));
+  }
+
+  __device__ __forceinline__ State carry_into(const Assignment& mine, int n) const {
+    if (!has_column(mine, n)) return empty();
+    if (mine.part > 0) return only_totals ? empty() : total_of(mine, n, mine.part - 1);
+    if (layout.operands[kCarry].data) return given_state(mine, n, false);
+    if constexpr (HasSliceInput<A>) {
+      const Access<Lane> initials{layout.operands[kExtraInput]};
+      if (initials.operand.data)
+        return accumulator.starting_at(initials.read(offset_of(kExtraInput, mine, n)));
+    }
+    return empty();
+  }
+  __device__ void leave_total(const Assignment& mine, int n, const State& carry) const {
+    if (only_totals && has_column(mine, n) && grid.teams.along() == 0)
+      total_of(mine, n, mine.part) = carry;
   }
 
   // Scans the first `count` of the K steps that the thread holds of column n.
   template <int K, class Held>
-  __device__ __forceinline__ void scan_stretch(const Seat& seat, int n, int count, Total& carry,
+  __device__ __forceinline__ void scan_stretch(const Assignment& mine, int n, int count, State& carry,
                                                Held& held) const {
     const auto term = [&](int k) {
       const Lane x = convert<Lane>(held.values(k, n));
-      if constexpr (has_identity<Scanner>) {
-        if (skips_nan && is_nan(x)) return identity();
+      if constexpr (HasIdentity<A>) {
+        if (options.skips_nan && is_nan(x)) return identity();
       }
       return x;
     };
-    Total total = Total::empty();
+    State total = empty();
     DIMWISE_UNROLL
     for (int k = 0; k < K; ++k) {
       if (k >= count) continue;
-      if constexpr (exists<Factor>) {
-        total.extend(term(k), convert<Lane>(held.factors(k, n)));
+      if constexpr (exists<Paired>) {
+        accumulator.add(total, term(k), convert<Lane>(held.paired(k, n)));
       } else {
-        total.extend(term(k));
+        accumulator.add(total, term(k));
       }
     }
-    const Prefixes<Total> prefixes = scan_team(total, carry, grid.teams);
+    const Prefixes<State> prefixes = scan_team(accumulator, total, carry, grid.teams);
     if (only_totals) return;
 
-    State state = State::after(prefixes.before);
-    state.end_at(prefixes.after);
-    if (grid.parts > 1 && has_column(seat, n)) state.end_at(total_of(seat, n, seat.part));
+    Cursor cursor = resume<Lane>(accumulator, prefixes.before);
+    if constexpr (Stops<A>) {
+      accumulator.stop_at(cursor, prefixes.after);
+      if (grid.parts > 1 && has_column(mine, n))
+        accumulator.stop_at(cursor, total_of(mine, n, mine.part));
+      if (layout.operands[kCarry].data && has_column(mine, n))
+        accumulator.stop_at(cursor, given_state(mine, n, true));
+    }
     [[maybe_unused]] Lane previous = identity();
     DIMWISE_UNROLL
     for (int k = 0; k < K; ++k) {
       if (k >= count) continue;
       const Lane x = term(k);
-      if constexpr (exists<Scale>) {
-        state.step(x, convert<Lane>(held.factors(k, n)), held.scales(k, n));
-      } else if constexpr (exists<Factor>) {
-        state.step(x, convert<Lane>(held.factors(k, n)));
+      if constexpr (exists<Extra>) {
+        step(accumulator, cursor, x, convert<Lane>(held.paired(k, n)), held.extra(k, n));
+      } else if constexpr (exists<Paired>) {
+        step(accumulator, cursor, x, convert<Lane>(held.paired(k, n)));
       } else {
-        state.step(has_identity<Scanner> && exclusive ? previous : x);
+        step(accumulator, cursor, HasIdentity<A> && options.exclusive ? previous : x);
         previous = x;
       }
-      held.values(k, n) = convert<Element>(state.value());
-      if constexpr (exists<Second>) held.second(k, n) = scanner.template second_value<Lane>(state);
+      held.values(k, n) = convert<Element>(output_at<0, Lane>(accumulator, cursor));
+      if constexpr (exists<Second>) held.second(k, n) = output_at<1, Lane>(accumulator, cursor);
     }
   }
 
   __device__ static Lane identity() {
-    if constexpr (has_identity<Scanner>) {
-      return convert<Lane>(Scanner::kIdentity);
+    if constexpr (HasIdentity<A>) {
+      return convert<Lane>(A::kIdentity);
     } else {
       return {};
     }
   }
 
   // How many of the K steps from `first` exist.
-  __device__ int steps_from(const Seat& seat, int64_t first, int most) const {
-    return seat.active ? int(clamp(layout.steps.size - first, int64_t{0}, int64_t{most})) : 0;
+  __device__ int steps_from(const Assignment& mine, int64_t first, int most) const {
+    return mine.active ? int(clamp(layout.steps.size - first, int64_t{0}, int64_t{most})) : 0;
   }
 };
 
-template <class Scanner>
-DIMWISE_KERNEL scan_rows(const __grid_constant__ ScanJob<Scanner> job) {
+template <Scannable A>
+DIMWISE_KERNEL scan_rows(const __grid_constant__ ScanJob<A> job) {
   DIMWISE_PATH("scan rows");
-  using Job = ScanJob<Scanner>;
+  using Job = ScanJob<A>;
   constexpr int K = Job::kRowStretch;
-  const Seat seat = job.grid.template seat<1>(job.layout);
+  const Assignment mine = job.grid.template assignment<1>(job.layout);
   const Offsets& stride = job.layout.steps.stride;
 
-  typename Job::Total carry = job.carry_into(seat, 0);
+  typename Job::State carry = job.carry_into(mine, 0);
   for (int64_t tile = 0; tile < job.part_steps; tile += job.grid.teams.depth * K) {
-    const int64_t first = seat.part * job.part_steps + tile + job.grid.teams.along() * K;
-    const int count = job.steps_from(seat, first, K);
-    const auto offset = [&](Slot slot) { return seat.corner[slot] + first * stride[slot]; };
+    const int64_t first = mine.part * job.part_steps + tile + job.grid.teams.along() * K;
+    const int count = job.steps_from(mine, first, K);
+    const auto offset = [&](Slot slot) { return mine.corner[slot] + first * stride[slot]; };
 
     typename Job::template Registers<Job::template RowStretch> held{};
     held.read(job.only_totals, [&](Slot slot, auto& stretch) {
       row_mover(job.layout, slot, stretch.packs).read(stretch.packs, offset(slot), count);
     });
-    job.template scan_stretch<K>(seat, 0, count, carry, held);
+    job.template scan_stretch<K>(mine, 0, count, carry, held);
     if (job.only_totals) continue;
     held.write([&](Slot slot, auto& stretch) {
       row_mover(job.layout, slot, stretch.packs).write(stretch.packs, offset(slot), count);
     });
   }
-  job.leave_total(seat, 0, carry);
+  job.leave_total(mine, 0, carry);
 }
 
-template <class Scanner>
-DIMWISE_KERNEL scan_columns(const __grid_constant__ ScanJob<Scanner> job) {
+template <Scannable A>
+DIMWISE_KERNEL scan_columns(const __grid_constant__ ScanJob<A> job) {
   DIMWISE_PATH("scan columns");
-  using Job = ScanJob<Scanner>;
+  using Job = ScanJob<A>;
   constexpr int K = Job::kColumnStretch, N = Job::kColumns;
   const Layout& layout = job.layout;
-  const Seat seat = job.grid.template seat<N>(layout);
+  const Assignment mine = job.grid.template assignment<N>(layout);
   const Offsets &pitch = layout.steps.stride, &stride = layout.columns.stride;
 
-  typename Job::Total carries[N];
+  typename Job::State carries[N];
   DIMWISE_UNROLL
-  for (int n = 0; n < N; ++n) carries[n] = job.carry_into(seat, n);
+  for (int n = 0; n < N; ++n) carries[n] = job.carry_into(mine, n);
   for (int64_t tile = 0; tile < job.part_steps; tile += job.grid.teams.depth * K) {
-    const int64_t first = seat.part * job.part_steps + tile + job.grid.teams.along() * K;
-    const int count = job.steps_from(seat, first, K);
+    const int64_t first = mine.part * job.part_steps + tile + job.grid.teams.along() * K;
+    const int count = job.steps_from(mine, first, K);
     const auto offset = [&](Slot slot, int k) {
-      return seat.corner[slot] + (first + k) * pitch[slot];
+      return mine.corner[slot] + (first + k) * pitch[slot];
     };
 
     typename Job::template Registers<Job::template ColumnStretch> held{};
     held.read(job.only_totals, [&](Slot slot, auto& stretch) {
       access_to(layout.operands[slot], stretch.rows[0])
           .read_packs(stretch.rows, count, offset(slot, 0), pitch[slot], stride[slot],
-                      seat.columns);
+                      mine.columns);
     });
     DIMWISE_UNROLL
-    for (int n = 0; n < N; ++n) job.template scan_stretch<K>(seat, n, count, carries[n], held);
+    for (int n = 0; n < N; ++n) job.template scan_stretch<K>(mine, n, count, carries[n], held);
     if (job.only_totals) continue;
     held.write([&](Slot slot, auto& stretch) {
       const auto access = access_to(layout.operands[slot], stretch.rows[0]);
       DIMWISE_UNROLL
       for (int k = 0; k < K; ++k) {
         if (k < count)
-          access.write_pack(offset(slot, k), stride[slot], seat.columns, stretch.rows[k]);
+          access.write_pack(offset(slot, k), stride[slot], mine.columns, stretch.rows[k]);
       }
     });
   }
   DIMWISE_UNROLL
-  for (int n = 0; n < N; ++n) job.leave_total(seat, n, carries[n]);
+  for (int n = 0; n < N; ++n) job.leave_total(mine, n, carries[n]);
 }
 
-template <class Scanner>
-DIMWISE_KERNEL scan_totals(const __grid_constant__ ScanJob<Scanner> job) {
+template <Scannable A>
+DIMWISE_KERNEL scan_totals(const __grid_constant__ ScanJob<A> job) {
   DIMWISE_PATH("scan totals");
-  using Total = typename ScanJob<Scanner>::Total;
-  const int64_t slice = job.folders.index(), parts = job.grid.parts;
-  Total carry = Total::empty();
+  using State = StateOf<A>;
+  const Layout& layout = job.layout;
+  const int64_t slice = job.folders.index(), parts = job.grid.parts, columns = layout.columns.size;
+  const bool has_slice = slice < job.grid.lines * columns;
+  Offsets at = layout.kept_offsets(slice / columns);
+  at.advance(layout.columns.stride, slice % columns);
+  if (job.phase == Phase::Merge) {
+    DIMWISE_PATH("merge saved totals");
+    if (has_slice) merge_saved_line(job.accumulator, layout.operands, at, layout.steps);
+    return;
+  }
+
+  State carry = job.empty();
   for (int64_t first = 0; first < parts; first += job.folders.depth) {
     const int64_t part = first + job.folders.along();
-    const bool active = slice < job.grid.lines * job.layout.columns.size && part < parts;
-    const Total own = active ? job.totals[slice * parts + part] : Total::empty();
-    const Total through = scan_team(own, carry, job.folders).after;
-    if (active) job.totals[slice * parts + part] = through;
+    const bool active = has_slice && part < parts;
+    const State own = active ? job.totals[slice * parts + part] : job.empty();
+    const State through = scan_team(job.accumulator, own, carry, job.folders).after;
+    if (!active) continue;
+    job.totals[slice * parts + part] = through;
+    if (job.phase == Phase::Summarise && part == parts - 1)
+      save_state(job.accumulator, through, words_at(layout.operands[kResult], at[kResult]));
   }
 }
 
-template <class Scanner>
-void run_scanner(const Scanner& scanner, const ScanCall& call, const Plan& plan, Context& context) {
-  using Job = ScanJob<Scanner>;
+template <Scannable A>
+void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& context) {
+  if (plan.phase == Phase::Measure) return measure(accumulator, plan);
+  using Job = ScanJob<A>;
   const Tuning& tuned = tuning();
   Axes kept = plan.kept;
   const Axis steps = plan.along[0];
@@ -256,7 +288,12 @@ void run_scanner(const Scanner& scanner, const ScanCall& call, const Plan& plan,
   const int64_t packs = ceil_div(columns.size, Job::kColumns),
                 stretches = ceil_div(steps.size, stretch);
 
-  Grid grid{.teams = {}, .lines = kept.count()};
+  Job job{{plan, steps, columns, kept}, accumulator, options, {.teams = {}, .lines = kept.count()}, 0, nullptr, {}, plan.phase, false};
+  const int64_t slices = plan.kept.count();
+  if (plan.phase == Phase::Merge)
+    return launch(scan_totals<A>, job.folders.blocks_for(slices), job, context.stream());
+
+  Grid& grid = job.grid;
   // A second read costs more than some idle SMs, so a quarter of the blocks will do.
   const auto is_sparse = [&] { return grid.blocks() < tuned.enough_blocks / 4; };
   const auto shape = [&](int width) {
@@ -274,24 +311,16 @@ void run_scanner(const Scanner& scanner, const ScanCall& call, const Plan& plan,
   if (must_cut) shape(widest);
 
   const int64_t tiles = ceil_div(stretches, grid.teams.depth);
-  const int64_t part_steps = (must_cut ? grid.cut(tiles) : tiles) * grid.teams.depth * stretch;
-  Job job{{plan, steps, columns, kept},
-          scanner,
-          call.exclusive,
-          call.skips_nan,
-          grid,
-          part_steps,
-          nullptr,
-          {},
-          grid.parts > 1};
-  const auto kernel = rows ? scan_rows<Scanner> : scan_columns<Scanner>;
-  if (grid.parts > 1) {
-    const int64_t slices = plan.kept.count();
-    job.totals = static_cast<typename Job::Total*>(
+  job.part_steps = (must_cut ? grid.cut(tiles) : tiles) * grid.teams.depth * stretch;
+  const auto kernel = rows ? scan_rows<A> : scan_columns<A>;
+  if (grid.parts > 1 || plan.phase == Phase::Summarise) {
+    job.only_totals = true;
+    job.totals = static_cast<typename Job::State*>(
         context.scratch(slices * grid.parts * sizeof(*job.totals)));
     job.folders.depth = power_of_two_above(grid.parts, tuned.block_threads);
     launch(kernel, grid.blocks(), job, context.stream());
-    launch(scan_totals<Scanner>, job.folders.blocks_for(slices), job, context.stream());
+    launch(scan_totals<A>, job.folders.blocks_for(slices), job, context.stream());
+    if (plan.phase == Phase::Summarise) return;
     job.only_totals = false;
   }
   launch(kernel, grid.blocks(), job, context.stream());

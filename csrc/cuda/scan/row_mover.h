@@ -10,7 +10,7 @@ namespace dimwise::DIMWISE_TARGET {
 template <class T, int K>
 struct RowMover {
   static constexpr int N = kPackSize<T>, U = K / N;
-  struct Buffer {
+  struct Exchange {
     Pack<T> of[kMaxBlockThreads / kWarp][kWarp * U + kWarp * U / 8];
   };
 
@@ -20,7 +20,7 @@ struct RowMover {
 
   __device__ __forceinline__ RowMover(const Layout& layout, Slot slot)
       : access{layout.operands[slot]}, stride(layout.steps.stride[slot]) {
-    DIMWISE_SHARED(Buffer, shared);
+    DIMWISE_SHARED(Exchange, shared);
     room = shared.of[threadIdx.x / kWarp];
   }
 

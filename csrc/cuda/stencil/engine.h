@@ -1,4 +1,4 @@
-// Stencils. A team writes one span of the result's fastest axis. The taps that neighbouring results
+// The GPU's stencil engine. A team writes one span of the result's fastest axis. The taps that neighbouring results
 // share are served by the caches, so memory is read once and written once.
 #pragma once
 
@@ -9,17 +9,17 @@
 namespace dimwise::DIMWISE_TARGET {
 
 // Here `columns` is the result's fastest axis, and `steps` the dim if that is another.
-template <class Stencil>
+template <Stencil S>
 struct StencilJob {
-  using Element = typename Stencil::Element;
-  using Result = typename Stencil::Result;
-  using Lane = typename Stencil::Lane;
-  static constexpr int kTaps = Stencil::kTaps;
+  using Element = typename S::Element;
+  using Result = typename S::Result;
+  using Lane = typename S::Lane;
+  static constexpr int kTaps = S::kTaps;
   static constexpr int kPack = kPackSize<Element>;
   static constexpr int kShare = kPack < 4 ? 4 : kPack < 8 ? 8 : kPack;  // results for each thread
 
   Layout layout;
-  Stencil stencil;
+  S stencil;
   Offsets dim_stride;
   bool dim_is_fastest;
   bool native;  // no tap or result needs converting
@@ -34,17 +34,17 @@ struct StencilJob {
 
   // tap(k) gives the k-th tap. The sides are `shift` elements on from those of `position`.
   template <class Taps>
-  __device__ __forceinline__ Result apply(int64_t position, const Taps& tap,
+  __device__ __forceinline__ Result result_at(int64_t position, const Taps& tap,
                                           [[maybe_unused]] const Offsets& corner,
                                           [[maybe_unused]] int64_t shift) const {
     Lane x[kTaps];
     DIMWISE_UNROLL
     for (int k = 0; k < kTaps; ++k) x[k] = convert<Lane>(tap(k));
-    if constexpr (has_sides<Stencil>) {
-      using Side = typename Stencil::Side;
-      ComputeType<Side> sides[Stencil::kSides];
+    if constexpr (has_sides<S>) {
+      using Side = typename S::Side;
+      ComputeType<Side> sides[S::kSides];
       DIMWISE_UNROLL
-      for (int k = 0; k < Stencil::kSides; ++k) {
+      for (int k = 0; k < S::kSides; ++k) {
         const Tap side = stencil.side(position, k);
         sides[k] = convert<ComputeType<Side>>(
             Access<Side>{layout.operands[side.slot]}.read(offset(corner, side) + shift));
@@ -62,7 +62,7 @@ struct StencilJob {
       return Access<Element>{layout.operands[tap.slot]}.read(offset(corner, tap));
     };
     Access<Result>{layout.operands[kResult]}.write(corner[kResult] + position * dim_stride[kResult],
-                                                   apply(position, read, corner, 0));
+                                                   result_at(position, read, corner, 0));
   }
 
   // kShare results of one piece, in packs of N that are a team's width apart. `left` columns
@@ -94,18 +94,18 @@ struct StencilJob {
       Pack<Result, N> results;
       DIMWISE_UNROLL
       for (int n = 0; n < N; ++n) {
-        results.at[n] = apply(
+        results.at[n] = result_at(
             position, [&](int k) { return taps[k][u].at[n]; }, corner,
-            u * step(kSecondInput) + n * layout.columns.stride[kSecondInput]);
+            u * step(kSideInput) + n * layout.columns.stride[kSideInput]);
       }
       *reinterpret_cast<Pack<Result, N>*>(to + u * step(kResult)) = results;
     }
   }
 };
 
-template <class Stencil>
-DIMWISE_KERNEL apply_stencil(const __grid_constant__ StencilJob<Stencil> job) {
-  using Job = StencilJob<Stencil>;
+template <Stencil S>
+DIMWISE_KERNEL apply_stencil(const __grid_constant__ StencilJob<S> job) {
+  using Job = StencilJob<S>;
   const Layout& layout = job.layout;
   const int64_t team = job.teams.index(), width = job.teams.width;
   if (team >= job.team_count) return;
@@ -141,18 +141,18 @@ DIMWISE_KERNEL apply_stencil(const __grid_constant__ StencilJob<Stencil> job) {
 }
 
 // A stencil's bits do not depend on how it is tiled, so here the tiling may follow the alignment.
-template <class Stencil>
-void run_stencil(const Stencil& stencil, const Plan& plan, Context& context) {
-  using Job = StencilJob<Stencil>;
+template <Stencil S>
+void apply(const S& stencil, const Plan& plan, Context& context) {
+  using Job = StencilJob<S>;
   Axes kept = plan.kept;
   const Axis dim = plan.along[0];
   const int faster = kept.faster_than(dim, kResult);
   const Axis columns = faster < 0 ? dim : kept.take(faster), steps = faster < 0 ? kUnitAxis : dim;
 
   bool native = true, packed = faster >= 0 && columns.size % Job::kPack == 0;
-  for (const Slot slot : {kInput, kResult, kSecondInput, kThirdInput}) {
+  for (const Slot slot : {kInput, kResult, input_slot(1), input_slot(2)}) {
     const Operand& operand = plan.operands[slot];
-    if (!operand.data || (has_sides<Stencil> && slot == kSecondInput)) continue;
+    if (!operand.data || (has_sides<S> && slot == kSideInput)) continue;
     const DType wanted =
         slot == kResult ? dtype_of<typename Job::Result> : dtype_of<typename Job::Element>;
     native &= is_native(operand, wanted);
@@ -173,7 +173,7 @@ void run_stencil(const Stencil& stencil, const Plan& plan, Context& context) {
                 teams,
                 spans,
                 count};
-  launch(apply_stencil<Stencil>, teams.blocks_for(count), job, context.stream());
+  launch(apply_stencil<S>, teams.blocks_for(count), job, context.stream());
 }
 
 }  // namespace dimwise::DIMWISE_TARGET
