@@ -1,7 +1,8 @@
 // An accumulator is a statistic, written once for every engine and device. Its data members are its
 // parameters, and its functions are templates over V: one lane, or a vector of them.
 //
-//   Inputs, Outputs          Types<...> of what it reads for each element, and of what it gives. They
+//   Inputs, Outputs          Types<...> of what it reads for each element, and of what it gives.
+//   They
 //                            are in the plan's input and output slots, in that order
 //   Lane                     the type that it computes in
 //   kOrdered                 whether merge() has to be given neighbours, the earlier first
@@ -48,9 +49,9 @@ DIMWISE_INLINE void for_outputs(const F& f) {
 inline constexpr Slot kSecondInput = input_slot(1), kExtraInput = input_slot(2);
 
 template <class A>
-concept AddsElements =
-    requires(const A a, StateOf<A> state, typename A::Lane x) { a.add(state, x); } ||
-    requires(const A a, StateOf<A> state, typename A::Lane x) { a.add(state, x, x); };
+concept AddsElements = requires(const A a, StateOf<A> state, typename A::Lane x) {
+  a.add(state, x);
+} || requires(const A a, StateOf<A> state, typename A::Lane x) { a.add(state, x, x); };
 
 // add_block(state, block) takes in several elements faster than add() would. Either will do.
 template <class A>
@@ -143,9 +144,8 @@ template <class A>
 using StepInputOf = typename StepInputFor<A>::Type;
 
 template <class A>
-concept Scannable =
-    Accumulator<A> && AddsElements<A> && sizeof(Component<typename A::Lane>) == 8 &&
-    output_count<A> <= 2 && std::same_as<OutputOf<A, 0>, ElementOf<A>>;
+concept Scannable = Accumulator<A> && AddsElements<A> && sizeof(Component<typename A::Lane>) == 8 &&
+                    output_count<A> <= 2 && std::same_as<OutputOf<A, 0>, ElementOf<A>>;
 
 // These four move a cursor, or the state itself if the accumulator has none.
 

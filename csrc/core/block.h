@@ -21,8 +21,8 @@ template <class Load, class Weight, class Prefetch>
 struct Block {
   int length;
   Load load;
-  Weight weight;  // weight(i), for an accumulator that takes weights
-  Prefetch prefetch;      // lets the loop fetch ahead, once in every kElementsPerPrefetch
+  Weight weight;      // weight(i), for an accumulator that takes weights
+  Prefetch prefetch;  // lets the loop fetch ahead, once in every kElementsPerPrefetch
   Positions positions;
 
   DIMWISE_INLINE auto operator()(int i) const { return load(i); }
@@ -45,7 +45,8 @@ struct Block {
   DIMWISE_INLINE void for_range(int first, int end, const F& f) const {
     const int fours = end & ~3;
     DIMWISE_UNROLL_ON_GPU
-    for (int i = first; i < fours; i += 4) prefetch(), f(0, i), f(1, i + 1), f(0, i + 2), f(1, i + 3);
+    for (int i = first; i < fours; i += 4)
+      prefetch(), f(0, i), f(1, i + 1), f(0, i + 2), f(1, i + 3);
     DIMWISE_UNROLL_ON_GPU
     for (int i = fours; i < end; ++i) f(0, i);
   }
@@ -90,8 +91,8 @@ struct Block {
 };
 
 template <class Load, class Weight, class Prefetch>
-DIMWISE_INLINE Block<Load, Weight, Prefetch> block_of(int length, Load load, Weight weight, Prefetch prefetch,
-                                              Positions positions) {
+DIMWISE_INLINE Block<Load, Weight, Prefetch> block_of(int length, Load load, Weight weight,
+                                                      Prefetch prefetch, Positions positions) {
   return {length, load, weight, prefetch, positions};
 }
 
@@ -116,10 +117,10 @@ DIMWISE_INLINE auto weighed(const Block& block) {
   using Real = Component<decltype(block(0))>;
   if constexpr (W == Weights::NotNan) {
     return block.with([&block](int i) { return zero_if(is_nan(block(i)), block(i)); },
-                    [&block](int i) { return zero_if(is_nan(block(i)), Real(1)); });
+                      [&block](int i) { return zero_if(is_nan(block(i)), Real(1)); });
   } else if constexpr (W == Weights::Given) {
     return block.with([&block](int i) { return zero_if(is_zero(block.weight(i)), block(i)); },
-                    [&block](int i) { return real(block.weight(i)); });
+                      [&block](int i) { return real(block.weight(i)); });
   } else if constexpr (W == Weights::GivenNotNan) {
     return block.with(
         [&block](int i) { return zero_if(is_nan(block(i)) | is_zero(block.weight(i)), block(i)); },

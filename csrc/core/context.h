@@ -2,8 +2,8 @@
 //
 // A kernel is `void run(const SomeCall&, const Plan&, Context&)`, in its family's kernel.cpp. The
 // call is a plain struct in the family's call.h, whose `dtype` is the type that input elements are
-// cast to before anything else. No plan that reaches a kernel has an empty result, and outputs after
-// the first may be left out of a reduction's.
+// cast to before anything else. No plan that reaches a kernel has an empty result, and outputs
+// after the first may be left out of a reduction's.
 #pragma once
 
 #include <cstddef>

@@ -60,14 +60,15 @@ DIMWISE_INLINE StateOf<A> load_state(const A& a, const int64_t* from) {
   return state;
 }
 
-// Phase::Merge for one line of a scan. It folds from the left, so that a later prefix of the parts is
-// an earlier one and more, bit for bit.
+// Phase::Merge for one line of a scan. It folds from the left, so that a later prefix of the parts
+// is an earlier one and more, bit for bit.
 template <Accumulator A>
-DIMWISE_INLINE void merge_saved_line(const A& a, const Operand (&operands)[kSlots], const Offsets& at,
-                                     const Axis& parts) {
+DIMWISE_INLINE void merge_saved_line(const A& a, const Operand (&operands)[kSlots],
+                                     const Offsets& at, const Axis& parts) {
   StateOf<A> state = a.template empty<typename A::Lane>();
   for (int64_t p = 0; p < parts.size; ++p) {
-    a.merge(state, load_state(a, words_at(operands[kInput], at[kInput] + p * parts.stride[kInput])));
+    a.merge(state,
+            load_state(a, words_at(operands[kInput], at[kInput] + p * parts.stride[kInput])));
   }
   save_state(a, state, words_at(operands[kResult], at[kResult]));
 }

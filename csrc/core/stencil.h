@@ -22,17 +22,18 @@ template <class S>
 inline constexpr bool has_sides = exists<typename S::Side>;
 
 template <class S>
-concept Stencil = std::is_trivially_copyable_v<S> && requires(const S s, typename S::Lane (&taps)[S::kTaps]) {
-  typename S::Element;
-  typename S::Result;
-  { s.tap(0, 0) } -> std::same_as<Tap>;
-  { s.piece_end(0) } -> std::same_as<int64_t>;
-  requires requires { s.apply(0, taps); } ||
-               requires(ComputeType<typename S::Side> (&sides)[S::kSides]) {
-                 { s.side(0, 0) } -> std::same_as<Tap>;
-                 s.apply(0, taps, sides);
-               };
-};
+concept Stencil =
+    std::is_trivially_copyable_v<S> && requires(const S s, typename S::Lane (&taps)[S::kTaps]) {
+      typename S::Element;
+      typename S::Result;
+      { s.tap(0, 0) } -> std::same_as<Tap>;
+      { s.piece_end(0) } -> std::same_as<int64_t>;
+      requires requires { s.apply(0, taps); } ||
+                   requires(ComputeType<typename S::Side>(&sides)[S::kSides]) {
+                     { s.side(0, 0) } -> std::same_as<Tap>;
+                     s.apply(0, taps, sides);
+                   };
+    };
 
 // At least 1, since it is the length of arrays.
 template <Stencil S>

@@ -20,8 +20,7 @@ __device__ __forceinline__ State merged(const A& accumulator, State earlier, con
 
 // The team's state of each column, in the threads that are first along the dim.
 template <class A, class State>
-__device__ __forceinline__ State merge_team(const A& accumulator, State state,
-                                              const Teams& teams) {
+__device__ __forceinline__ State merge_team(const A& accumulator, State state, const Teams& teams) {
   const int lane = int(threadIdx.x) % kWarp, warp = int(threadIdx.x) / kWarp;
   DIMWISE_NO_UNROLL
   for (int gap = teams.width; gap < min(teams.threads(), int{kWarp}); gap *= 2) {
@@ -55,8 +54,8 @@ struct Prefixes {
 // the left plus a prefix of what is right of it (Sklansky's network, then a left fold). Rounding
 // cannot reorder those, so sums of non-negative totals never decrease from thread to thread.
 template <class A, class State>
-__device__ __forceinline__ Prefixes<State> scan_team(const A& accumulator, State total, State& carry,
-                                                     const Teams& teams) {
+__device__ __forceinline__ Prefixes<State> scan_team(const A& accumulator, State total,
+                                                     State& carry, const Teams& teams) {
   const int lane = int(threadIdx.x) % kWarp, warp = int(threadIdx.x) / kWarp;
   const int across = teams.across(), span = min(teams.threads(), int{kWarp});
   DIMWISE_NO_UNROLL

@@ -108,8 +108,8 @@ struct Grid {
     const int64_t column =
         ((team - part * per_part - line * strips) * teams.width + teams.across()) * N;
     Assignment mine{part < parts && column < layout.columns.size, part,
-              line * layout.columns.size + column, layout.columns.size - column,
-              layout.kept_offsets(line)};
+                    line * layout.columns.size + column, layout.columns.size - column,
+                    layout.kept_offsets(line)};
     mine.corner.advance(layout.columns.stride, column);
     return mine;
   }

@@ -1,5 +1,6 @@
-// The vocabulary of all the arithmetic, for one lane. An algorithm is a template over its lane type V: a
-// scalar on CUDA and for a CPU loop's leftovers, or the CPU's Vec, which has the same vocabulary.
+// The vocabulary of all the arithmetic, for one lane. An algorithm is a template over its lane type
+// V: a scalar on CUDA and for a CPU loop's leftovers, or the CPU's Vec, which has the same
+// vocabulary.
 #pragma once
 
 #include <cmath>
@@ -47,7 +48,7 @@ using LaneOf = typename Rebind<V, V>::Lane;
 // The type that arithmetic on elements of type T is done in. Unsigned, since integers wrap.
 template <class T>
 using ComputeType = std::conditional_t<is_complex<T>, Complex<double>,
-                                std::conditional_t<is_real<T>, double, uint64_t>>;
+                                       std::conditional_t<is_real<T>, double, uint64_t>>;
 
 template <class To, class From>
 DIMWISE_INLINE To bit_cast(const From& from) {

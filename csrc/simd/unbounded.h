@@ -126,6 +126,7 @@ struct Unscaled {
 };
 
 template <class T, class Inner, class Real, int Degree = 2>
-using InRange = std::conditional_t<is_double_precision<T>, Scaled<Inner, Real, Degree>, Unscaled<Inner, Real>>;
+using InRange =
+    std::conditional_t<is_double_precision<T>, Scaled<Inner, Real, Degree>, Unscaled<Inner, Real>>;
 
 }  // namespace dimwise::DIMWISE_TARGET

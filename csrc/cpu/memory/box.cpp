@@ -17,7 +17,7 @@ void transpose_planes(void* to, const void* from, const CopyLoops& loops, Lookah
 }
 
 void transpose_loops(void* to, const void* from, int64_t element_size, const CopyLoops& loops,
-                    Lookahead& ahead) {
+                     Lookahead& ahead) {
   if (element_size == 1) return transpose_planes<uint8_t>(to, from, loops, ahead);
   if (element_size == 2) return transpose_planes<uint16_t>(to, from, loops, ahead);
   if (element_size == 4) return transpose_planes<uint32_t>(to, from, loops, ahead);

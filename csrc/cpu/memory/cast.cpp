@@ -74,7 +74,8 @@ void copy_run(void* to_bytes, const void* from_bytes, const Loop& run, bool conj
   if constexpr (std::is_same_v<To, From> && !std::is_same_v<To, Bool>) {
     memcpy(to, from, size * sizeof(To));
   } else if constexpr (is_real<To> && is_real<From>) {
-    using Lane = std::conditional_t<is_double_precision<To> || is_double_precision<From>, double, float>;
+    using Lane =
+        std::conditional_t<is_double_precision<To> || is_double_precision<From>, double, float>;
     for_lanes<Lane>(size, [&]<class V>(int64_t j) { store(to + j, load<V>(from + j)); });
   } else if constexpr (is_one_of<To, int64_t, float> && kFromInteger && sizeof(From) < sizeof(To)) {
     for_lanes<To>(size, [&]<class V>(int64_t j) { store(to + j, load<V>(from + j)); });

@@ -4,8 +4,8 @@
 #pragma once
 
 #include "cpu/memory/box.h"
-#include "simd/load_store.h"
 #include "cpu/memory/streaming.h"
+#include "simd/load_store.h"
 
 namespace dimwise::DIMWISE_TARGET {
 

@@ -64,9 +64,8 @@ class LoopsFor final : public TileLoops {
     }
   }
 
-  DIMWISE_HOT_LOOP void add_words([[maybe_unused]] void* states,
-                                     [[maybe_unused]] const void* bytes,
-                                     [[maybe_unused]] int64_t vectors) const override {
+  DIMWISE_HOT_LOOP void add_words([[maybe_unused]] void* states, [[maybe_unused]] const void* bytes,
+                                  [[maybe_unused]] int64_t vectors) const override {
     if constexpr (kWords) {
       constexpr int64_t kWordsInBlock = 128;  // so that a byte can count them
       State<Vector>& state = *static_cast<State<Vector>*>(states);
@@ -168,8 +167,8 @@ class LoopsFor final : public TileLoops {
   };
 
   DIMWISE_INLINE static void add_steps(const A& accumulator, const States& states,
-                                        const ReduceTile& tile, int64_t row, int64_t first,
-                                        int length) {
+                                       const ReduceTile& tile, int64_t row, int64_t first,
+                                       int length) {
     const Positions positions{tile.positions.first + first * tile.positions.step,
                               tile.positions.step};
     Source x(tile.values, tile.next, row * tile.rows.stride[kInput] + first * tile.values.pitch);
@@ -188,15 +187,17 @@ class LoopsFor final : public TileLoops {
         if constexpr (Weighted<A>) w.ahead.template keep_pace<kBytes>(0);
       };
       State<V> state = starts ? accumulator.template empty<V>() : states.template get<V>(j);
-      add_block(accumulator, state, block_of(length, Steps<V>{x.data + at, x.pitch},
-                                   Steps<V>{w.data + at, w.pitch}, prefetch, positions));
+      add_block(accumulator, state,
+                block_of(length, Steps<V>{x.data + at, x.pitch}, Steps<V>{w.data + at, w.pitch},
+                         prefetch, positions));
       states.template set<V>(j, state);
     });
   }
 
-  // The same for all the whole blocks, with each row fetched a few lines ahead. Gives the steps done.
+  // The same for all the whole blocks, with each row fetched a few lines ahead. Gives the steps
+  // done.
   DIMWISE_INLINE static int64_t add_wide(const A& accumulator, const States& states,
-                                            const ReduceTile& tile) {
+                                         const ReduceTile& tile) {
     constexpr int kWidth = States::kWidth, kLine = kCacheLine / sizeof(Element);
     constexpr int kLinesAhead = 6;  // of each row: together, about what memory delivers in one wait
     const int64_t pitch = tile.values.pitch;
@@ -208,15 +209,17 @@ class LoopsFor final : public TileLoops {
       for (int64_t j = 0; j < tile.lanes; j += kWidth) {
         if (j % kLine == 0) {
           const int64_t later = j + kLinesAhead * kLine;
-          const Element* const ahead =
-              later < tile.lanes ? rows + later : rows + kColumnBlock * pitch + (later - tile.lanes);
+          const Element* const ahead = later < tile.lanes
+                                           ? rows + later
+                                           : rows + kColumnBlock * pitch + (later - tile.lanes);
           DIMWISE_UNROLL
           for (int i = 0; i < kColumnBlock; ++i) __builtin_prefetch(ahead + i * pitch);
         }
         State<Vector> state = tile.is_first && first == 0 ? accumulator.template empty<Vector>()
                                                           : states.template get<Vector>(j);
         const Steps<Vector> steps{rows + min(j, tile.lanes - kWidth), pitch};
-        add_block(accumulator, state, block_of(kColumnBlock, steps, steps, NoPrefetch{}, positions));
+        add_block(accumulator, state,
+                  block_of(kColumnBlock, steps, steps, NoPrefetch{}, positions));
         states.template set<Vector>(j, state);
       }
     }

@@ -8,7 +8,8 @@ namespace dimwise::DIMWISE_TARGET {
 
 class RowFolder {
  public:
-  explicit RowFolder(TileFeeder& feeder) : feeder_(feeder), loops_(feeder.loops), plan_(feeder.plan) {}
+  explicit RowFolder(TileFeeder& feeder)
+      : feeder_(feeder), loops_(feeder.loops), plan_(feeder.plan) {}
 
   void summarise(const Box& panel, int64_t begin, int64_t end, void* states) {
     const int64_t width = loops_.width, lanes = panel.lanes();
@@ -32,7 +33,7 @@ class RowFolder {
     // With the rows side by side again, the merges are vectors too.
     for (int64_t half = width / 2; half > 0; half /= 2) {
       loops_.merge(&folds_, folds_.bytes + half * fold_bytes, half * padded,
-                     half * panel.steps.stride[kSecondInput]);
+                   half * panel.steps.stride[kSecondInput]);
     }
     has_leftovers ? loops_.merge(states, &folds_, lanes, 0)
                   : void(memcpy(states, &folds_, fold_bytes));
@@ -106,7 +107,8 @@ class RowFolder {
     const int64_t width = loops_.width, size = size_of(loops_.element);
     ReduceTile tile = feeder_.tile_of(width * rows.inner.size, rows.outer.size / width);
     tile.rows.size = rows.steps.size, tile.row_bytes = row_bytes_;
-    tile.positions = {plan_.first_position + rows.corner[kSecondInput], width * rows.outer.stride[kSecondInput]};
+    tile.positions = {plan_.first_position + rows.corner[kSecondInput],
+                      width * rows.outer.stride[kSecondInput]};
     const auto read = [&](Slot slot, void* buffer, Lookahead& ahead) -> Tile<const void> {
       const auto [data, pitch] =
           Stager{loops_.element, buffer}.read(View::of(plan_, slot, rows), rows);
@@ -114,8 +116,8 @@ class RowFolder {
       // A block further along the row, or as many rows further on as make a block.
       const int64_t bytes = rows.lanes() * size;
       if (ready)
-        ahead = Lookahead::from(data,
-                                bytes >= kBlockBytes ? kBlockBytes : kBlockBytes / bytes * pitch * size);
+        ahead = Lookahead::from(
+            data, bytes >= kBlockBytes ? kBlockBytes : kBlockBytes / bytes * pitch * size);
       return {data, tile.lanes};
     };
     tile.values = read(kInput, &feeder_.values, tile.next);
@@ -133,8 +135,7 @@ class RowFolder {
     for (int64_t first = 0; first < row.steps.size; first += together) {
       const Box box = bundles.slice(first, together);
       const auto gather = [&](Slot slot, void* buffer) {
-        copy({{buffer, loops_.element}, box.lanes(), columns, 1}, View::of(plan_, slot, box),
-             box);
+        copy({{buffer, loops_.element}, box.lanes(), columns, 1}, View::of(plan_, slot, box), box);
       };
       gather(kInput, &feeder_.values);
       if (loops_.takes_weights) gather(kSecondInput, &feeder_.weights);

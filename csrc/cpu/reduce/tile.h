@@ -2,14 +2,15 @@
 // through a call, in walk.cpp, needs to know no more than the sizes here.
 #pragma once
 
+#include "core/accumulator.h"
 #include "core/context.h"
 #include "cpu/memory/stage.h"
-#include "core/accumulator.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 inline constexpr int kMostStateBytes = 144;  // a weighted variance of complex128
-inline constexpr int64_t kColumnBlock = 8;  // rows read at once; more would evict one another from L1
+inline constexpr int64_t kColumnBlock =
+    8;  // rows read at once; more would evict one another from L1
 inline constexpr int64_t kBlockBytes = 4096;  // this block and the next leave L1 room to spare
 
 // Steps of adjacent lanes, to be added `block` steps at a time.
@@ -43,8 +44,8 @@ class TileLoops {
   virtual void merge(void* into, const void* from, int64_t lanes, int64_t offset) const = 0;
   virtual int64_t count_settled(const void* states, int64_t lanes) const = 0;
   // Writes one of the outputs. `slice_inputs` may be null.
-  virtual void finish(int output, void* to, const void* states, const void* slice_inputs, int64_t lanes,
-                      bool overlaps) const = 0;
+  virtual void finish(int output, void* to, const void* states, const void* slice_inputs,
+                      int64_t lanes, bool overlaps) const = 0;
 
  protected:
   ~TileLoops() = default;

@@ -7,23 +7,25 @@
 // With too few panels to share out, each is cut into parts whose states are merged in order.
 #pragma once
 
+#include "cpu/memory/stage.h"
 #include "cpu/panels.h"
 #include "cpu/reduce/tile.h"
-#include "cpu/memory/stage.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 // The most lanes in a panel.
-inline constexpr int64_t kStagedLanes = 1024;      // if it needs staging: a block of them fits L1
-inline constexpr int64_t kFoldedPanelLanes = 64;   // if it is folded: each has a vector of states
-inline constexpr int64_t kMostLanes = 4096;        // memory is fastest a whole row at a time
+inline constexpr int64_t kStagedLanes = 1024;     // if it needs staging: a block of them fits L1
+inline constexpr int64_t kFoldedPanelLanes = 64;  // if it is folded: each has a vector of states
+inline constexpr int64_t kMostLanes = 4096;       // memory is fastest a whole row at a time
 inline constexpr int64_t kPanelStateBytes = 128 << 10;  // which have to stay in L2
 
 inline constexpr int64_t kShortRowsBytes = 16 << 10;  // in a panel, which is transposed whole in L1
 inline constexpr int64_t kEnoughTasks = 64;  // for any likely number of threads, which has no say
 inline constexpr int64_t kSmallestPart = 1 << 16;  // elements, to make up for merging it
-inline constexpr int64_t kPartToState = 64;  // in bytes, so that scratch stays under 2% of the input
-inline constexpr int64_t kSmallestBox = 32;  // fewer elements than this do not pay for setting one up
+inline constexpr int64_t kPartToState =
+    64;  // in bytes, so that scratch stays under 2% of the input
+inline constexpr int64_t kSmallestBox =
+    32;  // fewer elements than this do not pay for setting one up
 inline constexpr int64_t kSmallestBundled = 256;  // elements in a slice, to pay for gathering it
 inline constexpr int64_t kLongestTransposedRow = 128;  // kFewestRows of any longer would outgrow L1
 
@@ -45,7 +47,7 @@ struct ReduceTiling {
   Axis bundle = kUnitAxis;  // what each step stands for
   bool folded = false;
   int64_t width;
-  int64_t length;   // steps in a slice
+  int64_t length;     // steps in a slice
   int64_t block = 0;  // steps added at a time
   int64_t parts;
   bool is_small;  // so there is nothing to fetch ahead
@@ -87,8 +89,8 @@ struct ReduceTiling {
   }
 
   // Whether lanes that do not fill a vector share one with those before, which is faster than
-  // taking them one by one. Strips are cut at multiples of kStripUnit, so this does not depend on the
-  // threads.
+  // taking them one by one. Strips are cut at multiples of kStripUnit, so this does not depend on
+  // the threads.
   bool overlaps(int64_t lanes) const { return !folded && lanes % kStripUnit > width; }
   int64_t states_for(int64_t lanes) const {
     return overlaps(lanes) ? round_up(lanes, width) : lanes;
@@ -124,7 +126,8 @@ struct ReduceTiling {
     if (loops.takes_weights) block /= 2;  // the weights' rows count too
     // A few steps more cost less than a block of their own, if the buffer has room for them.
     const int64_t most = loops.element != DType::ComplexDouble ? block + block / 2 : block;
-    if (panels.steps.size <= min(most, int64_t{kLongestBlock})) block = max(block, panels.steps.size);
+    if (panels.steps.size <= min(most, int64_t{kLongestBlock}))
+      block = max(block, panels.steps.size);
   }
 
   void fold(const Plan& plan, const Axis& columns) {
@@ -163,7 +166,8 @@ struct ReduceTiling {
     const bool second_input_moves =
         (loops.takes_weights || loops.takes_positions) && panels.steps.stride[kSecondInput] != 0;
     if (!second_input_moves && 0 < row && (rows * columns < kFewestRows || row >= kSmallestBox) &&
-        lines[0].size * row >= kSmallestBundled && row < shortest_folded_row(loops) * (rows < kFewestRows ? 2 : 1)) {
+        lines[0].size * row >= kSmallestBundled &&
+        row < shortest_folded_row(loops) * (rows < kFewestRows ? 2 : 1)) {
       bundle = panels.steps;
       panels.steps = lines.take(0);
       length /= bundle.size;

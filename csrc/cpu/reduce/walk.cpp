@@ -1,6 +1,6 @@
 // Shares a call's panels and parts among the threads, and writes their results.
-#include "cpu/reduce/rows.h"
 #include "cpu/memory/workspace.h"
+#include "cpu/reduce/rows.h"
 
 namespace dimwise::DIMWISE_TARGET {
 namespace {
@@ -75,9 +75,11 @@ class Worker {
     const int64_t word = width == 1 ? loops_.saved_bytes : kVecBytes / width;
     for (int64_t s = 0; s < count; ++s) {
       const int64_t lane = s < (lanes & -width) ? s : s - (count - lanes);
-      char* held = static_cast<char*>(states) + (s & -width) * loops_.state_bytes + s % width * word;
+      char* held =
+          static_cast<char*>(states) + (s & -width) * loops_.state_bytes + s % width * word;
       char* const saved = reinterpret_cast<char*>(saved_state_of(plan_, slot, panel, lane));
-      for (int64_t b = 0; b < loops_.saved_bytes; b += word, held += kVecBytes) f(held, saved + b, word);
+      for (int64_t b = 0; b < loops_.saved_bytes; b += word, held += kVecBytes)
+        f(held, saved + b, word);
     }
   }
 

@@ -4,16 +4,17 @@
 // has a value() for both.
 #pragma once
 
+#include "core/saved_state.h"
+#include "cpu/memory/page_mapper.h"
 #include "cpu/memory/state_array.h"
 #include "cpu/scan/carry_chain.h"
 #include "cpu/scan/rewriter.h"
 #include "cpu/scan/tiling.h"
-#include "cpu/memory/page_mapper.h"
-#include "core/saved_state.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-inline constexpr int64_t kSlowBatch = 32;  // steps whose outputs wait, in L1, for a loop of their own
+inline constexpr int64_t kSlowBatch =
+    32;  // steps whose outputs wait, in L1, for a loop of their own
 inline constexpr int64_t kColumnSteps = 4;  // rows read at once, however wide the panel
 
 template <Scannable A>
@@ -29,7 +30,8 @@ class ColumnWorker {
   template <class V>
   using State = StateOf<A, V>;
 
-  static constexpr bool kStepsTwice = requires(A a, Cursor<Vector> cursor) { a.step_twice(cursor, Floats()); };
+  static constexpr bool kStepsTwice =
+      requires(A a, Cursor<Vector> cursor) { a.step_twice(cursor, Floats()); };
 
   struct Tiles {
     Tile<const Element> from;
@@ -40,7 +42,8 @@ class ColumnWorker {
   };
 
  public:
-  ColumnWorker(const A& accumulator, ScanOptions options, const Plan& plan, PageMapper (&mappers)[2])
+  ColumnWorker(const A& accumulator, ScanOptions options, const Plan& plan,
+               PageMapper (&mappers)[2])
       : accumulator_(accumulator), options_(options), plan_(plan), mappers_(mappers) {}
 
   void scan_whole(const Box& panel, const Box& following) {
@@ -50,10 +53,12 @@ class ColumnWorker {
         totals_.template set<Lane>(lane, before);
       });
       total(panel, following);
-      for (int64_t lane = 0; lane < panel.lanes(); ++lane) save(panel, lane, totals_.template get<Lane>(lane));
+      for (int64_t lane = 0; lane < panel.lanes(); ++lane)
+        save(panel, lane, totals_.template get<Lane>(lane));
       return;
     }
-    cursors_.fill(panel.lanes(), resume<Vector>(accumulator_, accumulator_.template empty<Vector>()));
+    cursors_.fill(panel.lanes(),
+                  resume<Vector>(accumulator_, accumulator_.template empty<Vector>()));
     for_starts(panel, [&](int64_t lane, const State<Lane>& before) {
       cursors_.template set<Lane>(lane, cursor_in(panel, lane, before));
     });
@@ -68,8 +73,10 @@ class ColumnWorker {
 
     member.wait_for_turn();
     if (starts_line) {
-      for (int64_t c = 0; c < columns.lanes(); ++c) carries[c] = accumulator_.template empty<Lane>();
-      for_starts(columns, [&](int64_t column, const State<Lane>& before) { carries[column] = before; });
+      for (int64_t c = 0; c < columns.lanes(); ++c)
+        carries[c] = accumulator_.template empty<Lane>();
+      for_starts(columns,
+                 [&](int64_t column, const State<Lane>& before) { carries[column] = before; });
     }
     for (int64_t column = 0, lane = 0; column < columns.lanes(); ++column) {
       State<Lane> carry = carries[column];
@@ -91,8 +98,10 @@ class ColumnWorker {
   static int64_t tile_steps(const Box& panel) {
     constexpr int64_t kBytes = sizeof(Element) + (exists<Second> ? sizeof(Second) : 0) +
                                (exists<Paired> ? 2 * sizeof(Paired) : 0);
-    const int64_t steps = clamp(kScanTileBytes / kBytes, kSmallestScanTile, kLargestScanTile) / panel.lanes();
-    return steps >= kTileStepUnit ? steps & -kTileStepUnit : max(steps & -kColumnSteps, kColumnSteps);
+    const int64_t steps =
+        clamp(kScanTileBytes / kBytes, kSmallestScanTile, kLargestScanTile) / panel.lanes();
+    return steps >= kTileStepUnit ? steps & -kTileStepUnit
+                                  : max(steps & -kColumnSteps, kColumnSteps);
   }
 
   View view(Slot slot, const Box& box) const { return View::of(plan_, slot, box); }
@@ -301,8 +310,7 @@ class ColumnWorker {
   Stage<Paired, kTileElements> paired_;
   Stage<Extra, kTileElements> extra_;
   Stage<std::conditional_t<HasSliceInput<A>, Lane, None>, kScanLanes> initials_;
-  std::conditional_t<HasIdentity<A>, TileRewriter<A, kScanLanes, kTileElements>, None>
-      rewriter_;
+  std::conditional_t<HasIdentity<A>, TileRewriter<A, kScanLanes, kTileElements>, None> rewriter_;
   LocalStateArray<Cursor, Lane, kScanLanes> cursors_;
   LocalStateArray<State, Lane, kScanLanes> totals_;
 };

@@ -2,15 +2,16 @@
 // not pay for either.
 #pragma once
 
-#include "cpu/memory/stage.h"
 #include "core/accumulator.h"
+#include "cpu/memory/stage.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 template <class A, int64_t Lanes, int64_t Capacity>
 class TileRewriter {
   using Element = ElementOf<A>;
-  using Lane = std::conditional_t<is_one_of<Element, Half, BFloat16, float>, float, ComputeType<Element>>;
+  using Lane =
+      std::conditional_t<is_one_of<Element, Half, BFloat16, float>, float, ComputeType<Element>>;
   static Element identity() { return convert<Element>(A::kIdentity); }
 
  public:

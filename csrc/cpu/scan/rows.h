@@ -4,18 +4,19 @@
 // every lane past all the lanes of x, and gives the cursor that each lane of x has.
 #pragma once
 
-#include "cpu/memory/state_array.h"
 #include "core/accumulator.h"
 #include "cpu/memory/page_mapper.h"
+#include "cpu/memory/state_array.h"
 #include "cpu/scan/carry_chain.h"
-#include "simd/across.h"
 #include "cpu/scan/tiling.h"
+#include "simd/across.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 template <class A>
-concept ScansAcross = Scannable<A> && requires(const A a, CursorOf<A, VectorOf<typename A::Lane>> cursor,
-                                               VectorOf<typename A::Lane> x) { a.step_across(cursor, x); };
+concept ScansAcross =
+    Scannable<A> && requires(const A a, CursorOf<A, VectorOf<typename A::Lane>> cursor,
+                             VectorOf<typename A::Lane> x) { a.step_across(cursor, x); };
 
 template <ScansAcross A>
 class RowWorker {
@@ -31,7 +32,8 @@ class RowWorker {
   static constexpr int64_t kLeadBytes = 4096;  // a page, which the hardware does not fetch past
 
  public:
-  RowWorker(const A& accumulator, ScanOptions /*options*/, const Plan& plan, PageMapper (&mappers)[2])
+  RowWorker(const A& accumulator, ScanOptions /*options*/, const Plan& plan,
+            PageMapper (&mappers)[2])
       : accumulator_(accumulator), plan_(plan), mappers_(mappers) {}
 
   void scan_whole(const Box& panel, const Box& /*following*/) {
@@ -109,7 +111,8 @@ class RowWorker {
     if constexpr (!A::kOrdered) {
       LocalStateArray<State, Lane, 2 * kScanWidth> lanes;
       lanes.template set<Vector>(0, even), lanes.template set<Vector>(kScanWidth, odd);
-      for (int j = 1; j < 2 * kScanWidth; ++j) accumulator.merge(total, lanes.template get<Lane>(j));
+      for (int j = 1; j < 2 * kScanWidth; ++j)
+        accumulator.merge(total, lanes.template get<Lane>(j));
     }
     for (; i < length; ++i) accumulator.add(total, load<Lane>(from + i));
     return total;

@@ -8,28 +8,32 @@
 #pragma once
 
 #include "core/context.h"
-#include "cpu/panels.h"
 #include "cpu/memory/stage.h"
+#include "cpu/panels.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 inline constexpr int64_t kRowsTogether = 16;  // in a row scan: a cache line of floats across them
 inline constexpr int64_t kScanLanes = 2048;   // in a panel, at most, so that its cursors stay in L1
-inline constexpr int64_t kLongLine = 256;  // from here, walking a line costs less than transposing it
-inline constexpr int64_t kShortRow = 32;   // up to here, it does not pay for a panel of its own
+inline constexpr int64_t kLongLine =
+    256;  // from here, walking a line costs less than transposing it
+inline constexpr int64_t kShortRow = 32;  // up to here, it does not pay for a panel of its own
 
 // Where the input and the result run along different axes, a panel is a tile of both, which uses
 // whole cache lines of each.
 inline constexpr int64_t kCrossedRows = 16, kCrossedColumns = 64;
 
 // The elements of a tile, whose operands have to fit in L1 together.
-inline constexpr int64_t kScanTileBytes = 16 << 10, kSmallestScanTile = 1024, kLargestScanTile = 4096;
-inline constexpr int64_t kTileStepUnit = 16;  // a cache line of floats, and whole transposed squares
+inline constexpr int64_t kScanTileBytes = 16 << 10, kSmallestScanTile = 1024,
+                         kLargestScanTile = 4096;
+inline constexpr int64_t kTileStepUnit =
+    16;  // a cache line of floats, and whole transposed squares
 
 inline constexpr int64_t kChunkBytes = 128 << 10;  // so that L2 still has it for the second pass
 inline constexpr int64_t kEnoughPanels = 8;        // to share out without cutting the lines
 inline constexpr int64_t kNarrowestStrip = 128;    // of columns that a thread reads at full speed
-// A lone line that steps fast is scanned whole up to this many stretches: totals cost a second pass.
+// A lone line that steps fast is scanned whole up to this many stretches: totals cost a second
+// pass.
 inline constexpr int64_t kStretchesToShare = 8;
 
 // `rows` is how many lines it takes to hide the latency of a step.
@@ -49,14 +53,16 @@ inline Panels whole_lines(const Plan& plan, int64_t rows, Context& context) {
   const int64_t row = panels.steps.size * columns.size;
   if (columns.size >= kWideColumns && (row > kLongLine || panels.rest.rank() == 0)) {
     panels.inner = columns;
-    panels.inner_block =
-        in == out ? strip_width(columns.size, panels.rest.count(), kScanLanes, context) : kCrossedColumns;
+    panels.inner_block = in == out
+                             ? strip_width(columns.size, panels.rest.count(), kScanLanes, context)
+                             : kCrossedColumns;
     return panels;
   }
   panels.outer = columns;
   panels.outer_block = kScanLanes / kFewestRows;
   panels.inner = panels.take_rows();
-  if ((rows == 1 || panels.inner.size * columns.size < kFewestRows) && row > kShortRow) return panels;
+  if ((rows == 1 || panels.inner.size * columns.size < kFewestRows) && row > kShortRow)
+    return panels;
   panels.inner_block = clamp(kStageElements / row / kFewestRows * kFewestRows, kFewestRows,
                              kScanLanes / min(columns.size, panels.outer_block));
   return panels;
@@ -65,8 +71,8 @@ inline Panels whole_lines(const Plan& plan, int64_t rows, Context& context) {
 // Whether to scan across lanes. This decides the rounding, so the results' layout has no say.
 inline bool suits_row_scan(ScanOptions options, const Plan& plan) {
   const Axis& steps = plan.along[0];
-  return plan.phase == Phase::Whole && !options.skips_nan && !options.exclusive && steps.stride[kResult] > 0 &&
-         plan.kept.faster_than(steps, kInput) < 0 &&
+  return plan.phase == Phase::Whole && !options.skips_nan && !options.exclusive &&
+         steps.stride[kResult] > 0 && plan.kept.faster_than(steps, kInput) < 0 &&
          (steps.size >= kLongLine || plan.kept.count() <= kRowsTogether);
 }
 
@@ -104,7 +110,8 @@ struct Chunks {
              steps.size >= (steps_are_slow || columns.size > 1 ? 2 : kStretchesToShare) * stretch;
     }
     if (lines.count() < kFewestRows)
-      return steps.size * columns.size >= (steps_are_slow ? kLongLine : kStageElements) && steps.size >= kLongLine;
+      return steps.size * columns.size >= (steps_are_slow ? kLongLine : kStageElements) &&
+             steps.size >= kLongLine;
     return lines.count() < kFewestRows * kEnoughPanels && steps.size >= kFewestRows * stretch;
   }
 

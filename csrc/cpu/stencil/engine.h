@@ -1,5 +1,6 @@
-// The CPU's stencil engine. The result is written in memory order, a block at a time. Within a block, each piece of
-// the dim is an elementwise map of shifted views of the input, whichever way the dim runs.
+// The CPU's stencil engine. The result is written in memory order, a block at a time. Within a
+// block, each piece of the dim is an elementwise map of shifted views of the input, whichever way
+// the dim runs.
 #pragma once
 
 #include "core/stencil.h"
@@ -156,7 +157,7 @@ class StencilWorker {
   }
 
   DIMWISE_HOT_LOOP static void write_rows(const S stencil, int64_t position, const Tiles tiles,
-                                     int64_t rows, int64_t width) {
+                                          int64_t rows, int64_t width) {
     // Only the last tap is new to the cache. With just two, the processor's own prefetch is enough.
     const Tile<const Element> last = tiles.taps[kTaps - 1];
     [[maybe_unused]] const int64_t onward =
@@ -173,7 +174,8 @@ class StencilWorker {
         DIMWISE_UNROLL
         for (int k = 0; k < kSides; ++k) {
           const Side* const row = tiles.sides[k].data + r * tiles.sides[k].pitch;
-          sides[k] = tiles.one_side_a_row ? Sides(load<ComputeType<Side>>(row)) : load<Sides>(row + j);
+          sides[k] =
+              tiles.one_side_a_row ? Sides(load<ComputeType<Side>>(row)) : load<Sides>(row + j);
         }
         return stencil.apply(position, x, sides);
       } else {

@@ -1,10 +1,10 @@
-// The GPU's reduce engine. Each team summarises one part of its slices; if there are several parts, a second
-// kernel merges them in a fixed order.
+// The GPU's reduce engine. Each team summarises one part of its slices; if there are several parts,
+// a second kernel merges them in a fixed order.
 #pragma once
 
+#include "core/saved_state.h"
 #include "cuda/access.h"
 #include "cuda/collectives.h"
-#include "core/saved_state.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -69,11 +69,12 @@ struct ReduceJob {
   // Adds `length` elements that are `step` steps apart. pick(packs, i) finds the i-th.
   template <int U, int N, class Pick>
   __device__ __forceinline__ void add(State& state, const Batch<U, N>& batch, int length,
-                                         const Offsets& at, int64_t step, const Pick& pick) const {
-    add_block(accumulator, state, block_of(
-                              length, [&](int i) { return convert<Lane>(pick(batch.values, i)); },
-                              [&](int i) { return convert<Lane>(pick(batch.weights, i)); },
-                              NoPrefetch{}, {first_position + at[kSecondInput], step * layout.steps.stride[kSecondInput]}));
+                                      const Offsets& at, int64_t step, const Pick& pick) const {
+    add_block(accumulator, state,
+              block_of(
+                  length, [&](int i) { return convert<Lane>(pick(batch.values, i)); },
+                  [&](int i) { return convert<Lane>(pick(batch.weights, i)); }, NoPrefetch{},
+                  {first_position + at[kSecondInput], step * layout.steps.stride[kSecondInput]}));
   }
 
   // Out of line, since it runs once a slice and the kernels can share it.
@@ -151,7 +152,7 @@ DIMWISE_KERNEL reduce_rows(const __grid_constant__ ReduceJob<A> job) {
         DIMWISE_UNROLL
         for (int u = 0; u < U; ++u) {
           job.add(state, batch, N, moved(at, steps, u * depth * N), 1,
-                     [u](const auto& packs, int i) { return packs[u].at[i]; });
+                  [u](const auto& packs, int i) { return packs[u].at[i]; });
         }
       } else {
         job.add(state, batch, U * N, at, 1, in_order);
@@ -199,7 +200,7 @@ DIMWISE_KERNEL reduce_columns(const __grid_constant__ ReduceJob<A> job) {
       for (int n = 0; n < N; ++n) {
         if (n >= mine.columns) continue;
         job.add(states[n], batch, U, at, depth,
-                   [n](const auto& rows, int i) { return rows[i].at[n]; });
+                [n](const auto& rows, int i) { return rows[i].at[n]; });
       }
     }
     DIMWISE_NO_UNROLL
@@ -211,7 +212,7 @@ DIMWISE_KERNEL reduce_columns(const __grid_constant__ ReduceJob<A> job) {
       DIMWISE_NO_UNROLL
       for (int n = 0; n < N; ++n, batch.shift(), rotate(states)) {
         job.add(states[0], batch, 1, at, depth,
-                   [](const auto& rows, int) { return rows[0].at[0]; });
+                [](const auto& rows, int) { return rows[0].at[0]; });
       }
     }
   });
@@ -232,8 +233,9 @@ DIMWISE_KERNEL merge_parts(const __grid_constant__ ReduceJob<A> job) {
        part += job.mergers.depth) {
     const int64_t saved = at[kInput] + part * job.layout.steps.stride[kInput];
     job.accumulator.merge(
-        state, job.partials ? job.partials[slice * job.grid.parts + part]
-                            : load_state(job.accumulator, words_at(job.layout.operands[kInput], saved)));
+        state, job.partials
+                   ? job.partials[slice * job.grid.parts + part]
+                   : load_state(job.accumulator, words_at(job.layout.operands[kInput], saved)));
   }
   state = merge_team(job.accumulator, state, job.mergers);
   if (active && job.mergers.along() == 0) job.finish(state, at);
@@ -249,8 +251,7 @@ void reduce(const A& accumulator, const Plan& plan, Context& context) {
   const Axis steps = reduced.take(0), columns = kept.take(kept.faster_than(steps, kInput));
   const bool rows = columns.size == 1;
   const int64_t runs = reduced.count(), run_units = rows ? ceil_div(steps.size, N) : steps.size;
-  const int64_t units = runs * run_units,
-                packs = ceil_div(columns.size, ReduceJob<A>::kColumns);
+  const int64_t units = runs * run_units, packs = ceil_div(columns.size, ReduceJob<A>::kColumns);
 
   Grid grid{.teams = {}, .lines = kept.count()};
   grid.teams.width = power_of_two_above(packs, kWarp);
@@ -265,8 +266,16 @@ void reduce(const A& accumulator, const Plan& plan, Context& context) {
   const int64_t tile = int64_t{grid.teams.depth} * 2 * kPacksInFlight;
   const int64_t part_units = grid.cut(ceil_div(units, tile)) * tile;
 
-  ReduceJob<A> job{
-      {plan, steps, columns, kept}, accumulator, grid, runs, run_units, part_units, nullptr, {}, plan.phase, plan.first_position};
+  ReduceJob<A> job{{plan, steps, columns, kept},
+                   accumulator,
+                   grid,
+                   runs,
+                   run_units,
+                   part_units,
+                   nullptr,
+                   {},
+                   plan.phase,
+                   plan.first_position};
   job.layout.add_reduced(reduced);
   const int64_t slices = plan.kept.count();
   if (reads_states(plan)) {
@@ -277,10 +286,8 @@ void reduce(const A& accumulator, const Plan& plan, Context& context) {
     job.partials = static_cast<State*>(context.scratch(slices * grid.parts * sizeof(State)));
     job.mergers.depth = power_of_two_above(grid.parts / kPartsPerMerger, tuned.block_threads);
   }
-  launch(rows ? reduce_rows<A> : reduce_columns<A>, grid.blocks(), job,
-         context.stream());
-  if (grid.parts > 1)
-    launch(merge_parts<A>, job.mergers.blocks_for(slices), job, context.stream());
+  launch(rows ? reduce_rows<A> : reduce_columns<A>, grid.blocks(), job, context.stream());
+  if (grid.parts > 1) launch(merge_parts<A>, job.mergers.blocks_for(slices), job, context.stream());
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -1,5 +1,6 @@
-// The GPU's scan engine. A team walks its part of a line a tile at a time, and each thread has a short stretch of
-// the tile: it totals that, learns what comes before it from the team, and scans it.
+// The GPU's scan engine. A team walks its part of a line a tile at a time, and each thread has a
+// short stretch of the tile: it totals that, learns what comes before it from the team, and scans
+// it.
 //
 // Lines that are cut into parts take three launches: the parts' totals, a scan of those, and the
 // scan itself. That reads the input twice, but no block ever waits for another, so it cannot hang.
@@ -7,10 +8,10 @@
 
 #include <algorithm>
 
+#include "core/saved_state.h"
 #include "cuda/access.h"
 #include "cuda/collectives.h"
 #include "cuda/scan/row_mover.h"
-#include "core/saved_state.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -115,8 +116,8 @@ struct ScanJob {
 
   // Scans the first `count` of the K steps that the thread holds of column n.
   template <int K, class Held>
-  __device__ __forceinline__ void scan_stretch(const Assignment& mine, int n, int count, State& carry,
-                                               Held& held) const {
+  __device__ __forceinline__ void scan_stretch(const Assignment& mine, int n, int count,
+                                               State& carry, Held& held) const {
     const auto term = [&](int k) {
       const Lane x = convert<Lane>(held.values(k, n));
       if constexpr (HasIdentity<A>) {
@@ -288,7 +289,15 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
   const int64_t packs = ceil_div(columns.size, Job::kColumns),
                 stretches = ceil_div(steps.size, stretch);
 
-  Job job{{plan, steps, columns, kept}, accumulator, options, {.teams = {}, .lines = kept.count()}, 0, nullptr, {}, plan.phase, false};
+  Job job{{plan, steps, columns, kept},
+          accumulator,
+          options,
+          {.teams = {}, .lines = kept.count()},
+          0,
+          nullptr,
+          {},
+          plan.phase,
+          false};
   const int64_t slices = plan.kept.count();
   if (plan.phase == Phase::Merge)
     return launch(scan_totals<A>, job.folders.blocks_for(slices), job, context.stream());

@@ -1,10 +1,10 @@
-// The GPU's stencil engine. A team writes one span of the result's fastest axis. The taps that neighbouring results
-// share are served by the caches, so memory is read once and written once.
+// The GPU's stencil engine. A team writes one span of the result's fastest axis. The taps that
+// neighbouring results share are served by the caches, so memory is read once and written once.
 #pragma once
 
+#include "core/stencil.h"
 #include "cuda/access.h"
 #include "cuda/geometry.h"
-#include "core/stencil.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -35,8 +35,8 @@ struct StencilJob {
   // tap(k) gives the k-th tap. The sides are `shift` elements on from those of `position`.
   template <class Taps>
   __device__ __forceinline__ Result result_at(int64_t position, const Taps& tap,
-                                          [[maybe_unused]] const Offsets& corner,
-                                          [[maybe_unused]] int64_t shift) const {
+                                              [[maybe_unused]] const Offsets& corner,
+                                              [[maybe_unused]] int64_t shift) const {
     Lane x[kTaps];
     DIMWISE_UNROLL
     for (int k = 0; k < kTaps; ++k) x[k] = convert<Lane>(tap(k));

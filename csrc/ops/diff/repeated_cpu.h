@@ -2,21 +2,22 @@
 // once per order.
 #pragma once
 
-#include "simd/load_store.h"
 #include "cpu/panels.h"
 #include "ops/diff/stencil.h"
+#include "simd/load_store.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 template <class T>
 void repeated_diff(const DiffCall& call, const Plan& plan, Context& context) {
   constexpr int64_t kWindowElements = 4096;  // which stay in L1 from one pass to the next
-  constexpr int64_t kLinesTogether = 32;      // a few vectors of them
+  constexpr int64_t kLinesTogether = 32;     // a few vectors of them
   Panels panels(plan);
   panels.steps = plan.along[0];
   const int64_t order = call.order, length = panels.steps.size;
   const int64_t results =
-      min(length, max(kWindowToOrder * order, kWindowElements / (plan.kept.count() > kFewestRows ? kLinesTogether : 1)));
+      min(length, max(kWindowToOrder * order,
+                      kWindowElements / (plan.kept.count() > kFewestRows ? kLinesTogether : 1)));
   panels.inner = panels.take_rows();
   panels.inner_block = clamp(kWindowElements / (results + order), int64_t{1}, panels.inner.size);
 

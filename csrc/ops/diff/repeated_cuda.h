@@ -71,9 +71,9 @@ void repeated_diff(const DiffCall& call, const Plan& plan, Context& context) {
   // Short rows go side by side too, so that a block has enough to do.
   const int faster = kept.faster_than(steps, kInput);
   const Axis columns = kept.take(max(faster, 0));
-  const int64_t results = min(
-      steps.size,
-      max(kWindowToOrder * call.order, window_elements / (faster < 0 ? 1 : min(columns.size, int64_t{kWarp}))));
+  const int64_t results =
+      min(steps.size, max(kWindowToOrder * call.order,
+                          window_elements / (faster < 0 ? 1 : min(columns.size, int64_t{kWarp}))));
   const int64_t lanes = clamp(window_elements / (results + call.order), int64_t{1}, columns.size);
   const int64_t windows = ceil_div(steps.size, results), strips = ceil_div(columns.size, lanes);
   const int64_t tasks = windows * strips * kept.count();

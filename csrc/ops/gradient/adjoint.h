@@ -79,7 +79,9 @@ struct UnevenAdjoint : FivePoints {
 
   uint64_t side_sign;
 
-  DIMWISE_INLINE Tap side(int64_t i, int k) const { return {GradientCall::kCoordinates, tap(i, k).position}; }
+  DIMWISE_INLINE Tap side(int64_t i, int k) const {
+    return {GradientCall::kCoordinates, tap(i, k).position};
+  }
 
   template <class V, class C>
   DIMWISE_INLINE V apply(int64_t i, const V (&g)[5], const C (&at)[5]) const {

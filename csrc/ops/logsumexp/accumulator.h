@@ -1,4 +1,5 @@
-// log(sum(exp(x))). For narrow types only the sum itself is in float64, and the terms are in float32.
+// log(sum(exp(x))). For narrow types only the sum itself is in float64, and the terms are in
+// float32.
 #pragma once
 
 #include "ops/logsumexp/exp_sum.h"
@@ -44,7 +45,8 @@ struct LogSumExp : ExpSum<T, Exponents> {
       if constexpr (is_double_precision<T>) {
         all(stays) ? state.rest.add(exp<true>(ahead)) : this->merge(state, {x, {}});
       } else {
-        const V sum = plus_narrow(state.rest.high, narrow_exp(narrowed(x), narrowed(state.lead)), 0);
+        const V sum =
+            plus_narrow(state.rest.high, narrow_exp(narrowed(x), narrowed(state.lead)), 0);
         if (!all(stays)) this->merge(state, {x, {}});
         state.rest.high = select(stays, sum, state.rest.high);
       }
@@ -120,7 +122,8 @@ struct LogSumExp : ExpSum<T, Exponents> {
     Narrow last_ties(0);
     DIMWISE_UNROLL_ON_GPU
     for (; i < block.length; ++i) rest = rest + widened(term(i, i, last_ties), 0);
-    state.rest.add(mul_add(rest, V(1 / kNarrowExpScale), total(ties) + widened(last_ties, 0) - counted));
+    state.rest.add(
+        mul_add(rest, V(1 / kNarrowExpScale), total(ties) + widened(last_ties, 0) - counted));
   }
 };
 

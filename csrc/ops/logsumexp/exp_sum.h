@@ -86,7 +86,8 @@ struct ExpSum {
   }
 
   // Lets the largest term of a block take the lead. Gives 1 where it does, and so is in the sum
-  // already. The block's terms that equal the lead are counted apart, so that this comes off exactly.
+  // already. The block's terms that equal the lead are counted apart, so that this comes off
+  // exactly.
   template <class V>
   DIMWISE_INLINE Component<V> challenge(State<V>& state, const Component<V>& top) const {
     using Real = Component<V>;

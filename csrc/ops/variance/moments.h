@@ -1,8 +1,8 @@
 // The moments behind a variance, in one pass.
 //
-// Values are summed as distances from a pivot, a short block at a time, and between blocks the pivot
-// moves to the mean so far. So the squares are never much larger than the variance they add up to,
-// whatever the offset, and there is at most one division per block.
+// Values are summed as distances from a pivot, a short block at a time, and between blocks the
+// pivot moves to the mean so far. So the squares are never much larger than the variance they add
+// up to, whatever the offset, and there is at most one division per block.
 #pragma once
 
 #include "core/block.h"
@@ -30,7 +30,7 @@ struct WeightSums {
 template <class T, class V, Weights W>
 struct Moments {
   V pivot;
-  V distances;        // the sum of x - pivot
+  V distances;          // the sum of x - pivot
   SumOf<T, V> squares;  // the sum of (x - pivot)^2
   // Only given weights can be fractions, which round as they add up.
   std::conditional_t<are_given<W>, WeightSums<T, V>, PlainSum<V>> weight;
@@ -94,7 +94,8 @@ struct Moments {
             pairs[chain] = mul_add(mass[chain], block.weight(i), pairs[chain]);
           mass[chain] = mass[chain] + block.weight(i);
         }
-        sum[chain] = is_double_precision<T> ? sum[chain] + pull : add_on_multiplier(sum[chain], pull);
+        sum[chain] =
+            is_double_precision<T> ? sum[chain] + pull : add_on_multiplier(sum[chain], pull);
         square[chain] = mul_add(pull, distance, square[chain]);
       });
       if constexpr (are_given<W>) {
@@ -111,7 +112,8 @@ struct Moments {
   DIMWISE_INLINE void choose_pivot(const Block& block) {
     const V length = V(double(block.length));
     // With digits to spare, it is enough to move the pivot whenever the count doubles.
-    if (!is_double_precision<T> && !any(count() + length >= floor_to_power_of_two(count()) * 2)) return;
+    if (!is_double_precision<T> && !any(count() + length >= floor_to_power_of_two(count()) * 2))
+      return;
     if (any(count() > V(0))) {
       move_pivot(any(count() < length) ? first_pivot(block) : mean());
     } else {
@@ -167,7 +169,8 @@ struct Moments {
 };
 
 template <class T, class V, Weights W>
-using RealMoments = InRange<T, Moments<std::conditional_t<is_double_precision<T>, double, float>, V, W>, V>;
+using RealMoments =
+    InRange<T, Moments<std::conditional_t<is_double_precision<T>, double, float>, V, W>, V>;
 
 template <class T, Weights W>
 struct ComplexMoments {
