@@ -17,14 +17,14 @@ void transpose_planes(void* to, const void* from, const CopyLoops& loops, Lookah
 }
 
 void transpose_loops(void* to, const void* from, int64_t element_size, const CopyLoops& loops,
-                    Lookahead& ahead) {
+                     Lookahead& ahead) {
   if (element_size == 1) return transpose_planes<uint8_t>(to, from, loops, ahead);
   if (element_size == 2) return transpose_planes<uint16_t>(to, from, loops, ahead);
   if (element_size == 4) return transpose_planes<uint32_t>(to, from, loops, ahead);
   transpose_planes<uint64_t>(to, from, loops, ahead);
 }
 
-constexpr int64_t kMostInTwoSteps = 4096;
+constexpr int64_t kMostInTwoSteps = 4096;  // elements, so that the buffer between stays in L1
 
 // A cast and a transposition, each on vectors. The narrower type is the one transposed, unless it
 // is a single byte, which would take 16 rows at a time.

@@ -2,16 +2,17 @@
 // not pay for either.
 #pragma once
 
+#include "core/accumulator.h"
 #include "cpu/memory/stage.h"
-#include "simd/complex.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-template <class Scanner, int64_t Lanes, int64_t Capacity>
+template <class A, int64_t Lanes, int64_t Capacity>
 class TileRewriter {
-  using Element = typename Scanner::Element;
-  using Lane = std::conditional_t<is_one_of<Element, Half, BFloat16, float>, float, ComputeType<Element>>;
-  static Element identity() { return convert<Element>(Scanner::kIdentity); }
+  using Element = ElementOf<A>;
+  using Lane =
+      std::conditional_t<is_one_of<Element, Half, BFloat16, float>, float, ComputeType<Element>>;
+  static Element identity() { return convert<Element>(A::kIdentity); }
 
  public:
   DIMWISE_HOT_LOOP Tile<const Element> without_nan(Tile<const Element> from, const Box& box) {

@@ -1,8 +1,8 @@
 // The moments behind a variance, in one pass.
 //
-// Values are summed as distances from a pivot, a short block at a time, and between blocks the pivot
-// moves to the mean so far. So the squares are never much larger than the variance they add up to,
-// whatever the offset, and there is at most one division per block.
+// Values are summed as distances from a pivot, a short block at a time, and between blocks the
+// pivot moves to the mean so far. So the squares are never much larger than the variance they add
+// up to, whatever the offset, and there is at most one division per block.
 #pragma once
 
 #include "core/block.h"
@@ -29,14 +29,14 @@ struct WeightSums {
 // Of values of type T, which is float (for any narrower type too) or double.
 template <class T, class V, Weights W>
 struct Moments {
+  V pivot;
+  V distances;          // the sum of x - pivot
+  SumOf<T, V> squares;  // the sum of (x - pivot)^2
   // Only given weights can be fractions, which round as they add up.
   std::conditional_t<are_given<W>, WeightSums<T, V>, PlainSum<V>> weight;
-  V pivot;
-  V distances;        // the sum of x - pivot
-  SumOf<T, V> squares;  // the sum of (x - pivot)^2
 
   DIMWISE_INLINE static Moments empty() {
-    return {decltype(weight)::of(V(0)), V(0), V(0), SumOf<T, V>::of(V(0))};
+    return {V(0), V(0), SumOf<T, V>::of(V(0)), decltype(weight)::of(V(0))};
   }
 
   DIMWISE_INLINE V count() const { return weight.value(); }
@@ -55,7 +55,7 @@ struct Moments {
       choose_pivot(block.again());
       add(block);
     } else {
-      absorb_weighted(block);
+      add_weighted(block);
     }
   }
 
@@ -94,7 +94,8 @@ struct Moments {
             pairs[chain] = mul_add(mass[chain], block.weight(i), pairs[chain]);
           mass[chain] = mass[chain] + block.weight(i);
         }
-        sum[chain] = is_double_precision<T> ? sum[chain] + pull : add_on_multiplier(sum[chain], pull);
+        sum[chain] =
+            is_double_precision<T> ? sum[chain] + pull : add_on_multiplier(sum[chain], pull);
         square[chain] = mul_add(pull, distance, square[chain]);
       });
       if constexpr (are_given<W>) {
@@ -111,7 +112,8 @@ struct Moments {
   DIMWISE_INLINE void choose_pivot(const Block& block) {
     const V length = V(double(block.length));
     // With digits to spare, it is enough to move the pivot whenever the count doubles.
-    if (!is_double_precision<T> && !any(count() + length >= floor_to_power_of_two(count()) * 2)) return;
+    if (!is_double_precision<T> && !any(count() + length >= floor_to_power_of_two(count()) * 2))
+      return;
     if (any(count() > V(0))) {
       move_pivot(any(count() < length) ? first_pivot(block) : mean());
     } else {
@@ -137,7 +139,7 @@ struct Moments {
   // Any element may outweigh all the others, so no pivot is safe beforehand. If the pivot turns out
   // to be too far from the mean, the block is redone from that mean, which gains 50 bits a time.
   template <class Block>
-  DIMWISE_INLINE void absorb_weighted(const Block& block) {
+  DIMWISE_INLINE void add_weighted(const Block& block) {
     constexpr double kMostCancelled = is_double_precision<T> ? 0.5 : 1 - 0x1p-10;
     const Moments before = *this;
     for (int tries_left = 2048 / 50;; --tries_left) {
@@ -167,7 +169,8 @@ struct Moments {
 };
 
 template <class T, class V, Weights W>
-using RealMoments = InRange<T, Moments<std::conditional_t<is_double_precision<T>, double, float>, V, W>, V>;
+using RealMoments =
+    InRange<T, Moments<std::conditional_t<is_double_precision<T>, double, float>, V, W>, V>;
 
 template <class T, Weights W>
 struct ComplexMoments {
