@@ -2,6 +2,7 @@
 
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 
+#include "glue/autograd/autograd.h"
 #include "glue/forms/library.h"
 
 namespace dimwise {
@@ -15,6 +16,14 @@ class Stored final : public Call {
 
   void run(at::TensorList results) const override { results[0].copy_(meta.self()); }
 };
+
+ByArgument stored_backward(const Record& /*call*/, const Results& grads) {
+  return {{"self", grads[0]}};
+}
+
+Results stored_forward(const Record& /*call*/, const ByArgument& tangents) {
+  return {tangents["self"].clone()};
+}
 
 }  // namespace
 
@@ -34,6 +43,10 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .extent = Extent::Elementwise,
              .is_private = true},
             describe_as<Stored>());
+}
+
+TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
+  differentiate(library, {"_stored"}, {stored_backward, stored_forward});
 }
 
 }  // namespace dimwise
