@@ -176,7 +176,7 @@ void expand_to_differentiate(torch::Library& library, Names ops, Expansion expan
     const Arguments described(op, Part::current() ? of_part : values);
     const std::unique_ptr<Call> call = meta_function_of(op)(described);
     // A private op expands to ATen's, and a public one to a private one.
-    const bool is_private = arguments.name()[0] == '_';
+    const bool is_private = arguments.traits().is_private;
     if (is_private) store_tensors(values);
     Results results = expansion(arguments);
     results.resize(call->meta.results.size());

@@ -63,9 +63,7 @@ Tensor positions_along(int64_t dim, const c10::SymInt& length, int64_t rank,
 }
 
 Slices::Slices(const Record& call) : call_(call) {
-  const at::DimVector given = call.dims().value_or(at::DimVector());
-  dims_ = dims_in(given.empty() ? DimSet().set() : wrap_dims(call.name(), given, call.rank()),
-                  call.rank());
+  dims_ = dims_in(call.reduced_dims(call.rank()), call.rank());
 }
 
 Tensor Slices::spread(Tensor result) const {

@@ -48,8 +48,8 @@ struct Normalized {
   Tensor norm, divisor, is_clamped;
 
   explicit Normalized(const Record& call) : norm(unrounded_norm(call, true)) {
-    divisor = norm.clamp_min(call.real("eps", 0));
-    is_clamped = norm.lt(call.real("eps", 0));
+    divisor = norm.clamp_min(call.real("eps"));
+    is_clamped = norm.lt(call.real("eps"));
   }
 };
 

@@ -39,7 +39,7 @@ Results as_moments(const Arguments& call) {
 }
 
 Tensor freedom_of(const Record& call, const Tensor& count) {
-  const double correction = call.real("correction", 1);
+  const double correction = call.real("correction");
   const Input* const weights = call.input("weights");
   const double least = correction * (1 + (weights ? rounding_of_weights(weights->dtype) : 0));
   return weights ? replaced(count - correction, count.le(least), 0)
