@@ -1,4 +1,4 @@
-// A block: the few elements of a slice that a loop hands to a reducer at a time.
+// A block: the few elements of a slice that the reduce engine hands to an accumulator at a time.
 #pragma once
 
 #include "simd/complex.h"
@@ -8,7 +8,7 @@ namespace dimwise::DIMWISE_TARGET {
 inline constexpr int kLongestBlock = 256;
 inline constexpr int kElementsPerPrefetch = 4;
 
-// Where a block's elements come in their slice, for a reducer that gives indices.
+// Where a block's elements come in their slice, for an accumulator that gives indices.
 struct Positions {
   int64_t first, step;
 };
@@ -21,8 +21,8 @@ template <class Load, class Weight, class Prefetch>
 struct Block {
   int length;
   Load load;
-  Weight weight;  // weight(i), for a reducer that takes weights
-  Prefetch prefetch;      // lets the loop fetch ahead, once in every kElementsPerPrefetch
+  Weight weight;      // weight(i), for an accumulator that takes weights
+  Prefetch prefetch;  // lets the loop fetch ahead, once in every kElementsPerPrefetch
   Positions positions;
 
   DIMWISE_INLINE auto operator()(int i) const { return load(i); }
@@ -45,7 +45,8 @@ struct Block {
   DIMWISE_INLINE void for_range(int first, int end, const F& f) const {
     const int fours = end & ~3;
     DIMWISE_UNROLL_ON_GPU
-    for (int i = first; i < fours; i += 4) prefetch(), f(0, i), f(1, i + 1), f(0, i + 2), f(1, i + 3);
+    for (int i = first; i < fours; i += 4)
+      prefetch(), f(0, i), f(1, i + 1), f(0, i + 2), f(1, i + 3);
     DIMWISE_UNROLL_ON_GPU
     for (int i = fours; i < end; ++i) f(0, i);
   }
@@ -75,7 +76,7 @@ struct Block {
     for (int first = 0; first < length; first += batch) f(first, min(first + batch, length));
   }
 
-  // The same block, for a pass other than the one that ticks.
+  // The same block, for a pass other than the one that prefetches.
   DIMWISE_INLINE Block<Load, Weight, NoPrefetch> again() const {
     return {length, load, weight, {}, positions};
   }
@@ -90,17 +91,25 @@ struct Block {
 };
 
 template <class Load, class Weight, class Prefetch>
-DIMWISE_INLINE Block<Load, Weight, Prefetch> block_of(int length, Load load, Weight weight, Prefetch prefetch,
-                                              Positions positions) {
+DIMWISE_INLINE Block<Load, Weight, Prefetch> block_of(int length, Load load, Weight weight,
+                                                      Prefetch prefetch, Positions positions) {
   return {length, load, weight, prefetch, positions};
 }
+
+template <class V>
+struct Repeated {
+  V value;
+  DIMWISE_INLINE V operator()(int /*i*/) const { return value; }
+};
+template <class V>
+using BlockOfOne = Block<Repeated<V>, Repeated<V>, NoPrefetch>;
 
 enum class Weights : uint8_t { Equal, NotNan, Given, GivenNotNan };
 
 template <Weights W>
 inline constexpr bool are_given = W == Weights::Given || W == Weights::GivenNotNan;
-template <class Reducer>
-inline constexpr bool takes_weights = requires { requires are_given<Reducer::kWeights>; };
+template <class T, Weights W>
+using InputsWith = std::conditional_t<are_given<W>, Types<T, T>, Types<T>>;
 
 // The block with real weights, and with 0 for each value that has no weight.
 template <Weights W, class Block>
@@ -108,10 +117,10 @@ DIMWISE_INLINE auto weighed(const Block& block) {
   using Real = Component<decltype(block(0))>;
   if constexpr (W == Weights::NotNan) {
     return block.with([&block](int i) { return zero_if(is_nan(block(i)), block(i)); },
-                    [&block](int i) { return zero_if(is_nan(block(i)), Real(1)); });
+                      [&block](int i) { return zero_if(is_nan(block(i)), Real(1)); });
   } else if constexpr (W == Weights::Given) {
     return block.with([&block](int i) { return zero_if(is_zero(block.weight(i)), block(i)); },
-                    [&block](int i) { return real(block.weight(i)); });
+                      [&block](int i) { return real(block.weight(i)); });
   } else if constexpr (W == Weights::GivenNotNan) {
     return block.with(
         [&block](int i) { return zero_if(is_nan(block(i)) | is_zero(block.weight(i)), block(i)); },
