@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+import cpu_kernels
 import dimwise
 from cases import Case, as_tuple, load_cases
 from peers import PEERS, installed_peers, peers_for
@@ -68,7 +69,7 @@ def instruction_sets(case: Case, rounds: int) -> dict[str, float | None]:
     best, *others = dimwise._C.available_instruction_sets
 
     def call_with(name: str) -> None:
-        dimwise._C.substitute_cpu_kernels(dimwise._C.kernels_of[name])
+        cpu_kernels.substitute(cpu_kernels.of_instruction_set(name))
         call(x)
 
     times = race({name: partial(call_with, name) for name in (best, *others)}, rounds)

@@ -17,7 +17,12 @@
 #include "cuda/reduce/engine.h"
 #include "cuda/scan/engine.h"
 #include "cuda/stencil/engine.h"
-#include "math/reducers.h"
+#include "ops/diff/stencil.h"
+#include "ops/extreme/indexed.h"
+#include "ops/gradient/stencil.h"
+#include "ops/logsumexp/running.h"
+#include "ops/sum/running.h"
+#include "ops/variance/accumulator.h"
 
 namespace dimwise::DIMWISE_TARGET {
 namespace {
@@ -137,58 +142,58 @@ namespace op {
 template <class T>
 struct sum : Reduces<T> {
   static void run(int64_t length, Plan& plan, Card& card) {
-    run_reducer(Summation<T>{double(length), false}, plan, card);
+    reduce(Sum<T>{double(length), false}, plan, card);
   }
 };
 template <class T>
 struct var : Reduces<T> {
   static void run(int64_t length, Plan& plan, Card& card) {
-    run_reducer(Variance<T>{double(length), 1, false, false, 0}, plan, card);
+    reduce(Variance<T>{double(length), 1, false, false, 0}, plan, card);
   }
 };
 template <class T>
 struct logsumexp : Reduces<T> {
   static void run(int64_t /*length*/, Plan& plan, Card& card) {
-    run_reducer(LogSumExp<T>{}, plan, card);
+    reduce(LogSumExp<T>{}, plan, card);
   }
 };
 template <class T>
 struct argmax : Reduces<T, int64_t> {
   static void run(int64_t /*length*/, Plan& plan, Card& card) {
-    plan.along[0].stride.of[kPosition] = 1;
-    run_reducer(ArgExtreme<T>{false, false, false}, plan, card);
+    plan.along[0].stride.of[kSecondInput] = 1;
+    reduce(ArgExtreme<T>{{true, false}, false, false}, plan, card);
   }
 };
 template <class T>
 struct cumsum : Walks<T> {
   static void run(int64_t /*length*/, Plan& plan, Card& card) {
-    run_scanner(Cumsum<T>{}, {Scan::Sum, dtype_of<T>}, plan, card);
+    scan(RunningSum<T>{}, {}, plan, card);
   }
 };
 template <class T>
 struct logcumsumexp : Walks<T> {
   static void run(int64_t /*length*/, Plan& plan, Card& card) {
-    run_scanner(Logcumsumexp<T>{}, {Scan::LogSumExp, dtype_of<T>}, plan, card);
+    scan(RunningLogSumExp<T>{}, {}, plan, card);
   }
 };
 template <class T>
 struct cummax : Walks<T> {
   static void run(int64_t length, Plan& plan, Card& card) {
     card.indices.reserve(plan.kept.count() * length * sizeof(int64_t));
-    plan.operands[kSecondResult] = {card.indices.data, DType::Int64};
-    run_scanner(Cumextreme<T, true>{0, 0}, {Scan::Max, dtype_of<T>}, plan, card);
+    plan.operands[kSecondOutput] = {card.indices.data, DType::Int64};
+    scan(RunningExtreme<T>{{true, false}, 0, 0}, {}, plan, card);
   }
 };
 template <class T>
 struct diff : Walks<T, 1> {
   static void run(int64_t length, Plan& plan, Card& card) {
-    run_stencil(Diff<T, 1>{JoinedLine({dtype_of<T>, 1, 0, length}), false}, plan, card);
+    apply(Diff<T, 1>{JoinedLine({dtype_of<T>, 1, 0, length}), false}, plan, card);
   }
 };
 template <class T>
 struct gradient : Walks<T> {
   static void run(int64_t length, Plan& plan, Card& card) {
-    run_stencil(UniformGradient<T>{{length - 1, 1}, 1, 0.5}, plan, card);
+    apply(UniformGradient<T>{{length - 1, 1}, 1, 0.5}, plan, card);
   }
 };
 
@@ -204,7 +209,7 @@ struct Reply {
 };
 
 template <class Workload>
-Reply measure(const Shape& shape, Card& card) {
+Reply time_workload(const Shape& shape, Card& card) {
   using Element = typename Workload::Element;
   using Result = typename Workload::Result;
   const auto [outer, length, inner] = shape;
@@ -214,7 +219,9 @@ Reply measure(const Shape& shape, Card& card) {
   check(cudaMemset(card.result.data, 0xff, count * sizeof(Result)));
 
   const auto strides = [](int64_t input, int64_t result) {
-    return Offsets{{input, result, result}};
+    Offsets all{};
+    all.of[kInput] = input, all.of[kResult] = all.of[kSecondOutput] = result;
+    return all;
   };
   Plan plan;
   plan.operands[kInput] = {random_input<Element>(outer * length * inner), dtype_of<Element>};

@@ -97,7 +97,7 @@ def build(compiler: list[str | Path], setting: Setting, kernels: list[str], fold
         with_setting(header, setting).replace("constexpr Tuning kTuning", "Tuning kTuning")
     )
     (folder / "tuned.h").write_text(
-        f"const std::array kWorkloads{{{', '.join(f'&measure<{k}>' for k in kernels)}}};\n"
+        f"const std::array kWorkloads{{{', '.join(f'&time_workload<{k}>' for k in kernels)}}};\n"
         "Tuning read_tuning(std::istream& in) {\n"
         "  Tuning read = kTuning;\n"
         f"  in{''.join(f' >> read.{field}' for field in fields)};\n"

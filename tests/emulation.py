@@ -3,7 +3,7 @@
 import ctypes
 import os
 
-import dimwise
+import cpu_kernels
 
 PATH = os.environ.get("DIMWISE_TEST_EMULATOR")
 
@@ -12,7 +12,7 @@ if PATH:
     library.emulated_kernels.restype = ctypes.c_void_p
     library.paths_reached.restype = ctypes.c_char_p
     library.configure.argtypes = [ctypes.c_uint64, ctypes.c_bool]
-    dimwise._C.substitute_cpu_kernels(library.emulated_kernels())
+    cpu_kernels.substitute(library.emulated_kernels())
 
 
 def configure(seed, real_tuning=False):

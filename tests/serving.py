@@ -5,7 +5,7 @@ import os
 import shlex
 import subprocess
 
-import dimwise
+import cpu_kernels
 
 COMMAND = os.environ.get("DIMWISE_TEST_SERVER")
 
@@ -14,4 +14,4 @@ if COMMAND:
     client = ctypes.CDLL(os.environ["DIMWISE_TEST_CLIENT"])
     client.connect_kernels.restype = ctypes.c_void_p
     kernels = client.connect_kernels(server.stdin.fileno(), server.stdout.fileno())
-    dimwise._C.substitute_cpu_kernels(kernels)
+    cpu_kernels.substitute(kernels)

@@ -1,7 +1,7 @@
 // For tools/cuda_budget: kernels that plan as on a card, and hand each launch to the caller.
 #include <dlfcn.h>
 
-#include "core/entry_points.h"
+#include "core/kernels.h"
 #include "cuda/platform.h"
 #include "emulator/scratch.h"
 
@@ -9,15 +9,15 @@ namespace dimwise::DIMWISE_TARGET {
 namespace {
 
 // The caller runs only some blocks, and what the others leave unwritten must not vary.
-template <auto Entry, class Call>
+template <class Call>
 void with_zeroed_scratch(const Call& call, const Plan& plan, Context& /*torch's*/) {
   Scratch scratch;
-  Entry(call, plan, scratch);
+  kKernels(call, plan, scratch);
 }
 
-constexpr Kernels kDiverted{with_zeroed_scratch<reduce>, with_zeroed_scratch<scan>,
-                            with_zeroed_scratch<diff>, with_zeroed_scratch<gradient>,
-                            with_zeroed_scratch<map>};
+constexpr Kernels kDiverted = []<class... Call>(Types<Call...>) {
+  return Kernels{Kernel<Call>{with_zeroed_scratch<Call>}...};
+}(Calls{});
 
 }  // namespace
 

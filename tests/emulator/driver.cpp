@@ -8,10 +8,12 @@
 #include <vector>
 
 #include "cuda/reduce/engine.h"
-#include "cuda/stencil/repeated.h"
 #include "cuda/scan/engine.h"
 #include "cuda/stencil/engine.h"
 #include "emulator/scratch.h"
+#include "ops/diff/repeated_cuda.h"
+#include "ops/gradient/stencil.h"
+#include "ops/sum/running.h"
 #include "ops/variance/accumulator.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -35,10 +37,16 @@ bool agrees(const char* op, const Shape& shape, int64_t results, const Run& run,
   Plan plan;
   plan.operands[kInput] = {&x[skip], DType::Float};
   plan.operands[kResult] = {&y[skip], DType::Float};
-  plan.kept.push({inner, {{1, 1}}});
-  plan.kept.push({outer, {{length * inner, results * inner}}});
+  const auto strides = [](int64_t input, int64_t result) {
+    Offsets both{};
+    both.of[kInput] = input, both.of[kResult] = result;
+    return both;
+  };
+  plan.kept.push({inner, strides(1, 1)});
+  plan.kept.push({outer, strides(length * inner, results * inner)});
   plan.kept.join();
-  plan.along.push(results > 1 ? Axis{results, {{inner, inner}}} : Axis{length, {{inner, 0}}});
+  plan.along.push(results > 1 ? Axis{results, strides(inner, inner)}
+                              : Axis{length, strides(inner, 0)});
   Scratch scratch;
   run(plan, scratch);
 
@@ -86,6 +94,39 @@ Line slopes(const Line& line) {
   return result;
 }
 
+// An accumulator with nothing optional, which both engines have to take.
+struct Bare {
+  using Inputs = Types<float>;
+  using Outputs = Types<float>;
+  using Lane = double;
+  static constexpr bool kOrdered = false;
+  template <class V>
+  using State = V;
+
+  template <class V>
+  V empty() const {
+    return V(0);
+  }
+  template <class V>
+  void add(V& state, const V& x) const {
+    state = state + x;
+  }
+  template <class V>
+  void merge(V& state, const V& later) const {
+    add(state, later);
+  }
+  template <int, class V>
+  V finish(const V& state) const {
+    return state;
+  }
+};
+
+struct WithoutMerge : Bare {
+  void merge() const = delete;
+};
+static_assert(Reducible<Bare> && Scannable<Bare> && !Accumulator<WithoutMerge>);
+static_assert(Scannable<RunningSum<float>> && !Reducible<RunningSum<float>>);
+
 bool check(const Shape& shape) {
   const int64_t n = shape.length;
   const DiffCall sixth{DType::Float, 6, 0, n};
@@ -93,19 +134,20 @@ bool check(const Shape& shape) {
   const Diff<float, 2> second{JoinedLine(sixth)};
   const UniformGradient<float> gradient{{n - 1, 1}, 1, 0.5};
   return agrees(
-             "var", shape, 1, [&](auto&... call) { run_reducer(variance, call...); },
-             variance_of) &&
+             "bare reduction", shape, 1, [&](auto&... call) { reduce(Bare{}, call...); },
+             [](const Line& line) { return Line{running_sum(line).back()}; }) &&
          agrees(
-             "cumsum", shape, n,
-             [&](auto&... call) {
-               run_scanner(Cumsum<float>{}, {Scan::Sum, DType::Float}, call...);
-             },
+             "bare scan", shape, n, [&](auto&... call) { scan(Bare{}, {}, call...); },
              running_sum) &&
          agrees(
-             "gradient", shape, n, [&](auto&... call) { run_stencil(gradient, call...); },
-             slopes) &&
+             "var", shape, 1, [&](auto&... call) { reduce(variance, call...); }, variance_of) &&
          agrees(
-             "diff", shape, n - 2, [&](auto&... call) { run_stencil(second, call...); },
+             "cumsum", shape, n, [&](auto&... call) { scan(RunningSum<float>{}, {}, call...); },
+             running_sum) &&
+         agrees(
+             "gradient", shape, n, [&](auto&... call) { apply(gradient, call...); }, slopes) &&
+         agrees(
+             "diff", shape, n - 2, [&](auto&... call) { apply(second, call...); },
              [](const Line& line) { return differences(line, 2); }) &&
          agrees(
              "repeated diff", shape, n - 6,

@@ -1,7 +1,7 @@
 // What the Python tests call, through ctypes.
 #include <string>
 
-#include "core/entry_points.h"
+#include "core/kernels.h"
 
 namespace dimwise::DIMWISE_TARGET {
 namespace {

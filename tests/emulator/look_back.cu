@@ -9,9 +9,8 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-struct Count {
-  uint32_t value;
-  __device__ void merge(const Count& later) { value += later.value; }
+struct Adder {
+  __device__ void merge(uint32_t& total, uint32_t later) const { total += later; }
 };
 
 enum Published : uint8_t { kNothing, kOwnTotal, kRunningTotal };
@@ -50,15 +49,15 @@ DIMWISE_KERNEL look_back_scan(const __grid_constant__ LookBackJob job) {
   __syncthreads();
 
   uint32_t& element = job.line[tile * blockDim.x + threadIdx.x];
-  Count own{};
-  const Count through = scan_team(Count{element}, own, {.depth = int(blockDim.x)}).after;
+  uint32_t own = 0;
+  const uint32_t through = scan_team(Adder{}, element, own, {.depth = int(blockDim.x)}).after;
   if (threadIdx.x == 0) {
-    publish(job.tiles[tile], kOwnTotal, own.value);
+    publish(job.tiles[tile], kOwnTotal, own);
     carry = total_before(job.tiles, tile);
-    publish(job.tiles[tile], kRunningTotal, carry + own.value);
+    publish(job.tiles[tile], kRunningTotal, carry + own);
   }
   __syncthreads();
-  element = carry + through.value;
+  element = carry + through;
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

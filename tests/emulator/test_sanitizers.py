@@ -18,8 +18,8 @@ def test_kernels_are_clean(build, emulate):
 DEFECTS = {
     "no barrier before a merge": (
         "collectives.h",
-        "= summary;\n  __syncthreads();",
-        "= summary;",
+        "= state;\n  __syncthreads();",
+        "= state;",
         "plain",
         "wrong result",
     ),

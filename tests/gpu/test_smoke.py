@@ -8,6 +8,7 @@ import contextlib
 import pytest
 import torch
 
+import cpu_kernels
 import dimwise as dw
 import emulation
 from functions import as_function, inexact_results, leaves
@@ -29,14 +30,14 @@ def _tuning_of_a_card(_own_schedule):
 
 
 @contextlib.contextmanager
-def cpu_kernels():
+def on_the_cpu_s_own_kernels():
     """Takes CPU tensors back from the emulator, if it has them."""
-    dw._C.substitute_cpu_kernels(0)
+    cpu_kernels.substitute(None)
     try:
         yield
     finally:
         if emulation.PATH:
-            dw._C.substitute_cpu_kernels(emulation.library.emulated_kernels())
+            cpu_kernels.substitute(emulation.library.emulated_kernels())
 
 
 def on_cpu(value):
@@ -76,7 +77,7 @@ def test_backward(op):
     x = op.input((301, 44))
     for options in op.calls(x):
         actual = gradients(op, x, options)
-        with cpu_kernels():
+        with on_the_cpu_s_own_kernels():
             expected = gradients(op, x.cpu(), {k: on_cpu(v) for k, v in options.items()})
         for got, wanted in zip(actual, expected, strict=True):
             bound = 2 * torch.finfo(wanted.dtype).eps * wanted.abs().max().item()

@@ -22,7 +22,7 @@ def test_every_path_is_reached():
             for x in (op.input(shape), misaligned(op.input(shape)), op.input(shape, torch.int8)):
                 for options in op.calls(x):
                     op.check(x, **options)
-    sources = (Path(__file__).parents[2] / "csrc/cuda").iterdir()
+    sources = (Path(__file__).parents[2] / "csrc").rglob("*.h")
     marked = {name for file in sources for name in re.findall(r'PATH\("(.+)"\)', file.read_text())}
     assert marked == emulation.paths_reached()
 

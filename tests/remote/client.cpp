@@ -1,5 +1,6 @@
 // Kernels that send each call, with exactly the memory that it may touch, to a server process.
 #include <algorithm>
+#include <cstring>
 #include <stdexcept>
 #include <vector>
 
@@ -11,26 +12,47 @@ namespace {
 int to_server = -1, from_server = -1;
 
 // How many steps an operand has along the first dim, where that is not the plan's own number.
-int64_t steps_of(const Request& request, Slot slot) {
-  const int64_t own = request.plan.along[0].size;
-  if (request.family == Family::Map && slot == kSecondInput) {
-    return request.map.op == Map::Quotient ? 1 : request.map.op == Map::Softmax ? 3 : 5;
+template <class Call>
+int64_t steps_of(const Call& call, const Plan& plan, Slot slot) {
+  const int64_t own = plan.along[0].size;
+  if (own == 1 && slot == kMapParameters && plan.along[0].stride[slot] != 0 && plan.length > 1)
+    return plan.length;
+  if constexpr (std::is_same_v<Call, DiffCall>) {
+    if (slot == DiffCall::kAppended) return own + call.order - call.prepended - call.length;
+    if (slot != kResult) return slot == kInput ? call.length : call.prepended;
   }
-  if (request.family != Family::Diff || slot == kResult) return own;
-  const DiffCall& call = request.diff;
-  if (slot == kThirdInput) return own + call.order - call.prepended - call.length;
-  return slot == kInput ? call.length : call.prepended;
+  return own;
 }
 
-Span span_of(const Request& request, Slot slot) {
-  const Plan& plan = request.plan;
-  int64_t least = 0, most = 0;
+template <class Call>
+void forward(const Call& call, const Plan& plan, Context& context);
+
+// How many elements lie at each of an operand's offsets: more than one if they are saved states.
+template <class Call>
+int64_t elements_at(const Call& call, const Plan& plan, Slot slot, Context& context) {
+  const bool are_written = plan.phase == Phase::Summarise || plan.phase == Phase::Merge;
+  const bool has_carry = plan.phase == Phase::Finish && plan.has(kCarry) &&
+                         plan.operands[kCarry].dtype == DType::Int64;
+  const bool is_carry = has_carry && slot == kCarry, are_read = reads_states(plan) && !has_carry;
+  if (!is_carry && !(slot == kResult && are_written) && !(slot == kInput && are_read)) return 1;
+  int64_t words = 0;
+  Plan question;
+  question.phase = Phase::Measure, question.length = plan.length;
+  question.operands[kResult] = {&words, DType::Int64};
+  question.along.push(kUnitAxis);
+  forward(call, question, context);
+  return is_carry ? 2 * words : words;
+}
+
+template <class Call>
+Span span_of(const Call& call, const Plan& plan, Slot slot, Context& context) {
+  int64_t least = 0, most = elements_at(call, plan, slot, context) - 1;
   const auto reach = [&](int64_t size, int64_t stride) {
     (stride < 0 ? least : most) += std::max<int64_t>(size - 1, 0) * stride;
   };
   for (int i = 0; i < plan.kept.rank(); ++i) reach(plan.kept[i].size, plan.kept[i].stride[slot]);
   for (int i = 0; i < plan.along.rank(); ++i) {
-    reach(i == 0 ? steps_of(request, slot) : plan.along[i].size, plan.along[i].stride[slot]);
+    reach(i == 0 ? steps_of(call, plan, slot) : plan.along[i].size, plan.along[i].stride[slot]);
   }
   char* const data = static_cast<char*>(plan.operands[slot].data);
   const int64_t size = size_of(plan.operands[slot].dtype);
@@ -38,10 +60,11 @@ Span span_of(const Request& request, Slot slot) {
 }
 
 // Those that overlap are joined, so that the server sees them overlap too.
-std::vector<Span> spans_of(const Request& request) {
+template <class Call>
+std::vector<Span> spans_of(const Call& call, const Plan& plan, Context& context) {
   std::vector<Span> each, joined;
   for (int slot = 0; slot < kSlots; ++slot) {
-    if (request.plan.has(Slot(slot))) each.push_back(span_of(request, Slot(slot)));
+    if (plan.has(Slot(slot))) each.push_back(span_of(call, plan, Slot(slot), context));
   }
   std::ranges::sort(each, {}, &Span::begin);
   for (const Span& span : each) {
@@ -51,12 +74,12 @@ std::vector<Span> spans_of(const Request& request) {
   return joined;
 }
 
-template <Family Kind, auto Member, class Call>
+template <class Call>
 void forward(const Call& call, const Plan& plan, Context& context) {
-  Request request{Kind, context.threads(), 0, plan, {}, {}, {}, {}, {}};
-  request.*Member = call;
-  const std::vector<Span> spans = spans_of(request);
-  request.spans = spans.size();
+  const std::vector<Span> spans = spans_of(call, plan, context);
+  Request request{position_in<Call>(Calls{}), context.threads(), spans.size(), plan, {}};
+  static_assert(sizeof call <= sizeof request.call);
+  std::memcpy(request.call, &call, sizeof call);
   bool alive = write_all(to_server, &request, sizeof request) &&
                write_all(to_server, spans.data(), spans.size() * sizeof(Span));
   for (const auto [begin, end] : spans) alive = alive && write_all(to_server, begin, end - begin);
@@ -64,10 +87,9 @@ void forward(const Call& call, const Plan& plan, Context& context) {
   if (!alive) throw std::runtime_error("the kernel server has stopped; its report is on stderr");
 }
 
-constexpr Kernels kForwarded{
-    forward<Family::Reduce, &Request::reduce>, forward<Family::Scan, &Request::scan>,
-    forward<Family::Diff, &Request::diff>, forward<Family::Gradient, &Request::gradient>,
-    forward<Family::Map, &Request::map>};
+constexpr Kernels kForwarded = []<class... Call>(Types<Call...>) {
+  return Kernels{Kernel<Call>{forward<Call>}...};
+}(Calls{});
 
 }  // namespace
 

@@ -5,22 +5,16 @@
 
 #include <unistd.h>
 
-#include "core/context.h"
+#include "core/kernels.h"
 
 namespace dimwise::remote {
 
-enum class Family : uint8_t { Reduce, Scan, Diff, Gradient, Map };
-
 struct Request {
-  Family family;
+  int kind;  // of the call: its place in Calls
   int threads;
   size_t spans;
   Plan plan;  // with the client's addresses
-  ReduceCall reduce;
-  ScanCall scan;
-  DiffCall diff;
-  GradientCall gradient;
-  MapCall map;
+  alignas(8) char call[64];
 };
 
 // Memory that one or more operands reach.

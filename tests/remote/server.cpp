@@ -6,7 +6,6 @@
 #include <thread>
 #include <vector>
 
-#include "core/entry_points.h"
 #include "remote/protocol.h"
 
 namespace dimwise::remote {
@@ -40,21 +39,14 @@ class Threads final : public Context {
   std::vector<Block> blocks_;
 };
 
-void run(const Request& request) {
-  const Kernels& kernels = DIMWISE_TARGET::kKernels;
+template <class... Call>
+void run(Types<Call...> calls, const Request& request) {
   Threads threads(request.threads);
-  switch (request.family) {
-    case Family::Reduce:
-      return kernels.reduce(request.reduce, request.plan, threads);
-    case Family::Scan:
-      return kernels.scan(request.scan, request.plan, threads);
-    case Family::Diff:
-      return kernels.diff(request.diff, request.plan, threads);
-    case Family::Gradient:
-      return kernels.gradient(request.gradient, request.plan, threads);
-    case Family::Map:
-      return kernels.map(request.map, request.plan, threads);
-  }
+  const auto run_if_asked = [&]<class One>() {
+    if (request.kind != position_in<One>(calls)) return;
+    DIMWISE_TARGET::kKernels(*reinterpret_cast<const One*>(request.call), request.plan, threads);
+  };
+  (run_if_asked.template operator()<Call>(), ...);
 }
 
 bool serve_one() {
@@ -73,7 +65,7 @@ bool serve_one() {
       if (begin <= data && data < end) request.plan.operands[slot].data = copy + (data - begin);
     }
   }
-  if (alive) run(request);
+  if (alive) run(Calls{}, request);
   for (size_t i = 0; i < spans.size(); ++i) {
     alive = alive && write_all(STDOUT_FILENO, blocks[i].get(), spans[i].end - spans[i].begin);
   }

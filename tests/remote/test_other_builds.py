@@ -39,7 +39,7 @@ def run_served(name, client_source, folder, *tests):
         assert shutil.which(tool), f"{tool} is needed; docs/testing.md lists the packages"
     build, client = WORK / name, folder / "libclient.so"
     options = ["-GNinja", f"-DCMAKE_CXX_COMPILER={compiler}", f"-DCMAKE_CXX_FLAGS={flags}"]
-    includes = [f"-I{ROOT / 'csrc'}", f"-I{HERE.parent}"]
+    includes = [f"-I{ROOT / 'csrc'}", f"-I{HERE.parent}", f"-I{build / 'generated'}"]
     sources = [client_source, ROOT / "csrc/core/plan.cpp"]
     for command in (
         ["cmake", "-S", HERE, "-B", build, *options],

@@ -9,6 +9,7 @@ from typing import TypeVar
 import torch
 from torch.utils._pytree import tree_leaves
 
+import cpu_kernels
 import dimwise
 from cases import Case
 
@@ -53,10 +54,10 @@ def catch_launches(
             errors.append(error)
 
     diversion = Diversion(divert)
-    dimwise._C.substitute_cpu_kernels(library.kernels_diverted_to(diversion))
+    cpu_kernels.substitute(library.kernels_diverted_to(diversion))
     options = case.options(x)
     results = getattr(dimwise, case.function)(x, **options)
-    dimwise._C.substitute_cpu_kernels(0)
+    cpu_kernels.substitute(None)
     if errors:
         raise errors[0]
     tensors = (leaf for leaf in tree_leaves((x, options, results)) if torch.is_tensor(leaf))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 # One namespace for both compilers, so that a kernel has one symbol.
-FLAGS = ["-std=c++20", f"-I{ROOT}/csrc", f"-I{ROOT}/tests", "-DDIMWISE_TARGET=emulated"]
+FLAGS = ["-std=c++20", f"-I{ROOT}/csrc", f"-I{ROOT}/tests", "-DDIMWISE_TARGET=emulated", "-DDIMWISE_GPU"]
 
 # A file's name and a line's number.
 Line = tuple[str, int]
@@ -19,12 +19,9 @@ def output_of(*command: str | Path) -> str:
 
 
 def product_includes() -> str:
-    return "".join(
-        f"{line}\n"
-        for file in sorted(ROOT.glob("csrc/cuda/*.cu"))
-        for line in file.read_text().splitlines()
-        if line.startswith("#include")
-    )
+    """The headers of every family's kernels."""
+    sources = sorted(ROOT.glob("csrc/ops/*/kernel.cpp"))
+    return "".join(source.read_text().partition("\nnamespace")[0] for source in sources)
 
 
 def names_of(symbols: Iterable[str]) -> list[str]:
