@@ -22,7 +22,7 @@ inline constexpr int kPacksInFlight = 4;  // sweep: 2 4 8
 struct Tuning {
   int block_threads;      // a power of two, from a warp to kMaxBlockThreads
   int64_t enough_blocks;  // to fill the card; with fewer, lines are cut into parts
-  int64_t reduce_share;   // elements a thread should absorb before it pays for a merge
+  int64_t reduce_share;   // elements a thread should take in before it pays for a merge
   int64_t shortest_part;  // in tiles
 };
 

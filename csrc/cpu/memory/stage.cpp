@@ -35,7 +35,7 @@ void Stager::commit(const View& view, const Box& box, Lookahead* ahead) const {
 }
 
 Tile<void> ResultWriter::open(const Stager& stager, const View& view, const Box& box) {
-  // ComputeType columns do better to read and write at the same time, which a buffer would prevent.
+  // Wide columns do better to read and write at the same time, which a buffer would prevent.
   streams_ = is_large_ && !is_direct(stager.dtype, view, box) && can_stream(view, box);
   if (!streams_) return stager.target(view, box);
   const View to = staged(stager, view, box);

@@ -83,17 +83,20 @@ struct ReduceJob {
       DIMWISE_PATH("save a state");
       return save_state(accumulator, state, words_at(layout.operands[kResult], at[kResult]));
     }
-    for_outputs<A>([&]<int K>() {
-      const Access<OutputOf<A, K>> to{layout.operands[output_slot(K)]};
-      if (!to.operand.data) return;
-      auto value = accumulator.template finish<K, Lane>(state);
-      if constexpr (K == 0 && HasSliceInput<A>) {
-        const Access<typename A::SliceInput> given{layout.operands[kExtraInput]};
-        if (given.operand.data)
-          value = accumulator.template finish<K, Lane>(state, given.read(at[kExtraInput]));
-      }
-      to.write(at[output_slot(K)], convert<OutputOf<A, K>>(value));
-    });
+    for_outputs<A>([&]<int K>() { write_output<K>(state, at); });
+  }
+
+  template <int K>
+  __device__ __forceinline__ void write_output(const State& state, const Offsets& at) const {
+    const Access<OutputOf<A, K>> to{layout.operands[output_slot(K)]};
+    if (!to.operand.data) return;
+    auto value = accumulator.template finish<K, Lane>(state);
+    if constexpr (K == 0 && HasSliceInput<A>) {
+      const Access<typename A::SliceInput> given{layout.operands[kExtraInput]};
+      if (given.operand.data)
+        value = accumulator.template finish<K, Lane>(state, given.read(at[kExtraInput]));
+    }
+    to.write(at[output_slot(K)], convert<OutputOf<A, K>>(value));
   }
 
   // Merges the team's states of column n, and stores the outcome.
