@@ -77,10 +77,10 @@ class Normalize final : public Norm {
   }
 
   void run(at::TensorList results) const override {
-    const Tensor norms =
-        allocate({reduced_sizes(self().sym_sizes(), along, true), at::kDouble}, self());
-    Norm::run(norms);
-    run_map(MapCall::Quotient, element_, self(), norms.clamp_min_(least_).unsqueeze(0), results[0]);
+    divide(results[0], [&](const Tensor& norms) { Norm::run(norms); });
+  }
+  void finish(const Tensor& state, at::TensorList results) const override {
+    divide(results[0], [&](const Tensor& norms) { Norm::finish(state, norms); });
   }
 
   Results with_aten(const Arguments& /*arguments*/) const override {
@@ -93,6 +93,13 @@ class Normalize final : public Norm {
   void take_outs(at::TensorList outs) override { widen_for_outs(outs); }
 
  private:
+  void divide(const Tensor& result, c10::function_ref<void(const Tensor&)> find_norms) const {
+    const Tensor norms =
+        allocate({reduced_sizes(self().sym_sizes(), along, true), at::kDouble}, self());
+    find_norms(norms);
+    run_map(MapCall::Quotient, element_, self(), norms.clamp_min_(least_).unsqueeze(0), result);
+  }
+
   double least_;
 };
 
