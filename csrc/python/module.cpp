@@ -1,10 +1,12 @@
 // The Python module. It calls any of dimwise's ops through the dispatcher, by the op's schema.
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <pybind11/functional.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/utils/pybind.h>
 
 #include "cpu/dispatch.h"
+#include "glue/autograd/part.h"
 #include "glue/call/device.h"
 #include "glue/call/weights.h"
 #include "glue/forms/batching.h"
@@ -66,6 +68,19 @@ class Op {
   const Operator& op_;
 };
 
+py::object call_on_part(const py::function& function, std::vector<int64_t> whole,
+                        std::vector<int64_t> origin, decltype(Part::delayed) delayed,
+                        decltype(Part::collectively) collectively) {
+  const auto part = std::make_shared<Part>();
+  part->whole = std::move(whole);
+  part->origin = std::move(origin);
+  part->delayed = std::move(delayed);
+  part->collectively = std::move(collectively);
+  py::object results;
+  part->run([&] { results = function(); });
+  return results;
+}
+
 }  // namespace
 }  // namespace dimwise
 
@@ -78,6 +93,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("traits_of_operators", dimwise::traits_of_operators);
 
   module.def("shortcut", dimwise::make_shortcut);
+  module.def("call_on_part", dimwise::call_on_part);
 
   dimwise::find_vmap_level_with([] {
     const py::gil_scoped_acquire held;

@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -7,6 +7,14 @@ has_cuda_kernels: bool
 instruction_set: str
 available_instruction_sets: list[str]
 
+def call_on_part(
+    function: Callable[[], Any],
+    whole: Sequence[int],
+    origin: Sequence[int],
+    delayed: Callable[[torch.Tensor, int, bool], torch.Tensor],
+    collectively: Callable[[Callable[[], None]], None],
+    /,
+) -> Any: ...
 def check_storage(op: str, argument: str, tensor: torch.Tensor, /) -> None: ...
 def has_used_threads() -> bool: ...
 def promoted(a: torch.dtype, b: torch.dtype, /) -> torch.dtype: ...

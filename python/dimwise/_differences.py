@@ -10,7 +10,7 @@ from dimwise._dispatch import OUT_FORM, Dim, Dims, as_number, call, call_one
 from dimwise._public import public
 
 
-def _as_edge(input: Tensor, edge: Any) -> Any:
+def as_edge(input: Tensor, edge: Any) -> Any:
     """A number becomes a 0-dim tensor, of the dtype that `input + edge` has."""
     number = as_number(edge)
     if number is None or not isinstance(input, Tensor):
@@ -40,7 +40,7 @@ def diff(
         out: Where to write the result.
     """
     if prepend is not None or append is not None:
-        prepend, append = _as_edge(input, prepend), _as_edge(input, append)
+        prepend, append = as_edge(input, prepend), as_edge(input, append)
     return call_one("diff", out, input, n, dim, prepend, append)
 
 
