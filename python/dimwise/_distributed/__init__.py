@@ -13,13 +13,14 @@ from dimwise._dispatch import as_list, for_each
 from dimwise._distributed.shards import Shards
 from dimwise._distributed.states import call_on_shard
 from dimwise._distributed.stencils import STENCILS
-from dimwise._registry import traits
+from dimwise._registry import operators, traits
 
 __all__ = ["call_distributed"]
 
 _Function = Callable[..., Any]
 
-_NUMBERS = ("dim", "correction", "p", "ord", "eps")  # even if they are given as tensors
+# By any overload: `max` itself is a composite.
+_WITH_STATE = {each.name.partition(".")[0] for each in operators() if each.has_state}
 _PER_SLICE = ("mean", "initial")  # every shard of a slice finds all of their gradient
 _WEIGHTS = ("weights", "aweights")
 
@@ -49,14 +50,12 @@ def _check_aweights(function: _Function, aweights: Tensor) -> None:
 def _has_state(op: str, options: dict[str, Any]) -> bool:
     aweights = options.get("aweights")
     if aweights is None:
-        return traits(op).has_state and options.get("p") != "nuc"
+        return op in _WITH_STATE and options.get("p") != "nuc"
     # Otherwise the variance, or its derivative, is a composite of torch's ops.
     return options["weights"] is None and not (aweights.requires_grad and torch.is_grad_enabled())
 
 
-def _local_argument(shards: Shards, dims: tuple[int, ...], name: str, value: Any) -> Any:
-    if not isinstance(value, Tensor) or name in _NUMBERS:
-        return value
+def _local_operand(shards: Shards, dims: tuple[int, ...], name: str, value: Tensor) -> Tensor:
     rank = len(shards.shape)
     lacks_dims = name == "initial" and value.dim() < rank
     along = [d for d in range(rank) if not (lacks_dims and d in dims)]
@@ -73,15 +72,20 @@ def _compute(function: _Function, op: str, options: dict[str, Any], described: A
     x, dim = options[traits(op).subject], options.get("dim")
     values = (item for value in options.values() for item in as_list(value))
     mesh = next(item.device_mesh for item in values if isinstance(item, DTensor))
-    shape = likes[0].shape if extent == "scan" else x.shape  # a recurrence broadcasts a and b
-    shards = Shards.like(mesh, shape, x, options.get("a"))
+    partner = traits(op).partner
+    shape = likes[0].shape if partner else x.shape
+    shards = Shards.like(mesh, shape, x, partner and options[partner])
     dims = traits(op).dims(None if isinstance(dim, bool) else dim, len(shape))  # var(x, False)
     if extent == "stencil":
         return STENCILS[op](shards, x, dims, options, described)
 
     if not _has_state(op, options):
         shards = shards.whole_along(dims)
-    local = {name: _local_argument(shards, dims, name, value) for name, value in options.items()}
+    local = options | {
+        name: _local_operand(shards, dims, name, value)
+        for name, value in options.items()
+        if name in (traits(op).subject, *traits(op).broadcasts) and isinstance(value, Tensor)
+    }
     if shards.splits(dims):
         if options.get("aweights") is not None:
             _check_aweights(function, options["aweights"])
@@ -112,7 +116,7 @@ def call_distributed(function: _Function, op: str, given: dict[str, Any]) -> Any
     bound = inspect.signature(function).bind(**given)
     bound.apply_defaults()
     options = dict(bound.arguments)
-    is_binary = "other" in options and any(isinstance(options[k], Tensor) for k in ("dim", "other"))
+    is_binary = traits(op).binary and any(isinstance(options[k], Tensor) for k in ("dim", "other"))
     if traits(op).extent == "elementwise" or is_binary:
         return function(**given)
 

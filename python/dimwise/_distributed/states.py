@@ -67,7 +67,7 @@ class _Collective(TorchDispatchMode):
             whole[dim], origin[dim] = self.shards.shape[dim], self.shards.span(dim).start
 
         def step(verb: str, *states: Tensor) -> Any:
-            overload = find_overload(f"{verb}.{name.replace('.', '_')}")
+            overload = find_overload(f"{verb}.{traits(name).state_overload}")
             return overload(*states, whole, origin, *args, **kwargs)
 
         states = self.shards.gather(dims, step("_state"))
