@@ -28,6 +28,21 @@ def weighted(name, x, dim, keepdim=False, correction=1, weights=None, mean=None,
     return results[0] if len(results) == 1 else tuple(results)
 
 
+def standardised_moment(name, x, dim, keepdim=False, bias=False):
+    absent = x.isnan() & name.startswith("nan")
+    n = (~absent).sum(dim, True).to(x.dtype)
+    distance = (x - x.masked_fill(absent, 0).sum(dim, True) / n).masked_fill(absent, 0)
+    z = distance / (distance.square().sum(dim, True) / n).sqrt()
+    if name.endswith("skew"):
+        g = z.pow(3).sum(dim, True) / n
+        corrected = (g * (n * (n - 1)).sqrt() / (n - 2)).masked_fill(n < 3, math.nan)
+    else:
+        g = z.pow(4).sum(dim, True) / n - 3
+        corrected = (((n + 1) * g + 6) * (n - 1) / (n - 2) / (n - 3)).masked_fill(n < 4, math.nan)
+    result = g if bias else corrected
+    return result if keepdim else result.squeeze(dim)
+
+
 def over_several_dims(name, x, dim, keepdim=False):
     flat = x.movedim(dim, tuple(range(-len(dim), 0))).flatten(-len(dim))
     results = own(name)(flat, dim=-1)
@@ -59,6 +74,8 @@ def scan(name, x, dim, reverse=False, exclusive=False):
 def call(name, x, **options):
     if name == "linear_recurrence":
         return linear_recurrence(x, **options)
+    if name.endswith(("skew", "kurtosis")):
+        return standardised_moment(name, x, **options)
     is_beyond_torch = x.is_complex() or "weights" in options
     if name in ("nanvar", "nanstd") or (name in ("nansum", "nanmean") and is_beyond_torch):
         return weighted(name[3:], x, weights=~x.isnan() * options.pop("weights", True), **options)

@@ -32,6 +32,11 @@ def variance_calls(x):
         yield options | {"correction": 0.5 * (i % 2 == 0)}
 
 
+def bias_calls(x):
+    for i, options in enumerate(reduction_calls(x)):
+        yield options | {"bias": i % 2 == 1}
+
+
 def weighted(calls, argument="weights"):
     """A mask like x, then fractions along its first dim, then counts along its last."""
 
@@ -204,6 +209,10 @@ REDUCTIONS = [
     Op("nanstd", variance_calls, condition=with_nan(), twin=True),
     Op("std_mean", weighted(variance_calls, "aweights"), variant="analytic", twin=True),
     Op("nanvar", weighted(variance_calls), condition=with_nan(), variant="weighted", twin=True),
+    Op("skew", bias_calls, ORDERED, twin=True),
+    Op("kurtosis", bias_calls, ORDERED),
+    Op("nanskew", bias_calls, ORDERED, with_nan()),
+    Op("nankurtosis", bias_calls, ORDERED, with_nan(), twin=True),
     Op("sum", reduction_calls),
     Op("mean", reduction_calls, twin=True),
     Op("sum", weighted(reduction_calls), variant="weighted"),

@@ -12,6 +12,8 @@ FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 COMPLEX = (torch.complex64, torch.complex128)
 ORDERED = (torch.bool, *INTEGERS, *FLOATS)
 ALL = (*ORDERED, *COMPLEX)
+# With the signed dtype of each one's size. torch has too few ops for them to be among the others.
+UNSIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
 def tensor(values, dtype=None, **options):
@@ -31,6 +33,13 @@ def random(shape, dtype=torch.float32, seed=0):
         wide = torch.complex128 if dtype.is_complex else torch.float64
         values = torch.randn(shape, dtype=wide, generator=generator)
     return values.to(DEVICE, dtype)
+
+
+def as_unsigned(value, dtype):
+    """A tensor of the signed dtype, over the whole range. Ties, zeros and odd values stay so."""
+    if not isinstance(value, torch.Tensor) or value.dtype != UNSIGNED[dtype]:
+        return value
+    return (value * (2**23 + 1) if dtype == torch.uint64 else value).view(dtype)
 
 
 def permuted(x, order):

@@ -16,6 +16,7 @@ from dimwise._extremes import (
     nanmax,
     nanmin,
 )
+from dimwise._higher_moments import kurtosis, nankurtosis, nanskew, skew
 from dimwise._named import Named
 from dimwise._norms import logsumexp, norm, normalize, sqrt, vector_norm
 from dimwise._routing import disable, enable, enabled
@@ -59,6 +60,7 @@ __all__ = [
     "enable",
     "enabled",
     "gradient",
+    "kurtosis",
     "linear_recurrence",
     "logcumsumexp",
     "logsumexp",
@@ -69,10 +71,12 @@ __all__ = [
     "nanargmin",
     "nancumprod",
     "nancumsum",
+    "nankurtosis",
     "nanmax",
     "nanmean",
     "nanmin",
     "nanprod",
+    "nanskew",
     "nanstd",
     "nansum",
     "nanvar",
@@ -80,6 +84,7 @@ __all__ = [
     "normalize",
     "prod",
     "reduced_shape",
+    "skew",
     "sqrt",
     "std",
     "std_mean",

@@ -30,6 +30,10 @@ def is_integral(x):
     return not (x.is_floating_point() or x.is_complex())
 
 
+def without_nan(x, value):
+    return x if is_integral(x) else x.masked_fill(x.isnan(), value)
+
+
 def ulp_bound(dtype, device, slack):
     if dtype == torch.float64:
         return 16 * slack

@@ -1,8 +1,9 @@
 """The reductions."""
 
 import numpy as np
+import torch
 
-from reference.accuracy import Exact, is_integral, widen
+from reference.accuracy import Exact, is_integral, widen, without_nan
 
 
 def axes(x, dim):
@@ -28,7 +29,7 @@ def weighed(x, weights, aweights=None):
 def sum(x, dim=None, keepdim=False, weights=None):
     axis = axes(x, dim)
     if is_integral(x) and (weights is None or is_integral(weights)):
-        terms = x.long() if weights is None else x.long() * weights
+        terms = x.long() if weights is None else x.long() * weights.long()
         return (Exact(terms.cpu().numpy().sum(axis, keepdims=keepdim)),)
     values, weights = weighed(x, weights)
     terms = np.where(weights == 1, values, values * weights)
@@ -81,8 +82,11 @@ def std_mean(x, correction=1, **options):
 
 
 def skipping_nan(reduce, **settings):
-    def skipping(x, weights=True, **options):
-        return reduce(x, weights=~x.isnan() * weights, **options, **settings)
+    def skipping(x, weights=None, **options):
+        present = ~x.isnan()
+        if weights is not None:
+            present = torch.where(present, weights, weights.new_zeros(()))
+        return reduce(x, weights=present, **options, **settings)
 
     return skipping
 
@@ -92,6 +96,33 @@ nansum, nanmean, nanvar = skipping_nan(sum), skipping_nan(mean), skipping_nan(va
 
 def nanstd(x, **options):
     return (Exact(np.sqrt(nanvar(x, **options)[0].value)),)
+
+
+def standardised_moment(order, skips_nan=False):
+    """With the correction in Fisher's k-statistics, which the kernel does not use."""
+
+    def reduce(x, dim=None, keepdim=False, bias=False):
+        options = {"axis": axes(x, dim), "keepdims": True}
+        centred, weights = weighed(x, ~x.isnan() if skips_nan else None)
+        n = weights.sum(**options)
+        for _ in range(2):  # as in variance
+            centred = (centred - centred.sum(**options) / n) * weights
+        squares = centred * centred
+        k2, k3, m4 = ((squares * more).sum(**options) / n for more in (1, centred, squares))
+        k4 = m4 - 3 * k2 * k2
+        if not bias:
+            k4 = n * n * ((n + 1) * k4 + 6 * k2 * k2) / ((n - 1) * (n - 2) * (n - 3))
+            k3 = n * n * k3 / ((n - 1) * (n - 2))
+            k2 = np.where(n < order, np.nan, n * k2 / (n - 1))
+        value = k3 / (k2 * np.sqrt(k2)) if order == 3 else k4 / (k2 * k2)
+        value = value if keepdim else value.squeeze(options["axis"])
+        return (Exact(value, scale=1, slack=4, roundings=4400),)  # 1e-12 in float64
+
+    return reduce
+
+
+skew, nanskew = standardised_moment(3), standardised_moment(3, skips_nan=True)
+kurtosis, nankurtosis = standardised_moment(4), standardised_moment(4, skips_nan=True)
 
 
 def prod(x, dim=None, keepdim=False):
@@ -107,7 +138,7 @@ def prod(x, dim=None, keepdim=False):
 
 
 def nanprod(x, **options):
-    return prod(x.masked_fill(x.isnan(), 1), **options)
+    return prod(without_nan(x, 1), **options)
 
 
 def in_numpy(function):

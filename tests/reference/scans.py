@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from reference.accuracy import Exact, is_integral, widen
+from reference.accuracy import Exact, is_integral, widen, without_nan
 
 
 def directed(identity):
@@ -89,11 +89,11 @@ def logcumsumexp(x, dim):
 
 
 def nancumsum(x, **options):
-    return cumsum(x.masked_fill(x.isnan(), 0), **options)
+    return cumsum(without_nan(x, 0), **options)
 
 
 def nancumprod(x, **options):
-    return cumprod(x.masked_fill(x.isnan(), 1), **options)
+    return cumprod(without_nan(x, 1), **options)
 
 
 def linear_recurrence(b, a, dim, initial=0, reverse=False):

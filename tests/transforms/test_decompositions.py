@@ -11,7 +11,7 @@ import dimwise as dw
 from functions import as_function, inexact_results, leaves
 from op_table import DIFFERENTIABLE, OPS, each_op, each_op_and_dtype
 from processes import python
-from tensors import as_tuple, random
+from tensors import UNSIGNED, as_tuple, as_unsigned, random
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -61,6 +61,17 @@ def test_values_and_dtypes(op, dtype):
     with Compared() as compared:
         for options in op.calls(x):
             op(x, **options)
+    assert compared.calls
+
+
+@each_op([op for op in OPS.values() if torch.int16 in op.dtypes])
+@pytest.mark.parametrize("dtype", UNSIGNED, ids=str)
+def test_unsigned_values_over_their_whole_range(op, dtype):
+    signed = op.input((5, 9), UNSIGNED[dtype])
+    with Compared() as compared:
+        for options in op.calls(signed):
+            given = {name: as_unsigned(value, dtype) for name, value in options.items()}
+            op(as_unsigned(signed, dtype), **given)
     assert compared.calls
 
 

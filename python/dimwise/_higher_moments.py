@@ -1,0 +1,71 @@
+"""Skewness and kurtosis."""
+
+from torch import Tensor
+
+from dimwise._dispatch import Dims, call_one
+from dimwise._public import public
+
+
+@public
+def skew(
+    input: Tensor,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    bias: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The skewness over `dim`: the mean cube of the standardised values. NaN for a constant.
+
+    Args:
+        input: Any real dtype. Integers and bool give the default float dtype.
+        dim: One dim or several. `None` or `()` means all of them.
+        keepdim: Whether the reduced dims stay, with size 1.
+        bias: True leaves the result as it is, which is SciPy's default. False corrects it for the
+            sample's size as pandas does, by sqrt(N (N - 1)) / (N - 2), and gives NaN where N < 3.
+        out: Where to write the result.
+    """
+    return call_one("skew", out, input, dim, keepdim, bias)
+
+
+@public
+def kurtosis(
+    input: Tensor,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    bias: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The excess kurtosis over `dim`: the mean fourth power of the standardised values, less 3.
+
+    It takes the arguments of `skew`. Unless `bias` is set, that g becomes
+    ((N + 1) g + 6) (N - 1) / ((N - 2) (N - 3)), or NaN where N < 4.
+    """
+    return call_one("kurtosis", out, input, dim, keepdim, bias)
+
+
+@public
+def nanskew(
+    input: Tensor,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    bias: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The skewness of the values that are not NaN. See `skew` for the arguments."""
+    return call_one("nanskew", out, input, dim, keepdim, bias)
+
+
+@public
+def nankurtosis(
+    input: Tensor,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    bias: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The excess kurtosis of the values that are not NaN. See `kurtosis` for the arguments."""
+    return call_one("nankurtosis", out, input, dim, keepdim, bias)
