@@ -1,0 +1,201 @@
+// Skewness and kurtosis, from sums of the first four powers of x - pivot, in one pass.
+//
+// The mean of any m of n values lies within sqrt(n / m) deviations of the mean of all. So if the
+// pivot moves to the mean so far whenever the count doubles, hardly a bit cancels when the sums are
+// at last centred, whatever the offset.
+#pragma once
+
+#include "core/accumulator.h"
+#include "simd/unbounded.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+// Of values of type T, which is float (for any narrower type too) or double.
+template <class T, class V, bool SkipsNan>
+struct PowerSums {
+  V count, pivot;
+  SumOf<T, V> first, second, third, fourth;
+
+  DIMWISE_INLINE static PowerSums empty() {
+    const auto zero = SumOf<T, V>::of(V(0));
+    return {V(0), V(0), zero, zero, zero, zero};
+  }
+
+  DIMWISE_INLINE V lead_of_mean() const { return first.value() / count; }
+  DIMWISE_INLINE V mean() const { return pivot + lead_of_mean(); }
+  // What the rounding of mean() loses.
+  DIMWISE_INLINE V residual() const { return (pivot - mean()) + lead_of_mean(); }
+
+  // The sums about the unrounded mean, which `pivot` cannot hold.
+  DIMWISE_INLINE PowerSums centred() const {
+    PowerSums sums = *this;
+    sums.add_to_distances(-lead_of_mean());
+    return sums;
+  }
+
+  template <class Block>
+  DIMWISE_INLINE void add_block(const Block& block) {
+    choose_pivot(block.again());
+    block.template for_batches<T>([&](int begin, int end) {
+      // Four sums keep the adders busy without a second chain.
+      V present(0), sums[] = {V(0), V(0), V(0), V(0)};
+      block.for_range(begin, end, [&](int /*chain*/, int i) {
+        const V x = block(i), distance = unless_skipped(x, x - pivot), square = distance * distance;
+        if constexpr (SkipsNan) present = present + unless_skipped(x, V(1));
+        sums[0] = sums[0] + distance;
+        sums[1] = sums[1] + square;
+        sums[2] = mul_add(square, distance, sums[2]);
+        sums[3] = mul_add(square, square, sums[3]);
+      });
+      count = count + (SkipsNan ? present : V(double(end - begin)));
+      first.add(sums[0]), second.add(sums[1]), third.add(sums[2]), fourth.add(sums[3]);
+    });
+  }
+
+  DIMWISE_INLINE void merge(PowerSums other) {
+    // Measured from the fuller side's pivot, so that a constant keeps its pivot exactly.
+    const V base = select(count < other.count, other.pivot, pivot);
+    move_pivot(base + (distances_from(base) + other.distances_from(base)) / (count + other.count));
+    other.move_pivot(pivot);
+    count = count + other.count;
+    first.add(other.first), second.add(other.second);
+    third.add(other.third), fourth.add(other.fourth);
+  }
+
+  DIMWISE_INLINE void rescale(const V& ratio) {
+    const V square = ratio * ratio;
+    pivot = pivot * ratio;
+    first.scale(ratio), second.scale(square);
+    third.scale(square * ratio), fourth.scale(square * square);
+  }
+
+ private:
+  DIMWISE_INLINE static V unless_skipped([[maybe_unused]] const V& x, const V& term) {
+    if constexpr (SkipsNan) {
+      return zero_if(is_nan(x), term);
+    } else {
+      return term;
+    }
+  }
+
+  // Each lane goes by its own count, so that its bits do not depend on its neighbours.
+  template <class Block>
+  DIMWISE_INLINE void choose_pivot(const Block& block) {
+    const V length(double(block.length));
+    const auto may_double = count + length >= floor_to_power_of_two(count) * 2;
+    if (!any(may_double)) return;
+    V target = mean();
+    if (any(is_zero(count))) target = select(is_zero(count), some_value(block), target);
+    // A block that outweighs all before it can cost 12 bits, which only float64 cannot spare.
+    if constexpr (is_double_precision<T>) {
+      if (any(count < length)) target = select(count < length, mean_with(block, target), target);
+    }
+    move_pivot(select(may_double, target, pivot));
+  }
+
+  // Not finite if the block has none.
+  template <class Block>
+  DIMWISE_INLINE static V some_value(const Block& block) {
+    if constexpr (SkipsNan) {
+      V largest[] = {V(-kInfinity), V(-kInfinity)};
+      block.for_each([&](int chain, int i) { largest[chain] = max(block(i), largest[chain]); });
+      return max(largest[0], largest[1]);
+    } else {
+      return block(0);
+    }
+  }
+
+  // The mean once the block is in. `guess` is the mean so far, if there is one.
+  template <class Block>
+  DIMWISE_INLINE V mean_with(const Block& block, const V& guess) const {
+    V values = count, distances(0);
+    block.for_each([&](int /*chain*/, int i) {
+      values = values + unless_skipped(block(i), V(1));
+      distances = distances + unless_skipped(block(i), block(i) - guess);
+    });
+    return guess + distances / values;
+  }
+
+  DIMWISE_INLINE V distances_from(const V& point) const {
+    return mul_add(count, pivot - point, first.value());
+  }
+
+  // The pivot stays finite, so that values can follow where there were none.
+  DIMWISE_INLINE void move_pivot(const V& wanted) {
+    const V target = select(is_finite(wanted), wanted, pivot);
+    add_to_distances(pivot - target);
+    pivot = target;
+  }
+
+  // The binomial expansions of the sums of (d + h)^k, by Horner's rule.
+  DIMWISE_INLINE void add_to_distances(const V& h) {
+    const V s1 = first.value(), s2 = second.value(), s3 = third.value(), moved = count * h;
+    first.add(moved);
+    second.add(h * (moved + s1 * 2));
+    third.add(h * (h * (moved + s1 * 3) + s2 * 3));
+    fourth.add(h * (h * (h * (moved + s1 * 4) + s2 * 6) + s3 * 4));
+  }
+};
+
+// Its parameters and outputs are those of a HigherMomentCall.
+template <class T, bool SkipsNan>
+struct HigherMoment {
+  using Inputs = Types<T>;
+  using Outputs = Types<double, double, double, double, double>;
+  using Lane = double;
+  static constexpr bool kOrdered = false;
+  template <class V>
+  using State = InRange<T, PowerSums<T, V, SkipsNan>, V, 4>;
+
+  int order;
+  bool bias;
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    return State<V>::empty();
+  }
+  template <class S, class Block>
+  DIMWISE_INLINE void add_block(S& state, const Block& block) const {
+    state.add_block(block);
+  }
+  template <class S>
+  DIMWISE_INLINE void merge(S& state, const S& other) const {
+    state.merge(other);
+  }
+
+  template <int K, class V>
+  DIMWISE_INLINE V finish(const State<V>& state) const {
+    const auto sums = state.inner.centred();
+    if constexpr (K == 0) {
+      return order == 3 ? skewness(sums, bias) : order == 4 ? kurtosis(sums) : sums.count;
+    } else if constexpr (K == 1) {
+      return state.inner.mean() / state.scale();
+    } else if constexpr (K == 2) {
+      return state.inner.residual() / state.scale();
+    } else if constexpr (K == 3) {
+      return sqrt(sums.second.value() / sums.count) / state.scale();
+    } else {
+      return skewness(sums, true);
+    }
+  }
+
+ private:
+  // The sums of a constant are exactly 0, so both of these give NaN for one.
+  template <class V>
+  DIMWISE_INLINE static V skewness(const PowerSums<T, V, SkipsNan>& centred, bool is_biased) {
+    const V n = centred.count, squares = centred.second.value();
+    const V ratio = centred.third.value() / squares;
+    if (is_biased) return ratio * sqrt(n / squares);
+    return select(n < V(3), V(kNan), ratio * sqrt((n - 1) / squares) * (n / (n - 2)));
+  }
+
+  template <class V>
+  DIMWISE_INLINE V kurtosis(const PowerSums<T, V, SkipsNan>& centred) const {
+    const V n = centred.count, squares = centred.second.value();
+    const V excess = n * centred.fourth.value() / (squares * squares) - 3;
+    if (bias) return excess;
+    return select(n < V(4), V(kNan), ((n + 1) * excess + 6) * (n - 1) / ((n - 2) * (n - 3)));
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

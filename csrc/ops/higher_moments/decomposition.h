@@ -1,0 +1,77 @@
+// The family's ops in ATen's, for exported programs and for second derivatives.
+#pragma once
+
+#include <ATen/ops/ones_like.h>
+
+#include <cmath>
+
+#include "glue/autograd/tools.h"
+
+namespace dimwise::higher_moments {
+
+// The results of _higher_moments.
+enum Result : uint8_t { kStatistic, kMean, kResidual, kDeviation, kSkewness, kCount, kResults };
+
+inline int order_of(const Arguments& call) { return int(call.real("order")); }
+
+inline Tensor finite_or_zero(const Tensor& x) { return replaced(x, x.isfinite().logical_not(), 0); }
+
+// The statistic is gain * mean(z^order) - shift, for standardised values z.
+struct Correction {
+  Tensor gain, shift;
+
+  // They are finite even for too few values, so that no NaN reaches a gradient.
+  static Correction of(const Arguments& call, const Tensor& count) {
+    const int order = order_of(call);
+    const Tensor one = at::ones_like(count);
+    if (call.flag("bias")) return {one, one * (order == 3 ? 0 : 3)};
+    const Tensor n = count.clamp_min(order);
+    if (order == 3) return {(n * (n - 1)).sqrt() / (n - 2), one * 0};
+    const Tensor common = (n - 1) / ((n - 2) * (n - 3));
+    return {(n + 1) * common, 3 * (n - 1) * common};
+  }
+};
+
+inline Results unrounded_in_aten(const Arguments& call) {
+  const Tensor x = wide(call.self());
+  const at::DimVector dims = dims_in(call.reduced_dims(x.dim()), x.dim());
+  const auto present = [&](const Tensor& terms) {
+    return call.skips_nan() ? replaced(terms, x.isnan(), 0) : terms;
+  };
+  const Tensor count = present(at::ones_like(x)).sum(dims, true);
+  const auto mean_of = [&](const Tensor& terms) { return present(terms).sum(dims, true) / count; };
+
+  const Tensor mean = mean_of(x), residual = mean_of(x - mean);
+  const Tensor distance = present(x - mean - residual), variance = mean_of(distance * distance);
+  const Tensor is_constant = variance.eq(0), unit = replaced(variance, is_constant, 1).sqrt();
+  const Tensor z = distance / unit, cube = z * z * z, skewness = mean_of(cube);
+
+  const int order = order_of(call);
+  const auto [gain, shift] = Correction::of(call, count);
+  const Tensor statistic = gain * (order == 3 ? skewness : mean_of(cube * z)) - shift;
+  const Tensor has_none = call.flag("bias") ? is_constant : is_constant.logical_or(count.lt(order));
+  Results results{replaced(statistic, has_none, NAN),
+                  mean,
+                  residual,
+                  replaced(unit, is_constant, 0),
+                  replaced(skewness, is_constant, NAN),
+                  count};
+  for (Tensor& result : results) result = call.flag("keepdim") ? result : result.squeeze(dims);
+  return results;
+}
+
+inline Results statistic_in_aten(const Arguments& call) {
+  return {unrounded_in_aten(call)[kStatistic].to(floating_dtype(call.self().scalar_type()))};
+}
+
+inline Results cubic_in_aten(const Arguments& call) {
+  const Tensor& x = call.self();
+  const Tensor distance = finite_or_zero(wide(x) - call.tensor("centre") - call.tensor("residual"));
+  const Tensor z = finite_or_zero(distance * call.tensor("scale"));
+  const Tensor value =
+      ((call.tensor("c3") * z + call.tensor("c2")) * z + call.tensor("c1")) * z + call.tensor("c0");
+  const Tensor kept = call.skips_nan() ? replaced(value, x.isnan(), 0) : value;
+  return {kept.to(floating_dtype(x.scalar_type()))};
+}
+
+}  // namespace dimwise::higher_moments
