@@ -8,6 +8,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import dimwise as dw
+from dimwise._dispatch import find_overload
+from dimwise._registry import operators
 from functions import as_function, inexact_results, leaves
 from op_table import DIFFERENTIABLE, OPS, each_op, each_op_and_dtype
 from processes import python
@@ -19,9 +21,11 @@ TABLE = dw.decompositions()
 
 
 def test_every_op_is_in_the_table():
-    """But for those that write to an argument, which an export turns into the others."""
+    """But for state ops, and those that write to an argument, which an export turns into others."""
     schemas = [s for s in torch._C._jit_get_all_schemas() if s.name.startswith("dimwise::")]
-    assert {str(op._schema) for op in TABLE} == {str(s) for s in schemas if not s.is_mutable}
+    states = {str(find_overload(op.name)._schema) for op in operators() if op.form == "state"}
+    functional = {str(s) for s in schemas if not s.is_mutable} - states
+    assert {str(op._schema) for op in TABLE} == functional
 
 
 class Compared(TorchDispatchMode):
