@@ -8,10 +8,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import dimwise as dw
+from dimwise._dispatch import find_overload
+from dimwise._registry import operators
 from functions import as_function, inexact_results, leaves
 from op_table import DIFFERENTIABLE, OPS, each_op, each_op_and_dtype
 from processes import python
-from tensors import as_tuple, random
+from tensors import UNSIGNED, as_tuple, as_unsigned, random
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -19,9 +21,11 @@ TABLE = dw.decompositions()
 
 
 def test_every_op_is_in_the_table():
-    """But for those that write to an argument, which an export turns into the others."""
+    """But for state ops, and those that write to an argument, which an export turns into others."""
     schemas = [s for s in torch._C._jit_get_all_schemas() if s.name.startswith("dimwise::")]
-    assert {str(op._schema) for op in TABLE} == {str(s) for s in schemas if not s.is_mutable}
+    states = {str(find_overload(op.name)._schema) for op in operators() if op.form == "state"}
+    functional = {str(s) for s in schemas if not s.is_mutable} - states
+    assert {str(op._schema) for op in TABLE} == functional
 
 
 class Compared(TorchDispatchMode):
@@ -61,6 +65,17 @@ def test_values_and_dtypes(op, dtype):
     with Compared() as compared:
         for options in op.calls(x):
             op(x, **options)
+    assert compared.calls
+
+
+@each_op([op for op in OPS.values() if torch.int16 in op.dtypes])
+@pytest.mark.parametrize("dtype", UNSIGNED, ids=str)
+def test_unsigned_values_over_their_whole_range(op, dtype):
+    signed = op.input((5, 9), UNSIGNED[dtype])
+    with Compared() as compared:
+        for options in op.calls(signed):
+            given = {name: as_unsigned(value, dtype) for name, value in options.items()}
+            op(as_unsigned(signed, dtype), **given)
     assert compared.calls
 
 
