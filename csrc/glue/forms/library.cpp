@@ -122,7 +122,11 @@ void define_writing(torch::Library& library, const Operator& original, Form form
   });
 }
 
-void define_state_ops(torch::Library& library, const Operator& original) {
+void define_state_ops(const Operator& original) {
+  // Never destroyed. TorchScript's registry tells overloads apart by their arguments alone, and
+  // aborts when it has to remove several that have the same.
+  static auto& library =
+      *new torch::Library(torch::Library::FRAGMENT, "dimwise", std::nullopt, __FILE__, __LINE__);
   const Traits& traits = original.traits;
   const auto define = [&](const char* name, const char* first, const std::string& ending,
                           Results (*form)(const Operator&, const Stack&)) {
@@ -175,7 +179,7 @@ void define_op(torch::Library& library, Traits traits, const Describe& describe)
             boxed([&op](const OperatorHandle&, c10::DispatchKeySet, Stack& stack) {
               batched_form(op, stack);
             }));
-  if (op.has_state()) define_state_ops(library, op);
+  if (op.has_state()) define_state_ops(op);
   if (kept.is_private) return;
 
   define_writing(library, op, Form::Out,
