@@ -50,12 +50,9 @@ inline Results unrounded_in_aten(const Arguments& call) {
   const auto [gain, shift] = Correction::of(call, count);
   const Tensor statistic = gain * (order == 3 ? skewness : mean_of(cube * z)) - shift;
   const Tensor has_none = call.flag("bias") ? is_constant : is_constant.logical_or(count.lt(order));
-  Results results{replaced(statistic, has_none, NAN),
-                  mean,
-                  residual,
-                  replaced(unit, is_constant, 0),
-                  replaced(skewness, is_constant, NAN),
-                  count};
+  Results results{
+      replaced(statistic, has_none, NAN),   mean, residual, replaced(unit, is_constant, 0),
+      replaced(skewness, is_constant, NAN), count};
   for (Tensor& result : results) result = call.flag("keepdim") ? result : result.squeeze(dims);
   return results;
 }
