@@ -10,12 +10,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import dimwise as dw
 from dimwise._registry import operators, traits
-from op_table import DISTINCT, REDUCTIONS, SCANS, each_op, each_op_and_dtype
+from op_table import DISTINCT, OPS, REDUCTIONS, SCANS, each_op, each_op_and_dtype
 from tensors import as_tuple, assert_identical, permuted, random, strided, tensor
 
 ops = torch.ops.dimwise
 
-WITH_STATE = [*REDUCTIONS, *SCANS]
+WITH_STATE = [*REDUCTIONS, OPS["normalize"], *SCANS]
 PER_SLICE = ("mean", "initial")
 
 
@@ -63,11 +63,24 @@ class Part:
         return as_tuple(self._call(ops._finish, state))
 
 
-def reduce_parts(parts):
+def merged(parts):
     """As a tree, of which one branch may be empty."""
     states, last = torch.stack([part.state() for part in parts]), parts[-1]
-    branches = [last.merge(branch) for branch in states.tensor_split([2])]
-    return last.finish(last.merge(torch.stack(branches)))
+    return last.merge(torch.stack([last.merge(branch) for branch in states.tensor_split([2])]))
+
+
+def reduce_parts(parts):
+    return parts[-1].finish(merged(parts))
+
+
+def normalise_parts(parts, like):
+    state, result = merged(parts), torch.empty_like(like)
+    for part in parts:
+        (piece,) = part.finish(state)
+        result[tuple(slice(o, o + n) for o, n in zip(part.origin, piece.shape, strict=True))] = (
+            piece
+        )
+    return (result,)
 
 
 def scan_parts(parts, dim, backwards):
@@ -101,6 +114,8 @@ class InParts(TorchDispatchMode):
         parts = [Part(op, arguments, whole, dict(zip(dims, span, strict=True))) for span in spans]
         if op.extent == "scan":
             results = scan_parts(parts, dims[0], arguments["reverse"] != op.runs_backwards)
+        elif op.extent == "normalise":
+            results = normalise_parts(parts, arguments["self"])
         else:
             results = reduce_parts(parts)
         return results if len(results) > 1 else results[0]
@@ -146,6 +161,7 @@ def test_parts_that_the_kernels_cut_up_in_turn(op, shape):
 
 PRIVATE = {
     "_moments": lambda x: ops._moments(x, [0], weights=x.abs(), root=True)[:2],
+    "_higher_moments": lambda x: ops._higher_moments(x, [1], order=4)[:2],
     "_norm": lambda x: ops._norm(x, 3, [0, 1]),
     "_logsumexp": lambda x: ops._logsumexp(x, [1], True)[0],
     "_shares": lambda x: ops._shares(x, 1, reverse=True),
@@ -203,17 +219,16 @@ def test_slices_without_elements_or_dims():
 
 
 def test_checks_and_warnings_go_by_the_whole():
-    nothing, one = random((2, 0)), random((2, 1))
+    nothing = random((2, 0))
     assert ops._state.amax([2, 5], [0, 5], nothing, [1]).shape[:2] == (2, 1)
     with pytest.raises(IndexError, match="non-zero size"):
         ops._state.amax([2, 0], [0, 0], nothing, [1])
 
-    state = ops._state.var([2, 5], [0, 0], one, [1])
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        ops._finish.var(state, [2, 5], [0, 0], one, [1])
+        in_parts(dw.var, random((2, 5)), 1, correction=4)
     with pytest.warns(UserWarning, match="degrees of freedom.* has 5 elements"):
-        ops._finish.var(state, [2, 5], [0, 0], one, [1], correction=5)
+        in_parts(dw.var, random((2, 5)), 1, correction=5)
 
 
 @each_op(WITH_STATE)

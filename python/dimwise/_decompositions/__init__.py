@@ -28,7 +28,7 @@ def _bound(traits: Traits, function: Callable[..., Any] | None) -> Callable[...,
         values |= dict(zip(values, args, strict=False)) | kwargs
         if function is None:
             return _C.Op(traits.name).decompose(tuple(values.values()))
-        values |= {name: value for name, value in traits.defaults.items() if values[name] is None}
+        values |= {name: traits.defaults.get(name) for name in values if values[name] is None}
         if "dim" in values and traits.extent in ("reduce", "normalise"):
             values["dim"] = traits.dims(values["dim"], values["self"].dim())
         positional = [values.pop(formal.name) for formal in formals if not formal.kwarg_only]
