@@ -12,6 +12,7 @@ from dimwise._decompositions.tools import (
     floating,
     is_integral,
     times_or_zero,
+    to_ordered,
     working,
 )
 from dimwise._extension import _C
@@ -83,6 +84,10 @@ class _Grid:
 
     def differences(self, x: Tensor) -> Tensor:
         """Integers and wider floats are subtracted before they are rounded."""
+        if x.dtype == torch.uint64:  # whose differences need 65 bits
+            values = to_ordered(x)
+            high, low = (_once(half, self.dim) for half in (values // 2**32, values % 2**32))
+            return (high.double() * 2**32 + low).to(self.dtype)
         exact = torch.int64 if is_integral(x.dtype) else torch.promote_types(x.dtype, self.dtype)
         return _once(x.to(exact), self.dim).to(self.dtype)
 

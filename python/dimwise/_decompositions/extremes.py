@@ -6,7 +6,15 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from dimwise._decompositions.tools import Dims, Slices, Table, is_integral, without_nan, working
+from dimwise._decompositions.tools import (
+    Dims,
+    Slices,
+    Table,
+    from_ordered,
+    is_integral,
+    to_ordered,
+    without_nan,
+)
 
 
 def _best(slices: Slices, x: Tensor, is_max: bool, skip_nan: bool) -> Tensor:
@@ -22,11 +30,12 @@ def _best(slices: Slices, x: Tensor, is_max: bool, skip_nan: bool) -> Tensor:
 
 def _value(x: Tensor, dim: Dims, keepdim: bool, *, is_max: bool, skip_nan: bool = False) -> Tensor:
     slices = Slices(x, dim, keepdim)
-    return slices.finish(_best(slices, x.to(working(x.dtype)), is_max, skip_nan), x.dtype)
+    best = _best(slices, to_ordered(x), is_max, skip_nan)
+    return slices.finish(from_ordered(best, x.dtype), x.dtype)
 
 
 def _index(x: Tensor, dim: Dims, keepdim: bool, *, is_max: bool, skip_nan: bool = False) -> Tensor:
-    slices, values = Slices(x, dim, keepdim), x.to(working(x.dtype))
+    slices, values = Slices(x, dim, keepdim), to_ordered(x)
     wins = values == _best(slices, values, is_max, skip_nan)
     if not skip_nan and not is_integral(x.dtype):
         wins = wins | values.isnan()

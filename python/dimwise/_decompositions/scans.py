@@ -11,8 +11,10 @@ from dimwise._decompositions.tools import (
     Table,
     along,
     floating,
+    from_ordered,
     is_integral,
     times_or_zero,
+    to_ordered,
     widest,
     with_constant_absences,
     without_nan,
@@ -120,8 +122,8 @@ def _cumextreme(
         return [torch.where(wins, new, old) for new, old in zip(after, before, strict=True)]
 
     line = _Line(x, dim, reverse)
-    values, indices = line.scan(join, x.to(working(x.dtype)), line.positions().expand(x.shape))
-    return values.to(x.dtype), indices
+    values, indices = line.scan(join, to_ordered(x), line.positions().expand(x.shape))
+    return from_ordered(values, x.dtype), indices
 
 
 def _compose(before: _State, after: _State) -> _State:

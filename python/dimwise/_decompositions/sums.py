@@ -106,7 +106,8 @@ def _moments(
     skip_nan: bool = False,
 ) -> tuple[Tensor, Tensor]:
     slices, result = Slices(x, dim, keepdim), floating(_dtype_of_product(x, weights, aweights))
-    values = x.to(working(result))
+    # The squares of uint64 can add up to more than float32 holds.
+    values = x.to(torch.float64 if x.dtype == torch.uint64 else working(result))
     real = values.dtype.to_real()
     counts = _counts(x, weights, skip_nan, real)
     if aweights is not None:

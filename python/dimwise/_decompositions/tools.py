@@ -24,6 +24,16 @@ def working(dtype: torch.dtype) -> torch.dtype:
     return torch.int64 if is_integral(dtype) else torch.promote_types(dtype, torch.float32)
 
 
+def to_ordered(x: Tensor) -> Tensor:
+    """In its working dtype and in the same order, for which uint64 moves down by 2^63."""
+    values = x.to(working(x.dtype))
+    return values ^ -(2**63) if x.dtype == torch.uint64 else values
+
+
+def from_ordered(values: Tensor, dtype: torch.dtype) -> Tensor:
+    return (values ^ -(2**63) if dtype == torch.uint64 else values).to(dtype)
+
+
 def widest(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float64))
 
