@@ -78,10 +78,11 @@ def test_runs_on_its_own_kernels(op):
 
 
 def test_other_dtypes_and_layouts_go_to_aten():
-    x = torch.arange(6).view(2, 3).to(torch.uint16)
-    assert_identical(dw.cumsum(x, 1), torch.cumsum(x, 1))
-    assert_identical(dw.cumsum(x, 1, out=torch.empty(2, 3)), torch.cumsum(x, 1).float())
-    assert_identical(dw.sum(x, 0), torch.sum(x, 0))
+    x = torch.arange(6).view(2, 3).to(torch.float8_e4m3fn)
+    expected = torch.cumsum(x, 1, dtype=torch.float32)
+    assert_identical(dw.cumsum(x, 1, dtype=torch.float32), expected)
+    assert_identical(dw.cumsum(x, 1, out=torch.empty(2, 3)), expected)
+    assert_identical(dw.sum(x, 0, dtype=torch.float32), torch.sum(x, 0, dtype=torch.float32))
     with pytest.raises(NotImplementedError, match="torch has no argument 'reverse'"):
         dw.cumsum(x, 1, reverse=True)
     with pytest.raises(NotImplementedError, match="torch has no such op"):
