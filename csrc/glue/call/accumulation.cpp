@@ -76,9 +76,10 @@ void Accumulation::merge(const Tensor& states, const Tensor& state) const {
 
 void Accumulation::take_in(Phase phase, at::TensorList outputs, const Tensor& carries) const {
   warn_if_imaginary_part_is_lost(meta.op, self(), element_);
-  const Tensor cleaned =
-      nan_replacement_ ? self().masked_fill(self().isnan(), *nan_replacement_) : Tensor();
-  Planner planner(cleaned.defined() ? cleaned : self(), along);
+  Tensor input = nan_replacement_ ? self().masked_fill(self().isnan(), *nan_replacement_) : self();
+  // The kernels take integers in as int64, which a float from 2^63 on does not fit.
+  if (element_ == at::kUInt64 && !is_integral(input.scalar_type())) input = input.to(element_);
+  Planner planner(input, along);
   phase == Phase::Summarise ? planner.write(outputs) : write(planner, outputs);
   read_elements(planner);
   read_slices(planner);
