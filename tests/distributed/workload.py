@@ -18,9 +18,9 @@ from functions import as_function, inexact_results, is_inexact, leaves
 from op_table import DIFFERENTIABLE, OPS, REDUCTIONS, SCANS, STENCILS
 from tensors import as_tuple, assert_identical, random
 
-# The most float64 numbers that a rank may send for each slice of a float32 tensor.
-WORDS, WORDS_IN_BACKWARD = 4, 24
-LARGER_STATES = {}
+# The most 8-byte words that a rank may send for each slice of a float32 tensor.
+WORDS, WORDS_WITH_BACKWARD = 4, 20
+LARGER_STATES = {"std_mean analytic": 5, "skew": 6, "kurtosis": 6, "nanskew": 6, "nankurtosis": 6}
 
 
 class Traffic(TorchDispatchMode):
@@ -130,7 +130,7 @@ def check_traffic_of_backward(mesh):
             with Traffic() as traffic:
                 results = filter(is_inexact, as_tuple(op(leaf(x), **options | others)))
                 sum(result.to_local().real.sum() for result in results).backward()
-            assert traffic.sent <= WORDS_IN_BACKWARD * 8 * 8, (op, traffic.sent)
+            assert traffic.sent <= WORDS_WITH_BACKWARD * 8 * 8, (op, traffic.sent)
 
     x = spread(random((600, 8)), mesh, [Shard(0)]).requires_grad_()
     loss = (dw.cumsum(x, 0) * dw.gradient(x, dim=0)[0] / dw.std(x, 0)).to_local().sum()
