@@ -54,6 +54,13 @@ def test_no_converted_copy():
             assert bytes_allocated(lambda: function(given, 0, dtype=dtype)) < 0.1 * x.numel()  # noqa: B023
 
 
+@pytest.mark.parametrize("function", [dw.skew, dw.kurtosis, dw.nanskew, dw.nankurtosis])
+def test_a_higher_moment_s_derivative_makes_only_the_gradient(function):
+    x = random((100, 10_000)).requires_grad_()
+    used = bytes_allocated(lambda: torch.autograd.grad(function(x, 1).sum(), x))
+    assert x.nbytes <= used < 1.1 * x.nbytes
+
+
 def status(field):
     return int(re.search(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())[1]) << 10
 

@@ -12,7 +12,7 @@ namespace dimwise::higher_moments {
 // The results of _higher_moments.
 enum Result : uint8_t { kStatistic, kMean, kResidual, kDeviation, kSkewness, kCount, kResults };
 
-inline int order_of(const Arguments& call) { return int(call.real("order")); }
+inline int order_of(const Arguments& call) { return int(call.integer("order")); }
 
 inline Tensor finite_or_zero(const Tensor& x) { return replaced(x, x.isfinite().logical_not(), 0); }
 
@@ -21,10 +21,9 @@ struct Correction {
   Tensor gain, shift;
 
   // They are finite even for too few values, so that no NaN reaches a gradient.
-  static Correction of(const Arguments& call, const Tensor& count) {
-    const int order = order_of(call);
+  static Correction of(int order, bool bias, const Tensor& count) {
     const Tensor one = at::ones_like(count);
-    if (call.flag("bias")) return {one, one * (order == 3 ? 0 : 3)};
+    if (bias) return {one, one * (order == 3 ? 0 : 3)};
     const Tensor n = count.clamp_min(order);
     if (order == 3) return {(n * (n - 1)).sqrt() / (n - 2), one * 0};
     const Tensor common = (n - 1) / ((n - 2) * (n - 3));
@@ -32,7 +31,7 @@ struct Correction {
   }
 };
 
-inline Results unrounded_in_aten(const Arguments& call) {
+inline Results moments_in_aten(const Arguments& call, int order) {
   const Tensor x = wide(call.self());
   const at::DimVector dims = dims_in(call.reduced_dims(x.dim()), x.dim());
   const auto present = [&](const Tensor& terms) {
@@ -46,19 +45,24 @@ inline Results unrounded_in_aten(const Arguments& call) {
   const Tensor is_constant = variance.eq(0), unit = replaced(variance, is_constant, 1).sqrt();
   const Tensor z = distance / unit, cube = z * z * z, skewness = mean_of(cube);
 
-  const int order = order_of(call);
-  const auto [gain, shift] = Correction::of(call, count);
+  const bool bias = call.flag("bias");
+  const auto [gain, shift] = Correction::of(order, bias, count);
   const Tensor statistic = gain * (order == 3 ? skewness : mean_of(cube * z)) - shift;
-  const Tensor has_none = call.flag("bias") ? is_constant : is_constant.logical_or(count.lt(order));
-  Results results{
-      replaced(statistic, has_none, NAN),   mean, residual, replaced(unit, is_constant, 0),
-      replaced(skewness, is_constant, NAN), count};
+  const Tensor has_none = bias ? is_constant : is_constant.logical_or(count.lt(order));
+  const Tensor deviation = replaced(unit, is_constant, 0);
+  Results results{replaced(statistic, has_none, NAN),   mean, residual, deviation,
+                  replaced(skewness, is_constant, NAN), count};
   for (Tensor& result : results) result = call.flag("keepdim") ? result : result.squeeze(dims);
   return results;
 }
 
-inline Results statistic_in_aten(const Arguments& call) {
-  return {unrounded_in_aten(call)[kStatistic].to(floating_dtype(call.self().scalar_type()))};
+inline Results unrounded_in_aten(const Arguments& call) {
+  return moments_in_aten(call, order_of(call));
+}
+
+template <int Order>
+Results statistic_in_aten(const Arguments& call) {
+  return {moments_in_aten(call, Order)[kStatistic].to(floating_dtype(call.self().scalar_type()))};
 }
 
 inline Results cubic_in_aten(const Arguments& call) {

@@ -17,9 +17,10 @@
 namespace dimwise::higher_moments {
 namespace {
 
+template <int Order>
 Results as_unrounded(const Arguments& call) {
-  return invoke("_higher_moments", {call["self"], call["dim"], call["keepdim"], call["bias"],
-                                    order_of(call), call.skips_nan()});
+  return invoke("_higher_moments", {call["self"], call["dim"], call["keepdim"], call["bias"], Order,
+                                    call.skips_nan()});
 }
 
 ByArgument backward(const Record& call, const Results& grads) {
@@ -49,7 +50,7 @@ ByArgument backward(const Record& call, const Results& grads) {
   if (has_grad(kDeviation)) c[1] = grad(kDeviation) / count;
   if (has_grad(kSkewness)) add_moment(kSkewness, 3, at::ones_like(count), saved(kSkewness));
   if (has_grad(kStatistic)) {
-    const auto [gain, shift] = Correction::of(call, count);
+    const auto [gain, shift] = Correction::of(order_of(call), call.flag("bias"), count);
     add_moment(kStatistic, order_of(call), gain, saved(kStatistic) + shift);
   }
   return {{"self", invoke("_cubic", {self_for_gradient(call), saved(kMean), saved(kResidual), scale,
@@ -59,7 +60,8 @@ ByArgument backward(const Record& call, const Results& grads) {
 }  // namespace
 
 TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
-  expand_to_differentiate(library, {"skew", "kurtosis", "nanskew", "nankurtosis"}, as_unrounded);
+  expand_to_differentiate(library, {"skew", "nanskew"}, as_unrounded<3>);
+  expand_to_differentiate(library, {"kurtosis", "nankurtosis"}, as_unrounded<4>);
   differentiate(library, {"_higher_moments"},
                 {.backward = backward,
                  .forward = forward_by_transposing<backward>,

@@ -17,8 +17,6 @@ void check_real(const Meta& meta) {
 
 class Statistic : public Reduction {
  public:
-  explicit Statistic(const Arguments& arguments) : Statistic(arguments, order_of(arguments)) {}
-
   Statistic(const Arguments& arguments, int order)
       : Reduction(arguments), order_(order), bias_(arguments.flag("bias")) {
     check_real(meta);
@@ -44,7 +42,7 @@ class Statistic : public Reduction {
 class Unrounded final : public Statistic {
  public:
   explicit Unrounded(const Arguments& arguments)
-      : Statistic(arguments), count_(arguments, HigherMomentCall::kCount) {
+      : Statistic(arguments, order_of(arguments)), count_(arguments, HigherMomentCall::kCount) {
     const int64_t order = arguments.integer("order");
     TORCH_CHECK(order == 3 || order == 4, meta.op, "(): order must be 3 or 4, but is ", order);
     meta.results.clear();
@@ -99,25 +97,29 @@ class Cubic final : public Call {
   bool skips_nan_;
 };
 
+const std::string kArguments = kReductionArguments + ", *, bool bias=False";
+
+template <int Order>
+void define_statistic(torch::Library& library, const char* name, bool skips_nan) {
+  define_op(library,
+            {.name = name,
+             .arguments = kArguments,
+             .extent = Extent::Reduce,
+             .skips_nan = skips_nan,
+             .decomposition = statistic_in_aten<Order>},
+            describe_as<Statistic>(Order));
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  const std::string arguments = kReductionArguments + ", *, bool bias=False";
-  for (const auto& [name, order] : {std::pair("skew", 3.0), std::pair("kurtosis", 4.0)}) {
-    for (const bool skips_nan : {false, true}) {
-      define_op(library,
-                {.name = c10::str(skips_nan ? "nan" : "", name),
-                 .arguments = arguments,
-                 .extent = Extent::Reduce,
-                 .skips_nan = skips_nan,
-                 .defaults = {{"order", order}},
-                 .decomposition = statistic_in_aten},
-                describe_as<Statistic>());
-    }
-  }
+  define_statistic<3>(library, "skew", false);
+  define_statistic<4>(library, "kurtosis", false);
+  define_statistic<3>(library, "nanskew", true);
+  define_statistic<4>(library, "nankurtosis", true);
   define_op(library,
             {.name = "_higher_moments",
-             .arguments = arguments + ", int order=3, bool skip_nan=False",
+             .arguments = kArguments + ", int order=3, bool skip_nan=False",
              .extent = Extent::Reduce,
              .results = {"statistic", "mean", "residual", "deviation", "skewness", "count"},
              .is_private = true,
