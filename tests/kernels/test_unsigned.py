@@ -157,20 +157,18 @@ def test_as_weights(op, dtype):
 
 
 @each_op([op for op in FOR_INTEGERS if op.is_in_torch])
-def test_enable_changes_nothing_that_torch_can_do(op, dtype):
-    """Where torch lacks the kernel, it may give dimwise's results."""
-
+def test_enable_leaves_them_to_torch(op, dtype):
     def outcome(x, options):
         try:
             return op.in_torch(x, **options)
         except RuntimeError as error:
-            return type(error)
+            return str(error)
 
     for x, options, _ in cases(op, dtype, (3, 9)):
         before = outcome(x, options)
         with dw.enabled(op.name):
             after = outcome(x, options)
-        if not isinstance(before, type):
-            torch.testing.assert_close(after, before)
-        elif after is not before:
-            assert_identical(after, op(x, **options))
+        if isinstance(before, str):
+            assert after == before
+        else:
+            assert_identical(after, before)
