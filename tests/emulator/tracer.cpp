@@ -71,7 +71,7 @@ void record(const void* hook, const char* address, size_t bytes, bool is_store) 
 
 }  // namespace
 
-Trace trace(ChainMember member, const void* job, unsigned blocks, unsigned threads,
+Trace trace(Runner runner, const void* job, unsigned blocks, unsigned threads,
             const unsigned* sample, unsigned sample_size) {
   first_thread_of.resize(blocks);
   for (unsigned i = 0; i < sample_size; ++i) first_thread_of[sample[i]] = i * threads;
@@ -82,7 +82,7 @@ Trace trace(ChainMember member, const void* job, unsigned blocks, unsigned threa
   accesses.clear();
 
   follow({});
-  launch_sample({sample, sample_size}, blocks, threads, [&] { member(job); });
+  launch_sample({sample, sample_size}, blocks, threads, [&] { runner(job); });
   return {sites.data(), accesses.data(), sites.size(), accesses.size()};
 }
 

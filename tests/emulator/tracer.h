@@ -27,7 +27,7 @@ struct Trace {
   uint64_t site_count, access_count;
 };
 
-using ChainMember = void (*)(const void* job);
+using Runner = void (*)(const void* job);
 
 // A kernel's parameters are not in global memory, so their copying is not traced.
 template <class Job>
@@ -39,7 +39,7 @@ void run(const void* job) {
   pass_job(Kernel, job);
 }
 
-extern "C" [[gnu::visibility("default")]] Trace trace(ChainMember member, const void* job,
+extern "C" [[gnu::visibility("default")]] Trace trace(Runner runner, const void* job,
                                                       unsigned blocks, unsigned threads,
                                                       const unsigned* sample, unsigned sample_size);
 
