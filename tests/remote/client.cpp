@@ -15,8 +15,8 @@ int to_server = -1, from_server = -1;
 template <class Call>
 int64_t steps_of(const Call& call, const Plan& plan, Slot slot) {
   const int64_t own = plan.along[0].size;
-  if (own == 1 && slot == kMapParameters && plan.along[0].stride[slot] != 0 && plan.length > 1)
-    return plan.length;
+  const bool is_map = plan.phase == Phase::Whole && plan.length != own;
+  if (is_map && slot == kMapParameters) return plan.length;
   if constexpr (std::is_same_v<Call, DiffCall>) {
     if (slot == DiffCall::kAppended) return own + call.order - call.prepended - call.length;
     if (slot != kResult) return slot == kInput ? call.length : call.prepended;

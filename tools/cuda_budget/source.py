@@ -6,7 +6,13 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 # One namespace for both compilers, so that a kernel has one symbol.
-FLAGS = ["-std=c++20", f"-I{ROOT}/csrc", f"-I{ROOT}/tests", "-DDIMWISE_TARGET=emulated", "-DDIMWISE_GPU"]
+FLAGS = [
+    "-std=c++20",
+    f"-I{ROOT}/csrc",
+    f"-I{ROOT}/tests",
+    "-DDIMWISE_TARGET=emulated",
+    "-DDIMWISE_GPU",
+]
 
 # A file's name and a line's number.
 Line = tuple[str, int]

@@ -64,7 +64,9 @@ void copy(const View& to, const View& from, const Box& box, Lookahead* ahead) {
     }
   }
   // A call for each run costs about as much as this many elements, moved one by one.
-  const int64_t shortest = loops.loop[0].to == 1 && loops.loop[0].from <= 1 ? 8 : 16;
+  constexpr int64_t kDenseCall = 8, kStridedCall = 16;
+  const int64_t shortest =
+      loops.loop[0].to == 1 && loops.loop[0].from <= 1 ? kDenseCall : kStridedCall;
   for (int i = 1; i < 3; ++i) {
     if (loops.loop[0].size < min(loops.loop[i].size, shortest)) loops.exchange(0, i);
   }

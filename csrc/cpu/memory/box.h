@@ -104,8 +104,8 @@ class Lookahead {
   int64_t run_bytes_ = 0, pitch_ = 0;
 };
 
-// Copies a box, whatever the strides, and casts it to `to`'s dtype. A transposition moves `ahead`
-// on.
+// Copies a box, whatever the strides, and casts it to `to`'s dtype. A transposition, which takes
+// long enough to hide a wait for memory, also fetches some of `ahead`.
 void copy(const View& to, const View& from, const Box& box, Lookahead* ahead = nullptr);
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -93,7 +93,11 @@ void copy_run(void* to_bytes, const void* from_bytes, const Loop& run, bool conj
 }  // namespace
 
 RunCopier run_copier(DType to, DType from) {
-  return with_type(AllTypes{}, to, [&]<class To>() {
+  return with_type(AllTypes{}, to, [&]<class Given>() {
+    // A cast gives these the same bits as it gives the signed ones.
+    using To =
+        std::conditional_t<std::is_same_v<Given, uint16_t>, int16_t,
+                           std::conditional_t<std::is_same_v<Given, uint32_t>, int32_t, Given>>;
     return with_type(AllTypes{}, from,
                      []<class From>() -> RunCopier { return copy_run<To, From>; });
   });

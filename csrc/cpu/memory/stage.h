@@ -52,8 +52,7 @@ class Stage {
   alignas(kCacheLine) T buffer_[Capacity];
 };
 
-// Takes the results of one operand a box at a time, and streams those that it stages if they are
-// many.
+// Writes one output, a box at a time. If it is large, what has to be staged goes past the cache.
 class ResultWriter {
  public:
   ResultWriter(const Plan& plan, Slot slot) : is_large_(outgrows_cache(plan, slot)) {}

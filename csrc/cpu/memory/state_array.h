@@ -76,7 +76,7 @@ class StateArray {
   Group* groups_;
 };
 
-// A bank with storage of its own.
+// An array with storage of its own.
 template <template <class> class State, class Lane, int64_t Lanes>
 class LocalStateArray : public StateArray<State, Lane> {
   using Base = StateArray<State, Lane>;

@@ -6,8 +6,8 @@
 namespace dimwise::DIMWISE_TARGET {
 namespace {
 
-constexpr int64_t kLastLevelBytes =
-    32 << 20;  // a large L3; asking would make the choice vary by machine
+// A large L3; asking would make the choice vary by machine.
+constexpr int64_t kLastLevelBytes = 32 << 20;
 constexpr int64_t kShortestStream = 512;  // bytes, or the two ends would be much of a run
 
 // The lines at the two ends are shared with other runs, and are written as usual.

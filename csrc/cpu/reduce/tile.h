@@ -9,8 +9,8 @@
 namespace dimwise::DIMWISE_TARGET {
 
 inline constexpr int kMostStateBytes = 144;  // a weighted variance of complex128
-inline constexpr int64_t kColumnBlock =
-    8;  // rows read at once; more would evict one another from L1
+// Rows read at once; more would evict one another from L1.
+inline constexpr int64_t kColumnBlock = 8;
 inline constexpr int64_t kBlockBytes = 4096;  // this block and the next leave L1 room to spare
 
 // Steps of adjacent lanes, to be added `block` steps at a time.

@@ -16,18 +16,19 @@ namespace dimwise::DIMWISE_TARGET {
 // The most lanes in a panel.
 inline constexpr int64_t kStagedLanes = 1024;     // if it needs staging: a block of them fits L1
 inline constexpr int64_t kFoldedPanelLanes = 64;  // if it is folded: each has a vector of states
-inline constexpr int64_t kMostLanes = 4096;       // memory is fastest a whole row at a time
-inline constexpr int64_t kPanelStateBytes = 128 << 10;  // which have to stay in L2
+inline constexpr int64_t kMostLanes = 4096;       // if not: memory is fastest a whole row at a time
+inline constexpr int64_t kPanelStateBytes = 128 << 10;  // and its states have to stay in L2
 
-inline constexpr int64_t kShortRowsBytes = 16 << 10;  // in a panel, which is transposed whole in L1
-inline constexpr int64_t kEnoughTasks = 64;  // for any likely number of threads, which has no say
+// Parts.
+inline constexpr int64_t kEnoughTasks = 64;        // the actual number of threads must have no say
 inline constexpr int64_t kSmallestPart = 1 << 16;  // elements, to make up for merging it
-inline constexpr int64_t kPartToState =
-    64;  // in bytes, so that scratch stays under 2% of the input
-inline constexpr int64_t kSmallestBox =
-    32;  // fewer elements than this do not pay for setting one up
-inline constexpr int64_t kSmallestBundled = 256;  // elements in a slice, to pay for gathering it
-inline constexpr int64_t kLongestTransposedRow = 128;  // kFewestRows of any longer would outgrow L1
+inline constexpr int64_t kPartToState = 64;        // so that scratch stays under 2% of the input
+
+// Short rows.
+inline constexpr int64_t kShortRowsBytes = 16 << 10;   // in a panel, which is transposed in L1
+inline constexpr int64_t kLongestTransposedRow = 128;  // so that kFewestRows of them fit that
+inline constexpr int64_t kSmallestBox = 32;            // elements, to pay for setting one up
+inline constexpr int64_t kSmallestBundled = 256;       // elements in a slice, to pay for gathering
 
 constexpr int64_t most_lanes(int64_t state_bytes) {
   int64_t lanes = kMostLanes;

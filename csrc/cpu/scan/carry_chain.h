@@ -17,7 +17,7 @@ struct CarryChain {
 // One thread's part in a chain.
 class ChainMember {
  public:
-  // One member has to be the anchor, which never leaves.
+  // Exactly one member has to be the anchor, which stays until every task is taken.
   ChainMember(CarryChain& chain, int64_t tasks, bool is_anchor);
 
   // False once there is none left for this thread.

@@ -13,8 +13,8 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-inline constexpr int64_t kSlowBatch =
-    32;  // steps whose outputs wait, in L1, for a loop of their own
+// Steps whose outputs wait, in L1, for a loop of their own.
+inline constexpr int64_t kSlowBatch = 32;
 inline constexpr int64_t kColumnSteps = 4;  // rows read at once, however wide the panel
 
 template <Scannable A>
@@ -205,7 +205,10 @@ class ColumnWorker {
   // Unrolled, where a step is short. The mask tells the compiler which steps have to fetch.
   template <class V, class F>
   DIMWISE_INLINE static void for_steps(int64_t steps, const F& f) {
-    constexpr int kTogether = Slow<A> || is_complex<Lane> ? 1 : std::is_integral_v<V> ? 8 : 4;
+    constexpr int kShort = 4, kShortest = 8;  // steps, to make loop control a small part of them
+    constexpr int kTogether = Slow<A> || is_complex<Lane> ? 1
+                              : std::is_integral_v<V>     ? kShortest
+                                                          : kShort;
     int64_t i = 0;
     if constexpr (kTogether > 1) {
       for (; i + kTogether <= steps; i += kTogether) {

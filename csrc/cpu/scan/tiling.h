@@ -15,26 +15,23 @@ namespace dimwise::DIMWISE_TARGET {
 
 inline constexpr int64_t kRowsTogether = 16;  // in a row scan: a cache line of floats across them
 inline constexpr int64_t kScanLanes = 2048;   // in a panel, at most, so that its cursors stay in L1
-inline constexpr int64_t kLongLine =
-    256;  // from here, walking a line costs less than transposing it
-inline constexpr int64_t kShortRow = 32;  // up to here, it does not pay for a panel of its own
+inline constexpr int64_t kLongLine = 256;     // from here, walking a line beats transposing it
+inline constexpr int64_t kShortRow = 32;      // up to here, one does not pay for a panel of its own
 
 // Where the input and the result run along different axes, a panel is a tile of both, which uses
 // whole cache lines of each.
 inline constexpr int64_t kCrossedRows = 16, kCrossedColumns = 64;
 
-// The elements of a tile, whose operands have to fit in L1 together.
-inline constexpr int64_t kScanTileBytes = 16 << 10, kSmallestScanTile = 1024,
-                         kLargestScanTile = 4096;
-inline constexpr int64_t kTileStepUnit =
-    16;  // a cache line of floats, and whole transposed squares
+// A tile's operands have to fit in L1 together. Its elements have to pay for setting it up.
+inline constexpr int64_t kScanTileBytes = 16 << 10;
+inline constexpr int64_t kSmallestScanTile = 1024, kLargestScanTile = 4096;
+inline constexpr int64_t kTileStepUnit = 16;  // a cache line of floats
 
+// Chunks.
 inline constexpr int64_t kChunkBytes = 128 << 10;  // so that L2 still has it for the second pass
 inline constexpr int64_t kEnoughPanels = 8;        // to share out without cutting the lines
 inline constexpr int64_t kNarrowestStrip = 128;    // of columns that a thread reads at full speed
-// A lone line that steps fast is scanned whole up to this many stretches: totals cost a second
-// pass.
-inline constexpr int64_t kStretchesToShare = 8;
+inline constexpr int64_t kStretchesToShare = 8;    // of a lone fast line, to pay for a second pass
 
 // `rows` is how many lines it takes to hide the latency of a step.
 inline Panels whole_lines(const Plan& plan, int64_t rows, Context& context) {

@@ -25,12 +25,13 @@ struct ScanJob {
   using Paired = SecondInputOf<A>;
   using Extra = StepInputOf<A>;
 
-  // A row's stretch fills 64 bytes of the widest operand. Columns keep a carry each, so a thread
-  // takes no more than four.
+  // A row's stretch is this much of the widest operand: two whole sectors for each thread.
+  static constexpr int kStretchBytes = 64;
   static constexpr int kWidestElement =
-      std::max({size_t{4}, sizeof(Element), sizeof(Second), sizeof(Paired), sizeof(Extra)});
-  static constexpr int kRowStretch = 64 / kWidestElement;
-  static constexpr int kColumns = sizeof(Element) < 4 ? 4 : kPackSize<Element>;
+      std::max({sizeof(float), sizeof(Element), sizeof(Second), sizeof(Paired), sizeof(Extra)});
+  static constexpr int kRowStretch = kStretchBytes / kWidestElement;
+  // Columns keep a carry each in registers, so a thread takes no more than a pack of floats has.
+  static constexpr int kColumns = std::min(kPackSize<float>, kPackSize<Element>);
   static constexpr int kColumnStretch =
       exists<Second> || exists<Paired> ? kPacksInFlight : 2 * kPacksInFlight;
 
@@ -303,8 +304,10 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
     return launch(scan_totals<A>, job.folders.blocks_for(slices), job, context.stream());
 
   Grid& grid = job.grid;
-  // A second read costs more than some idle SMs, so a quarter of the blocks will do.
-  const auto is_sparse = [&] { return grid.blocks() < tuned.enough_blocks / 4; };
+  constexpr int kIdleBeforeCutting =
+      4;                             // a second read costs more than SMs that are a quarter full
+  constexpr int kNarrowestTeam = 4;  // of packs: two whole sectors of each row
+  const auto is_sparse = [&] { return grid.blocks() < tuned.enough_blocks / kIdleBeforeCutting; };
   const auto shape = [&](int width) {
     grid.teams = {width, rows ? power_of_two_above(stretches, kWarp) : 1};
     grid.strips = ceil_div(packs, width);
@@ -313,9 +316,10 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
       grid.teams.depth *= 2;
     }
   };
-  // Narrower teams, down to 64 bytes, where that fills the card without cutting the lines.
+  // Narrower teams, where that fills the card without cutting the lines.
   const int widest = power_of_two_above(packs, kWarp);
-  for (shape(widest); is_sparse() && grid.teams.width > 4;) shape(grid.teams.width / 2);
+  for (shape(widest); is_sparse() && grid.teams.width > kNarrowestTeam;)
+    shape(grid.teams.width / 2);
   const bool must_cut = is_sparse();
   if (must_cut) shape(widest);
 

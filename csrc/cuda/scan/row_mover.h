@@ -10,8 +10,9 @@ namespace dimwise::DIMWISE_TARGET {
 template <class T, int K>
 struct RowMover {
   static constexpr int N = kPackSize<T>, U = K / N;
+  static constexpr int kPacksInBanks = 8;  // a gap after as many keeps lanes out of the same bank
   struct Exchange {
-    Pack<T> of[kMaxBlockThreads / kWarp][kWarp * U + kWarp * U / 8];
+    Pack<T> of[kMaxBlockThreads / kWarp][kWarp * U + kWarp * U / kPacksInBanks];
   };
 
   Access<T> access;
@@ -58,9 +59,7 @@ struct RowMover {
   __device__ __forceinline__ void exchange(Pack<T> (&packs)[U], const From& from,
                                            const To& to) const {
     const int lane = int(threadIdx.x) % kWarp;
-    const auto place = [&](int pack) -> Pack<T>& {
-      return room[pack + pack / 8];
-    };  // no bank conflicts
+    const auto place = [&](int pack) -> Pack<T>& { return room[pack + pack / kPacksInBanks]; };
     DIMWISE_UNROLL
     for (int u = 0; u < U; ++u) place(from(lane, u)) = packs[u];
     __syncwarp();

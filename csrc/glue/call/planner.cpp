@@ -46,6 +46,7 @@ void Planner::read_per_slice(Slot slot, const Tensor& tensor) {
 void Planner::read_stacked(Slot slot, const Tensor& tensor) {
   read(slot, tensor);
   stacked_.stride.of[slot] = tensor.stride(0);
+  plan_.length = tensor.size(0);
 }
 
 void Planner::write(at::TensorList results) {
@@ -92,7 +93,7 @@ Plan& Planner::finish() {
     plan_.along.join();
   }
   if (plan_.along.rank() == 0) plan_.along.push(stacked_);
-  plan_.length = plan_.along.count();
+  if (plan_.length == 0) plan_.length = plan_.along.count();
   return plan_;
 }
 

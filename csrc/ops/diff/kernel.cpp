@@ -10,22 +10,20 @@
 namespace dimwise::DIMWISE_TARGET {
 namespace {
 
-// Orders up to 4 are stencils. The rest do not fit in registers.
+// Orders up to 4 are stencils, and the rest do not fit in registers. To keep the build short, rare
+// types have a stencil for order 1 alone. With vectors, complex numbers mostly come as real ones.
 template <class T>
 void differences(const DiffCall& call, const Plan& plan, Context& context) {
+  constexpr bool kIsRare =
+      is_one_of<T, uint16_t, uint32_t, uint64_t> || (is_complex<T> && kHasVectors);
   const JoinedLine line(call);
-  switch (call.order) {
-    case 1:
-      return apply(Diff<T, 1>{line, call.negated}, plan, context);
-    case 2:
-      return apply(Diff<T, 2>{line, call.negated}, plan, context);
-    case 3:
-      return apply(Diff<T, 3>{line, call.negated}, plan, context);
-    case 4:
-      return apply(Diff<T, 4>{line, call.negated}, plan, context);
-    default:
-      return repeated_diff<DiffElement<T>>(call, plan, context);
+  if (call.order == 1) return apply(Diff<T, 1>{line, call.negated}, plan, context);
+  if constexpr (!kIsRare) {
+    if (call.order == 2) return apply(Diff<T, 2>{line, call.negated}, plan, context);
+    if (call.order == 3) return apply(Diff<T, 3>{line, call.negated}, plan, context);
+    if (call.order == 4) return apply(Diff<T, 4>{line, call.negated}, plan, context);
   }
+  repeated_diff<DiffElement<T>>(call, plan, context);
 }
 
 }  // namespace

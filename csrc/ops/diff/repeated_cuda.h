@@ -65,7 +65,8 @@ DIMWISE_KERNEL repeat_diff(const __grid_constant__ RepeatedDiffJob<T> job) {
 template <class T>
 void repeated_diff(const DiffCall& call, const Plan& plan, Context& context) {
   constexpr int64_t kScratchBytes = 8 << 20;  // half of what a call may take
-  const int64_t window_elements = 8 * tuning().block_threads;
+  constexpr int64_t kThreadShare = 8;  // elements of a window, to pay for a barrier in each pass
+  const int64_t window_elements = kThreadShare * tuning().block_threads;
   Axes kept = plan.kept;
   const Axis steps = plan.along[0];
   // Short rows go side by side too, so that a block has enough to do.

@@ -7,8 +7,8 @@ namespace dimwise {
 
 struct RecurrenceCall {
   static constexpr Slot kFactors = input_slot(1);
-  static constexpr Slot kInitial =
-      input_slot(2);  // for each line; optional, and unread with kCarry
+  // For each line; optional, and unread with kCarry.
+  static constexpr Slot kInitial = input_slot(2);
 
   DType dtype;
   DType factors;  // their own dtype
