@@ -64,7 +64,6 @@ def public(function: Callable[_P, _R_co]) -> Public[_P, _R_co]:
     parameters = inspect.signature(function).parameters
     positional = tuple(name for name, p in parameters.items() if p.kind != p.KEYWORD_ONLY)
     aliases = {alias: name for alias, name in _ALIASES.items() if name in parameters}
-    traits = traits_of(op)
     plain: Callable[..., Any] = function
 
     result_type = getattr(torch.return_types, op, None)
@@ -77,6 +76,7 @@ def public(function: Callable[_P, _R_co]) -> Public[_P, _R_co]:
         if any(name in aliases for name in kwargs):
             return wrapper(*args, **_merged(op, {}, kwargs, aliases))
 
+        traits = traits_of(op)  # here, since Dynamo cannot always read it from a closure
         operands = _flatten((*args, *kwargs.values()))
         if has_foreign(operands):
             return call_in_torch(traits, args, kwargs)

@@ -11,7 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import dimwise as dw
 from op_table import IN_TORCH, each_op
 from processes import python
-from tensors import DEVICE, as_tuple, assert_identical, layouts, random, tensor
+from tensors import DEVICE, UNSIGNED, as_tuple, assert_identical, layouts, random, tensor
 
 pytestmark = [
     pytest.mark.skipif(DEVICE != "cpu", reason="torch's faults here are those of its CPU kernels"),
@@ -57,6 +57,20 @@ def test_nesting_exceptions_and_a_choice_of_ops():
         assert routed() == {"var"}
         assert tensor([3e19, 4e19]).norm() == tensor(5e19)
     assert not routed()
+
+
+@pytest.mark.parametrize("dtype", UNSIGNED, ids=str)
+def test_wide_unsigned_integers_are_left_to_torch(dtype):
+    def outcome(function):
+        try:
+            return function(torch.arange(6).view(2, 3).to(dtype), 1).tolist()
+        except RuntimeError as error:
+            return str(error)
+
+    functions = (torch.amax, torch.argmax, torch.sum, torch.cumsum, torch.diff)
+    expected = [outcome(function) for function in functions]
+    with dw.enabled():
+        assert [outcome(function) for function in functions] == expected
 
 
 def test_cuda_is_routed_only_on_request():

@@ -11,8 +11,8 @@ namespace dimwise {
 
 class Arguments;
 
-// Which elements a result depends on. An op that reduces or scans is an Accumulation, and so has
-// state ops. Normalise is a reduction that is spread back over its input.
+// Which elements a result depends on. Normalise is a reduction that is spread back over its input.
+// An op that reduces, scans or normalises is an Accumulation, and so has state ops.
 enum class Extent : uint8_t { Reduce, Scan, Stencil, Elementwise, Normalise };
 
 enum class InPlace : uint8_t { No, Yes, FromACopy };  // the last if the derivative needs the input
@@ -27,7 +27,7 @@ struct Route {
 };
 
 struct Traits {
-  // What None stands for in an argument that is a number.
+  // The number that None stands for in an argument, also in one that only related ops have.
   struct Default {
     const char* argument;
     double value;
