@@ -16,8 +16,8 @@ mesh = init_device_mesh("cpu", (int(os.environ["WORLD_SIZE"]),))
 torch.manual_seed(dist.get_rank())
 steps = DTensor.from_local(torch.randn(200_000, 16), mesh, [Shard(0)])
 
-walks = dw.cumsum(steps, 0)  # each rank sends one row, and the result stays sharded
-(speeds,) = dw.gradient(walks, dim=0)  # four rows
+walks = dw.cumsum(steps, 0)  # each rank sends a total for each walk, and the result stays sharded
+(speeds,) = dw.gradient(walks, dim=0)  # up to four rows
 deviation, farthest = dw.std(steps), dw.norm(walks, torch.inf)  # a few numbers
 
 if dist.get_rank() == 0:

@@ -166,6 +166,15 @@ def check_hard_values(mesh):
     # Only the last rank has the negative one.
     with pytest.raises(RuntimeError, match=r"std\(\): aweights cannot be negative, but one is -1"):
         dw.std(sharded(torch.ones(6)), aweights=sharded(torch.arange(4.0, -2, -1)))
+    with pytest.warns(UserWarning, match="those of a slice add up to 0.75 "):
+        dw.var(sharded(torch.arange(6.0)), weights=torch.full((6,), 0.125))
+
+    for function in (dw.sum, dw.prod, dw.cumprod, dw.logcumsumexp, dw.diff):
+        empty = sharded(torch.ones(0, 3)).requires_grad_()
+        result = function(empty, dim=0)
+        result.to_local().sum().backward()
+        assert_identical(result.full_tensor().detach(), function(torch.ones(0, 3), dim=0))
+        assert empty.grad.shape == (0, 3)
 
 
 def check_unsigned(mesh):

@@ -13,6 +13,7 @@ from dimwise._dispatch import as_list, for_each
 from dimwise._distributed.shards import Shards
 from dimwise._distributed.states import call_on_shard
 from dimwise._distributed.stencils import STENCILS
+from dimwise._distributed.weights import check_aweights, warn_of_light_weights
 from dimwise._registry import operators, traits
 
 __all__ = ["call_distributed"]
@@ -37,14 +38,6 @@ def _check_outs(op: str, outs: list[Tensor], likes: list[Tensor]) -> None:
     for out, like in zip(outs, likes, strict=False):
         if not isinstance(out, DTensor) or out.shape != like.shape:
             raise RuntimeError(f"{op}(): out must be a DTensor of shape {tuple(like.shape)}")
-
-
-def _check_aweights(function: _Function, aweights: Tensor) -> None:
-    """Every rank must refuse a negative one, or the others would wait for the rank that has it."""
-    if aweights.is_cpu and aweights.numel():
-        least = dimwise.nanmin(aweights.detach())
-        least = least.to_local() if isinstance(least, DTensor) else least
-        function(least, aweights=least, correction=0)
 
 
 def _has_state(op: str, options: dict[str, Any]) -> bool:
@@ -87,9 +80,10 @@ def _compute(function: _Function, op: str, options: dict[str, Any], described: A
         if name in (traits(op).subject, *traits(op).broadcasts) and isinstance(value, Tensor)
     }
     if shards.splits(dims):
-        if options.get("aweights") is not None:
-            _check_aweights(function, options["aweights"])
+        check_aweights(function, options.get("aweights"))
         results = call_on_shard(function, shards, local)
+        if "weights" in options and "correction" in options:
+            warn_of_light_weights(function, shards, dims, local, as_list(results)[0])
     else:
         results = function(**local)
     spread = [

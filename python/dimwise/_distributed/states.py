@@ -96,7 +96,7 @@ class _FirstDerivativeOnly(torch.autograd.Function):
 def call_on_shard(function: Callable[..., Any], shards: Shards, arguments: dict[str, Any]) -> Any:
     """Given this rank's part of each tensor, its part of the results."""
     guarded = {
-        name: _FirstDerivativeOnly.apply(value)  # type: ignore[no-untyped-call]
+        name: _FirstDerivativeOnly.apply(value)
         for name, value in arguments.items()
         if isinstance(value, Tensor) and value.requires_grad
     }
