@@ -181,7 +181,7 @@ struct cummax : Walks<T> {
   static void run(int64_t length, Plan& plan, Card& card) {
     card.indices.reserve(plan.kept.count() * length * sizeof(int64_t));
     plan.operands[kSecondOutput] = {card.indices.data, DType::Int64};
-    scan(RunningExtreme<T>{{true, false}, 0, 0}, {}, plan, card);
+    scan(RunningExtreme<T, FixedKeys<true>>{}, {}, plan, card);
   }
 };
 template <class T>

@@ -53,6 +53,12 @@ class Keys {
   Lane turn_;
 };
 
+// The same for real elements, where a GPU cannot spare the multiplications.
+template <bool IsMax>
+struct FixedKeys {
+  DIMWISE_INLINE double operator()(double x) const { return IsMax ? x : -x; }
+};
+
 // Gives the index, or -1 if every element is skipped, and then the value.
 template <class T>
 struct ArgExtreme {
@@ -128,7 +134,7 @@ struct ArgExtreme {
 };
 
 // Gives the value, and then the index. It counts the elements itself.
-template <class T>
+template <class T, class ToKeys = Keys<std::conditional_t<is_real<T>, double, int64_t>>>
 struct RunningExtreme {
   using Inputs = Types<T>;
   using Outputs = Types<T, int64_t>;
@@ -142,7 +148,7 @@ struct RunningExtreme {
     Like<V, int64_t> count;
   };
 
-  Keys<Lane> keys;
+  ToKeys keys;
   int64_t flip, shift;  // a reverse scan counts from the end of its line: (i ^ -1) + length
 
   template <class V>

@@ -48,8 +48,13 @@ void run(const ArgExtremeCall& call, const Plan& plan, Context& context) {
 void run(const CumextremeCall& call, const Plan& plan, Context& context) {
   const int64_t flip = call.reverse ? -1 : 0, shift = call.reverse ? plan.length : 0;
   with_wide_type(OrderedTypes{}, call.dtype, [&]<class T>() {
-    scan(RunningExtreme<T>{{call.is_max, call.dtype == DType::UInt64}, flip, shift}, {}, plan,
-         context);
+    if constexpr (is_real<T> && !kHasVectors) {
+      call.is_max ? scan(RunningExtreme<T, FixedKeys<true>>{{}, flip, shift}, {}, plan, context)
+                  : scan(RunningExtreme<T, FixedKeys<false>>{{}, flip, shift}, {}, plan, context);
+    } else {
+      const bool is_unsigned = call.dtype == DType::UInt64;
+      scan(RunningExtreme<T>{{call.is_max, is_unsigned}, flip, shift}, {}, plan, context);
+    }
   });
 }
 
