@@ -18,7 +18,7 @@ CXX_FILES := $(shell find csrc tests benchmarks examples -name '*.h' -o -name '*
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n $(JOBS)
 
 .PHONY: build demo test test-cpu test-emulated test-slow test-matrix emulator gpu-check lint format clean
-.PHONY: gpu-tune peers bench bench-sweep bench-calls bench-busy bench-growth bench-isa bench-backward bench-extensions bench-enable
+.PHONY: gpu-tune peers bench bench-sweep bench-calls bench-busy bench-growth bench-builds bench-isa bench-backward bench-extensions bench-enable
 build: $(VENV)/built
 
 $(VENV)/installed: requirements-dev.txt
@@ -85,6 +85,9 @@ bench-sweep bench-growth: bench-%: build
 
 bench-calls bench-busy: bench-%: build
 	$(BIN)/python benchmarks/$*.py
+
+bench-builds: build
+	$(BIN)/python benchmarks/builds.py '$(OTHER)' '$(CASES)'
 
 bench-isa: build
 	$(BIN)/python benchmarks/cpu.py --isa '$(CASES)'

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 _Case = TypeVar("_Case")
 Contenders = dict[str, Callable[[], object]]
@@ -27,9 +27,9 @@ def host_seconds(call: Callable[[], object], repeats: int) -> float:
 
 
 def race(
-    contenders: Contenders,
+    contenders: dict[str, Any],
     rounds: int,
-    clock: Clock = host_seconds,
+    clock: Callable[[Any, int], float] = host_seconds,
     too_slow: float = math.inf,
 ) -> dict[str, float]:
     """Median seconds for each, taking turns in a shuffled order so that all meet the same noise.
