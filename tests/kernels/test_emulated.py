@@ -9,7 +9,8 @@ import torch
 import dimwise
 import emulation
 from op_table import DISTINCT, OPS, each_op, each_op_and_dtype
-from tensors import assert_identical, misaligned
+from parts import in_parts
+from tensors import assert_identical, misaligned, random
 
 pytestmark = pytest.mark.skipif(not emulation.PATH, reason="needs the emulator")
 
@@ -22,6 +23,8 @@ def test_every_path_is_reached():
             for x in (op.input(shape), misaligned(op.input(shape)), op.input(shape, torch.int8)):
                 for options in op.calls(x):
                     op.check(x, **options)
+    for function in (dimwise.var, dimwise.cumsum):
+        in_parts(function, random((9, 5)), 0)
     sources = (Path(__file__).parents[2] / "csrc").rglob("*.h")
     marked = {name for file in sources for name in re.findall(r'PATH\("(.+)"\)', file.read_text())}
     assert marked == emulation.paths_reached()
