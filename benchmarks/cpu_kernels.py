@@ -8,15 +8,27 @@ import dimwise
 _LIBRARY = ctypes.CDLL(str(next(Path(dimwise.__file__).parent.glob("libdimwise.*"))))
 
 
-def _variable(*path: str) -> ctypes.c_void_p:
-    """A C++ variable, by its namespaces and its name."""
-    return ctypes.c_void_p.in_dll(_LIBRARY, f"_ZN{''.join(f'{len(p)}{p}' for p in path)}E")
+class _InstructionSet(ctypes.Structure):
+    """As in csrc/cpu/dispatch.h."""
+
+    _fields_ = (("name", 2 * ctypes.c_void_p), ("kernels", ctypes.c_void_p))
+
+
+def _symbol(*path: str) -> str:
+    """Of a C++ name, after its namespaces."""
+    return f"_ZN{''.join(f'{len(part)}{part}' for part in path)}E"
+
+
+_find_active = _LIBRARY[_symbol("dimwise", "active_instruction_set") + "v"]
+_find_active.restype = ctypes.POINTER(_InstructionSet)
+_ACTIVE = _find_active().contents
+_OWN = _ACTIVE.kernels
 
 
 def of_instruction_set(name: str) -> int:
-    return ctypes.addressof(_variable("dimwise", name, "kKernels"))
+    return ctypes.addressof(ctypes.c_void_p.in_dll(_LIBRARY, _symbol("dimwise", name, "kKernels")))
 
 
 def substitute(address: int | None) -> None:
     """With the address of a `Kernels`, or with None for the processor's own."""
-    _variable("dimwise", "chosen_kernels").value = address
+    _ACTIVE.kernels = address or _OWN

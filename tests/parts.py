@@ -5,12 +5,11 @@ import itertools
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from dimwise._dispatch import by_name
 from dimwise._registry import traits
 from tensors import as_tuple
 
 ops = torch.ops.dimwise
-
-PER_SLICE = ("mean", "initial")
 
 
 def uneven(length):
@@ -30,7 +29,7 @@ class Part:
         self.origin = [spans.get(d, (0, 0))[0] for d in range(len(whole))]
         self.arguments = dict(arguments)
         for name, value in arguments.items():
-            if isinstance(value, torch.Tensor) and name not in PER_SLICE:
+            if isinstance(value, torch.Tensor) and name != op.per_slice:
                 piece = value[(None,) * (len(whole) - value.dim())]
                 for d, (start, end) in spans.items():
                     piece = piece.narrow(d, start, end - start) if self.spans(piece, d) else piece
@@ -100,8 +99,7 @@ class InParts(TorchDispatchMode):
             return overload(*args, **(kwargs or {}))
         self.calls += 1
         op = traits(overload.name().removeprefix("dimwise::"))
-        arguments = {formal.name: formal.default_value for formal in overload._schema.arguments}
-        arguments |= dict(zip(arguments, args, strict=False)) | (kwargs or {})
+        arguments = by_name(overload, args, kwargs or {})
         whole = whole_shape(op, arguments)
         dims = sorted(op.dims(arguments["dim"], len(whole)))
         spans = itertools.product(*(itertools.pairwise(self.cuts(whole[d])) for d in dims))

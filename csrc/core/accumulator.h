@@ -1,9 +1,8 @@
 // An accumulator is a statistic, written once for every engine and device. Its data members are its
 // parameters, and its functions are templates over V: one lane, or a vector of them.
 //
-//   Inputs, Outputs          Types<...> of what it reads for each element, and of what it gives.
-//   They
-//                            are in the plan's input and output slots, in that order
+//   Inputs, Outputs          Types<...> of what it reads for each element, and of what it gives,
+//                            in the order of the plan's input and output slots
 //   Lane                     the type that it computes in
 //   kOrdered                 whether merge() has to be given neighbours, the earlier first
 //   State<V>                 a summary of some elements, made only of lanes as wide as V's

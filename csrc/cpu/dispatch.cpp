@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cstdlib>
 #include <stdexcept>
 #include <string>
@@ -57,14 +56,6 @@ std::vector<InstructionSet> available_instruction_sets() {
 const InstructionSet& active_instruction_set() {
   static const InstructionSet chosen = choose();
   return chosen;
-}
-
-// Null until it is first needed, since choosing may throw.
-std::atomic<const Kernels*> chosen_kernels;
-
-const Kernels& cpu_kernels() {
-  if (!chosen_kernels) chosen_kernels = active_instruction_set().kernels;
-  return *chosen_kernels;
 }
 
 }  // namespace dimwise

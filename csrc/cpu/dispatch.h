@@ -19,7 +19,4 @@ std::vector<InstructionSet> available_instruction_sets();
 // The best one, or a lower one if DIMWISE_ISA names it. Throws on a name that is not known.
 const InstructionSet& active_instruction_set();
 
-// Its kernels.
-const Kernels& cpu_kernels();
-
 }  // namespace dimwise

@@ -8,11 +8,12 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
+inline constexpr int kPackBytes = 16;  // the widest access that a thread can make
 template <class T>
-inline constexpr int kPackSize = 16 / sizeof(T);
+inline constexpr int kPackSize = kPackBytes / sizeof(T);
 
 template <class T, int N = kPackSize<T>>
-struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Pack {
+struct alignas(N * sizeof(T) < kPackBytes ? N * sizeof(T) : kPackBytes) Pack {
   T at[N];
 };
 

@@ -27,12 +27,13 @@ py::dict fields_of(const Operator& op) {
   fields["skips_nan"] = traits.skips_nan;
   fields["takes_root"] = traits.takes_root;
   fields["runs_backwards"] = traits.runs_backwards;
-  fields["empty_dim_is_none"] = traits.empty_dim_is_none;
+  fields["empty_dim_means_no_dims"] = traits.empty_dim_means_no_dims;
   fields["defaults"] = defaults;
   fields["out_sets_dtype"] = traits.out_sets_dtype;
   fields["subject"] = python_name(traits.subject);
   fields["partner"] = traits.partner;
   fields["broadcasts"] = py::tuple(py::cast(traits.broadcasts));
+  fields["per_slice"] = traits.per_slice;
   fields["numbers"] = py::tuple(py::cast(traits.numbers));
   fields["in_torch"] = traits.in_torch;
   if (op.form == Form::InPlace) fields["in_torch"] = std::string("Tensor.") + op.name();

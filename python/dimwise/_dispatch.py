@@ -29,6 +29,12 @@ def find_overload(key: str) -> Any:
     return getattr(getattr(torch.ops.dimwise, name), overload or "default")
 
 
+def by_name(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Every argument of a call to a `torch.ops` overload, in the order of its schema."""
+    defaults = {formal.name: formal.default_value for formal in overload._schema.arguments}
+    return defaults | dict(zip(defaults, args, strict=False)) | kwargs
+
+
 def _find_ops() -> None:
     for traits in operators():
         key = traits.name

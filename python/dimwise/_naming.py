@@ -34,7 +34,7 @@ def _result_names(traits: Traits, arguments: dict[str, Any], names: Names) -> Na
     if dim is None or isinstance(dim, bool):  # var(x, False)
         return ()
     if not as_list(dim):
-        return names if traits.empty_dim_is_none else ()
+        return names if traits.empty_dim_means_no_dims else ()
     # Anything that is not a dim is left for the function to refuse.
     dims = [
         d.__index__() if not isinstance(d, int) and hasattr(d, "__index__") else d

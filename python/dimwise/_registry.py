@@ -23,19 +23,25 @@ class Traits:
     skips_nan: bool = False
     takes_root: bool = False
     runs_backwards: bool = False
-    empty_dim_is_none: bool = False
+    empty_dim_means_no_dims: bool = False
     defaults: Mapping[str, float] = field(default_factory=dict)
     out_sets_dtype: bool = False
 
     subject: str = "input"
     partner: str | None = None
     broadcasts: tuple[str, ...] = ()
+    per_slice: str | None = None
     numbers: tuple[str, ...] = ()
 
     in_torch: str | None = None
     binary: str | None = None
     routed_as: str | None = None
     decomposes_in_cpp: bool = False
+
+    @property
+    def function(self) -> str:
+        """The name without the overload."""
+        return self.name.partition(".")[0]
 
     @property
     def has_state(self) -> bool:
@@ -48,7 +54,7 @@ class Traits:
     def dims(self, dim: Any, rank: int) -> tuple[int, ...]:
         """The dims that a valid `dim` stands for, in its order."""
         given = dim if isinstance(dim, (tuple, list)) else [dim]
-        if dim is None or not (given or self.empty_dim_is_none):
+        if dim is None or not (given or self.empty_dim_means_no_dims):
             return tuple(range(rank))
         return tuple(operator.index(d) % rank for d in given) if rank else ()
 

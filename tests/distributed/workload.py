@@ -212,10 +212,28 @@ def check_modes_of_autograd(mesh):
     (found,) = torch.autograd.grad(loss(sharded), sharded, create_graph=True)
     torch.testing.assert_close(found.full_tensor(), expected)
     with pytest.raises(RuntimeError, match="differentiate twice"):
-        found.to_local().sum().backward()
+        found.to_local().sum().backward(retain_graph=True)
+    # Also where other terms give the gradient a graph, and only some inputs are asked for.
+    (found,) = torch.autograd.grad(dw.var(sharded) + (sharded**3).sum(), sharded, create_graph=True)
+    with pytest.raises(RuntimeError, match="differentiate twice"):
+        torch.autograd.grad((found * found).to_local().sum(), sharded)
 
     with torch.inference_mode():
         torch.testing.assert_close(loss(spread(x, mesh, [Shard(0)])).full_tensor(), loss(x))
+
+
+def check_dtypes_of_outs(mesh):
+    large = torch.tensor([[70000], [-69000], [0], [0]])
+    for function, x, options, outs in (
+        (dw.diff, large + 2**40, {"prepend": 0}, [torch.zeros(4, 1)]),
+        (dw.mean, large, {"weights": torch.ones(4, 1).half()}, [torch.zeros(1).half()]),
+        (dw.var_mean, random((3, 1)), {}, [torch.zeros(1), torch.zeros(1).double()]),
+    ):
+        shared = [spread(out.clone(), mesh, [Replicate()]) for out in outs]
+        function(x, dim=0, **options, out=tuple(outs) if outs[1:] else outs[0])
+        x = spread(x, mesh, [Shard(0)])
+        function(x, dim=0, **options, out=tuple(shared) if outs[1:] else shared[0])
+        torch.testing.assert_close(whole(tuple(shared)), tuple(outs), rtol=1e-14, atol=0)
 
 
 def check_other_forms(mesh):
@@ -282,6 +300,7 @@ def main(store, rank, *sizes):
         check_traffic(mesh)
         check_traffic_of_backward(mesh)
         check_other_forms(mesh)
+        check_dtypes_of_outs(mesh)
         check_unsigned(mesh)
         check_modes_of_autograd(mesh)
     elif sizes == (3,):  # shards of 2, 2 and 0

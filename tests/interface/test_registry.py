@@ -29,7 +29,7 @@ def test_every_schema_has_traits():
 
 def test_public_functions_are_the_ops_that_are_not_private():
     functions = {name for name in dw.__all__ if hasattr(dw.Named, name)}
-    public = {op.name.partition(".")[0] for op in operators() if not op.is_private}
+    public = {op.function for op in operators() if not op.is_private}
     assert public == {name for name in functions if traits(name).form is not None}
 
 
@@ -38,6 +38,7 @@ def test_traits_name_arguments_of_the_schema(op):
     formals = formals_of(op.name)
     for name in filter(None, (op.subject, op.partner, *op.broadcasts)):
         assert str(formals[name].type) in ("Tensor", "Optional[Tensor]")
+    assert op.per_slice in (None, *op.broadcasts)
     assert set(op.numbers) <= set(formals)
     may_be_none = {name for name, f in formals.items() if str(f.type) == "Optional[number]"}
     assert set(op.defaults) & set(formals) == may_be_none - set(op.numbers)

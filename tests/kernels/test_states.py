@@ -61,7 +61,7 @@ def test_private_ops(name):
 
 def test_every_op_with_a_state_is_tested():
     tested = {op.name for op in WITH_STATE} | set(PRIVATE)
-    assert {op.name.partition(".")[0] for op in operators() if op.has_state} == tested
+    assert {op.function for op in operators() if op.has_state} == tested
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)

@@ -172,3 +172,29 @@ def test_enable_leaves_them_to_torch(op, dtype):
             assert after == before
         else:
             assert_identical(after, before)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint32, torch.int32], ids=str)
+@pytest.mark.parametrize("function", [dw.sum, dw.nansum])
+@pytest.mark.parametrize("result", [None, torch.complex128], ids=str)
+def test_the_gradient_of_a_weight_is_the_whole_integer(function, dtype, result):
+    weights = tensor([1.0], F64).requires_grad_()
+    function(tensor([2**24 + 1], dtype), weights=weights, dtype=result).real.backward()
+    assert weights.grad == 2**24 + 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "other", "promoted"),
+    [
+        (torch.uint16, torch.int8, torch.int32),
+        (torch.uint16, torch.int64, torch.int64),
+        (torch.uint32, torch.int8, torch.int64),
+        (torch.uint64, torch.int16, torch.int64),
+        (torch.uint16, torch.uint32, torch.uint32),
+    ],
+    ids=str,
+)
+def test_promotion_beside_another_integer(dtype, other, promoted):
+    x, edge = tensor([5, 9], dtype), tensor([2], other)
+    assert_identical(dw.diff(x, prepend=edge), tensor([3, 4], promoted))
+    assert_identical(dw.diff(x, prepend=edge[0]), tensor([3, 4], dtype))

@@ -17,10 +17,15 @@ class LoopsFor final : public TileLoops {
   using States = StateArray<State, Lane>;
   // Such an accumulator has add_words(state, block), for eight elements in each lane.
   static constexpr bool kWords = sizeof(Element) == 1 && sizeof(Lane) == 8;
+  // With more state than this for each byte of an element, arithmetic sets the pace.
+  static constexpr size_t kLightStateBytes = 8;
   // Those that come close enough to the speed of memory for loop control to matter.
   static constexpr bool kIsLight =
       is_real<Element> && !Weighted<A> && !Slow<A> &&
-      (std::is_same_v<Element, float> || sizeof(State<Lane>) <= 8 * sizeof(Element));
+      (std::is_same_v<Element, float> || sizeof(State<Lane>) <= kLightStateBytes * sizeof(Element));
+  // A lone sum or extreme, which on pairs, points and pixels would do little but loop control.
+  static constexpr bool kUnrollsShortSlices =
+      sizeof(State<Lane>) <= sizeof(double) && sizeof(Element) <= sizeof(float) && !Weighted<A>;
   static_assert(sizeof(State<Lane>) <= kMostStateBytes);
 
  public:
@@ -45,8 +50,7 @@ class LoopsFor final : public TileLoops {
   DIMWISE_HOT_LOOP void add(void* states, const ReduceTile& given) const override {
     const A accumulator = accumulator_;
     const ReduceTile tile = given;
-    // For pairs, points and pixels, a light one would spend most of its time on loop control.
-    if constexpr (sizeof(State<Lane>) <= 8 && sizeof(Element) <= 4 && !Weighted<A>) {
+    if constexpr (kUnrollsShortSlices) {
       const int64_t whole = tile.is_first && tile.rows.size == 1 ? tile.steps : 0;
       if (whole == 2) return add_steps(accumulator, array_at(states), tile, 0, 0, 2);
       if (whole == 3) return add_steps(accumulator, array_at(states), tile, 0, 0, 3);

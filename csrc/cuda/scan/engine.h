@@ -1,6 +1,5 @@
 // The GPU's scan engine. A team walks its part of a line a tile at a time, and each thread has a
-// short stretch of the tile: it totals that, learns what comes before it from the team, and scans
-// it.
+// short stretch of the tile, which it totals, and scans once the team has said what comes before.
 //
 // Lines that are cut into parts take three launches: the parts' totals, a scan of those, and the
 // scan itself. That reads the input twice, but no block ever waits for another, so it cannot hang.
@@ -304,8 +303,8 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
     return launch(scan_totals<A>, job.folders.blocks_for(slices), job, context.stream());
 
   Grid& grid = job.grid;
-  constexpr int kIdleBeforeCutting =
-      4;                             // a second read costs more than SMs that are a quarter full
+  // A second read costs more than SMs that are a quarter full.
+  constexpr int kIdleBeforeCutting = 4;
   constexpr int kNarrowestTeam = 4;  // of packs: two whole sectors of each row
   const auto is_sparse = [&] { return grid.blocks() < tuned.enough_blocks / kIdleBeforeCutting; };
   const auto shape = [&](int width) {

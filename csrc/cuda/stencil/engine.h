@@ -156,8 +156,8 @@ void apply(const S& stencil, const Plan& plan, Context& context) {
     const DType wanted =
         slot == kResult ? dtype_of<typename Job::Result> : dtype_of<typename Job::Element>;
     native &= is_native(operand, wanted);
-    packed &= reinterpret_cast<uintptr_t>(operand.data) % 16 == 0 && columns.stride[slot] == 1 &&
-              dim.stride[slot] % Job::kPack == 0;
+    packed &= reinterpret_cast<uintptr_t>(operand.data) % kPackBytes == 0 &&
+              columns.stride[slot] == 1 && dim.stride[slot] % Job::kPack == 0;
     for (int i = 0; i < kept.rank(); ++i) packed &= kept[i].stride[slot] % Job::kPack == 0;
   }
 

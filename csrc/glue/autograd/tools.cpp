@@ -39,9 +39,9 @@ Tensor times_or_zero(const Tensor& a, const Tensor& b) {
 
 Tensor elements_of(const Record& call, double identity) {
   Tensor x = call.self();
-  if (call.skips_nan()) x = replaced(x, x.isnan(), identity);
+  if (call.skips_nan() && !is_integral(x.scalar_type())) x = replaced(x, x.isnan(), identity);
   const OptionalDtype dtype = call.dtype();
-  if (!dtype || at::promoteTypes(x.scalar_type(), *dtype) == *dtype) return x;
+  if (!dtype || promoted(x.scalar_type(), *dtype) == *dtype) return x;
   return as_stored((at::isComplexType(*dtype) ? x : real_part(x)).to(*dtype));
 }
 
@@ -127,10 +127,6 @@ Tensor affine(const Tensor& self, const Tensor& centre, const Tensor& residual, 
               const Tensor& slope, const Tensor& offset) {
   return invoke("_affine", {self, or_none(centre), or_none(residual), or_none(unit), slope,
                             or_none(offset)})[0];
-}
-
-Tensor diff_adjoint(const Tensor& grad, int64_t n, int64_t dim) {
-  return invoke("_diff_adjoint", {grad, n, dim})[0];
 }
 
 }  // namespace dimwise

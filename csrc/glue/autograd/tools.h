@@ -28,8 +28,8 @@ Tensor without_skipped(const Record& call, const Tensor& tensor);
 // The weights, with 0 for the elements that were skipped.
 Tensor weights_of(const Record& call);
 
-// The index along `dim` of each of `length` steps, as a view of that rank. A part's count from its
-// origin.
+// The index along `dim` of each of `length` steps, as a view of that rank. In a part, they are the
+// indices in the whole tensor.
 Tensor positions_along(int64_t dim, const c10::SymInt& length, int64_t rank,
                        const at::TensorOptions& options);
 
@@ -72,8 +72,5 @@ Tensor self_for_gradient(const Record& call);
 // undefined.
 Tensor affine(const Tensor& self, const Tensor& centre, const Tensor& residual, const Tensor& unit,
               const Tensor& slope, const Tensor& offset = {});
-
-// The transpose of diff.
-Tensor diff_adjoint(const Tensor& grad, int64_t n, int64_t dim);
 
 }  // namespace dimwise

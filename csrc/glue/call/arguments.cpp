@@ -52,7 +52,7 @@ std::optional<at::DimVector> Arguments::dims() const {
 
 DimSet Arguments::reduced_dims(int64_t rank) const {
   const std::optional<at::DimVector> given = dims();
-  if (!given || (given->empty() && !traits().empty_dim_is_none)) return DimSet().set();
+  if (!given || (given->empty() && !traits().empty_dim_means_no_dims)) return DimSet().set();
   return wrap_dims(name(), *given, rank);
 }
 

@@ -93,7 +93,7 @@ Device::Device(const Tensor& tensor) {
     guard_.reset_device(tensor.device());
     kernels_ = cuda_kernels();
   } else {
-    kernels_ = &cpu_kernels();
+    kernels_ = active_instruction_set().kernels;
   }
 }
 

@@ -43,8 +43,8 @@ struct Traits {
 
   bool skips_nan = false;
   bool takes_root = false;
-  bool runs_backwards = false;     // against its `reverse`
-  bool empty_dim_is_none = false;  // dim=() means no dim, and not all of them
+  bool runs_backwards = false;           // against its `reverse`
+  bool empty_dim_means_no_dims = false;  // and not all of them
   std::vector<Default> defaults{};
   bool out_sets_dtype = false;  // an `out` stands for `dtype`, if that is not given
   InPlace in_place = InPlace::No;
@@ -52,6 +52,7 @@ struct Traits {
   const char* subject = "self";           // the argument that has the input's part
   const char* partner = nullptr;          // one whose shape the subject grows to
   std::vector<const char*> broadcasts{};  // those that broadcast to the result or to the input
+  const char* per_slice = nullptr;        // one of those, with a value for each slice
   std::vector<const char*> numbers{};     // those that may be one number in place of a line
 
   // Where autocast gives the op float32 in place of a narrower float.

@@ -17,7 +17,4 @@ double rounding_of_weights(at::ScalarType dtype);
 // A view with self's dims, and with self's sizes in those that are reduced.
 Tensor filling_slices(const Tensor& weights, const Tensor& self, const DimSet& along);
 
-// The results of `_moments` for a call with `aweights`, from ops that can be differentiated.
-Results moments_with_aweights(const Arguments& call);
-
 }  // namespace dimwise

@@ -17,8 +17,8 @@ class Detour {
   // runs in autograd's place.
   bool is_composite() const { return is_composite_; }
 
-  // Returns false, having done nothing, for a call that is left to torch. Errors of the kernels
-  // pass.
+  // Returns false, having done nothing, for a call that is left to torch. An error that a kernel
+  // raises goes on to the caller.
   bool serve(Stack& stack) const;
 
  private:

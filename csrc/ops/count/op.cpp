@@ -56,14 +56,14 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
             {.name = "any",
              .arguments = kReductionArguments,
              .extent = Extent::Reduce,
-             .empty_dim_is_none = true,
+             .empty_dim_means_no_dims = true,
              .routes = {{"any any.dim any.dims any.all_out any.out any.dims_out"}}},
             describe_as<Count>(CountCall::Any));
   define_op(library,
             {.name = "all",
              .arguments = kReductionArguments,
              .extent = Extent::Reduce,
-             .empty_dim_is_none = true,
+             .empty_dim_means_no_dims = true,
              .routes = {{"all all.dim all.dims all.all_out all.out all.dims_out"}}},
             describe_as<Count>(CountCall::All));
 }

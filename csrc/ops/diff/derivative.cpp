@@ -2,6 +2,7 @@
 #include <ATen/ops/zeros.h>
 
 #include "glue/autograd/tools.h"
+#include "ops/diff/op.h"
 
 namespace dimwise {
 namespace {

@@ -3,14 +3,15 @@
 #include <ATen/ops/zeros.h>
 
 #include "glue/autograd/tools.h"
+#include "ops/diff/op.h"
 
 namespace dimwise {
 namespace {
 
 // How `gradient` depends on its coordinates. With s the slopes of the intervals and h their widths,
 //
-//   result[i] = s[lower] + mix (s[upper] - s[lower]),   mix = base + sign h[lower] / (h[lower] +
-//   h[upper])
+//   result[i] = s[lower] + mix (s[upper] - s[lower])
+//   mix = base + sign h[lower] / (h[lower] + h[upper])
 //
 // where `lower` and `upper` are the intervals on either side of i, or the nearest two at an edge.
 class Grid {

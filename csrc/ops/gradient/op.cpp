@@ -243,7 +243,7 @@ struct Forms {
                      const std::string& spacing, const char* aten = "") {
     const Traits& traits = declare({.name = name,
                                     .extent = Extent::Stencil,
-                                    .empty_dim_is_none = true,
+                                    .empty_dim_means_no_dims = true,
                                     .numbers = {"spacing"},
                                     .routes = {{aten, if_a_valid_gradient}}});
     const std::string arguments =

@@ -135,7 +135,8 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
        .extent = Extent::Scan,
        .subject = "b",
        .partner = "a",
-       .broadcasts = {"a", "b", "initial"}},
+       .broadcasts = {"a", "b", "initial"},
+       .per_slice = "initial"},
       describe_as<Recurrence>());
   // Its `reverse` is the direction of the recurrence itself.
   define_op(library,

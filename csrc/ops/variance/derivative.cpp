@@ -6,7 +6,7 @@
 #include <ATen/ops/zeros_like.h>
 
 #include "glue/autograd/tools.h"
-#include "glue/call/weights.h"
+#include "ops/variance/aweights.h"
 
 namespace dimwise {
 namespace {

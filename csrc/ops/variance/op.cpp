@@ -1,9 +1,8 @@
 // var, std, var_mean, std_mean, nanvar and nanstd.
 #include "glue/call/reduction.h"
-#include "glue/call/weights.h"
 #include "glue/forms/library.h"
 #include "glue/routing/conditions.h"
-#include "ops/ops.h"
+#include "ops/variance/aweights.h"
 
 namespace dimwise {
 namespace {
@@ -167,6 +166,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
                .takes_root = takes_root,
                .defaults = {correction},
                .broadcasts = {"weights", "aweights", "mean"},
+               .per_slice = "mean",
                .routes = {{name + ".correction " + name + ".correction_out", if_inexact}}},
               describe_as<Variance>(Statistics::Spread));
     define_op(library,
@@ -200,7 +200,8 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .results = {"spread", "mean", "residual"},
              .is_private = true,
              .defaults = {correction},
-             .broadcasts = {"weights", "mean"}},
+             .broadcasts = {"weights", "mean"},
+             .per_slice = "mean"},
             describe_as<Variance>(Statistics::Unrounded));
 }
 

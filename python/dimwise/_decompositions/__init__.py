@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from dimwise._decompositions import differences, extremes, norms, scans, sums
-from dimwise._dispatch import find_overload
+from dimwise._dispatch import by_name, find_overload
 from dimwise._extension import _C
 from dimwise._registry import Traits, operators
 
@@ -20,12 +20,12 @@ __all__ = ["decompositions"]
 
 def _bound(traits: Traits, function: Callable[..., Any] | None) -> Callable[..., Any]:
     """The op's decomposition, from a function in a table or else from C++."""
-    formals = find_overload(traits.name)._schema.arguments
+    overload = find_overload(traits.name)
+    formals = overload._schema.arguments
     flags = {"skip_nan": traits.skips_nan, "root": traits.takes_root}
 
     def decomposition(*args: Any, **kwargs: Any) -> Any:
-        values = {formal.name: formal.default_value for formal in formals}
-        values |= dict(zip(values, args, strict=False)) | kwargs
+        values = by_name(overload, args, kwargs)
         if function is None:
             return _C.Op(traits.name).decompose(tuple(values.values()))
         values |= {name: traits.defaults.get(name) for name in values if values[name] is None}

@@ -14,15 +14,14 @@ from dimwise._distributed.shards import Shards
 from dimwise._distributed.states import call_on_shard
 from dimwise._distributed.stencils import STENCILS
 from dimwise._distributed.weights import check_aweights, warn_of_light_weights
-from dimwise._registry import operators, traits
+from dimwise._registry import Traits, operators, traits
 
 __all__ = ["call_distributed"]
 
 _Function = Callable[..., Any]
 
-# By any overload: `max` itself is a composite.
-_WITH_STATE = {each.name.partition(".")[0] for each in operators() if each.has_state}
-_PER_SLICE = ("mean", "initial")  # every shard of a slice finds all of their gradient
+# One overload with a state will do: `max` is a composite that ends in `max.dim` or `amax`.
+_WITH_STATE = {each.function for each in operators() if each.has_state}
 _WEIGHTS = ("weights", "aweights")
 
 
@@ -32,6 +31,11 @@ def _on_meta(value: Any) -> Any:
     return torch.empty(
         value.shape, dtype=value.dtype, device="meta", requires_grad=value.requires_grad
     ).clone()
+
+
+def _describe(function: _Function, arguments: dict[str, Any]) -> Any:
+    """The results on the Meta device, in their whole shapes."""
+    return function(**{name: for_each(_on_meta, value) for name, value in arguments.items()})
 
 
 def _check_outs(op: str, outs: list[Tensor], likes: list[Tensor]) -> None:
@@ -48,11 +52,13 @@ def _has_state(op: str, options: dict[str, Any]) -> bool:
     return options["weights"] is None and not (aweights.requires_grad and torch.is_grad_enabled())
 
 
-def _local_operand(shards: Shards, dims: tuple[int, ...], name: str, value: Tensor) -> Tensor:
+def _local_operand(
+    op: Traits, shards: Shards, dims: tuple[int, ...], name: str, value: Tensor
+) -> Tensor:
     rank = len(shards.shape)
-    lacks_dims = name == "initial" and value.dim() < rank
+    lacks_dims = op.extent == "scan" and name == op.per_slice and value.dim() < rank
     along = [d for d in range(rank) if not (lacks_dims and d in dims)]
-    alike = dims if name in _PER_SLICE else ()
+    alike = dims if name == op.per_slice else ()  # each shard finds all of its gradient
     local = shards.local_part(value, along[len(along) - value.dim() :], alike)
     if name in _WEIGHTS and value.dim():  # so that the sizes of a shard draw no warning
         return local[(None,) * (rank - value.dim())]
@@ -75,14 +81,14 @@ def _compute(function: _Function, op: str, options: dict[str, Any], described: A
     if not _has_state(op, options):
         shards = shards.whole_along(dims)
     local = options | {
-        name: _local_operand(shards, dims, name, value)
+        name: _local_operand(traits(op), shards, dims, name, value)
         for name, value in options.items()
         if name in (traits(op).subject, *traits(op).broadcasts) and isinstance(value, Tensor)
     }
     if shards.splits(dims):
         check_aweights(function, options.get("aweights"))
         results = call_on_shard(function, shards, local)
-        if "weights" in options and "correction" in options:
+        if "weights" in options and "correction" in traits(op).defaults:
             warn_of_light_weights(function, shards, dims, local, as_list(results)[0])
     else:
         results = function(**local)
@@ -93,14 +99,18 @@ def _compute(function: _Function, op: str, options: dict[str, Any], described: A
     return spread[0] if isinstance(described, Tensor) else type(described)(spread)
 
 
-def _computing_for(out: Tensor, op: str, options: dict[str, Any]) -> dict[str, Any]:
-    """The arguments with which the results have the precision that `out` would give them."""
-    if options.get("dtype") is not None:
+def _computing_for(
+    outs: list[Tensor], usual: list[Tensor], op: Traits, options: dict[str, Any]
+) -> dict[str, Any]:
+    """The arguments with which the results have the precision that `outs` would give them."""
+    unusual = [out for out, like in zip(outs, usual, strict=True) if out.dtype != like.dtype]
+    if not unusual or options.get("dtype") is not None:
         return options
-    if "dtype" in options and traits(op).out_sets_dtype:
-        return options | {"dtype": out.dtype}
-    x, is_inexact = options[traits(op).subject], out.is_floating_point() or out.is_complex()
-    if traits(op).extent in ("reduce", "normalise") and is_inexact and out.dtype != x.dtype:
+    if "dtype" in options and op.out_sets_dtype:
+        return options | {"dtype": outs[0].dtype}
+    x = options[op.subject]
+    are_inexact = any(out.is_floating_point() or out.is_complex() for out in unusual)
+    if op.extent in ("reduce", "normalise") and are_inexact:
         return options | {"input": x.to(torch.complex128 if x.is_complex() else torch.float64)}
     return options
 
@@ -115,7 +125,7 @@ def call_distributed(function: _Function, op: str, given: dict[str, Any]) -> Any
         return function(**given)
 
     # On the whole shapes first, so that every rank refuses a bad call before any of them waits.
-    described = function(**{name: for_each(_on_meta, value) for name, value in given.items()})
+    described = _describe(function, given)
     out = options.pop("out", None)
     if functional := traits(op).in_place_of:
         op, function = functional, inspect.unwrap(getattr(dimwise, functional))
@@ -124,7 +134,9 @@ def call_distributed(function: _Function, op: str, given: dict[str, Any]) -> Any
         return _compute(function, op, options, described)
 
     _check_outs(op, as_list(out), as_list(described))
-    result = _compute(function, op, _computing_for(as_list(out)[0], op, options), described)
+    usual = as_list(_describe(function, options))
+    options = _computing_for(as_list(out), usual, traits(op), options)
+    result = _compute(function, op, options, _describe(function, options))
     outs = [
         target.copy_(value) for target, value in zip(as_list(out), as_list(result), strict=True)
     ]

@@ -12,20 +12,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from dimwise._dispatch import find_overload
+from dimwise._dispatch import by_name, find_overload
 from dimwise._distributed.halos import delayed
 from dimwise._distributed.shards import Shards
 from dimwise._extension import _C
 from dimwise._registry import traits
-
-
-def _by_name(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    formals = op._schema.arguments
-    defaults = {formal.name: formal.default_value for formal in formals}
-    return defaults | dict(zip(defaults, args, strict=False)) | kwargs
 
 
 class _Collective(TorchDispatchMode):
@@ -51,7 +44,7 @@ class _Collective(TorchDispatchMode):
                 return op.decompose(*args, **kwargs)
         name = op.name().partition("::")[2]
         if traits(name).has_state:
-            dims = traits(name).dims(_by_name(op, args, kwargs).get("dim"), len(self.shards.shape))
+            dims = traits(name).dims(by_name(op, args, kwargs).get("dim"), len(self.shards.shape))
             if self.shards.splits(dims):
                 return self._by_states(op, name, dims, args, kwargs)
         return op(*args, **kwargs)
@@ -74,31 +67,36 @@ class _Collective(TorchDispatchMode):
         if traits(name).extent != "scan":
             return step("_finish", step("_merge", states))
         before = self.shards.here(dims[0])
-        if bool(_by_name(op, args, kwargs)["reverse"]) != traits(name).runs_backwards:
+        if bool(by_name(op, args, kwargs)["reverse"]) != traits(name).runs_backwards:
             states, before = states.flip(0), len(states) - 1 - before
         carries = [step("_merge", states[:count]) for count in (before, before + 1)]
         return step("_finish", torch.cat(carries, -1))
 
 
-class _FirstDerivativeOnly(torch.autograd.Function):
-    """A second derivative would lack the other ranks' terms, so it raises."""
+class _LastDerivative(torch.autograd.Function):
+    """Passes a gradient on. Its own derivative would lack the other ranks' terms, so that raises."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        return x
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
+    def forward(ctx: Any, grad: Tensor) -> Tensor:
         return grad
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        raise NotImplementedError("dimwise cannot differentiate twice along a sharded dim")
+
+
+def _first_derivative_only(x: Tensor) -> Tensor:
+    own = x.view_as(x)  # so that the hook is not on the caller's tensor
+    own.register_hook(lambda grad: grad if grad is None else _LastDerivative.apply(grad))  # type: ignore[no-untyped-call]
+    return own
 
 
 def call_on_shard(function: Callable[..., Any], shards: Shards, arguments: dict[str, Any]) -> Any:
     """Given this rank's part of each tensor, its part of the results."""
     guarded = {
-        name: _FirstDerivativeOnly.apply(value)
+        name: _first_derivative_only(value)
         for name, value in arguments.items()
-        if isinstance(value, Tensor) and value.requires_grad
+        if isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled()
     }
     return _C.call_on_part(
         functools.partial(function, **arguments | guarded),
