@@ -22,6 +22,7 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_CUDA_FLAGS_RELEASE "-O1 -DNDEBUG")  # for the host's side of a launch, not for the kernels
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
@@ -73,12 +74,8 @@ endif()
 
 include(cmake/cuda.cmake)
 if(DIMWISE_CUDA_FOUND)
-  add_library(dimwise_cuda OBJECT csrc/core/kernels.cpp)
-  foreach(source ${DIMWISE_KERNEL_SOURCES})  # to CMake, a file has only one language
-    string(REGEX REPLACE ".*/(.*)/kernel.cpp" "\\1" family ${source})
-    file(CONFIGURE OUTPUT ${generated}/${family}.cu CONTENT "#include \"ops/${family}/kernel.cpp\"\n")
-    target_sources(dimwise_cuda PRIVATE ${generated}/${family}.cu)
-  endforeach()
+  dimwise_lots(families families.cu 3 ${DIMWISE_KERNEL_SOURCES})
+  add_library(dimwise_cuda OBJECT csrc/core/kernels.cpp ${families})
   target_compile_definitions(dimwise_cuda PRIVATE DIMWISE_TARGET=cuda DIMWISE_GPU)
   target_compile_options(dimwise_cuda PRIVATE
     "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;--threads=0>")

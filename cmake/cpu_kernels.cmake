@@ -2,8 +2,10 @@
 # The kernels get no torch include path, so they cannot come to depend on it.
 function(dimwise_add_cpu_kernels isa)
   file(GLOB engines CONFIGURE_DEPENDS ${csrc}/cpu/*/*.cpp)
-  add_library(dimwise_${isa} OBJECT ${csrc}/core/kernels.cpp ${engines} ${DIMWISE_KERNEL_SOURCES})
-  set_source_files_properties(${DIMWISE_KERNEL_SOURCES} PROPERTIES
+  dimwise_lots(engines engines.cpp 1 ${csrc}/core/kernels.cpp ${engines})
+  dimwise_lots(families families.cpp 2 ${DIMWISE_KERNEL_SOURCES})
+  add_library(dimwise_${isa} OBJECT ${families} ${engines})
+  set_source_files_properties(${families} PROPERTIES
     COMPILE_DEFINITIONS DIMWISE_ALL_FLATTENED)  # every loop in them is a DIMWISE_HOT_LOOP
   target_compile_definitions(dimwise_${isa} PRIVATE DIMWISE_TARGET=${isa})
   # No contraction: the arithmetic says where it wants a fused multiply-add, and its two-sums need the

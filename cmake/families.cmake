@@ -27,3 +27,27 @@ using Calls = Types<@types@>;
 }
 ]])
 include_directories(${csrc} ${generated})
+
+# Writes files like `name` that include the further arguments, and lists them in `out`. What sources
+# share is compiled once in a lot, so with DIMWISE_UNITY there are `count`, and otherwise one each.
+# CMake's own unity build would not do: to it, a file has only one language.
+function(dimwise_lots out name count)
+  set(lots "")
+  set(next 0)
+  foreach(source ${ARGN})
+    string(REPLACE . _${next}. lot ${name})
+    cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${csrc})
+    string(APPEND ${lot} "#include \"${source}\"  // NOLINT(bugprone-suspicious-include)\n")
+    list(APPEND lots ${lot})
+    math(EXPR next "${next} + 1")
+    if(DIMWISE_UNITY AND next EQUAL count)
+      set(next 0)
+    endif()
+  endforeach()
+  list(REMOVE_DUPLICATES lots)
+  foreach(lot ${lots})
+    file(CONFIGURE OUTPUT ${generated}/${lot} CONTENT "${${lot}}")
+  endforeach()
+  list(TRANSFORM lots PREPEND ${generated}/)
+  set(${out} ${lots} PARENT_SCOPE)
+endfunction()

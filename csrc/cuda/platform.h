@@ -33,15 +33,19 @@ __device__ __forceinline__ T shuffle(const T& value, int lane) {
   return bit_cast<T>(words);
 }
 
+inline __attribute__((noinline)) void check_launch() {
+  if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) {
+    throw std::runtime_error(std::string("dimwise: a CUDA launch failed: ") +
+                             cudaGetErrorString(error));
+  }
+}
+
 template <class Job>
 void launch(void (*kernel)(Job), int64_t blocks, const Job& job, void* stream) {
   static_assert(sizeof job <= 4096, "more than older cards take as a kernel's parameters");
   if (blocks > INT32_MAX) throw std::runtime_error("dimwise: too many blocks for one CUDA launch");
   kernel<<<unsigned(blocks), tuning().block_threads, 0, static_cast<cudaStream_t>(stream)>>>(job);
-  if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) {
-    throw std::runtime_error(std::string("dimwise: a CUDA launch failed: ") +
-                             cudaGetErrorString(error));
-  }
+  check_launch();
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

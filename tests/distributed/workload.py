@@ -231,8 +231,8 @@ def check_dtypes_of_outs(mesh):
     ):
         shared = [spread(out.clone(), mesh, [Replicate()]) for out in outs]
         function(x, dim=0, **options, out=tuple(outs) if outs[1:] else outs[0])
-        x = spread(x, mesh, [Shard(0)])
-        function(x, dim=0, **options, out=tuple(shared) if outs[1:] else shared[0])
+        sharded = spread(x, mesh, [Shard(0)])
+        function(sharded, dim=0, **options, out=tuple(shared) if outs[1:] else shared[0])
         torch.testing.assert_close(whole(tuple(shared)), tuple(outs), rtol=1e-14, atol=0)
 
 

@@ -7,6 +7,14 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
+// Without AVX2, an x86 spends its time on arithmetic, and loops for special tiles only slow the
+// build.
+#if defined(__x86_64__) && !defined(__AVX2__)
+inline constexpr bool kWorthUnrolling = false;
+#else
+inline constexpr bool kWorthUnrolling = true;
+#endif
+
 template <Reducible A>
 class LoopsFor final : public TileLoops {
   using Element = ElementOf<A>;
@@ -21,11 +29,12 @@ class LoopsFor final : public TileLoops {
   static constexpr size_t kLightStateBytes = 8;
   // Those that come close enough to the speed of memory for loop control to matter.
   static constexpr bool kIsLight =
-      is_real<Element> && !Weighted<A> && !Slow<A> &&
+      kWorthUnrolling && is_real<Element> && !Weighted<A> && !Slow<A> &&
       (std::is_same_v<Element, float> || sizeof(State<Lane>) <= kLightStateBytes * sizeof(Element));
   // A lone sum or extreme, which on pairs, points and pixels would do little but loop control.
-  static constexpr bool kUnrollsShortSlices =
-      sizeof(State<Lane>) <= sizeof(double) && sizeof(Element) <= sizeof(float) && !Weighted<A>;
+  static constexpr bool kUnrollsShortSlices = kWorthUnrolling &&
+                                              sizeof(State<Lane>) <= sizeof(double) &&
+                                              sizeof(Element) <= sizeof(float) && !Weighted<A>;
   static_assert(sizeof(State<Lane>) <= kMostStateBytes);
 
  public:

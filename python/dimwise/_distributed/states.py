@@ -74,7 +74,7 @@ class _Collective(TorchDispatchMode):
 
 
 class _LastDerivative(torch.autograd.Function):
-    """Passes a gradient on. Its own derivative would lack the other ranks' terms, so that raises."""
+    """Passes a gradient on. Its own derivative would lack other ranks' terms, so that raises."""
 
     @staticmethod
     def forward(ctx: Any, grad: Tensor) -> Tensor:

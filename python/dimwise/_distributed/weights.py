@@ -31,7 +31,7 @@ def warn_of_light_weights(
     local: dict[str, Any],
     spread: Tensor,
 ) -> None:
-    """Where a slice's weights add up to no more than the correction, and so `spread` is not finite."""
+    """Where a slice's weights add up to no more than the correction, so `spread` is not finite."""
     x, weights = local["input"], local["weights"]
     if weights is None or not x.is_cpu or spread.isfinite().all():
         return
