@@ -74,7 +74,7 @@ endif()
 
 include(cmake/cuda.cmake)
 if(DIMWISE_CUDA_FOUND)
-  dimwise_lots(families families.cu 3 ${DIMWISE_KERNEL_SOURCES})
+  dimwise_lots(families families.cu 2 ${DIMWISE_KERNEL_SOURCES})
   add_library(dimwise_cuda OBJECT csrc/core/kernels.cpp ${families})
   target_compile_definitions(dimwise_cuda PRIVATE DIMWISE_TARGET=cuda DIMWISE_GPU)
   target_compile_options(dimwise_cuda PRIVATE

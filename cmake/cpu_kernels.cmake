@@ -2,7 +2,7 @@
 # The kernels get no torch include path, so they cannot come to depend on it.
 function(dimwise_add_cpu_kernels isa)
   file(GLOB engines CONFIGURE_DEPENDS ${csrc}/cpu/*/*.cpp)
-  dimwise_lots(engines engines.cpp 1 ${csrc}/core/kernels.cpp ${engines})
+  dimwise_lots(engines engines.cpp 1 ${csrc}/core/kernels.cpp ${csrc}/cpu/threads.cpp ${engines})
   dimwise_lots(families families.cpp 2 ${DIMWISE_KERNEL_SOURCES})
   add_library(dimwise_${isa} OBJECT ${families} ${engines})
   set_source_files_properties(${families} PROPERTIES

@@ -24,7 +24,7 @@ struct Panels {
     return ceil_div(inner.size, inner_block) * ceil_div(outer.size, outer_block) * rest.count();
   }
 
-  Box operator[](int64_t index) const {
+  DIMWISE_OUTLINE Box operator[](int64_t index) const {
     Box box{{}, steps, outer, inner};
     const auto cut = [&](Axis& axis, int64_t block) {
       if (axis.size <= block) return;

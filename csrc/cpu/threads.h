@@ -9,32 +9,24 @@ namespace dimwise::DIMWISE_TARGET {
 // Less work than this does not pay for waking another thread.
 inline constexpr int64_t kElementsPerThread = 1 << 15;
 
+// A reference to a function of (begin, end), so that the sharing is compiled once for them all.
+class RangeFunction {
+ public:
+  template <class F>
+  RangeFunction(const F& f)
+      : closure_(&f), call_([](const void* closure, int64_t begin, int64_t end) {
+          (*static_cast<const F*>(closure))(begin, end);
+        }) {}
+
+  void operator()(int64_t begin, int64_t end) const { call_(closure_, begin, end); }
+
+ private:
+  const void* closure_;
+  void (*call_)(const void*, int64_t, int64_t);
+};
+
 // Calls body(begin, end) on shares of [0, count), where each item is `elements` of work.
 // Each thread walks its own stretch of memory, then helps a slower neighbour from that one's end.
-template <class Body>
-void parallel_for(Context& context, int64_t count, int64_t elements, const Body& body) {
-  // Small enough shares to even out a slow thread, and few enough to keep their flags on the stack.
-  constexpr int64_t kSharesPerThread = 32, kMostShares = 1024;
-  if (count == 1) return body(0, 1);
-  const int64_t grain = ceil_div(kElementsPerThread, max(elements, int64_t{1}));
-  if (count < 2 * grain || context.threads() == 1) return body(0, count);
-
-  const int64_t shares = min(count / grain, min(kSharesPerThread * context.threads(), kMostShares));
-  bool taken[kMostShares] = {};
-  const auto try_share = [&](int64_t share) {
-    if (__atomic_test_and_set(&taken[share], __ATOMIC_RELAXED)) return false;
-    body(count * share / shares, count * (share + 1) / shares);
-    return true;
-  };
-  auto work = [&](int64_t begin, int64_t end) {
-    for (int64_t share = begin; share < end; ++share) try_share(share);
-    for (int64_t share = begin; try_share(share = (share + shares - 1) % shares);) {
-    }
-  };
-  const auto call = [](int64_t begin, int64_t end, void* closure) {
-    (*static_cast<decltype(work)*>(closure))(begin, end);
-  };
-  context.parallel_for(shares, 1, call, &work);
-}
+void parallel_for(Context& context, int64_t count, int64_t elements, RangeFunction body);
 
 }  // namespace dimwise::DIMWISE_TARGET

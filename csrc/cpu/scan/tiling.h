@@ -92,7 +92,7 @@ struct Chunks {
   int64_t stretches;  // in a chunk
   int64_t stretch;    // steps in a stretch of a full chunk
 
-  Chunks(const Plan& plan, int64_t rows, int64_t element_bytes)
+  DIMWISE_OUTLINE Chunks(const Plan& plan, int64_t rows, int64_t element_bytes)
       : lines(plan.kept), steps(plan.along[0]) {
     columns = lines.take(lines.faster_than(steps, kInput));
     stretches = columns.size < kWideColumns ? rows : 1;
@@ -115,7 +115,7 @@ struct Chunks {
   // Full chunks, one of shorter stretches, and the steps that even those leave over.
   int64_t per_line() const { return steps.size / (stretches * stretch) + 2; }
 
-  Box operator[](int64_t index) const {
+  DIMWISE_OUTLINE Box operator[](int64_t index) const {
     const int64_t chunk = index % per_line(), full = per_line() - 2;
     const int64_t left = steps.size - full * stretches * stretch;
     int64_t first = chunk * stretches * stretch, count = stretches, length = stretch;

@@ -1,66 +1,17 @@
-// The CPU's stencil engine. The result is written in memory order, a block at a time. Within a
-// block, each piece of the dim is an elementwise map of shifted views of the input, whichever way
-// the dim runs.
+// The CPU's stencil engine: the loop that is compiled for each stencil.
 #pragma once
 
 #include "core/stencil.h"
 #include "cpu/memory/stage.h"
 #include "cpu/memory/workspace.h"
-#include "cpu/panels.h"
+#include "cpu/stencil/walk.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-inline constexpr int64_t kBlockElements = 1 << 15;  // so that a tap is still in L2 for its next use
-inline constexpr int64_t kTransposedRun = 64;       // a cache line of any dtype
 inline constexpr int64_t kShortestStreamedRow = 256;  // or its two ends would be much of it
 
-// Three axes, the result's fastest first, one of which is the dim. Any others are in `rest`.
-struct StencilTiling {
-  Axes rest;
-  Axis axis[3];
-  int64_t block[3];
-  int dim = 0;
-
-  explicit StencilTiling(const Plan& plan) : rest(plan.kept) {
-    const auto take_fastest = [&](Slot slot) {
-      return rest.take(max(rest.faster_than(kUnitAxis, slot), 0));
-    };
-    axis[0] = plan.along[0];
-    axis[1] = take_fastest(kResult);
-    axis[2] = take_fastest(kInput);
-    for (; dim < 2 && spacing(axis[dim + 1], kResult) < spacing(axis[dim], kResult); ++dim) {
-      exchange(dim, dim + 1);
-    }
-    // Where the input runs another way, blocks are near square so that both use whole cache lines.
-    if (spacing(axis[2], kInput) < min(spacing(axis[0], kInput), spacing(axis[1], kInput))) {
-      exchange(1, 2);
-      if (dim > 0) dim = 3 - dim;
-    }
-    const bool crossed = spacing(axis[1], kInput) < spacing(axis[0], kInput) &&
-                         axis[0].stride[kInput] != 0 && axis[1].size >= kFewestRows;
-    block[0] = min(axis[0].size, crossed                           ? kTransposedRun
-                                 : dim == 0 || axis[dim].size == 1 ? kBlockElements
-                                                                   : kStageElements);
-    block[1] = min(axis[1].size, kBlockElements / block[0]);
-    block[2] = min(axis[2].size, kBlockElements / (block[0] * block[1]));
-  }
-
-  int64_t count() const {
-    int64_t count = rest.count();
-    for (int a = 0; a < 3; ++a) count *= ceil_div(axis[a].size, block[a]);
-    return count;
-  }
-
- private:
-  void exchange(int a, int b) {
-    const Axis held = axis[a];
-    axis[a] = axis[b];
-    axis[b] = held;
-  }
-};
-
 template <Stencil S>
-class StencilWorker {
+class StencilWorker final : public StencilWalk {
   using Element = typename S::Element;
   using Result = typename S::Result;
   using Lane = typename S::Lane;
@@ -78,58 +29,16 @@ class StencilWorker {
   };
 
  public:
-  StencilWorker(const S& stencil, const Plan& plan, const StencilTiling& tiling)
-      : stencil_(stencil), plan_(plan), tiling_(tiling) {}
-
-  void run_block(int64_t index) {
-    Axis axis[3];
-    Offsets corner{};
-    int64_t begin = 0;
-    for (int a = 0; a < 3; ++a) {
-      axis[a] = tiling_.axis[a];
-      const int64_t count = ceil_div(axis[a].size, tiling_.block[a]);
-      const int64_t first = index % count * tiling_.block[a];
-      index /= count;
-      axis[a].size = min(tiling_.block[a], axis[a].size - first);
-      if (a == tiling_.dim) {
-        begin = first;
-      } else {
-        corner.advance(axis[a].stride, first);
-      }
-    }
-    corner.advance(tiling_.rest.offsets(index), 1);
-
-    Axis& dim = axis[tiling_.dim];
-    for (const int64_t end = begin + dim.size; begin < end; begin += dim.size) {
-      dim.size = min(stencil_.piece_end(begin), end) - begin;
-      run_piece(begin, corner, axis);
-    }
+  StencilWorker(const S& stencil, const Plan& plan) : stencil_(stencil), plan_(plan) {}
+  StencilWorker(const StencilWorker&) = delete;
+  ~StencilWorker() {
     if (is_large_) finish_streaming();
   }
 
  private:
-  void run_piece(int64_t position, const Offsets& corner, const Axis (&axis)[3]) {
-    // An edge is one position thick, and narrow columns continue from one position to the next.
-    Axes axes;
-    for (const Axis& a : axis) axes.push(a);
-    axes.join();
-    const Axis inner = axes.take(0), rows = axes.take(0), planes = axes.take(0);
+  int64_t piece_end(int64_t position) const override { return stencil_.piece_end(position); }
 
-    const int64_t width = min(inner.size, kStageElements), height = kStageElements / width;
-    for (int64_t p = 0; p < planes.size; ++p) {
-      for (int64_t r = 0; r < rows.size; r += height) {
-        for (int64_t c = 0; c < inner.size; c += width) {
-          Box box = Box{corner, rows, kUnitAxis, inner}.slice(r, height);
-          box.corner.advance(planes.stride, p);
-          box.corner.advance(inner.stride, c);
-          box.inner.size = min(width, inner.size - c);
-          run_box(position, box);
-        }
-      }
-    }
-  }
-
-  void run_box(int64_t position, const Box& box) {
+  void run_box(int64_t position, const Box& box) override {
     const auto view = [&](Tap tap) {
       Box moved = box;
       moved.corner.of[tap.slot] += tap.position * plan_.along[0].stride[tap.slot];
@@ -214,7 +123,6 @@ class StencilWorker {
 
   const S& stencil_;
   const Plan& plan_;
-  const StencilTiling& tiling_;
   Stage<Element> taps_[kTaps];
   Stage<Side> sides_[kSides];
   Stage<Result> result_;
@@ -226,8 +134,8 @@ void apply(const S& stencil, const Plan& plan, Context& context) {
   const StencilTiling tiling(plan);
   const int64_t elements = tiling.block[0] * tiling.block[1] * tiling.block[2];
   parallel_for(context, tiling.count(), elements, [&](int64_t begin, int64_t end) {
-    const InWorkspace<StencilWorker<S>> worker(stencil, plan, tiling);
-    for (int64_t index = begin; index < end; ++index) worker->run_block(index);
+    const InWorkspace<StencilWorker<S>> worker(stencil, plan);
+    for (int64_t index = begin; index < end; ++index) worker->run_block(tiling, index);
   });
 }
 

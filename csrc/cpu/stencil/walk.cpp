@@ -1,0 +1,91 @@
+#include "cpu/stencil/walk.h"
+
+#include "cpu/memory/stage.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+constexpr int64_t kBlockElements = 1 << 15;  // so that a tap is still in L2 for its next use
+constexpr int64_t kTransposedRun = 64;       // a cache line of any dtype
+
+StencilTiling::StencilTiling(const Plan& plan) : rest(plan.kept) {
+  const auto take_fastest = [&](Slot slot) {
+    return rest.take(max(rest.faster_than(kUnitAxis, slot), 0));
+  };
+  const auto exchange = [&](int a, int b) {
+    const Axis held = axis[a];
+    axis[a] = axis[b];
+    axis[b] = held;
+  };
+  axis[0] = plan.along[0];
+  axis[1] = take_fastest(kResult);
+  axis[2] = take_fastest(kInput);
+  for (; dim < 2 && spacing(axis[dim + 1], kResult) < spacing(axis[dim], kResult); ++dim) {
+    exchange(dim, dim + 1);
+  }
+  // Where the input runs another way, blocks are near square so that both use whole cache lines.
+  if (spacing(axis[2], kInput) < min(spacing(axis[0], kInput), spacing(axis[1], kInput))) {
+    exchange(1, 2);
+    if (dim > 0) dim = 3 - dim;
+  }
+  const bool crossed = spacing(axis[1], kInput) < spacing(axis[0], kInput) &&
+                       axis[0].stride[kInput] != 0 && axis[1].size >= kFewestRows;
+  block[0] = min(axis[0].size, crossed                           ? kTransposedRun
+                               : dim == 0 || axis[dim].size == 1 ? kBlockElements
+                                                                 : kStageElements);
+  block[1] = min(axis[1].size, kBlockElements / block[0]);
+  block[2] = min(axis[2].size, kBlockElements / (block[0] * block[1]));
+}
+
+int64_t StencilTiling::count() const {
+  int64_t count = rest.count();
+  for (int a = 0; a < 3; ++a) count *= ceil_div(axis[a].size, block[a]);
+  return count;
+}
+
+void StencilWalk::run_block(const StencilTiling& tiling, int64_t index) {
+  Axis axis[3];
+  Offsets corner{};
+  int64_t begin = 0;
+  for (int a = 0; a < 3; ++a) {
+    axis[a] = tiling.axis[a];
+    const int64_t count = ceil_div(axis[a].size, tiling.block[a]);
+    const int64_t first = index % count * tiling.block[a];
+    index /= count;
+    axis[a].size = min(tiling.block[a], axis[a].size - first);
+    if (a == tiling.dim) {
+      begin = first;
+    } else {
+      corner.advance(axis[a].stride, first);
+    }
+  }
+  corner.advance(tiling.rest.offsets(index), 1);
+
+  Axis& dim = axis[tiling.dim];
+  for (const int64_t end = begin + dim.size; begin < end; begin += dim.size) {
+    dim.size = min(piece_end(begin), end) - begin;
+    run_piece(begin, corner, axis);
+  }
+}
+
+void StencilWalk::run_piece(int64_t position, const Offsets& corner, const Axis (&axis)[3]) {
+  // An edge is one position thick, and narrow columns continue from one position to the next.
+  Axes axes;
+  for (const Axis& a : axis) axes.push(a);
+  axes.join();
+  const Axis inner = axes.take(0), rows = axes.take(0), planes = axes.take(0);
+
+  const int64_t width = min(inner.size, kStageElements), height = kStageElements / width;
+  for (int64_t p = 0; p < planes.size; ++p) {
+    for (int64_t r = 0; r < rows.size; r += height) {
+      for (int64_t c = 0; c < inner.size; c += width) {
+        Box box = Box{corner, rows, kUnitAxis, inner}.slice(r, height);
+        box.corner.advance(planes.stride, p);
+        box.corner.advance(inner.stride, c);
+        box.inner.size = min(width, inner.size - c);
+        run_box(position, box);
+      }
+    }
+  }
+}
+
+}  // namespace dimwise::DIMWISE_TARGET
