@@ -18,10 +18,13 @@ from tensors import (
     tensor,
 )
 
-pytestmark = pytest.mark.parametrize("dtype", UNSIGNED, ids=str)
-
 FOR_INTEGERS = [op for op in OPS.values() if torch.int16 in op.dtypes]
 F32, F64 = torch.float32, torch.float64
+
+
+@pytest.fixture(params=UNSIGNED, ids=str)
+def dtype(request):
+    return request.param
 
 
 def cases(op, dtype, shape):

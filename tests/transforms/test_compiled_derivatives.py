@@ -67,6 +67,8 @@ def test_16_bits_behind_a_pointwise_op(share):
             bound = 2 * torch.finfo(theirs.dtype).eps
             # That of normalize is the sum of two rounded terms, which can cancel.
             terms = theirs.abs().max().item() if str(name) == "normalize" else 0
+            # A subnormal number is rounded as coarsely as the least normal one.
+            terms = max(terms, torch.finfo(theirs.dtype).smallest_normal)
             torch.testing.assert_close(
                 ours,
                 theirs,

@@ -167,7 +167,7 @@ struct HigherMoment {
   DIMWISE_INLINE V finish(const State<V>& state) const {
     const auto sums = state.inner.centred();
     if constexpr (K == 0) {
-      return order == 3 ? skewness(sums, bias) : kurtosis(sums);
+      return order == 3 ? skewness(sums, bias) : order == 4 ? kurtosis(sums) : sums.count;
     } else if constexpr (K == 1) {
       return state.inner.mean() / state.scale();
     } else if constexpr (K == 2) {

@@ -8,6 +8,8 @@ namespace dimwise {
 // Gives the statistic, and then what its derivative needs: the mean, what the rounding of the mean
 // lost, and the deviation and the skewness, neither of them corrected.
 struct HigherMomentCall {
+  static constexpr int kCount = 0;  // as an order: the statistic is the number of values
+
   DType dtype;
   int order;  // 3 for the skewness, or 4 for the excess kurtosis
   bool bias = false;

@@ -10,7 +10,7 @@
 namespace dimwise::higher_moments {
 
 // The results of _higher_moments.
-enum Result : uint8_t { kStatistic, kMean, kResidual, kDeviation, kSkewness, kResults };
+enum Result : uint8_t { kStatistic, kMean, kResidual, kDeviation, kSkewness, kCount, kResults };
 
 inline int order_of(const Arguments& call) { return int(call.integer("order")); }
 
@@ -50,8 +50,8 @@ inline Results moments_in_aten(const Arguments& call, int order) {
   const Tensor statistic = gain * (order == 3 ? skewness : mean_of(cube * z)) - shift;
   const Tensor has_none = bias ? is_constant : is_constant.logical_or(count.lt(order));
   const Tensor deviation = replaced(unit, is_constant, 0);
-  Results results{replaced(statistic, has_none, NAN), mean, residual, deviation,
-                  replaced(skewness, is_constant, NAN)};
+  Results results{replaced(statistic, has_none, NAN),   mean, residual, deviation,
+                  replaced(skewness, is_constant, NAN), count};
   for (Tensor& result : results) result = call.flag("keepdim") ? result : result.squeeze(dims);
   return results;
 }

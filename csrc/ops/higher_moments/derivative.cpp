@@ -7,7 +7,7 @@
 //   the deviation   by  z / n
 //   m[k]            by  k (z^(k-1) - m[k] z - m[k-1]) / (n deviation)
 //
-// So any gradient is a cubic in z, whose coefficients are the same throughout a slice.
+// So any gradient is a cubic in z, whose coefficients come from the saved results alone.
 #include <ATen/ops/zeros_like.h>
 
 #include <array>
@@ -29,7 +29,7 @@ ByArgument backward(const Record& call, const Results& grads) {
     return {};
   const Slices slices(call);
   const auto saved = [&](Result result) { return slices.spread(call.results[result]); };
-  const Tensor deviation = saved(kDeviation), count = slices.count(deviation.options());
+  const Tensor count = saved(kCount), deviation = saved(kDeviation);
 
   // A constant has no derivative, and the NaN of too few values stays whatever they are. Both get
   // 0. Where it is an element that is not finite, `scale` is NaN, and hands that on.
@@ -66,8 +66,8 @@ TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
                 {.backward = backward,
                  .forward = forward_by_transposing<backward>,
                  .saves = {{"self"}},
-                 .saves_results = {kStatistic, kMean, kResidual, kDeviation, kSkewness},
-                 .constant_results = {kResidual}});
+                 .saves_results = {kStatistic, kMean, kResidual, kDeviation, kSkewness, kCount},
+                 .constant_results = {kResidual, kCount}});
   expand_to_differentiate(library, {"_cubic"}, cubic_in_aten);
 }
 

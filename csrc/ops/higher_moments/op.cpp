@@ -1,6 +1,7 @@
 // skew, kurtosis, nanskew and nankurtosis, and the private ops of their derivatives.
 #include <ATen/ops/broadcast_tensors.h>
 #include <ATen/ops/stack.h>
+#include <ATen/ops/zeros.h>
 
 #include "glue/call/reduction.h"
 #include "glue/forms/library.h"
@@ -36,14 +37,33 @@ class Statistic : public Reduction {
   bool bias_;
 };
 
+// It gives the count too, which backward could find again only by making a mask of the NaNs. That
+// is one result more than a plan has slots for, so its one pass makes a state, finished twice.
 class Unrounded final : public Statistic {
  public:
-  explicit Unrounded(const Arguments& arguments) : Statistic(arguments, order_of(arguments)) {
+  explicit Unrounded(const Arguments& arguments)
+      : Statistic(arguments, order_of(arguments)), count_(arguments, HigherMomentCall::kCount) {
     const int64_t order = arguments.integer("order");
     TORCH_CHECK(order == 3 || order == 4, meta.op, "(): order must be 3 or 4, but is ", order);
     meta.results.clear();
     for (int i = 0; i < kResults; ++i) add_result(at::kDouble);
   }
+
+  void run(at::TensorList results) const override {
+    at::SymDimVector sizes = reduced_sizes(self().sym_sizes(), along, true);
+    sizes.emplace_back(words_in_a_state());
+    const Tensor state = at::zeros_symint(sizes, self().options().dtype(at::kLong));
+    summarise(state);
+    finish(state, results);
+  }
+
+  void finish(const Tensor& state, at::TensorList results) const override {
+    Statistic::finish(state, results.slice(0, kCount));
+    count_.finish(state, results.slice(kCount));
+  }
+
+ private:
+  Statistic count_;
 };
 
 const std::vector<const char*> kCubicParameters{"centre", "residual", "scale", "c0",
@@ -101,7 +121,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
             {.name = "_higher_moments",
              .arguments = kArguments + ", int order=3, bool skip_nan=False",
              .extent = Extent::Reduce,
-             .results = {"statistic", "mean", "residual", "deviation", "skewness"},
+             .results = {"statistic", "mean", "residual", "deviation", "skewness", "count"},
              .is_private = true,
              .decomposition = unrounded_in_aten},
             describe_as<Unrounded>());
