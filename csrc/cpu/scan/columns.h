@@ -236,6 +236,12 @@ class ColumnWorker {
     });
   }
 
+  // Inside the lambda below, Clang would look the member up even where its branch is discarded.
+  template <class C>
+  static DIMWISE_INLINE auto step_twice(const A& accumulator, C& cursor, const Floats& x) {
+    return accumulator.step_twice(cursor, x);
+  }
+
   DIMWISE_HOT_LOOP void scan_tile(const Tiles tiles, const Box& box, const Box& next,
                                   Lookahead input) {
     const int64_t steps = box.steps.size;
@@ -269,13 +275,13 @@ class ColumnWorker {
       };
       // In one loop, a slow step would be too long for the processor to overlap it with the next.
       if constexpr (std::is_same_v<V, Doubles> && kStepsTwice) {
-        decltype(accumulator.step_twice(cursor, Floats())) passed[kSlowBatch / 2];
+        decltype(step_twice(accumulator, cursor, Floats())) passed[kSlowBatch / 2];
         for (int64_t first = 0; first + 2 <= steps; first += kSlowBatch) {
           const int64_t count = min(kSlowBatch, steps - first) / 2;
           for (int64_t k = 0; k < count; ++k) {
             input.keep_pace<2 * width_of<V> * sizeof(Element)>(k);
             const Element* const from = tiles.from.data + (first + 2 * k) * tiles.from.pitch + j;
-            passed[k] = accumulator.step_twice(cursor, load_halves(from, from + tiles.from.pitch));
+            passed[k] = step_twice(accumulator, cursor, load_halves(from, from + tiles.from.pitch));
           }
           for (int64_t k = 0; k < count; ++k) {
             result.keep_pace<2 * width_of<V> * sizeof(Element)>(k);

@@ -159,6 +159,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   const Traits::Default correction{"correction", 1};
   for (const bool takes_root : {false, true}) {
     const std::string name = takes_root ? "std" : "var", with_mean = name + "_mean";
+    const std::string overload = name + ".correction";
     define_op(library,
               {.name = name,
                .arguments = centred + analytic,
@@ -167,7 +168,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
                .defaults = {correction},
                .broadcasts = {"weights", "aweights", "mean"},
                .per_slice = "mean",
-               .routes = {{name + ".correction " + name + ".correction_out", if_inexact}}},
+               .routes = {{c10::str(overload, " ", overload, "_out"), if_inexact}}},
               describe_as<Variance>(Statistics::Spread));
     define_op(library,
               {.name = "nan" + name,
