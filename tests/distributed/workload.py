@@ -209,17 +209,19 @@ def check_modes_of_autograd(mesh):
         (found,) = torch.autograd.grad(result, sharded, retain_graph=True)
         torch.testing.assert_close(found.full_tensor(), expected)
 
+    with torch.inference_mode():
+        torch.testing.assert_close(loss(spread(x, mesh, [Shard(0)])).full_tensor(), loss(x))
+
     (found,) = torch.autograd.grad(loss(sharded), sharded, create_graph=True)
     torch.testing.assert_close(found.full_tensor(), expected)
+    if torch.__version__ < "2.13":  # whose to_local() detaches the gradients that pass through it
+        return
     with pytest.raises(RuntimeError, match="differentiate twice"):
         found.to_local().sum().backward(retain_graph=True)
     # Also where other terms give the gradient a graph, and only some inputs are asked for.
     (found,) = torch.autograd.grad(dw.var(sharded) + (sharded**3).sum(), sharded, create_graph=True)
     with pytest.raises(RuntimeError, match="differentiate twice"):
         torch.autograd.grad((found * found).to_local().sum(), sharded)
-
-    with torch.inference_mode():
-        torch.testing.assert_close(loss(spread(x, mesh, [Shard(0)])).full_tensor(), loss(x))
 
 
 def check_dtypes_of_outs(mesh):

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from tensors import UNSIGNED
+
 assert np.finfo(np.longdouble).nmant >= 63, "the references need a long double wider than float64"
 
 
@@ -28,6 +30,11 @@ def widen(x):
 
 def is_integral(x):
     return not (x.is_floating_point() or x.is_complex())
+
+
+def as_signed(x):
+    """The same bits, for the ops that torch 2.11 lacks in the wide unsigned dtypes."""
+    return x.view(UNSIGNED.get(x.dtype, x.dtype))
 
 
 def without_nan(x, value):

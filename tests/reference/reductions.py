@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from reference.accuracy import Exact, is_integral, widen, without_nan
+from reference.accuracy import Exact, as_signed, is_integral, widen, without_nan
 
 
 def axes(x, dim):
@@ -85,7 +85,8 @@ def skipping_nan(reduce, **settings):
     def skipping(x, weights=None, **options):
         present = ~x.isnan()
         if weights is not None:
-            present = torch.where(present, weights, weights.new_zeros(()))
+            bits = as_signed(weights)
+            present = torch.where(present, bits, bits.new_zeros(())).view(weights.dtype)
         return reduce(x, weights=present, **options, **settings)
 
     return skipping

@@ -3,7 +3,11 @@
 import numpy as np
 import torch
 
-from reference.accuracy import Exact, is_integral, widen, without_nan
+from reference.accuracy import Exact, as_signed, is_integral, widen, without_nan
+
+
+def flipped(x, dim):
+    return as_signed(x).flip(dim).view(x.dtype)
 
 
 def directed(identity):
@@ -11,7 +15,7 @@ def directed(identity):
 
     def decorate(scan):
         def either_way(x, dim, reverse=False, exclusive=False):
-            (exact,) = scan(x.flip(dim) if reverse else x, dim)
+            (exact,) = scan(flipped(x, dim) if reverse else x, dim)
 
             def moved(values, first):
                 if np.ndim(values) == 0:
@@ -53,7 +57,7 @@ def cumprod(x, dim):
 
 def cumextreme(x, dim, pick, reverse):
     if reverse:
-        best, at = cumextreme(x.flip(dim), dim, pick, False)
+        best, at = cumextreme(flipped(x, dim), dim, pick, False)
         return Exact(np.flip(best.value, dim), slack=0), Exact(
             x.shape[dim] - 1 - np.flip(at.value, dim)
         )

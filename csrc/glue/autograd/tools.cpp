@@ -50,10 +50,11 @@ Tensor without_skipped(const Record& call, const Tensor& tensor) {
 }
 
 Tensor weights_of(const Record& call) {
-  const Tensor weights = with_rank(call.tensor("weights"), call.rank());
-  return call.skips_nan()
-             ? at::where(call.self().isnan(), at::zeros({}, weights.options()), weights)
-             : weights;
+  Tensor weights = with_rank(call.tensor("weights"), call.rank());
+  if (!call.skips_nan()) return weights;
+  // torch 2.11 has no `where` for these.
+  if (c10::isBarebonesUnsignedType(weights.scalar_type())) weights = weights.to(at::kDouble);
+  return at::where(call.self().isnan(), at::zeros({}, weights.options()), weights);
 }
 
 Tensor positions_along(int64_t dim, const c10::SymInt& length, int64_t rank,

@@ -49,8 +49,8 @@ def _both(x: Tensor, dim: Dims, keepdim: bool, *, is_max: bool) -> tuple[Tensor,
     # Gathered, so that the gradient goes to the index.
     slices, index = Slices(x, dim, keepdim), _index(x, dim, True, is_max=is_max)
     flat_index = index.reshape(*[n for d, n in enumerate(x.shape) if d not in slices.dims], 1)
-    value = slices.reduce_flat(lambda flat: flat.gather(-1, flat_index).squeeze(-1), x)
-    return slices.finish(value, x.dtype), slices.finish(index, torch.int64)
+    value = slices.reduce_flat(lambda flat: flat.gather(-1, flat_index).squeeze(-1), to_ordered(x))
+    return slices.finish(from_ordered(value, x.dtype), x.dtype), slices.finish(index, torch.int64)
 
 
 def _aminmax(x: Tensor, *, dim: Dims, keepdim: bool) -> tuple[Tensor, Tensor]:
