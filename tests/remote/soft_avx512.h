@@ -73,7 +73,9 @@ inline void stream(float* to, const __m512& x) {
 #define _mm512_cvtepi16_epi32(x) SOFT_WIDEN(int32_t, int16_t, x)
 #define _mm512_cvtepu8_epi64(x) SOFT_WIDEN(int64_t, uint8_t, x)
 #define _mm512_cvtepi8_epi64(x) SOFT_WIDEN(int64_t, int8_t, x)
+#define _mm512_cvtepu16_epi64(x) SOFT_WIDEN(int64_t, uint16_t, x)
 #define _mm512_cvtepi16_epi64(x) SOFT_WIDEN(int64_t, int16_t, x)
+#define _mm512_cvtepu32_epi64(x) SOFT_WIDEN(int64_t, uint32_t, x)
 #define _mm512_cvtepi32_epi64(x) SOFT_WIDEN(int64_t, int32_t, x)
 #define _mm512_slli_epi32(x, n) ((__m512i)((__v16su)(x) << (n)))
 #define _mm512_movepi64_mask soft::signs
