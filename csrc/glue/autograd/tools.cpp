@@ -53,7 +53,7 @@ Tensor weights_of(const Record& call) {
   Tensor weights = with_rank(call.tensor("weights"), call.rank());
   if (!call.skips_nan()) return weights;
   // torch 2.11 has no `where` for these.
-  if (c10::isBarebonesUnsignedType(weights.scalar_type())) weights = weights.to(at::kDouble);
+  if (is_wide_unsigned(weights.scalar_type())) weights = weights.to(at::kDouble);
   return at::where(call.self().isnan(), at::zeros({}, weights.options()), weights);
 }
 
