@@ -214,14 +214,40 @@ def check_modes_of_autograd(mesh):
 
     (found,) = torch.autograd.grad(loss(sharded), sharded, create_graph=True)
     torch.testing.assert_close(found.full_tensor(), expected)
+
+
+def check_second_derivatives(mesh, placements):
     if torch.__version__ < "2.13":  # whose to_local() detaches the gradients that pass through it
         return
-    with pytest.raises(RuntimeError, match="differentiate twice"):
-        found.to_local().sum().backward(retain_graph=True)
-    # Also where other terms give the gradient a graph, and only some inputs are asked for.
-    (found,) = torch.autograd.grad(dw.var(sharded) + (sharded**3).sum(), sharded, create_graph=True)
-    with pytest.raises(RuntimeError, match="differentiate twice"):
-        torch.autograd.grad((found * found).to_local().sum(), sharded)
+
+    def as_plain(x):
+        return x.full_tensor() if isinstance(x, DTensor) else x
+
+    def second(function, inputs):
+        results = inexact_results(lambda *given: tuple(map(as_plain, as_tuple(function(*given)))))
+        loss = sum((result * result).nansum() for result in results(*inputs))
+        firsts = torch.autograd.grad(loss, inputs, create_graph=True, materialize_grads=True)
+        penalty = sum(as_plain(first).square().nansum() for first in firsts)
+        seconds = torch.autograd.grad(penalty, inputs, materialize_grads=True)
+        return [as_plain(each) for each in (*firsts, *seconds)]
+
+    def check(label, function, x, *others):
+        sharded = spread(x, mesh, placements).requires_grad_()
+        torch.testing.assert_close(
+            second(function, [sharded, *leaves(others)]),
+            second(function, leaves([x, *others])),
+            equal_nan=True,
+            msg=lambda text: f"{label}: {text}",
+        )
+
+    for op in DIFFERENTIABLE:
+        x = op.input((4, 7), torch.float64)
+        options = next(each for each in op.calls(x) if 0 in as_tuple_of_ints(each["dim"]))
+        function, inputs = as_function(op, x, options, torch.float64)
+        check(op, function, *inputs)
+    x = random((4, 7), torch.float64).abs()
+    check("given twice", lambda x: dw.mean(x, 0, weights=x), x)
+    check("beside other terms", lambda x: dw.cumsum(x, 0).mul_(2) * dw.var(x) + x**3, x)
 
 
 def check_dtypes_of_outs(mesh):
@@ -322,6 +348,7 @@ def main(store, rank, *sizes):
             [((2, 3), torch.float64, [Shard(0), Shard(0)])],
             [*SCANS, *STENCILS, OPS["prod"], OPS["max"]],
         )
+    check_second_derivatives(mesh, [Shard(0), Shard(1)][: len(sizes)])
     if len(sizes) == 1:
         check_hard_values(mesh)
     dist.barrier()

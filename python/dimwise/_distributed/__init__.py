@@ -10,6 +10,7 @@ from torch.distributed.tensor import DTensor
 
 import dimwise
 from dimwise._dispatch import as_list, for_each
+from dimwise._distributed.higher_order import with_defined_gradient, with_higher_derivatives
 from dimwise._distributed.shards import Shards
 from dimwise._distributed.states import call_on_shard
 from dimwise._distributed.stencils import STENCILS
@@ -65,6 +66,40 @@ def _local_operand(
     return local
 
 
+def _on_shards(
+    function: _Function,
+    op: Traits,
+    shards: Shards,
+    dims: tuple[int, ...],
+    options: dict[str, Any],
+    likes: list[Tensor],
+) -> list[DTensor]:
+    """A reduction's or scan's results, which have the shapes of `likes`."""
+    operands = {
+        name: value
+        for name, value in options.items()
+        if name in (op.subject, *op.broadcasts) and isinstance(value, Tensor)
+    }
+    settings = {name: value for name, value in options.items() if name not in operands}
+    local = {name: _local_operand(op, shards, dims, name, x) for name, x in operands.items()}
+    reduced = dims if op.extent == "reduce" else ()
+
+    def gathered(**saved: Tensor) -> list[Tensor]:
+        wholes = _on_shards(function, op, shards.whole_along(dims), dims, settings | saved, likes)
+        return [each.to_local() if reduced else shards.local_part(each) for each in wholes]
+
+    if shards.splits(dims):
+        check_aweights(function, options.get("aweights"))
+        arguments = settings | {name: with_defined_gradient(x) for name, x in local.items()}
+        results = as_list(call_on_shard(function, shards, arguments))
+        if "weights" in options and "correction" in op.defaults:
+            warn_of_light_weights(function, shards, dims, arguments, results[0])
+        results = with_higher_derivatives(results, operands, gathered)
+    else:
+        results = as_list(function(**settings, **local))
+    return [shards.result(each, like, reduced) for each, like in zip(results, likes, strict=True)]
+
+
 def _compute(function: _Function, op: str, options: dict[str, Any], described: Any) -> Any:
     """`described` is what the function gives on the Meta device."""
     extent, likes = traits(op).extent, as_list(described)
@@ -80,22 +115,7 @@ def _compute(function: _Function, op: str, options: dict[str, Any], described: A
 
     if not _has_state(op, options):
         shards = shards.whole_along(dims)
-    local = options | {
-        name: _local_operand(traits(op), shards, dims, name, value)
-        for name, value in options.items()
-        if name in (traits(op).subject, *traits(op).broadcasts) and isinstance(value, Tensor)
-    }
-    if shards.splits(dims):
-        check_aweights(function, options.get("aweights"))
-        results = call_on_shard(function, shards, local)
-        if "weights" in options and "correction" in traits(op).defaults:
-            warn_of_light_weights(function, shards, dims, local, as_list(results)[0])
-    else:
-        results = function(**local)
-    spread = [
-        shards.result(result, like, dims if extent == "reduce" else ())
-        for result, like in zip(as_list(results), likes, strict=True)
-    ]
+    spread = _on_shards(function, traits(op), shards, dims, options, likes)
     return spread[0] if isinstance(described, Tensor) else type(described)(spread)
 
 

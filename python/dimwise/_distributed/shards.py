@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -126,11 +127,9 @@ class Shards:
             else Shard(dim - sum(d < dim for d in dropped))
             for dim in self.dims
         ]
-        return DTensor.from_local(
+        return self._from_local(
             local.to(like.dtype).contiguous(),
-            self.mesh,
             placements,
-            run_check=False,
             shape=like.shape,
             stride=torch.empty(like.shape, device="meta").stride(),
         )
@@ -140,4 +139,9 @@ class Shards:
 
     def _spread(self, local: Tensor, mesh_dim: int | None = None) -> DTensor:
         """As a replica, or as a shard of the first dim along `mesh_dim`."""
-        return DTensor.from_local(local, self.mesh, self._on(mesh_dim, Shard(0)), run_check=False)
+        return self._from_local(local, self._on(mesh_dim, Shard(0)))
+
+    def _from_local(self, local: Tensor, placements: Sequence[Placement], **layout: Any) -> DTensor:
+        spread = DTensor.from_local(local, self.mesh, placements, run_check=False, **layout)
+        # from_local() detaches a gradient that it has to move. redistribute() moves it first.
+        return spread.redistribute(placements=placements) if spread.requires_grad else spread

@@ -73,33 +73,10 @@ class _Collective(TorchDispatchMode):
         return step("_finish", torch.cat(carries, -1))
 
 
-class _LastDerivative(torch.autograd.Function):
-    """Passes a gradient on. Its own derivative would lack other ranks' terms, so that raises."""
-
-    @staticmethod
-    def forward(ctx: Any, grad: Tensor) -> Tensor:
-        return grad
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        raise NotImplementedError("dimwise cannot differentiate twice along a sharded dim")
-
-
-def _first_derivative_only(x: Tensor) -> Tensor:
-    own = x.view_as(x)  # so that the hook is not on the caller's tensor
-    own.register_hook(lambda grad: grad if grad is None else _LastDerivative.apply(grad))  # type: ignore[no-untyped-call]
-    return own
-
-
 def call_on_shard(function: Callable[..., Any], shards: Shards, arguments: dict[str, Any]) -> Any:
     """Given this rank's part of each tensor, its part of the results."""
-    guarded = {
-        name: _first_derivative_only(value)
-        for name, value in arguments.items()
-        if isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled()
-    }
     return _C.call_on_part(
-        functools.partial(function, **arguments | guarded),
+        functools.partial(function, **arguments),
         shards.shape,
         [shards.span(dim).start for dim in range(len(shards.shape))],
         functools.partial(delayed, shards),

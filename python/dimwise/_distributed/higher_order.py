@@ -1,0 +1,69 @@
+"""Derivatives past the first, along sharded dims.
+
+A backward pass on states leaves a graph that lacks the other ranks' terms. So one that is asked for
+a graph goes instead through the same call on the gathered dim.
+"""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+_Call = Callable[..., list[Tensor]]
+
+
+class _Fork(torch.autograd.Function):
+    """Takes a call's results and then its operands, and sends gradients to one or the other."""
+
+    @staticmethod
+    def forward(ctx: Any, gathered: _Call, names: list[str], *tensors: Tensor) -> Any:
+        results, operands = tensors[: -len(names)], tensors[-len(names) :]
+        ctx.gathered, ctx.names = gathered, names
+        ctx.save_for_backward(*operands)
+        ctx.set_materialize_grads(False)
+        return tuple(result.detach() for result in results)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        used = [i for i, grad in enumerate(grads) if grad is not None]
+        if not (torch.is_grad_enabled() and used):
+            return None, None, *grads, *[None] * len(ctx.names)
+
+        # As views, so that a tensor which is given twice gets each gradient once.
+        operands = {n: x.view_as(x) for n, x in zip(ctx.names, ctx.saved_tensors, strict=True)}
+        wanted = {name: x for name, x in operands.items() if x.requires_grad}
+        results = ctx.gathered(**operands)
+        found = torch.autograd.grad(
+            [results[i] for i in used],
+            list(wanted.values()),
+            [grads[i] for i in used],
+            create_graph=True,
+            allow_unused=True,
+        )
+        by_name = dict(zip(wanted, found, strict=True))
+        return None, None, *[None] * len(grads), *map(by_name.get, ctx.names)
+
+
+class _Defined(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        return x
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return grad  # which autograd has made zeros, if there was none
+
+
+def with_defined_gradient(local: Tensor) -> Tensor:
+    """For an operand's shard: the fork may send it no gradient, but `redistribute` needs one."""
+    return cast("Tensor", _Defined.apply(local)) if local.requires_grad else local
+
+
+def with_higher_derivatives(
+    results: list[Tensor], operands: dict[str, Tensor], gathered: _Call
+) -> list[Tensor]:
+    """`results` are this rank's. `gathered` finds them from the whole operands, with no states."""
+    if not any(result.requires_grad for result in results):
+        return results
+    return list(_Fork.apply(gathered, list(operands), *results, *operands.values()))
