@@ -19,6 +19,7 @@ from gpu_check_runner import Command, Order, Results, Stage, run_stages
 ROOT = Path(__file__).resolve().parents[1]
 WORK = ROOT / "build" / f"gpu-check-{sys.implementation.cache_tag}-{torch.__version__}"
 PACKAGE = WORK / "package" / "dimwise"
+CUB = PACKAGE.with_name("libcub_peer.so")
 EMULATOR = ROOT / "build" / "gpu-check-emulator"
 CORES = len(os.sched_getaffinity(0))
 
@@ -43,6 +44,7 @@ class Options:
     minutes: float
     only: str
     dry_run: bool
+    built: bool = False
 
 
 def limit(seconds: float) -> float:
@@ -62,14 +64,17 @@ def build_stage(options: Options) -> Stage:
     }
     arguments = [f"-D{name}={value}" for name, value in settings.items()]
     arguments += shlex.split(os.environ.get("CMAKE_ARGS", ""))
+    sm = "sm_" + options.arch.replace(".", "")
+    nvcc = ["nvcc", "-O2", f"-arch={sm}", "-shared", "-Xcompiler=-fPIC"]
     steps: dict[str, Command] = {
         "configure": ["cmake", "-S.", "-B", WORK, "-GNinja", *arguments],
         "compile": ["cmake", "--build", WORK, "-j", os.environ.get("MAX_JOBS", str(CORES))],
         "clear": ["cmake", "-E", "rm", "-rf", PACKAGE],
         "copy": ["cmake", "-E", "copy_directory", "python/dimwise", PACKAGE],
-        "install": ["cmake", "--install", WORK, "--prefix", PACKAGE],
-        "import": [sys.executable, "-m", "dimwise"],
+        "install": ["cmake", "--install", WORK, "--prefix", PACKAGE, "--strip"],
+        "CUB": [*nvcc, "benchmarks/cub_peer.cu", "-o", CUB],
     }
+    steps = ({} if options.built else steps) | {"import": [sys.executable, "-m", "dimwise"]}
     # The copy may hold an editable build's libraries, which must not pass as up to date.
     return Stage(steps, limit(480), Order.UNTIL_ONE_FAILS, (), {"CMAKE_INSTALL_ALWAYS": "1"})
 
@@ -123,17 +128,14 @@ def testing_stages(options: Options) -> dict[str, Stage]:
 
 
 def timing_stages(options: Options) -> dict[str, Stage]:
-    cub, sm = WORK / "libcub_peer.so", "sm_" + options.arch.replace(".", "")
     bench = [sys.executable, "benchmarks/gpu.py", options.only]
     tuner = [sys.executable, "benchmarks/gpu_tuner.py", options.only]
     if options.dry_run:
         tiny = "--cases=tests/gpu/tiny-cases.csv"
         bench += ["--device=cpu", tiny]
         tuner += ["--emulate", tiny, "--numbers", "kPacksInFlight", "enough_blocks"]
-    nvcc = ["nvcc", "-O2", f"-arch={sm}", "-shared", "-Xcompiler=-fPIC"]
     eager: dict[str, Command] = {
-        "CUB": [*nvcc, "benchmarks/cub_peer.cu", "-o", cub],
-        "forward": [*bench, f"--cub={cub}"],
+        "forward": [*bench, f"--cub={CUB}"],
         "calls": [*bench, "--calls"],
         "backward": [*bench, "--backward"],
     }
@@ -178,6 +180,7 @@ def parse_options() -> Options:
     add("--arch", help="the compute capability to build for; the card's, or else 9.0")
     add("--minutes", type=float, default=9.5, help="the limit for this call; 9.5 by default")
     add("--only", default="", help="only tests and cases that match this regex")
+    add("--built", action="store_true", help="use the package of an earlier build, as it is")
     add("--dry-run", action="store_true", help="rehearse with no card")
     options = Options(**vars(parser.parse_intermixed_args()))
 
