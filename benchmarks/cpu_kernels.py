@@ -32,3 +32,11 @@ def of_instruction_set(name: str) -> int:
 def substitute(address: int | None) -> None:
     """With the address of a `Kernels`, or with None for the processor's own."""
     _ACTIVE.kernels = address or _OWN
+
+
+def emulate(emulator: Path) -> ctypes.CDLL:
+    """Substitutes the CUDA kernels in the emulator's library, and returns that."""
+    library = ctypes.CDLL(str(emulator))
+    library.emulated_kernels.restype = ctypes.c_void_p
+    substitute(library.emulated_kernels())
+    return library

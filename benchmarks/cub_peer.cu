@@ -1,5 +1,5 @@
 // CUB's nearest equivalents on contiguous rows, as marks of what the card can do. They accumulate
-// in float32, and the scans' bits can differ from run to run.
+// in float32, and but for the fixed one, the scans' bits can differ from run to run.
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <thrust/iterator/counting_iterator.h>
@@ -46,6 +46,22 @@ cudaError_t cumsum(const T* x, T* y, int rows, int length, void* scratch, size_t
                                              cuda::std::equal_to<>{}, stream);
 }
 
+#if CUB_VERSION >= 300500
+// One line. CUB takes its scratch from the stream's pool, which is told to keep what it has.
+cudaError_t fixed_cumsum(const float* x, float* y, int /*rows*/, int length, void* /*scratch*/,
+                         size_t /*bytes*/, cudaStream_t stream) {
+  [[maybe_unused]] static const cudaError_t kKept = [] {
+    cudaMemPool_t pool{};
+    uint64_t everything = UINT64_MAX;
+    cudaDeviceGetDefaultMemPool(&pool, 0);
+    return cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &everything);
+  }();
+  const auto fixed = cuda::execution::require(cuda::execution::determinism::run_to_run);
+  return cub::DeviceScan::InclusiveSum(x, y, length,
+                                       cuda::std::execution::env{cuda::stream_ref{stream}, fixed});
+}
+#endif
+
 }  // namespace
 
 #define EXPORT(op, dtype, T)                                                                       \
@@ -60,3 +76,6 @@ EXPORT(sum, bfloat16, __nv_bfloat16)
 EXPORT(cumsum, float32, float)
 EXPORT(cumsum, float16, __half)
 EXPORT(cumsum, bfloat16, __nv_bfloat16)
+#if CUB_VERSION >= 300500
+EXPORT(fixed_cumsum, float32, float)
+#endif

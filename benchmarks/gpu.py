@@ -11,10 +11,12 @@ from torch import Tensor
 import dimwise
 from cases import SPEED_CASES, Case, as_tuple, load_cases
 from gpu_peers import (
+    CUB_PEERS,
     Function,
     compiled_function,
     cub_function,
     fill_compile_cache,
+    in_two_passes,
     inexact,
     with_backward,
     working,
@@ -41,10 +43,14 @@ def on_device(clock: Clock, x: Tensor) -> Clock:
     return clock if x.is_cuda else host_seconds
 
 
+def cold_inputs(x: Tensor) -> list[Tensor]:
+    cache = torch.cuda.get_device_properties(x.device).L2_cache_size if x.is_cuda else x.nbytes
+    return cold_copies(x, cache)
+
+
 def race_on(x: Tensor, functions: dict[str, Function | None]) -> dict[str, float]:
     """Seconds on the device for each function, and for a copy of x."""
-    cache = torch.cuda.get_device_properties(x.device).L2_cache_size if x.is_cuda else x.nbytes
-    inputs = cold_copies(x, cache)
+    inputs = cold_inputs(x)
     functions = functions | {"copy": lambda x: x.detach().clone()}
     contenders = {name: in_rotation(f, inputs) for name, f in functions.items() if f}
     for call in contenders.values():
@@ -66,7 +72,10 @@ def forward(case: Case, options: argparse.Namespace) -> Row:
     if options.compile:
         peers["compile"] = working("torch.compile", case, partial(compiled_function, case, x), x)
     if options.cub:
-        peers["CUB"] = working("CUB", case, partial(cub_function, options.cub, case, x), x)
+        for name, prefix in CUB_PEERS.items():
+            peers[name] = working(name, case, partial(cub_function, options.cub, prefix, case, x), x)
+    if not options.compile:
+        peers["two-pass"] = in_two_passes(ours) if "cum" in case.op else None
     least_bytes = x.nbytes + sum(result.nbytes for result in as_tuple(ours(x)))
     times = race_on(x, {"dimwise": ours} | peers)
 

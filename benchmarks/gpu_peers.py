@@ -1,4 +1,4 @@
-"""The GPU benchmark's peers that need setting up: CUB and torch.compile."""
+"""The GPU benchmark's peers that need setting up: CUB, torch.compile and the two-pass scan."""
 
 import contextlib
 import ctypes
@@ -20,6 +20,8 @@ Function = Callable[[Tensor], Any]
 # Every reduction reads what a sum reads, so CUB's sum is the mark for all of them.
 REDUCTIONS = ("sum", "var", "var_mean", "std", "nanmean", "amax", "argmax", "norm", "logsumexp")
 CUB_OPS = dict.fromkeys(REDUCTIONS, "sum") | {"cumsum": "cumsum"}
+# With the prefix of their symbols. Only newer releases have a scan whose bits are fixed.
+CUB_PEERS = {"CUB": "", "fixed CUB": "fixed_"}
 CUB_DTYPES = {torch.float32: "float32", torch.float16: "float16", torch.bfloat16: "bfloat16"}
 # What has not been compiled by then is compiled when its turn comes.
 CACHE_FILLING_SECONDS = 120
@@ -33,12 +35,13 @@ def cub_symbol(case: Case) -> str | None:
     return None
 
 
-def cub_function(library: str, case: Case, like: Tensor) -> Function | None:
-    if not (symbol := cub_symbol(case)):
-        return None
-    native, pointer = getattr(ctypes.CDLL(library), symbol), ctypes.c_void_p
-    native.argtypes = [*[pointer] * 2, *[ctypes.c_int] * 2, pointer, ctypes.c_size_t, pointer]
+def cub_function(library: str, prefix: str, case: Case, like: Tensor) -> Function | None:
     length = like.numel() if case.dims is None else like.shape[-1]
+    symbol = cub_symbol(case)
+    if not symbol or (prefix and (symbol != "cumsum_float32" or length < like.numel())):
+        return None
+    native, pointer = getattr(ctypes.CDLL(library), prefix + symbol), ctypes.c_void_p
+    native.argtypes = [*[pointer] * 2, *[ctypes.c_int] * 2, pointer, ctypes.c_size_t, pointer]
     rows, scratch = like.numel() // length, like.new_empty(64 << 20, dtype=torch.uint8)
     stream = torch.cuda.current_stream().cuda_stream if like.is_cuda else None
 
@@ -49,6 +52,16 @@ def cub_function(library: str, case: Case, like: Tensor) -> Function | None:
         ):
             raise RuntimeError(f"CUB failed with CUDA error {error}")
         return y
+
+    return call
+
+
+def in_two_passes(scan: Function) -> Function:
+    def call(x: Tensor) -> Any:
+        os.putenv("DIMWISE_CUDA_SCAN", "two-pass")
+        results = scan(x)
+        os.unsetenv("DIMWISE_CUDA_SCAN")
+        return results
 
     return call
 

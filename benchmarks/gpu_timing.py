@@ -15,11 +15,13 @@ MOST_QUEUED_CALLS = 16
 MOST_COPIES = 16
 
 
-def device_seconds(call: Callable[[], object], repeats: int) -> float:
+def device_seconds(
+    call: Callable[[], object], repeats: int, head_start: int = HEAD_START_CYCLES
+) -> float:
     """The card's own time for a call, without the time that the host takes to launch it."""
     repeats = min(repeats, MOST_QUEUED_CALLS)
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
-    torch.cuda._sleep(HEAD_START_CYCLES)  # type: ignore[no-untyped-call]
+    torch.cuda._sleep(head_start)  # type: ignore[no-untyped-call]
     start.record()
     for _ in range(repeats):
         call()

@@ -1,209 +1,140 @@
-"""Sweeps the numbers in csrc/cuda/tuning.h on a GPU, and prints the best. It needs no torch.
+"""Sweeps the numbers in csrc/cuda/tuning.h on a GPU, and prints the best.
 
-Every combination of the constants is compiled, on all cores. In each, the fields of kTuning are
-improved one at a time. A setting scores the geometric mean of its speed-ups over the benchmark's
-cases, and is refused if it changes a result.
+A sweep races every change of one number against the current setting, on each of the benchmark's
+cases. The change with the best geometric mean is kept, and the next sweep starts from there.
 """
 
 import argparse
-import contextlib
-import difflib
-import itertools
-import math
-import os
+import ctypes
+import re
 import statistics
-import subprocess
-import sys
-import tempfile
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
-from gpu_tuner_build import (
-    ROOT,
-    TUNING,
-    Number,
-    Setting,
-    Workload,
-    build,
-    emulator_command,
-    kernels_of,
-    nvcc_command,
-    read_numbers,
-    read_workloads,
-    with_setting,
-)
-from timing import table
+import torch
+from torch import Tensor
 
-TABLES = [ROOT / "benchmarks/gpu-cases.csv", ROOT / "benchmarks/speed-cases.csv"]
-# Twice the most that a result may be from the exact one, as a share of it.
-TOLERANCES = {"float32": 2 * 32 * 2.0**-23, "bfloat16": 2 * 2.0**-7}
+import cpu_kernels
+import dimwise
+from cases import Case, as_tuple, load_cases
+from gpu import TABLES, cold_inputs, on_device
+from gpu_timing import device_seconds, in_rotation
+from timing import race, table
+
+HEADER = Path(__file__).parents[1] / "csrc/cuda/tuning.h"
+SWEPT = re.compile(r"\.(\w+) = \d+, +// sweep:([ \d]+)")
+LIBRARY = next(Path(dimwise.__file__).parent.glob("libdimwise.*"))
 # A smaller gain is taken for noise.
 LEAST_GAIN = 1.005
+ROUNDS = 3
+# Forward calls are queued in a fraction of this millisecond.
+HEAD_START_CYCLES = 2_000_000
+
+Setting = dict[str, int]
+Gains = dict[str, float]
 
 
-class Reply(NamedTuple):
-    seconds: float
-    checksum: float
+class Numbers:
+    """The library's own `tuned_numbers`, whose fields are int64 in the header's order."""
 
+    def __init__(self, library: Path = LIBRARY, target: str = "cuda") -> None:
+        swept = SWEPT.findall(HEADER.read_text())
+        self.candidates = {name: list(map(int, values.split())) for name, values in swept}
+        symbol = f"_ZN7dimwise{len(target)}{target}13tuned_numbersE"
+        self._fields = (ctypes.c_int64 * len(swept)).in_dll(ctypes.CDLL(str(library)), symbol)
 
-class RefusedError(Exception):
-    """The kernels fail with a setting, or give other results."""
+    def read(self) -> Setting:
+        return dict(zip(self.candidates, self._fields, strict=True))
 
-
-Measure = Callable[[Setting], list[Reply]]
-
-
-@contextlib.contextmanager
-def started(program: Path, workloads: list[Workload], fields: list[str]) -> Iterator[Measure]:
-    """A process for each build, since a fault spoils the whole of one."""
-    kernels, pipe = kernels_of(workloads), subprocess.PIPE
-    with subprocess.Popen([program], stdin=pipe, stdout=pipe, bufsize=0) as harness:
-
-        def ask(workload: Workload, setting: Setting) -> Reply:
-            assert harness.stdin
-            assert harness.stdout
-            words = [kernels.index(workload.kernel), *workload.shape, *map(setting.get, fields)]
-            with contextlib.suppress(BrokenPipeError):
-                harness.stdin.write(f"{' '.join(map(str, words))}\n".encode())
-            if not (reply := harness.stdout.readline()):
-                raise RefusedError(f"{workload.label} fails with {describe(setting)}")
-            return Reply(*map(float, reply.split()))
-
-        yield lambda setting: [ask(workload, setting) for workload in workloads]
+    def write(self, setting: Setting) -> None:
+        self._fields[:] = [setting[name] for name in self.candidates]
 
 
 def describe(setting: Setting) -> str:
     return " ".join(f"{name}={value}" for name, value in setting.items())
 
 
-def speed_up(
-    measure: Measure, workloads: list[Workload], baseline: list[Reply], setting: Setting
-) -> float:
-    replies = measure(setting)
-    for workload, old, new in zip(workloads, baseline, replies, strict=True):
-        if not math.isclose(new.checksum, old.checksum, rel_tol=TOLERANCES[workload.dtype]):
-            raise RefusedError(f"{workload.label} gives other results with {describe(setting)}")
-    pairs = zip(baseline, replies, strict=True)
-    return statistics.geometric_mean(old.seconds / new.seconds for old, new in pairs)
+def require_same(actual: Tensor, expected: Tensor, label: str) -> None:
+    """To a few roundings of the largest result."""
+    bound = 0.0
+    if expected.is_floating_point():
+        roundings = 2 if expected.itemsize == 2 else 64
+        bound = roundings * torch.finfo(expected.dtype).eps * expected.abs().max().item()
+    if not torch.allclose(actual, expected, rtol=0, atol=bound):
+        raise SystemExit(f"{label} changes the results")
 
 
-def climb(
-    score: Callable[[Setting], float], start: Setting, numbers: list[Number]
-) -> tuple[float, Setting]:
-    """Changes one number at a time, until no change gains."""
-    best, setting, tried = score(start), start, [start]
-    improved = True
-    while improved:
-        improved = False
-        for number in numbers:
-            for value in number.candidates:
-                if (trial := setting | {number.name: value}) in tried:
-                    continue
-                tried.append(trial)
-                if (gain := score(trial)) > best * LEAST_GAIN:
-                    best, setting, improved = gain, trial, True
-    return best, setting
+def speed_ups(case: Case, numbers: Numbers, changes: list[Setting], device: str) -> Gains:
+    """Of each change over the current numbers."""
+    x, current = case.make_input(device), numbers.read()
+    function = case.bind(dimwise, x)
+    expected, call = as_tuple(function(x)), in_rotation(function, cold_inputs(x))
+    settings = {"": current} | {describe(change): current | change for change in changes}
+    for name, setting in settings.items():
+        numbers.write(setting)
+        for pair in zip(as_tuple(function(x)), expected, strict=True):
+            require_same(*pair, f"{name}, on {case},")
+
+    def clock(setting: Setting, repeats: int) -> float:
+        numbers.write(setting)
+        return on_device(partial(device_seconds, head_start=HEAD_START_CYCLES), x)(call, repeats)
+
+    times = race(settings, ROUNDS, clock)
+    numbers.write(current)
+    return {name: times[""] / seconds for name, seconds in times.items() if name}
 
 
-def combinations(current: Setting, constants: list[Number]) -> list[Setting]:
-    """The current one comes first."""
-    names = [number.name for number in constants]
-    grid = itertools.product(*(number.candidates for number in constants))
-    settings = (current | dict(zip(names, values, strict=True)) for values in grid)
-    return [current, *(setting for setting in settings if setting != current)]
+def sweep(cases: list[Case], numbers: Numbers, changes: list[Setting], device: str) -> Gains:
+    """Prints each case's speed-ups, and returns their geometric means."""
+    rows: list[Gains] = []
+
+    def measure(case: Case) -> dict[str, float | None]:
+        rows.append(speed_ups(case, numbers, changes, device))
+        return {f"now / {name}": gain for name, gain in rows[-1].items()}
+
+    print(f"From {describe(numbers.read())}\n")
+    for line in table(cases, measure):
+        print(line, flush=True)
+    return {name: statistics.geometric_mean(row[name] for row in rows) for name in rows[0]}
 
 
-def build_all(
-    compiler: list[str | Path], settings: list[Setting], workloads: list[Workload], folder: Path
-) -> list[Path | None]:
-    def attempt(index: int, setting: Setting) -> Path | None:
-        try:
-            return build(compiler, setting, kernels_of(workloads), folder / str(index))
-        except subprocess.CalledProcessError as error:
-            print(f"refused: {describe(setting)} does not compile\n{error.stderr:.2000}")
-            return None
-
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return list(pool.map(attempt, itertools.count(), settings))
-
-
-def report(workloads: list[Workload], old: list[Reply], new: list[Reply], best: Setting) -> None:
-    rows: dict[str, dict[str, float | None]] = {
-        workload.label: {
-            "current us": before.seconds * 1e6,
-            "best us": after.seconds * 1e6,
-            "current / best": before.seconds / after.seconds,
-        }
-        for workload, before, after in zip(workloads, old, new, strict=True)
-    }
-    print("", *table(list(rows), rows.__getitem__), f"\nThe best: {describe(best)}\n", sep="\n")
-    header, name = TUNING.read_text(), TUNING.relative_to(ROOT)
-    texts = [text.splitlines(keepends=True) for text in (header, with_setting(header, best))]
-    patch = "".join(difflib.unified_diff(texts[0], texts[1], f"a/{name}", f"b/{name}"))
-    print(patch or f"{name} has these numbers already.")
-
-
-def tune(
-    compiler: list[str | Path], workloads: list[Workload], swept: list[str], folder: Path
-) -> None:
-    numbers = read_numbers(TUNING.read_text())
-    current = {number.name: number.value for number in numbers}
-    fields = [number for number in numbers if not number.is_compiled_in]
-    start = partial(started, workloads=workloads, fields=[field.name for field in fields])
-    settings = combinations(current, [n for n in numbers if n.is_compiled_in and n.name in swept])
-    print(f"Compiling {len(settings)} builds for {len(workloads)} cases.", flush=True)
-    programs = build_all(compiler, settings, workloads, folder)
-    if not (current_program := programs[0]):
-        raise RefusedError("the current numbers do not compile")
-
-    with start(current_program) as measure:
-        measure(current)  # an idle card's clock is slow
-        baseline = measure(current)
-        score = partial(speed_up, measure, workloads, baseline)
-        print(f"{score(current):.3f}  the current numbers against themselves", flush=True)
-
-    top, best, best_program = 1.0, current, current_program
-    for setting, program in zip(settings, programs, strict=True):
-        if not program:
-            continue
-        try:
-            with start(program) as measure:
-                score = partial(speed_up, measure, workloads, baseline)
-                gain, found = climb(score, setting, [f for f in fields if f.name in swept])
-        except RefusedError as refusal:
-            print(f"refused: {refusal}", flush=True)
-            continue
-        print(f"{gain:.3f}  {describe(found)}", flush=True)
-        if gain > top * LEAST_GAIN:
-            top, best, best_program = gain, found, program
-
-    # Afresh, since the winner of many trials was also lucky.
-    with start(current_program) as old, start(best_program) as new:
-        old(current)
-        report(workloads, old(current), new(best), best)
+def climb(numbers: Numbers, names: list[str], gains: Callable[[list[Setting]], Gains]) -> None:
+    """Leaves the numbers where no single change gains. None is changed back."""
+    left_behind: list[Setting] = []
+    while True:
+        current = numbers.read()
+        left_behind.append(current)
+        changes = [{name: value} for name in names for value in numbers.candidates[name]]
+        changes = [change for change in changes if current | change not in left_behind]
+        found = gains(changes) if changes else {}
+        best = max(changes, key=lambda change: found[describe(change)], default={})
+        if not best or found[describe(best)] < LEAST_GAIN:
+            return
+        numbers.write(current | best)
 
 
 def main() -> None:
-    names = [number.name for number in read_numbers(TUNING.read_text())]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="only cases that match this regex")
     parser.add_argument("--cases", type=Path, nargs="+", default=TABLES, help="tables of cases")
-    parser.add_argument("--numbers", nargs="+", choices=names, default=names, help="sweep these")
-    parser.add_argument("--emulate", action="store_true", help="try the tuner out, with no card")
+    parser.add_argument("--numbers", nargs="+", help="sweep only these")
+    parser.add_argument("--emulator", type=Path, help="try the tuner out with libemulator.so")
     options = parser.parse_args()
-    if not (workloads := read_workloads(options.cases, options.pattern)):
-        parser.error(f"no case that can be tuned matches {options.pattern!r}")
-    if options.emulate:
-        print("A trial in the emulator. These figures say nothing about a GPU.")
-    compiler = emulator_command() if options.emulate else nvcc_command("native")
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            tune(compiler, workloads, options.numbers, Path(folder))
-        except RefusedError as refusal:
-            sys.exit(str(refusal))
+    cases = [case for file in options.cases for case in load_cases(options.pattern, file)]
+    if not cases:
+        parser.error(f"no case matches {options.pattern!r}")
+
+    if options.emulator:
+        print("A trial in the emulator. These figures say nothing about a GPU.\n")
+        cpu_kernels.emulate(options.emulator)
+    numbers = Numbers(options.emulator, "emulated") if options.emulator else Numbers()
+    names = options.numbers or list(numbers.candidates)
+    if unknown := set(names) - set(numbers.candidates):
+        parser.error(f"tuning.h sweeps no {', '.join(unknown)}")
+    device = "cpu" if options.emulator else "cuda"
+    climb(numbers, names, lambda changes: sweep(cases, numbers, changes, device))
+    print(f"\nThe best: {describe(numbers.read())}")
 
 
 if __name__ == "__main__":

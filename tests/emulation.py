@@ -8,11 +8,9 @@ import cpu_kernels
 PATH = os.environ.get("DIMWISE_TEST_EMULATOR")
 
 if PATH:
-    library = ctypes.CDLL(PATH)
-    library.emulated_kernels.restype = ctypes.c_void_p
+    library = cpu_kernels.emulate(PATH)
     library.paths_reached.restype = ctypes.c_char_p
     library.configure.argtypes = [ctypes.c_uint64, ctypes.c_bool]
-    cpu_kernels.substitute(library.emulated_kernels())
 
 
 def configure(seed, real_tuning=False):

@@ -45,6 +45,7 @@ class Options:
     only: str
     dry_run: bool
     built: bool = False
+    cub: Path | None = None
 
 
 def limit(seconds: float) -> float:
@@ -66,6 +67,7 @@ def build_stage(options: Options) -> Stage:
     arguments += shlex.split(os.environ.get("CMAKE_ARGS", ""))
     sm = "sm_" + options.arch.replace(".", "")
     nvcc = ["nvcc", "-O2", f"-arch={sm}", "-shared", "-Xcompiler=-fPIC"]
+    nvcc += [f"-I{options.cub}"] if options.cub else []
     steps: dict[str, Command] = {
         "configure": ["cmake", "-S.", "-B", WORK, "-GNinja", *arguments],
         "compile": ["cmake", "--build", WORK, "-j", os.environ.get("MAX_JOBS", str(CORES))],
@@ -133,7 +135,7 @@ def timing_stages(options: Options) -> dict[str, Stage]:
     if options.dry_run:
         tiny = "--cases=tests/gpu/tiny-cases.csv"
         bench += ["--device=cpu", tiny]
-        tuner += ["--emulate", tiny, "--numbers", "kPacksInFlight", "enough_blocks"]
+        tuner += [f"--emulator={EMULATOR}/libemulator.so", tiny, "--numbers", "enough_blocks"]
     eager: dict[str, Command] = {
         "forward": [*bench, f"--cub={CUB}"],
         "calls": [*bench, "--calls"],
@@ -146,7 +148,7 @@ def timing_stages(options: Options) -> dict[str, Stage]:
     return {
         "bench": Stage(eager, limit(300), needs=("build",)),
         "bench-compile": Stage(compiled, limit(540), needs=("build",)),
-        "tune": Stage({"sweep": tuner}, limit(540)),
+        "tune": Stage({"sweep": tuner}, limit(300), needs=("build", *["emulator"] * options.dry_run)),
     }
 
 
@@ -181,6 +183,7 @@ def parse_options() -> Options:
     add("--minutes", type=float, default=9.5, help="the limit for this call; 9.5 by default")
     add("--only", default="", help="only tests and cases that match this regex")
     add("--built", action="store_true", help="use the package of an earlier build, as it is")
+    add("--cub", type=Path, help="the headers of a newer CUB than nvcc's, to be timed beside")
     add("--dry-run", action="store_true", help="rehearse with no card")
     options = Options(**vars(parser.parse_intermixed_args()))
 

@@ -44,10 +44,10 @@ struct Block {
   template <class F>
   DIMWISE_INLINE void for_range(int first, int end, const F& f) const {
     const int fours = end & ~3;
-    DIMWISE_UNROLL_ON_GPU
+    DIMWISE_NO_UNROLL
     for (int i = first; i < fours; i += 4)
       prefetch(), f(0, i), f(1, i + 1), f(0, i + 2), f(1, i + 3);
-    DIMWISE_UNROLL_ON_GPU
+    DIMWISE_NO_UNROLL
     for (int i = fours; i < end; ++i) f(0, i);
   }
 
@@ -57,22 +57,41 @@ struct Block {
                         const Join& join) const {
     T chains[] = {identity, identity};
     const int fours = end & ~3;
-    DIMWISE_UNROLL_ON_GPU
+    DIMWISE_NO_UNROLL
     for (int i = first; i < fours; i += 4) {
       prefetch();
       chains[0] = join(chains[0], join(term(i), term(i + 1)));
       chains[1] = join(chains[1], join(term(i + 2), term(i + 3)));
     }
-    DIMWISE_UNROLL_ON_GPU
+    DIMWISE_NO_UNROLL
     for (int i = fours; i < end; ++i) chains[0] = join(chains[0], term(i));
     return join(chains[0], chains[1]);
+  }
+
+  // Calls f(chain, i) with up to four terms for each of two chains, and then flush(), over and
+  // over. A float32 sum of so few is within 4 roundings of exact.
+  template <class F, class Flush>
+  DIMWISE_INLINE void for_eights(const F& f, const Flush& flush) const {
+    int i = 0;
+    DIMWISE_NO_UNROLL
+    for (; i + 8 <= length; i += 8) {
+      DIMWISE_UNROLL
+      for (int k = 0; k < 8; ++k) f(k % 2, i + k);
+      flush();
+    }
+    if (i == length) return;
+    if (length & 4) f(0, i), f(0, i + 1), f(0, i + 2), f(0, i + 3), i += 4;
+    if (length & 2) f(1, i), f(1, i + 1), i += 2;
+    if (length & 1) f(1, i);
+    flush();
   }
 
   // Calls f(first, end) on batches that elements of type T can be summed in without compensation.
   template <class T, class F>
   DIMWISE_INLINE void for_batches(const F& f) const {
+    if constexpr (kOnGpu && !is_double_precision<T>) return f(0, length);
     const int batch = is_double_precision<T> ? 32 : length;
-    DIMWISE_UNROLL_ON_GPU
+    DIMWISE_NO_UNROLL
     for (int first = 0; first < length; first += batch) f(first, min(first + batch, length));
   }
 

@@ -3,6 +3,7 @@
 
 #ifdef __CUDACC__
 
+#include <cuda_pipeline_primitives.h>
 #include <cuda_runtime.h>
 
 #include <stdexcept>
@@ -11,15 +12,29 @@
 #include "cuda/tuning.h"
 #include "simd/lanes.h"
 
-#define DIMWISE_KERNEL __global__ void __launch_bounds__(kMaxBlockThreads, kResidentBlocks)
-#define DIMWISE_SHARED(Type, name) __shared__ Type name
-#define DIMWISE_NO_UNROLL _Pragma("unroll 1")
+// `resident` blocks of kMaxBlockThreads must fit an SM, which bounds a thread's registers.
+#define DIMWISE_KERNEL(resident) __global__ void __launch_bounds__(kMaxBlockThreads, resident)
 // Marks a branch that some test must reach.
 #define DIMWISE_PATH(name) ((void)0)
 
 namespace dimwise::DIMWISE_TARGET {
 
-inline const Tuning& tuning() { return kTuning; }
+// As much as the launch asked for.
+__device__ __forceinline__ char* shared_memory() {
+  extern __shared__ __align__(16) char block_memory[];
+  return block_memory;
+}
+
+// From global to shared memory, through no register, and done only after wait_for_copies().
+template <class Word>
+__device__ __forceinline__ void copy_async(Word* to, const Word* from) {
+  __pipeline_memcpy_async(to, from, sizeof(Word));
+}
+// For the calling thread's own.
+__device__ __forceinline__ void wait_for_copies() {
+  __pipeline_commit();
+  __pipeline_wait_prior(0);
+}
 
 // The value that another lane of the warp passes. Every lane must call it.
 template <class T>
@@ -40,11 +55,18 @@ inline __attribute__((noinline)) void check_launch() {
   }
 }
 
+inline void clear(void* memory, size_t bytes, void* stream) {
+  cudaMemsetAsync(memory, 0, bytes, static_cast<cudaStream_t>(stream));
+  check_launch();
+}
+
 template <class Job>
-void launch(void (*kernel)(Job), int64_t blocks, const Job& job, void* stream) {
+void launch(void (*kernel)(Job), int64_t blocks, int shared_bytes, const Job& job, void* stream) {
   static_assert(sizeof job <= 4096, "more than older cards take as a kernel's parameters");
   if (blocks > INT32_MAX) throw std::runtime_error("dimwise: too many blocks for one CUDA launch");
-  kernel<<<unsigned(blocks), tuning().block_threads, 0, static_cast<cudaStream_t>(stream)>>>(job);
+  if (shared_bytes > 48 << 10) cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);  // TUNING
+  kernel<<<unsigned(blocks), unsigned(tuning().block_threads), shared_bytes,
+           static_cast<cudaStream_t>(stream)>>>(job);
   check_launch();
 }
 

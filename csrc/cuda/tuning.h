@@ -1,5 +1,5 @@
-// Every tuning number. None has been measured on a card: each has the reasoning that chose it, for
-// an H100 (132 SMs, 3 TB/s). They never come from the card, since they decide a result's bits.
+// Every tuning number, each with its reason on an H100 (132 SMs, 3 TB/s). They never come from the
+// card, since they decide a result's bits.
 //
 // benchmarks/gpu_tuner.py tries the values that follow each "sweep:".
 #pragma once
@@ -9,30 +9,34 @@
 namespace dimwise::DIMWISE_TARGET {
 
 inline constexpr int kWarp = 32;
-// With more, the rows that cummax exchanges outgrow 48 KB of shared memory.
-inline constexpr int kMaxBlockThreads = 256;  // sweep: 128 256
+inline constexpr int kMaxBlockThreads = 256;
 
-// Blocks that must fit an SM. Asking for one stops ptxas from spilling registers to fit more.
-inline constexpr int kResidentBlocks = 1;  // sweep: 1 2 3 4
-
-// Some 2 MB must be in flight to cover memory latency: 16 KB an SM, or 64 bytes from each of 256
-// threads. So a thread asks for this many 16-byte packs before it uses any.
-inline constexpr int kPacksInFlight = 4;  // sweep: 2 4 8
+// Blocks of kMaxBlockThreads that must fit an SM, which leaves each thread 64 registers.
+inline constexpr int kResidentBlocks = 4;
 
 struct Tuning {
-  int block_threads;      // a power of two, from a warp to kMaxBlockThreads
-  int64_t enough_blocks;  // to fill the card; with fewer, lines are cut into parts
-  int64_t reduce_share;   // elements a thread should take in before it pays for a merge
-  int64_t shortest_part;  // in tiles
+  int64_t block_threads;  // a power of two, from a warp to kMaxBlockThreads
+  int64_t tile_bytes;     // what a block asks memory for before it waits
+  int64_t strip_bytes;    // of each row, in a reduction's tile of long columns
+  int64_t run_bytes;      // the least that a reduction's tile takes of a long row
+  int64_t enough_blocks;  // to fill the card
+  int64_t reduce_share;   // elements that a thread should take in before it pays for a merge
+  int64_t enough_lines;   // blocks of a scan, with fewer of which its lines are cut into parts
+  int64_t enough_chains;  // of parts that each wait for the last, to keep memory busy
 };
 
-inline constexpr Tuning kTuning{
-    .block_threads = kMaxBlockThreads,
-    // About 8 an SM.
-    .enough_blocks = 1024,  // sweep: 256 512 1024 2048 4096 8192
-    // Five merges cost as much float64 arithmetic as 32 elements.
-    .reduce_share = 64,  // sweep: 16 32 64 128 256
-    .shortest_part = 2,  // sweep: 1 2 4 8
+// Only the tuner and the tests change it, from outside the library.
+inline Tuning tuned_numbers{
+    .block_threads = 128,   // sweep: 128 256
+    .tile_bytes = 16384,    // sweep: 8192 16384 24576 32768
+    .strip_bytes = 128,     // sweep: 128 256 512
+    .run_bytes = 512,       // sweep: 256 512 1024 2048
+    .enough_blocks = 1024,  // sweep: 512 1024 2048 4096
+    .reduce_share = 256,    // sweep: 64 128 256 512
+    .enough_lines = 1024,   // sweep: 256 512 1024 4096
+    .enough_chains = 128,   // sweep: 64 128 256
 };
+
+inline const Tuning& tuning() { return tuned_numbers; }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -17,11 +17,7 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-#ifdef DIMWISE_GPU
-inline constexpr bool kHasVectors = false;
-#else
-inline constexpr bool kHasVectors = true;
-#endif
+inline constexpr bool kHasVectors = !kOnGpu;
 
 // For with_wide_type(). An x86 without F16C converts 16-bit floats one by one, which staging does
 // as well as a loop of their own.

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "simd/complex.h"
+#include "simd/rough.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -138,5 +139,27 @@ DIMWISE_INLINE V narrow_add_log1p(const V& lead, const V& x) {
   return mul_add(n, V(kNarrowLn2High), lead) +
          mul_add(t, horner<AtanhSeries, 0, 4, 1>(t * t), n * kNarrowLn2Low);
 }
+
+#ifdef DIMWISE_GPU
+inline constexpr float kNarrowLn2 = 0x1.62e43p-1f;
+
+// The last two on a GPU's own instructions, within 8 ulp, and for exp what x - lead rounds away.
+DIMWISE_INLINE float narrow_exp(float x, float lead) {
+  // The bias keeps the octaves few enough in digits to subtract exactly.
+  constexpr float kBias = 384;
+  const float gap = max(-130.f, x - lead), biased = mul_add(gap, 0x1.715476p0f, kBias);
+  const float power = rough_exp2(biased - (kBias - 64));
+  return mul_add(power, mul_add(kBias - biased, kNarrowLn2, gap), power);
+}
+
+struct Log1pSeries {
+  static constexpr double coefficient(int i) { return (i % 2 ? -1. : 1.) / (i + 1); }
+};
+
+DIMWISE_INLINE float narrow_add_log1p(float lead, float x) {
+  if (x < 0.25f) return mul_add(x, horner<Log1pSeries, 0, 9, 1>(x), lead);
+  return mul_add(rough_log2(1 + x), kNarrowLn2, lead);
+}
+#endif
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -14,7 +14,9 @@
 #define DIMWISE_INLINE __host__ __device__ __forceinline__
 #define DIMWISE_OUTLINE __host__ __device__ __attribute__((noinline))
 #define DIMWISE_UNROLL _Pragma("unroll")
-#define DIMWISE_UNROLL_ON_GPU DIMWISE_UNROLL
+#define DIMWISE_PRAGMA(text) _Pragma(#text)
+#define DIMWISE_UNROLL_BY(count) DIMWISE_PRAGMA(unroll(count))
+#define DIMWISE_NO_UNROLL _Pragma("unroll 1")
 #elif !defined(DIMWISE_INLINE)
 // GCC's `flatten` stops at an always_inline function, and leaves the lambdas inside it as calls.
 #if defined(DIMWISE_ALL_FLATTENED) && !defined(__clang__)
@@ -24,12 +26,22 @@
 #endif
 #define DIMWISE_OUTLINE __attribute__((noinline))
 #define DIMWISE_UNROLL _Pragma("GCC unroll 16")
-#define DIMWISE_UNROLL_ON_GPU  // for a loop whose length is a constant only there
+#define DIMWISE_NO_UNROLL  // only nvcc needs telling
 #endif
 
 // DIMWISE_TARGET names the build: baseline, avx2, avx512 or cuda. Each has a namespace of its own,
 // or the linker could hand one build's copy of an inline function to another.
 namespace dimwise::DIMWISE_TARGET {
+
+// A GPU may have little float64 arithmetic, and its float32 results are allowed a few more ulps.
+#ifdef DIMWISE_GPU
+inline constexpr bool kOnGpu = true;
+#else
+inline constexpr bool kOnGpu = false;
+#endif
+// Whether short runs of T are worked on in float32.
+template <class T>
+inline constexpr bool has_narrow_runs = kOnGpu && is_one_of<T, Half, BFloat16, float>;
 
 inline constexpr double kInfinity = __builtin_huge_val();
 inline constexpr double kNan = __builtin_nan("");
@@ -110,6 +122,23 @@ DIMWISE_INLINE V max(const V& a, const V& b) {
 template <class V>
 DIMWISE_INLINE V min(const V& a, const V& b) {
   return select(a < b, a, b);
+}
+// For a `b` that is not NaN, where either zero will do. That is one instruction on a GPU too.
+template <class V>
+DIMWISE_INLINE V max_number(const V& a, const V& b) {
+  if constexpr (kOnGpu && std::is_same_v<V, float>) {
+    return ::fmaxf(a, b);
+  } else {
+    return max(a, b);
+  }
+}
+template <class V>
+DIMWISE_INLINE V min_number(const V& a, const V& b) {
+  if constexpr (kOnGpu && std::is_same_v<V, float>) {
+    return ::fminf(a, b);
+  } else {
+    return min(a, b);
+  }
 }
 template <class V>
 DIMWISE_INLINE V clamp(const V& x, const V& low, const V& high) {

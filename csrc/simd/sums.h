@@ -58,6 +58,17 @@ struct CompensatedSum {
   }
 };
 
+// For Block::for_eights(): two chains in float32, which each flush() adds to a total in float64.
+struct NarrowSum {
+  float chains[2] = {-0.f, -0.f};  // to which the first addition is no instruction
+  double total = 0;
+
+  DIMWISE_INLINE void flush() {
+    total += chains[0] + chains[1];
+    chains[0] = chains[1] = -0.f;
+  }
+};
+
 // The running sum that elements of type T need.
 template <class T, class V>
 using SumOf = std::conditional_t<is_double_precision<T>, CompensatedSum<V>, PlainSum<V>>;

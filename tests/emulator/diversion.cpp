@@ -23,7 +23,7 @@ constexpr Kernels kDiverted = []<class... Call>(Types<Call...>) {
 
 extern "C" const Kernels* kernels_diverted_to(Diversion receiver) {
   diversion = receiver;
-  chosen_tuning = kTuning;
+  tuned_numbers = kCardTuning;
   return &kDiverted;
 }
 

@@ -5,8 +5,10 @@
 #define DIMWISE_INLINE inline
 #define DIMWISE_OUTLINE
 #define DIMWISE_UNROLL
-#define DIMWISE_UNROLL_ON_GPU
+#define DIMWISE_UNROLL_BY(count)
 #define DIMWISE_NO_UNROLL
+
+#include <stdexcept>
 
 #include "cuda/tuning.h"
 #include "emulator/simt.h"
@@ -22,13 +24,9 @@
 #define gridDim simt::position.grid_size
 #define __syncthreads simt::sync_block
 #define __syncwarp simt::sync_warp
-#define __ffs __builtin_ffs
 // NOLINTEND(bugprone-reserved-identifier)
 
-#define DIMWISE_KERNEL void
-#define DIMWISE_SHARED(Type, name) \
-  static const char name##_key{};  \
-  Type& name = *static_cast<Type*>(simt::shared(&name##_key, sizeof(Type)))
+#define DIMWISE_KERNEL(resident) void
 
 #ifdef SIMT_COUNT_PATHS
 #define DIMWISE_PATH(name) [[maybe_unused]] static const bool reached = record_path(name)
@@ -41,10 +39,27 @@ namespace dimwise::DIMWISE_TARGET {
 bool record_path(const char* name);
 
 // Small blocks and a small card, so that small inputs reach every path.
-inline constexpr Tuning kSmallTuning{
-    .block_threads = 64, .enough_blocks = 16, .reduce_share = 16, .shortest_part = 1};
-inline Tuning chosen_tuning = kSmallTuning;
-inline const Tuning& tuning() { return chosen_tuning; }
+inline constexpr Tuning kSmallTuning{.block_threads = 64,
+                                     .tile_bytes = 2048,
+                                     .strip_bytes = 128,
+                                     .run_bytes = 64,
+                                     .enough_blocks = 4,
+                                     .reduce_share = 16,
+                                     .enough_lines = 4,
+                                     .enough_chains = 3};
+inline const Tuning kCardTuning = tuned_numbers;
+
+inline char* shared_memory() { return simt::shared_memory(); }
+
+template <class Word>
+void copy_async(Word* to, const Word* from) {
+  const Word word = *from;
+  *to = word;  // for the sanitizers to see
+  simt::delay_write(to, sizeof word);
+}
+inline void wait_for_copies() { simt::finish_writes(); }
+
+inline void clear(void* memory, size_t bytes, void* /*stream*/) { memset(memory, 0, bytes); }
 
 template <class T>
 T shuffle(const T& value, int lane) {
@@ -55,15 +70,16 @@ T shuffle(const T& value, int lane) {
 }
 
 // If set, it gets each launch in place of the emulator.
-using Diversion = void (*)(const void* kernel, unsigned blocks, unsigned threads, const void* job);
+using Diversion = void (*)(const void* kernel, unsigned blocks, unsigned threads, unsigned shared_bytes, const void* job);
 inline Diversion diversion;
 
 template <class Job>
-void launch(void (*kernel)(Job), int64_t blocks, const Job& job, void* /*stream*/) {
+void launch(void (*kernel)(Job), int64_t blocks, int shared_bytes, const Job& job, void* /*stream*/) {
   static_assert(sizeof(Job) <= 4096, "CUDA's limit on a kernel's parameters");
-  const unsigned threads = tuning().block_threads;
-  if (diversion) return diversion(reinterpret_cast<void*>(kernel), unsigned(blocks), threads, &job);
-  simt::launch(unsigned(blocks), threads, [&] { kernel(job); });
+  if (shared_bytes > 48 << 10) throw std::runtime_error("more shared memory than a launch may have");
+  const auto threads = unsigned(tuning().block_threads);
+  if (diversion) return diversion(reinterpret_cast<void*>(kernel), unsigned(blocks), threads, shared_bytes, &job);
+  simt::launch({unsigned(blocks), threads, unsigned(shared_bytes)}, [&] { kernel(job); });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

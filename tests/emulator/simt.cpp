@@ -51,10 +51,10 @@ struct Warp {
   char clock[2];
 };
 
-struct Variable {
-  const void* key;
-  void* data;
+struct DelayedWrite {
+  void* address;
   size_t bytes;
+  char data[16];
 };
 
 struct Block {
@@ -63,14 +63,15 @@ struct Block {
   unsigned index, running, at_barrier, barriers;  // the seat is free while no thread is running
   bool starved;
   char clock[2];
-  Variable variables[8];
-  size_t variable_count;
+  char* shared;
+  std::vector<DelayedWrite> delayed[kWarps * kLanes];  // by thread
 };
 
 Block* const seats = new Block[kMostResident]();
 Block* block;
 Fiber host;
 const std::function<void()>* running_kernel;
+unsigned shared_bytes;
 const char* failure;
 Schedule schedule;
 std::minstd_rand generator;
@@ -118,11 +119,15 @@ void start(Block& seat, unsigned index, bool starved) {
   seat.running = threads;
   seat.at_barrier = 0;
   seat.starved = starved;
+  SIMT_WITH_TSAN(AnnotateIgnoreWritesBegin("", 0));
+  seat.shared = static_cast<char*>(std::memset(operator new(shared_bytes), 0xff, shared_bytes));
+  SIMT_WITH_TSAN(AnnotateIgnoreWritesEnd("", 0));
 }
 
 void free_shared_memory(Block& seat) {
   SIMT_WITH_TSAN(AnnotateIgnoreWritesBegin("", 0));
-  while (seat.variable_count > 0) std::free(seat.variables[--seat.variable_count].data);
+  operator delete(seat.shared);
+  for (auto& writes : std::span(seat.delayed, position.block_size.x)) writes.clear();
   SIMT_WITH_TSAN(AnnotateIgnoreWritesEnd("", 0));
 }
 
@@ -214,17 +219,19 @@ Schedule drawn_from(uint64_t seed) {
           .starved = draw() % 2 ? unsigned(draw() % 4) : kNoBlock};
 }
 
-void launch(unsigned blocks, unsigned threads, const std::function<void()>& kernel) {
-  launch_sample(starting_order(blocks), blocks, threads, kernel);
+void launch(const Grid& grid, const std::function<void()>& kernel) {
+  launch_sample(starting_order(grid.blocks), grid, kernel);
 }
 
-void launch_sample(std::span<const unsigned> sample, unsigned blocks, unsigned threads,
+void launch_sample(std::span<const unsigned> sample, const Grid& grid,
                    const std::function<void()>& kernel) {
+  const unsigned blocks = grid.blocks, threads = grid.threads;
   if (blocks == 0 || threads == 0 || threads % kLanes != 0 || threads > kWarps * kLanes) {
     throw std::runtime_error("simt: invalid launch configuration");
   }
   running_kernel = &kernel;
   failure = nullptr;
+  shared_bytes = grid.shared_bytes;
   position.block_size.x = threads;
   position.grid_size.x = blocks;
 
@@ -272,25 +279,27 @@ void shuffle(uint32_t* words, size_t count, int lane) {
   for (size_t i = 0; i < count; ++i) words[i] = passed[lane][i];
 }
 
-void* shared(const void* key, size_t bytes) {
-  for (size_t i = 0; i < block->variable_count; ++i) {
-    if (block->variables[i].key == key) return block->variables[i].data;
-  }
+char* shared_memory() { return block->shared; }
+
+void delay_write(void* address, size_t bytes) {
   SIMT_WITH_TSAN(AnnotateIgnoreWritesBegin("", 0));
-  void* const data = std::malloc(bytes);
-  if (!data || block->variable_count == std::size(block->variables)) std::abort();
-  std::memset(data, 0xff, bytes);
+  DelayedWrite& write = block->delayed[position.thread.x].emplace_back(DelayedWrite{address, bytes, {}});
+  std::memcpy(write.data, address, bytes);
+  std::memset(address, 0xff, bytes);
   SIMT_WITH_TSAN(AnnotateIgnoreWritesEnd("", 0));
-  block->variables[block->variable_count++] = {key, data, bytes};
-  return data;
+}
+
+void finish_writes() {
+  std::vector<DelayedWrite>& writes = block->delayed[position.thread.x];
+  SIMT_WITH_TSAN(AnnotateIgnoreWritesBegin("", 0));
+  for (const DelayedWrite& write : writes) std::memcpy(write.address, write.data, write.bytes);
+  writes.clear();
+  SIMT_WITH_TSAN(AnnotateIgnoreWritesEnd("", 0));
 }
 
 bool is_on_chip(const void* address) {
-  const auto holds = [&](const Variable& variable) {
-    return uintptr_t(address) - uintptr_t(variable.data) < variable.bytes;
-  };
   return block->fibers[position.thread.x]->has_on_stack(address) ||
-         std::any_of(block->variables, block->variables + block->variable_count, holds);
+         uintptr_t(address) - uintptr_t(block->shared) < shared_bytes;
 }
 
 }  // namespace simt

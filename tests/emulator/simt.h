@@ -35,11 +35,15 @@ Schedule drawn_from(uint64_t seed);
 // It holds for the launches that follow.
 void follow(const Schedule& schedule);
 
+struct Grid {
+  unsigned blocks, threads, shared_bytes;
+};
+
 // Throws std::runtime_error if the threads deadlock, or part ways at a barrier or a shuffle. A spin
 // on plain memory cannot be interrupted, so after the timeout it is reported and the process ends.
-void launch(unsigned blocks, unsigned threads, const std::function<void()>& kernel);
+void launch(const Grid& grid, const std::function<void()>& kernel);
 // Runs only the blocks in `sample`, in that order.
-void launch_sample(std::span<const unsigned> sample, unsigned blocks, unsigned threads,
+void launch_sample(std::span<const unsigned> sample, const Grid& grid,
                    const std::function<void()>& kernel);
 
 // Lets any other thread of the grid run. It goes with each atomic operation.
@@ -51,8 +55,11 @@ void sync_block();
 void sync_warp();
 // Replaces `words` with those that `lane` passes.
 void shuffle(uint32_t* words, size_t count, int lane);
-// The block's own variable for `key`. It starts as all ones, which is NaN in every float type.
-void* shared(const void* key, size_t bytes);
+// The block's own. It starts as all ones, which is NaN in every float type.
+char* shared_memory();
+// Hides up to 16 bytes that the thread has just written, until it calls finish_writes().
+void delay_write(void* address, size_t bytes);
+void finish_writes();
 // Whether it is in the block's shared memory or on the thread's stack.
 bool is_on_chip(const void* address);
 

@@ -71,7 +71,7 @@ void record(const void* hook, const char* address, size_t bytes, bool is_store) 
 
 }  // namespace
 
-Trace trace(Runner runner, const void* job, unsigned blocks, unsigned threads,
+Trace trace(Runner runner, const void* job, unsigned blocks, unsigned threads, unsigned shared_bytes,
             const unsigned* sample, unsigned sample_size) {
   first_thread_of.resize(blocks);
   for (unsigned i = 0; i < sample_size; ++i) first_thread_of[sample[i]] = i * threads;
@@ -82,7 +82,7 @@ Trace trace(Runner runner, const void* job, unsigned blocks, unsigned threads,
   accesses.clear();
 
   follow({});
-  launch_sample({sample, sample_size}, blocks, threads, [&] { runner(job); });
+  launch_sample({sample, sample_size}, {blocks, threads, shared_bytes}, [&] { runner(job); });
   return {sites.data(), accesses.data(), sites.size(), accesses.size()};
 }
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+import emulation
 from tensors import UNSIGNED
 
 assert np.finfo(np.longdouble).nmant >= 63, "the references need a long double wider than float64"
@@ -45,7 +46,7 @@ def ulp_bound(dtype, device, slack):
     if dtype == torch.float64:
         return 16 * slack
     if dtype == torch.float32:
-        return (1 if device == "cpu" else 8) * slack
+        return (1 if device == "cpu" and not emulation.PATH else 8) * slack
     return min(slack, 1)
 
 

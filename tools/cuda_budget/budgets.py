@@ -42,7 +42,7 @@ def resident_warps(kernel: Kernel, launch: Launch) -> float:
     registers = math.ceil(kernel.registers * WARP / REGISTER_STEP) * REGISTER_STEP
     blocks = min(
         min(QUARTER_REGISTERS // registers * 4, SM_WARPS) // warps,
-        SM_SHARED_BYTES // max(kernel.shared_bytes, 1),
+        SM_SHARED_BYTES // max(kernel.shared_bytes + launch.shared_bytes, 1),
         SM_BLOCKS,
         launch.blocks / SMS,
     )

@@ -20,7 +20,8 @@ from .tracing import Trace
 
 WARP = 32
 LOADS, STORES = {"LD", "LDG"}, {"ST", "STG"}  # with a G, of global memory for certain
-ACCESSES = LOADS | STORES
+COPY, END_OF_COPIES = "LDGSTS", "LDGDEPBAR"  # to shared memory
+ACCESSES = LOADS | STORES | {COPY}
 
 # Straight runs of instructions in program order, each with how often every thread runs it.
 Path = list[tuple[Code, PerThread]]
@@ -113,7 +114,7 @@ def hot_path(kernel: Kernel, trace: Trace) -> Path:
     least = most = 0.0
     for code, runs in path:
         accesses = [instruction for instruction in code if instruction.name in ACCESSES]
-        certain = (one for one in accesses if one.name in {"LDG", "STG"} and not one.is_guarded)
+        certain = (one for one in accesses if one.name in {"LDG", "STG", COPY} and not one.is_guarded)
         least += runs.sum() * sum(one.width for one in certain)
         most += runs.sum() * sum(one.width for one in accesses)
     traced = trace.accesses["bytes"].sum()
@@ -127,10 +128,12 @@ def by_warp(runs: PerThread) -> PerThread:
 
 
 def count_waits(path: Path, loading: set[Line]) -> float:
-    """How often warps wait for global memory: once for all the loads before a first use."""
+    """How often warps wait for global memory: once for all the loads before a first use, and once
+    for all the copies that end together."""
     runs = np.array([by_warp(runs) for _, runs in path])
     routes, route_of = np.unique(runs > 0, axis=1, return_inverse=True)
-    waits = 0.0
+    ends = [sum(one.name == END_OF_COPIES for one in code) for code, _ in path]
+    waits = float(np.dot(ends, runs.sum(axis=1)))
     for number, route in enumerate(routes.T):
         pending: set[int] = set()
         batches: list[float] = []

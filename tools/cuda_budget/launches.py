@@ -20,7 +20,7 @@ T = TypeVar("T")
 RUN_LENGTH = 65_537  # a prime, so that no column is constant
 
 # As in tests/emulator/platform.h.
-Diversion = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint, ctypes.c_void_p)
+Diversion = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_uint] * 3, ctypes.c_void_p)
 
 
 def blank_input(case: Case) -> torch.Tensor:
@@ -46,10 +46,10 @@ def catch_launches(
     received: list[T] = []
     errors: list[BaseException] = []
 
-    def divert(kernel: int, blocks: int, threads: int, job: int) -> None:
+    def divert(kernel: int, blocks: int, threads: int, shared_bytes: int, job: int) -> None:
         try:
             symbol = library.symbol_of(ctypes.c_void_p(kernel)).decode()
-            received.append(receive(Launch(symbol, blocks, threads, job)))
+            received.append(receive(Launch(symbol, blocks, threads, shared_bytes, job)))
         except BaseException as error:  # ctypes would drop it
             errors.append(error)
 

@@ -38,6 +38,7 @@ class Launch:
     symbol: str
     blocks: int
     threads: int
+    shared_bytes: int
     job: int  # the address of the kernel's argument
 
 
@@ -80,6 +81,7 @@ class Tracer:
             ctypes.c_void_p(launch.job),
             launch.blocks,
             launch.threads,
+            launch.shared_bytes,
             (ctypes.c_uint * len(sample))(*sample),
             len(sample),
         )

@@ -1,84 +1,64 @@
-// The GPU's reduce engine. Each team summarises one part of its slices; if there are several parts,
-// a second kernel merges them in a fixed order.
+// The GPU's reduce engine. A block stages the tiles of one part in turn, and the threads of a team
+// take a slice's steps in turn. If there are several parts, a second kernel merges them in a fixed
+// order.
 #pragma once
 
 #include "core/saved_state.h"
-#include "cuda/access.h"
 #include "cuda/collectives.h"
+#include "cuda/memory/tile.h"
+#include "cuda/reduce/tiling.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 // A thread merges this many parts by itself for about the cost of one step of a team's merge.
-inline constexpr int kPartsPerMerger = 4;
+inline constexpr int kPartsPerMerger = 2;
 
-// A loop that takes element 0 and rotates keeps an array in registers without being unrolled.
-template <class T, int N>
-__device__ __forceinline__ void rotate(T (&array)[N]) {
-  const T first = array[0];
-  DIMWISE_UNROLL
-  for (int n = 1; n < N; ++n) array[n - 1] = array[n];
-  array[N - 1] = first;
-}
+// What an output is most often stored as, given the type of the elements.
+template <class Element, class Output>
+using UsuallyStored = std::conditional_t<std::is_integral_v<Output>, int64_t,
+                                         std::conditional_t<is_real<Element>, Element, Output>>;
 
 template <Reducible A>
 struct ReduceJob {
   using Element = ElementOf<A>;
+  using Weight = std::conditional_t<Weighted<A>, Element, None>;
   using Lane = typename A::Lane;
   using State = StateOf<A>;
 
-  Layout layout;
   A accumulator;
-  Grid grid;
-  // A slice is `runs` runs of steps. Packs (for rows) or steps (for columns) are numbered through
-  // all of them, and each part has `part_units`.
-  int64_t runs, run_units, part_units;
-  State* partials;  // by slice, then part; null if the parts are the saved states in kInput
-  Teams mergers;
   Phase phase;
   int64_t first_position;
-
-  // Each column has a state of its own, so a thread takes no more than four, or eight bytes.
-  static constexpr int kColumns = sizeof(Element) == 1   ? 8
-                                  : sizeof(Element) == 2 ? 4
-                                                         : kPackSize<Element>;
+  ReduceTiling tiling;
+  Staging values, weights;
+  State* partials;  // by slice, then part; null if the parts are the saved states in kInput
+  Teams mergers;
+  int64_t slices;
+  Layout layout;
 
   __device__ __forceinline__ State empty() const { return accumulator.template empty<Lane>(); }
 
-  // U packs of the input and of its weights. They are `step` steps apart, and lie along `axis`.
-  template <int U, int N = kPackSize<Element>>
-  struct Batch {
-    Pack<Element, N> values[U], weights[Weighted<A> ? U : 1];
-
-    __device__ __forceinline__ Batch(const Layout& layout, const Offsets& at, int64_t step,
-                                     const Axis& axis, int64_t count) {
-      const auto read = [&](Slot slot, Pack<Element, N>(&packs)[U]) {
-        Access<Element>{layout.operands[slot]}.read_packs(
-            packs, U, at[slot], step * layout.steps.stride[slot], axis.stride[slot], count);
-      };
-      read(kInput, values);
-      if constexpr (Weighted<A>) read(kSecondInput, weights);
-    }
-
-    // Brings the next element of the first pack to its front.
-    __device__ __forceinline__ void shift() {
-      rotate(values[0].at);
-      if constexpr (Weighted<A>) rotate(weights[0].at);
-    }
-  };
-
-  // Adds `length` elements that are `step` steps apart. pick(packs, i) finds the i-th.
-  template <int U, int N, class Pick>
-  __device__ __forceinline__ void add(State& state, const Batch<U, N>& batch, int length,
-                                      const Offsets& at, int64_t step, const Pick& pick) const {
+  // The thread's steps of a slice, in tiles whose corner is at `at`.
+  __device__ __forceinline__ void add(State& state, const Tile<Element>& tile,
+                                      const Tile<Weight>& weight_tile, const Slice& slice,
+                                      int steps, const Offsets& at) const {
+    const Teams& teams = tiling.teams;
+    const int count = teams.share_of(steps);
+    if (!slice.exists || count == 0) return;
+    const Strand<Element> x = tile.strand(slice, teams.along(), teams.depth());
+    const Strand<Weight> w = weight_tile.strand(slice, teams.along(), teams.depth());
+    const auto weight = [w](int i) {
+      if constexpr (Weighted<A>) return convert<Lane>(w[i]);
+    };
+    const int64_t apart = layout.axes[kSteps].stride[kSecondInput];
+    const Positions positions{first_position + at[kSecondInput] + teams.along() * apart,
+                              teams.depth() * apart};
     add_block(accumulator, state,
               block_of(
-                  length, [&](int i) { return convert<Lane>(pick(batch.values, i)); },
-                  [&](int i) { return convert<Lane>(pick(batch.weights, i)); }, NoPrefetch{},
-                  {first_position + at[kSecondInput], step * layout.steps.stride[kSecondInput]}));
+                  count, [x](int i) { return convert<Lane>(x[i]); }, weight, NoPrefetch{},
+                  positions));
   }
 
-  // Out of line, since it runs once a slice and the kernels can share it.
-  __device__ __attribute__((noinline)) void finish(State state, Offsets at) const {
+  __device__ __forceinline__ void finish(const State& state, const Offsets& at) const {
     if (phase == Phase::Summarise || phase == Phase::Merge) {
       DIMWISE_PATH("save a state");
       return save_state(accumulator, state, words_at(layout.operands[kResult], at[kResult]));
@@ -88,209 +68,138 @@ struct ReduceJob {
 
   template <int K>
   __device__ __forceinline__ void write_output(const State& state, const Offsets& at) const {
-    const Access<OutputOf<A, K>> to{layout.operands[output_slot(K)]};
-    if (!to.operand.data) return;
-    auto value = accumulator.template finish<K, Lane>(state);
-    if constexpr (K == 0 && HasSliceInput<A>) {
-      const Access<typename A::SliceInput> given{layout.operands[kExtraInput]};
-      if (given.operand.data)
-        value = accumulator.template finish<K, Lane>(state, given.read(at[kExtraInput]));
-    }
-    to.write(at[output_slot(K)], convert<OutputOf<A, K>>(value));
+    using Output = OutputOf<A, K>;
+    const Operand& to = layout.operands[output_slot(K)];
+    if (!to.data) return;
+    const auto value = [&] {
+      if constexpr (K == 0 && HasSliceInput<A>) {
+        if (const Operand& given = layout.operands[kExtraInput]; given.data)
+          return accumulator.template finish<K, Lane>(
+              state, read_element<typename A::SliceInput>(given, at[kExtraInput]));
+      }
+      return accumulator.template finish<K, Lane>(state);
+    }();
+    write_element<UsuallyStored<Element, Output>>(to, at[output_slot(K)], convert<Output>(value));
   }
 
-  // Merges the team's states of column n, and stores the outcome.
-  __device__ __forceinline__ void deliver(const State& own, const Assignment& mine, int n) const {
-    const State state = merge_team(accumulator, own, grid.teams);
-    if (!mine.active || n >= mine.columns || grid.teams.along() != 0) return;
-    if (grid.parts > 1) {
-      partials[(mine.slice + n) * grid.parts + mine.part] = state;
-      return;
-    }
-    Offsets at = mine.corner;
-    at.advance(layout.columns.stride, n);
-    finish(state, at);
-  }
-
-  // Calls f(offsets of a run, unit, end) for the thread's units, which are a team's depth apart.
-  template <class F>
-  __device__ __forceinline__ void for_runs(const Assignment& mine, const F& f) const {
-    if (!mine.active) return;
-    const int64_t end = min((mine.part + 1) * part_units, runs * run_units);
-    for (int64_t unit = mine.part * part_units + grid.teams.along(); unit < end;) {
-      const int64_t run = runs > 1 ? unit / run_units : 0, first = run * run_units;
-      const int64_t stop = min(end, first + run_units);
-      Offsets start = layout.reduced_offsets(run);
-      start.advance(mine.corner, 1);
-      f(start, unit - first, stop - first);
-      unit += (stop - unit + grid.teams.depth - 1) & -int64_t{grid.teams.depth};
+  // Merges the team's states of a slice, and stores the outcome.
+  __device__ __forceinline__ void deliver(const State& own, const Assignment& mine,
+                                          const Slice& slice) const {
+    const State state = merge_team(accumulator, own, tiling.teams);
+    if (!slice.exists || tiling.teams.along() != 0) return;
+    if (partials) {
+      partials[number_of(layout, mine, slice) * tiling.parts + mine.part] = state;
+    } else {
+      finish(state, offsets_of(layout, mine.corner, slice));
     }
   }
 };
 
-__device__ __forceinline__ Offsets moved(Offsets start, const Axis& axis, int64_t steps) {
-  start.advance(axis.stride, steps);
-  return start;
-}
-
 template <Reducible A>
-DIMWISE_KERNEL reduce_rows(const __grid_constant__ ReduceJob<A> job) {
+DIMWISE_KERNEL(kResidentWith<StateOf<A>>)
+reduce_tiles(const __grid_constant__ ReduceJob<A> job) {
   using Job = ReduceJob<A>;
-  constexpr int N = kPackSize<typename Job::Element>, U = kPacksInFlight;
-  const Assignment mine = job.grid.template assignment<1>(job.layout);
-  const Axis& steps = job.layout.steps;
-  const int depth = job.grid.teams.depth;
-  const auto in_order = [](const auto& packs, int i) { return packs[i / N].at[i % N]; };
+  const Layout& layout = job.layout;
+  const ReduceTiling& tiling = job.tiling;
+  const Assignment mine = tiling.template assignment<PartOrder::Last>(layout, blockIdx.x);
+  const int64_t first_tile = mine.part * tiling.part_tiles;
+  int64_t run = 0, first_step = first_tile * tiling.tile[kSteps];
+  if (first_tile >= tiling.run_tiles) {
+    DIMWISE_PATH("start in a later run");
+    run = first_tile / tiling.run_tiles;
+    first_step = (first_tile - run * tiling.run_tiles) * tiling.tile[kSteps];
+  }
 
+  // A thread has several slices only if the tile holds all of each.
   auto state = job.empty();
-  job.for_runs(mine, [&](const Offsets& run, int64_t pack, int64_t end) {
-    DIMWISE_NO_UNROLL
-    for (const int64_t whole = min(end, steps.size / N); pack + (U - 1) * depth < whole;
-         pack += U * depth) {
-      DIMWISE_PATH("row: several packs");
-      const Offsets at = moved(run, steps, pack * N);
-      const typename Job::template Batch<U> batch(job.layout, at, depth * N, steps, N);
-      if constexpr (Positional<A>) {
-        // The positions in a run have to be evenly spaced.
-        DIMWISE_UNROLL
-        for (int u = 0; u < U; ++u) {
-          job.add(state, batch, N, moved(at, steps, u * depth * N), 1,
-                  [u](const auto& packs, int i) { return packs[u].at[i]; });
-        }
-      } else {
-        job.add(state, batch, U * N, at, 1, in_order);
-      }
-    }
-    DIMWISE_NO_UNROLL
-    for (; pack < end; pack += depth) {
-      const Offsets at = moved(run, steps, pack * N);
-      const int64_t left = steps.size - pack * N;
-      typename Job::template Batch<1> batch(job.layout, at, 0, steps, left);
-      if (left >= N) {
-        DIMWISE_PATH("row: one pack");
-        job.add(state, batch, N, at, 1, in_order);
-        continue;
-      }
-      DIMWISE_PATH("row: ragged end");
-      DIMWISE_NO_UNROLL
-      for (int i = 0; i < left; ++i) {
-        job.add(state, batch, 1, moved(at, steps, i), 1, in_order);
-        batch.shift();
-      }
-    }
-  });
-  job.deliver(state, mine, 0);
-}
-
-template <Reducible A>
-DIMWISE_KERNEL reduce_columns(const __grid_constant__ ReduceJob<A> job) {
-  using Job = ReduceJob<A>;
-  constexpr int N = Job::kColumns, U = Weighted<A> ? kPacksInFlight : 2 * kPacksInFlight;
-  const Assignment mine = job.grid.template assignment<N>(job.layout);
-  const int depth = job.grid.teams.depth;
-
-  typename Job::State states[N];
-  DIMWISE_UNROLL
-  for (auto& state : states) state = job.empty();
-  job.for_runs(mine, [&](const Offsets& run, int64_t step, int64_t end) {
-    DIMWISE_NO_UNROLL
-    for (; step + (U - 1) * depth < end; step += U * depth) {
-      DIMWISE_PATH("columns: several rows");
-      const Offsets at = moved(run, job.layout.steps, step);
-      const typename Job::template Batch<U, N> batch(job.layout, at, depth, job.layout.columns,
-                                                     mine.columns);
-      DIMWISE_UNROLL
-      for (int n = 0; n < N; ++n) {
-        if (n >= mine.columns) continue;
-        job.add(states[n], batch, U, at, depth,
-                [n](const auto& rows, int i) { return rows[i].at[n]; });
-      }
-    }
-    DIMWISE_NO_UNROLL
-    for (; step < end; step += depth) {
-      DIMWISE_PATH("columns: one row");
-      const Offsets at = moved(run, job.layout.steps, step);
-      typename Job::template Batch<1, N> batch(job.layout, at, depth, job.layout.columns,
-                                               mine.columns);
-      DIMWISE_NO_UNROLL
-      for (int n = 0; n < N; ++n, batch.shift(), rotate(states)) {
-        job.add(states[0], batch, 1, at, depth,
-                [](const auto& rows, int) { return rows[0].at[0]; });
-      }
-    }
-  });
   DIMWISE_NO_UNROLL
-  for (int n = 0; n < N; ++n, rotate(states)) job.deliver(states[0], mine, n);
+  for (int left = int(min(tiling.part_tiles, tiling.slice_tiles - first_tile)); left > 0; --left) {
+    Offsets at = moved(layout.reduced_offsets(run), layout.axes[kSteps], first_step);
+    at.advance(mine.corner, 1);
+    Box box = mine.box;
+    box[kSteps] = tiling.extent(layout, kSteps, first_step);
+    const Tile<typename Job::Element> values(job.values, layout.operands[kInput], at[kInput]);
+    const Tile<typename Job::Weight> weights(job.weights, layout.operands[kSecondInput],
+                                             at[kSecondInput]);
+    values.fetch(layout.operands[kInput], box);
+    weights.fetch(layout.operands[kSecondInput], box);
+    wait_for_tiles();
+
+    tiling.for_slices(box, [&](const Slice& slice) {
+      job.add(state, values, weights, slice, box[kSteps], at);
+      if (left > 1) return;
+      job.deliver(state, mine, slice);
+      state = job.empty();
+    });
+    if (left == 1) return;
+    __syncthreads();  // before the next tile overwrites this one
+    first_step += tiling.tile[kSteps];
+    if (first_step >= layout.size(kSteps)) first_step = 0, ++run;
+  }
 }
 
 template <Reducible A>
-DIMWISE_KERNEL merge_parts(const __grid_constant__ ReduceJob<A> job) {
+DIMWISE_KERNEL(1)
+merge_parts(const __grid_constant__ ReduceJob<A> job) {
   DIMWISE_PATH("merge parts");
-  const int64_t slice = job.mergers.index(), columns = job.layout.columns.size;
-  const bool active = slice < job.grid.lines * columns;
-  Offsets at = job.layout.kept_offsets(slice / columns);
-  at.advance(job.layout.columns.stride, slice % columns);
-  auto state = job.empty();
+  const Layout& layout = job.layout;
+  const int64_t slice = job.mergers.index_in_grid();
+  const int64_t parts = slice < job.slices ? job.tiling.parts : 0;
+  const Offsets at = layout.slice_offsets(slice);
+  const auto state_of = [&](int64_t part) {
+    if (part >= parts) return job.empty();
+    if (job.partials) return job.partials[slice * parts + part];
+    const int64_t saved = at[kInput] + part * layout.axes[kSteps].stride[kInput];
+    return load_state(job.accumulator, words_at(layout.operands[kInput], saved));
+  };
+
+  // Each state is asked for a merge before it is needed.
+  auto state = job.empty(), next = state_of(job.mergers.along());
   DIMWISE_NO_UNROLL
-  for (int64_t part = job.mergers.along(); active && part < job.grid.parts;
-       part += job.mergers.depth) {
-    const int64_t saved = at[kInput] + part * job.layout.steps.stride[kInput];
-    job.accumulator.merge(
-        state, job.partials
-                   ? job.partials[slice * job.grid.parts + part]
-                   : load_state(job.accumulator, words_at(job.layout.operands[kInput], saved)));
+  for (int64_t part = job.mergers.along(); part < parts; part += job.mergers.depth()) {
+    const auto later = state_of(part + job.mergers.depth());
+    job.accumulator.merge(state, next);
+    next = later;
   }
   state = merge_team(job.accumulator, state, job.mergers);
-  if (active && job.mergers.along() == 0) job.finish(state, at);
+  if (slice < job.slices && job.mergers.along() == 0) job.finish(state, at);
 }
 
 template <Reducible A>
 void reduce(const A& accumulator, const Plan& plan, Context& context) {
   if (plan.phase == Phase::Measure) return measure(accumulator, plan);
-  using State = StateOf<A>;
-  constexpr int N = kPackSize<ElementOf<A>>;
-  const Tuning& tuned = tuning();
-  Axes kept = plan.kept, reduced = plan.along;
-  const Axis steps = reduced.take(0), columns = kept.take(kept.faster_than(steps, kInput));
-  const bool rows = columns.size == 1;
-  const int64_t runs = reduced.count(), run_units = rows ? ceil_div(steps.size, N) : steps.size;
-  const int64_t units = runs * run_units, packs = ceil_div(columns.size, ReduceJob<A>::kColumns);
-
-  Grid grid{.teams = {}, .lines = kept.count()};
-  grid.teams.width = power_of_two_above(packs, kWarp);
-  grid.strips = ceil_div(packs, grid.teams.width);
-  // Deeper while each thread keeps a good share, or keeps some loads and the card is not full.
-  const int64_t share = rows ? ceil_div(tuned.reduce_share, N) : tuned.reduce_share;
-  while (grid.teams.threads() < tuned.block_threads) {
-    const int64_t halved = units / (2 * grid.teams.depth);
-    if (halved < (grid.blocks() < tuned.enough_blocks ? kPacksInFlight : share)) break;
-    grid.teams.depth *= 2;
-  }
-  const int64_t tile = int64_t{grid.teams.depth} * 2 * kPacksInFlight;
-  const int64_t part_units = grid.cut(ceil_div(units, tile)) * tile;
-
-  ReduceJob<A> job{{plan, steps, columns, kept},
-                   accumulator,
-                   grid,
-                   runs,
-                   run_units,
-                   part_units,
-                   nullptr,
-                   {},
-                   plan.phase,
-                   plan.first_position};
-  job.layout.add_reduced(reduced);
-  const int64_t slices = plan.kept.count();
+  using Job = ReduceJob<A>;
+  using Element = typename Job::Element;
+  constexpr int kStateBytes = sizeof(typename Job::State);
+  Axes runs = plan.along;
+  Axis steps = runs.take(0);
+  if (runs.count() == 0) steps.size = 0, runs = {};
+  Job job{accumulator, plan.phase, plan.first_position, {}, {}, {}, nullptr, {}, plan.kept.count(),
+          Layout(plan, steps, plan.kept, plan.kept.faster_than(steps, kInput))};
+  job.layout.add_reduced(runs);
+  const auto merge = [&] {
+    launch(merge_parts<A>, job.mergers.blocks_for(job.slices),
+           exchanged_states(job.mergers) * kStateBytes, job, context.stream());
+  };
   if (reads_states(plan)) {
-    job.grid.parts = steps.size;
-    return launch(merge_parts<A>, job.mergers.blocks_for(slices), job, context.stream());
+    job.tiling.parts = steps.size;
+    return merge();
   }
-  if (grid.parts > 1) {
-    job.partials = static_cast<State*>(context.scratch(slices * grid.parts * sizeof(State)));
-    job.mergers.depth = power_of_two_above(grid.parts / kPartsPerMerger, tuned.block_threads);
+
+  job.tiling = {job.layout, runs.count(), sizeof(Element) + kBytesInTile<typename Job::Weight>};
+  const Tiling& tiling = job.tiling;
+  SharedBytes shared;
+  shared.reserve(exchanged_states(tiling.teams) * kStateBytes);
+  job.values = Staging::of<Element>(job.layout, kInput, tiling.tile, false, shared);
+  if constexpr (Weighted<A>)
+    job.weights = Staging::of<Element>(job.layout, kSecondInput, tiling.tile, false, shared);
+  if (tiling.parts > 1) {
+    job.partials =
+        static_cast<typename Job::State*>(context.scratch(job.slices * tiling.parts * kStateBytes));
+    job.mergers.depth_bits = min(log2_above(tiling.parts / kPartsPerMerger), block_bits());
   }
-  launch(rows ? reduce_rows<A> : reduce_columns<A>, grid.blocks(), job, context.stream());
-  if (grid.parts > 1) launch(merge_parts<A>, job.mergers.blocks_for(slices), job, context.stream());
+  launch(reduce_tiles<A>, tiling.blocks(), shared.used, job, context.stream());
+  if (tiling.parts > 1) merge();
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -1,16 +1,14 @@
-// The GPU's scan engine. A team walks its part of a line a tile at a time, and each thread has a
-// short stretch of the tile, which it totals, and scans once the team has said what comes before.
+// The GPU's scan engine. A block stages a tile, and each thread totals a stretch of it, scans that
+// in place once its team has said what comes before, and helps to store the tile.
 //
-// Lines that are cut into parts take three launches: the parts' totals, a scan of those, and the
-// scan itself. That reads the input twice, but no block ever waits for another, so it cannot hang.
+// Where lines are too few to fill the card they are cut into parts, which get their carries by
+// looking back. Or else in three launches: the parts' totals, a scan of those, and the scan itself.
+// That reads the input twice, but no block waits for another.
 #pragma once
 
-#include <algorithm>
-
 #include "core/saved_state.h"
-#include "cuda/access.h"
-#include "cuda/collectives.h"
-#include "cuda/scan/row_mover.h"
+#include "cuda/scan/stretch.h"
+#include "cuda/scan/tiling.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -20,249 +18,151 @@ struct ScanJob {
   using Lane = typename A::Lane;
   using State = StateOf<A>;
   using Cursor = CursorOf<A>;
-  using Second = OutputOf<A, 1>;
   using Paired = SecondInputOf<A>;
   using Extra = StepInputOf<A>;
+  using Second = OutputOf<A, 1>;
 
-  // A row's stretch is this much of the widest operand: two whole sectors for each thread.
-  static constexpr int kStretchBytes = 64;
-  static constexpr int kWidestElement =
-      std::max({sizeof(float), sizeof(Element), sizeof(Second), sizeof(Paired), sizeof(Extra)});
-  static constexpr int kRowStretch = kStretchBytes / kWidestElement;
-  // Columns keep a carry each in registers, so a thread takes no more than a pack of floats has.
-  static constexpr int kColumns = std::min(kPackSize<float>, kPackSize<Element>);
-  static constexpr int kColumnStretch =
-      exists<Second> || exists<Paired> ? kPacksInFlight : 2 * kPacksInFlight;
-
-  // What a thread holds of each operand. Held<T> has operator()(k, n) for step k of column n.
-  template <template <class> class Held>
-  struct Registers {
-    Held<Element> values;
-    Held<Paired> paired;
-    Held<Extra> extra;
-    Held<Second> second;
-
-    template <class Read>
-    __device__ __forceinline__ void read(bool only_totals, const Read& from) {
-      from(kInput, values);
-      if constexpr (exists<Paired>) from(kSecondInput, paired);
-      if constexpr (exists<Extra>) {
-        if (!only_totals) from(kExtraInput, extra);
-      }
-    }
-    template <class Write>
-    __device__ __forceinline__ void write(const Write& to) {
-      to(kResult, values);
-      if constexpr (exists<Second>) to(kSecondOutput, second);
-    }
-  };
-
-  template <class T>
-  struct RowStretch {
-    static constexpr int N = exists<T> ? kPackSize<T> : kRowStretch;
-    Pack<T, N> packs[kRowStretch / N];
-    __device__ __forceinline__ T& operator()(int k, int /*n*/) { return packs[k / N].at[k % N]; }
-  };
-  template <class T>
-  struct ColumnStretch {
-    Pack<T, kColumns> rows[kColumnStretch];
-    __device__ __forceinline__ T& operator()(int k, int n) { return rows[k].at[n]; }
-  };
-
-  Layout layout;
   A accumulator;
   ScanOptions options;
-  Grid grid;
-  int64_t part_steps;
-  State* totals;  // by slice, then part: at first each part's own, then all up to its end
-  Teams folders;
   Phase phase;
   bool only_totals;
-
-  __device__ State& total_of(const Assignment& mine, int n, int64_t part) const {
-    return totals[(mine.slice + n) * grid.parts + part];
-  }
-  __device__ bool has_column(const Assignment& mine, int n) const {
-    return mine.active && n < mine.columns;
-  }
+  bool needs_totals;  // false if one thread scans a whole line
+  ScanTiling tiling;
+  Staging values, paired, extra, second;
+  Transfer results;  // from the tile of the values
+  LookBack<State> look_back;
+  State* totals;  // by slice, then part: at first each part's own, then all up to its end
+  Teams folders;
+  int64_t slices;
+  Layout layout;
 
   __device__ __forceinline__ State empty() const { return accumulator.template empty<Lane>(); }
-  __device__ int64_t offset_of(Slot slot, const Assignment& mine, int n) const {
-    return mine.corner[slot] + n * layout.columns.stride[slot];
+  __device__ State& total_of(const Assignment& mine, const Slice& slice, int part) const {
+    return totals[number_of(layout, mine, slice) * tiling.parts + part];
   }
 
-  // What kCarry has for column n: the state before the line, or else the one after it.
-  __device__ __forceinline__ State given_state(const Assignment& mine, int n, bool after) const {
+  // What kCarry has for a slice: the state before the line, or else the one after it.
+  __device__ __forceinline__ State given_state(const Assignment& mine, const Slice& slice,
+                                               bool after) const {
     DIMWISE_PATH("resume from a saved state");
-    const int64_t at = offset_of(kCarry, mine, n) + (after ? saved_words(accumulator) : 0);
-    return load_state(accumulator, words_at(layout.operands[kCarry], at));
+    const int64_t at = offsets_of(layout, mine.corner, slice)[kCarry];
+    return load_state(accumulator,
+                      words_at(layout.operands[kCarry], at + (after ? saved_words(accumulator) : 0)));
   }
 
-  __device__ __forceinline__ State carry_into(const Assignment& mine, int n) const {
-    if (!has_column(mine, n)) return empty();
-    if (mine.part > 0) return only_totals ? empty() : total_of(mine, n, mine.part - 1);
-    if (layout.operands[kCarry].data) return given_state(mine, n, false);
+  // As far as it is known before any look back.
+  __device__ __forceinline__ State carry_into(const Assignment& mine, const Slice& slice) const {
+    if (!slice.exists) return empty();
+    if (mine.part > 0)
+      return totals && !only_totals ? total_of(mine, slice, mine.part - 1) : empty();
+    if (layout.operands[kCarry].data) return given_state(mine, slice, false);
     if constexpr (HasSliceInput<A>) {
-      const Access<Lane> initials{layout.operands[kExtraInput]};
-      if (initials.operand.data)
-        return accumulator.starting_at(initials.read(offset_of(kExtraInput, mine, n)));
+      if (const Operand& initials = layout.operands[kExtraInput]; initials.data) {
+        const int64_t at = offsets_of(layout, mine.corner, slice)[kExtraInput];
+        return accumulator.starting_at(read_element<Lane>(initials, at));
+      }
     }
     return empty();
   }
-  __device__ void leave_total(const Assignment& mine, int n, const State& carry) const {
-    if (only_totals && has_column(mine, n) && grid.teams.along() == 0)
-      total_of(mine, n, mine.part) = carry;
-  }
 
-  // Scans the first `count` of the K steps that the thread holds of column n.
-  template <int K, class Held>
-  __device__ __forceinline__ void scan_stretch(const Assignment& mine, int n, int count,
-                                               State& carry, Held& held) const {
-    const auto term = [&](int k) {
-      const Lane x = convert<Lane>(held.values(k, n));
-      if constexpr (HasIdentity<A>) {
-        if (options.skips_nan && is_nan(x)) return identity();
-      }
-      return x;
-    };
-    State total = empty();
-    DIMWISE_UNROLL
-    for (int k = 0; k < K; ++k) {
-      if (k >= count) continue;
-      if constexpr (exists<Paired>) {
-        accumulator.add(total, term(k), convert<Lane>(held.paired(k, n)));
-      } else {
-        accumulator.add(total, term(k));
-      }
+  // Where the thread's stretch starts from. Moves `carry` on to the end of the tile.
+  __device__ __forceinline__ Cursor cursor_for(const Stretch<A>& stretch, State& carry,
+                                               const Assignment& mine, const Slice& slice) const {
+    Prefixes<State> own = scan_team(accumulator, stretch.total(accumulator), carry, tiling.teams);
+    if (look_back.tickets) {
+      const Prefixes<State> tile = look_back.prefixes(
+          accumulator, carry, mine.part, number_of(layout, mine, slice), slice.exists, tiling.teams);
+      own = {merged(accumulator, tile.before, own.before),
+             merged(accumulator, tile.before, own.after)};
+      carry = tile.after;
     }
-    const Prefixes<State> prefixes = scan_team(accumulator, total, carry, grid.teams);
-    if (only_totals) return;
-
-    Cursor cursor = resume<Lane>(accumulator, prefixes.before);
+    Cursor cursor = resume<Lane>(accumulator, own.before);
     if constexpr (Stops<A>) {
-      accumulator.stop_at(cursor, prefixes.after);
-      if (grid.parts > 1 && has_column(mine, n))
-        accumulator.stop_at(cursor, total_of(mine, n, mine.part));
-      if (layout.operands[kCarry].data && has_column(mine, n))
-        accumulator.stop_at(cursor, given_state(mine, n, true));
+      accumulator.stop_at(cursor, own.after);
+      if (look_back.tickets) accumulator.stop_at(cursor, carry);
+      if (slice.exists && totals && !only_totals)
+        accumulator.stop_at(cursor, total_of(mine, slice, mine.part));
+      if (slice.exists && layout.operands[kCarry].data)
+        accumulator.stop_at(cursor, given_state(mine, slice, true));
     }
-    [[maybe_unused]] Lane previous = identity();
-    DIMWISE_UNROLL
-    for (int k = 0; k < K; ++k) {
-      if (k >= count) continue;
-      const Lane x = term(k);
-      if constexpr (exists<Extra>) {
-        step(accumulator, cursor, x, convert<Lane>(held.paired(k, n)), held.extra(k, n));
-      } else if constexpr (exists<Paired>) {
-        step(accumulator, cursor, x, convert<Lane>(held.paired(k, n)));
-      } else {
-        step(accumulator, cursor, HasIdentity<A> && options.exclusive ? previous : x);
-        previous = x;
-      }
-      held.values(k, n) = convert<Element>(output_at<0, Lane>(accumulator, cursor));
-      if constexpr (exists<Second>) held.second(k, n) = output_at<1, Lane>(accumulator, cursor);
-    }
-  }
-
-  __device__ static Lane identity() {
-    if constexpr (HasIdentity<A>) {
-      return convert<Lane>(A::kIdentity);
-    } else {
-      return {};
-    }
-  }
-
-  // How many of the K steps from `first` exist.
-  __device__ int steps_from(const Assignment& mine, int64_t first, int most) const {
-    return mine.active ? int(clamp(layout.steps.size - first, int64_t{0}, int64_t{most})) : 0;
+    return cursor;
   }
 };
 
 template <Scannable A>
-DIMWISE_KERNEL scan_rows(const __grid_constant__ ScanJob<A> job) {
-  DIMWISE_PATH("scan rows");
+DIMWISE_KERNEL(kResidentWith<StateOf<A>>)
+scan_tiles(const __grid_constant__ ScanJob<A> job) {
   using Job = ScanJob<A>;
-  constexpr int K = Job::kRowStretch;
-  const Assignment mine = job.grid.template assignment<1>(job.layout);
-  const Offsets& stride = job.layout.steps.stride;
-
-  typename Job::State carry = job.carry_into(mine, 0);
-  for (int64_t tile = 0; tile < job.part_steps; tile += job.grid.teams.depth * K) {
-    const int64_t first = mine.part * job.part_steps + tile + job.grid.teams.along() * K;
-    const int count = job.steps_from(mine, first, K);
-    const auto offset = [&](Slot slot) { return mine.corner[slot] + first * stride[slot]; };
-
-    typename Job::template Registers<Job::template RowStretch> held{};
-    held.read(job.only_totals, [&](Slot slot, auto& stretch) {
-      row_mover(job.layout, slot, stretch.packs).read(stretch.packs, offset(slot), count);
-    });
-    job.template scan_stretch<K>(mine, 0, count, carry, held);
-    if (job.only_totals) continue;
-    held.write([&](Slot slot, auto& stretch) {
-      row_mover(job.layout, slot, stretch.packs).write(stretch.packs, offset(slot), count);
-    });
-  }
-  job.leave_total(mine, 0, carry);
-}
-
-template <Scannable A>
-DIMWISE_KERNEL scan_columns(const __grid_constant__ ScanJob<A> job) {
-  DIMWISE_PATH("scan columns");
-  using Job = ScanJob<A>;
-  constexpr int K = Job::kColumnStretch, N = Job::kColumns;
   const Layout& layout = job.layout;
-  const Assignment mine = job.grid.template assignment<N>(layout);
-  const Offsets &pitch = layout.steps.stride, &stride = layout.columns.stride;
+  const ScanTiling& tiling = job.tiling;
+  const auto& operands = layout.operands;
+  const Assignment mine = tiling.template assignment<PartOrder::Last>(
+      layout, job.look_back.tickets ? job.look_back.take_ticket() : blockIdx.x);
+  const int64_t begin = mine.part * tiling.part_steps;
+  const int64_t end = min(begin + tiling.part_steps, layout.size(kSteps));
 
-  typename Job::State carries[N];
-  DIMWISE_UNROLL
-  for (int n = 0; n < N; ++n) carries[n] = job.carry_into(mine, n);
-  for (int64_t tile = 0; tile < job.part_steps; tile += job.grid.teams.depth * K) {
-    const int64_t first = mine.part * job.part_steps + tile + job.grid.teams.along() * K;
-    const int count = job.steps_from(mine, first, K);
-    const auto offset = [&](Slot slot, int k) {
-      return mine.corner[slot] + (first + k) * pitch[slot];
-    };
+  // A thread has several slices only if the tile holds all of each.
+  typename Job::State carry = job.empty();
+  typename Job::Cursor cursor{};
+  DIMWISE_NO_UNROLL
+  for (int64_t first = begin; first < end; first += tiling.tile[kSteps]) {
+    const Offsets at = moved(mine.corner, layout.axes[kSteps], first);
+    Box box = mine.box;
+    box[kSteps] = tiling.extent(layout, kSteps, first);
+    const Tile<typename Job::Element> values(job.values, operands[kInput], at[kInput]);
+    const Tile<typename Job::Paired> paired(job.paired, operands[kSecondInput], at[kSecondInput]);
+    const Tile<typename Job::Extra> extra(job.extra, operands[kExtraInput], at[kExtraInput]);
+    const Tile<typename Job::Second> second(job.second, operands[kSecondOutput], at[kSecondOutput]);
+    if (first > begin) __syncthreads();  // before this tile overwrites the last
+    values.fetch(operands[kInput], box);
+    paired.fetch(operands[kSecondInput], box);
+    if (!job.only_totals) extra.fetch(operands[kExtraInput], box);
+    wait_for_tiles();
 
-    typename Job::template Registers<Job::template ColumnStretch> held{};
-    held.read(job.only_totals, [&](Slot slot, auto& stretch) {
-      access_to(layout.operands[slot], stretch.rows[0])
-          .read_packs(stretch.rows, count, offset(slot, 0), pitch[slot], stride[slot],
-                      mine.columns);
-    });
-    DIMWISE_UNROLL
-    for (int n = 0; n < N; ++n) job.template scan_stretch<K>(mine, n, count, carries[n], held);
-    if (job.only_totals) continue;
-    held.write([&](Slot slot, auto& stretch) {
-      const auto access = access_to(layout.operands[slot], stretch.rows[0]);
-      DIMWISE_UNROLL
-      for (int k = 0; k < K; ++k) {
-        if (k < count)
-          access.write_pack(offset(slot, k), stride[slot], mine.columns, stretch.rows[k]);
+    const int skipped = tiling.teams.along() * tiling.stretch;
+    tiling.for_slices(box, [&](const Slice& slice) {
+      const Stretch<A> stretch{values.strand(slice, skipped), paired.strand(slice, skipped),
+                               extra.strand(slice, skipped), second.strand(slice, skipped),
+                               slice.exists ? min(box[kSteps] - skipped, tiling.stretch) : 0};
+      if (job.options.skips_nan) stretch.skip_nans();
+      if (first == begin) carry = job.carry_into(mine, slice);
+      if (job.needs_totals) {
+        cursor = job.cursor_for(stretch, carry, mine, slice);
+      } else if (first == begin) {
+        DIMWISE_PATH("scan with no totals");
+        cursor = resume<typename Job::Lane>(job.accumulator, carry);
+      }
+      if (!job.only_totals) {
+        stretch.scan(job.accumulator, cursor, job.options.exclusive);
+      } else if (slice.exists && skipped == 0) {
+        job.total_of(mine, slice, mine.part) = carry;
       }
     });
+    if (job.only_totals) continue;
+    __syncthreads();
+    values.store(job.results, operands[kResult], at[kResult], box);
+    if constexpr (exists<typename Job::Second>)
+      second.store(job.second.transfer, operands[kSecondOutput], at[kSecondOutput], box);
   }
-  DIMWISE_UNROLL
-  for (int n = 0; n < N; ++n) job.leave_total(mine, n, carries[n]);
 }
 
 template <Scannable A>
-DIMWISE_KERNEL scan_totals(const __grid_constant__ ScanJob<A> job) {
+DIMWISE_KERNEL(1)
+scan_totals(const __grid_constant__ ScanJob<A> job) {
   DIMWISE_PATH("scan totals");
   using State = StateOf<A>;
   const Layout& layout = job.layout;
-  const int64_t slice = job.folders.index(), parts = job.grid.parts, columns = layout.columns.size;
-  const bool has_slice = slice < job.grid.lines * columns;
-  Offsets at = layout.kept_offsets(slice / columns);
-  at.advance(layout.columns.stride, slice % columns);
+  const int64_t slice = job.folders.index_in_grid(), parts = job.tiling.parts;
+  const bool has_slice = slice < job.slices;
+  const Offsets at = layout.slice_offsets(slice);
   if (job.phase == Phase::Merge) {
     DIMWISE_PATH("merge saved totals");
-    if (has_slice) merge_saved_line(job.accumulator, layout.operands, at, layout.steps);
+    if (has_slice) merge_saved_line(job.accumulator, layout.operands, at, layout.axes[kSteps]);
     return;
   }
 
   State carry = job.empty();
-  for (int64_t first = 0; first < parts; first += job.folders.depth) {
+  for (int64_t first = 0; first < parts; first += job.folders.depth()) {
     const int64_t part = first + job.folders.along();
     const bool active = has_slice && part < parts;
     const State own = active ? job.totals[slice * parts + part] : job.empty();
@@ -274,68 +174,78 @@ DIMWISE_KERNEL scan_totals(const __grid_constant__ ScanJob<A> job) {
   }
 }
 
+// Gives each operand its tile, and returns the shared memory that a block needs.
+template <Scannable A>
+int stage_operands(ScanJob<A>& job) {
+  using Job = ScanJob<A>;
+  const ScanTiling& tiling = job.tiling;
+  int states = exchanged_states(tiling.teams);
+  if (tiling.look_back.parts > 0)
+    states = max(states, tiling.look_back.exchanged_states(tiling.teams));
+  SharedBytes shared;
+  shared.reserve(states * sizeof(typename Job::State));
+  const auto stage = [&]<class T>(Staging& staging, Slot slot, bool is_written) {
+    if constexpr (exists<T>)
+      staging = Staging::of<T>(job.layout, slot, tiling.tile, is_written, shared);
+  };
+  stage.template operator()<typename Job::Element>(job.values, kInput, true);
+  stage.template operator()<typename Job::Paired>(job.paired, kSecondInput, false);
+  stage.template operator()<typename Job::Extra>(job.extra, kExtraInput, false);
+  stage.template operator()<typename Job::Second>(job.second, kSecondOutput, true);
+  job.results = {job.layout, kResult, dtype_of<typename Job::Element>,
+                 TileShape(job.layout, tiling.tile, sizeof(typename Job::Element)),
+                 job.values.placement};
+  return shared.used;
+}
+
 template <Scannable A>
 void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& context) {
   if (plan.phase == Phase::Measure) return measure(accumulator, plan);
   using Job = ScanJob<A>;
-  const Tuning& tuned = tuning();
-  Axes kept = plan.kept;
-  const Axis steps = plan.along[0];
-  // Columns too few for a pack are scanned as strided rows, by teams that run side by side.
-  const int faster = kept.faster_than(steps, kInput);
-  const bool rows = faster < 0 || kept[faster].size < Job::kColumns;
-  const Axis columns = kept.take(rows ? -1 : faster);
-  const int stretch = rows ? Job::kRowStretch : Job::kColumnStretch;
-  const int64_t packs = ceil_div(columns.size, Job::kColumns),
-                stretches = ceil_div(steps.size, stretch);
-
-  Job job{{plan, steps, columns, kept},
-          accumulator,
-          options,
-          {.teams = {}, .lines = kept.count()},
-          0,
-          nullptr,
-          {},
-          plan.phase,
-          false};
-  const int64_t slices = plan.kept.count();
-  if (plan.phase == Phase::Merge)
-    return launch(scan_totals<A>, job.folders.blocks_for(slices), job, context.stream());
-
-  Grid& grid = job.grid;
-  // A second read costs more than SMs that are a quarter full.
-  constexpr int kIdleBeforeCutting = 4;
-  constexpr int kNarrowestTeam = 4;  // of packs: two whole sectors of each row
-  const auto is_sparse = [&] { return grid.blocks() < tuned.enough_blocks / kIdleBeforeCutting; };
-  const auto shape = [&](int width) {
-    grid.teams = {width, rows ? power_of_two_above(stretches, kWarp) : 1};
-    grid.strips = ceil_div(packs, width);
-    while (grid.teams.threads() < tuned.block_threads && grid.teams.depth < stretches &&
-           grid.blocks() < tuned.enough_blocks) {
-      grid.teams.depth *= 2;
-    }
+  using State = typename Job::State;
+  const Axis& steps = plan.along[0];
+  // Where the input and the result run different ways, a tile of columns suits both.
+  int columns = plan.kept.faster_than(steps, kInput);
+  if (columns < 0 && plan.phase != Phase::Summarise) columns = plan.kept.faster_than(steps, kResult);
+  Job job{accumulator, options, plan.phase, false, true, {}, {}, {}, {}, {}, {}, {}, nullptr, {},
+          plan.kept.count(), Layout(plan, steps, plan.kept, columns)};
+  void* const stream = context.stream();
+  const auto fold = [&] {
+    launch(scan_totals<A>, job.folders.blocks_for(job.slices),
+           exchanged_states(job.folders) * int{sizeof(State)}, job, stream);
   };
-  // Narrower teams, where that fills the card without cutting the lines.
-  const int widest = power_of_two_above(packs, kWarp);
-  for (shape(widest); is_sparse() && grid.teams.width > kNarrowestTeam;)
-    shape(grid.teams.width / 2);
-  const bool must_cut = is_sparse();
-  if (must_cut) shape(widest);
+  if (plan.phase == Phase::Merge) return fold();
 
-  const int64_t tiles = ceil_div(stretches, grid.teams.depth);
-  job.part_steps = (must_cut ? grid.cut(tiles) : tiles) * grid.teams.depth * stretch;
-  const auto kernel = rows ? scan_rows<A> : scan_columns<A>;
-  if (grid.parts > 1 || plan.phase == Phase::Summarise) {
+  // A call may take 16 MiB and 2% of its input, and the allocator rounds up.
+  const int64_t input_bytes = job.slices * steps.size * size_of(plan.operands[kInput].dtype);
+  const int64_t scratch = plan.phase == Phase::Summarise ? 0 : (14 << 20) + input_bytes / 50;
+  constexpr int64_t kBoxBytes = Mailboxes<State>::kWords * sizeof(uint64_t);
+  job.tiling = {job.layout,
+                sizeof(typename Job::Element) + kBytesInTile<typename Job::Paired> +
+                    kBytesInTile<typename Job::Extra> + kBytesInTile<typename Job::Second>,
+                kBoxBytes, scratch};
+  const ScanTiling& tiling = job.tiling;
+  const int shared_bytes = stage_operands(job);
+
+  if (tiling.look_back.parts > 0) {
+    constexpr int64_t kTicketBytes = 128;  // a line of cache to itself
+    const int64_t bytes = kTicketBytes + tiling.look_back.boxes() * job.slices * kBoxBytes;
+    char* const memory = static_cast<char*>(context.scratch(bytes));
+    clear(memory, bytes, stream);  // in the stream, so also each time that a graph is replayed
+    job.look_back = {tiling.look_back, reinterpret_cast<uint32_t*>(memory),
+                     {reinterpret_cast<uint64_t*>(memory + kTicketBytes), job.slices}};
+  } else if (tiling.parts > 1 || plan.phase == Phase::Summarise) {
     job.only_totals = true;
-    job.totals = static_cast<typename Job::State*>(
-        context.scratch(slices * grid.parts * sizeof(*job.totals)));
-    job.folders.depth = power_of_two_above(grid.parts, tuned.block_threads);
-    launch(kernel, grid.blocks(), job, context.stream());
-    launch(scan_totals<A>, job.folders.blocks_for(slices), job, context.stream());
+    job.totals = static_cast<State*>(context.scratch(job.slices * tiling.parts * sizeof(State)));
+    job.folders.depth_bits = min(log2_above(tiling.parts), block_bits());
+    launch(scan_tiles<A>, tiling.blocks(), shared_bytes, job, stream);
+    fold();
     if (plan.phase == Phase::Summarise) return;
     job.only_totals = false;
+  } else {
+    job.needs_totals = tiling.teams.depth() > 1 || plan.has(kCarry);
   }
-  launch(kernel, grid.blocks(), job, context.stream());
+  launch(scan_tiles<A>, tiling.blocks(), shared_bytes, job, stream);
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

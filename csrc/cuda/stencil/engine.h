@@ -1,179 +1,261 @@
-// The GPU's stencil engine. A team writes one span of the result's fastest axis. The taps that
-// neighbouring results share are served by the caches, so memory is read once and written once.
+// The GPU's stencil engine. A block stages the taps of one tile of results, and the threads of a
+// team take a slice's results in turn and write them straight to memory.
+//
+// The stencil's longest piece is its interior, where each tap is a fixed distance from its result.
+// The other results are edges, which look each tap up.
 #pragma once
 
 #include "core/stencil.h"
-#include "cuda/access.h"
-#include "cuda/geometry.h"
+#include "cuda/memory/tile.h"
+#include "cuda/stencil/tiling.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Here `columns` is the result's fastest axis, and `steps` the dim if that is another.
+// The taps or the sides of the interior.
+template <int Count>
+struct Window {
+  Staging staging;
+  int64_t lowest = 0;  // from a result's position to its first tap's
+  int reach = 0;       // from there to its last
+  int bytes_to[Count]{};  // each tap from the first, in the tile
+
+  // taps(k) is for the result at `begin`.
+  template <class T, class Taps>
+  void plan(const Layout& layout, const Box& tile, int64_t begin, int64_t end, const Taps& taps,
+            SharedBytes& shared) {
+    int64_t first = taps(0).position, last = first;
+    for (int k = 1; k < Count; ++k)
+      first = min(first, taps(k).position), last = max(last, taps(k).position);
+    lowest = first - begin, reach = int(last - first);
+
+    TileShape shape(layout, tile, sizeof(T));
+    shape.extent[kSteps] = int(min(end - begin, int64_t{tile[kSteps]})) + reach;
+    staging = Staging::of<T>(layout, taps(0).slot, shape, false, shared);
+    for (int k = 0; k < Count; ++k)
+      bytes_to[k] = int(taps(k).position - first) * staging.placement.stride[kSteps];
+  }
+};
+
+// A window's tile, for `results` results from `position` on.
+template <class T, int Count>
+class WindowTile {
+ public:
+  __device__ __forceinline__ WindowTile(const Window<Count>& window, const Layout& layout,
+                                        Slot slot, const Assignment& mine, int64_t position,
+                                        int results)
+      : window_(window),
+        slot_(slot),
+        first_(position + window.lowest),
+        steps_(results > 0 ? results + window.reach : 0),
+        tile_(window.staging, layout.operands[slot],
+              mine.corner[slot] + first_ * layout.axes[kSteps].stride[slot]) {
+    tile_.fetch(layout.operands[slot], {mine.box[kColumns], steps_, mine.box[kLines]});
+  }
+
+  __device__ __forceinline__ Strand<T> strand(const Slice& slice, const Teams& teams) const {
+    return tile_.strand(slice, teams.along(), teams.depth());
+  }
+  template <class Lane>
+  __device__ __forceinline__ void read(const Strand<T>& strand, int i, Lane (&to)[Count]) const {
+    DIMWISE_UNROLL
+    for (int k = 0; k < Count; ++k)
+      to[k] = convert<Lane>(Strand<T>{strand.first + window_.bytes_to[k], strand.apart}[i]);
+  }
+
+  // Any element of a slice that starts at `at`, in the tile or not.
+  __device__ __forceinline__ T look_up(const Layout& layout, const Slice& slice, const Offsets& at,
+                                       const Tap& tap) const {
+    if (tap.slot == slot_ && uint64_t(tap.position - first_) < uint64_t(steps_))
+      return tile_.strand(slice, int(tap.position - first_))[0];
+    DIMWISE_PATH("stencil: a tap outside the tile");
+    return read_converted<T>(layout.operands[tap.slot],
+                             at.pick(tap.slot) + tap.position * layout.axes[kSteps].stride[tap.slot]);
+  }
+
+ private:
+  const Window<Count>& window_;
+  Slot slot_;
+  int64_t first_;
+  int steps_;
+  Tile<T> tile_;
+};
+
 template <Stencil S>
 struct StencilJob {
   using Element = typename S::Element;
   using Result = typename S::Result;
   using Lane = typename S::Lane;
-  static constexpr int kTaps = S::kTaps;
-  static constexpr int kPack = kPackSize<Element>;
-  static constexpr int kShare = kPack < 4 ? 4 : kPack < 8 ? 8 : kPack;  // results for each thread
+  using Side = typename S::Side;
+  using SideLane = ComputeType<Side>;
+  static constexpr int kTaps = S::kTaps, kSides = side_count<S>();
+  static constexpr bool kStagesSides = has_sides<S> && !Pointwise<S>;
 
-  Layout layout;
   S stencil;
-  Offsets dim_stride;
-  bool dim_is_fastest;
-  bool native;  // no tap or result needs converting
-  bool packed;  // and each is aligned for 16-byte accesses
-  Teams teams;
-  int64_t spans, team_count;
+  StencilTiling tiling;
+  int64_t begin, end;  // of the interior
+  Window<kTaps> taps;
+  Window<kSides> sides;
+  int64_t side_stride;  // from one of a pointwise stencil's sides to the next
+  Layout layout;
 
-  // `corner` is at position 0 of the dim.
-  __device__ int64_t offset(const Offsets& corner, Tap tap) const {
-    return corner.pick(tap.slot) + tap.position * dim_stride[tap.slot];
-  }
-
-  // tap(k) gives the k-th tap. The sides are `shift` elements on from those of `position`.
-  template <class Taps>
-  __device__ __forceinline__ Result result_at(int64_t position, const Taps& tap,
-                                              [[maybe_unused]] const Offsets& corner,
-                                              [[maybe_unused]] int64_t shift) const {
-    Lane x[kTaps];
-    DIMWISE_UNROLL
-    for (int k = 0; k < kTaps; ++k) x[k] = convert<Lane>(tap(k));
+  __device__ __forceinline__ Result result(int64_t position, Lane (&x)[kTaps],
+                                           [[maybe_unused]] SideLane (&beside)[kSides]) const {
     if constexpr (has_sides<S>) {
-      using Side = typename S::Side;
-      ComputeType<Side> sides[S::kSides];
-      DIMWISE_UNROLL
-      for (int k = 0; k < S::kSides; ++k) {
-        const Tap side = stencil.side(position, k);
-        sides[k] = convert<ComputeType<Side>>(
-            Access<Side>{layout.operands[side.slot]}.read(offset(corner, side) + shift));
-      }
-      return convert<Result>(stencil.apply(position, x, sides));
+      return convert<Result>(stencil.apply(position, x, beside));
     } else {
       return convert<Result>(stencil.apply(position, x));
-    }
-  }
-
-  // One result, whatever its piece and the operands' types.
-  __device__ __forceinline__ void write_one(const Offsets& corner, int64_t position) const {
-    const auto read = [&](int k) {
-      const Tap tap = stencil.tap(position, k);
-      return Access<Element>{layout.operands[tap.slot]}.read(offset(corner, tap));
-    };
-    Access<Result>{layout.operands[kResult]}.write(corner[kResult] + position * dim_stride[kResult],
-                                                   result_at(position, read, corner, 0));
-  }
-
-  // kShare results of one piece, in packs of N that are a team's width apart. `left` columns
-  // remain.
-  template <int N>
-  __device__ __forceinline__ void write_piece(const Offsets& corner, int64_t position,
-                                              int64_t left) const {
-    constexpr int U = kShare / N;
-    const auto step = [&](Slot slot) { return layout.columns.stride[slot] * teams.width * N; };
-
-    Pack<Element, N> taps[kTaps][U];
-    DIMWISE_UNROLL
-    for (int k = 0; k < kTaps; ++k) {
-      const Tap tap = stencil.tap(position, k);
-      const Element* const first =
-          static_cast<const Element*>(layout.operands[tap.slot].data) + offset(corner, tap);
-      DIMWISE_UNROLL
-      for (int u = 0; u < U; ++u) {
-        if (u * teams.width * N < left)
-          taps[k][u] = *reinterpret_cast<const Pack<Element, N>*>(first + u * step(tap.slot));
-      }
-    }
-
-    Result* const to = static_cast<Result*>(layout.operands[kResult].data) + corner[kResult] +
-                       position * dim_stride[kResult];
-    DIMWISE_UNROLL
-    for (int u = 0; u < U; ++u) {
-      if (u * teams.width * N >= left) break;
-      Pack<Result, N> results;
-      DIMWISE_UNROLL
-      for (int n = 0; n < N; ++n) {
-        results.at[n] = result_at(
-            position, [&](int k) { return taps[k][u].at[n]; }, corner,
-            u * step(kSideInput) + n * layout.columns.stride[kSideInput]);
-      }
-      *reinterpret_cast<Pack<Result, N>*>(to + u * step(kResult)) = results;
     }
   }
 };
 
 template <Stencil S>
-DIMWISE_KERNEL apply_stencil(const __grid_constant__ StencilJob<S> job) {
+class StencilBlock {
   using Job = StencilJob<S>;
-  const Layout& layout = job.layout;
-  const int64_t team = job.teams.index(), width = job.teams.width;
-  if (team >= job.team_count) return;
-  // The dim comes next after the fastest axis, so that a tap is used again while it is cached.
-  const int64_t row = team / job.spans, line = row / layout.steps.size;
-  const int64_t column = (team - row * job.spans) * width * Job::kShare +
-                         job.teams.across() * (job.packed ? Job::kPack : 1);
-  const int64_t left = layout.columns.size - column;
-  if (left <= 0) return;
+  using Result = typename Job::Result;
+  using SideLane = typename Job::SideLane;
+  using Sides = std::conditional_t<Job::kStagesSides, typename Job::Side, None>;
 
-  Offsets corner = layout.kept_offsets(line);
-  int64_t position = job.dim_is_fastest ? column : row - line * layout.steps.size;
-  if (!job.dim_is_fastest) corner.advance(layout.columns.stride, column);
+ public:
+  __device__ __forceinline__ StencilBlock(const Job& job, const Assignment& mine)
+      : job_(job),
+        mine_(mine),
+        first_(int64_t{mine.part} * job.tiling.tile[kSteps]),
+        steps_(job.tiling.extent(job.layout, kSteps, first_)),
+        before_(int(clamp(job.begin - first_, int64_t{0}, int64_t{steps_}))),
+        interior_(int(clamp(job.end - first_, int64_t{before_}, int64_t{steps_})) - before_),
+        taps_(job.taps, job.layout, kInput, mine, first_ + before_, interior_),
+        sides_(job.sides, job.layout, kSideInput, mine, first_ + before_, interior_) {}
 
-  const int64_t last = position + min((Job::kShare - 1) * width, (left - 1) & -width);
-  if (job.packed) {
-    DIMWISE_PATH("stencil: packs");
-    job.template write_piece<Job::kPack>(corner, position, left);
-  } else if (job.native && (!job.dim_is_fastest || last < job.stencil.piece_end(position))) {
-    DIMWISE_PATH("stencil: elements of one piece");
-    job.template write_piece<1>(corner, position, left);
-  } else {
-    DIMWISE_PATH("stencil: edges and conversions");
-    for (int64_t done = 0; done < min(left, Job::kShare * width); done += width) {
-      job.write_one(corner, position);
-      if (job.dim_is_fastest) {
-        position += width;
-      } else {
-        corner.advance(layout.columns.stride, width);
+  __device__ __forceinline__ void write_interior(const Slice& slice) const {
+    const Layout& layout = job_.layout;
+    const Teams& teams = job_.tiling.teams;
+    const int count = teams.share_of(interior_);
+    if (!slice.exists || count == 0) return;
+    const Offsets at = offsets_of(layout, mine_.corner, slice);
+    SideLane beside[Job::kSides]{};
+    if constexpr (Pointwise<S>) {
+      DIMWISE_UNROLL
+      for (int k = 0; k < Job::kSides; ++k) {
+        beside[k] = convert<SideLane>(read_element<typename Job::Side>(
+            layout.operands[kSideInput], at[kSideInput] + k * job_.side_stride));
       }
     }
+    const auto taps = taps_.strand(slice, teams);
+    [[maybe_unused]] const auto sides = sides_.strand(slice, teams);
+    const auto result = [&](int i) {
+      typename Job::Lane x[Job::kTaps];
+      taps_.read(taps, i, x);
+      if constexpr (Job::kStagesSides) sides_.read(sides, i, beside);
+      return job_.result(job_.begin, x, beside);
+    };
+
+    const Operand& results = layout.operands[kResult];
+    const int64_t stride = layout.axes[kSteps].stride[kResult], apart = stride * teams.depth();
+    const int64_t first = at[kResult] + (first_ + before_ + teams.along()) * stride;
+    if (is_native(results, dtype_of<Result>)) {
+      Result* to = static_cast<Result*>(results.data) + first;
+      DIMWISE_UNROLL_BY(sizeof(Result) <= 4 ? 4 : 1)
+      for (int i = 0; i < count; ++i) {
+        *to = result(i);
+        to += apart;
+      }
+    } else {
+      DIMWISE_NO_UNROLL
+      for (int i = 0; i < count; ++i) write_converted(results, first + i * apart, result(i));
+    }
+  }
+
+  // They are few in each slice, so the whole block shares out those of the whole tile.
+  __device__ __forceinline__ void write_edges() const {
+    const Layout& layout = job_.layout;
+    const unsigned edges = steps_ - interior_, columns = mine_.box[kColumns];
+    DIMWISE_NO_UNROLL
+    for (unsigned i = threadIdx.x; i < columns * edges * mine_.box[kLines]; i += blockDim.x) {
+      DIMWISE_PATH("stencil: edges");
+      const Slice slice{int(i % columns), int(i / columns / edges), true};
+      const int edge = int(i / columns % edges);
+      const int64_t position = first_ + (edge < before_ ? edge : edge + interior_);
+      const Offsets at = offsets_of(layout, mine_.corner, slice);
+      typename Job::Lane x[Job::kTaps];
+      SideLane beside[Job::kSides]{};
+      DIMWISE_UNROLL
+      for (int k = 0; k < Job::kTaps; ++k) {
+        x[k] = convert<typename Job::Lane>(
+            taps_.look_up(layout, slice, at, job_.stencil.tap(position, k)));
+      }
+      if constexpr (Job::kStagesSides) {
+        DIMWISE_UNROLL
+        for (int k = 0; k < Job::kSides; ++k) {
+          beside[k] =
+              convert<SideLane>(sides_.look_up(layout, slice, at, job_.stencil.side(position, k)));
+        }
+      }
+      write_element<Result>(layout.operands[kResult],
+                            at[kResult] + position * layout.axes[kSteps].stride[kResult],
+                            job_.result(position, x, beside));
+    }
+  }
+
+ private:
+  const Job& job_;
+  const Assignment& mine_;
+  int64_t first_;
+  int steps_, before_, interior_;  // the tile's results, its leading edges, and its interior
+  WindowTile<typename Job::Element, Job::kTaps> taps_;
+  WindowTile<Sides, Job::kSides> sides_;
+};
+
+template <Stencil S>
+DIMWISE_KERNEL(is_complex<typename S::Lane> ? 2 : kResidentBlocks)
+apply_stencil(const __grid_constant__ StencilJob<S> job) {
+  const Assignment mine = job.tiling.template assignment<PartOrder::Together>(job.layout, blockIdx.x);
+  const StencilBlock<S> block(job, mine);
+  wait_for_tiles();
+  job.tiling.for_slices(mine.box, [&](const Slice& slice) { block.write_interior(slice); });
+  if constexpr (!Pointwise<S>) block.write_edges();
+}
+
+// Sets the job's interior to the longest piece whose taps are all in kInput, if any is.
+template <Stencil S>
+void find_interior(StencilJob<S>& job) {
+  const int64_t steps = job.layout.size(kSteps);
+  for (int64_t begin = 0, end = 0; begin < steps; begin = end) {
+    end = min(job.stencil.piece_end(begin), steps);
+    bool is_longest = end - begin > job.end - job.begin;
+    for (int k = 0; k < S::kTaps; ++k) is_longest &= job.stencil.tap(begin, k).slot == kInput;
+    if (is_longest) job.begin = begin, job.end = end;
   }
 }
 
-// A stencil's bits do not depend on how it is tiled, so here the tiling may follow the alignment.
 template <Stencil S>
 void apply(const S& stencil, const Plan& plan, Context& context) {
   using Job = StencilJob<S>;
   Axes kept = plan.kept;
-  const Axis dim = plan.along[0];
-  const int faster = kept.faster_than(dim, kResult);
-  const Axis columns = faster < 0 ? dim : kept.take(faster), steps = faster < 0 ? kUnitAxis : dim;
-
-  bool native = true, packed = faster >= 0 && columns.size % Job::kPack == 0;
-  for (const Slot slot : {kInput, kResult, input_slot(1), input_slot(2)}) {
-    const Operand& operand = plan.operands[slot];
-    if (!operand.data || (has_sides<S> && slot == kSideInput)) continue;
-    const DType wanted =
-        slot == kResult ? dtype_of<typename Job::Result> : dtype_of<typename Job::Element>;
-    native &= is_native(operand, wanted);
-    packed &= reinterpret_cast<uintptr_t>(operand.data) % kPackBytes == 0 &&
-              columns.stride[slot] == 1 && dim.stride[slot] % Job::kPack == 0;
-    for (int i = 0; i < kept.rank(); ++i) packed &= kept[i].stride[slot] % Job::kPack == 0;
+  Axis steps = plan.along[0];
+  if constexpr (Pointwise<S>) {
+    // Along an axis that leaves the sides alone, a thread reads them once.
+    int axis = 0;
+    while (axis < kept.rank() && kept[axis].stride[kSideInput] != 0) ++axis;
+    steps = kept.take(axis);
   }
+  Job job{stencil, {}, 0, 0, {}, {}, plan.along[0].stride[kSideInput],
+          Layout(plan, steps, kept, kept.faster_than(steps, kResult))};
+  const bool sides_fill_tiles = Job::kStagesSides && job.layout.size(kColumns) == 1;
+  job.tiling = {job.layout, int64_t(sizeof(typename S::Element) +
+                                    (sides_fill_tiles ? sizeof(typename S::Side) : 0))};
+  find_interior(job);
 
-  const Teams teams{power_of_two_above(ceil_div(columns.size, Job::kShare), kWarp)};
-  const int64_t spans = ceil_div(columns.size, int64_t{teams.width} * Job::kShare);
-  const int64_t count = spans * steps.size * kept.count();
-  const Job job{{plan, steps, columns, kept},
-                stencil,
-                dim.stride,
-                faster < 0,
-                native,
-                native && packed,
-                teams,
-                spans,
-                count};
-  launch(apply_stencil<S>, teams.blocks_for(count), job, context.stream());
+  SharedBytes shared;
+  if (job.end > job.begin) {
+    const Box& tile = job.tiling.tile;
+    job.taps.template plan<typename S::Element>(
+        job.layout, tile, job.begin, job.end, [&](int k) { return stencil.tap(job.begin, k); }, shared);
+    if constexpr (Job::kStagesSides) {
+      job.sides.template plan<typename S::Side>(
+          job.layout, tile, job.begin, job.end, [&](int k) { return stencil.side(job.begin, k); }, shared);
+    }
+  }
+  launch(apply_stencil<S>, job.tiling.blocks(), shared.used, job, context.stream());
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -2,8 +2,8 @@
 // differences it back and forth between two buffers, once per order.
 #pragma once
 
-#include "cuda/access.h"
-#include "cuda/geometry.h"
+#include "cuda/layout.h"
+#include "cuda/memory/access.h"
 #include "ops/diff/stencil.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -20,10 +20,12 @@ struct RepeatedDiffJob {
 };
 
 template <class T>
-DIMWISE_KERNEL repeat_diff(const __grid_constant__ RepeatedDiffJob<T> job) {
+DIMWISE_KERNEL(1)
+repeat_diff(const __grid_constant__ RepeatedDiffJob<T> job) {
   DIMWISE_PATH("repeated diff");
   using Lane = typename Diff<T, 1>::Lane;
   const Layout& layout = job.layout;
+  const Axis &columns = layout.axes[kColumns], &steps = layout.axes[kSteps];
   const int64_t capacity = (job.results + job.order) * job.lanes;
   T* from = job.buffers + 2 * capacity * blockIdx.x;
   T* to = from + capacity;
@@ -31,17 +33,17 @@ DIMWISE_KERNEL repeat_diff(const __grid_constant__ RepeatedDiffJob<T> job) {
   for (int64_t task = blockIdx.x; task < job.tasks; task += gridDim.x) {
     const int64_t column = task % job.strips * job.lanes,
                   first = task / job.strips % job.windows * job.results;
-    const int64_t lanes = min(job.lanes, layout.columns.size - column);
-    const Offsets corner = layout.kept_offsets(task / job.strips / job.windows);
+    const int64_t lanes = min(job.lanes, columns.size - column);
+    const Offsets corner = layout.slice_offsets(task / job.strips / job.windows * columns.size);
     const auto offset = [&](Tap tap, int64_t i) {
-      return corner.pick(tap.slot) + tap.position * layout.steps.stride[tap.slot] +
-             (column + i % lanes) * layout.columns.stride[tap.slot];
+      return corner.pick(tap.slot) + tap.position * steps.stride[tap.slot] +
+             (column + i % lanes) * columns.stride[tap.slot];
     };
 
-    int64_t count = (min(job.results, layout.steps.size - first) + job.order) * lanes;
+    int64_t count = (min(job.results, steps.size - first) + job.order) * lanes;
     for (int64_t i = threadIdx.x; i < count; i += blockDim.x) {
       const Tap tap = job.line.locate(first + i / lanes);
-      from[i] = Access<T>{layout.operands[tap.slot]}.read(offset(tap, i));
+      from[i] = read_element<T>(layout.operands[tap.slot], offset(tap, i));
     }
     for (int64_t pass = 0; pass < job.order; ++pass) {
       __syncthreads();
@@ -57,7 +59,7 @@ DIMWISE_KERNEL repeat_diff(const __grid_constant__ RepeatedDiffJob<T> job) {
     }
     // From here to the next barrier, each thread touches only its own elements of `from`.
     for (int64_t i = threadIdx.x; i < count; i += blockDim.x) {
-      Access<T>{layout.operands[kResult]}.write(offset({kResult, first + i / lanes}, i), from[i]);
+      write_element<T>(layout.operands[kResult], offset({kResult, first + i / lanes}, i), from[i]);
     }
   }
 }
@@ -67,22 +69,22 @@ void repeated_diff(const DiffCall& call, const Plan& plan, Context& context) {
   constexpr int64_t kScratchBytes = 8 << 20;  // half of what a call may take
   constexpr int64_t kThreadShare = 8;  // elements of a window, to pay for a barrier in each pass
   const int64_t window_elements = kThreadShare * tuning().block_threads;
-  Axes kept = plan.kept;
   const Axis steps = plan.along[0];
   // Short rows go side by side too, so that a block has enough to do.
-  const int faster = kept.faster_than(steps, kInput);
-  const Axis columns = kept.take(max(faster, 0));
+  const int faster = plan.kept.faster_than(steps, kInput);
+  const Layout layout(plan, steps, plan.kept, max(faster, 0));
+  const Axis& columns = layout.axes[kColumns];
   const int64_t results =
       min(steps.size, max(kWindowToOrder * call.order,
                           window_elements / (faster < 0 ? 1 : min(columns.size, int64_t{kWarp}))));
   const int64_t lanes = clamp(window_elements / (results + call.order), int64_t{1}, columns.size);
   const int64_t windows = ceil_div(steps.size, results), strips = ceil_div(columns.size, lanes);
-  const int64_t tasks = windows * strips * kept.count();
+  const int64_t tasks = windows * strips * (layout.slices() / columns.size);
 
   const int64_t block_bytes = 2 * (results + call.order) * lanes * int64_t{sizeof(T)};
   const int64_t blocks =
       clamp(kScratchBytes / block_bytes, int64_t{1}, min(tasks, tuning().enough_blocks));
-  const RepeatedDiffJob<T> job{{plan, steps, columns, kept},
+  const RepeatedDiffJob<T> job{layout,
                                JoinedLine(call),
                                call.order,
                                call.negated,
@@ -92,7 +94,7 @@ void repeated_diff(const DiffCall& call, const Plan& plan, Context& context) {
                                strips,
                                tasks,
                                static_cast<T*>(context.scratch(blocks * block_bytes))};
-  launch(repeat_diff<T>, blocks, job, context.stream());
+  launch(repeat_diff<T>, blocks, 0, job, context.stream());
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

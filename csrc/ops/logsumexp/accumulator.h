@@ -41,7 +41,8 @@ struct LogSumExp : ExpSum<T, Exponents> {
       if (!is_absent) this->merge(state, {x.re, {exp({0, x.im}) - constant<V>(1), {}}});
     } else {
       const V ahead = x - state.lead;
-      const auto stays = ahead <= V(1);
+      auto stays = ahead <= V(1);
+      if constexpr (has_narrow_runs<T>) stays = narrowed(x) - narrowed(state.lead) <= 1;
       if constexpr (is_double_precision<T>) {
         all(stays) ? state.rest.add(exp<true>(ahead)) : this->merge(state, {x, {}});
       } else {
@@ -89,14 +90,14 @@ struct LogSumExp : ExpSum<T, Exponents> {
     const int last = block.length - 1;
 
     Narrow tops[] = {block.narrow(last, last), narrowed(state.lead)};
-    DIMWISE_UNROLL_ON_GPU
+    DIMWISE_NO_UNROLL
     for (int i = 0; i + 2 * kSteps <= block.length; i += 2 * kSteps) {
-      tops[0] = max(block.narrow(i, i + 1), tops[0]);
-      tops[1] = max(block.narrow(i + kSteps, i + kSteps + 1), tops[1]);
+      tops[0] = max_number(block.narrow(i, i + 1), tops[0]);
+      tops[1] = max_number(block.narrow(i + kSteps, i + kSteps + 1), tops[1]);
     }
     const Narrow both = max(tops[0], tops[1]);
     V top = max(widened(both, 0), widened(both, 1));
-    DIMWISE_UNROLL_ON_GPU
+    DIMWISE_NO_UNROLL
     for (int i = block.length & -2 * kSteps; i < last; ++i) top = max(block(i), top);
     const V counted = this->challenge(state, top);
 
@@ -112,7 +113,7 @@ struct LogSumExp : ExpSum<T, Exponents> {
       return kSteps == 1 ? widened(x, 0) : widened(x, 0) + widened(x, 1);
     };
     int i = 0;
-    DIMWISE_UNROLL_ON_GPU
+    DIMWISE_NO_UNROLL
     for (; i + kBatch <= block.length; i += kBatch) {
       const auto at = [&](int k) { return term(i + k * kSteps, i + k * kSteps + 1, ties); };
       DIMWISE_UNROLL
@@ -120,7 +121,7 @@ struct LogSumExp : ExpSum<T, Exponents> {
       rest = rest + total((at(0) + at(1)) + (at(2) + at(3)));
     }
     Narrow last_ties(0);
-    DIMWISE_UNROLL_ON_GPU
+    DIMWISE_NO_UNROLL
     for (; i < block.length; ++i) rest = rest + widened(term(i, i, last_ties), 0);
     state.rest.add(
         mul_add(rest, V(1 / kNarrowExpScale), total(ties) + widened(last_ties, 0) - counted));

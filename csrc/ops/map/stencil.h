@@ -1,5 +1,6 @@
 // Elementwise maps with float64 parameters for each slice, which is how a reduction's derivative
 // gets back to its input. To the loops they are stencils of one tap, with the parameters as sides.
+// A GPU's thread keeps those for a whole slice, so for narrow types it divides only once.
 #pragma once
 
 #include "core/stencil.h"
@@ -15,6 +16,7 @@ struct Elementwise {
   using Result = T;
   using Side = Lane;
   static constexpr int kTaps = 1, kSides = Parameters;
+  static constexpr bool kIsPointwise = true;
 
   DIMWISE_INLINE Tap tap(int64_t /*i*/, int /*k*/) const { return {kInput, 0}; }
   DIMWISE_INLINE Tap side(int64_t /*i*/, int k) const { return {kMapParameters, k}; }
@@ -25,6 +27,7 @@ template <class T>
 struct Quotient : Elementwise<T, 1> {
   template <class V>
   DIMWISE_INLINE V apply(int64_t /*i*/, const V (&x)[1], const V (&divisor)[1]) const {
+    if constexpr (has_narrow_runs<T>) return x[0] * (1 / divisor[0]);
     return x[0] / divisor[0];
   }
 };
@@ -35,7 +38,9 @@ struct Affine : Elementwise<T, 5> {
   template <class V>
   DIMWISE_INLINE V apply(int64_t /*i*/, const V (&x)[1], const V (&parameters)[5]) const {
     const auto& [centre, residual, unit, slope, offset] = parameters;
-    return zero_if(is_zero(slope), ((x[0] - centre) - residual) / unit * slope) + offset;
+    const V distance = (x[0] - centre) - residual;
+    const V term = has_narrow_runs<T> ? distance * (slope / unit) : distance / unit * slope;
+    return zero_if(is_zero(slope), term) + offset;
   }
 };
 

@@ -101,7 +101,7 @@ struct Product {
 
   template <class S, class Block>
   DIMWISE_INLINE static void add_with_care(S& state, const Block& block) {
-    DIMWISE_UNROLL_ON_GPU
+    DIMWISE_NO_UNROLL
     for (int first = 0; first < block.length; first += kGroup) {
       if (first % kElementsPerPrefetch == 0) block.prefetch();
       auto group = block(first);

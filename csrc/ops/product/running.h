@@ -2,6 +2,8 @@
 // a plain loop, however the line is cut up.
 #pragma once
 
+#include <functional>
+
 #include "ops/product/accumulator.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -30,6 +32,26 @@ struct RunningProduct {
   DIMWISE_INLINE void add(State<V>& state, const V& x) const {
     Product<T>{}.add(state.product, x);
     if constexpr (kDecays) state.lowest = min(state.product.exponent, state.lowest);
+  }
+  // The plain product, and the exponents of its prefixes, for as long as those stay in range.
+  template <class Block>
+    requires has_narrow_runs<T>
+  DIMWISE_INLINE void add_block(State<double>& state, const Block& block) const {
+    constexpr double kSafe = 0x1p800;  // one more factor cannot take a product out of range
+    double product = 1;
+    uint32_t least = to_bits(1.0) >> 32;
+    block.for_each([&](int /*chain*/, int i) {
+      product *= block(i);
+      least = min(uint32_t(to_bits(abs(product)) >> 32), least);
+    });
+    const double lowest = from_bits(uint64_t{least} << 32);
+    if (lowest > 1 / kSafe && abs(product) < kSafe)
+      return merge(state, {Unbounded<double>::of(product), exponent_of(lowest)});
+    const auto is_nil = [&](int i) { return is_zero(block(i)); };
+    if (is_zero(product) && block.fold(0, block.length, false, is_nil, std::logical_or{}))
+      return merge(state, {{product, 0}, 0});
+    DIMWISE_NO_UNROLL
+    for (int i = 0; i < block.length; ++i) add(state, block(i));
   }
   template <class V>
   DIMWISE_INLINE void merge(State<V>& state, const State<V>& later) const {

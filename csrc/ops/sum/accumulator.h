@@ -45,7 +45,7 @@ struct Sum {
     if constexpr (W != Weights::Equal) {
       if (averages) return add_terms<true>(state, block);
     }
-    if constexpr (!are_given<W> && is_one_of<T, Half, BFloat16>) {
+    if constexpr (!kOnGpu && !are_given<W> && is_one_of<T, Half, BFloat16>) {
       if (add_narrow(state, block)) return;
     }
     add_terms<false>(state, block);
@@ -120,10 +120,12 @@ struct Sum {
       V batch{};
       if constexpr (Weighs) {
         V sum[2]{};
-        Real mass[2]{};
+        // A block's count of numbers is exact in any type.
+        using Mass = std::conditional_t<kOnGpu && W == Weights::NotNan, float, Real>;
+        Mass mass[2]{};
         block.for_range(first, end, [&](int chain, int i) {
           sum[chain] = add_on_multiplier(sum[chain], term(i, block(i)));
-          mass[chain] = mass[chain] + block.weight(i);
+          mass[chain] = mass[chain] + Mass(block.weight(i));
         });
         state.weight.add(mass[0] + mass[1]);
         batch = sum[0] + sum[1];

@@ -36,6 +36,25 @@ struct RunningSum {
     Sum<T>{}.add(state.sum, x);
     if constexpr (is_real<T>) state.lowest = min(x, state.lowest);
   }
+  template <class Block>
+    requires has_narrow_runs<T>
+  DIMWISE_INLINE void add_block(State<double>& state, const Block& block) const {
+    NarrowSum sum;
+    float lowest = 0;
+    block.for_eights(
+        [&](int chain, int i) {
+          const float x = block.narrow(i, i);
+          sum.chains[chain] += x;
+          lowest = min_number(x, lowest);
+        },
+        [&] { sum.flush(); });
+    if (!is_finite(sum.total)) {  // perhaps only in float32
+      sum.total = 0;
+      DIMWISE_NO_UNROLL
+      for (int i = 0; i < block.length; ++i) sum.total += block(i);
+    }
+    merge(state, {{{sum.total}}, lowest});
+  }
   template <class V>
   DIMWISE_INLINE void merge(State<V>& state, const State<V>& later) const {
     Sum<T>{}.merge(state.sum, later.sum);

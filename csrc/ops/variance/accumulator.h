@@ -27,6 +27,10 @@ struct Variance {
   }
   template <class S, class Block>
   DIMWISE_INLINE void add_block(S& state, const Block& block) const {
+    if constexpr (has_narrow_runs<T> && W == Weights::Equal) {
+      if (const auto sums = centred_sums<T>(block); sums.are_accurate)
+        return state.inner.add(sums, block.length);
+    }
     state.add_block(weighed<W>(block));
   }
   template <class S>

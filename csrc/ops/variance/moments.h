@@ -6,6 +6,7 @@
 #pragma once
 
 #include "core/block.h"
+#include "ops/variance/narrow.h"
 #include "simd/unbounded.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -57,6 +58,21 @@ struct Moments {
     } else {
       add_weighted(block);
     }
+  }
+
+  // A block of `length` that has been summed about a centre of its own.
+  DIMWISE_INLINE void add(const CentredSums& block, int length) {
+    // The pivot is the first block's centre, which only a long slice can leave far behind.
+    constexpr double kLongSlice = 1 << 14;
+    if (count() == 0) {
+      *this = {block.centre, block.distances, {block.squares}, {double(length)}};
+      return;
+    }
+    if (count() >= kLongSlice) move_pivot(mean());
+    const double shift = block.centre - pivot, moved = mul_add(double(length), shift, block.distances);
+    squares.add(mul_add(shift, block.distances + moved, block.squares));
+    distances += moved;
+    weight.add(length);
   }
 
   DIMWISE_INLINE void merge(Moments other) {

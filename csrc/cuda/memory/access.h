@@ -1,0 +1,54 @@
+// Reading and writing one element of an operand, whatever its dtype.
+#pragma once
+
+#include "core/plan.h"
+#include "cuda/platform.h"
+#include "simd/convert.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+// Calls f.template operator()<T>() with the type of `dtype`. with_type is for the host alone.
+template <class F, class... T>
+__device__ __forceinline__ void visit_type(Types<T...>, DType dtype, const F& f) {
+  ((dtype == dtype_of<T> ? f.template operator()<T>() : void()), ...);
+}
+
+// Out of line, so that a kernel pays one call for all the dtypes that it is not compiled for.
+template <class T>
+__device__ __attribute__((noinline)) T read_converted(Operand operand, int64_t offset) {
+  DIMWISE_PATH("converting read");
+  T value{};
+  visit_type(AllTypes{}, operand.dtype, [&]<class Stored>() {
+    const Stored element = static_cast<const Stored*>(operand.data)[offset];
+    value = convert<T>(resolve(element, operand.conjugated, operand.negated));
+  });
+  return value;
+}
+
+template <class T>
+__device__ __attribute__((noinline)) void write_converted(Operand operand, int64_t offset,
+                                                          T value) {
+  DIMWISE_PATH("converting write");
+  value = resolve(value, operand.conjugated, operand.negated);
+  visit_type(AllTypes{}, operand.dtype, [&]<class Stored>() {
+    static_cast<Stored*>(operand.data)[offset] = convert<Stored>(value);
+  });
+}
+
+template <class T>
+__device__ __forceinline__ T read_element(const Operand& operand, int64_t offset) {
+  if (is_native(operand, dtype_of<T>)) return static_cast<const T*>(operand.data)[offset];
+  return read_converted<T>(operand, offset);
+}
+
+// An operand of the `Usual` type costs no call.
+template <class Usual, class T>
+__device__ __forceinline__ void write_element(const Operand& operand, int64_t offset, T value) {
+  if (is_native(operand, dtype_of<Usual>)) {
+    static_cast<Usual*>(operand.data)[offset] = convert<Usual>(value);
+  } else {
+    write_converted(operand, offset, value);
+  }
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

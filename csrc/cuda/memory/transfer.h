@@ -1,0 +1,176 @@
+// Plans, on the host, where an operand's tile lies in shared memory and how a block moves it.
+//
+// The tile keeps the operand's own order, and each element keeps its address modulo 16. So any run
+// of adjacent elements moves in 16-byte packs, wherever it starts, and only its two ends go singly.
+// Which thread moves an element has no bearing on which one computes with it.
+#pragma once
+
+#include "cuda/tiling.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+inline constexpr int kPackBytes = 16;  // the widest access that a thread can make
+
+// Shares out a block's shared memory.
+struct SharedBytes {
+  int used = 0;
+
+  int reserve(int64_t bytes) {
+    const int start = used;
+    used += int(round_up(bytes, kPackBytes));
+    return start;
+  }
+};
+
+// An operand's largest tile.
+struct TileShape {
+  Box extent;
+  bool is_whole[kTileAxes];  // no other tile lies along that axis, so none is cut short
+  int element_bytes;         // in shared memory
+
+  TileShape(const Layout& layout, const Box& tile, size_t bytes)
+      : extent(tile), is_whole{}, element_bytes(int(bytes)) {
+    for (int axis = 0; axis < kTileAxes; ++axis)
+      is_whole[axis] = tile[axis] >= layout.axes[axis].size;
+  }
+};
+
+// The axes of a tile, with the one that an operand moves least on first.
+inline Box memory_order(const Layout& layout, Slot slot) {
+  Box order{kColumns, kSteps, kLines};
+  const auto settle = [&](int& a, int& b) {
+    if (spacing(layout.axes[b], slot) < spacing(layout.axes[a], slot)) std::swap(a, b);
+  };
+  settle(order[0], order[1]), settle(order[1], order[2]), settle(order[0], order[1]);
+  return order;
+}
+
+// In bytes of shared memory.
+struct Placement {
+  int start = 0, bytes = 0;
+  int corner = 0;  // of the first element, before it is shifted to match its address
+  Box stride{};
+
+  Placement() = default;
+  // A tile that is only read holds a broadcast element once.
+  __attribute__((noinline)) Placement(const Layout& layout, Slot slot, const TileShape& shape,
+                                      bool is_written, SharedBytes& shared) {
+    const int size = shape.element_bytes;
+    int span = size;
+    for (const int axis : memory_order(layout, slot).of) {
+      const int64_t apart = layout.axes[axis].stride[slot];
+      if (shape.extent[axis] <= 1 || (apart == 0 && !is_written)) continue;
+      int pitch = span;
+      if (span > size) {
+        const int misfit = int((std::abs(apart) * size - span) & (kPackBytes - 1));
+        if (misfit <= span / 4) pitch += misfit;
+        // A warp reads the same step of many slices, which must not all fall in the same banks.
+        if (axis != kSteps && pitch % (2 * kPackBytes) == 0) pitch += kPackBytes;
+      }
+      stride[axis] = apart < 0 ? -pitch : pitch;
+      if (apart < 0) corner += (shape.extent[axis] - 1) * pitch;
+      span = pitch * shape.extent[axis];
+    }
+    bytes = span + kPackBytes - size;
+    start = shared.reserve(bytes);
+    corner += start;
+  }
+};
+
+// A move in global and in shared memory at once, in bytes.
+struct Step {
+  int64_t global;
+  int shared;
+
+  DIMWISE_INLINE Step operator*(int times) const { return {global * times, shared * times}; }
+  bool operator==(const Step&) const = default;
+};
+
+// To a transfer, a tile is sheets of rows, and each row is a run of evenly spaced elements. Axes
+// that continue each other make one of the three. Threads form a grid of rows and lanes.
+struct Transfer {
+  enum Level : uint8_t { kRun, kRows, kSheets, kNoLevel };
+  // A thread's two loops over elements or packs. The inner one is the longer.
+  struct Loops {
+    Step inner, outer;
+  };
+
+  Step step[kNoLevel]{};
+  Step backwards{};  // along steps that descend in memory, which are moved from their far end
+  Loops by_element{}, by_pack{};
+  Level level_of[kTileAxes]{kNoLevel, kNoLevel, kNoLevel};
+  uint8_t lane_bits = 0, row_bits = 0;
+  uint8_t stored_bytes = 0;
+  bool is_native = false;
+  bool has_packs = false;  // as long as the tile's corner matches the operand's address
+  bool goes_down = false;  // the inner loop is over rows
+
+  Transfer() = default;
+  __attribute__((noinline)) Transfer(const Layout& layout, Slot slot, DType element,
+                                     const TileShape& shape, const Placement& placement)
+      : stored_bytes(uint8_t(size_of(layout.operands[slot].dtype))),
+        is_native(dimwise::is_native(layout.operands[slot], element)) {
+    const int size = shape.element_bytes, per_pack = kPackBytes / size;
+    const Box count = join_axes(layout, slot, shape, placement);
+    const auto is_matched = [](const Step& s) { return (s.global - s.shared) % kPackBytes == 0; };
+    has_packs = is_native && step[kRun] == Step{size, size} && count[kRun] >= per_pack &&
+                is_matched(step[kRows]) && is_matched(step[kSheets]);
+
+    const int units = has_packs ? count[kRun] / per_pack : count[kRun];
+    int rows = max(block_bits() - log2_above(units), 0);
+    // All the rows of one thread have to start at the same place in a pack.
+    while (has_packs && 1 << rows < count[kRows] && (step[kRows].shared << rows) % kPackBytes != 0)
+      ++rows;
+    row_bits = uint8_t(rows), lane_bits = uint8_t(block_bits() - rows);
+    goes_down = ceil_div(count[kRows], 1 << row_bits) > ceil_div(units, 1 << lane_bits);
+    const auto loops = [&](const Step& unit) {
+      const Step along = unit * (1 << lane_bits), down = step[kRows] * (1 << row_bits);
+      return goes_down ? Loops{down, along} : Loops{along, down};
+    };
+    by_element = loops(step[kRun]), by_pack = loops({kPackBytes, kPackBytes});
+  }
+
+  __device__ __forceinline__ int count(Level level, const Box& box) const {
+    const auto factor = [&](int axis) { return level_of[axis] == level ? box[axis] : 1; };
+    return factor(kColumns) * factor(kSteps) * factor(kLines);
+  }
+
+ private:
+  // Returns the size of each level.
+  Box join_axes(const Layout& layout, Slot slot, const TileShape& shape,
+                const Placement& placement) {
+    Box count{1, 1, 1};
+    int level = -1;
+    bool is_open = false;
+    for (const int axis : memory_order(layout, slot).of) {
+      if (placement.stride[axis] == 0) continue;
+      Step next{layout.axes[axis].stride[slot] * stored_bytes, placement.stride[axis]};
+      if (axis == kSteps && next.global < 0) backwards = next, next = next * -1;
+      if (!is_open || next != step[level] * count[level]) step[++level] = next;
+      level_of[axis] = Level(level);
+      count[level] *= shape.extent[axis];
+      is_open = shape.is_whole[axis];
+    }
+    return count;
+  }
+};
+
+// An operand with a tile of its own.
+struct Staging {
+  Placement placement;
+  Transfer transfer;
+
+  template <class T>
+  static Staging of(const Layout& layout, Slot slot, const TileShape& shape, bool is_written,
+                    SharedBytes& shared) {
+    const Placement placement(layout, slot, shape, is_written, shared);
+    return {placement, {layout, slot, dtype_of<T>, shape, placement}};
+  }
+  template <class T>
+  static Staging of(const Layout& layout, Slot slot, const Box& tile, bool is_written,
+                    SharedBytes& shared) {
+    return of<T>(layout, slot, TileShape(layout, tile, sizeof(T)), is_written, shared);
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,92 @@
+// Chooses a scan's teams, tile and parts, from its shape alone.
+#pragma once
+
+#include <cstdlib>
+#include <string>
+#include <string_view>
+
+#include "cuda/scan/look_back.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+// Whether a line that is cut into parts may be read only once, by blocks that wait for each other.
+inline bool prefers_one_pass() {
+  const char* const setting = std::getenv("DIMWISE_CUDA_SCAN");
+  const std::string_view chosen = setting && *setting ? setting : "one-pass";
+  if (chosen != "one-pass" && chosen != "two-pass") {
+    throw std::invalid_argument("dimwise: DIMWISE_CUDA_SCAN must be one-pass or two-pass, not " +
+                                std::string(chosen));
+  }
+  return chosen == "one-pass";
+}
+
+struct ScanTiling : Tiling {
+  int stretch = 1;  // a thread's adjacent steps in a tile
+  int64_t part_steps = 0;
+  LookBackShape look_back;  // has no parts unless it is used
+
+  ScanTiling() = default;
+  // Each element takes `bytes` of a tile. A look-back takes `box_bytes` for each mailbox, and may
+  // not take more than `scratch_bytes`.
+  __attribute__((noinline)) ScanTiling(const Layout& layout, int64_t bytes, int64_t box_bytes,
+                                       int64_t scratch_bytes) {
+    constexpr int kWarpBits = 5, kNarrowestBits = 3;  // a line of cache, and a sector, of floats
+    const Tuning& tuned = tuning();
+    const int columns = log2_above(layout.size(kColumns));
+    per_bank_ = bytes < 4 ? 2 : 1;
+    const int share = odd_banks(share_of_tile(bytes));
+
+    // A thread that has a column to itself needs no totals.
+    shape(layout, min(columns, block_bits()), share);
+    if (teams.depth() > 1 || tile[kSteps] < layout.size(kSteps)) {
+      if (groups(layout) < tuned.enough_lines) shape(layout, min(columns, kWarpBits + 0), share);
+    }
+    int64_t tiles = count_of(layout, kSteps);
+    if (tiles == 1) fill(layout, share);
+
+    if (tiles > 1 && groups(layout) < tuned.enough_lines) {
+      const bool is_one_pass = prefers_one_pass();
+      const int widest = teams.width_bits;
+      for (int width = widest; is_one_pass; --width) {
+        shape(layout, width, share);
+        parts = count_of(layout, kSteps);
+        look_back = groups(layout) >= tuned.enough_chains ? LookBackShape::chain(parts)
+                                                          : LookBackShape::tree(parts, teams);
+        if (parts > 1 && look_back.boxes() * layout.slices() * box_bytes <= scratch_bytes) break;
+        look_back = {};
+        if (width <= kNarrowestBits || parts == 1) break;
+      }
+      if (look_back.parts == 0) shape(layout, widest, share);
+      tiles = look_back.parts > 0 ? 1 : cut(layout, count_of(layout, kSteps));
+    }
+    part_steps = tiles * tile[kSteps];
+    settle(layout);
+  }
+
+ private:
+  int per_bank_ = 1;  // elements in 4 bytes of shared memory
+
+  // A stretch of an odd number of banks starts each thread of a warp in a bank of its own.
+  int odd_banks(int64_t steps) const { return int(ceil_div(steps, per_bank_) | 1) * per_bank_; }
+
+  void shape(const Layout& layout, int width_bits, int share) {
+    // Fewer are not worth another thread, even on an empty card.
+    constexpr int kLeastStretch = 4;
+    const int64_t steps = layout.size(kSteps);
+    use_teams(layout, {width_bits, 0});
+    while (can_deepen()) {
+      const bool has_more = int64_t{teams.depth()} * share < steps;
+      const bool is_sparse = groups(layout) < tuning().enough_lines;
+      const bool is_wanted =
+          has_more ? teams.width() < kWarp || has_idle_teams(layout) || is_sparse
+                   : is_sparse && steps >= int64_t{2} * kLeastStretch * teams.depth();
+      if (!is_wanted) break;
+      deepen(layout);
+    }
+    const int64_t tiles = ceil_div(steps, int64_t{teams.depth()} * share);
+    stretch = odd_banks(ceil_div(steps, tiles * teams.depth()));
+    tile[kSteps] = int(min(steps, int64_t{teams.depth()} * stretch));
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

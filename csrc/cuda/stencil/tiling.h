@@ -1,0 +1,38 @@
+// Chooses a stencil's teams and tile. Each tile is a part of its own.
+#pragma once
+
+#include "cuda/tiling.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+struct StencilTiling : Tiling {
+  StencilTiling() = default;
+  // Each element takes `bytes` of a tile.
+  __attribute__((noinline)) StencilTiling(const Layout& layout, int64_t bytes) {
+    // Fewer are not worth another block, even on an empty card.
+    constexpr int kLeastShare = 2;
+    const int64_t steps = layout.size(kSteps), results = steps * layout.slices();
+    const int share = int(clamp(results / (tuning().enough_blocks * tuning().block_threads),
+                                int64_t{kLeastShare}, int64_t{max(share_of_tile(bytes), kLeastShare + 0)}));
+    // An input that runs across the lines needs many of them in a tile.
+    const int64_t across = spacing(layout.axes[kLines], kInput);
+    const bool is_crosswise = across < spacing(layout.axes[kColumns], kInput) &&
+                              across < spacing(layout.axes[kSteps], kInput);
+
+    // Results go straight to memory, so a warp's have to be adjacent.
+    const int widest = is_crosswise ? log2_above(kWarp) : block_bits();
+    use_teams(layout, {min(log2_above(layout.size(kColumns)), widest), 0});
+    while (can_deepen() && teams.depth() < steps) {
+      const bool has_more = !is_crosswise && int64_t{teams.depth()} * share < steps;
+      if (teams.threads() >= kWarp && !has_more && !has_idle_teams(layout)) break;
+      deepen(layout);
+    }
+    const int64_t longest = int64_t{teams.depth()} * (is_crosswise ? min(share, 4) : share);
+    tile[kSteps] = int(min(steps, round_up(ceil_div(steps, ceil_div(steps, longest)), teams.depth())));
+    parts = count_of(layout, kSteps);
+    if (parts == 1 || is_crosswise) fill(layout, share, is_crosswise ? kLines : kColumns);
+    settle(layout);
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

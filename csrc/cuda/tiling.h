@@ -1,0 +1,201 @@
+// How blocks and threads are laid over a layout.
+//
+// A block works on one tile at a time: a box of columns, steps and lines. Its threads form teams,
+// each `width` threads across the columns and `depth` along the steps of one line:
+//
+//   many short rows   teams of one thread, each of which takes several rows in turn
+//   longer rows       a width of 1, and a depth of up to the whole block
+//   columns           a thread to a column, and more depth where columns are few
+//   few long slices   any of these, cut along the steps into parts for different blocks
+#pragma once
+
+#include <bit>
+
+#include "cuda/layout.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+// Of the least power of two that is no less.
+inline int log2_above(int64_t count) {
+  return count > 1 ? int(std::bit_width(uint64_t(count - 1))) : 0;
+}
+inline int block_bits() { return log2_above(tuning().block_threads); }
+
+// The elements of a tile for each thread, if each takes `bytes` of it.
+inline int share_of_tile(size_t bytes) {
+  return int(max(tuning().tile_bytes / tuning().block_threads / int64_t(bytes), int64_t{1}));
+}
+
+// The larger a thread's state, the fewer threads can keep theirs in registers.
+template <class State>
+inline constexpr int kResidentWith = sizeof(State) <= 32   ? kResidentBlocks
+                                     : sizeof(State) <= 48 ? 3
+                                                           : 2;
+
+struct Box {
+  int of[kTileAxes];
+
+  DIMWISE_INLINE int operator[](int axis) const { return of[axis]; }
+  DIMWISE_INLINE int& operator[](int axis) { return of[axis]; }
+};
+
+// Divides numbers below 2^31 by a multiplication (Granlund and Montgomery).
+struct Divisor {
+  uint32_t value = 1, multiplier = 1, shift = 0;
+
+  Divisor() = default;
+  explicit Divisor(int64_t by) : value(uint32_t(by)), shift(log2_above(by)) {
+    multiplier = uint32_t((((uint64_t{1} << shift) - by) << 32) / by + 1);
+  }
+  // Leaves the quotient in `number`, and returns the remainder.
+  __device__ __forceinline__ uint32_t take_from(uint32_t& number) const {
+    const uint32_t whole = number;
+    number = (uint32_t(uint64_t{whole} * multiplier >> 32) + whole) >> shift;
+    return whole - number * value;
+  }
+};
+
+struct Teams {
+  int width_bits = 0, depth_bits = 0;
+
+  DIMWISE_INLINE int width() const { return 1 << width_bits; }
+  DIMWISE_INLINE int depth() const { return 1 << depth_bits; }
+  DIMWISE_INLINE int bits() const { return width_bits + depth_bits; }
+  DIMWISE_INLINE int threads() const { return 1 << bits(); }
+  int64_t blocks_for(int64_t teams) const {
+    return ceil_div(teams * threads(), tuning().block_threads);
+  }
+
+  __device__ int across() const { return int(threadIdx.x) & (width() - 1); }
+  __device__ int along() const { return int(threadIdx.x) >> width_bits & (depth() - 1); }
+  __device__ int index_in_block() const { return int(threadIdx.x) >> bits(); }
+  __device__ int64_t index_in_grid() const {
+    return (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) >> bits();
+  }
+  // How many of `count` steps fall to the thread, if the team's threads take them in turn.
+  __device__ int share_of(int count) const { return (count - along() + depth() - 1) >> depth_bits; }
+};
+
+// A thread's place in a tile.
+struct Slice {
+  int column, line;
+  bool exists;  // false for a thread that only keeps its warp and block complete
+};
+
+// A block's share of a call.
+struct Assignment {
+  Offsets corner;  // at step 0
+  Box box;         // less than a tile at the far edges
+  int part;
+  int64_t first_slice;
+};
+
+enum class PartOrder : uint8_t {
+  Together,  // a strip's parts run at about the same time, and find each other's halos in cache
+  Last,      // every slice's first part starts before any second one, which then seldom waits
+};
+
+// A group is the tiles of the same columns and lines, and a block takes one part of a group.
+struct Tiling {
+  Teams teams;
+  Box tile{};
+  int64_t parts = 1;
+
+  int64_t groups(const Layout& layout) const {
+    return count_of(layout, kColumns) * count_of(layout, kLines) * layout.repeats();
+  }
+  int64_t count_of(const Layout& layout, TileAxis axis) const {
+    return ceil_div(layout.size(axis), tile[axis]);
+  }
+  int64_t blocks() const { return int64_t{groups_.value} * parts; }
+
+  // With one slice for each thread across each team.
+  void use_teams(const Layout& layout, Teams chosen) {
+    teams = chosen;
+    tile[kColumns] = int(min(layout.size(kColumns), int64_t{teams.width()}));
+    tile[kLines] = int(min(layout.size(kLines), tuning().block_threads >> teams.bits()));
+  }
+  bool can_deepen() const { return teams.bits() < block_bits(); }
+  void deepen(const Layout& layout) { use_teams(layout, {teams.width_bits, teams.depth_bits + 1}); }
+  // Whether half of the block or more has no line.
+  bool has_idle_teams(const Layout& layout) const {
+    return 2 * layout.size(kLines) <= tuning().block_threads >> teams.bits();
+  }
+
+  // Where a tile holds whole slices, adds more until each thread has `share` elements.
+  void fill(const Layout& layout, int share, TileAxis first = kColumns) {
+    for (const TileAxis axis : {first, first == kColumns ? kLines : kColumns}) {
+      while (tile[axis] < layout.size(axis) && groups(layout) >= 2 * tuning().enough_blocks) {
+        Box larger = tile;
+        larger[axis] = int(min(layout.size(axis), int64_t{2} * tile[axis]));
+        const int elements = larger[kColumns] * larger[kSteps] * larger[kLines];
+        if (elements > share * tuning().block_threads) break;
+        tile = larger;
+      }
+    }
+  }
+
+  // Cuts a group's `tiles` into parts until the card is full, and returns the tiles in a part.
+  int64_t cut(const Layout& layout, int64_t tiles) {
+    const int64_t wanted = clamp(tuning().enough_blocks / groups(layout), int64_t{1}, tiles);
+    const int64_t per_part = ceil_div(tiles, wanted);
+    parts = ceil_div(tiles, per_part);
+    return per_part;
+  }
+
+  // Once the tile and the parts are chosen.
+  void settle(const Layout& layout) {
+    if (groups(layout) * parts > INT32_MAX)
+      throw std::runtime_error("dimwise: too many blocks for one CUDA launch");
+    strips_ = Divisor(count_of(layout, kColumns));
+    bundles_ = Divisor(count_of(layout, kLines));
+    groups_ = Divisor(groups(layout));
+    parts_ = Divisor(parts);
+  }
+
+  template <PartOrder Order>
+  __device__ __forceinline__ Assignment assignment(const Layout& layout, uint32_t block) const {
+    uint32_t part = block;
+    if constexpr (Order == PartOrder::Last) block = groups_.take_from(part);
+    const int64_t column = int64_t{strips_.take_from(block)} * tile[kColumns];
+    if constexpr (Order == PartOrder::Together) part = parts_.take_from(block);
+    const int64_t line = int64_t{bundles_.take_from(block)} * tile[kLines];
+    return {moved(moved(layout.kept_offsets(block), layout.axes[kLines], line),
+                  layout.axes[kColumns], column),
+            {extent(layout, kColumns, column), 0, extent(layout, kLines, line)},
+            int(part),
+            (block * layout.size(kLines) + line) * layout.size(kColumns) + column};
+  }
+  // Of the tile that starts at `first`.
+  __device__ __forceinline__ int extent(const Layout& layout, TileAxis axis, int64_t first) const {
+    return int(min(layout.size(axis) - first, int64_t{tile[axis]}));
+  }
+
+  // Every thread of the block makes the same number of calls.
+  template <class F>
+  __device__ __forceinline__ void for_slices(const Box& box, const F& f) const {
+    DIMWISE_NO_UNROLL
+    for (int line = 0; line < box[kLines]; line += int(blockDim.x) >> teams.bits()) {
+      DIMWISE_NO_UNROLL
+      for (int column = 0; column < box[kColumns]; column += teams.width()) {
+        Slice slice{column + teams.across(), line + teams.index_in_block(), false};
+        slice.exists = slice.column < box[kColumns] && slice.line < box[kLines];
+        f(slice);
+      }
+    }
+  }
+
+ private:
+  Divisor strips_, bundles_, groups_, parts_;
+};
+
+__device__ __forceinline__ Offsets offsets_of(const Layout& layout, const Offsets& corner,
+                                              const Slice& slice) {
+  return moved(moved(corner, layout.axes[kLines], slice.line), layout.axes[kColumns], slice.column);
+}
+__device__ __forceinline__ int64_t number_of(const Layout& layout, const Assignment& mine,
+                                             const Slice& slice) {
+  return mine.first_slice + slice.line * layout.size(kColumns) + slice.column;
+}
+
+}  // namespace dimwise::DIMWISE_TARGET
