@@ -17,7 +17,7 @@ enum TileAxis : uint8_t {
 };
 inline constexpr int kTileAxes = 3;
 
-__device__ __forceinline__ Offsets moved(Offsets start, const Axis& axis, int64_t steps) {
+DIMWISE_INLINE Offsets moved(Offsets start, const Axis& axis, int64_t steps) {
   start.advance(axis.stride, steps);
   return start;
 }

@@ -64,7 +64,8 @@ template <class Job>
 void launch(void (*kernel)(Job), int64_t blocks, int shared_bytes, const Job& job, void* stream) {
   static_assert(sizeof job <= 4096, "more than older cards take as a kernel's parameters");
   if (blocks > INT32_MAX) throw std::runtime_error("dimwise: too many blocks for one CUDA launch");
-  if (shared_bytes > 48 << 10) cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);  // TUNING
+  if (shared_bytes > 48 << 10)  // which is all that a kernel gets without asking
+    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostSharedBytes);
   kernel<<<unsigned(blocks), unsigned(tuning().block_threads), shared_bytes,
            static_cast<cudaStream_t>(stream)>>>(job);
   check_launch();

@@ -26,17 +26,34 @@ inline int share_of_tile(size_t bytes) {
   return int(max(tuning().tile_bytes / tuning().block_threads / int64_t(bytes), int64_t{1}));
 }
 
+// Calls f(i) for each i below `count`. A batch has no branch in it, so its loads go out together.
+template <int Batch, class F>
+__device__ __forceinline__ void in_batches(int count, const F& f) {
+  int i = 0;
+  if constexpr (Batch > 1) {
+    DIMWISE_NO_UNROLL
+    for (; i + Batch <= count; i += Batch) {
+      DIMWISE_UNROLL
+      for (int k = 0; k < Batch; ++k) f(i + k);
+    }
+  }
+  DIMWISE_NO_UNROLL
+  for (; i < count; ++i) f(i);
+}
+
 // The larger a thread's state, the fewer threads can keep theirs in registers.
 template <class State>
-inline constexpr int kResidentWith = sizeof(State) <= 32   ? kResidentBlocks
-                                     : sizeof(State) <= 48 ? 3
-                                                           : 2;
+inline constexpr int kResidentWith = sizeof(State) <= 48 ? kResidentBlocks : 2;
 
 struct Box {
   int of[kTileAxes];
 
   DIMWISE_INLINE int operator[](int axis) const { return of[axis]; }
   DIMWISE_INLINE int& operator[](int axis) { return of[axis]; }
+  DIMWISE_INLINE int count() const { return of[0] * of[1] * of[2]; }
+  DIMWISE_INLINE int dot(const Box& other) const {
+    return of[0] * other[0] + of[1] * other[1] + of[2] * other[2];
+  }
 };
 
 // Divides numbers below 2^31 by a multiplication (Granlund and Montgomery).
@@ -80,6 +97,10 @@ struct Teams {
 struct Slice {
   int column, line;
   bool exists;  // false for a thread that only keeps its warp and block complete
+
+  __device__ __forceinline__ static Slice within(const Box& box, int column, int line) {
+    return {column, line, column < box[kColumns] && line < box[kLines]};
+  }
 };
 
 // A block's share of a call.
@@ -100,6 +121,8 @@ struct Tiling {
   Teams teams;
   Box tile{};
   int64_t parts = 1;
+  int turns = 1;  // the slices of a tile that fall to each thread
+  Box next_slice{};
 
   int64_t groups(const Layout& layout) const {
     return count_of(layout, kColumns) * count_of(layout, kLines) * layout.repeats();
@@ -122,17 +145,25 @@ struct Tiling {
     return 2 * layout.size(kLines) <= tuning().block_threads >> teams.bits();
   }
 
-  // Where a tile holds whole slices, adds more until each thread has `share` elements.
-  void fill(const Layout& layout, int share, TileAxis first = kColumns) {
-    for (const TileAxis axis : {first, first == kColumns ? kLines : kColumns}) {
-      while (tile[axis] < layout.size(axis) && groups(layout) >= 2 * tuning().enough_blocks) {
-        Box larger = tile;
-        larger[axis] = int(min(layout.size(axis), int64_t{2} * tile[axis]));
-        const int elements = larger[kColumns] * larger[kSteps] * larger[kLines];
-        if (elements > share * tuning().block_threads) break;
-        tile = larger;
-      }
+  // Where a tile holds whole slices, adds more until each thread has `share` elements. They lie
+  // along one axis, which is the one that has room for more.
+  void fill(const Layout& layout, int share) {
+    Tiling by_lines = *this;
+    by_lines.fill(layout, share, kLines);
+    fill(layout, share, kColumns);
+    if (by_lines.tile.count() > tile.count()) *this = by_lines;
+  }
+  void fill(const Layout& layout, int share, TileAxis axis) {
+    next_slice = {};
+    next_slice[axis] = axis == kColumns ? teams.width() : int(tuning().block_threads) >> teams.bits();
+    while (tile[axis] < layout.size(axis) && groups(layout) >= 2 * tuning().enough_blocks) {
+      Box larger = tile;
+      larger[axis] = int(min(layout.size(axis), int64_t{2} * tile[axis]));
+      if (larger.count() > share * tuning().block_threads) break;
+      tile = larger;
     }
+    turn_bits_ = log2_above(next_slice[axis]);
+    turns = int(ceil_div(tile[axis], next_slice[axis]));
   }
 
   // Cuts a group's `tiles` into parts until the card is full, and returns the tiles in a part.
@@ -171,25 +202,31 @@ struct Tiling {
     return int(min(layout.size(axis) - first, int64_t{tile[axis]}));
   }
 
+  __device__ __forceinline__ Slice first_slice(const Box& box) const {
+    return Slice::within(box, teams.across(), teams.index_in_block());
+  }
+  // How many of a thread's slices exist.
+  __device__ __forceinline__ int slices_of(const Slice& first, const Box& box) const {
+    const int left = next_slice[kColumns] ? box[kColumns] - first.column : box[kLines] - first.line;
+    return first.exists ? ((left - 1) >> turn_bits_) + 1 : 0;
+  }
   // Every thread of the block makes the same number of calls.
   template <class F>
   __device__ __forceinline__ void for_slices(const Box& box, const F& f) const {
+    Slice slice = first_slice(box);
     DIMWISE_NO_UNROLL
-    for (int line = 0; line < box[kLines]; line += int(blockDim.x) >> teams.bits()) {
-      DIMWISE_NO_UNROLL
-      for (int column = 0; column < box[kColumns]; column += teams.width()) {
-        Slice slice{column + teams.across(), line + teams.index_in_block(), false};
-        slice.exists = slice.column < box[kColumns] && slice.line < box[kLines];
-        f(slice);
-      }
+    for (int left = turns; left > 0; --left) {
+      f(slice);
+      slice = Slice::within(box, slice.column + next_slice[kColumns], slice.line + next_slice[kLines]);
     }
   }
 
  private:
+  int turn_bits_ = 0;
   Divisor strips_, bundles_, groups_, parts_;
 };
 
-__device__ __forceinline__ Offsets offsets_of(const Layout& layout, const Offsets& corner,
+DIMWISE_INLINE Offsets offsets_of(const Layout& layout, const Offsets& corner,
                                               const Slice& slice) {
   return moved(moved(corner, layout.axes[kLines], slice.line), layout.axes[kColumns], slice.column);
 }

@@ -10,9 +10,11 @@ namespace dimwise::DIMWISE_TARGET {
 
 inline constexpr int kWarp = 32;
 inline constexpr int kMaxBlockThreads = 256;
+// All that the oldest cards give a block. A tile takes up to twice tile_bytes, with its padding.
+inline constexpr int kMostSharedBytes = 64 << 10;
 
-// Blocks of kMaxBlockThreads that must fit an SM, which leaves each thread 64 registers.
-inline constexpr int kResidentBlocks = 4;
+// Blocks of kMaxBlockThreads that must fit an SM, which leaves each thread 80 registers.
+inline constexpr int kResidentBlocks = 3;
 
 struct Tuning {
   int64_t block_threads;  // a power of two, from a warp to kMaxBlockThreads
@@ -25,18 +27,19 @@ struct Tuning {
   int64_t enough_chains;  // of parts that each wait for the last, to keep memory busy
 };
 
-// Only the tuner and the tests change it, from outside the library.
-inline Tuning tuned_numbers{
-    .block_threads = 128,   // sweep: 128 256
-    .tile_bytes = 16384,    // sweep: 8192 16384 24576 32768
+inline constexpr Tuning kTuning{
+    .block_threads = 128,   // sweep: 64 128 256
+    .tile_bytes = 32768,    // sweep: 16384 24576 32768
     .strip_bytes = 128,     // sweep: 128 256 512
     .run_bytes = 512,       // sweep: 256 512 1024 2048
-    .enough_blocks = 1024,  // sweep: 512 1024 2048 4096
+    .enough_blocks = 768,  // sweep: 384 768 1536 3072
     .reduce_share = 256,    // sweep: 64 128 256 512
-    .enough_lines = 1024,   // sweep: 256 512 1024 4096
+    .enough_lines = 768,   // sweep: 256 512 768 4096
     .enough_chains = 128,   // sweep: 64 128 256
 };
 
+// Only the tuner and the tests change it, from outside the library.
+inline Tuning tuned_numbers = kTuning;
 inline const Tuning& tuning() { return tuned_numbers; }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -140,6 +140,11 @@ DIMWISE_INLINE V narrow_add_log1p(const V& lead, const V& x) {
          mul_add(t, horner<AtanhSeries, 0, 4, 1>(t * t), n * kNarrowLn2Low);
 }
 
+// exp(x - lead) kNarrowExpScale to 2^-16, which is enough for a 16-bit result.
+DIMWISE_INLINE float rough_exp(float x, float lead) {
+  return rough_exp2(mul_add(x - lead, 0x1.715476p0f, 64.f));
+}
+
 #ifdef DIMWISE_GPU
 inline constexpr float kNarrowLn2 = 0x1.62e43p-1f;
 

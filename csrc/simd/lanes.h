@@ -14,8 +14,6 @@
 #define DIMWISE_INLINE __host__ __device__ __forceinline__
 #define DIMWISE_OUTLINE __host__ __device__ __attribute__((noinline))
 #define DIMWISE_UNROLL _Pragma("unroll")
-#define DIMWISE_PRAGMA(text) _Pragma(#text)
-#define DIMWISE_UNROLL_BY(count) DIMWISE_PRAGMA(unroll(count))
 #define DIMWISE_NO_UNROLL _Pragma("unroll 1")
 #elif !defined(DIMWISE_INLINE)
 // GCC's `flatten` stops at an always_inline function, and leaves the lambdas inside it as calls.
@@ -122,23 +120,6 @@ DIMWISE_INLINE V max(const V& a, const V& b) {
 template <class V>
 DIMWISE_INLINE V min(const V& a, const V& b) {
   return select(a < b, a, b);
-}
-// For a `b` that is not NaN, where either zero will do. That is one instruction on a GPU too.
-template <class V>
-DIMWISE_INLINE V max_number(const V& a, const V& b) {
-  if constexpr (kOnGpu && std::is_same_v<V, float>) {
-    return ::fmaxf(a, b);
-  } else {
-    return max(a, b);
-  }
-}
-template <class V>
-DIMWISE_INLINE V min_number(const V& a, const V& b) {
-  if constexpr (kOnGpu && std::is_same_v<V, float>) {
-    return ::fminf(a, b);
-  } else {
-    return min(a, b);
-  }
 }
 template <class V>
 DIMWISE_INLINE V clamp(const V& x, const V& low, const V& high) {

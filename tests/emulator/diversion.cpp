@@ -23,7 +23,7 @@ constexpr Kernels kDiverted = []<class... Call>(Types<Call...>) {
 
 extern "C" const Kernels* kernels_diverted_to(Diversion receiver) {
   diversion = receiver;
-  tuned_numbers = kCardTuning;
+  tuned_numbers = kTuning;
   return &kDiverted;
 }
 

@@ -20,7 +20,7 @@ extern "C" const char* paths_reached() { return paths.c_str(); }
 
 extern "C" void configure(uint64_t seed, bool real_tuning) {
   simt::follow(simt::drawn_from(seed));
-  tuned_numbers = real_tuning ? kCardTuning : kSmallTuning;
+  tuned_numbers = real_tuning ? kTuning : kSmallTuning;
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

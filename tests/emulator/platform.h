@@ -5,7 +5,6 @@
 #define DIMWISE_INLINE inline
 #define DIMWISE_OUTLINE
 #define DIMWISE_UNROLL
-#define DIMWISE_UNROLL_BY(count)
 #define DIMWISE_NO_UNROLL
 
 #include <stdexcept>
@@ -47,7 +46,6 @@ inline constexpr Tuning kSmallTuning{.block_threads = 64,
                                      .reduce_share = 16,
                                      .enough_lines = 4,
                                      .enough_chains = 3};
-inline const Tuning kCardTuning = tuned_numbers;
 
 inline char* shared_memory() { return simt::shared_memory(); }
 
@@ -76,7 +74,7 @@ inline Diversion diversion;
 template <class Job>
 void launch(void (*kernel)(Job), int64_t blocks, int shared_bytes, const Job& job, void* /*stream*/) {
   static_assert(sizeof(Job) <= 4096, "CUDA's limit on a kernel's parameters");
-  if (shared_bytes > 48 << 10) throw std::runtime_error("more shared memory than a launch may have");
+  if (shared_bytes > kMostSharedBytes) throw std::runtime_error("more shared memory than a launch may have");
   const auto threads = unsigned(tuning().block_threads);
   if (diversion) return diversion(reinterpret_cast<void*>(kernel), unsigned(blocks), threads, shared_bytes, &job);
   simt::launch({unsigned(blocks), threads, unsigned(shared_bytes)}, [&] { kernel(job); });

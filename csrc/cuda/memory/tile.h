@@ -28,6 +28,9 @@ struct Twin {
   __device__ __forceinline__ Twin operator+(const Step& step) const {
     return {global + step.global, shared + step.shared};
   }
+  __device__ __forceinline__ Twin operator+(int bytes) const {
+    return {global + unsigned(bytes), shared + bytes};
+  }
 };
 
 struct Fetch {
@@ -62,32 +65,30 @@ class Mover {
     first_ = corner + transfer.backwards * (box[kSteps] - 1) + transfer.step[Transfer::kRows] * row;
   }
 
-  // Calls f(twin) for each element, `Unroll` at a time.
-  template <int Unroll, class F>
+  // Calls f(twin) for each element, `Batch` at a time.
+  template <int Batch, class F>
   __device__ __forceinline__ void for_elements(const F& f) const {
-    for_sheets([&](const Twin& row) { sweep_elements<Unroll>(row, 0, run_, f); });
+    for_sheets([&](const Twin& row) { 
+sweep<Batch>(row + transfer_.step[Transfer::kRun] * lane_, run_, transfer_.by_element, f); });
   }
 
   template <int Size, class Way>
   __device__ __forceinline__ void move(const Way& way) const {
-    const bool is_matched = (uintptr_t(first_.global) - first_.shared) % kPackBytes == 0;
-    for_sheets([&](const Twin& row) {
-      int head = run_, packs = 0;
-      if (transfer_.has_packs && is_matched) {
-        DIMWISE_PATH("move packs");
-        head = min((-row.shared & (kPackBytes - 1)) / Size, run_);
-        packs = int(unsigned(run_ - head) * Size / kPackBytes);
-        const Step to_lane = Step{1, 1} * (head * Size + lane_ * kPackBytes);
-        sweep<4>(row + to_lane, packs, transfer_.by_pack,
-                 [&](const Twin& at) { way.template move<kPackBytes>(at); });
-      }
-      const int tail = head + packs * (kPackBytes / Size);
-      if (head == 0 && tail == run_) return;
+    const auto move_element = [&](const Twin& at) { way.template move<Size>(at); };
+    if (!transfer_.has_packs || (uintptr_t(first_.global) - first_.shared) % kPackBytes != 0) {
       DIMWISE_PATH("move elements");
+      return for_elements<4>(move_element);
+    }
+    for_sheets([&](const Twin& row) {
+      DIMWISE_PATH("move packs");
+      const int bytes = run_ * Size, head = min(-row.shared & (kPackBytes - 1), bytes);
+      const int packed = (bytes - head) & -kPackBytes;
+      sweep<4>(row + (head + lane_ * kPackBytes), int(unsigned(packed) / kPackBytes), transfer_.by_pack,
+               [&](const Twin& at) { way.template move<kPackBytes>(at); });
       DIMWISE_NO_UNROLL
-      for (int end = 0; end < 2; ++end) {
-        sweep_elements<Size < 4 ? 8 : 4>(row, end ? tail : 0, end ? run_ - tail : head,
-                                         [&](const Twin& at) { way.template move<Size>(at); });
+      for (int loose = lane_ * Size; loose < bytes - packed; loose += Size << transfer_.lane_bits) {
+        DIMWISE_PATH("move the ends of runs");
+        walk<4>(row + (loose < head ? loose : loose + packed), rows_, transfer_.down, move_element);
       }
     });
   }
@@ -103,27 +104,23 @@ class Mover {
     }
   }
 
-  template <int Unroll, class F>
-  __device__ __forceinline__ void sweep_elements(const Twin& row, int first, int count,
-                                                 const F& f) const {
-    sweep<Unroll>(row + transfer_.step[Transfer::kRun] * (first + lane_), count,
-                  transfer_.by_element, f);
+  template <int Batch, class F>
+  __device__ __forceinline__ static void walk(Twin at, int count, const Step& step, const F& f) {
+    in_batches<Batch>(count, [&](int /*i*/) {
+      f(at);
+      at = at + step;
+    });
   }
 
   // The thread's share of `units` units in each of its rows.
-  template <int Unroll, class F>
+  template <int Batch, class F>
   __device__ __forceinline__ void sweep(Twin start, int units, const Transfer::Loops& loops,
                                         const F& f) const {
     const int own = (units - lane_ + (1 << transfer_.lane_bits) - 1) >> transfer_.lane_bits;
     const int inner = transfer_.goes_down ? rows_ : own;
     DIMWISE_NO_UNROLL
     for (int outer = transfer_.goes_down ? own : rows_; outer > 0; --outer) {
-      Twin at = start;
-      DIMWISE_UNROLL_BY(Unroll)
-      for (int i = 0; i < inner; ++i) {
-        f(at);
-        at = at + loops.inner;
-      }
+      walk<Batch>(start, inner, loops.inner, f);
       start = start + loops.outer;
     }
   }
@@ -139,7 +136,7 @@ template <class T>
 __device__ __attribute__((noinline)) void fetch_converted(Operand operand, const Staging& staging,
                                                           Box box, Twin corner) {
   const Mover mover(staging.transfer, box, corner);
-  if (staging.transfer.stored_bytes > sizeof(T)) {
+  if (staging.transfer.stored_bytes > int{sizeof(T)}) {
     return mover.for_elements<1>([&](const Twin& at) {
       operand.data = at.global;
       in_shared<T>(at.shared) = read_converted<T>(operand, 0);
@@ -148,8 +145,8 @@ __device__ __attribute__((noinline)) void fetch_converted(Operand operand, const
   DIMWISE_PATH("convert a tile");
   const auto fetch = [&]<size_t Bytes>() {
     if constexpr (Bytes <= sizeof(T)) {
-      if (staging.transfer.stored_bytes != Bytes) return;
-      mover.for_elements<Bytes < 4 ? 8 : 1>([](const Twin& at) { Fetch{}.move<Bytes>(at); });
+      if (staging.transfer.stored_bytes != int{Bytes}) return;
+      mover.for_elements<Bytes < 4 ? 4 : 1>([](const Twin& at) { Fetch{}.move<Bytes>(at); });
     }
   };
   [&]<size_t... Log>(std::index_sequence<Log...>) {

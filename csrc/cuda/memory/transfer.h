@@ -45,7 +45,7 @@ inline Box memory_order(const Layout& layout, Slot slot) {
   return order;
 }
 
-// In bytes of shared memory.
+// In bytes of shared memory. Padding adds at most a half.
 struct Placement {
   int start = 0, bytes = 0;
   int corner = 0;  // of the first element, before it is shifted to match its address
@@ -56,20 +56,22 @@ struct Placement {
   __attribute__((noinline)) Placement(const Layout& layout, Slot slot, const TileShape& shape,
                                       bool is_written, SharedBytes& shared) {
     const int size = shape.element_bytes;
-    int span = size;
+    int span = size, dense = size;
     for (const int axis : memory_order(layout, slot).of) {
       const int64_t apart = layout.axes[axis].stride[slot];
       if (shape.extent[axis] <= 1 || (apart == 0 && !is_written)) continue;
       int pitch = span;
       if (span > size) {
-        const int misfit = int((std::abs(apart) * size - span) & (kPackBytes - 1));
-        if (misfit <= span / 4) pitch += misfit;
+        const auto pad = [&](int gap) {
+          if (pitch + gap <= dense + dense / 2) pitch += gap;
+        };
+        if (span >= kPackBytes) pad(int((std::abs(apart) * size - span) & (kPackBytes - 1)));
         // A warp reads the same step of many slices, which must not all fall in the same banks.
-        if (axis != kSteps && pitch % (2 * kPackBytes) == 0) pitch += kPackBytes;
+        if (axis != kSteps && pitch % (2 * kPackBytes) == 0) pad(kPackBytes);
       }
       stride[axis] = apart < 0 ? -pitch : pitch;
       if (apart < 0) corner += (shape.extent[axis] - 1) * pitch;
-      span = pitch * shape.extent[axis];
+      span = pitch * shape.extent[axis], dense *= shape.extent[axis];
     }
     bytes = span + kPackBytes - size;
     start = shared.reserve(bytes);
@@ -89,18 +91,19 @@ struct Step {
 // To a transfer, a tile is sheets of rows, and each row is a run of evenly spaced elements. Axes
 // that continue each other make one of the three. Threads form a grid of rows and lanes.
 struct Transfer {
-  enum Level : uint8_t { kRun, kRows, kSheets, kNoLevel };
+  enum Level : uint8_t { kRun, kRows, kSheets, kLevels };
   // A thread's two loops over elements or packs. The inner one is the longer.
   struct Loops {
     Step inner, outer;
   };
 
-  Step step[kNoLevel]{};
+  Step step[kLevels]{};
   Step backwards{};  // along steps that descend in memory, which are moved from their far end
   Loops by_element{}, by_pack{};
-  Level level_of[kTileAxes]{kNoLevel, kNoLevel, kNoLevel};
-  uint8_t lane_bits = 0, row_bits = 0;
-  uint8_t stored_bytes = 0;
+  Step down{};  // from one of a thread's rows to its next
+  // Only a level's outermost axis can be cut short, so its size is a multiple of that one's.
+  Box multiple[kLevels]{};
+  int lane_bits = 0, row_bits = 0, stored_bytes = 0;
   bool is_native = false;
   bool has_packs = false;  // as long as the tile's corner matches the operand's address
   bool goes_down = false;  // the inner loop is over rows
@@ -108,7 +111,7 @@ struct Transfer {
   Transfer() = default;
   __attribute__((noinline)) Transfer(const Layout& layout, Slot slot, DType element,
                                      const TileShape& shape, const Placement& placement)
-      : stored_bytes(uint8_t(size_of(layout.operands[slot].dtype))),
+      : stored_bytes(int(size_of(layout.operands[slot].dtype))),
         is_native(dimwise::is_native(layout.operands[slot], element)) {
     const int size = shape.element_bytes, per_pack = kPackBytes / size;
     const Box count = join_axes(layout, slot, shape, placement);
@@ -121,18 +124,18 @@ struct Transfer {
     // All the rows of one thread have to start at the same place in a pack.
     while (has_packs && 1 << rows < count[kRows] && (step[kRows].shared << rows) % kPackBytes != 0)
       ++rows;
-    row_bits = uint8_t(rows), lane_bits = uint8_t(block_bits() - rows);
+    row_bits = rows, lane_bits = block_bits() - rows;
+    down = step[kRows] * (1 << row_bits);
     goes_down = ceil_div(count[kRows], 1 << row_bits) > ceil_div(units, 1 << lane_bits);
     const auto loops = [&](const Step& unit) {
-      const Step along = unit * (1 << lane_bits), down = step[kRows] * (1 << row_bits);
+      const Step along = unit * (1 << lane_bits);
       return goes_down ? Loops{down, along} : Loops{along, down};
     };
     by_element = loops(step[kRun]), by_pack = loops({kPackBytes, kPackBytes});
   }
 
   __device__ __forceinline__ int count(Level level, const Box& box) const {
-    const auto factor = [&](int axis) { return level_of[axis] == level ? box[axis] : 1; };
-    return factor(kColumns) * factor(kSteps) * factor(kLines);
+    return max(box.dot(multiple[level]), 1);
   }
 
  private:
@@ -147,7 +150,8 @@ struct Transfer {
       Step next{layout.axes[axis].stride[slot] * stored_bytes, placement.stride[axis]};
       if (axis == kSteps && next.global < 0) backwards = next, next = next * -1;
       if (!is_open || next != step[level] * count[level]) step[++level] = next;
-      level_of[axis] = Level(level);
+      multiple[level] = {};
+      multiple[level][axis] = count[level];
       count[level] *= shape.extent[axis];
       is_open = shape.is_whole[axis];
     }

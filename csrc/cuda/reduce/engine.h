@@ -24,6 +24,8 @@ struct ReduceJob {
   using Weight = std::conditional_t<Weighted<A>, Element, None>;
   using Lane = typename A::Lane;
   using State = StateOf<A>;
+  template <int K>
+  using Stored = UsuallyStored<Element, OutputOf<A, K>>;
 
   A accumulator;
   Phase phase;
@@ -34,31 +36,29 @@ struct ReduceJob {
   Teams mergers;
   int64_t slices;
   Layout layout;
+  // For short slices.
+  Offsets turn{};   // from one of a thread's to its next
+  int outputs = 0;  // a bit for each that can be written in line; if any cannot, none
+  bool stores_as_usual = false;
 
   __device__ __forceinline__ State empty() const { return accumulator.template empty<Lane>(); }
 
-  // The thread's steps of a slice, in tiles whose corner is at `at`.
-  __device__ __forceinline__ void add(State& state, const Tile<Element>& tile,
-                                      const Tile<Weight>& weight_tile, const Slice& slice,
-                                      int steps, const Offsets& at) const {
-    const Teams& teams = tiling.teams;
-    const int count = teams.share_of(steps);
-    if (!slice.exists || count == 0) return;
-    const Strand<Element> x = tile.strand(slice, teams.along(), teams.depth());
-    const Strand<Weight> w = weight_tile.strand(slice, teams.along(), teams.depth());
+  // Of `count` steps that are `apart` from each other. The first is at `position`.
+  __device__ __forceinline__ void add(State& state, const Strand<Element>& x,
+                                      const Strand<Weight>& w, int count, int64_t position, int apart) const {
     const auto weight = [w](int i) {
       if constexpr (Weighted<A>) return convert<Lane>(w[i]);
     };
-    const int64_t apart = layout.axes[kSteps].stride[kSecondInput];
-    const Positions positions{first_position + at[kSecondInput] + teams.along() * apart,
-                              teams.depth() * apart};
+    const Positions positions{first_position + position,
+                              apart * layout.axes[kSteps].stride[kSecondInput]};
     add_block(accumulator, state,
               block_of(
                   count, [x](int i) { return convert<Lane>(x[i]); }, weight, NoPrefetch{},
                   positions));
   }
 
-  __device__ __forceinline__ void finish(const State& state, const Offsets& at) const {
+  // Out of line, since it runs once for a long slice and the kernels can share it.
+  __device__ __attribute__((noinline)) void finish(State state, Offsets at) const {
     if (phase == Phase::Summarise || phase == Phase::Merge) {
       DIMWISE_PATH("save a state");
       return save_state(accumulator, state, words_at(layout.operands[kResult], at[kResult]));
@@ -68,29 +68,62 @@ struct ReduceJob {
 
   template <int K>
   __device__ __forceinline__ void write_output(const State& state, const Offsets& at) const {
-    using Output = OutputOf<A, K>;
-    const Operand& to = layout.operands[output_slot(K)];
-    if (!to.data) return;
-    const auto value = [&] {
+      const Operand& to = layout.operands[output_slot(K)];
+      if (!to.data) return;
+      auto value = accumulator.template finish<K, Lane>(state);
       if constexpr (K == 0 && HasSliceInput<A>) {
         if (const Operand& given = layout.operands[kExtraInput]; given.data)
-          return accumulator.template finish<K, Lane>(
+          value = accumulator.template finish<K, Lane>(
               state, read_element<typename A::SliceInput>(given, at[kExtraInput]));
       }
-      return accumulator.template finish<K, Lane>(state);
-    }();
-    write_element<UsuallyStored<Element, Output>>(to, at[output_slot(K)], convert<Output>(value));
+      write_element<Stored<K>>(to, at[output_slot(K)], convert<OutputOf<A, K>>(value));
   }
 
-  // Merges the team's states of a slice, and stores the outcome.
-  __device__ __forceinline__ void deliver(const State& own, const Assignment& mine,
-                                          const Slice& slice) const {
-    const State state = merge_team(accumulator, own, tiling.teams);
-    if (!slice.exists || tiling.teams.along() != 0) return;
-    if (partials) {
-      partials[number_of(layout, mine, slice) * tiling.parts + mine.part] = state;
-    } else {
-      finish(state, offsets_of(layout, mine.corner, slice));
+  void plan_solo() {
+    turn = offsets_of(layout, {}, {tiling.next_slice[kColumns], tiling.next_slice[kLines], true});
+    const auto is_plain = [&]<int K>(bool as_usual) {
+      return is_native(layout.operands[output_slot(K)], as_usual ? dtype_of<Stored<K>> : dtype_of<OutputOf<A, K>>);
+    };
+    bool is_usual = true, is_unconverted = true;
+    for_outputs<A>([&]<int K>() {
+      if (!layout.operands[output_slot(K)].data) return;
+      is_usual &= is_plain.template operator()<K>(true);
+      is_unconverted &= is_plain.template operator()<K>(false);
+      outputs |= 1 << K;
+    });
+    const bool has_slice_input = HasSliceInput<A> && layout.operands[kExtraInput].data;
+    if (phase != Phase::Whole || has_slice_input || !(is_usual || is_unconverted)) outputs = 0;
+    stores_as_usual = is_usual;
+  }
+
+  // Reduces each of the thread's slices, all of whose steps are in the tile.
+  __device__ __forceinline__ void reduce_solo(const Tile<Element>& tile,
+                                              const Tile<Weight>& weight_tile, const Box& box,
+                                              const Offsets& corner) const {
+    DIMWISE_PATH("reduce short slices");
+    const Slice first = tiling.first_slice(box);
+    Strand<Element> x = tile.strand(first, 0);
+    Strand<Weight> w = weight_tile.strand(first, 0);
+    Offsets at = offsets_of(layout, corner, first);
+    const int x_turn = values.placement.stride.dot(tiling.next_slice);
+    const int w_turn = weights.placement.stride.dot(tiling.next_slice);
+    DIMWISE_NO_UNROLL
+    for (int left = tiling.slices_of(first, box); left > 0; --left) {
+      State state = empty();
+      add(state, x, w, box[kSteps], 0, 1);
+      if (outputs == 0) finish(state, at);
+      for_outputs<A>([&]<int K>() {
+        if (!(outputs >> K & 1)) return;
+        const auto value = convert<OutputOf<A, K>>(accumulator.template finish<K, Lane>(state));
+        void* const to = layout.operands[output_slot(K)].data;
+        if (stores_as_usual) {
+          static_cast<Stored<K>*>(to)[at[output_slot(K)]] = convert<Stored<K>>(value);
+        } else {
+          static_cast<OutputOf<A, K>*>(to)[at[output_slot(K)]] = value;
+        }
+      });
+      x.first += x_turn, w.first += w_turn;
+      at.advance(turn, 1);
     }
   }
 };
@@ -101,7 +134,9 @@ reduce_tiles(const __grid_constant__ ReduceJob<A> job) {
   using Job = ReduceJob<A>;
   const Layout& layout = job.layout;
   const ReduceTiling& tiling = job.tiling;
+  const Teams& teams = tiling.teams;
   const Assignment mine = tiling.template assignment<PartOrder::Last>(layout, blockIdx.x);
+  const Slice slice = tiling.first_slice(mine.box);
   const int64_t first_tile = mine.part * tiling.part_tiles;
   int64_t run = 0, first_step = first_tile * tiling.tile[kSteps];
   if (first_tile >= tiling.run_tiles) {
@@ -110,12 +145,11 @@ reduce_tiles(const __grid_constant__ ReduceJob<A> job) {
     first_step = (first_tile - run * tiling.run_tiles) * tiling.tile[kSteps];
   }
 
-  // A thread has several slices only if the tile holds all of each.
   auto state = job.empty();
   DIMWISE_NO_UNROLL
   for (int left = int(min(tiling.part_tiles, tiling.slice_tiles - first_tile)); left > 0; --left) {
-    Offsets at = moved(layout.reduced_offsets(run), layout.axes[kSteps], first_step);
-    at.advance(mine.corner, 1);
+    Offsets at = moved(mine.corner, layout.axes[kSteps], first_step);
+    if (run > 0) at.advance(layout.reduced_offsets(run), 1);
     Box box = mine.box;
     box[kSteps] = tiling.extent(layout, kSteps, first_step);
     const Tile<typename Job::Element> values(job.values, layout.operands[kInput], at[kInput]);
@@ -124,17 +158,24 @@ reduce_tiles(const __grid_constant__ ReduceJob<A> job) {
     values.fetch(layout.operands[kInput], box);
     weights.fetch(layout.operands[kSecondInput], box);
     wait_for_tiles();
+    if (tiling.is_solo) return job.reduce_solo(values, weights, box, mine.corner);
 
-    tiling.for_slices(box, [&](const Slice& slice) {
-      job.add(state, values, weights, slice, box[kSteps], at);
-      if (left > 1) return;
-      job.deliver(state, mine, slice);
-      state = job.empty();
-    });
-    if (left == 1) return;
-    __syncthreads();  // before the next tile overwrites this one
+    if (const int count = teams.share_of(box[kSteps]); slice.exists && count > 0) {
+      job.add(state, values.strand(slice, teams.along(), teams.depth()),
+              weights.strand(slice, teams.along(), teams.depth()), count,
+              moved(at, layout.axes[kSteps], teams.along())[kSecondInput], teams.depth());
+    }
+    if (left > 1) __syncthreads();  // before the next tile overwrites this one
     first_step += tiling.tile[kSteps];
     if (first_step >= layout.size(kSteps)) first_step = 0, ++run;
+  }
+
+  state = merge_team(job.accumulator, state, teams);
+  if (!slice.exists || teams.along() != 0) return;
+  if (job.partials) {
+    job.partials[number_of(layout, mine, slice) * tiling.parts + mine.part] = state;
+  } else {
+    job.finish(state, offsets_of(layout, mine.corner, slice));
   }
 }
 
@@ -187,12 +228,13 @@ void reduce(const A& accumulator, const Plan& plan, Context& context) {
   }
 
   job.tiling = {job.layout, runs.count(), sizeof(Element) + kBytesInTile<typename Job::Weight>};
-  const Tiling& tiling = job.tiling;
+  const ReduceTiling& tiling = job.tiling;
   SharedBytes shared;
   shared.reserve(exchanged_states(tiling.teams) * kStateBytes);
   job.values = Staging::of<Element>(job.layout, kInput, tiling.tile, false, shared);
   if constexpr (Weighted<A>)
     job.weights = Staging::of<Element>(job.layout, kSecondInput, tiling.tile, false, shared);
+  if (tiling.is_solo) job.plan_solo();
   if (tiling.parts > 1) {
     job.partials =
         static_cast<typename Job::State*>(context.scratch(job.slices * tiling.parts * kStateBytes));

@@ -9,6 +9,7 @@ namespace dimwise::DIMWISE_TARGET {
 // through all of them.
 struct ReduceTiling : Tiling {
   int64_t run_tiles = 1, slice_tiles = 1, part_tiles = 1;
+  bool is_solo = false;  // each slice is one thread's, and lies in one tile
 
   ReduceTiling() = default;
   // Each element takes `bytes` of a tile.
@@ -38,7 +39,8 @@ struct ReduceTiling : Tiling {
     tile[kSteps] = int(std::min({even, steps, int64_t{teams.depth()} * share}));
     if (steps > 0) run_tiles = count_of(layout, kSteps);
     slice_tiles = run_tiles * runs;
-    if (slice_tiles == 1) fill(layout, share);
+    is_solo = steps > 0 && slice_tiles == 1 && teams.depth() == 1;
+    if (is_solo) fill(layout, share);
     part_tiles = cut(layout, slice_tiles);
     settle(layout);
   }

@@ -131,8 +131,9 @@ struct LookBack {
         __syncthreads();
         if (leads && elders > 0) {
           State earlier = shared[0];
-          DIMWISE_UNROLL_BY(Slow<A> ? 1 : 4)
-          for (int i = 1; i < elders; ++i) accumulator.merge(earlier, shared[i << teams.width_bits]);
+          in_batches<Slow<A> || sizeof(State) >= 32 ? 1 : 4>(elders - 1, [&](int i) {
+            accumulator.merge(earlier, shared[(i + 1) << teams.width_bits]);
+          });
           totals.before = merged(accumulator, earlier, totals.before);
           totals.after = merged(accumulator, earlier, totals.after);
         }

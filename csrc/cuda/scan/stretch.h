@@ -35,14 +35,13 @@ struct Stretch {
       const auto load = [x = values](int i) { return convert<Lane>(x[i]); };
       if (count > 0) accumulator.add_block(state, block_of(count, load, load, NoPrefetch{}, {}));
     } else {
-      DIMWISE_UNROLL_BY(kBatch)
-      for (int i = 0; i < count; ++i) {
+      in_batches<kBatch>(count, [&](int i) {
         if constexpr (exists<Paired>) {
           accumulator.add(state, term(i), convert<Lane>(paired[i]));
         } else {
           accumulator.add(state, term(i));
         }
-      }
+      });
     }
     return state;
   }

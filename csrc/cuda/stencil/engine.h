@@ -154,11 +154,10 @@ class StencilBlock {
     const int64_t first = at[kResult] + (first_ + before_ + teams.along()) * stride;
     if (is_native(results, dtype_of<Result>)) {
       Result* to = static_cast<Result*>(results.data) + first;
-      DIMWISE_UNROLL_BY(sizeof(Result) <= 4 ? 4 : 1)
-      for (int i = 0; i < count; ++i) {
+      in_batches<sizeof(Result) <= 4 ? 4 : 1>(count, [&](int i) {
         *to = result(i);
         to += apart;
-      }
+      });
     } else {
       DIMWISE_NO_UNROLL
       for (int i = 0; i < count; ++i) write_converted(results, first + i * apart, result(i));
@@ -242,7 +241,7 @@ void apply(const S& stencil, const Plan& plan, Context& context) {
           Layout(plan, steps, kept, kept.faster_than(steps, kResult))};
   const bool sides_fill_tiles = Job::kStagesSides && job.layout.size(kColumns) == 1;
   job.tiling = {job.layout, int64_t(sizeof(typename S::Element) +
-                                    (sides_fill_tiles ? sizeof(typename S::Side) : 0))};
+                                    (sides_fill_tiles ? sizeof(typename S::Side) : 0)), S::kTaps - 1};
   find_interior(job);
 
   SharedBytes shared;

@@ -7,8 +7,8 @@ namespace dimwise::DIMWISE_TARGET {
 
 struct StencilTiling : Tiling {
   StencilTiling() = default;
-  // Each element takes `bytes` of a tile.
-  __attribute__((noinline)) StencilTiling(const Layout& layout, int64_t bytes) {
+  // Each element takes `bytes` of a tile, which holds up to `halo` more steps than it has results.
+  __attribute__((noinline)) StencilTiling(const Layout& layout, int64_t bytes, int halo) {
     // Fewer are not worth another block, even on an empty card.
     constexpr int kLeastShare = 2;
     const int64_t steps = layout.size(kSteps), results = steps * layout.slices();
@@ -30,7 +30,13 @@ struct StencilTiling : Tiling {
     const int64_t longest = int64_t{teams.depth()} * (is_crosswise ? min(share, 4) : share);
     tile[kSteps] = int(min(steps, round_up(ceil_div(steps, ceil_div(steps, longest)), teams.depth())));
     parts = count_of(layout, kSteps);
-    if (parts == 1 || is_crosswise) fill(layout, share, is_crosswise ? kLines : kColumns);
+    tile[kSteps] += halo;
+    if (is_crosswise) {
+      fill(layout, share, kLines);
+    } else if (parts == 1) {
+      fill(layout, share);
+    }
+    tile[kSteps] -= halo;
     settle(layout);
   }
 };

@@ -58,6 +58,8 @@ struct LogSumExp : ExpSum<T, Exponents> {
   DIMWISE_INLINE void add_block(S& state, const Block& block) const {
     if constexpr (is_double_precision<T>) {
       Base::add_block(state, block);
+    } else if constexpr (has_narrow_runs<T>) {
+      add_in_eights(state, block);
     } else {
       add_narrow(state, block);
     }
@@ -81,6 +83,27 @@ struct LogSumExp : ExpSum<T, Exponents> {
   }
 
  private:
+  // The same on a GPU's one float32 lane.
+  template <class S, class Block>
+  DIMWISE_INLINE void add_in_eights(S& state, const Block& block) const {
+    const auto element = [&](int i) { return block.narrow(i, i); };
+    const float top = block.fold(0, block.length, narrowed(state.lead), element,
+                                 [](float a, float b) { return ::fmaxf(a, b); });
+    const double counted = this->challenge(state, double(top));
+
+    const float lead = narrowed(state.lead);
+    NarrowSum rest;
+    float ties = 0;
+    block.for_eights(
+        [&](int chain, int i) {
+          const float x = element(i);
+          const float term = sizeof(T) == 2 ? rough_exp(x, lead) : narrow_exp(x, lead);
+          x == lead ? ties += 1 : rest.chains[chain] += term;
+        },
+        [&] { rest.flush(); });
+    state.rest.add(mul_add(rest.total, 1 / kNarrowExpScale, ties - counted));
+  }
+
   // The same on float32 lanes, which are twice as many. Only a few terms are added up in them.
   template <class S, class Block>
   DIMWISE_INLINE void add_narrow(S& state, const Block& block) const {
@@ -92,8 +115,8 @@ struct LogSumExp : ExpSum<T, Exponents> {
     Narrow tops[] = {block.narrow(last, last), narrowed(state.lead)};
     DIMWISE_NO_UNROLL
     for (int i = 0; i + 2 * kSteps <= block.length; i += 2 * kSteps) {
-      tops[0] = max_number(block.narrow(i, i + 1), tops[0]);
-      tops[1] = max_number(block.narrow(i + kSteps, i + kSteps + 1), tops[1]);
+      tops[0] = max(block.narrow(i, i + 1), tops[0]);
+      tops[1] = max(block.narrow(i + kSteps, i + kSteps + 1), tops[1]);
     }
     const Narrow both = max(tops[0], tops[1]);
     V top = max(widened(both, 0), widened(both, 1));

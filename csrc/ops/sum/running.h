@@ -45,7 +45,7 @@ struct RunningSum {
         [&](int chain, int i) {
           const float x = block.narrow(i, i);
           sum.chains[chain] += x;
-          lowest = min_number(x, lowest);
+          lowest = ::fminf(x, lowest);
         },
         [&] { sum.flush(); });
     if (!is_finite(sum.total)) {  // perhaps only in float32
