@@ -21,6 +21,7 @@ class Block:
     arms: list[int]
     loops: list[Loop]  # around it
     sequel: int | None  # the next block that runs if and only if this one does
+    dominated: set[int]  # those that control can get to only by way of this one, which is among them
 
 
 def targets_of(instruction: Instruction) -> list[str]:
@@ -79,6 +80,9 @@ def blocks_of(code: Code) -> dict[int, Block]:
         later[node] = set(graph[node]).union(*(later[to] for to in graph[node]))
     before = nx.immediate_dominators(graph, 0)
     after = nx.immediate_dominators(graph.reverse(copy=False), len(code))
+    dominated = {node: {node} for node in order}
+    for node in reversed(order[1:]):
+        dominated[before[node]] |= dominated[node]
     return {
         node: Block(
             graph.nodes[node]["code"],
@@ -86,6 +90,7 @@ def blocks_of(code: Code) -> dict[int, Block]:
             [to for to in graph[node] if not any(to in later[other] for other in graph[node])],
             [loop for loop, body in loops if node in body],
             after[node] if after[node] < len(code) and before[after[node]] == node else None,
+            dominated[node] - {len(code)},
         )
         for node in order
         if node != len(code)

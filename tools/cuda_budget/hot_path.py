@@ -22,6 +22,7 @@ WARP = 32
 LOADS, STORES = {"LD", "LDG"}, {"ST", "STG"}  # with a G, of global memory for certain
 COPY, END_OF_COPIES = "LDGSTS", "LDGDEPBAR"  # to shared memory
 ACCESSES = LOADS | STORES | {COPY}
+SHARED = {"LDS", "STS"}
 
 # Straight runs of instructions in program order, each with how often every thread runs it.
 Path = list[tuple[Code, PerThread]]
@@ -57,11 +58,20 @@ class Walk:
         """The compiler's own routines never are. They serve rare values, like a huge divisor."""
         return callee.rpartition("$")[2] in self.profile.entered
 
+    def is_unreached(self, chain: Chain) -> bool:
+        prefixes = (chain[:depth] for depth in range(1, len(chain) + 1))
+        known = (prefix for prefix in prefixes if prefix[-1] in self.profile.lines)
+        return not all(self.profile.reached(prefix).any() for prefix in known)
+
     def share(
         self, callers: Chain, blocks: dict[int, Block], fork: int, arm: int
     ) -> PerThread | float:
         """Of the times that a thread comes to the fork, the share in which it takes the arm."""
         if any(call.callee and not self.is_entered(call.callee) for call in blocks[arm].code):
+            return 0
+        code = (one for start in blocks[arm].dominated for one in blocks[start].code)
+        accesses = {callers + one.lines for one in code if one.name in ACCESSES | SHARED}
+        if accesses and all(map(self.is_unreached, accesses)):
             return 0
         branch = blocks[fork].code[-1]
         votes = Counter(parting(branch.lines, one.lines) for one in witnesses(blocks, arm))
