@@ -30,6 +30,14 @@ def _own_schedule(request):
         emulation.configure(zlib.crc32(request.node.nodeid.encode()))
 
 
+@pytest.fixture(params=["one-pass", "two-pass"])
+def each_cuda_scan(request, monkeypatch):
+    """Each way in which the CUDA kernels can scan a long line. On the CPU a test runs once."""
+    if DEVICE != "cuda" and not emulation.PATH and request.param == "two-pass":
+        pytest.skip("the CPU has one way")
+    monkeypatch.setenv("DIMWISE_CUDA_SCAN", request.param)
+
+
 @pytest.fixture
 def set_threads():
     before = torch.get_num_threads()

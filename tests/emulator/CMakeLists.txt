@@ -26,7 +26,6 @@ endif()
 set_source_files_properties(${kernels} library.cpp PROPERTIES COMPILE_OPTIONS "-include;emulator/platform.h")
 
 # Tests and tools compile these themselves. They are here so that clang-tidy reads them.
-add_library(linted OBJECT EXCLUDE_FROM_ALL look_back.cu tracer.cpp)
-set_source_files_properties(look_back.cu PROPERTIES LANGUAGE CXX)
+add_library(linted OBJECT EXCLUDE_FROM_ALL look_back.cpp tracer.cpp)
 target_include_directories(linted PRIVATE ..)
-target_compile_definitions(linted PRIVATE DIMWISE_TARGET=emulated)
+target_compile_definitions(linted PRIVATE DIMWISE_TARGET=emulated DIMWISE_GPU)

@@ -33,13 +33,27 @@ def scheduler_for(tmp_path_factory):
 
 
 @pytest.fixture
+def planted(tmp_path):
+    """A copy of csrc, with one change to a file of csrc/cuda."""
+
+    def plant(file, right, wrong):
+        csrc = shutil.copytree(CSRC, tmp_path / "csrc")
+        source = (csrc / "cuda" / file).read_text()
+        assert source.count(right) == 1
+        (csrc / "cuda" / file).write_text(source.replace(right, wrong))
+        return csrc
+
+    return plant
+
+
+@pytest.fixture
 def emulate(scheduler_for, tmp_path):
     """Builds a program of kernels with the emulator, and runs it."""
 
     def run(source, build, csrc=CSRC):
         program = tmp_path / "program"
-        flags = [*BUILDS[build][0], *FUSED, f"-I{csrc}", "-DDIMWISE_TARGET=emulated"]
-        sources = [scheduler_for(build), csrc / "core/plan.cpp", "-xc++", source]
+        flags = [*BUILDS[build][0], *FUSED, f"-I{csrc}", "-DDIMWISE_TARGET=emulated", "-DDIMWISE_GPU"]
+        sources = [scheduler_for(build), csrc / "core/plan.cpp", source]
         subprocess.run([*COMPILER, *flags, *sources, "-o", program], check=True)
         # Older sanitizers cannot cope with all of a newer kernel's address randomisation.
         fixed_addresses = ["setarch", platform.machine(), "-R"] if shutil.which("setarch") else []

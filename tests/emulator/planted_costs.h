@@ -1,9 +1,13 @@
 // Small kernels whose costs can be worked out on paper, to test tools/cuda_budget with.
 #pragma once
 
-#include "cuda/access.h"
+#include "cuda/platform.h"
 
 namespace dimwise::DIMWISE_TARGET {
+
+struct alignas(16) Pack {
+  float at[4];
+};
 
 // Each thread adds up `packs` packs of its block's tile, and writes its total.
 struct SumJob {
@@ -23,13 +27,14 @@ __device__ __forceinline__ float stirred(float x, int rounds) {
 }
 
 template <bool Coalesced, int InFlight>
-DIMWISE_KERNEL sum_tiles(const __grid_constant__ SumJob job) {
-  const auto* tile = reinterpret_cast<const Pack<float>*>(job.x);
+DIMWISE_KERNEL(1)
+sum_tiles(const __grid_constant__ SumJob job) {
+  const auto* tile = reinterpret_cast<const Pack*>(job.x);
   tile += int64_t{blockIdx.x} * blockDim.x * job.packs;
   float total = 0;
   DIMWISE_NO_UNROLL
   for (int first = 0; first < job.packs; first += InFlight) {
-    Pack<float> packs[InFlight];
+    Pack packs[InFlight];
     DIMWISE_UNROLL
     for (int u = 0; u < InFlight; ++u) {
       const int i = first + u;
@@ -46,7 +51,8 @@ DIMWISE_KERNEL sum_tiles(const __grid_constant__ SumJob job) {
 }
 
 // The compiler unrolls this loop as it likes.
-DIMWISE_KERNEL sum_in_float64(const __grid_constant__ SumJob job) {
+DIMWISE_KERNEL(1)
+sum_in_float64(const __grid_constant__ SumJob job) {
   const float* tile = job.x + int64_t{blockIdx.x} * blockDim.x * job.packs * 4;
   double total = 0;
   for (int i = 0; i < job.packs * 4; ++i) total += tile[i * blockDim.x + threadIdx.x];

@@ -45,7 +45,7 @@ def audit(tmp_path_factory):
         totals = x + sizes[0]
         fields = struct.pack("PPiii0P", x, totals, PACKS, float64_rounds, float32_rounds)
         job = ctypes.create_string_buffer(fields)
-        launches = (Launch(symbol, BLOCKS, THREADS, ctypes.addressof(job)) for symbol in symbols)
+        launches = (Launch(symbol, BLOCKS, THREADS, 0, ctypes.addressof(job)) for symbol in symbols)
         traces = [auditor.tracer.run(launch, 3) for launch in launches]
         return auditor.figures(traces, [range(x, totals), range(totals, totals + sizes[1])])
 

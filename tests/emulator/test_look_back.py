@@ -1,59 +1,67 @@
-"""Blocks that wait for each other: a right scan survives every schedule, and a wrong one fails."""
+"""The one-pass scan gives the same bits under every schedule, and a flaw in it would be seen."""
 
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
-SOURCE = Path(__file__).with_name("look_back.cu")
+PROGRAM = Path(__file__).with_name("look_back.cpp")
 
 
 @pytest.mark.parametrize("build", ["plain", "tsan"])
-def test_right_scan_passes(build, emulate):
-    done = emulate(SOURCE, build)
+def test_every_schedule_gives_the_same_bits(build, emulate):
+    done = emulate(PROGRAM, build)
     assert (done.returncode, done.stdout) == (0, "all agree\n"), done.stderr
 
 
-WRITE, RELEASE = "tile.totals[what] = total;", "store_release(&tile.published, what);"
-ACQUIRE = "load_acquire(&tiles[tile].published)"
-
 DEFECTS = {
     "the tile's number is blockIdx": (
-        "fetch_add_relaxed(job.tickets, 1)",
+        "scan/look_back.h",
+        "fetch_add_relaxed(tickets, 1)",
         "blockIdx.x",
         "plain",
         "deadlock: every resident block spins",
     ),
     "a spin that is not atomic": (
-        ACQUIRE,
-        "tiles[tile].published",
+        "scan/look_back.h",
+        "load_relaxed(word(box, w, slice))",
+        "*word(box, w, slice)",
         "plain",
         "deadlock: a thread loops without an atomic load",
     ),
-    "no wait": ("while (found == kNothing)", "while (false)", "plain", "wrong result"),
-    "the flag before the data": (f"{WRITE}\n  {RELEASE}", RELEASE + WRITE, "plain", "wrong result"),
-    "no release": ("store_release", "store_relaxed", "tsan", "data race"),
-    "no acquire": ("load_acquire", "load_relaxed", "tsan", "data race"),
+    "a wait for the first word alone": (
+        "scan/look_back.h",
+        "is_whole &= found",
+        "is_whole &= w > 0 || found",
+        "plain",
+        "wrong result",
+    ),
+    "a post that is not atomic": (
+        "scan/look_back.h",
+        "store_relaxed(word(box, w, slice), ",
+        "simt::note_progress(), *word(box, w, slice) = (",
+        "tsan",
+        "data race",
+    ),
+    "mailboxes that keep the last call's states": (
+        "scan/engine.h",
+        "clear(memory, bytes, stream)",
+        "clear(memory, kTicketBytes, stream)",
+        "plain",
+        "wrong result",
+    ),
+    "no barrier between levels": (
+        "scan/look_back.h",
+        "__syncthreads();  // before the next level",
+        "//",
+        "tsan",
+        "data race",
+    ),
 }
 
 
 @pytest.mark.parametrize("defect", DEFECTS)
-def test_planted_defect_is_caught(defect, emulate, tmp_path):
-    right, wrong, build, report = DEFECTS[defect]
-    source, planted = SOURCE.read_text(), tmp_path / SOURCE.name
-    assert source.count(right) == 1
-    planted.write_text(source.replace(right, wrong))
-    done = emulate(planted, build)
+def test_planted_defect_is_caught(defect, emulate, planted):
+    file, right, wrong, build, report = DEFECTS[defect]
+    done = emulate(PROGRAM, build, planted(file, right, wrong))
     assert done.returncode != 0
     assert report in done.stderr
-
-
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-def test_atomics_keep_their_order_and_scope_on_a_card(tmp_path):
-    ptx = tmp_path / "look_back.ptx"
-    flags = ["-std=c++20", "--expt-relaxed-constexpr", "-arch=sm_90", "-DDIMWISE_TARGET=cuda"]
-    csrc = SOURCE.parents[2] / "csrc"
-    subprocess.run(["nvcc", *flags, f"-I{csrc}", "-ptx", SOURCE, "-o", ptx], check=True)
-    for instruction in ("ld.acquire.gpu", "st.release.gpu", "atom.add.relaxed.gpu"):
-        assert instruction in ptx.read_text()

@@ -1,12 +1,10 @@
 """The CUDA kernels under ASan, UBSan and TSan, and proof that planted defects are seen."""
 
-import shutil
 from pathlib import Path
 
 import pytest
 
 DRIVER = Path(__file__).with_name("driver.cpp")
-CSRC = DRIVER.parents[2] / "csrc"
 
 
 @pytest.mark.parametrize("build", ["asan", "tsan"])
@@ -26,7 +24,7 @@ DEFECTS = {
     "a barrier that some threads skip": (
         "collectives.h",
         "= total;\n    __syncthreads();",
-        "= total;\n if (warp) __syncthreads();",
+        "= total;\n if (threadIdx.x >= kWarp) __syncthreads();",
         "plain",
         "deadlock",
     ),
@@ -37,17 +35,24 @@ DEFECTS = {
         "tsan",
         "data race",
     ),
-    "a read past the end": (
-        "access.h",
-        "if (n < count) pack",
-        "if (n <= count) pack",
+    "no wait for a tile's copies": (
+        "memory/tile.h",
+        "wait_for_tiles() {\n  wait_for_copies();",
+        "wait_for_tiles() {",
+        "plain",
+        "wrong result",
+    ),
+    "a pack past the end": (
+        "memory/tile.h",
+        "(bytes - head) & -kPackBytes",
+        "(bytes - head + Size) & -kPackBytes",
         "asan",
         "heap-buffer-overflow",
     ),
     "a misaligned pack": (
-        "access.h",
-        "% alignof(Pack<T, N>) == 0",
-        "!= 0",
+        "memory/tile.h",
+        "min(-row.shared & (kPackBytes - 1), bytes)",
+        "0",
         "asan",
         "misaligned address",
     ),
@@ -55,12 +60,8 @@ DEFECTS = {
 
 
 @pytest.mark.parametrize("defect", DEFECTS)
-def test_planted_defect_is_caught(defect, emulate, tmp_path):
+def test_planted_defect_is_caught(defect, emulate, planted):
     file, right, wrong, build, report = DEFECTS[defect]
-    csrc = shutil.copytree(CSRC, tmp_path / "csrc")
-    source = (csrc / "cuda" / file).read_text()
-    assert source.count(right) == 1
-    (csrc / "cuda" / file).write_text(source.replace(right, wrong))
-    done = emulate(DRIVER, build, csrc)
+    done = emulate(DRIVER, build, planted(file, right, wrong))
     assert done.returncode != 0
     assert report in done.stderr

@@ -5,7 +5,7 @@ import torch
 
 import dimwise as dw
 from op_table import DIFFERENTIABLE, DISTINCT, IN_TORCH, as_out, each_op
-from tensors import DEVICE, as_tuple, assert_identical
+from tensors import DEVICE, as_tuple, assert_identical, random
 
 pytestmark = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
 
@@ -42,6 +42,24 @@ def test_is_captured_in_a_graph(op):
         static.copy_(x)
         graph.replay()
         assert_identical(actual, expected)
+
+
+@pytest.mark.parametrize("shape", [(20_000_003,), (3_000_001, 3), (4001, 5003)], ids=str)
+@pytest.mark.usefixtures("each_cuda_scan")
+def test_a_long_scan_has_the_same_bits_in_every_replay(shape):
+    """Each replay finds the scratch of the last, and shares the card with another stream."""
+    inputs = [random(shape, torch.float64, seed) for seed in range(2)]
+    expected = [dw.cumsum(x, 0) for x in inputs]
+    torch.testing.assert_close(expected[0].cpu(), inputs[0].cpu().cumsum(0))
+    static, graph, other = inputs[0].clone(), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    with torch.cuda.graph(graph):
+        actual = dw.cumsum(static, 0)
+    for replay in range(50):
+        static.copy_(inputs[replay % 2])
+        with torch.cuda.stream(other):
+            dw.cumsum(inputs[0][: shape[0] >> replay % 5], 0)
+        graph.replay()
+        assert torch.equal(actual, expected[replay % 2])
 
 
 @each_op(DIFFERENTIABLE)

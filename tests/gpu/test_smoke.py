@@ -12,7 +12,7 @@ import cpu_kernels
 import dimwise as dw
 import emulation
 from functions import as_function, inexact_results, leaves
-from op_table import DISTINCT, IN_TORCH, each_op, each_op_and_dtype
+from op_table import DISTINCT, IN_TORCH, SCANS, each_op, each_op_and_dtype
 from tensors import DEVICE, as_tuple, assert_identical, misaligned, random, tensor
 
 pytestmark = pytest.mark.skipif(
@@ -61,6 +61,24 @@ def test_forward_in_other_dtypes(op, dtype):
     x = op.input((37, 44), dtype)
     for options in op.calls(x):
         op.check(x, **options)
+
+
+@each_op(SCANS)
+@pytest.mark.usefixtures("each_cuda_scan")
+def test_long_scans(op):
+    for shape in SHAPES[1:3]:
+        x = op.input(shape)
+        for options in op.calls(x):
+            op.check(x, **options)
+
+
+def test_an_unknown_scan_setting_is_named(monkeypatch):
+    monkeypatch.setenv("DIMWISE_CUDA_SCAN", "fastest")
+    x = random(SHAPES[1])
+    out = torch.zeros_like(x)
+    with pytest.raises(ValueError, match="DIMWISE_CUDA_SCAN must be one-pass or two-pass, not fas"):
+        dw.cumsum(x, 0, out=out)
+    assert not out.any()
 
 
 def gradients(op, x, options):

@@ -17,12 +17,17 @@ pytestmark = pytest.mark.skipif(not emulation.PATH, reason="needs the emulator")
 SHAPES = [(70, 9), (5, 2051), (9001,), (2001, 3), (37, 44), (701, 8)]
 
 
-def test_every_path_is_reached():
+def test_every_path_is_reached(monkeypatch):
     for op in (OPS[name] for name in ("var", "cumsum directed", "diff", "gradient")):
         for shape in SHAPES:
             for x in (op.input(shape), misaligned(op.input(shape)), op.input(shape, torch.int8)):
                 for options in op.calls(x):
                     op.check(x, **options)
+    OPS["var"].check(random((40, 3, 50)), dim=(0, 2))
+    for setting in ("one-pass", "two-pass"):
+        monkeypatch.setenv("DIMWISE_CUDA_SCAN", setting)
+        for shape in ((3, 2051), (1, 2051)):
+            OPS["cumsum"].check(random(shape), dim=1)
     for function in (dimwise.var, dimwise.cumsum):
         in_parts(function, random((9, 5)), 0)
     sources = (Path(__file__).parents[2] / "csrc").rglob("*.h")

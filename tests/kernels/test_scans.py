@@ -41,6 +41,7 @@ def test_cumsum_error_does_not_grow(shape, dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.usefixtures("each_cuda_scan")
 def test_cumsum_of_non_negative_input_never_decreases(shape, dtype):
     if dtype == torch.float64 and DEVICE != "cpu":
         pytest.skip("not promised on CUDA")
@@ -50,6 +51,7 @@ def test_cumsum_of_non_negative_input_never_decreases(shape, dtype):
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.usefixtures("each_cuda_scan")
 def test_cumsum_keeps_its_order_on_a_rounding_tie(shape):
     """The sum waits on a float32 tie, where the order of float64 additions decides the rounding."""
     for seed in range(4):

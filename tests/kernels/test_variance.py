@@ -65,6 +65,17 @@ def test_float64_at_the_ends_of_its_range(shape, scale):
     check(x)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("scale", [1e-39, 1e-30, 1e-22, 1e-12, 1e18, 1e25, 5e37])
+@pytest.mark.parametrize("shape", SHAPES[1:], ids=str)
+def test_squares_that_leave_float32_s_range(shape, scale, dtype):
+    x = (random(shape, torch.float64) * scale).to(dtype)
+    check(x)
+    check(x.abs())
+    x[: shape[0] // 2] = 0
+    check(x)
+
+
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_float64_that_grows_through_every_scale(shape):
     scales = torch.logspace(-300, 300, shape[0], dtype=torch.float64)[:, None]
