@@ -67,12 +67,12 @@ test-matrix:
 	  PATH="$$PWD/$$venv/bin:$$PATH" OMP_WAIT_POLICY=passive pytest -q -n $(JOBS); \
 	done
 
-# These two use $(PYTHON) as it is. ARGS can name stages, or be --dry-run.
+# It uses $(PYTHON) as it is. ARGS can name stages, or be --dry-run.
 gpu-check:
 	$(PYTHON) tools/gpu_check.py --results build/gpu-check --minutes inf $(ARGS)
 
-gpu-tune:
-	$(PYTHON) benchmarks/gpu_tuner.py '$(CASES)'
+gpu-tune: build
+	$(BIN)/python benchmarks/gpu_tuner.py '$(CASES)'
 
 peers: $(VENV)/installed
 	$(BIN)/pip install --quiet bottleneck jax numbagg scipy

@@ -16,9 +16,9 @@ from gpu_peers import (
     compiled_function,
     cub_function,
     fill_compile_cache,
-    in_two_passes,
     inexact,
     with_backward,
+    with_scan_setting,
     working,
 )
 from gpu_timing import cold_copies, device_seconds, in_rotation, queued_seconds, round_trip_seconds
@@ -73,9 +73,12 @@ def forward(case: Case, options: argparse.Namespace) -> Row:
         peers["compile"] = working("torch.compile", case, partial(compiled_function, case, x), x)
     if options.cub:
         for name, prefix in CUB_PEERS.items():
-            peers[name] = working(name, case, partial(cub_function, options.cub, prefix, case, x), x)
+            peers[name] = working(
+                name, case, partial(cub_function, options.cub, prefix, case, x), x
+            )
     if not options.compile:
-        peers["two-pass"] = in_two_passes(ours) if "cum" in case.op else None
+        for setting in ("one-pass", "two-pass"):
+            peers[setting] = with_scan_setting(setting, ours) if "cum" in case.op else None
     least_bytes = x.nbytes + sum(result.nbytes for result in as_tuple(ours(x)))
     times = race_on(x, {"dimwise": ours} | peers)
 

@@ -1,4 +1,4 @@
-"""The GPU benchmark's peers that need setting up: CUB, torch.compile and the two-pass scan."""
+"""The GPU benchmark's peers that need setting up: CUB, torch.compile and each way to scan."""
 
 import contextlib
 import ctypes
@@ -56,11 +56,11 @@ def cub_function(library: str, prefix: str, case: Case, like: Tensor) -> Functio
     return call
 
 
-def in_two_passes(scan: Function) -> Function:
+def with_scan_setting(setting: str, scan: Function) -> Function:
     def call(x: Tensor) -> Any:
-        os.putenv("DIMWISE_CUDA_SCAN", "two-pass")
+        os.putenv("DIMWISE_CUDA_SCAN", setting)
         results = scan(x)
-        os.unsetenv("DIMWISE_CUDA_SCAN")
+        os.putenv("DIMWISE_CUDA_SCAN", os.environ.get("DIMWISE_CUDA_SCAN", ""))
         return results
 
     return call

@@ -8,6 +8,9 @@ import emulation
 import serving
 from tensors import DEVICE
 
+TESTS_CUDA = DEVICE == "cuda" or bool(emulation.PATH)
+CUDA_SCANS = ("one-pass", "two-pass")
+
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="run the tests marked slow, and no others")
@@ -25,16 +28,17 @@ def pytest_report_header():
 
 
 @pytest.fixture(autouse=True)
-def _own_schedule(request):
+def _own_schedule(request, monkeypatch):
+    seed = zlib.crc32(request.node.nodeid.encode())
+    if TESTS_CUDA:
+        monkeypatch.setenv("DIMWISE_CUDA_SCAN", CUDA_SCANS[seed % 2])
     if emulation.PATH:
-        emulation.configure(zlib.crc32(request.node.nodeid.encode()))
+        emulation.configure(seed)
 
 
-@pytest.fixture(params=["one-pass", "two-pass"])
+@pytest.fixture(params=CUDA_SCANS if TESTS_CUDA else CUDA_SCANS[:1])
 def each_cuda_scan(request, monkeypatch):
-    """Each way in which the CUDA kernels can scan a long line. On the CPU a test runs once."""
-    if DEVICE != "cuda" and not emulation.PATH and request.param == "two-pass":
-        pytest.skip("the CPU has one way")
+    """Each way in which the CUDA kernels can scan a long line. Other tests get one or the other."""
     monkeypatch.setenv("DIMWISE_CUDA_SCAN", request.param)
 
 

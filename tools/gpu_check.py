@@ -148,7 +148,9 @@ def timing_stages(options: Options) -> dict[str, Stage]:
     return {
         "bench": Stage(eager, limit(300), needs=("build",)),
         "bench-compile": Stage(compiled, limit(540), needs=("build",)),
-        "tune": Stage({"sweep": tuner}, limit(300), needs=("build", *["emulator"] * options.dry_run)),
+        "tune": Stage(
+            {"sweep": tuner}, limit(300), needs=("build", *["emulator"] * options.dry_run)
+        ),
     }
 
 

@@ -35,7 +35,8 @@ concept Stencil =
                    };
     };
 
-// It has no dim: its one tap is the result's own element, and its sides are stacked along the plan's.
+// It has no dim: its one tap is the result's own element, and its sides are stacked along the
+// plan's.
 template <class S>
 concept Pointwise = S::kIsPointwise;
 

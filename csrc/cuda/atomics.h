@@ -1,6 +1,5 @@
-// Atomics on 32-bit and 64-bit integers, for blocks that talk to each other. A thread that acquires
-// a value sees all that was written before its release. A thread that waits must spin on one of
-// these loads.
+// Atomics on 32-bit and 64-bit integers, for blocks that talk to each other. They order no other
+// access. A thread that waits must spin on load_relaxed().
 //
 // They are not in platform.h because <cuda/atomic> adds seconds to each file that includes it.
 #pragma once
@@ -20,16 +19,8 @@ __device__ __forceinline__ T load_relaxed(T* address) {
   return GridAtomic<T>(*address).load(::cuda::memory_order_relaxed);
 }
 template <class T>
-__device__ __forceinline__ T load_acquire(T* address) {
-  return GridAtomic<T>(*address).load(::cuda::memory_order_acquire);
-}
-template <class T>
 __device__ __forceinline__ void store_relaxed(T* address, std::type_identity_t<T> value) {
   GridAtomic<T>(*address).store(value, ::cuda::memory_order_relaxed);
-}
-template <class T>
-__device__ __forceinline__ void store_release(T* address, std::type_identity_t<T> value) {
-  GridAtomic<T>(*address).store(value, ::cuda::memory_order_release);
 }
 template <class T>
 __device__ __forceinline__ T fetch_add_relaxed(T* address, std::type_identity_t<T> value) {

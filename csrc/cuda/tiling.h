@@ -155,7 +155,8 @@ struct Tiling {
   }
   void fill(const Layout& layout, int share, TileAxis axis) {
     next_slice = {};
-    next_slice[axis] = axis == kColumns ? teams.width() : int(tuning().block_threads) >> teams.bits();
+    next_slice[axis] =
+        axis == kColumns ? teams.width() : int(tuning().block_threads) >> teams.bits();
     while (tile[axis] < layout.size(axis) && groups(layout) >= 2 * tuning().enough_blocks) {
       Box larger = tile;
       larger[axis] = int(min(layout.size(axis), int64_t{2} * tile[axis]));
@@ -217,7 +218,8 @@ struct Tiling {
     DIMWISE_NO_UNROLL
     for (int left = turns; left > 0; --left) {
       f(slice);
-      slice = Slice::within(box, slice.column + next_slice[kColumns], slice.line + next_slice[kLines]);
+      slice =
+          Slice::within(box, slice.column + next_slice[kColumns], slice.line + next_slice[kLines]);
     }
   }
 
@@ -226,8 +228,7 @@ struct Tiling {
   Divisor strips_, bundles_, groups_, parts_;
 };
 
-DIMWISE_INLINE Offsets offsets_of(const Layout& layout, const Offsets& corner,
-                                              const Slice& slice) {
+DIMWISE_INLINE Offsets offsets_of(const Layout& layout, const Offsets& corner, const Slice& slice) {
   return moved(moved(corner, layout.axes[kLines], slice.line), layout.axes[kColumns], slice.column);
 }
 __device__ __forceinline__ int64_t number_of(const Layout& layout, const Assignment& mine,

@@ -28,14 +28,14 @@ struct Tuning {
 };
 
 inline constexpr Tuning kTuning{
-    .block_threads = 128,   // sweep: 64 128 256
-    .tile_bytes = 32768,    // sweep: 16384 24576 32768
-    .strip_bytes = 128,     // sweep: 128 256 512
-    .run_bytes = 512,       // sweep: 256 512 1024 2048
+    .block_threads = 128,  // sweep: 64 128 256
+    .tile_bytes = 32768,   // sweep: 16384 24576 32768
+    .strip_bytes = 128,    // sweep: 128 256 512
+    .run_bytes = 512,      // sweep: 256 512 1024 2048
     .enough_blocks = 768,  // sweep: 384 768 1536 3072
-    .reduce_share = 256,    // sweep: 64 128 256 512
+    .reduce_share = 256,   // sweep: 64 128 256 512
     .enough_lines = 768,   // sweep: 256 512 768 4096
-    .enough_chains = 128,   // sweep: 64 128 256
+    .enough_chains = 128,  // sweep: 64 128 256
 };
 
 // Only the tuner and the tests change it, from outside the library.

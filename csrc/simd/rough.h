@@ -7,10 +7,10 @@
 namespace dimwise::DIMWISE_TARGET {
 
 #ifdef __CUDA_ARCH__
-#define DIMWISE_ROUGH(name, instruction, exact)                           \
-  DIMWISE_INLINE float name(float x) {                                    \
-    asm(#instruction ".approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));       \
-    return x;                                                             \
+#define DIMWISE_ROUGH(name, instruction, exact)                     \
+  DIMWISE_INLINE float name(float x) {                              \
+    asm(#instruction ".approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x)); \
+    return x;                                                       \
   }
 #else
 #define DIMWISE_ROUGH(name, instruction, exact) \

@@ -9,35 +9,18 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-template <std::memory_order Order, class T>
-T load_in_turn(T* address) {
-  simt::yield();
-  return std::atomic_ref(*address).load(Order);
-}
-template <std::memory_order Order, class T>
-void store_in_turn(T* address, T value) {
-  simt::yield();
-  const std::atomic_ref atomic(*address);
-  if (atomic.load(std::memory_order_relaxed) != value) simt::note_progress();
-  atomic.store(value, Order);
-  simt::yield();  // so that others may see it before the thread's next write
-}
-
 template <class T>
 T load_relaxed(T* address) {
-  return load_in_turn<std::memory_order_relaxed>(address);
-}
-template <class T>
-T load_acquire(T* address) {
-  return load_in_turn<std::memory_order_acquire>(address);
+  simt::yield();
+  return std::atomic_ref(*address).load(std::memory_order_relaxed);
 }
 template <class T>
 void store_relaxed(T* address, std::type_identity_t<T> value) {
-  store_in_turn<std::memory_order_relaxed>(address, value);
-}
-template <class T>
-void store_release(T* address, std::type_identity_t<T> value) {
-  store_in_turn<std::memory_order_release>(address, value);
+  simt::yield();
+  const std::atomic_ref atomic(*address);
+  if (atomic.load(std::memory_order_relaxed) != value) simt::note_progress();
+  atomic.store(value, std::memory_order_relaxed);
+  simt::yield();  // so that others may see it before the thread's next write
 }
 template <class T>
 T fetch_add_relaxed(T* address, std::type_identity_t<T> value) {

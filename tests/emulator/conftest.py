@@ -52,7 +52,13 @@ def emulate(scheduler_for, tmp_path):
 
     def run(source, build, csrc=CSRC):
         program = tmp_path / "program"
-        flags = [*BUILDS[build][0], *FUSED, f"-I{csrc}", "-DDIMWISE_TARGET=emulated", "-DDIMWISE_GPU"]
+        flags = [
+            *BUILDS[build][0],
+            *FUSED,
+            f"-I{csrc}",
+            "-DDIMWISE_TARGET=emulated",
+            "-DDIMWISE_GPU",
+        ]
         sources = [scheduler_for(build), csrc / "core/plan.cpp", source]
         subprocess.run([*COMPILER, *flags, *sources, "-o", program], check=True)
         # Older sanitizers cannot cope with all of a newer kernel's address randomisation.

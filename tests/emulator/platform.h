@@ -22,7 +22,6 @@
 #define blockDim simt::position.block_size
 #define gridDim simt::position.grid_size
 #define __syncthreads simt::sync_block
-#define __syncwarp simt::sync_warp
 // NOLINTEND(bugprone-reserved-identifier)
 
 #define DIMWISE_KERNEL(resident) void
@@ -68,15 +67,20 @@ T shuffle(const T& value, int lane) {
 }
 
 // If set, it gets each launch in place of the emulator.
-using Diversion = void (*)(const void* kernel, unsigned blocks, unsigned threads, unsigned shared_bytes, const void* job);
+using Diversion = void (*)(const void* kernel, unsigned blocks, unsigned threads,
+                           unsigned shared_bytes, const void* job);
 inline Diversion diversion;
 
 template <class Job>
-void launch(void (*kernel)(Job), int64_t blocks, int shared_bytes, const Job& job, void* /*stream*/) {
+void launch(void (*kernel)(Job), int64_t blocks, int shared_bytes, const Job& job,
+            void* /*stream*/) {
   static_assert(sizeof(Job) <= 4096, "CUDA's limit on a kernel's parameters");
-  if (shared_bytes > kMostSharedBytes) throw std::runtime_error("more shared memory than a launch may have");
+  if (shared_bytes > kMostSharedBytes)
+    throw std::runtime_error("more shared memory than a launch may have");
   const auto threads = unsigned(tuning().block_threads);
-  if (diversion) return diversion(reinterpret_cast<void*>(kernel), unsigned(blocks), threads, shared_bytes, &job);
+  if (diversion)
+    return diversion(reinterpret_cast<void*>(kernel), unsigned(blocks), threads, shared_bytes,
+                     &job);
   simt::launch({unsigned(blocks), threads, unsigned(shared_bytes)}, [&] { kernel(job); });
 }
 

@@ -48,7 +48,6 @@ struct Warp {
   uint64_t progress_seen;
   unsigned turns_since;
   volatile uint32_t passed[2][kLanes][kShuffleWords];
-  char clock[2];
 };
 
 struct DelayedWrite {
@@ -264,13 +263,6 @@ void sync_block() {
   SIMT_WITH_TSAN(__tsan_acquire(clock));
 }
 
-void sync_warp() {
-  [[maybe_unused]] char* const clock = &own_warp().clock[own_warp().meetings % 2];
-  SIMT_WITH_TSAN(__tsan_release(clock));
-  meet_warp(0);
-  SIMT_WITH_TSAN(__tsan_acquire(clock));
-}
-
 void shuffle(uint32_t* words, size_t count, int lane) {
   if (count > kShuffleWords || unsigned(lane) >= kLanes) std::abort();
   auto& passed = own_warp().passed[own_warp().meetings % 2];
@@ -283,7 +275,8 @@ char* shared_memory() { return block->shared; }
 
 void delay_write(void* address, size_t bytes) {
   SIMT_WITH_TSAN(AnnotateIgnoreWritesBegin("", 0));
-  DelayedWrite& write = block->delayed[position.thread.x].emplace_back(DelayedWrite{address, bytes, {}});
+  DelayedWrite& write =
+      block->delayed[position.thread.x].emplace_back(DelayedWrite{address, bytes, {}});
   std::memcpy(write.data, address, bytes);
   std::memset(address, 0xff, bytes);
   SIMT_WITH_TSAN(AnnotateIgnoreWritesEnd("", 0));

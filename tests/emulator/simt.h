@@ -52,7 +52,6 @@ void yield();
 void note_progress();
 
 void sync_block();
-void sync_warp();
 // Replaces `words` with those that `lane` passes.
 void shuffle(uint32_t* words, size_t count, int lane);
 // The block's own. It starts as all ones, which is NaN in every float type.

@@ -71,8 +71,8 @@ void record(const void* hook, const char* address, size_t bytes, bool is_store) 
 
 }  // namespace
 
-Trace trace(Runner runner, const void* job, unsigned blocks, unsigned threads, unsigned shared_bytes,
-            const unsigned* sample, unsigned sample_size) {
+Trace trace(Runner runner, const void* job, unsigned blocks, unsigned threads,
+            unsigned shared_bytes, const unsigned* sample, unsigned sample_size) {
   first_thread_of.resize(blocks);
   for (unsigned i = 0; i < sample_size; ++i) first_thread_of[sample[i]] = i * threads;
   stacks.assign(size_t{sample_size} * threads, {});

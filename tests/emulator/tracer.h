@@ -40,7 +40,8 @@ void run(const void* job) {
 }
 
 extern "C" [[gnu::visibility("default")]] Trace trace(Runner runner, const void* job,
-                                                      unsigned blocks, unsigned threads, unsigned shared_bytes,
-                                                      const unsigned* sample, unsigned sample_size);
+                                                      unsigned blocks, unsigned threads,
+                                                      unsigned shared_bytes, const unsigned* sample,
+                                                      unsigned sample_size);
 
 }  // namespace simt

@@ -1,6 +1,7 @@
 """Reports the budgets of each case of the GPU benchmark, and fails if one that was met is lost."""
 
 import argparse
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -64,6 +65,7 @@ def main() -> int:
     cases = [case for table in TABLES for case in load_cases(options.pattern, table)]
     if not cases:
         parser.error(f"no case matches {options.pattern!r}")
+    os.environ.setdefault("DIMWISE_CUDA_SCAN", "one-pass")
     with tempfile.TemporaryDirectory() as folder:
         auditor = Auditor(product_includes(), symbols_for(cases, options.emulator), Path(folder))
 

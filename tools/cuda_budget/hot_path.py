@@ -124,7 +124,9 @@ def hot_path(kernel: Kernel, trace: Trace) -> Path:
     least = most = 0.0
     for code, runs in path:
         accesses = [instruction for instruction in code if instruction.name in ACCESSES]
-        certain = (one for one in accesses if one.name in {"LDG", "STG", COPY} and not one.is_guarded)
+        certain = (
+            one for one in accesses if one.name in {"LDG", "STG", COPY} and not one.is_guarded
+        )
         least += runs.sum() * sum(one.width for one in certain)
         most += runs.sum() * sum(one.width for one in accesses)
     traced = trace.accesses["bytes"].sum()

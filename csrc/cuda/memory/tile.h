@@ -10,8 +10,8 @@ namespace dimwise::DIMWISE_TARGET {
 // What one access moves.
 template <size_t Bytes>
 struct alignas(Bytes) Word {
-  using Piece = std::conditional_t<Bytes == 1, uint8_t,
-                                   std::conditional_t<Bytes == 2, uint16_t, uint32_t>>;
+  using Piece =
+      std::conditional_t<Bytes == 1, uint8_t, std::conditional_t<Bytes == 2, uint16_t, uint32_t>>;
   Piece pieces[Bytes / sizeof(Piece)];
 };
 
@@ -68,8 +68,9 @@ class Mover {
   // Calls f(twin) for each element, `Batch` at a time.
   template <int Batch, class F>
   __device__ __forceinline__ void for_elements(const F& f) const {
-    for_sheets([&](const Twin& row) { 
-sweep<Batch>(row + transfer_.step[Transfer::kRun] * lane_, run_, transfer_.by_element, f); });
+    for_sheets([&](const Twin& row) {
+      sweep<Batch>(row + transfer_.step[Transfer::kRun] * lane_, run_, transfer_.by_element, f);
+    });
   }
 
   template <int Size, class Way>
@@ -83,8 +84,8 @@ sweep<Batch>(row + transfer_.step[Transfer::kRun] * lane_, run_, transfer_.by_el
       DIMWISE_PATH("move packs");
       const int bytes = run_ * Size, head = min(-row.shared & (kPackBytes - 1), bytes);
       const int packed = (bytes - head) & -kPackBytes;
-      sweep<4>(row + (head + lane_ * kPackBytes), int(unsigned(packed) / kPackBytes), transfer_.by_pack,
-               [&](const Twin& at) { way.template move<kPackBytes>(at); });
+      sweep<4>(row + (head + lane_ * kPackBytes), int(unsigned(packed) / kPackBytes),
+               transfer_.by_pack, [&](const Twin& at) { way.template move<kPackBytes>(at); });
       DIMWISE_NO_UNROLL
       for (int loose = lane_ * Size; loose < bytes - packed; loose += Size << transfer_.lane_bits) {
         DIMWISE_PATH("move the ends of runs");
@@ -146,7 +147,7 @@ __device__ __attribute__((noinline)) void fetch_converted(Operand operand, const
   const auto fetch = [&]<size_t Bytes>() {
     if constexpr (Bytes <= sizeof(T)) {
       if (staging.transfer.stored_bytes != int{Bytes}) return;
-      mover.for_elements<Bytes < 4 ? 4 : 1>([](const Twin& at) { Fetch{}.move<Bytes>(at); });
+      mover.for_elements < Bytes<4 ? 4 : 1>([](const Twin& at) { Fetch{}.move<Bytes>(at); });
     }
   };
   [&]<size_t... Log>(std::index_sequence<Log...>) {

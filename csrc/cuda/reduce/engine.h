@@ -45,16 +45,17 @@ struct ReduceJob {
 
   // Of `count` steps that are `apart` from each other. The first is at `position`.
   __device__ __forceinline__ void add(State& state, const Strand<Element>& x,
-                                      const Strand<Weight>& w, int count, int64_t position, int apart) const {
+                                      const Strand<Weight>& w, int count, int64_t position,
+                                      int apart) const {
     const auto weight = [w](int i) {
       if constexpr (Weighted<A>) return convert<Lane>(w[i]);
     };
     const Positions positions{first_position + position,
                               apart * layout.axes[kSteps].stride[kSecondInput]};
-    add_block(accumulator, state,
-              block_of(
-                  count, [x](int i) { return convert<Lane>(x[i]); }, weight, NoPrefetch{},
-                  positions));
+    add_block(
+        accumulator, state,
+        block_of(
+            count, [x](int i) { return convert<Lane>(x[i]); }, weight, NoPrefetch{}, positions));
   }
 
   // Out of line, since it runs once for a long slice and the kernels can share it.
@@ -68,21 +69,22 @@ struct ReduceJob {
 
   template <int K>
   __device__ __forceinline__ void write_output(const State& state, const Offsets& at) const {
-      const Operand& to = layout.operands[output_slot(K)];
-      if (!to.data) return;
-      auto value = accumulator.template finish<K, Lane>(state);
-      if constexpr (K == 0 && HasSliceInput<A>) {
-        if (const Operand& given = layout.operands[kExtraInput]; given.data)
-          value = accumulator.template finish<K, Lane>(
-              state, read_element<typename A::SliceInput>(given, at[kExtraInput]));
-      }
-      write_element<Stored<K>>(to, at[output_slot(K)], convert<OutputOf<A, K>>(value));
+    const Operand& to = layout.operands[output_slot(K)];
+    if (!to.data) return;
+    auto value = accumulator.template finish<K, Lane>(state);
+    if constexpr (K == 0 && HasSliceInput<A>) {
+      if (const Operand& given = layout.operands[kExtraInput]; given.data)
+        value = accumulator.template finish<K, Lane>(
+            state, read_element<typename A::SliceInput>(given, at[kExtraInput]));
+    }
+    write_element<Stored<K>>(to, at[output_slot(K)], convert<OutputOf<A, K>>(value));
   }
 
   void plan_solo() {
     turn = offsets_of(layout, {}, {tiling.next_slice[kColumns], tiling.next_slice[kLines], true});
     const auto is_plain = [&]<int K>(bool as_usual) {
-      return is_native(layout.operands[output_slot(K)], as_usual ? dtype_of<Stored<K>> : dtype_of<OutputOf<A, K>>);
+      return is_native(layout.operands[output_slot(K)],
+                       as_usual ? dtype_of<Stored<K>> : dtype_of<OutputOf<A, K>>);
     };
     bool is_usual = true, is_unconverted = true;
     for_outputs<A>([&]<int K>() {
@@ -215,7 +217,15 @@ void reduce(const A& accumulator, const Plan& plan, Context& context) {
   Axes runs = plan.along;
   Axis steps = runs.take(0);
   if (runs.count() == 0) steps.size = 0, runs = {};
-  Job job{accumulator, plan.phase, plan.first_position, {}, {}, {}, nullptr, {}, plan.kept.count(),
+  Job job{accumulator,
+          plan.phase,
+          plan.first_position,
+          {},
+          {},
+          {},
+          nullptr,
+          {},
+          plan.kept.count(),
           Layout(plan, steps, plan.kept, plan.kept.faster_than(steps, kInput))};
   job.layout.add_reduced(runs);
   const auto merge = [&] {

@@ -30,12 +30,14 @@ struct ReduceTiling : Tiling {
       const bool is_scattered = has_more && taken * teams.width() * bytes < tuned.run_bytes;
       const bool can_afford = has_more && length / deeper >= tuned.reduce_share;
       const bool is_sparse = groups(layout) < tuned.enough_blocks && steps >= kLeastShare * deeper;
-      if (!is_scattered && !can_afford && !is_sparse && !(has_more && has_idle_teams(layout))) break;
+      if (!is_scattered && !can_afford && !is_sparse && !(has_more && has_idle_teams(layout)))
+        break;
       deepen(layout);
     }
 
     run_tiles = max(ceil_div(steps, int64_t{teams.depth()} * share), int64_t{1});
-    const int64_t even = round_up(ceil_div(steps, run_tiles), teams.depth() * min(share, kBatch + 0));
+    const int64_t even =
+        round_up(ceil_div(steps, run_tiles), teams.depth() * min(share, kBatch + 0));
     tile[kSteps] = int(std::min({even, steps, int64_t{teams.depth()} * share}));
     if (steps > 0) run_tiles = count_of(layout, kSteps);
     slice_tiles = run_tiles * runs;

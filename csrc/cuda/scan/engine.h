@@ -46,8 +46,8 @@ struct ScanJob {
                                                bool after) const {
     DIMWISE_PATH("resume from a saved state");
     const int64_t at = offsets_of(layout, mine.corner, slice)[kCarry];
-    return load_state(accumulator,
-                      words_at(layout.operands[kCarry], at + (after ? saved_words(accumulator) : 0)));
+    return load_state(accumulator, words_at(layout.operands[kCarry],
+                                            at + (after ? saved_words(accumulator) : 0)));
   }
 
   // As far as it is known before any look back.
@@ -70,8 +70,9 @@ struct ScanJob {
                                                const Assignment& mine, const Slice& slice) const {
     Prefixes<State> own = scan_team(accumulator, stretch.total(accumulator), carry, tiling.teams);
     if (look_back.tickets) {
-      const Prefixes<State> tile = look_back.prefixes(
-          accumulator, carry, mine.part, number_of(layout, mine, slice), slice.exists, tiling.teams);
+      const Prefixes<State> tile =
+          look_back.prefixes(accumulator, carry, mine.part, number_of(layout, mine, slice),
+                             slice.exists, tiling.teams);
       own = {merged(accumulator, tile.before, own.before),
              merged(accumulator, tile.before, own.after)};
       carry = tile.after;
@@ -206,9 +207,24 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
   const Axis& steps = plan.along[0];
   // Where the input and the result run different ways, a tile of columns suits both.
   int columns = plan.kept.faster_than(steps, kInput);
-  if (columns < 0 && plan.phase != Phase::Summarise) columns = plan.kept.faster_than(steps, kResult);
-  Job job{accumulator, options, plan.phase, false, true, {}, {}, {}, {}, {}, {}, {}, nullptr, {},
-          plan.kept.count(), Layout(plan, steps, plan.kept, columns)};
+  if (columns < 0 && plan.phase != Phase::Summarise)
+    columns = plan.kept.faster_than(steps, kResult);
+  Job job{accumulator,
+          options,
+          plan.phase,
+          false,
+          true,
+          {},
+          {},
+          {},
+          {},
+          {},
+          {},
+          {},
+          nullptr,
+          {},
+          plan.kept.count(),
+          Layout(plan, steps, plan.kept, columns)};
   void* const stream = context.stream();
   const auto fold = [&] {
     launch(scan_totals<A>, job.folders.blocks_for(job.slices),
@@ -232,7 +248,8 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
     const int64_t bytes = kTicketBytes + tiling.look_back.boxes() * job.slices * kBoxBytes;
     char* const memory = static_cast<char*>(context.scratch(bytes));
     clear(memory, bytes, stream);  // in the stream, so also each time that a graph is replayed
-    job.look_back = {tiling.look_back, reinterpret_cast<uint32_t*>(memory),
+    job.look_back = {tiling.look_back,
+                     reinterpret_cast<uint32_t*>(memory),
                      {reinterpret_cast<uint64_t*>(memory + kTicketBytes), job.slices}};
   } else if (tiling.parts > 1 || plan.phase == Phase::Summarise) {
     job.only_totals = true;

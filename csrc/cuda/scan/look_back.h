@@ -7,9 +7,9 @@
 //   a tree    where they are few: each digit of the tile's number counts its elder siblings at one
 //             level, and the last tile under a node posts that node's total
 //
-// No node of a tree waits for another of its level, so a wait is never longer than the tree is deep.
-// In both, one tile's `after` is the next one's `before`, bit for bit, and only left folds make
-// them. So sums of non-negative totals never decrease from tile to tile.
+// No node of a tree waits for another of its level, so a wait is never longer than the tree is
+// deep. In both, one tile's `after` is the next one's `before`, bit for bit, and only left folds
+// make them. So sums of non-negative totals never decrease from tile to tile.
 #pragma once
 
 #include "core/accumulator.h"

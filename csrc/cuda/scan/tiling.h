@@ -12,7 +12,7 @@ namespace dimwise::DIMWISE_TARGET {
 // Whether a line that is cut into parts may be read only once, by blocks that wait for each other.
 inline bool prefers_one_pass() {
   const char* const setting = std::getenv("DIMWISE_CUDA_SCAN");
-  const std::string_view chosen = setting && *setting ? setting : "one-pass";
+  const std::string_view chosen = setting && *setting ? setting : "two-pass";
   if (chosen != "one-pass" && chosen != "two-pass") {
     throw std::invalid_argument("dimwise: DIMWISE_CUDA_SCAN must be one-pass or two-pass, not " +
                                 std::string(chosen));
@@ -77,9 +77,9 @@ struct ScanTiling : Tiling {
     while (can_deepen()) {
       const bool has_more = int64_t{teams.depth()} * share < steps;
       const bool is_sparse = groups(layout) < tuning().enough_lines;
-      const bool is_wanted =
-          has_more ? teams.width() < kWarp || has_idle_teams(layout) || is_sparse
-                   : is_sparse && steps >= int64_t{2} * kLeastStretch * teams.depth();
+      const bool is_wanted = has_more
+                                 ? teams.width() < kWarp || has_idle_teams(layout) || is_sparse
+                                 : is_sparse && steps >= int64_t{2} * kLeastStretch * teams.depth();
       if (!is_wanted) break;
       deepen(layout);
     }

@@ -15,8 +15,8 @@ namespace dimwise::DIMWISE_TARGET {
 template <int Count>
 struct Window {
   Staging staging;
-  int64_t lowest = 0;  // from a result's position to its first tap's
-  int reach = 0;       // from there to its last
+  int64_t lowest = 0;     // from a result's position to its first tap's
+  int reach = 0;          // from there to its last
   int bytes_to[Count]{};  // each tap from the first, in the tile
 
   // taps(k) is for the result at `begin`.
@@ -68,8 +68,9 @@ class WindowTile {
     if (tap.slot == slot_ && uint64_t(tap.position - first_) < uint64_t(steps_))
       return tile_.strand(slice, int(tap.position - first_))[0];
     DIMWISE_PATH("stencil: a tap outside the tile");
-    return read_converted<T>(layout.operands[tap.slot],
-                             at.pick(tap.slot) + tap.position * layout.axes[kSteps].stride[tap.slot]);
+    return read_converted<T>(
+        layout.operands[tap.slot],
+        at.pick(tap.slot) + tap.position * layout.axes[kSteps].stride[tap.slot]);
   }
 
  private:
@@ -207,7 +208,8 @@ class StencilBlock {
 template <Stencil S>
 DIMWISE_KERNEL(is_complex<typename S::Lane> ? 2 : kResidentBlocks)
 apply_stencil(const __grid_constant__ StencilJob<S> job) {
-  const Assignment mine = job.tiling.template assignment<PartOrder::Together>(job.layout, blockIdx.x);
+  const Assignment mine =
+      job.tiling.template assignment<PartOrder::Together>(job.layout, blockIdx.x);
   const StencilBlock<S> block(job, mine);
   wait_for_tiles();
   job.tiling.for_slices(mine.box, [&](const Slice& slice) { block.write_interior(slice); });
@@ -237,21 +239,31 @@ void apply(const S& stencil, const Plan& plan, Context& context) {
     while (axis < kept.rank() && kept[axis].stride[kSideInput] != 0) ++axis;
     steps = kept.take(axis);
   }
-  Job job{stencil, {}, 0, 0, {}, {}, plan.along[0].stride[kSideInput],
+  Job job{stencil,
+          {},
+          0,
+          0,
+          {},
+          {},
+          plan.along[0].stride[kSideInput],
           Layout(plan, steps, kept, kept.faster_than(steps, kResult))};
   const bool sides_fill_tiles = Job::kStagesSides && job.layout.size(kColumns) == 1;
-  job.tiling = {job.layout, int64_t(sizeof(typename S::Element) +
-                                    (sides_fill_tiles ? sizeof(typename S::Side) : 0)), S::kTaps - 1};
+  job.tiling = {
+      job.layout,
+      int64_t(sizeof(typename S::Element) + (sides_fill_tiles ? sizeof(typename S::Side) : 0)),
+      S::kTaps - 1};
   find_interior(job);
 
   SharedBytes shared;
   if (job.end > job.begin) {
     const Box& tile = job.tiling.tile;
     job.taps.template plan<typename S::Element>(
-        job.layout, tile, job.begin, job.end, [&](int k) { return stencil.tap(job.begin, k); }, shared);
+        job.layout, tile, job.begin, job.end, [&](int k) { return stencil.tap(job.begin, k); },
+        shared);
     if constexpr (Job::kStagesSides) {
       job.sides.template plan<typename S::Side>(
-          job.layout, tile, job.begin, job.end, [&](int k) { return stencil.side(job.begin, k); }, shared);
+          job.layout, tile, job.begin, job.end, [&](int k) { return stencil.side(job.begin, k); },
+          shared);
     }
   }
   launch(apply_stencil<S>, job.tiling.blocks(), shared.used, job, context.stream());

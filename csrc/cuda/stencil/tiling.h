@@ -12,8 +12,9 @@ struct StencilTiling : Tiling {
     // Fewer are not worth another block, even on an empty card.
     constexpr int kLeastShare = 2;
     const int64_t steps = layout.size(kSteps), results = steps * layout.slices();
-    const int share = int(clamp(results / (tuning().enough_blocks * tuning().block_threads),
-                                int64_t{kLeastShare}, int64_t{max(share_of_tile(bytes), kLeastShare + 0)}));
+    const int share =
+        int(clamp(results / (tuning().enough_blocks * tuning().block_threads), int64_t{kLeastShare},
+                  int64_t{max(share_of_tile(bytes), kLeastShare + 0)}));
     // An input that runs across the lines needs many of them in a tile.
     const int64_t across = spacing(layout.axes[kLines], kInput);
     const bool is_crosswise = across < spacing(layout.axes[kColumns], kInput) &&
@@ -28,7 +29,8 @@ struct StencilTiling : Tiling {
       deepen(layout);
     }
     const int64_t longest = int64_t{teams.depth()} * (is_crosswise ? min(share, 4) : share);
-    tile[kSteps] = int(min(steps, round_up(ceil_div(steps, ceil_div(steps, longest)), teams.depth())));
+    tile[kSteps] =
+        int(min(steps, round_up(ceil_div(steps, ceil_div(steps, longest)), teams.depth())));
     parts = count_of(layout, kSteps);
     tile[kSteps] += halo;
     if (is_crosswise) {

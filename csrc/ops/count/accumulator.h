@@ -31,7 +31,8 @@ struct Count {
   DIMWISE_INLINE void add_block(State<V>& state, const Block& block) const {
     using Few = std::conditional_t<kOnGpu, int, Counter<V>>;
     Few zeros(0);
-    block.for_each([&](int /*chain*/, int i) { zeros = zeros + keep_if(is_zero(block(i)), Few(1)); });
+    block.for_each(
+        [&](int /*chain*/, int i) { zeros = zeros + keep_if(is_zero(block(i)), Few(1)); });
     merge(state, {zeros, block.length - zeros});
   }
 

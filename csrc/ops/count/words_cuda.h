@@ -19,7 +19,8 @@ struct CountInWords : Count<uint8_t> {
 inline bool join_bytes(Plan& plan, DType dtype) {
   Operand& input = plan.operands[kInput];
   const bool reads_elements = plan.phase == Phase::Whole || plan.phase == Phase::Summarise;
-  if (!reads_elements || !is_native(input, dtype) || plan.along[0].stride[kInput] != 1) return false;
+  if (!reads_elements || !is_native(input, dtype) || plan.along[0].stride[kInput] != 1)
+    return false;
   Axis& steps = plan.along[0];
   steps.stride.of[kInput] = 8;
   auto spoilers = uintptr_t(input.data) | uintptr_t(steps.size);

@@ -84,16 +84,11 @@ void repeated_diff(const DiffCall& call, const Plan& plan, Context& context) {
   const int64_t block_bytes = 2 * (results + call.order) * lanes * int64_t{sizeof(T)};
   const int64_t blocks =
       clamp(kScratchBytes / block_bytes, int64_t{1}, min(tasks, tuning().enough_blocks));
-  const RepeatedDiffJob<T> job{layout,
-                               JoinedLine(call),
-                               call.order,
-                               call.negated,
-                               results,
-                               lanes,
-                               windows,
-                               strips,
-                               tasks,
-                               static_cast<T*>(context.scratch(blocks * block_bytes))};
+  const RepeatedDiffJob<T> job{layout,     JoinedLine(call),
+                               call.order, call.negated,
+                               results,    lanes,
+                               windows,    strips,
+                               tasks,      static_cast<T*>(context.scratch(blocks * block_bytes))};
   launch(repeat_diff<T>, blocks, 0, job, context.stream());
 }
 

@@ -69,7 +69,8 @@ struct Moments {
       return;
     }
     if (count() >= kLongSlice) move_pivot(mean());
-    const double shift = block.centre - pivot, moved = mul_add(double(length), shift, block.distances);
+    const double shift = block.centre - pivot,
+                 moved = mul_add(double(length), shift, block.distances);
     squares.add(mul_add(shift, block.distances + moved, block.squares));
     distances += moved;
     weight.add(length);

@@ -24,7 +24,8 @@ DIMWISE_INLINE CentredSums centred_sums(const Block& block) {
   // Any element is a centre that costs at most log2(length) bits, which a 16-bit result can spare.
   float centre = element(0);
   if constexpr (std::is_same_v<T, float>) {
-    centre = block.fold(0, block.length, -0.f, element, std::plus{}) * rough_inverse(float(block.length));
+    centre = block.fold(0, block.length, -0.f, element, std::plus{}) *
+             rough_inverse(float(block.length));
   }
 
   NarrowSum distances, squares;
