@@ -21,9 +21,7 @@ class Block:
     arms: list[int]
     loops: list[Loop]  # around it
     sequel: int | None  # the next block that runs if and only if this one does
-    dominated: set[
-        int
-    ]  # those that control can get to only by way of this one, which is among them
+    dominated: set[int]  # this one, and those that control can get to only through it
 
 
 def targets_of(instruction: Instruction) -> list[str]:
