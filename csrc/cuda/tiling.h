@@ -22,8 +22,14 @@ inline int log2_above(int64_t count) {
 inline int block_bits() { return log2_above(tuning().block_threads); }
 
 // The elements of a tile for each thread, if each takes `bytes` of it.
-inline int share_of_tile(size_t bytes) {
-  return int(max(tuning().tile_bytes / tuning().block_threads / int64_t(bytes), int64_t{1}));
+inline int share_of_tile(int64_t bytes, int64_t tile_bytes = tuning().tile_bytes) {
+  return int(max(tile_bytes / tuning().block_threads / bytes, int64_t{1}));
+}
+
+// The same where threads merge nothing, so that a smaller tile costs little, and ends sooner.
+inline int light_share(int64_t bytes) {
+  constexpr int kWorthAPrologue = 16;
+  return max(share_of_tile(bytes, tuning().light_tile_bytes), min(share_of_tile(bytes), kWorthAPrologue + 0));
 }
 
 // Calls f(i) for each i below `count`. A batch has no branch in it, so its loads go out together.
@@ -167,9 +173,9 @@ struct Tiling {
     turns = int(ceil_div(tile[axis], next_slice[axis]));
   }
 
-  // Cuts a group's `tiles` into parts until the card is full, and returns the tiles in a part.
-  int64_t cut(const Layout& layout, int64_t tiles) {
-    const int64_t wanted = clamp(tuning().enough_blocks / groups(layout), int64_t{1}, tiles);
+  // Cuts a group's `tiles` into parts that make up to `blocks`, and returns the tiles in a part.
+  int64_t cut(const Layout& layout, int64_t tiles, int64_t blocks) {
+    const int64_t wanted = clamp(blocks / groups(layout), int64_t{1}, tiles);
     const int64_t per_part = ceil_div(tiles, wanted);
     parts = ceil_div(tiles, per_part);
     return per_part;

@@ -162,8 +162,9 @@ struct Log1pSeries {
 };
 
 DIMWISE_INLINE float narrow_add_log1p(float lead, float x) {
-  if (x < 0.25f) return mul_add(x, horner<Log1pSeries, 0, 9, 1>(x), lead);
-  return mul_add(rough_log2(1 + x), kNarrowLn2, lead);
+  const float near = mul_add(x, horner<Log1pSeries, 0, 9, 1>(x), lead);
+  const float far = mul_add(rough_log2(1 + x), kNarrowLn2, lead);
+  return x < 0.25f ? near : far;
 }
 #endif
 

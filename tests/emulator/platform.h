@@ -39,12 +39,18 @@ bool record_path(const char* name);
 // Small blocks and a small card, so that small inputs reach every path.
 inline constexpr Tuning kSmallTuning{.block_threads = 64,
                                      .tile_bytes = 2048,
-                                     .strip_bytes = 128,
+                                     .light_tile_bytes = 2048,
+                                     .strip_columns = 32,
                                      .run_bytes = 64,
                                      .enough_blocks = 4,
+                                     .row_blocks = 6,
+                                     .column_blocks = 4,
                                      .reduce_share = 16,
+                                     .least_share = 4,
                                      .enough_lines = 4,
-                                     .enough_chains = 3};
+                                     .enough_chains = 3,
+                                     .scan_columns = 32,
+                                     .tiles_ahead = 3, .x_mask = 127, .x_elements = 0, .x_early = 1};
 
 inline char* shared_memory() { return simt::shared_memory(); }
 
@@ -55,6 +61,13 @@ void copy_async(Word* to, const Word* from) {
   simt::delay_write(to, sizeof word);
 }
 inline void wait_for_copies() { simt::finish_writes(); }
+
+inline void prefetch(const void* /*address*/) {}
+
+// Launches run one after the other.
+enum class Start : uint8_t { InTurn, Early };
+inline void let_next_kernel_start() {}
+inline void wait_for_last_kernel() {}
 
 inline void clear(void* memory, size_t bytes, void* /*stream*/) { memset(memory, 0, bytes); }
 
@@ -73,7 +86,7 @@ inline Diversion diversion;
 
 template <class Job>
 void launch(void (*kernel)(Job), int64_t blocks, int shared_bytes, const Job& job,
-            void* /*stream*/) {
+            void* /*stream*/, Start /*start*/ = Start::InTurn) {
   static_assert(sizeof(Job) <= 4096, "CUDA's limit on a kernel's parameters");
   if (shared_bytes > kMostSharedBytes)
     throw std::runtime_error("more shared memory than a launch may have");

@@ -116,8 +116,8 @@ def test_loop_that_the_compiler_unrolls_is_counted_once(audit):
     ],
 )
 def test_occupancy(registers, shared_bytes, blocks, warps):
-    kernel = Kernel("", registers, 0, shared_bytes, {})
-    assert resident_warps(kernel, Launch("", blocks, THREADS, 0)) == warps
+    kernel = Kernel("", registers, 0, shared_bytes // 2, {})
+    assert resident_warps(kernel, Launch("", blocks, THREADS, shared_bytes // 2, 0)) == warps
 
 
 RECORDED = {"sum": ["bytes", "sectors"], "var": ["bytes"]}

@@ -38,7 +38,7 @@ def test_each_mode_prints_the_shapes_as_listed(monkeypatch, capsys, mode, headin
     text = printed(monkeypatch, capsys, *mode)
     assert "say nothing about a GPU" in text
     assert heading in text
-    assert re.search(rf"\| {label} +(\| +\d+\.\d\d ){{3,}}\|\n", text)
+    assert re.search(rf"\| {label} +(\| +\d+\.\d\d ){{3,}}[| ]+\n", text)
 
 
 def test_every_case_runs_and_counts_its_bytes(monkeypatch):

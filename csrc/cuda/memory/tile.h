@@ -20,6 +20,15 @@ __device__ __forceinline__ T& in_shared(int byte) {
   return *reinterpret_cast<T*>(shared_memory() + byte);
 }
 
+// From global to shared memory, and done after wait_for_copies().
+template <class T>
+__device__ __forceinline__ void fetch_whole(T& to, const T& from) {
+  using Piece = Word<std::min<size_t>(sizeof(T) & -sizeof(T), kPackBytes)>;
+  DIMWISE_UNROLL
+  for (size_t i = 0; i < sizeof(T) / sizeof(Piece); ++i)
+    copy_async(reinterpret_cast<Piece*>(&to) + i, reinterpret_cast<const Piece*>(&from) + i);
+}
+
 // The same element in both memories.
 struct Twin {
   char* global;
@@ -42,6 +51,17 @@ struct Fetch {
     } else {
       in_shared<Word<Bytes>>(at.shared) = *from;
     }
+  }
+};
+// Also asks L2 for what lies `ahead` bytes on, if that is not 0.
+struct FetchAhead {
+  int64_t ahead;
+  int mask;
+
+  template <size_t Bytes>
+  __device__ __forceinline__ void move(const Twin& at) const {
+    Fetch{}.move<Bytes>(at);
+    if (ahead != 0 && (uintptr_t(at.global) & mask) == 0) prefetch(at.global + ahead);
   }
 };
 struct Store {
@@ -194,13 +214,14 @@ class Tile {
       : staging_(staging), corner_{address(operand, staging.transfer, offset), 0} {
     const int unshifted = staging.placement.corner;
     corner_.shared =
-        unshifted + int((uintptr_t(corner_.global) - unshifted) & (kPackBytes - sizeof(T)));
+        unshifted + int((uintptr_t(corner_.global) - unshifted) & (kCacheLineBytes - sizeof(T)));
   }
 
   // It may be read after wait_for_tiles().
-  __device__ __forceinline__ void fetch(const Operand& operand, const Box& box) const {
+  template <class Way = Fetch>
+  __device__ __forceinline__ void fetch(const Operand& operand, const Box& box, const Way& way = {}) const {
     if (!staging_.transfer.is_native) return fetch_converted<T>(operand, staging_, box, corner_);
-    Mover(staging_.transfer, box, corner_).move<sizeof(T)>(Fetch{});
+    Mover(staging_.transfer, box, corner_).move<sizeof(T)>(way);
   }
 
   // To its own operand, or to another.
@@ -234,7 +255,7 @@ template <>
 class Tile<None> {
  public:
   __device__ Tile(const Staging& /*staging*/, const Operand& /*operand*/, int64_t /*offset*/) {}
-  __device__ void fetch(const Operand& /*operand*/, const Box& /*box*/) const {}
+  __device__ void fetch(const Operand& /*operand*/, const Box& /*box*/, const FetchAhead& /*way*/ = {}) const {}
   __device__ Strand<None> strand(const Slice& /*slice*/, int /*first*/, int /*apart*/ = 1) const {
     return {};
   }

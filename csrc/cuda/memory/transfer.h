@@ -10,6 +10,8 @@
 namespace dimwise::DIMWISE_TARGET {
 
 inline constexpr int kPackBytes = 16;  // the widest access that a thread can make
+// A copy whose two ends lie differently in a line of cache takes up to three times the accesses.
+inline constexpr int kCacheLineBytes = 128;
 
 // Shares out a block's shared memory.
 struct SharedBytes {
@@ -27,11 +29,12 @@ struct TileShape {
   Box extent;
   bool is_whole[kTileAxes];  // no other tile lies along that axis, so none is cut short
   int element_bytes;         // in shared memory
+  int team_threads;
 
-  TileShape(const Layout& layout, const Box& tile, size_t bytes)
-      : extent(tile), is_whole{}, element_bytes(int(bytes)) {
+  TileShape(const Layout& layout, const Tiling& tiling, size_t bytes)
+      : extent(tiling.tile), is_whole{}, element_bytes(int(bytes)), team_threads(tiling.teams.threads()) {
     for (int axis = 0; axis < kTileAxes; ++axis)
-      is_whole[axis] = tile[axis] >= layout.axes[axis].size;
+      is_whole[axis] = extent[axis] >= layout.axes[axis].size;
   }
 };
 
@@ -65,15 +68,19 @@ struct Placement {
         const auto pad = [&](int gap) {
           if (pitch + gap <= dense + dense / 2) pitch += gap;
         };
-        if (span >= kPackBytes) pad(int((std::abs(apart) * size - span) & (kPackBytes - 1)));
-        // A warp reads the same step of many slices, which must not all fall in the same banks.
-        if (axis != kSteps && pitch % (2 * kPackBytes) == 0) pad(kPackBytes);
+        // The longer a run is, the more of its address it can afford to keep.
+        const int kept = clamp(int(std::bit_floor(unsigned(span / 8))), kPackBytes + 0, kCacheLineBytes + 0);
+        if (span >= kPackBytes) pad(int((std::abs(apart) * size - span) & (kept - 1)));
+        // A warp reads the same step of several slices, which must not fall in the same banks.
+        const int abreast = axis == kLines ? shape.team_threads : 1;
+        const int banks = max(abreast * max(size, 4), kPackBytes + 0);
+        if (axis != kSteps && abreast < kWarp && banks < kCacheLineBytes && pitch % (2 * banks) == 0) pad(banks);
       }
       stride[axis] = apart < 0 ? -pitch : pitch;
       if (apart < 0) corner += (shape.extent[axis] - 1) * pitch;
       span = pitch * shape.extent[axis], dense *= shape.extent[axis];
     }
-    bytes = span + kPackBytes - size;
+    bytes = span + kCacheLineBytes - size;
     start = shared.reserve(bytes);
     corner += start;
   }
@@ -119,6 +126,7 @@ struct Transfer {
     has_packs = is_native && step[kRun] == Step{size, size} && count[kRun] >= per_pack &&
                 is_matched(step[kRows]) && is_matched(step[kSheets]);
 
+    if (tuning().x_elements >> (slot == kResult) & 1 && size >= 4 && count[kRun] * size <= 512 && step[kRows].global % kPackBytes != 0) has_packs = false;
     const int units = has_packs ? count[kRun] / per_pack : count[kRun];
     int rows = max(block_bits() - log2_above(units), 0);
     // All the rows of one thread have to start at the same place in a pack.
@@ -171,9 +179,9 @@ struct Staging {
     return {placement, {layout, slot, dtype_of<T>, shape, placement}};
   }
   template <class T>
-  static Staging of(const Layout& layout, Slot slot, const Box& tile, bool is_written,
+  static Staging of(const Layout& layout, Slot slot, const Tiling& tiling, bool is_written,
                     SharedBytes& shared) {
-    return of<T>(layout, slot, TileShape(layout, tile, sizeof(T)), is_written, shared);
+    return of<T>(layout, slot, TileShape(layout, tiling, sizeof(T)), is_written, shared);
   }
 };
 

@@ -36,8 +36,8 @@ struct ReduceJob {
   Teams mergers;
   int64_t slices;
   Layout layout;
-  // For short slices.
-  Offsets turn{};   // from one of a thread's to its next
+  int staged_parts = 0;  // where the mergers keep theirs in shared memory
+  Offsets turn{};   // from one of a thread's short slices to its next
   int outputs = 0;  // a bit for each that can be written in line; if any cannot, none
   bool stores_as_usual = false;
 
@@ -58,8 +58,22 @@ struct ReduceJob {
             count, [x](int i) { return convert<Lane>(x[i]); }, weight, NoPrefetch{}, positions));
   }
 
-  // Out of line, since it runs once for a long slice and the kernels can share it.
-  __device__ __attribute__((noinline)) void finish(State state, Offsets at) const {
+  __device__ __forceinline__ void finish(const State& state, const Offsets& at) const {
+    if (outputs == 0) return finish_anyhow(state, at);
+    for_outputs<A>([&]<int K>() {
+      if (!(outputs >> K & 1)) return;
+      const auto value = convert<OutputOf<A, K>>(accumulator.template finish<K, Lane>(state));
+      void* const to = layout.operands[output_slot(K)].data;
+      if (stores_as_usual) {
+        static_cast<Stored<K>*>(to)[at[output_slot(K)]] = convert<Stored<K>>(value);
+      } else {
+        static_cast<OutputOf<A, K>*>(to)[at[output_slot(K)]] = value;
+      }
+    });
+  }
+
+  // Out of line, where each read of the job is a trip to memory.
+  __device__ __attribute__((noinline)) void finish_anyhow(State state, Offsets at) const {
     if (phase == Phase::Summarise || phase == Phase::Merge) {
       DIMWISE_PATH("save a state");
       return save_state(accumulator, state, words_at(layout.operands[kResult], at[kResult]));
@@ -80,8 +94,7 @@ struct ReduceJob {
     write_element<Stored<K>>(to, at[output_slot(K)], convert<OutputOf<A, K>>(value));
   }
 
-  void plan_solo() {
-    turn = offsets_of(layout, {}, {tiling.next_slice[kColumns], tiling.next_slice[kLines], true});
+  void plan_outputs() {
     const auto is_plain = [&]<int K>(bool as_usual) {
       return is_native(layout.operands[output_slot(K)],
                        as_usual ? dtype_of<Stored<K>> : dtype_of<OutputOf<A, K>>);
@@ -113,17 +126,7 @@ struct ReduceJob {
     for (int left = tiling.slices_of(first, box); left > 0; --left) {
       State state = empty();
       add(state, x, w, box[kSteps], 0, 1);
-      if (outputs == 0) finish(state, at);
-      for_outputs<A>([&]<int K>() {
-        if (!(outputs >> K & 1)) return;
-        const auto value = convert<OutputOf<A, K>>(accumulator.template finish<K, Lane>(state));
-        void* const to = layout.operands[output_slot(K)].data;
-        if (stores_as_usual) {
-          static_cast<Stored<K>*>(to)[at[output_slot(K)]] = convert<Stored<K>>(value);
-        } else {
-          static_cast<OutputOf<A, K>*>(to)[at[output_slot(K)]] = value;
-        }
-      });
+      finish(state, at);
       x.first += x_turn, w.first += w_turn;
       at.advance(turn, 1);
     }
@@ -147,6 +150,7 @@ reduce_tiles(const __grid_constant__ ReduceJob<A> job) {
     first_step = (first_tile - run * tiling.run_tiles) * tiling.tile[kSteps];
   }
 
+  if (job.partials) let_next_kernel_start();
   auto state = job.empty();
   DIMWISE_NO_UNROLL
   for (int left = int(min(tiling.part_tiles, tiling.slice_tiles - first_tile)); left > 0; --left) {
@@ -185,24 +189,29 @@ template <Reducible A>
 DIMWISE_KERNEL(1)
 merge_parts(const __grid_constant__ ReduceJob<A> job) {
   DIMWISE_PATH("merge parts");
+  using State = StateOf<A>;
   const Layout& layout = job.layout;
   const int64_t slice = job.mergers.index_in_grid();
   const int64_t parts = slice < job.slices ? job.tiling.parts : 0;
   const Offsets at = layout.slice_offsets(slice);
-  const auto state_of = [&](int64_t part) {
-    if (part >= parts) return job.empty();
-    if (job.partials) return job.partials[slice * parts + part];
-    const int64_t saved = at[kInput] + part * layout.axes[kSteps].stride[kInput];
-    return load_state(job.accumulator, words_at(layout.operands[kInput], saved));
+  const int64_t first = job.mergers.along(), apart = job.mergers.depth();
+  const auto staged = [&](int64_t part) -> State& {
+    const int place = int(part >> job.mergers.depth_bits) * blockDim.x + threadIdx.x;
+    return in_shared<State>(job.staged_parts + place * int{sizeof(State)});
   };
+  if (job.partials) {
+    wait_for_last_kernel();
+    DIMWISE_NO_UNROLL
+    for (int64_t part = first; part < parts; part += apart)
+      fetch_whole(staged(part), job.partials[slice * parts + part]);
+    wait_for_copies();
+  }
 
-  // Each state is asked for a merge before it is needed.
-  auto state = job.empty(), next = state_of(job.mergers.along());
+  State state = job.empty();
   DIMWISE_NO_UNROLL
-  for (int64_t part = job.mergers.along(); part < parts; part += job.mergers.depth()) {
-    const auto later = state_of(part + job.mergers.depth());
-    job.accumulator.merge(state, next);
-    next = later;
+  for (int64_t part = first; part < parts; part += apart) {
+    const int64_t saved = at[kInput] + part * layout.axes[kSteps].stride[kInput];
+    job.accumulator.merge(state, job.partials ? staged(part) : load_state(job.accumulator, words_at(layout.operands[kInput], saved)));
   }
   state = merge_team(job.accumulator, state, job.mergers);
   if (slice < job.slices && job.mergers.along() == 0) job.finish(state, at);
@@ -228,30 +237,32 @@ void reduce(const A& accumulator, const Plan& plan, Context& context) {
           plan.kept.count(),
           Layout(plan, steps, plan.kept, plan.kept.faster_than(steps, kInput))};
   job.layout.add_reduced(runs);
-  const auto merge = [&] {
-    launch(merge_parts<A>, job.mergers.blocks_for(job.slices),
-           exchanged_states(job.mergers) * kStateBytes, job, context.stream());
-  };
   if (reads_states(plan)) {
     job.tiling.parts = steps.size;
-    return merge();
+    return launch(merge_parts<A>, job.mergers.blocks_for(job.slices), 0, job, context.stream());
   }
 
-  job.tiling = {job.layout, runs.count(), sizeof(Element) + kBytesInTile<typename Job::Weight>};
+  job.plan_outputs();
+  job.tiling = {job.layout, runs.count(), sizeof(Element) + kBytesInTile<typename Job::Weight>, kStateBytes};
   const ReduceTiling& tiling = job.tiling;
+  job.turn = offsets_of(job.layout, {}, {tiling.next_slice[kColumns], tiling.next_slice[kLines], true});
   SharedBytes shared;
   shared.reserve(exchanged_states(tiling.teams) * kStateBytes);
-  job.values = Staging::of<Element>(job.layout, kInput, tiling.tile, false, shared);
+  job.values = Staging::of<Element>(job.layout, kInput, tiling, false, shared);
   if constexpr (Weighted<A>)
-    job.weights = Staging::of<Element>(job.layout, kSecondInput, tiling.tile, false, shared);
-  if (tiling.is_solo) job.plan_solo();
+    job.weights = Staging::of<Element>(job.layout, kSecondInput, tiling, false, shared);
   if (tiling.parts > 1) {
     job.partials =
         static_cast<typename Job::State*>(context.scratch(job.slices * tiling.parts * kStateBytes));
-    job.mergers.depth_bits = min(log2_above(tiling.parts / kPartsPerMerger), block_bits());
   }
   launch(reduce_tiles<A>, tiling.blocks(), shared.used, job, context.stream());
-  if (tiling.parts > 1) merge();
+  if (tiling.parts == 1) return;
+
+  job.mergers.depth_bits = min(log2_above(ceil_div(tiling.parts, kPartsPerMerger)), block_bits());
+  shared = {};
+  shared.reserve(exchanged_states(job.mergers) * kStateBytes);
+  job.staged_parts = shared.reserve(ceil_div(tiling.parts, job.mergers.depth()) * tuning().block_threads * kStateBytes);
+  launch(merge_parts<A>, job.mergers.blocks_for(job.slices), shared.used, job, context.stream(), tuning().x_early ? Start::Early : Start::InTurn);
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -41,6 +41,12 @@ struct ScanJob {
     return totals[number_of(layout, mine, slice) * tiling.parts + part];
   }
 
+  // A tile waits for the slowest load of those before it. From L2, none is slow.
+  __device__ __forceinline__ FetchAhead fetching(const Staging& staging, Slot slot, const Assignment& mine) const {
+    const int parts = mine.part + tiling.parts_ahead < look_back.shape.parts - 1 ? tiling.parts_ahead : 0;
+    return {int64_t{parts * tiling.tile[kSteps] * staging.transfer.stored_bytes} * layout.axes[kSteps].stride[slot], tiling.x_mask};
+  }
+
   // What kCarry has for a slice: the state before the line, or else the one after it.
   __device__ __forceinline__ State given_state(const Assignment& mine, const Slice& slice,
                                                bool after) const {
@@ -115,8 +121,8 @@ scan_tiles(const __grid_constant__ ScanJob<A> job) {
     const Tile<typename Job::Extra> extra(job.extra, operands[kExtraInput], at[kExtraInput]);
     const Tile<typename Job::Second> second(job.second, operands[kSecondOutput], at[kSecondOutput]);
     if (first > begin) __syncthreads();  // before this tile overwrites the last
-    values.fetch(operands[kInput], box);
-    paired.fetch(operands[kSecondInput], box);
+    values.fetch(operands[kInput], box, job.fetching(job.values, kInput, mine));
+    paired.fetch(operands[kSecondInput], box, job.fetching(job.paired, kSecondInput, mine));
     if (!job.only_totals) extra.fetch(operands[kExtraInput], box);
     wait_for_tiles();
 
@@ -187,14 +193,14 @@ int stage_operands(ScanJob<A>& job) {
   shared.reserve(states * sizeof(typename Job::State));
   const auto stage = [&]<class T>(Staging& staging, Slot slot, bool is_written) {
     if constexpr (exists<T>)
-      staging = Staging::of<T>(job.layout, slot, tiling.tile, is_written, shared);
+      staging = Staging::of<T>(job.layout, slot, tiling, is_written, shared);
   };
   stage.template operator()<typename Job::Element>(job.values, kInput, true);
   stage.template operator()<typename Job::Paired>(job.paired, kSecondInput, false);
   stage.template operator()<typename Job::Extra>(job.extra, kExtraInput, false);
   stage.template operator()<typename Job::Second>(job.second, kSecondOutput, true);
   job.results = {job.layout, kResult, dtype_of<typename Job::Element>,
-                 TileShape(job.layout, tiling.tile, sizeof(typename Job::Element)),
+                 TileShape(job.layout, tiling, sizeof(typename Job::Element)),
                  job.values.placement};
   return shared.used;
 }
@@ -236,10 +242,10 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
   const int64_t input_bytes = job.slices * steps.size * size_of(plan.operands[kInput].dtype);
   const int64_t scratch = plan.phase == Phase::Summarise ? 0 : (14 << 20) + input_bytes / 50;
   constexpr int64_t kBoxBytes = Mailboxes<State>::kWords * sizeof(uint64_t);
-  job.tiling = {job.layout,
+  job.tiling = ScanTiling(job.layout,
                 sizeof(typename Job::Element) + kBytesInTile<typename Job::Paired> +
                     kBytesInTile<typename Job::Extra> + kBytesInTile<typename Job::Second>,
-                kBoxBytes, scratch};
+                kBoxBytes, scratch);
   const ScanTiling& tiling = job.tiling;
   const int shared_bytes = stage_operands(job);
 

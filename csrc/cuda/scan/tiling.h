@@ -12,7 +12,7 @@ namespace dimwise::DIMWISE_TARGET {
 // Whether a line that is cut into parts may be read only once, by blocks that wait for each other.
 inline bool prefers_one_pass() {
   const char* const setting = std::getenv("DIMWISE_CUDA_SCAN");
-  const std::string_view chosen = setting && *setting ? setting : "two-pass";
+  const std::string_view chosen = setting && *setting ? setting : "one-pass";
   if (chosen != "one-pass" && chosen != "two-pass") {
     throw std::invalid_argument("dimwise: DIMWISE_CUDA_SCAN must be one-pass or two-pass, not " +
                                 std::string(chosen));
@@ -24,13 +24,15 @@ struct ScanTiling : Tiling {
   int stretch = 1;  // a thread's adjacent steps in a tile
   int64_t part_steps = 0;
   LookBackShape look_back;  // has no parts unless it is used
+  int parts_ahead = 0;  // a tile has L2 fetch the one that is this far on
+  int x_mask = 0;
 
   ScanTiling() = default;
   // Each element takes `bytes` of a tile. A look-back takes `box_bytes` for each mailbox, and may
   // not take more than `scratch_bytes`.
   __attribute__((noinline)) ScanTiling(const Layout& layout, int64_t bytes, int64_t box_bytes,
                                        int64_t scratch_bytes) {
-    constexpr int kWarpBits = 5, kNarrowestBits = 3;  // a line of cache, and a sector, of floats
+    constexpr int kNarrowestBits = 3;  // a sector of floats
     const Tuning& tuned = tuning();
     const int columns = log2_above(layout.size(kColumns));
     per_bank_ = bytes < 4 ? 2 : 1;
@@ -39,7 +41,7 @@ struct ScanTiling : Tiling {
     // A thread that has a column to itself needs no totals.
     shape(layout, min(columns, block_bits()), share);
     if (teams.depth() > 1 || tile[kSteps] < layout.size(kSteps)) {
-      if (groups(layout) < tuned.enough_lines) shape(layout, min(columns, kWarpBits + 0), share);
+      if (groups(layout) < tuned.enough_lines) shape(layout, std::min({columns, log2_above(tuned.scan_columns), block_bits()}), share);
     }
     int64_t tiles = count_of(layout, kSteps);
     if (tiles == 1) fill(layout, share);
@@ -57,8 +59,10 @@ struct ScanTiling : Tiling {
         if (width <= kNarrowestBits || parts == 1) break;
       }
       if (look_back.parts == 0) shape(layout, widest, share);
-      tiles = look_back.parts > 0 ? 1 : cut(layout, count_of(layout, kSteps));
+      tiles = look_back.parts > 0 ? 1 : cut(layout, count_of(layout, kSteps), tuned.enough_blocks);
     }
+    if (look_back.parts > 0) parts_ahead = int(ceil_div(tuned.tiles_ahead, groups(layout)));
+    x_mask = int(tuned.x_mask);
     part_steps = tiles * tile[kSteps];
     settle(layout);
   }

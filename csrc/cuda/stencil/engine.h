@@ -21,15 +21,15 @@ struct Window {
 
   // taps(k) is for the result at `begin`.
   template <class T, class Taps>
-  void plan(const Layout& layout, const Box& tile, int64_t begin, int64_t end, const Taps& taps,
+  void plan(const Layout& layout, const Tiling& tiling, int64_t begin, int64_t end, const Taps& taps,
             SharedBytes& shared) {
     int64_t first = taps(0).position, last = first;
     for (int k = 1; k < Count; ++k)
       first = min(first, taps(k).position), last = max(last, taps(k).position);
     lowest = first - begin, reach = int(last - first);
 
-    TileShape shape(layout, tile, sizeof(T));
-    shape.extent[kSteps] = int(min(end - begin, int64_t{tile[kSteps]})) + reach;
+    TileShape shape(layout, tiling, sizeof(T));
+    shape.extent[kSteps] = int(min(end - begin, int64_t{tiling.tile[kSteps]})) + reach;
     staging = Staging::of<T>(layout, taps(0).slot, shape, false, shared);
     for (int k = 0; k < Count; ++k)
       bytes_to[k] = int(taps(k).position - first) * staging.placement.stride[kSteps];
@@ -256,13 +256,12 @@ void apply(const S& stencil, const Plan& plan, Context& context) {
 
   SharedBytes shared;
   if (job.end > job.begin) {
-    const Box& tile = job.tiling.tile;
     job.taps.template plan<typename S::Element>(
-        job.layout, tile, job.begin, job.end, [&](int k) { return stencil.tap(job.begin, k); },
+        job.layout, job.tiling, job.begin, job.end, [&](int k) { return stencil.tap(job.begin, k); },
         shared);
     if constexpr (Job::kStagesSides) {
       job.sides.template plan<typename S::Side>(
-          job.layout, tile, job.begin, job.end, [&](int k) { return stencil.side(job.begin, k); },
+          job.layout, job.tiling, job.begin, job.end, [&](int k) { return stencil.side(job.begin, k); },
           shared);
     }
   }

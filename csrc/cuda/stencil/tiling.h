@@ -14,7 +14,7 @@ struct StencilTiling : Tiling {
     const int64_t steps = layout.size(kSteps), results = steps * layout.slices();
     const int share =
         int(clamp(results / (tuning().enough_blocks * tuning().block_threads), int64_t{kLeastShare},
-                  int64_t{max(share_of_tile(bytes), kLeastShare + 0)}));
+                  int64_t{max(light_share(bytes), kLeastShare + 0)}));
     // An input that runs across the lines needs many of them in a tile.
     const int64_t across = spacing(layout.axes[kLines], kInput);
     const bool is_crosswise = across < spacing(layout.axes[kColumns], kInput) &&

@@ -41,8 +41,7 @@ struct LogSumExp : ExpSum<T, Exponents> {
       if (!is_absent) this->merge(state, {x.re, {exp({0, x.im}) - constant<V>(1), {}}});
     } else {
       const V ahead = x - state.lead;
-      auto stays = ahead <= V(1);
-      if constexpr (has_narrow_runs<T>) stays = narrowed(x) - narrowed(state.lead) <= 1;
+      const auto stays = ahead <= V(1);
       if constexpr (is_double_precision<T>) {
         all(stays) ? state.rest.add(exp<true>(ahead)) : this->merge(state, {x, {}});
       } else {

@@ -46,6 +46,41 @@ struct RunningLogSumExp : LogSumExp<T> {
   }
 };
 
+#ifdef DIMWISE_GPU
+// A GPU steps through a stretch in float32 alone, with no branch.
+template <class T>
+  requires has_narrow_runs<T>
+struct RunningLogSumExp<T> : LogSumExp<T> {
+  using Outputs = Types<T>;
+  static constexpr double kIdentity = -kInfinity;
+  static constexpr bool kIsSlow = false;
+  static constexpr auto kUnit = float(1 / kNarrowExpScale);
+
+  struct Cursor {
+    float lead, rest, excess;  // the last two in kUnit; `excess` is what rounding added (Kahan)
+  };
+
+  template <class V>
+  DIMWISE_INLINE Cursor resume(const StateOf<LogSumExp<T>>& before) const {
+    return {float(before.lead), float(before.rest.high * kNarrowExpScale), 0};
+  }
+  DIMWISE_INLINE void step(Cursor& cursor, double element) const {
+    const auto x = float(element);
+    const float gap = lead_of(x, cursor.lead);
+    const bool overtakes = gap > 1;
+    const float term = narrow_exp(overtakes ? -gap : gap, 0.f);
+    const float due = term - cursor.excess, sum = cursor.rest + due;
+    cursor.lead = overtakes ? x : cursor.lead;
+    cursor.excess = overtakes ? 0 : (sum - cursor.rest) - due;
+    cursor.rest = overtakes ? mul_add(cursor.rest * kUnit, term, term) : sum;
+  }
+  template <int, class V>
+  DIMWISE_INLINE V read(const Cursor& cursor) const {
+    return narrow_add_log1p(cursor.lead, cursor.rest * kUnit);
+  }
+};
+#endif
+
 // The complex logarithm has many branches. Like torch, each step takes the one nearest to the
 // larger of its two operands, so the result is carried along with the sum.
 template <>

@@ -82,7 +82,9 @@ struct RunningSum {
   }
   template <int, class V>
   DIMWISE_INLINE V read(const Cursor<V>& cursor) const {
-    if constexpr (is_real<T>) {
+    if constexpr (has_narrow_runs<T>) {  // rounding keeps their order
+      return min(float(cursor.ceiling), float(cursor.sum.value()));
+    } else if constexpr (is_real<T>) {
       return min(cursor.ceiling, cursor.sum.value());
     } else {
       return cursor.sum.value();

@@ -20,6 +20,7 @@ struct Variance {
   bool take_root;
   bool analytic;    // as in VarianceCall
   double rounding;  // likewise
+  double per_freedom = 1 / freedom(length, correction);
 
   template <class V>
   DIMWISE_INLINE State<V> empty() const {
@@ -112,7 +113,7 @@ struct Variance {
   DIMWISE_INLINE V spread(const RealMoments<T, V, W>& part) const {
     const V squares = part.inner.central_squares();
     if constexpr (W == Weights::Equal && !is_double_precision<T>) {
-      return unscaled(squares * (1 / freedom(length, correction)), part.scale());
+      return unscaled(squares * per_freedom, part.scale());
     } else {
       return unscaled(squares / divisor(part.inner), part.scale());
     }

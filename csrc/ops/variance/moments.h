@@ -41,13 +41,13 @@ struct Moments {
   }
 
   DIMWISE_INLINE V count() const { return weight.value(); }
-  DIMWISE_INLINE V mean() const { return pivot + distances / count(); }
+  DIMWISE_INLINE V mean() const { return pivot + drift(); }
   // What the rounding of mean() loses.
   DIMWISE_INLINE V residual() const {
-    return keep_if(is_finite(mean()), (pivot - mean()) + distances / count());
+    return keep_if(is_finite(mean()), (pivot - mean()) + drift());
   }
   DIMWISE_INLINE V central_squares() const {
-    return max(V(0), squares.value() - distances * (distances / count()));
+    return max(V(0), squares.value() - distances * drift());
   }
 
   template <class Block>
@@ -62,30 +62,30 @@ struct Moments {
 
   // A block of `length` that has been summed about a centre of its own.
   DIMWISE_INLINE void add(const CentredSums& block, int length) {
-    // The pivot is the first block's centre, which only a long slice can leave far behind.
-    constexpr double kLongSlice = 1 << 14;
+    const Moments own{block.centre, block.distances, {block.squares}, {double(length)}};
     if (count() == 0) {
-      *this = {block.centre, block.distances, {block.squares}, {double(length)}};
-      return;
+      *this = own;
+    } else {
+      absorb(own);
     }
-    if (count() >= kLongSlice) move_pivot(mean());
-    const double shift = block.centre - pivot,
-                 moved = mul_add(double(length), shift, block.distances);
-    squares.add(mul_add(shift, block.distances + moved, block.squares));
-    distances += moved;
-    weight.add(length);
   }
 
   DIMWISE_INLINE void merge(Moments other) {
-    // Measured from the heavier side's pivot, so that a constant keeps its pivot exactly.
-    const V base = select(count() < other.count(), other.pivot, pivot);
-    const V centre =
-        base + (distances_from(base) + other.distances_from(base)) / (count() + other.count());
-    move_pivot(select(is_finite(centre), centre, base));
-    other.move_pivot(pivot);
-    weight.add(other.weight);
-    distances = distances + other.distances;
-    squares.add(other.squares);
+    if constexpr (kHasSpareDigits) {
+      const Moments own = *this;
+      if (count() < other.count()) *this = other, other = own;
+      absorb(other);
+    } else {
+      // Measured from the heavier side's pivot, so that a constant keeps its pivot exactly.
+      const V base = select(count() < other.count(), other.pivot, pivot);
+      const V centre =
+          base + (distances_from(base) + other.distances_from(base)) / (count() + other.count());
+      move_pivot(select(is_finite(centre), centre, base));
+      other.move_pivot(pivot);
+      weight.add(other.weight);
+      distances = distances + other.distances;
+      squares.add(other.squares);
+    }
   }
 
   DIMWISE_INLINE void rescale(const V& ratio) {
@@ -96,6 +96,30 @@ struct Moments {
   }
 
  private:
+  // A GPU spends them on doing without divisions.
+  static constexpr bool kHasSpareDigits = has_narrow_runs<T> && W == Weights::Equal;
+
+  // From the pivot to the mean.
+  DIMWISE_INLINE V drift() const {
+    if constexpr (kHasSpareDigits) {
+      const double share = rough_inverse(float(count())), first = distances * share;
+      const auto better = [&](double x) { return mul_add(mul_add(-x, count(), distances), share, x); };
+      return is_finite(first) ? better(better(first)) : first;
+    } else {
+      return distances / count();
+    }
+  }
+
+  // Takes in moments that do not far outweigh these. The pivot moves only once it has strayed.
+  DIMWISE_INLINE void absorb(const Moments& other) {
+    constexpr double kMostCancelled = 1 - 0x1p-8;
+    if (distances * distances > squares.value() * (count() * kMostCancelled)) move_pivot(mean());
+    const V moved = other.distances_from(pivot);
+    squares.add(mul_add(other.pivot - pivot, other.distances + moved, other.squares.value()));
+    distances += moved;
+    weight.add(other.weight);
+  }
+
   template <class Block>
   DIMWISE_INLINE void add(const Block& block) {
     if constexpr (W == Weights::Equal) weight.add(V(double(block.length)));
