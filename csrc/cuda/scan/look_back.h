@@ -126,8 +126,10 @@ struct LookBack {
         DIMWISE_PATH("look back through a tree");
         const int elders = node & last_digit;
         if (leads && ends_node) mail.post(level + node, slice, 1, totals.after);
-        if (exists && along < elders)
-          shared[along << teams.width_bits] = mail.await(level + node - elders + along, slice, 1);
+        if (exists && along < elders) {
+          const State elder = mail.await(level + node - elders + along, slice, 1);
+          shared[along << teams.width_bits] = elder;
+        }
         __syncthreads();
         if (leads && elders > 0) {
           State earlier = shared[0];
