@@ -30,6 +30,8 @@ struct Tuning {
   int64_t enough_lines;   // blocks of a scan, with fewer of which its lines are cut into parts
   int64_t enough_chains;  // of parts that each wait for the last, to keep memory busy
   int64_t scan_columns;
+  int64_t ragged_columns;
+  int64_t part_tile_bytes;
   int64_t tiles_ahead;
   int64_t x_mask;
   int64_t x_elements;
@@ -45,11 +47,13 @@ inline constexpr Tuning kTuning{
     .enough_blocks = 768,   // sweep: 384 768 1536 3072
     .row_blocks = 3168,   // sweep: 792 1584 3168 6336
     .column_blocks = 792,   // sweep: 396 792 1584 3168
-    .reduce_share = 32,    // sweep: 32 64 128 256
+    .reduce_share = 12,    // sweep: 6 12 24 48
     .least_share = 16,    // sweep: 4 8 16 32
     .enough_lines = 768,    // sweep: 256 512 768 4096
     .enough_chains = 128,   // sweep: 64 128 256
     .scan_columns = 32,   // sweep: 32 64 128
+    .ragged_columns = 32,   // sweep: 32 64 128
+    .part_tile_bytes = 32768,   // sweep: 24576 32768 36000
     .tiles_ahead = 256,   // sweep: 0 128 256 512
     .x_mask = 127,   // sweep: 31 127
     .x_elements = 0,   // sweep: 0 1

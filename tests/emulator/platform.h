@@ -45,11 +45,11 @@ inline constexpr Tuning kSmallTuning{.block_threads = 64,
                                      .enough_blocks = 4,
                                      .row_blocks = 6,
                                      .column_blocks = 4,
-                                     .reduce_share = 16,
+                                     .reduce_share = 4,
                                      .least_share = 4,
                                      .enough_lines = 4,
                                      .enough_chains = 3,
-                                     .scan_columns = 32,
+                                     .scan_columns = 32, .ragged_columns = 32, .part_tile_bytes = 2048,
                                      .tiles_ahead = 3, .x_mask = 127, .x_elements = 0, .x_early = 1};
 
 inline char* shared_memory() { return simt::shared_memory(); }

@@ -20,19 +20,19 @@ struct ReduceTiling : Tiling {
     const int64_t steps = layout.size(kSteps), length = steps * runs;
     int share = share_of_tile(bytes);
     // A tile may grow a little, if it then holds a whole run.
-    const auto holds_run = [&] { return steps <= int64_t{teams.depth()} * (share + share / 16); };
+    const auto holds_run = [&] { return steps <= int64_t{teams.depth()} * (share + share / 8); };
 
     const int widest = holds_run() ? block_bits() : log2_above(tuned.strip_columns);
     use_teams(layout, {std::min({log2_above(layout.size(kColumns)), widest, block_bits()}), 0});
     while (can_deepen()) {
       const int64_t deeper = 2 * teams.depth();
       const bool is_scattered = int64_t{teams.threads()} * share * bytes < tuned.run_bytes;
-      const bool can_afford = length / deeper >= tuned.reduce_share;
+      const bool can_afford = length / deeper >= tuned.reduce_share * state_bytes / 8;
       const bool is_sparse = groups(layout) < tuned.enough_blocks && steps >= tuned.least_share * deeper;
       if (!is_sparse && (holds_run() || !(is_scattered || can_afford || has_idle_teams(layout)))) break;
       deepen(layout);
     }
-    if (holds_run()) share += share / 16;
+    if (holds_run()) share += share / 8;
 
     run_tiles = max(ceil_div(steps, int64_t{teams.depth()} * share), int64_t{1});
     const int64_t even =
@@ -41,7 +41,7 @@ struct ReduceTiling : Tiling {
     if (steps > 0) run_tiles = count_of(layout, kSteps);
     slice_tiles = run_tiles * runs;
     is_solo = steps > 0 && slice_tiles == 1 && teams.depth() == 1;
-    if (is_solo) fill(layout, light_share(bytes));
+    if (is_solo) fill(layout, share_of_tile(bytes) * 2 / 3);  // short slices are padded most
 
     // A slice's parts have to fit the block that merges them, and all of them the scratch.
     constexpr int64_t kSliceBytes = 48 << 10, kScratchBytes = 8 << 20;

@@ -36,12 +36,15 @@ struct ScanTiling : Tiling {
     const Tuning& tuned = tuning();
     const int columns = log2_above(layout.size(kColumns));
     per_bank_ = bytes < 4 ? 2 : 1;
-    const int share = odd_banks(share_of_tile(bytes));
+    int share = odd_banks(share_of_tile(bytes));
+    const Operand& results = layout.operands[kResult];
+    const bool is_ragged = layout.axes[kSteps].stride[kResult] * size_of(results.dtype) % 32 != 0;
+    const int strip = log2_above(is_ragged ? tuned.ragged_columns : tuned.scan_columns);
 
     // A thread that has a column to itself needs no totals.
     shape(layout, min(columns, block_bits()), share);
     if (teams.depth() > 1 || tile[kSteps] < layout.size(kSteps)) {
-      if (groups(layout) < tuned.enough_lines) shape(layout, std::min({columns, log2_above(tuned.scan_columns), block_bits()}), share);
+      if (groups(layout) < tuned.enough_lines) shape(layout, std::min({columns, strip, block_bits()}), share);
     }
     int64_t tiles = count_of(layout, kSteps);
     if (tiles == 1) fill(layout, share);
@@ -49,6 +52,7 @@ struct ScanTiling : Tiling {
     if (tiles > 1 && groups(layout) < tuned.enough_lines) {
       const bool is_one_pass = prefers_one_pass();
       const int widest = teams.width_bits;
+      share = odd_banks(share_of_tile(bytes, tuned.part_tile_bytes));
       for (int width = widest; is_one_pass; --width) {
         shape(layout, width, share);
         parts = count_of(layout, kSteps);
