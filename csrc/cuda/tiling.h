@@ -29,7 +29,8 @@ inline int share_of_tile(int64_t bytes, int64_t tile_bytes = tuning().tile_bytes
 // The same where threads merge nothing, so that a smaller tile costs little, and ends sooner.
 inline int light_share(int64_t bytes) {
   constexpr int kWorthAPrologue = 16;
-  return max(share_of_tile(bytes, tuning().light_tile_bytes), min(share_of_tile(bytes), kWorthAPrologue + 0));
+  return max(share_of_tile(bytes, tuning().light_tile_bytes),
+             min(share_of_tile(bytes), kWorthAPrologue + 0));
 }
 
 // Calls f(i) for each i below `count`. A batch has no branch in it, so its loads go out together.

@@ -17,15 +17,15 @@ inline constexpr int kMostSharedBytes = 64 << 10;
 inline constexpr int kResidentBlocks = 3;
 
 struct Tuning {
-  int64_t block_threads;  // a power of two, from a warp to kMaxBlockThreads
-  int64_t tile_bytes;     // what a block asks memory for before it waits
+  int64_t block_threads;     // a power of two, from a warp to kMaxBlockThreads
+  int64_t tile_bytes;        // what a block asks memory for before it waits
   int64_t light_tile_bytes;  // the same, where threads merge nothing
-  int64_t strip_columns;  // in a reduction's tile of long columns
-  int64_t run_bytes;      // the least that a reduction's tile takes of a long row
-  int64_t enough_blocks;  // to fill the card
+  int64_t strip_columns;     // in a reduction's tile of long columns
+  int64_t run_bytes;         // the least that a reduction's tile takes of a long row
+  int64_t enough_blocks;     // to fill the card
   int64_t row_blocks;
   int64_t column_blocks;
-  int64_t reduce_share;   // elements that a thread should take in before it pays for a merge
+  int64_t reduce_share;  // elements that a thread should take in before it pays for a merge
   int64_t least_share;
   int64_t enough_lines;   // blocks of a scan, with fewer of which its lines are cut into parts
   int64_t enough_chains;  // of parts that each wait for the last, to keep memory busy
@@ -39,25 +39,25 @@ struct Tuning {
 };
 
 inline constexpr Tuning kTuning{
-    .block_threads = 128,   // sweep: 64 128 256
-    .tile_bytes = 32768,    // sweep: 16384 24576 32768
-    .light_tile_bytes = 16384,    // sweep: 8192 16384 32768
-    .strip_columns = 64,     // sweep: 32 64 128
-    .run_bytes = 512,       // sweep: 256 512 1024 2048
-    .enough_blocks = 768,   // sweep: 384 768 1536 3072
-    .row_blocks = 3168,   // sweep: 792 1584 3168 6336
-    .column_blocks = 792,   // sweep: 396 792 1584 3168
-    .reduce_share = 12,    // sweep: 6 12 24 48
-    .least_share = 16,    // sweep: 4 8 16 32
-    .enough_lines = 768,    // sweep: 256 512 768 4096
-    .enough_chains = 128,   // sweep: 64 128 256
-    .scan_columns = 32,   // sweep: 32 64 128
-    .ragged_columns = 32,   // sweep: 32 64 128
+    .block_threads = 128,       // sweep: 64 128 256
+    .tile_bytes = 32768,        // sweep: 16384 24576 32768
+    .light_tile_bytes = 16384,  // sweep: 8192 16384 32768
+    .strip_columns = 64,        // sweep: 32 64 128
+    .run_bytes = 512,           // sweep: 256 512 1024 2048
+    .enough_blocks = 768,       // sweep: 384 768 1536 3072
+    .row_blocks = 3168,         // sweep: 792 1584 3168 6336
+    .column_blocks = 792,       // sweep: 396 792 1584 3168
+    .reduce_share = 12,         // sweep: 6 12 24 48
+    .least_share = 16,          // sweep: 4 8 16 32
+    .enough_lines = 768,        // sweep: 256 512 768 4096
+    .enough_chains = 128,       // sweep: 64 128 256
+    .scan_columns = 32,         // sweep: 32 64 128
+    .ragged_columns = 32,       // sweep: 32 64 128
     .part_tile_bytes = 32768,   // sweep: 24576 32768 36000
-    .tiles_ahead = 256,   // sweep: 0 128 256 512
-    .x_mask = 127,   // sweep: 31 127
-    .x_elements = 0,   // sweep: 0 1
-    .x_early = 1,   // sweep: 0 1
+    .tiles_ahead = 256,         // sweep: 0 128 256 512
+    .x_mask = 127,              // sweep: 31 127
+    .x_elements = 0,            // sweep: 0 1
+    .x_early = 1,               // sweep: 0 1
 };
 
 // Only the tuner and the tests change it, from outside the library.

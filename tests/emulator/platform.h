@@ -49,8 +49,13 @@ inline constexpr Tuning kSmallTuning{.block_threads = 64,
                                      .least_share = 4,
                                      .enough_lines = 4,
                                      .enough_chains = 3,
-                                     .scan_columns = 32, .ragged_columns = 32, .part_tile_bytes = 2048,
-                                     .tiles_ahead = 3, .x_mask = 127, .x_elements = 0, .x_early = 1};
+                                     .scan_columns = 32,
+                                     .ragged_columns = 32,
+                                     .part_tile_bytes = 2048,
+                                     .tiles_ahead = 3,
+                                     .x_mask = 127,
+                                     .x_elements = 0,
+                                     .x_early = 1};
 
 inline char* shared_memory() { return simt::shared_memory(); }
 
@@ -85,8 +90,8 @@ using Diversion = void (*)(const void* kernel, unsigned blocks, unsigned threads
 inline Diversion diversion;
 
 template <class Job>
-void launch(void (*kernel)(Job), int64_t blocks, int shared_bytes, const Job& job,
-            void* /*stream*/, Start /*start*/ = Start::InTurn) {
+void launch(void (*kernel)(Job), int64_t blocks, int shared_bytes, const Job& job, void* /*stream*/,
+            Start /*start*/ = Start::InTurn) {
   static_assert(sizeof(Job) <= 4096, "CUDA's limit on a kernel's parameters");
   if (shared_bytes > kMostSharedBytes)
     throw std::runtime_error("more shared memory than a launch may have");

@@ -76,7 +76,9 @@ def test_an_unknown_scan_setting_is_named(monkeypatch):
     monkeypatch.setenv("DIMWISE_CUDA_SCAN", "fastest")
     x = random(SHAPES[1])
     out = torch.zeros_like(x)
-    with pytest.raises(RuntimeError, match="DIMWISE_CUDA_SCAN must be one-pass or two-pass, not fas"):
+    with pytest.raises(
+        RuntimeError, match="DIMWISE_CUDA_SCAN must be one-pass or two-pass, not fas"
+    ):
         dw.cumsum(x, 0, out=out)
     assert not out.any()
 

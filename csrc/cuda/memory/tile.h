@@ -219,7 +219,8 @@ class Tile {
 
   // It may be read after wait_for_tiles().
   template <class Way = Fetch>
-  __device__ __forceinline__ void fetch(const Operand& operand, const Box& box, const Way& way = {}) const {
+  __device__ __forceinline__ void fetch(const Operand& operand, const Box& box,
+                                        const Way& way = {}) const {
     if (!staging_.transfer.is_native) return fetch_converted<T>(operand, staging_, box, corner_);
     Mover(staging_.transfer, box, corner_).move<sizeof(T)>(way);
   }
@@ -255,7 +256,8 @@ template <>
 class Tile<None> {
  public:
   __device__ Tile(const Staging& /*staging*/, const Operand& /*operand*/, int64_t /*offset*/) {}
-  __device__ void fetch(const Operand& /*operand*/, const Box& /*box*/, const FetchAhead& /*way*/ = {}) const {}
+  __device__ void fetch(const Operand& /*operand*/, const Box& /*box*/,
+                        const FetchAhead& /*way*/ = {}) const {}
   __device__ Strand<None> strand(const Slice& /*slice*/, int /*first*/, int /*apart*/ = 1) const {
     return {};
   }

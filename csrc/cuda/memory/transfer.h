@@ -32,7 +32,10 @@ struct TileShape {
   int team_threads;
 
   TileShape(const Layout& layout, const Tiling& tiling, size_t bytes)
-      : extent(tiling.tile), is_whole{}, element_bytes(int(bytes)), team_threads(tiling.teams.threads()) {
+      : extent(tiling.tile),
+        is_whole{},
+        element_bytes(int(bytes)),
+        team_threads(tiling.teams.threads()) {
     for (int axis = 0; axis < kTileAxes; ++axis)
       is_whole[axis] = extent[axis] >= layout.axes[axis].size;
   }
@@ -69,12 +72,15 @@ struct Placement {
           if (pitch + gap <= dense + dense / 2) pitch += gap;
         };
         // The longer a run is, the more of its address it can afford to keep.
-        const int kept = clamp(int(std::bit_floor(unsigned(span / 8))), kPackBytes + 0, kCacheLineBytes + 0);
+        const int kept =
+            clamp(int(std::bit_floor(unsigned(span / 8))), kPackBytes + 0, kCacheLineBytes + 0);
         if (span >= kPackBytes) pad(int((std::abs(apart) * size - span) & (kept - 1)));
         // A warp reads the same step of several slices, which must not fall in the same banks.
         const int abreast = axis == kLines ? shape.team_threads : 1;
         const int banks = max(abreast * max(size, 4), kPackBytes + 0);
-        if (axis != kSteps && abreast < kWarp && banks < kCacheLineBytes && pitch % (2 * banks) == 0) pad(banks);
+        if (axis != kSteps && abreast < kWarp && banks < kCacheLineBytes &&
+            pitch % (2 * banks) == 0)
+          pad(banks);
       }
       stride[axis] = apart < 0 ? -pitch : pitch;
       if (apart < 0) corner += (shape.extent[axis] - 1) * pitch;
@@ -126,7 +132,9 @@ struct Transfer {
     has_packs = is_native && step[kRun] == Step{size, size} && count[kRun] >= per_pack &&
                 is_matched(step[kRows]) && is_matched(step[kSheets]);
 
-    if (tuning().x_elements >> (slot == kResult) & 1 && size >= 4 && count[kRun] * size <= 512 && step[kRows].global % kPackBytes != 0) has_packs = false;
+    if (tuning().x_elements >> (slot == kResult) & 1 && size >= 4 && count[kRun] * size <= 512 &&
+        step[kRows].global % kPackBytes != 0)
+      has_packs = false;
     const int units = has_packs ? count[kRun] / per_pack : count[kRun];
     int rows = max(block_bits() - log2_above(units), 0);
     // All the rows of one thread have to start at the same place in a pack.

@@ -37,8 +37,8 @@ struct ReduceJob {
   int64_t slices;
   Layout layout;
   int staged_parts = 0;  // where the mergers keep theirs in shared memory
-  Offsets turn{};   // from one of a thread's short slices to its next
-  int outputs = 0;  // a bit for each that can be written in line; if any cannot, none
+  Offsets turn{};        // from one of a thread's short slices to its next
+  int outputs = 0;       // a bit for each that can be written in line; if any cannot, none
   bool stores_as_usual = false;
 
   __device__ __forceinline__ State empty() const { return accumulator.template empty<Lane>(); }
@@ -211,7 +211,10 @@ merge_parts(const __grid_constant__ ReduceJob<A> job) {
   DIMWISE_NO_UNROLL
   for (int64_t part = first; part < parts; part += apart) {
     const int64_t saved = at[kInput] + part * layout.axes[kSteps].stride[kInput];
-    job.accumulator.merge(state, job.partials ? staged(part) : load_state(job.accumulator, words_at(layout.operands[kInput], saved)));
+    job.accumulator.merge(
+        state, job.partials
+                   ? staged(part)
+                   : load_state(job.accumulator, words_at(layout.operands[kInput], saved)));
   }
   state = merge_team(job.accumulator, state, job.mergers);
   if (slice < job.slices && job.mergers.along() == 0) job.finish(state, at);
@@ -243,9 +246,11 @@ void reduce(const A& accumulator, const Plan& plan, Context& context) {
   }
 
   job.plan_outputs();
-  job.tiling = {job.layout, runs.count(), sizeof(Element) + kBytesInTile<typename Job::Weight>, kStateBytes};
+  job.tiling = {job.layout, runs.count(), sizeof(Element) + kBytesInTile<typename Job::Weight>,
+                kStateBytes};
   const ReduceTiling& tiling = job.tiling;
-  job.turn = offsets_of(job.layout, {}, {tiling.next_slice[kColumns], tiling.next_slice[kLines], true});
+  job.turn =
+      offsets_of(job.layout, {}, {tiling.next_slice[kColumns], tiling.next_slice[kLines], true});
   SharedBytes shared;
   shared.reserve(exchanged_states(tiling.teams) * kStateBytes);
   job.values = Staging::of<Element>(job.layout, kInput, tiling, false, shared);
@@ -261,8 +266,10 @@ void reduce(const A& accumulator, const Plan& plan, Context& context) {
   job.mergers.depth_bits = min(log2_above(ceil_div(tiling.parts, kPartsPerMerger)), block_bits());
   shared = {};
   shared.reserve(exchanged_states(job.mergers) * kStateBytes);
-  job.staged_parts = shared.reserve(ceil_div(tiling.parts, job.mergers.depth()) * tuning().block_threads * kStateBytes);
-  launch(merge_parts<A>, job.mergers.blocks_for(job.slices), shared.used, job, context.stream(), tuning().x_early ? Start::Early : Start::InTurn);
+  job.staged_parts = shared.reserve(ceil_div(tiling.parts, job.mergers.depth()) *
+                                    tuning().block_threads * kStateBytes);
+  launch(merge_parts<A>, job.mergers.blocks_for(job.slices), shared.used, job, context.stream(),
+         tuning().x_early ? Start::Early : Start::InTurn);
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

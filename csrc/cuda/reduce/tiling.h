@@ -13,7 +13,8 @@ struct ReduceTiling : Tiling {
 
   ReduceTiling() = default;
   // Each element takes `bytes` of a tile.
-  __attribute__((noinline)) ReduceTiling(const Layout& layout, int64_t runs, int64_t bytes, int64_t state_bytes) {
+  __attribute__((noinline)) ReduceTiling(const Layout& layout, int64_t runs, int64_t bytes,
+                                         int64_t state_bytes) {
     // An accumulator takes in this many elements in one unrolled pass.
     constexpr int kBatch = 8;
     const Tuning& tuned = tuning();
@@ -28,8 +29,10 @@ struct ReduceTiling : Tiling {
       const int64_t deeper = 2 * teams.depth();
       const bool is_scattered = int64_t{teams.threads()} * share * bytes < tuned.run_bytes;
       const bool can_afford = length / deeper >= tuned.reduce_share * state_bytes / 8;
-      const bool is_sparse = groups(layout) < tuned.enough_blocks && steps >= tuned.least_share * deeper;
-      if (!is_sparse && (holds_run() || !(is_scattered || can_afford || has_idle_teams(layout)))) break;
+      const bool is_sparse =
+          groups(layout) < tuned.enough_blocks && steps >= tuned.least_share * deeper;
+      if (!is_sparse && (holds_run() || !(is_scattered || can_afford || has_idle_teams(layout))))
+        break;
       deepen(layout);
     }
     if (holds_run()) share += share / 8;
@@ -46,7 +49,9 @@ struct ReduceTiling : Tiling {
     // A slice's parts have to fit the block that merges them, and all of them the scratch.
     constexpr int64_t kSliceBytes = 48 << 10, kScratchBytes = 8 << 20;
     const int64_t wanted = tile[kColumns] < kWarp / 4 ? tuned.row_blocks : tuned.column_blocks;
-    part_tiles = cut(layout, slice_tiles, std::min({wanted, groups(layout) * (kSliceBytes / state_bytes), kScratchBytes / (state_bytes * tile[kColumns] * tile[kLines])}));
+    part_tiles = cut(layout, slice_tiles,
+                     std::min({wanted, groups(layout) * (kSliceBytes / state_bytes),
+                               kScratchBytes / (state_bytes * tile[kColumns] * tile[kLines])}));
     settle(layout);
   }
 };

@@ -42,9 +42,13 @@ struct ScanJob {
   }
 
   // A tile waits for the slowest load of those before it. From L2, none is slow.
-  __device__ __forceinline__ FetchAhead fetching(const Staging& staging, Slot slot, const Assignment& mine) const {
-    const int parts = mine.part + tiling.parts_ahead < look_back.shape.parts - 1 ? tiling.parts_ahead : 0;
-    return {int64_t{parts * tiling.tile[kSteps] * staging.transfer.stored_bytes} * layout.axes[kSteps].stride[slot], tiling.x_mask};
+  __device__ __forceinline__ FetchAhead fetching(const Staging& staging, Slot slot,
+                                                 const Assignment& mine) const {
+    const int parts =
+        mine.part + tiling.parts_ahead < look_back.shape.parts - 1 ? tiling.parts_ahead : 0;
+    return {int64_t{parts * tiling.tile[kSteps] * staging.transfer.stored_bytes} *
+                layout.axes[kSteps].stride[slot],
+            tiling.x_mask};
   }
 
   // What kCarry has for a slice: the state before the line, or else the one after it.
@@ -192,8 +196,7 @@ int stage_operands(ScanJob<A>& job) {
   SharedBytes shared;
   shared.reserve(states * sizeof(typename Job::State));
   const auto stage = [&]<class T>(Staging& staging, Slot slot, bool is_written) {
-    if constexpr (exists<T>)
-      staging = Staging::of<T>(job.layout, slot, tiling, is_written, shared);
+    if constexpr (exists<T>) staging = Staging::of<T>(job.layout, slot, tiling, is_written, shared);
   };
   stage.template operator()<typename Job::Element>(job.values, kInput, true);
   stage.template operator()<typename Job::Paired>(job.paired, kSecondInput, false);
@@ -242,10 +245,11 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
   const int64_t input_bytes = job.slices * steps.size * size_of(plan.operands[kInput].dtype);
   const int64_t scratch = plan.phase == Phase::Summarise ? 0 : (14 << 20) + input_bytes / 50;
   constexpr int64_t kBoxBytes = Mailboxes<State>::kWords * sizeof(uint64_t);
-  job.tiling = ScanTiling(job.layout,
-                sizeof(typename Job::Element) + kBytesInTile<typename Job::Paired> +
-                    kBytesInTile<typename Job::Extra> + kBytesInTile<typename Job::Second>,
-                kBoxBytes, scratch);
+  job.tiling =
+      ScanTiling(job.layout,
+                 sizeof(typename Job::Element) + kBytesInTile<typename Job::Paired> +
+                     kBytesInTile<typename Job::Extra> + kBytesInTile<typename Job::Second>,
+                 kBoxBytes, scratch);
   const ScanTiling& tiling = job.tiling;
   const int shared_bytes = stage_operands(job);
 

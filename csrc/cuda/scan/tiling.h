@@ -24,7 +24,7 @@ struct ScanTiling : Tiling {
   int stretch = 1;  // a thread's adjacent steps in a tile
   int64_t part_steps = 0;
   LookBackShape look_back;  // has no parts unless it is used
-  int parts_ahead = 0;  // a tile has L2 fetch the one that is this far on
+  int parts_ahead = 0;      // a tile has L2 fetch the one that is this far on
   int x_mask = 0;
 
   ScanTiling() = default;
@@ -44,7 +44,8 @@ struct ScanTiling : Tiling {
     // A thread that has a column to itself needs no totals.
     shape(layout, min(columns, block_bits()), share);
     if (teams.depth() > 1 || tile[kSteps] < layout.size(kSteps)) {
-      if (groups(layout) < tuned.enough_lines) shape(layout, std::min({columns, strip, block_bits()}), share);
+      if (groups(layout) < tuned.enough_lines)
+        shape(layout, std::min({columns, strip, block_bits()}), share);
     }
     int64_t tiles = count_of(layout, kSteps);
     if (tiles == 1) fill(layout, share);

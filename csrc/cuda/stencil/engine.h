@@ -21,8 +21,8 @@ struct Window {
 
   // taps(k) is for the result at `begin`.
   template <class T, class Taps>
-  void plan(const Layout& layout, const Tiling& tiling, int64_t begin, int64_t end, const Taps& taps,
-            SharedBytes& shared) {
+  void plan(const Layout& layout, const Tiling& tiling, int64_t begin, int64_t end,
+            const Taps& taps, SharedBytes& shared) {
     int64_t first = taps(0).position, last = first;
     for (int k = 1; k < Count; ++k)
       first = min(first, taps(k).position), last = max(last, taps(k).position);
@@ -257,12 +257,12 @@ void apply(const S& stencil, const Plan& plan, Context& context) {
   SharedBytes shared;
   if (job.end > job.begin) {
     job.taps.template plan<typename S::Element>(
-        job.layout, job.tiling, job.begin, job.end, [&](int k) { return stencil.tap(job.begin, k); },
-        shared);
+        job.layout, job.tiling, job.begin, job.end,
+        [&](int k) { return stencil.tap(job.begin, k); }, shared);
     if constexpr (Job::kStagesSides) {
       job.sides.template plan<typename S::Side>(
-          job.layout, job.tiling, job.begin, job.end, [&](int k) { return stencil.side(job.begin, k); },
-          shared);
+          job.layout, job.tiling, job.begin, job.end,
+          [&](int k) { return stencil.side(job.begin, k); }, shared);
     }
   }
   launch(apply_stencil<S>, job.tiling.blocks(), shared.used, job, context.stream());

@@ -103,7 +103,9 @@ struct Moments {
   DIMWISE_INLINE V drift() const {
     if constexpr (kHasSpareDigits) {
       const double share = rough_inverse(float(count())), first = distances * share;
-      const auto better = [&](double x) { return mul_add(mul_add(-x, count(), distances), share, x); };
+      const auto better = [&](double x) {
+        return mul_add(mul_add(-x, count(), distances), share, x);
+      };
       return is_finite(first) ? better(better(first)) : first;
     } else {
       return distances / count();
