@@ -22,7 +22,7 @@ class Replayed final : public Context {
   }
   int threads() override { return 1; }
   void* scratch(size_t bytes) override {
-    memory_.resize(ceil_div(bytes, sizeof(uint64_t)));
+    memory_.resize(bytes / sizeof(uint64_t) + 1);
     return memory_.data();
   }
   void* stream() override { return nullptr; }
