@@ -36,26 +36,6 @@ __device__ __forceinline__ void wait_for_copies() {
   __pipeline_wait_prior(0);
 }
 
-// Into L2.
-__device__ __forceinline__ void prefetch(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
-}
-
-// From sm_90 on, an early kernel may start once every block of the last one has let it, which hides
-// its launch. It must call wait_for_last_kernel() before it touches memory.
-enum class Start : uint8_t { InTurn, Early };
-
-__device__ __forceinline__ void let_next_kernel_start() {
-#if __CUDA_ARCH__ >= 900
-  cudaTriggerProgrammaticLaunchCompletion();
-#endif
-}
-__device__ __forceinline__ void wait_for_last_kernel() {
-#if __CUDA_ARCH__ >= 900
-  cudaGridDependencySynchronize();
-#endif
-}
-
 // The value that another lane of the warp passes. Every lane must call it.
 template <class T>
 __device__ __forceinline__ T shuffle(const T& value, int lane) {
@@ -80,33 +60,15 @@ inline void clear(void* memory, size_t bytes, void* stream) {
   check_launch();
 }
 
-inline __attribute__((noinline)) void launch_any(const void* kernel, int64_t blocks,
-                                                 int shared_bytes, const void* job, void* stream,
-                                                 Start start) {
+template <class Job>
+void launch(void (*kernel)(Job), int64_t blocks, int shared_bytes, const Job& job, void* stream) {
+  static_assert(sizeof job <= 4096, "more than older cards take as a kernel's parameters");
   if (blocks > INT32_MAX) throw std::runtime_error("dimwise: too many blocks for one CUDA launch");
   if (shared_bytes > 48 << 10)  // which is all that a kernel gets without asking
     cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostSharedBytes);
-  // Code that was built for an older card does not wait, whichever card runs it.
-  cudaFuncAttributes built{};
-  if (start == Start::Early) cudaFuncGetAttributes(&built, kernel);
-  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-  early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{.gridDim = unsigned(blocks),
-                                  .blockDim = unsigned(tuning().block_threads),
-                                  .dynamicSmemBytes = size_t(shared_bytes),
-                                  .stream = static_cast<cudaStream_t>(stream),
-                                  .attrs = &early,
-                                  .numAttrs = built.ptxVersion >= 90};
-  void* arguments[] = {const_cast<void*>(job)};
-  cudaLaunchKernelExC(&config, kernel, arguments);
+  kernel<<<unsigned(blocks), unsigned(tuning().block_threads), shared_bytes,
+           static_cast<cudaStream_t>(stream)>>>(job);
   check_launch();
-}
-
-template <class Job>
-void launch(void (*kernel)(Job), int64_t blocks, int shared_bytes, const Job& job, void* stream,
-            Start start = Start::InTurn) {
-  static_assert(sizeof job <= 4096, "more than older cards take as a kernel's parameters");
-  launch_any(reinterpret_cast<const void*>(kernel), blocks, shared_bytes, &job, stream, start);
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

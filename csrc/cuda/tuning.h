@@ -18,24 +18,17 @@ inline constexpr int kResidentBlocks = 3;
 
 struct Tuning {
   int64_t block_threads;     // a power of two, from a warp to kMaxBlockThreads
-  int64_t tile_bytes;        // what a block asks memory for before it waits
-  int64_t light_tile_bytes;  // the same, where threads merge nothing
-  int64_t strip_columns;     // in a reduction's tile of long columns
+  int64_t tile_bytes;        // what a block asks memory for before it waits; six fit an SM
+  int64_t light_tile_bytes;  // the same where threads merge nothing: smaller ones end sooner
+  int64_t strip_columns;     // in a reduction's tile of long columns: two cache lines of floats
   int64_t run_bytes;         // the least that a reduction's tile takes of a long row
-  int64_t enough_blocks;     // to fill the card
-  int64_t row_blocks;
-  int64_t column_blocks;
-  int64_t reduce_share;  // elements that a thread should take in before it pays for a merge
-  int64_t least_share;
-  int64_t enough_lines;   // blocks of a scan, with fewer of which its lines are cut into parts
-  int64_t enough_chains;  // of parts that each wait for the last, to keep memory busy
-  int64_t scan_columns;
-  int64_t ragged_columns;
-  int64_t part_tile_bytes;
-  int64_t tiles_ahead;
-  int64_t x_mask;
-  int64_t x_elements;
-  int64_t x_early;
+  int64_t enough_blocks;     // to fill the card once
+  int64_t row_blocks;        // for a reduction of rows: four waves, so that the last costs little
+  int64_t column_blocks;     // and of columns: one wave, since each part leaves a row of states
+  int64_t reduce_share;      // elements that pay for a thread's merge, for 8 bytes of the state
+  int64_t least_share;       // the same while the card is not full
+  int64_t enough_lines;      // blocks of a scan, with fewer of which its lines are cut into parts
+  int64_t enough_chains;     // of parts that each wait for the last, to keep memory busy
 };
 
 inline constexpr Tuning kTuning{
@@ -51,13 +44,6 @@ inline constexpr Tuning kTuning{
     .least_share = 16,          // sweep: 4 8 16 32
     .enough_lines = 768,        // sweep: 256 512 768 4096
     .enough_chains = 128,       // sweep: 64 128 256
-    .scan_columns = 32,         // sweep: 32 64 128
-    .ragged_columns = 32,       // sweep: 32 64 128
-    .part_tile_bytes = 32768,   // sweep: 24576 32768 36000
-    .tiles_ahead = 256,         // sweep: 0 128 256 512
-    .x_mask = 127,              // sweep: 31 127
-    .x_elements = 0,            // sweep: 0 1
-    .x_early = 1,               // sweep: 0 1
 };
 
 // Only the tuner and the tests change it, from outside the library.

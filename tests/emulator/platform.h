@@ -48,14 +48,7 @@ inline constexpr Tuning kSmallTuning{.block_threads = 64,
                                      .reduce_share = 4,
                                      .least_share = 4,
                                      .enough_lines = 4,
-                                     .enough_chains = 3,
-                                     .scan_columns = 32,
-                                     .ragged_columns = 32,
-                                     .part_tile_bytes = 2048,
-                                     .tiles_ahead = 3,
-                                     .x_mask = 127,
-                                     .x_elements = 0,
-                                     .x_early = 1};
+                                     .enough_chains = 3};
 
 inline char* shared_memory() { return simt::shared_memory(); }
 
@@ -66,13 +59,6 @@ void copy_async(Word* to, const Word* from) {
   simt::delay_write(to, sizeof word);
 }
 inline void wait_for_copies() { simt::finish_writes(); }
-
-inline void prefetch(const void* /*address*/) {}
-
-// Launches run one after the other.
-enum class Start : uint8_t { InTurn, Early };
-inline void let_next_kernel_start() {}
-inline void wait_for_last_kernel() {}
 
 inline void clear(void* memory, size_t bytes, void* /*stream*/) { memset(memory, 0, bytes); }
 
@@ -90,8 +76,8 @@ using Diversion = void (*)(const void* kernel, unsigned blocks, unsigned threads
 inline Diversion diversion;
 
 template <class Job>
-void launch(void (*kernel)(Job), int64_t blocks, int shared_bytes, const Job& job, void* /*stream*/,
-            Start /*start*/ = Start::InTurn) {
+void launch(void (*kernel)(Job), int64_t blocks, int shared_bytes, const Job& job,
+            void* /*stream*/) {
   static_assert(sizeof(Job) <= 4096, "CUDA's limit on a kernel's parameters");
   if (shared_bytes > kMostSharedBytes)
     throw std::runtime_error("more shared memory than a launch may have");

@@ -53,17 +53,6 @@ struct Fetch {
     }
   }
 };
-// Also asks L2 for what lies `ahead` bytes on, if that is not 0.
-struct FetchAhead {
-  int64_t ahead;
-  int mask;
-
-  template <size_t Bytes>
-  __device__ __forceinline__ void move(const Twin& at) const {
-    Fetch{}.move<Bytes>(at);
-    if (ahead != 0 && (uintptr_t(at.global) & mask) == 0) prefetch(at.global + ahead);
-  }
-};
 struct Store {
   template <size_t Bytes>
   __device__ __forceinline__ void move(const Twin& at) const {
@@ -218,11 +207,9 @@ class Tile {
   }
 
   // It may be read after wait_for_tiles().
-  template <class Way = Fetch>
-  __device__ __forceinline__ void fetch(const Operand& operand, const Box& box,
-                                        const Way& way = {}) const {
+  __device__ __forceinline__ void fetch(const Operand& operand, const Box& box) const {
     if (!staging_.transfer.is_native) return fetch_converted<T>(operand, staging_, box, corner_);
-    Mover(staging_.transfer, box, corner_).move<sizeof(T)>(way);
+    Mover(staging_.transfer, box, corner_).move<sizeof(T)>(Fetch{});
   }
 
   // To its own operand, or to another.
@@ -256,8 +243,7 @@ template <>
 class Tile<None> {
  public:
   __device__ Tile(const Staging& /*staging*/, const Operand& /*operand*/, int64_t /*offset*/) {}
-  __device__ void fetch(const Operand& /*operand*/, const Box& /*box*/,
-                        const FetchAhead& /*way*/ = {}) const {}
+  __device__ void fetch(const Operand& /*operand*/, const Box& /*box*/) const {}
   __device__ Strand<None> strand(const Slice& /*slice*/, int /*first*/, int /*apart*/ = 1) const {
     return {};
   }

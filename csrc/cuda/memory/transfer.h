@@ -1,8 +1,9 @@
 // Plans, on the host, where an operand's tile lies in shared memory and how a block moves it.
 //
-// The tile keeps the operand's own order, and each element keeps its address modulo 16. So any run
-// of adjacent elements moves in 16-byte packs, wherever it starts, and only its two ends go singly.
-// Which thread moves an element has no bearing on which one computes with it.
+// The tile keeps the operand's own order. Each element keeps its address modulo 16, and in a long
+// run modulo 128. So any run of adjacent elements moves in 16-byte packs, wherever it starts, and
+// only its two ends go singly. Which thread moves an element has no bearing on which one computes
+// with it.
 #pragma once
 
 #include "cuda/tiling.h"
@@ -132,9 +133,6 @@ struct Transfer {
     has_packs = is_native && step[kRun] == Step{size, size} && count[kRun] >= per_pack &&
                 is_matched(step[kRows]) && is_matched(step[kSheets]);
 
-    if (tuning().x_elements >> (slot == kResult) & 1 && size >= 4 && count[kRun] * size <= 512 &&
-        step[kRows].global % kPackBytes != 0)
-      has_packs = false;
     const int units = has_packs ? count[kRun] / per_pack : count[kRun];
     int rows = max(block_bits() - log2_above(units), 0);
     // All the rows of one thread have to start at the same place in a pack.

@@ -150,7 +150,6 @@ reduce_tiles(const __grid_constant__ ReduceJob<A> job) {
     first_step = (first_tile - run * tiling.run_tiles) * tiling.tile[kSteps];
   }
 
-  if (job.partials) let_next_kernel_start();
   auto state = job.empty();
   DIMWISE_NO_UNROLL
   for (int left = int(min(tiling.part_tiles, tiling.slice_tiles - first_tile)); left > 0; --left) {
@@ -200,7 +199,6 @@ merge_parts(const __grid_constant__ ReduceJob<A> job) {
     return in_shared<State>(job.staged_parts + place * int{sizeof(State)});
   };
   if (job.partials) {
-    wait_for_last_kernel();
     DIMWISE_NO_UNROLL
     for (int64_t part = first; part < parts; part += apart)
       fetch_whole(staged(part), job.partials[slice * parts + part]);
@@ -268,8 +266,7 @@ void reduce(const A& accumulator, const Plan& plan, Context& context) {
   shared.reserve(exchanged_states(job.mergers) * kStateBytes);
   job.staged_parts = shared.reserve(ceil_div(tiling.parts, job.mergers.depth()) *
                                     tuning().block_threads * kStateBytes);
-  launch(merge_parts<A>, job.mergers.blocks_for(job.slices), shared.used, job, context.stream(),
-         tuning().x_early ? Start::Early : Start::InTurn);
+  launch(merge_parts<A>, job.mergers.blocks_for(job.slices), shared.used, job, context.stream());
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -41,16 +41,6 @@ struct ScanJob {
     return totals[number_of(layout, mine, slice) * tiling.parts + part];
   }
 
-  // A tile waits for the slowest load of those before it. From L2, none is slow.
-  __device__ __forceinline__ FetchAhead fetching(const Staging& staging, Slot slot,
-                                                 const Assignment& mine) const {
-    const int parts =
-        mine.part + tiling.parts_ahead < look_back.shape.parts - 1 ? tiling.parts_ahead : 0;
-    return {int64_t{parts * tiling.tile[kSteps] * staging.transfer.stored_bytes} *
-                layout.axes[kSteps].stride[slot],
-            tiling.x_mask};
-  }
-
   // What kCarry has for a slice: the state before the line, or else the one after it.
   __device__ __forceinline__ State given_state(const Assignment& mine, const Slice& slice,
                                                bool after) const {
@@ -125,8 +115,8 @@ scan_tiles(const __grid_constant__ ScanJob<A> job) {
     const Tile<typename Job::Extra> extra(job.extra, operands[kExtraInput], at[kExtraInput]);
     const Tile<typename Job::Second> second(job.second, operands[kSecondOutput], at[kSecondOutput]);
     if (first > begin) __syncthreads();  // before this tile overwrites the last
-    values.fetch(operands[kInput], box, job.fetching(job.values, kInput, mine));
-    paired.fetch(operands[kSecondInput], box, job.fetching(job.paired, kSecondInput, mine));
+    values.fetch(operands[kInput], box);
+    paired.fetch(operands[kSecondInput], box);
     if (!job.only_totals) extra.fetch(operands[kExtraInput], box);
     wait_for_tiles();
 

@@ -24,8 +24,6 @@ struct ScanTiling : Tiling {
   int stretch = 1;  // a thread's adjacent steps in a tile
   int64_t part_steps = 0;
   LookBackShape look_back;  // has no parts unless it is used
-  int parts_ahead = 0;      // a tile has L2 fetch the one that is this far on
-  int x_mask = 0;
 
   ScanTiling() = default;
   // Each element takes `bytes` of a tile. A look-back takes `box_bytes` for each mailbox, and may
@@ -36,16 +34,13 @@ struct ScanTiling : Tiling {
     const Tuning& tuned = tuning();
     const int columns = log2_above(layout.size(kColumns));
     per_bank_ = bytes < 4 ? 2 : 1;
-    int share = odd_banks(share_of_tile(bytes));
-    const Operand& results = layout.operands[kResult];
-    const bool is_ragged = layout.axes[kSteps].stride[kResult] * size_of(results.dtype) % 32 != 0;
-    const int strip = log2_above(is_ragged ? tuned.ragged_columns : tuned.scan_columns);
+    const int share = odd_banks(share_of_tile(bytes));
 
     // A thread that has a column to itself needs no totals.
     shape(layout, min(columns, block_bits()), share);
     if (teams.depth() > 1 || tile[kSteps] < layout.size(kSteps)) {
       if (groups(layout) < tuned.enough_lines)
-        shape(layout, std::min({columns, strip, block_bits()}), share);
+        shape(layout, min(columns, log2_above(kWarp)), share);
     }
     int64_t tiles = count_of(layout, kSteps);
     if (tiles == 1) fill(layout, share);
@@ -53,7 +48,6 @@ struct ScanTiling : Tiling {
     if (tiles > 1 && groups(layout) < tuned.enough_lines) {
       const bool is_one_pass = prefers_one_pass();
       const int widest = teams.width_bits;
-      share = odd_banks(share_of_tile(bytes, tuned.part_tile_bytes));
       for (int width = widest; is_one_pass; --width) {
         shape(layout, width, share);
         parts = count_of(layout, kSteps);
@@ -66,8 +60,6 @@ struct ScanTiling : Tiling {
       if (look_back.parts == 0) shape(layout, widest, share);
       tiles = look_back.parts > 0 ? 1 : cut(layout, count_of(layout, kSteps), tuned.enough_blocks);
     }
-    if (look_back.parts > 0) parts_ahead = int(ceil_div(tuned.tiles_ahead, groups(layout)));
-    x_mask = int(tuned.x_mask);
     part_steps = tiles * tile[kSteps];
     settle(layout);
   }
