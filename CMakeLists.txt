@@ -41,7 +41,8 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;$<$<BOOL:${DIMWISE_
 # A mask is a bool or a vector, so accumulators join them with `|`.
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,Clang,AppleClang>:-Wno-bitwise-instead-of-logical>)
 
-file(GLOB glue CONFIGURE_DEPENDS csrc/glue/*/*.cpp csrc/ops/*/op.cpp csrc/ops/*/derivative.cpp)
+file(GLOB glue CONFIGURE_DEPENDS csrc/glue/*/*.cpp csrc/ops/*/op.cpp csrc/ops/*/derivative.cpp
+  csrc/ops/*/adjoint.cpp)
 add_library(dimwise SHARED csrc/core/plan.cpp csrc/cpu/dispatch.cpp csrc/ops/ops.cpp ${glue})
 target_include_directories(dimwise INTERFACE csrc)
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
@@ -53,7 +54,7 @@ endif()
 # torch's headers take most of the time, so the files that see them are compiled in two lots.
 set_target_properties(dimwise PROPERTIES UNITY_BUILD ${DIMWISE_UNITY} UNITY_BUILD_MODE GROUP)
 set_source_files_properties(csrc/ops/ops.cpp ${glue} PROPERTIES UNITY_GROUP ops)
-list(FILTER glue INCLUDE REGEX "/glue/autograd/|/derivative.cpp$")
+list(FILTER glue INCLUDE REGEX "/glue/autograd/|/(adjoint|derivative).cpp$")
 set_source_files_properties(${glue} PROPERTIES UNITY_GROUP derivatives)
 target_link_libraries(dimwise PUBLIC dimwise_torch)
 

@@ -93,8 +93,7 @@ bench-isa: build
 	$(BIN)/python benchmarks/cpu.py --isa '$(CASES)'
 
 bench-backward: build
-	$(BIN)/python benchmarks/cpu.py --backward --rounds 3 '$(CASES)'
-	$(if $(CASES),,$(BIN)/python benchmarks/rare_derivatives.py)
+	$(BIN)/python benchmarks/training.py '$(CASES)'
 
 bench-extensions: build peers
 	$(BIN)/python benchmarks/extensions.py '$(CASES)'

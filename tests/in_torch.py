@@ -83,6 +83,9 @@ def call(name, x, **options):
         plain = {"nanmax": "amax", "nanmin": "amin"}.get(name, name[3:])
         identity = next(value for ending, value in IDENTITIES.items() if name.endswith(ending))
         return call(plain, x.masked_fill(x.isnan(), identity), **options)
+    if "weights" in options and name.endswith(("max", "min", "logsumexp")):
+        padding = math.inf if name.endswith("min") else -math.inf
+        return call(name, torch.where(options.pop("weights"), x, padding), **options)
     if options.keys() & {"weights", "aweights", "mean"}:
         return weighted(name, x, **options)
     if options.keys() & {"reverse", "exclusive"}:

@@ -53,6 +53,16 @@ def weighted(calls, argument="weights"):
     return weighted_calls
 
 
+def masked_calls(x):
+    """Masks along the reduced dims, and then like x. Each leaves a slice its first element."""
+    for i, options in enumerate(reduction_calls(x)):
+        dims = np.atleast_1d(options["dim"])
+        shape = [n if d in dims or i % 2 == 1 else 1 for d, n in enumerate(x.shape)]
+        mask = random(shape, seed=3) > -0.5
+        mask[tuple(slice(1 if d in dims else None) for d in range(x.dim()))] = True
+        yield options | {"weights": mask}
+
+
 def centred_calls(x):
     for options in variance_calls(x):
         shape = dimwise.reduced_shape(x.shape, options["dim"], keepdim=True)
@@ -200,6 +210,13 @@ VARIANCES = [
     Op(name, variance_calls, twin=name != "var_mean")
     for name in ("var", "std", "var_mean", "std_mean")
 ]
+MASKED = [
+    Op("amax", masked_calls, ORDERED, variant="masked"),
+    Op("amin", masked_calls, ORDERED, variant="masked", twin=True),
+    Op("argmax", masked_calls, ORDERED, with_ties, "masked", differentiable=False),
+    Op("argmin", masked_calls, ORDERED, with_ties, "masked", twin=True, differentiable=False),
+    Op("logsumexp", masked_calls, condition=small_phases, variant="masked"),
+]
 REDUCTIONS = [
     *VARIANCES,
     Op("var_mean", weighted(variance_calls), variant="weighted"),
@@ -245,6 +262,7 @@ REDUCTIONS = [
     Op("vector_norm", norm_calls("ord", 2, 1, 3, math.inf, 0, -1.5, -math.inf), INEXACT),
     Op("norm", norm_calls("p", 2, 0.5), INEXACT, twin=True),
     Op("logsumexp", reduction_calls, condition=small_phases),
+    *MASKED,
 ]
 SCANS = [
     Op("cumsum", scan_calls()),

@@ -25,9 +25,6 @@ namespace dimwise::DIMWISE_TARGET {
 template <class A, class V = typename A::Lane>
 using StateOf = typename A::template State<V>;
 
-// An input that has no memory: where an element comes in its slice.
-struct Position {};
-
 template <class A>
 using ElementOf = TypeAt<0, typename A::Inputs>;
 template <class A>
@@ -98,8 +95,7 @@ concept Weighted = std::same_as<SecondInputOf<A>, ElementOf<A>>;
 
 // It reads block.positions, and renumber(state, offset) moves a state's positions on.
 template <class A>
-concept Positional = std::same_as<SecondInputOf<A>, Position> &&
-                     requires(const A a, StateOf<A> state) { a.renumber(state, 0); };
+concept Positional = requires(const A a, StateOf<A> state) { a.renumber(state, 0); };
 
 // If can_settle(), a loop may stop once is_settled(state).
 template <class A>
@@ -107,8 +103,8 @@ concept Settles =
     requires(const A a, const StateOf<A> state) { a.can_settle() && a.is_settled(state); };
 
 template <class A>
-concept Reducible = Accumulator<A> && Finishes<A> && !A::kOrdered &&
-                    (!exists<SecondInputOf<A>> || Weighted<A> || Positional<A>);
+concept Reducible =
+    Accumulator<A> && Finishes<A> && !A::kOrdered && (!exists<SecondInputOf<A>> || Weighted<A>);
 
 template <Reducible A, class State, class Block>
 DIMWISE_INLINE void add_block(const A& a, State& state, const Block& block) {

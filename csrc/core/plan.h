@@ -105,12 +105,28 @@ enum class Phase : uint8_t {
 // For each line, the state before its first element, and next in memory the one after its last.
 inline constexpr Slot kCarry = input_slot(3);
 
+// A map's parameters share the strides of one slot, which has no memory of its own.
+inline constexpr Slot kSecondOperand = input_slot(1), kParameters = input_slot(2);
+inline constexpr int kMostParameters = 7;
+
+struct Parameter {
+  Operand operand;
+  double otherwise = 0;    // if that has no data
+  bool is_single = false;  // it has one value for all slices
+};
+
+// Which elements count, for a reduction that takes no other weights.
+inline constexpr Slot kMask = input_slot(1);
+// An accumulator that gives indices finds them as the offsets of this slot, which has no memory.
+inline constexpr Slot kPositions = input_slot(2);
+
 struct Plan {
   Operand operands[kSlots];
+  const Parameter* parameters = nullptr;
   Axes kept;   // independent slices
   Axes along;  // the reduced dims, or the one dim of a scan or stencil
   Phase phase = Phase::Whole;
-  int64_t length = 0;  // the elements in a slice, counting all of its parts; a map's parameters
+  int64_t length = 0;          // the elements in a slice, counting all of its parts
   int64_t first_position = 0;  // in its slice, of this part's first element
 
   bool has(Slot slot) const { return operands[slot].data != nullptr; }

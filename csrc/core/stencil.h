@@ -35,11 +35,6 @@ concept Stencil =
                    };
     };
 
-// It has no dim: its one tap is the result's own element, and its sides are stacked along the
-// plan's.
-template <class S>
-concept Pointwise = S::kIsPointwise;
-
 // At least 1, since it is the length of arrays.
 template <Stencil S>
 constexpr int side_count() {

@@ -2,14 +2,16 @@
 //
 //   reduce(accumulator, plan, context)
 //   scan(accumulator, options, plan, context)
-//   apply(stencil, plan, context)
+//   apply(stencil or map, plan, context)
 #pragma once
 
 #ifdef DIMWISE_GPU
+#include "cuda/map/engine.h"
 #include "cuda/reduce/engine.h"
 #include "cuda/scan/engine.h"
 #include "cuda/stencil/engine.h"
 #else
+#include "cpu/map/engine.h"
 #include "cpu/reduce/engine.h"
 #include "cpu/scan/engine.h"
 #include "cpu/stencil/engine.h"

@@ -6,6 +6,7 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "cpu/dispatch.h"
+#include "glue/autograd/autograd.h"
 #include "glue/autograd/part.h"
 #include "glue/call/device.h"
 #include "glue/call/weights.h"
@@ -81,6 +82,14 @@ py::object call_on_part(const py::function& function, std::vector<int64_t> whole
   return results;
 }
 
+Tensors func_vjp(const std::function<Tensors(const Tensors&)>& function, const Tensors& inputs,
+                 const Tensors& grads) {
+  const py::gil_scoped_acquire held;
+  const py::cpp_function callable(function, py::call_guard<py::gil_scoped_release>());
+  const py::tuple found = py::module_::import("torch.func").attr("vjp")(callable, inputs);
+  return found[1](grads).cast<py::tuple>()[0].cast<Tensors>();
+}
+
 }  // namespace
 }  // namespace dimwise
 
@@ -95,6 +104,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("shortcut", dimwise::make_shortcut);
   module.def("call_on_part", dimwise::call_on_part);
 
+  dimwise::differentiate_expansions_with(dimwise::func_vjp);
   dimwise::find_vmap_level_with([] {
     const py::gil_scoped_acquire held;
     return py::module_::import("torch._C._functorch").attr("current_level")().cast<int64_t>();

@@ -9,7 +9,8 @@ namespace dimwise {
 namespace {
 
 // In the order of their enums.
-constexpr const char* kExtents[] = {"reduce", "scan", "stencil", "elementwise", "normalise"};
+constexpr const char* kExtents[] = {"reduce",      "scan",      "stencil",
+                                    "elementwise", "normalise", "adjoint"};
 constexpr const char* kForms[] = {"functional", "out", "in_place", "state"};
 
 py::dict fields_of(const Operator& op) {

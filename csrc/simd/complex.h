@@ -75,6 +75,15 @@ DIMWISE_INLINE V from_real(const Component<V>& x) {
   }
 }
 
+template <class V>
+DIMWISE_INLINE V conjugate(const V& x) {
+  if constexpr (is_complex<V>) {
+    return {x.re, -x.im};
+  } else {
+    return x;
+  }
+}
+
 // Within a factor of sqrt(2) of the modulus, which is enough to choose a scale by.
 template <class V>
 DIMWISE_INLINE Component<V> magnitude(const V& x) {

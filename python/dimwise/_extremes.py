@@ -12,10 +12,19 @@ from dimwise._registry import traits
 
 @public
 def amax(
-    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
+    input: Tensor,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    weights: Tensor | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
-    """The maximum over `dim`. NaN wins. Elements that tie share the gradient."""
-    return call_one("amax", out, input, dim, keepdim)
+    """The maximum over `dim`. NaN wins. Elements that tie share the gradient.
+
+    `weights` is a bool mask that broadcasts to `input`. Where it leaves no element, the result is
+    NaN, or the least integer.
+    """
+    return call_one("amax", out, input, dim, keepdim, weights)
 
 
 @public
@@ -28,10 +37,18 @@ def nanmax(
 
 @public
 def argmax(
-    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
+    input: Tensor,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    weights: Tensor | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
-    """The first index of the maximum, or of a NaN. Over several dims it is flat and row-major."""
-    return call_one("argmax", out, input, dim, keepdim)
+    """The first index of the maximum, or of a NaN. Over several dims it is flat and row-major.
+
+    `weights` is a bool mask that broadcasts to `input`. Where it leaves no element, the index is -1.
+    """
+    return call_one("argmax", out, input, dim, keepdim, weights)
 
 
 @public
@@ -44,10 +61,15 @@ def nanargmax(
 
 @public
 def amin(
-    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
+    input: Tensor,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    weights: Tensor | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
-    """The minimum over `dim`. NaN wins. Elements that tie share the gradient."""
-    return call_one("amin", out, input, dim, keepdim)
+    """Like `amax`, for the minimum."""
+    return call_one("amin", out, input, dim, keepdim, weights)
 
 
 @public
@@ -60,10 +82,15 @@ def nanmin(
 
 @public
 def argmin(
-    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
+    input: Tensor,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    weights: Tensor | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """Like `argmax`, for the minimum."""
-    return call_one("argmin", out, input, dim, keepdim)
+    return call_one("argmin", out, input, dim, keepdim, weights)
 
 
 @public

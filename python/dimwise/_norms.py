@@ -64,13 +64,19 @@ def normalize(
 
 @public
 def logsumexp(
-    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
+    input: Tensor,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    weights: Tensor | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """log(sum(exp(input))) over `dim`, in one pass and without overflow.
 
-    Integers and bool give the default float dtype.
+    Integers and bool give the default float dtype. `weights` is a bool mask that broadcasts to
+    `input`. Where it leaves no element, the result is -inf.
     """
-    return call_one("logsumexp", out, input, dim, keepdim)
+    return call_one("logsumexp", out, input, dim, keepdim, weights)
 
 
 declare(Traits("sqrt", "elementwise"))

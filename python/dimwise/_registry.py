@@ -13,7 +13,7 @@ class Traits:
     """Of an overload such as "max.dim", or of the public function of the same name."""
 
     name: str
-    extent: Literal["reduce", "scan", "stencil", "elementwise", "normalise"]
+    extent: Literal["reduce", "scan", "stencil", "elementwise", "normalise", "adjoint"]
     # A function that only Python has is no overload, and has no form.
     form: Literal["functional", "out", "in_place", "state"] | None = None
     original: str | None = None  # the functional op that this is another form of

@@ -1,15 +1,18 @@
 """What a call allocates, what it keeps, and what happens when there is no memory."""
 
 import ctypes
+import itertools
 import re
 import textwrap
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 
 import dimwise as dw
-from op_table import DISTINCT, as_out, each_op
+from functions import as_function, is_inexact, leaves
+from op_table import DIFFERENTIABLE, DISTINCT, as_out, each_op
 from processes import python
 from tensors import as_tuple, assert_identical, random
 
@@ -54,11 +57,39 @@ def test_no_converted_copy():
             assert bytes_allocated(lambda: function(given, 0, dtype=dtype)) < 0.1 * x.numel()  # noqa: B023
 
 
-@pytest.mark.parametrize("function", [dw.skew, dw.kurtosis, dw.nanskew, dw.nankurtosis])
-def test_a_higher_moment_s_derivative_makes_only_the_gradient(function):
-    x = random((100, 10_000)).requires_grad_()
-    used = bytes_allocated(lambda: torch.autograd.grad(function(x, 1).sum(), x))
-    assert x.nbytes <= used < 1.1 * x.nbytes
+def peak_allocated(function):
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
+        function()
+    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return max(itertools.accumulate(event.nbytes() for event in events), default=0)
+
+
+@each_op(DIFFERENTIABLE)
+@pytest.mark.parametrize("in_func", [False, True])
+def test_a_derivative_makes_only_the_gradients(op, in_func):
+    x = op.input((250, 2000)).repeat(16, 1)
+    for options in op.calls(x):
+        function, inputs = as_function(op, x, options)
+        inputs = leaves(inputs)
+
+        def inexact(*given, function=function):
+            return tuple(filter(is_inexact, function(*given)))
+
+        if in_func:
+            results, backward = torch.func.vjp(inexact, *inputs)
+        else:
+            results = inexact(*inputs)
+            backward = partial(torch.autograd.grad, results, inputs)
+        grads = tuple(torch.ones_like(result) for result in results)
+        peak = peak_allocated(partial(backward, grads))
+        assert peak <= sum(each.nbytes for each in inputs) + 0.2 * x.nbytes, options.keys()
+
+
+def test_peak_allocated_sees_a_temporary():
+    x = random((1000, 1000))
+    assert peak_allocated(lambda: dw.cumsum(dw.cumsum(x, 0), 1)) >= 2 * x.nbytes
 
 
 def status(field):

@@ -44,7 +44,7 @@ def test_traits_name_arguments_of_the_schema(op):
     assert set(op.defaults) & set(formals) == may_be_none - set(op.numbers)
     assert "dtype" in formals or not op.out_sets_dtype
     assert "reverse" in formals or not op.runs_backwards
-    assert ("reverse" in formals) == (op.extent == "scan")
+    assert ("reverse" in formals) == (op.extent == "scan") or op.extent == "adjoint"
     assert op.extent == "reduce" or "keepdim" not in formals
 
 

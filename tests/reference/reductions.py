@@ -150,7 +150,27 @@ def in_numpy(function):
 
 
 count_nonzero, any, all = map(in_numpy, (np.count_nonzero, np.any, np.all))
-amax, amin, nanmax, nanmin = map(in_numpy, (np.max, np.min, np.fmax.reduce, np.fmin.reduce))
+nanmax, nanmin = map(in_numpy, (np.fmax.reduce, np.fmin.reduce))
+
+
+def mask_of(x, weights):
+    return np.broadcast_to(True if weights is None else weights.cpu().numpy(), x.shape)
+
+
+def masked_extreme(function, opposite):
+    def reduce(x, dim=None, keepdim=False, weights=None):
+        values, options = exactly(x), {"axis": axes(x, dim), "keepdims": keepdim}
+        if weights is None:
+            return (Exact(function(values, **options), slack=0),)
+        mask = mask_of(x, weights)
+        found = function(np.where(mask, values, opposite(values, axis=None)), **options)
+        is_full = mask.any(**options)
+        return (Exact(found if is_full.all() else np.where(is_full, found, np.nan), slack=0),)
+
+    return reduce
+
+
+amax, amin = masked_extreme(np.max, np.fmin.reduce), masked_extreme(np.min, np.fmax.reduce)
 
 
 def aminmax(x, **options):
@@ -158,13 +178,13 @@ def aminmax(x, **options):
 
 
 def index_of(extreme):
-    def first(x, dim=None, keepdim=False):
+    def first(x, dim=None, keepdim=False, **mask):
         axis, values = sorted(axes(x, dim)), exactly(x)
-        best = extreme(x, dim, keepdim=True)[0].value
+        best = extreme(x, dim, keepdim=True, **mask)[0].value
         wins = values == best
         if extreme in (amax, amin):
             wins |= values != values
-        wins = np.moveaxis(wins, axis, range(-len(axis), 0))
+        wins = np.moveaxis(wins & mask_of(x, mask.get("weights")), axis, range(-len(axis), 0))
         wins = wins.reshape(*wins.shape[: x.dim() - len(axis)], -1)
         index = np.where(wins.any(-1), wins.argmax(-1), -1)
         return (Exact(index.reshape(best.shape) if keepdim else index),)
@@ -206,8 +226,8 @@ def normalize(x, p=2, dim=1, eps=1e-12):
     return (Exact(widen(x) / np.maximum(length.value, eps), slack=length.slack),)
 
 
-def logsumexp(x, dim=None, keepdim=False):
-    values, axis = widen(x), axes(x, dim)
+def logsumexp(x, dim=None, keepdim=False, weights=None):
+    values, axis = np.where(mask_of(x, weights), widen(x), -np.inf), axes(x, dim)
     largest = values.real.max(axis, keepdims=True)
     shift = np.where(np.isfinite(largest), largest, 0)
     terms = np.exp(values - shift)

@@ -15,8 +15,6 @@ int to_server = -1, from_server = -1;
 template <class Call>
 int64_t steps_of(const Call& call, const Plan& plan, Slot slot) {
   const int64_t own = plan.along[0].size;
-  const bool is_map = plan.phase == Phase::Whole && plan.length != own;
-  if (is_map && slot == kMapParameters) return plan.length;
   if constexpr (std::is_same_v<Call, DiffCall>) {
     if (slot == DiffCall::kAppended) return own + call.order - call.prepended - call.length;
     if (slot != kResult) return slot == kInput ? call.length : call.prepended;
@@ -66,6 +64,12 @@ std::vector<Span> spans_of(const Call& call, const Plan& plan, Context& context)
   for (int slot = 0; slot < kSlots; ++slot) {
     if (plan.has(Slot(slot))) each.push_back(span_of(call, plan, Slot(slot), context));
   }
+  for (int k = 0; plan.parameters && k < kMostParameters; ++k) {
+    Plan alone = plan;
+    const Operand& operand = alone.operands[kParameters] = plan.parameters[k].operand;
+    if (plan.parameters[k].is_single) alone.kept = {};
+    if (operand.data) each.push_back(span_of(call, alone, kParameters, context));
+  }
   std::ranges::sort(each, {}, &Span::begin);
   for (const Span& span : each) {
     if (joined.empty() || joined.back().end <= span.begin) joined.push_back(span);
@@ -77,7 +81,8 @@ std::vector<Span> spans_of(const Call& call, const Plan& plan, Context& context)
 template <class Call>
 void forward(const Call& call, const Plan& plan, Context& context) {
   const std::vector<Span> spans = spans_of(call, plan, context);
-  Request request{position_in<Call>(Calls{}), context.threads(), spans.size(), plan, {}};
+  Request request{position_in<Call>(Calls{}), context.threads(), spans.size(), plan, {}, {}};
+  if (plan.parameters) std::copy_n(plan.parameters, kMostParameters, request.parameters);
   static_assert(sizeof call <= sizeof request.call);
   std::memcpy(request.call, &call, sizeof call);
   bool alive = write_all(to_server, &request, sizeof request) &&

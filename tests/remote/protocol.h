@@ -14,6 +14,7 @@ struct Request {
   int threads;
   size_t spans;
   Plan plan;  // with the client's addresses
+  Parameter parameters[kMostParameters];
   alignas(8) char call[64];
 };
 

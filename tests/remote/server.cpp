@@ -55,15 +55,20 @@ bool serve_one() {
   std::vector<Span> spans(request.spans);
   bool alive = read_all(STDIN_FILENO, spans.data(), spans.size() * sizeof(Span));
 
-  const Plan theirs = request.plan;
+  const Request theirs = request;
+  request.plan.parameters = request.parameters;
   std::vector<Block> blocks;
   for (const auto [begin, end] : spans) {
     char* const copy = blocks.emplace_back(allocate(end - begin, 16)).get();
     alive = alive && read_all(STDIN_FILENO, copy, end - begin);
-    for (int slot = 0; slot < kSlots; ++slot) {
-      const char* const data = static_cast<char*>(theirs.operands[slot].data);
-      if (begin <= data && data < end) request.plan.operands[slot].data = copy + (data - begin);
-    }
+    const auto move = [&, first = begin, last = end](const Operand& from, Operand& to) {
+      const char* const data = static_cast<char*>(from.data);
+      if (first <= data && data < last) to.data = copy + (data - first);
+    };
+    for (int slot = 0; slot < kSlots; ++slot)
+      move(theirs.plan.operands[slot], request.plan.operands[slot]);
+    for (int k = 0; k < kMostParameters; ++k)
+      move(theirs.parameters[k].operand, request.parameters[k].operand);
   }
   if (alive) run(Calls{}, request);
   for (size_t i = 0; i < spans.size(); ++i) {

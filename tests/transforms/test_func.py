@@ -5,7 +5,7 @@ import torch
 from torch import func
 
 import dimwise as dw
-from functions import as_function, inexact_results, smooth_input
+from functions import as_function, inexact_results, leaves, smooth_input
 from op_table import DIFFERENTIABLE, each_op
 from tensors import as_tuple, assert_identical, random, tensor
 
@@ -106,6 +106,7 @@ def test_derivatives_equal_those_of_torch(op):
             func.hessian(loss),
             func.jacfwd(func.jacfwd(loss)),
             func.jacrev(func.jacfwd(loss)),
+            func.jacrev(func.grad(loss)),
         ):
             torch.testing.assert_close(second(*inputs), hessian)
 
@@ -120,6 +121,27 @@ def test_gradients_for_each_example(op):
         torch.testing.assert_close(
             (func.vmap(gradient)(batch),), looped(gradient, batch), equal_nan=True
         )
+
+
+@each_op(DIFFERENTIABLE)
+def test_gradient_penalties(op):
+    """A backward pass that torch.func recorded is differentiated, by itself or by plain autograd."""
+    x = smooth_input(op, (7, 6), torch.float64)
+    for options in list(op.calls(x))[-2:]:
+        function, inputs = as_function(op, x, options, torch.float64)
+        loss, every = loss_of(function), tuple(range(len(inputs)))
+
+        def by_autograd(*given, loss=loss):
+            gradients = torch.autograd.grad(loss(*given), given, create_graph=True)
+            return sum(gradient.square().sum() for gradient in gradients)
+
+        def by_func(*given, loss=loss, every=every):
+            return sum(gradient.square().sum() for gradient in func.grad(loss, every)(*given))
+
+        given = leaves(inputs)
+        expected = torch.autograd.grad(by_autograd(*given), given)
+        torch.testing.assert_close(func.grad(by_autograd, every)(*inputs), expected)
+        torch.testing.assert_close(torch.autograd.grad(by_func(*given), given), expected)
 
 
 def test_forward_over_forward_of_cumprod_at_zero():

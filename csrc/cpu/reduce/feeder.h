@@ -77,8 +77,7 @@ class TileFeeder {
     };
     tile.values = read(kInput, &values, tile.next);
     if (loops.takes_weights) tile.weights = read(kSecondInput, &weights, tile.next_weights);
-    tile.positions = {plan.first_position + box.corner[kSecondInput],
-                      box.steps.stride[kSecondInput]};
+    tile.positions = {plan.first_position + box.corner[kPositions], box.steps.stride[kPositions]};
     tile.overlaps = tiling.overlaps(tile.lanes);
     tile.is_wide = tile.block == kColumnBlock && tile.lanes >= kLongRow &&
                    (tile.overlaps || tile.lanes % loops.width == 0);

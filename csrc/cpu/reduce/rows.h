@@ -33,7 +33,7 @@ class RowFolder {
     // With the rows side by side again, the merges are vectors too.
     for (int64_t half = width / 2; half > 0; half /= 2) {
       loops_.merge(&folds_, folds_.bytes + half * fold_bytes, half * padded,
-                   half * panel.steps.stride[kSecondInput]);
+                   half * panel.steps.stride[kPositions]);
     }
     has_leftovers ? loops_.merge(states, &folds_, lanes, 0)
                   : void(memcpy(states, &folds_, fold_bytes));
@@ -107,8 +107,8 @@ class RowFolder {
     const int64_t width = loops_.width, size = size_of(loops_.element);
     ReduceTile tile = feeder_.tile_of(width * rows.inner.size, rows.outer.size / width);
     tile.rows.size = rows.steps.size, tile.row_bytes = row_bytes_;
-    tile.positions = {plan_.first_position + rows.corner[kSecondInput],
-                      width * rows.outer.stride[kSecondInput]};
+    tile.positions = {plan_.first_position + rows.corner[kPositions],
+                      width * rows.outer.stride[kPositions]};
     const auto read = [&](Slot slot, void* buffer, Lookahead& ahead) -> Tile<const void> {
       const auto [data, pitch] =
           Stager{loops_.element, buffer}.read(View::of(plan_, slot, rows), rows);

@@ -165,7 +165,8 @@ struct ReduceTiling {
     if (lines.rank() == 0) return;
     const int64_t row = panels.steps.size * columns, rows = panels.rest.count();
     const bool second_input_moves =
-        (loops.takes_weights || loops.takes_positions) && panels.steps.stride[kSecondInput] != 0;
+        (loops.takes_weights && panels.steps.stride[kSecondInput] != 0) ||
+        (loops.takes_positions && panels.steps.stride[kPositions] != 0);
     if (!second_input_moves && 0 < row && (rows * columns < kFewestRows || row >= kSmallestBox) &&
         lines[0].size * row >= kSmallestBundled &&
         row < shortest_folded_row(loops) * (rows < kFewestRows ? 2 : 1)) {

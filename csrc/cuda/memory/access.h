@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/plan.h"
-#include "cuda/platform.h"
+#include "cuda/tiling.h"
 #include "simd/convert.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -48,6 +48,23 @@ __device__ __forceinline__ void write_element(const Operand& operand, int64_t of
     static_cast<Usual*>(operand.data)[offset] = convert<Usual>(value);
   } else {
     write_converted(operand, offset, value);
+  }
+}
+
+// Writes result(i) for each i below `count`, from offset `first` on.
+template <class F>
+__device__ __forceinline__ void write_results(const Operand& results, int64_t first, int64_t apart,
+                                              int count, const F& result) {
+  using Result = decltype(result(0));
+  if (is_native(results, dtype_of<Result>)) {
+    Result* to = static_cast<Result*>(results.data) + first;
+    in_batches<sizeof(Result) <= 4 ? 4 : 1>(count, [&](int i) {
+      *to = result(i);
+      to += apart;
+    });
+  } else {
+    DIMWISE_NO_UNROLL
+    for (int i = 0; i < count; ++i) write_converted(results, first + i * apart, result(i));
   }
 }
 

@@ -51,7 +51,7 @@ struct ReduceJob {
       if constexpr (Weighted<A>) return convert<Lane>(w[i]);
     };
     const Positions positions{first_position + position,
-                              apart * layout.axes[kSteps].stride[kSecondInput]};
+                              apart * layout.axes[kSteps].stride[kPositions]};
     add_block(
         accumulator, state,
         block_of(
@@ -168,7 +168,7 @@ reduce_tiles(const __grid_constant__ ReduceJob<A> job) {
     if (const int count = teams.share_of(box[kSteps]); slice.exists && count > 0) {
       job.add(state, values.strand(slice, teams.along(), teams.depth()),
               weights.strand(slice, teams.along(), teams.depth()), count,
-              moved(at, layout.axes[kSteps], teams.along())[kSecondInput], teams.depth());
+              moved(at, layout.axes[kSteps], teams.along())[kPositions], teams.depth());
     }
     if (left > 1) __syncthreads();  // before the next tile overwrites this one
     first_step += tiling.tile[kSteps];

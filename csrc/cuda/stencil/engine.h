@@ -89,14 +89,12 @@ struct StencilJob {
   using Side = typename S::Side;
   using SideLane = ComputeType<Side>;
   static constexpr int kTaps = S::kTaps, kSides = side_count<S>();
-  static constexpr bool kStagesSides = has_sides<S> && !Pointwise<S>;
 
   S stencil;
   StencilTiling tiling;
   int64_t begin, end;  // of the interior
   Window<kTaps> taps;
   Window<kSides> sides;
-  int64_t side_stride;  // from one of a pointwise stencil's sides to the next
   Layout layout;
 
   __device__ __forceinline__ Result result(int64_t position, Lane (&x)[kTaps],
@@ -114,7 +112,6 @@ class StencilBlock {
   using Job = StencilJob<S>;
   using Result = typename Job::Result;
   using SideLane = typename Job::SideLane;
-  using Sides = std::conditional_t<Job::kStagesSides, typename Job::Side, None>;
 
  public:
   __device__ __forceinline__ StencilBlock(const Job& job, const Assignment& mine)
@@ -134,35 +131,19 @@ class StencilBlock {
     if (!slice.exists || count == 0) return;
     const Offsets at = offsets_of(layout, mine_.corner, slice);
     SideLane beside[Job::kSides]{};
-    if constexpr (Pointwise<S>) {
-      DIMWISE_UNROLL
-      for (int k = 0; k < Job::kSides; ++k) {
-        beside[k] = convert<SideLane>(read_element<typename Job::Side>(
-            layout.operands[kSideInput], at[kSideInput] + k * job_.side_stride));
-      }
-    }
     const auto taps = taps_.strand(slice, teams);
     [[maybe_unused]] const auto sides = sides_.strand(slice, teams);
     const auto result = [&](int i) {
       typename Job::Lane x[Job::kTaps];
       taps_.read(taps, i, x);
-      if constexpr (Job::kStagesSides) sides_.read(sides, i, beside);
+      if constexpr (has_sides<S>) sides_.read(sides, i, beside);
       return job_.result(job_.begin, x, beside);
     };
 
-    const Operand& results = layout.operands[kResult];
-    const int64_t stride = layout.axes[kSteps].stride[kResult], apart = stride * teams.depth();
-    const int64_t first = at[kResult] + (first_ + before_ + teams.along()) * stride;
-    if (is_native(results, dtype_of<Result>)) {
-      Result* to = static_cast<Result*>(results.data) + first;
-      in_batches<sizeof(Result) <= 4 ? 4 : 1>(count, [&](int i) {
-        *to = result(i);
-        to += apart;
-      });
-    } else {
-      DIMWISE_NO_UNROLL
-      for (int i = 0; i < count; ++i) write_converted(results, first + i * apart, result(i));
-    }
+    const int64_t stride = layout.axes[kSteps].stride[kResult];
+    write_results(layout.operands[kResult],
+                  at[kResult] + (first_ + before_ + teams.along()) * stride, stride * teams.depth(),
+                  count, result);
   }
 
   // They are few in each slice, so the whole block shares out those of the whole tile.
@@ -183,7 +164,7 @@ class StencilBlock {
         x[k] = convert<typename Job::Lane>(
             taps_.look_up(layout, slice, at, job_.stencil.tap(position, k)));
       }
-      if constexpr (Job::kStagesSides) {
+      if constexpr (has_sides<S>) {
         DIMWISE_UNROLL
         for (int k = 0; k < Job::kSides; ++k) {
           beside[k] =
@@ -202,7 +183,7 @@ class StencilBlock {
   int64_t first_;
   int steps_, before_, interior_;  // the tile's results, its leading edges, and its interior
   WindowTile<typename Job::Element, Job::kTaps> taps_;
-  WindowTile<Sides, Job::kSides> sides_;
+  WindowTile<typename Job::Side, Job::kSides> sides_;
 };
 
 template <Stencil S>
@@ -213,7 +194,7 @@ apply_stencil(const __grid_constant__ StencilJob<S> job) {
   const StencilBlock<S> block(job, mine);
   wait_for_tiles();
   job.tiling.for_slices(mine.box, [&](const Slice& slice) { block.write_interior(slice); });
-  if constexpr (!Pointwise<S>) block.write_edges();
+  block.write_edges();
 }
 
 // Sets the job's interior to the longest piece whose taps are all in kInput, if any is.
@@ -231,23 +212,15 @@ void find_interior(StencilJob<S>& job) {
 template <Stencil S>
 void apply(const S& stencil, const Plan& plan, Context& context) {
   using Job = StencilJob<S>;
-  Axes kept = plan.kept;
-  Axis steps = plan.along[0];
-  if constexpr (Pointwise<S>) {
-    // Along an axis that leaves the sides alone, a thread reads them once.
-    int axis = 0;
-    while (axis < kept.rank() && kept[axis].stride[kSideInput] != 0) ++axis;
-    steps = kept.take(axis);
-  }
+  const Axis& steps = plan.along[0];
   Job job{stencil,
           {},
           0,
           0,
           {},
           {},
-          plan.along[0].stride[kSideInput],
-          Layout(plan, steps, kept, kept.faster_than(steps, kResult))};
-  const bool sides_fill_tiles = Job::kStagesSides && job.layout.size(kColumns) == 1;
+          Layout(plan, steps, plan.kept, plan.kept.faster_than(steps, kResult))};
+  const bool sides_fill_tiles = has_sides<S> && job.layout.size(kColumns) == 1;
   job.tiling = {
       job.layout,
       int64_t(sizeof(typename S::Element) + (sides_fill_tiles ? sizeof(typename S::Side) : 0)),
@@ -259,7 +232,7 @@ void apply(const S& stencil, const Plan& plan, Context& context) {
     job.taps.template plan<typename S::Element>(
         job.layout, job.tiling, job.begin, job.end,
         [&](int k) { return stencil.tap(job.begin, k); }, shared);
-    if constexpr (Job::kStagesSides) {
+    if constexpr (has_sides<S>) {
       job.sides.template plan<typename S::Side>(
           job.layout, job.tiling, job.begin, job.end,
           [&](int k) { return stencil.side(job.begin, k); }, shared);

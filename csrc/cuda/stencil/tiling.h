@@ -1,4 +1,4 @@
-// Chooses a stencil's teams and tile. Each tile is a part of its own.
+// Chooses a stencil's or a map's teams and tile. Each tile is a part of its own.
 #pragma once
 
 #include "cuda/tiling.h"

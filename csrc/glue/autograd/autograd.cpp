@@ -1,12 +1,13 @@
 #include "glue/autograd/autograd.h"
 
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
 #include <deque>
 
+#include "glue/autograd/adjoint.h"
 #include "glue/autograd/node.h"
 #include "glue/autograd/stored.h"
-#include "glue/autograd/tools.h"
 #include "glue/call/device.h"
 #include "glue/forms/library.h"
 
@@ -107,10 +108,21 @@ void redispatch(const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
   op.redispatchBoxed(keys & c10::after_autograd_keyset, &stack);
 }
 
+VectorJacobianProduct vector_jacobian_product = nullptr;
+
+// Whether a transform of torch.func's has passed the call on, to another or to plain autograd.
+thread_local bool is_transformed = false;
+
+bool is_wrapped_for_grad(const Tensor& tensor) {
+  return tensor.key_set().has(c10::DispatchKey::FuncTorchGradWrapper);
+}
+
 // `derive` gets only the calls that have a derivative to record, on dimwise's own kernels.
 void register_kernel(torch::Library& library, Names ops, const BoxedKernel& derive) {
   const auto kernel = [=](const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
     const Arguments arguments(op, stack);
+    const auto restore = c10::make_scope_exit([outer = is_transformed] { is_transformed = outer; });
+    is_transformed |= any_tensor(arguments.values(), is_wrapped_for_grad);
     if (!any_tensor(arguments.values(), has_derivative)) {
       return redispatch(op, keys, stack);
     }
@@ -119,7 +131,50 @@ void register_kernel(torch::Library& library, Names ops, const BoxedKernel& deri
     }
     derive(op, keys, stack);
   };
-  for (const char* op : ops) library.impl(op, boxed(kernel));
+  for (const char* op : ops) library.impl(op, c10::DispatchKey::Autograd, boxed(kernel));
+}
+
+// Nodes refer to it.
+const Formula& kept_for_ever(const Formula& formula) {
+  static std::deque<Formula> formulas;
+  return formulas.emplace_back(formula);
+}
+
+void call_and_record(const Formula& formula, const OperatorHandle& op, DispatchKeySet keys,
+                     Stack& stack) {
+  const Stack arguments = Arguments(op, stack).values().vec();
+  redispatch(op, keys, stack);
+  Results results;
+  for (const IValue& result : torch::jit::last(stack, op.schema().returns().size()))
+    results.push_back(result.toTensor());
+  if (is_integral(results[0].scalar_type())) return;
+  const auto node = any_tensor(arguments, needs_gradient)
+                        ? attach_node(op, formula, arguments, results)
+                        : nullptr;
+  if (any_tensor(arguments, has_tangent)) set_tangents(op, formula, arguments, results);
+  if (node) node->save_results(results);
+}
+
+// For an op with one result.
+ByArgument through_expansion(const Record& call, const Results& grads) {
+  std::vector<size_t> positions;
+  Tensors wanted;
+  for (const Input& input : call.inputs) {
+    if (!input.is_wanted) continue;
+    positions.push_back(input.position);
+    wanted.push_back(call.values()[input.position].toTensor());
+  }
+  const auto expanded = [&](const Tensors& inputs) {
+    Stack values = call.values().vec();
+    for (size_t i = 0; i < inputs.size(); ++i) values[positions[i]] = inputs[i];
+    const Arguments arguments(call.op(), values);
+    return Tensors{as_described(arguments, call.formula->expansion(arguments)[0])[0]};
+  };
+  const Tensors found = vector_jacobian_product(expanded, wanted, {grads[0]});
+  ByArgument gradients;
+  for (size_t i = 0; i < found.size(); ++i)
+    gradients.set(call.op().schema().arguments()[positions[i]].name(), found[i]);
+  return gradients;
 }
 
 }  // namespace
@@ -149,44 +204,39 @@ bool Record::wants(std::string_view argument) const {
   return input(argument) && input(argument)->is_wanted;
 }
 
-void differentiate(torch::Library& library, Names ops, const Formula& given) {
-  static std::deque<Formula> formulas;  // which nodes refer to
-  const Formula& formula = formulas.emplace_back(given);
-  register_kernel(
-      library, ops, [&formula](const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
-        const Stack arguments = Arguments(op, stack).values().vec();
-        redispatch(op, keys, stack);
-        Results results;
-        for (const IValue& result : torch::jit::last(stack, op.schema().returns().size()))
-          results.push_back(result.toTensor());
-        if (is_integral(results[0].scalar_type())) return;
-        const auto node = any_tensor(arguments, needs_gradient)
-                              ? attach_node(op, formula, arguments, results)
-                              : nullptr;
-        if (any_tensor(arguments, has_tangent)) set_tangents(op, formula, arguments, results);
-        if (node) node->save_results(results);
-      });
+void differentiate(torch::Library& library, Names ops, const Formula& formula) {
+  register_kernel(library, ops,
+                  std::bind_front(call_and_record, std::cref(kept_for_ever(formula))));
 }
 
+void differentiate_expansions_with(VectorJacobianProduct vjp) { vector_jacobian_product = vjp; }
+
 void expand_to_differentiate(torch::Library& library, Names ops, Expansion expansion) {
-  register_kernel(library, ops, [=](const OperatorHandle& op, DispatchKeySet, Stack& stack) {
-    Stack values = Arguments(op, stack).values().vec();
-    const Arguments arguments(op, values);
-    const Stack of_part = Part::current() ? stand_ins(values) : Stack();
-    const Arguments described(op, Part::current() ? of_part : values);
-    const std::unique_ptr<Call> call = meta_function_of(op)(described);
-    // A private op expands to ATen's, and a public one to a private one.
-    const bool is_private = arguments.traits().is_private;
-    if (is_private) store_tensors(values);
-    Results results = expansion(arguments);
-    results.resize(call->meta.results.size());
-    // The user may change a result in place, so it must not be one that the expansion has saved.
-    const bool copies = !is_private;
-    for (size_t i = 0; i < results.size(); ++i) {
-      results[i] = results[i].to(call->meta.results[i].dtype, /*non_blocking=*/false, copies);
-    }
-    replace_arguments(op, stack, std::move(results));
-  });
+  const Formula& put_off = kept_for_ever({.backward = through_expansion, .expansion = expansion});
+  register_kernel(
+      library, ops, [&put_off](const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
+        if (const Arguments given(op, stack); is_transformed && vector_jacobian_product &&
+                                              given.traits().is_private &&
+                                              !any_tensor(given.values(), has_tangent))
+          return call_and_record(put_off, op, keys, stack);
+        Stack values = Arguments(op, stack).values().vec();
+        const Arguments arguments(op, values);
+        const Stack of_part = Part::current() ? stand_ins(values) : Stack();
+        const Arguments described(op, Part::current() ? of_part : values);
+        const std::unique_ptr<Call> call = meta_function_of(op)(described);
+        // A private op expands to ATen's, and a public one to a private one.
+        const bool is_private = arguments.traits().is_private;
+        if (is_private) store_tensors(values);
+        Results results = put_off.expansion(arguments);
+        results.resize(call->meta.results.size());
+        // The user may change a result in place, so it must not be one that the expansion has
+        // saved.
+        const bool copies = !is_private;
+        for (size_t i = 0; i < results.size(); ++i) {
+          results[i] = results[i].to(call->meta.results[i].dtype, /*non_blocking=*/false, copies);
+        }
+        replace_arguments(op, stack, std::move(results));
+      });
 }
 
 }  // namespace dimwise

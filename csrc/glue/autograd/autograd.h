@@ -34,6 +34,8 @@ struct Input {
   bool is_wanted;  // whether a derivative by it is
 };
 
+struct Formula;
+
 // A call, as a formula sees it. Tensors that the formula did not ask to save are undefined.
 class Record : public Arguments {
  public:
@@ -49,6 +51,7 @@ class Record : public Arguments {
 
   Results results;
   c10::ArrayRef<Input> inputs;
+  const Formula* formula = nullptr;  // in a backward pass
   // Asks a reduction's backward formula for float64 gradients. See forward_by_transposing().
   bool unrounded = false;
   // self before as_stored(), which a kernel has no need of.
@@ -70,6 +73,8 @@ struct Formula {
   std::vector<size_t> saves_results{};
   // Floating results that are constants as far as derivatives go.
   std::vector<size_t> constant_results{};
+  // For a formula that saves every tensor and differentiates this.
+  Results (*expansion)(const Arguments& call) = nullptr;
 };
 
 // Other ops that give the same results, before they are cast to the op's dtypes.
@@ -80,6 +85,15 @@ using Names = std::initializer_list<const char*>;
 // With an empty formula, for ops whose results are all integers.
 void differentiate(torch::Library& library, Names ops, const Formula& formula);
 // For ops that are replaced by their expansion whenever a derivative is wanted.
+//
+// torch.func records every backward pass, though few are differentiated again. So there a private
+// op keeps its kernel, and leaves a node that expands it only if it is run.
 void expand_to_differentiate(torch::Library& library, Names ops, Expansion expansion);
+
+// torch.func.vjp, which only Python has: the gradients of `inputs`, from those of the results.
+using Tensors = std::vector<Tensor>;
+using VectorJacobianProduct = Tensors (*)(const std::function<Tensors(const Tensors&)>& function,
+                                          const Tensors& inputs, const Tensors& grads);
+void differentiate_expansions_with(VectorJacobianProduct vjp);
 
 }  // namespace dimwise

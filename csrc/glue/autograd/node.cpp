@@ -17,11 +17,15 @@ Backward::Backward(const c10::OperatorHandle& op, const Formula& formula, const 
     call_.arguments[input.position] = Tensor();
   }
   const Record call(op, call_.arguments, {}, call_.inputs);
-  for (const auto& [argument, only_for] : formula.saves) {
-    if (!call.input(argument) || (only_for && !call.wants(only_for))) continue;
-    const size_t position = call_.saved_arguments.emplace_back(call.position(argument));
+  const auto save = [&](size_t position) {
+    call_.saved_arguments.push_back(position);
     saved_.emplace_back(arguments[position].toTensor(), false);
+  };
+  for (const auto& [argument, only_for] : formula.saves) {
+    if (call.input(argument) && (!only_for || call.wants(only_for))) save(call.position(argument));
   }
+  if (!formula.expansion) return;
+  for (const Input& input : call_.inputs) save(input.position);
 }
 
 void Backward::save_results(const Results& results) {
@@ -33,7 +37,7 @@ void Backward::release_variables() {
   for (torch::autograd::SavedVariable& saved : saved_) saved.reset_data();
 }
 
-Backward::Tensors Backward::Outline::gradients(const Tensors& grads, const Tensors& saved) && {
+Tensors Backward::Outline::gradients(const Tensors& grads, const Tensors& saved) && {
   Tensors gradients(inputs.size());
   if (std::ranges::none_of(grads, &Tensor::defined)) return gradients;
 
@@ -53,8 +57,9 @@ Backward::Tensors Backward::Outline::gradients(const Tensors& grads, const Tenso
     results[i] = *next++;
   }
 
-  const ByArgument found =
-      formula->backward(Record(op, arguments, results, inputs), {grads.begin(), grads.end()});
+  Record call(op, arguments, results, inputs);
+  call.formula = formula;
+  const ByArgument found = formula->backward(call, {grads.begin(), grads.end()});
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Tensor gradient = found[formals[inputs[i].position].name()];
     if (!inputs[i].is_wanted || !gradient.defined()) continue;
@@ -70,7 +75,7 @@ Backward::Outline Backward::outline_for_this_pass() const {
   return outline;
 }
 
-Backward::Tensors Backward::unpack() {
+Tensors Backward::unpack() {
   Tensors tensors;
   tensors.reserve(saved_.size());
   for (const torch::autograd::SavedVariable& saved : saved_)
@@ -78,7 +83,7 @@ Backward::Tensors Backward::unpack() {
   return tensors;
 }
 
-Backward::Tensors Backward::apply(Tensors&& grads) {
+Tensors Backward::apply(Tensors&& grads) {
   const std::scoped_lock lock(mutex_);
   const Tensors saved = unpack();  // outside the part, since a checkpoint may run anything for them
   if (!part_) return outline_for_this_pass().gradients(grads, saved);
@@ -105,8 +110,7 @@ void Backward::compiled_args(compiled::CompiledNodeArgs& key) const {
     key.collect(saved_[i], i >= call_.saved_arguments.size());
 }
 
-Backward::Tensors Backward::apply_with_saved(const Tensors& grads,
-                                             compiled::SwapSavedVariables& swap) {
+Tensors Backward::apply_with_saved(const Tensors& grads, compiled::SwapSavedVariables& swap) {
   using Sizes = std::vector<c10::SymInt>;
   Sizes sizes;
   for (const Input& input : call_.inputs)

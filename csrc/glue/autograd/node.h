@@ -10,8 +10,6 @@
 namespace dimwise {
 
 class Backward final : public torch::autograd::Node {
-  using Tensors = torch::autograd::variable_list;
-
  public:
   Backward(const c10::OperatorHandle& op, const Formula& formula, const Stack& arguments,
            std::vector<Input> inputs);

@@ -43,17 +43,15 @@ Tensor Line::adjoint(const Tensor& a, const Tensor& grad, const Tensor& scale) c
   return invoke("_recurrence_adjoint", {a.conj(), grad, dim, scale.conj(), reverse})[0];
 }
 
-ByArgument linearised_backward(Linearise linearise, const Record& call, const Results& grads) {
-  const Line line(call, call.rank());
-  const auto [a, scale] = linearise(call, line);
-  Tensor grad = grads[0].to(at::promoteTypes(grads[0].scalar_type(), call.inputs[0].dtype));
-  if (call.flag("exclusive")) grad = line.opposite().delayed(grad);
-  return {{"self", without_skipped(call, line.adjoint(a, grad, scale))}};
+ByArgument scan_backward(const char* adjoint_op, const Record& call, const Tensor& grad) {
+  return {{"self", adjoint(adjoint_op, {self_as_cast(call), grad, call["dim"], call["reverse"],
+                                        call.flag("exclusive"), call.skips_nan()})}};
 }
 
-Results linearised_forward(Linearise linearise, const Record& call, const ByArgument& tangents) {
+Results linearised_forward(const Linearised& recurrence, const Record& call,
+                           const ByArgument& tangents) {
   const Line line(call, call.rank());
-  const auto [a, scale] = linearise(call, line);
+  const auto& [a, scale] = recurrence;
   const Tensor given =
       call.results[0].is_complex() ? tangents["self"] : real_part(tangents["self"]);
   const Tensor tangent =

@@ -37,19 +37,16 @@ struct Linearised {
   Tensor a, scale;
 };
 
-using Linearise = Linearised (*)(const Record& call, const Line& line);
+using Linearise = Linearised (*)(const Arguments& call, const Line& line);
 
-ByArgument linearised_backward(Linearise linearise, const Record& call, const Results& grads);
-Results linearised_forward(Linearise linearise, const Record& call, const ByArgument& tangents);
-
-template <Linearise Of>
-ByArgument scan_backward(const Record& call, const Results& grads) {
-  return linearised_backward(Of, call, grads);
-}
+// By a ScanAdjoint.
+ByArgument scan_backward(const char* adjoint_op, const Record& call, const Tensor& grad);
+Results linearised_forward(const Linearised& recurrence, const Record& call,
+                           const ByArgument& tangents);
 
 template <Linearise Of>
 Results scan_forward(const Record& call, const ByArgument& tangents) {
-  return linearised_forward(Of, call, tangents);
+  return linearised_forward(Of(call, Line(call, call.rank())), call, tangents);
 }
 
 }  // namespace dimwise

@@ -43,9 +43,6 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .extent = Extent::Elementwise,
              .is_private = true},
             describe_as<Stored>());
-}
-
-TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
   differentiate(library, {"_stored"}, {stored_backward, stored_forward});
 }
 

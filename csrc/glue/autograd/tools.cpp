@@ -8,15 +8,9 @@
 #include <ATen/ops/zeros.h>
 
 #include "glue/autograd/stored.h"
+#include "glue/call/weights.h"
 
 namespace dimwise {
-namespace {
-
-c10::IValue or_none(const Tensor& tensor) {
-  return tensor.defined() ? c10::IValue(tensor) : c10::IValue();
-}
-
-}  // namespace
 
 Tensor wide(const Tensor& tensor) { return tensor.to(widest_dtype(tensor.scalar_type())); }
 
@@ -37,24 +31,29 @@ Tensor times_or_zero(const Tensor& a, const Tensor& b) {
   return tamed(a, b) * tamed(b, a);
 }
 
-Tensor elements_of(const Record& call, double identity) {
-  Tensor x = call.self();
-  if (call.skips_nan() && !is_integral(x.scalar_type())) x = replaced(x, x.isnan(), identity);
+namespace {
+
+bool loses_digits(const Arguments& call) {
   const OptionalDtype dtype = call.dtype();
-  if (!dtype || promoted(x.scalar_type(), *dtype) == *dtype) return x;
-  return as_stored((at::isComplexType(*dtype) ? x : real_part(x)).to(*dtype));
+  return dtype && promoted(call.self().scalar_type(), *dtype) != *dtype;
 }
 
-Tensor without_skipped(const Record& call, const Tensor& tensor) {
+Tensor cast(const Arguments& call, const Tensor& x) {
+  if (!loses_digits(call)) return x;
+  const at::ScalarType dtype = call.dtype().value_or(x.scalar_type());
+  return as_stored((at::isComplexType(dtype) ? x : real_part(x)).to(dtype));
+}
+
+}  // namespace
+
+Tensor elements_of(const Arguments& call, double identity) {
+  const Tensor& x = call.self();
+  const bool skips = call.skips_nan() && !is_integral(x.scalar_type());
+  return cast(call, skips ? replaced(x, x.isnan(), identity) : x);
+}
+
+Tensor without_skipped(const Arguments& call, const Tensor& tensor) {
   return call.skips_nan() ? replaced(tensor, call.self().isnan(), 0) : tensor;
-}
-
-Tensor weights_of(const Record& call) {
-  Tensor weights = with_rank(call.tensor("weights"), call.rank());
-  if (!call.skips_nan()) return weights;
-  // torch 2.11 has no `where` for these.
-  if (is_wide_unsigned(weights.scalar_type())) weights = weights.to(at::kDouble);
-  return at::where(call.self().isnan(), at::zeros({}, weights.options()), weights);
 }
 
 Tensor positions_along(int64_t dim, const c10::SymInt& length, int64_t rank,
@@ -83,13 +82,15 @@ Tensor Slices::total(const Tensor& terms) const {
 }
 
 Tensor Slices::count(const at::TensorOptions& options) const {
-  if (call_.input("weights")) return total(weights_of(call_).expand_symint(call_.sizes()));
+  const Tensor& weights = call_.tensor("weights");
+  if (call_.skips_nan()) return adjoint("_numbers", {call_.self_for_kernels, dims(), weights});
+  if (weights.defined())
+    return total(filling_slices(weights, call_.sizes(), call_.reduced_dims(call_.rank())));
   const Part* const part = Part::current();
   c10::SymInt length = 1;
   for (const int64_t dim : dims_)
     length *= part ? c10::SymInt(part->whole[dim]) : call_.sizes()[dim];
-  const Tensor all = at::scalar_tensor(length, options.dtype(at::kDouble));
-  return call_.skips_nan() ? all - total(call_.self().isnan()) : all;
+  return at::scalar_tensor(length, options.dtype(at::kDouble));
 }
 
 Results transposed(decltype(Formula::backward) backward, const Record& given,
@@ -124,10 +125,34 @@ Tensor self_for_gradient(const Record& call) {
   return call.unrounded ? wide(call.self()) : call.self_for_kernels;
 }
 
-Tensor affine(const Tensor& self, const Tensor& centre, const Tensor& residual, const Tensor& unit,
-              const Tensor& slope, const Tensor& offset) {
-  return invoke("_affine", {self, or_none(centre), or_none(residual), or_none(unit), slope,
-                            or_none(offset)})[0];
+Tensor self_as_cast(const Record& call) {
+  if (!loses_digits(call)) return self_for_gradient(call);
+  const Tensor &x = call.self(), rounded = cast(call, x).to(x.scalar_type());
+  // A NaN may have been in the imaginary part alone.
+  const Tensor kept = call.skips_nan() ? at::where(x.isnan(), x, rounded) : rounded;
+  return call.unrounded ? wide(kept) : kept;
+}
+
+Tensor weights_for_gradient(const Record& call) {
+  const Tensor weights = with_rank(call.tensor("weights"), call.rank());
+  return call.unrounded ? wide(weights).expand_symint(call.sizes()) : weights;
+}
+
+Tensor adjoint(const char* op, Stack arguments) {
+  for (c10::IValue& value : arguments) {
+    if (value.isTensor() && !value.toTensor().defined()) value = c10::IValue();
+  }
+  if (!Part::current()) return invoke(op, std::move(arguments))[0];
+  const Operator& found = operator_of(find_op("dimwise", op));
+  return found.traits.decomposition(
+      Arguments(found, with_defaults(found.handle, std::move(arguments))))[0];
+}
+
+Tensor affine(const Tensor& self, const AffineMap& map) {
+  const Tensor slope =
+      map.slope.defined() ? map.slope : at::zeros({}, self.options().dtype(at::kDouble));
+  return adjoint("_affine", {self, map.centre, map.residual, map.unit, slope, map.offset,
+                             map.weights, map.skips_nan});
 }
 
 }  // namespace dimwise

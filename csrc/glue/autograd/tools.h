@@ -21,24 +21,26 @@ Tensor times_or_zero(const Tensor& a, const Tensor& b);
 Tensor replaced(const Tensor& tensor, const Tensor& mask, double value);
 
 // self as the op computed with it: after `dtype=`, and with `identity` for a NaN that was skipped.
-Tensor elements_of(const Record& call, double identity);
+Tensor elements_of(const Arguments& call, double identity);
 // A gradient or tangent of self, without the elements that were skipped.
-Tensor without_skipped(const Record& call, const Tensor& tensor);
-
-// The weights, with 0 for the elements that were skipped.
-Tensor weights_of(const Record& call);
+Tensor without_skipped(const Arguments& call, const Tensor& tensor);
 
 // The index along `dim` of each of `length` steps, as a view of that rank. In a part, they are the
 // indices in the whole tensor.
 Tensor positions_along(int64_t dim, const c10::SymInt& length, int64_t rank,
                        const at::TensorOptions& options);
 
+// Those of self that a reduction runs along.
+inline at::DimVector dims_of(const Arguments& call) {
+  return dims_in(call.reduced_dims(call.self().dim()), call.self().dim());
+}
+
 // The slices of a reduction.
 class Slices {
  public:
   explicit Slices(const Record& call);
 
-  const at::DimVector& dims() const { return dims_; }
+  at::IntArrayRef dims() const { return dims_; }
   // A tensor of the result's shape, as one that broadcasts to the input. Undefined stays so.
   Tensor spread(Tensor result) const;
   // The way back, for a tensor of the input's rank.
@@ -68,9 +70,19 @@ Tensor rounded(const Record& call, const Tensor& gradient);
 // self as one of dimwise's kernels should read it: in float64 if the gradient is wanted unrounded.
 Tensor self_for_gradient(const Record& call);
 
-// (self - centre - residual) / unit * slope + offset, in one pass. All but `slope` may be
-// undefined.
-Tensor affine(const Tensor& self, const Tensor& centre, const Tensor& residual, const Tensor& unit,
-              const Tensor& slope, const Tensor& offset = {});
+// The same, after `dtype=`.
+Tensor self_as_cast(const Record& call);
+// The weights as their gradient is wanted: unrounded, that is one for each element.
+Tensor weights_for_gradient(const Record& call);
+
+// Calls an adjoint op, or in a part its expansion. An undefined tensor stands for None.
+Tensor adjoint(const char* op, Stack arguments);
+
+// (self - centre - residual) / unit * slope + offset, times the weights. Any may be undefined.
+struct AffineMap {
+  Tensor centre{}, residual{}, unit{}, slope{}, offset{}, weights{};
+  bool skips_nan = false;
+};
+Tensor affine(const Tensor& self, const AffineMap& map);
 
 }  // namespace dimwise

@@ -100,14 +100,18 @@ Results call_op(const c10::OperatorHandle& op, Stack arguments) {
   return results;
 }
 
-Results invoke(const char* name, Stack arguments, const char* overload) {
-  const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow(
-      (std::string("dimwise::") + name).c_str(), overload);
+Stack with_defaults(const c10::OperatorHandle& op, Stack arguments) {
   const std::vector<c10::Argument>& formals = op.schema().arguments();
   for (size_t i = arguments.size(); i < formals.size(); ++i) {
     arguments.push_back(formals[i].default_value().value_or(c10::IValue()));
   }
-  return call_op(op, std::move(arguments));
+  return arguments;
+}
+
+Results invoke(const char* name, Stack arguments, const char* overload) {
+  const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow(
+      (std::string("dimwise::") + name).c_str(), overload);
+  return call_op(op, with_defaults(op, std::move(arguments)));
 }
 
 void replace_arguments(const c10::OperatorHandle& op, Stack& stack, Results results) {

@@ -61,6 +61,8 @@ class Arguments {
 
 // Calls an op whose results are all tensors.
 Results call_op(const c10::OperatorHandle& op, Stack arguments);
+// From the first of an op's arguments, all of them.
+Stack with_defaults(const c10::OperatorHandle& op, Stack arguments);
 // Calls one of dimwise's, with the first of its arguments. The others get their defaults.
 Results invoke(const char* name, Stack arguments, const char* overload = "");
 // Ends a boxed kernel.

@@ -1,14 +1,11 @@
 #include "glue/call/planner.h"
 
 namespace dimwise {
-namespace {
 
 Operand operand_of(const Tensor& tensor, const void* data) {
   return {const_cast<void*>(data), to_dtype(tensor.scalar_type()), tensor.is_conj(),
           tensor.is_neg()};
 }
-
-}  // namespace
 
 std::optional<DType> kernel_dtype(at::ScalarType dtype) {
   static constexpr auto kByScalarType = [] {
@@ -41,12 +38,6 @@ void Planner::read(Slot slot, const Tensor& tensor) {
 
 void Planner::read_per_slice(Slot slot, const Tensor& tensor) {
   place(slot, tensor, tensor.const_data_ptr(), tensor.dim() == axes_.rank() ? DimSet() : along_);
-}
-
-void Planner::read_stacked(Slot slot, const Tensor& tensor) {
-  read(slot, tensor);
-  stacked_.stride.of[slot] = tensor.stride(0);
-  plan_.length = tensor.size(0);
 }
 
 void Planner::write(at::TensorList results) {
@@ -92,8 +83,8 @@ Plan& Planner::finish() {
     plan_.along.sort();
     plan_.along.join();
   }
-  if (plan_.along.rank() == 0) plan_.along.push(stacked_);
-  if (plan_.length == 0) plan_.length = plan_.along.count();
+  if (plan_.along.rank() == 0) plan_.along.push(kUnitAxis);
+  plan_.length = plan_.along.count();
   return plan_;
 }
 

@@ -12,6 +12,7 @@ namespace dimwise {
 std::optional<DType> kernel_dtype(at::ScalarType dtype);
 // For a dtype that is known to have them.
 DType to_dtype(at::ScalarType dtype);
+Operand operand_of(const Tensor& tensor, const void* data);
 
 class Planner {
  public:
@@ -23,8 +24,6 @@ class Planner {
   void read(Slot slot, const Tensor& tensor);
   // One that has self's dims, or else broadcasts to those that are kept.
   void read_per_slice(Slot slot, const Tensor& tensor);
-  // Several like the first, stacked along a leading dim. For a plan with no dim to run along.
-  void read_stacked(Slot slot, const Tensor& tensor);
   // A 1-D tensor that runs along the dim.
   void read_along(Slot slot, const Tensor& tensor);
   // Each has self's dims, or only those that are kept.
@@ -43,7 +42,6 @@ class Planner {
 
   DimSet along_;
   Axes axes_;
-  Axis stacked_ = kUnitAxis;
   Plan plan_;
 };
 

@@ -27,6 +27,12 @@ std::optional<int64_t> Reduction::empty_dim() const {
   return std::nullopt;
 }
 
+void Reduction::check_weights_are_a_mask() const {
+  TORCH_CHECK(!weights_.defined() || weights_.scalar_type() == at::kBool, meta.op,
+              "(): weights must be a bool mask, but have dtype ", weights_.scalar_type(),
+              "; pass weights != 0");
+}
+
 at::ScalarType Reduction::weighted_dtype() const {
   return weights_.defined() ? result_dtype(self(), weights_) : self().scalar_type();
 }

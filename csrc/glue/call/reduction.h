@@ -8,6 +8,9 @@ namespace dimwise {
 // The arguments that most reductions start with.
 inline const std::string kReductionArguments = "Tensor self, int[1]? dim=None, bool keepdim=False";
 
+// Those that take a mask, and no other weights, go on with this.
+inline const std::string kMaskedArguments = kReductionArguments + ", *, Tensor? weights=None";
+
 // A public op rounds its results, and the private one that its derivative uses does not.
 enum class Precision : uint8_t { Own, Unrounded };
 
@@ -22,6 +25,7 @@ class Reduction : public Accumulation {
   // A reduced dim that is known to be empty in the whole.
   std::optional<int64_t> empty_dim() const;
 
+  void check_weights_are_a_mask() const;
   // The dtype that self times its weights has.
   at::ScalarType weighted_dtype() const;
   // Makes `element_` wide enough to hold this dtype's values, short of int64's.

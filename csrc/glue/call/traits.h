@@ -12,8 +12,9 @@ namespace dimwise {
 class Arguments;
 
 // Which elements a result depends on. Normalise is a reduction that is spread back over its input.
-// An op that reduces, scans or normalises is an Accumulation, and so has state ops.
-enum class Extent : uint8_t { Reduce, Scan, Stencil, Elementwise, Normalise };
+// An op that reduces, scans or normalises is an Accumulation, and so has state ops. For
+// Adjoint, see glue/autograd/adjoint.h.
+enum class Extent : uint8_t { Reduce, Scan, Stencil, Elementwise, Normalise, Adjoint };
 
 enum class InPlace : uint8_t { No, Yes, FromACopy };  // the last if the derivative needs the input
 

@@ -84,10 +84,10 @@ double rounding_of_weights(at::ScalarType dtype) {
   }
 }
 
-Tensor filling_slices(const Tensor& weights, const Tensor& self, const DimSet& along) {
-  const Tensor aligned = with_rank(weights, self.dim());
+Tensor filling_slices(const Tensor& weights, at::SymIntArrayRef input, const DimSet& along) {
+  const Tensor aligned = with_rank(weights, std::ssize(input));
   at::SymDimVector sizes(aligned.sym_sizes());
-  for (const int64_t d : dims_in(along, self.dim())) sizes[d] = self.sym_size(d);
+  for (const int64_t d : dims_in(along, aligned.dim())) sizes[d] = input[d];
   return aligned.expand_symint(sizes);
 }
 

@@ -15,6 +15,6 @@ void check_aweights(const char* op, const Tensor& aweights);
 double rounding_of_weights(at::ScalarType dtype);
 
 // A view with self's dims, and with self's sizes in those that are reduced.
-Tensor filling_slices(const Tensor& weights, const Tensor& self, const DimSet& along);
+Tensor filling_slices(const Tensor& weights, at::SymIntArrayRef input, const DimSet& along);
 
 }  // namespace dimwise

@@ -3,7 +3,7 @@
 
 namespace dimwise {
 
-TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   differentiate(library, {"count_nonzero", "any", "all"}, {});
 }
 

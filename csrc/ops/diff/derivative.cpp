@@ -50,7 +50,7 @@ Results diff_adjoint_forward(const Record& call, const ByArgument& tangents) {
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   differentiate(library, {"diff"}, {diff_backward, diff_forward});
   differentiate(library, {"_diff_adjoint"}, {diff_adjoint_backward, diff_adjoint_forward});
 }

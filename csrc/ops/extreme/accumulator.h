@@ -132,4 +132,38 @@ struct Extremes {
   }
 };
 
+// Of the elements whose weight is not 0. With none, the lowest is above the highest.
+template <class T>
+struct MaskedExtremes : Extremes<T> {
+  using Inputs = Types<T, T>;
+
+  T of_none;
+
+  template <class S, class Block>
+  DIMWISE_INLINE void add_block(S& state, const Block& block) const {
+    using V = decltype(block(0));
+    // Masked elements all become one that is not, which changes no extreme.
+    V stand_in(0), found(0);
+    block.again().for_each([&](int /*chain*/, int i) {
+      stand_in = select(is_zero(block.weight(i)), stand_in, block(i));
+      found = max(block.weight(i), found);
+    });
+    S own = this->template empty<V>();
+    const auto element = [&](int i) {
+      return select(is_zero(block.weight(i)), stand_in, block(i));
+    };
+    Extremes<T>::add_block(own, block.with(element, block.weight));
+    if constexpr (std::is_integral_v<T>) own.low = min(own.high, own.low);  // a maximum skips it
+    this->merge(own, state);
+    const auto has_none = is_zero(found);
+    state = {select(has_none, state.low, own.low), select(has_none, state.high, own.high),
+             select(has_none, state.nan, own.nan)};
+  }
+
+  template <int K, class V>
+  DIMWISE_INLINE V finish(const StateOf<Extremes<T>, V>& state) const {
+    return select(state.low > state.high, V(of_none), Extremes<T>::template finish<K, V>(state));
+  }
+};
+
 }  // namespace dimwise::DIMWISE_TARGET

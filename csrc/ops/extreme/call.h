@@ -11,16 +11,17 @@ struct ExtremeCall {
   bool is_max;
   bool skips_nan = false;
   bool of_magnitudes = false;  // for the norms of infinite order
+  bool is_masked = false;
+  int64_t identity = 0;  // for integers that are all masked
 };
 
 // Gives the first index of the extreme, and then the value there.
 struct ArgExtremeCall {
-  static constexpr Slot kPositions = input_slot(1);  // has no memory: its offsets are the indices
-
   DType dtype;
   bool is_max;
   bool skips_nan = false;
   bool gives_value = false;
+  bool is_masked = false;
 };
 
 // Gives the running extreme, and then its last index.
@@ -28,6 +29,29 @@ struct CumextremeCall {
   DType dtype;
   bool is_max;
   bool reverse = false;  // so the plan has been reversed, and indices count from its end
+};
+
+// Gives the extreme in float64, and then how many elements equal it.
+struct TiesCall {
+  DType dtype;
+  bool is_max;
+  bool skips_nan = false;
+  bool of_magnitudes = false;
+  bool is_masked = false;
+};
+
+// A map, whose parameters are a TiesCall's results and a gradient: the minimum's, then the
+// maximum's.
+struct SharedByTiesCall {
+  DType dtype;
+};
+
+// From the gradient of a running extreme to its input's.
+struct RunsToLeadsCall {
+  static constexpr Slot kIndices = input_slot(1);
+
+  DType dtype;
+  bool reverse;  // as in a CumextremeCall
 };
 
 }  // namespace dimwise

@@ -1,100 +1,71 @@
 // Derivatives of minima and maxima, and of running ones.
-#include <ATen/ops/where.h>
-#include <ATen/ops/zeros.h>
-
 #include "glue/autograd/scans.h"
 
 namespace dimwise {
 namespace {
 
-// As in torch, elements that tie share the gradient.
-Tensor shared_by(const Record& call, const Slices& slices, const Tensor& wins, const Tensor& grad) {
-  return at::where(wins, rounded(call, wide(grad) / slices.total(wins).clamp_min(1)), 0);
-}
-
+// The results are the maximum, or else the minimum and perhaps the maximum.
+template <bool IsMax>
 ByArgument extremes_backward(const Record& call, const Results& grads) {
   const Slices slices(call);
-  Tensor gradient;
-  for (size_t i = 0; i < grads.size(); ++i) {
-    if (!grads[i].defined()) continue;
-    Tensor wins = call.self().eq(slices.spread(call.results[i]));
-    if (!call.skips_nan()) wins = wins.logical_or(call.self().isnan());
-    gradient = plus(gradient, shared_by(call, slices, wins, slices.spread(grads[i])));
-  }
-  return {{"self", gradient}};
+  const Tensor of_min = IsMax ? Tensor() : grads[0];
+  const Tensor of_max = IsMax || grads.size() > 1 ? grads.back() : Tensor();
+  return {{"self", adjoint("_ties_adjoint",
+                           {self_for_gradient(call), slices.spread(of_min), slices.spread(of_max),
+                            slices.dims(), call["weights"], call.skips_nan()})}};
 }
 
-// The input with the reduced dims last and flattened, which is what an index counts along.
-struct Flattened {
-  at::DimVector order, inverse;
-  at::SymDimVector permuted, flat, one_each;
-
-  explicit Flattened(const Record& call) : inverse(call.rank()) {
-    const at::DimVector reduced = Slices(call).dims();
-    for (int64_t d = 0; d < call.rank(); ++d) {
-      if (std::ranges::count(reduced, d) > 0) continue;
-      order.push_back(d);
-      flat.push_back(call.sizes()[d]);
-    }
-    one_each = flat;
-    one_each.emplace_back(1);
-    flat.emplace_back(1);
-    for (const int64_t d : reduced) flat.back() *= call.sizes()[d];
-    order.append(reduced);
-    for (int64_t i = 0; i < call.rank(); ++i) {
-      permuted.push_back(call.sizes()[order[i]]);
-      inverse[order[i]] = i;
-    }
-  }
-};
-
-// The index may lie in another part, where no scatter can reach. So each element looks for its own.
-Tensor placed_in(const Part& part, const Record& call, const Tensor& grad) {
-  const Slices slices(call);
-  Tensor positions = at::zeros({}, call.results[1].options());
-  for (const int64_t d : slices.dims()) {
-    positions = positions * part.whole[d] +
-                positions_along(d, call.sizes()[d], call.rank(), grad.options());
-  }
-  return at::where(positions.eq(slices.spread(call.results[1])), slices.spread(grad), 0);
+template <bool IsMax>
+Formula extremes_formula() {
+  return {extremes_backward<IsMax>,
+          forward_by_transposing<extremes_backward<IsMax>>,
+          {{"self"}, {"weights"}}};
 }
 
 ByArgument indexed_backward(const Record& call, const Results& grads) {
-  if (const Part* part = Part::current()) return {{"self", placed_in(*part, call, grads[0])}};
-  const Flattened view(call);
-  const Tensor placed = at::zeros_symint(view.flat, grads[0].options())
-                            .scatter(-1, call.results[1].reshape_symint(view.one_each),
-                                     grads[0].reshape_symint(view.one_each));
-  return {{"self", placed.reshape_symint(view.permuted).permute(view.inverse)}};
+  const Slices slices(call);
+  return {{"self", adjoint("_placed", {slices.spread(grads[0]).expand_symint(call.sizes()),
+                                       slices.spread(call.results[1]), slices.dims()})}};
 }
 
+// An index counts along the reduced dims, once they are last and flattened.
 Results indexed_forward(const Record& call, const ByArgument& tangents) {
-  const Flattened view(call);
-  const Tensor flat = tangents["self"].permute(view.order).reshape_symint(view.flat);
-  const Tensor& indices = call.results[1];
-  return {
-      flat.gather(-1, indices.reshape_symint(view.one_each)).reshape_symint(indices.sym_sizes())};
+  const at::DimVector reduced(Slices(call).dims());
+  at::DimVector order;
+  at::SymDimVector flat;
+  for (int64_t d = 0; d < call.rank(); ++d) {
+    if (std::ranges::count(reduced, d) > 0) continue;
+    order.push_back(d);
+    flat.push_back(call.sizes()[d]);
+  }
+  order.append(reduced);
+  flat.emplace_back(1);
+  const Tensor &indices = call.results[1], one_each = indices.reshape_symint(flat);
+  for (const int64_t d : reduced) flat.back() *= call.sizes()[d];
+  const Tensor rows = tangents["self"].permute(order).reshape_symint(flat);
+  return {rows.gather(-1, one_each).reshape_symint(indices.sym_sizes())};
+}
+
+ByArgument cumextreme_backward(const Record& call, const Results& grads) {
+  return {{"self", adjoint("_cumextreme_adjoint",
+                           {grads[0], call.results[1], call["dim"], call["reverse"]})}};
 }
 
 // The element that takes the lead replaces the earlier tangent by its own.
-Linearised of_cumextreme(const Record& call, const Line& line) {
-  const Tensor leads = call.results[1].eq(line.positions(call.results[1]));
-  return {leads.logical_not(), leads};
+Results cumextreme_forward(const Record& call, const ByArgument& tangents) {
+  const Tensor leads = call.results[1].eq(Line(call, call.rank()).positions(call.results[1]));
+  return linearised_forward({leads.logical_not(), leads}, call, tangents);
 }
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   differentiate(library, {"argmax", "argmin", "nanargmax", "nanargmin"}, {});
 
-  const std::vector<Formula::Saved> self{{"self"}};
-  const auto extremes_forward = forward_by_transposing<extremes_backward>;
-  differentiate(library, {"amax", "amin", "nanmax", "nanmin"},
-                {extremes_backward, extremes_forward, self, {0}});
-  differentiate(library, {"aminmax"}, {extremes_backward, extremes_forward, self, {0, 1}});
+  differentiate(library, {"amax", "nanmax"}, extremes_formula<true>());
+  differentiate(library, {"amin", "nanmin", "aminmax"}, extremes_formula<false>());
   differentiate(library, {"max.dim", "min.dim"}, {indexed_backward, indexed_forward, {}, {1}});
-  differentiate(library, {"cummax", "cummin"},
-                {scan_backward<of_cumextreme>, scan_forward<of_cumextreme>, {}, {1}});
+  differentiate(library, {"cummax", "cummin"}, {cumextreme_backward, cumextreme_forward, {}, {1}});
 }
 
 }  // namespace dimwise

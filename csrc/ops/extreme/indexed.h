@@ -60,9 +60,9 @@ struct FixedKeys {
 };
 
 // Gives the index, or -1 if every element is skipped, and then the value.
-template <class T>
+template <class T, Weights W = Weights::Equal>
 struct ArgExtreme {
-  using Inputs = Types<T, Position>;
+  using Inputs = InputsWith<T, W>;
   using Lane = std::conditional_t<is_one_of<T, Half, BFloat16>, float, T>;
   using Index = typename Lead<Lane>::Position;
   using Outputs = Types<Index, T>;
@@ -90,9 +90,21 @@ struct ArgExtreme {
     Lead<V> found = empty<V>();
     Like<V, Index> at = end;
     auto has_nan = is_nan(found.key);
+    // A masked element leaves `otherwise` as it is.
+    const auto if_present = [&]([[maybe_unused]] int i, const auto& value,
+                                [[maybe_unused]] const auto& otherwise) {
+      if constexpr (are_given<W>) {
+        return select(is_zero(block.weight(last - i)), otherwise, value);
+      } else {
+        return value;
+      }
+    };
+    const auto rival = [&](int i) -> Lead<V> {
+      return {if_present(i, keys(block(last - i)), found.key), if_present(i, at, found.position)};
+    };
     block.for_each([&](int /*chain*/, int i) {
-      const V key = keys(block(last - i));
-      found.position = select(key >= found.key, at, found.position);
+      const auto [key, position] = rival(i);
+      found.position = select(key >= found.key, position, found.position);
       found.key = max(key, found.key);
       has_nan = has_nan | is_nan(key);
       at = at - stride;
@@ -101,7 +113,7 @@ struct ArgExtreme {
     if (!skips_nan && (any(has_nan) || (is_real<T> && gives_value && any(is_zero(found.key))))) {
       at = end;
       block.again().for_each([&](int /*chain*/, int i) {
-        found.challenge({keys(block(last - i)), at});
+        found.challenge(rival(i));
         at = at - stride;
       });
     }

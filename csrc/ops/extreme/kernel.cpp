@@ -1,11 +1,13 @@
 #include "ops/engines.h"
 #include "ops/extreme/call.h"
 #include "ops/extreme/indexed.h"
+#include "ops/extreme/ties.h"
 
 namespace dimwise::DIMWISE_TARGET {
 namespace {
 
 using OrderedTypes = HalvesAnd<float, double, int64_t>;
+using WideOrderedTypes = Types<float, double, int64_t>;
 
 // The narrowest float that holds an integer type exactly, if one does. They compare faster than
 // int64.
@@ -17,6 +19,13 @@ DType as_float_if_exact(DType dtype) {
 }  // namespace
 
 void run(const ExtremeCall& call, const Plan& plan, Context& context) {
+  if (call.is_masked) {
+    return with_wide_type(WideOrderedTypes{}, call.dtype, [&]<class T>() {
+      const Extremes<T> plain{call.is_max, false, false, call.dtype == DType::UInt64};
+      const T of_none = is_real<T> ? std::numeric_limits<T>::quiet_NaN() : T(call.identity);
+      reduce(MaskedExtremes<T>{plain, of_none}, plan, context);
+    });
+  }
   const auto extremes = [&]<class T>() {
     const bool skips_nan = call.skips_nan && !is_integral(call.dtype);
     reduce(Extremes<T>{call.is_max, skips_nan, call.of_magnitudes, call.dtype == DType::UInt64},
@@ -38,11 +47,15 @@ void run(const ExtremeCall& call, const Plan& plan, Context& context) {
 void run(const ArgExtremeCall& call, const Plan& plan, Context& context) {
   DType dtype = as_float_if_exact(call.dtype);
   if (!is_integral(dtype) && plan.length >= ArgExtreme<float>::kNowhere / 2) dtype = DType::Double;
-  with_wide_type(OrderedTypes{}, dtype, [&]<class T>() {
-    const bool skips_nan = call.skips_nan && !is_integral(call.dtype);
-    reduce(ArgExtreme<T>{{call.is_max, dtype == DType::UInt64}, skips_nan, call.gives_value}, plan,
-           context);
-  });
+  const auto find = [&]<Weights W>(auto types) {
+    with_wide_type(types, dtype, [&]<class T>() {
+      const bool skips_nan = call.skips_nan && !is_integral(call.dtype);
+      reduce(ArgExtreme<T, W>{{call.is_max, dtype == DType::UInt64}, skips_nan, call.gives_value},
+             plan, context);
+    });
+  };
+  call.is_masked ? find.operator()<Weights::Given>(WideOrderedTypes{})
+                 : find.operator()<Weights::Equal>(OrderedTypes{});
 }
 
 void run(const CumextremeCall& call, const Plan& plan, Context& context) {
@@ -55,6 +68,28 @@ void run(const CumextremeCall& call, const Plan& plan, Context& context) {
       const bool is_unsigned = call.dtype == DType::UInt64;
       scan(RunningExtreme<T>{{call.is_max, is_unsigned}, flip, shift}, {}, plan, context);
     }
+  });
+}
+
+void run(const TiesCall& call, const Plan& plan, Context& context) {
+  const auto count = [&]<Weights W>(auto types) {
+    with_wide_type(types, call.dtype, [&]<class T>() {
+      reduce(Ties<T, W>{call.is_max ? 1. : -1., call.skips_nan, call.of_magnitudes}, plan, context);
+    });
+  };
+  call.is_masked ? count.operator()<Weights::Given>(Types<float, double>{})
+                 : count.operator()<Weights::Equal>(WideTypes{});
+}
+
+void run(const SharedByTiesCall& call, const Plan& plan, Context& context) {
+  with_wide_type(Types<float, double>{}, call.dtype,
+                 [&]<class T>() { apply(Weighed<SharedByTies<T>>{}, plan, context); });
+}
+
+void run(const RunsToLeadsCall& call, const Plan& plan, Context& context) {
+  with_wide_type(Types<float, double>{}, call.dtype, [&]<class T>() {
+    const RunsToLeads<T> forwards{0, 1}, backwards{double(plan.length - 1), -1};
+    scan(call.reverse ? backwards : forwards, {}, plan, context);
   });
 }
 

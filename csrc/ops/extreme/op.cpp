@@ -17,6 +17,7 @@ class Extreme final : public Reduction {
       : Reduction(arguments), is_max_(side == Side::Max), gives_(gives) {
     TORCH_CHECK_TYPE(!self().is_complex() || gives == Gives::Value || !kHasFinerErrors, no_order());
     TORCH_CHECK_NOT_IMPLEMENTED(!self().is_complex(), no_order());
+    check_weights_are_a_mask();
     if (const std::optional<int64_t> dim = empty_dim()) refuse_empty(arguments, *dim);
 
     if (gives != Gives::Index) add_result(element_);
@@ -56,8 +57,9 @@ class Extreme final : public Reduction {
   bool gives_index() const { return gives_ == Gives::Index || gives_ == Gives::ValueAndIndex; }
 
   void read_elements(Planner& planner) const override {
+    if (weights_.defined()) planner.read(kMask, weights_);
     if (!gives_index()) return;
-    planner.number_elements(ArgExtremeCall::kPositions, c10::asIntArrayRefUnchecked(whole_sizes()));
+    planner.number_elements(kPositions, c10::asIntArrayRefUnchecked(whole_sizes()));
   }
 
   void write(Planner& planner, at::TensorList results) const override {
@@ -66,11 +68,22 @@ class Extreme final : public Reduction {
   }
 
   void launch(Plan& plan, Device& device) const override {
-    if (!gives_index())
-      return device.run(ExtremeCall{element(), is_max_, meets_nan_to_skip()}, plan);
-    device.run(
-        ArgExtremeCall{element(), is_max_, meets_nan_to_skip(), gives_ == Gives::ValueAndIndex},
-        plan);
+    const bool is_masked = weights_.defined();
+    if (!gives_index()) {
+      return device.run(
+          ExtremeCall{element(), is_max_, meets_nan_to_skip(), false, is_masked, identity()}, plan);
+    }
+    device.run(ArgExtremeCall{element(), is_max_, meets_nan_to_skip(),
+                              gives_ == Gives::ValueAndIndex, is_masked},
+               plan);
+  }
+
+  // Of integers, as the bits of an int64.
+  int64_t identity() const {
+    if (!is_integral(element_)) return 0;
+    if (!c10::isSignedType(element_)) return is_max_ ? 0 : -1;
+    const int64_t lowest = INT64_MIN >> (64 - 8 * c10::elementSize(element_));
+    return is_max_ ? lowest : ~lowest;
   }
 
   bool is_max_;
@@ -106,7 +119,7 @@ struct WholeExtreme {
   static Tensor& into(const Tensor& self, bool keepdim, Tensor& out) {
     check_out_castable(kName, out, self.scalar_type());
     const Tensor value = functional(self, keepdim).to(out.scalar_type());
-    invoke(S == Side::Max ? "amax" : "amin", {value, {}, keepdim, out}, "out");
+    invoke(S == Side::Max ? "amax" : "amin", {value, {}, keepdim, {}, out}, "out");
     return out;
   }
 
@@ -125,8 +138,9 @@ void define_extremes(torch::Library& library, const std::string& name, Side side
                     running = "cum" + name;
   define_op(library,
             {.name = value,
-             .arguments = kReductionArguments,
+             .arguments = kMaskedArguments,
              .extent = Extent::Reduce,
+             .broadcasts = {"weights"},
              .routes = {{.aten = value + " " + value + ".out"},
                         {.aten = name + " " + name + ".unary_out", .name = name}}},
             describe_as<Extreme>(side, Gives::Value));
@@ -138,8 +152,9 @@ void define_extremes(torch::Library& library, const std::string& name, Side side
             describe_as<Extreme>(side, Gives::Value));
   define_op(library,
             {.name = index,
-             .arguments = kReductionArguments,
+             .arguments = kMaskedArguments,
              .extent = Extent::Reduce,
+             .broadcasts = {"weights"},
              .routes = {{index + " " + index + ".out", if_not_bool}}},
             describe_as<Extreme>(side, Gives::Index));
   define_op(library,

@@ -1,9 +1,6 @@
 // Derivatives of gradient. It is linear in its values, so backward is a transpose.
-#include <ATen/ops/arange.h>
-#include <ATen/ops/zeros.h>
-
-#include "glue/autograd/tools.h"
 #include "ops/diff/op.h"
+#include "ops/gradient/intervals.h"
 
 namespace dimwise {
 namespace {
@@ -12,20 +9,16 @@ namespace {
 //
 //   result[i] = s[lower] + mix (s[upper] - s[lower])
 //   mix = base + sign h[lower] / (h[lower] + h[upper])
-//
-// where `lower` and `upper` are the intervals on either side of i, or the nearest two at an edge.
-class Grid {
+class Grid : Intervals {
  public:
   Grid(const Arguments& call, const Tensor& like)
-      : dim_(wrap_dim("gradient", call.integer("dim"), like.dim())), rank_(like.dim()) {
-    const c10::SymInt length = like.sym_size(dim_);
-    const Tensor points = at::arange(length, like.options().dtype(at::kLong));
-    lower_ = (points - 1).clamp_max(length - 3).clamp_min(0);
-    upper_ = (lower_ + 1).clamp_max(length - 2);
-    width_ = differences(aligned(call.tensor("coordinates")));
+      : Intervals(like, wrap_dim("gradient", call.integer("dim"), like.dim())),
+        rank_(like.dim()),
+        coordinates_(aligned(call.tensor("coordinates"))) {
+    width_ = differences(coordinates_);
 
-    const Tensor is_last = aligned(points.eq(length - 1)).to(at::kDouble);
-    const Tensor is_edge = is_last + aligned(points.eq(0));
+    const Tensor is_last = aligned(points_.eq(like.sym_size(dim_) - 1)).to(at::kDouble);
+    const Tensor is_edge = is_last + aligned(points_.eq(0));
     const auto order = double(call.integer("edge_order"));
     const Tensor sign = 1 - order * is_edge, span = lower(width_) + upper(width_);
     mix_ = order * is_last + sign * lower(width_) / span;
@@ -34,14 +27,16 @@ class Grid {
   }
 
   Tensor coordinates_gradient(const Tensor& values, const Tensor& grad, int64_t rank) const {
-    const Tensor slopes = differences(values) / width_;
-    const Tensor of_mix = times_or_zero((upper(slopes) - lower(slopes)).conj(), wide(grad));
+    const auto times_slopes = [&](bool of_upper) {
+      const Tensor rises = adjoint("_rises", {values, grad, coordinates_.detach(), dim_, of_upper});
+      return times_or_zero(rises, (of_upper ? upper(width_) : lower(width_)).conj().reciprocal());
+    };
+    const Tensor below = times_slopes(false), above = times_slopes(true), of_mix = above - below;
     const Tensor of_widths =
         scattered(of_mix * mix_by_lower_.conj(), of_mix * mix_by_upper_.conj()) -
-        times_or_zero((slopes / width_).conj(), slopes_gradient(grad));
-    Tensor gradient = diff_adjoint(of_widths, 1, dim_);
-    if (rank == rank_) return gradient;
-    return dimwise::sum(gradient, dims_in(~DimSet().set(dim_), rank_));
+        scattered(below * (1 - mix_).conj(), above * mix_.conj()) / width_.conj();
+    const Tensor gradient = diff_adjoint(of_widths, 1, dim_);
+    return rank == rank_ ? gradient : gradient.flatten();
   }
 
   Tensor tangent(const Tensor& values, const Tensor& of_coordinates) const {
@@ -65,27 +60,9 @@ class Grid {
   Tensor aligned(const Tensor& line) const {
     return line.dim() == 1 ? lying_along(line, dim_, rank_) : line;
   }
-  // Integers are subtracted before they are rounded.
-  Tensor differences(const Tensor& x) const {
-    return wide(dimwise::diff(is_integral(x.scalar_type()) ? x.to(at::kLong) : wide(x), 1, dim_));
-  }
-  Tensor lower(const Tensor& intervals) const { return intervals.index_select(dim_, lower_); }
-  Tensor upper(const Tensor& intervals) const { return intervals.index_select(dim_, upper_); }
 
-  // The transpose of lower() and upper(). Added apart, so that the order of atomics cannot show.
-  Tensor scattered(const Tensor& to_lower, const Tensor& to_upper) const {
-    at::SymDimVector sizes(to_lower.sym_sizes());
-    sizes[dim_] = sizes[dim_] - 1;
-    const Tensor zeros = at::zeros_symint(sizes, to_lower.options());
-    return zeros.index_add(dim_, lower_, to_lower) + zeros.index_add(dim_, upper_, to_upper);
-  }
-
-  Tensor slopes_gradient(const Tensor& grad) const {
-    return scattered(wide(grad) * (1 - mix_).conj(), wide(grad) * mix_.conj());
-  }
-
-  int64_t dim_, rank_;
-  Tensor lower_, upper_, width_, mix_, mix_by_lower_, mix_by_upper_;
+  int64_t rank_;
+  Tensor coordinates_, width_, mix_, mix_by_lower_, mix_by_upper_;
 };
 
 // The op again, or its transpose, on other values.
@@ -143,7 +120,7 @@ Results gradient_adjoint_forward(const Record& call, const ByArgument& tangents)
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   const std::vector<Formula::Saved> saves{{"self", "coordinates"}, {"coordinates"}};
   differentiate(library, {"_gradient_along"}, {gradient_backward, gradient_forward, saves});
   differentiate(library, {"_gradient_adjoint"},

@@ -1,7 +1,7 @@
 // Skewness and kurtosis, and the map that gives their gradients.
 #pragma once
 
-#include "ops/map/call.h"
+#include "core/context.h"
 
 namespace dimwise {
 
@@ -16,7 +16,6 @@ struct HigherMomentCall {
   bool skips_nan = false;
 };
 
-// Its parameters are stacked as those of a MapCall are.
 struct CubicCall {
   DType dtype;
   bool skips_nan = false;

@@ -12,6 +12,11 @@ namespace dimwise::higher_moments {
 // The results of _higher_moments.
 enum Result : uint8_t { kStatistic, kMean, kResidual, kDeviation, kSkewness, kCount, kResults };
 
+inline void check_real(const Meta& meta) {
+  TORCH_CHECK(!meta.self().is_complex(), meta.op, "(): input must be real, but has dtype ",
+              meta.self().scalar_type());
+}
+
 inline int order_of(const Arguments& call) { return int(call.integer("order")); }
 
 inline Tensor finite_or_zero(const Tensor& x) { return replaced(x, x.isfinite().logical_not(), 0); }
@@ -33,7 +38,7 @@ struct Correction {
 
 inline Results moments_in_aten(const Arguments& call, int order) {
   const Tensor x = wide(call.self());
-  const at::DimVector dims = dims_in(call.reduced_dims(x.dim()), x.dim());
+  const at::DimVector dims = dims_of(call);
   const auto present = [&](const Tensor& terms) {
     return call.skips_nan() ? replaced(terms, x.isnan(), 0) : terms;
   };
@@ -63,16 +68,6 @@ inline Results unrounded_in_aten(const Arguments& call) {
 template <int Order>
 Results statistic_in_aten(const Arguments& call) {
   return {moments_in_aten(call, Order)[kStatistic].to(floating_dtype(call.self().scalar_type()))};
-}
-
-inline Results cubic_in_aten(const Arguments& call) {
-  const Tensor& x = call.self();
-  const Tensor distance = finite_or_zero(wide(x) - call.tensor("centre") - call.tensor("residual"));
-  const Tensor z = finite_or_zero(distance * call.tensor("scale"));
-  const Tensor value =
-      ((call.tensor("c3") * z + call.tensor("c2")) * z + call.tensor("c1")) * z + call.tensor("c0");
-  const Tensor kept = call.skips_nan() ? replaced(value, x.isnan(), 0) : value;
-  return {kept.to(floating_dtype(x.scalar_type()))};
 }
 
 }  // namespace dimwise::higher_moments

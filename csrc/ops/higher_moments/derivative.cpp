@@ -53,13 +53,13 @@ ByArgument backward(const Record& call, const Results& grads) {
     const auto [gain, shift] = Correction::of(order_of(call), call.flag("bias"), count);
     add_moment(kStatistic, order_of(call), gain, saved(kStatistic) + shift);
   }
-  return {{"self", invoke("_cubic", {self_for_gradient(call), saved(kMean), saved(kResidual), scale,
-                                     c[0], c[1], c[2], c[3], call.skips_nan()})[0]}};
+  return {{"self", adjoint("_cubic", {self_for_gradient(call), saved(kMean), saved(kResidual),
+                                      scale, c[0], c[1], c[2], c[3], call.skips_nan()})}};
 }
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   expand_to_differentiate(library, {"skew", "nanskew"}, as_unrounded<3>);
   expand_to_differentiate(library, {"kurtosis", "nankurtosis"}, as_unrounded<4>);
   differentiate(library, {"_higher_moments"},
@@ -68,7 +68,6 @@ TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
                  .saves = {{"self"}},
                  .saves_results = {kStatistic, kMean, kResidual, kDeviation, kSkewness, kCount},
                  .constant_results = {kResidual, kCount}});
-  expand_to_differentiate(library, {"_cubic"}, cubic_in_aten);
 }
 
 }  // namespace dimwise::higher_moments

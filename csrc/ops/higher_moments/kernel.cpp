@@ -1,7 +1,7 @@
 #include "ops/engines.h"
 #include "ops/higher_moments/accumulator.h"
 #include "ops/higher_moments/call.h"
-#include "ops/higher_moments/stencil.h"
+#include "ops/higher_moments/map.h"
 
 namespace dimwise::DIMWISE_TARGET {
 

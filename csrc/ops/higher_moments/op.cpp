@@ -1,6 +1,4 @@
-// skew, kurtosis, nanskew and nankurtosis, and the private ops of their derivatives.
-#include <ATen/ops/broadcast_tensors.h>
-#include <ATen/ops/stack.h>
+// skew, kurtosis, nanskew and nankurtosis, and the private op that their derivatives start from.
 #include <ATen/ops/zeros.h>
 
 #include "glue/call/reduction.h"
@@ -9,11 +7,6 @@
 
 namespace dimwise::higher_moments {
 namespace {
-
-void check_real(const Meta& meta) {
-  TORCH_CHECK(!meta.self().is_complex(), meta.op, "(): input must be real, but has dtype ",
-              meta.self().scalar_type());
-}
 
 class Statistic : public Reduction {
  public:
@@ -66,37 +59,6 @@ class Unrounded final : public Statistic {
   Statistic count_;
 };
 
-const std::vector<const char*> kCubicParameters{"centre", "residual", "scale", "c0",
-                                                "c1",     "c2",       "c3"};
-
-class Cubic final : public Call {
- public:
-  explicit Cubic(const Arguments& arguments)
-      : Call(arguments.name(), arguments.self()), skips_nan_(arguments.skips_nan()) {
-    check_real(meta);
-    for (const char* name : kCubicParameters) {
-      meta.add_broadcast_input(name, arguments.tensor(name), meta.self().sym_sizes(),
-                               "input's shape");
-    }
-    meta.add_result_in_order_of_self(floating_dtype(meta.self().scalar_type()));
-  }
-
-  void run(at::TensorList results) const override {
-    const Tensor& self = meta.self();
-    std::vector<Tensor> parameters;
-    for (const Tensor* given : c10::ArrayRef<const Tensor*>(meta.inputs).slice(1))
-      parameters.push_back(with_rank(given->to(at::kDouble), self.dim()));
-    const Tensor stacked = at::stack(at::broadcast_tensors(parameters));
-    Planner planner(self, DimSet());
-    planner.write(results);
-    planner.read_stacked(kMapParameters, stacked);
-    Device(self).run(CubicCall{to_dtype(results[0].scalar_type()), skips_nan_}, planner.finish());
-  }
-
- private:
-  bool skips_nan_;
-};
-
 const std::string kArguments = kReductionArguments + ", *, bool bias=False";
 
 template <int Order>
@@ -125,15 +87,6 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .is_private = true,
              .decomposition = unrounded_in_aten},
             describe_as<Unrounded>());
-  define_op(library,
-            {.name = "_cubic",
-             .arguments = "Tensor self, Tensor centre, Tensor residual, Tensor scale, Tensor c0, "
-                          "Tensor c1, Tensor c2, Tensor c3, bool skip_nan=False",
-             .extent = Extent::Elementwise,
-             .is_private = true,
-             .broadcasts = kCubicParameters,
-             .decomposition = cubic_in_aten},
-            describe_as<Cubic>());
 }
 
 }  // namespace dimwise::higher_moments

@@ -150,4 +150,30 @@ struct LogSumExp : ExpSum<T, Exponents> {
   }
 };
 
+// Of the elements whose weight is not 0.
+template <class T>
+struct MaskedLogSumExp : LogSumExp<T> {
+  using Inputs = Types<T, T>;
+
+  template <class S, class Block>
+  DIMWISE_INLINE void add_block(S& state, const Block& block) const {
+    LogSumExp<T>::add_block(state, block.with(Present<Block>{block}, block.weight));
+  }
+
+ private:
+  template <class Block>
+  struct Present {
+    const Block& block;
+
+    template <class V>
+    DIMWISE_INLINE static V or_absent(const V& x, const V& weight) {
+      return select(is_zero(weight), constant<V>(-kInfinity), x);
+    }
+    DIMWISE_INLINE auto operator()(int i) const { return or_absent(block(i), block.weight(i)); }
+    DIMWISE_INLINE auto narrow(int i, int later) const {
+      return or_absent(block.narrow(i, later), block.with(block.weight, None{}).narrow(i, later));
+    }
+  };
+};
+
 }  // namespace dimwise::DIMWISE_TARGET

@@ -8,6 +8,12 @@ namespace dimwise {
 // Gives the result, then one of the largest terms, and then the result less that.
 struct LogSumExpCall {
   DType dtype;
+  bool is_masked = false;
+};
+
+// A map: its gradient.
+struct SoftmaxCall {
+  DType dtype;
 };
 
 struct LogcumsumexpCall {

@@ -1,11 +1,14 @@
 // Derivatives of logsumexp and logcumsumexp.
-#include "glue/autograd/scans.h"
+#include "ops/logsumexp/linearised.h"
 
 namespace dimwise {
 namespace {
 
 Results as_unrounded_logsumexp(const Arguments& call) {
-  return invoke("_logsumexp", call.values().vec());
+  c10::IValue mask = call["weights"];
+  if (!mask.isNone())
+    mask = with_rank(mask.toTensor(), call.self().dim());  // or it would warn again
+  return invoke("_logsumexp", {call["self"], call["dim"], call["keepdim"], mask});
 }
 
 // The lead counts as a constant, so the excess over it has the derivative of the result.
@@ -14,14 +17,13 @@ ByArgument logsumexp_backward(const Record& call, const Results& grads) {
   if (!grad.defined()) return {};
   const Slices slices(call);
   return {{"self",
-           invoke("_softmax", {self_for_gradient(call).conj(), slices.spread(call.results[1]),
-                               slices.spread(call.results[2]).conj(), slices.spread(grad)})[0]}};
+           adjoint("_softmax",
+                   {self_for_gradient(call).conj(), slices.spread(call.results[1]),
+                    slices.spread(call.results[2]).conj(), slices.spread(grad), call["weights"]})}};
 }
 
-// Tangents mix by the shares that the earlier terms and x have in the sum.
-Linearised of_logcumsumexp(const Record& call, const Line& line) {
-  const Results shares = invoke("_shares", {call["self"], line.dim, line.reverse});
-  return {shares[1], shares[0]};
+ByArgument logcumsumexp_backward(const Record& call, const Results& grads) {
+  return scan_backward("_logcumsumexp_adjoint", call, grads[0]);
 }
 
 // The two shares add up to 1, and are the logistic function of x[t] - y[t-1] and of its opposite.
@@ -45,17 +47,17 @@ Results shares_forward(const Record& call, const ByArgument& tangents) {
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
-  const std::vector<Formula::Saved> self{{"self"}};
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   expand_to_differentiate(library, {"logsumexp"}, as_unrounded_logsumexp);
   differentiate(library, {"_logsumexp"},
                 {.backward = logsumexp_backward,
                  .forward = forward_by_transposing<logsumexp_backward>,
-                 .saves = self,
+                 .saves = {{"self"}, {"weights"}},
                  .saves_results = {1, 2},
                  .constant_results = {1}});
-  differentiate(library, {"logcumsumexp"},
-                {scan_backward<of_logcumsumexp>, scan_forward<of_logcumsumexp>, self});
+  differentiate(
+      library, {"logcumsumexp"},
+      {logcumsumexp_backward, scan_forward<LinearisedLogcumsumexp::linearise>, {{"self"}}});
   differentiate(library, {"_shares"}, {shares_backward, shares_forward, {}, {0, 1}});
 }
 

@@ -1,5 +1,6 @@
 #include "ops/engines.h"
 #include "ops/logsumexp/call.h"
+#include "ops/logsumexp/map.h"
 #include "ops/logsumexp/running.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -7,8 +8,17 @@ namespace dimwise::DIMWISE_TARGET {
 using ExponentTypes = HalvesAnd<float, Complex128, double>;
 
 void run(const LogSumExpCall& call, const Plan& plan, Context& context) {
+  if (call.is_masked) {
+    return with_wide_type(WideTypes{}, call.dtype,
+                          [&]<class T>() { reduce(MaskedLogSumExp<T>{}, plan, context); });
+  }
   with_wide_type(ExponentTypes{}, call.dtype,
                  [&]<class T>() { reduce(LogSumExp<T>{}, plan, context); });
+}
+
+void run(const SoftmaxCall& call, const Plan& plan, Context& context) {
+  with_wide_type(ExponentTypes{}, call.dtype,
+                 [&]<class T>() { apply(Weighed<Softmax<T>>{}, plan, context); });
 }
 
 void run(const LogcumsumexpCall& call, const Plan& plan, Context& context) {

@@ -10,6 +10,7 @@ namespace {
 class LogSumExp final : public Reduction {
  public:
   LogSumExp(const Arguments& arguments, Precision precision) : Reduction(arguments) {
+    check_weights_are_a_mask();
     const at::ScalarType dtype = floating_dtype(element_);
     widen_for(element_);
     widen_for(dtype);
@@ -30,8 +31,12 @@ class LogSumExp final : public Reduction {
   void take_outs(at::TensorList outs) override { widen_for_outs(outs); }
 
  private:
+  void read_elements(Planner& planner) const override {
+    if (weights_.defined()) planner.read(kMask, weights_);
+  }
+
   void launch(Plan& plan, Device& device) const override {
-    device.run(LogSumExpCall{element()}, plan);
+    device.run(LogSumExpCall{element(), weights_.defined()}, plan);
   }
 };
 
@@ -71,18 +76,20 @@ bool if_dims_are_given(const Arguments& call) {
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_op(library,
             {.name = "logsumexp",
-             .arguments = kReductionArguments,
+             .arguments = kMaskedArguments,
              .extent = Extent::Reduce,
+             .broadcasts = {"weights"},
              .autocast = {c10::DispatchKey::AutocastCUDA},
              .routes = {{"logsumexp logsumexp.out", if_dims_are_given}}},
             describe_as<LogSumExp>(Precision::Own));
   // The result in float64, and as the sum of a term and the excess over it.
   define_op(library,
             {.name = "_logsumexp",
-             .arguments = kReductionArguments,
+             .arguments = kMaskedArguments,
              .extent = Extent::Reduce,
              .results = {"result", "lead", "excess"},
-             .is_private = true},
+             .is_private = true,
+             .broadcasts = {"weights"}},
             describe_as<LogSumExp>(Precision::Unrounded));
 
   define_op(library,

@@ -152,6 +152,15 @@ struct Shares : LogSumExp<T> {
     auto& sum = cursor.sum;
     const V one = constant<V>(1), old_sum = one + sum.rest.value();
     const Component<V> old_lead = sum.lead;
+    if constexpr (!is_complex<T>) {
+      if (const V ahead = x - sum.lead; all(ahead <= one)) {  // then one exponential serves both
+        const V term = exp<true>(ahead);
+        sum.rest.add(term);
+        const V unit = one / (one + sum.rest.value());
+        cursor.own = term * unit, cursor.earlier = old_sum * unit;
+        return;
+      }
+    }
     this->add(sum, x);
     const V unit = one / (one + sum.rest.value());
     cursor.own =

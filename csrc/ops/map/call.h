@@ -1,18 +1,16 @@
-// Elementwise maps with parameters for each slice.
+// The maps that several families' derivatives share. See maps.h for their parameters.
 #pragma once
 
 #include "core/context.h"
 
 namespace dimwise {
 
-// The parameters are stacked along a dim that has length 1 for the other operands.
-inline constexpr Slot kMapParameters = input_slot(1);
-
 struct MapCall {
-  enum Kind : uint8_t { Quotient, Affine, Softmax };
+  enum Kind : uint8_t { Quotient, Multiple, Affine, Quadratic };
 
-  Kind kind;
   DType dtype;
+  Kind kind;
+  bool skips_nan = false;
 };
 
 }  // namespace dimwise

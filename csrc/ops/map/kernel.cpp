@@ -1,19 +1,19 @@
 #include "ops/engines.h"
 #include "ops/map/call.h"
-#include "ops/map/stencil.h"
+#include "ops/map/maps.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 void run(const MapCall& call, const Plan& plan, Context& context) {
+  if (call.kind == MapCall::Quadratic) {
+    return with_wide_type(WideTypes{}, call.dtype, [&]<class T>() {
+      apply(Quadratic<T>{{}, call.skips_nan}, plan, context);
+    });
+  }
   with_wide_type(HalvesAnd<float, Complex128, double>{}, call.dtype, [&]<class T>() {
-    switch (call.kind) {
-      case MapCall::Quotient:
-        return apply(Quotient<T>{}, plan, context);
-      case MapCall::Affine:
-        return apply(Affine<T>{}, plan, context);
-      case MapCall::Softmax:
-        return apply(Softmax<T>{}, plan, context);
-    }
+    if (call.kind == MapCall::Quotient) return apply(Quotient<T>{}, plan, context);
+    if (call.kind == MapCall::Multiple) return apply(Multiple<T>{}, plan, context);
+    apply(Weighed<Affine<T>>{{{}, call.skips_nan}}, plan, context);
   });
 }
 

@@ -10,4 +10,10 @@ struct NormCall {
   double order;
 };
 
+// A map: its gradient.
+struct NormGradientCall {
+  DType dtype;
+  double order;
+};
+
 }  // namespace dimwise

@@ -1,7 +1,6 @@
 // Derivatives of the norms and normalize.
-#include <ATen/ops/ones_like.h>
-#include <ATen/ops/where.h>
-#include <ATen/ops/zeros_like.h>
+#include <ATen/ops/imag.h>
+#include <ATen/ops/real.h>
 
 #include "glue/autograd/tools.h"
 
@@ -16,25 +15,14 @@ Results as_unrounded_norm(const Arguments& call) {
   return {unrounded_norm(call, call.flag("keepdim"))};
 }
 
-// `norm` and `grad` broadcast to the input. Zeros, and a norm of 0, get 0 as in torch.
+// `norm` and `grad` broadcast to the input. A norm of 0 gets 0, as in torch.
 Tensor norm_gradient(const Record& call, const Slices& slices, const Tensor& norm,
                      const Tensor& grad) {
-  const double order = call.order();
-  const Tensor& x = call.self();
-  if (order == 0) return at::zeros_like(x);
-  if (order == 1 && !x.is_complex()) return x.sgn() * rounded(call, grad);
-  const Tensor vanishes = norm.eq(0), unit = replaced(norm, vanishes, 1);
-  if (order == 2) return affine(self_for_gradient(call), {}, {}, unit, replaced(grad, vanishes, 0));
-
-  const Tensor size = wide(x).abs();
-  if (std::isinf(order)) {
-    const Tensor wins =
-        size.eq((order > 0 ? amax : amin)(size, slices.dims(), true)).logical_or(size.isnan());
-    return times_or_zero(wide(x).sgn(), at::where(wins, grad / slices.total(wins), 0));
-  }
-  const Tensor is_flat = size.eq(0).logical_or(vanishes);
-  const Tensor slope = wide(x).sgn() * (replaced(size, is_flat, 1) / unit).pow(order - 1);
-  return times_or_zero(replaced(slope, is_flat, 0), grad);
+  const Tensor x = self_for_gradient(call);
+  if (call.order() != 2)
+    return adjoint("_norm_adjoint", {x, norm, grad, call.order(), slices.dims()});
+  const Tensor vanishes = norm.eq(0);
+  return affine(x, {.unit = replaced(norm, vanishes, 1), .slope = replaced(grad, vanishes, 0)});
 }
 
 ByArgument norm_backward(const Record& call, const Results& grads) {
@@ -56,15 +44,18 @@ struct Normalized {
 ByArgument normalize_backward(const Record& call, const Results& grads) {
   const Slices slices(call);
   const auto [norm, divisor, is_clamped] = Normalized(call);
-  const Tensor &x = call.self(), &grad = grads[0];
+  const Tensor &x = call.self_for_kernels, &grad = grads[0];
+  const auto dot = [&](const Tensor& a, const Tensor& b) {
+    return dimwise::sum(a, slices.dims(), true, at::kDouble, b);
+  };
   const Tensor overlap = x.is_complex()
-                             ? real_part(slices.total(times_or_zero(wide(x).conj(), wide(grad))))
-                             : dimwise::sum(x, slices.dims(), true, at::kDouble, grad);
+                             ? dot(at::real(x), at::real(grad)) + dot(at::imag(x), at::imag(grad))
+                             : dot(x, grad);
   // A slice that has no effect on the loss gets 0, even if its norm is NaN.
   const Tensor unit = replaced(divisor, overlap.eq(0).logical_and(divisor.isnan()), 1);
   const Tensor pull = replaced(-overlap / unit / unit, is_clamped, 0);
-  return {{"self", affine(grad, {}, {}, unit, at::ones_like(unit)) +
-                       norm_gradient(call, slices, norm, pull)}};
+  return {
+      {"self", adjoint("_norm_adjoint", {x, norm, pull, call.order(), slices.dims(), grad, unit})}};
 }
 
 Results normalize_forward(const Record& given, const ByArgument& tangents) {
@@ -81,7 +72,7 @@ Results normalize_forward(const Record& given, const ByArgument& tangents) {
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   const std::vector<Formula::Saved> self{{"self"}};
   expand_to_differentiate(library, {"vector_norm", "norm"}, as_unrounded_norm);
   differentiate(library, {"_norm"},

@@ -1,6 +1,7 @@
 #include "ops/engines.h"
 #include "ops/norm/accumulator.h"
 #include "ops/norm/call.h"
+#include "ops/norm/map.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -15,6 +16,11 @@ void run(const NormCall& call, const Plan& plan, Context& context) {
     with_wide_type(Types<Complex128, double>{}, call.dtype,
                    [&]<class T>() { reduce(PowerNorm<T>{{{call.order}}}, plan, context); });
   }
+}
+
+void run(const NormGradientCall& call, const Plan& plan, Context& context) {
+  with_wide_type(WideTypes{}, call.dtype,
+                 [&]<class T>() { apply(NormGradient<T>{{}, call.order}, plan, context); });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -4,11 +4,11 @@
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/norm.h>
 
+#include "glue/call/map.h"
 #include "glue/call/reduction.h"
 #include "glue/forms/library.h"
 #include "glue/forms/variants.h"
 #include "glue/routing/conditions.h"
-#include "ops/map/op.h"
 
 namespace dimwise {
 namespace {
@@ -97,7 +97,9 @@ class Normalize final : public Norm {
     const Tensor norms =
         allocate({reduced_sizes(self().sym_sizes(), along, true), at::kDouble}, self());
     find_norms(norms);
-    run_map(MapCall::Quotient, element_, self(), norms.clamp_min_(least_).unsqueeze(0), result);
+    MapPlan plan(self(), {}, {norms.clamp_min_(least_)}, result);
+    plan.element = element();
+    plan.run<MapCall>(MapCall::Quotient);
   }
 
   double least_;

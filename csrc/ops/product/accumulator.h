@@ -69,15 +69,6 @@ struct Product {
     }
   }
 
- private:
-  template <class V>
-  DIMWISE_INLINE V counted(const V& x) const {
-    return skips_nan ? select(is_nan(x), constant<V>(1), x) : x;
-  }
-
-  // Four narrow factors stay in range together.
-  static constexpr int kGroup = is_double_precision<T> ? 1 : 4;
-
   // Fails in lanes where a partial product overflowed, which shows at the end, or came near losing
   // digits. The mantissa stays within 2^400 of 1, which leaves room for another, or for a group.
   template <class S, class Block>
@@ -98,6 +89,15 @@ struct Product {
     return decltype(is_nan(size))(kept_digits & (size < Real(0x1p400)) &
                                   (both == both));  // NOLINT(misc-redundant-expression)
   }
+
+ private:
+  template <class V>
+  DIMWISE_INLINE V counted(const V& x) const {
+    return skips_nan ? select(is_nan(x), constant<V>(1), x) : x;
+  }
+
+  // Four narrow factors stay in range together.
+  static constexpr int kGroup = is_double_precision<T> ? 1 : 4;
 
   template <class S, class Block>
   DIMWISE_INLINE static void add_with_care(S& state, const Block& block) {

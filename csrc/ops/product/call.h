@@ -10,6 +10,17 @@ struct ProductCall {
   bool skips_nan = false;
 };
 
+// The two passes of its gradient, a reduction and a map. See others.h.
+struct FactorsCall {
+  DType dtype;
+  bool skips_nan = false;
+};
+
+struct TimesOthersCall {
+  DType dtype;
+  bool skips_nan = false;
+};
+
 struct CumprodCall {
   DType dtype;
   ScanOptions options{};

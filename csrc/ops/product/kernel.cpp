@@ -1,5 +1,6 @@
 #include "ops/engines.h"
 #include "ops/product/call.h"
+#include "ops/product/others.h"
 #include "ops/product/running.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -7,6 +8,16 @@ namespace dimwise::DIMWISE_TARGET {
 void run(const ProductCall& call, const Plan& plan, Context& context) {
   with_type(ArithmeticTypes{}, call.dtype,
             [&]<class T>() { reduce(Product<T>{call.skips_nan}, plan, context); });
+}
+
+void run(const FactorsCall& call, const Plan& plan, Context& context) {
+  with_wide_type(WideTypes{}, call.dtype,
+                 [&]<class T>() { reduce(Factors<T>{call.skips_nan}, plan, context); });
+}
+
+void run(const TimesOthersCall& call, const Plan& plan, Context& context) {
+  with_wide_type(WideTypes{}, call.dtype,
+                 [&]<class T>() { apply(TimesOthers<T>{{}, call.skips_nan}, plan, context); });
 }
 
 void run(const CumprodCall& call, const Plan& plan, Context& context) {

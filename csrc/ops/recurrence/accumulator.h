@@ -69,6 +69,29 @@ struct RecurrenceFromInitial : Recurrence<T, A> {
   }
 };
 
+// Gives the h that each factor multiplies.
+template <class T, class A>
+struct RecurrenceBeforeEachStep : RecurrenceFromInitial<T, A> {
+  template <class V>
+  struct Cursor {
+    V h, before;
+  };
+
+  template <class V>
+  DIMWISE_INLINE Cursor<V> resume(const StateOf<Recurrence<T, A>, V>& before) const {
+    return {before.offset, before.offset};
+  }
+  template <class V>
+  DIMWISE_INLINE void step(Cursor<V>& cursor, const V& b, const V& a) const {
+    cursor.before = cursor.h;
+    Recurrence<T, A>::step(cursor.h, b, a);
+  }
+  template <int, class V>
+  DIMWISE_INLINE V read(const Cursor<V>& cursor) const {
+    return cursor.before;
+  }
+};
+
 // The transpose of h = a h + scale b, to be run the other way: each factor comes after its term,
 // and the scale last. Nothing is rounded in between, so a huge sum can meet a tiny scale.
 template <class T, class A>

@@ -11,7 +11,8 @@ struct RecurrenceCall {
   static constexpr Slot kInitial = input_slot(2);
 
   DType dtype;
-  DType factors;  // their own dtype
+  DType factors;           // their own dtype
+  bool exclusive = false;  // gives the h before each step, computed in the widest dtype
 };
 
 // The transpose of h = a h + scale b.

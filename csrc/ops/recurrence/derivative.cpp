@@ -1,44 +1,46 @@
 // Derivatives of linear_recurrence and of its transpose.
-#include <ATen/ops/ones.h>
-#include <ATen/ops/where.h>
-#include <ATen/ops/zeros_like.h>
+#include "ops/recurrence/derivative.h"
 
-#include "glue/autograd/scans.h"
-#include "ops/recurrence/op.h"
+#include <ATen/ops/ones.h>
+#include <ATen/ops/zeros.h>
+#include <ATen/ops/zeros_like.h>
 
 namespace dimwise {
 namespace {
 
-// The unrounded h that each factor multiplies.
-Tensor previous_states(const Record& call, const Line& line) {
-  const Tensor b = terms_of_recurrence(call.tensor("a"), call.tensor("b"));
-  if (!call.input("initial")) return line.delayed(line.recur(call.tensor("a"), wide(b)));
-  const Tensor& initial = call.tensor("initial");
-  return at::where(line.is_first(b), wide(as_one_step(initial, line.dim, b.dim())),
-                   line.delayed(line.recur(call.tensor("a"), wide(b), initial)));
+// A part's sizes do not tell what is broadcast, and all parts must take the same way.
+bool is_broadcast(const Input& input, const Tensor& grad) {
+  bool found = Part::current() || std::ssize(input.sizes) < grad.dim();
+  for (int64_t d = 0; d < grad.dim() && !found; ++d)
+    found = TORCH_GUARD_OR_FALSE(input.sizes[d].sym_ne(grad.sym_size(d)));
+  return found;
 }
 
 ByArgument recurrence_backward(const Record& call, const Results& grads) {
-  const Tensor &a = call.tensor("a"), &grad = grads[0];
+  const Tensor &a = call.tensor("a"), &grad = grads[0], &initial = call.tensor("initial");
   const Line line(call, grad.dim());
-  ByArgument gradients;
-  // The gradient of what is broadcast is a sum, whose terms must not be rounded first. A part's
-  // sizes do not tell what is broadcast, and all parts must use one dtype.
-  const auto grad_for = [&](const char* argument) {
-    const at::SymDimVector& sizes = call.input(argument)->sizes;
-    bool is_summed = Part::current() || std::ssize(sizes) < grad.dim();
-    for (int64_t d = 0; d < grad.dim() && !is_summed; ++d)
-      is_summed = TORCH_GUARD_OR_FALSE(sizes[d].sym_ne(grad.sym_size(d)));
-    return is_summed ? wide(grad) : grad;
+  const Input& terms = *call.input("b");
+  // Unless it was saved, only its shape and dtype matter.
+  const Tensor b =
+      call.tensor("b").defined()
+          ? call.tensor("b")
+          : at::zeros({}, grad.options().dtype(terms.dtype)).expand_symint(terms.sizes);
+  const Tensor start = initial.defined() ? as_one_step(initial, line.dim, grad.dim()) : initial;
+  const auto gradient_of = [&](RecurrenceArgument of) {
+    return adjoint("_recurrence_gradient",
+                   {grad, a, b, start, line.dim, line.reverse, int64_t{of}});
   };
-  if (call.wants("b"))
-    gradients.set("b", line.adjoint(a, grad_for("b"), at::ones({}, grad.options())));
-  if (call.wants("a"))
-    gradients.set("a", line.adjoint(a, grad_for("a"), previous_states(call, line)));
+
+  ByArgument gradients;
+  if (call.wants("a")) gradients.set("a", gradient_of(kOfA));
+  if (call.wants("b")) {
+    gradients.set("b", is_broadcast(terms, grad)
+                           ? gradient_of(kOfB)
+                           : line.adjoint(a, grad, at::ones({}, grad.options())));
+  }
   if (call.wants("initial")) {
-    const Tensor first = line.adjoint(a, wide(grad), at::where(line.is_first(grad), a, 0));
-    gradients.set("initial",
-                  dimwise::sum(first, line.dim, call.tensor("initial").dim() == grad.dim()));
+    const Tensor gradient = gradient_of(kOfInitial);
+    gradients.set("initial", initial.dim() == grad.dim() ? gradient : gradient.squeeze(line.dim));
   }
   return gradients;
 }
@@ -62,7 +64,7 @@ Results expand_adjoint(const Arguments& call) {
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   differentiate(library, {"linear_recurrence"},
                 {recurrence_backward, recurrence_forward, {{"a"}, {"b", "a"}, {"initial"}}});
   expand_to_differentiate(library, {"_recurrence_adjoint"}, expand_adjoint);

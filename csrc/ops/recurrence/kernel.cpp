@@ -17,7 +17,9 @@ void recur(const Call& call, const Plan& plan, Context& context) {
 }  // namespace
 
 void run(const RecurrenceCall& call, const Plan& plan, Context& context) {
-  recur<RecurrenceFromInitial>(call, plan, context);
+  if (!call.exclusive) return recur<RecurrenceFromInitial>(call, plan, context);
+  with_wide_type(Types<Complex128, double>{}, call.dtype,
+                 [&]<class T>() { scan(RecurrenceBeforeEachStep<T, T>{}, {}, plan, context); });
 }
 
 void run(const RecurrenceAdjointCall& call, const Plan& plan, Context& context) {

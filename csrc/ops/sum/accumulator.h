@@ -9,7 +9,9 @@ namespace dimwise::DIMWISE_TARGET {
 template <class T, Weights W = Weights::Equal>
 struct Sum {
   using Inputs = InputsWith<T, W>;
-  using Outputs = Types<T>;
+  // The second is the sum of the weights, for a mean.
+  using Outputs =
+      std::conditional_t<W == Weights::Equal || std::is_integral_v<T>, Types<T>, Types<T, double>>;
   using Lane = ComputeType<T>;
   static constexpr bool kOrdered = false;
 
@@ -57,7 +59,14 @@ struct Sum {
     if constexpr (W != Weights::Equal) state.weight.add(other.weight);
   }
 
-  template <int, class V>
+  template <int K, class V>
+    requires(K == 1)
+  DIMWISE_INLINE Component<V> finish(const State<V>& state) const {
+    return state.weight.value();
+  }
+
+  template <int K, class V>
+    requires(K == 0)
   DIMWISE_INLINE V finish(const State<V>& state) const {
     using Real = Component<V>;
     if constexpr (std::is_integral_v<T>) {

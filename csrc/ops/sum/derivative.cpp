@@ -1,34 +1,54 @@
 // Derivatives of sums and means, and of running sums.
+#include <ATen/ops/ones.h>
+
 #include "glue/autograd/scans.h"
 
 namespace dimwise {
 namespace {
 
+// A weight adds its element to a sum, and moves a mean towards it.
+Tensor weights_gradient(const Record& call, const Slices& slices, const Tensor& count,
+                        const Tensor& slope) {
+  const Tensor x = self_as_cast(call), weights = with_rank(call.tensor("weights"), call.rank());
+  Tensor mean, residual;
+  if (count.defined()) {
+    const at::ScalarType widest = widest_dtype(x.scalar_type());
+    mean =
+        invoke(call.skips_nan() ? "nansum" : "sum", {x, slices.dims(), true, widest, weights})[0] /
+        count;
+    if (x.scalar_type() == widest || is_integral(x.scalar_type())) {  // what its rounding lost
+      const Tensor one = at::ones({}, count.options());
+      residual =
+          slices.total(affine(wide(x), {mean, {}, {}, one, {}, weights, call.skips_nan()})) / count;
+    }
+  }
+  return adjoint(
+      "_quadratic",
+      {x, weights_for_gradient(call), mean, residual, {}, {}, slope, {}, call.skips_nan()});
+}
+
 template <bool Averages>
 ByArgument sum_backward(const Record& call, const Results& grads) {
   const Slices slices(call);
+  const Tensor& weights = call.tensor("weights");
   Tensor grad = slices.spread(grads[0]), count;
-  if (Averages) count = slices.count(grad.options());
-  if (!call.input("weights")) {
-    grad = rounded(call, Averages ? wide(grad) / count : grad);
-    return {{"self", without_skipped(call, grad.expand_symint(call.sizes()))}};
+  if (Averages) {
+    count = slices.count(grad.options());
+    grad = weights.defined() ? times_or_zero(wide(grad), count.reciprocal()) : wide(grad) / count;
   }
 
-  const Tensor weights = weights_of(call);
-  grad = Averages ? times_or_zero(wide(grad), count.reciprocal()) : wide(grad);
   ByArgument gradients;
-  if (call.wants("self"))
-    gradients.set("self", times_or_zero(grad, wide(weights)).expand_symint(call.sizes()));
-  if (call.wants("weights")) {
-    const Tensor given = wide(elements_of(call, 0));
-    const Tensor is_ignored = weights.eq(0).logical_and(given.isfinite().logical_not());
-    Tensor x = replaced(given, is_ignored, 0);
-    if (Averages) {  // the mean, and then what its rounding lost
-      for (int pass = 0; pass < 2; ++pass)
-        x = x - dimwise::sum(x, slices.dims(), true, {}, weights) / count;
-    }
-    gradients.set("weights",
-                  without_skipped(call, replaced(times_or_zero(x.conj(), grad), is_ignored, 0)));
+  if (call.wants("weights")) gradients.set("weights", weights_gradient(call, slices, count, grad));
+  if (!call.wants("self")) return gradients;
+  if (call.skips_nan()) {
+    gradients.set("self", affine(self_for_gradient(call),
+                                 {.offset = grad, .weights = weights, .skips_nan = true}));
+  } else if (weights.defined()) {
+    const at::ScalarType own = call.inputs[0].dtype;
+    gradients.set("self", adjoint("_multiple", {weights.expand_symint(call.sizes()), grad,
+                                                call.unrounded ? widest_dtype(own) : own}));
+  } else {
+    gradients.set("self", rounded(call, grad).expand_symint(call.sizes()));
   }
   return gradients;
 }
@@ -44,10 +64,14 @@ Results sum_forward(const Record& call, const ByArgument& tangents) {
 
 ByArgument cumsum_backward(const Record& call, const Results& grads) {
   const Line line(call, call.rank());
+  if (call.skips_nan()) {
+    return {{"self", adjoint("_nancumsum_adjoint", {call.self_for_kernels, grads[0], line.dim,
+                                                    line.reverse, call["exclusive"]})}};
+  }
   // The wider of the two dtypes, so that the gradient is not rounded to a narrow result's.
   const at::ScalarType dtype = at::promoteTypes(grads[0].scalar_type(), call.inputs[0].dtype);
-  return {{"self", without_skipped(call, dimwise::cumsum(grads[0], line.dim, dtype, !line.reverse,
-                                                         call.flag("exclusive")))}};
+  return {
+      {"self", dimwise::cumsum(grads[0], line.dim, dtype, !line.reverse, call.flag("exclusive"))}};
 }
 
 Results cumsum_forward(const Record& call, const ByArgument& tangents) {
@@ -59,7 +83,7 @@ Results cumsum_forward(const Record& call, const ByArgument& tangents) {
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   const std::vector<Formula::Saved> weighted{{"self", "weights"}, {"weights"}}, self{{"self"}},
       both{{"self"}, {"weights"}};
   differentiate(library, {"sum"}, {sum_backward<false>, sum_forward<false>, weighted});

@@ -25,7 +25,7 @@ inline Results moments_with_aweights(const Arguments& call) {
   if (call.skips_nan()) counts = at::where(self.isnan(), 0, counts);
   Tensor a = as_stored(call.tensor("aweights")).to(at::kDouble);
   a = at::where(counts.ne(0).logical_or(a.isfinite()), a, 0);
-  const Tensor w = filling_slices(counts * a, self, along);
+  const Tensor w = filling_slices(counts * a, self.sym_sizes(), along);
   Results moments = invoke(
       "_moments", {self, call["dim"], 0, call["keepdim"], w, call["mean"], call.takes_root()});
 

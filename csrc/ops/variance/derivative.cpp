@@ -75,45 +75,32 @@ ByArgument moments_backward(const Record& call, const Results& grads) {
   const bool is_centred = call.input("mean");
   const Tensor centre = is_centred ? wide(call.tensor("mean")) : mean,
                low = is_centred ? Tensor() : residual;
-  const auto per_unit = [&](const Tensor& distance) {
-    return unit.defined() ? distance / unit : distance;
-  };
+  const Tensor& weights = call.tensor("weights");
+  const auto off_centre = [&] { return centre - mean - residual; };
   ByArgument gradients;
   if (call.wants("mean")) {
-    gradients.set("mean", times_or_zero(per_unit(centre - mean - residual), slope * count));
+    gradients.set(
+        "mean", times_or_zero(unit.defined() ? off_centre() / unit : off_centre(), slope * count));
   }
-  if (!call.input("weights")) {
-    if (call.wants("self")) {
-      const Tensor x = self_for_gradient(call);
-      const Tensor present = call.skips_nan() ? replaced(x, x.isnan(), 0) : x;
-      gradients.set("self",
-                    without_skipped(call, affine(present, centre, low, unit, slope, offset)));
-    }
-    return gradients;
-  }
-
-  const Tensor weights = weights_of(call);
-  const Tensor is_ignored = weights.eq(0).logical_and(call.self().isfinite().logical_not());
-  const Tensor x = replaced(wide(call.self()), is_ignored, 0);
   if (call.wants("self")) {
-    gradients.set("self",
-                  times_or_zero(affine(x, centre, low, unit, slope, offset), wide(weights)));
+    gradients.set("self", affine(self_for_gradient(call),
+                                 {centre, low, unit, slope, offset, weights, call.skips_nan()}));
   }
   if (call.wants("weights")) {
-    // A weight moves the variance by (|x - centre|^2 - variance) / freedom.
-    const Tensor distance = per_unit(is_centred ? x - centre : x - mean - residual);
-    const Tensor square = real_part(distance * distance.conj());
-    Tensor gradient =
-        times_or_zero(unit.defined() ? (square - 1) * unit : square - spread, slope / 2);
-    if (offset.defined()) gradient = gradient + times_or_zero((x - mean - residual).conj(), offset);
-    gradients.set("weights", replaced(gradient, is_ignored, 0));
+    // A weight moves the variance by (|x - centre|^2 - variance) / freedom, and the mean towards x.
+    const Tensor c2 = unit.defined() ? times_or_zero(unit, slope / 2) : slope / 2;
+    Tensor c0 = -(unit.defined() ? c2 : times_or_zero(spread, c2));
+    if (is_centred && offset.defined()) c0 = c0 + times_or_zero(off_centre().conj(), offset);
+    gradients.set("weights",
+                  adjoint("_quadratic", {call.self_for_kernels, weights_for_gradient(call), centre,
+                                         low, unit, c0, offset, c2, call.skips_nan()}));
   }
   return gradients;
 }
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(dimwise, Autograd, library) {
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   expand_to_differentiate(library, {"var", "std", "var_mean", "std_mean", "nanvar", "nanstd"},
                           as_moments);
   differentiate(library, {"_moments"},

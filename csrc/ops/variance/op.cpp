@@ -101,7 +101,7 @@ class Variance final : public Reduction {
     if (correction_ <= 0 ||
         std::isfinite(*invoke("_norm", {spread, 1})[0].const_data_ptr<double>()))
       return;
-    const Tensor sums = dimwise::sum(filling_slices(weights_, self(), along),
+    const Tensor sums = dimwise::sum(filling_slices(weights_, self().sym_sizes(), along),
                                      dims_in(along, self().dim()), true, at::kDouble);
     const double least = correction_ * (1 + rounding_of_weights(weights_.scalar_type()));
     for (const double sum : c10::ArrayRef(sums.const_data_ptr<double>(), sums.numel())) {

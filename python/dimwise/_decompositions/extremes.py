@@ -28,19 +28,52 @@ def _best(slices: Slices, x: Tensor, is_max: bool, skip_nan: bool) -> Tensor:
     return torch.where(slices.has_any(x.isnan()), math.nan, best)
 
 
-def _value(x: Tensor, dim: Dims, keepdim: bool, *, is_max: bool, skip_nan: bool = False) -> Tensor:
+def _masked(x: Tensor, mask: Tensor | None, is_max: bool) -> Tensor:
+    """In order, with what the mask leaves out as the value that loses to all others."""
+    if mask is None:
+        return to_ordered(x)
+    least, most = -math.inf, math.inf
+    if x.dtype == torch.bool:
+        least, most = 0, 1
+    elif is_integral(x.dtype):
+        limits = torch.iinfo(torch.int64 if x.dtype == torch.uint64 else x.dtype)
+        least, most = limits.min, limits.max
+    return torch.where(mask, to_ordered(x), least if is_max else most)
+
+
+def _value(
+    x: Tensor,
+    dim: Dims,
+    keepdim: bool,
+    *,
+    is_max: bool,
+    skip_nan: bool = False,
+    weights: Tensor | None = None,
+) -> Tensor:
     slices = Slices(x, dim, keepdim)
-    best = _best(slices, to_ordered(x), is_max, skip_nan)
+    best = _best(slices, _masked(x, weights, is_max), is_max, skip_nan)
+    if weights is not None and not is_integral(x.dtype):
+        best = torch.where(slices.has_any(weights), best, math.nan)
     return slices.finish(from_ordered(best, x.dtype), x.dtype)
 
 
-def _index(x: Tensor, dim: Dims, keepdim: bool, *, is_max: bool, skip_nan: bool = False) -> Tensor:
-    slices, values = Slices(x, dim, keepdim), to_ordered(x)
+def _index(
+    x: Tensor,
+    dim: Dims,
+    keepdim: bool,
+    *,
+    is_max: bool,
+    skip_nan: bool = False,
+    weights: Tensor | None = None,
+) -> Tensor:
+    slices, values = Slices(x, dim, keepdim), _masked(x, weights, is_max)
     wins = values == _best(slices, values, is_max, skip_nan)
+    if weights is not None:
+        wins = wins & weights
     if not skip_nan and not is_integral(x.dtype):
         wins = wins | values.isnan()
     first = slices.reduce_flat(lambda flat: flat.argmax(-1), wins.int())
-    if skip_nan:
+    if skip_nan or weights is not None:
         first = torch.where(slices.has_any(wins), first, -1)
     return slices.finish(first, torch.int64)
 

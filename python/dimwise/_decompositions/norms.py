@@ -1,4 +1,4 @@
-"""Norms and logsumexp, and the maps that derivatives run on."""
+"""Norms and logsumexp."""
 
 import math
 from typing import Any
@@ -11,7 +11,6 @@ from dimwise._decompositions.tools import (
     Slices,
     Table,
     floating,
-    times_or_zero,
     widest,
     with_constant_absences,
     working,
@@ -47,38 +46,24 @@ def _gap(x: Tensor, lead: Tensor) -> Tensor:
     return torch.where((x.real == lead) & lead.isinf(), 0, x - lead)
 
 
-def _logsumexp_in_parts(x: Tensor, dim: Dims, keepdim: bool) -> tuple[Tensor, Tensor, Tensor]:
-    slices = Slices(x, dim, keepdim)
+def _masked(exponents: Tensor, mask: Tensor | None) -> Tensor:
+    return exponents if mask is None else torch.where(mask, exponents, -math.inf)
+
+
+def _logsumexp_in_parts(
+    x: Tensor, dim: Dims, keepdim: bool, *, weights: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    slices, x = Slices(x, dim, keepdim), _masked(widest(x), weights)
     lead = x.real.amax(slices.dims, True).detach()
     excess = slices.total(_gap(x, lead).exp()).log()
     lead, excess = slices.finish(lead, lead.dtype), slices.finish(excess, x.dtype)
     return lead + excess, lead, excess
 
 
-def _logsumexp(x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+def _logsumexp(x: Tensor, dim: Dims, keepdim: bool, *, weights: Tensor | None = None) -> Tensor:
     slices, result = Slices(x, dim, keepdim), floating(x.dtype)
-    terms = with_constant_absences(x.to(working(result)))
+    terms = with_constant_absences(_masked(x.to(working(result)), weights))
     return slices.finish(terms.logsumexp(slices.dims or 0, True), result)
-
-
-def _softmax(x: Tensor, lead: Tensor, excess: Tensor, slope: Tensor) -> Tensor:
-    shares = torch.where(x.real == -math.inf, 0, (_gap(widest(x), lead) - excess).exp())
-    return times_or_zero(shares, slope).to(floating(x.dtype))
-
-
-def _affine(
-    x: Tensor,
-    centre: Tensor | None,
-    residual: Tensor | None,
-    unit: Tensor | None,
-    slope: Tensor,
-    offset: Tensor | None,
-) -> Tensor:
-    distances = widest(x)
-    for part in (centre, residual):
-        distances = distances if part is None else distances - part
-    result = times_or_zero(distances if unit is None else distances / unit, slope)
-    return (result if offset is None else result + offset).to(floating(x.dtype))
 
 
 TABLE: Table = {
@@ -87,7 +72,5 @@ TABLE: Table = {
     "_norm": _unrounded_norm,
     "normalize": _normalize,
     "logsumexp": _logsumexp,
-    "_logsumexp": lambda x, *args: _logsumexp_in_parts(widest(x), *args),
-    "_softmax": _softmax,
-    "_affine": _affine,
+    "_logsumexp": _logsumexp_in_parts,
 }

@@ -1,0 +1,178 @@
+"""Times forward plus backward on the CPU, beside torch and the memory floor."""
+
+import argparse
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, func
+
+import dimwise as dw
+from cases import Case, as_tuple, load_cases
+from floor import floor_of, floors
+from timing import describe_build, race, table
+
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Step:
+    """Differentiated by each input that needs a gradient."""
+
+    name: str
+    inputs: Callable[[], tuple[Tensor, ...]]
+    ours: Function
+    theirs: Function
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def normal(*shape: int) -> Tensor:
+    return torch.randn(shape).requires_grad_()
+
+
+def of_case(case: Case) -> Step:
+    like = torch.empty(case.shape, dtype=case.dtype)
+    return Step(
+        str(case),
+        lambda: (case.make_input().requires_grad_(),),
+        case.bind(dw, like),
+        case.bind(torch, like),
+    )
+
+
+def padded_batch() -> tuple[Tensor, Tensor]:
+    lengths = torch.randint(64, 257, (64, 1, 1))
+    return normal(64, 256, 384), torch.arange(256)[:, None] < lengths
+
+
+def square_and_line() -> tuple[Tensor, Tensor]:
+    near_one = (1 + torch.randn(2048, 2048) / 1000).requires_grad_()
+    return near_one, (1 + torch.rand(2048)).cumsum(0).requires_grad_()
+
+
+def square() -> tuple[Tensor]:
+    return square_and_line()[:1]
+
+
+def gates_and_terms(*shape: int) -> tuple[Tensor, Tensor]:
+    return torch.rand(shape).requires_grad_(), normal(*shape)
+
+
+def recur_in_a_loop(a: Tensor, b: Tensor) -> Tensor:
+    states = [torch.zeros_like(b[:, 0])]
+    for factor, term in zip(a.unbind(1), b.unbind(1), strict=True):
+        states.append(torch.addcmul(term, factor, states[-1]))
+    return torch.stack(states[1:], 1)
+
+
+def masked(name: str) -> Step:
+    return Step(
+        f"masked {name} 64x256x384 dim 1",
+        padded_batch,
+        lambda x, mask: getattr(dw, name)(x, 1, weights=mask),
+        lambda x, mask: getattr(torch, name)(x.masked_fill(~mask, -math.inf), 1),
+    )
+
+
+def on_square(name: str, call: Function) -> Step:
+    return Step(f"{name} 2048x2048 dim 1", square, partial(call, dw), partial(call, torch))
+
+
+STEPS = [
+    Step(
+        "masked mean 64x256x384 dim 1",
+        padded_batch,
+        lambda x, mask: dw.mean(x, 1, weights=mask),
+        lambda x, mask: (x * mask).sum(1) / mask.sum(1),
+    ),
+    masked("amax"),
+    masked("logsumexp"),
+    Step(
+        "weighted sum 2048x2048 dim 1",
+        square_and_line,
+        lambda x, w: dw.sum(x, 1, weights=w),
+        lambda x, w: (x * w).sum(1),
+    ),
+    Step(
+        "gradient by coordinates 2048x2048 dim 1",
+        square_and_line,
+        lambda x, at: dw.gradient(x, spacing=[at], dim=1),
+        lambda x, at: torch.gradient(x, spacing=[at], dim=1),
+    ),
+    on_square("3-norm", lambda library, x: library.norm(x, 3, 1)),
+    on_square("prod", lambda library, x: library.prod(x, 1)),
+    on_square("max", lambda library, x: library.max(x, 1)),
+    *(
+        Step(
+            f"linear_recurrence {'x'.join(map(str, shape))} dim 1",
+            partial(gates_and_terms, *shape),
+            lambda a, b: dw.linear_recurrence(a, b, 1),
+            recur_in_a_loop,
+        )
+        for shape in ((2, 256, 1536, 16), (32, 1024, 256), (4096, 2048))
+    ),
+]
+
+
+def both_ways(step: Step, rounds: int) -> dict[str, float | None]:
+    inputs = step.inputs()
+    wanted = [x for x in inputs if x.requires_grad]
+
+    def inexact(function: Function) -> list[Tensor]:
+        return [result for result in as_tuple(function(*inputs)) if result.is_floating_point()]
+
+    grads = [torch.randn_like(result) for result in inexact(step.ours)]
+    contenders = {
+        "dimwise": lambda: torch.autograd.grad(inexact(step.ours), wanted, grads),
+        "torch": lambda: torch.autograd.grad(inexact(step.theirs), wanted, grads),
+    }
+    passes = (inputs, as_tuple(step.ours(*inputs))), ([*inputs, *grads], wanted)
+    times = race(contenders | floors(*passes), rounds, too_slow=0.2)
+    return {
+        "dimwise ms": times["dimwise"] * 1e3,
+        "dimwise / floor": times["dimwise"] / floor_of(times),
+        "torch / dimwise": times["torch"] / times["dimwise"],
+    }
+
+
+def for_each_sample(name: str, rounds: int) -> dict[str, float | None]:
+    batch = 1 + torch.randn(64, 128, 512) / 100
+
+    def gradients(library: Any) -> Function:
+        return partial(func.vmap(func.grad(lambda x: getattr(library, name)(x, 1).sum())), batch)
+
+    times = race({"dimwise": gradients(dw), "torch": gradients(torch)}, rounds, too_slow=0.2)
+    return {
+        "dimwise ms": times["dimwise"] * 1e3,
+        "torch / dimwise": times["torch"] / times["dimwise"],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="only cases that match this regex")
+    parser.add_argument("--rounds", type=int, default=7, help="timings of each contender")
+    options = parser.parse_args()
+    torch.manual_seed(0)
+    steps = [of_case(case) for case in load_cases() if case.has_derivative] + STEPS
+    samples = [f"vmap of grad of {op}" for op in ("var", "std", "logsumexp", "amax", "cumprod")]
+    describe_build()
+    tables: list[tuple[list[Any], Function]] = [
+        (steps, both_ways),
+        (samples, lambda case, rounds: for_each_sample(case.split()[-1], rounds)),
+    ]
+    for cases, measure in tables:
+        if chosen := [case for case in cases if re.search(options.pattern, str(case))]:
+            for line in table(chosen, partial(measure, rounds=options.rounds)):
+                print(line, flush=True)
+            print()
+
+
+if __name__ == "__main__":
+    main()

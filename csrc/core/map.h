@@ -1,0 +1,54 @@
+// A map is a function of one element and of parameters that its slice shares, written once for both
+// devices. It is how a reduction's derivative gets back to its input.
+//
+//   Element, Lane, Result      the types that it reads, computes in and writes
+//   kParameters                how many of the plan's it takes, as lanes
+//   prepare(parameters)        rewrites them, once for many elements: the place for a division
+//   apply(parameters, x)       the result
+//   apply(parameters, x, y)    the same, for a call with a second operand, if it can have one
+#pragma once
+
+#include "core/plan.h"
+#include "simd/complex.h"
+#include "simd/convert.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+template <class M>
+concept Map = std::is_trivially_copyable_v<M> && M::kParameters <= kMostParameters &&
+              requires(const M map, typename M::Lane x, typename M::Lane (&p)[M::kParameters]) {
+                typename M::Element;
+                typename M::Result;
+                map.prepare(p);
+                map.apply(p, x);
+              };
+
+template <class M>
+concept TakesSecondOperand = requires(
+    const M map, typename M::Lane x, typename M::Lane (&p)[M::kParameters]) { map.apply(p, x, x); };
+
+// What most maps have in common.
+template <class T, int Parameters>
+struct MapOf {
+  using Element = T;
+  using Lane = ComputeType<T>;
+  using Result = T;
+  static constexpr int kParameters = Parameters;
+
+  template <class V>
+  DIMWISE_INLINE void prepare(V (& /*parameters*/)[Parameters]) const {}
+};
+
+// A map whose second operand is a weight. One of 0 gives 0, whatever the element is.
+template <class Plain>
+struct Weighed : Plain {
+  using Plain::apply;
+
+  template <class V>
+  DIMWISE_INLINE V apply(const V (&parameters)[Plain::kParameters], const V& x,
+                         const V& weight) const {
+    return times_or_zero(Plain::apply(parameters, x), weight);
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,102 @@
+// The GPU's map engine. A block stages a tile whose steps share their parameters, and the threads
+// of a team take a slice's results in turn and write them straight to memory.
+#pragma once
+
+#include "core/map.h"
+#include "cuda/memory/tile.h"
+#include "cuda/stencil/tiling.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+template <Map M>
+struct MapJob {
+  using Element = typename M::Element;
+  using Second = std::conditional_t<TakesSecondOperand<M>, Element, None>;
+  using Result = typename M::Result;
+  using Lane = typename M::Lane;
+  static constexpr int kCount = M::kParameters;
+
+  M map;
+  StencilTiling tiling;
+  Staging values, second;
+  Parameter parameters[kCount];
+  Layout layout;
+
+  __device__ __forceinline__ bool has_second() const {
+    return exists<Second> && layout.operands[kSecondOperand].data;
+  }
+
+  __device__ __forceinline__ void read_parameters(Lane (&own)[kCount], int64_t offset) const {
+    DIMWISE_UNROLL
+    for (int k = 0; k < kCount; ++k) {
+      const Parameter& given = parameters[k];
+      own[k] = given.operand.data ? read_element<Lane>(given.operand, given.is_single ? 0 : offset)
+                                  : constant<Lane>(given.otherwise);
+    }
+    map.prepare(own);
+  }
+
+  __device__ __forceinline__ Result result(const Lane (&own)[kCount], const Strand<Element>& x,
+                                           [[maybe_unused]] const Strand<Second>& y, int i) const {
+    if constexpr (exists<Second>) {
+      if (has_second())
+        return convert<Result>(map.apply(own, convert<Lane>(x[i]), convert<Lane>(y[i])));
+    }
+    return convert<Result>(map.apply(own, convert<Lane>(x[i])));
+  }
+};
+
+template <Map M>
+DIMWISE_KERNEL(is_complex<typename M::Lane> ? 2 : kResidentBlocks)
+apply_map(const __grid_constant__ MapJob<M> job) {
+  using Job = MapJob<M>;
+  const Layout& layout = job.layout;
+  const Teams& teams = job.tiling.teams;
+  const auto& operands = layout.operands;
+  const Assignment mine = job.tiling.template assignment<PartOrder::Together>(layout, blockIdx.x);
+  const int64_t first = int64_t{mine.part} * job.tiling.tile[kSteps];
+  const Offsets corner = moved(mine.corner, layout.axes[kSteps], first);
+  Box box = mine.box;
+  box[kSteps] = job.tiling.extent(layout, kSteps, first);
+
+  const Tile<typename Job::Element> values(job.values, operands[kInput], corner[kInput]);
+  const Tile<typename Job::Second> second(job.second, operands[kSecondOperand],
+                                          corner[kSecondOperand]);
+  values.fetch(operands[kInput], box);
+  if (job.has_second()) second.fetch(operands[kSecondOperand], box);
+  wait_for_tiles();
+
+  const int count = teams.share_of(box[kSteps]);
+  const int64_t stride = layout.axes[kSteps].stride[kResult];
+  job.tiling.for_slices(box, [&](const Slice& slice) {
+    if (!slice.exists || count == 0) return;
+    const Offsets at = offsets_of(layout, corner, slice);
+    typename Job::Lane own[Job::kCount];
+    job.read_parameters(own, at[kParameters]);
+    const auto x = values.strand(slice, teams.along(), teams.depth());
+    const auto y = second.strand(slice, teams.along(), teams.depth());
+    write_results(operands[kResult], at[kResult] + teams.along() * stride, stride * teams.depth(),
+                  count, [&](int i) { return job.result(own, x, y, i); });
+  });
+}
+
+template <Map M>
+void apply(const M& map, const Plan& plan, Context& context) {
+  using Element = typename M::Element;
+  Axes kept = plan.kept;
+  int shared_axis = 0;
+  while (shared_axis < kept.rank() && kept[shared_axis].stride[kParameters] != 0) ++shared_axis;
+  const Axis steps = kept.take(shared_axis);
+  MapJob<M> job{map, {}, {}, {}, {}, Layout(plan, steps, kept, kept.faster_than(steps, kResult))};
+  std::copy_n(plan.parameters, M::kParameters, job.parameters);
+
+  const bool has_second = plan.has(kSecondOperand);
+  job.tiling = {job.layout, int64_t{sizeof(Element)} << has_second, 0};
+  SharedBytes shared;
+  job.values = Staging::of<Element>(job.layout, kInput, job.tiling, false, shared);
+  if (has_second)
+    job.second = Staging::of<Element>(job.layout, kSecondOperand, job.tiling, false, shared);
+  launch(apply_map<M>, job.tiling.blocks(), shared.used, job, context.stream());
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,112 @@
+#include "glue/autograd/pieces.h"
+
+#include <ATen/ops/empty_permuted.h>
+#include <ATen/ops/zeros.h>
+
+#include <numeric>
+
+#include "glue/autograd/tools.h"
+
+namespace dimwise {
+namespace {
+
+// A piece's elements. On the CPU they fit L2, until the input is large enough for many threads. On
+// a GPU they pay for a few launches.
+int64_t elements_in_a_piece(const Tensor& whole) {
+  return whole.is_cpu() ? std::max<int64_t>(1 << 17, whole.numel() / 128)
+                        : std::max<int64_t>(1 << 21, whole.numel() / 16);
+}
+
+constexpr int64_t kFewestAdjacentLines = 512;  // for memory to be read at full speed
+constexpr int64_t kFewestLines = 16;
+
+}  // namespace
+
+Tensor Piece::of(const Tensor& tensor) const {
+  if (!tensor.defined()) return tensor;
+  Tensor part = with_rank(tensor, std::ssize(sizes));
+  for (int64_t d = 0; d < part.dim(); ++d) {
+    if (part.size(d) > sizes[d]) part = part.narrow(d, origin[d], sizes[d]);
+  }
+  return part;
+}
+
+Pieces::Pieces(const Tensor& whole, std::optional<int64_t> dim)
+    : whole_(with_rank(whole, 1)), dim_(dim), order_(whole_.dim()), largest_(whole_.dim(), 1) {
+  std::iota(order_.rbegin(), order_.rend(), 0);
+  if (std::ranges::count(whole_.strides(), 0) == 0)
+    std::ranges::stable_sort(order_, {}, [&](int64_t d) { return whole_.stride(d); });
+
+  int64_t room = elements_in_a_piece(whole_);
+  if (dim) {
+    int64_t adjacent = 1;
+    for (const int64_t* d = order_.begin(); *d != *dim; ++d) adjacent *= whole_.size(*d);
+    const int64_t lines = std::min(std::clamp(adjacent, kFewestLines, kFewestAdjacentLines),
+                                   whole_.numel() / whole_.size(*dim));
+    largest_[*dim] = std::min(whole_.size(*dim), room / lines);
+    room /= largest_[*dim];
+  }
+  for (const int64_t d : order_) {
+    if (d == dim) continue;
+    largest_[d] = std::min(whole_.size(d), room);
+    if (largest_[d] < whole_.size(d) && room > kFewestLines) largest_[d] &= -kFewestLines;
+    room /= largest_[d];
+  }
+}
+
+void Pieces::for_runs(c10::function_ref<void(c10::ArrayRef<Piece>)> f) const {
+  const auto piece_at = [&](const at::DimVector& origin) {
+    Piece piece{origin, largest_};
+    for (const int64_t d : order_)
+      piece.sizes[d] = std::min(largest_[d], whole_.size(d) - origin[d]);
+    return piece;
+  };
+  const auto moves_on = [&](at::DimVector& origin, int64_t d) {
+    origin[d] += largest_[d];
+    if (origin[d] >= whole_.size(d)) origin[d] = 0;
+    return origin[d] > 0;
+  };
+  at::DimVector origin(whole_.dim(), 0);
+  do {
+    std::vector<Piece> run{piece_at(origin)};
+    while (dim_ && moves_on(origin, *dim_)) run.push_back(piece_at(origin));
+    f(run);
+  } while (
+      std::ranges::any_of(order_, [&](int64_t d) { return d != dim_ && moves_on(origin, d); }));
+}
+
+Tensor Pieces::buffer(at::ScalarType dtype) const {
+  return at::empty_permuted(largest_, at::DimVector(order_.rbegin(), order_.rend()),
+                            whole_.options().dtype(dtype));
+}
+
+Tensor room_for(const Piece& piece, const Tensor& buffer) {
+  return buffer.as_strided(piece.sizes, buffer.strides());
+}
+
+at::DimVector dims_summed(const Tensor& terms, const Tensor& sums) {
+  at::DimVector dims;
+  for (int64_t d = 0; d < sums.dim(); ++d) {
+    if (sums.size(d) < terms.size(d)) dims.push_back(d);
+  }
+  return dims;
+}
+
+GradientInPieces::GradientInPieces(const Tensor& result, const Tensor& whole, at::ScalarType terms)
+    : result_(result) {
+  if (result.numel() != whole.numel())
+    sums_ = at::zeros(result.sizes(), result.options().dtype(terms));
+}
+
+void GradientInPieces::add(const Piece& piece, const Tensor& terms) const {
+  const Tensor own = piece.of(is_summed() ? sums_ : result_);
+  const at::DimVector dims = dims_summed(terms, own);
+  const Tensor total = dims.empty() ? terms : dimwise::sum(terms, dims, true);
+  is_summed() ? own.add_(total) : own.copy_(own.is_complex() ? total : real_part(total));
+}
+
+void GradientInPieces::finish() const {
+  if (is_summed()) result_.copy_(result_.is_complex() ? sums_ : real_part(sums_));
+}
+
+}  // namespace dimwise

@@ -1,0 +1,53 @@
+// Some derivatives need a float64 value for each element on the way. They take the input a piece at
+// a time, so that those values stay in the cache and never take the input's room.
+#pragma once
+
+#include "glue/call/meta.h"
+
+namespace dimwise {
+
+struct Piece {
+  at::DimVector origin, sizes;
+
+  // A view of a tensor that broadcasts to the whole. Undefined stays so.
+  Tensor of(const Tensor& tensor) const;
+};
+
+class Pieces {
+ public:
+  // They depend on the shape, strides and device of `whole` alone. A `dim` is cut as seldom as
+  // leaves a piece enough lines to fill the vectors.
+  explicit Pieces(const Tensor& whole, std::optional<int64_t> dim = {});
+
+  // Calls f with each run of pieces along the dim, in order. With no dim, each is a run of one.
+  void for_runs(c10::function_ref<void(c10::ArrayRef<Piece>)> f) const;
+
+  // Room for any piece, as a tensor of the largest.
+  Tensor buffer(at::ScalarType dtype) const;
+
+ private:
+  Tensor whole_;
+  std::optional<int64_t> dim_;
+  at::DimVector order_, largest_;  // the dims from fastest to slowest; a piece's sizes
+};
+
+// The part of a buffer that a piece takes.
+Tensor room_for(const Piece& piece, const Tensor& buffer);
+
+// Those along which `sums` has one element for several terms.
+at::DimVector dims_summed(const Tensor& terms, const Tensor& sums);
+
+// The gradient of an argument that may be broadcast, and is then a sum of unrounded terms.
+class GradientInPieces {
+ public:
+  GradientInPieces(const Tensor& result, const Tensor& whole, at::ScalarType terms);
+
+  bool is_summed() const { return sums_.defined(); }
+  void add(const Piece& piece, const Tensor& terms) const;
+  void finish() const;
+
+ private:
+  Tensor result_, sums_;
+};
+
+}  // namespace dimwise

@@ -1,0 +1,64 @@
+// The adjoint op of a scan whose tangent obeys a linear recurrence. See scans.h.
+#pragma once
+
+#include "glue/autograd/adjoint.h"
+#include "glue/autograd/sweep.h"
+
+namespace dimwise {
+
+inline constexpr const char* kScanAdjointArguments =
+    "Tensor self, Tensor grad, int dim, bool reverse, bool exclusive, bool skip_nan";
+
+// `Family` has
+//   linearise(call, line)     the recurrence, in other ops
+//   kFound, scan(x)           how many values it needs for an element, and the kernel for them
+//   linearised(x, found)      the recurrence, from those
+template <class Family>
+class ScanAdjoint final : public Adjoint {
+ public:
+  explicit ScanAdjoint(const Arguments& arguments) : Adjoint(arguments) {
+    meta.add_result_like_self(floating_dtype(self().scalar_type()));
+  }
+
+  static Tensor expand(const Arguments& call) {
+    const Line line(call, call.self().dim());
+    const auto [a, scale] = Family::linearise(call, line);
+    const Tensor grad = wide(call.tensor("grad")).expand_symint(call.self().sym_sizes());
+    return without_skipped(
+        call,
+        line.adjoint(a, call.flag("exclusive") ? line.opposite().delayed(grad) : grad, scale));
+  }
+
+  void run(at::TensorList results) const override {
+    const Line line(call, self().dim());
+    Tensor x = with_rank(self(), 1), result = with_rank(results[0], 1);
+    Tensor grad = call.tensor("grad").expand(x.sizes());
+    if (call.flag("exclusive")) {  // an inclusive scan of all but the last, one step late
+      const int64_t steps = x.size(line.dim) - 1, early = line.reverse ? 1 : 0;
+      result.select(line.dim, line.reverse ? 0 : steps).zero_();
+      if (steps == 0) return;
+      x = x.narrow(line.dim, early, steps), result = result.narrow(line.dim, early, steps);
+      grad = grad.narrow(line.dim, 1 - early, steps);
+    }
+
+    const auto elements = [&](const Piece& piece) {
+      const Tensor own = piece.of(x);
+      return call.skips_nan() ? replaced(own, own.isnan(), 1) : own;
+    };
+    Sweep sweep{.forward = [&](const Piece& piece) { return Family::scan(elements(piece)); },
+                .found_count = Family::kFound,
+                .transposed =
+                    [&](const Piece& piece, const Results& found) {
+                      const auto [a, scale] = Family::linearised(elements(piece), found);
+                      return Sweep::Transposed{a, piece.of(grad), scale, piece.of(result)};
+                    }};
+    if (call.skips_nan()) {
+      sweep.finish = [&](const Piece& piece, const Sweep::Transposed& done) {
+        done.result.masked_fill_(piece.of(x).isnan(), 0);
+      };
+    }
+    sweep.run(call, line, Pieces(x, line.dim), widest_dtype(x.scalar_type()));
+  }
+};
+
+}  // namespace dimwise

@@ -1,0 +1,56 @@
+#include "glue/call/map.h"
+
+#include <ATen/ExpandUtils.h>
+
+namespace dimwise {
+namespace {
+
+// The gradient of a plain sum is one number, expanded.
+Tensor without_repeats(Tensor tensor) {
+  for (int64_t d = 0; d < tensor.dim(); ++d) {
+    if (tensor.stride(d) == 0 && tensor.size(d) > 1) tensor = tensor.narrow(d, 0, 1);
+  }
+  return tensor;
+}
+
+}  // namespace
+
+DType element_for(std::initializer_list<Tensor> operands) {
+  at::ScalarType element = at::kBool;
+  for (const Tensor& operand : operands) {
+    if (!operand.defined() || operand.scalar_type() == at::kBool) continue;
+    const at::ScalarType exact = operand.element_size() <= 2 ? at::kFloat : at::kDouble;
+    element = promoted(element, is_integral(operand.scalar_type()) ? exact : operand.scalar_type());
+  }
+  return to_dtype(element == at::kBool ? at::kFloat : element);
+}
+
+MapPlan::MapPlan(const Tensor& self, const Tensor& second, c10::ArrayRef<MapParameter> parameters,
+                 const Tensor& result)
+    : element(element_for({self, second, result})), planner_(self, DimSet()), device_(self) {
+  at::DimVector joint;
+  for (size_t k = 0; k < parameters.size(); ++k) {
+    parameters_[k].otherwise = parameters[k].otherwise;
+    if (!parameters[k].given.defined()) continue;
+    laid_out_[k] = without_repeats(parameters[k].given);
+    joint = at::infer_size_dimvector(joint, laid_out_[k].sizes());
+  }
+  for (size_t k = 0; k < parameters.size(); ++k) {
+    Tensor& values = laid_out_[k];
+    if (!values.defined()) continue;
+    parameters_[k].is_single = values.numel() == 1;
+    if (!parameters_[k].is_single) {
+      values =
+          (values.sizes() == at::IntArrayRef(joint) ? values : values.expand(joint)).contiguous();
+      planner_.read(kParameters, values);
+    }
+    parameters_[k].operand = operand_of(values, values.const_data_ptr());
+  }
+  if (second.defined()) planner_.read(kSecondOperand, second);
+  planner_.write(result);
+  Plan& plan = planner_.finish();
+  plan.parameters = parameters_.data();
+  plan_ = &plan;
+}
+
+}  // namespace dimwise

@@ -1,0 +1,128 @@
+// The gradients of minima and maxima, and of running ones. See ties.h.
+#include "glue/autograd/adjoint.h"
+
+#include <ATen/ops/where.h>
+#include <ATen/ops/zeros.h>
+
+#include "glue/autograd/scans.h"
+
+namespace dimwise {
+namespace {
+
+// As in torch, elements that tie share the gradient.
+class TiesAdjoint final : public Adjoint {
+ public:
+  explicit TiesAdjoint(const Arguments& arguments) : Adjoint(arguments) { add_gradient_of_self(); }
+
+  static Tensor expand(const Arguments& call) {
+    const Tensor x = call.self().detach(), &mask = call.tensor("weights");
+    Tensor gradient = at::zeros_symint(x.sym_sizes(), x.options().dtype(at::kDouble));
+    for (const bool is_max : {false, true}) {
+      const Tensor& grad = grad_of(call, is_max);
+      if (!grad.defined()) continue;
+      const Tensor absent = call.skips_nan() ? x.isnan() : mask.defined() ? ~mask : Tensor();
+      const Tensor rivals =
+          absent.defined() ? replaced(x, absent, is_max ? -INFINITY : INFINITY) : x;
+      Tensor wins = rivals.eq((is_max ? amax : amin)(rivals, dims_of(call), true)) | rivals.isnan();
+      if (absent.defined()) wins = wins & ~absent;
+      const Tensor ties = dimwise::sum(wins, dims_of(call), true, at::kDouble).clamp_min(1);
+      gradient = gradient + at::where(wins, wide(grad) / ties, 0);
+    }
+    return gradient;
+  }
+
+  void run(at::TensorList results) const override {
+    const Tensor& mask = call.tensor("weights");
+    c10::SmallVector<MapParameter, 6> parameters;
+    for (const bool is_max : {false, true}) {
+      Results found(2);
+      if (grad_of(call, is_max).defined()) {
+        const TiesCall ties{element_for({self()}), is_max, call.skips_nan(), false, mask.defined()};
+        found = reduce_self(ties, {at::kDouble, at::kDouble}, mask);
+      }
+      parameters.append({found[0], {found[1], 1}, grad_of(call, is_max)});
+    }
+    MapPlan(self(), mask, parameters, results[0]).run<SharedByTiesCall>();
+  }
+
+ private:
+  static const Tensor& grad_of(const Arguments& call, bool is_max) {
+    return is_max ? call.tensor("of_max") : call.tensor("of_min");
+  }
+};
+
+// self is the gradient of each slice, expanded. It stays at the slice's index, among zeros.
+class Placed final : public Adjoint {
+ public:
+  explicit Placed(const Arguments& arguments) : Adjoint(arguments) {
+    meta.add_result_like_self(self().scalar_type());
+  }
+
+  // In a part, the index may lie where no scatter can reach. So each element looks for its own.
+  static Tensor expand(const Arguments& call) {
+    const Tensor &grad = call.self(), &indices = call.tensor("indices");
+    const Part* const part = Part::current();
+    Tensor positions = at::zeros({}, indices.options());
+    for (const int64_t d : dims_of(call)) {
+      positions = positions * (part ? c10::SymInt(part->whole[d]) : grad.sym_size(d)) +
+                  positions_along(d, grad.sym_size(d), grad.dim(), grad.options());
+    }
+    return at::where(positions.eq(indices), grad, 0);
+  }
+
+  void run(at::TensorList results) const override {
+    const Tensor& result = results[0];
+    const at::DimVector dims = dims_in(along, result.dim());
+    Tensor grad = self();
+    for (const int64_t d : dims) grad = grad.narrow(d, 0, 1);
+    Tensor rest = call.tensor("indices").expand(grad.sizes());
+    if (dims.size() == 1) return void(result.zero_().scatter_(dims[0], rest, grad));
+
+    Tensor offsets = at::zeros({}, rest.options());
+    for (int64_t d = result.dim() - 1; d >= 0; --d) {
+      const int64_t size = result.size(d);
+      const Tensor own =
+          along[d] ? rest % size : positions_along(d, size, result.dim(), rest.options());
+      offsets = offsets.add(own, result.stride(d));
+      if (along[d]) rest = rest.div(size, "floor");
+    }
+    result.zero_().view(-1).scatter_(0, offsets.reshape(-1), grad.reshape(-1));
+  }
+};
+
+// self is the gradient of the running extreme.
+class CumextremeAdjoint final : public Adjoint {
+ public:
+  explicit CumextremeAdjoint(const Arguments& arguments) : Adjoint(arguments) {
+    meta.add_result_like_self(floating_dtype(self().scalar_type()));
+  }
+
+  static Tensor expand(const Arguments& call) {
+    const Line line(call, call.self().dim());
+    const Tensor leads = call.tensor("indices").eq(line.positions(call.self()));
+    return line.adjoint(leads.logical_not(), call.self(), leads);
+  }
+
+  void run(at::TensorList results) const override {
+    const Line line(call, self().dim());
+    Planner planner(self(), line.dim);
+    planner.read(RunsToLeadsCall::kIndices, call.tensor("indices"));
+    planner.write(results);
+    Plan& plan = planner.finish();
+    if (!line.reverse) plan.reverse();
+    Device(self()).run(RunsToLeadsCall{element_for({self()}), !line.reverse}, plan);
+  }
+};
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  define_adjoint<TiesAdjoint>(
+      library, "_ties_adjoint",
+      "Tensor self, Tensor? of_min, Tensor? of_max, int[1] dim, Tensor? weights, bool skip_nan");
+  define_adjoint<Placed>(library, "_placed", "Tensor self, Tensor indices, int[1] dim");
+  define_adjoint<CumextremeAdjoint>(library, "_cumextreme_adjoint",
+                                    "Tensor self, Tensor indices, int dim, bool reverse");
+}
+
+}  // namespace dimwise

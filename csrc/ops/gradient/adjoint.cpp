@@ -1,0 +1,80 @@
+// What the derivative of `gradient` by its coordinates needs of the values.
+#include "glue/autograd/adjoint.h"
+
+#include <ATen/ExpandUtils.h>
+
+#include "glue/autograd/pieces.h"
+#include "ops/gradient/intervals.h"
+
+namespace dimwise {
+namespace {
+
+// At each point, `grad` times the conjugate of the rise over its lower or upper interval, summed to
+// the shape of `like`.
+class Rises final : public Adjoint {
+ public:
+  explicit Rises(const Arguments& arguments) : Adjoint(arguments) {
+    const int64_t dim = meta.wrap_dim(arguments.integer("dim"));
+    add_gradient_of(arguments.tensor("like"));
+    TORCH_CHECK(self().dim() > 0, meta.op, "(): input must have a dim");
+    const c10::SymInt length = self().sym_size(dim);
+    TORCH_SYM_CHECK(length.sym_ge(2) & length.sym_eq(meta.results[0].sizes[dim]), meta.op,
+                    "(): input and like must have the same length along dim, of at least 2");
+    const bool is_complex = self().is_complex() || arguments.tensor("grad").is_complex();
+    meta.results[0].dtype = is_complex ? at::kComplexDouble : at::kDouble;
+  }
+
+  static Tensor expand(const Arguments& call) {
+    const Tensor& x = call.self();
+    const Intervals intervals(x, wrap_dim(call.name(), call.integer("dim"), x.dim()));
+    const Tensor all = intervals.differences(x);
+    const Tensor own = call.flag("upper") ? intervals.upper(all) : intervals.lower(all);
+    return at::sum_to(times_or_zero(own.conj(), wide(call.tensor("grad"))),
+                      with_rank(call.tensor("like"), x.dim()).sym_sizes());
+  }
+
+  void run(at::TensorList results) const override {
+    const int64_t dim = meta.wrap_dim(call.integer("dim")), last = self().size(dim) - 1;
+    const Tensor grad = call.tensor("grad").expand(self().sizes());
+    results[0].zero_();
+    // Within each of these stretches, intervals move on with their points.
+    for (const auto& [first, count] :
+         {std::pair<int64_t, int64_t>{0, 1}, {1, last - 1}, {last, 1}}) {
+      const int64_t lower = std::max<int64_t>(std::min(first - 1, last - 2), 0);
+      const int64_t start = call.flag("upper") ? std::min(lower + 1, last - 1) : lower;
+      add_up(self().narrow(dim, start + 1, count), self().narrow(dim, start, count),
+             grad.narrow(dim, first, count), results[0].narrow(dim, first, count));
+    }
+  }
+
+ private:
+  static void add_up(const Tensor& after, const Tensor& before, const Tensor& grad,
+                     const Tensor& sums) {
+    if (after.numel() == 0) return;
+    const Pieces pieces(after);
+    const at::ScalarType exact = Intervals::exact_dtype(after);
+    const Tensor buffers[] = {pieces.buffer(exact), pieces.buffer(exact)};
+    pieces.for_runs([&](c10::ArrayRef<Piece> run) {
+      const Piece& piece = run[0];
+      const Tensor own = piece.of(sums), factors = piece.of(grad);
+      const Tensor rises = room_for(piece, buffers[0])
+                               .copy_(piece.of(after))
+                               .sub_(room_for(piece, buffers[1]).copy_(piece.of(before)));
+      const at::DimVector dims = dims_summed(rises, own);
+      if (sums.is_complex() || dims.empty()) {
+        own.add_(at::sum_to(times_or_zero(wide(rises).conj(), wide(factors)), own.sizes()));
+      } else {
+        own.add_(dimwise::sum(rises, dims, true, at::kDouble, factors));
+      }
+    });
+  }
+};
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  define_adjoint<Rises>(library, "_rises",
+                        "Tensor self, Tensor grad, Tensor like, int dim, bool upper");
+}
+
+}  // namespace dimwise

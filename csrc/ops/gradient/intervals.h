@@ -1,0 +1,49 @@
+// The two intervals whose slopes `gradient` mixes at each point: those on either side of it, or the
+// nearest two at an edge.
+#pragma once
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/zeros.h>
+
+#include "glue/autograd/tools.h"
+
+namespace dimwise {
+
+class Intervals {
+ public:
+  Intervals(const Tensor& like, int64_t dim) : dim_(dim) {
+    const c10::SymInt length = like.sym_size(dim);
+    points_ = at::arange(length, like.options().dtype(at::kLong));
+    lower_ = (points_ - 1).clamp_max(length - 3).clamp_min(0);
+    upper_ = (lower_ + 1).clamp_max(length - 2);
+  }
+
+  // Integers are subtracted before they are rounded.
+  static at::ScalarType exact_dtype(const Tensor& x) {
+    return is_integral(x.scalar_type()) ? at::kLong : widest_dtype(x.scalar_type());
+  }
+  Tensor differences(const Tensor& x) const {
+    return wide(dimwise::diff(x.to(exact_dtype(x)), 1, dim_));
+  }
+
+  // From a value for each interval to one for each point.
+  Tensor lower(const Tensor& intervals) const { return intervals.index_select(dim_, lower_); }
+  Tensor upper(const Tensor& intervals) const { return intervals.index_select(dim_, upper_); }
+
+  // The transpose of those. Added apart, so that the order of atomics cannot show.
+  Tensor scattered(const Tensor& to_lower, const Tensor& to_upper) const {
+    at::SymDimVector sizes(to_lower.sym_sizes());
+    sizes[dim_] = sizes[dim_] - 1;
+    const Tensor zeros = at::zeros_symint(sizes, to_lower.options());
+    return zeros.index_add(dim_, lower_, to_lower) + zeros.index_add(dim_, upper_, to_upper);
+  }
+
+ protected:
+  int64_t dim_;
+  Tensor points_;
+
+ private:
+  Tensor lower_, upper_;
+};
+
+}  // namespace dimwise

@@ -1,0 +1,78 @@
+// The maps that several families' derivatives share. For narrow types, whose quotients stay in the
+// range of float64, they divide once for a slice.
+#pragma once
+
+#include "core/map.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+template <class T>
+struct Quotient : MapOf<T, 1> {
+  template <class V>
+  DIMWISE_INLINE void prepare([[maybe_unused]] V (&divisor)[1]) const {
+    if constexpr (!is_double_precision<T>) divisor[0] = V(1) / divisor[0];
+  }
+  template <class V>
+  DIMWISE_INLINE V apply(const V (&prepared)[1], const V& x) const {
+    return is_double_precision<T> ? x / prepared[0] : x * prepared[0];
+  }
+};
+
+template <class T>
+struct Multiple : MapOf<T, 1> {
+  template <class V>
+  DIMWISE_INLINE V apply(const V (&slope)[1], const V& x) const {
+    return times_or_zero(x, slope[0]);
+  }
+};
+
+// (x - centre - residual) / unit * slope + offset. A slope of 0 ignores x, whatever it is.
+template <class T>
+struct Affine : MapOf<T, 5> {
+  bool skips_nan;
+
+  template <class V>
+  DIMWISE_INLINE void prepare(V (&parameters)[5]) const {
+    [[maybe_unused]] auto& [centre, residual, unit, slope, offset] = parameters;
+    if constexpr (!is_double_precision<T>) unit = slope / unit;
+  }
+  template <class V>
+  DIMWISE_INLINE V apply(const V (&parameters)[5], const V& x) const {
+    const auto& [centre, residual, unit, slope, offset] = parameters;
+    const V distance = (x - centre) - residual;
+    const V term = is_double_precision<T> ? distance / unit * slope : distance * unit;
+    const V value = zero_if(is_zero(slope), term) + offset;
+    return skips_nan ? zero_if(is_nan(x), value) : value;
+  }
+};
+
+// What a weight does to a mean or a variance: c0 + c1 conj(d) + c2 |d / unit|^2, where d is
+// x - centre - residual. It is unrounded, since weights that are broadcast get a sum of these.
+template <class T>
+struct Quadratic : MapOf<T, 6> {
+  using Result = ComputeType<T>;
+
+  bool skips_nan;
+
+  template <class V>
+  DIMWISE_INLINE void prepare(V (&parameters)[6]) const {
+    [[maybe_unused]] auto& [centre, residual, unit, c0, c1, c2] = parameters;
+    if constexpr (!is_double_precision<T>) unit = V(1) / unit;
+  }
+  template <class V>
+  DIMWISE_INLINE V apply(const V (&parameters)[6], const V& x) const {
+    const auto& [centre, residual, unit, c0, c1, c2] = parameters;
+    const V distance = (x - centre) - residual;
+    const V z = is_double_precision<T> ? distance / unit : distance * unit;
+    const V value = c0 + times_or_zero(conjugate(distance), c1) +
+                    times_or_zero(from_real<V>(real(z * conjugate(z))), c2);
+    return skips_nan ? zero_if(is_nan(x), value) : value;
+  }
+  // A weight of 0 is what hides an element that is not finite, so it cannot move.
+  template <class V>
+  DIMWISE_INLINE V apply(const V (&parameters)[6], const V& x, const V& weight) const {
+    return zero_if(is_zero(weight) & is_nan(x - x), apply(parameters, x));
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,66 @@
+// The gradient of a norm, and of normalize. See map.h.
+#include "glue/autograd/adjoint.h"
+
+#include <ATen/ops/where.h>
+
+namespace dimwise {
+namespace {
+
+// Zeros, and a norm of 0, get 0 as in torch.
+class NormAdjoint final : public Adjoint {
+ public:
+  explicit NormAdjoint(const Arguments& arguments) : Adjoint(arguments) { add_gradient_of_self(); }
+
+  static Tensor expand(const Arguments& call) {
+    const Tensor& direct = call.tensor("direct");
+    const Tensor through_norm = of_norm(call);
+    if (!direct.defined()) return through_norm;
+    const Tensor& divisor = call.tensor("divisor");
+    return through_norm + (divisor.defined() ? wide(direct) / divisor : direct);
+  }
+
+  void run(at::TensorList results) const override {
+    const double order = call.order();
+    Results found{call.tensor("norm"), Tensor()};
+    if (std::isinf(order)) {
+      found = reduce_self(TiesCall{element_for({self()}), order > 0, false, true},
+                          {at::kDouble, at::kDouble});
+    }
+    MapPlan(self(), call.tensor("direct"),
+            {found[0],
+             order == 0 ? Tensor() : call.tensor("grad"),
+             {found[1], 1},
+             {call.tensor("divisor"), 1}},
+            results[0])
+        .run<NormGradientCall>(order == 0 ? 1 : order);
+  }
+
+ private:
+  static Tensor of_norm(const Arguments& call) {
+    const double order = call.order();
+    const Tensor x = wide(call.self()), size = x.abs();
+    const Tensor &norm = call.tensor("norm"), &grad = call.tensor("grad");
+    if (order == 0) return x.new_zeros_symint(x.sym_sizes());
+    if (order == 1) return times_or_zero(x.sgn(), grad);
+    if (std::isinf(order)) {
+      const Tensor wins = size.eq((order > 0 ? amax : amin)(size.detach(), dims_of(call), true));
+      const Tensor ties = dimwise::sum(wins, dims_of(call), true, at::kDouble).clamp_min(1);
+      return times_or_zero(x.sgn(), at::where(wins, grad / ties, 0));
+    }
+    const Tensor vanishes = norm.eq(0), unit = replaced(norm, vanishes, 1);
+    if (order == 2) return affine(x, {.unit = unit, .slope = replaced(grad, vanishes, 0)});
+    const Tensor is_flat = size.eq(0).logical_or(vanishes);
+    const Tensor slope = x.sgn() * (replaced(size, is_flat, 1) / unit).pow(order - 1);
+    return times_or_zero(replaced(slope, is_flat, 0), grad);
+  }
+};
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  define_adjoint<NormAdjoint>(library, "_norm_adjoint",
+                              "Tensor self, Tensor norm, Tensor grad, Scalar ord, int[1] dim, "
+                              "Tensor? direct=None, Tensor? divisor=None");
+}
+
+}  // namespace dimwise

@@ -1,0 +1,58 @@
+// The gradient of a norm.
+#pragma once
+
+#include "core/map.h"
+#include "ops/norm/accumulator.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+// sgn(x) (|x| / norm)^(order - 1) * slope, plus the second operand over `divisor`. For an infinite
+// order, the `ties` that are as large as the norm share the slope.
+template <class T>
+struct NormGradient : MapOf<T, 4> {
+  double order;
+
+  template <class V>
+  DIMWISE_INLINE void prepare(V (&parameters)[4]) const {
+    auto& [norm, slope, ties, divisor] = parameters;
+    slope = slope / ties;
+    if (order != 1) slope = zero_if(is_zero(norm), slope);
+    if constexpr (!is_double_precision<T>) {
+      divisor = V(1) / divisor;
+      ties = V(1) / norm;  // which has served
+    }
+  }
+
+  template <class V>
+  DIMWISE_INLINE V apply(const V (&parameters)[4], const V& x) const {
+    using Real = Component<V>;
+    const auto& [norm, slope, inverse, divisor] = parameters;
+    const V ratio = is_double_precision<T> ? x / norm : x * inverse;
+    if (order == 2) return zero_if(is_zero(slope), ratio * slope);
+    if (order == 3) return times_or_zero(ratio * abs(ratio), slope);
+    const Real size = abs(x);
+    if (order == 1) return times_or_zero(sign(x, size), slope);
+    if (abs(order) == kInfinity)
+      return keep_if(size == real(norm), times_or_zero(sign(x, size), slope));
+    const Real power = exp<true>(min(Real(710), Powers{order - 1}.gap(size, real(norm))));
+    return zero_if(is_zero(x), times_or_zero(sign(x, size) * power, slope));
+  }
+
+  template <class V>
+  DIMWISE_INLINE V apply(const V (&parameters)[4], const V& x, const V& direct) const {
+    const V& divisor = parameters[3];
+    return apply(parameters, x) + (is_double_precision<T> ? direct / divisor : direct * divisor);
+  }
+
+ private:
+  template <class V>
+  DIMWISE_INLINE static V sign(const V& x, [[maybe_unused]] const Component<V>& size) {
+    if constexpr (is_complex<V>) {
+      return zero_if(is_zero(x), x / size);
+    } else {
+      return keep_if(x > V(0), V(1)) - keep_if(x < V(0), V(1));
+    }
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,61 @@
+// The gradients of products and running products. See others.h.
+#include <ATen/ops/where.h>
+
+#include "ops/product/linearised.h"
+
+namespace dimwise {
+namespace {
+
+// grad times the product of the other elements, with no division: the last result of a cumprod.
+Tensor times_others(const Tensor& x, at::IntArrayRef dims, const Tensor& grad) {
+  if (dims.empty()) return grad;
+  const int64_t dim = dims[0];
+  const at::ScalarType dtype = widest_dtype(x.scalar_type());
+  const Tensor of_line =
+      dims.size() == 1 ? grad
+                       : times_others(dimwise::prod(x, dim, true, dtype), dims.slice(1), grad);
+  const Line line(dim, false);
+  return line.adjoint(x, line.ending_in(of_line, x), dimwise::cumprod(x, dim, dtype, false, true));
+}
+
+class ProductAdjoint final : public Adjoint {
+ public:
+  explicit ProductAdjoint(const Arguments& arguments) : Adjoint(arguments) {
+    add_gradient_of_self();
+  }
+
+  static Tensor expand(const Arguments& call) {
+    const Tensor x = elements_of(call, 1), grad = wide(call.tensor("grad"));
+    const at::DimVector dims = dims_of(call);
+    // Partial products can leave even float64's range. Where the whole is inside it, dividing is
+    // safe.
+    const Tensor whole = dimwise::prod(x, dims, true, widest_dtype(x.scalar_type())),
+                 size = whole.abs();
+    const Tensor is_extreme = size.ge(0x1p-1022).logical_and(size.le(0x1p1023)).logical_not();
+    const Tensor divided =
+        (replaced(whole, is_extreme, 0) / replaced(wide(x), is_extreme, 1)).conj();
+    const Tensor scanned = times_others(replaced(x, is_extreme.logical_not(), 1), dims, grad);
+    return without_skipped(call, at::where(is_extreme, scanned, times_or_zero(divided, grad)));
+  }
+
+  void run(at::TensorList results) const override {
+    const Results found = reduce_self(
+        FactorsCall{element_for({self()}), call.skips_nan()},
+        {widest_dtype(self().scalar_type()), at::kDouble, at::kDouble, at::kDouble, at::kDouble});
+    MapPlan(self().conj(), {},
+            {found[0].conj(), found[1], found[2], found[3], found[4], call.tensor("grad")},
+            results[0])
+        .run<TimesOthersCall>(call.skips_nan());
+  }
+};
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  define_adjoint<ProductAdjoint>(library, "_prod_adjoint",
+                                 "Tensor self, Tensor grad, int[1] dim, bool skip_nan");
+  define_adjoint<ScanAdjoint<LinearisedCumprod>>(library, "_cumprod_adjoint",
+                                                 kScanAdjointArguments);
+}
+
+}  // namespace dimwise

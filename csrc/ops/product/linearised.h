@@ -1,0 +1,23 @@
+// The tangent of a running product, for ScanAdjoint.
+#pragma once
+
+#include "glue/autograd/scan_adjoint.h"
+
+namespace dimwise {
+
+// A factor carries the earlier tangent on, and its own is scaled by the product before it.
+struct LinearisedCumprod {
+  static constexpr int kFound = 1;
+
+  static Linearised linearise(const Arguments& call, const Line& line) {
+    const Tensor x = elements_of(call, 1);
+    return {x, dimwise::cumprod(x, line.dim, widest_dtype(x.scalar_type()), line.reverse, true)};
+  }
+  static PieceScan scan(const Tensor& x) {
+    return {launching(CumprodCall{to_dtype(widest_dtype(x.scalar_type())), {.exclusive = true}}),
+            {x}};
+  }
+  static Linearised linearised(const Tensor& x, const Results& found) { return {x, found[0]}; }
+};
+
+}  // namespace dimwise

@@ -1,0 +1,109 @@
+// The gradient of a product is the product of the other factors. That comes from a division, once
+// the factors that cannot be divided out again have been counted apart.
+#pragma once
+
+#include "core/map.h"
+#include "ops/product/accumulator.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+// A factor, split into what is multiplied and what is counted.
+template <class V>
+struct Factor {
+  using Real = Component<V>;
+
+  V ordinary;  // just the sign of an infinity
+  Real zeros, infinities, nans;
+
+  DIMWISE_INLINE Factor(const V& x, bool skips_nan) {
+    const Real one(1);
+    const auto is_wild = is_nan(x - x);
+    ordinary = select(is_wild | is_zero(x), constant<V>(1), x);
+    zeros = keep_if(is_zero(x), one);
+    nans = keep_if(is_nan(x), Real(skips_nan ? 0 : 1));
+    infinities = zero_if(is_nan(x), keep_if(is_wild, one));
+    if constexpr (is_complex<V>) {
+      nans = nans + infinities;
+    } else {
+      ordinary = select(x == V(-kInfinity), -one, ordinary);
+    }
+  }
+};
+
+// Gives the parameters of TimesOthers, but for the gradient.
+template <class T>
+struct Factors {
+  using Inputs = Types<T>;
+  using Lane = ComputeType<T>;
+  using Outputs = Types<Lane, double, double, double, double>;
+  static constexpr bool kOrdered = false, kIsSlow = true;
+
+  template <class V>
+  struct State {
+    Unbounded<V> product;
+    Component<V> zeros, infinities, nans;
+  };
+
+  bool skips_nan;
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    return {Unbounded<V>::one(), {}, {}, {}};
+  }
+
+  template <class V, class Block>
+  DIMWISE_INLINE void add_block(State<V>& state, const Block& block) const {
+    Unbounded<V> plain = state.product;
+    const auto is_exact = Product<T>::add_plainly(plain, block);
+    if (!all(is_exact)) {
+      block.again().for_each([&](int /*chain*/, int i) {
+        const Factor<V> factor(block(i), skips_nan);
+        merge(state, {Unbounded<V>::template factor<T>(factor.ordinary), factor.zeros,
+                      factor.infinities, factor.nans});
+      });
+    }
+    state.product = {select(is_exact, plain.mantissa, state.product.mantissa),
+                     select(is_exact, plain.exponent, state.product.exponent)};
+  }
+
+  template <class V>
+  DIMWISE_INLINE void merge(State<V>& state, const State<V>& other) const {
+    state = {state.product * other.product, state.zeros + other.zeros,
+             state.infinities + other.infinities, state.nans + other.nans};
+  }
+
+  template <int K, class V>
+  DIMWISE_INLINE auto finish(const State<V>& state) const {
+    const Unbounded<V> product = state.product * Unbounded<V>::one();
+    if constexpr (K == 0) {
+      return product.mantissa;
+    } else {
+      return K == 1   ? product.exponent
+             : K == 2 ? state.zeros
+             : K == 3 ? state.infinities
+                      : state.nans;
+    }
+  }
+};
+
+// A zero among the others makes 0, whatever else they hold.
+template <class T>
+struct TimesOthers : MapOf<T, 6> {
+  bool skips_nan;
+
+  template <class V>
+  DIMWISE_INLINE V apply(const V (&parameters)[6], const V& x) const {
+    using Real = Component<V>;
+    const auto& [mantissa, exponent, zeros, infinities, nans, grad] = parameters;
+    const Factor<V> own(x, skips_nan);
+    const Unbounded<V> divisor = Unbounded<V>::of(own.ordinary);
+    const V quotient = mantissa / divisor.mantissa;
+    V others = times_power_of_two(quotient, real(exponent) - divisor.exponent);
+    others = select(real(infinities) > own.infinities, quotient * Real(kInfinity), others);
+    others = select(real(nans) > own.nans, quotient * Real(kNan), others);
+    const V value = zero_if(real(zeros) > own.zeros, times_or_zero(others, grad));
+    return skips_nan ? zero_if(is_nan(x), value) : value;
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,71 @@
+"""The kernels of first derivatives, against their expansions, which a second derivative uses."""
+
+import math
+
+import pytest
+import torch
+
+from functions import as_function, inexact_results, leaves
+from op_table import DIFFERENTIABLE, OPS, each_op, each_op_and_dtype
+from tensors import random
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(degrees of freedom|1-D weights)")
+
+IN_PIECES = [
+    OPS[name]
+    for name in (
+        "cumprod",
+        "cumprod directed",
+        "nancumprod",
+        "logcumsumexp directed",
+        "linear_recurrence",
+        "mean weighted",
+        "gradient",
+    )
+]
+
+
+def check_against_expansion(op, x, options):
+    function, inputs = as_function(op, x, options)
+    inputs = (x.detach().requires_grad_(), *leaves(inputs[1:]))
+    results = inexact_results(function)(*inputs)
+    grads = [random(r.shape, r.dtype, seed=3) * (random(r.shape, seed=4) > -1) for r in results]
+    fused = torch.autograd.grad(results, inputs, grads, retain_graph=True)
+    expanded = torch.autograd.grad(results, inputs, grads, create_graph=True)
+    for actual, expected in zip(fused, expanded, strict=True):
+        eps = max(torch.finfo(actual.dtype).eps, 1e-11)
+        largest = expected.detach().abs().nan_to_num(0, 0).max().item()
+        torch.testing.assert_close(
+            actual,
+            expected.detach(),
+            rtol=0,
+            atol=eps * largest,
+            equal_nan=True,
+            msg=lambda text: f"{options!s:.200} {text}",
+        )
+
+
+@each_op_and_dtype(DIFFERENTIABLE, (torch.float16, torch.float32, torch.float64, torch.complex64))
+def test_in_each_kind_of_tile(op, dtype):
+    for shape in ((150, 5), (4, 2100), (5, 4, 70)):
+        x = op.input(shape, dtype)
+        for view in (x, x.transpose(0, -1)):
+            for options in op.calls(view):
+                check_against_expansion(op, view, options)
+
+
+@each_op(DIFFERENTIABLE)
+@pytest.mark.parametrize("special", [0, math.inf, -math.inf, math.nan])
+def test_among_special_values(op, special):
+    x = op.input((12, 20), torch.float64)
+    x[2, 3] = x[5, 7] = x[5, 11] = x[8] = special
+    for options in op.calls(x):
+        check_against_expansion(op, x, options)
+
+
+@each_op(IN_PIECES)
+@pytest.mark.parametrize("shape", [(300_001,), (700, 600), (20, 20_000), (3, 300, 530)], ids=str)
+def test_across_pieces(op, shape):
+    x = op.input(shape, torch.float64)
+    for options in op.calls(x):
+        check_against_expansion(op, x, options)
