@@ -19,6 +19,7 @@ PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n $(JOBS)
 
 .PHONY: build demo test test-cpu test-emulated test-slow test-matrix emulator gpu-check lint format clean
 .PHONY: gpu-tune peers bench bench-sweep bench-calls bench-busy bench-growth bench-builds bench-isa bench-backward bench-extensions bench-enable
+.PHONY: bench-data bench-compiled
 build: $(VENV)/built
 
 $(VENV)/installed: requirements-dev.txt
@@ -80,10 +81,10 @@ peers: $(VENV)/installed
 bench: build
 	$(BIN)/python benchmarks/cpu.py '$(CASES)'
 
-bench-sweep bench-growth: bench-%: build
+bench-sweep bench-growth bench-data: bench-%: build
 	$(BIN)/python benchmarks/$*.py '$(CASES)'
 
-bench-calls bench-busy: bench-%: build
+bench-calls bench-busy bench-compiled: bench-%: build
 	$(BIN)/python benchmarks/$*.py
 
 bench-builds: build

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 import dimwise
-from timing import describe_build, race, table
+from timing import describe_build, host_seconds, race, table
 
 FEWEST, MOST = 100, 30_000_000
 CLIFF = 1.25
@@ -116,10 +116,15 @@ def draws(seed: int, count: int) -> Iterator[Draw]:
     return (draw(chance) for _ in range(count))
 
 
-def measure(case: Draw, rounds: int) -> dict[str, float | None]:
+def measure(case: Draw, rounds: int, is_routed: bool) -> dict[str, float | None]:
     x = case.make_input()
-    contenders = {"dimwise": case.bind(dimwise, x), "torch": case.bind(torch, x)}
-    times = race(contenders, rounds, too_slow=0.05)
+    calls = {"dimwise": case.bind(torch if is_routed else dimwise, x), "torch": case.bind(torch, x)}
+
+    def clock(name: str, repeats: int) -> float:
+        with dimwise.enabled(None if is_routed and name == "dimwise" else ()):
+            return host_seconds(calls[name], repeats)
+
+    times = race({name: name for name in calls}, rounds, clock, too_slow=0.05)
     return {
         "dimwise us": times["dimwise"] * 1e6,
         "torch us": times["torch"] * 1e6,
@@ -133,13 +138,14 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--count", type=int, default=300)
     parser.add_argument("--rounds", type=int, default=7, help="timings of each contender")
+    parser.add_argument("--enable", action="store_true", help="call torch, with enable() on")
     options = parser.parse_args()
     cases = [c for c in draws(options.seed, options.count) if re.search(options.pattern, str(c))]
     if not cases:
         parser.error(f"no case matches {options.pattern!r}")
     warnings.simplefilter("ignore")
     describe_build()
-    rows = {case: measure(case, options.rounds) for case in cases}
+    rows = {case: measure(case, options.rounds, options.enable) for case in cases}
     ratios = {case: row["dimwise / torch"] or 0 for case, row in rows.items()}
     cases.sort(key=ratios.__getitem__, reverse=True)
     print("\n".join(table(cases, rows.__getitem__)))

@@ -9,9 +9,9 @@ def is_inexact(value):
     return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
 
 
-def as_function(op, x, options, dtype=None):
+def as_function(op, x, options, dtype=None, is_input=is_inexact):
     """(f, inputs), where f(*inputs) is a tuple of op's results. `dtype` recasts coordinates."""
-    names = [name for name, value in options.items() if is_inexact(value)]
+    names = [name for name, value in options.items() if is_input(value)]
     inputs = [x, *(options[name] for name in names)]
     has_coordinates = isinstance(options.get("spacing"), list)
     if has_coordinates:

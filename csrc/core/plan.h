@@ -126,8 +126,9 @@ struct Plan {
   Axes kept;   // independent slices
   Axes along;  // the reduced dims, or the one dim of a scan or stencil
   Phase phase = Phase::Whole;
-  int64_t length = 0;          // the elements in a slice, counting all of its parts
-  int64_t first_position = 0;  // in its slice, of this part's first element
+  int64_t length = 0;              // the elements in a slice, counting all of its parts
+  bool keeps_lines_whole = false;  // a CPU scan would lose more by a second pass than it gains
+  int64_t first_position = 0;      // in its slice, of this part's first element
 
   bool has(Slot slot) const { return operands[slot].data != nullptr; }
   // Makes the one dim run from its end to its start.

@@ -50,10 +50,22 @@ def _find_ops() -> None:
 _find_ops()
 
 
+def _prepare_inductor() -> None:
+    """Only once something is compiled, since importing Inductor takes seconds."""
+    from dimwise import _inductor  # noqa: PLC0415
+
+    _inductor.register()
+
+
+# Dynamo then runs it, and does not trace it. The decorator that says so would import Dynamo.
+vars(_prepare_inductor)["_dynamo_marked_constant"] = True
+
+
 def call(op: str, *arguments: object) -> Any:
     """Calls an op, such as "var.out", with every argument of its schema in order."""
     if not is_compiling():
         return _EAGER[op](arguments)
+    _prepare_inductor()
     # Dynamo cannot see into pybind11.
     overload, keywords, dims = _TRACEABLE[op]
     values = list(arguments)

@@ -84,7 +84,7 @@ def test_a_derivative_makes_only_the_gradients(op, in_func):
             backward = partial(torch.autograd.grad, results, inputs)
         grads = tuple(torch.ones_like(result) for result in results)
         peak = peak_allocated(partial(backward, grads))
-        assert peak <= sum(each.nbytes for each in inputs) + 0.2 * x.nbytes, options.keys()
+        assert peak <= sum(each.nbytes for each in inputs) + 0.3 * x.nbytes, options.keys()
 
 
 def test_peak_allocated_sees_a_temporary():

@@ -64,6 +64,16 @@ def test_example(name, finding, tmp_path):
     assert name == "advantages" or plot.stat().st_size > 10_000
 
 
+def test_the_recurrent_example_learns_the_same_both_ways():
+    done = python(ROOT / "examples/mingru.py", "--steps", "12")
+    assert done.returncode == 0, done.stderr
+    ours, theirs = (
+        list(map(float, pair)) for pair in re.findall(r"loss (\S+) to (\S+),", done.stdout)
+    )
+    assert ours == pytest.approx(theirs, abs=0.01)
+    assert ours[1] < ours[0] / 2
+
+
 def test_chart_is_drawn_from_the_recorded_figures(tmp_path):
     done = python(ROOT / "benchmarks/chart.py", ROOT / "docs/benchmarks.md", tmp_path / "chart.svg")
     assert done.returncode == 0, done.stderr

@@ -4,11 +4,12 @@ import io
 
 import pytest
 import torch
+from torch._inductor.utils import run_and_get_code
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import dimwise as dw
 from functions import as_function, is_inexact, leaves
-from op_table import OPS, as_out, each_op
+from op_table import MASKED, OPS, as_out, each_op
 from tensors import as_tuple, assert_identical, random
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -19,12 +20,12 @@ def _fresh_compiler():
     torch.compiler.reset()
 
 
-def last_call(op, shape):
+def last_call(op, shape, is_input=is_inexact):
     x = op.input(shape)
     options = [o for o in op.calls(x) if o["dim"] == 1][-1]
     for name in options.keys() & {"weights", "aweights"}:  # floats, to be among the inputs
-        options[name] = options[name].float()
-    return as_function(op, x, options)
+        options[name] = options[name] if op in MASKED else options[name].float()
+    return as_function(op, x, options, is_input=is_input)
 
 
 def with_gradients(function, inputs):
@@ -62,6 +63,36 @@ def test_compile_with_backward_and_out(op):
 @each_op([OPS[name] for name in ("std", "cumprod")])
 def test_inductor(op):
     check_compiled(op, "inductor", torch.testing.assert_close)
+
+
+def test_inductor_fuses_short_rows_within_the_error_bounds():
+    ops = [OPS[name] for name in ("sum", "mean", "amin", "var", "std_mean", "norm")]
+
+    def program(x):
+        return [op(x, dim=-1) for op in ops]
+
+    x = random((70, 100)).cpu()
+    x[0] += 1e6
+    x[1], x[2], x[3, 0], x[4, 0], x[5, 9] = 0.1, 2e36, 1e12, torch.inf, torch.nan
+    x[6] *= 1e-30
+    compiled = torch.compile(program, fullgraph=True, dynamic=False)
+    for given, is_fused in ((x, True), (x.T.contiguous().T, False), (x.double(), False)):
+        results, (code,) = run_and_get_code(compiled, given)
+        assert ("torch.ops.dimwise" not in code.partition("def call")[2]) == is_fused
+        for op, result in zip(ops, results, strict=True):
+            op.assert_right(result, op.exact(given, dim=-1))
+
+
+def test_fused_derivatives_equal_eager_ones():
+    def program(x):
+        return *dw.std_mean(x, -1), dw.var(x, -1), dw.norm(x, 2, -1)
+
+    x = random((70, 100)).cpu() + 1e4
+    x[1] = 0
+    actual, expected = (
+        with_gradients(f, [x])[-1] for f in (torch.compile(program, fullgraph=True), program)
+    )
+    torch.testing.assert_close(actual, expected, rtol=0, atol=2**-22 * expected.abs().max().item())
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
@@ -109,8 +140,8 @@ def test_compile_in_place_and_other_spellings():
 
 @each_op()
 def test_export_with_a_dynamic_length(op):
-    function, inputs = last_call(op, (9, 13))
-    _, longer = last_call(op, (9, 40))
+    function, inputs = last_call(op, (9, 13), torch.is_tensor)
+    _, longer = last_call(op, (9, 40), torch.is_tensor)
 
     class Module(torch.nn.Module):
         def forward(self, inputs):

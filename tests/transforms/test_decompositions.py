@@ -11,7 +11,7 @@ import dimwise as dw
 from dimwise._dispatch import find_overload
 from dimwise._registry import operators
 from functions import as_function, inexact_results, leaves
-from op_table import DIFFERENTIABLE, OPS, each_op, each_op_and_dtype
+from op_table import DIFFERENTIABLE, MASKED, OPS, each_op, each_op_and_dtype
 from processes import python
 from tensors import UNSIGNED, as_tuple, as_unsigned, random
 
@@ -114,8 +114,8 @@ def test_no_dims(name):
 class Backward(Compared):
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         if op == torch.ops.dimwise._logsumexp.default:  # whose lead may be any of the largest terms
-            result, lead, excess = TABLE[op](*args)
-            assert_near(result, op(*args)[0], op)
+            result, lead, excess = TABLE[op](*args, **kwargs)
+            assert_near(result, op(*args, **kwargs)[0], op)
             return result, lead, excess
         return super().__torch_dispatch__(op, types, args, kwargs)
 
@@ -142,7 +142,8 @@ def test_gradients_of_a_lowered_program(op):
     x = at_zeros(op, op.input((6, 7), torch.float64))
     options = [o for o in op.calls(x) if o["dim"] == 1 and o.get("ord") != 0][-1]
     for name in options.keys() & {"a", "weights", "aweights"}:
-        options[name] = random(x.shape, x.dtype, seed=4).add(1).relu() * 2
+        weights = random(x.shape, x.dtype, seed=4).add(1).relu() * 2
+        options[name] = weights > 0 if op in MASKED else weights
     function, inputs = as_function(op, x, options, torch.float64)
     found = []
     for each in (lowered(Calling(function), inputs).module(), Calling(function)):
@@ -197,7 +198,9 @@ def test_onnx_with_a_dynamic_length(share):
             x = op.input((9, length))
             options = [o for o in op.calls(x) if o["dim"] == 1][-1]
             floats = {k: v.float() for k, v in options.items() if isinstance(v, torch.Tensor)}
-            function, given = as_function(op, x, options | floats)
+            function, given = as_function(
+                op, x, options if op in MASKED else options | floats, is_input=torch.is_tensor
+            )
             functions.append(function)
             inputs += [t.cpu() for t in given]
             ends.append(len(inputs))

@@ -17,7 +17,7 @@ class MapLoopsFor final : public MapLoops {
  public:
   explicit MapLoopsFor(const M& map) : map_(map) {
     element = dtype_of<Element>, lane = dtype_of<Lane>, result = dtype_of<Result>;
-    parameters = kCount;
+    parameters = kCount, width = kWidth;
   }
 
   DIMWISE_HOT_LOOP void prepare(void* all, int64_t slices) const override {

@@ -12,7 +12,6 @@ namespace dimwise::DIMWISE_TARGET {
 namespace {
 
 constexpr int64_t kMapTileElements = 4096;  // which has room for four rows of wide columns
-constexpr int64_t kShortestMappedRow = 8;   // a vector
 constexpr int64_t kJoinedColumns = 256;     // the lanes that narrow columns are joined into
 constexpr int64_t kMapBandRows = 64;        // of wide columns, to pay for their parameters
 
@@ -82,7 +81,7 @@ class MapWorker {
   void run_rows(const Box& rows, const Box& next) {
     const auto& [corner, down, unit, along] = rows;
     if (tiling_.are_rows) {
-      if (along.size >= kShortestMappedRow) return run_tile(rows, next, true);
+      if (along.size >= loops_.width) return run_tile(rows, next, true);
       return run_tile({corner, along, unit, down}, next, false);
     }
     if (!tiling_.is_uniform_down) return run_tile({corner, unit, down, along}, next, false);

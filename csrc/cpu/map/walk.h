@@ -9,7 +9,7 @@ namespace dimwise::DIMWISE_TARGET {
 
 // From one parameter's values to the next one's: the most that a tile has, and a line of cache, so
 // that they fall in different sets.
-inline constexpr int64_t kMapSlices = 1024, kParameterPitch = kMapSlices + 8;
+inline constexpr int64_t kMapSlices = 1024, kParameterPitch = kMapSlices + 16;
 
 struct MapTile {
   Tile<const void> x, second;  // the second has no data if the call has none
@@ -23,7 +23,7 @@ struct MapTile {
 class MapLoops {
  public:
   DType element{}, lane{}, result{};
-  int parameters = 0;
+  int parameters = 0, width = 0;
 
   // It may go on to the end of a vector.
   virtual void prepare(void* parameters, int64_t slices) const = 0;

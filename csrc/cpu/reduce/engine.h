@@ -48,7 +48,7 @@ class LoopsFor final : public TileLoops {
     state_bytes = sizeof(State<Lane>);
     saved_bytes = DIMWISE_TARGET::saved_bytes(accumulator);
     takes_weights = Weighted<A>, takes_positions = Positional<A>;
-    takes_slice_input = HasSliceInput<A>, takes_words = kWords;
+    takes_slice_input = HasSliceInput<A>, takes_words = kWords, is_slow = Slow<A>;
     if constexpr (Settles<A>) can_settle = accumulator.can_settle();
   }
 

@@ -34,7 +34,7 @@ class TileLoops {
   int width = 0;  // lanes in a vector
   int state_bytes = 0, saved_bytes = 0;
   bool takes_weights = false, takes_positions = false, takes_slice_input = false;
-  bool takes_words = false, can_settle = false;
+  bool is_slow = false, takes_words = false, can_settle = false;
 
   virtual void clear(void* states, int64_t lanes) const = 0;
   virtual void add(void* states, const ReduceTile& tile) const = 0;

@@ -18,6 +18,7 @@ inline constexpr int64_t kStagedLanes = 1024;     // if it needs staging: a bloc
 inline constexpr int64_t kFoldedPanelLanes = 64;  // if it is folded: each has a vector of states
 inline constexpr int64_t kMostLanes = 4096;       // if not: memory is fastest a whole row at a time
 inline constexpr int64_t kPanelStateBytes = 128 << 10;  // and its states have to stay in L2
+inline constexpr int64_t kSlowStrip = 512;              // for a slow accumulator
 
 // Parts.
 inline constexpr int64_t kEnoughTasks = 64;        // the actual number of threads must have no say
@@ -124,7 +125,11 @@ struct ReduceTiling {
       const int64_t rows = kLonger * kBlockBytes / (panel_lanes() * input_bytes(plan));
       block = max(block, min(rows & -kColumnBlock, kLonger * kColumnBlock));
     }
-    if (loops.takes_weights) block /= 2;  // the weights' rows count too
+    if (loops.is_slow) {  // which has much to do for each block, and is not held up by memory
+      panels.inner_block = min(columns.size, kSlowStrip);
+      block = 2 * kColumnBlock;
+    } else if (loops.takes_weights)
+      block /= 2;  // the weights' rows count too
     // A few steps more cost less than a block of their own, if the buffer has room for them.
     const int64_t most = loops.element != DType::ComplexDouble ? block + block / 2 : block;
     if (panels.steps.size <= min(most, int64_t{kLongestBlock}))

@@ -1,6 +1,6 @@
 // One thread's part of a scan: one loop, which walks down columns with a cursor in each lane.
 //
-// An accumulator may offer step_twice(cursor, x), for two steps in float32 lanes. What that gives
+// An accumulator may offer step_twice(state, x), for two steps in float32 lanes. What that gives
 // has a value() for both.
 #pragma once
 
@@ -109,6 +109,10 @@ class ColumnWorker {
     return is_small_ ? Lookahead() : Lookahead::of(plan_, slot, next);
   }
 
+  bool is_transposed(Slot slot, const Box& box) const {
+    return !is_direct(plan_.operands[slot].dtype, view(slot, box), box);
+  }
+
   // Calls f(lane, the state before its line), if the call gives carries or initial values.
   template <class F>
   void for_starts(Box lines, const F& f) {
@@ -162,9 +166,9 @@ class ColumnWorker {
       if (options_.exclusive) rewriter_.start(panel.lanes());
     }
     panel.for_tiles(tile_steps(panel), following, [&](const Box& box, const Box& next) {
-      // Staging takes about as long as the scan itself, so it does its share of the fetching.
+      // Transposing takes about as long as the scan itself, so it does its share of the fetching.
       Lookahead while_scanning = ahead(kInput, next), while_staging;
-      if (!is_direct(dtype_of<Element>, view(kInput, box), box)) {
+      if (is_transposed(kInput, box)) {
         while_staging = while_scanning, while_scanning = {};
       }
 
@@ -224,14 +228,24 @@ class ColumnWorker {
     const A accumulator = accumulator_;
     for_lanes<Lane>(box.lanes(), [&]<class V>(int64_t j) {
       State<V> total = totals_.template get<V>(j);
-      for_steps<V>(steps, [&](int64_t i) {
+      const auto add = [&](int64_t i) {
         input.keep_pace<width_of<V> * sizeof(Element)>(i);
         if constexpr (exists<Paired>) {
           accumulator.add(total, at<V>(tiles.from, i, j), at<V>(tiles.paired, i, j));
         } else {
           accumulator.add(total, at<V>(tiles.from, i, j));
         }
-      });
+      };
+      if constexpr (std::is_same_v<V, Doubles> && kStepsTwice) {
+        for (int64_t k = 0; k < steps / 2; ++k) {
+          input.keep_pace<2 * width_of<V> * sizeof(Element)>(k);
+          const Element* const from = tiles.from.data + 2 * k * tiles.from.pitch + j;
+          step_twice(accumulator, total, load_halves(from, from + tiles.from.pitch));
+        }
+        if (steps % 2 == 1) add(steps - 1);
+      } else {
+        for_steps<V>(steps, add);
+      }
       totals_.template set<V>(j, total);
     });
   }
@@ -249,12 +263,16 @@ class ColumnWorker {
     Lookahead result = writer_.streams() ? Lookahead() : ahead(kResult, next);
     Lookahead second_result =
         exists<Second> && !second_writer_.streams() ? ahead(kSecondOutput, next) : Lookahead();
+    Lookahead paired = exists<Paired> && !is_transposed(kSecondInput, box)
+                           ? ahead(kSecondInput, next)
+                           : Lookahead();
     for_lanes<Lane>(box.lanes(), [&]<class V>(int64_t j) {
       Cursor<V> cursor = cursors_.template get<V>(j);
       // One lane is slow enough for the hardware's prefetchers, and needs the registers.
       constexpr bool kFetches = width_of<V> > 1 || (std::is_integral_v<V> && !exists<Second>);
       const auto advance = [&](int64_t i) {
         if constexpr (kFetches) input.keep_pace<width_of<V> * sizeof(Element)>(i);
+        if constexpr (kFetches && exists<Paired>) paired.keep_pace<width_of<V> * sizeof(Paired)>(i);
         const V x = at<V>(tiles.from, i, j);
         if constexpr (exists<Extra>) {
           step(accumulator, cursor, x, at<V>(tiles.paired, i, j), at<V>(tiles.extra, i, j));

@@ -77,7 +77,7 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
   const int64_t rows = is_better_one_by_one<A>(plan) ? 1 : kFewestRows;
   const Chunks chunks(plan, rows, kBytes);
   share<ColumnWorker<A>>(accumulator, options, plan, context,
-                         chunks.worthwhile(Slow<A>) ? &chunks : nullptr,
+                         !plan.keeps_lines_whole && chunks.worthwhile(Slow<A>) ? &chunks : nullptr,
                          [&] { return whole_lines(plan, rows, context); });
 }
 

@@ -45,8 +45,11 @@ class StencilWorker final : public StencilWalk {
       return View::of(plan_, tap.slot, moved);
     };
     Tiles tiles;
-    for (int k = 0; k < kTaps; ++k) {
-      tiles.taps[k] = taps_[k].read(view(stencil_.tap(position, k)), box);
+    if (!stage_together(position, box, view(stencil_.tap(position, 0)), tiles.taps)) {
+      for (int k = 0; k < kTaps; ++k) {
+        const Stager stager{dtype_of<Element>, taps_ + k * kStageElements};
+        tiles.taps[k] = typed<const Element>(stager.read(view(stencil_.tap(position, k)), box));
+      }
     }
     if constexpr (has_sides<S>) {
       Box distinct = box;
@@ -63,6 +66,31 @@ class StencilWorker final : public StencilWalk {
                     reinterpret_cast<uintptr_t>(tiles.result.data) % sizeof(Result) == 0;
     write_rows(stencil_, position, tiles, box.steps.size, box.inner.size);
     result_.stager().commit(result, box);
+  }
+
+  // Taps that have to be staged are often the same box, moved along one of its own axes. Then one
+  // larger box serves them all.
+  bool stage_together(int64_t position, const Box& box, const View& first,
+                      Tile<const Element> (&taps)[kTaps]) {
+    if (is_direct(dtype_of<Element>, first, box)) return false;
+    const Tap lowest = stencil_.tap(position, 0);
+    int64_t shifts[kTaps];
+    for (int k = 0; k < kTaps; ++k) {
+      const Tap tap = stencil_.tap(position, k);
+      shifts[k] = tap.position - lowest.position;
+      if (tap.slot != lowest.slot || shifts[k] < (k > 0 ? shifts[k - 1] : 0)) return false;
+    }
+    const int64_t stride = plan_.along[0].stride[lowest.slot];
+    Box larger = box;
+    const bool by_steps = first.steps == stride;
+    (by_steps ? larger.steps : larger.inner).size += shifts[kTaps - 1];
+    if (stride <= 0 || (!by_steps && first.inner != stride) ||
+        larger.steps.size * larger.inner.size >= kTaps * box.steps.size * box.inner.size)
+      return false;
+    const auto all = typed<const Element>(Stager{dtype_of<Element>, taps_}.read(first, larger));
+    for (int k = 0; k < kTaps; ++k)
+      taps[k] = {all.data + shifts[k] * (by_steps ? all.pitch : 1), all.pitch};
+    return true;
   }
 
   DIMWISE_HOT_LOOP static void write_rows(const S stencil, int64_t position, const Tiles tiles,
@@ -123,7 +151,7 @@ class StencilWorker final : public StencilWalk {
 
   const S& stencil_;
   const Plan& plan_;
-  Stage<Element> taps_[kTaps];
+  alignas(kCacheLine) Element taps_[kTaps * kStageElements];
   Stage<Side> sides_[kSides];
   Stage<Result> result_;
   const bool is_large_ = kCanStream && outgrows_cache(plan_, kResult);

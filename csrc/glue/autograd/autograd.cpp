@@ -1,6 +1,5 @@
 #include "glue/autograd/autograd.h"
 
-#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
 #include <deque>
@@ -110,19 +109,13 @@ void redispatch(const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
 
 VectorJacobianProduct vector_jacobian_product = nullptr;
 
-// Whether a transform of torch.func's has passed the call on, to another or to plain autograd.
 thread_local bool is_transformed = false;
-
-bool is_wrapped_for_grad(const Tensor& tensor) {
-  return tensor.key_set().has(c10::DispatchKey::FuncTorchGradWrapper);
-}
 
 // `derive` gets only the calls that have a derivative to record, on dimwise's own kernels.
 void register_kernel(torch::Library& library, Names ops, const BoxedKernel& derive) {
   const auto kernel = [=](const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
     const Arguments arguments(op, stack);
-    const auto restore = c10::make_scope_exit([outer = is_transformed] { is_transformed = outer; });
-    is_transformed |= any_tensor(arguments.values(), is_wrapped_for_grad);
+    const TransformedScope scope(any_tensor(arguments.values(), is_wrapped_for_grad));
     if (!any_tensor(arguments.values(), has_derivative)) {
       return redispatch(op, keys, stack);
     }
@@ -162,7 +155,8 @@ ByArgument through_expansion(const Record& call, const Results& grads) {
   for (const Input& input : call.inputs) {
     if (!input.is_wanted) continue;
     positions.push_back(input.position);
-    wanted.push_back(call.values()[input.position].toTensor());
+    // A transform that has ended leaves wrappers, which the next cannot wrap. Any op drops them.
+    wanted.push_back(call.values()[input.position].toTensor().alias());
   }
   const auto expanded = [&](const Tensors& inputs) {
     Stack values = call.values().vec();
@@ -178,6 +172,11 @@ ByArgument through_expansion(const Record& call, const Results& grads) {
 }
 
 }  // namespace
+
+TransformedScope::TransformedScope(bool begins) : outer_(is_transformed) {
+  is_transformed |= begins;
+}
+TransformedScope::~TransformedScope() { is_transformed = outer_; }
 
 Tensor ByArgument::operator[](std::string_view argument) const {
   for (const auto& [name, tensor] : entries_) {

@@ -9,6 +9,21 @@
 
 namespace dimwise {
 
+// While it lasts, calls count as coming from torch.func, even once their tensors are unwrapped.
+class TransformedScope {
+ public:
+  explicit TransformedScope(bool begins);
+  TransformedScope(const TransformedScope&) = delete;
+  ~TransformedScope();
+
+ private:
+  bool outer_;
+};
+
+inline bool is_wrapped_for_grad(const Tensor& tensor) {
+  return tensor.defined() && tensor.key_set().has(c10::DispatchKey::FuncTorchGradWrapper);
+}
+
 class Backward final : public torch::autograd::Node {
  public:
   Backward(const c10::OperatorHandle& op, const Formula& formula, const Stack& arguments,

@@ -10,15 +10,15 @@
 namespace dimwise {
 namespace {
 
-// A piece's elements. On the CPU they fit L2, until the input is large enough for many threads. On
-// a GPU they pay for a few launches.
+// On the CPU a piece stays in L3, until the input is large enough for many threads. On a GPU it
+// pays for a few launches.
 int64_t elements_in_a_piece(const Tensor& whole) {
-  return whole.is_cpu() ? std::max<int64_t>(1 << 17, whole.numel() / 128)
-                        : std::max<int64_t>(1 << 21, whole.numel() / 16);
+  const int64_t all = whole.numel();
+  if (!whole.is_cpu()) return std::max<int64_t>(1 << 21, all / 16);
+  return std::max(std::clamp<int64_t>(all / 16, 1 << 17, 1 << 19), all / 128);
 }
 
-constexpr int64_t kFewestAdjacentLines = 512;  // for memory to be read at full speed
-constexpr int64_t kFewestLines = 16;
+constexpr int64_t kFewestAdjacentLines = 128;  // for memory to be read at full speed
 
 }  // namespace
 

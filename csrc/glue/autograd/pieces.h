@@ -6,6 +6,8 @@
 
 namespace dimwise {
 
+inline constexpr int64_t kFewestLines = 16;  // to fill the vectors of a scan
+
 struct Piece {
   at::DimVector origin, sizes;
 

@@ -31,7 +31,10 @@ class ScanOfPiece final : public Accumulation {
     if (starts_line_ && piece_.initial.defined())
       planner.read_per_slice(RecurrenceCall::kInitial, piece_.initial);
   }
-  void launch(Plan& plan, Device& device) const override { piece_.launch(plan, device); }
+  void launch(Plan& plan, Device& device) const override {
+    plan.keeps_lines_whole = plan.kept.count() >= kFewestLines;
+    piece_.launch(plan, device);
+  }
 
   const PieceScan& piece_;
   bool starts_line_;

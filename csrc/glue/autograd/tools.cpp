@@ -135,7 +135,8 @@ Tensor self_as_cast(const Record& call) {
 
 Tensor weights_for_gradient(const Record& call) {
   const Tensor weights = with_rank(call.tensor("weights"), call.rank());
-  return call.unrounded ? wide(weights).expand_symint(call.sizes()) : weights;
+  return call.unrounded ? weights.to(widest_dtype(call.inputs[0].dtype)).expand_symint(call.sizes())
+                        : weights;
 }
 
 Tensor adjoint(const char* op, Stack arguments) {

@@ -72,7 +72,8 @@ Tensor self_for_gradient(const Record& call);
 
 // The same, after `dtype=`.
 Tensor self_as_cast(const Record& call);
-// The weights as their gradient is wanted: unrounded, that is one for each element.
+// The weights as their gradient is wanted: unrounded, that is one for each element, and
+// complex if self is.
 Tensor weights_for_gradient(const Record& call);
 
 // Calls an adjoint op, or in a part its expansion. An undefined tensor stands for None.

@@ -21,8 +21,8 @@ enum class InPlace : uint8_t { No, Yes, FromACopy };  // the last if the derivat
 // Some of ATen's ops, which enable() sends to this one.
 struct Route {
   std::string aten;  // their names, with spaces between
-  // Whether dimwise agrees with torch about a call, given by dimwise's argument names; null if
-  // always. It may raise for one that dimwise refuses.
+  // Whether dimwise agrees with torch about a call and has something to gain. It is given by
+  // dimwise's argument names. Null if always. It may raise for one that dimwise refuses.
   bool (*agrees)(const Arguments&) = nullptr;
   std::string name{};  // as users give it, if that is not the op's
 };

@@ -38,7 +38,7 @@ class TiesAdjoint final : public Adjoint {
       Results found(2);
       if (grad_of(call, is_max).defined()) {
         const TiesCall ties{element_for({self()}), is_max, call.skips_nan(), false, mask.defined()};
-        found = reduce_self(ties, {at::kDouble, at::kDouble}, mask);
+        found = reduce_self(ties, {self().scalar_type(), at::kLong}, mask);
       }
       parameters.append({found[0], {found[1], 1}, grad_of(call, is_max)});
     }

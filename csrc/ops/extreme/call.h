@@ -31,7 +31,7 @@ struct CumextremeCall {
   bool reverse = false;  // so the plan has been reversed, and indices count from its end
 };
 
-// Gives the extreme in float64, and then how many elements equal it.
+// Gives the extreme, and then how many elements equal it.
 struct TiesCall {
   DType dtype;
   bool is_max;

@@ -88,35 +88,28 @@ struct ArgExtreme {
     const Like<V, Index> end = Index(block.positions.first + last * block.positions.step);
     const Like<V, Index> stride = Index(block.positions.step);
     Lead<V> found = empty<V>();
-    Like<V, Index> at = end;
     auto has_nan = is_nan(found.key);
-    // A masked element leaves `otherwise` as it is.
-    const auto if_present = [&]([[maybe_unused]] int i, const auto& value,
-                                [[maybe_unused]] const auto& otherwise) {
-      if constexpr (are_given<W>) {
-        return select(is_zero(block.weight(last - i)), otherwise, value);
-      } else {
-        return value;
-      }
-    };
-    const auto rival = [&](int i) -> Lead<V> {
-      return {if_present(i, keys(block(last - i)), found.key), if_present(i, at, found.position)};
-    };
-    block.for_each([&](int /*chain*/, int i) {
-      const auto [key, position] = rival(i);
-      found.position = select(key >= found.key, position, found.position);
-      found.key = max(key, found.key);
-      has_nan = has_nan | is_nan(key);
-      at = at - stride;
-    });
-    // That shortcut passes NaN by, and may have kept the sign of a later zero.
-    if (!skips_nan && (any(has_nan) || (is_real<T> && gives_value && any(is_zero(found.key))))) {
-      at = end;
-      block.again().for_each([&](int /*chain*/, int i) {
-        found.challenge(rival(i));
+    const auto for_rivals = [&](const auto& elements, const auto& f) {
+      Like<V, Index> at = end;
+      elements.for_each([&](int /*chain*/, int i) {
+        if constexpr (are_given<W>) {  // where the mask says no, the leader meets itself
+          const auto is_absent = is_zero(block.weight(last - i));
+          f(select(is_absent, found.key, keys(block(last - i))),
+            select(is_absent, found.position, at));
+        } else {
+          f(keys(block(last - i)), at);
+        }
         at = at - stride;
       });
-    }
+    };
+    for_rivals(block, [&](const V& key, const auto& at) {
+      found.position = select(key >= found.key, at, found.position);
+      found.key = max(key, found.key);
+      has_nan = has_nan | is_nan(key);
+    });
+    // That shortcut passes NaN by, and may have kept the sign of a later zero.
+    if (!skips_nan && (any(has_nan) || (is_real<T> && gives_value && any(is_zero(found.key)))))
+      for_rivals(block.again(), [&](const V& key, const auto& at) { found.challenge({key, at}); });
     merge(state, found);
   }
 
@@ -203,6 +196,14 @@ struct RunningExtreme {
     Lead<V> own{keys(x), state.count + lane_numbers(x)};
     state.count = state.count + int64_t{sizeof(V) / sizeof(Lane)};
     if (!any(state.lead.yields_to(own.key))) return state;  // as is usual, far into a line
+    auto always_rises = state.lead.yields_to(own.key);      // as sorted or constant data does
+    for_halves(x, [&](auto half) {
+      always_rises = always_rises & (own.key >= end_of_lower_half(own.key, half));
+    });
+    if (all(always_rises)) {
+      state.lead = {last_lane(own.key), state.count - 1};
+      return {own, state.count};
+    }
     for_halves(x, [&](auto half) {
       Lead<V> earlier{end_of_lower_half(own.key, half), end_of_lower_half(own.position, half)};
       earlier.challenge(own);

@@ -73,8 +73,10 @@ void run(const CumextremeCall& call, const Plan& plan, Context& context) {
 
 void run(const TiesCall& call, const Plan& plan, Context& context) {
   const auto count = [&]<Weights W>(auto types) {
-    with_wide_type(types, call.dtype, [&]<class T>() {
-      reduce(Ties<T, W>{call.is_max ? 1. : -1., call.skips_nan, call.of_magnitudes}, plan, context);
+    const bool is_long = plan.length > INT32_MAX && !has_imaginary_part(call.dtype);
+    with_wide_type(types, is_long ? DType::Double : call.dtype, [&]<class T>() {
+      const Component<T> turn = call.is_max ? 1 : -1;
+      reduce(Ties<T, W>{turn, call.skips_nan, call.of_magnitudes}, plan, context);
     });
   };
   call.is_masked ? count.operator()<Weights::Given>(Types<float, double>{})

@@ -132,18 +132,25 @@ struct WholeExtreme {
   }
 };
 
+bool if_large_and_not_bool(const Arguments& call) {
+  return if_large_and_wide(call) && if_not_bool(call);
+}
+
 // `name` is "min" or "max".
 void define_extremes(torch::Library& library, const std::string& name, Side side) {
   const std::string value = "a" + name, index = "arg" + name, both = name + ".dim",
                     running = "cum" + name;
-  define_op(library,
-            {.name = value,
-             .arguments = kMaskedArguments,
-             .extent = Extent::Reduce,
-             .broadcasts = {"weights"},
-             .routes = {{.aten = value + " " + value + ".out"},
-                        {.aten = name + " " + name + ".unary_out", .name = name}}},
-            describe_as<Extreme>(side, Gives::Value));
+  define_op(
+      library,
+      {.name = value,
+       .arguments = kMaskedArguments,
+       .extent = Extent::Reduce,
+       .broadcasts = {"weights"},
+       .routes = {{.aten = value + " " + value + ".out", .agrees = if_large<kOutgrowsTheCache>},
+                  {.aten = name + " " + name + ".unary_out",
+                   .agrees = if_large<kOutgrowsTheCache>,
+                   .name = name}}},
+      describe_as<Extreme>(side, Gives::Value));
   define_op(library,
             {.name = "nan" + name,
              .arguments = kReductionArguments,
@@ -155,7 +162,7 @@ void define_extremes(torch::Library& library, const std::string& name, Side side
              .arguments = kMaskedArguments,
              .extent = Extent::Reduce,
              .broadcasts = {"weights"},
-             .routes = {{index + " " + index + ".out", if_not_bool}}},
+             .routes = {{index + " " + index + ".out", if_large_and_not_bool}}},
             describe_as<Extreme>(side, Gives::Index));
   define_op(library,
             {.name = "nan" + index,
@@ -168,14 +175,14 @@ void define_extremes(torch::Library& library, const std::string& name, Side side
              .arguments = "Tensor self, int[1] dim, bool keepdim=False",
              .extent = Extent::Reduce,
              .results = {"values", "indices"},
-             .routes = {{.aten = both + " " + both + "_" + name}}},
+             .routes = {{.aten = both + " " + both + "_" + name, .agrees = if_large_and_wide}}},
             describe_as<Extreme>(side, Gives::ValueAndIndex));
   define_op(library,
             {.name = running,
              .arguments = kScanArguments,
              .extent = Extent::Scan,
              .results = {"values", "indices"},
-             .routes = {{.aten = running + " " + running + ".out"}}},
+             .routes = {{.aten = running + " " + running + ".out", .agrees = if_large_and_wide}}},
             describe_as<Cumextreme>(side));
 }
 
@@ -191,7 +198,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .arguments = "Tensor self, *, int[1]? dim=None, bool keepdim=False",
              .extent = Extent::Reduce,
              .results = {"min", "max"},
-             .routes = {{"aminmax aminmax.out"}}},
+             .routes = {{"aminmax aminmax.out", if_large}}},
             describe_as<Extreme>(Side::Min, Gives::Both));
 }
 

@@ -1,64 +1,49 @@
 // The gradients of minima and maxima: who has the lead, and how many share it.
 #pragma once
 
-#include "core/accumulator.h"
 #include "core/map.h"
+#include "ops/extreme/indexed.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Gives the extreme, and then how many elements equal it, or 1 if none does.
+// Gives the extreme, and then how many elements equal it, or 1 if none does. For float32 a slice
+// has to be shorter than 2^31.
 template <class T, Weights W>
 struct Ties {
   using Inputs = InputsWith<T, W>;
-  using Outputs = Types<double, double>;
-  using Lane = ComputeType<T>;
+  using Lane = T;
+  using Count = typename Lead<Component<T>>::Position;
+  using Outputs = Types<Component<T>, Count>;
   static constexpr bool kOrdered = false;
 
   template <class V>
   struct State {
-    Component<V> lead, ties, nans;
+    Component<V> lead;
+    Like<V, Count> ties, nans;
   };
 
-  double turn;  // -1 for a minimum
+  Component<T> turn;  // -1 for a minimum
   bool skips_nan;
   bool of_magnitudes;  // always, for complex numbers
 
   template <class V>
   DIMWISE_INLINE State<V> empty() const {
-    using Real = Component<V>;
-    return {Real(-kInfinity), Real(0), Real(0)};
+    return {Component<V>(-kInfinity), 0, 0};
   }
 
-  template <class V, class Block>
-  DIMWISE_INLINE void add_block(State<V>& state, const Block& block) const {
-    using Real = Component<V>;
-    const auto is_absent = [&]([[maybe_unused]] int i) {
-      if constexpr (are_given<W>) {
-        return is_zero(block.weight(i));
-      } else {
-        return is_nan(Real(0));  // in no lane
-      }
-    };
-    // NaN for an element that is masked, which then equals nothing.
-    const auto key = [&](int i) {
-      const Real size = is_complex<T> || of_magnitudes ? abs(block(i)) : real(block(i));
-      return select(is_absent(i), Real(kNan), size * turn);
-    };
-    Real tops[] = {Real(-kInfinity), Real(-kInfinity)};
-    auto has_nan = is_nan(Real(0));
-    block.for_each([&](int chain, int i) {
-      const Real x = key(i);
-      tops[chain] = max(x, tops[chain]);
-      has_nan = has_nan | is_nan(x);
-    });
-    State<V> found{max(tops[0], tops[1]), Real(0), Real(0)};
-    if (!any(has_nan | (found.lead >= state.lead))) return;  // as is usual, far into a slice
-    block.again().for_each([&](int /*chain*/, int i) {
-      const Real x = key(i);
-      found.ties = found.ties + keep_if(x == found.lead, Real(1));
-      found.nans = found.nans + zero_if(is_absent(i), keep_if(is_nan(x), Real(1)));
-    });
-    merge(state, found);
+  template <class V>
+  DIMWISE_INLINE void add(State<V>& state, const V& x) const {
+    const Like<V, Count> one(1);
+    const Component<V> key = (is_complex<T> || of_magnitudes ? abs(x) : real(x)) * turn;
+    state.ties = zero_if(key > state.lead, state.ties) + keep_if(key >= state.lead, one);
+    state.lead = max(key, state.lead);
+    state.nans = state.nans + keep_if(is_nan(key), one);
+  }
+  // A masked element becomes a NaN that is not counted.
+  template <class V>
+  DIMWISE_INLINE void add(State<V>& state, const V& x, const V& weight) const {
+    add(state, select(is_zero(weight), constant<V>(kNan), x));
+    state.nans = state.nans - keep_if(is_zero(weight), Like<V, Count>(1));
   }
 
   template <class S>
@@ -70,17 +55,22 @@ struct Ties {
   }
 
   template <int K, class V>
-  DIMWISE_INLINE Component<V> finish(const State<V>& state) const {
-    using Real = Component<V>;
-    const auto nan_wins = state.nans > Real(skips_nan ? kInfinity : 0);
-    return K == 0 ? select(nan_wins, Real(kNan), state.lead * turn)
-                  : max(select(nan_wins, state.nans, state.ties), Real(1));
+  DIMWISE_INLINE auto finish(const State<V>& state) const {
+    using Counts = Like<V, Count>;
+    const Counts nans = skips_nan ? Counts(0) : state.nans;
+    if constexpr (K == 0) {
+      return select(nans > Counts(0), Component<V>(kNan), state.lead * turn);
+    } else {
+      return max(select(nans > Counts(0), nans, state.ties), Counts(1));
+    }
   }
 };
 
 // The elements that equal the minimum share one gradient, and those that equal the maximum another.
 template <class T>
 struct SharedByTies : MapOf<T, 6> {
+  using Lane = T;  // comparing is exact, and a share takes one rounding
+
   template <class V>
   DIMWISE_INLINE void prepare(V (&parameters)[6]) const {
     auto& [low, low_ties, low_share, high, high_ties, high_share] = parameters;

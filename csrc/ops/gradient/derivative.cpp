@@ -36,7 +36,7 @@ class Grid : Intervals {
         scattered(of_mix * mix_by_lower_.conj(), of_mix * mix_by_upper_.conj()) -
         scattered(below * (1 - mix_).conj(), above * mix_.conj()) / width_.conj();
     const Tensor gradient = diff_adjoint(of_widths, 1, dim_);
-    return rank == rank_ ? gradient : gradient.flatten();
+    return rank == rank_ ? gradient : gradient.reshape(-1);
   }
 
   Tensor tangent(const Tensor& values, const Tensor& of_coordinates) const {

@@ -24,6 +24,7 @@ struct LogcumsumexpCall {
 // Gives the share of each term in a running sum of exponentials, and then that of those before it.
 struct SharesCall {
   DType dtype;
+  bool is_rough = false;  // so the shares are only as accurate as a float32 can show
 };
 
 }  // namespace dimwise

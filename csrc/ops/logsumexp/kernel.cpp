@@ -28,7 +28,7 @@ void run(const LogcumsumexpCall& call, const Plan& plan, Context& context) {
 
 void run(const SharesCall& call, const Plan& plan, Context& context) {
   with_wide_type(Types<Complex128, double>{}, call.dtype,
-                 [&]<class T>() { scan(Shares<T>{}, {}, plan, context); });
+                 [&]<class T>() { scan(Shares<T>{{}, call.is_rough}, {}, plan, context); });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

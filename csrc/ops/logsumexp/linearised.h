@@ -13,7 +13,8 @@ struct LinearisedLogcumsumexp {
     return linearised(call.self(), invoke("_shares", {call["self"], line.dim, line.reverse}));
   }
   static PieceScan scan(const Tensor& x) {
-    return {launching(SharesCall{to_dtype(widest_dtype(x.scalar_type()))}), {x}};
+    return {launching(SharesCall{to_dtype(widest_dtype(x.scalar_type())), x.element_size() <= 4}),
+            {x}};
   }
   static Linearised linearised(const Tensor& /*x*/, const Results& shares) {
     return {shares[1], shares[0]};

@@ -28,13 +28,15 @@ struct RunningLogSumExp : LogSumExp<T> {
     }
   }
 
-  // See cpu/scan/columns.h. It gives the same bits as two calls of add() and finish().
+  // See cpu/scan/columns.h. It gives the same results as two calls of add() and finish().
   template <class S, class Narrow>
     requires(!is_double_precision<T>)
   DIMWISE_INLINE NarrowLogSums<Narrow> step_twice(S& state, const Narrow& x) const {
     const Narrow leads = narrowed(state.lead);
-    if (all(x - leads < Narrow(1))) {
-      const Narrow terms = narrow_exp(x, leads);
+    // Nothing overtakes an infinity, and a NaN only has to reach the sum.
+    const Narrow tamed = zero_if((leads == Narrow(INFINITY)) & (x == leads), x);
+    if (all((tamed - leads < Narrow(1)) | is_nan(x))) {
+      const Narrow terms = narrow_exp(tamed, leads);
       const auto between = this->plus_narrow(state.rest.high, terms, 0);
       state.rest.high = this->plus_narrow(between, terms, 1);
       return {leads, narrowed(between, state.rest.high)};
@@ -143,6 +145,8 @@ struct Shares : LogSumExp<T> {
     V own, earlier;
   };
 
+  bool is_rough;  // as in SharesCall
+
   template <class V>
   DIMWISE_INLINE Cursor<V> resume(const StateOf<Base, V>& before) const {
     return {before, constant<V>(0), constant<V>(0)};
@@ -154,7 +158,7 @@ struct Shares : LogSumExp<T> {
     const Component<V> old_lead = sum.lead;
     if constexpr (!is_complex<T>) {
       if (const V ahead = x - sum.lead; all(ahead <= one)) {  // then one exponential serves both
-        const V term = exp<true>(ahead);
+        const V term = is_rough ? keep_if(ahead > V(-150), exp<false>(ahead)) : exp<true>(ahead);
         sum.rest.add(term);
         const V unit = one / (one + sum.rest.value());
         cursor.own = term * unit, cursor.earlier = old_sum * unit;

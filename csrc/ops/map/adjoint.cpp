@@ -39,7 +39,9 @@ class MultipleAdjoint final : public Adjoint {
   }
 
   void run(at::TensorList results) const override {
-    MapPlan(self(), {}, {call.tensor("slope")}, results[0]).run<MapCall>(MapCall::Multiple);
+    MapPlan(self(), {}, {call.tensor("slope")}, results[0])
+        .run<MapCall>(self().scalar_type() == at::kBool ? MapCall::MultipleOfMask
+                                                        : MapCall::Multiple);
   }
 };
 
@@ -90,12 +92,15 @@ class QuadraticAdjoint final : public Adjoint {
       terms = plus(terms, times_or_zero(real_part(z * z.conj()), c2));
     }
     const Tensor weights = with_rank(call.tensor("weights"), call.self().dim());
+    if (const Tensor& by_weight = call.tensor("by_weight"); by_weight.defined())
+      terms = plus(terms, times_or_zero(wide(weights), by_weight));
     return at::sum_to(replaced(terms.defined() ? terms : distance * 0, hidden, 0),
                       weights.sym_sizes());
   }
 
   void run(at::TensorList results) const override {
     if (self().numel() == 0) return void(results[0].zero_());
+    const bool is_linear = call["c0"].isNone() && call["c2"].isNone() && call["by_weight"].isNone();
     const auto write = [&](const auto& part_of, const Tensor& to) {
       const auto parameter = [&](const char* name) { return part_of(call.tensor(name)); };
       const Tensor x = part_of(self()), weights = parameter("weights");
@@ -105,16 +110,18 @@ class QuadraticAdjoint final : public Adjoint {
                     {parameter("unit"), 1},
                     parameter("c0"),
                     parameter("c1"),
-                    parameter("c2")},
+                    parameter("c2"),
+                    parameter("by_weight")},
                    to);
       plan.element = element_for({x, weights});
-      plan.run<MapCall>(MapCall::Quadratic, call.skips_nan());
+      plan.run<MapCall>(MapCall::Quadratic, call.skips_nan(), is_linear);
     };
-    const GradientInPieces gradient(results[0], self(), at::kDouble);
+    const at::ScalarType widest = widest_dtype(results[0].scalar_type());
+    const GradientInPieces gradient(results[0], self(), widest);
     if (!gradient.is_summed()) return write(std::identity(), results[0]);
 
     const Pieces pieces(self());
-    const Tensor buffer = pieces.buffer(at::kDouble);
+    const Tensor buffer = pieces.buffer(widest);
     pieces.for_runs([&](c10::ArrayRef<Piece> run) {
       const Tensor terms = room_for(run[0], buffer);
       write([&](const Tensor& whole) { return run[0].of(whole); }, terms);
@@ -136,7 +143,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_adjoint<QuadraticAdjoint>(
       library, "_quadratic",
       "Tensor self, Tensor weights, Tensor? centre, Tensor? residual, Tensor? unit, Tensor? c0, "
-      "Tensor? c1, Tensor? c2, bool skip_nan");
+      "Tensor? c1, Tensor? c2, bool skip_nan, Tensor? by_weight=None");
 }
 
 }  // namespace dimwise

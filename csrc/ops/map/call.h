@@ -6,11 +6,12 @@
 namespace dimwise {
 
 struct MapCall {
-  enum Kind : uint8_t { Quotient, Multiple, Affine, Quadratic };
+  enum Kind : uint8_t { Quotient, Multiple, MultipleOfMask, Affine, Quadratic };
 
   DType dtype;
   Kind kind;
   bool skips_nan = false;
+  bool is_linear = false;  // a quadratic that has only c1
 };
 
 }  // namespace dimwise

@@ -7,12 +7,15 @@ namespace dimwise::DIMWISE_TARGET {
 void run(const MapCall& call, const Plan& plan, Context& context) {
   if (call.kind == MapCall::Quadratic) {
     return with_wide_type(WideTypes{}, call.dtype, [&]<class T>() {
-      apply(Quadratic<T>{{}, call.skips_nan}, plan, context);
+      apply(Quadratic<T>{{}, call.skips_nan, call.is_linear}, plan, context);
     });
   }
   with_wide_type(HalvesAnd<float, Complex128, double>{}, call.dtype, [&]<class T>() {
     if (call.kind == MapCall::Quotient) return apply(Quotient<T>{}, plan, context);
-    if (call.kind == MapCall::Multiple) return apply(Multiple<T>{}, plan, context);
+    if constexpr (!is_double_precision<T>) {
+      if (call.kind == MapCall::MultipleOfMask) return apply(MultipleOfMask<T>{}, plan, context);
+    }
+    if (call.kind != MapCall::Affine) return apply(Multiple<T>{}, plan, context);
     apply(Weighed<Affine<T>>{{{}, call.skips_nan}}, plan, context);
   });
 }

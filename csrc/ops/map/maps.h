@@ -26,6 +26,12 @@ struct Multiple : MapOf<T, 1> {
   }
 };
 
+// The same for a mask, where rounding the slope is all the arithmetic that there is.
+template <class T>
+struct MultipleOfMask : Multiple<T> {
+  using Lane = float;
+};
+
 // (x - centre - residual) / unit * slope + offset. A slope of 0 ignores x, whatever it is.
 template <class T>
 struct Affine : MapOf<T, 5> {
@@ -46,32 +52,35 @@ struct Affine : MapOf<T, 5> {
   }
 };
 
-// What a weight does to a mean or a variance: c0 + c1 conj(d) + c2 |d / unit|^2, where d is
-// x - centre - residual. It is unrounded, since weights that are broadcast get a sum of these.
+// What a weight does to a mean or a variance: c0 + c1 conj(d) + c2 |d / unit|^2 + by_weight weight,
+// where d is x - centre - residual. It is unrounded, since weights that are broadcast get a sum of
+// these.
 template <class T>
-struct Quadratic : MapOf<T, 6> {
+struct Quadratic : MapOf<T, 7> {
   using Result = ComputeType<T>;
 
   bool skips_nan;
+  bool is_linear;  // all but c1 are 0
 
   template <class V>
-  DIMWISE_INLINE void prepare(V (&parameters)[6]) const {
-    [[maybe_unused]] auto& [centre, residual, unit, c0, c1, c2] = parameters;
+  DIMWISE_INLINE void prepare(V (&parameters)[7]) const {
+    [[maybe_unused]] auto& [centre, residual, unit, c0, c1, c2, by_weight] = parameters;
     if constexpr (!is_double_precision<T>) unit = V(1) / unit;
   }
   template <class V>
-  DIMWISE_INLINE V apply(const V (&parameters)[6], const V& x) const {
-    const auto& [centre, residual, unit, c0, c1, c2] = parameters;
+  DIMWISE_INLINE V apply(const V (&parameters)[7], const V& x,
+                         const V& weight = constant<V>(1)) const {
+    const auto& [centre, residual, unit, c0, c1, c2, by_weight] = parameters;
     const V distance = (x - centre) - residual;
-    const V z = is_double_precision<T> ? distance / unit : distance * unit;
-    const V value = c0 + times_or_zero(conjugate(distance), c1) +
-                    times_or_zero(from_real<V>(real(z * conjugate(z))), c2);
-    return skips_nan ? zero_if(is_nan(x), value) : value;
-  }
-  // A weight of 0 is what hides an element that is not finite, so it cannot move.
-  template <class V>
-  DIMWISE_INLINE V apply(const V (&parameters)[6], const V& x, const V& weight) const {
-    return zero_if(is_zero(weight) & is_nan(x - x), apply(parameters, x));
+    V value = times_or_zero(conjugate(distance), c1);
+    if (!is_linear) {
+      const V z = is_double_precision<T> ? distance / unit : distance * unit;
+      value = value + c0 + times_or_zero(from_real<V>(real(z * conjugate(z))), c2) +
+              times_or_zero(weight, by_weight);
+    }
+    // A weight of 0 is what hides an element that is not finite, so it cannot move.
+    const V shown = zero_if(is_zero(weight) & is_nan(x - x), value);
+    return skips_nan ? zero_if(is_nan(x), shown) : shown;
   }
 };
 

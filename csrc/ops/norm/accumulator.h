@@ -1,4 +1,4 @@
-// Norms. Those of orders 1 and 2 need no powers, and the others are sums of exponentials.
+// Norms. Those of small whole orders need only products, and the others are sums of exponentials.
 #pragma once
 
 #include "ops/logsumexp/exp_sum.h"
@@ -102,6 +102,36 @@ struct PowerNorm : ExpSum<T, Powers> {
     // In halves, since a tiny lead can make up for a factor that is out of range.
     const Real half = exp<true>(min(Real(709), this->excess(state) * 0.5 / this->measure.order));
     return state.lead * half * half;
+  }
+};
+
+// For float32, whose powers up to this order stay in the range of float64.
+inline constexpr int kMostWholeOrder = 6;
+
+DIMWISE_INLINE bool is_small_and_whole(double order) {
+  return 2 < order && order <= kMostWholeOrder && order == int(order);
+}
+
+// For an order from 1 to 4.
+template <class V>
+DIMWISE_INLINE V small_power(const V& x, int order) {
+  const V low = order & 1 ? x : x * x;
+  return order > 2 ? low * (x * x) : low;
+}
+
+struct WholeOrderNorm : Norm<float, 1> {
+  int order;
+
+  template <class S, class Block>
+  DIMWISE_INLINE void add_block(S& state, const Block& block) const {
+    state.add_block(
+        block.map([more = order - 2](const auto& x) { return x * x * small_power(x, more); }));
+  }
+  template <int, class V>
+  DIMWISE_INLINE V finish(const State<V>& state) const {
+    const V sum = state.inner.sum.value();
+    const V root = exp<true>(Powers{1. / order}.gap(sum, V(1)));
+    return select(is_finite(sum), zero_if(is_zero(sum), root), sum);
   }
 };
 

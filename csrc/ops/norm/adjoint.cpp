@@ -24,7 +24,7 @@ class NormAdjoint final : public Adjoint {
     Results found{call.tensor("norm"), Tensor()};
     if (std::isinf(order)) {
       found = reduce_self(TiesCall{element_for({self()}), order > 0, false, true},
-                          {at::kDouble, at::kDouble});
+                          {at::kDouble, at::kLong});
     }
     MapPlan(self(), call.tensor("direct"),
             {found[0],

@@ -12,6 +12,8 @@ void run(const NormCall& call, const Plan& plan, Context& context) {
   } else if (call.order == 1) {
     with_wide_type(WideTypes{}, call.dtype,
                    [&]<class T>() { reduce(Norm<T, 1>{}, plan, context); });
+  } else if (is_small_and_whole(call.order) && size_of(call.dtype) <= size_of(DType::Float)) {
+    reduce(WholeOrderNorm{{}, int(call.order)}, plan, context);
   } else {
     with_wide_type(Types<Complex128, double>{}, call.dtype,
                    [&]<class T>() { reduce(PowerNorm<T>{{{call.order}}}, plan, context); });

@@ -11,6 +11,7 @@ namespace dimwise::DIMWISE_TARGET {
 template <class T>
 struct NormGradient : MapOf<T, 4> {
   double order;
+  int whole_order = is_small_and_whole(order) ? int(order) : 0;
 
   template <class V>
   DIMWISE_INLINE void prepare(V (&parameters)[4]) const {
@@ -29,7 +30,8 @@ struct NormGradient : MapOf<T, 4> {
     const auto& [norm, slope, inverse, divisor] = parameters;
     const V ratio = is_double_precision<T> ? x / norm : x * inverse;
     if (order == 2) return zero_if(is_zero(slope), ratio * slope);
-    if (order == 3) return times_or_zero(ratio * abs(ratio), slope);
+    if (whole_order > 0)
+      return times_or_zero(ratio * small_power(abs(ratio), whole_order - 2), slope);
     const Real size = abs(x);
     if (order == 1) return times_or_zero(sign(x, size), slope);
     if (abs(order) == kInfinity)

@@ -46,8 +46,11 @@ struct Product {
       S plain = state;
       auto is_exact = is_nan(Component<V>(0));  // in no lane
       if (!skips_nan) is_exact = add_plainly(plain, block);
-      if (!all(is_exact)) {
-        add_with_care(state, block.map([own = *this](const V& x) { return own.counted(x); }));
+      if (!all(is_exact)) [[unlikely]] {
+        if (!skips_nan)
+          is_exact = is_exact | is_decided(plain.mantissa, state.mantissa, block.again());
+        if (!all(is_exact))
+          add_with_care(state, block.map([own = *this](const V& x) { return own.counted(x); }));
       }
       state = {select(is_exact, plain.mantissa, state.mantissa),
                select(is_exact, plain.exponent, state.exponent)};
@@ -98,6 +101,22 @@ struct Product {
 
   // Four narrow factors stay in range together.
   static constexpr int kGroup = is_double_precision<T> ? 1 : 4;
+
+  // Whether a plain product is 0, infinite or NaN because a factor is, and not for want of range.
+  template <class V, class Block>
+  DIMWISE_INLINE static auto is_decided(const V& product, const V& before, const Block& block) {
+    if constexpr (is_complex<V>) {
+      return false;
+    } else {
+      const auto is_like = [&](const V& x) { return (abs(x) == abs(product)) | is_nan(x); };
+      using Marks = decltype(is_nan(product));
+      const Marks is_special = is_zero(product) | is_nan(product - product);
+      Marks found = is_like(before);
+      if (any(zero_if(found, is_special)))
+        block.for_each([&](int /*chain*/, int i) { found = found | is_like(block(i)); });
+      return Marks(found & is_special);
+    }
+  }
 
   template <class S, class Block>
   DIMWISE_INLINE static void add_with_care(S& state, const Block& block) {

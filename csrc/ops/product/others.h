@@ -88,21 +88,42 @@ struct Factors {
 
 // A zero among the others makes 0, whatever else they hold.
 template <class T>
-struct TimesOthers : MapOf<T, 6> {
+struct TimesOthers : MapOf<T, 7> {
   bool skips_nan;
 
+  // The last parameter becomes the product times the gradient, or NaN unless both are ordinary.
   template <class V>
-  DIMWISE_INLINE V apply(const V (&parameters)[6], const V& x) const {
+  DIMWISE_INLINE void prepare(V (&parameters)[7]) const {
     using Real = Component<V>;
-    const auto& [mantissa, exponent, zeros, infinities, nans, grad] = parameters;
+    auto& [mantissa, exponent, zeros, infinities, nans, grad, whole] = parameters;
+    whole = times_power_of_two(mantissa, real(exponent)) * grad;
+    const auto is_ordinary =
+        is_zero(real(zeros + infinities + nans)) & (abs(real(exponent)) < Real(1000)) &
+        (is_zero(grad) |
+         ((magnitude(whole) > Real(0x1p-1000)) & (magnitude(whole) < Real(0x1p1000))));
+    whole = select(is_ordinary, whole, constant<V>(kNan));
+  }
+
+  template <class V>
+  DIMWISE_INLINE V apply(const V (&parameters)[7], const V& x) const {
+    const V& whole = parameters[6];
+    V value = whole / x;
+    if (any(is_nan(whole))) value = select(is_nan(whole), with_care(parameters, x), value);
+    return skips_nan ? zero_if(is_nan(x), value) : value;
+  }
+
+ private:
+  template <class V>
+  DIMWISE_INLINE V with_care(const V (&parameters)[7], const V& x) const {
+    using Real = Component<V>;
+    const auto& [mantissa, exponent, zeros, infinities, nans, grad, whole] = parameters;
     const Factor<V> own(x, skips_nan);
     const Unbounded<V> divisor = Unbounded<V>::of(own.ordinary);
     const V quotient = mantissa / divisor.mantissa;
     V others = times_power_of_two(quotient, real(exponent) - divisor.exponent);
     others = select(real(infinities) > own.infinities, quotient * Real(kInfinity), others);
     others = select(real(nans) > own.nans, quotient * Real(kNan), others);
-    const V value = zero_if(real(zeros) > own.zeros, times_or_zero(others, grad));
-    return skips_nan ? zero_if(is_nan(x), value) : value;
+    return zero_if(real(zeros) > own.zeros, times_or_zero(others, grad));
   }
 };
 

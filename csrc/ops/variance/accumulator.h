@@ -18,8 +18,9 @@ struct Variance {
 
   double length, correction;
   bool take_root;
-  bool analytic;    // as in VarianceCall
-  double rounding;  // likewise
+  bool analytic;               // as in VarianceCall
+  double rounding;             // likewise
+  bool gives_divisor = false;  // likewise
   double per_freedom = 1 / freedom(length, correction);
 
   template <class V>
@@ -46,8 +47,10 @@ struct Variance {
         return (K == 1 ? part.inner.mean() : part.inner.residual()) / part.scale();
       });
     } else if constexpr (is_complex<T>) {
+      if (are_given<W> && gives_divisor) return divisor(state.re.inner);
       return joined(spread<double>(state.re), spread<double>(state.im));
     } else {
+      if (are_given<W> && gives_divisor) return divisor(state.inner);
       return spread<V>(state);
     }
   }

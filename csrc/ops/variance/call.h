@@ -15,8 +15,9 @@ struct VarianceCall {
   bool takes_root = false;
   bool skips_nan = false;
   bool weighted = false;
-  bool analytic = false;  // the weights say how reliable elements are, and not how many
-  double rounding = 0;    // the relative error within which weights add up to the correction
+  bool analytic = false;       // the weights say how reliable elements are, and not how many
+  double rounding = 0;         // the relative error within which weights add up to the correction
+  bool gives_divisor = false;  // in the place of the variance, for a call with weights
 };
 
 }  // namespace dimwise

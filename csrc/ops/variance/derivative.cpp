@@ -2,7 +2,6 @@
 //
 // Under autograd each op is _moments, rounded. That saves float64 statistics, from which the
 // gradient is one pass: 2 (x - mean) / freedom for a variance, and half of that over a deviation.
-#include <ATen/ops/where.h>
 #include <ATen/ops/zeros_like.h>
 
 #include "glue/autograd/tools.h"
@@ -11,35 +10,24 @@
 namespace dimwise {
 namespace {
 
-// The derivative of the composite, with the bits that the kernel gives when none is wanted.
-Results as_analytic_moments(const Arguments& call) {
-  Results moments = moments_with_aweights(call);
-  if (call.tensor("weights").defined()) return moments;  // which is then the kernel too
-  Stack constants = call.values().vec();
-  for (c10::IValue& value : constants) {
-    if (!value.isTensor() || !value.toTensor().defined()) continue;
-    const Tensor constant = value.toTensor().detach();
-    value = constant.dim() == 0 ? constant : with_rank(constant, call.self().dim());
-  }
-  const Results values = call_op(call.op(), std::move(constants));
-  for (size_t i = 0; i < values.size(); ++i) {
-    Tensor& moment = moments[i];
-    moment = at::where(moment.isfinite(), values[i] + (moment - moment.detach()), moment);
-  }
-  return moments;
-}
-
 Results as_moments(const Arguments& call) {
-  if (call.tensor("aweights").defined()) return as_analytic_moments(call);
-  c10::IValue weights = call["weights"];
+  const Tensor &counts = call.tensor("weights"), &aweights = call.tensor("aweights");
+  if (counts.defined() && aweights.defined()) return moments_with_both_weights(call);
+  c10::IValue weights = aweights.defined() ? call["aweights"] : call["weights"];
   if (!weights.isNone())
     weights = with_rank(weights.toTensor(), call.self().dim());  // or it would warn again
-  return invoke("_moments", {call["self"], call["dim"], call["correction"], call["keepdim"],
-                             weights, call["mean"], call.takes_root(), call.skips_nan()});
+  return invoke("_moments",
+                {call["self"], call["dim"], call["correction"], call["keepdim"], weights,
+                 call["mean"], call.takes_root(), call.skips_nan(), aweights.defined()});
 }
 
-Tensor freedom_of(const Record& call, const Tensor& count) {
+bool is_analytic(const Record& call) { return call.flag("analytic") && call.input("weights"); }
+
+Tensor freedom_of(const Record& call, const Slices& slices, const Tensor& count) {
   const double correction = call.real("correction");
+  if (is_analytic(call))
+    return adjoint("_freedom", {call.self_for_kernels, call["weights"], slices.dims(), correction,
+                                call.skips_nan()});
   const Input* const weights = call.input("weights");
   const double least = correction * (1 + (weights ? rounding_of_weights(weights->dtype) : 0));
   return weights ? replaced(count - correction, count.le(least), 0)
@@ -56,9 +44,10 @@ ByArgument moments_backward(const Record& call, const Results& grads) {
   const Tensor count = slices.count(spread.options());
 
   // The gradient of x is weight ((x - centre) / unit slope + offset).
-  Tensor unit, slope, offset;
+  Tensor unit, slope, offset, freedom;
   if (spread_grad.defined()) {
-    const Tensor factor = (call.takes_root() ? 1 : 2) / freedom_of(call, count);
+    freedom = freedom_of(call, slices, count);
+    const Tensor factor = (call.takes_root() ? 1 : 2) / freedom;
     slope = is_plain ? spread_grad * factor : times_or_zero(spread_grad, factor);
     if (call.takes_root()) {  // a constant has no derivative, and gets 0 as in torch
       const Tensor is_constant = spread.eq(0);
@@ -89,11 +78,16 @@ ByArgument moments_backward(const Record& call, const Results& grads) {
   if (call.wants("weights")) {
     // A weight moves the variance by (|x - centre|^2 - variance) / freedom, and the mean towards x.
     const Tensor c2 = unit.defined() ? times_or_zero(unit, slope / 2) : slope / 2;
-    Tensor c0 = -(unit.defined() ? c2 : times_or_zero(spread, c2));
+    Tensor c0 = -(unit.defined() ? c2 : times_or_zero(spread, c2)), by_weight;
+    // An aweight a adds 2 - (freedom + 2 correction a) / count to the freedom, and not 1.
+    if (is_analytic(call) && freedom.defined()) {
+      by_weight = times_or_zero(c0, -2 * call.real("correction") / count);
+      c0 = times_or_zero(c0, 2 - freedom / count);
+    }
     if (is_centred && offset.defined()) c0 = c0 + times_or_zero(off_centre().conj(), offset);
     gradients.set("weights",
                   adjoint("_quadratic", {call.self_for_kernels, weights_for_gradient(call), centre,
-                                         low, unit, c0, offset, c2, call.skips_nan()}));
+                                         low, unit, c0, offset, c2, call.skips_nan(), by_weight}));
   }
   return gradients;
 }

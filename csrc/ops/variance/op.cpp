@@ -31,6 +31,7 @@ class Variance final : public Reduction {
       has_both_weights_ = weights_.defined();
       weights_ = aweights;
     }
+    analytic_ |= arguments.flag("analytic") && weights_.defined();
     dtype = floating_dtype(dtype);
     widen_for(self().scalar_type());
     widen_for(dtype);
@@ -44,7 +45,7 @@ class Variance final : public Reduction {
 
   void run(at::TensorList results) const override {
     if (has_both_weights_) {  // a kernel reads one
-      const Results moments = moments_with_aweights(arguments_);
+      const Results moments = moments_with_both_weights(arguments_);
       for (size_t i = 0; i < results.size(); ++i) results[i].copy_(moments[i]);
       return;
     }
@@ -193,10 +194,10 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
     define_unbiased(library, name, takes_root, Statistics::Spread);
     define_unbiased(library, with_mean, takes_root, Statistics::AndMean);
   }
-  // In float64, with what the rounding of the mean lost.
+  // In float64, with what the rounding of the mean lost. If `analytic`, its weights are aweights.
   define_op(library,
             {.name = "_moments",
-             .arguments = centred + ", bool root=False, bool skip_nan=False",
+             .arguments = centred + ", bool root=False, bool skip_nan=False, bool analytic=False",
              .extent = Extent::Reduce,
              .results = {"spread", "mean", "residual"},
              .is_private = true,

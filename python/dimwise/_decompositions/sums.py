@@ -141,7 +141,11 @@ def _spread(*args: Any, **kwargs: Any) -> Tensor:
     return _moments(*args, **kwargs)[0]
 
 
-def _unrounded_moments(x: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor, Tensor]:
+def _unrounded_moments(
+    x: Tensor, *args: Any, analytic: bool = False, **kwargs: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    if analytic:
+        kwargs["aweights"] = kwargs.pop("weights")
     spread, mean = _moments(widest(x), *args, **kwargs)
     return spread, mean, torch.zeros_like(mean)
 

@@ -1,0 +1,154 @@
+"""Lets Inductor fuse short reductions with their neighbours.
+
+A kernel of ours is a wall to fusion: a layer norm would write out and read again what Inductor keeps
+in the cache. So short rows of float32 are lowered to ATen's ops in float64, whose spare digits and
+range keep the error bounds. Everything else keeps its kernel.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._inductor import decomposition, lowering
+
+from dimwise._dispatch import by_name, find_overload
+from dimwise._registry import Traits, traits
+
+# A row this long is still in the cache for the ops that follow, and costs a variance 14 bits at most.
+LONGEST_ROW = 1 << 14
+# With fewer, Inductor may share a row among threads, and the bits would depend on how many.
+FEWEST_ROWS = 64
+
+
+def _likely(size: int | torch.SymInt) -> float:
+    """With no guard, since either way gives right results for other sizes too."""
+    hint = size if isinstance(size, int) else size.node.hint
+    return math.inf if hint is None else float(hint)
+
+
+def _are_short_rows(x: Tensor, dims: Sequence[int]) -> bool:
+    first = x.dim() - len(dims)
+    if not dims or sorted(dims) != list(range(first, x.dim())) or _likely(x.stride(-1)) != 1:
+        return False
+    sizes = [_likely(size) for size in x.shape]
+    return 1 < math.prod(sizes[first:]) <= LONGEST_ROW and math.prod(sizes[:first]) >= FEWEST_ROWS
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """A call of a reduction. Statistics keep its dims until `finish`."""
+
+    op: Traits
+    given: dict[str, Any]
+
+    @property
+    def x(self) -> Tensor:
+        x: Tensor = self.given["self"]
+        return x
+
+    @property
+    def dims(self) -> tuple[int, ...]:
+        return self.op.dims(self.given["dim"], self.x.dim())
+
+    @property
+    def length(self) -> int:
+        return math.prod([self.x.shape[d] for d in self.dims])
+
+    def total(self, terms: Tensor) -> Tensor:
+        return terms.sum(self.dims, keepdim=True)
+
+    def finish(self, statistic: Tensor) -> Tensor:
+        own = torch.float64 if self.op.is_private else self.given.get("dtype") or self.x.dtype
+        return (statistic if self.given["keepdim"] else statistic.squeeze(self.dims)).to(own)
+
+    def norm(self) -> Tensor:
+        values = self.x.double()
+        return self.total(values * values).sqrt()
+
+
+def _moments(rows: _Rows) -> Any:
+    correction = rows.given["correction"]
+    correction = rows.op.defaults["correction"] if correction is None else correction
+    if not isinstance(correction, (int, float)) or correction > 1:  # which may leave no freedom
+        return NotImplemented
+    first = rows.x[(..., *[slice(1)] * len(rows.dims))]
+    pivot = torch.where(first.abs() < math.inf, first, 0).double()
+    distances = rows.x.double() - pivot
+    total = rows.total(distances)
+    drift = total / rows.length
+    spread = (rows.total(distances * distances) - total * drift).clamp_min(0) / (
+        rows.length - correction
+    )
+    if rows.op.takes_root or rows.given.get("root"):
+        spread = spread.sqrt()
+    mean = pivot + drift
+    residual = torch.where(mean.abs() < math.inf, (pivot - mean) + drift, 0)
+    count = len(find_overload(rows.op.name)._schema.returns)
+    results = [rows.finish(each) for each in (spread, mean, residual)[:count]]
+    return results[0] if count == 1 else tuple(results)
+
+
+_REDUCTIONS: dict[str, Callable[[_Rows], Any]] = {
+    "sum": lambda rows: rows.finish(rows.total(rows.x.double())),
+    "mean": lambda rows: rows.finish(rows.total(rows.x.double()) / rows.length),
+    "amax": lambda rows: rows.finish(rows.x.amax(rows.dims, keepdim=True)),
+    "amin": lambda rows: rows.finish(rows.x.amin(rows.dims, keepdim=True)),
+    **dict.fromkeys(("var", "std", "var_mean", "std_mean", "_moments"), _moments),
+    **dict.fromkeys(("vector_norm", "norm", "_norm"), lambda rows: rows.finish(rows.norm())),
+}
+
+
+def _is_plain(given: dict[str, Any]) -> bool:
+    x = given["self"]
+    return (
+        x.is_cpu
+        and x.dtype == torch.float32
+        and given.get("dtype") in (None, torch.float32, torch.float64)
+        and given.get("ord", given.get("p")) in (None, 2)
+        and not given.get("skip_nan")
+        and all(given.get(name) is None for name in ("weights", "aweights", "mean"))
+    )
+
+
+def _reduction(op: Traits, given: dict[str, Any]) -> Any:
+    rows = _Rows(op, given)
+    return _REDUCTIONS[op.name](rows) if _are_short_rows(rows.x, rows.dims) else NotImplemented
+
+
+def _affine(_: Traits, given: dict[str, Any]) -> Any:
+    """The gradient of a variance or a 2-norm."""
+    x, slope = given["self"], given["slope"]
+    sizes = (1,) * (x.dim() - slope.dim()) + tuple(slope.shape)
+    if not _are_short_rows(x, [d for d, size in enumerate(sizes) if _likely(size) == 1]):
+        return NotImplemented
+    distances = x.double()
+    for part in filter(torch.is_tensor, (given["centre"], given["residual"])):
+        distances = distances - part
+    gain = slope if given["unit"] is None else slope / given["unit"]
+    terms = torch.where(slope == 0, 0, distances * gain)
+    return (terms if given["offset"] is None else terms + given["offset"]).to(x.dtype)
+
+
+def _lower(name: str, way: Callable[[Traits, dict[str, Any]], Any]) -> None:
+    overload = find_overload(name)
+
+    def lowered(*args: Any, **kwargs: Any) -> Any:
+        given = by_name(overload, args, kwargs)
+        return way(traits(name), given) if _is_plain(given) else NotImplemented
+
+    decomposition.decompositions[overload] = lowered
+    lowering.make_fallback(
+        overload, lowering.constrain_to_fake_tensors, warn=False, override_decomp=True
+    )
+
+
+@functools.cache
+def register() -> None:
+    for name in _REDUCTIONS:
+        _lower(name, _reduction)
+    _lower("_affine", _affine)
+    decomposition.fast_random_decomps.cache_clear()  # which holds a copy of the table
