@@ -25,6 +25,11 @@ IN_PIECES = [
 ]
 
 
+def finite_or_nan(x):
+    """Whether infinities meet and give NaN depends on how a scan is cut up."""
+    return x.masked_fill(x.isinf(), math.nan)
+
+
 def check_against_expansion(op, x, options):
     function, inputs = as_function(op, x, options)
     inputs = (x.detach().requires_grad_(), *leaves(inputs[1:]))
@@ -36,8 +41,8 @@ def check_against_expansion(op, x, options):
         eps = max(torch.finfo(actual.dtype).eps, 1e-11)
         largest = expected.detach().abs().nan_to_num(0, 0).max().item()
         torch.testing.assert_close(
-            actual,
-            expected.detach(),
+            finite_or_nan(actual),
+            finite_or_nan(expected.detach()),
             rtol=0,
             atol=eps * largest,
             equal_nan=True,

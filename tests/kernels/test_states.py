@@ -76,7 +76,7 @@ def test_cumsum_never_decreases_across_parts(dtype, reverse):
 
 def test_the_first_of_tied_elements_wins_whatever_the_order_of_the_states():
     x = tensor([[1.0, 5, 2, 5], [5, 0, 5, 5]])
-    arguments = {"self": x, "dim": None, "keepdim": False}
+    arguments = {"self": x, "dim": None, "keepdim": False, "weights": None}
     parts = [Part(traits("argmax"), arguments, x.shape, {1: (i, i + 1)}) for i in range(4)]
     for order in itertools.permutations(parts):
         assert reduce_parts(order) == (1,)
