@@ -1,4 +1,4 @@
-"""Looks for data that leaves the fast path: each op's time on it, over its time on random values."""
+"""Looks for data that leaves the fast path, by timing it beside random values."""
 
 import argparse
 import math

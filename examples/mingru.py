@@ -1,8 +1,8 @@
 """Trains a small recurrent classifier on padded sequences, with dimwise and in plain torch.
 
 Each layer is a minGRU (Feng et al., 2024): its gates depend on the input alone, so its states obey
-h[t] = (1 - z[t]) h[t - 1] + z[t] candidate[t], which is one `linear_recurrence`. The task is to tell
-whether the token 1 comes before the token 2, which a bag of tokens cannot.
+h[t] = (1 - z[t]) h[t - 1] + z[t] candidate[t], which is one `linear_recurrence`. The task is to
+tell whether the token 1 comes before the token 2, which a bag of tokens cannot.
 """
 
 import argparse

@@ -46,7 +46,7 @@ def argmax(
 ) -> Tensor:
     """The first index of the maximum, or of a NaN. Over several dims it is flat and row-major.
 
-    `weights` is a bool mask that broadcasts to `input`. Where it leaves no element, the index is -1.
+    `weights` is a bool mask that broadcasts to `input`. Where it leaves nothing, the index is -1.
     """
     return call_one("argmax", out, input, dim, keepdim, weights)
 

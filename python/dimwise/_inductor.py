@@ -1,8 +1,8 @@
 """Lets Inductor fuse short reductions with their neighbours.
 
-A kernel of ours is a wall to fusion: a layer norm would write out and read again what Inductor keeps
-in the cache. So short rows of float32 are lowered to ATen's ops in float64, whose spare digits and
-range keep the error bounds. Everything else keeps its kernel.
+A kernel of ours is a wall to fusion: a layer norm would write out and read again what Inductor
+keeps in the cache. So short rows of float32 are lowered to ATen's ops in float64, whose spare
+digits and range keep the error bounds. Everything else keeps its kernel.
 """
 
 import functools
@@ -18,7 +18,7 @@ from torch._inductor import decomposition, lowering
 from dimwise._dispatch import by_name, find_overload
 from dimwise._registry import Traits, traits
 
-# A row this long is still in the cache for the ops that follow, and costs a variance 14 bits at most.
+# A row this long is still in the cache for the ops that follow, and a variance loses only 14 bits.
 LONGEST_ROW = 1 << 14
 # With fewer, Inductor may share a row among threads, and the bits would depend on how many.
 FEWEST_ROWS = 64
@@ -26,7 +26,7 @@ FEWEST_ROWS = 64
 
 def _likely(size: int | torch.SymInt) -> float:
     """With no guard, since either way gives right results for other sizes too."""
-    hint = size if isinstance(size, int) else size.node.hint
+    hint: Any = size if isinstance(size, int) else size.node.hint
     return math.inf if hint is None else float(hint)
 
 
@@ -75,7 +75,9 @@ def _moments(rows: _Rows) -> Any:
     correction = rows.op.defaults["correction"] if correction is None else correction
     if not isinstance(correction, (int, float)) or correction > 1:  # which may leave no freedom
         return NotImplemented
-    first = rows.x[(..., *[slice(1)] * len(rows.dims))]
+    first = rows.x
+    for dim in rows.dims:
+        first = first.narrow(dim, 0, 1)
     pivot = torch.where(first.abs() < math.inf, first, 0).double()
     distances = rows.x.double() - pivot
     total = rows.total(distances)
@@ -141,7 +143,7 @@ def _lower(name: str, way: Callable[[Traits, dict[str, Any]], Any]) -> None:
         return way(traits(name), given) if _is_plain(given) else NotImplemented
 
     decomposition.decompositions[overload] = lowered
-    lowering.make_fallback(
+    lowering.make_fallback(  # type: ignore[no-untyped-call]
         overload, lowering.constrain_to_fake_tensors, warn=False, override_decomp=True
     )
 

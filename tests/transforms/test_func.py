@@ -125,7 +125,7 @@ def test_gradients_for_each_example(op):
 
 @each_op(DIFFERENTIABLE)
 def test_gradient_penalties(op):
-    """A backward pass that torch.func recorded is differentiated, by itself or by plain autograd."""
+    """A backward pass that torch.func recorded is differentiated, by it or by plain autograd."""
     x = smooth_input(op, (7, 6), torch.float64)
     for options in list(op.calls(x))[-2:]:
         function, inputs = as_function(op, x, options, torch.float64)
