@@ -73,20 +73,22 @@ def test_wide_unsigned_integers_are_left_to_torch(dtype):
         assert [outcome(function) for function in functions] == expected
 
 
-@pytest.mark.parametrize("name", ["amax", "argmax", "any", "cummax", "diff", "sum", "cumsum"])
-def test_a_small_exact_call_is_left_to_torch(name):
+@pytest.mark.parametrize(
+    ("shape", "is_routed"),
+    [((8, 16), True), ((512, 768), False), ((1 << 16, 8), True), ((4096, 2048), True)],
+)
+def test_maxima_of_long_rows_in_the_cache_are_left_to_torch(shape, is_routed):
     """That shows in the ops which torch's kernel calls in turn."""
+    x = torch.ones(shape)
 
-    def ops_called(x):
+    def ops_called():
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-            getattr(torch, name)(x, dim=0)
+            x.amax(1)
         return [event.name for event in profile.events()]
 
-    for rows, is_routed in ((8, False), (1 << 18, True)):
-        x = torch.ones(rows, 16, dtype=torch.int64)
-        in_torch = ops_called(x)
-        with dw.enabled():
-            assert (ops_called(x) != in_torch) == is_routed
+    in_torch = ops_called()
+    with dw.enabled():
+        assert (ops_called() != in_torch) == is_routed
 
 
 def test_cuda_is_routed_only_on_request():

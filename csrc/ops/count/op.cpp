@@ -3,7 +3,6 @@
 
 #include "glue/call/reduction.h"
 #include "glue/forms/library.h"
-#include "glue/routing/conditions.h"
 
 namespace dimwise {
 namespace {
@@ -51,21 +50,21 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
             {.name = "count_nonzero",
              .arguments = kReductionArguments,
              .extent = Extent::Reduce,
-             .routes = {{"count_nonzero.dim_IntList", if_large}}},
+             .routes = {{"count_nonzero.dim_IntList"}}},
             describe_as<Count>(CountCall::HowMany));
   define_op(library,
             {.name = "any",
              .arguments = kReductionArguments,
              .extent = Extent::Reduce,
              .empty_dim_means_no_dims = true,
-             .routes = {{"any any.dim any.dims any.all_out any.out any.dims_out", if_large}}},
+             .routes = {{"any any.dim any.dims any.all_out any.out any.dims_out"}}},
             describe_as<Count>(CountCall::Any));
   define_op(library,
             {.name = "all",
              .arguments = kReductionArguments,
              .extent = Extent::Reduce,
              .empty_dim_means_no_dims = true,
-             .routes = {{"all all.dim all.dims all.all_out all.out all.dims_out", if_large}}},
+             .routes = {{"all all.dim all.dims all.all_out all.out all.dims_out"}}},
             describe_as<Count>(CountCall::All));
 }
 

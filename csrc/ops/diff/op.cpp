@@ -149,9 +149,6 @@ class DifferenceAdjoint final : public Call {
 
 bool if_plain_difference(const Arguments& call) {
   const int64_t n = call.integer("n"), dim = call.integer("dim");
-  const bool is_exact = n == 1 || !if_inexact(call);
-  if (is_exact && (!if_large(call) || (call.self().is_cpu() && call.self().element_size() == 1)))
-    return false;
   int64_t length = call.self().size(dim);
   for (const Tensor* edge : {&call.tensor("prepend"), &call.tensor("append")}) {
     if (!edge->defined()) continue;

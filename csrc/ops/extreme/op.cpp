@@ -132,25 +132,29 @@ struct WholeExtreme {
   }
 };
 
-bool if_large_and_not_bool(const Arguments& call) {
-  return if_large_and_wide(call) && if_not_bool(call);
+// On long rows of floats that fit the cache, torch's loop does less than ours, which finds both.
+bool unless_torch_is_faster(const Arguments& call) {
+  constexpr int64_t kLongRow = 256, kOutgrowsTheCache = 1 << 22;
+  const Tensor& self = call.self();
+  const bool is_wide_float = self.is_floating_point() && self.element_size() >= 4;
+  return !(is_worth_handing_back(self) && self.numel() < kOutgrowsTheCache && is_wide_float &&
+           self.is_contiguous() && self.size(-1) >= kLongRow);
 }
 
 // `name` is "min" or "max".
 void define_extremes(torch::Library& library, const std::string& name, Side side) {
   const std::string value = "a" + name, index = "arg" + name, both = name + ".dim",
                     running = "cum" + name;
-  define_op(
-      library,
-      {.name = value,
-       .arguments = kMaskedArguments,
-       .extent = Extent::Reduce,
-       .broadcasts = {"weights"},
-       .routes = {{.aten = value + " " + value + ".out", .agrees = if_large<kOutgrowsTheCache>},
-                  {.aten = name + " " + name + ".unary_out",
-                   .agrees = if_large<kOutgrowsTheCache>,
-                   .name = name}}},
-      describe_as<Extreme>(side, Gives::Value));
+  define_op(library,
+            {.name = value,
+             .arguments = kMaskedArguments,
+             .extent = Extent::Reduce,
+             .broadcasts = {"weights"},
+             .routes = {{.aten = value + " " + value + ".out", .agrees = unless_torch_is_faster},
+                        {.aten = name + " " + name + ".unary_out",
+                         .agrees = unless_torch_is_faster,
+                         .name = name}}},
+            describe_as<Extreme>(side, Gives::Value));
   define_op(library,
             {.name = "nan" + name,
              .arguments = kReductionArguments,
@@ -162,7 +166,7 @@ void define_extremes(torch::Library& library, const std::string& name, Side side
              .arguments = kMaskedArguments,
              .extent = Extent::Reduce,
              .broadcasts = {"weights"},
-             .routes = {{index + " " + index + ".out", if_large_and_not_bool}}},
+             .routes = {{index + " " + index + ".out", if_not_bool}}},
             describe_as<Extreme>(side, Gives::Index));
   define_op(library,
             {.name = "nan" + index,
@@ -175,14 +179,14 @@ void define_extremes(torch::Library& library, const std::string& name, Side side
              .arguments = "Tensor self, int[1] dim, bool keepdim=False",
              .extent = Extent::Reduce,
              .results = {"values", "indices"},
-             .routes = {{.aten = both + " " + both + "_" + name, .agrees = if_large_and_wide}}},
+             .routes = {{.aten = both + " " + both + "_" + name}}},
             describe_as<Extreme>(side, Gives::ValueAndIndex));
   define_op(library,
             {.name = running,
              .arguments = kScanArguments,
              .extent = Extent::Scan,
              .results = {"values", "indices"},
-             .routes = {{.aten = running + " " + running + ".out", .agrees = if_large_and_wide}}},
+             .routes = {{.aten = running + " " + running + ".out"}}},
             describe_as<Cumextreme>(side));
 }
 
@@ -198,7 +202,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .arguments = "Tensor self, *, int[1]? dim=None, bool keepdim=False",
              .extent = Extent::Reduce,
              .results = {"min", "max"},
-             .routes = {{"aminmax aminmax.out", if_large}}},
+             .routes = {{"aminmax aminmax.out"}}},
             describe_as<Extreme>(Side::Min, Gives::Both));
 }
 

@@ -3,7 +3,6 @@
 
 #include "glue/call/arithmetic.h"
 #include "glue/forms/library.h"
-#include "glue/routing/conditions.h"
 
 namespace dimwise {
 namespace {
@@ -44,7 +43,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .extent = Extent::Reduce,
              .out_sets_dtype = true,
              .autocast = {c10::DispatchKey::AutocastCPU, c10::DispatchKey::AutocastCUDA},
-             .routes = {{"prod prod.dim_int prod.int_out", if_large_or_rounded}}},
+             .routes = {{"prod prod.dim_int prod.int_out"}}},
             describe_as<Product>());
   define_op(library,
             {.name = "nanprod",
@@ -61,7 +60,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .out_sets_dtype = true,
              .in_place = InPlace::FromACopy,
              .autocast = {c10::DispatchKey::AutocastCUDA},
-             .routes = {{"cumprod cumprod.out cumprod_", if_large_or_rounded}}},
+             .routes = {{"cumprod cumprod.out cumprod_"}}},
             describe_as<Cumprod>());
   define_op(library,
             {.name = "nancumprod",

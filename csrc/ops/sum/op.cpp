@@ -89,7 +89,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .out_sets_dtype = true,
              .broadcasts = {"weights"},
              .autocast = {c10::DispatchKey::AutocastCUDA},
-             .routes = {{"sum.dim_IntList sum.IntList_out", if_large_or_rounded}}},
+             .routes = {{"sum.dim_IntList sum.IntList_out"}}},
             describe_as<Sum>(Sum::Total));
   define_op(library,
             {.name = "nansum",
@@ -125,7 +125,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .out_sets_dtype = true,
              .in_place = InPlace::Yes,
              .autocast = {c10::DispatchKey::AutocastCUDA},
-             .routes = {{"cumsum cumsum.out cumsum_", if_large_or_rounded}}},
+             .routes = {{"cumsum cumsum.out cumsum_"}}},
             describe_as<Cumsum>());
   define_op(library,
             {.name = "nancumsum",
