@@ -35,7 +35,7 @@ Pieces::Pieces(const Tensor& whole, std::optional<int64_t> dim)
     : whole_(with_rank(whole, 1)), dim_(dim), order_(whole_.dim()), largest_(whole_.dim(), 1) {
   std::iota(order_.rbegin(), order_.rend(), 0);
   if (std::ranges::count(whole_.strides(), 0) == 0)
-    std::ranges::stable_sort(order_, {}, [&](int64_t d) { return whole_.stride(d); });
+    std::ranges::sort(order_, {}, [&](int64_t d) { return std::pair(whole_.stride(d), -d); });
 
   int64_t room = elements_in_a_piece(whole_);
   if (dim) {

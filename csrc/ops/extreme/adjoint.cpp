@@ -22,7 +22,7 @@ class TiesAdjoint final : public Adjoint {
       if (!grad.defined()) continue;
       const Tensor absent = call.skips_nan() ? x.isnan() : mask.defined() ? ~mask : Tensor();
       const Tensor rivals =
-          absent.defined() ? replaced(x, absent, is_max ? -INFINITY : INFINITY) : x;
+          absent.defined() ? replaced(x, absent, is_max ? -HUGE_VAL : HUGE_VAL) : x;
       Tensor wins = rivals.eq((is_max ? amax : amin)(rivals, dims_of(call), true)) | rivals.isnan();
       if (absent.defined()) wins = wins & ~absent;
       const Tensor ties = dimwise::sum(wins, dims_of(call), true, at::kDouble).clamp_min(1);

@@ -13,7 +13,7 @@ class SoftmaxAdjoint final : public Adjoint {
   static Tensor expand(const Arguments& call) {
     const Tensor &lead = call.tensor("lead"), &mask = call.tensor("weights");
     const Tensor x =
-        mask.defined() ? replaced(wide(call.self()), mask.eq(0), -INFINITY) : wide(call.self());
+        mask.defined() ? replaced(wide(call.self()), mask.eq(0), -HUGE_VAL) : wide(call.self());
     const Tensor real = real_part(x), is_absent = real.eq(-INFINITY);
     const Tensor is_infinite = real.eq(lead).logical_and(lead.isinf());
     const Tensor gap = replaced(x - lead, is_infinite, 0) - call.tensor("excess");

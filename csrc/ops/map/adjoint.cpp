@@ -22,7 +22,7 @@ Tensor per_unit(const Arguments& call, const Tensor& distance) {
 // Where a weight of 0, or the op's rule for NaN, hides an element that is not finite.
 Tensor is_hidden(const Arguments& call) {
   const Tensor &x = call.self(), &weights = call.tensor("weights");
-  const Tensor is_skipped = call.skips_nan() ? x.isnan() : Tensor();
+  Tensor is_skipped = call.skips_nan() ? x.isnan() : Tensor();
   if (!weights.defined()) return is_skipped;
   const Tensor is_weightless = wide(weights).eq(0).logical_and(x.isfinite().logical_not());
   return is_skipped.defined() ? is_weightless.logical_or(is_skipped) : is_weightless;
@@ -103,7 +103,7 @@ class QuadraticAdjoint final : public Adjoint {
     const bool is_linear = call["c0"].isNone() && call["c2"].isNone() && call["by_weight"].isNone();
     const auto write = [&](const auto& part_of, const Tensor& to) {
       const auto parameter = [&](const char* name) { return part_of(call.tensor(name)); };
-      const Tensor x = part_of(self()), weights = parameter("weights");
+      const Tensor &x = part_of(self()), &weights = parameter("weights");
       MapPlan plan(x, weights,
                    {parameter("centre"),
                     parameter("residual"),

@@ -13,7 +13,7 @@ class NormAdjoint final : public Adjoint {
 
   static Tensor expand(const Arguments& call) {
     const Tensor& direct = call.tensor("direct");
-    const Tensor through_norm = of_norm(call);
+    Tensor through_norm = of_norm(call);
     if (!direct.defined()) return through_norm;
     const Tensor& divisor = call.tensor("divisor");
     return through_norm + (divisor.defined() ? wide(direct) / divisor : direct);
