@@ -16,10 +16,13 @@ import torch
 from torch import Tensor
 
 import dimwise
+from cases import as_tuple
+from floor import floor_of, floors
 from timing import describe_build, host_seconds, race, table
 
 FEWEST, MOST = 100, 30_000_000
-CLIFF = 1.25
+LARGE = 4_000_000  # from this many elements, a call is timed beside the floor too
+CLIFF = 1.1
 
 REAL = [torch.float32] * 6 + [torch.float64, torch.bfloat16] * 2 + [torch.float16]
 COMPLEX = [torch.complex64, torch.complex128]
@@ -119,6 +122,9 @@ def draws(seed: int, count: int) -> Iterator[Draw]:
 def measure(case: Draw, rounds: int, is_routed: bool) -> dict[str, float | None]:
     x = case.make_input()
     calls = {"dimwise": case.bind(torch if is_routed else dimwise, x), "torch": case.bind(torch, x)}
+    is_large = x.numel() >= LARGE
+    if is_large:
+        calls |= floors(([x], as_tuple(calls["dimwise"]())))
 
     def clock(name: str, repeats: int) -> float:
         with dimwise.enabled(None if is_routed and name == "dimwise" else ()):
@@ -129,6 +135,7 @@ def measure(case: Draw, rounds: int, is_routed: bool) -> dict[str, float | None]
         "dimwise us": times["dimwise"] * 1e6,
         "torch us": times["torch"] * 1e6,
         "dimwise / torch": times["dimwise"] / times["torch"],
+        "dimwise / floor": times["dimwise"] / floor_of(times) if is_large else None,
     }
 
 

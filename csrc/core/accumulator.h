@@ -97,6 +97,10 @@ concept Weighted = std::same_as<SecondInputOf<A>, ElementOf<A>>;
 template <class A>
 concept Positional = requires(const A a, StateOf<A> state) { a.renumber(state, 0); };
 
+// Its complex arithmetic has no branch, so V can be several complex numbers.
+template <class A>
+concept TakesComplexVectors = is_complex<typename A::Lane> && A::kHasComplexVectors;
+
 // If can_settle(), a loop may stop once is_settled(state).
 template <class A>
 concept Settles =

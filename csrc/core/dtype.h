@@ -76,7 +76,9 @@ inline constexpr bool is_one_of = (std::is_same_v<T, U> || ...);
 template <class T>
 inline constexpr bool is_real = is_one_of<T, Half, BFloat16, float, double>;
 template <class T>
-inline constexpr bool is_complex = is_one_of<T, Complex<float>, Complex<double>>;
+inline constexpr bool is_complex = false;
+template <class R>
+inline constexpr bool is_complex<Complex<R>> = true;
 // float64 has no wider type to accumulate in, so its algorithms compensate and scale.
 template <class T>
 inline constexpr bool is_double_precision = is_one_of<T, double, Complex<double>>;

@@ -6,7 +6,13 @@
 //   Side                    the type of a second set of taps, or None
 //   kSides, side(i, k)      where those are in kSideInput, if there are any
 //   piece_end(i)            the end of the results that use i's formula, with i's taps moved along
-//   apply(i, taps[, sides]) the result, for i or any other position in its piece
+//   apply(i, taps)          the result, for i or any other position in its piece
+//
+// Many lines share their sides, so a stencil that has some does its divisions beforehand:
+//
+//   Factor, kFactors        what it keeps of them
+//   prepare(i, sides, factors)
+//   apply(i, taps, factors)
 #pragma once
 
 #include <concepts>
@@ -29,9 +35,11 @@ concept Stencil =
       { s.tap(0, 0) } -> std::same_as<Tap>;
       { s.piece_end(0) } -> std::same_as<int64_t>;
       requires requires { s.apply(0, taps); } ||
-                   requires(ComputeType<typename S::Side>(&sides)[S::kSides]) {
+                   requires(ComputeType<typename S::Side>(&sides)[S::kSides],
+                            typename S::Factor(&factors)[S::kFactors]) {
                      { s.side(0, 0) } -> std::same_as<Tap>;
-                     s.apply(0, taps, sides);
+                     s.prepare(0, sides, factors);
+                     s.apply(0, taps, factors);
                    };
     };
 

@@ -50,10 +50,18 @@ struct Panels {
     }
   }
 
+  // At least so many, if there are as many lanes.
+  void cut_into(int64_t wanted) {
+    while (count() < wanted && outer_block * inner_block > 1) {
+      int64_t& larger = outer_block > inner_block ? outer_block : inner_block;
+      larger = ceil_div(larger, 2);
+    }
+  }
+
   // Takes the axis whose rows will lie side by side: the nearest in memory that has enough of them.
-  Axis take_rows() {
+  Axis take_rows(int64_t enough = kFewestRows) {
     int best = 0;
-    for (int i = 1; i < rest.rank() && rest[best].size < kFewestRows; ++i) {
+    for (int i = 1; i < rest.rank() && rest[best].size < enough; ++i) {
       if (rest[i].size > rest[best].size) best = i;
     }
     return rest.take(best);

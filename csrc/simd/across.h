@@ -1,6 +1,6 @@
-// What it takes to scan across the 8-byte lanes of one vector.
+// What it takes to scan across the lanes of one vector.
 //
-// In blocks of 2, 4 and then 8 lanes, the upper half takes in the last lane of the lower
+// In blocks of 2, 4, 8 and perhaps 16 lanes, the upper half takes in the last lane of the lower
 // (Sklansky's scan). Unlike the usual one by shifts, this never lets a sum of non-negative terms
 // decrease. Each function takes a vector, which is how an accumulator's template finds it.
 #pragma once
@@ -14,7 +14,7 @@ inline constexpr int kScanWidth = width_of<Doubles>;
 // Lane i is lane Source(i) of x. Each register has to draw on just one.
 template <auto Source, class T>
 DIMWISE_INLINE Vec<T> permute(const Vec<T>& x) {
-  constexpr int kLanes = kScanWidth / kRegisters;
+  constexpr int kLanes = kRegisterBytes / sizeof(T);
   const auto part = [&]<int First, int... I>(std::integer_sequence<int, I...>) {
     const Native<T> from = x.part[Source(First) / kLanes];
     return __builtin_shufflevector(from, from, (Source(First + I) % kLanes)...);
@@ -28,9 +28,10 @@ DIMWISE_INLINE Vec<T> permute(const Vec<T>& x) {
 }
 
 template <class T>
-DIMWISE_INLINE Mask lane_numbers(const Vec<T>& /*like*/) {
-  constexpr int64_t kNumbers[kScanWidth] = {0, 1, 2, 3, 4, 5, 6, 7};
-  return bit_cast<Mask>(kNumbers);
+DIMWISE_INLINE auto lane_numbers(const Vec<T>& /*like*/) {
+  using Number = typename Vec<T>::MaskLane;
+  static constexpr Number kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return read_packed<Vec<Number>>(kNumbers);
 }
 
 // Names the halves of this many lanes.
@@ -42,11 +43,12 @@ struct Halves {
 template <class T, class F>
 DIMWISE_INLINE void for_halves(const Vec<T>& /*like*/, const F& f) {
   f(Halves<1>{}), f(Halves<2>{}), f(Halves<4>{});
+  if constexpr (sizeof(T) == 4) f(Halves<8>{});
 }
 
 template <class T, int Lanes>
-DIMWISE_INLINE Mask is_in_upper_half(const Vec<T>& like, Halves<Lanes> /*halves*/) {
-  return (lane_numbers(like) & Lanes) != Mask(0);
+DIMWISE_INLINE auto is_in_upper_half(const Vec<T>& like, Halves<Lanes> /*halves*/) {
+  return (lane_numbers(like) & Lanes) != 0;
 }
 
 // A lane in the lower half of its block stands for itself.
@@ -55,12 +57,15 @@ DIMWISE_INLINE Vec<T> end_of_lower_half(const Vec<T>& x, Halves<Lanes> /*halves*
   return permute<Halves<Lanes>::end_of_lower>(x);
 }
 
-constexpr int always_last(int /*lane*/) { return kScanWidth - 1; }
+template <int Lanes>
+constexpr int always_last(int /*lane*/) {
+  return Lanes - 1;
+}
 
 // In every lane.
 template <class T>
 DIMWISE_INLINE Vec<T> last_lane(const Vec<T>& x) {
-  return permute<always_last>(x);
+  return permute<always_last<width_of<Vec<T>>>>(x);
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -1,4 +1,4 @@
-// Complex arithmetic. Complex numbers go one at a time, so there is no vector form.
+// Complex arithmetic. The templates over R serve complex_vec.h too.
 #pragma once
 
 #include "simd/lanes.h"
@@ -13,9 +13,13 @@ DIMWISE_INLINE Complex128 operator+(Complex128 a, Complex128 b) {
 DIMWISE_INLINE Complex128 operator-(Complex128 a, Complex128 b) {
   return {a.re - b.re, a.im - b.im};
 }
-DIMWISE_INLINE Complex128 operator*(Complex128 a, double b) { return {a.re * b, a.im * b}; }
 DIMWISE_INLINE Complex128 operator/(Complex128 a, double b) { return {a.re / b, a.im / b}; }
-DIMWISE_INLINE Complex128 operator*(Complex128 a, Complex128 b) {
+template <class R>
+DIMWISE_INLINE Complex<R> operator*(Complex<R> a, std::type_identity_t<R> b) {
+  return {a.re * b, a.im * b};
+}
+template <class R>
+DIMWISE_INLINE Complex<R> operator*(Complex<R> a, Complex<R> b) {
   return {mul_add(a.re, b.re, -(a.im * b.im)), mul_add(a.re, b.im, a.im * b.re)};
 }
 
@@ -34,7 +38,10 @@ DIMWISE_INLINE Complex128 add_on_multiplier(Complex128 a, Complex128 b) { return
 DIMWISE_INLINE Complex128 mul_add(Complex128 a, Complex128 b, Complex128 c) { return a * b + c; }
 DIMWISE_INLINE bool operator==(Complex128 a, Complex128 b) { return a.re == b.re && a.im == b.im; }
 DIMWISE_INLINE bool is_nan(Complex128 z) { return is_nan(z.re) || is_nan(z.im); }
-DIMWISE_INLINE bool is_zero(Complex128 z) { return (to_bits(z.re) | to_bits(z.im)) << 1 == 0; }
+template <class R>
+DIMWISE_INLINE auto is_zero(const Complex<R>& z) {
+  return is_zero((to_bits(z.re) | to_bits(z.im)) << 1);
+}
 DIMWISE_INLINE double abs(Complex128 z) { return ::hypot(z.re, z.im); }
 
 // a b, where 0 times anything is 0: what has no effect cannot spread a NaN or an infinity.
@@ -55,7 +62,7 @@ DIMWISE_INLINE V constant(double x) {
 
 // The lanes of one component of V.
 template <class V>
-using Component = std::conditional_t<is_complex<V>, double, V>;
+using Component = std::conditional_t<is_complex<V>, Like<V, double>, V>;
 
 template <class V>
 DIMWISE_INLINE Component<V> real(const V& x) {

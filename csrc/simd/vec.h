@@ -11,6 +11,13 @@
 #define DIMWISE_HOT_LOOP __attribute__((noinline, flatten))
 #endif
 
+// For a loop none of whose steps reads what another writes.
+#ifdef __clang__
+#define DIMWISE_INDEPENDENT
+#else
+#define DIMWISE_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
 namespace dimwise::DIMWISE_TARGET {
 
 inline constexpr int kVecBytes = 64;
@@ -173,11 +180,11 @@ DIMWISE_INLINE bool all(const Vec<M>& mask) {
 }
 
 // Calls f.template operator()<V>(j) for lanes [0, count): vectors while they fit, then scalars.
-template <class Lane, class F>
+template <class Lane, class Vector = VectorOf<Lane>, class F>
 DIMWISE_INLINE void for_lanes(int64_t count, const F& f) {
-  constexpr int kWidth = width_of<VectorOf<Lane>>;
+  constexpr int kWidth = width_of<Vector>;
   int64_t j = 0;
-  for (; j + kWidth <= count; j += kWidth) f.template operator()<VectorOf<Lane>>(j);
+  for (; j + kWidth <= count; j += kWidth) f.template operator()<Vector>(j);
   if constexpr (kWidth > 1) {
     for (; j < count; ++j) f.template operator()<Lane>(j);
   }

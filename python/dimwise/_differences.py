@@ -57,6 +57,8 @@ def _overload_for(spacing: Any) -> tuple[str, tuple[Any, ...]]:
     if len({_is_coordinates(item) for item in spacing}) < 2:
         are_tensors = spacing and all(isinstance(item, Tensor) for item in spacing)
         return "gradient.coordinates" if are_tensors else "gradient.steps", (spacing,)
+    if any(isinstance(item, Tensor) and item.requires_grad and item.dim() == 0 for item in spacing):
+        raise TypeError("gradient(): a step in spacing cannot require grad; give its coordinates")
     coordinates = [item if _is_coordinates(item) else None for item in spacing]
     return "gradient.mixed", (
         coordinates,

@@ -72,8 +72,11 @@ void copy(const View& to, const View& from, const Box& box, Lookahead* ahead) {
   }
   const RunCopier copier = run_copier(to.operand.dtype, from.operand.dtype);
   const auto& [run, rows, planes] = loops.loop;
+  // The hardware cannot foresee a gather.
+  const int64_t fetched = ahead && run.from > 1 ? run.size * from_size : 0;
   for (int64_t p = 0; p < planes.size; ++p) {
     for (int64_t r = 0; r < rows.size; ++r) {
+      if (fetched > 0) ahead->fetch_for(fetched);
       copier(to_bytes + (p * planes.to + r * rows.to) * to_size,
              from_bytes + (p * planes.from + r * rows.from) * from_size, run, conjugated, negated);
     }
@@ -89,8 +92,11 @@ Lookahead Lookahead::of(const Plan& plan, Slot slot, const Box& box) {
   ahead.at_ = reinterpret_cast<uintptr_t>(view.operand.data) + loops.to_start * size;
   // Several long runs are left to the hardware's prefetchers, which follow them with less waste.
   constexpr int64_t kLongRun = 2048;
-  if (run.to == 1 && (run.size * size < kLongRun || rows.size == 1)) {
-    ahead.run_bytes_ = run.size * size;
+  const int64_t bytes = run.size * run.to * size;
+  if (run.to > 0 && run.to * size < kCacheLine &&
+      (bytes < kLongRun || rows.size == 1 || run.to > 1)) {
+    ahead.spread_ = run.to;
+    ahead.run_bytes_ = bytes;
     ahead.pitch_ = rows.size > 1 ? rows.to * size : ahead.run_bytes_;
   }
   ahead.run_end_ = ahead.at_ + ahead.run_bytes_;

@@ -90,6 +90,12 @@ class Lookahead {
     for (int line = 0; line < Bytes; line += kCacheLine) fetch_line();
   }
 
+  // As much as holds so many bytes of elements.
+  void fetch_for(int64_t bytes) {
+    if (run_bytes_ == 0) return;
+    for (int64_t done = 0; done < bytes * spread_; done += kCacheLine) fetch_line();
+  }
+
  private:
   DIMWISE_INLINE void fetch_line() {
     fetch(nullptr, int64_t(at_));
@@ -102,10 +108,11 @@ class Lookahead {
 
   uintptr_t at_ = 0, run_end_ = 0;
   int64_t run_bytes_ = 0, pitch_ = 0;
+  int64_t spread_ = 1;  // the stride within a run
 };
 
-// Copies a box, whatever the strides, and casts it to `to`'s dtype. A transposition, which takes
-// long enough to hide a wait for memory, also fetches some of `ahead`.
+// Copies a box, whatever the strides, and casts it to `to`'s dtype. A transposition or a gather,
+// which takes long enough to hide a wait for memory, also fetches some of `ahead`.
 void copy(const View& to, const View& from, const Box& box, Lookahead* ahead = nullptr);
 
 }  // namespace dimwise::DIMWISE_TARGET

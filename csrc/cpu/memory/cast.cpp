@@ -5,8 +5,6 @@
 namespace dimwise::DIMWISE_TARGET {
 namespace {
 
-constexpr int kBlock = 32;  // a register of bytes
-
 template <class T>
 DIMWISE_HOT_LOOP void fill(T* to, int64_t size, T value) {
   constexpr int kSome = 32 / sizeof(T);
@@ -29,25 +27,26 @@ DIMWISE_HOT_LOOP void gather(T* to, const T* from, int64_t size, int64_t stride)
   for (; i < size; ++i, from += stride) to[i] = convert<T>(*from);
 }
 
-// Blocks of a fixed length that nothing aliases, which the compiler makes vectors of.
-template <class To, class From>
-DIMWISE_INLINE int64_t cast_blocks(To* to, const From* from, int64_t size) {
+// Blocks of a fixed length, which the compiler makes vectors of. The last may redo some of the one
+// before.
+template <int Block, class To, class From>
+DIMWISE_INLINE void cast_blocks(To* __restrict to, const From* __restrict from, int64_t size) {
   using Read = std::conditional_t<std::is_same_v<From, Bool>, uint8_t, From>;
   using Written = std::conditional_t<std::is_same_v<To, Bool>, uint8_t, To>;
-  int64_t i = 0;
-  for (; i + kBlock <= size; i += kBlock) {
-    Read read[kBlock];
-    Written written[kBlock];
-    memcpy(read, from + i, sizeof read);
+  for (int64_t i = 0; i < size; i += Block) {
+    const Read* read = reinterpret_cast<const Read*>(from) + min(i, size - Block);
+    Written* const written = reinterpret_cast<Written*>(to) + min(i, size - Block);
+    [[maybe_unused]] Read truths[Block];
     if constexpr (std::is_same_v<From, Bool>) {
-      for (Read& x : read) x = x != 0;
-      asm("" : "+m"(read));  // or the compiler merges the two loops into a branch for each element
+      for (int k = 0; k < Block; ++k) truths[k] = read[k] != 0;
+      asm(""
+          : "+m"(truths));  // or the compiler merges the two loops into a branch for each element
+      read = truths;
     }
-    for (int k = 0; k < kBlock; ++k)
+    DIMWISE_INDEPENDENT
+    for (int k = 0; k < Block; ++k)
       written[k] = std::is_same_v<To, Bool> ? read[k] != 0 : convert<Written>(read[k]);
-    memcpy(to + i, written, sizeof written);
   }
-  return i;
 }
 
 template <class To, class From>
@@ -77,16 +76,23 @@ void copy_run(void* to_bytes, const void* from_bytes, const Loop& run, bool conj
     using Lane =
         std::conditional_t<is_double_precision<To> || is_double_precision<From>, double, float>;
     for_lanes<Lane>(size, [&]<class V>(int64_t j) { store(to + j, load<V>(from + j)); });
-  } else if constexpr (is_one_of<To, int64_t, float> && kFromInteger && sizeof(From) < sizeof(To)) {
-    for_lanes<To>(size, [&]<class V>(int64_t j) { store(to + j, load<V>(from + j)); });
+  } else if constexpr (is_complex<To> && is_complex<From>) {
+    copy_run<decltype(To::re), decltype(From::re)>(to, from, {2 * size, 1, 1}, false, false);
   } else {
-    // The casts that staging makes between integers and the types that loops compute in.
-    constexpr bool kToInteger = std::is_integral_v<To> || std::is_same_v<To, Bool>;
-    int64_t i = 0;
-    if constexpr (kFromInteger && (kToInteger || is_one_of<To, float, double>)) {
-      i = cast_blocks(to, from, size);
+    if constexpr (is_one_of<To, int64_t, float> && kFromInteger && sizeof(From) < sizeof(To)) {
+      constexpr int kWidth = width_of<Vec<To>>;
+      if (size >= kWidth) {
+        for (int64_t j = 0; j < size; j += kWidth)
+          store(to + min(j, size - kWidth), load<Vec<To>>(from + min(j, size - kWidth)));
+        return;
+      }
+    } else if constexpr (kFromInteger &&
+                         (std::is_integral_v<To> || is_one_of<To, Bool, float, double>)) {
+      // The other casts that staging makes between integers and the types that loops compute in.
+      constexpr int kBlock = 32 / (sizeof(To) < sizeof(From) ? sizeof(To) : sizeof(From));
+      if (size >= kBlock) return cast_blocks<kBlock>(to, from, size);
     }
-    for (; i < size; ++i) to[i] = convert<To>(from[i]);
+    for (int64_t i = 0; i < size; ++i) to[i] = convert<To>(from[i]);
   }
 }
 

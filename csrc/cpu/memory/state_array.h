@@ -6,11 +6,11 @@
 namespace dimwise::DIMWISE_TARGET {
 
 // State<V> is made only of lanes of one size, so one lane's State<Lane> is a column of State<Vec>.
-template <template <class> class State, class Lane>
+template <template <class> class State, class Lane, class Vector = VectorOf<Lane>>
 class StateArray {
  public:
-  using Group = State<VectorOf<Lane>>;
-  static constexpr int kWidth = width_of<VectorOf<Lane>>;
+  using Group = State<Vector>;
+  static constexpr int kWidth = width_of<Vector>;
 
   explicit StateArray(Group* groups) : groups_(groups) {}
 

@@ -4,6 +4,7 @@
 #include "core/saved_state.h"
 #include "cpu/memory/state_array.h"
 #include "cpu/reduce/tile.h"
+#include "simd/complex_vec.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -19,10 +20,11 @@ template <Reducible A>
 class LoopsFor final : public TileLoops {
   using Element = ElementOf<A>;
   using Lane = typename A::Lane;
-  using Vector = VectorOf<Lane>;
+  using Vector =
+      std::conditional_t<kWorthUnrolling && TakesComplexVectors<A>, Complexes, VectorOf<Lane>>;
   template <class V>
   using State = StateOf<A, V>;
-  using States = StateArray<State, Lane>;
+  using States = StateArray<State, Lane, Vector>;
   // Such an accumulator has add_words(state, block), for eight elements in each lane.
   static constexpr bool kWords = sizeof(Element) == 1 && sizeof(Lane) == 8;
   // With more state than this for each byte of an element, arithmetic sets the pace.
@@ -192,7 +194,7 @@ class LoopsFor final : public TileLoops {
     }
     const bool starts = tile.is_first && first == 0;
     const int64_t padded = tile.overlaps ? round_up(tile.lanes, States::kWidth) : tile.lanes;
-    for_lanes<Lane>(padded, [&]<class V>(int64_t j) {
+    for_lanes<Lane, Vector>(padded, [&]<class V>(int64_t j) {
       const int64_t at = min(j, tile.lanes - width_of<V>);
       const auto prefetch = [&] {
         constexpr int kBytes = kElementsPerPrefetch * width_of<V> * sizeof(Element);
@@ -201,8 +203,9 @@ class LoopsFor final : public TileLoops {
       };
       State<V> state = starts ? accumulator.template empty<V>() : states.template get<V>(j);
       add_block(accumulator, state,
-                block_of(length, Steps<V>{x.data + at, x.pitch}, Steps<V>{w.data + at, w.pitch},
-                         prefetch, positions));
+                block_of(length, Steps<V>{x.data + at, x.pitch},
+                         Steps<V>{w.data + (tile.shares_weights ? 0 : at), w.pitch}, prefetch,
+                         positions));
       states.template set<V>(j, state);
     });
   }

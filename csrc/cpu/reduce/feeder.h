@@ -71,12 +71,18 @@ class TileFeeder {
 
   void add_tile(const Box& box, const Box* next, void* states) {
     ReduceTile tile = tile_of(box.lanes(), box.steps.size);
-    const auto read = [&](Slot slot, void* buffer, Lookahead& ahead) {
+    const auto read = [&](Slot slot, const Box& own, void* buffer, Lookahead& ahead) {
       if (next && !tiling.is_small) ahead = Lookahead::of(plan, slot, *next);
-      return Stager{loops.element, buffer}.read(View::of(plan, slot, box), box, &ahead);
+      return Stager{loops.element, buffer}.read(View::of(plan, slot, own), own, &ahead);
     };
-    tile.values = read(kInput, &values, tile.next);
-    if (loops.takes_weights) tile.weights = read(kSecondInput, &weights, tile.next_weights);
+    tile.values = read(kInput, box, &values, tile.next);
+    if (loops.takes_weights) {
+      tile.shares_weights =
+          box.inner.stride[kSecondInput] == 0 && box.outer.stride[kSecondInput] == 0;
+      const Box one_vector{box.corner, box.steps, kUnitAxis, {loops.width, {}}};
+      tile.weights =
+          read(kSecondInput, tile.shares_weights ? one_vector : box, &weights, tile.next_weights);
+    }
     tile.positions = {plan.first_position + box.corner[kPositions], box.steps.stride[kPositions]};
     tile.overlaps = tiling.overlaps(tile.lanes);
     tile.is_wide = tile.block == kColumnBlock && tile.lanes >= kLongRow &&

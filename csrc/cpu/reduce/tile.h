@@ -21,6 +21,7 @@ struct ReduceTile {
   Axis rows;  // further tiles like it, whose states follow at `row_bytes` apart
   int64_t row_bytes;
   Lookahead next, next_weights;  // at the second block
+  bool shares_weights;           // among its lanes, so that `weights` is only one vector wide
   bool is_wide;                  // blocks of kColumnBlock long rows, in whole vectors
   bool overlaps;  // the last vector of lanes redoes some of the one before, in states of its own
   bool is_first;  // so the states start empty

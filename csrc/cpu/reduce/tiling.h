@@ -29,7 +29,8 @@ inline constexpr int64_t kPartToState = 64;        // so that scratch stays unde
 inline constexpr int64_t kShortRowsBytes = 16 << 10;   // in a panel, which is transposed in L1
 inline constexpr int64_t kLongestTransposedRow = 128;  // so that kFewestRows of them fit that
 inline constexpr int64_t kSmallestBox = 32;            // elements, to pay for setting one up
-inline constexpr int64_t kSmallestBundled = 256;       // elements in a slice, to pay for gathering
+inline constexpr int64_t kSmallestPanel = 256;    // elements, to pay for its box and its results
+inline constexpr int64_t kSmallestBundled = 256;  // elements in a slice, to pay for gathering
 
 constexpr int64_t most_lanes(int64_t state_bytes) {
   int64_t lanes = kMostLanes;
@@ -61,7 +62,7 @@ struct ReduceTiling {
         length(plan.along.count()),
         is_small(length * plan.kept.count() <= kStageElements) {
     panels.steps = lines.take(0);
-    const Axis columns = panels.rest.take(panels.rest.faster_than(panels.steps, kInput));
+    const Axis columns = take_columns();
     const bool wide = columns.size >= kWideColumns;
     if (!wide) prefer_long_steps(columns.size, loops);
     const int64_t row = panels.steps.size * bundle.size * columns.size;
@@ -80,7 +81,7 @@ struct ReduceTiling {
     parts =
         clamp(length * bundle.size / shortest, int64_t{1}, ceil_div(kEnoughTasks, panels.count()));
     if (reads_states(plan)) parts = 1;
-    if (wide) {
+    if (wide && panels.outer.size == 1) {
       panels.inner_block =
           strip_width(columns.size, panels.rest.count() * parts, panels.inner_block, context);
     }
@@ -111,13 +112,31 @@ struct ReduceTiling {
     return clamp(elements / lanes & -kColumnBlock, kColumnBlock, int64_t{kLongestBlock});
   }
 
+  // Narrow columns with gaps between them are as good as wide ones, once they are gathered.
+  Axis take_columns() {
+    const auto fastest = [&] { return panels.rest.faster_than(panels.steps, kInput); };
+    const Axis columns = panels.rest.take(fastest());
+    const int next = fastest();
+    if (columns.size >= kWideColumns || next < 0 || panels.rest[next].size < kWideColumns)
+      return columns;
+    panels.outer = columns;
+    panels.outer_block = columns.size;
+    return panels.rest.take(next);
+  }
+
   void walk_in_place(const Plan& plan, const TileLoops& loops, const Axis& columns) {
     const auto is_dense = [&](Slot slot) {
       return is_native(plan.operands[slot], loops.element) && columns.stride[slot] == 1;
     };
-    const bool direct = is_dense(kInput) && (!loops.takes_weights || is_dense(kSecondInput));
+    const bool weights_vary = loops.takes_weights && (columns.stride[kSecondInput] != 0 ||
+                                                      panels.outer.stride[kSecondInput] != 0);
+    const bool direct =
+        panels.outer.size == 1 && is_dense(kInput) && (!weights_vary || is_dense(kSecondInput));
+    const int64_t lanes = loops.is_slow ? kSlowStrip
+                          : direct      ? most_lanes(loops.state_bytes)
+                                        : kStagedLanes;
     panels.inner = columns;
-    panels.inner_block = min(columns.size, direct ? most_lanes(loops.state_bytes) : kStagedLanes);
+    panels.inner_block = min(columns.size, lanes / panels.outer.size);
     block = block_for(plan, panel_lanes());
     // With no buffer to fit, a longer block spreads what it costs to take up a state.
     if (direct) {
@@ -126,10 +145,10 @@ struct ReduceTiling {
       block = max(block, min(rows & -kColumnBlock, kLonger * kColumnBlock));
     }
     if (loops.is_slow) {  // which has much to do for each block, and is not held up by memory
-      panels.inner_block = min(columns.size, kSlowStrip);
       block = 2 * kColumnBlock;
-    } else if (loops.takes_weights)
+    } else if (weights_vary) {
       block /= 2;  // the weights' rows count too
+    }
     // A few steps more cost less than a block of their own, if the buffer has room for them.
     const int64_t most = loops.element != DType::ComplexDouble ? block + block / 2 : block;
     if (panels.steps.size <= min(most, int64_t{kLongestBlock}))
@@ -157,12 +176,18 @@ struct ReduceTiling {
   void transpose(const TileLoops& loops, const Axis& columns, int64_t row) {
     panels.outer = columns;
     panels.outer_block = columns.size;
-    panels.inner = panels.take_rows();
+    const int64_t enough = columns.size > 1 ? kSmallestPanel / max(row, int64_t{1}) : 0;
+    panels.inner = panels.take_rows(max(enough, kFewestRows));
     const int64_t elements = kShortRowsBytes / max(size_of(loops.element), size_of(DType::Float));
     const int64_t rows = min(elements / max(row, int64_t{1}), kStagedLanes / columns.size);
     const int64_t least = max(width, kFewestRows);
     panels.inner_block = max(rows / least * least, least);
     block = max(panels.steps.size, int64_t{1});
+    // With few rows side by side, those of the next axis make up the number.
+    if (columns.size == 1 && panels.inner.size * row < kSmallestPanel) {
+      panels.outer = panels.rest.take(0);
+      panels.outer_block = max(panels.inner_block / max(panels.inner.size, int64_t{1}), int64_t{1});
+    }
   }
 
   // A few short rows of a few elements make a box too small to be worth setting up.

@@ -5,8 +5,8 @@
 namespace dimwise::DIMWISE_TARGET {
 namespace {
 
-// Both against adding one real element.
-constexpr int64_t kComplexCost = 4, kMergeCost = 8;
+// Against adding one real element. A complex one counts as slow.
+constexpr int64_t kSlowCost = 4, kMergeCost = 8;
 
 class Worker {
  public:
@@ -99,7 +99,8 @@ void walk(const TileLoops& loops, const Plan& plan, Context& context) {
   const int64_t lanes = tiling.panel_lanes();
 
   if (parts == 1) {
-    const int64_t cost = loops.width == 1 ? kComplexCost : 1;
+    const int64_t cost =
+        (has_imaginary_part(loops.element) ? kSlowCost : 1) * (loops.is_slow ? kSlowCost : 1);
     return parallel_for(context, panels, cost * lanes * tiling.length * tiling.bundle.size,
                         [&](int64_t begin, int64_t end) {
                           const InWorkspace<Worker> worker(loops, plan, tiling);

@@ -22,7 +22,9 @@ template <class Worker, Scannable A, class Whole>
 void share(const A& accumulator, ScanOptions options, const Plan& plan, Context& context,
            const Chunks* chunks, const Whole& whole) {
   PageMapper mappers[] = {{plan, kResult}, {plan, kSecondOutput}};
-  const int64_t elements = plan.kept.count() * plan.along[0].size;
+  // Against an element of a sum.
+  constexpr int64_t kCost = (Slow<A> ? 8 : 2) * (is_complex<typename A::Lane> ? 4 : 1);
+  const int64_t elements = kCost * plan.kept.count() * plan.along[0].size;
   if (!chunks) {
     const Panels panels = whole();
     const int64_t count = panels.count();
@@ -76,9 +78,15 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
   }
   const int64_t rows = is_better_one_by_one<A>(plan) ? 1 : kFewestRows;
   const Chunks chunks(plan, rows, kBytes);
-  share<ColumnWorker<A>>(accumulator, options, plan, context,
-                         !plan.keeps_lines_whole && chunks.worthwhile(Slow<A>) ? &chunks : nullptr,
-                         [&] { return whole_lines(plan, rows, context); });
+  // Such steps outlast any wait for memory, so threads can share even a few columns.
+  constexpr bool kCrawls = Slow<A> && is_complex<typename A::Lane>;
+  const bool is_cut = !plan.keeps_lines_whole && chunks.worthwhile(Slow<A>) &&
+                      !(kCrawls && plan.kept.count() >= kEnoughPanels);
+  share<ColumnWorker<A>>(accumulator, options, plan, context, is_cut ? &chunks : nullptr, [&] {
+    Panels panels = whole_lines(plan, rows, context);
+    if (kCrawls) panels.cut_into(kEnoughPanels);
+    return panels;
+  });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -2,6 +2,7 @@
 //
 // It serves an accumulator that has step_across(cursor, x). That moves a cursor that is the same in
 // every lane past all the lanes of x, and gives the cursor that each lane of x has.
+// With step_narrow(cursor, x), it may turn float32 lanes into their results, or decline.
 #pragma once
 
 #include "core/accumulator.h"
@@ -30,6 +31,8 @@ class RowWorker {
   using State = StateOf<A, V>;
 
   static constexpr int64_t kLeadBytes = 4096;  // a page, which the hardware does not fetch past
+  static constexpr bool kStepsNarrow =
+      requires(A a, Cursor<Lane> cursor, Floats x) { a.step_narrow(cursor, x); };
 
  public:
   RowWorker(const A& accumulator, ScanOptions /*options*/, const Plan& plan,
@@ -67,7 +70,7 @@ class RowWorker {
   // Calls f on boxes whose steps are the panel's rows, and whose lanes are a piece of each.
   template <class F>
   static void for_pieces(const Box& panel, const F& f) {
-    const int64_t length = kStageElements / panel.inner.size & -kScanWidth;
+    const int64_t length = kStageElements / panel.inner.size & -width_of<Floats>;
     for (int64_t first = 0; first < panel.steps.size; first += length) {
       const Box piece = panel.slice(first, length);
       f(Box{piece.corner, piece.inner, kUnitAxis, piece.steps});
@@ -134,14 +137,32 @@ class RowWorker {
           store(at, output_at<1, V>(accumulator, there));
         }
       };
+      const auto one_by_one = [&](Cursor<Lane>& cursor, int64_t first, int64_t end) {
+        for (int64_t i = first; i < end; ++i) {
+          step(accumulator, cursor, load<Lane>(row + i));
+          store(values + i, output_at<0, Lane>(accumulator, cursor));
+          emit_second.template operator()<Lane>(i, cursor);
+        }
+      };
+      int64_t i = 0;
+      if constexpr (kStepsNarrow) {
+        Cursor<Lane> cursor = cursors_[r];
+        for (; i + width_of<Floats> <= length; i += width_of<Floats>) {
+          fetch(row + i, lead), fetch(values + i, kLeadBytes / 2);
+          Floats x = load<Floats>(row + i);
+          accumulator.step_narrow(cursor, x) ? store(values + i, x)
+                                             : one_by_one(cursor, i, i + width_of<Floats>);
+        }
+        cursors_[r] = cursor;
+      }
       Cursor<Vector> across = StateArray<Cursor, Lane>::repeated(cursors_[r]);
       const auto advance = [&](int64_t i) {
         const Cursor<Vector> there = accumulator.step_across(across, load<Vector>(row + i));
         emit_second.template operator()<Vector>(i, there);
         return output_at<0, Vector>(accumulator, there);
       };
-      int64_t i = 0;
-      if constexpr (sizeof(Element) < sizeof(Lane)) {  // which are rounded a full vector at a time
+      // These are rounded a full vector at a time.
+      if constexpr (sizeof(Element) < sizeof(Lane) && !kStepsNarrow) {
         for (; i + 2 * kScanWidth <= length; i += 2 * kScanWidth) {
           fetch(row + i, lead), fetch(values + i, kLeadBytes / 2);
           const Vector first = advance(i);
@@ -153,11 +174,7 @@ class RowWorker {
         store(values + i, advance(i));
       }
       Cursor<Lane> cursor = StateArray<Cursor, Lane>::first_of(across);
-      for (; i < length; ++i) {
-        step(accumulator, cursor, load<Lane>(row + i));
-        store(values + i, output_at<0, Lane>(accumulator, cursor));
-        emit_second.template operator()<Lane>(i, cursor);
-      }
+      one_by_one(cursor, i, length);
       cursors_[r] = cursor;
     }
   }

@@ -4,26 +4,27 @@
 #include "core/stencil.h"
 #include "cpu/memory/stage.h"
 #include "cpu/memory/workspace.h"
+#include "cpu/stencil/factors.h"
 #include "cpu/stencil/walk.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 inline constexpr int64_t kShortestStreamedRow = 256;  // or its two ends would be much of it
+// Narrow integers, of a row that fills no vector: the compiler makes a small one of them.
+inline constexpr int kFewLanes = 8;
 
 template <Stencil S>
 class StencilWorker final : public StencilWalk {
   using Element = typename S::Element;
   using Result = typename S::Result;
   using Lane = typename S::Lane;
-  using Side = typename S::Side;
-  static constexpr int kTaps = S::kTaps, kSides = side_count<S>();
+  static constexpr int kTaps = S::kTaps;
 
   static constexpr bool kCanStream = sizeof(Result) >= 4 && !is_complex<Result>;
 
   struct Tiles {
     Tile<const Element> taps[kTaps];
-    Tile<const Side> sides[kSides];
-    bool one_side_a_row;
+    typename HeldFactors<S>::Tile factors;
     Tile<Result> result;
     bool streams;
   };
@@ -51,14 +52,7 @@ class StencilWorker final : public StencilWalk {
         tiles.taps[k] = typed<const Element>(stager.read(view(stencil_.tap(position, k)), box));
       }
     }
-    if constexpr (has_sides<S>) {
-      Box distinct = box;
-      tiles.one_side_a_row = box.inner.stride[kSideInput] == 0;
-      if (tiles.one_side_a_row) distinct.inner.size = 1;
-      for (int k = 0; k < kSides; ++k) {
-        tiles.sides[k] = sides_[k].read(view(stencil_.side(position, k)), distinct);
-      }
-    }
+    if constexpr (has_sides<S>) tiles.factors = factors_.of(stencil_, position, box, view);
     const View result = view({kResult, position});
     tiles.result = result_.target(result, box);
     tiles.streams = is_large_ && is_direct(dtype_of<Result>, result, box) &&
@@ -106,15 +100,9 @@ class StencilWorker final : public StencilWalk {
       for (int k = 0; k < kTaps; ++k)
         x[k] = load<V>(tiles.taps[k].data + r * tiles.taps[k].pitch + j);
       if constexpr (has_sides<S>) {
-        using Sides = Like<V, ComputeType<Side>>;
-        Sides sides[kSides];
-        DIMWISE_UNROLL
-        for (int k = 0; k < kSides; ++k) {
-          const Side* const row = tiles.sides[k].data + r * tiles.sides[k].pitch;
-          sides[k] =
-              tiles.one_side_a_row ? Sides(load<ComputeType<Side>>(row)) : load<Sides>(row + j);
-        }
-        return stencil.apply(position, x, sides);
+        std::conditional_t<is_complex<V>, typename S::Factor, Like<V, double>> factors[S::kFactors];
+        tiles.factors.read(r, j, factors);
+        return stencil.apply(position, x, factors);
       } else {
         return stencil.apply(position, x);
       }
@@ -122,6 +110,17 @@ class StencilWorker final : public StencilWalk {
     constexpr int kWidth = width_of<VectorOf<Lane>>, kLine = kCacheLine / sizeof(Result);
     for (int64_t r = 0; r < rows; ++r) {
       Result* const to = tiles.result.data + r * tiles.result.pitch;
+      if constexpr (std::is_integral_v<Lane> && kWidth > kFewLanes) {
+        if (kFewLanes <= width && width < kWidth) {
+          for (int64_t j = 0; j < width; j += kFewLanes) {
+            const int64_t at = min(j, width - kFewLanes);
+            DIMWISE_INDEPENDENT
+            for (int k = 0; k < kFewLanes; ++k)
+              store(to + at + k, point.template operator()<Lane>(r, at + k));
+          }
+          continue;
+        }
+      }
       if (width < kWidth) {
         for (int64_t j = 0; j < width; ++j) store(to + j, point.template operator()<Lane>(r, j));
         continue;
@@ -152,14 +151,14 @@ class StencilWorker final : public StencilWalk {
   const S& stencil_;
   const Plan& plan_;
   alignas(kCacheLine) Element taps_[kTaps * kStageElements];
-  Stage<Side> sides_[kSides];
+  HeldFactors<S> factors_;
   Stage<Result> result_;
   const bool is_large_ = kCanStream && outgrows_cache(plan_, kResult);
 };
 
 template <Stencil S>
 void apply(const S& stencil, const Plan& plan, Context& context) {
-  const StencilTiling tiling(plan);
+  const StencilTiling tiling(plan, has_sides<S>);
   const int64_t elements = tiling.block[0] * tiling.block[1] * tiling.block[2];
   parallel_for(context, tiling.count(), elements, [&](int64_t begin, int64_t end) {
     const InWorkspace<StencilWorker<S>> worker(stencil, plan);

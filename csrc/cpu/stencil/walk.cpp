@@ -7,7 +7,7 @@ namespace dimwise::DIMWISE_TARGET {
 constexpr int64_t kBlockElements = 1 << 15;  // so that a tap is still in L2 for its next use
 constexpr int64_t kTransposedRun = 64;       // a cache line of any dtype
 
-StencilTiling::StencilTiling(const Plan& plan) : rest(plan.kept) {
+StencilTiling::StencilTiling(const Plan& plan, bool has_sides) : rest(plan.kept) {
   const auto take_fastest = [&](Slot slot) {
     return rest.take(max(rest.faster_than(kUnitAxis, slot), 0));
   };
@@ -29,9 +29,10 @@ StencilTiling::StencilTiling(const Plan& plan) : rest(plan.kept) {
   }
   const bool crossed = spacing(axis[1], kInput) < spacing(axis[0], kInput) &&
                        axis[0].stride[kInput] != 0 && axis[1].size >= kFewestRows;
-  block[0] = min(axis[0].size, crossed                           ? kTransposedRun
-                               : dim == 0 || axis[dim].size == 1 ? kBlockElements
-                                                                 : kStageElements);
+  const bool runs_on = (dim == 0 && !(has_sides && axis[1].size > 1)) || axis[dim].size == 1;
+  block[0] = min(axis[0].size, crossed   ? kTransposedRun
+                               : runs_on ? kBlockElements
+                                         : kStageElements);
   block[1] = min(axis[1].size, kBlockElements / block[0]);
   block[2] = min(axis[2].size, kBlockElements / (block[0] * block[1]));
 }

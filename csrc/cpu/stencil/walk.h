@@ -14,7 +14,8 @@ struct StencilTiling {
   int64_t block[3];
   int dim = 0;
 
-  explicit StencilTiling(const Plan& plan);
+  // Lines that share sides are walked a short piece of each at a time.
+  StencilTiling(const Plan& plan, bool has_sides);
   int64_t count() const;
 };
 

@@ -100,7 +100,9 @@ struct StencilJob {
   __device__ __forceinline__ Result result(int64_t position, Lane (&x)[kTaps],
                                            [[maybe_unused]] SideLane (&beside)[kSides]) const {
     if constexpr (has_sides<S>) {
-      return convert<Result>(stencil.apply(position, x, beside));
+      typename S::Factor factors[S::kFactors];
+      stencil.prepare(position, beside, factors);
+      return convert<Result>(stencil.apply(position, x, factors));
     } else {
       return convert<Result>(stencil.apply(position, x));
     }

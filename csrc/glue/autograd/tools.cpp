@@ -24,9 +24,14 @@ Tensor replaced(const Tensor& tensor, const Tensor& mask, double value) {
   return at::where(mask, value, tensor);
 }
 
+// isfinite() cannot take a conjugated view under torch.func.
+Tensor is_wild(const Tensor& x) {
+  return x.is_complex() ? x.sub(x).isnan() : x.isfinite().logical_not();
+}
+
 Tensor times_or_zero(const Tensor& a, const Tensor& b) {
   const auto tamed = [](const Tensor& x, const Tensor& other) {
-    return replaced(x, other.eq(0).logical_and(x.isfinite().logical_not()), 0);
+    return replaced(x, other.eq(0).logical_and(is_wild(x)), 0);
   };
   return tamed(a, b) * tamed(b, a);
 }

@@ -15,6 +15,8 @@ Tensor wide(const Tensor& tensor);
 Tensor real_part(const Tensor& tensor);
 // Either may be undefined, for zero.
 Tensor plus(const Tensor& a, const Tensor& b);
+// Infinite or NaN.
+Tensor is_wild(const Tensor& x);
 // a b, but 0 where one is 0 and the other is not finite. Its derivatives are those of a b.
 Tensor times_or_zero(const Tensor& a, const Tensor& b);
 // With `value` in the place of what `mask` marks.

@@ -11,7 +11,7 @@ struct Count {
   using Inputs = Types<T>;
   using Outputs = Types<int64_t>;
   using Lane = ComputeType<T>;
-  static constexpr bool kOrdered = false;
+  static constexpr bool kOrdered = false, kHasComplexVectors = true;
   template <class V>
   using Counter = Like<V, int64_t>;
 

@@ -1,4 +1,6 @@
 // diff, and its transpose for the derivative.
+#include "ops/diff/op.h"
+
 #include <ATen/ops/zeros.h>
 
 #include "glue/call/device.h"
@@ -7,6 +9,18 @@
 #include "glue/routing/conditions.h"
 
 namespace dimwise {
+
+void run_diff(const DiffCall& call, const Tensor& self, int64_t dim, const Tensor& prepend,
+              const Tensor& append, const Tensor& result) {
+  Planner planner(self, dim);
+  planner.set_length(dim, result.size(dim));
+  planner.write(result);
+  if (prepend.defined()) planner.read(DiffCall::kPrepended, prepend);
+  if (append.defined()) planner.read(DiffCall::kAppended, append);
+  Device device(self);
+  device.run(call, planner.finish());
+}
+
 namespace {
 
 // A 0-dim tensor stands for one step of that value.
@@ -32,17 +46,6 @@ c10::SymInt joined_length(const char* op, const c10::SymInt& a, const c10::SymIn
   TORCH_CHECK(a.maybe_as_int().value_or(0) <= INT64_MAX - b.maybe_as_int().value_or(0), op,
               "(): lengths of ", a, " and ", b, " add up to more than an int64 holds");
   return a + b;
-}
-
-void run_diff(const DiffCall& call, const Tensor& self, int64_t dim, const Tensor& prepend,
-              const Tensor& append, const Tensor& result) {
-  Planner planner(self, dim);
-  planner.set_length(dim, result.size(dim));
-  planner.write(result);
-  if (prepend.defined()) planner.read(DiffCall::kPrepended, prepend);
-  if (append.defined()) planner.read(DiffCall::kAppended, append);
-  Device device(self);
-  device.run(call, planner.finish());
 }
 
 class Difference final : public Call {

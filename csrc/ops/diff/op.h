@@ -2,8 +2,13 @@
 #pragma once
 
 #include "glue/autograd/tools.h"
+#include "ops/diff/call.h"
 
 namespace dimwise {
+
+// The kernel alone, in the call's dtype. What is prepended or appended may be undefined.
+void run_diff(const DiffCall& call, const Tensor& self, int64_t dim, const Tensor& prepend,
+              const Tensor& append, const Tensor& result);
 
 // The transpose of diff.
 inline Tensor diff_adjoint(const Tensor& grad, int64_t n, int64_t dim) {

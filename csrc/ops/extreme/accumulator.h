@@ -43,7 +43,7 @@ struct Extremes {
   template <class V>
   struct State {
     Component<V> low, high;
-    Component<V> nan;  // NaN, if one has been seen
+    Component<V> nan;  // a sum of magnitudes, which is the cheapest way to remember a NaN
   };
 
   bool high_first, skips_nan;
@@ -59,10 +59,13 @@ struct Extremes {
   template <class V, class Block>
   DIMWISE_INLINE void add_block(State<V>& state, const Block& block) const {
     const auto take = [&](const auto& values) {
-      values.for_each([&](int /*chain*/, int i) {
+      State<V> chains[] = {state, this->template empty<V>()};
+      values.for_each([&](int chain, int i) {
         const Component<V> x = values(i);
-        widen(state, {x, x, x});
+        widen(chains[kOnGpu ? 0 : chain], {x, x, x});
       });
+      if constexpr (!kOnGpu) widen(chains[0], chains[1]);
+      state = chains[0];
     };
     if constexpr (std::is_same_v<T, int64_t>) {  // whose comparisons are not cheap
       const auto keys = block.map([own = *this](const V& x) { return own.in_order(x); });
@@ -121,9 +124,7 @@ struct Extremes {
   DIMWISE_INLINE static void widen(State<V>& state, const State<V>& other) {
     state.low = min(other.low, state.low);
     state.high = max(other.high, state.high);
-    if constexpr (!std::is_integral_v<T>) {
-      state.nan = select(is_nan(other.nan), other.nan, state.nan);
-    }
+    if constexpr (!std::is_integral_v<T>) state.nan = state.nan + abs(other.nan);
   }
 
   template <class V>

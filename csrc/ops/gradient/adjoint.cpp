@@ -4,6 +4,7 @@
 #include <ATen/ExpandUtils.h>
 
 #include "glue/autograd/pieces.h"
+#include "ops/diff/op.h"
 #include "ops/gradient/intervals.h"
 
 namespace dimwise {
@@ -42,24 +43,21 @@ class Rises final : public Adjoint {
          {std::pair<int64_t, int64_t>{0, 1}, {1, last - 1}, {last, 1}}) {
       const int64_t lower = std::max<int64_t>(std::min(first - 1, last - 2), 0);
       const int64_t start = call.flag("upper") ? std::min(lower + 1, last - 1) : lower;
-      add_up(self().narrow(dim, start + 1, count), self().narrow(dim, start, count),
-             grad.narrow(dim, first, count), results[0].narrow(dim, first, count));
+      add_up(self().narrow(dim, start, count + 1), dim, grad.narrow(dim, first, count),
+             results[0].narrow(dim, first, count));
     }
   }
 
  private:
-  static void add_up(const Tensor& after, const Tensor& before, const Tensor& grad,
-                     const Tensor& sums) {
-    if (after.numel() == 0) return;
-    const Pieces pieces(after);
-    const at::ScalarType exact = Intervals::exact_dtype(after);
-    const Tensor buffers[] = {pieces.buffer(exact), pieces.buffer(exact)};
+  static void add_up(const Tensor& values, int64_t dim, const Tensor& grad, const Tensor& sums) {
+    if (grad.numel() == 0) return;
+    const Pieces pieces(values.narrow(dim, 0, grad.size(dim)));
+    const Tensor buffer = pieces.buffer(Intervals::exact_dtype(values));
     pieces.for_runs([&](c10::ArrayRef<Piece> run) {
-      const Piece& piece = run[0];
-      const Tensor own = piece.of(sums), factors = piece.of(grad);
-      const Tensor rises = room_for(piece, buffers[0])
-                               .copy_(piece.of(after))
-                               .sub_(room_for(piece, buffers[1]).copy_(piece.of(before)));
+      Piece piece = run[0];
+      const Tensor own = piece.of(sums), factors = piece.of(grad), rises = room_for(piece, buffer);
+      const DiffCall differences{to_dtype(rises.scalar_type()), 1, 0, ++piece.sizes[dim]};
+      run_diff(differences, piece.of(values), dim, {}, {}, rises);
       const at::DimVector dims = dims_summed(rises, own);
       if (sums.is_complex() || dims.empty()) {
         own.add_(at::sum_to(times_or_zero(wide(rises).conj(), wide(factors)), own.sizes()));

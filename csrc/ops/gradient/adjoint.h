@@ -75,7 +75,8 @@ struct UnevenAdjoint : FivePoints {
   using Lane = ComputeType<T>;
   using Result = T;
   using Side = Coordinate;
-  static constexpr int kSides = 5;
+  using Factor = Lane;
+  static constexpr int kSides = 5, kFactors = 4;
 
   uint64_t side_sign;
 
@@ -83,11 +84,22 @@ struct UnevenAdjoint : FivePoints {
     return {GradientCall::kCoordinates, tap(i, k).position};
   }
 
-  template <class V, class C>
-  DIMWISE_INLINE V apply(int64_t i, const V (&g)[5], const C (&at)[5]) const {
-    const auto gap = [&](int k) { return distance<Side>(at[k + 1], at[k], side_sign); };
-    const V step[] = {gap(0), gap(1), gap(2), gap(3)};
-    return transposed(i, g, step);
+  // Near an edge they are the steps. Inside, the first three are what the neighbours count for.
+  template <class C, class V>
+  DIMWISE_INLINE void prepare(int64_t i, const C (&at)[5], V (&factors)[4]) const {
+    DIMWISE_UNROLL
+    for (int k = 0; k < 4; ++k) factors[k] = distance<Side>(at[k + 1], at[k], side_sign);
+    if (is_near_edge(i)) return;
+    const V first = factors[0], left = factors[1], right = factors[2], fourth = factors[3];
+    factors[0] = first / (first + left) / left;
+    factors[1] = (right - left) / left / right;
+    factors[2] = fourth / (right + fourth) / right;
+  }
+
+  template <class V>
+  DIMWISE_INLINE V apply(int64_t i, const V (&g)[5], const V (&factors)[4]) const {
+    if (is_near_edge(i)) return transposed(i, g, factors);
+    return g[1] * factors[0] + g[2] * factors[1] - g[3] * factors[2];
   }
 };
 

@@ -19,7 +19,7 @@ inline void check_real(const Meta& meta) {
 
 inline int order_of(const Arguments& call) { return int(call.integer("order")); }
 
-inline Tensor finite_or_zero(const Tensor& x) { return replaced(x, x.isfinite().logical_not(), 0); }
+inline Tensor finite_or_zero(const Tensor& x) { return replaced(x, is_wild(x), 0); }
 
 // The statistic is gain * mean(z^order) - shift, for standardised values z.
 struct Correction {

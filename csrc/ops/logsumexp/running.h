@@ -108,8 +108,9 @@ struct RunningLogSumExp<Complex128> {
   template <class V>
   DIMWISE_OUTLINE void add(State<V>& state, V x) const {
     if (is_nan(x.re) || !is_finite(x.im)) x = {kNan, kNan};
+    const bool is_first = state.sum.lead == -kInfinity && !is_nan(state.result) && is_finite(x.re);
     principal.add(state.sum, x);
-    follow(state, x);
+    is_first ? void(state.result = x) : follow(state, x);
   }
   template <class V>
   DIMWISE_OUTLINE void merge(State<V>& state, const State<V>& later) const {

@@ -24,7 +24,7 @@ Tensor is_hidden(const Arguments& call) {
   const Tensor &x = call.self(), &weights = call.tensor("weights");
   Tensor is_skipped = call.skips_nan() ? x.isnan() : Tensor();
   if (!weights.defined()) return is_skipped;
-  const Tensor is_weightless = wide(weights).eq(0).logical_and(x.isfinite().logical_not());
+  const Tensor is_weightless = wide(weights).eq(0).logical_and(is_wild(x));
   return is_skipped.defined() ? is_weightless.logical_or(is_skipped) : is_weightless;
 }
 
@@ -56,7 +56,7 @@ class AffineAdjoint final : public Adjoint {
     const Tensor hidden = is_hidden(call);
     Tensor x = hidden.defined() ? replaced(wide(call.self()), hidden, 0) : wide(call.self());
     x = per_unit(call, distance_from_centre(call, x));
-    x = replaced(x, slope.eq(0).logical_and(x.isfinite().logical_not()), 0);
+    x = replaced(x, slope.eq(0).logical_and(is_wild(x)), 0);
     Tensor value = plus(x * slope, call.tensor("offset"));
     if (weights.defined()) value = times_or_zero(value, wide(weights));
     return without_skipped(call, value);
@@ -119,6 +119,7 @@ class QuadraticAdjoint final : public Adjoint {
     const at::ScalarType widest = widest_dtype(results[0].scalar_type());
     const GradientInPieces gradient(results[0], self(), widest);
     if (!gradient.is_summed()) return write(std::identity(), results[0]);
+    if (is_linear && as_weighted_sum(results[0])) return;
 
     const Pieces pieces(self());
     const Tensor buffer = pieces.buffer(widest);
@@ -128,6 +129,20 @@ class QuadraticAdjoint final : public Adjoint {
       gradient.add(run[0], terms);
     });
     gradient.finish();
+  }
+
+ private:
+  // What a plain sum needs, unless a weight of 0 hides an element that is not finite. That shows in
+  // the result, which only a CPU can look at without waiting.
+  bool as_weighted_sum(const Tensor& result) const {
+    const Tensor& slope = call.tensor("c1");
+    if (!self().is_cpu() || !self().is_floating_point() || call.skips_nan() || !slope.defined() ||
+        slope.is_complex() || !call["centre"].isNone() || !call["residual"].isNone())
+      return false;
+    const Tensor sums = dimwise::sum(self(), dims_summed(self(), result), true, at::kDouble,
+                                     with_rank(slope, self().dim()));
+    result.copy_(sums);
+    return std::isfinite(*dimwise::sum(sums, {}, false).const_data_ptr<double>());
   }
 };
 

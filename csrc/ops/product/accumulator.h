@@ -11,7 +11,7 @@ struct Product {
   using Inputs = Types<T>;
   using Outputs = Types<T>;
   using Lane = ComputeType<T>;
-  static constexpr bool kOrdered = false;
+  static constexpr bool kOrdered = false, kHasComplexVectors = true;
   template <class V>
   using State = std::conditional_t<std::is_integral_v<T>, V, Unbounded<V>>;
 

@@ -95,13 +95,37 @@ struct RunningSum {
   template <class V>
     requires(!is_double_precision<T> && !is_complex<T>)
   DIMWISE_INLINE Cursor<V> step_across(Cursor<V>& cursor, V x) const {
-    for_halves(x, [&](auto half) {
-      x = x + keep_if(is_in_upper_half(x, half), end_of_lower_half(x, half));
-    });
+    x = sums_across(x);
     Cursor<V> there = cursor;
     step(there, x);
     step(cursor, last_lane(x));
     return there;
+  }
+
+  // 16-bit terms leave a float32 digits to spare. Only the carry is in float64, and no sum is let
+  // past it by a rounding.
+  template <class Narrow>
+    requires is_one_of<T, Half, BFloat16>
+  DIMWISE_INLINE bool step_narrow(Cursor<Lane>& cursor, Narrow& x) const {
+    if constexpr (std::is_same_v<T, BFloat16>) {  // whose sums can leave the range
+      if (any((abs(x) > Narrow(0x1p100)) & is_finite(x))) return false;
+    }
+    const Narrow own = sums_across(x), all_of_them = last_lane(own);
+    const double through = cursor.sum.high + all_of_them.part[0][0];
+    const Narrow sums = Narrow(float(cursor.sum.high)) + own;
+    const Narrow cap(float(min(cursor.ceiling, through)));
+    x = select(own <= all_of_them, min(cap, sums), sums);
+    cursor.sum.high = through;
+    return true;
+  }
+
+ private:
+  template <class V>
+  DIMWISE_INLINE static V sums_across(V x) {
+    for_halves(x, [&](auto half) {
+      x = x + keep_if(is_in_upper_half(x, half), end_of_lower_half(x, half));
+    });
+    return x;
   }
 };
 

@@ -68,8 +68,8 @@ ByArgument moments_backward(const Record& call, const Results& grads) {
   const auto off_centre = [&] { return centre - mean - residual; };
   ByArgument gradients;
   if (call.wants("mean")) {
-    gradients.set(
-        "mean", times_or_zero(unit.defined() ? off_centre() / unit : off_centre(), slope * count));
+    const Tensor pull = times_or_zero(unit.defined() ? off_centre() / unit : off_centre(), slope);
+    gradients.set("mean", times_or_zero(pull, count));
   }
   if (call.wants("self")) {
     gradients.set("self", affine(self_for_gradient(call),
