@@ -86,7 +86,12 @@ class Lookahead {
   DIMWISE_INLINE void keep_pace(int64_t i) {
     if (run_bytes_ == 0) return;
     if (Bytes < kCacheLine && i % ceil_div(kCacheLine, Bytes) != 0) return;
-    DIMWISE_UNROLL
+    if (Bytes > kCacheLine && at_ + Bytes < run_end_) [[likely]] {
+      DIMWISE_UNROLL
+      for (int line = 0; line < Bytes; line += kCacheLine) fetch(nullptr, int64_t(at_ + line));
+      at_ += Bytes;
+      return;
+    }
     for (int line = 0; line < Bytes; line += kCacheLine) fetch_line();
   }
 

@@ -59,13 +59,14 @@ struct Extremes {
   template <class V, class Block>
   DIMWISE_INLINE void add_block(State<V>& state, const Block& block) const {
     const auto take = [&](const auto& values) {
-      State<V> chains[] = {state, this->template empty<V>()};
+      Component<V> nan[] = {state.nan, Component<V>(0)};
       values.for_each([&](int chain, int i) {
         const Component<V> x = values(i);
-        widen(chains[kOnGpu ? 0 : chain], {x, x, x});
+        state.low = min(x, state.low), state.high = max(x, state.high);
+        watch(nan[kOnGpu ? 0 : chain], x);
       });
-      if constexpr (!kOnGpu) widen(chains[0], chains[1]);
-      state = chains[0];
+      if constexpr (!kOnGpu) watch(nan[0], nan[1]);
+      state.nan = nan[0];
     };
     if constexpr (std::is_same_v<T, int64_t>) {  // whose comparisons are not cheap
       const auto keys = block.map([own = *this](const V& x) { return own.in_order(x); });
@@ -93,7 +94,9 @@ struct Extremes {
 
   template <class V>
   DIMWISE_INLINE void merge(State<V>& state, const State<V>& other) const {
-    widen(state, other);
+    // These keep their own zero against another.
+    state.low = min(other.low, state.low), state.high = max(other.high, state.high);
+    watch(state.nan, other.nan);
     if constexpr (is_real<T>) {
       const auto settle = [](V& extreme, const V& rival, const V& zero) {
         extreme = select(is_identical(rival, zero) & is_identical(extreme, -zero), zero, extreme);
@@ -119,12 +122,9 @@ struct Extremes {
     }
   }
 
-  // A merge that keeps its own zero against another.
   template <class V>
-  DIMWISE_INLINE static void widen(State<V>& state, const State<V>& other) {
-    state.low = min(other.low, state.low);
-    state.high = max(other.high, state.high);
-    if constexpr (!std::is_integral_v<T>) state.nan = state.nan + abs(other.nan);
+  DIMWISE_INLINE static void watch([[maybe_unused]] V& nan, [[maybe_unused]] const V& x) {
+    if constexpr (!std::is_integral_v<T>) nan = nan + abs(x);
   }
 
   template <class V>

@@ -139,10 +139,12 @@ class QuadraticAdjoint final : public Adjoint {
     if (!self().is_cpu() || !self().is_floating_point() || call.skips_nan() || !slope.defined() ||
         slope.is_complex() || !call["centre"].isNone() || !call["residual"].isNone())
       return false;
-    const Tensor sums = dimwise::sum(self(), dims_summed(self(), result), true, at::kDouble,
+    const at::ScalarType dtype =
+        promoted(promoted(self().scalar_type(), slope.scalar_type()), result.scalar_type());
+    const Tensor sums = dimwise::sum(self(), dims_summed(self(), result), true, dtype,
                                      with_rank(slope, self().dim()));
     result.copy_(sums);
-    return std::isfinite(*dimwise::sum(sums, {}, false).const_data_ptr<double>());
+    return std::isfinite(*dimwise::sum(sums, {}, false, at::kDouble).const_data_ptr<double>());
   }
 };
 

@@ -108,7 +108,8 @@ struct RunningSum {
     requires is_one_of<T, Half, BFloat16>
   DIMWISE_INLINE bool step_narrow(Cursor<Lane>& cursor, Narrow& x) const {
     if constexpr (std::is_same_v<T, BFloat16>) {  // whose sums can leave the range
-      if (any((abs(x) > Narrow(0x1p100)) & is_finite(x))) return false;
+      const auto is_huge = abs(x) > Narrow(0x1p100);
+      if (any(is_huge) && any(is_huge & is_finite(x))) return false;
     }
     const Narrow own = sums_across(x), all_of_them = last_lane(own);
     const double through = cursor.sum.high + all_of_them.part[0][0];
