@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -15,7 +16,8 @@ def main(builds: list[Path]) -> int:
         for entry in json.loads((build / "compile_commands.json").read_text()):
             # The CUDA kernels are read as the emulator compiles them, and the CPU's for one ISA.
             if "--fmad" not in entry["command"] and "=avx512" not in entry["command"]:
-                commands[entry["file"]] = entry
+                without_gcc_flags = re.sub(r" -m(move|store)-max=\d+", "", entry["command"])
+                commands[entry["file"]] = entry | {"command": without_gcc_flags}
 
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "compile_commands.json").write_text(json.dumps(list(commands.values())))

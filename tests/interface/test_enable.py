@@ -91,6 +91,26 @@ def test_maxima_of_long_rows_in_the_cache_are_left_to_torch(shape, is_routed):
         assert (ops_called() != in_torch) == is_routed
 
 
+@pytest.mark.parametrize(
+    ("dtype", "shape", "is_routed"),
+    [
+        (torch.float32, (8, 16), True),
+        (torch.float32, (8192, 2), False),
+        (torch.float32, (128, 128), True),
+        (torch.float32, (1 << 18,), True),
+        (torch.int32, (1 << 18,), False),
+    ],
+)
+def test_small_scans_of_narrow_columns_are_left_to_torch(dtype, shape, is_routed):
+    x = torch.ones(shape, dtype=dtype)
+    with (
+        dw.enabled(),
+        torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile,
+    ):
+        x.cummax(0)
+    assert all(event.name != "aten::_cummax_helper" for event in profile.events()) == is_routed
+
+
 def test_cuda_is_routed_only_on_request():
     def cuda_kernel():
         table = torch._C._dispatch_dump_table("aten::cumsum")

@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 
+import dimwise as dw
 from functions import as_function, inexact_results, leaves
 from op_table import DIFFERENTIABLE, OPS, each_op, each_op_and_dtype
 from tensors import random
@@ -74,3 +75,17 @@ def test_across_pieces(op, shape):
     x = op.input(shape, torch.float64)
     for options in op.calls(x):
         check_against_expansion(op, x, options)
+
+
+@pytest.mark.parametrize("name", ["var", "std"])
+def test_the_mean_given_for_an_empty_slice_has_no_effect(name):
+    mean = random(()).requires_grad_()
+    result = getattr(dw, name)(random((0,)), mean=mean)
+    assert torch.autograd.grad(result, mean, torch.zeros_like(result))[0] == 0
+
+
+def test_a_shared_weight_of_zero_hides_what_is_not_finite_from_its_own_gradient():
+    x, weights = random((40, 30)), random((30,))
+    x[5, 3], weights[3] = math.nan, 0
+    (gradient,) = torch.autograd.grad(dw.sum(x, 1, weights=weights.requires_grad_()).sum(), weights)
+    torch.testing.assert_close(gradient, x.nansum(0))

@@ -173,3 +173,17 @@ def test_weights_promote_as_a_product_does():
 def test_int64_extremes_are_exact(name):
     x = 2**62 + random((3, 300), torch.int8).long()
     assert_identical(getattr(dw, name)(x, 1), getattr(torch, name)(x, 1))
+
+
+@pytest.mark.parametrize("name", ["sum", "var", "max", "prod", "logsumexp", "count_nonzero"])
+@pytest.mark.parametrize(
+    ("shape", "dim"),
+    [((21, 700, 2), 0), ((9, 90, 15), 0), ((150, 9, 2), 2), ((70, 13, 2, 2), 2)],
+    ids=str,
+)
+def test_few_columns_or_rows_between_gaps(name, shape, dim):
+    op = OPS[name]
+    for dtype in {torch.float32, torch.complex64} & set(op.dtypes):
+        whole = op.input([size + 1 for size in shape], dtype)
+        x = whole[tuple(slice(size) for size in shape)]
+        op.assert_right(op(x, dim=dim), op.exact(x, dim=dim))

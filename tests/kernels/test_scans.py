@@ -187,3 +187,19 @@ def test_every_16_bit_value_is_converted_exactly(dtype):
     ties = (finite[1:] / 2 + finite[:-1] / 2)[None]
     for x in (ties, ties.nextafter(ties * 2), ties.nextafter(ties / 2), ties * 1.01):
         assert_identical(dw.cumsum(x, 0, dtype=dtype), x.to(dtype))
+
+
+def test_cumsum_of_bfloat16_comes_back_from_beyond_float32():
+    x = random((3, 320), torch.bfloat16).zero_()
+    x[:, 36:44] = tensor([3e38] * 4 + [-3e38] * 4, torch.bfloat16)
+    x[:, 100:] = 1
+    assert_identical(dw.cumsum(x, 1), x.double().cumsum(1).bfloat16())
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_16_bit_cumsum_keeps_its_order_on_a_rounding_tie(dtype):
+    """As above, but it is the order of float32 additions that decides."""
+    x = random((64, 1000)).abs() * 2.0**-14 * (random((64, 1000), seed=9) > 1)
+    x[:, 0], x[:, 1], x[:, 2:20] = 1024, 512 * torch.finfo(dtype).eps, 0
+    total = dw.cumsum(x.to(dtype), 1)
+    assert (total[:, 1:] >= total[:, :-1]).all()

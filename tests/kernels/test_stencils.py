@@ -126,3 +126,31 @@ def test_derivative_of_a_difference_with_nothing_left(n):
     x, edge = (random(shape).requires_grad_() for shape in ((2, 3), ()))
     dw.diff(x, n, prepend=edge).sum().backward()
     assert_identical((x.grad, edge.grad), (torch.zeros_like(x), torch.zeros_like(edge)))
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int8, torch.int16, torch.int32])
+@pytest.mark.parametrize("width", [7, 8, 9, 19, 63])
+def test_diff_of_integer_rows_that_fill_no_vector(dtype, width):
+    x = random((5, width + 2), dtype)[:, 1:-1]
+    for dim in (0, 1):
+        assert torch.equal(dw.diff(x, dim=dim), torch.diff(x, dim=dim))
+
+
+@pytest.mark.parametrize("shape", [(20, 4200), (4200, 3), (2, 9, 2100)], ids=str)
+@pytest.mark.parametrize("edge_order", [1, 2])
+def test_lines_that_share_their_coordinates(shape, edge_order):
+    x = random(shape, torch.float64).requires_grad_()
+    grad = random(shape, torch.float64, seed=2)
+    for dim in (x.dim() - 2, x.dim() - 1):
+        at = (1 + random((shape[dim],), torch.float64, seed=1).abs()).cumsum(0).requires_grad_()
+        found = []
+        for library in (dw, torch):
+            (result,) = library.gradient(x, spacing=[at], dim=dim, edge_order=edge_order)
+            found.append((result, *torch.autograd.grad(result, (x, at), grad)))
+        torch.testing.assert_close(*found, rtol=1e-11, atol=1e-11)
+
+
+def test_a_step_that_requires_grad_is_refused():
+    step = torch.tensor(0.5, requires_grad=True)
+    with pytest.raises(TypeError, match="a step in spacing cannot require grad"):
+        dw.gradient(random((4, 3)), spacing=[step, random((3,))])

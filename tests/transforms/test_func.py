@@ -155,3 +155,21 @@ def test_functionalize():
 
     x = random((3, 4))
     assert_identical(func.functionalize(program)(x), program(x))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        dw.var,
+        dw.norm,
+        lambda z: dw.cumprod(z, 0),
+        lambda z: dw.logcumsumexp(z, 0),
+        torch.func.grad(lambda z: dw.prod(z).abs()),
+    ],
+)
+def test_jvp_at_a_conjugated_view(call):
+    z, tangent = (random((3,), torch.complex128, seed=seed) for seed in (0, 1))
+    torch.testing.assert_close(
+        torch.func.jvp(call, (z.conj(),), (tangent,)),
+        torch.func.jvp(call, (z.conj().resolve_conj(),), (tangent,)),
+    )

@@ -132,13 +132,16 @@ struct WholeExtreme {
   }
 };
 
-// On long rows of floats that fit the cache, torch's loop does less than ours, which finds both.
+// On long rows that fit the cache, torch's loop does less than ours, which finds both.
 bool unless_torch_is_faster(const Arguments& call) {
-  constexpr int64_t kLongRow = 256, kOutgrowsTheCache = 1 << 22;
+  constexpr int64_t kFewest = 1 << 17, kLongRowBytes = 128;
   const Tensor& self = call.self();
-  const bool is_wide_float = self.is_floating_point() && self.element_size() >= 4;
-  return !(is_worth_handing_back(self) && self.numel() < kOutgrowsTheCache && is_wide_float &&
-           self.is_contiguous() && self.size(-1) >= kLongRow);
+  return !is_worth_handing_back(self, kFewest) || at::isReducedFloatingType(self.scalar_type()) ||
+         self.stride(-1) > 1 || self.size(-1) * self.element_size() < kLongRowBytes;
+}
+
+bool unless_a_plain_loop_is_faster(const Arguments& call) {
+  return !is_plain_scan_faster(call, is_integral(call.self().scalar_type()));
 }
 
 // `name` is "min" or "max".
@@ -186,7 +189,8 @@ void define_extremes(torch::Library& library, const std::string& name, Side side
              .arguments = kScanArguments,
              .extent = Extent::Scan,
              .results = {"values", "indices"},
-             .routes = {{.aten = running + " " + running + ".out"}}},
+             .routes = {{.aten = running + " " + running + ".out",
+                         .agrees = unless_a_plain_loop_is_faster}}},
             describe_as<Cumextreme>(side));
 }
 

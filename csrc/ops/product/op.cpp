@@ -3,6 +3,7 @@
 
 #include "glue/call/arithmetic.h"
 #include "glue/forms/library.h"
+#include "glue/routing/conditions.h"
 
 namespace dimwise {
 namespace {
@@ -34,6 +35,13 @@ class Cumprod final : public ArithmeticScan {
   }
 };
 
+// torch carries these types in 64 bits too.
+bool unless_an_exact_loop_is_faster(const Arguments& call) {
+  const at::ScalarType dtype = call.self().scalar_type();
+  const bool is_wide = dtype == at::kLong || dtype == at::kDouble;
+  return !((is_wide || dtype == at::kFloat) && is_plain_scan_faster(call, is_wide));
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
@@ -60,7 +68,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .out_sets_dtype = true,
              .in_place = InPlace::FromACopy,
              .autocast = {c10::DispatchKey::AutocastCUDA},
-             .routes = {{"cumprod cumprod.out cumprod_"}}},
+             .routes = {{"cumprod cumprod.out cumprod_", unless_an_exact_loop_is_faster}}},
             describe_as<Cumprod>());
   define_op(library,
             {.name = "nancumprod",

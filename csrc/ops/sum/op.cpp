@@ -78,6 +78,10 @@ bool if_real_floats(const Arguments& call) { return if_real(call) && if_inexact(
 // A composite has no meta function to refuse a call.
 bool if_a_matrix(const Arguments& call) { return if_not_bool(call) && call.self().dim() == 2; }
 
+bool unless_an_integer_loop_is_faster(const Arguments& call) {
+  return !(call.self().scalar_type() == at::kLong && is_plain_scan_faster(call, true));
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
@@ -125,7 +129,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .out_sets_dtype = true,
              .in_place = InPlace::Yes,
              .autocast = {c10::DispatchKey::AutocastCUDA},
-             .routes = {{"cumsum cumsum.out cumsum_"}}},
+             .routes = {{"cumsum cumsum.out cumsum_", unless_an_integer_loop_is_faster}}},
             describe_as<Cumsum>());
   define_op(library,
             {.name = "nancumsum",
