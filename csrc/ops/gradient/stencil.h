@@ -82,7 +82,7 @@ template <class T, class Coordinate>
 struct UnevenGradient : ThreePoints<T> {
   using Side = Coordinate;
   using Factor = std::conditional_t<is_complex<Side>, Complex128, double>;
-  static constexpr int kSides = 3, kFactors = 3;
+  static constexpr int kSides = 3, kFactors = 5;
   // For a type too narrow to show the rounding of a reciprocal. A GPU prepares for each element.
   static constexpr bool kInverts = std::is_same_v<T, float> && !kOnGpu;
 
@@ -97,26 +97,26 @@ struct UnevenGradient : ThreePoints<T> {
     return {GradientCall::kCoordinates, this->tap(i, k).position};
   }
 
-  // An edge keeps the width and both steps. Inside, the two slopes are each weighted by the other's
-  // step, arranged to divide only once.
+  // Inside, the two slopes are each weighted by the other's step, arranged to divide only once.
   template <class C, class F>
-  DIMWISE_INLINE void prepare(int64_t i, const C (&at)[3], F (&factors)[3]) const {
-    factors[0] = gap(at[2], at[0]), factors[1] = gap(at[1], at[0]), factors[2] = gap(at[2], at[1]);
-    if (this->is_edge(i)) return;
-    const F ratio = factors[2] / factors[1], divisor = ratio * factors[0];
-    factors[0] = kInverts ? constant<F>(1) / divisor : divisor;
-    factors[1] = ratio * ratio;
+  DIMWISE_INLINE void prepare(int64_t /*i*/, const C (&at)[3], F (&factors)[kFactors]) const {
+    auto& [width, left_step, right_step, left_weight, scale] = factors;
+    width = gap(at[2], at[0]), left_step = gap(at[1], at[0]), right_step = gap(at[2], at[1]);
+    const F ratio = right_step / left_step;
+    left_weight = ratio * ratio;
+    scale = kInverts ? constant<F>(1) / (ratio * width) : ratio * width;
   }
 
   template <class V, class F>
-  DIMWISE_INLINE auto apply(int64_t i, const V (&x)[3], const F (&factors)[3]) const {
+  DIMWISE_INLINE auto apply(int64_t i, const V (&x)[3], const F (&factors)[kFactors]) const {
+    const auto& [width, left_step, right_step, left_weight, scale] = factors;
+    if (this->is_edge(i) && this->edge_order == 1) return this->rise(x[2], x[0]) / width;
+
     const auto left = this->rise(x[1], x[0]), right = this->rise(x[2], x[1]);
     if (!this->is_edge(i)) {
-      const auto mixed = left * factors[1] + right;
-      return kInverts ? mixed * factors[0] : mixed / factors[0];
+      const auto mixed = left * left_weight + right;
+      return kInverts ? mixed * scale : mixed / scale;
     }
-    const auto& [width, left_step, right_step] = factors;
-    if (this->edge_order == 1) return this->rise(x[2], x[0]) / width;
     const auto left_slope = left / left_step, right_slope = right / right_step;
     const auto bend = right_slope - left_slope;
     return i == 0 ? left_slope - bend * (left_step / width)
