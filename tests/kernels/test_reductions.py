@@ -187,3 +187,12 @@ def test_few_columns_or_rows_between_gaps(name, shape, dim):
         whole = op.input([size + 1 for size in shape], dtype)
         x = whole[tuple(slice(size) for size in shape)]
         op.assert_right(op(x, dim=dim), op.exact(x, dim=dim))
+
+
+@pytest.mark.parametrize("name", ["sum", "var", "amax", "max", "prod"])
+@pytest.mark.parametrize("shape", [(70, 17, 8), (70, 31, 15), (70, 63, 15), (9, 64, 3)], ids=str)
+def test_short_narrow_columns(name, shape):
+    op = OPS[name]
+    for dtype in {torch.uint8, torch.int16, torch.float32, torch.complex128} & set(op.dtypes):
+        x = op.input(shape, dtype)
+        op.assert_right(op(x, dim=1), op.exact(x, dim=1))

@@ -172,19 +172,26 @@ class RowFolder {
       }
       return;
     }
-    const auto at = [&](int64_t lane) {
-      return (lane & -width) * bytes + (lane & (width - 1)) * word_bytes;
-    };
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t f = 0; f < width; ++f) {
-        for (int64_t c = 0; c < columns; ++c) {
-          char* const to = folds_.bytes + f * fold_bytes + at(row * columns + c);
-          const char* const from = row_states_.bytes + row * row_bytes_ + at(f * columns + c);
-          for (int64_t w = 0; w < words * kVecBytes; w += kVecBytes) {
-            word_bytes == 8   ? memcpy(to + w, from + w, 8)
-            : word_bytes == 4 ? memcpy(to + w, from + w, 4)
-                              : memcpy(to + w, from + w, word_bytes);
-          }
+    with_type(Types<int8_t, int16_t, int32_t, int64_t>{}, word, [&]<class Word>() {
+      unfold_columns<Word>(rows, columns, words, fold_bytes / word_bytes);
+    });
+  }
+
+  template <class Word>
+  DIMWISE_HOT_LOOP void unfold_columns(int64_t rows, int64_t columns, int64_t words,
+                                       int64_t fold_words) {
+    constexpr int64_t kWidth = width_of<Vec<Word>>;
+    const auto at = [&](int64_t lane) { return (lane & -kWidth) * words + (lane & (kWidth - 1)); };
+    for (int64_t c = 0; c < columns; ++c) {
+      int64_t sources[kWidth];
+      for (int64_t f = 0; f < kWidth; ++f) sources[f] = at(f * columns + c);
+      for (int64_t row = 0; row < rows; ++row) {
+        Word* const to = reinterpret_cast<Word*>(folds_.bytes) + at(row * columns + c);
+        const auto* const from =
+            reinterpret_cast<const Word*>(row_states_.bytes + row * row_bytes_);
+        for (int64_t w = 0; w < words * kWidth; w += kWidth) {
+          DIMWISE_UNROLL
+          for (int64_t f = 0; f < kWidth; ++f) to[f * fold_words + w] = from[sources[f] + w];
         }
       }
     }

@@ -26,9 +26,10 @@ inline constexpr int64_t kSmallestPart = 1 << 16;  // elements, to make up for m
 inline constexpr int64_t kPartToState = 64;        // so that scratch stays under 2% of the input
 
 // Short rows.
-inline constexpr int64_t kShortRowsBytes = 16 << 10;   // in a panel, which is transposed in L1
-inline constexpr int64_t kLongestTransposedRow = 128;  // so that kFewestRows of them fit that
-inline constexpr int64_t kSmallestBox = 32;            // elements, to pay for setting one up
+inline constexpr int64_t kShortRowsBytes = 16 << 10;     // in a panel, which is transposed in L1
+inline constexpr int64_t kLongestTransposedRow = 128;    // so that kFewestRows of them fit that
+inline constexpr int64_t kLongestTransposedColumn = 64;  // so that a vector of each fits the buffer
+inline constexpr int64_t kSmallestBox = 32;              // elements, to pay for setting one up
 inline constexpr int64_t kSmallestPanel = 256;    // elements, to pay for its box and its results
 inline constexpr int64_t kSmallestBundled = 256;  // elements in a slice, to pay for gathering
 
@@ -68,7 +69,7 @@ struct ReduceTiling {
     const int64_t row = panels.steps.size * bundle.size * columns.size;
     if (wide) {
       walk_in_place(plan, loops, columns);
-    } else if (row >= shortest_folded_row(loops)) {
+    } else if (row >= shortest_folded_row(loops) && !are_short_columns(columns)) {
       fold(plan, columns);
     } else {
       transpose(loops, columns, row);
@@ -153,6 +154,13 @@ struct ReduceTiling {
     const int64_t most = loops.element != DType::ComplexDouble ? block + block / 2 : block;
     if (panels.steps.size <= min(most, int64_t{kLongestBlock}))
       block = max(block, panels.steps.size);
+  }
+
+  // Each column has a vector of states to merge, so it has to fill a few vectors itself.
+  bool are_short_columns(const Axis& columns) const {
+    return columns.size > 1 && bundle.size == 1 && lines.rank() == 0 &&
+           panels.rest.count() >= kFewestRows &&
+           panels.steps.size < min(4 * width, kLongestTransposedColumn);
   }
 
   void fold(const Plan& plan, const Axis& columns) {
