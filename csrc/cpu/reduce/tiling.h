@@ -64,7 +64,7 @@ struct ReduceTiling {
         is_small(length * plan.kept.count() <= kStageElements) {
     panels.steps = lines.take(0);
     const Axis columns = take_columns();
-    const bool wide = columns.size >= kWideColumns;
+    const bool wide = columns.size >= kWideColumns || fill_a_vector(columns);
     if (!wide) prefer_long_steps(columns.size, loops);
     const int64_t row = panels.steps.size * bundle.size * columns.size;
     if (wide) {
@@ -154,6 +154,12 @@ struct ReduceTiling {
     const int64_t most = loops.element != DType::ComplexDouble ? block + block / 2 : block;
     if (panels.steps.size <= min(most, int64_t{kLongestBlock}))
       block = max(block, panels.steps.size);
+  }
+
+  // Then folding them gains only on long ones.
+  bool fill_a_vector(const Axis& columns) const {
+    return columns.size >= max(width, kFewestRows) && length <= kLongestBlock &&
+           lines.rank() == 0 && !are_short_columns(columns);
   }
 
   // Each column has a vector of states to merge, so it has to fill a few vectors itself.
