@@ -31,7 +31,7 @@ template <class... T>
 using HalvesAnd = Types<Half, BFloat16, T...>;
 #endif
 
-// Complex numbers have no vectors. To a call that only adds and subtracts, they are pairs of reals.
+// To a call that only adds and subtracts, complex numbers are pairs of reals, which fill vectors.
 template <class Call, class F>
 void with_complex_as_real(Call call, Plan plan, const F& f) {
   if (kHasVectors && plan.phase == Phase::Whole) plan.split_complex(call.dtype);

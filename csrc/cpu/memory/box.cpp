@@ -92,9 +92,11 @@ Lookahead Lookahead::of(const Plan& plan, Slot slot, const Box& box) {
   ahead.at_ = reinterpret_cast<uintptr_t>(view.operand.data) + loops.to_start * size;
   // Several long runs are left to the hardware's prefetchers, which follow them with less waste.
   constexpr int64_t kLongRun = 2048;
+  constexpr int64_t kBeyondL2 = 1 << 20;  // elements: a gather is too busy to fetch for fewer
   const int64_t bytes = run.size * run.to * size;
-  if (run.to > 0 && run.to * size < kCacheLine &&
-      (bytes < kLongRun || rows.size == 1 || run.to > 1)) {
+  if (run.to == 1 ? bytes < kLongRun || rows.size == 1
+                  : run.to > 1 && run.to * size < kCacheLine &&
+                        plan.kept.count() * plan.along.count() >= kBeyondL2) {
     ahead.spread_ = run.to;
     ahead.run_bytes_ = bytes;
     ahead.pitch_ = rows.size > 1 ? rows.to * size : ahead.run_bytes_;

@@ -2,7 +2,7 @@
 //   wide columns    are walked where they lie;
 //   long rows       (and a few narrow columns) are folded into vector-wide columns, which are
 //                   merged at the end;
-//   short rows      are transposed, a panel of them at a time;
+//   short rows      (and short, narrow columns) are transposed, a panel of them at a time;
 //   bundles         (short rows, many to a slice) are gathered end to end, and then folded.
 // With too few panels to share out, each is cut into parts whose states are merged in order.
 #pragma once
