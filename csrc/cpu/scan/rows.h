@@ -2,7 +2,7 @@
 //
 // It serves an accumulator that has step_across(cursor, x). That moves a cursor that is the same in
 // every lane past all the lanes of x, and gives the cursor that each lane of x has.
-// With step_narrow(cursor, x), it may turn float32 lanes into their results, or decline.
+// With step_narrow(cursor, x), it gives the results of float32 lanes, which are twice as many.
 #pragma once
 
 #include "core/accumulator.h"
@@ -137,21 +137,12 @@ class RowWorker {
           store(at, output_at<1, V>(accumulator, there));
         }
       };
-      const auto one_by_one = [&](Cursor<Lane>& cursor, int64_t first, int64_t end) {
-        for (int64_t i = first; i < end; ++i) {
-          step(accumulator, cursor, load<Lane>(row + i));
-          store(values + i, output_at<0, Lane>(accumulator, cursor));
-          emit_second.template operator()<Lane>(i, cursor);
-        }
-      };
       int64_t i = 0;
       if constexpr (kStepsNarrow) {
         Cursor<Lane> cursor = cursors_[r];
         for (; i + width_of<Floats> <= length; i += width_of<Floats>) {
           fetch(row + i, lead), fetch(values + i, kLeadBytes / 2);
-          Floats x = load<Floats>(row + i);
-          accumulator.step_narrow(cursor, x) ? store(values + i, x)
-                                             : one_by_one(cursor, i, i + width_of<Floats>);
+          store(values + i, accumulator.step_narrow(cursor, load<Floats>(row + i)));
         }
         cursors_[r] = cursor;
       }
@@ -174,7 +165,11 @@ class RowWorker {
         store(values + i, advance(i));
       }
       Cursor<Lane> cursor = StateArray<Cursor, Lane>::first_of(across);
-      one_by_one(cursor, i, length);
+      for (; i < length; ++i) {
+        step(accumulator, cursor, load<Lane>(row + i));
+        store(values + i, output_at<0, Lane>(accumulator, cursor));
+        emit_second.template operator()<Lane>(i, cursor);
+      }
       cursors_[r] = cursor;
     }
   }

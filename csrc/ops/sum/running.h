@@ -102,22 +102,17 @@ struct RunningSum {
     return there;
   }
 
-  // 16-bit terms leave a float32 digits to spare. Only the carry is in float64, and no sum is let
-  // past it by a rounding.
+  // float16 terms leave a float32 both digits and range to spare. Only the carry is in float64, and
+  // no sum is let past it by a rounding.
   template <class Narrow>
-    requires is_one_of<T, Half, BFloat16>
-  DIMWISE_INLINE bool step_narrow(Cursor<Lane>& cursor, Narrow& x) const {
-    if constexpr (std::is_same_v<T, BFloat16>) {  // whose sums can leave the range
-      const auto is_huge = abs(x) > Narrow(0x1p100);
-      if (any(is_huge) && any(is_huge & is_finite(x))) return false;
-    }
+    requires std::is_same_v<T, Half>
+  DIMWISE_INLINE Narrow step_narrow(Cursor<Lane>& cursor, const Narrow& x) const {
     const Narrow own = sums_across(x), all_of_them = last_lane(own);
     const double through = cursor.sum.high + all_of_them.part[0][0];
     const Narrow sums = Narrow(float(cursor.sum.high)) + own;
     const Narrow cap(float(min(cursor.ceiling, through)));
-    x = select(own <= all_of_them, min(cap, sums), sums);
     cursor.sum.high = through;
-    return true;
+    return select(own <= all_of_them, min(cap, sums), sums);
   }
 
  private:
