@@ -53,6 +53,24 @@ def weighted(calls, argument="weights"):
     return weighted_calls
 
 
+def both_weights(x):
+    counts, aweights = (random(x.shape[-1:], seed=5).abs() * 2).round() + 1, random(x.shape, seed=3)
+    for options in variance_calls(x):
+        yield options | {
+            "weights": counts.to(x.dtype.to_real()),
+            "aweights": aweights.exp().to(x.dtype.to_real()),
+        }
+
+
+def narrowed(calls):
+    def narrowing_calls(x):
+        dtype = torch.float16 if x.dtype == torch.float32 else torch.float32
+        for options in calls(x):
+            yield options | {"dtype": dtype}
+
+    return narrowing_calls
+
+
 def masked_calls(x):
     """Masks along the reduced dims, and then like x. Each leaves a slice its first element."""
     for i, options in enumerate(reduction_calls(x)):
@@ -319,3 +337,26 @@ def each_op_and_dtype(ops=None, dtypes=ALL):
 
 def as_out(tensors):
     return tensors[0] if len(tensors) == 1 else tuple(tensors)
+
+
+# Arguments that no one kernel takes, which are served a piece at a time.
+DOUBLY_WEIGHTED = [
+    Op("nanstd", both_weights, condition=with_nan(), variant="doubly weighted"),
+    Op("var_mean", both_weights, variant="doubly weighted"),
+]
+NARROWED = [
+    Op("mean", narrowed(weighted(reduction_calls)), variant="weighted narrowed"),
+    Op(
+        "nansum",
+        narrowed(weighted(reduction_calls)),
+        condition=with_nan(),
+        variant="weighted narrowed",
+    ),
+    Op("nanprod", narrowed(reduction_calls), condition=with_nan(near_one), variant="narrowed"),
+    Op(
+        "cumprod",
+        narrowed(scan_calls({}, REVERSE | EXCLUSIVE)),
+        condition=near_one,
+        variant="narrowed",
+    ),
+]

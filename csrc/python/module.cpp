@@ -70,11 +70,16 @@ class Op {
 };
 
 py::object call_on_part(const py::function& function, std::vector<int64_t> whole,
-                        std::vector<int64_t> origin, decltype(Part::delayed) delayed,
+                        std::vector<int64_t> origin, std::vector<int64_t> place,
+                        bool has_empty_parts, decltype(Part::gather) gather,
+                        decltype(Part::delayed) delayed,
                         decltype(Part::collectively) collectively) {
   const auto part = std::make_shared<Part>();
   part->whole = std::move(whole);
   part->origin = std::move(origin);
+  part->place = std::move(place);
+  part->has_empty_parts = has_empty_parts;
+  part->gather = std::move(gather);
   part->delayed = std::move(delayed);
   part->collectively = std::move(collectively);
   py::object results;

@@ -4,6 +4,7 @@ import datetime
 import math
 import sys
 import warnings
+from functools import partial
 
 import pytest
 import torch
@@ -14,8 +15,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import dimwise as dw
+from allocations import peak_allocated
 from functions import as_function, inexact_results, is_inexact, leaves
-from op_table import DIFFERENTIABLE, OPS, REDUCTIONS, SCANS, STENCILS
+from op_table import DIFFERENTIABLE, NARROWED, OPS, REDUCTIONS, SCANS, STENCILS
 from tensors import as_tuple, assert_identical, random
 
 # The most 8-byte words that a rank may send for each slice of a float32 tensor.
@@ -126,7 +128,7 @@ def check_traffic_of_backward(mesh):
         for options in op.calls(x):
             if 0 not in as_tuple_of_ints(options["dim"]):
                 continue
-            others = {k: leaf(v) for k, v in options.items() if is_inexact(v) and k != "aweights"}
+            others = {k: leaf(v) for k, v in options.items() if is_inexact(v)}
             with Traffic() as traffic:
                 results = filter(is_inexact, as_tuple(op(leaf(x), **options | others)))
                 sum(result.to_local().real.sum() for result in results).backward()
@@ -137,6 +139,32 @@ def check_traffic_of_backward(mesh):
     with Traffic() as traffic:
         loss.backward()
     assert 0 < traffic.sent <= mesh.size() * 4 * 8 * 8
+
+
+def check_backward_of_large_shards(mesh):
+    """They are swept in several pieces, and nothing but the gradients is as large as they are."""
+    for op in [*DIFFERENTIABLE, *NARROWED]:
+        if op in STENCILS:
+            continue
+        x = op.input((250, 2100)).repeat(8, 1)
+        options = next(each for each in op.calls(x) if each["dim"] == 0)
+        function, inputs = as_function(op, x, options)
+        placements = [Shard(0) if len(each) == len(x) else Replicate() for each in inputs]
+        inputs = [
+            spread(each, mesh, [p]).requires_grad_()
+            for each, p in zip(inputs, placements, strict=True)
+        ]
+        results = [result for result in function(*inputs) if is_inexact(result)]
+        grads = [torch.ones_like(result) for result in results]
+        peak = peak_allocated(partial(torch.autograd.grad, results, inputs, grads))
+        shards = [each.to_local().nbytes for each in inputs]
+        assert peak <= sum(shards) + 0.5 * shards[0], (op, peak / shards[0])
+
+    for op in SCANS:
+        x = op.input((9000, 140), torch.float64)
+        for options in op.calls(x) if op.differentiable else ():
+            if options["dim"] == 0:
+                check_gradients(op, x, options, mesh, [Shard(0)])
 
 
 def check_hard_values(mesh):
@@ -267,7 +295,7 @@ def check_dtypes_of_outs(mesh):
 def check_other_forms(mesh):
     x = random((7, 5))
     sharded = spread(x, mesh, [Shard(0)])
-    partial = DTensor.from_local(x, mesh, [Partial()])
+    pending = DTensor.from_local(x, mesh, [Partial()])
     weights = spread(x.abs(), mesh, [Shard(1)])
     for call in (
         "dw.var(p, False)",
@@ -296,13 +324,13 @@ def check_other_forms(mesh):
         "dw.Named(s, ('time', 'channel')).std('time').tensor",
     ):
         names = {"dw": dw, "torch": torch, "x": x}
-        actual = eval(call, names | {"s": sharded, "p": partial, "w": weights})
+        actual = eval(call, names | {"s": sharded, "p": pending, "w": weights})
         expected = eval(call, names | {"s": x, "p": x * mesh.size(), "w": x.abs()})
         torch.testing.assert_close(whole(actual), as_tuple(expected), msg=call)
 
     with Traffic() as traffic:
         with pytest.raises(IndexError, match="but got 2"):
-            dw.var(partial, 2)
+            dw.var(pending, 2)
         for out in (x.clone(), spread(x[:3], mesh, [Shard(0)])):
             with pytest.raises(RuntimeError, match=r"out must be a DTensor of shape \(7, 5\)"):
                 dw.cumsum(sharded, 0, out=out)
@@ -327,6 +355,7 @@ def main(store, rank, *sizes):
         )
         check_traffic(mesh)
         check_traffic_of_backward(mesh)
+        check_backward_of_large_shards(mesh)
         check_other_forms(mesh)
         check_dtypes_of_outs(mesh)
         check_unsigned(mesh)
@@ -335,6 +364,7 @@ def main(store, rank, *sizes):
         check_every_op(
             mesh, [((4, 7), torch.float64, [Shard(0)]), ((2, 7), torch.bool, [Shard(0)])]
         )
+        check_every_op(mesh, [((3, 7), torch.float64, [Shard(1)])], DIFFERENTIABLE)  # 3, 3 and 1
     else:
         check_every_op(
             mesh,

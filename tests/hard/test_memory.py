@@ -1,7 +1,6 @@
 """What a call allocates, what it keeps, and what happens when there is no memory."""
 
 import ctypes
-import itertools
 import re
 import textwrap
 from functools import partial
@@ -11,20 +10,14 @@ import pytest
 import torch
 
 import dimwise as dw
+from allocations import bytes_allocated, peak_allocated
 from functions import as_function, is_inexact, leaves
-from op_table import DIFFERENTIABLE, DISTINCT, as_out, each_op
+from op_table import DIFFERENTIABLE, DISTINCT, DOUBLY_WEIGHTED, NARROWED, OPS, as_out, each_op
 from processes import python
 from tensors import as_tuple, assert_identical, random
 
 MIB = 1 << 20
 needs_proc = pytest.mark.skipif(not Path("/proc/self/clear_refs").exists(), reason="reads /proc")
-
-
-def bytes_allocated(function):
-    activities = [torch.profiler.ProfilerActivity.CPU]
-    with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
-        function()
-    return sum(max(event.self_cpu_memory_usage, 0) for event in profile.events())
 
 
 @each_op()
@@ -57,19 +50,8 @@ def test_no_converted_copy():
             assert bytes_allocated(lambda: function(given, 0, dtype=dtype)) < 0.1 * x.numel()  # noqa: B023
 
 
-def peak_allocated(function):
-    activities = [torch.profiler.ProfilerActivity.CPU]
-    with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
-        function()
-    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
-    events.sort(key=lambda event: event.start_ns())
-    return max(itertools.accumulate(event.nbytes() for event in events), default=0)
-
-
-@each_op(DIFFERENTIABLE)
-@pytest.mark.parametrize("in_func", [False, True])
-def test_a_derivative_makes_only_the_gradients(op, in_func):
-    x = op.input((250, 2000)).repeat(16, 1)
+def check_makes_only_the_gradients(op, dtype, in_func):
+    x = op.input((250, 2000), dtype).repeat(16, 1)
     for options in op.calls(x):
         function, inputs = as_function(op, x, options)
         inputs = leaves(inputs)
@@ -85,6 +67,29 @@ def test_a_derivative_makes_only_the_gradients(op, in_func):
         grads = tuple(torch.ones_like(result) for result in results)
         peak = peak_allocated(partial(backward, grads))
         assert peak <= sum(each.nbytes for each in inputs) + 0.3 * x.nbytes, options.keys()
+
+
+@each_op(DIFFERENTIABLE)
+@pytest.mark.parametrize("in_func", [False, True])
+def test_a_derivative_makes_only_the_gradients(op, in_func):
+    check_makes_only_the_gradients(op, torch.float32, in_func)
+
+
+@each_op([*DOUBLY_WEIGHTED, *NARROWED])
+def test_so_does_one_that_has_no_kernel(op):
+    check_makes_only_the_gradients(op, torch.float32, in_func=False)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+def test_so_does_that_of_a_wide_mean_by_its_weights(dtype):
+    check_makes_only_the_gradients(OPS["mean weighted"], dtype, in_func=False)
+
+
+@each_op(DOUBLY_WEIGHTED)
+def test_two_kinds_of_weights_are_never_multiplied_whole(op):
+    x = op.input((250, 2000)).repeat(16, 1)
+    for options in op.calls(x):
+        assert peak_allocated(partial(op, x, **options)) <= 0.15 * x.nbytes
 
 
 def test_peak_allocated_sees_a_temporary():

@@ -7,7 +7,7 @@ import torch
 
 import dimwise as dw
 from functions import as_function, inexact_results, leaves
-from op_table import DIFFERENTIABLE, OPS, each_op, each_op_and_dtype
+from op_table import DIFFERENTIABLE, DOUBLY_WEIGHTED, NARROWED, OPS, each_op, each_op_and_dtype
 from tensors import random
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(degrees of freedom|1-D weights)")
@@ -60,7 +60,7 @@ def test_in_each_kind_of_tile(op, dtype):
                 check_against_expansion(op, view, options)
 
 
-@each_op(DIFFERENTIABLE)
+@each_op([*DIFFERENTIABLE, *DOUBLY_WEIGHTED])
 @pytest.mark.parametrize("special", [0, math.inf, -math.inf, math.nan])
 def test_among_special_values(op, special):
     x = op.input((12, 20), torch.float64)
@@ -75,6 +75,30 @@ def test_across_pieces(op, shape):
     x = op.input(shape, torch.float64)
     for options in op.calls(x):
         check_against_expansion(op, x, options)
+
+
+@each_op(DOUBLY_WEIGHTED)
+@pytest.mark.parametrize("shape", [(), (40_001,), (70, 600), (20, 3000)], ids=str)
+def test_both_weights_across_pieces(op, shape):
+    x = op.input(shape, torch.float64)
+    for options in op.calls(x):
+        op.check(x, **options)
+        check_against_expansion(op, x, options)
+
+
+@each_op(NARROWED)
+@pytest.mark.parametrize("shape", [(7, 5), (40_001,), (700, 600)], ids=str)
+def test_a_narrowing_dtype_has_the_gradients_of_the_narrowed_values(op, shape):
+    x = op.input(shape, torch.float64)
+    for options in op.calls(x):
+        found = []
+        for given, dtype in ((x, torch.float32), (x.float().double(), None)):
+            function, inputs = as_function(op, given, options | {"dtype": dtype})
+            inputs = leaves(inputs)
+            (result,) = function(*inputs)
+            grad = random(result.shape, seed=3).to(result.dtype)
+            found.append(torch.autograd.grad(result, inputs, grad))
+        torch.testing.assert_close(*found, rtol=1e-11, atol=1e-11)
 
 
 @pytest.mark.parametrize("name", ["var", "std"])

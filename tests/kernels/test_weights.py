@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import dimwise as dw
-from op_table import OPS, Op, each_op, variance_calls, with_nan
+from op_table import DOUBLY_WEIGHTED, OPS, each_op
 from tensors import DEVICE, FLOATS, as_tuple, assert_identical, random, tensor
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script")
@@ -86,20 +86,10 @@ def test_a_lone_aweight_leaves_no_freedom():
     torch.testing.assert_close(aweights.grad, torch.zeros_like(aweights))
 
 
-def both_weights(x):
-    counts, aweights = (random(x.shape[-1:], seed=5).abs() * 2).round() + 1, random(x.shape, seed=3)
-    for options in variance_calls(x):
-        yield options | {
-            "weights": counts.to(x.dtype.to_real()),
-            "aweights": aweights.exp().to(x.dtype.to_real()),
-        }
-
-
-DOUBLY_WEIGHTED = Op("nanstd", both_weights, condition=with_nan(), variant="doubly weighted")
 WEIGHTED = [OPS[name] for name in ("std_mean analytic", "nanvar weighted", "nanmean weighted")]
 
 
-@each_op([*WEIGHTED, DOUBLY_WEIGHTED])
+@each_op([*WEIGHTED, *DOUBLY_WEIGHTED])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.complex128])
 def test_long_slices(op, dtype):
     for shape in ((70_001,), (40, 1031), (9001, 12)):

@@ -1,8 +1,37 @@
 #include "glue/autograd/adjoint.h"
 
+#include "glue/call/accumulation.h"
 #include "glue/forms/variants.h"
 
 namespace dimwise {
+namespace {
+
+class KernelReduction final : public Accumulation {
+ public:
+  KernelReduction(const Arguments& call, const Tensor& x, const Tensor& weights,
+                  const Launch& launch)
+      : Accumulation(call, x), weights_(weights), launch_(launch) {
+    along = call.reduced_dims(x.dim());
+  }
+
+  void finish(const Tensor& state, at::TensorList results) const override {
+    finish_reduction(state, results);
+  }
+
+ private:
+  void read_elements(Planner& planner) const override {
+    if (weights_.defined()) planner.read(kMask, weights_);
+  }
+  void launch(Plan& plan, Device& device) const override {
+    if (const Part* const part = Part::current()) plan.length = part->length_along(along);
+    launch_(plan, device);
+  }
+
+  const Tensor& weights_;
+  const Launch& launch_;
+};
+
+}  // namespace
 
 Adjoint::Adjoint(const Arguments& arguments)
     : Call(arguments.name(), arguments.self()), call(arguments) {
@@ -23,11 +52,37 @@ void Adjoint::add_gradient_of(const Tensor& other) {
   meta.results.push_back({sizes, floating_dtype(other.scalar_type())});
 }
 
-Results Adjoint::one_for_each_slice(std::initializer_list<at::ScalarType> dtypes) const {
+Results Adjoint::reduce(const Tensor& x, const Launch& launch,
+                        std::initializer_list<at::ScalarType> dtypes, const Tensor& weights) const {
   Results results;
   for (const at::ScalarType dtype : dtypes)
-    results.push_back(allocate({reduced_sizes(self().sym_sizes(), along, true), dtype}, self()));
+    results.push_back(allocate({reduced_sizes(x.sym_sizes(), along, true), dtype}, x));
+  const KernelReduction reduction(call, x, weights, launch);
+  if (const Part* const part = Part::current()) {
+    const Tensor state = reduction.state();
+    const at::DimVector dims = dims_in(along, x.dim());
+    reduction.merge(part->gather({dims.begin(), dims.end()}, state), state);
+    reduction.finish(state, results);
+  } else {
+    reduction.run(results);
+  }
   return results;
+}
+
+void Adjoint::expand_in_pieces(int64_t elements, const Tensor& result,
+                               Tensor (*expand)(const Arguments&)) const {
+  sum_in_pieces(self(), elements, result, [&](PartOf part_of) {
+    Stack values = call.values().vec();
+    for (c10::IValue& value : values) {
+      if (value.isTensor()) value = part_of(value.toTensor());
+    }
+    return expand(Arguments(call.op(), values));
+  });
+}
+
+void Adjoint::add_other_parts(const Tensor& sums, at::IntArrayRef dims) {
+  if (const Part* const part = Part::current())
+    sums.copy_(dimwise::sum(part->gather(dims.vec(), sums), 0));
 }
 
 Results as_described(const Arguments& call, const Tensor& result) {

@@ -1,13 +1,21 @@
 // An adjoint op is a private one that does a first derivative's work on the elements: it makes one
 // gradient, and nothing else of the input's size. Each comes with an expansion, which is the same
-// in other ops. That is its decomposition, gives it derivatives of its own, and serves a Part.
+// in other ops. That is its decomposition, and gives it derivatives of its own.
 #pragma once
 
+#include "glue/autograd/pieces.h"
 #include "glue/autograd/tools.h"
 #include "glue/call/map.h"
 #include "glue/forms/library.h"
 
 namespace dimwise {
+
+// Hands a family's call to the device.
+using Launch = std::function<void(const Plan&, Device&)>;
+
+Launch launching(const auto& kernel_call) {
+  return [kernel_call](const Plan& plan, Device& device) { device.run(kernel_call, plan); };
+}
 
 // Its other tensors broadcast to self.
 class Adjoint : public Call {
@@ -26,21 +34,18 @@ class Adjoint : public Call {
   // With self's rank.
   void add_gradient_of(const Tensor& other);
 
-  // Runs a reduction's kernel along the op's dims. Its results keep them, and have these dtypes.
-  Results reduce_self(const auto& kernel_call, std::initializer_list<at::ScalarType> dtypes,
-                      const Tensor& weights = {}) const {
-    Results results = one_for_each_slice(dtypes);
-    Planner planner(self(), along);
-    if (weights.defined()) planner.read(kMask, weights);
-    planner.write(results);
-    Device(self()).run(kernel_call, planner.finish());
-    return results;
-  }
+  // Runs a reduction's kernel along the op's dims, through all parts. Its results keep those dims,
+  // and have these dtypes.
+  Results reduce(const Tensor& x, const Launch& launch,
+                 std::initializer_list<at::ScalarType> dtypes, const Tensor& weights = {}) const;
+  // For the rare arguments that have no kernel. The expansion must be a map, or a sum of one,
+  // whose temporaries have so many `elements`.
+  void expand_in_pieces(int64_t elements, const Tensor& result,
+                        Tensor (*expand)(const Arguments&)) const;
+  // Makes sums along `dims` of this part those of the whole.
+  static void add_other_parts(const Tensor& sums, at::IntArrayRef dims);
 
   const Arguments& call;
-
- private:
-  Results one_for_each_slice(std::initializer_list<at::ScalarType> dtypes) const;
 };
 
 // An expansion's one result, in the dtype that the op gives it.

@@ -11,6 +11,12 @@ thread_local const Part* current_part = nullptr;
 
 }  // namespace
 
+int64_t Part::length_along(const DimSet& dims) const {
+  int64_t length = 1;
+  for (const int64_t d : dims_in(dims, std::ssize(whole))) length *= whole[d];
+  return length;
+}
+
 void Part::run(const Body& body) const {
   const auto restore =
       c10::make_scope_exit([outer = std::exchange(current_part, this)] { current_part = outer; });

@@ -25,19 +25,19 @@ constexpr int64_t kFewestAdjacentLines = 128;  // for memory to be read at full 
 Tensor Piece::of(const Tensor& tensor) const {
   if (!tensor.defined()) return tensor;
   Tensor part = with_rank(tensor, std::ssize(sizes));
-  for (int64_t d = 0; d < part.dim(); ++d) {
+  for (int64_t d = 0; d < std::ssize(sizes); ++d) {
     if (part.size(d) > sizes[d]) part = part.narrow(d, origin[d], sizes[d]);
   }
   return part;
 }
 
-Pieces::Pieces(const Tensor& whole, std::optional<int64_t> dim)
+Pieces::Pieces(const Tensor& whole, std::optional<int64_t> dim, int64_t temporaries)
     : whole_(with_rank(whole, 1)), dim_(dim), order_(whole_.dim()), largest_(whole_.dim(), 1) {
   std::iota(order_.rbegin(), order_.rend(), 0);
   if (std::ranges::count(whole_.strides(), 0) == 0)
     std::ranges::sort(order_, {}, [&](int64_t d) { return std::pair(whole_.stride(d), -d); });
 
-  int64_t room = elements_in_a_piece(whole_);
+  int64_t room = elements_in_a_piece(whole_) / temporaries;
   if (dim) {
     int64_t adjacent = 1;
     for (const int64_t* d = order_.begin(); *d != *dim; ++d) adjacent *= whole_.size(*d);
@@ -98,8 +98,8 @@ GradientInPieces::GradientInPieces(const Tensor& result, const Tensor& whole, at
     sums_ = at::zeros(result.sizes(), result.options().dtype(terms));
 }
 
-void GradientInPieces::add(const Piece& piece, const Tensor& terms) const {
-  const Tensor own = piece.of(is_summed() ? sums_ : result_);
+void GradientInPieces::add(PartOf part_of, const Tensor& terms) const {
+  const Tensor own = part_of(is_summed() ? sums_ : result_);
   const at::DimVector dims = dims_summed(terms, own);
   const Tensor total = dims.empty() ? terms : dimwise::sum(terms, dims, true);
   is_summed() ? own.add_(total) : own.copy_(own.is_complex() ? total : real_part(total));
@@ -107,6 +107,26 @@ void GradientInPieces::add(const Piece& piece, const Tensor& terms) const {
 
 void GradientInPieces::finish() const {
   if (is_summed()) result_.copy_(result_.is_complex() ? sums_ : real_part(sums_));
+}
+
+void for_pieces(const Tensor& whole, int64_t elements, c10::function_ref<void(PartOf)> f) {
+  constexpr int64_t kTemporaries = 8;
+  if (whole.numel() == 0) return;
+  if (elements <= elements_in_a_piece(whole) / kTemporaries)
+    return f([&](const Tensor& x) { return x.defined() ? with_rank(x, whole.dim()) : x; });
+  Pieces(whole, {}, kTemporaries).for_runs([&](c10::ArrayRef<Piece> run) {
+    f([&](const Tensor& tensor) { return run[0].of(tensor); });
+  });
+}
+
+void sum_in_pieces(const Tensor& whole, int64_t elements, const Tensor& result, Formulated terms) {
+  if (whole.numel() == 0) return void(result.zero_());
+  const GradientInPieces sums(result, whole, widest_dtype(result.scalar_type()));
+  for_pieces(whole, elements, [&](PartOf part_of) {
+    const Tensor own = terms(part_of);
+    sums.add(part_of, result.is_complex() ? own : real_part(own));
+  });
+  sums.finish();
 }
 
 }  // namespace dimwise

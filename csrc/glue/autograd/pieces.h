@@ -11,15 +11,19 @@ inline constexpr int64_t kFewestLines = 16;  // to fill the vectors of a scan
 struct Piece {
   at::DimVector origin, sizes;
 
-  // A view of a tensor that broadcasts to the whole. Undefined stays so.
+  // A view of a tensor that broadcasts to the whole, or of states that do. Undefined stays so.
   Tensor of(const Tensor& tensor) const;
 };
+
+// Takes from a tensor what a formula is to see of it: a piece, or all.
+using PartOf = c10::function_ref<Tensor(const Tensor&)>;
+inline constexpr auto all_of = [](const Tensor& tensor) { return tensor; };
 
 class Pieces {
  public:
   // They depend on the shape, strides and device of `whole` alone. A `dim` is cut as seldom as
   // leaves a piece enough lines to fill the vectors.
-  explicit Pieces(const Tensor& whole, std::optional<int64_t> dim = {});
+  explicit Pieces(const Tensor& whole, std::optional<int64_t> dim = {}, int64_t temporaries = 1);
 
   // Calls f with each run of pieces along the dim, in order. With no dim, each is a run of one.
   void for_runs(c10::function_ref<void(c10::ArrayRef<Piece>)> f) const;
@@ -45,11 +49,22 @@ class GradientInPieces {
   GradientInPieces(const Tensor& result, const Tensor& whole, at::ScalarType terms);
 
   bool is_summed() const { return sums_.defined(); }
-  void add(const Piece& piece, const Tensor& terms) const;
+  void add(PartOf part_of, const Tensor& terms) const;
+  void add(const Piece& piece, const Tensor& terms) const {
+    add([&](const Tensor& whole) { return piece.of(whole); }, terms);
+  }
   void finish() const;
 
  private:
   Tensor result_, sums_;
 };
+
+using Formulated = c10::function_ref<Tensor(PartOf)>;
+
+// Calls f on pieces that are small enough for a formula in torch's own ops. There is only one, if
+// the temporaries that f would make for all of `whole` have few `elements`.
+void for_pieces(const Tensor& whole, int64_t elements, c10::function_ref<void(PartOf)> f);
+// Writes the terms for each such piece to `result`, and sums them where that is broadcast.
+void sum_in_pieces(const Tensor& whole, int64_t elements, const Tensor& result, Formulated terms);
 
 }  // namespace dimwise

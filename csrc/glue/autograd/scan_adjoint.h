@@ -1,13 +1,13 @@
 // The adjoint op of a scan whose tangent obeys a linear recurrence. See scans.h.
 #pragma once
 
-#include "glue/autograd/adjoint.h"
 #include "glue/autograd/sweep.h"
 
 namespace dimwise {
 
 inline constexpr const char* kScanAdjointArguments =
-    "Tensor self, Tensor grad, int dim, bool reverse, bool exclusive, bool skip_nan";
+    "Tensor self, Tensor grad, int dim, bool reverse, bool exclusive, bool skip_nan, "
+    "ScalarType? dtype=None";
 
 // `Family` has
 //   linearise(call, line)     the recurrence, in other ops
@@ -32,17 +32,23 @@ class ScanAdjoint final : public Adjoint {
   void run(at::TensorList results) const override {
     const Line line(call, self().dim());
     Tensor x = with_rank(self(), 1), result = with_rank(results[0], 1);
-    Tensor grad = call.tensor("grad").expand(x.sizes());
-    if (call.flag("exclusive")) {  // an inclusive scan of all but the last, one step late
+    Tensor grad = call.tensor("grad").expand(x.sizes()), beyond;
+    // An exclusive scan is an inclusive one of all but the last element, one step late.
+    if (call.flag("exclusive") && Part::current()) {
+      beyond = line.step_after(grad);
+    } else if (call.flag("exclusive")) {
       const int64_t steps = x.size(line.dim) - 1, early = line.reverse ? 1 : 0;
       result.select(line.dim, line.reverse ? 0 : steps).zero_();
       if (steps == 0) return;
       x = x.narrow(line.dim, early, steps), result = result.narrow(line.dim, early, steps);
       grad = grad.narrow(line.dim, 1 - early, steps);
     }
+    const auto grad_for = [&](const Piece& piece) {
+      return beyond.defined() ? one_step_later(line, piece, grad, beyond) : piece.of(grad);
+    };
 
     const auto elements = [&](const Piece& piece) {
-      const Tensor own = piece.of(x);
+      const Tensor own = as_narrowed(call, piece.of(x));
       return call.skips_nan() ? replaced(own, own.isnan(), 1) : own;
     };
     Sweep sweep{.forward = [&](const Piece& piece) { return Family::scan(elements(piece)); },
@@ -50,14 +56,14 @@ class ScanAdjoint final : public Adjoint {
                 .transposed =
                     [&](const Piece& piece, const Results& found) {
                       const auto [a, scale] = Family::linearised(elements(piece), found);
-                      return Sweep::Transposed{a, piece.of(grad), scale, piece.of(result)};
+                      return Sweep::Transposed{a, grad_for(piece), scale, piece.of(result)};
                     }};
     if (call.skips_nan()) {
       sweep.finish = [&](const Piece& piece, const Sweep::Transposed& done) {
         done.result.masked_fill_(piece.of(x).isnan(), 0);
       };
     }
-    sweep.run(call, line, Pieces(x, line.dim), widest_dtype(x.scalar_type()));
+    sweep.run(call, line, x, widest_dtype(x.scalar_type()));
   }
 };
 

@@ -9,6 +9,21 @@ namespace dimwise {
 Line::Line(const Arguments& call, int64_t rank)
     : dim(wrap_dim(call.name(), call.integer("dim"), rank)), reverse(call.flag("reverse")) {}
 
+bool Line::starts_here(int64_t steps) const {
+  const Part* const part = Part::current();
+  return !part || part->origin[dim] == (reverse ? part->whole[dim] - steps : 0);
+}
+
+Tensor Line::step_after(const Tensor& x) const {
+  const Tensor first = x.narrow(dim, reverse ? -1 : 0, 1);
+  if (const Part* const part = Part::current()) {
+    const Tensor firsts = part->gather({dim}, first.resolve_conj().contiguous());
+    const int64_t next = part->place[dim] + (reverse ? -1 : 1);
+    if (0 <= next && next < firsts.size(0)) return firsts[next];
+  }
+  return first.new_zeros({}).expand_as(first);
+}
+
 Tensor Line::delayed(const Tensor& x) const {
   if (x.dim() == 0) return at::zeros_like(x);
   if (const Part* part = Part::current()) return part->delayed(x, dim, reverse);
@@ -44,8 +59,9 @@ Tensor Line::adjoint(const Tensor& a, const Tensor& grad, const Tensor& scale) c
 }
 
 ByArgument scan_backward(const char* adjoint_op, const Record& call, const Tensor& grad) {
-  return {{"self", adjoint(adjoint_op, {self_as_cast(call), grad, call["dim"], call["reverse"],
-                                        call.flag("exclusive"), call.skips_nan()})}};
+  return {{"self",
+           adjoint(adjoint_op, {self_for_gradient(call), grad, call["dim"], call["reverse"],
+                                call.flag("exclusive"), call.skips_nan(), narrowing_dtype(call)})}};
 }
 
 Results linearised_forward(const Linearised& recurrence, const Record& call,

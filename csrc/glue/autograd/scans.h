@@ -19,6 +19,11 @@ struct Line {
 
   Line opposite() const { return {dim, !reverse}; }
 
+  // Whether the line starts in this process's part of it.
+  bool starts_here(int64_t steps) const;
+  // The step of the part that comes next which follows those of x. Zeros at the end of the line.
+  Tensor step_after(const Tensor& x) const;
+
   // Each element moves one step on, and the first step becomes 0.
   Tensor delayed(const Tensor& x) const;
   // Zeros as long as `like`, but for `step` at the end.

@@ -1,6 +1,8 @@
 #include "glue/autograd/tools.h"
 
+#include <ATen/ExpandUtils.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/broadcast_tensors.h>
 #include <ATen/ops/ones_like.h>
 #include <ATen/ops/real.h>
 #include <ATen/ops/scalar_tensor.h>
@@ -36,20 +38,26 @@ Tensor times_or_zero(const Tensor& a, const Tensor& b) {
   return tamed(a, b) * tamed(b, a);
 }
 
-namespace {
-
-bool loses_digits(const Arguments& call) {
+OptionalDtype narrowing_dtype(const Arguments& call) {
   const OptionalDtype dtype = call.dtype();
-  return dtype && promoted(call.self().scalar_type(), *dtype) != *dtype;
+  return dtype && promoted(call.self().scalar_type(), *dtype) != *dtype ? dtype : std::nullopt;
 }
 
+namespace {
+
 Tensor cast(const Arguments& call, const Tensor& x) {
-  if (!loses_digits(call)) return x;
-  const at::ScalarType dtype = call.dtype().value_or(x.scalar_type());
-  return as_stored((at::isComplexType(dtype) ? x : real_part(x)).to(dtype));
+  const OptionalDtype dtype = narrowing_dtype(call);
+  return dtype ? as_stored((at::isComplexType(*dtype) ? x : real_part(x)).to(*dtype)) : x;
 }
 
 }  // namespace
+
+Tensor as_narrowed(const Arguments& call, const Tensor& x) {
+  if (!narrowing_dtype(call)) return x;
+  const Tensor rounded = cast(call, x).to(x.scalar_type());
+  // A NaN may have been in the imaginary part alone.
+  return call.skips_nan() && x.is_complex() ? at::where(x.isnan(), x, rounded) : rounded;
+}
 
 Tensor elements_of(const Arguments& call, double identity) {
   const Tensor& x = call.self();
@@ -130,16 +138,8 @@ Tensor self_for_gradient(const Record& call) {
   return call.unrounded ? wide(call.self()) : call.self_for_kernels;
 }
 
-Tensor self_as_cast(const Record& call) {
-  if (!loses_digits(call)) return self_for_gradient(call);
-  const Tensor &x = call.self(), rounded = cast(call, x).to(x.scalar_type());
-  // A NaN may have been in the imaginary part alone.
-  const Tensor kept = call.skips_nan() ? at::where(x.isnan(), x, rounded) : rounded;
-  return call.unrounded ? wide(kept) : kept;
-}
-
-Tensor weights_for_gradient(const Record& call) {
-  const Tensor weights = with_rank(call.tensor("weights"), call.rank());
+Tensor weights_for_gradient(const Record& call, ArgumentName name) {
+  const Tensor weights = with_rank(call.tensor(name), call.rank());
   return call.unrounded ? weights.to(widest_dtype(call.inputs[0].dtype)).expand_symint(call.sizes())
                         : weights;
 }
@@ -148,7 +148,8 @@ Tensor adjoint(const char* op, Stack arguments) {
   for (c10::IValue& value : arguments) {
     if (value.isTensor() && !value.toTensor().defined()) value = c10::IValue();
   }
-  if (!Part::current()) return invoke(op, std::move(arguments))[0];
+  const Part* const part = Part::current();
+  if (!part || !part->has_empty_parts) return invoke(op, std::move(arguments))[0];
   const Operator& found = operator_of(find_op("dimwise", op));
   return found.traits.decomposition(
       Arguments(found, with_defaults(found.handle, std::move(arguments))))[0];
@@ -158,7 +159,17 @@ Tensor affine(const Tensor& self, const AffineMap& map) {
   const Tensor slope =
       map.slope.defined() ? map.slope : at::zeros({}, self.options().dtype(at::kDouble));
   return adjoint("_affine", {self, map.centre, map.residual, map.unit, slope, map.offset,
-                             map.weights, map.skips_nan});
+                             map.weights, map.skips_nan, map.factors});
+}
+
+Tensor joint_weights(const Tensor& weights, const Tensor& factors) {
+  if (!factors.defined()) return weights;
+  const Tensor spread = at::broadcast_tensors({weights, factors})[0];
+  return adjoint("_multiple", {spread, wide(factors), widest_dtype(weights.scalar_type())});
+}
+
+int64_t joint_size(const Tensor& weights, const Tensor& factors) {
+  return c10::multiply_integers(at::infer_size_dimvector(weights.sizes(), factors.sizes()));
 }
 
 }  // namespace dimwise

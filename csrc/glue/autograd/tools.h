@@ -22,6 +22,10 @@ Tensor times_or_zero(const Tensor& a, const Tensor& b);
 // With `value` in the place of what `mask` marks.
 Tensor replaced(const Tensor& tensor, const Tensor& mask, double value);
 
+// `dtype=`, if it loses digits of self.
+OptionalDtype narrowing_dtype(const Arguments& call);
+// Elements of self in their own dtype, but with the values that such a dtype leaves them.
+Tensor as_narrowed(const Arguments& call, const Tensor& x);
 // self as the op computed with it: after `dtype=`, and with `identity` for a NaN that was skipped.
 Tensor elements_of(const Arguments& call, double identity);
 // A gradient or tangent of self, without the elements that were skipped.
@@ -71,21 +75,25 @@ Results forward_by_transposing(const Record& call, const ByArgument& tangents) {
 Tensor rounded(const Record& call, const Tensor& gradient);
 // self as one of dimwise's kernels should read it: in float64 if the gradient is wanted unrounded.
 Tensor self_for_gradient(const Record& call);
-
-// The same, after `dtype=`.
-Tensor self_as_cast(const Record& call);
 // The weights as their gradient is wanted: unrounded, that is one for each element, and
 // complex if self is.
-Tensor weights_for_gradient(const Record& call);
+Tensor weights_for_gradient(const Record& call, ArgumentName name = "weights");
 
-// Calls an adjoint op, or in a part its expansion. An undefined tensor stands for None.
+// Calls an adjoint op, or its expansion if a part is empty. An undefined tensor stands for None.
 Tensor adjoint(const char* op, Stack arguments);
 
-// (self - centre - residual) / unit * slope + offset, times the weights. Any may be undefined.
+// (self - centre - residual) / unit * slope + offset, times the weights and their factors. Any may
+// be undefined.
 struct AffineMap {
   Tensor centre{}, residual{}, unit{}, slope{}, offset{}, weights{};
   bool skips_nan = false;
+  Tensor factors{};
 };
 Tensor affine(const Tensor& self, const AffineMap& map);
+// times_or_zero() of weights and their factors, in float64 and in one pass. With no factors, the
+// weights as they are.
+Tensor joint_weights(const Tensor& weights, const Tensor& factors);
+// The elements that it has.
+int64_t joint_size(const Tensor& weights, const Tensor& factors);
 
 }  // namespace dimwise

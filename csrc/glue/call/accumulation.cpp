@@ -1,5 +1,6 @@
 #include "glue/call/accumulation.h"
 
+#include <ATen/ops/zeros.h>
 #include <c10/util/safe_numerics.h>
 
 namespace dimwise {
@@ -67,6 +68,14 @@ void Accumulation::summarise(const Tensor& state) const {
   merge(state.unsqueeze(0).narrow(0, 0, 0), state);
 }
 
+Tensor Accumulation::state() const {
+  at::SymDimVector sizes = reduced_sizes(self().sym_sizes(), along, true);
+  sizes.emplace_back(words_in_a_state());
+  Tensor words = at::zeros_symint(sizes, self().options().dtype(at::kLong));
+  summarise(words);
+  return words;
+}
+
 void Accumulation::merge(const Tensor& states, const Tensor& state) const {
   const Tensor merged = state.view({-1, state.size(-1)});
   Planner planner(first_words(states.view({states.size(0), merged.size(0), merged.size(1)})), 0);
@@ -88,6 +97,13 @@ void Accumulation::take_in(Phase phase, at::TensorList outputs, const Tensor& ca
   plan.first_position = first_position();
   if (reverse_) plan.reverse();
   submit(phase, plan);
+}
+
+void Accumulation::finish_reduction(const Tensor& state, at::TensorList results) const {
+  Planner planner(first_words(state), along);
+  write(planner, results);
+  read_slices(planner);
+  submit(Phase::Finish, planner.finish());
 }
 
 void Accumulation::submit(Phase phase, Plan& plan) const {

@@ -18,6 +18,7 @@ class Accumulation : public Call {
 
   // States are contiguous and not empty, and those that are written start as zeros.
   void summarise(const Tensor& state) const;
+  Tensor state() const;  // a new one, summarised
   void merge(const Tensor& states, const Tensor& state) const;
   virtual void finish(const Tensor& state, at::TensorList results) const = 0;
 
@@ -43,6 +44,7 @@ class Accumulation : public Call {
 
   // Runs a phase that reads the elements.
   void take_in(Phase phase, at::TensorList outputs, const Tensor& carries = {}) const;
+  void finish_reduction(const Tensor& state, at::TensorList results) const;
   void submit(Phase phase, Plan& plan) const;
 
   at::ScalarType element_;  // what the input is cast to

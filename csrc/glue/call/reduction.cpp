@@ -12,13 +12,6 @@ Reduction::Reduction(const Arguments& arguments)
   if (weights_.defined()) add_weights(meta, along, "weights", weights_);
 }
 
-void Reduction::finish(const Tensor& state, at::TensorList results) const {
-  Planner planner(first_words(state), along);
-  write(planner, results);
-  read_slices(planner);
-  submit(Phase::Finish, planner.finish());
-}
-
 std::optional<int64_t> Reduction::empty_dim() const {
   const at::SymIntArrayRef sizes = whole_sizes();
   for (int64_t d = 0; d < std::ssize(sizes); ++d) {

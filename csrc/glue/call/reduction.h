@@ -16,7 +16,9 @@ enum class Precision : uint8_t { Own, Unrounded };
 
 class Reduction : public Accumulation {
  public:
-  void finish(const Tensor& state, at::TensorList results) const override;
+  void finish(const Tensor& state, at::TensorList results) const override {
+    finish_reduction(state, results);
+  }
 
  protected:
   explicit Reduction(const Arguments& arguments);

@@ -4,7 +4,7 @@
 #include <ATen/ops/where.h>
 #include <ATen/ops/zeros.h>
 
-#include "glue/autograd/scans.h"
+#include "glue/autograd/sweep.h"
 
 namespace dimwise {
 namespace {
@@ -38,7 +38,7 @@ class TiesAdjoint final : public Adjoint {
       Results found(2);
       if (grad_of(call, is_max).defined()) {
         const TiesCall ties{element_for({self()}), is_max, call.skips_nan(), false, mask.defined()};
-        found = reduce_self(ties, {self().scalar_type(), at::kLong}, mask);
+        found = reduce(self(), launching(ties), {self().scalar_type(), at::kLong}, mask);
       }
       parameters.append({found[0], {found[1], 1}, grad_of(call, is_max)});
     }
@@ -76,15 +76,20 @@ class Placed final : public Adjoint {
     Tensor grad = self();
     for (const int64_t d : dims) grad = grad.narrow(d, 0, 1);
     Tensor rest = call.tensor("indices").expand(grad.sizes());
-    if (dims.size() == 1) return void(result.zero_().scatter_(dims[0], rest, grad));
+    const Part* const part = Part::current();
+    if (dims.size() == 1 && !part) return void(result.zero_().scatter_(dims[0], rest, grad));
 
     Tensor offsets = at::zeros({}, rest.options());
     for (int64_t d = result.dim() - 1; d >= 0; --d) {
-      const int64_t size = result.size(d);
-      const Tensor own =
-          along[d] ? rest % size : positions_along(d, size, result.dim(), rest.options());
+      const int64_t size = result.size(d), whole = part ? part->whole[d] : size;
+      Tensor own = along[d] ? rest % whole : positions_along(d, size, result.dim(), rest.options());
+      if (along[d]) rest = rest.div(whole, "floor");
+      if (part) {  // an index in another part leaves a 0 somewhere in this one
+        const Tensor here = own - part->origin[d];
+        own = here.clamp(0, size - 1);
+        grad = at::where(own.eq(here), grad, 0);
+      }
       offsets = offsets.add(own, result.stride(d));
-      if (along[d]) rest = rest.div(size, "floor");
     }
     result.zero_().view(-1).scatter_(0, offsets.reshape(-1), grad.reshape(-1));
   }
@@ -104,13 +109,9 @@ class CumextremeAdjoint final : public Adjoint {
   }
 
   void run(at::TensorList results) const override {
-    const Line line(call, self().dim());
-    Planner planner(self(), line.dim);
-    planner.read(RunsToLeadsCall::kIndices, call.tensor("indices"));
-    planner.write(results);
-    Plan& plan = planner.finish();
-    if (!line.reverse) plan.reverse();
-    Device(self()).run(RunsToLeadsCall{element_for({self()}), !line.reverse}, plan);
+    const Line back = Line(call, self().dim()).opposite();
+    const RunsToLeadsCall runs{element_for({self()}), back.reverse};
+    scan_lines(call, back, {launching(runs), {self(), call.tensor("indices")}}, results);
   }
 };
 

@@ -46,10 +46,8 @@ struct SharedByTiesCall {
   DType dtype;
 };
 
-// From the gradient of a running extreme to its input's.
+// From the gradient of a running extreme, and then its indices, to the gradient of its input.
 struct RunsToLeadsCall {
-  static constexpr Slot kIndices = input_slot(1);
-
   DType dtype;
   bool reverse;  // as in a CumextremeCall
 };

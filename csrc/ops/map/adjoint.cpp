@@ -3,8 +3,6 @@
 
 #include <ATen/ExpandUtils.h>
 
-#include "glue/autograd/pieces.h"
-
 namespace dimwise {
 namespace {
 
@@ -20,8 +18,8 @@ Tensor per_unit(const Arguments& call, const Tensor& distance) {
 }
 
 // Where a weight of 0, or the op's rule for NaN, hides an element that is not finite.
-Tensor is_hidden(const Arguments& call) {
-  const Tensor &x = call.self(), &weights = call.tensor("weights");
+Tensor is_hidden(const Arguments& call, const Tensor& weights) {
+  const Tensor& x = call.self();
   Tensor is_skipped = call.skips_nan() ? x.isnan() : Tensor();
   if (!weights.defined()) return is_skipped;
   const Tensor is_weightless = wide(weights).eq(0).logical_and(is_wild(x));
@@ -48,12 +46,15 @@ class MultipleAdjoint final : public Adjoint {
 class AffineAdjoint final : public Adjoint {
  public:
   explicit AffineAdjoint(const Arguments& arguments) : Adjoint(arguments) {
+    TORCH_CHECK(call["factors"].isNone() || !call["weights"].isNone(), meta.op,
+                "(): factors need weights");
     add_gradient_of_self();
   }
 
   static Tensor expand(const Arguments& call) {
-    const Tensor &slope = call.tensor("slope"), &weights = call.tensor("weights");
-    const Tensor hidden = is_hidden(call);
+    const Tensor& slope = call.tensor("slope");
+    const Tensor weights = joint_weights(call.tensor("weights"), call.tensor("factors"));
+    const Tensor hidden = is_hidden(call, weights);
     Tensor x = hidden.defined() ? replaced(wide(call.self()), hidden, 0) : wide(call.self());
     x = per_unit(call, distance_from_centre(call, x));
     x = replaced(x, slope.eq(0).logical_and(is_wild(x)), 0);
@@ -63,18 +64,24 @@ class AffineAdjoint final : public Adjoint {
   }
 
   void run(at::TensorList results) const override {
-    MapPlan(self(), call.tensor("weights"),
-            {call.tensor("centre"),
-             call.tensor("residual"),
-             {call.tensor("unit"), 1},
-             call.tensor("slope"),
-             call.tensor("offset")},
-            results[0])
-        .run<MapCall>(MapCall::Affine, call.skips_nan());
+    const Tensor& factors = call.tensor("factors");
+    for_pieces(self(), factors.defined() ? joint_size(call.tensor("weights"), factors) : 0,
+               [&](PartOf part_of) {
+                 const auto given = [&](ArgumentName name) { return part_of(call.tensor(name)); };
+                 MapPlan(part_of(self()), joint_weights(given("weights"), given("factors")),
+                         {given("centre"),
+                          given("residual"),
+                          {given("unit"), 1},
+                          given("slope"),
+                          given("offset")},
+                         part_of(results[0]))
+                     .run<MapCall>(MapCall::Affine, call.skips_nan());
+               });
   }
 };
 
-// Summed to the shape of the weights.
+// Summed to the shape of the weights. With factors, it gains by_factor times those, and all is
+// multiplied by them.
 class QuadraticAdjoint final : public Adjoint {
  public:
   explicit QuadraticAdjoint(const Arguments& arguments) : Adjoint(arguments) {
@@ -82,7 +89,9 @@ class QuadraticAdjoint final : public Adjoint {
   }
 
   static Tensor expand(const Arguments& call) {
-    const Tensor hidden = is_hidden(call);
+    if (is_composite(call)) return by_plain_calls(call);
+    const Tensor weights = with_rank(call.tensor("weights"), call.self().dim());
+    const Tensor hidden = is_hidden(call, weights);
     const Tensor distance = distance_from_centre(call, replaced(wide(call.self()), hidden, 0));
     Tensor terms = call.tensor("c0");
     if (const Tensor& c1 = call.tensor("c1"); c1.defined())
@@ -91,7 +100,6 @@ class QuadraticAdjoint final : public Adjoint {
       const Tensor z = per_unit(call, distance);
       terms = plus(terms, times_or_zero(real_part(z * z.conj()), c2));
     }
-    const Tensor weights = with_rank(call.tensor("weights"), call.self().dim());
     if (const Tensor& by_weight = call.tensor("by_weight"); by_weight.defined())
       terms = plus(terms, times_or_zero(wide(weights), by_weight));
     return at::sum_to(replaced(terms.defined() ? terms : distance * 0, hidden, 0),
@@ -100,6 +108,12 @@ class QuadraticAdjoint final : public Adjoint {
 
   void run(at::TensorList results) const override {
     if (self().numel() == 0) return void(results[0].zero_());
+    if (is_composite(call)) {
+      const int64_t elements = narrowing_dtype(call)
+                                   ? self().numel()
+                                   : joint_size(call.tensor("weights"), call.tensor("factors"));
+      return expand_in_pieces(elements, results[0], expand);
+    }
     const bool is_linear = call["c0"].isNone() && call["c2"].isNone() && call["by_weight"].isNone();
     const auto write = [&](const auto& part_of, const Tensor& to) {
       const auto parameter = [&](const char* name) { return part_of(call.tensor(name)); };
@@ -118,7 +132,7 @@ class QuadraticAdjoint final : public Adjoint {
     };
     const at::ScalarType widest = widest_dtype(results[0].scalar_type());
     const GradientInPieces gradient(results[0], self(), widest);
-    if (!gradient.is_summed()) return write(std::identity(), results[0]);
+    if (!gradient.is_summed()) return write(all_of, results[0]);
     if (is_linear && as_weighted_sum(results[0])) return;
 
     const Pieces pieces(self());
@@ -132,6 +146,28 @@ class QuadraticAdjoint final : public Adjoint {
   }
 
  private:
+  static bool is_composite(const Arguments& call) {
+    return !call["factors"].isNone() || narrowing_dtype(call);
+  }
+
+  static Tensor by_plain_calls(const Arguments& call) {
+    const Tensor x = as_narrowed(call, call.self());
+    const Tensor weights = wide(with_rank(call.tensor("weights"), x.dim()));
+    Tensor factors = call.tensor("factors");
+    const Tensor joint = joint_weights(weights, factors);
+    const auto plain = [&](const c10::IValue& c0, const c10::IValue& c1, const c10::IValue& c2) {
+      return adjoint("_quadratic", {x, joint, call["centre"], call["residual"], call["unit"], c0,
+                                    c1, c2, call.skips_nan()});
+    };
+    if (factors.defined()) factors = at::where(weights.eq(0) & is_wild(factors), 0, factors);
+    Tensor terms = plain(call["c0"], call["c1"], call["c2"]);
+    if (!call["by_weight"].isNone())
+      terms = terms + joint_weights(plain(call["by_weight"], {}, {}), weights);
+    if (!call["by_factor"].isNone())
+      terms = terms + joint_weights(plain(call["by_factor"], {}, {}), factors);
+    return at::sum_to(joint_weights(terms, factors), weights.sym_sizes());
+  }
+
   // What a plain sum needs, unless a weight of 0 hides an element that is not finite. That shows in
   // the result, which only a CPU can look at without waiting.
   bool as_weighted_sum(const Tensor& result) const {
@@ -156,11 +192,12 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_adjoint<AffineAdjoint>(
       library, "_affine",
       "Tensor self, Tensor? centre, Tensor? residual, Tensor? unit, Tensor slope, Tensor? offset, "
-      "Tensor? weights=None, bool skip_nan=False");
+      "Tensor? weights=None, bool skip_nan=False, Tensor? factors=None");
   define_adjoint<QuadraticAdjoint>(
       library, "_quadratic",
       "Tensor self, Tensor weights, Tensor? centre, Tensor? residual, Tensor? unit, Tensor? c0, "
-      "Tensor? c1, Tensor? c2, bool skip_nan, Tensor? by_weight=None");
+      "Tensor? c1, Tensor? c2, bool skip_nan, Tensor? by_weight=None, Tensor? factors=None, "
+      "Tensor? by_factor=None, ScalarType? dtype=None");
 }
 
 }  // namespace dimwise

@@ -23,8 +23,8 @@ class NormAdjoint final : public Adjoint {
     const double order = call.order();
     Results found{call.tensor("norm"), Tensor()};
     if (std::isinf(order)) {
-      found = reduce_self(TiesCall{element_for({self()}), order > 0, false, true},
-                          {at::kDouble, at::kLong});
+      found = reduce(self(), launching(TiesCall{element_for({self()}), order > 0, false, true}),
+                     {at::kDouble, at::kLong});
     }
     MapPlan(self(), call.tensor("direct"),
             {found[0],

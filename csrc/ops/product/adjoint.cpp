@@ -39,21 +39,31 @@ class ProductAdjoint final : public Adjoint {
   }
 
   void run(at::TensorList results) const override {
-    const Results found = reduce_self(
-        FactorsCall{element_for({self()}), call.skips_nan()},
+    const bool narrows = narrowing_dtype(call).has_value();
+    if (narrows) {  // the gradient's room holds the factors for the reduction
+      sum_in_pieces(self(), self().numel(), results[0],
+                    [&](PartOf part_of) { return as_narrowed(call, part_of(self())); });
+    }
+    const Results found = reduce(
+        narrows ? results[0] : self(),
+        launching(FactorsCall{element_for({self()}), call.skips_nan()}),
         {widest_dtype(self().scalar_type()), at::kDouble, at::kDouble, at::kDouble, at::kDouble});
-    MapPlan(self().conj(), {},
-            {found[0].conj(), found[1], found[2], found[3], found[4], call.tensor("grad")},
-            results[0])
-        .run<TimesOthersCall>(call.skips_nan());
+    for_pieces(self(), narrows ? self().numel() : 0, [&](PartOf part_of) {
+      MapPlan(as_narrowed(call, part_of(self())).conj(), {},
+              {part_of(found[0]).conj(), part_of(found[1]), part_of(found[2]), part_of(found[3]),
+               part_of(found[4]), part_of(call.tensor("grad"))},
+              part_of(results[0]))
+          .run<TimesOthersCall>(call.skips_nan());
+    });
   }
 };
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  define_adjoint<ProductAdjoint>(library, "_prod_adjoint",
-                                 "Tensor self, Tensor grad, int[1] dim, bool skip_nan");
+  define_adjoint<ProductAdjoint>(
+      library, "_prod_adjoint",
+      "Tensor self, Tensor grad, int[1] dim, bool skip_nan, ScalarType? dtype=None");
   define_adjoint<ScanAdjoint<LinearisedCumprod>>(library, "_cumprod_adjoint",
                                                  kScanAdjointArguments);
 }

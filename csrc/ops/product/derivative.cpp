@@ -6,8 +6,9 @@ namespace {
 
 ByArgument prod_backward(const Record& call, const Results& grads) {
   const Slices slices(call);
-  return {{"self", adjoint("_prod_adjoint", {self_as_cast(call), slices.spread(grads[0]),
-                                             slices.dims(), call.skips_nan()})}};
+  return {
+      {"self", adjoint("_prod_adjoint", {self_for_gradient(call), slices.spread(grads[0]),
+                                         slices.dims(), call.skips_nan(), narrowing_dtype(call)})}};
 }
 
 ByArgument cumprod_backward(const Record& call, const Results& grads) {

@@ -42,10 +42,10 @@ class RecurrenceGradient final : public Adjoint {
     const int64_t of = call.integer("of");
     const bool is_complex = std::ranges::any_of(meta.inputs, &Tensor::is_complex);
     const at::ScalarType widest = is_complex ? at::kComplexDouble : at::kDouble;
-    const Pieces pieces(grad, line.dim);
+    if (of == kOfInitial) results[0].zero_();
     const GradientInPieces gradient(results[0], grad, widest);
     const bool is_direct = !gradient.is_summed() && of != kOfInitial;
-    const Tensor terms = is_direct ? Tensor() : pieces.buffer(widest);
+    const Tensor terms = is_direct ? Tensor() : Pieces(grad, line.dim).buffer(widest);
     const Tensor one = at::ones({}, grad.options().dtype(widest));
 
     Sweep sweep;
@@ -66,11 +66,12 @@ class RecurrenceGradient final : public Adjoint {
       if (is_direct) return;
       if (of != kOfInitial) return gradient.add(piece, done.result);
       const int64_t first = (line.reverse ? grad.size(line.dim) - 1 : 0) - piece.origin[line.dim];
-      if (0 <= first && first < piece.sizes[line.dim])
+      if (0 <= first && first < piece.sizes[line.dim] && line.starts_here(grad.size(line.dim)))
         gradient.add(piece, done.result.narrow(line.dim, first, 1));
     };
-    sweep.run(call, line, pieces, widest);
+    sweep.run(call, line, grad, widest);
     gradient.finish();
+    if (of == kOfInitial) add_other_parts(results[0], line.dim);
   }
 
  private:

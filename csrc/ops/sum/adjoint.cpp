@@ -1,9 +1,9 @@
-// What the derivatives of sums that skip NaN need to know of the input.
+// What the derivatives of means, and of sums that skip NaN, need to know of the input.
 #include "glue/autograd/adjoint.h"
 
 #include <ATen/ops/ones.h>
 
-#include "glue/autograd/scans.h"
+#include "glue/autograd/sweep.h"
 
 namespace dimwise {
 namespace {
@@ -25,8 +25,30 @@ class Numbers final : public Adjoint {
   void run(at::TensorList results) const override {
     const Tensor& weights = call.tensor("weights");
     const SumCall mean{element_for({self(), weights}), true, weights.defined(), true};
-    results[0].copy_(
-        reduce_self(mean, {floating_dtype(self().scalar_type()), at::kDouble}, weights)[1]);
+    results[0].copy_(reduce(self(), launching(mean),
+                            {floating_dtype(self().scalar_type()), at::kDouble}, weights)[1]);
+  }
+};
+
+// Each slice's weighted sum of self - centre, after `dtype`.
+class Distances final : public Adjoint {
+ public:
+  explicit Distances(const Arguments& arguments) : Adjoint(arguments) {
+    meta.add_reduced_result(along, true, widest_dtype(self().scalar_type()));
+  }
+
+  static Tensor expand(const Arguments& call) {
+    const Tensor x = wide(as_narrowed(call, call.self()));
+    const Tensor terms = affine(x, {.centre = call.tensor("centre"),
+                                    .slope = at::ones({}, x.options().dtype(at::kDouble)),
+                                    .weights = call.tensor("weights"),
+                                    .skips_nan = call.skips_nan()});
+    return dimwise::sum(terms, dims_of(call), true);
+  }
+
+  void run(at::TensorList results) const override {
+    expand_in_pieces(self().numel(), results[0], expand);
+    add_other_parts(results[0], dims_of(call));
   }
 };
 
@@ -45,12 +67,9 @@ class NancumsumAdjoint final : public Adjoint {
 
   void run(at::TensorList results) const override {
     const Tensor &grad = call.tensor("grad"), &result = results[0];
-    const Line line(call, self().dim());
-    Planner planner(grad.expand(self().sizes()), line.dim);
-    planner.write(result);
-    Plan& plan = planner.finish();
-    if (!line.reverse) plan.reverse();
-    Device(self()).run(CumsumCall{element_for({grad, result}), {call.flag("exclusive")}}, plan);
+    const CumsumCall sums{element_for({grad, result}), {call.flag("exclusive")}};
+    scan_lines(call, Line(call, self().dim()).opposite(),
+               {launching(sums), {grad.expand(self().sizes())}}, result);
     // The sums become the weights of a constant 1.
     const Tensor none;
     MapPlan(self(), result, {none, none, {none, 1}, none, {none, 1}}, result)
@@ -62,6 +81,9 @@ class NancumsumAdjoint final : public Adjoint {
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_adjoint<Numbers>(library, "_numbers", "Tensor self, int[1] dim, Tensor? weights");
+  define_adjoint<Distances>(
+      library, "_distances",
+      "Tensor self, Tensor? centre, Tensor weights, int[1] dim, bool skip_nan, ScalarType? dtype");
   define_adjoint<NancumsumAdjoint>(
       library, "_nancumsum_adjoint",
       "Tensor self, Tensor grad, int dim, bool reverse, bool exclusive");

@@ -1,6 +1,4 @@
 // Derivatives of sums and means, and of running sums.
-#include <ATen/ops/ones.h>
-
 #include "glue/autograd/scans.h"
 
 namespace dimwise {
@@ -9,22 +7,35 @@ namespace {
 // A weight adds its element to a sum, and moves a mean towards it.
 Tensor weights_gradient(const Record& call, const Slices& slices, const Tensor& count,
                         const Tensor& slope) {
-  const Tensor x = self_as_cast(call), weights = with_rank(call.tensor("weights"), call.rank());
+  const Tensor x = self_for_gradient(call),
+               weights = with_rank(call.tensor("weights"), call.rank());
+  const OptionalDtype dtype = narrowing_dtype(call);
+  const auto mean_from = [&](const Tensor& centre) {
+    return adjoint("_distances", {x, centre, weights, slices.dims(), call.skips_nan(), dtype}) /
+           count;
+  };
   Tensor mean, residual;
   if (count.defined()) {
     const at::ScalarType widest = widest_dtype(x.scalar_type());
+    const char* const sum = call.skips_nan() ? "nansum" : "sum";
     mean =
-        invoke(call.skips_nan() ? "nansum" : "sum", {x, slices.dims(), true, widest, weights})[0] /
-        count;
-    if (x.scalar_type() == widest || is_integral(x.scalar_type())) {  // what its rounding lost
-      const Tensor one = at::ones({}, count.options());
-      residual =
-          slices.total(affine(wide(x), {mean, {}, {}, one, {}, weights, call.skips_nan()})) / count;
-    }
+        dtype ? mean_from({}) : invoke(sum, {x, slices.dims(), true, widest, weights})[0] / count;
+    if (x.scalar_type() == widest || is_integral(x.scalar_type()))
+      residual = mean_from(mean);  // what its rounding lost
   }
-  return adjoint(
-      "_quadratic",
-      {x, weights_for_gradient(call), mean, residual, {}, {}, slope, {}, call.skips_nan()});
+  return adjoint("_quadratic", {x,
+                                weights_for_gradient(call),
+                                mean,
+                                residual,
+                                {},
+                                {},
+                                slope,
+                                {},
+                                call.skips_nan(),
+                                {},
+                                {},
+                                {},
+                                dtype});
 }
 
 template <bool Averages>

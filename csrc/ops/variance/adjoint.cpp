@@ -14,31 +14,37 @@ class Freedom final : public Adjoint {
   }
 
   static Tensor expand(const Arguments& call) {
-    const AnalyticWeights weights(call);
-    at::SymDimVector sizes =
-        reduced_sizes(call.self().sym_sizes(), call.reduced_dims(call.self().dim()), true);
-    return replaced(weights.freedom, weights.has_none, 0).expand_symint(sizes).clone();
+    return divisor(call, AnalyticWeights::at_once(call)).clone();
   }
 
   void run(at::TensorList results) const override {
+    if (!call["weights"].isNone())
+      return void(results[0].copy_(divisor(call, AnalyticWeights::in_pieces(call))));
     const Tensor& aweights = call.tensor("aweights");
-    const VarianceCall divisor{.dtype = element_for({self(), aweights}),
+    const VarianceCall freedom{.dtype = element_for({self(), aweights}),
                                .correction = call.real("correction"),
                                .skips_nan = call.skips_nan(),
                                .weighted = true,
                                .analytic = true,
                                .rounding = rounding_of_weights(at::kDouble),
                                .gives_divisor = true};
-    results[0].copy_(reduce_self(divisor, {at::kDouble}, aweights)[0].nan_to_num_());
+    results[0].copy_(reduce(self(), launching(freedom), {at::kDouble}, aweights)[0].nan_to_num_());
+  }
+
+ private:
+  static Tensor divisor(const Arguments& call, const AnalyticWeights& weights) {
+    return replaced(weights.freedom, weights.has_none, 0)
+        .expand_symint(
+            reduced_sizes(call.self().sym_sizes(), call.reduced_dims(call.self().dim()), true));
   }
 };
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  define_adjoint<Freedom>(
-      library, "_freedom",
-      "Tensor self, Tensor aweights, int[1] dim, float correction, bool skip_nan");
+  define_adjoint<Freedom>(library, "_freedom",
+                          "Tensor self, Tensor aweights, int[1] dim, float correction, bool "
+                          "skip_nan, Tensor? weights=None");
 }
 
 }  // namespace dimwise

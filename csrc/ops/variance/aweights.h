@@ -1,11 +1,11 @@
-// A variance with `aweights`, from ops that can be differentiated.
+// The divisor of a variance with `aweights`, from ops that can be differentiated.
 #pragma once
 
-#include <ATen/TensorOperators.h>
+#include <ATen/ExpandUtils.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/where.h>
 
-#include "glue/autograd/stored.h"
+#include "glue/autograd/pieces.h"
 #include "glue/autograd/tools.h"
 #include "glue/call/weights.h"
 
@@ -14,30 +14,68 @@ namespace dimwise {
 // With w = weights aweights and W = sum w, the divisor is W - correction sum(w aweights) / W. That
 // is correction G - (correction - 1) W, where G is the mean by w of `W - aweights`.
 struct AnalyticWeights {
-  Tensor w, whole, freedom, has_none;  // all but the first have a value for each slice
+  Tensor whole, freedom, has_none;  // for each slice
 
-  explicit AnalyticWeights(const Arguments& call) {
-    const Tensor &self = call.self(), &given = call.tensor("weights");
-    const auto total = [&](const Tensor& terms) {
-      return dimwise::sum(terms, dims_of(call), true);
+  static AnalyticWeights at_once(const Arguments& call) {
+    return {call,
+            [&](Formulated terms) { return dimwise::sum(terms(all_of), dims_of(call), true); }};
+  }
+
+  static AnalyticWeights in_pieces(const Arguments& call) {
+    Tensor varying = call.self();
+    const DimSet along = call.reduced_dims(varying.dim());
+    if (!call.skips_nan()) {
+      const Tensor& aweights = call.tensor("aweights");
+      const auto both = at::infer_size_dimvector(call.tensor("weights").sizes(), aweights.sizes());
+      varying = filling_slices(aweights.expand(both), varying.sym_sizes(), along);
+    }
+    return {call, [&](Formulated terms) {
+              Tensor sums = varying.new_empty_symint(
+                  reduced_sizes(varying.sym_sizes(), along, true), at::kDouble);
+              sum_in_pieces(varying, varying.numel(), sums, terms);
+              return sums;
+            }};
+  }
+
+ private:
+  AnalyticWeights(const Arguments& call, c10::function_ref<Tensor(Formulated)> sum_of) {
+    const Tensor& given = call.tensor("weights");
+    // Of term(w, a, part_of).
+    const auto total = [&](const auto& term) {
+      return sum_of([&](PartOf part_of) {
+        const Tensor x = part_of(call.self());
+        Tensor counts =
+            given.defined() ? wide(part_of(given)) : at::ones({}, x.options().dtype(at::kDouble));
+        if (call.skips_nan()) counts = at::where(x.isnan(), 0, counts);
+        const Tensor a = wide(part_of(call.tensor("aweights")));
+        return term(
+            filling_slices(joint_weights(a, counts), x.sym_sizes(), call.reduced_dims(x.dim())), a,
+            part_of);
+      });
     };
 
-    Tensor counts = given.defined() ? as_stored(given).to(at::kDouble)
-                                    : at::ones({}, self.options().dtype(at::kDouble));
-    if (call.skips_nan()) counts = at::where(self.isnan(), 0, counts);
-    Tensor a = as_stored(call.tensor("aweights")).to(at::kDouble);
-    a = at::where(counts.ne(0).logical_or(a.isfinite()), a, 0);
-    w = filling_slices(counts * a, self.sym_sizes(), call.reduced_dims(self.dim()));
-
-    const Tensor sum = total(w);
+    const Tensor sum =
+        total([](const Tensor& w, const Tensor& /*a*/, PartOf /*part_of*/) { return w; });
     whole = at::where(sum.eq(0), 1, sum);
-    // For an element with most of the weight, W - a would cancel. The others are summed apart.
-    const Tensor leads = a.gt(whole / 2);
-    const Tensor others = at::where(
-        leads, (total(at::where(leads, w, 0)) - a) + total(at::where(leads, 0, w)), whole - a);
-    const Tensor mean_of_others = total(w / whole * others);
-
     const double correction = call.real("correction");
+    if (correction == 0) {
+      freedom = sum, has_none = sum.le(0);
+      return;
+    }
+
+    // For an element with most of the weight, W - a would cancel. The others are summed apart.
+    const auto total_of_those_that = [&](bool lead) {
+      return total([&](const Tensor& w, const Tensor& a, PartOf part_of) {
+        return joint_weights(a.gt(part_of(whole) / 2).eq(lead), w);
+      });
+    };
+    const Tensor leading = total_of_those_that(true), rest = total_of_those_that(false);
+    const Tensor mean_of_others = total([&](const Tensor& w, const Tensor& a, PartOf part_of) {
+      const Tensor all = part_of(whole);
+      return joint_weights(
+          w / all, at::where(a.gt(all / 2), (part_of(leading) - a) + part_of(rest), all - a));
+    });
+
     const double rounding = given.defined() ? rounding_of_weights(given.scalar_type()) : 0;
     const Tensor spent = (correction - 1) * whole;
     freedom = correction * mean_of_others - spent;
@@ -45,24 +83,5 @@ struct AnalyticWeights {
                           rounding * correction * (whole - mean_of_others));
   }
 };
-
-// The results of `_moments`, for a call with both kinds of weights.
-inline Results moments_with_both_weights(const Arguments& call) {
-  check_aweights(call.name(), call.tensor("aweights"));
-  auto [w, whole, freedom, has_none] = AnalyticWeights(call);
-  Results moments = invoke("_moments", {call.self(), call["dim"], 0, call["keepdim"], w,
-                                        call["mean"], call.takes_root()});
-  Tensor factor = whole / at::where(has_none, 1, freedom);
-  if (call.takes_root()) factor = factor.sqrt();
-  factor = at::where(has_none, call.skips_nan() ? NAN : INFINITY, factor);
-  if (!call.flag("keepdim"))
-    factor = factor.squeeze(dims_of(call)), has_none = has_none.squeeze(dims_of(call));
-
-  // Neither side passes on a derivative that the other would make NaN in a slice of no effect.
-  Tensor& spread = moments[0];
-  spread = at::where(has_none, spread.detach(), spread) *
-           at::where(spread.isfinite(), factor, factor.detach());
-  return moments;
-}
 
 }  // namespace dimwise

@@ -5,29 +5,41 @@
 #include <ATen/ops/zeros_like.h>
 
 #include "glue/autograd/tools.h"
-#include "ops/variance/aweights.h"
+#include "glue/call/weights.h"
 
 namespace dimwise {
 namespace {
 
 Results as_moments(const Arguments& call) {
-  const Tensor &counts = call.tensor("weights"), &aweights = call.tensor("aweights");
-  if (counts.defined() && aweights.defined()) return moments_with_both_weights(call);
-  c10::IValue weights = aweights.defined() ? call["aweights"] : call["weights"];
-  if (!weights.isNone())
-    weights = with_rank(weights.toTensor(), call.self().dim());  // or it would warn again
-  return invoke("_moments",
-                {call["self"], call["dim"], call["correction"], call["keepdim"], weights,
-                 call["mean"], call.takes_root(), call.skips_nan(), aweights.defined()});
+  const auto aligned = [&](ArgumentName name) {  // or it would warn again
+    return call[name].isNone() ? call[name] : with_rank(call.tensor(name), call.self().dim());
+  };
+  const bool has_only_aweights = call["weights"].isNone() && !call["aweights"].isNone();
+  return invoke("_moments", {call["self"], call["dim"], call["correction"], call["keepdim"],
+                             aligned(has_only_aweights ? ArgumentName("aweights") : "weights"),
+                             call["mean"], call.takes_root(), call.skips_nan(), has_only_aweights,
+                             has_only_aweights ? c10::IValue() : aligned("aweights")});
 }
 
-bool is_analytic(const Record& call) { return call.flag("analytic") && call.input("weights"); }
+bool has_both_weights(const Record& call) {
+  return call.input("weights") && call.input("aweights");
+}
+
+// The argument that serves as aweights, if any does.
+const char* analytic_weights(const Record& call) {
+  if (call.input("aweights")) return "aweights";
+  return call.flag("analytic") && call.input("weights") ? "weights" : nullptr;
+}
+
+Tensor analytic_freedom(const Record& call, const Slices& slices, double correction) {
+  return adjoint("_freedom",
+                 {call.self_for_kernels, call[analytic_weights(call)], slices.dims(), correction,
+                  call.skips_nan(), has_both_weights(call) ? call["weights"] : c10::IValue()});
+}
 
 Tensor freedom_of(const Record& call, const Slices& slices, const Tensor& count) {
   const double correction = call.real("correction");
-  if (is_analytic(call))
-    return adjoint("_freedom", {call.self_for_kernels, call["weights"], slices.dims(), correction,
-                                call.skips_nan()});
+  if (analytic_weights(call)) return analytic_freedom(call, slices, correction);
   const Input* const weights = call.input("weights");
   const double least = correction * (1 + (weights ? rounding_of_weights(weights->dtype) : 0));
   return weights ? replaced(count - correction, count.le(least), 0)
@@ -41,7 +53,8 @@ ByArgument moments_backward(const Record& call, const Results& grads) {
   const Tensor residual = slices.spread(call.results[2]);
   const Tensor spread_grad = slices.spread(grads[0]), mean_grad = slices.spread(grads[1]);
   const bool is_plain = !call.input("weights") && !call.skips_nan();
-  const Tensor count = slices.count(spread.options());
+  const Tensor count =
+      has_both_weights(call) ? analytic_freedom(call, slices, 0) : slices.count(spread.options());
 
   // The gradient of x is weight ((x - centre) / unit slope + offset).
   Tensor unit, slope, offset, freedom;
@@ -64,7 +77,7 @@ ByArgument moments_backward(const Record& call, const Results& grads) {
   const bool is_centred = call.input("mean");
   const Tensor centre = is_centred ? wide(call.tensor("mean")) : mean,
                low = is_centred ? Tensor() : residual;
-  const Tensor& weights = call.tensor("weights");
+  const Tensor &weights = call.tensor("weights"), &aweights = call.tensor("aweights");
   const auto off_centre = [&] { return centre - mean - residual; };
   ByArgument gradients;
   if (call.wants("mean")) {
@@ -72,22 +85,33 @@ ByArgument moments_backward(const Record& call, const Results& grads) {
     gradients.set("mean", times_or_zero(pull, count));
   }
   if (call.wants("self")) {
-    gradients.set("self", affine(self_for_gradient(call),
-                                 {centre, low, unit, slope, offset, weights, call.skips_nan()}));
+    gradients.set("self", affine(self_for_gradient(call), {centre, low, unit, slope, offset,
+                                                           weights, call.skips_nan(), aweights}));
   }
-  if (call.wants("weights")) {
+  if (call.wants("weights") || call.wants("aweights")) {
     // A weight moves the variance by (|x - centre|^2 - variance) / freedom, and the mean towards x.
     const Tensor c2 = unit.defined() ? times_or_zero(unit, slope / 2) : slope / 2;
     Tensor c0 = -(unit.defined() ? c2 : times_or_zero(spread, c2)), by_weight;
     // An aweight a adds 2 - (freedom + 2 correction a) / count to the freedom, and not 1.
-    if (is_analytic(call) && freedom.defined()) {
+    if (analytic_weights(call) && freedom.defined()) {
       by_weight = times_or_zero(c0, -2 * call.real("correction") / count);
       c0 = times_or_zero(c0, 2 - freedom / count);
     }
     if (is_centred && offset.defined()) c0 = c0 + times_or_zero(off_centre().conj(), offset);
-    gradients.set("weights",
-                  adjoint("_quadratic", {call.self_for_kernels, weights_for_gradient(call), centre,
-                                         low, unit, c0, offset, c2, call.skips_nan(), by_weight}));
+    const auto set = [&](const char* name, const Tensor& by_own, const Tensor& factors,
+                         const Tensor& by_factor) {
+      if (!call.wants(name)) return;
+      gradients.set(
+          name, adjoint("_quadratic",
+                        {call.self_for_kernels, weights_for_gradient(call, name), centre, low, unit,
+                         c0, offset, c2, call.skips_nan(), by_own, factors, by_factor}));
+    };
+    if (has_both_weights(call)) {  // each is the other's factor, and a weight is not squared
+      set("aweights", by_weight, weights, {});
+      set("weights", {}, aweights, by_weight.defined() ? by_weight / 2 : by_weight);
+    } else {
+      set("weights", by_weight, {}, {});
+    }
   }
   return gradients;
 }
@@ -100,7 +124,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   differentiate(library, {"_moments"},
                 {.backward = moments_backward,
                  .forward = forward_by_transposing<moments_backward>,
-                 .saves = {{"self"}, {"weights"}, {"mean"}},
+                 .saves = {{"self"}, {"weights"}, {"aweights"}, {"mean"}},
                  .saves_results = {0, 1, 2},
                  .constant_results = {2}});
 }

@@ -1,4 +1,7 @@
 // var, std, var_mean, std_mean, nanvar and nanstd.
+#include <ATen/ops/stack.h>
+#include <ATen/ops/zeros.h>
+
 #include "glue/call/reduction.h"
 #include "glue/forms/library.h"
 #include "glue/routing/conditions.h"
@@ -31,6 +34,9 @@ class Variance final : public Reduction {
       has_both_weights_ = weights_.defined();
       weights_ = aweights;
     }
+    TORCH_CHECK(wanted != Statistics::Unrounded || !analytic_ ||
+                    (has_both_weights_ && !arguments.flag("analytic")),
+                meta.op, "(): takes aweights only beside weights that are not analytic");
     analytic_ |= arguments.flag("analytic") && weights_.defined();
     dtype = floating_dtype(dtype);
     widen_for(self().scalar_type());
@@ -44,11 +50,7 @@ class Variance final : public Reduction {
   }
 
   void run(at::TensorList results) const override {
-    if (has_both_weights_) {  // a kernel reads one
-      const Results moments = moments_with_both_weights(arguments_);
-      for (size_t i = 0; i < results.size(); ++i) results[i].copy_(moments[i]);
-      return;
-    }
+    if (has_both_weights_) return run_with_both_weights(results);
     warn_of_no_freedom();
     Reduction::run(results);
     if (weights_.defined() && !analytic_ && self().is_cpu()) warn_of_light_weights(results[0]);
@@ -86,6 +88,35 @@ class Variance final : public Reduction {
     if (call.weighted)
       call.rounding = rounding_of_weights(analytic_ ? at::kDouble : weights_.scalar_type());
     device.run(call, plan);
+  }
+
+  // A kernel reads one kind, so their product is made a piece at a time.
+  void run_with_both_weights(at::TensorList results) const {
+    const Tensor x = with_rank(self(), 1), &counts = arguments_.tensor("weights");
+    check_aweights(meta.op, weights_);
+    const at::DimVector reduced = dims_in(along, x.dim()), zeros(x.dim(), 0);
+    const at::IntArrayRef dims = reduced, origin = zeros;
+    const Tensor none = at::zeros({}, x.options().dtype(at::kDouble));
+    const auto state_op = [&](const char* verb, Stack stack, const Tensor& part, const Tensor& w,
+                              const c10::IValue& centre = {}) {
+      stack.insert(stack.end(),
+                   {x.sizes(), origin, part, dims, 0, true, w, centre, takes_root_, skips_nan_});
+      return invoke(verb, std::move(stack), "_moments");
+    };
+
+    const Tensor states = state_op("_state", {}, x.narrow(dims[0], 0, 0), none)[0];
+    for_pieces(x, joint_size(counts, weights_), [&](PartOf part_of) {
+      const Tensor part = part_of(x), so_far = part_of(states);
+      const Tensor w = joint_weights(part_of(weights_), part_of(counts));
+      const Tensor own = state_op("_state", {}, part, w)[0];
+      so_far.copy_(state_op("_merge", {at::stack({so_far, own})}, part, w)[0]);
+    });
+    const Results moments = state_op("_finish", {states}, x, none, arguments_["mean"]);
+
+    const auto [whole, freedom, has_none] = AnalyticWeights::in_pieces(arguments_);
+    const Tensor factor = replaced(whole / freedom, has_none, skips_nan_ ? NAN : INFINITY);
+    moments[0].mul_(takes_root_ ? factor.sqrt() : factor);
+    for (size_t i = 0; i < results.size(); ++i) results[i].copy_(moments[i].view_as(results[i]));
   }
 
   // Not a part of the meta function, where it would put a guard on a symbolic size.
@@ -195,14 +226,16 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
     define_unbiased(library, with_mean, takes_root, Statistics::AndMean);
   }
   // In float64, with what the rounding of the mean lost. If `analytic`, its weights are aweights.
+  // The argument of that name is for a call with both kinds.
   define_op(library,
             {.name = "_moments",
-             .arguments = centred + ", bool root=False, bool skip_nan=False, bool analytic=False",
+             .arguments =
+                 centred + ", bool root=False, bool skip_nan=False, bool analytic=False" + analytic,
              .extent = Extent::Reduce,
              .results = {"spread", "mean", "residual"},
              .is_private = true,
              .defaults = {correction},
-             .broadcasts = {"weights", "mean"},
+             .broadcasts = {"weights", "aweights", "mean"},
              .per_slice = "mean"},
             describe_as<Variance>(Statistics::Unrounded));
 }

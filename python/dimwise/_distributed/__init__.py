@@ -46,11 +46,8 @@ def _check_outs(op: str, outs: list[Tensor], likes: list[Tensor]) -> None:
 
 
 def _has_state(op: str, options: dict[str, Any]) -> bool:
-    aweights = options.get("aweights")
-    if aweights is None:
-        return op in _WITH_STATE and options.get("p") != "nuc"
-    # Otherwise the variance, or its derivative, is a composite of torch's ops.
-    return options["weights"] is None and not (aweights.requires_grad and torch.is_grad_enabled())
+    has_both_weights = all(options.get(name) is not None for name in _WEIGHTS)
+    return op in _WITH_STATE and options.get("p") != "nuc" and not has_both_weights
 
 
 def _local_operand(
@@ -91,7 +88,7 @@ def _on_shards(
     if shards.splits(dims):
         check_aweights(function, options.get("aweights"))
         arguments = settings | {name: with_defined_gradient(x) for name, x in local.items()}
-        results = as_list(call_on_shard(function, shards, arguments))
+        results = as_list(call_on_shard(function, shards, dims, arguments))
         if "weights" in options and "correction" in op.defaults:
             warn_of_light_weights(function, shards, dims, arguments, results[0])
         results = with_higher_derivatives(results, operands, gathered)

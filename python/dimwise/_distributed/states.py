@@ -73,12 +73,17 @@ class _Collective(TorchDispatchMode):
         return step("_finish", torch.cat(carries, -1))
 
 
-def call_on_shard(function: Callable[..., Any], shards: Shards, arguments: dict[str, Any]) -> Any:
+def call_on_shard(
+    function: Callable[..., Any], shards: Shards, dims: tuple[int, ...], arguments: dict[str, Any]
+) -> Any:
     """Given this rank's part of each tensor, its part of the results."""
     return _C.call_on_part(
         functools.partial(function, **arguments),
         shards.shape,
         [shards.span(dim).start for dim in range(len(shards.shape))],
+        [shards.here(dim) for dim in range(len(shards.shape))],
+        not all(span for dim in dims for span in shards.spans(dim)),
+        shards.gather,
         functools.partial(delayed, shards),
         _Collective(shards).run,
     )

@@ -36,5 +36,5 @@ def warn_of_light_weights(
     if weights is None or not x.is_cpu or spread.isfinite().all():
         return
     terms = weights.detach().expand(x.shape)
-    sums = call_on_shard(dimwise.sum, shards, {"input": terms, "dim": dims, "keepdim": True})
+    sums = call_on_shard(dimwise.sum, shards, dims, {"input": terms, "dim": dims, "keepdim": True})
     function(**local | {"input": torch.zeros_like(sums, dtype=x.dtype), "weights": sums})
