@@ -9,13 +9,14 @@ from functools import partial
 import bottleneck
 import numbagg
 import numpy as np
+import scipy.integrate
 import scipy.signal
 import torch
 from torch import Tensor
 
 import dimwise as dw
 from cases import as_tuple
-from cpu import floors, words
+from floor import floors
 from timing import Contenders, describe_build, race, table
 
 SHAPE = (4096, 4096)
@@ -152,6 +153,50 @@ def weighted(x: Tensor, w: Tensor, dim: int) -> Iterator[Contest]:
     )
 
 
+def series(x: Tensor, y: Tensor, holed: Tensor, dim: int) -> Iterator[Contest]:
+    def centred() -> tuple[Tensor, Tensor]:
+        return x - x.mean(dim, keepdim=True), y - y.mean(dim, keepdim=True)
+
+    def ffill() -> Tensor:
+        steps = torch.arange(x.shape[dim]).unsqueeze(1 - dim)
+        return holed.gather(dim, torch.where(holed.isnan(), 0, steps).cummax(dim).values)
+
+    yield Contest(
+        f"covariance dim {dim}",
+        (x, y),
+        lambda: dw.covariance(x, y, dim),
+        {"torch": lambda: torch.linalg.vecdot(*centred(), dim=dim) / (x.shape[dim] - 1)},
+    )
+    yield Contest(
+        f"correlation dim {dim}",
+        (x, y),
+        lambda: dw.correlation(x, y, dim),
+        {"torch": lambda: torch.cosine_similarity(*centred(), dim)},
+    )
+    yield Contest(
+        f"ffill dim {dim}",
+        (holed,),
+        lambda: dw.ffill(holed, dim),
+        {
+            "torch": ffill,
+            "bottleneck": lambda: bottleneck.push(holed.numpy(), axis=dim),
+            "numbagg": lambda: numbagg.ffill(holed.numpy(), axis=dim),
+        },
+    )
+    for op in ("trapezoid", "cumulative_trapezoid"):
+        peers: Contenders = {
+            "torch": partial(getattr(torch, op), x, dim=dim),
+            "scipy": partial(getattr(scipy.integrate, op), x.numpy(), axis=dim),
+        }
+        yield Contest(f"{op} dim {dim}", (x,), partial(getattr(dw, op), x, dim=dim), peers)
+    yield Contest(
+        f"gradient periodic dim {dim}",
+        (x,),
+        lambda: dw.gradient(x, dim=dim, periodic=True),
+        {"torch": lambda: x.roll(-1, dim).sub_(x.roll(1, dim)).div_(2)},
+    )
+
+
 def contests() -> Iterator[Contest]:
     torch.manual_seed(0)
     x, w = torch.randn(SHAPE), torch.rand(SHAPE)
@@ -160,12 +205,14 @@ def contests() -> Iterator[Contest]:
         yield from missing_values(holed, dim)
         yield from scans(x, w, dim)
         yield from weighted(x, w, dim)
+        yield from series(x, w, holed, dim)
 
 
 def measure(contest: Contest, rounds: int) -> dict[str, float | None]:
     results = tuple(torch.zeros_like(result) for result in as_tuple(contest.ours()))
-    read = torch.cat([words(tensor) for tensor in contest.inputs])
-    times = race({"dimwise": contest.ours} | contest.peers | floors(read, results), rounds)
+    times = race(
+        {"dimwise": contest.ours} | contest.peers | floors((contest.inputs, results)), rounds
+    )
     floor = min(times["floor by sum"], times["floor by copy"])
     peers = ("torch", "numpy", "bottleneck", "numbagg", "scipy")
     return {

@@ -2,6 +2,7 @@
 
 import torch
 
+from op_table import FILLS
 from tensors import as_tuple
 
 
@@ -17,7 +18,7 @@ def as_function(op, x, options, dtype=None, is_input=is_inexact):
     if has_coordinates:
         inputs.append(options["spacing"][0].to(dtype or options["spacing"][0].dtype))
 
-    def function(x, *others, **more):
+    def function(x, /, *others, **more):
         given = options | dict(zip(names, others, strict=False))
         if has_coordinates:
             given["spacing"] = [others[-1]]
@@ -41,3 +42,10 @@ def smooth_input(op, shape, dtype, seed=0):
 
 def leaves(tensors):
     return tuple(tensor.detach().clone().requires_grad_() for tensor in tensors)
+
+
+def without_gaps(op, function):
+    """With 0 for what a fill leaves as NaN, which has no finite difference."""
+    if op.name not in FILLS:
+        return function
+    return lambda *inputs: tuple(torch.where(r.isnan(), 0, r) for r in function(*inputs))

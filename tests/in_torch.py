@@ -71,7 +71,34 @@ def scan(name, x, dim, reverse=False, exclusive=False):
     return results.flip(dim) if reverse else results
 
 
-def call(name, x, **options):
+def of_pairs(name, x, other, dim, keepdim=False, correction=1):
+    x, y = (each - each.mean(dim, True) for each in torch.broadcast_tensors(x, other))
+    products = (x * y).sum(dim, keepdim)
+    if name == "covariance":
+        return products / (x.numel() / products.numel() - correction)
+    return products / (x.square().sum(dim, keepdim) * y.square().sum(dim, keepdim)).sqrt()
+
+
+def filled(name, x, dim, limit=None):
+    if name == "bfill":
+        return filled("ffill", x.flip(dim), dim, limit).flip(dim)
+    positions = torch.ones(x.shape, dtype=torch.int64, device=x.device).cumsum(dim) - 1
+    sources = positions.masked_fill(x.isnan(), 0).cummax(dim).values
+    values = x.gather(dim, sources)
+    return values.masked_fill(
+        values.isnan() | (positions - sources > (limit or math.inf)), math.nan
+    )
+
+
+def call(name, x, /, **options):
+    if name in ("covariance", "correlation"):
+        return of_pairs(name, x, **options)
+    if name in ("ffill", "bfill"):
+        return filled(name, x, **options)
+    if options.get("periodic"):
+        return (
+            (x.roll(-1, options["dim"]) - x.roll(1, options["dim"])) / (2 * options["spacing"]),
+        )
     if name == "linear_recurrence":
         return linear_recurrence(x, **options)
     if name.endswith(("skew", "kurtosis")):

@@ -142,6 +142,32 @@ def gradient_calls(x):
                 yield {"dim": dim, "spacing": [coordinates(length)], "edge_order": edge_order}
 
 
+def periodic_calls(x):
+    for dim, length in enumerate(x.shape):
+        if length > 1:
+            yield {"dim": dim, "spacing": 0.3, "periodic": True}
+
+
+def integral_calls(x):
+    """A step, and then coordinates along the dim or for each element."""
+    for dim, length in enumerate(x.shape):
+        dtype = torch.float32 if x.dtype in INTEGERS else x.dtype
+        line = (coordinates(length) / max(length, 1)).to(dtype.to_real())
+        yield {"dim": dim, "dx": 0.3}
+        yield {"dim": dim, "x": line if dim % 2 == 0 else random(x.shape, dtype, seed=12) / 8}
+
+
+def pair_calls(calls):
+    """The other side is like x, and then the same along its first dim."""
+
+    def calls_of_pairs(x):
+        for i, options in enumerate(calls(x)):
+            is_shared = i % 2 == 1 and x.dim() > 1
+            yield options | {"other": random(x.shape[is_shared:], x.dtype, seed=13)}
+
+    return calls_of_pairs
+
+
 def near_one(x):
     """Factors whose product stays in range. Odd integers, so that it does not wrap to 0."""
     if x.dtype in INTEGERS:
@@ -177,6 +203,11 @@ def with_nan(condition=lambda x: x):
     return conditioned
 
 
+PAIRED = ("covariance", "correlation")
+FILLS = ("ffill", "bfill")
+INTEGRALS = ("trapezoid", "cumulative_trapezoid")
+
+
 @dataclass(frozen=True)
 class Op:
     name: str
@@ -190,23 +221,25 @@ class Op:
     def __str__(self):
         return f"{self.name} {self.variant}".strip()
 
-    def __call__(self, x, **options):
+    def __call__(self, x, /, **options):
         if self.name == "linear_recurrence":
             return dimwise.linear_recurrence(b=x, **options)
+        if self.name in PAIRED and "other" not in options:
+            options["other"] = random(x.shape, x.dtype, seed=13)
         return getattr(dimwise, self.name)(x, **options)
 
     @property
     def is_in_torch(self):
         return not self.variant and in_torch.own(self.name) is not None
 
-    def in_torch(self, x, **options):
+    def in_torch(self, x, /, **options):
         """torch's op, or else the same thing made of torch's ops."""
         return in_torch.call(self.name, x, **options)
 
     def input(self, shape, dtype=torch.float32, seed=0):
         return self.condition(random(shape, dtype, seed))
 
-    def exact(self, x, **options):
+    def exact(self, x, /, **options):
         with np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, of slices that are all NaN
             return reference.of(self.name)(x, **options)
@@ -216,7 +249,7 @@ class Op:
             for actual, expected in zip(as_tuple(results), exact, strict=True):
                 reference.assert_accurate(actual, expected, f"{self.name} {note}")
 
-    def check(self, x, **options):
+    def check(self, x, /, **options):
         note = f"{x.dtype} {tuple(x.shape)} {x.stride()} {options!s:.100}"
         self.assert_right(self(x, **options), self.exact(x, **options), note)
 
@@ -248,6 +281,8 @@ REDUCTIONS = [
     Op("kurtosis", bias_calls, ORDERED),
     Op("nanskew", bias_calls, ORDERED, with_nan()),
     Op("nankurtosis", bias_calls, ORDERED, with_nan(), twin=True),
+    Op("covariance", pair_calls(variance_calls), ORDERED, twin=True),
+    Op("correlation", pair_calls(reduction_calls), ORDERED),
     Op("sum", reduction_calls),
     Op("mean", reduction_calls, twin=True),
     Op("sum", weighted(reduction_calls), variant="weighted"),
@@ -307,10 +342,15 @@ SCANS = [
         twin=True,
     ),
     Op("linear_recurrence", recurrence_calls),
+    Op("ffill", scan_calls({}, {"limit": 1}), condition=with_nan()),
+    Op("bfill", scan_calls({"limit": 2}), condition=with_nan(), twin=True),
 ]
 STENCILS = [
     Op("diff", diff_calls),
     Op("gradient", gradient_calls, (*INTEGERS[1:], *FLOATS, *COMPLEX)),
+    Op("gradient", periodic_calls, (*INTEGERS[1:], *FLOATS, *COMPLEX), variant="periodic"),
+    Op("trapezoid", integral_calls, (*INTEGERS, *INEXACT), twin=True),
+    Op("cumulative_trapezoid", integral_calls, (*INTEGERS, *INEXACT)),
 ]
 OPS = {
     str(op): op
@@ -318,6 +358,7 @@ OPS = {
 }
 DISTINCT = [op for op in OPS.values() if not op.twin]
 IN_TORCH = [op for op in OPS.values() if op.is_in_torch]
+ROUTED = [op for op in IN_TORCH if op.name not in INTEGRALS]
 DIFFERENTIABLE = [op for op in OPS.values() if op.differentiable]
 
 

@@ -105,7 +105,7 @@ class InParts(TorchDispatchMode):
         spans = itertools.product(*(itertools.pairwise(self.cuts(whole[d])) for d in dims))
         parts = [Part(op, arguments, whole, dict(zip(dims, span, strict=True))) for span in spans]
         if op.extent == "scan":
-            results = scan_parts(parts, dims[0], arguments["reverse"] != op.runs_backwards)
+            results = scan_parts(parts, dims[0], op.is_reversed(arguments))
         elif op.extent == "normalise":
             results = normalise_parts(parts, arguments["self"])
         else:
@@ -116,7 +116,8 @@ class InParts(TorchDispatchMode):
 def whole_shape(op, arguments):
     if op.partner is None:
         return arguments["self"].shape
-    return torch.broadcast_shapes(arguments[op.subject].shape, arguments[op.partner].shape)
+    subject = arguments.get(op.subject, arguments.get("self"))
+    return torch.broadcast_shapes(subject.shape, arguments[op.partner].shape)
 
 
 def in_parts(function, *args, cuts=uneven, **kwargs):

@@ -73,8 +73,8 @@ Tensor diff(const Tensor& self, int64_t n, int64_t dim, const OptionalTensor& pr
 }
 
 Tensor gradient_along(const Tensor& self, int64_t dim, const OptionalTensor& coordinates,
-                      const at::Scalar& spacing, int64_t edge_order) {
-  return invoke("_gradient_along", {self, dim, coordinates, spacing, edge_order})[0];
+                      const at::Scalar& spacing, int64_t edge_order, bool periodic) {
+  return invoke("_gradient_along", {self, dim, coordinates, spacing, edge_order, periodic})[0];
 }
 
 }  // namespace dimwise

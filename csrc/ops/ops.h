@@ -44,6 +44,6 @@ Tensor diff(const Tensor& self, int64_t n = 1, int64_t dim = -1, const OptionalT
             const OptionalTensor& append = {});
 // One result of `gradient`.
 Tensor gradient_along(const Tensor& self, int64_t dim, const OptionalTensor& coordinates,
-                      const at::Scalar& spacing, int64_t edge_order);
+                      const at::Scalar& spacing, int64_t edge_order, bool periodic = false);
 
 }  // namespace dimwise

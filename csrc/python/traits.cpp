@@ -29,11 +29,14 @@ py::dict fields_of(const Operator& op) {
   fields["takes_root"] = traits.takes_root;
   fields["runs_backwards"] = traits.runs_backwards;
   fields["empty_dim_means_no_dims"] = traits.empty_dim_means_no_dims;
+  fields["drops_dim"] = traits.drops_dim;
   fields["defaults"] = defaults;
   fields["out_sets_dtype"] = traits.out_sets_dtype;
   fields["subject"] = python_name(traits.subject);
   fields["partner"] = traits.partner;
-  fields["broadcasts"] = py::tuple(py::cast(traits.broadcasts));
+  py::list broadcasts;
+  for (const char* argument : traits.broadcasts) broadcasts.append(python_name(argument));
+  fields["broadcasts"] = py::tuple(broadcasts);
   fields["per_slice"] = traits.per_slice;
   fields["numbers"] = py::tuple(py::cast(traits.numbers));
   fields["in_torch"] = traits.in_torch;

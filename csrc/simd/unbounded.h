@@ -87,12 +87,17 @@ struct Scaled {
     }
   }
 
+  // Chooses a scale that suits the block too.
   template <class Block>
-  DIMWISE_INLINE void add_block(const Block& block) {
+  DIMWISE_INLINE void make_room(const Block& block) {
     Real peaks[] = {peak, peak};
     block.again().for_each(
         [&](int chain, int i) { peaks[chain] = max(magnitude(block(i)), peaks[chain]); });
     raise_peak(max(peaks[0], peaks[1]));
+  }
+  template <class Block>
+  DIMWISE_INLINE void add_block(const Block& block) {
+    make_room(block);
     const Real factor = scale();
     inner.add_block(block.map([&](const auto& x) { return x * factor; }));
   }
@@ -118,6 +123,8 @@ struct Unscaled {
 
   DIMWISE_INLINE static Unscaled empty() { return {Inner::empty()}; }
   DIMWISE_INLINE Real scale() const { return Real(1); }
+  template <class Block>
+  DIMWISE_INLINE void make_room(const Block& /*block*/) {}
   template <class Block>
   DIMWISE_INLINE void add_block(const Block& block) {
     inner.add_block(block);

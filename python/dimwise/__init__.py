@@ -1,5 +1,6 @@
 """Fast, accurate and reproducible PyTorch ops along a dim, with torch's signatures."""
 
+from dimwise._covariance import correlation, covariance
 from dimwise._decompositions import decompositions
 from dimwise._differences import diff, gradient
 from dimwise._extension import BUILD as _BUILD
@@ -17,16 +18,19 @@ from dimwise._extremes import (
     nanmin,
 )
 from dimwise._higher_moments import kurtosis, nankurtosis, nanskew, skew
+from dimwise._integrals import cumulative_trapezoid, trapezoid
 from dimwise._named import Named
 from dimwise._norms import logsumexp, norm, normalize, sqrt, vector_norm
 from dimwise._routing import disable, enable, enabled
 from dimwise._scans import (
+    bfill,
     cummax,
     cummin,
     cumprod,
     cumprod_,
     cumsum,
     cumsum_,
+    ffill,
     linear_recurrence,
     logcumsumexp,
     nancumprod,
@@ -47,18 +51,23 @@ __all__ = [
     "any",
     "argmax",
     "argmin",
+    "bfill",
+    "correlation",
     "count_nonzero",
+    "covariance",
     "cummax",
     "cummin",
     "cumprod",
     "cumprod_",
     "cumsum",
     "cumsum_",
+    "cumulative_trapezoid",
     "decompositions",
     "diff",
     "disable",
     "enable",
     "enabled",
+    "ffill",
     "gradient",
     "kurtosis",
     "linear_recurrence",
@@ -90,6 +99,7 @@ __all__ = [
     "std_mean",
     "sum",
     "trace",
+    "trapezoid",
     "var",
     "var_mean",
     "vector_norm",

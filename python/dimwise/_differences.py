@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import OUT_FORM, Dim, Dims, as_number, call, call_one
+from dimwise._dispatch import OUT_FORM, Dim, Dims, as_list, as_number, call, call_one
 from dimwise._public import public
 
 
@@ -73,6 +73,7 @@ def gradient(
     spacing: complex | Tensor | Sequence[complex | Tensor] | None = None,
     dim: Dims = None,
     edge_order: int = 1,
+    periodic: bool | Sequence[bool] = False,
     out: Sequence[Tensor] | Tensor | None = None,
 ) -> tuple[Tensor, ...]:
     """The derivative of sampled values along each of `dim`, by central differences.
@@ -83,11 +84,14 @@ def gradient(
             tensor of coordinates for each dim. For one dim, the coordinates need no list.
         dim: One dim or several. `None` means all of them.
         edge_order: The order of the one-sided differences at both ends: 1 or 2.
+        periodic: Whether a dim's ends are neighbours, so that it has central differences there
+            too: a bool, or one for each dim. Such a dim needs a step, not coordinates.
         out: A tensor for each dim, to write the results to.
     """
     op, spacings = _overload_for(spacing)
+    cycles = None if periodic is False else as_list(periodic)
     if out is None:
-        return tuple(call(op, input, *spacings, dim, edge_order))
+        return tuple(call(op, input, *spacings, dim, edge_order, cycles))
     outs = [out] if isinstance(out, Tensor) else out
-    call(OUT_FORM[op], input, *spacings, dim, edge_order, outs)
+    call(OUT_FORM[op], input, *spacings, dim, edge_order, cycles, outs)
     return tuple(outs)

@@ -11,7 +11,14 @@ from torch.masked import MaskedTensor
 from dimwise._registry import Traits
 
 # The arguments that torch lacks, with the values that ask for nothing.
-_OURS = {"weights": None, "aweights": None, "mean": None, "reverse": False, "exclusive": False}
+_OURS = {
+    "weights": None,
+    "aweights": None,
+    "mean": None,
+    "reverse": False,
+    "exclusive": False,
+    "periodic": False,
+}
 
 
 def has_foreign(operands: list[object]) -> bool:

@@ -28,9 +28,9 @@ def _resolve_dims(op: str, dim: Any, names: Names) -> Any:
 
 
 def _result_names(traits: Traits, arguments: dict[str, Any], names: Names) -> Names:
-    if traits.extent != "reduce" or arguments.get("keepdim"):
+    if not (traits.extent == "reduce" or traits.drops_dim) or arguments.get("keepdim"):
         return names
-    dim = arguments.get("dim")
+    dim = arguments.get("dim", -1 if traits.drops_dim else None)
     if dim is None or isinstance(dim, bool):  # var(x, False)
         return ()
     if not as_list(dim):

@@ -24,6 +24,7 @@ class Traits:
     takes_root: bool = False
     runs_backwards: bool = False
     empty_dim_means_no_dims: bool = False
+    drops_dim: bool = False
     defaults: Mapping[str, float] = field(default_factory=dict)
     out_sets_dtype: bool = False
 
@@ -50,6 +51,10 @@ class Traits:
     @property
     def in_place_of(self) -> str | None:
         return self.original if self.form == "in_place" else None
+
+    def is_reversed(self, arguments: Mapping[str, Any]) -> bool:
+        """Whether a scan runs from the end of its line."""
+        return bool(arguments.get("reverse")) != self.runs_backwards
 
     def dims(self, dim: Any, rank: int) -> tuple[int, ...]:
         """The dims that a valid `dim` stands for, in its order."""

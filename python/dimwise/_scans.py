@@ -160,3 +160,26 @@ def linear_recurrence(
     return call_one(
         "linear_recurrence", out, as_tensor(a, b), b, dim, as_tensor(initial, b), reverse
     )
+
+
+@public
+def ffill(
+    input: Tensor, dim: Dim, *, limit: int | None = None, out: Tensor | None = None
+) -> Tensor:
+    """Each NaN takes the last value before it along `dim`, or stays if there is none.
+
+    Args:
+        input: Any dtype, which the result has too.
+        dim: The dim to run along.
+        limit: How many steps a value may be carried. `None` means any number.
+        out: Where to write the result. It may be `input`.
+    """
+    return call_one("ffill", out, input, dim, limit)
+
+
+@public
+def bfill(
+    input: Tensor, dim: Dim, *, limit: int | None = None, out: Tensor | None = None
+) -> Tensor:
+    """Each NaN takes the next value after it along `dim`. See `ffill` for the arguments."""
+    return call_one("bfill", out, input, dim, limit)

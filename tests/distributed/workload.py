@@ -17,12 +17,13 @@ from torch.utils.checkpoint import checkpoint
 import dimwise as dw
 from allocations import peak_allocated
 from functions import as_function, inexact_results, is_inexact, leaves
-from op_table import DIFFERENTIABLE, NARROWED, OPS, REDUCTIONS, SCANS, STENCILS
+from op_table import DIFFERENTIABLE, INTEGRALS, NARROWED, OPS, REDUCTIONS, SCANS, STENCILS
 from tensors import as_tuple, assert_identical, random
 
 # The most 8-byte words that a rank may send for each slice of a float32 tensor.
 WORDS, WORDS_WITH_BACKWARD = 4, 20
 LARGER_STATES = {"std_mean analytic": 5, "skew": 6, "kurtosis": 6, "nanskew": 6, "nankurtosis": 6}
+LARGER_STATES |= {"covariance": 9, "correlation": 9}
 
 
 class Traffic(TorchDispatchMode):
@@ -55,10 +56,14 @@ def check_values_and_placements(op, x, options, mesh, placements):
     op.assert_right(whole(results), exact, f"{x.shape} {placements} {options!s:.80}")
 
     dims = as_tuple_of_ints(options["dim"])
-    dropped = dims if op in REDUCTIONS and not options["keepdim"] else ()
+    dropped = (
+        dims if op.name == "trapezoid" or (op in REDUCTIONS and not options["keepdim"]) else ()
+    )
     for result in as_tuple(results):
         for given, found in zip(placements, result.placements, strict=True):
-            if given.is_replicate() or (given.dim in dims and op in REDUCTIONS):
+            if given.is_replicate() or (
+                given.dim in dims and (op in REDUCTIONS or op.name in INTEGRALS)
+            ):
                 assert found == Replicate()
             else:
                 assert found == Shard(given.dim - sum(d < given.dim for d in dropped))
@@ -111,7 +116,7 @@ def check_traffic(mesh):
             elif op.name == "diff":  # the halo, and as many steps as the shards' ends move
                 edges = sum(len(options.get(edge, ())) for edge in ("prepend", "append"))
                 assert traffic.sent <= (options.get("n", 1) + edges) * x[0].nbytes, options
-            else:
+            elif op.name not in INTEGRALS:  # which gather the dim
                 words = LARGER_STATES.get(str(op), WORDS)
                 assert 0 < traffic.sent <= words * 8 * 8, (op, traffic.sent)
 
@@ -126,7 +131,7 @@ def check_traffic_of_backward(mesh):
     for op in DIFFERENTIABLE:
         x = op.input((600, 8))
         for options in op.calls(x):
-            if 0 not in as_tuple_of_ints(options["dim"]):
+            if 0 not in as_tuple_of_ints(options["dim"]) or op.name in INTEGRALS:
                 continue
             others = {k: leaf(v) for k, v in options.items() if is_inexact(v)}
             with Traffic() as traffic:
@@ -320,6 +325,9 @@ def check_other_forms(mesh):
         "dw.diff(s, 0, 0, prepend=s)",
         "dw.diff(s, 9, 0)",
         "dw.gradient(s, spacing=2.0)",
+        "dw.gradient(s, periodic=[True, False])",
+        "dw.covariance(x[0], s, 0) + dw.correlation(s, w, 0)",
+        "dw.trapezoid(x[:1], s) + dw.cumulative_trapezoid(s, w[:, 0], dim=0)[0, 0]",
         "dw.gradient(s, spacing=[dw.cumsum(w[:, 0], 0)], dim=0)",
         "dw.Named(s, ('time', 'channel')).std('time').tensor",
     ):

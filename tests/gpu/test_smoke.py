@@ -12,7 +12,7 @@ import cpu_kernels
 import dimwise as dw
 import emulation
 from functions import as_function, inexact_results, leaves
-from op_table import DISTINCT, IN_TORCH, SCANS, each_op, each_op_and_dtype
+from op_table import DISTINCT, ROUTED, SCANS, each_op, each_op_and_dtype
 from tensors import DEVICE, as_tuple, assert_identical, misaligned, random, tensor
 
 pytestmark = pytest.mark.skipif(
@@ -104,7 +104,7 @@ def test_backward(op):
             torch.testing.assert_close(got.cpu(), wanted, rtol=0, atol=bound)
 
 
-@each_op([op for op in IN_TORCH if op.name != "normalize"])
+@each_op([op for op in ROUTED if op.name != "normalize"])
 def test_enable_gives_dimwise_s_bits_with_torch_s_strides(op):
     x = op.input((301, 44))
     for view in (x, x.T):

@@ -77,6 +77,12 @@ class Draw:
                 options[choose(["prepend", "append"])] = self.view(self.memory, x.shape)
         elif name == "gradient":
             options |= {"edge_order": choose([1, 1, 2, 2, 3]), "spacing": choose([1, 0.5, "1"])}
+        elif "trapezoid" in name:
+            options |= (
+                {"dx": choose([1, 0.5, "1"])}
+                if self.rarely(2) or not x.dim()
+                else {"x": self.view(self.memory, x.shape)}
+            )
         elif "cum" not in name and name not in ("count_nonzero", "normalize"):
             options["keepdim"] = choose([1, "no"]) if self.rarely(25) else self.rarely(2)
         if name.startswith(("var", "std")):

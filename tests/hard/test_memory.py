@@ -12,7 +12,16 @@ import torch
 import dimwise as dw
 from allocations import bytes_allocated, peak_allocated
 from functions import as_function, is_inexact, leaves
-from op_table import DIFFERENTIABLE, DISTINCT, DOUBLY_WEIGHTED, NARROWED, OPS, as_out, each_op
+from op_table import (
+    DIFFERENTIABLE,
+    DISTINCT,
+    DOUBLY_WEIGHTED,
+    INTEGRALS,
+    NARROWED,
+    OPS,
+    as_out,
+    each_op,
+)
 from processes import python
 from tensors import as_tuple, assert_identical, random
 
@@ -20,7 +29,7 @@ MIB = 1 << 20
 needs_proc = pytest.mark.skipif(not Path("/proc/self/clear_refs").exists(), reason="reads /proc")
 
 
-@each_op()
+@each_op([op for op in OPS.values() if op.name not in INTEGRALS])
 def test_out_allocates_only_a_little_scratch(op):
     plain = op.input((1000, 1000))
     for x in (plain, plain.T, torch._neg_view(plain), plain.int(), plain[:1].expand(1000, -1)):
@@ -28,6 +37,14 @@ def test_out_allocates_only_a_little_scratch(op):
             out = as_out([torch.empty_like(r) for r in as_tuple(op(x, **options))])
             used = bytes_allocated(lambda: op(x, **options, out=out))  # noqa: B023
             assert used <= 0.02 * x.numel() * 4 + 2**16 * torch.get_num_threads()
+
+
+@each_op([OPS[name] for name in INTEGRALS])
+def test_an_integral_holds_a_piece_of_its_widths_at_a_time(op):
+    for x in (op.input((1000, 1000)), op.input((100_000, 10))):
+        for options in op.calls(x):
+            peak = peak_allocated(partial(op, x, **options, out=op(x, **options)))
+            assert peak <= 0.02 * x.nbytes + MIB
 
 
 def test_no_copy_in_place_or_between_interleaved_views():

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import dimwise as dw
-from op_table import each_op
+from op_table import INTEGRALS, each_op
 from tensors import assert_identical, random, tensor
 
 ops = torch.ops.dimwise
@@ -70,11 +70,10 @@ def test_runs_on_its_own_kernels(op):
             op(x, **options)
         names = {event.name for event in profile.events()}
         assert f"dimwise::{op.name}" in names
-        assert all(
-            re.search("empty|result_type|full|fill_|clamp_min|unsqueeze|as_strided", name)
-            for name in names
-            if "aten::" in name
-        )
+        allowed = "empty|result_type|full|fill_|clamp_min|unsqueeze|as_strided"
+        if op.name in INTEGRALS:  # which make the widths, and carry states from piece to piece
+            allowed += "|narrow|slice|select|view|reshape|copy|to$|sub_|add|div|zero|cat|stack"
+        assert [name for name in names if "aten::" in name and not re.search(allowed, name)] == []
 
 
 def test_other_dtypes_and_layouts_go_to_aten():

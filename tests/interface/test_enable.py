@@ -9,7 +9,7 @@ from torch import func
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import dimwise as dw
-from op_table import IN_TORCH, each_op
+from op_table import ROUTED, each_op
 from processes import python
 from tensors import DEVICE, UNSIGNED, as_tuple, assert_identical, layouts, random, tensor
 
@@ -139,7 +139,7 @@ def torch_calls(op, x):
     return [o for o in op.calls(x) if not (one_dim and isinstance(o["dim"], tuple))]
 
 
-@each_op([op for op in IN_TORCH if op.name != "normalize"])
+@each_op([op for op in ROUTED if op.name != "normalize"])
 def test_gives_dimwise_s_bits_with_torch_s_strides(op):
     for shape in ((3, 40, 9), (2, 3, 4, 5)):
         x = op.input(shape)

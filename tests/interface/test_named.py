@@ -29,7 +29,7 @@ def by_name(dim):
 
 
 def names_after(op, options):
-    if op not in REDUCTIONS or options["keepdim"]:
+    if op.name != "trapezoid" and (op not in REDUCTIONS or options["keepdim"]):
         return NAMES
     return tuple(name for d, name in enumerate(NAMES) if d not in np.atleast_1d(options["dim"]))
 
@@ -55,6 +55,18 @@ def test_every_op(op):
             with pytest.raises(RuntimeError, match="out must have the names"):
                 op(x, **given, out=as_out(wrong))
             assert not any(out.tensor.any() for out in wrong)
+
+
+def test_second_operands_are_lined_up_by_name():
+    x, time = named(), named((8,), ("time",), seed=1)
+    line = time.tensor[:, None]
+    for found in (x.covariance(time, "time"), time.covariance(x, "time")):
+        assert found.names == ("batch", "channel")
+        torch.testing.assert_close(found.tensor, dw.covariance(x.tensor, line, 1))
+    areas = x.trapezoid(time, dim="time")
+    assert areas.names == ("batch", "channel")
+    assert_identical(areas.tensor, dw.trapezoid(x.tensor, time.tensor, dim=1))
+    assert x.trapezoid().names == ("batch", "time")
 
 
 def test_other_forms():

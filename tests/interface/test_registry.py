@@ -22,6 +22,10 @@ def formals_of(name):
     return {"input" if formal.name == "self" else formal.name: formal for formal in formals}
 
 
+def operands_of(op, x):
+    return (x, x * x) if op.partner else (x,)
+
+
 def test_every_schema_has_traits():
     names = [n for n in torch._C._dispatch_get_all_op_names() if n.startswith("dimwise::")]
     assert sorted(f"dimwise::{op.name}" for op in operators()) == sorted(names)
@@ -43,8 +47,9 @@ def test_traits_name_arguments_of_the_schema(op):
     may_be_none = {name for name, f in formals.items() if str(f.type) == "Optional[number]"}
     assert set(op.defaults) & set(formals) == may_be_none - set(op.numbers)
     assert "dtype" in formals or not op.out_sets_dtype
-    assert "reverse" in formals or not op.runs_backwards
-    assert ("reverse" in formals) == (op.extent == "scan") or op.extent == "adjoint"
+    assert op.extent == "scan" or not op.runs_backwards
+    assert op.extent in ("scan", "adjoint") or "reverse" not in formals
+    assert op.extent == "stencil" or not op.drops_dim
     assert op.extent == "reduce" or "keepdim" not in formals
 
 
@@ -73,7 +78,7 @@ def test_what_is_named_in_torch_or_among_the_routes_exists():
 def test_skips_nan_says_whether_a_nan_is_passed_by(op):
     x = op.input((7,)).nan_to_num(1.5)
     x[3] = math.nan
-    result = as_tuple(op(x, dim=0, **({"a": 0.5} if traits(op.name).partner else {})))[0]
+    result = as_tuple(op(x, dim=0, **({"a": 0.5} if traits(op.name).partner == "a" else {})))[0]
     if result.is_floating_point():
         assert traits(op.name).skips_nan == (not result.isnan().any())
     elif traits(op.name).skips_nan:
@@ -89,7 +94,7 @@ def test_skips_nan_says_whether_a_nan_is_passed_by(op):
 def test_dims_are_those_that_the_op_reduces(op, dim):
     x = torch.rand(2, 3, 4)
     dims = op.dims(dim, 3)
-    result = as_tuple(find_overload(op.name)(x, dim=dim, keepdim=True))[0]
+    result = as_tuple(find_overload(op.name)(*operands_of(op, x), dim=dim, keepdim=True))[0]
     assert list(result.shape) == [1 if d in dims else n for d, n in enumerate(x.shape)]
 
 
@@ -98,7 +103,7 @@ def test_defaults_are_what_none_means():
     for op in FUNCTIONAL:
         for name in op.defaults.keys() & formals_of(op.name):
             overload, value = find_overload(op.name), op.defaults[name]
-            assert_identical(overload(x, **{name: None}), overload(x, **{name: value}))
+            assert_identical(*(overload(*operands_of(op, x), **{name: v}) for v in (None, value)))
 
 
 def test_a_function_without_an_op_has_traits_too():

@@ -9,6 +9,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import dimwise as dw
+from dimwise._registry import traits
 from op_table import each_op
 from tensors import assert_identical, random
 
@@ -34,7 +35,7 @@ def test_only_plain_calls_take_it():
 def test_both_ways_agree(op):
     x = op.input((3, 4))
     for options in op.calls(x):
-        arguments = {"b" if op.name == "linear_recurrence" else "input": x, **options}
+        arguments = {traits(op.name).subject: x, **options}
         function = getattr(dw, op.name)
         short, long = function(**arguments), function.__wrapped__(**arguments)
         assert type(short) is type(long)

@@ -9,7 +9,7 @@ import torch
 import dimwise as dw
 import emulation
 import serving
-from op_table import OPS, each_op
+from op_table import FILLS, OPS, each_op
 from tensors import COMPLEX, DEVICE, FLOATS, as_tuple, layouts, random, tensor
 
 inf, nan = math.inf, math.nan
@@ -63,7 +63,7 @@ COMPLEX_OPS = [
     for op in OPS.values()
     if torch.complex64 in op.dtypes
     and op.differentiable
-    and op.name not in ("diff", "gradient")
+    and op.name not in ("diff", "gradient", *FILLS)
     and not op.name.startswith("nan")
 ]
 

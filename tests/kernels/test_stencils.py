@@ -154,3 +154,12 @@ def test_a_step_that_requires_grad_is_refused():
     step = torch.tensor(0.5, requires_grad=True)
     with pytest.raises(TypeError, match="a step in spacing cannot require grad"):
         dw.gradient(random((4, 3)), spacing=[step, random((3,))])
+
+
+@pytest.mark.parametrize("length", [2, 3, 4, 3001])
+def test_a_periodic_gradient_along_some_dims(length):
+    x = random((length, 5), torch.float64)
+    around, plain = dw.gradient(x, spacing=[0.5, 2.0], edge_order=2, periodic=[True, False])
+    assert_identical(around, x.roll(-1, 0) - x.roll(1, 0))
+    assert_identical(plain, dw.gradient(x, spacing=2.0, dim=1, edge_order=2)[0])
+    assert_identical(dw.gradient(x.T, spacing=0.5, periodic=True)[1].T.contiguous(), around)

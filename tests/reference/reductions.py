@@ -235,3 +235,24 @@ def logsumexp(x, dim=None, keepdim=False, weights=None):
     cancellation = np.abs(terms).sum(axis, keepdims=True) / np.abs(total)
     parts = np.log(total) + shift, np.maximum(1, np.abs(shift)) * cancellation
     return (Exact(*(part if keepdim else part.squeeze(axis) for part in parts), slack=4),)
+
+
+def sums_of_pairs(x, other, dim, keepdim):
+    """The count, and the central sums of x x, x y and y y."""
+    x, y = np.broadcast_arrays(widen(x), widen(other))
+    axis = axes(torch.empty(x.shape, device="meta"), dim)
+    count = np.ones(x.shape).sum(axis, keepdims=True)
+    for _ in range(2):  # as in variance
+        x, y = (each - each.sum(axis, keepdims=True) / count for each in (x, y))
+    return [terms.sum(axis, keepdims=keepdim) for terms in (np.ones(x.shape), x * x, x * y, y * y)]
+
+
+def covariance(x, other, dim=None, keepdim=False, correction=1):
+    count, xx, xy, yy = sums_of_pairs(x, other, dim, keepdim)
+    freedom = np.maximum(count - correction, 0)
+    return (Exact(xy / freedom, np.sqrt(xx * yy) / freedom),)
+
+
+def correlation(x, other, dim=None, keepdim=False):
+    _, xx, xy, yy = sums_of_pairs(x, other, dim, keepdim)
+    return (Exact(xy / np.sqrt(xx * yy), scale=1, slack=4),)

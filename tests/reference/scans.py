@@ -121,3 +121,24 @@ def linear_recurrence(b, a, dim, initial=0, reverse=False):
         factors[reach:] = times(factors[reach:], factors[:-reach])
     values, sizes = values[order], sizes[order]
     return (Exact(np.moveaxis(values, 0, dim), np.moveaxis(sizes, 0, dim)),)
+
+
+def ffill(x, dim, limit=None):
+    if is_integral(x):
+        return (Exact(x.cpu().numpy()),)
+    values = widen(x)
+    positions = np.ones(x.shape, np.int64).cumsum(dim).reshape(x.shape or 1) - 1
+    values = values.reshape(positions.shape)
+    sources = np.maximum.accumulate(np.where(np.isnan(values), 0, positions), dim)
+    found = np.take_along_axis(values, sources, dim)
+    return (
+        Exact(
+            np.where(positions - sources > (limit or np.inf), np.nan, found).reshape(x.shape),
+            slack=0,
+        ),
+    )
+
+
+def bfill(x, dim, limit=None):
+    (exact,) = ffill(flipped(x, dim), dim, limit)
+    return (Exact(np.flip(exact.value, dim if x.dim() else None), slack=0),)

@@ -1,4 +1,4 @@
-"""diff and gradient."""
+"""diff, gradient and the trapezoid rule."""
 
 import numpy as np
 import torch
@@ -36,7 +36,38 @@ def slope(x, dim, spacing, edge_order):
     return Exact(np.moveaxis(exact, -1, dim), np.moveaxis(scale, -1, dim), slack=4)
 
 
-def gradient(x, spacing=1, dim=None, edge_order=1):
+def periodic_slope(x, dim, step):
+    values = widen(x)
+    return Exact(
+        (np.roll(values, -1, dim) - np.roll(values, 1, dim)) / (2 * np.longdouble(step)), slack=4
+    )
+
+
+def areas(y, x, dx, dim):
+    """Of each interval along the last dim, and of the magnitudes of its ends."""
+    values, widths = np.moveaxis(widen(y), dim, -1), np.longdouble(dx)
+    if x is not None:
+        at = (
+            widen(x)
+            if x.dim() == 1
+            else np.moveaxis(widen(x[(None,) * (y.dim() - x.dim())]), dim, -1)
+        )
+        widths = np.diff(at)
+    starts, ends = values[..., :-1], values[..., 1:]
+    return (starts + ends) * widths / 2, (np.abs(starts) + np.abs(ends)) * np.abs(widths) / 2
+
+
+def trapezoid(y, x=None, dx=1, dim=-1):
+    return (Exact(*(terms.sum(-1) for terms in areas(y, x, dx, dim))),)
+
+
+def cumulative_trapezoid(y, x=None, dx=1, dim=-1):
+    return (Exact(*(np.moveaxis(terms.cumsum(-1), -1, dim) for terms in areas(y, x, dx, dim))),)
+
+
+def gradient(x, spacing=1, dim=None, edge_order=1, periodic=False):
+    if periodic:
+        return (periodic_slope(x, dim, spacing),)
     dims = range(x.dim()) if dim is None else np.atleast_1d(dim)
     spacings = spacing if isinstance(spacing, list) else [spacing] * len(dims)
     return tuple(slope(x, d, h, edge_order) for d, h in zip(dims, spacings, strict=True))

@@ -6,7 +6,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.utils.checkpoint import checkpoint
 
 import dimwise as dw
-from functions import as_function, inexact_results, leaves, smooth_input
+from functions import as_function, inexact_results, leaves, smooth_input, without_gaps
 from op_table import DIFFERENTIABLE, OPS, each_op, each_op_and_dtype
 from tensors import assert_identical, random, tensor
 
@@ -27,7 +27,7 @@ def test_against_finite_differences(op, dtype):
     x = smooth_input(op, (7, 8), dtype)
     for options in op.calls(x):
         function, inputs = as_function(op, x, options, torch.float64)
-        check_derivatives(inexact_results(function), inputs)
+        check_derivatives(inexact_results(without_gaps(op, function)), inputs)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import torch
 from torch import func
 
 import dimwise as dw
-from functions import as_function, inexact_results, leaves, smooth_input
+from functions import as_function, inexact_results, leaves, smooth_input, without_gaps
 from op_table import DIFFERENTIABLE, each_op
 from tensors import as_tuple, assert_identical, random, tensor
 
@@ -93,6 +93,7 @@ def test_derivatives_equal_those_of_torch(op):
     for options in list(op.calls(x))[:2]:
         ours, inputs = as_function(op, x, options, torch.float64)
         theirs, _ = as_function(op.in_torch, x, options, torch.float64)
+        ours, theirs = without_gaps(op, ours), without_gaps(op, theirs)
         tangents = tuple(random(t.shape, t.dtype, seed=5) for t in inputs)
         # The expectations use reverse mode alone, where torch is right for all of these.
         gradients = torch.autograd.functional.jacobian(loss_of(theirs), inputs)

@@ -69,6 +69,23 @@ Results Adjoint::reduce(const Tensor& x, const Launch& launch,
   return results;
 }
 
+void Adjoint::map_and_sum(const Tensor& result,
+                          c10::function_ref<void(PartOf, const Tensor& to)> write) const {
+  if (self().numel() == 0) return void(result.zero_());
+  const at::ScalarType widest = widest_dtype(result.scalar_type());
+  const GradientInPieces gradient(result, self(), widest);
+  if (!gradient.is_summed()) return write(all_of, result);
+
+  const Pieces pieces(self());
+  const Tensor buffer = pieces.buffer(widest);
+  pieces.for_runs([&](c10::ArrayRef<Piece> run) {
+    const Tensor terms = room_for(run[0], buffer);
+    write([&](const Tensor& whole) { return run[0].of(whole); }, terms);
+    gradient.add(run[0], terms);
+  });
+  gradient.finish();
+}
+
 void Adjoint::expand_in_pieces(int64_t elements, const Tensor& result,
                                Tensor (*expand)(const Arguments&)) const {
   sum_in_pieces(self(), elements, result, [&](PartOf part_of) {

@@ -38,6 +38,9 @@ class Adjoint : public Call {
   // and have these dtypes.
   Results reduce(const Tensor& x, const Launch& launch,
                  std::initializer_list<at::ScalarType> dtypes, const Tensor& weights = {}) const;
+  // Has a map write `result`. If that is broadcast, it writes unrounded pieces, which are summed.
+  void map_and_sum(const Tensor& result,
+                   c10::function_ref<void(PartOf, const Tensor& to)> write) const;
   // For the rare arguments that have no kernel. The expansion must be a map, or a sum of one,
   // whose temporaries have so many `elements`.
   void expand_in_pieces(int64_t elements, const Tensor& result,

@@ -1,5 +1,6 @@
 #include "glue/autograd/autograd.h"
 
+#include <ATen/ExpandUtils.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
 #include <deque>
@@ -190,8 +191,10 @@ Record::Record(const OperatorHandle& op, Stack& arguments, Results results,
     : Arguments(op, arguments),
       results(std::move(results)),
       inputs(inputs),
-      self_for_kernels(self()) {
+      self_for_kernels(self()),
+      sizes_(inputs[0].sizes) {
   store_tensors(arguments);
+  if (traits().partner) sizes_ = at::infer_size_symdimvector(sizes_, inputs[1].sizes);
 }
 
 const Input* Record::input(std::string_view argument) const {

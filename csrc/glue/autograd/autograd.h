@@ -46,7 +46,8 @@ class Record : public Arguments {
   // Null for an argument that was None.
   const Input* input(std::string_view argument) const;
   bool wants(std::string_view argument) const;
-  at::SymIntArrayRef sizes() const { return inputs[0].sizes; }
+  // Of self, after it has grown by its partner.
+  at::SymIntArrayRef sizes() const { return sizes_; }
   int64_t rank() const { return std::ssize(sizes()); }
 
   Results results;
@@ -56,6 +57,9 @@ class Record : public Arguments {
   bool unrounded = false;
   // self before as_stored(), which a kernel has no need of.
   Tensor self_for_kernels;
+
+ private:
+  at::SymDimVector sizes_;
 };
 
 struct Formula {

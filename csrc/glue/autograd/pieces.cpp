@@ -18,6 +18,14 @@ int64_t elements_in_a_piece(const Tensor& whole) {
   return std::max(std::clamp<int64_t>(all / 16, 1 << 17, 1 << 19), all / 128);
 }
 
+int64_t room_for_a_formula(const Tensor& whole) {
+  constexpr int64_t kTemporaries = 8;
+  return elements_in_a_piece(whole) / kTemporaries;
+}
+bool needs_pieces(const Tensor& whole, int64_t elements) {
+  return elements > room_for_a_formula(whole);
+}
+
 constexpr int64_t kFewestAdjacentLines = 128;  // for memory to be read at full speed
 
 }  // namespace
@@ -31,13 +39,19 @@ Tensor Piece::of(const Tensor& tensor) const {
   return part;
 }
 
-Pieces::Pieces(const Tensor& whole, std::optional<int64_t> dim, int64_t temporaries)
+Pieces::Pieces(const Tensor& whole, std::optional<int64_t> dim)
+    : Pieces(whole, dim, elements_in_a_piece(whole)) {}
+
+Pieces Pieces::for_formula(const Tensor& whole, int64_t elements, std::optional<int64_t> dim) {
+  return {whole, dim, needs_pieces(whole, elements) ? room_for_a_formula(whole) : whole.numel()};
+}
+
+Pieces::Pieces(const Tensor& whole, std::optional<int64_t> dim, int64_t room)
     : whole_(with_rank(whole, 1)), dim_(dim), order_(whole_.dim()), largest_(whole_.dim(), 1) {
   std::iota(order_.rbegin(), order_.rend(), 0);
   if (std::ranges::count(whole_.strides(), 0) == 0)
     std::ranges::sort(order_, {}, [&](int64_t d) { return std::pair(whole_.stride(d), -d); });
 
-  int64_t room = elements_in_a_piece(whole_) / temporaries;
   if (dim) {
     int64_t adjacent = 1;
     for (const int64_t* d = order_.begin(); *d != *dim; ++d) adjacent *= whole_.size(*d);
@@ -110,11 +124,10 @@ void GradientInPieces::finish() const {
 }
 
 void for_pieces(const Tensor& whole, int64_t elements, c10::function_ref<void(PartOf)> f) {
-  constexpr int64_t kTemporaries = 8;
   if (whole.numel() == 0) return;
-  if (elements <= elements_in_a_piece(whole) / kTemporaries)
+  if (!needs_pieces(whole, elements))
     return f([&](const Tensor& x) { return x.defined() ? with_rank(x, whole.dim()) : x; });
-  Pieces(whole, {}, kTemporaries).for_runs([&](c10::ArrayRef<Piece> run) {
+  Pieces::for_formula(whole, elements).for_runs([&](c10::ArrayRef<Piece> run) {
     f([&](const Tensor& tensor) { return run[0].of(tensor); });
   });
 }

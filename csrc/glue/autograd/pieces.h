@@ -23,7 +23,12 @@ class Pieces {
  public:
   // They depend on the shape, strides and device of `whole` alone. A `dim` is cut as seldom as
   // leaves a piece enough lines to fill the vectors.
-  explicit Pieces(const Tensor& whole, std::optional<int64_t> dim = {}, int64_t temporaries = 1);
+  explicit Pieces(const Tensor& whole, std::optional<int64_t> dim = {});
+  // Small enough for a formula in torch's own ops. There is only one, if the temporaries that it
+  // would make for all of `whole` have few `elements`.
+  static Pieces for_formula(const Tensor& whole, int64_t elements, std::optional<int64_t> dim = {});
+
+  bool is_one() const { return whole_.sizes() == at::IntArrayRef(largest_); }
 
   // Calls f with each run of pieces along the dim, in order. With no dim, each is a run of one.
   void for_runs(c10::function_ref<void(c10::ArrayRef<Piece>)> f) const;
@@ -32,6 +37,8 @@ class Pieces {
   Tensor buffer(at::ScalarType dtype) const;
 
  private:
+  Pieces(const Tensor& whole, std::optional<int64_t> dim, int64_t room);
+
   Tensor whole_;
   std::optional<int64_t> dim_;
   at::DimVector order_, largest_;  // the dims from fastest to slowest; a piece's sizes
@@ -61,8 +68,7 @@ class GradientInPieces {
 
 using Formulated = c10::function_ref<Tensor(PartOf)>;
 
-// Calls f on pieces that are small enough for a formula in torch's own ops. There is only one, if
-// the temporaries that f would make for all of `whole` have few `elements`.
+// Calls f on each of Pieces::for_formula().
 void for_pieces(const Tensor& whole, int64_t elements, c10::function_ref<void(PartOf)> f);
 // Writes the terms for each such piece to `result`, and sums them where that is broadcast.
 void sum_in_pieces(const Tensor& whole, int64_t elements, const Tensor& result, Formulated terms);

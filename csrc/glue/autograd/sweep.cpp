@@ -31,7 +31,7 @@ class ScanOfPiece final : public Accumulation {
       planner.read_per_slice(RecurrenceCall::kInitial, piece_.initial);
   }
   void launch(Plan& plan, Device& device) const override {
-    plan.keeps_lines_whole = plan.kept.count() >= kFewestLines;
+    plan.keeps_lines_whole = !piece_.is_whole && plan.kept.count() >= kFewestLines;
     if (const Part* const part = Part::current()) plan.length = part->length_along(along);
     piece_.launch(plan, device);
   }

@@ -13,6 +13,7 @@ struct PieceScan {
   Launch launch;
   c10::SmallVector<Tensor, 3> inputs;  // in the order of their slots
   Tensor initial{};                    // for each line
+  bool is_whole = false;               // and so may be too large for one thread to take a line
 };
 
 // Takes a scan from one piece of its lines to the next.

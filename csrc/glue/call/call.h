@@ -36,6 +36,12 @@ class Call {
   }
 };
 
+// A base for an op whose self is grown_by() another tensor, so that it is there before the Call
+// that refers to it.
+struct Grown {
+  Tensor grown;
+};
+
 // The Describe that constructs a Kind from the arguments and `settings`.
 template <class Kind, class... Settings>
 Describe describe_as(Settings... settings) {

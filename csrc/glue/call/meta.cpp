@@ -125,6 +125,19 @@ Tensor with_rank(Tensor tensor, int64_t rank) {
   return tensor;
 }
 
+Tensor grown_by(const Tensor& subject, const Tensor& partner) {
+  if (subject.layout() != at::kStrided) return subject;
+  const auto is_one = [](const c10::SymInt& size) { return TORCH_GUARD_OR_FALSE(size.sym_eq(1)); };
+  at::SymDimVector sizes(subject.sym_sizes());
+  bool grows = partner.dim() > subject.dim();
+  if (grows) sizes.insert(sizes.begin(), partner.dim() - subject.dim(), 1);
+  for (int64_t d = 1; d <= partner.dim(); ++d) {
+    c10::SymInt& size = sizes.end()[-d];
+    if (is_one(size) && !is_one(partner.sym_size(-d))) size = partner.sym_size(-d), grows = true;
+  }
+  return grows ? subject.expand_symint(sizes) : subject;
+}
+
 Tensor as_one_step(const Tensor& step, int64_t dim, int64_t rank) {
   return step.dim() == rank ? step : with_rank(step, rank - 1).unsqueeze(dim);
 }

@@ -62,6 +62,8 @@ at::SymDimVector reduced_sizes(at::SymIntArrayRef sizes, const DimSet& dims, boo
 
 // A view with leading dims of size 1, if it has fewer than `rank`.
 Tensor with_rank(Tensor tensor, int64_t rank);
+// `subject`, expanded to the shape of both where `partner` has more of it.
+Tensor grown_by(const Tensor& subject, const Tensor& partner);
 // One step along `dim`, which it may lack, as a view of that rank.
 Tensor as_one_step(const Tensor& step, int64_t dim, int64_t rank);
 // A 1-D tensor as a view of that rank, which runs along `dim`.

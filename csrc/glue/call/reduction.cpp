@@ -4,8 +4,8 @@
 
 namespace dimwise {
 
-Reduction::Reduction(const Arguments& arguments)
-    : Accumulation(arguments, arguments.self()),
+Reduction::Reduction(const Arguments& arguments, const Tensor& input)
+    : Accumulation(arguments, input),
       keepdim_(arguments.flag("keepdim")),
       weights_(arguments.tensor("weights")) {
   along = arguments.reduced_dims(self().dim());

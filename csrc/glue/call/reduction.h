@@ -21,7 +21,8 @@ class Reduction : public Accumulation {
   }
 
  protected:
-  explicit Reduction(const Arguments& arguments);
+  explicit Reduction(const Arguments& arguments) : Reduction(arguments, arguments.self()) {}
+  Reduction(const Arguments& arguments, const Tensor& input);
 
   void add_result(at::ScalarType dtype) { meta.add_reduced_result(along, keepdim_, dtype); }
   // A reduced dim that is known to be empty in the whole.

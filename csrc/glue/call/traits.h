@@ -46,6 +46,7 @@ struct Traits {
   bool takes_root = false;
   bool runs_backwards = false;           // against its `reverse`
   bool empty_dim_means_no_dims = false;  // and not all of them
+  bool drops_dim = false;                // a stencil that has one result for each line
   std::vector<Default> defaults{};
   bool out_sets_dtype = false;  // an `out` stands for `dtype`, if that is not given
   InPlace in_place = InPlace::No;

@@ -11,7 +11,8 @@ struct GradientCall {
   DType dtype;
   Complex<double> spacing;
   int edge_order;
-  bool adjoint = false;  // applies the transpose of the op's matrix
+  bool adjoint = false;      // applies the transpose of the op's matrix
+  bool is_periodic = false;  // with `spacing`, and not for the transpose
 };
 
 }  // namespace dimwise

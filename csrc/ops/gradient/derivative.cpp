@@ -72,7 +72,7 @@ Tensor with_spacing_of(const Arguments& call, const char* op, const Tensor& valu
   const at::Scalar step = call["spacing"].toScalar();
   return invoke(op, {values, call["dim"],
                      conjugated && coordinates.defined() ? coordinates.conj() : call["coordinates"],
-                     conjugated ? step.conj() : step, call["edge_order"]})[0];
+                     conjugated ? step.conj() : step, call["edge_order"], call["periodic"]})[0];
 }
 
 ByArgument gradient_backward(const Record& call, const Results& grads) {

@@ -30,7 +30,8 @@ void adjoint(const GradientCall& call, const Plan& plan, Context& context) {
 void run(const GradientCall& call, const Plan& plan, Context& context) {
   if (call.adjoint) return adjoint(call, plan, context);
   const auto points = [&]<class T>() {
-    return ThreePoints<T>{plan.along[0].size - 1, call.edge_order, sign_bit_of(call.dtype)};
+    return ThreePoints<T>{plan.along[0].size - 1, call.edge_order, sign_bit_of(call.dtype),
+                          call.is_periodic};
   };
   const Operand& coordinates = plan.operands[GradientCall::kCoordinates];
   if (!coordinates.data) {

@@ -15,6 +15,7 @@ namespace dimwise {
 namespace {
 
 using ScalarList = at::ArrayRef<at::Scalar>;
+using Flags = std::optional<c10::List<bool>>;
 using OptionalTensorList = c10::List<OptionalTensor>;
 
 struct Spacing {
@@ -40,25 +41,28 @@ void check_input(const Tensor& self, int64_t edge_order) {
 class Slope final : public Call {
  public:
   Slope(const Tensor& self, int64_t dim, const Tensor& coordinates, at::Scalar step,
-        int64_t edge_order, bool adjoint = false)
+        int64_t edge_order, bool is_periodic, bool adjoint = false)
       : Call("gradient", self),
         dim_(meta.wrap_dim(dim)),
-        edge_order_(edge_order),
+        edge_order_(is_periodic ? 1 : edge_order),
         coordinates_(coordinates),
         step_(std::move(step)),
+        is_periodic_(is_periodic),
         adjoint_(adjoint) {
     check_input(self, edge_order);
     TORCH_CHECK_INDEX(self.dim() > 0, "gradient(): dim is ", dim, ", but input has no dims");
     along.set(dim_);
     const c10::SymInt length = self.sym_size(dim_);
-    TORCH_SYM_CHECK(length.sym_gt(edge_order),
+    TORCH_SYM_CHECK(length.sym_gt(edge_order_),
                     "gradient(): torch.gradient expected each dimension size to be at least "
                     "edge_order+1, but dim ",
-                    dim_, " has size ", length, " and edge_order is ", edge_order);
+                    dim_, " has size ", length, " and edge_order is ", edge_order_);
     if (!coordinates.defined()) {
       meta.add_result_like_self(floating_dtype(at::result_type(self, step_)));
       return;
     }
+    TORCH_CHECK_VALUE(!is_periodic, "gradient(): dim ", dim_,
+                      " is periodic, so its spacing must be one step, not coordinates");
     if (coordinates.dim() == 1) {
       meta.add_input("spacing", coordinates);
     } else {
@@ -76,7 +80,8 @@ class Slope final : public Call {
 
   Slope(const Arguments& arguments, bool adjoint)
       : Slope(arguments.self(), arguments.integer("dim"), arguments.tensor("coordinates"),
-              arguments["spacing"].toScalar(), arguments.integer("edge_order"), adjoint) {}
+              arguments["spacing"].toScalar(), arguments.integer("edge_order"),
+              arguments.flag("periodic"), adjoint) {}
 
   void run(at::TensorList results) const override {
     Planner planner(meta.self(), dim_);
@@ -85,16 +90,22 @@ class Slope final : public Call {
       coordinates_.dim() == 1 ? planner.read_along(GradientCall::kCoordinates, coordinates_)
                               : planner.read(GradientCall::kCoordinates, coordinates_);
     }
-    const c10::complex<double> step = step_.toComplexDouble();
+    // With no edges, the transpose is the opposite.
+    const c10::complex<double> step =
+        step_.toComplexDouble() * (is_periodic_ && adjoint_ ? -1.0 : 1.0);
     const GradientCall call{to_dtype(element_dtype(results[0])),
                             {step.real(), step.imag()},
                             int(edge_order_),
-                            adjoint_};
+                            adjoint_ && !is_periodic_,
+                            is_periodic_};
     Device device(meta.self());
     device.run(call, planner.finish());
   }
 
   Results with_aten(const Arguments& /*arguments*/) const override {
+    TORCH_CHECK_NOT_IMPLEMENTED(
+        !is_periodic_,
+        "gradient(): dimwise has no kernels for this tensor, and torch has no argument 'periodic'");
     const at::IntArrayRef dims(dim_);
     return {coordinates_.defined()
                 ? at::gradient(meta.self(), at::TensorList(coordinates_), dims, edge_order_)[0]
@@ -108,7 +119,7 @@ class Slope final : public Call {
   Tensor dispatch() const {
     const OptionalTensor given =
         coordinates_.defined() ? OptionalTensor(coordinates_) : std::nullopt;
-    return gradient_along(meta.self(), dim_, given, step_, edge_order_);
+    return gradient_along(meta.self(), dim_, given, step_, edge_order_, is_periodic_);
   }
 
  private:
@@ -128,7 +139,7 @@ class Slope final : public Call {
   int64_t dim_, edge_order_;
   const Tensor& coordinates_;
   at::Scalar step_;
-  bool adjoint_;
+  bool is_periodic_, adjoint_;
 };
 
 std::vector<Spacing> spacings_of(const OptionalScalar& step, size_t count) {
@@ -170,7 +181,8 @@ struct Gradient {
   std::vector<Slope> slopes;
 
   template <class... Given>
-  Gradient(const Tensor& self, Dims dim, int64_t edge_order, const Given&... spacing)
+  Gradient(const Tensor& self, Dims dim, int64_t edge_order, const Flags& periodic,
+           const Given&... spacing)
       : meta("gradient", self) {
     check_input(self, edge_order);
     at::DimVector dims(self.dim());
@@ -181,10 +193,15 @@ struct Gradient {
                 "gradient(): torch.gradient expected spacing to be unspecified, a scalar or a list "
                 "with one entry for each of the ",
                 dims.size(), " dims, but got a list of length ", spacings.size());
+    TORCH_CHECK(!periodic || periodic->size() == 1 || periodic->size() == dims.size(),
+                "gradient(): periodic must be a bool, or have one for each of the ", dims.size(),
+                " dims, but has ", periodic->size());
     wrap_dims(meta.op, dims, self.dim());
     for (size_t i = 0; i < dims.size(); ++i) {
       const auto& [coordinates, step] = spacings[i];
-      const Meta& part = slopes.emplace_back(self, dims[i], coordinates, step, edge_order).meta;
+      const bool is_periodic = periodic && periodic->get(i % periodic->size());
+      const Meta& part =
+          slopes.emplace_back(self, dims[i], coordinates, step, edge_order, is_periodic).meta;
       meta.inputs.append(part.inputs.begin() + 1, part.inputs.end());
       meta.results.push_back(part.results[0]);
     }
@@ -202,7 +219,7 @@ bool if_a_valid_gradient(const Arguments& arguments) {
   const std::optional<at::DimVector> dims = arguments.dims();
   const auto check = [&](const auto& spacing) {
     const Gradient checked(arguments.self(), dims ? Dims(*dims) : Dims(),
-                           arguments.integer("edge_order"), spacing);
+                           arguments.integer("edge_order"), {}, spacing);
   };
   const c10::IValue& spacing = arguments["spacing"];
   if (spacing.isTensorList()) {
@@ -218,14 +235,14 @@ bool if_a_valid_gradient(const Arguments& arguments) {
 template <class... Given>
 struct Forms {
   static std::vector<Tensor> functional(const Tensor& self, Given... spacing, Dims dim,
-                                        int64_t edge_order) {
-    const Results results = Gradient(self, dim, edge_order, spacing...).dispatch();
+                                        int64_t edge_order, const Flags& periodic) {
+    const Results results = Gradient(self, dim, edge_order, periodic, spacing...).dispatch();
     return {results.begin(), results.end()};
   }
 
   static void into(const Tensor& self, Given... spacing, Dims dim, int64_t edge_order,
-                   at::TensorList outs) {
-    const Gradient call(self, dim, edge_order, spacing...);
+                   const Flags& periodic, at::TensorList outs) {
+    const Gradient call(self, dim, edge_order, periodic, spacing...);
     TORCH_CHECK(outs.size() == call.slopes.size(),
                 "gradient(): out must have one tensor for each of the ", call.slopes.size(),
                 " dims, but has ", outs.size());
@@ -246,8 +263,8 @@ struct Forms {
                                     .empty_dim_means_no_dims = true,
                                     .numbers = {"spacing"},
                                     .routes = {{aten, if_a_valid_gradient}}});
-    const std::string arguments =
-        "(Tensor self, *, " + spacing + ", int[1]? dim=None, int edge_order=1";
+    const std::string arguments = "(Tensor self, *, " + spacing +
+                                  ", int[1]? dim=None, int edge_order=1, bool[]? periodic=None";
     define_composite<functional>(library, traits, name + arguments + ") -> Tensor[]");
     define_composite<into>(library, traits, out_name + arguments + ", Tensor(a!)[] out) -> ()");
   }
@@ -257,7 +274,8 @@ struct Forms {
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   const std::string arguments =
-      "Tensor self, int dim, Tensor? coordinates, Scalar spacing, int edge_order";
+      "Tensor self, int dim, Tensor? coordinates, Scalar spacing, int edge_order, bool "
+      "periodic=False";
   for (const bool adjoint : {false, true}) {
     define_op(library,
               {.name = adjoint ? "_gradient_adjoint" : "_gradient_along",

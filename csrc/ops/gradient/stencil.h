@@ -35,6 +35,7 @@ struct ThreePoints {
   int64_t last;
   int edge_order;
   uint64_t sign = sign_bit_of(dtype_of<T>);
+  bool is_periodic = false;
 
   template <class V>
   DIMWISE_INLINE auto rise(const V& later, const V& earlier) const {
@@ -42,6 +43,8 @@ struct ThreePoints {
   }
 
   DIMWISE_INLINE Tap tap(int64_t i, int k) const {
+    if (const int64_t at = i + k - 1; is_periodic)
+      return {kInput, at < 0 ? last : at > last ? 0 : at};
     const int64_t centre = edge_order == 2 ? clamp(i, int64_t{1}, last - 1) : i;
     return {kInput, clamp(centre + k - 1, int64_t{0}, last)};
   }
@@ -62,7 +65,7 @@ struct UniformGradient : ThreePoints<T> {
   template <class V>
   DIMWISE_INLINE auto apply(int64_t i, const V (&x)[3]) const {
     auto across = this->rise(x[2], x[0]);
-    if (this->is_edge(i)) {
+    if (this->is_edge(i) && !this->is_periodic) {
       if constexpr (kIsNarrow) {
         if (this->edge_order == 1) return across * (2 * inverse_width);
       }

@@ -107,7 +107,6 @@ class QuadraticAdjoint final : public Adjoint {
   }
 
   void run(at::TensorList results) const override {
-    if (self().numel() == 0) return void(results[0].zero_());
     if (is_composite(call)) {
       const int64_t elements = narrowing_dtype(call)
                                    ? self().numel()
@@ -115,7 +114,8 @@ class QuadraticAdjoint final : public Adjoint {
       return expand_in_pieces(elements, results[0], expand);
     }
     const bool is_linear = call["c0"].isNone() && call["c2"].isNone() && call["by_weight"].isNone();
-    const auto write = [&](const auto& part_of, const Tensor& to) {
+    if (is_linear && results[0].numel() < self().numel() && as_weighted_sum(results[0])) return;
+    map_and_sum(results[0], [&](PartOf part_of, const Tensor& to) {
       const auto parameter = [&](const char* name) { return part_of(call.tensor(name)); };
       const Tensor &x = part_of(self()), &weights = parameter("weights");
       MapPlan plan(x, weights,
@@ -129,20 +129,7 @@ class QuadraticAdjoint final : public Adjoint {
                    to);
       plan.element = element_for({x, weights});
       plan.run<MapCall>(MapCall::Quadratic, call.skips_nan(), is_linear);
-    };
-    const at::ScalarType widest = widest_dtype(results[0].scalar_type());
-    const GradientInPieces gradient(results[0], self(), widest);
-    if (!gradient.is_summed()) return write(all_of, results[0]);
-    if (is_linear && as_weighted_sum(results[0])) return;
-
-    const Pieces pieces(self());
-    const Tensor buffer = pieces.buffer(widest);
-    pieces.for_runs([&](c10::ArrayRef<Piece> run) {
-      const Tensor terms = room_for(run[0], buffer);
-      write([&](const Tensor& whole) { return run[0].of(whole); }, terms);
-      gradient.add(run[0], terms);
     });
-    gradient.finish();
   }
 
  private:

@@ -1,19 +1,12 @@
 // linear_recurrence, and its transpose for the derivative.
-#include "ops/recurrence/op.h"
-
 #include "glue/call/scan.h"
 #include "glue/forms/library.h"
 
 namespace dimwise {
 namespace {
 
-// A base, so that it is there before the Call that refers to it.
-struct Terms {
-  Tensor terms;
-};
-
 // What a recurrence and its transpose share. `b` has the part of self.
-class FactorScan : private Terms, public Scan {
+class FactorScan : private Grown, public Scan {
  public:
   Results with_aten(const Arguments& /*arguments*/) const override {
     TORCH_CHECK_NOT_IMPLEMENTED(false, meta.op,
@@ -23,8 +16,8 @@ class FactorScan : private Terms, public Scan {
 
  protected:
   explicit FactorScan(const Arguments& arguments)
-      : Terms{terms_of_recurrence(arguments.tensor("a"), arguments.tensor("b"))},
-        Scan(arguments, terms),
+      : Grown{grown_by(arguments.tensor("b"), arguments.tensor("a"))},
+        Scan(arguments, grown),
         a_(arguments.tensor("a")) {
     meta.add_broadcast_input("a", a_, self().sym_sizes(), "b's shape");
     // A number, which comes as a 0-dim float64 tensor, does not widen the result.
@@ -113,19 +106,6 @@ class RecurrenceAdjoint final : public FactorScan {
 };
 
 }  // namespace
-
-Tensor terms_of_recurrence(const Tensor& a, const Tensor& b) {
-  if (b.layout() != at::kStrided) return b;
-  const auto is_one = [](const c10::SymInt& size) { return TORCH_GUARD_OR_FALSE(size.sym_eq(1)); };
-  at::SymDimVector sizes(b.sym_sizes());
-  bool grows = a.dim() > b.dim();
-  if (grows) sizes.insert(sizes.begin(), a.dim() - b.dim(), 1);
-  for (int64_t d = 1; d <= a.dim(); ++d) {
-    c10::SymInt& size = sizes.end()[-d];
-    if (is_one(size) && !is_one(a.sym_size(-d))) size = a.sym_size(-d), grows = true;
-  }
-  return grows ? b.expand_symint(sizes) : b;
-}
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_op(

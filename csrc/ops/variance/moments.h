@@ -60,6 +60,26 @@ struct Moments {
     }
   }
 
+  // The two halves of add_block() with equal weights, for a loop that takes other sums too.
+  template <class Block>
+  DIMWISE_INLINE void choose_pivot(const Block& block) {
+    const V length = V(double(block.length));
+    // With digits to spare, it is enough to move the pivot whenever the count doubles.
+    if (!is_double_precision<T> && !any(count() + length >= floor_to_power_of_two(count()) * 2))
+      return;
+    if (any(count() > V(0))) {
+      move_pivot(any(count() < length) ? first_pivot(block) : mean());
+    } else {
+      const V first = first_pivot(block);
+      pivot = select(is_finite(first), first, V(0));
+    }
+  }
+  DIMWISE_INLINE void add_sums(int length, const V& of_distances, const V& of_squares) {
+    weight.add(V(double(length)));
+    distances = distances + of_distances;
+    squares.add(of_squares);
+  }
+
   // A block of `length` that has been summed about a centre of its own.
   DIMWISE_INLINE void add(const CentredSums& block, int length) {
     const Moments own{block.centre, block.distances, {block.squares}, {double(length)}};
@@ -149,20 +169,6 @@ struct Moments {
       distances = distances + (sum[0] + sum[1]);
       squares.add(square[0] + square[1]);
     });
-  }
-
-  template <class Block>
-  DIMWISE_INLINE void choose_pivot(const Block& block) {
-    const V length = V(double(block.length));
-    // With digits to spare, it is enough to move the pivot whenever the count doubles.
-    if (!is_double_precision<T> && !any(count() + length >= floor_to_power_of_two(count()) * 2))
-      return;
-    if (any(count() > V(0))) {
-      move_pivot(any(count() < length) ? first_pivot(block) : mean());
-    } else {
-      const V first = first_pivot(block);
-      pivot = select(is_finite(first), first, V(0));
-    }
   }
 
   // For a block that outweighs all before it. Any of its values costs at most log2(length) bits,

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from dimwise._decompositions import differences, extremes, norms, scans, sums
+from dimwise._decompositions import differences, extremes, integrals, norms, pairs, scans, sums
 from dimwise._dispatch import by_name, find_overload
 from dimwise._extension import _C
 from dimwise._registry import Traits, operators
@@ -30,7 +30,8 @@ def _bound(traits: Traits, function: Callable[..., Any] | None) -> Callable[...,
             return _C.Op(traits.name).decompose(tuple(values.values()))
         values |= {name: traits.defaults.get(name) for name in values if values[name] is None}
         if "dim" in values and traits.extent in ("reduce", "normalise"):
-            values["dim"] = traits.dims(values["dim"], values["self"].dim())
+            rank = max(values[name].dim() for name in ("self", traits.partner or "self"))
+            values["dim"] = traits.dims(values["dim"], rank)
         positional = [values.pop(formal.name) for formal in formals if not formal.kwarg_only]
         return function(*positional, **values, **{name: True for name in flags if flags[name]})
 
@@ -43,7 +44,8 @@ def decompositions() -> dict[torch._ops.OpOverload, Callable[..., Any]]:
     The result runs where dimwise is not installed, and `torch.onnx.export` takes it. It has the
     shapes, dtypes and conventions of dimwise, and the speed and rounding errors of torch.
     """
-    table = differences.TABLE | extremes.TABLE | norms.TABLE | scans.TABLE | sums.TABLE
+    families = (differences, extremes, integrals, norms, pairs, scans, sums)
+    table = {name: function for family in families for name, function in family.TABLE.items()}
     return {
         find_overload(traits.name): _bound(
             traits, None if traits.decomposes_in_cpp else table[traits.name]

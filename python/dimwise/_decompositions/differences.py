@@ -9,19 +9,15 @@ from torch import Tensor
 from dimwise._decompositions.tools import (
     Table,
     along,
+    differenced,
+    distances,
     floating,
     is_integral,
+    neighbours,
     times_or_zero,
-    to_ordered,
     working,
 )
 from dimwise._extension import _C
-
-
-def _once(x: Tensor, dim: int) -> Tensor:
-    before = (slice(None),) * (dim % x.dim())
-    later, earlier = x[(*before, slice(1, None))], x[(*before, slice(None, -1))]
-    return later ^ earlier if x.dtype == torch.bool else later - earlier
 
 
 def _diff(
@@ -43,7 +39,7 @@ def _diff(
     line = line if result == torch.bool else line.to(working(result))
     # An empty result needs no more steps, however large n is.
     for _ in range(min(n, line.shape[dim]) if isinstance(line.shape[dim], int) else n):
-        line = _once(line, dim)
+        line = differenced(line, dim)
     return line.to(result)
 
 
@@ -83,13 +79,7 @@ class _Grid:
         self.mix = edge_order * is_last.to(self.dtype) + sign * share
 
     def differences(self, x: Tensor) -> Tensor:
-        """Integers and wider floats are subtracted before they are rounded."""
-        if x.dtype == torch.uint64:  # whose differences need 65 bits
-            values = to_ordered(x)
-            high, low = (_once(half, self.dim) for half in (values // 2**32, values % 2**32))
-            return (high.double() * 2**32 + low).to(self.dtype)
-        exact = torch.int64 if is_integral(x.dtype) else torch.promote_types(x.dtype, self.dtype)
-        return _once(x.to(exact), self.dim).to(self.dtype)
+        return distances(*neighbours(x, self.dim), self.dtype)
 
     def on_either_side(self, intervals: Tensor) -> tuple[Tensor, Tensor]:
         return intervals.index_select(self.dim, self.lower), intervals.index_select(
@@ -97,9 +87,23 @@ class _Grid:
         )
 
 
+def _round_the_ends(x: Tensor, dim: int, step: complex) -> Tensor:
+    result = floating(torch.result_type(x, step))
+    padded = torch.cat([x.narrow(dim, -1, 1), x, x.narrow(dim, 0, 1)], dim)
+    earlier, later = (padded.narrow(dim, first, x.shape[dim]) for first in (0, 2))
+    return (distances(earlier, later, working(result)) / (2 * step)).to(result)
+
+
 def _gradient_along(
-    x: Tensor, dim: int, coordinates: Tensor | None, spacing: complex, edge_order: int
+    x: Tensor,
+    dim: int,
+    coordinates: Tensor | None,
+    spacing: complex,
+    edge_order: int,
+    periodic: bool = False,
 ) -> Tensor:
+    if periodic:
+        return _round_the_ends(x, dim, spacing)
     grid = _Grid(x, dim, coordinates, spacing, edge_order)
     lower, upper = grid.on_either_side(grid.differences(x) / grid.widths)
     slopes = times_or_zero(1 - grid.mix, lower) + times_or_zero(grid.mix, upper)
@@ -112,11 +116,18 @@ def _gradient_along(
 
 
 def _gradient_adjoint(
-    x: Tensor, dim: int, coordinates: Tensor | None, spacing: complex, edge_order: int
+    x: Tensor,
+    dim: int,
+    coordinates: Tensor | None,
+    spacing: complex,
+    edge_order: int,
+    periodic: bool = False,
 ) -> Tensor:
+    if periodic:
+        return _round_the_ends(x, dim, -spacing)
     grid = _Grid(x, dim, coordinates, spacing, edge_order)
     values = x.to(grid.dtype)
-    shares = torch.zeros_like(_once(values, dim))
+    shares = torch.zeros_like(differenced(values, dim))
     shares = shares.index_add(dim, grid.lower, times_or_zero(1 - grid.mix, values))
     shares = shares.index_add(dim, grid.upper, times_or_zero(grid.mix, values))
     return _diff_adjoint(shares / grid.widths, 1, dim).to(grid.result)
@@ -129,6 +140,7 @@ def _gradient(
     spacing: Any = None,
     dim: Sequence[int] | None = None,
     edge_order: int = 1,
+    periodic: Sequence[bool] | None = None,
 ) -> list[Tensor]:
     dims = range(x.dim()) if dim is None else dim
     if not isinstance(spacing, (tuple, list)):
@@ -136,7 +148,8 @@ def _gradient(
     results = []
     for i, (d, step) in enumerate(zip(dims, spacing, strict=True)):
         at = step if isinstance(step, Tensor) else coordinates[i] if coordinates else None
-        results.append(_gradient_along(x, d, at, step if at is None else 1, edge_order))
+        wraps = periodic[i % len(periodic)] if periodic else False
+        results.append(_gradient_along(x, d, at, step if at is None else 1, edge_order, wraps))
     return results
 
 

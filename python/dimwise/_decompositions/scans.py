@@ -126,6 +126,23 @@ def _cumextreme(
     return from_ordered(values, x.dtype), indices
 
 
+def _fill(x: Tensor, dim: int, *, limit: int | None, reverse: bool, **_: bool) -> Tensor:
+    if is_integral(x.dtype):
+        return x.clone()
+
+    def join(before: _State, after: _State) -> _State:
+        return [
+            torch.where(after[0].isnan(), old, new) for old, new in zip(before, after, strict=True)
+        ]
+
+    line = _Line(x, dim, reverse)
+    values, sources = line.scan(join, x, line.positions().expand(x.shape))
+    is_missing = values.isnan()
+    if limit is not None:
+        is_missing = is_missing | ((line.positions() - sources).abs() > limit)
+    return torch.where(is_missing, math.nan, values)
+
+
 def _compose(before: _State, after: _State) -> _State:
     return [times_or_zero(after[0], before[0]), times_or_zero(after[0], before[1]) + after[1]]
 
@@ -168,6 +185,8 @@ TABLE: Table = {
     "cummin": partial(_cumextreme, is_max=False),
     "logcumsumexp": _logcumsumexp,
     "_shares": _shares,
+    "ffill": partial(_fill, reverse=False),
+    "bfill": partial(_fill, reverse=True),
     "linear_recurrence": _linear_recurrence,
     "_recurrence_adjoint": _recurrence_adjoint,
 }

@@ -61,6 +61,26 @@ def along(line: Tensor, dim: int, rank: int) -> Tensor:
     return line[(slice(None),) + (None,) * (rank - 1 - dim % rank)]
 
 
+def neighbours(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """All steps but the last, and all but the first."""
+    before = (slice(None),) * (dim % x.dim())
+    return x[(*before, slice(None, -1))], x[(*before, slice(1, None))]
+
+
+def differenced(x: Tensor, dim: int) -> Tensor:
+    earlier, later = neighbours(x, dim)
+    return later ^ earlier if x.dtype == torch.bool else later - earlier
+
+
+def distances(earlier: Tensor, later: Tensor, dtype: torch.dtype) -> Tensor:
+    """Integers and wider floats are subtracted before they are rounded."""
+    if later.dtype == torch.uint64:  # whose differences need 65 bits
+        a, b = to_ordered(earlier), to_ordered(later)
+        return ((b // 2**32 - a // 2**32).double() * 2**32 + (b % 2**32 - a % 2**32)).to(dtype)
+    exact = torch.int64 if is_integral(later.dtype) else torch.promote_types(later.dtype, dtype)
+    return (later.to(exact) - earlier.to(exact)).to(dtype)
+
+
 class Slices:
     """The slices of a reduction. Results keep the reduced dims until `finish`."""
 

@@ -104,8 +104,9 @@ def _compute(function: _Function, op: str, options: dict[str, Any], described: A
     values = (item for value in options.values() for item in as_list(value))
     mesh = next(item.device_mesh for item in values if isinstance(item, DTensor))
     partner = traits(op).partner
-    shape = likes[0].shape if partner else x.shape
-    shards = Shards.like(mesh, shape, x, partner and options[partner])
+    operands = [x, options[partner]] if partner else [x]
+    shape = torch.broadcast_shapes(*(getattr(each, "shape", ()) for each in operands))  # type: ignore[no-untyped-call]
+    shards = Shards.like(mesh, shape, *operands)
     dims = traits(op).dims(None if isinstance(dim, bool) else dim, len(shape))  # var(x, False)
     if extent == "stencil":
         return STENCILS[op](shards, x, dims, options, described)

@@ -67,7 +67,7 @@ class _Collective(TorchDispatchMode):
         if traits(name).extent != "scan":
             return step("_finish", step("_merge", states))
         before = self.shards.here(dims[0])
-        if bool(by_name(op, args, kwargs)["reverse"]) != traits(name).runs_backwards:
+        if traits(name).is_reversed(by_name(op, args, kwargs)):
             states, before = states.flip(0), len(states) - 1 - before
         carries = [step("_merge", states[:count]) for count in (before, before + 1)]
         return step("_finish", torch.cat(carries, -1))

@@ -1,13 +1,17 @@
-"""`diff` and `gradient`. A rank fetches a halo, and calls the function on what it then has."""
+"""`diff`, `gradient` and the integrals. A rank fetches what it needs, and calls the function on it."""
 
+import itertools
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
 import dimwise
 from dimwise._differences import as_edge
+from dimwise._dispatch import as_list
 from dimwise._distributed.halos import fetch, shifted, steps_of
 from dimwise._distributed.shards import Shards
 
@@ -45,6 +49,18 @@ def _diff(
     return shards.result(dimwise.diff(n=n, dim=dim, **stretches), like)
 
 
+def _round_the_ends(shards: Shards, local: Tensor, dim: int, step: Any) -> Tensor:
+    """A periodic gradient, from the shard between the step on either side of it."""
+    length, spans = shards.shape[dim], shards.spans(dim)
+
+    def beside(position: Callable[[range], int]) -> Tensor:
+        steps = [position(span) % length for span in spans]
+        return fetch(shards, local, dim, [range(at, at + 1) for at in steps])
+
+    padded = torch.cat([beside(lambda s: s.start - 1), local, beside(lambda s: s.stop)], dim)
+    return dimwise.gradient(padded, spacing=step, dim=dim)[0].narrow(dim, 1, local.shape[dim])
+
+
 def _gradient(
     shards: Shards,
     x: Tensor,
@@ -56,7 +72,12 @@ def _gradient(
     if not isinstance(spacings, (tuple, list)):
         spacings = [1 if spacings is None else spacings] * len(dims)
     local, results = shards.local_part(x), []
+    cycles = itertools.cycle(as_list(options["periodic"]))
     for dim, given, like in zip(dims, spacings, likes, strict=True):
+        if next(cycles):
+            step = given.item() if isinstance(given, Tensor) else given
+            results.append(shards.result(_round_the_ends(shards, local, dim, step), like))
+            continue
         own, line = shards.span(dim), range(x.shape[dim])
         wanted = [line[max(s.start - _REACH, 0) : s.stop + _REACH] for s in shards.spans(dim)]
         held, spacing = wanted[shards.here(dim)], given
@@ -74,4 +95,23 @@ def _gradient(
     return tuple(results)
 
 
-STENCILS: dict[str, _Stencil] = {"diff": _diff, "gradient": _gradient}
+def _integral(
+    op: str, shards: Shards, y: Tensor, dims: tuple[int, ...], options: dict[str, Any], like: Tensor
+) -> Tensor:
+    """Of whole lines, which it gathers."""
+    x = options["x"]
+    if x is not None and x.dim() > 1:
+        shape = torch.broadcast_shapes(y.shape, x.shape)  # type: ignore[no-untyped-call]
+        shards = Shards.like(shards.mesh, shape, y, x)
+    shards = shards.whole_along(dims)
+    if x is not None:
+        x = shards.local_part(x, dims if x.dim() == 1 else None)
+    areas = getattr(dimwise, op)(shards.local_part(y), x, dx=options["dx"], dim=dims[0])
+    return shards.result(areas, like, dims)
+
+
+STENCILS: dict[str, _Stencil] = {
+    "diff": _diff,
+    "gradient": _gradient,
+    **{op: partial(_integral, op) for op in ("trapezoid", "cumulative_trapezoid")},
+}

@@ -1,0 +1,125 @@
+// The moments of two variables, and the sum of the products of their distances.
+//
+// Each variable has a variance's own moments, which choose its pivot and its scale. Whenever those
+// move, the products follow. So they cancel no more than the squares do.
+#pragma once
+
+#include "core/accumulator.h"
+#include "ops/variance/moments.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+template <class T, class V>
+struct CoMoments {
+  using Marginal = RealMoments<T, V, Weights::Equal>;
+
+  Marginal x, y;
+  SumOf<T, V> products;
+
+  DIMWISE_INLINE static CoMoments empty() {
+    return {Marginal::empty(), Marginal::empty(), SumOf<T, V>::of(V(0))};
+  }
+
+  // NaN if any element is not finite.
+  DIMWISE_INLINE V central_products() const {
+    const V u = x.inner.distances, v = y.inner.distances;
+    return (products.value() - u * (v / x.inner.count())) + ((u - u) + (v - v));
+  }
+
+  template <class Block>
+  DIMWISE_INLINE void add_block(const Block& block) {
+    const CoMoments before = *this;
+    prepare(x, block.again());
+    prepare(y, block.again().with(block.weight, block.weight));
+    if (any(has_moved(before.x, x) | has_moved(before.y, y)))
+      products = before.products_about(*this);
+
+    const V x_scale = x.scale(), y_scale = y.scale();
+    block.template for_batches<T>([&](int first, int end) {
+      // Five sums keep the adders busy without a second chain.
+      V u(0), v(0), uu(0), uv(0), vv(0);
+      block.for_range(first, end, [&](int /*chain*/, int i) {
+        const V a = block(i) * x_scale - x.inner.pivot;
+        const V b = block.weight(i) * y_scale - y.inner.pivot;
+        u = u + a, v = v + b;
+        uu = mul_add(a, a, uu), uv = mul_add(a, b, uv), vv = mul_add(b, b, vv);
+      });
+      x.inner.add_sums(end - first, u, uu), y.inner.add_sums(end - first, v, vv);
+      products.add(uv);
+    });
+  }
+
+  DIMWISE_INLINE void merge(const CoMoments& other) {
+    const CoMoments before = *this;
+    x.merge(other.x), y.merge(other.y);
+    products = before.products_about(*this);
+    products.add(other.products_about(*this));
+  }
+
+ private:
+  template <class Block>
+  DIMWISE_INLINE static void prepare(Marginal& marginal, const Block& block) {
+    marginal.make_room(block);
+    marginal.inner.choose_pivot(
+        block.map([scale = marginal.scale()](const V& x) { return x * scale; }));
+  }
+
+  DIMWISE_INLINE static auto has_moved(const Marginal& from, const Marginal& to) {
+    return (from.inner.pivot != to.inner.pivot) | (from.scale() != to.scale());
+  }
+
+  // With the pivots and the scales of another.
+  DIMWISE_INLINE SumOf<T, V> products_about(const CoMoments& to) const {
+    const V x_ratio = to.x.scale() / x.scale(), y_ratio = to.y.scale() / y.scale();
+    const V x_shift = x.inner.pivot * x_ratio - to.x.inner.pivot;
+    const V y_shift = y.inner.pivot * y_ratio - to.y.inner.pivot;
+    const V y_distances = mul_add(x.inner.count(), y_shift, y.inner.distances * y_ratio);
+    SumOf<T, V> moved = products;
+    moved.scale(x_ratio), moved.scale(y_ratio);
+    moved.add(mul_add(x_shift, y_distances, y_shift * (x.inner.distances * x_ratio)));
+    return moved;
+  }
+};
+
+// The second variable comes where other accumulators have their weights.
+template <class T>
+struct Covariance {
+  using Inputs = Types<T, T>;
+  using Outputs = Types<double>;
+  using Lane = double;
+  static constexpr bool kOrdered = false;
+  template <class V>
+  using State = CoMoments<T, V>;
+
+  bool correlates;
+  double correction;
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    return State<V>::empty();
+  }
+  template <class S, class Block>
+  DIMWISE_INLINE void add_block(S& state, const Block& block) const {
+    state.add_block(block);
+  }
+  template <class S>
+  DIMWISE_INLINE void merge(S& state, const S& other) const {
+    state.merge(other);
+  }
+
+  template <int, class V>
+  DIMWISE_INLINE V finish(const State<V>& state) const {
+    const V products = state.central_products();
+    if (correlates) {
+      const V spread =
+          sqrt(state.x.inner.central_squares()) * sqrt(state.y.inner.central_squares());
+      return select(is_zero(spread), V(kNan), clamp(products / spread, V(-1), V(1)));
+    }
+    const V scaled = products / max(state.x.inner.count() - V(correction), V(0));
+    // Two like units could leave the range together, and two unlike ones apart.
+    const V x_unit = 1 / state.x.scale(), y_unit = 1 / state.y.scale();
+    return select(x_unit == y_unit, scaled * x_unit * y_unit, scaled * (x_unit * y_unit));
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,61 @@
+// covariance and correlation.
+#include "glue/call/reduction.h"
+#include "glue/forms/library.h"
+
+namespace dimwise::covariance {
+namespace {
+
+class OfPairs final : private Grown, public Reduction {
+ public:
+  OfPairs(const Arguments& arguments, bool correlates, Precision precision)
+      : Grown{grown_by(arguments.self(), arguments.tensor("other"))},
+        Reduction(arguments, grown),
+        other_(arguments.tensor("other")),
+        correlates_(correlates),
+        correction_(correlates ? 0 : arguments.real("correction")) {
+    meta.add_broadcast_input("other", other_, self().sym_sizes(), "input's shape");
+    TORCH_CHECK(!self().is_complex() && !other_.is_complex(), meta.op,
+                "(): input and other must be real, but have dtypes ", self().scalar_type(), " and ",
+                other_.scalar_type());
+    const at::ScalarType dtype = floating_dtype(result_dtype(arguments.self(), other_));
+    for (const at::ScalarType each : {self().scalar_type(), other_.scalar_type(), dtype})
+      widen_for(each);
+    add_result(precision == Precision::Unrounded ? at::kDouble : dtype);
+  }
+
+  void take_outs(at::TensorList outs) override { widen_for_outs(outs); }
+
+ private:
+  void read_elements(Planner& planner) const override {
+    planner.read(CovarianceCall::kOther, other_);
+  }
+  void launch(Plan& plan, Device& device) const override {
+    device.run(CovarianceCall{element(), correlates_, correction_}, plan);
+  }
+
+  const Tensor& other_;
+  bool correlates_;
+  double correction_;
+};
+
+Traits traits_of(const char* name, const char* more = "") {
+  return {.name = name,
+          .arguments =
+              c10::str("Tensor self, Tensor other, int[1]? dim=None, bool keepdim=False", more),
+          .extent = Extent::Reduce,
+          .is_private = name[0] == '_',
+          .defaults = {{"correction", 1}},
+          .partner = "other",
+          .broadcasts = {"self", "other"}};
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  define_op(library, traits_of("covariance", ", *, Scalar? correction=None"),
+            describe_as<OfPairs>(false, Precision::Own));
+  define_op(library, traits_of("correlation"), describe_as<OfPairs>(true, Precision::Own));
+  define_op(library, traits_of("_correlation"), describe_as<OfPairs>(true, Precision::Unrounded));
+}
+
+}  // namespace dimwise::covariance

@@ -1,0 +1,48 @@
+// The gradient of ffill and bfill: each value gets those of the results that it became.
+#include "glue/autograd/sweep.h"
+#include "ops/fill/op.h"
+
+namespace dimwise::fill {
+namespace {
+
+class FillAdjoint final : public Adjoint {
+ public:
+  explicit FillAdjoint(const Arguments& arguments)
+      : Adjoint(arguments), limit_(limit_of(arguments)) {
+    meta.add_result_like_self(floating_dtype(self().scalar_type()));
+  }
+
+  static Tensor expand(const Arguments& call) {
+    const Line line(call, call.self().dim());
+    const auto [a, scale] = linearise(call, line);
+    return line.adjoint(a, wide(call.tensor("grad")).expand_symint(call.self().sym_sizes()), scale);
+  }
+
+  void run(at::TensorList results) const override {
+    const Tensor x = with_rank(self(), 1), grad = call.tensor("grad").expand(x.sizes());
+    Sweep sweep;
+    if (std::isfinite(limit_)) {
+      sweep.found_count = 1;
+      sweep.forward = [&](const Piece& piece) {
+        return PieceScan{launching(FillCall{element_for({x}), limit_}), {piece.of(x)}};
+      };
+    }
+    sweep.transposed = [&](const Piece& piece, const Results& filled) {
+      const auto [a, scale] = linearised(piece.of(x), filled.empty() ? Tensor() : filled[0]);
+      return Sweep::Transposed{a, piece.of(grad), scale, piece.of(results[0])};
+    };
+    sweep.run(call, Line(call, x.dim()), x, results[0].scalar_type());
+  }
+
+ private:
+  double limit_;
+};
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  define_adjoint<FillAdjoint>(library, "_fill_adjoint",
+                              "Tensor self, Tensor grad, int dim, bool reverse, int? limit");
+}
+
+}  // namespace dimwise::fill

@@ -1,0 +1,13 @@
+// Filling NaN from the last value before it.
+#pragma once
+
+#include "core/context.h"
+
+namespace dimwise {
+
+struct FillCall {
+  DType dtype;
+  double limit;  // the most steps that a value is carried; may be infinite
+};
+
+}  // namespace dimwise

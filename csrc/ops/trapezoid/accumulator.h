@@ -1,0 +1,89 @@
+// The area under a line through the values: running, or whole.
+#pragma once
+
+#include "ops/sum/accumulator.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+template <class T, bool HasWidths>
+struct Trapezoids {
+  using Lane = ComputeType<T>;
+  using Inputs = std::conditional_t<HasWidths, Types<T, Lane>, Types<T>>;
+  using Outputs = Types<T>;
+  using SliceInput = Lane;
+  static constexpr bool kOrdered = true;
+
+  template <class V>
+  struct Cursor {
+    V last;
+    SumOf<T, V> area;
+  };
+  // A stretch's first interval lacks the value at its start, which counts as 0 until a merge.
+  template <class V>
+  struct State {
+    Cursor<V> end;
+    V first_half_width;
+    Component<V> has_any;
+  };
+
+  double half_width;
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    return {};
+  }
+  DIMWISE_INLINE State<Lane> starting_at(const Lane& value) const { return {{value, {}}, {}, 1}; }
+
+  template <class V>
+  DIMWISE_INLINE void add(State<V>& state, const V& y) const {
+    add(state, y, constant<V>(half_width));
+  }
+  template <class V>
+  DIMWISE_INLINE void add(State<V>& state, const V& y, const V& half) const {
+    state.first_half_width = select(is_zero(state.has_any), half, state.first_half_width);
+    state.has_any = Component<V>(1);
+    step(state.end, y, half);
+  }
+  template <class V>
+  DIMWISE_INLINE void merge(State<V>& state, const State<V>& later) const {
+    const auto is_first = is_zero(state.has_any), is_last = is_zero(later.has_any);
+    state.end.area.add(zero_if(is_first | is_last, state.end.last * later.first_half_width));
+    state.end.area.add(later.end.area);
+    state.end.last = select(is_last, state.end.last, later.end.last);
+    state.first_half_width = select(is_first, later.first_half_width, state.first_half_width);
+    state.has_any = max(state.has_any, later.has_any);
+  }
+
+  template <class V>
+  DIMWISE_INLINE Cursor<V> resume(const State<V>& before) const {
+    return before.end;
+  }
+  template <class V>
+  DIMWISE_INLINE void step(Cursor<V>& cursor, const V& y) const {
+    step(cursor, y, constant<V>(half_width));
+  }
+  template <class V>
+  DIMWISE_INLINE void step(Cursor<V>& cursor, const V& y, const V& half) const {
+    cursor.area.add((cursor.last + y) * half);
+    cursor.last = y;
+  }
+  template <int, class V>
+  DIMWISE_INLINE V read(const Cursor<V>& cursor) const {
+    return cursor.area.value();
+  }
+};
+
+template <class T>
+struct EvenTrapezoids : Sum<T> {
+  using SliceInput = double;
+  using Sum<T>::finish;
+
+  double width;
+
+  template <int, class V>
+  DIMWISE_INLINE V finish(const StateOf<Sum<T>, V>& state, const V& ends) const {
+    return (Sum<T>::template finish<0, V>(state) + ends) * width;
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,143 @@
+// The gradient of the trapezoid rule's values or coordinates, summed to their shape.
+//
+// An interval's area is its width times its mean height. So the gradient of that area goes to the
+// values at both ends times half the width, and to the two coordinates times minus and plus the
+// height.
+#include <ATen/ExpandUtils.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/constant_pad_nd.h>
+
+#include "glue/autograd/sweep.h"
+#include "ops/trapezoid/samples.h"
+
+namespace dimwise::trapezoid {
+namespace {
+
+// self is the gradient of the result. All have y's rank.
+class IntegralAdjoint final : public Call {
+ public:
+  explicit IntegralAdjoint(const Arguments& arguments)
+      : Call(arguments.name(), arguments.self()), call_(arguments) {
+    const Tensor &x = arguments.tensor("x"), &y = arguments.tensor("y");
+    meta.add_input("y", y);
+    if (x.defined()) meta.add_input("x", x);
+    TORCH_CHECK(x.defined() || !arguments.flag("of_x"), meta.op, "(): of_x needs x");
+    TORCH_CHECK(y.dim() > 0 &&
+                    std::ranges::all_of(
+                        meta.inputs, [&](const Tensor* input) { return input->dim() == y.dim(); }),
+                meta.op, "(): its tensors must have the same number of dims, and at least one");
+    along.set(meta.wrap_dim(arguments.integer("dim")));
+    const Tensor& own = wanted(arguments);
+    meta.results.push_back({at::SymDimVector(own.sym_sizes()), floating_dtype(own.scalar_type())});
+  }
+
+  static Tensor expand(const Arguments& call) {
+    const Samples samples = samples_of(call);
+    const int64_t dim = samples.dim;
+    Tensor of_areas = wide(call.self());
+    if (call.flag("cumulative")) of_areas = dimwise::cumsum(of_areas, dim, {}, true);
+    at::SymDimVector sizes(of_areas.sym_sizes());
+    sizes[dim] = samples.ends(samples.y).sym_size(dim);
+    const Tensor shares =
+        times_or_zero(of_areas.expand_symint(sizes), factor(call, samples, all_of));
+
+    at::DimVector padding(2 * (shares.dim() - dim), 0);
+    padding.end()[-1] = padding.end()[-2] = 1;
+    const Tensor padded = at::constant_pad_nd(shares, padding);
+    const Tensor points = joined(call, samples.starts(padded), samples.ends(padded));
+    return at::sum_to(points.narrow_symint(dim, 0, samples.y.sym_size(dim)),
+                      wanted(call).sym_sizes());
+  }
+
+  void run(at::TensorList results) const override {
+    const Samples samples = samples_of(call_);
+    const int64_t dim = samples.dim, length = samples.y.size(dim);
+    if (length < 2 || meta.self().numel() == 0) return void(results[0].zero_());
+    at::DimVector sizes(meta.self().sizes());
+    sizes[dim] = length - 1;
+    const Tensor grad = meta.self().expand(sizes);
+    sizes[dim] = length;
+    const bool is_complex = std::ranges::any_of(meta.inputs, &Tensor::is_complex);
+    const at::ScalarType widest = is_complex ? at::kComplexDouble : at::kDouble;
+    const GradientInPieces gradient(results[0], samples.y.expand(sizes), widest);
+    if (!call_.flag("cumulative") && !call_.flag("of_x") && !gradient.is_summed())
+      return spread_over_values(samples, results[0]);
+
+    Pieces::for_formula(grad, grad.numel(), dim).for_runs([&](c10::ArrayRef<Piece> run) {
+      Carry back(call_, Line(dim, true), length - 1);
+      Tensor next;  // the share of the interval after the piece
+      for (size_t i = run.size(); i-- > 0;) {
+        Piece piece = run[i];
+        const auto part_of = [&](const Tensor& whole) { return piece.of(whole); };
+        const Tensor of_areas = grad.new_empty(piece.sizes, widest);
+        if (call_.flag("cumulative")) {
+          const PieceScan sums{launching(CumsumCall{to_dtype(widest), {}}), {piece.of(grad)}};
+          const Carry into = back;
+          if (run.size() > 1) back.move_past(sums);
+          into.scan(sums, of_areas, &back);
+        } else {
+          of_areas.copy_(piece.of(grad));
+        }
+        const Tensor shares = joint_weights(of_areas, factor(call_, samples, part_of));
+        if (!next.defined()) next = shares.narrow(dim, 0, 1).clone().zero_();
+        ++piece.origin[dim];  // to the ends of its intervals
+        gradient.add(piece, joined(call_, shares, at::cat({samples.ends(shares), next}, dim)));
+        next = shares.narrow(dim, 0, 1).clone();
+      }
+      Piece start = run[0];
+      start.sizes[dim] = 1;
+      gradient.add(start, call_.flag("of_x") ? -next : next);
+    });
+    gradient.finish();
+  }
+
+  Results with_aten(const Arguments& arguments) const override {
+    return arguments.traits().decomposition(arguments);
+  }
+
+ private:
+  // All the intervals of a whole integral have its gradient, so a value's is a multiple of that.
+  void spread_over_values(const Samples& samples, const Tensor& result) const {
+    const int64_t dim = samples.dim, inner = result.size(dim) - 2;
+    // For `count` values from `first` on, which have these intervals beside them.
+    const auto write = [&](int64_t first, int64_t count, std::initializer_list<int64_t> intervals) {
+      const Tensor values = result.narrow(dim, first, count);
+      for_pieces(values, samples.x.defined() ? samples.x.numel() : 0, [&](PartOf part_of) {
+        Tensor weights;
+        for (const int64_t interval : intervals)
+          weights = plus(weights, samples.half_widths([&](const Tensor& x) {
+            return part_of(x.narrow(dim, interval, count));
+          }));
+        const Tensor to = part_of(values), grad = part_of(meta.self());
+        MapPlan(grad.expand(to.sizes()), {}, {weights.conj()}, to).run<MapCall>(MapCall::Multiple);
+      });
+    };
+    write(0, 1, {0}), write(1, inner, {0, 1}), write(inner + 1, 1, {inner});
+  }
+
+  static const Tensor& wanted(const Arguments& call) {
+    return call.flag("of_x") ? call.tensor("x") : call.tensor("y");
+  }
+  static Samples samples_of(const Arguments& call) {
+    return {call.tensor("y"), call.tensor("x"), call.real("dx"), Line(call, call.self().dim()).dim};
+  }
+  static Tensor factor(const Arguments& call, const Samples& samples, PartOf part_of) {
+    return (call.flag("of_x") ? samples.heights(part_of) : samples.half_widths(part_of)).conj();
+  }
+  // What a point gets from the intervals on its two sides.
+  static Tensor joined(const Arguments& call, const Tensor& before, const Tensor& after) {
+    return call.flag("of_x") ? before - after : before + after;
+  }
+
+  const Arguments& call_;
+};
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  define_adjoint<IntegralAdjoint>(
+      library, "_trapezoid_adjoint",
+      "Tensor self, Tensor y, Tensor? x, float dx, int dim, bool cumulative, bool of_x");
+}
+
+}  // namespace dimwise::trapezoid

@@ -1,0 +1,48 @@
+// Derivatives of the trapezoid rule, which is linear in the values and in the coordinates.
+#include <ATen/ops/zeros.h>
+
+#include "ops/trapezoid/samples.h"
+
+namespace dimwise::trapezoid {
+namespace {
+
+ByArgument backward(const Record& call, const Results& grads) {
+  const Input& values = *call.input("y");
+  const int64_t rank = std::ssize(values.sizes),
+                dim = wrap_dim(call.name(), call.integer("dim"), rank);
+  const bool is_cumulative = !call.traits().drops_dim;
+  const Tensor grad = is_cumulative ? grads[0] : grads[0].unsqueeze(dim);
+  // Unless it was saved, only its shape and dtype matter.
+  const Tensor y =
+      call.self().defined()
+          ? call.self()
+          : at::zeros({}, grad.options().dtype(values.dtype)).expand_symint(values.sizes);
+  const Tensor& x = call.tensor("x");
+  const auto gradient = [&](bool of_x) {
+    return adjoint("_trapezoid_adjoint", {grad, y, aligned_coordinates(x, dim, rank),
+                                          call.real("dx"), dim, is_cumulative, of_x});
+  };
+
+  ByArgument gradients;
+  if (call.wants("y")) gradients.set("y", gradient(false));
+  if (call.wants("x")) gradients.set("x", gradient(true).view_symint(x.sym_sizes()));
+  return gradients;
+}
+
+Results forward(const Record& call, const ByArgument& tangents) {
+  const auto integral = [&](const Tensor& y, const c10::IValue& x) {
+    return invoke(call.name(), {y, x, call["dx"], call["dim"]})[0];
+  };
+  if (!call.wants("x")) return {integral(tangents["y"], call["x"])};
+  const Tensor by_x = integral(call.self(), wide(tangents["x"]));
+  return {call.wants("y") ? by_x + integral(wide(tangents["y"]), call["x"]) : by_x};
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  differentiate(library, {"trapezoid", "cumulative_trapezoid"},
+                {backward, forward, {{"y", "x"}, {"x"}}});
+}
+
+}  // namespace dimwise::trapezoid

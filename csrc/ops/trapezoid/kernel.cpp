@@ -1,0 +1,21 @@
+#include "ops/engines.h"
+#include "ops/trapezoid/accumulator.h"
+#include "ops/trapezoid/call.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+void run(const TrapezoidCall& call, const Plan& plan, Context& context) {
+  with_wide_type(WideTypes{}, call.dtype, [&]<class T>() {
+    if constexpr (!is_complex<T>) {
+      if (!call.has_widths) return scan(Trapezoids<T, false>{call.half_width}, {}, plan, context);
+    }
+    scan(Trapezoids<T, true>{}, {}, plan, context);
+  });
+}
+
+void run(const EvenTrapezoidCall& call, const Plan& plan, Context& context) {
+  with_wide_type(Types<float, double>{}, call.dtype,
+                 [&]<class T>() { reduce(EvenTrapezoids<T>{{}, call.width}, plan, context); });
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

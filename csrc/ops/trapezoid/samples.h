@@ -1,0 +1,41 @@
+// The arguments of the trapezoid rule, as intervals.
+#pragma once
+
+#include <ATen/ops/scalar_tensor.h>
+
+#include "glue/autograd/pieces.h"
+#include "glue/autograd/tools.h"
+
+namespace dimwise::trapezoid {
+
+// Coordinates as a view of y's rank. Undefined stays so.
+inline Tensor aligned_coordinates(const Tensor& x, int64_t dim, int64_t rank) {
+  if (!x.defined()) return x;
+  return x.dim() == 1 ? lying_along(x, dim, rank) : with_rank(x, rank);
+}
+
+// Its members give a value for each interval, in the part of them that `part_of` takes.
+struct Samples {
+  Tensor y, x;  // of the same rank; x may be undefined
+  double dx;
+  int64_t dim;
+
+  Tensor starts(const Tensor& points) const { return points.slice(dim, 0, -1); }
+  Tensor ends(const Tensor& points) const { return points.slice(dim, 1); }
+
+  // Integers are subtracted before they are rounded.
+  Tensor half_widths(PartOf part_of) const {
+    if (!x.defined()) return at::scalar_tensor(dx / 2, y.options().dtype(at::kDouble));
+    const at::ScalarType exact =
+        is_integral(x.scalar_type()) ? at::kLong : widest_dtype(x.scalar_type());
+    const Tensor widths = part_of(ends(x)).to(exact, /*non_blocking=*/false, /*copy=*/true);
+    return wide(widths.sub_(is_wide_unsigned(x.scalar_type()) ? part_of(starts(x)).to(exact)
+                                                              : part_of(starts(x))))
+        .div_(2);
+  }
+  Tensor heights(PartOf part_of) const {
+    return (wide(part_of(starts(y))) + wide(part_of(ends(y)))) / 2;
+  }
+};
+
+}  // namespace dimwise::trapezoid

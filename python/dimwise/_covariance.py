@@ -1,0 +1,45 @@
+"""The covariance and the correlation of pairs."""
+
+from torch import Tensor
+
+from dimwise._dispatch import Dims, call_one
+from dimwise._public import public
+
+
+@public
+def covariance(
+    input: Tensor,
+    other: Tensor,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    correction: float = 1,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The covariance of the pairs of `input` and `other` over `dim`, in one pass.
+
+    Args:
+        input: Any real dtype. Integers and bool give the default float dtype.
+        other: Likewise. It and `input` broadcast together.
+        dim: One dim of their joint shape, or several. `None` or `()` means all of them.
+        keepdim: Whether the reduced dims stay, with size 1.
+        correction: The sum of the products is divided by max(0, N - correction).
+        out: Where to write the result.
+    """
+    return call_one("covariance", out, input, other, dim, keepdim, correction)
+
+
+@public
+def correlation(
+    input: Tensor,
+    other: Tensor,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Pearson's correlation over `dim`: within [-1, 1], or NaN if either side is constant.
+
+    See `covariance` for the arguments.
+    """
+    return call_one("correlation", out, input, other, dim, keepdim)

@@ -1,0 +1,53 @@
+"""Covariance and correlation."""
+
+import math
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from dimwise._decompositions.tools import Dims, Slices, Table, floating, working
+from dimwise._extension import _C
+
+
+class _Pairs(Slices):
+    """Both sides, less their means."""
+
+    def __init__(
+        self, x: Tensor, y: Tensor, dim: Dims, keepdim: bool, dtype: torch.dtype | None
+    ) -> None:
+        self.dtype = dtype or floating(_C.result_dtype(x, y))
+        x, y = torch.broadcast_tensors(x, y)  # type: ignore[no-untyped-call]
+        super().__init__(x, dim, keepdim)
+        # The squares of uint64 can add up to more than float32 holds.
+        wide = torch.float64 if torch.uint64 in (x.dtype, y.dtype) else working(self.dtype)
+        self.count = self.total(torch.ones_like(x, dtype=wide))
+        # The second pass takes out the rounding of the mean, which a constant would show.
+        self.x, self.y = (self._centred(self._centred(each.to(wide))) for each in (x, y))
+
+    def _centred(self, values: Tensor) -> Tensor:
+        return values - self.total(values) / self.count
+
+
+def _covariance(x: Tensor, y: Tensor, dim: Dims, keepdim: bool, *, correction: float) -> Tensor:
+    pairs = _Pairs(x, y, dim, keepdim, None)
+    value = pairs.total(pairs.x * pairs.y) / (pairs.count - correction).clamp_min(0)
+    return pairs.finish(value, pairs.dtype)
+
+
+def _correlation(
+    x: Tensor, y: Tensor, dim: Dims, keepdim: bool, dtype: torch.dtype | None = None
+) -> Tensor:
+    pairs = _Pairs(x, y, dim, keepdim, dtype)
+    squares = [pairs.total(each * each) for each in (pairs.x, pairs.y)]
+    is_constant = (squares[0] == 0) | (squares[1] == 0)
+    x_norm, y_norm = (torch.where(is_constant, 1, each).sqrt() for each in squares)
+    value = (pairs.total(pairs.x * pairs.y) / x_norm / y_norm).clamp(-1, 1)
+    return pairs.finish(torch.where(is_constant, math.nan, value), pairs.dtype)
+
+
+TABLE: Table = {
+    "covariance": _covariance,
+    "correlation": _correlation,
+    "_correlation": partial(_correlation, dtype=torch.float64),
+}

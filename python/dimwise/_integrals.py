@@ -1,0 +1,40 @@
+"""Integrals by the trapezoid rule."""
+
+from torch import Tensor
+
+from dimwise._dispatch import Dim, call_one
+from dimwise._public import public
+
+
+@public
+def trapezoid(
+    y: Tensor,
+    x: Tensor | None = None,
+    *,
+    dx: float | None = None,
+    dim: Dim = -1,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The area under straight lines between the values along `dim`, in one pass.
+
+    Args:
+        y: Any dtype but bool. Integers give the default float dtype.
+        x: The values' coordinates: 1-D along `dim`, or else broadcast with `y`.
+        dx: In place of `x`, the step between the values. It is 1 by default.
+        dim: The dim to integrate along.
+        out: Where to write the result.
+    """
+    return call_one("trapezoid", out, y, x, dx, dim)
+
+
+@public
+def cumulative_trapezoid(
+    y: Tensor,
+    x: Tensor | None = None,
+    *,
+    dx: float | None = None,
+    dim: Dim = -1,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The area up to the end of each interval, so one step shorter than `y`. See `trapezoid`."""
+    return call_one("cumulative_trapezoid", out, y, x, dx, dim)
