@@ -48,9 +48,8 @@ def instruction_sets(case: Case, rounds: int) -> dict[str, float | None]:
         call(x)
 
     times = race({name: partial(call_with, name) for name in (best, *others)}, rounds)
-    return {f"{best} ms": times[best] * 1e3} | {
-        f"{name} / {best}": times[name] / times[best] for name in others
-    }
+    ratios = {f"{name} / {best}": times[name] / times[best] for name in others}
+    return {f"{best} ms": times[best] * 1e3, **ratios}
 
 
 def main() -> None:

@@ -16,7 +16,7 @@ from torch import Tensor
 
 import dimwise as dw
 from cases import as_tuple
-from floor import floors
+from floor import floor_of, floors
 from timing import Contenders, describe_build, race, table
 
 SHAPE = (4096, 4096)
@@ -26,7 +26,7 @@ SHAPE = (4096, 4096)
 class Contest:
     name: str
     inputs: tuple[Tensor, ...]  # what the floor has to read
-    ours: Callable[[], object]
+    ours: Callable[[], Tensor | tuple[Tensor, ...]]
     peers: Contenders
 
     def __str__(self) -> str:
@@ -92,7 +92,7 @@ def scans(b: Tensor, a: Tensor, dim: int) -> Iterator[Contest]:
             "numpy": lambda: np.cumulative_sum(values, axis=dim, include_initial=True),
         },
     )
-    numerator, denominator = np.float32([1]), np.float32([1, -0.5])
+    numerator, denominator = np.array([1], np.float32), np.array([1, -0.5], np.float32)
     yield Contest(
         f"linear_recurrence number dim {dim}",
         (b,),
@@ -213,7 +213,7 @@ def measure(contest: Contest, rounds: int) -> dict[str, float | None]:
     times = race(
         {"dimwise": contest.ours} | contest.peers | floors((contest.inputs, results)), rounds
     )
-    floor = min(times["floor by sum"], times["floor by copy"])
+    floor = floor_of(times)
     peers = ("torch", "numpy", "bottleneck", "numbagg", "scipy")
     return {
         "dimwise ms": times["dimwise"] * 1e3,

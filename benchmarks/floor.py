@@ -1,6 +1,7 @@
 """The memory floor: the time just to read some tensors and write others."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -28,9 +29,13 @@ def floors(*passes: tuple[Sequence[Tensor], Sequence[Tensor]]) -> Contenders:
         targets[0][:shared].copy_(sources[0][:shared])
         apart([sources[0][shared:], *sources[1:]], [targets[0][shared:], *targets[1:]])
 
+    def make_passes(way: Callable[[list[Tensor], list[Tensor]], None]) -> None:
+        for sources, targets in words:
+            way(sources, targets)
+
     return {
-        "floor by sum": lambda: [apart(*each) for each in words],
-        "floor by copy": lambda: [together(*each) for each in words],
+        "floor by sum": partial(make_passes, apart),
+        "floor by copy": partial(make_passes, together),
     }
 
 

@@ -23,6 +23,15 @@ def test_integers_do_not_wrap():
     ]
 
 
+@each_op(FAMILY)
+@pytest.mark.parametrize("length", [2, 3, 70_001])
+def test_an_infinite_end_gives_an_infinite_area(op, length):
+    y = random((length,))
+    y[0] = math.inf
+    assert (op(y) == math.inf).all()
+    assert op(-y.flip(0)).flatten()[-1] == -math.inf
+
+
 def test_timestamps_are_subtracted_before_they_are_rounded():
     assert dw.trapezoid(tensor([1.0, 3]), tensor([2**62 + 1, 2**62 + 4])) == 6
 

@@ -1,4 +1,4 @@
-"""`diff`, `gradient` and the integrals. A rank fetches what it needs, and calls the function on it."""
+"""`diff`, `gradient` and the integrals. A rank fetches what it needs, and calls the function."""
 
 import itertools
 import operator
