@@ -19,7 +19,7 @@ PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n $(JOBS)
 
 .PHONY: build demo test test-cpu test-emulated test-slow test-matrix emulator gpu-check lint format clean
 .PHONY: gpu-tune peers bench bench-sweep bench-calls bench-busy bench-growth bench-builds bench-isa bench-backward bench-extensions bench-enable
-.PHONY: bench-data bench-compiled
+.PHONY: bench-data bench-compiled bench-extents
 build: $(VENV)/built
 
 $(VENV)/installed: requirements-dev.txt
@@ -76,7 +76,7 @@ gpu-tune: build
 	$(BIN)/python benchmarks/gpu_tuner.py '$(CASES)'
 
 peers: $(VENV)/installed
-	$(BIN)/pip install --quiet bottleneck jax numbagg scipy
+	$(BIN)/pip install --quiet bottleneck jax numbagg polars scipy
 
 bench: build
 	$(BIN)/python benchmarks/cpu.py '$(CASES)'
@@ -96,8 +96,8 @@ bench-isa: build
 bench-backward: build
 	$(BIN)/python benchmarks/training.py '$(CASES)'
 
-bench-extensions: build peers
-	$(BIN)/python benchmarks/extensions.py '$(CASES)'
+bench-extensions bench-extents: bench-%: build peers
+	$(BIN)/python benchmarks/$*.py '$(CASES)'
 
 bench-enable: build
 	$(BIN)/python benchmarks/workload.py

@@ -15,6 +15,30 @@ from torch import Tensor
 SPEED_CASES = Path(__file__).with_name("speed-cases.csv")
 # Rows of the table that are an op with particular arguments.
 VARIANTS = {"diff3": "diff", "gradient_coords": "gradient"}
+# Those that are a method of an extent, such as rolling_var20. The number is the window.
+MOVING = re.compile(r"(rolling|expanding)_(mean|var)(\d*)")
+
+
+def _moving_in_dimwise(library: ModuleType, op: re.Match[str], x: Tensor, dim: int) -> Any:
+    extent, statistic, window = op.groups()
+    sizes = [int(window)] if window else []
+    return getattr(getattr(library, extent)(x, *sizes, dim), statistic)()
+
+
+def _moving_in_torch(op: re.Match[str], x: Tensor, dim: int) -> Tensor:
+    """The usual workaround, by differences of running totals."""
+    length = x.shape[dim]
+    window = min(int(op[3] or length), length)
+
+    def totals(terms: Tensor) -> Tensor:
+        sums = terms.cumsum(dim)
+        first, rest = sums.split([window, length - window], dim)  # type: ignore[no-untyped-call]
+        return torch.cat([first, rest - sums.narrow(dim, 0, length - window)], dim)
+
+    counts = torch.arange(1, length + 1, device=x.device).clamp(max=window)
+    counts = counts.view(-1, *[1] * (x.dim() - 1 - dim))
+    mean = totals(x) / counts
+    return mean if op[2] == "mean" else (totals(x * x) - counts * mean * mean) / (counts - 1)
 
 
 @dataclass(frozen=True)
@@ -68,9 +92,16 @@ class Case:
             options.update(spacing=[steps.cumsum(0).to(x.device)], edge_order=2)
         return options
 
-    def bind(self, library: ModuleType, x: Tensor) -> Callable[..., Any]:
+    def bind(self, library: ModuleType, x: Tensor) -> functools.partial[Any]:
         """The case's call in `library` (dimwise or torch), short of its input and `out`."""
-        return functools.partial(getattr(library, self.function), **self.options(x))
+        function: Callable[..., Any]
+        if not (moving := MOVING.fullmatch(self.op)):
+            function = getattr(library, self.function)
+        elif library is torch:
+            function = functools.partial(_moving_in_torch, moving)
+        else:
+            function = functools.partial(_moving_in_dimwise, library, moving)
+        return functools.partial(function, **self.options(x))
 
 
 def load_cases(pattern: str = "", table: Path = SPEED_CASES) -> list[Case]:

@@ -29,6 +29,8 @@ template <class A>
 using ElementOf = TypeAt<0, typename A::Inputs>;
 template <class A>
 using SecondInputOf = TypeAt<1, typename A::Inputs>;
+template <class A>
+using ThirdInputOf = TypeAt<2, typename A::Inputs>;
 template <class A, int K>
 using OutputOf = TypeAt<K, typename A::Outputs>;
 template <class A>
@@ -41,13 +43,14 @@ DIMWISE_INLINE void for_outputs(const F& f) {
   if constexpr (K + 1 < output_count<A>) for_outputs<A, K + 1>(f);
 }
 
-// After those of its Inputs comes the slot of an accumulator's SliceInput or StepInput.
-inline constexpr Slot kSecondInput = input_slot(1), kExtraInput = input_slot(2);
+// The extra one is an accumulator's SliceInput or StepInput. Only a scan with one output has a third.
+inline constexpr Slot kSecondInput = input_slot(1), kExtraInput = input_slot(2),
+                      kThirdInput = input_slot(4);
 
-template <class A>
-concept AddsElements = requires(const A a, StateOf<A> state, typename A::Lane x) {
-  a.add(state, x);
-} || requires(const A a, StateOf<A> state, typename A::Lane x) { a.add(state, x, x); };
+template <class A, class... V>
+concept Adds = requires(const A a, StateOf<A> state, V... x) { a.add(state, x...); };
+template <class A, class V = typename A::Lane>
+concept AddsElements = Adds<A, V> || Adds<A, V, V> || Adds<A, V, V, V>;
 
 // add_block(state, block) takes in several elements faster than add() would. Either will do.
 template <class A>
@@ -70,7 +73,7 @@ concept HasCursor = requires(const A a, const StateOf<A> before) {
 template <class A>
 concept Accumulator =
     std::is_trivially_copyable_v<A> && std::is_trivially_copyable_v<StateOf<A>> &&
-    count_of<typename A::Inputs> <= 2 && count_of<typename A::Inputs> + output_count<A> <= kSlots &&
+    count_of<typename A::Inputs> <= 3 && count_of<typename A::Inputs> + output_count<A> <= kSlots &&
     (AddsElements<A> || AddsBlocks<A>) && (Finishes<A> || HasCursor<A>) &&
     requires(const A a, StateOf<A> state) {
       { A::kOrdered } -> std::convertible_to<bool>;
@@ -144,7 +147,7 @@ using StepInputOf = typename StepInputFor<A>::Type;
 
 template <class A>
 concept Scannable = Accumulator<A> && AddsElements<A> && sizeof(Component<typename A::Lane>) == 8 &&
-                    output_count<A> <= 2 && std::same_as<OutputOf<A, 0>, ElementOf<A>>;
+                    output_count<A> + exists<ThirdInputOf<A>> <= 2 && std::same_as<OutputOf<A, 0>, ElementOf<A>>;
 
 // These four move a cursor, or the state itself if the accumulator has none.
 

@@ -20,6 +20,14 @@ struct ScanOptions {
   bool skips_nan = false;
 };
 
+// Result t covers those of the steps from t + first to t + last that an input of `length` has.
+struct WindowBounds {
+  int64_t first, last, length;
+
+  constexpr int64_t size() const { return last - first + 1; }
+  constexpr bool has(int64_t step) const { return uint64_t(step) < uint64_t(length); }
+};
+
 inline constexpr int64_t kHugePage = 2 << 20;
 
 // Threads and memory, lent by torch for one call.

@@ -1,7 +1,8 @@
-// What a family's kernel.cpp runs on. Each device has the same three entry points:
+// What a family's kernel.cpp runs on. Each device has the same four entry points:
 //
 //   reduce(accumulator, plan, context)
 //   scan(accumulator, options, plan, context)
+//   slide(accumulator, window, plan, context)
 //   apply(stencil or map, plan, context)
 #pragma once
 
@@ -10,11 +11,13 @@
 #include "cuda/reduce/engine.h"
 #include "cuda/scan/engine.h"
 #include "cuda/stencil/engine.h"
+#include "cuda/window/engine.h"
 #else
 #include "cpu/map/engine.h"
 #include "cpu/reduce/engine.h"
 #include "cpu/scan/engine.h"
 #include "cpu/stencil/engine.h"
+#include "cpu/window/engine.h"
 #endif
 
 namespace dimwise::DIMWISE_TARGET {

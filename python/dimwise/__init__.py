@@ -19,6 +19,7 @@ from dimwise._extremes import (
 )
 from dimwise._higher_moments import kurtosis, nankurtosis, nanskew, skew
 from dimwise._integrals import cumulative_trapezoid, trapezoid
+from dimwise._moving import ewm, expanding, rolling
 from dimwise._named import Named
 from dimwise._norms import logsumexp, norm, normalize, sqrt, vector_norm
 from dimwise._routing import disable, enable, enabled
@@ -67,6 +68,8 @@ __all__ = [
     "disable",
     "enable",
     "enabled",
+    "ewm",
+    "expanding",
     "ffill",
     "gradient",
     "kurtosis",
@@ -94,6 +97,7 @@ __all__ = [
     "prod",
     "reduced_shape",
     "skew",
+    "rolling",
     "sqrt",
     "std",
     "std_mean",

@@ -58,8 +58,8 @@ def _is_dtensor(value: object) -> bool:
     return module is not None and isinstance(value, module.DTensor)
 
 
-def public(function: Callable[_P, _R_co]) -> Public[_P, _R_co]:
-    """Adds names, DTensors, NumPy's spellings and `__torch_function__`, and a method of Named."""
+def for_any_tensor(function: Callable[_P, _R_co]) -> Public[_P, _R_co]:
+    """Adds names, DTensors, NumPy's spellings and `__torch_function__`."""
     op = function.__name__
     parameters = inspect.signature(function).parameters
     positional = tuple(name for name, p in parameters.items() if p.kind != p.KEYWORD_ONLY)
@@ -100,5 +100,11 @@ def public(function: Callable[_P, _R_co]) -> Public[_P, _R_co]:
         return plain(*args, **kwargs)
 
     wrapper.__module__ = "dimwise"
-    setattr(Named, op, wrapper)
     return cast("Public[_P, _R_co]", wrapper)
+
+
+def public(function: Callable[_P, _R_co]) -> Public[_P, _R_co]:
+    """The same, for a function that is a method of Named too."""
+    wrapper = for_any_tensor(function)
+    setattr(Named, function.__name__, wrapper)
+    return wrapper

@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import dimwise as dw
+import moving_table as moving
 from allocations import peak_allocated
 from functions import as_function, inexact_results, is_inexact, leaves
 from op_table import DIFFERENTIABLE, INTEGRALS, NARROWED, OPS, REDUCTIONS, SCANS, STENCILS
@@ -345,6 +346,34 @@ def check_other_forms(mesh):
     assert traffic.sent == 0
 
 
+def check_moving_statistics(mesh, shape, placements):
+    for extent in moving.EXTENTS:
+        for statistic in moving.statistics_of(extent):
+            function = moving.function_of(extent, statistic, 0)
+            x, *other = moving.operands(statistic, shape, torch.float64)
+            if statistic == "cov":  # which is then the same in every line
+                other = [other[0][:, :1]]
+            plain, others = leaves([x, *other]), leaves(other)
+            sharded = spread(x, mesh, placements).requires_grad_()
+            results = function(sharded, *others).full_tensor(), function(*plain)
+            compare = partial(torch.testing.assert_close, equal_nan=True, msg=f"{extent} {statistic}")
+            compare(*results)
+            if results[0].is_floating_point():
+                torch.autograd.backward(results, [random(shape, torch.float64, seed=3)] * 2)
+                compare([sharded.grad.full_tensor(), *(y.grad for y in others)], [y.grad for y in plain])
+
+
+def check_traffic_of_moving_statistics(mesh):
+    x = spread(random((600, 8)), mesh, [Shard(0)]).requires_grad_()
+    for extent in moving.EXTENTS:
+        with Traffic() as traffic:
+            results = moving.function_of(extent, "var", 0)(x)
+            forward = traffic.sent
+            torch.autograd.grad(results, x, results.detach())
+        assert 0 < forward <= 10 * 8 * 8, (extent, forward)
+        assert traffic.sent <= 40 * 8 * 8, (extent, traffic.sent)
+
+
 def main(store, rank, *sizes):
     warnings.simplefilter("ignore")
     sizes = tuple(map(int, sizes))
@@ -364,6 +393,7 @@ def main(store, rank, *sizes):
         check_traffic(mesh)
         check_traffic_of_backward(mesh)
         check_backward_of_large_shards(mesh)
+        check_traffic_of_moving_statistics(mesh)
         check_other_forms(mesh)
         check_dtypes_of_outs(mesh)
         check_unsigned(mesh)
@@ -373,6 +403,7 @@ def main(store, rank, *sizes):
             mesh, [((4, 7), torch.float64, [Shard(0)]), ((2, 7), torch.bool, [Shard(0)])]
         )
         check_every_op(mesh, [((3, 7), torch.float64, [Shard(1)])], DIFFERENTIABLE)  # 3, 3 and 1
+        check_moving_statistics(mesh, (4, 2), [Shard(0)])
     else:
         check_every_op(
             mesh,
@@ -386,6 +417,7 @@ def main(store, rank, *sizes):
             [((2, 3), torch.float64, [Shard(0), Shard(0)])],
             [*SCANS, *STENCILS, OPS["prod"], OPS["max"]],
         )
+    check_moving_statistics(mesh, (11, 4), [Shard(0), Shard(1)][: len(sizes)])
     check_second_derivatives(mesh, [Shard(0), Shard(1)][: len(sizes)])
     if len(sizes) == 1:
         check_hard_values(mesh)

@@ -11,6 +11,7 @@ import torch
 import cpu_kernels
 import dimwise as dw
 import emulation
+import moving_table as moving
 from functions import as_function, inexact_results, leaves
 from op_table import DISTINCT, ROUTED, SCANS, each_op, each_op_and_dtype
 from tensors import DEVICE, as_tuple, assert_identical, misaligned, random, tensor
@@ -70,6 +71,14 @@ def test_long_scans(op):
         x = op.input(shape)
         for options in op.calls(x):
             op.check(x, **options)
+
+
+@moving.each_method(("rolling", "expanding", "ewm"), moving.DISTINCT)
+def test_moving_statistics(extent, statistic):
+    for shape, window in (((301, 44), 20), ((9001,), 4000)):
+        x, *other = moving.operands(statistic, shape)
+        options = {"window": window} if extent == "rolling" else {}
+        moving.check(moving.EXTENTS[extent](x, dim=0, **options), statistic, *other)
 
 
 def test_an_unknown_scan_setting_is_named(monkeypatch):

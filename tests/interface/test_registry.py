@@ -3,12 +3,14 @@
 import inspect
 import math
 import operator
+from functools import partial
 
 import pytest
 import torch
 
 import dimwise as dw
 from dimwise._dispatch import find_overload
+from dimwise._moving import FUNCTIONS as MOVING
 from dimwise._registry import operators, traits
 from op_table import each_op
 from tensors import as_tuple, assert_identical
@@ -32,7 +34,7 @@ def test_every_schema_has_traits():
 
 
 def test_public_functions_are_the_ops_that_are_not_private():
-    functions = {name for name in dw.__all__ if hasattr(dw.Named, name)}
+    functions = {name for name in dw.__all__ if hasattr(dw.Named, name)} | set(MOVING)
     public = {op.function for op in operators() if not op.is_private}
     assert public == {name for name in functions if traits(name).form is not None}
 
@@ -103,7 +105,10 @@ def test_defaults_are_what_none_means():
     for op in FUNCTIONAL:
         for name in op.defaults.keys() & formals_of(op.name):
             overload, value = find_overload(op.name), op.defaults[name]
-            assert_identical(*(overload(*operands_of(op, x), **{name: v}) for v in (None, value)))
+            needed = {"window": 3, "dim": 1, "alpha": 0.5} if op.name in MOVING else {}
+            given = {key: needed[key] for key in needed.keys() & formals_of(op.name)}
+            call = partial(overload, *operands_of(op, x), **given)
+            assert_identical(call(**{name: None}), call(**{name: value}))
 
 
 def test_a_function_without_an_op_has_traits_too():

@@ -8,6 +8,7 @@ import torch
 
 import dimwise
 import emulation
+from moving_table import check
 from op_table import DISTINCT, OPS, each_op, each_op_and_dtype
 from parts import in_parts
 from tensors import assert_identical, misaligned, random
@@ -30,6 +31,7 @@ def test_every_path_is_reached(monkeypatch):
             OPS["cumsum"].check(random(shape), dim=1)
     for function in (dimwise.var, dimwise.cumsum):
         in_parts(function, random((9, 5)), 0)
+    check(dimwise.rolling(random((3000,)), 2000, min_periods=1), "mean")
     sources = (Path(__file__).parents[2] / "csrc").rglob("*.h")
     marked = {name for file in sources for name in re.findall(r'PATH\("(.+)"\)', file.read_text())}
     assert marked == emulation.paths_reached()

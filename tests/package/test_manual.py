@@ -52,6 +52,7 @@ def test_demo_runs():
     [
         ("terrain", "the steepest slope is"),
         ("drawdown", "the deepest drawdown is 55.7%"),
+        ("volatility", "Volatility peaked"),
         ("advantages", "agree with a loop"),
     ],
 )

@@ -61,7 +61,8 @@ def assert_accurate(actual, exact, note=""):
     ulp = np.ldexp(np.longdouble(info.eps), np.frexp(size)[1] - 1)
     bound = ulp_bound(actual.dtype.to_real(), actual.device.type, exact.slack)
     bound = bound + exact.roundings * 2.0**-52 / info.eps
-    error = np.abs(got - want) / ulp
+    with np.errstate(invalid="ignore"):  # of equal infinities
+        error = np.abs(got - want) / ulp
     overflows = (
         (np.abs(want) > info.max) & np.isinf(got) & (np.sign(got.real) == np.sign(want.real))
     )

@@ -55,10 +55,10 @@ def catch_launches(
 
     diversion = Diversion(divert)
     cpu_kernels.substitute(library.kernels_diverted_to(diversion))
-    options = case.options(x)
-    results = getattr(dimwise, case.function)(x, **options)
+    call = case.bind(dimwise, x)
+    results = call(x)
     cpu_kernels.substitute(None)
     if errors:
         raise errors[0]
-    tensors = (leaf for leaf in tree_leaves((x, options, results)) if torch.is_tensor(leaf))
+    tensors = (leaf for leaf in tree_leaves((x, call.keywords, results)) if torch.is_tensor(leaf))
     return received, [range(t.data_ptr(), t.data_ptr() + t.nbytes) for t in tensors]

@@ -24,6 +24,7 @@ class ColumnWorker {
   using Vector = VectorOf<Lane>;
   using Second = OutputOf<A, 1>;
   using Paired = SecondInputOf<A>;
+  using Third = ThirdInputOf<A>;
   using Extra = StepInputOf<A>;
   template <class V>
   using Cursor = CursorOf<A, V>;
@@ -36,6 +37,7 @@ class ColumnWorker {
   struct Tiles {
     Tile<const Element> from;
     Tile<const Paired> paired;
+    Tile<const Third> third;
     Tile<const Extra> extra;
     Tile<Element> to;
     Tile<Second> second;
@@ -159,6 +161,7 @@ class ColumnWorker {
       Lookahead paired = ahead(kSecondInput, next);
       tiles.paired = paired_.read(view(kSecondInput, box), box, &paired);
     }
+    if constexpr (exists<Third>) tiles.third = third_.read(view(kThirdInput, box), box);
   }
 
   void scan(const Box& panel, const Box& following) {
@@ -230,7 +233,9 @@ class ColumnWorker {
       State<V> total = totals_.template get<V>(j);
       const auto add = [&](int64_t i) {
         input.keep_pace<width_of<V> * sizeof(Element)>(i);
-        if constexpr (exists<Paired>) {
+        if constexpr (exists<Third>) {
+          accumulator.add(total, at<V>(tiles.from, i, j), at<V>(tiles.paired, i, j), at<V>(tiles.third, i, j));
+        } else if constexpr (exists<Paired>) {
           accumulator.add(total, at<V>(tiles.from, i, j), at<V>(tiles.paired, i, j));
         } else {
           accumulator.add(total, at<V>(tiles.from, i, j));
@@ -274,12 +279,19 @@ class ColumnWorker {
         if constexpr (kFetches) input.keep_pace<width_of<V> * sizeof(Element)>(i);
         if constexpr (kFetches && exists<Paired>) paired.keep_pace<width_of<V> * sizeof(Paired)>(i);
         const V x = at<V>(tiles.from, i, j);
-        if constexpr (exists<Extra>) {
-          step(accumulator, cursor, x, at<V>(tiles.paired, i, j), at<V>(tiles.extra, i, j));
+        const auto step_with = [&](const auto&... inputs) {
+          if constexpr (exists<Extra>) {
+            step(accumulator, cursor, inputs..., at<V>(tiles.extra, i, j));
+          } else {
+            step(accumulator, cursor, inputs...);
+          }
+        };
+        if constexpr (exists<Third>) {
+          step_with(x, at<V>(tiles.paired, i, j), at<V>(tiles.third, i, j));
         } else if constexpr (exists<Paired>) {
-          step(accumulator, cursor, x, at<V>(tiles.paired, i, j));
+          step_with(x, at<V>(tiles.paired, i, j));
         } else {
-          step(accumulator, cursor, x);
+          step_with(x);
         }
       };
       const auto emit = [&](int64_t i, const Cursor<V>& there) {
@@ -335,6 +347,7 @@ class ColumnWorker {
   Stage<Second, kTileElements> second_result_;
   ResultWriter writer_{plan_, kResult}, second_writer_{plan_, kSecondOutput};
   Stage<Paired, kTileElements> paired_;
+  Stage<Third, kTileElements> third_;
   Stage<Extra, kTileElements> extra_;
   Stage<std::conditional_t<HasSliceInput<A>, Lane, None>, kScanLanes> initials_;
   std::conditional_t<HasIdentity<A>, TileRewriter<A, kScanLanes, kTileElements>, None> rewriter_;

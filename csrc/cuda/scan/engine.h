@@ -19,6 +19,7 @@ struct ScanJob {
   using State = StateOf<A>;
   using Cursor = CursorOf<A>;
   using Paired = SecondInputOf<A>;
+  using Third = ThirdInputOf<A>;
   using Extra = StepInputOf<A>;
   using Second = OutputOf<A, 1>;
 
@@ -28,7 +29,7 @@ struct ScanJob {
   bool only_totals;
   bool needs_totals;  // false if one thread scans a whole line
   ScanTiling tiling;
-  Staging values, paired, extra, second;
+  Staging values, paired, third, extra, second;
   Transfer results;  // from the tile of the values
   LookBack<State> look_back;
   State* totals;  // by slice, then part: at first each part's own, then all up to its end
@@ -112,17 +113,19 @@ scan_tiles(const __grid_constant__ ScanJob<A> job) {
     box[kSteps] = tiling.extent(layout, kSteps, first);
     const Tile<typename Job::Element> values(job.values, operands[kInput], at[kInput]);
     const Tile<typename Job::Paired> paired(job.paired, operands[kSecondInput], at[kSecondInput]);
+    const Tile<typename Job::Third> third(job.third, operands[kThirdInput], at[kThirdInput]);
     const Tile<typename Job::Extra> extra(job.extra, operands[kExtraInput], at[kExtraInput]);
     const Tile<typename Job::Second> second(job.second, operands[kSecondOutput], at[kSecondOutput]);
     if (first > begin) __syncthreads();  // before this tile overwrites the last
     values.fetch(operands[kInput], box);
     paired.fetch(operands[kSecondInput], box);
+    third.fetch(operands[kThirdInput], box);
     if (!job.only_totals) extra.fetch(operands[kExtraInput], box);
     wait_for_tiles();
 
     const int skipped = tiling.teams.along() * tiling.stretch;
     tiling.for_slices(box, [&](const Slice& slice) {
-      const Stretch<A> stretch{values.strand(slice, skipped), paired.strand(slice, skipped),
+      const Stretch<A> stretch{values.strand(slice, skipped), paired.strand(slice, skipped), third.strand(slice, skipped),
                                extra.strand(slice, skipped), second.strand(slice, skipped),
                                slice.exists ? min(box[kSteps] - skipped, tiling.stretch) : 0};
       if (job.options.skips_nan) stretch.skip_nans();
@@ -190,6 +193,7 @@ int stage_operands(ScanJob<A>& job) {
   };
   stage.template operator()<typename Job::Element>(job.values, kInput, true);
   stage.template operator()<typename Job::Paired>(job.paired, kSecondInput, false);
+  stage.template operator()<typename Job::Third>(job.third, kThirdInput, false);
   stage.template operator()<typename Job::Extra>(job.extra, kExtraInput, false);
   stage.template operator()<typename Job::Second>(job.second, kSecondOutput, true);
   job.results = {job.layout, kResult, dtype_of<typename Job::Element>,
@@ -220,6 +224,7 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
           {},
           {},
           {},
+          {},
           nullptr,
           {},
           plan.kept.count(),
@@ -237,7 +242,7 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
   constexpr int64_t kBoxBytes = Mailboxes<State>::kWords * sizeof(uint64_t);
   job.tiling =
       ScanTiling(job.layout,
-                 sizeof(typename Job::Element) + kBytesInTile<typename Job::Paired> +
+                 sizeof(typename Job::Element) + kBytesInTile<typename Job::Paired> + kBytesInTile<typename Job::Third> +
                      kBytesInTile<typename Job::Extra> + kBytesInTile<typename Job::Second>,
                  kBoxBytes, scratch);
   const ScanTiling& tiling = job.tiling;

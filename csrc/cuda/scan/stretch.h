@@ -11,11 +11,13 @@ struct Stretch {
   using Element = ElementOf<A>;
   using Lane = typename A::Lane;
   using Paired = SecondInputOf<A>;
+  using Third = ThirdInputOf<A>;
   using Extra = StepInputOf<A>;
   using Second = OutputOf<A, 1>;
 
   Strand<Element> values;  // which become the results
   Strand<Paired> paired;
+  Strand<Third> third;
   Strand<Extra> extra;
   Strand<Second> second;
   int count;
@@ -36,11 +38,7 @@ struct Stretch {
       if (count > 0) accumulator.add_block(state, block_of(count, load, load, NoPrefetch{}, {}));
     } else {
       in_batches<kBatch>(count, [&](int i) {
-        if constexpr (exists<Paired>) {
-          accumulator.add(state, term(i), convert<Lane>(paired[i]));
-        } else {
-          accumulator.add(state, term(i));
-        }
+        with_inputs(i, [&](const auto&... inputs) { accumulator.add(state, inputs...); });
       });
     }
     return state;
@@ -66,6 +64,17 @@ struct Stretch {
 
   __device__ __forceinline__ Lane term(int i) const { return convert<Lane>(values[i]); }
 
+  template <class F>
+  __device__ __forceinline__ void with_inputs(int i, const F& f) const {
+    if constexpr (exists<Third>) {
+      f(term(i), convert<Lane>(paired[i]), convert<Lane>(third[i]));
+    } else if constexpr (exists<Paired>) {
+      f(term(i), convert<Lane>(paired[i]));
+    } else {
+      f(term(i));
+    }
+  }
+
   // All are read before any is written, since a read cannot pass a write that may be to its place.
   template <int N>
   __device__ __forceinline__ void scan_steps(const A& accumulator, CursorOf<A>& cursor,
@@ -76,11 +85,9 @@ struct Stretch {
     for (int n = 0; n < N; ++n) {
       const int i = first + n;
       if constexpr (exists<Extra>) {
-        step(accumulator, cursor, term(i), convert<Lane>(paired[i]), extra[i]);
-      } else if constexpr (exists<Paired>) {
-        step(accumulator, cursor, term(i), convert<Lane>(paired[i]));
+        with_inputs(i, [&](const auto&... x) { step(accumulator, cursor, x..., convert<Lane>(extra[i])); });
       } else {
-        step(accumulator, cursor, term(i));
+        with_inputs(i, [&](const auto&... x) { step(accumulator, cursor, x...); });
       }
       results[n] = convert<Element>(output_at<0, Lane>(accumulator, cursor));
       if constexpr (exists<Second>) seconds[n] = output_at<1, Lane>(accumulator, cursor);

@@ -24,7 +24,7 @@ class ScanOfPiece final : public Accumulation {
  private:
   void read_elements(Planner& planner) const override {
     for (size_t k = 1; k < piece_.inputs.size(); ++k)
-      planner.read(input_slot(int(k)), piece_.inputs[k]);
+      planner.read(input_slot(int(k) + (k >= kCarry)), piece_.inputs[k]);
   }
   void read_slices(Planner& planner) const override {
     if (starts_line_ && piece_.initial.defined())

@@ -11,7 +11,7 @@ namespace dimwise {
 // A scan's kernel, with its operands for one piece.
 struct PieceScan {
   Launch launch;
-  c10::SmallVector<Tensor, 3> inputs;  // in the order of their slots
+  c10::SmallVector<Tensor, 3> inputs;  // in the order of their slots, without kCarry
   Tensor initial{};                    // for each line
   bool is_whole = false;               // and so may be too large for one thread to take a line
 };

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "core/accumulator.h"
+#include "ops/higher_moments/shape.h"
 #include "simd/unbounded.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -166,35 +167,19 @@ struct HigherMoment {
   template <int K, class V>
   DIMWISE_INLINE V finish(const State<V>& state) const {
     const auto sums = state.inner.centred();
+    const V n = sums.count, squares = sums.second.value();
     if constexpr (K == 0) {
-      return order == 3 ? skewness(sums, bias) : order == 4 ? kurtosis(sums) : sums.count;
+      if (order == 3) return skewness(n, squares, sums.third.value(), bias);
+      return order == 4 ? kurtosis(n, squares, sums.fourth.value(), bias) : n;
     } else if constexpr (K == 1) {
       return state.inner.mean() / state.scale();
     } else if constexpr (K == 2) {
       return state.inner.residual() / state.scale();
     } else if constexpr (K == 3) {
-      return sqrt(sums.second.value() / sums.count) / state.scale();
+      return sqrt(squares / n) / state.scale();
     } else {
-      return skewness(sums, true);
+      return skewness(n, squares, sums.third.value(), true);
     }
-  }
-
- private:
-  // The sums of a constant are exactly 0, so both of these give NaN for one.
-  template <class V>
-  DIMWISE_INLINE static V skewness(const PowerSums<T, V, SkipsNan>& centred, bool is_biased) {
-    const V n = centred.count, squares = centred.second.value();
-    const V ratio = centred.third.value() / squares;
-    if (is_biased) return ratio * sqrt(n / squares);
-    return select(n < V(3), V(kNan), ratio * sqrt((n - 1) / squares) * (n / (n - 2)));
-  }
-
-  template <class V>
-  DIMWISE_INLINE V kurtosis(const PowerSums<T, V, SkipsNan>& centred) const {
-    const V n = centred.count, squares = centred.second.value();
-    const V excess = n * centred.fourth.value() / (squares * squares) - 3;
-    if (bias) return excess;
-    return select(n < V(4), V(kNan), ((n + 1) * excess + 6) * (n - 1) / ((n - 2) * (n - 3)));
   }
 };
 

@@ -15,6 +15,7 @@ from dimwise._distributed.shards import Shards
 from dimwise._distributed.states import call_on_shard
 from dimwise._distributed.stencils import STENCILS
 from dimwise._distributed.weights import check_aweights, warn_of_light_weights
+from dimwise._moving import FUNCTIONS as MOVING
 from dimwise._registry import Traits, operators, traits
 
 __all__ = ["call_distributed"]
@@ -111,7 +112,9 @@ def _compute(function: _Function, op: str, options: dict[str, Any], described: A
     if extent == "stencil":
         return STENCILS[op](shards, x, dims, options, described)
 
-    if not _has_state(op, options):
+    # The gradient of a moving statistic exchanges states in its kernel, which an empty shard skips.
+    has_empty_shards = op in MOVING and not all(span for d in dims for span in shards.spans(d))
+    if has_empty_shards or not _has_state(op, options):
         shards = shards.whole_along(dims)
     spread = _on_shards(function, traits(op), shards, dims, options, likes)
     return spread[0] if isinstance(described, Tensor) else type(described)(spread)

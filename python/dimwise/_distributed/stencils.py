@@ -1,4 +1,4 @@
-"""`diff`, `gradient` and the integrals. A rank fetches what it needs, and calls the function."""
+"""Differences, integrals and windows. A rank fetches what it needs, and calls the function."""
 
 import itertools
 import operator
@@ -14,6 +14,7 @@ from dimwise._differences import as_edge
 from dimwise._dispatch import as_list
 from dimwise._distributed.halos import fetch, shifted, steps_of
 from dimwise._distributed.shards import Shards
+from dimwise._moving import FUNCTIONS
 
 _REACH = 2  # of `gradient`: an edge of order 2 reads two points beyond its own
 
@@ -110,8 +111,39 @@ def _integral(
     return shards.result(areas, like, dims)
 
 
+def _rolling(
+    op: str, shards: Shards, _: Tensor, dims: tuple[int, ...], options: dict[str, Any], like: Tensor
+) -> Tensor:
+    operands = {name: options[name] for name in ("input", "other") if name in options}
+    if not shards.splits(dims):
+        local = {name: shards.local_part(x) for name, x in operands.items()}
+        return shards.result(FUNCTIONS[op](**options | local), like)
+
+    (dim,), window = dims, operator.index(options["window"])
+    after, line = (window - 1) // 2 if options["center"] else 0, range(shards.shape[dim])
+    wanted = [
+        line[max(s.start + after + 1 - window, 0) : s.stop + after] if s else s
+        for s in shards.spans(dim)
+    ]
+    own, held = shards.span(dim), wanted[shards.here(dim)]
+
+    def with_halo(x: Tensor) -> Tensor:
+        local = shards.local_part(x)
+        if local.dim() < len(shards.shape) - dim or x.shape[dim - len(shards.shape)] < len(line):
+            sizes = (len(held), *[1] * (len(shards.shape) - dim - 1))  # it is the same at each step
+            return local.expand(torch.broadcast_shapes(local.shape, sizes))  # type: ignore[no-untyped-call]
+        return fetch(shards, local[(None,) * (len(shards.shape) - x.dim())], dim, wanted)
+
+    stretches = {name: with_halo(x) for name, x in operands.items()}
+    results = steps_of(FUNCTIONS[op](**options | stretches), dim, held, own)
+    if op.endswith(("argmin", "argmax")):
+        results = torch.where(results < 0, results, results + held.start)
+    return shards.result(results, like)
+
+
 STENCILS: dict[str, _Stencil] = {
     "diff": _diff,
     "gradient": _gradient,
     **{op: partial(_integral, op) for op in ("trapezoid", "cumulative_trapezoid")},
+    **{op: partial(_rolling, op) for op in FUNCTIONS if op.startswith("rolling")},
 }

@@ -1,0 +1,195 @@
+"""Times rolling, expanding and ewm beside pandas, polars, bottleneck, numbagg and torch."""
+
+import argparse
+import csv
+import re
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import bottleneck
+import numbagg
+import pandas
+import polars
+import scipy.integrate
+import torch
+from torch import Tensor
+
+import dimwise as dw
+from floor import floor_of, floors
+from timing import Contenders, describe_build, race, table
+
+CASES = Path(__file__).with_name("extent-cases.csv")
+LIBRARIES = ("pandas", "polars", "bottleneck", "numbagg", "torch")
+MOST_UNFOLDED = 1 << 30  # elements: torch takes many seconds for more, or copies them all
+
+
+@dataclass(frozen=True)
+class Case:
+    extent: str
+    statistic: str
+    shape: tuple[int, ...]
+    dim: int
+    dtype: torch.dtype
+    size: int  # a window, or a span
+
+    def __str__(self) -> str:
+        words = [self.extent, self.statistic, self.size or "", "x".join(map(str, self.shape))]
+        words += [f"dim {self.dim}", str(self.dtype).removeprefix("torch.").replace("float32", "")]
+        return " ".join(str(word) for word in words if word not in ("", "whole"))
+
+    def inputs(self, missing: float = 0) -> list[Tensor]:
+        generator = torch.Generator().manual_seed(0)
+        share = 0.2 if self.statistic == "ffill" else missing
+
+        def values() -> Tensor:
+            x = torch.randn(self.shape, generator=generator).to(self.dtype)
+            return x.masked_fill_(torch.rand(self.shape, generator=generator) < share, torch.nan)
+
+        return [values() for _ in range(2 if self.statistic == "corr" else 1)]
+
+    def ours(self, x: Tensor, *other: Tensor, min_periods: int | None = None) -> Any:
+        if self.extent == "whole":
+            return getattr(dw, self.statistic)(x, dim=self.dim)
+        extent = {
+            "rolling": lambda: dw.rolling(x, self.size, self.dim, min_periods),
+            "expanding": lambda: dw.expanding(x, self.dim),
+            "ewm": lambda: dw.ewm(x, self.dim, span=self.size),
+        }[self.extent]()
+        return getattr(extent, self.statistic)(*other)
+
+
+def load_cases(pattern: str) -> list[Case]:
+    with CASES.open(newline="") as file:
+        cases = [
+            Case(
+                row["extent"],
+                row["statistic"],
+                tuple(map(int, row["shape"].split("x"))),
+                int(row["dim"]),
+                getattr(torch, row["dtype"]),
+                int(row["size"] or 0),
+            )
+            for row in csv.DictReader(file)
+        ]
+    return [case for case in cases if re.search(pattern, str(case))]
+
+
+def in_pandas(case: Case, frame: Any, *other: Any) -> object:
+    if case.extent == "whole":
+        return frame.ffill()
+    options = {"rolling": {"window": case.size}, "ewm": {"span": case.size}}.get(case.extent, {})
+    return getattr(getattr(frame, case.extent)(**options), case.statistic)(*other)
+
+
+def in_polars(case: Case, columns: list[Any]) -> Callable[[], object] | None:
+    names = [f"c{k}" for k in range(len(columns[0]))]
+    frame = polars.DataFrame(dict(zip(names, columns[0], strict=True)), nan_to_null=True)
+    every: Any = polars.all()
+    if case.statistic == "corr":
+        frame = frame.with_columns(**{f"{n}y": y for n, y in zip(names, columns[1], strict=True)})
+        query: Any = [polars.rolling_corr(n, f"{n}y", window_size=case.size) for n in names]
+    elif case.extent == "rolling":
+        query = getattr(every, f"rolling_{case.statistic}")(case.size)
+    elif case.extent == "ewm":
+        query = getattr(every, f"ewm_{case.statistic}")(span=case.size)
+    elif case.statistic == "ffill":
+        query = every.forward_fill()
+    else:
+        return None
+    return partial(frame.select, query)
+
+
+def in_torch(case: Case, x: Tensor) -> Callable[[], object] | None:
+    dim, statistic = case.dim, case.statistic
+    steps = torch.arange(1, x.shape[dim] + 1).view(-1, *[1] * (x.dim() - 1 - dim))
+
+    def by_totals() -> Tensor:
+        totals = x.cumsum(dim)
+        kept = x.shape[dim] - case.size
+        sums = totals.narrow(dim, case.size, kept) - totals.narrow(dim, 0, kept)
+        return sums.div_(case.size) if statistic == "mean" else sums
+
+    if case.extent == "rolling" and statistic in ("sum", "mean"):
+        return by_totals
+    if case.extent == "rolling" and statistic in ("std", "max"):
+        reduce = partial(getattr(torch, statistic.replace("max", "amax")), dim=-1)
+        is_feasible = x.numel() * case.size <= MOST_UNFOLDED
+        return (lambda: reduce(x.unfold(dim, case.size, 1))) if is_feasible else None
+    if case.extent == "expanding" and statistic == "mean":
+        return lambda: x.cumsum(dim).div_(steps)
+    if case.extent == "expanding":
+        return lambda: (x.square().cumsum(dim) - x.cumsum(dim).square_() / steps) / (steps - 1)
+    if statistic == "ffill":
+        return lambda: x.gather(dim, ((steps - 1) * ~x.isnan()).cummax(dim).indices)
+    return partial(torch.cumulative_trapezoid, x, dim=dim) if case.extent == "whole" else None
+
+
+def peers_of(case: Case, inputs: list[Tensor]) -> Contenders:
+    """Each gets the data as it likes it: frames in columns, and float32 for bfloat16."""
+    wide = [x.to(torch.promote_types(x.dtype, torch.float32)) for x in inputs]
+    arrays = [x.numpy() for x in wide]
+    columns = [x.movedim(case.dim, -1).reshape(-1, x.shape[case.dim]).contiguous().numpy() for x in wide]
+    statistic, axis = case.statistic, {"axis": case.dim}
+    peers: dict[str, Any] = {"torch": in_torch(case, inputs[0])}
+    if statistic == "cumulative_trapezoid":
+        peers["scipy"] = partial(scipy.integrate.cumulative_trapezoid, *arrays, **axis)
+        return peers
+    peers["pandas"] = partial(in_pandas, case, *(pandas.DataFrame(each.T) for each in columns))
+    peers["polars"] = in_polars(case, columns)
+    if statistic == "ffill":
+        peers["bottleneck"] = partial(bottleneck.push, *arrays, **axis)
+        peers["numbagg"] = partial(numbagg.ffill, *arrays, **axis)
+    elif case.extent == "ewm":
+        function = getattr(numbagg, f"move_exp_nan{statistic}")
+        peers["numbagg"] = partial(function, *arrays, alpha=2 / (case.size + 1), **axis)
+    else:
+        window = {"window": case.size} if case.size else {"window": case.shape[case.dim], "min_count": 1}
+        for library in (bottleneck, numbagg):
+            if function := getattr(library, f"move_{statistic}", None):
+                peers[library.__name__] = partial(function, *arrays, **window, **axis)
+    return {name: peer for name, peer in peers.items() if peer}
+
+
+def measure(case: Case, rounds: int, with_peers: bool) -> dict[str, float | None]:
+    inputs, gappy = case.inputs(), case.inputs(0.05)
+    leaves = [x.clone().requires_grad_(k == 0) for k, x in enumerate(inputs)]
+    grad = torch.randn_like(case.ours(*inputs))
+    contenders = {
+        "dimwise": partial(case.ours, *inputs),
+        "NaN": partial(case.ours, *gappy, min_periods=1),
+        "backward": lambda: torch.autograd.grad(case.ours(*leaves), leaves[0], grad),
+    }
+    peers = peers_of(case, inputs) if with_peers else {}
+    for name in peers.keys() & {"numbagg"}:
+        peers[name]()  # which compiles it
+    times = race(contenders | peers | floors((inputs, [grad])), rounds, too_slow=0.1)
+    ours = times["dimwise"]
+    return {
+        "dimwise, ms": ours * 1e3,
+        "dimwise / floor": ours / floor_of(times),
+        "best peer / dimwise": min((times[name] for name in peers), default=0) / ours or None,
+        **{f"{name}, ms": times[name] * 1e3 if name in times else None for name in LIBRARIES},
+        "5% NaN / none": times["NaN"] / ours,
+        "with backward / without": times["backward"] / ours,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="a regular expression for cases")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--alone", action="store_true", help="leave the peers out")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", RuntimeWarning)  # the peers', of NaN
+    describe_build()
+    measuring = partial(measure, rounds=options.rounds, with_peers=not options.alone)
+    for line in table(load_cases(options.pattern), measuring):
+        print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,39 @@
+// What the window engines ask of an accumulator.
+//
+// Nothing is ever subtracted (van Herk, Gil and Werman). For a stretch of results that is no longer
+// than the window, each window is a suffix of the steps that leave, a core that all of them share,
+// and a prefix of the steps that enter:
+//
+//     leaving        core        entering
+//   [. . x x x][x x x x x x x x][x x . . .]
+//
+// That is two add()s and a merge for each result. Cores are made of the totals of whole stretches.
+#pragma once
+
+#include "core/accumulator.h"
+#include "core/context.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+// join(state, later) is a merge() for a state that will only be finished, and may be cheaper.
+// A StepInput is that of the result's own step, and finish() takes it last. If its slot has no
+// memory, it is that slot's offset.
+template <class A>
+concept Slides = AddsElements<A> && std::same_as<typename A::Lane, double> &&
+                 count_of<typename A::Inputs> <= 2 && output_count<A> <= 2 &&
+                 requires(const A a, StateOf<A> state) { a.join(state, state); };
+
+// Takes in an element that comes before the others.
+template <Slides A, class State, class V, class... More>
+DIMWISE_INLINE void prepend(const A& a, State& state, const V& x, const More&... more) {
+  if constexpr (A::kOrdered) {
+    State own = a.template empty<V>();
+    a.add(own, x, more...);
+    a.merge(own, state);
+    state = own;
+  } else {
+    a.add(state, x, more...);
+  }
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,54 @@
+// Chooses a window's teams, from its shape alone.
+//
+// A team gives a tile of results that is no longer than the window, and each of its threads a
+// stretch. Where windows are short, the teams of a block take several tiles of a line in a row.
+#pragma once
+
+#include "cuda/tiling.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+// Its `teams` span all of a block's tiles of one line.
+struct WindowTiling : Tiling {
+  Teams team;  // of one tile
+  int stretch = 1;
+  // A core is `loose` steps and then so many whole tiles, whose totals an earlier launch has left.
+  int64_t loose = 0, whole = 0;
+
+  WindowTiling() = default;
+  __attribute__((noinline))
+  WindowTiling(const Layout& layout, const WindowBounds& window, int longest_stretch, int64_t state_bytes) {
+    constexpr int kSectorBits = 3;      // floats that memory moves together
+    constexpr int64_t kMostLoose = 2;   // tiles of a core: to read more again costs more than a launch
+    constexpr int64_t kMostTotals = 8;  // for a thread to merge
+    stretch = int(min(window.size(), int64_t{longest_stretch}));
+    const int deepest = int(std::bit_width(uint64_t(window.size() / stretch))) - 1;
+    const int64_t input_bytes = layout.slices() * window.length * size_of(layout.operands[kInput].dtype);
+
+    for (int width = min(log2_above(layout.size(kColumns)), log2_above(kWarp));; --width) {
+      team = {width, min(deepest, block_bits() - width)};
+      const int64_t core = window.size() - steps();
+      whole = core > kMostLoose * steps() ? core / steps() : 0;
+      loose = core - whole * steps();
+      const bool is_cheap =
+          width <= kSectorBits && whole <= kMostTotals * team.depth() &&
+          totals_in_a_line(layout) * layout.slices() * state_bytes <= (14 << 20) + input_bytes / 50;
+      if (whole == 0 || is_cheap || width == 0) break;
+    }
+    const int tile_bits = min(log2_above(ceil_div(layout.size(kSteps), steps())), block_bits() - team.bits());
+    use_teams(layout, {team.width_bits, team.depth_bits + tile_bits});
+    tile[kSteps] = teams.depth() * stretch;
+    cover(layout, layout.size(kSteps));
+  }
+
+  DIMWISE_INLINE int64_t steps() const { return int64_t{team.depth()} * stretch; }
+  int64_t totals_in_a_line(const Layout& layout) const {
+    return ceil_div(layout.size(kSteps), steps()) + whole - 1;
+  }
+  void cover(const Layout& layout, int64_t length) {
+    parts = ceil_div(length, tile[kSteps]);
+    settle(layout);
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,276 @@
+// The accumulators of ewm, from a summary.
+//
+// Weights fade only when a value arrives, by all that has been pending since the last. So a result
+// holds through a gap of any length, and a variance after one still knows the ratio of its weights.
+#pragma once
+
+#include "ops/moving/accumulator.h"
+#include "ops/moving/gradient.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+// Long before a product of factors would be subnormal, and slow.
+template <class V>
+DIMWISE_INLINE V flushed(const V& factor) {
+  return keep_if(factor > V(0x1p-1000), factor);
+}
+
+template <class S, class T>
+struct Fading {
+  using Inputs = InputsOf<S, T>;
+  using Outputs = Types<T>;
+  using Lane = double;
+  static constexpr bool kOrdered = true;
+  static constexpr int kInputs = S::kInputs;
+  template <class V>
+  using Summary = typename S::template State<V>;
+
+  // Without `adjust`, the weight of the first value depends on the gap before it, part of which
+  // lies outside. So that value is held apart.
+  template <class V>
+  struct State {
+    V count, first[kInputs];
+    V lead, kept;  // what the weights fade by up to the first value, and from there to the last
+    Summary<V> rest;
+    V pending;
+  };
+  template <class V>
+  struct Cursor {
+    V count;
+    Summary<V> all;
+    V pending;
+  };
+
+  Moving moving;
+  Decay decay;
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    State<V> state;
+    state.count = V(0), state.lead = state.kept = state.pending = V(1);
+    DIMWISE_UNROLL
+    for (int k = 0; k < kInputs; ++k) state.first[k] = V(0);
+    state.rest = Summary<V>::empty();
+    return state;
+  }
+
+  template <class V, class... More>
+    requires(1 + sizeof...(More) == kInputs)
+  DIMWISE_INLINE void add(State<V>& state, const V& x, const More&... more) const {
+    Sample<V, kInputs> sample = sample_of(moving, x, more...);
+    const V faded = pass_step(state.pending, sample.is_present);
+    const MaskOf<V> is_empty = is_zero(state.count);
+    state.count = state.count + sample.weight;
+    if (any(is_empty)) {
+      state.lead = select(is_empty, faded, state.lead);
+      sample.is_present = sample.is_present & (state.count != sample.weight);
+      DIMWISE_UNROLL
+      for (int k = 0; k < kInputs; ++k) {
+        state.first[k] = select(is_empty, sample.x[k], state.first[k]);
+        sample.x[k] = zero_if(is_empty, sample.x[k]);
+      }
+    }
+    state.kept = flushed(state.kept * arrive(state.rest, sample, faded));
+  }
+
+  template <class V>
+  DIMWISE_INLINE void merge(State<V>& state, const State<V>& later) const {
+    State<V> both = state, only_later = later;
+    only_later.lead = max(state.pending * later.lead, V(decay.least));
+    both.kept = flushed(state.kept * arrive(both.rest, first_of(later), only_later.lead) * later.kept);
+    fade_far(both.rest, later.kept);
+    both.rest.merge(later.rest);
+    both.pending = later.pending;
+    state.pending = max(state.pending * later.pending, V(decay.least));
+    const V count = state.count + later.count;
+    state = select_state<V>(is_zero(later.count), state,
+                            select_state<V>(is_zero(state.count), only_later, both));
+    state.count = count;
+  }
+
+  template <class V>
+  DIMWISE_INLINE Cursor<V> resume(const State<V>& before) const {
+    Cursor<V> cursor{before.count, Summary<V>::empty(), before.pending};
+    cursor.all.add_weighted(first_of(before));
+    fade_far(cursor.all, before.kept);
+    cursor.all.merge(before.rest);
+    return cursor;
+  }
+
+  // Returns what the weights faded by.
+  template <class V, class... More>
+  DIMWISE_INLINE V step(Cursor<V>& cursor, const V& x, const More&... more) const {
+    const Sample<V, kInputs> sample = sample_of(moving, x, more...);
+    V faded = pass_step(cursor.pending, sample.is_present);
+    if (!decay.adjusts) faded = zero_if(is_zero(cursor.count), faded);  // the first weighs 1
+    cursor.count = cursor.count + sample.weight;
+    return arrive(cursor.all, sample, faded);
+  }
+
+  template <int, class V>
+  DIMWISE_INLINE V read(const Cursor<V>& cursor) const {
+    return select(has_enough(cursor), in_gap(cursor, cursor.all.value(moving)), V(kNan));
+  }
+
+ protected:
+  template <class V>
+  DIMWISE_INLINE MaskOf<V> has_enough(const Cursor<V>& cursor) const {
+    return cursor.count >= V(moving.min_periods);
+  }
+  // Only a sum is no ratio of weights, and fades.
+  template <class V>
+  DIMWISE_INLINE V in_gap(const Cursor<V>& cursor, const V& value) const {
+    return moving.statistic == Statistic::Sum ? value * cursor.pending : value;
+  }
+
+ private:
+  template <class V>
+  DIMWISE_INLINE static Sample<V, kInputs> first_of(const State<V>& state) {
+    Sample<V, kInputs> sample;
+    sample.is_present = state.count > V(0);
+    sample.weight = keep_if(sample.is_present, V(1));
+    DIMWISE_UNROLL
+    for (int k = 0; k < kInputs; ++k) sample.x[k] = state.first[k];
+    return sample;
+  }
+
+  // Returns what is pending, with this step.
+  template <class V>
+  DIMWISE_INLINE V pass_step(V& pending, const MaskOf<V>& is_present) const {
+    const V faded = max(pending * V(1 - decay.alpha), V(decay.least));
+    pending = decay.ignores_nan ? V(1) : select(is_present, V(1), faded);
+    return faded;
+  }
+
+  template <class V>
+  DIMWISE_INLINE V arrive(Summary<V>& summary, Sample<V, kInputs> sample, V faded) const {
+    sample.weight = V(1);
+    if (!decay.adjusts) {
+      const V share = V(1) / (faded + V(decay.alpha));
+      faded = faded * share, sample.weight = V(decay.alpha) * share;
+    }
+    sample.weight = keep_if(sample.is_present, sample.weight);
+    faded = select(sample.is_present, faded, V(1));
+    forget_if_all_fades(summary, faded);
+    summary.fade(faded);
+    summary.add_weighted(sample);
+    return faded;
+  }
+
+  template <class V>
+  DIMWISE_INLINE void fade_far(Summary<V>& summary, const V& factor) const {
+    forget_if_all_fades(summary, factor);
+    summary.fade_far(factor);
+  }
+  // Only with an alpha of 1 is a weight truly 0, and an infinity forgotten.
+  template <class V>
+  DIMWISE_INLINE void forget_if_all_fades(Summary<V>& summary, const V& factor) const {
+    if (decay.alpha == 1) [[unlikely]]
+      summary = select_state<V>(is_zero(factor), Summary<V>::empty(), summary);
+  }
+};
+
+// Pass::Slopes. In the place of a centre, a sum or mean gives what the weights faded by.
+template <class S, class Grad>
+struct FadingSlopes : Fading<S, double> {
+  using Base = Fading<S, double>;
+  using Outputs = Types<double, double>;
+  using StepInput = Grad;
+
+  template <class V>
+  struct Cursor {
+    typename Base::template Cursor<V> place;
+    V faded, grad;
+  };
+
+  template <class V>
+  DIMWISE_INLINE Cursor<V> resume(const StateOf<Base, V>& before) const {
+    return {Base::resume(before), V(1), V(0)};
+  }
+  template <class V>
+  DIMWISE_INLINE void step(Cursor<V>& cursor, const V& x, const V& grad) const {
+    cursor.faded = Base::step(cursor.place, x), cursor.grad = grad;
+  }
+  template <class V>
+  DIMWISE_INLINE void step(Cursor<V>& cursor, const V& x, const V& y, const V& grad) const {
+    cursor.faded = Base::step(cursor.place, x, y), cursor.grad = grad;
+  }
+  template <int K, class V>
+  DIMWISE_INLINE V read(const Cursor<V>& cursor) const {
+    if (K == 1 && is_linear(this->moving.statistic)) return cursor.faded;
+    Slope<V> term = cursor.place.all.slope(this->moving);
+    term.slope = this->in_gap(cursor.place, term.slope);
+    return term.template output<K>(this->has_enough(cursor.place), cursor.grad);
+  }
+};
+
+// Pass::Gradient, which runs backwards. Its third input is what the weights faded by at a step,
+// which is what the terms so far fade by on their way to the one before.
+template <class Terms>
+struct FadingGradient {
+  using Inputs = Types<double, double, double>;
+  using Outputs = Types<double>;
+  using StepInput = double;
+  using Lane = double;
+  static constexpr bool kOrdered = true;
+  template <class V>
+  using Sums = typename Terms::template State<V>;
+
+  template <class V>
+  struct State {
+    Sums<V> sums;
+    V kept;
+  };
+  template <class V>
+  struct Cursor {
+    Sums<V> sums;
+    V gradient;
+  };
+
+  Moving moving;
+  bool adjusts;
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    return {Sums<V>::empty(), V(1)};
+  }
+  template <class V>
+  DIMWISE_INLINE void add(State<V>& state, const V& slope, const V& centre, const V& faded) const {
+    state.sums.add(slope, centre);
+    fade(state.sums, faded);
+    state.kept = flushed(state.kept * faded);
+  }
+  template <class V>
+  DIMWISE_INLINE void merge(State<V>& state, const State<V>& later) const {
+    fade(state.sums, later.kept);
+    state.sums.merge(later.sums);
+    state.kept = flushed(state.kept * later.kept);
+  }
+
+  template <class V>
+  DIMWISE_INLINE Cursor<V> resume(const State<V>& before) const {
+    return {before.sums, V(0)};
+  }
+  template <class V>
+  DIMWISE_INLINE void step(Cursor<V>& cursor, const V& slope, const V& centre, const V& faded,
+                           const V& x) const {
+    cursor.sums.add(slope, centre);
+    const V weight = adjusts ? V(1) : V(1) - faded;
+    cursor.gradient =
+        keep_if(MaskOf<V>(is_number(x) & (weight > V(0))), weight * cursor.sums.at(moving, x));
+    fade(cursor.sums, faded);
+  }
+  template <int, class V>
+  DIMWISE_INLINE V read(const Cursor<V>& cursor) const {
+    return cursor.gradient;
+  }
+
+ private:
+  template <class V>
+  DIMWISE_INLINE static void fade(Sums<V>& sums, const V& factor) {
+    sums.fade(factor);
+    if (any(is_zero(factor))) sums = select_state<V>(is_zero(factor), Sums<V>::empty(), sums);
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,125 @@
+// The accumulators of rolling and expanding, from a summary.
+#pragma once
+
+#include "ops/moving/extremes.h"
+#include "ops/moving/moments.h"
+#include "ops/moving/totals.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+template <class S, class T>
+using InputsOf = std::conditional_t<S::kInputs == 2, Types<T, T>, Types<T>>;
+
+// `IsBrief` if a state is given only a few elements between one merge and the next.
+template <class S, class T, bool IsBrief>
+struct Summarising {
+  using Inputs = InputsOf<S, T>;
+  using Lane = double;
+  static constexpr bool kOrdered = S::kOrdered;
+  template <class V>
+  using State = typename S::template State<V>;
+
+  Moving moving;
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    return State<V>::empty();
+  }
+  template <class V, class... More>
+    requires(1 + sizeof...(More) == S::kInputs)
+  DIMWISE_INLINE void add(State<V>& state, const V& x, const More&... more) const {
+    auto sample = sample_of(moving, x, more...);
+    if constexpr (requires { S::kIsExtreme; }) sample.x[0] = x * V(sign_for(moving));
+    if constexpr (IsBrief && requires { state.add_briefly(sample); }) {
+      state.add_briefly(sample);
+    } else {
+      state.add(sample);
+    }
+  }
+  template <class Any>
+  DIMWISE_INLINE void merge(Any& state, const Any& later) const {
+    state.merge(later);
+  }
+  template <class Any>
+  DIMWISE_INLINE void join(Any& state, const Any& later) const {
+    if constexpr (requires { state.join(later); }) {
+      state.join(later);
+    } else {
+      state.merge(later);
+    }
+  }
+
+  template <class V>
+  DIMWISE_INLINE MaskOf<V> has_enough(const State<V>& state) const {
+    return state.weight >= V(moving.min_periods);
+  }
+};
+
+template <class S, class T, bool IsBrief>
+struct StatisticOf : Summarising<S, T, IsBrief> {
+  using Outputs = Types<T>;
+
+  template <int, class V>
+  DIMWISE_INLINE V finish(const typename S::template State<V>& state) const {
+    return select(this->template has_enough<V>(state), state.value(this->moving),
+                  V(S::kOrdered && is_index(this->moving.statistic) ? -1 : kNan));
+  }
+};
+
+// Its step input is the result's position, from which that of the window follows.
+struct IndexInWindow : StatisticOf<FirstHighest, double, true> {
+  using StepInput = double;
+
+  double first;  // of the window, from its result
+
+  template <int K, class V>
+  DIMWISE_INLINE V finish(const State<V>& state, const V& position) const {
+    const V index = StatisticOf::finish<K, V>(state);
+    return index + zero_if(index < V(0), max(position + V(first), V(0)));
+  }
+};
+
+// Pass::Slopes. In the place of a centre, an extreme says whether it is the same as at the last step.
+template <class S, class T, bool IsBrief, class Grad = T>
+struct SlopesOf : Summarising<S, T, IsBrief> {
+  using Outputs = Types<double, double>;
+  using StepInput = Grad;
+
+  template <int K, class V>
+  DIMWISE_INLINE V finish(const typename S::template State<V>& state, const V& grad) const {
+    if constexpr (K == 1 && requires { S::kIsExtreme; }) {
+      return state.carries_on();
+    } else {
+      return state.slope(this->moving).template output<K>(this->template has_enough<V>(state), grad);
+    }
+  }
+};
+
+// For the scan engine, where a step input reaches finish() by way of a cursor.
+template <class A>
+struct Stepping : A {
+  template <class V>
+  struct Cursor {
+    StateOf<A, V> state;
+    V extra;
+  };
+
+  template <class V>
+  DIMWISE_INLINE Cursor<V> resume(const StateOf<A, V>& before) const {
+    return {before, V(0)};
+  }
+  template <class V>
+  DIMWISE_INLINE void step(Cursor<V>& cursor, const V& x, const V& extra) const {
+    this->add(cursor.state, x), cursor.extra = extra;
+  }
+  template <class V>
+  DIMWISE_INLINE void step(Cursor<V>& cursor, const V& x, const V& y, const V& extra) const {
+    this->add(cursor.state, x, y), cursor.extra = extra;
+  }
+  template <int K, class V>
+  DIMWISE_INLINE V read(const Cursor<V>& cursor) const {
+    return this->template finish<K, V>(cursor.state, cursor.extra);
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

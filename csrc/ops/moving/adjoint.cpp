@@ -1,0 +1,299 @@
+// The gradient of one operand of rolling, expanding or ewm, a piece at a time. See Pass in call.h.
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/where.h>
+
+#include "glue/autograd/sweep.h"
+#include "ops/moving/op.h"
+
+namespace dimwise::moving {
+namespace {
+
+using Terms = c10::SmallVector<Term, 4>;
+
+// Only float64 needs the terms that make up for the rounding of a centre.
+Terms terms_of(const Moving& moving) {
+  const auto with_rounding = [&](Terms terms, int power) {
+    if (moving.dtype == DType::Double) terms.push_back({power});
+    return terms;
+  };
+  switch (moving.statistic) {
+    case Statistic::Var:
+    case Statistic::Std:
+      return with_rounding({{1}}, 0);
+    case Statistic::Cov:
+      return with_rounding({{1, true}}, 0);
+    case Statistic::Corr:
+      return with_rounding({{1}, {1, true}}, 0);
+    case Statistic::Skew:
+      return {{2}, {1}, {0}};
+    case Statistic::Kurtosis:
+      return with_rounding({{3}, {1}, {0}}, 2);
+    case Statistic::Prod:
+      return {{0}, {1}};
+    default:
+      return {{0}};
+  }
+}
+
+Piece with_steps(Piece piece, int64_t dim, int64_t begin, int64_t end) {
+  piece.origin[dim] = begin, piece.sizes[dim] = end - begin;
+  return piece;
+}
+
+// Float64 room for pieces, which is allocated when it is first used.
+class Buffer {
+ public:
+  Tensor like(const Tensor& piece) {
+    if (!room_.defined() || !std::ranges::equal(piece.sizes(), room_.sizes(), std::less_equal<>()))
+      room_ = at::empty_like(piece, at::kDouble);
+    return room_.as_strided(piece.sizes(), room_.strides());
+  }
+
+ private:
+  Tensor room_;
+};
+
+// What both kinds of extent do with a piece.
+class Gradient {
+ public:
+  Gradient(const Arguments& call, const Settings& settings, int64_t dim, const Tensor& result)
+      : settings_(settings), dim_(dim), grad_(with_rank(call.self(), 1)),
+        x_(call.tensor("own").expand_as(grad_)),
+        y_(call.tensor("other").defined() ? call.tensor("other").expand_as(grad_) : Tensor()),
+        result_(with_rank(result, 1)), sums_(result_, grad_, at::kDouble) {
+    settings_.moving.dtype = element_for({grad_, x_, y_});
+    terms_ = terms_of(settings_.moving);
+  }
+
+ protected:
+  Moving pass(Pass pass, Term term = {}) const {
+    Moving moving = settings_.moving;
+    moving.pass = pass, moving.term = term;
+    return moving;
+  }
+
+  // What a term is a function of: NaN where either of a pair is.
+  Tensor values(const Piece& piece, bool of_other = false) const {
+    if (!y_.defined()) return piece.of(x_);
+    return at::where(piece.of(of_other ? x_ : y_).isnan(), NAN, piece.of(of_other ? y_ : x_));
+  }
+
+  bool is_direct() const { return terms_.size() == 1 && !sums_.is_summed(); }
+
+  // Has write(k, to) give each term, and makes their sum the piece's gradient.
+  void add_terms(const Piece& piece, c10::function_ref<void(size_t, const Tensor&)> write) {
+    if (is_direct()) return write(0, piece.of(result_));
+    const Tensor total = total_.like(piece.of(x_));
+    write(0, total);
+    for (size_t k = 1; k < terms_.size(); ++k) {
+      const Tensor term = term_.like(total);
+      write(k, term);
+      total.add_(term);
+    }
+    sums_.add(piece, total);
+  }
+
+  Settings settings_;
+  int64_t dim_;
+  Tensor grad_, x_, y_, result_;
+  GradientInPieces sums_;
+  Terms terms_;
+  Buffer slopes_, centres_, total_, term_;
+};
+
+// A piece's elements lie in the windows of a few more results, which cover a few more elements.
+class WindowGradient : private Gradient {
+ public:
+  using Gradient::Gradient;
+
+  void run() {
+    constexpr int64_t kWindowsInAPiece = 8;  // so that those few cost little
+    const int64_t length = grad_.size(dim_), window = settings_.window(length).size();
+    Pieces(x_, dim_).for_runs([&](c10::ArrayRef<Piece> run) {
+      const int64_t steps = std::max(run[0].sizes[dim_], kWindowsInAPiece * window);
+      for (int64_t first = 0; first < length; first += steps)
+        take(with_steps(run[0], dim_, first, std::min(first + steps, length)));
+    });
+    sums_.finish();
+  }
+
+ private:
+  Piece widened(const Piece& piece, int64_t before, int64_t after) const {
+    const int64_t begin = piece.origin[dim_], end = begin + piece.sizes[dim_];
+    return with_steps(piece, dim_, begin - std::min(before, begin), end + std::min(after, grad_.size(dim_) - end));
+  }
+
+  void take(const Piece& piece) {
+    const Piece results = widened(piece, settings_.after, settings_.before);
+    const Piece covered = widened(results, settings_.before, settings_.after);
+    const WindowBounds forwards = settings_.window(covered.sizes[dim_], results.origin[dim_] - covered.origin[dim_]);
+    const Tensor grad = results.of(grad_);
+    if (is_extreme(settings_.moving.statistic)) return scatter(piece, covered, forwards, grad);
+
+    Settings mirrored = settings_;
+    std::swap(mirrored.before, mirrored.after);
+    const WindowBounds backwards = mirrored.window(results.sizes[dim_], piece.origin[dim_] - results.origin[dim_]);
+    const Tensor slopes = slopes_.like(results.of(x_)), centres = centres_.like(slopes);
+    add_terms(piece, [&](size_t k, const Tensor& to) {
+      slide({pass(Pass::Slopes, terms_[k]), forwards}, dim_, {covered.of(x_), covered.of(y_)}, grad, {slopes, centres});
+      Moving summing = pass(Pass::Gradient, terms_[k]);
+      if (!is_direct()) summing.dtype = DType::Double;
+      slide({summing, backwards}, dim_, {slopes, centres}, values(piece, terms_[k].reads_other), to);
+    });
+  }
+
+  // Each gradient goes to its result's index. Those outside the piece go to a step on either side.
+  void scatter(const Piece& piece, const Piece& covered, const WindowBounds& window, Tensor grad) {
+    Moving finding = settings_.moving;
+    finding.statistic = finding.statistic == Statistic::Min ? Statistic::ArgMin : Statistic::ArgMax;
+    Tensor indices = slopes_.like(grad).view(at::kLong);
+    slide({finding, window}, dim_, {covered.of(x_), {}}, {}, indices);
+    grad = centres_.like(grad).copy_(grad);
+    if (!grad.is_cpu()) add_up_runs(indices, grad);
+    const int64_t steps = piece.sizes[dim_];
+    indices.sub_(piece.origin[dim_] - covered.origin[dim_] - 1).clamp_(0, steps + 1);
+    const Tensor sums = grad.new_zeros(with_steps(piece, dim_, 0, steps + 2).sizes);
+    sums_.add(piece, sums.scatter_add_(dim_, indices, grad).narrow(dim_, 1, steps));
+  }
+
+  // A GPU scatters in any order. But indices never decrease, so the last of each run can take the
+  // sum of all, and the others add 0.
+  void add_up_runs(Tensor& indices, Tensor& grad) const {
+    grad.masked_fill_(indices < 0, 0);
+    indices = std::get<0>(dimwise::cummax(indices, dim_));
+    const Line line(dim_, false);
+    const Tensor goes_on = indices == line.delayed(indices);
+    grad = line.recur(goes_on.to(at::kDouble), grad).masked_fill_(line.opposite().delayed(goes_on), 0);
+  }
+};
+
+// A line that spans pieces is first totalled forwards, so that each has its carry. One that spans
+// processes is totalled both ways.
+class ScanGradient : private Gradient {
+  using Run = c10::ArrayRef<Piece>;
+  using Carries = std::vector<Carry>;
+
+ public:
+  using Gradient::Gradient;
+
+  void run(const Arguments& call) {
+    const Pieces pieces(x_, dim_);
+    const Line line(dim_, false);
+    fronts_.assign(1 + fades_apart(), Carry(call, line, grad_.size(dim_)));
+    backs_.assign(terms_.size(), Carry(call, line.opposite(), grad_.size(dim_)));
+    const auto from_other_parts = [&](Carries& carries, const auto& total) {
+      Carries totals = carries;
+      pieces.for_runs([&](Run run) {
+        const Carries own = total(run);
+        for (size_t k = 0; k < own.size(); ++k) totals[k].take_over(own[k], run[0], grad_.sizes());
+      });
+      for (size_t k = 0; k < totals.size(); ++k) carries[k] = totals[k].among_parts().first;
+    };
+    if (Part::current()) {
+      from_other_parts(fronts_, [&](Run run) { return carries_into(run, run.size()).back(); });
+      from_other_parts(backs_, [&](Run run) { return sweep(run, false); });
+    }
+    pieces.for_runs([&](Run run) { sweep(run, true); });
+    sums_.finish();
+  }
+
+ private:
+  // An extreme is an ewm whose weights fade to 0 at each new record, and otherwise not at all.
+  bool fades() const { return settings_.reach == Reach::Ewm || is_extreme(settings_.moving.statistic); }
+  // Whether those factors need a scan of their own, for want of a spare centre.
+  bool fades_apart() const { return settings_.reach == Reach::Ewm && !is_linear(settings_.moving.statistic); }
+
+  PieceScan slopes(const Piece& piece, Term term = {}) const {
+    const Moving moving = pass(Pass::Slopes, term);
+    return {settings_.reach == Reach::Ewm ? launching(EwmCall{moving, settings_.decay}) : launching(ExpandingCall{moving}),
+            {piece.of(x_), piece.of(y_.defined() ? y_ : x_), piece.of(grad_)}};
+  }
+  PieceScan factors(const Piece& piece) const {
+    Moving moving = pass(Pass::Slopes);
+    moving.statistic = Statistic::Mean;
+    return {launching(EwmCall{moving, settings_.decay}), {values(piece), piece.of(x_), piece.of(grad_)}};
+  }
+  Launch summing(Term term) const {
+    const Moving moving = pass(Pass::Gradient, term);
+    if (!fades()) return launching(ExpandingCall{moving});
+    return launching(EwmCall{moving, settings_.reach == Reach::Ewm ? settings_.decay : Decay{.adjusts = false}});
+  }
+
+  static Carries for_lines(Carries carries, const Piece& piece) {
+    for (Carry& carry : carries) carry = carry.of(piece);
+    return carries;
+  }
+
+  // Those into the first piece of a run, and past so many.
+  std::vector<Carries> carries_into(Run run, size_t pieces) const {
+    std::vector<Carries> before{for_lines(fronts_, run[0])};
+    for (const Piece& piece : run.slice(0, pieces)) {
+      Carries next = before.back();
+      next[0].move_past(slopes(piece));
+      if (fades_apart()) next[1].move_past(factors(piece));
+      before.push_back(std::move(next));
+    }
+    return before;
+  }
+
+  // Unless it writes results, it totals the terms.
+  Carries sweep(Run run, bool writes) {
+    const std::vector<Carries> before = carries_into(run, run.size() - 1);
+    Carries backs = for_lines(backs_, run[0]);
+    for (size_t i = run.size(); i-- > 0;) {
+      const Piece& piece = run[i];
+      const Tensor found = slopes_.like(piece.of(x_)), centres = centres_.like(found);
+      const Tensor faded = fades_apart() ? factors_.like(found) : centres;
+      if (fades_apart()) before[i][1].scan(factors(piece), {found, faded});
+      const auto take = [&](size_t k, const Tensor& to) {
+        before[i][0].scan(slopes(piece, terms_[k]), {found, centres});
+        PieceScan sums{summing(terms_[k]), {found, centres, values(piece, terms_[k].reads_other)}};
+        if (fades()) sums.inputs.push_back(faded);
+        if (writes) backs[k].scan(sums, to);
+        if (i > 0 || !writes) backs[k].move_past(sums);
+      };
+      if (writes) add_terms(piece, take);
+      for (size_t k = 0; !writes && k < terms_.size(); ++k) take(k, {});
+    }
+    return backs;
+  }
+
+  Carries fronts_, backs_;
+  Buffer factors_;
+};
+
+// self is the gradient of the results.
+class MovingAdjoint final : public Adjoint {
+ public:
+  explicit MovingAdjoint(const Arguments& arguments) : Adjoint(arguments), settings_(arguments) {
+    const Statistic statistic = settings_.moving.statistic;
+    TORCH_CHECK(std::ranges::none_of(meta.inputs, &Tensor::is_complex), meta.op, "(): takes no complex tensor");
+    TORCH_CHECK_VALUE(statistic != Statistic::Count && !is_index(statistic) &&
+                          takes_pairs(statistic) == arguments.tensor("other").defined(),
+                      meta.op, "(): ", kNames[size_t(statistic)], " has no gradient with these operands");
+    add_gradient_of(arguments.tensor("own"));
+  }
+
+  static Tensor expand(const Arguments& call) { return expanded_gradient(call); }
+
+  void run(at::TensorList results) const override {
+    if (self().numel() == 0) return void(results[0].zero_());
+    const int64_t dim = meta.wrap_dim(call.integer("dim"));
+    if (settings_.reach == Reach::Rolling) return WindowGradient(call, settings_, dim, results[0]).run();
+    ScanGradient(call, settings_, dim, results[0]).run(call);
+  }
+
+ private:
+  Settings settings_;
+};
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  define_adjoint<MovingAdjoint>(
+      library, "_moving_adjoint",
+      "Tensor self, Tensor own, Tensor? other, int statistic, int dim, int? window, float? alpha, "
+      "int? min_periods, bool center, bool adjust, bool ignore_na, bool skipna, float correction, bool bias");
+}
+
+}  // namespace dimwise::moving

@@ -1,0 +1,64 @@
+// What the kernels of rolling, expanding and ewm share: a statistic for each step of a line.
+#pragma once
+
+#include "core/context.h"
+
+namespace dimwise {
+
+// Exported programs hold these numbers, so a new one goes last.
+enum class Statistic : uint8_t {
+  Count,
+  Sum,
+  Mean,
+  Var,
+  Std,
+  Skew,
+  Kurtosis,
+  Cov,
+  Corr,
+  Min,
+  Max,
+  ArgMin,
+  ArgMax,
+  Prod,
+  LogSumExp,
+};
+
+constexpr bool takes_pairs(Statistic s) { return s == Statistic::Cov || s == Statistic::Corr; }
+constexpr bool is_index(Statistic s) { return s == Statistic::ArgMin || s == Statistic::ArgMax; }
+constexpr bool is_extreme(Statistic s) { return s == Statistic::Min || s == Statistic::Max || is_index(s); }
+constexpr bool is_linear(Statistic s) { return s == Statistic::Sum || s == Statistic::Mean; }
+
+// The derivative of result t by an element x that it covers is a sum of a few terms, each of the
+// form  slope[t] f(x, centre[t]).  So a gradient takes two passes for each term: one for the slopes
+// and centres, and one the other way, which sums the terms of the results that cover each element.
+enum class Pass : uint8_t { Results, Slopes, Gradient };
+
+struct Term {
+  // Of x - centre. For a product, how many of its factors are 0.
+  int power = 0;
+  bool reads_other = false;  // x is the other value of its pair
+};
+
+struct Moving {
+  static constexpr Slot kOther = input_slot(1), kStepInput = input_slot(2);
+
+  Statistic statistic;
+  DType dtype = DType::Double;  // Float if that holds the elements and the results
+  double min_periods = 0;
+  bool skips_nan = true;
+  double correction = 1;
+  bool bias = false;
+  Pass pass = Pass::Results;
+  Term term{};
+};
+
+// The weights of ewm.
+struct Decay {
+  double alpha = 0;
+  bool adjusts = true;
+  bool ignores_nan = false;
+  double least = 0;  // that one gap leaves of the weights before it
+};
+
+}  // namespace dimwise

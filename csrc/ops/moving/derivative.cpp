@@ -1,0 +1,84 @@
+// Derivatives of rolling, expanding and ewm, and their decompositions. A first backward pass has
+// kernels, in adjoint.cpp. All else is by doubling.
+#include <ATen/ExpandUtils.h>
+#include <ATen/ops/zeros_like.h>
+
+#include "glue/autograd/adjoint.h"
+#include "ops/moving/doubling.h"
+
+namespace dimwise::moving {
+namespace {
+
+using traced::Lanes;
+
+// A call's operands, unrounded and in their joint shape, which has at least one dim.
+class Operands {
+ public:
+  Operands(const Arguments& call, const Tensor& first, at::SymIntArrayRef sizes)
+      : sizes_(sizes), settings_(call), dim_(wrap_dim(call.name(), call.integer("dim"), std::ssize(sizes))) {
+    x.value = spread(first), y.value = spread(call.tensor("other"));
+  }
+
+  Tensor spread(const Tensor& tensor) const {
+    return tensor.defined() ? with_rank(wide(tensor).expand_symint(sizes_), 1) : tensor;
+  }
+  Tensor shaped(const Tensor& tensor) const { return sizes_.empty() ? tensor.squeeze(0) : tensor; }
+  Lanes results() const { return traced::Doubling(settings_, x.value, dim_).results(x, y); }
+
+  Lanes x, y;
+
+ private:
+  at::SymDimVector sizes_;
+  Settings settings_;
+  int64_t dim_;
+};
+
+ByArgument backward(const Record& call, const Results& grads) {
+  const auto gradient = [&](const Tensor& own, const Tensor& other) {
+    return adjoint("_moving_adjoint",
+                   {grads[0], own, other, int64_t(Settings(call).moving.statistic), call["dim"],
+                    call["window"], call["alpha"], call["min_periods"], call.flag("center"),
+                    call.flag("adjust"), call.flag("ignore_na"), call["skipna"],
+                    call.real("correction"), call.flag("bias")});
+  };
+  ByArgument gradients;
+  if (call.wants("self")) gradients.set("self", gradient(call.self_for_kernels, call.tensor("other")));
+  if (call.wants("other")) gradients.set("other", gradient(call.tensor("other"), call.self_for_kernels));
+  return gradients;
+}
+
+Results forward(const Record& call, const ByArgument& tangents) {
+  Operands operands(call, call.self(), call.sizes());
+  operands.x.tangent = operands.spread(tangents["self"]);
+  operands.y.tangent = operands.spread(tangents["other"]);
+  return {operands.shaped(operands.results().tangent)};
+}
+
+}  // namespace
+
+Results decomposition(const Arguments& call) {
+  const ResultSpec spec = meta_function_of(call.op())(call)->meta.results[0];
+  const Operands operands(call, call.self(), spec.sizes);
+  return {operands.shaped(operands.results().value).to(spec.dtype).contiguous()};
+}
+
+Tensor expanded_gradient(const Arguments& adjoint) {
+  const Tensor &grad = adjoint.self(), own = with_rank(adjoint.tensor("own"), grad.dim());
+  traced::Tape tape;
+  Operands operands(adjoint, own, grad.sym_sizes());
+  operands.x.tape = &tape;
+  const Lanes results = operands.results();
+  const Tensor terms = results.tape ? operands.shaped(tape.gradient(results.place, operands.spread(grad)))
+                                    : at::zeros_like(grad);
+  return at::sum_to(terms, own.sym_sizes());
+}
+
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  for_ops([&](const std::string& name, Reach /*reach*/, Statistic statistic) {
+    Formula formula{backward, forward, {{"self"}}};
+    if (takes_pairs(statistic)) formula.saves.push_back({"other"});
+    differentiate(library, {name.c_str()}, statistic == Statistic::Count || is_index(statistic) ? Formula{} : formula);
+  });
+}
+
+}  // namespace dimwise::moving

@@ -1,0 +1,163 @@
+// The kernels' own accumulators on whole tensors. Each step's state merges with the one 1, 2, 4, ...
+// steps away, which takes log2 of the window in rounds. This is the decomposition of every op, and
+// gives forward mode and the derivatives past the first.
+#pragma once
+
+#include <ATen/ops/arange.h>
+
+#include "ops/moving/op.h"
+#include "ops/moving/traced.h"
+// After traced.h, which says what they are compiled as.
+#include "ops/ewm/accumulator.h"
+
+namespace dimwise::traced {
+
+// The kernels' summaries of these two work on the bits of their exponents.
+
+struct PlainFactors {
+  static constexpr int kInputs = 1;
+  static constexpr bool kOrdered = false;
+
+  template <class V>
+  struct State {
+    V weight, product;
+
+    static State empty() { return {V(0), V(1)}; }
+    void add(const Sample<V, 1>& x) { merge({x.weight, select(x.is_present, x.x[0], V(1))}); }
+    void merge(const State& later) { *this = {weight + later.weight, product * later.product}; }
+    V value(const Moving& /*moving*/) const { return product; }
+  };
+};
+
+struct PlainExponentials {
+  static constexpr int kInputs = 1;
+  static constexpr bool kOrdered = false;
+
+  template <class V>
+  struct State {
+    V weight, lead, sum;  // in units of exp(lead), which is a constant
+
+    static State empty() { return {V(0), V(-kInfinity), V(0)}; }
+    void add(const Sample<V, 1>& sample) {
+      const V x = select(sample.is_present, sample.x[0], V(-kInfinity));
+      merge({sample.weight, detached(x), keep_if(x > V(-kInfinity), exp(keep_if(is_finite(x), x - detached(x))))});
+    }
+    void merge(const State& later) {
+      const V top = max(lead, later.lead);
+      *this = {weight + later.weight, top, in_units_of(top) + later.in_units_of(top)};
+    }
+    V value(const Moving& /*moving*/) const { return lead + log(sum); }
+    V in_units_of(const V& top) const { return sum * exp(zero_if(lead == top, lead - top)); }
+  };
+};
+
+class Doubling {
+ public:
+  Doubling(const moving::Settings& settings, const Tensor& like, int64_t dim)
+      : settings_(settings), dim_(dim), rank_(like.dim()), length_(like.sym_size(dim)),
+        steps_(at::arange(length_, like.options().dtype(at::kLong))) {}
+
+  Lanes results(const Lanes& x, const Lanes& y) const {
+    using Plain = Care<false, false>;
+    const Statistic statistic = settings_.moving.statistic;
+    if (settings_.reach == moving::Reach::Ewm) {
+      if (is_linear(statistic)) return weighted<Totals<Plain>>(x);
+      if (takes_pairs(statistic)) return weighted<MomentsOf<Plain, 2, 2, true>>(x, y);
+      return weighted<MomentsOf<Plain, 2, 1, true>>(x);
+    }
+    if (is_extreme(statistic)) return unweighted<FirstHighest>(x);
+    if (takes_pairs(statistic)) return unweighted<MomentsOf<Plain, 2, 2>>(x, y);
+    switch (statistic) {
+      case Statistic::Var:
+      case Statistic::Std:
+        return unweighted<MomentsOf<Plain, 2>>(x);
+      case Statistic::Skew:
+      case Statistic::Kurtosis:
+        return unweighted<MomentsOf<Plain, 4>>(x);
+      case Statistic::Prod:
+        return unweighted<PlainFactors>(x);
+      case Statistic::LogSumExp:
+        return unweighted<PlainExponentials>(x);
+      default:
+        return unweighted<Totals<Plain>>(x);
+    }
+  }
+
+ private:
+  static constexpr int64_t kUnbounded = int64_t{1} << 32;  // for a length that an export leaves so
+
+  template <class S, class... V>
+  Lanes weighted(const V&... inputs) const {
+    const Fading<S, double> accumulator{settings_.moving, settings_.decay};
+    auto state = accumulator.template empty<Lanes>();
+    accumulator.add(state, inputs...);
+    return accumulator.template read<0>(accumulator.resume(total(accumulator, state, kUnbounded, 1)));
+  }
+
+  template <class S, class... V>
+  Lanes unweighted(const V&... inputs) const {
+    const StatisticOf<S, double, false> accumulator{{settings_.moving}};
+    auto own = accumulator.template empty<Lanes>();
+    accumulator.add(own, inputs...);
+    const bool rolls = settings_.reach == moving::Reach::Rolling;
+    auto state = total(accumulator, own, rolls ? settings_.before + 1 : kUnbounded, 1);
+    if (settings_.after > 0)
+      accumulator.merge(state, delayed(total(accumulator, own, settings_.after, -1), -1, accumulator));
+    if constexpr (std::is_same_v<S, FirstHighest>) {
+      if (rolls && is_index(settings_.moving.statistic)) {
+        const IndexInWindow index{{{settings_.moving}}, -double(settings_.before)};
+        return index.finish<0>(state, Lanes(lying_along(steps_, dim_, rank_).to(at::kDouble)));
+      }
+    }
+    return accumulator.template finish<0, Lanes>(state);
+  }
+
+  bool fits_in(int64_t steps) const { return TORCH_STATICALLY_KNOWN_TRUE(length_.sym_le(steps)); }
+
+  // Of `count` steps: each one's own and those before it, or with a `direction` of -1 those after.
+  template <class A, class State>
+  State total(const A& accumulator, State level, int64_t count, int direction) const {
+    const auto extended = [&](State near, const State& by, int64_t distance) {
+      State far = delayed(by, direction * distance, accumulator);
+      direction > 0 ? accumulator.merge(far, near) : accumulator.merge(near, far);
+      return direction > 0 ? far : near;
+    };
+    if (count > kUnbounded || fits_in(count)) count = kUnbounded;
+    State sum;
+    for (int64_t reach = 1, covered = 0;; reach *= 2) {
+      if (fits_in(reach) && count == kUnbounded) return level;
+      if (count & reach) {
+        sum = covered > 0 ? extended(sum, level, covered) : level;
+        covered += reach;
+      }
+      if (covered == count) return sum;
+      level = extended(level, level, reach);
+    }
+  }
+
+  // The state of so many steps earlier, or an empty one.
+  template <class A, class State>
+  State delayed(State state, int64_t steps, const A& accumulator) const {
+    static_assert(sizeof(State) % sizeof(Lanes) == 0);
+    const LinearMap map = delay(steps), transposed = delay(-steps);
+    for (Lanes& word : std::span(reinterpret_cast<Lanes*>(&state), sizeof(State) / sizeof(Lanes))) {
+      if (word.value.dim() > 0) word = Lanes(map(word.value)).from(word, map, transposed);
+    }
+    return select_state<Lanes>({has_step(steps_ - steps)}, state, accumulator.template empty<Lanes>());
+  }
+  LinearMap delay(int64_t steps) const {
+    const Tensor wanted = steps_ - steps, exists = has_step(wanted);
+    const Tensor source = wanted * exists.view(-1);
+    return [=, dim = dim_](const Tensor& x) { return at::where(exists, x.index_select(dim, source), 0.); };
+  }
+  Tensor has_step(const Tensor& steps) const {
+    return lying_along((steps >= 0) & (steps < length_), dim_, rank_);
+  }
+
+  const moving::Settings& settings_;
+  int64_t dim_, rank_;
+  c10::SymInt length_;
+  Tensor steps_;
+};
+
+}  // namespace dimwise::traced

@@ -1,0 +1,150 @@
+// Pass::Gradient: sums of  slope f(x, centre)  over results, for an x that is known only at the end.
+// Where a slope is 0, so is its centre.
+#pragma once
+
+#include "ops/moving/powers.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+// f is a power of x - centre, up to `Order`.
+//
+// Slopes have either sign, so they have no mean to serve as the pivot. The centre of the steepest
+// does: no term is then carried further than its own size pays for.
+template <class Care, int Order>
+struct PowerTerms {
+  template <class V>
+  struct State {
+    using Sum = typename Care::template Sum<V>;
+
+    V steepest;
+    Sum slopes;
+    PivotedSums<V, Sum, Order> powers;
+
+    DIMWISE_INLINE static State empty() { return {V(0), Sum::of(V(0)), decltype(powers)::none()}; }
+
+    DIMWISE_INLINE void add(const V& slope, const V& centre) {
+      yield_to(abs(slope), centre);
+      const V distance = centre - powers.pivot;
+      powers.add(slope * distance, distance);
+      slopes.add(slope);
+    }
+    DIMWISE_INLINE void merge(State later) {
+      yield_to(later.steepest, later.powers.pivot);
+      later.powers.move_to(later.slopes.value(), powers.pivot);
+      powers.add(later.powers);
+      slopes.add(later.slopes);
+    }
+    DIMWISE_INLINE void fade(const V& factor) {
+      steepest = steepest * factor;
+      slopes.scale(factor);
+      powers.fade(factor);
+    }
+
+    DIMWISE_INLINE V at(const Moving& moving, const V& x) const {
+      if (moving.term.power == 0) return slopes.value();
+      auto about_x = powers;
+      about_x.move_to(slopes.value(), x);
+      V sum = -about_x[1];
+      if constexpr (Order == 3) {
+        if (moving.term.power > 1) sum = moving.term.power == 2 ? about_x[2] : -about_x[3];
+      }
+      return keep_if(MaskOf<V>((steepest != V(0)) | is_nan(slopes.high)), sum);  // x may be infinite
+    }
+
+   private:
+    DIMWISE_INLINE void yield_to(const V& size, const V& centre) {
+      powers.move_to(slopes.value(), select(size > steepest, centre, powers.pivot));
+      steepest = max(size, steepest);
+    }
+  };
+};
+
+// f is 1.
+struct ConstantTerms {
+  template <class V>
+  struct State {
+    V slopes;
+
+    DIMWISE_INLINE static State empty() { return {V(0)}; }
+    DIMWISE_INLINE void add(const V& slope, const V& /*centre*/) { slopes = slopes + slope; }
+    DIMWISE_INLINE void merge(const State& later) { slopes = slopes + later.slopes; }
+    DIMWISE_INLINE void fade(const V& factor) { slopes = slopes * factor; }
+    DIMWISE_INLINE V at(const Moving& /*moving*/, const V& /*x*/) const { return slopes; }
+  };
+};
+
+// f is exp(x + centre) for a logsumexp. For a product it is 2^centre, over x unless that is 0.
+template <bool OfProduct>
+struct ScaledTerms {
+  template <class V>
+  struct State {
+    V top;  // the highest centre, in units of which the slopes are
+    CompensatedSum<V> slopes;
+
+    DIMWISE_INLINE static State empty() { return {V(-kInfinity), CompensatedSum<V>::of(V(0))}; }
+    DIMWISE_INLINE void add(const V& slope, const V& centre) {
+      merge({select(is_zero(slope), V(-kInfinity), centre), CompensatedSum<V>::of(slope)});
+    }
+    DIMWISE_INLINE void merge(State later) {
+      const MaskOf<V> overtakes = later.top > top;
+      const V ratio = power(zero_if(later.top == top, -abs(later.top - top)));
+      slopes.scale(select(overtakes, ratio, V(1)));
+      later.slopes.scale(select(overtakes, V(1), ratio));
+      slopes.add(later.slopes);
+      top = max(later.top, top);
+    }
+
+    DIMWISE_INLINE V at(const Moving& moving, const V& x) const {
+      const V sum = slopes.value();
+      if constexpr (OfProduct) {
+        const auto divisor = Unbounded<V>::of(select(is_zero(x), V(1), x));
+        const MaskOf<V> counts = moving.term.power == 0 ? x != V(0) : x == V(0);
+        return keep_if(MaskOf<V>(counts & (sum != V(0))),
+                       times_power_of_two(sum / divisor.mantissa, top - divisor.exponent));
+      } else {
+        return keep_if(sum != V(0), sum * exp<true>(zero_if(x == -top, x + top)));
+      }
+    }
+
+   private:
+    DIMWISE_INLINE static V power(const V& exponent) {
+      return OfProduct ? times_power_of_two(V(1), exponent) : exp<true>(exponent);
+    }
+  };
+};
+
+template <class Terms, class T = double>
+struct GradientOf {
+  using Inputs = Types<double, double>;
+  using Outputs = Types<T>;
+  using StepInput = T;
+  using Lane = double;
+  static constexpr bool kOrdered = false;
+  template <class V>
+  using State = typename Terms::template State<V>;
+
+  Moving moving;
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    return State<V>::empty();
+  }
+  template <class V>
+  DIMWISE_INLINE void add(State<V>& state, const V& slope, const V& centre) const {
+    state.add(slope, centre);
+  }
+  template <class Any>
+  DIMWISE_INLINE void merge(Any& state, const Any& later) const {
+    state.merge(later);
+  }
+  template <class Any>
+  DIMWISE_INLINE void join(Any& state, const Any& later) const {
+    state.merge(later);
+  }
+  template <int, class V>
+  DIMWISE_INLINE V finish(const State<V>& state, const V& x) const {
+    return keep_if(is_number(x), state.at(moving, x));
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

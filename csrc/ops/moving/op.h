@@ -1,0 +1,42 @@
+// What the ops of rolling, expanding and ewm share with their derivatives.
+#pragma once
+
+#include "glue/autograd/autograd.h"
+#include "glue/call/device.h"
+#include "ops/moving/call.h"
+
+namespace dimwise::moving {
+
+// In the order of Statistic.
+inline constexpr std::array kNames{"count", "sum", "mean", "var", "std", "skew", "kurtosis", "cov",
+                                   "corr", "min", "max", "argmin", "argmax", "prod", "logsumexp"};
+
+enum class Reach : uint8_t { Rolling, Expanding, Ewm };
+
+// The checked arguments of an op, or of its adjoint.
+struct Settings {
+  explicit Settings(const Arguments& call);
+
+  Reach reach = Reach::Expanding;
+  Moving moving{};
+  Decay decay;
+  int64_t before = 0, after = 0;  // the steps of a window on either side of its result
+
+  // For results from step `first` of an input that has `length`.
+  WindowBounds window(int64_t length, int64_t first = 0) const {
+    return {first - std::min(before, length - 1), first + std::min(after, length - 1), length};
+  }
+};
+
+// Calls f(name, reach, statistic) for each op.
+void for_ops(c10::function_ref<void(const std::string&, Reach, Statistic)> f);
+
+// Runs the window engine. `extra` has the steps of the results, and `inputs` those of the window.
+void slide(const RollingCall& call, int64_t dim, at::TensorList inputs, const Tensor& extra,
+           at::TensorList results);
+
+// The op, and its derivatives, in ATen's ops. See doubling.h.
+Results decomposition(const Arguments& call);
+Tensor expanded_gradient(const Arguments& adjoint);
+
+}  // namespace dimwise::moving

@@ -1,0 +1,56 @@
+// Sums of the powers of the distances from a pivot.
+#pragma once
+
+#include "ops/moving/summary.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+template <class V, class Sum, int Order>
+struct PivotedSums {
+  V pivot;
+  Sum sums[Order];  // from the first power
+
+  DIMWISE_INLINE static PivotedSums none() {
+    PivotedSums powers;
+    powers.pivot = V(0);
+    DIMWISE_UNROLL
+    for (int k = 0; k < Order; ++k) powers.sums[k] = Sum::of(V(0));
+    return powers;
+  }
+  DIMWISE_INLINE V operator[](int power) const { return sums[power - 1].value(); }
+
+  // `weighted` is the distance times its weight.
+  DIMWISE_INLINE void add(V weighted, const V& distance) {
+    DIMWISE_UNROLL
+    for (int k = 0; k < Order; ++k) {
+      if (k > 0) weighted = weighted * distance;
+      sums[k].add(weighted);
+    }
+  }
+  // Of sums about the same pivot.
+  DIMWISE_INLINE void add(const PivotedSums& other) {
+    DIMWISE_UNROLL
+    for (int k = 0; k < Order; ++k) sums[k].add(other.sums[k]);
+  }
+  DIMWISE_INLINE void fade(const V& factor) {
+    DIMWISE_UNROLL
+    for (int k = 0; k < Order; ++k) sums[k].scale(factor);
+  }
+
+  // Adds h to every distance: the binomial expansions, by Horner's rule.
+  DIMWISE_INLINE void lengthen(const V& weight, const V& h) {
+    const V moved = weight * h;
+    const auto& s = *this;
+    if constexpr (Order >= 4)
+      sums[3].add(h * mul_add(h, mul_add(h, mul_add(s[1], V(4), moved), s[2] * V(6)), s[3] * V(4)));
+    if constexpr (Order >= 3) sums[2].add(h * mul_add(h, mul_add(s[1], V(3), moved), s[2] * V(3)));
+    if constexpr (Order >= 2) sums[1].add(h * mul_add(s[1], V(2), moved));
+    sums[0].add(moved);
+  }
+  DIMWISE_INLINE void move_to(const V& weight, const V& target) {
+    lengthen(weight, pivot - target);
+    pivot = target;
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

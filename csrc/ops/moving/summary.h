@@ -1,0 +1,80 @@
+// A summary is a statistic of samples, some of which are missing. accumulator.h and
+// ewm/accumulator.h make accumulators of it. Its State<V> has
+//
+//   weight                    of its samples; -inf once it has met a NaN that is not skipped
+//   empty(), add(sample), merge(later)
+//   value(moving)             the statistic, whatever the weight
+//   slope(moving)             the term of the derivative that `moving` names
+//
+// and may have add_briefly(sample) and join(later), which are cheaper but hold their accuracy only
+// for a few samples. One that ewm can weigh has fade(factor), which scales all weights, and
+// fade_far(factor), whose factor may have underflowed to 0.
+#pragma once
+
+#include "core/accumulator.h"
+#include "ops/moving/call.h"
+#include "simd/unbounded.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+// What float64 arithmetic has to guard against.
+template <bool Scales, bool Compensates>
+struct Care {
+  static constexpr bool kScales = Scales;
+  template <class V>
+  using Sum = std::conditional_t<Compensates, CompensatedSum<V>, PlainSum<V>>;
+};
+// For elements of type T, where roundings may pile up with a window's length, and where not.
+template <class T>
+using RangeOf = Care<is_double_precision<T>, false>;
+template <class T>
+using DigitsOf = Care<is_double_precision<T>, is_double_precision<T>>;
+
+template <class V>
+using MaskOf = decltype(std::declval<V>() < std::declval<V>());
+
+template <class V, int N>
+struct Sample {
+  V x[N];  // 0 if it is missing
+  MaskOf<V> is_present;
+  V weight;
+};
+
+template <class V>
+DIMWISE_INLINE MaskOf<V> is_number(const V& x) {
+  return x == x;  // NOLINT(misc-redundant-expression)
+}
+
+template <class V, class... More>
+DIMWISE_INLINE auto sample_of(const Moving& moving, const V& x, const More&... more) {
+  const MaskOf<V> is_present = (is_number(x) & ... & is_number(more));
+  return Sample<V, 1 + sizeof...(More)>{
+      {keep_if(is_present, x), keep_if(is_present, more)...},
+      is_present,
+      select(is_present, V(1), V(moving.skips_nan ? 0 : -kInfinity))};
+}
+
+template <class V>
+struct Slope {
+  V slope, centre;
+
+  // For a result's `grad`. One that is not defined, or has no effect, gives nothing.
+  template <int K>
+  DIMWISE_INLINE V output(const MaskOf<V>& is_defined, const V& grad) const {
+    const MaskOf<V> counts = is_defined & (grad != V(0)) & (slope != V(0));
+    return keep_if(counts, K == 0 ? slope * grad : centre);
+  }
+};
+
+// A state is made only of lanes.
+template <class V, class State>
+DIMWISE_INLINE State select_state(const MaskOf<V>& mask, const State& a, State b) {
+  DIMWISE_UNROLL
+  for (size_t w = 0; w < sizeof(State) / sizeof(V); ++w) {
+    V& word = reinterpret_cast<V*>(&b)[w];
+    word = select(mask, reinterpret_cast<const V*>(&a)[w], word);
+  }
+  return b;
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,131 @@
+// The summaries behind count, sum and mean, prod and logsumexp.
+#pragma once
+
+#include "ops/logsumexp/accumulator.h"
+#include "ops/moving/summary.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+template <class Care>
+struct Totals {
+  static constexpr int kInputs = 1;
+  static constexpr bool kOrdered = false;
+
+  template <class V>
+  struct State {
+    using Sum = typename Care::template Sum<V>;
+    static constexpr int kSums = 1 + Care::kScales;
+
+    V weight;
+    Sum sums[kSums];  // the second is in units of kHugeUnit, for when the first overflows
+
+    DIMWISE_INLINE static State empty() {
+      State state;
+      state.weight = V(0);
+      DIMWISE_UNROLL
+      for (int k = 0; k < kSums; ++k) state.sums[k] = Sum::of(V(0));
+      return state;
+    }
+
+    DIMWISE_INLINE void add(const Sample<V, 1>& sample) { add_term(sample.weight, sample.x[0]); }
+    DIMWISE_INLINE void add_weighted(const Sample<V, 1>& sample) {
+      add_term(sample.weight, sample.x[0] * sample.weight);
+    }
+    DIMWISE_INLINE void merge(const State& later) {
+      weight = weight + later.weight;
+      DIMWISE_UNROLL
+      for (int k = 0; k < kSums; ++k) sums[k].add(later.sums[k]);
+    }
+
+    DIMWISE_INLINE void fade(const V& factor) {
+      weight = weight * factor;
+      DIMWISE_UNROLL
+      for (int k = 0; k < kSums; ++k) sums[k].scale(factor);
+    }
+    // No weight is really 0, so an infinity stays.
+    DIMWISE_INLINE void fade_far(const V& factor) {
+      weight = weight * factor;
+      DIMWISE_UNROLL
+      for (int k = 0; k < kSums; ++k) sums[k].scale(select(is_finite(sums[k].high), factor, V(1)));
+    }
+
+    DIMWISE_INLINE V value(const Moving& moving) const {
+      if (moving.statistic == Statistic::Count) return weight;
+      const auto result = [&](const V& sum) {
+        return moving.statistic == Statistic::Sum ? sum : sum / weight;
+      };
+      const V sum = sums[0].value();
+      if constexpr (Care::kScales) {
+        if (!all(is_finite(sum))) [[unlikely]]
+          return select(is_finite(sum), result(sum), result(sums[1].value()) * V(kHugeUnit));
+      }
+      return result(sum);
+    }
+    DIMWISE_INLINE Slope<V> slope(const Moving& moving) const {
+      if (moving.statistic == Statistic::Sum) return {V(1), V(0)};
+      return {keep_if(weight > V(0), V(1) / weight), V(0)};
+    }
+
+   private:
+    DIMWISE_INLINE void add_term(const V& more, const V& term) {
+      weight = weight + more;
+      sums[0].add(term);
+      if constexpr (Care::kScales) sums[1].add(term * V(1 / kHugeUnit));
+    }
+  };
+};
+
+// Zeros are counted apart, since the derivative by one is the product of the others.
+struct NonzeroFactors {
+  static constexpr int kInputs = 1;
+  static constexpr bool kOrdered = false;
+
+  template <class V>
+  struct State {
+    V weight, zeros;
+    Unbounded<V> others;
+
+    DIMWISE_INLINE static State empty() { return {V(0), V(0), Unbounded<V>::one()}; }
+    DIMWISE_INLINE void add(const Sample<V, 1>& sample) {
+      const MaskOf<V> is_naught = is_zero(sample.x[0]);
+      merge({sample.weight, keep_if(MaskOf<V>(is_naught & sample.is_present), V(1)),
+             Unbounded<V>::of(select(is_naught, V(1), sample.x[0]))});
+    }
+    DIMWISE_INLINE void merge(const State& later) {
+      *this = {weight + later.weight, zeros + later.zeros, others * later.others};
+    }
+    DIMWISE_INLINE V value(const Moving& /*moving*/) const {
+      return select(zeros > V(0), others.mantissa * V(0), others.value());
+    }
+    DIMWISE_INLINE Slope<V> slope(const Moving& moving) const {
+      return {keep_if(zeros == V(moving.term.power), others.mantissa), others.exponent};
+    }
+  };
+};
+
+struct Exponentials {
+  static constexpr int kInputs = 1;
+  static constexpr bool kOrdered = false;
+  using Sum = LogSumExp<double>;
+
+  template <class V>
+  struct State {
+    V weight;
+    StateOf<Sum, V> sum;
+
+    DIMWISE_INLINE static State empty() { return {V(0), Sum{}.empty<V>()}; }
+    DIMWISE_INLINE void add(const Sample<V, 1>& sample) {
+      merge({sample.weight, {select(sample.is_present, sample.x[0], V(-kInfinity)), {}}});
+    }
+    DIMWISE_INLINE void merge(const State& later) {
+      weight = weight + later.weight;
+      Sum{}.merge(sum, later.sum);
+    }
+    DIMWISE_INLINE V value(const Moving& /*moving*/) const { return Sum{}.finish<0, V>(sum); }
+    DIMWISE_INLINE Slope<V> slope(const Moving& /*moving*/) const {
+      return {keep_if(sum.lead > V(-kInfinity), V(1) / (V(1) + sum.rest.value())), -sum.lead};
+    }
+  };
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

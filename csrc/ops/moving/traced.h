@@ -1,0 +1,148 @@
+// Whole tensors as a lane type, with the vocabulary of simd/lanes.h. An accumulator that runs on
+// them makes ATen's ops, and on the way carries a tangent forwards or records the way back.
+//
+// Its ops can be differentiated in turn. A result that is not finite has a derivative of 0, so that
+// it cannot spoil those of the results that are.
+#pragma once
+
+#include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/where.h>
+
+#include <ranges>
+
+#include "glue/autograd/tools.h"
+
+#define DIMWISE_TARGET traced
+#define DIMWISE_INLINE inline
+#define DIMWISE_OUTLINE __attribute__((noinline))
+#define DIMWISE_UNROLL
+#define DIMWISE_NO_UNROLL
+#include "simd/lanes.h"
+
+namespace dimwise::traced {
+
+using LinearMap = std::function<Tensor(const Tensor&)>;
+
+// The steps from one input to a result, in order. The input is value 0.
+struct Tape {
+  struct Step {
+    size_t from, to;
+    LinearMap transposed;
+  };
+  std::vector<Step> steps;
+  size_t values = 1;
+
+  Tensor gradient(size_t result, const Tensor& grad) const {
+    std::vector<Tensor> grads(values);
+    grads[result] = grad;
+    for (const Step& step : std::views::reverse(steps)) {
+      grads.resize(step.to + 1);
+      if (grads[step.to].defined())
+        grads[step.from] = plus(grads[step.from], step.transposed(grads[step.to]));
+    }
+    return grads[0];
+  }
+};
+
+// A float64 tensor of the result's shape, or a constant of no dims.
+struct Lanes {
+  Tensor value, tangent;
+  Tape* tape = nullptr;
+  size_t place = 0;  // on the tape
+
+  Lanes() = default;
+  explicit Lanes(Tensor value) : value(std::move(value)) {}
+  DIMWISE_OUTLINE explicit Lanes(double constant) : value(at::scalar_tensor(constant, at::kDouble)) {}
+  DIMWISE_OUTLINE Lanes(const Lanes&) = default;
+  DIMWISE_OUTLINE Lanes& operator=(const Lanes&) = default;
+  DIMWISE_OUTLINE ~Lanes() = default;
+
+  // `map` takes a change of `source` to one of this.
+  DIMWISE_OUTLINE Lanes& from(const Lanes& source, const LinearMap& map, const LinearMap& transposed) {
+    if (source.tangent.defined()) tangent = plus(tangent, map(source.tangent));
+    if (!source.tape) return *this;
+    if (!tape) tape = source.tape, place = tape->values++;
+    tape->steps.push_back({source.place, place, transposed});
+    return *this;
+  }
+  Lanes& from(const Lanes& source, const LinearMap& map) { return from(source, map, map); }
+};
+
+struct Marks {
+  Tensor value;
+};
+
+#define DIMWISE_MARKS(Operand, op) \
+  DIMWISE_OUTLINE inline Marks operator op(const Operand& a, const Operand& b) { return {a.value op b.value}; }
+DIMWISE_MARKS(Lanes, <)
+DIMWISE_MARKS(Lanes, >)
+DIMWISE_MARKS(Lanes, >=)
+DIMWISE_MARKS(Lanes, ==)
+DIMWISE_MARKS(Lanes, !=)
+DIMWISE_MARKS(Marks, &)
+DIMWISE_MARKS(Marks, |)
+#undef DIMWISE_MARKS
+
+// No value is read on the host, so every branch is the general one.
+inline bool any(const Marks& /*marks*/) { return true; }
+inline bool all(const Marks& /*marks*/) { return false; }
+
+inline Tensor unchanged(const Tensor& change) { return change; }
+inline LinearMap times(const Tensor& factor) {
+  return [=](const Tensor& change) { return change * factor; };
+}
+
+DIMWISE_OUTLINE inline Lanes select(const Marks& marks, const Lanes& a, const Lanes& b) {
+  const Tensor& mask = marks.value;
+  return Lanes(at::where(mask, a.value, b.value))
+      .from(a, [=](const Tensor& change) { return at::where(mask, change, 0.); })
+      .from(b, [=](const Tensor& change) { return at::where(mask, 0., change); });
+}
+inline Lanes keep_if(const Marks& marks, const Lanes& x) { return select(marks, x, Lanes(0)); }
+inline Lanes zero_if(const Marks& marks, const Lanes& x) { return select(marks, Lanes(0), x); }
+inline Lanes detached(const Lanes& x) { return Lanes(x.value.detach()); }
+
+DIMWISE_OUTLINE inline Lanes operator+(const Lanes& a, const Lanes& b) {
+  return Lanes(a.value + b.value).from(a, unchanged).from(b, unchanged);
+}
+DIMWISE_OUTLINE inline Lanes operator-(const Lanes& x) {
+  return Lanes(-x.value).from(x, [](const Tensor& change) { return -change; });
+}
+inline Lanes operator-(const Lanes& a, const Lanes& b) { return a + -b; }
+inline Lanes abs(const Lanes& x) { return select(x < Lanes(0), -x, x); }
+
+DIMWISE_OUTLINE inline Lanes operator*(const Lanes& a, const Lanes& b) {
+  const Tensor a_is_tame = a.value.abs() < kInfinity, b_is_tame = b.value.abs() < kInfinity;
+  const Tensor x = at::where(a_is_tame, a.value, 0.), y = at::where(b_is_tame, b.value, 0.);
+  return Lanes(at::where(a_is_tame & b_is_tame, x * y, a.value.detach() * b.value.detach()))
+      .from(a, times(y))
+      .from(b, times(x));
+}
+inline Lanes mul_add(const Lanes& a, const Lanes& b, const Lanes& c) { return a * b + c; }
+
+// f(x), whose derivative is slope(x, f(x)) where `is_smooth` and x is finite.
+DIMWISE_OUTLINE inline Lanes function_of(const Lanes& x, const Tensor& is_smooth, Tensor (Tensor::*f)() const,
+                                         Tensor (*slope)(const Tensor&, const Tensor&)) {
+  const Tensor is_tame = is_smooth & (x.value.abs() < kInfinity);
+  const Tensor tame = at::where(is_tame, x.value, 1.), result = (tame.*f)();
+  return Lanes(at::where(is_tame, result, (x.value.detach().*f)())).from(x, [=](const Tensor& change) {
+    return at::where(is_tame, change * slope(tame, result), 0.);
+  });
+}
+inline Lanes operator/(const Lanes& a, const Lanes& b) {
+  return a * function_of(b, b.value != 0, &Tensor::reciprocal,
+                         [](const Tensor& /*x*/, const Tensor& y) { return -y * y; });
+}
+inline Lanes sqrt(const Lanes& x) {
+  return function_of(x, x.value > 0, &Tensor::sqrt,
+                     [](const Tensor& /*x*/, const Tensor& y) { return (y + y).reciprocal(); });
+}
+inline Lanes log(const Lanes& x) {
+  return function_of(x, x.value > 0, &Tensor::log,
+                     [](const Tensor& x, const Tensor& /*y*/) { return x.reciprocal(); });
+}
+inline Lanes exp(const Lanes& x) {
+  return function_of(x, x.value <= 0, &Tensor::exp, [](const Tensor& /*x*/, const Tensor& y) { return y; });
+}
+
+}  // namespace dimwise::traced

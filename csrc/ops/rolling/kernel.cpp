@@ -1,0 +1,31 @@
+#include "ops/engines.h"
+#include "ops/moving/choice.h"
+#include "ops/rolling/call.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+void run(const RollingCall& call, const Plan& plan, Context& context) {
+  const Moving& moving = call.moving;
+  const Statistic statistic = moving.statistic;
+  const auto start = [&](const auto& accumulator) { slide(accumulator, call.window, plan, context); };
+
+  if (moving.pass == Pass::Gradient) {
+    if (statistic == Statistic::Prod) return start(GradientOf<ScaledTerms<true>>{moving});
+    if (statistic == Statistic::LogSumExp) return start(GradientOf<ScaledTerms<false>>{moving});
+    if (moving.term.power > 1) return start(GradientOf<PowerTerms<RangeOf<double>, 3>>{moving});
+    return with_precision(moving, [&]<class T>() {
+      moving.term.power == 0 ? start(GradientOf<ConstantTerms, T>{moving})
+                             : start(GradientOf<PowerTerms<RangeOf<double>, 1>, T>{moving});
+    });
+  }
+  if (is_index(statistic))
+    return start(IndexInWindow{{{moving}}, double(call.window.first)});
+  if (is_extreme(statistic))
+    return with_precision(moving, [&]<class T>() { start(StatisticOf<Highest, T, true>{{moving}}); });
+  with_summary<RangeOf, true>(moving, [&]<class S, class T>() {
+    moving.pass == Pass::Slopes ? start(SlopesOf<S, T, true>{{moving}})
+                                : start(StatisticOf<S, T, true>{{moving}});
+  });
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

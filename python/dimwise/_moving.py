@@ -1,0 +1,293 @@
+"""Rolling, expanding and exponentially weighted statistics: one result for each step of a dim."""
+
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dimwise._dispatch import Dim, call_one, find_overload
+from dimwise._named import Named
+from dimwise._public import for_any_tensor
+from dimwise._registry import operators
+
+
+def _function_of(op: str) -> Callable[..., Any]:
+    """A function that takes the arguments of the op's schema by name, and `out`."""
+    formals = find_overload(op)._schema.arguments
+    names = tuple("input" if formal.name == "self" else formal.name for formal in formals)
+
+    def function(*, out: Tensor | None = None, **given: Any) -> Tensor:
+        return call_one(op, out, *[given[name] for name in names])
+
+    function.__name__ = function.__qualname__ = op
+    vars(function)["__signature__"] = inspect.Signature(
+        [inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY, default=None) for n in (*names, "out")]
+    )
+    return for_any_tensor(function)
+
+
+FUNCTIONS = {
+    traits.name: _function_of(traits.name)
+    for traits in operators()
+    if traits.form == "functional" and traits.name.startswith(("rolling_", "expanding_", "ewm_"))
+}
+
+
+class _Weighted:
+    """The methods that all three have.
+
+    Each gives a tensor of the input's shape, or a Named for one. `dtype` is that of the result,
+    which is otherwise the input's, or for integers the default. `out` is where to write it.
+    """
+
+    def _compute(self, statistic: str, **arguments: Any) -> Any:
+        raise NotImplementedError
+
+    def sum(self, *, dtype: torch.dtype | None = None, out: Tensor | None = None) -> Any:
+        """The sum."""
+        return self._compute("sum", dtype=dtype, out=out)
+
+    def mean(self, *, dtype: torch.dtype | None = None, out: Tensor | None = None) -> Any:
+        """The mean."""
+        return self._compute("mean", dtype=dtype, out=out)
+
+    def var(
+        self, correction: float = 1, *, dtype: torch.dtype | None = None, out: Tensor | None = None
+    ) -> Any:
+        """The variance. It is NaN unless more than `correction` values count."""
+        return self._compute("var", correction=correction, dtype=dtype, out=out)
+
+    def std(
+        self, correction: float = 1, *, dtype: torch.dtype | None = None, out: Tensor | None = None
+    ) -> Any:
+        """The square root of `var`."""
+        return self._compute("std", correction=correction, dtype=dtype, out=out)
+
+    def cov(
+        self,
+        other: Tensor | Named,
+        correction: float = 1,
+        *,
+        dtype: torch.dtype | None = None,
+        out: Tensor | None = None,
+    ) -> Any:
+        """The covariance with `other`, after broadcasting. A pair is missing if either is NaN."""
+        return self._compute("cov", other=other, correction=correction, dtype=dtype, out=out)
+
+    def corr(
+        self, other: Tensor | Named, *, dtype: torch.dtype | None = None, out: Tensor | None = None
+    ) -> Any:
+        """Pearson's correlation with `other`: within [-1, 1], or NaN beside a constant."""
+        return self._compute("corr", other=other, dtype=dtype, out=out)
+
+
+class _Unweighted(_Weighted):
+    def count(self, *, out: Tensor | None = None) -> Any:
+        """How many values are not NaN, in int64, whatever `min_periods` and `skipna` are."""
+        return self._compute("count", out=out)
+
+    def min(self, *, dtype: torch.dtype | None = None, out: Tensor | None = None) -> Any:
+        """The least value. Its derivative goes to the element that `argmin` gives."""
+        return self._compute("min", dtype=dtype, out=out)
+
+    def max(self, *, dtype: torch.dtype | None = None, out: Tensor | None = None) -> Any:
+        """The greatest value. Its derivative goes to the element that `argmax` gives."""
+        return self._compute("max", dtype=dtype, out=out)
+
+    def argmin(self, *, out: Tensor | None = None) -> Any:
+        """The first index of `min`, from the start of the dim, or -1 where that is NaN."""
+        return self._compute("argmin", out=out)
+
+    def argmax(self, *, out: Tensor | None = None) -> Any:
+        """The first index of `max`, from the start of the dim, or -1 where that is NaN."""
+        return self._compute("argmax", out=out)
+
+    def prod(self, *, dtype: torch.dtype | None = None, out: Tensor | None = None) -> Any:
+        """The product."""
+        return self._compute("prod", dtype=dtype, out=out)
+
+    def logsumexp(self, *, dtype: torch.dtype | None = None, out: Tensor | None = None) -> Any:
+        """The log of the sum of the exponentials."""
+        return self._compute("logsumexp", dtype=dtype, out=out)
+
+    def skew(
+        self, bias: bool = False, *, dtype: torch.dtype | None = None, out: Tensor | None = None
+    ) -> Any:
+        """The skewness, as `dimwise.skew` has it. NaN for a constant."""
+        return self._compute("skew", bias=bias, dtype=dtype, out=out)
+
+    def kurtosis(
+        self, bias: bool = False, *, dtype: torch.dtype | None = None, out: Tensor | None = None
+    ) -> Any:
+        """The excess kurtosis, as `dimwise.kurtosis` has it. NaN for a constant."""
+        return self._compute("kurtosis", bias=bias, dtype=dtype, out=out)
+
+
+@dataclass(frozen=True, eq=False)
+class Rolling(_Unweighted):
+    """What `rolling` gives."""
+
+    input: Tensor | Named
+    window: int
+    dim: Dim
+    min_periods: int | None
+    center: bool
+    skipna: bool
+
+    def _compute(self, statistic: str, **arguments: Any) -> Any:
+        return FUNCTIONS["rolling_" + statistic](
+            input=self.input,
+            window=self.window,
+            dim=self.dim,
+            min_periods=self.min_periods,
+            center=self.center,
+            skipna=self.skipna,
+            **arguments,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Expanding(_Unweighted):
+    """What `expanding` gives."""
+
+    input: Tensor | Named
+    dim: Dim
+    min_periods: int
+    skipna: bool
+
+    def _compute(self, statistic: str, **arguments: Any) -> Any:
+        return FUNCTIONS["expanding_" + statistic](
+            input=self.input,
+            dim=self.dim,
+            min_periods=self.min_periods,
+            skipna=self.skipna,
+            **arguments,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Ewm(_Weighted):
+    """What `ewm` gives."""
+
+    input: Tensor | Named
+    dim: Dim
+    alpha: float
+    adjust: bool
+    ignore_na: bool
+    min_periods: int
+    skipna: bool
+
+    def _compute(self, statistic: str, **arguments: Any) -> Any:
+        return FUNCTIONS["ewm_" + statistic](
+            input=self.input,
+            dim=self.dim,
+            alpha=self.alpha,
+            adjust=self.adjust,
+            ignore_na=self.ignore_na,
+            min_periods=self.min_periods,
+            skipna=self.skipna,
+            **arguments,
+        )
+
+
+def _dim_of(extent: str, input: Tensor | Named, dim: Dim | None) -> Dim:
+    if not isinstance(input, (Tensor, Named)):
+        raise TypeError(f"{extent}(): input must be a Tensor or Named, not {type(input).__name__}")
+    if dim is None and len(input.shape) > 1:
+        raise TypeError(f"{extent}(): dim is required, since input has {len(input.shape)} dims")
+    return -1 if dim is None else dim
+
+
+def _check(extent: str, argument: str, value: float, holds: bool, rule: str) -> None:
+    if not holds:
+        raise ValueError(f"{extent}(): {argument} must be {rule}, but is {value}")
+
+
+def rolling(
+    input: Tensor | Named,
+    window: int,
+    dim: Dim | None = None,
+    min_periods: int | None = None,
+    center: bool = False,
+    *,
+    skipna: bool = True,
+) -> Rolling:
+    """The windows along `dim`, whose methods give a statistic of each.
+
+    Args:
+        input: Any real dtype. NaN is missing, and infinity is a value.
+        window: How many steps a result covers. It may exceed the length, and costs no time.
+        dim: Required, unless `input` has one dim.
+        min_periods: A result is NaN if fewer values count. By default, the window.
+        center: Whether a result is in the middle of its window, and not at the end. An even
+            window then has one more step before it than after.
+        skipna: If false, a NaN makes NaN of every result that covers it.
+    """
+    _check("rolling", "window", window, window > 0, "at least 1")
+    if min_periods is not None:
+        _check("rolling", "min_periods", min_periods, 0 <= min_periods <= window, "from 0 to window")
+    return Rolling(input, window, _dim_of("rolling", input, dim), min_periods, center, skipna)
+
+
+def expanding(
+    input: Tensor | Named, dim: Dim | None = None, min_periods: int = 1, *, skipna: bool = True
+) -> Expanding:
+    """The steps of `dim` up to each one, whose methods give a statistic of them.
+
+    See `rolling` for the arguments.
+    """
+    _check("expanding", "min_periods", min_periods, min_periods >= 0, "at least 0")
+    return Expanding(input, _dim_of("expanding", input, dim), min_periods, skipna)
+
+
+def _alpha_from(name: str, value: float) -> float:
+    if name == "alpha":
+        _check("ewm", name, value, 0 < value <= 1, "above 0 and at most 1")
+        return value
+    if name == "halflife":
+        _check("ewm", name, value, 0 < value < math.inf, "finite and above 0")
+        return -math.expm1(-math.log(2) / value)
+    least = 1 if name == "span" else 0
+    _check("ewm", name, value, least <= value < math.inf, f"finite and at least {least}")
+    return (1 + least) / (1 + value)
+
+
+def ewm(
+    input: Tensor | Named,
+    dim: Dim | None = None,
+    *,
+    alpha: float | None = None,
+    span: float | None = None,
+    com: float | None = None,
+    halflife: float | None = None,
+    adjust: bool = True,
+    ignore_na: bool = False,
+    min_periods: int = 0,
+    skipna: bool = True,
+) -> Ewm:
+    """Like `expanding`, but each step multiplies the weights so far by 1 - alpha, as in pandas.
+
+    Args:
+        input: Any real dtype.
+        dim: Required, unless `input` has one dim.
+        alpha: Above 0 and at most 1. Give exactly one of it and the next three.
+        span: For an alpha of 2 / (span + 1).
+        com: For an alpha of 1 / (com + 1).
+        halflife: The steps in which a weight halves.
+        adjust: Whether a new value weighs 1. If not it weighs alpha, and all before it 1.
+        ignore_na: Whether the weights stand still at a NaN.
+        min_periods: A result is NaN if fewer values have counted.
+        skipna: If false, all results from the first NaN on are NaN.
+    """
+    offered = (("alpha", alpha), ("span", span), ("com", com), ("halflife", halflife))
+    given = [(name, value) for name, value in offered if value is not None]
+    if len(given) != 1:
+        names = " and ".join([name for name, _ in given]) or "none"
+        raise ValueError(f"ewm(): takes one of alpha, span, com and halflife, but got {names}")
+    _check("ewm", "min_periods", min_periods, min_periods >= 0, "at least 0")
+    dim = _dim_of("ewm", input, dim)
+    return Ewm(input, dim, _alpha_from(*given[0]), adjust, ignore_na, min_periods, skipna)

@@ -1,0 +1,208 @@
+"""The values of rolling, expanding and ewm."""
+
+import math
+
+import pytest
+import torch
+
+import dimwise as dw
+import emulation
+from moving_table import DISTINCT, EXTENTS, check, each_method, function_of, operands, with_gaps
+from parts import in_parts
+from reference.moving import INTEGRAL, PAIRED, STATISTICS
+from tensors import assert_identical, expansions, layouts, misaligned, random, tensor
+
+nan, inf = math.nan, math.inf
+KERNELS = ("rolling", "expanding", "ewm")
+each_precision = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+
+
+def doubles(*values):
+    return tensor(values, torch.float64)
+
+
+@each_method()
+@pytest.mark.parametrize(
+    "dtype", [torch.bool, torch.int16, torch.bfloat16, torch.float32, torch.float64], ids=str
+)
+def test_values(extent, statistic, dtype):
+    x, *other = operands(statistic, (11, 19), dtype)
+    for dim in (0, -1):
+        check(EXTENTS[extent](x, dim=dim), statistic, *other)
+
+
+@each_method(KERNELS, DISTINCT)
+def test_layouts_of_input_and_out(extent, statistic):
+    x, *other = operands(statistic, (9, 3, 24))
+    for dim in range(3):
+        expected = function_of(extent, statistic, dim)(x, *other)
+        for _, view in layouts(x):
+            actual = function_of(extent, statistic, dim)(view, *other)
+            torch.testing.assert_close(actual, expected, equal_nan=True)
+        for _, out in layouts(torch.zeros_like(expected)):
+            assert function_of(extent, statistic, dim, out=out)(x, *other) is out
+            torch.testing.assert_close(out, expected, equal_nan=True)
+        for _, view in expansions(x):
+            check(EXTENTS[extent](view, dim=dim), statistic, *other)
+
+
+@pytest.mark.parametrize("window", [1, 2, 7, 32, 33, 67, 200, 1031, 10**15])
+@pytest.mark.parametrize("shape", [(9001,), (3000, 3), (1100, 24), (9, 1500)], ids=str)
+def test_windows_of_any_length(window, shape):
+    dim = shape.index(max(shape))
+    for statistic, dtype, center in [
+        ("sum", torch.float32, False),
+        ("var", torch.float64, True),
+        ("argmax", torch.float32, True),
+        ("cov", torch.float32, False),
+    ]:
+        x, *other = operands(statistic, shape, dtype)
+        check(dw.rolling(x, window, dim, min_periods=1, center=center), statistic, *other)
+
+
+@pytest.mark.parametrize(("shape", "window"), [((70_001,), 300), ((9000, 40), 4500)], ids=str)
+def test_every_count_of_a_long_line(shape, window):
+    if emulation.PATH:
+        emulation.configure(1, real_tuning=True)
+    x = with_gaps(random(shape))
+    totals = (~x.isnan()).cumsum(0)
+    totals[window:] -= totals[:-window].clone()
+    assert_identical(dw.rolling(x, window, 0).count(), totals)
+
+
+@each_method(("expanding", "ewm", "unadjusted"), DISTINCT)
+@each_precision
+def test_long_lines(extent, statistic, dtype):
+    x, *other = operands(statistic, (20_001,), dtype, gaps=0.6)
+    check(EXTENTS[extent](x if statistic != "prod" else x.sqrt(), dim=0), statistic, *other)
+
+
+@each_method(KERNELS, DISTINCT)
+@pytest.mark.parametrize("shape", [(40_003,), (10_001, 3), (67, 600)], ids=str)
+def test_same_bits(extent, statistic, shape, set_threads):
+    x, *other = operands(statistic, shape, torch.float64)
+    function = function_of(extent, statistic, 0)
+    set_threads(1)
+    first = function(x, *other)
+    if emulation.PATH:
+        emulation.configure(5)
+    set_threads(5)
+    assert_identical(function(misaligned(x), *other), first)
+
+
+@each_method(("expanding", "ewm", "unadjusted"))
+def test_in_parts(extent, statistic):
+    x, *other = operands(statistic, (23, 3), torch.float64, gaps=0.4)
+    function = function_of(extent, statistic, 0)
+    torch.testing.assert_close(in_parts(function, x, *other), function(x, *other), equal_nan=True)
+
+
+@each_method()
+def test_without_skipping(extent, statistic):
+    x, *other = operands(statistic, (20, 9), gaps=0.05)
+    check(EXTENTS[extent](x, dim=0, skipna=False), statistic, *other)
+
+
+@each_method(among=("var", "std", "cov", "skew", "kurtosis"))
+def test_corrections(extent, statistic):
+    x, *other = operands(statistic, (12, 5), torch.float64)
+    is_shape = statistic in ("skew", "kurtosis")
+    for options in [{"bias": True}] if is_shape else [{"correction": 0}, {"correction": 0.5}]:
+        check(EXTENTS[extent](x, dim=0), statistic, *other, **options)
+
+
+@each_method()
+@each_precision
+def test_a_result_depends_only_on_what_it_covers(extent, statistic, dtype):
+    huge = 1e200 if dtype == torch.float64 else 1e30
+    x, *other = operands(statistic, (40, 8), dtype)
+    x[:, 0] += 1e6
+    x[:, 1], x[:, 2] = x[:, 1] * huge, x[:, 2] / huge
+    x[0, 3], x[9, 4], x[9, 5], x[3:, 6] = 1e9, huge, inf, 0.3
+    x[:2, 7] = tensor([-inf, 0])
+    if statistic == "prod":  # beyond even a long double
+        x = x[:20]
+    check(EXTENTS[extent](x, dim=0), statistic, *other)
+
+
+@pytest.mark.parametrize("window", [8, 32, 100])
+def test_float64_variance_beside_outliers(window):
+    x = random((130, 64), torch.float64)
+    x[::window] += 1e4
+    check(dw.rolling(x, window, 0), "var")
+
+
+def test_where_running_totals_go_wrong():
+    def last(results, count):
+        return results[-count:].tolist()
+
+    for spike in (1e9, 1e200):
+        assert last(dw.rolling(doubles(spike, 1, 2, 3, 4, 5), 3).std(), 3) == [1, 1, 1]
+    assert last(dw.rolling(doubles(7e8, 0.3, 0, 0, 0, 0), 4).std(), 1) == [0]
+    assert last(dw.rolling(doubles(0, 1, 2, 3, 4) + 1e9, 3).var(), 3) == [1, 1, 1]
+    assert_identical(dw.rolling(doubles(1, inf, 1, 1, 1), 2).sum(), doubles(nan, inf, inf, 2, 2))
+    assert last(dw.rolling(doubles(1e17, 1, 1, 1, 1), 2).mean(), 3) == [1, 1, 1]
+    assert last(dw.rolling(doubles(1e308, 1e308), 2).mean(), 1) == [1e308]
+    small = doubles(1, 4, 2, 8, 5, 7, 1, 3)
+    for statistic in ("skew", "kurtosis"):
+        near, far = (getattr(dw.rolling(x, 5), statistic)() for x in (small, small + 1e8))
+        torch.testing.assert_close(far, near, rtol=0, atol=1e-12, equal_nan=True)
+    assert dw.ewm(doubles(1, 2) + 1e9, alpha=0.5).var()[1] == pytest.approx(0.5, rel=1e-15)
+
+
+@pytest.mark.parametrize("gap", [0, 200, 1100, 30_000])
+@pytest.mark.parametrize("adjust", [True, False])
+@each_precision
+def test_ewm_across_a_gap(gap, adjust, dtype):
+    weighted = dw.ewm(tensor([10, *[nan] * gap, 12], dtype), alpha=0.5, adjust=adjust)
+    assert weighted.var()[-1].item() == pytest.approx(2, rel=1e-15)
+    assert weighted.mean()[-2] == 10
+
+
+@pytest.mark.parametrize("length", [3000, 50_000])
+def test_ewm_forgets_a_spike_but_not_an_infinity(length):
+    x = random((length,), torch.float64)
+    spiked, infinite = x.clone(), x.clone()
+    spiked[0], infinite[0] = 1e200, inf
+    for statistic in ("mean", "var"):
+        calm, after = (getattr(dw.ewm(each, alpha=0.5), statistic)()[2000:] for each in (x, spiked))
+        torch.testing.assert_close(after, calm, rtol=1e-14, atol=1e-14)
+    assert dw.ewm(infinite, alpha=0.5).mean().eq(inf).all()
+    assert_identical(dw.ewm(infinite, alpha=1).mean(), infinite)
+
+
+def test_ties_go_to_the_first():
+    windows = dw.rolling(doubles(nan, 2, 2, -inf, 2, nan, nan, nan, -inf), 3, min_periods=1)
+    assert windows.argmax().tolist() == [-1, 1, 1, 1, 2, 4, 4, -1, 8]
+    assert dw.expanding(tensor([3, 1, 1, 0])).argmin().tolist() == [0, 1, 1, 3]
+
+
+@each_method(KERNELS, PAIRED)
+def test_pairs_broadcast(extent, statistic):
+    x, y = operands(statistic, (12, 5))
+    check(EXTENTS[extent](x, dim=0), statistic, y[:, :1].double())
+    check(EXTENTS[extent](x[0], dim=-2), statistic, y)
+
+
+@each_method(KERNELS, STATISTICS)
+def test_no_dims_and_no_elements(extent, statistic):
+    check(EXTENTS[extent](tensor(2.0), dim=0), statistic, *[tensor(1.0)] * (statistic in PAIRED))
+    for dim in (0, 1):
+        result = function_of(extent, statistic, dim)(*operands(statistic, (0, 3)))
+        assert result.shape == (0, 3)
+        assert result.dtype == (torch.int64 if statistic in INTEGRAL else torch.float32)
+
+
+@each_method(KERNELS, ("mean", "std"))
+def test_dtype_is_that_of_the_result(extent, statistic):
+    x = random((30,), torch.int32)
+    wide = function_of(extent, statistic, 0, dtype=torch.float64)(x)
+    assert_identical(wide, function_of(extent, statistic, 0)(x.double()))
+    assert function_of(extent, statistic, 0, dtype=torch.float16)(x / 1e9).dtype == torch.float16
+
+
+@each_method(KERNELS, ("mean",))
+def test_out_may_be_the_input(extent, statistic):
+    (x,) = operands(statistic, (300, 16))
+    expected = function_of(extent, statistic, 0)(x)
+    assert_identical(function_of(extent, statistic, 0, out=x)(x), expected)

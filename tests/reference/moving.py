@@ -1,0 +1,131 @@
+"""Rolling, expanding and ewm statistics, each result from its own values in long double."""
+
+import numpy as np
+import torch
+
+from dimwise._moving import Ewm, Rolling
+from reference.accuracy import Exact, widen
+
+WEIGHTED = ("sum", "mean", "var", "std", "cov", "corr")
+INTEGRAL = ("count", "argmin", "argmax")
+STATISTICS = (*WEIGHTED, *INTEGRAL, "min", "max", "prod", "logsumexp", "skew", "kurtosis")
+PAIRED = ("cov", "corr")
+
+
+def _covered(extent, step):
+    if not isinstance(extent, Rolling):
+        return slice(0, step + 1)
+    end = step + 1 + ((extent.window - 1) // 2 if extent.center else 0)
+    return slice(max(end - extent.window, 0), end)
+
+
+def _ewm_weights(extent, present):
+    """At the last step, with each line's largest taken out, and that one."""
+    alpha, decay = np.longdouble(extent.alpha), np.longdouble(1 - extent.alpha)
+    clock = present.cumsum(0) if extent.ignore_na else np.ones_like(present).cumsum(0)
+    last = np.where(present, clock, 0).max(0)
+    if extent.adjust:
+        weights = decay ** np.maximum(last - clock, 0)
+        return np.where(present, weights, 0), decay ** (clock[-1] - last)
+    weights = np.zeros(present.shape, np.longdouble)
+    for line in range(present.shape[1]):
+        steps = np.flatnonzero(present[:, line])
+        faded = decay ** np.diff(clock[steps, line])
+        own = np.append(1, alpha / (faded + alpha))
+        kept = np.append(np.cumprod((faded / (faded + alpha))[::-1])[::-1], 1)
+        weights[steps, line] = (own * kept)[: len(steps)]
+    return weights, 1
+
+
+def _moments(statistic, x, y, w, correction, bias):
+    total = w.sum(0)
+
+    def deviations(values):
+        near = np.take_along_axis(values, w.argmax(0)[None], 0)
+        shifted = np.where(w > 0, values - near, 0)
+        return np.where(w > 0, shifted - (w * shifted).sum(0) / total, 0)
+
+    dx, dy = deviations(x), deviations(y)
+    xx, yy, xy = ((w * a * b).sum(0) for a, b in ((dx, dx), (dy, dy), (dx, dy)))
+    if statistic == "corr":
+        return xy / np.sqrt(xx * yy), 1
+    n = total
+    if statistic == "skew":
+        value = (dx**3).sum(0) / n / (xx / n) ** 1.5
+        unbiased = np.where(n < 3, np.nan, value * np.sqrt(n * (n - 1)) / (n - 2))
+        return value if bias else unbiased, 1
+    if statistic == "kurtosis":
+        value = (dx**4).sum(0) * n / xx**2 - 3
+        unbiased = np.where(n < 4, np.nan, ((n + 1) * value + 6) * (n - 1) / ((n - 2) * (n - 3)))
+        return value if bias else unbiased, 1
+    pairs = 2 * (w[1:] * w.cumsum(0)[:-1]).sum(0)
+    freedom = ((1 - correction) * total**2 + correction * pairs) / total
+    freedom = np.where(freedom > 0, freedom, np.nan)
+    if statistic == "cov":
+        return xy / freedom, np.sqrt(xx * yy) / freedom
+    return np.sqrt(xx / freedom) if statistic == "std" else xx / freedom, 0
+
+
+def _of_values(statistic, x, w, fading):
+    """(value, the scale of its error) from values that are NaN where they are missing."""
+    if statistic in ("sum", "mean"):
+        terms = np.where(w > 0, w * x, 0) * (fading if statistic == "sum" else 1 / w.sum(0))
+        empty = 0 if statistic == "sum" else np.nan
+        return np.where(w.any(0), terms.sum(0), empty), np.abs(terms).sum(0)
+    if statistic == "prod":
+        return np.nanprod(x, 0), 0
+    top = np.fmax.reduce(-x if "min" in statistic else x, 0)
+    if statistic == "logsumexp":
+        lead = np.where(np.isfinite(top), top, 0)
+        return lead + np.log(np.nansum(np.exp(x - lead), 0)), np.fmax(np.abs(lead), 1)
+    best = -top if "min" in statistic else top
+    return (x == best).argmax(0) if "arg" in statistic else best, 0
+
+
+def _at_step(extent, statistic, x, y, step, correction=1, bias=False):
+    covered = _covered(extent, step)
+    x, y = x[covered], y[covered]
+    present = ~(np.isnan(x) | np.isnan(y))
+    count = present.sum(0)
+    if statistic == "count":
+        return count, 0
+    is_ewm = isinstance(extent, Ewm)
+    w, fading = _ewm_weights(extent, present) if is_ewm else (present.astype(np.longdouble), 1)
+    if statistic in ("var", "std", "skew", "kurtosis", *PAIRED):
+        value, scale = _moments(statistic, x, y, w, correction, bias)
+    else:
+        value, scale = _of_values(statistic, x, w, fading)
+    least = extent.window if extent.min_periods is None else extent.min_periods
+    is_defined = (count >= max(least, is_ewm)) & (extent.skipna | present.all(0))
+    if "arg" in statistic:
+        return np.where(is_defined & (count > 0), value + covered.start, -1), 0
+    return np.where(is_defined, value, np.nan), scale
+
+
+def lines_of(x, dim):
+    """Steps by lines."""
+    return torch.atleast_1d(x).movedim(dim, 0).unsqueeze(-1).flatten(1)
+
+
+def exact(extent, statistic, steps, other=None, **options):
+    """The results at those steps, as `lines_of` has them."""
+    x, y = torch.broadcast_tensors(extent.input, extent.input if other is None else other)
+    x, y = (widen(lines_of(each, extent.dim)) for each in (x, y))
+    with np.errstate(all="ignore"):
+        found = [_at_step(extent, statistic, x, y, step, **options) for step in steps]
+    values = np.stack([value for value, _ in found])
+    scales = np.stack([np.broadcast_to(scale, value.shape) for value, scale in found])
+    result = Exact(values, np.nan_to_num(scales.astype(np.longdouble), posinf=0))
+    if statistic in ("min", "max"):
+        return result
+    if isinstance(extent, Ewm):
+        result.roundings = max(4 / extent.alpha - 16, 0)
+    elif isinstance(extent, Rolling):
+        result.roundings = max(4 * min(extent.window, len(x)) - 16, 0)
+    elif statistic == "prod":
+        result.roundings = len(x)
+    if statistic in ("skew", "kurtosis", "corr"):
+        result.slack, result.roundings = 4, 1e-12 * 2**52
+    elif statistic == "logsumexp":
+        result.slack = 4
+    return result
