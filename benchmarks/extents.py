@@ -132,7 +132,9 @@ def peers_of(case: Case, inputs: list[Tensor]) -> Contenders:
     """Each gets the data as it likes it: frames in columns, and float32 for bfloat16."""
     wide = [x.to(torch.promote_types(x.dtype, torch.float32)) for x in inputs]
     arrays = [x.numpy() for x in wide]
-    columns = [x.movedim(case.dim, -1).reshape(-1, x.shape[case.dim]).contiguous().numpy() for x in wide]
+    columns = [
+        x.movedim(case.dim, -1).reshape(-1, x.shape[case.dim]).contiguous().numpy() for x in wide
+    ]
     statistic, axis = case.statistic, {"axis": case.dim}
     peers: dict[str, Any] = {"torch": in_torch(case, inputs[0])}
     if statistic == "cumulative_trapezoid":
@@ -147,7 +149,9 @@ def peers_of(case: Case, inputs: list[Tensor]) -> Contenders:
         function = getattr(numbagg, f"move_exp_nan{statistic}")
         peers["numbagg"] = partial(function, *arrays, alpha=2 / (case.size + 1), **axis)
     else:
-        window = {"window": case.size} if case.size else {"window": case.shape[case.dim], "min_count": 1}
+        window = (
+            {"window": case.size} if case.size else {"window": case.shape[case.dim], "min_count": 1}
+        )
         for library in (bottleneck, numbagg):
             if function := getattr(library, f"move_{statistic}", None):
                 peers[library.__name__] = partial(function, *arrays, **window, **axis)

@@ -43,7 +43,8 @@ DIMWISE_INLINE void for_outputs(const F& f) {
   if constexpr (K + 1 < output_count<A>) for_outputs<A, K + 1>(f);
 }
 
-// The extra one is an accumulator's SliceInput or StepInput. Only a scan with one output has a third.
+// The extra one is an accumulator's SliceInput or StepInput. Only a scan with one output has a
+// third.
 inline constexpr Slot kSecondInput = input_slot(1), kExtraInput = input_slot(2),
                       kThirdInput = input_slot(4);
 
@@ -146,8 +147,9 @@ template <class A>
 using StepInputOf = typename StepInputFor<A>::Type;
 
 template <class A>
-concept Scannable = Accumulator<A> && AddsElements<A> && sizeof(Component<typename A::Lane>) == 8 &&
-                    output_count<A> + exists<ThirdInputOf<A>> <= 2 && std::same_as<OutputOf<A, 0>, ElementOf<A>>;
+concept Scannable =
+    Accumulator<A> && AddsElements<A> && sizeof(Component<typename A::Lane>) == 8 &&
+    output_count<A> + exists<ThirdInputOf<A>> <= 2 && std::same_as<OutputOf<A, 0>, ElementOf<A>>;
 
 // These four move a cursor, or the state itself if the accumulator has none.
 

@@ -25,7 +25,10 @@ def _function_of(op: str) -> Callable[..., Any]:
 
     function.__name__ = function.__qualname__ = op
     vars(function)["__signature__"] = inspect.Signature(
-        [inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY, default=None) for n in (*names, "out")]
+        [
+            inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY, default=None)
+            for n in (*names, "out")
+        ]
     )
     return for_any_tensor(function)
 
@@ -229,7 +232,9 @@ def rolling(
     """
     _check("rolling", "window", window, window > 0, "at least 1")
     if min_periods is not None:
-        _check("rolling", "min_periods", min_periods, 0 <= min_periods <= window, "from 0 to window")
+        _check(
+            "rolling", "min_periods", min_periods, 0 <= min_periods <= window, "from 0 to window"
+        )
     return Rolling(input, window, _dim_of("rolling", input, dim), min_periods, center, skipna)
 
 

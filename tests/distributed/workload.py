@@ -356,11 +356,15 @@ def check_moving_statistics(mesh, shape, placements):
             plain, others = leaves([x, *other]), leaves(other)
             sharded = spread(x, mesh, placements).requires_grad_()
             results = function(sharded, *others).full_tensor(), function(*plain)
-            compare = partial(torch.testing.assert_close, equal_nan=True, msg=f"{extent} {statistic}")
+            compare = partial(
+                torch.testing.assert_close, equal_nan=True, msg=f"{extent} {statistic}"
+            )
             compare(*results)
             if results[0].is_floating_point():
                 torch.autograd.backward(results, [random(shape, torch.float64, seed=3)] * 2)
-                compare([sharded.grad.full_tensor(), *(y.grad for y in others)], [y.grad for y in plain])
+                compare(
+                    [sharded.grad.full_tensor(), *(y.grad for y in others)], [y.grad for y in plain]
+                )
 
 
 def check_traffic_of_moving_statistics(mesh):

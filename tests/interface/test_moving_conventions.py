@@ -33,7 +33,9 @@ def assert_as_in_pandas(extent, pairs, statistics, *arguments, **options):
             sides = [x + 0 * y, y + 0 * x] if other else [x]
             for side in sides:
                 expected[ours(side).var(0) == 0] = math.nan
-        torch.testing.assert_close(actual, expected, equal_nan=True, rtol=1e-6, atol=1e-6, msg=statistic)
+        torch.testing.assert_close(
+            actual, expected, equal_nan=True, rtol=1e-6, atol=1e-6, msg=statistic
+        )
 
 
 UNWEIGHTED = ("sum", "mean", "var", "std", "min", "max", "skew", "kurtosis", "cov", "corr")
@@ -73,7 +75,9 @@ def test_names(extent, statistic):
     named = dw.Named(x, ("time", "asset")), *(dw.Named(y.T, ("asset", "time")) for y in other)
     result = function_of(extent, statistic, "time")(*named)
     assert result.names == ("time", "asset")
-    torch.testing.assert_close(result.tensor, function_of(extent, statistic, 0)(x, *other), equal_nan=True)
+    torch.testing.assert_close(
+        result.tensor, function_of(extent, statistic, 0)(x, *other), equal_nan=True
+    )
 
 
 def test_an_extent_is_immutable_and_its_methods_are_ops():

@@ -32,7 +32,9 @@ def assert_gradients_agree(function, inputs, ulps=2):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
 def test_gradients(extent, statistic, dtype):
     for dim in (0, 1):
-        assert_gradients_agree(function_of(extent, statistic, dim), operands(statistic, (17, 21), dtype))
+        assert_gradients_agree(
+            function_of(extent, statistic, dim), operands(statistic, (17, 21), dtype)
+        )
 
 
 @each_method(among=("var", "std", "cov", "corr", "skew", "kurtosis"))
@@ -83,7 +85,9 @@ def test_a_spike_spoils_no_other_gradient(statistic, spike):
     spiked = [x.clone() for x in calm]
     spiked[0][3] = spike
     function = function_of("rolling", statistic, 0)
-    for actual, expected in zip(gradients(function, spiked), gradients(function, calm), strict=True):
+    for actual, expected in zip(
+        gradients(function, spiked), gradients(function, calm), strict=True
+    ):
         torch.testing.assert_close(actual[8:], expected[8:], rtol=1e-11, atol=1e-12)
 
 

@@ -27,7 +27,9 @@ def smooth_function_of(extent, statistic, shape):
 def test_derivatives_of_both_modes_and_orders(extent, statistic):
     function, inputs = smooth_function_of(extent, statistic, (7, 2))
     assert gradcheck(function, inputs, check_batched_grad=False)
-    assert gradcheck(function, inputs, check_forward_ad=True, fast_mode=True, check_batched_grad=False)
+    assert gradcheck(
+        function, inputs, check_forward_ad=True, fast_mode=True, check_batched_grad=False
+    )
     assert gradgradcheck(function, inputs, check_fwd_over_rev=True, fast_mode=True)
 
 
@@ -58,7 +60,7 @@ def test_meta(extent, statistic):
 def risk(x, market):
     windows = dw.rolling(x, 4, dim=0, min_periods=3)
     smoothed = dw.ewm(x, 0, halflife=3).std() + dw.expanding(x, 0).max()
-    return (windows.cov(market) / dw.rolling(market, 4, 0).var() + smoothed).nan_to_num()
+    return windows.cov(market)[3:] / dw.rolling(market, 4, 0).var()[3:] + smoothed[3:]
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
@@ -69,7 +71,7 @@ def test_compiled_whole_with_dynamic_sizes(backend):
         x, market = leaves(operands("cov", (length, 3), torch.float64, gaps=0))
         results = [function(x, market[:, :1]) for function in (compiled, risk)]
         torch.testing.assert_close(*results)
-        found = [torch.autograd.grad(each[4:].sum(), x) for each in results]
+        found = [torch.autograd.grad(each.sum(), x) for each in results]
         torch.testing.assert_close(*found)
 
 
@@ -92,7 +94,10 @@ def test_decompositions(extent, statistic):
             seen.append(overload.name())
             return table.get(overload, overload)(*args, **kwargs or {})
 
-    inputs, function = operands(statistic, (13, 3), torch.float64), function_of(extent, statistic, 0)
+    inputs, function = (
+        operands(statistic, (13, 3), torch.float64),
+        function_of(extent, statistic, 0),
+    )
     with Decomposing():
         decomposed = function(*inputs)
     assert f"dimwise::{op}_{statistic}" in seen

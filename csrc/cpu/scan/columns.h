@@ -234,7 +234,8 @@ class ColumnWorker {
       const auto add = [&](int64_t i) {
         input.keep_pace<width_of<V> * sizeof(Element)>(i);
         if constexpr (exists<Third>) {
-          accumulator.add(total, at<V>(tiles.from, i, j), at<V>(tiles.paired, i, j), at<V>(tiles.third, i, j));
+          accumulator.add(total, at<V>(tiles.from, i, j), at<V>(tiles.paired, i, j),
+                          at<V>(tiles.third, i, j));
         } else if constexpr (exists<Paired>) {
           accumulator.add(total, at<V>(tiles.from, i, j), at<V>(tiles.paired, i, j));
         } else {

@@ -38,12 +38,14 @@ struct Cores {
   }
 
  private:
-  DIMWISE_HOT_LOOP void merge(State& state, const State& later) const { accumulator.merge(state, later); }
+  DIMWISE_HOT_LOOP void merge(State& state, const State& later) const {
+    accumulator.merge(state, later);
+  }
 };
 
 template <Slides A>
-DIMWISE_HOT_LOOP void slide_batch(const void* given, const WindowBounds& bounds, const WindowCut& cut,
-                                  const Batch& batch) {
+DIMWISE_HOT_LOOP void slide_batch(const void* given, const WindowBounds& bounds,
+                                  const WindowCut& cut, const Batch& batch) {
   using V = Doubles;
   using State = StateOf<A, V>;
   using Element = ElementOf<A>;
@@ -56,7 +58,8 @@ DIMWISE_HOT_LOOP void slide_batch(const void* given, const WindowBounds& bounds,
   // Stores may alias anything, so what a loop reads of the batch is copied first.
   const auto reader = [&](const Strip(&strips)[2], int64_t lane) {
     return [&window, x = strips[0], y = strips[1], lane](int64_t step, const auto& f) {
-      if (!window.has(step)) [[unlikely]] return;
+      if (!window.has(step)) [[unlikely]]
+        return;
       if constexpr (exists<SecondInputOf<A>>) {
         f(load<V>(x.at<Element>(step, lane)), load<V>(y.at<Element>(step, lane)));
       } else {
@@ -67,7 +70,8 @@ DIMWISE_HOT_LOOP void slide_batch(const void* given, const WindowBounds& bounds,
 
   for (int64_t lane = 0; lane < batch.lanes; lane += width_of<V>) {
     const Cores<A> cores{*static_cast<const A*>(given),
-                         static_cast<State*>(batch.rings) + lane / width_of<V> * (cut.whole + 1), cut.whole};
+                         static_cast<State*>(batch.rings) + lane / width_of<V> * (cut.whole + 1),
+                         cut.whole};
     if (batch.is_first) cores.clear();
     const auto leaving = reader(batch.leaving, lane), entering = reader(batch.entering, lane);
     const Strip extra = batch.extra, results[] = {batch.results[0], batch.results[1]};
@@ -84,7 +88,8 @@ DIMWISE_HOT_LOOP void slide_batch(const void* given, const WindowBounds& bounds,
         suffixes[cut.leaving] = suffix;
         for (int64_t k = cut.leaving - 1; k >= 0; --k) {
           next_result.keep_pace<width_of<V> * sizeof(Result)>(k);
-          leaving(first + window.first + k, [&](const auto&... x) { prepend(accumulator, suffix, x...); });
+          leaving(first + window.first + k,
+                  [&](const auto&... x) { prepend(accumulator, suffix, x...); });
           suffixes[k] = suffix;
         }
         for (int64_t k = 0; k < count; ++k) {
@@ -93,8 +98,11 @@ DIMWISE_HOT_LOOP void slide_batch(const void* given, const WindowBounds& bounds,
           accumulator.join(all, prefix);
           const auto finish = [&](const auto&... more) {
             V values[output_count<A>];  // before any is stored, so that they share their work
-            for_outputs<A>([&]<int K>() { values[K] = accumulator.template finish<K, V>(all, more...); });
-            for_outputs<A>([&]<int K>() { store(results[K].template at<Result>(first + k, lane), values[K]); });
+            for_outputs<A>(
+                [&]<int K>() { values[K] = accumulator.template finish<K, V>(all, more...); });
+            for_outputs<A>([&]<int K>() {
+              store(results[K].template at<Result>(first + k, lane), values[K]);
+            });
           };
           if constexpr (exists<StepInputOf<A>>) {
             finish(load<V>(extra.at<StepInputOf<A>>(first + k, lane)));
@@ -115,10 +123,11 @@ DIMWISE_HOT_LOOP void slide_batch(const void* given, const WindowBounds& bounds,
 template <Slides A>
 void slide(const A& accumulator, const WindowBounds& window, const Plan& plan, Context& context) {
   using Extra = StepInputOf<A>;
-  walk_windows({slide_batch<A>, &accumulator, sizeof(StateOf<A, Doubles>), count_of<typename A::Inputs>,
-                output_count<A>, exists<Extra>, dtype_of<ElementOf<A>>,
-                dtype_of<std::conditional_t<exists<Extra>, Extra, double>>, dtype_of<OutputOf<A, 0>>},
-               window, plan, context);
+  walk_windows(
+      {slide_batch<A>, &accumulator, sizeof(StateOf<A, Doubles>), count_of<typename A::Inputs>,
+       output_count<A>, exists<Extra>, dtype_of<ElementOf<A>>,
+       dtype_of<std::conditional_t<exists<Extra>, Extra, double>>, dtype_of<OutputOf<A, 0>>},
+      window, plan, context);
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -27,13 +27,14 @@ class WindowTiling {
     int64_t usual_lanes = kWindowColumns;
     if (columns.size >= kWideColumns) {
       panels_.inner = columns;
-      panels_.inner_block = strip_width(columns.size, panels_.rest.count(), kWindowColumns, context);
+      panels_.inner_block =
+          strip_width(columns.size, panels_.rest.count(), kWindowColumns, context);
     } else {
       panels_.outer = columns, panels_.outer_block = columns.size;
       if (plan.kept.count() < kFewestRows && cut_into_stretches(window, span)) return;
       panels_.inner = panels_.take_rows();
-      panels_.inner_block = clamp(kStageElements / (steps * columns.size) & -kFewestRows, kFewestRows,
-                                  kWindowColumns / columns.size & -kFewestRows);
+      panels_.inner_block = clamp(kStageElements / (steps * columns.size) & -kFewestRows,
+                                  kFewestRows, kWindowColumns / columns.size & -kFewestRows);
       usual_lanes = panels_.inner_block * columns.size;
     }
     const int64_t wanted = ceil_div(kEnoughSpans, ceil_div(plan.kept.count(), usual_lanes));

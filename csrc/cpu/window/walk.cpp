@@ -51,13 +51,17 @@ class StagedLines {
  public:
   StagedLines() = default;
   StagedLines(const Plan& plan, Slot slot, DType dtype, int64_t elements, Carver& carver)
-      : plan_(&plan), slot_(slot), dtype_(dtype), elements_(elements),
+      : plan_(&plan),
+        slot_(slot),
+        dtype_(dtype),
+        elements_(elements),
         buffer_(carver.take(elements * size_of(dtype))) {}
 
   void start(const Box& lines) {
     lines_ = lines;
     pitch_ = round_up(lines.lanes(), kVector);
-    is_direct_ = plan_->has(slot_) && pitch_ == lines.lanes() && is_direct(dtype_, view_of(lines), lines);
+    is_direct_ =
+        plan_->has(slot_) && pitch_ == lines.lanes() && is_direct(dtype_, view_of(lines), lines);
     begin_ = end_ = 0;
   }
   bool is_staged() const { return !is_direct_; }
@@ -88,8 +92,8 @@ class StagedLines {
     if (is_direct_) return;
     const Box box = steps_of(lines_, begin_, end_);
     const View to = view_of(box);
-    is_large && can_stream(to, box) ? stream(to, staged(begin_), box, room, ahead)
-                                    : copy(to, staged(begin_), box, ahead);
+    is_large&& can_stream(to, box) ? stream(to, staged(begin_), box, room, ahead)
+                                   : copy(to, staged(begin_), box, ahead);
   }
 
  private:
@@ -122,9 +126,13 @@ class StagedLines {
 
 class WindowWorker {
  public:
-  WindowWorker(const WindowLoop& loop, const WindowBounds& window, const WindowCut& cut, const Plan& plan,
-               int64_t most_lanes, PageMapper& mapper)
-      : loop_(loop), window_(window), cut_(cut), plan_(plan), mapper_(mapper),
+  WindowWorker(const WindowLoop& loop, const WindowBounds& window, const WindowCut& cut,
+               const Plan& plan, int64_t most_lanes, PageMapper& mapper)
+      : loop_(loop),
+        window_(window),
+        cut_(cut),
+        plan_(plan),
+        mapper_(mapper),
         lanes_(round_up(most_lanes, kVector)),
         batch_steps_(max(kBatchElements / lanes_ / cut.tile, int64_t{1}) * cut.tile),
         holds_window_(window.size() * lanes_ * size_of(loop.input) <= kMostHeldBytes) {
@@ -140,7 +148,8 @@ class WindowWorker {
 
   void walk(const Span& span) {
     if (span.begin == span.end) return;
-    for (int k = 0; k < loop_.inputs; ++k) entering_[k].start(span.lines), leaving_[k].start(span.lines);
+    for (int k = 0; k < loop_.inputs; ++k)
+      entering_[k].start(span.lines), leaving_[k].start(span.lines);
     for (int k = 0; k < loop_.outputs; ++k) results_[k].start(span.lines);
     if (loop_.has_extra) extra_.start(span.lines);
     batch_.lanes = round_up(span.lines.lanes(), kVector);
@@ -163,11 +172,12 @@ class WindowWorker {
       entering_[k] = {plan_, input_slot(k), loop_.input, holds_window_ ? held : batch, carver};
       leaving_[k] = {plan_, input_slot(k), loop_.input, holds_window_ ? 0 : held, carver};
     }
-    for (int k = 0; k < loop_.outputs; ++k) results_[k] = {plan_, output_slot(k), loop_.output, batch, carver};
+    for (int k = 0; k < loop_.outputs; ++k)
+      results_[k] = {plan_, output_slot(k), loop_.output, batch, carver};
     if (loop_.has_extra) extra_ = {plan_, kExtraInput, loop_.extra, batch, carver};
     batch_.suffixes = carver.take((cut_.leaving + 1) * loop_.state_bytes);
     batch_.rings = carver.take(lanes_ / kVector * (cut_.whole + 1) * loop_.state_bytes);
-    room_ = reinterpret_cast<char(*)[kMostStreamed]>(carver.take(kMostStreamed));
+    room_ = reinterpret_cast<char (*)[kMostStreamed]>(carver.take(kMostStreamed));
   }
 
   int64_t inside(int64_t step) const { return clamp(step, int64_t{0}, window_.length); }
@@ -188,10 +198,12 @@ class WindowWorker {
         for (int k = 0; k < loop_.outputs; ++k) batch_.results[k] = results_[k].target(first, next);
         mapper_.reach(View::of(plan_, kResult, steps_of(lines, first, next)).operand.data);
         if (!is_large_ || !results_[0].is_staged())
-          batch_.next_result = Lookahead::of(plan_, kResult, steps_of(lines, next, next + batch_steps_));
+          batch_.next_result =
+              Lookahead::of(plan_, kResult, steps_of(lines, next, next + batch_steps_));
       }
       loop_.run(loop_.accumulator, window_, cut_, batch_);
-      for (int k = 0; gives_results && k < loop_.outputs; ++k) results_[k].commit(is_large_, *room_, nullptr);
+      for (int k = 0; gives_results && k < loop_.outputs; ++k)
+        results_[k].commit(is_large_, *room_, nullptr);
 
       batch_.is_first = false;
       if (cut_.whole > 0) batch_.turn = (batch_.turn + (next - first) / cut_.tile) % cut_.whole;
@@ -228,7 +240,8 @@ class WindowWorker {
 
 }  // namespace
 
-void walk_windows(const WindowLoop& loop, const WindowBounds& window, const Plan& plan, Context& context) {
+void walk_windows(const WindowLoop& loop, const WindowBounds& window, const Plan& plan,
+                  Context& context) {
   const WindowCut cut(window.size());
   const WindowTiling tiling(window, plan, context);
   PageMapper mapper(plan, kResult);

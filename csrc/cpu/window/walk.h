@@ -7,7 +7,8 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// A window is the steps that leave during a tile, the totals of `whole` tiles, and those that enter.
+// A window is the steps that leave during a tile, the totals of `whole` tiles, and those that
+// enter.
 struct WindowCut {
   int64_t tile, whole, leaving;
 
@@ -47,6 +48,7 @@ struct WindowLoop {
   DType input, extra, output;
 };
 
-void walk_windows(const WindowLoop& loop, const WindowBounds& window, const Plan& plan, Context& context);
+void walk_windows(const WindowLoop& loop, const WindowBounds& window, const Plan& plan,
+                  Context& context);
 
 }  // namespace dimwise::DIMWISE_TARGET

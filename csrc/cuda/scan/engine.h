@@ -125,8 +125,11 @@ scan_tiles(const __grid_constant__ ScanJob<A> job) {
 
     const int skipped = tiling.teams.along() * tiling.stretch;
     tiling.for_slices(box, [&](const Slice& slice) {
-      const Stretch<A> stretch{values.strand(slice, skipped), paired.strand(slice, skipped), third.strand(slice, skipped),
-                               extra.strand(slice, skipped), second.strand(slice, skipped),
+      const Stretch<A> stretch{values.strand(slice, skipped),
+                               paired.strand(slice, skipped),
+                               third.strand(slice, skipped),
+                               extra.strand(slice, skipped),
+                               second.strand(slice, skipped),
                                slice.exists ? min(box[kSteps] - skipped, tiling.stretch) : 0};
       if (job.options.skips_nan) stretch.skip_nans();
       if (first == begin) carry = job.carry_into(mine, slice);
@@ -242,8 +245,9 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
   constexpr int64_t kBoxBytes = Mailboxes<State>::kWords * sizeof(uint64_t);
   job.tiling =
       ScanTiling(job.layout,
-                 sizeof(typename Job::Element) + kBytesInTile<typename Job::Paired> + kBytesInTile<typename Job::Third> +
-                     kBytesInTile<typename Job::Extra> + kBytesInTile<typename Job::Second>,
+                 sizeof(typename Job::Element) + kBytesInTile<typename Job::Paired> +
+                     kBytesInTile<typename Job::Third> + kBytesInTile<typename Job::Extra> +
+                     kBytesInTile<typename Job::Second>,
                  kBoxBytes, scratch);
   const ScanTiling& tiling = job.tiling;
   const int shared_bytes = stage_operands(job);

@@ -85,7 +85,8 @@ struct Stretch {
     for (int n = 0; n < N; ++n) {
       const int i = first + n;
       if constexpr (exists<Extra>) {
-        with_inputs(i, [&](const auto&... x) { step(accumulator, cursor, x..., convert<Lane>(extra[i])); });
+        with_inputs(
+            i, [&](const auto&... x) { step(accumulator, cursor, x..., convert<Lane>(extra[i])); });
       } else {
         with_inputs(i, [&](const auto&... x) { step(accumulator, cursor, x...); });
       }

@@ -64,10 +64,12 @@ struct WindowJob {
     return state;
   }
 
-  __device__ __forceinline__ void write(const Offsets& line, int64_t step, const State& state) const {
+  __device__ __forceinline__ void write(const Offsets& line, int64_t step,
+                                        const State& state) const {
     const auto finish = [&](auto... more) {
       for_outputs<A>([&]<int K>() {
-        write_element<OutputOf<A, K>>(layout.operands[output_slot(K)], offset(line, output_slot(K), step),
+        write_element<OutputOf<A, K>>(layout.operands[output_slot(K)],
+                                      offset(line, output_slot(K), step),
                                       accumulator.template finish<K, double>(state, more...));
       });
     };
@@ -85,14 +87,16 @@ struct WindowJob {
     DIMWISE_UNROLL
     for (int k = kStretch - 1; k >= 0; --k) {
       if (k < tiling.stretch)
-        with_step(line, first + window.first + k, [&](auto... x) { prepend(accumulator, core, x...); });
+        with_step(line, first + window.first + k,
+                  [&](auto... x) { prepend(accumulator, core, x...); });
       suffixes[k] = core;
     }
     const int count = int(min(layout.size(kSteps) - first, int64_t{tiling.stretch}));
     State prefix = empty();
     DIMWISE_NO_UNROLL
     for (int k = 0; k < count; ++k) {
-      if (k > 0) with_step(line, first + window.last + k, [&](auto... x) { accumulator.add(prefix, x...); });
+      if (k > 0)
+        with_step(line, first + window.last + k, [&](auto... x) { accumulator.add(prefix, x...); });
       accumulator.join(suffixes[0], prefix);
       write(line, first + k, suffixes[0]);
       DIMWISE_UNROLL
@@ -102,7 +106,9 @@ struct WindowJob {
 };
 
 template <Slides A>
-DIMWISE_KERNEL(sizeof(StateOf<A>) <= 16 ? kResidentBlocks : sizeof(StateOf<A>) <= 64 ? 2 : 1)
+DIMWISE_KERNEL(sizeof(StateOf<A>) <= 16   ? kResidentBlocks
+               : sizeof(StateOf<A>) <= 64 ? 2
+                                          : 1)
 slide_tiles(const __grid_constant__ WindowJob<A> job) {
   using State = StateOf<A>;
   const WindowTiling& tiling = job.tiling;
@@ -110,20 +116,24 @@ slide_tiles(const __grid_constant__ WindowJob<A> job) {
   const Assignment mine = tiling.template assignment<PartOrder::Together>(job.layout, blockIdx.x);
   const Slice slice = tiling.first_slice(mine.box);
   const Offsets line = offsets_of(job.layout, mine.corner, slice);
-  const int64_t tile = (int64_t{mine.part} * tiling.teams.depth() + tiling.teams.along()) >> team.depth_bits;
+  const int64_t tile =
+      (int64_t{mine.part} * tiling.teams.depth() + tiling.teams.along()) >> team.depth_bits;
   const int64_t first = (tile - (job.only_totals ? tiling.whole : 0)) * tiling.steps();
-  const bool is_busy =
-      slice.exists && (job.only_totals ? tile < job.totals_in_a_line : first < job.layout.size(kSteps));
+  const bool is_busy = slice.exists && (job.only_totals ? tile < job.totals_in_a_line
+                                                        : first < job.layout.size(kSteps));
   const int stretch = is_busy ? tiling.stretch : 0, skipped = team.along() * tiling.stretch;
   const int64_t own_total = number_of(job.layout, mine, slice) * job.totals_in_a_line + tile;
   const int64_t entering = first + job.window.last + 1, leaving = first + job.window.first;
 
-  // The loose steps of the core, its whole tiles, and the steps that enter, each on top of the last.
+  // The loose steps of the core, its whole tiles, and the steps that enter, each on top of the
+  // last.
   enum Round : uint8_t { kLoose, kWhole, kEntering };
   State carry = job.empty(), core = carry;
   DIMWISE_NO_UNROLL
   for (int round = job.only_totals ? kEntering : kLoose; round <= kEntering; ++round) {
-    const int64_t all = round == kLoose ? tiling.loose : round == kWhole ? tiling.whole : tiling.steps();
+    const int64_t all = round == kLoose   ? tiling.loose
+                        : round == kWhole ? tiling.whole
+                                          : tiling.steps();
     if (all == 0) continue;
     const int64_t share = (all + team.depth() - 1) >> team.depth_bits, begin = team.along() * share;
     const int count = is_busy ? int(min(share, all - begin)) : 0;
@@ -161,7 +171,12 @@ void slide(const A& accumulator, const WindowBounds& window, const Plan& plan, C
   using Job = WindowJob<A>;
   constexpr int kStateBytes = sizeof(typename Job::State);
   const Axis& steps = plan.along[0];
-  Job job{accumulator, window, {}, false, nullptr, 0,
+  Job job{accumulator,
+          window,
+          {},
+          false,
+          nullptr,
+          0,
           Layout(plan, steps, plan.kept, plan.kept.faster_than(steps, kInput))};
   job.tiling = WindowTiling(job.layout, window, Job::kStretch, kStateBytes);
   const int shared_bytes = int(tuning().block_threads) * kStateBytes;

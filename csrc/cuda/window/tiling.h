@@ -16,14 +16,16 @@ struct WindowTiling : Tiling {
   int64_t loose = 0, whole = 0;
 
   WindowTiling() = default;
-  __attribute__((noinline))
-  WindowTiling(const Layout& layout, const WindowBounds& window, int longest_stretch, int64_t state_bytes) {
-    constexpr int kSectorBits = 3;      // floats that memory moves together
-    constexpr int64_t kMostLoose = 2;   // tiles of a core: to read more again costs more than a launch
+  __attribute__((noinline)) WindowTiling(const Layout& layout, const WindowBounds& window,
+                                         int longest_stretch, int64_t state_bytes) {
+    constexpr int kSectorBits = 3;  // floats that memory moves together
+    constexpr int64_t kMostLoose =
+        2;  // tiles of a core: to read more again costs more than a launch
     constexpr int64_t kMostTotals = 8;  // for a thread to merge
     stretch = int(min(window.size(), int64_t{longest_stretch}));
     const int deepest = int(std::bit_width(uint64_t(window.size() / stretch))) - 1;
-    const int64_t input_bytes = layout.slices() * window.length * size_of(layout.operands[kInput].dtype);
+    const int64_t input_bytes =
+        layout.slices() * window.length * size_of(layout.operands[kInput].dtype);
 
     for (int width = min(log2_above(layout.size(kColumns)), log2_above(kWarp));; --width) {
       team = {width, min(deepest, block_bits() - width)};
@@ -35,7 +37,8 @@ struct WindowTiling : Tiling {
           totals_in_a_line(layout) * layout.slices() * state_bytes <= (14 << 20) + input_bytes / 50;
       if (whole == 0 || is_cheap || width == 0) break;
     }
-    const int tile_bits = min(log2_above(ceil_div(layout.size(kSteps), steps())), block_bits() - team.bits());
+    const int tile_bits =
+        min(log2_above(ceil_div(layout.size(kSteps), steps())), block_bits() - team.bits());
     use_teams(layout, {team.width_bits, team.depth_bits + tile_bits});
     tile[kSteps] = teams.depth() * stretch;
     cover(layout, layout.size(kSteps));

@@ -77,7 +77,8 @@ struct Fading {
   DIMWISE_INLINE void merge(State<V>& state, const State<V>& later) const {
     State<V> both = state, only_later = later;
     only_later.lead = max(state.pending * later.lead, V(decay.least));
-    both.kept = flushed(state.kept * arrive(both.rest, first_of(later), only_later.lead) * later.kept);
+    both.kept =
+        flushed(state.kept * arrive(both.rest, first_of(later), only_later.lead) * later.kept);
     fade_far(both.rest, later.kept);
     both.rest.merge(later.rest);
     both.pending = later.pending;

@@ -18,9 +18,8 @@ void run(const EwmCall& call, const Plan& plan, Context& context) {
   if (takes_pairs(moving.statistic))
     return weigh.operator()<MomentsOf<RangeOf<double>, 2, 2, true>, double>();
   with_precision(moving, [&]<class T>() {
-    is_linear(moving.statistic)
-        ? weigh.template operator()<Totals<RangeOf<T>>, T>()
-        : weigh.template operator()<MomentsOf<RangeOf<T>, 2, 1, true>, T>();
+    is_linear(moving.statistic) ? weigh.template operator()<Totals<RangeOf<T>>, T>()
+                                : weigh.template operator()<MomentsOf<RangeOf<T>, 2, 1, true>, T>();
   });
 }
 

@@ -9,10 +9,13 @@ void run(const ExpandingCall& call, const Plan& plan, Context& context) {
   const auto start = [&](const auto& accumulator) { scan(accumulator, {}, plan, context); };
 
   if (moving.pass == Pass::Gradient) {
-    const auto sum = [&]<class Terms>(Terms /*tag*/) { start(Stepping<GradientOf<Terms>>{{moving}}); };
+    const auto sum = [&]<class Terms>(Terms /*tag*/) {
+      start(Stepping<GradientOf<Terms>>{{moving}});
+    };
     if (moving.statistic == Statistic::Prod) return sum(ScaledTerms<true>{});
     if (moving.statistic == Statistic::LogSumExp) return sum(ScaledTerms<false>{});
-    if (moving.term.power > 1 || moving.dtype == DType::Double) return sum(PowerTerms<DigitsOf<double>, 3>{});
+    if (moving.term.power > 1 || moving.dtype == DType::Double)
+      return sum(PowerTerms<DigitsOf<double>, 3>{});
     return sum(PowerTerms<DigitsOf<float>, 1>{});
   }
   const auto summarise = [&]<class S, class T>() {

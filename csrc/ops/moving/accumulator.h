@@ -79,7 +79,8 @@ struct IndexInWindow : StatisticOf<FirstHighest, double, true> {
   }
 };
 
-// Pass::Slopes. In the place of a centre, an extreme says whether it is the same as at the last step.
+// Pass::Slopes. In the place of a centre, an extreme says whether it is the same as at the last
+// step.
 template <class S, class T, bool IsBrief, class Grad = T>
 struct SlopesOf : Summarising<S, T, IsBrief> {
   using Outputs = Types<double, double>;
@@ -90,7 +91,8 @@ struct SlopesOf : Summarising<S, T, IsBrief> {
     if constexpr (K == 1 && requires { S::kIsExtreme; }) {
       return state.carries_on();
     } else {
-      return state.slope(this->moving).template output<K>(this->template has_enough<V>(state), grad);
+      return state.slope(this->moving)
+          .template output<K>(this->template has_enough<V>(state), grad);
     }
   }
 };

@@ -57,10 +57,13 @@ class Buffer {
 class Gradient {
  public:
   Gradient(const Arguments& call, const Settings& settings, int64_t dim, const Tensor& result)
-      : settings_(settings), dim_(dim), grad_(with_rank(call.self(), 1)),
+      : settings_(settings),
+        dim_(dim),
+        grad_(with_rank(call.self(), 1)),
         x_(call.tensor("own").expand_as(grad_)),
         y_(call.tensor("other").defined() ? call.tensor("other").expand_as(grad_) : Tensor()),
-        result_(with_rank(result, 1)), sums_(result_, grad_, at::kDouble) {
+        result_(with_rank(result, 1)),
+        sums_(result_, grad_, at::kDouble) {
     settings_.moving.dtype = element_for({grad_, x_, y_});
     terms_ = terms_of(settings_.moving);
   }
@@ -120,25 +123,30 @@ class WindowGradient : private Gradient {
  private:
   Piece widened(const Piece& piece, int64_t before, int64_t after) const {
     const int64_t begin = piece.origin[dim_], end = begin + piece.sizes[dim_];
-    return with_steps(piece, dim_, begin - std::min(before, begin), end + std::min(after, grad_.size(dim_) - end));
+    return with_steps(piece, dim_, begin - std::min(before, begin),
+                      end + std::min(after, grad_.size(dim_) - end));
   }
 
   void take(const Piece& piece) {
     const Piece results = widened(piece, settings_.after, settings_.before);
     const Piece covered = widened(results, settings_.before, settings_.after);
-    const WindowBounds forwards = settings_.window(covered.sizes[dim_], results.origin[dim_] - covered.origin[dim_]);
+    const WindowBounds forwards =
+        settings_.window(covered.sizes[dim_], results.origin[dim_] - covered.origin[dim_]);
     const Tensor grad = results.of(grad_);
     if (is_extreme(settings_.moving.statistic)) return scatter(piece, covered, forwards, grad);
 
     Settings mirrored = settings_;
     std::swap(mirrored.before, mirrored.after);
-    const WindowBounds backwards = mirrored.window(results.sizes[dim_], piece.origin[dim_] - results.origin[dim_]);
+    const WindowBounds backwards =
+        mirrored.window(results.sizes[dim_], piece.origin[dim_] - results.origin[dim_]);
     const Tensor slopes = slopes_.like(results.of(x_)), centres = centres_.like(slopes);
     add_terms(piece, [&](size_t k, const Tensor& to) {
-      slide({pass(Pass::Slopes, terms_[k]), forwards}, dim_, {covered.of(x_), covered.of(y_)}, grad, {slopes, centres});
+      slide({pass(Pass::Slopes, terms_[k]), forwards}, dim_, {covered.of(x_), covered.of(y_)}, grad,
+            {slopes, centres});
       Moving summing = pass(Pass::Gradient, terms_[k]);
       if (!is_direct()) summing.dtype = DType::Double;
-      slide({summing, backwards}, dim_, {slopes, centres}, values(piece, terms_[k].reads_other), to);
+      slide({summing, backwards}, dim_, {slopes, centres}, values(piece, terms_[k].reads_other),
+            to);
     });
   }
 
@@ -163,7 +171,8 @@ class WindowGradient : private Gradient {
     indices = std::get<0>(dimwise::cummax(indices, dim_));
     const Line line(dim_, false);
     const Tensor goes_on = indices == line.delayed(indices);
-    grad = line.recur(goes_on.to(at::kDouble), grad).masked_fill_(line.opposite().delayed(goes_on), 0);
+    grad =
+        line.recur(goes_on.to(at::kDouble), grad).masked_fill_(line.opposite().delayed(goes_on), 0);
   }
 };
 
@@ -199,24 +208,31 @@ class ScanGradient : private Gradient {
 
  private:
   // An extreme is an ewm whose weights fade to 0 at each new record, and otherwise not at all.
-  bool fades() const { return settings_.reach == Reach::Ewm || is_extreme(settings_.moving.statistic); }
+  bool fades() const {
+    return settings_.reach == Reach::Ewm || is_extreme(settings_.moving.statistic);
+  }
   // Whether those factors need a scan of their own, for want of a spare centre.
-  bool fades_apart() const { return settings_.reach == Reach::Ewm && !is_linear(settings_.moving.statistic); }
+  bool fades_apart() const {
+    return settings_.reach == Reach::Ewm && !is_linear(settings_.moving.statistic);
+  }
 
   PieceScan slopes(const Piece& piece, Term term = {}) const {
     const Moving moving = pass(Pass::Slopes, term);
-    return {settings_.reach == Reach::Ewm ? launching(EwmCall{moving, settings_.decay}) : launching(ExpandingCall{moving}),
+    return {settings_.reach == Reach::Ewm ? launching(EwmCall{moving, settings_.decay})
+                                          : launching(ExpandingCall{moving}),
             {piece.of(x_), piece.of(y_.defined() ? y_ : x_), piece.of(grad_)}};
   }
   PieceScan factors(const Piece& piece) const {
     Moving moving = pass(Pass::Slopes);
     moving.statistic = Statistic::Mean;
-    return {launching(EwmCall{moving, settings_.decay}), {values(piece), piece.of(x_), piece.of(grad_)}};
+    return {launching(EwmCall{moving, settings_.decay}),
+            {values(piece), piece.of(x_), piece.of(grad_)}};
   }
   Launch summing(Term term) const {
     const Moving moving = pass(Pass::Gradient, term);
     if (!fades()) return launching(ExpandingCall{moving});
-    return launching(EwmCall{moving, settings_.reach == Reach::Ewm ? settings_.decay : Decay{.adjusts = false}});
+    return launching(
+        EwmCall{moving, settings_.reach == Reach::Ewm ? settings_.decay : Decay{.adjusts = false}});
   }
 
   static Carries for_lines(Carries carries, const Piece& piece) {
@@ -267,10 +283,12 @@ class MovingAdjoint final : public Adjoint {
  public:
   explicit MovingAdjoint(const Arguments& arguments) : Adjoint(arguments), settings_(arguments) {
     const Statistic statistic = settings_.moving.statistic;
-    TORCH_CHECK(std::ranges::none_of(meta.inputs, &Tensor::is_complex), meta.op, "(): takes no complex tensor");
+    TORCH_CHECK(std::ranges::none_of(meta.inputs, &Tensor::is_complex), meta.op,
+                "(): takes no complex tensor");
     TORCH_CHECK_VALUE(statistic != Statistic::Count && !is_index(statistic) &&
                           takes_pairs(statistic) == arguments.tensor("other").defined(),
-                      meta.op, "(): ", kNames[size_t(statistic)], " has no gradient with these operands");
+                      meta.op, "(): ", kNames[size_t(statistic)],
+                      " has no gradient with these operands");
     add_gradient_of(arguments.tensor("own"));
   }
 
@@ -279,7 +297,8 @@ class MovingAdjoint final : public Adjoint {
   void run(at::TensorList results) const override {
     if (self().numel() == 0) return void(results[0].zero_());
     const int64_t dim = meta.wrap_dim(call.integer("dim"));
-    if (settings_.reach == Reach::Rolling) return WindowGradient(call, settings_, dim, results[0]).run();
+    if (settings_.reach == Reach::Rolling)
+      return WindowGradient(call, settings_, dim, results[0]).run();
     ScanGradient(call, settings_, dim, results[0]).run(call);
   }
 
@@ -293,7 +312,8 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_adjoint<MovingAdjoint>(
       library, "_moving_adjoint",
       "Tensor self, Tensor own, Tensor? other, int statistic, int dim, int? window, float? alpha, "
-      "int? min_periods, bool center, bool adjust, bool ignore_na, bool skipna, float correction, bool bias");
+      "int? min_periods, bool center, bool adjust, bool ignore_na, bool skipna, float correction, "
+      "bool bias");
 }
 
 }  // namespace dimwise::moving

@@ -26,7 +26,9 @@ enum class Statistic : uint8_t {
 
 constexpr bool takes_pairs(Statistic s) { return s == Statistic::Cov || s == Statistic::Corr; }
 constexpr bool is_index(Statistic s) { return s == Statistic::ArgMin || s == Statistic::ArgMax; }
-constexpr bool is_extreme(Statistic s) { return s == Statistic::Min || s == Statistic::Max || is_index(s); }
+constexpr bool is_extreme(Statistic s) {
+  return s == Statistic::Min || s == Statistic::Max || is_index(s);
+}
 constexpr bool is_linear(Statistic s) { return s == Statistic::Sum || s == Statistic::Mean; }
 
 // The derivative of result t by an element x that it covers is a sum of a few terms, each of the

@@ -15,7 +15,9 @@ using traced::Lanes;
 class Operands {
  public:
   Operands(const Arguments& call, const Tensor& first, at::SymIntArrayRef sizes)
-      : sizes_(sizes), settings_(call), dim_(wrap_dim(call.name(), call.integer("dim"), std::ssize(sizes))) {
+      : sizes_(sizes),
+        settings_(call),
+        dim_(wrap_dim(call.name(), call.integer("dim"), std::ssize(sizes))) {
     x.value = spread(first), y.value = spread(call.tensor("other"));
   }
 
@@ -42,8 +44,10 @@ ByArgument backward(const Record& call, const Results& grads) {
                     call.real("correction"), call.flag("bias")});
   };
   ByArgument gradients;
-  if (call.wants("self")) gradients.set("self", gradient(call.self_for_kernels, call.tensor("other")));
-  if (call.wants("other")) gradients.set("other", gradient(call.tensor("other"), call.self_for_kernels));
+  if (call.wants("self"))
+    gradients.set("self", gradient(call.self_for_kernels, call.tensor("other")));
+  if (call.wants("other"))
+    gradients.set("other", gradient(call.tensor("other"), call.self_for_kernels));
   return gradients;
 }
 
@@ -68,8 +72,9 @@ Tensor expanded_gradient(const Arguments& adjoint) {
   Operands operands(adjoint, own, grad.sym_sizes());
   operands.x.tape = &tape;
   const Lanes results = operands.results();
-  const Tensor terms = results.tape ? operands.shaped(tape.gradient(results.place, operands.spread(grad)))
-                                    : at::zeros_like(grad);
+  const Tensor terms = results.tape
+                           ? operands.shaped(tape.gradient(results.place, operands.spread(grad)))
+                           : at::zeros_like(grad);
   return at::sum_to(terms, own.sym_sizes());
 }
 
@@ -77,7 +82,8 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   for_ops([&](const std::string& name, Reach /*reach*/, Statistic statistic) {
     Formula formula{backward, forward, {{"self"}}};
     if (takes_pairs(statistic)) formula.saves.push_back({"other"});
-    differentiate(library, {name.c_str()}, statistic == Statistic::Count || is_index(statistic) ? Formula{} : formula);
+    differentiate(library, {name.c_str()},
+                  statistic == Statistic::Count || is_index(statistic) ? Formula{} : formula);
   });
 }
 

@@ -1,6 +1,6 @@
-// The kernels' own accumulators on whole tensors. Each step's state merges with the one 1, 2, 4, ...
-// steps away, which takes log2 of the window in rounds. This is the decomposition of every op, and
-// gives forward mode and the derivatives past the first.
+// The kernels' own accumulators on whole tensors. Each step's state merges with the one 1, 2, 4,
+// ... steps away, which takes log2 of the window in rounds. This is the decomposition of every op,
+// and gives forward mode and the derivatives past the first.
 #pragma once
 
 #include <ATen/ops/arange.h>
@@ -40,7 +40,8 @@ struct PlainExponentials {
     static State empty() { return {V(0), V(-kInfinity), V(0)}; }
     void add(const Sample<V, 1>& sample) {
       const V x = select(sample.is_present, sample.x[0], V(-kInfinity));
-      merge({sample.weight, detached(x), keep_if(x > V(-kInfinity), exp(keep_if(is_finite(x), x - detached(x))))});
+      merge({sample.weight, detached(x),
+             keep_if(x > V(-kInfinity), exp(keep_if(is_finite(x), x - detached(x))))});
     }
     void merge(const State& later) {
       const V top = max(lead, later.lead);
@@ -54,7 +55,10 @@ struct PlainExponentials {
 class Doubling {
  public:
   Doubling(const moving::Settings& settings, const Tensor& like, int64_t dim)
-      : settings_(settings), dim_(dim), rank_(like.dim()), length_(like.sym_size(dim)),
+      : settings_(settings),
+        dim_(dim),
+        rank_(like.dim()),
+        length_(like.sym_size(dim)),
         steps_(at::arange(length_, like.options().dtype(at::kLong))) {}
 
   Lanes results(const Lanes& x, const Lanes& y) const {
@@ -91,7 +95,8 @@ class Doubling {
     const Fading<S, double> accumulator{settings_.moving, settings_.decay};
     auto state = accumulator.template empty<Lanes>();
     accumulator.add(state, inputs...);
-    return accumulator.template read<0>(accumulator.resume(total(accumulator, state, kUnbounded, 1)));
+    return accumulator.template read<0>(
+        accumulator.resume(total(accumulator, state, kUnbounded, 1)));
   }
 
   template <class S, class... V>
@@ -102,7 +107,8 @@ class Doubling {
     const bool rolls = settings_.reach == moving::Reach::Rolling;
     auto state = total(accumulator, own, rolls ? settings_.before + 1 : kUnbounded, 1);
     if (settings_.after > 0)
-      accumulator.merge(state, delayed(total(accumulator, own, settings_.after, -1), -1, accumulator));
+      accumulator.merge(state,
+                        delayed(total(accumulator, own, settings_.after, -1), -1, accumulator));
     if constexpr (std::is_same_v<S, FirstHighest>) {
       if (rolls && is_index(settings_.moving.statistic)) {
         const IndexInWindow index{{{settings_.moving}}, -double(settings_.before)};
@@ -143,12 +149,15 @@ class Doubling {
     for (Lanes& word : std::span(reinterpret_cast<Lanes*>(&state), sizeof(State) / sizeof(Lanes))) {
       if (word.value.dim() > 0) word = Lanes(map(word.value)).from(word, map, transposed);
     }
-    return select_state<Lanes>({has_step(steps_ - steps)}, state, accumulator.template empty<Lanes>());
+    return select_state<Lanes>({has_step(steps_ - steps)}, state,
+                               accumulator.template empty<Lanes>());
   }
   LinearMap delay(int64_t steps) const {
     const Tensor wanted = steps_ - steps, exists = has_step(wanted);
     const Tensor source = wanted * exists.view(-1);
-    return [=, dim = dim_](const Tensor& x) { return at::where(exists, x.index_select(dim, source), 0.); };
+    return [=, dim = dim_](const Tensor& x) {
+      return at::where(exists, x.index_select(dim, source), 0.);
+    };
   }
   Tensor has_step(const Tensor& steps) const {
     return lying_along((steps >= 0) & (steps < length_), dim_, rank_);

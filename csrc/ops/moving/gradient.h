@@ -1,5 +1,5 @@
-// Pass::Gradient: sums of  slope f(x, centre)  over results, for an x that is known only at the end.
-// Where a slope is 0, so is its centre.
+// Pass::Gradient: sums of  slope f(x, centre)  over results, for an x that is known only at the
+// end. Where a slope is 0, so is its centre.
 #pragma once
 
 #include "ops/moving/powers.h"
@@ -48,7 +48,8 @@ struct PowerTerms {
       if constexpr (Order == 3) {
         if (moving.term.power > 1) sum = moving.term.power == 2 ? about_x[2] : -about_x[3];
       }
-      return keep_if(MaskOf<V>((steepest != V(0)) | is_nan(slopes.high)), sum);  // x may be infinite
+      return keep_if(MaskOf<V>((steepest != V(0)) | is_nan(slopes.high)),
+                     sum);  // x may be infinite
     }
 
    private:

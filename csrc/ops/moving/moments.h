@@ -113,7 +113,8 @@ struct MomentState {
       return unscaled(0, unscaled(0, variance));
     } else {
       const Side sums = central();
-      if (moving.statistic == Statistic::Skew) return skewness(weight, sums[2], sums[3], moving.bias);
+      if (moving.statistic == Statistic::Skew)
+        return skewness(weight, sums[2], sums[3], moving.bias);
       return kurtosis(weight, sums[2], sums[4], moving.bias);
     }
   }
@@ -136,7 +137,8 @@ struct MomentState {
         other = keep_if(varies, weight / both_deviations());
       }
       const auto by_first = [&](const V& slope) {
-        return moving.statistic == Statistic::Corr ? rescaled(0, slope) : unscaled(1, number(slope));
+        return moving.statistic == Statistic::Corr ? rescaled(0, slope)
+                                                   : unscaled(1, number(slope));
       };
       if (power == 0) return {by_first(own * lost[0] + other * lost[1]), V(0)};
       if (moving.term.reads_other) return {rescaled(1, by_first(other)), unscaled(1, centre[1])};
@@ -200,7 +202,8 @@ struct MomentState {
   }
 
   DIMWISE_INLINE V both_deviations() const {
-    return Care::kScales || IsWeighted ? sqrt(spread(0)) * sqrt(spread(1)) : sqrt(spread(0) * spread(1));
+    return Care::kScales || IsWeighted ? sqrt(spread(0)) * sqrt(spread(1))
+                                       : sqrt(spread(0) * spread(1));
   }
   DIMWISE_INLINE V correlation() const {
     return clamp(co_spread() / both_deviations(), V(-1), V(1));
@@ -275,12 +278,14 @@ struct MomentState {
   DIMWISE_INLINE void share_scales([[maybe_unused]] MomentState& other) {
     if constexpr (Care::kScales) {
       for_sides([&](int k) {
-        if (!any(scale[k] != other.scale[k])) [[likely]] return;
+        if (!any(scale[k] != other.scale[k])) [[likely]]
+          return;
         const auto needed = [&](const MomentState& state) {
           const V size = abs(state.side[k].pivot) + state.side[k].sums[1].high;
           return select(is_zero(size), V(0x1p1022), state.scale[k]);
         };
-        const V shared = select(scale[k] == other.scale[k], scale[k], min(needed(*this), needed(other)));
+        const V shared =
+            select(scale[k] == other.scale[k], scale[k], min(needed(*this), needed(other)));
         use_scale(k, shared), other.use_scale(k, shared);
       });
     }

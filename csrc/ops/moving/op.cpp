@@ -21,7 +21,8 @@ Statistic statistic_of(const Arguments& call) {
     return Statistic(std::ranges::find(kNames, name.substr(name.find('_') + 1)) - kNames.begin());
   }
   const int64_t number = call.integer("statistic");
-  TORCH_CHECK_VALUE(0 <= number && number < std::ssize(kNames), call.name(), "(): there is no statistic ", number);
+  TORCH_CHECK_VALUE(0 <= number && number < std::ssize(kNames), call.name(),
+                    "(): there is no statistic ", number);
   return Statistic(number);
 }
 
@@ -29,8 +30,9 @@ Statistic statistic_of(const Arguments& call) {
 class Described : protected Grown {
  protected:
   explicit Described(const Arguments& arguments)
-      : Grown{arguments.tensor("other").defined() ? grown_by(arguments.self(), arguments.tensor("other"))
-                                                  : arguments.self()},
+      : Grown{arguments.tensor("other").defined()
+                  ? grown_by(arguments.self(), arguments.tensor("other"))
+                  : arguments.self()},
         other_(arguments.tensor("other")),
         settings_(arguments) {}
 
@@ -67,7 +69,9 @@ class Described : protected Grown {
 class Rolling final : private Described, public Call {
  public:
   explicit Rolling(const Arguments& arguments)
-      : Described(arguments), Call(arguments.name(), grown), dim_(meta.wrap_dim(arguments.integer("dim"))) {
+      : Described(arguments),
+        Call(arguments.name(), grown),
+        dim_(meta.wrap_dim(arguments.integer("dim"))) {
     along.set(dim_);
     describe(arguments, meta);
   }
@@ -93,7 +97,7 @@ class SoFar final : private Described, public Scan {
   }
   void launch(Plan& plan, Device& device) const override {
     settings_.reach == Reach::Ewm ? device.run(EwmCall{for_kernel(), settings_.decay}, plan)
-                                : device.run(ExpandingCall{for_kernel()}, plan);
+                                  : device.run(ExpandingCall{for_kernel()}, plan);
   }
 };
 
@@ -101,12 +105,14 @@ std::string arguments_of(Reach reach, Statistic statistic) {
   constexpr std::array kOfExtent{
       "int window, int dim, int? min_periods=None, bool center=False", "int dim, int min_periods=1",
       "int dim, float alpha, bool adjust=True, bool ignore_na=False, int min_periods=0"};
-  std::string schema = c10::str(takes_pairs(statistic) ? "Tensor self, Tensor other, " : "Tensor self, ",
-                                kOfExtent[size_t(reach)], ", bool skipna=True");
+  std::string schema =
+      c10::str(takes_pairs(statistic) ? "Tensor self, Tensor other, " : "Tensor self, ",
+               kOfExtent[size_t(reach)], ", bool skipna=True");
   if (statistic == Statistic::Count || is_index(statistic)) return schema;
   schema += ", *";
   if (takes_correction(statistic)) schema += ", Scalar? correction=None";
-  if (statistic == Statistic::Skew || statistic == Statistic::Kurtosis) schema += ", bool bias=False";
+  if (statistic == Statistic::Skew || statistic == Statistic::Kurtosis)
+    schema += ", bool bias=False";
   return schema + ", ScalarType? dtype=None";
 }
 
@@ -116,24 +122,27 @@ Settings::Settings(const Arguments& call) {
   const char* const op = call.name();
   const Statistic statistic = statistic_of(call);
   int64_t min_periods = call["min_periods"].toOptional<int64_t>().value_or(0);
-  TORCH_CHECK_VALUE(min_periods >= 0, op, "(): min_periods must not be negative, but is ", min_periods);
+  TORCH_CHECK_VALUE(min_periods >= 0, op, "(): min_periods must not be negative, but is ",
+                    min_periods);
 
   if (!call["window"].isNone()) {
     reach = Reach::Rolling;
     const int64_t window = call.integer("window");
     TORCH_CHECK_VALUE(window > 0, op, "(): window must be at least 1, but is ", window);
     if (call["min_periods"].isNone()) min_periods = window;
-    TORCH_CHECK_VALUE(min_periods <= window, op, "(): min_periods must be at most the window, ", window,
-                      ", but is ", min_periods);
+    TORCH_CHECK_VALUE(min_periods <= window, op, "(): min_periods must be at most the window, ",
+                      window, ", but is ", min_periods);
     after = call.flag("center") ? (window - 1) / 2 : 0;
     before = window - 1 - after;
   } else if (!call["alpha"].isNone()) {
     reach = Reach::Ewm;
     const double alpha = call["alpha"].toDouble();
-    TORCH_CHECK_VALUE(0 < alpha && alpha <= 1, op, "(): alpha must be above 0 and at most 1, but is ", alpha);
+    TORCH_CHECK_VALUE(0 < alpha && alpha <= 1, op,
+                      "(): alpha must be above 0 and at most 1, but is ", alpha);
     TORCH_CHECK_VALUE(ewm_has(statistic), op, "(): ewm has no ", kNames[size_t(statistic)]);
-    TORCH_CHECK_VALUE(call.flag("adjust") || statistic != Statistic::Sum, op,
-                      "(): adjust must be True: without it the weights add up to 1, and give the mean");
+    TORCH_CHECK_VALUE(
+        call.flag("adjust") || statistic != Statistic::Sum, op,
+        "(): adjust must be True: without it the weights add up to 1, and give the mean");
     // A variance needs room below that for its squares.
     const double least = alpha == 1 ? 0 : is_linear(statistic) ? 0x1p-990 : 0x1p-600;
     decay = {alpha, call.flag("adjust"), call.flag("ignore_na"), least};
@@ -175,7 +184,8 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
                   .defaults = {{"correction", 1}},
                   .decomposition = decomposition};
     if (takes_pairs(statistic)) traits.partner = "other", traits.broadcasts = {"self", "other"};
-    define_op(library, std::move(traits), reach == Reach::Rolling ? describe_as<Rolling>() : describe_as<SoFar>());
+    define_op(library, std::move(traits),
+              reach == Reach::Rolling ? describe_as<Rolling>() : describe_as<SoFar>());
   });
 }
 

@@ -8,8 +8,9 @@
 namespace dimwise::moving {
 
 // In the order of Statistic.
-inline constexpr std::array kNames{"count", "sum", "mean", "var", "std", "skew", "kurtosis", "cov",
-                                   "corr", "min", "max", "argmin", "argmax", "prod", "logsumexp"};
+inline constexpr std::array kNames{"count", "sum",      "mean",   "var",  "std",
+                                   "skew",  "kurtosis", "cov",    "corr", "min",
+                                   "max",   "argmin",   "argmax", "prod", "logsumexp"};
 
 enum class Reach : uint8_t { Rolling, Expanding, Ewm };
 

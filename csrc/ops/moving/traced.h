@@ -52,13 +52,15 @@ struct Lanes {
 
   Lanes() = default;
   explicit Lanes(Tensor value) : value(std::move(value)) {}
-  DIMWISE_OUTLINE explicit Lanes(double constant) : value(at::scalar_tensor(constant, at::kDouble)) {}
+  DIMWISE_OUTLINE explicit Lanes(double constant)
+      : value(at::scalar_tensor(constant, at::kDouble)) {}
   DIMWISE_OUTLINE Lanes(const Lanes&) = default;
   DIMWISE_OUTLINE Lanes& operator=(const Lanes&) = default;
   DIMWISE_OUTLINE ~Lanes() = default;
 
   // `map` takes a change of `source` to one of this.
-  DIMWISE_OUTLINE Lanes& from(const Lanes& source, const LinearMap& map, const LinearMap& transposed) {
+  DIMWISE_OUTLINE Lanes& from(const Lanes& source, const LinearMap& map,
+                              const LinearMap& transposed) {
     if (source.tangent.defined()) tangent = plus(tangent, map(source.tangent));
     if (!source.tape) return *this;
     if (!tape) tape = source.tape, place = tape->values++;
@@ -72,8 +74,10 @@ struct Marks {
   Tensor value;
 };
 
-#define DIMWISE_MARKS(Operand, op) \
-  DIMWISE_OUTLINE inline Marks operator op(const Operand& a, const Operand& b) { return {a.value op b.value}; }
+#define DIMWISE_MARKS(Operand, op)                                               \
+  DIMWISE_OUTLINE inline Marks operator op(const Operand& a, const Operand& b) { \
+    return {a.value op b.value};                                                 \
+  }
 DIMWISE_MARKS(Lanes, <)
 DIMWISE_MARKS(Lanes, >)
 DIMWISE_MARKS(Lanes, >=)
@@ -121,13 +125,15 @@ DIMWISE_OUTLINE inline Lanes operator*(const Lanes& a, const Lanes& b) {
 inline Lanes mul_add(const Lanes& a, const Lanes& b, const Lanes& c) { return a * b + c; }
 
 // f(x), whose derivative is slope(x, f(x)) where `is_smooth` and x is finite.
-DIMWISE_OUTLINE inline Lanes function_of(const Lanes& x, const Tensor& is_smooth, Tensor (Tensor::*f)() const,
+DIMWISE_OUTLINE inline Lanes function_of(const Lanes& x, const Tensor& is_smooth,
+                                         Tensor (Tensor::*f)() const,
                                          Tensor (*slope)(const Tensor&, const Tensor&)) {
   const Tensor is_tame = is_smooth & (x.value.abs() < kInfinity);
   const Tensor tame = at::where(is_tame, x.value, 1.), result = (tame.*f)();
-  return Lanes(at::where(is_tame, result, (x.value.detach().*f)())).from(x, [=](const Tensor& change) {
-    return at::where(is_tame, change * slope(tame, result), 0.);
-  });
+  return Lanes(at::where(is_tame, result, (x.value.detach().*f)()))
+      .from(x, [=](const Tensor& change) {
+        return at::where(is_tame, change * slope(tame, result), 0.);
+      });
 }
 inline Lanes operator/(const Lanes& a, const Lanes& b) {
   return a * function_of(b, b.value != 0, &Tensor::reciprocal,
@@ -142,7 +148,8 @@ inline Lanes log(const Lanes& x) {
                      [](const Tensor& x, const Tensor& /*y*/) { return x.reciprocal(); });
 }
 inline Lanes exp(const Lanes& x) {
-  return function_of(x, x.value <= 0, &Tensor::exp, [](const Tensor& /*x*/, const Tensor& y) { return y; });
+  return function_of(x, x.value <= 0, &Tensor::exp,
+                     [](const Tensor& /*x*/, const Tensor& y) { return y; });
 }
 
 }  // namespace dimwise::traced

@@ -7,7 +7,9 @@ namespace dimwise::DIMWISE_TARGET {
 void run(const RollingCall& call, const Plan& plan, Context& context) {
   const Moving& moving = call.moving;
   const Statistic statistic = moving.statistic;
-  const auto start = [&](const auto& accumulator) { slide(accumulator, call.window, plan, context); };
+  const auto start = [&](const auto& accumulator) {
+    slide(accumulator, call.window, plan, context);
+  };
 
   if (moving.pass == Pass::Gradient) {
     if (statistic == Statistic::Prod) return start(GradientOf<ScaledTerms<true>>{moving});
@@ -18,10 +20,10 @@ void run(const RollingCall& call, const Plan& plan, Context& context) {
                              : start(GradientOf<PowerTerms<RangeOf<double>, 1>, T>{moving});
     });
   }
-  if (is_index(statistic))
-    return start(IndexInWindow{{{moving}}, double(call.window.first)});
+  if (is_index(statistic)) return start(IndexInWindow{{{moving}}, double(call.window.first)});
   if (is_extreme(statistic))
-    return with_precision(moving, [&]<class T>() { start(StatisticOf<Highest, T, true>{{moving}}); });
+    return with_precision(moving,
+                          [&]<class T>() { start(StatisticOf<Highest, T, true>{{moving}}); });
   with_summary<RangeOf, true>(moving, [&]<class S, class T>() {
     moving.pass == Pass::Slopes ? start(SlopesOf<S, T, true>{{moving}})
                                 : start(StatisticOf<S, T, true>{{moving}});
