@@ -21,15 +21,15 @@ struct Cores {
   DIMWISE_OUTLINE void clear() const {
     for (int64_t i = 0; i <= size; ++i) ring[i] = accumulator.template empty<Doubles>();
   }
-  DIMWISE_INLINE State core(int64_t turn) const {
-    State core = ring[turn];
+  // These two work in memory, which leaves the loop's own states in registers.
+  DIMWISE_OUTLINE void find(State& core, int64_t turn) const {
+    core = ring[turn];
     if (turn > 0) merge(core, recent());
-    return core;
   }
-  DIMWISE_INLINE void push(int64_t turn, const State& total) const {
-    ring[turn] = total;
+  // Once ring[turn] has the tile's total.
+  DIMWISE_OUTLINE void take_in(int64_t turn) const {
     if (turn == 0) {
-      recent() = total;
+      recent() = ring[0];
     } else if (turn + 1 < size) {
       merge(recent(), ring[turn]);
     } else {
@@ -42,6 +42,15 @@ struct Cores {
     accumulator.merge(state, later);
   }
 };
+
+// A register at a time. GCC keeps a state that is copied as a whole in memory.
+template <class State>
+DIMWISE_INLINE void put(State& to, const State& from) {
+  using Register = Native<double>;
+  [&]<size_t... R>(std::index_sequence<R...>) {
+    ((reinterpret_cast<Register*>(&to)[R] = reinterpret_cast<const Register*>(&from)[R]), ...);
+  }(std::make_index_sequence<sizeof(State) / sizeof(Register)>());
+}
 
 template <Slides A>
 DIMWISE_HOT_LOOP void slide_batch(const void* given, const WindowBounds& bounds,
@@ -84,17 +93,20 @@ DIMWISE_HOT_LOOP void slide_batch(const void* given, const WindowBounds& bounds,
         entering(first + window.last + k, [&](const auto&... x) { accumulator.add(prefix, x...); });
       };
       if (batch.gives_results) {
-        State suffix = cut.whole > 0 ? cores.core(turn) : prefix;
-        suffixes[cut.leaving] = suffix;
+        cut.whole > 0 ? cores.find(suffixes[cut.leaving], turn)
+                      : put(suffixes[cut.leaving], prefix);
+        State suffix;
+        put(suffix, suffixes[cut.leaving]);
         for (int64_t k = cut.leaving - 1; k >= 0; --k) {
           next_result.keep_pace<width_of<V> * sizeof(Result)>(k);
           leaving(first + window.first + k,
                   [&](const auto&... x) { prepend(accumulator, suffix, x...); });
-          suffixes[k] = suffix;
+          put(suffixes[k], suffix);
         }
         for (int64_t k = 0; k < count; ++k) {
           enter(k);
-          State all = suffixes[k];
+          State all;
+          put(all, suffixes[k]);
           accumulator.join(all, prefix);
           const auto finish = [&](const auto&... more) {
             V values[output_count<A>];  // before any is stored, so that they share their work
@@ -114,7 +126,8 @@ DIMWISE_HOT_LOOP void slide_batch(const void* given, const WindowBounds& bounds,
         for (int64_t k = 0; k < count; ++k) enter(k);
       }
       if (cut.whole == 0) continue;
-      cores.push(turn, prefix);
+      put(cores.ring[turn], prefix);
+      cores.take_in(turn);
       turn = turn + 1 < cut.whole ? turn + 1 : 0;
     }
   }

@@ -21,6 +21,73 @@ struct Mirrored {
   }
 };
 
+// That of the thread at the other end of the team.
+template <class State>
+__device__ __forceinline__ State reflected(State state, const Teams& team) {
+  const int mirror = (team.depth() - 1) << team.width_bits;
+  if (team.threads() <= kWarp) return shuffle(state, (int(threadIdx.x) ^ mirror) % kWarp);
+  State* const states = reinterpret_cast<State*>(shared_memory());
+  states[threadIdx.x ^ mirror] = state;
+  __syncthreads();
+  state = states[threadIdx.x];
+  __syncthreads();  // before they are overwritten
+  return state;
+}
+
+// A thread's stretch, in registers.
+template <Slides A, int Most>
+struct HeldSteps {
+  using Element = ElementOf<A>;
+  static constexpr int kInputs = count_of<typename A::Inputs>;
+
+  Element values[kInputs][Most]{};
+  int begin, end;  // those that exist
+
+  // Each way has no branch among its loads, so they go out together.
+  __device__ __forceinline__ void fetch(int input, const Operand& operand, int64_t first,
+                                        int64_t apart) {
+    const auto fill = [&](const auto& read) {
+      DIMWISE_UNROLL
+      for (int k = 0; k < Most; ++k) {
+        if (begin <= k && k < end) values[input][k] = read(first + k * apart);
+      }
+    };
+    const auto fill_from = [&]<class T>(const T* data) {
+      fill([&](int64_t at) { return convert<Element>(data[at]); });
+    };
+    constexpr bool kIsNarrow = sizeof(Element) == 4;
+    if (is_native(operand, dtype_of<Element>)) {
+      fill_from(static_cast<const Element*>(operand.data));
+    } else if (kIsNarrow && is_native(operand, DType::BFloat16)) {
+      fill_from(static_cast<const BFloat16*>(operand.data));
+    } else if (kIsNarrow && is_native(operand, DType::Half)) {
+      fill_from(static_cast<const Half*>(operand.data));
+    } else {
+      fill([&](int64_t at) { return read_converted<Element>(operand, at); });
+    }
+  }
+
+  // Calls f with the inputs of step k, if it exists.
+  template <class F>
+  __device__ __forceinline__ void with(int k, const F& f) const {
+    if (k < begin || k >= end) return;
+    if constexpr (kInputs == 2) {
+      f(double(values[0][k]), double(values[1][k]));
+    } else {
+      f(double(values[0][k]));
+    }
+  }
+
+  __device__ __forceinline__ void drop_first() {
+    DIMWISE_UNROLL
+    for (auto& input : values) {
+      DIMWISE_UNROLL
+      for (int k = 1; k < Most; ++k) input[k - 1] = input[k];
+    }
+    --begin, --end;
+  }
+};
+
 template <Slides A>
 struct WindowJob {
   using State = StateOf<A>;
@@ -40,27 +107,27 @@ struct WindowJob {
   __device__ __forceinline__ int64_t offset(const Offsets& line, Slot slot, int64_t step) const {
     return line[slot] + step * layout.axes[kSteps].stride[slot];
   }
-  template <class T>
-  __device__ __forceinline__ double read(const Offsets& line, Slot slot, int64_t step) const {
-    return read_element<T>(layout.operands[slot], offset(line, slot, step));
-  }
 
-  // Calls f with the inputs of a step, if the line has it.
-  template <class F>
-  __device__ __forceinline__ void with_step(const Offsets& line, int64_t step, const F& f) const {
-    if (!window.has(step)) return;
-    if constexpr (exists<SecondInputOf<A>>) {
-      f(read<Element>(line, kInput, step), read<Element>(line, kSecondInput, step));
-    } else {
-      f(read<Element>(line, kInput, step));
+  // Up to `count` steps from `first`, as far as the line has them.
+  __device__ __forceinline__ HeldSteps<A, kStretch> fetch(const Offsets& line, int64_t first,
+                                                          int count) const {
+    HeldSteps<A, kStretch> steps;
+    steps.begin = int(clamp(-first, int64_t{0}, int64_t{kStretch}));
+    steps.end = int(clamp(window.length - first, int64_t{0}, int64_t{max(count, 0)}));
+    DIMWISE_UNROLL
+    for (int k = 0; k < count_of<typename A::Inputs>; ++k) {
+      const Slot slot = input_slot(k);
+      steps.fetch(k, layout.operands[slot], offset(line, slot, first),
+                  layout.axes[kSteps].stride[slot]);
     }
+    return steps;
   }
 
-  __device__ __forceinline__ State total(const Offsets& line, int64_t first, int count) const {
+  __device__ __forceinline__ State total(const HeldSteps<A, kStretch>& steps) const {
     State state = empty();
-    DIMWISE_NO_UNROLL
-    for (int k = 0; k < count; ++k)
-      with_step(line, first + k, [&](auto... x) { accumulator.add(state, x...); });
+    DIMWISE_UNROLL
+    for (int k = 0; k < kStretch; ++k)
+      steps.with(k, [&](auto... x) { accumulator.add(state, x...); });
     return state;
   }
 
@@ -74,33 +141,43 @@ struct WindowJob {
       });
     };
     if constexpr (exists<StepInputOf<A>>) {
-      finish(layout.operands[kExtraInput].data ? read<StepInputOf<A>>(line, kExtraInput, step)
-                                               : double(offset(line, kExtraInput, step)));
+      finish(layout.operands[kExtraInput].data
+                 ? double(read_element<StepInputOf<A>>(layout.operands[kExtraInput],
+                                                       offset(line, kExtraInput, step)))
+                 : double(offset(line, kExtraInput, step)));
     } else {
       finish();
     }
   }
 
   // The results from `first` on, whose windows all have `core`.
-  __device__ __forceinline__ void give(const Offsets& line, int64_t first, State core) const {
+  __device__ __forceinline__ void give(const Offsets& line, int64_t first,
+                                       const HeldSteps<A, kStretch>& leaving, State core,
+                                       HeldSteps<A, kStretch> entering) const {
     State suffixes[kStretch];
     DIMWISE_UNROLL
     for (int k = kStretch - 1; k >= 0; --k) {
-      if (k < tiling.stretch)
-        with_step(line, first + window.first + k,
-                  [&](auto... x) { prepend(accumulator, core, x...); });
+      leaving.with(k, [&](auto... x) { prepend(accumulator, core, x...); });
       suffixes[k] = core;
     }
     const int count = int(min(layout.size(kSteps) - first, int64_t{tiling.stretch}));
     State prefix = empty();
-    DIMWISE_NO_UNROLL
-    for (int k = 0; k < count; ++k) {
-      if (k > 0)
-        with_step(line, first + window.last + k, [&](auto... x) { accumulator.add(prefix, x...); });
+    // Registers have no index, so all move up by one. Where that is unrolled, it costs nothing.
+    const auto give_next = [&](int k) {
       accumulator.join(suffixes[0], prefix);
       write(line, first + k, suffixes[0]);
+      entering.with(0, [&](auto... x) { accumulator.add(prefix, x...); });
+      entering.drop_first();
       DIMWISE_UNROLL
-      for (int j = 1; j < kStretch; ++j) suffixes[j - 1] = suffixes[j];  // registers have no index
+      for (int j = 1; j < kStretch; ++j) suffixes[j - 1] = suffixes[j];
+    };
+    if constexpr (sizeof(State) <= 32 && (sizeof(Element) == 4 || sizeof(State) <= 24)) {
+      DIMWISE_UNROLL
+      for (int k = 0; k < kStretch; ++k) {
+        if (k < count) give_next(k);
+      }
+    } else {
+      in_batches<1>(count, give_next);
     }
   }
 };
@@ -123,27 +200,32 @@ slide_tiles(const __grid_constant__ WindowJob<A> job) {
                                                         : first < job.layout.size(kSteps));
   const int stretch = is_busy ? tiling.stretch : 0, skipped = team.along() * tiling.stretch;
   const int64_t own_total = number_of(job.layout, mine, slice) * job.totals_in_a_line + tile;
-  const int64_t entering = first + job.window.last + 1, leaving = first + job.window.first;
+  const int64_t oldest = first + job.window.first;
+  const auto entering = job.fetch(line, first + job.window.last + 1 + skipped, stretch);
+  const auto leaving = job.fetch(line, oldest + skipped, job.only_totals ? 0 : stretch);
 
-  // The loose steps of the core, its whole tiles, and the steps that enter, each on top of the
-  // last.
-  enum Round : uint8_t { kLoose, kWhole, kEntering };
+  // Each round is on top of the last: the core's loose steps, a tile at a time; the totals of its
+  // whole tiles; and the steps that enter.
+  const int64_t loose = job.only_totals ? 0 : tiling.loose,
+                whole = job.only_totals ? 0 : tiling.whole;
+  constexpr int kWhole = WindowTiling::kMostLoose, kEntering = kWhole + 1;
   State carry = job.empty(), core = carry;
   DIMWISE_NO_UNROLL
-  for (int round = job.only_totals ? kEntering : kLoose; round <= kEntering; ++round) {
-    const int64_t all = round == kLoose   ? tiling.loose
-                        : round == kWhole ? tiling.whole
-                                          : tiling.steps();
-    if (all == 0) continue;
-    const int64_t share = (all + team.depth() - 1) >> team.depth_bits, begin = team.along() * share;
-    const int count = is_busy ? int(min(share, all - begin)) : 0;
+  for (int round = 0; round <= kEntering; ++round) {
+    const int64_t taken = round * tiling.steps();
+    if (round < kWhole ? taken >= loose : round == kWhole && whole == 0) continue;
     State own = job.empty();
     if (round == kWhole) {
       DIMWISE_PATH("a core of totals");
-      DIMWISE_NO_UNROLL
-      for (int k = 0; k < count; ++k) job.accumulator.merge(own, job.totals[own_total + begin + k]);
+      const int64_t share = (whole + team.depth() - 1) >> team.depth_bits,
+                    begin = team.along() * share;
+      in_batches<1>(is_busy ? int(min(share, whole - begin)) : 0,
+                    [&](int k) { job.accumulator.merge(own, job.totals[own_total + begin + k]); });
     } else {
-      own = job.total(line, (round == kLoose ? leaving + tiling.steps() : entering) + begin, count);
+      const int left = int(min(loose - taken - skipped, int64_t{stretch}));
+      own = job.total(round == kEntering
+                          ? entering
+                          : job.fetch(line, oldest + tiling.steps() + taken + skipped, left));
     }
     core = scan_team(job.accumulator, own, carry, team).before;
   }
@@ -154,16 +236,12 @@ slide_tiles(const __grid_constant__ WindowJob<A> job) {
 
   if (team.depth_bits > 0) {
     DIMWISE_PATH("suffixes across a team");
-    const int mirror = (team.depth() - 1) << team.width_bits;
     carry = job.empty();
-    const State own = job.total(line, leaving + tiling.steps() - tiling.stretch - skipped, stretch);
-    State* const suffixes = reinterpret_cast<State*>(shared_memory());
-    const State suffix = scan_team(Mirrored<A>{job.accumulator}, own, carry, team).before;
-    suffixes[threadIdx.x ^ mirror] = suffix;
-    __syncthreads();
-    core = merged(job.accumulator, suffixes[threadIdx.x], core);
+    const State own = reflected(job.total(leaving), team);
+    const State later = scan_team(Mirrored<A>{job.accumulator}, own, carry, team).before;
+    core = merged(job.accumulator, reflected(later, team), core);
   }
-  if (is_busy) job.give(line, first + skipped, core);
+  if (is_busy) job.give(line, first + skipped, leaving, core, entering);
 }
 
 template <Slides A>

@@ -10,6 +10,9 @@ namespace dimwise::DIMWISE_TARGET {
 
 // Its `teams` span all of a block's tiles of one line.
 struct WindowTiling : Tiling {
+  // The tiles of a core that are read again. For more, a launch that totals them costs less.
+  static constexpr int kMostLoose = 2;
+
   Teams team;  // of one tile
   int stretch = 1;
   // A core is `loose` steps and then so many whole tiles, whose totals an earlier launch has left.
@@ -18,9 +21,7 @@ struct WindowTiling : Tiling {
   WindowTiling() = default;
   __attribute__((noinline)) WindowTiling(const Layout& layout, const WindowBounds& window,
                                          int longest_stretch, int64_t state_bytes) {
-    constexpr int kSectorBits = 3;  // floats that memory moves together
-    constexpr int64_t kMostLoose =
-        2;  // tiles of a core: to read more again costs more than a launch
+    constexpr int kSectorBits = 3;      // floats that memory moves together
     constexpr int64_t kMostTotals = 8;  // for a thread to merge
     stretch = int(min(window.size(), int64_t{longest_stretch}));
     const int deepest = int(std::bit_width(uint64_t(window.size() / stretch))) - 1;

@@ -50,22 +50,31 @@ struct MomentState {
       distance[k] = keep_if(sample.is_present, x - side[k].pivot);
       side[k].add(distance[k], distance[k]);
     });
-    if constexpr (N == 2) cross.add(distance[0] * distance[1]);
+    if constexpr (N == 2) add_product(cross, distance[0], distance[1]);
     weight = weight + sample.weight;
   }
 
   DIMWISE_INLINE void add(const Sample<V, N>& sample) {
     const V& more = sample.weight;
     const V share = reciprocal(weight + more);
-    V target[N], distance[N];
-    for_sides([&](int k) {
-      const V x = scaled(k, sample.x[k]), guess = select(more > weight, x, side[k].pivot);
-      target[k] = mul_add(mul_add(more, x - guess, distances_from(k, guess)), share, guess);
-      distance[k] = x - target[k];
-    });
-    move_to(target);
-    for_sides([&](int k) { side[k].add(more * distance[k], distance[k]); });
-    if constexpr (N == 2) cross.add(more * distance[0] * distance[1]);
+    if constexpr (Order == 2 && N == 1 && !Care::kScales) {
+      // Welford's update. Narrow values have no use for what the rounding of the mean loses.
+      const V gap = sample.x[0] - side[0].pivot, own = more * share;
+      side[0].pivot = IsWeighted ? select(more > weight, sample.x[0] - gap * (weight * share),
+                                          mul_add(gap, own, side[0].pivot))
+                                 : mul_add(gap, own, side[0].pivot);
+      add_product(side[0].sums[1], weight * own * gap, gap);
+    } else {
+      V target[N], distance[N];
+      for_sides([&](int k) {
+        const V x = scaled(k, sample.x[k]), guess = select(more > weight, x, side[k].pivot);
+        target[k] = mul_add(mul_add(more, x - guess, distances_from(k, guess)), share, guess);
+        distance[k] = x - target[k];
+      });
+      move_to(target);
+      for_sides([&](int k) { side[k].add(more * distance[k], distance[k]); });
+      if constexpr (N == 2) add_product(cross, more * distance[0], distance[1]);
+    }
     if constexpr (IsWeighted) pairs = mul_add(weight, more + more, pairs);
     weight = weight + more;
   }
@@ -189,16 +198,20 @@ struct MomentState {
 
   // These three are the weight times what they would be about the mean, which spares a division.
   DIMWISE_INLINE V spread(int k) const {
-    return max(V(0), mul_add(weight, side[k][2], -(side[k][1] * side[k][1])));
+    const V sum = mul_add(weight, side[k][2], -(side[k][1] * side[k][1]));
+    return IsWeighted ? max(V(0), sum) : sum;
   }
   DIMWISE_INLINE V co_spread() const {
     return mul_add(weight, cross.value(), -(side[0][1] * side[1][1]));
   }
   DIMWISE_INLINE V divisor(const Moving& moving) const {
-    V freedom = weight * (weight - V(moving.correction));
-    if constexpr (IsWeighted)
-      freedom = mul_add(weight * weight, V(1 - moving.correction), pairs * V(moving.correction));
-    return select(freedom > V(0), freedom, V(kNan));
+    if constexpr (IsWeighted) {
+      const V freedom =
+          mul_add(weight * weight, V(1 - moving.correction), pairs * V(moving.correction));
+      return select(freedom > V(0), freedom, V(kNan));
+    } else {
+      return weight * (weight - V(moving.correction));  // min_periods sees to its sign
+    }
   }
 
   DIMWISE_INLINE V both_deviations() const {

@@ -154,6 +154,8 @@ Settings::Settings(const Arguments& call) {
             .skips_nan = counts || call.flag("skipna"),
             .correction = call.real("correction"),
             .bias = call.flag("bias")};
+  if (reach != Reach::Ewm && takes_correction(statistic))
+    moving.min_periods = std::max(moving.min_periods, std::floor(moving.correction) + 1);
 }
 
 void for_ops(c10::function_ref<void(const std::string&, Reach, Statistic)> f) {

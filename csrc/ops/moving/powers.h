@@ -21,10 +21,11 @@ struct PivotedSums {
 
   // `weighted` is the distance times its weight.
   DIMWISE_INLINE void add(V weighted, const V& distance) {
+    sums[0].add(weighted);
     DIMWISE_UNROLL
-    for (int k = 0; k < Order; ++k) {
-      if (k > 0) weighted = weighted * distance;
-      sums[k].add(weighted);
+    for (int k = 1; k < Order; ++k) {
+      add_product(sums[k], weighted, distance);
+      weighted = weighted * distance;
     }
   }
   // Of sums about the same pivot.
@@ -42,9 +43,11 @@ struct PivotedSums {
     const V moved = weight * h;
     const auto& s = *this;
     if constexpr (Order >= 4)
-      sums[3].add(h * mul_add(h, mul_add(h, mul_add(s[1], V(4), moved), s[2] * V(6)), s[3] * V(4)));
-    if constexpr (Order >= 3) sums[2].add(h * mul_add(h, mul_add(s[1], V(3), moved), s[2] * V(3)));
-    if constexpr (Order >= 2) sums[1].add(h * mul_add(s[1], V(2), moved));
+      add_product(sums[3], h,
+                  mul_add(h, mul_add(h, mul_add(s[1], V(4), moved), s[2] * V(6)), s[3] * V(4)));
+    if constexpr (Order >= 3)
+      add_product(sums[2], h, mul_add(h, mul_add(s[1], V(3), moved), s[2] * V(3)));
+    if constexpr (Order >= 2) add_product(sums[1], h, (s[1] + s[1]) + moved);
     sums[0].add(moved);
   }
   DIMWISE_INLINE void move_to(const V& weight, const V& target) {

@@ -17,12 +17,33 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
+// A PlainSum that stays on the adders: here, masks and products keep x86's multipliers busy.
+template <class V>
+struct LeanSum {
+  V high;
+
+  DIMWISE_INLINE static LeanSum of(const V& x) { return {x}; }
+  DIMWISE_INLINE V value() const { return high; }
+  DIMWISE_INLINE void add(const V& x) { high = high + x; }
+  DIMWISE_INLINE void add(const LeanSum& other) { add(other.high); }
+  DIMWISE_INLINE void scale(const V& factor) { high = high * factor; }
+};
+
+template <class V>
+DIMWISE_INLINE void add_product(LeanSum<V>& sum, const V& a, const V& b) {
+  sum.high = mul_add(a, b, sum.high);
+}
+template <class V>
+DIMWISE_INLINE void add_product(CompensatedSum<V>& sum, const V& a, const V& b) {
+  sum.add(a * b);
+}
+
 // What float64 arithmetic has to guard against.
 template <bool Scales, bool Compensates>
 struct Care {
   static constexpr bool kScales = Scales;
   template <class V>
-  using Sum = std::conditional_t<Compensates, CompensatedSum<V>, PlainSum<V>>;
+  using Sum = std::conditional_t<Compensates, CompensatedSum<V>, LeanSum<V>>;
 };
 // For elements of type T, where roundings may pile up with a window's length, and where not.
 template <class T>
