@@ -31,8 +31,9 @@ def _ewm_weights(extent, present):
     for line in range(present.shape[1]):
         steps = np.flatnonzero(present[:, line])
         faded = decay ** np.diff(clock[steps, line])
-        own = np.append(1, alpha / (faded + alpha))
-        kept = np.append(np.cumprod((faded / (faded + alpha))[::-1])[::-1], 1)
+        totals = np.where(faded == decay, 1, faded + alpha)
+        own = np.append(1, alpha / totals)
+        kept = np.append(np.cumprod((faded / totals)[::-1])[::-1], 1)
         weights[steps, line] = (own * kept)[: len(steps)]
     return weights, 1
 

@@ -183,9 +183,7 @@ struct WindowJob {
 };
 
 template <Slides A>
-DIMWISE_KERNEL(sizeof(StateOf<A>) <= 16   ? kResidentBlocks
-               : sizeof(StateOf<A>) <= 64 ? 2
-                                          : 1)
+DIMWISE_KERNEL(sizeof(StateOf<A>) <= 64 ? 2 : 1)
 slide_tiles(const __grid_constant__ WindowJob<A> job) {
   using State = StateOf<A>;
   const WindowTiling& tiling = job.tiling;

@@ -63,7 +63,7 @@ struct MomentState {
       side[0].pivot = IsWeighted ? select(more > weight, sample.x[0] - gap * (weight * share),
                                           mul_add(gap, own, side[0].pivot))
                                  : mul_add(gap, own, side[0].pivot);
-      add_product(side[0].sums[1], weight * own * gap, gap);
+      add_product(side[0].sums[1], weight * own * gap, nan_if_infinite(gap));
     } else {
       V target[N], distance[N];
       for_sides([&](int k) {
@@ -179,6 +179,7 @@ struct MomentState {
   }
   // Finite for a weight of 0.
   DIMWISE_INLINE static V reciprocal(const V& total) { return V(1) / max(total, V(0x1p-1022)); }
+  DIMWISE_INLINE static V nan_if_infinite(const V& x) { return mul_add(x, V(0), x); }
   DIMWISE_INLINE static V number(const V& x) { return keep_if(is_number(x), x); }
 
   DIMWISE_INLINE void move_to(const V (&target)[N]) {
@@ -202,7 +203,7 @@ struct MomentState {
     return IsWeighted ? max(V(0), sum) : sum;
   }
   DIMWISE_INLINE V co_spread() const {
-    return mul_add(weight, cross.value(), -(side[0][1] * side[1][1]));
+    return nan_if_infinite(mul_add(weight, cross.value(), -(side[0][1] * side[1][1])));
   }
   DIMWISE_INLINE V divisor(const Moving& moving) const {
     if constexpr (IsWeighted) {
