@@ -22,6 +22,14 @@ WindowCut::WindowCut(int64_t size) {
   leaving = size - 1 - whole * tile;
 }
 
+void Batch::fetch_ahead(int64_t steps) const {
+  for (int i = 0; i < coming_count; ++i) {
+    Lookahead memory = coming[i].memory;
+    memory.fetch_for(steps * coming[i].bytes);
+    coming[i].memory = memory;
+  }
+}
+
 namespace {
 
 constexpr int64_t kVector = width_of<Doubles>;
@@ -67,7 +75,7 @@ class StagedLines {
   bool is_staged() const { return !is_direct_; }
 
   // Neither bound may be less than last time.
-  Strip read(int64_t begin, int64_t end, Lookahead* ahead = nullptr) {
+  Strip read(int64_t begin, int64_t end) {
     if (is_direct_ || begin >= end) return in_place();
     if (begin >= end_) begin_ = end_ = begin;
     if ((end - begin_) * pitch_ > elements_) {
@@ -77,7 +85,7 @@ class StagedLines {
     if (end > end_) {
       const Box box = steps_of(lines_, end_, end);
       if (pitch_ > lines_.lanes()) memset(at(end_), 0, at(end) - at(end_));
-      plan_->has(slot_) ? copy(staged(end_), view_of(box), box, ahead) : number(box);
+      plan_->has(slot_) ? copy(staged(end_), view_of(box), box) : number(box);
       end_ = end;
     }
     return {buffer_, pitch_, begin_};
@@ -88,12 +96,12 @@ class StagedLines {
     begin_ = begin, end_ = end;
     return is_direct_ ? in_place() : Strip{buffer_, pitch_, begin};
   }
-  void commit(bool is_large, char (&room)[kMostStreamed], Lookahead* ahead) const {
-    if (is_direct_) return;
+  void commit(bool is_large, char (&room)[kMostStreamed]) const {
+ if (is_direct_) return;
     const Box box = steps_of(lines_, begin_, end_);
     const View to = view_of(box);
-    is_large&& can_stream(to, box) ? stream(to, staged(begin_), box, room, ahead)
-                                   : copy(to, staged(begin_), box, ahead);
+    is_large&& can_stream(to, box) ? stream(to, staged(begin_), box, room, nullptr)
+                                   : copy(to, staged(begin_), box);
   }
 
  private:
@@ -187,26 +195,38 @@ class WindowWorker {
     for (int64_t first = begin; first < end; first += batch_steps_) {
       const int64_t next = min(first + batch_steps_, end);
       batch_.begin = first, batch_.end = next;
-      const int64_t entered = inside(next + window_.last);
-      const Box coming = steps_of(lines, entered, entered + batch_steps_);
-      batch_.next_input = Lookahead::of(plan_, kInput, coming);
       read_inputs(first, next);
-
-      batch_.next_result = {};
+ look_ahead(lines, next);
       if (gives_results) {
         if (loop_.has_extra) batch_.extra = extra_.read(first, next);
         for (int k = 0; k < loop_.outputs; ++k) batch_.results[k] = results_[k].target(first, next);
         mapper_.reach(View::of(plan_, kResult, steps_of(lines, first, next)).operand.data);
-        if (!is_large_ || !results_[0].is_staged())
-          batch_.next_result =
-              Lookahead::of(plan_, kResult, steps_of(lines, next, next + batch_steps_));
+        
       }
       loop_.run(loop_.accumulator, window_, cut_, batch_);
       for (int k = 0; gives_results && k < loop_.outputs; ++k)
-        results_[k].commit(is_large_, *room_, nullptr);
+        results_[k].commit(is_large_, *room_);
 
       batch_.is_first = false;
       if (cut_.whole > 0) batch_.turn = (batch_.turn + (next - first) / cut_.tile) % cut_.whole;
+    }
+  }
+
+  void look_ahead(const Box& lines, int64_t next) {
+    batch_.coming_count = 0;
+    const auto expect = [&](Slot slot, int64_t step) {
+      if (is_small_ || !plan_.has(slot) || !window_.has(step)) return;
+      batch_.coming[batch_.coming_count++] = {Lookahead::of(plan_, slot, steps_of(lines, step, step + batch_steps_)),
+                                              kVector * size_of(plan_.operands[slot].dtype)};
+    };
+    for (int k = 0; k < loop_.inputs; ++k) {
+      expect(input_slot(k), next + window_.last);
+      if (!holds_window_ && batch_.gives_results) expect(input_slot(k), next + window_.first);
+    }
+    if (!batch_.gives_results) return;
+    if (loop_.has_extra) expect(kExtraInput, next);
+    for (int k = 0; k < loop_.outputs; ++k) {
+      if (!is_large_ || !results_[k].is_staged()) expect(output_slot(k), next);
     }
   }
 
@@ -232,7 +252,8 @@ class WindowWorker {
   PageMapper& mapper_;
   const int64_t lanes_, batch_steps_;
   const bool holds_window_, is_large_ = outgrows_cache(plan_, kResult);
-  StagedLines entering_[2], leaving_[2], extra_, results_[2];
+  const bool is_small_ = plan_.kept.count() * plan_.along[0].size <= kBatchElements;
+ StagedLines entering_[2], leaving_[2], extra_, results_[2];
   char (*room_)[kMostStreamed] = nullptr;
   Batch batch_{};
   int64_t first_wanted_ = 0;

@@ -28,6 +28,9 @@ class Pieces {
   // would make for all of `whole` have few `elements`.
   static Pieces for_formula(const Tensor& whole, int64_t elements, std::optional<int64_t> dim = {});
 
+  // Those that cut `dim` as short as so many `steps`, if that makes their runs in memory longer.
+  static Pieces wide(const Tensor& whole, int64_t dim, int64_t steps);
+
   bool is_one() const { return whole_.sizes() == at::IntArrayRef(largest_); }
 
   // Calls f with each run of pieces along the dim, in order. With no dim, each is a run of one.
@@ -37,7 +40,7 @@ class Pieces {
   Tensor buffer(at::ScalarType dtype) const;
 
  private:
-  Pieces(const Tensor& whole, std::optional<int64_t> dim, int64_t room);
+  Pieces(const Tensor& whole, std::optional<int64_t> dim, int64_t room, int64_t adjacent_lines = 0);
 
   Tensor whole_;
   std::optional<int64_t> dim_;

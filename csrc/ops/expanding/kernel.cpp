@@ -14,7 +14,8 @@ void run(const ExpandingCall& call, const Plan& plan, Context& context) {
     };
     if (moving.statistic == Statistic::Prod) return sum(ScaledTerms<true>{});
     if (moving.statistic == Statistic::LogSumExp) return sum(ScaledTerms<false>{});
-    if (moving.term.power > 1 || moving.dtype == DType::Double)
+    if (moving.term.power == 0) return sum(ConstantTerms<DigitsOf<double>>{});
+ if (moving.term.power > 1 || moving.dtype == DType::Double)
       return sum(PowerTerms<DigitsOf<double>, 3>{});
     return sum(PowerTerms<DigitsOf<float>, 1>{});
   }
@@ -23,7 +24,7 @@ void run(const ExpandingCall& call, const Plan& plan, Context& context) {
                                 : start(StatisticOf<S, T, false>{{moving}});
   };
   if (!is_extreme(moving.statistic)) return with_summary<DigitsOf, false>(moving, summarise);
-  if (moving.pass == Pass::Results && moving.dtype == DType::Float)
+  if (moving.pass == Pass::Results && moving.dtype != DType::Double)
     return start(StatisticOf<Highest, float, false>{{moving}});
   summarise.operator()<FirstHighest, double>();
 }

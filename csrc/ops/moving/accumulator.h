@@ -83,7 +83,7 @@ struct IndexInWindow : StatisticOf<FirstHighest, double, true> {
 // step.
 template <class S, class T, bool IsBrief, class Grad = T>
 struct SlopesOf : Summarising<S, T, IsBrief> {
-  using Outputs = Types<double, double>;
+  using Outputs = std::conditional_t<HasNoCentre<S>, Types<double>, Types<double, double>>;
   using StepInput = Grad;
 
   template <int K, class V>

@@ -112,7 +112,7 @@ class WindowGradient : private Gradient {
   void run() {
     constexpr int64_t kWindowsInAPiece = 8;  // so that those few cost little
     const int64_t length = grad_.size(dim_), window = settings_.window(length).size();
-    Pieces(x_, dim_).for_runs([&](c10::ArrayRef<Piece> run) {
+    Pieces::wide(x_, dim_, 2 * kWindowsInAPiece * window).for_runs([&](c10::ArrayRef<Piece> run) {
       const int64_t steps = std::max(run[0].sizes[dim_], kWindowsInAPiece * window);
       for (int64_t first = 0; first < length; first += steps)
         take(with_steps(run[0], dim_, first, std::min(first + steps, length)));

@@ -46,7 +46,7 @@ struct Moving {
   static constexpr Slot kOther = input_slot(1), kStepInput = input_slot(2);
 
   Statistic statistic;
-  DType dtype = DType::Double;  // Float if that holds the elements and the results
+  DType dtype = DType::Double;  // one that holds the elements and the results
   double min_periods = 0;
   bool skips_nan = true;
   double correction = 1;

@@ -8,7 +8,7 @@ namespace dimwise::DIMWISE_TARGET {
 
 template <class F>
 void with_precision(const Moving& moving, const F& f) {
-  with_type(Types<float, double>{}, moving.dtype, f);
+  with_wide_type(Types<float, double>{}, moving.dtype, f);
 }
 
 // Calls f.template operator()<Summary, T>(), for any statistic but an extreme. `TotalsCare` is that

@@ -61,16 +61,18 @@ struct PowerTerms {
 };
 
 // f is 1.
+template <class Care>
 struct ConstantTerms {
+  static constexpr bool kHasNoCentre = true;
+
   template <class V>
   struct State {
-    V slopes;
+    typename Care::template Sum<V> slopes;
 
-    DIMWISE_INLINE static State empty() { return {V(0)}; }
-    DIMWISE_INLINE void add(const V& slope, const V& /*centre*/) { slopes = slopes + slope; }
-    DIMWISE_INLINE void merge(const State& later) { slopes = slopes + later.slopes; }
-    DIMWISE_INLINE void fade(const V& factor) { slopes = slopes * factor; }
-    DIMWISE_INLINE V at(const Moving& /*moving*/, const V& /*x*/) const { return slopes; }
+    DIMWISE_INLINE static State empty() { return {decltype(slopes)::of(V(0))}; }
+    DIMWISE_INLINE void add(const V& slope) { slopes.add(slope); }
+    DIMWISE_INLINE void merge(const State& later) { slopes.add(later.slopes); }
+    DIMWISE_INLINE V at(const Moving& /*moving*/, const V& /*x*/) const { return slopes.value(); }
   };
 };
 
@@ -116,7 +118,7 @@ struct ScaledTerms {
 
 template <class Terms, class T = double>
 struct GradientOf {
-  using Inputs = Types<double, double>;
+  using Inputs = std::conditional_t<HasNoCentre<Terms>, Types<double>, Types<double, double>>;
   using Outputs = Types<T>;
   using StepInput = T;
   using Lane = double;
@@ -130,9 +132,9 @@ struct GradientOf {
   DIMWISE_INLINE State<V> empty() const {
     return State<V>::empty();
   }
-  template <class V>
-  DIMWISE_INLINE void add(State<V>& state, const V& slope, const V& centre) const {
-    state.add(slope, centre);
+  template <class V, class... Centre>
+  DIMWISE_INLINE void add(State<V>& state, const V& slope, const Centre&... centre) const {
+    state.add(slope, centre...);
   }
   template <class Any>
   DIMWISE_INLINE void merge(Any& state, const Any& later) const {

@@ -75,6 +75,10 @@ DIMWISE_INLINE auto sample_of(const Moving& moving, const V& x, const More&... m
       select(is_present, V(1), V(moving.skips_nan ? 0 : -kInfinity))};
 }
 
+// Its terms are the same for any x.
+template <class S>
+concept HasNoCentre = S::kHasNoCentre;
+
 template <class V>
 struct Slope {
   V slope, centre;

@@ -16,7 +16,7 @@ void run(const RollingCall& call, const Plan& plan, Context& context) {
     if (statistic == Statistic::LogSumExp) return start(GradientOf<ScaledTerms<false>>{moving});
     if (moving.term.power > 1) return start(GradientOf<PowerTerms<RangeOf<double>, 3>>{moving});
     return with_precision(moving, [&]<class T>() {
-      moving.term.power == 0 ? start(GradientOf<ConstantTerms, T>{moving})
+      moving.term.power == 0 ? start(GradientOf<ConstantTerms<RangeOf<double>>, T>{moving})
                              : start(GradientOf<PowerTerms<RangeOf<double>, 1>, T>{moving});
     });
   }
