@@ -62,9 +62,9 @@ DIMWISE_HOT_LOOP void slide_batch(const void* given, const WindowBounds& bounds,
   const A accumulator = *static_cast<const A*>(given);
   const WindowBounds window = bounds;
   State* const suffixes = static_cast<State*>(batch.suffixes);
-  
 
   // Stores may alias anything, so what a loop reads of the batch is copied first.
+  Lookahead next_input = batch.next_input, next_result = batch.next_result;
   const auto reader = [&](const Strip(&strips)[2], int64_t lane) {
     return [&window, x = strips[0], y = strips[1], lane](int64_t step, const auto& f) {
       if (!window.has(step)) [[unlikely]]
@@ -88,9 +88,9 @@ DIMWISE_HOT_LOOP void slide_batch(const void* given, const WindowBounds& bounds,
     for (int64_t first = batch.begin; first < batch.end; first += cut.tile) {
       const int64_t count = min(cut.tile, batch.end - first);
       batch.fetch_ahead(count);
-State prefix = accumulator.template empty<V>();
+      State prefix = accumulator.template empty<V>();
       const auto enter = [&](int64_t k) {
-        
+        next_input.keep_pace<width_of<V> * sizeof(Element)>(k);
         entering(first + window.last + k, [&](const auto&... x) { accumulator.add(prefix, x...); });
       };
       if (batch.gives_results) {
@@ -99,7 +99,7 @@ State prefix = accumulator.template empty<V>();
         State suffix;
         put(suffix, suffixes[cut.leaving]);
         for (int64_t k = cut.leaving - 1; k >= 0; --k) {
-          
+          next_result.keep_pace<width_of<V> * sizeof(Result)>(k);
           leaving(first + window.first + k,
                   [&](const auto&... x) { prepend(accumulator, suffix, x...); });
           put(suffixes[k], suffix);

@@ -65,11 +65,12 @@ class StagedLines {
         elements_(elements),
         buffer_(carver.take(elements * size_of(dtype))) {}
 
-  void start(const Box& lines) {
+  // Results that go past the cache are staged, to be written in whole runs.
+  void start(const Box& lines, bool streams = false) {
     lines_ = lines;
     pitch_ = round_up(lines.lanes(), kVector);
-    is_direct_ =
-        plan_->has(slot_) && pitch_ == lines.lanes() && is_direct(dtype_, view_of(lines), lines);
+    is_direct_ = !streams && plan_->has(slot_) && pitch_ == lines.lanes() &&
+                 is_direct(dtype_, view_of(lines), lines);
     begin_ = end_ = 0;
   }
   bool is_staged() const { return !is_direct_; }
@@ -97,7 +98,7 @@ class StagedLines {
     return is_direct_ ? in_place() : Strip{buffer_, pitch_, begin};
   }
   void commit(bool is_large, char (&room)[kMostStreamed]) const {
- if (is_direct_) return;
+    if (is_direct_) return;
     const Box box = steps_of(lines_, begin_, end_);
     const View to = view_of(box);
     is_large&& can_stream(to, box) ? stream(to, staged(begin_), box, room, nullptr)
@@ -158,7 +159,9 @@ class WindowWorker {
     if (span.begin == span.end) return;
     for (int k = 0; k < loop_.inputs; ++k)
       entering_[k].start(span.lines), leaving_[k].start(span.lines);
-    for (int k = 0; k < loop_.outputs; ++k) results_[k].start(span.lines);
+    const Box some = steps_of(span.lines, 0, batch_steps_);
+    const bool streams = is_large_ && can_stream(View::of(plan_, kResult, some), some);
+    for (int k = 0; k < loop_.outputs; ++k) results_[k].start(span.lines, streams);
     if (loop_.has_extra) extra_.start(span.lines);
     batch_.lanes = round_up(span.lines.lanes(), kVector);
     batch_.is_first = true;
@@ -196,12 +199,11 @@ class WindowWorker {
       const int64_t next = min(first + batch_steps_, end);
       batch_.begin = first, batch_.end = next;
       read_inputs(first, next);
- look_ahead(lines, next);
+      look_ahead(lines, next);
       if (gives_results) {
         if (loop_.has_extra) batch_.extra = extra_.read(first, next);
         for (int k = 0; k < loop_.outputs; ++k) batch_.results[k] = results_[k].target(first, next);
         mapper_.reach(View::of(plan_, kResult, steps_of(lines, first, next)).operand.data);
-        
       }
       loop_.run(loop_.accumulator, window_, cut_, batch_);
       for (int k = 0; gives_results && k < loop_.outputs; ++k)
@@ -213,21 +215,23 @@ class WindowWorker {
   }
 
   void look_ahead(const Box& lines, int64_t next) {
-    batch_.coming_count = 0;
+    const auto ahead = [&](Slot slot, int64_t step) {
+      if (is_small_ || !plan_.has(slot) || !window_.has(step)) return Lookahead();
+      return Lookahead::of(plan_, slot, steps_of(lines, step, step + batch_steps_));
+    };
     const auto expect = [&](Slot slot, int64_t step) {
-      if (is_small_ || !plan_.has(slot) || !window_.has(step)) return;
-      batch_.coming[batch_.coming_count++] = {Lookahead::of(plan_, slot, steps_of(lines, step, step + batch_steps_)),
+      batch_.coming[batch_.coming_count++] = {ahead(slot, step),
                                               kVector * size_of(plan_.operands[slot].dtype)};
     };
-    for (int k = 0; k < loop_.inputs; ++k) {
-      expect(input_slot(k), next + window_.last);
-      if (!holds_window_ && batch_.gives_results) expect(input_slot(k), next + window_.first);
-    }
+    batch_.coming_count = 0;
+    batch_.next_input = ahead(kInput, next + window_.last);
+    if (loop_.inputs > 1) expect(kSecondInput, next + window_.last);
     if (!batch_.gives_results) return;
+    for (int k = 0; !holds_window_ && k < loop_.inputs; ++k)
+      expect(input_slot(k), next + window_.first);
     if (loop_.has_extra) expect(kExtraInput, next);
-    for (int k = 0; k < loop_.outputs; ++k) {
-      if (!is_large_ || !results_[k].is_staged()) expect(output_slot(k), next);
-    }
+    batch_.next_result = is_large_ && results_[0].is_staged() ? Lookahead() : ahead(kResult, next);
+    if (loop_.outputs > 1) expect(kSecondOutput, next);
   }
 
   void read_inputs(int64_t first, int64_t next) {
@@ -253,7 +257,7 @@ class WindowWorker {
   const int64_t lanes_, batch_steps_;
   const bool holds_window_, is_large_ = outgrows_cache(plan_, kResult);
   const bool is_small_ = plan_.kept.count() * plan_.along[0].size <= kBatchElements;
- StagedLines entering_[2], leaving_[2], extra_, results_[2];
+  StagedLines entering_[2], leaving_[2], extra_, results_[2];
   char (*room_)[kMostStreamed] = nullptr;
   Batch batch_{};
   int64_t first_wanted_ = 0;

@@ -33,20 +33,23 @@ struct Batch {
   bool gives_results;  // or only the totals of its tiles, for the cores of later ones
   int64_t turn;        // of its first tile, in the ring of totals
   Strip leaving[2], entering[2], extra, results[2];
-  // What the next batch will touch, with the bytes of each for one step of a vector.
+  // What the next batch will touch. The loop keeps pace with two, which is all that it has
+  // registers for. The others are fetched a tile at a time, at so many bytes for each step of a
+  // vector.
+  Lookahead next_input, next_result;
   struct Coming {
     Lookahead memory;
     int64_t bytes;
   };
-  static constexpr int kMostComing = 7;
+  static constexpr int kMostComing = 5;
   mutable Coming coming[kMostComing];
   int coming_count;
   // Room for the states of a vector: one for each step that leaves, and one more; and for each
   // vector of lanes, one for each whole tile, and one more.
   void *suffixes, *rings;
 
-// As much as so many steps of a vector take.
- void fetch_ahead(int64_t steps) const;
+  // As much as so many steps of a vector take.
+  void fetch_ahead(int64_t steps) const;
 };
 
 struct WindowLoop {

@@ -51,7 +51,8 @@ Pieces Pieces::wide(const Tensor& whole, int64_t dim, int64_t steps) {
   return {whole, dim, room, room / steps};
 }
 
-Pieces::Pieces(const Tensor& whole, std::optional<int64_t> dim, int64_t room, int64_t adjacent_lines)
+Pieces::Pieces(const Tensor& whole, std::optional<int64_t> dim, int64_t room,
+               int64_t adjacent_lines)
     : whole_(with_rank(whole, 1)), dim_(dim), order_(whole_.dim()), largest_(whole_.dim(), 1) {
   std::iota(order_.rbegin(), order_.rend(), 0);
   if (std::ranges::count(whole_.strides(), 0) == 0)
@@ -60,8 +61,9 @@ Pieces::Pieces(const Tensor& whole, std::optional<int64_t> dim, int64_t room, in
   if (dim) {
     int64_t adjacent = 1;
     for (const int64_t* d = order_.begin(); *d != *dim; ++d) adjacent *= whole_.size(*d);
-    const int64_t lines = std::min(std::clamp(adjacent, kFewestLines, std::max(adjacent_lines, kFewestAdjacentLines)),
-                                   whole_.numel() / whole_.size(*dim));
+    const int64_t lines =
+        std::min(std::clamp(adjacent, kFewestLines, std::max(adjacent_lines, kFewestAdjacentLines)),
+                 whole_.numel() / whole_.size(*dim));
     largest_[*dim] = std::min(whole_.size(*dim), room / lines);
     room /= largest_[*dim];
   }

@@ -15,7 +15,7 @@ void run(const ExpandingCall& call, const Plan& plan, Context& context) {
     if (moving.statistic == Statistic::Prod) return sum(ScaledTerms<true>{});
     if (moving.statistic == Statistic::LogSumExp) return sum(ScaledTerms<false>{});
     if (moving.term.power == 0) return sum(ConstantTerms<DigitsOf<double>>{});
- if (moving.term.power > 1 || moving.dtype == DType::Double)
+    if (moving.term.power > 1 || moving.dtype == DType::Double)
       return sum(PowerTerms<DigitsOf<double>, 3>{});
     return sum(PowerTerms<DigitsOf<float>, 1>{});
   }

@@ -8,8 +8,8 @@ namespace dimwise::DIMWISE_TARGET {
 
 template <class Care>
 struct Totals {
- static constexpr int kInputs = 1;
- static constexpr bool kOrdered = false, kHasNoCentre = true;
+  static constexpr int kInputs = 1;
+  static constexpr bool kOrdered = false, kHasNoCentre = true;
 
   template <class V>
   struct State {
