@@ -87,9 +87,13 @@ concept Accumulator =
 template <class A>
 concept HasSliceInput = requires { typename A::SliceInput; };
 
-// An element is a long computation, which an engine should not unroll.
+// An element is a long computation, such as an exponential.
 template <class A>
 concept Slow = A::kIsSlow;
+
+// To unroll a loop over its elements would only lengthen the build.
+template <class A>
+concept Lengthy = Slow<A> || is_complex<typename A::Lane> || A::kIsLengthy;
 
 // For the reduce engine.
 

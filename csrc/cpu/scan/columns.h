@@ -213,9 +213,7 @@ class ColumnWorker {
   template <class V, class F>
   DIMWISE_INLINE static void for_steps(int64_t steps, const F& f) {
     constexpr int kShort = 4, kShortest = 8;  // steps, to make loop control a small part of them
-    constexpr int kTogether = Slow<A> || is_complex<Lane> ? 1
-                              : std::is_integral_v<V>     ? kShortest
-                                                          : kShort;
+    constexpr int kTogether = Lengthy<A> ? 1 : std::is_integral_v<V> ? kShortest : kShort;
     int64_t i = 0;
     if constexpr (kTogether > 1) {
       for (; i + kTogether <= steps; i += kTogether) {

@@ -60,7 +60,7 @@ struct Stretch {
   }
 
  private:
-  static constexpr int kBatch = Slow<A> || is_complex<Lane> ? 1 : 4;
+  static constexpr int kBatch = Lengthy<A> ? 1 : 4;
 
   __device__ __forceinline__ Lane term(int i) const { return convert<Lane>(values[i]); }
 

@@ -20,7 +20,7 @@ struct Fading {
   using Inputs = InputsOf<S, T>;
   using Outputs = Types<T>;
   using Lane = double;
-  static constexpr bool kOrdered = true;
+  static constexpr bool kOrdered = true, kIsLengthy = !HasNoCentre<S>;
   static constexpr int kInputs = S::kInputs;
   template <class V>
   using Summary = typename S::template State<V>;
@@ -177,6 +177,7 @@ struct FadingSlopes : Fading<S, double> {
   using Base = Fading<S, double>;
   using Outputs = Types<double, double>;
   using StepInput = Grad;
+  static constexpr bool kIsLengthy = true;
 
   template <class V>
   struct Cursor {
@@ -213,7 +214,7 @@ struct FadingGradient {
   using Outputs = Types<double>;
   using StepInput = double;
   using Lane = double;
-  static constexpr bool kOrdered = true;
+  static constexpr bool kOrdered = true, kIsLengthy = true;
   template <class V>
   using Sums = typename Terms::template State<V>;
 

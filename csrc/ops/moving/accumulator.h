@@ -58,6 +58,7 @@ struct Summarising {
 template <class S, class T, bool IsBrief>
 struct StatisticOf : Summarising<S, T, IsBrief> {
   using Outputs = Types<T>;
+  static constexpr bool kIsLengthy = is_double_precision<T>;
 
   template <int, class V>
   DIMWISE_INLINE V finish(const typename S::template State<V>& state) const {
@@ -100,6 +101,7 @@ struct SlopesOf : Summarising<S, T, IsBrief> {
 // For the scan engine, where a step input reaches finish() by way of a cursor.
 template <class A>
 struct Stepping : A {
+  static constexpr bool kIsLengthy = true;
   template <class V>
   struct Cursor {
     StateOf<A, V> state;
