@@ -54,11 +54,11 @@ class Case:
     def ours(self, x: Tensor, *other: Tensor, min_periods: int | None = None) -> Any:
         if self.extent == "whole":
             return getattr(dw, self.statistic)(x, dim=self.dim)
-        extent = {
-            "rolling": lambda: dw.rolling(x, self.size, self.dim, min_periods),
-            "expanding": lambda: dw.expanding(x, self.dim),
-            "ewm": lambda: dw.ewm(x, self.dim, span=self.size),
-        }[self.extent]()
+        options = {
+            "rolling": {"window": self.size, "min_periods": min_periods},
+            "ewm": {"span": self.size},
+        }.get(self.extent, {})
+        extent = getattr(dw, self.extent)(x, dim=self.dim, **options)
         return getattr(extent, self.statistic)(*other)
 
 

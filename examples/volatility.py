@@ -1,6 +1,6 @@
 """The volatility of three stocks and their beta to the S&P 500, by `rolling` and `ewm`.
 
-Give a file name to save a plot. The prices are matplotlib's sample from Yahoo Finance, 1990 to 2022.
+Give a file name to save a plot. The prices are matplotlib's sample from Yahoo Finance.
 """
 
 import math

@@ -23,6 +23,13 @@ concept Slides = AddsElements<A> && std::same_as<typename A::Lane, double> &&
                  count_of<typename A::Inputs> <= 2 && output_count<A> <= 2 &&
                  requires(const A a, StateOf<A> state) { a.join(state, state); };
 
+// Between merges, a state takes in no more than a window over this many.
+template <class A>
+inline constexpr int fewest_tiles = 1;
+template <class A>
+  requires requires { A::kFewestTiles; }
+inline constexpr int fewest_tiles<A> = A::kFewestTiles;
+
 // Takes in an element that comes before the others.
 template <Slides A, class State, class V, class... More>
 DIMWISE_INLINE void prepend(const A& a, State& state, const V& x, const More&... more) {

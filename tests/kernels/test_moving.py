@@ -125,9 +125,9 @@ def test_a_result_depends_only_on_what_it_covers(extent, statistic, dtype):
     check(EXTENTS[extent](x, dim=0), statistic, *other)
 
 
-@pytest.mark.parametrize("window", [8, 32, 100])
+@pytest.mark.parametrize("window", [8, 32, 47, 48, 64, 100])
 def test_float64_variance_beside_outliers(window):
-    x = random((130, 64), torch.float64)
+    x = random((130, 512), torch.float64)
     x[::window] += 1e4
     check(dw.rolling(x, window, 0), "var")
 

@@ -138,8 +138,8 @@ template <Slides A>
 void slide(const A& accumulator, const WindowBounds& window, const Plan& plan, Context& context) {
   using Extra = StepInputOf<A>;
   walk_windows(
-      {slide_batch<A>, &accumulator, sizeof(StateOf<A, Doubles>), count_of<typename A::Inputs>,
-       output_count<A>, exists<Extra>, dtype_of<ElementOf<A>>,
+      {slide_batch<A>, &accumulator, sizeof(StateOf<A, Doubles>), fewest_tiles<A>,
+       count_of<typename A::Inputs>, output_count<A>, exists<Extra>, dtype_of<ElementOf<A>>,
        dtype_of<std::conditional_t<exists<Extra>, Extra, double>>, dtype_of<OutputOf<A, 0>>},
       window, plan, context);
 }

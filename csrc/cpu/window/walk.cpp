@@ -8,10 +8,11 @@
 namespace dimwise::DIMWISE_TARGET {
 
 // A tile's suffixes stay in L1. Only where the ring would outgrow the caches is it longer.
-WindowCut::WindowCut(int64_t size) {
+WindowCut::WindowCut(int64_t size, int fewest_tiles) {
   constexpr int64_t kUsualTile = 32;
-  const int64_t longest = max(kUsualTile, int64_t(sqrt(double(size))) / 2);
-  tile = min(size, longest);
+  const int64_t longest =
+      min(max(kUsualTile, int64_t(sqrt(double(size))) / 2), size / fewest_tiles);
+  tile = longest;
   for (int64_t shorter = tile - 1; size > longest && shorter > longest / 2; --shorter) {
     // The steps that whole tiles leave over are added again for each, and its merges cost as much
     // as a few more.
@@ -267,7 +268,7 @@ class WindowWorker {
 
 void walk_windows(const WindowLoop& loop, const WindowBounds& window, const Plan& plan,
                   Context& context) {
-  const WindowCut cut(window.size());
+  const WindowCut cut(window.size(), loop.fewest_tiles);
   const WindowTiling tiling(window, plan, context);
   PageMapper mapper(plan, kResult);
   constexpr int64_t kCost = 4;  // against an element of a sum

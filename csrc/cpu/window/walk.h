@@ -12,7 +12,7 @@ namespace dimwise::DIMWISE_TARGET {
 struct WindowCut {
   int64_t tile, whole, leaving;
 
-  explicit WindowCut(int64_t size);
+  WindowCut(int64_t size, int fewest_tiles);
 };
 
 // Steps of adjacent lanes, from step `first` on.
@@ -56,7 +56,7 @@ struct WindowLoop {
   void (*run)(const void* accumulator, const WindowBounds&, const WindowCut&, const Batch&);
   const void* accumulator;
   int64_t state_bytes;  // of a vector
-  int inputs, outputs;
+  int fewest_tiles, inputs, outputs;
   bool has_extra;
   DType input, extra, output;
 };

@@ -167,7 +167,7 @@ struct Fading {
   template <class V>
   DIMWISE_INLINE void forget_if_all_fades(Summary<V>& summary, const V& factor) const {
     if (decay.alpha == 1) [[unlikely]]
-      summary = select_state<V>(is_zero(factor), Summary<V>::empty(), summary);
+      summary.clear(is_zero(factor));
   }
 };
 
@@ -239,12 +239,12 @@ struct FadingGradient {
   template <class V>
   DIMWISE_INLINE void add(State<V>& state, const V& slope, const V& centre, const V& faded) const {
     state.sums.add(slope, centre);
-    fade(state.sums, faded);
+    state.sums.fade(faded);
     state.kept = flushed(state.kept * faded);
   }
   template <class V>
   DIMWISE_INLINE void merge(State<V>& state, const State<V>& later) const {
-    fade(state.sums, later.kept);
+    state.sums.fade(later.kept);
     state.sums.merge(later.sums);
     state.kept = flushed(state.kept * later.kept);
   }
@@ -260,18 +260,11 @@ struct FadingGradient {
     const V weight = adjusts ? V(1) : V(1) - faded;
     cursor.gradient =
         keep_if(MaskOf<V>(is_number(x) & (weight > V(0))), weight * cursor.sums.at(moving, x));
-    fade(cursor.sums, faded);
+    cursor.sums.fade(faded);
   }
   template <int, class V>
   DIMWISE_INLINE V read(const Cursor<V>& cursor) const {
     return cursor.gradient;
-  }
-
- private:
-  template <class V>
-  DIMWISE_INLINE static void fade(Sums<V>& sums, const V& factor) {
-    sums.fade(factor);
-    if (any(is_zero(factor))) sums = select_state<V>(is_zero(factor), Sums<V>::empty(), sums);
   }
 };
 

@@ -29,6 +29,7 @@ constexpr bool is_index(Statistic s) { return s == Statistic::ArgMin || s == Sta
 constexpr bool is_extreme(Statistic s) {
   return s == Statistic::Min || s == Statistic::Max || is_index(s);
 }
+constexpr bool is_spread(Statistic s) { return s == Statistic::Var || s == Statistic::Std; }
 constexpr bool is_linear(Statistic s) { return s == Statistic::Sum || s == Statistic::Mean; }
 
 // The derivative of result t by an element x that it covers is a sum of a few terms, each of the

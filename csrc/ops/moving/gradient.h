@@ -38,6 +38,8 @@ struct PowerTerms {
       steepest = steepest * factor;
       slopes.scale(factor);
       powers.fade(factor);
+      if (any(is_zero(factor)))
+        slopes.clear(is_zero(factor)), powers.clear(is_zero(factor));  // of NaN too
     }
 
     DIMWISE_INLINE V at(const Moving& moving, const V& x) const {

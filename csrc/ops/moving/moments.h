@@ -107,6 +107,10 @@ struct MomentState {
     for_sides([&](int k) { side[k].fade(factor); });
     if constexpr (N == 2) cross.scale(factor);
   }
+  DIMWISE_INLINE void clear(const MaskOf<V>& where) {
+    for_sides([&](int k) { side[k].clear(where); });
+    if constexpr (N == 2) cross.clear(where);
+  }
   DIMWISE_INLINE void fade_far(const V& factor) {
     fade(factor);
     for_sides([&](int k) { side[k].pivot = keep_if(factor > V(0), side[k].pivot); });

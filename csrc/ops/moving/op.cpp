@@ -8,12 +8,8 @@
 namespace dimwise::moving {
 namespace {
 
-bool ewm_has(Statistic s) {
-  return is_linear(s) || takes_pairs(s) || s == Statistic::Var || s == Statistic::Std;
-}
-bool takes_correction(Statistic s) {
-  return s == Statistic::Var || s == Statistic::Std || s == Statistic::Cov;
-}
+bool ewm_has(Statistic s) { return is_linear(s) || takes_pairs(s) || is_spread(s); }
+bool takes_correction(Statistic s) { return is_spread(s) || s == Statistic::Cov; }
 
 Statistic statistic_of(const Arguments& call) {
   if (call.position("statistic") < 0) {

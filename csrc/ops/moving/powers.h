@@ -38,6 +38,12 @@ struct PivotedSums {
     for (int k = 0; k < Order; ++k) sums[k].scale(factor);
   }
 
+  DIMWISE_INLINE void clear(const MaskOf<V>& where) {
+    pivot = zero_if(where, pivot);
+    DIMWISE_UNROLL
+    for (int k = 0; k < Order; ++k) sums[k].clear(where);
+  }
+
   // Adds h to every distance: the binomial expansions, by Horner's rule.
   DIMWISE_INLINE void lengthen(const V& weight, const V& h) {
     const V moved = weight * h;

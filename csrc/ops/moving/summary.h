@@ -8,7 +8,8 @@
 //
 // and may have add_briefly(sample) and join(later), which are cheaper but hold their accuracy only
 // for a few samples. One that ewm can weigh has fade(factor), which scales all weights, and
-// fade_far(factor), whose factor may have underflowed to 0.
+// fade_far(factor), whose factor may have underflowed to 0; and clear(where), after which a factor
+// of 0 leaves it empty even if it held an infinity.
 #pragma once
 
 #include "core/accumulator.h"
@@ -27,6 +28,10 @@ struct LeanSum {
   DIMWISE_INLINE void add(const V& x) { high = high + x; }
   DIMWISE_INLINE void add(const LeanSum& other) { add(other.high); }
   DIMWISE_INLINE void scale(const V& factor) { high = high * factor; }
+  template <class Mask>
+  DIMWISE_INLINE void clear(const Mask& where) {
+    high = zero_if(where, high);
+  }
 };
 
 template <class V>

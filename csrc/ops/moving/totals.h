@@ -42,6 +42,10 @@ struct Totals {
       DIMWISE_UNROLL
       for (int k = 0; k < kSums; ++k) sums[k].scale(factor);
     }
+    DIMWISE_INLINE void clear(const MaskOf<V>& where) {
+      DIMWISE_UNROLL
+      for (int k = 0; k < kSums; ++k) sums[k].clear(where);
+    }
     // No weight is really 0, so an infinity stays.
     DIMWISE_INLINE void fade_far(const V& factor) {
       weight = weight * factor;

@@ -4,6 +4,14 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
+// Sums about an outlier lose up to some 10 ulp for each element that they take in. A float64 window
+// is allowed 4 for each of its own, so if its tiles are a quarter of it, it need not compensate.
+template <class A>
+struct InShortTiles : A {
+  static constexpr int kFewestTiles = 4;
+};
+inline constexpr int64_t kLongWindow = 48;  // for such tiles to pay for their merges
+
 void run(const RollingCall& call, const Plan& plan, Context& context) {
   const Moving& moving = call.moving;
   const Statistic statistic = moving.statistic;
@@ -24,6 +32,13 @@ void run(const RollingCall& call, const Plan& plan, Context& context) {
   if (is_extreme(statistic))
     return with_precision(moving,
                           [&]<class T>() { start(StatisticOf<Highest, T, true>{{moving}}); });
+
+  if (is_spread(statistic) && moving.dtype == DType::Double && call.window.size() >= kLongWindow) {
+    using S = MomentsOf<RangeOf<double>, 2>;
+    return moving.pass == Pass::Slopes
+               ? start(InShortTiles<SlopesOf<S, double, true>>{{{moving}}})
+               : start(InShortTiles<StatisticOf<S, double, true>>{{{moving}}});
+  }
   with_summary<RangeOf, true>(moving, [&]<class S, class T>() {
     moving.pass == Pass::Slopes ? start(SlopesOf<S, T, true>{{moving}})
                                 : start(StatisticOf<S, T, true>{{moving}});
