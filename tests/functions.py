@@ -49,3 +49,12 @@ def without_gaps(op, function):
     if op.name not in FILLS:
         return function
     return lambda *inputs: tuple(torch.where(r.isnan(), 0, r) for r in function(*inputs))
+
+
+class Calling(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, inputs):
+        return self.function(*inputs)

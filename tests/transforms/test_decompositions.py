@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import dimwise as dw
 from dimwise._dispatch import find_overload
 from dimwise._registry import operators
-from functions import as_function, inexact_results, leaves
+from functions import Calling, as_function, inexact_results, leaves
 from op_table import DIFFERENTIABLE, MASKED, OPS, each_op, each_op_and_dtype
 from processes import python
 from tensors import UNSIGNED, as_tuple, as_unsigned, random
@@ -160,15 +160,6 @@ def test_aweights_of_very_different_sizes():
         for others in (1e-8, 0):
             dw.var(x, 1, aweights=aweights * x.new_tensor([1, others, others]), mean=x[:, :1])
     assert compared.calls == 2
-
-
-class Calling(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, inputs):
-        return self.function(*inputs)
 
 
 def lowered(module, inputs, **options):

@@ -5,7 +5,7 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 
 import dimwise as dw
-from functions import leaves
+from functions import Calling, leaves
 from moving_table import DIFFERENTIABLE, DISTINCT, each_method, function_of, operands
 from tensors import assert_identical
 
@@ -73,15 +73,6 @@ def test_compiled_whole_with_dynamic_sizes(backend):
         torch.testing.assert_close(*results)
         found = [torch.autograd.grad(each.sum(), x) for each in results]
         torch.testing.assert_close(*found)
-
-
-class Calling(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, inputs):
-        return self.function(*inputs)
 
 
 @each_method()
