@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import Dim, call_one, find_overload
+from dimwise._dispatch import Dim, as_number, call_one, find_overload
 from dimwise._named import Named
 from dimwise._public import for_any_tensor
 from dimwise._registry import operators
@@ -205,9 +205,11 @@ def _dim_of(extent: str, input: Tensor | Named, dim: Dim | None) -> Dim:
     return -1 if dim is None else dim
 
 
-def _check(extent: str, argument: str, value: float, holds: bool, rule: str) -> None:
-    if not holds:
-        raise ValueError(f"{extent}(): {argument} must be {rule}, but is {value}")
+def _check(extent: str, name: str, value: float, rule: str, holds: Callable[[float], bool]) -> None:
+    if as_number(value) is None:
+        raise TypeError(f"{extent}(): {name} must be a number, not {type(value).__name__}")
+    if not holds(value):
+        raise ValueError(f"{extent}(): {name} must be {rule}, but is {value}")
 
 
 def rolling(
@@ -230,10 +232,10 @@ def rolling(
             window then has one more step before it than after.
         skipna: If false, a NaN makes NaN of every result that covers it.
     """
-    _check("rolling", "window", window, window > 0, "at least 1")
+    _check("rolling", "window", window, "at least 1", lambda n: n > 0)
     if min_periods is not None:
         _check(
-            "rolling", "min_periods", min_periods, 0 <= min_periods <= window, "from 0 to window"
+            "rolling", "min_periods", min_periods, "from 0 to window", lambda n: 0 <= n <= window
         )
     return Rolling(input, window, _dim_of("rolling", input, dim), min_periods, center, skipna)
 
@@ -245,20 +247,20 @@ def expanding(
 
     See `rolling` for the arguments.
     """
-    _check("expanding", "min_periods", min_periods, min_periods >= 0, "at least 0")
+    _check("expanding", "min_periods", min_periods, "at least 0", lambda n: n >= 0)
     return Expanding(input, _dim_of("expanding", input, dim), min_periods, skipna)
 
 
 def _alpha_from(name: str, value: float) -> float:
     if name == "alpha":
-        _check("ewm", name, value, 0 < value <= 1, "above 0 and at most 1")
+        _check("ewm", name, value, "above 0 and at most 1", lambda n: 0 < n <= 1)
         return value
     if name == "halflife":
-        _check("ewm", name, value, 0 < value < math.inf, "finite and above 0")
-        return -math.expm1(-math.log(2) / value)
+        _check("ewm", name, value, "finite and above 0", lambda n: 0 < n < math.inf)
+        return -math.expm1(-math.log(2) / float(value))
     least = 1 if name == "span" else 0
-    _check("ewm", name, value, least <= value < math.inf, f"finite and at least {least}")
-    return (1 + least) / (1 + value)
+    _check("ewm", name, value, f"finite and at least {least}", lambda n: least <= n < math.inf)
+    return (1 + least) / (1 + float(value))
 
 
 def ewm(
@@ -293,6 +295,6 @@ def ewm(
     if len(given) != 1:
         names = " and ".join([name for name, _ in given]) or "none"
         raise ValueError(f"ewm(): takes one of alpha, span, com and halflife, but got {names}")
-    _check("ewm", "min_periods", min_periods, min_periods >= 0, "at least 0")
+    _check("ewm", "min_periods", min_periods, "at least 0", lambda n: n >= 0)
     dim = _dim_of("ewm", input, dim)
     return Ewm(input, dim, _alpha_from(*given[0]), adjust, ignore_na, min_periods, skipna)

@@ -92,6 +92,7 @@ OPS = torch.ops.dimwise
 REFUSED = [
     (ValueError, "window", lambda x, out: dw.rolling(x, 0, 0)),
     (ValueError, "window", lambda x, out: OPS.rolling_sum.out(x, 0, 0, out=out)),
+    (TypeError, "window", lambda x, out: dw.rolling(x, "30D", 0)),
     (TypeError, "window", lambda x, out: dw.rolling(x, 2.5, 0).sum(out=out)),
     (ValueError, "min_periods", lambda x, out: dw.rolling(x, 2, 0, 3)),
     (ValueError, "min_periods", lambda x, out: OPS.rolling_sum.out(x, 2, 0, 3, out=out)),

@@ -1,6 +1,7 @@
 """The values of rolling, expanding and ewm."""
 
 import math
+from random import Random
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ import emulation
 from moving_table import DISTINCT, EXTENTS, check, each_method, function_of, operands, with_gaps
 from parts import in_parts
 from reference.moving import INTEGRAL, PAIRED, STATISTICS
-from tensors import assert_identical, expansions, layouts, misaligned, random, tensor
+from tensors import FLOATS, assert_identical, expansions, layouts, misaligned, random, tensor
 
 nan, inf = math.nan, math.inf
 KERNELS = ("rolling", "expanding", "ewm")
@@ -206,3 +207,38 @@ def test_out_may_be_the_input(extent, statistic):
     (x,) = operands(statistic, (300, 16))
     expected = function_of(extent, statistic, 0)(x)
     assert_identical(function_of(extent, statistic, 0, out=x)(x), expected)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_windows_of_random_views(seed):
+    """Every result, against unfold."""
+    chance = Random(seed)
+    shape = [chance.choice([1, 2, 3, 8, 9, 17, 40]) for _ in range(chance.randint(1, 3))]
+    dim = chance.randrange(len(shape))
+    shape[dim] = chance.randint(1, max(20_000 // math.prod(shape), 70))
+    window, center = chance.randint(1, chance.choice([8, 80, 400])), chance.random() < 0.5
+    x = random(shape, torch.int8, seed).to(chance.choice([torch.int8, *FLOATS]))
+    _, view = chance.choice(list(layouts(x)))
+
+    after = (window - 1) // 2 if center else 0
+    lines = torch.nn.functional.pad(
+        x.double().movedim(dim, -1), (window - 1 - after, after), value=nan
+    )
+    windows = lines.unfold(-1, window, 1).movedim(-2, dim)
+    ours = dw.rolling(view, window, dim, min_periods=1, center=center)
+    assert_identical(ours.sum(dtype=torch.float64), windows.nansum(-1))
+    assert_identical(ours.max().double(), windows.nan_to_num(-inf).amax(-1))
+    assert_identical(x.double().gather(dim, ours.argmin()), windows.nan_to_num(inf).amin(-1))
+
+
+@pytest.mark.skipif(bool(emulation.PATH), reason="only the CPU writes large results otherwise")
+@pytest.mark.parametrize(
+    ("shape", "dim"), [((4100, 2052), 0), ((1030, 8200), 1), ((8_400_001,), 0)], ids=str
+)
+def test_results_that_outgrow_the_cache(shape, dim):
+    x = random(shape, torch.int8).float()
+    totals = x.double().cumsum(dim)
+    expected = totals.narrow(dim, 50, shape[dim] - 50) - totals.narrow(dim, 0, shape[dim] - 50)
+    assert_identical(
+        dw.rolling(x, 50, dim).sum().narrow(dim, 50, shape[dim] - 50), expected.float()
+    )

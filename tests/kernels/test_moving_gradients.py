@@ -110,3 +110,18 @@ def test_the_gradient_of_an_extreme_goes_to_its_index():
     x = tensor([1.0, 3, 3, 2, 0], requires_grad=True)
     dw.rolling(x, 2).max().nansum().backward()
     assert x.grad.tolist() == [0, 2, 1, 1, 0]
+
+
+@each_method(("centred", "expanding", "ewm"), ("corr", "min"))
+@pytest.mark.skipif(bool(emulation.PATH), reason="pieces are cut above the kernels")
+def test_a_line_has_the_same_gradient_among_many_pieces(extent, statistic):
+    inputs = operands(statistic, (2, 1500, 300), torch.float64)
+    function = function_of(extent, statistic, 1)
+
+    def of_sum(*given):
+        given = leaves(given)
+        return torch.autograd.grad(function(*given).nansum(), given)
+
+    line = (slice(1, 2), slice(None), slice(297, 298))
+    together, alone = of_sum(*inputs), of_sum(*(x[line] for x in inputs))
+    torch.testing.assert_close([each[line] for each in together], list(alone))
