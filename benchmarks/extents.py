@@ -54,7 +54,7 @@ class Case:
     def ours(self, x: Tensor, *other: Tensor, min_periods: int | None = None) -> Any:
         if self.extent == "whole":
             return getattr(dw, self.statistic)(x, dim=self.dim)
-        options = {
+        options: Any = {
             "rolling": {"window": self.size, "min_periods": min_periods},
             "ewm": {"span": self.size},
         }.get(self.extent, {})

@@ -1,6 +1,8 @@
 // The CPU's window engine: one loop, which walks down a vector of columns a tile at a time.
 #pragma once
 
+#include <array>
+
 #include "core/window.h"
 #include "cpu/window/walk.h"
 
@@ -63,16 +65,17 @@ DIMWISE_HOT_LOOP void slide_batch(const void* given, const WindowBounds& bounds,
   const WindowBounds window = bounds;
   State* const suffixes = static_cast<State*>(batch.suffixes);
 
-  // Stores may alias anything, so what a loop reads of the batch is copied first.
   Lookahead next_input = batch.next_input, next_result = batch.next_result;
+
+  // Stores may alias anything, so what a loop reads of the batch is copied first.
   const auto reader = [&](const Strip(&strips)[2], int64_t lane) {
-    return [&window, x = strips[0], y = strips[1], lane](int64_t step, const auto& f) {
+    return [&window, own = std::to_array(strips), lane](int64_t step, const auto& f) {
       if (!window.has(step)) [[unlikely]]
         return;
       if constexpr (exists<SecondInputOf<A>>) {
-        f(load<V>(x.at<Element>(step, lane)), load<V>(y.at<Element>(step, lane)));
+        f(load<V>(own[0].at<Element>(step, lane)), load<V>(own[1].at<Element>(step, lane)));
       } else {
-        f(load<V>(x.at<Element>(step, lane)));
+        f(load<V>(own[0].at<Element>(step, lane)));
       }
     };
   };
