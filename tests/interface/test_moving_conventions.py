@@ -2,15 +2,18 @@
 
 import math
 
-import pandas as pd
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import dimwise as dw
 from moving_table import each_method, function_of, operands
 from tensors import assert_identical, random, tensor
+
+pytest.importorskip("hypothesis")
+pytest.importorskip("pandas")
+import pandas as pd
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 # Small whole numbers, on which pandas' running totals are exact.
 VALUES = st.one_of(st.just(math.nan), st.integers(-9, 9).map(float), st.integers(-9, 9).map(float))

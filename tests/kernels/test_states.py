@@ -47,6 +47,7 @@ def test_parts_that_the_kernels_cut_up_in_turn(op, shape):
 PRIVATE = {
     "_moments": lambda x: ops._moments(x, [0], weights=x.abs(), root=True)[:2],
     "_higher_moments": lambda x: ops._higher_moments(x, [1], order=4)[:2],
+    "_correlation": lambda x: ops._correlation(x, x.exp(), [0]),
     "_norm": lambda x: ops._norm(x, 3, [0, 1]),
     "_logsumexp": lambda x: ops._logsumexp(x, [1], True)[0],
     "_shares": lambda x: ops._shares(x, 1, reverse=True),
