@@ -41,8 +41,8 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;$<$<BOOL:${DIMWISE_
 # A mask is a bool or a vector, so accumulators join them with `|`.
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,Clang,AppleClang>:-Wno-bitwise-instead-of-logical>)
 
-file(GLOB glue CONFIGURE_DEPENDS csrc/glue/*/*.cpp csrc/ops/*/op.cpp csrc/ops/*/derivative.cpp
-  csrc/ops/*/adjoint.cpp)
+file(GLOB glue CONFIGURE_DEPENDS csrc/glue/*/*.cpp csrc/ops/*/*.cpp)
+list(REMOVE_ITEM glue ${DIMWISE_KERNEL_SOURCES})
 add_library(dimwise SHARED csrc/core/plan.cpp csrc/cpu/dispatch.cpp csrc/ops/ops.cpp ${glue})
 target_include_directories(dimwise INTERFACE csrc)
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)

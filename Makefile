@@ -19,7 +19,7 @@ PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n $(JOBS)
 
 .PHONY: build demo test test-cpu test-emulated test-slow test-matrix emulator gpu-check lint format clean
 .PHONY: gpu-tune peers bench bench-sweep bench-calls bench-busy bench-growth bench-builds bench-isa bench-backward bench-extensions bench-enable
-.PHONY: bench-data bench-compiled bench-extents
+.PHONY: bench-data bench-compiled bench-extents bench-groups bench-selection bench-moments bench-named
 build: $(VENV)/built
 
 $(VENV)/installed: requirements-dev.txt
@@ -84,7 +84,7 @@ bench: build
 bench-sweep bench-growth bench-data: bench-%: build
 	$(BIN)/python benchmarks/$*.py '$(CASES)'
 
-bench-calls bench-busy bench-compiled: bench-%: build
+bench-calls bench-busy bench-compiled bench-moments bench-named: bench-%: build
 	$(BIN)/python benchmarks/$*.py
 
 bench-builds: build
@@ -96,7 +96,7 @@ bench-isa: build
 bench-backward: build
 	$(BIN)/python benchmarks/training.py '$(CASES)'
 
-bench-extensions bench-extents: bench-%: build peers
+bench-extensions bench-extents bench-groups bench-selection: bench-%: build peers
 	$(BIN)/python benchmarks/$*.py '$(CASES)'
 
 bench-enable: build

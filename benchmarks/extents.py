@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import bottleneck
 import numbagg
@@ -62,10 +62,13 @@ class Case:
         return getattr(extent, self.statistic)(*other)
 
 
-def load_cases(pattern: str) -> list[Case]:
-    with CASES.open(newline="") as file:
+_Case = TypeVar("_Case", bound=Case)
+
+
+def load_cases(kind: type[_Case], path: Path, pattern: str) -> list[_Case]:
+    with path.open(newline="") as file:
         cases = [
-            Case(
+            kind(
                 row["extent"],
                 row["statistic"],
                 tuple(map(int, row["shape"].split("x"))),
@@ -182,8 +185,8 @@ def measure(case: Case, rounds: int, with_peers: bool) -> dict[str, float | None
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(about: str | None, kind: type[Case], path: Path, measure: Callable[..., Any]) -> None:
+    parser = argparse.ArgumentParser(description=about)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for cases")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--alone", action="store_true", help="leave the peers out")
@@ -191,9 +194,9 @@ def main() -> None:
     warnings.simplefilter("ignore", RuntimeWarning)  # the peers', of NaN
     describe_build()
     measuring = partial(measure, rounds=options.rounds, with_peers=not options.alone)
-    for line in table(load_cases(options.pattern), measuring):
+    for line in table(load_cases(kind, path, options.pattern), measuring):
         print(line, flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, Case, CASES, measure)

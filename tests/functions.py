@@ -1,7 +1,9 @@
 """A row of the op table as a function of its floating tensors, to differentiate or transform."""
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
+import dimwise
 from op_table import FILLS
 from tensors import as_tuple
 
@@ -58,3 +60,18 @@ class Calling(torch.nn.Module):
 
     def forward(self, inputs):
         return self.function(*inputs)
+
+
+class Decomposing(TorchDispatchMode):
+    """Replaces each of dimwise's ops by its decomposition, and those inside that too."""
+
+    def __init__(self):
+        super().__init__()
+        self.table, self.seen = dimwise.decompositions(), []
+
+    def __torch_dispatch__(self, overload, types, args=(), kwargs=None):
+        if overload not in self.table:
+            return overload(*args, **kwargs or {})
+        self.seen.append(overload.name())
+        with self:
+            return self.table[overload](*args, **kwargs or {})

@@ -6,6 +6,7 @@ import torch
 
 ELSEWHERE = {"vector_norm": torch.linalg.vector_norm, "normalize": torch.nn.functional.normalize}
 ONE_DIM = ("prod", "aminmax", "argmax", "argmin", "max", "min")
+SELECTIONS = ("median", "nanmedian", "kthvalue", "quantile", "nanquantile")
 IDENTITIES = {"sum": 0, "prod": 1, "max": -math.inf, "min": math.inf}
 
 
@@ -43,12 +44,18 @@ def standardised_moment(name, x, dim, keepdim=False, bias=False):
     return result if keepdim else result.squeeze(dim)
 
 
-def over_several_dims(name, x, dim, keepdim=False):
+def first_indices(x, values, dim):
+    """Of the values that a selection along one dim gave. Among ties, torch may give any."""
+    kept = values if values.dim() == x.dim() else values.unsqueeze(dim)
+    return ((x == kept) | x.isnan() & kept.isnan()).byte().argmax(dim).view(values.shape)
+
+
+def over_several_dims(name, x, dim, keepdim=False, **options):
     flat = x.movedim(dim, tuple(range(-len(dim), 0))).flatten(-len(dim))
-    results = own(name)(flat, dim=-1)
+    results = own(name)(flat, dim=-1, **options)
     shape = [1 if d in dim else n for d, n in enumerate(x.shape) if keepdim or d not in dim]
     if isinstance(results, torch.Tensor):
-        return results.reshape(shape)
+        return results.reshape((*getattr(options.get("q"), "shape", ()), *shape))
     return tuple(result.reshape(shape) for result in results)
 
 
@@ -119,7 +126,9 @@ def call(name, x, /, **options):
         return scan(name, x, **options)
     if name == "aminmax" and x.requires_grad:  # which has no derivative in torch 2.11
         return x.amin(**options), x.amax(**options)
-    if name in ONE_DIM and isinstance(options["dim"], tuple):
+    if isinstance(options.get("q"), torch.Tensor):
+        options["q"] = options["q"].to(x.dtype)
+    if name in (*ONE_DIM, *SELECTIONS) and isinstance(options["dim"], tuple):
         return over_several_dims(name, x, **options)
     if options.get("ord") == 0:  # so that it has a derivative, of 0
         return own(name)(x, **options) + 0 * x.real.sum()

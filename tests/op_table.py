@@ -96,6 +96,19 @@ def norm_calls(argument, *orders):
     return calls
 
 
+def kth_calls(x):
+    for options in reduction_calls(x):
+        length = math.prod(x.shape[d] for d in np.atleast_1d(options["dim"]))
+        yield options | {"k": 1 + length // 3}
+
+
+def quantile_calls(x):
+    several = torch.tensor([0.31, 0.043, 0.19], dtype=torch.float64, device=x.device)
+    ways = [{"q": 0.3}, {"q": several}, {"q": 0.55, "interpolation": "midpoint"}]
+    for options, way in zip(reduction_calls(x), itertools.cycle(ways)):
+        yield options | way
+
+
 def normalize_calls(x):
     for (dim, _), p in zip(dim_choices(x), itertools.cycle([2, 1, 3, math.inf])):
         yield {"dim": dim, "p": p}
@@ -204,6 +217,7 @@ def with_nan(condition=lambda x: x):
 
 
 PAIRED = ("covariance", "correlation")
+NEEDED = {"kthvalue": {"k": 1}, "quantile": {"q": 0.3}, "nanquantile": {"q": 0.3}}
 FILLS = ("ffill", "bfill")
 INTEGRALS = ("trapezoid", "cumulative_trapezoid")
 
@@ -226,7 +240,7 @@ class Op:
             return dimwise.linear_recurrence(b=x, **options)
         if self.name in PAIRED and "other" not in options:
             options["other"] = random(x.shape, x.dtype, seed=13)
-        return getattr(dimwise, self.name)(x, **options)
+        return getattr(dimwise, self.name)(x, **NEEDED.get(self.name, {}) | options)
 
     @property
     def is_in_torch(self):
@@ -234,7 +248,7 @@ class Op:
 
     def in_torch(self, x, /, **options):
         """torch's op, or else the same thing made of torch's ops."""
-        return in_torch.call(self.name, x, **options)
+        return in_torch.call(self.name, x, **NEEDED.get(self.name, {}) | options)
 
     def input(self, shape, dtype=torch.float32, seed=0):
         return self.condition(random(shape, dtype, seed))
@@ -242,7 +256,7 @@ class Op:
     def exact(self, x, /, **options):
         with np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, of slices that are all NaN
-            return reference.of(self.name)(x, **options)
+            return reference.of(self.name)(x, **NEEDED.get(self.name, {}) | options)
 
     def assert_right(self, results, exact, note=""):
         with np.errstate(all="ignore"):
@@ -352,14 +366,28 @@ STENCILS = [
     Op("trapezoid", integral_calls, (*INTEGERS, *INEXACT), twin=True),
     Op("cumulative_trapezoid", integral_calls, (*INTEGERS, *INEXACT)),
 ]
+SELECTIONS = [
+    Op("median", reduction_calls, ORDERED),
+    Op("nanmedian", reduction_calls, ORDERED, with_nan(), twin=True),
+    Op("kthvalue", kth_calls, ORDERED, twin=True),
+    Op("quantile", quantile_calls, ORDERED, twin=True),
+    Op("nanquantile", quantile_calls, ORDERED, with_nan()),
+]
 OPS = {
     str(op): op
-    for op in (*REDUCTIONS, Op("normalize", normalize_calls, INEXACT), *SCANS, *STENCILS)
+    for op in (
+        *REDUCTIONS,
+        Op("normalize", normalize_calls, INEXACT),
+        *SCANS,
+        *STENCILS,
+        *SELECTIONS,
+    )
 }
 DISTINCT = [op for op in OPS.values() if not op.twin]
 IN_TORCH = [op for op in OPS.values() if op.is_in_torch]
 ROUTED = [op for op in IN_TORCH if op.name not in INTEGRALS]
 DIFFERENTIABLE = [op for op in OPS.values() if op.differentiable]
+INDEXED_AMONG_TIES = ("median", "nanmedian", "kthvalue")  # where torch promises no one index
 
 
 def each_op(ops=None):

@@ -21,6 +21,9 @@ inline int log2_above(int64_t count) {
 }
 inline int block_bits() { return log2_above(tuning().block_threads); }
 
+// What an engine may keep in device memory between launches, of the contract's 16 MiB and 2%.
+inline int64_t scratch_for(int64_t input_bytes) { return (14 << 20) + input_bytes / 50; }
+
 // The elements of a tile for each thread, if each takes `bytes` of it.
 inline int share_of_tile(int64_t bytes, int64_t tile_bytes = tuning().tile_bytes) {
   return int(max(tile_bytes / tuning().block_threads / bytes, int64_t{1}));

@@ -4,15 +4,19 @@
 //   scan(accumulator, options, plan, context)
 //   slide(accumulator, window, plan, context)
 //   apply(stencil or map, plan, context)
+//
+// and those of core/group.h.
 #pragma once
 
 #ifdef DIMWISE_GPU
+#include "cuda/group/engine.h"
 #include "cuda/map/engine.h"
 #include "cuda/reduce/engine.h"
 #include "cuda/scan/engine.h"
 #include "cuda/stencil/engine.h"
 #include "cuda/window/engine.h"
 #else
+#include "cpu/group/engine.h"
 #include "cpu/map/engine.h"
 #include "cpu/reduce/engine.h"
 #include "cpu/scan/engine.h"

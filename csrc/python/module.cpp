@@ -12,6 +12,7 @@
 #include "glue/call/weights.h"
 #include "glue/forms/batching.h"
 #include "glue/routing/routing.h"
+#include "ops/group/grouping.h"
 #include "python/shortcut.h"
 #include "python/traits.h"
 
@@ -132,6 +133,8 @@ PYBIND11_MODULE(_C, module) {
     dimwise::check_storage(op, argument, tensor);
     END_HANDLE_TH_ERRORS_PYBIND
   });
+  module.def("check_labels", torch::wrap_pybind_function(dimwise::group::check_labels));
+  module.def("check_offsets", torch::wrap_pybind_function(dimwise::group::check_offsets));
   module.def("result_dtype", dimwise::result_dtype);
   module.def("promoted", dimwise::promoted);
   module.def("rounding_of_weights", dimwise::rounding_of_weights);

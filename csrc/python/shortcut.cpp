@@ -27,7 +27,7 @@ bool is_plain(PyObject* object, bool stands_for_tensor) {
     return std::ranges::all_of(items, [](PyObject* item) { return PyLong_CheckExact(item); });
   }
   return PyLong_CheckExact(object) || PyBool_Check(object) || PyFloat_CheckExact(object) ||
-         THPDtype_Check(object);
+         THPDtype_Check(object) || PyUnicode_CheckExact(object);
 }
 
 // Handing over the GIL would take about as long as a kernel does for such a tensor.
@@ -104,7 +104,7 @@ class Shortcut {
            py::object result_type)
       : parameters_(parameters), positional_(positional), result_type_(std::move(result_type)) {
     TORCH_INTERNAL_ASSERT(parameters.size() <= kMostParameters);
-    for (const char* overload : {"", "dim", "out"}) {
+    for (const char* overload : {"", "dim", "scalar", "out"}) {
       const auto found = c10::Dispatcher::singleton().findSchema({"dimwise::" + op, overload});
       if (found && !found->schema().returns().empty()) overloads_.emplace_back(*found, parameters);
     }

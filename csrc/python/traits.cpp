@@ -9,8 +9,8 @@ namespace dimwise {
 namespace {
 
 // In the order of their enums.
-constexpr const char* kExtents[] = {"reduce",      "scan",      "stencil",
-                                    "elementwise", "normalise", "adjoint"};
+constexpr const char* kExtents[] = {"reduce",    "scan",    "stencil", "elementwise",
+                                    "normalise", "adjoint", "group",   "stream"};
 constexpr const char* kForms[] = {"functional", "out", "in_place", "state"};
 
 py::dict fields_of(const Operator& op) {
@@ -25,6 +25,7 @@ py::dict fields_of(const Operator& op) {
   if (op.form != Form::Functional) fields["original"] = traits.name;
   if (op.has_state()) fields["state_overload"] = state_overload(traits.name);
   fields["is_private"] = traits.is_private || op.form == Form::State;
+  fields["selects"] = traits.selects;
   fields["skips_nan"] = traits.skips_nan;
   fields["takes_root"] = traits.takes_root;
   fields["runs_backwards"] = traits.runs_backwards;

@@ -2,6 +2,8 @@
 
 #include <torch/csrc/Dtype.h>
 #include <torch/csrc/autograd/python_variable.h>
+#include <torch/csrc/utils/pybind.h>
+#include <torch/csrc/utils/python_symnode.h>
 
 namespace dimwise {
 namespace {
@@ -77,6 +79,8 @@ Value read(py::handle object, const c10::TypePtr& type) {
       return read_list(object, type->containedType(0));
     case c10::TypeKind::IntType:
       return read_integer(object);
+    case c10::TypeKind::SymIntType:
+      return torch::is_symint(object) ? Value(object.cast<c10::SymInt>()) : read_integer(object);
     case c10::TypeKind::BoolType:
       return PyBool_Check(object.ptr()) ? Value(object.ptr() == Py_True) : std::nullopt;
     case c10::TypeKind::NumberType:
@@ -86,6 +90,8 @@ Value read(py::handle object, const c10::TypePtr& type) {
       return number && !number->isComplexDouble() ? Value(number->toScalar().toDouble())
                                                   : std::nullopt;
     }
+    case c10::TypeKind::StringType:
+      return PyUnicode_Check(object.ptr()) ? Value(object.cast<std::string>()) : std::nullopt;
     case c10::TypeKind::ScalarTypeType:
       return read_dtype(object);
     default:
@@ -101,6 +107,8 @@ std::string describe(const c10::TypePtr& type) {
       const std::string element = describe(type->containedType(0));
       return (element == "int" ? "int or tuple of " : "tuple of ") + element + "s";
     }
+    case c10::TypeKind::SymIntType:
+      return "int";
     case c10::TypeKind::NumberType:
       return "number";
     case c10::TypeKind::ScalarTypeType:

@@ -94,6 +94,16 @@ DIMWISE_INLINE int lanes_set(Mask mask) {
 #endif
 }
 
+DIMWISE_INLINE int lanes_set(Native<int32_t> mask) {
+#ifdef __AVX512F__
+  return _mm512_movepi32_mask((__m512i)mask);
+#elif defined(DIMWISE_X86)
+  return DIMWISE_X86(movemask_ps)((Floats)mask);
+#else
+  return int(vaddvq_u32((uint32x4_t)(mask & Native<int32_t>{1, 2, 4, 8})));
+#endif
+}
+
 #ifdef DIMWISE_X86
 DIMWISE_INLINE Doubles max(Doubles a, Doubles b) { return DIMWISE_X86(max_pd)(a, b); }
 DIMWISE_INLINE Doubles min(Doubles a, Doubles b) { return DIMWISE_X86(min_pd)(a, b); }

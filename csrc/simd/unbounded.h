@@ -65,6 +65,12 @@ struct Unbounded {
   DIMWISE_INLINE V value() const { return times_power_of_two(mantissa, exponent); }
 };
 
+template <class V>
+DIMWISE_INLINE Unbounded<V> times_or_zero(const Unbounded<V>& a, const Unbounded<V>& b) {
+  const Unbounded<V> product = a * b;
+  return {zero_if(is_zero(a.mantissa) | is_zero(b.mantissa), product.mantissa), product.exponent};
+}
+
 // Accumulates float64 values times a power of two, chosen so that their powers up to
 // `Degree` stay in range.
 // `Inner` has empty(), add_block(block), merge(other) and rescale(ratio).

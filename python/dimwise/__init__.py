@@ -17,11 +17,13 @@ from dimwise._extremes import (
     nanmax,
     nanmin,
 )
+from dimwise._groups import groupby
 from dimwise._higher_moments import kurtosis, nankurtosis, nanskew, skew
 from dimwise._integrals import cumulative_trapezoid, trapezoid
 from dimwise._moving import ewm, expanding, rolling
-from dimwise._named import Named
+from dimwise._named import Named, cat, stack
 from dimwise._norms import logsumexp, norm, normalize, sqrt, vector_norm
+from dimwise._quantiles import kthvalue, median, nanmedian, nanquantile, quantile
 from dimwise._routing import disable, enable, enabled
 from dimwise._scans import (
     bfill,
@@ -38,12 +40,14 @@ from dimwise._scans import (
     nancumsum,
 )
 from dimwise._shapes import reduced_shape
+from dimwise._streaming import Moments
 from dimwise._sums import all, any, count_nonzero, mean, nanmean, nanprod, nansum, prod, sum, trace
 from dimwise._variance import nanstd, nanvar, std, std_mean, var, var_mean
 
 __version__ = _BUILD["version"]
 
 __all__ = [
+    "Moments",
     "Named",
     "all",
     "amax",
@@ -53,6 +57,7 @@ __all__ = [
     "argmax",
     "argmin",
     "bfill",
+    "cat",
     "correlation",
     "count_nonzero",
     "covariance",
@@ -72,12 +77,15 @@ __all__ = [
     "expanding",
     "ffill",
     "gradient",
+    "groupby",
+    "kthvalue",
     "kurtosis",
     "linear_recurrence",
     "logcumsumexp",
     "logsumexp",
     "max",
     "mean",
+    "median",
     "min",
     "nanargmax",
     "nanargmin",
@@ -86,8 +94,10 @@ __all__ = [
     "nankurtosis",
     "nanmax",
     "nanmean",
+    "nanmedian",
     "nanmin",
     "nanprod",
+    "nanquantile",
     "nanskew",
     "nanstd",
     "nansum",
@@ -95,10 +105,12 @@ __all__ = [
     "norm",
     "normalize",
     "prod",
+    "quantile",
     "reduced_shape",
     "rolling",
     "skew",
     "sqrt",
+    "stack",
     "std",
     "std_mean",
     "sum",

@@ -1,43 +1,16 @@
 """Rolling, expanding and exponentially weighted statistics: one result for each step of a dim."""
 
-import inspect
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import Dim, as_number, call_one, find_overload
-from dimwise._named import Named
-from dimwise._public import for_any_tensor
-from dimwise._registry import operators
-
-
-def _function_of(op: str) -> Callable[..., Any]:
-    """A function that takes the arguments of the op's schema by name, and `out`."""
-    formals = find_overload(op)._schema.arguments
-    names = tuple("input" if formal.name == "self" else formal.name for formal in formals)
-
-    def function(*, out: Tensor | None = None, **given: Any) -> Tensor:
-        return call_one(op, out, *[given[name] for name in names])
-
-    function.__name__ = function.__qualname__ = op
-    vars(function)["__signature__"] = inspect.Signature(
-        [
-            inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY, default=None)
-            for n in (*names, "out")
-        ]
-    )
-    return for_any_tensor(function)
-
-
-FUNCTIONS = {
-    traits.name: _function_of(traits.name)
-    for traits in operators()
-    if traits.form == "functional" and traits.name.startswith(("rolling_", "expanding_", "ewm_"))
-}
+from dimwise._dispatch import Dim
+from dimwise._extents import FUNCTIONS, check, dim_of
+from dimwise._named import Named, method, position_of
+from dimwise._quantiles import Interpolation
 
 
 class _Weighted:
@@ -141,6 +114,21 @@ class Rolling(_Unweighted):
     center: bool
     skipna: bool
 
+    def median(self, *, dtype: torch.dtype | None = None, out: Tensor | None = None) -> Any:
+        """The middle value, or the mean of the two."""
+        return self._compute("median", dtype=dtype, out=out)
+
+    def quantile(
+        self,
+        q: float,
+        interpolation: Interpolation = "linear",
+        *,
+        dtype: torch.dtype | None = None,
+        out: Tensor | None = None,
+    ) -> Any:
+        """As `dimwise.quantile` has it, for one `q`."""
+        return self._compute("quantile", q=q, interpolation=interpolation, dtype=dtype, out=out)
+
     def _compute(self, statistic: str, **arguments: Any) -> Any:
         return FUNCTIONS["rolling_" + statistic](
             input=self.input,
@@ -197,21 +185,6 @@ class Ewm(_Weighted):
         )
 
 
-def _dim_of(extent: str, input: Tensor | Named, dim: Dim | None) -> Dim:
-    if not isinstance(input, (Tensor, Named)):
-        raise TypeError(f"{extent}(): input must be a Tensor or Named, not {type(input).__name__}")
-    if dim is None and len(input.shape) > 1:
-        raise TypeError(f"{extent}(): dim is required, since input has {len(input.shape)} dims")
-    return -1 if dim is None else dim
-
-
-def _check(extent: str, name: str, value: float, rule: str, holds: Callable[[float], bool]) -> None:
-    if as_number(value) is None:
-        raise TypeError(f"{extent}(): {name} must be a number, not {type(value).__name__}")
-    if not holds(value):
-        raise ValueError(f"{extent}(): {name} must be {rule}, but is {value}")
-
-
 def rolling(
     input: Tensor | Named,
     window: int,
@@ -232,14 +205,34 @@ def rolling(
             window then has one more step before it than after.
         skipna: If false, a NaN makes NaN of every result that covers it.
     """
-    _check("rolling", "window", window, "at least 1", lambda n: n > 0)
+    check("rolling", "window", window, "at least 1", lambda n: n > 0)
     if min_periods is not None:
-        _check(
-            "rolling", "min_periods", min_periods, "from 0 to window", lambda n: 0 <= n <= window
-        )
-    return Rolling(input, window, _dim_of("rolling", input, dim), min_periods, center, skipna)
+        check("rolling", "min_periods", min_periods, "from 0 to window", lambda n: 0 <= n <= window)
+    return Rolling(input, window, dim_of("rolling", input, dim), min_periods, center, skipna)
 
 
+def _rolling_of(self: Named, /, *args: Any, **given: Any) -> Rolling:
+    """`dimwise.rolling`, which also takes its dim and window as `time=20` or `{"time": 20}`."""
+    if args and isinstance(args[0], dict):
+        windows, args = args[0], args[1:]
+    else:
+        windows, given = given, {}
+        for name in _OF_ROLLING:
+            if name in windows:
+                given[name] = windows.pop(name)
+        if not windows:
+            return rolling(self, *args, **given)
+    if len(windows) != 1:
+        raise TypeError(f"rolling(): takes the window of one dim, but got {list(windows)}")
+    ((dim, window),) = windows.items()
+    return rolling(self, window, position_of("rolling", dim, self._names), *args, **given)
+
+
+_OF_ROLLING = ("window", "dim", "min_periods", "center", "skipna")
+method(_rolling_of, "rolling")
+
+
+@method
 def expanding(
     input: Tensor | Named, dim: Dim | None = None, min_periods: int = 1, *, skipna: bool = True
 ) -> Expanding:
@@ -247,22 +240,23 @@ def expanding(
 
     See `rolling` for the arguments.
     """
-    _check("expanding", "min_periods", min_periods, "at least 0", lambda n: n >= 0)
-    return Expanding(input, _dim_of("expanding", input, dim), min_periods, skipna)
+    check("expanding", "min_periods", min_periods, "at least 0", lambda n: n >= 0)
+    return Expanding(input, dim_of("expanding", input, dim), min_periods, skipna)
 
 
 def _alpha_from(name: str, value: float) -> float:
     if name == "alpha":
-        _check("ewm", name, value, "above 0 and at most 1", lambda n: 0 < n <= 1)
+        check("ewm", name, value, "above 0 and at most 1", lambda n: 0 < n <= 1)
         return value
     if name == "halflife":
-        _check("ewm", name, value, "finite and above 0", lambda n: 0 < n < math.inf)
+        check("ewm", name, value, "finite and above 0", lambda n: 0 < n < math.inf)
         return -math.expm1(-math.log(2) / float(value))
     least = 1 if name == "span" else 0
-    _check("ewm", name, value, f"finite and at least {least}", lambda n: least <= n < math.inf)
+    check("ewm", name, value, f"finite and at least {least}", lambda n: least <= n < math.inf)
     return (1 + least) / (1 + float(value))
 
 
+@method
 def ewm(
     input: Tensor | Named,
     dim: Dim | None = None,
@@ -295,6 +289,6 @@ def ewm(
     if len(given) != 1:
         names = " and ".join([name for name, _ in given]) or "none"
         raise ValueError(f"ewm(): takes one of alpha, span, com and halflife, but got {names}")
-    _check("ewm", "min_periods", min_periods, "at least 0", lambda n: n >= 0)
-    dim = _dim_of("ewm", input, dim)
+    check("ewm", "min_periods", min_periods, "at least 0", lambda n: n >= 0)
+    dim = dim_of("ewm", input, dim)
     return Ewm(input, dim, _alpha_from(*given[0]), adjust, ignore_na, min_periods, skipna)

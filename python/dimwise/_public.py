@@ -13,8 +13,9 @@ from torch.overrides import handle_torch_function, has_torch_function
 from dimwise._dispatch import as_list
 from dimwise._extension import _C
 from dimwise._foreign import call_in_torch, has_foreign
-from dimwise._named import Named, has_native_names
-from dimwise._naming import call_with_names, call_with_native_names
+from dimwise._named import Named, has_native_names, method
+from dimwise._named.calls import call_with_names, call_with_native_names
+from dimwise._named.shortcut import named_shortcut
 from dimwise._registry import traits as traits_of
 
 _P = ParamSpec("_P")
@@ -53,7 +54,7 @@ def _merged(
     return given
 
 
-def _is_dtensor(value: object) -> bool:
+def is_dtensor(value: object) -> bool:
     module = sys.modules.get("torch.distributed.tensor")  # if it is not loaded, there are none
     return module is not None and isinstance(value, module.DTensor)
 
@@ -65,16 +66,23 @@ def for_any_tensor(function: Callable[_P, _R_co]) -> Public[_P, _R_co]:
     positional = tuple(name for name, p in parameters.items() if p.kind != p.KEYWORD_ONLY)
     aliases = {alias: name for alias, name in _ALIASES.items() if name in parameters}
     plain: Callable[..., Any] = function
+    takes_n = "n" in parameters
 
-    result_type = getattr(torch.return_types, op, None)
+    result_type = getattr(torch.return_types, op.removeprefix("group_"), None)
     shortcut = _C.shortcut(op, tuple(map(sys.intern, parameters)), len(positional), result_type)
+    by_name = named_shortcut(op, parameters, shortcut)
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if not is_dynamo_compiling() and (result := shortcut(args, kwargs)) is not None:
+        if not is_dynamo_compiling() and (
+            (result := shortcut(args, kwargs)) is not None
+            or (result := by_name(args, kwargs)) is not None
+        ):
             return result
         if any(name in aliases for name in kwargs):
             return wrapper(*args, **_merged(op, {}, kwargs, aliases))
+        if takes_n and len(args) in (2, 3) and isinstance(args[1], str):  # as in xarray
+            return wrapper(args[0], *args[2:], dim=args[1], **kwargs)
 
         traits = traits_of(op)  # here, since Dynamo cannot always read it from a closure
         operands = _flatten((*args, *kwargs.values()))
@@ -82,18 +90,19 @@ def for_any_tensor(function: Callable[_P, _R_co]) -> Public[_P, _R_co]:
             return call_in_torch(traits, args, kwargs)
         # While compiling, it is torch.ops that honours __torch_function__.
         compiling = is_compiling()
-        if not compiling and has_torch_function(operands):
+        has_names = any(isinstance(operand, Named) for operand in operands)
+        if not (compiling or has_names) and has_torch_function(operands):
             return handle_torch_function(wrapper, operands, *args, **kwargs)
         if len(args) > len(positional):
             return plain(*args, **kwargs)  # which raises
         given = _merged(op, dict(zip(positional, args, strict=False)), kwargs, {})
-        if any(isinstance(operand, Named) for operand in operands):
+        if has_names:
             return call_with_names(wrapper, traits, given)
         if any(has_native_names(operand) for operand in operands):
             return call_with_native_names(wrapper, traits, given)
         if any(isinstance(dim, str) for dim in as_list(given.get("dim"))):
             return call_with_names(wrapper, traits, given)  # which says that there are none
-        if not compiling and any(map(_is_dtensor, operands)):
+        if not compiling and any(map(is_dtensor, operands)):
             from dimwise._distributed import call_distributed  # noqa: PLC0415
 
             return call_distributed(function, op, given)
@@ -105,6 +114,4 @@ def for_any_tensor(function: Callable[_P, _R_co]) -> Public[_P, _R_co]:
 
 def public(function: Callable[_P, _R_co]) -> Public[_P, _R_co]:
     """The same, for a function that is a method of Named too."""
-    wrapper = for_any_tensor(function)
-    setattr(Named, function.__name__, wrapper)
-    return wrapper
+    return method(for_any_tensor(function))

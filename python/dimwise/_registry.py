@@ -13,13 +13,16 @@ class Traits:
     """Of an overload such as "max.dim", or of the public function of the same name."""
 
     name: str
-    extent: Literal["reduce", "scan", "stencil", "elementwise", "normalise", "adjoint"]
+    extent: Literal[
+        "reduce", "scan", "stencil", "elementwise", "normalise", "adjoint", "group", "stream"
+    ]
     # A function that only Python has is no overload, and has no form.
     form: Literal["functional", "out", "in_place", "state"] | None = None
     original: str | None = None  # the functional op that this is another form of
     state_overload: str | None = None  # of `_state`, `_merge` and `_finish`
     is_private: bool = False
 
+    selects: bool = False
     skips_nan: bool = False
     takes_root: bool = False
     runs_backwards: bool = False

@@ -1,9 +1,12 @@
 """Running sums, products and extremes, and linear recurrences."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import Dim, Pair, as_tensor, call, call_one, call_pair
+from dimwise._dispatch import Dim, Pair, as_number, as_tensor, call, call_one, call_pair
+from dimwise._named import Named, method
 from dimwise._public import public
 
 
@@ -183,3 +186,21 @@ def bfill(
 ) -> Tensor:
     """Each NaN takes the next value after it along `dim`. See `ffill` for the arguments."""
     return call_one("bfill", out, input, dim, limit)
+
+
+def _recurrence_as_a_method(
+    a: Named,
+    b: Named | Tensor | complex,
+    dim: Dim,
+    *,
+    initial: Named | Tensor | complex | None = None,
+    reverse: bool = False,
+    out: Named | None = None,
+) -> Any:
+    """`a.linear_recurrence(b, dim)`, but for a number: `x.linear_recurrence(0.9, dim)` decays x."""
+    factors, terms = (a, b) if as_number(b) is None else (b, a)
+    function: Any = linear_recurrence
+    return function(factors, terms, dim, initial=initial, reverse=reverse, out=out)
+
+
+method(_recurrence_as_a_method, "linear_recurrence")

@@ -9,43 +9,39 @@ from functools import partial
 import pytest
 import torch
 import torch.distributed as dist
+from beyond_whole_dims import (
+    check_groups,
+    check_moments,
+    check_moving_statistics,
+    check_selection,
+    check_traffic_of_groups,
+    check_traffic_of_moving_statistics,
+    check_traffic_of_selection,
+)
+from on_a_rank import Traffic, spread, whole
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.utils.checkpoint import checkpoint
 
 import dimwise as dw
-import moving_table as moving
 from allocations import peak_allocated
 from functions import as_function, inexact_results, is_inexact, leaves
-from op_table import DIFFERENTIABLE, INTEGRALS, NARROWED, OPS, REDUCTIONS, SCANS, STENCILS
+from op_table import (
+    DIFFERENTIABLE,
+    INTEGRALS,
+    NARROWED,
+    OPS,
+    REDUCTIONS,
+    SCANS,
+    SELECTIONS,
+    STENCILS,
+)
 from tensors import as_tuple, assert_identical, random
 
 # The most 8-byte words that a rank may send for each slice of a float32 tensor.
 WORDS, WORDS_WITH_BACKWARD = 4, 20
 LARGER_STATES = {"std_mean analytic": 5, "skew": 6, "kurtosis": 6, "nanskew": 6, "nankurtosis": 6}
 LARGER_STATES |= {"covariance": 9, "correlation": 9}
-
-
-class Traffic(TorchDispatchMode):
-    """Counts the bytes that this rank hands to collectives."""
-
-    sent = 0
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        if DTensor in types:
-            return NotImplemented
-        if "c10d" in op.namespace and "wait" not in op.__name__ and "wrap" not in op.__name__:
-            self.sent += args[0].nbytes
-        return op(*args, **(kwargs or {}))
-
-
-def spread(x, mesh, placements):
-    return distribute_tensor(x, mesh, placements, src_data_rank=None)
-
-
-def whole(results):
-    return tuple(result.full_tensor() for result in as_tuple(results))
 
 
 def check_values_and_placements(op, x, options, mesh, placements):
@@ -57,17 +53,15 @@ def check_values_and_placements(op, x, options, mesh, placements):
     op.assert_right(whole(results), exact, f"{x.shape} {placements} {options!s:.80}")
 
     dims = as_tuple_of_ints(options["dim"])
-    dropped = (
-        dims if op.name == "trapezoid" or (op in REDUCTIONS and not options["keepdim"]) else ()
-    )
+    reduces = op in REDUCTIONS or op in SELECTIONS
+    dropped = dims if op.name == "trapezoid" or (reduces and not options["keepdim"]) else ()
+    added = getattr(options.get("q"), "ndim", 0)
     for result in as_tuple(results):
         for given, found in zip(placements, result.placements, strict=True):
-            if given.is_replicate() or (
-                given.dim in dims and (op in REDUCTIONS or op.name in INTEGRALS)
-            ):
+            if given.is_replicate() or (given.dim in dims and (reduces or op.name in INTEGRALS)):
                 assert found == Replicate()
             else:
-                assert found == Shard(given.dim - sum(d < given.dim for d in dropped))
+                assert found == Shard(added + given.dim - sum(d < given.dim for d in dropped))
         chunk = spread(torch.empty(result.shape), mesh, result.placements)
         assert result.to_local().shape == chunk.to_local().shape, (op, options)
 
@@ -117,7 +111,7 @@ def check_traffic(mesh):
             elif op.name == "diff":  # the halo, and as many steps as the shards' ends move
                 edges = sum(len(options.get(edge, ())) for edge in ("prepend", "append"))
                 assert traffic.sent <= (options.get("n", 1) + edges) * x[0].nbytes, options
-            elif op.name not in INTEGRALS:  # which gather the dim
+            elif op.name not in INTEGRALS and op not in SELECTIONS:  # the first gather the dim
                 words = LARGER_STATES.get(str(op), WORDS)
                 assert 0 < traffic.sent <= words * 8 * 8, (op, traffic.sent)
 
@@ -132,7 +126,11 @@ def check_traffic_of_backward(mesh):
     for op in DIFFERENTIABLE:
         x = op.input((600, 8))
         for options in op.calls(x):
-            if 0 not in as_tuple_of_ints(options["dim"]) or op.name in INTEGRALS:
+            if (
+                0 not in as_tuple_of_ints(options["dim"])
+                or op.name in INTEGRALS
+                or op in SELECTIONS
+            ):
                 continue
             others = {k: leaf(v) for k, v in options.items() if is_inexact(v)}
             with Traffic() as traffic:
@@ -150,7 +148,7 @@ def check_traffic_of_backward(mesh):
 def check_backward_of_large_shards(mesh):
     """They are swept in several pieces, and nothing but the gradients is as large as they are."""
     for op in [*DIFFERENTIABLE, *NARROWED]:
-        if op in STENCILS:
+        if op in STENCILS or op in SELECTIONS:  # see the limits in docs/dtensor.md
             continue
         x = op.input((250, 2100)).repeat(8, 1)
         options = next(each for each in op.calls(x) if each["dim"] == 0)
@@ -346,38 +344,6 @@ def check_other_forms(mesh):
     assert traffic.sent == 0
 
 
-def check_moving_statistics(mesh, shape, placements):
-    for extent in moving.EXTENTS:
-        for statistic in moving.statistics_of(extent):
-            function = moving.function_of(extent, statistic, 0)
-            x, *other = moving.operands(statistic, shape, torch.float64)
-            if statistic == "cov":  # which is then the same in every line
-                other = [other[0][:, :1]]
-            plain, others = leaves([x, *other]), leaves(other)
-            sharded = spread(x, mesh, placements).requires_grad_()
-            results = function(sharded, *others).full_tensor(), function(*plain)
-            compare = partial(
-                torch.testing.assert_close, equal_nan=True, msg=f"{extent} {statistic}"
-            )
-            compare(*results)
-            if results[0].is_floating_point():
-                torch.autograd.backward(results, [random(shape, torch.float64, seed=3)] * 2)
-                compare(
-                    [sharded.grad.full_tensor(), *(y.grad for y in others)], [y.grad for y in plain]
-                )
-
-
-def check_traffic_of_moving_statistics(mesh):
-    x = spread(random((600, 8)), mesh, [Shard(0)]).requires_grad_()
-    for extent in moving.EXTENTS:
-        with Traffic() as traffic:
-            results = moving.function_of(extent, "var", 0)(x)
-            forward = traffic.sent
-            torch.autograd.grad(results, x, results.detach())
-        assert 0 < forward <= 10 * 8 * 8, (extent, forward)
-        assert traffic.sent <= 40 * 8 * 8, (extent, traffic.sent)
-
-
 def main(store, rank, *sizes):
     warnings.simplefilter("ignore")
     sizes = tuple(map(int, sizes))
@@ -398,6 +364,8 @@ def main(store, rank, *sizes):
         check_traffic_of_backward(mesh)
         check_backward_of_large_shards(mesh)
         check_traffic_of_moving_statistics(mesh)
+        check_traffic_of_groups(mesh)
+        check_traffic_of_selection(mesh)
         check_other_forms(mesh)
         check_dtypes_of_outs(mesh)
         check_unsigned(mesh)
@@ -408,6 +376,8 @@ def main(store, rank, *sizes):
         )
         check_every_op(mesh, [((3, 7), torch.float64, [Shard(1)])], DIFFERENTIABLE)  # 3, 3 and 1
         check_moving_statistics(mesh, (4, 2), [Shard(0)])
+        check_groups(mesh, (4, 2), [Shard(0)])
+        check_selection(mesh, (4, 2), [Shard(0)])
     else:
         check_every_op(
             mesh,
@@ -422,9 +392,12 @@ def main(store, rank, *sizes):
             [*SCANS, *STENCILS, OPS["prod"], OPS["max"]],
         )
     check_moving_statistics(mesh, (11, 4), [Shard(0), Shard(1)][: len(sizes)])
+    check_groups(mesh, (23, 4), [Shard(0), Shard(1)][: len(sizes)])
+    check_selection(mesh, (23, 4), [Shard(0), Shard(1)][: len(sizes)])
     check_second_derivatives(mesh, [Shard(0), Shard(1)][: len(sizes)])
     if len(sizes) == 1:
         check_hard_values(mesh)
+        check_moments(mesh)
     dist.barrier()
     dist.destroy_process_group()
 

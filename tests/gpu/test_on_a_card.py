@@ -4,7 +4,10 @@ import pytest
 import torch
 
 import dimwise as dw
+import group_table as groups
 from op_table import DIFFERENTIABLE, DISTINCT, IN_TORCH, as_out, each_op
+from processes import python
+from selection_table import each_extent, of_extents
 from tensors import DEVICE, as_tuple, assert_identical, random
 
 pytestmark = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
@@ -76,6 +79,47 @@ def test_backward_is_captured_in_a_graph(op):
         actual = gradient()
     graph.replay()
     assert_identical(actual, expected)
+
+
+@groups.each_method(("var", "max", "logcumsumexp"))
+@groups.each_kind
+def test_groups_are_captured_in_a_graph_with_backward(method, kind):
+    (x,) = groups.operands(method, (30_001, 7))
+    given, later = (groups.grouping(kind, x.shape[:1], 50, seed) for seed in range(2))
+
+    def with_gradient(arguments):
+        leaf = x.detach().requires_grad_()
+        results = getattr(dw.groupby(leaf, dim=0, **arguments), method)()
+        return results.detach(), *torch.autograd.grad(results.nansum(), leaf)
+
+    expected, graph = with_gradient(later), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        actual = with_gradient(given)
+    given[kind].copy_(later[kind])
+    graph.replay()
+    assert_identical(actual, expected)
+
+
+@each_extent
+def test_quantiles_of_extents_and_their_gradients_have_the_same_bits_every_time(name):
+    x, function = (random((30_001, 7)) * 9).round(), of_extents(30_001)[name]
+
+    def with_gradient():
+        leaf = x.detach().requires_grad_()
+        results = function(leaf)
+        return results.detach(), *torch.autograd.grad(results, leaf, random(results.shape))
+
+    assert_identical(with_gradient(), with_gradient())
+
+
+@pytest.mark.parametrize(
+    "given", ["labels=t([0, 2]), num_groups=2", "offsets=t([0, 3])", "offsets=t([1, 0])"]
+)
+def test_bad_groups_are_a_device_assertion(given):
+    code = "import torch, dimwise; t = lambda x: torch.tensor(x).cuda(); "
+    done = python("-c", code + f"dimwise.groupby(t([1., 2.]), {given}).sum().tolist()")
+    assert done.returncode != 0
+    assert "device-side assert" in done.stderr
 
 
 @each_op(IN_TORCH)

@@ -11,9 +11,11 @@ import torch
 import cpu_kernels
 import dimwise as dw
 import emulation
+import group_table as groups
 import moving_table as moving
 from functions import as_function, inexact_results, leaves
 from op_table import DISTINCT, ROUTED, SCANS, each_op, each_op_and_dtype
+from selection_table import check_groups, check_windows
 from tensors import DEVICE, as_tuple, assert_identical, misaligned, random, tensor
 
 pytestmark = pytest.mark.skipif(
@@ -81,6 +83,27 @@ def test_moving_statistics(extent, statistic):
         moving.check(moving.EXTENTS[extent](x, dim=0, **options), statistic, *other)
 
 
+@groups.each_method(groups.DISTINCT)
+@groups.each_kind
+def test_groups(method, kind):
+    for shape in ((301, 44), (9001,)):
+        x, *other = groups.operands(method, shape)
+        groups.check(groups.groups_of(x, kind, 0, 40, crowded=0.5), method, *other)
+
+
+def test_quantiles_of_extents():
+    for shape in ((101, 44), (3001,)):
+        x = moving.with_gaps(random(shape))
+        check_windows(dw.rolling(x, 9, 0, 1), 0.3)
+        check_groups(groups.groups_of(x, "labels", 0, 40, crowded=0.5), 0.3)
+
+
+def test_moments():
+    x = random((301, 300))
+    moments = dw.Moments(300, order=4).to(DEVICE).update(x[:100]).update(x[100:])
+    torch.testing.assert_close(moments.kurtosis().float(), dw.kurtosis(x, 0))
+
+
 def test_an_unknown_scan_setting_is_named(monkeypatch):
     monkeypatch.setenv("DIMWISE_CUDA_SCAN", "fastest")
     x = random(SHAPES[1])
@@ -118,7 +141,8 @@ def test_enable_gives_dimwise_s_bits_with_torch_s_strides(op):
     x = op.input((301, 44))
     for view in (x, x.T):
         for options in op.calls(view):
-            if isinstance(options["dim"], tuple):  # which some of torch's ops do not take
+            # Some of torch's ops take one dim, and it puts that of several `q` last in memory.
+            if isinstance(options["dim"], tuple) or torch.is_tensor(options.get("q")):
                 continue
             before = as_tuple(op.in_torch(view, **options))
             with dw.enabled(op.name, devices=DEVICE):

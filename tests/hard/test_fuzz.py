@@ -13,14 +13,14 @@ import torch
 
 import dimwise
 import in_torch
-from op_table import IN_TORCH, as_out, each_op
+from op_table import IN_TORCH, INDEXED_AMONG_TIES, NEEDED, as_out, each_op
 from tensors import ALL, as_tuple
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 ROOM = 1500
 NONSENSE = [1.5, [0.5], (None,), object(), 2**62, -(2**40)]
-SEVERAL_DIMS = ("prod", "aminmax", "argmax", "argmin", "max", "min")
+SEVERAL_DIMS = ("prod", "aminmax", "argmax", "argmin", "max", "min", *in_torch.SELECTIONS)
 
 
 @dataclass
@@ -87,6 +87,12 @@ class Draw:
             options["keepdim"] = choose([1, "no"]) if self.rarely(25) else self.rarely(2)
         if name.startswith(("var", "std")):
             options["correction"] = choose([0, 0, 1, 0.5, "1"])
+        if name == "kthvalue":
+            options["k"] = choose([1, 1, 1, 2, 3, 0, 1.0])
+        if "quantile" in name:
+            several = torch.tensor([0.75, 0, 0.5], dtype=x.dtype if x.is_floating_point() else None)
+            options["q"] = choose([0.25, 0.25, 1, several, several, 1.5, "1"])
+            options["interpolation"] = choose(["linear"] * 3 + ["nearest", "midpoint", "cubic"])
         if name == "vector_norm":
             options["ord"] = choose([2, 1, 0, 3, math.inf, -math.inf, "2"])
         if name in ("sum", "prod", "cumsum", "cumprod") and self.rarely(4):
@@ -119,6 +125,7 @@ def accepts_more(name, x, error):
         (integral and name.startswith(("var", "std", "mean", "nanmean", "logcumsumexp")))
         or (x.dtype == torch.bool and name.startswith("arg"))
         or (x.is_complex() and name.startswith("nan"))
+        or ("either float or double" in str(error) and not x.is_complex())
         or "not implemented for" in str(error)
     )
 
@@ -133,7 +140,8 @@ def other_faults(name, x, options):
     """What torch raises once some of the faults are mended: a call can have several."""
     filled = torch.ones([max(size, 3) for size in x.shape or [0]], dtype=x.dtype)
     inputs = [x, filled, x.real.double(), filled.real.double()]
-    mended = [options, options | {"dim": 0}, {"dim": options["dim"]}, {"dim": 0}]
+    needed = NEEDED.get(name, {})
+    mended = [options, options | {"dim": 0}, needed | {"dim": options["dim"]}, needed | {"dim": 0}]
     outcomes = (attempt(in_torch.own(name), y, **each) for y in inputs for each in mended)
     return tuple({type(outcome) for outcome in outcomes if isinstance(outcome, Exception)})
 
@@ -149,6 +157,8 @@ def check_values(name, x, options, actual, expected):
     if (expected[0].is_floating_point() or expected[0].is_complex()) and "dtype" not in options:
         widened = {key: copied(value, wide) for key, value in options.items()}
         precise = as_tuple(in_torch.own(name)(copied(x, wide), **widened))
+    if name in INDEXED_AMONG_TIES:
+        precise = precise[0], in_torch.first_indices(x, expected[0], options["dim"])
     for got, like, value in zip(actual, expected, precise, strict=True):
         assert (got.shape, got.dtype) == (like.shape, like.dtype)
         torch.testing.assert_close(got, value.to(like.dtype), equal_nan=True)

@@ -71,6 +71,8 @@ def test_runs_on_its_own_kernels(op):
         names = {event.name for event in profile.events()}
         assert f"dimwise::{op.name}" in names
         allowed = "empty|result_type|full|fill_|clamp_min|unsqueeze|as_strided"
+        if torch.is_tensor(options.get("q")):  # which is read as float64, for a view of a result
+            allowed += "|detach|to$|resolve_neg|select"
         if op.name in INTEGRALS:  # which make the widths, and carry states from piece to piece
             allowed += "|narrow|slice|select|view|reshape|copy|to$|sub_|add|div|zero|cat|stack"
         assert [name for name in names if "aten::" in name and not re.search(allowed, name)] == []

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import dimwise as dw
-from op_table import REDUCTIONS, as_out, each_op
+from op_table import REDUCTIONS, SELECTIONS, as_out, each_op
 from tensors import as_tuple, assert_identical, random
 
 NAMES = ("batch", "time", "channel")
@@ -29,9 +29,12 @@ def by_name(dim):
 
 
 def names_after(op, options):
-    if op.name != "trapezoid" and (op not in REDUCTIONS or options["keepdim"]):
-        return NAMES
-    return tuple(name for d, name in enumerate(NAMES) if d not in np.atleast_1d(options["dim"]))
+    first = ("quantile",) if torch.is_tensor(options.get("q")) else ()
+    if op.name != "trapezoid" and (op not in (*REDUCTIONS, *SELECTIONS) or options["keepdim"]):
+        return first + NAMES
+    return first + tuple(
+        name for d, name in enumerate(NAMES) if d not in np.atleast_1d(options["dim"])
+    )
 
 
 @each_op()
@@ -137,8 +140,6 @@ def test_other_arguments_are_lined_up_by_name():
         ("x + x.rename(time=None)", RuntimeError, "name every dim"),
         ("x + x.diff(dim='time')", RuntimeError, "'time' has size 8 on one side, 7"),
         ("x + 'a'", TypeError, "unsupported operand"),
-        ("torch.sin(x)", TypeError, "must be Tensor"),
-        ("x.transpose(0, 1)", AttributeError, "transpose"),
         ("setattr(x, 'names', ())", AttributeError, "names|set"),
         ("bool(x == x)", RuntimeError, "ambiguous"),
     ],

@@ -10,7 +10,7 @@ import torch
 
 import dimwise as dw
 from dimwise._dispatch import find_overload
-from dimwise._moving import FUNCTIONS as MOVING
+from dimwise._extents import FUNCTIONS as OF_EXTENTS
 from dimwise._registry import operators, traits
 from op_table import each_op
 from tensors import as_tuple, assert_identical
@@ -34,7 +34,8 @@ def test_every_schema_has_traits():
 
 
 def test_public_functions_are_the_ops_that_are_not_private():
-    functions = {name for name in dw.__all__ if hasattr(dw.Named, name)} | set(MOVING)
+    functions = {name for name in dw.__all__ if hasattr(dw.Named, name)} | set(OF_EXTENTS)
+    functions -= {"rolling", "expanding", "ewm", "groupby"}
     public = {op.function for op in operators() if not op.is_private}
     assert public == {name for name in functions if traits(name).form is not None}
 
@@ -47,11 +48,11 @@ def test_traits_name_arguments_of_the_schema(op):
     assert op.per_slice in (None, *op.broadcasts)
     assert set(op.numbers) <= set(formals)
     may_be_none = {name for name, f in formals.items() if str(f.type) == "Optional[number]"}
-    assert set(op.defaults) & set(formals) == may_be_none - set(op.numbers)
+    assert set(op.defaults) & set(formals) == may_be_none - {*op.numbers, "fill_value"}
     assert "dtype" in formals or not op.out_sets_dtype
     assert op.extent == "scan" or not op.runs_backwards
-    assert op.extent in ("scan", "adjoint") or "reverse" not in formals
-    assert op.extent == "stencil" or not op.drops_dim
+    assert op.extent in ("scan", "adjoint", "group") or "reverse" not in formals
+    assert op.extent in ("stencil", "group") or not op.drops_dim
     assert op.extent == "reduce" or "keepdim" not in formals
 
 
@@ -81,7 +82,9 @@ def test_skips_nan_says_whether_a_nan_is_passed_by(op):
     x = op.input((7,)).nan_to_num(1.5)
     x[3] = math.nan
     result = as_tuple(op(x, dim=0, **({"a": 0.5} if traits(op.name).partner == "a" else {})))[0]
-    if result.is_floating_point():
+    if op.name == "kthvalue":  # to which it is the greatest
+        assert op(x, k=7, dim=0).values.isnan()
+    elif result.is_floating_point():
         assert traits(op.name).skips_nan == (not result.isnan().any())
     elif traits(op.name).skips_nan:
         assert result != 3
@@ -105,7 +108,10 @@ def test_defaults_are_what_none_means():
     for op in FUNCTIONAL:
         for name in op.defaults.keys() & formals_of(op.name):
             overload, value = find_overload(op.name), op.defaults[name]
-            needed = {"window": 3, "dim": 1, "alpha": 0.5} if op.name in MOVING else {}
+            needed = {"window": 3, "dim": 1, "alpha": 0.5} if op.name in OF_EXTENTS else {}
+            if op.extent == "group":
+                needed = {"dim": [1], "num_groups": 1, "offsets": torch.tensor([0, 4])}
+                needed |= {"grad": x[:, :1], "other": None, "statistic": 3} if op.is_private else {}
             given = {key: needed[key] for key in needed.keys() & formals_of(op.name)}
             call = partial(overload, *operands_of(op, x), **given)
             assert_identical(call(**{name: None}), call(**{name: value}))

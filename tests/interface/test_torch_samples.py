@@ -8,7 +8,7 @@ import torch
 
 import dimwise
 import in_torch
-from op_table import as_out
+from op_table import INDEXED_AMONG_TIES, as_out
 from tensors import ALL, DEVICE, as_tuple
 
 pytest.importorskip("expecttest", reason="PyTorch's samples need it")
@@ -19,8 +19,8 @@ def name_of(info):
     return re.sub(r"^(linalg|nn\.functional)\.(?=vector_norm|normalize)", "", info.name)
 
 
-# sqrt, and max and min of two tensors, are torch's own.
-NAMES = {name for name in dimwise.__all__ if in_torch.own(name)} - {"sqrt"}
+# sqrt, cat, stack, and max and min of two tensors, are torch's own.
+NAMES = {name for name in dimwise.__all__ if in_torch.own(name)} - {"sqrt", "cat", "stack"}
 INFOS = [i for i in op_db if name_of(i) in NAMES and i.variant_test_name != "binary"]
 each_info = pytest.mark.parametrize("info", INFOS, ids=lambda info: info.full_name)
 pytestmark = pytest.mark.filterwarnings("ignore:.*degrees of freedom")
@@ -54,6 +54,9 @@ def test_samples(info):
             precise = (
                 as_tuple(theirs(*in_double(args), **in_double(kwargs))) if inexact else expected
             )
+            if info.name in INDEXED_AMONG_TIES and len(expected) == 2:
+                dims = sample.args[info.name == "kthvalue" :] or [kwargs.get("dim", -1)]
+                precise = precise[0], in_torch.first_indices(sample.input, expected[0], dims[0])
             for got, like, value in zip(actual, expected, precise, strict=True):
                 assert got.is_contiguous() or not like.is_contiguous()
                 wanted = value.to(like.dtype)
@@ -99,6 +102,9 @@ def test_samples_under_enable(info):
             if dtype in info.supported_dtypes(DEVICE)
             else []
         )
+        for sample in samples if info.name in INDEXED_AMONG_TIES else ():
+            x = sample.input
+            sample.input = torch.randperm(x.numel()).view(x.shape).to(x).requires_grad_(wants_grad)
         for sample in samples + [sample.noncontiguous() for sample in samples]:
 
             def outcomes(sample=sample):
@@ -119,7 +125,8 @@ def test_samples_under_enable(info):
                 if isinstance(theirs[0] if theirs else None, type):
                     assert ours == theirs
                 else:
-                    torch.testing.assert_close(ours, theirs, equal_nan=True, check_stride=True)
+                    as_torch = "quantile" not in info.name  # which lays out as docs/enable.md says
+                    torch.testing.assert_close(ours, theirs, equal_nan=True, check_stride=as_torch)
 
 
 @pytest.mark.parametrize(

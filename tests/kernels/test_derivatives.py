@@ -8,7 +8,7 @@ from torch import func
 
 import dimwise as dw
 from functions import as_function, inexact_results, leaves
-from op_table import DIFFERENTIABLE, OPS, each_op, each_op_and_dtype
+from op_table import DIFFERENTIABLE, OPS, SELECTIONS, each_op, each_op_and_dtype
 from tensors import assert_identical, layouts, random, tensor
 
 inf, nan = math.inf, math.nan
@@ -55,6 +55,9 @@ def check_gradients(op, x, options, arrange=lambda grad: grad):
 @each_op_and_dtype(DIFFERENTIABLE, (torch.bfloat16, torch.float32, torch.complex64))
 def test_gradients_in_narrow_dtypes(op, dtype):
     x = op.input((9, 37), dtype)
+    if op in SELECTIONS:  # without ties, among which torch chooses otherwise
+        ranks = x.flatten().argsort().argsort().view(x.shape)
+        x = torch.where(x.isnan(), x, (ranks / 32).exp2().to(dtype))
     for options in op.calls(x):
         check_gradients(op, x, options)
 

@@ -8,6 +8,7 @@ import torch
 
 import dimwise
 import emulation
+import group_table
 from moving_table import check
 from op_table import DISTINCT, OPS, each_op, each_op_and_dtype
 from parts import in_parts
@@ -32,6 +33,10 @@ def test_every_path_is_reached(monkeypatch):
     for function in (dimwise.var, dimwise.cumsum):
         in_parts(function, random((9, 5)), 0)
     check(dimwise.rolling(random((3000,)), 2000, min_periods=1), "mean")
+    for method in ("sum", "cumsum"):
+        group_table.check(
+            group_table.groups_of(random((70, 2, 60)), "labels", (0, 2), crowded=0.9), method
+        )
     sources = (Path(__file__).parents[2] / "csrc").rglob("*.h")
     marked = {name for file in sources for name in re.findall(r'PATH\("(.+)"\)', file.read_text())}
     assert marked == emulation.paths_reached()

@@ -69,7 +69,7 @@ def test_out_that_overlaps_the_input(op, shift):
 
 
 @pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
-@each_op(DIFFERENTIABLE)
+@each_op([op for op in DIFFERENTIABLE if op.name != "kthvalue"])  # which refuses, as in torch
 def test_out_that_is_the_input_transposed_or_resized(op):
     for view in (torch.t, lambda x: x, lambda x: x[:0]):
         x = op.input((37, 37))

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import dimwise as dw
-from dimwise._moving import FUNCTIONS as MOVING
+from dimwise._extents import FUNCTIONS as OF_EXTENTS
 from dimwise._registry import operators, traits
 from op_table import DISTINCT, OPS, REDUCTIONS, SCANS, each_op, each_op_and_dtype
 from parts import Part, in_parts, in_three, reduce_parts, uneven
@@ -63,7 +63,9 @@ def test_private_ops(name):
 
 def test_every_op_with_a_state_is_tested():
     tested = {op.name for op in WITH_STATE} | set(PRIVATE)
-    tested |= {name for name in MOVING if not name.startswith("rolling")}  # in test_moving.py
+    tested |= {
+        name for name in OF_EXTENTS if name.startswith(("expanding", "ewm"))
+    }  # in test_moving.py
     assert {op.function for op in operators() if op.has_state} == tested
 
 

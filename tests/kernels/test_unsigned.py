@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import dimwise as dw
-from op_table import FILLS, OPS, ROUTED, as_out, each_op
+from op_table import FILLS, INDEXED_AMONG_TIES, OPS, ROUTED, as_out, each_op
 from tensors import (
     UNSIGNED,
     as_tuple,
@@ -49,7 +49,7 @@ def test_every_op(op, dtype):
         outs = [strided(torch.zeros_like(result)) for result in results]
         op.assert_right(op(x, **options, out=as_out(outs)), exact, f"out {options}")
 
-        keeps_dtype = op.name in ("diff", *FILLS) or (
+        keeps_dtype = op.name in ("diff", *FILLS, *INDEXED_AMONG_TIES) or (
             op.name.endswith(("max", "min")) and "arg" not in op.name
         )
         assert results[0].dtype == (dtype if keeps_dtype else signed[0].dtype)

@@ -54,15 +54,18 @@ def test_demo_runs():
         ("drawdown", "the deepest drawdown is 55.7%"),
         ("volatility", "Volatility peaked"),
         ("advantages", "agree with a loop"),
+        ("attention_pooling", "looks most at feature 0"),
+        ("climatology", "is around 2003-07"),
     ],
 )
 def test_example(name, finding, tmp_path):
     """Each checks its own results against a plainer way to get them."""
     plot = tmp_path / "plot.png"
-    done = python(ROOT / f"examples/{name}.py", *([] if name == "advantages" else [plot]))
+    plots = name not in ("advantages", "attention_pooling", "climatology")
+    done = python(ROOT / f"examples/{name}.py", *[plot] * plots)
     assert done.returncode == 0, done.stderr
     assert finding in done.stdout
-    assert name == "advantages" or plot.stat().st_size > 10_000
+    assert not plots or plot.stat().st_size > 10_000
 
 
 def test_the_recurrent_example_learns_the_same_both_ways():

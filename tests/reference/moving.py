@@ -83,7 +83,7 @@ def _of_values(statistic, x, w, fading):
     return (x == best).argmax(0) if "arg" in statistic else best, 0
 
 
-def _at_step(extent, statistic, x, y, step, correction=1, bias=False):
+def at_step(extent, statistic, x, y, step, correction=1, bias=False):
     covered = _covered(extent, step)
     x, y = x[covered], y[covered]
     present = ~(np.isnan(x) | np.isnan(y))
@@ -113,7 +113,7 @@ def exact(extent, statistic, steps, other=None, **options):
     x, y = torch.broadcast_tensors(extent.input, extent.input if other is None else other)
     x, y = (widen(lines_of(each, extent.dim)) for each in (x, y))
     with np.errstate(all="ignore"):
-        found = [_at_step(extent, statistic, x, y, step, **options) for step in steps]
+        found = [at_step(extent, statistic, x, y, step, **options) for step in steps]
     values = np.stack([value for value, _ in found])
     scales = np.stack([np.broadcast_to(scale, value.shape) for value, scale in found])
     result = Exact(values, np.nan_to_num(scales.astype(np.longdouble), posinf=0))

@@ -42,12 +42,52 @@ int64_t elements_at(const Call& call, const Plan& plan, Slot slot, Context& cont
   return is_carry ? 2 * words : words;
 }
 
+// The layers of an operand that has an element for each group, or else 0.
+template <HasGroups Call>
+int64_t layers_of(const Call& call, const Plan& plan, Slot slot, Context& context) {
+  if constexpr (std::is_same_v<Call, GroupMapCall>) {
+    if (slot == Groups::kPerGroup)
+      return call.pass == Pass::Results ? 1 : parameters_of(call.statistic);
+  } else if constexpr (std::is_same_v<Call, SelectCall>) {
+    return call.ranking.layers;
+  } else if constexpr (std::is_same_v<Call, GroupCall>) {
+    int64_t measured[2]{};
+    const bool has_words =
+        slot == Groups::kStates || (slot == kResult && plan.phase == Phase::Summarise);
+    if (has_words) {
+      Plan question = plan;
+      question.phase = Phase::Measure;
+      question.operands[Groups::kStates] = {},
+      question.operands[kResult] = {measured, DType::Int64};
+      forward(call, question, context);
+      return measured[0] * (slot == kResult ? 1 : call.groups.stacked);
+    }
+    if (slot == kResult && call.moving.pass == Pass::Slopes)
+      return parameters_of(call.moving.statistic);
+    return slot == kResult || slot == Groups::kPerGroup;
+  }
+  return 0;
+}
+
 template <class Call>
 Span span_of(const Call& call, const Plan& plan, Slot slot, Context& context) {
-  int64_t least = 0, most = elements_at(call, plan, slot, context) - 1;
+  int64_t least = 0, most = 0;
   const auto reach = [&](int64_t size, int64_t stride) {
     (stride < 0 ? least : most) += std::max<int64_t>(size - 1, 0) * stride;
   };
+  if constexpr (HasGroups<Call>) {
+    if (slot == kResult && plan.phase == Phase::Measure) {
+      auto* const answers = static_cast<char*>(plan.operands[slot].data);
+      return {answers, answers + 2 * sizeof(int64_t)};
+    }
+    if constexpr (std::is_same_v<Call, SelectCall>) {
+      if (slot == Ranking::kFractions) reach(call.ranking.layers, 1);
+    }
+    reach(call.groups.count, call.groups.stride[slot]);
+    reach(layers_of(call, plan, slot, context), call.groups.layer_stride[slot]);
+  } else {
+    most = elements_at(call, plan, slot, context) - 1;
+  }
   for (int i = 0; i < plan.kept.rank(); ++i) reach(plan.kept[i].size, plan.kept[i].stride[slot]);
   for (int i = 0; i < plan.along.rank(); ++i) {
     reach(i == 0 ? steps_of(call, plan, slot) : plan.along[i].size, plan.along[i].stride[slot]);
@@ -70,6 +110,16 @@ std::vector<Span> spans_of(const Call& call, const Plan& plan, Context& context)
     if (plan.parameters[k].is_single) alone.kept = {};
     if (operand.data) each.push_back(span_of(call, alone, kParameters, context));
   }
+  if constexpr (HasGroups<Call>) {
+    const Groups& groups = call.groups;
+    const auto add = [&](const void* data, int64_t bytes) {
+      char* const begin = static_cast<char*>(const_cast<void*>(data));
+      if (data) each.push_back({begin, begin + bytes});
+    };
+    add(groups.labels.data, groups.steps * size_of(groups.labels.dtype));
+    add(groups.offsets, (groups.count + 1) * 8);
+    add(groups.order, groups.steps * 8);
+  }
   std::ranges::sort(each, {}, &Span::begin);
   for (const Span& span : each) {
     if (joined.empty() || joined.back().end <= span.begin) joined.push_back(span);
@@ -89,7 +139,10 @@ void forward(const Call& call, const Plan& plan, Context& context) {
                write_all(to_server, spans.data(), spans.size() * sizeof(Span));
   for (const auto [begin, end] : spans) alive = alive && write_all(to_server, begin, end - begin);
   for (const auto [begin, end] : spans) alive = alive && read_all(from_server, begin, end - begin);
-  if (!alive) throw std::runtime_error("the kernel server has stopped; its report is on stderr");
+  bool has_strays = false;
+  if (!alive || !read_all(from_server, &has_strays, 1))
+    throw std::runtime_error("the kernel server has stopped; its report is on stderr");
+  if (has_strays) throw LabelTooLarge{};
 }
 
 constexpr Kernels kForwarded = []<class... Call>(Types<Call...>) {

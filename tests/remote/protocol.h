@@ -1,6 +1,7 @@
 // What the client and the server say to each other. Both sides lay these structs out alike.
 //
-// A request is followed by its spans and then by their bytes. The reply is the bytes again.
+// A request is followed by its spans and then by their bytes. The reply is the bytes again, and
+// whether the kernel found a label too large.
 #pragma once
 
 #include <unistd.h>
@@ -15,8 +16,11 @@ struct Request {
   size_t spans;
   Plan plan;  // with the client's addresses
   Parameter parameters[kMostParameters];
-  alignas(8) char call[64];
+  alignas(8) char call[320];
 };
+
+template <class Call>
+concept HasGroups = requires(Call call) { call.groups; };
 
 // Memory that one or more operands reach.
 struct Span {

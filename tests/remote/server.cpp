@@ -39,12 +39,19 @@ class Threads final : public Context {
   std::vector<Block> blocks_;
 };
 
-template <class... Call>
-void run(Types<Call...> calls, const Request& request) {
+// `moved` gives our address for one of the client's.
+template <class... Call, class Moved>
+void run(Types<Call...> calls, const Request& request, const Moved& moved) {
   Threads threads(request.threads);
   const auto run_if_asked = [&]<class One>() {
     if (request.kind != position_in<One>(calls)) return;
-    DIMWISE_TARGET::kKernels(*reinterpret_cast<const One*>(request.call), request.plan, threads);
+    One call = *reinterpret_cast<const One*>(request.call);
+    if constexpr (HasGroups<One>) {
+      call.groups.labels.data = moved(call.groups.labels.data);
+      call.groups.offsets = static_cast<const int64_t*>(moved(call.groups.offsets));
+      call.groups.order = static_cast<const int64_t*>(moved(call.groups.order));
+    }
+    DIMWISE_TARGET::kKernels(call, request.plan, threads);
   };
   (run_if_asked.template operator()<Call>(), ...);
 }
@@ -55,26 +62,34 @@ bool serve_one() {
   std::vector<Span> spans(request.spans);
   bool alive = read_all(STDIN_FILENO, spans.data(), spans.size() * sizeof(Span));
 
-  const Request theirs = request;
-  request.plan.parameters = request.parameters;
   std::vector<Block> blocks;
   for (const auto [begin, end] : spans) {
     char* const copy = blocks.emplace_back(allocate(end - begin, 16)).get();
     alive = alive && read_all(STDIN_FILENO, copy, end - begin);
-    const auto move = [&, first = begin, last = end](const Operand& from, Operand& to) {
-      const char* const data = static_cast<char*>(from.data);
-      if (first <= data && data < last) to.data = copy + (data - first);
-    };
-    for (int slot = 0; slot < kSlots; ++slot)
-      move(theirs.plan.operands[slot], request.plan.operands[slot]);
-    for (int k = 0; k < kMostParameters; ++k)
-      move(theirs.parameters[k].operand, request.parameters[k].operand);
   }
-  if (alive) run(Calls{}, request);
+  const auto moved = [&](const void* theirs) -> void* {
+    const char* const data = static_cast<const char*>(theirs);
+    for (size_t i = 0; i < spans.size(); ++i) {
+      if (spans[i].begin <= data && data < spans[i].end)
+        return blocks[i].get() + (data - spans[i].begin);
+    }
+    return nullptr;
+  };
+  request.plan.parameters = request.parameters;
+  for (Operand& operand : request.plan.operands) operand.data = moved(operand.data);
+  for (Parameter& parameter : request.parameters)
+    parameter.operand.data = moved(parameter.operand.data);
+
+  bool has_strays = false;
+  try {
+    if (alive) run(Calls{}, request, moved);
+  } catch (const LabelTooLarge&) {
+    has_strays = true;
+  }
   for (size_t i = 0; i < spans.size(); ++i) {
     alive = alive && write_all(STDOUT_FILENO, blocks[i].get(), spans[i].end - spans[i].begin);
   }
-  return alive;
+  return alive && write_all(STDOUT_FILENO, &has_strays, 1);
 }
 
 }  // namespace

@@ -35,9 +35,10 @@ inline constexpr auto kRoot = [](double x) { return std::sqrt(x); };
 inline constexpr auto kFromHalf = [](uint16_t x) { return _cvtsh_ss(x); };
 inline constexpr auto kToHalf = [](float x) { return _cvtss_sh(x, _MM_FROUND_TO_NEAREST_INT); };
 
-inline int signs(const __m512i& x) {
+template <class Lanes>
+int signs(const Lanes& x) {
   int bits = 0;
-  for (int i = 0; i < 8; ++i) bits |= int(x[i] < 0) << i;
+  for (int i = 0; i < int(sizeof x / sizeof x[0]); ++i) bits |= int(x[i] < 0) << i;
   return bits;
 }
 
@@ -79,4 +80,5 @@ inline void stream(float* to, const __m512& x) {
 #define _mm512_cvtepi32_epi64(x) SOFT_WIDEN(int64_t, int32_t, x)
 #define _mm512_slli_epi32(x, n) ((__m512i)((__v16su)(x) << (n)))
 #define _mm512_movepi64_mask soft::signs
+#define _mm512_movepi32_mask(x) soft::signs((__v16si)(x))
 #define _mm512_stream_ps soft::stream

@@ -74,7 +74,7 @@ def test_other_forms(call):
     check_derivatives(lambda x: eval(call, {"dw": dw, "torch": torch, "x": x, "c": c}), [c])
 
 
-@each_op(DIFFERENTIABLE)
+@each_op([op for op in DIFFERENTIABLE if "quantile" not in op.name])  # which refuses, as in torch
 def test_empty_input(op):
     x = op.input((0, 5), torch.float64)
     options = next(o for o in op.calls(op.input((1, 5))) if o["dim"] == 1)

@@ -5,7 +5,7 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 
 import dimwise as dw
-from functions import Calling, leaves
+from functions import Calling, Decomposing, leaves
 from moving_table import DIFFERENTIABLE, DISTINCT, each_method, function_of, operands
 from tensors import assert_identical
 
@@ -78,20 +78,11 @@ def test_compiled_whole_with_dynamic_sizes(backend):
 @each_method()
 def test_decompositions(extent, statistic):
     (op,) = {"centred": ["rolling"], "unadjusted": ["ewm"]}.get(extent, [extent])
-    table, seen = dw.decompositions(), []
-
-    class Decomposing(torch.utils._python_dispatch.TorchDispatchMode):
-        def __torch_dispatch__(self, overload, types, args=(), kwargs=None):
-            seen.append(overload.name())
-            return table.get(overload, overload)(*args, **kwargs or {})
-
-    inputs, function = (
-        operands(statistic, (13, 3), torch.float64),
-        function_of(extent, statistic, 0),
-    )
-    with Decomposing():
+    inputs = operands(statistic, (13, 3), torch.float64)
+    function = function_of(extent, statistic, 0)
+    with Decomposing() as mode:
         decomposed = function(*inputs)
-    assert f"dimwise::{op}_{statistic}" in seen
+    assert f"dimwise::{op}_{statistic}" in mode.seen
     torch.testing.assert_close(decomposed, function(*inputs), equal_nan=True)
 
 

@@ -24,7 +24,7 @@ class Budget:
 
     def admits(self, figure: float) -> bool:
         # Many land just on a limit, and a sample of blocks is good for four digits at most.
-        return self.least <= float(f"{figure:.4g}") <= self.most
+        return math.isfinite(figure) and self.least <= float(f"{figure:.4g}") <= self.most
 
 
 BUDGETS = {
@@ -79,5 +79,5 @@ class Auditor:
                 if arch == "sm_90":
                     resident = resident_warps(kernel, trace.launch)
                     waits += count_waits(path, trace.profile.loading) * trace.scale / resident
-        figures["KiB in flight"] = read / waits / 1024
+        figures["KiB in flight"] = read / waits / 1024 if waits else math.nan
         return figures

@@ -130,7 +130,7 @@ def hot_path(kernel: Kernel, trace: Trace) -> Path:
         least += runs.sum() * sum(one.width for one in certain)
         most += runs.sum() * sum(one.width for one in accesses)
     traced = trace.accesses["bytes"].sum()
-    correction = traced / np.clip(traced, least, most)
+    correction = traced / np.clip(traced, least, most) if traced and most else 1
     return [(code, runs * correction) for code, runs in path if runs.any()]
 
 

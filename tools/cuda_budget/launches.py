@@ -60,5 +60,7 @@ def catch_launches(
     cpu_kernels.substitute(None)
     if errors:
         raise errors[0]
-    tensors = (leaf for leaf in tree_leaves((x, call.keywords, results)) if torch.is_tensor(leaf))
+    unused = "labels" if case.op.startswith("offsets") else "offsets"  # which only torch is given
+    options = {name: value for name, value in call.keywords.items() if name != unused}
+    tensors = (leaf for leaf in tree_leaves((x, options, results)) if torch.is_tensor(leaf))
     return received, [range(t.data_ptr(), t.data_ptr() + t.nbytes) for t in tensors]

@@ -5,11 +5,19 @@
 #include <cstddef>
 #include <new>
 #include <utility>
+#include <vector>
 
 namespace dimwise::DIMWISE_TARGET {
 
 // Aligned to a cache line. It lasts until this thread next asks for it.
 void* workspace(size_t bytes);
+
+// A std::vector whose functions are named after this instruction set, and so are not shared with
+// another's.
+template <class T>
+struct OwnAllocator : std::allocator<T> {};
+template <class T>
+using List = std::vector<T, OwnAllocator<T>>;
 
 // A T in the workspace. A thread has one at a time.
 template <class T>
@@ -21,6 +29,7 @@ class InWorkspace {
   InWorkspace(const InWorkspace&) = delete;
   ~InWorkspace() { object_->~T(); }
 
+  T& operator*() const { return *object_; }
   T* operator->() const { return object_; }
 
  private:

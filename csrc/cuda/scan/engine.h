@@ -241,7 +241,7 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
 
   // A call may take 16 MiB and 2% of its input, and the allocator rounds up.
   const int64_t input_bytes = job.slices * steps.size * size_of(plan.operands[kInput].dtype);
-  const int64_t scratch = plan.phase == Phase::Summarise ? 0 : (14 << 20) + input_bytes / 50;
+  const int64_t scratch = plan.phase == Phase::Summarise ? 0 : scratch_for(input_bytes);
   constexpr int64_t kBoxBytes = Mailboxes<State>::kWords * sizeof(uint64_t);
   job.tiling =
       ScanTiling(job.layout,

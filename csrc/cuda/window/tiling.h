@@ -35,7 +35,7 @@ struct WindowTiling : Tiling {
       loose = core - whole * steps();
       const bool is_cheap =
           width <= kSectorBits && whole <= kMostTotals * team.depth() &&
-          totals_in_a_line(layout) * layout.slices() * state_bytes <= (14 << 20) + input_bytes / 50;
+          totals_in_a_line(layout) * layout.slices() * state_bytes <= scratch_for(input_bytes);
       if (whole == 0 || is_cheap || width == 0) break;
     }
     const int tile_bits =

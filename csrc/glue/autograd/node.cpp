@@ -100,6 +100,7 @@ void Backward::compiled_args(compiled::CompiledNodeArgs& key) const {
   for (const c10::IValue& value : call_.arguments) {
     key.collect(value.tagKind());
     if (value.isScalar()) key.collect(value.toScalar());
+    if (value.isString()) key.collect(value.toStringRef());
     if (value.isIntList()) key.collect(value.toIntVector());
   }
   for (const Input& input : call_.inputs) {

@@ -1,7 +1,6 @@
 #include "glue/call/device.h"
 
 #include <ATen/Parallel.h>
-#include <c10/core/CPUAllocator.h>
 #include <c10/util/ScopeExit.h>
 #include <pthread.h>
 #include <torch/csrc/stable/c/shim.h>
@@ -10,6 +9,7 @@
 
 #include "cpu/dispatch.h"
 #include "glue/call/planner.h"
+#include "glue/forms/large_results.h"
 
 #ifdef DIMWISE_WITH_CUDA
 #include <c10/cuda/CUDACachingAllocator.h>
@@ -131,12 +131,14 @@ int Device::threads() { return is_forked ? 1 : at::get_num_threads(); }
 
 // On CUDA it is freed while the kernels still run. torch's allocator reuses it in stream order.
 void* Device::scratch(size_t bytes) {
-  c10::Allocator* allocator = c10::GetCPUAllocator();
 #ifdef DIMWISE_WITH_CUDA
   // The one that tensors come from. c10::GetAllocator() does not follow a pluggable allocator.
-  if (guard_.current_device()) allocator = c10::cuda::CUDACachingAllocator::get();
+  if (guard_.current_device())
+    return scratch_.emplace_back(c10::cuda::CUDACachingAllocator::get()->allocate(bytes)).get();
 #endif
-  return scratch_.emplace_back(allocator->allocate(bytes)).get();
+  void* const memory = scratch_.emplace_back(result_allocator(bytes)->allocate(bytes)).get();
+  advise_huge_pages(memory, bytes);
+  return memory;
 }
 
 }  // namespace dimwise

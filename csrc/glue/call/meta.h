@@ -33,6 +33,7 @@ struct Meta {
   const char* op;
   c10::SmallVector<const Tensor*, 3> inputs;  // `self` first
   c10::SmallVector<ResultSpec, 3> results;
+  int64_t leading_dims = 0;  // that each result has in front of what it has of self's
   bool can_overwrite_input = false;
   bool shared_outs_are_a_value_error = false;  // as torch has it for this op
 

@@ -74,13 +74,13 @@ void Planner::place(Slot slot, const Tensor& tensor, const void* data, const Dim
   }
 }
 
-Plan& Planner::finish() {
+Plan& Planner::finish(bool keeps_order) {
   for (int d = axes_.rank() - 1; d >= 0; --d) (along_[d] ? plan_.along : plan_.kept).push(axes_[d]);
   plan_.kept.sort();
   plan_.kept.join();
   // A lone dim keeps its strides even at length 1: a stencil's taps reach past its results.
   if (plan_.along.rank() > 1) {
-    plan_.along.sort();
+    if (!keeps_order) plan_.along.sort();
     plan_.along.join();
   }
   if (plan_.along.rank() == 0) plan_.along.push(kUnitAxis);

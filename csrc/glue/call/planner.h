@@ -34,8 +34,9 @@ class Planner {
   // For a result that is not as long as self along the dim.
   void set_length(int64_t dim, int64_t length) { axes_[int(dim)].size = length; }
 
-  // `along` has at least one axis, and `length` counts its elements.
-  Plan& finish();
+  // `along` has at least one axis, and `length` counts its elements. If it `keeps_order`, they are
+  // walked in row-major order, and otherwise as they lie.
+  Plan& finish(bool keeps_order = false);
 
  private:
   void place(Slot slot, const Tensor& tensor, const void* data, const DimSet& absent);

@@ -47,8 +47,9 @@ class Operator {
   // -1 if its schema has no such argument. A name that no schema has is a slip, and an error.
   int position(ArgumentName argument) const;
   bool has_state() const {
-    return describe && (traits.extent == Extent::Reduce || traits.extent == Extent::Scan ||
-                        traits.extent == Extent::Normalise);
+    return describe && !traits.selects &&
+           (traits.extent == Extent::Reduce || traits.extent == Extent::Scan ||
+            traits.extent == Extent::Normalise);
   }
 
   c10::OperatorHandle handle;

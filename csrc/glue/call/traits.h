@@ -12,9 +12,18 @@ namespace dimwise {
 class Arguments;
 
 // Which elements a result depends on. Normalise is a reduction that is spread back over its input.
-// An op that reduces, scans or normalises is an Accumulation, and so has state ops. For
-// Adjoint, see glue/autograd/adjoint.h.
-enum class Extent : uint8_t { Reduce, Scan, Stencil, Elementwise, Normalise, Adjoint };
+// An op that reduces, scans or normalises has state ops, unless it selects. For Adjoint, see
+// glue/autograd/adjoint.h. Stream is all the batches so far.
+enum class Extent : uint8_t {
+  Reduce,
+  Scan,
+  Stencil,
+  Elementwise,
+  Normalise,
+  Adjoint,
+  Group,
+  Stream
+};
 
 enum class InPlace : uint8_t { No, Yes, FromACopy };  // the last if the derivative needs the input
 
@@ -42,11 +51,12 @@ struct Traits {
   bool returns_plain_tuple = false;  // so only the out= form uses those names
   bool is_private = false;           // and so has no out= form
 
+  bool selects = false;  // order statistics, which no small state could give
   bool skips_nan = false;
   bool takes_root = false;
   bool runs_backwards = false;           // against its `reverse`
   bool empty_dim_means_no_dims = false;  // and not all of them
-  bool drops_dim = false;                // a stencil that has one result for each line
+  bool drops_dim = false;                // a stencil that has one result for each line, or a group
   std::vector<Default> defaults{};
   bool out_sets_dtype = false;  // an `out` stands for `dtype`, if that is not given
   InPlace in_place = InPlace::No;
@@ -56,6 +66,7 @@ struct Traits {
   std::vector<const char*> broadcasts{};  // those that broadcast to the result or to the input
   const char* per_slice = nullptr;        // one of those, with a value for each slice
   std::vector<const char*> numbers{};     // those that may be one number in place of a line
+  std::vector<const char*> unbatched{};   // those that vmap has to take an example at a time
 
   // Where autocast gives the op float32 in place of a narrower float.
   std::vector<c10::DispatchKey> autocast{};

@@ -1,6 +1,8 @@
 #include "glue/forms/batching.h"
 
 #include <ATen/functorch/BatchedTensorImpl.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/stack.h>
 
 namespace dimwise {
 namespace {
@@ -17,12 +19,46 @@ const functorch::BatchedTensorImpl* batched_at(int64_t level, const c10::IValue&
 }
 
 // A 0-dim self has been given a dim.
-c10::IValue shifted_dims(const Call& call, bool is_list) {
+c10::IValue shifted_dims(const Call& call, const Arguments& arguments, bool is_list) {
   std::vector<int64_t> dims;
+  if (arguments.traits().extent == Extent::Group) {  // to which their order matters
+    for (const int64_t d : arguments["dim"].toDimVector())
+      dims.push_back(call.meta.wrap_dim(d) + 1);
+    return dims;
+  }
   for (int64_t d = 0; d < std::max<int64_t>(call.meta.self().dim(), 1); ++d) {
     if (call.along[d]) dims.push_back(d + 1);
   }
   return is_list ? c10::IValue(dims) : c10::IValue(dims[0]);
+}
+
+bool is_unbatched(const Operator& op, size_t position) {
+  return std::ranges::count(op.traits.unbatched, op.handle.schema().arguments()[position].name()) >
+         0;
+}
+
+Results example_by_example(const Arguments& arguments, const Call& call, int64_t level,
+                           int64_t batch) {
+  const c10::impl::ExcludeDispatchKeyGuard below(c10::DispatchKey::FuncTorchBatched);
+  std::vector<std::vector<Tensor>> found(call.meta.results.size());
+  for (int64_t example = 0; example < batch; ++example) {
+    Stack own = arguments.values().vec();
+    for (c10::IValue& value : own) {
+      if (const auto* batched = batched_at(level, value))
+        value = batched->value().select(batched->bdim(), example);
+    }
+    const Results results = call_op(arguments.op(), std::move(own));
+    for (size_t i = 0; i < results.size(); ++i) found[i].push_back(results[i]);
+  }
+  Results results;
+  for (size_t i = 0; i < found.size(); ++i) {
+    at::SymDimVector sizes = call.meta.results[i].sizes;
+    sizes.insert(sizes.begin(), 0);
+    const at::TensorOptions options = call.meta.self().options().dtype(call.meta.results[i].dtype);
+    results.push_back(functorch::makeBatched(
+        batch > 0 ? at::stack(found[i]) : at::empty_symint(sizes, options), 0, level));
+  }
+  return results;
 }
 
 }  // namespace
@@ -46,18 +82,27 @@ void batched_form(const Operator& op, Stack& stack) {
   // On one example, so that errors and dtypes are those of the call as it was written.
   const std::unique_ptr<Call> call = op.describe(arguments);
   Stack whole = arguments.values().vec();
+  const auto takes_batch = [&](size_t i) {
+    return whole[i].isTensor() && whole[i].toTensor().defined() && !is_unbatched(op, i);
+  };
   for (size_t i = 0; i < whole.size(); ++i) {
-    if (!whole[i].isTensor() || !whole[i].toTensor().defined()) continue;
+    if (batched_at(level, whole[i]) && is_unbatched(op, i)) {
+      const int64_t count = batch->guard_int(__FILE__, __LINE__);
+      return replace_arguments(op.handle, stack,
+                               example_by_example(arguments, *call, level, count));
+    }
+    if (!takes_batch(i)) continue;
     whole[i] =
         with_rank(call->aligned(op.handle.schema().arguments()[i].name(), whole[i].toTensor()), 1);
   }
   if (const int at = arguments.position("dim"); at >= 0) {
-    whole[at] = shifted_dims(*call, !whole[at].isInt());
+    whole[at] = shifted_dims(*call, arguments, !whole[at].isInt());
   }
 
   const c10::impl::ExcludeDispatchKeyGuard below(c10::DispatchKey::FuncTorchBatched);
-  for (c10::IValue& value : whole) {
-    if (!value.isTensor() || !value.toTensor().defined()) continue;
+  for (size_t i = 0; i < whole.size(); ++i) {
+    if (!takes_batch(i)) continue;
+    c10::IValue& value = whole[i];
     if (const auto* batched = batched_at(level, value)) {
       value = batched->value().movedim(batched->bdim(), 0);
       continue;
@@ -69,7 +114,8 @@ void batched_form(const Operator& op, Stack& stack) {
   Results results = call_op(op.handle, std::move(whole));
   for (size_t i = 0; i < results.size(); ++i) {
     const ResultSpec& spec = call->meta.results[i];
-    if (results[i].dim() > std::ssize(spec.sizes) + 1) results[i] = results[i].squeeze(1);
+    if (call->meta.leading_dims > 0) results[i] = results[i].movedim(call->meta.leading_dims, 0);
+    if (results[i].dim() > std::ssize(spec.sizes) + 1) results[i] = results[i].squeeze(-1);
     results[i] = functorch::makeBatched(results[i].to(spec.dtype), 0, level);
   }
   replace_arguments(op.handle, stack, std::move(results));

@@ -15,6 +15,7 @@ namespace {
 
 // malloc recycles smaller blocks, and maps each larger one afresh.
 constexpr size_t kAlwaysMapped = 32 << 20;
+constexpr size_t kWorthHugePages = 2 * kHugePage;
 
 // Stands just before its data, which starts on a huge page. Left unaligned, the two ends would make
 // up 512 small pages, which cost as much as 16 huge ones.
@@ -122,11 +123,14 @@ c10::Allocator* result_allocator(size_t bytes) {
   return bytes >= kAlwaysMapped && usual == c10::GetDefaultCPUAllocator() ? large : usual;
 }
 
-void advise_huge_pages([[maybe_unused]] const at::Tensor& result) {
+void advise_huge_pages(const at::Tensor& result) {
+  if (result.is_cpu() && result.nbytes() >= kWorthHugePages)
+    advise_huge_pages(result.mutable_data_ptr(), result.nbytes());
+}
+
+void advise_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] size_t bytes) {
 #ifdef MADV_HUGEPAGE
-  if (!result.is_cpu() || result.nbytes() < size_t{2 * kHugePage}) return;
-  void* start = result.mutable_data_ptr();
-  size_t bytes = result.nbytes();
+  if (bytes < kWorthHugePages) return;
   std::align(kHugePage, kHugePage, start, bytes);
   madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);  // only advice: it may be refused
 #endif

@@ -11,5 +11,6 @@ namespace dimwise {
 c10::Allocator* result_allocator(size_t bytes);
 
 void advise_huge_pages(const at::Tensor& result);
+void advise_huge_pages(void* start, size_t bytes);
 
 }  // namespace dimwise

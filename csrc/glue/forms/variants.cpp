@@ -40,8 +40,8 @@ Tensor empty_like_spec(const ResultSpec& spec, const Tensor& self) {
                               : at::empty_permuted_symint(spec.sizes, spec.order, options);
   }
   const at::IntArrayRef sizes = c10::asIntArrayRefUnchecked(spec.sizes);
-  c10::Allocator* const allocator =
-      result_allocator(c10::multiply_integers(sizes) * c10::elementSize(spec.dtype));
+  c10::Allocator* const allocator = result_allocator(
+      at::detail::computeStorageNbytesContiguous(sizes, c10::elementSize(spec.dtype)));
   constexpr c10::DispatchKeySet kKeys(c10::DispatchKey::CPU);
   if (spec.order.empty()) return at::detail::empty_generic(sizes, allocator, kKeys, spec.dtype, {});
   at::DimVector strides(sizes.size());
@@ -144,7 +144,14 @@ Results compute(const Meta& meta, Impl impl, Alternative aten) {
     return aten();
   }
   Results results;
-  for (const ResultSpec& spec : meta.results) results.push_back(allocate(spec, meta.self()));
+  for (const ResultSpec& spec : meta.results) {
+    try {
+      results.push_back(allocate(spec, meta.self()));
+    } catch (c10::Error& error) {
+      TORCH_RETHROW(error, meta.op, "(): a result of shape ", at::SymIntArrayRef(spec.sizes),
+                    " cannot be allocated");
+    }
+  }
   if (meta.self().is_meta() || results[0].numel() == 0) return results;
   impl(results);
   return results;

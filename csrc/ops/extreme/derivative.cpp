@@ -1,4 +1,6 @@
 // Derivatives of minima and maxima, and of running ones.
+#include "ops/extreme/derivative.h"
+
 #include "glue/autograd/scans.h"
 
 namespace dimwise {
@@ -59,12 +61,14 @@ Results cumextreme_forward(const Record& call, const ByArgument& tangents) {
 
 }  // namespace
 
+Formula indexed_formula() { return {indexed_backward, indexed_forward, {}, {1}}; }
+
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   differentiate(library, {"argmax", "argmin", "nanargmax", "nanargmin"}, {});
 
   differentiate(library, {"amax", "nanmax"}, extremes_formula<true>());
   differentiate(library, {"amin", "nanmin", "aminmax"}, extremes_formula<false>());
-  differentiate(library, {"max.dim", "min.dim"}, {indexed_backward, indexed_forward, {}, {1}});
+  differentiate(library, {"max.dim", "min.dim"}, indexed_formula());
   differentiate(library, {"cummax", "cummin"}, {cumextreme_backward, cumextreme_forward, {}, {1}});
 }
 

@@ -30,7 +30,7 @@ void with_summary(const Moving& moving, const F& f) {
       case Statistic::Prod:
         return f.template operator()<NonzeroFactors, double>();
       case Statistic::LogSumExp:
-        return f.template operator()<Exponentials, double>();
+        return f.template operator()<ExponentialsOf<double>, double>();
       default:
         return f.template operator()<Totals<TotalsCare<T>>, T>();
     }

@@ -11,17 +11,6 @@ namespace {
 bool ewm_has(Statistic s) { return is_linear(s) || takes_pairs(s) || is_spread(s); }
 bool takes_correction(Statistic s) { return is_spread(s) || s == Statistic::Cov; }
 
-Statistic statistic_of(const Arguments& call) {
-  if (call.position("statistic") < 0) {
-    const std::string_view name = call.name();
-    return Statistic(std::ranges::find(kNames, name.substr(name.find('_') + 1)) - kNames.begin());
-  }
-  const int64_t number = call.integer("statistic");
-  TORCH_CHECK_VALUE(0 <= number && number < std::ssize(kNames), call.name(),
-                    "(): there is no statistic ", number);
-  return Statistic(number);
-}
-
 // What the two kinds of call share: the checks, and the result.
 class Described : protected Grown {
  protected:
@@ -40,9 +29,7 @@ class Described : protected Grown {
     }
     TORCH_CHECK(!at::isComplexType(dtype), meta.op, "(): takes no complex tensor, but ",
                 grown.is_complex() ? "input" : "other", " is one");
-    dtype = arguments.dtype().value_or(floating_dtype(dtype));
-    TORCH_CHECK_TYPE(at::isFloatingType(dtype), meta.op,
-                     "(): dtype must be a floating one, which can hold NaN, but is ", dtype);
+    dtype = dtype_of_results(arguments, dtype);
     const Statistic statistic = settings_.moving.statistic;
     if (statistic == Statistic::Count || is_index(statistic)) dtype = at::kLong;
     meta.add_result_like_self(dtype);
@@ -99,7 +86,7 @@ class SoFar final : private Described, public Scan {
 
 std::string arguments_of(Reach reach, Statistic statistic) {
   constexpr std::array kOfExtent{
-      "int window, int dim, int? min_periods=None, bool center=False", "int dim, int min_periods=1",
+      kWindowArguments, "int dim, int min_periods=1",
       "int dim, float alpha, bool adjust=True, bool ignore_na=False, int min_periods=0"};
   std::string schema =
       c10::str(takes_pairs(statistic) ? "Tensor self, Tensor other, " : "Tensor self, ",
@@ -114,9 +101,26 @@ std::string arguments_of(Reach reach, Statistic statistic) {
 
 }  // namespace
 
-Settings::Settings(const Arguments& call) {
+Statistic statistic_of(const Arguments& call) {
+  if (call.position("statistic") < 0) {
+    const std::string_view name = call.name();
+    return Statistic(std::ranges::find(kNames, name.substr(name.find('_') + 1)) - kNames.begin());
+  }
+  const int64_t number = call.integer("statistic");
+  TORCH_CHECK_VALUE(0 <= number && number < std::ssize(kNames), call.name(),
+                    "(): there is no statistic ", number);
+  return Statistic(number);
+}
+
+at::ScalarType dtype_of_results(const Arguments& call, at::ScalarType elements) {
+  const at::ScalarType dtype = call.dtype().value_or(floating_dtype(elements));
+  TORCH_CHECK_TYPE(at::isFloatingType(dtype), call.name(),
+                   "(): dtype must be a floating one, which can hold NaN, but is ", dtype);
+  return dtype;
+}
+
+Settings::Settings(const Arguments& call, Statistic statistic) {
   const char* const op = call.name();
-  const Statistic statistic = statistic_of(call);
   int64_t min_periods = call["min_periods"].toOptional<int64_t>().value_or(0);
   TORCH_CHECK_VALUE(min_periods >= 0, op, "(): min_periods must not be negative, but is ",
                     min_periods);

@@ -14,9 +14,19 @@ inline constexpr std::array kNames{"count", "sum",      "mean",   "var",  "std",
 
 enum class Reach : uint8_t { Rolling, Expanding, Ewm };
 
+// From the end of an op's name, or from the argument of an adjoint.
+Statistic statistic_of(const Arguments& call);
+
+inline constexpr const char* kWindowArguments =
+    "int window, int dim, int? min_periods=None, bool center=False";
+
+// `dtype=`, or else the floating dtype for elements of this one.
+at::ScalarType dtype_of_results(const Arguments& call, at::ScalarType elements);
+
 // The checked arguments of an op, or of its adjoint.
 struct Settings {
-  explicit Settings(const Arguments& call);
+  explicit Settings(const Arguments& call) : Settings(call, statistic_of(call)) {}
+  Settings(const Arguments& call, Statistic statistic);
 
   Reach reach = Reach::Expanding;
   Moving moving{};

@@ -107,17 +107,18 @@ struct NonzeroFactors {
   };
 };
 
-struct Exponentials {
+template <class T>
+struct ExponentialsOf {
   static constexpr int kInputs = 1;
   static constexpr bool kOrdered = false;
-  using Sum = LogSumExp<double>;
+  using Sum = LogSumExp<T>;
 
   template <class V>
   struct State {
     V weight;
     StateOf<Sum, V> sum;
 
-    DIMWISE_INLINE static State empty() { return {V(0), Sum{}.empty<V>()}; }
+    DIMWISE_INLINE static State empty() { return {V(0), Sum{}.template empty<V>()}; }
     DIMWISE_INLINE void add(const Sample<V, 1>& sample) {
       merge({sample.weight, {select(sample.is_present, sample.x[0], V(-kInfinity)), {}}});
     }
@@ -125,7 +126,9 @@ struct Exponentials {
       weight = weight + later.weight;
       Sum{}.merge(sum, later.sum);
     }
-    DIMWISE_INLINE V value(const Moving& /*moving*/) const { return Sum{}.finish<0, V>(sum); }
+    DIMWISE_INLINE V value(const Moving& /*moving*/) const {
+      return Sum{}.template finish<0, V>(sum);
+    }
     DIMWISE_INLINE Slope<V> slope(const Moving& /*moving*/) const {
       return {keep_if(sum.lead > V(-kInfinity), V(1) / (V(1) + sum.rest.value())), -sum.lead};
     }

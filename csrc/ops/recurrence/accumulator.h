@@ -30,13 +30,14 @@ struct Recurrence {
   }
   template <class V>
   DIMWISE_INLINE void add(State<V>& state, const V& b, const V& a) const {
-    state.factor = times(state.factor, Unbounded<V>::template factor<A>(a));
+    state.factor = times_or_zero(state.factor, Unbounded<V>::template factor<A>(a));
     step(state.offset, b, a);
   }
   template <class V>
   DIMWISE_INLINE void merge(State<V>& state, const State<V>& later) const {
-    state.offset = times(Unbounded<V>::of(state.offset), later.factor).value() + later.offset;
-    state.factor = times(state.factor, later.factor);
+    state.offset =
+        times_or_zero(Unbounded<V>::of(state.offset), later.factor).value() + later.offset;
+    state.factor = times_or_zero(state.factor, later.factor);
   }
 
   template <class V>
@@ -50,13 +51,6 @@ struct Recurrence {
   template <int, class V>
   DIMWISE_INLINE V read(const Cursor<V>& h) const {
     return h;
-  }
-
- private:
-  template <class V>
-  DIMWISE_INLINE static Unbounded<V> times(const Unbounded<V>& a, const Unbounded<V>& b) {
-    const Unbounded<V> product = a * b;
-    return {zero_if(is_zero(a.mantissa) | is_zero(b.mantissa), product.mantissa), product.exponent};
   }
 };
 

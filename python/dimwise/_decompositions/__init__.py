@@ -10,7 +10,18 @@ from typing import Any
 
 import torch
 
-from dimwise._decompositions import differences, extremes, integrals, norms, pairs, scans, sums
+from dimwise._decompositions import (
+    differences,
+    extremes,
+    groups,
+    integrals,
+    norms,
+    pairs,
+    scans,
+    selection,
+    streaming,
+    sums,
+)
 from dimwise._dispatch import by_name, find_overload
 from dimwise._extension import _C
 from dimwise._registry import Traits, operators
@@ -44,7 +55,18 @@ def decompositions() -> dict[torch._ops.OpOverload, Callable[..., Any]]:
     The result runs where dimwise is not installed, and `torch.onnx.export` takes it. It has the
     shapes, dtypes and conventions of dimwise, and the speed and rounding errors of torch.
     """
-    families = (differences, extremes, integrals, norms, pairs, scans, sums)
+    families = (
+        differences,
+        extremes,
+        groups,
+        integrals,
+        norms,
+        pairs,
+        scans,
+        selection,
+        streaming,
+        sums,
+    )
     table = {name: function for family in families for name, function in family.TABLE.items()}
     return {
         find_overload(traits.name): _bound(

@@ -22,13 +22,13 @@ from dimwise._decompositions.tools import (
 )
 from dimwise._extension import _C
 
-_State = Sequence[Tensor]
+State = Sequence[Tensor]
 
 # For a length that the export leaves unbounded.
 _MOST_STEPS = 32
 
 
-class _Line:
+class Line:
     """The dim of a scan, and its direction."""
 
     def __init__(self, x: Tensor, dim: int, reverse: bool) -> None:
@@ -50,7 +50,7 @@ class _Line:
     def delayed(self, x: Tensor, first: float) -> Tensor:
         return torch.where(self.has_earlier(1), self.earlier(x, 1), first)
 
-    def scan(self, join: Callable[[_State, _State], _State], *state: Tensor) -> _State:
+    def scan(self, join: Callable[[State, State], State], *state: Tensor) -> State:
         from torch.fx.experimental.symbolic_shapes import statically_known_true  # noqa: PLC0415 (slow)
 
         for steps in (1 << k for k in range(_MOST_STEPS)):
@@ -64,15 +64,15 @@ class _Line:
         return [part.clone() for part in state]
 
 
-def _running_sum(line: _Line, x: Tensor) -> Tensor:
+def _running_sum(line: Line, x: Tensor) -> Tensor:
     return x.flip(line.dim).cumsum(line.dim).flip(line.dim) if line.reverse else x.cumsum(line.dim)
 
 
-def _running_product(line: _Line, x: Tensor) -> Tensor:
+def _running_product(line: Line, x: Tensor) -> Tensor:
     return line.scan(lambda before, after: [before[0] * after[0]], x)[0]
 
 
-def _log_add(before: _State, after: _State) -> _State:
+def log_add(before: State, after: State) -> State:
     (a,), (b,) = before, after
     lead, other = torch.where(a.real > b.real, a, b), torch.where(a.real > b.real, b, a)
     gap = torch.where(lead.real.isinf() & ~other.isnan(), -math.inf, other - lead)
@@ -80,7 +80,7 @@ def _log_add(before: _State, after: _State) -> _State:
 
 
 def _cumulative(
-    running: Callable[[_Line, Tensor], Tensor],
+    running: Callable[[Line, Tensor], Tensor],
     identity: int,
     x: Tensor,
     dim: int,
@@ -90,22 +90,22 @@ def _cumulative(
     exclusive: bool = False,
     skip_nan: bool = False,
 ) -> Tensor:
-    line = _Line(x, dim, reverse)
+    line = Line(x, dim, reverse)
     result = dtype or (torch.int64 if is_integral(x.dtype) else x.dtype)
     terms = (without_nan(x, identity) if skip_nan else x).to(result).to(working(result))
     return running(line, line.delayed(terms, identity) if exclusive else terms).to(result)
 
 
 def _logcumsumexp(x: Tensor, dim: int, *, reverse: bool = False, exclusive: bool = False) -> Tensor:
-    line, result = _Line(x, dim, reverse), floating(x.dtype)
+    line, result = Line(x, dim, reverse), floating(x.dtype)
     terms = with_constant_absences(x.to(working(result)))
-    return line.scan(_log_add, line.delayed(terms, -math.inf) if exclusive else terms)[0].to(result)
+    return line.scan(log_add, line.delayed(terms, -math.inf) if exclusive else terms)[0].to(result)
 
 
 def _shares(x: Tensor, dim: int, *, reverse: bool = False) -> tuple[Tensor, Tensor]:
     terms = widest(x)
     sums = _logcumsumexp(terms, dim, reverse=reverse)
-    before = _Line(x, dim, reverse).delayed(sums, -math.inf)
+    before = Line(x, dim, reverse).delayed(sums, -math.inf)
     own, earlier = (
         torch.where(part.real == -math.inf, 0, (part - sums).exp()) for part in (terms, before)
     )
@@ -115,13 +115,13 @@ def _shares(x: Tensor, dim: int, *, reverse: bool = False) -> tuple[Tensor, Tens
 def _cumextreme(
     x: Tensor, dim: int, *, reverse: bool = False, is_max: bool
 ) -> tuple[Tensor, Tensor]:
-    def join(before: _State, after: _State) -> _State:
+    def join(before: State, after: State) -> State:
         wins = after[0] >= before[0] if is_max else after[0] <= before[0]
         if not is_integral(x.dtype):
             wins = wins | after[0].isnan()
         return [torch.where(wins, new, old) for new, old in zip(after, before, strict=True)]
 
-    line = _Line(x, dim, reverse)
+    line = Line(x, dim, reverse)
     values, indices = line.scan(join, to_ordered(x), line.positions().expand(x.shape))
     return from_ordered(values, x.dtype), indices
 
@@ -130,12 +130,12 @@ def _fill(x: Tensor, dim: int, *, limit: int | None, reverse: bool, **_: bool) -
     if is_integral(x.dtype):
         return x.clone()
 
-    def join(before: _State, after: _State) -> _State:
+    def join(before: State, after: State) -> State:
         return [
             torch.where(after[0].isnan(), old, new) for old, new in zip(before, after, strict=True)
         ]
 
-    line = _Line(x, dim, reverse)
+    line = Line(x, dim, reverse)
     values, sources = line.scan(join, x, line.positions().expand(x.shape))
     is_missing = values.isnan()
     if limit is not None:
@@ -143,7 +143,7 @@ def _fill(x: Tensor, dim: int, *, limit: int | None, reverse: bool, **_: bool) -
     return torch.where(is_missing, math.nan, values)
 
 
-def _compose(before: _State, after: _State) -> _State:
+def _compose(before: State, after: State) -> State:
     return [times_or_zero(after[0], before[0]), times_or_zero(after[0], before[1]) + after[1]]
 
 
@@ -160,7 +160,7 @@ def _linear_recurrence(
 
     a, b = a.to(working(result)), b.to(working(result))
     a, b = a + torch.zeros_like(b), b + torch.zeros_like(a)
-    line = _Line(b, dim, reverse)
+    line = Line(b, dim, reverse)
     if initial is not None:
         start = initial.to(b.dtype)
         if start.dim() < b.dim():
@@ -170,7 +170,7 @@ def _linear_recurrence(
 
 
 def _recurrence_adjoint(a: Tensor, b: Tensor, dim: int, scale: Tensor, reverse: bool) -> Tensor:
-    factors = _Line(b, dim, not reverse).delayed(widest(a).expand(b.shape), 0)
+    factors = Line(b, dim, not reverse).delayed(widest(a).expand(b.shape), 0)
     sums = _linear_recurrence(factors, widest(b), dim, reverse=not reverse)
     result = floating(b.dtype)
     if a.is_complex() or scale.is_complex():

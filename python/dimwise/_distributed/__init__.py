@@ -10,12 +10,14 @@ from torch.distributed.tensor import DTensor
 
 import dimwise
 from dimwise._dispatch import as_list, for_each
+from dimwise._distributed.groups import on_groups
 from dimwise._distributed.higher_order import with_defined_gradient, with_higher_derivatives
+from dimwise._distributed.selection import on_selection
 from dimwise._distributed.shards import Shards
 from dimwise._distributed.states import call_on_shard
 from dimwise._distributed.stencils import STENCILS
 from dimwise._distributed.weights import check_aweights, warn_of_light_weights
-from dimwise._moving import FUNCTIONS as MOVING
+from dimwise._extents import FUNCTIONS as OF_EXTENTS
 from dimwise._registry import Traits, operators, traits
 
 __all__ = ["call_distributed"]
@@ -112,11 +114,15 @@ def _compute(function: _Function, op: str, options: dict[str, Any], described: A
     if extent == "stencil":
         return STENCILS[op](shards, x, dims, options, described)
 
-    # The gradient of a moving statistic exchanges states in its kernel, which an empty shard skips.
-    has_empty_shards = op in MOVING and not all(span for d in dims for span in shards.spans(d))
-    if has_empty_shards or not _has_state(op, options):
-        shards = shards.whole_along(dims)
-    spread = _on_shards(function, traits(op), shards, dims, options, likes)
+    if traits(op).selects:
+        spread = on_selection(function, traits(op), shards, dims, options, likes)
+    elif extent == "group":
+        spread = on_groups(function, traits(op), shards, dims, options, likes)
+    else:
+        # The gradient of a moving statistic exchanges states in a kernel, which empty shards skip.
+        if (op in OF_EXTENTS and shards.has_empty(dims)) or not _has_state(op, options):
+            shards = shards.whole_along(dims)
+        spread = _on_shards(function, traits(op), shards, dims, options, likes)
     return spread[0] if isinstance(described, Tensor) else type(described)(spread)
 
 

@@ -46,6 +46,11 @@ class Shards:
     def resized(self, shape: Sequence[int]) -> "Shards":
         return replace(self, shape=tuple(shape))
 
+    def rearranged(self, dims: Sequence[int | None], shape: Sequence[int]) -> "Shards":
+        """Of a tensor whose dims run along `dims`, and which is whole along one that is None."""
+        cut = [dims.index(d) if d is not None and d in dims else None for d in self.dims]
+        return Shards(self.mesh, tuple(shape), tuple(cut))
+
     def splits(self, dims: Collection[int]) -> list[int]:
         """The mesh dims that cut any of `dims`."""
         return [mesh_dim for mesh_dim, dim in enumerate(self.dims) if dim in dims]
@@ -63,6 +68,9 @@ class Shards:
             ]
         ends = itertools.accumulate(lengths, initial=0)
         return list(itertools.starmap(range, itertools.pairwise(ends)))
+
+    def has_empty(self, dims: Collection[int]) -> bool:
+        return not all(span for dim in dims for span in self.spans(dim))
 
     def here(self, dim: int) -> int:
         """Which of those shards this rank has."""

@@ -82,7 +82,7 @@ def call_on_shard(
         shards.shape,
         [shards.span(dim).start for dim in range(len(shards.shape))],
         [shards.here(dim) for dim in range(len(shards.shape))],
-        not all(span for dim in dims for span in shards.spans(dim)),
+        shards.has_empty(dims),
         shards.gather,
         functools.partial(delayed, shards),
         _Collective(shards).run,

@@ -14,7 +14,7 @@ from dimwise._differences import as_edge
 from dimwise._dispatch import as_list
 from dimwise._distributed.halos import fetch, shifted, steps_of
 from dimwise._distributed.shards import Shards
-from dimwise._moving import FUNCTIONS
+from dimwise._extents import FUNCTIONS
 
 _REACH = 2  # of `gradient`: an edge of order 2 reads two points beyond its own
 

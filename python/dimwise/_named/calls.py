@@ -7,30 +7,24 @@ import torch
 from torch import Tensor
 
 from dimwise._dispatch import as_list, for_each
-from dimwise._named import Named, Names, aligned_with, combine, has_native_names, position_of
+from dimwise._named.names import Names, resolved
+from dimwise._named.tensor import Named, aligned_with, combine, has_native_names
 from dimwise._registry import Traits
 
-
-def _resolve_dims(op: str, dim: Any, names: Names) -> Any:
-    resolved = for_each(lambda d: position_of(op, d, names) if isinstance(d, str) else d, dim)
-    positions = [
-        d % len(names)
-        for d in as_list(resolved)
-        if isinstance(d, int) and -len(names) <= d < len(names)
-    ]
-    for i, position in enumerate(positions):
-        if position in positions[:i]:
-            raise RuntimeError(
-                f"{op}(): dim {names[position] or position!r} is repeated in {dim}; "
-                f"the names are {names}"
-            )
-    return resolved
+LAYERS = "quantile"  # the name of the dim that a plain `q` adds
 
 
-def _result_names(traits: Traits, arguments: dict[str, Any], names: Names) -> Names:
+def _names_of_groups(dims: Any, names: Names) -> Names:
+    dropped = [d % len(names) for d in as_list(dims)[1:]]
+    return tuple(name for d, name in enumerate(names) if d not in dropped)
+
+
+def names_of_results(traits: Traits, arguments: dict[str, Any], names: Names) -> Names:
+    if traits.extent == "group" and traits.drops_dim:
+        return _names_of_groups(arguments["dim"], names)
     if not (traits.extent == "reduce" or traits.drops_dim) or arguments.get("keepdim"):
         return names
-    dim = arguments.get("dim", -1 if traits.drops_dim else None)
+    dim = arguments.get("dim", -1 if traits.drops_dim or "k" in arguments else None)
     if dim is None or isinstance(dim, bool):  # var(x, False)
         return ()
     if not as_list(dim):
@@ -43,7 +37,13 @@ def _result_names(traits: Traits, arguments: dict[str, Any], names: Names) -> Na
     return tuple(n for d, n in enumerate(names) if d not in dims and d - len(names) not in dims)
 
 
-def _expecting(op: str, argument: str, value: Any, names: Names) -> Any:
+def _names_of_q(q: Any) -> Names:
+    if isinstance(q, Named):
+        return q.names
+    return (LAYERS,) if isinstance(q, Tensor) and q.dim() == 1 else ()
+
+
+def expecting(op: str, argument: str, value: Any, names: Names) -> Any:
     if not isinstance(value, Named):
         return value
     if value.names != names:
@@ -54,25 +54,29 @@ def _expecting(op: str, argument: str, value: Any, names: Names) -> Any:
 def _unwrap(traits: Traits, given: dict[str, Any], names: Names) -> tuple[dict[str, Any], Names]:
     op, plain = traits.name, dict(given)
     if "dim" in plain:
-        plain["dim"] = _resolve_dims(op, plain["dim"], names)
-    result_names = _result_names(traits, plain, names)
+        plain["dim"] = resolved(op, plain["dim"], names)
+    result_names = _names_of_q(plain.get("q")) + names_of_results(traits, plain, names)
     for argument, value in given.items():
         if argument == "out":
-            plain[argument] = for_each(lambda out: _expecting(op, "out", out, result_names), value)
+            plain[argument] = for_each(lambda out: expecting(op, "out", out, result_names), value)
         elif argument == "spacing" and isinstance(value, (tuple, list)):
             dims = range(len(names)) if plain.get("dim") is None else as_list(plain["dim"])
             plain[argument] = [
-                _expecting(op, "spacing", item, (names[dims[i]],) if i < len(dims) else ())
+                expecting(op, "spacing", item, (names[dims[i]],) if i < len(dims) else ())
                 if isinstance(item, Named) and item.names
-                else _expecting(op, "spacing", item, ())
+                else expecting(op, "spacing", item, ())
                 for i, item in enumerate(value)
             ]
+        elif argument == "result" and isinstance(value, Named):
+            plain[argument] = aligned_with(op, value, _names_of_groups(plain["dim"], names))
         elif argument in traits.broadcasts and isinstance(value, Named):
             plain[argument] = aligned_with(op, value, names)
-        elif isinstance(value, Named) and not value.names and argument in traits.numbers:
+        elif isinstance(value, Named) and (
+            argument == "q" or (not value.names and argument in traits.numbers)
+        ):
             plain[argument] = value._view
         elif argument != "dim":
-            plain[argument] = _expecting(op, argument, value, names)
+            plain[argument] = expecting(op, argument, value, names)
     return plain, result_names
 
 
@@ -112,7 +116,7 @@ def call_with_names(function: Callable[..., Any], traits: Traits, given: dict[st
         if isinstance(other, (Named, Tensor)):
             result = combine(getattr(torch, traits.binary), given["input"], other)
             if given.get("out") is not None:
-                _expecting(op, "out", given["out"], result.names).copy_(result._view)
+                expecting(op, "out", given["out"], result.names).copy_(result._view)
             return result
 
     if isinstance(given.get("spacing"), Named):
@@ -144,10 +148,10 @@ def call_with_native_names(
 ) -> Any:
     """The same for torch 2.11's named tensors, which are returned in kind."""
 
-    def wrap(value: Any) -> Any:
+    def as_named(value: Any) -> Any:
         return Named(value, value.names) if has_native_names(value) else value
 
-    wrapped = {argument: for_each(wrap, value) for argument, value in given.items()}
+    wrapped = {argument: for_each(as_named, value) for argument, value in given.items()}
     results = call_with_names(function, traits, wrapped)
     targets = [given[traits.subject]] if traits.in_place_of else as_list(given.get("out"))
 

@@ -1,0 +1,82 @@
+// What the group engines ask of an accumulator or a map. They have three entry points:
+//
+//   reduce_groups(accumulator, groups, plan, context)
+//   scan_groups(accumulator, options, filler, groups, plan, context)
+//   map_groups(map, filler, groups, plan, context)
+//
+// A filler is the result of a step that is in no group. Phase::Measure of a reduction also writes,
+// after the words of a state, whether the engine needs the steps sorted. A scan always does.
+#pragma once
+
+#include "core/accumulator.h"
+#include "core/context.h"
+#include "core/groups.h"
+#include "core/map.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+// Its last operand is the number of the element's step, as a lane.
+template <class A>
+concept ReadsSteps = A::kReadsSteps;
+
+// result(state, layer, given) is one of layers() results, where `given` is the group's element of
+// Groups::kPerGroup, if the call has that. add_briefly() is add() for up to a few thousand elements
+// between merges.
+template <class A>
+concept ReducesGroups = AddsElements<A> && !A::kOrdered && sizeof(typename A::Lane) == 8 &&
+                        requires(const A a, const StateOf<A> state, typename A::Lane given) {
+                          { a.layers() } -> std::same_as<int>;
+                          { a.result(state, 0, given) } -> std::same_as<typename A::Lane>;
+                        };
+
+template <class A, class State, class... V>
+DIMWISE_INLINE void add_briefly(const A& a, State& state, const V&... inputs) {
+  if constexpr (requires { a.add_briefly(state, inputs...); }) {
+    a.add_briefly(state, inputs...);
+  } else {
+    a.add(state, inputs...);
+  }
+}
+
+// Calls f with an accumulator's operands: read(k) for each input, and then `step` if it reads that.
+template <class A, class V, class Read, class F>
+DIMWISE_INLINE void with_operands(const Read& read, [[maybe_unused]] typename A::Lane step,
+                                  const F& f) {
+  constexpr int kInputs = count_of<typename A::Inputs>;
+  if constexpr (ReadsSteps<A>) {
+    f(read(0), V(step));
+  } else if constexpr (kInputs == 1) {
+    f(read(0));
+  } else if constexpr (kInputs == 2) {
+    f(read(0), read(1));
+  } else {
+    f(read(0), read(1), read(2));
+  }
+}
+
+// An element as a scan takes it in.
+template <class A, class V>
+DIMWISE_INLINE V scanned(const ScanOptions& options, const V& x) {
+  if constexpr (HasIdentity<A> && is_real<typename A::Lane>) {
+    if (options.skips_nan) return select(is_nan(x), V(A::kIdentity), x);
+  }
+  return x;
+}
+
+// A map's parameters are the layers of Groups::kPerGroup. It takes `kInputs` elements, or with
+// ReadsSteps the step alone.
+template <class M>
+concept MapsGroups = std::is_trivially_copyable_v<M> && M::kInputs <= 2 && M::kParameters <= 5;
+
+// Gives each step its group's parameter.
+template <class T>
+struct Broadcast {
+  using Element = T;
+  using Lane = T;
+  using Result = T;
+  static constexpr int kInputs = 0, kParameters = 1;
+
+  DIMWISE_INLINE T apply(const T (&parameters)[1]) const { return parameters[0]; }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,84 @@
+// The groups of a call, and how the engines of both devices cut them into equal work.
+#pragma once
+
+#include <algorithm>
+#include <exception>
+
+#include "core/plan.h"
+
+namespace dimwise {
+
+// What an engine on the host throws, having touched nothing out of bounds.
+struct LabelTooLarge : std::exception {};
+
+// A stand-in for a result, which is read as the result's kind of number.
+struct Filler {
+  double real = 0;
+  int64_t whole = 0;
+
+  template <class Lane>
+  constexpr Lane as() const {
+    return std::is_integral_v<Lane> ? Lane(whole) : Lane(real);
+  }
+};
+
+// Positions [begin, end), which are one piece of a long group or else end groups [first, last).
+// Group `first` has had `earlier` pieces, in the parts just before this one.
+struct GroupPart {
+  int64_t first, last, begin, end, earlier;
+
+  constexpr bool is_piece() const { return first == last && begin < end; }
+};
+
+// The steps are numbered along the plan's `along` axes, the first fastest. A position is a step's
+// place once they are sorted by group.
+struct Groups {
+  // A plan's other slots have an element for each step. These and a reduction's kResult have one
+  // for each group, in each of several layers: the words of a state, or the parameters of a map.
+  static constexpr Slot kStates = input_slot(2), kPerGroup = input_slot(3);
+
+  int64_t count = 0, steps = 0;
+  Operand labels{};                  // contiguous; there are always these or offsets
+  const int64_t* offsets = nullptr;  // count + 1 positions, which have been checked
+  const int64_t* order = nullptr;    // the step at each position, if they differ; checked too
+  bool reverse = false;              // groups and positions are then numbered from the end
+  Offsets stride{}, layer_stride{};
+  int64_t stacked = 0;  // for Phase::Finish, how many states kStates has for a group
+
+  constexpr int64_t start(int64_t group) const {
+    return reverse ? steps - offsets[count - group] : offsets[group];
+  }
+  constexpr int64_t step_at(int64_t position) const {
+    if (reverse) position = steps - 1 - position;
+    return order ? order[position] : position;
+  }
+
+  // An empty group is as much work as a step.
+  constexpr int64_t work() const { return steps + count + 1; }
+
+  // The last group from `low` on with measure(group) <= target, or `low`.
+  template <class F>
+  constexpr int64_t search(int64_t low, int64_t target, const F& measure) const {
+    for (int64_t high = count; low < high;) {
+      const int64_t middle = high - (high - low) / 2;
+      measure(middle) <= target ? low = middle : high = middle - 1;
+    }
+    return low;
+  }
+
+  // One of ceil_div(work(), length), and less than twice `length` of work. A cut moves back to the
+  // start of its group, or to a multiple of `length` from there, so short groups stay whole.
+  // Inlined, so that no instruction set gets the copy of another.
+  [[gnu::always_inline]] constexpr GroupPart part(int64_t index, int64_t length) const {
+    const auto work_before = [this](int64_t group) { return start(group) + group; };
+    const int64_t from = index * length, first = search(0, from, work_before);
+    const int64_t last = search(first, from + length, work_before);
+    if (first == count || from + length <= work_before(0)) return {};
+    const int64_t earlier = std::max<int64_t>(from - work_before(first), 0) / length;
+    const int64_t begin = start(first) + earlier * length;
+    if (first < last) return {first, last, begin, start(last), earlier};
+    return {first, last, begin, from < work_before(0) ? begin : begin + length, earlier};
+  }
+};
+
+}  // namespace dimwise

@@ -1,0 +1,67 @@
+// Which of some values a selection wants, once they are in order. NaN comes last.
+#pragma once
+
+#include "core/plan.h"
+
+namespace dimwise {
+
+enum class Interpolation : uint8_t { Linear, Lower, Higher, Midpoint, Nearest };
+
+enum class NanRule : uint8_t { Wins, IsSkipped, IsHighest };
+
+// A result lies `weight` of the way from one rank's value to that of the next.
+struct Target {
+  int64_t rank;  // or -1, if there are too few values
+  double weight;
+};
+
+struct Ranking {
+  // Each output may be left out. An index is of the first element that has the value.
+  static constexpr Slot kValue = kResult, kLowIndex = output_slot(1), kHighIndex = output_slot(2),
+                        kWeight = output_slot(3);
+  // If there are several: a float64 for each layer of the outputs.
+  static constexpr Slot kFractions = input_slot(1);
+
+  DType dtype = DType::Double;  // float, double, or an integer one of 64 bits
+  NanRule nan_rule = NanRule::Wins;
+  Interpolation interpolation = Interpolation::Lower;
+  int64_t layers = 1;
+  double fraction = 0.5;
+  int64_t rank = -1;   // in the place of a fraction
+  int64_t fewest = 1;  // values, for there to be a result
+  // In the place of a result of no values. There the indices are -1.
+  double filler = __builtin_nan("");
+  bool has_gaps = false;  // if not, a slice that has only NaN gives its first
+
+  constexpr Target target(int64_t count, int64_t nans, double q) const {
+    const int64_t numbers = count - nans;
+    const bool is_spoilt = nan_rule == NanRule::Wins ? nans > 0 : numbers == 0;
+    if (has_gaps && (is_spoilt || numbers < fewest)) return {-1, 0};
+    if (rank >= 0) return {rank, 0};
+    if (is_spoilt) return {count - 1, 0};
+
+    // A GPU's assertion on `q` does not stop the kernels that follow it.
+    const double position = (q > 0 ? (q < 1 ? q : 1) : 0) * double(numbers - 1);
+    const auto low = int64_t(position);
+    const double over = position - double(low);
+    switch (interpolation) {
+      case Interpolation::Linear:
+        return {low, over};
+      case Interpolation::Midpoint:
+        return {low, over > 0 ? 0.5 : 0};
+      case Interpolation::Higher:
+        return {low + (over > 0), 0};
+      case Interpolation::Nearest:
+        return {low + (over > 0.5 || (over == 0.5 && low % 2 == 1)), 0};
+      default:
+        return {low, 0};
+    }
+  }
+
+  constexpr double in_a_gap(int64_t count, int64_t nans) const {
+    const bool is_empty = count == 0 || (nan_rule == NanRule::IsSkipped && nans == count);
+    return is_empty ? filler : __builtin_nan("");
+  }
+};
+
+}  // namespace dimwise

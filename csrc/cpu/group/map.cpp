@@ -1,0 +1,143 @@
+// The walk of a map whose parameters are those of each step's group. It takes the steps in order.
+#include <atomic>
+
+#include "cpu/group/tiling.h"
+#include "cpu/memory/workspace.h"
+
+namespace dimwise::DIMWISE_TARGET::grouped {
+namespace {
+
+constexpr int64_t kMapElements = 4096;  // in a tile
+// Shorter rows are joined into one, for which their parameters are copied.
+constexpr int64_t kLongRow = 32;
+
+class Mapper {
+ public:
+  Mapper(const MapLoop& loop, const Filler& filler, const Groups& groups, const Plan& plan)
+      : loop_(loop), filler_(filler), groups_(groups), plan_(plan) {
+    by_group_.push({groups.count, groups.stride});
+  }
+
+  void turn_to(const Box& panel) {
+    lanes_ = panel.lanes();
+    const bool joins = lanes_ < kLongRow;
+    for (int k = 0; k < loop_.parameters; ++k) {
+      operands_[k].aim(plan_, Groups::kPerGroup, panel, by_group_, loop_.lane, joins,
+                       k * groups_.layer_stride[Groups::kPerGroup]);
+    }
+    for (int k = 0; k < loop_.inputs; ++k)
+      operands_[loop_.parameters + k].aim(plan_, input_slot(k), panel, plan_.along, loop_.element,
+                                          joins);
+    results_.aim(plan_, kResult, panel, plan_.along, loop_.result, joins);
+  }
+
+  // For the steps that map() will be given. Returns false if a label is too large.
+  bool find_groups(int64_t first, int64_t count) {
+    strays_ = 0;
+    if (!groups_.labels.data) return find_in_offsets(first, count), true;
+    labels_ = read_labels(groups_, first, count, found_);
+    const auto limit = uint64_t(groups_.count);
+    uint64_t any_outside = 0;
+    for (int64_t i = 0; i < count; ++i) any_outside |= labels_[i] | (limit - 1 - labels_[i]);
+    if (int64_t(any_outside) >= 0) return true;
+    bool are_valid = true;
+    for (int64_t i = 0; i < count; ++i) {
+      are_valid &= labels_[i] < groups_.count;
+      found_[i] = uint64_t(labels_[i]) < limit ? labels_[i] : stray(first + i);
+    }
+    labels_ = found_;
+    return are_valid;
+  }
+
+  void map(int64_t first, int64_t count) {
+    const Picks steps{first, count}, groups{0, count, 1, labels_};
+    if (groups_.count == 0) return results_.fill(steps, filler_);
+    const int total = loop_.parameters + loop_.inputs;
+    Rows rows[kOperands];
+    for (int k = 0; k < total; ++k)
+      rows[k] = operands_[k].read(k < loop_.parameters ? groups : steps);
+    const Rows results = results_.target(steps);
+
+    const int64_t joined = lanes_ < kLongRow ? count : 1;
+    const bool fetches = joined == 1 && groups_.labels.data && groups_.count > kMostRows;
+    for (int64_t i = 0; i < count; i += joined) {
+      char* operands[kOperands];
+      for (int k = 0; k < total; ++k) operands[k] = rows[k].row<char>(i);
+      if (fetches && i + kRowsAhead < count) fetch_parameters(rows, i + kRowsAhead);
+      if (loop_.reads_steps) operands[total] = number_steps(first + i, joined);
+      loop_.apply(loop_.map, operands, results.row<char>(i), joined * lanes_);
+    }
+    results_.commit(steps);
+    if (strays_ > 0) results_.fill({0, strays_, 1, stray_steps_}, filler_);
+  }
+
+ private:
+  static constexpr int kOperands = 7, kRowsAhead = 3;
+
+  void fetch_parameters(const Rows* rows, int64_t i) const {
+    for (int k = 0; k < loop_.parameters; ++k) {
+      for (int64_t line = 0; line < lanes_ * size_of(loop_.lane); line += kCacheLine)
+        fetch(rows[k].row<char>(i), line);
+    }
+  }
+
+  // Notes a step that is in no group, and gives it one for the time being.
+  int64_t stray(int64_t step) { return stray_steps_[strays_++] = step, 0; }
+
+  void find_in_offsets(int64_t first, int64_t count) {
+    const int64_t *const offsets = groups_.offsets, last = groups_.count;
+    int64_t group = groups_.search(0, first, [&](int64_t g) { return offsets[g]; }), i = 0;
+    for (; i < count && first + i < offsets[0]; ++i) found_[i] = stray(first + i);
+    for (; i < count && group < last; ++group) {
+      for (const int64_t end = min(offsets[group + 1] - first, count); i < end;)
+        found_[i++] = group;
+    }
+    for (; i < count; ++i) found_[i] = stray(first + i);
+    labels_ = found_;
+  }
+
+  char* number_steps(int64_t first, int64_t count) {
+    auto* const numbers = reinterpret_cast<double*>(operands_[kOperands - 1].buffer());
+    for (int64_t i = 0; i < count; ++i)
+      std::fill_n(numbers + i * lanes_, lanes_, double(plan_.first_position + first + i));
+    return reinterpret_cast<char*>(numbers);
+  }
+
+  const MapLoop& loop_;
+  const Filler& filler_;
+  const Groups& groups_;
+  const Plan& plan_;
+  Axes by_group_;
+  int64_t lanes_ = 0, strays_ = 0;
+  const int64_t* labels_ = nullptr;
+  int64_t found_[kMostRows], stray_steps_[kMostRows];
+  RowStage operands_[kOperands], results_;
+};
+
+}  // namespace
+
+void map(const MapLoop& loop, const Filler& filler, const Groups& groups, const Plan& plan,
+         Context& context) {
+  // A long line has no need of others beside it, since its steps are independent.
+  constexpr int64_t kLongLine = 128;
+  const Panels panels = panels_of(plan, kResult, groups.steps < kLongLine ? kLongRow : 0);
+  const int64_t lanes = lanes_of(panels), rows = rows_in_a_tile(lanes, kMapElements);
+  const int64_t tiles = ceil_div(groups.steps, rows), count = panels.count();
+
+  std::atomic<bool> has_strays = false;
+  const int64_t elements = min(rows, groups.steps) * lanes;
+  parallel_for(context, tiles * count, elements, [&](int64_t begin, int64_t end) {
+    const InWorkspace<Mapper> worker(loop, filler, groups, plan);
+    // Panels take turns, so that labels are read once, and rows of columns from end to end.
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t first = task / count * rows, steps = min(rows, groups.steps - first);
+      if (task == begin || count > 1) worker->turn_to(panels[task % count]);
+      if ((task == begin || task % count == 0) && !worker->find_groups(first, steps))
+        has_strays = true;
+      worker->map(first, steps);
+    }
+  });
+  if (has_strays) throw LabelTooLarge{};
+}
+
+}  // namespace dimwise::DIMWISE_TARGET::grouped

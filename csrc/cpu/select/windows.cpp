@@ -1,0 +1,308 @@
+// Selection from sliding windows, a chunk of a line at a time.
+//
+// Short windows go through a sorting network, with neighbouring results in the lanes. For longer
+// ones the chunk's keys are ranked once, by a radix sort. A window is then a set of ranks, in which
+// one bit is set and one cleared at each step, and the wanted one stays in or near the same word.
+#include <array>
+
+#include "cpu/memory/workspace.h"
+#include "cpu/panels.h"
+#include "cpu/select/engine.h"
+#include "cpu/select/results.h"
+#include "cpu/select/sorting.h"
+
+namespace dimwise::DIMWISE_TARGET {
+namespace selection {
+namespace {
+
+constexpr int64_t kResultsHeld = 1 << 14, kShortWindow = 24, kNetworkLanes = 64;
+
+// For each byte, where its set bits are.
+constexpr auto kBitsOfBytes = [] {
+  std::array<std::array<uint8_t, 8>, 256> places{};
+  for (int byte = 0; byte < 256; ++byte) {
+    for (int bit = 0, k = 0; bit < 8; ++bit) {
+      if (byte >> bit & 1) places[byte][k++] = bit;
+    }
+  }
+  return places;
+}();
+
+// Where the set bit is that has k below it: from the running counts of all eight bytes at once.
+DIMWISE_INLINE int nth_bit(uint64_t word, uint64_t k) {
+  constexpr uint64_t kOnes = 0x0101'0101'0101'0101;
+  uint64_t counts = word - (word >> 1 & 0x55 * kOnes);
+  counts = (counts & 0x33 * kOnes) + (counts >> 2 & 0x33 * kOnes);
+  counts = ((counts + (counts >> 4)) & 0x0f * kOnes) * kOnes;
+  const int skipped = std::countr_zero(~((k * kOnes | 0x80 * kOnes) - counts) & 0x80 * kOnes) & ~7;
+  return skipped + kBitsOfBytes[word >> skipped & 0xff][k - (counts << 8 >> skipped & 0xff)];
+}
+
+// Its first level has a bit for each rank. A further one has a bit for each word of the one below,
+// which is set if that may not be 0, and is cleared when a search finds that it is.
+class RankSet {
+ public:
+  void clear(int64_t size) {
+    int64_t total = 0;
+    for (depth_ = 0; depth_ < 2 || size > 1; total += size)
+      starts_[depth_++] = total, size = ceil_div(size, 64);
+    words_.assign(total, 0);
+  }
+  uint64_t* words() { return words_.data(); }
+
+  // To be called when a word of the first level stops being 0.
+  DIMWISE_OUTLINE void mark(int64_t index) {
+    for (int level = 1; level < depth_; ++level, index >>= 6)
+      word(level, index) |= uint64_t{1} << (index & 63);
+  }
+
+  // The nearest word above or below that is not 0, which there must be.
+  DIMWISE_OUTLINE int64_t neighbour(int64_t index, bool is_above, int level = 1) {
+    for (;;) {
+      const uint64_t own = uint64_t{1} << (index & 63);
+      uint64_t bits = word(level, index) & (is_above ? 0 - own - own : own - 1);
+      if (bits == 0)
+        index = neighbour(index >> 6, is_above, level + 1) << 6, bits = word(level, index);
+      index = (index & -64) | (is_above ? std::countr_zero(bits) : 63 - std::countl_zero(bits));
+      if (word(level - 1, index << 6) != 0) return index;
+      word(level, index) &= ~(uint64_t{1} << (index & 63));
+    }
+  }
+
+ private:
+  DIMWISE_INLINE uint64_t& word(int level, int64_t bit) {
+    return words_[starts_[level] + (bit >> 6)];
+  }
+
+  List<uint64_t> words_;
+  int64_t starts_[11]{};
+  int depth_ = 0;
+};
+
+// Index is a type that can number the steps of a chunk.
+template <class T, class Index>
+class Slider {
+ public:
+  Slider(const Ranking& ranking, const WindowBounds& window, const Plan& plan)
+      : ranking_(ranking), window_(window), plan_(plan), found_(ranking, plan) {}
+
+  // Results [first, first + count) of the panel's lines.
+  void slide(const Box& panel, int64_t first, int64_t count) {
+    const int64_t span = count + window_.size() - 1, pitch = span + kNetworkLanes,
+                  lanes = panel.lanes();
+    origin_ = first + window_.first;
+    const int64_t begin = max(origin_, int64_t{0}), end = min(origin_ + span, window_.length);
+    lines_.resize(max(lanes * pitch, std::ssize(lines_)));
+    Box box = panel;
+    box.corner.advance(box.steps.stride, begin);
+    box.steps.size = end - begin;
+    Key* const read = lines_.data() + (begin - origin_);
+    const View from = View::of(plan_, kInput, box);
+    const bool is_direct = from.steps == 1 && is_native(from.operand, dtype_of<T>);
+    if (!is_direct) copy({{read, dtype_of<T>}, 1, 0, pitch}, from, box);
+
+    for (int64_t lane = 0; lane < lanes; ++lane) {
+      Key* const own = read + lane * pitch;
+      Key* const line = lines_.data() + lane * pitch;
+      const Key* const lying = static_cast<const Key*>(from.operand.data) + lane * from.inner;
+      make_keys(found_.keys, is_direct ? lying : own, own, end - begin);
+      std::fill(line, own, found_.keys.kHighest),
+          std::fill(own + (end - begin), line + pitch, found_.keys.kHighest);
+      line_ = line, is_ranked_ = false;
+      for (int64_t done = 0; done < count; done += kResultsHeld) {
+        const int64_t more = min(kResultsHeld, count - done),
+                      at = count * lanes <= kResultsHeld ? lane * count : 0;
+        window_.size() <= kShortWindow && !found_.wants_indices ? by_network(done, more, at)
+                                                                : by_ranks(span, done, more, at);
+        if (count * lanes > kResultsHeld) write(panel, lane, 1, first + done, more);
+      }
+    }
+    if (count * lanes <= kResultsHeld) write(panel, 0, lanes, first, count);
+  }
+
+ private:
+  using Key = typename KeysOf<T>::Key;
+  struct Entry {
+    Key key;
+    Index step;
+  };
+  // A word of the set, and how many members are in those before it, and in all.
+  struct Walk {
+    int64_t word, before, numbers;
+  };
+
+  void write(Box box, int64_t lane, int64_t lanes, int64_t first, int64_t count) {
+    box.corner.advance(box.steps.stride, first), box.corner.advance(box.inner.stride, lane);
+    box.steps.size = count, box.inner.size = lanes;
+    found_.write(box, {{}, 1, 0, count});
+  }
+
+  // For the window from that step of the chunk, which has so many values.
+  DIMWISE_INLINE Target target(int64_t from, int64_t numbers) {
+    const int64_t start = origin_ + from;
+    const int64_t count = min(start + window_.size(), window_.length) - max(start, int64_t{0});
+    if (count != known_count_ || numbers != known_numbers_) [[unlikely]] {
+      known_count_ = count, known_numbers_ = numbers;
+      known_ = ranking_.target(count, count - numbers, ranking_.fraction);
+    }
+    return known_;
+  }
+
+  DIMWISE_HOT_LOOP void by_network(int64_t first, int64_t count, int64_t at) {
+    const int64_t size = window_.size();
+    alignas(kCacheLine) Key rows[kShortWindow * kNetworkLanes];
+    for (int64_t done = 0; done < count; done += kNetworkLanes) {
+      const int64_t lanes = min(kNetworkLanes, count - done), from = first + done;
+      for (int64_t i = 0; i < size; ++i) {
+        DIMWISE_UNROLL
+        for (int j = 0; j < kNetworkLanes; j += width_of<Vec<Key>>)
+          store(rows + i * kNetworkLanes + j, load<Vec<Key>>(line_ + from + i + j));
+      }
+      sort_columns<kNetworkLanes>(rows, size);
+
+      const Key* const highest = rows + (size - 1) * kNetworkLanes;
+      if (first_of(highest, lanes, found_.keys.kHighest) == lanes) {
+        if (const Target usual = target(from, size); usual.rank >= 0) {
+          const Key* const lows = rows + usual.rank * kNetworkLanes;
+          found_.template set_all<kNetworkLanes>(
+              at + done, lows, lows + (usual.weight > 0 ? kNetworkLanes : 0), usual.weight);
+          continue;
+        }
+      }
+      for (int64_t j = 0; j < lanes; ++j) {
+        int64_t numbers = found_.keys.is_missing(rows[j]) ? 0 : size;
+        while (numbers > 0 && found_.keys.is_missing(rows[(numbers - 1) * kNetworkLanes + j]))
+          --numbers;
+        const auto [rank, weight] = target(from + j, numbers);
+        const Key* const own = rows + max(rank, int64_t{0}) * kNetworkLanes + j;
+        rank < 0 ? found_.set_gap(at + done + j, kNan)
+                 : found_.set(at + done + j, {own[0], own[weight > 0 ? kNetworkLanes : 0]}, weight);
+      }
+    }
+  }
+
+  // Missing steps get ranks too, but never join the set.
+  DIMWISE_HOT_LOOP void rank_steps(int64_t span) {
+    sorted_.resize(span), spare_.resize(span), ranks_.resize(span);
+    Entry *from = sorted_.data(), *to = spare_.data();
+    const Key* const line = line_;
+    for (int64_t i = 0; i < span; ++i) from[i] = {line[i], Index(i)};
+    if (radix_sort<Index>(from, to, span, [](const Entry& entry) { return entry.key; }) == to)
+      sorted_.swap(spare_), std::swap(from, to);
+    Index* const ranks = ranks_.data();
+    for (int64_t i = 0; i < span; ++i) ranks[from[i].step] = Index(i);
+    // For first_holder(): where each run of equal keys starts.
+    for (int64_t i = 0; found_.wants_indices && i < span; ++i)
+      to[i].step = i > 0 && from[i].key == from[i - 1].key ? to[i - 1].step : Index(i);
+  }
+
+  DIMWISE_HOT_LOOP void by_ranks(int64_t span, int64_t first, int64_t count, int64_t at) {
+    const int64_t size = window_.size();
+    if (!is_ranked_) rank_steps(span), set_.clear(span), walk_ = {};
+    const Key* const line = line_;
+    const Index* const ranks = ranks_.data();
+    const Entry* const sorted = sorted_.data();
+    uint64_t* const words = set_.words();
+    Walk walk = walk_;
+
+    const auto change = [&](int64_t step, int by) {
+      if (found_.keys.is_missing(line[step])) [[unlikely]]
+        return;
+      const int64_t rank = ranks[step], index = rank >> 6;
+      if (by > 0 && words[index] == 0) [[unlikely]]
+        set_.mark(index);
+      words[index] ^= uint64_t{1} << (rank & 63);
+      walk.numbers += by, walk.before += by * (index < walk.word);
+    };
+    const auto member = [&](int64_t k) {
+      const auto move = [&](int by) {
+        walk.word = words[walk.word + by] != 0 ? walk.word + by : set_.neighbour(walk.word, by > 0);
+      };
+      while (k < walk.before) move(-1), walk.before -= std::popcount(words[walk.word]);
+      for (int own; k >= walk.before + (own = std::popcount(words[walk.word])); move(1))
+        walk.before += own;
+      return walk.word << 6 | nth_bit(words[walk.word], k - walk.before);
+    };
+    for (int64_t step = 0; !is_ranked_ && step < size - 1; ++step) change(step, 1);
+    is_ranked_ = true;
+
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t from = first + i;
+      change(from + size - 1, 1);
+      const auto [rank, weight] = target(from, walk.numbers);
+      if (rank < 0) {
+        found_.set_gap(at + i, kNan);
+      } else {
+        const int64_t low = member(rank), high = weight > 0 ? member_from(low + 1) : low;
+        found_.set(at + i, {sorted[low].key, sorted[high].key}, weight);
+        if (found_.wants_indices) found_.set_indices(at + i, first_holder(low), first_holder(high));
+      }
+      change(from, -1);
+    }
+    walk_ = walk;
+  }
+
+  // The lowest from a rank on, which there must be.
+  DIMWISE_INLINE int64_t member_from(int64_t rank) {
+    if (const uint64_t own = set_.words()[rank >> 6] >> (rank & 63))
+      return rank + std::countr_zero(own);
+    const int64_t index = set_.neighbour(rank >> 6, true);
+    return index << 6 | std::countr_zero(set_.words()[index]);
+  }
+
+  // The first step of the window that has the key of a rank.
+  int64_t first_holder(int64_t rank) {
+    return origin_ + sorted_[member_from(spare_[rank].step)].step;
+  }
+
+  const Ranking& ranking_;
+  const WindowBounds window_;
+  const Plan& plan_;
+  Findings<T, kResultsHeld + kNetworkLanes> found_;
+  List<Key> lines_;
+  const Key* line_ = nullptr;
+  int64_t origin_ = 0;  // the step of the input at which a chunk starts
+  int64_t known_count_ = -1, known_numbers_ = -1;
+  Target known_{};
+
+  List<Entry> sorted_, spare_;
+  List<Index> ranks_;
+  RankSet set_;
+  Walk walk_{};
+  bool is_ranked_ = false;
+};
+
+template <class T, class Index>
+void slide_as(const Ranking& ranking, const WindowBounds& window, const Plan& plan,
+              Context& context) {
+  constexpr int64_t kLanes = 16;
+  Panels panels(plan);
+  panels.steps = plan.along[0];
+  const int64_t length = panels.steps.size;
+  // A step is ranked once for each chunk whose windows cover it.
+  const int64_t chunks = ceil_div(length, max(kResultsHeld / kLanes, 8 * window.size())),
+                chunk = ceil_div(length, chunks);
+  panels.inner = panels.rest.take(0);
+  panels.inner_block = clamp(kResultsHeld / chunk, int64_t{1}, panels.inner.size);
+  parallel_for(context, chunks * panels.count(), 16 * chunk * panels.inner_block,
+               [&](int64_t begin, int64_t end) {
+                 const InWorkspace<Slider<T, Index>> worker(ranking, window, plan);
+                 for (int64_t task = begin; task < end; ++task) {
+                   const int64_t first = task % chunks * chunk;
+                   if (first < length)
+                     worker->slide(panels[task / chunks], first, min(chunk, length - first));
+                 }
+               });
+}
+
+}  // namespace
+}  // namespace selection
+
+void select_windows(const Ranking& ranking, const WindowBounds& window, const Plan& plan,
+                    Context& context) {
+  if (ranking.dtype == DType::Float && window.size() < INT32_MAX / 16)
+    return selection::slide_as<float, int32_t>(ranking, window, plan, context);
+  selection::slide_as<double, int64_t>(ranking, window, plan, context);
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,351 @@
+// The GPU's group engine. The steps are sorted by group, and nothing is added atomically: a first
+// launch leaves the states of the pieces of long groups, which the last merges in a fixed order.
+#pragma once
+
+#include "core/saved_state.h"
+#include "cuda/group/job.h"
+
+namespace dimwise::DIMWISE_TARGET {
+namespace grouped {
+
+enum class Launch : uint8_t { Pieces, Prefixes, Results };
+
+template <class A>
+struct Accumulating : Job {
+  using State = StateOf<A>;
+
+  A accumulator;
+  State* pieces = nullptr;
+  Launch stage = Launch::Results;
+  Phase phase;
+  ScanOptions options{};
+  Filler filler{};
+
+  Accumulating(const A& a, const Groups& groups, const Plan& plan, Context& context)
+      : Job(groups, plan, kInput, sizeof(State)), accumulator(a), phase(plan.phase) {
+    if (parts > 1 && phase != Phase::Finish)
+      pieces = static_cast<State*>(context.scratch(parts * slices * sizeof(State)));
+  }
+
+  __device__ __forceinline__ State empty() const {
+    return accumulator.template empty<typename A::Lane>();
+  }
+  __device__ __forceinline__ State& piece(const Place& place, int64_t back) const {
+    return pieces[(place.part - back) * slices + place.slice];
+  }
+
+  void run(void (*kernel)(Accumulating), std::initializer_list<Launch> stages, Context& context) {
+    for (const Launch each : stages) {
+      stage = each;
+      if (pieces || stage == Launch::Results) launch(kernel, blocks(), 0, *this, context.stream());
+    }
+  }
+};
+
+// Of every `stride`-th step of a stretch from `first`, and of as many of its earlier pieces.
+template <ReducesGroups A>
+__device__ __forceinline__ StateOf<A> share_of(const Accumulating<A>& job, const Place& place,
+                                               const Stretch& stretch, int first, int stride) {
+  StateOf<A> state = job.empty();
+  job.template for_positions<A, 8>(
+      place, stretch.begin + first, stretch.end, stride, {},
+      [&](int64_t /*step*/, const auto&... x) { add_briefly(job.accumulator, state, x...); });
+  DIMWISE_NO_UNROLL
+  for (int64_t back = stretch.earlier - first; back > 0; back -= stride) {
+    DIMWISE_PATH("pieces of a group");
+    job.accumulator.merge(state, job.piece(place, back));
+  }
+  return state;
+}
+
+// Each thread gets the state of its own stretch.
+template <ReducesGroups A>
+__device__ __forceinline__ StateOf<A> states_of(const Accumulating<A>& job, const Place& place,
+                                                const Stretch& own) {
+  const Teams& teams = job.teams;
+  const bool needs_help = teams.depth() > 1 && own.is_long();
+  StateOf<A> state;
+  // In the first turn each works alone. Being one loop, it is compiled once.
+  DIMWISE_NO_UNROLL
+  for (int turn = -1; turn < teams.depth(); ++turn) {
+    const bool is_shared = turn >= 0;
+    if (is_shared && !job.of_depth(turn, int{needs_help})) continue;
+    const Stretch stretch = is_shared ? job.of_depth(turn, own) : needs_help ? Stretch{} : own;
+    StateOf<A> found =
+        share_of(job, place, stretch, is_shared ? teams.along() : 0, is_shared ? teams.depth() : 1);
+    if (is_shared) {
+      DIMWISE_PATH("a team shares a group");
+      found = job.of_depth(0, merge_team(job.accumulator, found, teams));
+    }
+    if (!is_shared || turn == teams.along()) state = found;
+  }
+  return state;
+}
+
+template <ReducesGroups A>
+__device__ __forceinline__ StateOf<A> stacked_states(const Accumulating<A>& job, const Place& place,
+                                                     int64_t group) {
+  using Words = StateWords<StateOf<A>>;
+  StateOf<A> state = job.empty();
+  DIMWISE_NO_UNROLL
+  for (int64_t k = 0; k < job.groups.stacked; ++k) {
+    Words words(state);
+    DIMWISE_UNROLL
+    for (int w = 0; w < Words::kCount; ++w) {
+      words.word[w] = *words_at(job.layout.operands[Groups::kStates],
+                                job.at_group(place, Groups::kStates, group, k * Words::kCount + w));
+    }
+    job.accumulator.merge(state, bit_cast<StateOf<A>>(words));
+  }
+  return state;
+}
+
+template <ReducesGroups A>
+__device__ __forceinline__ void finish_group(const Accumulating<A>& job, const Place& place,
+                                             int64_t group, const StateOf<A>& state) {
+  using Lane = typename A::Lane;
+  const Operand &results = job.layout.operands[kResult],
+                &given = job.layout.operands[Groups::kPerGroup];
+  if (job.phase == Phase::Summarise) {
+    const StateWords words(state);
+    DIMWISE_UNROLL
+    for (int w = 0; w < words.kCount; ++w)
+      *words_at(results, job.at_group(place, kResult, group, w)) = words.word[w];
+    return;
+  }
+  Lane own{};
+  if (given.data)
+    own = read_converted<Lane>(given, job.at_group(place, Groups::kPerGroup, group, 0));
+  DIMWISE_NO_UNROLL
+  for (int layer = 0; layer < job.accumulator.layers(); ++layer) {
+    write_element<ElementOf<A>>(results, job.at_group(place, kResult, group, layer),
+                                job.accumulator.result(state, layer, own));
+  }
+}
+
+template <ReducesGroups A>
+DIMWISE_KERNEL(kResidentWith<StateOf<A>>)
+reduce_part(const __grid_constant__ Accumulating<A> job) {
+  Place place;
+  if (!job.find(place)) return;
+  const GroupPart part = job.groups.part(place.part, job.length);
+  const bool is_piece = part.is_piece();
+  if (is_piece != (job.stage == Launch::Pieces)) return;
+
+  DIMWISE_NO_UNROLL
+  for (int64_t first = part.first; first < part.last + is_piece; first += job.teams.depth()) {
+    const int64_t group = first + job.teams.along();
+    const bool writes = place.writes && group < part.last + is_piece;
+    StateOf<A> state;
+    if (job.phase != Phase::Finish) {
+      state = states_of(job, place, job.stretch_of(part, group));
+    } else if (writes) {
+      state = stacked_states(job, place, group);
+    }
+    if (writes)
+      is_piece ? void(job.piece(place, 0) = state) : finish_group(job, place, group, state);
+  }
+}
+
+// Scans a stretch on top of `carry`: alone, or with the team, which leaves the total in `carry`.
+template <Scannable A>
+__device__ __forceinline__ void scan_stretch(const Accumulating<A>& job, const Place& place,
+                                             const Stretch& stretch, bool is_shared,
+                                             StateOf<A>& carry, const StateOf<A>* limit) {
+  using Lane = typename A::Lane;
+  constexpr int kShare = 8;  // floats that memory moves together
+  const A& a = job.accumulator;
+  const int64_t share = is_shared ? kShare : stretch.end - stretch.begin;
+  DIMWISE_NO_UNROLL
+  for (int64_t tile = stretch.begin; tile < stretch.end; tile += share * job.teams.depth()) {
+    const int64_t begin = tile + (is_shared ? job.teams.along() * kShare : 0);
+    const int64_t end = min(begin + share, stretch.end);
+    Prefixes<StateOf<A>> totals{carry, carry};
+    if (is_shared) {
+      DIMWISE_PATH("a team scans a group");
+      StateOf<A> own = job.empty();
+      job.template for_positions<A, 4>(
+          place, begin, end, 1, job.options,
+          [&](int64_t /*step*/, const auto&... x) { a.add(own, x...); });
+      totals = scan_team(a, own, carry, job.teams);
+    }
+    if (job.stage != Launch::Results || !place.writes) continue;
+
+    CursorOf<A> cursor = resume<Lane>(a, totals.before);
+    if (is_shared) stop_at(a, cursor, totals.after);
+    if (limit) stop_at(a, cursor, *limit);
+    job.template for_positions<A, 4>(
+        place, begin, end, 1, job.options, [&](int64_t at, const auto&... x) {
+          const CursorOf<A> earlier = cursor;
+          step(a, cursor, x...);
+          const CursorOf<A> shown = HasIdentity<A> && job.options.exclusive ? earlier : cursor;
+          for_outputs<A>([&]<int K>() {
+            const Operand& results = job.layout.operands[output_slot(K)];
+            using Usual = std::conditional_t<K == 0, OutputOf<A, 0>, int64_t>;
+            if (results.data)
+              write_element<Usual>(results, job.at_step(place, output_slot(K), at),
+                                   Lane(output_at<K, Lane>(a, shown)));
+          });
+        });
+  }
+}
+
+// Each piece's total becomes that of its group so far.
+template <Scannable A>
+__device__ __forceinline__ void scan_pieces(const Accumulating<A>& job, const Place& place,
+                                            int64_t count) {
+  StateOf<A> carry = job.empty();
+  DIMWISE_NO_UNROLL
+  for (int64_t most = count; most > 0; most -= job.teams.depth()) {
+    DIMWISE_PATH("scan of a group's pieces");
+    const int64_t back = most - job.teams.along();
+    const bool exists = back > 0 && place.writes;
+    const auto totals =
+        scan_team(job.accumulator, exists ? job.piece(place, back) : job.empty(), carry, job.teams);
+    if (exists) job.piece(place, back) = totals.after;
+  }
+}
+
+// Each part takes an equal share of the positions, and fills those that are in no group.
+__device__ __forceinline__ void fill_strays(const Job& job, const Place& place,
+                                            const Filler& filler) {
+  const Groups& groups = job.groups;
+  const int64_t begin = place.part * job.length, end = min(begin + job.length, groups.steps);
+  const int64_t first = groups.start(0), last = groups.start(groups.count);
+  if (!place.writes || (first <= begin && end <= last)) return;
+  DIMWISE_NO_UNROLL
+  for (int64_t position = begin + job.teams.along(); position < end;
+       position += job.teams.depth()) {
+    if (first <= position && position < last) continue;
+    const int64_t step = groups.step_at(position);
+    job.fill(kResult, job.at_step(place, kResult, step), filler);
+    if (job.layout.operands[kSecondOutput].data)
+      job.fill(kSecondOutput, job.at_step(place, kSecondOutput, step), {-1, -1});
+  }
+}
+
+template <Scannable A>
+DIMWISE_KERNEL(kResidentWith<StateOf<A>>)
+scan_part(const __grid_constant__ Accumulating<A> job) {
+  const Teams& teams = job.teams;
+  Place place;
+  if (!job.find(place)) return;
+  const GroupPart part = job.groups.part(place.part, job.length);
+  const bool is_piece = part.is_piece(), totals = job.stage == Launch::Pieces;
+  if (job.stage == Launch::Prefixes) return scan_pieces(job, place, is_piece ? 0 : part.earlier);
+  if (totals && !is_piece) return;
+  if (!totals) fill_strays(job, place, job.filler);
+
+  const StateOf<A>* const limit = is_piece && !totals ? &job.piece(place, 0) : nullptr;
+  DIMWISE_NO_UNROLL
+  for (int64_t first = part.first; first < part.last + is_piece; first += teams.depth()) {
+    const Stretch own = job.stretch_of(part, first + teams.along());
+    const bool needs_help = own.begin < own.end && (totals || (teams.depth() > 1 && own.is_long()));
+    DIMWISE_NO_UNROLL
+    for (int turn = -1; turn < teams.depth(); ++turn) {  // as in states_of()
+      const bool is_shared = turn >= 0;
+      if (is_shared && !job.of_depth(turn, int{needs_help})) continue;
+      const Stretch stretch = is_shared ? job.of_depth(turn, own) : needs_help ? Stretch{} : own;
+      const bool goes_on =
+          !totals && part.earlier > 0 && first + (is_shared ? turn : teams.along()) == part.first;
+      StateOf<A> carry = goes_on ? job.piece(place, 1) : job.empty();
+      scan_stretch(job, place, stretch, is_shared, carry, limit);
+      if (totals && is_shared && place.writes && teams.along() == 0) job.piece(place, 0) = carry;
+    }
+  }
+}
+
+template <MapsGroups M>
+struct Mapping : Job {
+  M map;
+  Filler filler;
+
+  // -1 for none. With offsets, `known` is a group that does not come after it.
+  __device__ __forceinline__ int64_t group_of(int64_t step, int64_t known) const {
+    if (groups.labels.data) {
+      const auto label = read_element<int64_t>(groups.labels, step);
+      return label < groups.count ? max(label, int64_t{-1}) : -1;
+    }
+    if (known >= 0 && step < groups.offsets[known + 1]) return known;
+    if (step < groups.offsets[0] || step >= groups.offsets[groups.count]) return -1;
+    return groups.search(max(known, int64_t{0}), step,
+                         [&](int64_t g) { return groups.offsets[g]; });
+  }
+};
+
+template <MapsGroups M>
+DIMWISE_KERNEL(kResidentBlocks)
+map_part(const __grid_constant__ Mapping<M> job) {
+  using Lane = typename M::Lane;
+  const auto& operands = job.layout.operands;
+  Place place;
+  if (!job.find(place) || !place.writes) return;
+  const int64_t begin = place.part * job.length, end = min(begin + job.length, job.groups.steps);
+  int64_t group = -1;
+  Lane parameters[M::kParameters]{};
+  DIMWISE_NO_UNROLL
+  for (int64_t step = begin + job.teams.along(); step < end; step += job.teams.depth()) {
+    const int64_t known = group;
+    group = job.group_of(step, known);
+    if (group < 0) {
+      job.fill(kResult, job.at_step(place, kResult, step), job.filler);
+      continue;
+    }
+    if (group != known) {
+      DIMWISE_UNROLL
+      for (int k = 0; k < M::kParameters; ++k) {
+        parameters[k] = read_element<Lane>(operands[Groups::kPerGroup],
+                                           job.at_group(place, Groups::kPerGroup, group, k));
+      }
+    }
+    const auto input = [&](int k) {
+      return convert<Lane>(
+          read_element<typename M::Element>(operands[k], job.at_step(place, input_slot(k), step)));
+    };
+    const auto write = [&](const auto&... x) {
+      write_element<typename M::Result>(operands[kResult], job.at_step(place, kResult, step),
+                                        job.map.apply(parameters, x...));
+    };
+    if constexpr (ReadsSteps<M>) {
+      write(Lane(job.first_step + step));
+    } else if constexpr (M::kInputs == 0) {
+      write();
+    } else if constexpr (M::kInputs == 1) {
+      write(input(0));
+    } else {
+      write(input(0), input(1));
+    }
+  }
+}
+
+}  // namespace grouped
+
+template <ReducesGroups A>
+void reduce_groups(const A& a, const Groups& groups, const Plan& plan, Context& context) {
+  using grouped::Launch;
+  if (plan.phase == Phase::Measure) {
+    *words_at(plan.operands[kResult], 0) = StateWords<StateOf<A>>::kCount;
+    *words_at(plan.operands[kResult], 1) = true;
+    return;
+  }
+  grouped::Accumulating<A>(a, groups, plan, context)
+      .run(grouped::reduce_part<A>, {Launch::Pieces, Launch::Results}, context);
+}
+
+template <Scannable A>
+void scan_groups(const A& a, const ScanOptions& options, const Filler& filler, const Groups& groups,
+                 const Plan& plan, Context& context) {
+  using grouped::Launch;
+  grouped::Accumulating<A> job(a, groups, plan, context);
+  job.options = options, job.filler = filler;
+  job.run(grouped::scan_part<A>, {Launch::Pieces, Launch::Prefixes, Launch::Results}, context);
+}
+
+template <MapsGroups M>
+void map_groups(const M& map, const Filler& filler, const Groups& groups, const Plan& plan,
+                Context& context) {
+  const grouped::Mapping<M> job{{groups, plan, kResult, 1}, map, filler};
+  launch(grouped::map_part<M>, job.blocks(), 0, job, context.stream());
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

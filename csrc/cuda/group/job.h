@@ -1,0 +1,159 @@
+// How warps are laid over a call's groups.
+//
+// A warp is one team: a thread to each of up to 32 columns, and the rest of it along the steps. It
+// takes one part, as Groups::part() cuts them, so no filling of the groups leaves it more work than
+// the others. Threads at different depths each take a short group, and share a long one.
+#pragma once
+
+#include "core/group.h"
+#include "cuda/collectives.h"
+#include "cuda/memory/access.h"
+
+namespace dimwise::DIMWISE_TARGET::grouped {
+
+// A group with more steps than this is worth a team's merges.
+inline constexpr int kLongGroup = 16;
+
+// Where a thread works. One that has no column repeats the last, and writes nothing.
+struct Place {
+  int64_t part, slice;
+  Offsets at;
+  bool writes;
+};
+
+// Positions of one group, which has had `earlier` pieces.
+struct Stretch {
+  int64_t begin, end, earlier;
+
+  __device__ __forceinline__ bool is_long() const {
+    return end - begin > kLongGroup || earlier > 0;
+  }
+};
+
+struct Job {
+  Groups groups;
+  Teams teams;
+  int64_t strips, slices, length, parts;
+  int64_t first_step;
+  Layout layout;
+
+  // `state_bytes` is what a part may leave behind for each slice.
+  __attribute__((noinline)) Job(const Groups& groups, const Plan& plan, Slot lead,
+                                int64_t state_bytes)
+      : groups(groups),
+        first_step(plan.first_position),
+        layout(plan, plan.along[0], plan.kept, plan.kept.faster_than(plan.along[0], lead)) {
+    Axes slower = plan.along;
+    slower.take(0);
+    layout.add_reduced(slower);
+    teams.width_bits = min(log2_above(layout.size(kColumns)), log2_above(kWarp));
+    teams.depth_bits = log2_above(kWarp) - teams.width_bits;
+    slices = layout.slices();
+    strips = ceil_div(layout.size(kColumns), teams.width());
+
+    // Two waves, since a part can be twice the average.
+    const int64_t warps = 2 * tuning().enough_blocks * tuning().block_threads / kWarp;
+    const int64_t input_bytes = slices * groups.steps * size_of(plan.operands[lead].dtype);
+    const int64_t most =
+        min(ceil_div(warps, teams_for_a_part()), scratch_for(input_bytes) / (slices * state_bytes));
+    length =
+        max(tuning().least_share * teams.depth(), ceil_div(groups.work(), max(most, int64_t{1})));
+    parts = ceil_div(groups.work(), length);
+  }
+
+  int64_t teams_for_a_part() const { return slices / layout.size(kColumns) * strips; }
+  int64_t blocks() const { return teams.blocks_for(teams_for_a_part() * parts); }
+
+  // False for a warp past the last.
+  __device__ __forceinline__ bool find(Place& place) const {
+    const int64_t team = teams.index_in_grid(), columns = layout.size(kColumns);
+    const int64_t column = team % strips * teams.width() + teams.across();
+    place.part = team / strips % parts;
+    place.slice = team / strips / parts * columns + min(column, columns - 1);
+    place.writes = column < columns;
+    if (place.slice >= slices) return false;
+    place.at = layout.slice_offsets(place.slice);
+    return true;
+  }
+
+  __device__ __forceinline__ int64_t at_step(const Place& place, Slot slot, int64_t step) const {
+    return place.at[slot] + (layout.reduced_rank == 0 ? step * layout.axes[kSteps].stride[slot]
+                                                      : across_dims(slot, step));
+  }
+  __device__ __forceinline__ int64_t at_group(const Place& place, Slot slot, int64_t group,
+                                              int64_t layer) const {
+    return place.at[slot] + group * groups.stride[slot] + layer * groups.layer_stride[slot];
+  }
+
+  // Empty past the part's last group. A piece stands for a group that has had no others.
+  __device__ __forceinline__ Stretch stretch_of(const GroupPart& part, int64_t group) const {
+    if (group == part.first && part.is_piece()) return {part.begin, part.end, 0};
+    if (group >= part.last) return {};
+    if (group == part.first) return {part.begin, groups.start(group + 1), part.earlier};
+    return {groups.start(group), groups.start(group + 1), 0};
+  }
+  // What the thread at that depth has, in this column.
+  template <class T>
+  __device__ __forceinline__ T of_depth(int depth, const T& own) const {
+    return shuffle(own, depth * teams.width() + teams.across());
+  }
+
+  // Calls f(step, operands...) at every `stride`-th position. A batch is read before it is used.
+  template <class A, int Batch, class F>
+  __device__ __forceinline__ void for_positions(const Place& place, int64_t begin, int64_t end,
+                                                int stride, const ScanOptions& options,
+                                                const F& f) const {
+    using Lane = typename A::Lane;
+    using T = ElementOf<A>;
+    constexpr int kInputs = count_of<typename A::Inputs>;
+    const auto take = [&](int64_t step, const T(&x)[kInputs]) {
+      with_operands<A, Lane>([&](int k) { return scanned<A>(options, convert<Lane>(x[k])); },
+                             Lane(first_step + step),
+                             [&](const auto&... operands) { f(step, operands...); });
+    };
+    int64_t position = begin;
+    if constexpr (!Lengthy<A> && kInputs == 1) {
+      const Operand& input = layout.operands[kInput];
+      const T* const line = static_cast<const T*>(input.data) + place.at[kInput];
+      const bool is_plain = layout.reduced_rank == 0 && is_native(input, dtype_of<T>);
+      const int64_t last = is_plain ? end - (Batch - 1) * stride : begin;
+      DIMWISE_NO_UNROLL
+      for (; position < last; position += Batch * stride) {
+        int64_t steps[Batch];
+        T x[Batch][1];
+        DIMWISE_UNROLL
+        for (int i = 0; i < Batch; ++i) steps[i] = groups.step_at(position + i * stride);
+        DIMWISE_UNROLL
+        for (int i = 0; i < Batch; ++i)
+          x[i][0] = line[steps[i] * layout.axes[kSteps].stride[kInput]];
+        DIMWISE_UNROLL
+        for (int i = 0; i < Batch; ++i) take(steps[i], x[i]);
+      }
+    }
+    DIMWISE_NO_UNROLL
+    for (; position < end; position += stride) {
+      const int64_t step = groups.step_at(position);
+      T x[kInputs];
+      DIMWISE_UNROLL
+      for (int k = 0; k < kInputs; ++k)
+        x[k] = read_element<T>(layout.operands[k], at_step(place, input_slot(k), step));
+      take(step, x);
+    }
+  }
+
+  __device__ __forceinline__ void fill(Slot slot, int64_t offset, const Filler& filler) const {
+    const Operand& results = layout.operands[slot];
+    is_integral(results.dtype) ? write_converted(results, offset, filler.whole)
+                               : write_converted(results, offset, filler.real);
+  }
+
+ private:
+  // Out of line, for its divisions.
+  __device__ __attribute__((noinline)) int64_t across_dims(Slot slot, int64_t step) const {
+    DIMWISE_PATH("steps of several dims");
+    const Axis& fastest = layout.axes[kSteps];
+    return moved(layout.reduced_offsets(step / fastest.size), fastest, step % fastest.size)[slot];
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET::grouped

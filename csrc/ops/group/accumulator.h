@@ -1,0 +1,289 @@
+// The accumulators that reduce groups: the summaries of ops/moving, and exact ones for integers.
+#pragma once
+
+#include <atomic>
+
+#include "ops/extreme/indexed.h"
+#include "ops/group/call.h"
+#include "ops/moving/accumulator.h"
+#include "ops/sum/accumulator.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+template <class S, class T>
+struct OfGroup : Summarising<S, T, false> {
+  using Base = Summarising<S, T, false>;
+  template <class V>
+  using State = typename S::template State<V>;
+  static constexpr bool kIsLengthy = sizeof(State<double>) > 40;
+
+  double filler;
+
+  // Sums about a pivot that may be an outlier lose digits, which only narrow types can spare.
+  template <class V, class... More>
+  DIMWISE_INLINE void add_briefly(State<V>& state, const V& x, const More&... more) const {
+    Summarising<S, T, !is_double_precision<T>>{this->moving}.add(state, x, more...);
+  }
+
+  DIMWISE_INLINE int layers() const {
+    return this->moving.pass == Pass::Slopes ? parameters_of(this->moving.statistic) : 1;
+  }
+
+  template <class V>
+  DIMWISE_INLINE V result(const State<V>& state, [[maybe_unused]] int layer,
+                          [[maybe_unused]] const V& grad) const {
+    const MaskOf<V> has_enough = this->template has_enough<V>(state);
+    if constexpr (requires { state.slope(this->moving); }) {
+      if (this->moving.pass == Pass::Slopes) {
+        const bool reads_other = S::kInputs == 2 && layer >= 3;
+        Moving wanted = this->moving;
+        wanted.term = {layer < 2 || reads_other ? min(layer, 1) : layer - 1, reads_other};
+        const Slope<V> slope = state.slope(wanted);
+        const bool is_centre = layer == 1 || (reads_other && layer == 3);
+        return is_centre ? slope.centre : slope.template output<0>(has_enough, grad);
+      }
+    }
+    return select(is_zero(state.weight), V(filler),
+                  select(has_enough, state.value(this->moving), V(kNan)));
+  }
+
+ protected:
+  template <class V, class Block>
+  DIMWISE_INLINE void add_one_by_one(State<V>& state, const Block& block) const {
+    for (int i = 0; i < block.length; ++i) {
+      if constexpr (S::kInputs == 2) {
+        add_briefly(state, block(i), block.weight(i));
+      } else {
+        add_briefly(state, block(i));
+      }
+    }
+  }
+};
+
+// Totals, on the terms of a whole dim's sum, whose blocks are faster than samples.
+template <class T>
+struct CountedSum {
+  static constexpr int kInputs = 1;
+  static constexpr bool kOrdered = false;
+
+  template <class V>
+  struct State {
+    V weight;
+    StateOf<Sum<T>, V> sum;
+
+    DIMWISE_INLINE static State empty() { return {}; }
+    DIMWISE_INLINE void add(const Sample<V, 1>& sample) {
+      weight = weight + sample.weight, Sum<T>{}.add(sum, sample.x[0]);
+    }
+    DIMWISE_INLINE void merge(const State& later) {
+      weight = weight + later.weight, Sum<T>{}.merge(sum, later.sum);
+    }
+    DIMWISE_INLINE V value(const Moving& moving) const {
+      if (moving.statistic == Statistic::Count) return weight;
+      const Sum<T, Weights::NotNan> total{0, moving.statistic == Statistic::Mean};
+      return total.template finish<0, V>({sum.terms, SumOf<T, V>::of(weight)});
+    }
+    DIMWISE_INLINE Slope<V> slope(const Moving& /*of_a_mean*/) const {
+      return {V(1) / weight, V(0)};
+    }
+  };
+};
+
+// The next four take a block as if it had no NaN, and look at what comes of that.
+
+template <class T>
+struct GroupTotals : OfGroup<CountedSum<T>, T> {
+  template <class S, class Block>
+  DIMWISE_INLINE void add_rows(S& state, const Block& block) const {
+    using V = decltype(block(0));
+    S hopeful = state;
+    Sum<T>{}.add_block(hopeful.sum, block);
+    if (any(is_nan(rough_total(hopeful.sum.terms)))) [[unlikely]]
+      return this->template add_one_by_one<V>(state, block);
+    state = {state.weight + V(block.length), hopeful.sum};
+  }
+
+  template <class S>
+    requires is_double_precision<T>
+  void tally(S& state, double x) const {
+    if (!(abs(x) <= kHugeTerm)) [[unlikely]]
+      return this->add(state, x);
+    CompensatedSum<double>&kept = state.sum.terms.ordinary, sum = kept;
+    sum.add(x);
+    // The fences part the stores. As one vector, each word would wait for the slowest.
+    state.weight += 1, std::atomic_signal_fence(std::memory_order_seq_cst);
+    kept.high = sum.high, std::atomic_signal_fence(std::memory_order_seq_cst);
+    kept.low = sum.low;
+  }
+
+ private:
+  template <class V>
+  DIMWISE_INLINE static V rough_total(const PlainSum<V>& terms) {
+    return terms.high;
+  }
+  template <class V>
+  DIMWISE_INLINE static V rough_total(const UnboundedSum<V>& terms) {
+    return terms.huge.high;
+  }
+};
+
+template <class T>
+struct GroupExtreme : OfGroup<Highest, T> {
+  template <class S, class Block>
+  DIMWISE_INLINE void add_rows(S& state, const Block& block) const {
+    using V = decltype(block(0));
+    const V sign(sign_for(this->moving));
+    V best[] = {state.best, state.best}, watch[] = {V(0), V(0)};
+    block.for_each([&](int chain, int i) {
+      const V x = block(i);
+      best[chain] = max(x * sign, best[chain]), watch[chain] = watch[chain] + x;
+    });
+    if (any(is_nan(watch[0] + watch[1]))) [[unlikely]]
+      return this->template add_one_by_one<V>(state, block);
+    state = {state.weight + V(block.length), max(best[0], best[1])};
+  }
+};
+
+template <int Order, int N>
+struct NarrowGroupMoments : OfGroup<MomentsOf<DigitsOf<float>, Order, N>, float> {
+  template <class S, class Block>
+  DIMWISE_INLINE void add_rows(S& state, const Block& block) const {
+    using V = decltype(block(0));
+    S own = S::empty();
+    own.weight = V(block.length), own.side[0].pivot = block(0);
+    if constexpr (N == 2) own.side[1].pivot = block.weight(0);
+    for (int i = 1; i < block.length; ++i) {
+      const V distance = block(i) - own.side[0].pivot;
+      own.side[0].add(distance, distance);
+      if constexpr (N == 2) {
+        const V other = block.weight(i) - own.side[1].pivot;
+        own.side[1].add(other, other), add_product(own.cross, distance, other);
+      }
+    }
+    const auto &first = own.side[0], &last = own.side[N - 1];
+    if (!all(is_finite((first.pivot + first[1]) + (last.pivot + last[1])))) [[unlikely]]
+      own = S::empty(), this->template add_one_by_one<V>(own, block);
+    state.merge(own);
+  }
+
+  // With no division, and no branch on a state that may be far away. The pivot is the first value,
+  // and then moves to the mean often enough to keep the digits.
+  template <class S>
+    requires(N == 1)
+  void tally(S& state, double x) const {
+    constexpr int64_t kBetweenMoves = 1024;
+    if (is_nan(x)) [[unlikely]]
+      return this->add_briefly(state, x);
+    const auto count = int64_t(max(state.weight, 0.));
+    auto& sums = state.side[0];
+    sums.pivot = from_bits(to_bits(sums.pivot) | (to_bits(x) & (0 - uint64_t{count == 0})));
+    sums.add(x - sums.pivot, x - sums.pivot);
+    std::atomic_signal_fence(std::memory_order_seq_cst), state.weight += 1;
+    if (count % kBetweenMoves == kBetweenMoves - 1) [[unlikely]]
+      state.merge(S::empty());
+  }
+};
+
+template <class T>
+struct GroupExponentials : OfGroup<ExponentialsOf<T>, T> {
+  static constexpr bool kIsSlow = true;
+
+  template <class S, class Block>
+  DIMWISE_INLINE void add_rows(S& state, const Block& block) const {
+    using V = decltype(block(0));
+    S hopeful = state;
+    LogSumExp<T>{}.add_block(hopeful.sum, block);
+    if (any(is_nan(hopeful.sum.rest.high))) [[unlikely]]
+      return this->template add_one_by_one<V>(state, block);
+    state = {state.weight + V(block.length), hopeful.sum};
+  }
+};
+
+// A sum or product of integers.
+template <class A>
+struct GroupOfIntegers {
+  using Inputs = Types<int64_t>;
+  using Lane = uint64_t;
+  static constexpr bool kOrdered = false;
+
+  template <class V>
+  struct State {
+    V count;
+    StateOf<A, V> total;
+  };
+
+  Lane filler;
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    return {V(0), A{}.template empty<V>()};
+  }
+  template <class V>
+  DIMWISE_INLINE void add(State<V>& state, const V& x) const {
+    state.count = state.count + V(1), A{}.add(state.total, x);
+  }
+  template <class V>
+  DIMWISE_INLINE void merge(State<V>& state, const State<V>& later) const {
+    state.count = state.count + later.count, A{}.merge(state.total, later.total);
+  }
+  DIMWISE_INLINE int layers() const { return 1; }
+  template <class V>
+  DIMWISE_INLINE V result(const State<V>& state, int /*layer*/, const V& /*given*/) const {
+    return select(is_zero(state.count), V(filler), A{}.template finish<0, V>(state.total));
+  }
+};
+
+// An extreme and its step, for a reduction or a scan. Of equal keys, the lower rank leads: a rank
+// is a step, or its negative where ties go to the last. A NaN that is not skipped is the highest
+// key.
+template <class T>
+struct Leader {
+  using Inputs = Types<T>;
+  using Lane = std::conditional_t<is_real<T>, double, int64_t>;
+  using Outputs = Types<T, Lane>;
+  static constexpr bool kOrdered = false, kReadsSteps = true;
+  static constexpr auto kNobody = Lane(int64_t{1} << 62);
+
+  template <class V>
+  struct State {
+    V key, rank;
+  };
+
+  Keys<Lane> keys;
+  bool skips_nan, prefers_last;
+  Lane filler;
+  bool gives_step = false, gives_parameters = false;  // of a reduction
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    return {lowest<T, V>(), V(kNobody)};
+  }
+  template <class V>
+  DIMWISE_INLINE void add(State<V>& state, const V& x, const V& step) const {
+    merge(state, State<V>{keys(x), prefers_last ? -step : step});
+  }
+  template <class V>
+  DIMWISE_INLINE void merge(State<V>& state, const State<V>& rival) const {
+    const MaskOf<V> outranks = rival.rank < state.rank;
+    MaskOf<V> wins = (rival.key > state.key) | ((rival.key == state.key) & outranks);
+    if (is_real<T> && !skips_nan)
+      wins = wins | (is_nan(rival.key) & (is_number(state.key) | outranks));
+    state = {select(wins, rival.key, state.key), select(wins, rival.rank, state.rank)};
+  }
+
+  template <int K, class V>
+  DIMWISE_INLINE V finish(const State<V>& state) const {
+    const V found = K == 0 ? keys(state.key) : prefers_last ? -state.rank : state.rank;
+    return select(state.rank == V(kNobody), K == 0 ? V(Lane(is_real<T> ? kNan : 0)) : V(-1), found);
+  }
+
+  DIMWISE_INLINE int layers() const { return gives_parameters ? 2 : 1; }
+  template <class V>
+  DIMWISE_INLINE V result(const State<V>& state, int layer, const V& grad) const {
+    if (gives_parameters && layer == 0) return grad;
+    const V found = gives_step ? select(is_nan(state.key), V(-1), state.rank) : keys(state.key);
+    return select(state.rank == V(kNobody), V(filler), found);
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,153 @@
+// The gradients of statistics of groups, and of scans within them. See gradient.h.
+#include "glue/autograd/adjoint.h"
+
+#include "glue/forms/variants.h"
+#include "ops/group/op.h"
+
+namespace dimwise::group {
+namespace {
+
+class GradientCall : public GroupedCall {
+ public:
+  Results with_aten(const Arguments& arguments) const override {
+    return arguments.traits().decomposition(arguments);
+  }
+
+ protected:
+  explicit GradientCall(const Arguments& arguments)
+      : GroupedCall(arguments), settings(settings_of(arguments)), grad(call.tensor("grad")) {
+    TORCH_CHECK(grown.is_floating_point() && !grad.is_complex(), meta.op, "(): takes real floats");
+    meta.add_result_in_order_of_self(grown.scalar_type());
+  }
+
+  Moving settings;
+  const Tensor& grad;
+};
+
+// A reduction finds the parameters of each group, and a map takes them to its elements.
+class ReductionGradient final : public GradientCall {
+ public:
+  explicit ReductionGradient(const Arguments& arguments) : GradientCall(arguments) {
+    const Statistic statistic = settings.statistic;
+    TORCH_CHECK_VALUE(statistic != Statistic::Count && !is_index(statistic) &&
+                          takes_pairs(statistic) == call.tensor("other").defined(),
+                      meta.op, "(): ", moving::kNames[size_t(statistic)], " has no such gradient");
+    add_per_group("grad");
+  }
+
+  void run(at::TensorList results) const override {
+    const Statistic statistic = settings.statistic;
+    const bool is_plain = statistic == Statistic::Sum && !settings.skips_nan;
+    const Tensor parameters = statistic == Statistic::Sum ? as_lanes(grad, is_plain) : slopes();
+    GroupPlan plan(grouping, grown);
+    read_elements(plan);
+    plan.per_group(Groups::kPerGroup, parameters);
+    plan.per_step(kResult, results[0]);
+    plan.map({{}, statistic, element(), is_plain ? Pass::Results : Pass::Gradient, {}});
+  }
+
+ private:
+  DType element() const { return element_for({grown, call.tensor("other")}); }
+  at::ScalarType linear_lanes() const {
+    return grown.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
+  }
+  // Cast once for a group, and not for each step.
+  Tensor as_lanes(const Tensor& x, bool is_plain) const {
+    return x.to(is_plain ? grown.scalar_type() : linear_lanes());
+  }
+
+  void read_elements(GroupPlan& plan) const {
+    plan.per_step(kInput, grown);
+    plan.per_step(kSecondOperand, call.tensor("other"));
+  }
+
+  Tensor slopes() const {
+    at::SymDimVector sizes = grouping.per_group;
+    sizes.insert(sizes.begin(), parameters_of(settings.statistic));
+    // A thin group's parameters are best in one cache line.
+    at::DimVector order(sizes.size());
+    std::iota(order.begin(), order.end(), 0);
+    if (grown.numel() < 8 * grouping.steps.expect_int())
+      std::ranges::rotate(order, order.begin() + 1);
+    const Tensor layers = allocate(
+        {sizes, is_linear(settings.statistic) ? linear_lanes() : at::kDouble, order}, grown);
+    Moving moving = settings;
+    moving.pass = Pass::Slopes, moving.dtype = element();
+    GroupPlan plan(grouping, grown);
+    read_elements(plan);
+    plan.per_group(Groups::kPerGroup, grad);
+    if (layers.numel() > 0) plan.reduce({{}, moving, {-1, -1}}, layers);
+    return layers;
+  }
+};
+
+class ScanGradient final : public GradientCall {
+ public:
+  explicit ScanGradient(const Arguments& arguments) : GradientCall(arguments) {
+    TORCH_CHECK_VALUE(std::ranges::count(kScans, settings.statistic, &ScanName::statistic), meta.op,
+                      "(): ", moving::kNames[size_t(settings.statistic)], " has no scan");
+    meta.add_broadcast_input("grad", grad, grown.sym_sizes(), "input's shape");
+  }
+
+  void run(at::TensorList results) const override {
+    const Statistic statistic = settings.statistic;
+    const bool reverse = call.flag("reverse");
+    GroupPlan plan(grouping, grown);
+    const Tensor trace = statistic == Statistic::Sum ? grown : room_for_trace(results[0]);
+    if (statistic != Statistic::Sum) {
+      const bool is_product = statistic == Statistic::Prod;
+      plan.per_step(kInput, grown);
+      plan.per_step(kResult, trace);
+      plan.scan({{},
+                 statistic,
+                 is_product ? DType::Double : element_for({grown}),
+                 Pass::Slopes,
+                 {is_product, settings.skips_nan},
+                 {}},
+                reverse);
+    }
+    plan.per_step(kInput, grad);
+    plan.per_step(input_slot(1), grown);
+    plan.per_step(input_slot(2), trace);
+    plan.per_step(kResult, results[0]);
+    plan.scan({{},
+               statistic,
+               element_for({grown, grad}),
+               Pass::Gradient,
+               {call.flag("exclusive"), settings.skips_nan},
+               {}},
+              !reverse);
+  }
+
+ private:
+  // The gradient's own, unless that has too little range or too few digits.
+  Tensor room_for_trace(const Tensor& gradient) const {
+    const at::ScalarType own = gradient.scalar_type();
+    const at::ScalarType needed = settings.statistic == Statistic::Prod ? at::kDouble
+                                  : is_extreme(settings.statistic)
+                                      ? own
+                                      : at::promoteTypes(own, at::kFloat);
+    return needed == own ? gradient
+                         : allocate({at::SymDimVector(grown.sym_sizes()), needed}, grown);
+  }
+};
+
+template <class Kind, Tensor (*Expand)(const Arguments&)>
+void define_gradient(torch::Library& library, Traits traits) {
+  traits.is_private = true;
+  traits.decomposition = [](const Arguments& call) { return as_described(call, Expand(call)); };
+  define_adjoint(library, std::move(traits), describe_as<Kind>());
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  define_gradient<ReductionGradient, expanded_gradient>(
+      library, traits_of("_group_adjoint", "Tensor self, Tensor grad, Tensor? other, int statistic",
+                         "bool skipna=True, Scalar? correction=None, bool bias=False"));
+  define_gradient<ScanGradient, expanded_scan_gradient>(
+      library, traits_of("_group_scan_adjoint", "Tensor self, Tensor grad, int statistic",
+                         "bool skipna=True, bool reverse=False, bool exclusive=False"));
+}
+
+}  // namespace dimwise::group

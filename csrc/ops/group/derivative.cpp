@@ -1,0 +1,134 @@
+// Derivatives of the ops on groups. A first backward pass has kernels, in adjoint.cpp.
+#include <ATen/ops/ones_like.h>
+
+#include "glue/autograd/adjoint.h"
+#include "ops/group/composed.h"
+
+namespace dimwise::group {
+namespace {
+
+using traced::Lanes;
+
+Lanes lanes_of(const SameGroups& groups, const Tensor& x) {
+  return x.defined() ? Lanes(wide(x).expand_symint(groups.sizes)) : Lanes();
+}
+
+at::SymDimVector joint_sizes(const Arguments& call) {
+  const Tensor& other = call.tensor("other");
+  return at::SymDimVector(
+      (other.defined() ? grown_by(call.self(), other) : call.self()).sym_sizes());
+}
+
+// Self for a kernel, with the values that `dtype=` leaves it.
+Tensor elements(const Record& call) {
+  return narrowing_dtype(call) ? as_narrowed(call, call.self()) : call.self_for_kernels;
+}
+
+Tensor gradient_by(const Record& call, const Tensor& own, const Tensor& other, const Tensor& grad) {
+  const SameGroups groups(call, call.sizes());
+  return adjoint(
+      "_group_adjoint",
+      groups.between({own.expand_symint(call.sizes()), grad, other, int64_t(statistic_of(call))},
+                     {call["skipna"], call["correction"], call.flag("bias")}));
+}
+
+ByArgument reduction_backward(const Record& call, const Results& grads) {
+  const Tensor x = elements(call), &other = call.tensor("other");
+  ByArgument gradients;
+  if (call.wants("self")) gradients.set("self", gradient_by(call, x, other, grads[0]));
+  if (call.wants("other")) gradients.set("other", gradient_by(call, other, x, grads[0]));
+  return gradients;
+}
+
+// An element counts in one result, so the gradient for results of 1 holds its partial derivative.
+Results reduction_forward(const Record& call, const ByArgument& tangents) {
+  const Tensor x = elements(call), &other = call.tensor("other");
+  const auto term = [&](const Tensor& own, const Tensor& partner, const Tensor& tangent) {
+    if (!tangent.defined()) return tangent;
+    const Tensor one = at::ones({}, own.options().dtype(at::kDouble));
+    return times_or_zero(gradient_by(call, wide(own), partner, one), wide(tangent));
+  };
+  const Tensor terms = plus(term(x, other, tangents["self"]), term(other, x, tangents["other"]));
+  return {SameGroups(call, call.sizes()).total(terms)};
+}
+
+ByArgument scan_backward(const Record& call, const Results& grads) {
+  const SameGroups groups(call, call.sizes());
+  return {
+      {"self", adjoint("_group_scan_adjoint",
+                       groups.between({elements(call), grads[0], int64_t(statistic_of(call))},
+                                      {call["skipna"], call["reverse"], call.flag("exclusive")}))}};
+}
+
+Results scan_forward(const Record& call, const ByArgument& tangents) {
+  return {SortedScan(call, elements(call)).tangent(tangents["self"])};
+}
+
+ByArgument broadcast_backward(const Record& call, const Results& grads) {
+  return {{"result", SameGroups(call, call.sizes()).total(grads[0])}};
+}
+
+Results broadcast_forward(const Record& call, const ByArgument& tangents) {
+  const Tensor tangent = tangents["result"];
+  return {tangent.defined() ? SameGroups(call, call.sizes()).spread(tangent)
+                            : at::zeros_like(call.results[0])};
+}
+
+}  // namespace
+
+Results decomposition(const Arguments& call) {
+  const at::ScalarType dtype = meta_function_of(call.op())(call)->meta.results[0].dtype;
+  const SameGroups groups(call, joint_sizes(call));
+  const Moving moving = settings_of(call);
+  const double usual = moving.statistic == Statistic::Count       ? 0
+                       : moving.statistic == Statistic::LogSumExp ? -HUGE_VAL
+                                                                  : NAN;
+  const Lanes filler(call["fill_value"].isNone() ? usual : call.real("fill_value"));
+  const Lanes x = lanes_of(groups, as_narrowed(call, call.self())),
+              y = lanes_of(groups, call.tensor("other"));
+  return {traced::ByGroups(groups, moving).results(x, y, filler).value.to(dtype).contiguous()};
+}
+
+Tensor expanded_gradient(const Arguments& adjoint) {
+  const SameGroups groups(adjoint, joint_sizes(adjoint));
+  const Moving moving = settings_of(adjoint);
+  const Tensor grad =
+      wide(adjoint.tensor("grad")).expand_symint(Grouping(adjoint, groups.sizes).per_group);
+  Lanes x = lanes_of(groups, adjoint.self());
+  if (moving.statistic == Statistic::Sum)
+    return moving.skips_nan ? replaced(groups.spread(grad), x.value.isnan(), 0)
+                            : groups.spread(grad);
+  if (moving.statistic == Statistic::Prod) {
+    const Tensor is_missing = x.value.isnan(), factors = replaced(x.value, is_missing, 1);
+    const auto others = [&](bool reverse) {
+      return groups("group_cumprod", factors, {false, {}, reverse, true, 0});
+    };
+    const Tensor own = moving.skips_nan ? grad : replaced(grad, groups.total(is_missing).ne(0), 0);
+    return replaced(times_or_zero(times_or_zero(others(false), others(true)), groups.spread(own)),
+                    is_missing, 0);
+  }
+  traced::Tape tape;
+  x.tape = &tape;
+  const Lanes y = lanes_of(groups, adjoint.tensor("other"));
+  return tape.gradient(traced::ByGroups(groups, moving).results(x, y, Lanes(0)).place, grad);
+}
+
+Tensor expanded_scan_gradient(const Arguments& adjoint) {
+  return SortedScan(adjoint, adjoint.self()).gradient(adjoint.tensor("grad"));
+}
+
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  const std::vector<Formula::Saved> groups{{"labels"}, {"offsets"}, {"order"}};
+  std::vector<Formula::Saved> inputs = groups;
+  inputs.insert(inputs.end(), {{"self"}, {"other"}});
+  for_reductions([&](const std::string& name, Statistic statistic) {
+    const bool is_whole = statistic == Statistic::Count || is_index(statistic);
+    differentiate(library, {name.c_str()},
+                  is_whole ? Formula{} : Formula{reduction_backward, reduction_forward, inputs});
+  });
+  for (const ScanName& scan : kScans)
+    differentiate(library, {scan.name}, {scan_backward, scan_forward, inputs});
+  differentiate(library, {"group_broadcast"}, {broadcast_backward, broadcast_forward, groups});
+}
+
+}  // namespace dimwise::group

@@ -1,0 +1,181 @@
+// The gradients of statistics of groups, and of scans within them. See call.h for their operands.
+#pragma once
+
+#include "ops/group/accumulator.h"
+#include "ops/logsumexp/running.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+template <class T, int Parameters, int Inputs = 1>
+struct GradientMap : MapOf<T, Parameters> {
+  static constexpr int kInputs = Inputs;
+
+  // x may be anything where its slope is 0.
+  template <class V>
+  DIMWISE_INLINE static V sloped(const V& slope, const V& x) {
+    return zero_if(is_zero(slope), slope * x);
+  }
+};
+
+template <class T>
+struct ToEachNumber : GradientMap<T, 1> {
+  using Lane = T;
+
+  template <class V>
+  DIMWISE_INLINE V apply(const V (&slope)[1], const V& x) const {
+    return keep_if(is_number(x), slope[0]);
+  }
+};
+
+template <class T>
+struct ToTheLeader : GradientMap<T, 2, 0> {
+  using Element = double;
+  static constexpr bool kReadsSteps = true;
+
+  template <class V>
+  DIMWISE_INLINE V apply(const V (&parameters)[2], const V& step) const {
+    return keep_if(step == parameters[1], parameters[0]);
+  }
+};
+
+template <class T, int Order>
+struct ByPolynomial : GradientMap<T, Order + 2> {
+  template <class V>
+  DIMWISE_INLINE V apply(const V (&parameters)[Order + 2], const V& x) const {
+    const V distance = x - parameters[1];
+    V sum = parameters[Order + 1];
+    DIMWISE_UNROLL
+    for (int power = Order - 1; power >= 0; --power)
+      sum = this->sloped(sum, distance) + parameters[power > 0 ? power + 1 : 0];
+    return keep_if(is_number(x), sum);
+  }
+};
+
+template <class T>
+struct ByPair : GradientMap<T, 5, 2> {
+  template <class V>
+  DIMWISE_INLINE V apply(const V (&parameters)[5], const V& x, const V& y) const {
+    const auto& [constant, centre, slope, other_centre, other_slope] = parameters;
+    return keep_if(
+        MaskOf<V>(is_number(x) & is_number(y)),
+        constant + (this->sloped(slope, x - centre) + this->sloped(other_slope, y - other_centre)));
+  }
+};
+
+template <class T>
+struct ByShare : GradientMap<T, 2> {
+  template <class V>
+  DIMWISE_INLINE V apply(const V (&parameters)[2], const V& x) const {
+    const V share = exp<is_double_precision<T>>(lead_of(x, -parameters[1]));
+    return keep_if(x > V(-kInfinity), this->sloped(parameters[0], share));
+  }
+};
+
+struct ByOtherFactors : GradientMap<double, 3> {
+  template <class V>
+  DIMWISE_INLINE V apply(const V (&parameters)[3], const V& x) const {
+    const auto& [with_no_zero, exponent, with_one_zero] = parameters;
+    const V slope = select(is_zero(x), with_one_zero, with_no_zero);
+    const auto divisor = Unbounded<V>::of(select(is_zero(x), V(1), x));
+    return keep_if(MaskOf<V>(is_number(x) & (slope != V(0))),
+                   times_power_of_two(slope / divisor.mantissa, exponent - divisor.exponent));
+  }
+};
+
+// The trace of logcumsumexp. A step's two shares add up to 1, so the smaller gives both to the last
+// digit, even in float32. It is negative if it is that of the earlier terms.
+struct SmallerShare : Shares<double> {
+  using Outputs = Types<double>;
+  static constexpr double kIdentity = -kInfinity;
+
+  template <int, class V>
+  DIMWISE_INLINE V read(const Cursor<V>& cursor) const {
+    return select(cursor.own > cursor.earlier, -cursor.earlier, cursor.own);
+  }
+};
+
+// The transpose of  dy = factor dy + scale dx,  where both follow from x and its trace: for a
+// product that is the product before it, and for an extreme, the extreme so far.
+struct TransposedScan {
+  using Inputs = Types<double, double, double>;
+  using Outputs = Types<double>;
+  using Lane = double;
+  static constexpr bool kOrdered = true, kIsLengthy = true;
+
+  template <class V>
+  struct State {
+    Unbounded<V> factor;
+    CompensatedSum<V> sum;
+  };
+  template <class V>
+  struct Cursor {
+    CompensatedSum<V> sum;
+    V result;
+  };
+
+  Statistic statistic;
+  ScanOptions options;
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    return {Unbounded<V>::one(), CompensatedSum<V>::of(V(0))};
+  }
+  template <class V>
+  DIMWISE_INLINE void add(State<V>& state, const V& grad, const V& x, const V& trace) const {
+    Cursor<V> cursor = resume(state);
+    step(cursor, grad, x, trace);
+    state = {times_or_zero(state.factor, Unbounded<V>::of(linearised(x, trace).factor)),
+             cursor.sum};
+  }
+  template <class V>
+  DIMWISE_INLINE void merge(State<V>& state, const State<V>& later) const {
+    const auto carried = [&](const V& x) {
+      return times_or_zero(Unbounded<V>::of(x), later.factor).value();
+    };
+    state.sum = {carried(state.sum.high), carried(state.sum.low)};
+    state.sum.add(later.sum);
+    state.factor = times_or_zero(state.factor, later.factor);
+  }
+
+  template <class V>
+  DIMWISE_INLINE Cursor<V> resume(const State<V>& before) const {
+    return {before.sum, V(0)};
+  }
+  template <class V>
+  DIMWISE_INLINE void step(Cursor<V>& cursor, const V& grad, const V& x, const V& trace) const {
+    const auto [factor, scale] = linearised(x, trace);
+    auto& sum = cursor.sum;
+    if (!options.exclusive) sum.add(grad);
+    cursor.result = times_or_zero(sum.value(), scale);
+    if (statistic != Statistic::Sum)
+      sum = {times_or_zero(sum.high, factor), times_or_zero(sum.low, factor)};
+    if (options.exclusive) sum.add(grad);
+  }
+  template <int, class V>
+  DIMWISE_INLINE V read(const Cursor<V>& cursor) const {
+    return cursor.result;
+  }
+
+ private:
+  template <class V>
+  struct Linear {
+    V factor, scale;
+  };
+
+  template <class V>
+  DIMWISE_INLINE Linear<V> linearised(const V& x, const V& trace) const {
+    Linear<V> own{V(1), V(1)};
+    if (statistic == Statistic::Prod) {
+      own = {x, trace};
+    } else if (statistic == Statistic::LogSumExp) {
+      const MaskOf<V> is_earlier = to_bits(trace) != to_bits(abs(trace));
+      own = {select(is_earlier, -trace, V(1) - trace), select(is_earlier, V(1) + trace, trace)};
+    } else if (statistic != Statistic::Sum) {
+      own = {keep_if(MaskOf<V>((x != trace) & is_number(trace)), V(1)), keep_if(x == trace, V(1))};
+    }
+    if (!options.skips_nan) return own;
+    return {select(is_nan(x), V(1), own.factor), zero_if(is_nan(x), own.scale)};
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,73 @@
+// The arguments that say what the groups are, and the plans of calls on them.
+#pragma once
+
+#include "glue/call/call.h"
+#include "glue/call/device.h"
+
+namespace dimwise::group {
+
+// They follow the tensors of every op. `order` and `offsets` beside labels are what _sort_groups
+// gives for them, which spares each op finding that again.
+inline const std::string kGroupArguments =
+    "int[1] dim, SymInt num_groups, Tensor? labels=None, Tensor? offsets=None, Tensor? order=None";
+
+// On symbolic sizes. Values are checked only once they are needed.
+struct Grouping {
+  Grouping(const Arguments& call, at::SymIntArrayRef sizes);
+
+  void add_inputs_to(Meta& meta) const;
+  // For a call that must fail before it touches `out`.
+  void check_values_if_at_hand() const;
+
+  const char* op;
+  at::DimVector dims, kept;    // the first in the order that they were given
+  int64_t place;               // of the groups, in a tensor that has an element for each
+  at::SymDimVector per_group;  // the shape of that
+  c10::SymInt count, steps = 1;
+  const Tensor &labels, &offsets, &order;
+};
+
+// These raise on the CPU, and leave an assertion on a GPU's stream.
+void check_labels(const char* op, const Tensor& labels, int64_t count);
+void check_offsets(const char* op, const Tensor& offsets, int64_t steps);
+void check_order(const char* op, const Tensor& order);
+
+// The CPU's kernels look at labels as they go, but take those from 2^63 on for negative.
+inline bool kernels_check(const Tensor& labels) {
+  return labels.is_cpu() && labels.scalar_type() != at::kUInt64;
+}
+// For when one has found a label too large.
+[[noreturn]] void refuse_labels(const char* op, const Tensor& labels, int64_t count);
+
+void check_is_index(const char* op, const char* argument, const Tensor& tensor);
+void check_count(const char* op, const c10::SymInt& count);
+
+class GroupPlan {
+ public:
+  // `like` has the shape of the input, and its device.
+  GroupPlan(const Grouping& grouping, const Tensor& like);
+
+  // These broadcast their tensor. One for each group may have a dim of layers in front.
+  void per_step(Slot slot, const Tensor& tensor);
+  void per_group(Slot slot, const Tensor& tensor);
+
+  // If the input is part of a larger one, `result` is that of the whole.
+  void reduce(GroupCall call, const Tensor& result);
+  void scan(GroupScanCall call, bool reverse);
+  void map(GroupMapCall call);
+  void select(const Ranking& ranking, const Tensor& fractions);
+
+ private:
+  void use_labels();
+  void use_offsets();
+  void run(auto call, Phase phase);
+
+  const Grouping& grouping_;
+  const Tensor& like_;
+  Device device_;
+  Plan plan_;
+  Groups groups_;
+  Tensor labels_, offsets_, order_;  // contiguous, and the last two in int64
+};
+
+}  // namespace dimwise::group

@@ -1,0 +1,258 @@
+// group_*: the statistics of groups, the scans within them, and group_broadcast.
+#include "ops/group/op.h"
+
+#include "glue/autograd/tools.h"
+#include "glue/call/arithmetic.h"
+#include "glue/call/map.h"
+#include "glue/forms/library.h"
+
+namespace dimwise::group {
+namespace {
+
+bool is_arithmetic(Statistic s) { return s == Statistic::Sum || s == Statistic::Prod; }
+
+// The lowest and the highest value of an integer dtype. That of uint64 wraps.
+std::pair<int64_t, int64_t> range_of(at::ScalarType dtype) {
+  if (dtype == at::kBool) return {0, 1};
+  const auto bits = 8 * c10::elementSize(dtype) - at::isSignedType(dtype);
+  const auto highest = int64_t(UINT64_MAX >> (64 - bits));
+  return {at::isSignedType(dtype) ? ~highest : 0, highest};
+}
+
+// `fill_value`, which has to fit a result of this dtype.
+Filler filler_of(const Arguments& call, at::ScalarType dtype, const Filler& usual) {
+  if (call["fill_value"].isNone()) return usual;
+  const at::Scalar given = call["fill_value"].toScalar();
+  if (given.isSymbolic()) return usual;  // so no kernel will run
+  const double real = call.real("fill_value");
+  if (!is_integral(dtype)) return {real, 0};
+  const auto [lowest, highest] = range_of(dtype);
+  const bool is_whole =
+      !given.isFloatingPoint() || (real == std::floor(real) && std::abs(real) < 0x1p63);
+  const int64_t whole = is_whole ? given.toLong() : 0;
+  TORCH_CHECK_VALUE(is_whole && lowest <= whole && (whole <= highest || dtype == at::kUInt64),
+                    call.name(), "(): fill_value must fit the result's dtype, ", dtype, ", but is ",
+                    given);
+  return {real, whole};
+}
+
+// A reduction or a scan: its dtypes are those of the function of a whole dim.
+class OfStatistic : public GroupedCall {
+ protected:
+  explicit OfStatistic(const Arguments& arguments)
+      : GroupedCall(arguments), settings(settings_of(arguments)), other(arguments.tensor("other")) {
+    const Statistic statistic = settings.statistic;
+    const at::ScalarType own =
+        other.defined() ? result_dtype(call.self(), other) : grown.scalar_type();
+    dtype = is_extreme(statistic)      ? own
+            : is_arithmetic(statistic) ? summed_dtype(own)
+                                       : floating_dtype(own);
+    dtype = call.dtype().value_or(dtype);
+    TORCH_CHECK(!at::isComplexType(own) && !at::isComplexType(dtype), meta.op,
+                "(): takes no complex tensor or dtype");
+    TORCH_CHECK_TYPE(!call.dtype() || at::isFloatingType(dtype) ||
+                         (is_arithmetic(statistic) && dtype != at::kBool),
+                     meta.op, "(): dtype must be a floating",
+                     is_arithmetic(statistic) ? " or integer" : "", " one, but is ", dtype);
+  }
+
+  DType kernel_element() const {
+    if (is_integral(dtype)) return dtype == at::kUInt64 ? DType::UInt64 : DType::Int64;
+    const bool is_exact = call.dtype() || dtype == at::kDouble || grown.scalar_type() == dtype;
+    return is_exact && !other.defined() ? to_dtype(dtype)
+           : dtype == at::kDouble       ? DType::Double
+                                        : element_for({grown, other});
+  }
+
+  // Staging makes the one cast to the kernel's type. One through a narrower type takes a copy.
+  Tensor elements() const {
+    if (hides_nan(grown.scalar_type(), dtype) && settings.skips_nan)
+      return replaced(grown, grown.isnan(), settings.statistic == Statistic::Prod).to(dtype);
+    const bool is_coarse = c10::elementSize(dtype) == 2 && !is_integral(dtype);
+    return call.dtype() && is_coarse ? grown.to(dtype) : grown;
+  }
+
+  Moving settings;
+  const Tensor& other;
+  at::ScalarType dtype;  // that elements count as
+};
+
+class GroupReduction final : public OfStatistic {
+ public:
+  explicit GroupReduction(const Arguments& arguments) : OfStatistic(arguments) {
+    const Statistic statistic = settings.statistic;
+    const at::ScalarType result =
+        statistic == Statistic::Count || is_index(statistic) ? at::kLong : dtype;
+    filler_ = filler_of(call, result, of_nothing());
+    meta.results.push_back({grouping.per_group, result});
+  }
+
+  void run(at::TensorList results) const override {
+    const Tensor x = elements();
+    Moving moving = settings;
+    moving.dtype = kernel_element();
+    GroupPlan plan(grouping, x);
+    plan.per_step(kInput, x);
+    plan.per_step(kSecondOperand, other);
+    plan.reduce({{}, moving, filler_}, results[0]);
+  }
+
+ private:
+  Filler of_nothing() const {
+    const Statistic statistic = settings.statistic;
+    if (statistic == Statistic::Count || statistic == Statistic::Sum) return {0, 0};
+    if (statistic == Statistic::Prod) return {1, 1};
+    if (is_index(statistic)) return {-1, -1};
+    if (!is_integral(dtype)) return {statistic == Statistic::LogSumExp ? -HUGE_VAL : NAN, 0};
+    return {0, statistic == Statistic::Min ? range_of(dtype).second : range_of(dtype).first};
+  }
+
+  Filler filler_;
+};
+
+class ScanInGroups final : public OfStatistic {
+ public:
+  explicit ScanInGroups(const Arguments& arguments)
+      : OfStatistic(arguments), filler_(filler_of(call, dtype, {NAN, 0})) {
+    meta.can_overwrite_input = true;
+    meta.add_result_like_self(dtype);
+    if (is_extreme(settings.statistic)) meta.add_result_like_self(at::kLong);
+  }
+
+  void run(at::TensorList results) const override {
+    const Tensor x = elements();
+    GroupPlan plan(grouping, x);
+    plan.per_step(kInput, x);
+    for (size_t k = 0; k < results.size(); ++k) plan.per_step(output_slot(int(k)), results[k]);
+    plan.scan({{},
+               settings.statistic,
+               kernel_element(),
+               Pass::Results,
+               {call.flag("exclusive"), settings.skips_nan},
+               filler_},
+              call.flag("reverse"));
+  }
+
+ private:
+  Filler filler_;
+};
+
+// Of self, only the shape counts.
+class GroupBroadcast final : public GroupedCall {
+ public:
+  explicit GroupBroadcast(const Arguments& arguments)
+      : GroupedCall(arguments),
+        values_(call.tensor("result")),
+        filler_(filler_of(call, values_.scalar_type(), {NAN, 0})) {
+    TORCH_CHECK(!values_.is_complex(), meta.op, "(): takes no complex tensor");
+    add_per_group("result");
+    meta.add_result_like_self(values_.scalar_type());
+  }
+
+  void run(at::TensorList results) const override {
+    GroupPlan plan(grouping, grown);
+    plan.per_group(Groups::kPerGroup, values_);
+    plan.per_step(kResult, results[0]);
+    plan.map({{}, Statistic::Sum, to_dtype(values_.scalar_type()), Pass::Results, filler_});
+  }
+
+ private:
+  const Tensor& values_;
+  Filler filler_;
+};
+
+std::string options_of(Statistic statistic) {
+  std::string options = "bool skipna=True, *, ";
+  if (is_spread(statistic) || statistic == Statistic::Cov) options += "Scalar? correction=None, ";
+  if (statistic == Statistic::Skew || statistic == Statistic::Kurtosis)
+    options += "bool bias=False, ";
+  if (is_arithmetic(statistic) || statistic == Statistic::Mean)
+    options += "ScalarType? dtype=None, ";
+  return options + "Scalar? fill_value=None";
+}
+
+}  // namespace
+
+void for_reductions(c10::function_ref<void(const std::string&, Statistic)> f) {
+  for (size_t number = 0; number < moving::kNames.size(); ++number)
+    f(c10::str("group_", moving::kNames[number]), Statistic(number));
+}
+
+Statistic statistic_of(const Arguments& call) {
+  const auto* const scan =
+      std::ranges::find(kScans, std::string_view(call.name()), &ScanName::name);
+  return scan != std::end(kScans) ? scan->statistic : moving::statistic_of(call);
+}
+
+Moving settings_of(const Arguments& call) {
+  const Statistic statistic = statistic_of(call);
+  const double correction = call.real("correction");
+  const bool corrects = is_spread(statistic) || statistic == Statistic::Cov;
+  return {.statistic = statistic,
+          .min_periods = std::max(corrects ? std::floor(correction) + 1 : 1, 1.),
+          .skips_nan = statistic == Statistic::Count || call.flag("skipna"),
+          .correction = correction,
+          .bias = call.flag("bias")};
+}
+
+Traits traits_of(std::string name, const std::string& tensors, const std::string& options) {
+  return {.name = std::move(name),
+          .arguments = c10::str(tensors, ", ", kGroupArguments, ", ", options),
+          .extent = Extent::Group,
+          .defaults = {{"correction", 1}},
+          .unbatched = {"labels", "offsets", "order"}};
+}
+
+GroupedCall::GroupedCall(const Arguments& arguments)
+    : Grown{arguments.tensor("other").defined()
+                ? grown_by(arguments.self(), arguments.tensor("other"))
+                : arguments.self()},
+      Call(arguments.name(), grown),
+      call(arguments),
+      grouping(arguments, grown.sym_sizes()) {
+  grouping.add_inputs_to(meta);
+  if (call.tensor("other").defined())
+    meta.add_broadcast_input("other", call.tensor("other"), grown.sym_sizes(), "input's shape");
+}
+
+void GroupedCall::add_per_group(const char* argument) {
+  per_group_ = argument;
+  meta.add_broadcast_input(argument, call.tensor(per_group_), grouping.per_group,
+                           "the shape of a statistic of the groups");
+}
+
+void GroupedCall::take_outs(at::TensorList outs) {
+  Call::take_outs(outs);
+  grouping.check_values_if_at_hand();
+}
+
+Tensor GroupedCall::aligned(std::string_view argument, const Tensor& tensor) const {
+  return with_rank(tensor, argument == per_group_ ? std::ssize(grouping.per_group) : grown.dim());
+}
+
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  for_reductions([&](const std::string& name, Statistic statistic) {
+    Traits traits =
+        traits_of(name, takes_pairs(statistic) ? "Tensor self, Tensor other" : "Tensor self",
+                  options_of(statistic));
+    traits.drops_dim = true;
+    if (takes_pairs(statistic)) traits.partner = "other", traits.broadcasts = {"self", "other"};
+    if (!is_extreme(statistic) && !is_arithmetic(statistic)) traits.decomposition = decomposition;
+    define_op(library, std::move(traits), describe_as<GroupReduction>());
+  });
+  for (const auto& [name, statistic] : kScans) {
+    Traits traits = traits_of(
+        name, "Tensor self",
+        c10::str("bool skipna=True, *, ",
+                 is_arithmetic(statistic) ? "ScalarType? dtype=None, " : "", "bool reverse=False, ",
+                 is_extreme(statistic) ? "" : "bool exclusive=False, ", "Scalar? fill_value=None"));
+    if (is_extreme(statistic)) traits.results = {"values", "indices"};
+    define_op(library, std::move(traits), describe_as<ScanInGroups>());
+  }
+  define_op(
+      library,
+      traits_of("group_broadcast", "Tensor self, Tensor result", "*, Scalar? fill_value=None"),
+      describe_as<GroupBroadcast>());
+}
+
+}  // namespace dimwise::group

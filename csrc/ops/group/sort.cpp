@@ -1,0 +1,115 @@
+// _sort_groups: from labels, the steps in order of their groups, and where each group starts. The
+// sort is stable, and steps that are in no group come first.
+#include <ATen/ops/arange.h>
+#include <ATen/ops/searchsorted.h>
+#include <ATen/ops/zeros.h>
+
+#include <span>
+
+#include "glue/autograd/autograd.h"
+#include "glue/forms/library.h"
+#include "ops/group/grouping.h"
+
+namespace dimwise::group {
+namespace {
+
+// Each chunk of the steps counts its labels, and then knows where its own go. A label that changes
+// meanwhile can spoil the order, but takes nothing out of bounds. Returns false if one is too
+// large.
+template <class Label>
+bool sort_by_counting(std::span<const Label> labels, int64_t count, int64_t* offsets,
+                      int64_t* order, Device& device) {
+  constexpr int64_t kWorthAThread = 1 << 15;
+  const int64_t steps = std::ssize(labels), bins = count + 1;
+  const int64_t chunks =
+      std::clamp<int64_t>(steps / std::max(2 * bins, kWorthAThread), 1, device.threads());
+  const int64_t pitch = round_up(bins + 1, 8), length = ceil_div(steps, chunks);
+  const Tensor room = at::zeros({chunks, pitch}, at::kLong);
+  auto* const next = room.mutable_data_ptr<int64_t>();
+
+  const auto for_steps = [&](auto f) {
+    auto body = [=](int64_t begin, int64_t end) {
+      for (int64_t chunk = begin; chunk < end; ++chunk) {
+        int64_t* const own = next + chunk * pitch + 1;
+        for (int64_t step = chunk * length, last = std::min(step + length, steps); step < last;
+             ++step)
+          f(own[std::clamp<int64_t>(labels[step], -1, count)], step);
+      }
+    };
+    const auto call = [](int64_t begin, int64_t end, void* closure) {
+      (*static_cast<decltype(body)*>(closure))(begin, end);
+    };
+    chunks == 1 ? body(0, 1) : device.parallel_for(chunks, 1, call, &body);
+  };
+
+  for_steps([](int64_t& found, int64_t /*step*/) { ++found; });
+  for (int64_t chunk = 0; chunk < chunks; ++chunk) {
+    if (next[chunk * pitch + bins] > 0) return false;
+  }
+  for (int64_t bin = 0, position = 0; bin < bins; ++bin) {
+    for (int64_t chunk = 0; chunk < chunks; ++chunk)
+      position += std::exchange(next[chunk * pitch + bin], position);
+    offsets[bin] = position;
+  }
+  for_steps(
+      [=](int64_t& position, int64_t step) { order[std::min(position++, steps - 1)] = step; });
+  return true;
+}
+
+class SortGroups final : public Call {
+ public:
+  explicit SortGroups(const Arguments& arguments)
+      : Call("groupby", arguments.self()), count_(arguments["num_groups"].toSymInt()) {
+    check_is_index(meta.op, "labels", meta.self());
+    check_count(meta.op, count_);
+    meta.results.push_back({{count_ + 1}, at::kLong});
+    meta.results.push_back({{meta.self().sym_numel()}, at::kLong});
+  }
+
+  void run(at::TensorList results) const override {
+    const int64_t count = count_.expect_int();
+    if (!kernels_check(meta.self())) check_labels(meta.op, meta.self(), count);
+    Tensor labels = meta.self().resolve_neg().flatten();
+    if (labels.scalar_type() != at::kInt) labels = labels.to(at::kLong);
+    labels = labels.contiguous();
+    if (!labels.is_cpu()) {
+      // Fewer bits are fewer passes of a radix sort.
+      const at::ScalarType key = count <= INT16_MAX   ? at::kShort
+                                 : count <= INT32_MAX ? at::kInt
+                                                      : at::kLong;
+      const auto [sorted, order] = labels.clamp_min(-1).to(key).sort(/*stable=*/true, 0, false);
+      results[0].copy_(at::searchsorted(sorted, at::arange(count + 1, sorted.options())));
+      results[1].copy_(order);
+      return;
+    }
+    Device device(labels);
+    const auto sort = [&]<class Label>(const Label* first) {
+      return sort_by_counting<Label>({first, size_t(labels.numel())}, count,
+                                     results[0].mutable_data_ptr<int64_t>(),
+                                     results[1].mutable_data_ptr<int64_t>(), device);
+    };
+    const bool is_sorted = labels.scalar_type() == at::kInt
+                               ? sort(labels.const_data_ptr<int32_t>())
+                               : sort(labels.const_data_ptr<int64_t>());
+    if (!is_sorted) refuse_labels(meta.op, labels, count);
+  }
+
+ private:
+  c10::SymInt count_;
+};
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  define_op(library,
+            {.name = "_sort_groups",
+             .arguments = "Tensor self, SymInt num_groups",
+             .extent = Extent::Group,
+             .results = {"offsets", "order"},
+             .is_private = true,
+             .unbatched = {"self"}},
+            describe_as<SortGroups>());
+  differentiate(library, {"_sort_groups"}, {});
+}
+
+}  // namespace dimwise::group

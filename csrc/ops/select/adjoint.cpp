@@ -1,0 +1,178 @@
+// The gradients of quantiles, and of the median of a whole tensor.
+#include "glue/autograd/adjoint.h"
+
+#include <ATen/ops/_index_put_impl.h>
+#include <ATen/ops/zeros_like.h>
+
+#include "ops/select/taps.h"
+
+namespace dimwise::selection {
+namespace {
+
+// Of self, only the shape and dtype count. A result taps no element that is over `reach` steps from
+// its own place. With no `reach`, no two results tap the same element.
+class Tapped final : public Call {
+ public:
+  explicit Tapped(const Arguments& arguments)
+      : Call(arguments.name(), arguments.self()),
+        grad_(arguments.tensor("grad")),
+        taps_(taps_of(arguments)),
+        reach_(arguments["reach"].toOptional<int64_t>()) {
+    TORCH_CHECK(meta.self().dim() > 0 && meta.self().is_floating_point() && reach_.value_or(0) >= 0,
+                meta.op, "(): takes floats that have a dim, and no negative reach");
+    TORCH_CHECK(taps_.low.dim() == meta.self().dim(), meta.op,
+                "(): low must have the dims of input");
+    along.set(taps_.dim);
+    at::SymDimVector sizes(meta.self().sym_sizes());
+    sizes[taps_.dim] = taps_.low.sym_size(taps_.dim);
+    for (const char* name : {"grad", "low", "high", "weight"})
+      meta.add_broadcast_input(name, arguments.tensor(std::string_view(name)), sizes, "the taps");
+    meta.add_result_like_self(meta.self().scalar_type());
+  }
+
+  static Taps taps_of(const Arguments& call) {
+    return {call.tensor("low"), call.tensor("high"), call.tensor("weight"),
+            wrap_dim(call.name(), call.integer("dim"), call.tensor("low").dim())};
+  }
+
+  static Results expand(const Arguments& call) {
+    const Taps taps = taps_of(call);
+    const Tensor zeros = at::zeros_symint(call.self().sym_sizes(), taps.weight.options());
+    if (TORCH_GUARD_OR_FALSE(zeros.sym_size(taps.dim).sym_eq(0))) return as_described(call, zeros);
+    const auto [lower, higher] = taps.shares(call.tensor("grad"), call.tensor("grad"));
+    return as_described(call, zeros.scatter_add(taps.dim, taps.low.clamp_min(0), lower)
+                                  .scatter_add(taps.dim, taps.high.clamp_min(0), higher));
+  }
+
+  void run(at::TensorList results) const override {
+    if (reach_ && taps_.low.numel() > 0) return add_up(results[0], *reach_);
+    results[0].zero_();
+    if (taps_.low.numel() == 0) return;
+    Pieces::for_formula(taps_.low, taps_.low.numel()).for_runs([&](c10::ArrayRef<Piece> run) {
+      Piece lines = run[0];
+      lines.origin[taps_.dim] = 0, lines.sizes[taps_.dim] = results[0].size(taps_.dim);
+      // An element gets one term besides zeros, so the order of these additions does not matter.
+      for_terms(run[0], [&](const Tensor& indices, const Tensor& terms) {
+        lines.of(results[0])
+            .scatter_add_(taps_.dim, indices.clamp_min(0), terms.to(results[0].dtype()));
+      });
+    });
+  }
+
+ private:
+  void for_terms(const Piece& piece,
+                 c10::function_ref<void(const Tensor&, const Tensor&)> f) const {
+    const Taps own{piece.of(taps_.low), piece.of(taps_.high), piece.of(taps_.weight), taps_.dim};
+    const auto [lower, higher] = own.shares(piece.of(grad_), piece.of(grad_));
+    f(own.low, lower), f(own.high, higher);
+  }
+
+  // A piece at a time, in float64, between two steps that take what is meant for other pieces.
+  void add_up(const Tensor& result, int64_t reach) const {
+    const int64_t dim = taps_.dim, count = taps_.low.size(dim);
+    Pieces::for_formula(result, result.numel(), dim).for_runs([&](c10::ArrayRef<Piece> run) {
+      for (const Piece& piece : run) {
+        const int64_t first = piece.origin[dim], length = piece.sizes[dim];
+        Piece near = piece;
+        near.origin[dim] = std::clamp<int64_t>(first - reach, 0, count);
+        near.sizes[dim] =
+            std::min(first + length + std::min(reach, count), count) - near.origin[dim];
+        at::DimVector sizes = piece.sizes;
+        sizes[dim] += 2;
+        const Tensor sums = at::zeros(sizes, taps_.weight.options().dtype(at::kDouble));
+        for_terms(near, [&](const Tensor& indices, const Tensor& terms) {
+          scatter_in_order(sums, (indices - (first - 1)).clamp_(0, length + 1), terms);
+        });
+        piece.of(result).copy_(sums.narrow(dim, 1, length));
+      }
+    });
+  }
+
+  // On a GPU, scatter_add_() would add in a different order each time.
+  void scatter_in_order(const Tensor& sums, const Tensor& indices, const Tensor& terms) const {
+    if (sums.is_cpu()) return void(sums.scatter_add_(taps_.dim, indices, terms));
+    c10::List<OptionalTensor> places;
+    for (int64_t d = 0; d < sums.dim(); ++d) {
+      places.push_back(
+          d == taps_.dim ? indices : positions_along(d, sums.size(d), sums.dim(), sums.options()));
+    }
+    Tensor target = sums;
+    at::_index_put_impl_(target, places, terms, /*accumulate=*/true, /*unsafe=*/true);
+  }
+
+  const Tensor& grad_;
+  Taps taps_;
+  std::optional<int64_t> reach_;
+};
+
+ByArgument tapped_backward(const Record& call, const Results& grads) {
+  const Taps taps = Tapped::taps_of(call);
+  ByArgument gradients{{"grad", taps.blended(grads[0])}};
+  if (call.wants("weight"))
+    gradients.set("weight", times_or_zero(taps.rise(grads[0]), wide(call.tensor("grad"))));
+  return gradients;
+}
+
+Results tapped_forward(const Record& call, const ByArgument& tangents) {
+  const Tensor like = wide(at::zeros({}, call.self().options())).expand_symint(call.sizes());
+  const Tensor& weight = call.tensor("weight");
+  const auto tapped = [&](const Tensor& grad, const Tensor& own) {
+    return invoke("_tapped",
+                  {like, grad, call["low"], call["high"], own, call["dim"], call["reach"]})[0];
+  };
+  const Tensor by_grad = tangents["grad"].defined() ? tapped(tangents["grad"], weight) : like;
+  if (!tangents["weight"].defined()) return {by_grad.contiguous()};
+  const Tensor moved = times_or_zero(wide(call.tensor("grad")), tangents["weight"]);
+  const Tensor none = at::zeros_like(weight);
+  return {by_grad + (tapped(moved, none + 1) - tapped(moved, none))};
+}
+
+// As in torch, the elements that equal a value share its gradient.
+class SharedByEquals final : public Adjoint {
+ public:
+  explicit SharedByEquals(const Arguments& arguments) : Adjoint(arguments) {
+    add_gradient_of_self();
+  }
+
+  static Tensor expand(const Arguments& call) {
+    const Tensor wins = equals(call.self(), call.tensor("value"));
+    const Tensor ties = dimwise::sum(wins, dims_of(call), true, at::kDouble).clamp_min(1);
+    return at::where(wins, wide(call.tensor("grad")) / ties, 0);
+  }
+
+  void run(at::TensorList results) const override {
+    const Tensor& value = call.tensor("value");
+    const Tensor ties = at::zeros_symint(reduced_sizes(self().sym_sizes(), along, true),
+                                         self().options().dtype(at::kDouble));
+    sum_in_pieces(self(), self().numel(), ties,
+                  [&](PartOf part_of) { return equals(part_of(self()), part_of(value)); });
+    MapPlan(self(), {}, {value, ties, call.tensor("grad"), Tensor(), {Tensor(), 1}, Tensor()},
+            results[0])
+        .run<SharedByTiesCall>();
+  }
+
+ private:
+  static Tensor equals(const Tensor& x, const Tensor& value) {
+    return x.eq(value) | (x.isnan() & value.isnan());
+  }
+};
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  define_op(library,
+            {.name = "_tapped",
+             .arguments = "Tensor self, Tensor grad, Tensor low, Tensor high, Tensor weight, "
+                          "int dim, int? reach",
+             .extent = Extent::Adjoint,
+             .is_private = true,
+             .decomposition = Tapped::expand},
+            describe_as<Tapped>());
+  differentiate(
+      library, {"_tapped"},
+      {tapped_backward, tapped_forward, {{"grad", "weight"}, {"low"}, {"high"}, {"weight"}}});
+  define_adjoint<SharedByEquals>(library, "_shared_by_equals",
+                                 "Tensor self, Tensor value, Tensor grad, int[1] dim");
+}
+
+}  // namespace dimwise::selection

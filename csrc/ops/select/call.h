@@ -1,0 +1,22 @@
+// Medians, quantiles and k-th values, of whole slices, of groups and of windows.
+#pragma once
+
+#include "core/context.h"
+#include "core/groups.h"
+#include "core/ranking.h"
+
+namespace dimwise {
+
+// A whole slice is one group, which needs no offsets.
+struct SelectCall {
+  Groups groups;
+  Ranking ranking;
+};
+
+// Its plan has no layers.
+struct SlidingSelectCall {
+  Ranking ranking;
+  WindowBounds window;
+};
+
+}  // namespace dimwise

@@ -1,0 +1,359 @@
+// median, kthvalue and quantile: of whole slices, of groups and of windows.
+#include "ops/select/op.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/ops/_assert_async.h>
+#include <ATen/ops/full.h>
+
+#include "glue/call/map.h"
+#include "glue/call/reduction.h"
+#include "glue/forms/library.h"
+#include "glue/routing/conditions.h"
+#include "ops/group/op.h"
+
+namespace dimwise::selection {
+namespace {
+
+void check_is_ordered(const Meta& meta) {
+  TORCH_CHECK_NOT_IMPLEMENTED(!meta.self().is_complex(), meta.op, "(): input must be real, since ",
+                              meta.self().scalar_type(), " numbers have no order");
+}
+
+// The narrowest that has a key for each value.
+DType key_dtype(at::ScalarType dtype) {
+  if (dtype == at::kLong || dtype == at::kUInt64) return to_dtype(dtype);
+  return dtype == at::kFloat || c10::elementSize(dtype) <= 2 ? DType::Float : DType::Double;
+}
+
+// The checked `q` and `interpolation` of a call.
+class Quantiles {
+ public:
+  Quantiles(const Arguments& call, Meta& meta)
+      : op_(meta.op), gives_taps_(call.traits().is_private), fraction_(fraction_of(call)) {
+    constexpr std::array<std::string_view, 5> kNames{"linear", "lower", "higher", "midpoint",
+                                                     "nearest"};
+    const auto* const name = std::ranges::find(kNames, interpolation_of(call));
+    TORCH_CHECK(name != kNames.end(), op_,
+                "() interpolation must be one of linear, lower, higher, midpoint or nearest, but "
+                "got ",
+                interpolation_of(call));
+    interpolation_ = Interpolation(name - kNames.begin());
+    TORCH_CHECK(0 <= fraction_ && fraction_ <= 1, op_, "() q must be in the range [0, 1] but got ",
+                fraction_);
+    check_is_ordered(meta);
+    if (!call["q"].isTensor()) return;
+
+    q_ = call.tensor("q");
+    meta.add_input("q", call.tensor("q"));
+    TORCH_CHECK(q_.dim() <= 1, op_, "() q must be a scalar or 1D tensor, but has shape ",
+                q_.sym_sizes());
+    TORCH_CHECK(q_.is_floating_point(), op_, "() q must have a floating dtype, but is ",
+                q_.scalar_type());
+    meta.leading_dims = q_.dim();
+    if (!q_.is_cpu() || at::isTensorSubclassLike(q_) || !has_kernels(q_)) return;
+    const Tensor all = fractions();
+    for (const double q : c10::ArrayRef(all.const_data_ptr<double>(), all.numel()))
+      TORCH_CHECK(0 <= q && q <= 1, op_, kRange, " but one is ", q);
+  }
+
+  void add_results(Meta& meta, at::SymDimVector sizes, at::ScalarType dtype) const {
+    if (meta.leading_dims > 0) sizes.insert(sizes.begin(), q_.sym_size(0));
+    meta.results.push_back({sizes, dtype});
+    if (gives_taps_)
+      meta.results.append({{sizes, at::kLong}, {sizes, at::kLong}, {sizes, at::kDouble}});
+  }
+
+  // Undefined for a number.
+  Tensor fractions() const {
+    if (!q_.defined()) return {};
+    Tensor all = q_.detach().to(at::kDouble).resolve_neg().contiguous();
+    if (!all.is_cpu()) at::_assert_async((all.ge(0) & all.le(1)).all(), c10::str(op_, kRange));
+    return all;
+  }
+
+  Ranking ranking(const Tensor& x, bool skips_nan) const {
+    return {.dtype = key_dtype(x.scalar_type()),
+            .nan_rule = skips_nan ? NanRule::IsSkipped : NanRule::Wins,
+            .interpolation = interpolation_,
+            .layers = q_.defined() ? q_.numel() : 1,
+            .fraction = fraction_};
+  }
+
+ private:
+  static constexpr const char* kRange = "() q values must be in the range [0, 1]";
+
+  const char* op_;
+  bool gives_taps_;
+  double fraction_;
+  Interpolation interpolation_;
+  Tensor q_;
+};
+
+class OfSlices : public Call {
+ public:
+  Results with_aten(const Arguments& arguments) const override {
+    return arguments.call_aten(meta.op, arguments.op().schema().overload_name().c_str());
+  }
+
+ protected:
+  OfSlices(const Arguments& arguments, const char* op)
+      : Call(op, arguments.self()), skips_nan(arguments.skips_nan()) {
+    along = arguments.reduced_dims(self().dim());
+    sizes = reduced_sizes(self().sym_sizes(), along, arguments.flag("keepdim"));
+  }
+
+  const Tensor& self() const { return meta.self(); }
+
+  void select(const Ranking& ranking, const Tensor& fractions, at::TensorList results) const {
+    Groups whole{.count = 1};
+    Results first;
+    for (const Tensor& result : results) {
+      if (meta.leading_dims > 0)
+        whole.layer_stride.of[output_slot(int(first.size()))] = result.stride(0);
+      first.push_back(meta.leading_dims > 0 ? result[0] : result);
+    }
+    Planner planner(self(), along);
+    planner.write(first);
+    Plan& plan = planner.finish(/*keeps_order=*/results.size() > 1);
+    if (fractions.defined())
+      plan.operands[Ranking::kFractions] = operand_of(fractions, fractions.const_data_ptr());
+    whole.steps = plan.length;
+    Device(self()).run(SelectCall{whole, ranking}, plan);
+  }
+
+  at::SymDimVector sizes;
+  bool skips_nan;
+};
+
+// The lower of the middle elements, or the k-th least. Only a private op leaves out its index.
+class Element final : public OfSlices {
+ public:
+  explicit Element(const Arguments& arguments)
+      : OfSlices(arguments, arguments.name() + arguments.traits().is_private),
+        k_(arguments["k"].toOptional<c10::SymInt>()) {
+    check_is_ordered(meta);
+    meta.results.push_back({sizes, self().scalar_type()});
+    if (arguments.traits().is_private) return;
+    meta.results.push_back({sizes, at::kLong});
+
+    const at::DimVector dims = dims_in(along, self().dim());
+    c10::SymInt length = 1;
+    for (const int64_t d : dims) {
+      TORCH_CHECK_INDEX(!TORCH_GUARD_OR_FALSE(self().sym_size(d).sym_eq(0)), meta.op,
+                        "(): Expected reduction dim ", d, " to have non-zero size.");
+      length *= self().sym_size(d);
+    }
+    if (!k_) return;
+    TORCH_SYM_CHECK(k_->sym_ge(1).sym_and(k_->sym_le(length)), meta.op,
+                    "(): selected number k out of range for dimension ", dims.empty() ? 0 : dims[0],
+                    ": it must be from 1 to ", length, ", but is ", *k_);
+  }
+
+  void take_outs(at::TensorList outs) override {
+    TORCH_CHECK(!k_ || !outs[0].is_same(self()), meta.op,
+                "(): unsupported operation: out is the input; write to a clone instead");
+    Call::take_outs(outs);
+  }
+
+  void run(at::TensorList results) const override {
+    // As in torch, an integer median of nothing is what a cast makes of NaN.
+    if (self().numel() == 0) return void(results[0].copy_(at::full({}, NAN, at::kFloat)));
+    const NanRule rule = k_ ? NanRule::IsHighest : skips_nan ? NanRule::IsSkipped : NanRule::Wins;
+    select({.dtype = key_dtype(self().scalar_type()),
+            .nan_rule = rule,
+            .rank = k_.value_or(0).expect_int() - 1},
+           {}, results);
+  }
+
+ private:
+  std::optional<c10::SymInt> k_;
+};
+
+class SliceQuantile final : public OfSlices {
+ public:
+  explicit SliceQuantile(const Arguments& arguments)
+      : OfSlices(arguments, arguments.name()), quantiles_(arguments, meta) {
+    TORCH_CHECK(!TORCH_GUARD_OR_FALSE(self().sym_numel().sym_eq(0)), meta.op,
+                "() input tensor must be non-empty, but has shape ", self().sym_sizes());
+    quantiles_.add_results(meta, sizes, floating_dtype(self().scalar_type()));
+  }
+
+  void run(at::TensorList results) const override {
+    select(quantiles_.ranking(self(), skips_nan), quantiles_.fractions(), results);
+  }
+
+ private:
+  Quantiles quantiles_;
+};
+
+class GroupQuantile final : public group::GroupedCall {
+ public:
+  explicit GroupQuantile(const Arguments& arguments)
+      : GroupedCall(arguments), quantiles_(arguments, meta) {
+    quantiles_.add_results(meta, grouping.per_group, floating_dtype(grown.scalar_type()));
+  }
+
+  void run(at::TensorList results) const override {
+    Ranking ranking = quantiles_.ranking(grown, call.flag("skipna"));
+    ranking.has_gaps = true;
+    if (!call["fill_value"].isNone()) ranking.filler = call.real("fill_value");
+    group::GroupPlan plan(grouping, grown);
+    plan.per_step(kInput, grown);
+    for (size_t k = 0; k < results.size(); ++k) plan.per_group(output_slot(int(k)), results[k]);
+    plan.select(ranking, quantiles_.fractions());
+  }
+
+ private:
+  Quantiles quantiles_;
+};
+
+class RollingQuantile final : public Call {
+ public:
+  explicit RollingQuantile(const Arguments& arguments)
+      : Call(arguments.name(), arguments.self()),
+        quantiles_(arguments, meta),
+        settings_(arguments, Statistic::Mean),
+        dim_(meta.wrap_dim(arguments.integer("dim"))) {
+    along.set(dim_);
+    quantiles_.add_results(meta, at::SymDimVector(meta.self().sym_sizes()),
+                           moving::dtype_of_results(arguments, meta.self().scalar_type()));
+  }
+
+  void run(at::TensorList results) const override {
+    const Tensor& x = meta.self();
+    Ranking ranking = quantiles_.ranking(x, settings_.moving.skips_nan);
+    if (ranking.dtype != DType::Float) ranking.dtype = DType::Double;
+    ranking.fewest = std::max(int64_t(std::min(settings_.moving.min_periods, 0x1p62)), int64_t{1});
+    ranking.has_gaps = true;
+    Planner planner(x, dim_);
+    planner.write(results);
+    const Plan& plan = planner.finish();
+    Device(x).run(SlidingSelectCall{ranking, settings_.window(plan.length)}, plan);
+  }
+
+ private:
+  Quantiles quantiles_;
+  moving::Settings settings_;
+  int64_t dim_;
+};
+
+template <bool SkipsNan>
+struct WholeMedian {
+  static constexpr const char *kName = SkipsNan ? "nanmedian" : "median",
+                              *kPrivate = SkipsNan ? "_nanmedian" : "_median";
+
+  static Tensor functional(const Tensor& self, bool keepdim) {
+    return invoke(kPrivate, {self, {}, keepdim})[0];
+  }
+
+  static Tensor& into(const Tensor& self, bool keepdim, Tensor& out) {
+    check_out_dtype(kName, out, self.scalar_type());
+    // Of one element, so that `out` is checked and resized as everywhere else.
+    invoke("amax", {functional(self, keepdim), {}, keepdim, {}, out}, "out");
+    return out;
+  }
+
+  static void define(torch::Library& library) {
+    const std::string name = kName, indexed = name + ".dim";
+    const Traits shared{
+        .name = name, .extent = Extent::Reduce, .selects = true, .skips_nan = SkipsNan};
+    const Traits& whole = declare(shared);
+    const std::string arguments = "(Tensor self, *, bool keepdim=False";
+    define_composite<functional>(library, whole, name + arguments + ") -> Tensor");
+    define_composite<into>(library, whole,
+                           name + ".out" + arguments + ", Tensor(a!) out) -> Tensor(a!)");
+
+    Traits traits = shared;
+    traits.name = kPrivate, traits.arguments = kReductionArguments, traits.is_private = true;
+    traits.routes = {{name, if_not_bool, name}};
+    define_op(library, traits, describe_as<Element>());
+
+    traits = shared;
+    traits.name = indexed, traits.arguments = "Tensor self, int[1] dim, bool keepdim=False";
+    traits.results = {"values", "indices"};
+    traits.routes = {{indexed + " " + indexed + "_values", if_not_bool}};
+    define_op(library, traits, describe_as<Element>());
+  }
+};
+
+bool if_torch_takes_the_dtypes(const Arguments& call) {
+  const at::ScalarType dtype = call.self().scalar_type();
+  return (dtype == at::kFloat || dtype == at::kDouble) &&
+         (!call["q"].isTensor() || call.tensor("q").scalar_type() == dtype);
+}
+
+const std::string kInterpolation = "str interpolation=\"linear\"";
+
+// As it is, or as the private op that gives the taps too.
+template <class Kind>
+void define_quantile(torch::Library& library, Traits traits) {
+  traits.selects = true;
+  if (traits.arguments.find("Tensor q") != std::string::npos) traits.unbatched.push_back("q");
+  if (traits.name.starts_with('_'))
+    traits.is_private = true, traits.results = {"value", "low", "high", "weight"};
+  define_op(library, std::move(traits), describe_as<Kind>());
+}
+
+void define_quantiles_of_slices(torch::Library& library) {
+  const std::string rest = " q, int[1]? dim=None, bool keepdim=False, *, " + kInterpolation;
+  for (const std::string name : {"quantile", "nanquantile"}) {
+    for (const bool is_number : {false, true}) {
+      const std::string own = name + (is_number ? ".scalar" : "");
+      define_quantile<SliceQuantile>(
+          library, {.name = own,
+                    .arguments = c10::str("Tensor self, ", is_number ? "float" : "Tensor", rest),
+                    .extent = Extent::Reduce,
+                    .skips_nan = name != "quantile",
+                    .autocast = {c10::DispatchKey::AutocastCPU},
+                    .routes = {{c10::str(own, " ", own, is_number ? "_out" : ".out"),
+                                if_torch_takes_the_dtypes}}});
+    }
+  }
+  define_quantile<SliceQuantile>(
+      library, {.name = "_ranked",
+                .arguments = "Tensor self, Tensor" + rest + ", bool skip_nan=False",
+                .extent = Extent::Reduce});
+}
+
+void define_quantiles_of_extents(torch::Library& library) {
+  for (const std::string name : {"group_median", "group_quantile", "_group_ranked"}) {
+    const bool has_q = name != "group_median";
+    Traits traits =
+        group::traits_of(name, has_q ? "Tensor self, Tensor q" : "Tensor self",
+                         c10::str("bool skipna=True, *, ", has_q ? kInterpolation + ", " : "",
+                                  "Scalar? fill_value=None"));
+    traits.drops_dim = true;
+    define_quantile<GroupQuantile>(library, std::move(traits));
+  }
+  for (const std::string name : {"rolling_median", "rolling_quantile", "_rolling_ranked"}) {
+    const bool has_q = name != "rolling_median";
+    define_quantile<RollingQuantile>(
+        library,
+        {.name = name,
+         .arguments = c10::str("Tensor self, ", has_q ? "float q, " : "", moving::kWindowArguments,
+                               ", bool skipna=True, *, ", has_q ? kInterpolation + ", " : "",
+                               "ScalarType? dtype=None"),
+         .extent = Extent::Stencil,
+         .defaults = {{"correction", 1}}});
+  }
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  WholeMedian<false>::define(library);
+  WholeMedian<true>::define(library);
+  define_op(library,
+            {.name = "kthvalue",
+             .arguments = "Tensor self, SymInt k, int[1] dim=-1, bool keepdim=False",
+             .extent = Extent::Reduce,
+             .results = {"values", "indices"},
+             .selects = true,
+             .routes = {{"kthvalue kthvalue.values", if_not_bool}}},
+            describe_as<Element>());
+  define_quantiles_of_slices(library);
+  define_quantiles_of_extents(library);
+}
+
+}  // namespace dimwise::selection

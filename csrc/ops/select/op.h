@@ -1,0 +1,22 @@
+// What the ops that select share with their derivatives.
+#pragma once
+
+#include "glue/call/arguments.h"
+
+namespace dimwise::selection {
+
+// The results of _ranked, _group_ranked and _rolling_ranked: a quantile, the indices of the two
+// elements that it lies between, and how far it is on the way to the second.
+enum Ranked : uint8_t { kValue, kLow, kHigh, kWeight };
+
+inline constexpr double kMiddle = 0.5;
+
+// `q`, if it is a number. A median has none.
+inline double fraction_of(const Arguments& call) {
+  return call["q"].isDouble() ? call["q"].toDouble() : kMiddle;
+}
+inline std::string_view interpolation_of(const Arguments& call) {
+  return call["interpolation"].isNone() ? "linear" : call["interpolation"].toStringView();
+}
+
+}  // namespace dimwise::selection

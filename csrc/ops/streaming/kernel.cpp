@@ -1,0 +1,71 @@
+#include "ops/engines.h"
+#include "ops/streaming/pool.h"
+
+namespace dimwise::DIMWISE_TARGET {
+namespace {
+
+struct Pooling {
+  PoolCall call;
+  const double *own, *more;
+  double* merged;
+  int64_t slices, more_slice, more_word;  // the last two are strides
+
+  DIMWISE_INLINE double of_more(int64_t slice, int word) const {
+    return more[slice * more_slice + word * more_word];
+  }
+};
+
+#ifdef DIMWISE_GPU
+DIMWISE_KERNEL(1) pool_slices(const __grid_constant__ Pooling job) {
+  const int64_t slice = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  if (slice >= job.slices) return;
+  Pool<double>::merge(
+      job.call, [&](int w) { return job.own[w * job.slices + slice]; },
+      [&](int w) { return job.of_more(slice, w); },
+      [&](int w, double word) { job.merged[w * job.slices + slice] = word; });
+}
+
+void pool(const Pooling& job, Context& context) {
+  launch(pool_slices, ceil_div(job.slices, tuning().block_threads), 0, job, context.stream());
+}
+#else
+DIMWISE_HOT_LOOP void pool_slices(const Pooling job, int64_t first, int64_t count) {
+  for_lanes<double>(count, [&]<class V>(int64_t j) {
+    const int64_t slice = first + j;
+    const auto more = [&](int w) {
+      if constexpr (width_of<V> == 1) {
+        return job.of_more(slice, w);
+      } else {
+        V lanes(0);
+        constexpr int kLanes = width_of<V> / kRegisters;
+        DIMWISE_UNROLL
+        for (int i = 0; i < width_of<V>; ++i)
+          lanes.part[i / kLanes][i % kLanes] = job.of_more(slice + i, w);
+        return lanes;
+      }
+    };
+    Pool<V>::merge(
+        job.call, [&](int w) { return load<V>(job.own + w * job.slices + slice); }, more,
+        [&](int w, const V& word) { store(job.merged + w * job.slices + slice, word); });
+  });
+}
+
+void pool(const Pooling& job, Context& context) {
+  constexpr int64_t kRun = 256, kWorkForASlice = 64;
+  parallel_for(context, ceil_div(job.slices, kRun), kRun * kWorkForASlice,
+               [&](int64_t begin, int64_t end) {
+                 pool_slices(job, begin * kRun, min(end * kRun, job.slices) - begin * kRun);
+               });
+}
+#endif
+
+}  // namespace
+
+void run(const PoolCall& call, const Plan& plan, Context& context) {
+  const auto words = [&](Slot slot) { return static_cast<double*>(plan.operands[slot].data); };
+  pool({call, words(kInput), words(PoolCall::kMore), words(kResult), plan.kept[0].size,
+        plan.kept[0].stride[PoolCall::kMore], plan.along[0].stride[PoolCall::kMore]},
+       context);
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,114 @@
+// The two private ops behind dimwise.Moments. Each gives a new state, as call.h describes it.
+#include "glue/call/reduction.h"
+#include "glue/forms/library.h"
+#include "glue/forms/variants.h"
+
+namespace dimwise::streaming {
+namespace {
+
+// Adds it to the inputs, and a result like it. Returns its order.
+int add_state(Meta& meta, const Tensor& state, at::SymIntArrayRef shape) {
+  meta.add_input("state", state);
+  const int64_t words = state.dim() > 0 ? state.sym_size(0).guard_int(__FILE__, __LINE__) : 0;
+  const int order = words == PoolCall::words_for(2) ? 2 : 4;
+  TORCH_CHECK(state.scalar_type() == at::kDouble && words == PoolCall::words_for(order), meta.op,
+              "(): state is not that of a Moments");
+  const auto message = [&] {
+    return c10::str(meta.op, "(): holds statistics of shape ", state.sym_sizes().slice(1),
+                    ", but is given some of shape ", shape);
+  };
+  TORCH_CHECK(state.dim() == std::ssize(shape) + 1, message());
+  for (int64_t d = 1; d < state.dim(); ++d)
+    TORCH_SYM_CHECK(state.sym_size(d).sym_eq(shape[d - 1]), message());
+  meta.results.push_back({at::SymDimVector(state.sym_sizes()), at::kDouble});
+  return order;
+}
+
+// `more` is contiguous.
+void pool(const PoolCall& call, const Tensor& state, const Tensor& more, const Tensor& result) {
+  const Tensor own = state.resolve_neg().contiguous();
+  const int64_t words = PoolCall::words_for(call.order), slices = own.numel() / words;
+  const bool is_stored = call.more == PoolCall::More::Stored;
+  Plan plan;
+  plan.kept.push({slices, {}}), plan.along.push({words, {}});
+  const auto place = [&](Slot slot, const Tensor& tensor, bool has_adjacent_slices) {
+    plan.operands[slot] = operand_of(tensor, tensor.const_data_ptr());
+    plan.kept[0].stride.of[slot] = has_adjacent_slices ? 1 : words;
+    plan.along[0].stride.of[slot] = has_adjacent_slices ? slices : 1;
+  };
+  place(kInput, own, true), place(PoolCall::kMore, more, is_stored), place(kResult, result, true);
+  Device(own).run(call, plan);
+}
+
+class AddToMoments final : public Reduction {
+ public:
+  explicit AddToMoments(const Arguments& arguments)
+      : Reduction(arguments), state_(arguments.tensor("state")) {
+    meta.op = "Moments.update";
+    TORCH_CHECK(!self().is_complex(), meta.op, "(): takes no complex tensor");
+    widen_for(self().scalar_type());
+    order_ = add_state(meta, state_, reduced_sizes(self().sym_sizes(), along, false));
+  }
+
+  void run(at::TensorList results) const override {
+    // No accumulator's state has more words than the stored one.
+    at::SymDimVector sizes = reduced_sizes(self().sym_sizes(), along, true);
+    sizes.emplace_back(PoolCall::words_for(order_));
+    const Tensor batch = allocate({sizes, at::kLong}, self());
+    summarise(batch);
+    const auto more =
+        element_ == at::kDouble ? PoolCall::More::OfDoubles : PoolCall::More::OfFloats;
+    pool({order_, more}, state_, batch, results[0]);
+  }
+
+ private:
+  void launch(Plan& plan, Device& device) const override {
+    if (order_ == 4) return device.run(HigherMomentCall{element(), order_, true, skips_nan_}, plan);
+    device.run(VarianceCall{.dtype = element(), .skips_nan = skips_nan_}, plan);
+  }
+
+  const Tensor& state_;
+  int order_;
+};
+
+class MergeMoments final : public Call {
+ public:
+  explicit MergeMoments(const Arguments& arguments)
+      : Call("Moments.merge", arguments.self()), state_(arguments.tensor("state")) {
+    const Tensor& more = meta.self();
+    TORCH_CHECK(more.dim() > 0 && more.scalar_type() == at::kDouble, meta.op,
+                "(): input is not the state of a Moments");
+    order_ = add_state(meta, state_, more.sym_sizes().slice(1));
+    TORCH_CHECK(more.sym_size(0) == state_.sym_size(0), meta.op, "(): the orders differ");
+  }
+
+  void run(at::TensorList results) const override {
+    pool({order_, PoolCall::More::Stored}, state_, meta.self().resolve_neg().contiguous(),
+         results[0]);
+  }
+
+ private:
+  const Tensor& state_;
+  int order_;
+};
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  const auto define = [&](const char* name, const char* arguments, const Describe& describe) {
+    define_op(library,
+              {.name = name,
+               .arguments = arguments,
+               .extent = Extent::Stream,
+               .is_private = true,
+               .empty_dim_means_no_dims = true,
+               .unbatched = {"self", "state"}},
+              describe);
+    library.impl(name, c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough());
+  };
+  define("_add_to_moments", "Tensor self, Tensor state, int[1] dim, bool skip_nan",
+         describe_as<AddToMoments>());
+  define("_merge_moments", "Tensor self, Tensor state", describe_as<MergeMoments>());
+}
+
+}  // namespace dimwise::streaming

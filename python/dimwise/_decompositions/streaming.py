@@ -1,0 +1,51 @@
+"""The ops behind Moments. They work in units of 1, and keep no roundings."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from dimwise._decompositions.tools import Table
+from dimwise._sums_of_powers import SumsOfPowers
+
+
+def _packed(count: Tensor, pivot: Tensor, sums: list[Tensor]) -> Tensor:
+    parts = [part for each in sums for part in (each, torch.zeros_like(each))]
+    return torch.stack([count, (count > 0).double(), pivot, *parts])
+
+
+def _finite(x: Tensor) -> Tensor:
+    return torch.where(x.abs() < torch.inf, x, 0)
+
+
+def _merge(more: Tensor, state: Tensor) -> Tensor:
+    sides = SumsOfPowers(state), SumsOfPowers(more)
+    count = sides[0].count + sides[1].count
+    own, other = (each.pivot * each.unit for each in sides)
+    own = torch.where(sides[0].count > 0, own, other)
+    pivot = own + _finite((other - own) * (sides[1].count / count))
+
+    def about_pivot(side: SumsOfPowers, power: int) -> Tensor:
+        unit = torch.where(
+            side.unit > 2**-100, side.unit, 1
+        )  # only zeros get here in so small a one
+        return side.moved(power, side.pivot - pivot / unit) * unit**power
+
+    powers = range(1, sides[0].order + 1)
+    return _packed(
+        count, pivot, [about_pivot(sides[0], k) + about_pivot(sides[1], k) for k in powers]
+    )
+
+
+def _add(x: Tensor, state: Tensor, dim: Sequence[int], skip_nan: bool) -> Tensor:
+    values = x.double()[..., None]
+    dims = [*(d % max(x.dim(), 1) for d in dim if x.dim()), x.dim()]
+    counts = ~values.isnan() if skip_nan else torch.ones_like(values, dtype=torch.bool)
+    count = counts.double().sum(dims, keepdim=True)
+    pivot = _finite(torch.where(counts, values, 0).sum(dims, keepdim=True) / count)
+    distances = torch.where(counts, values - pivot, 0)
+    sums = [(distances**k).sum(dims) for k in range(1, SumsOfPowers(state).order + 1)]
+    return _merge(_packed(count.view_as(sums[0]), pivot.view_as(sums[0]), sums), state)
+
+
+TABLE: Table = {"_add_to_moments": _add, "_merge_moments": _merge}

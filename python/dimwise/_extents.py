@@ -1,0 +1,56 @@
+"""What the objects of `rolling`, `expanding`, `ewm` and `groupby` share."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dimwise._dispatch import as_number, call_one, call_pair, find_overload
+from dimwise._named import Named
+from dimwise._public import for_any_tensor
+from dimwise._registry import operators
+
+
+def _function_of(op: str) -> Callable[..., Any]:
+    """A function that takes the arguments of the op's schema by name, and `out`."""
+    schema = find_overload(op)._schema
+    names = tuple("input" if formal.name == "self" else formal.name for formal in schema.arguments)
+    pair = getattr(torch.return_types, op.partition("_")[2]) if len(schema.returns) == 2 else None
+
+    def function(*, out: Any = None, **given: Any) -> Any:
+        values = [given[name] for name in names]
+        return call_one(op, out, *values) if pair is None else pair(call_pair(op, out, *values))
+
+    function.__name__ = function.__qualname__ = op
+    vars(function)["__signature__"] = inspect.Signature(
+        [
+            inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY, default=None)
+            for n in (*names, "out")
+        ]
+    )
+    return for_any_tensor(function)
+
+
+FUNCTIONS = {
+    traits.name: _function_of(traits.name)
+    for traits in operators()
+    if traits.form == "functional"
+    and traits.name.startswith(("rolling_", "expanding_", "ewm_", "group_"))
+}
+
+
+def dim_of(extent: str, input: Tensor | Named, dim: Any) -> Any:
+    if not isinstance(input, (Tensor, Named)):
+        raise TypeError(f"{extent}(): input must be a Tensor or Named, not {type(input).__name__}")
+    if dim is None and len(input.shape) > 1:
+        raise TypeError(f"{extent}(): dim is required, since input has {len(input.shape)} dims")
+    return -1 if dim is None else dim
+
+
+def check(extent: str, name: str, value: float, rule: str, holds: Callable[[float], bool]) -> None:
+    if as_number(value) is None:
+        raise TypeError(f"{extent}(): {name} must be a number, not {type(value).__name__}")
+    if not holds(value):
+        raise ValueError(f"{extent}(): {name} must be {rule}, but is {value}")

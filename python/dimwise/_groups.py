@@ -1,0 +1,349 @@
+"""Statistics of the groups along a dim, and scans within them."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+
+from dimwise._dispatch import Dims, Pair, as_list, as_number, as_tensor, call
+from dimwise._extents import FUNCTIONS, dim_of
+from dimwise._extremes import amax
+from dimwise._named import Named, has_native_names, method, position_of
+from dimwise._named.names import positions_of, without
+from dimwise._named.tensor import wrap
+from dimwise._public import is_dtensor
+from dimwise._quantiles import Interpolation
+
+_Fill = float | None
+
+
+@dataclass(frozen=True, eq=False)
+class GroupBy:
+    """What `groupby` gives.
+
+    A statistic has one dim of `num_groups` in the place of the first of `dim`, and is `fill_value`
+    for a group that has no values. A scan has the input's shape, and is `fill_value` for an element
+    that is in no group. Dtypes are those of the function for a whole dim. `out` is where to write.
+    """
+
+    input: Tensor | Named
+    dim: tuple[int, ...]
+    num_groups: int
+    labels: Tensor | None
+    offsets: Tensor | None
+    skipna: bool
+    name: str | None = None
+    _sorted: list[Tensor] = field(default_factory=list, repr=False)  # the offsets and the order
+
+    def _sort(self) -> None:
+        if self.labels is None or self._sorted:
+            return
+        plain = self.input._view if isinstance(self.input, Named) else self.input
+        if not (is_dtensor(plain) or is_dtensor(self.labels)):  # each of whose shards has its own
+            self._sorted.extend(call("_sort_groups", self.labels, self.num_groups))
+
+    def _compute(self, statistic: str, **arguments: Any) -> Any:
+        offsets, order = self._sorted or (self.offsets, None)
+        return FUNCTIONS["group_" + statistic](
+            **{"input": self.input, **arguments},
+            dim=self.dim,
+            num_groups=self.num_groups,
+            labels=self.labels,
+            offsets=offsets,
+            order=order,
+        )
+
+    def _renamed(self, statistic: Any, to_groups: bool) -> Any:
+        """The ops know the groups' dim by the name of the first of `dim`."""
+        if self.name is None or not isinstance(statistic, Named):
+            return statistic
+        own = self.input.names[self.dim[0]]  # type: ignore[union-attr]
+        old, new = (own, self.name) if to_groups else (self.name, own)
+        return wrap(
+            statistic._view, tuple([new if name == old else name for name in statistic.names])
+        )
+
+    def _reduce(self, statistic: str, out: Any, **arguments: Any) -> Any:
+        target = self._renamed(out, to_groups=False)
+        result = self._compute(statistic, skipna=self.skipna, out=target, **arguments)
+        return out if isinstance(out, Named) else self._renamed(result, to_groups=True)
+
+    def _scan(self, statistic: str, **arguments: Any) -> Any:
+        self._sort()
+        return self._compute(statistic, skipna=self.skipna, **arguments)
+
+    def count(self, *, fill_value: _Fill = None, out: Tensor | None = None) -> Any:
+        """How many values are not NaN, in int64, whatever `skipna` is."""
+        return self._reduce("count", fill_value=fill_value, out=out)
+
+    def sum(
+        self,
+        *,
+        dtype: torch.dtype | None = None,
+        fill_value: _Fill = None,
+        out: Tensor | None = None,
+    ) -> Any:
+        """The sum, or 0. Integers give int64."""
+        return self._reduce("sum", dtype=dtype, fill_value=fill_value, out=out)
+
+    def prod(
+        self,
+        *,
+        dtype: torch.dtype | None = None,
+        fill_value: _Fill = None,
+        out: Tensor | None = None,
+    ) -> Any:
+        """The product, or 1. Integers give int64."""
+        return self._reduce("prod", dtype=dtype, fill_value=fill_value, out=out)
+
+    def mean(
+        self,
+        *,
+        dtype: torch.dtype | None = None,
+        fill_value: _Fill = None,
+        out: Tensor | None = None,
+    ) -> Any:
+        """The mean, or NaN."""
+        return self._reduce("mean", dtype=dtype, fill_value=fill_value, out=out)
+
+    def var(
+        self, correction: float = 1, *, fill_value: _Fill = None, out: Tensor | None = None
+    ) -> Any:
+        """The variance. It is NaN unless more than `correction` values count."""
+        return self._reduce("var", correction=correction, fill_value=fill_value, out=out)
+
+    def std(
+        self, correction: float = 1, *, fill_value: _Fill = None, out: Tensor | None = None
+    ) -> Any:
+        """The square root of `var`."""
+        return self._reduce("std", correction=correction, fill_value=fill_value, out=out)
+
+    def skew(
+        self, bias: bool = False, *, fill_value: _Fill = None, out: Tensor | None = None
+    ) -> Any:
+        """The skewness, as `dimwise.skew` has it. NaN for a constant."""
+        return self._reduce("skew", bias=bias, fill_value=fill_value, out=out)
+
+    def kurtosis(
+        self, bias: bool = False, *, fill_value: _Fill = None, out: Tensor | None = None
+    ) -> Any:
+        """The excess kurtosis, as `dimwise.kurtosis` has it. NaN for a constant."""
+        return self._reduce("kurtosis", bias=bias, fill_value=fill_value, out=out)
+
+    def cov(
+        self,
+        other: Tensor | Named,
+        correction: float = 1,
+        *,
+        fill_value: _Fill = None,
+        out: Tensor | None = None,
+    ) -> Any:
+        """The covariance with `other`, after broadcasting. A pair is missing if either is NaN."""
+        return self._reduce(
+            "cov", other=other, correction=correction, fill_value=fill_value, out=out
+        )
+
+    def corr(
+        self, other: Tensor | Named, *, fill_value: _Fill = None, out: Tensor | None = None
+    ) -> Any:
+        """Pearson's correlation with `other`: within [-1, 1], or NaN beside a constant."""
+        return self._reduce("corr", other=other, fill_value=fill_value, out=out)
+
+    def min(self, *, fill_value: _Fill = None, out: Tensor | None = None) -> Any:
+        """The least value, or NaN, or the highest integer. Its derivative goes to `argmin`."""
+        return self._reduce("min", fill_value=fill_value, out=out)
+
+    def max(self, *, fill_value: _Fill = None, out: Tensor | None = None) -> Any:
+        """The greatest value, or NaN, or the lowest integer. Its derivative goes to `argmax`."""
+        return self._reduce("max", fill_value=fill_value, out=out)
+
+    def argmin(self, *, fill_value: _Fill = None, out: Tensor | None = None) -> Any:
+        """The first index of `min`, from the start of `dim`, or -1. Several dims count as one."""
+        return self._reduce("argmin", fill_value=fill_value, out=out)
+
+    def argmax(self, *, fill_value: _Fill = None, out: Tensor | None = None) -> Any:
+        """The first index of `max`, from the start of `dim`, or -1. Several dims count as one."""
+        return self._reduce("argmax", fill_value=fill_value, out=out)
+
+    def logsumexp(self, *, fill_value: _Fill = None, out: Tensor | None = None) -> Any:
+        """The log of the sum of the exponentials, or -inf."""
+        return self._reduce("logsumexp", fill_value=fill_value, out=out)
+
+    def median(self, *, fill_value: _Fill = None, out: Tensor | None = None) -> Any:
+        """The middle value, or the mean of the two, or NaN."""
+        self._sort()
+        return self._reduce("median", fill_value=fill_value, out=out)
+
+    def quantile(
+        self,
+        q: float | Tensor | Named,
+        interpolation: Interpolation = "linear",
+        *,
+        fill_value: _Fill = None,
+        out: Tensor | None = None,
+    ) -> Any:
+        """As `dimwise.quantile` has it, or NaN. A 1-D `q` adds a first dim."""
+        if (number := as_number(q)) is not None and not 0 <= number <= 1:
+            raise RuntimeError(f"group_quantile() q must be in the range [0, 1] but got {number}")
+        self._sort()
+        way = {"q": as_tensor(q, self.input), "interpolation": interpolation}
+        return self._reduce("quantile", **way, fill_value=fill_value, out=out)
+
+    def cumsum(
+        self,
+        *,
+        dtype: torch.dtype | None = None,
+        reverse: bool = False,
+        exclusive: bool = False,
+        fill_value: _Fill = None,
+        out: Tensor | None = None,
+    ) -> Any:
+        """`dimwise.cumsum` within each group. At a NaN that is skipped, it is the sum so far."""
+        way = {"reverse": reverse, "exclusive": exclusive}
+        return self._scan("cumsum", dtype=dtype, **way, fill_value=fill_value, out=out)
+
+    def cumprod(
+        self,
+        *,
+        dtype: torch.dtype | None = None,
+        reverse: bool = False,
+        exclusive: bool = False,
+        fill_value: _Fill = None,
+        out: Tensor | None = None,
+    ) -> Any:
+        """`dimwise.cumprod` within each group."""
+        way = {"reverse": reverse, "exclusive": exclusive}
+        return self._scan("cumprod", dtype=dtype, **way, fill_value=fill_value, out=out)
+
+    def logcumsumexp(
+        self,
+        *,
+        reverse: bool = False,
+        exclusive: bool = False,
+        fill_value: _Fill = None,
+        out: Tensor | None = None,
+    ) -> Any:
+        """`dimwise.logcumsumexp` within each group."""
+        way = {"reverse": reverse, "exclusive": exclusive}
+        return self._scan("logcumsumexp", **way, fill_value=fill_value, out=out)
+
+    def cummax(
+        self, *, reverse: bool = False, fill_value: _Fill = None, out: Pair | None = None
+    ) -> Any:
+        """`dimwise.cummax` within each group, as `(values, indices)`. The latest tie wins."""
+        return self._scan("cummax", reverse=reverse, fill_value=fill_value, out=out)
+
+    def cummin(
+        self, *, reverse: bool = False, fill_value: _Fill = None, out: Pair | None = None
+    ) -> Any:
+        """`dimwise.cummin` within each group, as `(values, indices)`. The latest tie wins."""
+        return self._scan("cummin", reverse=reverse, fill_value=fill_value, out=out)
+
+    def broadcast(
+        self, result: Tensor | Named, *, fill_value: _Fill = None, out: Tensor | None = None
+    ) -> Any:
+        """Gives each element its group's value in `result`, which is shaped like a statistic."""
+        result = self._renamed(result, to_groups=False)
+        return self._compute(
+            "broadcast", input=self.input.detach(), result=result, fill_value=fill_value, out=out
+        )
+
+
+def _as_named(x: Any) -> Any:
+    return Named(x, x.names) if has_native_names(x) else x
+
+
+def _as_indices(name: str, given: Any, names: list[Any]) -> Tensor:
+    """Without names, once those have put its dims in order."""
+    given = _as_named(given)
+    if isinstance(given, Named):
+        is_aligned = name == "offsets" or None in names or None in given.names
+        given = (given if is_aligned else given.align_to(*names))._view
+    if not isinstance(given, Tensor):
+        raise TypeError(f"groupby(): {name} must be a Tensor, not {type(given).__name__}")
+    if given.is_floating_point() or given.is_complex() or given.dtype == torch.bool:
+        raise TypeError(f"groupby(): {name} must have an integer dtype, but is {given.dtype}")
+    return given
+
+
+def _check_name(name: str, input: Tensor | Named, dims: list[int]) -> None:
+    if not isinstance(input, Named) or not isinstance(name, str):
+        raise TypeError("groupby(): name must be a string, and needs a Named input")
+    positions = positions_of("groupby", dims, input.names)
+    if input.names[positions[0]] is None or name in without(input.names, positions):
+        raise RuntimeError(
+            f"groupby(): name {name!r} must replace a named dim, and differ from those that stay; "
+            f"the names are {input.names}"
+        )
+
+
+def _count_from(labels: Tensor) -> int:
+    if labels.numel() == 0:
+        return 0
+    return cast("int", torch.sym_max(amax(labels).item() + 1, 0))
+
+
+def _are_tallied(labels: Tensor, elements: int, num_groups: int) -> bool:
+    """Whether the CPU will likely take the labels as they are. If not, a method sorts them."""
+    steps = math.prod(labels.shape)
+    conditions = [elements > 0, num_groups > 0, elements < 8 * steps, num_groups <= steps // 4]
+    if is_compiling():  # with no guard, since either way is right
+        from torch.fx.experimental.symbolic_shapes import statically_known_true  # noqa: PLC0415 (slow)
+
+        return labels.is_cpu and not statically_known_true(elements >= 8 * steps)
+    return labels.is_cpu and all(conditions)
+
+
+@method
+def groupby(
+    input: Tensor | Named,
+    labels: Tensor | Named | None = None,
+    dim: Dims = None,
+    num_groups: int | None = None,
+    *,
+    offsets: Tensor | Named | None = None,
+    skipna: bool = True,
+    name: str | None = None,
+) -> GroupBy:
+    """The groups along `dim`, whose methods give a statistic of each, or scan within them.
+
+    Args:
+        input: Any real dtype. NaN is missing, and infinity is a value.
+        labels: Integers with the sizes of `dim`, in any order. A negative one is in no group.
+        dim: One dim or several. Required, unless `input` has one, or `labels` name theirs.
+        num_groups: By default the highest label plus one, to find which a GPU is waited for.
+        offsets: In the place of labels: where each group starts, and where the last ends.
+        skipna: If false, a NaN makes NaN of every result that covers it.
+        name: For a Named input, that of the groups' dim. By default, that of the first of `dim`.
+    """
+    if (labels is None) == (offsets is None):
+        raise TypeError("groupby(): takes either labels or offsets")
+    named, given = _as_named(input), _as_named(labels)
+    if dim is None and isinstance(given, Named) and isinstance(named, Named):
+        dim = [each for each in named.names if each is not None and each in given.names] or None
+    dims = as_list(dim_of("groupby", input, dim))
+    names = named.names if isinstance(named, Named) else (None,) * len(input.shape)
+    dims = [position_of("groupby", d, names) if isinstance(d, str) else d for d in dims]
+    if name is not None:
+        _check_name(name, input, dims)
+
+    if offsets is not None:
+        offsets = _as_indices("offsets", offsets, [])
+        if offsets.dim() != 1 or offsets.shape[0] == 0:
+            raise RuntimeError(
+                f"groupby(): offsets must have one dim, and one more element than there are "
+                f"groups, but has shape {tuple(offsets.shape)}"
+            )
+        count = offsets.shape[0] - 1 if num_groups is None else num_groups
+        return GroupBy(input, tuple(dims), count, None, offsets, skipna, name)
+
+    grouped = [names[d] if -len(names) <= d < len(names) else None for d in dims]
+    labels = _as_indices("labels", labels, grouped)
+    count = _count_from(labels) if num_groups is None else num_groups
+    groups = GroupBy(input, tuple(dims), count, labels, None, skipna, name)
+    if not _are_tallied(labels, math.prod(input.shape), count):
+        groups._sort()
+    return groups

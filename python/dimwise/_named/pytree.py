@@ -1,0 +1,118 @@
+"""Named as a node of torch's pytrees, and in a DataLoader's batches."""
+
+import weakref
+from typing import Any
+
+from torch import Tensor
+from torch._C import _functorch as functorch
+from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.utils import _pytree
+from torch.utils.data._utils import collate
+
+from dimwise._named.layout import stack
+from dimwise._named.names import Names, without
+from dimwise._named.tensor import Named, wrap
+
+_Layout = list[tuple[int, int]]
+
+# For each level of vmap, an input that is still alive and the name of the dim that it lost.
+_mapped: dict[int, tuple["weakref.ref[Tensor]", str | None]] = {}
+
+
+class _LaidOut(tuple[str | None, ...]):
+    """Names, with the sizes and strides that tell which dim vmap has taken away or put back."""
+
+    layout: _Layout
+    mapped: str | None
+
+
+class _Withheld(tuple[None, ...]):
+    """For a tensor that has gained dims, who knows where. jacrev maps over them at once."""
+
+    names: Names
+
+
+def _layout(tensor: Tensor) -> _Layout:
+    return list(zip(tensor.shape, tensor.stride(), strict=True))
+
+
+def _extra_dim(longer: _Layout, shorter: _Layout) -> int | None:
+    for at in range(len(longer)):
+        if longer[:at] + longer[at + 1 :] == shorter:
+            return at
+    return None
+
+
+def _mapped_name(example: Tensor) -> str | None:
+    alive, name = _mapped.get(functorch.maybe_get_level(example), (lambda: None, None))
+    return None if alive() is None else name
+
+
+def _flatten(x: Named) -> tuple[list[Tensor], Names]:
+    view, names = x._view, x._names
+    if not isinstance(view, Tensor) or isinstance(names, _Withheld):
+        return [view], names
+    # A strict export wants constants.
+    if not is_exporting() if is_dynamo_compiling() else functorch.is_batchedtensor(view):
+        names = _LaidOut(names)
+        names.layout = _layout(view)
+        names.mapped = None if is_dynamo_compiling() else _mapped_name(view)
+    return [view], names
+
+
+def _of_an_example(example: Tensor, names: Names) -> Names:
+    if isinstance(names, _Withheld):
+        return names.names if len(names.names) == example.dim() else names[1:]
+    if is_dynamo_compiling():  # which cannot ask functorch
+        at = _extra_dim(names.layout, _layout(example)) if isinstance(names, _LaidOut) else None
+    else:
+        at = functorch.maybe_get_bdim(example)
+        _mapped[functorch.maybe_get_level(example)] = weakref.ref(example), names[at]
+    return (None,) * example.dim() if at is None else without(names, [at])
+
+
+def _names_for(tensor: Tensor, names: Names) -> Names:
+    """Of a tensor that has taken the place of one of another rank."""
+    if tensor.dim() == len(names) - 1 and functorch.is_batchedtensor(tensor):
+        return _of_an_example(tensor, names)
+    if (
+        isinstance(names, _LaidOut)
+        and (at := _extra_dim(_layout(tensor), names.layout)) is not None
+    ):
+        own = tuple(names)
+        return (*own[:at], None if names.mapped in own else names.mapped, *own[at:])
+    withheld = _Withheld((None,) * tensor.dim())  # since a guess could be wrong
+    withheld.names = tuple(names)
+    return withheld
+
+
+def _unflatten(leaves: Any, names: Names) -> Named:
+    (leaf,) = leaves
+    if isinstance(leaf, Named):  # a Jacobian, of a Named by a Named
+        return leaf
+    if isinstance(leaf, Tensor) and leaf.dim() != len(names):
+        return wrap(leaf, _names_for(leaf, names))
+    return wrap(leaf, tuple(names))  # torch also fills trees with dims, shapes and the like
+
+
+def _flatten_with_keys(x: Named) -> tuple[list[tuple[Any, Tensor]], Names]:
+    (view,), names = _flatten(x)
+    return [(_pytree.GetAttrKey("_view"), view)], names
+
+
+_pytree.register_pytree_node(
+    Named,
+    _flatten,
+    _unflatten,
+    serialized_type_name="dimwise.Named",
+    to_dumpable_context=list,
+    from_dumpable_context=tuple,
+    flatten_with_keys_fn=_flatten_with_keys,
+)
+
+
+def _collate(batch: list[Named], *, collate_fn_map: Any = None) -> Named:
+    return stack(batch, 0, None if "batch" in batch[0].names else "batch")
+
+
+collate.default_collate_fn_map[Named] = _collate

@@ -1,0 +1,380 @@
+"""A tensor with names for its dims: as a value, and in arithmetic."""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Number
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+import torch
+from torch import Tensor
+
+from dimwise._named.names import Names, alignment, checked, joined, position_of
+
+# Serves a call of one of torch's functions, from the op's name, the function and its arguments.
+Rule: TypeAlias = Callable[[str, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+RULES: dict[str, Rule] = {}
+
+# torch 2.11 has named tensors of its own. They were removed in 2.13.
+TORCH_HAS_NAMES = hasattr(Tensor, "has_names")
+_FORMAT = 1
+
+
+def _no_rule(op: str) -> str:
+    return (
+        f"dimwise has no rule for the names that {op}() gives: call it on x.tensor, and name "
+        "its result with Named(result, names)"
+    )
+
+
+def _operator(function: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
+    def method(self: "Named", other: Any) -> Any:
+        if isinstance(other, (float, int)):
+            pair = (other, self._view) if reflected else (self._view, other)
+            return wrap(function(*pair), self._names)
+        if not isinstance(other, (Named, Tensor, complex, Number, torch.SymInt, torch.SymFloat)):
+            return NotImplemented
+        return combine(function, other, self) if reflected else combine(function, self, other)
+
+    return method
+
+
+def _shown(attribute: str) -> Any:
+    """Of the tensor, where that has no dims to name."""
+    return property(lambda self: getattr(self._view, attribute), doc=f"`Tensor.{attribute}`.")
+
+
+class Named:
+    """A tensor with a name, or None, for each dim.
+
+    Every dimwise function takes one, takes names as `dim`, and is also a method. So are torch's
+    pointwise ops, which broadcast by name, and its common ops along a dim. It is not a Tensor, so
+    other ops raise rather than keep names that no longer fit: call them on `.tensor`.
+    """
+
+    __slots__ = ("_names", "_view")
+    __module__ = "dimwise"
+
+    def __init__(self, tensor: Tensor, names: Sequence[str | None]) -> None:
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"Named: expected a Tensor, not {type(tensor).__name__}")
+        if tensor.layout != torch.strided:
+            raise TypeError(f"Named: expected a strided tensor, not one of layout {tensor.layout}")
+        self._names = checked(names, tensor.dim())
+        tensor = without_native_names(tensor)
+        # A view is out of reach of t_() and its like, but would miss a leaf's .grad and new .data.
+        is_held = isinstance(tensor, torch.nn.Parameter) or (
+            tensor.requires_grad and tensor.is_leaf
+        )
+        self._view = tensor if is_held else tensor[...]
+
+    @classmethod
+    def from_xarray(cls, array: Any) -> "Named":
+        """With the values and dims of a DataArray, whose memory it shares where torch can."""
+        values = array.to_numpy()
+        can_share = values.flags.writeable and min(values.strides, default=0) >= 0
+        return cls(torch.from_numpy(values if can_share else values.copy()), array.dims)
+
+    def to_xarray(self) -> Any:
+        """A DataArray without coordinates. It shares the memory of a tensor on the CPU."""
+        import xarray  # noqa: PLC0415 (optional)
+
+        if None in self._names:
+            raise RuntimeError(f"to_xarray(): every dim needs a name, but they are {self._names}")
+        return xarray.DataArray(self._view.numpy(force=True), dims=self._names)
+
+    @property
+    def tensor(self) -> Tensor:
+        """The values. It is a new view each time, so that `t_()` and its like cannot reach here."""
+        return self._view[...]
+
+    @property
+    def names(self) -> Names:
+        return tuple(self._names)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The size of each dim that has a name."""
+        pairs = zip(self._names, self._view.shape, strict=True)
+        return {name: size for name, size in pairs if name is not None}
+
+    @property
+    def shape(self) -> torch.Size:
+        return self._view.shape
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._view.dtype
+
+    @property
+    def device(self) -> torch.device:
+        return self._view.device
+
+    ndim, requires_grad, grad_fn = _shown("ndim"), _shown("requires_grad"), _shown("grad_fn")
+    is_leaf, is_cpu, is_cuda = _shown("is_leaf"), _shown("is_cpu"), _shown("is_cuda")
+
+    @property
+    def grad(self) -> "Named | None":
+        grad = self._view.grad
+        return None if grad is None else wrap(grad[...], self._names)
+
+    @property
+    def real(self) -> "Named":
+        return wrap(self._view.real, self._names)
+
+    @property
+    def imag(self) -> "Named":
+        return wrap(self._view.imag, self._names)
+
+    @property
+    def T(self) -> "Named":
+        """With the dims reversed."""
+        return wrap(self._view.permute(list(range(self.ndim))[::-1]), self.names[::-1])
+
+    def position(self, name: str) -> int:
+        """The number of a dim, for torch's functions, which take no string."""
+        return position_of("position", name, self._names)
+
+    def backward(self, gradient: "Named | Tensor | None" = None, *args: Any, **kwargs: Any) -> None:
+        """Like `Tensor.backward`. A Named gradient is lined up by name."""
+        if isinstance(gradient, Named):
+            gradient = aligned_with("backward", gradient, self._names).expand(self.shape)
+        self._view.backward(gradient, *args, **kwargs)  # type: ignore[no-untyped-call]
+
+    def to(self, *args: Any, **kwargs: Any) -> "Named":
+        """Like `Tensor.to`."""
+        return wrap(self._view.to(*args, **kwargs), self._names)
+
+    def rename(self, /, *names: str | None, **renamed: str | None) -> "Named":
+        """With a new name for every dim, or for some as `old="new"`. A lone None drops them all."""
+        if names and renamed:
+            raise TypeError("rename(): give either all the names, or some as old='new'")
+        if names:
+            return Named(self._view, names * len(self._names) if names == (None,) else names)
+        new = list(self._names)
+        for old, name in renamed.items():
+            new[position_of("rename", old, self._names)] = name
+        return Named(self._view, new)
+
+    def align_to(self, *names: str | EllipsisType) -> "Named":
+        """With the dims in this order. A new name adds a dim of size 1; `...` is all the others."""
+        given = [name for name in names if isinstance(name, str)]
+        others = [d for d, name in enumerate(self._names) if name not in given]
+        ellipses = len([name for name in names if name is ...])
+        if ellipses > 1 or len(given) + ellipses != len(names):
+            raise TypeError(f"align_to(): expected strings and at most one ..., not {names}")
+        checked(given, len(given))
+        if others and not ellipses:
+            raise RuntimeError(f"align_to(): {names} leaves out some of the names {self._names}")
+
+        view, own = self._view, list(self._names)
+        order: list[int] = []
+        for name in names:
+            if isinstance(name, str) and name not in own:
+                view = view.unsqueeze(-1)
+                own.append(name)
+            order += [own.index(name)] if isinstance(name, str) else others
+        return wrap(view.permute(order), tuple([own[d] for d in order]))
+
+    def __repr__(self) -> str:
+        if not isinstance(self._view, Tensor):  # in a pytree of other things
+            return f"Named({self._view!r}, {self._names})"
+        dims = ", ".join(f"{n}: {size}" for n, size in zip(self._names, self.shape, strict=True))
+        return f"Named({dims})\n{self._view.detach()!r}"
+
+    def __format__(self, spec: str) -> str:
+        if self._names and spec:
+            raise TypeError(
+                f"Named: only one with no dims takes a format, but it has {self._names}"
+            )
+        return repr(self) if self._names else format(self._view.item(), spec)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"version": _FORMAT, "tensor": self._view, "names": self.names}
+
+    def __setstate__(self, state: Any) -> None:
+        if isinstance(state, tuple):  # the slots, as dimwise 0.1.0 pickled them
+            state = {"version": _FORMAT, "tensor": state[1]["_view"], "names": state[1]["_names"]}
+        if state["version"] != _FORMAT:
+            raise RuntimeError(
+                f"Named: this was saved in format {state['version']}, "
+                f"but this dimwise reads {_FORMAT}"
+            )
+        Named.__init__(self, state["tensor"], state["names"])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        import numpy  # noqa: PLC0415 (optional)
+
+        array = self._view.numpy()
+        return array if copy is None and dtype is None else numpy.array(array, dtype, copy=copy)
+
+    def __len__(self) -> int:
+        return len(self._view)
+
+    def __iter__(self) -> Iterator["Named"]:
+        return iter([wrap(part, self._names[1:]) for part in self._view])
+
+    def __bool__(self) -> bool:
+        return bool(self._view)
+
+    def __int__(self) -> int:
+        return int(self._view)
+
+    def __float__(self) -> float:
+        return float(self._view)
+
+    def __complex__(self) -> complex:
+        return complex(self._view)
+
+    def __neg__(self) -> "Named":
+        return wrap(-self._view, self._names)
+
+    def __pos__(self) -> "Named":
+        return wrap(+self._view, self._names)
+
+    def __abs__(self) -> "Named":
+        return wrap(self._view.abs(), self._names)
+
+    def __invert__(self) -> "Named":
+        return wrap(~self._view, self._names)
+
+    __add__, __radd__ = _operator(operator.add), _operator(operator.add, True)
+    __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, True)
+    __mul__, __rmul__ = _operator(operator.mul), _operator(operator.mul, True)
+    __truediv__, __rtruediv__ = _operator(operator.truediv), _operator(operator.truediv, True)
+    __floordiv__, __rfloordiv__ = _operator(operator.floordiv), _operator(operator.floordiv, True)
+    __mod__, __rmod__ = _operator(operator.mod), _operator(operator.mod, True)
+    __pow__, __rpow__ = _operator(operator.pow), _operator(operator.pow, True)
+    __and__, __rand__ = _operator(operator.and_), _operator(operator.and_, True)
+    __or__, __ror__ = _operator(operator.or_), _operator(operator.or_, True)
+    __xor__, __rxor__ = _operator(operator.xor), _operator(operator.xor, True)
+    __lt__, __le__ = _operator(operator.lt), _operator(operator.le)
+    __gt__, __ge__ = _operator(operator.gt), _operator(operator.ge)
+    __eq__, __ne__ = _operator(operator.eq), _operator(operator.ne)
+    __hash__ = None  # type: ignore[assignment]
+    __array_ufunc__ = None  # so that NumPy's scalars leave the operation to this class
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        op = function.__name__
+        if op not in RULES:
+            raise TypeError(_no_rule(op))
+        return RULES[op](op, function, args, kwargs or {})
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        advice = f"; {_no_rule(name)}" if hasattr(Tensor, name) and name[0] != "_" else ""
+        raise AttributeError(f"'Named' object has no attribute {name!r}{advice}")
+
+    if TYPE_CHECKING:  # other modules add these, and all further methods
+
+        def __getitem__(self, key: Any) -> "Named": ...
+        def __matmul__(self, other: "Named") -> "Named": ...
+
+
+torch.serialization.add_safe_globals([Named])
+
+
+def wrap(tensor: Tensor, names: Names) -> Named:
+    """With no checks and no view, for a tensor that no user holds."""
+    named = object.__new__(Named)
+    named._view, named._names = tensor, names
+    return named
+
+
+def unwrapped(value: Any) -> Any:
+    return value._view if isinstance(value, Named) else value
+
+
+def input_of(op: str, args: Sequence[Any]) -> Named:
+    if not args or not isinstance(args[0], Named):
+        raise TypeError(f"{op}(): with a Named, give a Named as the first argument")
+    return args[0]
+
+
+def method(function: _Function, name: str | None = None) -> _Function:
+    """Makes a function a method, which then serves torch's function of that name too."""
+    name = name or function.__name__
+    setattr(Named, name, function)
+
+    def rule(op: str, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return function(input_of(op, args), *args[1:], **kwargs)
+
+    RULES[name] = rule
+    return function
+
+
+def has_native_names(value: object) -> bool:
+    if not TORCH_HAS_NAMES or torch.compiler.is_compiling():  # which does not support them
+        return False
+    return isinstance(value, Tensor) and getattr(value, "has_names")()  # noqa: B009
+
+
+def without_native_names(tensor: Tensor) -> Tensor:
+    return getattr(tensor, "rename")(None) if has_native_names(tensor) else tensor  # noqa: B009
+
+
+def broadcastable(op: str, value: Named, names: Names) -> Tensor:
+    """The values, as a tensor that broadcasts to one with `names`."""
+    view, own = value._view, value._names
+    if own == names or not own:
+        return view
+    order, added = alignment(op, own, names)
+    if order:
+        view = view.permute(order)
+    for dim in added:
+        view = view.unsqueeze(dim)
+    return view
+
+
+def aligned_with(op: str, value: Named, names: Names) -> Tensor:
+    """The same with all of those dims, unless it has none."""
+    view = broadcastable(op, value, names)
+    return view[(None,) * (len(names) - view.dim())] if 0 < view.dim() < len(names) else view
+
+
+def joint_names(values: Sequence[Any]) -> Names:
+    names: Names = ()
+    plain = None
+    for value in values:
+        if isinstance(value, Named):
+            names = joined(names, value._names) if names and names != value._names else value._names
+        elif isinstance(value, Tensor) and value.dim() > 0:
+            plain = value
+    if plain is not None:
+        raise RuntimeError(
+            f"Named: cannot line up a plain tensor of shape {tuple(plain.shape)} with {names}; "
+            "wrap it in Named"
+        )
+    return names
+
+
+def check_sizes(values: Sequence[Any]) -> None:
+    """For when an op has failed, since torch's error has only the number of the dim."""
+    sizes: dict[str, int] = {}
+    for value in values:
+        for name, size in value.sizes.items() if isinstance(value, Named) else ():
+            if size != 1 and sizes.setdefault(name, size) != size:
+                raise RuntimeError(
+                    f"Named: dim {name!r} has size {sizes[name]} on one side, {size} on the other"
+                ) from None
+
+
+def combine(function: Callable[[Any, Any], Tensor], left: Any, right: Any) -> Named:
+    """An elementwise function, broadcast by name. The left's dims come first."""
+    if isinstance(left, Named) and isinstance(right, Named):
+        names, a, b = left._names, left._view, right._view
+        if names != right._names:
+            names = joined(names, right._names)
+            a, b = broadcastable("Named", left, names), broadcastable("Named", right, names)
+    else:
+        names = joint_names((left, right))
+        a, b = (left._view, right) if isinstance(left, Named) else (left, right._view)
+    try:
+        return wrap(function(a, b), names)
+    except RuntimeError:
+        check_sizes((left, right))
+        raise

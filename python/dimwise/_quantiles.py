@@ -1,0 +1,87 @@
+"""Medians, k-th values and quantiles of whole dims."""
+
+from typing import Any, Literal, TypeAlias
+
+import torch
+from torch import Tensor
+
+from dimwise._dispatch import Dims, Pair, call_one, call_pair
+from dimwise._public import public
+
+Interpolation: TypeAlias = Literal["linear", "lower", "higher", "midpoint", "nearest"]
+
+
+def _median(op: str, input: Tensor, dim: Dims, keepdim: bool, out: Any) -> Any:
+    if dim is None:
+        return call_one(op, out, input, keepdim)
+    return getattr(torch.return_types, op)(call_pair(op + ".dim", out, input, dim, keepdim))
+
+
+@public
+def median(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | Pair | None = None
+) -> Any:
+    """The middle element, or the lower of the two. NaN wins.
+
+    With `dim` it gives `(values, indices)`. An index is the first that holds the value, and gets
+    the gradient. Over several dims it is flat and row-major. Without `dim`, ties share it.
+    """
+    return _median("median", input, dim, keepdim, out)
+
+
+@public
+def nanmedian(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | Pair | None = None
+) -> Any:
+    """`median` of the values that are not NaN, or NaN if there are none."""
+    return _median("nanmedian", input, dim, keepdim, out)
+
+
+@public
+def kthvalue(
+    input: Tensor, k: int, dim: Dims = -1, keepdim: bool = False, *, out: Pair | None = None
+) -> torch.return_types.kthvalue:
+    """The `k`-th least element, counting from 1, and its first index. NaN is the greatest."""
+    dims = () if dim is None else dim
+    return torch.return_types.kthvalue(call_pair("kthvalue", out, input, k, dims, keepdim))
+
+
+def _overload(op: str, q: object) -> str:
+    return op if isinstance(q, Tensor) else op + ".scalar"
+
+
+@public
+def quantile(
+    input: Tensor,
+    q: float | Tensor,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    interpolation: Interpolation = "linear",
+    out: Tensor | None = None,
+) -> Tensor:
+    """The value that lies `q` of the way through the sorted elements. NaN wins.
+
+    Args:
+        input: Any real dtype. Integers give the default floating one.
+        q: From 0 to 1. A 1-D tensor of them adds a first dim to the result.
+        dim: One dim, several, or None for all.
+        keepdim: Whether those stay, with size 1.
+        interpolation: What to give where `q` falls between two elements.
+        out: Where to write the result.
+    """
+    return call_one(_overload("quantile", q), out, input, q, dim, keepdim, interpolation)
+
+
+@public
+def nanquantile(
+    input: Tensor,
+    q: float | Tensor,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    interpolation: Interpolation = "linear",
+    out: Tensor | None = None,
+) -> Tensor:
+    """`quantile` of the values that are not NaN, or NaN if there are none."""
+    return call_one(_overload("nanquantile", q), out, input, q, dim, keepdim, interpolation)

@@ -1,0 +1,105 @@
+"""Each rank's checks of windows, groups, selection and Moments."""
+
+import itertools
+from functools import partial
+
+import pytest
+import torch
+from on_a_rank import Traffic, compare_with_gradients, spread, whole
+from torch.distributed.tensor import DTensor, Shard
+
+import dimwise as dw
+import group_table as groups
+import moving_table as moving
+from selection_table import DATA, of_extents
+from tensors import as_tuple, random
+
+
+def check_moving_statistics(mesh, shape, placements):
+    for extent in moving.EXTENTS:
+        for statistic in moving.statistics_of(extent):
+            function = moving.function_of(extent, statistic, 0)
+            x, *other = moving.operands(statistic, shape, torch.float64)
+            if statistic == "cov":  # which is then the same in every line
+                other = [other[0][:, :1]]
+            compare_with_gradients(function, [x, *other], mesh, placements, f"{extent} {statistic}")
+
+
+def check_traffic_of_moving_statistics(mesh):
+    x = spread(random((600, 8)), mesh, [Shard(0)]).requires_grad_()
+    for extent in moving.EXTENTS:
+        with Traffic() as traffic:
+            results = moving.function_of(extent, "var", 0)(x)
+            forward = traffic.sent
+            torch.autograd.grad(results, x, results.detach())
+        assert 0 < forward <= 10 * 8 * 8, (extent, forward)
+        assert traffic.sent <= 40 * 8 * 8, (extent, traffic.sent)
+
+
+def check_groups(mesh, shape, placements):
+    for method, kind, dim in itertools.product(groups.METHODS, groups.KINDS, [(0,), (1, 0)]):
+        inputs = [(4 * x).round() / 4 for x in groups.operands(method, shape, torch.float64)]
+        sizes = [shape[d] for d in dim]
+        options = {"reverse": kind == "labels"} if "cum" in method else {}
+        function = groups.function_of(method, kind, sizes, dim, 3, **options)
+        compare_with_gradients(function, inputs, mesh, placements, f"{method} {kind} {dim}")
+        if dim == (0,):
+            counts = [random(shape, torch.int8)] * len(inputs)
+            found = whole(function(spread(counts[0], mesh, placements), *counts[1:]))
+            torch.testing.assert_close(found, as_tuple(function(*counts)), equal_nan=True)
+
+    def centred(x):
+        by_label = groups.groups_of(x, "labels", 0, 3)
+        return x - by_label.broadcast(by_label.mean(), fill_value=0)
+
+    compare_with_gradients(centred, [random(shape, torch.float64)], mesh, placements, "broadcast")
+
+
+def check_traffic_of_groups(mesh):
+    x = spread(random((6000, 8)), mesh, [Shard(0)]).requires_grad_()
+    labels = spread(groups.grouping("labels", (6000,), 5)["labels"], mesh, [Shard(0)])
+    for method in ("var", "max", "logcumsumexp", "cummax"):
+        with Traffic() as traffic:
+            results = as_tuple(getattr(dw.groupby(x, labels, 0), method)())[0]
+            forward = traffic.sent
+            torch.autograd.grad(results, x, results.detach())
+        assert 0 < forward <= 5 * 8 * 5 * 8, (method, forward)
+        assert traffic.sent <= 12 * 8 * 5 * 8, (method, traffic.sent)
+    last = torch.arange(6000) // 5999
+    with pytest.raises(IndexError, match="label 1 is out of range"):  # on every rank
+        dw.groupby(x, spread(last, mesh, [Shard(0)]), 0, 1).sum()
+
+
+def check_selection(mesh, shape, placements):
+    functions = of_extents(shape[0]) | {
+        "whole": dw.nanmedian,
+        "median": partial(dw.median, dim=0),
+        "last": partial(dw.kthvalue, k=shape[0], dim=0),
+        "quantile": partial(dw.nanquantile, q=0.4, dim=0),
+    }
+    for (name, function), data in itertools.product(functions.items(), ("two values", "special")):
+        x = DATA[data](random(shape, torch.float64), 0)
+        compare_with_gradients(function, [x], mesh, placements, f"{name} {data}")
+
+
+def check_traffic_of_selection(mesh):
+    """At most a count for each bit of each rank that is sought, and a few more."""
+    x = spread(random((6000, 8)), mesh, [Shard(0)]).requires_grad_()
+    by_label = dw.groupby(x, dim=0, **groups.grouping("labels", (6000,), 3))
+    for select, ranks in ((lambda: dw.median(x, 0).values, 1), (by_label.median, 6)):
+        with Traffic() as traffic:
+            select().to_local().nansum().backward()
+        assert 0 < traffic.sent <= 36 * ranks * 8 * 8, traffic.sent
+
+
+def check_moments(mesh):
+    x = random((50, 3), torch.float64) + 1e9
+    sharded = spread(x, mesh, [Shard(0)])
+    own = dw.Moments(3, order=4).update(sharded.to_local())
+    total = own.all_reduced()
+    assert (own.count() == len(sharded.to_local())).all()
+    torch.testing.assert_close((total.var(), total.kurtosis()), (dw.var(x, 0), dw.kurtosis(x, 0)))
+    states = DTensor.from_local(total.state[None], mesh, [Shard(0)]).full_tensor()
+    assert (states == total.state).all()
+    with pytest.raises(TypeError, match="all_reduced"):
+        own.update(sharded)
