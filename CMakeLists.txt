@@ -1,11 +1,12 @@
 # Builds libdimwise, which registers the ops with torch's dispatcher, and the Python module.
 # A C++ program can add_subdirectory() this and link the target `dimwise`.
 cmake_minimum_required(VERSION 3.26)  # for C++20 in nvcc
-project(dimwise VERSION 0.1.0 LANGUAGES CXX)
+project(dimwise VERSION 0.2.0 LANGUAGES CXX)
 
 set(DIMWISE_TORCH_DIR "" CACHE PATH "The torch package's folder, or libtorch's")
 set(DIMWISE_CUDA AUTO CACHE STRING "Build the CUDA kernels: AUTO, ON or OFF")
-set(DIMWISE_PREBUILT "" CACHE PATH "A folder of compiled kernels, to link and to keep up to date")
+set(DIMWISE_KERNEL_CACHE "" CACHE STRING "A folder that keeps compiled kernels for later builds")
+set(DIMWISE_PREBUILT "" CACHE PATH "The same, for kernels that are linked on another machine")
 option(DIMWISE_PYTHON "Build the Python module" OFF)
 option(DIMWISE_UNITY "Build faster from clean, but slower after a small change" ON)
 option(DIMWISE_WERROR "Treat warnings as errors" OFF)
@@ -87,7 +88,7 @@ if(DIMWISE_CUDA_FOUND)
   set_target_properties(dimwise PROPERTIES CUDA_RUNTIME_LIBRARY Shared)
   string(REGEX MATCH "^[0-9]+\\.[0-9]+" nvcc_release ${CMAKE_CUDA_COMPILER_VERSION})
   dimwise_link_kernels(dimwise_cuda ${nvcc_release} ${CMAKE_CUDA_ARCHITECTURES} ${CMAKE_CUDA_FLAGS})
-  if(DIMWISE_PREBUILT)  # CMake cannot tell that an archive holds CUDA
+  if(DIMWISE_PREBUILT OR DIMWISE_KERNEL_CACHE)  # CMake cannot tell that an archive holds CUDA
     find_package(CUDAToolkit REQUIRED)
     target_link_libraries(dimwise PRIVATE CUDA::cudart)
   endif()

@@ -7,8 +7,8 @@ BIN := $(abspath $(VENV))/bin
 BUILD := $(abspath $(VENV))/build
 EMULATOR := $(abspath $(VENV))/emulator
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
-# With no card to run them, the CUDA kernels need compiling only once.
-ifeq ($(shell command -v nvidia-smi),)
+# With no card to run them, the CUDA kernels need compiling only once. A wheel is for other machines.
+ifeq ($(shell command -v nvidia-smi)$(filter wheels,$(MAKECMDGOALS)),)
 export TORCH_CUDA_ARCH_LIST ?= 9.0
 endif
 
@@ -28,7 +28,7 @@ $(VENV)/installed: requirements-dev.txt
 	touch $@
 
 $(VENV)/built: $(VENV)/installed $(SOURCES)
-	PATH="$(BIN):$$PATH" DIMWISE_BUILD_DIR=$(BUILD) \
+	PATH="$(BIN):$$PATH" DIMWISE_BUILD_DIR=$(BUILD) DIMWISE_KERNEL_CACHE=OFF \
 	  $(BIN)/pip install --verbose --no-build-isolation --no-deps --editable .
 	touch $@
 
@@ -67,6 +67,11 @@ test-matrix:
 	  $$venv/bin/pip install --quiet --no-build-isolation --no-deps --force-reinstall .; \
 	  PATH="$$PWD/$$venv/bin:$$PATH" OMP_WAIT_POLICY=passive pytest -q -n $(JOBS); \
 	done
+
+# A wheel in dist/ for each torch of TORCH, which may name several.
+.PHONY: wheels
+wheels:
+	$(PYTHON) tools/wheels.py $(TORCH)
 
 # It uses $(PYTHON) as it is. ARGS can name stages, or be --dry-run.
 gpu-check:

@@ -50,6 +50,13 @@ def torch_requirement(torch: Path | None) -> str:
     return f"torch=={major}.{minor}.*"
 
 
+def kernel_cache() -> Path | str:
+    setting = os.environ.get("DIMWISE_KERNEL_CACHE")
+    if not setting:
+        return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "dimwise"
+    return "OFF" if setting.upper() in ("0", "OFF") else Path(setting).expanduser().absolute()
+
+
 class CMakeBuild(build_ext):
     def run(self) -> None:
         import pybind11  # noqa: PLC0415 (not there yet when pip first asks for the requirements)
@@ -67,6 +74,7 @@ class CMakeBuild(build_ext):
             "-UCMAKE_MAKE_PROGRAM",  # an earlier isolated build's ninja is gone
             "-DDIMWISE_PYTHON=ON",
             f"-DDIMWISE_CUDA={os.environ.get('DIMWISE_CUDA', 'AUTO')}",
+            f"-DDIMWISE_KERNEL_CACHE={kernel_cache()}",
             f"-DDIMWISE_TORCH_DIR={TORCH}",
             f"-DDIMWISE_PYBIND11_INCLUDE={pybind11.get_include()}",
             f"-DPython_EXECUTABLE={sys.executable}",

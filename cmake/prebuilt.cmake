@@ -1,6 +1,9 @@
-# Kernels see no torch header, so they can be compiled on one machine and linked on another. With
-# DIMWISE_PREBUILT set, each build of them is an archive in that folder, named after a hash of what
-# it is made from. So a stale archive is never found: it is compiled again, and replaced.
+# Kernels see no torch header, so once compiled they serve any torch. Each build of them is kept as
+# an archive, whose name holds a hash of what it is made from, and a hash of the archive itself. So
+# neither a stale one nor a damaged one is ever linked.
+#
+#   DIMWISE_KERNEL_CACHE   keeps a few of each, for the compilers that made them
+#   DIMWISE_PREBUILT       keeps one, to be linked on another machine, whatever its compilers
 
 # Hashes a target's flags, its sources, and every header of ours that they reach.
 function(dimwise_fingerprint target out)
@@ -10,7 +13,7 @@ function(dimwise_fingerprint target out)
     get_target_property(value ${target} ${property})
     list(APPEND recipe ${value})
   endforeach()
-  list(FILTER recipe EXCLUDE REGEX "(^|:)-W")  # warnings change no code
+  list(FILTER recipe EXCLUDE REGEX "(^|:)-W[a-z][a-z]")  # warnings change no code
 
   get_target_property(pending ${target} SOURCES)
   set(seen "")
@@ -34,28 +37,76 @@ function(dimwise_fingerprint target out)
   set(${out} ${hash} PARENT_SCOPE)
 endfunction()
 
+# What else decides the code on this machine.
+function(dimwise_compilers target out)
+  set(compilers ${CMAKE_CXX_COMPILER})
+  get_target_property(sources ${target} SOURCES)
+  if(sources MATCHES "\\.cu(;|$)")
+    list(APPEND compilers ${CMAKE_CUDA_COMPILER} ${CMAKE_CUDA_HOST_COMPILER})
+  endif()
+  set(banners "")
+  foreach(compiler ${compilers})
+    execute_process(COMMAND ${compiler} --version OUTPUT_VARIABLE banner ERROR_QUIET)
+    string(APPEND banners "${banner}")
+  endforeach()
+  if(CMAKE_CXX_FLAGS MATCHES "=native")  # a home folder may be shared with other processors
+    separate_arguments(flags UNIX_COMMAND "${CMAKE_CXX_FLAGS}")
+    execute_process(COMMAND ${CMAKE_CXX_COMPILER} ${flags} -dM -E -x c++ /dev/null OUTPUT_VARIABLE macros)
+    string(APPEND banners "${macros}")
+  endif()
+  string(SHA1 hash "${banners}")
+  set(${out} ${hash} PARENT_SCOPE)
+endfunction()
+
+# Copies a sound archive whose path starts with `stem` to `own`, where no other build can remove it.
+function(dimwise_fetch_archive stem own found_out)
+  set(${found_out} OFF PARENT_SCOPE)
+  file(GLOB archives ${stem}-*.a)
+  foreach(archive ${archives})
+    file(COPY_FILE ${archive} ${own} ONLY_IF_DIFFERENT RESULT failure)
+    if(NOT failure)
+      file(SHA1 ${own} contents)
+      if(archive STREQUAL "${stem}-${contents}.a")
+        execute_process(COMMAND ${CMAKE_COMMAND} -E touch_nocreate ${archive} OUTPUT_QUIET ERROR_QUIET)
+        set(${found_out} ON PARENT_SCOPE)
+        return()
+      endif()
+    endif()
+    message(NOTICE "dimwise: ${archive} is damaged, and is not used")
+  endforeach()
+endfunction()
+
 # Links a finished object library of kernels into dimwise. Further arguments join its fingerprint.
 function(dimwise_link_kernels target)
-  if(NOT DIMWISE_PREBUILT)
+  if(DIMWISE_PREBUILT)
+    set(folder ${DIMWISE_PREBUILT})
+    set(compilers "")
+    set(most 1)
+  elseif(DIMWISE_KERNEL_CACHE)
+    set(folder ${DIMWISE_KERNEL_CACHE})
+    dimwise_compilers(${target} compilers)
+    set(most 4)
+  else()
     target_link_libraries(dimwise PRIVATE ${target})
     return()
   endif()
-  dimwise_fingerprint(${target} hash ${ARGN})
-  set(archive ${DIMWISE_PREBUILT}/lib${target}-${hash}.a)
-  if(EXISTS ${archive})
-    message(NOTICE "dimwise: ${target} is prebuilt")
+  cmake_path(ABSOLUTE_PATH folder NORMALIZE)
+  dimwise_fingerprint(${target} hash ${ARGN} ${compilers})
+  cmake_path(APPEND folder lib${target} OUTPUT_VARIABLE family)
+
+  set(own ${CMAKE_CURRENT_BINARY_DIR}/lib${target}-fetched.a)
+  dimwise_fetch_archive(${family}-${hash} ${own} found)
+  if(found)
+    message(NOTICE "dimwise: ${target} is prebuilt, in ${folder}")
     set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL ON)
-    target_link_libraries(dimwise PRIVATE ${archive})
+    target_link_libraries(dimwise PRIVATE ${own})
     return()
   endif()
-  file(GLOB stale ${DIMWISE_PREBUILT}/lib${target}-*.a)
-  if(stale)
-    message(NOTICE "dimwise: the prebuilt ${target} is stale, so it is compiled again")
-    file(REMOVE ${stale})
-  else()
-    message(NOTICE "dimwise: ${target} is not prebuilt, so it is compiled")
-  endif()
+  message(NOTICE "dimwise: ${folder} has no ${target} of these sources and settings, so it is compiled")
   add_library(${target}-${hash} STATIC $<TARGET_OBJECTS:${target}>)
-  set_target_properties(${target}-${hash} PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${DIMWISE_PREBUILT})
+  set_target_properties(${target}-${hash} PROPERTIES OUTPUT_NAME ${target})
+  add_custom_command(TARGET ${target}-${hash} POST_BUILD VERBATIM
+    COMMAND ${CMAKE_COMMAND} -Darchive=$<TARGET_FILE:${target}-${hash}> -Dfamily=${family}
+      -Dhash=${hash} -Dmost=${most} -P ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/keep_archive.cmake)
   target_link_libraries(dimwise PRIVATE ${target}-${hash})
 endfunction()

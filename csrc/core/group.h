@@ -4,14 +4,15 @@
 //   scan_groups(accumulator, options, filler, groups, plan, context)
 //   map_groups(map, filler, groups, plan, context)
 //
-// A filler is the result of a step that is in no group. Phase::Measure of a reduction also writes,
-// after the words of a state, whether the engine needs the steps sorted. A scan always does.
+// A filler is the result of a step that is in no group. Phase::Measure also writes, after the words
+// of a state, whether the engine needs the steps sorted. A scan always does.
 #pragma once
 
 #include "core/accumulator.h"
 #include "core/context.h"
 #include "core/groups.h"
 #include "core/map.h"
+#include "simd/convert.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -51,6 +52,17 @@ DIMWISE_INLINE void with_operands(const Read& read, [[maybe_unused]] typename A:
     f(read(0), read(1));
   } else {
     f(read(0), read(1), read(2));
+  }
+}
+
+template <class T>
+DIMWISE_INLINE T recast_as(Recast recast, double x) {
+  if constexpr (std::is_integral_v<T>) {
+    return T(convert<uint64_t>(is_nan(x) ? double(recast == Recast::NanToOne) : x));
+  } else {
+    return convert<T>(recast == Recast::ToHalf       ? to_float(to_half(float(x)))
+                      : recast == Recast::ToBFloat16 ? to_float(to_bfloat16(float(x)))
+                                                     : float(x));
   }
 }
 

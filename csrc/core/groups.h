@@ -22,6 +22,9 @@ struct Filler {
   }
 };
 
+// What `dtype=` does to an element, where the one cast to a kernel's type would not.
+enum class Recast : uint8_t { None, ToHalf, ToBFloat16, ToFloat, NanToZero, NanToOne };
+
 // Positions [begin, end), which are one piece of a long group or else end groups [first, last).
 // Group `first` has had `earlier` pieces, in the parts just before this one.
 struct GroupPart {
@@ -42,11 +45,18 @@ struct Groups {
   const int64_t* offsets = nullptr;  // count + 1 positions, which have been checked
   const int64_t* order = nullptr;    // the step at each position, if they differ; checked too
   bool reverse = false;              // groups and positions are then numbered from the end
+  Recast recast = Recast::None;      // of kInput
   Offsets stride{}, layer_stride{};
-  int64_t stacked = 0;  // for Phase::Finish, how many states kStates has for a group
+  // For Phase::Finish, how many parts of the tensor come before a group's results. A reduction has
+  // their states in kStates. A scan has them in kCarry, followed by that of its own part.
+  int64_t stacked = 0;
 
   constexpr int64_t start(int64_t group) const {
     return reverse ? steps - offsets[count - group] : offsets[group];
+  }
+  // For selection, where a whole slice is one group, which has no offsets.
+  constexpr int64_t start_or_end(int64_t group) const {
+    return offsets ? start(group) : group * steps;
   }
   constexpr int64_t step_at(int64_t position) const {
     if (reverse) position = steps - 1 - position;

@@ -33,6 +33,11 @@ struct Ranking {
   double filler = __builtin_nan("");
   bool has_gaps = false;  // if not, a slice that has only NaN gives its first
 
+  constexpr double fraction_of(const Operand (&operands)[kSlots], int64_t layer) const {
+    const void* const given = operands[kFractions].data;
+    return given ? static_cast<const double*>(given)[layer] : fraction;
+  }
+
   constexpr Target target(int64_t count, int64_t nans, double q) const {
     const int64_t numbers = count - nans;
     const bool is_spoilt = nan_rule == NanRule::Wins ? nans > 0 : numbers == 0;

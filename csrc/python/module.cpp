@@ -11,6 +11,7 @@
 #include "glue/call/device.h"
 #include "glue/call/weights.h"
 #include "glue/forms/batching.h"
+#include "glue/forms/large_results.h"
 #include "glue/routing/routing.h"
 #include "ops/group/grouping.h"
 #include "python/shortcut.h"
@@ -127,6 +128,8 @@ PYBIND11_MODULE(_C, module) {
     END_HANDLE_TH_ERRORS_PYBIND
   });
 
+  module.def("drop_spare_pages", dimwise::drop_spare_pages,
+             py::call_guard<py::gil_scoped_release>());
   module.def("has_used_threads", dimwise::has_used_threads);
   module.def("check_storage", [](const char* op, const char* argument, const at::Tensor& tensor) {
     HANDLE_TH_ERRORS

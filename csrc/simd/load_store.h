@@ -59,14 +59,14 @@ DIMWISE_INLINE void store(T* to, const Vec<Lane>& x) {
   const auto floats = [&](int r) {
     if constexpr (is_real<Lane>) return __builtin_convertvector(x.part[r], Native<float, kLanes>);
   };
-  DIMWISE_UNROLL
-  for (int r = 0; r < kRegisters; ++r) {
-    if constexpr (sizeof(T) == sizeof(Lane)) {
-      write_packed(to + r * kLanes, x.part[r]);
-    } else if constexpr (sizeof(T) * 2 == sizeof(Lane) || kRegisters == 1) {
-      native::store_floats<kLanes>(to + r * kLanes, floats(r));
-    } else if (r % 2 == 0) {  // 16-bit types are rounded a full register at a time
-      constexpr std::make_integer_sequence<int, 2 * kLanes> kBoth;
+  if constexpr (sizeof(T) == sizeof(Lane)) {
+    DIMWISE_FOR_REGISTERS(write_packed(to + r * kLanes, x.part[r]));
+  } else if constexpr (sizeof(T) * 2 == sizeof(Lane) || kRegisters == 1) {
+    DIMWISE_FOR_REGISTERS(native::store_floats<kLanes>(to + r * kLanes, floats(r)));
+  } else {  // 16-bit types are rounded a full register at a time
+    constexpr std::make_integer_sequence<int, 2 * kLanes> kBoth;
+    DIMWISE_UNROLL
+    for (int r = 0; r < kRegisters; r += 2) {
       native::store_floats<2 * kLanes>(to + r * kLanes,
                                        concatenate(floats(r), floats(r + 1), kBoth));
     }
@@ -78,15 +78,13 @@ template <class Lane, class T>
 DIMWISE_INLINE void stream(T* to, const Vec<Lane>& x) {
   constexpr int kLanes = kRegisterBytes / sizeof(Lane);
   if constexpr (sizeof(T) == sizeof(Lane)) {
-    DIMWISE_UNROLL
-    for (int r = 0; r < kRegisters; ++r) native::stream(to + r * kLanes, (native::Floats)x.part[r]);
+    DIMWISE_FOR_REGISTERS(native::stream(to + r * kLanes, (native::Floats)x.part[r]));
   } else {
     static_assert(std::is_same_v<T, float> && std::is_same_v<Lane, double>);
     const auto floats = [&](int r) {
       return __builtin_convertvector(x.part[r], Native<float, kLanes>);
     };
-    DIMWISE_UNROLL
-    for (int r = 0; r < kRegisters; ++r) native::stream(to + r * kLanes, floats(r));
+    DIMWISE_FOR_REGISTERS(native::stream(to + r * kLanes, floats(r)));
   }
 }
 
@@ -121,10 +119,8 @@ DIMWISE_INLINE void store_halves(T* first, T* second, const Floats& x) {
     native::store_floats<kLanes / 2>(first, half_of(x, 0));
     native::store_floats<kLanes / 2>(second, half_of(x, 1));
   } else {
-    DIMWISE_UNROLL
-    for (int r = 0; r < kRegisters; ++r) {
-      native::store_floats<kLanes>((r < kHalf ? first : second) + r % kHalf * kLanes, x.part[r]);
-    }
+    DIMWISE_FOR_REGISTERS(
+        native::store_floats<kLanes>((r < kHalf ? first : second) + r % kHalf * kLanes, x.part[r]));
   }
 }
 

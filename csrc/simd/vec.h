@@ -27,10 +27,29 @@ template <class T>
 struct Vec;
 using Mask = Vec<int64_t>;
 
+// Repeats a statement for each register r of a Vec. A loop would keep every Vec in memory until it
+// is unrolled, long after inlining, and GCC would spend half of its time on getting them out.
+#define DIMWISE_AT_REGISTER(number, ...)       \
+  {                                            \
+    [[maybe_unused]] constexpr int r = number; \
+    __VA_ARGS__;                               \
+  }
+#if DIMWISE_REGISTER_BYTES == 64
+#define DIMWISE_FOR_REGISTERS(...) DIMWISE_AT_REGISTER(0, __VA_ARGS__)
+#elif DIMWISE_REGISTER_BYTES == 32
+#define DIMWISE_FOR_REGISTERS(...) \
+  DIMWISE_AT_REGISTER(0, __VA_ARGS__) DIMWISE_AT_REGISTER(1, __VA_ARGS__)
+#else
+#define DIMWISE_FOR_REGISTERS(...)                                        \
+  DIMWISE_AT_REGISTER(0, __VA_ARGS__)                                     \
+  DIMWISE_AT_REGISTER(1, __VA_ARGS__) DIMWISE_AT_REGISTER(2, __VA_ARGS__) \
+      DIMWISE_AT_REGISTER(3, __VA_ARGS__)
+#endif
+
 // The Vec<T> whose register r is `value`.
-#define DIMWISE_EACH_REGISTER(T, value)                                                    \
-  Vec<T> result;                                                                           \
-  DIMWISE_UNROLL for (int r = 0; r < kRegisters; ++r) result.part[r] = (Native<T>)(value); \
+#define DIMWISE_EACH_REGISTER(T, value)                       \
+  Vec<T> result;                                              \
+  DIMWISE_FOR_REGISTERS(result.part[r] = (Native<T>)(value)); \
   return result
 
 template <class T>
@@ -44,8 +63,7 @@ struct Vec {
 
   Vec() = default;
   DIMWISE_INLINE Vec(T x) {
-    DIMWISE_UNROLL
-    for (int r = 0; r < kRegisters; ++r) part[r] = x - Native<T>{};  // subtracting 0 keeps -0
+    DIMWISE_FOR_REGISTERS(part[r] = x - Native<T>{});  // subtracting 0 keeps -0
   }
 
   friend DIMWISE_INLINE Vec operator-(const Vec& a) { DIMWISE_EACH_REGISTER(T, -a.part[r]); }
@@ -164,8 +182,7 @@ DIMWISE_INLINE Vec<T> zero_if(const Vec<M>& mask, const Vec<T>& x) {
 template <class M>
 DIMWISE_INLINE bool any(const Vec<M>& mask) {
   Native<M> some = mask.part[0];
-  DIMWISE_UNROLL
-  for (int r = 1; r < kRegisters; ++r) some |= mask.part[r];
+  DIMWISE_FOR_REGISTERS(some |= mask.part[r]);
   if constexpr (sizeof(M) == 4) some |= (Native<M>)((native::Mask)some << 32);
   return native::lanes_set((native::Mask)some) != 0;
 }
@@ -173,8 +190,7 @@ DIMWISE_INLINE bool any(const Vec<M>& mask) {
 template <class M>
 DIMWISE_INLINE bool all(const Vec<M>& mask) {
   Native<M> every = mask.part[0];
-  DIMWISE_UNROLL
-  for (int r = 1; r < kRegisters; ++r) every &= mask.part[r];
+  DIMWISE_FOR_REGISTERS(every &= mask.part[r]);
   if constexpr (sizeof(M) == 4) every &= (Native<M>)((native::Mask)every << 32);
   return native::lanes_set((native::Mask)every) == (1 << kRegisterBytes / 8) - 1;
 }

@@ -20,6 +20,7 @@ from dimwise._extremes import (
 from dimwise._groups import groupby
 from dimwise._higher_moments import kurtosis, nankurtosis, nanskew, skew
 from dimwise._integrals import cumulative_trapezoid, trapezoid
+from dimwise._memory import empty_cache
 from dimwise._moving import ewm, expanding, rolling
 from dimwise._named import Named, cat, stack
 from dimwise._norms import logsumexp, norm, normalize, sqrt, vector_norm
@@ -71,6 +72,7 @@ __all__ = [
     "decompositions",
     "diff",
     "disable",
+    "empty_cache",
     "enable",
     "enabled",
     "ewm",

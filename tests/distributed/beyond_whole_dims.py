@@ -11,6 +11,7 @@ from torch.distributed.tensor import DTensor, Shard
 import dimwise as dw
 import group_table as groups
 import moving_table as moving
+from allocations import peak_allocated
 from selection_table import DATA, of_extents
 from tensors import as_tuple, random
 
@@ -90,6 +91,28 @@ def check_traffic_of_selection(mesh):
         with Traffic() as traffic:
             select().to_local().nansum().backward()
         assert 0 < traffic.sent <= 36 * ranks * 8 * 8, traffic.sent
+
+
+def check_large_shards(mesh):
+    """They take several parts or pieces, and nothing else is as large as they are."""
+    for shape in ((400_000,), (3000, 200)):
+        x = (1 + random(shape, torch.float64) / 999).round(decimals=4)
+        functions = {
+            f"{scan} {kind}": groups.function_of(
+                scan, kind, shape[:1], count=count, reverse=kind == "labels"
+            )
+            for scan in ("cumsum", "cumprod", "cummax", "logcumsumexp")
+            for kind, count in (("labels", 4), ("offsets", 2000))
+        }
+        functions["median"] = partial(dw.median, dim=0)
+        functions |= {name: f for name, f in of_extents(len(x)).items() if "group" in name}
+        for name, function in functions.items():
+            compare_with_gradients(function, [x], mesh, [Shard(0)], name)
+
+    x = spread(random((20_000, 400)), mesh, [Shard(0)])
+    by_label = dw.groupby(x, dim=0, **groups.grouping("labels", (20_000,), 3))
+    assert peak_allocated(by_label.cumsum) < 1.1 * x.to_local().nbytes
+    assert peak_allocated(partial(dw.median, x, 0)) < 0.1 * x.to_local().nbytes
 
 
 def check_moments(mesh):

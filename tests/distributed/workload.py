@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 from beyond_whole_dims import (
     check_groups,
+    check_large_shards,
     check_moments,
     check_moving_statistics,
     check_selection,
@@ -148,7 +149,7 @@ def check_traffic_of_backward(mesh):
 def check_backward_of_large_shards(mesh):
     """They are swept in several pieces, and nothing but the gradients is as large as they are."""
     for op in [*DIFFERENTIABLE, *NARROWED]:
-        if op in STENCILS or op in SELECTIONS:  # see the limits in docs/dtensor.md
+        if op in STENCILS:  # see the limits in docs/dtensor.md
             continue
         x = op.input((250, 2100)).repeat(8, 1)
         options = next(each for each in op.calls(x) if each["dim"] == 0)
@@ -364,6 +365,7 @@ def main(store, rank, *sizes):
         check_traffic_of_backward(mesh)
         check_backward_of_large_shards(mesh)
         check_traffic_of_moving_statistics(mesh)
+        check_large_shards(mesh)
         check_traffic_of_groups(mesh)
         check_traffic_of_selection(mesh)
         check_other_forms(mesh)

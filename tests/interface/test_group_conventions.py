@@ -1,5 +1,7 @@
 """groupby beside pandas and torch, with names, and what it refuses."""
 
+from functools import partial
+
 import pytest
 import torch
 
@@ -144,5 +146,29 @@ def test_memory(method, kind, shape):
     assert peak_allocated(call) <= sum(each.nbytes for each in call()) + spare
     x.requires_grad_()
     results = call()[0]
-    grad, trace = torch.ones_like(results), 2 * x.nbytes * (method == "cumprod")
-    assert peak_allocated(lambda: results.backward(grad)) <= x.nbytes + spare + trace
+    grad = torch.ones_like(results)
+    assert peak_allocated(lambda: results.backward(grad)) <= x.nbytes + spare
+
+
+@on_the_cpu
+@pytest.mark.parametrize(
+    ("method", "dtype", "options"),
+    [
+        ("logcumsumexp", torch.bfloat16, {}),
+        ("cumprod", torch.float64, {"dtype": torch.float32}),
+        ("cumsum", torch.float32, {"dtype": torch.float16}),
+        ("prod", torch.float32, {"dtype": torch.bfloat16}),
+        ("sum", torch.float32, {"dtype": torch.int32}),
+    ],
+)
+def test_memory_of_narrow_types(method, dtype, options):
+    x = operands(method, (40_000, 100), dtype)[0].requires_grad_()
+    call = partial(
+        getattr(dw.groupby(x, dim=0, **grouping("offsets", [len(x)], 50)), method), **options
+    )
+    results, spare = call(), x.nbytes // 50 + 2**20
+    assert peak_allocated(call) <= results.nbytes + spare
+    if results.requires_grad:
+        assert (
+            peak_allocated(partial(results.backward, torch.ones_like(results))) <= x.nbytes + spare
+        )

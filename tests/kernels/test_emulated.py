@@ -12,6 +12,7 @@ import group_table
 from moving_table import check
 from op_table import DISTINCT, OPS, each_op, each_op_and_dtype
 from parts import in_parts
+from selection_table import check_groups, check_windows
 from tensors import assert_identical, misaligned, random
 
 pytestmark = pytest.mark.skipif(not emulation.PATH, reason="needs the emulator")
@@ -37,6 +38,8 @@ def test_every_path_is_reached(monkeypatch):
         group_table.check(
             group_table.groups_of(random((70, 2, 60)), "labels", (0, 2), crowded=0.9), method
         )
+    check_windows(dimwise.rolling(random((200,)), 99), 0.5)
+    check_groups(group_table.groups_of(random((9001,)), "labels", 0, crowded=0.9), 0.5)
     sources = (Path(__file__).parents[2] / "csrc").rglob("*.h")
     marked = {name for file in sources for name in re.findall(r'PATH\("(.+)"\)', file.read_text())}
     assert marked == emulation.paths_reached()

@@ -112,3 +112,48 @@ def test_where_the_peers_are_wrong():
 def test_ties():
     assert gradient_of_one_group("max", [1, 5, 5]) == [0, 1, 0]
     assert gradient_of_one_group("cummax", [1, 5, 5, 2]) == [1, 1, 2, 0]
+
+
+@pytest.mark.parametrize(
+    ("scan", "dtype"),
+    [("cumprod", torch.float32), ("logcumsumexp", torch.float16), ("logcumsumexp", torch.bfloat16)],
+)
+@each_kind
+def test_scans_whose_gradients_take_pieces(scan, dtype, kind):
+    for shape, dim, options in (
+        ((140_001,), 0, {"reverse": True}),
+        ((700, 200), 0, {"exclusive": True, "skipna": False}),
+        ((70, 3, 700), (2, 0), {"exclusive": True, "reverse": True}),
+    ):
+        (x,) = operands(scan, shape, dtype, gaps=0.1 if options.get("skipna", True) else 0.001)
+        x = x ** (1 / 32) if scan == "cumprod" else x
+        (exact,) = gradients(scan, kind, [x.double()], dim, **options)
+        assert_accurate_gradient(gradients(scan, kind, [x], dim, **options)[0], exact)
+
+
+def assert_accurate_gradient(found, exact):
+    unit = torch.finfo(found.dtype)
+    tiny = max(unit.eps * unit.tiny, 1e-9)
+    torch.testing.assert_close(found.double(), exact, rtol=unit.eps, atol=tiny, equal_nan=True)
+
+
+@pytest.mark.parametrize("value", [-3e38, -1e20, 5.0, 1e30, inf])
+def test_equal_exponents_share_a_gradient_across_pieces(value):
+    count = 1 << 18
+    last = [0.0] * (count - 1) + [1.0]
+    found = gradient_of_one_group("logcumsumexp", [value] * count, last, torch.bfloat16)
+    assert set(found) == {1 / count}
+
+
+@pytest.mark.parametrize("method", ["sum", "prod", "cumsum", "cumprod"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)
+def test_dtype_rounds_each_element_first(method, dtype):
+    for shape in ((40, 9), (30, 5000)):
+        (x,) = operands(method, shape, torch.float64)
+        found = getattr(groups_of(x, "labels", 0), method)(dtype=dtype)
+        expected = getattr(groups_of(x.to(dtype).double(), "labels", 0), method)()
+        assert_accurate_gradient(found, expected)
+        torch.testing.assert_close(
+            gradients(method, "labels", [x], dtype=dtype),
+            gradients(method, "labels", [x.to(dtype).double()]),
+        )

@@ -105,6 +105,35 @@ def test_windows_of_each_size(window):
         check_windows(dw.rolling(x.T, window, 0, 0, True), q)
 
 
+@each_data
+@each_float
+def test_long_windows_of_any_data(data, dtype):
+    for shape, dim, window in (((70, 2), 0, 66), ((2, 450), 1, 131)):
+        x = DATA[data](random(shape, dtype), dim)
+        check_windows(dw.rolling(x, window, dim, 3), 0.3)
+        check_windows(dw.rolling(x, window, dim, 1, True, skipna=False), 0.9, "higher")
+
+
+def test_a_long_window_s_gradient_goes_to_the_first_holder():
+    x = (random((400,)) * 2).round().requires_grad_()
+    medians = dw.rolling(x, 151).median()[150:]
+    holders = (x.unfold(0, 151, 1) == medians[:, None]).int().argmax(1)
+    firsts = holders + torch.arange(250, device=x.device)
+    assert_identical(
+        torch.autograd.grad(medians.sum(), x)[0], firsts.bincount(minlength=400).float()
+    )
+
+
+@pytest.mark.skipif(bool(emulation.PATH), reason="the sample is the CPU's")
+@pytest.mark.parametrize("data", ["random", "mostly zero", "adjacent", "all exponents"])
+def test_a_slice_whose_sample_and_catch_are_long_too(data):
+    x = DATA[data](random((6_000_001,)), 0)
+    q = tensor([0.5, 0.25, 0.75, 0.125, 0.875])
+    expected = torch.stack([x.kthvalue(int(each * 6_000_000) + 1).values for each in q.tolist()])
+    for count in (1, 2, 5):
+        assert_identical(dw.quantile(x, q[:count]), expected[:count])
+
+
 @pytest.mark.skipif(bool(emulation.PATH), reason="the chunks are the CPU's")
 @pytest.mark.parametrize(("length", "window"), [(40_000, 3), (20_000, 40), (20_000, 2500)])
 def test_windows_of_long_lines(length, window):

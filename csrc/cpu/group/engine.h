@@ -227,22 +227,21 @@ DIMWISE_HOT_LOOP void scan_runs(const Loops& loops, const ScanTile& given) {
     if (width_of<V> > 1) ahead.keep_pace();
     const CursorOf<A, V> start = resume<V>(a, a.template empty<V>());
     CursorOf<A, V> cursor = start;
-    if (tile.goes_on) {
-      cursor = get<CursorOf<A, V>, V>(*tile.cursors, lane);
-    } else {
-      if (tile.before) cursor = resume<V>(a, get<State, V>(*tile.before, lane));
-      if constexpr (Stops<A>) {
-        if (tile.through) a.stop_at(cursor, get<State, V>(*tile.through, lane));
-      }
-    }
+    if (tile.goes_on) cursor = get<CursorOf<A, V>, V>(*tile.cursors, lane);
     const auto write = [&](int i) {
       for_outputs<A>([&]<int K>() {
         store(tile.outputs[K].template row<OutputOf<A, K>>(i) + lane, output_at<K, V>(a, cursor));
       });
     };
     for (int r = 0; r < tile.run_count; ++r) {
-      if (r > 0) cursor = start;
       const Run run = tile.runs[r];
+      if (r > 0) cursor = start;
+      if (run.lane < tile.carried_lanes && (r > 0 || !tile.goes_on)) [[unlikely]] {
+        if (tile.before) cursor = resume<V>(a, get<State, V>(*tile.before, run.lane + lane));
+        if constexpr (Stops<A>) {
+          if (tile.through) a.stop_at(cursor, get<State, V>(*tile.through, run.lane + lane));
+        }
+      }
       const int end = run.first + run.count;
       int i = run.first;
       if constexpr (width_of<V> == 1 && ScansAcross<A>) {

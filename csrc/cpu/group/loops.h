@@ -32,12 +32,14 @@ struct RowTile {
   int run_count;
 };
 
-// A scan's runs. All but the first start a group.
+// A scan's runs. Each starts a group, unless it is the first and `goes_on`.
 struct ScanTile : RowTile {
-  Planes* cursors;        // where the first run goes on from, and the last leaves off
-  const Planes* before;   // if not null, the first run starts from these instead
-  const Planes* through;  // if not null, what a later piece of its group will start from
+  Planes* cursors;  // where the first run goes on from, and the last leaves off
   bool goes_on;
+  // For the groups whose lanes are among the first `carried_lanes`, and if not null: what they
+  // start from, and what a later piece of them will.
+  const Planes *before, *through;
+  int64_t carried_lanes;
 };
 
 struct Loops {

@@ -16,6 +16,7 @@ class Mapper {
   Mapper(const MapLoop& loop, const Filler& filler, const Groups& groups, const Plan& plan)
       : loop_(loop), filler_(filler), groups_(groups), plan_(plan) {
     by_group_.push({groups.count, groups.stride});
+    operands_[loop.parameters].recast_on_reading(groups.recast);
   }
 
   void turn_to(const Box& panel) {

@@ -15,17 +15,8 @@ class Reducer : public Worker {
   // Calls f(first, count) to fill the states of each batch of groups [first, last).
   template <class F>
   void reduce(int64_t first, int64_t last, const F& f) {
-    const int64_t batch = kMostLanes / panel.lanes();
-    for (; first < last; first += batch) {
-      const int64_t count = min(batch, last - first);
-      f(first, count);
-      finish(first, count);
-    }
-  }
-
-  // Where `slot` has the groups from `first` on.
-  View per_group(Slot slot, int64_t first, int64_t layer = 0) const {
-    return View::of(plan, slot, box_of(first, 1, layer));
+    for_batches(first, last,
+                [&](int64_t from, int64_t count) { f(from, count), finish(from, count); });
   }
 
   // Returns what Loops::tally does.
@@ -47,14 +38,6 @@ class Reducer : public Worker {
   }
 
  private:
-  Box box_of(int64_t first, int64_t count, int64_t layer) const {
-    Box box = panel;
-    box.steps = {count, groups.stride};
-    box.corner.advance(groups.stride, first);
-    box.corner.advance(groups.layer_stride, layer);
-    return box;
-  }
-
   void finish(int64_t first, int64_t count) {
     if (plan.phase == Phase::Summarise)
       return save(per_group(kResult, first), groups.layer_stride[kResult], count);

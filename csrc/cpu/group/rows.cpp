@@ -1,5 +1,6 @@
 #include "cpu/group/rows.h"
 
+#include "core/group.h"
 #include "cpu/memory/stage.h"
 
 namespace dimwise::DIMWISE_TARGET::grouped {
@@ -47,9 +48,21 @@ bool RowStage::is_direct(const Picks& picks) const {
 }
 
 Rows RowStage::read(const Picks& picks, int64_t ahead) {
-  if (is_direct(picks)) return in_place(picks, ahead);
-  move(picks, dense(buffer_, dtype_), true);
+  if (recast_ == Recast::None && is_direct(picks)) return in_place(picks, ahead);
+  recast_ == Recast::None ? move(picks, dense(buffer_, dtype_), true) : read_recast(picks);
   return evenly(buffer_, panel_.lanes() * size_of(dtype_), picks.count + ahead);
+}
+
+// In place, since no element grows.
+void RowStage::read_recast(const Picks& picks) {
+  move(picks, dense(buffer_, DType::Double), true);
+  const int64_t count = picks.count * panel_.lanes();
+  const Recast recast = recast_;
+  with_type(Types<float, double, int64_t>{}, dtype_, [&]<class T>() {
+    for (int64_t i = 0; i < count; ++i)
+      write_packed(buffer_ + i * sizeof(T),
+                   recast_as<T>(recast, read_packed<double>(buffer_ + i * 8)));
+  });
 }
 
 Rows RowStage::target(const Picks& picks) {

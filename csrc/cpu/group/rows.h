@@ -50,6 +50,7 @@ class RowStage {
   // to follow the last in memory.
   void aim(const Plan& plan, Slot slot, const Box& panel, const Axes& axes, DType dtype,
            bool is_dense = false, int64_t offset = 0);
+  void recast_on_reading(Recast recast) { recast_ = recast; }
 
   DIMWISE_OUTLINE Rows read(const Picks& picks, int64_t ahead = 0);
   // Where to write. Follow with commit().
@@ -64,6 +65,7 @@ class RowStage {
   bool is_direct(const Picks& picks) const;
   Rows in_place(const Picks& picks, int64_t ahead);
   Rows evenly(char* base, int64_t pitch, int64_t count);
+  void read_recast(const Picks& picks);
   void locate(const Picks& picks, int64_t ahead);
   // Between the operand and a dense buffer.
   void move(const Picks& picks, const View& buffered, bool reads);
@@ -75,6 +77,7 @@ class RowStage {
   const Axes* axes_ = nullptr;
   Slot slot_{};
   DType dtype_{};
+  Recast recast_ = Recast::None;
   bool has_rows_ = false, is_dense_ = false;
 
   int64_t even_pitch_ = 0, even_count_ = 0;

@@ -32,6 +32,14 @@ void Worker::turn_to(const Box& next) {
   tile.runs = runs_;
 }
 
+Box Worker::box_of(int64_t first, int64_t count, int64_t layer) const {
+  Box box = panel;
+  box.steps = {count, groups.stride};
+  box.corner.advance(groups.stride, first);
+  box.corner.advance(groups.layer_stride, layer);
+  return box;
+}
+
 void Worker::clear(Planes& planes, int64_t count) const {
   const int64_t lanes = round_up(count * panel.lanes(), kVectorLanes);
   for (int w = 0; w < loops.words; ++w) {
@@ -84,19 +92,19 @@ void Worker::fold(Run& run) {
   for (int k = 0; k < loops.inputs; ++k)
     wide.inputs[k] = {tile.inputs[k].row<char>(run.first), at, row_bytes};
 
-  clear(folded_, kVectorLanes + ceil_div(kVectorLanes, lanes));  // and what a last vector reads
+  clear(spare, kVectorLanes + ceil_div(kVectorLanes, lanes));  // and what a last vector reads
   for (int w = 0; w < loops.words; ++w)
-    std::copy_n(states.word[w] + run.lane, lanes, folded_.word[w]);
-  loops.add(loops, folded_, wide);
+    std::copy_n(states.word[w] + run.lane, lanes, spare.word[w]);
+  loops.add(loops, spare, wide);
   for (int64_t half = wide.lanes / 2; half >= lanes; half /= 2) {
     for (int w = 0; w < loops.words; ++w) {
       for (int64_t j = 0; j < half; j += kVectorLanes)
-        store(others.word[w] + j, load_vec<int64_t>(folded_.word[w] + half + j));
+        store(others.word[w] + j, load_vec<int64_t>(spare.word[w] + half + j));
     }
-    loops.merge(loops, folded_, others, half);
+    loops.merge(loops, spare, others, half);
   }
   for (int w = 0; w < loops.words; ++w)
-    std::copy_n(folded_.word[w], lanes, states.word[w] + run.lane);
+    std::copy_n(spare.word[w], lanes, states.word[w] + run.lane);
   run.first += int(rows * kVectorLanes), run.count -= int(rows * kVectorLanes);
 }
 

@@ -9,7 +9,9 @@ namespace dimwise::DIMWISE_TARGET::grouped {
 class Worker {
  public:
   Worker(const Loops& loops, const Groups& groups, const Plan& plan)
-      : loops(loops), groups(groups), plan(plan) {}
+      : loops(loops), groups(groups), plan(plan) {
+    inputs_[0].recast_on_reading(groups.recast);
+  }
 
   void turn_to(const Box& next);
 
@@ -21,6 +23,17 @@ class Worker {
   void save(const View& to, int64_t apart, int64_t count) const;
   // Merges such states into `states`.
   void take_in(const View& from, int64_t apart, int64_t count);
+
+  // Where `slot` has the groups from `first` on.
+  View per_group(Slot slot, int64_t first, int64_t layer = 0) const {
+    return View::of(plan, slot, box_of(first, 1, layer));
+  }
+  // Calls f(first, count) on as many of groups [first, last) at a time as `states` holds.
+  template <class F>
+  void for_batches(int64_t first, int64_t last, const F& f) {
+    const int64_t batch = kMostLanes / panel.lanes();
+    for (; first < last; first += batch) f(first, min(batch, last - first));
+  }
 
   // Calls f() for each tile of positions [begin, end), which lie in groups from `first` on. Its
   // runs are numbered from that group.
@@ -46,6 +59,11 @@ class Worker {
   ScanTile tile{};
   Planes states, others;
 
+ protected:
+  Box box_of(int64_t first, int64_t count, int64_t layer) const;
+
+  Planes spare;  // which add() overwrites
+
  private:
   void find_runs(int64_t first, int64_t& group, int64_t position, int64_t count);
   void fold(Run& run);
@@ -54,7 +72,6 @@ class Worker {
   RowStage inputs_[3];
   Run runs_[kMostRows];
   int64_t numbers_[kMostRows];
-  Planes folded_;
 };
 
 // The parts of a sorted call, with a state for each piece of a long group in each panel.

@@ -15,9 +15,9 @@
 namespace dimwise::DIMWISE_TARGET::selection {
 
 // All keys are in the range. Four places take turns, so that sorted ones do not queue for a bin.
-template <class Key, class Count>
+template <class Key>
 DIMWISE_HOT_LOOP void count_bins(const Key* keys, int64_t count, Range<Key> range, int shift,
-                                 Count* bins) {
+                                 int64_t* bins) {
   const int64_t quarter = count / 4;
   for (int64_t i = 0; i < quarter; ++i) {
     DIMWISE_UNROLL
@@ -27,15 +27,31 @@ DIMWISE_HOT_LOOP void count_bins(const Key* keys, int64_t count, Range<Key> rang
 }
 
 // The bin that holds a rank, which becomes the rank within it.
-template <class Count>
-DIMWISE_INLINE int64_t find_bin(const Count* bins, int64_t& rank) {
+inline int64_t find_bin(const int64_t* bins, int64_t& rank) {
   int64_t bin = 0;
-  for (int64_t four;
-       (four = int64_t(bins[bin] + bins[bin + 1]) + (bins[bin + 2] + bins[bin + 3])) <= rank;
-       bin += 4)
-    rank -= four;
-  for (; int64_t(bins[bin]) <= rank; ++bin) rank -= bins[bin];
+  for (; bins[bin] <= rank; ++bin) rank -= bins[bin];
   return bin;
+}
+
+// The key of a rank, among any number. `room` is a worker's.
+template <class Key>
+Key select_among(const Key* keys, int64_t count, int64_t rank, Digits* room) {
+  if (count <= kLongestHeld) return select_from(keys, count, rank, false, room).low;
+  constexpr int64_t kFew = kLongestHeld / 4, kBits = 10;
+  Key* const kept = reinterpret_cast<Key*>(room + vectors_to_narrow<Key>(kFew));
+  Range<Key> range = range_of<true>(keys, count, kEveryKey<Key>);
+  for (int64_t filled = count; filled > kFew;) {
+    if (range.width() == 0) return range.low;
+    const int shift = range.shift_for(kBits);
+    int64_t bins[1 << kBits] = {};
+    if (filled == count) count_bins(keys, count, range, shift, bins);
+    for (int64_t i = 0; filled < count && i < count; i += kFew)
+      count_bins(kept, keep(keys + i, min(kFew, count - i), range, kept, 3 * filled < count), range,
+                 shift, bins);
+    const int64_t bin = find_bin(bins, rank);
+    range = range.bin(bin, shift), filled = bins[bin];
+  }
+  return select_from(kept, keep(keys, count, range, kept, true), rank, false, room).low;
 }
 
 template <class T>
@@ -98,19 +114,45 @@ class Passes {
     }
   }
 
+  // What the threads share: the contract's 2% of the input, and what a worker leaves of its MiB.
+  int64_t shared_bytes() const {
+    static_assert(sizeof(Slices<T>) <= (1 << 20) - (56 << 10));
+    const Plan& plan = call_.plan;
+    return (48 << 10) + plan.kept.count() * plan.length * size_of(plan.operands[kInput].dtype) / 50;
+  }
+
+  double share_of(int64_t layer) const {
+    const int64_t rank = call_.ranking.rank;
+    return rank < 0 ? call_.fraction(layer) : double(rank) / double(count_);
+  }
+  // How far from its share of a sample of `numbers` a rank may well lie.
+  double margin_of(int64_t layer, double numbers) const {
+    return kDeviations * (sqrt(numbers * share_of(layer) * (1 - share_of(layer))) + 1);
+  }
+  // For the keys inside any bracket that a sample of this size gives.
+  int64_t room_for(int64_t size) const {
+    double width = 0;
+    for (int64_t layer = 0; layer < call_.ranking.layers; ++layer)
+      width = max(2 * margin_of(layer, double(size)), width);
+    return int64_t((width + 4 * sqrt(width)) * double(count_) / double(size));
+  }
+
   // For each lane and layer.
   List<Catch> guess(int64_t size) const {
-    List<int64_t> steps(size);
     const int64_t first = call_.start(group_), gap = count_ / size, pitch = pitch_for<Key>(size);
-    for (int64_t i = 0; i < size; ++i) {  // out of step with any period in the data
-      const uint64_t mixed = uint64_t(i * i) * 0x9e37'79b9'7f4a'7c15 >> 32;
-      const int64_t stratum = i * gap + i * (count_ % size) / size;
-      steps[i] =
-          call_.groups.step_at(first + stratum + int64_t(mixed * min(gap, int64_t{1} << 31) >> 32));
-    }
     const InWorkspace<Slices<T>> worker(call_);
     worker->turn_to(panel_);
-    worker->gather_lines({.first = 0, .count = size, .table = steps.data()}, pitch);
+    auto* const steps = reinterpret_cast<int64_t*>(worker->room);
+    for (int64_t done = 0; done < size; done += kLongestHeld) {
+      const int64_t count = min(kLongestHeld, size - done);
+      for (int64_t i = done; i < done + count; ++i) {  // out of step with any period in the data
+        const uint64_t mixed = uint64_t(i * i) * 0x9e37'79b9'7f4a'7c15 >> 32;
+        const int64_t stratum = i * gap + i * (count_ % size) / size;
+        steps[i - done] = call_.groups.step_at(first + stratum +
+                                               int64_t(mixed * min(gap, int64_t{1} << 31) >> 32));
+      }
+      worker->gather_lines({.first = 0, .count = count, .table = steps}, pitch, done);
+    }
     List<Catch> guesses;
     for (int64_t lane = 0; lane < lanes_; ++lane) {
       Key* const line = worker->held + lane * pitch;
@@ -118,13 +160,10 @@ class Passes {
       const Ranking& given = call_.ranking;
       const auto numbers = double(given.nan_rule == NanRule::IsHighest ? size : size - missing);
       for (int64_t layer = 0; layer < given.layers; ++layer) {
-        const double share =
-            given.rank < 0 ? call_.fraction(layer) : double(given.rank) / double(count_);
-        const double margin = kDeviations * sqrt(numbers * share * (1 - share)) + kDeviations;
+        const double share = share_of(layer), margin = margin_of(layer, numbers);
         const auto at = [&](double rank, Key beyond) {
-          return 0 <= rank && rank < numbers
-                     ? select_from(line, size, int64_t(rank), false, worker->room).low
-                     : beyond;
+          return 0 <= rank && rank < numbers ? select_among(line, size, int64_t(rank), worker->room)
+                                             : beyond;
         };
         guesses.push_back({{at(numbers * share - margin, kEveryKey<Key>.low),
                             at(numbers * share + margin, kEveryKey<Key>.high)}});
@@ -137,12 +176,14 @@ class Passes {
   bool by_sample() {
     constexpr int64_t kFewLayers = 3;
     const int64_t layers = call_.ranking.layers;
-    const int64_t size =
-        min(min(count_ / 64, kLongestHeld), kHeldBytes / int64_t{sizeof(Key)} / lanes_);
-    const auto room = int64_t(1.25 * kDeviations * double(count_) / sqrt(double(size)));
-    if (layers > kFewLayers ||
-        lanes_ * layers * room * int64_t{sizeof(Key)} > 2 * grouped::spare_bytes(call_.plan))
-      return false;
+    if (layers > kFewLayers) return false;
+    const int64_t most = min(count_ / 16, kHeldBytes / int64_t{sizeof(Key)} / lanes_);
+    int64_t size = min(min(count_ / 64, kLongestHeld), most);
+    while (lanes_ * layers * room_for(size) * int64_t{sizeof(Key)} > shared_bytes()) {
+      if (size == most) return false;
+      size = min(size + size / 4, most);
+    }
+    const int64_t room = room_for(size);
     List<Catch> catches = guess(size);
     const auto kept = std::make_unique_for_overwrite<Key[]>(catches.size() * room);
     pass(true, [&](Slices<T>& worker, const auto& for_lines) {
@@ -160,7 +201,7 @@ class Passes {
       });
     });
 
-    const auto digits = std::make_unique_for_overwrite<Digits[]>(vectors_to_narrow<Key>(room));
+    const InWorkspace<Slices<T>> worker(call_);
     for (int64_t k = 0; k < std::ssize(catches); ++k) {
       const Range<Key> range = catches[k].range;
       const auto [below, at_low, inside, at_high] = catches[k].tally;
@@ -172,7 +213,7 @@ class Passes {
         } else if (rank < below || rank >= below + at_low + inside + at_high || inside > room) {
           return false;
         } else if (const int64_t over = rank - below - at_low; 0 <= over && over < inside) {
-          own = select_from(&kept[k * room], inside, over, false, digits.get());
+          own.low = own.high = select_among(&kept[k * room], inside, over, worker->room);
         } else {
           own.low = own.high = over < 0 ? range.low : range.high;
         }
@@ -230,10 +271,17 @@ class Passes {
   }
 
   void count_brackets(bool is_first) {
-    bits_ = clamp(int(std::bit_width(uint64_t(kMostBins / std::ssize(brackets_)))) - 1, 4, 12);
+    const int64_t most = min(kMostBins, shared_bytes() / 8);
+    bits_ = clamp(int(std::bit_width(uint64_t(most / std::ssize(brackets_)))) - 1, 4, 12);
     bins_.assign(brackets_.size() << bits_, 0);
     pass(is_first, [&](Slices<T>& worker, const auto& for_lines) {
-      List<int64_t> own(bins_.size());
+      // They follow the keys that are sifted, unless there are thousands of brackets.
+      static_assert(sizeof worker.room >= (kTile + 1 + kMostBins) * 8);
+      List<int64_t> more(std::ssize(bins_) > kMostBins ? bins_.size() : 0);
+      const std::span own(
+          more.empty() ? reinterpret_cast<int64_t*>(worker.room) + kTile + 1 : more.data(),
+          bins_.size());
+      std::ranges::fill(own, 0);
       const auto count = [&](int64_t number, const Key* keys, int64_t length) {
         const Range<Key> range = brackets_[number].range;
         const int shift = range.shift_for(bits_);
@@ -303,7 +351,8 @@ class Passes {
     List<int64_t> ends;
     int64_t total = 0;
     for (const Bracket& bracket : brackets_) ends.push_back(total), total += bracket.filled + 1;
-    if (total * int64_t{sizeof(Key)} > grouped::spare_bytes(call_.plan)) return false;
+    if (total * int64_t{sizeof(Key)} > shared_bytes()) return false;
+    bins_ = List<int64_t>();
     List<Key> kept(total);
     const List<int64_t> starts = ends;
     pass(false, [&](Slices<T>& worker, const auto& for_lines) {
@@ -317,12 +366,11 @@ class Passes {
              });
       });
     });
-    List<Digits> spare(
-        vectors_to_narrow<Key>(std::ranges::max(brackets_, {}, &Bracket::filled).filled));
+    const InWorkspace<Slices<T>> worker(call_);
     for (Wanted& wanted : wanted_) {
       if (wanted.is_found()) continue;
-      wanted.range = select_from(kept.data() + starts[number_of(wanted)], wanted.filled,
-                                 wanted.rank, false, spare.data());
+      wanted.range.low = wanted.range.high = select_among(kept.data() + starts[number_of(wanted)],
+                                                          wanted.filled, wanted.rank, worker->room);
     }
     return true;
   }

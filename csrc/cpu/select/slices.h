@@ -16,14 +16,9 @@ struct Selection {
   const Groups& groups;
   const Plan& plan;
 
-  int64_t start(int64_t group) const {
-    return groups.offsets ? groups.start(group) : group * groups.steps;
-  }
+  int64_t start(int64_t group) const { return groups.start_or_end(group); }
   int64_t size(int64_t group) const { return start(group + 1) - start(group); }
-  double fraction(int64_t layer) const {
-    const void* const given = plan.operands[Ranking::kFractions].data;
-    return given ? static_cast<const double*>(given)[layer] : ranking.fraction;
-  }
+  double fraction(int64_t layer) const { return ranking.fraction_of(plan.operands, layer); }
   // Of no more than so many lanes. If `joins_rows`, rows go side by side too.
   Panels panels(int64_t lanes, bool joins_rows) const {
     Panels found = grouped::panels_of(plan, kInput, joins_rows ? lanes : 0);
@@ -76,11 +71,12 @@ class Slices {
       missing[j] += make_keys(found.keys, held + j * pitch, held + j * pitch, count);
   }
 
-  // The same for any steps, as elements that are not yet keys.
-  DIMWISE_HOT_LOOP void gather_lines(const grouped::Picks& picks, int64_t pitch) {
+  // The same for any steps, as elements that are not yet keys, from place `first` of each line on.
+  DIMWISE_HOT_LOOP void gather_lines(const grouped::Picks& picks, int64_t pitch,
+                                     int64_t first = 0) {
     const int64_t lanes = panel.lanes();
     for_rows(picks, [&](int64_t i, const Key* row) {
-      for (int64_t j = 0; j < lanes; ++j) held[j * pitch + i] = row[j];
+      for (int64_t j = 0; j < lanes; ++j) held[j * pitch + first + i] = row[j];
     });
   }
 

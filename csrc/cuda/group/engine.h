@@ -21,12 +21,12 @@ struct Accumulating : Job {
   ScanOptions options{};
   Filler filler{};
 
-  Accumulating(const A& a, const Groups& groups, const Plan& plan, Context& context)
-      : Job(groups, plan, kInput, sizeof(State)), accumulator(a), phase(plan.phase) {
-    if (parts > 1 && phase != Phase::Finish)
-      pieces = static_cast<State*>(context.scratch(parts * slices * sizeof(State)));
-  }
+  Accumulating(const A& a, const Groups& groups, const Plan& plan)
+      : Job(groups, plan, kInput, sizeof(State)), accumulator(a), phase(plan.phase) {}
 
+  __device__ __forceinline__ bool only_adds_up() const {
+    return stage == Launch::Pieces || phase == Phase::Summarise;
+  }
   __device__ __forceinline__ State empty() const {
     return accumulator.template empty<typename A::Lane>();
   }
@@ -34,7 +34,32 @@ struct Accumulating : Job {
     return pieces[(place.part - back) * slices + place.slice];
   }
 
+  // That of the first `depth` parts of the tensor, whose states `slot` has.
+  __device__ __forceinline__ State stacked(const Place& place, Slot slot, int64_t group,
+                                           int64_t depth) const {
+    State state = empty();
+    DIMWISE_NO_UNROLL
+    for (int64_t k = 0; k < depth; ++k) {
+      StateWords words(state);
+      DIMWISE_UNROLL
+      for (int w = 0; w < words.kCount; ++w)
+        words.word[w] =
+            *words_at(layout.operands[slot], at_group(place, slot, group, k * words.kCount + w));
+      accumulator.merge(state, bit_cast<State>(words));
+    }
+    return state;
+  }
+  __device__ __forceinline__ void save(const Place& place, int64_t group,
+                                       const State& state) const {
+    const StateWords words(state);
+    DIMWISE_UNROLL
+    for (int w = 0; w < words.kCount; ++w)
+      *words_at(layout.operands[kResult], at_group(place, kResult, group, w)) = words.word[w];
+  }
+
   void run(void (*kernel)(Accumulating), std::initializer_list<Launch> stages, Context& context) {
+    if (parts > 1 && stages.size() > 1)
+      pieces = static_cast<State*>(context.scratch(parts * slices * sizeof(State)));
     for (const Launch each : stages) {
       stage = each;
       if (pieces || stage == Launch::Results) launch(kernel, blocks(), 0, *this, context.stream());
@@ -83,36 +108,12 @@ __device__ __forceinline__ StateOf<A> states_of(const Accumulating<A>& job, cons
 }
 
 template <ReducesGroups A>
-__device__ __forceinline__ StateOf<A> stacked_states(const Accumulating<A>& job, const Place& place,
-                                                     int64_t group) {
-  using Words = StateWords<StateOf<A>>;
-  StateOf<A> state = job.empty();
-  DIMWISE_NO_UNROLL
-  for (int64_t k = 0; k < job.groups.stacked; ++k) {
-    Words words(state);
-    DIMWISE_UNROLL
-    for (int w = 0; w < Words::kCount; ++w) {
-      words.word[w] = *words_at(job.layout.operands[Groups::kStates],
-                                job.at_group(place, Groups::kStates, group, k * Words::kCount + w));
-    }
-    job.accumulator.merge(state, bit_cast<StateOf<A>>(words));
-  }
-  return state;
-}
-
-template <ReducesGroups A>
 __device__ __forceinline__ void finish_group(const Accumulating<A>& job, const Place& place,
                                              int64_t group, const StateOf<A>& state) {
   using Lane = typename A::Lane;
   const Operand &results = job.layout.operands[kResult],
                 &given = job.layout.operands[Groups::kPerGroup];
-  if (job.phase == Phase::Summarise) {
-    const StateWords words(state);
-    DIMWISE_UNROLL
-    for (int w = 0; w < words.kCount; ++w)
-      *words_at(results, job.at_group(place, kResult, group, w)) = words.word[w];
-    return;
-  }
+  if (job.phase == Phase::Summarise) return job.save(place, group, state);
   Lane own{};
   if (given.data)
     own = read_converted<Lane>(given, job.at_group(place, Groups::kPerGroup, group, 0));
@@ -140,7 +141,7 @@ reduce_part(const __grid_constant__ Accumulating<A> job) {
     if (job.phase != Phase::Finish) {
       state = states_of(job, place, job.stretch_of(part, group));
     } else if (writes) {
-      state = stacked_states(job, place, group);
+      state = job.stacked(place, Groups::kStates, group, job.groups.stacked);
     }
     if (writes)
       is_piece ? void(job.piece(place, 0) = state) : finish_group(job, place, group, state);
@@ -169,7 +170,7 @@ __device__ __forceinline__ void scan_stretch(const Accumulating<A>& job, const P
           [&](int64_t /*step*/, const auto&... x) { a.add(own, x...); });
       totals = scan_team(a, own, carry, job.teams);
     }
-    if (job.stage != Launch::Results || !place.writes) continue;
+    if (job.only_adds_up() || !place.writes) continue;
 
     CursorOf<A> cursor = resume<Lane>(a, totals.before);
     if (is_shared) stop_at(a, cursor, totals.after);
@@ -224,6 +225,20 @@ __device__ __forceinline__ void fill_strays(const Job& job, const Place& place,
   }
 }
 
+// Puts the earlier parts of the tensor before the states at the ends of a stretch. Out of line,
+// since few calls need it.
+template <Scannable A>
+__device__ __attribute__((noinline)) void follow_other_parts(const Accumulating<A>& job,
+                                                             Place place, int64_t group,
+                                                             bool is_piece,
+                                                             Prefixes<StateOf<A>>& ends) {
+  const A& a = job.accumulator;
+  const StateOf<A> earlier = job.stacked(place, kCarry, group, job.groups.stacked);
+  ends = {merged(a, earlier, ends.before),
+          is_piece ? merged(a, earlier, job.piece(place, 0))
+                   : job.stacked(place, kCarry, group, job.groups.stacked + 1)};
+}
+
 template <Scannable A>
 DIMWISE_KERNEL(kResidentWith<StateOf<A>>)
 scan_part(const __grid_constant__ Accumulating<A> job) {
@@ -231,26 +246,35 @@ scan_part(const __grid_constant__ Accumulating<A> job) {
   Place place;
   if (!job.find(place)) return;
   const GroupPart part = job.groups.part(place.part, job.length);
-  const bool is_piece = part.is_piece(), totals = job.stage == Launch::Pieces;
+  const bool is_piece = part.is_piece(), adds_up = job.only_adds_up();
   if (job.stage == Launch::Prefixes) return scan_pieces(job, place, is_piece ? 0 : part.earlier);
-  if (totals && !is_piece) return;
-  if (!totals) fill_strays(job, place, job.filler);
+  if (adds_up && is_piece != (job.stage == Launch::Pieces)) return;
+  if (!adds_up) fill_strays(job, place, job.filler);
 
-  const StateOf<A>* const limit = is_piece && !totals ? &job.piece(place, 0) : nullptr;
+  const int64_t last = part.last + is_piece;
+  const StateOf<A>* limit = is_piece && !adds_up ? &job.piece(place, 0) : nullptr;
+  Prefixes<StateOf<A>> ends;
   DIMWISE_NO_UNROLL
-  for (int64_t first = part.first; first < part.last + is_piece; first += teams.depth()) {
+  for (int64_t first = part.first; first < last; first += teams.depth()) {
     const Stretch own = job.stretch_of(part, first + teams.along());
-    const bool needs_help = own.begin < own.end && (totals || (teams.depth() > 1 && own.is_long()));
+    const bool needs_help = adds_up ? first + teams.along() < last
+                                    : own.begin < own.end && teams.depth() > 1 && own.is_long();
     DIMWISE_NO_UNROLL
     for (int turn = -1; turn < teams.depth(); ++turn) {  // as in states_of()
       const bool is_shared = turn >= 0;
       if (is_shared && !job.of_depth(turn, int{needs_help})) continue;
       const Stretch stretch = is_shared ? job.of_depth(turn, own) : needs_help ? Stretch{} : own;
-      const bool goes_on =
-          !totals && part.earlier > 0 && first + (is_shared ? turn : teams.along()) == part.first;
+      const int64_t group = first + (is_shared ? turn : teams.along());
+      const bool goes_on = job.stage == Launch::Results && part.earlier > 0 && group == part.first;
       StateOf<A> carry = goes_on ? job.piece(place, 1) : job.empty();
+      if (job.phase == Phase::Finish && !adds_up && stretch.begin < stretch.end) {
+        ends.before = carry;
+        follow_other_parts(job, place, group, is_piece, ends);
+        carry = ends.before, limit = &ends.after;
+      }
       scan_stretch(job, place, stretch, is_shared, carry, limit);
-      if (totals && is_shared && place.writes && teams.along() == 0) job.piece(place, 0) = carry;
+      if (adds_up && is_shared && place.writes && teams.along() == 0)
+        is_piece ? void(job.piece(place, 0) = carry) : job.save(place, group, carry);
     }
   }
 }
@@ -299,8 +323,7 @@ map_part(const __grid_constant__ Mapping<M> job) {
       }
     }
     const auto input = [&](int k) {
-      return convert<Lane>(
-          read_element<typename M::Element>(operands[k], job.at_step(place, input_slot(k), step)));
+      return convert<Lane>(job.template read<typename M::Element>(place, k, step));
     };
     const auto write = [&](const auto&... x) {
       write_element<typename M::Result>(operands[kResult], job.at_step(place, kResult, step),
@@ -318,25 +341,31 @@ map_part(const __grid_constant__ Mapping<M> job) {
   }
 }
 
+// Serves Phase::Measure.
+template <class A>
+void describe_states(const Plan& plan) {
+  *words_at(plan.operands[kResult], 0) = StateWords<StateOf<A>>::kCount;
+  *words_at(plan.operands[kResult], 1) = true;
+}
+
 }  // namespace grouped
 
 template <ReducesGroups A>
 void reduce_groups(const A& a, const Groups& groups, const Plan& plan, Context& context) {
   using grouped::Launch;
-  if (plan.phase == Phase::Measure) {
-    *words_at(plan.operands[kResult], 0) = StateWords<StateOf<A>>::kCount;
-    *words_at(plan.operands[kResult], 1) = true;
-    return;
-  }
-  grouped::Accumulating<A>(a, groups, plan, context)
-      .run(grouped::reduce_part<A>, {Launch::Pieces, Launch::Results}, context);
+  if (plan.phase == Phase::Measure) return grouped::describe_states<A>(plan);
+  grouped::Accumulating<A> job(a, groups, plan);
+  if (plan.phase == Phase::Finish)
+    return job.run(grouped::reduce_part<A>, {Launch::Results}, context);
+  job.run(grouped::reduce_part<A>, {Launch::Pieces, Launch::Results}, context);
 }
 
 template <Scannable A>
 void scan_groups(const A& a, const ScanOptions& options, const Filler& filler, const Groups& groups,
                  const Plan& plan, Context& context) {
   using grouped::Launch;
-  grouped::Accumulating<A> job(a, groups, plan, context);
+  if (plan.phase == Phase::Measure) return grouped::describe_states<A>(plan);
+  grouped::Accumulating<A> job(a, groups, plan);
   job.options = options, job.filler = filler;
   job.run(grouped::scan_part<A>, {Launch::Pieces, Launch::Prefixes, Launch::Results}, context);
 }

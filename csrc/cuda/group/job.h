@@ -98,6 +98,14 @@ struct Job {
     return shuffle(own, depth * teams.width() + teams.across());
   }
 
+  // The element of input k.
+  template <class T>
+  __device__ __forceinline__ T read(const Place& place, int k, int64_t step) const {
+    const int64_t offset = at_step(place, input_slot(k), step);
+    if (k > 0 || groups.recast == Recast::None) return read_element<T>(layout.operands[k], offset);
+    return recast_as<T>(groups.recast, read_converted<double>(layout.operands[k], offset));
+  }
+
   // Calls f(step, operands...) at every `stride`-th position. A batch is read before it is used.
   template <class A, int Batch, class F>
   __device__ __forceinline__ void for_positions(const Place& place, int64_t begin, int64_t end,
@@ -115,7 +123,8 @@ struct Job {
     if constexpr (!Lengthy<A> && kInputs == 1) {
       const Operand& input = layout.operands[kInput];
       const T* const line = static_cast<const T*>(input.data) + place.at[kInput];
-      const bool is_plain = layout.reduced_rank == 0 && is_native(input, dtype_of<T>);
+      const bool is_plain = layout.reduced_rank == 0 && is_native(input, dtype_of<T>) &&
+                            groups.recast == Recast::None;
       const int64_t last = is_plain ? end - (Batch - 1) * stride : begin;
       DIMWISE_NO_UNROLL
       for (; position < last; position += Batch * stride) {
@@ -135,8 +144,7 @@ struct Job {
       const int64_t step = groups.step_at(position);
       T x[kInputs];
       DIMWISE_UNROLL
-      for (int k = 0; k < kInputs; ++k)
-        x[k] = read_element<T>(layout.operands[k], at_step(place, input_slot(k), step));
+      for (int k = 0; k < kInputs; ++k) x[k] = read<T>(place, k, step);
       take(step, x);
     }
   }

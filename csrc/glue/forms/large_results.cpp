@@ -1,14 +1,15 @@
 #include "glue/forms/large_results.h"
 
 #include <c10/core/CPUAllocator.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <cstdlib>
 
 #include "core/context.h"
+#include "glue/forms/memory_limit.h"
 
 namespace dimwise {
 namespace {
@@ -17,20 +18,28 @@ namespace {
 constexpr size_t kAlwaysMapped = 32 << 20;
 constexpr size_t kWorthHugePages = 2 * kHugePage;
 
+// Counts up before and after each fork. That makes every page copy-on-write, and writing to one
+// then costs many times more than a fresh page does.
+constinit std::atomic<uint64_t> forks = 0;
+
 // Stands just before its data, which starts on a huge page. Left unaligned, the two ends would make
 // up 512 small pages, which cost as much as 16 huge ones.
 struct Block {
   void* mapping;
   size_t capacity;
+  uint64_t forks_before;
 
   static Block* map(size_t capacity) {
+    const uint64_t forks_before = forks;
     void* const mapping = mmap(nullptr, capacity + kHugePage, PROT_READ | PROT_WRITE,
                                MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping == MAP_FAILED) return nullptr;
     const size_t lead = kHugePage - reinterpret_cast<uintptr_t>(mapping) % kHugePage;
-    return new (static_cast<char*>(mapping) + lead - sizeof(Block)) Block{mapping, capacity};
+    return new (static_cast<char*>(mapping) + lead - sizeof(Block))
+        Block{mapping, capacity, forks_before};
   }
   void unmap() const { munmap(mapping, capacity + kHugePage); }
+  bool has_seen_a_fork() const { return forks_before != forks; }
   void* data() { return this + 1; }
 };
 
@@ -39,6 +48,8 @@ bool is_capped(int resource) {
   return getrlimit(resource, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
 }
 
+const size_t kMostSpareBytes = memory_limit() / 16;
+
 // Freed blocks. There is no lock, so a fork cannot catch one held.
 class Spares {
  public:
@@ -46,20 +57,24 @@ class Spares {
   Block* take(size_t capacity) {
     for (std::atomic<Block*>& slot : slots_) {
       Block* const block = slot.exchange(nullptr);
-      if (block && block->capacity == capacity) return withdraw(block);
+      if (block && block->capacity == capacity && !block->has_seen_a_fork()) return withdraw(block);
       if (Block* const displaced = block ? slot.exchange(block) : nullptr)
         withdraw(displaced)->unmap();
     }
+    drop();
+    return nullptr;
+  }
+
+  void drop() {
     for (std::atomic<Block*>& slot : slots_) {
       if (Block* const block = slot.exchange(nullptr)) withdraw(block)->unmap();
     }
-    return nullptr;
   }
 
   void give(Block* block) {
     // Under a cap on address space, a spare could make another allocation fail.
     const bool fits = (bytes_ += block->capacity) <= most_bytes();
-    if (fits && !is_capped(RLIMIT_AS) && !is_capped(RLIMIT_DATA) &&
+    if (fits && !block->has_seen_a_fork() && !is_capped(RLIMIT_AS) && !is_capped(RLIMIT_DATA) &&
         madvise(block->data(), block->capacity, MADV_FREE) == 0) {
       for (std::atomic<Block*>& slot : slots_) {
         Block* none = nullptr;
@@ -71,12 +86,8 @@ class Spares {
 
  private:
   static size_t most_bytes() {
-    static const size_t most = [] {
-      const char* const setting = std::getenv("DIMWISE_SPARE_MEMORY");
-      if (setting && std::string_view(setting) == "0") return size_t{0};
-      return size_t(sysconf(_SC_PHYS_PAGES)) * size_t(sysconf(_SC_PAGESIZE)) / 16;
-    }();
-    return most;
+    const char* const setting = std::getenv("DIMWISE_SPARE_MEMORY");
+    return setting && std::string_view(setting) == "0" ? 0 : kMostSpareBytes;
   }
 
   Block* withdraw(Block* block) {
@@ -89,6 +100,9 @@ class Spares {
 };
 
 constinit Spares spares{};
+
+void note_fork() { ++forks, spares.drop(); }
+[[maybe_unused]] const int kDropsSparesAtForks = pthread_atfork(note_fork, note_fork, note_fork);
 
 class LargeAllocator final : public c10::Allocator {
  public:
@@ -122,6 +136,8 @@ c10::Allocator* result_allocator(size_t bytes) {
   c10::Allocator* const usual = c10::GetCPUAllocator();
   return bytes >= kAlwaysMapped && usual == c10::GetDefaultCPUAllocator() ? large : usual;
 }
+
+void drop_spare_pages() { spares.drop(); }
 
 void advise_huge_pages(const at::Tensor& result) {
   if (result.is_cpu() && result.nbytes() >= kWorthHugePages)

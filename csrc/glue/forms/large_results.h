@@ -10,6 +10,9 @@ namespace dimwise {
 // The allocator for a new CPU result of this size.
 c10::Allocator* result_allocator(size_t bytes);
 
+// Gives all pages that are kept back to the system.
+void drop_spare_pages();
+
 void advise_huge_pages(const at::Tensor& result);
 void advise_huge_pages(void* start, size_t bytes);
 

@@ -3,6 +3,7 @@
 
 #include "glue/forms/variants.h"
 #include "ops/group/op.h"
+#include "ops/group/scan_in_pieces.h"
 
 namespace dimwise::group {
 namespace {
@@ -18,6 +19,11 @@ class GradientCall : public GroupedCall {
       : GroupedCall(arguments), settings(settings_of(arguments)), grad(call.tensor("grad")) {
     TORCH_CHECK(grown.is_floating_point() && !grad.is_complex(), meta.op, "(): takes real floats");
     meta.add_result_in_order_of_self(grown.scalar_type());
+  }
+
+  // The other ops that take `dtype=` are linear.
+  bool rounds_factors() const {
+    return settings.statistic == Statistic::Prod && narrowing_dtype(call);
   }
 
   Moving settings;
@@ -59,6 +65,7 @@ class ReductionGradient final : public GradientCall {
   void read_elements(GroupPlan& plan) const {
     plan.per_step(kInput, grown);
     plan.per_step(kSecondOperand, call.tensor("other"));
+    if (rounds_factors()) plan.recast_input(recast_of(call, DType::Double));
   }
 
   Tensor slopes() const {
@@ -92,11 +99,19 @@ class ScanGradient final : public GradientCall {
   void run(at::TensorList results) const override {
     const Statistic statistic = settings.statistic;
     const bool reverse = call.flag("reverse");
-    GroupPlan plan(grouping, grown);
-    const Tensor trace = statistic == Statistic::Sum ? grown : room_for_trace(results[0]);
+    const bool trace_fits = trace_dtype() == grown.scalar_type();
+    if ((!trace_fits || rounds_factors()) && !Part::current() && !Pieces(grown).is_one())
+      return ScanInPieces(call, grouping, settings).find_gradient(grad, results[0]);
+
+    const Tensor x = rounds_factors() ? as_narrowed(call, grown) : grown;
+    const Tensor trace = statistic == Statistic::Sum ? x
+                         : trace_fits
+                             ? results[0]
+                             : allocate({at::SymDimVector(x.sym_sizes()), trace_dtype()}, x);
+    GroupPlan plan(grouping, x);
     if (statistic != Statistic::Sum) {
       const bool is_product = statistic == Statistic::Prod;
-      plan.per_step(kInput, grown);
+      plan.per_step(kInput, x);
       plan.per_step(kResult, trace);
       plan.scan({{},
                  statistic,
@@ -107,7 +122,7 @@ class ScanGradient final : public GradientCall {
                 reverse);
     }
     plan.per_step(kInput, grad);
-    plan.per_step(input_slot(1), grown);
+    plan.per_step(input_slot(1), x);
     plan.per_step(input_slot(2), trace);
     plan.per_step(kResult, results[0]);
     plan.scan({{},
@@ -121,14 +136,10 @@ class ScanGradient final : public GradientCall {
 
  private:
   // The gradient's own, unless that has too little range or too few digits.
-  Tensor room_for_trace(const Tensor& gradient) const {
-    const at::ScalarType own = gradient.scalar_type();
-    const at::ScalarType needed = settings.statistic == Statistic::Prod ? at::kDouble
-                                  : is_extreme(settings.statistic)
-                                      ? own
-                                      : at::promoteTypes(own, at::kFloat);
-    return needed == own ? gradient
-                         : allocate({at::SymDimVector(grown.sym_sizes()), needed}, grown);
+  at::ScalarType trace_dtype() const {
+    if (settings.statistic == Statistic::Prod) return at::kDouble;
+    const at::ScalarType own = grown.scalar_type();
+    return settings.statistic == Statistic::LogSumExp ? at::promoteTypes(own, at::kFloat) : own;
   }
 };
 
@@ -143,11 +154,15 @@ void define_gradient(torch::Library& library, Traits traits) {
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_gradient<ReductionGradient, expanded_gradient>(
-      library, traits_of("_group_adjoint", "Tensor self, Tensor grad, Tensor? other, int statistic",
-                         "bool skipna=True, Scalar? correction=None, bool bias=False"));
+      library,
+      traits_of(
+          "_group_adjoint", "Tensor self, Tensor grad, Tensor? other, int statistic",
+          "bool skipna=True, Scalar? correction=None, bool bias=False, ScalarType? dtype=None"));
   define_gradient<ScanGradient, expanded_scan_gradient>(
-      library, traits_of("_group_scan_adjoint", "Tensor self, Tensor grad, int statistic",
-                         "bool skipna=True, bool reverse=False, bool exclusive=False"));
+      library,
+      traits_of(
+          "_group_scan_adjoint", "Tensor self, Tensor grad, int statistic",
+          "bool skipna=True, bool reverse=False, bool exclusive=False, ScalarType? dtype=None"));
 }
 
 }  // namespace dimwise::group

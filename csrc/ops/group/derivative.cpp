@@ -19,21 +19,16 @@ at::SymDimVector joint_sizes(const Arguments& call) {
       (other.defined() ? grown_by(call.self(), other) : call.self()).sym_sizes());
 }
 
-// Self for a kernel, with the values that `dtype=` leaves it.
-Tensor elements(const Record& call) {
-  return narrowing_dtype(call) ? as_narrowed(call, call.self()) : call.self_for_kernels;
-}
-
 Tensor gradient_by(const Record& call, const Tensor& own, const Tensor& other, const Tensor& grad) {
   const SameGroups groups(call, call.sizes());
   return adjoint(
       "_group_adjoint",
       groups.between({own.expand_symint(call.sizes()), grad, other, int64_t(statistic_of(call))},
-                     {call["skipna"], call["correction"], call.flag("bias")}));
+                     {call["skipna"], call["correction"], call.flag("bias"), call.dtype()}));
 }
 
 ByArgument reduction_backward(const Record& call, const Results& grads) {
-  const Tensor x = elements(call), &other = call.tensor("other");
+  const Tensor &x = call.self_for_kernels, &other = call.tensor("other");
   ByArgument gradients;
   if (call.wants("self")) gradients.set("self", gradient_by(call, x, other, grads[0]));
   if (call.wants("other")) gradients.set("other", gradient_by(call, other, x, grads[0]));
@@ -42,7 +37,7 @@ ByArgument reduction_backward(const Record& call, const Results& grads) {
 
 // An element counts in one result, so the gradient for results of 1 holds its partial derivative.
 Results reduction_forward(const Record& call, const ByArgument& tangents) {
-  const Tensor x = elements(call), &other = call.tensor("other");
+  const Tensor &x = call.self_for_kernels, &other = call.tensor("other");
   const auto term = [&](const Tensor& own, const Tensor& partner, const Tensor& tangent) {
     if (!tangent.defined()) return tangent;
     const Tensor one = at::ones({}, own.options().dtype(at::kDouble));
@@ -54,14 +49,15 @@ Results reduction_forward(const Record& call, const ByArgument& tangents) {
 
 ByArgument scan_backward(const Record& call, const Results& grads) {
   const SameGroups groups(call, call.sizes());
-  return {
-      {"self", adjoint("_group_scan_adjoint",
-                       groups.between({elements(call), grads[0], int64_t(statistic_of(call))},
-                                      {call["skipna"], call["reverse"], call.flag("exclusive")}))}};
+  return {{"self",
+           adjoint("_group_scan_adjoint",
+                   groups.between(
+                       {call.self_for_kernels, grads[0], int64_t(statistic_of(call))},
+                       {call["skipna"], call["reverse"], call.flag("exclusive"), call.dtype()}))}};
 }
 
 Results scan_forward(const Record& call, const ByArgument& tangents) {
-  return {SortedScan(call, elements(call)).tangent(tangents["self"])};
+  return {SortedScan(call, as_narrowed(call, call.self())).tangent(tangents["self"])};
 }
 
 ByArgument broadcast_backward(const Record& call, const Results& grads) {
@@ -94,7 +90,7 @@ Tensor expanded_gradient(const Arguments& adjoint) {
   const Moving moving = settings_of(adjoint);
   const Tensor grad =
       wide(adjoint.tensor("grad")).expand_symint(Grouping(adjoint, groups.sizes).per_group);
-  Lanes x = lanes_of(groups, adjoint.self());
+  Lanes x = lanes_of(groups, as_narrowed(adjoint, adjoint.self()));
   if (moving.statistic == Statistic::Sum)
     return moving.skips_nan ? replaced(groups.spread(grad), x.value.isnan(), 0)
                             : groups.spread(grad);
@@ -114,7 +110,7 @@ Tensor expanded_gradient(const Arguments& adjoint) {
 }
 
 Tensor expanded_scan_gradient(const Arguments& adjoint) {
-  return SortedScan(adjoint, adjoint.self()).gradient(adjoint.tensor("grad"));
+  return SortedScan(adjoint, as_narrowed(adjoint, adjoint.self())).gradient(adjoint.tensor("grad"));
 }
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {

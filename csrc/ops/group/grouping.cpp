@@ -6,7 +6,6 @@
 
 #include <ranges>
 
-#include "glue/autograd/part.h"
 #include "glue/call/planner.h"
 #include "glue/forms/variants.h"
 #include "ops/ops.h"
@@ -136,6 +135,17 @@ void Grouping::check_values_if_at_hand() const {
   if (is_at_hand(offsets)) check_offsets(op, as_indices(offsets), steps.expect_int());
 }
 
+Grouping::Sorted Grouping::sorted() const {
+  if (!offsets.defined()) {
+    const Results found = invoke("_sort_groups", {labels, count.expect_int()});
+    return {found[0], found[1]};
+  }
+  const Sorted given{as_indices(offsets), order.defined() ? as_indices(order) : order};
+  check_offsets(op, given.offsets, steps.expect_int());
+  if (order.defined()) check_order(op, given.order);
+  return given;
+}
+
 GroupPlan::GroupPlan(const Grouping& grouping, const Tensor& like)
     : grouping_(grouping), like_(like), device_(like) {
   for (const int64_t dim : std::views::reverse(grouping.kept))
@@ -182,16 +192,9 @@ void GroupPlan::use_labels() {
 }
 
 void GroupPlan::use_offsets() {
-  if (grouping_.offsets.defined()) {
-    offsets_ = as_indices(grouping_.offsets);
-    check_offsets(grouping_.op, offsets_, groups_.steps);
-    if (grouping_.order.defined()) check_order(grouping_.op, order_ = as_indices(grouping_.order));
-  } else {
-    const Results sorted = invoke("_sort_groups", {grouping_.labels, groups_.count});
-    offsets_ = sorted[0], order_ = sorted[1];
-  }
-  groups_.offsets = offsets_.const_data_ptr<int64_t>();
-  if (order_.defined()) groups_.order = order_.const_data_ptr<int64_t>();
+  sorted_ = grouping_.sorted();
+  groups_.offsets = sorted_.offsets.const_data_ptr<int64_t>();
+  if (sorted_.order.defined()) groups_.order = sorted_.order.const_data_ptr<int64_t>();
 }
 
 void GroupPlan::run(auto call, Phase phase) {
@@ -211,25 +214,32 @@ void GroupPlan::run(auto call, Phase phase) {
   }
 }
 
-void GroupPlan::reduce(GroupCall call, const Tensor& result) {
-  struct {
-    int64_t words, needs_offsets;
-  } measured{};
-  use_labels();
-  plan_.operands[kResult] = {&measured, DType::Int64};
+GroupPlan::Measures GroupPlan::measure(const auto& call) {
+  Measures measures{};
+  const Operand result = std::exchange(plan_.operands[kResult], {&measures, DType::Int64});
   run(call, Phase::Measure);
-  if (measured.needs_offsets) use_offsets();
+  plan_.operands[kResult] = result;
+  return measures;
+}
 
+Tensor GroupPlan::exchange_states(const auto& call, const Part& part) {
+  at::SymDimVector sizes = grouping_.per_group;
+  sizes.insert(sizes.begin(), measure(call).words);
+  const Tensor own = allocate({sizes, at::kLong}, like_);
+  const Plan usual = plan_;
+  per_group(kResult, own);
+  if (own.numel() > 0) run(call, Phase::Summarise);
+  plan_ = usual;
+  return part.gather({grouping_.dims.begin(), grouping_.dims.end()}, own);
+}
+
+void GroupPlan::reduce(GroupCall call, const Tensor& result) {
+  use_labels();
+  if (measure(call).needs_offsets) use_offsets();
   const Part* const part = Part::current();
   if (!part) return per_group(kResult, result), run(call, Phase::Whole);
 
-  at::SymDimVector sizes = grouping_.per_group;
-  sizes.insert(sizes.begin(), measured.words);
-  const Tensor own = allocate({sizes, at::kLong}, like_);
-  per_group(kResult, own);
-  run(call, Phase::Summarise);
-  const Tensor all = part->gather({grouping_.dims.begin(), grouping_.dims.end()}, own);
-  const Tensor layers = all.flatten(0, 1).contiguous();
+  const Tensor all = exchange_states(call, *part), layers = all.flatten(0, 1).contiguous();
   groups_.stacked = all.size(0);
   per_group(Groups::kStates, layers);
   per_group(kResult, result);
@@ -239,7 +249,15 @@ void GroupPlan::reduce(GroupCall call, const Tensor& result) {
 void GroupPlan::scan(GroupScanCall call, bool reverse) {
   if (!groups_.offsets) use_offsets();
   groups_.reverse = reverse;
-  run(call, Phase::Whole);
+  const Part* const part = Part::current();
+  if (!part) return run(call, Phase::Whole);
+
+  const Tensor all = exchange_states(call, *part);
+  const Tensor layers = (reverse ? all.flip(0) : all).flatten(0, 1).contiguous();
+  const int64_t place = part->place[grouping_.dims[0]];
+  groups_.stacked = reverse ? all.size(0) - 1 - place : place;
+  per_group(kCarry, layers);
+  run(call, Phase::Finish);
 }
 
 void GroupPlan::select(const Ranking& ranking, const Tensor& fractions) {

@@ -1,6 +1,7 @@
 // The arguments that say what the groups are, and the plans of calls on them.
 #pragma once
 
+#include "glue/autograd/part.h"
 #include "glue/call/call.h"
 #include "glue/call/device.h"
 
@@ -18,6 +19,12 @@ struct Grouping {
   void add_inputs_to(Meta& meta) const;
   // For a call that must fail before it touches `out`.
   void check_values_if_at_hand() const;
+
+  // Checked, contiguous and int64. There is no order if the steps are in it already.
+  struct Sorted {
+    Tensor offsets, order;
+  };
+  Sorted sorted() const;
 
   const char* op;
   at::DimVector dims, kept;    // the first in the order that they were given
@@ -51,9 +58,12 @@ class GroupPlan {
   void per_step(Slot slot, const Tensor& tensor);
   void per_group(Slot slot, const Tensor& tensor);
 
-  // If the input is part of a larger one, `result` is that of the whole.
+  void recast_input(Recast recast) { groups_.recast = recast; }
+
+  // If the input is part of a larger one, these two give the results of the whole.
   void reduce(GroupCall call, const Tensor& result);
   void scan(GroupScanCall call, bool reverse);
+
   void map(GroupMapCall call);
   void select(const Ranking& ranking, const Tensor& fractions);
 
@@ -61,13 +71,20 @@ class GroupPlan {
   void use_labels();
   void use_offsets();
   void run(auto call, Phase phase);
+  struct Measures {
+    int64_t words, needs_offsets;
+  };
+  Measures measure(const auto& call);
+  // Those of every part of the tensor, in order.
+  Tensor exchange_states(const auto& call, const Part& part);
 
   const Grouping& grouping_;
   const Tensor& like_;
   Device device_;
   Plan plan_;
   Groups groups_;
-  Tensor labels_, offsets_, order_;  // contiguous, and the last two in int64
+  Tensor labels_;  // contiguous
+  Grouping::Sorted sorted_;
 };
 
 }  // namespace dimwise::group

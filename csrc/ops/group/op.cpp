@@ -58,18 +58,15 @@ class OfStatistic : public GroupedCall {
 
   DType kernel_element() const {
     if (is_integral(dtype)) return dtype == at::kUInt64 ? DType::UInt64 : DType::Int64;
-    const bool is_exact = call.dtype() || dtype == at::kDouble || grown.scalar_type() == dtype;
-    return is_exact && !other.defined() ? to_dtype(dtype)
-           : dtype == at::kDouble       ? DType::Double
-                                        : element_for({grown, other});
+    if (call.dtype() && dtype != at::kDouble && dtype != grown.scalar_type()) return DType::Float;
+    const bool is_own = grown.scalar_type() == dtype && !other.defined();
+    return is_own || dtype == at::kDouble ? to_dtype(dtype) : element_for({grown, other});
   }
 
-  // Staging makes the one cast to the kernel's type. One through a narrower type takes a copy.
-  Tensor elements() const {
-    if (hides_nan(grown.scalar_type(), dtype) && settings.skips_nan)
-      return replaced(grown, grown.isnan(), settings.statistic == Statistic::Prod).to(dtype);
-    const bool is_coarse = c10::elementSize(dtype) == 2 && !is_integral(dtype);
-    return call.dtype() && is_coarse ? grown.to(dtype) : grown;
+  void read_elements(GroupPlan& plan) const {
+    plan.per_step(kInput, grown);
+    plan.per_step(kSecondOperand, other);
+    plan.recast_input(recast_of(call, kernel_element()));
   }
 
   Moving settings;
@@ -88,12 +85,10 @@ class GroupReduction final : public OfStatistic {
   }
 
   void run(at::TensorList results) const override {
-    const Tensor x = elements();
     Moving moving = settings;
     moving.dtype = kernel_element();
-    GroupPlan plan(grouping, x);
-    plan.per_step(kInput, x);
-    plan.per_step(kSecondOperand, other);
+    GroupPlan plan(grouping, grown);
+    read_elements(plan);
     plan.reduce({{}, moving, filler_}, results[0]);
   }
 
@@ -120,9 +115,8 @@ class ScanInGroups final : public OfStatistic {
   }
 
   void run(at::TensorList results) const override {
-    const Tensor x = elements();
-    GroupPlan plan(grouping, x);
-    plan.per_step(kInput, x);
+    GroupPlan plan(grouping, grown);
+    read_elements(plan);
     for (size_t k = 0; k < results.size(); ++k) plan.per_step(output_slot(int(k)), results[k]);
     plan.scan({{},
                settings.statistic,
@@ -193,6 +187,17 @@ Moving settings_of(const Arguments& call) {
           .skips_nan = statistic == Statistic::Count || call.flag("skipna"),
           .correction = correction,
           .bias = call.flag("bias")};
+}
+
+Recast recast_of(const Arguments& call, DType element) {
+  const at::ScalarType own = call.self().scalar_type(), dtype = call.dtype().value_or(own);
+  if (hides_nan(own, dtype) && call.flag("skipna"))
+    return statistic_of(call) == Statistic::Prod ? Recast::NanToOne : Recast::NanToZero;
+  if (dtype == own || to_dtype(dtype) == element) return Recast::None;
+  return dtype == at::kHalf       ? Recast::ToHalf
+         : dtype == at::kBFloat16 ? Recast::ToBFloat16
+         : dtype == at::kFloat    ? Recast::ToFloat
+                                  : Recast::None;
 }
 
 Traits traits_of(std::string name, const std::string& tensors, const std::string& options) {

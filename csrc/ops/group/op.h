@@ -22,6 +22,8 @@ void for_reductions(c10::function_ref<void(const std::string&, Statistic)> f);
 // Of a reduction, a scan or an adjoint op.
 Statistic statistic_of(const Arguments& call);
 Moving settings_of(const Arguments& call);
+// For a kernel that takes elements as `element`.
+Recast recast_of(const Arguments& call, DType element);
 
 // Traits that every op on groups has.
 Traits traits_of(std::string name, const std::string& tensors, const std::string& options);

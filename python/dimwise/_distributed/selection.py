@@ -2,9 +2,9 @@
 and for each step exchange how many of their elements lie at or below its middle."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any, cast
 
 import torch
@@ -22,18 +22,10 @@ from dimwise._ranks import aim, between, holders
 from dimwise._registry import Traits
 
 _Options = dict[str, Any]
+_Grouping = tuple[int, Tensor | None, Tensor | None]  # their number, and labels or offsets
 
-
-class _Known(torch.autograd.Function):
-    """A value that every rank knows, whose gradient goes to each rank's own part of it."""
-
-    @staticmethod
-    def forward(ctx: Any, value: Tensor, part: Tensor) -> Tensor:
-        return value.clone()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
-        return None, grad
+# Masks are made for a piece of the shard at a time.
+_FEWEST_IN_A_PIECE, _MOST_PIECES = 1 << 16, 256
 
 
 def _value_of(key: Tensor, dtype: torch.dtype) -> Tensor:
@@ -45,92 +37,162 @@ def _value_of(key: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 @dataclass(frozen=True)
-class _Search:
-    """Over the groups of a rank's shard, of which a whole slice is one. What is found for each
-    has their dim in the place of the first of `dims`, and the same values on every rank."""
+class _Piece:
+    """Some steps of a rank's shard, in their groups, of which a whole slice is one. What is found
+    for each has their dim in the place of the first of `dims`."""
 
     shards: Shards
     dims: tuple[int, ...]
     x: Tensor  # as `to_ordered` gives it
-    grouping: tuple[int, Tensor | None, Tensor | None] | None
+    origin: dict[int, int]  # in the whole, along each of `dims`
+    grouping: _Grouping | None
 
-    def _groups(self, values: Tensor) -> GroupBy:
+    def groups(self, values: Tensor) -> GroupBy:
         steps = math.prod(self.x.shape[d] for d in self.dims)
         grouping = self.grouping or (1, None, torch.tensor([0, steps], device=values.device))
         return GroupBy(values.expand(self.x.shape), self.dims, *grouping, False)
 
-    def _spread(self, found: Tensor) -> Tensor:
+    def spread(self, found: Tensor) -> Tensor:
         if self.grouping is not None:
-            return cast("Tensor", self._groups(self.x).broadcast(found))
+            return cast("Tensor", self.groups(self.x).broadcast(found))
         return found.reshape(dimwise.reduced_shape(self.x.shape, self.dims, keepdim=True))
 
-    def _count(self, marks: Tensor) -> Tensor:
-        return cast("Tensor", self._groups(marks).sum())
-
-    def count(self, marks: Tensor) -> Tensor:
-        return self.shards.gather(self.dims, self._count(marks)).sum(0)
-
-    def at_ranks(self, ranks: Tensor) -> Tensor:
-        """The values, for a first dim of ranks. Past the numbers they are the highest of all."""
-        x, highest = self.x.detach(), 2**63 - 1
-        if x.is_floating_point():
-            highest = 0x7F80 << 16 if x.dtype == torch.float32 else 0x7FF0 << 48
-        low = torch.full_like(ranks, -highest - (not x.is_floating_point()))
-        high = torch.full_like(ranks, highest)
-        while (low < high).any():
-            middle = (low >> 1) + (high >> 1) + (low & high & 1)
-            own = [self._count(x <= self._spread(probe)) for probe in _value_of(middle, x.dtype)]
-            is_enough = self.shards.gather(self.dims, torch.stack(own)).sum(0) > ranks
-            low = torch.where(is_enough | (low == high), low, middle + 1)
-            high = torch.where(is_enough, middle, high)
-        return _value_of(low, x.dtype)
-
-    def holders(self, value: Tensor) -> Tensor:
-        return holders(self.x, self._spread(value))
-
-    def _steps(self) -> Tensor:
+    def steps(self) -> Tensor:
         steps = torch.zeros((), dtype=torch.int64, device=self.x.device)
         for d in self.dims:
-            own = torch.arange(self.x.shape[d], device=steps.device) + self.shards.span(d).start
+            own = torch.arange(self.x.shape[d], device=steps.device) + self.origin[d]
             steps = steps * self.shards.shape[d] + along(own, d, self.x.dim())
         return steps
 
+    def at_most(self, value: Tensor) -> Tensor:
+        return self.x <= self.spread(value)
+
+    def holders(self, value: Tensor) -> Tensor:
+        return holders(self.x, self.spread(value))
+
+    def at_step(self, step: Tensor) -> Tensor:
+        return self.steps() == self.spread(step)
+
+
+_Marks = Callable[[_Piece], Tensor]
+
+
+@dataclass(frozen=True)
+class _Search:
+    """Over a rank's shard, a piece at a time. What it finds is the same on every rank."""
+
+    shards: Shards
+    dims: tuple[int, ...]
+    x: Tensor
+    grouping: _Grouping | None
+
+    def cut(self, like_shard: Tensor) -> tuple[Tensor, ...]:
+        count = min(max(self.x.numel() // _FEWEST_IN_A_PIECE, 1), _MOST_PIECES)
+        return like_shard.chunk(count, self._cut_dim())
+
+    def _cut_dim(self) -> int:
+        has_offsets = self.grouping is not None and self.grouping[1] is None
+        return self.dims[0] if has_offsets else max(self.dims, key=self.x.size)
+
+    def pieces(self) -> Iterator[_Piece]:
+        dim, start = self._cut_dim(), 0
+        origin = {d: self.shards.span(d).start for d in self.dims}
+        inner = math.prod(self.x.shape[d] for d in self.dims if d != dim)
+        for x in self.cut(self.x.detach()):
+            grouping, length = self.grouping, x.shape[dim]
+            match grouping:
+                case (count, Tensor() as labels, _):
+                    grouping = count, labels.narrow(self.dims.index(dim), start, length), None
+                case (count, None, Tensor() as offsets):
+                    grouping = count, None, (offsets - start * inner).clamp(0, length * inner)
+            own = origin | {dim: origin[dim] + start}
+            yield _Piece(self.shards, self.dims, to_ordered(x), own, grouping)
+            start += length
+
+    def count(self, *marks: _Marks) -> Tensor:
+        """With a first dim for the `marks`."""
+        each = (torch.stack([p.groups(f(p)).sum() for f in marks]) for p in self.pieces())
+        return self.shards.gather(self.dims, reduce(torch.add, each)).sum(0)
+
+    def numbers_and_nans(self) -> Tensor:
+        return self.count(lambda piece: ~piece.x.isnan(), lambda piece: piece.x.isnan())
+
+    def at_ranks(self, ranks: Tensor) -> Tensor:
+        """The values, for a first dim of ranks. Past the numbers they are the highest of all."""
+        dtype, highest = to_ordered(self.x.new_empty(0)).dtype, 2**63 - 1
+        if dtype.is_floating_point:
+            highest = 0x7F80 << 16 if dtype == torch.float32 else 0x7FF0 << 48
+        low = torch.full_like(ranks, -highest - (not dtype.is_floating_point))
+        high = torch.full_like(ranks, highest)
+        while (low < high).any():
+            middle = (low >> 1) + (high >> 1) + (low & high & 1)
+            probes = (partial(_Piece.at_most, value=each) for each in _value_of(middle, dtype))
+            is_enough = self.count(*probes) > ranks
+            low = torch.where(is_enough | (low == high), low, middle + 1)
+            high = torch.where(is_enough, middle, high)
+        return _value_of(low, dtype)
+
     def first(self, value: Tensor) -> Tensor:
-        steps = torch.where(self.holders(value), self._steps(), 2**63 - 1)
-        return self.shards.gather(self.dims, self._groups(steps).min()).amin(0)
+        each = (
+            p.groups(torch.where(p.holders(value), p.steps(), 2**63 - 1)).min()
+            for p in self.pieces()
+        )
+        return self.shards.gather(self.dims, reduce(torch.minimum, each)).amin(0)
 
-    def traced_to(self, value: Tensor, shares: Callable[[], tuple[Tensor, Tensor | int]]) -> Tensor:
-        """With a derivative by the elements that are marked, of which there are so many."""
-        if not (self.x.requires_grad and torch.is_grad_enabled()):
-            return value
-        marks, count = shares()
-        part = self._groups(torch.where(marks, self.x, 0)).sum() / count
-        return cast("Tensor", _Known.apply(value, part))
+    def is_traced(self) -> bool:
+        return self.x.requires_grad and torch.is_grad_enabled()
 
-    def traced_to_step(self, value: Tensor, step: Callable[[], Tensor]) -> Tensor:
-        return self.traced_to(value, lambda: (self._steps() == self._spread(step()), 1))
+
+class _Found(torch.autograd.Function):
+    """Values that every rank knows. The gradient of each is shared by so many marked elements."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, search: _Search, values: Tensor, marks: list[_Marks], count: Any
+    ) -> Tensor:
+        ctx.save_for_backward(x)
+        ctx.search = partial(_Search, search.shards, search.dims, grouping=search.grouping)
+        ctx.marks, ctx.count = marks, count
+        return values.clone()
+
+    @staticmethod
+    def backward(ctx: Any, grads: Tensor) -> Any:
+        (x,) = ctx.saved_tensors
+        search, gradient = ctx.search(x), torch.empty_like(x)
+        shares = list(zip(ctx.marks, grads / ctx.count, strict=True))
+        for piece, own in zip(search.pieces(), search.cut(gradient), strict=True):
+            own.copy_(sum(torch.where(marks(piece), piece.spread(g), 0) for marks, g in shares))
+        return gradient, None, None, None, None
+
+
+def _traced(
+    search: _Search, values: Tensor, marks: list[_Marks], count: Tensor | int = 1
+) -> Tensor:
+    return cast("Tensor", _Found.apply(search.x, search, values, marks, count))
 
 
 def _elements(search: _Search, op: Traits, options: _Options) -> list[Tensor]:
     x = search.x
-    numbers, k = search.count(~x.isnan()), options.get("k")
+    (numbers, nans), k = search.numbers_and_nans(), options.get("k")
     rank = (numbers - 1).clamp_min(0) // 2 if k is None else torch.full_like(numbers, k - 1)
     value = search.at_ranks(rank[None])[0]
     if x.is_floating_point():
-        length = math.prod(search.shards.shape[d] for d in search.dims)
-        is_nan = (rank >= numbers) | (numbers < length) & (k is None and not op.skips_nan)
+        is_nan = (rank >= numbers) | (nans > 0) & (k is None and not op.skips_nan)
         value = torch.where(is_nan, math.nan, value)
-    dtype = options["input"].dtype
     if k is not None or options["dim"] is not None:
         first = search.first(value)
-        return [from_ordered(search.traced_to_step(value, lambda: first), dtype), first]
-    ties = search.holders(value)
-    return [from_ordered(search.traced_to(value, lambda: (ties, search.count(ties))), dtype)]
+        if search.is_traced():
+            value = _traced(search, value[None], [partial(_Piece.at_step, step=first)])[0]
+        return [from_ordered(value, x.dtype), first]
+    if search.is_traced():
+        ties = partial(_Piece.holders, value=value)
+        value = _traced(search, value[None], [ties], search.count(ties))[0]
+    return [from_ordered(value, x.dtype)]
 
 
 def _quantiles(search: _Search, op: Traits, options: _Options, q: Tensor) -> Tensor:
     x, dtype, are_groups = search.x, options["input"].dtype, search.grouping is not None
-    numbers, nans = search.count(~x.isnan()), search.count(x.isnan())
+    numbers, nans = search.numbers_and_nans()
     skips_nan = options["skipna"] if are_groups else op.skips_nan
     is_empty = (numbers == 0) & ((nans == 0) | skips_nan)
     is_nan = is_empty if skips_nan else is_empty | (nans > 0)
@@ -139,10 +201,9 @@ def _quantiles(search: _Search, op: Traits, options: _Options, q: Tensor) -> Ten
     found = search.at_ranks(torch.cat([rank, rank + (weight > 0)]))
     if x.is_floating_point():
         found = torch.where(is_nan, math.nan, found)
-    if q.numel():
-        found = torch.stack(
-            [search.traced_to_step(each, partial(search.first, each)) for each in found]
-        )
+    if q.numel() and search.is_traced():
+        steps = map(search.first, found)
+        found = _traced(search, found, [partial(_Piece.at_step, step=each) for each in steps])
     low, high = (from_ordered(found, dtype) if dtype == torch.uint64 else found).tensor_split(2)
     value = between(low, high, torch.where(is_nan, 0, weight))
     if not are_groups:
@@ -191,7 +252,7 @@ def on_selection(
     else:
         local |= {name: with_defined_gradient(local[name]) for name in operands}
         grouping = (local["num_groups"], local["labels"], local["offsets"]) if are_groups else None
-        search = _Search(shards, dims, to_ordered(local["input"]), grouping)
+        search = _Search(shards, dims, local["input"], grouping)
         if are_groups or "q" in local:
             q = torch.as_tensor(
                 local.get("q", 0.5), dtype=None if "q" in operands else torch.float64

@@ -1,0 +1,37 @@
+# A script of prebuilt.cmake's. It keeps `archive` under a path that starts with `family` and `hash`,
+# and leaves the `most` of that family that were used last. Nothing in it may fail the build.
+cmake_minimum_required(VERSION 3.24)
+
+file(SHA1 ${archive} contents)
+set(kept ${family}-${hash}-${contents}.a)
+string(RANDOM LENGTH 16 token)
+set(unfinished ${family}-${token}.part)  # other builds see only whole files
+
+cmake_path(GET family PARENT_PATH folder)
+execute_process(COMMAND ${CMAKE_COMMAND} -E make_directory ${folder} OUTPUT_QUIET ERROR_QUIET)
+file(COPY_FILE ${archive} ${unfinished} RESULT failure)
+if(NOT failure)
+  file(RENAME ${unfinished} ${kept} RESULT failure)
+endif()
+
+if(failure)
+  message(NOTICE "dimwise: the kernels cannot be kept in ${folder}: ${failure}")
+  set(old ${unfinished})
+else()
+  file(GLOB others ${family}-*)
+  list(REMOVE_ITEM others ${kept})
+  set(old "")
+  foreach(other ${others})
+    file(TIMESTAMP ${other} used "%s.%f")
+    list(APPEND old "${used} ${other}")
+  endforeach()
+  list(SORT old ORDER DESCENDING)
+  list(TRANSFORM old REPLACE "^[0-9.]* " "")
+  while(most GREATER 1)
+    list(POP_FRONT old)
+    math(EXPR most "${most} - 1")
+  endwhile()
+endif()
+if(old)
+  execute_process(COMMAND ${CMAKE_COMMAND} -E rm -f ${old} OUTPUT_QUIET ERROR_QUIET)
+endif()
