@@ -62,8 +62,9 @@ target_link_libraries(dimwise PUBLIC dimwise_torch)
 include(cmake/cpu_kernels.cmake)
 include(cmake/prebuilt.cmake)
 dimwise_add_cpu_kernels(baseline)
-dimwise_link_kernels(dimwise_baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  # Few processors lack AVX2, and this saves a third of their kernels' build.
+  target_compile_options(dimwise_baseline PRIVATE $<$<CONFIG:Release>:-O1>)
   set(avx2 -mavx2 -mfma -mf16c)
   dimwise_add_cpu_kernels(avx2 ${avx2})
   dimwise_add_cpu_kernels(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
@@ -75,6 +76,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   dimwise_link_kernels(dimwise_avx2)
   dimwise_link_kernels(dimwise_avx512)
 endif()
+dimwise_link_kernels(dimwise_baseline)
 
 include(cmake/cuda.cmake)
 if(DIMWISE_CUDA_FOUND)
@@ -87,7 +89,8 @@ if(DIMWISE_CUDA_FOUND)
   # The CUDA runtime is the one that torch has loaded.
   set_target_properties(dimwise PROPERTIES CUDA_RUNTIME_LIBRARY Shared)
   string(REGEX MATCH "^[0-9]+\\.[0-9]+" nvcc_release ${CMAKE_CUDA_COMPILER_VERSION})
-  dimwise_link_kernels(dimwise_cuda ${nvcc_release} ${CMAKE_CUDA_ARCHITECTURES} ${CMAKE_CUDA_FLAGS})
+  dimwise_link_kernels(dimwise_cuda ${nvcc_release} ${CMAKE_CUDA_ARCHITECTURES} ${CMAKE_CUDA_FLAGS}
+    ${CMAKE_CUDA_FLAGS_RELEASE})
   if(DIMWISE_PREBUILT OR DIMWISE_KERNEL_CACHE)  # CMake cannot tell that an archive holds CUDA
     find_package(CUDAToolkit REQUIRED)
     target_link_libraries(dimwise PRIVATE CUDA::cudart)

@@ -70,8 +70,9 @@ test-matrix:
 
 # A wheel in dist/ for each torch of TORCH, which may name several.
 .PHONY: wheels
+wheels: export TORCH_CUDA_ARCH_LIST ?= 7.5 8.0 9.0 10.0 12.0+PTX
 wheels:
-	$(PYTHON) tools/wheels.py $(TORCH)
+	$(PYTHON) tools/wheels.py $(foreach each,$(TORCH),'$(each)')
 
 # It uses $(PYTHON) as it is. ARGS can name stages, or be --dry-run.
 gpu-check:

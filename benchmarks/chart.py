@@ -11,7 +11,7 @@ Row = dict[str, str]
 
 def forward_table(text: str) -> list[Row]:
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines()]
-    start = next((i for i, row in enumerate(rows) if "best peer / new" in row), None)
+    start = next((i for i, row in enumerate(rows) if "best peer / first" in row), None)
     if start is None:
         raise SystemExit("there is no table of benchmarks/cpu.py in that file")
     end = next(i for i in range(start, len(rows)) if rows[i][:1] == ["geometric mean"])
@@ -19,13 +19,18 @@ def forward_table(text: str) -> list[Row]:
 
 
 def draw(rows: list[Row]) -> Figure:
-    ours = [float(row["new / floor"]) for row in rows]
+    ours = [float(row["first / floor"]) for row in rows]
     series = {
         "torch": ([float(row["torch / floor"]) for row in rows], "#d95f02", "x"),
-        "fastest of torch and the other peers": (
-            [time * float(row["best peer / new"]) for time, row in zip(ours, rows, strict=True)],
+        "fastest peer": (
+            [time * float(row["best peer / first"]) for time, row in zip(ours, rows, strict=True)],
             "#777777",
             "d",
+        ),
+        "dimwise, with reused pages": (
+            [float(row["again / floor"]) for row in rows],
+            "#9ec5f0",
+            ".",
         ),
         "dimwise": (ours, "#1b6ac9", "o"),
     }
@@ -44,7 +49,7 @@ def draw(rows: list[Row]) -> Figure:
     axes.get_yticklabels()[-1].set_fontweight("bold")
     axes.set_ylim(len(rows), -1)
     axes.grid(color="#e5e5e5")
-    figure.legend(loc="outside upper right", ncols=3, frameon=False, reverse=True)
+    figure.legend(loc="outside upper right", ncols=4, frameon=False, reverse=True)
     return figure
 
 

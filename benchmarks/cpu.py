@@ -1,6 +1,8 @@
 """Times dimwise, torch, other peers and the memory floor side by side on the CPU."""
 
 import argparse
+import os
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -10,7 +12,7 @@ import dimwise
 from cases import Case, as_tuple, load_cases
 from floor import floor_of, floors
 from peers import PEERS, installed_peers, peers_for
-from timing import describe_build, race, table
+from timing import describe_build, host_seconds, race, table
 
 
 def forward(case: Case, rounds: int, peers: list[str]) -> dict[str, float | None]:
@@ -19,22 +21,32 @@ def forward(case: Case, rounds: int, peers: list[str]) -> dict[str, float | None
     outs = tuple(torch.zeros_like(result) for result in as_tuple(ours(x)))
     out = outs[0] if len(outs) == 1 else outs
     contenders = {
-        "new": lambda: ours(x),
+        "first": lambda: ours(x),
+        "again": lambda: ours(x),
         "out": lambda: ours(x, out=out),
         "torch": lambda: theirs(x),
     }
+
+    def clock(call: Callable[[], object], repeats: int) -> float:
+        reuses_pages = call is contenders["again"]
+        os.environ["DIMWISE_SPARE_MEMORY"] = str(int(reuses_pages))
+        call() if reuses_pages else dimwise.empty_cache()
+        return host_seconds(call, repeats)
+
     others = peers_for(peers, case, x)
-    times = race(contenders | others | floors(([x], outs)), rounds, too_slow=0.1)
+    times = race(contenders | others | floors(([x], outs)), rounds, clock, too_slow=0.1)
     floor = floor_of(times)
-    labels = {"new": "new", "out": "out=", "torch": "torch"} | {name: name for name in peers}
+    labels = {"first": "first", "again": "again", "out": "out=", "torch": "torch"} | {
+        name: name for name in peers
+    }
     return {
         "floor ms": floor * 1e3,
         **{
             f"{labels[name]} / floor": times[name] / floor if name in times else None
             for name in labels
         },
-        "torch / new": times["torch"] / times["new"],
-        "best peer / new": min(times[name] for name in ("torch", *others)) / times["new"],
+        "torch / first": times["torch"] / times["first"],
+        "best peer / first": min(times[name] for name in ("torch", *others)) / times["first"],
     }
 
 

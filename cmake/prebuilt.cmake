@@ -7,16 +7,19 @@
 
 # Hashes a target's flags, its sources, and every header of ours that they reach.
 function(dimwise_fingerprint target out)
+  string(TOUPPER "${CMAKE_BUILD_TYPE}" type)
   set(recipe ${CMAKE_SYSTEM_NAME} ${CMAKE_SYSTEM_PROCESSOR} ${CMAKE_BUILD_TYPE}
-    ${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_RELEASE} ${ARGN})
+    ${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${type}} ${ARGN})
   foreach(property COMPILE_DEFINITIONS COMPILE_OPTIONS CXX_STANDARD)
     get_target_property(value ${target} ${property})
     list(APPEND recipe ${value})
   endforeach()
+  string(REPLACE " " ";" recipe "${recipe}")
   list(FILTER recipe EXCLUDE REGEX "(^|:)-W[a-z][a-z]")  # warnings change no code
 
   get_target_property(pending ${target} SOURCES)
   set(seen "")
+  set(manifest "")
   while(pending)
     list(POP_FRONT pending file)
     cmake_path(ABSOLUTE_PATH file)
@@ -24,6 +27,7 @@ function(dimwise_fingerprint target out)
       list(APPEND seen ${file})
       file(SHA256 ${file} hash)
       list(APPEND recipe ${hash})
+      string(APPEND manifest "${hash} ${file}\n")
       file(STRINGS ${file} headers REGEX "^ *# *include \"")
       list(TRANSFORM headers REPLACE "^[^\"]*\"([^\"]*)\".*" "\\1")
       cmake_path(GET file PARENT_PATH folder)
@@ -33,6 +37,7 @@ function(dimwise_fingerprint target out)
     endif()
   endwhile()
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${seen})
+  file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/${target}.sources "${manifest}")
   string(SHA1 hash "${recipe}")
   set(${out} ${hash} PARENT_SCOPE)
 endfunction()
@@ -107,6 +112,7 @@ function(dimwise_link_kernels target)
   set_target_properties(${target}-${hash} PROPERTIES OUTPUT_NAME ${target})
   add_custom_command(TARGET ${target}-${hash} POST_BUILD VERBATIM
     COMMAND ${CMAKE_COMMAND} -Darchive=$<TARGET_FILE:${target}-${hash}> -Dfamily=${family}
-      -Dhash=${hash} -Dmost=${most} -P ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/keep_archive.cmake)
+      -Dhash=${hash} -Dmost=${most} -Dmanifest=${CMAKE_CURRENT_BINARY_DIR}/${target}.sources
+      -P ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/keep_archive.cmake)
   target_link_libraries(dimwise PRIVATE ${target}-${hash})
 endfunction()

@@ -15,36 +15,37 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 TOOLS = ("build", "setuptools>=77", "cmake>=3.26", "ninja", "pybind11>=3")
 
-LOCAL_VERSION = """
-import torch
+WRITE_LOCAL_VERSION = """
+import pathlib, sys, torch
+major, minor = torch.__version__.split(".")[:2]
 cuda = "cu" + torch.version.cuda.partition(".")[0] if torch.version.cuda else "cpu"
-print("+torch{}.{}".format(*torch.__version__.split(".")), cuda, sep=".")
+pathlib.Path(sys.argv[1]).write_text(f"[egg_info]\\ntag_build = +torch{major}.{minor}.{cuda}")
 """
 TRIAL = "import torch, dimwise; assert dimwise.var(torch.tensor([2.0**24, 2**24 + 2])) == 2"
 
 
-def run(*command: str | Path, cwd: Path, **environment: str) -> str:
-    return subprocess.check_output(command, cwd=cwd, env=os.environ | environment, text=True)
-
-
 def build(torch: str, work: Path, dist: Path) -> Path:
-    python = work / "venv/bin/python"
-    run(sys.executable, "-m", "venv", work / "venv", cwd=work)
-    run(python, "-m", "pip", "install", "--quiet", torch, *TOOLS, cwd=work)
-    run(python, "-m", "build", "--no-isolation", "--sdist", "--outdir", work, ROOT, cwd=work)
+    tools, settings = work / "venv/bin", work / "local-version.cfg"
+    subprocess.run([sys.executable, "-m", "venv", tools.parent], check=True)
+
+    def python(*arguments: str | Path, **more: str) -> None:
+        environment = os.environ | {"PATH": f"{tools}{os.pathsep}{os.environ['PATH']}"} | more
+        subprocess.run([tools / "python", *arguments], cwd=work, env=environment, check=True)
+
+    python("-m", "pip", "install", "--quiet", torch, *TOOLS)
+    python("-m", "build", "--no-isolation", "--sdist", "--outdir", work, ROOT)
     (sdist,) = work.glob("*.tar.gz")
 
-    settings = work / "local-version.cfg"
-    settings.write_text("[egg_info]\ntag_build = " + run(python, "-c", LOCAL_VERSION, cwd=work))
+    python("-c", WRITE_LOCAL_VERSION, settings)
     shutil.unpack_archive(sdist, work)
     source = work / sdist.name.removesuffix(".tar.gz")
     wheel_of_source = ("build", "--no-isolation", "--wheel", "--outdir", work, source)
-    run(python, "-m", *wheel_of_source, cwd=work, DIST_EXTRA_CONFIG=str(settings))
+    python("-m", *wheel_of_source, DIST_EXTRA_CONFIG=str(settings))
     (wheel,) = work.glob("*.whl")
 
-    run(python, "-m", "pip", "install", "--quiet", "--no-deps", wheel, cwd=work)
-    run(python, "-c", TRIAL, cwd=work)
-    print(run(python, "-m", "dimwise", cwd=work))
+    python("-m", "pip", "install", "--quiet", "--no-deps", wheel)
+    python("-c", TRIAL)
+    python("-m", "dimwise")
     dist.mkdir(parents=True, exist_ok=True)
     shutil.copy(sdist, dist)
     return Path(shutil.copy(wheel, dist))

@@ -37,6 +37,7 @@ jobs:
         with:
           path: artifacts
       - run: mkdir dist && cp --update=none artifacts/*/* dist
+      - run: test -f "dist/dimwise-${GITHUB_REF_NAME#v}.tar.gz"
       - run: gh release create "$GITHUB_REF_NAME" dist/* --draft --notes-file CHANGELOG.md
         env:
           GH_TOKEN: ${{ github.token }}

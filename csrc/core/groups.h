@@ -22,6 +22,8 @@ struct Filler {
   }
 };
 
+inline constexpr Filler kNoIndex{-1, -1};
+
 // What `dtype=` does to an element, where the one cast to a kernel's type would not.
 enum class Recast : uint8_t { None, ToHalf, ToBFloat16, ToFloat, NanToZero, NanToOne };
 
@@ -31,6 +33,8 @@ struct GroupPart {
   int64_t first, last, begin, end, earlier;
 
   constexpr bool is_piece() const { return first == last && begin < end; }
+  // After the last group that it has positions of, or ends.
+  constexpr int64_t past() const { return last + is_piece(); }
 };
 
 // The steps are numbered along the plan's `along` axes, the first fastest. A position is a step's
@@ -57,6 +61,9 @@ struct Groups {
   // For selection, where a whole slice is one group, which has no offsets.
   constexpr int64_t start_or_end(int64_t group) const {
     return offsets ? start(group) : group * steps;
+  }
+  constexpr int64_t size(int64_t group) const {
+    return start_or_end(group + 1) - start_or_end(group);
   }
   constexpr int64_t step_at(int64_t position) const {
     if (reverse) position = steps - 1 - position;

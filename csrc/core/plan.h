@@ -94,6 +94,7 @@ int64_t spacing(const Axis& axis, Slot slot);
 // An accumulator's slices can be cut into parts that separate calls take in, even on other
 // machines. Its state then leaves the kernel as a few int64 words: an operand's offsets lead to the
 // first, and the others follow in memory. Words that the state does not fill are left as they were.
+// The engines of groups lay their states out as core/groups.h says.
 enum class Phase : uint8_t {
   Whole,      // from elements to results
   Measure,    // writes how many words a state has to kResult, one int64 on the host; needs no axes

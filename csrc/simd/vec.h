@@ -40,10 +40,10 @@ using Mask = Vec<int64_t>;
 #define DIMWISE_FOR_REGISTERS(...) \
   DIMWISE_AT_REGISTER(0, __VA_ARGS__) DIMWISE_AT_REGISTER(1, __VA_ARGS__)
 #else
-#define DIMWISE_FOR_REGISTERS(...)                                        \
-  DIMWISE_AT_REGISTER(0, __VA_ARGS__)                                     \
-  DIMWISE_AT_REGISTER(1, __VA_ARGS__) DIMWISE_AT_REGISTER(2, __VA_ARGS__) \
-      DIMWISE_AT_REGISTER(3, __VA_ARGS__)
+#define DIMWISE_FOR_REGISTERS(...)    \
+  DIMWISE_AT_REGISTER(0, __VA_ARGS__) \
+  DIMWISE_AT_REGISTER(1, __VA_ARGS__) \
+  DIMWISE_AT_REGISTER(2, __VA_ARGS__) DIMWISE_AT_REGISTER(3, __VA_ARGS__)
 #endif
 
 // The Vec<T> whose register r is `value`.

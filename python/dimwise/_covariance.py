@@ -25,6 +25,10 @@ def covariance(
         keepdim: Whether the reduced dims stay, with size 1.
         correction: The sum of the products is divided by max(0, N - correction).
         out: Where to write the result.
+
+    >>> x = torch.tensor([1.0, 3, 2, 6])
+    >>> dw.covariance(x, 3 * x)
+    tensor(14.)
     """
     return call_one("covariance", out, input, other, dim, keepdim, correction)
 
@@ -41,5 +45,9 @@ def correlation(
     """Pearson's correlation over `dim`: within [-1, 1], or NaN if either side is constant.
 
     See `covariance` for the arguments.
+
+    >>> x = torch.tensor([1.0, 3, 2, 6])
+    >>> dw.correlation(x, -x)
+    tensor(-1.)
     """
     return call_one("correlation", out, input, other, dim, keepdim)

@@ -38,6 +38,10 @@ def diff(
         prepend: Values that come before `input`: a tensor of its shape but for `dim`, or a number.
         append: Values that come after `input`, in the same form.
         out: Where to write the result.
+
+    >>> x = torch.tensor([1.0, 3, 2, 6])
+    >>> dw.diff(x, prepend=0)
+    tensor([ 1.,  2., -1.,  4.])
     """
     if prepend is not None or append is not None:
         prepend, append = as_edge(input, prepend), as_edge(input, append)
@@ -87,6 +91,10 @@ def gradient(
         periodic: Whether a dim's ends are neighbours, so that it has central differences there
             too: a bool, or one for each dim. Such a dim needs a step, not coordinates.
         out: A tensor for each dim, to write the results to.
+
+    >>> x = torch.tensor([1.0, 3, 2, 6])
+    >>> dw.gradient(x, spacing=0.5)
+    (tensor([4., 1., 3., 8.]),)
     """
     op, spacings = _overload_for(spacing)
     cycles = None if periodic is False else as_list(periodic)

@@ -23,6 +23,10 @@ def amax(
 
     `weights` is a bool mask that broadcasts to `input`. Where it leaves no element, the result is
     NaN, or the least integer.
+
+    >>> x = torch.tensor([[1.0, 2, 6], [4, 4, 1]])
+    >>> dw.amax(x, dim=1)
+    tensor([6., 4.])
     """
     return call_one("amax", out, input, dim, keepdim, weights)
 
@@ -31,7 +35,12 @@ def amax(
 def nanmax(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
-    """The maximum of the values that are not NaN, or NaN if there are none."""
+    """The maximum of the values that are not NaN, or NaN if there are none.
+
+    >>> x = torch.tensor([1.0, torch.nan, 2, 6])
+    >>> dw.nanmax(x)
+    tensor(6.)
+    """
     return call_one("nanmax", out, input, dim, keepdim)
 
 
@@ -47,6 +56,10 @@ def argmax(
     """The first index of the maximum, or of a NaN. Over several dims it is flat and row-major.
 
     `weights` is a bool mask that broadcasts to `input`. Where it leaves nothing, the index is -1.
+
+    >>> x = torch.tensor([[1.0, 2, 6], [4, 4, 1]])
+    >>> dw.argmax(x, dim=1)
+    tensor([2, 0])
     """
     return call_one("argmax", out, input, dim, keepdim, weights)
 
@@ -55,7 +68,12 @@ def argmax(
 def nanargmax(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
-    """`argmax` of the values that are not NaN, or -1 if there are none."""
+    """`argmax` of the values that are not NaN, or -1 if there are none.
+
+    >>> x = torch.tensor([1.0, torch.nan, 2, 6])
+    >>> dw.nanargmax(x)
+    tensor(3)
+    """
     return call_one("nanargmax", out, input, dim, keepdim)
 
 
@@ -68,7 +86,12 @@ def amin(
     weights: Tensor | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Like `amax`, for the minimum."""
+    """Like `amax`, for the minimum.
+
+    >>> x = torch.tensor([[1.0, 2, 6], [4, 4, 1]])
+    >>> dw.amin(x, dim=1)
+    tensor([1., 1.])
+    """
     return call_one("amin", out, input, dim, keepdim, weights)
 
 
@@ -76,7 +99,12 @@ def amin(
 def nanmin(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
-    """The minimum of the values that are not NaN, or NaN if there are none."""
+    """The minimum of the values that are not NaN, or NaN if there are none.
+
+    >>> x = torch.tensor([1.0, torch.nan, 2, 6])
+    >>> dw.nanmin(x)
+    tensor(1.)
+    """
     return call_one("nanmin", out, input, dim, keepdim)
 
 
@@ -89,7 +117,12 @@ def argmin(
     weights: Tensor | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Like `argmax`, for the minimum."""
+    """Like `argmax`, for the minimum.
+
+    >>> x = torch.tensor([[1.0, 2, 6], [4, 4, 1]])
+    >>> dw.argmin(x, dim=1)
+    tensor([0, 2])
+    """
     return call_one("argmin", out, input, dim, keepdim, weights)
 
 
@@ -97,7 +130,12 @@ def argmin(
 def nanargmin(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
-    """`argmin` of the values that are not NaN, or -1 if there are none."""
+    """`argmin` of the values that are not NaN, or -1 if there are none.
+
+    >>> x = torch.tensor([1.0, torch.nan, 2, 6])
+    >>> dw.nanargmin(x)
+    tensor(0)
+    """
     return call_one("nanargmin", out, input, dim, keepdim)
 
 
@@ -105,7 +143,12 @@ def nanargmin(
 def aminmax(
     input: Tensor, *, dim: Dims = None, keepdim: bool = False, out: Pair | None = None
 ) -> torch.return_types.aminmax:
-    """The minimum and the maximum over `dim` in one pass, as `(min, max)`."""
+    """The minimum and the maximum over `dim` in one pass, as `(min, max)`.
+
+    >>> x = torch.tensor([[1.0, 2, 6], [4, 4, 1]])
+    >>> tuple(dw.aminmax(x, dim=1))
+    (tensor([1., 1.]), tensor([6., 4.]))
+    """
     return torch.return_types.aminmax(call_pair("aminmax", out, input, dim, keepdim))
 
 
@@ -137,6 +180,10 @@ def max(
 
     With `dim`, the gradient goes to the element at the index. Given a second tensor, it is
     `torch.maximum`.
+
+    >>> x = torch.tensor([[1.0, 2, 6], [4, 4, 1]])
+    >>> tuple(dw.max(x, dim=1))
+    (tensor([6., 4.]), tensor([2, 0]))
     """
     return _extreme("max", input, dim, keepdim, other, out)
 
@@ -150,5 +197,10 @@ def min(
     other: Tensor | None = None,
     out: Tensor | Pair | None = None,
 ) -> Any:
-    """Like `max`, for the minimum."""
+    """Like `max`, for the minimum.
+
+    >>> x = torch.tensor([[1.0, 2, 6], [4, 4, 1]])
+    >>> tuple(dw.min(x, dim=1))
+    (tensor([1., 1.]), tensor([0, 2]))
+    """
     return _extreme("min", input, dim, keepdim, other, out)

@@ -43,7 +43,9 @@ class GroupBy:
             return
         plain = self.input._view if isinstance(self.input, Named) else self.input
         if not (is_dtensor(plain) or is_dtensor(self.labels)):  # each of whose shards has its own
-            self._sorted.extend(call("_sort_groups", self.labels, self.num_groups))
+            self._sorted[:] = call(
+                "_sort_groups", self.labels, self.num_groups
+            )  # as may another thread
 
     def _compute(self, statistic: str, **arguments: Any) -> Any:
         offsets, order = self._sorted or (self.offsets, None)
@@ -67,6 +69,10 @@ class GroupBy:
         )
 
     def _reduce(self, statistic: str, out: Any, **arguments: Any) -> Any:
+        if not (self.labels is None or self._sorted or is_compiling()):
+            elements = math.prod(self.input.shape)
+            if not _tables_fit(statistic, self.labels.numel(), elements, self.num_groups):
+                self._sort()
         target = self._renamed(out, to_groups=False)
         result = self._compute(statistic, skipna=self.skipna, out=target, **arguments)
         return out if isinstance(out, Named) else self._renamed(result, to_groups=True)
@@ -76,7 +82,12 @@ class GroupBy:
         return self._compute(statistic, skipna=self.skipna, **arguments)
 
     def count(self, *, fill_value: _Fill = None, out: Tensor | None = None) -> Any:
-        """How many values are not NaN, in int64, whatever `skipna` is."""
+        """How many values are not NaN, in int64, whatever `skipna` is.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).count()
+        tensor([2, 2])
+        """
         return self._reduce("count", fill_value=fill_value, out=out)
 
     def sum(
@@ -86,7 +97,12 @@ class GroupBy:
         fill_value: _Fill = None,
         out: Tensor | None = None,
     ) -> Any:
-        """The sum, or 0. Integers give int64."""
+        """The sum, or 0. Integers give int64.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).sum()
+        tensor([3., 9.])
+        """
         return self._reduce("sum", dtype=dtype, fill_value=fill_value, out=out)
 
     def prod(
@@ -96,7 +112,12 @@ class GroupBy:
         fill_value: _Fill = None,
         out: Tensor | None = None,
     ) -> Any:
-        """The product, or 1. Integers give int64."""
+        """The product, or 1. Integers give int64.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).prod()
+        tensor([ 2., 18.])
+        """
         return self._reduce("prod", dtype=dtype, fill_value=fill_value, out=out)
 
     def mean(
@@ -106,31 +127,56 @@ class GroupBy:
         fill_value: _Fill = None,
         out: Tensor | None = None,
     ) -> Any:
-        """The mean, or NaN."""
+        """The mean, or NaN.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels, num_groups=3).mean(fill_value=0)
+        tensor([1.5000, 4.5000, 0.0000])
+        """
         return self._reduce("mean", dtype=dtype, fill_value=fill_value, out=out)
 
     def var(
         self, correction: float = 1, *, fill_value: _Fill = None, out: Tensor | None = None
     ) -> Any:
-        """The variance. It is NaN unless more than `correction` values count."""
+        """The variance. It is NaN unless more than `correction` values count.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).var()
+        tensor([0.5000, 4.5000])
+        """
         return self._reduce("var", correction=correction, fill_value=fill_value, out=out)
 
     def std(
         self, correction: float = 1, *, fill_value: _Fill = None, out: Tensor | None = None
     ) -> Any:
-        """The square root of `var`."""
+        """The square root of `var`.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).std(correction=0)
+        tensor([0.5000, 1.5000])
+        """
         return self._reduce("std", correction=correction, fill_value=fill_value, out=out)
 
     def skew(
         self, bias: bool = False, *, fill_value: _Fill = None, out: Tensor | None = None
     ) -> Any:
-        """The skewness, as `dimwise.skew` has it. NaN for a constant."""
+        """The skewness, as `dimwise.skew` has it. NaN for a constant.
+
+        >>> x = torch.tensor([0.0, 0, 0, 1, 1, 2, 3, 4])
+        >>> dw.groupby(x, offsets=torch.tensor([0, 4, 8])).skew()
+        tensor([2., 0.])
+        """
         return self._reduce("skew", bias=bias, fill_value=fill_value, out=out)
 
     def kurtosis(
         self, bias: bool = False, *, fill_value: _Fill = None, out: Tensor | None = None
     ) -> Any:
-        """The excess kurtosis, as `dimwise.kurtosis` has it. NaN for a constant."""
+        """The excess kurtosis, as `dimwise.kurtosis` has it. NaN for a constant.
+
+        >>> x = torch.tensor([0.0, 0, 0, 1, 1, 2, 3, 4])
+        >>> dw.groupby(x, offsets=torch.tensor([0, 4, 8])).kurtosis()
+        tensor([ 4.0000, -1.2000])
+        """
         return self._reduce("kurtosis", bias=bias, fill_value=fill_value, out=out)
 
     def cov(
@@ -141,7 +187,12 @@ class GroupBy:
         fill_value: _Fill = None,
         out: Tensor | None = None,
     ) -> Any:
-        """The covariance with `other`, after broadcasting. A pair is missing if either is NaN."""
+        """The covariance with `other`, after broadcasting. A pair is missing if either is NaN.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).cov(2 * x)
+        tensor([1., 9.])
+        """
         return self._reduce(
             "cov", other=other, correction=correction, fill_value=fill_value, out=out
         )
@@ -149,31 +200,66 @@ class GroupBy:
     def corr(
         self, other: Tensor | Named, *, fill_value: _Fill = None, out: Tensor | None = None
     ) -> Any:
-        """Pearson's correlation with `other`: within [-1, 1], or NaN beside a constant."""
+        """Pearson's correlation with `other`: within [-1, 1], or NaN beside a constant.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).corr(-x)
+        tensor([-1., -1.])
+        """
         return self._reduce("corr", other=other, fill_value=fill_value, out=out)
 
     def min(self, *, fill_value: _Fill = None, out: Tensor | None = None) -> Any:
-        """The least value, or NaN, or the highest integer. Its derivative goes to `argmin`."""
+        """The least value, or NaN, or the highest integer. Its derivative goes to `argmin`.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).min()
+        tensor([1., 3.])
+        """
         return self._reduce("min", fill_value=fill_value, out=out)
 
     def max(self, *, fill_value: _Fill = None, out: Tensor | None = None) -> Any:
-        """The greatest value, or NaN, or the lowest integer. Its derivative goes to `argmax`."""
+        """The greatest value, or NaN, or the lowest integer. Its derivative goes to `argmax`.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).max()
+        tensor([2., 6.])
+        """
         return self._reduce("max", fill_value=fill_value, out=out)
 
     def argmin(self, *, fill_value: _Fill = None, out: Tensor | None = None) -> Any:
-        """The first index of `min`, from the start of `dim`, or -1. Several dims count as one."""
+        """The first index of `min`, from the start of `dim`, or -1. Several dims count as one.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).argmin()
+        tensor([0, 1])
+        """
         return self._reduce("argmin", fill_value=fill_value, out=out)
 
     def argmax(self, *, fill_value: _Fill = None, out: Tensor | None = None) -> Any:
-        """The first index of `max`, from the start of `dim`, or -1. Several dims count as one."""
+        """The first index of `max`, from the start of `dim`, or -1. Several dims count as one.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).argmax()
+        tensor([2, 3])
+        """
         return self._reduce("argmax", fill_value=fill_value, out=out)
 
     def logsumexp(self, *, fill_value: _Fill = None, out: Tensor | None = None) -> Any:
-        """The log of the sum of the exponentials, or -inf."""
+        """The log of the sum of the exponentials, or -inf.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).logsumexp()
+        tensor([2.3133, 6.0486])
+        """
         return self._reduce("logsumexp", fill_value=fill_value, out=out)
 
     def median(self, *, fill_value: _Fill = None, out: Tensor | None = None) -> Any:
-        """The middle value, or the mean of the two, or NaN."""
+        """The middle value, or the mean of the two, or NaN.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).median()
+        tensor([1.5000, 4.5000])
+        """
         self._sort()
         return self._reduce("median", fill_value=fill_value, out=out)
 
@@ -185,7 +271,12 @@ class GroupBy:
         fill_value: _Fill = None,
         out: Tensor | None = None,
     ) -> Any:
-        """As `dimwise.quantile` has it, or NaN. A 1-D `q` adds a first dim."""
+        """As `dimwise.quantile` has it, or NaN. A 1-D `q` adds a first dim.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).quantile(0.25)
+        tensor([1.2500, 3.7500])
+        """
         if (number := as_number(q)) is not None and not 0 <= number <= 1:
             raise RuntimeError(f"group_quantile() q must be in the range [0, 1] but got {number}")
         self._sort()
@@ -201,7 +292,12 @@ class GroupBy:
         fill_value: _Fill = None,
         out: Tensor | None = None,
     ) -> Any:
-        """`dimwise.cumsum` within each group. At a NaN that is skipped, it is the sum so far."""
+        """`dimwise.cumsum` within each group. At a NaN that is skipped, it is the sum so far.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).cumsum()
+        tensor([1., 3., 3., 9.])
+        """
         way = {"reverse": reverse, "exclusive": exclusive}
         return self._scan("cumsum", dtype=dtype, **way, fill_value=fill_value, out=out)
 
@@ -214,7 +310,12 @@ class GroupBy:
         fill_value: _Fill = None,
         out: Tensor | None = None,
     ) -> Any:
-        """`dimwise.cumprod` within each group."""
+        """`dimwise.cumprod` within each group.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).cumprod()
+        tensor([ 1.,  3.,  2., 18.])
+        """
         way = {"reverse": reverse, "exclusive": exclusive}
         return self._scan("cumprod", dtype=dtype, **way, fill_value=fill_value, out=out)
 
@@ -226,26 +327,47 @@ class GroupBy:
         fill_value: _Fill = None,
         out: Tensor | None = None,
     ) -> Any:
-        """`dimwise.logcumsumexp` within each group."""
+        """`dimwise.logcumsumexp` within each group.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).logcumsumexp()
+        tensor([1.0000, 3.0000, 2.3133, 6.0486])
+        """
         way = {"reverse": reverse, "exclusive": exclusive}
         return self._scan("logcumsumexp", **way, fill_value=fill_value, out=out)
 
     def cummax(
         self, *, reverse: bool = False, fill_value: _Fill = None, out: Pair | None = None
     ) -> Any:
-        """`dimwise.cummax` within each group, as `(values, indices)`. The latest tie wins."""
+        """`dimwise.cummax` within each group, as `(values, indices)`. The latest tie wins.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> tuple(dw.groupby(x, labels).cummax(reverse=True))
+        (tensor([2., 6., 2., 6.]), tensor([2, 3, 2, 3]))
+        """
         return self._scan("cummax", reverse=reverse, fill_value=fill_value, out=out)
 
     def cummin(
         self, *, reverse: bool = False, fill_value: _Fill = None, out: Pair | None = None
     ) -> Any:
-        """`dimwise.cummin` within each group, as `(values, indices)`. The latest tie wins."""
+        """`dimwise.cummin` within each group, as `(values, indices)`. The latest tie wins.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> tuple(dw.groupby(x, labels).cummin())
+        (tensor([1., 3., 1., 3.]), tensor([0, 1, 0, 1]))
+        """
         return self._scan("cummin", reverse=reverse, fill_value=fill_value, out=out)
 
     def broadcast(
         self, result: Tensor | Named, *, fill_value: _Fill = None, out: Tensor | None = None
     ) -> Any:
-        """Gives each element its group's value in `result`, which is shaped like a statistic."""
+        """Gives each element its group's value in `result`, which is shaped like a statistic.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> groups = dw.groupby(x, labels)
+        >>> x - groups.broadcast(groups.mean())
+        tensor([-0.5000, -1.5000,  0.5000,  1.5000])
+        """
         result = self._renamed(result, to_groups=False)
         return self._compute(
             "broadcast", input=self.input.detach(), result=result, fill_value=fill_value, out=out
@@ -286,6 +408,12 @@ def _count_from(labels: Tensor) -> int:
     return cast("int", torch.sym_max(amax(labels).item() + 1, 0))
 
 
+def _tables_fit(statistic: str, steps: int, elements: int, num_groups: int) -> bool:
+    """Whether the CPU surely has room to tally a statistic, and so will not sort for itself."""
+    most_words = {"var": 8, "std": 8, "skew": 16, "kurtosis": 16, "cov": 16, "corr": 16}
+    return num_groups * elements * most_words.get(statistic, 5) <= steps * (steps + 2**16)
+
+
 def _are_tallied(labels: Tensor, elements: int, num_groups: int) -> bool:
     """Whether the CPU will likely take the labels as they are. If not, a method sorts them."""
     steps = math.prod(labels.shape)
@@ -318,6 +446,12 @@ def groupby(
         offsets: In the place of labels: where each group starts, and where the last ends.
         skipna: If false, a NaN makes NaN of every result that covers it.
         name: For a Named input, that of the groups' dim. By default, that of the first of `dim`.
+
+    >>> x = torch.tensor([1.0, 3, 2, 6])
+    >>> dw.groupby(x, torch.tensor([0, 1, 0, 1])).sum()
+    tensor([3., 9.])
+    >>> dw.groupby(x, offsets=torch.tensor([0, 3, 4])).mean()
+    tensor([2., 6.])
     """
     if (labels is None) == (offsets is None):
         raise TypeError("groupby(): takes either labels or offsets")

@@ -24,6 +24,9 @@ def skew(
         bias: True leaves the result as it is, which is SciPy's default. False corrects it for the
             sample's size as pandas does, by sqrt(N (N - 1)) / (N - 2), and gives NaN where N < 3.
         out: Where to write the result.
+
+    >>> dw.skew(torch.tensor([0.0, 0, 0, 1]))
+    tensor(2.)
     """
     return call_one("skew", out, input, dim, keepdim, bias)
 
@@ -41,6 +44,9 @@ def kurtosis(
 
     It takes the arguments of `skew`. Unless `bias` is set, that g becomes
     ((N + 1) g + 6) (N - 1) / ((N - 2) (N - 3)), or NaN where N < 4.
+
+    >>> dw.kurtosis(torch.tensor([0.0, 0, 0, 1]))
+    tensor(4.)
     """
     return call_one("kurtosis", out, input, dim, keepdim, bias)
 
@@ -54,7 +60,12 @@ def nanskew(
     bias: bool = False,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The skewness of the values that are not NaN. See `skew` for the arguments."""
+    """The skewness of the values that are not NaN. See `skew` for the arguments.
+
+    >>> x = torch.tensor([1.0, torch.nan, 2, 6])
+    >>> dw.nanskew(x)
+    tensor(1.4579)
+    """
     return call_one("nanskew", out, input, dim, keepdim, bias)
 
 
@@ -67,5 +78,10 @@ def nankurtosis(
     bias: bool = False,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The excess kurtosis of the values that are not NaN. See `kurtosis` for the arguments."""
+    """The excess kurtosis of the values that are not NaN. See `kurtosis` for the arguments.
+
+    >>> x = torch.tensor([1.0, torch.nan, 2, 6])
+    >>> dw.nankurtosis(x, bias=True)
+    tensor(-1.5000)
+    """
     return call_one("nankurtosis", out, input, dim, keepdim, bias)

@@ -23,6 +23,10 @@ def trapezoid(
         dx: In place of `x`, the step between the values. It is 1 by default.
         dim: The dim to integrate along.
         out: Where to write the result.
+
+    >>> x = torch.tensor([1.0, 3, 2, 6])
+    >>> dw.trapezoid(x, dx=2)
+    tensor(17.)
     """
     return call_one("trapezoid", out, y, x, dx, dim)
 
@@ -36,5 +40,10 @@ def cumulative_trapezoid(
     dim: Dim = -1,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The area up to the end of each interval, so one step shorter than `y`. See `trapezoid`."""
+    """The area up to the end of each interval, so one step shorter than `y`. See `trapezoid`.
+
+    >>> x = torch.tensor([1.0, 3, 2, 6])
+    >>> dw.cumulative_trapezoid(x)
+    tensor([2.0000, 4.5000, 8.5000])
+    """
     return call_one("cumulative_trapezoid", out, y, x, dx, dim)

@@ -24,23 +24,43 @@ class _Weighted:
         raise NotImplementedError
 
     def sum(self, *, dtype: torch.dtype | None = None, out: Tensor | None = None) -> Any:
-        """The sum."""
+        """The sum.
+
+        >>> x = torch.tensor([1.0, 3, 2, 6])
+        >>> dw.rolling(x, 2).sum()
+        tensor([nan, 4., 5., 8.])
+        """
         return self._compute("sum", dtype=dtype, out=out)
 
     def mean(self, *, dtype: torch.dtype | None = None, out: Tensor | None = None) -> Any:
-        """The mean."""
+        """The mean.
+
+        >>> x = torch.tensor([1.0, 3, 2, 6])
+        >>> dw.expanding(x).mean()
+        tensor([1., 2., 2., 3.])
+        """
         return self._compute("mean", dtype=dtype, out=out)
 
     def var(
         self, correction: float = 1, *, dtype: torch.dtype | None = None, out: Tensor | None = None
     ) -> Any:
-        """The variance. It is NaN unless more than `correction` values count."""
+        """The variance. It is NaN unless more than `correction` values count.
+
+        >>> x = torch.tensor([1.0, 3, 2, 6])
+        >>> dw.rolling(x, 2).var()
+        tensor([   nan, 2.0000, 0.5000, 8.0000])
+        """
         return self._compute("var", correction=correction, dtype=dtype, out=out)
 
     def std(
         self, correction: float = 1, *, dtype: torch.dtype | None = None, out: Tensor | None = None
     ) -> Any:
-        """The square root of `var`."""
+        """The square root of `var`.
+
+        >>> x = torch.tensor([1.0, 3, 2, 6])
+        >>> dw.rolling(x, 2).std(correction=0)
+        tensor([   nan, 1.0000, 0.5000, 2.0000])
+        """
         return self._compute("std", correction=correction, dtype=dtype, out=out)
 
     def cov(
@@ -51,55 +71,110 @@ class _Weighted:
         dtype: torch.dtype | None = None,
         out: Tensor | None = None,
     ) -> Any:
-        """The covariance with `other`, after broadcasting. A pair is missing if either is NaN."""
+        """The covariance with `other`, after broadcasting. A pair is missing if either is NaN.
+
+        >>> x = torch.tensor([1.0, 3, 2, 6])
+        >>> dw.rolling(x, 2).cov(2 * x)
+        tensor([nan,  4.,  1., 16.])
+        """
         return self._compute("cov", other=other, correction=correction, dtype=dtype, out=out)
 
     def corr(
         self, other: Tensor | Named, *, dtype: torch.dtype | None = None, out: Tensor | None = None
     ) -> Any:
-        """Pearson's correlation with `other`: within [-1, 1], or NaN beside a constant."""
+        """Pearson's correlation with `other`: within [-1, 1], or NaN beside a constant.
+
+        >>> x = torch.tensor([1.0, 3, 2, 6])
+        >>> dw.rolling(x, 2).corr(-x)
+        tensor([nan, -1., -1., -1.])
+        """
         return self._compute("corr", other=other, dtype=dtype, out=out)
 
 
 class _Unweighted(_Weighted):
     def count(self, *, out: Tensor | None = None) -> Any:
-        """How many values are not NaN, in int64, whatever `min_periods` and `skipna` are."""
+        """How many values are not NaN, in int64, whatever `min_periods` and `skipna` are.
+
+        >>> x = torch.tensor([1.0, torch.nan, 2, 6])
+        >>> dw.rolling(x, 2).count()
+        tensor([1, 1, 1, 2])
+        """
         return self._compute("count", out=out)
 
     def min(self, *, dtype: torch.dtype | None = None, out: Tensor | None = None) -> Any:
-        """The least value. Its derivative goes to the element that `argmin` gives."""
+        """The least value. Its derivative goes to the element that `argmin` gives.
+
+        >>> x = torch.tensor([1.0, 3, 2, 6])
+        >>> dw.rolling(x, 2).min()
+        tensor([nan, 1., 2., 2.])
+        """
         return self._compute("min", dtype=dtype, out=out)
 
     def max(self, *, dtype: torch.dtype | None = None, out: Tensor | None = None) -> Any:
-        """The greatest value. Its derivative goes to the element that `argmax` gives."""
+        """The greatest value. Its derivative goes to the element that `argmax` gives.
+
+        >>> x = torch.tensor([1.0, 3, 2, 6])
+        >>> dw.rolling(x, 2).max()
+        tensor([nan, 3., 3., 6.])
+        """
         return self._compute("max", dtype=dtype, out=out)
 
     def argmin(self, *, out: Tensor | None = None) -> Any:
-        """The first index of `min`, from the start of the dim, or -1 where that is NaN."""
+        """The first index of `min`, from the start of the dim, or -1 where that is NaN.
+
+        >>> x = torch.tensor([1.0, 3, 2, 6])
+        >>> dw.rolling(x, 2).argmin()
+        tensor([-1,  0,  2,  2])
+        """
         return self._compute("argmin", out=out)
 
     def argmax(self, *, out: Tensor | None = None) -> Any:
-        """The first index of `max`, from the start of the dim, or -1 where that is NaN."""
+        """The first index of `max`, from the start of the dim, or -1 where that is NaN.
+
+        >>> x = torch.tensor([1.0, 3, 2, 6])
+        >>> dw.rolling(x, 2).argmax()
+        tensor([-1,  1,  1,  3])
+        """
         return self._compute("argmax", out=out)
 
     def prod(self, *, dtype: torch.dtype | None = None, out: Tensor | None = None) -> Any:
-        """The product."""
+        """The product.
+
+        >>> x = torch.tensor([1.0, 3, 2, 6])
+        >>> dw.rolling(x, 2).prod()
+        tensor([nan,  3.,  6., 12.])
+        """
         return self._compute("prod", dtype=dtype, out=out)
 
     def logsumexp(self, *, dtype: torch.dtype | None = None, out: Tensor | None = None) -> Any:
-        """The log of the sum of the exponentials."""
+        """The log of the sum of the exponentials.
+
+        >>> x = torch.tensor([1.0, 3, 2, 6])
+        >>> dw.rolling(x, 2).logsumexp()
+        tensor([   nan, 3.1269, 3.3133, 6.0181])
+        """
         return self._compute("logsumexp", dtype=dtype, out=out)
 
     def skew(
         self, bias: bool = False, *, dtype: torch.dtype | None = None, out: Tensor | None = None
     ) -> Any:
-        """The skewness, as `dimwise.skew` has it. NaN for a constant."""
+        """The skewness, as `dimwise.skew` has it. NaN for a constant.
+
+        >>> x = torch.tensor([1.0, 3, 2, 6])
+        >>> dw.rolling(x, 3).skew()
+        tensor([   nan,    nan, 0.0000, 1.2933])
+        """
         return self._compute("skew", bias=bias, dtype=dtype, out=out)
 
     def kurtosis(
         self, bias: bool = False, *, dtype: torch.dtype | None = None, out: Tensor | None = None
     ) -> Any:
-        """The excess kurtosis, as `dimwise.kurtosis` has it. NaN for a constant."""
+        """The excess kurtosis, as `dimwise.kurtosis` has it. NaN for a constant.
+
+        >>> x = torch.tensor([1.0, 3, 2, 6])
+        >>> dw.expanding(x).kurtosis()
+        tensor([   nan,    nan,    nan, 1.5000])
+        """
         return self._compute("kurtosis", bias=bias, dtype=dtype, out=out)
 
 
@@ -115,7 +190,12 @@ class Rolling(_Unweighted):
     skipna: bool
 
     def median(self, *, dtype: torch.dtype | None = None, out: Tensor | None = None) -> Any:
-        """The middle value, or the mean of the two."""
+        """The middle value, or the mean of the two.
+
+        >>> x = torch.tensor([1.0, 3, 2, 6])
+        >>> dw.rolling(x, 3).median()
+        tensor([nan, nan, 2., 3.])
+        """
         return self._compute("median", dtype=dtype, out=out)
 
     def quantile(
@@ -126,7 +206,12 @@ class Rolling(_Unweighted):
         dtype: torch.dtype | None = None,
         out: Tensor | None = None,
     ) -> Any:
-        """As `dimwise.quantile` has it, for one `q`."""
+        """As `dimwise.quantile` has it, for one `q`.
+
+        >>> x = torch.tensor([1.0, 3, 2, 6])
+        >>> dw.rolling(x, 3).quantile(0.25)
+        tensor([   nan,    nan, 1.5000, 2.5000])
+        """
         return self._compute("quantile", q=q, interpolation=interpolation, dtype=dtype, out=out)
 
     def _compute(self, statistic: str, **arguments: Any) -> Any:
@@ -204,6 +289,10 @@ def rolling(
         center: Whether a result is in the middle of its window, and not at the end. An even
             window then has one more step before it than after.
         skipna: If false, a NaN makes NaN of every result that covers it.
+
+    >>> x = torch.tensor([1.0, 3, 2, 6])
+    >>> dw.rolling(x, 2).mean()
+    tensor([   nan, 2.0000, 2.5000, 4.0000])
     """
     check("rolling", "window", window, "at least 1", lambda n: n > 0)
     if min_periods is not None:
@@ -212,7 +301,12 @@ def rolling(
 
 
 def _rolling_of(self: Named, /, *args: Any, **given: Any) -> Rolling:
-    """`dimwise.rolling`, which also takes its dim and window as `time=20` or `{"time": 20}`."""
+    """`dimwise.rolling`, which also takes its dim and window as `time=20` or `{"time": 20}`.
+
+    >>> x = dw.Named(torch.tensor([1.0, 3, 2]), ["time"])
+    >>> x.rolling(time=2, min_periods=1).sum().tolist()
+    [1.0, 4.0, 5.0]
+    """
     if args and isinstance(args[0], dict):
         windows, args = args[0], args[1:]
     else:
@@ -239,6 +333,10 @@ def expanding(
     """The steps of `dim` up to each one, whose methods give a statistic of them.
 
     See `rolling` for the arguments.
+
+    >>> x = torch.tensor([1.0, 3, 2, 6])
+    >>> dw.expanding(x).max()
+    tensor([1., 3., 3., 6.])
     """
     check("expanding", "min_periods", min_periods, "at least 0", lambda n: n >= 0)
     return Expanding(input, dim_of("expanding", input, dim), min_periods, skipna)
@@ -283,6 +381,10 @@ def ewm(
         ignore_na: Whether the weights stand still at a NaN.
         min_periods: A result is NaN if fewer values have counted.
         skipna: If false, all results from the first NaN on are NaN.
+
+    >>> x = torch.tensor([1.0, 3, 2, 6])
+    >>> dw.ewm(x, alpha=0.5, adjust=False).mean()
+    tensor([1., 2., 2., 4.])
     """
     offered = (("alpha", alpha), ("span", span), ("com", com), ("halflife", halflife))
     given = [(name, value) for name, value in offered if value is not None]

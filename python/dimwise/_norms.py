@@ -30,6 +30,9 @@ def vector_norm(
         keepdim: Whether the reduced dims stay, with size 1.
         dtype: A dtype at least as wide as the input's, to compute in.
         out: Where to write the result.
+
+    >>> dw.vector_norm(torch.tensor([3e19, 4e19]))
+    tensor(5.0000e+19)
     """
     return call_one("vector_norm", out, input, ord, dim, keepdim, dtype)
 
@@ -43,7 +46,11 @@ def norm(
     out: Tensor | None = None,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """`vector_norm` with the arguments of `torch.norm`. `p="nuc"` is left to torch."""
+    """`vector_norm` with the arguments of `torch.norm`. `p="nuc"` is left to torch.
+
+    >>> dw.norm(torch.tensor([3.0, -4]), p=1)
+    tensor(7.)
+    """
     if isinstance(p, str):
         if p != "fro" or (isinstance(dim, (tuple, list)) and len(dim) > 2):
             check_storages("norm", input=input, out=out)
@@ -58,7 +65,11 @@ def norm(
 def normalize(
     input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12, out: Tensor | None = None
 ) -> Tensor:
-    """input / max(norm, eps) along `dim`, as `torch.nn.functional.normalize`, rounded once."""
+    """input / max(norm, eps) along `dim`, as `torch.nn.functional.normalize`, rounded once.
+
+    >>> dw.normalize(torch.tensor([[3.0, 4]]))
+    tensor([[0.6000, 0.8000]])
+    """
     return call_one("normalize", out, input, p, dim, eps)
 
 
@@ -75,6 +86,9 @@ def logsumexp(
 
     Integers and bool give the default float dtype. `weights` is a bool mask that broadcasts to
     `input`. Where it leaves no element, the result is -inf.
+
+    >>> dw.logsumexp(torch.tensor([100.0, 100]), 0)
+    tensor(100.6931)
     """
     return call_one("logsumexp", out, input, dim, keepdim, weights)
 
@@ -84,6 +98,11 @@ declare(Traits("sqrt", "elementwise"))
 
 @public
 def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`torch.sqrt`, but it also takes a `Named` and keeps its names."""
+    """`torch.sqrt`, but it also takes a `Named` and keeps its names.
+
+    >>> dw.sqrt(dw.Named(torch.tensor([4.0, 9]), ["site"]))
+    Named(site: 2)
+    tensor([2., 3.])
+    """
     check_storages("sqrt", input=input, out=out)
     return torch.sqrt(input) if out is None else torch.sqrt(input, out=out)

@@ -25,6 +25,10 @@ def median(
 
     With `dim` it gives `(values, indices)`. An index is the first that holds the value, and gets
     the gradient. Over several dims it is flat and row-major. Without `dim`, ties share it.
+
+    >>> x = torch.tensor([[1.0, 2, 6], [4, 4, 1]])
+    >>> tuple(dw.median(x, dim=1))
+    (tensor([2., 4.]), tensor([1, 0]))
     """
     return _median("median", input, dim, keepdim, out)
 
@@ -33,7 +37,12 @@ def median(
 def nanmedian(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | Pair | None = None
 ) -> Any:
-    """`median` of the values that are not NaN, or NaN if there are none."""
+    """`median` of the values that are not NaN, or NaN if there are none.
+
+    >>> x = torch.tensor([1.0, torch.nan, 2, 6])
+    >>> dw.nanmedian(x)
+    tensor(2.)
+    """
     return _median("nanmedian", input, dim, keepdim, out)
 
 
@@ -41,7 +50,12 @@ def nanmedian(
 def kthvalue(
     input: Tensor, k: int, dim: Dims = -1, keepdim: bool = False, *, out: Pair | None = None
 ) -> torch.return_types.kthvalue:
-    """The `k`-th least element, counting from 1, and its first index. NaN is the greatest."""
+    """The `k`-th least element, counting from 1, and its first index. NaN is the greatest.
+
+    >>> x = torch.tensor([1.0, 3, 2, 6])
+    >>> tuple(dw.kthvalue(x, 2))
+    (tensor(2.), tensor(2))
+    """
     dims = () if dim is None else dim
     return torch.return_types.kthvalue(call_pair("kthvalue", out, input, k, dims, keepdim))
 
@@ -69,6 +83,10 @@ def quantile(
         keepdim: Whether those stay, with size 1.
         interpolation: What to give where `q` falls between two elements.
         out: Where to write the result.
+
+    >>> x = torch.tensor([1.0, 3, 2, 6])
+    >>> dw.quantile(x, torch.tensor([0.5, 1.0]))
+    tensor([2.5000, 6.0000])
     """
     return call_one(_overload("quantile", q), out, input, q, dim, keepdim, interpolation)
 
@@ -83,5 +101,10 @@ def nanquantile(
     interpolation: Interpolation = "linear",
     out: Tensor | None = None,
 ) -> Tensor:
-    """`quantile` of the values that are not NaN, or NaN if there are none."""
+    """`quantile` of the values that are not NaN, or NaN if there are none.
+
+    >>> x = torch.tensor([1.0, torch.nan, 2, 6])
+    >>> dw.nanquantile(x, 0.75)
+    tensor(4.)
+    """
     return call_one(_overload("nanquantile", q), out, input, q, dim, keepdim, interpolation)

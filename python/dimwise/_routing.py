@@ -55,12 +55,23 @@ def enable(ops: str | Iterable[str] | None = None, *, devices: str | Iterable[st
     Args:
         ops: The names of the ops to route, such as `["var", "cumsum"]`. By default, all.
         devices: "cpu", "cuda" or both.
+
+    >>> dw.enable(["var"])
+    >>> torch.tensor([2.0**24, 2**24 + 2]).var()
+    tensor(2.)
+    >>> dw.disable()
     """
     _switch(_select(ops, devices))
 
 
 def disable() -> None:
-    """Gives torch its own kernels back."""
+    """Gives torch its own kernels back.
+
+    >>> dw.enable()
+    >>> dw.disable()
+    >>> torch.tensor([3e19, 4e19]).norm()
+    tensor(inf)
+    """
     _switch(([], []))
 
 
@@ -68,7 +79,12 @@ def disable() -> None:
 def enabled(
     ops: str | Iterable[str] | None = None, *, devices: str | Iterable[str] = "cpu"
 ) -> Iterator[None]:
-    """`enable` for a block, after which the earlier choice holds again."""
+    """`enable` for a block, after which the earlier choice holds again.
+
+    >>> with dw.enabled():
+    ...     torch.tensor([3e19, 4e19]).norm()
+    tensor(5.0000e+19)
+    """
     before = _switch(_select(ops, devices))
     try:
         yield

@@ -29,6 +29,12 @@ def cumsum(
         reverse: Whether to run from the last element to the first.
         exclusive: Whether each result leaves out its own element, so that the first is 0.
         out: Where to write the result. It may be `input`.
+
+    >>> x = torch.tensor([1.0, 3, 2, 6])
+    >>> dw.cumsum(x, 0)
+    tensor([ 1.,  4.,  6., 12.])
+    >>> dw.cumsum(x, 0, reverse=True, exclusive=True)
+    tensor([11.,  8.,  6.,  0.])
     """
     return call_one("cumsum", out, input, dim, dtype, reverse, exclusive)
 
@@ -43,7 +49,12 @@ def cumprod(
     exclusive: bool = False,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The running product along `dim`, carried in float64. It takes the arguments of `cumsum`."""
+    """The running product along `dim`, carried in float64. It takes the arguments of `cumsum`.
+
+    >>> x = torch.tensor([1.0, 3, 2, 6])
+    >>> dw.cumprod(x, 0)
+    tensor([ 1.,  3.,  6., 36.])
+    """
     return call_one("cumprod", out, input, dim, dtype, reverse, exclusive)
 
 
@@ -57,7 +68,12 @@ def nancumsum(
     exclusive: bool = False,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`cumsum`, with NaN counted as 0."""
+    """`cumsum`, with NaN counted as 0.
+
+    >>> x = torch.tensor([1.0, torch.nan, 2, 6])
+    >>> dw.nancumsum(x, 0)
+    tensor([1., 1., 3., 9.])
+    """
     return call_one("nancumsum", out, input, dim, dtype, reverse, exclusive)
 
 
@@ -71,7 +87,12 @@ def nancumprod(
     exclusive: bool = False,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`cumprod`, with NaN counted as 1."""
+    """`cumprod`, with NaN counted as 1.
+
+    >>> x = torch.tensor([1.0, torch.nan, 2, 6])
+    >>> dw.nancumprod(x, 0)
+    tensor([ 1.,  1.,  2., 12.])
+    """
     return call_one("nancumprod", out, input, dim, dtype, reverse, exclusive)
 
 
@@ -84,7 +105,12 @@ def cumsum_(
     reverse: bool = False,
     exclusive: bool = False,
 ) -> Tensor:
-    """`cumsum` in place. The dtype stays as it is."""
+    """`cumsum` in place. The dtype stays as it is.
+
+    >>> x = torch.tensor([1.0, 3, 2, 6])
+    >>> dw.cumsum_(x, 0) is x, x
+    (True, tensor([ 1.,  4.,  6., 12.]))
+    """
     call("cumsum_", input, dim, dtype, reverse, exclusive)
     return input
 
@@ -98,7 +124,12 @@ def cumprod_(
     reverse: bool = False,
     exclusive: bool = False,
 ) -> Tensor:
-    """`cumprod` in place. The dtype stays as it is."""
+    """`cumprod` in place. The dtype stays as it is.
+
+    >>> x = torch.tensor([1.0, 3, 2, 6])
+    >>> dw.cumprod_(x, 0) is x, x
+    (True, tensor([ 1.,  3.,  6., 36.]))
+    """
     call("cumprod_", input, dim, dtype, reverse, exclusive)
     return input
 
@@ -107,7 +138,12 @@ def cumprod_(
 def cummax(
     input: Tensor, dim: Dim, *, reverse: bool = False, out: Pair | None = None
 ) -> torch.return_types.cummax:
-    """The running maximum along `dim`, as `(values, indices)`. NaN wins, then the latest tie."""
+    """The running maximum along `dim`, as `(values, indices)`. NaN wins, then the latest tie.
+
+    >>> x = torch.tensor([1.0, 3, 2, 6])
+    >>> tuple(dw.cummax(x, 0))
+    (tensor([1., 3., 3., 6.]), tensor([0, 1, 1, 3]))
+    """
     return torch.return_types.cummax(call_pair("cummax", out, input, dim, reverse))
 
 
@@ -115,7 +151,12 @@ def cummax(
 def cummin(
     input: Tensor, dim: Dim, *, reverse: bool = False, out: Pair | None = None
 ) -> torch.return_types.cummin:
-    """The running minimum along `dim`, as `(values, indices)`. NaN wins, then the latest tie."""
+    """The running minimum along `dim`, as `(values, indices)`. NaN wins, then the latest tie.
+
+    >>> x = torch.tensor([1.0, 3, 2, 6])
+    >>> tuple(dw.cummin(x, 0, reverse=True))
+    (tensor([1., 2., 2., 6.]), tensor([0, 2, 2, 3]))
+    """
     return torch.return_types.cummin(call_pair("cummin", out, input, dim, reverse))
 
 
@@ -132,6 +173,9 @@ def logcumsumexp(
 
     Integers and bool give the default float dtype. An exclusive scan starts from -inf. `out` may be
     `input`.
+
+    >>> dw.logcumsumexp(torch.zeros(3), 0).exp()
+    tensor([1., 2., 3.])
     """
     return call_one("logcumsumexp", out, input, dim, reverse, exclusive)
 
@@ -157,6 +201,10 @@ def linear_recurrence(
             step of the result.
         reverse: Whether to run backwards, as h[t] = a[t] h[t+1] + b[t].
         out: Where to write the result. It may be `b`.
+
+    >>> x = torch.tensor([1.0, 3, 2, 6])
+    >>> dw.linear_recurrence(0.5, x, 0)
+    tensor([1.0000, 3.5000, 3.7500, 7.8750])
     """
     if isinstance(a, Tensor):
         b = as_tensor(b, a)
@@ -176,6 +224,10 @@ def ffill(
         dim: The dim to run along.
         limit: How many steps a value may be carried. `None` means any number.
         out: Where to write the result. It may be `input`.
+
+    >>> x = torch.tensor([1.0, torch.nan, 2, 6])
+    >>> dw.ffill(x, 0)
+    tensor([1., 1., 2., 6.])
     """
     return call_one("ffill", out, input, dim, limit)
 
@@ -184,7 +236,12 @@ def ffill(
 def bfill(
     input: Tensor, dim: Dim, *, limit: int | None = None, out: Tensor | None = None
 ) -> Tensor:
-    """Each NaN takes the next value after it along `dim`. See `ffill` for the arguments."""
+    """Each NaN takes the next value after it along `dim`. See `ffill` for the arguments.
+
+    >>> x = torch.tensor([1.0, torch.nan, 2, 6])
+    >>> dw.bfill(x, 0)
+    tensor([1., 2., 2., 6.])
+    """
     return call_one("bfill", out, input, dim, limit)
 
 
@@ -197,7 +254,12 @@ def _recurrence_as_a_method(
     reverse: bool = False,
     out: Named | None = None,
 ) -> Any:
-    """`a.linear_recurrence(b, dim)`, but for a number: `x.linear_recurrence(0.9, dim)` decays x."""
+    """`a.linear_recurrence(b, dim)`, but for a number: `x.linear_recurrence(0.9, dim)` decays x.
+
+    >>> x = dw.Named(torch.tensor([1.0, 3, 2]), ["time"])
+    >>> x.linear_recurrence(0.5, "time").tolist()
+    [1.0, 3.5, 3.75]
+    """
     factors, terms = (a, b) if as_number(b) is None else (b, a)
     function: Any = linear_recurrence
     return function(factors, terms, dim, initial=initial, reverse=reverse, out=out)

@@ -16,7 +16,11 @@ def reduced_shape(
     dim: SupportsIndex | Sequence[SupportsIndex] | None = None,
     keepdim: bool = False,
 ) -> torch.Size:
-    """The shape that a reduction over `dim` gives. `None` reduces every dim, and `()` none."""
+    """The shape that a reduction over `dim` gives. `None` reduces every dim, and `()` none.
+
+    >>> dw.reduced_shape((2, 3, 4), (0, 2), keepdim=True)
+    torch.Size([1, 3, 1])
+    """
     if is_compiling():  # `any` reads dim in the same way, and works on symbolic sizes
         return torch.Size(call("any", torch.empty(shape, device="meta"), dim, keepdim).shape)
     dims = list(dim) if isinstance(dim, Sequence) else [] if dim is None else [dim]

@@ -25,6 +25,12 @@ class Moments(torch.nn.Module):
         shape: That of each statistic.
         order: 2, or 4 for `skew` and `kurtosis`.
         skipna: Whether NaN is passed by. If not, it makes NaN of its statistics until `reset`.
+
+    >>> moments = dw.Moments(2)
+    >>> for batch in torch.arange(12.0).view(3, 2, 2):
+    ...     _ = moments.update(batch)
+    >>> moments.mean()
+    tensor([5., 6.], dtype=torch.float64)
     """
 
     __module__ = "dimwise"
@@ -43,7 +49,11 @@ class Moments(torch.nn.Module):
         self.register_buffer("version", torch.tensor(_FORMAT))
 
     def update(self, x: Tensor | Named, dim: Dims = None) -> "Moments":
-        """Takes in a batch, whose `dim` is reduced. By default, that is the dims before `shape`."""
+        """Takes in a batch, whose `dim` is reduced. By default, that is the dims before `shape`.
+
+        >>> dw.Moments(3).update(torch.ones(2, 3, 4), dim=(0, 2)).count()
+        tensor([8, 8, 8])
+        """
         if isinstance(x, Named):
             dim = resolved("update", dim, x.names)
             x = x.tensor
@@ -59,7 +69,12 @@ class Moments(torch.nn.Module):
         return self
 
     def merge(self, other: "Moments") -> "Moments":
-        """Takes in the data of another, which has the same shape and at least the same order."""
+        """Takes in the data of another, which has the same shape and at least the same order.
+
+        >>> earlier = dw.Moments().update(torch.tensor([1.0, 2, 6]))
+        >>> earlier.merge(dw.Moments().update(torch.tensor([7.0]))).mean()
+        tensor(4., dtype=torch.float64)
+        """
         if not isinstance(other, Moments):
             raise TypeError(f"Moments.merge(): other must be a Moments, not {type(other).__name__}")
         if other.order < self.order:
@@ -70,7 +85,14 @@ class Moments(torch.nn.Module):
         return self
 
     def all_reduced(self, group: "torch.distributed.ProcessGroup | None" = None) -> "Moments":
-        """A new one with the data of every rank, and the same bits on each."""
+        """A new one with the data of every rank, and the same bits on each.
+
+        >>> import torch.distributed as dist
+        >>> dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        >>> dw.Moments().update(torch.tensor([1.0, 2, 6])).all_reduced().mean()
+        tensor(3., dtype=torch.float64)
+        >>> dist.destroy_process_group()
+        """
         states = [
             torch.empty_like(self.state) for _ in range(torch.distributed.get_world_size(group))
         ]
@@ -81,31 +103,55 @@ class Moments(torch.nn.Module):
         return total
 
     def reset(self) -> "Moments":
-        """Forgets all the data."""
+        """Forgets all the data.
+
+        >>> dw.Moments().update(torch.tensor([1.0, 2, 6])).reset().count()
+        tensor(0)
+        """
         self.state.zero_()
         return self
 
     def count(self) -> Tensor:
-        """How many values there have been, in int64."""
+        """How many values there have been, in int64.
+
+        >>> dw.Moments().update(torch.tensor([1.0, 2, 6])).count()
+        tensor(3)
+        """
         return SumsOfPowers(self.state).count.long()
 
     def mean(self) -> Tensor:
-        """The mean, or NaN."""
+        """The mean, or NaN.
+
+        >>> dw.Moments().update(torch.tensor([1.0, 2, 6])).mean()
+        tensor(3., dtype=torch.float64)
+        """
         sums = SumsOfPowers(self.state)
         return (sums.pivot + sums.lead) * sums.unit
 
     def var(self, correction: float = 1) -> Tensor:
-        """The variance. It is NaN unless there have been more than `correction` values."""
+        """The variance. It is NaN unless there have been more than `correction` values.
+
+        >>> dw.Moments().update(torch.tensor([1.0, 2, 6])).var()
+        tensor(7., dtype=torch.float64)
+        """
         sums = SumsOfPowers(self.state)
         return sums.variance(correction) * sums.unit * sums.unit
 
     def std(self, correction: float = 1) -> Tensor:
-        """The square root of `var`."""
+        """The square root of `var`.
+
+        >>> dw.Moments().update(torch.tensor([1.0, 2, 6])).std()
+        tensor(2.6458, dtype=torch.float64)
+        """
         sums = SumsOfPowers(self.state)
         return sums.variance(correction).sqrt() * sums.unit
 
     def skew(self, bias: bool = False) -> Tensor:
-        """The skewness, as `dimwise.skew` has it. NaN for a constant."""
+        """The skewness, as `dimwise.skew` has it. NaN for a constant.
+
+        >>> dw.Moments(order=4).update(torch.tensor([0.0, 0, 0, 1])).skew()
+        tensor(2.0000, dtype=torch.float64)
+        """
         n, biased = self._standardised("skew", 3)
         return (
             biased
@@ -114,7 +160,11 @@ class Moments(torch.nn.Module):
         )
 
     def kurtosis(self, bias: bool = False) -> Tensor:
-        """The excess kurtosis, as `dimwise.kurtosis` has it. NaN for a constant."""
+        """The excess kurtosis, as `dimwise.kurtosis` has it. NaN for a constant.
+
+        >>> dw.Moments(order=4).update(torch.tensor([0.0, 0, 0, 1])).kurtosis()
+        tensor(4.0000, dtype=torch.float64)
+        """
         n, fourth = self._standardised("kurtosis", 4)
         corrected = ((n + 1) * (fourth - 3) + 6) * (n - 1) / ((n - 2) * (n - 3))
         return fourth - 3 if bias else torch.where(n < 4, math.nan, corrected)

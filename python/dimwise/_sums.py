@@ -27,6 +27,12 @@ def sum(
         weights: A bool mask or real weights that broadcast to `input`. An element of weight 0 is
             ignored even if it is NaN.
         out: Where to write the result.
+
+    >>> x = torch.tensor([[1.0, 2, 6], [4, 4, 1]])
+    >>> dw.sum(x, dim=1)
+    tensor([9., 9.])
+    >>> dw.sum(x, dim=1, weights=x > 1)
+    tensor([8., 8.])
     """
     return call_one("sum", out, input, dim, keepdim, dtype, weights)
 
@@ -44,6 +50,10 @@ def mean(
     """The mean over `dim`. It takes the arguments of `sum`.
 
     Integers and bool give the default float dtype. With `weights`, the divisor is their sum.
+
+    >>> x = torch.tensor([[1.0, 2, 6], [4, 4, 1]])
+    >>> dw.mean(x, dim=0)
+    tensor([2.5000, 3.0000, 3.5000])
     """
     return call_one("mean", out, input, dim, keepdim, dtype, weights)
 
@@ -57,7 +67,12 @@ def prod(
     dtype: torch.dtype | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The product over `dim`, which overflows or underflows only if the result does."""
+    """The product over `dim`, which overflows or underflows only if the result does.
+
+    >>> x = torch.tensor([[1.0, 2, 6], [4, 4, 1]])
+    >>> dw.prod(x, dim=1)
+    tensor([12., 16.])
+    """
     return call_one("prod", out, input, dim, keepdim, dtype)
 
 
@@ -71,7 +86,12 @@ def nansum(
     weights: Tensor | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`sum` of the values that are not NaN."""
+    """`sum` of the values that are not NaN.
+
+    >>> x = torch.tensor([1.0, torch.nan, 2, 6])
+    >>> dw.nansum(x)
+    tensor(9.)
+    """
     return call_one("nansum", out, input, dim, keepdim, dtype, weights)
 
 
@@ -85,7 +105,12 @@ def nanmean(
     weights: Tensor | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`mean` of the values that are not NaN, or NaN if there are none."""
+    """`mean` of the values that are not NaN, or NaN if there are none.
+
+    >>> x = torch.tensor([1.0, torch.nan, 2, 6])
+    >>> dw.nanmean(x)
+    tensor(3.)
+    """
     return call_one("nanmean", out, input, dim, keepdim, dtype, weights)
 
 
@@ -98,7 +123,12 @@ def nanprod(
     dtype: torch.dtype | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`prod` of the values that are not NaN."""
+    """`prod` of the values that are not NaN.
+
+    >>> x = torch.tensor([1.0, torch.nan, 2, 6])
+    >>> dw.nanprod(x)
+    tensor(12.)
+    """
     return call_one("nanprod", out, input, dim, keepdim, dtype)
 
 
@@ -106,7 +136,12 @@ def nanprod(
 def count_nonzero(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
-    """How many elements are not 0, over `dim`."""
+    """How many elements are not 0, over `dim`.
+
+    >>> x = torch.tensor([[0, 2, 0], [1, 3, 0]])
+    >>> dw.count_nonzero(x, dim=1)
+    tensor([1, 2])
+    """
     return call_one("count_nonzero", out, input, dim, keepdim)
 
 
@@ -114,7 +149,12 @@ def count_nonzero(
 def any(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
-    """Whether any element is not 0, over `dim`. `dim=()` reduces nothing."""
+    """Whether any element is not 0, over `dim`. `dim=()` reduces nothing.
+
+    >>> x = torch.tensor([[0, 2, 0], [1, 3, 0]])
+    >>> dw.any(x, dim=0)
+    tensor([ True,  True, False])
+    """
     return call_one("any", out, input, dim, keepdim)
 
 
@@ -122,11 +162,21 @@ def any(
 def all(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
-    """Whether no element is 0, over `dim`. `dim=()` reduces nothing."""
+    """Whether no element is 0, over `dim`. `dim=()` reduces nothing.
+
+    >>> x = torch.tensor([[0, 2, 0], [1, 3, 0]])
+    >>> dw.all(x, dim=0)
+    tensor([False,  True, False])
+    """
     return call_one("all", out, input, dim, keepdim)
 
 
 @public
 def trace(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The sum of a matrix's diagonal."""
+    """The sum of a matrix's diagonal.
+
+    >>> x = torch.tensor([[1.0, 2, 6], [4, 4, 1]])
+    >>> dw.trace(x)
+    tensor(5.)
+    """
     return call_one("trace", out, input)

@@ -51,6 +51,10 @@ def var(
             sum(w) - correction * sum(w * aweights) / sum(w).
         mean: A known mean to centre on: a number, or a tensor shaped as with `keepdim=True`.
         out: Where to write the result.
+
+    >>> x = torch.tensor([[1.0, 2, 6], [4, 4, 1]])
+    >>> dw.var(x, dim=1)
+    tensor([7., 3.])
     """
     arguments = _arguments("var", dim, unbiased, keepdim, correction)
     return call_one("var", out, input, *arguments, weights, as_tensor(mean, input), aweights)
@@ -72,6 +76,10 @@ def std(
     """The standard deviation over `dim`. It takes the arguments of `var`.
 
     It is finite whenever it fits the dtype, even if the variance does not.
+
+    >>> x = torch.tensor([[1.0, 2, 6], [4, 4, 1]])
+    >>> dw.std(x, dim=0, correction=0)
+    tensor([1.5000, 1.0000, 2.5000])
     """
     arguments = _arguments("std", dim, unbiased, keepdim, correction)
     return call_one("std", out, input, *arguments, weights, as_tensor(mean, input), aweights)
@@ -89,7 +97,12 @@ def var_mean(
     aweights: Tensor | None = None,
     out: Pair | None = None,
 ) -> Pair:
-    """The variance and the mean over `dim`, in one pass. See `var` for the arguments."""
+    """The variance and the mean over `dim`, in one pass. See `var` for the arguments.
+
+    >>> x = torch.tensor([[1.0, 2, 6], [4, 4, 1]])
+    >>> dw.var_mean(x, dim=1)
+    (tensor([7., 3.]), tensor([3., 3.]))
+    """
     arguments = _arguments("var_mean", dim, unbiased, keepdim, correction)
     return call_pair("var_mean", out, input, *arguments, weights, aweights)
 
@@ -106,7 +119,12 @@ def std_mean(
     aweights: Tensor | None = None,
     out: Pair | None = None,
 ) -> Pair:
-    """The standard deviation and the mean over `dim`, in one pass. See `var` for the arguments."""
+    """The standard deviation and the mean over `dim`, in one pass. See `var` for the arguments.
+
+    >>> x = torch.tensor([[1.0, 2, 6], [4, 4, 1]])
+    >>> dw.std_mean(x, dim=0, correction=0)
+    (tensor([1.5000, 1.0000, 2.5000]), tensor([2.5000, 3.0000, 3.5000]))
+    """
     arguments = _arguments("std_mean", dim, unbiased, keepdim, correction)
     return call_pair("std_mean", out, input, *arguments, weights, aweights)
 
@@ -123,7 +141,12 @@ def nanvar(
     aweights: Tensor | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The variance of the values that are not NaN. NaN where N <= correction."""
+    """The variance of the values that are not NaN. NaN where N <= correction.
+
+    >>> x = torch.tensor([1.0, torch.nan, 2, 6])
+    >>> dw.nanvar(x)
+    tensor(7.)
+    """
     arguments = _arguments("nanvar", dim, unbiased, keepdim, correction)
     return call_one("nanvar", out, input, *arguments, weights, aweights)
 
@@ -140,6 +163,11 @@ def nanstd(
     aweights: Tensor | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The standard deviation of the values that are not NaN. NaN where N <= correction."""
+    """The standard deviation of the values that are not NaN. NaN where N <= correction.
+
+    >>> x = torch.tensor([1.0, torch.nan, 2, 6])
+    >>> dw.nanstd(x)
+    tensor(2.6458)
+    """
     arguments = _arguments("nanstd", dim, unbiased, keepdim, correction)
     return call_one("nanstd", out, input, *arguments, weights, aweights)

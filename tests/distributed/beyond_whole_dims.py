@@ -54,6 +54,9 @@ def check_groups(mesh, shape, placements):
         return x - by_label.broadcast(by_label.mean(), fill_value=0)
 
     compare_with_gradients(centred, [random(shape, torch.float64)], mesh, placements, "broadcast")
+    for dim in (0, 1):
+        by_label = groups.groups_of(spread(random(shape), mesh, placements), "labels", dim, 3)
+        assert (by_label.broadcast(torch.tensor(2.0), fill_value=2).full_tensor() == 2).all()
 
 
 def check_traffic_of_groups(mesh):

@@ -6,12 +6,14 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
 
 import dimwise as dw
-from op_table import each_op
+from extent_table import FUNCTIONS, each_function
+from op_table import OPS, each_op
 from processes import python
 from tensors import assert_identical, random
 
@@ -50,6 +52,43 @@ def test_calls_from_several_threads(op):
             assert_identical(result, expected)
 
 
+@each_function
+def test_extents_from_several_threads(name):
+    x = random((20_000, 10))
+    expected = FUNCTIONS[name](x)
+    with ThreadPoolExecutor(4) as pool:
+        for result in pool.map(FUNCTIONS[name], [x] * 8):
+            assert_identical(result, expected)
+
+
+def test_one_extent_from_several_threads():
+    """The first of them to need the labels sorted keeps that for all."""
+    x, labels = random((200_000,)), random((200_000,), torch.uint8)
+    expected = dw.groupby(x, labels).cumsum()
+    with ThreadPoolExecutor(4) as pool:
+        for groups in (dw.groupby(x, labels) for _ in range(10)):
+            for result in pool.map(type(groups).cumsum, [groups] * 4):
+                assert_identical(result, expected)
+
+
+def test_every_op_in_a_forked_child():
+    x = random((20_000, 10))
+    calls = [partial(function, x) for function in FUNCTIONS.values()]
+    for op in OPS.values():
+        own = op.input(x.shape)
+        calls.append(partial(op, own, **next(op.calls(own))))
+    expected = [call() for call in calls]
+
+    def check():
+        for call, results in zip(calls, expected, strict=True):
+            assert_identical(call(), results)
+
+    child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
+    child.start()
+    child.join(120)
+    assert child.exitcode == 0
+
+
 def test_forked_data_loader_workers():
     x = random((4, 200_000))
     expected = [dw.cumsum(row, 0) for row in x]
@@ -65,6 +104,7 @@ def test_forked_data_loader_workers():
 
 SMALL_STACK = """
 import threading, torch
+from extent_table import FUNCTIONS
 from op_table import OPS
 from tensors import as_tuple, permuted
 
@@ -78,6 +118,11 @@ def run():
         x = op.input((5, 6)).requires_grad_(op.differentiable)
         if op.differentiable:
             as_tuple(op(x, **next(op.calls(x))))[0].sum().backward()
+    for function in FUNCTIONS.values():
+        for x in (torch.randn(531, 70).double(), torch.randn(2, 70_000).half().T):
+            result = as_tuple(function(x.requires_grad_()))[0]
+            if result.requires_grad:
+                result.sum().backward()
     # Large enough to be streamed, with a cast and a transposition on the way.
     x = torch.ones(2048, 4096, dtype=torch.int8)
     OPS["cumsum"](x, dim=1, dtype=torch.float32, reverse=True, out=torch.empty(4096, 2048).T)

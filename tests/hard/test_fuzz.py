@@ -6,64 +6,23 @@ or give torch's results and write nothing else.
 
 import math
 import random
-from dataclasses import dataclass
+from functools import partial
 
 import pytest
 import torch
+from drawing import Draw, attempt, check_out, copied, outcomes_of
 
 import dimwise
 import in_torch
-from op_table import IN_TORCH, INDEXED_AMONG_TIES, NEEDED, as_out, each_op
-from tensors import ALL, as_tuple
+from op_table import IN_TORCH, INDEXED_AMONG_TIES, NEEDED, each_op
+from tensors import as_tuple
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-ROOM = 1500
-NONSENSE = [1.5, [0.5], (None,), object(), 2**62, -(2**40)]
 SEVERAL_DIMS = ("prod", "aminmax", "argmax", "argmin", "max", "min", *in_torch.SELECTIONS)
 
 
-@dataclass
-class Draw:
-    name: str
-    chance: random.Random
-
-    def __post_init__(self):
-        self.dtype = self.chance.choice([*ALL, torch.float32, torch.float64])
-        # Small whole numbers, so that torch's own roundings and overflows play no part.
-        values = [-1, 1, 1, 1, 1, 1, 1, -1, 0] if "prod" in self.name else range(-3, 4)
-        memory = torch.tensor(self.chance.choices(values, k=ROOM))
-        memory = memory.abs() if self.dtype == torch.uint8 else memory
-        self.memory = memory.to(self.dtype)
-
-    def rarely(self, odds=12):
-        return self.chance.randrange(odds) == 0
-
-    def shape(self):
-        sizes = [0] + [1, 2, 3, 3, 4, 5] * 4
-        shape = self.chance.choices(sizes, k=self.chance.choice([0, 1, 1, 2, 2, 2, 3, 3, 4]))
-        if 0 < len(shape) < 3 and self.rarely(3):
-            shape[self.chance.randrange(len(shape))] = self.chance.randrange(6, 70)
-        return shape
-
-    def view(self, memory, shape):
-        """Dense in some order, with gaps, or with any strides at all."""
-        strides, reach = [0] * len(shape), 1
-        for dim in self.chance.sample(range(len(shape)), len(shape)):
-            strides[dim] = reach = reach * (2 if self.rarely(6) else 1)
-            reach *= max(shape[dim], 1)
-        if self.rarely(6) or reach >= len(memory):
-            strides = [self.chance.randrange(8) for _ in shape]
-        span = sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True))
-        offset = self.chance.randrange(min(len(memory) - span, 2 * span + 2))
-        return memory.as_strided(shape, strides, offset)
-
-    def dim(self, rank):
-        if self.rarely(25):
-            return self.chance.choice(NONSENSE)
-        reach = max(rank, 1) + 2 * self.rarely()
-        return self.chance.randrange(-reach, reach)
-
+class CallOfTorch(Draw):
     def options(self, x):
         name, choose = self.name, self.chance.choice
         options = {"dim": self.dim(x.dim())}
@@ -99,24 +58,6 @@ class Draw:
             options["dtype"] = choose([torch.int64, torch.float64, torch.complex128, "float"])
         return options
 
-    def out(self, like):
-        """In the input's own memory, half of the time that it can be."""
-        shares = like.dtype == self.dtype and self.rarely(2)
-        return self.view(self.memory if shares else like.new_ones(ROOM), like.shape)
-
-
-def attempt(function, *arguments, **options):
-    try:
-        return as_tuple(function(*arguments, **options))
-    except Exception as error:
-        return error
-
-
-def copied(value, dtype=None):
-    if not isinstance(value, torch.Tensor):
-        return value
-    return value.to(dtype or value.dtype, copy=True, memory_format=torch.contiguous_format)
-
 
 def accepts_more(name, x, error):
     """The cases of docs/differences.md, and those where torch lacks a kernel."""
@@ -146,11 +87,6 @@ def other_faults(name, x, options):
     return tuple({type(outcome) for outcome in outcomes if isinstance(outcome, Exception)})
 
 
-def addresses(view):
-    numbered = torch.arange(ROOM).as_strided(view.shape, view.stride(), view.storage_offset())
-    return numbered.flatten().tolist()
-
-
 def check_values(name, x, options, actual, expected):
     wide = torch.complex128 if x.is_complex() else torch.float64
     precise = expected
@@ -165,7 +101,7 @@ def check_values(name, x, options, actual, expected):
 
 
 def check_one(name, seed):
-    draw = Draw(name, random.Random(f"{name} {seed}"))
+    draw = CallOfTorch(name, random.Random(f"{name} {seed}"))
     x = draw.view(draw.memory, draw.shape())
     options = draw.options(x)
     ours, tidy = getattr(dimwise, name), copied(x)
@@ -185,28 +121,10 @@ def check_one(name, seed):
     assert not isinstance(actual, Exception), actual
     check_values(name, tidy, tidy_options, actual, expected)
 
-    outs = [draw.out(result) for result in actual]
-    before = draw.memory.clone()
-    written = attempt(ours, x, **options, out=as_out(outs))
-    shared = [out for out in outs if out.untyped_storage().data_ptr() == draw.memory.data_ptr()]
-    if isinstance(written, Exception):
-        assert "memory" in str(written), written
-        assert torch.equal(draw.memory, before)
-        return "overlapped"
-    torch.testing.assert_close(tuple(outs), actual, equal_nan=True)
-    untouched = torch.ones(ROOM, dtype=torch.bool)
-    untouched[[address for out in shared for address in addresses(out)]] = False
-    assert torch.equal(draw.memory[untouched], before[untouched])
-    return "written"
+    return check_out(draw, partial(ours, x, **options), actual)
 
 
 @each_op(IN_TORCH)
 @pytest.mark.parametrize("count", [200, pytest.param(10_000, marks=pytest.mark.slow)])
 def test_against_torch(op, count):
-    outcomes = set()
-    for seed in range(count):
-        try:
-            outcomes.add(check_one(op.name, seed))
-        except AssertionError as error:
-            raise AssertionError(f"check_one({op.name!r}, {seed}): {error}") from error
-    assert {"refused", "written"} <= outcomes
+    assert {"refused", "written"} <= outcomes_of(check_one, op.name, count)

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import dimwise as dw
+from extent_table import FUNCTIONS
 from op_table import OPS
 from tensors import random
 
@@ -37,6 +38,9 @@ def test_offsets_past_2_to_the_32():
     for op in OPS.values():
         for options in op.calls(x) if x.dtype in op.dtypes else ():
             op.check(x, **options)
+    for function in FUNCTIONS.values():
+        for view in (x, x.T):
+            torch.testing.assert_close(function(view), function(view.clone()), equal_nan=True)
 
 
 @pytest.fixture
@@ -83,3 +87,46 @@ def test_scans_and_stencils(ones, shape, dim):
     assert steps[place] == 5
     steps[place] = 1
     assert steps.aminmax() == (1, 1)
+
+
+@pytest.mark.slow
+def test_shapes_pairs_and_integrals_of_one_long_line(ones):
+    assert dw.skew(ones, bias=True).item() == pytest.approx(math.sqrt(COUNT), rel=1e-6)
+    assert dw.covariance(ones, ones).item() == pytest.approx(16 / COUNT, rel=1e-7, abs=0)
+    assert dw.trapezoid(ones).item() == pytest.approx(COUNT + 3, rel=1e-7)
+    moments = dw.Moments(order=4).update(ones)
+    assert moments.count() == COUNT
+    assert moments.kurtosis(bias=True).item() == pytest.approx(COUNT - 5, rel=1e-9)
+
+
+@pytest.mark.slow
+def test_selection_from_one_long_line(ones):
+    assert dw.kthvalue(ones, COUNT) == (5, MARKED)
+    assert dw.median(ones) == 1
+    q = torch.tensor([0, 0.3, 0.6, 1 - 0.5 / (COUNT - 1)], dtype=torch.float64)
+    assert dw.quantile(ones, q, interpolation="midpoint").tolist() == [1, 1, 1, 3]
+
+
+@pytest.mark.slow
+def test_groups_of_one_long_line(ones):
+    by_label = dw.groupby(ones, ones, num_groups=6)
+    assert by_label.count().tolist() == [0, COUNT - 1, 0, 0, 0, 1]
+    cut = MARKED - 10
+    runs = dw.groupby(ones, offsets=torch.tensor([0, cut, COUNT]))
+    assert runs.sum().tolist() == [cut, COUNT - cut + 4]
+    assert runs.argmax().tolist() == [0, MARKED]
+    assert runs.quantile(1).tolist() == [1, 5]
+    assert runs.broadcast(runs.max())[cut - 1 : cut + 1].tolist() == [1, 5]
+    assert runs.cumsum(dtype=torch.int8)[MARKED - 1 : MARKED + 2].tolist() == [10, 15, 16]
+
+
+@pytest.mark.slow
+def test_moving_statistics_of_one_long_line(ones):
+    out = torch.empty(COUNT, dtype=torch.bfloat16)
+    way, around = {"dtype": out.dtype, "out": out}, slice(MARKED - 1, MARKED + 3)
+    assert dw.rolling(ones, 2).sum(**way)[around].tolist() == [2, 6, 6, 2]
+    assert dw.rolling(ones, 2).median(**way)[around].tolist() == [1, 3, 3, 1]
+    assert dw.ewm(ones, alpha=0.5).mean(**way)[around].tolist() == [1, 3, 2, 1.5]
+    assert dw.expanding(ones).max(**way)[around].tolist() == [1, 5, 5, 5]
+    out[MARKED : MARKED + 2] = math.nan
+    assert dw.ffill(out, 0, out=out)[around].tolist() == [1, 1, 1, 5]

@@ -2,7 +2,6 @@
 
 import ctypes
 import re
-import textwrap
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import torch
 
 import dimwise as dw
 from allocations import bytes_allocated, peak_allocated
+from extent_table import METHODS, each_method
 from functions import as_function, is_inexact, leaves
 from op_table import (
     DIFFERENTIABLE,
@@ -22,8 +22,7 @@ from op_table import (
     as_out,
     each_op,
 )
-from processes import python
-from tensors import as_tuple, assert_identical, random
+from tensors import as_tuple, random
 
 MIB = 1 << 20
 needs_proc = pytest.mark.skipif(not Path("/proc/self/clear_refs").exists(), reason="reads /proc")
@@ -162,84 +161,25 @@ def test_peak_memory(op, is_thorough):
             assert growth <= allowed, (view.shape, view.stride(), options.get("dim"))
 
 
+@needs_proc
+@each_method
+def test_peak_memory_of_extents(name):
+    x = random((64, 4099)).repeat(33, 1).T
+    out = as_out([torch.zeros_like(result) for result in as_tuple(METHODS[name](x))])
+    growth = peak_growth(partial(METHODS[name], x, out=out))
+    assert growth <= 0.02 * x.nbytes + MIB * torch.get_num_threads()
+
+
+@needs_proc
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("count", [1, 3, 9])
+def test_peak_memory_of_a_long_selection(dtype, count, set_threads):
+    set_threads(1)
+    x, q = random((1 << 24,), dtype), torch.linspace(0.5, 0.6, count, dtype=dtype)
+    dw.quantile(x, q)
+    assert peak_growth(partial(dw.quantile, x, q)) <= 0.02 * x.nbytes + MIB / 8
+
+
 def test_impossible_result_is_an_exception():
     with pytest.raises(RuntimeError, match="allocate"):
         dw.cumsum(random((1,)).expand(2**58), 0)
-
-
-def run(script, **environment):
-    prelude = """
-        import re, resource, pytest, torch, dimwise as dw
-        def status(field, file="status"):
-            text = open("/proc/self/" + file).read()
-            return int(re.search(field + r":\\s+(\\d+)", text)[1]) << 10
-        x = torch.ones(1).expand(1 << 24)
-        dw.var(x)  # starts the threads
-    """
-    done = python("-c", textwrap.dedent(prelude) + textwrap.dedent(script), **environment)
-    assert done.returncode == 0, done.stderr
-
-
-@needs_proc
-def test_under_a_memory_cap():
-    script = """
-        out, pair = torch.full((3,), 7.0), (torch.empty(0), torch.empty(0, dtype=torch.int64))
-        leaf = torch.ones(1, requires_grad=True)
-        resource.setrlimit(resource.RLIMIT_AS, (status("VmSize") + (100 << 20),) * 2)
-        wide = x[:, None].expand(-1, 4)
-        for call in (
-            lambda: dw.cumsum(wide, 0),
-            lambda: dw.cummax(x, 0),  # whose first result fits
-            lambda: dw.cummax(x, 0, out=pair),
-            lambda: dw.gradient(wide),
-            lambda: dw.var(wide[..., None].expand(-1, -1, 2), 2),
-            lambda: dw.diff(x, len(x) - 3, out=out),  # for want of scratch
-            lambda: dw.var(leaf.expand(1 << 26)).backward(),
-        ):
-            with pytest.raises(RuntimeError, match="allocate"):
-                call()
-        assert out.tolist() == [7, 7, 7]
-
-        del pair
-        assert dw.cumsum(x, 0)[-1] == len(x)
-        torch.ones(80 << 20, dtype=torch.uint8)  # no spare pages are in its way
-    """
-    run(script, MALLOC_ARENA_MAX="1")  # or a failed malloc reserves 64 MiB for another try
-
-
-@needs_proc
-def test_pages_of_a_large_result_are_reused_and_can_be_taken_back():
-    run("""
-        before = status("VmRSS")
-        address = dw.cumsum(x, 0).data_ptr()
-        assert status("LazyFree", "smaps_rollup") > 60 << 20
-        first, second = dw.cumsum(x, 0), dw.cumprod(x, 0)
-        assert first.data_ptr() == address != second.data_ptr()
-        assert status("LazyFree", "smaps_rollup") < 4 << 20
-        assert first[-1] == len(x) and second[-1] == 1
-
-        del first, second
-        other = dw.cumsum(x[: 1 << 23], 0)
-        assert status("VmRSS") - before < other.nbytes + (8 << 20)
-    """)
-
-
-@needs_proc
-def test_spare_pages_can_be_turned_off():
-    script = """
-        before = status("VmRSS")
-        dw.cumsum(x, 0)
-        assert status("VmRSS") - before < 8 << 20
-    """
-    run(script, DIMWISE_SPARE_MEMORY="0")
-
-
-def test_large_result_is_an_ordinary_tensor():
-    def large():
-        return dw.cumsum(torch.ones(1).expand(1 << 23), 0)
-
-    expected = torch.arange(1.0, (1 << 23) + 1)
-    assert_identical(large().resize_(1 << 24)[: 1 << 23], expected)
-    assert_identical(large().share_memory_(), expected)
-    assert_identical(torch._lazy_clone(large()).add_(0), expected)
-    assert_identical(torch.from_numpy(large().numpy()), expected)

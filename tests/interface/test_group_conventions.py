@@ -172,3 +172,16 @@ def test_memory_of_narrow_types(method, dtype, options):
         assert (
             peak_allocated(partial(results.backward, torch.ones_like(results))) <= x.nbytes + spare
         )
+
+
+@each_method(DIFFERENTIABLE)
+@pytest.mark.parametrize(
+    ("columns", "count"), [(7, 10_000), (1, 9000), (3, 4400), (3, 7000), (1, 5), (30, 5)]
+)
+def test_labels_are_sorted_at_most_once(method, columns, count):
+    x, *other = operands(method, (40_000, columns), torch.float64)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        groups = groups_of(x, "labels", 0, count)
+        for _ in range(2):
+            getattr(groups, method)(*other)
+    assert sum(event.name == "dimwise::_sort_groups" for event in profile.events()) <= 1

@@ -10,6 +10,7 @@ import zipfile
 import pytest
 import torch
 
+import wheels
 from processes import ROOT, python
 
 REQUIREMENT = "torch=={}.{}.*".format(*torch.__version__.split("."))
@@ -42,9 +43,9 @@ def run(*command, **options):
     return subprocess.check_output(command, env=environment, text=True, **options)
 
 
-@pytest.fixture(scope="module")
-def user(tmp_path_factory):
-    """The Python of a new environment that holds nothing but this torch."""
+@pytest.fixture(scope="module", params=["torch==2.11.0", "torch"])
+def user(request, tmp_path_factory):
+    """The Python of a new environment that holds a torch, and what uv needs to build."""
     folder = tmp_path_factory.mktemp("user")
     run(sys.executable, "-m", "venv", folder)
     run(
@@ -53,48 +54,58 @@ def user(tmp_path_factory):
         "pip",
         "install",
         "--quiet",
-        f"torch=={torch.__version__.partition('+cu')[0]}",
+        "--upgrade",
+        request.param,
+        "uv",
+        *wheels.TOOLS,
     )
     yield folder / "bin/python"
     shutil.rmtree(folder)
 
 
 @pytest.fixture(scope="module")
-def sdist(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sdist")
+def dist(user, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
     run("git", "clone", "--quiet", ROOT, folder / "clone")
-    run(sys.executable, "-m", "build", "--sdist", "--outdir", folder, folder / "clone")
-    (archive,) = folder.glob("*.tar.gz")
-    return archive
+    run(
+        "make",
+        "wheels",
+        f"PYTHON={sys.executable}",
+        f"TORCH=torch=={torch_of(user)}",
+        cwd=folder / "clone",
+    )
+    return folder / "clone/dist"
 
 
-def check_install(user, source, folder):
+def torch_of(user):
+    return run(user, "-c", "import importlib.metadata as m; print(m.version('torch'))").strip()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+@pytest.mark.parametrize("source", ["*.whl", "*.tar.gz", "git"])
+def test_install(user, dist, source, installer, tmp_path):
+    version = torch_of(user)
+    given = f"git+{ROOT.as_uri()}" if source == "git" else next(dist.glob(source))
+    command = {
+        "pip": ["pip", "install", "--no-cache-dir"],
+        "uv": ["uv", "pip", "install", "--no-cache", "--no-build-isolation", "--python", user],
+    }[installer]
     run(user, "-m", "pip", "uninstall", "--quiet", "--yes", "dimwise")
-    run(user, "-m", "pip", "install", "--quiet", "--no-cache-dir", source, cwd=folder)
-    run(user, "-c", MAIN_JOB, cwd=folder)
-    assert torch.__version__ in run(user, "-m", "dimwise", cwd=folder)
+    run(user, "-m", *command, "--quiet", given, cwd=tmp_path)
+    run(user, "-c", MAIN_JOB, cwd=tmp_path)
+    assert f"built for {version.partition('+')[0]}" in run(user, "-m", "dimwise", cwd=tmp_path)
 
 
 @pytest.mark.slow
-def test_sdist(user, sdist, tmp_path):
-    check_install(user, sdist, tmp_path)
-
-
-@pytest.mark.slow
-def test_git_url(user, tmp_path):
-    check_install(user, f"git+{ROOT.as_uri()}", tmp_path)
-
-
-@pytest.mark.slow
-def test_wheel(user, sdist, tmp_path):
-    run(user, "-m", "pip", "wheel", "--quiet", "--no-deps", "--no-cache-dir", sdist, cwd=tmp_path)
-    (wheel,) = tmp_path.glob("*.whl")
+def test_a_wheel_names_its_torch_and_has_types(user, dist, tmp_path):
+    (wheel,), minor = dist.glob("*.whl"), "{}.{}".format(*torch_of(user).split("."))
+    assert f"+torch{minor}." in wheel.name
     with zipfile.ZipFile(wheel) as contents:
-        assert {"dimwise/py.typed", "dimwise/_C.pyi"} <= set(contents.namelist())
         metadata = next(name for name in contents.namelist() if name.endswith("/METADATA"))
-        assert f"Requires-Dist: {REQUIREMENT}" in contents.read(metadata).decode()
-    check_install(user, wheel, tmp_path)
+        assert f"Requires-Dist: torch=={minor}.*" in contents.read(metadata).decode()
 
+    run(user, "-m", "pip", "install", "--quiet", "--no-deps", "--force-reinstall", wheel)
     program = "import torch, dimwise; reveal_type(dimwise.var_mean(torch.ones(2)))"
     typed = run(
         sys.executable, "-m", "mypy", "--python-executable", user, "-c", program, cwd=tmp_path

@@ -33,7 +33,7 @@ def test_signatures_in_the_manual_are_the_real_ones():
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+    "page", [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
 )
 def test_code_and_links_in_the_manual(page):
     text = page.read_text()

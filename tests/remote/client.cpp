@@ -50,21 +50,23 @@ int64_t layers_of(const Call& call, const Plan& plan, Slot slot, Context& contex
       return call.pass == Pass::Results ? 1 : parameters_of(call.statistic);
   } else if constexpr (std::is_same_v<Call, SelectCall>) {
     return call.ranking.layers;
-  } else if constexpr (std::is_same_v<Call, GroupCall>) {
+  } else {
+    constexpr bool kIsScan = std::is_same_v<Call, GroupScanCall>;
+    constexpr Slot kStacked = kIsScan ? kCarry : Groups::kStates;
     int64_t measured[2]{};
-    const bool has_words =
-        slot == Groups::kStates || (slot == kResult && plan.phase == Phase::Summarise);
+    const bool has_words = slot == kStacked || (slot == kResult && plan.phase == Phase::Summarise);
     if (has_words) {
       Plan question = plan;
       question.phase = Phase::Measure;
-      question.operands[Groups::kStates] = {},
-      question.operands[kResult] = {measured, DType::Int64};
+      question.operands[kStacked] = {}, question.operands[kResult] = {measured, DType::Int64};
       forward(call, question, context);
-      return measured[0] * (slot == kResult ? 1 : call.groups.stacked);
+      return measured[0] * (slot == kResult ? 1 : call.groups.stacked + kIsScan);
     }
-    if (slot == kResult && call.moving.pass == Pass::Slopes)
-      return parameters_of(call.moving.statistic);
-    return slot == kResult || slot == Groups::kPerGroup;
+    if constexpr (!kIsScan) {
+      if (slot == kResult && call.moving.pass == Pass::Slopes)
+        return parameters_of(call.moving.statistic);
+      return slot == kResult || slot == Groups::kPerGroup;
+    }
   }
   return 0;
 }

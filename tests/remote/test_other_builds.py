@@ -28,9 +28,18 @@ FIXED_ADDRESSES = ["setarch", "x86_64", "-R"]
 # The compiler, its flags, and what runs the server.
 BUILDS = {
     "asan": ("g++", f"{PLAIN} {SANITIZE}", FIXED_ADDRESSES),
+    "tsan": (
+        "g++",
+        f"{PLAIN} -fsanitize=thread -w",
+        [*FIXED_ADDRESSES, "env", "TSAN_OPTIONS=halt_on_error=1"],
+    ),
     "aarch64": ("aarch64-linux-gnu-g++", "-O2 -static", ["qemu-aarch64"]),
     "avx512": ("g++", f"{PLAIN} -w -include {HERE / 'soft_avx512.h'}", []),
 }
+FUZZ = [ROOT / "tests/hard/test_fuzz.py", ROOT / "tests/hard/test_fuzz_beyond_torch.py"]
+# Small calls run on one thread.
+THREADED = [ROOT / "tests/kernels", "-k", "same_bits or long_groups or long_lines"]
+TESTS = {"asan": [ROOT / "tests/kernels", *FUZZ], "tsan": THREADED}
 
 
 def run_served(name, client_source, folder, *tests):
@@ -57,7 +66,9 @@ def run_served(name, client_source, folder, *tests):
 
 @pytest.mark.parametrize("name", BUILDS)
 def test_kernels(name, tmp_path):
-    done = run_served(name, HERE / "client.cpp", tmp_path, "-n", JOBS, ROOT / "tests/kernels")
+    done = run_served(
+        name, HERE / "client.cpp", tmp_path, "-n", JOBS, *TESTS.get(name, [ROOT / "tests/kernels"])
+    )
     assert done.returncode == 0, done.stdout + done.stderr
 
 
@@ -68,3 +79,14 @@ def test_sanitizer_sees_an_access_past_the_end(tmp_path):
     short.write_text(source.replace("(most + 1) * size", "(most + 1) * size - 1"))
     done = run_served("asan", short, tmp_path, "-s", ROOT / "tests/kernels/test_variance.py")
     assert "heap-buffer-overflow" in done.stderr
+
+
+def test_sanitizer_sees_a_race(tmp_path):
+    source, line = (HERE / "client.cpp").read_text(), "  static_assert(sizeof call <="
+    assert source.count(line) == 1
+    one_place = (
+        "for (int i = 0; i < plan.kept.rank(); ++i) request.plan.kept[i].stride.of[kResult] = 0;"
+    )
+    racy = tmp_path / "client.cpp"
+    racy.write_text(source.replace(line, one_place + line))
+    assert "data race" in run_served("tsan", racy, tmp_path, "-s", "--maxfail=9", *THREADED).stderr

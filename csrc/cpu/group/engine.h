@@ -5,7 +5,6 @@
 #include "core/group.h"
 #include "cpu/group/loops.h"
 #include "cpu/memory/state_array.h"
-#include "simd/across.h"
 #include "simd/load_store.h"
 
 namespace dimwise::DIMWISE_TARGET {

@@ -28,7 +28,7 @@ class Scanner : public Worker {
       return scan(part.first, 1, part.begin, part.end);
     }
     tile.before = &states, tile.through = &spare;
-    for_batches(part.first, part.last + part.is_piece(), [&](int64_t first, int64_t count) {
+    for_batches(part.first, part.past(), [&](int64_t first, int64_t count) {
       merge_stacked(first, count, groups.stacked + !part.is_piece());
       if (part.is_piece()) take_in(piece(index), apart, 1);
       for (int w = 0; w < loops.words; ++w)
@@ -42,7 +42,7 @@ class Scanner : public Worker {
 
   void fill(int64_t position, int64_t count, const Filler& filler) {
     steps = Picks::of(groups, position, count);
-    for (int k = 0; k < wanted(); ++k) outputs_[k].fill(steps, k ? Filler{-1, -1} : filler);
+    for (int k = 0; k < wanted(); ++k) outputs_[k].fill(steps, k ? kNoIndex : filler);
   }
 
  private:

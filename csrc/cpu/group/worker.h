@@ -62,7 +62,7 @@ class Worker {
  protected:
   Box box_of(int64_t first, int64_t count, int64_t layer) const;
 
-  Planes spare;  // which add() overwrites
+  Planes spare;  // add()'s scratch, and a scan's `through`
 
  private:
   void find_runs(int64_t first, int64_t& group, int64_t position, int64_t count);

@@ -7,6 +7,7 @@
 
 #include <functional>
 #include <memory>
+#include <numeric>
 #include <span>
 
 #include "cpu/memory/workspace.h"
@@ -331,9 +332,12 @@ class Passes {
     for (Wanted& wanted : wanted_) {
       if (wanted.is_found()) continue;
       const int64_t* const bins = bins_.data() + (number_of(wanted) << bits_);
+      // The rank is past them only if the input has changed meanwhile.
+      wanted.rank = min(wanted.rank, std::reduce(bins, bins + (1 << bits_)) - 1);
       const int64_t bin = find_bin(bins, wanted.rank);
       wanted.range = wanted.range.bin(bin, wanted.range.shift_for(bits_));
       wanted.filled = bins[bin];
+      if (wanted.filled == 0) wanted.range.low = wanted.range.high;
     }
   }
 

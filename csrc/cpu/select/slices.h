@@ -17,7 +17,7 @@ struct Selection {
   const Plan& plan;
 
   int64_t start(int64_t group) const { return groups.start_or_end(group); }
-  int64_t size(int64_t group) const { return start(group + 1) - start(group); }
+  int64_t size(int64_t group) const { return groups.size(group); }
   double fraction(int64_t layer) const { return ranking.fraction_of(plan.operands, layer); }
   // Of no more than so many lanes. If `joins_rows`, rows go side by side too.
   Panels panels(int64_t lanes, bool joins_rows) const {
@@ -41,20 +41,16 @@ class Slices {
   }
 
   // For the positions from there on, if they lie in a row.
-  Lookahead ahead_of(Box box, int64_t position, int64_t count) const {
+  Lookahead ahead_of(const Box& box, int64_t position, int64_t count) const {
     if (call.groups.order || call.plan.along.rank() > 1) return {};
-    box.steps = {count, call.plan.along[0].stride};
-    box.corner.advance(box.steps.stride, position);
-    return Lookahead::of(call.plan, kInput, box);
+    return Lookahead::of(call.plan, kInput, along(box, position, count));
   }
 
   // `count` positions of each lane as a line, `pitch` from the last. Adds to each lane's `missing`.
   void read_lines(int64_t position, int64_t count, int64_t pitch, int64_t* missing) {
     const int64_t lanes = panel.lanes(), rows = grouped::rows_in_a_tile(lanes);
     if (!call.groups.order && call.plan.along.rank() == 1) {
-      Box box = panel;
-      box.steps = {count, call.plan.along[0].stride};
-      box.corner.advance(box.steps.stride, position);
+      const Box box = along(panel, position, count);
       const View from = View::of(call.plan, kInput, box);
       if (lanes == 1 && from.steps == 1 && is_native(from.operand, call.ranking.dtype))
         return void(*missing += make_keys(found.keys, from.operand.data, held, count));
@@ -107,6 +103,12 @@ class Slices {
   Digits room[vectors_to_narrow<int64_t>(kLongestHeld)];
 
  private:
+  Box along(Box box, int64_t position, int64_t count) const {
+    box.steps = {count, call.plan.along[0].stride};
+    box.corner.advance(box.steps.stride, position);
+    return box;
+  }
+
   // Calls f(i, the bits of row i).
   template <class F>
   DIMWISE_INLINE void for_rows(grouped::Picks picks, const F& f) {

@@ -134,9 +134,9 @@ reduce_part(const __grid_constant__ Accumulating<A> job) {
   if (is_piece != (job.stage == Launch::Pieces)) return;
 
   DIMWISE_NO_UNROLL
-  for (int64_t first = part.first; first < part.last + is_piece; first += job.teams.depth()) {
+  for (int64_t first = part.first; first < part.past(); first += job.teams.depth()) {
     const int64_t group = first + job.teams.along();
-    const bool writes = place.writes && group < part.last + is_piece;
+    const bool writes = place.writes && group < part.past();
     StateOf<A> state;
     if (job.phase != Phase::Finish) {
       state = states_of(job, place, job.stretch_of(part, group));
@@ -221,7 +221,7 @@ __device__ __forceinline__ void fill_strays(const Job& job, const Place& place,
     const int64_t step = groups.step_at(position);
     job.fill(kResult, job.at_step(place, kResult, step), filler);
     if (job.layout.operands[kSecondOutput].data)
-      job.fill(kSecondOutput, job.at_step(place, kSecondOutput, step), {-1, -1});
+      job.fill(kSecondOutput, job.at_step(place, kSecondOutput, step), Filler{kNoIndex});
   }
 }
 
@@ -251,7 +251,7 @@ scan_part(const __grid_constant__ Accumulating<A> job) {
   if (adds_up && is_piece != (job.stage == Launch::Pieces)) return;
   if (!adds_up) fill_strays(job, place, job.filler);
 
-  const int64_t last = part.last + is_piece;
+  const int64_t last = part.past();
   const StateOf<A>* limit = is_piece && !adds_up ? &job.piece(place, 0) : nullptr;
   Prefixes<StateOf<A>> ends;
   DIMWISE_NO_UNROLL

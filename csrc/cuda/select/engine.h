@@ -17,9 +17,6 @@ struct Searching : Selecting<T> {
   int64_t layer;
   bool is_first_pass;
 
-  __device__ __forceinline__ int64_t size_of(int64_t group) const {
-    return this->groups.start_or_end(group + 1) - this->groups.start_or_end(group);
-  }
   // The share that a part has of a crowded group, which is its first. False if it has none.
   __device__ __forceinline__ bool find_share(const Place& place, GroupPart& part) const {
     const Groups& groups = this->groups;
@@ -27,7 +24,7 @@ struct Searching : Selecting<T> {
     part = groups.offsets ? groups.part(place.part, this->length)
                           : GroupPart{0, place.part + 1 == this->parts, begin, begin + this->length,
                                       place.part};
-    if (!(part.is_piece() || part.earlier > 0) || size_of(part.first) < crowded) return false;
+    if (!(part.is_piece() || part.earlier > 0) || groups.size(part.first) < crowded) return false;
     part.end = min(part.end, groups.start_or_end(part.first + 1));
     return true;
   }
@@ -112,7 +109,7 @@ advance_searches(const __grid_constant__ Searching<T> job) {
     census.merge(census, job.censuses[job.at(place, back)]);
   census = job.shared(census);
   if (search.is_done() || !place.writes || job.teams.along() > 0) return;
-  job.advance(search, job.layer, job.size_of(part.first), census);
+  job.advance(search, job.layer, job.groups.size(part.first), census);
   job.searches[job.at(place, part.earlier)] = search;
   if (search.is_done()) job.write(search, place, part.first, job.layer);
 }

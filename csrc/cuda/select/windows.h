@@ -231,8 +231,9 @@ void slide_as(const Ranking& ranking, const WindowBounds& window, const Plan& pl
   if (job.tile_bytes + shared <= min(2 * tuning().tile_bytes, int64_t{kMostSharedBytes})) {
     shared += job.tile_bytes;
   } else {
+    constexpr int64_t kFewestBlocks = 128;  // one for each SM, though that may take more memory
     const int64_t input_bytes = job.slices * window.length * size_of(plan.operands[kInput].dtype);
-    blocks = min(blocks, max(scratch_for(input_bytes) / job.tile_bytes, tuning().enough_chains));
+    blocks = min(blocks, max(scratch_for(input_bytes) / job.tile_bytes, kFewestBlocks));
     job.scratch = static_cast<char*>(context.scratch(blocks * job.tile_bytes));
   }
   launch(select_tiles<T>, blocks, int(shared), job, context.stream());

@@ -83,7 +83,7 @@ class ReductionGradient final : public GradientCall {
     GroupPlan plan(grouping, grown);
     read_elements(plan);
     plan.per_group(Groups::kPerGroup, grad);
-    if (layers.numel() > 0) plan.reduce({{}, moving, {-1, -1}}, layers);
+    if (layers.numel() > 0) plan.reduce({{}, moving, kNoIndex}, layers);
     return layers;
   }
 };

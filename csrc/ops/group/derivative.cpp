@@ -14,9 +14,7 @@ Lanes lanes_of(const SameGroups& groups, const Tensor& x) {
 }
 
 at::SymDimVector joint_sizes(const Arguments& call) {
-  const Tensor& other = call.tensor("other");
-  return at::SymDimVector(
-      (other.defined() ? grown_by(call.self(), other) : call.self()).sym_sizes());
+  return at::SymDimVector(grown_self(call).sym_sizes());
 }
 
 Tensor gradient_by(const Record& call, const Tensor& own, const Tensor& other, const Tensor& grad) {

@@ -19,6 +19,17 @@ void assert_on_device(const Tensor& holds, const char* op, const char* rule) {
   at::_assert_async(holds.all(), c10::str(op, "(): ", rule));
 }
 
+void check_order(const char* op, const Tensor& order) {
+  constexpr const char* kRule = "order must hold steps of the input";
+  if (order.numel() == 0) return;
+  if (!order.is_cpu()) return assert_on_device(order.ge(0) & order.lt(order.numel()), op, kRule);
+  const auto is_step = [steps = uint64_t(order.numel())](int64_t step) {
+    return uint64_t(step) < steps;
+  };
+  const int64_t* const first = order.const_data_ptr<int64_t>();
+  TORCH_CHECK_INDEX(std::all_of(first, first + order.numel(), is_step), op, "(): ", kRule);
+}
+
 // 0 where the tensor broadcasts. `dim` counts from the end.
 int64_t stride_of(const Tensor& tensor, int64_t dim) {
   return -dim <= tensor.dim() && tensor.size(dim) != 1 ? tensor.stride(dim) : 0;
@@ -61,17 +72,6 @@ void check_offsets(const char* op, const Tensor& offsets, int64_t steps) {
   TORCH_CHECK_INDEX(0 <= first[0] && first[count] <= steps, op,
                     "(): offsets must lie from 0 to the length, ", steps, ", but run from ",
                     first[0], " to ", first[count]);
-}
-
-void check_order(const char* op, const Tensor& order) {
-  constexpr const char* kRule = "order must hold steps of the input";
-  if (order.numel() == 0) return;
-  if (!order.is_cpu()) return assert_on_device(order.ge(0) & order.lt(order.numel()), op, kRule);
-  const auto is_step = [steps = uint64_t(order.numel())](int64_t step) {
-    return uint64_t(step) < steps;
-  };
-  const int64_t* const first = order.const_data_ptr<int64_t>();
-  TORCH_CHECK_INDEX(std::all_of(first, first + order.numel(), is_step), op, "(): ", kRule);
 }
 
 void refuse_labels(const char* op, const Tensor& labels, int64_t count) {
@@ -258,6 +258,7 @@ void GroupPlan::scan(GroupScanCall call, bool reverse) {
   groups_.stacked = reverse ? all.size(0) - 1 - place : place;
   per_group(kCarry, layers);
   run(call, Phase::Finish);
+  plan_.operands[kCarry] = {};
 }
 
 void GroupPlan::select(const Ranking& ranking, const Tensor& fractions) {

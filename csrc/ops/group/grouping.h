@@ -17,7 +17,7 @@ struct Grouping {
   Grouping(const Arguments& call, at::SymIntArrayRef sizes);
 
   void add_inputs_to(Meta& meta) const;
-  // For a call that must fail before it touches `out`.
+  // For a call that must fail before it touches `out`, or that may run no kernel.
   void check_values_if_at_hand() const;
 
   // Checked, contiguous and int64. There is no order if the steps are in it already.
@@ -37,7 +37,6 @@ struct Grouping {
 // These raise on the CPU, and leave an assertion on a GPU's stream.
 void check_labels(const char* op, const Tensor& labels, int64_t count);
 void check_offsets(const char* op, const Tensor& offsets, int64_t steps);
-void check_order(const char* op, const Tensor& order);
 
 // The CPU's kernels look at labels as they go, but take those from 2^63 on for negative.
 inline bool kernels_check(const Tensor& labels) {

@@ -1,7 +1,6 @@
 // group_*: the statistics of groups, the scans within them, and group_broadcast.
 #include "ops/group/op.h"
 
-#include "glue/autograd/tools.h"
 #include "glue/call/arithmetic.h"
 #include "glue/call/map.h"
 #include "glue/forms/library.h"
@@ -10,6 +9,7 @@ namespace dimwise::group {
 namespace {
 
 bool is_arithmetic(Statistic s) { return s == Statistic::Sum || s == Statistic::Prod; }
+bool takes_correction(Statistic s) { return is_spread(s) || s == Statistic::Cov; }
 
 // The lowest and the highest value of an integer dtype. That of uint64 wraps.
 std::pair<int64_t, int64_t> range_of(at::ScalarType dtype) {
@@ -66,7 +66,8 @@ class OfStatistic : public GroupedCall {
   void read_elements(GroupPlan& plan) const {
     plan.per_step(kInput, grown);
     plan.per_step(kSecondOperand, other);
-    plan.recast_input(recast_of(call, kernel_element()));
+    const bool is_product = settings.statistic == Statistic::Prod;  // whose kernel takes float64
+    plan.recast_input(recast_of(call, is_product ? DType::Double : kernel_element()));
   }
 
   Moving settings;
@@ -97,7 +98,7 @@ class GroupReduction final : public OfStatistic {
     const Statistic statistic = settings.statistic;
     if (statistic == Statistic::Count || statistic == Statistic::Sum) return {0, 0};
     if (statistic == Statistic::Prod) return {1, 1};
-    if (is_index(statistic)) return {-1, -1};
+    if (is_index(statistic)) return kNoIndex;
     if (!is_integral(dtype)) return {statistic == Statistic::LogSumExp ? -HUGE_VAL : NAN, 0};
     return {0, statistic == Statistic::Min ? range_of(dtype).second : range_of(dtype).first};
   }
@@ -157,7 +158,7 @@ class GroupBroadcast final : public GroupedCall {
 
 std::string options_of(Statistic statistic) {
   std::string options = "bool skipna=True, *, ";
-  if (is_spread(statistic) || statistic == Statistic::Cov) options += "Scalar? correction=None, ";
+  if (takes_correction(statistic)) options += "Scalar? correction=None, ";
   if (statistic == Statistic::Skew || statistic == Statistic::Kurtosis)
     options += "bool bias=False, ";
   if (is_arithmetic(statistic) || statistic == Statistic::Mean)
@@ -181,7 +182,7 @@ Statistic statistic_of(const Arguments& call) {
 Moving settings_of(const Arguments& call) {
   const Statistic statistic = statistic_of(call);
   const double correction = call.real("correction");
-  const bool corrects = is_spread(statistic) || statistic == Statistic::Cov;
+  const bool corrects = takes_correction(statistic);
   return {.statistic = statistic,
           .min_periods = std::max(corrects ? std::floor(correction) + 1 : 1, 1.),
           .skips_nan = statistic == Statistic::Count || call.flag("skipna"),
@@ -193,7 +194,8 @@ Recast recast_of(const Arguments& call, DType element) {
   const at::ScalarType own = call.self().scalar_type(), dtype = call.dtype().value_or(own);
   if (hides_nan(own, dtype) && call.flag("skipna"))
     return statistic_of(call) == Statistic::Prod ? Recast::NanToOne : Recast::NanToZero;
-  if (dtype == own || to_dtype(dtype) == element) return Recast::None;
+  const bool is_exact = dtype == own || (dtype == at::kFloat && c10::elementSize(own) <= 2);
+  if (is_exact || to_dtype(dtype) == element) return Recast::None;
   return dtype == at::kHalf       ? Recast::ToHalf
          : dtype == at::kBFloat16 ? Recast::ToBFloat16
          : dtype == at::kFloat    ? Recast::ToFloat
@@ -208,14 +210,20 @@ Traits traits_of(std::string name, const std::string& tensors, const std::string
           .unbatched = {"labels", "offsets", "order"}};
 }
 
+Tensor grown_self(const Arguments& call) {
+  const Tensor& other = call.tensor("other");
+  return other.defined() ? grown_by(call.self(), other) : call.self();
+}
+
 GroupedCall::GroupedCall(const Arguments& arguments)
-    : Grown{arguments.tensor("other").defined()
-                ? grown_by(arguments.self(), arguments.tensor("other"))
-                : arguments.self()},
+    : Grown{grown_self(arguments)},
       Call(arguments.name(), grown),
       call(arguments),
       grouping(arguments, grown.sym_sizes()) {
   grouping.add_inputs_to(meta);
+  const auto is_zero = [](const c10::SymInt& size) { return size.maybe_as_int() == 0; };
+  if (is_zero(grouping.steps) || std::ranges::any_of(grouping.per_group, is_zero))
+    grouping.check_values_if_at_hand();  // since no kernel may run
   if (call.tensor("other").defined())
     meta.add_broadcast_input("other", call.tensor("other"), grown.sym_sizes(), "input's shape");
 }

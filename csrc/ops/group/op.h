@@ -28,6 +28,9 @@ Recast recast_of(const Arguments& call, DType element);
 // Traits that every op on groups has.
 Traits traits_of(std::string name, const std::string& tensors, const std::string& options);
 
+// Broadcast with `other`, if there is one.
+Tensor grown_self(const Arguments& call);
+
 class GroupedCall : protected Grown, public Call {
  public:
   void take_outs(at::TensorList outs) override;

@@ -85,7 +85,7 @@ class ScanInPieces {
   double identity() const { return is_product() ? 1 : -HUGE_VAL; }
 
   Tensor steps_first(const Tensor& x) const {
-    at::DimVector first(grouping_.dims.size());
+    std::vector<int64_t> first(grouping_.dims.size());
     std::iota(first.begin(), first.end(), 0);
     return x.expand_as(call_.self()).movedim(grouping_.dims, first);
   }
@@ -136,9 +136,8 @@ class ScanInPieces {
     const int64_t begin = piece.origin[0] - 1, rows = piece.sizes[0] + 2;
     Tensor offsets = sorted_.offsets;
     if (offsets.is_cpu()) {  // a GPU is not waited for, and soon gets past empty groups
-      const int64_t *const first = offsets.const_data_ptr<int64_t>(), *const last =
-                                                                          first + offsets.numel() -
-                                                                          1;
+      const int64_t* const first = offsets.const_data_ptr<int64_t>();
+      const int64_t* const last = first + offsets.numel() - 1;
       offsets = offsets.slice(0, std::upper_bound(first + 1, last + 1, begin) - 1 - first,
                               std::lower_bound(first, last, begin + rows) + 1 - first);
     }

@@ -36,12 +36,10 @@ DIMWISE_HOT_LOOP void pool_slices(const Pooling job, int64_t first, int64_t coun
       if constexpr (width_of<V> == 1) {
         return job.of_more(slice, w);
       } else {
-        V lanes(0);
-        constexpr int kLanes = width_of<V> / kRegisters;
+        double lanes[width_of<V>];
         DIMWISE_UNROLL
-        for (int i = 0; i < width_of<V>; ++i)
-          lanes.part[i / kLanes][i % kLanes] = job.of_more(slice + i, w);
-        return lanes;
+        for (int i = 0; i < width_of<V>; ++i) lanes[i] = job.of_more(slice + i, w);
+        return load<V>(lanes);
       }
     };
     Pool<V>::merge(

@@ -54,6 +54,9 @@ def decompositions() -> dict[torch._ops.OpOverload, Callable[..., Any]]:
 
     The result runs where dimwise is not installed, and `torch.onnx.export` takes it. It has the
     shapes, dtypes and conventions of dimwise, and the speed and rounding errors of torch.
+
+    >>> torch.ops.dimwise.var.default in dw.decompositions()
+    True
     """
     families = (
         differences,

@@ -48,7 +48,9 @@ class GroupedCall:
             local[name] = shards.local_part(self.options[name])
         if "result" in local:
             along = self.dims_of_a_statistic()
-            local["result"] = shards.local_part(local["result"], along[-local["result"].dim() :])
+            local["result"] = shards.local_part(
+                local["result"], along[len(along) - local["result"].dim() :]
+            )
         if self.options["labels"] is not None:
             return local | {"labels": shards.local_part(self.options["labels"], self.dims)}
         span = self.steps()

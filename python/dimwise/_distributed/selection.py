@@ -3,7 +3,7 @@ and for each step exchange how many of their elements lie at or below its middle
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any, cast
 
@@ -46,15 +46,20 @@ class _Piece:
     x: Tensor  # as `to_ordered` gives it
     origin: dict[int, int]  # in the whole, along each of `dims`
     grouping: _Grouping | None
+    sorted_labels: list[Tensor]  # as a GroupBy keeps them
 
     def groups(self, values: Tensor) -> GroupBy:
         steps = math.prod(self.x.shape[d] for d in self.dims)
         grouping = self.grouping or (1, None, torch.tensor([0, steps], device=values.device))
-        return GroupBy(values.expand(self.x.shape), self.dims, *grouping, False)
+        groups = GroupBy(
+            values.expand(self.x.shape), self.dims, *grouping, False, _sorted=self.sorted_labels
+        )
+        groups._sort()
+        return groups
 
     def spread(self, found: Tensor) -> Tensor:
         if self.grouping is not None:
-            return cast("Tensor", self.groups(self.x).broadcast(found))
+            return cast("Tensor", self.groups(self.x).broadcast(found, fill_value=0))
         return found.reshape(dimwise.reduced_shape(self.x.shape, self.dims, keepdim=True))
 
     def steps(self) -> Tensor:
@@ -85,6 +90,7 @@ class _Search:
     dims: tuple[int, ...]
     x: Tensor
     grouping: _Grouping | None
+    sorted_labels: dict[int, list[Tensor]] = field(default_factory=dict)  # by a piece's start
 
     def cut(self, like_shard: Tensor) -> tuple[Tensor, ...]:
         count = min(max(self.x.numel() // _FEWEST_IN_A_PIECE, 1), _MOST_PIECES)
@@ -106,7 +112,14 @@ class _Search:
                 case (count, None, Tensor() as offsets):
                     grouping = count, None, (offsets - start * inner).clamp(0, length * inner)
             own = origin | {dim: origin[dim] + start}
-            yield _Piece(self.shards, self.dims, to_ordered(x), own, grouping)
+            yield _Piece(
+                self.shards,
+                self.dims,
+                to_ordered(x),
+                own,
+                grouping,
+                self.sorted_labels.setdefault(start, []),
+            )
             start += length
 
     def count(self, *marks: _Marks) -> Tensor:
@@ -121,7 +134,7 @@ class _Search:
         """The values, for a first dim of ranks. Past the numbers they are the highest of all."""
         dtype, highest = to_ordered(self.x.new_empty(0)).dtype, 2**63 - 1
         if dtype.is_floating_point:
-            highest = 0x7F80 << 16 if dtype == torch.float32 else 0x7FF0 << 48
+            highest = 0x7F80 << 16 if dtype == torch.float32 else 0x7FF0 << 48  # infinity
         low = torch.full_like(ranks, -highest - (not dtype.is_floating_point))
         high = torch.full_like(ranks, highest)
         while (low < high).any():
@@ -139,7 +152,7 @@ class _Search:
         )
         return self.shards.gather(self.dims, reduce(torch.minimum, each)).amin(0)
 
-    def is_traced(self) -> bool:
+    def needs_gradient(self) -> bool:
         return self.x.requires_grad and torch.is_grad_enabled()
 
 
@@ -161,11 +174,12 @@ class _Found(torch.autograd.Function):
         search, gradient = ctx.search(x), torch.empty_like(x)
         shares = list(zip(ctx.marks, grads / ctx.count, strict=True))
         for piece, own in zip(search.pieces(), search.cut(gradient), strict=True):
-            own.copy_(sum(torch.where(marks(piece), piece.spread(g), 0) for marks, g in shares))
+            terms = (torch.where(marks(piece), piece.spread(g), 0) for marks, g in shares)
+            own.copy_(sum(terms, grads.new_zeros(())))
         return gradient, None, None, None, None
 
 
-def _traced(
+def _with_gradient(
     search: _Search, values: Tensor, marks: list[_Marks], count: Tensor | int = 1
 ) -> Tensor:
     return cast("Tensor", _Found.apply(search.x, search, values, marks, count))
@@ -181,12 +195,12 @@ def _elements(search: _Search, op: Traits, options: _Options) -> list[Tensor]:
         value = torch.where(is_nan, math.nan, value)
     if k is not None or options["dim"] is not None:
         first = search.first(value)
-        if search.is_traced():
-            value = _traced(search, value[None], [partial(_Piece.at_step, step=first)])[0]
+        if search.needs_gradient():
+            value = _with_gradient(search, value[None], [partial(_Piece.at_step, step=first)])[0]
         return [from_ordered(value, x.dtype), first]
-    if search.is_traced():
+    if search.needs_gradient():
         ties = partial(_Piece.holders, value=value)
-        value = _traced(search, value[None], [ties], search.count(ties))[0]
+        value = _with_gradient(search, value[None], [ties], search.count(ties))[0]
     return [from_ordered(value, x.dtype)]
 
 
@@ -201,9 +215,11 @@ def _quantiles(search: _Search, op: Traits, options: _Options, q: Tensor) -> Ten
     found = search.at_ranks(torch.cat([rank, rank + (weight > 0)]))
     if x.is_floating_point():
         found = torch.where(is_nan, math.nan, found)
-    if q.numel() and search.is_traced():
+    if search.needs_gradient():
         steps = map(search.first, found)
-        found = _traced(search, found, [partial(_Piece.at_step, step=each) for each in steps])
+        found = _with_gradient(
+            search, found, [partial(_Piece.at_step, step=each) for each in steps]
+        )
     low, high = (from_ordered(found, dtype) if dtype == torch.uint64 else found).tensor_split(2)
     value = between(low, high, torch.where(is_nan, 0, weight))
     if not are_groups:
@@ -230,6 +246,7 @@ def on_selection(
         call.check_values()
         local, own = call.local(), call.dims_of_a_statistic()
     else:
+        shards = shards if math.prod(shards.shape) else shards.whole_along(dims)
         local = options | {"input": shards.local_part(options["input"])}
         own = [None if d in dims else d for d in range(rank) if options["keepdim"] or d not in dims]
     operands = {

@@ -125,7 +125,13 @@ def __getitem__(self: Named, key: Any) -> Named:
 
 @method
 def isel(self: Named, indices: Mapping[str, Any] | None = None, /, **more: Any) -> Named:
-    """Indexes dims by name, each by an integer, a slice, a list, a mask or a Named of integers."""
+    """Indexes dims by name, each by an integer, a slice, a list, a mask or a Named of integers.
+
+    >>> x = dw.Named(torch.arange(6.0).view(2, 3), ("site", "time"))
+    >>> x.isel(site=1, time=slice(2))
+    Named(time: 2)
+    tensor([3., 4.])
+    """
     own, is_basic = self._names, True
     key: list[Any] = [_ALL] * len(own)
     names = list(own)

@@ -13,7 +13,12 @@ from dimwise._named.tensor import RULES, Named, aligned_with, check_sizes, metho
 
 @method
 def permute(self: Named, /, *order: Any, dims: Sequence[Dim] = ()) -> Named:
-    """With every dim in this order, where `...` stands for the rest."""
+    """With every dim in this order, where `...` stands for the rest.
+
+    >>> x = dw.Named(torch.arange(6.0).view(2, 3), ("site", "time"))
+    >>> x.permute("time", ...).names
+    ('time', 'site')
+    """
     given = [d for each in (*order, dims) for d in as_list(each)]
     at = given.index(...) if ... in given else len(given)
     listed = positions_of("permute", given[:at] + given[at + 1 :], self._names)
@@ -34,7 +39,12 @@ def _swapped(names: Names, first: Any, second: Any) -> tuple[int, int, Names]:
 
 @method
 def transpose(self: Named, /, *dims: Dim | EllipsisType) -> Named:
-    """Swaps two dims, as in torch. Otherwise it takes them all, or reverses them, as in xarray."""
+    """Swaps two dims, as in torch. Otherwise it takes them all, or reverses them, as in xarray.
+
+    >>> x = dw.Named(torch.arange(6.0).view(2, 3), ("site", "time"))
+    >>> x.transpose("site", "time").sizes
+    {'time': 3, 'site': 2}
+    """
     if len(dims) != 2 or ... in dims:
         return permute(self, *dims or range(self.ndim)[::-1])
     a, b, names = _swapped(self._names, *dims)
@@ -43,13 +53,23 @@ def transpose(self: Named, /, *dims: Dim | EllipsisType) -> Named:
 
 @method
 def align_as(self: Named, other: Named) -> Named:
-    """`align_to` the names of another."""
+    """`align_to` the names of another.
+
+    >>> x = dw.Named(torch.arange(6.0).view(2, 3), ("site", "time"))
+    >>> x.sum("site").align_as(x).sizes
+    {'site': 1, 'time': 3}
+    """
     return self.align_to(*other.names)  # type: ignore[arg-type]
 
 
 @method
 def expand_as(self: Named, other: Named) -> Named:
-    """Broadcast by name to the dims of another."""
+    """Broadcast by name to the dims of another.
+
+    >>> x = dw.Named(torch.arange(6.0).view(2, 3), ("site", "time"))
+    >>> x.sum("site").expand_as(x).sizes
+    {'site': 2, 'time': 3}
+    """
     return wrap(aligned_with("expand_as", self, other._names).expand(other.shape), other._names)
 
 
@@ -60,6 +80,10 @@ def flatten(
     """`flatten(["h", "w"], "pixel")` makes one dim of some, in the place of the first.
 
     `flatten(start_dim, end_dim, out_dim)` takes all from one dim to another, as in torch.
+
+    >>> x = dw.Named(torch.arange(6.0).view(2, 3), ("site", "time"))
+    >>> x.flatten(["site", "time"], "sample").sizes
+    {'sample': 6}
     """
     if not self._names:
         return wrap(self._view.flatten(), checked((out_dim,), 1))
@@ -79,7 +103,12 @@ def flatten(
 
 @method
 def unflatten(self: Named, dim: Dim, sizes: Mapping[str, int] | Sequence[Any]) -> Named:
-    """Cuts a dim into those of `sizes`: a dict, or (name, size) pairs. One size may be -1."""
+    """Cuts a dim into those of `sizes`: a dict, or (name, size) pairs. One size may be -1.
+
+    >>> x = dw.Named(torch.arange(6.0).view(2, 3), ("site", "time"))
+    >>> x.unflatten("time", {"day": 1, "hour": -1}).sizes
+    {'site': 2, 'day': 1, 'hour': 3}
+    """
     (at,) = positions_of("unflatten", dim, self._names)
     given = list(sizes.items() if isinstance(sizes, Mapping) else sizes)
     pairs = [each if isinstance(each, (tuple, list)) else (None, each) for each in given]
@@ -90,7 +119,12 @@ def unflatten(self: Named, dim: Dim, sizes: Mapping[str, int] | Sequence[Any]) -
 
 @method
 def squeeze(self: Named, dim: Dims = None) -> Named:
-    """Without those of the dims that have size 1."""
+    """Without those of the dims that have size 1.
+
+    >>> x = dw.Named(torch.arange(6.0).view(2, 3), ("site", "time"))
+    >>> x[:1].squeeze("site").sizes
+    {'time': 3}
+    """
     dims = range(self.ndim) if dim is None else positions_of("squeeze", dim, self._names)
     dropped = [d for d in dims if self.shape[d] == 1]
     return wrap(self._view.squeeze(dropped), without(self._names, dropped))
@@ -104,7 +138,12 @@ def _with_new_dim(op: str, names: Names, dim: Dim, name: str | None) -> tuple[in
 
 @method
 def unsqueeze(self: Named, dim: Dim, name: str | None = None) -> Named:
-    """With a new dim of size 1. A name alone puts it first."""
+    """With a new dim of size 1. A name alone puts it first.
+
+    >>> x = dw.Named(torch.arange(6.0).view(2, 3), ("site", "time"))
+    >>> x.unsqueeze("batch").sizes
+    {'batch': 1, 'site': 2, 'time': 3}
+    """
     at, names = _with_new_dim("unsqueeze", self._names, dim, name)
     return wrap(self._view.unsqueeze(at), names)
 
@@ -124,13 +163,23 @@ def _in_one_order(op: str, tensors: Sequence[Named]) -> tuple[list[torch.Tensor]
 
 
 def cat(tensors: Sequence[Named], dim: Dim = 0) -> Named:
-    """Joins Named tensors along a dim. They have the same names, in any order."""
+    """Joins Named tensors along a dim. They have the same names, in any order.
+
+    >>> x = dw.Named(torch.arange(6.0).view(2, 3), ("site", "time"))
+    >>> dw.cat([x, x.T], "time").sizes
+    {'site': 2, 'time': 6}
+    """
     views, names = _in_one_order("cat", tensors)
     return wrap(torch.cat(views, positions_of("cat", dim, names)[0]), names)
 
 
 def stack(tensors: Sequence[Named], dim: Dim = 0, name: str | None = None) -> Named:
-    """Joins Named tensors along a new dim. A name alone puts it first."""
+    """Joins Named tensors along a new dim. A name alone puts it first.
+
+    >>> x = dw.Named(torch.arange(6.0).view(2, 3), ("site", "time"))
+    >>> dw.stack([x, x], "run").sizes
+    {'run': 2, 'site': 2, 'time': 3}
+    """
     views, names = _in_one_order("stack", tensors)
     at, names = _with_new_dim("stack", names, dim, name)
     try:

@@ -34,7 +34,13 @@ def _check_is_named(op: str, other: object) -> None:
 
 @method
 def dot(self: Named, other: Named, dim: Dims | EllipsisType = None) -> Named:
-    """The sum of the products over `dim`: by default all dims that both have, as in xarray."""
+    """The sum of the products over `dim`: by default all dims that both have, as in xarray.
+
+    >>> x = dw.Named(torch.arange(6.0).view(2, 3), ("site", "time"))
+    >>> x.dot(x, "time")
+    Named(site: 2)
+    tensor([ 5., 50.])
+    """
     _check_is_named("dot", other)
     dims = tuple(dim) if isinstance(dim, list) else dim
     equation, names = _equation("dot", self._names, other._names, dims)
@@ -54,7 +60,12 @@ method(dot, "__matmul__")
 
 @method
 def matmul(self: Named, other: Named) -> Named:
-    """As in torch, over the last dim and the other's last but one. The rest broadcast by name."""
+    """As in torch, over the last dim and the other's last but one. The rest broadcast by name.
+
+    >>> x = dw.Named(torch.arange(6.0).view(2, 3), ("site", "time"))
+    >>> x.matmul(x.T.rename(site="other")).sizes
+    {'site': 2, 'other': 2}
+    """
     _check_is_named("matmul", other)
     first, second = self._names, other._names
     batch = joined(first[:-2], second[:-2])

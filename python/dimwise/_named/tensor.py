@@ -52,6 +52,12 @@ class Named:
     Every dimwise function takes one, takes names as `dim`, and is also a method. So are torch's
     pointwise ops, which broadcast by name, and its common ops along a dim. It is not a Tensor, so
     other ops raise rather than keep names that no longer fit: call them on `.tensor`.
+
+    >>> x = dw.Named(torch.arange(6.0).view(2, 3), ("site", "time"))
+    >>> x - x.mean("time")
+    Named(site: 2, time: 3)
+    tensor([[-1.,  0.,  1.],
+            [-1.,  0.,  1.]])
     """
 
     __slots__ = ("_names", "_view")
@@ -72,13 +78,23 @@ class Named:
 
     @classmethod
     def from_xarray(cls, array: Any) -> "Named":
-        """With the values and dims of a DataArray, whose memory it shares where torch can."""
+        """With the values and dims of a DataArray, whose memory it shares where torch can.
+
+        >>> import xarray
+        >>> dw.Named.from_xarray(xarray.DataArray([1.0, 2.0], dims="time")).sizes
+        {'time': 2}
+        """
         values = array.to_numpy()
         can_share = values.flags.writeable and min(values.strides, default=0) >= 0
         return cls(torch.from_numpy(values if can_share else values.copy()), array.dims)
 
     def to_xarray(self) -> Any:
-        """A DataArray without coordinates. It shares the memory of a tensor on the CPU."""
+        """A DataArray without coordinates. It shares the memory of a tensor on the CPU.
+
+        >>> x = dw.Named(torch.arange(6.0).view(2, 3), ("site", "time"))
+        >>> x.to_xarray().dims
+        ('site', 'time')
+        """
         import xarray  # noqa: PLC0415 (optional)
 
         if None in self._names:
@@ -134,21 +150,43 @@ class Named:
         return wrap(self._view.permute(list(range(self.ndim))[::-1]), self.names[::-1])
 
     def position(self, name: str) -> int:
-        """The number of a dim, for torch's functions, which take no string."""
+        """The number of a dim, for torch's functions, which take no string.
+
+        >>> x = dw.Named(torch.arange(6.0).view(2, 3), ("site", "time"))
+        >>> x.position("time")
+        1
+        """
         return position_of("position", name, self._names)
 
     def backward(self, gradient: "Named | Tensor | None" = None, *args: Any, **kwargs: Any) -> None:
-        """Like `Tensor.backward`. A Named gradient is lined up by name."""
+        """Like `Tensor.backward`. A Named gradient is lined up by name.
+
+        >>> x = dw.Named(torch.ones(2, requires_grad=True), ["time"])
+        >>> x.cumsum("time").sum().backward()
+        >>> x.grad
+        Named(time: 2)
+        tensor([2., 1.])
+        """
         if isinstance(gradient, Named):
             gradient = aligned_with("backward", gradient, self._names).expand(self.shape)
         self._view.backward(gradient, *args, **kwargs)  # type: ignore[no-untyped-call]
 
     def to(self, *args: Any, **kwargs: Any) -> "Named":
-        """Like `Tensor.to`."""
+        """Like `Tensor.to`.
+
+        >>> x = dw.Named(torch.arange(6.0).view(2, 3), ("site", "time"))
+        >>> x.to(torch.int64).dtype
+        torch.int64
+        """
         return wrap(self._view.to(*args, **kwargs), self._names)
 
     def rename(self, /, *names: str | None, **renamed: str | None) -> "Named":
-        """With a new name for every dim, or for some as `old="new"`. A lone None drops them all."""
+        """With a new name for every dim, or for some as `old="new"`. A lone None drops them all.
+
+        >>> x = dw.Named(torch.arange(6.0).view(2, 3), ("site", "time"))
+        >>> x.rename(time="hour").names
+        ('site', 'hour')
+        """
         if names and renamed:
             raise TypeError("rename(): give either all the names, or some as old='new'")
         if names:
@@ -159,7 +197,12 @@ class Named:
         return Named(self._view, new)
 
     def align_to(self, *names: str | EllipsisType) -> "Named":
-        """With the dims in this order. A new name adds a dim of size 1; `...` is all the others."""
+        """With the dims in this order. A new name adds a dim of size 1; `...` is all the others.
+
+        >>> x = dw.Named(torch.arange(6.0).view(2, 3), ("site", "time"))
+        >>> x.align_to("time", "batch", ...).sizes
+        {'time': 3, 'batch': 1, 'site': 2}
+        """
         given = [name for name in names if isinstance(name, str)]
         others = [d for d, name in enumerate(self._names) if name not in given]
         ellipses = len([name for name in names if name is ...])
