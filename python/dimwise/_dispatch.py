@@ -84,6 +84,13 @@ def call_one(op: str, out: Tensor | None, *arguments: object) -> Tensor:
     return out
 
 
+def call_with_indices(op: str, input: Tensor, dim: Dims, keepdim: bool, out: Any) -> Any:
+    """One value of everything, or with a dim, `(values, indices)`."""
+    if dim is None:
+        return call_one(op, out, input, keepdim)
+    return getattr(torch.return_types, op)(call_pair(op + ".dim", out, input, dim, keepdim))
+
+
 def call_pair(op: str, out: Pair | None, *arguments: object) -> Pair:
     """Calls an op that has two results, or its `.out` overload."""
     if out is None:

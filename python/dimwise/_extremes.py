@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import Dims, Pair, call_one, call_pair, check_storages
+from dimwise._dispatch import Dims, Pair, call_one, call_pair, call_with_indices, check_storages
 from dimwise._public import public
 from dimwise._registry import traits
 
@@ -162,9 +162,7 @@ def _extreme(
             raise TypeError(f"{op}(): give either another tensor, or 'dim' and 'keepdim'")
         check_storages(op, input=input, other=other, out=out)
         return getattr(torch, binary)(input, other, out=out)
-    if dim is None:
-        return call_one(op, out, input, keepdim)
-    return getattr(torch.return_types, op)(call_pair(op + ".dim", out, input, dim, keepdim))
+    return call_with_indices(op, input, dim, keepdim, out)
 
 
 @public

@@ -5,16 +5,10 @@ from typing import Any, Literal, TypeAlias
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import Dims, Pair, call_one, call_pair
+from dimwise._dispatch import Dims, Pair, call_one, call_pair, call_with_indices
 from dimwise._public import public
 
 Interpolation: TypeAlias = Literal["linear", "lower", "higher", "midpoint", "nearest"]
-
-
-def _median(op: str, input: Tensor, dim: Dims, keepdim: bool, out: Any) -> Any:
-    if dim is None:
-        return call_one(op, out, input, keepdim)
-    return getattr(torch.return_types, op)(call_pair(op + ".dim", out, input, dim, keepdim))
 
 
 @public
@@ -30,7 +24,7 @@ def median(
     >>> tuple(dw.median(x, dim=1))
     (tensor([2., 4.]), tensor([1, 0]))
     """
-    return _median("median", input, dim, keepdim, out)
+    return call_with_indices("median", input, dim, keepdim, out)
 
 
 @public
@@ -43,7 +37,7 @@ def nanmedian(
     >>> dw.nanmedian(x)
     tensor(2.)
     """
-    return _median("nanmedian", input, dim, keepdim, out)
+    return call_with_indices("nanmedian", input, dim, keepdim, out)
 
 
 @public

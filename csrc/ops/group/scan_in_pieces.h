@@ -112,7 +112,7 @@ class ScanInPieces {
   }
 
   Tensor elements_at(const Piece& piece, const Steps& steps) const {
-    const Tensor x = as_narrowed(call_, lines_of(call_.self(), piece).index(steps));
+    Tensor x = as_narrowed(call_, lines_of(call_.self(), piece).index(steps));
     if (x.scalar_type() != at::kBFloat16 || is_product()) return x;
     // A float64 carry would not tell one such exponent from a sum of several. They are so far apart
     // that only their order counts, and a logarithm keeps that.

@@ -81,7 +81,9 @@ class GroupedCall:
         if "result" in local or not self.shards.splits(self.dims):
             results = as_list(self.function(**local))
         else:
-            operands = {name: self.options[name] for name in ("input", "other") if name in local}
+            operands: _Options = {
+                name: self.options[name] for name in ("input", "other") if name in local
+            }
             local |= {name: with_defined_gradient(local[name]) for name in operands}
             results = as_list(call_on_shard(self.function, self.shards, self.dims, local))
             results = with_higher_derivatives(results, operands, gathered)
