@@ -147,7 +147,7 @@ Grouping::Sorted Grouping::sorted() const {
 }
 
 GroupPlan::GroupPlan(const Grouping& grouping, const Tensor& like)
-    : grouping_(grouping), like_(like), device_(like) {
+    : grouping_(grouping), like_(like) {
   for (const int64_t dim : std::views::reverse(grouping.kept))
     plan_.kept.push({like.size(dim), {}});
   for (const int64_t dim : std::views::reverse(grouping.dims))
@@ -208,7 +208,7 @@ void GroupPlan::run(auto call, Phase phase) {
   const bool goes_by_labels = labels_.defined() && !groups_.offsets && phase != Phase::Measure;
   if (goes_by_labels && !kernels_check(labels_)) check_labels(grouping_.op, labels_, groups_.count);
   try {
-    device_.run(call, plan);
+    Device(like_).run(call, plan);
   } catch (const LabelTooLarge&) {
     refuse_labels(grouping_.op, labels_, groups_.count);
   }

@@ -79,7 +79,6 @@ class GroupPlan {
 
   const Grouping& grouping_;
   const Tensor& like_;
-  Device device_;
   Plan plan_;
   Groups groups_;
   Tensor labels_;  // contiguous
