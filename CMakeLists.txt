@@ -52,11 +52,11 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   target_link_options(dimwise PRIVATE LINKER:-Bsymbolic-functions)
 endif()
 
-# torch's headers take most of the time, so the files that see them are compiled in two lots.
+# torch's headers take most of the time, so the files that see them are compiled as one. GCC then has
+# to collect its garbage sooner, to stay well within 2 GB.
 set_target_properties(dimwise PROPERTIES UNITY_BUILD ${DIMWISE_UNITY} UNITY_BUILD_MODE GROUP)
-set_source_files_properties(csrc/ops/ops.cpp ${glue} PROPERTIES UNITY_GROUP ops)
-list(FILTER glue INCLUDE REGEX "/glue/autograd/|/(adjoint|derivative).cpp$")
-set_source_files_properties(${glue} PROPERTIES UNITY_GROUP derivatives)
+set_source_files_properties(csrc/ops/ops.cpp ${glue} PROPERTIES UNITY_GROUP glue)
+target_compile_options(dimwise PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-expand=40>)
 target_link_libraries(dimwise PUBLIC dimwise_torch)
 
 include(cmake/cpu_kernels.cmake)

@@ -16,7 +16,9 @@ def main(builds: list[Path]) -> int:
         for entry in json.loads((build / "compile_commands.json").read_text()):
             # The CUDA kernels are read as the emulator compiles them, and the CPU's for one ISA.
             if "--fmad" not in entry["command"] and "=avx512" not in entry["command"]:
-                without_gcc_flags = re.sub(r" -m(move|store)-max=\d+", "", entry["command"])
+                without_gcc_flags = re.sub(
+                    r" -(m(move|store)-max|-param)=\S+", "", entry["command"]
+                )
                 commands[entry["file"]] = entry | {"command": without_gcc_flags}
 
     with tempfile.TemporaryDirectory() as folder:
