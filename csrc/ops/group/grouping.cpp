@@ -181,6 +181,7 @@ void GroupPlan::per_group(Slot slot, const Tensor& tensor) {
   const int64_t of_groups = grouping_.place - rank;
   for (int i = 0; i + 1 < rank; ++i)
     plan_.kept[i].stride.of[slot] = stride_of(tensor, -1 - i > of_groups ? -1 - i : -2 - i);
+  for (int i = 0; i < plan_.along.rank(); ++i) plan_.along[i].stride.of[slot] = 0;
   groups_.stride.of[slot] = stride_of(tensor, of_groups);
   groups_.layer_stride.of[slot] = stride_of(tensor, -1 - rank);
 }
@@ -226,10 +227,10 @@ Tensor GroupPlan::exchange_states(const auto& call, const Part& part) {
   at::SymDimVector sizes = grouping_.per_group;
   sizes.insert(sizes.begin(), measure(call).words);
   const Tensor own = allocate({sizes, at::kLong}, like_);
-  const Plan usual = plan_;
+  const std::pair for_results(plan_, groups_);
   per_group(kResult, own);
   if (own.numel() > 0) run(call, Phase::Summarise);
-  plan_ = usual;
+  std::tie(plan_, groups_) = for_results;
   return part.gather({grouping_.dims.begin(), grouping_.dims.end()}, own);
 }
 
