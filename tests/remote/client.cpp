@@ -19,6 +19,9 @@ int64_t steps_of(const Call& call, const Plan& plan, Slot slot) {
     if (slot == DiffCall::kAppended) return own + call.order - call.prepended - call.length;
     if (slot != kResult) return slot == kInput ? call.length : call.prepended;
   }
+  if constexpr (requires { call.window; }) {
+    if (slot == kInput || slot == kSecondOperand) return call.window.length;
+  }
   return own;
 }
 
