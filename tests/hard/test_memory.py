@@ -25,6 +25,7 @@ from op_table import (
 from tensors import as_tuple, random
 
 MIB = 1 << 20
+PR_SET_THP_DISABLE = 41
 needs_proc = pytest.mark.skipif(not Path("/proc/self/clear_refs").exists(), reason="reads /proc")
 
 
@@ -119,12 +120,18 @@ def status(field):
 
 def peak_growth(function):
     """How far the resident memory of the process rises, which counts stacks and malloc too."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)  # or glibc could serve a temporary from freed memory that is still resident
-    Path("/proc/self/clear_refs").write_text("5")
-    before = status("VmHWM")
-    function()
-    return status("VmHWM") - before
+    libc = ctypes.CDLL(None)
+    # Or the system could refill freed parts of the heap with huge pages, at a time of its choosing.
+    libc.prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0)
+    try:
+        if trim := getattr(libc, "malloc_trim", None):
+            trim(0)  # or glibc could serve a temporary from freed memory that is still resident
+        Path("/proc/self/clear_refs").write_text("5")
+        before = status("VmHWM")
+        function()
+        return status("VmHWM") - before
+    finally:
+        libc.prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0)
 
 
 @needs_proc
