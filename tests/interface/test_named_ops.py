@@ -134,6 +134,8 @@ def test_names_and_values(call, names, plain):
 def test_all_of_those_compile_with_no_graph_break():
     """But for shapes that depend on data, new modules, and lists, in which Dynamo sees no Named."""
     left = ("x[x >", "x[y >", "t=i > 0", "groupby", "torch.nn.", "torch.cat", "torch.stack")
+    if torch.__version__ < "2.12":  # whose Dynamo does not trace @ between objects
+        left += (" @ ",)
     calls = [each for each in CALLS if not any(part in each[0] for part in left)]
     calls.append(
         ("x.groupby(N(i, ('t',)), None, 3, name='g').sum()", "bgc", "dw.groupby(t, i, 1).sum()")
@@ -232,7 +234,7 @@ class Attention(torch.nn.Module):
         scores = q.dot(k.rename(time="key"), "feature") / math.sqrt(q.size("feature"))
         time = dw.Named(torch.arange(x.size("time")), ("time",))
         weights = scores.masked_fill(time.rename("key") > time, -math.inf).softmax("key")
-        return x + weights.dot(v.rename(time="key"), "key") @ self.mix
+        return x + weights.dot(v.rename(time="key"), "key").dot(self.mix, ("head", "feature"))
 
     def by_position(self, t):
         q, k, v = self.project(self.norm(t)).unflatten(2, (3, 2, 4)).permute(2, 0, 3, 1, 4)

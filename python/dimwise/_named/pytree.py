@@ -3,9 +3,9 @@
 import weakref
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, compiler
 from torch._C import _functorch as functorch
-from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.compiler import is_dynamo_compiling
 from torch.utils import _pytree
 from torch.utils.data._utils import collate
 
@@ -52,8 +52,9 @@ def _flatten(x: Named) -> tuple[list[Tensor], Names]:
     view, names = x._view, x._names
     if not isinstance(view, Tensor) or isinstance(names, _Withheld):
         return [view], names
-    # A strict export wants constants.
-    if not is_exporting() if is_dynamo_compiling() else functorch.is_batchedtensor(view):
+    # A strict export wants constants. To torch 2.11's Dynamo, is_exporting() is always true.
+    is_exporting = compiler._is_exporting_flag
+    if not is_exporting if is_dynamo_compiling() else functorch.is_batchedtensor(view):
         names = _LaidOut(names)
         names.layout = _layout(view)
         names.mapped = None if is_dynamo_compiling() else _mapped_name(view)
