@@ -24,13 +24,35 @@ def schemas():
     return sorted(str(s) for s in torch._C._jit_get_all_schemas() if s.name.startswith("dimwise::"))
 
 
+def lasting_schemas():
+    """Those that an exported program can hold. Only eager calls on DTensors use the state ops."""
+    state_ops = ("dimwise::_state.", "dimwise::_merge.", "dimwise::_finish.")
+    return [schema for schema in schemas() if not schema.startswith(state_ops)]
+
+
 def signatures():
     """Each public function and method, as [name, kind, default] for each of its parameters."""
     members = {name: getattr(dw, name) for name in dw.__all__}
     members |= {
         f"Named.{name}": member
         for name, member in vars(dw.Named).items()
-        if callable(member) or (isinstance(member, property) and not name.startswith("_"))
+        if (callable(member) or isinstance(member, property))
+        and (not name.startswith("_") or (name.endswith("__") and callable(member)))
+        and not name.endswith("state__")  # pickle's hooks, which the stored files test
+    }
+    x = torch.ones(1)
+    owners = {
+        "rolling": dw.rolling(x, 1),
+        "expanding": dw.expanding(x),
+        "ewm": dw.ewm(x, alpha=1),
+        "groupby": dw.groupby(x, x.long()),
+        "Moments": dw.Moments(),
+    }
+    members |= {
+        f"{owner}.{name}": member
+        for owner, instance in owners.items()
+        for name, member in inspect.getmembers(type(instance), inspect.isfunction)
+        if not name.startswith("_") and not hasattr(torch.nn.Module, name)
     }
     return {
         name: [
@@ -108,7 +130,39 @@ def test_the_manual_s_list_of_schemas_is_current():
 class Program(torch.nn.Module):
     """Public ops with their keywords, and the private ones that a lowered export holds."""
 
+    def __init__(self):
+        super().__init__()
+        self.seen = dw.Moments(7, order=4)
+
     def forward(self, x, w):
+        return *self.whole_dims(x, w), *self.extents(x, w)
+
+    def extents(self, x, w):
+        ops, labels = torch.ops.dimwise, torch.arange(7) % 2
+        windows, weighted = dw.rolling(x, 4, 1, 1, center=True), dw.ewm(x, 1, span=3, adjust=False)
+        groups = dw.groupby(x, labels, 1, num_groups=3)
+        runs = dw.groupby(x, offsets=torch.arange(2) * 4, dim=0)
+        seen = self.seen.reset().update(x).merge(dw.Moments(7, order=4).update(w))
+        moving = (1, 4, None, 1, False, False, False, True, 1.0, False)
+        return (
+            *(getattr(windows, name)() for name in ("sum", "std", "skew", "argmax", "median")),
+            windows.quantile(0.3, "higher") + windows.corr(w),
+            dw.expanding(x, 0).max() + weighted.mean() + weighted.cov(w, correction=0),
+            *(getattr(groups, name)() for name in ("count", "var", "min", "logsumexp", "median")),
+            groups.broadcast(groups.mean(dtype=torch.float64, fill_value=0)),
+            *groups.cummax(reverse=True),
+            runs.cumsum(exclusive=True) + runs.corr(w) + runs.quantile(0.25),
+            *dw.median(x, 1),
+            dw.quantile(x, 0.3, 1) + dw.skew(x, 1) + dw.correlation(x, w, 1),
+            dw.var(x, 1, aweights=w) + dw.amax(x, 1, weights=w > 0.8) + dw.trapezoid(x, w),
+            dw.ffill(x.log(), 1, limit=1) + dw.gradient(x, dim=1, periodic=True)[0],
+            seen.mean() + seen.kurtosis(),
+            # These two hold the number of a statistic.
+            ops._moving_adjoint(w, x, None, 4, *moving),
+            ops._group_adjoint(x, w[:, :3], None, 3, [1], 3, labels),
+        )
+
+    def whole_dims(self, x, w):
         ops = torch.ops.dimwise
         spread, mean, residual = ops._moments(x, [1], keepdim=True, weights=w, root=True)
         _, lead, excess = ops._logsumexp(x, [1], True)
@@ -140,15 +194,13 @@ class Program(torch.nn.Module):
 def test_an_exported_program_still_runs(release):
     inputs, expected = torch.load(release / "results.pt")
     program = torch.export.load(release / "program.pt2")
-    torch.testing.assert_close(program.module()(*inputs), expected)
-    torch.testing.assert_close(
-        program.run_decompositions(dw.decompositions()).module()(*inputs), expected
-    )
+    for each in (program, program.run_decompositions(dw.decompositions())):
+        torch.testing.assert_close(each.module()(*inputs), expected, equal_nan=True)
 
 
 def record(release):
     release.mkdir(parents=True)
-    (release / "schemas.txt").write_text("".join(f"{schema}\n" for schema in schemas()))
+    (release / "schemas.txt").write_text("".join(f"{schema}\n" for schema in lasting_schemas()))
     lines = [json.dumps(entry) + "\n" for entry in signatures().items()]
     (release / "signatures.jsonl").write_text("".join(lines))
 
