@@ -1,4 +1,4 @@
-"""Attention pooling over packed sequences, with no padding, by `logsumexp` and `broadcast`.
+"""Attention pooling over packed sequences, with no padding, by a `softmax` within each.
 
 Each sequence hides its answer in one marked token, which a learned query has to find.
 """
@@ -14,9 +14,7 @@ WIDTH, SEQUENCES, STEPS = 16, 256, 150
 
 
 def pool(tokens: Tensor, offsets: Tensor, query: Tensor) -> Tensor:
-    scores = tokens @ query
-    by_sequence = dw.groupby(scores, offsets=offsets)
-    weights = (scores - by_sequence.broadcast(by_sequence.logsumexp())).exp()
+    weights = dw.groupby(tokens @ query, offsets=offsets).softmax()
     pooled: Tensor = dw.groupby(tokens * weights[:, None], offsets=offsets, dim=0).sum()
     return pooled
 

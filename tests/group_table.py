@@ -10,14 +10,23 @@ from moving_table import DIFFERENTIABLE as SMOOTH_STATISTICS
 from moving_table import DISTINCT as DISTINCT_STATISTICS
 from moving_table import operands as operands_of_statistic
 from reference import assert_accurate
-from reference.groups import SCANS, exact, exact_scan, groups_by_lines, steps_by_lines
+from reference.groups import (
+    SCANS,
+    SOFTMAXES,
+    exact,
+    exact_scan,
+    exact_softmax,
+    groups_by_lines,
+    steps_by_lines,
+)
 from reference.moving import STATISTICS
 from tensors import DEVICE, as_tuple
 
-METHODS = (*STATISTICS, *SCANS)
-DIFFERENTIABLE = (*SMOOTH_STATISTICS, *SCANS)
+PER_ELEMENT = (*SCANS, *SOFTMAXES)  # Their results have the shape of the input.
+METHODS = (*STATISTICS, *PER_ELEMENT)
+DIFFERENTIABLE = (*SMOOTH_STATISTICS, *PER_ELEMENT)
 # One for each accumulator.
-DISTINCT = (*DISTINCT_STATISTICS, "cumsum", "cumprod", "cummin", "logcumsumexp")
+DISTINCT = (*DISTINCT_STATISTICS, "cumsum", "cumprod", "cummin", "logcumsumexp", "softmax")
 KINDS = ("labels", "offsets")
 
 
@@ -71,6 +80,8 @@ def check(groups, method, *other, **options):
             as_tuple(results), exact_scan(groups, method, **options), strict=True
         ):
             assert_accurate(steps_by_lines(each, groups.dim), expected, note)
+    elif method in SOFTMAXES:
+        assert_accurate(steps_by_lines(results, groups.dim), exact_softmax(groups, method), note)
     else:
         expected = exact(groups, method, *other, **options)
         assert_accurate(groups_by_lines(results, groups), expected, note)

@@ -61,6 +61,9 @@ class Op {
     for (size_t i = 0; i < formal.size(); ++i) {
       const py::handle given = PyTuple_GET_ITEM(arguments.ptr(), i);
       Value value = read(given, formal[i].real_type());
+      TORCH_CHECK_VALUE(value || !exceeds_int64(given), op_.name(), "(): argument '",
+                        python_name(formal[i].name()), "' must fit int64, but is ",
+                        py::repr(given).cast<std::string>());
       TORCH_CHECK_TYPE(value, op_.name(), "(): argument '", python_name(formal[i].name()),
                        "' must be ", describe(formal[i].real_type()), ", not ", describe(given));
       stack.push_back(std::move(*value));  // NOLINT(bugprone-unchecked-optional-access)

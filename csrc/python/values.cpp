@@ -18,9 +18,10 @@ Value read_integer(py::handle object) {
       !at::isIntegralType(THPVariable_Unpack(object.ptr()).scalar_type(), /*includeBool=*/false)) {
     return std::nullopt;
   }
-  const int64_t value = PyNumber_AsSsize_t(object.ptr(), PyExc_ValueError);
+  int overflows = 0;
+  const int64_t value = PyLong_AsLongLongAndOverflow(object.ptr(), &overflows);
   if (value == -1 && PyErr_Occurred()) throw py::error_already_set();
-  return value;
+  return overflows ? std::nullopt : Value(value);
 }
 
 Value read_number(py::handle object) {
@@ -97,6 +98,11 @@ Value read(py::handle object, const c10::TypePtr& type) {
     default:
       return std::nullopt;
   }
+}
+
+bool exceeds_int64(py::handle object) {
+  if (is_sequence(object)) return std::any_of(object.begin(), object.end(), exceeds_int64);
+  return PyLong_CheckExact(object.ptr()) && !read_integer(object);
 }
 
 std::string describe(const c10::TypePtr& type) {

@@ -16,6 +16,7 @@ using Value = std::optional<c10::IValue>;
 Value read(py::handle object, const c10::TypePtr& type);
 
 // For error messages.
+bool exceeds_int64(py::handle object);  // It is, or holds, an int that is out of that range.
 std::string describe(const c10::TypePtr& type);
 std::string describe(py::handle object);
 

@@ -1,16 +1,21 @@
 """What the objects of `rolling`, `expanding`, `ewm` and `groupby` share."""
 
+import functools
 import inspect
+import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import as_number, call_one, call_pair, find_overload
-from dimwise._named import Named
-from dimwise._public import for_any_tensor
+from dimwise._dispatch import Dim, as_number, call_one, call_pair, find_overload
+from dimwise._named import Named, has_native_names
+from dimwise._public import for_any_tensor, with_own_spellings
 from dimwise._registry import operators
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
 def _function_of(op: str) -> Callable[..., Any]:
@@ -47,6 +52,38 @@ def dim_of(extent: str, input: Tensor | Named, dim: Any) -> Any:
     if dim is None and len(input.shape) > 1:
         raise TypeError(f"{extent}(): dim is required, since input has {len(input.shape)} dims")
     return -1 if dim is None else dim
+
+
+def dim_beside_other(op: str, input: Tensor | Named, dim: Dim) -> Dim:
+    """A dim of `input`, in a form that keeps its meaning once a second operand has added dims.
+
+    Named operands are lined up by name, and plain ones from their last dims.
+    """
+    if isinstance(dim, (str, bool)) or not hasattr(dim, "__index__"):
+        return dim  # The op resolves a name, and refuses anything else.
+    position, rank = operator.index(dim), len(input.shape)
+    count = max(rank, 1)
+    if not -count <= position < count:
+        raise IndexError(
+            f"{op}(): dim must be one of the input's, in [{-count}, {count - 1}], but is {position}"
+        )
+    has_names = rank > 0 and (isinstance(input, Named) or has_native_names(input))
+    name: str | None = input.names[position] if has_names else None  # type: ignore[union-attr]
+    return position % count - count if name is None else name
+
+
+def takes_numpy_spellings(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Lets a function be given `axis=` for `dim`, and `ddof=` for `correction`."""
+    spellings = {"axis": "dim", "ddof": "correction"}
+    parameters = inspect.signature(function).parameters
+    aliases = {alias: name for alias, name in spellings.items() if name in parameters}
+
+    @functools.wraps(function)
+    def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        own = with_own_spellings(function.__name__, kwargs, aliases) if kwargs else kwargs
+        return function(*args, **own)
+
+    return wrapper
 
 
 def check(extent: str, name: str, value: float, rule: str, holds: Callable[[float], bool]) -> None:

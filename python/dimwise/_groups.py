@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from dimwise._dispatch import Dims, Pair, as_list, as_number, as_tensor, call
-from dimwise._extents import FUNCTIONS, dim_of
+from dimwise._extents import FUNCTIONS, dim_beside_other, dim_of, takes_numpy_spellings
 from dimwise._extremes import amax
 from dimwise._named import Named, has_native_names, method, position_of
 from dimwise._named.names import positions_of, without
@@ -17,7 +17,13 @@ from dimwise._named.tensor import wrap
 from dimwise._public import is_dtensor
 from dimwise._quantiles import Interpolation
 
+
+def version_of(x: Tensor) -> int:
+    return x._version
+
+
 _Fill = float | None
+_MOST_GROUPS = 2**48  # Their results would outgrow any address space.
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +31,10 @@ class GroupBy:
     """What `groupby` gives.
 
     A statistic has one dim of `num_groups` in the place of the first of `dim`, and is `fill_value`
-    for a group that has no values. A scan has the input's shape, and is `fill_value` for an element
-    that is in no group. Dtypes are those of the function for a whole dim. `out` is where to write.
+    for a group that has too few values. A scan or softmax has the input's shape, and is
+    `fill_value` for an element that is in no group. Dtypes are those of the function for a whole
+    dim. `dtype` casts each element first in sums, products and means, and otherwise rounds the
+    result. `out` is where to write.
     """
 
     input: Tensor | Named
@@ -36,10 +44,27 @@ class GroupBy:
     offsets: Tensor | None
     skipna: bool
     name: str | None = None
+    # The version counter of the labels or offsets, or None if this holds a copy of its own.
+    _version: int | None = field(default=None, repr=False)
     _sorted: list[Tensor] = field(default_factory=list, repr=False)  # the offsets and the order
 
+    def _trusts_its_sort(self) -> bool:
+        """Raises if the labels or offsets have changed. A compiled graph cannot tell, so there
+        every method goes by what they hold when it runs."""
+        if self._version is None:
+            return True
+        if is_compiling():
+            return False
+        name = "offsets" if self.labels is None else "labels"
+        if version_of(getattr(self, name)) != self._version:
+            raise RuntimeError(
+                f"groupby(): {name} has been modified by an in-place operation since these groups "
+                f"were made; call groupby() again, or give it {name}.clone()"
+            )
+        return True
+
     def _sort(self) -> None:
-        if self.labels is None or self._sorted:
+        if self.labels is None or self._sorted or not self._trusts_its_sort():
             return
         plain = self.input._view if isinstance(self.input, Named) else self.input
         if not (is_dtensor(plain) or is_dtensor(self.labels)):  # each of whose shards has its own
@@ -48,10 +73,13 @@ class GroupBy:
             )  # as may another thread
 
     def _compute(self, statistic: str, **arguments: Any) -> Any:
-        offsets, order = self._sorted or (self.offsets, None)
+        offsets, order = (self._trusts_its_sort() and self._sorted) or (self.offsets, None)
+        dims: Dims = self.dim
+        if "other" in arguments:
+            dims = [dim_beside_other(statistic, self.input, each) for each in self.dim]
         return FUNCTIONS["group_" + statistic](
             **{"input": self.input, **arguments},
-            dim=self.dim,
+            dim=dims,
             num_groups=self.num_groups,
             labels=self.labels,
             offsets=offsets,
@@ -68,14 +96,21 @@ class GroupBy:
             statistic._view, tuple([new if name == old else name for name in statistic.names])
         )
 
-    def _reduce(self, statistic: str, out: Any, **arguments: Any) -> Any:
+    def _sort_unless_tallied(self, statistic: str) -> None:
         if not (self.labels is None or self._sorted or is_compiling()):
             elements = math.prod(self.input.shape)
             if not _tables_fit(statistic, self.labels.numel(), elements, self.num_groups):
                 self._sort()
+
+    def _reduce(self, statistic: str, out: Any, **arguments: Any) -> Any:
+        self._sort_unless_tallied(statistic)
         target = self._renamed(out, to_groups=False)
         result = self._compute(statistic, skipna=self.skipna, out=target, **arguments)
         return out if isinstance(out, Named) else self._renamed(result, to_groups=True)
+
+    def _normalise(self, statistic: str, **arguments: Any) -> Any:
+        self._sort_unless_tallied(statistic)
+        return self._compute(statistic, skipna=self.skipna, **arguments)
 
     def _scan(self, statistic: str, **arguments: Any) -> Any:
         self._sort()
@@ -135,8 +170,14 @@ class GroupBy:
         """
         return self._reduce("mean", dtype=dtype, fill_value=fill_value, out=out)
 
+    @takes_numpy_spellings
     def var(
-        self, correction: float = 1, *, fill_value: _Fill = None, out: Tensor | None = None
+        self,
+        correction: float = 1,
+        *,
+        dtype: torch.dtype | None = None,
+        fill_value: _Fill = None,
+        out: Tensor | None = None,
     ) -> Any:
         """The variance. It is NaN unless more than `correction` values count.
 
@@ -144,10 +185,18 @@ class GroupBy:
         >>> dw.groupby(x, labels).var()
         tensor([0.5000, 4.5000])
         """
-        return self._reduce("var", correction=correction, fill_value=fill_value, out=out)
+        return self._reduce(
+            "var", correction=correction, dtype=dtype, fill_value=fill_value, out=out
+        )
 
+    @takes_numpy_spellings
     def std(
-        self, correction: float = 1, *, fill_value: _Fill = None, out: Tensor | None = None
+        self,
+        correction: float = 1,
+        *,
+        dtype: torch.dtype | None = None,
+        fill_value: _Fill = None,
+        out: Tensor | None = None,
     ) -> Any:
         """The square root of `var`.
 
@@ -155,10 +204,17 @@ class GroupBy:
         >>> dw.groupby(x, labels).std(correction=0)
         tensor([0.5000, 1.5000])
         """
-        return self._reduce("std", correction=correction, fill_value=fill_value, out=out)
+        return self._reduce(
+            "std", correction=correction, dtype=dtype, fill_value=fill_value, out=out
+        )
 
     def skew(
-        self, bias: bool = False, *, fill_value: _Fill = None, out: Tensor | None = None
+        self,
+        bias: bool = False,
+        *,
+        dtype: torch.dtype | None = None,
+        fill_value: _Fill = None,
+        out: Tensor | None = None,
     ) -> Any:
         """The skewness, as `dimwise.skew` has it. NaN for a constant.
 
@@ -166,10 +222,15 @@ class GroupBy:
         >>> dw.groupby(x, offsets=torch.tensor([0, 4, 8])).skew()
         tensor([2., 0.])
         """
-        return self._reduce("skew", bias=bias, fill_value=fill_value, out=out)
+        return self._reduce("skew", bias=bias, dtype=dtype, fill_value=fill_value, out=out)
 
     def kurtosis(
-        self, bias: bool = False, *, fill_value: _Fill = None, out: Tensor | None = None
+        self,
+        bias: bool = False,
+        *,
+        dtype: torch.dtype | None = None,
+        fill_value: _Fill = None,
+        out: Tensor | None = None,
     ) -> Any:
         """The excess kurtosis, as `dimwise.kurtosis` has it. NaN for a constant.
 
@@ -177,13 +238,15 @@ class GroupBy:
         >>> dw.groupby(x, offsets=torch.tensor([0, 4, 8])).kurtosis()
         tensor([ 4.0000, -1.2000])
         """
-        return self._reduce("kurtosis", bias=bias, fill_value=fill_value, out=out)
+        return self._reduce("kurtosis", bias=bias, dtype=dtype, fill_value=fill_value, out=out)
 
+    @takes_numpy_spellings
     def cov(
         self,
         other: Tensor | Named,
         correction: float = 1,
         *,
+        dtype: torch.dtype | None = None,
         fill_value: _Fill = None,
         out: Tensor | None = None,
     ) -> Any:
@@ -194,11 +257,16 @@ class GroupBy:
         tensor([1., 9.])
         """
         return self._reduce(
-            "cov", other=other, correction=correction, fill_value=fill_value, out=out
+            "cov", other=other, correction=correction, dtype=dtype, fill_value=fill_value, out=out
         )
 
     def corr(
-        self, other: Tensor | Named, *, fill_value: _Fill = None, out: Tensor | None = None
+        self,
+        other: Tensor | Named,
+        *,
+        dtype: torch.dtype | None = None,
+        fill_value: _Fill = None,
+        out: Tensor | None = None,
     ) -> Any:
         """Pearson's correlation with `other`: within [-1, 1], or NaN beside a constant.
 
@@ -206,25 +274,37 @@ class GroupBy:
         >>> dw.groupby(x, labels).corr(-x)
         tensor([-1., -1.])
         """
-        return self._reduce("corr", other=other, fill_value=fill_value, out=out)
+        return self._reduce("corr", other=other, dtype=dtype, fill_value=fill_value, out=out)
 
-    def min(self, *, fill_value: _Fill = None, out: Tensor | None = None) -> Any:
+    def min(
+        self,
+        *,
+        dtype: torch.dtype | None = None,
+        fill_value: _Fill = None,
+        out: Tensor | None = None,
+    ) -> Any:
         """The least value, or NaN, or the highest integer. Its derivative goes to `argmin`.
 
         >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
         >>> dw.groupby(x, labels).min()
         tensor([1., 3.])
         """
-        return self._reduce("min", fill_value=fill_value, out=out)
+        return self._reduce("min", dtype=dtype, fill_value=fill_value, out=out)
 
-    def max(self, *, fill_value: _Fill = None, out: Tensor | None = None) -> Any:
+    def max(
+        self,
+        *,
+        dtype: torch.dtype | None = None,
+        fill_value: _Fill = None,
+        out: Tensor | None = None,
+    ) -> Any:
         """The greatest value, or NaN, or the lowest integer. Its derivative goes to `argmax`.
 
         >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
         >>> dw.groupby(x, labels).max()
         tensor([2., 6.])
         """
-        return self._reduce("max", fill_value=fill_value, out=out)
+        return self._reduce("max", dtype=dtype, fill_value=fill_value, out=out)
 
     def argmin(self, *, fill_value: _Fill = None, out: Tensor | None = None) -> Any:
         """The first index of `min`, from the start of `dim`, or -1. Several dims count as one.
@@ -244,14 +324,50 @@ class GroupBy:
         """
         return self._reduce("argmax", fill_value=fill_value, out=out)
 
-    def logsumexp(self, *, fill_value: _Fill = None, out: Tensor | None = None) -> Any:
+    def logsumexp(
+        self,
+        *,
+        dtype: torch.dtype | None = None,
+        fill_value: _Fill = None,
+        out: Tensor | None = None,
+    ) -> Any:
         """The log of the sum of the exponentials, or -inf.
 
         >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
         >>> dw.groupby(x, labels).logsumexp()
         tensor([2.3133, 6.0486])
         """
-        return self._reduce("logsumexp", fill_value=fill_value, out=out)
+        return self._reduce("logsumexp", dtype=dtype, fill_value=fill_value, out=out)
+
+    def softmax(
+        self,
+        *,
+        dtype: torch.dtype | None = None,
+        fill_value: _Fill = None,
+        out: Tensor | None = None,
+    ) -> Any:
+        """Each element's share of its group's exponentials. A group that is all -inf gives 0.
+
+        >>> x, labels = torch.tensor([-1e9, 3, -1e9, 4]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).softmax()
+        tensor([0.5000, 0.2689, 0.5000, 0.7311])
+        """
+        return self._normalise("softmax", dtype=dtype, fill_value=fill_value, out=out)
+
+    def log_softmax(
+        self,
+        *,
+        dtype: torch.dtype | None = None,
+        fill_value: _Fill = None,
+        out: Tensor | None = None,
+    ) -> Any:
+        """The logarithm of `softmax`, which keeps its digits where that underflows.
+
+        >>> x, labels = torch.tensor([-1e9, 3, -1e9, 4]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).log_softmax()
+        tensor([-0.6931, -1.3133, -0.6931, -0.3133])
+        """
+        return self._normalise("log_softmax", dtype=dtype, fill_value=fill_value, out=out)
 
     def median(self, *, fill_value: _Fill = None, out: Tensor | None = None) -> Any:
         """The middle value, or the mean of the two, or NaN.
@@ -324,6 +440,7 @@ class GroupBy:
         *,
         reverse: bool = False,
         exclusive: bool = False,
+        dtype: torch.dtype | None = None,
         fill_value: _Fill = None,
         out: Tensor | None = None,
     ) -> Any:
@@ -334,7 +451,7 @@ class GroupBy:
         tensor([1.0000, 3.0000, 2.3133, 6.0486])
         """
         way = {"reverse": reverse, "exclusive": exclusive}
-        return self._scan("logcumsumexp", **way, fill_value=fill_value, out=out)
+        return self._scan("logcumsumexp", **way, dtype=dtype, fill_value=fill_value, out=out)
 
     def cummax(
         self, *, reverse: bool = False, fill_value: _Fill = None, out: Pair | None = None
@@ -405,12 +522,25 @@ def _check_name(name: str, input: Tensor | Named, dims: list[int]) -> None:
 def _count_from(labels: Tensor) -> int:
     if labels.numel() == 0:
         return 0
-    return cast("int", torch.sym_max(amax(labels).item() + 1, 0))
+    highest = cast("int", amax(labels).item())
+    if not is_compiling() and highest >= _MOST_GROUPS:
+        raise RuntimeError(
+            f"groupby(): label {highest} asks for so many groups that they cannot be allocated; "
+            "number sparse ids from 0 with labels.unique(return_inverse=True)"
+        )
+    return cast("int", torch.sym_max(highest + 1, 0))
+
+
+def _watched(indices: Tensor) -> tuple[Tensor, int | None]:
+    """Labels or offsets with their version, or a copy where no version counter can be read."""
+    if is_compiling() or indices.is_inference():
+        return indices.clone(), None
+    return indices, version_of(indices)
 
 
 def _tables_fit(statistic: str, steps: int, elements: int, num_groups: int) -> bool:
     """Whether the CPU surely has room to tally a statistic, and so will not sort for itself."""
-    most_words = {"var": 8, "std": 8, "skew": 16, "kurtosis": 16, "cov": 16, "corr": 16}
+    most_words = {"mean": 7, "var": 8, "std": 8, "skew": 16, "kurtosis": 16, "cov": 16, "corr": 16}
     return num_groups * elements * most_words.get(statistic, 5) <= steps * (steps + 2**16)
 
 
@@ -426,6 +556,7 @@ def _are_tallied(labels: Tensor, elements: int, num_groups: int) -> bool:
 
 
 @method
+@takes_numpy_spellings
 def groupby(
     input: Tensor | Named,
     labels: Tensor | Named | None = None,
@@ -465,19 +596,19 @@ def groupby(
         _check_name(name, input, dims)
 
     if offsets is not None:
-        offsets = _as_indices("offsets", offsets, [])
+        offsets, version = _watched(_as_indices("offsets", offsets, []))
         if offsets.dim() != 1 or offsets.shape[0] == 0:
             raise RuntimeError(
                 f"groupby(): offsets must have one dim, and one more element than there are "
                 f"groups, but has shape {tuple(offsets.shape)}"
             )
         count = offsets.shape[0] - 1 if num_groups is None else num_groups
-        return GroupBy(input, tuple(dims), count, None, offsets, skipna, name)
+        return GroupBy(input, tuple(dims), count, None, offsets, skipna, name, version)
 
     grouped = [names[d] if -len(names) <= d < len(names) else None for d in dims]
-    labels = _as_indices("labels", labels, grouped)
+    labels, version = _watched(_as_indices("labels", labels, grouped))
     count = _count_from(labels) if num_groups is None else num_groups
-    groups = GroupBy(input, tuple(dims), count, labels, None, skipna, name)
+    groups = GroupBy(input, tuple(dims), count, labels, None, skipna, name, version)
     if not _are_tallied(labels, math.prod(input.shape), count):
         groups._sort()
     return groups

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dimwise._dispatch import Dim
-from dimwise._extents import FUNCTIONS, check, dim_of
+from dimwise._extents import FUNCTIONS, check, dim_beside_other, dim_of, takes_numpy_spellings
 from dimwise._named import Named, method, position_of
 from dimwise._quantiles import Interpolation
 
@@ -17,11 +17,20 @@ class _Weighted:
     """The methods that all three have.
 
     Each gives a tensor of the input's shape, or a Named for one. `dtype` is that of the result,
-    which is otherwise the input's, or for integers the default. `out` is where to write it.
+    which is otherwise the input's. For integers it is float64 in `sum`, `prod`, `min`, `max` and
+    the quantiles, and otherwise the default. `out` is where to write it.
     """
 
-    def _compute(self, statistic: str, **arguments: Any) -> Any:
+    input: Tensor | Named
+    dim: Dim
+
+    def _compute(self, statistic: str, dim: Dim | None = None, **arguments: Any) -> Any:
+        """`dim` takes the place of the object's own, if it is given."""
         raise NotImplementedError
+
+    def _of_pairs(self, statistic: str, **arguments: Any) -> Any:
+        dim = dim_beside_other(statistic, self.input, self.dim)
+        return self._compute(statistic, dim, **arguments)
 
     def sum(self, *, dtype: torch.dtype | None = None, out: Tensor | None = None) -> Any:
         """The sum.
@@ -41,6 +50,7 @@ class _Weighted:
         """
         return self._compute("mean", dtype=dtype, out=out)
 
+    @takes_numpy_spellings
     def var(
         self, correction: float = 1, *, dtype: torch.dtype | None = None, out: Tensor | None = None
     ) -> Any:
@@ -52,6 +62,7 @@ class _Weighted:
         """
         return self._compute("var", correction=correction, dtype=dtype, out=out)
 
+    @takes_numpy_spellings
     def std(
         self, correction: float = 1, *, dtype: torch.dtype | None = None, out: Tensor | None = None
     ) -> Any:
@@ -63,6 +74,7 @@ class _Weighted:
         """
         return self._compute("std", correction=correction, dtype=dtype, out=out)
 
+    @takes_numpy_spellings
     def cov(
         self,
         other: Tensor | Named,
@@ -77,7 +89,7 @@ class _Weighted:
         >>> dw.rolling(x, 2).cov(2 * x)
         tensor([nan,  4.,  1., 16.])
         """
-        return self._compute("cov", other=other, correction=correction, dtype=dtype, out=out)
+        return self._of_pairs("cov", other=other, correction=correction, dtype=dtype, out=out)
 
     def corr(
         self, other: Tensor | Named, *, dtype: torch.dtype | None = None, out: Tensor | None = None
@@ -88,7 +100,7 @@ class _Weighted:
         >>> dw.rolling(x, 2).corr(-x)
         tensor([nan, -1., -1., -1.])
         """
-        return self._compute("corr", other=other, dtype=dtype, out=out)
+        return self._of_pairs("corr", other=other, dtype=dtype, out=out)
 
 
 class _Unweighted(_Weighted):
@@ -214,11 +226,11 @@ class Rolling(_Unweighted):
         """
         return self._compute("quantile", q=q, interpolation=interpolation, dtype=dtype, out=out)
 
-    def _compute(self, statistic: str, **arguments: Any) -> Any:
+    def _compute(self, statistic: str, dim: Dim | None = None, **arguments: Any) -> Any:
         return FUNCTIONS["rolling_" + statistic](
             input=self.input,
             window=self.window,
-            dim=self.dim,
+            dim=self.dim if dim is None else dim,
             min_periods=self.min_periods,
             center=self.center,
             skipna=self.skipna,
@@ -235,10 +247,10 @@ class Expanding(_Unweighted):
     min_periods: int
     skipna: bool
 
-    def _compute(self, statistic: str, **arguments: Any) -> Any:
+    def _compute(self, statistic: str, dim: Dim | None = None, **arguments: Any) -> Any:
         return FUNCTIONS["expanding_" + statistic](
             input=self.input,
-            dim=self.dim,
+            dim=self.dim if dim is None else dim,
             min_periods=self.min_periods,
             skipna=self.skipna,
             **arguments,
@@ -257,10 +269,10 @@ class Ewm(_Weighted):
     min_periods: int
     skipna: bool
 
-    def _compute(self, statistic: str, **arguments: Any) -> Any:
+    def _compute(self, statistic: str, dim: Dim | None = None, **arguments: Any) -> Any:
         return FUNCTIONS["ewm_" + statistic](
             input=self.input,
-            dim=self.dim,
+            dim=self.dim if dim is None else dim,
             alpha=self.alpha,
             adjust=self.adjust,
             ignore_na=self.ignore_na,
@@ -270,6 +282,7 @@ class Ewm(_Weighted):
         )
 
 
+@takes_numpy_spellings
 def rolling(
     input: Tensor | Named,
     window: int,
@@ -314,6 +327,8 @@ def _rolling_of(self: Named, /, *args: Any, **given: Any) -> Rolling:
         for name in _OF_ROLLING:
             if name in windows:
                 given[name] = windows.pop(name)
+        if "axis" in windows and "axis" not in self._names:
+            given["axis"] = windows.pop("axis")
         if not windows:
             return rolling(self, *args, **given)
     if len(windows) != 1:
@@ -327,6 +342,7 @@ method(_rolling_of, "rolling")
 
 
 @method
+@takes_numpy_spellings
 def expanding(
     input: Tensor | Named, dim: Dim | None = None, min_periods: int = 1, *, skipna: bool = True
 ) -> Expanding:
@@ -355,6 +371,7 @@ def _alpha_from(name: str, value: float) -> float:
 
 
 @method
+@takes_numpy_spellings
 def ewm(
     input: Tensor | Named,
     dim: Dim | None = None,
@@ -390,7 +407,10 @@ def ewm(
     given = [(name, value) for name, value in offered if value is not None]
     if len(given) != 1:
         names = " and ".join([name for name, _ in given]) or "none"
-        raise ValueError(f"ewm(): takes one of alpha, span, com and halflife, but got {names}")
+        raise ValueError(
+            f"ewm(): takes one of alpha, span, com and halflife by keyword, as in "
+            f"ewm(x, dim, alpha=0.5), but got {names}. The first positional one in pandas is com"
+        )
     check("ewm", "min_periods", min_periods, "at least 0", lambda n: n >= 0)
     dim = dim_of("ewm", input, dim)
     return Ewm(input, dim, _alpha_from(*given[0]), adjust, ignore_na, min_periods, skipna)

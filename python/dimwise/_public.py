@@ -25,6 +25,7 @@ _R_co = TypeVar("_R_co", covariant=True)
 _ALIASES = {
     "axis": "dim",
     "keepdims": "keepdim",
+    "ddof": "correction",
     "x": "input",
     "a": "input",
     "x1": "input",
@@ -54,6 +55,10 @@ def _merged(
     return given
 
 
+def with_own_spellings(op: str, kwargs: dict[str, Any], aliases: dict[str, str]) -> dict[str, Any]:
+    return _merged(op, {}, kwargs, aliases)
+
+
 def is_dtensor(value: object) -> bool:
     module = sys.modules.get("torch.distributed.tensor")  # if it is not loaded, there are none
     return module is not None and isinstance(value, module.DTensor)
@@ -80,7 +85,7 @@ def for_any_tensor(function: Callable[_P, _R_co]) -> Public[_P, _R_co]:
         ):
             return result
         if any(name in aliases for name in kwargs):
-            return wrapper(*args, **_merged(op, {}, kwargs, aliases))
+            return wrapper(*args, **with_own_spellings(op, kwargs, aliases))
         if takes_n and len(args) in (2, 3) and isinstance(args[1], str):  # as in xarray
             return wrapper(args[0], *args[2:], dim=args[1], **kwargs)
 

@@ -62,7 +62,7 @@ def check_groups(mesh, shape, placements):
 def check_traffic_of_groups(mesh):
     x = spread(random((6000, 8)), mesh, [Shard(0)]).requires_grad_()
     labels = spread(groups.grouping("labels", (6000,), 5)["labels"], mesh, [Shard(0)])
-    for method in ("var", "max", "logcumsumexp", "cummax"):
+    for method in ("var", "max", "logcumsumexp", "cummax", "softmax"):
         with Traffic() as traffic:
             results = as_tuple(getattr(dw.groupby(x, labels, 0), method)())[0]
             forward = traffic.sent

@@ -65,6 +65,27 @@ def test_labels_are_sorted_once():
     assert [event.name for event in profile.events()].count("dimwise::_sort_groups") == 1
 
 
+@each_kind
+@each_method(("sum", "median", "cumsum", "softmax", "broadcast"))
+def test_groups_that_change_in_place_are_detected(kind, method):
+    given = grouping(kind, (12,), 3)
+    groups = dw.groupby(random((12,)), **given)
+    arguments = [groups.median()] * (method == "broadcast")
+    given[kind][:2].zero_()
+    with pytest.raises(RuntimeError, match=f"{kind} has been modified by an in-place operation"):
+        getattr(groups, method)(*arguments)
+
+
+@each_kind
+def test_inference_mode_keeps_the_groups_as_they_were(kind):
+    with torch.inference_mode():  # whose tensors have no version counter
+        given = grouping(kind, (12,), 3)
+        groups = dw.groupby(random((12,)), **given)
+        before = groups.sum(), groups.median()
+        given[kind].zero_()
+        assert_identical((groups.sum(), groups.median()), before)
+
+
 def test_names():
     x = dw.Named(random((6, 4, 5)), ("time", "lat", "lon"))
     regions = dw.Named(tensor([0, 1, 2, 1, 0]).expand(4, 5).T, ("lon", "lat"))
@@ -102,6 +123,8 @@ X, LABELS = torch.zeros(4, 2), torch.tensor([0, 1, 0, 2])
         ({"labels": LABELS, "dim": 0, "num_groups": 2.5}, TypeError, "num_groups' must be int"),
         ({"labels": LABELS, "dim": 0, "num_groups": 10**15}, RuntimeError, "cannot be allocated"),
         ({"labels": LABELS * 2**61, "dim": 0}, RuntimeError, "cannot be allocated"),
+        ({"labels": LABELS + (2**63 - 3), "dim": 0}, RuntimeError, f"label {2**63 - 1} .*unique"),
+        ({"labels": LABELS, "dim": 0, "num_groups": 2**63}, ValueError, "'num_groups' must fit"),
         ({"offsets": LABELS, "dim": 0}, ValueError, r"offsets\[2\] is 0, after 1"),
         ({"offsets": torch.tensor([0, 5]), "dim": 0}, IndexError, "the length, 4"),
         ({"offsets": LABELS[:0], "dim": 0}, RuntimeError, "offsets must have one dim"),

@@ -83,6 +83,24 @@ def test_names(extent, statistic):
     )
 
 
+def test_numpy_s_spellings():
+    x, labels = random((9, 4)), tensor([0, 1, 0] * 3)
+    named = dw.Named(x, ("time", "asset"))
+    for extent in (
+        lambda **dim: dw.rolling(x, 3, **dim),
+        lambda **dim: dw.expanding(x, **dim),
+        lambda **dim: dw.ewm(x, span=3, **dim),
+        lambda **dim: dw.groupby(x, labels, **dim),
+    ):
+        ours, theirs = extent(dim=0), extent(axis=0)
+        assert_identical(theirs.std(ddof=0), ours.std(0))
+        assert_identical(theirs.var(ddof=0), ours.var(0))
+        assert_identical(theirs.cov(x, ddof=0), ours.cov(x, 0))
+    assert_identical(named.std("time", ddof=0).tensor, dw.std(x, 0, correction=0))
+    assert_identical(named.rolling(3, axis=0).sum().tensor, dw.rolling(x, 3, 0).sum())
+    assert named.rename(time="axis").rolling(axis=3).window == 3
+
+
 def test_an_extent_is_immutable_and_its_methods_are_ops():
     x = random((9,))
     windows = dw.rolling(x, 3)
@@ -106,6 +124,12 @@ REFUSED = [
     (TypeError, "input", lambda x, out: dw.expanding([1.0, 2.0])),
     (ValueError, "got alpha and span", lambda x, out: dw.ewm(x, 0, alpha=0.5, span=3)),
     (ValueError, "got none", lambda x, out: dw.ewm(x, 0)),
+    (ValueError, "by keyword, as in", lambda x, out: dw.ewm(x[0], 0.5)),
+    (ValueError, "'window' must fit int64", lambda x, out: dw.rolling(x, 2**63, 0).sum(out=out)),
+    (ValueError, "'min_periods' must fit", lambda x, out: dw.expanding(x, 0, 2**63).sum(out=out)),
+    (ValueError, "'limit' must fit int64", lambda x, out: dw.ffill(x, 0, limit=2**63, out=out)),
+    (TypeError, "multiple values .* 'dim'", lambda x, out: dw.rolling(x, 2, 0, axis=0)),
+    (IndexError, "one of the input's", lambda x, out: dw.rolling(x[0], 2, -2).cov(x, out=out)),
     (ValueError, "alpha", lambda x, out: dw.ewm(x, 0, alpha=math.nan)),
     (ValueError, "alpha", lambda x, out: OPS.ewm_mean.out(x, 0, 1.5, out=out)),
     (ValueError, "span", lambda x, out: dw.ewm(x, 0, span=0.5)),

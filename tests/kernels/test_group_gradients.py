@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import dimwise as dw
-from group_table import DIFFERENTIABLE, each_kind, each_method, groups_of, operands
-from reference.groups import SCANS
+from group_table import DIFFERENTIABLE, PER_ELEMENT, each_kind, each_method, groups_of, operands
+from reference.groups import SCANS, SOFTMAXES
 from tensors import as_tuple, assert_identical, layouts, random, tensor
 
 nan, inf = math.nan, math.inf
@@ -90,7 +90,7 @@ def test_an_element_with_no_effect_gets_zero(method):
     results = as_tuple(getattr(groups, method)(*other))[0]
     for expands in (False, True):
         (found,) = torch.autograd.grad(
-            results[3 if method in SCANS else 0], x, retain_graph=True, create_graph=expands
+            results[3 if method in PER_ELEMENT else 0], x, retain_graph=True, create_graph=expands
         )
         assert found[:4].isfinite().all()
         assert_identical(found[4:].abs(), torch.zeros_like(found[4:]))
@@ -107,6 +107,17 @@ def test_where_the_peers_are_wrong():
     tiny, huge = 2.0**-100, 2.0**100
     found = gradient_of_one_group("cumprod", [tiny, tiny, huge, huge], [0, 0, 0, 1], torch.float32)
     assert found == [huge, huge, tiny, tiny]
+
+
+@each_method(SOFTMAXES)
+def test_gradient_of_softmax_as_in_torch(method):
+    for offset in (0, -1e9):
+        x = (tensor([0, 3, -inf, 1, -2], torch.float64) + offset).requires_grad_()
+        grad = [1.0, -2, 0.5, 4, 3]
+        (expected,) = torch.autograd.grad(getattr(x, method)(0), x, tensor(grad, torch.float64))
+        found = gradient_of_one_group(method, x.tolist(), grad)
+        assert found == pytest.approx(expected.tolist(), rel=1e-14)
+    assert gradient_of_one_group(method, [-inf, -inf], [1, 2]) == [0, 0]
 
 
 def test_ties():

@@ -9,7 +9,7 @@ import torch
 
 import dimwise as dw
 from dimwise._extension import _C
-from group_table import DISTINCT, each_method, grouping, operands
+from group_table import DISTINCT, PER_ELEMENT, each_method, grouping, operands
 from tensors import as_tuple
 
 
@@ -64,7 +64,9 @@ def test_the_parts_give_the_results_of_the_whole(method, shape, count):
 
         parts = in_parts(function, x, labels, [0, 1, len(x) // 3, len(x)])
         found = (
-            [torch.cat(each) for each in zip(*parts, strict=True)] if "cum" in method else parts[1]
+            [torch.cat(each) for each in zip(*parts, strict=True)]
+            if method in PER_ELEMENT
+            else parts[1]
         )
         torch.testing.assert_close(
             tuple(found), as_tuple(function(x, labels)), rtol=1e-11, atol=1e-11, equal_nan=True

@@ -9,9 +9,11 @@ import torch
 import dimwise as dw
 import emulation
 from group_table import (
+    DIFFERENTIABLE,
     DISTINCT,
     KINDS,
     METHODS,
+    PER_ELEMENT,
     check,
     each_kind,
     each_method,
@@ -20,7 +22,7 @@ from group_table import (
     groups_of,
     operands,
 )
-from reference.groups import SCANS
+from reference.groups import SCANS, SOFTMAXES
 from tensors import (
     ORDERED,
     UNSIGNED,
@@ -217,7 +219,7 @@ def test_nothing_to_group(method):
         ):
             groups = dw.groupby(x, dim=0, num_groups=count, **given)
             result = as_tuple(getattr(groups, method)(*other))[0]
-            assert result.shape == (shape if method in SCANS else (count, *shape[1:]))
+            assert result.shape == (shape if method in PER_ELEMENT else (count, *shape[1:]))
             if result.numel():
                 check(groups, method, *other)
             assert groups.broadcast(groups.sum()).isnan().all()
@@ -230,8 +232,70 @@ def test_fill_value(method, dtype):
     groups = dw.groupby(x, tensor([0, 0, 0, 0, -1, 2]), num_groups=4)
     other = (x * x,) if method in ("cov", "corr") else ()
     expected = as_tuple(getattr(groups, method)(*other))[0]
-    expected[[4] if method in SCANS else [1, 3]] = -7
+    needs_several = method in ("var", "std", "cov", "corr", "skew", "kurtosis")
+    expected[[4] if method in PER_ELEMENT else [1, 2, 3] if needs_several else [1, 3]] = -7
     assert_identical(as_tuple(getattr(groups, method)(*other, fill_value=-7))[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "fewest"),
+    [
+        ("std", {}, 2),
+        ("var", {"correction": 0}, 1),
+        ("var", {"correction": 2.5}, 3),
+        ("skew", {}, 3),
+        ("skew", {"bias": True}, 2),
+        ("kurtosis", {}, 4),
+    ],
+)
+def test_fill_value_replaces_a_result_of_too_few_values(method, options, fewest):
+    x = tensor([1.0, 2, 4, 9, nan] * 2)
+    for count in range(1, 5):
+        groups = dw.groupby(x, offsets=tensor([4 - count, 5]))
+        usual, filled = (getattr(groups, method)(**options, fill_value=v) for v in (None, -7))
+        assert usual.isnan().item() == (count < fewest)
+        assert filled.item() == (-7 if count < fewest else usual.item())
+    unskipped = dw.groupby(x, offsets=tensor([3, 5]), skipna=False)
+    assert getattr(unskipped, method)(**options, fill_value=-7).isnan()
+
+
+@each_method([m for m in DIFFERENTIABLE if m not in ("cummax", "cummin")])
+def test_dtype_can_keep_the_digits_of_integers(method):
+    x, *other = operands(method, (30, 3), torch.int16)
+    x = x.int() + 20_000_001 * ("prod" not in method)
+    found = getattr(groups_of(x, "labels", 0), method)(*other, dtype=torch.float64)
+    assert_identical(found, getattr(groups_of(x.double(), "labels", 0), method)(*other))
+
+
+@each_method(("var", "corr", "max", "logsumexp", "logcumsumexp", "softmax"))
+def test_dtype_rounds_only_the_result_of_other_statistics(method):
+    x, *other = operands(method, (30, 3), torch.float64)
+    groups = groups_of(x + 1000, "labels", 0)
+    found = getattr(groups, method)(*other, dtype=torch.float32)
+    assert_identical(found, getattr(groups, method)(*other).float())
+
+
+@each_method(SOFTMAXES)
+@each_kind
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
+def test_softmax_of_any_size_of_logit(method, kind, dtype):
+    x = random((60, 9), dtype)
+    x[:, 0], x[:, 1], x[:, 2], x[:, 3] = -1e9, 100, -inf, x[:, 3] * 150
+    x[::2, 4], x[::7, 5], x[:, 6], x[1::2, 7] = -inf, inf, x[:, 6] + 1e4, -1e9
+    for lines in (x, *x.unbind(1)):
+        check(groups_of(lines, kind, 0), method)
+    groups = groups_of(x, kind, 0)
+    assert_identical(getattr(groups, method)(), getattr(groups, method)(out=x))
+
+
+def test_softmax_does_not_round_the_logarithm_of_its_sum():
+    for groups in one_group(*[-1e9] * 4, dtype=torch.float32):
+        assert groups.softmax().tolist() == [0.25] * 4
+    for groups in one_group(100, 100, dtype=torch.bfloat16):
+        assert groups.softmax().tolist() == [0.5] * 2
+    for groups in one_group(-inf, nan, -inf):
+        assert_identical(groups.softmax(), tensor([0, nan, 0], torch.float64))
+        assert_identical(groups.log_softmax(), tensor([-inf, nan, -inf], torch.float64))
 
 
 def test_a_group_of_nan_is_empty_unless_they_count():

@@ -172,6 +172,48 @@ def test_ewm_forgets_a_spike_but_not_an_infinity(length):
     assert_identical(dw.ewm(infinite, alpha=1).mean(), infinite)
 
 
+@each_method(("rolling", "expanding", "ewm"), ("sum", "prod", "min", "max"))
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int32, torch.int64, torch.uint64], ids=str)
+def test_integers_are_not_rounded_to_float32(extent, statistic, dtype):
+    x = tensor([20_000_001, 2, 1_700_000_003, 1, 0]).to(dtype)
+    function = function_of(extent, statistic, 0)
+    assert_identical(function(x), function(x.double()))
+    assert function_of(extent, statistic, 0, dtype=torch.float32)(x).dtype == torch.float32
+
+
+@each_method(("rolling", "centred", "expanding"), ("argmin", "argmax"))
+@pytest.mark.parametrize("shape", [(50,), (3001,), (40, 19)], ids=str)
+def test_indices_are_exact_for_any_integers(extent, statistic, shape):
+    function = function_of(extent, statistic, 0)
+    small = random(shape, torch.int8).long()
+    expected = function(small)
+    for offset in (1_700_000_000 * 10**9, 2**62, 2**63 - 200, -(2**63) + 200):
+        for _, view in layouts(small + offset):
+            assert_identical(function(view), expected)
+    assert_identical(function(torch._neg_view(-small - 2**60)), expected)
+    # These lie on either side of 2^63, and just below 2^64.
+    for offset in (-(2**63), -200):
+        assert_identical(function((small + offset).view(torch.uint64)), expected)
+    if extent == "expanding":
+        assert_identical(in_parts(function, small[:23] + 2**62), expected[:23])
+
+
+@pytest.mark.parametrize("adjust", [True, False])
+def test_float32_ewm_deviation_keeps_falling_while_values_repeat(adjust):
+    x = tensor([107] + [100.1] * 1499)
+    for lines in (x, x[:, None].repeat(1, 40)):
+        for statistic in ("var", "std"):
+            check(dw.ewm(lines, 0, alpha=0.1, adjust=adjust), statistic)
+
+
+@pytest.mark.skipif(bool(emulation.PATH), reason="a GPU thread's stretch is always short")
+def test_float32_expanding_variance_of_a_long_constant_run(set_threads):
+    set_threads(1)  # so that the lines are walked whole
+    line = tensor([1.0000001] + [1.0] * 59_999)[:, None]
+    found = dw.expanding(line.expand(-1, 1024), 0).var()
+    assert found[-1, 0].item() == pytest.approx(line.double().var().item(), rel=2**-23, abs=0)
+
+
 def test_ties_go_to_the_first():
     windows = dw.rolling(doubles(nan, 2, 2, -inf, 2, nan, nan, nan, -inf), 3, min_periods=1)
     assert windows.argmax().tolist() == [-1, 1, 1, 1, 2, 4, 4, -1, 8]
@@ -182,7 +224,7 @@ def test_ties_go_to_the_first():
 def test_pairs_broadcast(extent, statistic):
     x, y = operands(statistic, (12, 5))
     check(EXTENTS[extent](x, dim=0), statistic, y[:, :1].double())
-    check(EXTENTS[extent](x[0], dim=-2), statistic, y)
+    check(EXTENTS[extent](x[:1], dim=-2), statistic, y)
 
 
 @each_method(KERNELS, STATISTICS)

@@ -16,6 +16,7 @@ SCANS = {
     "cummin": "min",
     "logcumsumexp": "logsumexp",
 }
+SOFTMAXES = ("softmax", "log_softmax")
 _OF_NOTHING = {"count": 0, "sum": 0, "prod": 1, "logsumexp": -np.inf, "argmin": -1, "argmax": -1}
 
 
@@ -85,6 +86,20 @@ def exact(groups, statistic, other=None, **options):
         is_empty = groups.skipna & np.isnan(x[steps]).all(0)
         values[group] = np.where(is_empty, values[group], value)
     return _bounded(statistic, values, scales, max(map(len, members), default=0))
+
+
+def exact_softmax(groups, method):
+    """As `steps_by_lines` has the results."""
+    x = widen(steps_by_lines(groups.input.cpu(), groups.dim))
+    logs = np.full_like(x, np.nan)
+    for steps in filter(len, members_of(groups)):
+        own = x[steps]
+        lead = (np.fmax if groups.skipna else np.maximum).reduce(own, 0)
+        with np.errstate(all="ignore"):
+            gaps = np.where(own == lead, 0, own - lead)
+            others = np.nansum(np.where(gaps == 0, 0, np.exp(gaps)), 0) + ((gaps == 0).sum(0) - 1)
+            logs[steps] = np.where(lead == -np.inf, own, gaps - np.log1p(others))
+    return Exact(logs if method == "log_softmax" else np.exp(logs), slack=4)
 
 
 def _running_extreme(x, steps, is_max, skipna):

@@ -1,5 +1,7 @@
 """groupby under autograd, torch.func, the compiler and export."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch.autograd import gradcheck, gradgradcheck
@@ -62,7 +64,7 @@ def test_derivatives_of_a_pair_that_broadcasts():
     )
 
 
-@each_method(("std", "corr", "max", "prod", "cumprod", "logcumsumexp"))
+@each_method(("std", "corr", "max", "prod", "cumprod", "logcumsumexp", "softmax"))
 def test_jacobians_and_hessians(method):
     function, inputs = smooth_function_of(method, "labels", (10,))
     func = torch.func
@@ -123,7 +125,10 @@ def test_meta(method, kind):
 
 def pooling(x, scores, **given):
     by_score = dw.groupby(scores, **given)
-    weights = (scores - by_score.broadcast(by_score.logsumexp(), fill_value=0)).exp()
+    logs = by_score.log_softmax(fill_value=0) + by_score.broadcast(
+        by_score.logsumexp(), fill_value=0
+    )
+    weights = by_score.softmax(fill_value=0) + logs
     groups = dw.groupby(x * weights[:, None], dim=0, **given)
     spread = groups.broadcast(groups.std(0, fill_value=0) + groups.max(fill_value=0), fill_value=0)
     return spread + groups.cummax(fill_value=0).values + by_score.cumprod(fill_value=0)[:, None]
@@ -141,6 +146,26 @@ def test_compiled_whole_with_dynamic_sizes(backend, kind):
             results = [function(*inputs, **given) for function in (compiled, pooling)]
         torch.testing.assert_close(*results)
         torch.testing.assert_close(*[torch.autograd.grad(each.sum(), inputs) for each in results])
+
+
+def test_compiled_methods_agree_about_labels_that_change():
+    def around_a_change(x, labels):
+        groups = dw.groupby(x, labels, 0, 2)
+        labels.copy_(1 - labels)
+        return groups.sum(), groups.cummax().values
+
+    torch.compiler.reset()
+    x, labels = tensor([1.0, 5, 2, 3]), tensor([0, 0, 0, 1])
+    compile = partial(torch.compile, backend="aot_eager", fullgraph=True)
+    sums, peaks = compile(around_a_change)(x, labels)
+    assert (sums.tolist(), peaks.tolist()) == ([8, 3], [1, 5, 5, 3])
+
+    groups = dw.groupby(x, labels, 0, 2)
+    groups.cumsum()
+    both = compile(lambda: (groups.sum(), groups.cummax().values))
+    both()
+    labels.copy_(tensor([0, 1, 0, 1]))
+    assert [each.tolist() for each in both()] == [[3, 8], [1, 5, 2, 5]]
 
 
 def test_compiled_without_the_number_of_groups():

@@ -86,6 +86,20 @@ def test_decompositions(extent, statistic):
     torch.testing.assert_close(decomposed, function(*inputs), equal_nan=True)
 
 
+@each_method(("centred", "expanding"), ("argmin", "argmax"))
+def test_decomposed_indices_are_exact_for_any_integers(extent, statistic):
+    function = function_of(extent, statistic, 0)
+    (small,) = operands(statistic, (13, 3), torch.int8)
+    for x in (
+        small.long() + 2**62,
+        small.long() - 2**62,
+        (small.long() ^ -(2**63)).view(torch.uint64),
+    ):
+        with Decomposing():
+            decomposed = function(x)
+        assert_identical(decomposed, function(small))
+
+
 @each_method(KERNELS, ("mean", "argmax"))
 def test_exported_with_a_dynamic_length(extent, statistic):
     module = Calling(function_of(extent, statistic, 0))

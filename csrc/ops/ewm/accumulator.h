@@ -15,6 +15,23 @@ DIMWISE_INLINE V flushed(const V& factor) {
   return keep_if(factor > V(0x1p-1000), factor);
 }
 
+// What a step multiplies the earlier weights by, and the weight of its own value.
+template <class V>
+struct StepWeights {
+  V earlier, own;
+
+  // Without `adjust` the two add up to 1, so one number can carry both to the backward pass. It is
+  // the smaller, since 1 less the larger could round to 0, and is negated if it is `own`.
+  DIMWISE_INLINE V packed(bool adjusts) const {
+    return adjusts ? earlier : select(MaskOf<V>((V(0) < own) & (own < earlier)), -own, earlier);
+  }
+  DIMWISE_INLINE static StepWeights unpacked(const V& packed, bool adjusts) {
+    if (adjusts) return {packed, V(1)};
+    const MaskOf<V> is_own = packed < V(0);
+    return {select(is_own, V(1) + packed, packed), select(is_own, -packed, V(1) - packed)};
+  }
+};
+
 template <class S, class T>
 struct Fading {
   using Inputs = InputsOf<S, T>;
@@ -70,15 +87,15 @@ struct Fading {
         sample.x[k] = zero_if(is_empty, sample.x[k]);
       }
     }
-    state.kept = flushed(state.kept * arrive(state.rest, sample, faded));
+    state.kept = flushed(state.kept * arrive(state.rest, sample, faded).earlier);
   }
 
   template <class V>
   DIMWISE_INLINE void merge(State<V>& state, const State<V>& later) const {
     State<V> both = state, only_later = later;
     only_later.lead = max(state.pending * later.lead, V(decay.least));
-    both.kept =
-        flushed(state.kept * arrive(both.rest, first_of(later), only_later.lead) * later.kept);
+    both.kept = flushed(state.kept * arrive(both.rest, first_of(later), only_later.lead).earlier *
+                        later.kept);
     fade_far(both.rest, later.kept);
     both.rest.merge(later.rest);
     both.pending = later.pending;
@@ -98,9 +115,8 @@ struct Fading {
     return cursor;
   }
 
-  // Returns what the weights faded by.
   template <class V, class... More>
-  DIMWISE_INLINE V step(Cursor<V>& cursor, const V& x, const More&... more) const {
+  DIMWISE_INLINE StepWeights<V> step(Cursor<V>& cursor, const V& x, const More&... more) const {
     const Sample<V, kInputs> sample = sample_of(moving, x, more...);
     V faded = pass_step(cursor.pending, sample.is_present);
     if (!decay.adjusts) faded = zero_if(is_zero(cursor.count), faded);  // the first weighs 1
@@ -144,7 +160,8 @@ struct Fading {
   }
 
   template <class V>
-  DIMWISE_INLINE V arrive(Summary<V>& summary, Sample<V, kInputs> sample, V faded) const {
+  DIMWISE_INLINE StepWeights<V> arrive(Summary<V>& summary, Sample<V, kInputs> sample,
+                                       V faded) const {
     sample.weight = V(1);
     if (!decay.adjusts) {
       const V share = V(1) / (faded + V(decay.alpha));
@@ -155,7 +172,7 @@ struct Fading {
     forget_if_all_fades(summary, faded);
     summary.fade(faded);
     summary.add_weighted(sample);
-    return faded;
+    return {faded, sample.weight};
   }
 
   template <class V>
@@ -171,7 +188,7 @@ struct Fading {
   }
 };
 
-// Pass::Slopes. In the place of a centre, a sum or mean gives what the weights faded by.
+// Pass::Slopes. In the place of a centre, a sum or mean gives its packed StepWeights.
 template <class S, class Grad>
 struct FadingSlopes : Fading<S, double> {
   using Base = Fading<S, double>;
@@ -182,7 +199,7 @@ struct FadingSlopes : Fading<S, double> {
   template <class V>
   struct Cursor {
     typename Base::template Cursor<V> place;
-    V faded, grad;
+    V weights, grad;
   };
 
   template <class V>
@@ -191,23 +208,23 @@ struct FadingSlopes : Fading<S, double> {
   }
   template <class V>
   DIMWISE_INLINE void step(Cursor<V>& cursor, const V& x, const V& grad) const {
-    cursor.faded = Base::step(cursor.place, x), cursor.grad = grad;
+    cursor.weights = Base::step(cursor.place, x).packed(this->decay.adjusts), cursor.grad = grad;
   }
   template <class V>
   DIMWISE_INLINE void step(Cursor<V>& cursor, const V& x, const V& y, const V& grad) const {
-    cursor.faded = Base::step(cursor.place, x, y), cursor.grad = grad;
+    cursor.weights = Base::step(cursor.place, x, y).packed(this->decay.adjusts), cursor.grad = grad;
   }
   template <int K, class V>
   DIMWISE_INLINE V read(const Cursor<V>& cursor) const {
-    if (K == 1 && is_linear(this->moving.statistic)) return cursor.faded;
-    Slope<V> term = cursor.place.all.slope(this->moving);
+    if (K == 1 && is_linear(this->moving.statistic)) return cursor.weights;
+    auto term = cursor.place.all.slope(this->moving);
     term.slope = this->in_gap(cursor.place, term.slope);
     return term.template output<K>(this->has_enough(cursor.place), cursor.grad);
   }
 };
 
-// Pass::Gradient, which runs backwards. Its third input is what the weights faded by at a step,
-// which is what the terms so far fade by on their way to the one before.
+// Pass::Gradient, which runs backwards. Its third input is a step's packed StepWeights: the terms
+// so far fade on their way to the step before, by as much as the earlier weights did.
 template <class Terms>
 struct FadingGradient {
   using Inputs = Types<double, double, double>;
@@ -237,8 +254,10 @@ struct FadingGradient {
     return {Sums<V>::empty(), V(1)};
   }
   template <class V>
-  DIMWISE_INLINE void add(State<V>& state, const V& slope, const V& centre, const V& faded) const {
-    state.sums.add(slope, centre);
+  DIMWISE_INLINE void add(State<V>& state, const V& slope, const V& centre,
+                          const V& weights) const {
+    const V faded = StepWeights<V>::unpacked(weights, adjusts).earlier;
+    state.sums.add(moving, slope, centre);
     state.sums.fade(faded);
     state.kept = flushed(state.kept * faded);
   }
@@ -254,10 +273,10 @@ struct FadingGradient {
     return {before.sums, V(0)};
   }
   template <class V>
-  DIMWISE_INLINE void step(Cursor<V>& cursor, const V& slope, const V& centre, const V& faded,
+  DIMWISE_INLINE void step(Cursor<V>& cursor, const V& slope, const V& centre, const V& weights,
                            const V& x) const {
-    cursor.sums.add(slope, centre);
-    const V weight = adjusts ? V(1) : V(1) - faded;
+    const auto [faded, weight] = StepWeights<V>::unpacked(weights, adjusts);
+    cursor.sums.add(moving, slope, centre);
     cursor.gradient =
         keep_if(MaskOf<V>(is_number(x) & (weight > V(0))), weight * cursor.sums.at(moving, x));
     cursor.sums.fade(faded);

@@ -11,6 +11,8 @@ void run(const EwmCall& call, const Plan& plan, Context& context) {
 
   if (moving.pass == Pass::Gradient)
     return start(FadingGradient<PowerTerms<RangeOf<double>, 1>>{moving, call.decay.adjusts});
+  if (is_wide_mean(moving))
+    return start(Fading<BoundedMean<Totals<RangeOf<double>>>, double>{moving, call.decay});
   const auto weigh = [&]<class S, class T>() {
     moving.pass == Pass::Slopes ? start(FadingSlopes<S, T>{{moving, call.decay}})
                                 : start(Fading<S, T>{moving, call.decay});

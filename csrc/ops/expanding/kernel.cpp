@@ -19,6 +19,10 @@ void run(const ExpandingCall& call, const Plan& plan, Context& context) {
       return sum(PowerTerms<DigitsOf<double>, 3>{});
     return sum(PowerTerms<DigitsOf<float>, 1>{});
   }
+  if (is_integral(moving.dtype))
+    return start(OfIntegerBits<StatisticOf<FirstHighestOf<2>, double, false>>{{{moving}}});
+  if (is_wide_mean(moving))
+    return start(StatisticOf<BoundedMean<Totals<DigitsOf<double>>>, double, false>{{moving}});
   const auto summarise = [&]<class S, class T>() {
     moving.pass == Pass::Slopes ? start(Stepping<SlopesOf<S, double, false, T>>{{{moving}}})
                                 : start(StatisticOf<S, T, false>{{moving}});

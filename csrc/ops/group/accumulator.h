@@ -38,13 +38,13 @@ struct OfGroup : Summarising<S, T, false> {
         const bool reads_other = S::kInputs == 2 && layer >= 3;
         Moving wanted = this->moving;
         wanted.term = {layer < 2 || reads_other ? min(layer, 1) : layer - 1, reads_other};
-        const Slope<V> slope = state.slope(wanted);
+        const auto slope = state.slope(wanted);
         const bool is_centre = layer == 1 || (reads_other && layer == 3);
         return is_centre ? slope.centre : slope.template output<0>(has_enough, grad);
       }
     }
-    return select(is_zero(state.weight), V(filler),
-                  select(has_enough, state.value(this->moving), V(kNan)));
+    return select(has_enough, state.value(this->moving),
+                  select(state.weight >= V(0), V(filler), V(kNan)));
   }
 
  protected:
@@ -91,8 +91,10 @@ struct CountedSum {
 
 // The next four take a block as if it had no NaN, and look at what comes of that.
 
-template <class T>
-struct GroupTotals : OfGroup<CountedSum<T>, T> {
+template <class T, class Summary = CountedSum<T>>
+struct GroupTotals : OfGroup<Summary, T> {
+  static constexpr bool kIsBounded = std::is_same_v<Summary, BoundedMean<CountedSum<T>>>;
+
   template <class S, class Block>
   DIMWISE_INLINE void add_rows(S& state, const Block& block) const {
     using V = decltype(block(0));
@@ -100,7 +102,10 @@ struct GroupTotals : OfGroup<CountedSum<T>, T> {
     Sum<T>{}.add_block(hopeful.sum, block);
     if (any(is_nan(rough_total(hopeful.sum.terms)))) [[unlikely]]
       return this->template add_one_by_one<V>(state, block);
-    state = {state.weight + V(block.length), hopeful.sum};
+    state.weight = state.weight + V(block.length), state.sum = hopeful.sum;
+    if constexpr (kIsBounded) {
+      for (int i = 0; i < block.length; ++i) state.widen(block(i));
+    }
   }
 
   template <class S>
@@ -114,6 +119,7 @@ struct GroupTotals : OfGroup<CountedSum<T>, T> {
     state.weight += 1, std::atomic_signal_fence(std::memory_order_seq_cst);
     kept.high = sum.high, std::atomic_signal_fence(std::memory_order_seq_cst);
     kept.low = sum.low;
+    if constexpr (kIsBounded) state.widen(x);
   }
 
  private:
@@ -186,7 +192,22 @@ struct NarrowGroupMoments : OfGroup<MomentsOf<DigitsOf<float>, Order, N>, float>
 
 template <class T>
 struct GroupExponentials : OfGroup<ExponentialsOf<T>, T> {
+  using Base = OfGroup<ExponentialsOf<T>, T>;
   static constexpr bool kIsSlow = true;
+
+  DIMWISE_INLINE int layers() const {
+    return is_softmax(this->moving.statistic) ? kSoftmaxParameters : Base::layers();
+  }
+  // A softmax gets the lead, and then the reciprocal or the logarithm of the sum in units of it.
+  template <class V>
+  DIMWISE_INLINE V result(const StateOf<Base, V>& state, int layer, const V& grad) const {
+    if (!is_softmax(this->moving.statistic)) return Base::result(state, layer, grad);
+    if (layer == 0) return state.sum.lead;
+    const V rest = state.sum.rest.value();
+    return select(state.weight >= V(0),
+                  this->moving.statistic == Statistic::Softmax ? V(1) / (V(1) + rest) : log1p(rest),
+                  V(kNan));
+  }
 
   template <class S, class Block>
   DIMWISE_INLINE void add_rows(S& state, const Block& block) const {

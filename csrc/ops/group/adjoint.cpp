@@ -1,39 +1,29 @@
 // The gradients of statistics of groups, and of scans within them. See gradient.h.
-#include "glue/autograd/adjoint.h"
+#include "ops/group/adjoint.h"
 
 #include "glue/forms/variants.h"
-#include "ops/group/op.h"
 #include "ops/group/scan_in_pieces.h"
 
 namespace dimwise::group {
 namespace {
 
-class GradientCall : public GroupedCall {
- public:
-  Results with_aten(const Arguments& arguments) const override {
-    return arguments.traits().decomposition(arguments);
-  }
-
+class StatisticGradient : public GradientCall {
  protected:
-  explicit GradientCall(const Arguments& arguments)
-      : GroupedCall(arguments), settings(settings_of(arguments)), grad(call.tensor("grad")) {
-    TORCH_CHECK(grown.is_floating_point() && !grad.is_complex(), meta.op, "(): takes real floats");
-    meta.add_result_in_order_of_self(grown.scalar_type());
-  }
+  explicit StatisticGradient(const Arguments& arguments)
+      : GradientCall(arguments), settings(settings_of(arguments)) {}
 
-  // The other ops that take `dtype=` are linear.
+  // The other ops whose `dtype=` casts the elements are linear.
   bool rounds_factors() const {
     return settings.statistic == Statistic::Prod && narrowing_dtype(call);
   }
 
   Moving settings;
-  const Tensor& grad;
 };
 
 // A reduction finds the parameters of each group, and a map takes them to its elements.
-class ReductionGradient final : public GradientCall {
+class ReductionGradient final : public StatisticGradient {
  public:
-  explicit ReductionGradient(const Arguments& arguments) : GradientCall(arguments) {
+  explicit ReductionGradient(const Arguments& arguments) : StatisticGradient(arguments) {
     const Statistic statistic = settings.statistic;
     TORCH_CHECK_VALUE(statistic != Statistic::Count && !is_index(statistic) &&
                           takes_pairs(statistic) == call.tensor("other").defined(),
@@ -69,15 +59,9 @@ class ReductionGradient final : public GradientCall {
   }
 
   Tensor slopes() const {
-    at::SymDimVector sizes = grouping.per_group;
-    sizes.insert(sizes.begin(), parameters_of(settings.statistic));
-    // A thin group's parameters are best in one cache line.
-    at::DimVector order(sizes.size());
-    std::iota(order.begin(), order.end(), 0);
-    if (grown.numel() < 8 * grouping.steps.expect_int())
-      std::ranges::rotate(order, order.begin() + 1);
-    const Tensor layers = allocate(
-        {sizes, is_linear(settings.statistic) ? linear_lanes() : at::kDouble, order}, grown);
+    const Tensor layers =
+        allocate_parameters(grouping, grown, parameters_of(settings.statistic),
+                            is_linear(settings.statistic) ? linear_lanes() : at::kDouble);
     Moving moving = settings;
     moving.pass = Pass::Slopes, moving.dtype = element();
     GroupPlan plan(grouping, grown);
@@ -88,9 +72,9 @@ class ReductionGradient final : public GradientCall {
   }
 };
 
-class ScanGradient final : public GradientCall {
+class ScanGradient final : public StatisticGradient {
  public:
-  explicit ScanGradient(const Arguments& arguments) : GradientCall(arguments) {
+  explicit ScanGradient(const Arguments& arguments) : StatisticGradient(arguments) {
     TORCH_CHECK_VALUE(std::ranges::count(kScans, settings.statistic, &ScanName::statistic), meta.op,
                       "(): ", moving::kNames[size_t(settings.statistic)], " has no scan");
     meta.add_broadcast_input("grad", grad, grown.sym_sizes(), "input's shape");
@@ -142,13 +126,6 @@ class ScanGradient final : public GradientCall {
     return settings.statistic == Statistic::LogSumExp ? at::promoteTypes(own, at::kFloat) : own;
   }
 };
-
-template <class Kind, Tensor (*Expand)(const Arguments&)>
-void define_gradient(torch::Library& library, Traits traits) {
-  traits.is_private = true;
-  traits.decomposition = [](const Arguments& call) { return as_described(call, Expand(call)); };
-  define_adjoint(library, std::move(traits), describe_as<Kind>());
-}
 
 }  // namespace
 

@@ -12,7 +12,7 @@ namespace dimwise {
 struct GroupCall {
   Groups groups;
   Moving moving;  // whose dtype is an integer one only where results are exact
-  Filler filler;  // for an empty group
+  Filler filler;  // for a group that has too few values
 };
 
 constexpr int parameters_of(Statistic s) {
@@ -20,6 +20,9 @@ constexpr int parameters_of(Statistic s) {
   if (is_extreme(s) || s == Statistic::LogSumExp) return 2;
   return is_spread(s) || s == Statistic::Prod ? 3 : 5;
 }
+
+// For a softmax, a GroupCall gives the parameters of the GroupMapCall that has the same pass.
+inline constexpr int kSoftmaxParameters = 2, kSoftmaxGradientParameters = 3;
 
 // Pass::Results broadcasts Groups::kPerGroup. Pass::Gradient takes that as the parameters above.
 struct GroupMapCall {

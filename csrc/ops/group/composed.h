@@ -161,9 +161,8 @@ class ByGroups {
   Lanes results(const Lanes& x, const Lanes& y, const Lanes& filler) const {
     const Statistic statistic = moving_.statistic;
     const auto finish = [&](const auto& state) {
-      const Lanes value =
-          select(state.weight >= Lanes(moving_.min_periods), state.value(moving_), Lanes(kNan));
-      return select(is_zero(state.weight), filler, value);
+      return select(state.weight >= Lanes(moving_.min_periods), state.value(moving_),
+                    select(state.weight < Lanes(0), Lanes(kNan), filler));
     };
     if (takes_pairs(statistic)) return finish(moments<2>(sample_of(moving_, x, y)));
     const Sample<Lanes, 1> sample = sample_of(moving_, x);
@@ -201,15 +200,24 @@ class ByGroups {
   Lanes spread(const Lanes& constant) const { return Lanes(groups_.spread(constant.value)); }
 
   template <int Order, int N>
-  MomentState<Lanes, Plain, Order, N, false> moments(const Sample<Lanes, N>& sample) const {
-    MomentState<Lanes, Plain, Order, N, false> state;
+  MomentState<Lanes, RangeOf<double>, Order, N, false> moments(
+      const Sample<Lanes, N>& sample) const {
+    MomentState<Lanes, RangeOf<double>, Order, N, false> state;
     state.weight = total(sample.weight);
     Lanes distance[N];
     for (int k = 0; k < N; ++k) {
       auto& side = state.side[k];
-      const Lanes mean = detached(total(sample.x[k]) / state.weight);
+      // Each group is scaled by its own peak, so that the powers of its values stay in range.
+      const Lanes peak(groups_("group_max", sample.x[k].value.detach().abs(), {true, 0}));
+      const Lanes largest(std::sqrt(kLargestSquare<Lanes>)),
+          least(1 / std::sqrt(kLargestSquare<Lanes>));
+      const Marks strays = (peak > largest) | ((peak < least) & (peak > Lanes(0)));
+      state.scale[k] = invert_power_of_two(floor_to_power_of_two(
+          select(strays, clamp(peak, Lanes(0x1p-1022), Lanes(0x1p1022)), Lanes(1))));
+      const Lanes x = times_constant(sample.x[k], spread(state.scale[k]));
+      const Lanes mean = detached(total(x) / state.weight);
       side.pivot = keep_if(is_finite(mean), mean);
-      Lanes power = distance[k] = keep_if(sample.is_present, sample.x[k] - spread(side.pivot));
+      Lanes power = distance[k] = keep_if(sample.is_present, x - spread(side.pivot));
       for (int p = 0; p < Order; ++p) {
         if (p > 0) power = power * distance[k];
         side.sums[p] = {total(power)};

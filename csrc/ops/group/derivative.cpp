@@ -17,12 +17,22 @@ at::SymDimVector joint_sizes(const Arguments& call) {
   return at::SymDimVector(grown_self(call).sym_sizes());
 }
 
+OptionalDtype dtype_of_elements(const Arguments& call) {
+  return casts_elements(statistic_of(call)) ? call.dtype() : std::nullopt;
+}
+
+// self, with the values that the kernel computes with.
+Tensor cast_self(const Arguments& call) {
+  return dtype_of_elements(call) ? as_narrowed(call, call.self()) : call.self();
+}
+
 Tensor gradient_by(const Record& call, const Tensor& own, const Tensor& other, const Tensor& grad) {
   const SameGroups groups(call, call.sizes());
   return adjoint(
       "_group_adjoint",
-      groups.between({own.expand_symint(call.sizes()), grad, other, int64_t(statistic_of(call))},
-                     {call["skipna"], call["correction"], call.flag("bias"), call.dtype()}));
+      groups.between(
+          {own.expand_symint(call.sizes()), grad, other, int64_t(statistic_of(call))},
+          {call["skipna"], call["correction"], call.flag("bias"), dtype_of_elements(call)}));
 }
 
 ByArgument reduction_backward(const Record& call, const Results& grads) {
@@ -49,13 +59,13 @@ ByArgument scan_backward(const Record& call, const Results& grads) {
   const SameGroups groups(call, call.sizes());
   return {{"self",
            adjoint("_group_scan_adjoint",
-                   groups.between(
-                       {call.self_for_kernels, grads[0], int64_t(statistic_of(call))},
-                       {call["skipna"], call["reverse"], call.flag("exclusive"), call.dtype()}))}};
+                   groups.between({call.self_for_kernels, grads[0], int64_t(statistic_of(call))},
+                                  {call["skipna"], call["reverse"], call.flag("exclusive"),
+                                   dtype_of_elements(call)}))}};
 }
 
 Results scan_forward(const Record& call, const ByArgument& tangents) {
-  return {SortedScan(call, as_narrowed(call, call.self())).tangent(tangents["self"])};
+  return {SortedScan(call, cast_self(call)).tangent(tangents["self"])};
 }
 
 ByArgument broadcast_backward(const Record& call, const Results& grads) {
@@ -78,8 +88,7 @@ Results decomposition(const Arguments& call) {
                        : moving.statistic == Statistic::LogSumExp ? -HUGE_VAL
                                                                   : NAN;
   const Lanes filler(call["fill_value"].isNone() ? usual : call.real("fill_value"));
-  const Lanes x = lanes_of(groups, as_narrowed(call, call.self())),
-              y = lanes_of(groups, call.tensor("other"));
+  const Lanes x = lanes_of(groups, cast_self(call)), y = lanes_of(groups, call.tensor("other"));
   return {traced::ByGroups(groups, moving).results(x, y, filler).value.to(dtype).contiguous()};
 }
 

@@ -47,6 +47,19 @@ struct ByPolynomial : GradientMap<T, Order + 2> {
     DIMWISE_UNROLL
     for (int power = Order - 1; power >= 0; --power)
       sum = this->sloped(sum, distance) + parameters[power > 0 ? power + 1 : 0];
+    if constexpr (is_double_precision<T>) {
+      MaskOf<V> wraps = is_wrapped(parameters[2]);
+      DIMWISE_UNROLL
+      for (int power = 2; power <= Order; ++power)
+        wraps = wraps | is_wrapped(parameters[power + 1]);
+      if (any(wraps)) [[unlikely]] {
+        V terms = parameters[0];
+        DIMWISE_UNROLL
+        for (int power = 1; power <= Order; ++power)
+          terms = terms + wrapped_term(parameters[power + 1], x, parameters[1], power);
+        sum = select(wraps, terms, sum);
+      }
+    }
     return keep_if(is_number(x), sum);
   }
 };
@@ -56,9 +69,14 @@ struct ByPair : GradientMap<T, 5, 2> {
   template <class V>
   DIMWISE_INLINE V apply(const V (&parameters)[5], const V& x, const V& y) const {
     const auto& [constant, centre, slope, other_centre, other_slope] = parameters;
-    return keep_if(
-        MaskOf<V>(is_number(x) & is_number(y)),
-        constant + (this->sloped(slope, x - centre) + this->sloped(other_slope, y - other_centre)));
+    V terms = this->sloped(slope, x - centre) + this->sloped(other_slope, y - other_centre);
+    const MaskOf<V> wraps = is_wrapped(slope) | is_wrapped(other_slope);
+    if (any(wraps)) [[unlikely]] {
+      terms = select(
+          wraps, wrapped_term(slope, x, centre, 1) + wrapped_term(other_slope, y, other_centre, 1),
+          terms);
+    }
+    return keep_if(MaskOf<V>(is_number(x) & is_number(y)), constant + terms);
   }
 };
 

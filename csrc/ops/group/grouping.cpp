@@ -4,6 +4,7 @@
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/_assert_async.h>
 
+#include <numeric>
 #include <ranges>
 
 #include "glue/call/planner.h"
@@ -144,6 +145,18 @@ Grouping::Sorted Grouping::sorted() const {
   check_offsets(op, given.offsets, steps.expect_int());
   if (order.defined()) check_order(op, given.order);
   return given;
+}
+
+Tensor allocate_parameters(const Grouping& grouping, const Tensor& input, int layers,
+                           at::ScalarType dtype) {
+  at::SymDimVector sizes = grouping.per_group;
+  sizes.insert(sizes.begin(), layers);
+  // A thin group's parameters are best in one cache line.
+  at::DimVector order(sizes.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (input.numel() < 8 * grouping.steps.expect_int())
+    std::ranges::rotate(order, order.begin() + 1);
+  return allocate({sizes, dtype, order}, input);
 }
 
 GroupPlan::GroupPlan(const Grouping& grouping, const Tensor& like)

@@ -48,6 +48,10 @@ inline bool kernels_check(const Tensor& labels) {
 void check_is_index(const char* op, const char* argument, const Tensor& tensor);
 void check_count(const char* op, const c10::SymInt& count);
 
+// Room for so many layers, each with an element for each group of `input`.
+Tensor allocate_parameters(const Grouping& grouping, const Tensor& input, int layers,
+                           at::ScalarType dtype);
+
 class GroupPlan {
  public:
   // `like` has the shape of the input, and its device.

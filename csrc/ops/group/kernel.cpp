@@ -1,5 +1,6 @@
 #include "ops/engines.h"
 #include "ops/group/gradient.h"
+#include "ops/group/softmax.h"
 #include "ops/product/running.h"
 #include "ops/sum/running.h"
 
@@ -38,6 +39,8 @@ void run(const GroupCall& call, const Plan& plan, Context& context) {
                                        : start(GroupOfIntegers<Product<int64_t>>{filler});
   }
   if (statistic == Statistic::Prod) return summarise(OfGroup<NonzeroFactors, double>{});
+  if (is_wide_mean(moving))
+    return summarise(GroupTotals<double, BoundedMean<CountedSum<double>>>{});
   if (is_linear(statistic) || statistic == Statistic::Count) {
     return with_wide_type(HalvesAnd<float, double>{}, moving.dtype,
                           [&]<class T>() { summarise(GroupTotals<T>{}); });
@@ -51,7 +54,10 @@ void run(const GroupCall& call, const Plan& plan, Context& context) {
       }
     };
     if (is_extreme(statistic)) return summarise(GroupExtreme<T>{});
-    if (statistic == Statistic::LogSumExp) return summarise(GroupExponentials<T>{});
+    if (is_softmax(statistic) && moving.pass == Pass::Gradient)
+      return start(SoftmaxTotals<T>{statistic == Statistic::LogSoftmax, moving.skips_nan});
+    if (statistic == Statistic::LogSumExp || is_softmax(statistic))
+      return summarise(GroupExponentials<T>{});
     if (is_spread(statistic)) return moments.template operator()<2, 1>();
     takes_pairs(statistic) ? moments.template operator()<2, 2>()
                            : moments.template operator()<4, 1>();
@@ -63,6 +69,13 @@ void run(const GroupMapCall& call, const Plan& plan, Context& context) {
   const auto start = [&](const auto& map) {
     map_groups(map, call.filler, call.groups, plan, context);
   };
+  if (is_softmax(statistic)) {
+    const bool takes_log = statistic == Statistic::LogSoftmax;
+    return with_wide_type(RealTypes{}, call.dtype, [&]<class T>() {
+      call.pass == Pass::Results ? start(SoftmaxOfGroup<T>{{}, takes_log})
+                                 : start(BySoftmax<T>{{}, takes_log});
+    });
+  }
   if (call.pass == Pass::Results) {
     return with_type(Types<Half, BFloat16, float, double, int64_t>{}, call.dtype,
                      [&]<class T>() { start(Broadcast<T>{}); });

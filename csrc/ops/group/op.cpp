@@ -8,32 +8,12 @@
 namespace dimwise::group {
 namespace {
 
-bool is_arithmetic(Statistic s) { return s == Statistic::Sum || s == Statistic::Prod; }
-bool takes_correction(Statistic s) { return is_spread(s) || s == Statistic::Cov; }
-
 // The lowest and the highest value of an integer dtype. That of uint64 wraps.
 std::pair<int64_t, int64_t> range_of(at::ScalarType dtype) {
   if (dtype == at::kBool) return {0, 1};
   const auto bits = 8 * c10::elementSize(dtype) - at::isSignedType(dtype);
   const auto highest = int64_t(UINT64_MAX >> (64 - bits));
   return {at::isSignedType(dtype) ? ~highest : 0, highest};
-}
-
-// `fill_value`, which has to fit a result of this dtype.
-Filler filler_of(const Arguments& call, at::ScalarType dtype, const Filler& usual) {
-  if (call["fill_value"].isNone()) return usual;
-  const at::Scalar given = call["fill_value"].toScalar();
-  if (given.isSymbolic()) return usual;  // so no kernel will run
-  const double real = call.real("fill_value");
-  if (!is_integral(dtype)) return {real, 0};
-  const auto [lowest, highest] = range_of(dtype);
-  const bool is_whole =
-      !given.isFloatingPoint() || (real == std::floor(real) && std::abs(real) < 0x1p63);
-  const int64_t whole = is_whole ? given.toLong() : 0;
-  TORCH_CHECK_VALUE(is_whole && lowest <= whole && (whole <= highest || dtype == at::kUInt64),
-                    call.name(), "(): fill_value must fit the result's dtype, ", dtype, ", but is ",
-                    given);
-  return {real, whole};
 }
 
 // A reduction or a scan: its dtypes are those of the function of a whole dim.
@@ -58,7 +38,8 @@ class OfStatistic : public GroupedCall {
 
   DType kernel_element() const {
     if (is_integral(dtype)) return dtype == at::kUInt64 ? DType::UInt64 : DType::Int64;
-    if (call.dtype() && dtype != at::kDouble && dtype != grown.scalar_type()) return DType::Float;
+    const bool casts = call.dtype() && casts_elements(settings.statistic);
+    if (casts && dtype != at::kDouble && dtype != grown.scalar_type()) return DType::Float;
     const bool is_own = grown.scalar_type() == dtype && !other.defined();
     return is_own || dtype == at::kDouble ? to_dtype(dtype) : element_for({grown, other});
   }
@@ -156,14 +137,28 @@ class GroupBroadcast final : public GroupedCall {
   Filler filler_;
 };
 
+// A schema gains arguments only at its end, so that is where some have their `dtype`.
+std::string dtype_around(const std::string& options, Statistic statistic, bool has_dtype) {
+  if (!has_dtype) return options;
+  return casts_elements(statistic) ? "ScalarType? dtype=None, " + options
+                                   : options + ", ScalarType? dtype=None";
+}
+
 std::string options_of(Statistic statistic) {
   std::string options = "bool skipna=True, *, ";
   if (takes_correction(statistic)) options += "Scalar? correction=None, ";
   if (statistic == Statistic::Skew || statistic == Statistic::Kurtosis)
     options += "bool bias=False, ";
-  if (is_arithmetic(statistic) || statistic == Statistic::Mean)
-    options += "ScalarType? dtype=None, ";
-  return options + "Scalar? fill_value=None";
+  const bool gives_floats = statistic != Statistic::Count && !is_index(statistic);
+  return options + dtype_around("Scalar? fill_value=None", statistic, gives_floats);
+}
+
+// A group that has fewer gets the filler.
+double fewest_values(Statistic statistic, double correction, bool bias) {
+  if (takes_correction(statistic)) return std::max(std::floor(correction) + 1, 1.);
+  if (statistic == Statistic::Skew) return bias ? 2 : 3;
+  if (statistic == Statistic::Kurtosis) return bias ? 2 : 4;
+  return statistic == Statistic::Corr ? 2 : 1;
 }
 
 }  // namespace
@@ -182,15 +177,31 @@ Statistic statistic_of(const Arguments& call) {
 Moving settings_of(const Arguments& call) {
   const Statistic statistic = statistic_of(call);
   const double correction = call.real("correction");
-  const bool corrects = takes_correction(statistic);
   return {.statistic = statistic,
-          .min_periods = std::max(corrects ? std::floor(correction) + 1 : 1, 1.),
+          .min_periods = fewest_values(statistic, correction, call.flag("bias")),
           .skips_nan = statistic == Statistic::Count || call.flag("skipna"),
           .correction = correction,
           .bias = call.flag("bias")};
 }
 
+Filler filler_of(const Arguments& call, at::ScalarType dtype, const Filler& usual) {
+  if (call["fill_value"].isNone()) return usual;
+  const at::Scalar given = call["fill_value"].toScalar();
+  if (given.isSymbolic()) return usual;  // so no kernel will run
+  const double real = call.real("fill_value");
+  if (!is_integral(dtype)) return {real, 0};
+  const auto [lowest, highest] = range_of(dtype);
+  const bool is_whole =
+      !given.isFloatingPoint() || (real == std::floor(real) && std::abs(real) < 0x1p63);
+  const int64_t whole = is_whole ? given.toLong() : 0;
+  TORCH_CHECK_VALUE(is_whole && lowest <= whole && (whole <= highest || dtype == at::kUInt64),
+                    call.name(), "(): fill_value must fit the result's dtype, ", dtype, ", but is ",
+                    given);
+  return {real, whole};
+}
+
 Recast recast_of(const Arguments& call, DType element) {
+  if (!casts_elements(statistic_of(call))) return Recast::None;
   const at::ScalarType own = call.self().scalar_type(), dtype = call.dtype().value_or(own);
   if (hides_nan(own, dtype) && call.flag("skipna"))
     return statistic_of(call) == Statistic::Prod ? Recast::NanToOne : Recast::NanToZero;
@@ -254,11 +265,12 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
     define_op(library, std::move(traits), describe_as<GroupReduction>());
   });
   for (const auto& [name, statistic] : kScans) {
+    const std::string options =
+        c10::str("bool reverse=False, ", is_extreme(statistic) ? "" : "bool exclusive=False, ",
+                 "Scalar? fill_value=None");
     Traits traits = traits_of(
         name, "Tensor self",
-        c10::str("bool skipna=True, *, ",
-                 is_arithmetic(statistic) ? "ScalarType? dtype=None, " : "", "bool reverse=False, ",
-                 is_extreme(statistic) ? "" : "bool exclusive=False, ", "Scalar? fill_value=None"));
+        "bool skipna=True, *, " + dtype_around(options, statistic, !is_extreme(statistic)));
     if (is_extreme(statistic)) traits.results = {"values", "indices"};
     define_op(library, std::move(traits), describe_as<ScanInGroups>());
   }

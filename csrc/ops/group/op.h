@@ -22,6 +22,11 @@ void for_reductions(c10::function_ref<void(const std::string&, Statistic)> f);
 // Of a reduction, a scan or an adjoint op.
 Statistic statistic_of(const Arguments& call);
 Moving settings_of(const Arguments& call);
+// Whether `dtype=` casts each element first, as it does for a whole dim. The other statistics have
+// no such argument there, and only round their result.
+constexpr bool casts_elements(Statistic s) { return is_arithmetic(s) || s == Statistic::Mean; }
+// `fill_value`, which has to fit a result of this dtype.
+Filler filler_of(const Arguments& call, at::ScalarType dtype, const Filler& usual);
 // For a kernel that takes elements as `element`.
 Recast recast_of(const Arguments& call, DType element);
 

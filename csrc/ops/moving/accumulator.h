@@ -29,7 +29,11 @@ struct Summarising {
     requires(1 + sizeof...(More) == S::kInputs)
   DIMWISE_INLINE void add(State<V>& state, const V& x, const More&... more) const {
     auto sample = sample_of(moving, x, more...);
-    if constexpr (requires { S::kIsExtreme; }) sample.x[0] = x * V(sign_for(moving));
+    if constexpr (requires { S::kIsExtreme; }) {
+      const V sign(sign_for(moving));
+      sample.x[0] = x * sign;
+      ((sample.x[S::kInputs - 1] = more * sign), ...);
+    }
     if constexpr (IsBrief && requires { state.add_briefly(sample); }) {
       state.add_briefly(sample);
     } else {
@@ -68,15 +72,31 @@ struct StatisticOf : Summarising<S, T, IsBrief> {
 };
 
 // Its step input is the result's position, from which that of the window follows.
-struct IndexInWindow : StatisticOf<FirstHighest, double, true> {
+template <class S>
+struct IndexInWindow : StatisticOf<S, double, true> {
   using StepInput = double;
 
   double first;  // of the window, from its result
 
   template <int K, class V>
-  DIMWISE_INLINE V finish(const State<V>& state, const V& position) const {
-    const V index = StatisticOf::finish<K, V>(state);
+  DIMWISE_INLINE V finish(const typename S::template State<V>& state, const V& position) const {
+    const V index = StatisticOf<S, double, true>::template finish<K, V>(state);
     return index + zero_if(index < V(0), max(position + V(first), V(0)));
+  }
+};
+
+// Finds the indices of extremes among 64-bit integers, which would tie if they were rounded to
+// float64. Their bits reach it as those of a float64, and it hands `A` the two halves as numbers.
+template <class A>
+struct OfIntegerBits : A {
+  using Inputs = Types<double>;
+
+  template <class V>
+  DIMWISE_INLINE void add(StateOf<A, V>& state, const V& word) const {
+    // Flipping the sign bit puts signed integers in the order of unsigned ones.
+    const auto key = to_bits(word) ^ (uint64_t{this->moving.dtype == DType::Int64} << 63);
+    const auto as_number = [](const auto& half) { return from_bits(half | to_bits(0x1p52)); };
+    A::add(state, as_number(key >> 32), as_number(key & uint64_t{UINT32_MAX}));
   }
 };
 

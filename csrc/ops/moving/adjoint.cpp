@@ -1,6 +1,5 @@
 // The gradient of one operand of rolling, expanding or ewm, a piece at a time. See Pass in call.h.
 #include <ATen/ops/empty_like.h>
-#include <ATen/ops/where.h>
 
 #include "glue/autograd/sweep.h"
 #include "ops/moving/op.h"
@@ -10,10 +9,12 @@ namespace {
 
 using Terms = c10::SmallVector<Term, 4>;
 
-// Only float64 needs the terms that make up for the rounding of a centre.
-Terms terms_of(const Moving& moving) {
+// The terms that make up for the rounding of a centre matter only where a deviation can be as small
+// as that rounding: in float64, and in an ewm, whose deviation decays for as long as values repeat.
+Terms terms_of(const Settings& settings) {
+  const Moving& moving = settings.moving;
   const auto with_rounding = [&](Terms terms, int power) {
-    if (moving.dtype == DType::Double) terms.push_back({power});
+    if (moving.dtype == DType::Double || settings.reach == Reach::Ewm) terms.push_back({power});
     return terms;
   };
   switch (moving.statistic) {
@@ -65,7 +66,7 @@ class Gradient {
         result_(with_rank(result, 1)),
         sums_(result_, grad_, at::kDouble) {
     settings_.moving.dtype = element_for({grad_, x_, y_});
-    terms_ = terms_of(settings_.moving);
+    terms_ = terms_of(settings_);
   }
 
  protected:
@@ -78,7 +79,10 @@ class Gradient {
   // What a term is a function of: NaN where either of a pair is.
   Tensor values(const Piece& piece, bool of_other = false) const {
     if (!y_.defined()) return piece.of(x_);
-    return at::where(piece.of(of_other ? x_ : y_).isnan(), NAN, piece.of(of_other ? y_ : x_));
+    const Tensor own = piece.of(of_other ? y_ : x_);
+    // Beside a NaN, torch would round integers to float32.
+    return replaced(own.is_floating_point() ? own : wide(own), piece.of(of_other ? x_ : y_).isnan(),
+                    NAN);
   }
 
   bool is_direct() const { return terms_.size() == 1 && !sums_.is_summed(); }

@@ -22,6 +22,9 @@ enum class Statistic : uint8_t {
   ArgMax,
   Prod,
   LogSumExp,
+  // Only groups have these two, which give a result for each element.
+  Softmax,
+  LogSoftmax,
 };
 
 constexpr bool takes_pairs(Statistic s) { return s == Statistic::Cov || s == Statistic::Corr; }
@@ -30,6 +33,11 @@ constexpr bool is_extreme(Statistic s) {
   return s == Statistic::Min || s == Statistic::Max || is_index(s);
 }
 constexpr bool is_spread(Statistic s) { return s == Statistic::Var || s == Statistic::Std; }
+constexpr bool is_arithmetic(Statistic s) { return s == Statistic::Sum || s == Statistic::Prod; }
+constexpr bool takes_correction(Statistic s) { return is_spread(s) || s == Statistic::Cov; }
+constexpr bool is_softmax(Statistic s) {
+  return s == Statistic::Softmax || s == Statistic::LogSoftmax;
+}
 constexpr bool is_linear(Statistic s) { return s == Statistic::Sum || s == Statistic::Mean; }
 
 // The derivative of result t by an element x that it covers is a sum of a few terms, each of the
@@ -47,7 +55,9 @@ struct Moving {
   static constexpr Slot kOther = input_slot(1), kStepInput = input_slot(2);
 
   Statistic statistic;
-  DType dtype = DType::Double;  // one that holds the elements and the results
+  // One that holds the elements and the results. With Int64 or UInt64, which only indices have, the
+  // input is given as float64 that has the bits of those integers.
+  DType dtype = DType::Double;
   double min_periods = 0;
   bool skips_nan = true;
   double correction = 1;

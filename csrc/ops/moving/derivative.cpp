@@ -18,14 +18,23 @@ class Operands {
       : sizes_(sizes),
         settings_(call),
         dim_(wrap_dim(call.name(), call.integer("dim"), std::ssize(sizes))) {
-    x.value = spread(first), y.value = spread(call.tensor("other"));
+    const Tensor& other = call.tensor("other");
+    x.value = spread(first), y.value = spread(other);
+    const auto is_double = [](const Tensor& each) {
+      return each.defined() && each.dtype() == at::kDouble;
+    };
+    settings_.moving.dtype = is_double(first) || is_double(other) ? DType::Double : DType::Float;
+    if (settings_.compares_long_integers(first)) integers_ = with_rank(first, 1);
   }
 
   Tensor spread(const Tensor& tensor) const {
     return tensor.defined() ? with_rank(wide(tensor).expand_symint(sizes_), 1) : tensor;
   }
   Tensor shaped(const Tensor& tensor) const { return sizes_.empty() ? tensor.squeeze(0) : tensor; }
-  Lanes results() const { return traced::Doubling(settings_, x.value, dim_).results(x, y); }
+  Lanes results() const {
+    const traced::Doubling doubling(settings_, x.value, dim_);
+    return integers_.defined() ? doubling.indices(integers_) : doubling.results(x, y);
+  }
 
   Lanes x, y;
 
@@ -33,6 +42,7 @@ class Operands {
   at::SymDimVector sizes_;
   Settings settings_;
   int64_t dim_;
+  Tensor integers_;  // the input, if it must not be rounded
 };
 
 ByArgument backward(const Record& call, const Results& grads) {

@@ -12,6 +12,10 @@
 
 namespace dimwise::traced {
 
+// Each derivative takes further powers of the values, so these lanes are scaled sooner.
+template <>
+inline constexpr double kLargestSquare<Lanes> = 0x1p64;
+
 // The kernels' summaries of these two work on the bits of their exponents.
 
 struct PlainFactors {
@@ -62,33 +66,47 @@ class Doubling {
         steps_(at::arange(length_, like.options().dtype(at::kLong))) {}
 
   Lanes results(const Lanes& x, const Lanes& y) const {
-    using Plain = Care<false, false>;
+    // Only the powers of float64 values can leave the range, and scaling them takes many more ops.
+    return settings_.moving.dtype == DType::Double ? results_with<RangeOf<double>>(x, y)
+                                                   : results_with<RangeOf<float>>(x, y);
+  }
+
+  // The indices of extremes among 64-bit integers. A multiple of 2^12 is exact in float64.
+  Lanes indices(const Tensor& integers) const {
+    const Tensor wrapped = integers.to(at::kLong), low = wrapped.remainder(4096);
+    Tensor high = (wrapped - low).to(at::kDouble);
+    if (integers.scalar_type() == at::kUInt64) high = at::where(high < 0, high + 0x1p64, high);
+    return unweighted<FirstHighestOf<2>>(Lanes(high), Lanes(low.to(at::kDouble)));
+  }
+
+ private:
+  static constexpr int64_t kUnbounded = int64_t{1} << 32;  // for a length that an export leaves so
+
+  template <class Care>
+  Lanes results_with(const Lanes& x, const Lanes& y) const {
     const Statistic statistic = settings_.moving.statistic;
     if (settings_.reach == moving::Reach::Ewm) {
-      if (is_linear(statistic)) return weighted<Totals<Plain>>(x);
-      if (takes_pairs(statistic)) return weighted<MomentsOf<Plain, 2, 2, true>>(x, y);
-      return weighted<MomentsOf<Plain, 2, 1, true>>(x);
+      if (is_linear(statistic)) return weighted<Totals<Care>>(x);
+      if (takes_pairs(statistic)) return weighted<MomentsOf<Care, 2, 2, true>>(x, y);
+      return weighted<MomentsOf<Care, 2, 1, true>>(x);
     }
     if (is_extreme(statistic)) return unweighted<FirstHighest>(x);
-    if (takes_pairs(statistic)) return unweighted<MomentsOf<Plain, 2, 2>>(x, y);
+    if (takes_pairs(statistic)) return unweighted<MomentsOf<Care, 2, 2>>(x, y);
     switch (statistic) {
       case Statistic::Var:
       case Statistic::Std:
-        return unweighted<MomentsOf<Plain, 2>>(x);
+        return unweighted<MomentsOf<Care, 2>>(x);
       case Statistic::Skew:
       case Statistic::Kurtosis:
-        return unweighted<MomentsOf<Plain, 4>>(x);
+        return unweighted<MomentsOf<Care, 4>>(x);
       case Statistic::Prod:
         return unweighted<PlainFactors>(x);
       case Statistic::LogSumExp:
         return unweighted<PlainExponentials>(x);
       default:
-        return unweighted<Totals<Plain>>(x);
+        return unweighted<Totals<Care>>(x);
     }
   }
-
- private:
-  static constexpr int64_t kUnbounded = int64_t{1} << 32;  // for a length that an export leaves so
 
   template <class S, class... V>
   Lanes weighted(const V&... inputs) const {
@@ -101,7 +119,7 @@ class Doubling {
 
   template <class S, class... V>
   Lanes unweighted(const V&... inputs) const {
-    const StatisticOf<S, double, false> accumulator{{settings_.moving}};
+    const StatisticOf<S, double, true> accumulator{{settings_.moving}};
     auto own = accumulator.template empty<Lanes>();
     accumulator.add(own, inputs...);
     const bool rolls = settings_.reach == moving::Reach::Rolling;
@@ -109,10 +127,11 @@ class Doubling {
     if (settings_.after > 0)
       accumulator.merge(state,
                         delayed(total(accumulator, own, settings_.after, -1), -1, accumulator));
-    if constexpr (std::is_same_v<S, FirstHighest>) {
+    if constexpr (requires { S::kIsExtreme; }) {
       if (rolls && is_index(settings_.moving.statistic)) {
-        const IndexInWindow index{{{settings_.moving}}, -double(settings_.before)};
-        return index.finish<0>(state, Lanes(lying_along(steps_, dim_, rank_).to(at::kDouble)));
+        const IndexInWindow<S> index{{{settings_.moving}}, -double(settings_.before)};
+        return index.template finish<0>(state,
+                                        Lanes(lying_along(steps_, dim_, rank_).to(at::kDouble)));
       }
     }
     return accumulator.template finish<0, Lanes>(state);

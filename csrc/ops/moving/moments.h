@@ -7,14 +7,9 @@
 
 #include "ops/higher_moments/shape.h"
 #include "ops/moving/powers.h"
+#include "ops/moving/wrapped_slope.h"
 
 namespace dimwise::DIMWISE_TARGET {
-
-// A member that only some states have. Two of one type could not both take no room.
-template <int Id>
-struct Lacking {};
-template <bool Has, class T, int Id>
-using OnlyIf = std::conditional_t<Has, T, Lacking<Id>>;
 
 template <class V, class Care, int Order, int N, bool IsWeighted>
 struct MomentState {
@@ -57,13 +52,14 @@ struct MomentState {
   DIMWISE_INLINE void add(const Sample<V, N>& sample) {
     const V& more = sample.weight;
     const V share = reciprocal(weight + more);
-    if constexpr (Order == 2 && N == 1 && !Care::kScales) {
-      // Welford's update. Narrow values have no use for what the rounding of the mean loses.
-      const V gap = sample.x[0] - side[0].pivot, own = more * share;
-      side[0].pivot = IsWeighted ? select(more > weight, sample.x[0] - gap * (weight * share),
-                                          mul_add(gap, own, side[0].pivot))
-                                 : mul_add(gap, own, side[0].pivot);
-      add_product(side[0].sums[1], weight * own * gap, nan_if_infinite(gap));
+    if constexpr (Order == 2 && N == 1 && !Care::kScales && !IsWeighted) {
+      // Among equal weights it is safe to add first and move after, which is cheaper: the move
+      // cancels at most half of the new square, or all of a first one, which for a narrow value is
+      // exact. Welford's update would forget what the rounding of the mean loses, so on a long
+      // constant run its mean would stop short of the value, and its variance stop falling.
+      const V distance = sample.x[0] - side[0].pivot;
+      side[0].add(more * distance, distance);
+      side[0].move_to(weight + more, mul_add(side[0][1], share, side[0].pivot));
     } else {
       V target[N], distance[N];
       for_sides([&](int k) {
@@ -133,41 +129,47 @@ struct MomentState {
   }
 
   // The centre is the rounded mean. What the rounding lost goes to the terms of lower powers.
-  DIMWISE_INLINE Slope<V> slope(const Moving& moving) const {
+  //
+  // Slopes are found in scaled units. A term of power p, in a gradient that is homogeneous of
+  // degree d in the values, then has p - d factors of the scale, which go in its exponent.
+  DIMWISE_INLINE PowerSlope<V> slope(const Moving& moving) const {
     const V share = reciprocal(weight);
     V centre[N], lost[N];
     for_sides([&](int k) {
       const V offset = side[k][1] * share;
-      centre[k] = side[k].pivot + offset;
-      lost[k] = (centre[k] - side[k].pivot) - offset;
+      centre[k] = unscaled(k, side[k].pivot + offset);
+      lost[k] = (rescaled(k, centre[k]) - side[k].pivot) - offset;
     });
-    const int power = moving.term.power;
+    const int power = moving.term.power, read = N == 2 && moving.term.reads_other;
+    const auto term = [&](const V& slope, const V& exponent) -> PowerSlope<V> {
+      return {{slope, read ? centre[N - 1] : centre[0]}, exponent, power == 0};
+    };
     if constexpr (N == 2) {
-      V own(0), other = weight / divisor(moving);
+      V own(0), other = number(weight / divisor(moving)), exponent = -log2_scale(1);
       if (moving.statistic == Statistic::Corr) {
         const MaskOf<V> varies = (spread(0) != V(0)) & (spread(1) != V(0));
         own = keep_if(varies, -correlation() * weight / spread(0));
         other = keep_if(varies, weight / both_deviations());
+        exponent = log2_scale(0);
       }
-      const auto by_first = [&](const V& slope) {
-        return moving.statistic == Statistic::Corr ? rescaled(0, slope)
-                                                   : unscaled(1, number(slope));
-      };
-      if (power == 0) return {by_first(own * lost[0] + other * lost[1]), V(0)};
-      if (moving.term.reads_other) return {rescaled(1, by_first(other)), unscaled(1, centre[1])};
-      return {rescaled(0, by_first(own)), unscaled(0, centre[0])};
+      if (power == 0) {
+        const V constant = own * lost[0] + other * lost[1];
+        return term(moving.statistic == Statistic::Corr ? constant : number(constant), exponent);
+      }
+      return read ? term(other, exponent + log2_scale(1)) : term(own, exponent + log2_scale(0));
     } else if constexpr (Order == 2) {
+      const bool is_root = moving.statistic == Statistic::Std;
       V slope = (weight + weight) / divisor(moving);
-      if (moving.statistic == Statistic::Std) {
-        const V both = spread(0) * divisor(moving);
-        slope = rescaled(0, zero_if(is_zero(both), weight / sqrt(both)));
+      if (is_root) {
+        // Tiny weights would make the product under one root underflow.
+        const V both = IsWeighted ? sqrt(spread(0)) * sqrt(divisor(moving))
+                                  : sqrt(spread(0) * divisor(moving));
+        slope = zero_if(is_zero(both), weight / both);
       }
       slope = keep_if(divisor(moving) > V(0), slope);
-      return {power == 0 ? slope * unscaled(0, lost[0]) : slope, unscaled(0, centre[0])};
+      return term(power == 0 ? slope * lost[0] : slope, log2_scale(0, power - !is_root));
     } else {
-      V slope = shape_slope(moving, lost[0]);
-      for (int k = 0; k <= power; ++k) slope = rescaled(0, slope);
-      return {slope, unscaled(0, centre[0])};
+      return term(shape_slope(moving, lost[0]), log2_scale(0, power + 1));
     }
   }
 
@@ -188,10 +190,20 @@ struct MomentState {
 
   DIMWISE_INLINE void move_to(const V (&target)[N]) {
     if constexpr (N == 2) {
-      const V h = side[0].pivot - target[0];
-      cross.add(mul_add(side[1].pivot - target[1], mul_add(weight, h, side[0][1]), h * side[1][1]));
+      // The squares move by the same formula as the cross products, so that all three have the
+      // same bits when the two sides are equal, and their correlation is exactly 1.
+      const V h[] = {side[0].pivot - target[0], side[1].pivot - target[1]};
+      const V moved[] = {mul_add(weight, h[0], side[0][1]), mul_add(weight, h[1], side[1][1])};
+      const auto growth = [&](int a, int b) { return mul_add(h[b], moved[a], h[a] * side[b][1]); };
+      cross.add(growth(0, 1));
+      for_sides([&](int k) {
+        side[k].sums[1].add(growth(k, k));
+        side[k].sums[0].add(weight * h[k]);
+        side[k].pivot = target[k];
+      });
+    } else {
+      side[0].move_to(weight, target[0]);
     }
-    for_sides([&](int k) { side[k].move_to(weight, target[k]); });
   }
   DIMWISE_INLINE void take(MomentState& later, const V (&pivots)[N]) {
     later.move_to(pivots);
@@ -220,11 +232,16 @@ struct MomentState {
   }
 
   DIMWISE_INLINE V both_deviations() const {
-    return Care::kScales || IsWeighted ? sqrt(spread(0)) * sqrt(spread(1))
-                                       : sqrt(spread(0) * spread(1));
+    const V a = spread(0), b = spread(1);
+    if constexpr (!Care::kScales && !IsWeighted) return sqrt(a * b);
+    // Here that product could leave the range. But the square of a rounded root can miss, which
+    // would keep the correlation of equal sides from being exactly 1.
+    const V roots = sqrt(a) * sqrt(b);
+    return with_derivative_of(roots, select(a == b, a, roots));
   }
   DIMWISE_INLINE V correlation() const {
-    return clamp(co_spread() / both_deviations(), V(-1), V(1));
+    const V ratio = co_spread() / both_deviations();
+    return with_derivative_of(ratio, clamp(ratio, V(-1), V(1)));
   }
   DIMWISE_INLINE Side central() const {
     Side sums = side[0];
@@ -256,20 +273,24 @@ struct MomentState {
   // Scaling by a power of two changes no digit, so it matters only where range is at stake.
 
   DIMWISE_INLINE V rescaled([[maybe_unused]] int k, const V& x) const {
-    if constexpr (Care::kScales) return x * scale[k];
+    if constexpr (Care::kScales) return times_constant(x, scale[k]);
     return x;
   }
   DIMWISE_INLINE V unscaled([[maybe_unused]] int k, const V& x) const {
-    if constexpr (Care::kScales) return x * invert_power_of_two(scale[k]);
+    if constexpr (Care::kScales) return times_constant(x, invert_power_of_two(scale[k]));
     return x;
+  }
+  DIMWISE_INLINE V log2_scale([[maybe_unused]] int k, [[maybe_unused]] int times = 1) const {
+    if constexpr (Care::kScales) return exponent_of(scale[k]) * V(times);
+    return V(0);
   }
 
   // First chooses a scale that suits x too.
   DIMWISE_INLINE V scaled(int k, const V& x) {
     if constexpr (Care::kScales) {
-      const V own = x * scale[k], squares = side[k].sums[1].high, size = max(own * own, squares);
-      const MaskOf<V> strays =
-          (size > V(0x1p300)) | ((size < V(0x1p-300)) & (abs(x) + squares > V(0)));
+      const V own = rescaled(k, x), squares = side[k].sums[1].high, size = max(own * own, squares);
+      const MaskOf<V> strays = (size > V(kLargestSquare<V>)) |
+                               ((size < V(1 / kLargestSquare<V>)) & (abs(x) + squares > V(0)));
       if (any(strays)) [[unlikely]] {
         const V held = unscaled(k, max(sqrt(squares), abs(side[k].pivot)));
         const V peak = clamp(max(held, abs(x)), V(0x1p-1022), V(0x1p1022));
@@ -281,15 +302,19 @@ struct MomentState {
   }
 
   DIMWISE_INLINE void use_scale(int k, const V& wanted) {
-    // Only zeros are ever scaled up by more.
-    const V ratio = min(wanted * invert_power_of_two(scale[k]), V(0x1p1022));
-    side[k].pivot = side[k].pivot * ratio;
+    // Only zeros are ever scaled up by more. A larger step down is taken in two, the second of
+    // which matters only to first powers: their values are then negligible, but their derivatives
+    // are not.
+    const V ratio = clamp(unscaled(k, wanted), V(0x1p-1000), V(0x1p1022));
+    const V rest = min(unscaled(k, times_constant(wanted, invert_power_of_two(ratio))), V(1));
+    side[k].pivot = times_constant(times_constant(side[k].pivot, ratio), rest);
+    rescale(side[k].sums[0], rest);
     DIMWISE_UNROLL
     for (int lowest = 0; lowest < Order; ++lowest) {
       DIMWISE_UNROLL
-      for (int power = lowest; power < Order; ++power) side[k].sums[power].scale(ratio);
+      for (int power = lowest; power < Order; ++power) rescale(side[k].sums[power], ratio);
     }
-    if constexpr (N == 2) cross.scale(ratio);
+    if constexpr (N == 2) rescale(cross, ratio), rescale(cross, rest);
     scale[k] = wanted;
   }
 

@@ -9,7 +9,12 @@ namespace dimwise::moving {
 namespace {
 
 bool ewm_has(Statistic s) { return is_linear(s) || takes_pairs(s) || is_spread(s); }
-bool takes_correction(Statistic s) { return is_spread(s) || s == Statistic::Cov; }
+
+// self, unless the kernel will read the bits of its integers, which a negated view does not have.
+Tensor without_lazy_negation(const Arguments& call) {
+  const Tensor& self = call.self();
+  return self.is_neg() && Settings(call).compares_long_integers(self) ? self.resolve_neg() : self;
+}
 
 // What the two kinds of call share: the checks, and the result.
 class Described : protected Grown {
@@ -17,7 +22,7 @@ class Described : protected Grown {
   explicit Described(const Arguments& arguments)
       : Grown{arguments.tensor("other").defined()
                   ? grown_by(arguments.self(), arguments.tensor("other"))
-                  : arguments.self()},
+                  : without_lazy_negation(arguments)},
         other_(arguments.tensor("other")),
         settings_(arguments) {}
 
@@ -29,8 +34,11 @@ class Described : protected Grown {
     }
     TORCH_CHECK(!at::isComplexType(dtype), meta.op, "(): takes no complex tensor, but ",
                 grown.is_complex() ? "input" : "other", " is one");
-    dtype = dtype_of_results(arguments, dtype);
     const Statistic statistic = settings_.moving.statistic;
+    // A result that would be an integer, but for the NaN that it may have to be, keeps 53 bits.
+    if (is_integral(dtype) && (is_arithmetic(statistic) || is_extreme(statistic)))
+      dtype = at::kDouble;
+    dtype = dtype_of_results(arguments, dtype);
     if (statistic == Statistic::Count || is_index(statistic)) dtype = at::kLong;
     meta.add_result_like_self(dtype);
     result_ = dtype;
@@ -41,6 +49,7 @@ class Described : protected Grown {
     Moving moving = settings_.moving;
     const bool is_wide = result_ == at::kDouble || result_ == at::kLong;
     moving.dtype = is_wide ? DType::Double : element_for({grown, other_});
+    if (settings_.compares_long_integers(grown)) moving.dtype = to_dtype(grown.scalar_type());
     return moving;
   }
 
@@ -61,7 +70,9 @@ class Rolling final : private Described, public Call {
 
   void run(at::TensorList results) const override {
     const int64_t length = grown.dim() > 0 ? grown.size(dim_) : 1;
-    slide({for_kernel(), settings_.window(length)}, dim_, {grown, other_}, {}, results);
+    const Moving moving = for_kernel();
+    const Tensor x = is_integral(moving.dtype) ? grown.view(at::kDouble) : grown;
+    slide({moving, settings_.window(length)}, dim_, {x, other_}, {}, results);
   }
 
  private:
@@ -79,8 +90,11 @@ class SoFar final : private Described, public Scan {
     if (other_.defined()) planner.read(Moving::kOther, other_);
   }
   void launch(Plan& plan, Device& device) const override {
-    settings_.reach == Reach::Ewm ? device.run(EwmCall{for_kernel(), settings_.decay}, plan)
-                                  : device.run(ExpandingCall{for_kernel()}, plan);
+    const Moving moving = for_kernel();
+    const bool reads_elements = plan.phase != Phase::Merge;
+    if (is_integral(moving.dtype) && reads_elements) plan.operands[kInput].dtype = DType::Double;
+    settings_.reach == Reach::Ewm ? device.run(EwmCall{moving, settings_.decay}, plan)
+                                  : device.run(ExpandingCall{moving}, plan);
   }
 };
 

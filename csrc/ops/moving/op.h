@@ -33,6 +33,11 @@ struct Settings {
   Decay decay;
   int64_t before = 0, after = 0;  // the steps of a window on either side of its result
 
+  // Whether it finds indices among integers that float64 could not tell apart.
+  bool compares_long_integers(const Tensor& x) const {
+    return is_index(moving.statistic) && is_integral(x.scalar_type()) && x.element_size() == 8;
+  }
+
   // For results from step `first` of an input that has `length`.
   WindowBounds window(int64_t length, int64_t first = 0) const {
     return {first - std::min(before, length - 1), first + std::min(after, length - 1), length};

@@ -43,6 +43,32 @@ DIMWISE_INLINE void add_product(CompensatedSum<V>& sum, const V& a, const V& b) 
   sum.add(a * b);
 }
 
+// These two say what their derivatives are, for the sake of the lanes in traced.h.
+
+// `value`, which is a better rounding of `formula`.
+template <class V>
+DIMWISE_INLINE V with_derivative_of(const V& /*formula*/, const V& value) {
+  return value;
+}
+// x times a finite factor that has no derivative.
+template <class V>
+DIMWISE_INLINE V times_constant(const V& x, const V& factor) {
+  return x * factor;
+}
+
+template <class V>
+DIMWISE_INLINE void rescale(LeanSum<V>& sum, const V& factor) {
+  sum.high = times_constant(sum.high, factor);
+}
+template <class V>
+DIMWISE_INLINE void rescale(CompensatedSum<V>& sum, const V& factor) {
+  sum.scale(factor);
+}
+
+// A state is scaled so that the squares of its values stay between this and its reciprocal.
+template <class V>
+inline constexpr double kLargestSquare = 0x1p300;
+
 // What float64 arithmetic has to guard against.
 template <bool Scales, bool Compensates>
 struct Care {
@@ -55,6 +81,13 @@ template <class T>
 using RangeOf = Care<is_double_precision<T>, false>;
 template <class T>
 using DigitsOf = Care<is_double_precision<T>, is_double_precision<T>>;
+
+// The type of a member that only some states have. Id makes the empty types distinct, because two
+// [[no_unique_address]] members of one type cannot overlap.
+template <int Id>
+struct Absent {};
+template <bool Has, class T, int Id>
+using OnlyIf = std::conditional_t<Has, T, Absent<Id>>;
 
 template <class V>
 using MaskOf = decltype(std::declval<V>() < std::declval<V>());

@@ -74,10 +74,52 @@ struct Totals {
     DIMWISE_INLINE void add_term(const V& more, const V& term) {
       weight = weight + more;
       sums[0].add(term);
-      if constexpr (Care::kScales) sums[1].add(term * V(1 / kHugeUnit));
+      if constexpr (Care::kScales) add_product(sums[1], term, V(1 / kHugeUnit));
     }
   };
 };
+
+// The mean of float64 values. A sum of copies of one value is rounded, so its quotient can miss
+// that value. Holding the mean between the least and the greatest value makes a constant's exact.
+// `S` is a summary that has a mean.
+template <class S>
+struct BoundedMean : S {
+  template <class V>
+  struct State : S::template State<V> {
+    using Base = typename S::template State<V>;
+
+    V least, greatest;
+
+    DIMWISE_INLINE static State empty() { return {Base::empty(), V(kInfinity), V(-kInfinity)}; }
+    DIMWISE_INLINE void add(const Sample<V, 1>& sample) { Base::add(sample), widen(sample); }
+    DIMWISE_INLINE void add_weighted(const Sample<V, 1>& sample) {
+      Base::add_weighted(sample), widen(sample);
+    }
+    DIMWISE_INLINE void merge(const State& later) {
+      Base::merge(later);
+      least = min(later.least, least), greatest = max(later.greatest, greatest);
+    }
+    DIMWISE_INLINE void clear(const MaskOf<V>& where) {
+      Base::clear(where);
+      least = select(where, V(kInfinity), least), greatest = select(where, V(-kInfinity), greatest);
+    }
+    DIMWISE_INLINE V value(const Moving& /*moving*/) const {
+      return clamp(Base::value({.statistic = Statistic::Mean}), least, greatest);
+    }
+
+    // It passes over a NaN.
+    DIMWISE_INLINE void widen(const V& x) { least = min(x, least), greatest = max(x, greatest); }
+    DIMWISE_INLINE void widen(const Sample<V, 1>& sample) {
+      widen(select(sample.is_present, sample.x[0], V(kNan)));
+    }
+  };
+};
+
+// Whether a call needs BoundedMean. The mean of narrower values is rounded back to their constant.
+inline bool is_wide_mean(const Moving& moving) {
+  return moving.statistic == Statistic::Mean && moving.pass == Pass::Results &&
+         moving.dtype == DType::Double;
+}
 
 // Zeros are counted apart, since the derivative by one is the product of the others.
 struct NonzeroFactors {

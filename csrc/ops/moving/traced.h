@@ -124,6 +124,18 @@ DIMWISE_OUTLINE inline Lanes operator*(const Lanes& a, const Lanes& b) {
 }
 inline Lanes mul_add(const Lanes& a, const Lanes& b, const Lanes& c) { return a * b + c; }
 
+inline Lanes with_derivative_of(const Lanes& formula, const Lanes& value) {
+  return (formula - detached(formula)) + detached(value);
+}
+DIMWISE_OUTLINE inline Lanes times_constant(const Lanes& x, const Lanes& factor) {
+  return Lanes(x.value * factor.value).from(x, times(factor.value));
+}
+// These two choose the scale of a state, which is a constant as far as derivatives go.
+inline Lanes floor_to_power_of_two(const Lanes& x) {
+  return Lanes(x.value.detach().log2().floor().exp2());
+}
+inline Lanes invert_power_of_two(const Lanes& x) { return Lanes(x.value.reciprocal()); }
+
 // f(x), whose derivative is slope(x, f(x)) where `is_smooth` and x is finite.
 DIMWISE_OUTLINE inline Lanes function_of(const Lanes& x, const Tensor& is_smooth,
                                          Tensor (Tensor::*f)() const,

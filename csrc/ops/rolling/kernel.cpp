@@ -25,10 +25,15 @@ void run(const RollingCall& call, const Plan& plan, Context& context) {
     if (moving.term.power > 1) return start(GradientOf<PowerTerms<RangeOf<double>, 3>>{moving});
     return with_precision(moving, [&]<class T>() {
       moving.term.power == 0 ? start(GradientOf<ConstantTerms<RangeOf<double>>, T>{moving})
-                             : start(GradientOf<PowerTerms<RangeOf<double>, 1>, T>{moving});
+                             : start(GradientOf<PowerTerms<RangeOf<T>, 1>, T>{moving});
     });
   }
-  if (is_index(statistic)) return start(IndexInWindow{{{moving}}, double(call.window.first)});
+  const auto first = double(call.window.first);
+  if (is_integral(moving.dtype))
+    return start(OfIntegerBits<IndexInWindow<FirstHighestOf<2>>>{{{{moving}}, first}});
+  if (is_index(statistic)) return start(IndexInWindow<FirstHighest>{{{moving}}, first});
+  if (is_wide_mean(moving))
+    return start(StatisticOf<BoundedMean<Totals<RangeOf<double>>>, double, true>{{moving}});
   if (is_extreme(statistic))
     return with_precision(moving,
                           [&]<class T>() { start(StatisticOf<Highest, T, true>{{moving}}); });

@@ -136,8 +136,8 @@ def _argextreme(is_max: bool, *args: Any, fill_value: Any) -> Tensor:
     return groups.as_statistic(_leaders(is_max, groups), fill_value)
 
 
-def _extreme(is_max: bool, *args: Any, fill_value: Any) -> Tensor:
-    groups = Groups(*args)
+def _extreme(is_max: bool, x: Tensor, *args: Any, fill_value: Any, dtype: Any) -> Tensor:
+    groups = Groups(x.to(dtype or x.dtype), *args)  # Rounding keeps the order.
     dtype, values = groups.x.dtype, to_ordered(groups.x)
     if dtype.is_floating_point:
         nothing: float = math.nan
@@ -170,10 +170,12 @@ def _cumulative(
     return groups.as_input(found, options["fill_value"]).to(result)
 
 
-def _logcumsumexp(*args: Any, reverse: bool, exclusive: bool, fill_value: Any) -> Tensor:
+def _logcumsumexp(
+    *args: Any, reverse: bool, exclusive: bool, fill_value: Any, dtype: Any
+) -> Tensor:
     groups = Groups(*args)
-    result = floating(groups.x.dtype)
-    terms = groups.x.to(working(result))
+    result = dtype or floating(groups.x.dtype)
+    terms = groups.x.to(working(torch.promote_types(result, floating(groups.x.dtype))))
     terms = with_constant_absences(without_nan(terms, -math.inf) if groups.skipna else terms)
     (found,) = groups.scan(log_add, [terms], reverse, -math.inf if exclusive else None)
     return groups.as_input(found, fill_value).to(result)

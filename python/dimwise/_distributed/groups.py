@@ -103,7 +103,9 @@ def served(op: Traits, shards: Shards, dims: tuple[int, ...], options: _Options)
         return shards
     operands = [options[name] for name in ("input", "other") if name in options]
     # The gradient's kernel exchanges states, which an empty shard would skip.
-    if shards.has_empty(dims) and (is_scan or any(each.requires_grad for each in operands)):
+    # So do the kernels of scans and softmax, of whose results such a shard has none.
+    needs_all = is_scan or op.name.endswith("softmax") or any(x.requires_grad for x in operands)
+    if shards.has_empty(dims) and needs_all:
         return shards.whole_along(dims)
     return shards
 
