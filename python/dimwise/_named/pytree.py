@@ -3,12 +3,10 @@
 import weakref
 from typing import Any
 
-from torch import Tensor, compiler
-from torch._C import _functorch as functorch
+from torch import Tensor
 from torch.compiler import is_dynamo_compiling
-from torch.utils import _pytree
-from torch.utils.data._utils import collate
 
+from dimwise import _torch_internals as internals
 from dimwise._named.layout import stack
 from dimwise._named.names import Names, without
 from dimwise._named.tensor import Named, wrap
@@ -44,7 +42,7 @@ def _extra_dim(longer: _Layout, shorter: _Layout) -> int | None:
 
 
 def _mapped_name(example: Tensor) -> str | None:
-    alive, name = _mapped.get(functorch.maybe_get_level(example), (lambda: None, None))
+    alive, name = _mapped.get(internals.maybe_get_level(example), (lambda: None, None))
     return None if alive() is None else name
 
 
@@ -52,9 +50,9 @@ def _flatten(x: Named) -> tuple[list[Tensor], Names]:
     view, names = x._view, x._names
     if not isinstance(view, Tensor) or isinstance(names, _Withheld):
         return [view], names
-    # A strict export wants constants. To torch 2.11's Dynamo, is_exporting() is always true.
-    is_exporting = compiler._is_exporting_flag
-    if not is_exporting if is_dynamo_compiling() else functorch.is_batchedtensor(view):
+    # Dynamo cannot ask whether a tensor is mapped, so there every layout is recorded, except in a
+    # strict export, which can store only constants beside the tensors.
+    if not internals.is_exporting() if is_dynamo_compiling() else internals.is_batchedtensor(view):
         names = _LaidOut(names)
         names.layout = _layout(view)
         names.mapped = None if is_dynamo_compiling() else _mapped_name(view)
@@ -67,14 +65,14 @@ def _of_an_example(example: Tensor, names: Names) -> Names:
     if is_dynamo_compiling():  # which cannot ask functorch
         at = _extra_dim(names.layout, _layout(example)) if isinstance(names, _LaidOut) else None
     else:
-        at = functorch.maybe_get_bdim(example)
-        _mapped[functorch.maybe_get_level(example)] = weakref.ref(example), names[at]
+        at = internals.maybe_get_bdim(example)
+        _mapped[internals.maybe_get_level(example)] = weakref.ref(example), names[at]
     return (None,) * example.dim() if at is None else without(names, [at])
 
 
 def _names_for(tensor: Tensor, names: Names) -> Names:
     """Of a tensor that has taken the place of one of another rank."""
-    if tensor.dim() == len(names) - 1 and functorch.is_batchedtensor(tensor):
+    if tensor.dim() == len(names) - 1 and internals.is_batchedtensor(tensor):
         return _of_an_example(tensor, names)
     if (
         isinstance(names, _LaidOut)
@@ -98,10 +96,10 @@ def _unflatten(leaves: Any, names: Names) -> Named:
 
 def _flatten_with_keys(x: Named) -> tuple[list[tuple[Any, Tensor]], Names]:
     (view,), names = _flatten(x)
-    return [(_pytree.GetAttrKey("_view"), view)], names
+    return [(internals.GetAttrKey("_view"), view)], names
 
 
-_pytree.register_pytree_node(
+internals.register_pytree_node(
     Named,
     _flatten,
     _unflatten,
@@ -116,4 +114,4 @@ def _collate(batch: list[Named], *, collate_fn_map: Any = None) -> Named:
     return stack(batch, 0, None if "batch" in batch[0].names else "batch")
 
 
-collate.default_collate_fn_map[Named] = _collate
+internals.default_collate_fn_map[Named] = _collate
