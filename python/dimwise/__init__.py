@@ -22,7 +22,7 @@ from dimwise._higher_moments import kurtosis, nankurtosis, nanskew, skew
 from dimwise._integrals import cumulative_trapezoid, trapezoid
 from dimwise._memory import empty_cache
 from dimwise._moving import ewm, expanding, rolling
-from dimwise._named import Named, cat, stack
+from dimwise._named import Named, cat, named_attribute, stack
 from dimwise._norms import logsumexp, norm, normalize, sqrt, vector_norm
 from dimwise._quantiles import kthvalue, median, nanmedian, nanquantile, quantile
 from dimwise._routing import disable, enable, enabled
@@ -89,6 +89,7 @@ __all__ = [
     "mean",
     "median",
     "min",
+    "named_attribute",
     "nanargmax",
     "nanargmin",
     "nancumprod",

@@ -117,6 +117,25 @@ def test_extents(data):
     check(statistic(ours(x).groupby(ours(labels), name="group")), statistic(x.groupby(labels)))
 
 
+@drawing
+def test_the_manual_s_spellings_of_what_differs(data):
+    x = array(data, some(data, ALL, 1))
+    x, dim = x.where(x < 1.2), data.draw(st.sampled_from(x.dims))
+    x = x.where(x.notnull().any(dim), 0.5)  # xarray refuses the argmax of nothing but NaN
+    named, order = ours(x), data.draw(st.permutations(x.dims))
+    for name in ("sum", "prod", "mean", "cumsum", "cumprod", "argmax", "argmin"):
+        check(getattr(named, f"nan{name}")(dim), getattr(x, name)(dim))
+    check(named.mean(dim), x.mean(dim, skipna=False))
+    check(named.nanmax(dim), x.max(dim))
+    check(named.nanmin(dim), x.min(dim))
+    check(named.nanstd(dim, correction=0), x.std(dim))
+    check(named.nanvar(dim, correction=0), x.var(dim))
+    check(named.nanquantile(0.5, dim), x.median(dim))
+    check(named.nanmedian(dim).values, x.quantile(0.5, dim, method="lower"))
+    check(named.rolling({dim: 2}).std(correction=0), x.rolling({dim: 2}).std())
+    check(named.permute(*order), x.transpose(*order))
+
+
 def test_memory_is_shared_where_torch_can():
     x = xarray.DataArray(np.ones((2, 3)), dims=("a", "b"))
     assert np.shares_memory(ours(x).to_xarray().values, x.values)

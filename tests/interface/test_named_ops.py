@@ -34,6 +34,8 @@ CALLS = [
     ("torch.add(x, y, alpha=2, out=torch.zeros_like(x))", "btc", "t.add(u, alpha=2)"),
     ("x.mul_(y).relu_()", "btc", "(t * u).relu()"),
     ("torch.tensor(7.0) // x", "btc", "7 // t"),
+    ("x.sub_(x.isel(t=0))", "btc", "t - t[:, :1]"),
+    ("(1 << x.long().abs()) >> y.long().abs()", "btc", "(1 << t.long().abs()) >> u.long().abs()"),
     ("x.cfloat().imag", "btc", "t * 0"),
     ("torch.sum(x, 1)", "bc", "t.sum(1)"),
     ("torch.var(x, dim=-1, correction=0)", "bt", "t.var(-1, correction=0)"),
@@ -47,6 +49,7 @@ CALLS = [
     ("x.unbind('t')", "bc", "t.unbind(1)"),
     ("x.unbind()", "tc", "t.unbind()"),
     ("tuple(x)", "tc", "t.unbind()"),
+    ("tuple([row * 2 for row in x])", "tc", "(t * 2).unbind()"),
     ("x.chunk(2, 'c')", "btc", "t.chunk(2, 2)"),
     ("x.split([1, 3], dim='t')", "btc", "t.split([1, 3], 1)"),
     ("x.select('t', 2)", "bc", "t[:, 2]"),
@@ -60,6 +63,7 @@ CALLS = [
     ("x.sum('t', True).squeeze('t').squeeze('b')", "bc", "t.sum(1)"),
     ("torch.squeeze(x[:1, :, :1])", "t", "t[0, :, 0]"),
     ("y.unsqueeze('n').unsqueeze(-1, 'z')", "ncbz", "m[None, ..., None]"),
+    ("y.transpose('c', 'b')", "bc", "m.T"),
     ("x.transpose('c', 'b')", "ctb", "t.transpose(0, 2)"),
     ("torch.transpose(x, 0, 1)", "tbc", "t.transpose(0, 1)"),
     ("x.transpose('c', ...)", "cbt", "t.permute(2, 0, 1)"),
@@ -80,6 +84,8 @@ CALLS = [
     ("F.linear(x, m.T)", "btc", "t @ m"),
     ("F.linear(x, N(m.T, ('o', 'c')), bias=m[0])", "bto", "t @ m + m[0]"),
     ("torch.nn.LayerNorm(5)(x)", "btc", "F.layer_norm(t, (5,))"),
+    ("F.layer_norm(x, (4, 5), x[0])", "btc", "F.layer_norm(t, (4, 5), t[0])"),
+    ("F.group_norm(x, 2, x[0, :, 0])", "btc", "F.group_norm(t, 2, t[0, :, 0])"),
     ("y.tril(-1)", "cb", "m.tril(-1)"),
     ("x[0]", "tc", "t[0]"),
     ("x[..., None, 1]", "bt_", "t[..., None, 1]"),
@@ -178,8 +184,12 @@ def test_all_of_those_compile_with_no_graph_break():
         ("x.dot(y[1:])", RuntimeError, "'c' has size 5 on one side, 4"),
         ("x.matmul(x.transpose(1, 2))", RuntimeError, "'t' is repeated"),
         ("F.linear(x, y)", RuntimeError, "must be the last of weight's"),
+        ("F.layer_norm(x[..., :4], (4, 4), x[0, :, :4].T)", RuntimeError, "reorder with align_to"),
+        ("F.group_norm(x[..., :4], 2, x[0, 0, :4])", RuntimeError, r"apply \('c',\) to .*'t'"),
         ("x['t']", TypeError, "use isel"),
         ("x[0, 0, 0, 0]", IndexError, "too many indices"),
+        ("x[3]", IndexError, "index 3 is past the end"),
+        ("list(x.sum())", TypeError, "no dims cannot be indexed or iterated"),
         ("x[m[0]]", IndexError, "must be integers"),
         ("x.isel(z=0)", RuntimeError, "no dim named 'z'"),
         ("x.isel(c=i > 0)", IndexError, r"mask of shape \(4,\) for a dim of size 5"),
@@ -222,11 +232,12 @@ def test_what_is_listed_as_pointwise_is_in_torch_and_keeps_the_shape():
 
 
 class Attention(torch.nn.Module):
+    mix = dw.named_attribute("weight", ("head", "feature", "channel"))
+
     def __init__(self):
         super().__init__()
         self.norm, self.project = torch.nn.LayerNorm(8), torch.nn.Linear(8, 24)
         self.weight = torch.nn.Parameter(random((2, 4, 8), seed=2))
-        self.mix = dw.Named(self.weight, ("head", "feature", "channel"))
 
     def forward(self, x):
         cut = {"part": 3, "head": 2, "feature": -1}

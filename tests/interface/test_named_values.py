@@ -57,6 +57,14 @@ def test_a_later_format_is_refused(monkeypatch):
         pickle.loads(saved)
 
 
+def test_a_state_with_no_version_is_refused(monkeypatch):
+    with monkeypatch.context() as other:
+        other.setattr(dw.Named, "__getstate__", lambda x: {"tensor": x.tensor, "names": x.names})
+        saved = pickle.dumps(dw.Named(CUBE, NAMES))
+    with pytest.raises(RuntimeError, match=r"Named: .* no format version.* reads format 1"):
+        pickle.loads(saved)
+
+
 def test_conversions():
     x, one = dw.Named(CUBE, NAMES), dw.Named(torch.tensor(2.5), ())
     assert (len(x), x.ndim, x.tolist()) == (3, 3, CUBE.tolist())

@@ -7,7 +7,16 @@ import torch
 from torch import Tensor
 
 from dimwise._named.names import Names, position_of, remembered
-from dimwise._named.tensor import Named, aligned_with, check_sizes, joint_names, method, wrap
+from dimwise._named.tensor import (
+    Named,
+    aligned_with,
+    assign,
+    check_sizes,
+    joint_names,
+    method,
+    wrap,
+    write,
+)
 
 _BASIC = (int, slice, type(None), type(...))
 _ALL = slice(None)
@@ -106,7 +115,14 @@ def _by_mask(x: Named, mask: Named | Tensor) -> Named:
 @method
 def __getitem__(self: Named, key: Any) -> Named:
     if type(key) is int:
-        return wrap(self._view[key], self._names[1:])
+        # Iteration ends at an IndexError. A Named with no dims must therefore raise something else,
+        # and the bound is checked here because Dynamo cannot catch an error from inside torch.
+        view, names = self._view, self._names
+        if not names:
+            raise TypeError("Named: one with no dims cannot be indexed or iterated over")
+        if key >= view.shape[0]:
+            raise IndexError(f"Named: index {key} is past the end of the first of the dims {names}")
+        return wrap(view[key], names[1:])
     if isinstance(key, dict):
         return isel(self, key)
     if isinstance(key, (Named, Tensor)) and key.dtype == torch.bool and key.ndim != 1:
@@ -121,6 +137,17 @@ def __getitem__(self: Named, key: Any) -> Named:
     if not arrays:
         return wrap(self._view[parts], names)
     return _by_arrays(self._view[parts], names, {starts[i]: part for i, part in arrays.items()})
+
+
+@method
+def __setitem__(self: Named, key: Any, value: Named | Tensor | complex) -> None:
+    parts = key.values() if isinstance(key, dict) else key if isinstance(key, tuple) else (key,)
+    if not all(_is_basic(part) for part in parts):
+        raise TypeError(
+            "Named: only integers and slices can be assigned to; for a mask use masked_fill_ or "
+            "where, and for other indices assign to x.tensor[...]"
+        )
+    write("__setitem__", assign, self[key], value)
 
 
 @method

@@ -1,5 +1,6 @@
 """A tensor with names for its dims: as a value, and in arithmetic."""
 
+import dataclasses
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Number
@@ -20,6 +21,7 @@ RULES: dict[str, Rule] = {}
 # torch 2.11 has named tensors of its own. They were removed in 2.13.
 TORCH_HAS_NAMES = hasattr(Tensor, "has_names")
 _FORMAT = 1
+_PLAIN = (Tensor, torch.nn.Parameter)
 
 
 def _no_rule(op: str) -> str:
@@ -34,9 +36,25 @@ def _operator(function: Callable[[Any, Any], Any], reflected: bool = False) -> A
         if isinstance(other, (float, int)):
             pair = (other, self._view) if reflected else (self._view, other)
             return wrap(function(*pair), self._names)
-        if not isinstance(other, (Named, Tensor, complex, Number, torch.SymInt, torch.SymFloat)):
+        if not isinstance(other, _OPERANDS):
             return NotImplemented
         return combine(function, other, self) if reflected else combine(function, self, other)
+
+    return method
+
+
+def _augmented(function: Callable[[Any, Any], Any]) -> Any:
+    """An operator such as `-=`, which writes to the left side's tensor as a Tensor's does."""
+    op = f"__{function.__name__}__"
+
+    def method(self: "Named", other: Any) -> Any:
+        if isinstance(other, (float, int)):
+            function(self._view, other)
+        elif isinstance(other, _OPERANDS):
+            write(op, function, self, other)
+        else:
+            return NotImplemented
+        return self
 
     return method
 
@@ -46,7 +64,23 @@ def _shown(attribute: str) -> Any:
     return property(lambda self: getattr(self._view, attribute), doc=f"`Tensor.{attribute}`.")
 
 
-class Named:
+@dataclasses.dataclass(init=False, repr=False, eq=False, match_args=False)
+class _Fields:
+    """Makes Named a dataclass, since FSDP2, DDP and Lightning look for tensors in no other class.
+
+    The only field is the very tensor that a Named holds. FSDP2 hooks what it finds, so the new
+    view from `.tensor` would not do, and Lightning would take names for more of the batch. The two
+    InitVars make `dataclasses.replace` pass the constructor its other arguments.
+    """
+
+    __slots__ = ()
+
+    _values: Tensor
+    tensor: dataclasses.InitVar[Any] = None
+    names: dataclasses.InitVar[Any] = None
+
+
+class Named(_Fields):
     """A tensor with a name, or None, for each dim.
 
     Every dimwise function takes one, takes names as `dim`, and is also a method. So are torch's
@@ -63,18 +97,30 @@ class Named:
     __slots__ = ("_names", "_view")
     __module__ = "dimwise"
 
-    def __init__(self, tensor: Tensor, names: Sequence[str | None]) -> None:
+    def __init__(
+        self, tensor: Tensor, names: Sequence[str | None], *, _values: Tensor | None = None
+    ) -> None:
+        if _values is not None:  # from dataclasses.replace()
+            tensor = _values
         if not isinstance(tensor, Tensor):
             raise TypeError(f"Named: expected a Tensor, not {type(tensor).__name__}")
         if tensor.layout != torch.strided:
             raise TypeError(f"Named: expected a strided tensor, not one of layout {tensor.layout}")
         self._names = checked(names, tensor.dim())
         tensor = without_native_names(tensor)
-        # A view is out of reach of t_() and its like, but would miss a leaf's .grad and new .data.
-        is_held = isinstance(tensor, torch.nn.Parameter) or (
-            tensor.requires_grad and tensor.is_leaf
-        )
+        # A view keeps its dims if the caller later calls t_() on the tensor. But a view would miss
+        # a leaf's .grad and a Parameter's new .data, and writing to one drops its backward hooks,
+        # which FSDP2 puts on a model's outputs.
+        is_held = tensor.requires_grad or isinstance(tensor, torch.nn.Parameter)
         self._view = tensor if is_held else tensor[...]
+
+    @property
+    def _values(self) -> Tensor:
+        return self._view
+
+    @_values.setter
+    def _values(self, tensor: Tensor) -> None:
+        Named.__init__(self, tensor, self._names)
 
     @classmethod
     def from_xarray(cls, array: Any) -> "Named":
@@ -136,13 +182,25 @@ class Named:
         grad = self._view.grad
         return None if grad is None else wrap(grad[...], self._names)
 
+    @grad.setter
+    def grad(self, grad: "Named | None") -> None:
+        self._view.grad = None if grad is None else in_order_of("grad", grad, self._names)
+
     @property
     def real(self) -> "Named":
         return wrap(self._view.real, self._names)
 
+    @real.setter
+    def real(self, value: "Named | complex") -> None:
+        write("real", assign, self.real, value)
+
     @property
     def imag(self) -> "Named":
         return wrap(self._view.imag, self._names)
+
+    @imag.setter
+    def imag(self, value: "Named | complex") -> None:
+        write("imag", assign, self.imag, value)
 
     @property
     def T(self) -> "Named":
@@ -240,6 +298,11 @@ class Named:
     def __setstate__(self, state: Any) -> None:
         if isinstance(state, tuple):  # the slots, as dimwise 0.1.0 pickled them
             state = {"version": _FORMAT, "tensor": state[1]["_view"], "names": state[1]["_names"]}
+        if not isinstance(state, dict) or "version" not in state:
+            raise RuntimeError(
+                "Named: what was saved has no format version. This dimwise reads format "
+                f"{_FORMAT}, a dict of 'version', 'tensor' and 'names'; save it again with dimwise"
+            )
         if state["version"] != _FORMAT:
             raise RuntimeError(
                 f"Named: this was saved in format {state['version']}, "
@@ -255,9 +318,6 @@ class Named:
 
     def __len__(self) -> int:
         return len(self._view)
-
-    def __iter__(self) -> Iterator["Named"]:
-        return iter([wrap(part, self._names[1:]) for part in self._view])
 
     def __bool__(self) -> bool:
         return bool(self._view)
@@ -293,6 +353,14 @@ class Named:
     __and__, __rand__ = _operator(operator.and_), _operator(operator.and_, True)
     __or__, __ror__ = _operator(operator.or_), _operator(operator.or_, True)
     __xor__, __rxor__ = _operator(operator.xor), _operator(operator.xor, True)
+    __lshift__, __rlshift__ = _operator(operator.lshift), _operator(operator.lshift, True)
+    __rshift__, __rrshift__ = _operator(operator.rshift), _operator(operator.rshift, True)
+    __iadd__, __isub__ = _augmented(operator.iadd), _augmented(operator.isub)
+    __imul__, __itruediv__ = _augmented(operator.imul), _augmented(operator.itruediv)
+    __ifloordiv__, __imod__ = _augmented(operator.ifloordiv), _augmented(operator.imod)
+    __ipow__, __ixor__ = _augmented(operator.ipow), _augmented(operator.ixor)
+    __iand__, __ior__ = _augmented(operator.iand), _augmented(operator.ior)
+    __ilshift__, __irshift__ = _augmented(operator.ilshift), _augmented(operator.irshift)
     __lt__, __le__ = _operator(operator.lt), _operator(operator.le)
     __gt__, __ge__ = _operator(operator.gt), _operator(operator.ge)
     __eq__, __ne__ = _operator(operator.eq), _operator(operator.ne)
@@ -315,10 +383,16 @@ class Named:
     if TYPE_CHECKING:  # other modules add these, and all further methods
 
         def __getitem__(self, key: Any) -> "Named": ...
+        def __setitem__(self, key: Any, value: "Named | Tensor | complex") -> None: ...
         def __matmul__(self, other: "Named") -> "Named": ...
+
+        # Python iterates with __getitem__. With a real __iter__, Lightning would walk a Named as
+        # it does a list, and never look at its fields.
+        def __iter__(self) -> Iterator["Named"]: ...
 
 
 torch.serialization.add_safe_globals([Named])
+_OPERANDS = (Named, Tensor, complex, Number, torch.SymInt, torch.SymFloat)
 
 
 def wrap(tensor: Tensor, names: Names) -> Named:
@@ -379,6 +453,15 @@ def aligned_with(op: str, value: Named, names: Names) -> Tensor:
     return view[(None,) * (len(names) - view.dim())] if 0 < view.dim() < len(names) else view
 
 
+def in_order_of(op: str, value: Named, names: Names) -> Tensor:
+    """The values of a Named that must have exactly these dims, in any order."""
+    if not isinstance(value, Named):
+        raise TypeError(f"{op}: expected a Named with the dims {names}, not {type(value).__name__}")
+    if len(value._names) != len(names):
+        raise RuntimeError(f"{op}: expected the dims {names}, but got {value._names}")
+    return broadcastable(op, value, names)
+
+
 def joint_names(values: Sequence[Any]) -> Names:
     names: Names = ()
     plain = None
@@ -420,4 +503,40 @@ def combine(function: Callable[[Any, Any], Tensor], left: Any, right: Any) -> Na
         return wrap(function(a, b), names)
     except RuntimeError:
         check_sizes((left, right))
+        raise
+
+
+def assign(target: Tensor, value: Any) -> None:
+    target[...] = value
+
+
+def _may_overlap(a: Tensor, b: Tensor) -> bool:
+    if torch.compiler.is_compiling() or type(a) not in _PLAIN or type(b) not in _PLAIN:
+        return True
+    try:
+        first, second = a.untyped_storage(), b.untyped_storage()
+        return -second.nbytes() < second.data_ptr() - first.data_ptr() < first.nbytes()
+    except RuntimeError:  # The tensors inside vmap and grad do not show their memory.
+        return True
+
+
+def apart_from(target: Tensor, value: Any) -> Any:
+    """The value, copied if writing to the target could change it.
+
+    torch would read elements that it has already overwritten in `x -= x.isel(time=0)`.
+    """
+    return value.clone() if isinstance(value, Tensor) and _may_overlap(target, value) else value
+
+
+def write(op: str, function: Callable[[Any, Any], Any], target: Named, value: Any) -> None:
+    """Calls an in-place function on the target's tensor, with the value lined up to it by name."""
+    values = value
+    if isinstance(value, Named):
+        values = broadcastable(op, value, target._names)
+    elif isinstance(value, Tensor):
+        joint_names((target, value))  # which refuses a plain tensor with dims
+    try:
+        function(target._view, apart_from(target._view, values))
+    except RuntimeError:
+        check_sizes((target, value))
         raise

@@ -14,6 +14,7 @@ from dimwise._named.tensor import (
     Named,
     Rule,
     aligned_with,
+    apart_from,
     broadcastable,
     check_sizes,
     combine,
@@ -21,6 +22,7 @@ from dimwise._named.tensor import (
     joint_names,
     unwrapped,
     wrap,
+    write,
 )
 
 _Function = Callable[..., Any]
@@ -114,11 +116,27 @@ def _pointwise(op: str, function: _Function, args: _Args, kwargs: _Kwargs) -> An
 
 
 def _in_place(op: str, function: _Function, args: _Args, kwargs: _Kwargs) -> Any:
-    """The others broadcast to the first."""
-    target = input_of(op, args)
-    joint_names((*args, *kwargs.values()))
-    _broadcast(op, function, args, kwargs, target._names)
-    return target
+    """The others broadcast to the first, which may also be a plain tensor with no dims."""
+    if len(args) == 2 and not kwargs and isinstance(args[0], Named):
+        write(op, function, *args)
+        return args[0]
+    operands = (*args, *kwargs.values())
+    joint_names(operands)
+    target = wrap(args[0], ()) if args and isinstance(args[0], Tensor) else input_of(op, args)
+    view, names = target._view, target._names
+
+    def operand(value: Any) -> Any:
+        return apart_from(
+            view, broadcastable(op, value, names) if isinstance(value, Named) else value
+        )
+
+    options = kwargs and {k: operand(v) for k, v in kwargs.items()}
+    try:
+        function(view, *map(operand, args[1:]), **options)
+    except RuntimeError:
+        check_sizes(operands)
+        raise
+    return args[0]
 
 
 def _along_a_dim(op: str, function: _Function, args: _Args, kwargs: _Kwargs) -> Any:
@@ -153,8 +171,23 @@ def _along_a_dim(op: str, function: _Function, args: _Args, kwargs: _Kwargs) -> 
     )
 
 
+def _check_norm_operands(op: str, operands: _Args, names: Names) -> None:
+    """Refuses a Named weight, bias or statistic that position would apply to another dim."""
+    for operand in operands:
+        if isinstance(operand, Named):
+            start = len(names) - operand.ndim if op in ("layer_norm", "rms_norm") else 1
+            for at, name in enumerate(operand._names):
+                if name is not None and name in names and names.index(name) != start + at:
+                    raise RuntimeError(
+                        f"{op}(): goes by position, so it would apply {operand._names} to the dims "
+                        f"{names[start : start + operand.ndim]} of {names}; reorder with align_to"
+                    )
+
+
 def _by_position(op: str, function: _Function, args: _Args, kwargs: _Kwargs) -> Any:
     names = input_of(op, args)._names
+    if op.endswith("_norm"):
+        _check_norm_operands(op, (*args[1:], *kwargs.values()), names)
     results = function(
         *[unwrapped(v) for v in args], **{k: unwrapped(v) for k, v in kwargs.items()}
     )
@@ -197,6 +230,7 @@ _enter(
     *(f"special_{n}" for n in torch.special.__all__ if n not in _NOT_POINTWISE_IN_SPECIAL),
 )
 _enter(_in_place, *_ONLY_IN_PLACE, *(op + "_" for op in (*_POINTWISE, "sqrt") if op != "detach"))
+_enter(_in_place, "__iand__", "__ilshift__", "__ior__", "__irshift__", "__ixor__")
 _enter(_along_a_dim, *_ALONG_A_DIM)
 _enter(_by_position, *_BY_POSITION)
 _enter(_describing, *_DESCRIBING)
