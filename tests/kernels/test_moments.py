@@ -88,3 +88,29 @@ def test_constants_infinities_and_nothing(order):
     assert order == 2 or moments.skew().isnan()
     assert moments.update(tensor([1, math.inf])).update(tensor([2.0])).mean() == math.inf
     assert moments.var().isnan()
+
+
+@each_order
+@pytest.mark.parametrize("skipna", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_the_mean_of_a_constant_is_that_constant(order, skipna, dtype):
+    limits = torch.finfo(dtype)
+    special = [0.1, 100.1, -1 / 3, 0, 1e9 + 0.1, limits.max, limits.tiny * 1.1, limits.tiny / 3]
+    constants = torch.cat([torch.tensor(special, dtype=dtype).to(DEVICE), random((29,), dtype)])
+    sizes = [3, 0, 1, 7, 1000, 49, 2, 6] + [70_001] * (not emulation.PATH)
+
+    def moments(constant, sizes):
+        batches = [constant.expand(size, *constant.shape).contiguous() for size in sizes]
+        batches[1::2] = [batch.double() for batch in batches[1::2]]
+        if skipna:
+            batches = [torch.cat([batch[:2] * math.nan, batch]) for batch in batches]
+        return moments_of(batches, constant.shape, order=order, skipna=skipna)
+
+    for constant in (constants, *constants[: len(special)]):
+        merged = moments(constant, [])
+        for size in sizes:
+            merged.merge(moments(constant, [size, 3]))
+            assert_identical(merged.mean(), constant.double())
+        for each in (merged, moments(constant, sizes), moments(constant, [5]).merge(merged)):
+            assert_identical(each.mean(), constant.double())
+            assert (each.var() == 0).all()

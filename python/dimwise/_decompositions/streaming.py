@@ -43,6 +43,8 @@ def _add(x: Tensor, state: Tensor, dim: Sequence[int], skip_nan: bool) -> Tensor
     counts = ~values.isnan() if skip_nan else torch.ones_like(values, dtype=torch.bool)
     count = counts.double().sum(dims, keepdim=True)
     pivot = _finite(torch.where(counts, values, 0).sum(dims, keepdim=True) / count)
+    # A second pass takes the rounding out of the pivot, so that a constant is its own pivot.
+    pivot = pivot + _finite(torch.where(counts, values - pivot, 0).sum(dims, keepdim=True) / count)
     distances = torch.where(counts, values - pivot, 0)
     sums = [(distances**k).sum(dims) for k in range(1, SumsOfPowers(state).order + 1)]
     return _merge(_packed(count.view_as(sums[0]), pivot.view_as(sums[0]), sums), state)
