@@ -5,9 +5,20 @@ import math
 import torch
 from torch import Tensor
 
+# The relative error that a valid state may have. Weight averaging of a Moments that is no longer
+# updated mixes equal numbers, which rounds them but drops no data.
+ROUNDING = 2.0**-38
+
 
 def words_for(order: int) -> int:
     return 3 + 2 * order
+
+
+def has_whole_counts_and_units(state: Tensor) -> Tensor:
+    """Whether each count is a whole number that is not negative, and each unit a power of two."""
+    count, mantissa = state[0], torch.frexp(state[1]).mantissa
+    is_unit = (mantissa == 0.5) | (mantissa == 0)
+    return is_unit & ((count - count.round()).abs() <= count * ROUNDING)
 
 
 class SumsOfPowers:
@@ -39,3 +50,22 @@ class SumsOfPowers:
         first, freedom = self.of(1), self.count - correction
         squares = (self.of(2) - first * (first / self.count)).clamp_min(0)
         return torch.where(freedom > 0, squares / freedom, math.nan)
+
+    def flaw(self) -> str | None:
+        """Why no data can have given this state, if that is so. It waits for the device."""
+        is_empty, parts = self.count == 0, torch.stack(self._parts)
+        # Moving the pivot can round the sum of an even power to just below 0.
+        least = [-ROUNDING * self.count * self.pivot**power for power in (2, 4)]
+        flaws = {
+            "a count that is not a whole number from 0 to 2^63, or a unit that is not a power of "
+            "two": ~has_whole_counts_and_units(torch.stack([self.count, self.unit]))
+            | (self.count >= 2.0**63),
+            "data but a unit of 0": ~is_empty & (self.unit == 0),
+            "sums but a count of 0": is_empty & (parts != 0).any(0),
+            "a pivot that is not finite": ~self.pivot.isfinite(),
+            "a negative variance": self.moved(2, -self.lead)
+            < least[0] - ROUNDING * self.of(2).abs(),
+        }
+        if self.order == 4:
+            flaws["a negative sum of fourth powers"] = self.of(4) < least[1]
+        return next((flaw for flaw, found in flaws.items() if found.any()), None)
