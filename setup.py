@@ -12,7 +12,29 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).resolve().parent
-OLDEST_TORCH = (2, 11)
+OLDEST_TORCH = "2.11"
+
+
+def installer_python() -> tuple[str, dict[str, str], Path] | None:
+    """The interpreter, environment and folder that pip was started with, if Python runs this build.
+
+    pip's isolation replaces PYTHONPATH, and with venv-isolation the interpreter too, so only pip's
+    own process still shows where the user's packages are.
+    """
+    if (
+        sys.platform != "linux"
+    ):  # Without /proc, the most that can be done is to drop the isolation.
+        isolation = ("PYTHONPATH", "PYTHONNOUSERSITE")
+        return sys.executable, {k: v for k, v in os.environ.items() if k not in isolation}, ROOT
+    parent = Path("/proc", str(os.getppid()))
+    try:
+        if not (parent / "exe").samefile(sys.executable):
+            return None
+        command = os.fsdecode((parent / "cmdline").read_bytes()).partition("\0")[0]
+        settings = os.fsdecode((parent / "environ").read_bytes()).split("\0")
+    except OSError:  # The parent belongs to another user, as it does under sudo.
+        return None
+    return command, dict(each.split("=", 1) for each in settings if "=" in each), parent / "cwd"
 
 
 def find_torch() -> Path | None:
@@ -20,12 +42,13 @@ def find_torch() -> Path | None:
 
     A build requirement would bring the newest torch instead, and the result would not load.
     """
-    script = "import importlib.util as u; print(u.find_spec('torch').origin)"
-    isolation = ("PYTHONPATH", "PYTHONNOUSERSITE")
-    unisolated = {name: value for name, value in os.environ.items() if name not in isolation}
-    for env in (os.environ, unisolated):
+    script = (
+        "import importlib.util, sys; sys.path = [folder for folder in sys.path if folder]; "
+        "print(importlib.util.find_spec('torch').origin)"
+    )
+    for python, env, cwd in filter(None, [(sys.executable, os.environ, ROOT), installer_python()]):
         found = subprocess.run(
-            [sys.executable, "-c", script], env=env, capture_output=True, text=True, check=False
+            [python, "-c", script], env=env, cwd=cwd, capture_output=True, text=True, check=False
         )
         if found.returncode == 0 and Path(found.stdout.strip()).is_file():
             return Path(found.stdout.strip()).parent
@@ -40,14 +63,18 @@ def torch_version(torch: Path) -> str:
 
 
 def torch_requirement(torch: Path | None) -> str:
-    """torch's C++ interface changes with each minor version, so a build needs its own."""
-    oldest = "{}.{}".format(*OLDEST_TORCH)
+    """Any torch, except in a release wheel, which requires the minor version that it is built for.
+
+    pip keeps the wheels that it builds from source, and reuses them beside any torch. A version in
+    their requirement would make it replace that torch. Importing dimwise checks the version instead.
+    """
     if torch is None:
-        return f"torch>={oldest}"
-    major, minor = map(int, torch_version(torch).split(".")[:2])
-    if (major, minor) < OLDEST_TORCH:
-        sys.exit(f"dimwise needs torch {oldest} or later, but {torch_version(torch)} is installed")
-    return f"torch=={major}.{minor}.*"
+        return "torch"
+    version = torch_version(torch)
+    major, minor = map(int, version.split(".")[:2])
+    if (major, minor) < tuple(map(int, OLDEST_TORCH.split("."))):
+        sys.exit(f"dimwise needs torch {OLDEST_TORCH} or later, but {version} is installed")
+    return f"torch=={major}.{minor}.*" if os.environ.get("DIMWISE_PIN_TORCH") == "1" else "torch"
 
 
 def kernel_cache() -> Path | str:
@@ -98,5 +125,5 @@ setup(
     ext_modules=[Extension("dimwise._C", sources=[])],
     cmdclass={"build_ext": CMakeBuild},
     install_requires=[torch_requirement(TORCH)],
-    setup_requires=[] if TORCH else [torch_requirement(None)],
+    setup_requires=[] if TORCH else [f"torch>={OLDEST_TORCH}"],
 )

@@ -1,6 +1,6 @@
-"""Builds an sdist, and from it a wheel for each torch that is named, such as torch==2.13.0.
+"""Builds an sdist, and from it a wheel for each torch that is named, such as torch==2.16.0.
 
-A wheel's local version says which torch it is for: dimwise-0.2.0+torch2.13.cpu. Each is built in an
+A wheel's local version says which torch it is for: dimwise-0.3.0+torch2.16.cpu. Each is built in an
 environment of its own, and tried there before it is kept.
 """
 
@@ -40,7 +40,7 @@ def build(torch: str, work: Path, dist: Path) -> Path:
     shutil.unpack_archive(sdist, work)
     source = work / sdist.name.removesuffix(".tar.gz")
     wheel_of_source = ("build", "--no-isolation", "--wheel", "--outdir", work, source)
-    python("-m", *wheel_of_source, DIST_EXTRA_CONFIG=str(settings))
+    python("-m", *wheel_of_source, DIST_EXTRA_CONFIG=str(settings), DIMWISE_PIN_TORCH="1")
     (wheel,) = work.glob("*.whl")
 
     python("-m", "pip", "install", "--quiet", "--no-deps", wheel)

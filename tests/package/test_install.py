@@ -1,6 +1,5 @@
 """Each way to install dimwise, used from outside the checkout."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -11,9 +10,8 @@ import pytest
 import torch
 
 import wheels
-from processes import ROOT, python
+from processes import ROOT
 
-REQUIREMENT = "torch=={}.{}.*".format(*torch.__version__.split("."))
 MAIN_JOB = """
 import sys, torch, dimwise
 assert dimwise.__file__.startswith(sys.prefix)
@@ -22,20 +20,6 @@ dimwise.var(x).backward()
 assert x.grad.tolist() == [-2, 2]
 assert torch.ops.dimwise.cumsum(torch.ones(3), 0).tolist() == [1, 2, 3]
 """
-
-
-def test_isolated_build_requires_the_installed_torch(tmp_path):
-    """pip hides the user's packages from a build; setup.py has to find their torch all the same."""
-    for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, tmp_path)
-    shutil.copytree(
-        ROOT / "python/dimwise", tmp_path / "python/dimwise", ignore=shutil.ignore_patterns("*.so")
-    )
-    report = tmp_path / "report.json"
-    done = python("-m", "pip", "install", "--dry-run", "--report", report, tmp_path)
-    assert done.returncode == 0, done.stderr
-    (only,) = json.loads(report.read_text())["install"]
-    assert only["metadata"]["requires_dist"] == [REQUIREMENT]
 
 
 def run(*command, **options):
