@@ -8,8 +8,11 @@
 # Hashes a target's flags, its sources, and every header of ours that they reach.
 function(dimwise_fingerprint target out)
   string(TOUPPER "${CMAKE_BUILD_TYPE}" type)
+  # CMake keeps the words after the first in CXX apart from the other flags. Those before the first
+  # flag name the compiler, as in CXX="ccache g++".
+  string(REGEX MATCH "(^| )[-@].*" flags_in_cxx "${CMAKE_CXX_COMPILER_ARG1}")
   set(recipe ${CMAKE_SYSTEM_NAME} ${CMAKE_SYSTEM_PROCESSOR} ${CMAKE_BUILD_TYPE}
-    ${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${type}} ${ARGN})
+    ${flags_in_cxx} ${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${type}} ${ARGN})
   foreach(property COMPILE_DEFINITIONS COMPILE_OPTIONS CXX_STANDARD)
     get_target_property(value ${target} ${property})
     list(APPEND recipe ${value})
@@ -44,20 +47,21 @@ endfunction()
 
 # What else decides the code on this machine.
 function(dimwise_compilers target out)
-  set(compilers ${CMAKE_CXX_COMPILER})
+  separate_arguments(rest_of_cxx UNIX_COMMAND "${CMAKE_CXX_COMPILER_ARG1}")
+  separate_arguments(flags UNIX_COMMAND "${CMAKE_CXX_FLAGS}")
+  set(cxx ${CMAKE_CXX_COMPILER} ${rest_of_cxx})
+  execute_process(COMMAND ${cxx} --version OUTPUT_VARIABLE banners ERROR_QUIET)
+  # The predefined macros show what -march=native means on this processor, and flags such as
+  # -ffast-math that a wrapper script adds.
+  execute_process(COMMAND ${cxx} ${flags} -dM -E -x c++ /dev/null OUTPUT_VARIABLE macros ERROR_QUIET)
+  string(APPEND banners "${macros}")
   get_target_property(sources ${target} SOURCES)
   if(sources MATCHES "\\.cu(;|$)")
-    list(APPEND compilers ${CMAKE_CUDA_COMPILER} ${CMAKE_CUDA_HOST_COMPILER})
-  endif()
-  set(banners "")
-  foreach(compiler ${compilers})
-    execute_process(COMMAND ${compiler} --version OUTPUT_VARIABLE banner ERROR_QUIET)
-    string(APPEND banners "${banner}")
-  endforeach()
-  if(CMAKE_CXX_FLAGS MATCHES "=native")  # a home folder may be shared with other processors
-    separate_arguments(flags UNIX_COMMAND "${CMAKE_CXX_FLAGS}")
-    execute_process(COMMAND ${CMAKE_CXX_COMPILER} ${flags} -dM -E -x c++ /dev/null OUTPUT_VARIABLE macros)
-    string(APPEND banners "${macros}")
+    foreach(compiler ${CMAKE_CUDA_COMPILER} ${CMAKE_CUDA_HOST_COMPILER})
+      execute_process(COMMAND ${compiler} --version OUTPUT_VARIABLE banner ERROR_QUIET)
+      string(APPEND banners "${banner}")
+    endforeach()
+    string(APPEND banners "$ENV{NVCC_PREPEND_FLAGS} $ENV{NVCC_APPEND_FLAGS} $ENV{NVCC_CCBIN}")
   endif()
   string(SHA1 hash "${banners}")
   set(${out} ${hash} PARENT_SCOPE)

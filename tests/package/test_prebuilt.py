@@ -143,6 +143,20 @@ def test_a_flag_after_a_warning_counts(away):
         assert build_afresh(away, f"-DCMAKE_CXX_FLAGS={flags}") == (True, 3)
 
 
+def test_flags_in_cxx_count(away, monkeypatch):
+    wrapper = away / "wrapper"
+    wrapper.write_text('#!/bin/sh\nexec c++ -ffast-math "$@"')
+    wrapper.chmod(0o755)
+    for cxx, is_compiled in (
+        ("c++", True),
+        ("c++ -fwrapv", True),
+        (wrapper, True),
+        ("env c++ -fwrapv", False),
+    ):
+        monkeypatch.setenv("CXX", str(cxx))
+        assert build_afresh(away) == (is_compiled, 3)
+
+
 def test_kernels_whose_source_changes_during_the_build_are_not_kept(away):
     header, editor = away / "csrc/math/inner.h", away / "editor"
     editor.write_text(f'#!/bin/sh\necho "constexpr int kValue = 7;" > {header}\nexec "$@"')
