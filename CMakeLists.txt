@@ -1,7 +1,7 @@
 # Builds libdimwise, which registers the ops with torch's dispatcher, and the Python module.
 # A C++ program can add_subdirectory() this and link the target `dimwise`.
 cmake_minimum_required(VERSION 3.26)  # for C++20 in nvcc
-project(dimwise VERSION 0.2.0 LANGUAGES CXX)
+project(dimwise VERSION 0.3.0 LANGUAGES CXX)
 
 set(DIMWISE_TORCH_DIR "" CACHE PATH "The torch package's folder, or libtorch's")
 set(DIMWISE_CUDA AUTO CACHE STRING "Build the CUDA kernels: AUTO, ON or OFF")

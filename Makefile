@@ -1,8 +1,8 @@
 # Each target sets up what it needs. To choose the torch, set TORCH=torch==2.13.0 the first time.
 PYTHON ?= python3
 VENV ?= .venv
-TORCH ?= torch
-MATRIX ?= torch==2.11.0 torch==2.13.0+cpu torch
+TORCH ?= $(shell grep ^torch requirements-torch.txt)
+MATRIX ?= torch==2.11.0 torch~=2.12.0 torch==2.13.0+cpu torch~=2.14.0 torch~=2.15.0 torch~=2.16.0
 BIN := $(abspath $(VENV))/bin
 BUILD := $(abspath $(VENV))/build
 EMULATOR := $(abspath $(VENV))/emulator
@@ -22,7 +22,7 @@ PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n $(JOBS)
 .PHONY: bench-data bench-compiled bench-extents bench-groups bench-selection bench-moments bench-named
 build: $(VENV)/built
 
-$(VENV)/installed: requirements-dev.txt
+$(VENV)/installed: requirements-dev.txt requirements-torch.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet '$(TORCH)' -r requirements-dev.txt
 	touch $@
@@ -60,7 +60,7 @@ test-slow: build
 
 # Each torch gets an environment of its own, where dimwise is installed as a user would.
 test-matrix:
-	set -e; for torch in $(MATRIX); do \
+	set -e; for torch in $(foreach each,$(MATRIX),'$(each)'); do \
 	  venv=build/matrix/$$torch; echo "$$torch"; \
 	  test -x $$venv/bin/pip || $(PYTHON) -m venv $$venv; \
 	  $$venv/bin/pip install --quiet --upgrade $$torch -r requirements-dev.txt; \

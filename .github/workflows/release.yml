@@ -1,4 +1,4 @@
-# A tag such as v0.2.0 builds the wheels, and drafts a release that holds them.
+# A tag such as v0.3.0 builds the wheels, and drafts a release that holds them.
 name: release
 
 on:
@@ -12,7 +12,10 @@ jobs:
     strategy:
       matrix:
         python: ["3.10", "3.11", "3.12", "3.13"]
-        torch: ["2.11", "2.12", "2.13", "2.14"]
+        torch: ["2.11", "2.12", "2.13", "2.14", "2.15", "2.16"]
+        exclude:  # torch 2.15 and later need Python 3.11.
+          - { python: "3.10", torch: "2.15" }
+          - { python: "3.10", torch: "2.16" }
     env:
       DIMWISE_CUDA: "ON"
     steps:
