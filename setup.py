@@ -66,7 +66,7 @@ def torch_requirement(torch: Path | None) -> str:
     """Any torch, except in a release wheel, which requires the minor version that it is built for.
 
     pip keeps the wheels that it builds from source, and reuses them beside any torch. A version in
-    their requirement would make it replace that torch. Importing dimwise checks the version instead.
+    their requirement would make it replace that torch. The import checks the version instead.
     """
     if torch is None:
         return "torch"
