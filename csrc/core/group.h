@@ -56,10 +56,12 @@ DIMWISE_INLINE void with_operands(const Read& read, [[maybe_unused]] typename A:
 }
 
 template <class T>
-DIMWISE_INLINE T recast_as(Recast recast, double x) {
+DIMWISE_INLINE T recast_as(Recast recast, double x, bool rounds_once) {
   if constexpr (std::is_integral_v<T>) {
     return T(convert<uint64_t>(is_nan(x) ? double(recast == Recast::NanToOne) : x));
   } else {
+    if (rounds_once && (recast == Recast::ToHalf || recast == Recast::ToBFloat16))
+      x = rounded_to_odd(x);
     return convert<T>(recast == Recast::ToHalf       ? to_float(to_half(float(x)))
                       : recast == Recast::ToBFloat16 ? to_float(to_bfloat16(float(x)))
                                                      : float(x));

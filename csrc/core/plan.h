@@ -22,6 +22,9 @@ struct Operand {
   DType dtype = DType::Bool;
   bool conjugated = false;
   bool negated = false;
+  // Whether a cast of these float64 elements to a 16-bit float rounds once. Otherwise it rounds to
+  // float32 first. torch's `.to()` has done both, and `dtype=` follows the installed release.
+  bool rounds_once = false;
 };
 
 // Whether its memory can be used as it is for elements of `dtype`.

@@ -65,6 +65,14 @@ DIMWISE_INLINE Half to_half(float x) {
 #endif
 }
 
+// Keeps 13 significant bits, and sets the last of them if any that was dropped is set ("round to
+// odd"). Rounding the result to float32 and then to 16 bits is the same as rounding x only once.
+DIMWISE_INLINE double rounded_to_odd(double x) {
+  constexpr uint64_t kDropped = (uint64_t{1} << 40) - 1;
+  const uint64_t bits = to_bits(x);
+  return from_bits((bits | ((bits & kDropped) + kDropped)) & ~kDropped);
+}
+
 template <class To, class From>
 DIMWISE_INLINE To convert(From x) {
   if constexpr (std::is_same_v<From, Bool>) {

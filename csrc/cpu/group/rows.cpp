@@ -60,8 +60,9 @@ void RowStage::read_recast(const Picks& picks) {
   const Recast recast = recast_;
   with_type(Types<float, double, int64_t>{}, dtype_, [&]<class T>() {
     for (int64_t i = 0; i < count; ++i)
-      write_packed(buffer_ + i * sizeof(T),
-                   recast_as<T>(recast, read_packed<double>(buffer_ + i * 8)));
+      write_packed(
+          buffer_ + i * sizeof(T),
+          recast_as<T>(recast, read_packed<double>(buffer_ + i * 8), view_.operand.rounds_once));
   });
 }
 
@@ -132,6 +133,7 @@ void RowStage::move(const Picks& picks, const View& buffered, bool reads) {
   alignas(kCacheLine) char room[kBetween * 8];
   View between = dense(room, view_.operand.dtype), rest = buffered;
   between.operand.negated = view_.operand.negated;
+  between.operand.rounds_once = reads && view_.operand.rounds_once;
   const int64_t most = kBetween / panel_.lanes();
   for (int64_t done = 0; done < picks.count; done += most) {
     box.steps.size = min(most, picks.count - done);

@@ -59,7 +59,10 @@ void copy(const View& to, const View& from, const Box& box, Lookahead* ahead) {
     }
     // Each of the two steps has to be a plain run or a plain transposition.
     if (loops.loop[0].from != 1 && box.lanes() * box.steps.size <= kMostInTwoSteps) {
-      return cast_and_transpose({to_bytes, to.operand.dtype}, {from_bytes, from.operand.dtype},
+      return cast_and_transpose({to_bytes, to.operand.dtype},
+                                {.data = from_bytes,
+                                 .dtype = from.operand.dtype,
+                                 .rounds_once = from.operand.rounds_once},
                                 loops, ahead);
     }
   }
@@ -70,7 +73,7 @@ void copy(const View& to, const View& from, const Box& box, Lookahead* ahead) {
   for (int i = 1; i < 3; ++i) {
     if (loops.loop[0].size < min(loops.loop[i].size, shortest)) loops.exchange(0, i);
   }
-  const RunCopier copier = run_copier(to.operand.dtype, from.operand.dtype);
+  const RunCopier copier = run_copier(to.operand.dtype, from.operand);
   const auto& [run, rows, planes] = loops.loop;
   // The hardware cannot foresee a gather.
   const int64_t fetched = ahead && run.from > 1 ? run.size * from_size : 0;

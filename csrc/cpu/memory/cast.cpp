@@ -96,16 +96,36 @@ void copy_run(void* to_bytes, const void* from_bytes, const Loop& run, bool conj
   }
 }
 
+// From float64 or complex128 to a 16-bit float, a block at a time so that each step is on vectors.
+template <class To, class From>
+void copy_run_rounding_once(void* to, const void* from, const Loop& run, bool conjugated,
+                            bool negated) {
+  constexpr int64_t kBlock = 256;
+  double block[kBlock];
+  for (int64_t done = 0; done < run.size; done += kBlock) {
+    const int64_t size = min(kBlock, run.size - done);
+    copy_run<double, From>(block, static_cast<const From*>(from) + done * run.from,
+                           {size, 1, run.from}, conjugated, negated);
+    for (int64_t i = 0; i < size; ++i) block[i] = rounded_to_odd(block[i]);
+    copy_run<To, double>(static_cast<To*>(to) + done * run.to, block, {size, run.to, 1}, false,
+                         false);
+  }
+}
+
 }  // namespace
 
-RunCopier run_copier(DType to, DType from) {
+RunCopier run_copier(DType to, const Operand& from) {
   return with_type(AllTypes{}, to, [&]<class Given>() {
     // A cast gives these the same bits as it gives the signed ones.
     using To =
         std::conditional_t<std::is_same_v<Given, uint16_t>, int16_t,
                            std::conditional_t<std::is_same_v<Given, uint32_t>, int32_t, Given>>;
-    return with_type(AllTypes{}, from,
-                     []<class From>() -> RunCopier { return copy_run<To, From>; });
+    return with_type(AllTypes{}, from.dtype, [&]<class From>() -> RunCopier {
+      if constexpr (is_one_of<To, Half, BFloat16> && is_one_of<From, double, Complex<double>>) {
+        if (from.rounds_once) return copy_run_rounding_once<To, From>;
+      }
+      return copy_run<To, From>;
+    });
   });
 }
 

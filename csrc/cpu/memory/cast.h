@@ -8,6 +8,6 @@ namespace dimwise::DIMWISE_TARGET {
 using RunCopier = void (*)(void* to, const void* from, const Loop& run, bool conjugated,
                            bool negated);
 
-RunCopier run_copier(DType to, DType from);
+RunCopier run_copier(DType to, const Operand& from);
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -103,7 +103,8 @@ struct Job {
   __device__ __forceinline__ T read(const Place& place, int k, int64_t step) const {
     const int64_t offset = at_step(place, input_slot(k), step);
     if (k > 0 || groups.recast == Recast::None) return read_element<T>(layout.operands[k], offset);
-    return recast_as<T>(groups.recast, read_converted<double>(layout.operands[k], offset));
+    return recast_as<T>(groups.recast, read_converted<double>(layout.operands[k], offset),
+                        layout.operands[k].rounds_once);
   }
 
   // Calls f(step, operands...) at every `stride`-th position. A batch is read before it is used.

@@ -20,7 +20,13 @@ __device__ __attribute__((noinline)) T read_converted(Operand operand, int64_t o
   T value{};
   visit_type(AllTypes{}, operand.dtype, [&]<class Stored>() {
     const Stored element = static_cast<const Stored*>(operand.data)[offset];
-    value = convert<T>(resolve(element, operand.conjugated, operand.negated));
+    const Stored resolved = resolve(element, operand.conjugated, operand.negated);
+    if constexpr (is_one_of<T, Half, BFloat16> && is_one_of<Stored, double, Complex<double>>) {
+      const double wide = convert<double>(resolved);
+      value = convert<T>(operand.rounds_once ? rounded_to_odd(wide) : wide);
+    } else {
+      value = convert<T>(resolved);
+    }
   });
   return value;
 }

@@ -1,10 +1,16 @@
 #include "glue/call/planner.h"
 
+#include <c10/util/TypeCast.h>
+
 namespace dimwise {
 
 Operand operand_of(const Tensor& tensor, const void* data) {
-  return {const_cast<void*>(data), to_dtype(tensor.scalar_type()), tensor.is_conj(),
-          tensor.is_neg()};
+  // This number is just past a tie between two bfloat16s. Rounded to float32 first, it is the tie.
+  static const bool torch_rounds_once = float(c10::convert<at::BFloat16>(1 + 0x1p-8 + 0x1p-40)) > 1;
+  const DType dtype = to_dtype(tensor.scalar_type());
+  const bool is_wide = dtype == DType::Double || dtype == DType::ComplexDouble;
+  return {const_cast<void*>(data), dtype, tensor.is_conj(), tensor.is_neg(),
+          is_wide && torch_rounds_once};
 }
 
 std::optional<DType> kernel_dtype(at::ScalarType dtype) {
