@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 
 import torch
 
@@ -11,8 +12,14 @@ from dimwise._registry import operators
 
 _Selection = tuple[list[str], list[str]]
 
-_lock = threading.Lock()
-_current: list[_Selection] = [([], [])]
+_NOTHING: _Selection = ([], [])
+
+# It is reentrant because the garbage collector may close a generator, and so end a block, anywhere.
+_lock = threading.RLock()
+# The choice of each open block, and under None the one made outside any. The last is in force.
+_choices: dict[object, _Selection] = {None: _NOTHING}
+# The blocks that this thread or task has entered, innermost last. Some may have ended since.
+_entered: ContextVar[tuple[object, ...]] = ContextVar("dimwise.enabled", default=())
 
 
 def _select(ops: str | Iterable[str] | None, devices: str | Iterable[str]) -> _Selection:
@@ -38,13 +45,25 @@ def _select(ops: str | Iterable[str] | None, devices: str | Iterable[str]) -> _S
     return sorted({routes[name] for name in names}), sorted(kinds)
 
 
-def _switch(selection: _Selection) -> _Selection:
-    """Returns the selection before."""
+def _record(block: object, selection: _Selection | None) -> None:
+    """Makes a block's choice the latest, or with None forgets it, and routes as the latest says."""
     with _lock:
-        before, _current[0] = _current[0], selection
-        if selection != before:
-            _C.route(*selection)
-        return before
+        before = [*_choices.values()][-1]
+        _choices.pop(block, None)
+        if selection is not None:
+            _choices[block] = selection
+        if (latest := [*_choices.values()][-1]) != before:
+            _C.route(*latest)
+
+
+def _open_blocks() -> list[object]:
+    return [block for block in _entered.get() if block in _choices]
+
+
+def _switch(selection: _Selection) -> None:
+    """A choice that is made inside a block ends with that block."""
+    with _lock:
+        _record([None, *_open_blocks()][-1], selection)
 
 
 def enable(ops: str | Iterable[str] | None = None, *, devices: str | Iterable[str] = "cpu") -> None:
@@ -72,7 +91,7 @@ def disable() -> None:
     >>> torch.tensor([3e19, 4e19]).norm()
     tensor(inf)
     """
-    _switch(([], []))
+    _switch(_NOTHING)
 
 
 @contextlib.contextmanager
@@ -81,12 +100,16 @@ def enabled(
 ) -> Iterator[None]:
     """`enable` for a block, after which the earlier choice holds again.
 
+    Blocks may overlap, as in threads and generators. The latest that is still open decides.
+
     >>> with dw.enabled():
     ...     torch.tensor([3e19, 4e19]).norm()
     tensor(5.0000e+19)
     """
-    before = _switch(_select(ops, devices))
+    block = object()
+    _entered.set((*_open_blocks(), block))
     try:
+        _record(block, _select(ops, devices))
         yield
     finally:
-        _switch(before)
+        _record(block, None)

@@ -1,7 +1,9 @@
 """enable(): torch's own calls on dimwise's kernels."""
 
+import itertools
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -283,7 +285,10 @@ class Plain(torch.nn.Module):
         lambda x: torch.export.export(Plain(), (x,)).run_decompositions().graph_module.code,
         lambda x: make_fx(Plain())(x).code,
         lambda x: make_fx(Plain(), tracing_mode="fake")(x).code,
-        lambda x: [node.kind() for node in torch.jit.trace(Plain(), x).graph.nodes()],
+        pytest.param(
+            lambda x: [node.kind() for node in torch.jit.trace(Plain(), x).graph.nodes()],
+            marks=pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="torch removed it"),
+        ),
         lambda x: [
             node.op_type for node in torch.onnx.export(Plain(), (x,), verbose=False).model.graph
         ],
@@ -327,6 +332,52 @@ def test_an_earlier_override_can_be_destroyed(name, key):
         assert left_to_torch() == expected
         assert routed() == {"var", "gradient"}
     assert dispatch_tables() == before
+
+
+def held(ops):
+    """A generator that is suspended inside a block."""
+
+    def generator():
+        with dw.enabled(ops):
+            yield
+
+    started = generator()
+    next(started)
+    return started
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))), ids=str)
+def test_blocks_end_in_any_order(order):
+    choices = [{"var"}, {"gradient"}, {"var", "gradient"}]
+    blocks = {i: held(ops) for i, ops in enumerate(choices)}
+    for i in order:
+        assert routed() == choices[max(blocks)]
+        blocks.pop(i).close()
+    assert not routed()
+
+
+def test_blocks_overlap_in_threads():
+    with ThreadPoolExecutor(1) as other:
+        with dw.enabled("var"):
+            block = other.submit(held, "gradient").result()
+        assert routed() == {"gradient"}
+        other.submit(block.close).result()
+    assert not routed()
+
+
+def test_a_choice_ends_with_a_block_only_if_it_is_made_inside():
+    try:
+        dw.enable("var")
+        with dw.enabled():
+            dw.disable()
+            assert not routed()
+        assert routed() == {"var"}
+        with dw.enabled(), ThreadPoolExecutor(1) as other:
+            other.submit(dw.disable).result()
+            assert not routed()
+        assert not routed()
+    finally:
+        dw.disable()
 
 
 SWITCHING = """
