@@ -10,6 +10,7 @@ from torch.compiler import is_compiling
 
 from dimwise._extension import _C
 from dimwise._registry import operators
+from dimwise._torch_internals import run_by_dynamo, schema_of
 
 Dim: TypeAlias = SupportsIndex | str
 Dims: TypeAlias = Dim | Sequence[Dim] | None
@@ -31,7 +32,7 @@ def find_overload(key: str) -> Any:
 
 def by_name(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     """Every argument of a call to a `torch.ops` overload, in the order of its schema."""
-    defaults = {formal.name: formal.default_value for formal in overload._schema.arguments}
+    defaults = {formal.name: formal.default_value for formal in schema_of(overload).arguments}
     return defaults | dict(zip(defaults, args, strict=False)) | kwargs
 
 
@@ -41,7 +42,7 @@ def _find_ops() -> None:
         if traits.form == "state":  # which no public function calls
             continue
         op = find_overload(key)
-        formals = op._schema.arguments
+        formals = schema_of(op).arguments
         dims = next((i for i, a in enumerate(formals) if a.name == "dim" and a.N == 1), None)
         _EAGER[key] = _C.Op(key).call
         _TRACEABLE[key] = op, tuple(a.name for a in formals if a.kwarg_only), dims
@@ -50,15 +51,12 @@ def _find_ops() -> None:
 _find_ops()
 
 
+@run_by_dynamo
 def _prepare_inductor() -> None:
     """Only once something is compiled, since importing Inductor takes seconds."""
     from dimwise import _inductor  # noqa: PLC0415
 
     _inductor.register()
-
-
-# Dynamo then runs it, and does not trace it. The decorator that says so would import Dynamo.
-vars(_prepare_inductor)["_dynamo_marked_constant"] = True
 
 
 def call(op: str, *arguments: object) -> Any:

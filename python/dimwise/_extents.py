@@ -13,6 +13,7 @@ from dimwise._dispatch import Dim, as_number, call_one, call_pair, find_overload
 from dimwise._named import Named, has_native_names
 from dimwise._public import for_any_tensor, with_own_spellings
 from dimwise._registry import operators
+from dimwise._torch_internals import schema_of
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -20,7 +21,7 @@ _R = TypeVar("_R")
 
 def _function_of(op: str) -> Callable[..., Any]:
     """A function that takes the arguments of the op's schema by name, and `out`."""
-    schema = find_overload(op)._schema
+    schema = schema_of(find_overload(op))
     names = tuple("input" if formal.name == "self" else formal.name for formal in schema.arguments)
     pair = getattr(torch.return_types, op.partition("_")[2]) if len(schema.returns) == 2 else None
 

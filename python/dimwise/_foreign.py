@@ -9,6 +9,7 @@ from torch.compiler import is_compiling
 from torch.masked import MaskedTensor
 
 from dimwise._registry import Traits
+from dimwise._torch_internals import DisableTorchFunction
 
 # The arguments that torch lacks, with the values that ask for nothing.
 _OURS = {
@@ -23,7 +24,7 @@ _OURS = {
 
 def has_foreign(operands: list[object]) -> bool:
     # Asking must not show as a call to subclasses and modes.
-    with nullcontext() if is_compiling() else torch._C.DisableTorchFunction():
+    with nullcontext() if is_compiling() else DisableTorchFunction():
         return any(
             isinstance(value, MaskedTensor) or value.is_nested or value.is_quantized
             for value in operands

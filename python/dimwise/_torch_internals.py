@@ -3,11 +3,25 @@
 torch may change these in any release, so this is the file to check against a new one.
 """
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
 from torch import compiler
+
+# Reading a tensor's properties must not show as a call to subclasses and modes, and no public
+# switch turns `__torch_function__` off. The two other names are types with no public alias.
+from torch._C import DisableTorchFunction, DispatchKey, FunctionSchema
 
 # A Named has to know which dim vmap has taken from it. Only functorch's private functions say
 # whether a tensor is mapped, along which dim, and by which of several nested vmaps.
 from torch._C._functorch import is_batchedtensor, maybe_get_bdim, maybe_get_level
+
+# The type of `torch.ops.dimwise.var.default`, which has no public name.
+from torch._ops import OpOverload
+
+# torch's manual on extending it documents this class, under this private path.
+from torch.utils._python_dispatch import TorchDispatchMode
 
 # torch.func and torch.export look into a class only if it is registered here. The public
 # `torch.export.register_dataclass` would store no names, and could not change them under vmap.
@@ -17,14 +31,26 @@ from torch.utils._pytree import GetAttrKey, register_pytree_node
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 __all__ = [
+    "CACHE_KEY_MODULE",
+    "DisableTorchFunction",
     "GetAttrKey",
+    "OpOverload",
+    "TorchDispatchMode",
+    "add_to_cache_keys",
     "default_collate_fn_map",
     "is_batchedtensor",
+    "is_composite",
     "is_exporting",
+    "lower_in_inductor",
     "maybe_get_bdim",
     "maybe_get_level",
     "register_pytree_node",
+    "run_by_dynamo",
+    "schema_of",
+    "traced_size",
 ]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _HAS_EXPORT_FLAG = hasattr(compiler, "_is_exporting_flag")
 
@@ -37,3 +63,70 @@ def is_exporting() -> bool:
     if _HAS_EXPORT_FLAG:
         return bool(getattr(compiler, "_is_exporting_flag"))  # noqa: B009
     return compiler.is_exporting()
+
+
+def schema_of(overload: Any) -> FunctionSchema:
+    """The arguments and results of a `torch.ops` overload, which nothing public describes."""
+    schema: FunctionSchema = overload._schema
+    return schema
+
+
+def is_composite(overload: Any) -> bool:
+    """Whether an op is written in other ops, and so has a `decompose`."""
+    return bool(overload.has_kernel_for_dispatch_key(DispatchKey.CompositeImplicitAutograd))
+
+
+def run_by_dynamo(function: _Function) -> _Function:
+    """Has Dynamo call a function while it compiles, instead of tracing it.
+
+    `torch.compiler.assume_constant_result` does the same, but importing Dynamo takes seconds.
+    """
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
+
+
+def traced_size(size: int | torch.SymInt) -> int | None:
+    """The example's value of a size, if it has one, with no guard.
+
+    The public functions for this have different names in the releases that dimwise supports.
+    """
+    hint: int | None = size if isinstance(size, int) else size.node.hint
+    return hint
+
+
+def lower_in_inductor(overload: Any, lowered: Callable[..., Any]) -> None:
+    """Has Inductor trace `lowered` for an op, or call the op where that gives NotImplemented.
+
+    Inductor has no public way to add either.
+    """
+    from torch._inductor import decomposition, lowering  # noqa: PLC0415 (slow)
+
+    decomposition.decompositions[overload] = lowered
+    decomposition.fast_random_decomps.cache_clear()  # It holds a copy of that table.
+    lowering.make_fallback(  # type: ignore[no-untyped-call]
+        overload, lowering.constrain_to_fake_tensors, warn=False, override_decomp=True
+    )
+
+
+# torch imports this module before it computes a cache key, and `add_to_cache_keys` needs it.
+CACHE_KEY_MODULE = "torch._inductor.codegen.common"
+
+
+def add_to_cache_keys(name: str, value: str) -> None:
+    """Makes a value part of the keys of the FX graph cache and of the AOTAutograd cache.
+
+    The public `torch.compiler.config.cache_key_tag` belongs to the user, who may set it at any
+    time, and newer releases keep it for each thread. Both keys also hold the `uuid` of each
+    device's custom pass, so this adds a pass for a device that does not exist.
+    """
+    from torch._inductor.codegen.common import custom_backend_passes  # noqa: PLC0415 (slow)
+    from torch._inductor.custom_graph_pass import CustomGraphModulePass  # noqa: PLC0415
+
+    class Key(CustomGraphModulePass):
+        def __call__(self, gm: torch.fx.GraphModule) -> None:
+            """No graph is on this device, so Inductor never calls this."""
+
+        def uuid(self) -> str:
+            return value
+
+    custom_backend_passes[name] = Key()

@@ -12,13 +12,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from dimwise._dispatch import by_name, find_overload
 from dimwise._distributed.halos import delayed
 from dimwise._distributed.shards import Shards
 from dimwise._extension import _C
 from dimwise._registry import traits
+from dimwise._torch_internals import TorchDispatchMode, is_composite
 
 
 class _Collective(TorchDispatchMode):
@@ -39,7 +39,7 @@ class _Collective(TorchDispatchMode):
         if op.namespace != "dimwise":
             return op(*args, **kwargs)
         # In inference mode, nothing above has taken a composite apart.
-        if op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
+        if is_composite(op):
             with self:
                 return op.decompose(*args, **kwargs)
         name = op.name().partition("::")[2]
