@@ -13,10 +13,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._inductor import decomposition, lowering
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from dimwise._dispatch import by_name, find_overload
 from dimwise._registry import Traits, traits
+from dimwise._torch_internals import lower_in_inductor, schema_of, traced_size
 
 # A row this long is still in the cache for the ops that follow, and a variance loses only 14 bits.
 LONGEST_ROW = 1 << 14
@@ -25,12 +26,12 @@ FEWEST_ROWS = 64
 
 
 def _likely(size: int | torch.SymInt) -> float:
-    """With no guard, since either way gives right results for other sizes too."""
-    hint: Any = size if isinstance(size, int) else size.node.hint
+    """The size that is being traced. It sets no guard, so it may decide speed but not accuracy."""
+    hint = traced_size(size)
     return math.inf if hint is None else float(hint)
 
 
-def _are_short_rows(x: Tensor, dims: Sequence[int]) -> bool:
+def _are_likely_short_rows(x: Tensor, dims: Sequence[int]) -> bool:
     first = x.dim() - len(dims)
     if not dims or sorted(dims) != list(range(first, x.dim())) or _likely(x.stride(-1)) != 1:
         return False
@@ -65,6 +66,12 @@ class _Rows:
         own = torch.float64 if self.op.is_private else self.given.get("dtype") or self.x.dtype
         return (statistic if self.given["keepdim"] else statistic.squeeze(self.dims)).to(own)
 
+    def extreme(self, reduce: Callable[..., Tensor]) -> Tensor:
+        """ATen takes either of -0 and +0, so the result gets the extreme of the signs."""
+        signs = torch.ones_like(self.x).copysign(self.x)
+        value, sign = (reduce(each, self.dims, keepdim=True) for each in (self.x, signs))
+        return value.copysign(sign)
+
     def norm(self) -> Tensor:
         values = self.x.double()
         return self.total(values * values).sqrt()
@@ -89,7 +96,7 @@ def _moments(rows: _Rows) -> Any:
         spread = spread.sqrt()
     mean = pivot + drift
     residual = torch.where(mean.abs() < math.inf, (pivot - mean) + drift, 0)
-    count = len(find_overload(rows.op.name)._schema.returns)
+    count = len(schema_of(find_overload(rows.op.name)).returns)
     results = [rows.finish(each) for each in (spread, mean, residual)[:count]]
     return results[0] if count == 1 else tuple(results)
 
@@ -97,8 +104,8 @@ def _moments(rows: _Rows) -> Any:
 _REDUCTIONS: dict[str, Callable[[_Rows], Any]] = {
     "sum": lambda rows: rows.finish(rows.total(rows.x.double())),
     "mean": lambda rows: rows.finish(rows.total(rows.x.double()) / rows.length),
-    "amax": lambda rows: rows.finish(rows.x.amax(rows.dims, keepdim=True)),
-    "amin": lambda rows: rows.finish(rows.x.amin(rows.dims, keepdim=True)),
+    "amax": lambda rows: rows.finish(rows.extreme(torch.amax)),
+    "amin": lambda rows: rows.finish(rows.extreme(torch.amin)),
     **dict.fromkeys(("var", "std", "var_mean", "std_mean", "_moments"), _moments),
     **dict.fromkeys(("vector_norm", "norm", "_norm"), lambda rows: rows.finish(rows.norm())),
 }
@@ -109,7 +116,7 @@ def _is_plain(given: dict[str, Any]) -> bool:
     return (
         x.is_cpu
         and x.dtype == torch.float32
-        and given.get("dtype") in (None, torch.float32, torch.float64)
+        and given.get("dtype") in (None, torch.float32)  # A float64 result leaves no spare digits.
         and given.get("ord", given.get("p")) in (None, 2)
         and not given.get("skip_nan")
         and all(given.get(name) is None for name in ("weights", "aweights", "mean"))
@@ -118,14 +125,19 @@ def _is_plain(given: dict[str, Any]) -> bool:
 
 def _reduction(op: Traits, given: dict[str, Any]) -> Any:
     rows = _Rows(op, given)
-    return _REDUCTIONS[op.name](rows) if _are_short_rows(rows.x, rows.dims) else NotImplemented
+    # The error grows with the length, so every length that the graph accepts has to be short. A
+    # guard would not do: it contradicts `mark_dynamic`, and AOTInductor never checks it.
+    is_short = statically_known_true(rows.length <= LONGEST_ROW)
+    if is_short and _are_likely_short_rows(rows.x, rows.dims):
+        return _REDUCTIONS[op.name](rows)
+    return NotImplemented
 
 
 def _affine(_: Traits, given: dict[str, Any]) -> Any:
-    """The gradient of a variance or a 2-norm."""
+    """The gradient of a variance or a 2-norm, which is as accurate at any length."""
     x, slope = given["self"], given["slope"]
     sizes = (1,) * (x.dim() - slope.dim()) + tuple(slope.shape)
-    if not _are_short_rows(x, [d for d, size in enumerate(sizes) if _likely(size) == 1]):
+    if not _are_likely_short_rows(x, [d for d, size in enumerate(sizes) if _likely(size) == 1]):
         return NotImplemented
     distances = x.double()
     for part in filter(torch.is_tensor, (given["centre"], given["residual"])):
@@ -142,10 +154,7 @@ def _lower(name: str, way: Callable[[Traits, dict[str, Any]], Any]) -> None:
         given = by_name(overload, args, kwargs)
         return way(traits(name), given) if _is_plain(given) else NotImplemented
 
-    decomposition.decompositions[overload] = lowered
-    lowering.make_fallback(  # type: ignore[no-untyped-call]
-        overload, lowering.constrain_to_fake_tensors, warn=False, override_decomp=True
-    )
+    lower_in_inductor(overload, lowered)
 
 
 @functools.cache
@@ -153,4 +162,3 @@ def register() -> None:
     for name in _REDUCTIONS:
         _lower(name, _reduction)
     _lower("_affine", _affine)
-    decomposition.fast_random_decomps.cache_clear()  # which holds a copy of the table

@@ -1,6 +1,7 @@
 """torch.compile, torch.export and opcheck."""
 
 import io
+import uuid
 
 import pytest
 import torch
@@ -81,6 +82,57 @@ def test_inductor_fuses_short_rows_within_the_error_bounds():
         assert ("torch.ops.dimwise" not in code.partition("def call")[2]) == is_fused
         for op, result in zip(ops, results, strict=True):
             op.assert_right(result, op.exact(given, dim=-1))
+
+
+@pytest.fixture
+def _cold_cache():
+    with torch.compiler.config.patch(cache_key_tag=uuid.uuid4().hex):
+        yield
+
+
+def variance_of_rows(x):
+    return dw.var(x, -1)
+
+
+def is_fused_if_dynamic(dim, **bounds):
+    x = random((70, 100)).cpu()
+    torch._dynamo.mark_dynamic(x, dim, **bounds)
+    _, (code,) = run_and_get_code(torch.compile(variance_of_rows, fullgraph=True), x)
+    return "torch.ops.dimwise" not in code.partition("def call")[2]
+
+
+@pytest.mark.usefixtures("_cold_cache")
+@pytest.mark.parametrize(("dim", "is_fused"), [(0, True), (1, False)])
+def test_rows_of_any_number_are_fused_but_not_of_any_length(dim, is_fused):
+    assert is_fused_if_dynamic(dim) == is_fused
+
+
+@pytest.mark.usefixtures("_cold_cache")
+@pytest.mark.parametrize("cache_has_short_rows", [False, True])
+def test_long_rows_keep_their_accuracy_in_a_dynamic_graph(cache_has_short_rows):
+    if cache_has_short_rows:
+        assert is_fused_if_dynamic(1, min=2, max=999)
+        torch.compiler.reset()
+    compiled, short = torch.compile(variance_of_rows, fullgraph=True), random((70, 100)).cpu()
+    torch._dynamo.maybe_mark_dynamic(short, 1)
+    compiled(short)
+    x = torch.full((70, 1 << 18), 0.1)
+    x[:, 0] = 1e6
+    assert_identical(compiled(x), variance_of_rows(x))
+
+
+def test_fused_rows_keep_signed_zeros_and_float64_results():
+    def program(x):
+        extremes = dw.amax(x, -1), dw.amin(x, -1), dw.amax(-x.abs(), -1), dw.amin(x.abs(), -1)
+        return *extremes, dw.sum(x, -1, dtype=torch.float64)
+
+    x = torch.zeros(70, 1000).copysign(random((70, 1000)).cpu())
+    x[0], x[1], x[2], x[3, 5], x[4, 6], x[5, 7] = 0.0, -0.0, 2.0**-54, -1, 1, torch.nan
+    x[2, :64] = 1
+    for actual, expected in zip(torch.compile(program, fullgraph=True)(x), program(x), strict=True):
+        assert_identical(actual, expected)
+        assert torch.equal(actual[:5].signbit(), expected[:5].signbit())
+        assert torch.equal(actual[6:].signbit(), expected[6:].signbit())
 
 
 def test_fused_derivatives_equal_eager_ones():
