@@ -50,6 +50,8 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   # Calls within the library are direct, and can be inlined.
   target_compile_options(dimwise PRIVATE -fno-semantic-interposition)
   target_link_options(dimwise PRIVATE LINKER:-Bsymbolic-functions)
+  # The key of torch's compile caches holds this hash of the library. See _compile_cache.py.
+  target_link_options(dimwise PRIVATE LINKER:--build-id)
 endif()
 
 # torch's headers take most of the time, so the files that see them are compiled as one. GCC then has

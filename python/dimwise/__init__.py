@@ -1,5 +1,6 @@
 """Fast, accurate and reproducible PyTorch ops along a dim, with torch's signatures."""
 
+from dimwise import _compile_cache
 from dimwise._covariance import correlation, covariance
 from dimwise._decompositions import decompositions
 from dimwise._differences import diff, gradient
@@ -46,6 +47,8 @@ from dimwise._sums import all, any, count_nonzero, mean, nanmean, nanprod, nansu
 from dimwise._variance import nanstd, nanvar, std, std_mean, var, var_mean
 
 __version__ = _BUILD["version"]
+
+_compile_cache.register()
 
 __all__ = [
     "Moments",
