@@ -5,6 +5,7 @@ import math
 import onnxruntime
 import pytest
 import torch
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, RuntimeException
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import dimwise as dw
@@ -209,6 +210,37 @@ def test_onnx_with_a_dynamic_length(share):
     for _, given in (case(13), case(40)):
         for i, (actual, expected) in enumerate(zip(run(given), program(*given), strict=True)):
             assert_near(actual, expected, f"result {i}")
+
+
+def by_parity(x):
+    return dw.groupby(x, torch.arange(x.shape[0]) % 2, dim=0, num_groups=2)
+
+
+UNROLLED = {
+    "recurrence": lambda x: dw.linear_recurrence(1.0, x, 0),
+    "cummax": lambda x: dw.cummax(x, 0).indices,
+    "masked": lambda x: dw.cumprod(x[:, 0][x[:, 0] > -9], 0),
+    "expanding": lambda x: dw.expanding(x, dim=0).sum(),
+    "ewm": lambda x: dw.ewm(x, alpha=0.1, dim=0).sum(),
+    "long window": lambda x: dw.rolling(x, 20, 0, min_periods=1).max(),
+    "median": lambda x: dw.rolling(x, 20, 0, min_periods=1).median(),
+    "partner": lambda x: dw.expanding(x.T, dim=1).cov(x[:, 0]),
+    "groups": lambda x: by_parity(x).cumsum(),
+}
+
+
+@pytest.mark.parametrize("name", UNROLLED)
+def test_onnx_fails_past_the_max_of_an_unrolled_length(name):
+    function = UNROLLED[name]
+    shapes = ({0: torch.export.Dim("length", max=4), 1: torch.export.Dim("width", max=3)},)
+    program = lowered(Calling(function), (random((3, 2)).cpu(),), dynamic_shapes=(shapes,))
+    run = in_onnx(program)
+    for shape in ((4, 3), (2, 3), (3, 7)):  # No op here is unrolled for the width.
+        x = random(shape).cpu()
+        assert_near(*run((x,)), function(x), name)
+    for length in (5, 100):
+        with pytest.raises((Fail, RuntimeException), match="cannot be reshaped"):
+            run((torch.ones(length, 3),))
 
 
 def test_nan_wins_in_onnx():

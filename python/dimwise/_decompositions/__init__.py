@@ -8,8 +8,6 @@ here, which gets every argument with the op's defaults, and `skip_nan` and `root
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from dimwise._decompositions import (
     differences,
     extremes,
@@ -22,21 +20,34 @@ from dimwise._decompositions import (
     streaming,
     sums,
 )
+from dimwise._decompositions.bounds import checked_along
 from dimwise._dispatch import by_name, find_overload
 from dimwise._extension import _C
 from dimwise._registry import Traits, operators
+from dimwise._torch_internals import OpOverload, schema_of
 
 __all__ = ["decompositions"]
+
+
+def _with_checked_length(values: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of a moving statistic, with the length of each series checked."""
+    series = {name: values[name] for name in ("self", "other") if name in values}
+    rank = max(x.dim() for x in series.values())
+    dim = values["dim"] % max(rank, 1) - rank  # It counts from the end, where shapes align.
+    return values | {name: checked_along(x, dim) for name, x in series.items() if x.dim() >= -dim}
 
 
 def _bound(traits: Traits, function: Callable[..., Any] | None) -> Callable[..., Any]:
     """The op's decomposition, from a function in a table or else from C++."""
     overload = find_overload(traits.name)
-    formals = overload._schema.arguments
+    formals = schema_of(overload).arguments
     flags = {"skip_nan": traits.skips_nan, "root": traits.takes_root}
+    is_moving = traits.name.lstrip("_").startswith(("rolling_", "expanding_", "ewm_", "moving_"))
 
     def decomposition(*args: Any, **kwargs: Any) -> Any:
         values = by_name(overload, args, kwargs)
+        if is_moving:
+            values = _with_checked_length(values)
         if function is None:
             return _C.Op(traits.name).decompose(tuple(values.values()))
         values |= {name: traits.defaults.get(name) for name in values if values[name] is None}
@@ -49,7 +60,7 @@ def _bound(traits: Traits, function: Callable[..., Any] | None) -> Callable[...,
     return decomposition
 
 
-def decompositions() -> dict[torch._ops.OpOverload, Callable[..., Any]]:
+def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     """A table from dimwise's ops to ATen's, for `ExportedProgram.run_decompositions`.
 
     The result runs where dimwise is not installed, and `torch.onnx.export` takes it. It has the

@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from dimwise._decompositions.bounds import MOST_DOUBLINGS, checked_positions, upper_bound
 from dimwise._decompositions.tools import (
     Table,
     along,
@@ -24,9 +25,6 @@ from dimwise._extension import _C
 
 State = Sequence[Tensor]
 
-# For a length that the export leaves unbounded.
-_MOST_STEPS = 32
-
 
 class Line:
     """The dim of a scan, and its direction."""
@@ -34,7 +32,7 @@ class Line:
     def __init__(self, x: Tensor, dim: int, reverse: bool) -> None:
         self.rank, self.dim, self.reverse = x.dim(), dim, reverse
         self.length = x.shape[dim] if x.dim() else 1
-        self._positions = torch.arange(self.length, device=x.device)
+        self._positions = checked_positions(self.length, x.device)
 
     def positions(self) -> Tensor:
         return along(self._positions, self.dim, self.rank) if self.rank else self._positions[0]
@@ -51,11 +49,9 @@ class Line:
         return torch.where(self.has_earlier(1), self.earlier(x, 1), first)
 
     def scan(self, join: Callable[[State, State], State], *state: Tensor) -> State:
-        from torch.fx.experimental.symbolic_shapes import statically_known_true  # noqa: PLC0415 (slow)
-
-        for steps in (1 << k for k in range(_MOST_STEPS)):
-            if statically_known_true(self.length <= steps):
-                break
+        bound = upper_bound(self.length)
+        rounds = MOST_DOUBLINGS if bound is None else max(bound - 1, 0).bit_length()
+        for steps in (1 << k for k in range(rounds)):
             joined = join([self.earlier(part, steps) for part in state], state)
             is_joined = self.has_earlier(steps)
             state = tuple(
