@@ -20,13 +20,15 @@ from beyond_whole_dims import (
     check_traffic_of_selection,
 )
 from on_a_rank import Traffic, spread, whole
-from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.utils.checkpoint import checkpoint
 
 import dimwise as dw
+import moving_table
 from allocations import peak_allocated
 from functions import as_function, inexact_results, is_inexact, leaves
+from group_table import groups_of
 from op_table import (
     DIFFERENTIABLE,
     INTEGRALS,
@@ -249,8 +251,65 @@ def check_modes_of_autograd(mesh):
     torch.testing.assert_close(found.full_tensor(), expected)
 
 
+def check_second_derivatives_are_refused(mesh, placements):
+    x = random((4, 7), torch.float64)
+    for function in (
+        partial(dw.var, dim=0),
+        partial(dw.cumprod, dim=1),
+        partial(dw.diff, dim=0),
+        lambda x: dw.cumsum_(x.clone(), 0),
+        lambda x: dw.median(x, 0).values,
+        lambda x: dw.rolling(x, 2, 0, min_periods=1).mean(),
+        lambda x: dw.groupby(x, torch.tensor([0, 1, 0, 1]), dim=0).var(),
+    ):
+        plain, sharded = *leaves([x]), spread(x, mesh, placements).requires_grad_()
+        scale = spread(torch.tensor(2.0), mesh, [Replicate()] * mesh.ndim).requires_grad_()
+        loss = (function(sharded) * scale).sum() + ((sharded * scale) ** 3).sum()
+        (first,) = torch.autograd.grad(loss, sharded, create_graph=True)
+        ((function(plain) * 2).sum() + ((plain * 2) ** 3).sum()).backward()
+        torch.testing.assert_close(first.full_tensor(), plain.grad)
+        for source in (sharded, scale):
+            with pytest.raises(RuntimeError, match=r"second derivative .* torch 2\.13 or later"):
+                torch.autograd.grad(first.sum(), source, retain_graph=True)
+
+
+def check_a_rank_outside_the_mesh():
+    """The last rank makes the same calls, and describes results and gradients as the others do."""
+    mesh, seen = DeviceMesh("cpu", list(range(dist.get_world_size() - 1))), []
+
+    def record(label, function, x):
+        for dim in (0, 1):
+            sharded = spread(x, mesh, [Shard(dim)]).requires_grad_(x.is_floating_point())
+            results = as_tuple(function(sharded))
+            seen.append(
+                (label, [(y.shape, y.dtype, y.placements, y.requires_grad) for y in results])
+            )
+            if mesh.get_coordinate() is None:
+                assert all(y.to_local().shape == ((0,) if y.dim() else ()) for y in results), label
+            if results[0].requires_grad:
+                results[0].backward(torch.ones_like(results[0]))
+                assert sharded.grad.shape == x.shape
+
+    for op in OPS.values():
+        x = op.input((4, 7))
+        for options in op.calls(x):
+            record(f"{op} {options!s:.80}", partial(op, **options), x)
+    x = random((4, 7))
+    for extent in moving_table.EXTENTS:
+        record(extent, moving_table.function_of(extent, "mean", 0), x)
+    for method in ("var", "argmax", "cumsum", "median"):
+        record(method, lambda x, m=method: getattr(groups_of(x, "labels", 0), m)(), x)
+    record("in place", lambda x: dw.cumsum_(x.clone(), 0), x)
+    record("trace", dw.trace, x)
+    everywhere = [None] * dist.get_world_size()
+    dist.all_gather_object(everywhere, seen)
+    for inside, outside in zip(everywhere[0], everywhere[-1], strict=True):
+        assert inside == outside, (inside, outside)
+
+
 def check_second_derivatives(mesh, placements):
-    if torch.__version__ < "2.13":  # whose to_local() detaches the gradients that pass through it
+    if torch.__version__ < "2.13.0.dev0":
+        check_second_derivatives_are_refused(mesh, placements)
         return
 
     def as_plain(x):
@@ -380,6 +439,7 @@ def main(store, rank, *sizes):
         check_moving_statistics(mesh, (4, 2), [Shard(0)])
         check_groups(mesh, (4, 2), [Shard(0)])
         check_selection(mesh, (4, 2), [Shard(0)])
+        check_a_rank_outside_the_mesh()
     else:
         check_every_op(
             mesh,

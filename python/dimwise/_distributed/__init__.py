@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,12 +11,14 @@ from torch.distributed.tensor import DTensor
 
 import dimwise
 from dimwise._dispatch import as_list, for_each
-from dimwise._distributed.groups import on_groups
+from dimwise._distributed.first_order import DETACHES_GRADIENTS, refusing_second_derivatives
+from dimwise._distributed.groups import GroupedCall, on_groups, served
 from dimwise._distributed.higher_order import with_defined_gradient, with_higher_derivatives
+from dimwise._distributed.outside import absent_results
 from dimwise._distributed.selection import on_selection
 from dimwise._distributed.shards import Shards
 from dimwise._distributed.states import call_on_shard
-from dimwise._distributed.stencils import STENCILS
+from dimwise._distributed.stencils import INTEGRALS, STENCILS, of_integrand
 from dimwise._distributed.weights import check_aweights, warn_of_light_weights
 from dimwise._extents import FUNCTIONS as OF_EXTENTS
 from dimwise._registry import Traits, operators, traits
@@ -100,30 +103,69 @@ def _on_shards(
     return [shards.result(each, like, reduced) for each, like in zip(results, likes, strict=True)]
 
 
-def _compute(function: _Function, op: str, options: dict[str, Any], described: Any) -> Any:
+def _served(op: Traits, shards: Shards, dims: tuple[int, ...], options: dict[str, Any]) -> Shards:
+    """With the dims gathered that a reduction or scan cannot take in shards."""
+    # The gradient of a moving statistic exchanges states in a kernel, which empty shards skip.
+    if (op.name in OF_EXTENTS and shards.has_empty(dims)) or not _has_state(op.name, options):
+        return shards.whole_along(dims)
+    return shards
+
+
+def _shards_of_result(
+    op: Traits, shards: Shards, dims: tuple[int, ...], options: dict[str, Any], like: Tensor
+) -> Shards:
+    """How the ranks of the mesh hold a result, for a rank that does not compute it."""
+    if op.name in INTEGRALS:
+        return of_integrand(shards, options).of_result(like, dims)
+    if op.extent == "stencil":
+        return shards.of_result(like)
+    if op.extent == "group":
+        shards = served(op, shards, dims, options)
+        if not op.drops_dim:
+            return shards
+        along = GroupedCall(OF_EXTENTS[op.name], op, shards, dims, options).dims_of_a_statistic()
+    elif op.extent == "reduce":
+        keeps = options.get("keepdim")
+        along = [
+            None if d in dims else d for d in range(len(shards.shape)) if keeps or d not in dims
+        ]
+    else:
+        return _served(op, shards, dims, options)
+    return shards.rearranged([None] * (like.dim() - len(along)) + along, like.shape)  # q is first.
+
+
+def _compute(function: _Function, op: str, described: Any, options: dict[str, Any]) -> Any:
     """`described` is what the function gives on the Meta device."""
     extent, likes = traits(op).extent, as_list(described)
     x, dim = options[traits(op).subject], options.get("dim")
     values = (item for value in options.values() for item in as_list(value))
-    mesh = next(item.device_mesh for item in values if isinstance(item, DTensor))
+    distributed = [item for item in values if isinstance(item, DTensor)]
+    mesh = distributed[0].device_mesh
     partner = traits(op).partner
     operands = [x, options[partner]] if partner else [x]
     shape = torch.broadcast_shapes(*(getattr(each, "shape", ()) for each in operands))  # type: ignore[no-untyped-call]
     shards = Shards.like(mesh, shape, *operands)
     dims = traits(op).dims(None if isinstance(dim, bool) else dim, len(shape))  # var(x, False)
-    if extent == "stencil":
+    if mesh.get_coordinate() is None:
+        layouts = [(y, _shards_of_result(traits(op), shards, dims, options, y)) for y in likes]
+        spread = absent_results(layouts, distributed)
+    elif extent == "stencil":
         return STENCILS[op](shards, x, dims, options, described)
-
-    if traits(op).selects:
+    elif traits(op).selects:
         spread = on_selection(function, traits(op), shards, dims, options, likes)
     elif extent == "group":
         spread = on_groups(function, traits(op), shards, dims, options, likes)
     else:
-        # The gradient of a moving statistic exchanges states in a kernel, which empty shards skip.
-        if (op in OF_EXTENTS and shards.has_empty(dims)) or not _has_state(op, options):
-            shards = shards.whole_along(dims)
+        shards = _served(traits(op), shards, dims, options)
         spread = _on_shards(function, traits(op), shards, dims, options, likes)
     return spread[0] if isinstance(described, Tensor) else type(described)(spread)
+
+
+def _results(function: _Function, op: str, options: dict[str, Any], described: Any) -> Any:
+    compute = partial(_compute, function, op, described)
+    if DETACHES_GRADIENTS:
+        return refusing_second_derivatives(op, compute, options)
+    return compute(options)
 
 
 def _computing_for(
@@ -158,12 +200,12 @@ def call_distributed(function: _Function, op: str, given: dict[str, Any]) -> Any
         op, function = functional, inspect.unwrap(getattr(dimwise, functional))
         out, options["input"] = options["input"], options["input"].clone()
     if out is None:
-        return _compute(function, op, options, described)
+        return _results(function, op, options, described)
 
     _check_outs(op, as_list(out), as_list(described))
     usual = as_list(_describe(function, options))
     options = _computing_for(as_list(out), usual, traits(op), options)
-    result = _compute(function, op, options, _describe(function, options))
+    result = _results(function, op, options, _describe(function, options))
     outs = [
         target.copy_(value) for target, value in zip(as_list(out), as_list(result), strict=True)
     ]

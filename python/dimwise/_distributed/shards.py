@@ -126,18 +126,23 @@ class Shards:
             stacked = _resolved(whole)
         return stacked
 
-    def result(self, local: Tensor, like: Tensor, reduced: Collection[int] = ()) -> DTensor:
-        """The DTensor that `like` describes, without the `reduced` dims or with size 1 there."""
+    def placements(self) -> list[Placement]:
+        return [Replicate() if dim is None else Shard(dim) for dim in self.dims]
+
+    def of_result(self, like: Tensor, reduced: Collection[int] = ()) -> "Shards":
+        """Of the tensor that `like` describes, without the `reduced` dims or with size 1 there."""
         dropped = reduced if like.dim() < len(self.shape) else ()
-        placements = [
-            Replicate()
-            if dim is None or dim in reduced
-            else Shard(dim - sum(d < dim for d in dropped))
+        dims = [
+            None if dim is None or dim in reduced else dim - sum(d < dim for d in dropped)
             for dim in self.dims
         ]
+        return Shards(self.mesh, tuple(like.shape), tuple(dims))
+
+    def result(self, local: Tensor, like: Tensor, reduced: Collection[int] = ()) -> DTensor:
+        """That tensor as a DTensor, from this rank's part of it."""
         return self._from_local(
             local.to(like.dtype).contiguous(),
-            placements,
+            self.of_result(like, reduced).placements(),
             shape=like.shape,
             stride=torch.empty(like.shape, device="meta").stride(),
         )

@@ -16,6 +16,8 @@ from dimwise._distributed.halos import fetch, shifted, steps_of
 from dimwise._distributed.shards import Shards
 from dimwise._extents import FUNCTIONS
 
+INTEGRALS = ("trapezoid", "cumulative_trapezoid")
+
 _REACH = 2  # of `gradient`: an edge of order 2 reads two points beyond its own
 
 # From the input, its dims, the other arguments and the results on the Meta device.
@@ -96,15 +98,20 @@ def _gradient(
     return tuple(results)
 
 
+def of_integrand(shards: Shards, options: dict[str, Any]) -> Shards:
+    """The shards of an integral's values, once they are broadcast against its coordinates."""
+    y, x = options["y"], options["x"]
+    if x is None or x.dim() <= 1:
+        return shards
+    shape = torch.broadcast_shapes(y.shape, x.shape)  # type: ignore[no-untyped-call]
+    return Shards.like(shards.mesh, shape, y, x)
+
+
 def _integral(
     op: str, shards: Shards, y: Tensor, dims: tuple[int, ...], options: dict[str, Any], like: Tensor
 ) -> Tensor:
     """Of whole lines, which it gathers."""
-    x = options["x"]
-    if x is not None and x.dim() > 1:
-        shape = torch.broadcast_shapes(y.shape, x.shape)  # type: ignore[no-untyped-call]
-        shards = Shards.like(shards.mesh, shape, y, x)
-    shards = shards.whole_along(dims)
+    x, shards = options["x"], of_integrand(shards, options).whole_along(dims)
     if x is not None:
         x = shards.local_part(x, dims if x.dim() == 1 else None)
     areas = getattr(dimwise, op)(shards.local_part(y), x, dx=options["dx"], dim=dims[0])
@@ -144,6 +151,6 @@ def _rolling(
 STENCILS: dict[str, _Stencil] = {
     "diff": _diff,
     "gradient": _gradient,
-    **{op: partial(_integral, op) for op in ("trapezoid", "cumulative_trapezoid")},
+    **{op: partial(_integral, op) for op in INTEGRALS},
     **{op: partial(_rolling, op) for op in FUNCTIONS if op.startswith("rolling")},
 }
