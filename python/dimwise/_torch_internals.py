@@ -4,14 +4,14 @@ torch may change these in any release, so this is the file to check against a ne
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import compiler
 
 # Reading a tensor's properties must not show as a call to subclasses and modes, and no public
-# switch turns `__torch_function__` off. The two other names are types with no public alias.
-from torch._C import DisableTorchFunction, DispatchKey, FunctionSchema
+# switch turns `__torch_function__` off. Nor does `DispatchKey` have a public name.
+from torch._C import DisableTorchFunction, DispatchKey
 
 # A Named has to know which dim vmap has taken from it. Only functorch's private functions say
 # whether a tensor is mapped, along which dim, and by which of several nested vmaps.
@@ -65,10 +65,9 @@ def is_exporting() -> bool:
     return compiler.is_exporting()
 
 
-def schema_of(overload: Any) -> FunctionSchema:
+def schema_of(overload: Any) -> Any:
     """The arguments and results of a `torch.ops` overload, which nothing public describes."""
-    schema: FunctionSchema = overload._schema
-    return schema
+    return overload._schema
 
 
 def is_composite(overload: Any) -> bool:
@@ -90,8 +89,7 @@ def traced_size(size: int | torch.SymInt) -> int | None:
 
     The public functions for this have different names in the releases that dimwise supports.
     """
-    hint: int | None = size if isinstance(size, int) else size.node.hint
-    return hint
+    return size if isinstance(size, int) else cast("int | None", size.node.hint)
 
 
 def lower_in_inductor(overload: Any, lowered: Callable[..., Any]) -> None:
