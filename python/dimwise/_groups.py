@@ -522,6 +522,9 @@ def _check_name(name: str, input: Tensor | Named, dims: list[int]) -> None:
 def _count_from(labels: Tensor) -> int:
     if labels.numel() == 0:
         return 0
+    mesh = getattr(labels, "device_mesh", None)
+    if mesh is not None and mesh.get_coordinate() is None:
+        raise RuntimeError("groupby(): a rank outside the mesh has no labels, so give num_groups")
     highest = cast("int", amax(labels).item())
     if not is_compiling() and highest >= _MOST_GROUPS:
         raise RuntimeError(

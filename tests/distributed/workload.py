@@ -301,6 +301,9 @@ def check_a_rank_outside_the_mesh():
         record(method, lambda x, m=method: getattr(groups_of(x, "labels", 0), m)(), x)
     record("in place", lambda x: dw.cumsum_(x.clone(), 0), x)
     record("trace", dw.trace, x)
+    if mesh.get_coordinate() is None:
+        with pytest.raises(RuntimeError, match="give num_groups"):
+            dw.groupby(x, spread(torch.arange(4), mesh, [Shard(0)]), dim=0)
     everywhere = [None] * dist.get_world_size()
     dist.all_gather_object(everywhere, seen)
     for inside, outside in zip(everywhere[0], everywhere[-1], strict=True):
