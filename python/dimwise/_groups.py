@@ -16,11 +16,7 @@ from dimwise._named.names import positions_of, without
 from dimwise._named.tensor import wrap
 from dimwise._public import is_dtensor
 from dimwise._quantiles import Interpolation
-
-
-def version_of(x: Tensor) -> int:
-    return x._version
-
+from dimwise._torch_internals import version_of
 
 _Fill = float | None
 _MOST_GROUPS = 2**48  # Their results would outgrow any address space.

@@ -7,11 +7,15 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import torch
-from torch import compiler
+from torch import Tensor, compiler
 
 # Reading a tensor's properties must not show as a call to subclasses and modes, and no public
 # switch turns `__torch_function__` off. Nor does `DispatchKey` have a public name.
 from torch._C import DisableTorchFunction, DispatchKey
+
+# Nothing public says which node a backward pass is running, if any. A Moments needs that, and the
+# order in which autograd made its nodes, to tell a checkpoint's recomputation from its first run.
+from torch._C import _current_autograd_node as current_node
 
 # A Named has to know which dim vmap has taken from it. Only functorch's private functions say
 # whether a tensor is mapped, along which dim, and by which of several nested vmaps.
@@ -37,17 +41,23 @@ __all__ = [
     "OpOverload",
     "TorchDispatchMode",
     "add_to_cache_keys",
+    "assert_all",
+    "current_node",
     "default_collate_fn_map",
     "is_batchedtensor",
     "is_composite",
     "is_exporting",
+    "is_replica",
     "lower_in_inductor",
     "maybe_get_bdim",
     "maybe_get_level",
+    "next_sequence_number",
     "register_pytree_node",
     "run_by_dynamo",
     "schema_of",
+    "sequence_number_of",
     "traced_size",
+    "version_of",
 ]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -63,6 +73,33 @@ def is_exporting() -> bool:
     if _HAS_EXPORT_FLAG:
         return bool(getattr(compiler, "_is_exporting_flag"))  # noqa: B009
     return compiler.is_exporting()
+
+
+def next_sequence_number() -> int:
+    """The number that autograd will give its next node on this thread. See `current_node`."""
+    return int(torch.autograd._get_sequence_nr())  # type: ignore[attr-defined]
+
+
+def sequence_number_of(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def version_of(tensor: Tensor) -> int:
+    """How often it has been written in place. Only autograd's own check of this is public."""
+    return tensor._version
+
+
+def is_replica(module: torch.nn.Module) -> bool:
+    """Whether it is one of the copies that DataParallel makes, which marks them in no other way."""
+    return "_is_replica" in module.__dict__
+
+
+def assert_all(condition: Tensor, message: str) -> None:
+    """Raises on the CPU, and on a GPU asserts without waiting, which no public function does.
+
+    Unlike `all()`, `_is_all_true()` also reduces the dim that vmap hides.
+    """
+    torch._assert_async(condition._is_all_true(), message)
 
 
 def schema_of(overload: Any) -> Any:

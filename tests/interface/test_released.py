@@ -19,6 +19,9 @@ each_release = pytest.mark.parametrize(
     "release", sorted((HERE / "released").glob("*")), ids=lambda p: p.name
 )
 
+# The stored files test pickle's hooks, and a loop over a Named works without __iter__.
+UNPINNED = ("__getstate__", "__setstate__", "__iter__")
+
 
 def schemas():
     return sorted(str(s) for s in torch._C._jit_get_all_schemas() if s.name.startswith("dimwise::"))
@@ -38,7 +41,7 @@ def signatures():
         for name, member in vars(dw.Named).items()
         if (callable(member) or isinstance(member, property))
         and (not name.startswith("_") or (name.endswith("__") and callable(member)))
-        and not name.endswith("state__")  # pickle's hooks, which the stored files test
+        and name not in UNPINNED
     }
     x = torch.ones(1)
     owners = {

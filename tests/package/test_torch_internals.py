@@ -6,6 +6,7 @@ from processes import ROOT
 
 PRIVATE = re.compile(
     r"\b(torch|compiler)(\.\w+)*\._[A-Za-z]|from torch[\w.]* import (.*, )?_[A-Za-z]|\._schema\b"
+    r"|(?<!self)\._version\b|\._sequence_nr\b"
 )
 
 

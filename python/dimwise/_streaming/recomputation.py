@@ -10,17 +10,14 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch._C import _current_autograd_node as current_node
-from torch.autograd import _get_sequence_nr as next_sequence_number  # type: ignore[attr-defined]
 from torch.compiler import is_dynamo_compiling
 
-
-def is_exporting() -> bool:
-    return torch.compiler.is_exporting()
-
-
-# Dynamo then runs it. If it traced the call, torch 2.11 would say True under torch.compile too.
-vars(is_exporting)["_dynamo_marked_constant"] = True
+from dimwise._torch_internals import (
+    current_node,
+    is_exporting,
+    next_sequence_number,
+    sequence_number_of,
+)
 
 
 class Pass(enum.Enum):
@@ -83,7 +80,7 @@ class History:
                 "repeating a forward pass, whose data would be counted twice. Update the Moments "
                 "outside it, or in a tensor's hook, or checkpoint with torch.utils.checkpoint"
             )
-        if self._recomputing_node_that_read == current_node()._sequence_nr():
+        if self._recomputing_node_that_read == sequence_number_of(current_node()):
             raise _stale_read()
         return False
 
@@ -93,7 +90,7 @@ class History:
             self._read_at = next_sequence_number()
             self._recomputing_node_that_read = -1
             return
-        node = current_node()._sequence_nr()
+        node = sequence_number_of(current_node())
         if found is Pass.NON_REENTRANT:
             # The node is the checkpointed function's last. A write before it is met again here.
             is_stale = self._written_at > node

@@ -15,8 +15,9 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from dimwise._dispatch import call
-from dimwise._recomputation import Pass, current_pass, is_exporting
+from dimwise._streaming.recomputation import Pass, current_pass
 from dimwise._sums_of_powers import ROUNDING
+from dimwise._torch_internals import assert_all, is_exporting
 
 # A state's identity picks its lock, so a Moments holds none and can be copied and pickled, and a
 # compiled graph, which is given only the tensors, finds the same lock. Their number is a prime.
@@ -38,8 +39,7 @@ def lock_of(state: Tensor) -> "threading.RLock":
 def require(condition: Tensor | bool, message: str) -> None:
     """Raises on the CPU. On a GPU it asserts there, and so does not wait for the answer."""
     if isinstance(condition, Tensor):
-        # Unlike all(), _is_all_true() also reduces the dim that vmap hides.
-        torch._assert_async(condition._is_all_true(), message)
+        assert_all(condition, message)
     elif not condition:
         raise RuntimeError(message)
 

@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from dimwise import _streaming_ranks as ranks
 from dimwise._dispatch import Dims, as_list, call
 from dimwise._named import Named
 from dimwise._named.names import resolved
 from dimwise._public import is_dtensor
-from dimwise._recomputation import History, is_exporting
-from dimwise._streaming_loading import refusal
-from dimwise._streaming_ranks import WHOLE
-from dimwise._streaming_state import (
+from dimwise._streaming import ranks
+from dimwise._streaming.loading import refusal
+from dimwise._streaming.ranks import WHOLE
+from dimwise._streaming.recomputation import History
+from dimwise._streaming.state import (
     is_plain_cpu,
     is_tally,
     lock_of,
@@ -26,6 +26,7 @@ from dimwise._streaming_state import (
     take_in,
 )
 from dimwise._sums_of_powers import SumsOfPowers, has_whole_counts_and_units, words_for
+from dimwise._torch_internals import is_exporting, is_replica, version_of
 
 _AVERAGED = (
     "Moments: its buffers have been averaged or edited, and are no longer the statistics of any "
@@ -293,7 +294,7 @@ class Moments(torch.nn.Module):
 
     def _admits_write(self) -> bool:
         """Whether to go ahead, which activation checkpointing's second run must not."""
-        if "_is_replica" in self.__dict__:
+        if is_replica(self):
             raise RuntimeError(
                 "Moments: DataParallel throws its replicas away, and this data with them. Update "
                 "the Moments outside it, or use DistributedDataParallel and Moments(sync=True)"
@@ -344,7 +345,7 @@ class Moments(torch.nn.Module):
         state, tally = buffers["state"], buffers["tally"]
         if is_dynamo_compiling() or state.is_inference() or tally.is_inference():
             return None
-        return id(state), state._version - tally._version
+        return id(state), version_of(state) - version_of(tally)
 
     def _checked_state(self) -> Tensor:
         """A copy of the state, unless something other than this class has changed it."""

@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from dimwise._dispatch import call
-from dimwise._streaming_state import require
+from dimwise._streaming.state import require
 
 WHOLE, SHARE = 1, 2  # the two stored formats
 _FORMAT_BITS, _RANK_BITS = 4, 18

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from dimwise import _streaming_ranks as ranks
+from dimwise._streaming import ranks
 from dimwise._sums_of_powers import SumsOfPowers
 
 
