@@ -27,6 +27,8 @@ struct Ranking {
   Interpolation interpolation = Interpolation::Lower;
   int64_t layers = 1;
   double fraction = 0.5;
+  // Bound on the relative error of a position: the rounding of `q`, and of its product by a count.
+  double rounding = 0;
   int64_t rank = -1;   // in the place of a fraction
   int64_t fewest = 1;  // values, for there to be a result
   // In the place of a result of no values. There the indices are -1.
@@ -46,7 +48,8 @@ struct Ranking {
     if (is_spoilt) return {count - 1, 0};
 
     // A GPU's assertion on `q` does not stop the kernels that follow it.
-    const double position = (q > 0 ? (q < 1 ? q : 1) : 0) * double(numbers - 1);
+    double position = (q > 0 ? (q < 1 ? q : 1) : 0) * double(numbers - 1);
+    if (rounding > 0) position = snapped(position);
     const auto low = int64_t(position);
     const double over = position - double(low);
     switch (interpolation) {
@@ -61,6 +64,19 @@ struct Ranking {
       default:
         return {low, 0};
     }
+  }
+
+  // A position that is within its rounding error of exactly one rank is that rank. If it is near
+  // no rank, it may still be the half-way point at which Nearest breaks a tie. A `q` too coarse to
+  // tell two ranks apart is taken as exact.
+  constexpr double snapped(double position) const {
+    const auto low = double(int64_t(position));
+    const double error = position * rounding, over = position - low;
+    const bool may_be_low = over <= error, may_be_high = 1 - over <= error;
+    if (may_be_low != may_be_high) return may_be_low ? low : low + 1;
+    const bool is_a_tie = interpolation == Interpolation::Nearest && !may_be_low &&
+                          over - 0.5 <= error && 0.5 - over <= error;
+    return is_a_tie ? low + 0.5 : position;
   }
 
   constexpr double in_a_gap(int64_t count, int64_t nans) const {

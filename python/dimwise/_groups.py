@@ -365,21 +365,28 @@ class GroupBy:
         """
         return self._normalise("log_softmax", dtype=dtype, fill_value=fill_value, out=out)
 
-    def median(self, *, fill_value: _Fill = None, out: Tensor | None = None) -> Any:
-        """The middle value, or the mean of the two, or NaN.
+    def median(
+        self,
+        *,
+        dtype: torch.dtype | None = None,
+        fill_value: _Fill = None,
+        out: Tensor | None = None,
+    ) -> Any:
+        """The middle value, or the mean of the two, or NaN. Integers give float64.
 
         >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
         >>> dw.groupby(x, labels).median()
         tensor([1.5000, 4.5000])
         """
         self._sort()
-        return self._reduce("median", fill_value=fill_value, out=out)
+        return self._reduce("median", dtype=dtype, fill_value=fill_value, out=out)
 
     def quantile(
         self,
         q: float | Tensor | Named,
         interpolation: Interpolation = "linear",
         *,
+        dtype: torch.dtype | None = None,
         fill_value: _Fill = None,
         out: Tensor | None = None,
     ) -> Any:
@@ -393,7 +400,7 @@ class GroupBy:
             raise RuntimeError(f"group_quantile() q must be in the range [0, 1] but got {number}")
         self._sort()
         way = {"q": as_tensor(q, self.input), "interpolation": interpolation}
-        return self._reduce("quantile", **way, fill_value=fill_value, out=out)
+        return self._reduce("quantile", **way, dtype=dtype, fill_value=fill_value, out=out)
 
     def cumsum(
         self,

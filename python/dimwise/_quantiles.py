@@ -71,8 +71,9 @@ def quantile(
     """The value that lies `q` of the way through the sorted elements. NaN wins.
 
     Args:
-        input: Any real dtype. Integers give the default floating one.
-        q: From 0 to 1. A 1-D tensor of them adds a first dim to the result.
+        input: Any real dtype. Integers and bool give float64.
+        q: From 0 to 1. A 1-D tensor of them adds a first dim to the result. One that is within
+            its own rounding of an element's rank gives that element.
         dim: One dim, several, or None for all.
         keepdim: Whether those stay, with size 1.
         interpolation: What to give where `q` falls between two elements.

@@ -78,11 +78,11 @@ def test_out_of_extents():
 
 
 @pytest.mark.parametrize("interpolation", INTERPOLATIONS)
-def test_agrees_with_torch_at_round_fractions(interpolation):
-    q = torch.arange(21, dtype=torch.float64) / 20
+def test_agrees_with_torch_at_fractions_that_are_exact(interpolation):
+    q = torch.arange(33, dtype=torch.float64) / 32
     for length in range(1, 130):
         x = torch.arange(length, dtype=torch.float64)
-        for each in (q, 0.35, 0.9):
+        for each in (q, 0.375, 0.75):
             found, expected = (
                 m.quantile(x, each, interpolation=interpolation) for m in (dw, torch)
             )

@@ -42,10 +42,20 @@ def kthvalue(x, k, dim=-1, keepdim=False):
     return element(x, dim, keepdim, lambda n, _: np.full_like(n, k - 1))
 
 
+def snapped(position, dtype, interpolation):
+    """The only rank within the rounding of a `q` of this dtype, or else such a tie of "nearest"."""
+    error = position * (torch.finfo(dtype).eps / 2 + 2.0**-53)
+    first, last, tie = np.ceil(position - error), np.floor(position + error), position // 1 + 0.5
+    is_tie = (interpolation == "nearest") & (first > last) & (np.abs(position - tie) <= error)
+    return np.where(first == last, first, np.where(is_tie, tie, position))
+
+
 def of_lines(lines, q, interpolation="linear"):
     """Of the numbers in the last axis, for one q: the values, and the scale of their errors."""
     ordered = np.sort(np.concatenate([lines, np.full((*lines.shape[:-1], 1), np.nan)], -1), -1)
     position = float(q) * np.maximum((~np.isnan(lines)).sum(-1, keepdims=True) - 1, 0)
+    dtype = q.dtype if torch.is_tensor(q) else torch.float64
+    position = snapped(position.astype(np.longdouble), dtype, interpolation)
     pick = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}.get(interpolation)
     position = pick(position) if pick else position
     a, b = (np.take_along_axis(ordered, f(position).astype(int), -1) for f in (np.floor, np.ceil))
@@ -57,8 +67,9 @@ def of_lines(lines, q, interpolation="linear"):
 
 
 def quantile(x, q, dim=None, keepdim=False, interpolation="linear", skips_nan=False):
-    lines, q = lines_of(widen(x), axes(x, dim)), torch.as_tensor(q, dtype=torch.float64)
-    each = [of_lines(lines, fraction, interpolation) for fraction in q.flatten().tolist()]
+    lines = lines_of(widen(x), axes(x, dim))
+    q = q.detach() if torch.is_tensor(q) else torch.tensor(q, dtype=torch.float64)
+    each = [of_lines(lines, fraction, interpolation) for fraction in q.flatten()]
     value, scale = (np.stack(part) for part in zip(*each, strict=True))
     value = value if skips_nan else np.where(np.isnan(lines).any(-1), np.nan, value)
     return (Exact(*(shaped(part, x, dim, keepdim, q.shape) for part in (value, scale))),)

@@ -84,7 +84,9 @@ class Slopes {
         lines_(call, call.sizes(), call.results[kLow]),
         taps_(lines_.taps(call.results)) {
     if (!call.wants("q")) return;
-    steps_ = (numbers() - 1) * int(interpolation_of(call) == "linear");
+    const bool is_linear = interpolation_of(call) == "linear";
+    steps_ = (numbers() - 1) * int(is_linear);
+    if (is_linear) taps_ = taps_around_q();
     // A term of 0, which lets the derivatives by the input be differentiated by `q`.
     const Tensor q = spread(call.tensor("q"));
     taps_.weight = taps_.weight + lines_.lined_up((q - q.detach()) * steps_);
@@ -108,6 +110,18 @@ class Slopes {
   }
 
  private:
+  // A `q` that was snapped to a rank taps one element, between which and itself there is no slope.
+  // This selects again for the two elements around `q`, and gives one of them all the weight.
+  Taps taps_around_q() const {
+    Stack values = call_.values().vec();
+    values[0] = call_.self().detach();
+    values[call_.position("q")] = call_.tensor("q").detach();
+    values[call_.position("interpolation")] = kUnsnapped;
+    Taps around = lines_.taps(call_op(call_.op(), std::move(values)));
+    around.weight = at::where(taps_.low.eq(taps_.high), around.weight.round(), taps_.weight);
+    return around;
+  }
+
   // These three broadcast to a result.
   Tensor spread(const Tensor& q) const {
     return q.dim() > 0 ? lying_along(wide(q), 0, call_.results[kLow].dim()) : wide(q);
@@ -148,8 +162,8 @@ Results quantile_of_slices(const Arguments& call) {
 Results quantile_of_groups(const Arguments& call) {
   const group::SameGroups groups(call, call.self().sym_sizes());
   return invoke("_group_ranked",
-                groups.between({call.self(), q_of(call)},
-                               {call["skipna"], interpolation_of(call), call["fill_value"]}));
+                groups.between({call.self(), q_of(call)}, {call["skipna"], interpolation_of(call),
+                                                           call["fill_value"], call["dtype"]}));
 }
 
 Results quantile_of_windows(const Arguments& call) {

@@ -26,6 +26,23 @@ DType key_dtype(at::ScalarType dtype) {
   return dtype == at::kFloat || c10::elementSize(dtype) <= 2 ? DType::Float : DType::Double;
 }
 
+// A quantile of integers can be a fraction or NaN, and float32 would round large ones.
+at::ScalarType quantile_dtype(const Arguments& call, at::ScalarType elements) {
+  const at::ScalarType dtype =
+      call.dtype().value_or(is_integral(elements) ? at::kDouble : elements);
+  TORCH_CHECK_TYPE(at::isFloatingType(dtype), call.name(),
+                   "(): dtype must be a floating one, which can hold NaN, but is ", dtype);
+  return dtype;
+}
+
+// The largest relative error of rounding a number to this dtype.
+double unit_roundoff(at::ScalarType dtype) {
+  return dtype == at::kBFloat16 ? 0x1p-8
+         : dtype == at::kHalf   ? 0x1p-11
+         : dtype == at::kFloat  ? 0x1p-24
+                                : 0x1p-53;
+}
+
 // The checked `q` and `interpolation` of a call.
 class Quantiles {
  public:
@@ -33,7 +50,10 @@ class Quantiles {
       : op_(meta.op), gives_taps_(call.traits().is_private), fraction_(fraction_of(call)) {
     constexpr std::array<std::string_view, 5> kNames{"linear", "lower", "higher", "midpoint",
                                                      "nearest"};
-    const auto* const name = std::ranges::find(kNames, interpolation_of(call));
+    const bool is_unsnapped = gives_taps_ && interpolation_of(call) == kUnsnapped;
+    snaps_ = !is_unsnapped && !call["q"].isNone();
+    const auto* const name =
+        is_unsnapped ? kNames.begin() : std::ranges::find(kNames, interpolation_of(call));
     TORCH_CHECK(name != kNames.end(), op_,
                 "() interpolation must be one of linear, lower, higher, midpoint or nearest, but "
                 "got ",
@@ -73,18 +93,20 @@ class Quantiles {
   }
 
   Ranking ranking(const Tensor& x, bool skips_nan) const {
+    const double of_q = unit_roundoff(q_.defined() ? q_.scalar_type() : at::kDouble);
     return {.dtype = key_dtype(x.scalar_type()),
             .nan_rule = skips_nan ? NanRule::IsSkipped : NanRule::Wins,
             .interpolation = interpolation_,
             .layers = q_.defined() ? q_.numel() : 1,
-            .fraction = fraction_};
+            .fraction = fraction_,
+            .rounding = snaps_ ? of_q + unit_roundoff(at::kDouble) : 0};
   }
 
  private:
   static constexpr const char* kRange = "() q values must be in the range [0, 1]";
 
   const char* op_;
-  bool gives_taps_;
+  bool gives_taps_, snaps_;
   double fraction_;
   Interpolation interpolation_;
   Tensor q_;
@@ -176,7 +198,7 @@ class SliceQuantile final : public OfSlices {
       : OfSlices(arguments, arguments.name()), quantiles_(arguments, meta) {
     TORCH_CHECK(!TORCH_GUARD_OR_FALSE(self().sym_numel().sym_eq(0)), meta.op,
                 "() input tensor must be non-empty, but has shape ", self().sym_sizes());
-    quantiles_.add_results(meta, sizes, floating_dtype(self().scalar_type()));
+    quantiles_.add_results(meta, sizes, quantile_dtype(arguments, self().scalar_type()));
   }
 
   void run(at::TensorList results) const override {
@@ -191,7 +213,8 @@ class GroupQuantile final : public group::GroupedCall {
  public:
   explicit GroupQuantile(const Arguments& arguments)
       : GroupedCall(arguments), quantiles_(arguments, meta) {
-    quantiles_.add_results(meta, grouping.per_group, floating_dtype(grown.scalar_type()));
+    quantiles_.add_results(meta, grouping.per_group,
+                           quantile_dtype(arguments, grown.scalar_type()));
   }
 
   void run(at::TensorList results) const override {
@@ -217,7 +240,7 @@ class RollingQuantile final : public Call {
         dim_(meta.wrap_dim(arguments.integer("dim"))) {
     along.set(dim_);
     quantiles_.add_results(meta, at::SymDimVector(meta.self().sym_sizes()),
-                           moving::dtype_of_results(arguments, meta.self().scalar_type()));
+                           quantile_dtype(arguments, meta.self().scalar_type()));
   }
 
   void run(at::TensorList results) const override {
@@ -322,7 +345,7 @@ void define_quantiles_of_extents(torch::Library& library) {
     Traits traits =
         group::traits_of(name, has_q ? "Tensor self, Tensor q" : "Tensor self",
                          c10::str("bool skipna=True, *, ", has_q ? kInterpolation + ", " : "",
-                                  "Scalar? fill_value=None"));
+                                  "Scalar? fill_value=None, ScalarType? dtype=None"));
     traits.drops_dim = true;
     define_quantile<GroupQuantile>(library, std::move(traits));
   }

@@ -11,6 +11,9 @@ enum Ranked : uint8_t { kValue, kLow, kHigh, kWeight };
 
 inline constexpr double kMiddle = 0.5;
 
+// An interpolation that only the private ops take. It is linear, but never moves `q` to a rank.
+inline constexpr std::string_view kUnsnapped = "unsnapped";
+
 // `q`, if it is a number. A median has none.
 inline double fraction_of(const Arguments& call) {
   return call["q"].isDouble() ? call["q"].toDouble() : kMiddle;

@@ -12,7 +12,6 @@ from dimwise._decompositions.groups import Groups
 from dimwise._decompositions.tools import (
     Dims,
     Table,
-    floating,
     from_ordered,
     is_integral,
     to_ordered,
@@ -93,9 +92,21 @@ def _median(x: Tensor, dim: Dims, keepdim: bool, *, skip_nan: bool = False) -> T
     return _reduced(from_ordered(value[..., 0], x.dtype), x, dim, keepdim)
 
 
-def _pair(ordered: Tensor, at: Tensor, weight: Tensor) -> list[Tensor]:
+def _result_dtype(x: Tensor, dtype: torch.dtype | None = None) -> torch.dtype:
+    return dtype or (torch.float64 if is_integral(x.dtype) else x.dtype)
+
+
+def _pair(ordered: Tensor, places: list[Tensor]) -> list[Tensor]:
     """From sorted keys, the two that each result lies between."""
-    return [_padded(ordered).gather(-1, place) for place in (at, at + (weight > 0))]
+    return [_padded(ordered).gather(-1, place) for place in places]
+
+
+def _taps(low: Tensor, high: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """As the kernels give them: an element that has all the weight is tapped alone."""
+    weight = weight.detach()
+    low = torch.where(weight == 1, high, low)
+    weight = torch.where(weight == 1, 0, weight)
+    return low, torch.where(weight == 0, low, high), weight
 
 
 def _blended(lines: Tensor, low: Tensor, high: Tensor, weight: Tensor) -> Tensor:
@@ -105,12 +116,12 @@ def _blended(lines: Tensor, low: Tensor, high: Tensor, weight: Tensor) -> Tensor
 
 def _of_lines(lines: Tensor, q: Tensor, interpolation: str, is_nan: Tensor) -> _Ranked:
     """With a last dim for `q`."""
-    rank, weight = aim(_counted(~lines.isnan()), q.reshape(-1), interpolation)
-    pair, weight = _pair(_keys(lines).sort(-1).values, rank, weight), torch.where(is_nan, 0, weight)
+    *ranks, weight = aim(_counted(~lines.isnan()), q.reshape(-1), interpolation)
+    pair, weight = _pair(_keys(lines).sort(-1).values, ranks), torch.where(is_nan, 0, weight)
     if not is_integral(lines.dtype):
         pair = [torch.where(is_nan, math.nan, key) for key in pair]
     low, high = (_first(holders(to_ordered(lines)[..., None, :], key[..., None])) for key in pair)
-    return _blended(lines, low, high, weight), low, high, weight.detach()
+    return _blended(lines, low, high, weight), *_taps(low, high, weight)
 
 
 def _ranked(
@@ -130,7 +141,7 @@ def _ranked(
         _reduced(each.movedim(-1, 0) if q.dim() else each[..., 0], x, dim, keepdim)
         for each in found
     )
-    return value.to(floating(x.dtype)), low, high, weight
+    return value.to(_result_dtype(x)), low, high, weight
 
 
 def _rolling_ranked(
@@ -162,7 +173,7 @@ def _rolling_ranked(
         each[..., 0].movedim(-1, dim).reshape(x.shape).contiguous()
         for each in (value, low, high, weight)
     )
-    return value.to(dtype or floating(x.dtype)), low, high, weight
+    return value.to(_result_dtype(x, dtype)), low, high, weight
 
 
 def _group_ranked(
@@ -172,6 +183,7 @@ def _group_ranked(
     *grouping: Any,
     interpolation: str = "linear",
     fill_value: float | None,
+    dtype: torch.dtype | None,
 ) -> _Ranked:
     groups, q = Groups(x, dim, *grouping), _as_fractions(q, x)
     # With the dim of q in front.
@@ -183,7 +195,7 @@ def _group_ranked(
     )
     counts = groups.reduce(torch.ones_like(steps), "sum", 0)
     numbers = groups.reduce((~lines.isnan()).long(), "sum", 0)
-    rank, weight = aim(numbers, fractions, interpolation)
+    *ranks, weight = aim(numbers, fractions, interpolation)
     is_empty = (numbers if groups.skipna else counts) == 0
     is_gap = is_empty if groups.skipna else is_empty | (numbers < counts)
 
@@ -192,15 +204,16 @@ def _group_ranked(
         from_the_end = groups.reduce((lines.shape[-1] - groups.steps) * holds, "amax", 0)
         return torch.where(is_gap, -1, lines.shape[-1] - from_the_end)
 
-    low, high = map(first_holder, _pair(ordered, counts.cumsum(-1) - counts + rank, weight))
+    starts = counts.cumsum(-1) - counts
+    low, high = map(first_holder, _pair(ordered, [starts + rank for rank in ranks]))
     weight = torch.where(is_gap, 0, weight)
     value = torch.where(is_gap, math.nan, _blended(lines, low, high, weight))
     value = value if fill_value is None else torch.where(is_empty, fill_value, value)
-    found = value, low, high, weight.detach()
+    found = value, *_taps(low, high, weight)
     value, low, high, weight = (
         each[..., 1:].movedim(-1, groups.place + q.dim()).contiguous() for each in found
     )
-    return value.to(floating(x.dtype)), low, high, weight
+    return value.to(_result_dtype(x, dtype)), low, high, weight
 
 
 def _value(ranked: Any, *args: Any, **kwargs: Any) -> Any:

@@ -211,8 +211,8 @@ def _quantiles(search: _Search, op: Traits, options: _Options, q: Tensor) -> Ten
     is_empty = (numbers == 0) & ((nans == 0) | skips_nan)
     is_nan = is_empty if skips_nan else is_empty | (nans > 0)
     fractions = along(q.reshape(-1), 0, numbers.dim() + 1)
-    rank, weight = aim(numbers, fractions, options.get("interpolation", "linear"))
-    found = search.at_ranks(torch.cat([rank, rank + (weight > 0)]))
+    *ranks, weight = aim(numbers, fractions, options.get("interpolation", "linear"))
+    found = search.at_ranks(torch.cat(ranks))
     if x.is_floating_point():
         found = torch.where(is_nan, math.nan, found)
     if search.needs_gradient():
