@@ -1,5 +1,6 @@
 """The accuracy and range of derivatives, and the kernels that they run on."""
 
+import itertools
 import math
 
 import pytest
@@ -7,7 +8,7 @@ import torch
 from torch import func
 
 import dimwise as dw
-from functions import as_function, inexact_results, leaves
+from functions import Decomposing, as_function, inexact_results, leaves
 from op_table import DIFFERENTIABLE, OPS, SELECTIONS, each_op, each_op_and_dtype
 from tensors import assert_identical, layouts, random, tensor
 
@@ -189,3 +190,23 @@ def test_gradients_have_the_same_bits_with_any_threads(op, set_threads):
         set_threads(threads)
         found.append(by_backward(lambda x: dw.vector_norm(function(x)[0]), x))
     assert_identical(*found)
+
+
+@pytest.mark.parametrize("function", [dw.prod, dw.nanprod, dw.cumprod, dw.nancumprod])
+def test_a_product_s_gradient_does_not_depend_on_create_graph(function):
+    factors = [0, inf, -inf, nan, 2, 2.0**-700, 2.0**700]
+    x = tensor(list(itertools.product(factors, repeat=4)), torch.float64).requires_grad_()
+    plain, recorded = (
+        torch.autograd.grad(function(x, 1).sum(), x, create_graph=creates)[0]
+        for creates in (False, True)
+    )
+    assert_identical(recorded, plain)
+
+
+def test_a_zero_factor_wins_over_an_infinite_one():
+    x = tensor([0, inf, 2]).requires_grad_()
+    (gradient,) = torch.autograd.grad(dw.prod(x), x, create_graph=True)
+    assert gradient.tolist() == [inf, 0, 0]
+    assert torch.autograd.grad(gradient[1], x)[0].tolist() == [2, 0, 0]
+    with Decomposing():
+        assert torch.autograd.grad(dw.prod(x), x)[0].tolist() == [inf, 0, 0]

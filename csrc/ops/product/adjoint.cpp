@@ -34,7 +34,11 @@ class ProductAdjoint final : public Adjoint {
     const Tensor is_extreme = size.ge(0x1p-1022).logical_and(size.le(0x1p1023)).logical_not();
     const Tensor divided =
         (replaced(whole, is_extreme, 0) / replaced(wide(x), is_extreme, 1)).conj();
-    const Tensor scanned = times_others(replaced(x, is_extreme.logical_not(), 1), dims, grad);
+    Tensor scanned = times_others(replaced(x, is_extreme.logical_not(), 1), dims, grad);
+    // As in the kernel, a zero among the other factors wins over an infinity or a NaN.
+    const Tensor is_zero = x.eq(0).to(at::kLong);
+    const Tensor has_other_zero = dimwise::sum(is_zero, dims, true).gt(is_zero);
+    scanned = replaced(scanned, has_other_zero.logical_and(is_wild(scanned)), 0);
     return without_skipped(call, at::where(is_extreme, scanned, times_or_zero(divided, grad)));
   }
 
@@ -58,12 +62,32 @@ class ProductAdjoint final : public Adjoint {
   }
 };
 
+// The gradient for a backward pass that builds a graph. The expansion's running products can leave
+// the range where the kernel's do not, so it gives only the derivatives, and the kernel the values.
+Results differentiable_product_adjoint(const Arguments& call) {
+  Stack constants = call.values().vec();
+  for (c10::IValue& value : constants) {
+    if (value.isTensor()) value = value.toTensor().detach();
+  }
+  const Tensor values = call_op(call.op(), std::move(constants))[0];
+  const Tensor expanded = call.traits().decomposition(call)[0];
+  const Tensor tame = replaced(expanded, is_wild(expanded), 0);
+  return {at::where(expanded.eq(values), expanded, values + (tame - tame.detach()))};
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  define_adjoint<ProductAdjoint>(
-      library, "_prod_adjoint",
-      "Tensor self, Tensor grad, int[1] dim, bool skip_nan, ScalarType? dtype=None");
+  define_op(
+      library,
+      {.name = "_prod_adjoint",
+       .arguments = "Tensor self, Tensor grad, int[1] dim, bool skip_nan, ScalarType? dtype=None",
+       .extent = Extent::Adjoint,
+       .is_private = true,
+       .decomposition =
+           [](const Arguments& call) { return as_described(call, ProductAdjoint::expand(call)); }},
+      describe_as<ProductAdjoint>());
+  expand_to_differentiate(library, {"_prod_adjoint"}, differentiable_product_adjoint);
   define_adjoint<ScanAdjoint<LinearisedCumprod>>(library, "_cumprod_adjoint",
                                                  kScanAdjointArguments);
 }
