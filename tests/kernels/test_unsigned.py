@@ -155,6 +155,8 @@ def test_as_the_other_arguments_of_a_derivative(dtype):
 def test_as_weights(op, dtype):
     weights = as_unsigned(random((5, 40), UNSIGNED[dtype], seed=1), dtype)
     for other in (F32, F64, torch.bool, torch.int8, *UNSIGNED):
+        if (op.name, dtype, other) == ("sum", torch.uint64, torch.int8):  # which is refused
+            continue
         x = random((5, 40), torch.uint8).to(other)
         op.check(x, dim=1, weights=weights)
 
@@ -192,7 +194,6 @@ def test_the_gradient_of_a_weight_is_the_whole_integer(function, dtype, result):
         (torch.uint16, torch.int8, torch.int32),
         (torch.uint16, torch.int64, torch.int64),
         (torch.uint32, torch.int8, torch.int64),
-        (torch.uint64, torch.int16, torch.int64),
         (torch.uint16, torch.uint32, torch.uint32),
     ],
     ids=str,
@@ -201,3 +202,29 @@ def test_promotion_beside_another_integer(dtype, other, promoted):
     x, edge = tensor([5, 9], dtype), tensor([2], other)
     assert_identical(dw.diff(x, prepend=edge), tensor([3, 4], promoted))
     assert_identical(dw.diff(x, prepend=edge[0]), tensor([3, 4], dtype))
+
+
+def test_uint64_beside_a_signed_tensor_never_wraps():
+    large, signed = tensor([2**63 + 2**20, 2**63], torch.uint64), tensor([1, -2], torch.int16)
+    for call in (
+        lambda: dw.diff(large, prepend=signed),
+        lambda: dw.diff(signed, append=large),
+        lambda: dw.diff(signed, append=large[0]),
+        lambda: dw.diff(signed.to(torch.uint8), prepend=large, append=signed),
+        lambda: dw.sum(large, weights=signed),
+        lambda: dw.nansum(signed, weights=large),
+    ):
+        with pytest.raises(RuntimeError, match=r"both a uint64 and a signed tensor; .*convert"):
+            call()
+    assert dw.sum(large, weights=signed, dtype=F64) == 2.0**20 - 2.0**63
+    for function in (
+        lambda a, b: dw.mean(a, weights=b.abs() if b.is_signed() else b),
+        lambda a, b: dw.var(a, weights=b.abs() if b.is_signed() else b),
+        lambda a, b: dw.gradient(a, spacing=[b])[0],
+        lambda a, b: dw.linear_recurrence(a, b, 0),
+        dw.covariance,
+        dw.trapezoid,
+    ):
+        for a, b in ((large, signed), (signed, large)):
+            expected = function(a.double(), b.double()).float()
+            torch.testing.assert_close(function(a, b), expected)

@@ -3,17 +3,6 @@
 #include <ATen/ExpandUtils.h>
 
 namespace dimwise {
-namespace {
-
-// The gradient of a plain sum is one number, expanded.
-Tensor without_repeats(Tensor tensor) {
-  for (int64_t d = 0; d < tensor.dim(); ++d) {
-    if (tensor.stride(d) == 0 && tensor.size(d) > 1) tensor = tensor.narrow(d, 0, 1);
-  }
-  return tensor;
-}
-
-}  // namespace
 
 DType element_for(std::initializer_list<Tensor> operands) {
   at::ScalarType element = at::kBool;

@@ -125,6 +125,13 @@ Tensor with_rank(Tensor tensor, int64_t rank) {
   return tensor;
 }
 
+Tensor without_repeats(Tensor tensor) {
+  for (int64_t d = 0; d < tensor.dim(); ++d) {
+    if (tensor.stride(d) == 0 && tensor.size(d) > 1) tensor = tensor.narrow(d, 0, 1);
+  }
+  return tensor;
+}
+
 Tensor grown_by(const Tensor& subject, const Tensor& partner) {
   if (subject.layout() != at::kStrided) return subject;
   const auto is_one = [](const c10::SymInt& size) { return TORCH_GUARD_OR_FALSE(size.sym_eq(1)); };
@@ -162,6 +169,16 @@ at::ScalarType result_dtype(const Tensor& a, const Tensor& b) {
   const bool b_is_a_mere_integer = a.dim() > 0 && b.dim() == 0 && is_integral(b.scalar_type());
   if (b_is_a_mere_integer && a.scalar_type() != at::kBool) return a.scalar_type();
   return promoted(a.scalar_type(), b.scalar_type());
+}
+
+void check_holds_uint64(const char* op, at::ScalarType dtype, at::TensorList operands,
+                        const char* remedy) {
+  const auto is_uint64 = [](const Tensor& x) {
+    return x.defined() && x.scalar_type() == at::kUInt64;
+  };
+  TORCH_CHECK(
+      !is_integral(dtype) || !at::isSignedType(dtype) || std::ranges::none_of(operands, is_uint64),
+      op, "(): no integer dtype holds the values of both a uint64 and a signed tensor; ", remedy);
 }
 
 at::ScalarType floating_dtype(at::ScalarType dtype) {

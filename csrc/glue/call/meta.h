@@ -63,6 +63,8 @@ at::SymDimVector reduced_sizes(at::SymIntArrayRef sizes, const DimSet& dims, boo
 
 // A view with leading dims of size 1, if it has fewer than `rank`.
 Tensor with_rank(Tensor tensor, int64_t rank);
+// A view in which each expanded dim has size 1. The sizes must not be symbolic.
+Tensor without_repeats(Tensor tensor);
 // `subject`, expanded to the shape of both where `partner` has more of it.
 Tensor grown_by(const Tensor& subject, const Tensor& partner);
 // One step along `dim`, which it may lack, as a view of that rank.
@@ -95,6 +97,10 @@ inline bool is_wide_unsigned(at::ScalarType dtype) {
 // narrowest that holds both, or else int64.
 at::ScalarType promoted(at::ScalarType a, at::ScalarType b);
 at::ScalarType result_dtype(const Tensor& a, const Tensor& b);
+// Raises if `dtype` is a signed integer and an operand is uint64, half of whose values it would
+// wrap.
+void check_holds_uint64(const char* op, at::ScalarType dtype, at::TensorList operands,
+                        const char* remedy);
 // Whether a NaN would be lost in that cast, and so has to be skipped before it.
 inline bool hides_nan(at::ScalarType from, at::ScalarType to) {
   return is_integral(to) && !is_integral(from);

@@ -60,6 +60,8 @@ class Difference final : public Call {
     along.set(dim_);
     prepend_ = checked_edge("prepend", arguments.tensor("prepend"));
     append_ = checked_edge("append", arguments.tensor("append"));
+    check_holds_uint64(meta.op, dtype_, {meta.self(), prepend_, append_},
+                       "convert input, prepend and append to one dtype");
 
     // Like torch's, the result is laid out as the input is, unless something is joined to it.
     const bool joins = prepend_.defined() || append_.defined();

@@ -21,6 +21,10 @@ class Sum final : public ArithmeticReduction {
         "(): could not infer output dtype. Optional dtype must be either a floating point "
         "or complex dtype. Got: ",
         given_dtype_.value_or(own));
+    if (!averages_ && !given_dtype_) {
+      check_holds_uint64(meta.op, own, {self(), weights_},
+                         "pass dtype=torch.float64, or convert one of input and weights");
+    }
     add_arithmetic_result(averages_ ? floating_dtype(own) : summed_dtype(own));
   }
 
