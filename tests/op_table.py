@@ -37,6 +37,11 @@ def bias_calls(x):
         yield options | {"bias": i % 2 == 1}
 
 
+def last_dim_of(x):
+    """The shape of weights along it. They have two dims, or they might be taken for another."""
+    return (1, x.shape[-1]) if x.dim() > 1 else x.shape
+
+
 def weighted(calls, argument="weights"):
     """A mask like x, then fractions along its first dim, then counts along its last."""
 
@@ -45,7 +50,7 @@ def weighted(calls, argument="weights"):
         weights = [
             (random(x.shape[:1] + (1,) * (x.dim() - 1), seed=4).abs() + 0.5).to(fractions),
             random(x.shape, seed=3) > -1,
-            (random(x.shape[-1:], seed=5).abs() * 2 + 1).to(torch.uint8),
+            (random(last_dim_of(x), seed=5).abs() * 2 + 1).to(torch.uint8),
         ]
         for options, chosen in zip(calls(x), itertools.cycle(weights)):
             yield options | {argument: chosen}
@@ -54,7 +59,8 @@ def weighted(calls, argument="weights"):
 
 
 def both_weights(x):
-    counts, aweights = (random(x.shape[-1:], seed=5).abs() * 2).round() + 1, random(x.shape, seed=3)
+    counts = (random(last_dim_of(x), seed=5).abs() * 2).round() + 1
+    aweights = random(x.shape, seed=3)
     for options in variance_calls(x):
         yield options | {
             "weights": counts.to(x.dtype.to_real()),

@@ -24,8 +24,8 @@ def sum(
         dim: One dim or several. `None` or `()` means all of them.
         keepdim: Whether the reduced dims stay, with size 1.
         dtype: The result's dtype, which each element is cast to first. `out`'s, if that is given.
-        weights: A bool mask or real weights that broadcast to `input`. An element of weight 0 is
-            ignored even if it is NaN.
+        weights: A bool mask or real weights that broadcast to `input`, or are 1-D along the one
+            `dim`. An element of weight 0 is ignored even if it is NaN.
         out: Where to write the result.
 
     >>> x = torch.tensor([[1.0, 2, 6], [4, 4, 1]])

@@ -44,8 +44,8 @@ def var(
         unbiased: The older way to say `correction=1` (True) or `correction=0` (False).
         keepdim: Whether the reduced dims stay, with size 1.
         correction: Taken from N in the divisor. 1 by default, and may be fractional.
-        weights: A bool mask or frequency weights that broadcast to `input`. N is their sum, and an
-            element of weight 0 is ignored even if it is NaN.
+        weights: A bool mask or non-negative frequency weights that broadcast to `input`, or are 1-D
+            along the one `dim`. N is their sum. An element of weight 0 is ignored even if NaN.
         aweights: Non-negative weights that say how much each element matters, such as areas, as in
             `torch.cov`. Their scale has no effect: with w = weights * aweights, the divisor is
             sum(w) - correction * sum(w * aweights) / sum(w).

@@ -15,7 +15,7 @@ from tensors import assert_identical, random
         ("mean(x[0], weights=x)", RuntimeError, "must broadcast to input's shape"),
         ("var(x, weights=x * 1j)", RuntimeError, "bool or real"),
         (
-            "mean(x, 0, weights=x[:, 0])",
+            "mean(x, (0, 1), weights=x[:, 0])",
             RuntimeError,
             r"dim 0, pass weights.reshape\(3, 1\) or weights\[:, None\]",
         ),

@@ -8,7 +8,7 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-inline constexpr int kMostStateBytes = 144;  // a weighted variance of complex128
+inline constexpr int kMostStateBytes = 160;  // a weighted variance of complex128
 // Rows read at once; more would evict one another from L1.
 inline constexpr int64_t kColumnBlock = 8;
 inline constexpr int64_t kBlockBytes = 4096;  // this block and the next leave L1 room to spare

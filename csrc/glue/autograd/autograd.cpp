@@ -9,6 +9,7 @@
 #include "glue/autograd/node.h"
 #include "glue/autograd/stored.h"
 #include "glue/call/device.h"
+#include "glue/call/weights.h"
 #include "glue/forms/library.h"
 
 namespace dimwise {
@@ -112,6 +113,17 @@ VectorJacobianProduct vector_jacobian_product = nullptr;
 
 thread_local bool is_transformed = false;
 
+// Formulas broadcast a reduction's weights, so they get a view that lies along the right dim.
+void align_weights(const Arguments& call, Stack& stack) {
+  if (call.traits().extent != Extent::Reduce) return;
+  for (const char* name : {"weights", "aweights"}) {
+    const Tensor& weights = call.tensor(name);
+    if (!weights.defined()) continue;
+    stack[stack.size() - call.values().size() + call.position(name)] = aligned_weights(
+        call.name(), call.self(), call.reduced_dims(call.self().dim()), name, weights);
+  }
+}
+
 // `derive` gets only the calls that have a derivative to record, on dimwise's own kernels.
 void register_kernel(torch::Library& library, Names ops, const BoxedKernel& derive) {
   const auto kernel = [=](const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
@@ -123,6 +135,7 @@ void register_kernel(torch::Library& library, Names ops, const BoxedKernel& deri
     if (any_tensor(arguments.values(), std::not_fn(has_kernels))) {
       return replace_arguments(op, stack, meta_function_of(op)(arguments)->with_aten(arguments));
     }
+    align_weights(arguments, stack);
     derive(op, keys, stack);
   };
   for (const char* op : ops) library.impl(op, c10::DispatchKey::Autograd, boxed(kernel));

@@ -5,11 +5,16 @@
 namespace dimwise {
 
 Reduction::Reduction(const Arguments& arguments, const Tensor& input)
-    : Accumulation(arguments, input),
-      keepdim_(arguments.flag("keepdim")),
-      weights_(arguments.tensor("weights")) {
+    : Accumulation(arguments, input), keepdim_(arguments.flag("keepdim")) {
   along = arguments.reduced_dims(self().dim());
-  if (weights_.defined()) add_weights(meta, along, "weights", weights_);
+  if (const Tensor& weights = arguments.tensor("weights"); weights.defined())
+    weights_ = add_weights(meta, along, "weights", weights);
+}
+
+Tensor Reduction::aligned(std::string_view argument, const Tensor& tensor) const {
+  const bool are_weights = argument == "weights" || argument == "aweights";
+  return Call::aligned(
+      argument, are_weights ? aligned_weights(meta.op, self(), along, "weights", tensor) : tensor);
 }
 
 std::optional<int64_t> Reduction::empty_dim() const {

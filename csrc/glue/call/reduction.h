@@ -19,6 +19,7 @@ class Reduction : public Accumulation {
   void finish(const Tensor& state, at::TensorList results) const override {
     finish_reduction(state, results);
   }
+  Tensor aligned(std::string_view argument, const Tensor& tensor) const override;
 
  protected:
   explicit Reduction(const Arguments& arguments) : Reduction(arguments, arguments.self()) {}
@@ -37,7 +38,7 @@ class Reduction : public Accumulation {
   void widen_for_outs(at::TensorList outs);
 
   bool keepdim_;
-  Tensor weights_;
+  Tensor weights_;  // as a view that broadcasts to self
 };
 
 }  // namespace dimwise

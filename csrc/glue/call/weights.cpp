@@ -1,16 +1,13 @@
 #include "glue/call/weights.h"
 
-#include <ATen/TensorSubclassLikeUtils.h>
-
-#include "ops/ops.h"
+#include <ATen/ops/_assert_async.h>
 
 namespace dimwise {
 namespace {
 
-// Never puts a guard on a symbolic size. A compiled call is described again when it runs.
+// Never puts a guard on a symbolic size: that two sizes differ is a guard that export refuses.
 bool are_known_equal(const c10::SymInt& a, const c10::SymInt& b) {
-  const std::optional<int64_t> known = a.maybe_as_int();
-  return known && known == b.maybe_as_int();
+  return TORCH_STATICALLY_KNOWN_TRUE(a.sym_eq(b));
 }
 
 // The first place other than the end where the weights fit the input and span a reduced dim.
@@ -43,28 +40,54 @@ std::string how_to_reshape(const Tensor& self, const DimSet& along, const char* 
 
 }  // namespace
 
-void add_weights(Meta& meta, const DimSet& along, const char* argument, const Tensor& weights) {
+Tensor aligned_weights(const char* op, const Tensor& self, const DimSet& along,
+                       const char* argument, const Tensor& weights) {
+  const int64_t rank = self.dim();
+  if (weights.dim() != 1 || rank < 2 || along[rank - 1]) return weights;
+  const c10::SymInt length = weights.sym_size(0);
+  if (are_known_equal(length, 1)) return weights;
+
+  const at::DimVector dims = dims_in(along, rank);
+  if (are_known_equal(length, self.sym_size(-1))) {
+    TORCH_CHECK(
+        !likely_first_dim(self, along, weights), op, "(): 1-D ", argument, " of length ", length,
+        " fit both a reduced dim and the last dim, which is kept, of input's shape ",
+        self.sym_sizes(), ". Say which is meant: ", how_to_reshape(self, along, argument, weights),
+        "; for the last dim, pass ", argument, "[None]");
+    return weights;
+  }
+  const bool fits = dims.size() == 1 && TORCH_GUARD_OR_FALSE(length.sym_eq(self.sym_size(dims[0])));
+  return fits ? lying_along(weights, dims[0], rank) : weights;
+}
+
+Tensor add_weights(Meta& meta, const DimSet& along, const char* argument, const Tensor& weights) {
   const Tensor& self = meta.self();
   TORCH_CHECK(!weights.is_complex(), meta.op, "(): ", argument, " must be bool or real, not ",
               weights.scalar_type());
+  Tensor aligned = aligned_weights(meta.op, self, along, argument, weights);
+  if (!aligned.is_same(weights)) {
+    meta.add_input(argument, weights);
+    return aligned;
+  }
   const auto advice = [&] {
     return ". Weights line up with the last dims; " +
            how_to_reshape(self, along, argument, weights);
   };
   meta.add_broadcast_input(argument, weights, self.sym_sizes(), "input's shape", advice);
-  if (weights.dim() == 1 && !along[self.dim() - 1] && likely_first_dim(self, along, weights)) {
-    TORCH_WARN(meta.op, "(): 1-D ", argument, " broadcast along the last dim, which is kept, but ",
-               "have the length of a reduced dim too", advice(),
-               ". If the last dim is meant, pass ", argument, "[None]");
-  }
+  return aligned;
 }
 
-void check_aweights(const char* op, const Tensor& aweights) {
-  if (!aweights.is_cpu() || at::isTensorSubclassLike(aweights) || aweights.numel() == 0) return;
-  const c10::AutoGradMode off(false);
-  const Tensor least = dimwise::sum(invoke("nanmin", {aweights})[0], {}, false, at::kDouble);
-  const double value = *least.const_data_ptr<double>();
-  TORCH_CHECK(!(value < 0), op, "(): aweights cannot be negative, but one is ", value);
+void check_not_negative(const char* op, const char* argument, const Tensor& weights) {
+  if (!at::isSignedType(weights.scalar_type()) || weights.numel() == 0) return;
+  const at::AutoDispatchBelowADInplaceOrView without_derivatives;
+  const Tensor least = invoke("nanmin", {without_repeats(weights)})[0];
+  if (!least.is_cpu()) {
+    return at::_assert_async(least.lt(0).logical_not(),
+                             c10::str(op, "(): ", argument, " cannot be negative"));
+  }
+  const auto value = least.item<double>();
+  TORCH_CHECK(!(value < 0), op, "(): ", argument, " cannot be negative, but one is ", value,
+              ". Give an element that should not count a weight of 0");
 }
 
 // Wide types carry the errors of the sum that normalised them, while torch sums 16-bit types in

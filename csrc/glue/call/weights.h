@@ -5,11 +5,17 @@
 
 namespace dimwise {
 
-// Checks them against the input, and warns if they seem to be meant for another dim.
-void add_weights(Meta& meta, const DimSet& along, const char* argument, const Tensor& weights);
+// 1-D weights that fit the one reduced dim run along it, as in np.average, and come back as a view
+// that broadcasts so. Any others come back as they are. Raises if they could as well run along a
+// last dim that is kept.
+Tensor aligned_weights(const char* op, const Tensor& self, const DimSet& along,
+                       const char* argument, const Tensor& weights);
 
-// Where their values are at hand: on the CPU, and not while tracing.
-void check_aweights(const char* op, const Tensor& aweights);
+// Checks them against the input, and returns aligned_weights().
+Tensor add_weights(Meta& meta, const DimSet& along, const char* argument, const Tensor& weights);
+
+// Raises on the CPU. On a GPU it asserts on the device, so that the host need not wait.
+void check_not_negative(const char* op, const char* argument, const Tensor& weights);
 
 // How far from 1 the sum of normalised weights of this dtype can be taken to be.
 double rounding_of_weights(at::ScalarType dtype);

@@ -5,10 +5,7 @@ namespace dimwise {
 namespace {
 
 Results as_unrounded_logsumexp(const Arguments& call) {
-  c10::IValue mask = call["weights"];
-  if (!mask.isNone())
-    mask = with_rank(mask.toTensor(), call.self().dim());  // or it would warn again
-  return invoke("_logsumexp", {call["self"], call["dim"], call["keepdim"], mask});
+  return invoke("_logsumexp", {call["self"], call["dim"], call["keepdim"], call["weights"]});
 }
 
 // The lead counts as a constant, so the excess over it has the derivative of the result.

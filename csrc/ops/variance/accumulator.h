@@ -33,7 +33,14 @@ struct Variance {
       if (const auto sums = centred_sums<T>(block); sums.are_accurate)
         return state.inner.add(sums, block.length);
     }
-    state.add_block(weighed<W>(block));
+    const auto counted = weighed<W>(block);
+    if constexpr (W == Weights::GivenNotNan && marks_negative_weights<W>) {
+      // The weight of a skipped NaN becomes 0 only if it is not negative.
+      const auto weight = [&](int i) { return min(real(block.weight(i)), counted.weight(i)); };
+      state.add_block(counted.with(counted.load, weight));
+    } else {
+      state.add_block(counted);
+    }
   }
   template <class S>
   DIMWISE_INLINE void merge(S& state, const S& other) const {
@@ -47,10 +54,10 @@ struct Variance {
         return (K == 1 ? part.inner.mean() : part.inner.residual()) / part.scale();
       });
     } else if constexpr (is_complex<T>) {
-      if (are_given<W> && gives_divisor) return divisor(state.re.inner);
+      if (are_given<W> && gives_divisor) return unscaled_divisor(state.re.inner);
       return joined(spread<double>(state.re), spread<double>(state.im));
     } else {
-      if (are_given<W> && gives_divisor) return divisor(state.inner);
+      if (are_given<W> && gives_divisor) return unscaled_divisor(state.inner);
       return spread<V>(state);
     }
   }
@@ -95,6 +102,7 @@ struct Variance {
     return select(had <= least, V(kSkipsNan ? kNan : 0), had - spent);
   }
 
+  // In the scale that `moments` gives its weights.
   template <class U, class V>
   DIMWISE_INLINE V divisor(const Moments<U, V, W>& moments) const {
     const V count = moments.count();
@@ -103,7 +111,11 @@ struct Variance {
       const V pairs = moments.weight.pairs.value();
       if (analytic) return freedom(pairs / count * (2 * correction), count * (correction - 1));
     }
-    return freedom(count, V(correction));
+    return freedom(count, moments.weight_scale() * correction);
+  }
+  template <class U, class V>
+  DIMWISE_INLINE V unscaled_divisor(const Moments<U, V, W>& moments) const {
+    return divisor(moments) / moments.weight_scale();
   }
 
   template <class V>

@@ -18,9 +18,11 @@ class Freedom final : public Adjoint {
   }
 
   void run(at::TensorList results) const override {
-    if (!call["weights"].isNone())
-      return void(results[0].copy_(divisor(call, AnalyticWeights::in_pieces(call))));
-    const Tensor& aweights = call.tensor("aweights");
+    const Tensor &weights = call.tensor("weights"), &aweights = call.tensor("aweights");
+    if (weights.defined()) {
+      results[0].copy_(divisor(call, AnalyticWeights::in_pieces(call, weights, aweights)));
+      return;
+    }
     const VarianceCall freedom{.dtype = element_for({self(), aweights}),
                                .correction = call.real("correction"),
                                .skips_nan = call.skips_nan(),

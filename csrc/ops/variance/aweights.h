@@ -11,25 +11,46 @@
 
 namespace dimwise {
 
+// For float64 `aweights`, powers of two that bring each slice's total within 2^64 of 1, in a shape
+// that broadcasts to theirs. Multiplying by them changes no variance, and keeps formulas in range
+// that square the weights or divide by their total. Undefined for narrower dtypes, which need none.
+inline Tensor scale_of_aweights(const Arguments& call, const Tensor& aweights,
+                                const Tensor& counts) {
+  if (aweights.scalar_type() != at::kDouble) return {};
+  const Tensor x = call.self().detach(), a = with_rank(aweights.detach(), x.dim());
+  const DimSet along = call.reduced_dims(x.dim());
+  const at::DimVector reduced = dims_in(along, x.dim());
+  const at::IntArrayRef dims = reduced;
+  // Elements that do not count must not set the scale: their weights may be anything.
+  const Tensor totals =
+      counts.defined()   ? adjoint("_freedom", {x, a, dims, 0.0, call.skips_nan(), counts.detach()})
+      : call.skips_nan() ? adjoint("_numbers", {x, dims, a})
+                         : dimwise::sum(filling_slices(a, x.sym_sizes(), along), dims, true);
+  const Tensor shared = at::sum_to(totals.nan_to_num(), reduced_sizes(a.sym_sizes(), along, true));
+  const Tensor exponent = shared.log2().nan_to_num(0, 1023, 0).clamp(-1023, 1023);
+  return (exponent.div(64, "trunc") * -64).exp2();
+}
+
 // With w = weights aweights and W = sum w, the divisor is W - correction sum(w aweights) / W. That
 // is correction G - (correction - 1) W, where G is the mean by w of `W - aweights`.
 struct AnalyticWeights {
   Tensor whole, freedom, has_none;  // for each slice
 
   static AnalyticWeights at_once(const Arguments& call) {
-    return {call,
+    return {call, call.tensor("weights"), call.tensor("aweights"), Tensor(),
             [&](Formulated terms) { return dimwise::sum(terms(all_of), dims_of(call), true); }};
   }
 
-  static AnalyticWeights in_pieces(const Arguments& call) {
+  // Of `aweights` times `scale`, if that is defined.
+  static AnalyticWeights in_pieces(const Arguments& call, const Tensor& weights,
+                                   const Tensor& aweights, const Tensor& scale = {}) {
     Tensor varying = call.self();
     const DimSet along = call.reduced_dims(varying.dim());
     if (!call.skips_nan()) {
-      const Tensor& aweights = call.tensor("aweights");
-      const auto both = at::infer_size_dimvector(call.tensor("weights").sizes(), aweights.sizes());
+      const auto both = at::infer_size_dimvector(weights.sizes(), aweights.sizes());
       varying = filling_slices(aweights.expand(both), varying.sym_sizes(), along);
     }
-    return {call, [&](Formulated terms) {
+    return {call, weights, aweights, scale, [&](Formulated terms) {
               Tensor sums = varying.new_empty_symint(
                   reduced_sizes(varying.sym_sizes(), along, true), at::kDouble);
               sum_in_pieces(varying, varying.numel(), sums, terms);
@@ -38,8 +59,8 @@ struct AnalyticWeights {
   }
 
  private:
-  AnalyticWeights(const Arguments& call, c10::function_ref<Tensor(Formulated)> sum_of) {
-    const Tensor& given = call.tensor("weights");
+  AnalyticWeights(const Arguments& call, const Tensor& given, const Tensor& aweights,
+                  const Tensor& scale, c10::function_ref<Tensor(Formulated)> sum_of) {
     // Of term(w, a, part_of).
     const auto total = [&](const auto& term) {
       return sum_of([&](PartOf part_of) {
@@ -47,7 +68,7 @@ struct AnalyticWeights {
         Tensor counts =
             given.defined() ? wide(part_of(given)) : at::ones({}, x.options().dtype(at::kDouble));
         if (call.skips_nan()) counts = at::where(x.isnan(), 0, counts);
-        const Tensor a = wide(part_of(call.tensor("aweights")));
+        const Tensor a = wide(joint_weights(part_of(aweights), part_of(scale)));
         return term(
             filling_slices(joint_weights(a, counts), x.sym_sizes(), call.reduced_dims(x.dim())), a,
             part_of);

@@ -4,21 +4,23 @@
 // gradient is one pass: 2 (x - mean) / freedom for a variance, and half of that over a deviation.
 #include <ATen/ops/zeros_like.h>
 
-#include "glue/autograd/tools.h"
-#include "glue/call/weights.h"
+#include "ops/variance/aweights.h"
 
 namespace dimwise {
 namespace {
 
 Results as_moments(const Arguments& call) {
-  const auto aligned = [&](ArgumentName name) {  // or it would warn again
-    return call[name].isNone() ? call[name] : with_rank(call.tensor(name), call.self().dim());
-  };
-  const bool has_only_aweights = call["weights"].isNone() && !call["aweights"].isNone();
+  Tensor weights = call.tensor("weights"), aweights = call.tensor("aweights");
+  if (aweights.defined()) {
+    const Tensor scale = scale_of_aweights(call, aweights, weights);
+    if (scale.defined()) aweights = aweights * scale;
+  }
+  const bool has_only_aweights = !weights.defined() && aweights.defined();
+  if (has_only_aweights) std::swap(weights, aweights);
+  const auto or_none = [](const Tensor& x) { return x.defined() ? x : c10::IValue(); };
   return invoke("_moments", {call["self"], call["dim"], call["correction"], call["keepdim"],
-                             aligned(has_only_aweights ? ArgumentName("aweights") : "weights"),
-                             call["mean"], call.takes_root(), call.skips_nan(), has_only_aweights,
-                             has_only_aweights ? c10::IValue() : aligned("aweights")});
+                             or_none(weights), call["mean"], call.takes_root(), call.skips_nan(),
+                             has_only_aweights, or_none(aweights)});
 }
 
 bool has_both_weights(const Record& call) {

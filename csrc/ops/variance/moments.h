@@ -11,14 +11,32 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// The sum of some weights, and of their products in pairs. The second is half of
+// On the CPU a negative weight makes the variance NaN. So the caller need only look for one, which
+// takes another pass over memory, after such a result.
+template <Weights W>
+inline constexpr bool marks_negative_weights = are_given<W> && !kOnGpu;
+
+// Products of float64 weights can leave the range, so the weights are multiplied by the power of
+// two that brings the largest near 1. Narrower weights need no scale, and no room for one.
+template <class T, class V>
+struct WeightScale {};
+template <class V>
+struct WeightScale<double, V> {
+  V peak;  // the largest weight so far
+
+  DIMWISE_INLINE V scale() const {
+    return invert_power_of_two(floor_to_power_of_two(clamp(peak, V(0x1p-1022), V(0x1p1022))));
+  }
+};
+
+// The sum of some scaled weights, and of their products in pairs. The second is half of
 // (sum w)^2 - sum w^2, which would cancel where one weight is nearly all of the sum.
 template <class T, class V>
-struct WeightSums {
+struct WeightSums : WeightScale<T, V> {
   SumOf<T, V> total, pairs;
 
   DIMWISE_INLINE static WeightSums of(const V& total, const V& pairs = V(0)) {
-    return {SumOf<T, V>::of(total), SumOf<T, V>::of(pairs)};
+    return {{}, SumOf<T, V>::of(total), SumOf<T, V>::of(pairs)};
   }
   DIMWISE_INLINE V value() const { return total.value(); }
   DIMWISE_INLINE void add(const WeightSums& other) {
@@ -41,6 +59,14 @@ struct Moments {
   }
 
   DIMWISE_INLINE V count() const { return weight.value(); }
+  // The factor that count(), `distances` and `squares` share. See WeightScale.
+  DIMWISE_INLINE V weight_scale() const {
+    if constexpr (kScalesWeights) {
+      return weight.scale();
+    } else {
+      return V(1);
+    }
+  }
   DIMWISE_INLINE V mean() const { return pivot + drift(); }
   // What the rounding of mean() loses.
   DIMWISE_INLINE V residual() const {
@@ -55,6 +81,13 @@ struct Moments {
     if constexpr (W == Weights::Equal) {
       choose_pivot(block.again());
       add(block);
+    } else if constexpr (kScalesWeights) {
+      V peaks[] = {weight.peak, weight.peak};
+      block.again().for_each(
+          [&](int chain, int i) { peaks[chain] = max(block.weight(i), peaks[chain]); });
+      raise_peak_weight(max(peaks[0], peaks[1]));
+      const V scale = weight.scale();
+      add_weighted(block.with(block.load, [&](int i) { return block.weight(i) * scale; }));
     } else {
       add_weighted(block);
     }
@@ -96,6 +129,10 @@ struct Moments {
       if (count() < other.count()) *this = other, other = own;
       absorb(other);
     } else {
+      if constexpr (kScalesWeights) {
+        raise_peak_weight(max(weight.peak, other.weight.peak));
+        other.raise_peak_weight(weight.peak);
+      }
       // Measured from the heavier side's pivot, so that a constant keeps its pivot exactly.
       const V base = select(count() < other.count(), other.pivot, pivot);
       const V centre =
@@ -118,6 +155,17 @@ struct Moments {
  private:
   // A GPU spends them on doing without divisions.
   static constexpr bool kHasSpareDigits = has_narrow_runs<T> && W == Weights::Equal;
+  static constexpr bool kScalesWeights = is_double_precision<T> && are_given<W>;
+
+  DIMWISE_INLINE void raise_peak_weight(const V& peak) {
+    const V before = weight.scale();
+    weight.peak = peak;
+    if (!any(weight.scale() != before)) return;
+    const V ratio = weight.scale() / before;
+    distances = distances * ratio;
+    squares.scale(ratio), weight.total.scale(ratio);
+    weight.pairs.scale(ratio), weight.pairs.scale(ratio);
+  }
 
   // From the pivot to the mean.
   DIMWISE_INLINE V drift() const {
@@ -147,7 +195,7 @@ struct Moments {
     if constexpr (W == Weights::Equal) weight.add(V(double(block.length)));
     block.template for_batches<T>([&](int first, int end) {
       V sum[] = {V(0), V(0)}, square[] = {V(0), V(0)}, mass[] = {V(0), V(0)};
-      [[maybe_unused]] V pairs[] = {V(0), V(0)};
+      [[maybe_unused]] V pairs[] = {V(0), V(0)}, least[] = {V(0), V(0)};
       block.for_range(first, end, [&](int chain, int i) {
         const V distance = block(i) - pivot;
         V pull = distance;
@@ -155,6 +203,8 @@ struct Moments {
           pull = pull * block.weight(i);
           if constexpr (are_given<W>)
             pairs[chain] = mul_add(mass[chain], block.weight(i), pairs[chain]);
+          if constexpr (marks_negative_weights<W>)
+            least[chain] = min(block.weight(i), least[chain]);
           mass[chain] = mass[chain] + block.weight(i);
         }
         sum[chain] =
@@ -166,6 +216,8 @@ struct Moments {
       } else if constexpr (W == Weights::NotNan) {
         weight.add(mass[0] + mass[1]);
       }
+      if constexpr (marks_negative_weights<W>)
+        square[0] = select(min(least[0], least[1]) < V(0), V(kNan), square[0]);
       distances = distances + (sum[0] + sum[1]);
       squares.add(square[0] + square[1]);
     });

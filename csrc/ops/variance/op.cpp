@@ -1,4 +1,5 @@
 // var, std, var_mean, std_mean, nanvar and nanstd.
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
@@ -28,14 +29,12 @@ class Variance final : public Reduction {
     }
     at::ScalarType dtype = weighted_dtype();
     if (const Tensor& aweights = arguments.tensor("aweights"); aweights.defined()) {
-      add_weights(meta, along, "aweights", aweights);
       dtype = promoted(dtype, result_dtype(self(), aweights));
       analytic_ = true;
-      has_both_weights_ = weights_.defined();
-      weights_ = aweights;
+      counts_ = std::exchange(weights_, add_weights(meta, along, "aweights", aweights));
     }
     TORCH_CHECK(wanted != Statistics::Unrounded || !analytic_ ||
-                    (has_both_weights_ && !arguments.flag("analytic")),
+                    (has_both_weights() && !arguments.flag("analytic")),
                 meta.op, "(): takes aweights only beside weights that are not analytic");
     analytic_ |= arguments.flag("analytic") && weights_.defined();
     dtype = floating_dtype(dtype);
@@ -50,14 +49,23 @@ class Variance final : public Reduction {
   }
 
   void run(at::TensorList results) const override {
-    if (has_both_weights_) return run_with_both_weights(results);
+    if (has_both_weights()) return run_with_both_weights(results);
     warn_of_no_freedom();
+    if (!weights_.defined()) return Reduction::run(results);
+    // The CPU's kernel gives NaN for a negative weight, so there the check can wait for a result
+    // that is not finite, unless that would overwrite `out`.
+    const bool checks_first = !self().is_cpu() || has_outs_;
+    if (checks_first) check_signs();
     Reduction::run(results);
-    if (weights_.defined() && !analytic_ && self().is_cpu()) warn_of_light_weights(results[0]);
+    if (!self().is_cpu() ||
+        std::isfinite(*invoke("_norm", {results[0], 1})[0].const_data_ptr<double>()))
+      return;
+    if (!checks_first) check_signs();
+    if (!analytic_) warn_of_light_weights();
   }
 
   void check_has_state() const override {
-    TORCH_CHECK_NOT_IMPLEMENTED(!has_both_weights_, meta.op,
+    TORCH_CHECK_NOT_IMPLEMENTED(!has_both_weights(), meta.op,
                                 "(): has no state with both weights and aweights");
   }
 
@@ -70,11 +78,30 @@ class Variance final : public Reduction {
     return arguments.call_aten(meta.op, "correction");
   }
 
-  void take_outs(at::TensorList outs) override { widen_for_outs(outs); }
+  void take_outs(at::TensorList outs) override {
+    widen_for_outs(outs);
+    has_outs_ = true;
+    // run() checks the signs too, but only after `out` has been resized.
+    const auto is_at_hand = [](const Tensor* x) {
+      return x->is_cpu() && has_kernels(*x) && !at::isTensorSubclassLike(*x);
+    };
+    if (!weights_.defined() || !std::ranges::all_of(meta.inputs, is_at_hand)) return;
+    const auto is_resized = [&](const Tensor& out) {
+      return out.sym_sizes() != at::SymIntArrayRef(meta.results[0].sizes);
+    };
+    if (std::ranges::any_of(outs, is_resized)) check_signs();
+  }
 
  private:
+  bool has_both_weights() const { return counts_.defined(); }
+
+  void check_signs() const {
+    const char* const op = !arguments_.traits().is_private ? meta.op : takes_root_ ? "std" : "var";
+    if (has_both_weights()) check_not_negative(op, "weights", counts_);
+    check_not_negative(op, analytic_ ? "aweights" : "weights", weights_);
+  }
+
   void read_elements(Planner& planner) const override {
-    if (analytic_) check_aweights(meta.op, weights_);
     if (weights_.defined()) planner.read(VarianceCall::kWeights, weights_);
   }
 
@@ -92,8 +119,9 @@ class Variance final : public Reduction {
 
   // A kernel reads one kind, so their product is made a piece at a time.
   void run_with_both_weights(at::TensorList results) const {
-    const Tensor x = with_rank(self(), 1), &counts = arguments_.tensor("weights");
-    check_aweights(meta.op, weights_);
+    check_signs();
+    const Tensor x = with_rank(self(), 1), counts = with_rank(counts_, x.dim());
+    const Tensor scale = scale_of_aweights(arguments_, weights_, counts_);
     const at::DimVector reduced = dims_in(along, x.dim()), zeros(x.dim(), 0);
     const at::IntArrayRef dims = reduced, origin = zeros;
     const Tensor none = at::zeros({}, x.options().dtype(at::kDouble));
@@ -107,13 +135,15 @@ class Variance final : public Reduction {
     const Tensor states = state_op("_state", {}, x.narrow(dims[0], 0, 0), none)[0];
     for_pieces(x, joint_size(counts, weights_), [&](PartOf part_of) {
       const Tensor part = part_of(x), so_far = part_of(states);
-      const Tensor w = joint_weights(part_of(weights_), part_of(counts));
+      const Tensor w =
+          joint_weights(joint_weights(part_of(weights_), part_of(scale)), part_of(counts));
       const Tensor own = state_op("_state", {}, part, w)[0];
       so_far.copy_(state_op("_merge", {at::stack({so_far, own})}, part, w)[0]);
     });
     const Results moments = state_op("_finish", {states}, x, none, arguments_["mean"]);
 
-    const auto [whole, freedom, has_none] = AnalyticWeights::in_pieces(arguments_);
+    const auto [whole, freedom, has_none] =
+        AnalyticWeights::in_pieces(arguments_, counts_, weights_, scale);
     const Tensor factor = replaced(whole / freedom, has_none, skips_nan_ ? NAN : INFINITY);
     moments[0].mul_(takes_root_ ? factor.sqrt() : factor);
     for (size_t i = 0; i < results.size(); ++i) results[i].copy_(moments[i].view_as(results[i]));
@@ -128,11 +158,8 @@ class Variance final : public Reduction {
                correction_, " and each slice has ", whole_length(), " elements.");
   }
 
-  // It takes a pass over the weights, so only if some result shows that it may be needed.
-  void warn_of_light_weights(const Tensor& spread) const {
-    if (correction_ <= 0 ||
-        std::isfinite(*invoke("_norm", {spread, 1})[0].const_data_ptr<double>()))
-      return;
+  void warn_of_light_weights() const {
+    if (correction_ <= 0) return;
     const Tensor sums = dimwise::sum(filling_slices(weights_, self().sym_sizes(), along),
                                      dims_in(along, self().dim()), true, at::kDouble);
     const double least = correction_ * (1 + rounding_of_weights(weights_.scalar_type()));
@@ -152,7 +179,8 @@ class Variance final : public Reduction {
   const Tensor& centre_;
   double correction_;
   bool takes_root_;
-  bool analytic_ = false, has_both_weights_ = false;
+  bool analytic_ = false, has_outs_ = false;
+  Tensor counts_;  // the argument `weights`, if `weights_` holds aweights
 };
 
 // The older signature, with `unbiased` in place of `correction`.

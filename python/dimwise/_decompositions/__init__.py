@@ -21,6 +21,7 @@ from dimwise._decompositions import (
     sums,
 )
 from dimwise._decompositions.bounds import checked_along
+from dimwise._decompositions.tools import aligned_weights
 from dimwise._dispatch import by_name, find_overload
 from dimwise._extension import _C
 from dimwise._registry import Traits, operators
@@ -54,6 +55,11 @@ def _bound(traits: Traits, function: Callable[..., Any] | None) -> Callable[...,
         if "dim" in values and traits.extent in ("reduce", "normalise"):
             rank = max(values[name].dim() for name in ("self", traits.partner or "self"))
             values["dim"] = traits.dims(values["dim"], rank)
+            for name in ("weights", "aweights"):
+                if values.get(name) is not None:
+                    values[name] = aligned_weights(
+                        values[name], values["self"].shape, values["dim"]
+                    )
         positional = [values.pop(formal.name) for formal in formals if not formal.kwarg_only]
         return function(*positional, **values, **{name: True for name in flags if flags[name]})
 

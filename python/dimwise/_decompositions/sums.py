@@ -39,6 +39,18 @@ def _weighted(x: Tensor, weights: Tensor) -> Tensor:
     return tamed(x, weights) * weights
 
 
+def _mean(slices: Slices, x: Tensor, counts: Tensor, is_weighted: bool) -> Tensor:
+    """A second pass takes out the rounding of the first, which a constant would show."""
+
+    def average(terms: Tensor) -> Tensor:
+        return slices.total(_weighted(terms, counts) if is_weighted else terms) / count
+
+    count = slices.total(counts)
+    rough = average(x)
+    residual = average(x - rough).detach()
+    return rough + torch.where(residual.isfinite(), residual, 0)
+
+
 def _sum(
     x: Tensor,
     dim: Dims,
@@ -54,8 +66,11 @@ def _sum(
     terms = without_nan(x, 0) if skip_nan else x
     terms = (terms.to(dtype) if dtype else terms).to(working(result))
     counts = _counts(x, weights, skip_nan, terms.dtype.to_real())
-    total = slices.total(terms if weights is None else _weighted(terms, counts))
-    return slices.finish(total / slices.total(counts) if averages else total, result)
+    if averages:
+        return slices.finish(_mean(slices, terms, counts, skip_nan or weights is not None), result)
+    return slices.finish(
+        slices.total(terms if weights is None else _weighted(terms, counts)), result
+    )
 
 
 def _prod(
@@ -118,7 +133,7 @@ def _moments(
         return slices.total(_weighted(terms, counts) if is_weighted else terms)
 
     count = slices.total(counts)
-    average = total(values) / count
+    average = _mean(slices, values, counts, is_weighted)
     values = tamed(values, counts) if is_weighted else values
     distances = (values - (average if mean is None else mean.to(values.dtype))).abs()
 
@@ -131,6 +146,10 @@ def _moments(
         freedom = correction * others - spent
         least = least * (count - others) + _C.rounding_of_weights(real) * spent
     freedom = torch.where(freedom <= least, math.nan if skip_nan else 0, freedom)
+    # ONNX cannot raise, as the kernels do for a negative weight.
+    for given in (weights, aweights):
+        if given is not None and given.dtype.is_signed:
+            freedom = torch.where(slices.has_any(given < 0), math.nan, freedom)
     spread = total(distances * distances) / freedom
     if root:  # a constant gets a gradient of 0
         spread = torch.where(spread == 0, 0, torch.where(spread == 0, 1, spread).sqrt())

@@ -61,6 +61,21 @@ def along(line: Tensor, dim: int, rank: int) -> Tensor:
     return line[(slice(None),) + (None,) * (rank - 1 - dim % rank)]
 
 
+def aligned_weights(weights: Tensor, shape: Sequence[int], dims: Dims) -> Tensor:
+    """1-D weights that fit only the one reduced dim, as a view that runs along it.
+
+    It mirrors csrc/glue/call/weights.cpp, for a call whose arguments have been checked there.
+    """
+    from torch.fx.experimental import symbolic_shapes  # noqa: PLC0415 (slow)
+
+    if weights.dim() != 1 or len(dims) != 1 or dims[0] == len(shape) - 1:
+        return weights
+    if symbolic_shapes.statically_known_true(weights.shape[0] == shape[-1]):
+        return weights
+    fits = symbolic_shapes.guard_or_false(weights.shape[0] == shape[dims[0]])
+    return along(weights, dims[0], len(shape)) if fits else weights
+
+
 def neighbours(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     """All steps but the last, and all but the first."""
     before = (slice(None),) * (dim % x.dim())

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 import dimwise
+from dimwise._decompositions.tools import aligned_weights
 from dimwise._dispatch import as_list, for_each
 from dimwise._distributed.first_order import DETACHES_GRADIENTS, refusing_second_derivatives
 from dimwise._distributed.groups import GroupedCall, on_groups, served
@@ -19,7 +20,7 @@ from dimwise._distributed.selection import on_selection
 from dimwise._distributed.shards import Shards
 from dimwise._distributed.states import call_on_shard
 from dimwise._distributed.stencils import INTEGRALS, STENCILS, of_integrand
-from dimwise._distributed.weights import check_aweights, warn_of_light_weights
+from dimwise._distributed.weights import check_not_negative, warn_of_light_weights
 from dimwise._extents import FUNCTIONS as OF_EXTENTS
 from dimwise._registry import Traits, operators, traits
 
@@ -64,7 +65,7 @@ def _local_operand(
     along = [d for d in range(rank) if not (lacks_dims and d in dims)]
     alike = dims if name == op.per_slice else ()  # each shard finds all of its gradient
     local = shards.local_part(value, along[len(along) - value.dim() :], alike)
-    if name in _WEIGHTS and value.dim():  # so that the sizes of a shard draw no warning
+    if name in _WEIGHTS and value.dim():  # so that a shard's sizes cannot suggest another dim
         return local[(None,) * (rank - value.dim())]
     return local
 
@@ -92,7 +93,8 @@ def _on_shards(
         return [each.to_local() if reduced else shards.local_part(each) for each in wholes]
 
     if shards.splits(dims):
-        check_aweights(function, options.get("aweights"))
+        if "aweights" in options:
+            check_not_negative(function, options)
         arguments = settings | {name: with_defined_gradient(x) for name, x in local.items()}
         results = as_list(call_on_shard(function, shards, dims, arguments))
         if "weights" in options and "correction" in op.defaults:
@@ -156,6 +158,11 @@ def _compute(function: _Function, op: str, described: Any, options: dict[str, An
     elif extent == "group":
         spread = on_groups(function, traits(op), shards, dims, options, likes)
     else:
+        options = options | {
+            name: aligned_weights(options[name], shape, dims)
+            for name in _WEIGHTS
+            if options.get(name) is not None
+        }
         shards = _served(traits(op), shards, dims, options)
         spread = _on_shards(function, traits(op), shards, dims, options, likes)
     return spread[0] if isinstance(described, Tensor) else type(described)(spread)

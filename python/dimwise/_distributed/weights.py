@@ -15,13 +15,15 @@ from dimwise._distributed.shards import Shards
 from dimwise._distributed.states import call_on_shard
 
 
-def check_aweights(function: Callable[..., Any], aweights: Tensor | None) -> None:
-    """Every rank must refuse a negative one, or the others would wait for the rank that has it."""
-    if aweights is None or not aweights.is_cpu or aweights.numel() == 0:
-        return
-    least = dimwise.nanmin(aweights.detach())
-    least = least.to_local() if isinstance(least, DTensor) else least
-    function(least, aweights=least, correction=0)
+def check_not_negative(function: Callable[..., Any], options: dict[str, Any]) -> None:
+    """Every rank must refuse a negative weight, or the others would wait for its holder."""
+    for name in ("weights", "aweights"):
+        weights = options[name]
+        if weights is None or not (weights.is_cpu and weights.dtype.is_signed and weights.numel()):
+            continue
+        least = dimwise.nanmin(weights.detach())
+        least = least.to_local() if isinstance(least, DTensor) else least
+        function(least, correction=0, **{name: least})
 
 
 def warn_of_light_weights(
