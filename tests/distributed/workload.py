@@ -199,8 +199,20 @@ def check_hard_values(mesh):
     factors = torch.tensor([2.0**600] * 6 + [2.0**-600] * 6, dtype=torch.float64)
     assert dw.prod(sharded(factors)).full_tensor() == 1
     # Only the last rank has the negative one.
-    with pytest.raises(RuntimeError, match=r"std\(\): aweights cannot be negative, but one is -1"):
-        dw.std(sharded(torch.ones(6)), aweights=sharded(torch.arange(4.0, -2, -1)))
+    for name in ("weights", "aweights"):
+        with pytest.raises(
+            RuntimeError, match=rf"std\(\): {name} cannot be negative, but one is -1"
+        ):
+            dw.std(sharded(torch.ones(6)), **{name: sharded(torch.arange(4.0, -2, -1))})
+    tenths = sharded(torch.full((37,), 0.1, dtype=torch.float64))
+    assert dw.mean(tenths).full_tensor() == 0.1
+    times = sharded(1_700_000_000 + torch.arange(11))
+    for interpolation in ("linear", "lower", "higher"):
+        found = dw.quantile(times, torch.tensor([0.1, 0.9]), interpolation=interpolation)
+        assert found.full_tensor().tolist() == [1_700_000_001, 1_700_000_009]
+    x = sharded(torch.tensor([1.0, 2, 6], dtype=torch.float64)).requires_grad_()
+    dw.var(x, aweights=sharded(torch.full((3,), 1e-320, dtype=torch.float64))).backward()
+    torch.testing.assert_close(x.grad.full_tensor().tolist(), [-2.0, -1.0, 3.0])
     with pytest.warns(UserWarning, match="those of a slice add up to 0.75 "):
         dw.var(sharded(torch.arange(6.0)), weights=torch.full((6,), 0.125))
 
@@ -370,6 +382,7 @@ def check_other_forms(mesh):
         "dw.max(s, -s) + dw.sqrt(w)",
         "dw.var(s, axis=0, weights=w)",
         "dw.sum(x, 0, weights=w)",
+        "dw.mean(s, 0, weights=w[:, 0]) + dw.std(s, 0, aweights=x[:, 0].abs())",
         "dw.nansum(s.log(), 0, weights=w)",
         "dw.nanstd(s.log(), 0, weights=w + 1, aweights=w)",
         "dw.var(s, 0, weights=torch.tensor([[0.2], [0.3], [0.5], [0], [0], [0], [0]]))",

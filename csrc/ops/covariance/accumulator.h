@@ -68,15 +68,19 @@ struct CoMoments {
     return (from.inner.pivot != to.inner.pivot) | (from.scale() != to.scale());
   }
 
-  // With the pivots and the scales of another.
+  // With the pivots and the scales of another. Where x is y, each step rounds as the squares do in
+  // Moments::move_pivot(), so that the products stay equal to the squares.
   DIMWISE_INLINE SumOf<T, V> products_about(const CoMoments& to) const {
     const V x_ratio = to.x.scale() / x.scale(), y_ratio = to.y.scale() / y.scale();
     const V x_shift = x.inner.pivot * x_ratio - to.x.inner.pivot;
     const V y_shift = y.inner.pivot * y_ratio - to.y.inner.pivot;
-    const V y_distances = mul_add(x.inner.count(), y_shift, y.inner.distances * y_ratio);
+    const V count = x.inner.count(), u = x.inner.distances * x_ratio,
+            v = y.inner.distances * y_ratio;
     SumOf<T, V> moved = products;
     moved.scale(x_ratio), moved.scale(y_ratio);
-    moved.add(mul_add(x_shift, y_distances, y_shift * (x.inner.distances * x_ratio)));
+    moved.add(
+        (x_shift * (v + mul_add(count, y_shift, v)) + y_shift * (u + mul_add(count, x_shift, u))) *
+        V(0.5));
     return moved;
   }
 };
@@ -111,8 +115,9 @@ struct Covariance {
   DIMWISE_INLINE V finish(const State<V>& state) const {
     const V products = state.central_products();
     if (correlates) {
-      const V spread =
-          sqrt(state.x.inner.central_squares()) * sqrt(state.y.inner.central_squares());
+      // The square of a rounded root is not always the number itself.
+      const V xx = state.x.inner.central_squares(), yy = state.y.inner.central_squares();
+      const V spread = select(xx == yy, xx, sqrt(xx) * sqrt(yy));
       return select(is_zero(spread), V(kNan), clamp(products / spread, V(-1), V(1)));
     }
     const V scaled = products / max(state.x.inner.count() - V(correction), V(0));

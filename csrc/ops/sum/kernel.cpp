@@ -1,5 +1,6 @@
 #include "ops/engines.h"
 #include "ops/sum/call.h"
+#include "ops/sum/mean.h"
 #include "ops/sum/running.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -8,6 +9,9 @@ namespace {
 template <Weights W, class List>
 void sum_as(List types, const SumCall& call, const Plan& plan, Context& context) {
   with_type(types, call.dtype, [&]<class T>() {
+    if constexpr (is_double_precision<T>) {
+      if (call.averages) return reduce(Float64Mean<T, W>{double(plan.length)}, plan, context);
+    }
     reduce(Sum<T, W>{double(plan.length), call.averages}, plan, context);
   });
 }

@@ -42,7 +42,11 @@ def _correlation(
     squares = [pairs.total(each * each) for each in (pairs.x, pairs.y)]
     is_constant = (squares[0] == 0) | (squares[1] == 0)
     x_norm, y_norm = (torch.where(is_constant, 1, each).sqrt() for each in squares)
-    value = (pairs.total(pairs.x * pairs.y) / x_norm / y_norm).clamp(-1, 1)
+    products = pairs.total(pairs.x * pairs.y)
+    value = (products / x_norm / y_norm).clamp(-1, 1)
+    # The roots round, so a series beside itself or its negative would miss 1 or -1.
+    is_perfect = (products.abs() == squares[0]) & (squares[0] == squares[1])
+    value = value + torch.where(is_perfect, products.sign() - value, 0).detach()
     return pairs.finish(torch.where(is_constant, math.nan, value), pairs.dtype)
 
 

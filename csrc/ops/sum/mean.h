@@ -1,0 +1,129 @@
+// Means of float64 and complex128, which give a constant back to the bit.
+//
+// A sum of copies of one number rounds, and so does each product by a weight, so the quotient can
+// miss that number by a few ulps. Narrower types hide that error when the result is rounded. Here
+// the least and the greatest value are kept beside the sum, but only until two values differ, which
+// for most data takes two elements.
+#pragma once
+
+#include "ops/sum/accumulator.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+// Finds out whether some values are all the same. It ignores NaN.
+template <class V>
+struct ConstantCheck {
+  V least, greatest;
+
+  DIMWISE_INLINE static ConstantCheck empty() { return {V(kInfinity), V(-kInfinity)}; }
+
+  template <class Block>
+  DIMWISE_INLINE void add_block(const Block& block) {
+    const auto of_element = [&](int i) {
+      const V x = block(i);
+      return ConstantCheck{x, x};
+    };
+    if (block.length == 0 || !any(is_undecided())) return;
+    merge(of_element(0)), merge(of_element(block.length - 1));
+    if (!any(is_undecided())) return;
+    ConstantCheck chains[] = {empty(), empty()};
+    block.for_each([&](int chain, int i) { chains[chain].merge(of_element(i)); });
+    merge(chains[0]), merge(chains[1]);
+  }
+  DIMWISE_INLINE void merge(const ConstantCheck& other) {
+    least = min(other.least, least), greatest = max(other.greatest, greatest);
+  }
+
+  // The constant, if there is one. A mean of NaN stays, since a NaN among the values must win.
+  DIMWISE_INLINE V constant_or(const V& mean) const {
+    return select(zero_if(is_nan(mean), (least == greatest) & (least != V(0))), least, mean);
+  }
+
+ private:
+  // A value of 0 ends the check too, since zeros have an exact quotient.
+  DIMWISE_INLINE auto is_undecided() const { return (least >= greatest) & (least != V(0)); }
+};
+
+template <>
+struct ConstantCheck<Complex128> {
+  using Part = ConstantCheck<double>;
+  Part re, im;
+
+  DIMWISE_INLINE static ConstantCheck empty() { return {Part::empty(), Part::empty()}; }
+
+  template <class Block>
+  DIMWISE_INLINE void add_block(const Block& block) {
+    re.add_block(block.map([](Complex128 z) { return z.re; }));
+    im.add_block(block.map([](Complex128 z) { return z.im; }));
+  }
+  DIMWISE_INLINE void merge(const ConstantCheck& other) { re.merge(other.re), im.merge(other.im); }
+  DIMWISE_INLINE Complex128 constant_or(Complex128 mean) const {
+    return {re.constant_or(mean.re), im.constant_or(mean.im)};
+  }
+};
+
+template <class T, Weights W>
+struct Float64Mean {
+  using Inputs = typename Sum<T, W>::Inputs;
+  using Outputs = typename Sum<T, W>::Outputs;
+  using Lane = typename Sum<T, W>::Lane;
+  static constexpr bool kOrdered = false;
+
+  template <class V>
+  struct State {
+    StateOf<Sum<T, W>, V> sum;
+    ConstantCheck<V> check;
+  };
+
+  double length;
+
+  // Member by member, or GCC clears the state with `rep stos`, which doubles a short slice's time.
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    State<V> state;
+    state.sum.terms = UnboundedSum<V>::of(constant<V>(0));
+    if constexpr (W != Weights::Equal)
+      state.sum.weight = decltype(state.sum.weight)::of(Component<V>(0));
+    state.check = ConstantCheck<V>::empty();
+    return state;
+  }
+
+  template <class V, class Block>
+  DIMWISE_INLINE void add_block(State<V>& state, const Block& block) const {
+    quotient().add_block(state.sum, block);
+    const auto values = block.again();
+    if constexpr (W == Weights::Equal) {
+      state.check.add_block(values);
+    } else {
+      const auto counted = weighed<W>(values);
+      const V absent = constant<V>(1) * Component<V>(kNan);  // in both parts of a complex number
+      const auto value_or_nan = [&](int i) {
+        return select(is_zero(counted.weight(i)), absent, values(i));
+      };
+      state.check.add_block(values.with(value_or_nan, None{}));
+    }
+  }
+
+  template <class V>
+  DIMWISE_INLINE void merge(State<V>& state, const State<V>& other) const {
+    quotient().merge(state.sum, other.sum);
+    state.check.merge(other.check);
+  }
+
+  template <int K, class V>
+  DIMWISE_INLINE auto finish(const State<V>& state) const {
+    const auto result = quotient().template finish<K, V>(state.sum);
+    if constexpr (K > 0) {
+      return result;
+    } else if constexpr (are_given<W>) {  // Weights that add up to 0 give no mean.
+      return select(is_zero(state.sum.weight.value()), result, state.check.constant_or(result));
+    } else {
+      return state.check.constant_or(result);
+    }
+  }
+
+ private:
+  DIMWISE_INLINE Sum<T, W> quotient() const { return {length, true}; }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET
