@@ -173,6 +173,22 @@ def test_other_modes_at_any_scale(extent, statistic, exponent):
     assert_close_in_norm(decomposed, function(*far), 1e-12)
 
 
+@each_moment
+def test_other_modes_beside_a_subnormal_value(extent, statistic):
+    x, *other = moving_table.operands(statistic, (12,), torch.float64, gaps=0)
+    x[6] = 1e-320
+
+    def function(x):
+        return function_of(extent, statistic)(x, *other)
+
+    (expected,) = gradients(function, [x])
+    (found,) = gradients(lambda x: function(x) * 2.0**-70, [x], create_graph=True)
+    assert_close_in_norm(found * 2.0**70, expected, 1e-11)
+    tangent = random(x.shape, torch.float64, seed=3)
+    small, large = (torch.func.jvp(function, (x,), (tangent * k,))[1] for k in (1, 2.0**70))
+    assert_close_in_norm(large, small * 2.0**70, 1e-14)
+
+
 def exact_derivative(statistic, w, x, y):
     """Of one result by x, and its natural size. A long double has the range for all its powers."""
     n = w.sum()
@@ -212,6 +228,8 @@ def test_gradients_of_a_line_that_passes_through_every_scale(
         derivative, size = exact_derivative(statistic, weights, x[covered], y[covered])
         expected[covered] += grad[step - 4] * derivative
         bound[covered] += 1e-11 * abs(grad[step - 4]) * np.maximum(abs(derivative).max(), size)
+    if create_graph:
+        bound += np.where((abs(expected * x) < 1e-300) & (abs(expected) < 1e-30), abs(expected), 0)
     (found,) = gradients(function, inputs[:1], create_graph)
     np.testing.assert_array_less(abs(widen(found) - expected) / bound, 1)
 

@@ -212,8 +212,7 @@ class ByGroups {
       const Lanes largest(std::sqrt(kLargestSquare<Lanes>)),
           least(1 / std::sqrt(kLargestSquare<Lanes>));
       const Marks strays = (peak > largest) | ((peak < least) & (peak > Lanes(0)));
-      state.scale[k] = invert_power_of_two(floor_to_power_of_two(
-          select(strays, clamp(peak, Lanes(0x1p-1022), Lanes(0x1p1022)), Lanes(1))));
+      state.scale[k] = select(strays, scale_for(peak), Lanes(1));
       const Lanes x = times_constant(sample.x[k], spread(state.scale[k]));
       const Lanes mean = detached(total(x) / state.weight);
       side.pivot = keep_if(is_finite(mean), mean);

@@ -12,9 +12,12 @@
 
 namespace dimwise::traced {
 
-// Each derivative takes further powers of the values, so these lanes are scaled sooner.
+// Each derivative takes further powers of the values, so these lanes are scaled sooner. Their
+// tangents and gradients are scaled too, and need some of the range left to them.
 template <>
 inline constexpr double kLargestSquare<Lanes> = 0x1p64;
+template <>
+inline constexpr double kLargestScale<Lanes> = 0x1p900;
 
 // The kernels' summaries of these two work on the bits of their exponents.
 

@@ -293,9 +293,8 @@ struct MomentState {
                                ((size < V(1 / kLargestSquare<V>)) & (abs(x) + squares > V(0)));
       if (any(strays)) [[unlikely]] {
         const V held = unscaled(k, max(sqrt(squares), abs(side[k].pivot)));
-        const V peak = clamp(max(held, abs(x)), V(0x1p-1022), V(0x1p1022));
-        const V wanted = invert_power_of_two(floor_to_power_of_two(peak));
-        use_scale(k, select(MaskOf<V>(strays & is_number(peak)), wanted, scale[k]));
+        const V peak = max(held, abs(x));
+        use_scale(k, select(MaskOf<V>(strays & is_number(peak)), scale_for(peak), scale[k]));
       }
     }
     return rescaled(k, x);

@@ -65,9 +65,19 @@ DIMWISE_INLINE void rescale(CompensatedSum<V>& sum, const V& factor) {
   sum.scale(factor);
 }
 
-// A state is scaled so that the squares of its values stay between this and its reciprocal.
+// A state is scaled so that the squares of its values stay between this and its reciprocal, but by
+// no more than the second.
 template <class V>
 inline constexpr double kLargestSquare = 0x1p300;
+template <class V>
+inline constexpr double kLargestScale = 0x1p1022;
+
+// The power of two that brings a magnitude nearest to 1.
+template <class V>
+DIMWISE_INLINE V scale_for(const V& peak) {
+  return invert_power_of_two(
+      floor_to_power_of_two(clamp(peak, V(1 / kLargestScale<V>), V(kLargestScale<V>))));
+}
 
 // What float64 arithmetic has to guard against.
 template <bool Scales, bool Compensates>
