@@ -32,7 +32,7 @@ __all__ = ["decompositions"]
 
 def _with_checked_length(values: dict[str, Any]) -> dict[str, Any]:
     """The arguments of a moving statistic, with the length of each series checked."""
-    series = {name: values[name] for name in ("self", "other") if name in values}
+    series = {name: values[name] for name in ("self", "other") if values.get(name) is not None}
     rank = max(x.dim() for x in series.values())
     dim = values["dim"] % max(rank, 1) - rank  # It counts from the end, where shapes align.
     return values | {name: checked_along(x, dim) for name, x in series.items() if x.dim() >= -dim}
