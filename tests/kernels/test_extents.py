@@ -228,8 +228,8 @@ def test_gradients_of_a_line_that_passes_through_every_scale(
         derivative, size = exact_derivative(statistic, weights, x[covered], y[covered])
         expected[covered] += grad[step - 4] * derivative
         bound[covered] += 1e-11 * abs(grad[step - 4]) * np.maximum(abs(derivative).max(), size)
-    if create_graph:
-        bound += np.where((abs(expected * x) < 1e-300) & (abs(expected) < 1e-30), abs(expected), 0)
+    if create_graph:  # Each gradient is then scaled by its element on the way, and can underflow.
+        bound += 1e-320 / np.maximum(abs(x), 2.0**-900)
     (found,) = gradients(function, inputs[:1], create_graph)
     np.testing.assert_array_less(abs(widen(found) - expected) / bound, 1)
 
