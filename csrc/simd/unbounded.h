@@ -142,4 +142,17 @@ template <class T, class Inner, class Real, int Degree = 2>
 using InRange =
     std::conditional_t<is_double_precision<T>, Scaled<Inner, Real, Degree>, Unscaled<Inner, Real>>;
 
+// Products of float64 weights can leave the range, so the weights are multiplied by the power of
+// two that brings the largest near 1. Narrower weights need no scale, and no room for one.
+template <class T, class V>
+struct WeightScale {};
+template <class V>
+struct WeightScale<double, V> {
+  V peak;  // the largest weight so far
+
+  DIMWISE_INLINE V scale() const {
+    return invert_power_of_two(floor_to_power_of_two(clamp(peak, V(0x1p-1022), V(0x1p1022))));
+  }
+};
+
 }  // namespace dimwise::DIMWISE_TARGET

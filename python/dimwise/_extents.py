@@ -1,22 +1,18 @@
 """What the objects of `rolling`, `expanding`, `ewm` and `groupby` share."""
 
-import functools
 import inspect
 import operator
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from dimwise._dispatch import Dim, as_number, call_one, call_pair, find_overload
 from dimwise._named import Named, has_native_names
-from dimwise._public import for_any_tensor, with_own_spellings
+from dimwise._public import for_any_tensor
 from dimwise._registry import operators
 from dimwise._torch_internals import schema_of
-
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
 
 
 def _function_of(op: str) -> Callable[..., Any]:
@@ -71,20 +67,6 @@ def dim_beside_other(op: str, input: Tensor | Named, dim: Dim) -> Dim:
     has_names = rank > 0 and (isinstance(input, Named) or has_native_names(input))
     name: str | None = input.names[position] if has_names else None  # type: ignore[union-attr]
     return position % count - count if name is None else name
-
-
-def takes_numpy_spellings(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """Lets a function be given `axis=` for `dim`, and `ddof=` for `correction`."""
-    spellings = {"axis": "dim", "ddof": "correction"}
-    parameters = inspect.signature(function).parameters
-    aliases = {alias: name for alias, name in spellings.items() if name in parameters}
-
-    @functools.wraps(function)
-    def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        own = with_own_spellings(function.__name__, kwargs, aliases) if kwargs else kwargs
-        return function(*args, **own)
-
-    return wrapper
 
 
 def check(extent: str, name: str, value: float, rule: str, holds: Callable[[float], bool]) -> None:

@@ -9,13 +9,13 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from dimwise._dispatch import Dims, Pair, as_list, as_number, as_tensor, call
-from dimwise._extents import FUNCTIONS, dim_beside_other, dim_of, takes_numpy_spellings
+from dimwise._extents import FUNCTIONS, dim_beside_other, dim_of
 from dimwise._extremes import amax
 from dimwise._named import Named, has_native_names, method, position_of
 from dimwise._named.names import positions_of, without
 from dimwise._named.tensor import wrap
-from dimwise._public import is_dtensor
-from dimwise._quantiles import Interpolation
+from dimwise._public import is_dtensor, takes_numpy_spellings
+from dimwise._quantiles import Interpolation, with_its_dtype
 from dimwise._torch_internals import version_of
 
 _Fill = float | None
@@ -43,6 +43,16 @@ class GroupBy:
     # The version counter of the labels or offsets, or None if this holds a copy of its own.
     _version: int | None = field(default=None, repr=False)
     _sorted: list[Tensor] = field(default_factory=list, repr=False)  # the offsets and the order
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._trusts_its_sort()
+        return vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The tensors of a copy have version counters of their own."""
+        name = "offsets" if state["labels"] is None else "labels"
+        indices, version = _watched(state[name])
+        vars(self).update(state, **{name: indices}, _version=version)
 
     def _trusts_its_sort(self) -> bool:
         """Raises if the labels or offsets have changed. A compiled graph cannot tell, so there
@@ -399,7 +409,10 @@ class GroupBy:
         if (number := as_number(q)) is not None and not 0 <= number <= 1:
             raise RuntimeError(f"group_quantile() q must be in the range [0, 1] but got {number}")
         self._sort()
-        way = {"q": as_tensor(q, self.input), "interpolation": interpolation}
+        way = {
+            "q": as_tensor(with_its_dtype(q, self.input), self.input),
+            "interpolation": interpolation,
+        }
         return self._reduce("quantile", **way, dtype=dtype, fill_value=fill_value, out=out)
 
     def cumsum(
@@ -539,7 +552,8 @@ def _count_from(labels: Tensor) -> int:
 
 def _watched(indices: Tensor) -> tuple[Tensor, int | None]:
     """Labels or offsets with their version, or a copy where no version counter can be read."""
-    if is_compiling() or indices.is_inference():
+    # The wrappers of torch.func have counters of their own, which writes to them pass by.
+    if is_compiling() or indices.is_inference() or torch.func.debug_unwrap(indices) is not indices:
         return indices.clone(), None
     return indices, version_of(indices)
 

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from dimwise._dispatch import Dim
-from dimwise._extents import FUNCTIONS, check, dim_beside_other, dim_of, takes_numpy_spellings
+from dimwise._extents import FUNCTIONS, check, dim_beside_other, dim_of
 from dimwise._named import Named, method, position_of
-from dimwise._quantiles import Interpolation
+from dimwise._public import takes_numpy_spellings
+from dimwise._quantiles import Interpolation, narrow_dtype_of
 
 
 class _Weighted:
@@ -224,7 +225,12 @@ class Rolling(_Unweighted):
         >>> dw.rolling(x, 3).quantile(0.25)
         tensor([   nan,    nan, 1.5000, 2.5000])
         """
-        return self._compute("quantile", q=q, interpolation=interpolation, dtype=dtype, out=out)
+        way: dict[str, Any] = {
+            "q": q,
+            "q_dtype": narrow_dtype_of(q),
+            "interpolation": interpolation,
+        }
+        return self._compute("quantile", **way, dtype=dtype, out=out)
 
     def _compute(self, statistic: str, dim: Dim | None = None, **arguments: Any) -> Any:
         return FUNCTIONS["rolling_" + statistic](

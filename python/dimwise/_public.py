@@ -19,6 +19,7 @@ from dimwise._named.shortcut import named_shortcut
 from dimwise._registry import traits as traits_of
 
 _P = ParamSpec("_P")
+_R = TypeVar("_R")
 _R_co = TypeVar("_R_co", covariant=True)
 
 # NumPy's spellings, which torch accepts too.
@@ -55,8 +56,19 @@ def _merged(
     return given
 
 
-def with_own_spellings(op: str, kwargs: dict[str, Any], aliases: dict[str, str]) -> dict[str, Any]:
-    return _merged(op, {}, kwargs, aliases)
+def takes_numpy_spellings(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Lets a function be given `axis=` for `dim`, and `ddof=` for `correction`."""
+    parameters = inspect.signature(function).parameters
+    aliases = {
+        alias: _ALIASES[alias] for alias in ("axis", "ddof") if _ALIASES[alias] in parameters
+    }
+
+    @functools.wraps(function)
+    def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        own = _merged(function.__name__, {}, kwargs, aliases) if kwargs else kwargs
+        return function(*args, **own)
+
+    return wrapper
 
 
 def is_dtensor(value: object) -> bool:
@@ -85,7 +97,7 @@ def for_any_tensor(function: Callable[_P, _R_co]) -> Public[_P, _R_co]:
         ):
             return result
         if any(name in aliases for name in kwargs):
-            return wrapper(*args, **with_own_spellings(op, kwargs, aliases))
+            return wrapper(*args, **_merged(op, {}, kwargs, aliases))
         if takes_n and len(args) in (2, 3) and isinstance(args[1], str):  # as in xarray
             return wrapper(args[0], *args[2:], dim=args[1], **kwargs)
 

@@ -9,6 +9,7 @@ from dimwise._dispatch import Dims, Pair, call_one, call_pair, call_with_indices
 from dimwise._public import public
 
 Interpolation: TypeAlias = Literal["linear", "lower", "higher", "midpoint", "nearest"]
+_NUMPY_DTYPES = {"float32": torch.float32, "float16": torch.float16}
 
 
 @public
@@ -54,8 +55,24 @@ def kthvalue(
     return torch.return_types.kthvalue(call_pair("kthvalue", out, input, k, dims, keepdim))
 
 
-def _overload(op: str, q: object) -> str:
-    return op if isinstance(q, Tensor) else op + ".scalar"
+def narrow_dtype_of(q: object) -> torch.dtype | None:
+    """That of a tensor or NumPy scalar whose rounding a Python float would no longer show."""
+    if isinstance(q, (int, float, torch.SymFloat)):
+        return None
+    dtype = q.dtype if isinstance(q, Tensor) else _NUMPY_DTYPES.get(type(q).__name__)
+    return dtype if dtype in (torch.float32, torch.float16, torch.bfloat16) else None
+
+
+def with_its_dtype(q: Any, input: object) -> Any:
+    """A narrow NumPy scalar becomes a tensor of its dtype. Any other `q` stays as it is."""
+    if isinstance(q, Tensor) or (dtype := narrow_dtype_of(q)) is None:
+        return q
+    return torch.full((), float(q), dtype=dtype, device=getattr(input, "device", None))
+
+
+def _quantile(op: str, out: Tensor | None, input: Tensor, q: Any, *arguments: object) -> Tensor:
+    q = with_its_dtype(q, input)
+    return call_one(op if isinstance(q, Tensor) else op + ".scalar", out, input, q, *arguments)
 
 
 @public
@@ -83,7 +100,7 @@ def quantile(
     >>> dw.quantile(x, torch.tensor([0.5, 1.0]))
     tensor([2.5000, 6.0000])
     """
-    return call_one(_overload("quantile", q), out, input, q, dim, keepdim, interpolation)
+    return _quantile("quantile", out, input, q, dim, keepdim, interpolation)
 
 
 @public
@@ -102,4 +119,4 @@ def nanquantile(
     >>> dw.nanquantile(x, 0.75)
     tensor(4.)
     """
-    return call_one(_overload("nanquantile", q), out, input, q, dim, keepdim, interpolation)
+    return _quantile("nanquantile", out, input, q, dim, keepdim, interpolation)

@@ -99,6 +99,8 @@ def check_sync_alone():
         moments.reset()
     with pytest.raises(RuntimeError, match="every rank must hold the same data"):
         moments.update(batch(3))
+    with pytest.raises(RuntimeError, match="every rank must hold the same data"):
+        moments.all_reduced()
 
 
 def check_ddp_without_sync():

@@ -1,5 +1,7 @@
 """groupby beside pandas and torch, with names, and what it refuses."""
 
+import copy
+import pickle
 from functools import partial
 
 import pytest
@@ -74,6 +76,28 @@ def test_groups_that_change_in_place_are_detected(kind, method):
     given[kind][:2].zero_()
     with pytest.raises(RuntimeError, match=f"{kind} has been modified by an in-place operation"):
         getattr(groups, method)(*arguments)
+
+
+@each_kind
+def test_a_copy_watches_its_own_groups(kind):
+    given = grouping(kind, (12,), 3)
+    given[kind].add_(0)
+    groups = dw.groupby(random((12,)), **given)
+    for other in (copy.deepcopy(groups), pickle.loads(pickle.dumps(groups))):
+        assert_identical(other.median(), groups.median())
+        getattr(other, kind).add_(0)
+        with pytest.raises(RuntimeError, match="modified by an in-place operation"):
+            other.sum()
+
+
+def test_vmap_keeps_the_groups_as_they_were():
+    def around_a_change(labels):
+        groups = dw.groupby(tensor([1.0, 2, 4]), labels, num_groups=2)
+        medians = groups.median()
+        labels[1] = 1
+        return groups.mean(), medians
+
+    assert_identical(*torch.vmap(around_a_change)(tensor([[0, 0, 1], [1, 0, 1]])))
 
 
 @each_kind

@@ -92,3 +92,14 @@ def test_the_decomposed_correlation_of_a_series_with_itself(dtype):
     with Decomposing():
         assert (dw.correlation(x, x, 0) == 1).all()
         assert (dw.correlation(x, -x, 0) == -1).all()
+
+
+@pytest.mark.parametrize(("value", "weight"), [(1e-200, 1e-170), (1e200, 1e170), (1, 1e308)])
+@pytest.mark.parametrize("shape", [(2,), (2000,), (600, 20)], ids=str)
+def test_a_weighted_mean_keeps_its_range(value, weight, shape):
+    x, weights = (random(shape, torch.float64, seed).erf() + 2 for seed in (0, 1))
+    weights = weights / 3 * torch.linspace(1e-9, 1, x.numel(), device=x.device).view(shape)
+    for mean in (dw.mean, dw.nanmean):
+        found = mean(x * value, 0, weights=weights * weight)
+        expected = (x * weights).sum(0) / weights.sum(0) * value
+        torch.testing.assert_close(found, expected, rtol=1e-14, atol=0)

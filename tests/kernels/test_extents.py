@@ -12,6 +12,8 @@ from functions import Decomposing, leaves
 from reference.accuracy import widen
 from tensors import assert_identical, random, tensor
 
+inf = math.inf
+
 
 def _halves(x, dim):
     return tensor([0, x.shape[dim] // 2, x.shape[dim]])
@@ -155,9 +157,9 @@ def test_gradients_at_any_scale(extent, statistic, exponent):
     ("extent", "statistic"),
     [(extent, "std") for extent in EXTENTS]
     + [(e, s) for e in ("rolling", "expanding", "labels") for s in ("corr", "kurtosis")]
-    + [("ewm", "corr")],
+    + [("ewm", "corr"), ("offsets", "skew")],
 )
-@pytest.mark.parametrize("exponent", [-600, 600])
+@pytest.mark.parametrize("exponent", [-990, -600, 600, 1000])
 def test_other_modes_at_any_scale(extent, statistic, exponent):
     near, unit = moving_table.operands(statistic, (9, 2), torch.float64), 2.0**exponent
     far, function = [x * unit for x in near], function_of(extent, statistic)
@@ -171,6 +173,39 @@ def test_other_modes_at_any_scale(extent, statistic, exponent):
     with Decomposing():
         decomposed = function(*far)
     assert_close_in_norm(decomposed, function(*far), 1e-12)
+
+
+@each_extent
+@pytest.mark.parametrize("statistic", ["var", "cov"])
+@pytest.mark.parametrize("unit", [2.0**-600, 2.0**490, 2.0**665])
+def test_graph_of_a_variance_whose_squares_leave_the_range(extent, statistic, unit):
+    near = [(x * 64).round() for x in moving_table.operands(statistic, (9, 2), torch.float64)]
+    function = function_of(extent, statistic)
+    found, *_ = gradients(function, [(x + 2**30) * unit for x in near], create_graph=True)
+    assert_close_in_norm(found, gradients(function, near)[0] * unit, 1e-11)
+
+
+@pytest.mark.parametrize("extent", ["rolling", "expanding", "offsets"])
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([0, inf, 2], [inf, 0, 0]),
+        ([-inf, 2, 3], [6, -inf, -inf]),
+        ([inf, -inf, 3], [-inf, inf, -inf]),
+        ([0, 0, inf], [0, 0, 0]),
+    ],
+    ids=str,
+)
+def test_gradient_of_a_product_with_infinities(extent, values, expected):
+    def product(x):
+        groups = dw.groupby(x, offsets=tensor([0, 3]))
+        return (groups if extent == "offsets" else EXTENTS[extent](x, dim=0)).prod()[-1]
+
+    x = tensor(values, torch.float64, requires_grad=True)
+    assert_identical(product(x).detach(), x.detach().prod())
+    for create_graph in (False, True):
+        assert torch.autograd.grad(product(x), x, create_graph=create_graph)[0].tolist() == expected
+    assert torch.func.jacfwd(product)(x).tolist() == expected
 
 
 @each_moment

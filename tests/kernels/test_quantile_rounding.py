@@ -4,6 +4,7 @@ import contextlib
 import math
 from fractions import Fraction
 
+import numpy as np
 import pytest
 import torch
 
@@ -157,3 +158,15 @@ def test_a_group_s_dtype_with_a_gradient():
     median = whole_group(x).median(dtype=F64)
     assert_identical(median.detach(), tensor([2.0**24 + 1], F64))
     assert torch.autograd.grad(median, x)[0].tolist() == [0.5, 0.5]
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float16, tensor])
+@pytest.mark.parametrize(("q", "interpolation"), [(0.9, "lower"), (0.1, "higher"), (0.6, "higher")])
+def test_a_narrow_scalar_keeps_its_rounding(kind, q, interpolation):
+    x, rank, q = tensor([*range(11)], torch.float32), round(10 * q), kind(q)
+    assert dw.quantile(x, q, interpolation=interpolation) == rank
+    assert dw.groupby(x, offsets=tensor([0, 11])).quantile(q, interpolation) == rank
+    for given in (x, x.clone().requires_grad_()):
+        assert dw.rolling(given, 11).quantile(q, interpolation)[-1] == rank
+    with Decomposing():
+        assert dw.rolling(x, 11).quantile(q, interpolation)[-1] == rank

@@ -80,3 +80,14 @@ def test_with_no_interval(op, length, create_graph):
         torch.autograd.grad(result.sum(), (y, x), create_graph=create_graph), (y, x), strict=True
     ):
         assert_identical(gradient.detach(), torch.zeros_like(like))
+
+
+@pytest.mark.parametrize(
+    ("ends", "dtype"), [((0, 2**63 + 2**40), torch.uint64), ((-(2**63), 2**40), torch.int64)]
+)
+def test_integer_coordinates_never_wrap(ends, dtype):
+    y, x = tensor([1.0, 1.0], torch.float64, requires_grad=True), tensor(ends, dtype)
+    for integral in (dw.trapezoid, dw.cumulative_trapezoid):
+        area = integral(y, x).sum()
+        assert area.item() == 2**63 + 2**40
+        assert torch.autograd.grad(area, y)[0].tolist() == [2**62 + 2**39] * 2

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import dimwise as dw
 from dimwise._dispatch import find_overload
 from dimwise._registry import operators
-from functions import Calling, as_function, inexact_results, leaves
+from functions import Calling, Decomposing, as_function, inexact_results, leaves
 from op_table import DIFFERENTIABLE, MASKED, OPS, each_op, each_op_and_dtype
 from processes import python
 from tensors import UNSIGNED, as_tuple, as_unsigned, random
@@ -241,6 +241,31 @@ def test_onnx_fails_past_the_max_of_an_unrolled_length(name):
     for length in (5, 100):
         with pytest.raises((Fail, RuntimeException), match="cannot be reshaped"):
             run((torch.ones(length, 3),))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_float64_constants_survive_in_onnx(dtype):
+    def program(x):
+        weighted, groups = dw.ewm(x, alpha=0.2), by_parity(x)
+        return weighted.mean(), weighted.std(), groups.std(), groups.softmax()
+
+    x = torch.tensor([1.0, 2, 4, 8], dtype=dtype)
+    results = in_onnx(lowered(Calling(program), (x,)))((x,))
+    tolerance = 8 * torch.finfo(dtype).eps
+    torch.testing.assert_close(results, list(program(x)), rtol=tolerance, atol=0, equal_nan=True)
+
+
+def test_wide_integers_keep_their_digits():
+    x, times = torch.tensor([1.0, 2, 4]), 1_700_000_000 + torch.tensor([1, 5, 6])
+    far = torch.tensor([-3 * 2**61, 3 * 2**61])
+
+    def results():
+        spreads = dw.covariance(x, times), dw.correlation(times, x), dw.var(times), dw.skew(times)
+        return *spreads, dw.trapezoid(x[:2], far)
+
+    with Decomposing():
+        decomposed = results()
+    torch.testing.assert_close(decomposed, results())
 
 
 def test_nan_wins_in_onnx():

@@ -38,6 +38,13 @@ Tensor times_or_zero(const Tensor& a, const Tensor& b) {
   return tamed(a, b) * tamed(b, a);
 }
 
+Tensor wide_distances(const Tensor& starts, const Tensor& ends) {
+  if (!is_integral(ends.scalar_type()) || ends.element_size() < 8) return wide(ends) - wide(starts);
+  // The distance in int64 is exact but for a multiple of 2^64, which the rounded one reveals.
+  const Tensor wrapped = wide(ends.to(at::kLong) - starts.to(at::kLong));
+  return wrapped + ((wide(ends) - wide(starts) - wrapped) * 0x1p-64).round() * 0x1p64;
+}
+
 OptionalDtype narrowing_dtype(const Arguments& call) {
   const OptionalDtype dtype = call.dtype();
   return dtype && promoted(call.self().scalar_type(), *dtype) != *dtype ? dtype : std::nullopt;

@@ -22,6 +22,10 @@ Tensor times_or_zero(const Tensor& a, const Tensor& b);
 // With `value` in the place of what `mask` marks.
 Tensor replaced(const Tensor& tensor, const Tensor& mask, double value);
 
+// ends - starts in float64 or complex128. Integers are subtracted before they are rounded, and
+// never wrap.
+Tensor wide_distances(const Tensor& starts, const Tensor& ends);
+
 // `dtype=`, if it loses digits of self.
 OptionalDtype narrowing_dtype(const Arguments& call);
 // Elements of self in their own dtype, but with the values that such a dtype leaves them.

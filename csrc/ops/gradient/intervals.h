@@ -23,7 +23,7 @@ class Intervals {
     return is_integral(x.scalar_type()) ? at::kLong : widest_dtype(x.scalar_type());
   }
   Tensor differences(const Tensor& x) const {
-    return wide(dimwise::diff(x.to(exact_dtype(x)), 1, dim_));
+    return wide_distances(x.slice(dim_, 0, -1), x.slice(dim_, 1));
   }
 
   // From a value for each interval to one for each point.

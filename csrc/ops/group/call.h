@@ -18,7 +18,7 @@ struct GroupCall {
 constexpr int parameters_of(Statistic s) {
   if (is_linear(s)) return 1;
   if (is_extreme(s) || s == Statistic::LogSumExp) return 2;
-  return is_spread(s) || s == Statistic::Prod ? 3 : 5;
+  return is_spread(s) ? 3 : s == Statistic::Prod ? 4 : 5;
 }
 
 // For a softmax, a GroupCall gives the parameters of the GroupMapCall that has the same pass.

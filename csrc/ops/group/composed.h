@@ -199,6 +199,15 @@ class ByGroups {
   }
   Lanes spread(const Lanes& constant) const { return Lanes(groups_.spread(constant.value)); }
 
+  // Each group is scaled by its own peak, so that the powers of its values stay in range.
+  Lanes scale_of(const Lanes& x) const {
+    if (!gains_by_scaling(moving_.statistic)) return Lanes(1);
+    const Lanes peak(groups_("group_max", x.value.detach().abs(), {true, 0}));
+    const double limit = std::sqrt(kLargestSquare<Lanes>);
+    const Marks strays = (peak > Lanes(limit)) | ((peak < Lanes(1 / limit)) & (peak > Lanes(0)));
+    return select(strays, scale_for(peak), Lanes(1));
+  }
+
   template <int Order, int N>
   MomentState<Lanes, RangeOf<double>, Order, N, false> moments(
       const Sample<Lanes, N>& sample) const {
@@ -207,13 +216,10 @@ class ByGroups {
     Lanes distance[N];
     for (int k = 0; k < N; ++k) {
       auto& side = state.side[k];
-      // Each group is scaled by its own peak, so that the powers of its values stay in range.
-      const Lanes peak(groups_("group_max", sample.x[k].value.detach().abs(), {true, 0}));
-      const Lanes largest(std::sqrt(kLargestSquare<Lanes>)),
-          least(1 / std::sqrt(kLargestSquare<Lanes>));
-      const Marks strays = (peak > largest) | ((peak < least) & (peak > Lanes(0)));
-      state.scale[k] = select(strays, scale_for(peak), Lanes(1));
-      const Lanes x = times_constant(sample.x[k], spread(state.scale[k]));
+      state.scale[k] = scale_of(sample.x[k]);
+      const Lanes& scale = state.scale[k];
+      const Lanes x =
+          scale.value.dim() == 0 ? sample.x[k] : times_constant(sample.x[k], spread(scale));
       const Lanes mean = detached(total(x) / state.weight);
       side.pivot = keep_if(is_finite(mean), mean);
       Lanes power = distance[k] = keep_if(sample.is_present, x - spread(side.pivot));

@@ -104,7 +104,9 @@ Tensor expanded_gradient(const Arguments& adjoint) {
   if (moving.statistic == Statistic::Prod) {
     const Tensor is_missing = x.value.isnan(), factors = replaced(x.value, is_missing, 1);
     const auto others = [&](bool reverse) {
-      return groups("group_cumprod", factors, {false, {}, reverse, true, 0});
+      // The only NaN among these is 0 times infinity, which in a derivative counts as 0.
+      const Tensor products = groups("group_cumprod", factors, {false, {}, reverse, true, 0});
+      return replaced(products, products.isnan(), 0);
     };
     const Tensor own = moving.skips_nan ? grad : replaced(grad, groups.total(is_missing).ne(0), 0);
     return replaced(times_or_zero(times_or_zero(others(false), others(true)), groups.spread(own)),

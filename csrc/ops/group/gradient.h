@@ -89,12 +89,12 @@ struct ByShare : GradientMap<T, 2> {
   }
 };
 
-struct ByOtherFactors : GradientMap<double, 3> {
+struct ByOtherFactors : GradientMap<double, 4> {
   template <class V>
-  DIMWISE_INLINE V apply(const V (&parameters)[3], const V& x) const {
-    const auto& [with_no_zero, exponent, with_one_zero] = parameters;
-    const V slope = select(is_zero(x), with_one_zero, with_no_zero);
-    const auto divisor = Unbounded<V>::of(select(is_zero(x), V(1), x));
+  DIMWISE_INLINE V apply(const V (&parameters)[4], const V& x) const {
+    const auto& [of_ordinary, exponent, of_zero, of_infinite] = parameters;
+    const V slope = select(is_zero(x), of_zero, select(is_finite(x), of_ordinary, of_infinite));
+    const auto divisor = Unbounded<V>::of(divisor_for(x));
     return keep_if(MaskOf<V>(is_number(x) & (slope != V(0))),
                    times_power_of_two(slope / divisor.mantissa, exponent - divisor.exponent));
   }

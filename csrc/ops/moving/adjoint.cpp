@@ -30,7 +30,7 @@ Terms terms_of(const Settings& settings) {
     case Statistic::Kurtosis:
       return with_rounding({{3}, {1}, {0}}, 2);
     case Statistic::Prod:
-      return {{0}, {1}};
+      return {{kOrdinaryFactor}, {kZeroFactor}, {kInfiniteFactor}};
     default:
       return {{0}};
   }

@@ -45,8 +45,11 @@ constexpr bool is_linear(Statistic s) { return s == Statistic::Sum || s == Stati
 // and centres, and one the other way, which sums the terms of the results that cover each element.
 enum class Pass : uint8_t { Results, Slopes, Gradient };
 
+// A product has a term for each of these kinds of factor, which is 0 for the other kinds.
+inline constexpr int kOrdinaryFactor = 0, kZeroFactor = 1, kInfiniteFactor = 2;
+
 struct Term {
-  // Of x - centre. For a product, how many of its factors are 0.
+  // Of x - centre. For a product, the kind of factor.
   int power = 0;
   bool reads_other = false;  // x is the other value of its pair
 };

@@ -19,6 +19,10 @@ inline constexpr double kLargestSquare<Lanes> = 0x1p64;
 template <>
 inline constexpr double kLargestScale<Lanes> = 0x1p900;
 
+// A variance or covariance is in range only where its terms are. Scaled, its gradient would be
+// multiplied by the square of the scale on the way, which need not be.
+constexpr bool gains_by_scaling(Statistic s) { return s != Statistic::Var && s != Statistic::Cov; }
+
 // The kernels' summaries of these two work on the bits of their exponents.
 
 struct PlainFactors {
@@ -27,12 +31,20 @@ struct PlainFactors {
 
   template <class V>
   struct State {
-    V weight, product;
+    V weight, product, zeros, infinities;
 
-    static State empty() { return {V(0), V(1)}; }
-    void add(const Sample<V, 1>& x) { merge({x.weight, select(x.is_present, x.x[0], V(1))}); }
-    void merge(const State& later) { *this = {weight + later.weight, product * later.product}; }
-    V value(const Moving& /*moving*/) const { return product; }
+    static State empty() { return {V(0), V(1), V(0), V(0)}; }
+    void add(const Sample<V, 1>& sample) {
+      const V x = select(sample.is_present, sample.x[0], V(1));
+      merge({sample.weight, x, keep_if(is_zero(x), V(1)), zero_if(is_finite(x), V(1))});
+    }
+    void merge(const State& later) {
+      *this = {weight + later.weight, times_factor(product, later.product), zeros + later.zeros,
+               infinities + later.infinities};
+    }
+    V value(const Moving& /*moving*/) const {
+      return product + keep_if((zeros > V(0)) & (infinities > V(0)), V(kNan));
+    }
   };
 };
 
@@ -70,8 +82,10 @@ class Doubling {
 
   Lanes results(const Lanes& x, const Lanes& y) const {
     // Only the powers of float64 values can leave the range, and scaling them takes many more ops.
-    return settings_.moving.dtype == DType::Double ? results_with<RangeOf<double>>(x, y)
-                                                   : results_with<RangeOf<float>>(x, y);
+    const Moving& moving = settings_.moving;
+    return moving.dtype == DType::Double && gains_by_scaling(moving.statistic)
+               ? results_with<RangeOf<double>>(x, y)
+               : results_with<RangeOf<float>>(x, y);
   }
 
   // The indices of extremes among 64-bit integers. A multiple of 2^12 is exact in float64.

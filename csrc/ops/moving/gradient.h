@@ -146,7 +146,7 @@ struct ConstantTerms {
   };
 };
 
-// f is exp(x + centre) for a logsumexp. For a product it is 2^centre, over x unless that is 0.
+// f is exp(x + centre) for a logsumexp. For a product it is 2^centre over divisor_for(x).
 template <bool OfProduct>
 struct ScaledTerms {
   template <class V>
@@ -170,8 +170,10 @@ struct ScaledTerms {
     DIMWISE_INLINE V at(const Moving& moving, const V& x) const {
       const V sum = slopes.value();
       if constexpr (OfProduct) {
-        const auto divisor = Unbounded<V>::of(select(is_zero(x), V(1), x));
-        const MaskOf<V> counts = moving.term.power == 0 ? x != V(0) : x == V(0);
+        const auto divisor = Unbounded<V>::of(divisor_for(x));
+        const V kind =
+            select(is_zero(x), V(kZeroFactor), zero_if(is_finite(x), V(kInfiniteFactor)));
+        const MaskOf<V> counts = kind == V(moving.term.power);
         return keep_if(MaskOf<V>(counts & (sum != V(0))),
                        times_power_of_two(sum / divisor.mantissa, top - divisor.exponent));
       } else {

@@ -123,6 +123,14 @@ DIMWISE_INLINE auto sample_of(const Moving& moving, const V& x, const More&... m
       select(is_present, V(1), V(moving.skips_nan ? 0 : -kInfinity))};
 }
 
+// What a factor contributes to the product of those that are neither 0 nor infinite: its sign if it
+// is infinite, and 1 if it is 0.
+template <class V>
+DIMWISE_INLINE V divisor_for(const V& factor) {
+  return select(is_zero(factor), V(1),
+                select(is_finite(factor), factor, clamp(factor, V(-1), V(1))));
+}
+
 // Its terms are the same for any x.
 template <class S>
 concept HasNoCentre = S::kHasNoCentre;

@@ -121,30 +121,40 @@ inline bool is_wide_mean(const Moving& moving) {
          moving.dtype == DType::Double;
 }
 
-// Zeros are counted apart, since the derivative by one is the product of the others.
+// Zeros and infinities are counted apart, since the derivative by one is the product of the other
+// factors, which no division could recover.
 struct NonzeroFactors {
   static constexpr int kInputs = 1;
   static constexpr bool kOrdered = false;
 
   template <class V>
   struct State {
-    V weight, zeros;
-    Unbounded<V> others;
+    V weight, zeros, infinities;
+    Unbounded<V> others;  // with the signs of the infinities
 
-    DIMWISE_INLINE static State empty() { return {V(0), V(0), Unbounded<V>::one()}; }
+    DIMWISE_INLINE static State empty() { return {V(0), V(0), V(0), Unbounded<V>::one()}; }
     DIMWISE_INLINE void add(const Sample<V, 1>& sample) {
-      const MaskOf<V> is_naught = is_zero(sample.x[0]);
-      merge({sample.weight, keep_if(MaskOf<V>(is_naught & sample.is_present), V(1)),
-             Unbounded<V>::of(select(is_naught, V(1), sample.x[0]))});
+      const V& x = sample.x[0];
+      merge({sample.weight, keep_if(MaskOf<V>(is_zero(x) & sample.is_present), V(1)),
+             zero_if(is_finite(x), V(1)), Unbounded<V>::of(divisor_for(x))});
     }
     DIMWISE_INLINE void merge(const State& later) {
-      *this = {weight + later.weight, zeros + later.zeros, others * later.others};
+      *this = {weight + later.weight, zeros + later.zeros, infinities + later.infinities,
+               others * later.others};
     }
     DIMWISE_INLINE V value(const Moving& /*moving*/) const {
-      return select(zeros > V(0), others.mantissa * V(0), others.value());
+      const V rest = select(zeros > V(0), others.mantissa * V(0), others.value());
+      const V infinite = select(zeros > V(0), V(kNan), others.mantissa * V(kInfinity));
+      return select(infinities > V(0), infinite, rest);
     }
     DIMWISE_INLINE Slope<V> slope(const Moving& moving) const {
-      return {keep_if(zeros == V(moving.term.power), others.mantissa), others.exponent};
+      const int kind = moving.term.power;
+      const MaskOf<V> has_term =
+          (zeros == V(kind == kZeroFactor)) & (infinities >= V(kind == kInfiniteFactor));
+      const MaskOf<V> is_infinite = infinities > V(kind == kInfiniteFactor);
+      return {
+          keep_if(has_term, select(is_infinite, others.mantissa * V(kInfinity), others.mantissa)),
+          others.exponent};
     }
   };
 };

@@ -8,6 +8,7 @@
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/where.h>
 
+#include <cmath>
 #include <ranges>
 
 #include "glue/autograd/tools.h"
@@ -44,6 +45,18 @@ struct Tape {
   }
 };
 
+// A float64 constant of no dims. torch's ONNX exporter rounds every number in a graph to float32,
+// so any other is put together from a power of two and from parts that a float32 holds.
+inline Tensor exact_constant(double x) {
+  const auto as_tensor = [](double number) { return at::scalar_tensor(number, at::kDouble); };
+  if (!std::isfinite(x) || (std::abs(x) < 0x1p127 && double(float(x)) == x)) return as_tensor(x);
+  const int exponent = std::ilogb(x);
+  Tensor mantissa;
+  for (double rest = std::scalbn(x, -exponent); rest != 0; rest -= float(rest))
+    mantissa = plus(mantissa, as_tensor(float(rest)));
+  return mantissa * as_tensor(exponent).exp2();
+}
+
 // A float64 tensor of the result's shape, or a constant of no dims.
 struct Lanes {
   Tensor value, tangent;
@@ -52,8 +65,7 @@ struct Lanes {
 
   Lanes() = default;
   explicit Lanes(Tensor value) : value(std::move(value)) {}
-  DIMWISE_OUTLINE explicit Lanes(double constant)
-      : value(at::scalar_tensor(constant, at::kDouble)) {}
+  DIMWISE_OUTLINE explicit Lanes(double constant) : value(exact_constant(constant)) {}
   DIMWISE_OUTLINE Lanes(const Lanes&) = default;
   DIMWISE_OUTLINE Lanes& operator=(const Lanes&) = default;
   DIMWISE_OUTLINE ~Lanes() = default;
@@ -147,9 +159,26 @@ DIMWISE_OUTLINE inline Lanes function_of(const Lanes& x, const Tensor& is_smooth
         return at::where(is_tame, change * slope(tame, result), 0.);
       });
 }
-inline Lanes operator/(const Lanes& a, const Lanes& b) {
-  return a * function_of(b, b.value != 0, &Tensor::reciprocal,
-                         [](const Tensor& /*x*/, const Tensor& y) { return -y * y; });
+// The derivative by b is taken as -(a / b) / b, since 1 / b^2 may be out of range where that is
+// not.
+DIMWISE_OUTLINE inline Lanes operator/(const Lanes& a, const Lanes& b) {
+  const Tensor can_divide = (b.value != 0) & (b.value.abs() < kInfinity);
+  const Tensor reciprocal = at::where(can_divide, b.value, 1.).reciprocal();
+  Lanes quotient = a * Lanes(at::where(can_divide, reciprocal, b.value.detach().reciprocal()));
+  if (!b.tangent.defined() && !b.tape) return quotient;
+  const Tensor factor =
+      at::where(can_divide & (quotient.value.abs() < kInfinity), -quotient.value, 0.);
+  return quotient.from(b, [=](const Tensor& change) { return change * factor * reciprocal; });
+}
+// For the factors of a product, whose derivatives may be infinite. 0 times anything is 0 here.
+DIMWISE_OUTLINE inline Lanes times_factor(const Lanes& a, const Lanes& b) {
+  const auto by = [](const Tensor& factor) -> LinearMap {
+    return [=](const Tensor& change) { return dimwise::times_or_zero(change, factor); };
+  };
+  const Lanes product = Lanes(a.value) * Lanes(b.value);
+  return Lanes(replaced(product.value, product.value.isnan(), 0))
+      .from(a, by(b.value))
+      .from(b, by(a.value));
 }
 inline Lanes sqrt(const Lanes& x) {
   return function_of(x, x.value > 0, &Tensor::sqrt,

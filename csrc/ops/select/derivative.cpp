@@ -167,9 +167,9 @@ Results quantile_of_groups(const Arguments& call) {
 }
 
 Results quantile_of_windows(const Arguments& call) {
-  return invoke("_rolling_ranked",
-                {call.self(), fraction_of(call), call["window"], call["dim"], call["min_periods"],
-                 call["center"], call["skipna"], interpolation_of(call), call["dtype"]});
+  return invoke("_rolling_ranked", {call.self(), fraction_of(call), call["window"], call["dim"],
+                                    call["min_periods"], call["center"], call["skipna"],
+                                    interpolation_of(call), call["dtype"], call["q_dtype"]});
 }
 
 ByArgument median_backward(const Record& call, const Results& grads) {

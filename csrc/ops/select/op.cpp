@@ -62,6 +62,7 @@ class Quantiles {
     TORCH_CHECK(0 <= fraction_ && fraction_ <= 1, op_, "() q must be in the range [0, 1] but got ",
                 fraction_);
     check_is_ordered(meta);
+    if (!call["q_dtype"].isNone()) dtype_of_fraction_ = call["q_dtype"].toScalarType();
     if (!call["q"].isTensor()) return;
 
     q_ = call.tensor("q");
@@ -93,7 +94,7 @@ class Quantiles {
   }
 
   Ranking ranking(const Tensor& x, bool skips_nan) const {
-    const double of_q = unit_roundoff(q_.defined() ? q_.scalar_type() : at::kDouble);
+    const double of_q = unit_roundoff(q_.defined() ? q_.scalar_type() : dtype_of_fraction_);
     return {.dtype = key_dtype(x.scalar_type()),
             .nan_rule = skips_nan ? NanRule::IsSkipped : NanRule::Wins,
             .interpolation = interpolation_,
@@ -108,6 +109,7 @@ class Quantiles {
   const char* op_;
   bool gives_taps_, snaps_;
   double fraction_;
+  at::ScalarType dtype_of_fraction_ = at::kDouble;  // that the caller rounded it to
   Interpolation interpolation_;
   Tensor q_;
 };
@@ -356,7 +358,7 @@ void define_quantiles_of_extents(torch::Library& library) {
         {.name = name,
          .arguments = c10::str("Tensor self, ", has_q ? "float q, " : "", moving::kWindowArguments,
                                ", bool skipna=True, *, ", has_q ? kInterpolation + ", " : "",
-                               "ScalarType? dtype=None"),
+                               "ScalarType? dtype=None", has_q ? ", ScalarType? q_dtype=None" : ""),
          .extent = Extent::Stencil,
          .defaults = {{"correction", 1}}});
   }

@@ -70,7 +70,7 @@ struct Float64Mean {
   static constexpr bool kOrdered = false;
 
   template <class V>
-  struct State {
+  struct State : WeightScale<std::conditional_t<are_given<W>, double, None>, Component<V>> {
     StateOf<Sum<T, W>, V> sum;
     ConstantCheck<V> check;
   };
@@ -85,13 +85,25 @@ struct Float64Mean {
     if constexpr (W != Weights::Equal)
       state.sum.weight = decltype(state.sum.weight)::of(Component<V>(0));
     state.check = ConstantCheck<V>::empty();
+    if constexpr (are_given<W>) state.peak = Component<V>(0);
     return state;
   }
 
   template <class V, class Block>
   DIMWISE_INLINE void add_block(State<V>& state, const Block& block) const {
-    quotient().add_block(state.sum, block);
     const auto values = block.again();
+    if constexpr (are_given<W>) {
+      const auto counted = weighed<W>(values);
+      Component<V> peaks[] = {state.peak, state.peak};
+      counted.for_each(
+          [&](int chain, int i) { peaks[chain] = max(abs(counted.weight(i)), peaks[chain]); });
+      raise_peak_weight<V>(state, max(peaks[0], peaks[1]));
+      const Component<V> scale = state.scale();
+      quotient().add_block(state.sum,
+                           block.with(block.load, [&](int i) { return block.weight(i) * scale; }));
+    } else {
+      quotient().add_block(state.sum, block);
+    }
     if constexpr (W == Weights::Equal) {
       state.check.add_block(values);
     } else {
@@ -105,7 +117,11 @@ struct Float64Mean {
   }
 
   template <class V>
-  DIMWISE_INLINE void merge(State<V>& state, const State<V>& other) const {
+  DIMWISE_INLINE void merge(State<V>& state, State<V> other) const {
+    if constexpr (are_given<W>) {
+      raise_peak_weight<V>(state, max(state.peak, other.peak));
+      raise_peak_weight<V>(other, state.peak);
+    }
     quotient().merge(state.sum, other.sum);
     state.check.merge(other.check);
   }
@@ -113,7 +129,9 @@ struct Float64Mean {
   template <int K, class V>
   DIMWISE_INLINE auto finish(const State<V>& state) const {
     const auto result = quotient().template finish<K, V>(state.sum);
-    if constexpr (K > 0) {
+    if constexpr (K > 0 && are_given<W>) {
+      return result / state.scale();
+    } else if constexpr (K > 0) {
       return result;
     } else if constexpr (are_given<W>) {  // Weights that add up to 0 give no mean.
       return select(is_zero(state.sum.weight.value()), result, state.check.constant_or(result));
@@ -124,6 +142,16 @@ struct Float64Mean {
 
  private:
   DIMWISE_INLINE Sum<T, W> quotient() const { return {length, true}; }
+
+  template <class V>
+  DIMWISE_INLINE static void raise_peak_weight(State<V>& state, const Component<V>& peak) {
+    const Component<V> before = state.scale();
+    state.peak = peak;
+    if (!any(state.scale() != before)) return;
+    const Component<V> ratio = state.scale() / before;
+    state.sum.terms.ordinary.scale(ratio), state.sum.terms.huge.scale(ratio);
+    state.sum.weight.scale(ratio);
+  }
 };
 
 }  // namespace dimwise::DIMWISE_TARGET

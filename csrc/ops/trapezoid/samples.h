@@ -23,15 +23,9 @@ struct Samples {
   Tensor starts(const Tensor& points) const { return points.slice(dim, 0, -1); }
   Tensor ends(const Tensor& points) const { return points.slice(dim, 1); }
 
-  // Integers are subtracted before they are rounded.
   Tensor half_widths(PartOf part_of) const {
     if (!x.defined()) return at::scalar_tensor(dx / 2, y.options().dtype(at::kDouble));
-    const at::ScalarType exact =
-        is_integral(x.scalar_type()) ? at::kLong : widest_dtype(x.scalar_type());
-    const Tensor widths = part_of(ends(x)).to(exact, /*non_blocking=*/false, /*copy=*/true);
-    return wide(widths.sub_(is_wide_unsigned(x.scalar_type()) ? part_of(starts(x)).to(exact)
-                                                              : part_of(starts(x))))
-        .div_(2);
+    return wide_distances(part_of(starts(x)), part_of(ends(x))).div_(2);
   }
   Tensor heights(PartOf part_of) const {
     return (wide(part_of(starts(y))) + wide(part_of(ends(y)))) / 2;

@@ -16,19 +16,6 @@ namespace dimwise::DIMWISE_TARGET {
 template <Weights W>
 inline constexpr bool marks_negative_weights = are_given<W> && !kOnGpu;
 
-// Products of float64 weights can leave the range, so the weights are multiplied by the power of
-// two that brings the largest near 1. Narrower weights need no scale, and no room for one.
-template <class T, class V>
-struct WeightScale {};
-template <class V>
-struct WeightScale<double, V> {
-  V peak;  // the largest weight so far
-
-  DIMWISE_INLINE V scale() const {
-    return invert_power_of_two(floor_to_power_of_two(clamp(peak, V(0x1p-1022), V(0x1p1022))));
-  }
-};
-
 // The sum of some scaled weights, and of their products in pairs. The second is half of
 // (sum w)^2 - sum w^2, which would cancel where one weight is nearly all of the sum.
 template <class T, class V>

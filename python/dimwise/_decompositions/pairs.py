@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from dimwise._decompositions.tools import Dims, Slices, Table, floating, working
+from dimwise._decompositions.tools import Dims, Slices, Table, floating, working_for_spread
 from dimwise._extension import _C
 
 
@@ -19,8 +19,7 @@ class _Pairs(Slices):
         self.dtype = dtype or floating(_C.result_dtype(x, y))
         x, y = torch.broadcast_tensors(x, y)  # type: ignore[no-untyped-call]
         super().__init__(x, dim, keepdim)
-        # The squares of uint64 can add up to more than float32 holds.
-        wide = torch.float64 if torch.uint64 in (x.dtype, y.dtype) else working(self.dtype)
+        wide = working_for_spread(self.dtype, x, y)
         self.count = self.total(torch.ones_like(x, dtype=wide))
         # The second pass takes out the rounding of the mean, which a constant would show.
         self.x, self.y = (self._centred(self._centred(each.to(wide))) for each in (x, y))

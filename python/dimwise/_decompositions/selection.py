@@ -155,6 +155,7 @@ def _rolling_ranked(
     *,
     interpolation: str = "linear",
     dtype: torch.dtype | None,
+    q_dtype: torch.dtype | None = None,
 ) -> _Ranked:
     lines = torch.atleast_1d(x).movedim(dim, -1).double()  # type: ignore[no-untyped-call]
     length, after = lines.shape[-1], (window - 1) // 2 if center else 0
@@ -166,7 +167,8 @@ def _rolling_ranked(
     numbers = _counted(~windows.isnan())
     is_gap = numbers < max(window if min_periods is None else min_periods, 1)
     is_gap = is_gap if skipna else is_gap | (numbers < _counted(exists))
-    value, low, high, weight = _of_lines(windows, _as_fractions(q, x), interpolation, is_gap)
+    fraction = _as_fractions(q, x).to(q_dtype or torch.float64)
+    value, low, high, weight = _of_lines(windows, fraction, interpolation, is_gap)
     value = torch.where(is_gap, math.nan, value)
     low, high = (torch.where(is_gap, -1, index + starts) for index in (low, high))
     value, low, high, weight = (

@@ -17,6 +17,7 @@ from dimwise._decompositions.tools import (
     widest,
     without_nan,
     working,
+    working_for_spread,
 )
 from dimwise._extension import _C
 
@@ -121,8 +122,7 @@ def _moments(
     skip_nan: bool = False,
 ) -> tuple[Tensor, Tensor]:
     slices, result = Slices(x, dim, keepdim), floating(_dtype_of_product(x, weights, aweights))
-    # The squares of uint64 can add up to more than float32 holds.
-    values = x.to(torch.float64 if x.dtype == torch.uint64 else working(result))
+    values = x.to(working_for_spread(result, x))
     real = values.dtype.to_real()
     counts = _counts(x, weights, skip_nan, real)
     if aweights is not None:

@@ -24,6 +24,15 @@ def working(dtype: torch.dtype) -> torch.dtype:
     return torch.int64 if is_integral(dtype) else torch.promote_types(dtype, torch.float32)
 
 
+def working_for_spread(result: torch.dtype, *operands: Tensor) -> torch.dtype:
+    """The dtype for a moment about the mean, which cancels the leading digits of its operands.
+
+    float32 would round away the others of a wide integer.
+    """
+    has_wide_integers = any(is_integral(x.dtype) and x.element_size() > 2 for x in operands)
+    return torch.promote_types(result, torch.float64 if has_wide_integers else torch.float32)
+
+
 def to_ordered(x: Tensor) -> Tensor:
     """In its working dtype and in the same order, for which uint64 moves down by 2^63."""
     values = x.to(working(x.dtype))
@@ -89,7 +98,7 @@ def differenced(x: Tensor, dim: int) -> Tensor:
 
 def distances(earlier: Tensor, later: Tensor, dtype: torch.dtype) -> Tensor:
     """Integers and wider floats are subtracted before they are rounded."""
-    if later.dtype == torch.uint64:  # whose differences need 65 bits
+    if later.dtype in (torch.int64, torch.uint64):  # whose differences need 65 bits
         a, b = to_ordered(earlier), to_ordered(later)
         return ((b // 2**32 - a // 2**32).double() * 2**32 + (b % 2**32 - a % 2**32)).to(dtype)
     exact = torch.int64 if is_integral(later.dtype) else torch.promote_types(later.dtype, dtype)

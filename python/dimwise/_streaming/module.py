@@ -11,7 +11,7 @@ from torch.compiler import is_dynamo_compiling
 from dimwise._dispatch import Dims, as_list, call
 from dimwise._named import Named
 from dimwise._named.names import resolved
-from dimwise._public import is_dtensor
+from dimwise._public import is_dtensor, takes_numpy_spellings
 from dimwise._streaming import ranks
 from dimwise._streaming.loading import refusal
 from dimwise._streaming.ranks import WHOLE
@@ -172,7 +172,7 @@ class Moments(torch.nn.Module):
     def all_reduced(self, group: "torch.distributed.ProcessGroup | None" = None) -> "Moments":
         """A new one with the data of every rank, and the same bits on each.
 
-        With `sync=True` this already has that data, and the result is a copy.
+        With `sync=True` this already has that data, so the ranks only check that they agree.
 
         >>> import torch.distributed as dist
         >>> dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
@@ -191,6 +191,9 @@ class Moments(torch.nn.Module):
                 )
             total.sync, total._group = True, self._group
             total.state.copy_(self._checked_state())
+            if ranks.this_holder() != WHOLE:
+                # An exchange of empty batches raises if the ranks' data differs after all.
+                ranks.pooled_batches(torch.zeros_like(total.state), total.state, self._group.get())
             return total
         # The ranks share their findings first, so that all of them raise and none is left waiting.
         state, tally = self._snapshot()
@@ -247,6 +250,7 @@ class Moments(torch.nn.Module):
         sums = SumsOfPowers(self._checked_state())
         return (sums.pivot + sums.lead) * sums.unit
 
+    @takes_numpy_spellings
     def var(self, correction: float = 1) -> Tensor:
         """The variance. It is NaN unless there have been more than `correction` values.
 
@@ -256,6 +260,7 @@ class Moments(torch.nn.Module):
         sums = SumsOfPowers(self._checked_state())
         return sums.variance(correction) * sums.unit * sums.unit
 
+    @takes_numpy_spellings
     def std(self, correction: float = 1) -> Tensor:
         """The square root of `var`.
 

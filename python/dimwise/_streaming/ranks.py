@@ -69,7 +69,7 @@ def pooled_batches(batch: Tensor, state: Tensor, group: "dist.ProcessGroup | Non
     counts, squares = everything[:, -2], everything[:, -1]
     require(
         (counts == counts[0]) & squares.isclose(squares[0], 1e-6, 0, equal_nan=True),
-        "Moments.update(): with sync=True every rank must hold the same data, but they differ. "
+        "Moments: with sync=True every rank must hold the same data, but they differ. "
         "Load one checkpoint on every rank, and call reset() and merge() on every rank",
     )
     return pooled(everything[:, :-2])
