@@ -40,7 +40,8 @@ struct Ranking {
     return given ? static_cast<const double*>(given)[layer] : fraction;
   }
 
-  constexpr Target target(int64_t count, int64_t nans, double q) const {
+  // Inlined, so that no instruction set gets the copy of another.
+  [[gnu::always_inline]] constexpr Target target(int64_t count, int64_t nans, double q) const {
     const int64_t numbers = count - nans;
     const bool is_spoilt = nan_rule == NanRule::Wins ? nans > 0 : numbers == 0;
     if (has_gaps && (is_spoilt || numbers < fewest)) return {-1, 0};
@@ -69,7 +70,7 @@ struct Ranking {
   // A position that is within its rounding error of exactly one rank is that rank. If it is near
   // no rank, it may still be the half-way point at which Nearest breaks a tie. A `q` too coarse to
   // tell two ranks apart is taken as exact.
-  constexpr double snapped(double position) const {
+  [[gnu::always_inline]] constexpr double snapped(double position) const {
     const auto low = double(int64_t(position));
     const double error = position * rounding, over = position - low;
     const bool may_be_low = over <= error, may_be_high = 1 - over <= error;

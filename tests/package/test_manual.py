@@ -28,7 +28,7 @@ def test_signatures_in_the_manual_are_the_real_ones():
     assert len(in_full) > 15
     for name, parameters in in_full:
         real = inspect.signature(getattr(dimwise, name)).parameters.values()
-        bare = inspect.Signature([p.replace(annotation=p.empty) for p in real])
+        bare = inspect.Signature([p.replace(annotation=p.empty) for p in real if p.name[0] != "_"])
         assert inspect.signature(eval(f"lambda {parameters}: 0")) == bare, name
 
 

@@ -132,7 +132,7 @@ struct MomentState {
   //
   // Slopes are found in scaled units. A term of power p, in a gradient that is homogeneous of
   // degree d in the values, then has p - d factors of the scale, which go in its exponent.
-  DIMWISE_INLINE PowerSlope<V> slope(const Moving& moving) const {
+  DIMWISE_INLINE auto slope(const Moving& moving) const {
     const V share = reciprocal(weight);
     V centre[N], lost[N];
     for_sides([&](int k) {
@@ -141,8 +141,14 @@ struct MomentState {
       lost[k] = (rescaled(k, centre[k]) - side[k].pivot) - offset;
     });
     const int power = moving.term.power, read = N == 2 && moving.term.reads_other;
-    const auto term = [&](const V& slope, const V& exponent) -> PowerSlope<V> {
-      return {{slope, read ? centre[N - 1] : centre[0]}, exponent, power == 0};
+    const auto term = [&](const V& slope, [[maybe_unused]] const V& exponent) {
+      const Slope<V> plain{slope, read ? centre[N - 1] : centre[0]};
+      // No slope of a linear term of narrow values, with equal weights, is out of the plain range.
+      if constexpr (Order == 2 && !Care::kScales && !IsWeighted) {
+        return plain;
+      } else {
+        return PowerSlope<V>{plain, exponent, power == 0};
+      }
     };
     if constexpr (N == 2) {
       V own(0), other = number(weight / divisor(moving)), exponent = -log2_scale(1);
