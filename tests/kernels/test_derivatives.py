@@ -200,6 +200,11 @@ def test_a_product_s_gradient_does_not_depend_on_create_graph(function):
         torch.autograd.grad(function(x, 1).sum(), x, create_graph=creates)[0]
         for creates in (False, True)
     )
+    if "cum" in function.__name__:
+        # A sum of infinities of both signs has no value. Whether a scan gives NaN or one of them
+        # depends on how it groups its terms, and a GPU's two scans group them differently.
+        has_no_value = (plain.isnan() & recorded.isinf()) | (plain.isinf() & recorded.isnan())
+        plain, recorded = (each.masked_fill(has_no_value, nan) for each in (plain, recorded))
     assert_identical(recorded, plain)
 
 

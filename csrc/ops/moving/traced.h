@@ -52,8 +52,12 @@ inline Tensor exact_constant(double x) {
   if (!std::isfinite(x) || (std::abs(x) < 0x1p127 && double(float(x)) == x)) return as_tensor(x);
   const int exponent = std::ilogb(x);
   Tensor mantissa;
-  for (double rest = std::scalbn(x, -exponent); rest != 0; rest -= float(rest))
-    mantissa = plus(mantissa, as_tensor(float(rest)));
+  double rest = std::scalbn(x, -exponent);
+  while (rest != 0) {
+    const double part = float(rest);
+    mantissa = plus(mantissa, as_tensor(part));
+    rest -= part;
+  }
   return mantissa * as_tensor(exponent).exp2();
 }
 

@@ -96,7 +96,7 @@ def _take_in_from_graph(
 
 # A compiled graph cannot take a lock or see who called it, so it calls these ops, which can.
 # An exported program holds neither of them.
-_library = torch.library.Library("dimwise_moments", "DEF")
+_library: Any = torch.library.Library("dimwise_moments", "DEF")  # type: ignore[no-untyped-call]
 _library.define(
     "take_in(Tensor(a!) state, Tensor(b!) tally, Tensor x, int[]? dims, bool skipna) -> ()"
 )
