@@ -39,10 +39,13 @@ Tensor times_or_zero(const Tensor& a, const Tensor& b) {
 }
 
 Tensor wide_distances(const Tensor& starts, const Tensor& ends) {
-  if (!is_integral(ends.scalar_type()) || ends.element_size() < 8) return wide(ends) - wide(starts);
+  const at::ScalarType dtype = ends.scalar_type();
+  Tensor rounded =
+      ends.to(widest_dtype(dtype), /*non_blocking=*/false, /*copy=*/true).sub_(wide(starts));
+  if (!is_integral(dtype) || ends.element_size() < 8) return rounded;
   // The distance in int64 is exact but for a multiple of 2^64, which the rounded one reveals.
   const Tensor wrapped = wide(ends.to(at::kLong) - starts.to(at::kLong));
-  return wrapped + ((wide(ends) - wide(starts) - wrapped) * 0x1p-64).round() * 0x1p64;
+  return wrapped + ((rounded - wrapped) * 0x1p-64).round() * 0x1p64;
 }
 
 OptionalDtype narrowing_dtype(const Arguments& call) {
