@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,8 +10,8 @@ from torch.compiler import is_compiling
 
 from dimwise._dispatch import Dims, Pair, as_list, as_number, as_tensor, call
 from dimwise._extents import FUNCTIONS, dim_beside_other, dim_of
-from dimwise._extremes import amax
-from dimwise._named import Named, has_native_names, method, position_of
+from dimwise._labels import are_tallied, as_indices, as_named, count_from, tables_fit, watched
+from dimwise._named import Named, method, position_of
 from dimwise._named.names import positions_of, without
 from dimwise._named.tensor import wrap
 from dimwise._public import is_dtensor, takes_numpy_spellings
@@ -19,7 +19,6 @@ from dimwise._quantiles import Interpolation, with_its_dtype
 from dimwise._torch_internals import version_of
 
 _Fill = float | None
-_MOST_GROUPS = 2**48  # Their results would outgrow any address space.
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +50,7 @@ class GroupBy:
     def __setstate__(self, state: dict[str, Any]) -> None:
         """The tensors of a copy have version counters of their own."""
         name = "offsets" if state["labels"] is None else "labels"
-        indices, version = _watched(state[name])
+        indices, version = watched(state[name])
         vars(self).update(state, **{name: indices}, _version=version)
 
     def _trusts_its_sort(self) -> bool:
@@ -105,7 +104,7 @@ class GroupBy:
     def _sort_unless_tallied(self, statistic: str) -> None:
         if not (self.labels is None or self._sorted or is_compiling()):
             elements = math.prod(self.input.shape)
-            if not _tables_fit(statistic, self.labels.numel(), elements, self.num_groups):
+            if not tables_fit(statistic, self.labels.numel(), elements, self.num_groups):
                 self._sort()
 
     def _reduce(self, statistic: str, out: Any, **arguments: Any) -> Any:
@@ -507,23 +506,6 @@ class GroupBy:
         )
 
 
-def _as_named(x: Any) -> Any:
-    return Named(x, x.names) if has_native_names(x) else x
-
-
-def _as_indices(name: str, given: Any, names: list[Any]) -> Tensor:
-    """Without names, once those have put its dims in order."""
-    given = _as_named(given)
-    if isinstance(given, Named):
-        is_aligned = name == "offsets" or None in names or None in given.names
-        given = (given if is_aligned else given.align_to(*names))._view
-    if not isinstance(given, Tensor):
-        raise TypeError(f"groupby(): {name} must be a Tensor, not {type(given).__name__}")
-    if given.is_floating_point() or given.is_complex() or given.dtype == torch.bool:
-        raise TypeError(f"groupby(): {name} must have an integer dtype, but is {given.dtype}")
-    return given
-
-
 def _check_name(name: str, input: Tensor | Named, dims: list[int]) -> None:
     if not isinstance(input, Named) or not isinstance(name, str):
         raise TypeError("groupby(): name must be a string, and needs a Named input")
@@ -533,46 +515,6 @@ def _check_name(name: str, input: Tensor | Named, dims: list[int]) -> None:
             f"groupby(): name {name!r} must replace a named dim, and differ from those that stay; "
             f"the names are {input.names}"
         )
-
-
-def _count_from(labels: Tensor) -> int:
-    if labels.numel() == 0:
-        return 0
-    mesh = getattr(labels, "device_mesh", None)
-    if mesh is not None and mesh.get_coordinate() is None:
-        raise RuntimeError("groupby(): a rank outside the mesh has no labels, so give num_groups")
-    highest = cast("int", amax(labels).item())
-    if not is_compiling() and highest >= _MOST_GROUPS:
-        raise RuntimeError(
-            f"groupby(): label {highest} asks for so many groups that they cannot be allocated; "
-            "number sparse ids from 0 with labels.unique(return_inverse=True)"
-        )
-    return cast("int", torch.sym_max(highest + 1, 0))
-
-
-def _watched(indices: Tensor) -> tuple[Tensor, int | None]:
-    """Labels or offsets with their version, or a copy where no version counter can be read."""
-    # The wrappers of torch.func have counters of their own, which writes to them pass by.
-    if is_compiling() or indices.is_inference() or torch.func.debug_unwrap(indices) is not indices:
-        return indices.clone(), None
-    return indices, version_of(indices)
-
-
-def _tables_fit(statistic: str, steps: int, elements: int, num_groups: int) -> bool:
-    """Whether the CPU surely has room to tally a statistic, and so will not sort for itself."""
-    most_words = {"mean": 7, "var": 8, "std": 8, "skew": 16, "kurtosis": 16, "cov": 16, "corr": 16}
-    return num_groups * elements * most_words.get(statistic, 5) <= steps * (steps + 2**16)
-
-
-def _are_tallied(labels: Tensor, elements: int, num_groups: int) -> bool:
-    """Whether the CPU will likely take the labels as they are. If not, a method sorts them."""
-    steps = math.prod(labels.shape)
-    conditions = [elements > 0, num_groups > 0, elements < 8 * steps, num_groups <= steps // 4]
-    if is_compiling():  # with no guard, since either way is right
-        from torch.fx.experimental.symbolic_shapes import statically_known_true  # noqa: PLC0415 (slow)
-
-        return labels.is_cpu and not statically_known_true(elements >= 8 * steps)
-    return labels.is_cpu and all(conditions)
 
 
 @method
@@ -606,7 +548,7 @@ def groupby(
     """
     if (labels is None) == (offsets is None):
         raise TypeError("groupby(): takes either labels or offsets")
-    named, given = _as_named(input), _as_named(labels)
+    named, given = as_named(input), as_named(labels)
     if dim is None and isinstance(given, Named) and isinstance(named, Named):
         dim = [each for each in named.names if each is not None and each in given.names] or None
     dims = as_list(dim_of("groupby", input, dim))
@@ -616,7 +558,7 @@ def groupby(
         _check_name(name, input, dims)
 
     if offsets is not None:
-        offsets, version = _watched(_as_indices("offsets", offsets, []))
+        offsets, version = watched(as_indices("offsets", offsets, []))
         if offsets.dim() != 1 or offsets.shape[0] == 0:
             raise RuntimeError(
                 f"groupby(): offsets must have one dim, and one more element than there are "
@@ -626,9 +568,9 @@ def groupby(
         return GroupBy(input, tuple(dims), count, None, offsets, skipna, name, version)
 
     grouped = [names[d] if -len(names) <= d < len(names) else None for d in dims]
-    labels, version = _watched(_as_indices("labels", labels, grouped))
-    count = _count_from(labels) if num_groups is None else num_groups
+    labels, version = watched(as_indices("labels", labels, grouped))
+    count = count_from(labels) if num_groups is None else num_groups
     groups = GroupBy(input, tuple(dims), count, labels, None, skipna, name, version)
-    if not _are_tallied(labels, math.prod(input.shape), count):
+    if not are_tallied(labels, math.prod(input.shape), count):
         groups._sort()
     return groups
