@@ -45,10 +45,15 @@ int64_t elements_at(const Call& call, const Plan& plan, Slot slot, Context& cont
   return is_carry ? 2 * words : words;
 }
 
+int softmax_layers(Pass pass) {
+  return pass == Pass::Results ? kSoftmaxParameters : kSoftmaxGradientParameters;
+}
+
 // The layers of an operand that has an element for each group, or else 0.
 template <HasGroups Call>
 int64_t layers_of(const Call& call, const Plan& plan, Slot slot, Context& context) {
   if constexpr (std::is_same_v<Call, GroupMapCall>) {
+    if (slot == Groups::kPerGroup && is_softmax(call.statistic)) return softmax_layers(call.pass);
     if (slot == Groups::kPerGroup)
       return call.pass == Pass::Results ? 1 : parameters_of(call.statistic);
   } else if constexpr (std::is_same_v<Call, SelectCall>) {
@@ -66,6 +71,8 @@ int64_t layers_of(const Call& call, const Plan& plan, Slot slot, Context& contex
       return measured[0] * (slot == kResult ? 1 : call.groups.stacked + kIsScan);
     }
     if constexpr (!kIsScan) {
+      if (slot == kResult && is_softmax(call.moving.statistic))
+        return softmax_layers(call.moving.pass);
       if (slot == kResult && call.moving.pass == Pass::Slopes)
         return parameters_of(call.moving.statistic);
       return slot == kResult || slot == Groups::kPerGroup;
