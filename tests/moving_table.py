@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import dimwise as dw
+from functions import leaves
 from reference import assert_accurate
 from reference.moving import INTEGRAL, PAIRED, STATISTICS, WEIGHTED, exact, lines_of
 from tensors import random
@@ -53,6 +54,13 @@ def operands(statistic, shape, dtype=torch.float32, gaps=0.15):
 
 def function_of(extent, statistic, dim, **options):
     return lambda x, *other: getattr(EXTENTS[extent](x, dim=dim), statistic)(*other, **options)
+
+
+def gradients(function, inputs, create_graph=False):
+    inputs = leaves(inputs)
+    results = function(*inputs)
+    grad = random(results.shape, torch.bfloat16, seed=7).to(results.dtype)
+    return torch.autograd.grad(results, inputs, grad, create_graph=create_graph)
 
 
 def check(extent, statistic, *other, **options):

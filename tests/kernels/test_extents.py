@@ -8,7 +8,8 @@ import torch
 
 import dimwise as dw
 import moving_table
-from functions import Decomposing, leaves
+from functions import Decomposing
+from moving_table import gradients
 from reference.accuracy import widen
 from tensors import assert_identical, random, tensor
 
@@ -42,13 +43,6 @@ each_moment = pytest.mark.parametrize(
 
 def function_of(extent, statistic, dim=0):
     return lambda x, *other: getattr(EXTENTS[extent](x, dim=dim), statistic)(*other)
-
-
-def gradients(function, inputs, create_graph=False):
-    inputs = leaves(inputs)
-    results = function(*inputs)
-    grad = random(results.shape, torch.bfloat16, seed=7).to(results.dtype)
-    return torch.autograd.grad(results, inputs, grad, create_graph=create_graph)
 
 
 def assert_close_in_norm(actual, expected, tolerance):

@@ -9,15 +9,8 @@ import dimwise as dw
 import emulation
 from allocations import peak_allocated
 from functions import leaves
-from moving_table import DIFFERENTIABLE, EXTENTS, each_method, function_of, operands
+from moving_table import DIFFERENTIABLE, EXTENTS, each_method, function_of, gradients, operands
 from tensors import DEVICE, assert_identical, random, tensor
-
-
-def gradients(function, inputs, create_graph=False):
-    inputs = leaves(inputs)
-    results = function(*inputs)
-    grad = random(results.shape, torch.bfloat16, seed=7).to(results.dtype)
-    return torch.autograd.grad(results, inputs, grad, create_graph=create_graph)
 
 
 def assert_gradients_agree(function, inputs, ulps=2):

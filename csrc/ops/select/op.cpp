@@ -28,11 +28,7 @@ DType key_dtype(at::ScalarType dtype) {
 
 // A quantile of integers can be a fraction or NaN, and float32 would round large ones.
 at::ScalarType quantile_dtype(const Arguments& call, at::ScalarType elements) {
-  const at::ScalarType dtype =
-      call.dtype().value_or(is_integral(elements) ? at::kDouble : elements);
-  TORCH_CHECK_TYPE(at::isFloatingType(dtype), call.name(),
-                   "(): dtype must be a floating one, which can hold NaN, but is ", dtype);
-  return dtype;
+  return moving::dtype_of_results(call, is_integral(elements) ? at::kDouble : elements);
 }
 
 // The largest relative error of rounding a number to this dtype.
