@@ -34,6 +34,11 @@ def substitute(address: int | None) -> None:
     _ACTIVE.kernels = address or _OWN
 
 
+def serve_private_device(address: int) -> None:
+    """Makes the `Kernels` at this address serve tensors of torch's PrivateUse1 device."""
+    ctypes.c_void_p.in_dll(_LIBRARY, _symbol("dimwise", "private_device_kernels")).value = address
+
+
 def emulate(emulator: Path) -> ctypes.CDLL:
     """Substitutes the CUDA kernels in the emulator's library, and returns that."""
     library = ctypes.CDLL(str(emulator))

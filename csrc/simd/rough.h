@@ -1,5 +1,5 @@
 // What a GPU's special function unit gives in one instruction, to about 2 ulp of float32. Subnormal
-// numbers count as 0. Elsewhere these are the exact functions.
+// numbers count as 0. On a CPU these are the exact functions.
 #pragma once
 
 #include "simd/lanes.h"
@@ -12,7 +12,7 @@ namespace dimwise::DIMWISE_TARGET {
     asm(#instruction ".approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x)); \
     return x;                                                       \
   }
-#else
+#elif !defined(DIMWISE_ROUGH)  // The emulator defines its own, with the errors of the hardware.
 #define DIMWISE_ROUGH(name, instruction, exact) \
   DIMWISE_INLINE float name(float x) { return exact; }
 #endif

@@ -25,6 +25,9 @@
 // NOLINTEND(bugprone-reserved-identifier)
 
 #define DIMWISE_KERNEL(resident) void
+// For simd/rough.h, which this header must come before.
+#define DIMWISE_ROUGH(name, instruction, exact) \
+  inline float name(float x) { return simt::instruction(x); }
 
 #ifdef SIMT_COUNT_PATHS
 #define DIMWISE_PATH(name) [[maybe_unused]] static const bool reached = record_path(name)
@@ -60,7 +63,7 @@ void copy_async(Word* to, const Word* from) {
 }
 inline void wait_for_copies() { simt::finish_writes(); }
 
-inline void clear(void* memory, size_t bytes, void* /*stream*/) { memset(memory, 0, bytes); }
+inline void clear(void* memory, size_t bytes, void* /*stream*/) { simt::clear(memory, bytes); }
 
 template <class T>
 T shuffle(const T& value, int lane) {
@@ -81,11 +84,11 @@ void launch(void (*kernel)(Job), int64_t blocks, int shared_bytes, const Job& jo
   static_assert(sizeof(Job) <= 4096, "CUDA's limit on a kernel's parameters");
   if (shared_bytes > kMostSharedBytes)
     throw std::runtime_error("more shared memory than a launch may have");
-  const auto threads = unsigned(tuning().block_threads);
-  if (diversion)
-    return diversion(reinterpret_cast<void*>(kernel), unsigned(blocks), threads, shared_bytes,
-                     &job);
-  simt::launch({unsigned(blocks), threads, unsigned(shared_bytes)}, [&] { kernel(job); });
+  const simt::Grid grid{unsigned(blocks), unsigned(tuning().block_threads), unsigned(shared_bytes)};
+  const void* const address = reinterpret_cast<void*>(kernel);
+  const simt::MonitoredLaunch monitored(address, grid);
+  if (diversion) return diversion(address, grid.blocks, grid.threads, grid.shared_bytes, &job);
+  if (monitored.runs) simt::launch(grid, [&] { kernel(job); });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "emulator/fiber.h"
+#include "emulator/special_functions.h"
 #include "emulator/watchdog.h"
 
 #ifdef SIMT_TSAN
@@ -30,6 +31,7 @@ extern "C" void AnnotateIgnoreWritesEnd(const char*, int);
 namespace simt {
 
 Position position;
+const Monitor* monitor;
 
 namespace {
 
@@ -240,6 +242,22 @@ void launch_sample(std::span<const unsigned> sample, const Grid& grid,
   SIMT_WITH_TSAN(__tsan_acquire(&launch_ended));
   if (failure) throw std::runtime_error(std::string("simt: ") + failure);
 }
+
+MonitoredLaunch::MonitoredLaunch(const void* kernel, const Grid& grid)
+    : runs(!monitor || monitor->begin_kernel(kernel, grid)) {}
+
+MonitoredLaunch::~MonitoredLaunch() {
+  if (monitor) monitor->end();
+}
+
+void clear(void* memory, size_t bytes) {
+  if (!monitor || monitor->begin_clear(bytes)) std::memset(memory, 0, bytes);
+  if (monitor) monitor->end();
+}
+
+float rcp(float x) { return approximate_inverse(x); }
+float ex2(float x) { return approximate_exp2(x); }
+float lg2(float x) { return approximate_log2(x); }
 
 void yield() {
   own_warp().yielded |= 1u << own_lane();

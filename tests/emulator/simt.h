@@ -46,6 +46,32 @@ void launch(const Grid& grid, const std::function<void()>& kernel);
 void launch_sample(std::span<const unsigned> sample, const Grid& grid,
                    const std::function<void()>& kernel);
 
+// How the simulated device learns of each launch, and opens its memory for it.
+struct Monitor {
+  // These two return whether the work is to be done, and not only counted.
+  bool (*begin_kernel)(const void* kernel, const Grid& grid);
+  bool (*begin_clear)(size_t bytes);
+  void (*end)();
+  bool (*is_device_memory)(const void* address);
+};
+extern const Monitor* monitor;  // null without that device
+
+struct MonitoredLaunch {
+  MonitoredLaunch(const void* kernel, const Grid& grid);
+  MonitoredLaunch(const MonitoredLaunch&) = delete;
+  ~MonitoredLaunch();
+
+  const bool runs;
+};
+
+// As cudaMemsetAsync to 0.
+void clear(void* memory, size_t bytes);
+
+// The approximate instructions of the special function unit, with their documented errors.
+float rcp(float x);
+float ex2(float x);
+float lg2(float x);
+
 // Lets any other thread of the grid run. It goes with each atomic operation.
 void yield();
 // Says that an atomic has changed, so that the threads that spin may yet get on.

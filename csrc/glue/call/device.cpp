@@ -78,20 +78,27 @@ bool is_forked = false;
 
 }  // namespace
 
+// The tests' simulated GPU sets this from outside the library. It is null everywhere else.
+const Kernels* private_device_kernels = nullptr;
+
+bool is_gpu(c10::Device device) {
+  return device.is_cuda() || (device.is_privateuseone() && private_device_kernels);
+}
+
 bool has_cuda_kernels() { return cuda_kernels() != nullptr; }
 
 bool has_kernels(const Tensor& tensor) {
   if (tensor.layout() != at::kStrided || !kernel_dtype(tensor.scalar_type())) return false;
   return tensor.is_cuda() ? has_kernels_for_card(tensor.device().index())
-                          : tensor.is_cpu() || tensor.is_meta();
+                          : tensor.is_cpu() || tensor.is_meta() || is_gpu(tensor.device());
 }
 
 bool has_used_threads() { return used_threads; }
 
 Device::Device(const Tensor& tensor) {
-  if (tensor.is_cuda()) {
+  if (is_gpu(tensor.device())) {
     guard_.reset_device(tensor.device());
-    kernels_ = cuda_kernels();
+    kernels_ = tensor.is_cuda() ? cuda_kernels() : private_device_kernels;
   } else {
     kernels_ = active_instruction_set().kernels;
   }
@@ -99,7 +106,7 @@ Device::Device(const Tensor& tensor) {
 
 void* Device::stream() {
 #ifdef DIMWISE_WITH_CUDA
-  if (guard_.current_device()) return c10::cuda::getCurrentCUDAStream().stream();
+  if (kernels_ == cuda_kernels()) return c10::cuda::getCurrentCUDAStream().stream();
 #endif
   return nullptr;
 }
@@ -133,9 +140,11 @@ int Device::threads() { return is_forked ? 1 : at::get_num_threads(); }
 void* Device::scratch(size_t bytes) {
 #ifdef DIMWISE_WITH_CUDA
   // The one that tensors come from. c10::GetAllocator() does not follow a pluggable allocator.
-  if (guard_.current_device())
+  if (kernels_ == cuda_kernels())
     return scratch_.emplace_back(c10::cuda::CUDACachingAllocator::get()->allocate(bytes)).get();
 #endif
+  if (const std::optional<c10::Device> gpu = guard_.current_device())
+    return scratch_.emplace_back(c10::GetAllocator(gpu->type())->allocate(bytes)).get();
   void* const memory = scratch_.emplace_back(result_allocator(bytes)->allocate(bytes)).get();
   advise_huge_pages(memory, bytes);
   return memory;

@@ -9,6 +9,9 @@
 
 namespace dimwise {
 
+// True for a CUDA device, and for the simulated one on which the tests run the same code.
+bool is_gpu(c10::Device device);
+
 bool has_cuda_kernels();
 // False where ATen has to serve: other devices, layouts and dtypes, and cards that were not built
 // for.

@@ -6,6 +6,8 @@
 
 #include <numeric>
 
+#include "glue/call/device.h"
+
 namespace dimwise {
 namespace {
 
@@ -190,7 +192,7 @@ void check_storage(const char* op, const char* argument, const Tensor& tensor) {
   constexpr c10::DispatchKeySet kWithoutMemory =
       at::kTensorSubclassLike | c10::DispatchKeySet(c10::DispatchKey::ZeroTensor);
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-  if (!(impl.key_set() & kWithoutMemory).empty() || !(impl.is_cpu() || impl.is_cuda()) ||
+  if (!(impl.key_set() & kWithoutMemory).empty() || !(impl.is_cpu() || is_gpu(impl.device())) ||
       impl.is_nested() || impl.is_quantized() || !impl.has_storage() || impl.numel() == 0) {
     return;
   }

@@ -201,9 +201,10 @@ bool DirectCall::try_call(Values& values) const {
     if (has_derivative(value.toTensor())) return false;
     keys = keys | value.toTensor().key_set();
   }
-  constexpr c10::DispatchKeySet kIdle{DispatchKey::AutogradCPU,     DispatchKey::CPU,
-                                      DispatchKey::AutogradCUDA,    DispatchKey::CUDA,
-                                      DispatchKey::ADInplaceOrView, DispatchKey::BackendSelect};
+  constexpr c10::DispatchKeySet kIdle{DispatchKey::AutogradCPU,         DispatchKey::CPU,
+                                      DispatchKey::AutogradCUDA,        DispatchKey::CUDA,
+                                      DispatchKey::AutogradPrivateUse1, DispatchKey::PrivateUse1,
+                                      DispatchKey::ADInplaceOrView,     DispatchKey::BackendSelect};
   if ((keys - local.excluded_).raw_repr() & ~kIdle.raw_repr()) return false;
   Results results = new_results(op_, values);
   values.clear();

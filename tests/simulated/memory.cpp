@@ -1,0 +1,128 @@
+#include "simulated/memory.h"
+
+#include <c10/util/Backtrace.h>
+#include <sys/mman.h>
+
+#include <bit>
+#include <csignal>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+namespace simulated {
+namespace {
+
+constexpr size_t kArenaBytes = size_t{1} << 40;
+constexpr size_t kAlignment = 512;  // as in torch's CUDA allocator
+// The time that mprotect takes grows with the pages in use, so large blocks give theirs back.
+constexpr size_t kLargeBlock = 256 << 10;
+
+char* const arena = static_cast<char*>(
+    mmap(nullptr, kArenaBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+
+std::recursive_mutex opening;
+int open_depth = 0;
+
+void protect(int access) {
+  TORCH_CHECK(mprotect(arena, kArenaBytes, access) == 0, "could not protect the device's memory");
+}
+
+std::string touch;
+struct sigaction earlier_handler;
+
+// Notes who touched the memory and lets the access go on, so that one test fails and not the run.
+// The next launch closes the memory again.
+void on_fault(int /*signal*/, siginfo_t* info, void* /*context*/) {
+  if (!is_device_memory(info->si_addr)) return void(sigaction(SIGSEGV, &earlier_handler, nullptr));
+  const std::scoped_lock lock(opening);
+  if (touch.empty()) touch = c10::get_backtrace(2, 10);
+  protect(PROT_READ | PROT_WRITE);
+}
+
+// Python's faulthandler can replace the handler at any time, so each allocation puts it back.
+void catch_faults() {
+  struct sigaction wanted{}, found{};
+  wanted.sa_sigaction = on_fault;
+  wanted.sa_flags = SA_SIGINFO;
+  sigaction(SIGSEGV, &wanted, &found);
+  if (found.sa_sigaction != on_fault) earlier_handler = found;
+}
+
+// Blocks have sizes that are powers of two. A freed block is reused with its old contents.
+class Allocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    const c10::Device device(kType, 0);
+    if (bytes == 0) return {nullptr, device};
+    TORCH_CHECK_WITH(OutOfMemoryError, bytes < kArenaBytes, "the simulated device is full");
+    const std::scoped_lock lock(mutex_);
+    catch_faults();
+    const size_t size = std::bit_ceil(std::max(bytes, kAlignment));
+    std::vector<void*>& spare = spare_[size];
+    if (spare.empty()) spare.push_back(new_block(size));
+    void* const block = spare.back();
+    spare.pop_back();
+    return {block, block, [](void* freed) { instance().release(freed); }, device};
+  }
+
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    const OpenMemory open;
+    default_copy_data(to, from, bytes);
+  }
+
+  static Allocator& instance() {
+    static auto& kept = *new Allocator;  // tensors may outlive static objects
+    return kept;
+  }
+
+ private:
+  void* new_block(size_t size) {
+    const size_t start = (used_ + size - 1) / size * size;
+    TORCH_CHECK_WITH(OutOfMemoryError, start + size <= kArenaBytes, "the simulated device is full");
+    used_ = start + size;
+    sizes_[arena + start] = size;
+    return arena + start;
+  }
+
+  void release(void* block) {
+    const std::scoped_lock lock(mutex_);
+    const size_t size = sizes_.at(block);
+    if (size >= kLargeBlock) madvise(block, size, MADV_DONTNEED);
+    spare_[size].push_back(block);
+  }
+
+  std::mutex mutex_;
+  size_t used_ = 0;
+  std::map<void*, size_t> sizes_;
+  std::map<size_t, std::vector<void*>> spare_;
+};
+
+}  // namespace
+
+c10::Allocator* allocator() { return &Allocator::instance(); }
+
+bool is_device_memory(const void* address) {
+  return uintptr_t(address) - uintptr_t(arena) < kArenaBytes;
+}
+
+void open_memory() {
+  opening.lock();
+  if (open_depth++ == 0) protect(PROT_READ | PROT_WRITE);
+}
+
+void close_memory() {
+  if (--open_depth == 0) protect(PROT_NONE);
+  opening.unlock();
+}
+
+// The stack of the first touch by the host since the last call, or an empty string.
+extern "C" const char* take_touch() {
+  static std::string taken;
+  const std::scoped_lock lock(opening);
+  taken = std::exchange(touch, {});
+  if (!taken.empty()) protect(PROT_NONE);
+  return taken.c_str();
+}
+
+}  // namespace simulated
