@@ -105,6 +105,22 @@ concept Weighted = std::same_as<SecondInputOf<A>, ElementOf<A>>;
 template <class A>
 concept Positional = requires(const A a, StateOf<A> state) { a.renumber(state, 0); };
 
+// Statistics lists the types of the Outputs and of further finish<K>, which a derivative needs.
+// They take no slots. Each is written, in float64 or complex128, if plan.parameters[K] has data.
+template <class A>
+concept HasStatistics = count_of<typename A::Statistics> <= kMostParameters;
+
+// Calls f.template operator()<K, T>() for each of them, or else for each output.
+template <class A, int K = 0, class F>
+DIMWISE_INLINE void for_statistics(const F& f) {
+  if constexpr (!HasStatistics<A>) {
+    for_outputs<A>([&]<int Output>() { f.template operator()<Output, OutputOf<A, Output>>(); });
+  } else if constexpr (K < count_of<typename A::Statistics>) {
+    f.template operator()<K, TypeAt<K, typename A::Statistics>>();
+    for_statistics<A, K + 1>(f);
+  }
+}
+
 // Its complex arithmetic has no branch, so V can be several complex numbers.
 template <class A>
 concept TakesComplexVectors = is_complex<typename A::Lane> && A::kHasComplexVectors;

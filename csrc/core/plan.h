@@ -109,9 +109,10 @@ enum class Phase : uint8_t {
 // For each line, the state before its first element, and next in memory the one after its last.
 inline constexpr Slot kCarry = input_slot(3);
 
-// A map's parameters share the strides of one slot, which has no memory of its own.
+// A map's parameters share the strides of one slot, which has no memory of its own. A reduction's
+// are the statistics that it writes for backward, and have the strides of kResult.
 inline constexpr Slot kSecondOperand = input_slot(1), kParameters = input_slot(2);
-inline constexpr int kMostParameters = 7;
+inline constexpr int kMostParameters = 8;
 
 struct Parameter {
   Operand operand;
@@ -126,7 +127,8 @@ inline constexpr Slot kPositions = input_slot(2);
 
 struct Plan {
   Operand operands[kSlots];
-  const Parameter* parameters = nullptr;
+  const Parameter* parameters = nullptr;  // null, or kMostParameters of them
+  Slot parameter_strides = kParameters;
   Axes kept;   // independent slices
   Axes along;  // the reduced dims, or the one dim of a scan or stencil
   Phase phase = Phase::Whole;

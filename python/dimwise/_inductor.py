@@ -16,8 +16,9 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from dimwise._dispatch import by_name, find_overload
+from dimwise._extension import _C
 from dimwise._registry import Traits, traits
-from dimwise._torch_internals import lower_in_inductor, schema_of, traced_size
+from dimwise._torch_internals import lower_in_inductor, traced_size
 
 # A row this long is still in the cache for the ops that follow, and a variance loses only 14 bits.
 LONGEST_ROW = 1 << 14
@@ -62,8 +63,8 @@ class _Rows:
     def total(self, terms: Tensor) -> Tensor:
         return terms.sum(self.dims, keepdim=True)
 
-    def finish(self, statistic: Tensor) -> Tensor:
-        own = torch.float64 if self.op.is_private else self.given.get("dtype") or self.x.dtype
+    def finish(self, statistic: Tensor, *, rounds: bool = True) -> Tensor:
+        own = self.given.get("dtype") or self.x.dtype if rounds else torch.float64
         return (statistic if self.given["keepdim"] else statistic.squeeze(self.dims)).to(own)
 
     def extreme(self, reduce: Callable[..., Tensor]) -> Tensor:
@@ -96,9 +97,23 @@ def _moments(rows: _Rows) -> Any:
         spread = spread.sqrt()
     mean = pivot + drift
     residual = torch.where(mean.abs() < math.inf, (pivot - mean) + drift, 0)
-    count = len(schema_of(find_overload(rows.op.name)).returns)
-    results = [rows.finish(each) for each in (spread, mean, residual)[:count]]
-    return results[0] if count == 1 else tuple(results)
+    rounded = rows.finish(spread), rows.finish(mean)
+    if not rows.op.is_private:
+        return rounded if rows.op.name.endswith("_mean") else rounded[0]
+    count = torch.full_like(mean, rows.length)
+    saved = spread, mean, residual, count, count - correction
+    return *rounded, *(rows.finish(each, rounds=False) for each in saved)
+
+
+def _saving_extreme(rows: _Rows) -> tuple[Tensor, ...]:
+    value = rows.extreme(torch.amax if rows.given["is_max"] else torch.amin)
+    ties = rows.total((rows.x == value) | rows.x.isnan())
+    return rows.finish(value), *(rows.finish(each, rounds=False) for each in (value, ties))
+
+
+def _saving_norm(rows: _Rows) -> tuple[Tensor, ...]:
+    norm = rows.norm()
+    return rows.finish(norm), rows.finish(norm, rounds=False)
 
 
 _REDUCTIONS: dict[str, Callable[[_Rows], Any]] = {
@@ -106,8 +121,10 @@ _REDUCTIONS: dict[str, Callable[[_Rows], Any]] = {
     "mean": lambda rows: rows.finish(rows.total(rows.x.double()) / rows.length),
     "amax": lambda rows: rows.finish(rows.extreme(torch.amax)),
     "amin": lambda rows: rows.finish(rows.extreme(torch.amin)),
-    **dict.fromkeys(("var", "std", "var_mean", "std_mean", "_moments"), _moments),
-    **dict.fromkeys(("vector_norm", "norm", "_norm"), lambda rows: rows.finish(rows.norm())),
+    **dict.fromkeys(("var", "std", "var_mean", "std_mean", "_saving_variance"), _moments),
+    **dict.fromkeys(("vector_norm", "norm"), lambda rows: rows.finish(rows.norm())),
+    "_saving_norm": _saving_norm,
+    "_saving_extreme": _saving_extreme,
 }
 
 
@@ -119,7 +136,7 @@ def _is_plain(given: dict[str, Any]) -> bool:
         and given.get("dtype") in (None, torch.float32)  # A float64 result leaves no spare digits.
         and given.get("ord", given.get("p")) in (None, 2)
         and not given.get("skip_nan")
-        and all(given.get(name) is None for name in ("weights", "aweights", "mean"))
+        and all(given.get(name) is None for name in ("weights", "aweights", "mean", "direct"))
     )
 
 
@@ -131,6 +148,23 @@ def _reduction(op: Traits, given: dict[str, Any]) -> Any:
     if is_short and _are_likely_short_rows(rows.x, rows.dims):
         return _REDUCTIONS[op.name](rows)
     return NotImplemented
+
+
+def _expanded(op: Traits, given: dict[str, Any]) -> Any:
+    """An adjoint op as its expansion."""
+    return _C.Op(op.name).decompose(tuple(given.values()))
+
+
+def _mean_gradient(op: Traits, given: dict[str, Any]) -> Any:
+    """One division for each slice, on any device. Inductor has no code for complex numbers."""
+    return NotImplemented if given["dtype"].is_complex else _expanded(op, given)
+
+
+def _gradient(op: Traits, given: dict[str, Any]) -> Any:
+    """That of a variance or a 2-norm, whose expansion ends in `_affine`."""
+    x = given["self"]
+    is_fused = _are_likely_short_rows(x, op.dims(given["dim"], x.dim()))
+    return _expanded(op, given) if is_fused else NotImplemented
 
 
 def _affine(_: Traits, given: dict[str, Any]) -> Any:
@@ -147,12 +181,14 @@ def _affine(_: Traits, given: dict[str, Any]) -> Any:
     return (terms if given["offset"] is None else terms + given["offset"]).to(x.dtype)
 
 
-def _lower(name: str, way: Callable[[Traits, dict[str, Any]], Any]) -> None:
+def _lower(
+    name: str, way: Callable[[Traits, dict[str, Any]], Any], *, always: bool = False
+) -> None:
     overload = find_overload(name)
 
     def lowered(*args: Any, **kwargs: Any) -> Any:
         given = by_name(overload, args, kwargs)
-        return way(traits(name), given) if _is_plain(given) else NotImplemented
+        return way(traits(name), given) if always or _is_plain(given) else NotImplemented
 
     lower_in_inductor(overload, lowered)
 
@@ -161,4 +197,7 @@ def _lower(name: str, way: Callable[[Traits, dict[str, Any]], Any]) -> None:
 def register() -> None:
     for name in _REDUCTIONS:
         _lower(name, _reduction)
+    for name in ("_variance_adjoint", "_norm_adjoint"):
+        _lower(name, _gradient)
     _lower("_affine", _affine)
+    _lower("_mean_adjoint", _mean_gradient, always=True)

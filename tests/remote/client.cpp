@@ -118,9 +118,9 @@ std::vector<Span> spans_of(const Call& call, const Plan& plan, Context& context)
   }
   for (int k = 0; plan.parameters && k < kMostParameters; ++k) {
     Plan alone = plan;
-    const Operand& operand = alone.operands[kParameters] = plan.parameters[k].operand;
+    const Operand& operand = alone.operands[plan.parameter_strides] = plan.parameters[k].operand;
     if (plan.parameters[k].is_single) alone.kept = {};
-    if (operand.data) each.push_back(span_of(call, alone, kParameters, context));
+    if (operand.data) each.push_back(span_of(call, alone, plan.parameter_strides, context));
   }
   if constexpr (HasGroups<Call>) {
     const Groups& groups = call.groups;

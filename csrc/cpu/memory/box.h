@@ -39,7 +39,10 @@ struct View {
   int64_t steps, outer, inner;  // strides
 
   static View of(const Plan& plan, Slot slot, const Box& box) {
-    Operand operand = plan.operands[slot];
+    return of(plan.operands[slot], slot, box);
+  }
+  // For an operand that has the strides of `slot`.
+  static View of(Operand operand, Slot slot, const Box& box) {
     operand.data = static_cast<char*>(operand.data) + box.corner[slot] * size_of(operand.dtype);
     return {operand, box.steps.stride[slot], box.outer.stride[slot], box.inner.stride[slot]};
   }

@@ -42,9 +42,8 @@ class LoopsFor final : public TileLoops {
  public:
   explicit LoopsFor(const A& accumulator) : accumulator_(accumulator) {
     element = dtype_of<Element>;
-    [&]<class... T>(Types<T...>) {
-      ((outputs[output_count++] = dtype_of<T>), ...);
-    }(typename A::Outputs{});
+    output_count = DIMWISE_TARGET::output_count<A>;
+    for_statistics<A>([&]<int K, class T>() { outputs[K] = dtype_of<T>; });
     if constexpr (HasSliceInput<A>) slice_input = dtype_of<typename A::SliceInput>;
     width = States::kWidth;
     state_bytes = sizeof(State<Lane>);
@@ -144,9 +143,9 @@ class LoopsFor final : public TileLoops {
         });
       }
     }
-    for_outputs<A>([&]<int K>() {
+    for_statistics<A>([&]<int K, class T>() {
       if (output != K) return;
-      write(static_cast<OutputOf<A, K>*>(to), [&](const auto& state, int64_t /*j*/) {
+      write(static_cast<T*>(to), [&](const auto& state, int64_t /*j*/) {
         return accumulator.template finish<K, Vector>(state);
       });
     });

@@ -30,7 +30,7 @@ struct ReduceTile {
 // `states` is the memory of a StateArray.
 class TileLoops {
  public:
-  DType element{}, slice_input{}, outputs[kSlots]{};
+  DType element{}, slice_input{}, outputs[kMostParameters]{};  // and then statistics
   int output_count = 0;
   int width = 0;  // lanes in a vector
   int state_bytes = 0, saved_bytes = 0;
@@ -44,7 +44,7 @@ class TileLoops {
   // The elements behind `from` are `offset` positions later than they were said to be.
   virtual void merge(void* into, const void* from, int64_t lanes, int64_t offset) const = 0;
   virtual int64_t count_settled(const void* states, int64_t lanes) const = 0;
-  // Writes one of the outputs. `slice_inputs` may be null.
+  // Writes one of the outputs or statistics. `slice_inputs` may be null.
   virtual void finish(int output, void* to, const void* states, const void* slice_inputs,
                       int64_t lanes, bool overlaps) const = 0;
 

@@ -44,12 +44,17 @@ class Worker {
            View::of(plan_, kExtraInput, panel), panel);
       slice_inputs = &feeder_.weights;
     }
-    for (int k = 0; k < loops_.output_count && plan_.has(output_slot(k)); ++k) {
+    const auto write = [&](int k, const View& view) {
       const Stager stager{loops_.outputs[k], &feeder_.values};
-      const View view = View::of(plan_, output_slot(k), panel);
       loops_.finish(k, stager.target(view, panel).data, states, slice_inputs, panel.lanes(),
                     tiling_.overlaps(panel.lanes()));
       stager.commit(view, panel);
+    };
+    for (int k = 0; k < loops_.output_count && plan_.has(output_slot(k)); ++k)
+      write(k, View::of(plan_, output_slot(k), panel));
+    for (int k = 0; plan_.parameters && k < kMostParameters; ++k) {
+      if (const Operand& statistic = plan_.parameters[k].operand; statistic.data)
+        write(k, View::of(statistic, kResult, panel));
     }
   }
 

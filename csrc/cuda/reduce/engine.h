@@ -6,6 +6,7 @@
 #include "core/saved_state.h"
 #include "cuda/collectives.h"
 #include "cuda/memory/tile.h"
+#include "cuda/reduce/statistics.h"
 #include "cuda/reduce/tiling.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -36,6 +37,7 @@ struct ReduceJob {
   Teams mergers;
   int64_t slices;
   Layout layout;
+  StatisticWriter<A> statistics;
   int staged_parts = 0;  // where the mergers keep theirs in shared memory
   Offsets turn{};        // from one of a thread's short slices to its next
   int outputs = 0;       // a bit for each that can be written in line; if any cannot, none
@@ -59,6 +61,7 @@ struct ReduceJob {
   }
 
   __device__ __forceinline__ void finish(const State& state, const Offsets& at) const {
+    statistics.write(accumulator, state, layout.operands, at);
     if (outputs == 0) return finish_anyhow(state, at);
     for_outputs<A>([&]<int K>() {
       if (!(outputs >> K & 1)) return;
@@ -236,7 +239,8 @@ void reduce(const A& accumulator, const Plan& plan, Context& context) {
           nullptr,
           {},
           plan.kept.count(),
-          Layout(plan, steps, plan.kept, plan.kept.faster_than(steps, kInput))};
+          Layout(plan, steps, plan.kept, plan.kept.faster_than(steps, kInput)),
+          StatisticWriter<A>(plan)};
   job.layout.add_reduced(runs);
   if (reads_states(plan)) {
     job.tiling.parts = steps.size;

@@ -9,9 +9,10 @@ namespace {
 class KernelReduction final : public Accumulation {
  public:
   KernelReduction(const Arguments& call, const Tensor& x, const Tensor& weights,
-                  const Launch& launch)
+                  const Launch& launch, std::initializer_list<int> statistics)
       : Accumulation(call, x), weights_(weights), launch_(launch) {
     along = call.reduced_dims(x.dim());
+    statistics_ = statistics;
   }
 
   void finish(const Tensor& state, at::TensorList results) const override {
@@ -53,11 +54,12 @@ void Adjoint::add_gradient_of(const Tensor& other) {
 }
 
 Results Adjoint::reduce(const Tensor& x, const Launch& launch,
-                        std::initializer_list<at::ScalarType> dtypes, const Tensor& weights) const {
+                        std::initializer_list<at::ScalarType> dtypes, const Tensor& weights,
+                        std::initializer_list<int> statistics) const {
   Results results;
   for (const at::ScalarType dtype : dtypes)
     results.push_back(allocate({reduced_sizes(x.sym_sizes(), along, true), dtype}, x));
-  const KernelReduction reduction(call, x, weights, launch);
+  const KernelReduction reduction(call, x, weights, launch, statistics);
   if (const Part* const part = Part::current()) {
     const Tensor state = reduction.state();
     const at::DimVector dims = dims_in(along, x.dim());

@@ -35,9 +35,14 @@ class Adjoint : public Call {
   void add_gradient_of(const Tensor& other);
 
   // Runs a reduction's kernel along the op's dims, through all parts. Its results keep those dims,
-  // and have these dtypes.
+  // and have these dtypes. The last ones are the accumulator's `statistics`, by their numbers.
   Results reduce(const Tensor& x, const Launch& launch,
-                 std::initializer_list<at::ScalarType> dtypes, const Tensor& weights = {}) const;
+                 std::initializer_list<at::ScalarType> dtypes, const Tensor& weights = {},
+                 std::initializer_list<int> statistics = {}) const;
+  // Of a whole slice, in all of its parts.
+  double length() const {
+    return double(slice_length(self().sym_sizes(), dims_in(along, self().dim())).expect_int());
+  }
   // Has a map write `result`. If that is broadcast, it writes unrounded pieces, which are summed.
   void map_and_sum(const Tensor& result,
                    c10::function_ref<void(PartOf, const Tensor& to)> write) const;

@@ -51,9 +51,14 @@ std::vector<Input> inputs_of(const Stack& arguments, const Predicate& is_wanted)
   return inputs;
 }
 
+// The number that the formula knows result i by.
+size_t unrounded_index(const Formula& formula, size_t i) {
+  return i < formula.rounded_results ? i : i - formula.rounded_results;
+}
+
 bool is_differentiable(const Formula& formula, const Results& results, size_t i) {
   return !is_integral(results[i].scalar_type()) &&
-         std::ranges::count(formula.constant_results, i) == 0;
+         std::ranges::count(formula.constant_results, unrounded_index(formula, i)) == 0;
 }
 
 auto attach_node(const OperatorHandle& op, const Formula& formula, const Stack& arguments,
@@ -79,11 +84,15 @@ void set_tangents(const OperatorHandle& op, const Formula& formula, Stack argume
     given.set(op.schema().arguments()[input.position].name(), dual._fw_grad(0));
     arguments[input.position] = dual._fw_primal(0);
   }
-  const Results tangents = formula.forward(Record(op, arguments, results, inputs), given);
-  for (size_t i = 0; i < tangents.size(); ++i) {
-    if (!is_differentiable(formula, results, i) || !tangents[i].defined()) continue;
-    const Tensor tangent = (results[i].is_complex() ? tangents[i] : real_part(tangents[i]))
-                               .to(results[i].scalar_type());
+  Record call(op, arguments, {results.begin() + formula.rounded_results, results.end()}, inputs);
+  call.formula = &formula;
+  const Results tangents = formula.forward(call, given);
+  for (size_t i = 0; i < formula.rounded_results + tangents.size(); ++i) {
+    const Tensor& found = tangents[unrounded_index(formula, i)];
+    if (!is_differentiable(formula, results, i) || !found.defined()) continue;
+    const Tensor tangent = (results[i].is_complex() ? found : real_part(found))
+                               .to(results[i].scalar_type(), /*non_blocking=*/false,
+                                   /*copy=*/i < formula.rounded_results);
     results[i]._set_fw_grad(tangent, 0, false);
   }
 }
@@ -162,6 +171,22 @@ void call_and_record(const Formula& formula, const OperatorHandle& op, DispatchK
   if (node) node->save_results(results);
 }
 
+// Checks the call as its own op would, and ends it with the results of `expansion`.
+void expand(const OperatorHandle& op, Stack& stack, Expansion expansion, bool copies) {
+  Stack values = Arguments(op, stack).values().vec();
+  const Arguments arguments(op, values);
+  const Stack of_part = Part::current() ? stand_ins(values) : Stack();
+  const Arguments described(op, Part::current() ? of_part : values);
+  const std::unique_ptr<Call> call = meta_function_of(op)(described);
+  // A private op expands to ATen's, and a public one to a private one.
+  if (arguments.traits().is_private) store_tensors(values);
+  Results results = expansion(arguments);
+  results.resize(call->meta.results.size());
+  for (size_t i = 0; i < results.size(); ++i)
+    results[i] = results[i].to(call->meta.results[i].dtype, /*non_blocking=*/false, copies);
+  replace_arguments(op, stack, std::move(results));
+}
+
 // For an op with one result.
 ByArgument through_expansion(const Record& call, const Results& grads) {
   std::vector<size_t> positions;
@@ -228,30 +253,28 @@ void differentiate_expansions_with(VectorJacobianProduct vjp) { vector_jacobian_
 
 void expand_to_differentiate(torch::Library& library, Names ops, Expansion expansion) {
   const Formula& put_off = kept_for_ever({.backward = through_expansion, .expansion = expansion});
-  register_kernel(
-      library, ops, [&put_off](const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
-        if (const Arguments given(op, stack); is_transformed && vector_jacobian_product &&
-                                              given.traits().is_private &&
-                                              !any_tensor(given.values(), has_tangent))
-          return call_and_record(put_off, op, keys, stack);
-        Stack values = Arguments(op, stack).values().vec();
-        const Arguments arguments(op, values);
-        const Stack of_part = Part::current() ? stand_ins(values) : Stack();
-        const Arguments described(op, Part::current() ? of_part : values);
-        const std::unique_ptr<Call> call = meta_function_of(op)(described);
-        // A private op expands to ATen's, and a public one to a private one.
-        const bool is_private = arguments.traits().is_private;
-        if (is_private) store_tensors(values);
-        Results results = put_off.expansion(arguments);
-        results.resize(call->meta.results.size());
-        // The user may change a result in place, so it must not be one that the expansion has
-        // saved.
-        const bool copies = !is_private;
-        for (size_t i = 0; i < results.size(); ++i) {
-          results[i] = results[i].to(call->meta.results[i].dtype, /*non_blocking=*/false, copies);
-        }
-        replace_arguments(op, stack, std::move(results));
-      });
+  register_kernel(library, ops,
+                  [&put_off](const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
+                    const Arguments given(op, stack);
+                    const bool is_private = given.traits().is_private;
+                    if (is_transformed && vector_jacobian_product && is_private &&
+                        !any_tensor(given.values(), has_tangent))
+                      return call_and_record(put_off, op, keys, stack);
+                    // The user may change a result in place, so it must not be one that the
+                    // expansion has saved.
+                    expand(op, stack, put_off.expansion, /*copies=*/!is_private);
+                  });
+}
+
+void save_to_differentiate(torch::Library& library, Names ops, Expansion saving,
+                           bool (*applies)(const Arguments&), const Formula& otherwise) {
+  const Formula& formula = kept_for_ever(otherwise);
+  register_kernel(library, ops,
+                  [=, &formula](const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
+                    if (applies && !applies(Arguments(op, stack)))
+                      return call_and_record(formula, op, keys, stack);
+                    expand(op, stack, saving, /*copies=*/false);
+                  });
 }
 
 }  // namespace dimwise

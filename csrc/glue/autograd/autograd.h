@@ -52,7 +52,7 @@ class Record : public Arguments {
 
   Results results;
   c10::ArrayRef<Input> inputs;
-  const Formula* formula = nullptr;  // in a backward pass
+  const Formula* formula = nullptr;
   // Asks a reduction's backward formula for float64 gradients. See forward_by_transposing().
   bool unrounded = false;
   // self before as_stored(), which a kernel has no need of.
@@ -67,6 +67,7 @@ struct Formula {
   struct Saved {
     const char* argument;
     const char* only_for = nullptr;
+    bool or_to_skip_nan = false;  // so it is also saved by a call that skips NaN
   };
 
   // Gradients may have any shape that sums to their argument's, and any dtype. Some of `grads` may
@@ -77,6 +78,9 @@ struct Formula {
   std::vector<size_t> saves_results{};
   // Floating results that are constants as far as derivatives go.
   std::vector<size_t> constant_results{};
+  // The op starts with so many results that are the next ones, rounded. The formula neither sees
+  // nor counts them: their gradients join those of the unrounded ones, and keep their dtype.
+  size_t rounded_results = 0;
   // For a formula that saves every tensor and differentiates this.
   Results (*expansion)(const Arguments& call) = nullptr;
 };
@@ -93,6 +97,13 @@ void differentiate(torch::Library& library, Names ops, const Formula& formula);
 // torch.func records every backward pass, though few are differentiated again. So there a private
 // op keeps its kernel, and leaves a node that expands it only if it is run.
 void expand_to_differentiate(torch::Library& library, Names ops, Expansion expansion);
+
+// For public reductions that are replaced by a saving op, whose kernel writes their results and the
+// statistics for backward at once. `saving` calls it, and no node may save the results that the
+// user gets. A call for which `applies` is false keeps its own op, and has the formula `otherwise`.
+void save_to_differentiate(torch::Library& library, Names ops, Expansion saving,
+                           bool (*applies)(const Arguments&) = nullptr,
+                           const Formula& otherwise = {});
 
 // torch.func.vjp, which only Python has: the gradients of `inputs`, from those of the results.
 using Tensors = std::vector<Tensor>;

@@ -21,15 +21,18 @@ Backward::Backward(const c10::OperatorHandle& op, const Formula& formula, const 
     call_.saved_arguments.push_back(position);
     saved_.emplace_back(arguments[position].toTensor(), false);
   };
-  for (const auto& [argument, only_for] : formula.saves) {
-    if (call.input(argument) && (!only_for || call.wants(only_for))) save(call.position(argument));
+  for (const auto& [argument, only_for, or_to_skip_nan] : formula.saves) {
+    const bool is_needed =
+        !only_for || call.wants(only_for) || (or_to_skip_nan && call.skips_nan());
+    if (call.input(argument) && is_needed) save(call.position(argument));
   }
   if (!formula.expansion) return;
   for (const Input& input : call_.inputs) save(input.position);
 }
 
 void Backward::save_results(const Results& results) {
-  for (const size_t i : call_.formula->saves_results) saved_.emplace_back(results[i], true);
+  for (const size_t i : call_.formula->saves_results)
+    saved_.emplace_back(results[call_.formula->rounded_results + i], true);
 }
 
 void Backward::release_variables() {
@@ -51,7 +54,9 @@ Tensors Backward::Outline::gradients(const Tensors& grads, const Tensors& saved)
     check_storage(name, "a tensor saved for backward", *next);
     arguments[position] = *next++;
   }
-  Results results(grads.size());
+  Results folded(grads.begin() + std::ptrdiff_t(formula->rounded_results), grads.end());
+  for (size_t i = 0; i < formula->rounded_results; ++i) folded[i] = plus(grads[i], folded[i]);
+  Results results(folded.size());
   for (const size_t i : formula->saves_results) {
     check_storage(name, "a result saved for backward", *next);
     results[i] = *next++;
@@ -60,7 +65,7 @@ Tensors Backward::Outline::gradients(const Tensors& grads, const Tensors& saved)
   const TransformedScope scope(std::ranges::any_of(saved, is_wrapped_for_grad));
   Record call(op, arguments, results, inputs);
   call.formula = formula;
-  const ByArgument found = formula->backward(call, {grads.begin(), grads.end()});
+  const ByArgument found = formula->backward(call, folded);
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Tensor gradient = found[formals[inputs[i].position].name()];
     if (!inputs[i].is_wanted || !gradient.defined()) continue;

@@ -85,6 +85,13 @@ Tensor positions_along(int64_t dim, const c10::SymInt& length, int64_t rank,
   return Part::current() ? own + Part::current()->origin[dim] : own;
 }
 
+c10::SymInt slice_length(at::SymIntArrayRef sizes, at::IntArrayRef dims) {
+  const Part* const part = Part::current();
+  c10::SymInt length = 1;
+  for (const int64_t dim : dims) length *= part ? c10::SymInt(part->whole[dim]) : sizes[dim];
+  return length;
+}
+
 Slices::Slices(const Record& call) : call_(call) {
   dims_ = dims_in(call.reduced_dims(call.rank()), call.rank());
 }
@@ -109,11 +116,7 @@ Tensor Slices::count(const at::TensorOptions& options) const {
   if (call_.skips_nan()) return adjoint("_numbers", {call_.self_for_kernels, dims(), weights});
   if (weights.defined())
     return total(filling_slices(weights, call_.sizes(), call_.reduced_dims(call_.rank())));
-  const Part* const part = Part::current();
-  c10::SymInt length = 1;
-  for (const int64_t dim : dims_)
-    length *= part ? c10::SymInt(part->whole[dim]) : call_.sizes()[dim];
-  return at::scalar_tensor(length, options.dtype(at::kDouble));
+  return at::scalar_tensor(slice_length(call_.sizes(), dims_), options.dtype(at::kDouble));
 }
 
 Results transposed(decltype(Formula::backward) backward, const Record& given,
@@ -123,6 +126,7 @@ Results transposed(decltype(Formula::backward) backward, const Record& given,
   const Slices slices(call);
   Results found(call.results.size());
   for (size_t r = 0; r < found.size(); ++r) {
+    if (std::ranges::count(call.formula->constant_results, r) > 0) continue;
     const Tensor& result = call.results[r];
     Results grads(found.size());
     grads[r] = at::ones_like(result, widest_dtype(result.scalar_type()));
@@ -136,12 +140,6 @@ Results transposed(decltype(Formula::backward) backward, const Record& given,
     if (found[r].defined()) found[r] = slices.gather(found[r]);
   }
   return found;
-}
-
-Tensor rounded(const Record& call, const Tensor& gradient) {
-  const at::ScalarType dtype = call.inputs[0].dtype;
-  if (call.unrounded) return gradient;
-  return (at::isComplexType(dtype) ? gradient : real_part(gradient)).to(dtype);
 }
 
 Tensor self_for_gradient(const Record& call) {

@@ -45,6 +45,9 @@ inline at::DimVector dims_of(const Arguments& call) {
   return dims_in(call.reduced_dims(call.self().dim()), call.self().dim());
 }
 
+// The elements of a whole slice of a tensor of these sizes, in all of its parts.
+c10::SymInt slice_length(at::SymIntArrayRef sizes, at::IntArrayRef dims);
+
 // The slices of a reduction.
 class Slices {
  public:
@@ -75,8 +78,6 @@ Results forward_by_transposing(const Record& call, const ByArgument& tangents) {
   return transposed(Backward, call, tangents);
 }
 
-// Rounds a gradient that has a value for each slice, before it is spread over the input.
-Tensor rounded(const Record& call, const Tensor& gradient);
 // self as one of dimwise's kernels should read it: in float64 if the gradient is wanted unrounded.
 Tensor self_for_gradient(const Record& call);
 // The weights as their gradient is wanted: unrounded, that is one for each element, and

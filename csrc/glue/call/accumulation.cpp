@@ -89,24 +89,35 @@ void Accumulation::take_in(Phase phase, at::TensorList outputs, const Tensor& ca
   // The kernels take integers in as int64, which a float from 2^63 on does not fit.
   if (element_ == at::kUInt64 && !is_integral(input.scalar_type())) input = input.to(element_);
   Planner planner(input, along);
-  phase == Phase::Summarise ? planner.write(outputs) : write(planner, outputs);
+  phase == Phase::Summarise ? planner.write(outputs)
+                            : write(planner, outputs.slice(0, outputs.size() - statistics_.size()));
   read_elements(planner);
   read_slices(planner);
   if (carries.defined()) planner.read(kCarry, first_words(carries));
   Plan& plan = planner.finish();
   plan.first_position = first_position();
   if (reverse_) plan.reverse();
-  submit(phase, plan);
+  submit(phase, plan, phase == Phase::Summarise ? at::TensorList() : outputs);
 }
 
 void Accumulation::finish_reduction(const Tensor& state, at::TensorList results) const {
   Planner planner(first_words(state), along);
-  write(planner, results);
+  write(planner, results.slice(0, results.size() - statistics_.size()));
   read_slices(planner);
-  submit(Phase::Finish, planner.finish());
+  submit(Phase::Finish, planner.finish(), results);
 }
 
-void Accumulation::submit(Phase phase, Plan& plan) const {
+void Accumulation::submit(Phase phase, Plan& plan, at::TensorList results) const {
+  std::optional<std::array<Parameter, kMostParameters>> written;
+  if (!results.empty() && !statistics_.empty()) {
+    Parameter* const each = written.emplace().data();
+    const Tensor* next = results.end() - statistics_.size();
+    for (const int k : statistics_) {
+      each[k].operand = operand_of(*next, next->mutable_data_ptr());
+      ++next;
+    }
+    plan.parameters = each, plan.parameter_strides = kResult;
+  }
   plan.phase = phase;
   if (region_) plan.length = whole_length();
   Device device(self());

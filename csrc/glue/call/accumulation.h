@@ -45,13 +45,16 @@ class Accumulation : public Call {
   // Runs a phase that reads the elements.
   void take_in(Phase phase, at::TensorList outputs, const Tensor& carries = {}) const;
   void finish_reduction(const Tensor& state, at::TensorList results) const;
-  void submit(Phase phase, Plan& plan) const;
+  // `results` are for their statistics, which come last.
+  void submit(Phase phase, Plan& plan, at::TensorList results = {}) const;
 
   at::ScalarType element_;  // what the input is cast to
   bool skips_nan_;
   bool reverse_ = false;
   // Takes the place of NaN beforehand, where the cast would hide it.
   std::optional<int> nan_replacement_;
+  // For each of the last results, which of the accumulator's Statistics it is.
+  c10::SmallVector<int, kMostParameters> statistics_;
 
  private:
   const Region* region_;

@@ -11,8 +11,9 @@ inline const std::string kReductionArguments = "Tensor self, int[1]? dim=None, b
 // Those that take a mask, and no other weights, go on with this.
 inline const std::string kMaskedArguments = kReductionArguments + ", *, Tensor? weights=None";
 
-// A public op rounds its results, and the private one that its derivative uses does not.
-enum class Precision : uint8_t { Own, Unrounded };
+// A public op rounds its results. Of the private ops that derivatives use, one kind does not, and
+// a saving op gives the rounded results and then the statistics that backward needs.
+enum class Precision : uint8_t { Own, Unrounded, Saving };
 
 class Reduction : public Accumulation {
  public:
@@ -26,6 +27,11 @@ class Reduction : public Accumulation {
   Reduction(const Arguments& arguments, const Tensor& input);
 
   void add_result(at::ScalarType dtype) { meta.add_reduced_result(along, keepdim_, dtype); }
+  // A result that holds statistic k of the accumulator. These come after all others.
+  void add_statistic(int k, at::ScalarType dtype = at::kDouble) {
+    add_result(dtype);
+    statistics_.push_back(k);
+  }
   // A reduced dim that is known to be empty in the whole.
   std::optional<int64_t> empty_dim() const;
 

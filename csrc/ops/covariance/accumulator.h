@@ -90,6 +90,7 @@ template <class T>
 struct Covariance {
   using Inputs = Types<T, T>;
   using Outputs = Types<double>;
+  using Statistics = Types<double, double, double, double, double, double, double>;
   using Lane = double;
   static constexpr bool kOrdered = false;
   template <class V>
@@ -111,7 +112,19 @@ struct Covariance {
     state.merge(other);
   }
 
-  template <int, class V>
+  template <int K, class V>
+    requires(K > 0)
+  DIMWISE_INLINE V finish(const State<V>& state) const {
+    const auto& side = K <= 3 ? state.x : state.y;
+    if constexpr (K % 3 == 0) {
+      return sqrt(side.inner.central_squares() / side.inner.count()) / side.scale();
+    } else {
+      return (K % 3 == 1 ? side.inner.mean() : side.inner.residual()) / side.scale();
+    }
+  }
+
+  template <int K, class V>
+    requires(K == 0)
   DIMWISE_INLINE V finish(const State<V>& state) const {
     const V products = state.central_products();
     if (correlates) {

@@ -2,18 +2,27 @@
 #include "glue/autograd/adjoint.h"
 
 #include <ATen/ExpandUtils.h>
+#include <ATen/ops/ones_like.h>
+#include <ATen/ops/scalar_tensor.h>
+
+#include "glue/call/weights.h"
 
 namespace dimwise::covariance {
 namespace {
 
 // It is the gradient of `own`, and self is the other argument.
-class TwoSlopesAdjoint final : public Adjoint {
+class AdjointOfPairs : public Adjoint {
  public:
-  explicit TwoSlopesAdjoint(const Arguments& arguments) : Adjoint(arguments) {
+  explicit AdjointOfPairs(const Arguments& arguments) : Adjoint(arguments) {
     TORCH_CHECK(std::ranges::none_of(meta.inputs, &Tensor::is_complex), meta.op,
                 "(): takes no complex tensor");
     add_gradient_of(arguments.tensor("own"));
   }
+};
+
+class TwoSlopesAdjoint final : public AdjointOfPairs {
+ public:
+  using AdjointOfPairs::AdjointOfPairs;
 
   static Tensor expand(const Arguments& call) {
     const auto term = [&](const Tensor& x, ArgumentName centre, ArgumentName unit,
@@ -38,9 +47,80 @@ class TwoSlopesAdjoint final : public Adjoint {
   }
 };
 
+// The same from the result's gradient and the statistics of _saving_covariance.
+class CovarianceAdjoint final : public AdjointOfPairs {
+ public:
+  using AdjointOfPairs::AdjointOfPairs;
+
+  // The saved moments of each side are constants, so this finds them again.
+  static Tensor expand(const Arguments& call) {
+    const at::SymIntArrayRef sizes = call.self().sym_sizes();
+    const at::DimVector dims = dims_of(call);
+    struct Marginal {
+      Tensor deviation, mean, residual;
+    };
+    const auto marginal = [&](const Tensor& values) {
+      const Tensor filled = filling_slices(values, sizes, call.reduced_dims(std::ssize(sizes)));
+      const Results moments =
+          invoke("_moments", {filled, at::IntArrayRef(dims), 0, true, {}, {}, true});
+      return Marginal{moments[0], moments[1], moments[2]};
+    };
+    const Marginal x = marginal(call.tensor("own")), y = marginal(call.self());
+    const Tensor grad = wide(call.tensor("grad"));
+    const Tensor count = at::scalar_tensor(slice_length(sizes, dims), grad.options());
+
+    Tensor x_unit = at::ones_like(count), y_unit = x_unit, x_slope = 0 * x_unit, y_slope;
+    if (call.flag(
+            "correlates")) {  // beside a constant there is no derivative, and the gradient is 0
+      const Tensor is_idle = x.deviation.eq(0) | y.deviation.eq(0) | grad.eq(0);
+      const auto tamed = [&](const Tensor& value) {
+        return replaced(value, is_idle & (is_wild(value) | value.eq(0)), 1);
+      };
+      x_unit = tamed(x.deviation), y_unit = tamed(y.deviation);
+      y_slope = replaced(grad, x.deviation.eq(0) | y.deviation.eq(0), 0) / count / x_unit;
+      x_slope = -times_or_zero(call.tensor("result"), y_slope);
+    } else {
+      y_slope = times_or_zero(grad, (count - call.real("correction")).clamp_min(0).reciprocal());
+    }
+    const Tensor offset =
+        -times_or_zero(y.residual / y_unit, y_slope) - times_or_zero(x.residual / x_unit, x_slope);
+    return adjoint("_two_slopes", {call["self"], call["own"], y.mean, y_unit, y_slope, x.mean,
+                                   x_unit, x_slope, offset});
+  }
+
+  void run(at::TensorList results) const override {
+    const bool correlates = call.flag("correlates");
+    const double divisor =
+        correlates ? length() : std::max(length() - call.real("correction"), 0.0);
+    map_and_sum(results[0], [&](PartOf part_of, const Tensor& to) {
+      const auto given = [&](ArgumentName name) { return part_of(call.tensor(name)); };
+      // A covariance's gradient does not depend on `own`, nor on the deviations.
+      const auto if_correlated = [&](ArgumentName name) {
+        return correlates ? given(name) : Tensor();
+      };
+      MapPlan(part_of(self()), if_correlated("own"),
+              {given("centre"),
+               {if_correlated("unit"), 1},
+               given("grad"),
+               if_correlated("own_centre"),
+               {if_correlated("own_unit"), 1},
+               if_correlated("result"),
+               given("residual"),
+               if_correlated("own_residual")},
+              to)
+          .run<TwoSlopesCall>(correlates ? Slopes::OfCorrelation : Slopes::OfCovariance, divisor);
+    });
+  }
+};
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  define_adjoint<CovarianceAdjoint>(library, "_covariance_adjoint",
+                                    "Tensor self, Tensor own, Tensor grad, Tensor result, Tensor "
+                                    "centre, Tensor residual, Tensor unit, "
+                                    "Tensor own_centre, Tensor own_residual, Tensor own_unit, "
+                                    "int[1] dim, float correction, bool correlates");
   define_adjoint<TwoSlopesAdjoint>(
       library, "_two_slopes",
       "Tensor self, Tensor own, Tensor centre, Tensor unit, Tensor slope, Tensor own_centre, "

@@ -12,8 +12,9 @@ void run(const CovarianceCall& call, const Plan& plan, Context& context) {
 }
 
 void run(const TwoSlopesCall& call, const Plan& plan, Context& context) {
-  with_wide_type(Types<float, double>{}, call.dtype,
-                 [&]<class T>() { apply(TwoSlopes<T>{}, plan, context); });
+  with_wide_type(Types<float, double>{}, call.dtype, [&]<class T>() {
+    apply(TwoSlopes<T>{{}, call.slopes, call.divisor}, plan, context);
+  });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

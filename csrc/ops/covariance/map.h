@@ -2,27 +2,51 @@
 #pragma once
 
 #include "core/map.h"
+#include "ops/covariance/call.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 // For each of the two, (element - centre) / unit * slope; and an offset. A slope of 0 ignores its
 // element, whatever that is.
+//
+// Unless they are given, prepare() makes the coefficients as CovarianceAdjoint::expand() does. The
+// units are then the deviations, the slopes are the result's gradient and the result, and the last
+// two parameters are the residuals of the centres.
 template <class T>
-struct TwoSlopes : MapOf<T, 7> {
+struct TwoSlopes : MapOf<T, 8> {
+  Slopes slopes;
+  double divisor;
+
   template <class V>
-  DIMWISE_INLINE void prepare([[maybe_unused]] V (&parameters)[7]) const {
+  DIMWISE_INLINE void prepare(V (&parameters)[8]) const {
+    [[maybe_unused]] auto& [centre, unit, slope, own_centre, own_unit, own_slope, offset,
+                            own_residual] = parameters;
+    if (slopes == Slopes::OfCovariance) slope = times_or_zero(slope, V(1 / divisor));
+    if (slopes == Slopes::OfCorrelation) {
+      const auto is_constant = is_zero(unit) | is_zero(own_unit);
+      const auto is_idle = is_constant | is_zero(slope);
+      const auto tamed = [&](const V& x) {
+        return select(is_idle & (is_nan(x - x) | is_zero(x)), V(1), x);
+      };
+      unit = tamed(unit), own_unit = tamed(own_unit);
+      slope = zero_if(is_constant, slope) / V(divisor) / own_unit;
+      own_slope = -times_or_zero(own_slope, slope);
+    }
+    if (slopes != Slopes::Given)
+      offset =
+          -times_or_zero(offset / unit, slope) - times_or_zero(own_residual / own_unit, own_slope);
     if constexpr (!is_double_precision<T>) {
-      parameters[1] = parameters[2] / parameters[1], parameters[4] = parameters[5] / parameters[4];
+      unit = slope / unit, own_unit = own_slope / own_unit;
     }
   }
   template <class V>
-  DIMWISE_INLINE V apply(const V (&parameters)[7], const V& x, const V& y = V(0)) const {
+  DIMWISE_INLINE V apply(const V (&parameters)[8], const V& x, const V& y = V(0)) const {
     return (term<0>(parameters, x) + term<3>(parameters, y)) + parameters[6];
   }
 
  private:
   template <int First, class V>
-  DIMWISE_INLINE static V term(const V (&parameters)[7], const V& x) {
+  DIMWISE_INLINE static V term(const V (&parameters)[8], const V& x) {
     const V &centre = parameters[First], &unit = parameters[First + 1],
             &slope = parameters[First + 2];
     return zero_if(is_zero(slope),

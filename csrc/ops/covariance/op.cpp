@@ -11,8 +11,8 @@ class OfPairs final : private Grown, public Reduction {
       : Grown{grown_by(arguments.self(), arguments.tensor("other"))},
         Reduction(arguments, grown),
         other_(arguments.tensor("other")),
-        correlates_(correlates),
-        correction_(correlates ? 0 : arguments.real("correction")) {
+        correlates_(correlates || arguments.flag("correlates")),
+        correction_(correlates_ ? 0 : arguments.real("correction")) {
     meta.add_broadcast_input("other", other_, self().sym_sizes(), "input's shape");
     TORCH_CHECK(!self().is_complex() && !other_.is_complex(), meta.op,
                 "(): input and other must be real, but have dtypes ", self().scalar_type(), " and ",
@@ -21,6 +21,9 @@ class OfPairs final : private Grown, public Reduction {
     for (const at::ScalarType each : {self().scalar_type(), other_.scalar_type(), dtype})
       widen_for(each);
     add_result(precision == Precision::Unrounded ? at::kDouble : dtype);
+    if (precision == Precision::Saving) {
+      for (const int k : {0, 1, 2, 3, 4, 5, 6}) add_statistic(k);
+    }
   }
 
   void take_outs(at::TensorList outs) override { widen_for_outs(outs); }
@@ -56,6 +59,11 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
             describe_as<OfPairs>(false, Precision::Own));
   define_op(library, traits_of("correlation"), describe_as<OfPairs>(true, Precision::Own));
   define_op(library, traits_of("_correlation"), describe_as<OfPairs>(true, Precision::Unrounded));
+  Traits saving =
+      traits_of("_saving_covariance", ", *, Scalar? correction=None, bool correlates=False");
+  saving.results = {"rounded",   "result",     "mean",           "residual",
+                    "deviation", "other_mean", "other_residual", "other_deviation"};
+  define_op(library, std::move(saving), describe_as<OfPairs>(false, Precision::Saving));
 }
 
 }  // namespace dimwise::covariance

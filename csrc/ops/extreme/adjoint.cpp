@@ -9,7 +9,8 @@
 namespace dimwise {
 namespace {
 
-// As in torch, elements that tie share the gradient.
+// As in torch, elements that tie share the gradient. The kernel finds an extreme and its ties
+// again unless they are given, and the expansion always does.
 class TiesAdjoint final : public Adjoint {
  public:
   explicit TiesAdjoint(const Arguments& arguments) : Adjoint(arguments) { add_gradient_of_self(); }
@@ -35,14 +36,16 @@ class TiesAdjoint final : public Adjoint {
     const Tensor& mask = call.tensor("weights");
     c10::SmallVector<MapParameter, 6> parameters;
     for (const bool is_max : {false, true}) {
-      Results found(2);
-      if (grad_of(call, is_max).defined()) {
+      Results found{is_max ? call.tensor("high") : call.tensor("low"),
+                    is_max ? call.tensor("high_ties") : call.tensor("low_ties")};
+      if (grad_of(call, is_max).defined() && !found[0].defined()) {
         const TiesCall ties{element_for({self()}), is_max, call.skips_nan(), false, mask.defined()};
-        found = reduce(self(), launching(ties), {self().scalar_type(), at::kLong}, mask);
+        found =
+            reduce(self(), launching(ties), {at::kDouble, at::kDouble}, mask, {TiesCall::kTies});
       }
       parameters.append({found[0], {found[1], 1}, grad_of(call, is_max)});
     }
-    MapPlan(self(), mask, parameters, results[0]).run<SharedByTiesCall>();
+    MapPlan(self(), mask, parameters, results[0]).run<SharedByTiesCall>(call.skips_nan());
   }
 
  private:
@@ -77,7 +80,11 @@ class Placed final : public Adjoint {
     for (const int64_t d : dims) grad = grad.narrow(d, 0, 1);
     Tensor rest = call.tensor("indices").expand(grad.sizes());
     const Part* const part = Part::current();
-    if (dims.size() == 1 && !part) return void(result.zero_().scatter_(dims[0], rest, grad));
+    if (!dims.empty() && dims.back() - dims[0] + 1 == std::ssize(dims) &&
+        !part) {  // they are adjacent
+      const auto flat = [&](const Tensor& x) { return x.flatten(dims[0], dims.back()); };
+      return void(flat(result.zero_()).scatter_(dims[0], flat(rest), flat(grad)));
+    }
 
     Tensor offsets = at::zeros({}, rest.options());
     for (int64_t d = result.dim() - 1; d >= 0; --d) {
@@ -120,7 +127,8 @@ class CumextremeAdjoint final : public Adjoint {
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_adjoint<TiesAdjoint>(
       library, "_ties_adjoint",
-      "Tensor self, Tensor? of_min, Tensor? of_max, int[1] dim, Tensor? weights, bool skip_nan");
+      "Tensor self, Tensor? of_min, Tensor? of_max, int[1] dim, Tensor? weights, bool skip_nan, "
+      "Tensor? low=None, Tensor? low_ties=None, Tensor? high=None, Tensor? high_ties=None");
   define_adjoint<Placed>(library, "_placed", "Tensor self, Tensor indices, int[1] dim");
   define_adjoint<CumextremeAdjoint>(library, "_cumextreme_adjoint",
                                     "Tensor self, Tensor indices, int dim, bool reverse");

@@ -31,19 +31,23 @@ struct CumextremeCall {
   bool reverse = false;  // so the plan has been reversed, and indices count from its end
 };
 
-// Gives the extreme, and then how many elements equal it.
+// Gives what an ExtremeCall does. Its further statistics count the elements that equal each.
 struct TiesCall {
+  static constexpr int kTies = 2;  // the first of those statistics
+
   DType dtype;
   bool is_max;
   bool skips_nan = false;
   bool of_magnitudes = false;
   bool is_masked = false;
+  bool counts_both = false;  // or else only the ties of the first result
 };
 
-// A map, whose parameters are a TiesCall's results and a gradient: the minimum's, then the
+// A map, whose parameters are an extreme, its ties and its gradient: the minimum's, then the
 // maximum's.
 struct SharedByTiesCall {
   DType dtype;
+  bool skips_nan = false;
 };
 
 // From the gradient of a running extreme, and then its indices, to the gradient of its input.

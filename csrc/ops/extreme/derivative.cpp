@@ -6,22 +6,46 @@
 namespace dimwise {
 namespace {
 
-// The results are the maximum, or else the minimum and perhaps the maximum.
 template <bool IsMax>
-ByArgument extremes_backward(const Record& call, const Results& grads) {
-  const Slices slices(call);
-  const Tensor of_min = IsMax ? Tensor() : grads[0];
-  const Tensor of_max = IsMax || grads.size() > 1 ? grads.back() : Tensor();
-  return {{"self", adjoint("_ties_adjoint",
-                           {self_for_gradient(call), slices.spread(of_min), slices.spread(of_max),
-                            slices.dims(), call["weights"], call.skips_nan()})}};
+Results saving_extreme(const Arguments& call) {
+  return invoke("_saving_extreme", {call["self"], call["dim"], call["keepdim"], call["weights"],
+                                    IsMax, call.skips_nan()});
 }
 
-template <bool IsMax>
-Formula extremes_formula() {
-  return {extremes_backward<IsMax>,
-          forward_by_transposing<extremes_backward<IsMax>>,
-          {{"self"}, {"weights"}}};
+Results saving_aminmax(const Arguments& call) {
+  return invoke("_saving_aminmax", call.values().vec());
+}
+
+// The results are one extreme, or the minimum and the maximum, and then two statistics for each.
+ByArgument extremes_backward(const Record& call, const Results& grads) {
+  const Slices slices(call);
+  const size_t count = grads.size() / 3;
+  Stack arguments{self_for_gradient(call),
+                  {},
+                  {},
+                  slices.dims(),
+                  call["weights"],
+                  call.skips_nan(),
+                  {},
+                  {},
+                  {},
+                  {}};
+  for (size_t k = 0; k < count; ++k) {
+    const size_t side = call.flag("is_max") ? 1 : k;
+    if (!grads[k].defined()) continue;
+    arguments[1 + side] = slices.spread(grads[k]);
+    for (const size_t j : {0, 1})
+      arguments[6 + 2 * side + j] = slices.spread(call.results[count + 2 * k + j]);
+  }
+  return {{"self", adjoint("_ties_adjoint", std::move(arguments))}};
+}
+
+Formula extremes_formula(const std::vector<size_t>& statistics) {
+  return {extremes_backward,
+          forward_by_transposing<extremes_backward>,
+          {{"self"}, {"weights"}},
+          statistics,
+          statistics};
 }
 
 ByArgument indexed_backward(const Record& call, const Results& grads) {
@@ -66,8 +90,11 @@ Formula indexed_formula() { return {indexed_backward, indexed_forward, {}, {1}};
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   differentiate(library, {"argmax", "argmin", "nanargmax", "nanargmin"}, {});
 
-  differentiate(library, {"amax", "nanmax"}, extremes_formula<true>());
-  differentiate(library, {"amin", "nanmin", "aminmax"}, extremes_formula<false>());
+  save_to_differentiate(library, {"amax", "nanmax"}, saving_extreme<true>);
+  save_to_differentiate(library, {"amin", "nanmin"}, saving_extreme<false>);
+  save_to_differentiate(library, {"aminmax"}, saving_aminmax);
+  differentiate(library, {"_saving_extreme"}, extremes_formula({1, 2}));
+  differentiate(library, {"_saving_aminmax"}, extremes_formula({2, 3, 4, 5}));
   differentiate(library, {"max.dim", "min.dim"}, indexed_formula());
   differentiate(library, {"cummax", "cummin"}, {cumextreme_backward, cumextreme_forward, {}, {1}});
 }

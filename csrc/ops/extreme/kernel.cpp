@@ -72,20 +72,21 @@ void run(const CumextremeCall& call, const Plan& plan, Context& context) {
 }
 
 void run(const TiesCall& call, const Plan& plan, Context& context) {
-  const auto count = [&]<Weights W>(auto types) {
-    const bool is_long = plan.length > INT32_MAX && !has_imaginary_part(call.dtype);
-    with_wide_type(types, is_long ? DType::Double : call.dtype, [&]<class T>() {
-      const Component<T> turn = call.is_max ? 1 : -1;
-      reduce(Ties<T, W>{turn, call.skips_nan, call.of_magnitudes}, plan, context);
-    });
-  };
-  call.is_masked ? count.operator()<Weights::Given>(Types<float, double>{})
-                 : count.operator()<Weights::Equal>(WideTypes{});
+  const bool is_long = plan.length > INT32_MAX && !has_imaginary_part(call.dtype);
+  with_wide_type(WideTypes{}, is_long ? DType::Double : call.dtype, [&]<class T>() {
+    const Extremes<T> plain{call.is_max, call.skips_nan, call.of_magnitudes};
+    if constexpr (is_real<T>) {
+      if (call.is_masked)
+        return reduce(Ties<MaskedExtremes<T>>{{plain, T(kNan)}, false}, plan, context);
+    }
+    reduce(Ties<Extremes<T>>{plain, call.counts_both}, plan, context);
+  });
 }
 
 void run(const SharedByTiesCall& call, const Plan& plan, Context& context) {
-  with_wide_type(Types<float, double>{}, call.dtype,
-                 [&]<class T>() { apply(Weighed<SharedByTies<T>>{}, plan, context); });
+  with_wide_type(Types<float, double>{}, call.dtype, [&]<class T>() {
+    apply(Weighed<SharedByTies<T>>{{{}, call.skips_nan}}, plan, context);
+  });
 }
 
 void run(const RunsToLeadsCall& call, const Plan& plan, Context& context) {

@@ -13,8 +13,10 @@ enum class Gives : uint8_t { Value, Both, Index, ValueAndIndex };
 
 class Extreme final : public Reduction {
  public:
-  Extreme(const Arguments& arguments, Side side, Gives gives)
-      : Reduction(arguments), is_max_(side == Side::Max), gives_(gives) {
+  Extreme(const Arguments& arguments, Side side, Gives gives, Precision precision = Precision::Own)
+      : Reduction(arguments),
+        is_max_(side == Side::Max || arguments.flag("is_max")),
+        gives_(gives) {
     TORCH_CHECK_TYPE(!self().is_complex() || gives == Gives::Value || !kHasFinerErrors, no_order());
     TORCH_CHECK_NOT_IMPLEMENTED(!self().is_complex(), no_order());
     check_weights_are_a_mask();
@@ -24,6 +26,11 @@ class Extreme final : public Reduction {
     if (gives == Gives::Both) add_result(element_);
     if (gives_index()) add_result(at::kLong);
     meta.shared_outs_are_a_value_error = gives == Gives::Both;
+    if (precision != Precision::Saving) return;
+    TORCH_CHECK(self().is_floating_point() && !(skips_nan_ && weights_.defined()), meta.op,
+                "(): takes floats, and either a mask or skip_nan");
+    for (int k = 0; k <= int{gives == Gives::Both}; ++k)
+      add_statistic(k), add_statistic(TiesCall::kTies + k);
   }
 
   Results with_aten(const Arguments& arguments) const override {
@@ -69,6 +76,10 @@ class Extreme final : public Reduction {
 
   void launch(Plan& plan, Device& device) const override {
     const bool is_masked = weights_.defined();
+    if (!statistics_.empty()) {
+      return device.run(
+          TiesCall{element(), is_max_, skips_nan_, false, is_masked, gives_ == Gives::Both}, plan);
+    }
     if (!gives_index()) {
       return device.run(
           ExtremeCall{element(), is_max_, meets_nan_to_skip(), false, is_masked, identity()}, plan);
@@ -208,6 +219,23 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .results = {"min", "max"},
              .routes = {{"aminmax aminmax.out"}}},
             describe_as<Extreme>(Side::Min, Gives::Both));
+
+  // They also give each extreme in float64, and how many elements equal it.
+  define_op(library,
+            {.name = "_saving_extreme",
+             .arguments = kMaskedArguments + ", bool is_max=False, bool skip_nan=False",
+             .extent = Extent::Reduce,
+             .results = {"value", "extreme", "ties"},
+             .is_private = true,
+             .broadcasts = {"weights"}},
+            describe_as<Extreme>(Side::Min, Gives::Value, Precision::Saving));
+  define_op(library,
+            {.name = "_saving_aminmax",
+             .arguments = kReductionArguments,
+             .extent = Extent::Reduce,
+             .results = {"min", "max", "low", "low_ties", "high", "high_ties"},
+             .is_private = true},
+            describe_as<Extreme>(Side::Min, Gives::Both, Precision::Saving));
 }
 
 }  // namespace dimwise

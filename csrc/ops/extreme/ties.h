@@ -6,63 +6,82 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Gives the extreme, and then how many elements equal it, or 1 if none does. For float32 a slice
-// has to be shorter than 2^31.
-template <class T, Weights W>
+// The outputs of `Base`, which finds extremes. Its further statistics say how many elements equal
+// each of them, or 1 if none does. For float32 a slice has to be shorter than 2^31.
+template <class Base>
 struct Ties {
-  using Inputs = InputsWith<T, W>;
-  using Lane = T;
-  using Count = typename Lead<Component<T>>::Position;
-  using Outputs = Types<Component<T>, Count>;
+  using Inputs = typename Base::Inputs;
+  using Lane = typename Base::Lane;
+  using Count = typename Lead<Component<Lane>>::Position;
+  using Outputs = typename Base::Outputs;
+  using Statistics = Types<Component<Lane>, Component<Lane>, Count, Count>;
   static constexpr bool kOrdered = false;
 
   template <class V>
   struct State {
-    Component<V> lead;
-    Like<V, Count> ties, nans;
+    StateOf<Base, V> extremes;
+    Like<V, Count> ties[2];
   };
 
-  Component<T> turn;  // -1 for a minimum
-  bool skips_nan;
-  bool of_magnitudes;  // always, for complex numbers
+  Base base;
+  bool counts_both;  // or else only the ties of the first output
 
   template <class V>
   DIMWISE_INLINE State<V> empty() const {
-    return {Component<V>(-kInfinity), 0, 0};
+    return {base.template empty<V>(), {0, 0}};
+  }
+
+  template <class V, class Block>
+  DIMWISE_INLINE void add_block(State<V>& state, const Block& block) const {
+    const State<V> before = state;
+    base.add_block(state.extremes, block);
+    for_sides([&]<int K>() {
+      const Component<V> extreme = finish<K, V>(state);
+      Like<V, Count> ties = ties_with<K, V>(extreme, before);
+      block.again().for_each([&](int /*chain*/, int i) {
+        const Component<V> x = is_complex<V> || base.of_magnitudes ? abs(block(i)) : real(block(i));
+        Like<V, Count> hit = keep_if(are_tied(x, extreme), Like<V, Count>(1));
+        if constexpr (count_of<Inputs> > 1) hit = zero_if(is_zero(block.weight(i)), hit);
+        ties = ties + hit;
+      });
+      state.ties[K] = ties;
+    });
   }
 
   template <class V>
-  DIMWISE_INLINE void add(State<V>& state, const V& x) const {
-    const Like<V, Count> one(1);
-    const Component<V> key = (is_complex<T> || of_magnitudes ? abs(x) : real(x)) * turn;
-    state.ties = zero_if(key > state.lead, state.ties) + keep_if(key >= state.lead, one);
-    state.lead = max(key, state.lead);
-    state.nans = state.nans + keep_if(is_nan(key), one);
-  }
-  // A masked element becomes a NaN that is not counted.
-  template <class V>
-  DIMWISE_INLINE void add(State<V>& state, const V& x, const V& weight) const {
-    add(state, select(is_zero(weight), constant<V>(kNan), x));
-    state.nans = state.nans - keep_if(is_zero(weight), Like<V, Count>(1));
-  }
-
-  template <class S>
-  DIMWISE_INLINE void merge(S& state, const S& other) const {
-    const auto lead = max(state.lead, other.lead);
-    state = {lead,
-             keep_if(state.lead == lead, state.ties) + keep_if(other.lead == lead, other.ties),
-             state.nans + other.nans};
+  DIMWISE_INLINE void merge(State<V>& state, const State<V>& other) const {
+    const State<V> before = state;
+    base.merge(state.extremes, other.extremes);
+    for_sides([&]<int K>() {
+      const Component<V> extreme = finish<K, V>(state);
+      state.ties[K] = ties_with<K, V>(extreme, before) + ties_with<K, V>(extreme, other);
+    });
   }
 
   template <int K, class V>
   DIMWISE_INLINE auto finish(const State<V>& state) const {
-    using Counts = Like<V, Count>;
-    const Counts nans = skips_nan ? Counts(0) : state.nans;
-    if constexpr (K == 0) {
-      return select(nans > Counts(0), Component<V>(kNan), state.lead * turn);
+    if constexpr (K < 2) {
+      return base.template finish<K, V>(state.extremes);
     } else {
-      return max(select(nans > Counts(0), nans, state.ties), Counts(1));
+      return max(state.ties[K - 2], Like<V, Count>(1));
     }
+  }
+
+ private:
+  template <class F>
+  DIMWISE_INLINE void for_sides(const F& f) const {
+    f.template operator()<0>();
+    if (counts_both) f.template operator()<1>();
+  }
+  template <class R>
+  DIMWISE_INLINE static auto are_tied(const R& a, const R& b) {
+    return (a == b) | (is_nan(a) & is_nan(b));
+  }
+  // How many of the elements behind `state` equal `extreme`, which none of them beats.
+  template <int K, class V>
+  DIMWISE_INLINE Like<V, Count> ties_with(const Component<V>& extreme,
+                                          const State<V>& state) const {
+    return keep_if(are_tied(finish<K, V>(state), extreme), state.ties[K]);
   }
 };
 
@@ -71,11 +90,14 @@ template <class T>
 struct SharedByTies : MapOf<T, 6> {
   using Lane = T;  // comparing is exact, and a share takes one rounding
 
+  bool skips_nan;
+
   template <class V>
   DIMWISE_INLINE void prepare(V (&parameters)[6]) const {
     auto& [low, low_ties, low_share, high, high_ties, high_share] = parameters;
     low_share = low_share / low_ties, high_share = high_share / high_ties;
-    low_ties = keep_if(is_nan(low), low_share) + keep_if(is_nan(high), high_share);
+    low_ties =
+        skips_nan ? V(0) : keep_if(is_nan(low), low_share) + keep_if(is_nan(high), high_share);
   }
   template <class V>
   DIMWISE_INLINE V apply(const V (&parameters)[6], const V& x) const {

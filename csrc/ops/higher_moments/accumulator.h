@@ -142,7 +142,8 @@ struct PowerSums {
 template <class T, bool SkipsNan>
 struct HigherMoment {
   using Inputs = Types<T>;
-  using Outputs = Types<double, double, double, double, double>;
+  using Outputs = Types<double>;
+  using Statistics = Types<double, double, double, double, double, double>;
   using Lane = double;
   static constexpr bool kOrdered = false;
   template <class V>
@@ -170,15 +171,17 @@ struct HigherMoment {
     const V n = sums.count, squares = sums.second.value();
     if constexpr (K == 0) {
       if (order == 3) return skewness(n, squares, sums.third.value(), bias);
-      return order == 4 ? kurtosis(n, squares, sums.fourth.value(), bias) : n;
+      return kurtosis(n, squares, sums.fourth.value(), bias);
     } else if constexpr (K == 1) {
       return state.inner.mean() / state.scale();
     } else if constexpr (K == 2) {
       return state.inner.residual() / state.scale();
     } else if constexpr (K == 3) {
       return sqrt(squares / n) / state.scale();
-    } else {
+    } else if constexpr (K == 4) {
       return skewness(n, squares, sums.third.value(), true);
+    } else {
+      return n;
     }
   }
 };

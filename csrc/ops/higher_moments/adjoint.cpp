@@ -30,9 +30,43 @@ class CubicAdjoint final : public Adjoint {
   }
 };
 
+// From the statistic's gradient, and then the results of _higher_moments.
+class StatisticAdjoint final : public Adjoint {
+ public:
+  explicit StatisticAdjoint(const Arguments& arguments)
+      : Adjoint(arguments), order_(order_of(arguments)) {
+    check_real(meta);
+    add_gradient_of_self();
+  }
+
+  static Tensor expand(const Arguments& call) {
+    Results saved, grads(kResults);
+    for (const c10::IValue& each : call.values().slice(2, kResults))
+      saved.push_back(each.toTensor());
+    grads[kStatistic] = call.tensor("grad");
+    return cubic_gradient(call, call.self(), saved, grads);
+  }
+
+  void run(at::TensorList results) const override {
+    MapPlan(self(), {},
+            {call.tensor("mean"), call.tensor("residual"), call.tensor("deviation"),
+             call.tensor("grad"), call.tensor("statistic"),
+             order_ == 4 ? call.tensor("skewness") : Tensor(), call.tensor("count")},
+            results[0])
+        .run<CubicCall>(call.skips_nan(), order_, call.flag("bias"));
+  }
+
+ private:
+  int order_;
+};
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  define_adjoint<StatisticAdjoint>(
+      library, "_higher_moments_adjoint",
+      "Tensor self, Tensor grad, Tensor statistic, Tensor mean, Tensor residual, Tensor deviation, "
+      "Tensor skewness, Tensor count, bool bias, int order, bool skip_nan");
   define_adjoint<CubicAdjoint>(library, "_cubic",
                                "Tensor self, Tensor centre, Tensor residual, Tensor scale, Tensor "
                                "c0, Tensor c1, Tensor c2, Tensor c3, bool skip_nan=False");

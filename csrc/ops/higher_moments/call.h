@@ -6,10 +6,8 @@
 namespace dimwise {
 
 // Gives the statistic, and then what its derivative needs: the mean, what the rounding of the mean
-// lost, and the deviation and the skewness, neither of them corrected.
+// lost, the deviation and the skewness, neither of them corrected, and the number of values.
 struct HigherMomentCall {
-  static constexpr int kCount = 0;  // as an order: the statistic is the number of values
-
   DType dtype;
   int order;  // 3 for the skewness, or 4 for the excess kurtosis
   bool bias = false;
@@ -19,6 +17,8 @@ struct HigherMomentCall {
 struct CubicCall {
   DType dtype;
   bool skips_nan = false;
+  int order = 0;  // if it is not 0, the map makes its coefficients from the statistics
+  bool bias = false;
 };
 
 }  // namespace dimwise

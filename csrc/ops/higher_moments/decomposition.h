@@ -17,7 +17,11 @@ inline void check_real(const Meta& meta) {
               meta.self().scalar_type());
 }
 
-inline int order_of(const Arguments& call) { return int(call.integer("order")); }
+inline int order_of(const Arguments& call) {
+  const int64_t order = call.integer("order");
+  TORCH_CHECK(order == 3 || order == 4, call.name(), "(): order must be 3 or 4, but is ", order);
+  return int(order);
+}
 
 inline Tensor finite_or_zero(const Tensor& x) { return replaced(x, is_wild(x), 0); }
 
@@ -64,6 +68,18 @@ inline Results moments_in_aten(const Arguments& call, int order) {
 inline Results unrounded_in_aten(const Arguments& call) {
   return moments_in_aten(call, order_of(call));
 }
+
+inline Results saving_in_aten(const Arguments& call) {
+  Results results = unrounded_in_aten(call);
+  const at::ScalarType dtype = floating_dtype(call.self().scalar_type());
+  results.insert(results.begin(),
+                 results[kStatistic].to(dtype, /*non_blocking=*/false, /*copy=*/true));
+  return results;
+}
+
+// The gradient of x, from those of any results of _higher_moments. All broadcast to x.
+Tensor cubic_gradient(const Arguments& call, const Tensor& x, const Results& results,
+                      const Results& grads);
 
 template <int Order>
 Results statistic_in_aten(const Arguments& call) {

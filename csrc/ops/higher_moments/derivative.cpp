@@ -1,6 +1,6 @@
 // Derivatives of skewness and kurtosis.
 //
-// Under autograd each op is _higher_moments, rounded. With z = (x - mean) / deviation, and m[k] for
+// Under autograd each op is _saving_higher_moments. With z = (x - mean) / deviation, and m[k] for
 // the mean of z^k, one of n elements moves
 //
 //   the mean        by  1 / n
@@ -18,23 +18,40 @@ namespace dimwise::higher_moments {
 namespace {
 
 template <int Order>
-Results as_unrounded(const Arguments& call) {
-  return invoke("_higher_moments", {call["self"], call["dim"], call["keepdim"], call["bias"], Order,
-                                    call.skips_nan()});
+Results saving(const Arguments& call) {
+  return invoke("_saving_higher_moments", {call["self"], call["dim"], call["keepdim"], call["bias"],
+                                           Order, call.skips_nan()});
 }
 
 ByArgument backward(const Record& call, const Results& grads) {
-  const auto has_grad = [&](Result result) { return grads[result].defined(); };
-  if (std::ranges::none_of(std::array{kStatistic, kMean, kDeviation, kSkewness}, has_grad))
-    return {};
   const Slices slices(call);
-  const auto saved = [&](Result result) { return slices.spread(call.results[result]); };
-  const Tensor count = saved(kCount), deviation = saved(kDeviation);
+  Results saved, spread;
+  for (size_t k = 0; k < kResults; ++k) {
+    saved.push_back(slices.spread(call.results[k]));
+    spread.push_back(slices.spread(grads[k]));
+  }
+  const Tensor x = self_for_gradient(call);
+  // Only a higher derivative has gradients for the other results.
+  if (grads[kMean].defined() || grads[kDeviation].defined() || grads[kSkewness].defined())
+    return {{"self", cubic_gradient(call, x, saved, spread)}};
+  if (!grads[kStatistic].defined()) return {};
+  Stack arguments{x, spread[kStatistic]};
+  arguments.insert(arguments.end(), saved.begin(), saved.end());
+  arguments.insert(arguments.end(), {call["bias"], call["order"], call.skips_nan()});
+  return {{"self", adjoint("_higher_moments_adjoint", std::move(arguments))}};
+}
+
+}  // namespace
+
+Tensor cubic_gradient(const Arguments& call, const Tensor& x, const Results& results,
+                      const Results& grads) {
+  const auto has_grad = [&](Result result) { return grads[result].defined(); };
+  const Tensor &count = results[kCount], &deviation = results[kDeviation];
 
   // A constant has no derivative, and the NaN of too few values stays whatever they are. Both get
   // 0. Where it is an element that is not finite, `scale` is NaN, and hands that on.
-  const Tensor is_stuck = saved(kStatistic).isnan().logical_and(deviation.isfinite());
-  const auto grad = [&](Result of) { return replaced(slices.spread(grads[of]), is_stuck, 0); };
+  const Tensor is_stuck = results[kStatistic].isnan().logical_and(deviation.isfinite());
+  const auto grad = [&](Result of) { return replaced(wide(grads[of]), is_stuck, 0); };
   const Tensor scale = replaced(deviation, is_stuck, 1).reciprocal();
 
   std::array<Tensor, 4> c;
@@ -44,30 +61,30 @@ ByArgument backward(const Record& call, const Results& grads) {
     const Tensor slope = times_or_zero(grad(of), scale) * (k / count), lead = slope * gain;
     c[k - 1] = c[k - 1] + lead;
     c[1] = c[1] - slope * finite_or_zero(value);
-    c[0] = c[0] - (k == 3 ? lead : lead * finite_or_zero(saved(kSkewness)));
+    c[0] = c[0] - (k == 3 ? lead : lead * finite_or_zero(results[kSkewness]));
   };
   if (has_grad(kMean)) c[0] = grad(kMean) / count;
   if (has_grad(kDeviation)) c[1] = grad(kDeviation) / count;
-  if (has_grad(kSkewness)) add_moment(kSkewness, 3, at::ones_like(count), saved(kSkewness));
+  if (has_grad(kSkewness)) add_moment(kSkewness, 3, at::ones_like(count), results[kSkewness]);
   if (has_grad(kStatistic)) {
     const auto [gain, shift] = Correction::of(order_of(call), call.flag("bias"), count);
-    add_moment(kStatistic, order_of(call), gain, saved(kStatistic) + shift);
+    add_moment(kStatistic, order_of(call), gain, results[kStatistic] + shift);
   }
-  return {{"self", adjoint("_cubic", {self_for_gradient(call), saved(kMean), saved(kResidual),
-                                      scale, c[0], c[1], c[2], c[3], call.skips_nan()})}};
+  return adjoint("_cubic", {x, results[kMean], results[kResidual], scale, c[0], c[1], c[2], c[3],
+                            call.skips_nan()});
 }
 
-}  // namespace
-
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  expand_to_differentiate(library, {"skew", "nanskew"}, as_unrounded<3>);
-  expand_to_differentiate(library, {"kurtosis", "nankurtosis"}, as_unrounded<4>);
-  differentiate(library, {"_higher_moments"},
-                {.backward = backward,
-                 .forward = forward_by_transposing<backward>,
-                 .saves = {{"self"}},
-                 .saves_results = {kStatistic, kMean, kResidual, kDeviation, kSkewness, kCount},
-                 .constant_results = {kResidual, kCount}});
+  save_to_differentiate(library, {"skew", "nanskew"}, saving<3>);
+  save_to_differentiate(library, {"kurtosis", "nankurtosis"}, saving<4>);
+  Formula formula{.backward = backward,
+                  .forward = forward_by_transposing<backward>,
+                  .saves = {{"self"}},
+                  .saves_results = {kStatistic, kMean, kResidual, kDeviation, kSkewness, kCount},
+                  .constant_results = {kResidual, kCount}};
+  differentiate(library, {"_higher_moments"}, formula);
+  formula.rounded_results = 1;
+  differentiate(library, {"_saving_higher_moments"}, formula);
 }
 
 }  // namespace dimwise::higher_moments

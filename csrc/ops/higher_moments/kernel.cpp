@@ -13,8 +13,9 @@ void run(const HigherMomentCall& call, const Plan& plan, Context& context) {
 }
 
 void run(const CubicCall& call, const Plan& plan, Context& context) {
-  with_wide_type(Types<float, double>{}, call.dtype,
-                 [&]<class T>() { apply(Cubic<T>{{}, call.skips_nan}, plan, context); });
+  with_wide_type(Types<float, double>{}, call.dtype, [&]<class T>() {
+    apply(Cubic<T>{{}, call.skips_nan, call.order, call.bias}, plan, context);
+  });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -2,13 +2,39 @@
 #pragma once
 
 #include "core/map.h"
+#include "ops/higher_moments/shape.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 // c0 + c1 z + c2 z^2 + c3 z^3, where z = (x - centre - residual) * scale. A skipped NaN gives 0.
+//
+// With an `order`, the last five parameters are given as the deviation, the statistic's gradient,
+// the statistic, the skewness and the count. prepare() then does what cubic_gradient() does.
 template <class T>
 struct Cubic : MapOf<T, 7> {
   bool skips_nan;
+  int order;
+  bool bias;
+
+  template <class V>
+  DIMWISE_INLINE void prepare(V (&parameters)[7]) const {
+    if (order == 0) return;
+    [[maybe_unused]] auto& [centre, residual, scale, c0, c1, c2, c3] = parameters;
+    const V deviation = scale, grad = c0, statistic = c1, skew = c2, count = c3;
+    const auto finite_or_zero = [](const V& x) { return keep_if(is_finite(x), x); };
+    const V n = max(count, V(double(order)));
+    V gain(1), shift(order == 3 ? 0 : 3);
+    if (!bias && order == 3) gain = sqrt(n * (n - V(1))) / (n - V(2));
+    if (!bias && order == 4) gain = kurtosis_gain(n), shift = gain * (n - V(1)) * V(3) / (n + V(1));
+
+    const auto is_stuck = is_nan(statistic) & is_finite(deviation);
+    scale = V(1) / select(is_stuck, V(1), deviation);
+    const V slope = times_or_zero(zero_if(is_stuck, grad), scale) * (V(double(order)) / count);
+    const V lead = slope * gain;
+    c3 = order == 4 ? lead : V(0), c2 = order == 3 ? lead : V(0);
+    c1 = V(0) - slope * finite_or_zero(statistic + shift);
+    c0 = V(0) - (order == 3 ? lead : lead * finite_or_zero(skew));
+  }
 
   template <class V>
   DIMWISE_INLINE V apply(const V (&parameters)[7], const V& x) const {

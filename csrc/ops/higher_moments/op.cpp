@@ -1,6 +1,4 @@
-// skew, kurtosis, nanskew and nankurtosis, and the private op that their derivatives start from.
-#include <ATen/ops/zeros.h>
-
+// skew, kurtosis, nanskew and nankurtosis, and the private ops that their derivatives start from.
 #include "glue/call/reduction.h"
 #include "glue/forms/library.h"
 #include "ops/higher_moments/decomposition.h"
@@ -30,33 +28,14 @@ class Statistic : public Reduction {
   bool bias_;
 };
 
-// It gives the count too, which backward could find again only by making a mask of the NaNs. That
-// is one result more than a plan has slots for, so its one pass makes a state, finished twice.
-class Unrounded final : public Statistic {
+class WithMoments final : public Statistic {
  public:
-  explicit Unrounded(const Arguments& arguments)
-      : Statistic(arguments, order_of(arguments)), count_(arguments, HigherMomentCall::kCount) {
-    const int64_t order = arguments.integer("order");
-    TORCH_CHECK(order == 3 || order == 4, meta.op, "(): order must be 3 or 4, but is ", order);
-    meta.results.clear();
-    for (int i = 0; i < kResults; ++i) add_result(at::kDouble);
+  WithMoments(const Arguments& arguments, Precision precision)
+      : Statistic(arguments, order_of(arguments)) {
+    const bool is_saving = precision == Precision::Saving;
+    if (!is_saving) meta.results[0].dtype = at::kDouble;
+    for (int k = is_saving ? kStatistic : kMean; k < kResults; ++k) add_statistic(k);
   }
-
-  void run(at::TensorList results) const override {
-    at::SymDimVector sizes = reduced_sizes(self().sym_sizes(), along, true);
-    sizes.emplace_back(words_in_a_state());
-    const Tensor state = at::zeros_symint(sizes, self().options().dtype(at::kLong));
-    summarise(state);
-    finish(state, results);
-  }
-
-  void finish(const Tensor& state, at::TensorList results) const override {
-    Statistic::finish(state, results.slice(0, kCount));
-    count_.finish(state, results.slice(kCount));
-  }
-
- private:
-  Statistic count_;
 };
 
 const std::string kArguments = kReductionArguments + ", *, bool bias=False";
@@ -86,7 +65,16 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .results = {"statistic", "mean", "residual", "deviation", "skewness", "count"},
              .is_private = true,
              .decomposition = unrounded_in_aten},
-            describe_as<Unrounded>());
+            describe_as<WithMoments>(Precision::Unrounded));
+  define_op(
+      library,
+      {.name = "_saving_higher_moments",
+       .arguments = kArguments + ", int order=3, bool skip_nan=False",
+       .extent = Extent::Reduce,
+       .results = {"rounded", "statistic", "mean", "residual", "deviation", "skewness", "count"},
+       .is_private = true,
+       .decomposition = saving_in_aten},
+      describe_as<WithMoments>(Precision::Saving));
 }
 
 }  // namespace dimwise::higher_moments

@@ -4,8 +4,8 @@
 namespace dimwise {
 namespace {
 
-Results as_unrounded_logsumexp(const Arguments& call) {
-  return invoke("_logsumexp", {call["self"], call["dim"], call["keepdim"], call["weights"]});
+Results saving_logsumexp(const Arguments& call) {
+  return invoke("_logsumexp", {call["self"], call["dim"], call["keepdim"], call["weights"], true});
 }
 
 // The lead counts as a constant, so the excess over it has the derivative of the result.
@@ -45,7 +45,7 @@ Results shares_forward(const Record& call, const ByArgument& tangents) {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  expand_to_differentiate(library, {"logsumexp"}, as_unrounded_logsumexp);
+  save_to_differentiate(library, {"logsumexp"}, saving_logsumexp);
   differentiate(library, {"_logsumexp"},
                 {.backward = logsumexp_backward,
                  .forward = forward_by_transposing<logsumexp_backward>,

@@ -14,12 +14,9 @@ class LogSumExp final : public Reduction {
     const at::ScalarType dtype = floating_dtype(element_);
     widen_for(element_);
     widen_for(dtype);
-    if (precision == Precision::Own) {
-      add_result(dtype);
-      return;
-    }
-    for (const at::ScalarType each : {widest_dtype(dtype), at::kDouble, widest_dtype(dtype)})
-      add_result(each);
+    const bool is_private = precision == Precision::Unrounded;
+    add_result(is_private && !arguments.flag("rounds") ? widest_dtype(dtype) : dtype);
+    if (is_private) add_result(at::kDouble), add_result(widest_dtype(dtype));
   }
 
   Results with_aten(const Arguments& arguments) const override {
@@ -82,10 +79,10 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .autocast = {c10::DispatchKey::AutocastCUDA},
              .routes = {{"logsumexp logsumexp.out", if_dims_are_given}}},
             describe_as<LogSumExp>(Precision::Own));
-  // The result in float64, and as the sum of a term and the excess over it.
+  // The result, in float64 unless it `rounds`, and as the sum of a term and the excess over it.
   define_op(library,
             {.name = "_logsumexp",
-             .arguments = kMaskedArguments,
+             .arguments = kMaskedArguments + ", bool rounds=False",
              .extent = Extent::Reduce,
              .results = {"result", "lead", "excess"},
              .is_private = true,

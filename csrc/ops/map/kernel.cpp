@@ -11,12 +11,13 @@ void run(const MapCall& call, const Plan& plan, Context& context) {
     });
   }
   with_wide_type(HalvesAnd<float, Complex128, double>{}, call.dtype, [&]<class T>() {
-    if (call.kind == MapCall::Quotient) return apply(Quotient<T>{}, plan, context);
+    if (call.kind == MapCall::Quotient || call.kind == MapCall::Share)
+      return apply(Quotient<T>{{}, call.kind == MapCall::Share}, plan, context);
     if constexpr (!is_double_precision<T>) {
       if (call.kind == MapCall::MultipleOfMask) return apply(MultipleOfMask<T>{}, plan, context);
     }
     if (call.kind != MapCall::Affine) return apply(Multiple<T>{}, plan, context);
-    apply(Weighed<Affine<T>>{{{}, call.skips_nan}}, plan, context);
+    apply(Weighed<Affine<T>>{{{}, call.skips_nan, call.spread}}, plan, context);
   });
 }
 

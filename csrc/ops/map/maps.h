@@ -3,18 +3,22 @@
 #pragma once
 
 #include "core/map.h"
+#include "ops/map/call.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 template <class T>
 struct Quotient : MapOf<T, 1> {
+  bool keeps_zero;  // so that 0 gives 0, whatever the divisor is
+
   template <class V>
   DIMWISE_INLINE void prepare([[maybe_unused]] V (&divisor)[1]) const {
     if constexpr (!is_double_precision<T>) divisor[0] = V(1) / divisor[0];
   }
   template <class V>
   DIMWISE_INLINE V apply(const V (&prepared)[1], const V& x) const {
-    return is_double_precision<T> ? x / prepared[0] : x * prepared[0];
+    const V quotient = is_double_precision<T> ? x / prepared[0] : x * prepared[0];
+    return keeps_zero ? select(is_zero(x), x, quotient) : quotient;
   }
 };
 
@@ -33,18 +37,30 @@ struct MultipleOfMask : Multiple<T> {
 };
 
 // (x - centre - residual) / unit * slope + offset. A slope of 0 ignores x, whatever it is.
+//
+// For the gradient of a spread, `unit` is given as that spread, `slope` as its gradient and
+// `offset` as the mean's. prepare() then does what Coefficients in variance/coefficients.h does.
 template <class T>
-struct Affine : MapOf<T, 5> {
+struct Affine : MapOf<T, 7> {
   bool skips_nan;
+  SpreadOptions spread;
 
   template <class V>
-  DIMWISE_INLINE void prepare(V (&parameters)[5]) const {
-    [[maybe_unused]] auto& [centre, residual, unit, slope, offset] = parameters;
+  DIMWISE_INLINE void prepare(V (&parameters)[7]) const {
+    [[maybe_unused]] auto& [centre, residual, unit, slope, offset, count, freedom] = parameters;
+    if (spread.is_spread) {
+      const V factor = from_real<V>(Component<V>(spread.takes_root ? 1 : 2) / real(freedom));
+      slope = spread.is_plain ? slope * factor : times_or_zero(slope, factor);
+      slope = zero_if(is_zero(unit), slope);
+      unit = select(is_zero(unit), constant<V>(1), unit);
+      offset = zero_if(is_zero(offset), offset / real(count));
+    }
     if constexpr (!is_double_precision<T>) unit = slope / unit;
   }
   template <class V>
-  DIMWISE_INLINE V apply(const V (&parameters)[5], const V& x) const {
-    const auto& [centre, residual, unit, slope, offset] = parameters;
+  DIMWISE_INLINE V apply(const V (&parameters)[7], const V& x) const {
+    [[maybe_unused]] const auto& [centre, residual, unit, slope, offset, count, freedom] =
+        parameters;
     const V distance = (x - centre) - residual;
     const V term = is_double_precision<T> ? distance / unit * slope : distance * unit;
     const V value = zero_if(is_zero(slope), term) + offset;

@@ -38,6 +38,7 @@ template <class T, int Order>
 struct Norm {
   using Inputs = Types<T>;
   using Outputs = Types<double>;
+  using Statistics = Outputs;
   using Lane = ComputeType<T>;
   static constexpr bool kOrdered = false;
   template <class V>
@@ -95,6 +96,7 @@ struct Powers {
 template <class T>
 struct PowerNorm : ExpSum<T, Powers> {
   using Outputs = Types<double>;
+  using Statistics = Outputs;
 
   template <int, class V, class S>
   DIMWISE_INLINE Component<V> finish(const S& state) const {

@@ -21,10 +21,18 @@ class NormAdjoint final : public Adjoint {
 
   void run(at::TensorList results) const override {
     const double order = call.order();
-    Results found{call.tensor("norm"), Tensor()};
-    if (std::isinf(order)) {
+    if (order == 2 && call["direct"].isNone()) {  // as for a deviation about 0, with a divisor of 1
+      const Tensor none;
+      return MapPlan(
+                 self(), {},
+                 {none, none, call.tensor("norm"), call.tensor("grad"), none, {none, 1}, {none, 1}},
+                 results[0])
+          .run<MapCall>(MapCall::Affine, false, false, SpreadOptions{true, true, true});
+    }
+    Results found{call.tensor("norm"), call.tensor("ties")};
+    if (std::isinf(order) && !found[1].defined()) {
       found = reduce(self(), launching(TiesCall{element_for({self()}), order > 0, false, true}),
-                     {at::kDouble, at::kLong});
+                     {at::kDouble, at::kDouble}, {}, {TiesCall::kTies});
     }
     MapPlan(self(), call.tensor("direct"),
             {found[0],
@@ -39,7 +47,7 @@ class NormAdjoint final : public Adjoint {
   static Tensor of_norm(const Arguments& call) {
     const double order = call.order();
     const Tensor x = wide(call.self()), size = x.abs();
-    const Tensor &norm = call.tensor("norm"), &grad = call.tensor("grad");
+    const Tensor &norm = call.tensor("norm"), grad = wide(call.tensor("grad"));
     if (order == 0) return x.new_zeros_symint(x.sym_sizes());
     if (order == 1) return times_or_zero(x.sgn(), grad);
     if (std::isinf(order)) {
@@ -60,7 +68,7 @@ class NormAdjoint final : public Adjoint {
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_adjoint<NormAdjoint>(library, "_norm_adjoint",
                               "Tensor self, Tensor norm, Tensor grad, Scalar ord, int[1] dim, "
-                              "Tensor? direct=None, Tensor? divisor=None");
+                              "Tensor? direct=None, Tensor? divisor=None, Tensor? ties=None");
 }
 
 }  // namespace dimwise

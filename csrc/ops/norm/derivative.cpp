@@ -11,24 +11,26 @@ Tensor unrounded_norm(const Arguments& call, bool keepdim) {
   return invoke("_norm", {call["self"], call.order(), call["dim"], keepdim, call["dtype"]})[0];
 }
 
-Results as_unrounded_norm(const Arguments& call) {
-  return {unrounded_norm(call, call.flag("keepdim"))};
+bool has_order(const Arguments& call) { return call.order() != 0; }
+
+Results saving_norm(const Arguments& call) {
+  return invoke(std::isinf(call.order()) ? "_saving_extreme_norm" : "_saving_norm",
+                {call["self"], call.order(), call["dim"], call["keepdim"], call["dtype"]});
 }
 
-// `norm` and `grad` broadcast to the input. A norm of 0 gets 0, as in torch.
+// `norm`, `grad` and `ties` broadcast to the input. A norm of 0 gets 0, as in torch.
 Tensor norm_gradient(const Record& call, const Slices& slices, const Tensor& norm,
-                     const Tensor& grad) {
-  const Tensor x = self_for_gradient(call);
-  if (call.order() != 2)
-    return adjoint("_norm_adjoint", {x, norm, grad, call.order(), slices.dims()});
-  const Tensor vanishes = norm.eq(0);
-  return affine(x, {.unit = replaced(norm, vanishes, 1), .slope = replaced(grad, vanishes, 0)});
+                     const Tensor& grad, const Tensor& ties = {}) {
+  return adjoint("_norm_adjoint",
+                 {self_for_gradient(call), norm, grad, call.order(), slices.dims(), {}, {}, ties});
 }
 
 ByArgument norm_backward(const Record& call, const Results& grads) {
   const Slices slices(call);
-  return {{"self",
-           norm_gradient(call, slices, slices.spread(call.results[0]), slices.spread(grads[0]))}};
+  const Tensor grad = slices.spread(grads[0]);
+  const Tensor norm = has_order(call) ? slices.spread(call.results[0]) : grad;  // 0 ignores it
+  const Tensor ties = call.results.size() > 1 ? slices.spread(call.results[1]) : Tensor();
+  return {{"self", norm_gradient(call, slices, norm, grad, ties)}};
 }
 
 // y = x / divisor, where the divisor follows the norm unless eps has taken over.
@@ -74,9 +76,14 @@ Results normalize_forward(const Record& given, const ByArgument& tangents) {
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   const std::vector<Formula::Saved> self{{"self"}};
-  expand_to_differentiate(library, {"vector_norm", "norm"}, as_unrounded_norm);
-  differentiate(library, {"_norm"},
-                {norm_backward, forward_by_transposing<norm_backward>, self, {0}});
+  Formula formula{norm_backward, forward_by_transposing<norm_backward>, self};
+  save_to_differentiate(library, {"vector_norm", "norm"}, saving_norm, has_order, formula);
+  formula.saves_results = {0};
+  differentiate(library, {"_norm"}, formula);
+  formula.rounded_results = 1;
+  differentiate(library, {"_saving_norm"}, formula);
+  formula.saves_results = {0, 1}, formula.constant_results = {1};
+  differentiate(library, {"_saving_extreme_norm"}, formula);
   differentiate(library, {"normalize"}, {normalize_backward, normalize_forward, self});
 }
 

@@ -23,6 +23,11 @@ class Norm : public Reduction {
     if (const OptionalDtype dtype = arguments.dtype()) widen_to(*dtype);
     if (order_ < 0 || std::isinf(order_)) check_has_elements();
     add_result(precision == Precision::Unrounded ? at::kDouble : c10::toRealValueType(element_));
+    if (precision != Precision::Saving) return;
+    TORCH_CHECK(order_ != 0 && std::isinf(order_) == (arguments.traits().results.size() == 3),
+                meta.op, "(): does not serve the order ", order_);
+    add_statistic(0);
+    if (std::isinf(order_)) add_statistic(TiesCall::kTies);
   }
 
   Results with_aten(const Arguments& arguments) const override {
@@ -45,6 +50,9 @@ class Norm : public Reduction {
   void launch(Plan& plan, Device& device) const override {
     if (order_ == 0) return launch_count(CountCall::HowMany, self(), plan, device);
     if (!std::isinf(order_)) return device.run(NormCall{element(), order_}, plan);
+    if (!statistics_.empty())
+      return device.run(TiesCall{.dtype = element(), .is_max = order_ > 0, .of_magnitudes = true},
+                        plan);
     device.run(ExtremeCall{.dtype = element(), .is_max = order_ > 0, .of_magnitudes = true}, plan);
   }
 
@@ -136,6 +144,22 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .extent = Extent::Reduce,
              .is_private = true},
             describe_as<Norm>(Precision::Unrounded));
+  define_op(library,
+            {.name = "_saving_norm",
+             .arguments = "Tensor self, Scalar ord=2, " + rest,
+             .extent = Extent::Reduce,
+             .results = {"rounded", "norm"},
+             .is_private = true},
+            describe_as<Norm>(Precision::Saving));
+  // For an infinite order. It also counts the elements that are as large as the norm.
+  define_op(library,
+            {.name = "_saving_extreme_norm",
+             .arguments = "Tensor self, Scalar? ord=None, " + rest,
+             .extent = Extent::Reduce,
+             .results = {"rounded", "norm", "ties"},
+             .is_private = true,
+             .defaults = {{"ord", INFINITY}}},
+            describe_as<Norm>(Precision::Saving));
   define_op(library,
             {.name = "normalize",
              .arguments = "Tensor self, Scalar p=2, int[1]? dim=1, float eps=1e-12",

@@ -48,14 +48,23 @@ class ProductAdjoint final : public Adjoint {
       sum_in_pieces(self(), self().numel(), results[0],
                     [&](PartOf part_of) { return as_narrowed(call, part_of(self())); });
     }
-    const Results found = reduce(
-        narrows ? results[0] : self(),
-        launching(FactorsCall{element_for({self()}), call.skips_nan()}),
-        {widest_dtype(self().scalar_type()), at::kDouble, at::kDouble, at::kDouble, at::kDouble});
+    Results found{Tensor(),
+                  call.tensor("mantissa"),
+                  call.tensor("exponent"),
+                  call.tensor("zeros"),
+                  call.tensor("infinities"),
+                  call.tensor("nans")};
+    if (!found[1].defined()) {
+      const at::ScalarType widest = widest_dtype(self().scalar_type());
+      found = reduce(narrows ? results[0] : self(),
+                     launching(FactorsCall{element_for({self()}), call.skips_nan()}),
+                     {widest, widest, at::kDouble, at::kDouble, at::kDouble, at::kDouble}, {},
+                     {1, 2, 3, 4, 5});
+    }
     for_pieces(self(), narrows ? self().numel() : 0, [&](PartOf part_of) {
       MapPlan(as_narrowed(call, part_of(self())).conj(), {},
-              {part_of(found[0]).conj(), part_of(found[1]), part_of(found[2]), part_of(found[3]),
-               part_of(found[4]), part_of(call.tensor("grad"))},
+              {part_of(found[1]).conj(), part_of(found[2]), part_of(found[3]), part_of(found[4]),
+               part_of(found[5]), part_of(call.tensor("grad"))},
               part_of(results[0]))
           .run<TimesOthersCall>(call.skips_nan());
     });
@@ -81,7 +90,9 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_op(
       library,
       {.name = "_prod_adjoint",
-       .arguments = "Tensor self, Tensor grad, int[1] dim, bool skip_nan, ScalarType? dtype=None",
+       .arguments = "Tensor self, Tensor grad, int[1] dim, bool skip_nan, ScalarType? dtype=None, "
+                    "Tensor? mantissa=None, Tensor? exponent=None, Tensor? zeros=None, Tensor? "
+                    "infinities=None, Tensor? nans=None",
        .extent = Extent::Adjoint,
        .is_private = true,
        .decomposition =

@@ -10,8 +10,13 @@ namespace {
 
 class Product final : public ArithmeticReduction {
  public:
-  explicit Product(const Arguments& arguments) : ArithmeticReduction(arguments, 1) {
+  explicit Product(const Arguments& arguments, Precision precision = Precision::Own)
+      : ArithmeticReduction(arguments, 1) {
     add_arithmetic_result(summed_dtype(element_));
+    if (precision != Precision::Saving) return;
+    TORCH_CHECK(self().is_floating_point() && at::isFloatingType(element_), meta.op,
+                "(): takes and gives only floats");
+    for (const int k : {1, 2, 3, 4, 5}) add_statistic(k);
   }
 
   Results with_aten(const Arguments& arguments) const override {
@@ -21,6 +26,7 @@ class Product final : public ArithmeticReduction {
  private:
   void launch(Plan& plan, Device& device) const override {
     if (is_logical_) return launch_count(CountCall::All, self(), plan, device);
+    if (!statistics_.empty()) return device.run(FactorsCall{element(), skips_nan_}, plan);
     device.run(ProductCall{element(), meets_nan_to_skip()}, plan);
   }
 };
@@ -60,6 +66,14 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .skips_nan = true,
              .out_sets_dtype = true},
             describe_as<Product>());
+  // It also gives the product of the ordinary factors, and counts the others. See others.h.
+  define_op(library,
+            {.name = "_saving_prod",
+             .arguments = kArithmeticArguments + ", bool skip_nan=False",
+             .extent = Extent::Reduce,
+             .results = {"product", "mantissa", "exponent", "zeros", "infinities", "nans"},
+             .is_private = true},
+            describe_as<Product>(Precision::Saving));
 
   define_op(library,
             {.name = "cumprod",

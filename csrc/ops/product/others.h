@@ -12,7 +12,7 @@ template <class V>
 struct Factor {
   using Real = Component<V>;
 
-  V ordinary;  // just the sign of an infinity
+  V ordinary;  // just the sign of a zero or an infinity
   Real zeros, infinities, nans;
 
   DIMWISE_INLINE Factor(const V& x, bool skips_nan) {
@@ -25,17 +25,19 @@ struct Factor {
     if constexpr (is_complex<V>) {
       nans = nans + infinities;
     } else {
-      ordinary = select(x == V(-kInfinity), -one, ordinary);
+      ordinary = select((x == V(-kInfinity)) | (to_bits(x) == to_bits(-V(0))), -one, ordinary);
     }
   }
 };
 
-// Gives the parameters of TimesOthers, but for the gradient.
+// Gives the product. Its further statistics are the parameters of TimesOthers, but for the
+// gradient.
 template <class T>
 struct Factors {
   using Inputs = Types<T>;
   using Lane = ComputeType<T>;
-  using Outputs = Types<Lane, double, double, double, double>;
+  using Outputs = Types<Lane>;
+  using Statistics = Types<Lane, Lane, double, double, double, double>;
   static constexpr bool kOrdered = false, kIsSlow = true;
 
   template <class V>
@@ -76,11 +78,17 @@ struct Factors {
   DIMWISE_INLINE auto finish(const State<V>& state) const {
     const Unbounded<V> product = state.product * Unbounded<V>::one();
     if constexpr (K == 0) {
+      using Real = Component<V>;
+      const Real special = keep_if(state.nans > Real(0), Real(kNan)) +
+                           select(state.infinities > Real(0), Real(kInfinity), Real(1)) *
+                               zero_if(state.zeros > Real(0), Real(1));
+      return select(special == Real(1), product.value(), product.mantissa * special);
+    } else if constexpr (K == 1) {
       return product.mantissa;
     } else {
-      return K == 1   ? product.exponent
-             : K == 2 ? state.zeros
-             : K == 3 ? state.infinities
+      return K == 2   ? product.exponent
+             : K == 3 ? state.zeros
+             : K == 4 ? state.infinities
                       : state.nans;
     }
   }

@@ -8,6 +8,47 @@
 namespace dimwise {
 namespace {
 
+// self is the gradient of each slice's mean. This divides it by `count`, or else by `length`.
+class MeanAdjoint final : public Adjoint {
+ public:
+  explicit MeanAdjoint(const Arguments& arguments) : Adjoint(arguments) {
+    meta.add_result_like_self(floating_dtype(arguments.dtype().value_or(at::kDouble)));
+  }
+
+  static Tensor expand(const Arguments& call) {
+    const Tensor grad = wide(call.self()), &count = call.tensor("count");
+    return count.defined() ? times_or_zero(grad, count.reciprocal())
+                           : grad / call["length"].toScalar();
+  }
+
+  void run(at::TensorList results) const override {
+    const Tensor& count = call.tensor("count");
+    MapPlan(self(), {}, {MapParameter(count, call.real("length"))}, results[0])
+        .run<MapCall>(count.defined() ? MapCall::Share : MapCall::Quotient);
+  }
+};
+
+// grad times the weights, and 0 where self is NaN.
+class NansumAdjoint final : public Adjoint {
+ public:
+  explicit NansumAdjoint(const Arguments& arguments) : Adjoint(arguments) {
+    add_gradient_of_self();
+  }
+
+  static Tensor expand(const Arguments& call) {
+    return affine(
+        call.self(),
+        {.offset = call.tensor("grad"), .weights = call.tensor("weights"), .skips_nan = true});
+  }
+
+  void run(at::TensorList results) const override {
+    const Tensor none;
+    MapPlan(self(), call.tensor("weights"), {none, none, {none, 1}, none, call.tensor("grad")},
+            results[0])
+        .run<MapCall>(MapCall::Affine, true);
+  }
+};
+
 // How many numbers each slice has, or what their weights add up to.
 class Numbers final : public Adjoint {
  public:
@@ -80,6 +121,10 @@ class NancumsumAdjoint final : public Adjoint {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  define_adjoint<MeanAdjoint>(library, "_mean_adjoint",
+                              "Tensor self, Tensor? count, Scalar length, ScalarType dtype");
+  define_adjoint<NansumAdjoint>(library, "_nansum_adjoint",
+                                "Tensor self, Tensor grad, Tensor? weights");
   define_adjoint<Numbers>(library, "_numbers", "Tensor self, int[1] dim, Tensor? weights");
   define_adjoint<Distances>(
       library, "_distances",

@@ -1,4 +1,6 @@
 // Derivatives of sums and means, and of running sums.
+#include <ATen/ExpandUtils.h>
+
 #include "glue/autograd/scans.h"
 
 namespace dimwise {
@@ -42,26 +44,46 @@ template <bool Averages>
 ByArgument sum_backward(const Record& call, const Results& grads) {
   const Slices slices(call);
   const Tensor& weights = call.tensor("weights");
-  Tensor grad = slices.spread(grads[0]), count;
-  if (Averages) {
-    count = slices.count(grad.options());
-    grad = weights.defined() ? times_or_zero(wide(grad), count.reciprocal()) : wide(grad) / count;
+  const at::ScalarType own = call.inputs[0].dtype;
+  const bool is_plain = !call.input("weights") && !call.skips_nan();
+  const bool has_count = Averages && !is_plain;  // so the op is _saving_mean
+  const Tensor count = has_count ? slices.spread(call.results[1]) : Tensor();
+  Tensor grad = slices.spread(grads[0]);
+  if (Averages && grad.defined()) {
+    grad = adjoint("_mean_adjoint", {grad, count, slice_length(call.sizes(), slices.dims()),
+                                     is_plain ? own : widest_dtype(grad.scalar_type())});
   }
 
   ByArgument gradients;
-  if (call.wants("weights")) gradients.set("weights", weights_gradient(call, slices, count, grad));
-  if (!call.wants("self")) return gradients;
+  if (call.wants("weights")) {
+    Tensor of_weights = grad.defined() ? weights_gradient(call, slices, count, grad) : Tensor();
+    if (has_count && grads[1].defined()) {
+      const Tensor terms =
+          without_skipped(call, slices.spread(grads[1]).expand_symint(call.sizes()));
+      of_weights = plus(of_weights, at::sum_to(terms, weights_for_gradient(call).sym_sizes()));
+    }
+    gradients.set("weights", of_weights);
+  }
+  if (!call.wants("self") || !grad.defined()) return gradients;
   if (call.skips_nan()) {
-    gradients.set("self", affine(self_for_gradient(call),
-                                 {.offset = grad, .weights = weights, .skips_nan = true}));
+    gradients.set("self", adjoint("_nansum_adjoint", {self_for_gradient(call), grad, weights}));
   } else if (weights.defined()) {
-    const at::ScalarType own = call.inputs[0].dtype;
     gradients.set("self", adjoint("_multiple", {weights.expand_symint(call.sizes()), grad,
                                                 call.unrounded ? widest_dtype(own) : own}));
   } else {
-    gradients.set("self", rounded(call, grad).expand_symint(call.sizes()));
+    const Tensor rounded = (at::isComplexType(own) ? grad : real_part(grad)).to(own);
+    gradients.set("self", rounded.expand_symint(call.sizes()));
   }
   return gradients;
+}
+
+bool needs_count(const Arguments& call) {
+  return call.skips_nan() || call.tensor("weights").defined();
+}
+
+Results saving_mean(const Arguments& call) {
+  return invoke("_saving_mean", {call["self"], call["dim"], call["keepdim"], call["dtype"],
+                                 call["weights"], call.skips_nan()});
 }
 
 template <bool Averages>
@@ -98,9 +120,12 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   const std::vector<Formula::Saved> weighted{{"self", "weights"}, {"weights"}}, self{{"self"}},
       both{{"self"}, {"weights"}};
   differentiate(library, {"sum"}, {sum_backward<false>, sum_forward<false>, weighted});
-  differentiate(library, {"mean"}, {sum_backward<true>, sum_forward<true>, weighted});
   differentiate(library, {"nansum"}, {sum_backward<false>, sum_forward<false>, both});
-  differentiate(library, {"nanmean"}, {sum_backward<true>, sum_forward<true>, both});
+  save_to_differentiate(library, {"mean", "nanmean"}, saving_mean, needs_count,
+                        {sum_backward<true>, sum_forward<true>});
+  differentiate(
+      library, {"_saving_mean"},
+      {sum_backward<true>, sum_forward<true>, {{"self", "weights", true}, {"weights"}}, {1}});
   differentiate(library, {"cumsum"}, {cumsum_backward, cumsum_forward});
   differentiate(library, {"nancumsum"}, {cumsum_backward, cumsum_forward, self});
 }

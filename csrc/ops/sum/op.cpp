@@ -11,10 +11,10 @@ namespace {
 
 class Sum final : public ArithmeticReduction {
  public:
-  enum Kind : uint8_t { Total, Mean };
+  enum Kind : uint8_t { Total, Mean, MeanAndCount };
 
   Sum(const Arguments& arguments, Kind kind)
-      : ArithmeticReduction(arguments, 0), averages_(kind == Mean) {
+      : ArithmeticReduction(arguments, 0), averages_(kind != Total) {
     const at::ScalarType own = weighted_dtype();
     TORCH_CHECK_NOT_IMPLEMENTED(
         !averages_ || !is_integral(given_dtype_.value_or(at::kFloat)), meta.op,
@@ -26,6 +26,10 @@ class Sum final : public ArithmeticReduction {
                          "pass dtype=torch.float64, or convert one of input and weights");
     }
     add_arithmetic_result(averages_ ? floating_dtype(own) : summed_dtype(own));
+    if (kind != MeanAndCount) return;
+    TORCH_CHECK(weights_.defined() || meets_nan_to_skip(), meta.op,
+                "(): needs weights, or floats whose NaN it skips");
+    add_result(at::kDouble);
   }
 
   Results with_aten(const Arguments& arguments) const override {
@@ -125,6 +129,15 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .broadcasts = {"weights"},
              .routes = {{"nanmean nanmean.out", if_real_floats}}},
             describe_as<Sum>(Sum::Mean));
+  // The count is the sum of the weights of the elements that were not skipped.
+  define_op(library,
+            {.name = "_saving_mean",
+             .arguments = weighted + ", bool skip_nan=True",
+             .extent = Extent::Reduce,
+             .results = {"mean", "count"},
+             .is_private = true,
+             .broadcasts = {"weights"}},
+            describe_as<Sum>(Sum::MeanAndCount));
 
   define_op(library,
             {.name = "cumsum",

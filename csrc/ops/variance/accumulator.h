@@ -11,6 +11,7 @@ struct Variance {
   using Inputs = InputsWith<T, W>;
   using Lane = ComputeType<T>;
   using Outputs = Types<double, Lane, Lane>;
+  using Statistics = Types<double, Lane, Lane, double, double>;  // as in VarianceCall
   using SliceInput = Lane;  // a centre to take the place of the mean
   static constexpr bool kOrdered = false;
   template <class V>
@@ -18,9 +19,8 @@ struct Variance {
 
   double length, correction;
   bool take_root;
-  bool analytic;               // as in VarianceCall
-  double rounding;             // likewise
-  bool gives_divisor = false;  // likewise
+  bool analytic;    // as in VarianceCall
+  double rounding;  // likewise
   double per_freedom = 1 / freedom(length, correction);
 
   template <class V>
@@ -49,15 +49,18 @@ struct Variance {
 
   template <int K, class V>
   DIMWISE_INLINE auto finish(const State<V>& state) const {
-    if constexpr (K > 0) {
+    if constexpr (K == 3) {
+      return real_moments(state).count() / real_moments(state).weight_scale();
+    } else if constexpr (K == 4) {
+      const auto freedom = unscaled_divisor(real_moments(state));
+      return zero_if(is_nan(freedom), freedom);
+    } else if constexpr (K > 0) {
       return each_part<V>(state, [](const auto& part) {
         return (K == 1 ? part.inner.mean() : part.inner.residual()) / part.scale();
       });
     } else if constexpr (is_complex<T>) {
-      if (are_given<W> && gives_divisor) return unscaled_divisor(state.re.inner);
       return joined(spread<double>(state.re), spread<double>(state.im));
     } else {
-      if (are_given<W> && gives_divisor) return unscaled_divisor(state.inner);
       return spread<V>(state);
     }
   }
@@ -77,6 +80,15 @@ struct Variance {
   }
 
  private:
+  template <class S>
+  DIMWISE_INLINE static const auto& real_moments(const S& state) {
+    if constexpr (is_complex<T>) {
+      return state.re.inner;
+    } else {
+      return state.inner;
+    }
+  }
+
   template <class V, class F>
   DIMWISE_INLINE static V each_part(const State<V>& state, const F& f) {
     if constexpr (is_complex<T>) {

@@ -1,10 +1,48 @@
-// What the derivative of a variance with `aweights` needs of them.
+// The gradient of a variance's input, and what its derivative with `aweights` needs of them.
 #include "glue/autograd/adjoint.h"
 
 #include "ops/variance/aweights.h"
+#include "ops/variance/coefficients.h"
 
 namespace dimwise {
 namespace {
+
+// From the gradients of the spread and of the mean, and the statistics of _saving_variance.
+class VarianceAdjoint final : public Adjoint {
+ public:
+  explicit VarianceAdjoint(const Arguments& arguments) : Adjoint(arguments) {
+    add_gradient_of_self();
+  }
+
+  static Tensor expand(const Arguments& call) {
+    const auto [unit, slope, offset] =
+        Coefficients(call, call.tensor("grad"), call.tensor("mean_grad"), call.tensor("spread"),
+                     call.tensor("count"), call.tensor("freedom"));
+    return affine(call.self(), {call.tensor("centre"), call.tensor("residual"), unit, slope, offset,
+                                call.tensor("weights"), call.skips_nan()});
+  }
+
+  void run(at::TensorList results) const override {
+    const Tensor &weights = call.tensor("weights"), &grad = call.tensor("grad");
+    const bool is_plain = !weights.defined() && !call.skips_nan();
+    // A statistic is read only where it is needed and differs between slices.
+    const auto read_if = [&](bool is_needed, ArgumentName name) {
+      return is_needed ? call.tensor(name) : Tensor();
+    };
+    const double freedom = grad.defined() ? std::max(length() - call.real("correction"), 0.0) : 1;
+    MapPlan(self(), weights,
+            {call.tensor("centre"),
+             call.tensor("residual"),
+             {read_if(call.takes_root() && grad.defined(), "spread"), 1},
+             grad,
+             call.tensor("mean_grad"),
+             {read_if(!is_plain && !call["mean_grad"].isNone(), "count"), length()},
+             {read_if(!is_plain, "freedom"), freedom}},
+            results[0])
+        .run<MapCall>(MapCall::Affine, call.skips_nan(), false,
+                      SpreadOptions{true, call.takes_root(), is_plain});
+  }
+};
 
 // Each slice's divisor, or 0 if it has no freedom.
 class Freedom final : public Adjoint {
@@ -28,9 +66,10 @@ class Freedom final : public Adjoint {
                                .skips_nan = call.skips_nan(),
                                .weighted = true,
                                .analytic = true,
-                               .rounding = rounding_of_weights(at::kDouble),
-                               .gives_divisor = true};
-    results[0].copy_(reduce(self(), launching(freedom), {at::kDouble}, aweights)[0].nan_to_num_());
+                               .rounding = rounding_of_weights(at::kDouble)};
+    results[0].copy_(reduce(self(), launching(freedom), {at::kDouble, at::kDouble}, aweights,
+                            {VarianceCall::kFreedom})[1]
+                         .nan_to_num_());
   }
 
  private:
@@ -44,6 +83,11 @@ class Freedom final : public Adjoint {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  define_adjoint<VarianceAdjoint>(library, "_variance_adjoint",
+                                  "Tensor self, Tensor? grad, Tensor? mean_grad, Tensor centre, "
+                                  "Tensor? residual, Tensor spread, "
+                                  "Tensor count, Tensor freedom, Tensor? weights, int[1] dim, "
+                                  "float correction, bool root, bool skip_nan");
   define_adjoint<Freedom>(library, "_freedom",
                           "Tensor self, Tensor aweights, int[1] dim, float correction, bool "
                           "skip_nan, Tensor? weights=None");

@@ -6,18 +6,19 @@
 namespace dimwise {
 
 // Gives the variance or its root, then the mean, and then what the rounding of the mean lost.
+// Its further statistics are the count, by weight, and the divisor, or 0 if there is no freedom.
 struct VarianceCall {
   static constexpr Slot kWeights = input_slot(1);
   static constexpr Slot kCentre = input_slot(2);  // for each slice, in the mean's place; optional
+  static constexpr int kCount = 3, kFreedom = 4;  // among the statistics
 
   DType dtype;
   double correction = 1;
   bool takes_root = false;
   bool skips_nan = false;
   bool weighted = false;
-  bool analytic = false;       // the weights say how reliable elements are, and not how many
-  double rounding = 0;         // the relative error within which weights add up to the correction
-  bool gives_divisor = false;  // in the place of the variance, for a call with weights
+  bool analytic = false;  // the weights say how reliable elements are, and not how many
+  double rounding = 0;    // the relative error within which weights add up to the correction
 };
 
 }  // namespace dimwise

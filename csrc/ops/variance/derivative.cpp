@@ -1,10 +1,10 @@
 // Derivatives of the variance family.
 //
-// Under autograd each op is _moments, rounded. That saves float64 statistics, from which the
-// gradient is one pass: 2 (x - mean) / freedom for a variance, and half of that over a deviation.
-#include <ATen/ops/zeros_like.h>
-
+// Under autograd each op is _saving_variance, or with both kinds of weights _moments, rounded. They
+// save float64 statistics, from which the gradient is one pass: 2 (x - mean) / freedom for a
+// variance, and half of that over a deviation.
 #include "ops/variance/aweights.h"
+#include "ops/variance/coefficients.h"
 
 namespace dimwise {
 namespace {
@@ -18,9 +18,13 @@ Results as_moments(const Arguments& call) {
   const bool has_only_aweights = !weights.defined() && aweights.defined();
   if (has_only_aweights) std::swap(weights, aweights);
   const auto or_none = [](const Tensor& x) { return x.defined() ? x : c10::IValue(); };
-  return invoke("_moments", {call["self"], call["dim"], call["correction"], call["keepdim"],
-                             or_none(weights), call["mean"], call.takes_root(), call.skips_nan(),
-                             has_only_aweights, or_none(aweights)});
+  Stack arguments{call["self"],      call["dim"],      call["correction"],
+                  call["keepdim"],   or_none(weights), call["mean"],
+                  call.takes_root(), call.skips_nan(), has_only_aweights};
+  if (!aweights.defined()) return invoke("_saving_variance", std::move(arguments));
+  arguments.emplace_back(aweights);
+  const Results saved = invoke("_moments", std::move(arguments));
+  return {saved[0].clone(), saved[1].clone()};  // which the user may change in place
 }
 
 bool has_both_weights(const Record& call) {
@@ -49,44 +53,46 @@ Tensor freedom_of(const Record& call, const Slices& slices, const Tensor& count)
 }
 
 ByArgument moments_backward(const Record& call, const Results& grads) {
-  if (!grads[0].defined() && !grads[1].defined()) return {};
   const Slices slices(call);
-  const Tensor spread = slices.spread(call.results[0]), mean = slices.spread(call.results[1]);
-  const Tensor residual = slices.spread(call.results[2]);
-  const Tensor spread_grad = slices.spread(grads[0]), mean_grad = slices.spread(grads[1]);
-  const bool is_plain = !call.input("weights") && !call.skips_nan();
-  const Tensor count =
-      has_both_weights(call) ? analytic_freedom(call, slices, 0) : slices.count(spread.options());
-
-  // The gradient of x is weight ((x - centre) / unit slope + offset).
-  Tensor unit, slope, offset, freedom;
-  if (spread_grad.defined()) {
-    freedom = freedom_of(call, slices, count);
-    const Tensor factor = (call.takes_root() ? 1 : 2) / freedom;
-    slope = is_plain ? spread_grad * factor : times_or_zero(spread_grad, factor);
-    if (call.takes_root()) {  // a constant has no derivative, and gets 0 as in torch
-      const Tensor is_constant = spread.eq(0);
-      unit = replaced(spread, is_constant, 1);
-      slope = replaced(slope, is_constant, 0);
-    }
-  } else {
-    slope = at::zeros_like(spread);
-  }
-  if (mean_grad.defined()) {
-    offset = is_plain ? mean_grad / count : times_or_zero(mean_grad, count.reciprocal());
+  // Unlike _moments, _saving_variance has a count and a freedom, which only weights move.
+  const bool is_saving = grads.size() > VarianceCall::kFreedom;
+  const auto of = [&](const Results& each, size_t k) {
+    return k < each.size() ? slices.spread(each[k]) : Tensor();
+  };
+  const Tensor spread = of(call.results, 0), mean = of(call.results, 1),
+               residual = of(call.results, 2);
+  const Tensor spread_grad = of(grads, 0), mean_grad = of(grads, 1);
+  const bool moves_elements = spread_grad.defined() || mean_grad.defined();
+  Tensor count = of(call.results, VarianceCall::kCount),
+         freedom = of(call.results, VarianceCall::kFreedom);
+  if (!is_saving) {
+    count =
+        has_both_weights(call) ? analytic_freedom(call, slices, 0) : slices.count(spread.options());
+    if (spread_grad.defined()) freedom = freedom_of(call, slices, count);
   }
 
   const bool is_centred = call.input("mean");
-  const Tensor centre = is_centred ? wide(call.tensor("mean")) : mean,
+  const Tensor centre = is_centred ? call.tensor("mean") : mean,
                low = is_centred ? Tensor() : residual;
   const Tensor &weights = call.tensor("weights"), &aweights = call.tensor("aweights");
-  const auto off_centre = [&] { return centre - mean - residual; };
   ByArgument gradients;
+  if (is_saving && moves_elements && call.wants("self")) {
+    gradients.set("self", adjoint("_variance_adjoint",
+                                  {self_for_gradient(call), spread_grad, mean_grad, centre, low,
+                                   spread, count, freedom, weights, slices.dims(),
+                                   call.real("correction"), call.takes_root(), call.skips_nan()}));
+  }
+  if (is_saving && !call.wants("mean") && !call.wants("weights")) return gradients;
+
+  const Coefficients coefficients(call, spread_grad, mean_grad, spread, count, freedom);
+  const Tensor &unit = coefficients.unit, &slope = coefficients.slope,
+               &offset = coefficients.offset;
+  const auto off_centre = [&] { return wide(centre) - mean - residual; };
   if (call.wants("mean")) {
     const Tensor pull = times_or_zero(unit.defined() ? off_centre() / unit : off_centre(), slope);
     gradients.set("mean", times_or_zero(pull, count));
   }
-  if (call.wants("self")) {
+  if (!is_saving && call.wants("self")) {
     gradients.set("self", affine(self_for_gradient(call), {centre, low, unit, slope, offset,
                                                            weights, call.skips_nan(), aweights}));
   }
@@ -94,11 +100,14 @@ ByArgument moments_backward(const Record& call, const Results& grads) {
     // A weight moves the variance by (|x - centre|^2 - variance) / freedom, and the mean towards x.
     const Tensor c2 = unit.defined() ? times_or_zero(unit, slope / 2) : slope / 2;
     Tensor c0 = -(unit.defined() ? c2 : times_or_zero(spread, c2)), by_weight;
+    if (const Tensor grad = of(grads, VarianceCall::kFreedom); grad.defined())
+      c0 = c0 + replaced(grad, freedom.eq(0), 0);
     // An aweight a adds 2 - (freedom + 2 correction a) / count to the freedom, and not 1.
     if (analytic_weights(call) && freedom.defined()) {
       by_weight = times_or_zero(c0, -2 * call.real("correction") / count);
       c0 = times_or_zero(c0, 2 - freedom / count);
     }
+    c0 = plus(c0, of(grads, VarianceCall::kCount));
     if (is_centred && offset.defined()) c0 = c0 + times_or_zero(off_centre().conj(), offset);
     const auto set = [&](const char* name, const Tensor& by_own, const Tensor& factors,
                          const Tensor& by_factor) {
@@ -121,14 +130,17 @@ ByArgument moments_backward(const Record& call, const Results& grads) {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  expand_to_differentiate(library, {"var", "std", "var_mean", "std_mean", "nanvar", "nanstd"},
-                          as_moments);
-  differentiate(library, {"_moments"},
-                {.backward = moments_backward,
-                 .forward = forward_by_transposing<moments_backward>,
-                 .saves = {{"self"}, {"weights"}, {"aweights"}, {"mean"}},
-                 .saves_results = {0, 1, 2},
-                 .constant_results = {2}});
+  save_to_differentiate(library, {"var", "std", "var_mean", "std_mean", "nanvar", "nanstd"},
+                        as_moments);
+  Formula formula{.backward = moments_backward,
+                  .forward = forward_by_transposing<moments_backward>,
+                  .saves = {{"self"}, {"weights"}, {"aweights"}, {"mean"}},
+                  .saves_results = {0, 1, 2},
+                  .constant_results = {2}};
+  differentiate(library, {"_moments"}, formula);
+  formula.saves_results = {0, 1, 2, VarianceCall::kCount, VarianceCall::kFreedom};
+  formula.rounded_results = 2;
+  differentiate(library, {"_saving_variance"}, formula);
 }
 
 }  // namespace dimwise

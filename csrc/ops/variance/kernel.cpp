@@ -9,7 +9,7 @@ template <Weights W, class List>
 void variance_as(List types, const VarianceCall& call, const Plan& plan, Context& context) {
   with_wide_type(types, call.dtype, [&]<class T>() {
     reduce(Variance<T, W>{double(plan.length), call.correction, call.takes_root, call.analytic,
-                          call.rounding, call.gives_divisor},
+                          call.rounding},
            plan, context);
   });
 }

@@ -11,7 +11,7 @@
 namespace dimwise {
 namespace {
 
-enum class Statistics : uint8_t { Spread, AndMean, Unrounded };
+enum class Statistics : uint8_t { Spread, AndMean, Unrounded, Saving };
 
 class Variance final : public Reduction {
  public:
@@ -46,6 +46,10 @@ class Variance final : public Reduction {
     add_result(c10::toRealValueType(mean));
     if (wanted != Statistics::Spread) add_result(mean);
     if (wanted == Statistics::Unrounded) add_result(mean);
+    if (wanted != Statistics::Saving) return;
+    add_statistic(0);
+    for (const int k : {1, 2}) add_statistic(k, widest_dtype(dtype));
+    for (const int k : {VarianceCall::kCount, VarianceCall::kFreedom}) add_statistic(k);
   }
 
   void run(at::TensorList results) const override {
@@ -266,6 +270,17 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .broadcasts = {"weights", "aweights", "mean"},
              .per_slice = "mean"},
             describe_as<Variance>(Statistics::Unrounded));
+  define_op(library,
+            {.name = "_saving_variance",
+             .arguments = centred + ", bool root=False, bool skip_nan=False, bool analytic=False",
+             .extent = Extent::Reduce,
+             .results = {"rounded_spread", "rounded_mean", "spread", "mean", "residual", "count",
+                         "freedom"},
+             .is_private = true,
+             .defaults = {correction},
+             .broadcasts = {"weights", "mean"},
+             .per_slice = "mean"},
+            describe_as<Variance>(Statistics::Saving));
 }
 
 }  // namespace dimwise

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -57,6 +58,17 @@ def _value(
     return slices.finish(from_ordered(best, x.dtype), x.dtype)
 
 
+def _saving(x: Tensor, dim: Dims, keepdim: bool, **more: Any) -> tuple[Tensor, ...]:
+    slices, value = Slices(x, dim, keepdim), _value(x, dim, True, **more)
+    extreme = slices.finish(value.detach().clone(), torch.float64)
+    return slices.finish(value, x.dtype), extreme, slices.ties(x, value, more.get("weights"))
+
+
+def _saving_aminmax(x: Tensor, dim: Dims, keepdim: bool) -> tuple[Tensor, ...]:
+    low, high = (_saving(x, dim, keepdim, is_max=is_max) for is_max in (False, True))
+    return low[0], high[0], *low[1:], *high[1:]
+
+
 def _index(
     x: Tensor,
     dim: Dims,
@@ -104,5 +116,7 @@ TABLE: Table = {
     "min.dim": partial(_both, is_max=False),
     "max.dim": partial(_both, is_max=True),
     "aminmax": _aminmax,
+    "_saving_extreme": _saving,
+    "_saving_aminmax": _saving_aminmax,
     "_stored": torch.clone,
 }

@@ -36,6 +36,18 @@ def _unrounded_norm(x: Tensor, *args: Any, dtype: torch.dtype | None = None) -> 
     return _norm(widest(x), *args)
 
 
+def _saving_norm(x: Tensor, *args: Any, dtype: torch.dtype | None = None) -> tuple[Tensor, Tensor]:
+    norm = _unrounded_norm(x, *args)
+    return norm.to((dtype or x.dtype).to_real(), copy=True), norm
+
+
+def _saving_extreme_norm(
+    x: Tensor, order: float, dim: Dims, keepdim: bool, **more: Any
+) -> tuple[Tensor, ...]:
+    ties = Slices(x, dim, keepdim).ties(widest(x).abs(), _unrounded_norm(x, order, dim, True))
+    return *_saving_norm(x, order, dim, keepdim, **more), ties
+
+
 def _normalize(x: Tensor, p: float, dim: Dims, eps: float) -> Tensor:
     values = x.to(working(x.dtype))
     return (values / _norm(values, p, dim, True).clamp_min(eps)).to(x.dtype)
@@ -51,13 +63,14 @@ def _masked(exponents: Tensor, mask: Tensor | None) -> Tensor:
 
 
 def _logsumexp_in_parts(
-    x: Tensor, dim: Dims, keepdim: bool, *, weights: Tensor | None = None
+    x: Tensor, dim: Dims, keepdim: bool, *, weights: Tensor | None = None, rounds: bool = False
 ) -> tuple[Tensor, Tensor, Tensor]:
+    own = floating(x.dtype)
     slices, x = Slices(x, dim, keepdim), _masked(widest(x), weights)
     lead = x.real.amax(slices.dims, True).detach()
     excess = slices.total(_gap(x, lead).exp()).log()
     lead, excess = slices.finish(lead, lead.dtype), slices.finish(excess, x.dtype)
-    return lead + excess, lead, excess
+    return (lead + excess).to(own if rounds else x.dtype), lead, excess
 
 
 def _logsumexp(x: Tensor, dim: Dims, keepdim: bool, *, weights: Tensor | None = None) -> Tensor:
@@ -70,6 +83,8 @@ TABLE: Table = {
     "vector_norm": _norm,
     "norm": _norm,
     "_norm": _unrounded_norm,
+    "_saving_norm": _saving_norm,
+    "_saving_extreme_norm": _saving_extreme_norm,
     "normalize": _normalize,
     "logsumexp": _logsumexp,
     "_logsumexp": _logsumexp_in_parts,

@@ -49,8 +49,22 @@ def _correlation(
     return pairs.finish(torch.where(is_constant, math.nan, value), pairs.dtype)
 
 
+def _saving(
+    x: Tensor, y: Tensor, dim: Dims, keepdim: bool, *, correction: float, correlates: bool
+) -> tuple[Tensor, ...]:
+    call = x.double(), y.double(), dim, keepdim
+    result = _correlation(*call) if correlates else _covariance(*call, correction=correction)
+    pairs, statistics = _Pairs(*call, None), []
+    for values, distances in ((call[0], pairs.x), (call[1], pairs.y)):
+        mean, variance = (pairs.total(each) / pairs.count for each in (values, distances**2))
+        statistics += [mean, torch.zeros_like(mean), variance.sqrt()]
+    rounded = result.to(floating(_C.result_dtype(x, y)), copy=True)
+    return rounded, result, *(pairs.finish(each.detach(), torch.float64) for each in statistics)
+
+
 TABLE: Table = {
     "covariance": _covariance,
     "correlation": _correlation,
     "_correlation": partial(_correlation, dtype=torch.float64),
+    "_saving_covariance": _saving,
 }

@@ -74,6 +74,15 @@ def _sum(
     )
 
 
+def _saving_mean(
+    x: Tensor, dim: Dims, keepdim: bool, *, weights: Tensor | None, skip_nan: bool, **more: Any
+) -> tuple[Tensor, Tensor]:
+    slices = Slices(x, dim, keepdim)
+    mean = _sum(x, dim, keepdim, weights=weights, skip_nan=skip_nan, averages=True, **more)
+    count = slices.total(_counts(x, weights, skip_nan, torch.float64))
+    return mean, slices.finish(count, torch.float64)
+
+
 def _prod(
     x: Tensor,
     dim: Dims,
@@ -86,6 +95,16 @@ def _prod(
     result = dtype or (torch.int64 if is_integral(x.dtype) else x.dtype)
     factors = (without_nan(x, 1) if skip_nan else x).to(result).to(working(result))
     return slices.finish(slices.reduce_flat(lambda flat: flat.prod(-1), factors), result)
+
+
+def _saving_prod(x: Tensor, dim: Dims, keepdim: bool, **more: Any) -> tuple[Tensor, ...]:
+    factors, slices = widest(x.detach()), Slices(x, dim, keepdim)
+    kinds = [factors == 0, factors.isinf(), factors.isnan() & (not more["skip_nan"])]
+    ordinary = torch.where(kinds[0] | kinds[1], factors.new_ones(()).copysign(factors), factors)
+    whole = _prod(ordinary, dim, True, skip_nan=True)
+    exponent = whole.abs().log2().floor()
+    statistics = whole / exponent.exp2(), exponent, *(slices.total(kind.long()) for kind in kinds)
+    return _prod(x, dim, keepdim, **more), *(slices.finish(s, torch.float64) for s in statistics)
 
 
 def _count_nonzero(x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
@@ -109,7 +128,7 @@ def _mean_of_the_others(slices: Slices, a: Tensor, w: Tensor, whole: Tensor) -> 
     return slices.total(_weighted(torch.where(leads, (leading - a) + rest, whole - a), w / whole))
 
 
-def _moments(
+def _statistics(
     x: Tensor,
     dim: Dims,
     *,
@@ -120,7 +139,8 @@ def _moments(
     aweights: Tensor | None = None,
     root: bool = False,
     skip_nan: bool = False,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, ...]:
+    """The spread, the mean, the count and the degrees of freedom."""
     slices, result = Slices(x, dim, keepdim), floating(_dtype_of_product(x, weights, aweights))
     values = x.to(working_for_spread(result, x))
     real = values.dtype.to_real()
@@ -153,20 +173,28 @@ def _moments(
     spread = total(distances * distances) / freedom
     if root:  # a constant gets a gradient of 0
         spread = torch.where(spread == 0, 0, torch.where(spread == 0, 1, spread).sqrt())
-    return slices.finish(spread, result.to_real()), slices.finish(average, result)
+    freedom = torch.where(freedom.isnan(), 0, freedom)
+    counted = (slices.finish(each, torch.float64) for each in (count, freedom))
+    return slices.finish(spread, result.to_real()), slices.finish(average, result), *counted
+
+
+def _moments(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    return _statistics(*args, **kwargs)[:2]
 
 
 def _spread(*args: Any, **kwargs: Any) -> Tensor:
     return _moments(*args, **kwargs)[0]
 
 
-def _unrounded_moments(
+def _saving_variance(
     x: Tensor, *args: Any, analytic: bool = False, **kwargs: Any
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, ...]:
+    dtype = floating(_dtype_of_product(x, kwargs["weights"]))
     if analytic:
         kwargs["aweights"] = kwargs.pop("weights")
-    spread, mean = _moments(widest(x), *args, **kwargs)
-    return spread, mean, torch.zeros_like(mean)
+    spread, mean, *counted = _statistics(widest(x), *args, **kwargs)
+    rounded = spread.to(dtype.to_real(), copy=True), mean.to(dtype, copy=True)
+    return *rounded, spread, mean, torch.zeros_like(mean), *counted
 
 
 def _unbiased(
@@ -187,5 +215,8 @@ TABLE: Table = {
     **dict.fromkeys(("var_mean", "std_mean"), _moments),
     **dict.fromkeys(("var.unbiased", "std.unbiased"), partial(_unbiased, _spread)),
     **dict.fromkeys(("var_mean.unbiased", "std_mean.unbiased"), partial(_unbiased, _moments)),
-    "_moments": _unrounded_moments,
+    "_moments": lambda *args, **kwargs: _saving_variance(*args, **kwargs)[2:5],
+    "_saving_variance": _saving_variance,
+    "_saving_mean": _saving_mean,
+    "_saving_prod": _saving_prod,
 }

@@ -118,6 +118,12 @@ class Slices:
     def has_any(self, marks: Tensor) -> Tensor:
         return self.total(marks.long()) > 0
 
+    def ties(self, x: Tensor, extreme: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The finished count of the elements that equal the extreme, NaN included, or else 1."""
+        wins = (x == extreme) | (x.isnan() & extreme.isnan())
+        count = self.total((wins if mask is None else wins & mask).long())
+        return self.finish(count.clamp_min(1), torch.float64)
+
     def reduce_flat(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         """With a function that reduces only the last dim."""
         kept = [d for d in range(x.dim()) if d not in self.dims]
