@@ -1,33 +1,38 @@
-"""Times dimwise on a GPU beside torch, torch.compile, CUB and a copy, and lists its worst cases."""
+"""Times dimwise on a GPU and on its host, beside the floor and peers, and lists its worst cases."""
 
 import argparse
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 import dimwise
-from cases import SPEED_CASES, Case, as_tuple, load_cases
+from cases import GPU_TABLES, Case, inexact, load_cases
 from gpu_peers import (
     CUB_PEERS,
     Function,
     compiled_function,
     cub_function,
     fill_compile_cache,
-    inexact,
     with_backward,
     with_scan_setting,
     working,
 )
-from gpu_timing import cold_copies, device_seconds, in_rotation, queued_seconds, round_trip_seconds
+from gpu_timing import (
+    cold_copies,
+    device_seconds,
+    in_rotation,
+    launch_seconds,
+    queued_seconds,
+    round_trip_seconds,
+)
+from least_traffic import backward_bytes, forward_bytes
 from timing import Clock, host_seconds, race, table
 
 Row = dict[str, float | None]
 
-# The awkward shapes first, in case the run is cut short.
-TABLES = [SPEED_CASES.with_name("gpu-cases.csv"), SPEED_CASES]
 SMALL_CALLS = [
     Case(op, (8, 16), (dim,), torch.float32, "contiguous")
     for op in ("sum", "var", "argmax", "logsumexp", "cumsum", "cummax", "diff", "gradient")
@@ -37,6 +42,11 @@ ROUNDS = 7
 # A contender that takes longer sits out the rounds, to keep the whole run short.
 SLOW_SECONDS = 0.05
 CLIFFS_SHOWN = 10
+# What any pass takes on a card, however few bytes it moves.
+LAUNCH_SECONDS = 4e-6
+FLOOR_AIM = 1.1
+# The floor's rate is that of a copy so large that its own launch does not count.
+LARGE_COPY_BYTES = {"cuda": 1 << 30, "cpu": 1 << 20}
 
 
 def on_device(clock: Clock, x: Tensor) -> Clock:
@@ -48,14 +58,38 @@ def cold_inputs(x: Tensor) -> list[Tensor]:
     return cold_copies(x, cache)
 
 
-def race_on(x: Tensor, functions: dict[str, Function | None]) -> dict[str, float]:
-    """Seconds on the device for each function, and for a copy of x."""
+@cache
+def copy_rate(device: torch.device) -> float:
+    """In bytes read and written a second."""
+    x = torch.zeros(LARGE_COPY_BYTES[device.type], dtype=torch.uint8, device=device)
+    return 2 * x.nbytes / race({"copy": x.clone}, ROUNDS, on_device(device_seconds, x))["copy"]
+
+
+def race_on(
+    x: Tensor, functions: dict[str, Function | None]
+) -> tuple[dict[str, float], dict[str, float]]:
+    """Seconds on the device for each function and a copy of x, and on the host for two of them."""
     inputs = cold_inputs(x)
     functions = functions | {"copy": lambda x: x.detach().clone()}
     contenders = {name: in_rotation(f, inputs) for name, f in functions.items() if f}
     for call in contenders.values():
         call()  # a first call loads code, and can take long enough to be left out as slow
-    return race(contenders, ROUNDS, on_device(device_seconds, x), SLOW_SECONDS)
+    times = race(contenders, ROUNDS, on_device(device_seconds, x), SLOW_SECONDS)
+    # The host's clock does not see that a contender is slow on the card, so it could not drop one.
+    quick = {"dimwise", "torch"} if times["torch"] <= SLOW_SECONDS else {"dimwise"}
+    launched = {name: call for name, call in contenders.items() if name in quick}
+    return times, race(launched, ROUNDS, on_device(launch_seconds, x), SLOW_SECONDS)
+
+
+def own_figures(x: Tensor, seconds: float, host: dict[str, float], passes: list[int]) -> Row:
+    """dimwise's times, beside the floor of passes that each have to move so many bytes."""
+    floor = sum(LAUNCH_SECONDS + least / copy_rate(x.device) for least in passes)
+    return {
+        "dimwise us": seconds * 1e6,
+        "dimwise / floor": seconds / floor,
+        "host us": host["dimwise"] * 1e6,
+        "host torch / dimwise": host["torch"] / host["dimwise"] if "torch" in host else None,
+    }
 
 
 def peer_ratios(times: dict[str, float], peers: list[str]) -> Row:
@@ -67,10 +101,10 @@ def peer_ratios(times: dict[str, float], peers: list[str]) -> Row:
 
 def forward(case: Case, options: argparse.Namespace) -> Row:
     x = case.make_input(options.device)
-    ours = case.bind(dimwise, x)
-    peers: dict[str, Function | None] = {"torch": case.bind(torch, x)}
+    ours, theirs = case.bind(dimwise, x), case.bind(torch, x)
+    peers: dict[str, Function | None] = {"torch": theirs}
     if options.compile:
-        peers["compile"] = working("torch.compile", case, partial(compiled_function, case, x), x)
+        peers["compile"] = working("torch.compile", case, partial(compiled_function, theirs), x)
     if options.cub:
         for name, prefix in CUB_PEERS.items():
             peers[name] = working(
@@ -79,12 +113,12 @@ def forward(case: Case, options: argparse.Namespace) -> Row:
     if not options.compile:
         for setting in ("one-pass", "two-pass"):
             peers[setting] = with_scan_setting(setting, ours) if "cum" in case.op else None
-    least_bytes = x.nbytes + sum(result.nbytes for result in as_tuple(ours(x)))
-    times = race_on(x, {"dimwise": ours} | peers)
+    least_bytes = forward_bytes(case, ours, x, ours(x))
+    times, host = race_on(x, {"dimwise": ours} | peers)
 
     copy_bandwidth = 2 * x.nbytes / times["copy"]
     return {
-        "dimwise us": times["dimwise"] * 1e6,
+        **own_figures(x, times["dimwise"], host, [least_bytes]),
         "copy GB per s": copy_bandwidth / 1e9,
         "bandwidth / copy": least_bytes / times["dimwise"] / copy_bandwidth,
     } | peer_ratios(times, list(peers))
@@ -92,15 +126,16 @@ def forward(case: Case, options: argparse.Namespace) -> Row:
 
 def backward(case: Case, options: argparse.Namespace) -> Row:
     x = case.make_input(options.device).requires_grad_()
-    ours = case.bind(dimwise, x)
+    ours, theirs = case.bind(dimwise, x), case.bind(torch, x)
     grads = [torch.randn_like(result) for result in inexact(ours(x))]
-    peers: dict[str, Function | None] = {"torch": with_backward(case.bind(torch, x), grads)}
+    passes = [least(case, ours, x, ours(x)) for least in (forward_bytes, backward_bytes)]
+    peers: dict[str, Function | None] = {"torch": with_backward(theirs, grads)}
     if options.compile:
         peers["compile"] = working(
-            "torch.compile", case, lambda: with_backward(compiled_function(case, x), grads), x
+            "torch.compile", case, partial(with_backward, theirs, grads, compiled=True), x
         )
-    times = race_on(x, {"dimwise": with_backward(ours, grads)} | peers)
-    return {"dimwise us": times["dimwise"] * 1e6} | peer_ratios(times, ["copy", *peers])
+    times, host = race_on(x, {"dimwise": with_backward(ours, grads)} | peers)
+    return own_figures(x, times["dimwise"], host, passes) | peer_ratios(times, ["copy", *peers])
 
 
 def small_call(case: Case, options: argparse.Namespace) -> Row:
@@ -117,13 +152,18 @@ def small_call(case: Case, options: argparse.Namespace) -> Row:
 
 
 def cliffs(rows: dict[Case, Row]) -> list[str]:
-    """For each ratio, the cases where it is lowest. In all of them, lower is worse for dimwise."""
+    """For each ratio, the cases where it is worst for dimwise."""
     lines = []
     for column in next(iter(rows.values())):
         ratios = [(ratio, str(case)) for case, row in rows.items() if (ratio := row[column])]
-        losses = sorted(pair for pair in ratios if pair[0] < 1)
+        if column == "dimwise / floor":
+            losses = sorted((pair for pair in ratios if pair[0] > FLOOR_AIM), reverse=True)
+            miss, worst = f"over {FLOOR_AIM}", "highest"
+        else:
+            losses = sorted(pair for pair in ratios if pair[0] < 1)
+            miss, worst = "under 1", "lowest"
         if "/" in column and losses:
-            lines += ["", f"{column} is under 1 in {len(losses)} of {len(ratios)}. The lowest:"]
+            lines += ["", f"{column} is {miss} in {len(losses)} of {len(ratios)}. The {worst}:"]
             lines += [f"- {ratio:.2f} {case}" for ratio, case in losses[:CLIFFS_SHOWN]]
     return lines
 
@@ -131,7 +171,7 @@ def cliffs(rows: dict[Case, Row]) -> list[str]:
 def parse_options() -> tuple[argparse.Namespace, list[Case]]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="only cases that match this regex")
-    parser.add_argument("--cases", type=Path, nargs="+", default=TABLES, help="tables of cases")
+    parser.add_argument("--cases", type=Path, nargs="+", default=GPU_TABLES, help="tables of cases")
     parser.add_argument("--cub", help="cub_peer.cu, built as a shared library")
     parser.add_argument("--compile", action="store_true", help="include torch.compile")
     parser.add_argument("--device", default="cuda", help="cpu tries the script out")

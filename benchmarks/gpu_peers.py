@@ -8,12 +8,13 @@ import subprocess
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from cases import Case, as_tuple
+from cases import Case, differentiated, inexact
 
 Function = Callable[[Tensor], Any]
 
@@ -66,16 +67,11 @@ def with_scan_setting(setting: str, scan: Function) -> Function:
     return call
 
 
-def compiled_function(case: Case, like: Tensor) -> Function:
+def compiled_function(eager: Function) -> Function:
     torch.compiler.reset()
-    eager = case.bind(torch, like)
     # Launch shapes are chosen afresh, not taken from a warm-up that had to share the card.
     options: dict[str, Any] = {"autotune_local_cache": False}
     return torch.compile(lambda x: eager(x), dynamic=False, options=options)  # noqa: PLW0108
-
-
-def inexact(results: Tensor | tuple[Tensor, ...]) -> list[Tensor]:
-    return [result for result in as_tuple(results) if result.is_floating_point()]
 
 
 def working(
@@ -91,18 +87,21 @@ def working(
     return function
 
 
-def with_backward(function: Function, grads: list[Tensor]) -> Function:
-    return lambda x: torch.autograd.grad(inexact(function(x)), x, grads)
+def with_backward(call: partial[Any], grads: list[Tensor], compiled: bool = False) -> Function:
+    function = compiled_function(call) if compiled else call
+    return lambda x: torch.autograd.grad(inexact(function(x)), differentiated(call, x), grads)
 
 
 def _compile_once(case: Case, device: str, backward: bool) -> None:
     x = case.make_input(device).requires_grad_(backward)
-    function = compiled_function(case, x)
+    eager = case.bind(torch, x)
+    function = compiled_function(eager)
 
     def call(x: Tensor) -> None:
         results = inexact(function(x))
         if backward:
-            torch.autograd.grad(results, x, [torch.ones_like(result) for result in results])
+            grads = [torch.ones_like(result) for result in results]
+            torch.autograd.grad(results, differentiated(eager, x), grads)
 
     working("torch.compile", case, lambda: call, x)
 

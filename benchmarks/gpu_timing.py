@@ -9,6 +9,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from timing import host_seconds
+
 # The card spins for some 5 ms while the host queues this many calls at most.
 HEAD_START_CYCLES = 10_000_000
 MOST_QUEUED_CALLS = 16
@@ -28,6 +30,15 @@ def device_seconds(
     end.record()
     end.synchronize()
     return float(start.elapsed_time(end)) / 1e3 / repeats
+
+
+def launch_seconds(call: Callable[[], object], repeats: int) -> float:
+    """The host's own time for a call, which device_seconds() hides behind its head start.
+
+    The calls are few, since a launch waits for the card once the queue is full.
+    """
+    torch.cuda.synchronize()
+    return host_seconds(call, min(repeats, MOST_QUEUED_CALLS))
 
 
 def round_trip_seconds(call: Callable[[], object], repeats: int) -> float:

@@ -17,8 +17,8 @@ from torch import Tensor
 
 import cpu_kernels
 import dimwise
-from cases import Case, as_tuple, load_cases
-from gpu import TABLES, cold_inputs, on_device
+from cases import GPU_TABLES, Case, as_tuple, load_cases
+from gpu import cold_inputs, on_device
 from gpu_timing import device_seconds, in_rotation
 from timing import race, table
 
@@ -117,7 +117,7 @@ def climb(numbers: Numbers, names: list[str], gains: Callable[[list[Setting]], G
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="only cases that match this regex")
-    parser.add_argument("--cases", type=Path, nargs="+", default=TABLES, help="tables of cases")
+    parser.add_argument("--cases", type=Path, nargs="+", default=GPU_TABLES, help="tables of cases")
     parser.add_argument("--numbers", nargs="+", help="sweep only these")
     parser.add_argument("--emulator", type=Path, help="try the tuner out with libemulator.so")
     options = parser.parse_args()

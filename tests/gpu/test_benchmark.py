@@ -4,18 +4,21 @@ import argparse
 import dataclasses
 import re
 import sys
+import time
 from unittest import mock
 
 import pytest
 import torch
 
+import dimwise
 import gpu
 import gpu_peers
-from cases import Case, load_cases
-from gpu_timing import MOST_QUEUED_CALLS, cold_copies, device_seconds, in_rotation
+from cases import GPU_TABLES, SCORED_TABLES, Case, load_cases
+from gpu_timing import MOST_QUEUED_CALLS, cold_copies, device_seconds, in_rotation, launch_seconds
+from least_traffic import backward_bytes, forward_bytes
 from processes import ROOT, python
 
-CASES = [case for table in gpu.TABLES for case in load_cases("", table)]
+CASES = [case for table in GPU_TABLES for case in load_cases("", table)]
 ROWS = Case("cumsum", (5, 7), (1,), torch.float32, "contiguous")
 
 
@@ -38,7 +41,7 @@ def test_each_mode_prints_the_shapes_as_listed(monkeypatch, capsys, mode, headin
     text = printed(monkeypatch, capsys, *mode)
     assert "say nothing about a GPU" in text
     assert heading in text
-    assert re.search(rf"\| {label} +(\| +\d+\.\d\d ){{3,}}[| ]+\n", text)
+    assert re.search(rf"\| {label} +(\| +\d+\.\d\d ){{4,}}[| ]+\n", text)
 
 
 def test_every_case_runs_and_counts_its_bytes(monkeypatch):
@@ -48,6 +51,7 @@ def test_every_case_runs_and_counts_its_bytes(monkeypatch):
         return dict.fromkeys(contenders, 1.0)
 
     monkeypatch.setattr(gpu, "race", one_second_each)
+    monkeypatch.setattr(gpu, "copy_rate", lambda device: 1.0)
     options = argparse.Namespace(device="cpu", compile=False, cub=None)
     for listed in CASES:
         case = dataclasses.replace(listed, shape=tuple(min(n, 16) for n in listed.shape))
@@ -55,6 +59,83 @@ def test_every_case_runs_and_counts_its_bytes(monkeypatch):
         assert share > 0.5
         assert share == {"cumsum": 1, "cummax": 2}.get(case.op, share)
         assert not case.has_derivative or gpu.backward(case, options)["torch / dimwise"] == 1
+
+
+def test_the_scored_cases_are_75_reductions_scans_and_stencils():
+    scored = [case for table in SCORED_TABLES for case in load_cases("", table)]
+    assert len(set(scored)) == 75
+    assert all(case.is_whole_dim for case in scored)
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+@pytest.mark.parametrize("op", ["linear_recurrence", "skew", "ewm_mean5", "rolling_max4"])
+def test_torch_s_workaround_computes_what_dimwise_does(op, dim):
+    check_against_torch(Case(op, (70, 19), (dim,), torch.float32, "contiguous"))
+
+
+def test_torch_s_products_of_groups_are_dimwise_s():
+    check_against_torch(Case("offsets_cumprod9", (70,), (0,), torch.float32, "contiguous"))
+
+
+def check_against_torch(case):
+    x = case.make_input().requires_grad_()
+    calls = [case.bind(library, x) for library in (dimwise, torch)]
+    ours, theirs = (call(x) for call in calls)
+    theirs = theirs.where(~ours.isnan(), torch.nan)  # as the first windows of dimwise's are
+    assert ours.isnan().float().mean() < 0.2
+    torch.testing.assert_close(theirs, ours, equal_nan=True)
+    grad = torch.randn_like(ours).where(~ours.isnan(), 0)
+    gradients = [gpu_peers.with_backward(call, [grad])(x) for call in calls]
+    torch.testing.assert_close(*gradients)
+    assert len(gradients[0]) == (2 if case.op == "linear_recurrence" else 1)
+
+
+@pytest.mark.parametrize(
+    ("op", "forward", "backward"),
+    [  # In 4-byte words, for an input of 10 x 100 along its rows.
+        ("sum", 1000 + 10, 10),
+        ("var_mean", 1000 + 20, 20 + 1000 + 1000),
+        ("cumsum", 2000, 2000),
+        ("cumprod", 2000, 3000),
+        ("cummax", 4000, 1000 + 2000 + 1000),
+        ("diff", 1000 + 990, 990 + 1000),
+        ("gradient_coords", 2100, 2100),
+        ("linear_recurrence", 3000, 5000),
+    ],
+)
+def test_least_traffic(op, forward, backward):
+    case = Case(op, (10, 100), (1,), torch.float32, "contiguous")
+    x = case.make_input().requires_grad_()
+    call = case.bind(dimwise, x)
+    assert forward_bytes(case, call, x, call(x)) == 4 * forward
+    assert backward_bytes(case, call, x, call(x)) == 4 * backward
+
+
+@pytest.mark.parametrize(("measure", "floor_us"), [(gpu.forward, 4 + 28), (gpu.backward, 8 + 56)])
+def test_a_row_has_the_floor_and_the_host_s_time(monkeypatch, measure, floor_us):
+    """ROWS moves 280 bytes in each direction, here at 10 a microsecond."""
+
+    def made_up(contenders, rounds, clock, too_slow):
+        ours, others = {device_seconds: (96e-6, 48e-6), launch_seconds: (10e-6, 30e-6)}[clock]
+        return dict.fromkeys(contenders, others) | {"dimwise": ours}
+
+    monkeypatch.setattr(gpu, "race", made_up)
+    monkeypatch.setattr(gpu, "on_device", lambda clock, x: clock)
+    monkeypatch.setattr(gpu, "copy_rate", lambda device: 1e7)
+    row = measure(ROWS, argparse.Namespace(device="cpu", compile=False, cub=None))
+    assert row["dimwise / floor"] == pytest.approx(96 / floor_us)
+    assert row["torch / dimwise"] == pytest.approx(0.5)
+    assert row["host us"] == pytest.approx(10)
+    assert row["host torch / dimwise"] == pytest.approx(3)
+
+
+def test_cliffs_of_the_floor_are_the_highest_ratios():
+    rows = {case: {"dimwise / floor": r} for case, r in zip(CASES, (1.2, 1.05, 3), strict=False)}
+    assert gpu.cliffs(rows)[1:] == [
+        "dimwise / floor is over 1.1 in 2 of 3. The highest:",
+        f"- 3.00 {CASES[2]}",
+        f"- 1.20 {CASES[0]}",
+    ]
 
 
 def test_cliffs_are_the_lowest_ratios():
@@ -101,6 +182,17 @@ def test_device_time_is_of_calls_queued_behind_a_head_start(monkeypatch):
     ]
 
 
+def test_host_time_starts_on_an_idle_card_and_does_not_wait_for_it(monkeypatch):
+    card = mock.Mock()
+    card.clock.side_effect = [5.0, 5.0 + 0.002 * MOST_QUEUED_CALLS]
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.cuda, "synchronize", card.synchronize)
+        patch.setattr(time, "perf_counter", card.clock)
+        assert launch_seconds(card.call, 1000) == pytest.approx(0.002)
+    steps = [name for name, *_ in card.mock_calls]
+    assert steps == ["synchronize", "clock", *["call"] * MOST_QUEUED_CALLS, "clock"]
+
+
 def test_cub_exports_what_the_cases_ask_for():
     source = (ROOT / "benchmarks/cub_peer.cu").read_text()
     exported = {"_".join(pair) for pair in re.findall(r"^EXPORT\((\w+), (\w+),", source, re.M)}
@@ -126,5 +218,5 @@ def test_the_timed_process_finds_what_the_workers_compiled(tmp_path):
         TORCHINDUCTOR_CACHE_DIR=str(tmp_path),
         TORCH_LOGS="torch._functorch._aot_autograd.autograd_cache",
     )
-    assert re.search(r"\| var 9x1025 dim 1 +(\| +\d+\.\d\d ){4}\|\n", done.stdout), done.stderr
+    assert re.search(r"\| var 9x1025 dim 1 +(\| +\d+\.\d\d ){7}\|\n", done.stdout), done.stderr
     assert re.findall(r"AOTAutograd cache (hit|miss)", done.stderr) == ["miss", "hit"]

@@ -8,14 +8,13 @@ from pathlib import Path
 
 import torch
 
-from cases import Case, load_cases
+from cases import GPU_TABLES, Case, load_cases
 
 from .budgets import BUDGETS, Auditor, resident_warps
 from .launches import blank_input, catch_launches, filled_input
 from .record import settle
-from .source import ROOT, product_includes
+from .source import product_includes
 
-TABLES = [ROOT / "benchmarks/speed-cases.csv", ROOT / "benchmarks/gpu-cases.csv"]
 COLUMNS = [*BUDGETS, "registers", "local bytes", "warps an SM"]
 # Of each launch, the emulator runs the blocks that cover about this many elements.
 SAMPLE_ELEMENTS, FEWEST_BLOCKS, MOST_BLOCKS = 1 << 16, 2, 32
@@ -62,7 +61,7 @@ def main() -> int:
     parser.add_argument("pattern", nargs="?", default="", help="only cases that match this regex")
     parser.add_argument("--record", action="store_true", help="accept what is met and missed now")
     options = parser.parse_args()
-    cases = [case for table in TABLES for case in load_cases(options.pattern, table)]
+    cases = [case for table in GPU_TABLES for case in load_cases(options.pattern, table)]
     if not cases:
         parser.error(f"no case matches {options.pattern!r}")
     os.environ.setdefault("DIMWISE_CUDA_SCAN", "one-pass")
