@@ -46,7 +46,10 @@ def witnesses(blocks: dict[int, Block], arm: int) -> Code:
         code, start = blocks[start].code, blocks[start].sequel
         if accesses := tuple(one for one in code if one.name in ACCESSES and not one.is_guarded):
             return accesses
-    code = blocks[arm].code
+    code, (following, *others) = blocks[arm].code, blocks[arm].successors
+    if not others and following in blocks and len(blocks[following].loops) > len(blocks[arm].loops):
+        # The block before a loop holds what was hoisted out of it, from lines that may never run.
+        return witnesses(blocks, following)
     return code[-1:] if len(blocks[arm].successors) > 1 else code
 
 
