@@ -62,6 +62,12 @@ class _RawEvent(ctypes.Structure):
     )
 
 
+class _Allocation(ctypes.Structure):
+    """As in memory.cpp."""
+
+    _fields_ = (("start", ctypes.c_size_t), ("bytes", ctypes.c_size_t))
+
+
 _PACKAGE = str(Path(dimwise.__file__).parent)
 _recordings: list[list[Event]] = []
 _loaded = types.SimpleNamespace(device=None, emulator=None)
@@ -104,6 +110,7 @@ def _register(library: Path) -> ctypes.CDLL:
     torch._register_device_module(NAME, module)  # type: ignore[no-untyped-call]
     device = ctypes.CDLL(str(library))
     device.device_monitor.restype = ctypes.c_void_p
+    device.allocation_at.restype = _Allocation
     device.take_touch.restype = ctypes.c_char_p
     device.set_only_counts.restype = device.is_called_from_dimwise.restype = ctypes.c_bool
     device.set_listener(_LISTENER)
@@ -127,6 +134,31 @@ def substitute(address: int | None) -> None:
     """Makes the `Kernels` at this address serve the device, or with None the emulator's own."""
     own = _loaded.emulator.monitored_kernels(ctypes.c_void_p(_loaded.device.device_monitor()))
     cpu_kernels.serve_private_device(address or own)
+
+
+def zero_new_memory() -> None:
+    """Makes every later allocation start as zeros. Call it before the first one."""
+    _loaded.device.zero_new_memory()
+
+
+@contextlib.contextmanager
+def unprotected() -> Iterator[None]:
+    """Leaves the memory open between launches, which saves much time when tensors are large.
+
+    A touch by the host then goes unnoticed, and only the calling thread may use the device.
+    """
+    _loaded.device.hold_open(True)
+    try:
+        yield
+    finally:
+        _loaded.device.hold_open(False)
+
+
+def allocation_at(address: int) -> range:
+    """The addresses of the storage or scratch that holds this one, or else an empty range."""
+    found = _loaded.device.allocation_at(ctypes.c_void_p(address))
+    addresses = range(found.start, found.start + found.bytes)
+    return addresses if address in addresses else range(0)
 
 
 @contextlib.contextmanager

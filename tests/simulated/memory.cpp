@@ -2,6 +2,7 @@
 
 #include <c10/util/Backtrace.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <bit>
 #include <csignal>
@@ -49,6 +50,11 @@ void catch_faults() {
   if (found.sa_sigaction != on_fault) earlier_handler = found;
 }
 
+struct Allocation {
+  void* start;
+  size_t bytes;
+};
+
 // Blocks have sizes that are powers of two. A freed block is reused with its old contents.
 class Allocator final : public c10::Allocator {
  public:
@@ -58,17 +64,34 @@ class Allocator final : public c10::Allocator {
     TORCH_CHECK_WITH(OutOfMemoryError, bytes < kArenaBytes, "the simulated device is full");
     const std::scoped_lock lock(mutex_);
     catch_faults();
-    const size_t size = std::bit_ceil(std::max(bytes, kAlignment));
+    const size_t size =
+        std::bit_ceil(std::max(bytes, zeroes_ ? size_t(getpagesize()) : kAlignment));
     std::vector<void*>& spare = spare_[size];
     if (spare.empty()) spare.push_back(new_block(size));
     void* const block = spare.back();
     spare.pop_back();
+    requested_[block] = bytes;
     return {block, block, [](void* freed) { instance().release(freed); }, device};
   }
 
   void copy_data(void* to, const void* from, size_t bytes) const override {
     const OpenMemory open;
     default_copy_data(to, from, bytes);
+  }
+
+  // From now on each block is whole pages, which it gives back when it is freed.
+  void zero_new_blocks() {
+    const std::scoped_lock lock(mutex_);
+    zeroes_ = true;
+    spare_.clear();
+  }
+
+  // The last allocation that starts at or before `address`, or an empty one.
+  Allocation find(void* address) {
+    const std::scoped_lock lock(mutex_);
+    const auto after = requested_.upper_bound(address);
+    if (after == requested_.begin()) return {};
+    return {std::prev(after)->first, std::prev(after)->second};
   }
 
   static Allocator& instance() {
@@ -88,13 +111,14 @@ class Allocator final : public c10::Allocator {
   void release(void* block) {
     const std::scoped_lock lock(mutex_);
     const size_t size = sizes_.at(block);
-    if (size >= kLargeBlock) madvise(block, size, MADV_DONTNEED);
+    if (zeroes_ || size >= kLargeBlock) madvise(block, size, MADV_DONTNEED);
     spare_[size].push_back(block);
   }
 
   std::mutex mutex_;
   size_t used_ = 0;
-  std::map<void*, size_t> sizes_;
+  bool zeroes_ = false;
+  std::map<void*, size_t> sizes_, requested_;
   std::map<size_t, std::vector<void*>> spare_;
 };
 
@@ -115,6 +139,10 @@ void close_memory() {
   if (--open_depth == 0) protect(PROT_NONE);
   opening.unlock();
 }
+
+extern "C" void hold_open(bool wanted) { wanted ? open_memory() : close_memory(); }
+extern "C" void zero_new_memory() { Allocator::instance().zero_new_blocks(); }
+extern "C" Allocation allocation_at(void* address) { return Allocator::instance().find(address); }
 
 // The stack of the first touch by the host since the last call, or an empty string.
 extern "C" const char* take_touch() {
