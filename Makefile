@@ -52,7 +52,7 @@ test-emulated: build emulator
 # Needs nvcc and no card. CASES picks cases, and ARGS=--record accepts what is met and missed now.
 .PHONY: cuda-budget
 cuda-budget: build emulator
-	PYTHONPATH=tools:benchmarks $(BIN)/python -m cuda_budget $(EMULATOR)/libemulator.so '$(CASES)' $(ARGS)
+	PYTHONPATH=tools:benchmarks:tests $(BIN)/python -m cuda_budget $(EMULATOR)/libemulator.so '$(CASES)' $(ARGS)
 
 # One at a time: some take gigabytes, and others start workers of their own.
 test-slow: build

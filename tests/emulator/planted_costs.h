@@ -50,6 +50,34 @@ sum_tiles(const __grid_constant__ SumJob job) {
   job.totals[blockIdx.x * blockDim.x + threadIdx.x] = total;
 }
 
+// Asks for the next four packs before it adds up the last four.
+__device__ __forceinline__ float pipelined_sum(const Pack* own, int packs) {
+  Pack next[4];
+  DIMWISE_UNROLL
+  for (int u = 0; u < 4; ++u) next[u] = own[u * blockDim.x];
+  float total = 0;
+  DIMWISE_NO_UNROLL
+  for (int first = 4; first <= packs; first += 4) {
+    Pack last[4];
+    DIMWISE_UNROLL
+    for (int u = 0; u < 4; ++u) last[u] = next[u];
+    if (first < packs) {
+      DIMWISE_UNROLL
+      for (int u = 0; u < 4; ++u) next[u] = own[(first + u) * blockDim.x];
+    }
+    DIMWISE_UNROLL
+    for (const Pack& pack : last) total += (pack.at[0] + pack.at[1]) + (pack.at[2] + pack.at[3]);
+  }
+  return total;
+}
+
+DIMWISE_KERNEL(1)
+sum_pipelined(const __grid_constant__ SumJob job) {
+  const auto* tile = reinterpret_cast<const Pack*>(job.x);
+  tile += int64_t{blockIdx.x} * blockDim.x * job.packs;
+  job.totals[blockIdx.x * blockDim.x + threadIdx.x] = pipelined_sum(tile + threadIdx.x, job.packs);
+}
+
 // The compiler unrolls this loop as it likes.
 DIMWISE_KERNEL(1)
 sum_in_float64(const __grid_constant__ SumJob job) {

@@ -14,7 +14,8 @@ if platform.system() != "Linux" or not shutil.which("nvcc"):
 pytest.importorskip("triton")
 
 from cuda_budget.budgets import ARCHS, BUDGETS, Auditor, resident_warps
-from cuda_budget.machine_code import Kernel
+from cuda_budget.hot_path import Piece, count_waits
+from cuda_budget.machine_code import Instruction, Kernel
 from cuda_budget.record import settle
 from cuda_budget.tracing import Launch
 
@@ -23,6 +24,7 @@ SOUND, UNCOALESCED, ONE_LOAD = (
     for coalesced, loads in ((1, 4), (0, 4), (1, 1))
 )
 UNROLLED = "_ZN7dimwise8emulated14sum_in_float64ENS0_6SumJobE"
+PIPELINED = "_ZN7dimwise8emulated13sum_pipelinedENS0_6SumJobE"
 THREADS, PACKS = 256, 32
 # Four blocks to an SM, or 1024 threads.
 BLOCKS = 4 * 132
@@ -32,9 +34,11 @@ READ = 16 * PACKS / (16 * PACKS + 4)
 
 @pytest.fixture(scope="module")
 def audit(tmp_path_factory):
+    symbols = {SOUND, UNCOALESCED, ONE_LOAD, UNROLLED, PIPELINED}
     auditor = Auditor(
         '#include "emulator/planted_costs.h"\nusing namespace dimwise::emulated;\n',
-        [SOUND, UNCOALESCED, ONE_LOAD, UNROLLED],
+        symbols,
+        dict.fromkeys(ARCHS, symbols),
         tmp_path_factory.mktemp("budget"),
     )
 
@@ -90,6 +94,28 @@ def test_one_load_at_a_time(audit):
     figures = audit(ONE_LOAD)
     assert missed(figures) == {"KiB in flight"}
     assert figures["KiB in flight"] == pytest.approx(1024 * 16 / 1024)
+
+
+def test_pipelined_loads_are_credited_with_one_batch_in_flight(audit):
+    """A thread has eight batches. The guarded loads of its last turn may count as a ninth."""
+    figures = audit(PIPELINED)
+    assert not missed(figures)
+    assert figures["bytes"] == figures["sectors"] == 1
+    assert 64 * 8 / 9 - 0.01 < figures["KiB in flight"] < 64 + 0.01
+
+
+def test_a_load_that_a_loop_carries_round_does_not_hide_behind_the_next_loop():
+    line = ("kernel.h", 1)
+
+    def loop(trips, *instructions):
+        code = tuple(Instruction(*each, False, (line,), ()) for each in instructions)
+        return Piece(code, np.full(32, float(trips)), frozenset({code[-1:]}))
+
+    path = [
+        loop(10, ("FADD", "R0, R0, R4"), ("LDG.E", "R4, [R2.64]")),
+        loop(7, ("LDG.E", "R5, [R2.64]"), ("FADD", "R0, R0, R5")),
+    ]
+    assert count_waits(path, {line}) == 17
 
 
 def test_second_pass(audit):

@@ -1,78 +1,158 @@
-"""Reports the budgets of each case of the GPU benchmark, and fails if one that was met is lost."""
+"""Reports the budgets of each case of the GPU benchmark, and fails if one gets worse."""
 
 import argparse
 import os
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import torch
 
-from cases import GPU_TABLES, Case, load_cases
+from cases import GPU_TABLES, SCORED_TABLES, Case, load_cases
 
-from .budgets import BUDGETS, Auditor, resident_warps
-from .launches import blank_input, catch_launches, filled_input
+from .budgets import ARCHS, BUDGETS, Auditor, issued, resident_warps
+from .launches import Device, Passes
+from .passes import Counted, counter, describe, pass_figures, traces_of
 from .record import settle
 from .source import product_includes
+from .targets import OUTSIDE, ROW_VARIANCE, SCORED, TARGETS, Figures, hold, is_long_row_variance
 
-COLUMNS = [*BUDGETS, "registers", "local bytes", "warps an SM"]
-# Of each launch, the emulator runs the blocks that cover about this many elements.
-SAMPLE_ELEMENTS, FEWEST_BLOCKS, MOST_BLOCKS = 1 << 16, 2, 32
+KERNEL_COLUMNS = [*BUDGETS, "registers", "local bytes", "warps an SM"]
+PASS_TARGETS = [name for name in TARGETS if name not in {ROW_VARIANCE, OUTSIDE}]
+PASS_COLUMNS = [*PASS_TARGETS, "backward instructions", "backward float64"]
+CASE_WIDTH = 44
 
 
-def symbols_for(cases: list[Case], emulator: Path) -> list[str]:
-    symbols: set[str] = set()
+def counts_backward_instructions(case: Case, kernels: int) -> bool:
+    """Only for a backward of a few launches, since compiling the others would take too long."""
+    return case.is_whole_dim and 0 < kernels <= TARGETS["backward launches"]
+
+
+def auditor_for(cases: list[Case], device: Device, has_nvcc: bool, folder: Path) -> Auditor:
+    """Compiles only the kernels that the cases launch."""
+    traced: set[str] = set()
+    compiled: dict[str, set[str]] = {arch: set() for arch in ARCHS}
     for case in cases:
-        catch_launches(emulator, case, blank_input(case), lambda launch: symbols.add(launch.symbol))
-    return sorted(symbols)
+        passes = device.passes(case, lambda _: lambda launch: launch.symbol, has_values=False)
+        for each in filter(None, (passes.forward, passes.under_autograd, passes.backward)):
+            traced.update(each.kernels)
+        for symbols in compiled.values():
+            symbols.update(passes.forward.kernels)
+        if passes.backward and counts_backward_instructions(case, len(passes.backward.kernels)):
+            compiled["sm_90"].update(passes.backward.kernels)
+    return Auditor(product_includes(), traced, compiled if has_nvcc else {}, folder)
 
 
-def report(case: Case, emulator: Path, auditor: Auditor) -> list[str]:
-    """Prints the case's row, and returns the budgets that it meets."""
-    x = filled_input(case)
+def row(case: object, cells: dict[str, object], columns: list[str]) -> str:
+    padded = (f"{cells.get(title, '')!s:>{len(title)}}" for title in columns)
+    return f"| {case!s:{CASE_WIDTH}} | {' | '.join(padded)} |"
 
-    def sample_size(blocks: int) -> int:
-        return min(max(blocks * SAMPLE_ELEMENTS // x.numel(), FEWEST_BLOCKS), MOST_BLOCKS)
 
-    traces, tensors = catch_launches(
-        emulator, case, x, lambda launch: auditor.tracer.run(launch, sample_size(launch.blocks))
-    )
-    figures = auditor.figures(traces, tensors)
+def heading(columns: list[str]) -> str:
+    titles = row("case", {title: title for title in columns}, columns)
+    return titles + "\n" + row("-" * CASE_WIDTH, {t: "-" * len(t) for t in columns}, columns)
+
+
+def cell(figure: float, is_met: bool = True) -> str:
+    return (str(figure) if isinstance(figure, int) else f"{figure:.2f}") + ("" if is_met else " !")
+
+
+def report_kernels(case: Case, passes: Passes[Counted], auditor: Auditor) -> dict[str, float]:
+    """Prints the case's row of the four budgets of forward's kernels, and returns its figures."""
+    traces = traces_of(passes.forward)
+    figures = auditor.figures(traces, passes.tensors, passes.forward.other_bytes)
     if case.dtype == torch.float64:
         figures = {name: figure for name, figure in figures.items() if "float64" not in name}
-    met = [name for name, figure in figures.items() if BUDGETS[name].admits(figure)]
-    cells = {name: f"{figure:.2f}{'' if name in met else ' !'}" for name, figure in figures.items()}
+    cells: dict[str, object] = {
+        name: cell(figure, BUDGETS[name].admits(figure)) for name, figure in figures.items()
+    }
     busiest = max(traces, key=lambda trace: len(trace.accesses) * trace.scale)
     kernel = auditor.kernels["sm_90"][busiest.launch.symbol]
-    warps = round(resident_warps(kernel, busiest.launch))
-    resources = kernel.registers, kernel.local_bytes, warps
-    print_row(case, *(cells.get(name, "") for name in BUDGETS), *resources)
-    return met
+    cells["registers"], cells["local bytes"] = kernel.registers, kernel.local_bytes
+    cells["warps an SM"] = round(resident_warps(kernel, busiest.launch))
+    print(row(case, cells, KERNEL_COLUMNS), flush=True)
+    return figures
 
 
-def print_row(case: object, *cells: object) -> None:
-    padded = (f"{cell!s:>{len(title)}}" for cell, title in zip(cells, COLUMNS, strict=True))
-    print(f"| {case!s:44} |", " | ".join(padded), "|", flush=True)
+def pass_row(case: Case, passes: Passes[Counted], auditor: Auditor) -> str:
+    cells: dict[str, object] = {
+        name: cell(figure, figure <= TARGETS[name]) for name, figure in pass_figures(passes).items()
+    }
+    backward = passes.backward
+    if auditor.kernels and backward and counts_backward_instructions(case, len(backward.kernels)):
+        cells["backward instructions"], cells["backward float64"] = (
+            cell(count / passes.least_backward_bytes)
+            for count in issued(auditor.paths(traces_of(backward), "sm_90"))
+        )
+    return row(case, cells, PASS_COLUMNS)
 
 
-def main() -> int:
+def list_launches(passes: Passes[Counted]) -> list[str]:
+    lines = []
+    for name in ("forward", "under_autograd", "backward"):
+        if each := getattr(passes, name):
+            lines += [f"    {name:14}{line}" for line in describe(each)]
+    return lines
+
+
+def parse_options() -> tuple[argparse.Namespace, list[Case]]:
     parser = argparse.ArgumentParser(prog="cuda_budget", description=__doc__)
     parser.add_argument("emulator", type=Path, help="libemulator.so")
     parser.add_argument("pattern", nargs="?", default="", help="only cases that match this regex")
     parser.add_argument("--record", action="store_true", help="accept what is met and missed now")
+    parser.add_argument("--no-nvcc", action="store_true", help="count only launches and traffic")
+    parser.add_argument("--list", action="store_true", help="list each launch, with its bytes")
     options = parser.parse_args()
     cases = [case for table in GPU_TABLES for case in load_cases(options.pattern, table)]
     if not cases:
         parser.error(f"no case matches {options.pattern!r}")
-    os.environ.setdefault("DIMWISE_CUDA_SCAN", "one-pass")
-    with tempfile.TemporaryDirectory() as folder:
-        auditor = Auditor(product_includes(), symbols_for(cases, options.emulator), Path(folder))
+    return options, cases
 
-    print("Budgets, counted with no card: not measurements. A miss is marked with !.\n")
-    print_row("case", *COLUMNS)
-    print_row("-" * 44, *("-" * len(title) for title in COLUMNS))
-    met = {str(case): report(case, options.emulator, auditor) for case in cases}
-    return settle(met, options.pattern, options.record)
+
+def main() -> int:
+    options, cases = parse_options()
+    os.environ.setdefault("DIMWISE_CUDA_SCAN", "one-pass")
+    device = Device(options.emulator)
+    with tempfile.TemporaryDirectory() as folder:
+        auditor = auditor_for(cases, device, not options.no_nvcc, Path(folder))
+
+    print("Budgets, counted with no card: not measurements. A miss is marked with !.")
+    if auditor.kernels:
+        print("\n" + heading(KERNEL_COLUMNS))
+    met: dict[str, list[str]] = {}
+    inside: set[Case] = set()
+    targets: Figures = {}
+    pass_rows = []
+    for case in cases:
+        passes = device.passes(case, partial(counter, case, auditor.tracer), has_values=True)
+        targets[str(case)] = pass_figures(passes)
+        pass_rows.append(pass_row(case, passes, auditor))
+        pass_rows += list_launches(passes) if options.list else []
+        if not auditor.kernels:
+            continue
+        figures = report_kernels(case, passes, auditor)
+        met[str(case)] = [name for name, figure in figures.items() if BUDGETS[name].admits(figure)]
+        if len(met[str(case)]) == len(figures):
+            inside.add(case)
+        if is_long_row_variance(case):
+            targets[str(case)][ROW_VARIANCE] = max(figures[f"instructions {a}"] for a in ARCHS)
+    print("", heading(PASS_COLUMNS), *pass_rows, sep="\n")
+
+    status = 0
+    if auditor.kernels:
+        every_scored = {case for table in SCORED_TABLES for case in load_cases("", table)}
+        scored = every_scored.intersection(cases)
+        print(
+            f"\nInside the four budgets: {len(scored & inside)} of {len(scored)} scored cases,",
+            end=" ",
+        )
+        print(f"and {len(inside)} of all {len(cases)}.")
+        if scored == every_scored:
+            targets[SCORED] = {OUTSIDE: len(scored - inside)}
+        status = settle(met, options.pattern, options.record)
+    print()
+    return status | hold(targets, {str(c) for c in cases if not c.is_whole_dim}, options.record)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from .hot_path import WARP, by_warp, count_waits, hot_path
+from .hot_path import WARP, HotPath, by_warp, count_waits, hot_path
 from .machine_code import Kernel, compile_for
 from .tracing import Launch, Trace, Tracer
 from .traffic import bytes_moved, sectors_requested
@@ -28,7 +28,7 @@ class Budget:
 
 
 BUDGETS = {
-    "bytes": Budget(most=1.05),
+    "bytes": Budget(least=0.9, most=1.05),  # Much less than 1 means that the sample missed work.
     "sectors": Budget(most=1.05),
     "KiB in flight": Budget(least=32),  # twice an H100's bandwidth times its latency, for each SM
     **{f"instructions {arch}": Budget(most=7) for arch in ARCHS},  # 70% of an H100's issue rate
@@ -49,35 +49,56 @@ def resident_warps(kernel: Kernel, launch: Launch) -> float:
     return blocks * warps
 
 
+def issued(paths: list[tuple[Trace, Kernel, HotPath]]) -> tuple[float, float]:
+    """The instructions of all lanes of some launches, and how many of them are float64."""
+    every = float64 = 0.0
+    for trace, _, path in paths:
+        for code, runs, _ in path:
+            lanes = float(by_warp(runs).sum()) * WARP * trace.scale
+            every += lanes * len(code)
+            float64 += lanes * sum(instruction.is_float64 for instruction in code)
+    return every, float64
+
+
 class Auditor:
-    """Has some kernels compiled for the tracer and for each card."""
+    """Has some kernels compiled for the tracer, and some of those for each card."""
 
-    def __init__(self, includes: str, symbols: list[str], folder: Path) -> None:
+    def __init__(
+        self, includes: str, traced: set[str], compiled: dict[str, set[str]], folder: Path
+    ) -> None:
+        def compile_one(arch: str) -> dict[str, Kernel]:
+            return compile_for(arch, includes, sorted(compiled[arch]), folder)
+
         with ThreadPoolExecutor() as pool:
-            compiled = pool.map(lambda arch: compile_for(arch, includes, symbols, folder), ARCHS)
-            self.tracer = Tracer(includes, symbols, folder)
-            self.kernels = dict(zip(ARCHS, compiled, strict=True))
+            kernels = pool.map(compile_one, compiled)
+            self.tracer = Tracer(includes, sorted(traced), folder)
+            self.kernels = dict(zip(compiled, kernels, strict=True))
 
-    def figures(self, traces: list[Trace], tensors: list[range]) -> dict[str, float]:
-        """Of a call that had to read or write each of `tensors`, given as ranges of addresses."""
+    def paths(self, traces: list[Trace], arch: str) -> list[tuple[Trace, Kernel, HotPath]]:
+        kernels = ((trace, self.kernels[arch][trace.launch.symbol]) for trace in traces)
+        return [(trace, kernel, hot_path(kernel, trace)) for trace, kernel in kernels]
+
+    def figures(
+        self, traces: list[Trace], tensors: list[range], other_bytes: int = 0
+    ) -> dict[str, float]:
+        """Of a call that had to read or write each of `tensors`, given as ranges of addresses.
+
+        `other_bytes` were moved by memsets and by torch's ops.
+        """
         needed = sum(map(len, tensors))
         read = sum(bytes_moved(trace, False, tensors) for trace in traces)
         written = sum(bytes_moved(trace, True, tensors) for trace in traces)
         touched, fewest = map(sum, zip(*map(sectors_requested, traces), strict=True))
         figures = dict.fromkeys(BUDGETS, 0.0)
-        figures.update(bytes=(read + written) / needed, sectors=touched / fewest)
+        figures.update(bytes=(read + written + other_bytes) / needed, sectors=touched / fewest)
 
+        paths = {arch: self.paths(traces, arch) for arch in ARCHS}
+        for arch in ARCHS:
+            for name, count in zip(("instructions", "float64"), issued(paths[arch]), strict=True):
+                figures[f"{name} {arch}"] = count / needed
         waits = 0.0  # one after another, on each of the SMs
-        for trace in traces:
-            for arch in ARCHS:
-                kernel = self.kernels[arch][trace.launch.symbol]
-                path = hot_path(kernel, trace)
-                for code, runs in path:
-                    per_byte = by_warp(runs).sum() * WARP * trace.scale / needed
-                    figures[f"instructions {arch}"] += per_byte * len(code)
-                    figures[f"float64 {arch}"] += per_byte * sum(i.is_float64 for i in code)
-                if arch == "sm_90":
-                    resident = resident_warps(kernel, trace.launch)
-                    waits += count_waits(path, trace.profile.loading) * trace.scale / resident
+        for trace, kernel, path in paths["sm_90"]:
+            resident = resident_warps(kernel, trace.launch)
+            waits += count_waits(path, trace.profile.loading) * trace.scale / resident
         figures["KiB in flight"] = read / waits / 1024 if waits else math.nan
         return figures

@@ -9,6 +9,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +25,16 @@ COPY, END_OF_COPIES = "LDGSTS", "LDGDEPBAR"  # to shared memory
 ACCESSES = LOADS | STORES | {COPY}
 SHARED = {"LDS", "STS"}
 
-# Straight runs of instructions in program order, each with how often every thread runs it.
-Path = list[tuple[Code, PerThread]]
+
+class Piece(NamedTuple):
+    """A straight run of instructions."""
+
+    code: Code
+    runs: PerThread  # how often each thread runs it
+    loops: frozenset[Loop]  # around it
+
+
+HotPath = list[Piece]  # in program order
 
 
 def parting(branch: Chain, other: Chain) -> tuple[Chain, Chain] | None:
@@ -92,8 +101,8 @@ class Walk:
         return 1
 
     def through(
-        self, symbol: str, callers: Chain, calls: PerThread
-    ) -> Iterator[tuple[Code, PerThread]]:
+        self, symbol: str, callers: Chain, calls: PerThread, outer: frozenset[Loop] = frozenset()
+    ) -> Iterator[Piece]:
         blocks = blocks_of(self.functions[symbol])
         trips = functools.cache(lambda loop: self.trips(callers, loop))
         arrivals: dict[int, PerThread] = defaultdict(lambda: np.zeros_like(calls), {0: calls})
@@ -101,13 +110,13 @@ class Walk:
             if start not in arrivals or not (flow := arrivals.pop(start)).any():
                 continue
             runs = flow * math.prod(map(trips, block.loops))
-            done = 0
+            done, loops = 0, outer.union(block.loops)
             for end, call in enumerate(block.code, 1):
                 if call.callee and self.is_entered(call.callee):
-                    yield block.code[done:end], runs
-                    yield from self.through(call.callee, callers + call.lines, runs)
+                    yield Piece(block.code[done:end], runs, loops)
+                    yield from self.through(call.callee, callers + call.lines, runs, loops)
                     done = end
-            yield block.code[done:], runs
+            yield Piece(block.code[done:], runs, loops)
 
             usual = block.successors[0]
             if len(block.successors) > 1:
@@ -120,12 +129,12 @@ class Walk:
             arrivals[usual] = arrivals[usual] + flow
 
 
-def hot_path(kernel: Kernel, trace: Trace) -> Path:
+def hot_path(kernel: Kernel, trace: Trace) -> HotPath:
     path = list(Walk(kernel, trace).through(kernel.symbol, (), np.ones(trace.threads)))
     # The path must move the bytes that the emulator did. It moves more if the compiler has unrolled
     # a loop, which then makes fewer trips than the source's.
     least = most = 0.0
-    for code, runs in path:
+    for code, runs, _ in path:
         accesses = [instruction for instruction in code if instruction.name in ACCESSES]
         certain = (
             one for one in accesses if one.name in {"LDG", "STG", COPY} and not one.is_guarded
@@ -134,7 +143,7 @@ def hot_path(kernel: Kernel, trace: Trace) -> Path:
         most += runs.sum() * sum(one.width for one in accesses)
     traced = trace.accesses["bytes"].sum()
     correction = traced / np.clip(traced, least, most) if traced and most else 1
-    return [(code, runs * correction) for code, runs in path if runs.any()]
+    return [Piece(code, runs * correction, loops) for code, runs, loops in path if runs.any()]
 
 
 def by_warp(runs: PerThread) -> PerThread:
@@ -142,18 +151,26 @@ def by_warp(runs: PerThread) -> PerThread:
     return np.asarray(runs.reshape(-1, WARP).max(axis=1))
 
 
-def count_waits(path: Path, loading: set[Line]) -> float:
+def count_waits(path: HotPath, loading: set[Line]) -> float:
     """How often warps wait for global memory: once for all the loads before a first use, and once
-    for all the copies that end together."""
-    runs = np.array([by_warp(runs) for _, runs in path])
+    for all the copies that end together.
+
+    A loop that asks for its next loads before it uses the last ones still waits once for each
+    batch. So it is credited with one batch in flight, although at times it has two.
+    """
+    runs = np.array([by_warp(piece.runs) for piece in path])
     routes, route_of = np.unique(runs > 0, axis=1, return_inverse=True)
-    ends = [sum(one.name == END_OF_COPIES for one in code) for code, _ in path]
+    ends = [sum(one.name == END_OF_COPIES for one in piece.code) for piece in path]
     waits = float(np.dot(ends, runs.sum(axis=1)))
     for number, route in enumerate(routes.T):
         pending: set[int] = set()
         batches: list[float] = []
+        loops: frozenset[Loop] = frozenset()  # around the last load
         for piece in np.flatnonzero(route):
-            for instruction in path[piece][0]:
+            if not loops <= path[piece].loops:
+                # The loop's next turn waits for what is pending, so no later load joins the batch.
+                pending.clear()
+            for instruction in path[piece].code:
                 is_load = instruction.name in LOADS and not loading.isdisjoint(instruction.lines)
                 if not is_load and not pending:
                     continue
@@ -161,6 +178,7 @@ def count_waits(path: Path, loading: set[Line]) -> float:
                 if pending.intersection(registers[1:] if is_load else registers):
                     pending.clear()
                 if is_load:
+                    loops = path[piece].loops
                     issued = runs[piece, route_of == number].sum()
                     batches.append(max(batches.pop(), issued) if pending else issued)
                     pending.update(

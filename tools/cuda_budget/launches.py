@@ -1,17 +1,19 @@
-"""Makes a case's call as a user would, and catches the launches that it would make on a card."""
+"""Makes a case's calls on the simulated device, and catches what they would launch on a card."""
 
+import contextlib
 import ctypes
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
-from torch.utils._pytree import tree_leaves
+from torch import Tensor
 
-import cpu_kernels
 import dimwise
-from cases import Case
+import simulated
+from cases import GROUPED, Case, differentiated, inexact
+from least_traffic import backward_bytes, forward_tensors
 
 from .tracing import Launch
 
@@ -23,44 +25,105 @@ RUN_LENGTH = 65_537  # a prime, so that no column is constant
 Diversion = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_uint] * 3, ctypes.c_void_p)
 
 
-def blank_input(case: Case) -> torch.Tensor:
-    """It has the case's layout, and costs nothing to make."""
-    layout = torch.channels_last if case.layout == "channels_last" else torch.contiguous_format
-    return torch.empty(case.shape, dtype=case.dtype, memory_format=layout)
+@dataclasses.dataclass
+class Pass(Generic[T]):
+    """What one call, or one backward, asked of the device."""
+
+    events: list[simulated.Event]  # Each counts as a launch, an upload or a wait too.
+    kernels: list[T]  # what the receiver made of each launch of a kernel of dimwise's
+
+    @property
+    def other_bytes(self) -> int:
+        """The bytes that memsets and torch's ops move."""
+        return sum(event.bytes_read + event.bytes_written for event in self.events)
 
 
-def filled_input(case: Case) -> torch.Tensor:
-    """A short run of the case's own values, repeated, since only a few blocks will read any."""
-    blank = blank_input(case)
-    run = dataclasses.replace(case, shape=(RUN_LENGTH,), layout="contiguous").make_input()
-    return run.repeat(blank.numel() // RUN_LENGTH + 1).as_strided(blank.shape, blank.stride())
+@dataclasses.dataclass
+class Passes(Generic[T]):
+    forward: Pass[T]
+    tensors: list[range]  # the addresses of forward's inputs and results
+    # These are left as they are for a case that has no derivative.
+    under_autograd: Pass[T] | None = None
+    backward: Pass[T] | None = None
+    least_backward_bytes: int = 0
 
 
-def catch_launches(
-    emulator: Path, case: Case, x: torch.Tensor, receive: Callable[[Launch], T]
-) -> tuple[list[T], list[range]]:
-    """What `receive` makes of each launch, and the addresses of the call's inputs and results."""
-    library = ctypes.CDLL(str(emulator))
-    library.kernels_diverted_to.restype = ctypes.c_void_p
-    library.symbol_of.restype = ctypes.c_char_p
-    received: list[T] = []
-    errors: list[BaseException] = []
+def fill(tensor: Tensor, run: Tensor) -> Tensor:
+    """Repeats a short run through a dense tensor. It is quicker than drawing every value."""
+    flat = tensor.as_strided([tensor.numel()], [1])
+    rows, rest = divmod(len(flat), len(run))
+    flat[rest:].view(rows, len(run)).copy_(run)
+    flat[:rest].copy_(run[:rest])
+    return tensor
 
-    def divert(kernel: int, blocks: int, threads: int, shared_bytes: int, job: int) -> None:
-        try:
-            symbol = library.symbol_of(ctypes.c_void_p(kernel)).decode()
-            received.append(receive(Launch(symbol, blocks, threads, shared_bytes, job)))
-        except BaseException as error:  # ctypes would drop it
-            errors.append(error)
 
-    diversion = Diversion(divert)
-    cpu_kernels.substitute(library.kernels_diverted_to(diversion))
-    call = case.bind(dimwise, x)
-    results = call(x)
-    cpu_kernels.substitute(None)
-    if errors:
-        raise errors[0]
-    unused = "labels" if case.op.startswith("offsets") else "offsets"  # which only torch is given
-    options = {name: value for name, value in call.keywords.items() if name != unused}
-    tensors = (leaf for leaf in tree_leaves((x, options, results)) if torch.is_tensor(leaf))
-    return received, [range(t.data_ptr(), t.data_ptr() + t.nbytes) for t in tensors]
+class Device:
+    """The simulated device, with every launch of dimwise's kernels handed to the caller."""
+
+    def __init__(self, emulator: Path) -> None:
+        self.library = simulated.load(emulator)
+        self.library.symbol_of.restype = ctypes.c_char_p
+        # Only a few blocks of a launch run, and what the others leave unwritten must not vary.
+        simulated.zero_new_memory()
+
+    def catch(
+        self, call: Callable[[], Any], receive: Callable[[Launch], T], runs_torch: bool
+    ) -> tuple[Any, Pass[T]]:
+        """Returns the call's results too. torch's ops are only counted, unless `runs_torch`."""
+        received: list[T] = []
+        errors: list[BaseException] = []
+
+        def divert(kernel: int, blocks: int, threads: int, shared_bytes: int, job: int) -> None:
+            try:
+                symbol = self.library.symbol_of(ctypes.c_void_p(kernel)).decode()
+                received.append(receive(Launch(symbol, blocks, threads, shared_bytes, job)))
+            except BaseException as error:  # ctypes would drop it
+                errors.append(error)
+
+        diversion = Diversion(divert)
+        with contextlib.ExitStack() as stack:
+            self.library.divert_launches(diversion)
+            stack.callback(self.library.divert_launches, None)
+            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+            stack.enter_context(simulated.unprotected())
+            if not runs_torch:
+                stack.enter_context(simulated.counting_only())
+            events = stack.enter_context(simulated.recording())
+            results = call()
+        if errors:
+            raise errors[0]
+        return results, Pass(events, received)
+
+    def passes(
+        self, case: Case, receiver: Callable[[str], Callable[[Launch], T]], has_values: bool
+    ) -> Passes[T]:
+        """`receiver` is given the name of each pass, and returns what receives its launches.
+
+        Without values the tensors cost nothing, and the launches are the same.
+        """
+        run = dataclasses.replace(case, shape=(RUN_LENGTH,), layout="contiguous").make_input()
+
+        def filled(tensor: Tensor) -> Tensor:
+            return fill(tensor, run) if has_values else tensor
+
+        def catch(name: str, call: Callable[[], Any]) -> tuple[Any, Pass[T]]:
+            # The kernels of groups go where torch's sort of the labels sends them.
+            return self.catch(call, receiver(name), has_values and bool(GROUPED.fullmatch(case.op)))
+
+        layout = torch.channels_last if case.layout == "channels_last" else torch.contiguous_format
+        x = torch.empty(case.shape, dtype=case.dtype, device=simulated.NAME, memory_format=layout)
+        x = filled(x).requires_grad_(case.has_derivative)
+        call = case.bind(dimwise, x)
+        with torch.no_grad():
+            results, forward = catch("forward", lambda: call(x))
+        tensors = forward_tensors(case, call, x, results)
+        passes = Passes(forward, [range(t.data_ptr(), t.data_ptr() + t.nbytes) for t in tensors])
+        if case.has_derivative:
+            results, passes.under_autograd = catch("under_autograd", lambda: call(x))
+            grads = [filled(torch.empty_like(result)) for result in inexact(results)]
+            inputs = differentiated(call, x)
+            _, passes.backward = catch(
+                "backward", lambda: torch.autograd.grad(inexact(results), inputs, grads)
+            )
+            passes.least_backward_bytes = backward_bytes(case, call, x, results)
+        return passes

@@ -2,11 +2,18 @@
 
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 RECORD = Path(__file__).with_name("met.json")
 
 Met = dict[str, list[str]]
+
+
+def write_rows(record: Path, rows: Mapping[str, object]) -> None:
+    """As JSON, with a line for each case."""
+    lines = (f"  {json.dumps(case)}: {json.dumps(rows[case])}" for case in sorted(rows))
+    record.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def only_in(one: Met, other: Met) -> list[str]:
@@ -25,7 +32,5 @@ def settle(met: Met, pattern: str, accept: bool, record: Path = RECORD) -> int:
     for change in lost:
         print(f"no longer met by {change}")
     if accept:
-        rows = sorted((everything | met).items())
-        lines = (f"  {json.dumps(case)}: {json.dumps(budgets)}" for case, budgets in rows)
-        record.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        write_rows(record, everything | met)
     return int(bool(lost) and not accept)
