@@ -21,19 +21,26 @@ struct StatisticWriter {
                                         const Offsets& at) const {
     if constexpr (HasStatistics<A>) {
       if (!is_wanted) return;
-      for_statistics<A>([&]<int K, class T>() {
-        if (!data[K]) return;
-        using Lane = typename A::Lane;
-        using Stored = std::conditional_t<is_complex<T>, Complex128, double>;
-        auto value = accumulator.template finish<K, Lane>(state);
-        if constexpr (K == 0 && HasSliceInput<A>) {
-          if (const Operand& given = operands[kExtraInput]; given.data)
-            value = accumulator.template finish<K, Lane>(
-                state, read_element<typename A::SliceInput>(given, at[kExtraInput]));
-        }
-        static_cast<Stored*>(data[K])[at[kResult]] = convert<Stored>(value);
-      });
+      for_statistics<A>(
+          [&]<int K, class T>() { write_one<K, T>(accumulator, state, operands, at); });
     }
+  }
+
+ private:
+  template <int K, class T>
+  __device__ __forceinline__ void write_one(const A& accumulator, const StateOf<A>& state,
+                                            const Operand (&operands)[kSlots],
+                                            const Offsets& at) const {
+    if (!data[K]) return;
+    using Lane = typename A::Lane;
+    using Stored = std::conditional_t<is_complex<T>, Complex128, double>;
+    auto value = accumulator.template finish<K, Lane>(state);
+    if constexpr (K == 0 && HasSliceInput<A>) {
+      if (const Operand& given = operands[kExtraInput]; given.data)
+        value = accumulator.template finish<K, Lane>(
+            state, read_element<typename A::SliceInput>(given, at[kExtraInput]));
+    }
+    static_cast<Stored*>(data[K])[at[kResult]] = convert<Stored>(value);
   }
 };
 
