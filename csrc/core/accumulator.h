@@ -130,6 +130,12 @@ template <class A>
 concept Settles =
     requires(const A a, const StateOf<A> state) { a.can_settle() && a.is_settled(state); };
 
+// If kIsCommon, a GPU has code of its own for the accumulator's dense rows and shortest slices,
+// which lengthens the build. Its add_block() must then take held blocks too. See core/block.h.
+template <class A>
+concept Common =
+    A::kIsCommon && !Weighted<A> && !is_complex<ElementOf<A>> && sizeof(ElementOf<A>) > 1;
+
 template <class A>
 concept Reducible =
     Accumulator<A> && Finishes<A> && !A::kOrdered && (!exists<SecondInputOf<A>> || Weighted<A>);
@@ -184,6 +190,10 @@ DIMWISE_INLINE auto resume(const A& a, const StateOf<A, V>& before) {
 
 template <class A, class V = typename A::Lane>
 using CursorOf = decltype(resume<V>(std::declval<A>(), std::declval<StateOf<A, V>>()));
+
+// Its cursor rounds too much for a whole line, and must resume from a state at each stretch.
+template <class A>
+concept HasNarrowCursor = A::kHasNarrowCursor;
 
 // stop_at(cursor, through) tells a cursor the state that a later stretch will resume from.
 template <class A>

@@ -1,6 +1,8 @@
 // A block: the few elements of a slice that the reduce engine hands to an accumulator at a time.
 #pragma once
 
+#include <algorithm>
+
 #include "simd/complex.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -11,14 +13,27 @@ inline constexpr int kElementsPerPrefetch = 4;
 // Where a block's elements come in their slice, for an accumulator that gives indices.
 struct Positions {
   int64_t first, step;
+  int64_t pack_step = 0;  // from one pack of a held block to the next
 };
 
 struct NoPrefetch {
   DIMWISE_INLINE void operator()() const {}
 };
 
-template <class Load, class Weight, class Prefetch>
+// A block's elements are in memory, where a loop can index them, or else held in a GPU thread's
+// registers, where it cannot. A held block has up to `Most` elements, in whole packs of `Pack`. Its
+// loops unroll completely, and ask only whether each pack is there. Code that may be given one must
+// index it by a constant, or by what those loops pass.
+template <int Pack, int Most>
+struct Held {
+  static constexpr int kPack = Pack, kMost = Most;
+};
+using InMemory = Held<0, 0>;
+
+template <class Load, class Weight, class Prefetch, class Form = InMemory>
 struct Block {
+  static constexpr bool kIsHeld = Form::kMost > 0;
+
   int length;
   Load load;
   Weight weight;      // weight(i), for an accumulator that takes weights
@@ -26,6 +41,13 @@ struct Block {
   Positions positions;
 
   DIMWISE_INLINE auto operator()(int i) const { return load(i); }
+
+  DIMWISE_INLINE int64_t position(int i) const
+    requires kIsHeld
+  {
+    return positions.first + i / Form::kPack * positions.pack_step +
+           i % Form::kPack * positions.step;
+  }
 
   // Narrow elements as floats. A vector has room for two steps of them, so it holds `later` too.
   DIMWISE_INLINE auto narrow(int i, [[maybe_unused]] int later) const {
@@ -40,6 +62,12 @@ struct Block {
   template <class F>
   DIMWISE_INLINE void for_each(const F& f) const {
     for_range(0, length, f);
+  }
+  // The only range of a held block is all of it.
+  template <class F>
+    requires kIsHeld
+  DIMWISE_INLINE void for_range(int /*first*/, int /*end*/, const F& f) const {
+    for_held<0, Form::kMost>([&](int i) { f(i % 2, i); });
   }
   template <class F>
   DIMWISE_INLINE void for_range(int first, int end, const F& f) const {
@@ -56,21 +84,26 @@ struct Block {
   DIMWISE_INLINE T fold(int first, int end, const T& identity, const Term& term,
                         const Join& join) const {
     T chains[] = {identity, identity};
-    const int fours = end & ~3;
-    DIMWISE_NO_UNROLL
-    for (int i = first; i < fours; i += 4) {
-      prefetch();
-      chains[0] = join(chains[0], join(term(i), term(i + 1)));
-      chains[1] = join(chains[1], join(term(i + 2), term(i + 3)));
+    if constexpr (kIsHeld) {
+      for_each([&](int chain, int i) { chains[chain] = join(chains[chain], term(i)); });
+    } else {
+      const int fours = end & ~3;
+      DIMWISE_NO_UNROLL
+      for (int i = first; i < fours; i += 4) {
+        prefetch();
+        chains[0] = join(chains[0], join(term(i), term(i + 1)));
+        chains[1] = join(chains[1], join(term(i + 2), term(i + 3)));
+      }
+      DIMWISE_NO_UNROLL
+      for (int i = fours; i < end; ++i) chains[0] = join(chains[0], term(i));
     }
-    DIMWISE_NO_UNROLL
-    for (int i = fours; i < end; ++i) chains[0] = join(chains[0], term(i));
     return join(chains[0], chains[1]);
   }
 
   // Calls f(chain, i) with up to four terms for each of two chains, and then flush(), over and
   // over. A float32 sum of so few is within 4 roundings of exact.
   template <class F, class Flush>
+    requires(!kIsHeld)
   DIMWISE_INLINE void for_eights(const F& f, const Flush& flush) const {
     int i = 0;
     DIMWISE_NO_UNROLL
@@ -86,32 +119,57 @@ struct Block {
     flush();
   }
 
+  template <int First = 0, class F, class Flush>
+    requires kIsHeld
+  DIMWISE_INLINE void for_eights(const F& f, const Flush& flush) const {
+    for_held<First, std::min(First + 8, Form::kMost)>([&](int i) { f(i % 2, i); });
+    flush();
+    if constexpr (First + 8 < Form::kMost) {
+      if (length <= First + 8) return;
+      for_eights<First + 8>(f, flush);
+    }
+  }
+
   // Calls f(first, end) on batches that elements of type T can be summed in without compensation.
   template <class T, class F>
   DIMWISE_INLINE void for_batches(const F& f) const {
-    if constexpr (kOnGpu && !is_double_precision<T>) return f(0, length);
+    if constexpr (kIsHeld || (kOnGpu && !is_double_precision<T>)) return f(0, length);
     const int batch = is_double_precision<T> ? 32 : length;
     DIMWISE_NO_UNROLL
     for (int first = 0; first < length; first += batch) f(first, min(first + batch, length));
   }
 
   // The same block, for a pass other than the one that prefetches.
-  DIMWISE_INLINE Block<Load, Weight, NoPrefetch> again() const {
+  DIMWISE_INLINE Block<Load, Weight, NoPrefetch, Form> again() const {
     return {length, load, weight, {}, positions};
   }
   template <class NewLoad, class NewWeight>
-  DIMWISE_INLINE Block<NewLoad, NewWeight, Prefetch> with(NewLoad loads, NewWeight weights) const {
+  DIMWISE_INLINE Block<NewLoad, NewWeight, Prefetch, Form> with(NewLoad loads,
+                                                                NewWeight weights) const {
     return {length, loads, weights, prefetch, positions};
   }
   template <class F>
   DIMWISE_INLINE auto map(const F& f) const {
     return with([f, given = load](int i) { return f(given(i)); }, weight);
   }
+
+ private:
+  // Calls f(i) on the pack at `First`, which is known to be there, and on those up to `End`.
+  template <int First, int End, class F>
+  DIMWISE_INLINE void for_held(const F& f) const {
+    DIMWISE_UNROLL
+    for (int i = First; i < First + Form::kPack; ++i) f(i);
+    if constexpr (First + Form::kPack < End) {
+      if (length <= First + Form::kPack) return;
+      for_held<First + Form::kPack, End>(f);
+    }
+  }
 };
 
-template <class Load, class Weight, class Prefetch>
-DIMWISE_INLINE Block<Load, Weight, Prefetch> block_of(int length, Load load, Weight weight,
-                                                      Prefetch prefetch, Positions positions) {
+template <class Form = InMemory, class Load, class Weight, class Prefetch>
+DIMWISE_INLINE Block<Load, Weight, Prefetch, Form> block_of(int length, Load load, Weight weight,
+                                                            Prefetch prefetch,
+                                                            Positions positions) {
   return {length, load, weight, prefetch, positions};
 }
 

@@ -1,5 +1,5 @@
-// Atomics on 32-bit and 64-bit integers, for blocks that talk to each other. They order no other
-// access. A thread that waits must spin on load_relaxed().
+// Atomics on 32-bit and 64-bit integers, for blocks that talk to each other. The relaxed ones order
+// no other access. A thread that waits must spin on load_relaxed().
 //
 // They are not in platform.h because <cuda/atomic> adds seconds to each file that includes it.
 #pragma once
@@ -25,6 +25,10 @@ __device__ __forceinline__ void store_relaxed(T* address, std::type_identity_t<T
 template <class T>
 __device__ __forceinline__ T fetch_add_relaxed(T* address, std::type_identity_t<T> value) {
   return GridAtomic<T>(*address).fetch_add(value, ::cuda::memory_order_relaxed);
+}
+template <class T>
+__device__ __forceinline__ T fetch_add_acq_rel(T* address, std::type_identity_t<T> value) {
+  return GridAtomic<T>(*address).fetch_add(value, ::cuda::memory_order_acq_rel);
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -27,6 +27,7 @@ struct Tuning {
   int64_t column_blocks;     // and of columns: one wave, since each part leaves a row of states
   int64_t reduce_share;      // elements that pay for a thread's merge, for 8 bytes of the state
   int64_t least_share;       // the same while the card is not full
+  int64_t streamed_share;    // 16-byte packs of a streamed row that pay for merging a small state
   int64_t enough_lines;      // blocks of a scan, with fewer of which its lines are cut into parts
   int64_t enough_chains;     // of parts that each wait for the last, to keep memory busy
 };
@@ -42,6 +43,7 @@ inline constexpr Tuning kTuning{
     .column_blocks = 792,       // sweep: 396 792 1584 3168
     .reduce_share = 12,         // sweep: 6 12 24 48
     .least_share = 16,          // sweep: 4 8 16 32
+    .streamed_share = 32,       // sweep: 8 16 32 64
     .enough_lines = 768,        // sweep: 256 512 768 4096
     .enough_chains = 128,       // sweep: 64 128 256
 };

@@ -121,6 +121,22 @@ template <class V>
 DIMWISE_INLINE V min(const V& a, const V& b) {
   return select(a < b, a, b);
 }
+// The same for a `b` that is not NaN, except that +0 may count as above -0. A GPU's own instruction
+// does that, and saves a comparison.
+template <class V>
+DIMWISE_INLINE V max_of_numbers(const V& a, const V& b) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<V, float>) return ::fmaxf(a, b);
+#endif
+  return max(a, b);
+}
+template <class V>
+DIMWISE_INLINE V min_of_numbers(const V& a, const V& b) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<V, float>) return ::fminf(a, b);
+#endif
+  return min(a, b);
+}
 template <class V>
 DIMWISE_INLINE V clamp(const V& x, const V& low, const V& high) {
   return min(high, max(low, x));

@@ -60,8 +60,9 @@ struct CompensatedSum {
 
 // For Block::for_eights(): two chains in float32, which each flush() adds to a total in float64.
 struct NarrowSum {
-  float chains[2] = {-0.f, -0.f};  // to which the first addition is no instruction
-  double total = 0;
+  // The first addition to a negative zero compiles to no instruction.
+  float chains[2] = {-0.f, -0.f};
+  double total = -0.;
 
   DIMWISE_INLINE void flush() {
     total += chains[0] + chains[1];

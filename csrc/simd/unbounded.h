@@ -38,6 +38,17 @@ struct UnboundedSum {
   }
 };
 
+// The largest power of two that is at most `size`, among those that can be inverted.
+template <class V>
+DIMWISE_INLINE V nearest_octave(const V& size) {
+  if constexpr (kOnGpu) {  // where float64 comparisons can be 32 times as dear as these
+    const uint32_t exponent = uint32_t(to_bits(size) >> 52) & 0x7ff;
+    return from_bits(uint64_t{clamp(exponent, 1u, 2045u)} << 52);
+  } else {
+    return floor_to_power_of_two(min(max(size, V(0x1p-1022)), V(0x1p1022)));
+  }
+}
+
 // A number as mantissa 2^exponent. A stretch of a line can multiply out of range though no prefix
 // of the line does, and 0 times that infinity would be NaN.
 template <class V>
@@ -49,8 +60,7 @@ struct Unbounded {
   DIMWISE_INLINE static Unbounded one() { return {constant<V>(1), Real(0)}; }
   // Zero, infinity and NaN stay in the mantissa.
   DIMWISE_INLINE static Unbounded of(const V& x) {
-    const Real power =
-        floor_to_power_of_two(min(max(magnitude(x), Real(0x1p-1022)), Real(0x1p1022)));
+    const Real power = nearest_octave(magnitude(x));
     return {x * invert_power_of_two(power), exponent_of(power)};
   }
   // For an element of type T. A narrower one than float64 cannot take a mantissa out of range.

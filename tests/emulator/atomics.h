@@ -28,5 +28,11 @@ T fetch_add_relaxed(T* address, std::type_identity_t<T> value) {
   if (value != 0) simt::note_progress();
   return std::atomic_ref(*address).fetch_add(value, std::memory_order_relaxed);
 }
+template <class T>
+T fetch_add_acq_rel(T* address, std::type_identity_t<T> value) {
+  simt::yield();
+  simt::note_progress();
+  return std::atomic_ref(*address).fetch_add(value, std::memory_order_acq_rel);
+}
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -50,6 +50,7 @@ inline constexpr Tuning kSmallTuning{.block_threads = 64,
                                      .column_blocks = 4,
                                      .reduce_share = 4,
                                      .least_share = 4,
+                                     .streamed_share = 8,
                                      .enough_lines = 4,
                                      .enough_chains = 3};
 

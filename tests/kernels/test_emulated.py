@@ -27,6 +27,8 @@ def test_every_path_is_reached(monkeypatch):
                 for options in op.calls(x):
                     op.check(x, **options)
     OPS["var"].check(random((40, 3, 50)), dim=(0, 2))
+    OPS["var"].check(random((40, 300, 2, 2))[..., 0], dim=(0, 2))
+    OPS["var"].check(random((20_001,)))
     for setting in ("one-pass", "two-pass"):
         monkeypatch.setenv("DIMWISE_CUDA_SCAN", setting)
         for shape in ((3, 2051), (1, 2051)):

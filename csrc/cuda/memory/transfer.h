@@ -10,7 +10,8 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-inline constexpr int kPackBytes = 16;  // the widest access that a thread can make
+inline constexpr int kPackBytes = 16;    // the widest access that a thread can make
+inline constexpr int kSectorBytes = 32;  // the least that moves between the caches
 // A copy whose two ends lie differently in a line of cache takes up to three times the accesses.
 inline constexpr int kCacheLineBytes = 128;
 

@@ -44,7 +44,7 @@ struct ReduceTiling : Tiling {
     if (steps > 0) run_tiles = count_of(layout, kSteps);
     slice_tiles = run_tiles * runs;
     is_solo = steps > 0 && slice_tiles == 1 && teams.depth() == 1;
-    if (is_solo) fill(layout, share_of_tile(bytes) * 2 / 3);  // short slices are padded most
+    if (is_solo) fill(layout, share_of_tile(bytes) * 3 / 4);  // short slices are padded most
 
     // A slice's parts have to fit the block that merges them, and all of them the scratch.
     constexpr int64_t kSliceBytes = 48 << 10, kScratchBytes = 8 << 20;

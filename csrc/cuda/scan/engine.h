@@ -269,7 +269,8 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
     if (plan.phase == Phase::Summarise) return;
     job.only_totals = false;
   } else {
-    job.needs_totals = tiling.teams.depth() > 1 || plan.has(kCarry);
+    job.needs_totals = tiling.teams.depth() > 1 || plan.has(kCarry) ||
+                       (HasNarrowCursor<A> && tiling.stretch < steps.size);
   }
   launch(scan_tiles<A>, tiling.blocks(), shared_bytes, job, stream);
 }

@@ -7,6 +7,7 @@ namespace dimwise::DIMWISE_TARGET {
 
 struct CountInWords : Count<uint8_t> {
   using Inputs = Types<uint64_t>;
+  static constexpr bool kIsCommon = true;
 
   template <class Block>
   DIMWISE_INLINE void add_block(State<uint64_t>& state, const Block& block) const {

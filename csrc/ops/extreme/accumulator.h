@@ -38,7 +38,7 @@ struct Extremes {
   using Inputs = Types<T>;
   using Lane = std::conditional_t<is_one_of<T, Half, BFloat16>, float, T>;
   using Outputs = Types<Component<Lane>, Component<Lane>>;
-  static constexpr bool kOrdered = false;
+  static constexpr bool kOrdered = false, kIsCommon = is_real<T>;
 
   template <class V>
   struct State {
@@ -62,7 +62,7 @@ struct Extremes {
       Component<V> nan[] = {state.nan, Component<V>(0)};
       values.for_each([&](int chain, int i) {
         const Component<V> x = values(i);
-        state.low = min(x, state.low), state.high = max(x, state.high);
+        state.low = min_of_numbers(x, state.low), state.high = max_of_numbers(x, state.high);
         watch(nan[kOnGpu ? 0 : chain], x);
       });
       if constexpr (!kOnGpu) watch(nan[0], nan[1]);

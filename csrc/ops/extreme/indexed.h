@@ -66,7 +66,7 @@ struct ArgExtreme {
   using Lane = std::conditional_t<is_one_of<T, Half, BFloat16>, float, T>;
   using Index = typename Lead<Lane>::Position;
   using Outputs = Types<Index, T>;
-  static constexpr bool kOrdered = false;
+  static constexpr bool kOrdered = false, kIsCommon = is_real<T>;
   template <class V>
   using State = Lead<V>;
 
@@ -81,8 +81,33 @@ struct ArgExtreme {
     return {lowest<T, V>(), Like<V, Index>(kNowhere)};
   }
 
+  // Reading a held block again costs nothing, so it is searched for its largest key, and then for
+  // the first place that has it.
+  template <class Block>
+    requires Block::kIsHeld
+  DIMWISE_INLINE void add_block(Lead<Lane>& state, const Block& block) const {
+    const auto key = block.map(keys);
+    Lane top = lowest<T, Lane>();
+    bool has_nan = false;
+    key.for_each([&](int /*chain*/, int i) {
+      top = max_of_numbers(key(i), top);
+      has_nan |= is_nan(key(i));
+    });
+    int first = kLongestBlock;
+    key.for_each([&](int /*chain*/, int i) { first = key(i) == top ? min(i, first) : first; });
+    // A NaN equals nothing, and the maximum may have the sign of a later zero.
+    if (!skips_nan && (has_nan || (gives_value && is_zero(top)))) {
+      first = 0, top = key(0);
+      key.for_each([&](int /*chain*/, int i) {
+        if (!(key(i) <= top) && !is_nan(top)) first = i, top = key(i);
+      });
+    }
+    if (first < kLongestBlock) merge(state, {top, Index(block.position(first))});
+  }
+
   // Backwards, so that the last to reach the maximum is the first, and -inf is found too.
   template <class V, class Block>
+    requires(!Block::kIsHeld)
   DIMWISE_INLINE void add_block(Lead<V>& state, const Block& block) const {
     const int last = block.length - 1;
     const Like<V, Index> end = Index(block.positions.first + last * block.positions.step);

@@ -15,7 +15,7 @@ struct Ties {
   using Count = typename Lead<Component<Lane>>::Position;
   using Outputs = typename Base::Outputs;
   using Statistics = Types<Component<Lane>, Component<Lane>, Count, Count>;
-  static constexpr bool kOrdered = false;
+  static constexpr bool kOrdered = false, kIsCommon = Base::kIsCommon;
 
   template <class V>
   struct State {

@@ -33,6 +33,7 @@ template <class T>
 struct LogSumExp : ExpSum<T, Exponents> {
   using Base = ExpSum<T, Exponents>;
   using Outputs = Types<ComputeType<T>, double, ComputeType<T>>;
+  static constexpr bool kIsCommon = has_narrow_runs<T>;
 
   template <class V>
   DIMWISE_INLINE void add(StateOf<Base, V>& state, const V& x) const {

@@ -40,7 +40,7 @@ struct Norm {
   using Outputs = Types<double>;
   using Statistics = Outputs;
   using Lane = ComputeType<T>;
-  static constexpr bool kOrdered = false;
+  static constexpr bool kOrdered = false, kIsCommon = Order == 2;
   template <class V>
   using State = std::conditional_t<Order == 1, Unscaled<PowerSum<T, V, 1>, Component<V>>,
                                    InRange<T, PowerSum<T, V, 2>, Component<V>>>;

@@ -37,16 +37,17 @@ struct RunningProduct {
   template <class Block>
     requires has_narrow_runs<T>
   DIMWISE_INLINE void add_block(State<double>& state, const Block& block) const {
+    // The upper word of a float64 has its exponent, and comparing it takes no float64 instruction.
+    const auto size_of = [](double x) { return uint32_t(to_bits(x) >> 32) << 1; };
     constexpr double kSafe = 0x1p800;  // one more factor cannot take a product out of range
     double product = 1;
-    uint32_t least = to_bits(1.0) >> 32;
+    uint32_t least = size_of(1);
     block.for_each([&](int /*chain*/, int i) {
       product *= block(i);
-      least = min(uint32_t(to_bits(abs(product)) >> 32), least);
+      least = min(size_of(product), least);
     });
-    const double lowest = from_bits(uint64_t{least} << 32);
-    if (lowest > 1 / kSafe && abs(product) < kSafe)
-      return merge(state, {Unbounded<double>::of(product), exponent_of(lowest)});
+    if (least > size_of(1 / kSafe) && size_of(product) < size_of(kSafe))
+      return merge(state, {{product, 0}, exponent_of(from_bits(uint64_t{least} << 31))});
     const auto is_nil = [&](int i) { return is_zero(block(i)); };
     if (is_zero(product) && block.fold(0, block.length, false, is_nil, std::logical_or{}))
       return merge(state, {{product, 0}, 0});

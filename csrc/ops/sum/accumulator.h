@@ -13,7 +13,7 @@ struct Sum {
   using Outputs =
       std::conditional_t<W == Weights::Equal || std::is_integral_v<T>, Types<T>, Types<T, double>>;
   using Lane = ComputeType<T>;
-  static constexpr bool kOrdered = false;
+  static constexpr bool kOrdered = false, kIsCommon = true;
 
   template <class V>
   using Terms = std::conditional_t<is_double_precision<T>, UnboundedSum<V>, PlainSum<V>>;
@@ -31,6 +31,7 @@ struct Sum {
 
   double length = 0;
   bool averages = false;
+  double per_term = averages ? 1 / length : 1;
 
   template <class V>
   DIMWISE_INLINE State<V> empty() const {
@@ -47,7 +48,7 @@ struct Sum {
     if constexpr (W != Weights::Equal) {
       if (averages) return add_terms<true>(state, block);
     }
-    if constexpr (!kOnGpu && !are_given<W> && is_one_of<T, Half, BFloat16>) {
+    if constexpr (!are_given<W> && is_one_of<T, Half, BFloat16>) {
       if (add_narrow(state, block)) return;
     }
     add_terms<false>(state, block);
@@ -79,6 +80,9 @@ struct Sum {
         return state.terms.ordinary.value() / count +
                zero_if(is_zero(state.terms.huge.high),
                        state.terms.huge.value() / count * Real(kHugeUnit));
+      } else if constexpr (has_narrow_runs<T> && W == Weights::Equal) {
+        return state.terms.value() *
+               per_term;  // The result is too narrow to show one more rounding.
       } else {
         return averages ? state.terms.value() / count : state.terms.value();
       }
@@ -92,11 +96,18 @@ struct Sum {
   DIMWISE_INLINE static bool add_narrow([[maybe_unused]] S& state,
                                         [[maybe_unused]] const Block& block) {
     using Narrow = decltype(block.narrow(0, 0));
-    if constexpr (!std::is_same_v<Narrow, float>) {
+    [[maybe_unused]] const auto counted = [](const auto& x) {
+      return W == Weights::NotNan ? zero_if(is_nan(x), x) : x;
+    };
+    if constexpr (kOnGpu) {
+      NarrowSum sum;
+      block.for_eights([&](int chain, int i) { sum.chains[chain] += counted(block.narrow(i, i)); },
+                       [&] { sum.flush(); });
+      if (!is_finite(sum.total)) return false;
+      state.terms.add(sum.total);
+      return true;
+    } else if constexpr (!std::is_same_v<Narrow, float>) {
       Narrow sum[] = {Narrow(0), Narrow(0)};
-      const auto counted = [](const auto& x) {
-        return W == Weights::NotNan ? zero_if(is_nan(x), x) : x;
-      };
       int i = 0;
       for (; i + 4 <= block.length; i += 4) {
         block.prefetch();

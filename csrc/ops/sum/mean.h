@@ -24,7 +24,8 @@ struct ConstantCheck {
       return ConstantCheck{x, x};
     };
     if (block.length == 0 || !any(is_undecided())) return;
-    merge(of_element(0)), merge(of_element(block.length - 1));
+    merge(of_element(0));
+    if constexpr (!Block::kIsHeld) merge(of_element(block.length - 1));
     if (!any(is_undecided())) return;
     ConstantCheck chains[] = {empty(), empty()};
     block.for_each([&](int chain, int i) { chains[chain].merge(of_element(i)); });
@@ -67,7 +68,7 @@ struct Float64Mean {
   using Inputs = typename Sum<T, W>::Inputs;
   using Outputs = typename Sum<T, W>::Outputs;
   using Lane = typename Sum<T, W>::Lane;
-  static constexpr bool kOrdered = false;
+  static constexpr bool kOrdered = false, kIsCommon = W == Weights::Equal;
 
   template <class V>
   struct State : WeightScale<std::conditional_t<are_given<W>, double, None>, Component<V>> {

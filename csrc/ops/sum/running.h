@@ -13,6 +13,8 @@ struct RunningSum {
   using Lane = ComputeType<T>;
   static constexpr bool kOrdered = false;
   static constexpr double kIdentity = 0;
+  // On a GPU, sums of 16-bit terms step through a stretch in float32.
+  static constexpr bool kHasNarrowCursor = has_narrow_runs<T> && sizeof(T) == 2;
 
   // `lowest` and `ceiling` are kept for real types only.
   template <class V>
@@ -62,6 +64,7 @@ struct RunningSum {
   }
 
   template <class V>
+    requires(!kHasNarrowCursor)
   DIMWISE_INLINE Cursor<V> resume(const State<V>& before) const {
     const auto ceiling = constant<Component<V>>(is_real<T> ? kInfinity : 0);
     if constexpr (is_double_precision<T>) {
@@ -89,6 +92,28 @@ struct RunningSum {
     } else {
       return cursor.sum.value();
     }
+  }
+
+  // The sum is in kUnit, so that bfloat16 terms cannot overflow it within a stretch. Even then
+  // their lowest bit is above that of a subnormal float32.
+  struct NarrowCursor {
+    static constexpr float kUnit = std::is_same_v<T, BFloat16> ? 0x1p12f : 1;
+    float sum, ceiling;
+  };
+  template <class V>
+    requires kHasNarrowCursor
+  DIMWISE_INLINE NarrowCursor resume(const State<V>& before) const {
+    return {float(before.sum.terms.value() * (1. / NarrowCursor::kUnit)), float(kInfinity)};
+  }
+  DIMWISE_INLINE void stop_at(NarrowCursor& cursor, const State<double>& through) const {
+    if (!(through.lowest < 0)) cursor.ceiling = min(resume(through).sum, cursor.ceiling);
+  }
+  DIMWISE_INLINE void step(NarrowCursor& cursor, double x) const {
+    cursor.sum = mul_add(float(x), 1 / NarrowCursor::kUnit, cursor.sum);
+  }
+  template <int, class V>
+  DIMWISE_INLINE V read(const NarrowCursor& cursor) const {
+    return min(cursor.ceiling, cursor.sum) * NarrowCursor::kUnit;
   }
 
   // See cpu/scan/rows.h. Compensation would cost three times over here.

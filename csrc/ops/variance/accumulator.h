@@ -13,7 +13,7 @@ struct Variance {
   using Outputs = Types<double, Lane, Lane>;
   using Statistics = Types<double, Lane, Lane, double, double>;  // as in VarianceCall
   using SliceInput = Lane;  // a centre to take the place of the mean
-  static constexpr bool kOrdered = false;
+  static constexpr bool kOrdered = false, kIsCommon = W == Weights::Equal;
   template <class V>
   using State = std::conditional_t<is_complex<T>, ComplexMoments<T, W>, RealMoments<T, V, W>>;
 

@@ -157,11 +157,12 @@ struct Moments {
   // From the pivot to the mean.
   DIMWISE_INLINE V drift() const {
     if constexpr (kHasSpareDigits) {
-      const double share = rough_inverse(float(count())), first = distances * share;
-      const auto better = [&](double x) {
-        return mul_add(mul_add(-x, count(), distances), share, x);
-      };
-      return is_finite(first) ? better(better(first)) : first;
+      // Newton's method, first on the inverse, which slices of one length share. The last step
+      // makes a quotient that float64 can hold exact.
+      const double rough = rough_inverse(float(count()));
+      const double share = mul_add(mul_add(-rough, count(), 1.), rough, rough);
+      const double first = distances * share;
+      return is_finite(first) ? mul_add(mul_add(-first, count(), distances), share, first) : first;
     } else {
       return distances / count();
     }

@@ -39,12 +39,11 @@ DIMWISE_INLINE CentredSums centred_sums(const Block& block) {
 
   // No square that matters has underflowed if their sum, or the centre's ulp, is far from doing so.
   const auto size = float(squares.total);
-  bool are_accurate = size > 0x1p-80f || abs(centre) > 0x1p-30f;
-  if (!are_accurate) {
-    const auto magnitude = [&](int i) { return abs(element(i)); };
-    are_accurate = block.fold(0, block.length, 0.f, magnitude, std::plus{}) == 0;
-  }
-  return {centre, distances.total, squares.total, are_accurate && is_finite(size)};
+  const auto magnitude = [&](int i) { return abs(element(i)); };
+  const bool are_accurate =
+      is_finite(size) && ((size > 0x1p-80f) | (abs(centre) > 0x1p-30f) ||
+                          block.fold(0, block.length, 0.f, magnitude, std::plus{}) == 0);
+  return {centre, distances.total, squares.total, are_accurate};
 }
 
 }  // namespace dimwise::DIMWISE_TARGET
