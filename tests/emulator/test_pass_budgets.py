@@ -76,6 +76,11 @@ def test_a_miss_fails_unless_it_is_known_and_no_worse(record, case, name, figure
     assert json.loads(record.read_text()) == KNOWN
 
 
+@pytest.mark.parametrize(("launches", "traffic", "status"), [(0, 0.0, 0), (1, 0.5, 1), (1, 1.0, 0)])
+def test_less_than_the_least_traffic_is_a_miscount(record, launches, traffic, status):
+    assert hold({"sum": {LAUNCHES: launches, TRAFFIC: traffic}}, set(), False, record) == status
+
+
 def test_recording_tightens_known_misses(record):
     figures = {"amax": {LAUNCHES: 3, TRAFFIC: 1.25}, "rolling": {LAUNCHES: 40}}
     assert hold(figures, {"rolling"}, True, record) == 0

@@ -31,6 +31,8 @@ TARGETS = {
 }
 # A ratio from a sample of blocks moves this much when only the tiling changes.
 SAMPLING_ERROR = 1.02
+# A backward that launches anything cannot move a smaller share of its least traffic.
+PLAUSIBLE = 0.9
 LONG_ROW = 1024
 
 Figures = dict[str, dict[str, float]]  # by case, then target
@@ -60,6 +62,9 @@ def hold(figures: Figures, untargeted: set[str], accept: bool, record: Path = CE
                     was = "unrecorded" if ceiling is None else f"up from {ceiling}"
                     print(f"{case}: {name} {shown}, {was}")
                     status |= not accept
+            elif name == "backward traffic" and row.get("backward launches") and figure < PLAUSIBLE:
+                print(f"MISCOUNTED {case}: {name} {shown}, which is less than the least")
+                status = 1
             elif figure <= TARGETS[name]:
                 if known.pop(name, None) is not None:
                     print(f"newly met by {case}: {name}")
