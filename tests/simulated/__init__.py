@@ -107,7 +107,7 @@ def _register(library: Path) -> ctypes.CDLL:
         manual_seed_all=lambda seed: None,  # random ops use the CPU's generator
         _is_in_bad_fork=lambda: False,
     )
-    torch._register_device_module(NAME, module)  # type: ignore[no-untyped-call]
+    torch._register_device_module(NAME, module)
     device = ctypes.CDLL(str(library))
     device.device_monitor.restype = ctypes.c_void_p
     device.allocation_at.restype = _Allocation
