@@ -5,6 +5,7 @@
 // it cannot spoil those of the results that are.
 #pragma once
 
+#include <ATen/ops/ones.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/where.h>
 
@@ -61,6 +62,12 @@ inline Tensor exact_constant(double x) {
   return mantissa * as_tensor(exponent).exp2();
 }
 
+// Constants are CPU tensors, which arithmetic on a GPU takes by value. where() would copy one over
+// and wait for that, and logical_and() refuses one, so for them it is rebuilt on the device.
+inline Tensor on_device_of(const Tensor& like, const Tensor& x) {
+  return x.is_cpu() && !like.is_cpu() ? at::ones({}, like.options().dtype(x.dtype())) * x : x;
+}
+
 // A float64 tensor of the result's shape, or a constant of no dims.
 struct Lanes {
   Tensor value, tangent;
@@ -113,8 +120,8 @@ inline LinearMap times(const Tensor& factor) {
 }
 
 DIMWISE_OUTLINE inline Lanes select(const Marks& marks, const Lanes& a, const Lanes& b) {
-  const Tensor& mask = marks.value;
-  return Lanes(at::where(mask, a.value, b.value))
+  const Tensor mask = on_device_of(a.value, on_device_of(b.value, marks.value));
+  return Lanes(at::where(mask, on_device_of(mask, a.value), on_device_of(mask, b.value)))
       .from(a, [=](const Tensor& change) { return at::where(mask, change, 0.); })
       .from(b, [=](const Tensor& change) { return at::where(mask, 0., change); });
 }
@@ -177,7 +184,9 @@ DIMWISE_OUTLINE inline Lanes operator/(const Lanes& a, const Lanes& b) {
 // For the factors of a product, whose derivatives may be infinite. 0 times anything is 0 here.
 DIMWISE_OUTLINE inline Lanes times_factor(const Lanes& a, const Lanes& b) {
   const auto by = [](const Tensor& factor) -> LinearMap {
-    return [=](const Tensor& change) { return dimwise::times_or_zero(change, factor); };
+    return [=](const Tensor& change) {
+      return dimwise::times_or_zero(change, on_device_of(change, factor));
+    };
   };
   const Lanes product = Lanes(a.value) * Lanes(b.value);
   return Lanes(replaced(product.value, product.value.isnan(), 0))
