@@ -17,7 +17,7 @@ CXX_FILES := $(shell find csrc tests benchmarks examples -name '*.h' -o -name '*
 # Workers share the cores, so their idle threads must sleep and not spin.
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n $(JOBS)
 
-.PHONY: build demo test test-cpu test-emulated test-slow test-matrix emulator gpu-check lint format clean
+.PHONY: build demo test test-cpu test-simulated test-emulated test-slow test-matrix emulator gpu-check lint format clean
 .PHONY: gpu-tune peers bench bench-sweep bench-calls bench-busy bench-growth bench-builds bench-isa bench-backward bench-extensions bench-enable
 .PHONY: bench-data bench-compiled bench-extents bench-groups bench-selection bench-moments bench-named
 build: $(VENV)/built
@@ -35,7 +35,7 @@ $(VENV)/built: $(VENV)/installed $(SOURCES)
 demo: build
 	$(BIN)/python examples/demo.py
 
-test: test-cpu test-emulated
+test: test-cpu test-simulated test-emulated
 
 test-cpu: build
 	$(PYTEST)
@@ -45,9 +45,20 @@ test-cpu: build
 emulator: $(VENV)/installed
 	PATH="$(BIN):$$PATH" cmake -S tests/emulator -B $(EMULATOR) -GNinja
 	PATH="$(BIN):$$PATH" cmake --build $(EMULATOR) --parallel $(JOBS)
+	PATH="$(BIN):$$PATH" cmake -S tests/simulated -B $(EMULATOR)/simulated -GNinja -DPython_EXECUTABLE=$(BIN)/python
+	PATH="$(BIN):$$PATH" cmake --build $(EMULATOR)/simulated
 
+# A sample of the tests runs on the simulated device. SAMPLE= runs them all there.
+SAMPLE ?= --sample=only
+KERNEL_TESTS := tests/kernels tests/gpu/test_smoke.py
+test-simulated: build emulator
+	DIMWISE_TEST_EMULATOR=$(EMULATOR)/libemulator.so DIMWISE_TEST_DEVICE=simulated \
+	  $(PYTEST) $(SAMPLE) -k 'not inductor' $(KERNEL_TESTS) tests/interface tests/simulated \
+	  $(wildcard $(addprefix tests/transforms/test_,autograd.py func.py *_transforms.py))
+
+# The kernels' other tests run in the emulator on CPU tensors, which is quicker.
 test-emulated: build emulator
-	DIMWISE_TEST_EMULATOR=$(EMULATOR)/libemulator.so $(PYTEST) tests/kernels tests/gpu/test_smoke.py
+	DIMWISE_TEST_EMULATOR=$(EMULATOR)/libemulator.so $(PYTEST) --sample=except $(KERNEL_TESTS)
 
 # Needs nvcc and no card. CASES picks cases, and ARGS=--record accepts what is met and missed now.
 .PHONY: cuda-budget
@@ -113,7 +124,7 @@ lint: build emulator
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
-	$(BIN)/python tools/clang_tidy.py $(BUILD) $(EMULATOR)
+	$(BIN)/python tools/clang_tidy.py $(BUILD) $(EMULATOR) $(EMULATOR)/simulated
 
 format: $(VENV)/installed
 	$(BIN)/ruff check --fix-only

@@ -6,25 +6,77 @@ import torch
 import dimwise
 import emulation
 import serving
+import simulated
 from tensors import DEVICE
 
 TESTS_CUDA = DEVICE == "cuda" or bool(emulation.PATH)
 CUDA_SCANS = ("one-pass", "two-pass")
+# Where the host waits for a GPU because the caller asks for that.
+EXPECTED_WAITS = (
+    "count_from",  # groupby() without num_groups
+    "Moments._apply",  # moving the module between devices
+    "_named/torch_ops.py",  # torch's own functions, such as equal(), on named tensors
+    "_named/indexing.py",  # by a mask or a list, as for any tensor
+)
 
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="run the tests marked slow, and no others")
+    parser.addoption(
+        "--sample",
+        choices=("only", "except"),
+        help="run only the sample of the tests that is for the simulated device, or all except it",
+    )
+
+
+def mark_against(item, device):
+    """The test's mark that keeps it off this device, if it has one."""
+    names = {"cpu": (), "cuda": ("cpu_only",), simulated.NAME: ("cpu_only", "not_simulated")}
+    return next((mark for mark in item.iter_markers() if mark.name in names[device]), None)
+
+
+def sample_of(items):
+    """Has each test function with each value of each parameter, but not with every combination.
+
+    It goes through the tests in a fixed random order, and keeps each that has a new value.
+    """
+    seen, sample = set(), set()
+    for item in sorted(items, key=lambda item: zlib.crc32(item.nodeid.encode())):
+        function, _, parameters = item.nodeid.partition("[")
+        values = {(function, *value) for value in enumerate(parameters[:-1].split("-"))}
+        if not values <= seen and not mark_against(item, simulated.NAME):
+            seen |= values
+            sample.add(item)
+    return sample
 
 
 def pytest_collection_modifyitems(config, items):
     items[:] = [
         item for item in items if bool(item.get_closest_marker("slow")) == config.getoption("slow")
     ]
+    if choice := config.getoption("sample"):
+        sample = sample_of(items)
+        items[:] = [item for item in items if (item in sample) == (choice == "only")]
+
+
+def pytest_runtest_setup(item):
+    if mark := mark_against(item, DEVICE):
+        pytest.skip(*mark.args)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    if DEVICE != simulated.NAME:
+        return (yield)
+    allowed = [name for mark in item.iter_markers("waits_in") for name in mark.args]
+    with simulated.asynchronous([*EXPECTED_WAITS, *allowed]):
+        return (yield)
 
 
 def pytest_report_header():
     kernels = serving.COMMAND or (dimwise._C.instruction_set if DEVICE == "cpu" else DEVICE)
-    return f"torch {torch.__version__}, kernels: {'emulated CUDA' if emulation.PATH else kernels}"
+    kernels = f"emulated CUDA, on {DEVICE} tensors" if emulation.PATH else kernels
+    return f"torch {torch.__version__}, kernels: {kernels}"
 
 
 @pytest.fixture(autouse=True)

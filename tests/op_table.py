@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
+from torch.utils._pytree import tree_map_only
 
 import dimwise
 import in_torch
@@ -228,6 +229,11 @@ FILLS = ("ffill", "bfill")
 INTEGRALS = ("trapezoid", "cumulative_trapezoid")
 
 
+def described(options):
+    """Shows tensors by their shapes. To print one takes a wait for each element on a GPU."""
+    return tree_map_only(torch.Tensor, lambda x: f"{x.dtype} {tuple(x.shape)}", options)
+
+
 @dataclass(frozen=True)
 class Op:
     name: str
@@ -270,7 +276,7 @@ class Op:
                 reference.assert_accurate(actual, expected, f"{self.name} {note}")
 
     def check(self, x, /, **options):
-        note = f"{x.dtype} {tuple(x.shape)} {x.stride()} {options!s:.100}"
+        note = f"{x.dtype} {tuple(x.shape)} {x.stride()} {described(options)}"
         self.assert_right(self(x, **options), self.exact(x, **options), note)
 
 

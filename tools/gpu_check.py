@@ -82,9 +82,12 @@ def build_stage(options: Options) -> Stage:
 
 
 def emulator_stage() -> Stage:
+    device, torch_dir = EMULATOR / "simulated", f"-DDIMWISE_TORCH_DIR={Path(torch.__file__).parent}"
     steps: dict[str, Command] = {
         "configure": ["cmake", "-Stests/emulator", "-B", EMULATOR, "-GNinja"],
         "compile": ["cmake", "--build", EMULATOR, "-j", os.environ.get("MAX_JOBS", str(CORES))],
+        "configure the device": ["cmake", "-Stests/simulated", "-B", device, "-GNinja", torch_dir],
+        "compile the device": ["cmake", "--build", device],
     }
     return Stage(steps, limit(240), Order.UNTIL_ONE_FAILS)
 
@@ -100,12 +103,10 @@ def testing_stages(options: Options) -> dict[str, Stage]:
         names = [f"{share + 1}/{count}" for share in range(count)]
         return {name: [*pytest, f"--share={name}", *paths] for name in names}
 
-    def stage(
-        steps: dict[str, Command], seconds: int, *, emulate: bool = False, **more: str
-    ) -> Stage:
+    def stage(steps: dict[str, Command], seconds: int, **more: str) -> Stage:
         environment = {"OMP_NUM_THREADS": "1", **more}
         needs = ["build"]
-        if emulate and options.dry_run:
+        if options.dry_run:
             needs.append("emulator")
             environment["DIMWISE_TEST_EMULATOR"] = str(EMULATOR / "libemulator.so")
         return Stage(
@@ -121,7 +122,7 @@ def testing_stages(options: Options) -> dict[str, Stage]:
         for share, command in shares([SMOKE], max(1, min(3, CORES // 3))).items()
     }
     return {
-        "smoke": stage(shares([SMOKE], 8), 90, emulate=True),
+        "smoke": stage(shares([SMOKE], 8), 90),
         "tests": stage(shares(TESTS, 12), 480),
         "streams": stage(shares(["tests/gpu/test_on_a_card.py"], 4), 180),
         # With no caching, the end of a tensor is the end of an allocation.
@@ -170,7 +171,7 @@ def prepare_environment(options: Options) -> None:
         PATH=os.pathsep.join(map(str, path)),
         PYTHONPATH=os.pathsep.join(str(folder) for folder in modules if folder),
         TORCH_CUDA_ARCH_LIST=options.arch,
-        DIMWISE_TEST_DEVICE="cpu" if options.dry_run else "cuda",
+        DIMWISE_TEST_DEVICE="simulated" if options.dry_run else "cuda",
         PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",  # whatever else the machine has installed
     )
 

@@ -24,6 +24,7 @@ pytestmark = pytest.mark.skipif(
 
 # Short rows; one line in parts; narrow columns in parts; packed columns in parts.
 SHAPES = [(70, 9), (20_001,), (9001, 3), (301, 44)]
+needs_enable = pytest.mark.not_simulated("enable() routes only the CPU and CUDA")
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +40,7 @@ def on_the_cpu_s_own_kernels():
     try:
         yield
     finally:
-        if emulation.PATH:
+        if emulation.PATH and DEVICE == "cpu":
             cpu_kernels.substitute(emulation.library.emulated_kernels())
 
 
@@ -136,6 +137,7 @@ def test_backward(op):
             torch.testing.assert_close(got.cpu(), wanted, rtol=0, atol=bound)
 
 
+@needs_enable
 @each_op([op for op in ROUTED if op.name != "normalize"])
 def test_enable_gives_dimwise_s_bits_with_torch_s_strides(op):
     x = op.input((301, 44))
@@ -151,6 +153,7 @@ def test_enable_gives_dimwise_s_bits_with_torch_s_strides(op):
             assert_identical(after, op(view, **options))
 
 
+@needs_enable
 def test_enable_takes_over_and_gives_back():
     def answers():
         """Of a kernel and of a composite, where torch's overflow."""
@@ -163,6 +166,7 @@ def test_enable_takes_over_and_gives_back():
     assert answers() == torch_s
 
 
+@needs_enable
 def test_enable_under_autograd():
     def gradient():
         x = random((301, 44), torch.float64).requires_grad_()

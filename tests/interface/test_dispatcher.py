@@ -74,7 +74,9 @@ def test_runs_on_its_own_kernels(op):
         if torch.is_tensor(options.get("q")):  # which is read as float64, for a view of a result
             allowed += "|detach|to$|resolve_neg|select"
         if op.name in INTEGRALS:  # which make the widths, and carry states from piece to piece
-            allowed += "|narrow|slice|select|view|reshape|copy|to$|sub_|add|div|zero|cat|stack"
+            allowed += "|narrow|slice|select|view|reshape|copy|to$|sub|add|div|zero|cat|stack"
+        if not x.is_cpu and {"q", "weights", "aweights"} & set(options):  # a GPU checks their range
+            allowed += "|::(lt|ge|le|all|logical_not|__and__|bitwise_and|resize_|_assert_async)$"
         assert [name for name in names if "aten::" in name and not re.search(allowed, name)] == []
 
 
@@ -91,6 +93,7 @@ def test_other_dtypes_and_layouts_go_to_aten():
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.not_simulated("it has only strided tensors")
 def test_sparse_tensors():
     dense = random((3, 4)).relu()
     coo, csr = dense.to_sparse(), dense.to_sparse_csr()
@@ -124,6 +127,7 @@ def foreign_tensors():
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.not_simulated("it has only strided tensors")
 def test_nested_masked_and_quantized_tensors_go_to_torch():
     def outcome(function, *arguments):
         try:

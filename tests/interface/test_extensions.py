@@ -116,6 +116,7 @@ def test_missing_values_follow_numpy(name):
     np.testing.assert_allclose(getattr(dw, name)(x, 1).cpu(), expected, rtol=1e-13)
 
 
+@pytest.mark.waits_in("gradient, at")  # where a step is a number, so a tensor is read
 def test_steps_and_coordinates_together():
     x, at = random((3, 4)), random((3,)).exp().cumsum(0)
     expected = *dw.gradient(x, spacing=[at], dim=0), *dw.gradient(x, spacing=2.0, dim=1)

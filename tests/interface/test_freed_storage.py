@@ -36,6 +36,7 @@ def test_every_argument_is_checked(op):
             assert all((other == 1).all() for other in others)
 
 
+@pytest.mark.not_simulated("enable() routes only the CPU and CUDA")
 def test_every_other_way_to_a_kernel():
     x = random((5, 6))
     with pytest.raises(RuntimeError, match=FREED):

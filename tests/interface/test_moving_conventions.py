@@ -98,7 +98,8 @@ def test_numpy_s_spellings():
         assert_identical(theirs.cov(x, ddof=0), ours.cov(x, 0))
     assert_identical(named.std("time", ddof=0).tensor, dw.std(x, 0, correction=0))
     assert_identical(named.rolling(3, axis=0).sum().tensor, dw.rolling(x, 3, 0).sum())
-    assert dw.Moments().update(x).var(ddof=0) == dw.Moments().update(x).var(0)
+    moments = dw.Moments().to(x.device).update(x)
+    assert moments.var(ddof=0) == moments.var(0)
     assert named.rename(time="axis").rolling(axis=3).window == 3
 
 

@@ -175,6 +175,7 @@ def on_a_rank(store, rank):
     distributed.destroy_process_group()
 
 
+@pytest.mark.cpu_only("its mesh is of CPUs")
 def test_training_under_ddp_and_fsdp2(tmp_path):
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, __file__, tmp_path / "store"]

@@ -8,10 +8,10 @@ from torch.nn import functional
 
 import dimwise as dw
 from dimwise._named.torch_ops import _POINTWISE
-from tensors import as_tuple, assert_identical, random
+from tensors import DEVICE, as_tuple, assert_identical, random
 
 T, M = random((3, 4, 5)), random((5, 3), seed=1)
-INDEX = torch.tensor([2, 0, 0, 1])
+INDEX = torch.tensor([2, 0, 0, 1], device=DEVICE)
 
 
 def evaluate(call):
@@ -83,7 +83,7 @@ CALLS = [
     ("torch.matmul(x, x.rename(t='s').transpose(1, 2))", "bts", "t @ t.mT"),
     ("F.linear(x, m.T)", "btc", "t @ m"),
     ("F.linear(x, N(m.T, ('o', 'c')), bias=m[0])", "bto", "t @ m + m[0]"),
-    ("torch.nn.LayerNorm(5)(x)", "btc", "F.layer_norm(t, (5,))"),
+    ("torch.nn.LayerNorm(5, device=t.device)(x)", "btc", "F.layer_norm(t, (5,))"),
     ("F.layer_norm(x, (4, 5), x[0])", "btc", "F.layer_norm(t, (4, 5), t[0])"),
     ("F.group_norm(x, 2, x[0, :, 0])", "btc", "F.group_norm(t, 2, t[0, :, 0])"),
     ("y.tril(-1)", "cb", "m.tril(-1)"),
@@ -213,7 +213,7 @@ def test_results_that_have_no_dims():
 
 
 def test_an_out_for_groups_has_their_name():
-    groups, out = evaluate("x.groupby(i, 't', name='g'), N(torch.zeros(3, 3, 5), ('b', 'g', 'c'))")
+    groups, out = evaluate("x.groupby(i, 't', name='g'), N(t.new_zeros(3, 3, 5), ('b', 'g', 'c'))")
     assert groups.sum(out=out) is out
     assert_identical(out.tensor, groups.sum().tensor)
 
@@ -243,7 +243,7 @@ class Attention(torch.nn.Module):
         cut = {"part": 3, "head": 2, "feature": -1}
         q, k, v = self.project(self.norm(x)).unflatten("channel", cut).unbind("part")
         scores = q.dot(k.rename(time="key"), "feature") / math.sqrt(q.size("feature"))
-        time = dw.Named(torch.arange(x.size("time")), ("time",))
+        time = dw.Named(torch.arange(x.size("time"), device=DEVICE), ("time",))
         weights = scores.masked_fill(time.rename("key") > time, -math.inf).softmax("key")
         return x + weights.dot(v.rename(time="key"), "key").dot(self.mix, ("head", "feature"))
 
@@ -254,7 +254,7 @@ class Attention(torch.nn.Module):
 
 
 def test_an_attention_layer():
-    layer = Attention().double()
+    layer = Attention().to(DEVICE, torch.float64)
     compiled = torch.compile(layer, backend="aot_eager", fullgraph=True, dynamic=True)
     for shape, stance in (((3, 5, 8), "default"), ((6, 7, 8), "fail_on_recompile")):
         t = random(shape, torch.float64)

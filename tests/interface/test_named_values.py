@@ -66,13 +66,14 @@ def test_a_state_with_no_version_is_refused(monkeypatch):
 
 
 def test_conversions():
-    x, one = dw.Named(CUBE, NAMES), dw.Named(torch.tensor(2.5), ())
+    cube = CUBE.cpu()
+    x, one = dw.Named(cube, NAMES), dw.Named(torch.tensor(2.5), ())
     assert (len(x), x.ndim, x.tolist()) == (3, 3, CUBE.tolist())
     assert (one.item(), float(one), int(one), complex(one)) == (2.5, 2.5, 2, 2.5)
     assert (f"{one:.2f} {one}", f"{x}") == ("2.50 2.5", repr(x))
-    assert np.shares_memory(np.asarray(x), CUBE.numpy())
-    assert not np.shares_memory(np.array(x), CUBE.numpy())
-    np.testing.assert_array_equal(np.asarray(x, np.float64), CUBE.double().numpy(), strict=True)
+    assert np.shares_memory(np.asarray(x), cube.numpy())
+    assert not np.shares_memory(np.array(x), cube.numpy())
+    np.testing.assert_array_equal(np.asarray(x, np.float64), cube.double().numpy(), strict=True)
     with pytest.raises(TypeError, match="no dims takes a format"):
         format(x, ".2f")
     with pytest.raises(TypeError, match="0-d"):
@@ -94,7 +95,7 @@ def test_backward_and_grad():
 class Scale(torch.nn.Module):
     def __init__(self, trains=True):
         super().__init__()
-        self.weight = torch.nn.Parameter(torch.ones(3), trains)
+        self.weight = torch.nn.Parameter(CUBE.new_ones(3), trains)
         self.gain = dw.Named(self.weight, ("b",))
 
     def forward(self, x):
@@ -109,9 +110,9 @@ def test_it_follows_a_parameter():
     torch.optim.SGD(module.parameters(), 1).step()
     assert_same(module.gain, "b", 1 - CUBE.double().sum((0, 2)))
     assert_same(module.gain.grad, "b", module.weight.grad)
-    assert_same(original.gain, "b", torch.ones(3))
+    assert_same(original.gain, "b", CUBE.new_ones(3))
     module.load_state_dict(original.state_dict())
-    assert_same(module.gain, "b", torch.ones(3).double())
+    assert_same(module.gain, "b", CUBE.new_ones(3).double())
 
 
 def test_tree_map_keeps_names_or_else_drops_them_all():
@@ -180,8 +181,8 @@ def test_export(strict, tmp_path):
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_data_loader_stacks_them(workers):
-    examples = [{"x": each, "y": each.sum()} for each in dw.Named(CUBE, NAMES)]
+    examples = [{"x": each, "y": each.sum()} for each in dw.Named(CUBE.cpu(), NAMES)]
     examples[1]["x"] = examples[1]["x"].transpose()
     (batch,) = DataLoader(examples, batch_size=3, num_workers=workers)
-    assert_same(batch["x"], ("batch", "b", "c"), CUBE)
-    assert_same(batch["y"], ("batch",), CUBE.sum((1, 2)))
+    assert_same(batch["x"], ("batch", "b", "c"), CUBE.cpu())
+    assert_same(batch["y"], ("batch",), CUBE.cpu().sum((1, 2)))

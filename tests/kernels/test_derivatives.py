@@ -13,7 +13,10 @@ from op_table import DIFFERENTIABLE, OPS, SELECTIONS, each_op, each_op_and_dtype
 from tensors import assert_identical, layouts, random, tensor
 
 inf, nan = math.inf, math.nan
-pytestmark = pytest.mark.filterwarnings("ignore:.*(degrees of freedom|torch.jit.script)")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*(degrees of freedom|torch.jit.script)"),
+    pytest.mark.waits_in("CumprodBackward0", "ProdBackward"),  # torch's, which are the reference
+]
 
 # Their backward passes are kernels that no forward op runs.
 FUSED = [

@@ -13,7 +13,7 @@ from moving_table import check
 from op_table import DISTINCT, OPS, each_op, each_op_and_dtype
 from parts import in_parts
 from selection_table import check_groups, check_windows
-from tensors import assert_identical, misaligned, random
+from tensors import assert_identical, misaligned, random, tensor
 
 pytestmark = pytest.mark.skipif(not emulation.PATH, reason="needs the emulator")
 
@@ -50,7 +50,7 @@ def test_every_path_is_reached(monkeypatch):
 def test_multiply_and_add_round_once_as_on_a_card():
     # (1 + e)(1 - e) - 1, whose product alone would round to 1.
     e = 2.0**-30
-    terms = torch.tensor([1 - e, -1], dtype=torch.float64)
+    terms = tensor([1 - e, -1], torch.float64)
     assert dimwise.linear_recurrence(1 + e, terms, 0)[1] == -e * e
 
 

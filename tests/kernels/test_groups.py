@@ -374,10 +374,9 @@ def test_random_calls(seed):
 
 
 @pytest.mark.parametrize("seed", range(150))
+@pytest.mark.cpu_only("a device assertion ends the process")
 def test_bad_labels_and_offsets_are_refused_and_stay_in_bounds(seed):
     """The builds with sanitizers run this too."""
-    if tensor([]).is_cuda:
-        pytest.skip("a device assertion ends the process")
     draw = Random(seed)
     steps, count = draw.choice((5, 300, 3000)), draw.choice((1, 4, 70))
     x = random((steps, draw.choice((1, 3, 20))))

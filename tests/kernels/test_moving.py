@@ -148,7 +148,7 @@ def test_where_running_totals_go_wrong():
     for statistic in ("skew", "kurtosis"):
         near, far = (getattr(dw.rolling(x, 5), statistic)() for x in (small, small + 1e8))
         torch.testing.assert_close(far, near, rtol=0, atol=1e-12, equal_nan=True)
-    assert dw.ewm(doubles(1, 2) + 1e9, alpha=0.5).var()[1] == pytest.approx(0.5, rel=1e-15)
+    assert dw.ewm(doubles(1, 2) + 1e9, alpha=0.5).var()[1].item() == pytest.approx(0.5, 1e-15)
 
 
 @pytest.mark.parametrize("gap", [0, 200, 1100, 30_000])

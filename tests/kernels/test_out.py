@@ -4,7 +4,16 @@ import pytest
 import torch
 
 import dimwise as dw
-from op_table import DIFFERENTIABLE, DISTINCT, OPS, SCANS, as_out, each_op, each_op_and_dtype
+from op_table import (
+    DIFFERENTIABLE,
+    DISTINCT,
+    OPS,
+    SCANS,
+    as_out,
+    described,
+    each_op,
+    each_op_and_dtype,
+)
 from tensors import as_tuple, assert_identical, layouts, random, tensor
 
 
@@ -20,7 +29,7 @@ def test_out_in_any_layout(op, dtype):
             returned = as_tuple(op(x, **options, out=as_out(outs)))
             assert all(a is b for a, b in zip(returned, outs, strict=True))
             assert [out.stride() for out in outs] == strides
-            op.assert_right(outs, exact, f"{named[0][0]} {options}")
+            op.assert_right(outs, exact, f"{named[0][0]} {described(options)}")
 
 
 @each_op()

@@ -10,7 +10,7 @@ import torch
 import dimwise as dw
 from dimwise._extents import FUNCTIONS as OF_EXTENTS
 from dimwise._registry import operators, traits
-from op_table import DISTINCT, OPS, REDUCTIONS, SCANS, each_op, each_op_and_dtype
+from op_table import DISTINCT, OPS, REDUCTIONS, SCANS, described, each_op, each_op_and_dtype
 from parts import Part, in_parts, in_three, reduce_parts, uneven
 from tensors import as_tuple, assert_identical, permuted, random, strided, tensor
 
@@ -21,7 +21,7 @@ WITH_STATE = [*REDUCTIONS, OPS["normalize"], *SCANS]
 
 def check_in_parts(op, x, cuts):
     for options in op.calls(x):
-        note = f"{x.dtype} {tuple(x.shape)} {options!s:.100}"
+        note = f"{x.dtype} {tuple(x.shape)} {described(options)}"
         op.assert_right(in_parts(op, x, cuts=cuts, **options), op.exact(x, **options), note)
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import dimwise as dw
-from op_table import FILLS, INDEXED_AMONG_TIES, OPS, ROUTED, as_out, each_op
+from op_table import FILLS, INDEXED_AMONG_TIES, OPS, ROUTED, as_out, described, each_op
 from tensors import (
     UNSIGNED,
     as_tuple,
@@ -45,9 +45,9 @@ def test_every_op(op, dtype):
         exact = op.exact(x, **options)
         for view in (x, permuted(x, (1, 0)), strided(x)):
             results = as_tuple(op(view, **options))
-            op.assert_right(results, exact, f"{view.stride()} {options}")
+            op.assert_right(results, exact, f"{view.stride()} {described(options)}")
         outs = [strided(torch.zeros_like(result)) for result in results]
-        op.assert_right(op(x, **options, out=as_out(outs)), exact, f"out {options}")
+        op.assert_right(op(x, **options, out=as_out(outs)), exact, f"out {described(options)}")
 
         keeps_dtype = op.name in ("diff", *FILLS, *INDEXED_AMONG_TIES) or (
             op.name.endswith(("max", "min")) and "arg" not in op.name

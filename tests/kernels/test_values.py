@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from op_table import DISTINCT, OPS, each_op, each_op_and_dtype
+from op_table import DISTINCT, OPS, described, each_op, each_op_and_dtype
 from tensors import FLOATS, INTEGERS, expansions, layouts, padded, permuted, random, strided
 
 # One of each kind of loop and state; the others differ from these only in their last step.
@@ -27,7 +27,7 @@ def test_dtypes_layouts_and_dims(op, dtype):
     for options in op.calls(x):
         exact = op.exact(x, **options)
         for name, view in layouts(x):
-            op.assert_right(op(view, **options), exact, f"{name} {options}")
+            op.assert_right(op(view, **options), exact, f"{name} {described(options)}")
     for _, view in expansions(x):
         check_calls(op, view)
 
@@ -38,7 +38,7 @@ def test_every_order_of_four_dims(op):
     for options in op.calls(x):
         exact = op.exact(x, **options)
         for name, view in layouts(x):
-            op.assert_right(op(view, **options), exact, f"{name} {options}")
+            op.assert_right(op(view, **options), exact, f"{name} {described(options)}")
 
 
 @each_op_and_dtype(ENGINES, (torch.bfloat16, torch.float32, torch.float64, torch.int8))

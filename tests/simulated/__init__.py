@@ -9,9 +9,12 @@ import contextlib
 import ctypes
 import dataclasses
 import functools
+import sys
+import textwrap
 import traceback
 import types
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import torch
@@ -36,7 +39,8 @@ class Event:
         bytes_written: The size of a torch op's results, or of what is cleared.
         blocks: The size of a kernel's grid.
         shared_bytes: The shared memory of each of its blocks.
-        by_dimwise: Whether an upload or a wait came from inside dimwise.
+        origin: For an upload or a wait, the code of dimwise or the backward node that asked for it.
+            It is empty if neither did.
     """
 
     kind: str
@@ -45,7 +49,7 @@ class Event:
     bytes_written: int
     blocks: int
     shared_bytes: int
-    by_dimwise: bool
+    origin: str
 
 
 class HostTouchError(AssertionError):
@@ -73,11 +77,16 @@ _recordings: list[list[Event]] = []
 _loaded = types.SimpleNamespace(device=None, emulator=None)
 
 
-def _is_inside_dimwise() -> bool:
-    frames = traceback.walk_stack(None)
-    return any(frame.f_code.co_filename.startswith(_PACKAGE) for frame, _ in frames) or bool(
-        _loaded.device.is_called_from_dimwise()
-    )
+def _origin() -> str:
+    lines = _loaded.device.callers_in_dimwise().decode().splitlines()
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_filename.startswith(_PACKAGE):
+            lines.append(f"{frame.f_code.co_qualname}, at {frame.f_code.co_filename}:{line}")
+    # Nothing tells who made a node of torch's, so all count but that of a copy between devices.
+    node = torch._C._current_autograd_node()
+    if node is not None and node.name() != "ToCopyBackward0":
+        lines.append(node.name())
+    return "\n".join(lines)
 
 
 def _receive(address: int) -> None:
@@ -86,8 +95,8 @@ def _receive(address: int) -> None:
     raw = _RawEvent.from_address(address)
     kind = raw.kind.decode()
     read, written, blocks, shared = raw.numbers
-    by_dimwise = kind not in LAUNCHES and _is_inside_dimwise()
-    event = Event(kind, raw.name.decode(), read, written, blocks, shared, by_dimwise)
+    origin = "" if kind in LAUNCHES else _origin()
+    event = Event(kind, raw.name.decode(), read, written, blocks, shared, origin)
     for events in _recordings:
         events.append(event)
 
@@ -104,6 +113,10 @@ def _register(library: Path) -> ctypes.CDLL:
         is_initialized=lambda: True,
         device_count=lambda: 1,
         current_device=lambda: 0,
+        device=lambda device: contextlib.nullcontext(),
+        get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
+        get_rng_state=lambda device=None: torch.get_rng_state(),
+        set_rng_state=lambda state, device=None: torch.set_rng_state(state),
         manual_seed_all=lambda seed: None,  # random ops use the CPU's generator
         _is_in_bad_fork=lambda: False,
     )
@@ -111,8 +124,8 @@ def _register(library: Path) -> ctypes.CDLL:
     device = ctypes.CDLL(str(library))
     device.device_monitor.restype = ctypes.c_void_p
     device.allocation_at.restype = _Allocation
-    device.take_touch.restype = ctypes.c_char_p
-    device.set_only_counts.restype = device.is_called_from_dimwise.restype = ctypes.c_bool
+    device.take_touch.restype = device.callers_in_dimwise.restype = ctypes.c_char_p
+    device.set_only_counts.restype = ctypes.c_bool
     device.set_listener(_LISTENER)
     return device
 
@@ -130,10 +143,15 @@ def load(emulator_path: str | Path) -> ctypes.CDLL:
     return emulator
 
 
+def own_kernels() -> int:
+    """The address of the emulator's `Kernels`, which from now on report to the device."""
+    monitor = ctypes.c_void_p(_loaded.device.device_monitor())
+    return int(_loaded.emulator.monitored_kernels(monitor))
+
+
 def substitute(address: int | None) -> None:
     """Makes the `Kernels` at this address serve the device, or with None the emulator's own."""
-    own = _loaded.emulator.monitored_kernels(ctypes.c_void_p(_loaded.device.device_monitor()))
-    cpu_kernels.serve_private_device(address or own)
+    cpu_kernels.serve_private_device(address or own_kernels())
 
 
 def zero_new_memory() -> None:
@@ -189,3 +207,17 @@ def counting_only() -> Iterator[None]:
         yield
     finally:
         _loaded.device.set_only_counts(before)
+
+
+@contextlib.contextmanager
+def asynchronous(allowed: Collection[str] = ()) -> Iterator[None]:
+    """Fails if dimwise or a backward pass uploads or waits, except in the `allowed` functions."""
+    with recording() as events:
+        yield
+    faults = Counter(
+        e for e in events if e.origin and not any(name in e.origin for name in allowed)
+    )
+    assert not faults, "the host has to wait for the device:\n" + "\n".join(
+        f"{count} x {event.kind} in {event.name}, from\n{textwrap.indent(event.origin, '    ')}"
+        for event, count in faults.most_common(5)
+    )

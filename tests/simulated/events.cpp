@@ -5,8 +5,10 @@
 #include <execinfo.h>
 #include <link.h>
 
-#include <algorithm>
 #include <atomic>
+#include <map>
+#include <span>
+#include <string>
 #include <string_view>
 
 #include "emulator/simt.h"
@@ -18,16 +20,18 @@ namespace {
 void (*listener)(const Event*);
 std::atomic<bool> counting = false;
 
-Dl_info find(const void* code) {
-  Dl_info found{"", nullptr, nullptr, nullptr};
+std::string name_of(const void* code) {
+  Dl_info found{};
   dladdr(code, &found);
-  return found;
+  return found.dli_sname ? c10::demangle(found.dli_sname) : "a private function";
 }
 
 bool begin_kernel(const void* kernel, const simt::Grid& grid) {
-  const char* const symbol = find(kernel).dli_sname;
+  static thread_local std::map<const void*, std::string> names;
+  const auto [known, is_new] = names.try_emplace(kernel);
+  if (is_new) known->second = name_of(kernel);
   report({.kind = "kernel",
-          .name = symbol ? c10::demangle(symbol).c_str() : "",
+          .name = known->second.c_str(),
           .blocks = grid.blocks,
           .shared_bytes = grid.shared_bytes});
   open_memory();
@@ -54,14 +58,23 @@ extern "C" const simt::Monitor* device_monitor() {
   return &kMonitor;
 }
 
-// Whether a function of the product's library is on this thread's stack.
-extern "C" bool is_called_from_dimwise() {
+// The innermost functions of the product's library on this thread's stack, a line each.
+extern "C" const char* callers_in_dimwise() {
+  constexpr int kMostShown = 6, kLongestName = 120;
+  static thread_local std::string callers;
+  callers.clear();
   void* frames[256];
-  return std::any_of(frames, frames + backtrace(frames, std::size(frames)), [](const void* code) {
-    dl_find_object found{};
-    return _dl_find_object(const_cast<void*>(code), &found) == 0 &&
-           std::string_view(found.dlfo_link_map->l_name).ends_with("libdimwise.so");
-  });
+  int shown = 0;
+  for (void* const code : std::span(frames, backtrace(frames, std::size(frames)))) {
+    dl_find_object library{};  // much quicker than dladdr
+    if (_dl_find_object(code, &library) != 0 ||
+        !std::string_view(library.dlfo_link_map->l_name).ends_with("libdimwise.so")) {
+      continue;
+    }
+    callers += "libdimwise: " + name_of(code).substr(0, kLongestName) + '\n';
+    if (++shown == kMostShown) break;
+  }
+  return callers.c_str();
 }
 
 }  // namespace simulated

@@ -84,6 +84,7 @@ std::optional<torch::jit::Stack> results_in_place(const c10::FunctionSchema& sch
 
 torch::jit::Stack run_on(c10::DeviceType host, const c10::OperatorHandle& op, Values arguments) {
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  const at::DisableRecordFunctionGuard unseen_by_the_profiler;
   const OpenMemory open;
   StandIns stand_ins(host);
   torch::jit::Stack stack;

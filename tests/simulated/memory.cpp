@@ -9,6 +9,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace simulated {
@@ -16,11 +17,17 @@ namespace {
 
 constexpr size_t kArenaBytes = size_t{1} << 40;
 constexpr size_t kAlignment = 512;  // as in torch's CUDA allocator
-// The time that mprotect takes grows with the pages in use, so large blocks give theirs back.
-constexpr size_t kLargeBlock = 256 << 10;
+// The time that mprotect takes grows with the number of pages in use. So small blocks lie in huge
+// pages, in the lower half of the arena, and large blocks give their pages back when freed.
+constexpr size_t kLargeBlock = 32 << 20, kHalf = kArenaBytes / 2;
 
-char* const arena = static_cast<char*>(
-    mmap(nullptr, kArenaBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+char* const arena = [] {
+  void* const start =
+      mmap(nullptr, kArenaBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  TORCH_CHECK(start != MAP_FAILED, "could not reserve addresses for the simulated device");
+  madvise(start, kHalf, MADV_HUGEPAGE);
+  return static_cast<char*>(start);
+}();
 
 std::recursive_mutex opening;
 int open_depth = 0;
@@ -100,23 +107,25 @@ class Allocator final : public c10::Allocator {
   }
 
  private:
+  bool gives_pages_back(size_t size) const { return zeroes_ || size >= kLargeBlock; }
+
   void* new_block(size_t size) {
-    const size_t start = (used_ + size - 1) / size * size;
-    TORCH_CHECK_WITH(OutOfMemoryError, start + size <= kArenaBytes, "the simulated device is full");
-    used_ = start + size;
-    sizes_[arena + start] = size;
-    return arena + start;
+    size_t& used = used_[gives_pages_back(size)];
+    TORCH_CHECK_WITH(OutOfMemoryError, used + size <= kHalf, "the simulated device is full");
+    void* const block = arena + gives_pages_back(size) * kHalf + std::exchange(used, used + size);
+    sizes_[block] = size;
+    return block;
   }
 
   void release(void* block) {
     const std::scoped_lock lock(mutex_);
     const size_t size = sizes_.at(block);
-    if (zeroes_ || size >= kLargeBlock) madvise(block, size, MADV_DONTNEED);
+    if (gives_pages_back(size)) madvise(block, size, MADV_DONTNEED);
     spare_[size].push_back(block);
   }
 
   std::mutex mutex_;
-  size_t used_ = 0;
+  size_t used_[2]{};  // of each half
   bool zeroes_ = false;
   std::map<void*, size_t> sizes_, requested_;
   std::map<size_t, std::vector<void*>> spare_;
