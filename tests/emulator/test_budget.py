@@ -42,12 +42,12 @@ def audit(tmp_path_factory):
         tmp_path_factory.mktemp("budget"),
     )
 
-    def figures(*symbols, float64_rounds=0, float32_rounds=0):
+    def figures(*symbols, float64_rounds=0, float32_rounds=0, packs=PACKS):
         sizes = BLOCKS * THREADS * PACKS * 16, BLOCKS * THREADS * 4
         memory = np.zeros(sum(sizes) + 256, np.uint8)
         x = -(-memory.ctypes.data // 256) * 256
         totals = x + sizes[0]
-        fields = struct.pack("PPiii0P", x, totals, PACKS, float64_rounds, float32_rounds)
+        fields = struct.pack("PPiii0P", x, totals, packs, float64_rounds, float32_rounds)
         job = ctypes.create_string_buffer(fields)
         launches = (Launch(symbol, BLOCKS, THREADS, 0, ctypes.addressof(job)) for symbol in symbols)
         traces = [auditor.tracer.run(launch, 3) for launch in launches]
@@ -116,6 +116,12 @@ def test_a_load_that_a_loop_carries_round_does_not_hide_behind_the_next_loop():
         loop(7, ("LDG.E", "R5, [R2.64]"), ("FADD", "R0, R0, R5")),
     ]
     assert count_waits(path, {line}) == 17
+
+
+def test_a_sample_that_misses_half_of_the_work_does_not_halve_the_instructions(audit):
+    whole, half = audit(SOUND, float64_rounds=12), audit(SOUND, float64_rounds=12, packs=PACKS // 2)
+    assert "bytes" in missed(half)
+    assert half["float64 sm_90"] == pytest.approx(whole["float64 sm_90"], rel=0.02)
 
 
 def test_second_pass(audit):

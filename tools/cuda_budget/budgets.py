@@ -92,10 +92,12 @@ class Auditor:
         figures = dict.fromkeys(BUDGETS, 0.0)
         figures.update(bytes=(read + written + other_bytes) / needed, sectors=touched / fewest)
 
+        # A sample that holds a short block moves too few bytes, and runs too few instructions.
+        covered = min(needed, read + written)
         paths = {arch: self.paths(traces, arch) for arch in ARCHS}
         for arch in ARCHS:
             for name, count in zip(("instructions", "float64"), issued(paths[arch]), strict=True):
-                figures[f"{name} {arch}"] = count / needed
+                figures[f"{name} {arch}"] = count / covered
         waits = 0.0  # one after another, on each of the SMs
         for trace, kernel, path in paths["sm_90"]:
             resident = resident_warps(kernel, trace.launch)
