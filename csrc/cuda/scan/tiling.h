@@ -30,7 +30,6 @@ struct ScanTiling : Tiling {
   // not take more than `scratch_bytes`.
   __attribute__((noinline)) ScanTiling(const Layout& layout, int64_t bytes, int64_t box_bytes,
                                        int64_t scratch_bytes) {
-    constexpr int kNarrowestBits = 3;  // a sector of floats
     const Tuning& tuned = tuning();
     const int columns = log2_above(layout.size(kColumns));
     per_bank_ = bytes < 4 ? 2 : 1;
@@ -48,6 +47,7 @@ struct ScanTiling : Tiling {
     if (tiles > 1 && groups(layout) < tuned.enough_lines) {
       const bool is_one_pass = prefers_one_pass();
       const int widest = teams.width_bits;
+      // Narrower strips make longer tiles, which need fewer mailboxes.
       for (int width = widest; is_one_pass; --width) {
         shape(layout, width, share);
         parts = count_of(layout, kSteps);
@@ -55,10 +55,11 @@ struct ScanTiling : Tiling {
                                                           : LookBackShape::tree(parts, teams);
         if (parts > 1 && look_back.boxes() * layout.slices() * box_bytes <= scratch_bytes) break;
         look_back = {};
-        if (width <= kNarrowestBits || parts == 1) break;
+        if (width == 0 || parts == 1) break;
       }
-      if (look_back.parts == 0) shape(layout, widest, share);
-      tiles = look_back.parts > 0 ? 1 : cut(layout, count_of(layout, kSteps), tuned.enough_blocks);
+      const bool is_cut = look_back.parts == 0 && (!is_one_pass || parts > 1);
+      if (is_cut) shape(layout, widest, share);
+      tiles = !is_cut ? 1 : cut(layout, count_of(layout, kSteps), tuned.enough_blocks);
     }
     part_steps = tiles * tile[kSteps];
     settle(layout);
