@@ -8,11 +8,13 @@
 #include <vector>
 
 #include "cuda/reduce/engine.h"
+#include "cuda/scan/adjoint.h"
 #include "cuda/scan/engine.h"
 #include "cuda/stencil/engine.h"
 #include "emulator/scratch.h"
 #include "ops/diff/repeated_cuda.h"
 #include "ops/gradient/stencil.h"
+#include "ops/recurrence/transpose.h"
 #include "ops/sum/running.h"
 #include "ops/variance/accumulator.h"
 
@@ -94,6 +96,35 @@ Line slopes(const Line& line) {
   return result;
 }
 
+Line running_sum_backwards(Line line) {
+  for (size_t i = line.size() - 1; i > 0; --i) line[i - 1] += line[i];
+  return line;
+}
+
+// The gradients of h = a h + b, where a is one shared 1 and the input is both b and the incoming
+// gradient. That of b is the result, and that of a is summed and dropped.
+void differentiate_recurrence(const Plan& given, Context& context) {
+  const auto with_like_input = [](Plan plan, Slot slot, const Operand& operand) {
+    plan.operands[slot] = operand;
+    for (Axes* axes : {&plan.kept, &plan.along}) {
+      for (int i = 0; i < axes->rank(); ++i) (*axes)[i].stride.of[slot] = (*axes)[i].stride[kInput];
+    }
+    return plan;
+  };
+  float one = 1, of_one = 0;
+  std::vector<double> room(given.kept.count() * given.along.count());
+  const Operand checkpoints{room.data(), DType::Double};
+  Plan plan = given;
+  plan.operands[kSecondInput] = {&one, DType::Float};
+  scan(RecurrenceFromInitial<float, float>{}, {},
+       with_like_input(plan, kSavedCheckpoints, checkpoints), context);
+
+  plan.operands[kSecondOutput] = {&of_one, DType::Float};
+  plan = with_like_input(plan, ScanAdjointOptions::kGrad, plan.operands[kInput]);
+  scan_adjoint(RecurrenceGradients<float, float>{{}, {}, true}, {},
+               with_like_input(plan, ScanAdjointOptions::kCheckpoints, checkpoints), context);
+}
+
 // An accumulator with nothing optional, which both engines have to take.
 struct Bare {
   using Inputs = Types<float>;
@@ -144,6 +175,7 @@ bool check(const Shape& shape) {
          agrees(
              "cumsum", shape, n, [&](auto&... call) { scan(RunningSum<float>{}, {}, call...); },
              running_sum) &&
+         agrees("scan adjoint", shape, n, differentiate_recurrence, running_sum_backwards) &&
          agrees(
              "gradient", shape, n, [&](auto&... call) { apply(gradient, call...); }, slopes) &&
          agrees(

@@ -43,9 +43,9 @@ DEFECTS = {
         "data race",
     ),
     "mailboxes that keep the last call's states": (
-        "scan/engine.h",
-        "clear(memory, bytes, stream)",
-        "clear(memory, kTicketBytes, stream)",
+        "scan/look_back.h",
+        "clear(memory, bytes, ",
+        "clear(memory, kTicketBytes, ",
         "plain",
         "wrong result",
     ),

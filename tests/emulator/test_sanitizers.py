@@ -35,6 +35,13 @@ DEFECTS = {
         "tsan",
         "data race",
     ),
+    "no barrier before records change hands": (
+        "scan/adjoint.h",
+        "if (teams.depth() > 1) __syncthreads();",
+        "",
+        "tsan",
+        "data race",
+    ),
     "no wait for a tile's copies": (
         "memory/tile.h",
         "wait_for_tiles() {\n  wait_for_copies();",

@@ -13,13 +13,14 @@ from moving_table import check
 from op_table import DISTINCT, OPS, each_op, each_op_and_dtype
 from parts import in_parts
 from selection_table import check_groups, check_windows
-from tensors import assert_identical, misaligned, random, tensor
+from tensors import DEVICE, assert_identical, misaligned, random, tensor
 
 pytestmark = pytest.mark.skipif(not emulation.PATH, reason="needs the emulator")
 
 SHAPES = [(70, 9), (5, 2051), (9001,), (2001, 3), (37, 44), (701, 8)]
 
 
+@pytest.mark.skipif(DEVICE == "cpu", reason="the glue takes some paths only for a GPU's tensors")
 def test_every_path_is_reached(monkeypatch):
     for op in (OPS[name] for name in ("var", "cumsum directed", "diff", "gradient")):
         for shape in SHAPES:
@@ -35,6 +36,8 @@ def test_every_path_is_reached(monkeypatch):
             OPS["cumsum"].check(random(shape), dim=1)
     for function in (dimwise.var, dimwise.cumsum):
         in_parts(function, random((9, 5)), 0)
+    dimwise.nancumprod(random((2051,)).requires_grad_(), 0).sum().backward()
+    dimwise.linear_recurrence(random((70,)).requires_grad_(), random((40, 70)), 1).sum().backward()
     check(dimwise.rolling(random((3000,)), 2000, min_periods=1), "mean")
     for method in ("sum", "cumsum"):
         group_table.check(

@@ -7,10 +7,47 @@
 #pragma once
 
 #include "core/saved_state.h"
+#include "core/scan_adjoint.h"
 #include "cuda/scan/stretch.h"
 #include "cuda/scan/tiling.h"
 
 namespace dimwise::DIMWISE_TARGET {
+
+// checkpoint(cursor, k) gives each of the kCheckpointNumbers that core/scan_adjoint.h describes.
+template <class A>
+concept HasCheckpoints = requires(const A a, const CursorOf<A> cursor) { a.checkpoint(cursor, 0); };
+
+// closing(cursor) gives one more result, which follows that of a line's last step in memory.
+template <class A>
+concept Closes = requires(const A a, const CursorOf<A> cursor) { a.closing(cursor); };
+
+// Scans a stretch that starts at step `position`, one step at a time, and saves the checkpoints
+// that fall in it. Those of its line start at `to`. It is out of line so that plain scans do not
+// pay for it.
+template <HasCheckpoints A>
+__device__ __attribute__((noinline)) CursorOf<A> scan_and_save(A accumulator, Stretch<A> stretch,
+                                                               CursorOf<A> cursor, bool exclusive,
+                                                               int64_t position,
+                                                               typename A::Lane* to,
+                                                               int64_t apart) {
+  DIMWISE_PATH("save checkpoints");
+  const int count = stretch.count;
+  int next = -int(position) & (kCheckpointSteps - 1);
+  to += (position + next) / kCheckpointSteps * A::kCheckpointNumbers * apart;
+  stretch.count = 1;
+  DIMWISE_NO_UNROLL
+  for (int i = 0; i < count; ++i) {
+    if (i == next) {
+      DIMWISE_UNROLL
+      for (int k = 0; k < A::kCheckpointNumbers; ++k, to += apart)
+        *to = accumulator.checkpoint(cursor, k);
+      next += kCheckpointSteps;
+    }
+    stretch.scan(accumulator, cursor, exclusive);
+    stretch.values.first += stretch.values.apart, stretch.paired.first += stretch.paired.apart;
+  }
+  return cursor;
+}
 
 template <Scannable A>
 struct ScanJob {
@@ -36,6 +73,7 @@ struct ScanJob {
   Teams folders;
   int64_t slices;
   Layout layout;
+  bool saves_checkpoints = false;
 
   __device__ __forceinline__ State empty() const { return accumulator.template empty<Lane>(); }
   __device__ State& total_of(const Assignment& mine, const Slice& slice, int part) const {
@@ -139,13 +177,30 @@ scan_tiles(const __grid_constant__ ScanJob<A> job) {
         DIMWISE_PATH("scan with no totals");
         cursor = resume<typename Job::Lane>(job.accumulator, carry);
       }
+      if constexpr (HasCheckpoints<A>) {
+        if (job.saves_checkpoints) {
+          auto* const to = static_cast<typename Job::Lane*>(operands[kSavedCheckpoints].data);
+          cursor = scan_and_save(job.accumulator, stretch, cursor, job.options.exclusive,
+                                 first + skipped,
+                                 to + offsets_of(layout, mine.corner, slice)[kSavedCheckpoints],
+                                 layout.axes[kSteps].stride[kSavedCheckpoints]);
+          return;
+        }
+      }
       if (!job.only_totals) {
         stretch.scan(job.accumulator, cursor, job.options.exclusive);
+        if constexpr (Closes<A>) {
+          if (stretch.count > 0 && first + skipped + stretch.count == layout.size(kSteps)) {
+            const Offsets past = moved(mine.corner, layout.axes[kSteps], layout.size(kSteps));
+            write_converted(operands[kResult], offsets_of(layout, past, slice)[kResult],
+                            job.accumulator.closing(cursor));
+          }
+        }
       } else if (slice.exists && skipped == 0) {
         job.total_of(mine, slice, mine.part) = carry;
       }
     });
-    if (job.only_totals) continue;
+    if (job.only_totals || (HasCheckpoints<A> && !operands[kResult].data)) continue;
     __syncthreads();
     values.store(job.results, operands[kResult], at[kResult], box);
     if constexpr (exists<typename Job::Second>)
@@ -242,24 +297,17 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
   // A call may take 16 MiB and 2% of its input, and the allocator rounds up.
   const int64_t input_bytes = job.slices * steps.size * size_of(plan.operands[kInput].dtype);
   const int64_t scratch = plan.phase == Phase::Summarise ? 0 : scratch_for(input_bytes);
-  constexpr int64_t kBoxBytes = Mailboxes<State>::kWords * sizeof(uint64_t);
   job.tiling =
       ScanTiling(job.layout,
                  sizeof(typename Job::Element) + kBytesInTile<typename Job::Paired> +
                      kBytesInTile<typename Job::Third> + kBytesInTile<typename Job::Extra> +
                      kBytesInTile<typename Job::Second>,
-                 kBoxBytes, scratch);
+                 Mailboxes<State>::kBytes, scratch);
   const ScanTiling& tiling = job.tiling;
   const int shared_bytes = stage_operands(job);
 
   if (tiling.look_back.parts > 0) {
-    constexpr int64_t kTicketBytes = 128;  // a line of cache to itself
-    const int64_t bytes = kTicketBytes + tiling.look_back.boxes() * job.slices * kBoxBytes;
-    char* const memory = static_cast<char*>(context.scratch(bytes));
-    clear(memory, bytes, stream);  // in the stream, so also each time that a graph is replayed
-    job.look_back = {tiling.look_back,
-                     reinterpret_cast<uint32_t*>(memory),
-                     {reinterpret_cast<uint64_t*>(memory + kTicketBytes), job.slices}};
+    job.look_back.prepare(tiling.look_back, job.slices, context);
   } else if (tiling.parts > 1 || plan.phase == Phase::Summarise) {
     job.only_totals = true;
     job.totals = static_cast<State*>(context.scratch(job.slices * tiling.parts * sizeof(State)));
@@ -272,6 +320,7 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
     job.needs_totals = tiling.teams.depth() > 1 || plan.has(kCarry) ||
                        (HasNarrowCursor<A> && tiling.stretch < steps.size);
   }
+  job.saves_checkpoints = HasCheckpoints<A> && plan.has(kSavedCheckpoints);
   launch(scan_tiles<A>, tiling.blocks(), shared_bytes, job, stream);
 }
 

@@ -23,6 +23,7 @@ namespace dimwise::DIMWISE_TARGET {
 template <class State>
 struct Mailboxes {
   static constexpr int kWords = sizeof(State) / 4;
+  static constexpr int64_t kBytes = kWords * sizeof(uint64_t);  // of one box
   struct Halves {
     uint32_t of[kWords];
   };
@@ -88,6 +89,16 @@ struct LookBack {
   LookBackShape shape;
   uint32_t* tickets = nullptr;  // 0 before the launch
   Mailboxes<State> mail{};
+
+  // Takes the tickets and mailboxes of so many slices from the scratch memory, and clears them.
+  void prepare(const LookBackShape& chosen, int64_t slices, Context& context) {
+    constexpr int64_t kTicketBytes = 128;  // a line of cache to itself
+    const int64_t bytes = kTicketBytes + chosen.boxes() * slices * Mailboxes<State>::kBytes;
+    char* const memory = static_cast<char*>(context.scratch(bytes));
+    clear(memory, bytes, context.stream());  // so also each time that a graph is replayed
+    shape = chosen, tickets = reinterpret_cast<uint32_t*>(memory);
+    mail = {reinterpret_cast<uint64_t*>(memory + kTicketBytes), slices};
+  }
 
   // Blocks may start in any order. By a ticket, a tile waits only for tiles that have started.
   __device__ __forceinline__ uint32_t take_ticket() const {

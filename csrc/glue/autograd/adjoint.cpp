@@ -40,6 +40,10 @@ Adjoint::Adjoint(const Arguments& arguments)
   for (size_t i = 1; i < formals.size(); ++i) {
     if (const c10::IValue& value = arguments.values()[i];
         value.isTensor() && value.toTensor().defined()) {
+      if (formals[i].name() == "checkpoints") {
+        meta.add_input("checkpoints", value.toTensor());
+        continue;
+      }
       meta.add_broadcast_input(formals[i].name().c_str(), value.toTensor(), self().sym_sizes(),
                                "input's shape");
     }
@@ -104,9 +108,14 @@ void Adjoint::add_other_parts(const Tensor& sums, at::IntArrayRef dims) {
     sums.copy_(dimwise::sum(part->gather(dims.vec(), sums), 0));
 }
 
-Results as_described(const Arguments& call, const Tensor& result) {
-  const at::ScalarType dtype = meta_function_of(call.op())(call)->meta.results[0].dtype;
-  return {(at::isComplexType(dtype) ? result : real_part(result)).to(dtype)};
+Results as_described(const Arguments& call, Results results) {
+  const auto specs = meta_function_of(call.op())(call)->meta.results;
+  results.resize(specs.size());
+  for (size_t i = 0; i < specs.size(); ++i) {
+    const at::ScalarType dtype = specs[i].dtype;
+    results[i] = (at::isComplexType(dtype) ? results[i] : real_part(results[i])).to(dtype);
+  }
+  return results;
 }
 
 void define_adjoint(torch::Library& library, Traits traits, const Describe& describe) {

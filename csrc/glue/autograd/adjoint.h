@@ -17,7 +17,7 @@ Launch launching(const auto& kernel_call) {
   return [kernel_call](const Plan& plan, Device& device) { device.run(kernel_call, plan); };
 }
 
-// Its other tensors broadcast to self.
+// Its other tensors broadcast to self, except for a scan's checkpoints.
 class Adjoint : public Call {
  public:
   Results with_aten(const Arguments& arguments) const override {
@@ -56,8 +56,11 @@ class Adjoint : public Call {
   const Arguments& call;
 };
 
-// An expansion's one result, in the dtype that the op gives it.
-Results as_described(const Arguments& call, const Tensor& result);
+// An expansion's results, in the dtypes that the op gives them.
+Results as_described(const Arguments& call, Results results);
+inline Results as_described(const Arguments& call, const Tensor& result) {
+  return as_described(call, Results{result});
+}
 
 void define_adjoint(torch::Library& library, Traits traits, const Describe& describe);
 

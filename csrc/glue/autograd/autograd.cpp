@@ -187,7 +187,6 @@ void expand(const OperatorHandle& op, Stack& stack, Expansion expansion, bool co
   replace_arguments(op, stack, std::move(results));
 }
 
-// For an op with one result.
 ByArgument through_expansion(const Record& call, const Results& grads) {
   std::vector<size_t> positions;
   Tensors wanted;
@@ -201,9 +200,16 @@ ByArgument through_expansion(const Record& call, const Results& grads) {
     Stack values = call.values().vec();
     for (size_t i = 0; i < inputs.size(); ++i) values[positions[i]] = inputs[i];
     const Arguments arguments(call.op(), values);
-    return Tensors{as_described(arguments, call.formula->expansion(arguments)[0])[0]};
+    const Results results = as_described(arguments, call.formula->expansion(arguments));
+    Tensors used;
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (grads[i].defined()) used.push_back(results[i]);
+    }
+    return used;
   };
-  const Tensors found = vector_jacobian_product(expanded, wanted, {grads[0]});
+  Tensors given;
+  std::ranges::copy_if(grads, std::back_inserter(given), &Tensor::defined);
+  const Tensors found = vector_jacobian_product(expanded, wanted, given);
   ByArgument gradients;
   for (size_t i = 0; i < found.size(); ++i)
     gradients.set(call.op().schema().arguments()[positions[i]].name(), found[i]);

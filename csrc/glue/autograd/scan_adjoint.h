@@ -1,18 +1,21 @@
 // The adjoint op of a scan whose tangent obeys a linear recurrence. See scans.h.
 #pragma once
 
+#include "glue/autograd/checkpoints.h"
 #include "glue/autograd/sweep.h"
 
 namespace dimwise {
 
 inline constexpr const char* kScanAdjointArguments =
     "Tensor self, Tensor grad, int dim, bool reverse, bool exclusive, bool skip_nan, "
-    "ScalarType? dtype=None";
+    "ScalarType? dtype=None, Tensor? checkpoints=None";
 
 // `Family` has
 //   linearise(call, line)     the recurrence, in other ops
 //   kFound, scan(x)           how many values it needs for an element, and the kernel for them
 //   linearised(x, found)      the recurrence, from those
+//   GradientCall              the one kernel that a GPU runs in their place
+//   kCheckpointed, kNumbers   the op that gives its checkpoints, and the numbers in each
 template <class Family>
 class ScanAdjoint final : public Adjoint {
  public:
@@ -33,6 +36,14 @@ class ScanAdjoint final : public Adjoint {
     const Line line(call, self().dim());
     Tensor x = with_rank(self(), 1), result = with_rank(results[0], 1);
     Tensor grad = call.tensor("grad").expand(x.sizes()), beyond;
+    if (has_fused_adjoint(x)) {
+      FusedAdjoint fused{.values = x, .grad = grad, .gradient = result};
+      fused.find_checkpoints(call, line, Family::kCheckpointed, Family::kNumbers);
+      ScanAdjointOptions options{call.flag("exclusive"), call.skips_nan()};
+      if (const OptionalDtype dtype = narrowing_dtype(call)) options.rounds_to = to_dtype(*dtype);
+      return fused.run(line,
+                       launching(typename Family::GradientCall{element_for({x, grad}), options}));
+    }
     // An exclusive scan is an inclusive one of all but the last element, one step late.
     if (call.flag("exclusive") && Part::current()) {
       beyond = line.step_after(grad);

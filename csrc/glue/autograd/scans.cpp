@@ -4,6 +4,8 @@
 #include <ATen/ops/where.h>
 #include <ATen/ops/zeros_like.h>
 
+#include "glue/autograd/checkpoints.h"
+
 namespace dimwise {
 
 Line::Line(const Arguments& call, int64_t rank)
@@ -59,9 +61,9 @@ Tensor Line::adjoint(const Tensor& a, const Tensor& grad, const Tensor& scale) c
 }
 
 ByArgument scan_backward(const char* adjoint_op, const Record& call, const Tensor& grad) {
-  return {{"self",
-           adjoint(adjoint_op, {self_for_gradient(call), grad, call["dim"], call["reverse"],
-                                call.flag("exclusive"), call.skips_nan(), narrowing_dtype(call)})}};
+  return {{"self", adjoint(adjoint_op, {self_for_gradient(call), grad, call["dim"], call["reverse"],
+                                        call.flag("exclusive"), call.skips_nan(),
+                                        narrowing_dtype(call), checkpoints_of(call)})}};
 }
 
 Results linearised_forward(const Linearised& recurrence, const Record& call,

@@ -152,7 +152,8 @@ Results compute(const Meta& meta, Impl impl, Alternative aten) {
                     " cannot be allocated");
     }
   }
-  if (meta.self().is_meta() || results[0].numel() == 0) return results;
+  const auto is_empty = [](const Tensor& result) { return result.numel() == 0; };
+  if (meta.self().is_meta() || std::ranges::all_of(results, is_empty)) return results;
   impl(results);
   return results;
 }

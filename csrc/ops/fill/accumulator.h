@@ -38,6 +38,12 @@ struct LastValue {
   DIMWISE_INLINE V finish(const State<V>& state) const {
     return select(state.age > Component<V>(limit), constant<V>(kNan), state.value);
   }
+
+  // The gradient depends on the age alone.
+  static constexpr int kCheckpointNumbers = 1;
+  DIMWISE_INLINE Lane checkpoint(const State<Lane>& state, int /*k*/) const {
+    return from_real<Lane>(state.age);
+  }
 };
 
 }  // namespace dimwise::DIMWISE_TARGET

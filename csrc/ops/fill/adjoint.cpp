@@ -20,6 +20,12 @@ class FillAdjoint final : public Adjoint {
 
   void run(at::TensorList results) const override {
     const Tensor x = with_rank(self(), 1), grad = call.tensor("grad").expand(x.sizes());
+    const Line line(call, x.dim());
+    if (has_fused_adjoint(x)) {
+      FusedAdjoint fused{.values = x, .grad = grad, .gradient = results[0]};
+      if (std::isfinite(limit_)) fused.find_checkpoints(call, line, "_saving_fill");
+      return fused.run(line, launching(FillGradientCall{element_for({x, grad}), limit_}));
+    }
     Sweep sweep;
     if (std::isfinite(limit_)) {
       sweep.found_count = 1;
@@ -31,7 +37,7 @@ class FillAdjoint final : public Adjoint {
       const auto [a, scale] = linearised(piece.of(x), filled.empty() ? Tensor() : filled[0]);
       return Sweep::Transposed{a, piece.of(grad), scale, piece.of(results[0])};
     };
-    sweep.run(call, Line(call, x.dim()), x, results[0].scalar_type());
+    sweep.run(call, line, x, results[0].scalar_type());
   }
 
  private:
@@ -41,8 +47,9 @@ class FillAdjoint final : public Adjoint {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  define_adjoint<FillAdjoint>(library, "_fill_adjoint",
-                              "Tensor self, Tensor grad, int dim, bool reverse, int? limit");
+  define_adjoint<FillAdjoint>(
+      library, "_fill_adjoint",
+      "Tensor self, Tensor grad, int dim, bool reverse, int? limit, Tensor? checkpoints=None");
 }
 
 }  // namespace dimwise::fill

@@ -10,4 +10,10 @@ struct FillCall {
   double limit;  // the most steps that a value is carried; may be infinite
 };
 
+// Its gradient, on a GPU.
+struct FillGradientCall {
+  DType dtype;
+  double limit;
+};
+
 }  // namespace dimwise

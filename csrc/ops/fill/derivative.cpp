@@ -5,13 +5,13 @@ namespace dimwise::fill {
 namespace {
 
 Line line_of(const Record& call) {
-  return {Line(call, call.rank()).dim, call.traits().runs_backwards};
+  return {Line(call, call.rank()).dim, call.traits().runs_backwards || call.flag("reverse")};
 }
 
 ByArgument backward(const Record& call, const Results& grads) {
   const Line line = line_of(call);
   return {{"self", adjoint("_fill_adjoint", {call.self_for_kernels, grads[0], line.dim,
-                                             line.reverse, call["limit"]})}};
+                                             line.reverse, call["limit"], checkpoints_of(call)})}};
 }
 
 Results forward(const Record& call, const ByArgument& tangents) {
@@ -19,10 +19,18 @@ Results forward(const Record& call, const ByArgument& tangents) {
   return {line.recur(linearise(call, line).a, without_skipped(call, tangents["self"]))};
 }
 
+// Without a limit, the gradient depends on no earlier element.
+bool saves(const Arguments& call) { return !call["limit"].isNone() && needs_checkpoints(call); }
+
+Results saving(const Arguments& call) {
+  return with_checkpoints("_saving_fill", call, {call.traits().runs_backwards});
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  differentiate(library, {"ffill", "bfill"}, {backward, forward, {{"self"}}});
+  differentiate_scans(library, {"ffill", "bfill"}, {backward, forward, {{"self"}}}, "_saving_fill",
+                      saving, saves);
 }
 
 }  // namespace dimwise::fill

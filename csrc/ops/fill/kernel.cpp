@@ -1,12 +1,17 @@
-#include "ops/engines.h"
-#include "ops/fill/accumulator.h"
 #include "ops/fill/call.h"
+#include "ops/fill/gradient.h"
+#include "ops/gpu_adjoint.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 void run(const FillCall& call, const Plan& plan, Context& context) {
   with_wide_type(WideTypes{}, call.dtype,
                  [&]<class T>() { scan(LastValue<T>{call.limit}, {}, plan, context); });
+}
+
+void run(const FillGradientCall& call, const Plan& plan, Context& context) {
+  with_gpu_type(call.dtype,
+                [&]<class T>() { scan_adjoint(FillGradient<T>{{call.limit}}, {}, plan, context); });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

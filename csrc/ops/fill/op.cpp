@@ -7,7 +7,7 @@
 namespace dimwise::fill {
 namespace {
 
-class Fill final : public Scan {
+class Fill : public Scan {
  public:
   explicit Fill(const Arguments& arguments)
       : Scan(arguments), limit_(limit_of(arguments)), has_no_gaps_(is_integral(element_)) {
@@ -22,14 +22,24 @@ class Fill final : public Scan {
     has_no_gaps_ ? run(results) : Scan::finish(carries, results);
   }
 
- private:
+ protected:
   void launch(Plan& plan, Device& device) const override {
     device.run(FillCall{element(), limit_}, plan);
   }
 
+ private:
   double limit_;
   bool has_no_gaps_;
 };
+
+// A checkpoint is the number of gaps since the last value.
+Results fill_and_checkpoints(const Arguments& call) {
+  const Line line(call, call.self().dim());
+  const Tensor is_gap = wide(call.self().isnan());
+  return as_described(
+      call, {invoke(line.reverse ? "bfill" : "ffill", {call.self(), line.dim, call["limit"]})[0],
+             as_checkpoints(line, line.delayed(line.recur(is_gap, is_gap)))});
+}
 
 }  // namespace
 
@@ -43,6 +53,15 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
                .runs_backwards = backwards},
               describe_as<Fill>());
   }
+  define_op(library,
+            {.name = "_saving_fill",
+             .arguments = "Tensor self, int dim, int? limit, bool reverse",
+             .extent = Extent::Adjoint,
+             .results = {"result", "checkpoints"},
+             .is_private = true,
+             .skips_nan = true,
+             .decomposition = fill_and_checkpoints},
+            describe_as<Checkpointed<Fill>>());
 }
 
 }  // namespace dimwise::fill

@@ -1,7 +1,7 @@
 // What ffill and bfill share with their derivatives.
 #pragma once
 
-#include "glue/autograd/scans.h"
+#include "glue/autograd/checkpoints.h"
 
 namespace dimwise::fill {
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/context.h"
+#include "core/scan_adjoint.h"
 
 namespace dimwise {
 
@@ -25,6 +26,12 @@ struct LogcumsumexpCall {
 struct SharesCall {
   DType dtype;
   bool is_rough = false;  // so the shares are only as accurate as a float32 can show
+};
+
+// The gradient of logcumsumexp, on a GPU.
+struct LogcumsumexpGradientCall {
+  DType dtype;
+  ScanAdjointOptions options;
 };
 
 }  // namespace dimwise

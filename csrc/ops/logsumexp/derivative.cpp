@@ -52,9 +52,11 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
                  .saves = {{"self"}, {"weights"}},
                  .saves_results = {1, 2},
                  .constant_results = {1}});
-  differentiate(
+  differentiate_scans(
       library, {"logcumsumexp"},
-      {logcumsumexp_backward, scan_forward<LinearisedLogcumsumexp::linearise>, {{"self"}}});
+      {logcumsumexp_backward, scan_forward<LinearisedLogcumsumexp::linearise>, {{"self"}}},
+      "_saving_logcumsumexp",
+      [](const Arguments& call) { return with_checkpoints("_saving_logcumsumexp", call); });
   differentiate(library, {"_shares"}, {shares_backward, shares_forward, {}, {0, 1}});
 }
 

@@ -1,7 +1,7 @@
-#include "ops/engines.h"
+#include "ops/gpu_adjoint.h"
 #include "ops/logsumexp/call.h"
 #include "ops/logsumexp/map.h"
-#include "ops/logsumexp/running.h"
+#include "ops/logsumexp/running_adjoint.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -29,6 +29,12 @@ void run(const LogcumsumexpCall& call, const Plan& plan, Context& context) {
 void run(const SharesCall& call, const Plan& plan, Context& context) {
   with_wide_type(Types<Complex128, double>{}, call.dtype,
                  [&]<class T>() { scan(Shares<T>{{}, call.is_rough}, {}, plan, context); });
+}
+
+void run(const LogcumsumexpGradientCall& call, const Plan& plan, Context& context) {
+  with_gpu_type(call.dtype, [&]<class T>() {
+    scan_adjoint(LogcumsumexpGradient<T>(call.options.exclusive), {}, plan, context);
+  });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

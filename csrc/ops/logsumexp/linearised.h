@@ -7,7 +7,9 @@ namespace dimwise {
 
 // Tangents mix by the shares that the earlier terms and x have in the sum.
 struct LinearisedLogcumsumexp {
-  static constexpr int kFound = 2;
+  static constexpr int kFound = 2, kNumbers = 2;
+  static constexpr const char* kCheckpointed = "_saving_logcumsumexp";
+  using GradientCall = LogcumsumexpGradientCall;
 
   static Linearised linearise(const Arguments& call, const Line& line) {
     return linearised(call.self(), invoke("_shares", {call["self"], line.dim, line.reverse}));

@@ -1,4 +1,5 @@
 // logsumexp and logcumsumexp, and the parts of them that their derivatives use.
+#include "glue/autograd/checkpoints.h"
 #include "glue/call/reduction.h"
 #include "glue/call/scan.h"
 #include "glue/forms/library.h"
@@ -37,14 +38,14 @@ class LogSumExp final : public Reduction {
   }
 };
 
-class Logcumsumexp final : public Scan {
+class Logcumsumexp : public Scan {
  public:
   explicit Logcumsumexp(const Arguments& arguments) : Scan(arguments) {
     element_ = floating_dtype(element_);
     meta.add_result_like_self(element_);
   }
 
- private:
+ protected:
   void launch(Plan& plan, Device& device) const override {
     device.run(LogcumsumexpCall{element(), options()}, plan);
   }
@@ -63,6 +64,15 @@ class Shares final : public Scan {
     device.run(SharesCall{element()}, plan);
   }
 };
+
+// A checkpoint stands for exp(lead) (1 + rest).
+Results logcumsumexp_and_checkpoints(const Arguments& call) {
+  const Line line(call, call.self().dim());
+  const Tensor before = dimwise::logcumsumexp(wide(call.self()), line.dim, line.reverse, true);
+  const Tensor lead = real_part(before), rest = replaced(before - lead, lead.isinf(), 0).expm1();
+  return as_described(call, {invoke("logcumsumexp", call.values().vec())[0],
+                             as_checkpoints(line, {lead.to(rest.scalar_type()), rest})});
+}
 
 bool if_dims_are_given(const Arguments& call) {
   return !call.dims().value_or(at::DimVector()).empty();
@@ -95,6 +105,14 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .extent = Extent::Scan,
              .routes = {{"logcumsumexp logcumsumexp.out", if_inexact}}},
             describe_as<Logcumsumexp>());
+  define_op(library,
+            {.name = "_saving_logcumsumexp",
+             .arguments = kScanArguments + ", bool exclusive=False",
+             .extent = Extent::Adjoint,
+             .results = {"result", "checkpoints"},
+             .is_private = true,
+             .decomposition = logcumsumexp_and_checkpoints},
+            describe_as<Checkpointed<Logcumsumexp, 2>>());
   define_op(library,
             {.name = "_shares",
              .arguments = kScanArguments,

@@ -28,6 +28,11 @@ struct RunningLogSumExp : LogSumExp<T> {
     }
   }
 
+  static constexpr int kCheckpointNumbers = 2;
+  DIMWISE_INLINE double checkpoint(const StateOf<Base>& state, int k) const {
+    return k == 0 ? state.lead : state.rest.value();
+  }
+
   // See cpu/scan/columns.h. It gives the same results as two calls of add() and finish().
   template <class S, class Narrow>
     requires(!is_double_precision<T>)
@@ -80,6 +85,11 @@ struct RunningLogSumExp<T> : LogSumExp<T> {
   DIMWISE_INLINE V read(const Cursor& cursor) const {
     return narrow_add_log1p(cursor.lead, cursor.rest * kUnit);
   }
+
+  static constexpr int kCheckpointNumbers = 2;
+  DIMWISE_INLINE double checkpoint(const Cursor& cursor, int k) const {
+    return k == 0 ? cursor.lead : (double(cursor.rest) - cursor.excess) * kUnit;
+  }
 };
 #endif
 
@@ -120,6 +130,11 @@ struct RunningLogSumExp<Complex128> {
   template <int, class V>
   DIMWISE_INLINE V finish(const State<V>& state) const {
     return state.result;
+  }
+
+  static constexpr int kCheckpointNumbers = 2;
+  DIMWISE_INLINE Lane checkpoint(const State<Lane>& state, int k) const {
+    return k == 0 ? Lane{state.sum.lead, 0} : state.sum.rest.value();
   }
 
  private:

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/context.h"
+#include "core/scan_adjoint.h"
 
 namespace dimwise {
 
@@ -24,6 +25,12 @@ struct TimesOthersCall {
 struct CumprodCall {
   DType dtype;
   ScanOptions options{};
+};
+
+// Its gradient, on a GPU.
+struct CumprodGradientCall {
+  DType dtype;
+  ScanAdjointOptions options;
 };
 
 }  // namespace dimwise

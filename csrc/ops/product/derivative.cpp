@@ -37,8 +37,11 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   save_to_differentiate(library, {"prod", "nanprod"}, saving_prod, saves_factors, formula);
   formula.saves_results = formula.constant_results = {1, 2, 3, 4, 5};
   differentiate(library, {"_saving_prod"}, formula);
-  differentiate(library, {"cumprod", "nancumprod"},
-                {cumprod_backward, scan_forward<LinearisedCumprod::linearise>, self});
+  differentiate_scans(library, {"cumprod", "nancumprod"},
+                      {cumprod_backward, scan_forward<LinearisedCumprod::linearise>, self},
+                      "_saving_cumprod", [](const Arguments& call) {
+                        return with_checkpoints("_saving_cumprod", call, {call.skips_nan()});
+                      });
 }
 
 }  // namespace dimwise

@@ -1,7 +1,7 @@
-#include "ops/engines.h"
+#include "ops/gpu_adjoint.h"
 #include "ops/product/call.h"
 #include "ops/product/others.h"
-#include "ops/product/running.h"
+#include "ops/product/running_adjoint.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -23,6 +23,12 @@ void run(const TimesOthersCall& call, const Plan& plan, Context& context) {
 void run(const CumprodCall& call, const Plan& plan, Context& context) {
   with_type(ArithmeticTypes{}, call.dtype,
             [&]<class T>() { scan(RunningProduct<T>{}, call.options, plan, context); });
+}
+
+void run(const CumprodGradientCall& call, const Plan& plan, Context& context) {
+  with_gpu_type(call.dtype, [&]<class T>() {
+    scan_adjoint(CumprodGradient<T>{{}, {{}, call.options.exclusive}}, call.options, plan, context);
+  });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

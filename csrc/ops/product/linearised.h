@@ -7,7 +7,9 @@ namespace dimwise {
 
 // A factor carries the earlier tangent on, and its own is scaled by the product before it.
 struct LinearisedCumprod {
-  static constexpr int kFound = 1;
+  static constexpr int kFound = 1, kNumbers = 1;
+  static constexpr const char* kCheckpointed = "_saving_cumprod";
+  using GradientCall = CumprodGradientCall;
 
   static Linearised linearise(const Arguments& call, const Line& line) {
     const Tensor x = elements_of(call, 1);

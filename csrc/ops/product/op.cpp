@@ -4,6 +4,7 @@
 #include "glue/call/arithmetic.h"
 #include "glue/forms/library.h"
 #include "glue/routing/conditions.h"
+#include "ops/product/linearised.h"
 
 namespace dimwise {
 namespace {
@@ -31,15 +32,23 @@ class Product final : public ArithmeticReduction {
   }
 };
 
-class Cumprod final : public ArithmeticScan {
+class Cumprod : public ArithmeticScan {
  public:
   explicit Cumprod(const Arguments& arguments) : ArithmeticScan(arguments, 1) {}
 
- private:
+ protected:
   void launch(Plan& plan, Device& device) const override {
     device.run(CumprodCall{element(), options()}, plan);
   }
 };
+
+Results cumprod_and_checkpoints(const Arguments& call) {
+  const Line line(call, call.self().dim());
+  const Tensor products = invoke(call.skips_nan() ? "nancumprod" : "cumprod",
+                                 call.values().slice(0, call.position("skip_nan")).vec())[0];
+  return as_described(
+      call, {products, as_checkpoints(line, LinearisedCumprod::linearise(call, line).scale)});
+}
 
 // torch carries these types in 64 bits too.
 bool unless_an_exact_loop_is_faster(const Arguments& call) {
@@ -91,6 +100,14 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .skips_nan = true,
              .out_sets_dtype = true},
             describe_as<Cumprod>());
+  define_op(library,
+            {.name = "_saving_cumprod",
+             .arguments = kArithmeticScanArguments + ", bool skip_nan=False",
+             .extent = Extent::Adjoint,
+             .results = {"result", "checkpoints"},
+             .is_private = true,
+             .decomposition = cumprod_and_checkpoints},
+            describe_as<Checkpointed<Cumprod>>());
 }
 
 }  // namespace dimwise

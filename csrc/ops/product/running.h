@@ -79,6 +79,13 @@ struct RunningProduct {
     return cursor;
   }
 
+  static constexpr int kCheckpointNumbers = 1;
+  DIMWISE_INLINE Lane checkpoint(const Lane& cursor, int /*k*/) const
+    requires(!std::is_integral_v<T>)
+  {
+    return cursor;
+  }
+
  private:
   static constexpr bool kDecays = !std::is_integral_v<T>;
   static constexpr double kLeastExponent = -1075;  // anything smaller rounds to 0

@@ -35,6 +35,9 @@ struct Recurrence {
   }
   template <class V>
   DIMWISE_INLINE void merge(State<V>& state, const State<V>& later) const {
+    if constexpr (kOnGpu && std::is_same_v<V, double>) {
+      if (merge_in_range(state, later)) return;
+    }
     state.offset =
         times_or_zero(Unbounded<V>::of(state.offset), later.factor).value() + later.offset;
     state.factor = times_or_zero(state.factor, later.factor);
@@ -52,6 +55,21 @@ struct Recurrence {
   DIMWISE_INLINE V read(const Cursor<V>& h) const {
     return h;
   }
+
+ private:
+  // A GPU merges about as often as it steps, so this does it in a third of the instructions. It
+  // declines a factor that is 0, not finite or huge, and a huge offset.
+  DIMWISE_INLINE static bool merge_in_range(State<double>& state, const State<double>& later) {
+    const auto [mantissa, exponent] = later.factor;
+    const double product = state.factor.mantissa * mantissa, size = abs(product);
+    if (!(size >= 1 && size < 4 && exponent <= 1000 && abs(state.offset) < 0x1p900)) return false;
+    const double first = max(exponent, -1000.), rest = max(exponent - first, -1022.);
+    state.offset =
+        mul_add(state.offset * (mantissa * power_of_two(first)), power_of_two(rest), later.offset);
+    state.factor = {product * (size < 2 ? 1 : 0.5),
+                    state.factor.exponent + (exponent + (size < 2 ? 0. : 1.))};
+    return true;
+  }
 };
 
 template <class T, class A>
@@ -61,6 +79,9 @@ struct RecurrenceFromInitial : Recurrence<T, A> {
   DIMWISE_INLINE StateOf<Recurrence<T, A>> starting_at(const SliceInput& h) const {
     return {Unbounded<SliceInput>::one(), h};
   }
+
+  static constexpr int kCheckpointNumbers = 1;
+  DIMWISE_INLINE SliceInput checkpoint(const SliceInput& h, int /*k*/) const { return h; }
 };
 
 // Gives the h that each factor multiplies.

@@ -1,4 +1,4 @@
-// The gradient of one of linear_recurrence's arguments, summed to its shape.
+// The gradients of linear_recurrence's arguments, each summed to its shape.
 #include "glue/autograd/adjoint.h"
 
 #include <ATen/ExpandUtils.h>
@@ -12,38 +12,130 @@ namespace dimwise {
 namespace {
 
 // self is the gradient of the result, and the others have its rank. Only that of `a` reads the
-// values of `b` and `initial`.
+// values of `b` and `initial`. One op gives the gradient that `of` names. The other gives all
+// three, of which those that are not asked for are empty.
 class RecurrenceGradient final : public Adjoint {
  public:
   explicit RecurrenceGradient(const Arguments& arguments) : Adjoint(arguments) {
-    const int64_t of = arguments.integer("of");
-    TORCH_CHECK(
-        of == kOfA || of == kOfB || (of == kOfInitial && arguments.tensor("initial").defined()),
-        meta.op, "(): of must be 0 for a, 1 for b, or 2 for a given initial, but is ", of);
-    add_gradient_of(wanted(arguments));
+    for (const int64_t of : gradients_of(arguments)) {
+      if (!is_wanted(arguments, of)) {
+        meta.results.push_back({no_sizes(arguments), self().scalar_type()});
+        continue;
+      }
+      TORCH_CHECK(
+          of == kOfA || of == kOfB || (of == kOfInitial && arguments.tensor("initial").defined()),
+          meta.op, "(): of must be 0 for a, 1 for b, or 2 for a given initial, but is ", of);
+      add_gradient_of(argument(arguments, of));
+    }
   }
 
-  static Tensor expand(const Arguments& call) {
+  static Results expand(const Arguments& call) {
+    Results results;
+    for (const int64_t of : gradients_of(call)) {
+      results.push_back(is_wanted(call, of) ? expand_one(call, of)
+                                            : call.self().new_zeros_symint(no_sizes(call)));
+    }
+    return results;
+  }
+
+  void run(at::TensorList results) const override {
+    Tensor gradients[3];
+    for (size_t i = 0; const int64_t of : gradients_of(call)) {
+      const Tensor& result = results[i++];
+      if (!is_wanted(call, of)) continue;
+      if (self().numel() == 0) {
+        result.zero_();
+      } else if (has_fused_adjoint(self())) {
+        gradients[of] = with_rank(result, 1);
+      } else {
+        run_in_pieces(of, result);
+      }
+    }
+    if (std::ranges::any_of(gradients, &Tensor::defined))
+      run_fused(gradients[kOfA], gradients[kOfB], gradients[kOfInitial]);
+  }
+
+ private:
+  static at::DimVector gradients_of(const Arguments& call) {
+    if (call["of"].isNone()) return {kOfA, kOfB, kOfInitial};
+    return {call.integer("of")};
+  }
+  static bool is_wanted(const Arguments& call, int64_t of) {
+    constexpr const char* kFlags[] = {"of_a", "of_b", "of_initial"};
+    return !call["of"].isNone() || call.flag(kFlags[of]);
+  }
+  static const Tensor& argument(const Arguments& call, int64_t of) {
+    return call.tensor(kRecurrenceArguments[of]);
+  }
+  // Of a gradient that is not wanted. They keep self's other dims for vmap.
+  static at::SymDimVector no_sizes(const Arguments& call) {
+    at::SymDimVector sizes(with_rank(call.self(), 1).sym_sizes());
+    sizes[Line(call, call.self().dim()).dim] = 0;
+    return sizes;
+  }
+
+  static Tensor expand_one(const Arguments& call, int64_t of) {
     const Tensor grad = wide(call.self()), &a = call.tensor("a");
     const Line line(call, grad.dim());
-    const int64_t of = call.integer("of");
     const Tensor scale = of == kOfA   ? previous_states(call, line)
                          : of == kOfB ? at::ones({}, grad.options())
                                       : at::where(line.is_first(grad), a, 0);
     Tensor terms = line.adjoint(a, grad, scale);
     if (of == kOfInitial) terms = dimwise::sum(terms, line.dim, true);
-    return at::sum_to(terms, with_rank(wanted(call), grad.dim()).sym_sizes());
+    return at::sum_to(terms, with_rank(argument(call, of), grad.dim()).sym_sizes());
   }
 
-  void run(at::TensorList results) const override {
-    if (self().numel() == 0) return void(results[0].zero_());
-    const Tensor grad = with_rank(self(), 1), &a = call.tensor("a"), &b = call.tensor("b");
+  // The kernel sums one broadcast gradient, so a second one takes a second call.
+  void run_fused(const Tensor& of_a, const Tensor& of_b, const Tensor& of_initial) const {
+    const Tensor grad = with_rank(self(), 1), &a = call.tensor("a"), &b = call.tensor("b"),
+                 &initial = call.tensor("initial");
     const Line line(call, grad.dim());
-    const int64_t of = call.integer("of");
+    const bool sums_b = of_b.defined() && of_b.numel() < grad.numel();
+    if (sums_b && of_a.defined()) {
+      run_fused(of_a, {}, of_initial);
+      return run_fused({}, of_b, {});
+    }
+    FusedAdjoint fused{.values = of_a.defined()              ? b.expand(grad.sizes())
+                                 : of_b.defined() && !sums_b ? of_b
+                                                             : grad,
+                       .paired = a,
+                       .grad = grad,
+                       .gradient = sums_b ? Tensor() : of_b,
+                       .paired_gradient = sums_b ? of_b : of_a,
+                       .initial_gradient = of_initial};
+    if (of_a.defined()) {
+      if (initial.defined()) fused.checkpoints = with_rank(initial, grad.dim());
+      fused.find_checkpoints(call, line, "_saving_recurrence");
+    }
     const bool is_complex = std::ranges::any_of(meta.inputs, &Tensor::is_complex);
     const at::ScalarType widest = is_complex ? at::kComplexDouble : at::kDouble;
-    if (of == kOfInitial) results[0].zero_();
-    const GradientInPieces gradient(results[0], grad, widest);
+    RecurrenceGradientsCall kernel{
+        is_complex ? to_dtype(widest) : element_for({grad, fused.values, fused.gradient}),
+        element_for({a}),
+        of_a.defined(),
+        {}};
+    if (of_initial.defined()) {
+      if (of_initial.numel() * grad.size(line.dim) < grad.numel())
+        fused.initial_gradient = grad.new_empty(grad.narrow(line.dim, 0, 1).sizes(), widest);
+      kernel.options.initial_gradient =
+          operand_of(fused.initial_gradient, fused.initial_gradient.mutable_data_ptr());
+    }
+    fused.run(line, launching(kernel));
+    if (fused.initial_gradient.is_same(of_initial)) return;
+    DimSet summed;
+    for (const int64_t d : dims_summed(fused.initial_gradient, of_initial)) summed.set(d);
+    Planner planner(fused.initial_gradient, summed);
+    planner.write(of_initial);
+    Device(grad).run(SumCall{to_dtype(widest)}, planner.finish());
+  }
+
+  void run_in_pieces(int64_t of, const Tensor& result) const {
+    const Tensor grad = with_rank(self(), 1), &a = call.tensor("a"), &b = call.tensor("b");
+    const Line line(call, grad.dim());
+    const bool is_complex = std::ranges::any_of(meta.inputs, &Tensor::is_complex);
+    const at::ScalarType widest = is_complex ? at::kComplexDouble : at::kDouble;
+    if (of == kOfInitial) result.zero_();
+    const GradientInPieces gradient(result, grad, widest);
     const bool is_direct = !gradient.is_summed() && of != kOfInitial;
     const Tensor terms = is_direct ? Tensor() : Pieces(grad, line.dim).buffer(widest);
     const Tensor one = at::ones({}, grad.options().dtype(widest));
@@ -60,7 +152,7 @@ class RecurrenceGradient final : public Adjoint {
     sweep.transposed = [&](const Piece& piece, const Results& found) {
       const Tensor scale = of == kOfA ? found[0] : of == kOfB ? one : piece.of(a);
       return Sweep::Transposed{piece.of(a), piece.of(grad), scale,
-                               is_direct ? piece.of(results[0]) : room_for(piece, terms)};
+                               is_direct ? piece.of(result) : room_for(piece, terms)};
     };
     sweep.finish = [&](const Piece& piece, const Sweep::Transposed& done) {
       if (is_direct) return;
@@ -71,12 +163,7 @@ class RecurrenceGradient final : public Adjoint {
     };
     sweep.run(call, line, grad, widest);
     gradient.finish();
-    if (of == kOfInitial) add_other_parts(results[0], line.dim);
-  }
-
- private:
-  static const Tensor& wanted(const Arguments& call) {
-    return call.tensor(kRecurrenceArguments[call.integer("of")]);
+    if (of == kOfInitial) add_other_parts(result, line.dim);
   }
 };
 
@@ -86,6 +173,19 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_adjoint<RecurrenceGradient>(
       library, "_recurrence_gradient",
       "Tensor self, Tensor a, Tensor b, Tensor? initial, int dim, bool reverse, int of");
+  define_adjoint(
+      library,
+      {.name = "_recurrence_gradients",
+       .arguments = "Tensor self, Tensor a, Tensor b, Tensor? initial, int dim, bool reverse, "
+                    "bool of_a, bool of_b, bool of_initial, Tensor? checkpoints",
+       .extent = Extent::Adjoint,
+       .results = {"grad_a", "grad_b", "grad_initial"},
+       .is_private = true,
+       .decomposition =
+           [](const Arguments& call) {
+             return as_described(call, RecurrenceGradient::expand(call));
+           }},
+      describe_as<RecurrenceGradient>());
 }
 
 }  // namespace dimwise

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/context.h"
+#include "core/scan_adjoint.h"
 
 namespace dimwise {
 
@@ -21,6 +22,14 @@ struct RecurrenceAdjointCall {
 
   DType dtype;
   DType factors;
+};
+
+// On a GPU, the gradients of b, of a and of the initial value.
+struct RecurrenceGradientsCall {
+  DType dtype;
+  DType factors;
+  bool of_factors;  // otherwise a second gradient is that of a broadcast b
+  ScanAdjointOptions options;
 };
 
 }  // namespace dimwise

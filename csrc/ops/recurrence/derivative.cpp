@@ -1,8 +1,8 @@
 // Derivatives of linear_recurrence and of its transpose.
 #include "ops/recurrence/derivative.h"
 
+#include <ATen/ops/empty.h>
 #include <ATen/ops/ones.h>
-#include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
 
 namespace dimwise {
@@ -16,6 +16,8 @@ bool is_broadcast(const Input& input, const Tensor& grad) {
   return found;
 }
 
+c10::IValue or_none(const Tensor& tensor) { return tensor.defined() ? tensor : c10::IValue(); }
+
 ByArgument recurrence_backward(const Record& call, const Results& grads) {
   const Tensor &a = call.tensor("a"), &grad = grads[0], &initial = call.tensor("initial");
   const Line line(call, grad.dim());
@@ -24,9 +26,17 @@ ByArgument recurrence_backward(const Record& call, const Results& grads) {
   const Tensor b =
       call.tensor("b").defined()
           ? call.tensor("b")
-          : at::zeros({}, grad.options().dtype(terms.dtype)).expand_symint(terms.sizes);
+          : at::empty({}, grad.options().dtype(terms.dtype)).expand_symint(terms.sizes);
   const Tensor start = initial.defined() ? as_one_step(initial, line.dim, grad.dim()) : initial;
+  const Results fused =
+      has_fused_adjoint(grad)
+          ? invoke("_recurrence_gradients",
+                   {grad, a, b, or_none(start), line.dim, line.reverse, call.wants("a"),
+                    call.wants("b"), call.wants("initial"), or_none(checkpoints_of(call))})
+          : Results();
   const auto gradient_of = [&](RecurrenceArgument of) {
+    // autograd would launch a sum to drop leading dims of size 1.
+    if (!fused.empty()) return fused[of].view_symint(call.input(kRecurrenceArguments[of])->sizes);
     return adjoint("_recurrence_gradient",
                    {grad, a, b, start, line.dim, line.reverse, int64_t{of}});
   };
@@ -34,13 +44,14 @@ ByArgument recurrence_backward(const Record& call, const Results& grads) {
   ByArgument gradients;
   if (call.wants("a")) gradients.set("a", gradient_of(kOfA));
   if (call.wants("b")) {
-    gradients.set("b", is_broadcast(terms, grad)
+    gradients.set("b", !fused.empty() || is_broadcast(terms, grad)
                            ? gradient_of(kOfB)
                            : line.adjoint(a, grad, at::ones({}, grad.options())));
   }
   if (call.wants("initial")) {
     const Tensor gradient = gradient_of(kOfInitial);
-    gradients.set("initial", initial.dim() == grad.dim() ? gradient : gradient.squeeze(line.dim));
+    gradients.set("initial",
+                  initial.dim() == gradient.dim() ? gradient : gradient.squeeze(line.dim));
   }
   return gradients;
 }
@@ -65,8 +76,11 @@ Results expand_adjoint(const Arguments& call) {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  differentiate(library, {"linear_recurrence"},
-                {recurrence_backward, recurrence_forward, {{"a"}, {"b", "a"}, {"initial"}}});
+  differentiate_scans(library, {"linear_recurrence"},
+                      {recurrence_backward, recurrence_forward, {{"a"}, {"b", "a"}, {"initial"}}},
+                      "_saving_recurrence", [](const Arguments& call) {
+                        return with_checkpoints("_saving_recurrence", call);
+                      });
   expand_to_differentiate(library, {"_recurrence_adjoint"}, expand_adjoint);
 }
 

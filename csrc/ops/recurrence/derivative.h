@@ -3,7 +3,7 @@
 
 #include <ATen/ops/where.h>
 
-#include "glue/autograd/scans.h"
+#include "glue/autograd/checkpoints.h"
 
 namespace dimwise {
 

@@ -1,8 +1,9 @@
-#include "ops/engines.h"
-#include "ops/recurrence/accumulator.h"
+#include "ops/gpu_adjoint.h"
 #include "ops/recurrence/call.h"
+#include "ops/recurrence/transpose.h"
 
 namespace dimwise::DIMWISE_TARGET {
+
 namespace {
 
 template <template <class, class> class Kind, class Call>
@@ -24,6 +25,16 @@ void run(const RecurrenceCall& call, const Plan& plan, Context& context) {
 
 void run(const RecurrenceAdjointCall& call, const Plan& plan, Context& context) {
   recur<RecurrenceAdjoint>(call, plan, context);
+}
+
+void run(const RecurrenceGradientsCall& call, const Plan& plan, Context& context) {
+  with_gpu_type(call.dtype, [&]<class T>() {
+    const auto differentiate = [&]<class A>() {
+      scan_adjoint(RecurrenceGradients<T, A>{{}, {}, call.of_factors}, call.options, plan, context);
+    };
+    size_of(call.factors) <= 4 ? differentiate.template operator()<T>()
+                               : differentiate.template operator()<ComputeType<T>>();
+  });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -1,6 +1,7 @@
 // linear_recurrence, and its transpose for the derivative.
 #include "glue/call/scan.h"
 #include "glue/forms/library.h"
+#include "ops/recurrence/derivative.h"
 
 namespace dimwise {
 namespace {
@@ -40,7 +41,7 @@ class FactorScan : private Grown, public Scan {
   const Tensor& a_;
 };
 
-class Recurrence final : public FactorScan {
+class Recurrence : public FactorScan {
  public:
   explicit Recurrence(const Arguments& arguments)
       : FactorScan(arguments), initial_(arguments.tensor("initial")) {
@@ -66,7 +67,7 @@ class Recurrence final : public FactorScan {
     starts_from_initial() ? run(results) : Scan::finish(carries, results);
   }
 
- private:
+ protected:
   bool starts_from_initial() const { return initial_.defined() && first_position() == 0; }
 
   void read_elements(Planner& planner) const override {
@@ -81,6 +82,7 @@ class Recurrence final : public FactorScan {
     device.run(RecurrenceCall{element(), to_dtype(a_.scalar_type())}, plan);
   }
 
+ private:
   const Tensor& initial_;
 };
 
@@ -105,19 +107,27 @@ class RecurrenceAdjoint final : public FactorScan {
   const Tensor& scale_;
 };
 
+Results recurrence_and_checkpoints(const Arguments& call) {
+  const Tensor result = invoke("linear_recurrence", call.values().vec())[0];
+  const Line line(call, result.dim());
+  return as_described(call, {result, as_checkpoints(line, previous_states(call, line))});
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  define_op(
-      library,
-      {.name = "linear_recurrence",
-       .arguments = "Tensor a, Tensor b, int dim, *, Tensor? initial=None, bool reverse=False",
-       .extent = Extent::Scan,
-       .subject = "b",
-       .partner = "a",
-       .broadcasts = {"a", "b", "initial"},
-       .per_slice = "initial"},
-      describe_as<Recurrence>());
+  Traits traits{
+      .name = "linear_recurrence",
+      .arguments = "Tensor a, Tensor b, int dim, *, Tensor? initial=None, bool reverse=False",
+      .extent = Extent::Scan,
+      .subject = "b",
+      .partner = "a",
+      .broadcasts = {"a", "b", "initial"},
+      .per_slice = "initial"};
+  define_op(library, traits, describe_as<Recurrence>());
+  traits.name = "_saving_recurrence", traits.extent = Extent::Adjoint, traits.is_private = true;
+  traits.results = {"result", "checkpoints"}, traits.decomposition = recurrence_and_checkpoints;
+  define_op(library, traits, describe_as<Checkpointed<Recurrence>>());
   // Its `reverse` is the direction of the recurrence itself.
   define_op(library,
             {.name = "_recurrence_adjoint",

@@ -93,6 +93,7 @@ class Distances final : public Adjoint {
   }
 };
 
+// Without skip_nan, self gives only its shape and dtype.
 class NancumsumAdjoint final : public Adjoint {
  public:
   explicit NancumsumAdjoint(const Arguments& arguments) : Adjoint(arguments) {
@@ -102,15 +103,22 @@ class NancumsumAdjoint final : public Adjoint {
   static Tensor expand(const Arguments& call) {
     const Line back = Line(call, call.self().dim()).opposite();
     const Tensor grad = wide(call.tensor("grad")).expand_symint(call.self().sym_sizes());
-    return replaced(dimwise::cumsum(grad, back.dim, {}, back.reverse, call.flag("exclusive")),
-                    call.self().isnan(), 0);
+    return without_skipped(
+        call, dimwise::cumsum(grad, back.dim, {}, back.reverse, call.flag("exclusive")));
   }
 
   void run(at::TensorList results) const override {
-    const Tensor &grad = call.tensor("grad"), &result = results[0];
-    const CumsumCall sums{element_for({grad, result}), {call.flag("exclusive")}};
-    scan_lines(call, Line(call, self().dim()).opposite(),
-               {launching(sums), {grad.expand(self().sizes())}}, result);
+    const Tensor grad = call.tensor("grad").expand(self().sizes()), &result = results[0];
+    const Line back = Line(call, self().dim()).opposite();
+    const DType element = element_for({grad, result});
+    const bool exclusive = call.flag("exclusive");
+    if (call.skips_nan() && !self().is_cpu()) {
+      return scan_lines(call, back,
+                        {launching(NancumsumGradientCall{element, exclusive}), {grad, self()}},
+                        result);
+    }
+    scan_lines(call, back, {launching(CumsumCall{element, {exclusive}}), {grad}}, result);
+    if (!call.skips_nan()) return;
     // The sums become the weights of a constant 1.
     const Tensor none;
     MapPlan(self(), result, {none, none, {none, 1}, none, {none, 1}}, result)
@@ -131,7 +139,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
       "Tensor self, Tensor? centre, Tensor weights, int[1] dim, bool skip_nan, ScalarType? dtype");
   define_adjoint<NancumsumAdjoint>(
       library, "_nancumsum_adjoint",
-      "Tensor self, Tensor grad, int dim, bool reverse, bool exclusive");
+      "Tensor self, Tensor grad, int dim, bool reverse, bool exclusive, bool skip_nan=True");
 }
 
 }  // namespace dimwise

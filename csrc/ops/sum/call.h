@@ -19,4 +19,10 @@ struct CumsumCall {
   ScanOptions options{};
 };
 
+// The gradient of nancumsum on a GPU, from the incoming gradient and then the input.
+struct NancumsumGradientCall {
+  DType dtype;
+  bool exclusive;
+};
+
 }  // namespace dimwise

@@ -103,6 +103,11 @@ ByArgument cumsum_backward(const Record& call, const Results& grads) {
   }
   // The wider of the two dtypes, so that the gradient is not rounded to a narrow result's.
   const at::ScalarType dtype = at::promoteTypes(grads[0].scalar_type(), call.inputs[0].dtype);
+  if (dtype != call.inputs[0].dtype && !grads[0].is_cpu()) {  // saves the launch of a cast
+    const Tensor self = grads[0].new_empty({}, call.inputs[0].dtype).expand_symint(call.sizes());
+    return {{"self", adjoint("_nancumsum_adjoint",
+                             {self, grads[0], line.dim, line.reverse, call["exclusive"], false})}};
+  }
   return {
       {"self", dimwise::cumsum(grads[0], line.dim, dtype, !line.reverse, call.flag("exclusive"))}};
 }

@@ -1,7 +1,7 @@
-#include "ops/engines.h"
+#include "ops/gpu_adjoint.h"
 #include "ops/sum/call.h"
 #include "ops/sum/mean.h"
-#include "ops/sum/running.h"
+#include "ops/sum/running_adjoint.h"
 
 namespace dimwise::DIMWISE_TARGET {
 namespace {
@@ -35,6 +35,12 @@ void run(const CumsumCall& call, const Plan& plan, Context& context) {
               [&]<class T>() { scan(RunningSum<T>{}, real.options, split, context); });
   };
   call.options.skips_nan ? cumsum(call, plan) : with_complex_as_real(call, plan, cumsum);
+}
+
+void run(const NancumsumGradientCall& call, const Plan& plan, Context& context) {
+  with_gpu_type(call.dtype, [&]<class T>() {
+    scan(NancumsumGradient<T>{{}, call.exclusive}, {}, plan, context);
+  });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

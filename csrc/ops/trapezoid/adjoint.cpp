@@ -8,7 +8,7 @@
 #include <ATen/ops/constant_pad_nd.h>
 
 #include "glue/autograd/sweep.h"
-#include "ops/trapezoid/samples.h"
+#include "ops/trapezoid/interval_scan.h"
 
 namespace dimwise::trapezoid {
 namespace {
@@ -57,6 +57,11 @@ class IntegralAdjoint final : public Call {
     sizes[dim] = length - 1;
     const Tensor grad = meta.self().expand(sizes);
     sizes[dim] = length;
+    if (call_.flag("cumulative") && !grad.is_cpu() &&
+        results[0].sizes() == at::IntArrayRef(sizes)) {
+      const Scanned what = call_.flag("of_x") ? Scanned::GradientOfX : Scanned::GradientOfY;
+      return scan_intervals(what, samples, grad, results[0]);
+    }
     const bool is_complex = std::ranges::any_of(meta.inputs, &Tensor::is_complex);
     const at::ScalarType widest = is_complex ? at::kComplexDouble : at::kDouble;
     const GradientInPieces gradient(results[0], samples.y.expand(sizes), widest);

@@ -13,6 +13,20 @@ struct TrapezoidCall {
   double half_width;  // if it has none
 };
 
+// On a GPU, a running integral or one of its gradients. See intervals.h.
+struct IntervalScanCall {
+  // The points at the two ends of each interval, and for an integral each line's first value.
+  static constexpr Slot kStarts = input_slot(1), kEnds = input_slot(4), kFirst = input_slot(2);
+  // What those points are. 64-bit integer coordinates come as float64 of the same bits, so that
+  // they are subtracted exactly. The gradient of the coordinates reads the values.
+  enum class Points : uint8_t { Unread, Coordinates, SignedBits, UnsignedBits, Values };
+
+  DType dtype;
+  bool is_gradient;
+  Points points;
+  double half_width;  // if they are unread
+};
+
 // A whole integral of real values with even steps, as a reduction of all but the first and the
 // last.
 struct EvenTrapezoidCall {

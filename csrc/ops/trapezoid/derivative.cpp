@@ -1,5 +1,5 @@
 // Derivatives of the trapezoid rule, which is linear in the values and in the coordinates.
-#include <ATen/ops/zeros.h>
+#include <ATen/ops/empty.h>
 
 #include "ops/trapezoid/samples.h"
 
@@ -16,7 +16,7 @@ ByArgument backward(const Record& call, const Results& grads) {
   const Tensor y =
       call.self().defined()
           ? call.self()
-          : at::zeros({}, grad.options().dtype(values.dtype)).expand_symint(values.sizes);
+          : at::empty({}, grad.options().dtype(values.dtype)).expand_symint(values.sizes);
   const Tensor& x = call.tensor("x");
   const auto gradient = [&](bool of_x) {
     return adjoint("_trapezoid_adjoint", {grad, y, aligned_coordinates(x, dim, rank),

@@ -1,7 +1,7 @@
 // trapezoid and cumulative_trapezoid. With uneven steps, the first is the last step of the second.
 #include "glue/autograd/sweep.h"
 #include "glue/forms/library.h"
-#include "ops/trapezoid/samples.h"
+#include "ops/trapezoid/interval_scan.h"
 
 namespace dimwise::trapezoid {
 namespace {
@@ -47,6 +47,8 @@ class Integral final : private Grown, public Call {
     const Tensor result = is_cumulative_ ? results[0] : results[0].unsqueeze(dim_);
     if (y.size(dim_) < 2) return void(result.zero_());
     const Samples samples{y, aligned_coordinates(x_, dim_, y.dim()), arguments_.real("dx"), dim_};
+    if (is_cumulative_ && !y.is_cpu())
+      return scan_intervals(Scanned::Areas, samples, samples.ends(y), result);
     const bool is_a_sum = !is_cumulative_ && !x_.defined() && !y.is_complex() && y.size(dim_) > 2;
     is_a_sum ? sum(samples, result) : scan(samples, result);
   }

@@ -1,0 +1,94 @@
+// The glue for a scan's derivative in one kernel, which core/scan_adjoint.h describes.
+//
+// On a GPU, a scan that records a derivative calls a saving op in its place. That op has the same
+// kernel, and gives the checkpoints as a second result, which backward passes to the adjoint op.
+#pragma once
+
+#include "core/scan_adjoint.h"
+#include "glue/autograd/adjoint.h"
+#include "glue/autograd/scans.h"
+
+namespace dimwise {
+
+// The CPU goes in pieces instead, and so does a shard, which must exchange states with the others.
+inline bool has_fused_adjoint(const Tensor& x) {
+  return !x.is_cpu() && !Part::current() && !is_integral(x.scalar_type());
+}
+
+// Whether the gradient of a scan's first argument will need checkpoints.
+bool needs_checkpoints(const Arguments& call);
+// Calls a scan's saving op with the scan's arguments, and then `more`.
+Results with_checkpoints(const char* op, const Arguments& call, const Stack& more = {});
+// Undefined if the call saved none.
+inline Tensor checkpoints_of(const Record& call) {
+  return call.results.size() > 1 ? call.results[1] : Tensor();
+}
+// Gives `formula` to some scans and to their saving op, which `saving` calls where it `applies`.
+void differentiate_scans(torch::Library& library, Names ops, Formula formula, const char* saving_op,
+                         Expansion saving, bool (*applies)(const Arguments&) = needs_checkpoints);
+
+// They have the shape of the scan's `result` but along `dim`, which is slowest in memory.
+ResultSpec describe_checkpoints(const ResultSpec& result, int64_t dim, int numbers);
+// For a decomposition: the checkpoints, from the numbers that hold before every step.
+Tensor as_checkpoints(const Line& line, at::TensorList numbers);
+
+// The saving op, for a `Kind` of Scan that has so many `Numbers` in each.
+template <class Kind, int Numbers = 1>
+class Checkpointed final : public Kind {
+ public:
+  explicit Checkpointed(const Arguments& arguments) : Kind(arguments), arguments_(arguments) {
+    Meta& own = this->meta;
+    TORCH_CHECK(own.self().dim() > 0 && !is_integral(own.results[0].dtype), own.op,
+                "(): needs a dim, and a floating or complex result");
+    own.results.push_back(describe_checkpoints(own.results[0], this->dim_, Numbers));
+  }
+
+  // On a GPU, the first result may be left undefined.
+  void run(at::TensorList results) const override {
+    if (this->self().is_cpu()) {
+      const Results composed = with_aten(arguments_);
+      for (size_t i = 0; i < results.size(); ++i) results[i].copy_(composed[i]);
+      return;
+    }
+    checkpoints_ = results[1];
+    if (this->self().size(this->dim_) <= kCheckpointSteps) checkpoints_.zero_();  // their padding
+    if (this->self().numel() > 0) this->take_in(Phase::Whole, results);
+  }
+
+  Results with_aten(const Arguments& arguments) const override {
+    return arguments.traits().decomposition(arguments);
+  }
+
+ private:
+  void write(Planner& planner, at::TensorList results) const override {
+    const Tensor first = checkpoints_.narrow(this->dim_, 0, 1);
+    planner.write({results[0].defined() ? results[0] : first, first});
+  }
+  // Checkpoints are in the order of the scan, so their stride is set after any reversal.
+  void launch(Plan& plan, Device& device) const override {
+    if (plan.operands[kResult].data == plan.operands[kSavedCheckpoints].data)
+      plan.operands[kResult] = {};
+    plan.along[0].stride.of[kSavedCheckpoints] = checkpoints_.stride(this->dim_);
+    Kind::launch(plan, device);
+  }
+
+  const Arguments& arguments_;
+  mutable Tensor checkpoints_;
+};
+
+// The tensors of an adjoint's kernel. Any but `values` and `grad` may be undefined.
+struct FusedAdjoint {
+  Tensor values;  // the first input, in the shape of the scan's result
+  Tensor paired{};
+  Tensor grad;
+  Tensor checkpoints{};  // or the value that lines start from, if they need no others
+  Tensor gradient{}, paired_gradient{};
+  Tensor initial_gradient{};  // contiguous, with an element for each line
+
+  // Takes the adjoint op's own checkpoints. If it has none and lines are long, as in a program that
+  // an earlier release exported, the scan's `op` finds them first.
+  void find_checkpoints(const Arguments& call, const Line& line, const char* op, int numbers = 1);
+  void run(const Line& line, const Launch& launch) const;
+};
+
+}  // namespace dimwise

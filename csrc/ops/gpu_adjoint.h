@@ -1,0 +1,25 @@
+// For the kernels that only a GPU has. The CPU differentiates scans in pieces that stay in its
+// cache (glue/autograd/sweep.h), and never makes their calls.
+#pragma once
+
+#include <stdexcept>
+
+#include "ops/engines.h"
+
+#ifdef DIMWISE_GPU
+#include "cuda/scan/adjoint.h"
+#endif
+
+namespace dimwise::DIMWISE_TARGET {
+
+// with_wide_type() for WideTypes, which compiles nothing for the CPU.
+template <class F>
+void with_gpu_type([[maybe_unused]] DType dtype, [[maybe_unused]] const F& f) {
+  if constexpr (kOnGpu) {
+    with_wide_type(WideTypes{}, dtype, f);
+  } else {
+    throw std::logic_error("dimwise: the CPU has no kernel for this call");
+  }
+}
+
+}  // namespace dimwise::DIMWISE_TARGET

@@ -1,0 +1,42 @@
+// Plans an IntervalScanCall.
+#pragma once
+
+#include "glue/call/map.h"
+#include "ops/trapezoid/samples.h"
+
+namespace dimwise::trapezoid {
+
+enum class Scanned : uint8_t { Areas, GradientOfY, GradientOfX };
+
+// `terms` has an element for each interval: the value at its end, or the incoming gradient.
+inline void scan_intervals(Scanned what, const Samples& samples, const Tensor& terms,
+                           const Tensor& result) {
+  using Points = IntervalScanCall::Points;
+  const bool is_gradient = what != Scanned::Areas;
+  IntervalScanCall call{element_for({terms, result}), is_gradient, Points::Coordinates,
+                        samples.dx / 2};
+  Tensor points = samples.x;
+  if (what == Scanned::GradientOfX) {
+    points = samples.y, call.points = Points::Values;
+  } else if (!points.defined()) {
+    points = samples.y.narrow(samples.dim, 0, 1).expand_as(samples.y), call.points = Points::Unread;
+  } else if (is_integral(points.scalar_type()) && points.element_size() == 8) {
+    call.points = points.scalar_type() == at::kLong ? Points::SignedBits : Points::UnsignedBits;
+    points = points.resolve_neg().view(at::kDouble);
+  }
+
+  Planner planner(terms, samples.dim);
+  planner.read(IntervalScanCall::kStarts, samples.starts(points));
+  planner.read(IntervalScanCall::kEnds, samples.ends(points));
+  if (!is_gradient) planner.read(IntervalScanCall::kFirst, samples.y.narrow(samples.dim, 0, 1));
+  planner.write(is_gradient ? samples.ends(result) : result);
+  Plan& plan = planner.finish();
+  if (is_gradient) {
+    // The first point's gradient is one step past the others, also if there is only one interval.
+    plan.along[0].stride.of[kResult] = result.stride(samples.dim);
+    plan.reverse();
+  }
+  Device(terms).run(call, plan);
+}
+
+}  // namespace dimwise::trapezoid
