@@ -65,6 +65,7 @@ struct ScanJob {
   Phase phase;
   bool only_totals;
   bool needs_totals;  // false if one thread scans a whole line
+  bool saves_checkpoints;
   ScanTiling tiling;
   Staging values, paired, third, extra, second;
   Transfer results;  // from the tile of the values
@@ -73,7 +74,6 @@ struct ScanJob {
   Teams folders;
   int64_t slices;
   Layout layout;
-  bool saves_checkpoints = false;
 
   __device__ __forceinline__ State empty() const { return accumulator.template empty<Lane>(); }
   __device__ State& total_of(const Assignment& mine, const Slice& slice, int part) const {
@@ -275,6 +275,7 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
           plan.phase,
           false,
           true,
+          false,
           {},
           {},
           {},
