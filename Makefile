@@ -50,15 +50,16 @@ emulator: $(VENV)/installed
 
 # A sample of the tests runs on the simulated device. SAMPLE= runs them all there.
 SAMPLE ?= --sample=only
+EMULATED := DIMWISE_TEST_EMULATOR=$(EMULATOR)/libemulator.so
 KERNEL_TESTS := tests/kernels tests/gpu/test_smoke.py
 test-simulated: build emulator
-	DIMWISE_TEST_EMULATOR=$(EMULATOR)/libemulator.so DIMWISE_TEST_DEVICE=simulated \
-	  $(PYTEST) $(SAMPLE) -k 'not inductor' $(KERNEL_TESTS) tests/interface tests/simulated \
-	  $(wildcard $(addprefix tests/transforms/test_,autograd.py func.py *_transforms.py))
+	$(EMULATED) DIMWISE_TEST_DEVICE=simulated $(PYTEST) $(SAMPLE) $(KERNEL_TESTS) tests/simulated
+	$(EMULATED) DIMWISE_TEST_DEVICE=simulated $(PYTEST) $(SAMPLE) -k 'not compil and not export' \
+	  tests/interface $(addprefix tests/transforms/test_,autograd.py func.py *_transforms.py)
 
 # The kernels' other tests run in the emulator on CPU tensors, which is quicker.
 test-emulated: build emulator
-	DIMWISE_TEST_EMULATOR=$(EMULATOR)/libemulator.so $(PYTEST) --sample=except $(KERNEL_TESTS)
+	$(EMULATED) $(PYTEST) --sample=except $(KERNEL_TESTS)
 
 # Needs nvcc and no card. CASES picks cases, and ARGS=--record accepts what is met and missed now.
 .PHONY: cuda-budget

@@ -13,6 +13,7 @@ inline float flushed(float x) {
 }
 
 // The float that is furthest from `exact` and within `bound` of it, on the side that `x` picks.
+// A result that a float holds, such as a whole power of two, is taken to be exact on a card too.
 inline float with_error(float x, double exact, double bound) {
   if (!std::isnormal(float(exact)) || float(exact) == exact) return flushed(float(exact));
   const bool is_above = (std::bit_cast<uint32_t>(x) * 0x9e3779b97f4a7c15) >> 63;

@@ -91,6 +91,7 @@ def outcome(info, sample, **more):
 
 @each_info
 @pytest.mark.filterwarnings("ignore:Casting complex")
+@pytest.mark.not_simulated("enable() routes only the CPU and CUDA")
 def test_samples_under_enable(info):
     """In the dtypes where torch's own roundings are fine enough to compare with."""
     for dtype in (torch.bool, torch.int64, torch.float64, torch.complex128):
@@ -132,6 +133,7 @@ def test_samples_under_enable(info):
 @pytest.mark.parametrize(
     "info", [i for i in INFOS if i.error_inputs_func], ids=lambda i: i.full_name
 )
+@pytest.mark.not_simulated("enable() routes only the CPU and CUDA")
 def test_errors_under_enable(info):
     for case in info.error_inputs(DEVICE):
         sample = case.sample_input

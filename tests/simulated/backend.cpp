@@ -59,7 +59,7 @@ const at::Tensor& resize(const at::Tensor& self, at::IntArrayRef sizes,
   if (format) impl.empty_tensor_restride(*format);
   grow(self.storage(), at::detail::computeStorageNbytes(sizes, self.strides(), self.itemsize(),
                                                         self.storage_offset()));
-  return self;
+  return self;  // NOLINT(bugprone-return-const-ref-from-parameter): the schema's signature
 }
 
 // For ops whose CPU kernels read no element, and keep the device of their arguments.
@@ -70,6 +70,11 @@ void as_on_the_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 }  // namespace
 
 C10_REGISTER_GUARD_IMPL(PrivateUse1, Guard);
+
+// Autocast casts nothing on this device.
+TORCH_LIBRARY_IMPL(_, AutocastPrivateUse1, library) {
+  library.fallback(torch::CppFunction::makeFallthrough());
+}
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   c10::SetAllocator(kType, allocator());

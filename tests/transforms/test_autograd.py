@@ -167,6 +167,7 @@ def test_checkpointing(op, reentrant):
         "std(x * 0)",
     ],
 )
+@pytest.mark.waits_in("MaxBackward1", "MinBackward1")  # torch's, which are the reference
 def test_ties_and_zeros_follow_torch(call):
     def gradient(library):
         x = tensor([[0.0, 2, 2, 0], [2, -2, 1, -2]], requires_grad=True)

@@ -88,6 +88,7 @@ def loss_of(function):
 
 
 @each_op(DIFFERENTIABLE)
+@pytest.mark.waits_in("CumprodBackward0", "ProdBackward")  # torch's, which are the reference
 def test_derivatives_equal_those_of_torch(op):
     x = smooth_input(op, (7, 6), torch.float64)
     for options in list(op.calls(x))[:2]:
