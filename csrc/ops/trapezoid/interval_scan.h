@@ -19,16 +19,18 @@ inline void scan_intervals(Scanned what, const Samples& samples, const Tensor& t
   if (what == Scanned::GradientOfX) {
     points = samples.y, call.points = Points::Values;
   } else if (!points.defined()) {
-    points = samples.y.narrow(samples.dim, 0, 1).expand_as(samples.y), call.points = Points::Unread;
+    call.points = Points::Unread;
   } else if (is_integral(points.scalar_type()) && points.element_size() == 8) {
     call.points = points.scalar_type() == at::kLong ? Points::SignedBits : Points::UnsignedBits;
     points = points.resolve_neg().view(at::kDouble);
   }
 
   Planner planner(terms, samples.dim);
-  planner.read(IntervalScanCall::kStarts, samples.starts(points));
-  planner.read(IntervalScanCall::kEnds, samples.ends(points));
-  if (!is_gradient) planner.read(IntervalScanCall::kFirst, samples.y.narrow(samples.dim, 0, 1));
+  // A kernel that ignores its points still fetches them, so the first value stands in.
+  const Tensor first = samples.y.narrow(samples.dim, 0, 1);
+  planner.read(IntervalScanCall::kStarts, points.defined() ? samples.starts(points) : first);
+  planner.read(IntervalScanCall::kEnds, points.defined() ? samples.ends(points) : first);
+  if (!is_gradient) planner.read(IntervalScanCall::kFirst, first);
   planner.write(is_gradient ? samples.ends(result) : result);
   Plan& plan = planner.finish();
   if (is_gradient) {
