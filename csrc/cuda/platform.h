@@ -48,6 +48,11 @@ __device__ __forceinline__ T shuffle(const T& value, int lane) {
   return bit_cast<T>(words);
 }
 
+// A device-side assertion, which the host sees at its next wait.
+__device__ __forceinline__ void fail(const char* message) {
+  __assert_fail(message, __FILE__, __LINE__, "dimwise");
+}
+
 inline __attribute__((noinline)) void check_launch() {
   if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) {
     throw std::runtime_error(std::string("dimwise: a CUDA launch failed: ") +

@@ -64,6 +64,8 @@ void copy_async(Word* to, const Word* from) {
 }
 inline void wait_for_copies() { simt::finish_writes(); }
 
+inline void fail(const char* message) { simt::fail(message); }
+
 inline void clear(void* memory, size_t bytes, void* /*stream*/) { simt::clear(memory, bytes); }
 
 template <class T>

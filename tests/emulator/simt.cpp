@@ -250,6 +250,11 @@ MonitoredLaunch::~MonitoredLaunch() {
   if (monitor) monitor->end();
 }
 
+void fail(const char* message) {
+  failure = message;
+  suspend();
+}
+
 void clear(void* memory, size_t bytes) {
   if (!monitor || monitor->begin_clear(bytes)) std::memset(memory, 0, bytes);
   if (monitor) monitor->end();

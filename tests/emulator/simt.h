@@ -64,6 +64,9 @@ struct MonitoredLaunch {
   const bool runs;
 };
 
+// As a device-side assertion. The launch throws, with this message.
+void fail(const char* message);
+
 // As cudaMemsetAsync to 0.
 void clear(void* memory, size_t bytes);
 

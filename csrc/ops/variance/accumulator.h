@@ -4,6 +4,10 @@
 #include "core/accumulator.h"
 #include "ops/variance/moments.h"
 
+#ifdef DIMWISE_GPU
+#include "cuda/platform.h"
+#endif
+
 namespace dimwise::DIMWISE_TARGET {
 
 template <class T, Weights W = Weights::Equal>
@@ -33,6 +37,13 @@ struct Variance {
       if (const auto sums = centred_sums<T>(block); sums.are_accurate)
         return state.inner.add(sums, block.length);
     }
+#ifdef DIMWISE_GPU
+    if constexpr (are_given<W>) {
+      bool is_negative = false;
+      block.for_each([&](int /*chain*/, int i) { is_negative |= real(block.weight(i)) < 0; });
+      if (is_negative) fail("the weights of a variance cannot be negative");
+    }
+#endif
     const auto counted = weighed<W>(block);
     if constexpr (W == Weights::GivenNotNan && marks_negative_weights<W>) {
       // The weight of a skipped NaN becomes 0 only if it is not negative.
