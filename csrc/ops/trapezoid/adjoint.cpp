@@ -65,7 +65,8 @@ class IntegralAdjoint final : public Call {
     const bool is_complex = std::ranges::any_of(meta.inputs, &Tensor::is_complex);
     const at::ScalarType widest = is_complex ? at::kComplexDouble : at::kDouble;
     const GradientInPieces gradient(results[0], samples.y.expand(sizes), widest);
-    if (!call_.flag("cumulative") && !call_.flag("of_x") && !gradient.is_summed())
+    if (!call_.flag("cumulative") && !call_.flag("of_x") && !gradient.is_summed() &&
+        !has_inexact_widths(samples, is_complex))
       return spread_over_values(samples, results[0]);
 
     Pieces::for_formula(grad, grad.numel(), dim).for_runs([&](c10::ArrayRef<Piece> run) {
@@ -103,21 +104,30 @@ class IntegralAdjoint final : public Call {
  private:
   // All the intervals of a whole integral have its gradient, so a value's is a multiple of that.
   void spread_over_values(const Samples& samples, const Tensor& result) const {
-    const int64_t dim = samples.dim, inner = result.size(dim) - 2;
-    // For `count` values from `first` on, which have these intervals beside them.
-    const auto write = [&](int64_t first, int64_t count, std::initializer_list<int64_t> intervals) {
-      const Tensor values = result.narrow(dim, first, count);
-      for_pieces(values, samples.x.defined() ? samples.x.numel() : 0, [&](PartOf part_of) {
-        Tensor weights;
-        for (const int64_t interval : intervals)
-          weights = plus(weights, samples.half_widths([&](const Tensor& x) {
-            return part_of(x.narrow(dim, interval, count));
-          }));
-        const Tensor to = part_of(values), grad = part_of(meta.self());
-        MapPlan(grad.expand(to.sizes()), {}, {weights.conj()}, to).run<MapCall>(MapCall::Multiple);
-      });
+    const auto write = [&](const Tensor& grad, const Tensor& to) {
+      Planner planner(grad.expand(to.sizes()), samples.dim);
+      if (samples.x.defined()) planner.read(Widths::kCoordinates, samples.x);
+      planner.write(to);
+      Device(to).run(TrapezoidAdjointCall{{element_for({grad, to}), samples.dx / 2}},
+                     planner.finish());
     };
-    write(0, 1, {0}), write(1, inner, {0, 1}), write(inner + 1, 1, {inner});
+    // The CPU's stencils are slow on short lines, so there one line is made, and a map scales it.
+    constexpr int64_t kShortLine = 32;
+    const int64_t length = result.size(samples.dim);
+    if (!result.is_cpu() || length > kShortLine ||
+        (samples.x.defined() && samples.x.numel() > length))
+      return write(meta.self(), result);
+    const bool is_complex = samples.x.defined() && samples.x.is_complex();
+    const Tensor line =
+        lying_along(result.new_empty(length, is_complex ? at::kComplexDouble : at::kDouble),
+                    samples.dim, result.dim());
+    write(line.new_ones({}), line);
+    MapPlan(meta.self().expand(result.sizes()), {}, {line}, result).run<MapCall>(MapCall::Multiple);
+  }
+  // The complex kernel would round 64-bit integers before it subtracts them.
+  static bool has_inexact_widths(const Samples& samples, bool is_complex) {
+    return is_complex && samples.x.defined() && is_integral(samples.x.scalar_type()) &&
+           samples.x.element_size() == 8;
   }
 
   static const Tensor& wanted(const Arguments& call) {

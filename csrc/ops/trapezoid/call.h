@@ -36,4 +36,23 @@ struct EvenTrapezoidCall {
   double width;
 };
 
+// The two calls that multiply each value, or the incoming gradient, by the half widths of the
+// intervals beside it. Without kCoordinates, all intervals have the same.
+struct Widths {
+  static constexpr Slot kCoordinates = input_slot(1);
+
+  DType dtype;
+  double half_width;
+};
+
+// A whole integral on a GPU, as one reduction. The coordinates are real, and alike for all lines.
+struct TrapezoidSumCall {
+  Widths widths;
+};
+
+// The gradient of a whole integral's values. kInput is the integral's, expanded.
+struct TrapezoidAdjointCall {
+  Widths widths;
+};
+
 }  // namespace dimwise

@@ -1,5 +1,10 @@
 #include "ops/gpu_adjoint.h"
 #include "ops/trapezoid/intervals.h"
+#include "ops/trapezoid/stencil.h"
+
+#ifdef DIMWISE_GPU
+#include "ops/trapezoid/sum_cuda.h"
+#endif
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -28,6 +33,37 @@ void run(const IntervalScanCall& call, const Plan& plan, Context& context) {
 void run(const EvenTrapezoidCall& call, const Plan& plan, Context& context) {
   with_wide_type(Types<float, double>{}, call.dtype,
                  [&]<class T>() { reduce(EvenTrapezoids<T>{{}, call.width}, plan, context); });
+}
+
+void run([[maybe_unused]] const TrapezoidSumCall& call, [[maybe_unused]] const Plan& plan,
+         [[maybe_unused]] Context& context) {
+#ifdef DIMWISE_GPU
+  const Axis& steps = plan.along[0];
+  with_wide_type(WideTypes{}, call.widths.dtype, [&]<class T>() {
+    reduce(TrapezoidSum<T>{plan.operands[Widths::kCoordinates], steps.stride[Widths::kCoordinates],
+                           steps.size - 1, call.widths.half_width},
+           plan, context);
+  });
+#else
+  throw std::logic_error("dimwise: the CPU has no kernel for this call");
+#endif
+}
+
+void run(const TrapezoidAdjointCall& call, const Plan& plan, Context& context) {
+  const int64_t last = plan.along[0].size - 1;
+  const DType dtype = call.widths.dtype, coordinates = plan.operands[Widths::kCoordinates].dtype;
+  if (!plan.has(Widths::kCoordinates)) {
+    return with_wide_type(HalvesAnd<float, Complex128, double>{}, dtype, [&]<class T>() {
+      apply(TimesWidths<T>{last, call.widths.half_width}, plan, context);
+    });
+  }
+  with_wide_type(WideTypes{}, dtype, [&]<class T>() {
+    if constexpr (is_real<T>) {
+      if (coordinates == DType::Int64 || coordinates == DType::UInt64)
+        return apply(TimesWidths<T, int64_t>{last, 0, sign_bit_of(coordinates)}, plan, context);
+    }
+    apply(TimesWidths<T, ComputeType<T>>{last, 0}, plan, context);
+  });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -49,6 +49,9 @@ class Integral final : private Grown, public Call {
     const Samples samples{y, aligned_coordinates(x_, dim_, y.dim()), arguments_.real("dx"), dim_};
     if (is_cumulative_ && !y.is_cpu())
       return scan_intervals(Scanned::Areas, samples, samples.ends(y), result);
+    if (!is_cumulative_ && !y.is_cpu() &&
+        (!x_.defined() || (x_.numel() == y.size(dim_) && !x_.is_complex())))
+      return sum_by_position(samples, result);
     const bool is_a_sum = !is_cumulative_ && !x_.defined() && !y.is_complex() && y.size(dim_) > 2;
     is_a_sum ? sum(samples, result) : scan(samples, result);
   }
@@ -75,6 +78,15 @@ class Integral final : private Grown, public Call {
       planner.write(lines.of(result));
       Device(y).run(EvenTrapezoidCall{element_for({y, result}), samples.dx}, planner.finish());
     });
+  }
+
+  void sum_by_position(const Samples& samples, const Tensor& result) const {
+    Planner planner(samples.y, dim_);
+    planner.number_elements(kPositions, samples.y.sizes());
+    if (x_.defined()) planner.read(Widths::kCoordinates, samples.x);
+    planner.write(result);
+    const TrapezoidSumCall call{{element_for({samples.y, result}), samples.dx / 2}};
+    Device(result).run(call, planner.finish());
   }
 
   void scan(const Samples& samples, const Tensor& result) const {

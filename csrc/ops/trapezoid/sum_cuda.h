@@ -1,0 +1,62 @@
+// A whole integral on a GPU, as the sum of each value times the half widths on its two sides. The
+// accumulator reads the coordinates itself, by position, so no launch has to prepare the widths.
+#pragma once
+
+#include "cuda/memory/access.h"
+#include "ops/gradient/stencil.h"
+#include "ops/sum/accumulator.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+template <class T>
+struct TrapezoidSum {
+  using Inputs = Types<T>;
+  using Outputs = Types<T>;
+  using Lane = ComputeType<T>;
+  static constexpr bool kOrdered = false;
+  template <class V>
+  using State = StateOf<Sum<T>, V>;
+
+  Operand coordinates;
+  int64_t stride, last;  // of the coordinates, and the last position
+  double half_width;     // if there are none
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    return {};
+  }
+  template <class Block>
+  __device__ __forceinline__ void add_block(State<Lane>& state, const Block& block) const {
+    block.for_each([&](int /*chain*/, int i) {
+      const int64_t at = block.positions.first + i * block.positions.step;
+      const Lane before = at > 0 ? block(i) * half_width_after(at - 1) : Lane{};
+      Sum<T>{}.add(state, at < last ? before + block(i) * half_width_after(at) : before);
+    });
+  }
+  DIMWISE_INLINE void merge(State<Lane>& state, const State<Lane>& other) const {
+    Sum<T>{}.merge(state, other);
+  }
+  // A state holds no position.
+  DIMWISE_INLINE void renumber(State<Lane>& /*state*/, int64_t /*offset*/) const {}
+  template <int, class V>
+  DIMWISE_INLINE V finish(const State<V>& state) const {
+    return Sum<T>{}.template finish<0, V>(state);
+  }
+
+ private:
+  template <class C>
+  __device__ __forceinline__ double width_after(int64_t at) const {
+    const auto read = [&](int64_t i) {
+      return convert<ComputeType<C>>(read_element<C>(coordinates, i * stride));
+    };
+    return distance<C>(read(at + 1), read(at), sign_bit_of(coordinates.dtype));
+  }
+  __device__ __forceinline__ double half_width_after(int64_t at) const {
+    if (!coordinates.data) return half_width;
+    if (coordinates.dtype == DType::Float) return width_after<float>(at) * 0.5;
+    return (is_integral(coordinates.dtype) ? width_after<int64_t>(at) : width_after<double>(at)) *
+           0.5;
+  }
+};
+
+}  // namespace dimwise::DIMWISE_TARGET
