@@ -218,3 +218,69 @@ def test_a_zero_factor_wins_over_an_infinite_one():
     assert torch.autograd.grad(gradient[1], x)[0].tolist() == [2, 0, 0]
     with Decomposing():
         assert torch.autograd.grad(dw.prod(x), x)[0].tolist() == [inf, 0, 0]
+
+
+@pytest.mark.parametrize("dtype", [F16, torch.float32, F64], ids=str)
+@pytest.mark.parametrize("shape", [(3, 4, 5), (19, 7, 2, 37)], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"dim": (0, 1, -1), "spacing": (0.5, 3, -2), "edge_order": 2, "periodic": (False,) * 3},
+        {
+            "dim": (-1, 0, 1),
+            "spacing": (2, 0.25, 1),
+            "edge_order": 1,
+            "periodic": (False, True, True),
+        },
+        {"dim": (1, 0), "spacing": (0.3, 1), "edge_order": 2, "periodic": (True, False)},
+    ],
+    ids=("three", "periodic", "two"),
+)
+def test_gradient_op_over_several_dims_sums_its_transposes(options, shape, dtype):
+    """A GPU does so in one kernel, for any of the results and any strides of their gradients."""
+    x, wide = leaves([random(shape, dtype), random(shape, dtype).double()])
+    together, order = dw.gradient(x, **options), options["edge_order"]
+    apart = [
+        dw.gradient(wide, dim=d, spacing=step, edge_order=order, periodic=wraps)[0]
+        for d, step, wraps in zip(
+            options["dim"], options["spacing"], options["periodic"], strict=True
+        )
+    ]
+    torch.testing.assert_close(list(together), [each.to(dtype) for each in apart])
+    grads = [
+        random(shape, dtype, seed=3),
+        random(shape[-1:], dtype, seed=4).expand(shape),
+        random(shape[::-1], dtype, seed=5).permute(*reversed(range(len(shape)))),
+    ]
+    for used, creates in itertools.product(
+        (slice(len(apart)), slice(1, len(apart))), (False, True)
+    ):
+        actual, expected = (
+            torch.autograd.grad(
+                ys[used], leaf, [g.to(leaf) for g in grads[used]], True, create_graph=creates
+            )[0]
+            for ys, leaf in ((together, x), (apart, wide))
+        )
+        bound = 4 * torch.finfo(dtype).eps * expected.abs().max().item()
+        torch.testing.assert_close(actual.double(), expected, rtol=0, atol=bound)
+
+
+def test_the_ops_that_join_the_dims_of_gradient():
+    """Only a GPU calls them, so here they meet the transforms on any device."""
+
+    def joined(x):
+        return torch.ops.dimwise._gradient_triple(x, [0, 1, 2], 2, 0b010, 0.5, 2, 3)
+
+    def apart(x):
+        return dw.gradient(x, spacing=(0.5, 2, 3), edge_order=2, periodic=(False, True, False))
+
+    def derivatives(function):
+        def loss(x):
+            return sum((k + 1) * y.sin().sum() for k, y in enumerate(function(x)))
+
+        x = random((2, 3, 4, 3), F64)
+        with Decomposing():
+            lowered = by_backward(loss, x[0])
+        return lowered, func.vmap(func.grad(loss))(x), func.hessian(loss)(x[0])
+
+    torch.testing.assert_close(derivatives(joined), derivatives(apart))

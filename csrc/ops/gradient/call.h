@@ -15,4 +15,15 @@ struct GradientCall {
   bool is_periodic = false;  // with `spacing`, and not for the transpose
 };
 
+// On a GPU, the sum of the transposes along two or three evenly spaced dims. Input k is the
+// incoming gradient for the dim that is plan.along[k].
+struct GradientAdjointsCall {
+  static constexpr int kMostDims = 3;
+
+  DType dtype;
+  int edge_order;
+  double spacing[kMostDims];
+  int periodic;  // a bit for each dim
+};
+
 }  // namespace dimwise

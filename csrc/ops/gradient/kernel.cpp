@@ -1,6 +1,12 @@
+#include <stdexcept>
+
 #include "ops/engines.h"
 #include "ops/gradient/adjoint.h"
 #include "ops/gradient/call.h"
+
+#ifdef DIMWISE_GPU
+#include "ops/gradient/adjoints_cuda.h"
+#endif
 
 namespace dimwise::DIMWISE_TARGET {
 namespace {
@@ -52,6 +58,16 @@ void run(const GradientCall& call, const Plan& plan, Context& context) {
     with_type(Types<int64_t, double>{}, as_signed(coordinates.dtype),
               [&]<class C>() { uneven.template operator()<T, C>(); });
   });
+}
+
+void run([[maybe_unused]] const GradientAdjointsCall& call, [[maybe_unused]] const Plan& plan,
+         [[maybe_unused]] Context& context) {
+#ifdef DIMWISE_GPU
+  with_type(HalvesAnd<float, double>{}, call.dtype,
+            [&]<class T>() { add_adjoints<T>(call, plan, context); });
+#else
+  throw std::logic_error("dimwise: the CPU has no kernel for this call");
+#endif
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

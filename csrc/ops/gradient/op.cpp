@@ -122,6 +122,28 @@ class Slope final : public Call {
     return gradient_along(meta.self(), dim_, given, step_, edge_order_, is_periodic_);
   }
 
+  // Whether a GPU can take it together with other dims. See several_dims.cpp.
+  bool can_join() const {
+    return !meta.self().is_cpu() && meta.self().is_floating_point() && !coordinates_.defined() &&
+           !step_.isComplex();
+  }
+  int64_t dim() const { return dim_; }
+
+  // Of two or three that can_join(), in the order of their dims.
+  static Results dispatch_together(c10::ArrayRef<const Slope*> slopes) {
+    Stack arguments{slopes[0]->meta.self(), {}, {}, {}};
+    std::vector<int64_t> dims;
+    int64_t edge_order = 1, periodic = 0;
+    for (const Slope* slope : slopes) {
+      periodic |= int64_t{slope->is_periodic_} << dims.size();
+      edge_order = std::max(edge_order, slope->edge_order_);
+      dims.push_back(slope->dim_);
+      arguments.emplace_back(slope->step_);
+    }
+    arguments[1] = dims, arguments[2] = edge_order, arguments[3] = periodic;
+    return invoke(slopes.size() == 2 ? "_gradient_pair" : "_gradient_triple", std::move(arguments));
+  }
+
  private:
   // Integers are subtracted before they are rounded, and a wide result is not rounded to a narrow
   // input's precision on the way.
@@ -208,8 +230,20 @@ struct Gradient {
   }
 
   Results dispatch() const {
-    Results results;
-    for (const Slope& slope : slopes) results.push_back(slope.dispatch());
+    Results results(slopes.size());
+    std::vector<const Slope*> joined;
+    for (const Slope& slope : slopes) {
+      if (slope.can_join() && joined.size() < GradientAdjointsCall::kMostDims)
+        joined.push_back(&slope);
+    }
+    if (joined.size() > 1) {
+      std::ranges::sort(joined, {}, &Slope::dim);
+      const Results found = Slope::dispatch_together(joined);
+      for (size_t k = 0; k < joined.size(); ++k) results[joined[k] - slopes.data()] = found[k];
+    }
+    for (size_t i = 0; i < slopes.size(); ++i) {
+      if (!results[i].defined()) results[i] = slopes[i].dispatch();
+    }
     return results;
   }
 };
