@@ -106,7 +106,8 @@ template <class A>
 concept Positional = requires(const A a, StateOf<A> state) { a.renumber(state, 0); };
 
 // Statistics lists the types of the Outputs and of further finish<K>, which a derivative needs.
-// They take no slots. Each is written, in float64 or complex128, if plan.parameters[K] has data.
+// They take no slots. Each is written if plan.parameters[K] has data: complex ones as complex128,
+// and the others as float32 or float64.
 template <class A>
 concept HasStatistics = count_of<typename A::Statistics> <= kMostParameters;
 

@@ -16,7 +16,6 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from dimwise._dispatch import by_name, find_overload
-from dimwise._extension import _C
 from dimwise._registry import Traits, traits
 from dimwise._torch_internals import lower_in_inductor, traced_size
 
@@ -100,15 +99,14 @@ def _moments(rows: _Rows) -> Any:
     rounded = rows.finish(spread), rows.finish(mean)
     if not rows.op.is_private:
         return rounded if rows.op.name.endswith("_mean") else rounded[0]
-    count = torch.full_like(mean, rows.length)
-    saved = spread, mean, residual, count, count - correction
-    return *rounded, *(rows.finish(each, rounds=False) for each in saved)
+    saved = [rows.finish(each, rounds=False) for each in (spread, mean, residual)]
+    return *rounded, *saved, *(saved[0].new_empty(*saved[0].shape, 0) for _ in range(2))
 
 
 def _saving_extreme(rows: _Rows) -> tuple[Tensor, ...]:
     value = rows.extreme(torch.amax if rows.given["is_max"] else torch.amin)
     ties = rows.total((rows.x == value) | rows.x.isnan())
-    return rows.finish(value), *(rows.finish(each, rounds=False) for each in (value, ties))
+    return rows.finish(value), rows.finish(value.clone()), rows.finish(ties)
 
 
 def _saving_norm(rows: _Rows) -> tuple[Tensor, ...]:
@@ -150,35 +148,31 @@ def _reduction(op: Traits, given: dict[str, Any]) -> Any:
     return NotImplemented
 
 
-def _expanded(op: Traits, given: dict[str, Any]) -> Any:
-    """An adjoint op as its expansion."""
-    return _C.Op(op.name).decompose(tuple(given.values()))
-
-
-def _mean_gradient(op: Traits, given: dict[str, Any]) -> Any:
+def _mean_adjoint(_: Traits, given: dict[str, Any]) -> Any:
     """One division for each slice, on any device. Inductor has no code for complex numbers."""
-    return NotImplemented if given["dtype"].is_complex else _expanded(op, given)
-
-
-def _gradient(op: Traits, given: dict[str, Any]) -> Any:
-    """That of a variance or a 2-norm, whose expansion ends in `_affine`."""
-    x = given["self"]
-    is_fused = _are_likely_short_rows(x, op.dims(given["dim"], x.dim()))
-    return _expanded(op, given) if is_fused else NotImplemented
-
-
-def _affine(_: Traits, given: dict[str, Any]) -> Any:
-    """The gradient of a variance or a 2-norm, which is as accurate at any length."""
-    x, slope = given["self"], given["slope"]
-    sizes = (1,) * (x.dim() - slope.dim()) + tuple(slope.shape)
-    if not _are_likely_short_rows(x, [d for d, size in enumerate(sizes) if _likely(size) == 1]):
+    if given["count"] is not None or given["self"].is_complex() or given["dtype"].is_complex:
         return NotImplemented
-    distances = x.double()
-    for part in filter(torch.is_tensor, (given["centre"], given["residual"])):
-        distances = distances - part
-    gain = slope if given["unit"] is None else slope / given["unit"]
-    terms = torch.where(slope == 0, 0, distances * gain)
-    return (terms if given["offset"] is None else terms + given["offset"]).to(x.dtype)
+    return (given["self"].double() / given["length"]).to(given["dtype"])
+
+
+def _spread_adjoint(op: Traits, given: dict[str, Any]) -> Any:
+    """The gradient of a variance or a 2-norm, which is as accurate at any length."""
+    rows = _Rows(op, given)
+    if not _are_likely_short_rows(rows.x, rows.dims) or given["grad"] is None:
+        return NotImplemented
+    distances, slope, unit = rows.x.double(), given["grad"].double(), given.get("norm")
+    if op.name == "_variance_adjoint":
+        for part in filter(torch.is_tensor, (given["centre"], given["residual"])):
+            distances = distances - part
+        freedom = (slope.new_ones(()) * rows.length - given["correction"]).clamp_min(0)
+        slope, unit = (
+            (slope / freedom, given["spread"]) if given["root"] else (slope * 2 / freedom, None)
+        )
+    gain = slope if unit is None else torch.where((unit == 0) | (slope == 0), 0, slope / unit)
+    terms = torch.where(gain == 0, 0, distances * gain)
+    if given.get("mean_grad") is not None:
+        terms = terms + given["mean_grad"].double() / rows.length
+    return terms.to(rows.x.dtype)
 
 
 def _lower(
@@ -198,6 +192,5 @@ def register() -> None:
     for name in _REDUCTIONS:
         _lower(name, _reduction)
     for name in ("_variance_adjoint", "_norm_adjoint"):
-        _lower(name, _gradient)
-    _lower("_affine", _affine)
-    _lower("_mean_adjoint", _mean_gradient, always=True)
+        _lower(name, _spread_adjoint)
+    _lower("_mean_adjoint", _mean_adjoint, always=True)

@@ -137,7 +137,7 @@ def test_fused_rows_keep_signed_zeros_and_float64_results():
 
 def test_fused_derivatives_equal_eager_ones():
     def program(x):
-        return *dw.std_mean(x, -1), dw.var(x, -1), dw.norm(x, 2, -1)
+        return *dw.std_mean(x, -1), dw.var(x, -1), dw.norm(x, 2, -1), dw.mean(x, -1), dw.amax(x, -1)
 
     x = random((70, 100)).cpu() + 1e4
     x[1] = 0

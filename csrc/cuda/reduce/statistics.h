@@ -10,10 +10,13 @@ template <class A>
 struct StatisticWriter {
   void* data[HasStatistics<A> ? kMostParameters : 1]{};
   bool is_wanted;
+  int are_float = 0;  // a bit for each that is stored in float32
 
   explicit StatisticWriter(const Plan& plan) : is_wanted(plan.parameters != nullptr) {
-    for (size_t k = 0; is_wanted && k < std::size(data); ++k)
+    for (size_t k = 0; is_wanted && k < std::size(data); ++k) {
       data[k] = plan.parameters[k].operand.data;
+      are_float |= int{plan.parameters[k].operand.dtype == DType::Float} << k;
+    }
   }
 
   __device__ __forceinline__ void write(const A& accumulator, const StateOf<A>& state,
@@ -40,7 +43,11 @@ struct StatisticWriter {
         value = accumulator.template finish<K, Lane>(
             state, read_element<typename A::SliceInput>(given, at[kExtraInput]));
     }
-    static_cast<Stored*>(data[K])[at[kResult]] = convert<Stored>(value);
+    if (are_float >> K & 1) {
+      static_cast<float*>(data[K])[at[kResult]] = convert<float>(value);
+    } else {
+      static_cast<Stored*>(data[K])[at[kResult]] = convert<Stored>(value);
+    }
   }
 };
 

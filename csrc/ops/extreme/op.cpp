@@ -29,8 +29,9 @@ class Extreme final : public Reduction {
     if (precision != Precision::Saving) return;
     TORCH_CHECK(self().is_floating_point() && !(skips_nan_ && weights_.defined()), meta.op,
                 "(): takes floats, and either a mask or skip_nan");
+    const at::ScalarType exact = at::promoteTypes(element_, at::kFloat);
     for (int k = 0; k <= int{gives == Gives::Both}; ++k)
-      add_statistic(k), add_statistic(TiesCall::kTies + k);
+      add_statistic(k, exact), add_statistic(TiesCall::kTies + k, exact);
   }
 
   Results with_aten(const Arguments& arguments) const override {
@@ -220,7 +221,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .routes = {{"aminmax aminmax.out"}}},
             describe_as<Extreme>(Side::Min, Gives::Both));
 
-  // They also give each extreme in float64, and how many elements equal it.
+  // They also give each extreme again, and how many elements equal it, in at least float32.
   define_op(library,
             {.name = "_saving_extreme",
              .arguments = kMaskedArguments + ", bool is_max=False, bool skip_nan=False",

@@ -38,12 +38,19 @@ struct Ties {
     for_sides([&]<int K>() {
       const Component<V> extreme = finish<K, V>(state);
       Like<V, Count> ties = ties_with<K, V>(extreme, before);
-      block.again().for_each([&](int /*chain*/, int i) {
-        const Component<V> x = is_complex<V> || base.of_magnitudes ? abs(block(i)) : real(block(i));
-        Like<V, Count> hit = keep_if(are_tied(x, extreme), Like<V, Count>(1));
-        if constexpr (count_of<Inputs> > 1) hit = zero_if(is_zero(block.weight(i)), hit);
-        ties = ties + hit;
-      });
+      const auto count = [&](const auto& is_tied) {
+        block.again().for_each([&](int /*chain*/, int i) {
+          Like<V, Count> hit = keep_if(is_tied(block(i)), Like<V, Count>(1));
+          if constexpr (count_of<Inputs> > 1) hit = zero_if(is_zero(block.weight(i)), hit);
+          ties = ties + hit;
+        });
+      };
+      if (const bool takes_sizes = is_complex<V> || base.of_magnitudes;
+          takes_sizes || any(is_nan(extreme))) {
+        count([&](const V& x) { return are_tied(takes_sizes ? abs(x) : real(x), extreme); });
+      } else {
+        count([&](const V& x) { return real(x) == extreme; });
+      }
       state.ties[K] = ties;
     });
   }

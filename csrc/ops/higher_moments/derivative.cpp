@@ -58,7 +58,8 @@ Tensor cubic_gradient(const Arguments& call, const Tensor& x, const Results& res
   c.fill(at::zeros_like(count));
   // For gain m[k], which has this value.
   const auto add_moment = [&](Result of, int k, const Tensor& gain, const Tensor& value) {
-    const Tensor slope = times_or_zero(grad(of), scale) * (k / count), lead = slope * gain;
+    const Tensor slope = times_or_zero(grad(of), scale) * (count.reciprocal() * k),
+                 lead = slope * gain;
     c[k - 1] = c[k - 1] + lead;
     c[1] = c[1] - slope * finite_or_zero(value);
     c[0] = c[0] - (k == 3 ? lead : lead * finite_or_zero(results[kSkewness]));

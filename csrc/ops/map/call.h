@@ -9,11 +9,19 @@ namespace dimwise {
 struct SpreadOptions {
   bool is_spread = false;  // otherwise the map is given the coefficients themselves
   bool takes_root = false;
-  bool is_plain = false;  // there are no weights, and no NaN is skipped
+  double count = 1, freedom = 1;  // of every slice, unless the map is a CountedAffine
 };
 
 struct MapCall {
-  enum Kind : uint8_t { Quotient, Share, Multiple, MultipleOfMask, Affine, Quadratic };
+  enum Kind : uint8_t {
+    Quotient,
+    Share,
+    Multiple,
+    MultipleOfMask,
+    Affine,
+    CountedAffine,
+    Quadratic
+  };
 
   DType dtype;
   Kind kind;

@@ -16,6 +16,8 @@ void run(const MapCall& call, const Plan& plan, Context& context) {
     if constexpr (!is_double_precision<T>) {
       if (call.kind == MapCall::MultipleOfMask) return apply(MultipleOfMask<T>{}, plan, context);
     }
+    if (call.kind == MapCall::CountedAffine)
+      return apply(Weighed<Affine<T, 7>>{{{}, call.skips_nan, call.spread}}, plan, context);
     if (call.kind != MapCall::Affine) return apply(Multiple<T>{}, plan, context);
     apply(Weighed<Affine<T>>{{{}, call.skips_nan, call.spread}}, plan, context);
   });

@@ -40,27 +40,34 @@ struct MultipleOfMask : Multiple<T> {
 //
 // For the gradient of a spread, `unit` is given as that spread, `slope` as its gradient and
 // `offset` as the mean's. prepare() then does what Coefficients in variance/coefficients.h does.
-template <class T>
-struct Affine : MapOf<T, 7> {
+// Where slices differ in their count and their freedom, those are two more parameters.
+template <class T, int Count = 5>
+struct Affine : MapOf<T, Count> {
   bool skips_nan;
   SpreadOptions spread;
 
   template <class V>
-  DIMWISE_INLINE void prepare(V (&parameters)[7]) const {
-    [[maybe_unused]] auto& [centre, residual, unit, slope, offset, count, freedom] = parameters;
+  DIMWISE_INLINE void prepare(V (&parameters)[Count]) const {
+    V &unit = parameters[2], &slope = parameters[3], &offset = parameters[4];
     if (spread.is_spread) {
-      const V factor = from_real<V>(Component<V>(spread.takes_root ? 1 : 2) / real(freedom));
-      slope = spread.is_plain ? slope * factor : times_or_zero(slope, factor);
+      using Real = Component<V>;
+      const double gain = spread.takes_root ? 1 : 2;
+      if constexpr (Count == 7) {
+        slope = times_or_zero(slope, from_real<V>(Real(gain) / real(parameters[6])));
+        offset = zero_if(is_zero(offset), offset / real(parameters[5]));
+      } else {
+        slope = slope * Real(gain / spread.freedom);
+        if (!all(is_zero(offset))) offset = offset / Real(spread.count);
+      }
       slope = zero_if(is_zero(unit), slope);
       unit = select(is_zero(unit), constant<V>(1), unit);
-      offset = zero_if(is_zero(offset), offset / real(count));
     }
     if constexpr (!is_double_precision<T>) unit = slope / unit;
   }
   template <class V>
-  DIMWISE_INLINE V apply(const V (&parameters)[7], const V& x) const {
-    [[maybe_unused]] const auto& [centre, residual, unit, slope, offset, count, freedom] =
-        parameters;
+  DIMWISE_INLINE V apply(const V (&parameters)[Count], const V& x) const {
+    const V &centre = parameters[0], &residual = parameters[1], &unit = parameters[2],
+            &slope = parameters[3], &offset = parameters[4];
     const V distance = (x - centre) - residual;
     const V term = is_double_precision<T> ? distance / unit * slope : distance * unit;
     const V value = zero_if(is_zero(slope), term) + offset;

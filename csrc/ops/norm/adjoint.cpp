@@ -23,11 +23,8 @@ class NormAdjoint final : public Adjoint {
     const double order = call.order();
     if (order == 2 && call["direct"].isNone()) {  // as for a deviation about 0, with a divisor of 1
       const Tensor none;
-      return MapPlan(
-                 self(), {},
-                 {none, none, call.tensor("norm"), call.tensor("grad"), none, {none, 1}, {none, 1}},
-                 results[0])
-          .run<MapCall>(MapCall::Affine, false, false, SpreadOptions{true, true, true});
+      return MapPlan(self(), {}, {none, none, call.tensor("norm"), call.tensor("grad")}, results[0])
+          .run<MapCall>(MapCall::Affine, false, false, SpreadOptions{true, true});
     }
     Results found{call.tensor("norm"), call.tensor("ties")};
     if (std::isinf(order) && !found[1].defined()) {

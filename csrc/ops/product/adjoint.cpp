@@ -48,23 +48,19 @@ class ProductAdjoint final : public Adjoint {
       sum_in_pieces(self(), self().numel(), results[0],
                     [&](PartOf part_of) { return as_narrowed(call, part_of(self())); });
     }
-    Results found{Tensor(),
-                  call.tensor("mantissa"),
-                  call.tensor("exponent"),
-                  call.tensor("zeros"),
-                  call.tensor("infinities"),
-                  call.tensor("nans")};
-    if (!found[1].defined()) {
+    Results found{call.tensor("mantissa"), call.tensor("exponent"), call.tensor("zeros"),
+                  call.tensor("infinities"), call.tensor("nans")};
+    if (!found[0].defined()) {
       const at::ScalarType widest = widest_dtype(self().scalar_type());
-      found = reduce(narrows ? results[0] : self(),
-                     launching(FactorsCall{element_for({self()}), call.skips_nan()}),
-                     {widest, widest, at::kDouble, at::kDouble, at::kDouble, at::kDouble}, {},
-                     {1, 2, 3, 4, 5});
+      found =
+          reduce(narrows ? results[0] : self(),
+                 launching(FactorsCall{element_for({self()}), call.skips_nan()}),
+                 {widest, at::kDouble, at::kDouble, at::kDouble, at::kDouble}, {}, {2, 3, 4, 5});
     }
     for_pieces(self(), narrows ? self().numel() : 0, [&](PartOf part_of) {
       MapPlan(as_narrowed(call, part_of(self())).conj(), {},
-              {part_of(found[1]).conj(), part_of(found[2]), part_of(found[3]), part_of(found[4]),
-               part_of(found[5]), part_of(call.tensor("grad"))},
+              {part_of(found[0]).conj(), part_of(found[1]), part_of(found[2]), part_of(found[3]),
+               part_of(found[4]), part_of(call.tensor("grad"))},
               part_of(results[0]))
           .run<TimesOthersCall>(call.skips_nan());
     });

@@ -15,6 +15,7 @@ struct ProductCall {
 struct FactorsCall {
   DType dtype;
   bool skips_nan = false;
+  bool gives_product = false;  // and not its mantissa, as the first result
 };
 
 struct TimesOthersCall {

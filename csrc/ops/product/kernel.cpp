@@ -11,8 +11,9 @@ void run(const ProductCall& call, const Plan& plan, Context& context) {
 }
 
 void run(const FactorsCall& call, const Plan& plan, Context& context) {
-  with_wide_type(WideTypes{}, call.dtype,
-                 [&]<class T>() { reduce(Factors<T>{call.skips_nan}, plan, context); });
+  with_wide_type(WideTypes{}, call.dtype, [&]<class T>() {
+    reduce(Factors<T>{call.skips_nan, call.gives_product}, plan, context);
+  });
 }
 
 void run(const TimesOthersCall& call, const Plan& plan, Context& context) {

@@ -27,7 +27,7 @@ class Product final : public ArithmeticReduction {
  private:
   void launch(Plan& plan, Device& device) const override {
     if (is_logical_) return launch_count(CountCall::All, self(), plan, device);
-    if (!statistics_.empty()) return device.run(FactorsCall{element(), skips_nan_}, plan);
+    if (!statistics_.empty()) return device.run(FactorsCall{element(), skips_nan_, true}, plan);
     device.run(ProductCall{element(), meets_nan_to_skip()}, plan);
   }
 };

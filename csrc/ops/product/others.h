@@ -46,7 +46,7 @@ struct Factors {
     Component<V> zeros, infinities, nans;
   };
 
-  bool skips_nan;
+  bool skips_nan, gives_product;
 
   template <class V>
   DIMWISE_INLINE State<V> empty() const {
@@ -78,6 +78,7 @@ struct Factors {
   DIMWISE_INLINE auto finish(const State<V>& state) const {
     const Unbounded<V> product = state.product * Unbounded<V>::one();
     if constexpr (K == 0) {
+      if (!gives_product) return product.mantissa;
       using Real = Component<V>;
       const Real special = keep_if(state.nans > Real(0), Real(kNan)) +
                            select(state.infinities > Real(0), Real(kInfinity), Real(1)) *

@@ -1,6 +1,8 @@
 // The gradient of a variance's input, and what its derivative with `aweights` needs of them.
 #include "glue/autograd/adjoint.h"
 
+#include <ATen/ops/scalar_tensor.h>
+
 #include "ops/variance/aweights.h"
 #include "ops/variance/coefficients.h"
 
@@ -8,39 +10,43 @@ namespace dimwise {
 namespace {
 
 // From the gradients of the spread and of the mean, and the statistics of _saving_variance.
+// Without a count and a freedom, every element counts once.
 class VarianceAdjoint final : public Adjoint {
  public:
   explicit VarianceAdjoint(const Arguments& arguments) : Adjoint(arguments) {
+    TORCH_CHECK(call["count"].isNone() == call["freedom"].isNone(), meta.op,
+                "(): count and freedom go together");
     add_gradient_of_self();
   }
 
   static Tensor expand(const Arguments& call) {
-    const auto [unit, slope, offset] =
-        Coefficients(call, call.tensor("grad"), call.tensor("mean_grad"), call.tensor("spread"),
-                     call.tensor("count"), call.tensor("freedom"));
+    Tensor count = call.tensor("count"), freedom = call.tensor("freedom");
+    if (!count.defined()) {
+      count = at::scalar_tensor(slice_length(call.self().sym_sizes(), dims_of(call)),
+                                call.tensor("spread").options());
+      freedom = (count - call.real("correction")).clamp_min(0);
+    }
+    const auto [unit, slope, offset] = Coefficients(
+        call, call.tensor("grad"), call.tensor("mean_grad"), call.tensor("spread"), count, freedom);
     return affine(call.self(), {call.tensor("centre"), call.tensor("residual"), unit, slope, offset,
                                 call.tensor("weights"), call.skips_nan()});
   }
 
   void run(at::TensorList results) const override {
-    const Tensor &weights = call.tensor("weights"), &grad = call.tensor("grad");
-    const bool is_plain = !weights.defined() && !call.skips_nan();
-    // A statistic is read only where it is needed and differs between slices.
-    const auto read_if = [&](bool is_needed, ArgumentName name) {
-      return is_needed ? call.tensor(name) : Tensor();
-    };
+    const Tensor &grad = call.tensor("grad"), &mean_grad = call.tensor("mean_grad");
     const double freedom = grad.defined() ? std::max(length() - call.real("correction"), 0.0) : 1;
-    MapPlan(self(), weights,
+    MapPlan(self(), call.tensor("weights"),
             {call.tensor("centre"),
              call.tensor("residual"),
-             {read_if(call.takes_root() && grad.defined(), "spread"), 1},
+             {call.takes_root() && grad.defined() ? call.tensor("spread") : Tensor(), 1},
              grad,
-             call.tensor("mean_grad"),
-             {read_if(!is_plain && !call["mean_grad"].isNone(), "count"), length()},
-             {read_if(!is_plain, "freedom"), freedom}},
+             mean_grad,
+             {mean_grad.defined() ? call.tensor("count") : Tensor(), 1},
+             call.tensor("freedom")},
             results[0])
-        .run<MapCall>(MapCall::Affine, call.skips_nan(), false,
-                      SpreadOptions{true, call.takes_root(), is_plain});
+        .run<MapCall>(call["count"].isNone() ? MapCall::Affine : MapCall::CountedAffine,
+                      call.skips_nan(), false,
+                      SpreadOptions{true, call.takes_root(), length(), freedom});
   }
 };
 
@@ -86,7 +92,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_adjoint<VarianceAdjoint>(library, "_variance_adjoint",
                                   "Tensor self, Tensor? grad, Tensor? mean_grad, Tensor centre, "
                                   "Tensor? residual, Tensor spread, "
-                                  "Tensor count, Tensor freedom, Tensor? weights, int[1] dim, "
+                                  "Tensor? count, Tensor? freedom, Tensor? weights, int[1] dim, "
                                   "float correction, bool root, bool skip_nan");
   define_adjoint<Freedom>(library, "_freedom",
                           "Tensor self, Tensor aweights, int[1] dim, float correction, bool "

@@ -16,7 +16,8 @@ struct Coefficients {
                const Tensor& spread, const Tensor& count, const Tensor& freedom) {
     const bool is_plain = !call.tensor("weights").defined() && !call.skips_nan();
     if (spread_grad.defined()) {
-      const Tensor grad = wide(spread_grad), factor = (call.takes_root() ? 1 : 2) / freedom;
+      const Tensor grad = wide(spread_grad),
+                   factor = freedom.reciprocal() * (call.takes_root() ? 1 : 2);
       slope = is_plain ? grad * factor : times_or_zero(grad, factor);
       if (call.takes_root()) {  // a constant has no derivative, and gets 0 as in torch
         const Tensor is_constant = spread.eq(0);

@@ -63,13 +63,12 @@ ByArgument moments_backward(const Record& call, const Results& grads) {
                residual = of(call.results, 2);
   const Tensor spread_grad = of(grads, 0), mean_grad = of(grads, 1);
   const bool moves_elements = spread_grad.defined() || mean_grad.defined();
-  Tensor count = of(call.results, VarianceCall::kCount),
-         freedom = of(call.results, VarianceCall::kFreedom);
-  if (!is_saving) {
-    count =
-        has_both_weights(call) ? analytic_freedom(call, slices, 0) : slices.count(spread.options());
-    if (spread_grad.defined()) freedom = freedom_of(call, slices, count);
-  }
+  if (!moves_elements && !call.wants("weights")) return {};
+  const bool has_count = is_saving && (call.input("weights") || call.skips_nan());
+  Tensor count, freedom;
+  if (has_count)
+    count = of(call.results, VarianceCall::kCount),
+    freedom = of(call.results, VarianceCall::kFreedom);
 
   const bool is_centred = call.input("mean");
   const Tensor centre = is_centred ? call.tensor("mean") : mean,
@@ -84,6 +83,11 @@ ByArgument moments_backward(const Record& call, const Results& grads) {
   }
   if (is_saving && !call.wants("mean") && !call.wants("weights")) return gradients;
 
+  if (!has_count) {
+    count =
+        has_both_weights(call) ? analytic_freedom(call, slices, 0) : slices.count(spread.options());
+    if (spread_grad.defined()) freedom = freedom_of(call, slices, count);
+  }
   const Coefficients coefficients(call, spread_grad, mean_grad, spread, count, freedom);
   const Tensor &unit = coefficients.unit, &slope = coefficients.slope,
                &offset = coefficients.offset;

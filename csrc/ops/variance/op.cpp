@@ -49,22 +49,24 @@ class Variance final : public Reduction {
     if (wanted != Statistics::Saving) return;
     add_statistic(0);
     for (const int k : {1, 2}) add_statistic(k, widest_dtype(dtype));
-    for (const int k : {VarianceCall::kCount, VarianceCall::kFreedom}) add_statistic(k);
+    for (const int k : {VarianceCall::kCount, VarianceCall::kFreedom}) {
+      add_statistic(k);
+      // Where every element counts once they are left empty, since backward knows them.
+      if (!weights_.defined() && !skips_nan_) meta.results.back().sizes.emplace_back(0);
+    }
   }
 
   void run(at::TensorList results) const override {
     if (has_both_weights()) return run_with_both_weights(results);
     warn_of_no_freedom();
-    if (!weights_.defined()) return Reduction::run(results);
-    // The CPU's kernel gives NaN for a negative weight, so there the check can wait for a result
-    // that is not finite, unless that would overwrite `out`.
-    const bool checks_first = !self().is_cpu() || has_outs_;
-    if (checks_first) check_signs();
+    // A GPU's kernel asserts that no weight is negative.
+    if (!weights_.defined() || !self().is_cpu()) return Reduction::run(results);
+    // The CPU's gives NaN for one, so the check can wait for a result that is not finite, unless
+    // that would overwrite `out`.
+    if (has_outs_) check_signs();
     Reduction::run(results);
-    if (!self().is_cpu() ||
-        std::isfinite(*invoke("_norm", {results[0], 1})[0].const_data_ptr<double>()))
-      return;
-    if (!checks_first) check_signs();
+    if (std::isfinite(*invoke("_norm", {results[0], 1})[0].const_data_ptr<double>())) return;
+    if (!has_outs_) check_signs();
     if (!analytic_) warn_of_light_weights();
   }
 

@@ -15,6 +15,7 @@ from dimwise._decompositions.tools import (
     is_integral,
     to_ordered,
     without_nan,
+    working,
 )
 
 
@@ -60,8 +61,9 @@ def _value(
 
 def _saving(x: Tensor, dim: Dims, keepdim: bool, **more: Any) -> tuple[Tensor, ...]:
     slices, value = Slices(x, dim, keepdim), _value(x, dim, True, **more)
-    extreme = slices.finish(value.detach().clone(), torch.float64)
-    return slices.finish(value, x.dtype), extreme, slices.ties(x, value, more.get("weights"))
+    extreme = slices.finish(value.detach().clone(), working(x.dtype))
+    ties = slices.ties(x, value, more.get("weights")).to(extreme.dtype)
+    return slices.finish(value, x.dtype), extreme, ties
 
 
 def _saving_aminmax(x: Tensor, dim: Dims, keepdim: bool) -> tuple[Tensor, ...]:

@@ -190,10 +190,13 @@ def _saving_variance(
     x: Tensor, *args: Any, analytic: bool = False, **kwargs: Any
 ) -> tuple[Tensor, ...]:
     dtype = floating(_dtype_of_product(x, kwargs["weights"]))
+    is_plain = kwargs["weights"] is None and not kwargs["skip_nan"]
     if analytic:
         kwargs["aweights"] = kwargs.pop("weights")
     spread, mean, *counted = _statistics(widest(x), *args, **kwargs)
     rounded = spread.to(dtype.to_real(), copy=True), mean.to(dtype, copy=True)
+    if is_plain:
+        counted = [each.new_empty(*each.shape, 0) for each in counted]
     return *rounded, spread, mean, torch.zeros_like(mean), *counted
 
 
