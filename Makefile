@@ -50,11 +50,13 @@ emulator: $(VENV)/installed
 
 # A sample of the tests runs on the simulated device. SAMPLE= runs them all there.
 SAMPLE ?= --sample=only
+# The sample leaves out two long comparisons with torch, since the kernel tests cover their ops.
+SIMULATED_CHECKS := not (compil or export $(if $(SAMPLE),or test_samples or equal_those_of_torch))
 EMULATED := DIMWISE_TEST_EMULATOR=$(EMULATOR)/libemulator.so
 KERNEL_TESTS := tests/kernels tests/gpu/test_smoke.py
 test-simulated: build emulator
 	$(EMULATED) DIMWISE_TEST_DEVICE=simulated $(PYTEST) $(SAMPLE) $(KERNEL_TESTS) tests/simulated
-	$(EMULATED) DIMWISE_TEST_DEVICE=simulated $(PYTEST) $(SAMPLE) -k 'not compil and not export' \
+	$(EMULATED) DIMWISE_TEST_DEVICE=simulated $(PYTEST) $(SAMPLE) -k '$(SIMULATED_CHECKS)' \
 	  tests/interface $(addprefix tests/transforms/test_,autograd.py func.py *_transforms.py)
 
 # The kernels' other tests run in the emulator on CPU tensors, which is quicker.

@@ -64,13 +64,13 @@ def pytest_runtest_setup(item):
         pytest.skip(*mark.args)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item):
-    if DEVICE != simulated.NAME:
-        return (yield)
-    allowed = [name for mark in item.iter_markers("waits_in") for name in mark.args]
-    with simulated.asynchronous([*EXPECTED_WAITS, *allowed]):
-        return (yield)
+if DEVICE == simulated.NAME:
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(item):
+        allowed = [name for mark in item.iter_markers("waits_in") for name in mark.args]
+        with simulated.asynchronous([*EXPECTED_WAITS, *allowed]):
+            return (yield)
 
 
 def pytest_report_header():

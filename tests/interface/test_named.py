@@ -170,7 +170,7 @@ def test_the_same_names_line_up_even_with_gaps():
     assert ((x > 0) & ~(x > 1) | (-x > 3)).dtype == torch.bool
 
 
-@pytest.mark.waits_in("Named.__repr__")
+@pytest.mark.waits_in("Named.__repr__", "Named.__bool__")
 def test_attributes_and_views():
     t = random((3, 8, 9))
     x = dw.Named(t, NAMES)

@@ -279,9 +279,10 @@ def test_meta_device_describes_the_real_result(op, dtype):
 def test_autocast_and_inference_mode(op):
     x = op.input((3, 4), torch.bfloat16)
     options = next(op.calls(x))
-    with torch.autocast(DEVICE, torch.bfloat16):
-        pairs = zip(as_tuple(op(x, **options)), as_tuple(op.in_torch(x, **options)), strict=True)
-        assert all(ours.dtype == its.dtype for ours, its in pairs)
+    if x.is_cpu or "quantile" not in op.name:  # which on a GPU torch neither casts nor takes
+        with torch.autocast(DEVICE, torch.bfloat16):
+            ours, its = as_tuple(op(x, **options)), as_tuple(op.in_torch(x, **options))
+        assert [each.dtype for each in ours] == [each.dtype for each in its]
     expected = op(x, **options)
     with torch.inference_mode():
         assert_identical(op(x.clone(), **options), expected)

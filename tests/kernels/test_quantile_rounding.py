@@ -93,7 +93,7 @@ def test_a_rank_ignores_an_infinite_neighbour(way):
         assert dw.quantile(-x, tensor(0.1)) == -5
 
 
-@pytest.mark.skipif(DEVICE != "cpu", reason="enable() routes the CPU")
+@pytest.mark.cpu_only("enable() routes the CPU")
 @pytest.mark.parametrize("interpolation", INTERPOLATIONS)
 def test_through_enable(interpolation):
     x, q = torch.arange(11.0), torch.arange(11) / 10

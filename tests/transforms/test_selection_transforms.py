@@ -53,6 +53,7 @@ def gradient(function, x, grad=None):
     return torch.autograd.grad(result, x, torch.ones_like(result) if grad is None else grad)[0]
 
 
+@pytest.mark.waits_in("MedianBackward0")  # torch's, which is the reference
 def test_ties_and_infinities():
     x = tensor([2, torch.inf, 2, 0, 2])
     assert_identical(gradient(dw.median, x), gradient(torch.median, x))
