@@ -65,6 +65,7 @@ def test_ties_and_infinities():
 
 
 @pytest.mark.parametrize("shape", [(300_000,), (700, 400), (20, 9000)], ids=str)
+@pytest.mark.not_simulated("too large for the emulator")
 def test_gradients_that_take_several_pieces(shape):
     x = random(shape, torch.float64)
     functions = [*of_extents(len(x)).values(), partial(dw.quantile, q=0.3, dim=0)]
@@ -84,6 +85,7 @@ def test_a_window_s_gradients_add_up_unrounded():
 
 
 @each_extent
+@pytest.mark.not_simulated("too large for the emulator")
 def test_backward_makes_nothing_large_but_the_gradient(name):
     (x,) = leaves([random((2000, 1050))])
     result = of_extents(2000)[name](x)
