@@ -56,7 +56,9 @@ struct Factors {
   template <class V, class Block>
   DIMWISE_INLINE void add_block(State<V>& state, const Block& block) const {
     Unbounded<V> plain = state.product;
-    const auto is_exact = Product<T>::add_plainly(plain, block);
+    // nanprod multiplies its factors one by one, and its result should round the same way here.
+    auto is_exact = is_nan(Component<V>(0));  // in no lane
+    if (!(skips_nan && gives_product)) is_exact = Product<T>::add_plainly(plain, block);
     if (!all(is_exact)) {
       block.again().for_each([&](int /*chain*/, int i) {
         const Factor<V> factor(block(i), skips_nan);
