@@ -75,7 +75,6 @@ def test_runs_on_its_own_kernels(op):
             allowed += "|detach|to$|resolve_neg|select"
         if op.name in INTEGRALS:  # which make the widths, and carry states from piece to piece
             allowed += "|narrow|slice|select|view|reshape|copy|to$|sub|add|div|zero|cat|stack"
-            allowed += "|expand"
         if not x.is_cpu and {"q", "weights", "aweights"} & set(options):  # a GPU checks their range
             allowed += "|::(lt|ge|le|all|logical_not|__and__|bitwise_and|resize_|_assert_async)$"
         assert [name for name in names if "aten::" in name and not re.search(allowed, name)] == []
