@@ -43,6 +43,14 @@ concept Stencil =
                    };
     };
 
+// If can_step(), a loop that takes a line's elements in order may keep a Trail of what consecutive
+// results share. step(trail, x) takes in the next element, and gives the result whose last tap it
+// is.
+template <class S>
+concept HasTrail = requires(const S s, typename S::Trail trail, typename S::Lane x) {
+  s.can_step() && s.step(trail, x);
+};
+
 // At least 1, since it is the length of arrays.
 template <Stencil S>
 constexpr int side_count() {

@@ -119,6 +119,9 @@ struct Assignment {
   Box box;         // less than a tile at the far edges
   int part;
   int64_t first_slice;
+  // The corner's place in the layout.
+  int64_t column = 0, line = 0;
+  uint32_t repeat = 0;
 };
 
 enum class PartOrder : uint8_t {
@@ -168,10 +171,11 @@ struct Tiling {
     next_slice[axis] =
         axis == kColumns ? teams.width() : int(tuning().block_threads) >> teams.bits();
     while (tile[axis] < layout.size(axis) && groups(layout) >= 2 * tuning().enough_blocks) {
-      Box larger = tile;
-      larger[axis] = int(min(layout.size(axis), int64_t{2} * tile[axis]));
-      if (larger.count() > share * tuning().block_threads) break;
-      tile = larger;
+      const int64_t room = share * tuning().block_threads / (tile.count() / tile[axis]);
+      const int64_t larger =
+          std::min({layout.size(axis), int64_t{2} * tile[axis], room & -next_slice[axis]});
+      if (larger <= tile[axis]) break;
+      tile[axis] = int(larger);
     }
     turn_bits_ = log2_above(next_slice[axis]);
     turns = int(ceil_div(tile[axis], next_slice[axis]));
@@ -206,7 +210,10 @@ struct Tiling {
                   layout.axes[kColumns], column),
             {extent(layout, kColumns, column), 0, extent(layout, kLines, line)},
             int(part),
-            (block * layout.size(kLines) + line) * layout.size(kColumns) + column};
+            (block * layout.size(kLines) + line) * layout.size(kColumns) + column,
+            column,
+            line,
+            block};
   }
   // Of the tile that starts at `first`.
   __device__ __forceinline__ int extent(const Layout& layout, TileAxis axis, int64_t first) const {

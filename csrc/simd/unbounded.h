@@ -72,7 +72,12 @@ struct Unbounded {
     const Unbounded product = of(mantissa * other.mantissa);
     return {product.mantissa, product.exponent + (exponent + other.exponent)};
   }
-  DIMWISE_INLINE V value() const { return times_power_of_two(mantissa, exponent); }
+  DIMWISE_INLINE V value() const {
+    if constexpr (kOnGpu) {  // where a branch is cheaper than the clamps
+      if (abs(exponent) <= 1000) return mantissa * power_of_two(exponent);
+    }
+    return times_power_of_two(mantissa, exponent);
+  }
 };
 
 template <class V>

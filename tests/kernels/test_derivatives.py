@@ -269,7 +269,7 @@ def test_the_ops_that_join_the_dims_of_gradient():
     """Only a GPU calls them, so here they meet the transforms on any device."""
 
     def joined(x):
-        return torch.ops.dimwise._gradient_triple(x, [0, 1, 2], 2, 0b010, 0.5, 2, 3)
+        return torch.ops.dimwise._gradient_3d(x, [0, 1, 2], [0.5, 2, 3], 2, 0b010)
 
     def apart(x):
         return dw.gradient(x, spacing=(0.5, 2, 3), edge_order=2, periodic=(False, True, False))

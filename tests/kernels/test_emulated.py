@@ -30,6 +30,9 @@ def test_every_path_is_reached(monkeypatch):
     OPS["var"].check(random((40, 3, 50)), dim=(0, 2))
     OPS["var"].check(random((40, 300, 2, 2))[..., 0], dim=(0, 2))
     OPS["var"].check(random((20_001,)))
+    OPS["var"].check(random((1003, 63)), dim=0)
+    OPS["diff"].check(random((40, 320)), n=2, dim=0)
+    dimwise.gradient(random((9, 70)), periodic=[True, False])
     for setting in ("one-pass", "two-pass"):
         monkeypatch.setenv("DIMWISE_CUDA_SCAN", setting)
         for shape in ((3, 2051), (1, 2051)):

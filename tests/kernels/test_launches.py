@@ -91,12 +91,14 @@ def test_at_any_size(shape, d, dtype):
     assert counted == BACKWARD
 
 
-def test_backward_of_gradient_over_three_dims():
+def test_gradient_over_three_dims():
     with simulated.counting_only():
-        slopes = dw.gradient(x := torch.empty(512, 512, 512, device=DEVICE, requires_grad=True))
+        x = torch.empty(512, 512, 512, device=DEVICE, requires_grad=True)
+        with simulated.recording() as forward:
+            slopes = dw.gradient(x)
         with simulated.recording() as backward:
             torch.autograd.grad(slopes, x, slopes)
-    assert launches(backward) == 1
+    assert (launches(forward), launches(backward)) == (1, 1)
 
 
 @pytest.mark.parametrize("function", [dw.var, dw.nanstd])

@@ -163,3 +163,13 @@ def test_a_periodic_gradient_along_some_dims(length):
     assert_identical(around, x.roll(-1, 0) - x.roll(1, 0))
     assert_identical(plain, dw.gradient(x, spacing=2.0, dim=1, edge_order=2)[0])
     assert_identical(dw.gradient(x.T, spacing=0.5, periodic=True)[1].T.contiguous(), around)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+@pytest.mark.parametrize("shape", [(5, 301), (150, 67), (3, 40, 131), (100, 300)], ids=str)
+def test_rows_of_results_that_start_inside_a_sector(shape, dtype):
+    x = random(shape, dtype)
+    for dim in (-2, -1):
+        assert_identical(dw.diff(x, dim=dim), torch.diff(x, dim=dim))
+        DIFF.check(x, n=3, dim=dim)
+        GRADIENT.check(x, dim=dim)

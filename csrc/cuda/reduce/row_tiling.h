@@ -33,7 +33,10 @@ struct Rows {
         plan.kept.count() > INT32_MAX || plan.along.count() == 0)
       return false;
     const int64_t packs = plan.along[0].size * size_of(element) / kPackBytes;
-    return packs >= (is_ragged(plan) ? kFewestRaggedPacks : kFewestPacks);
+    // A run this long has a squad of a warp or more, and each lane's packs can be counted in an
+    // int.
+    constexpr int64_t kMostPacks = int64_t{1} << 35;
+    return packs >= (is_ragged(plan) ? kFewestRaggedPacks : kFewestPacks) && packs < kMostPacks;
   }
 
   __attribute__((noinline)) Rows(const Plan& plan, int64_t state_bytes)

@@ -93,10 +93,10 @@ struct RowsJob : Finisher<A> {
     const int first_pack = place * kBatch * lanes + lane;
     const Element* first = run + (head + first_pack * kPack);
     const int stride = int(rows.squads_in_a_run.value) * kBatch;  // in the lane's packs
+    const int own_packs = int((packs - first_pack + lanes - 1) >> rows.lane_bits);
     DIMWISE_NO_UNROLL
-    for (int64_t left = (packs - first_pack + lanes - 1) >> rows.lane_bits; left > 0;
-         left -= stride) {
-      const Batch<Element> batch(first, lanes, int(min(left, int64_t{kBatch})));
+    for (int left = own_packs; left > 0; left -= stride) {
+      const Batch<Element> batch(first, lanes, min(left, int{kBatch}));
       add<Held<kPack, kPack * kBatch>>(state, batch.length, batch, position, first - run);
       first += stride * lanes * kPack;
     }

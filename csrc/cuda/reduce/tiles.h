@@ -78,9 +78,15 @@ reduce_tiles(const __grid_constant__ ReduceJob<A> job) {
   const Layout& layout = job.layout;
   const ReduceTiling& tiling = job.tiling;
   const Teams& teams = tiling.teams;
-  const Assignment mine = tiling.template assignment<PartOrder::Last>(layout, blockIdx.x);
+  Assignment mine = tiling.template assignment<PartOrder::Last>(layout, blockIdx.x);
+  int64_t steps = layout.size(kSteps);
+  if (tiling.class_bits > 0) {
+    DIMWISE_PATH("shift a strip to its sectors");
+    steps = tiling.shift_to_class(layout, mine);
+    if (mine.box[kColumns] <= 0) return;
+  }
   const Slice slice = tiling.first_slice(mine.box);
-  const int64_t first_tile = mine.part * tiling.part_tiles;
+  const int64_t first_tile = (mine.part >> tiling.class_bits) * tiling.part_tiles;
   int64_t run = 0, first_step = first_tile * tiling.tile[kSteps];
   if (first_tile >= tiling.run_tiles) {
     DIMWISE_PATH("start in a later run");
@@ -94,7 +100,7 @@ reduce_tiles(const __grid_constant__ ReduceJob<A> job) {
     Offsets at = moved(mine.corner, layout.axes[kSteps], first_step);
     if (run > 0) at.advance(layout.reduced_offsets(run), 1);
     Box box = mine.box;
-    box[kSteps] = tiling.extent(layout, kSteps, first_step);
+    box[kSteps] = int(min(steps - first_step, int64_t{tiling.tile[kSteps]}));
     const Tile<typename Job::Element> values(job.values, layout.operands[kInput], at[kInput]);
     const Tile<typename Job::Weight> weights(job.weights, layout.operands[kSecondInput],
                                              at[kSecondInput]);
@@ -188,6 +194,7 @@ void reduce_in_tiles(const A& accumulator, const Plan& plan, Context& context) {
 
   job.tiling = {job.layout, runs.count(), sizeof(Element) + kBytesInTile<typename Job::Weight>,
                 kStateBytes};
+  job.tiling.stagger(job.layout, kStateBytes);
   const ReduceTiling& tiling = job.tiling;
   job.turn =
       offsets_of(job.layout, {}, {tiling.next_slice[kColumns], tiling.next_slice[kLines], true});

@@ -30,6 +30,8 @@ struct ScanTiling : Tiling {
   // not take more than `scratch_bytes`.
   __attribute__((noinline)) ScanTiling(const Layout& layout, int64_t bytes, int64_t box_bytes,
                                        int64_t scratch_bytes) {
+    // Mailboxes should be a small share of a tile's traffic, if a strip of 16 columns allows that.
+    constexpr int kLeastTileToBox = 25, kNarrowBits = 4;
     const Tuning& tuned = tuning();
     const int columns = log2_above(layout.size(kColumns));
     per_bank_ = bytes < 4 ? 2 : 1;
@@ -53,6 +55,7 @@ struct ScanTiling : Tiling {
         parts = count_of(layout, kSteps);
         look_back = groups(layout) >= tuned.enough_chains ? LookBackShape::chain(parts)
                                                           : LookBackShape::tree(parts, teams);
+        if (width > kNarrowBits && kLeastTileToBox * box_bytes > tile[kSteps] * bytes) continue;
         if (parts > 1 && look_back.boxes() * layout.slices() * box_bytes <= scratch_bytes) break;
         look_back = {};
         if (width == 0 || parts == 1) break;

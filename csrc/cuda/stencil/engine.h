@@ -52,8 +52,10 @@ class WindowTile {
     tile_.fetch(layout.operands[slot], {mine.box[kColumns], steps_, mine.box[kLines]});
   }
 
-  __device__ __forceinline__ Strand<T> strand(const Slice& slice, const Teams& teams) const {
-    return tile_.strand(slice, teams.along(), teams.depth());
+  // From a place in the tile on, by `move` at a time.
+  __device__ __forceinline__ Strand<T> strand(const Box& place, const Box& move) const {
+    return {tile_.strand({place[kColumns], place[kLines], true}, place[kSteps]).first,
+            move.dot(window_.staging.placement.stride)};
   }
   template <class Lane>
   __device__ __forceinline__ void read(const Strand<T>& strand, int i, Lane (&to)[Count]) const {
@@ -126,26 +128,17 @@ class StencilBlock {
         taps_(job.taps, job.layout, kInput, mine, first_ + before_, interior_),
         sides_(job.sides, job.layout, kSideInput, mine, first_ + before_, interior_) {}
 
-  __device__ __forceinline__ void write_interior(const Slice& slice) const {
-    const Layout& layout = job_.layout;
-    const Teams& teams = job_.tiling.teams;
-    const int count = teams.share_of(interior_);
-    if (!slice.exists || count == 0) return;
-    const Offsets at = offsets_of(layout, mine_.corner, slice);
-    SideLane beside[Job::kSides]{};
-    const auto taps = taps_.strand(slice, teams);
-    [[maybe_unused]] const auto sides = sides_.strand(slice, teams);
-    const auto result = [&](int i) {
-      typename Job::Lane x[Job::kTaps];
-      taps_.read(taps, i, x);
-      if constexpr (has_sides<S>) sides_.read(sides, i, beside);
-      return job_.result(job_.begin, x, beside);
-    };
-
-    const int64_t stride = layout.axes[kSteps].stride[kResult];
-    write_results(layout.operands[kResult],
-                  at[kResult] + (first_ + before_ + teams.along()) * stride, stride * teams.depth(),
-                  count, result);
+  __device__ __forceinline__ void write_interior() const {
+    const StencilTiling& tiling = job_.tiling;
+    const bool is_sideways = tiling.is_sideways;
+    // Sideways, the lines that teams take in turn are the tile's steps.
+    const Box box = is_sideways ? Box{1, mine_.box[kColumns], interior_}
+                                : Box{mine_.box[kColumns], interior_, mine_.box[kLines]};
+    tiling.for_slices(box, [&](const Slice& slice) {
+      if (!slice.exists) return;
+      const Box start{slice.column, is_sideways ? slice.line : 0, is_sideways ? 0 : slice.line};
+      write_run(start, {is_sideways, !is_sideways, 0}, box[kSteps]);
+    });
   }
 
   // They are few in each slice, so the whole block shares out those of the whole tile.
@@ -180,6 +173,65 @@ class StencilBlock {
   }
 
  private:
+  // A team writes `length` results of the interior, from `start` on by `move` at a time.
+  __device__ __forceinline__ void write_run(const Box& start, const Box& move, int length) const {
+    const Layout& layout = job_.layout;
+    const Teams& teams = job_.tiling.teams;
+    const Operand& results = layout.operands[kResult];
+    const int64_t apart = layout.axes[move[kSteps] ? kSteps : kColumns].stride[kResult];
+    const Offsets slice = offsets_of(layout, mine_.corner, {start[kColumns], start[kLines], true});
+    const int64_t first =
+        moved(slice, layout.axes[kSteps], first_ + before_ + start[kSteps])[kResult];
+
+    // Each thread starts early by as much as puts its warp's results at the start of a sector.
+    // Wider results lose too little to be worth the code.
+    const bool is_aligned = sizeof(Result) <= 4 && job_.tiling.aligns_results;
+    const int early = is_aligned ? int((uintptr_t(results.data) / sizeof(Result) + first) %
+                                       (kSectorBytes / sizeof(Result)))
+                                 : 0;
+    const int own = teams.along() - early;
+    // If so, all threads have the same count of whole turns, and the two ragged ones go apart.
+    const int count = is_aligned ? (length + early) >> teams.depth_bits : teams.share_of(length);
+    const Box place{start[kColumns] + own * move[kColumns], start[kSteps] + own * move[kSteps],
+                    start[kLines]};
+    const Box stride{move[kColumns] << teams.depth_bits, move[kSteps] << teams.depth_bits, 0};
+    const auto taps = taps_.strand(place, stride);
+    [[maybe_unused]] const auto sides = sides_.strand(place, stride);
+    const auto write = [&](int skipped, int end, const auto& result) {
+      write_results(results, first + (own + skipped * teams.depth()) * apart, apart * teams.depth(),
+                    end - skipped, [&](int i) { return result(skipped + i); });
+    };
+
+    if constexpr (HasTrail<S>) {
+      if (teams.depth() == 1 && job_.stencil.can_step() && count > 0) {
+        DIMWISE_PATH("stencil: step with a trail");
+        typename S::Trail trail{};
+        const auto next = [&](int i) {
+          return job_.stencil.step(trail, convert<typename Job::Lane>(taps[i]));
+        };
+        DIMWISE_UNROLL
+        for (int i = 0; i < Job::kTaps - 1; ++i) next(i);
+        return write(0, count, [&](int i) { return convert<Result>(next(i + Job::kTaps - 1)); });
+      }
+    }
+    const auto result = [&](int i) {
+      typename Job::Lane x[Job::kTaps];
+      SideLane beside[Job::kSides]{};
+      taps_.read(taps, i, x);
+      if constexpr (has_sides<S>) sides_.read(sides, i, beside);
+      return job_.result(job_.begin, x, beside);
+    };
+    const auto write_if_there = [&](int i) {
+      if (const int at = own + i * teams.depth(); 0 <= at && at < length)
+        write_element<Result>(results, first + at * apart, result(i));
+    };
+    const int skipped = early > 0;
+    write(skipped, count, result);
+    if (!is_aligned) return;
+    DIMWISE_NO_UNROLL
+    for (int i = skipped ? 0 : count; i <= count; i += max(count, 1)) write_if_there(i);
+  }
+
   const Job& job_;
   const Assignment& mine_;
   int64_t first_;
@@ -195,7 +247,7 @@ apply_stencil(const __grid_constant__ StencilJob<S> job) {
       job.tiling.template assignment<PartOrder::Together>(job.layout, blockIdx.x);
   const StencilBlock<S> block(job, mine);
   wait_for_tiles();
-  job.tiling.for_slices(mine.box, [&](const Slice& slice) { block.write_interior(slice); });
+  block.write_interior();
   block.write_edges();
 }
 
@@ -227,6 +279,8 @@ void apply(const S& stencil, const Plan& plan, Context& context) {
       job.layout,
       int64_t(sizeof(typename S::Element) + (sides_fill_tiles ? sizeof(typename S::Side) : 0)),
       S::kTaps - 1};
+  job.tiling.align_results(job.layout, sizeof(typename S::Element) + kBytesInTile<typename S::Side>,
+                           S::kTaps - 1);
   find_interior(job);
 
   SharedBytes shared;

@@ -1,11 +1,14 @@
 // Chooses a stencil's or a map's teams and tile. Each tile is a part of its own.
 #pragma once
 
-#include "cuda/tiling.h"
+#include "cuda/memory/transfer.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 struct StencilTiling : Tiling {
+  bool aligns_results = false;  // Teams shift, so that each warp writes whole sectors.
+  bool is_sideways = false;     // A team runs along the columns of a step, and not along a slice.
+
   StencilTiling() = default;
   // Each element takes `bytes` of a tile, which holds up to `halo` more steps than it has results.
   __attribute__((noinline)) StencilTiling(const Layout& layout, int64_t bytes, int halo) {
@@ -39,6 +42,31 @@ struct StencilTiling : Tiling {
       fill(layout, share);
     }
     tile[kSteps] -= halo;
+    settle(layout);
+  }
+
+  // For a stencil whose rows of results start inside sectors. Two warps would each write a part of
+  // every sector at which they meet, unless a team takes a long run of one row.
+  __attribute__((noinline)) void align_results(const Layout& layout, int64_t bytes, int halo) {
+    const auto is_dense = [&](TileAxis axis) { return layout.axes[axis].stride[kResult] == 1; };
+    if (size_of(layout.operands[kResult].dtype) > 4) return;
+    const int64_t pitch =
+        layout.axes[kSteps].stride[kResult] * size_of(layout.operands[kResult].dtype);
+    aligns_results = is_dense(kSteps) && teams.depth() >= kWarp;
+
+    constexpr int kStagedSteps = 16;  // with the halo, which is then a small share of a tile
+    const int64_t widest = tuning().tile_bytes / (bytes * kStagedSteps),
+                  columns = layout.size(kColumns);
+    if (!is_dense(kColumns) || pitch % kSectorBytes == 0 || columns < widest / 2 ||
+        layout.size(kSteps) * layout.slices() < tuning().enough_blocks * widest * kStagedSteps)
+      return;
+    aligns_results = is_sideways = true;
+    teams = {0, log2_above(kWarp)};
+    tile = {int(ceil_div(columns, ceil_div(columns, widest))),
+            int(min(layout.size(kSteps), int64_t{kStagedSteps - halo})), 1};
+    next_slice = {0, 0, int(tuning().block_threads) / kWarp};
+    turns = int(ceil_div(tile[kSteps], next_slice[kLines]));
+    parts = count_of(layout, kSteps);
     settle(layout);
   }
 };

@@ -94,4 +94,12 @@ Plan& Planner::finish(bool keeps_order) {
   return plan_;
 }
 
+Plan& Planner::finish_apart() {
+  finish().along = {};
+  for (int d = 0; d < axes_.rank(); ++d) {
+    if (along_[d]) plan_.along.push(axes_[d]);
+  }
+  return plan_;
+}
+
 }  // namespace dimwise

@@ -37,6 +37,8 @@ class Planner {
   // `along` has at least one axis, and `length` counts its elements. If it `keeps_order`, they are
   // walked in row-major order, and otherwise as they lie.
   Plan& finish(bool keeps_order = false);
+  // The same for stencils along several dims: `along` has an axis for each, in their order.
+  Plan& finish_apart();
 
  private:
   void place(Slot slot, const Tensor& tensor, const void* data, const DimSet& absent);

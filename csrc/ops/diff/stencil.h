@@ -86,6 +86,22 @@ struct Diff {
     }
     return x[0];
   }
+
+  // Narrow floats would pay for a conversion of each tap, and for each subtraction many times over.
+  struct Trail {
+    Lane last[Order];  // of each lower order
+  };
+  DIMWISE_INLINE bool can_step() const { return !negated; }
+  DIMWISE_INLINE Lane step(Trail& trail, Lane x) const
+    requires(Order > 1 && has_narrow_runs<T>)
+  {
+    DIMWISE_UNROLL
+    for (Lane& last : trail.last) {
+      const Lane difference = x - last;
+      last = x, x = difference;
+    }
+    return x;
+  }
 };
 
 }  // namespace dimwise::DIMWISE_TARGET

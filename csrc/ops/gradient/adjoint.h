@@ -54,6 +54,7 @@ struct UniformAdjoint : FivePoints {
   using Side = None;
 
   Lane spacing;
+  Lane inverse_width = constant<Lane>(0.5) / spacing;  // for types too narrow to show its rounding
 
   template <class V>
   DIMWISE_INLINE V apply(int64_t i, const V (&g)[5]) const {
@@ -61,10 +62,14 @@ struct UniformAdjoint : FivePoints {
       const double unit[] = {1, 1, 1, 1};
       return transposed(i, g, unit) / spacing;
     }
+    return interior(g);
+  }
+  template <class V>
+  DIMWISE_INLINE V interior(const V (&g)[5]) const {
     if constexpr (is_double_precision<T>) {
       return (g[1] - g[3]) / (spacing * 2.0);
     } else {
-      return (g[1] - g[3]) * (0.5 / spacing);
+      return (g[1] - g[3]) * inverse_width;
     }
   }
 };

@@ -1,4 +1,4 @@
-// Numerical derivatives along one dim.
+// Numerical derivatives along one dim, or on a GPU along up to three at once.
 #pragma once
 
 #include "core/context.h"
@@ -13,17 +13,15 @@ struct GradientCall {
   int edge_order;
   bool adjoint = false;      // applies the transpose of the op's matrix
   bool is_periodic = false;  // with `spacing`, and not for the transpose
-};
+  // With several axes in plan.along, each has one of these for `spacing`, and its own result. The
+  // transpose has an input for each, and sums them. The dtype is then a real float.
+  double spacings[3]{};
+  int periodic_axes = 0;  // a bit for each
 
-// On a GPU, the sum of the transposes along two or three evenly spaced dims. Input k is the
-// incoming gradient for the dim that is plan.along[k].
-struct GradientAdjointsCall {
-  static constexpr int kMostDims = 3;
-
-  DType dtype;
-  int edge_order;
-  double spacing[kMostDims];
-  int periodic;  // a bit for each dim
+  // Whether float32 holds the inverse of a spacing with all its digits. A GPU computes in it if so.
+  static constexpr bool suits_float32(double step) {
+    return step * step > 0x1p-240 && step * step < 0x1p240;
+  }
 };
 
 }  // namespace dimwise

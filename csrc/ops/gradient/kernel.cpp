@@ -1,11 +1,9 @@
-#include <stdexcept>
-
 #include "ops/engines.h"
 #include "ops/gradient/adjoint.h"
 #include "ops/gradient/call.h"
 
 #ifdef DIMWISE_GPU
-#include "ops/gradient/adjoints_cuda.h"
+#include "cuda/stencil/several_axes.h"
 #endif
 
 namespace dimwise::DIMWISE_TARGET {
@@ -31,9 +29,30 @@ void adjoint(const GradientCall& call, const Plan& plan, Context& context) {
   });
 }
 
+#ifdef DIMWISE_GPU
+template <class T>
+void along_several_axes(const GradientCall& call, const Plan& plan, Context& context) {
+  const auto slope = [&](int k) {
+    const double spacing = call.spacings[k];
+    return UniformGradient<T>{{plan.along[k].size - 1, call.edge_order}, spacing, 0.5 / spacing};
+  };
+  const auto transpose = [&](int k) {
+    return UniformAdjoint<T>{{plan.along[k].size - 1, call.edge_order}, call.spacings[k]};
+  };
+  call.adjoint ? apply_along_each<true>(transpose, call.periodic_axes, plan, context)
+               : apply_along_each<false>(slope, call.periodic_axes, plan, context);
+}
+#endif
+
 }  // namespace
 
 void run(const GradientCall& call, const Plan& plan, Context& context) {
+#ifdef DIMWISE_GPU
+  if (plan.along.rank() > 1) {
+    return with_type(HalvesAnd<float, double>{}, call.dtype,
+                     [&]<class T>() { along_several_axes<T>(call, plan, context); });
+  }
+#endif
   if (call.adjoint) return adjoint(call, plan, context);
   const auto points = [&]<class T>() {
     return ThreePoints<T>{plan.along[0].size - 1, call.edge_order, sign_bit_of(call.dtype),
@@ -42,7 +61,9 @@ void run(const GradientCall& call, const Plan& plan, Context& context) {
   const Operand& coordinates = plan.operands[GradientCall::kCoordinates];
   if (!coordinates.data) {
     using Values = HalvesAnd<float, int64_t, Complex<float>, Complex128, double>;
-    return with_wide_type(Values{}, as_signed(call.dtype), [&]<class T>() {
+    const bool is_real_float = !is_integral(call.dtype) && !has_imaginary_part(call.dtype);
+    const bool widens = kOnGpu && is_real_float && !GradientCall::suits_float32(call.spacing.re);
+    return with_wide_type(Values{}, widens ? DType::Double : as_signed(call.dtype), [&]<class T>() {
       const auto spacing = convert<typename UniformGradient<T>::Spacing>(call.spacing);
       apply(UniformGradient<T>{points.operator()<T>(), spacing, 0.5 / call.spacing.re}, plan,
             context);
@@ -58,16 +79,6 @@ void run(const GradientCall& call, const Plan& plan, Context& context) {
     with_type(Types<int64_t, double>{}, as_signed(coordinates.dtype),
               [&]<class C>() { uneven.template operator()<T, C>(); });
   });
-}
-
-void run([[maybe_unused]] const GradientAdjointsCall& call, [[maybe_unused]] const Plan& plan,
-         [[maybe_unused]] Context& context) {
-#ifdef DIMWISE_GPU
-  with_type(HalvesAnd<float, double>{}, call.dtype,
-            [&]<class T>() { add_adjoints<T>(call, plan, context); });
-#else
-  throw std::logic_error("dimwise: the CPU has no kernel for this call");
-#endif
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

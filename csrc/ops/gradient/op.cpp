@@ -1,4 +1,4 @@
-// gradient: a composite that calls one primitive for each dim.
+// gradient: a composite that calls one primitive for each dim, or on a GPU for several at once.
 #include <ATen/ops/gradient.h>
 #include <ATen/ops/result_type.h>
 
@@ -9,6 +9,7 @@
 #include "glue/forms/library.h"
 #include "glue/forms/variants.h"
 #include "glue/routing/conditions.h"
+#include "ops/gradient/several_dims.h"
 #include "ops/ops.h"
 
 namespace dimwise {
@@ -116,32 +117,22 @@ class Slope final : public Call {
     return tensor.dim() == 1 ? lying_along(tensor, dim_, meta.self().dim()) : tensor;
   }
 
+  // Adds the dim to those that share a launch, if it can be among them.
+  bool join(EvenDims& together) const {
+    const Tensor& self = meta.self();
+    if (self.is_cpu() || !self.is_floating_point() || coordinates_.defined() || step_.isComplex() ||
+        step_.isSymbolic() || together.dims.size() == EvenDims::kMost)
+      return false;
+    together.add(dim_, step_.toDouble(), is_periodic_);
+    together.edge_order = std::max(together.edge_order, edge_order_);
+    return true;
+  }
+  int64_t dim() const { return dim_; }
+
   Tensor dispatch() const {
     const OptionalTensor given =
         coordinates_.defined() ? OptionalTensor(coordinates_) : std::nullopt;
     return gradient_along(meta.self(), dim_, given, step_, edge_order_, is_periodic_);
-  }
-
-  // Whether a GPU can take it together with other dims. See several_dims.cpp.
-  bool can_join() const {
-    return !meta.self().is_cpu() && meta.self().is_floating_point() && !coordinates_.defined() &&
-           !step_.isComplex();
-  }
-  int64_t dim() const { return dim_; }
-
-  // Of two or three that can_join(), in the order of their dims.
-  static Results dispatch_together(c10::ArrayRef<const Slope*> slopes) {
-    Stack arguments{slopes[0]->meta.self(), {}, {}, {}};
-    std::vector<int64_t> dims;
-    int64_t edge_order = 1, periodic = 0;
-    for (const Slope* slope : slopes) {
-      periodic |= int64_t{slope->is_periodic_} << dims.size();
-      edge_order = std::max(edge_order, slope->edge_order_);
-      dims.push_back(slope->dim_);
-      arguments.emplace_back(slope->step_);
-    }
-    arguments[1] = dims, arguments[2] = edge_order, arguments[3] = periodic;
-    return invoke(slopes.size() == 2 ? "_gradient_pair" : "_gradient_triple", std::move(arguments));
   }
 
  private:
@@ -231,20 +222,36 @@ struct Gradient {
 
   Results dispatch() const {
     Results results(slopes.size());
-    std::vector<const Slope*> joined;
-    for (const Slope& slope : slopes) {
-      if (slope.can_join() && joined.size() < GradientAdjointsCall::kMostDims)
-        joined.push_back(&slope);
-    }
-    if (joined.size() > 1) {
-      std::ranges::sort(joined, {}, &Slope::dim);
-      const Results found = Slope::dispatch_together(joined);
-      for (size_t k = 0; k < joined.size(); ++k) results[joined[k] - slopes.data()] = found[k];
-    }
-    for (size_t i = 0; i < slopes.size(); ++i) {
-      if (!results[i].defined()) results[i] = slopes[i].dispatch();
-    }
+    for_launches([&](size_t i) { results[i] = slopes[i].dispatch(); },
+                 [&](const EvenDims& dims, c10::ArrayRef<size_t> places) {
+                   const Results found = dims.slopes(meta.self());
+                   for (size_t k = 0; k < places.size(); ++k) results[places[k]] = found[k];
+                 });
     return results;
+  }
+
+  void run(at::TensorList results) const {
+    const auto alone = [&](size_t i) { slopes[i].run(results[i]); };
+    for_launches(alone, [&](const EvenDims& dims, c10::ArrayRef<size_t> places) {
+      const auto converts = [&](size_t i) { return results[i].dtype() != meta.self().dtype(); };
+      if (std::ranges::any_of(places, converts)) return void(std::ranges::for_each(places, alone));
+      Results own;
+      for (const size_t i : places) own.push_back(results[i]);
+      dims.write_slopes(meta.self(), own);
+    });
+  }
+
+ private:
+  // Calls together(dims, places) on the slopes that can share a launch, and alone(i) on the others.
+  template <class Alone, class Together>
+  void for_launches(const Alone& alone, const Together& together) const {
+    c10::SmallVector<size_t> order(slopes.size()), places;
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {}, [&](size_t i) { return slopes[i].dim(); });
+    EvenDims dims{};
+    for (const size_t i : order) slopes[i].join(dims) ? places.push_back(i) : alone(i);
+    if (places.size() == 1) alone(places[0]);
+    if (places.size() > 1) together(dims, places);
   }
 };
 
@@ -284,9 +291,7 @@ struct Forms {
     for (size_t i = 0; i < outs.size(); ++i) {
       check_out_castable("gradient", outs[i], call.meta.results[i].dtype);
     }
-    const auto impl = [&](at::TensorList results) {
-      for (size_t i = 0; i < results.size(); ++i) call.slopes[i].run(results[i]);
-    };
+    const auto impl = [&](at::TensorList results) { call.run(results); };
     compute_into(call.meta, outs, impl, [&] { return call.dispatch(); });
   }
 

@@ -1,150 +1,173 @@
-// `gradient` along two or three evenly spaced dims as one op, which a GPU uses. Autograd then has
-// one node for them, whose kernel adds up their transposes as it makes them.
+#include "ops/gradient/several_dims.h"
+
 #include "glue/autograd/adjoint.h"
 
-namespace dimwise::several_dims {
+namespace dimwise {
 namespace {
 
-constexpr int kMostDims = GradientAdjointsCall::kMostDims;
-constexpr const char* kSteps[] = {"first_step", "second_step", "third_step"};
-constexpr const char* kGrads[] = {"self", "second", "third"};
-// The dims are in order, and `periodic` has a bit for each.
-const std::string kArguments =
-    "int[1] dim, int edge_order, int periodic, Scalar first_step, Scalar second_step, Scalar "
-    "third_step=1";
-
-bool is_periodic(const Arguments& call, size_t k) { return call.integer("periodic") >> k & 1; }
-
-// The arguments with which _gradient_along or _gradient_adjoint takes the call's dim k.
-Stack along_one(const Arguments& call, size_t k, const Tensor& values) {
-  return {values,          call["dim"].toDimVector()[k], {},
-          call[kSteps[k]], call["edge_order"],           is_periodic(call, k)};
+EvenDims dims_of_call(const Arguments& call) {
+  return {call["dim"].toIntVector(), call["spacing"].toDoubleVector(), call.integer("edge_order"),
+          call.integer("periodic")};
 }
 
-// Has the op for one dim check each, and describe its result.
-void describe_each(const Arguments& call, size_t count,
-                   const std::function<void(const Call&, size_t)>& use) {
-  const at::DimVector dims = call["dim"].toDimVector();
-  TORCH_CHECK(dims.size() == count && dims == dims_of(call), call.name(), "(): needs ", count,
-              " dims in order");
-  const c10::OperatorHandle one = find_op("dimwise", "_gradient_along");
+// Calls the op for one dim, which is _gradient_along or _gradient_adjoint, along dim k.
+Tensor along_one(const char* op, const EvenDims& along, size_t k, const Tensor& values) {
+  return invoke(
+      op,
+      {values, along.dims[k], {}, along.spacings[k], along.edge_order, along.is_periodic(k)})[0];
+}
+
+void check_dims(const Meta& meta, const EvenDims& along, size_t count) {
+  const Tensor& self = meta.self();
+  TORCH_CHECK(self.is_floating_point(), meta.op, "(): input must be a real floating tensor");
+  TORCH_CHECK(along.dims.size() == count && along.spacings.size() == count, meta.op,
+              "(): dim and spacing must have ", count, " entries each");
+  TORCH_CHECK(along.edge_order == 1 || along.edge_order == 2, meta.op,
+              "(): edge_order must be 1 or 2");
+  int64_t before = -1;
   for (size_t k = 0; k < count; ++k) {
-    TORCH_CHECK(call.self().is_floating_point() && !call[kSteps[k]].isComplexDouble(), call.name(),
-                "(): takes real floats");
-    const Stack arguments = along_one(call, k, call.self());
-    use(*meta_function_of(one)(Arguments(one, arguments)), k);
+    const int64_t dim = along.dims[k], fewest = along.is_periodic(k) ? 2 : along.edge_order + 1;
+    TORCH_CHECK(std::exchange(before, dim) < dim && dim < self.dim(), meta.op,
+                "(): dim must list dims of the input in rising order");
+    TORCH_SYM_CHECK(self.sym_size(dim).sym_ge(fewest), meta.op, "(): dim ", dim,
+                    " must have at least ", fewest, " elements");
   }
 }
 
-class Slopes final : public Call {
+// The kernel is for a GPU. Its tile has three axes, and one of them must be the results' fastest.
+bool has_one_kernel(const EvenDims& along, at::TensorList results) {
+  const Tensor& first = results[0];
+  const auto is_dense = [&](int64_t dim) { return first.stride(dim) == 1; };
+  const auto is_like_first = [&](const Tensor& result) {
+    return result.strides() == first.strides() && !result.is_neg();
+  };
+  return !first.is_cpu() && std::ranges::all_of(results, is_like_first) &&
+         std::ranges::all_of(along.spacings, GradientCall::suits_float32) &&
+         (along.dims.size() < EvenDims::kMost || std::ranges::any_of(along.dims, is_dense));
+}
+
+void launch(const EvenDims& along, at::TensorList inputs, at::TensorList results, bool adjoint) {
+  DimSet dims;
+  for (const int64_t dim : along.dims) dims.set(dim);
+  Planner planner(inputs[0], dims);
+  for (size_t k = 1; k < inputs.size(); ++k) planner.read(input_slot(int(k)), inputs[k]);
+  planner.write(results);
+  GradientCall call{
+      to_dtype(results[0].scalar_type()), {along.spacings[0], 0}, int(along.edge_order), adjoint};
+  std::ranges::copy(along.spacings, call.spacings);
+  call.is_periodic = along.is_periodic(0), call.periodic_axes = int(along.periodic);
+  Device(inputs[0]).run(call, planner.finish_apart());
+}
+
+class EvenSlopes final : public Call {
  public:
-  explicit Slopes(const Arguments& arguments)
-      : Call("gradient", arguments.self()), call_(arguments) {
-    along = arguments.reduced_dims(meta.self().dim());
-    describe_each(arguments, arguments.traits().results.size(), [&](const Call& one, size_t /*k*/) {
-      meta.results.push_back(one.meta.results[0]);
-    });
+  explicit EvenSlopes(const Arguments& arguments)
+      : Call("gradient", arguments.self()), along_(dims_of_call(arguments)) {
+    check_dims(meta, along_, arguments.traits().results.size());
+    for (const int64_t dim : along_.dims) {
+      along.set(dim);
+      meta.add_result_like_self(meta.self().scalar_type());
+    }
   }
 
   static Results expand(const Arguments& call) {
+    const EvenDims dims = dims_of_call(call);
     Results results;
-    for (size_t k = 0; k < call.traits().results.size(); ++k)
-      results.push_back(invoke("_gradient_along", along_one(call, k, call.self()))[0]);
+    for (size_t k = 0; k < dims.dims.size(); ++k)
+      results.push_back(along_one("_gradient_along", dims, k, call.self()));
     return results;
   }
 
+  void run(at::TensorList results) const override { along_.write_slopes(meta.self(), results); }
   Results with_aten(const Arguments& arguments) const override { return expand(arguments); }
 
-  void run(at::TensorList results) const override {
-    describe_each(call_, results.size(), [&](const Call& one, size_t k) { one.run(results[k]); });
-  }
-
  private:
-  const Arguments& call_;
+  EvenDims along_;
 };
 
-// Its tensors are the incoming gradients, one for each dim.
-class SlopesAdjoint final : public Adjoint {
+// The transpose of EvenSlopes: the sum of each dim's transpose, each on a gradient of its own.
+class EvenSlopesAdjoint final : public Adjoint {
  public:
-  explicit SlopesAdjoint(const Arguments& arguments) : Adjoint(arguments) {
-    describe_each(arguments, meta.inputs.size(), [](const Call& /*one*/, size_t /*k*/) {});
+  explicit EvenSlopesAdjoint(const Arguments& arguments) : Adjoint(arguments) {
+    check_dims(meta, dims_of_call(call), grads_of(call).size());
     meta.add_result_like_self(self().scalar_type());
   }
 
   static Tensor expand(const Arguments& call) {
+    const Results grads = grads_of(call);
     Tensor sum;
-    for (size_t k = 0; k < kMostDims; ++k) {
-      if (const Tensor& grad = call.tensor(kGrads[k]); grad.defined())
-        sum = plus(sum, invoke("_gradient_adjoint",
-                               along_one(call, k, wide(grad).expand_as(call.self())))[0]);
+    for (size_t k = 0; k < grads.size(); ++k) {
+      const Tensor grad = wide(grads[k]).expand_symint(call.self().sym_sizes());
+      sum = plus(sum, along_one("_gradient_adjoint", dims_of_call(call), k, grad));
     }
     return sum;
   }
 
   void run(at::TensorList results) const override {
-    if (self().is_cpu()) return void(results[0].copy_(expand(call)));
-    const auto plan_along = [&](const DimSet& dims) {
-      Planner planner(self(), dims);
-      for (size_t k = 1; k < meta.inputs.size(); ++k)
-        planner.read(input_slot(int(k)), *meta.inputs[k]);
-      planner.write(results);
-      return Plan(planner.finish());
-    };
-    GradientAdjointsCall sums{to_dtype(self().scalar_type()),
-                              int(call.integer("edge_order")),
-                              {},
-                              int(call.integer("periodic"))};
-    Plan plan = plan_along(along);
-    plan.along = {};  // in which the planner has joined neighbours
-    for (const int64_t d : dims_of(call)) {
-      sums.spacing[plan.along.rank()] = call.real(kSteps[plan.along.rank()]);
-      plan.along.push(plan_along(DimSet().set(d)).along[0]);
-    }
-    Device(self()).run(sums, plan);
+    const EvenDims dims = dims_of_call(call);
+    if (has_one_kernel(dims, results)) return launch(dims, grads_of(call), results, true);
+    results[0].copy_(expand(call));
+  }
+
+ private:
+  static Results grads_of(const Arguments& call) {
+    Results grads{call.self(), call.tensor("second")};
+    if (const Tensor& third = call.tensor("third"); third.defined()) grads.push_back(third);
+    return grads;
   }
 };
 
-ByArgument backward(const Record& call, const Results& grads) {
-  // The adjoint op is given only the dims whose results have a gradient.
-  Stack arguments{{}, {}, {}, {}, call["edge_order"], {}, 1, 1, 1};
-  std::vector<int64_t> dims;
-  int64_t periodic = 0;
-  size_t last = 0;
-  for (size_t k = 0; k < grads.size(); ++k) {
-    if (!grads[k].defined()) continue;
-    arguments[dims.size()] = grads[k], arguments[6 + dims.size()] = call[kSteps[k]];
-    periodic |= int64_t{is_periodic(call, k)} << dims.size();
-    dims.push_back(call["dim"].toDimVector()[k]);
-    last = k;
+ByArgument slopes_backward(const Record& call, const Results& all_grads) {
+  const EvenDims all = dims_of_call(call);
+  EvenDims used{{}, {}, all.edge_order};
+  std::array<c10::IValue, EvenDims::kMost> grads;
+  for (size_t k = 0; k < all.dims.size(); ++k) {
+    if (!all_grads[k].defined()) continue;
+    grads[used.dims.size()] = all_grads[k];
+    used.add(all.dims[k], all.spacings[k], all.is_periodic(k));
   }
-  if (dims.size() == 1)
-    return {{"self", invoke("_gradient_adjoint", along_one(call, last, grads[last]))[0]}};
-  arguments[3] = dims, arguments[5] = periodic;
-  return {{"self", invoke("_gradient_adjoints", std::move(arguments))[0]}};
+  if (used.dims.size() == 1)
+    return {{"self", along_one("_gradient_adjoint", used, 0, grads[0].toTensor())}};
+  return {
+      {"self", invoke("_gradient_adjoints", {grads[0], grads[1], grads[2], used.dims, used.spacings,
+                                             used.edge_order, used.periodic})[0]}};
 }
 
-Results forward(const Record& call, const ByArgument& tangents) {
-  Stack arguments = call.values().vec();
-  arguments[0] = tangents["self"];
-  return call_op(call.op(), std::move(arguments));
+Results slopes_forward(const Record& call, const ByArgument& tangents) {
+  return dims_of_call(call).slopes(real_part(tangents["self"]));
 }
 
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  Traits traits{.name = "_gradient_pair",
-                .arguments = "Tensor self, " + kArguments,
-                .extent = Extent::Stencil,
-                .results = {"first", "second"},
-                .is_private = true,
-                .decomposition = Slopes::expand};
-  define_op(library, traits, describe_as<Slopes>());
-  traits.name = "_gradient_triple", traits.results.push_back("third");
-  define_op(library, traits, describe_as<Slopes>());
-  differentiate(library, {"_gradient_pair", "_gradient_triple"}, {backward, forward});
-  define_adjoint<SlopesAdjoint>(
-      library, "_gradient_adjoints",
-      ("Tensor self, Tensor second, Tensor? third, " + kArguments).c_str());
+Results EvenDims::slopes(const Tensor& self) const {
+  return invoke(dims.size() == 2 ? "_gradient_2d" : "_gradient_3d",
+                {self, dims, spacings, edge_order, periodic});
 }
 
-}  // namespace dimwise::several_dims
+void EvenDims::write_slopes(const Tensor& self, at::TensorList results) const {
+  if (has_one_kernel(*this, results)) return launch(*this, self, results, false);
+  for (size_t k = 0; k < dims.size(); ++k)
+    launch({{dims[k]}, {spacings[k]}, edge_order, is_periodic(k)}, self, results[k], false);
+}
+
+TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  const std::string along = "int[] dim, float[] spacing, int edge_order, int periodic";
+  const auto define = [&](const char* name, std::vector<const char*> results) {
+    define_op(library,
+              {.name = name,
+               .arguments = "Tensor self, " + along,
+               .extent = Extent::Stencil,
+               .results = std::move(results),
+               .is_private = true,
+               .decomposition = EvenSlopes::expand},
+              describe_as<EvenSlopes>());
+    differentiate(library, {name}, {slopes_backward, slopes_forward});
+  };
+  define("_gradient_2d", {"first", "second"});
+  define("_gradient_3d", {"first", "second", "third"});
+  define_adjoint<EvenSlopesAdjoint>(
+      library, "_gradient_adjoints",
+      ("Tensor self, Tensor second, Tensor? third, " + along).c_str());
+}
+
+}  // namespace dimwise

@@ -55,29 +55,60 @@ struct ThreePoints {
 template <class T>
 struct UniformGradient : ThreePoints<T> {
   using Side = None;
+  using Lane = std::conditional_t<has_narrow_runs<T>, float, ComputeType<T>>;
   using Spacing = std::conditional_t<is_complex<T>, Complex128, double>;
 
   static constexpr bool kIsNarrow = is_one_of<T, Half, BFloat16, float>;
 
   Spacing spacing;
   double inverse_width;  // 1 / (2 spacing), for types too narrow to show its rounding
+  float narrow_inverse_width = float(inverse_width);  // See GradientCall::suits_float32().
+  float narrow_inverse_step = 2 * narrow_inverse_width;
+
+  DIMWISE_INLINE bool is_near_edge(int64_t i) const { return this->is_edge(i); }
 
   template <class V>
   DIMWISE_INLINE auto apply(int64_t i, const V (&x)[3]) const {
-    auto across = this->rise(x[2], x[0]);
-    if (this->is_edge(i) && !this->is_periodic) {
-      if constexpr (kIsNarrow) {
-        if (this->edge_order == 1) return across * (2 * inverse_width);
-      }
-      if (this->edge_order == 1) return across / spacing;
-      const auto left = this->rise(x[1], x[0]), right = this->rise(x[2], x[1]);
-      across = i == 0 ? left * 3.0 - right : right * 3.0 - left;
+    if (!this->is_edge(i) || this->is_periodic) return interior(x);
+    using Slope = decltype(interior(x));
+    if constexpr (has_narrow_runs<T>) {
+      const double wide[] = {x[0], x[1], x[2]};
+      return Slope(at_edge(i, wide));
+    } else {
+      return Slope(at_edge(i, x));
     }
+  }
+
+  template <class V>
+  DIMWISE_INLINE auto interior(const V (&x)[3]) const {
+    if constexpr (has_narrow_runs<T>) {
+      // A GPU rounds three times in float32. If the rise overflows, half of it does not.
+      const float across = x[2] - x[0], half = mul_add(x[2], 0.5f, x[0] * -0.5f);
+      return is_finite(across) ? across * narrow_inverse_width : half * narrow_inverse_step;
+    } else {
+      return over_two_steps(this->rise(x[2], x[0]));
+    }
+  }
+
+ private:
+  template <class V>
+  DIMWISE_INLINE V over_two_steps(const V& across) const {
     if constexpr (kIsNarrow) {
       return across * inverse_width;
     } else {
       return across / (spacing * 2.0);
     }
+  }
+
+  template <class V>
+  DIMWISE_INLINE auto at_edge(int64_t i, const V (&x)[3]) const {
+    if (this->edge_order == 1) {
+      const auto across = this->rise(x[2], x[0]);
+      if constexpr (kIsNarrow) return across * (2 * inverse_width);
+      return across / spacing;
+    }
+    const auto left = this->rise(x[1], x[0]), right = this->rise(x[2], x[1]);
+    return over_two_steps(i == 0 ? left * 3.0 - right : right * 3.0 - left);
   }
 };
 

@@ -106,15 +106,20 @@ struct Moments {
     if (count() == 0) {
       *this = own;
     } else {
+      keep_pivot_near();
       absorb(own);
     }
   }
 
   DIMWISE_INLINE void merge(Moments other) {
     if constexpr (kHasSpareDigits) {
-      const Moments own = *this;
-      if (count() < other.count()) *this = other, other = own;
+      // Measured from the heavier side's pivot, which is moved only once it has strayed.
+      const V base = select(count() < other.count(), other.pivot, pivot);
+      const V moved = distances_from(base);
+      squares.high = mul_add(pivot - base, distances + moved, squares.high);
+      pivot = base, distances = moved;
       absorb(other);
+      keep_pivot_near();
     } else {
       if constexpr (kScalesWeights) {
         raise_peak_weight(max(weight.peak, other.weight.peak));
@@ -168,10 +173,13 @@ struct Moments {
     }
   }
 
-  // Takes in moments that do not far outweigh these. The pivot moves only once it has strayed.
-  DIMWISE_INLINE void absorb(const Moments& other) {
+  DIMWISE_INLINE void keep_pivot_near() {
     constexpr double kMostCancelled = 1 - 0x1p-8;
     if (distances * distances > squares.value() * (count() * kMostCancelled)) move_pivot(mean());
+  }
+
+  // Takes in other moments, about this pivot.
+  DIMWISE_INLINE void absorb(const Moments& other) {
     const V moved = other.distances_from(pivot);
     squares.add(mul_add(other.pivot - pivot, other.distances + moved, other.squares.value()));
     distances += moved;

@@ -1,4 +1,4 @@
-"""Dense rows at every edge of the packs, batches, squads and parts in which a GPU streams them."""
+"""Reductions at each edge of the packs, batches, parts and sectors into which a GPU cuts them."""
 
 import math
 
@@ -61,3 +61,13 @@ def test_bfloat16_sums_pass_through_what_float32_cannot_hold():
     x[0, 63] = 0
     assert dimwise.sum(x, 1).item() == 2.0**127
     assert dimwise.cumsum(x, 1)[0, [0, 1, 61, 62]].tolist() == [2.0**127, *[math.inf] * 2, 2.0**127]
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("width", [36, 62, 63, 66])
+@pytest.mark.parametrize("name", ["var", "argmax"])
+def test_columns_whose_rows_start_inside_a_sector(name, width, dtype):
+    op = OPS[name]
+    x = op.input((1003, width), dtype)
+    op.check(x, dim=0)
+    assert_identical(op(misaligned(x), dim=0), op(x, dim=0))
