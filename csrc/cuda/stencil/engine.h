@@ -227,9 +227,10 @@ class StencilBlock {
     };
     const int skipped = early > 0;
     write(skipped, count, result);
-    if (!is_aligned) return;
-    DIMWISE_NO_UNROLL
-    for (int i = skipped ? 0 : count; i <= count; i += max(count, 1)) write_if_there(i);
+    if (is_aligned) {
+      DIMWISE_NO_UNROLL
+      for (int i = skipped ? 0 : count; i <= count; i += max(count, 1)) write_if_there(i);
+    }
   }
 
   const Job& job_;

@@ -252,7 +252,8 @@ void choose_tile(SeveralAxesJob<S, Sums>& job) {
         tiling.groups(layout) * tiling.count_of(layout, kSteps) < 2 * tuning().enough_blocks)
       return false;
     tiling.tile[axis] = int(min(layout.size(axis), before + by));
-    if (stage_inputs(job) > tuning().tile_bytes * 3 / 2) tiling.tile[axis] = before;
+    // Four such blocks fit an H100's SM.
+    if (stage_inputs(job) > tuning().tile_bytes * 7 / 4) tiling.tile[axis] = before;
     return tiling.tile[axis] > before;
   };
   constexpr int kWorthASetup = 16;
