@@ -1,5 +1,6 @@
-// The GPU's map engine. A block stages a tile whose steps share their parameters, and the threads
-// of a team take a slice's results in turn and write them straight to memory.
+// The GPU's map engine. A block stages a tile whose steps share their parameters. While that is on
+// its way, each slice's parameters are prepared once, by one thread. Then the threads of a team
+// take a slice's results in turn and write them straight to memory.
 #pragma once
 
 #include "core/map.h"
@@ -21,19 +22,38 @@ struct MapJob {
   Staging values, second;
   Parameter parameters[kCount];
   Layout layout;
+  int tile_slices = 0;
+  Divisor tile_columns{};
 
   __device__ __forceinline__ bool has_second() const {
     return exists<Second> && layout.operands[kSecondOperand].data;
   }
 
-  __device__ __forceinline__ void read_parameters(Lane (&own)[kCount], int64_t offset) const {
-    DIMWISE_UNROLL
-    for (int k = 0; k < kCount; ++k) {
-      const Parameter& given = parameters[k];
-      own[k] = given.operand.data ? read_element<Lane>(given.operand, given.is_single ? 0 : offset)
-                                  : constant<Lane>(given.otherwise);
+  // Parameter k of a slice of the tile, in shared memory.
+  __device__ __forceinline__ Lane& prepared(int slice, int k) const {
+    return in_shared<Lane>((k * tile_slices + slice) * int{sizeof(Lane)});
+  }
+
+  __device__ __forceinline__ void prepare(const Offsets& corner, const Box& box) const {
+    DIMWISE_NO_UNROLL
+    for (int number = int(threadIdx.x); number < tile_slices; number += int(blockDim.x)) {
+      uint32_t line = number;
+      const int column = int(tile_columns.take_from(line));
+      const Slice slice = Slice::within(box, column, int(line));
+      if (!slice.exists) continue;
+      const int64_t offset = offsets_of(layout, corner, slice)[kParameters];
+      Lane own[kCount];
+      DIMWISE_UNROLL
+      for (int k = 0; k < kCount; ++k) {
+        const Parameter& given = parameters[k];
+        own[k] = given.operand.data
+                     ? read_element<Lane>(given.operand, given.is_single ? 0 : offset)
+                     : constant<Lane>(given.otherwise);
+      }
+      map.prepare(own);
+      DIMWISE_UNROLL
+      for (int k = 0; k < kCount; ++k) prepared(number, k) = own[k];
     }
-    map.prepare(own);
   }
 
   __device__ __forceinline__ Result result(const Lane (&own)[kCount], const Strand<Element>& x,
@@ -64,6 +84,7 @@ apply_map(const __grid_constant__ MapJob<M> job) {
                                           corner[kSecondOperand]);
   values.fetch(operands[kInput], box);
   if (job.has_second()) second.fetch(operands[kSecondOperand], box);
+  job.prepare(corner, box);
   wait_for_tiles();
 
   const int count = teams.share_of(box[kSteps]);
@@ -72,7 +93,9 @@ apply_map(const __grid_constant__ MapJob<M> job) {
     if (!slice.exists || count == 0) return;
     const Offsets at = offsets_of(layout, corner, slice);
     typename Job::Lane own[Job::kCount];
-    job.read_parameters(own, at[kParameters]);
+    DIMWISE_UNROLL
+    for (int k = 0; k < Job::kCount; ++k)
+      own[k] = job.prepared(slice.line * job.tiling.tile[kColumns] + slice.column, k);
     const auto x = values.strand(slice, teams.along(), teams.depth());
     const auto y = second.strand(slice, teams.along(), teams.depth());
     write_results(operands[kResult], at[kResult] + teams.along() * stride, stride * teams.depth(),
@@ -91,8 +114,12 @@ void apply(const M& map, const Plan& plan, Context& context) {
   std::copy_n(plan.parameters, M::kParameters, job.parameters);
 
   const bool has_second = plan.has(kSecondOperand);
-  job.tiling = {job.layout, int64_t{sizeof(Element)} << has_second, 0};
+  constexpr int64_t kSliceBytes = M::kParameters * sizeof(typename M::Lane);
+  job.tiling = {job.layout, int64_t{sizeof(Element)} << has_second, 0, kSliceBytes};
+  job.tile_slices = job.tiling.tile[kColumns] * job.tiling.tile[kLines];
+  job.tile_columns = Divisor(job.tiling.tile[kColumns]);
   SharedBytes shared;
+  shared.reserve(job.tile_slices * kSliceBytes);
   job.values = Staging::of<Element>(job.layout, kInput, job.tiling, false, shared);
   if (has_second)
     job.second = Staging::of<Element>(job.layout, kSecondOperand, job.tiling, false, shared);

@@ -11,7 +11,9 @@ struct StencilTiling : Tiling {
 
   StencilTiling() = default;
   // Each element takes `bytes` of a tile, which holds up to `halo` more steps than it has results.
-  __attribute__((noinline)) StencilTiling(const Layout& layout, int64_t bytes, int halo) {
+  // Each of its slices takes `slice_bytes` more.
+  __attribute__((noinline)) StencilTiling(const Layout& layout, int64_t bytes, int halo,
+                                          int64_t slice_bytes = 0) {
     // Fewer are not worth another block, even on an empty card.
     constexpr int kLeastShare = 2;
     const int64_t steps = layout.size(kSteps), results = steps * layout.slices();
@@ -24,11 +26,19 @@ struct StencilTiling : Tiling {
                               across < spacing(layout.axes[kSteps], kInput);
 
     // Results go straight to memory, so a warp's have to be adjacent.
+    // But a thread pays to take up each slice of a map, so there short rows of whole sectors get
+    // teams of only a sector.
+    const int64_t result_bytes = size_of(layout.operands[kResult].dtype);
+    const bool has_small_teams =
+        slice_bytes > 0 && layout.axes[kSteps].stride[kResult] == 1 &&
+        layout.axes[kLines].stride[kResult] * result_bytes % kSectorBytes == 0;
+    const int64_t least_team =
+        has_small_teams ? max(kSectorBytes / result_bytes, int64_t{8}) : kWarp;
     const int widest = is_crosswise ? log2_above(kWarp) : block_bits();
     use_teams(layout, {min(log2_above(layout.size(kColumns)), widest), 0});
     while (can_deepen() && teams.depth() < steps) {
       const bool has_more = !is_crosswise && int64_t{teams.depth()} * share < steps;
-      if (teams.threads() >= kWarp && !has_more && !has_idle_teams(layout)) break;
+      if (teams.threads() >= least_team && !has_more && !has_idle_teams(layout)) break;
       deepen(layout);
     }
     const int64_t longest = int64_t{teams.depth()} * (is_crosswise ? min(share, 4) : share);
@@ -36,10 +46,11 @@ struct StencilTiling : Tiling {
         int(min(steps, round_up(ceil_div(steps, ceil_div(steps, longest)), teams.depth())));
     parts = count_of(layout, kSteps);
     tile[kSteps] += halo;
+    const int filled = min(share, light_share(bytes + slice_bytes / tile[kSteps]));
     if (is_crosswise) {
-      fill(layout, share, kLines);
+      fill(layout, filled, kLines);
     } else if (parts == 1) {
-      fill(layout, share);
+      fill(layout, filled);
     }
     tile[kSteps] -= halo;
     settle(layout);
