@@ -245,7 +245,7 @@ struct Gradient {
   // Calls together(dims, places) on the slopes that can share a launch, and alone(i) on the others.
   template <class Alone, class Together>
   void for_launches(const Alone& alone, const Together& together) const {
-    c10::SmallVector<size_t> order(slopes.size()), places;
+    std::vector<size_t> order(slopes.size()), places;
     std::iota(order.begin(), order.end(), 0);
     std::ranges::sort(order, {}, [&](size_t i) { return slopes[i].dim(); });
     EvenDims dims{};
