@@ -17,6 +17,10 @@
 // Marks a branch that some test must reach.
 #define DIMWISE_PATH(name) ((void)0)
 
+// The headers declare it only where NDEBUG is not defined.
+extern "C" __host__ __device__ void __assert_fail(const char*, const char*, unsigned,
+                                                  const char*) noexcept;
+
 namespace dimwise::DIMWISE_TARGET {
 
 // As much as the launch asked for.
