@@ -71,3 +71,8 @@ def test_columns_whose_rows_start_inside_a_sector(name, width, dtype):
     x = op.input((1003, width), dtype)
     op.check(x, dim=0)
     assert_identical(op(misaligned(x), dim=0), op(x, dim=0))
+
+
+@pytest.mark.parametrize("width", [63, 132, 260])
+def test_a_sum_of_no_rows_of_odd_width(width):
+    assert dimwise.sum(random((0, width)), 0).tolist() == [0] * width

@@ -5,6 +5,7 @@ import contextlib
 import pytest
 import torch
 from torch._dynamo import compiled_autograd
+from torch.utils.checkpoint import checkpoint
 
 import dimwise as dw
 from functions import as_function, inexact_results, leaves
@@ -23,6 +24,35 @@ def test_a_rounded_maximum_is_found_again():
     x = tensor([1, 3, 2], torch.bfloat16, requires_grad=True)
     torch.compile(lambda x: dw.amax(x * 1.1, 0))(x).backward()
     assert_identical(x.grad, tensor([0, 1.1, 0], torch.bfloat16))
+
+
+@pytest.mark.parametrize(
+    "extreme",
+    [lambda x: dw.amax(x, 1), lambda x: dw.vector_norm(x, torch.inf, 1)],
+    ids=["amax", "norm"],
+)
+def test_a_maximum_is_found_again_in_an_input_that_is_recomputed(extreme):
+    def function(a, b, c):
+        y = a * b + c
+        return extreme(checkpoint(lambda y: y.sin() * 3, y, use_reentrant=False)), y
+
+    a, b, c = (random((200, 8), torch.bfloat16, seed).requires_grad_() for seed in range(3))
+    torch.compile(function)(a, b, c)[0].sum().backward()
+    assert c.grad.any(1).all()
+
+
+def test_compiled_autograd_tells_the_steps_of_a_joint_gradient_apart():
+    def gradient(step, context):
+        x = random((3, 4)).requires_grad_()
+        down, across = torch.ops.dimwise._gradient_2d(x, [0, 1], [step, step], 1, 0)
+        loss = (down * x.detach() + across).sum()
+        with context:
+            loss.backward()
+        return x.grad
+
+    for step in (1.0, 2.0):
+        compiled = compiled_autograd._enable(torch.compile(backend="eager"))
+        assert_identical(gradient(step, compiled), gradient(step, contextlib.nullcontext()))
 
 
 def calls_along_rows(op, x):

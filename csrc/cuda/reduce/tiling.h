@@ -68,7 +68,7 @@ struct ReduceTiling : Tiling {
     const int64_t bytes = size_of(layout.operands[kInput].dtype);
     Axis& steps = layout.axes[kSteps];
     const int64_t classes = kSectorBytes / std::gcd(steps.stride[kInput] * bytes, kSectorBytes);
-    if (classes == 1 || classes > 2 * parts || slice_tiles != run_tiles ||
+    if (steps.size == 0 || classes == 1 || classes > 2 * parts || slice_tiles != run_tiles ||
         layout.axes[kColumns].stride[kInput] != 1 || count_of(layout, kColumns) == 1 ||
         tile[kColumns] * bytes < kSectorBytes || steps.size < classes * tile[kSteps] ||
         layout.slices() * classes * state_bytes > kScratchBytes)

@@ -32,7 +32,7 @@ __device__ __attribute__((noinline)) CursorOf<A> scan_and_save(A accumulator, St
                                                                int64_t apart) {
   DIMWISE_PATH("save checkpoints");
   const int count = stretch.count;
-  int next = -int(position) & (kCheckpointSteps - 1);
+  int next = int(-position & (kCheckpointSteps - 1));
   to += (position + next) / kCheckpointSteps * A::kCheckpointNumbers * apart;
   stretch.count = 1;
   DIMWISE_NO_UNROLL

@@ -107,6 +107,7 @@ void Backward::compiled_args(compiled::CompiledNodeArgs& key) const {
     if (value.isScalar()) key.collect(value.toScalar());
     if (value.isString()) key.collect(value.toStringRef());
     if (value.isIntList()) key.collect(value.toIntVector());
+    if (value.isDoubleList()) key.collect(value.toDoubleVector());
   }
   for (const Input& input : call_.inputs) {
     key.collect(input.dtype);

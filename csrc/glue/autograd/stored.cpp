@@ -27,13 +27,14 @@ Results stored_forward(const Record& /*call*/, const ByArgument& tangents) {
 
 }  // namespace
 
+bool is_being_traced() {
+  return c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::PROXY)
+      .has_value();
+}
+
 Tensor as_stored(const Tensor& tensor) {
   const bool is_narrow = tensor.scalar_type() == at::kHalf || tensor.scalar_type() == at::kBFloat16;
-  if (!is_narrow ||
-      !c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::PROXY)) {
-    return tensor;
-  }
-  return invoke("_stored", {tensor})[0];
+  return is_narrow && is_being_traced() ? invoke("_stored", {tensor})[0] : tensor;
 }
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {

@@ -6,6 +6,10 @@
 
 namespace dimwise {
 
+// Whether a compiler is recording the ops. It may compute a saved tensor again for backward, with
+// other roundings, so a formula must not look there for a value that forward found.
+bool is_being_traced();
+
 // While a graph is traced, a 16-bit tensor goes through an op that no compiler sees into.
 Tensor as_stored(const Tensor& tensor);
 

@@ -2,6 +2,7 @@
 #include "ops/extreme/derivative.h"
 
 #include "glue/autograd/scans.h"
+#include "glue/autograd/stored.h"
 
 namespace dimwise {
 namespace {
@@ -34,6 +35,7 @@ ByArgument extremes_backward(const Record& call, const Results& grads) {
     const size_t side = call.flag("is_max") ? 1 : k;
     if (!grads[k].defined()) continue;
     arguments[1 + side] = slices.spread(grads[k]);
+    if (is_being_traced()) continue;  // The adjoint op then finds the extreme again.
     for (const size_t j : {0, 1})
       arguments[6 + 2 * side + j] = slices.spread(call.results[count + 2 * k + j]);
   }

@@ -2,6 +2,7 @@
 #include <ATen/ops/imag.h>
 #include <ATen/ops/real.h>
 
+#include "glue/autograd/stored.h"
 #include "glue/autograd/tools.h"
 
 namespace dimwise {
@@ -29,7 +30,9 @@ ByArgument norm_backward(const Record& call, const Results& grads) {
   const Slices slices(call);
   const Tensor grad = slices.spread(grads[0]);
   const Tensor norm = has_order(call) ? slices.spread(call.results[0]) : grad;  // 0 ignores it
-  const Tensor ties = call.results.size() > 1 ? slices.spread(call.results[1]) : Tensor();
+  // Without the ties, the adjoint op finds the extreme again.
+  const Tensor ties =
+      call.results.size() > 1 && !is_being_traced() ? slices.spread(call.results[1]) : Tensor();
   return {{"self", norm_gradient(call, slices, norm, grad, ties)}};
 }
 
