@@ -31,6 +31,7 @@ BACKWARD = {
     "covariance(x, line, d)": 1,
     "trapezoid(x, dim=d)": 1,
     "trapezoid(x, line.flatten(), dim=d)": 1,
+    "trapezoid(x, y.detach(), dim=d)": 1,
     "gradient(x, dim=d, edge_order=2)": 1,
     "gradient(x, spacing=[line.flatten()], dim=d)": 1,
     "gradient(x, periodic=[True, False])": 1,

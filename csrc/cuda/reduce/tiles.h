@@ -63,7 +63,7 @@ struct ReduceJob : Finisher<A> {
     DIMWISE_NO_UNROLL
     for (int left = tiling.slices_of(first, box); left > 0; --left) {
       State state = this->empty();
-      add<Form>(state, x, w, box[kSteps], 0, 1);
+      add<Form>(state, x, w, box[kSteps], at[kPositions], 1);
       this->finish(state, at);
       x.first += x_turn, w.first += w_turn;
       at.advance(turn, 1);

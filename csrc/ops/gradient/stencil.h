@@ -69,13 +69,12 @@ struct UniformGradient : ThreePoints<T> {
 
   template <class V>
   DIMWISE_INLINE auto apply(int64_t i, const V (&x)[3]) const {
-    if (!this->is_edge(i) || this->is_periodic) return interior(x);
-    using Slope = decltype(interior(x));
     if constexpr (has_narrow_runs<T>) {
+      if (!this->is_edge(i) || this->is_periodic) return interior(x);
       const double wide[] = {x[0], x[1], x[2]};
-      return Slope(at_edge(i, wide));
+      return float(slope(i, wide));
     } else {
-      return Slope(at_edge(i, x));
+      return slope(i, x);
     }
   }
 
@@ -101,14 +100,17 @@ struct UniformGradient : ThreePoints<T> {
   }
 
   template <class V>
-  DIMWISE_INLINE auto at_edge(int64_t i, const V (&x)[3]) const {
-    if (this->edge_order == 1) {
-      const auto across = this->rise(x[2], x[0]);
-      if constexpr (kIsNarrow) return across * (2 * inverse_width);
-      return across / spacing;
+  DIMWISE_INLINE auto slope(int64_t i, const V (&x)[3]) const {
+    auto across = this->rise(x[2], x[0]);
+    if (this->is_edge(i) && !this->is_periodic) {
+      if constexpr (kIsNarrow) {
+        if (this->edge_order == 1) return across * (2 * inverse_width);
+      }
+      if (this->edge_order == 1) return across / spacing;
+      const auto left = this->rise(x[1], x[0]), right = this->rise(x[2], x[1]);
+      across = i == 0 ? left * 3.0 - right : right * 3.0 - left;
     }
-    const auto left = this->rise(x[1], x[0]), right = this->rise(x[2], x[1]);
-    return over_two_steps(i == 0 ? left * 3.0 - right : right * 3.0 - left);
+    return over_two_steps(across);
   }
 };
 

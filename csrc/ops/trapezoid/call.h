@@ -45,7 +45,8 @@ struct Widths {
   double half_width;
 };
 
-// A whole integral on a GPU, as one reduction. The coordinates are real, and alike for all lines.
+// A whole integral on a GPU, as one reduction. The coordinates are real, and the offset of a
+// line's first one times the line's length fits an int64.
 struct TrapezoidSumCall {
   Widths widths;
 };

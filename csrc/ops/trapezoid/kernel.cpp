@@ -39,10 +39,13 @@ void run([[maybe_unused]] const TrapezoidSumCall& call, [[maybe_unused]] const P
          [[maybe_unused]] Context& context) {
 #ifdef DIMWISE_GPU
   const Axis& steps = plan.along[0];
+  Plan numbered = plan;
+  for (int i = 0; i < plan.kept.rank(); ++i)
+    numbered.kept[i].stride.of[kPositions] = plan.kept[i].stride[Widths::kCoordinates] * steps.size;
   with_wide_type(WideTypes{}, call.widths.dtype, [&]<class T>() {
     reduce(TrapezoidSum<T>{plan.operands[Widths::kCoordinates], steps.stride[Widths::kCoordinates],
                            steps.size - 1, call.widths.half_width},
-           plan, context);
+           numbered, context);
   });
 #else
   throw std::logic_error("dimwise: the CPU has no kernel for this call");

@@ -49,8 +49,7 @@ class Integral final : private Grown, public Call {
     const Samples samples{y, aligned_coordinates(x_, dim_, y.dim()), arguments_.real("dx"), dim_};
     if (is_cumulative_ && !y.is_cpu())
       return scan_intervals(Scanned::Areas, samples, samples.ends(y), result);
-    if (!is_cumulative_ && !y.is_cpu() &&
-        (!x_.defined() || (x_.numel() == y.size(dim_) && !x_.is_complex())))
+    if (!is_cumulative_ && !y.is_cpu() && can_sum_by_position())
       return sum_by_position(samples, result);
     const bool is_a_sum = !is_cumulative_ && !x_.defined() && !y.is_complex() && y.size(dim_) > 2;
     is_a_sum ? sum(samples, result) : scan(samples, result);
@@ -78,6 +77,14 @@ class Integral final : private Grown, public Call {
       planner.write(lines.of(result));
       Device(y).run(EvenTrapezoidCall{element_for({y, result}), samples.dx}, planner.finish());
     });
+  }
+
+  // See TrapezoidSumCall.
+  bool can_sum_by_position() const {
+    if (!x_.defined()) return true;
+    const int64_t length = meta.self().size(dim_);
+    return !x_.is_complex() &&
+           (x_.numel() == length || double(x_.storage().nbytes()) * double(length) < 0x1p62);
   }
 
   void sum_by_position(const Samples& samples, const Tensor& result) const {

@@ -1,5 +1,7 @@
 // A whole integral on a GPU, as the sum of each value times the half widths on its two sides. The
 // accumulator reads the coordinates itself, by position, so no launch has to prepare the widths.
+// Where lines have coordinates of their own, a line's positions start at the offset of those times
+// its length.
 #pragma once
 
 #include "cuda/memory/access.h"
@@ -27,10 +29,12 @@ struct TrapezoidSum {
   }
   template <class Block>
   __device__ __forceinline__ void add_block(State<Lane>& state, const Block& block) const {
+    const int64_t line = block.positions.first > last ? block.positions.first / (last + 1) : 0;
+    const int64_t first = block.positions.first - line * (last + 1);
     block.for_each([&](int /*chain*/, int i) {
-      const int64_t at = block.positions.first + i * block.positions.step;
-      const Lane before = at > 0 ? block(i) * half_width_after(at - 1) : Lane{};
-      Sum<T>{}.add(state, at < last ? before + block(i) * half_width_after(at) : before);
+      const int64_t at = first + i * block.positions.step, offset = line + at * stride;
+      const Lane before = at > 0 ? block(i) * half_width_after(offset - stride) : Lane{};
+      Sum<T>{}.add(state, at < last ? before + block(i) * half_width_after(offset) : before);
     });
   }
   DIMWISE_INLINE void merge(State<Lane>& state, const State<Lane>& other) const {
@@ -45,16 +49,17 @@ struct TrapezoidSum {
 
  private:
   template <class C>
-  __device__ __forceinline__ double width_after(int64_t at) const {
+  __device__ __forceinline__ double width_after(int64_t offset) const {
     const auto read = [&](int64_t i) {
-      return convert<ComputeType<C>>(read_element<C>(coordinates, i * stride));
+      return convert<ComputeType<C>>(read_element<C>(coordinates, i));
     };
-    return distance<C>(read(at + 1), read(at), sign_bit_of(coordinates.dtype));
+    return distance<C>(read(offset + stride), read(offset), sign_bit_of(coordinates.dtype));
   }
-  __device__ __forceinline__ double half_width_after(int64_t at) const {
+  __device__ __forceinline__ double half_width_after(int64_t offset) const {
     if (!coordinates.data) return half_width;
-    if (coordinates.dtype == DType::Float) return width_after<float>(at) * 0.5;
-    return (is_integral(coordinates.dtype) ? width_after<int64_t>(at) : width_after<double>(at)) *
+    if (coordinates.dtype == DType::Float) return width_after<float>(offset) * 0.5;
+    return (is_integral(coordinates.dtype) ? width_after<int64_t>(offset)
+                                           : width_after<double>(offset)) *
            0.5;
   }
 };
