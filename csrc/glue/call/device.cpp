@@ -1,6 +1,7 @@
 #include "glue/call/device.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/ops/empty.h>
 #include <c10/util/ScopeExit.h>
 #include <pthread.h>
 #include <torch/csrc/stable/c/shim.h>
@@ -143,8 +144,10 @@ void* Device::scratch(size_t bytes) {
   if (kernels_ == cuda_kernels())
     return scratch_.emplace_back(c10::cuda::CUDACachingAllocator::get()->allocate(bytes)).get();
 #endif
-  if (const std::optional<c10::Device> gpu = guard_.current_device())
-    return scratch_.emplace_back(c10::GetAllocator(gpu->type())->allocate(bytes)).get();
+  if (const std::optional<c10::Device> gpu = guard_.current_device()) {
+    const Tensor room = at::empty(int64_t(bytes), at::device(*gpu).dtype(at::kByte));
+    return scratch_.emplace_back(room.storage().set_data_ptr({})).get();
+  }
   void* const memory = scratch_.emplace_back(result_allocator(bytes)->allocate(bytes)).get();
   advise_huge_pages(memory, bytes);
   return memory;
