@@ -71,6 +71,7 @@ struct UniformGradient : ThreePoints<T> {
   DIMWISE_INLINE auto apply(int64_t i, const V (&x)[3]) const {
     if constexpr (has_narrow_runs<T>) {
       if (!this->is_edge(i) || this->is_periodic) return interior(x);
+      if (this->edge_order == 1) return 2 * interior(x);  // Its outer taps are one step apart.
       const double wide[] = {x[0], x[1], x[2]};
       return float(slope(i, wide));
     } else {
