@@ -119,7 +119,8 @@ reduce_tiles(const __grid_constant__ ReduceJob<A> job) {
     if (const int count = teams.share_of(box[kSteps]); slice.exists && count > 0) {
       job.add(state, values.strand(slice, teams.along(), teams.depth()),
               weights.strand(slice, teams.along(), teams.depth()), count,
-              moved(at, layout.axes[kSteps], teams.along())[kPositions], teams.depth());
+              moved(offsets_of(layout, at, slice), layout.axes[kSteps], teams.along())[kPositions],
+              teams.depth());
     }
     if (left > 1) __syncthreads();  // before the next tile overwrites this one
     first_step += tiling.tile[kSteps];
