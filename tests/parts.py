@@ -5,8 +5,7 @@ import itertools
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from dimwise._dispatch import by_name
-from dimwise._registry import traits
+from dimwise._core.registry import by_name, traits
 from tensors import as_tuple
 
 ops = torch.ops.dimwise

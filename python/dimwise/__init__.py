@@ -1,11 +1,16 @@
 """Fast, accurate and reproducible PyTorch ops along a dim, with torch's signatures."""
 
-from dimwise import _compile_cache
-from dimwise._covariance import correlation, covariance
+import typing as _typing
+
+from dimwise._calls import public as _public
+from dimwise._core import compile_cache as _compile_cache
+from dimwise._core.extension import BUILD as _BUILD
 from dimwise._decompositions import decompositions
-from dimwise._differences import diff, gradient
-from dimwise._extension import BUILD as _BUILD
-from dimwise._extremes import (
+from dimwise._extents.groups import groupby
+from dimwise._extents.moving import ewm, expanding, rolling
+from dimwise._functions.covariance import correlation, covariance
+from dimwise._functions.differences import diff, gradient
+from dimwise._functions.extremes import (
     amax,
     amin,
     aminmax,
@@ -18,16 +23,13 @@ from dimwise._extremes import (
     nanmax,
     nanmin,
 )
-from dimwise._groups import groupby
-from dimwise._higher_moments import kurtosis, nankurtosis, nanskew, skew
-from dimwise._integrals import cumulative_trapezoid, trapezoid
-from dimwise._memory import empty_cache
-from dimwise._moving import ewm, expanding, rolling
-from dimwise._named import Named, cat, named_attribute, stack
-from dimwise._norms import logsumexp, norm, normalize, sqrt, vector_norm
-from dimwise._quantiles import kthvalue, median, nanmedian, nanquantile, quantile
-from dimwise._routing import disable, enable, enabled
-from dimwise._scans import (
+from dimwise._functions.higher_moments import kurtosis, nankurtosis, nanskew, skew
+from dimwise._functions.integrals import cumulative_trapezoid, trapezoid
+from dimwise._functions.memory import empty_cache
+from dimwise._functions.norms import logsumexp, norm, normalize, sqrt, vector_norm
+from dimwise._functions.quantiles import kthvalue, median, nanmedian, nanquantile, quantile
+from dimwise._functions.routing import disable, enable, enabled
+from dimwise._functions.scans import (
     bfill,
     cummax,
     cummin,
@@ -41,13 +43,34 @@ from dimwise._scans import (
     nancumprod,
     nancumsum,
 )
-from dimwise._shapes import reduced_shape
+from dimwise._functions.shapes import reduced_shape
+from dimwise._functions.sums import (
+    all,
+    any,
+    count_nonzero,
+    mean,
+    nanmean,
+    nanprod,
+    nansum,
+    prod,
+    sum,
+    trace,
+)
+from dimwise._functions.variance import nanstd, nanvar, std, std_mean, var, var_mean
+from dimwise._named import Named, cat, named_attribute, stack
 from dimwise._streaming import Moments
-from dimwise._sums import all, any, count_nonzero, mean, nanmean, nanprod, nansum, prod, sum, trace
-from dimwise._variance import nanstd, nanvar, std, std_mean, var, var_mean
 
 __version__ = _BUILD["version"]
 
+
+def _call_on_dtensors(*call: _typing.Any) -> _typing.Any:
+    # Importing DTensor is slow, so this waits for the first call that has one.
+    from dimwise._distributed import call_distributed  # noqa: PLC0415
+
+    return call_distributed(*call)
+
+
+_public.set_dtensor_handler(_call_on_dtensors)
 _compile_cache.register()
 
 __all__ = [

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from dimwise._extension import _C, BUILD
+from dimwise._core.extension import _C, BUILD
 
 
 def _huge_page_mode() -> str:

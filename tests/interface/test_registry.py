@@ -9,9 +9,8 @@ import pytest
 import torch
 
 import dimwise as dw
-from dimwise._dispatch import find_overload
-from dimwise._extents import FUNCTIONS as OF_EXTENTS
-from dimwise._registry import operators, traits
+from dimwise._core.registry import find_overload, operators, traits
+from dimwise._extents.ops import FUNCTIONS as OF_EXTENTS
 from op_table import each_op
 from tensors import as_tuple, assert_identical
 

@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import dimwise as dw
-from dimwise._registry import traits
+from dimwise._core.registry import traits
 from op_table import each_op
 from tensors import assert_identical, random
 

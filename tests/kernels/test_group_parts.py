@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import dimwise as dw
-from dimwise._extension import _C
+from dimwise._core.extension import _C
 from group_table import DISTINCT, PER_ELEMENT, each_method, grouping, operands
 from tensors import as_tuple
 

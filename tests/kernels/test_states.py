@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import dimwise as dw
-from dimwise._extents import FUNCTIONS as OF_EXTENTS
-from dimwise._registry import operators, traits
+from dimwise._core.registry import operators, traits
+from dimwise._extents.ops import FUNCTIONS as OF_EXTENTS
 from op_table import DISTINCT, OPS, REDUCTIONS, SCANS, described, each_op, each_op_and_dtype
 from parts import Part, in_parts, in_three, reduce_parts, uneven
 from tensors import as_tuple, assert_identical, permuted, random, strided, tensor

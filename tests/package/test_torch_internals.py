@@ -13,5 +13,5 @@ PRIVATE = re.compile(
 def test_only_one_module_names_them():
     sources = (ROOT / "python/dimwise").rglob("*.py")
     assert [file.name for file in sources if PRIVATE.search(file.read_text())] == [
-        "_torch_internals.py"
+        "torch_internals.py"
     ]

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import torch
 
-from dimwise._moving import Expanding
+from dimwise._extents.moving import Expanding
 from reference.accuracy import Exact, is_integral, widen
 from reference.moving import at_step
 

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from dimwise._moving import Ewm, Rolling
+from dimwise._extents.moving import Ewm, Rolling
 from reference.accuracy import Exact, widen
 
 WEIGHTED = ("sum", "mean", "var", "std", "cov", "corr")

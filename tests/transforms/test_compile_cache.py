@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import dimwise
-from dimwise._compile_cache import fingerprint
+from dimwise._core.compile_cache import fingerprint
 from processes import python
 
 PACKAGE = Path(dimwise.__file__).parent
@@ -58,7 +58,7 @@ def test_an_edit_misses_both_caches(copy, tmp_path):
 
     assert hits("dimwise first") == ["0", "0"]
     assert hits("inductor first") == ["1", "1"]
-    append(copy / "_inductor.py", "# A fix.\n")
+    append(copy / "_core/inductor.py", "# A fix.\n")
     assert hits("dimwise first") == ["0", "0"]
 
 

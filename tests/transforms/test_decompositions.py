@@ -9,8 +9,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, RuntimeException
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import dimwise as dw
-from dimwise._dispatch import find_overload
-from dimwise._registry import operators
+from dimwise._core.registry import find_overload, operators
 from functions import Calling, Decomposing, as_function, inexact_results, leaves
 from op_table import DIFFERENTIABLE, MASKED, OPS, each_op, each_op_and_dtype
 from processes import python

@@ -8,6 +8,9 @@ here, which gets every argument with the op's defaults, and `skip_nan` and `root
 from collections.abc import Callable
 from typing import Any
 
+from dimwise._core.extension import _C
+from dimwise._core.registry import Traits, by_name, find_overload, operators
+from dimwise._core.torch_internals import OpOverload, schema_of
 from dimwise._decompositions import (
     differences,
     extremes,
@@ -22,10 +25,6 @@ from dimwise._decompositions import (
 )
 from dimwise._decompositions.bounds import checked_along
 from dimwise._decompositions.tools import aligned_weights
-from dimwise._dispatch import by_name, find_overload
-from dimwise._extension import _C
-from dimwise._registry import Traits, operators
-from dimwise._torch_internals import OpOverload, schema_of
 
 __all__ = ["decompositions"]
 

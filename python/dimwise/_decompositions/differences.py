@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dimwise._core.extension import _C
 from dimwise._decompositions.tools import (
     Table,
     along,
@@ -17,7 +18,6 @@ from dimwise._decompositions.tools import (
     times_or_zero,
     working,
 )
-from dimwise._extension import _C
 
 
 def _diff(

@@ -4,8 +4,8 @@ from functools import partial
 
 from torch import Tensor
 
+from dimwise._core.extension import _C
 from dimwise._decompositions.tools import Table, along, distances, floating, neighbours, working
-from dimwise._extension import _C
 
 
 def _integral(y: Tensor, x: Tensor | None, *, dx: float, dim: int, is_cumulative: bool) -> Tensor:

@@ -6,8 +6,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from dimwise._core.extension import _C
 from dimwise._decompositions.tools import Dims, Slices, Table, floating, working_for_spread
-from dimwise._extension import _C
 
 
 class _Pairs(Slices):

@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from dimwise._core.extension import _C
 from dimwise._decompositions.bounds import MOST_DOUBLINGS, checked_positions, upper_bound
 from dimwise._decompositions.tools import (
     Table,
@@ -21,7 +22,6 @@ from dimwise._decompositions.tools import (
     without_nan,
     working,
 )
-from dimwise._extension import _C
 
 State = Sequence[Tensor]
 

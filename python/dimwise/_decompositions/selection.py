@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dimwise._core.ranks import aim, between, holders
 from dimwise._decompositions.groups import Groups
 from dimwise._decompositions.tools import (
     Dims,
@@ -17,7 +18,6 @@ from dimwise._decompositions.tools import (
     to_ordered,
     without_nan,
 )
-from dimwise._ranks import aim, between, holders
 
 # The value, the two indices and the weight, as the private ops give them.
 _Ranked = tuple[Tensor, Tensor, Tensor, Tensor]

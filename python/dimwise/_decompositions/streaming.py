@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from dimwise._core.sums_of_powers import SumsOfPowers
 from dimwise._decompositions.tools import Table
-from dimwise._sums_of_powers import SumsOfPowers
 
 
 def _packed(count: Tensor, pivot: Tensor, sums: list[Tensor]) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dimwise._core.extension import _C
 from dimwise._decompositions.tools import (
     Dims,
     Slices,
@@ -19,7 +20,6 @@ from dimwise._decompositions.tools import (
     working,
     working_for_spread,
 )
-from dimwise._extension import _C
 
 
 def _dtype_of_product(x: Tensor, *weights: Tensor | None) -> torch.dtype:

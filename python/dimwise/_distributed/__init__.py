@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
-import dimwise
+from dimwise._core.dispatch import as_list, for_each
+from dimwise._core.registry import Traits, operators, traits
 from dimwise._decompositions.tools import aligned_weights
-from dimwise._dispatch import as_list, for_each
 from dimwise._distributed.first_order import DETACHES_GRADIENTS, refusing_second_derivatives
 from dimwise._distributed.groups import GroupedCall, on_groups, served
 from dimwise._distributed.higher_order import with_defined_gradient, with_higher_derivatives
@@ -21,8 +21,8 @@ from dimwise._distributed.shards import Shards
 from dimwise._distributed.states import call_on_shard
 from dimwise._distributed.stencils import INTEGRALS, STENCILS, of_integrand
 from dimwise._distributed.weights import check_not_negative, warn_of_light_weights
-from dimwise._extents import FUNCTIONS as OF_EXTENTS
-from dimwise._registry import Traits, operators, traits
+from dimwise._extents.ops import FUNCTIONS as OF_EXTENTS
+from dimwise._functions import scans
 
 __all__ = ["call_distributed"]
 
@@ -204,7 +204,7 @@ def call_distributed(function: _Function, op: str, given: dict[str, Any]) -> Any
     described = _describe(function, given)
     out = options.pop("out", None)
     if functional := traits(op).in_place_of:
-        op, function = functional, inspect.unwrap(getattr(dimwise, functional))
+        op, function = functional, inspect.unwrap(getattr(scans, functional))
         out, options["input"] = options["input"], options["input"].clone()
     if out is None:
         return _results(function, op, options, described)

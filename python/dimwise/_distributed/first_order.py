@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import as_list, for_each
+from dimwise._core.dispatch import as_list, for_each
 
 DETACHES_GRADIENTS = torch.__version__ < "2.13.0.dev0"
 

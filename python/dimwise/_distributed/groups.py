@@ -8,13 +8,13 @@ from typing import Any
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
-import dimwise
-from dimwise._dispatch import as_list
+from dimwise._core.dispatch import as_list
+from dimwise._core.extension import _C
+from dimwise._core.registry import Traits
 from dimwise._distributed.higher_order import with_defined_gradient, with_higher_derivatives
 from dimwise._distributed.shards import Shards
 from dimwise._distributed.states import call_on_shard
-from dimwise._extension import _C
-from dimwise._registry import Traits
+from dimwise._functions.extremes import amax
 
 _Options = dict[str, Any]
 
@@ -38,7 +38,7 @@ class GroupedCall:
             steps = math.prod(self.shards.shape[d] for d in self.dims)
             _C.check_offsets(self.op.name, _whole(offsets).long().contiguous(), steps)
         elif labels.numel():
-            _C.check_labels(self.op.name, _whole(dimwise.amax(labels)), self.options["num_groups"])
+            _C.check_labels(self.op.name, _whole(amax(labels)), self.options["num_groups"])
 
     def local(self) -> _Options:
         """The arguments for this rank's shard."""

@@ -11,15 +11,16 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
-import dimwise
+from dimwise._core.dispatch import as_list
+from dimwise._core.ranks import aim, between, holders
+from dimwise._core.registry import Traits
 from dimwise._decompositions.tools import along, from_ordered, to_ordered
-from dimwise._dispatch import as_list
 from dimwise._distributed.groups import GroupedCall, served
 from dimwise._distributed.higher_order import with_defined_gradient, with_higher_derivatives
 from dimwise._distributed.shards import Shards
-from dimwise._groups import GroupBy
-from dimwise._ranks import aim, between, holders
-from dimwise._registry import Traits
+from dimwise._extents.groups import GroupBy
+from dimwise._functions.quantiles import quantile
+from dimwise._functions.shapes import reduced_shape
 
 _Options = dict[str, Any]
 _Grouping = tuple[int, Tensor | None, Tensor | None]  # their number, and labels or offsets
@@ -60,7 +61,7 @@ class _Piece:
     def spread(self, found: Tensor) -> Tensor:
         if self.grouping is not None:
             return cast("Tensor", self.groups(self.x).broadcast(found, fill_value=0))
-        return found.reshape(dimwise.reduced_shape(self.x.shape, self.dims, keepdim=True))
+        return found.reshape(reduced_shape(self.x.shape, self.dims, keepdim=True))
 
     def steps(self) -> Tensor:
         steps = torch.zeros((), dtype=torch.int64, device=self.x.device)
@@ -255,7 +256,7 @@ def on_selection(
     if "q" in operands:
         local["q"] = shards.local_part(options["q"], [None] * options["q"].dim(), alike=dims)
         own = [None] * options["q"].dim() + own
-        dimwise.quantile(local["q"].new_zeros(1), local["q"].detach())  # which checks its values
+        quantile(local["q"].new_zeros(1), local["q"].detach())  # which checks its values
     of_results = shards.rearranged(own, likes[0].shape)
     shape = [len(of_results.span(d)) for d in range(likes[0].dim())]
 

@@ -13,12 +13,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import by_name, find_overload
+from dimwise._core.extension import _C
+from dimwise._core.registry import by_name, find_overload, traits
+from dimwise._core.torch_internals import TorchDispatchMode, is_composite
 from dimwise._distributed.halos import delayed
 from dimwise._distributed.shards import Shards
-from dimwise._extension import _C
-from dimwise._registry import traits
-from dimwise._torch_internals import TorchDispatchMode, is_composite
 
 
 class _Collective(TorchDispatchMode):

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import dimwise
-from dimwise._differences import as_edge
-from dimwise._dispatch import as_list
+from dimwise._core.dispatch import as_list
 from dimwise._distributed.halos import fetch, shifted, steps_of
 from dimwise._distributed.shards import Shards
-from dimwise._extents import FUNCTIONS
+from dimwise._extents.ops import FUNCTIONS
+from dimwise._functions import integrals
+from dimwise._functions.differences import as_edge, diff, gradient
 
 INTEGRALS = ("trapezoid", "cumulative_trapezoid")
 
@@ -49,7 +49,7 @@ def _diff(
             part = part.to(like.dtype).expand(*x.shape[:dim], 1, *x.shape[dim + 1 :])
         stretches[name] = _stretch(shards, part, dim, wanted)
         wanted = [shifted(steps, -part.shape[dim]) for steps in wanted]
-    return shards.result(dimwise.diff(n=n, dim=dim, **stretches), like)
+    return shards.result(diff(n=n, dim=dim, **stretches), like)
 
 
 def _round_the_ends(shards: Shards, local: Tensor, dim: int, step: Any) -> Tensor:
@@ -61,7 +61,7 @@ def _round_the_ends(shards: Shards, local: Tensor, dim: int, step: Any) -> Tenso
         return fetch(shards, local, dim, [range(at, at + 1) for at in steps])
 
     padded = torch.cat([beside(lambda s: s.start - 1), local, beside(lambda s: s.stop)], dim)
-    return dimwise.gradient(padded, spacing=step, dim=dim)[0].narrow(dim, 1, local.shape[dim])
+    return gradient(padded, spacing=step, dim=dim)[0].narrow(dim, 1, local.shape[dim])
 
 
 def _gradient(
@@ -88,7 +88,7 @@ def _gradient(
             spacing = steps_of(shards.local_part(given, [None]), 0, line, held)
         elif isinstance(given, Tensor):
             spacing = given.item()
-        (slopes,) = dimwise.gradient(
+        (slopes,) = gradient(
             fetch(shards, local, dim, wanted),
             spacing=[spacing],
             dim=dim,
@@ -114,7 +114,7 @@ def _integral(
     x, shards = options["x"], of_integrand(shards, options).whole_along(dims)
     if x is not None:
         x = shards.local_part(x, dims if x.dim() == 1 else None)
-    areas = getattr(dimwise, op)(shards.local_part(y), x, dx=options["dx"], dim=dims[0])
+    areas = getattr(integrals, op)(shards.local_part(y), x, dx=options["dx"], dim=dims[0])
     return shards.result(areas, like, dims)
 
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
-import dimwise
 from dimwise._distributed.shards import Shards
 from dimwise._distributed.states import call_on_shard
+from dimwise._functions import extremes, sums
 
 
 def check_not_negative(function: Callable[..., Any], options: dict[str, Any]) -> None:
@@ -21,7 +21,7 @@ def check_not_negative(function: Callable[..., Any], options: dict[str, Any]) ->
         weights = options[name]
         if weights is None or not (weights.is_cpu and weights.dtype.is_signed and weights.numel()):
             continue
-        least = dimwise.nanmin(weights.detach())
+        least = extremes.nanmin(weights.detach())
         least = least.to_local() if isinstance(least, DTensor) else least
         function(least, correction=0, **{name: least})
 
@@ -38,5 +38,5 @@ def warn_of_light_weights(
     if weights is None or not x.is_cpu or spread.isfinite().all():
         return
     terms = weights.detach().expand(x.shape)
-    sums = call_on_shard(dimwise.sum, shards, dims, {"input": terms, "dim": dims, "keepdim": True})
-    function(**local | {"input": torch.zeros_like(sums, dtype=x.dtype), "weights": sums})
+    totals = call_on_shard(sums.sum, shards, dims, {"input": terms, "dim": dims, "keepdim": True})
+    function(**local | {"input": torch.zeros_like(totals, dtype=x.dtype), "weights": totals})

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import as_list, for_each
+from dimwise._core.dispatch import as_list, for_each
+from dimwise._core.registry import Traits
 from dimwise._named.names import Names, resolved
 from dimwise._named.tensor import Named, aligned_with, combine, has_native_names
-from dimwise._registry import Traits
 
 LAYERS = "quantile"  # the name of the dim that a plain `q` adds
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from dimwise._dispatch import Dim, Dims, as_list
+from dimwise._core.dispatch import Dim, Dims, as_list
 from dimwise._named.names import Names, checked, positions_of, remembered, without
 from dimwise._named.tensor import RULES, Named, aligned_with, check_sizes, method, wrap
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 from torch.compiler import is_dynamo_compiling
 
-from dimwise._dispatch import as_list, for_each
+from dimwise._core.dispatch import as_list, for_each
 
 Names: TypeAlias = tuple[str | None, ...]
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from dimwise._dispatch import Dims
+from dimwise._core.dispatch import Dims
 from dimwise._named.names import Names, checked, joined, positions_of, remembered, without
 from dimwise._named.tensor import RULES, Named, check_sizes, input_of, method, unwrapped, wrap
 

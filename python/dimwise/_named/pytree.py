@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from dimwise import _torch_internals as internals
+from dimwise._core import torch_internals as internals
 from dimwise._named.layout import stack
 from dimwise._named.names import Names, without
 from dimwise._named.tensor import Named, wrap

@@ -5,10 +5,10 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from dimwise._core.registry import traits as traits_of
 from dimwise._named.calls import LAYERS, names_of_results
 from dimwise._named.names import Names, resolved
 from dimwise._named.tensor import Named, aligned_with, wrap
-from dimwise._registry import traits as traits_of
 
 _Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 

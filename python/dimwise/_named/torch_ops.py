@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import as_list
+from dimwise._core.dispatch import as_list
 from dimwise._named.calls import expecting
 from dimwise._named.names import Names, positions_of, resolved, without
 from dimwise._named.tensor import (

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from dimwise._core.sums_of_powers import SumsOfPowers
 from dimwise._streaming import ranks
-from dimwise._sums_of_powers import SumsOfPowers
 
 
 def refusal(

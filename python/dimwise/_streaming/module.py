@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from dimwise._dispatch import Dims, as_list, call
+from dimwise._calls.public import is_dtensor, takes_numpy_spellings
+from dimwise._core.dispatch import Dims, as_list, call
+from dimwise._core.sums_of_powers import SumsOfPowers, has_whole_counts_and_units, words_for
+from dimwise._core.torch_internals import is_exporting, is_replica, version_of
 from dimwise._named import Named
 from dimwise._named.names import resolved
-from dimwise._public import is_dtensor, takes_numpy_spellings
 from dimwise._streaming import ranks
 from dimwise._streaming.loading import refusal
 from dimwise._streaming.ranks import WHOLE
@@ -25,8 +27,6 @@ from dimwise._streaming.state import (
     snapshot,
     take_in,
 )
-from dimwise._sums_of_powers import SumsOfPowers, has_whole_counts_and_units, words_for
-from dimwise._torch_internals import is_exporting, is_replica, version_of
 
 _AVERAGED = (
     "Moments: its buffers have been averaged or edited, and are no longer the statistics of any "

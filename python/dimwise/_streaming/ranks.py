@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from dimwise._dispatch import call
+from dimwise._core.dispatch import call
 from dimwise._streaming.state import require
 
 WHOLE, SHARE = 1, 2  # the two stored formats

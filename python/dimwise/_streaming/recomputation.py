@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from dimwise._torch_internals import (
+from dimwise._core.torch_internals import (
     current_node,
     is_exporting,
     next_sequence_number,

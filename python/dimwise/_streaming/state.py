@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from dimwise._dispatch import call
+from dimwise._core.dispatch import call
+from dimwise._core.sums_of_powers import ROUNDING
+from dimwise._core.torch_internals import assert_all, is_exporting
 from dimwise._streaming.recomputation import Pass, current_pass
-from dimwise._sums_of_powers import ROUNDING
-from dimwise._torch_internals import assert_all, is_exporting
 
 # A state's identity picks its lock, so a Moments holds none and can be copied and pickled, and a
 # compiled graph, which is given only the tensors, finds the same lock. Their number is a prime.

@@ -10,13 +10,13 @@ import torch
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.overrides import handle_torch_function, has_torch_function
 
-from dimwise._dispatch import as_list
-from dimwise._extension import _C
-from dimwise._foreign import call_in_torch, has_foreign
+from dimwise._calls.foreign import call_in_torch, has_foreign
+from dimwise._core.dispatch import as_list
+from dimwise._core.extension import _C
+from dimwise._core.registry import traits as traits_of
 from dimwise._named import Named, has_native_names, method
 from dimwise._named.calls import call_with_names, call_with_native_names
 from dimwise._named.shortcut import named_shortcut
-from dimwise._registry import traits as traits_of
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -71,6 +71,15 @@ def takes_numpy_spellings(function: Callable[_P, _R]) -> Callable[_P, _R]:
     return wrapper
 
 
+_call_on_dtensors: Callable[[Callable[..., Any], str, dict[str, Any]], Any]
+
+
+def set_dtensor_handler(handler: Callable[[Callable[..., Any], str, dict[str, Any]], Any]) -> None:
+    """DTensor support is written in the public functions, so this module cannot import it."""
+    global _call_on_dtensors  # noqa: PLW0603
+    _call_on_dtensors = handler
+
+
 def is_dtensor(value: object) -> bool:
     module = sys.modules.get("torch.distributed.tensor")  # if it is not loaded, there are none
     return module is not None and isinstance(value, module.DTensor)
@@ -120,9 +129,7 @@ def for_any_tensor(function: Callable[_P, _R_co]) -> Public[_P, _R_co]:
         if any(isinstance(dim, str) for dim in as_list(given.get("dim"))):
             return call_with_names(wrapper, traits, given)  # which says that there are none
         if not compiling and any(map(is_dtensor, operands)):
-            from dimwise._distributed import call_distributed  # noqa: PLC0415
-
-            return call_distributed(function, op, given)
+            return _call_on_dtensors(function, op, given)
         return plain(*args, **kwargs)
 
     wrapper.__module__ = "dimwise"

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import torch
 
-__all__ = ["BUILD", "REBUILD", "_C"]
+__all__ = ["BUILD", "PACKAGE", "REBUILD", "_C"]
 
+PACKAGE = Path(__file__).parents[1]
 REBUILD = (
     "Rebuild it from its source folder: "
     "pip install --force-reinstall --no-deps --no-cache-dir . "
@@ -20,7 +21,7 @@ def _minor(version: str) -> list[str]:
 
 
 try:
-    BUILD: dict[str, str] = json.loads(Path(__file__).with_name("build.json").read_text())
+    BUILD: dict[str, str] = json.loads((PACKAGE / "build.json").read_text())
 except FileNotFoundError:
     raise ImportError(f"dimwise has not been compiled. {REBUILD}") from None
 

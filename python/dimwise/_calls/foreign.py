@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.compiler import is_compiling
 from torch.masked import MaskedTensor
 
-from dimwise._registry import Traits
-from dimwise._torch_internals import DisableTorchFunction
+from dimwise._core.registry import Traits
+from dimwise._core.torch_internals import DisableTorchFunction
 
 # The arguments that torch lacks, with the values that ask for nothing.
 _OURS = {

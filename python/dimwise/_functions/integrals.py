@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from dimwise._dispatch import Dim, call_one
-from dimwise._public import public
+from dimwise._calls.public import public
+from dimwise._core.dispatch import Dim, call_one
 
 
 @public

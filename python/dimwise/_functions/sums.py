@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import Dims, call_one
-from dimwise._public import public
+from dimwise._calls.public import public
+from dimwise._core.dispatch import Dims, call_one
 
 
 @public

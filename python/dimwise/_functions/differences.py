@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import OUT_FORM, Dim, Dims, as_list, as_number, call, call_one
-from dimwise._public import public
+from dimwise._calls.public import public
+from dimwise._core.dispatch import OUT_FORM, Dim, Dims, as_list, as_number, call, call_one
 
 
 def as_edge(input: Tensor, edge: Any) -> Any:

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import Dim, as_number, call_one, call_pair, find_overload
+from dimwise._calls.public import for_any_tensor
+from dimwise._core.dispatch import Dim, as_number, call_one, call_pair
+from dimwise._core.registry import find_overload, operators
+from dimwise._core.torch_internals import schema_of
 from dimwise._named import Named, has_native_names
-from dimwise._public import for_any_tensor
-from dimwise._registry import operators
-from dimwise._torch_internals import schema_of
 
 
 def _function_of(op: str) -> Callable[..., Any]:

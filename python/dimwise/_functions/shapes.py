@@ -7,8 +7,8 @@ from typing import SupportsIndex
 import torch
 from torch.compiler import is_compiling
 
-from dimwise._dispatch import call
-from dimwise._extension import _C
+from dimwise._core.dispatch import call
+from dimwise._core.extension import _C
 
 
 def reduced_shape(

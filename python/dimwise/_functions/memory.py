@@ -1,4 +1,4 @@
-from dimwise._extension import _C
+from dimwise._core.extension import _C
 
 
 def empty_cache() -> None:

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from dimwise._extension import _C
-from dimwise._registry import operators
-from dimwise._torch_internals import run_by_dynamo, schema_of
+from dimwise._core.extension import _C
+from dimwise._core.registry import find_overload, operators
+from dimwise._core.torch_internals import run_by_dynamo, schema_of
 
 Dim: TypeAlias = SupportsIndex | str
 Dims: TypeAlias = Dim | Sequence[Dim] | None
@@ -22,18 +22,6 @@ _EAGER: dict[str, Callable[[tuple[object, ...]], Any]] = {}
 _TRACEABLE: dict[str, tuple[Any, tuple[str, ...], int | None]] = {}
 # The name of each op's out= form.
 OUT_FORM = {traits.original: traits.name for traits in operators() if traits.form == "out"}
-
-
-def find_overload(key: str) -> Any:
-    """What `torch.ops.dimwise` has for a name such as "var" or "var.out"."""
-    name, _, overload = key.partition(".")
-    return getattr(getattr(torch.ops.dimwise, name), overload or "default")
-
-
-def by_name(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """Every argument of a call to a `torch.ops` overload, in the order of its schema."""
-    defaults = {formal.name: formal.default_value for formal in schema_of(overload).arguments}
-    return defaults | dict(zip(defaults, args, strict=False)) | kwargs
 
 
 def _find_ops() -> None:
@@ -54,9 +42,9 @@ _find_ops()
 @run_by_dynamo
 def _prepare_inductor() -> None:
     """Only once something is compiled, since importing Inductor takes seconds."""
-    from dimwise import _inductor  # noqa: PLC0415
+    from dimwise._core import inductor  # noqa: PLC0415
 
-    _inductor.register()
+    inductor.register()
 
 
 def call(op: str, *arguments: object) -> Any:

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import Dim
-from dimwise._extents import FUNCTIONS, check, dim_beside_other, dim_of
+from dimwise._calls.public import takes_numpy_spellings
+from dimwise._core.dispatch import Dim
+from dimwise._extents.ops import FUNCTIONS, check, dim_beside_other, dim_of
+from dimwise._functions.quantiles import Interpolation, narrow_dtype_of
 from dimwise._named import Named, method, position_of
-from dimwise._public import takes_numpy_spellings
-from dimwise._quantiles import Interpolation, narrow_dtype_of
 
 
 class _Weighted:

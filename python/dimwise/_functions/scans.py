@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import Dim, Pair, as_number, as_tensor, call, call_one, call_pair
+from dimwise._calls.public import public
+from dimwise._core.dispatch import Dim, Pair, as_number, as_tensor, call, call_one, call_pair
 from dimwise._named import Named, method
-from dimwise._public import public
 
 
 @public

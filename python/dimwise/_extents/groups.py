@@ -8,15 +8,22 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from dimwise._dispatch import Dims, Pair, as_list, as_number, as_tensor, call
-from dimwise._extents import FUNCTIONS, dim_beside_other, dim_of
-from dimwise._labels import are_tallied, as_indices, as_named, count_from, tables_fit, watched
+from dimwise._calls.public import is_dtensor, takes_numpy_spellings
+from dimwise._core.dispatch import Dims, Pair, as_list, as_number, as_tensor, call
+from dimwise._core.torch_internals import version_of
+from dimwise._extents.labels import (
+    are_tallied,
+    as_indices,
+    as_named,
+    count_from,
+    tables_fit,
+    watched,
+)
+from dimwise._extents.ops import FUNCTIONS, dim_beside_other, dim_of
+from dimwise._functions.quantiles import Interpolation, with_its_dtype
 from dimwise._named import Named, method, position_of
 from dimwise._named.names import positions_of, without
 from dimwise._named.tensor import wrap
-from dimwise._public import is_dtensor, takes_numpy_spellings
-from dimwise._quantiles import Interpolation, with_its_dtype
-from dimwise._torch_internals import version_of
 
 _Fill = float | None
 

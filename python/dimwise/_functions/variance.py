@@ -4,8 +4,8 @@ from typing import Any
 
 from torch import Tensor
 
-from dimwise._dispatch import Dims, Pair, as_tensor, call_one, call_pair
-from dimwise._public import public
+from dimwise._calls.public import public
+from dimwise._core.dispatch import Dims, Pair, as_tensor, call_one, call_pair
 
 
 def _arguments(

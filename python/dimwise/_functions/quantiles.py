@@ -5,8 +5,8 @@ from typing import Any, Literal, TypeAlias
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import Dims, Pair, call_one, call_pair, call_with_indices
-from dimwise._public import public
+from dimwise._calls.public import public
+from dimwise._core.dispatch import Dims, Pair, call_one, call_pair, call_with_indices
 
 Interpolation: TypeAlias = Literal["linear", "lower", "higher", "midpoint", "nearest"]
 _NUMPY_DTYPES = {"float32": torch.float32, "float16": torch.float16}

@@ -7,8 +7,8 @@ from contextvars import ContextVar
 
 import torch
 
-from dimwise._extension import _C
-from dimwise._registry import operators
+from dimwise._core.extension import _C
+from dimwise._core.registry import operators
 
 _Selection = tuple[list[str], list[str]]
 

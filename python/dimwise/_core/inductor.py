@@ -15,9 +15,8 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from dimwise._dispatch import by_name, find_overload
-from dimwise._registry import Traits, traits
-from dimwise._torch_internals import lower_in_inductor, traced_size
+from dimwise._core.registry import Traits, by_name, find_overload, traits
+from dimwise._core.torch_internals import lower_in_inductor, traced_size
 
 # A row this long is still in the cache for the ops that follow, and a variance loses only 14 bits.
 LONGEST_ROW = 1 << 14

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from dimwise._extremes import amax
+from dimwise._core.torch_internals import version_of
+from dimwise._functions.extremes import amax
 from dimwise._named import Named, has_native_names
-from dimwise._torch_internals import version_of
 
 _MOST_GROUPS = 2**48  # Their results would outgrow any address space.
 

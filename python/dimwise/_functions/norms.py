@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import Dims, call_one, check_storages
-from dimwise._public import public
-from dimwise._registry import Traits, declare
+from dimwise._calls.public import public
+from dimwise._core.dispatch import Dims, call_one, check_storages
+from dimwise._core.registry import Traits, declare
 
 
 @public

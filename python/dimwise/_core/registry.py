@@ -1,11 +1,14 @@
 """The traits of every op, as it declares them beside its schema. See csrc/glue/call/traits.h."""
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from dimwise._extension import _C
+import torch
+
+from dimwise._core.extension import _C
+from dimwise._core.torch_internals import schema_of
 
 
 @dataclass(frozen=True)
@@ -82,3 +85,15 @@ def traits(name: str) -> Traits:
 def operators() -> Iterable[Traits]:
     """Those of every overload in `torch.ops.dimwise`."""
     return [each for each in _TRAITS.values() if each.form is not None]
+
+
+def find_overload(key: str) -> Any:
+    """What `torch.ops.dimwise` has for a name such as "var" or "var.out"."""
+    name, _, overload = key.partition(".")
+    return getattr(getattr(torch.ops.dimwise, name), overload or "default")
+
+
+def by_name(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Every argument of a call to a `torch.ops` overload, in the order of its schema."""
+    defaults = {formal.name: formal.default_value for formal in schema_of(overload).arguments}
+    return defaults | dict(zip(defaults, args, strict=False)) | kwargs

@@ -5,9 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dimwise._dispatch import Dims, Pair, call_one, call_pair, call_with_indices, check_storages
-from dimwise._public import public
-from dimwise._registry import traits
+from dimwise._calls.public import public
+from dimwise._core.dispatch import (
+    Dims,
+    Pair,
+    call_one,
+    call_pair,
+    call_with_indices,
+    check_storages,
+)
+from dimwise._core.registry import traits
 
 
 @public

@@ -12,7 +12,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from dimwise._torch_internals import CACHE_KEY_MODULE, add_to_cache_keys
+from dimwise._core.extension import PACKAGE
+from dimwise._core.torch_internals import CACHE_KEY_MODULE, add_to_cache_keys
 
 # A library starts with the linker's hash of all of it: the build ID, or on macOS the UUID.
 _LIBRARY_HEADER_BYTES = 1 << 16
@@ -57,7 +58,7 @@ class _AfterImport:
 def register() -> None:
     """Waits for Inductor to be imported, which takes seconds and which most programs never do."""
     # The files are read now, because an upgrade may replace them while this process runs.
-    value = fingerprint(Path(__file__).parent)
+    value = fingerprint(PACKAGE)
     if CACHE_KEY_MODULE in sys.modules:
         add_to_cache_keys("dimwise", value)
     else:

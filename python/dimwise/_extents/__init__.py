@@ -1,0 +1,1 @@
+"""`rolling`, `expanding`, `ewm` and `groupby`: objects whose methods are statistics."""

@@ -1,0 +1,1 @@
+"""The public functions, with a module for each family."""
