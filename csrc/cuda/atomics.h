@@ -1,7 +1,9 @@
-// Atomics on 32-bit and 64-bit integers, for blocks that talk to each other. The relaxed ones order
-// no other access. A thread that waits must spin on load_relaxed().
+// Atomic loads, stores and additions on 32-bit and 64-bit integers in global memory, by which the
+// blocks of one launch communicate. The relaxed operations order no other access. A thread that
+// waits for another block must spin on load_relaxed().
 //
-// They are not in platform.h because <cuda/atomic> adds seconds to each file that includes it.
+// These functions are not in platform.h because <cuda/atomic> adds seconds to the compilation of
+// each file that includes it.
 #pragma once
 
 #ifdef __CUDACC__

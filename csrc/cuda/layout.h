@@ -1,5 +1,5 @@
-// A plan, in the form that fits a kernel's 4 KB of parameters: three axes that tiles span, and the
-// others, which blocks share out.
+// Turns a Plan into a Layout, which fits in a kernel's 4 KB of parameters. A layout has three axes
+// that tiles span. Any other axes are enumerated by a flat index.
 #pragma once
 
 #include <algorithm>
@@ -11,8 +11,8 @@
 namespace dimwise::DIMWISE_TARGET {
 
 enum TileAxis : uint8_t {
-  kColumns,  // slices that lie closer together in memory than their steps; a unit axis for rows
-  kSteps,    // the dim, or the fastest of those that are reduced
+  kColumns,  // slices that are closer together in memory than their steps; size 1 for rows
+  kSteps,    // the dim, or the fastest of the reduced axes
   kLines,    // the next axis of slices
 };
 inline constexpr int kTileAxes = 3;
@@ -23,15 +23,15 @@ DIMWISE_INLINE Offsets moved(Offsets start, const Axis& axis, int64_t steps) {
 }
 
 struct Layout {
-  // No axis is left with a size of 1, so a call with more has over 2^42 elements.
+  // A plan has no axis of size 1, so a call that needs more axes has over 2^42 elements.
   static constexpr int kMostOthers = 40;
 
   Operand operands[kSlots];
   Axis axes[kTileAxes];
   int kept_rank = 0, reduced_rank = 0;
-  Axis others[kMostOthers];  // the kept ones, then the reduced ones
+  Axis others[kMostOthers];  // the other kept axes, and then the other reduced axes
 
-  // `columns` is the place of one of `kept`, or -1.
+  // `columns` is the index in `kept` of the axis that becomes kColumns, or -1 for none.
   Layout(const Plan& plan, const Axis& steps, Axes kept, int columns)
       : axes{kept.take(columns), steps, kept.take(0)} {
     std::ranges::copy(plan.operands, operands);
@@ -40,7 +40,7 @@ struct Layout {
   void add_reduced(const Axes& reduced) { append(reduced, reduced_rank); }
 
   DIMWISE_INLINE int64_t size(TileAxis axis) const { return axes[axis].size; }
-  // How often the three axes repeat along the other kept ones.
+  // The number of times that the three tile axes repeat along the other kept axes.
   int64_t repeats() const {
     int64_t count = 1;
     for (int i = 0; i < kept_rank; ++i) count *= others[i].size;

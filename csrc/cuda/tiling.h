@@ -1,7 +1,8 @@
-// How blocks and threads are laid over a layout.
+// Divides a Layout among blocks and threads. The host chooses a Tiling, from which each block finds
+// its Assignment and each thread its Slice. Each engine derives its own tiling from this one.
 //
 // A block works on one tile at a time: a box of columns, steps and lines. Its threads form teams,
-// each `width` threads across the columns and `depth` along the steps of one line:
+// each `width` threads across the columns and `depth` threads along the steps of one line:
 //
 //   many short rows   teams of one thread, each of which takes several rows in turn
 //   longer rows       a width of 1, and a depth of up to the whole block
@@ -15,28 +16,31 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Of the least power of two that is no less.
+// ceil(log2(count)), or 0 if count is at most 1.
 inline int log2_above(int64_t count) {
   return count > 1 ? int(std::bit_width(uint64_t(count - 1))) : 0;
 }
 inline int block_bits() { return log2_above(tuning().block_threads); }
 
-// What an engine may keep in device memory between launches, of the contract's 16 MiB and 2%.
+// The device memory that an engine may use between launches. A call may take 16 MiB plus 2% of its
+// input, and 2 MiB of that is left for the allocator's rounding.
 inline int64_t scratch_for(int64_t input_bytes) { return (14 << 20) + input_bytes / 50; }
 
-// The elements of a tile for each thread, if each takes `bytes` of it.
+// The number of a tile's elements for each thread, if an element takes `bytes` of shared memory.
 inline int share_of_tile(int64_t bytes, int64_t tile_bytes = tuning().tile_bytes) {
   return int(max(tile_bytes / tuning().block_threads / bytes, int64_t{1}));
 }
 
-// The same where threads merge nothing, so that a smaller tile costs little, and ends sooner.
+// Like share_of_tile(), for kernels whose threads merge nothing. There a smaller tile costs little,
+// and its block ends sooner. A thread still gets enough elements to pay for its setup.
 inline int light_share(int64_t bytes) {
   constexpr int kWorthAPrologue = 16;
   return max(share_of_tile(bytes, tuning().light_tile_bytes),
              min(share_of_tile(bytes), kWorthAPrologue + 0));
 }
 
-// Calls f(i) for each i below `count`. A batch has no branch in it, so its loads go out together.
+// Calls f(i) for each i below `count`. A batch is unrolled and has no branch, so that all its loads
+// can be in flight together.
 template <int Batch, class F>
 __device__ __forceinline__ void in_batches(int count, const F& f) {
   int i = 0;
@@ -51,10 +55,11 @@ __device__ __forceinline__ void in_batches(int count, const F& f) {
   for (; i < count; ++i) f(i);
 }
 
-// The larger a thread's state, the fewer threads can keep theirs in registers.
+// The blocks that a kernel must fit on an SM. A large state needs more registers, so fewer blocks.
 template <class State>
 inline constexpr int kResidentWith = sizeof(State) <= 48 ? kResidentBlocks : 2;
 
+// An int for each TileAxis: the sizes of a tile, a place in it, or its strides.
 struct Box {
   int of[kTileAxes];
 
@@ -66,7 +71,12 @@ struct Box {
   }
 };
 
-// Divides numbers below 2^31 by a multiplication (Granlund and Montgomery).
+// Divides numbers below 2^31 by a fixed divisor d, with a multiplication and a shift (Granlund and
+// Montgomery, "Division by invariant integers using multiplication", 1994).
+//
+// Let s = ceil(log2(d)) and m = floor(2^(32+s) / d) + 1. Then n m / 2^(32+s) exceeds n / d by at
+// most n / 2^(32+s), which is less than 1 / d, so both have the same floor. m has 33 bits, so
+// `multiplier` holds m - 2^32 and n is added afterwards. That sum fits 32 bits because n < 2^31.
 struct Divisor {
   uint32_t value = 1, multiplier = 1, shift = 0;
 
@@ -82,6 +92,8 @@ struct Divisor {
   }
 };
 
+// The shape of a block's teams. From its low bits up, threadIdx.x holds a thread's place across its
+// team, its place along the team, and the team's number.
 struct Teams {
   int width_bits = 0, depth_bits = 0;
 
@@ -99,43 +111,45 @@ struct Teams {
   __device__ int64_t index_in_grid() const {
     return (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) >> bits();
   }
-  // How many of `count` steps fall to the thread, if the team's threads take them in turn.
+  // The number of steps that the thread gets, if the team's threads take `count` steps in turn.
   __device__ int share_of(int count) const { return (count - along() + depth() - 1) >> depth_bits; }
 };
 
 // A thread's place in a tile.
 struct Slice {
   int column, line;
-  bool exists;  // false for a thread that only keeps its warp and block complete
+  bool exists;  // false for a thread that has no slice, and only joins in shuffles and barriers
 
   __device__ __forceinline__ static Slice within(const Box& box, int column, int line) {
     return {column, line, column < box[kColumns] && line < box[kLines]};
   }
 };
 
-// A block's share of a call.
+// The part of a call that one block works on.
 struct Assignment {
-  Offsets corner;  // at step 0
-  Box box;         // less than a tile at the far edges
+  Offsets corner;  // of the block's first slice, at step 0
+  Box box;         // smaller than a tile at the far edges; the engine sets box[kSteps]
   int part;
   int64_t first_slice;
-  // The corner's place in the layout.
+  // The corner's coordinates in the layout.
   int64_t column = 0, line = 0;
   uint32_t repeat = 0;
 };
 
+// The order in which block numbers go through the parts.
 enum class PartOrder : uint8_t {
-  Together,  // a strip's parts run at about the same time, and find each other's halos in cache
-  Last,      // every slice's first part starts before any second one, which then seldom waits
+  Together,  // A strip's parts run at about the same time, and find each other's halos in cache.
+  Last,      // All first parts start before any second part, which then seldom has to wait.
 };
 
-// A group is the tiles of the same columns and lines, and a block takes one part of a group.
+// A group is all the tiles that have the same columns and lines. It is cut along the steps into
+// `parts`, and each block takes one part of one group.
 struct Tiling {
   Teams teams;
   Box tile{};
   int64_t parts = 1;
-  int turns = 1;  // the slices of a tile that fall to each thread
-  Box next_slice{};
+  int turns = 1;     // the number of a tile's slices that each thread takes
+  Box next_slice{};  // the distance from one of those slices to the next
 
   int64_t groups(const Layout& layout) const {
     return count_of(layout, kColumns) * count_of(layout, kLines) * layout.repeats();
@@ -145,7 +159,7 @@ struct Tiling {
   }
   int64_t blocks() const { return int64_t{groups_.value} * parts; }
 
-  // With one slice for each thread across each team.
+  // Sets the teams, and a tile that has one slice for each column of each team.
   void use_teams(const Layout& layout, Teams chosen) {
     teams = chosen;
     tile[kColumns] = int(min(layout.size(kColumns), int64_t{teams.width()}));
@@ -153,13 +167,14 @@ struct Tiling {
   }
   bool can_deepen() const { return teams.bits() < block_bits(); }
   void deepen(const Layout& layout) { use_teams(layout, {teams.width_bits, teams.depth_bits + 1}); }
-  // Whether half of the block or more has no line.
+  // Whether at least half of the block's teams would have no line to work on.
   bool has_idle_teams(const Layout& layout) const {
     return 2 * layout.size(kLines) <= tuning().block_threads >> teams.bits();
   }
 
-  // Where a tile holds whole slices, adds more until each thread has `share` elements. They lie
-  // along one axis, which is the one that has room for more.
+  // For a tile that holds whole slices: adds slices until each thread has up to `share` elements,
+  // while enough blocks remain to fill the card. The tile grows along the columns or along the
+  // lines, whichever makes it larger.
   void fill(const Layout& layout, int share) {
     Tiling by_lines = *this;
     by_lines.fill(layout, share, kLines);
@@ -181,7 +196,8 @@ struct Tiling {
     turns = int(ceil_div(tile[axis], next_slice[axis]));
   }
 
-  // Cuts a group's `tiles` into parts that make up to `blocks`, and returns the tiles in a part.
+  // Cuts each group's `tiles` into parts, aiming at `blocks` blocks in all. Returns the number of
+  // tiles in a part.
   int64_t cut(const Layout& layout, int64_t tiles, int64_t blocks) {
     const int64_t wanted = clamp(blocks / groups(layout), int64_t{1}, tiles);
     const int64_t per_part = ceil_div(tiles, wanted);
@@ -189,7 +205,7 @@ struct Tiling {
     return per_part;
   }
 
-  // Once the tile and the parts are chosen.
+  // Prepares the divisors that assignment() uses. Call it once the tile and the parts are final.
   void settle(const Layout& layout) {
     if (groups(layout) * parts > INT32_MAX)
       throw std::runtime_error("dimwise: too many blocks for one CUDA launch");
@@ -215,7 +231,7 @@ struct Tiling {
             line,
             block};
   }
-  // Of the tile that starts at `first`.
+  // The size along `axis` of the tile that starts at `first`.
   __device__ __forceinline__ int extent(const Layout& layout, TileAxis axis, int64_t first) const {
     return int(min(layout.size(axis) - first, int64_t{tile[axis]}));
   }
@@ -223,12 +239,13 @@ struct Tiling {
   __device__ __forceinline__ Slice first_slice(const Box& box) const {
     return Slice::within(box, teams.across(), teams.index_in_block());
   }
-  // How many of a thread's slices exist.
+  // The number of the thread's slices that lie inside `box`.
   __device__ __forceinline__ int slices_of(const Slice& first, const Box& box) const {
     const int left = next_slice[kColumns] ? box[kColumns] - first.column : box[kLines] - first.line;
     return first.exists ? ((left - 1) >> turn_bits_) + 1 : 0;
   }
-  // Every thread of the block makes the same number of calls.
+  // Calls f(slice) for each of the thread's slices, whether or not it exists. Every thread of the
+  // block makes the same number of calls, so f may contain a barrier.
   template <class F>
   __device__ __forceinline__ void for_slices(const Box& box, const F& f) const {
     Slice slice = first_slice(box);
@@ -242,12 +259,14 @@ struct Tiling {
 
  private:
   int turn_bits_ = 0;
+  // A strip is a tile's columns, and a bundle is a tile's lines.
   Divisor strips_, bundles_, groups_, parts_;
 };
 
 DIMWISE_INLINE Offsets offsets_of(const Layout& layout, const Offsets& corner, const Slice& slice) {
   return moved(moved(corner, layout.axes[kLines], slice.line), layout.axes[kColumns], slice.column);
 }
+// The number of a slice in the whole call, as Layout::slice_offsets() counts slices.
 __device__ __forceinline__ int64_t number_of(const Layout& layout, const Assignment& mine,
                                              const Slice& slice) {
   return mine.first_slice + slice.line * layout.size(kColumns) + slice.column;

@@ -1,5 +1,6 @@
-// Every tuning number, each with its reason on an H100 (132 SMs, 3 TB/s). They never come from the
-// card, since they decide a result's bits.
+// The numbers that the tilings use to size their work, each with its reason on an H100 (132 SMs, 3
+// TB/s). They are never read from the card, since they decide the order of additions and so the
+// bits of a result.
 //
 // benchmarks/gpu_tuner.py tries the values that follow each "sweep:".
 #pragma once
@@ -10,26 +11,27 @@ namespace dimwise::DIMWISE_TARGET {
 
 inline constexpr int kWarp = 32;
 inline constexpr int kMaxBlockThreads = 256;
-// All that the oldest cards give a block. A tile takes up to twice tile_bytes, with its padding.
+// The most shared memory that the oldest supported cards give a block. With its padding, a tile
+// takes up to twice tile_bytes.
 inline constexpr int kMostSharedBytes = 64 << 10;
 
-// Blocks of kMaxBlockThreads that must fit an SM, which leaves each thread 80 registers.
+// The blocks of kMaxBlockThreads that must fit an SM. Three leave each thread 80 registers.
 inline constexpr int kResidentBlocks = 3;
 
 struct Tuning {
   int64_t block_threads;     // a power of two, from a warp to kMaxBlockThreads
-  int64_t tile_bytes;        // what a block asks memory for before it waits; six fit an SM
-  int64_t light_tile_bytes;  // the same where threads merge nothing: smaller ones end sooner
-  int64_t strip_columns;     // in a reduction's tile of long columns: two cache lines of floats
+  int64_t tile_bytes;        // the bytes that a block loads before it waits; six tiles fit an SM
+  int64_t light_tile_bytes;  // tile_bytes for kernels whose threads merge nothing
+  int64_t strip_columns;     // the width of a reduction's tile of long columns: 256 bytes of floats
   int64_t run_bytes;         // the least that a reduction's tile takes of a long row
-  int64_t enough_blocks;     // to fill the card once
-  int64_t row_blocks;        // for a reduction of rows: four waves, so that the last costs little
-  int64_t column_blocks;     // and of columns: one wave, since each part leaves a row of states
-  int64_t reduce_share;      // elements that pay for a thread's merge, for 8 bytes of the state
-  int64_t least_share;       // the same while the card is not full
-  int64_t streamed_share;    // 16-byte packs of a streamed row that pay for merging a small state
-  int64_t enough_lines;      // blocks of a scan, with fewer of which its lines are cut into parts
-  int64_t enough_chains;     // of parts that each wait for the last, to keep memory busy
+  int64_t enough_blocks;     // the blocks that fill the card once
+  int64_t row_blocks;        // blocks to reduce rows with: four waves, so the last costs little
+  int64_t column_blocks;     // blocks to reduce columns with: one wave, as each leaves many states
+  int64_t reduce_share;      // the elements that pay for a thread's merge, per 8 bytes of state
+  int64_t least_share;       // the fewest elements for a thread while the card is not full
+  int64_t streamed_share;    // the packs of a streamed row that pay for merging a small state
+  int64_t enough_lines;      // A scan with fewer blocks than this cuts its lines into parts.
+  int64_t enough_chains;     // With this many groups of tiles, a chained look-back fills the card.
 };
 
 inline constexpr Tuning kTuning{
@@ -48,7 +50,7 @@ inline constexpr Tuning kTuning{
     .enough_chains = 128,       // sweep: 64 128 256
 };
 
-// Only the tuner and the tests change it, from outside the library.
+// Only the tuner and the tests change these numbers, from outside the library.
 inline Tuning tuned_numbers = kTuning;
 inline const Tuning& tuning() { return tuned_numbers; }
 

@@ -1,5 +1,6 @@
-// The GPU's group engine. The steps are sorted by group, and nothing is added atomically: a first
-// launch leaves the states of the pieces of long groups, which the last merges in a fixed order.
+// The GPU's group engine. It takes steps that are sorted by group, and reduces, scans or maps each
+// group. Nothing is added atomically. A long group is cut into pieces: a first launch writes their
+// states, and a later launch merges those in a fixed order.
 #pragma once
 
 #include "core/saved_state.h"
@@ -8,10 +9,12 @@
 namespace dimwise::DIMWISE_TARGET {
 namespace grouped {
 
+// Pieces totals each piece of a long group. Prefixes, which only a scan needs, turns those totals
+// into running totals. Results writes the outputs.
 enum class Launch : uint8_t { Pieces, Prefixes, Results };
 
 template <class A>
-struct Accumulating : Job {
+struct AccumulateJob : Job {
   using State = StateOf<A>;
 
   A accumulator;
@@ -21,20 +24,21 @@ struct Accumulating : Job {
   ScanOptions options{};
   Filler filler{};
 
-  Accumulating(const A& a, const Groups& groups, const Plan& plan)
+  AccumulateJob(const A& a, const Groups& groups, const Plan& plan)
       : Job(groups, plan, kInput, sizeof(State)), accumulator(a), phase(plan.phase) {}
 
-  __device__ __forceinline__ bool only_adds_up() const {
+  __device__ __forceinline__ bool only_totals() const {
     return stage == Launch::Pieces || phase == Phase::Summarise;
   }
   __device__ __forceinline__ State empty() const {
     return accumulator.template empty<typename A::Lane>();
   }
+  // The state of the piece that is `back` parts before the thread's part.
   __device__ __forceinline__ State& piece(const Place& place, int64_t back) const {
     return pieces[(place.part - back) * slices + place.slice];
   }
 
-  // That of the first `depth` parts of the tensor, whose states `slot` has.
+  // Merges a group's saved states for the first `depth` parts of the tensor, which are in `slot`.
   __device__ __forceinline__ State stacked(const Place& place, Slot slot, int64_t group,
                                            int64_t depth) const {
     State state = empty();
@@ -57,7 +61,7 @@ struct Accumulating : Job {
       *words_at(layout.operands[kResult], at_group(place, kResult, group, w)) = words.word[w];
   }
 
-  void run(void (*kernel)(Accumulating), std::initializer_list<Launch> stages, Context& context) {
+  void run(void (*kernel)(AccumulateJob), std::initializer_list<Launch> stages, Context& context) {
     if (parts > 1 && stages.size() > 1)
       pieces = static_cast<State*>(context.scratch(parts * slices * sizeof(State)));
     for (const Launch each : stages) {
@@ -67,10 +71,11 @@ struct Accumulating : Job {
   }
 };
 
-// Of every `stride`-th step of a stretch from `first`, and of as many of its earlier pieces.
+// Returns the state of every `stride`-th position of a stretch, from its `first` on, merged with
+// the same share of the group's earlier pieces.
 template <ReducesGroups A>
-__device__ __forceinline__ StateOf<A> share_of(const Accumulating<A>& job, const Place& place,
-                                               const Stretch& stretch, int first, int stride) {
+__device__ __forceinline__ StateOf<A> partial_state(const AccumulateJob<A>& job, const Place& place,
+                                                    const Stretch& stretch, int first, int stride) {
   StateOf<A> state = job.empty();
   job.template for_positions<A, 8>(
       place, stretch.begin + first, stretch.end, stride, {},
@@ -83,24 +88,25 @@ __device__ __forceinline__ StateOf<A> share_of(const Accumulating<A>& job, const
   return state;
 }
 
-// Each thread gets the state of its own stretch.
+// Returns to each thread the state of its own stretch. The whole team works on each long stretch.
 template <ReducesGroups A>
-__device__ __forceinline__ StateOf<A> states_of(const Accumulating<A>& job, const Place& place,
+__device__ __forceinline__ StateOf<A> states_of(const AccumulateJob<A>& job, const Place& place,
                                                 const Stretch& own) {
   const Teams& teams = job.teams;
-  const bool needs_help = teams.depth() > 1 && own.is_long();
+  const bool needs_team = teams.depth() > 1 && own.is_long();
   StateOf<A> state;
-  // In the first turn each works alone. Being one loop, it is compiled once.
+  // In turn -1 each thread works alone. In turn k the team shares the stretch of the thread at
+  // depth k. One loop does both, so that its body is compiled once.
   DIMWISE_NO_UNROLL
   for (int turn = -1; turn < teams.depth(); ++turn) {
     const bool is_shared = turn >= 0;
-    if (is_shared && !job.of_depth(turn, int{needs_help})) continue;
-    const Stretch stretch = is_shared ? job.of_depth(turn, own) : needs_help ? Stretch{} : own;
-    StateOf<A> found =
-        share_of(job, place, stretch, is_shared ? teams.along() : 0, is_shared ? teams.depth() : 1);
+    if (is_shared && !job.from_depth(turn, int{needs_team})) continue;
+    const Stretch stretch = is_shared ? job.from_depth(turn, own) : needs_team ? Stretch{} : own;
+    StateOf<A> found = partial_state(job, place, stretch, is_shared ? teams.along() : 0,
+                                     is_shared ? teams.depth() : 1);
     if (is_shared) {
       DIMWISE_PATH("a team shares a group");
-      found = job.of_depth(0, merge_team(job.accumulator, found, teams));
+      found = job.from_depth(0, merge_team(job.accumulator, found, teams));
     }
     if (!is_shared || turn == teams.along()) state = found;
   }
@@ -108,7 +114,7 @@ __device__ __forceinline__ StateOf<A> states_of(const Accumulating<A>& job, cons
 }
 
 template <ReducesGroups A>
-__device__ __forceinline__ void finish_group(const Accumulating<A>& job, const Place& place,
+__device__ __forceinline__ void finish_group(const AccumulateJob<A>& job, const Place& place,
                                              int64_t group, const StateOf<A>& state) {
   using Lane = typename A::Lane;
   const Operand &results = job.layout.operands[kResult],
@@ -126,7 +132,7 @@ __device__ __forceinline__ void finish_group(const Accumulating<A>& job, const P
 
 template <ReducesGroups A>
 DIMWISE_KERNEL(kResidentWith<StateOf<A>>)
-reduce_part(const __grid_constant__ Accumulating<A> job) {
+reduce_part(const __grid_constant__ AccumulateJob<A> job) {
   Place place;
   if (!job.find(place)) return;
   const GroupPart part = job.groups.part(place.part, job.length);
@@ -148,13 +154,15 @@ reduce_part(const __grid_constant__ Accumulating<A> job) {
   }
 }
 
-// Scans a stretch on top of `carry`: alone, or with the team, which leaves the total in `carry`.
+// Scans a stretch from `carry`. With `is_shared` the team does so together, and advances `carry` to
+// the stretch's end. `limit`, if not null, is the state that the group's next piece or part resumes
+// from.
 template <Scannable A>
-__device__ __forceinline__ void scan_stretch(const Accumulating<A>& job, const Place& place,
+__device__ __forceinline__ void scan_stretch(const AccumulateJob<A>& job, const Place& place,
                                              const Stretch& stretch, bool is_shared,
                                              StateOf<A>& carry, const StateOf<A>* limit) {
   using Lane = typename A::Lane;
-  constexpr int kShare = 8;  // floats that memory moves together
+  constexpr int kShare = 8;  // the floats in a 32-byte sector
   const A& a = job.accumulator;
   const int64_t share = is_shared ? kShare : stretch.end - stretch.begin;
   DIMWISE_NO_UNROLL
@@ -170,7 +178,7 @@ __device__ __forceinline__ void scan_stretch(const Accumulating<A>& job, const P
           [&](int64_t /*step*/, const auto&... x) { a.add(own, x...); });
       totals = scan_team(a, own, carry, job.teams);
     }
-    if (job.only_adds_up() || !place.writes) continue;
+    if (job.only_totals() || !place.writes) continue;
 
     CursorOf<A> cursor = resume<Lane>(a, totals.before);
     if (is_shared) stop_at(a, cursor, totals.after);
@@ -191,9 +199,9 @@ __device__ __forceinline__ void scan_stretch(const Accumulating<A>& job, const P
   }
 }
 
-// Each piece's total becomes that of its group so far.
+// Replaces the totals of a group's `count` pieces by their running totals.
 template <Scannable A>
-__device__ __forceinline__ void scan_pieces(const Accumulating<A>& job, const Place& place,
+__device__ __forceinline__ void scan_pieces(const AccumulateJob<A>& job, const Place& place,
                                             int64_t count) {
   StateOf<A> carry = job.empty();
   DIMWISE_NO_UNROLL
@@ -207,9 +215,9 @@ __device__ __forceinline__ void scan_pieces(const Accumulating<A>& job, const Pl
   }
 }
 
-// Each part takes an equal share of the positions, and fills those that are in no group.
-__device__ __forceinline__ void fill_strays(const Job& job, const Place& place,
-                                            const Filler& filler) {
+// Writes the filler at the positions that are in no group. Each part checks an equal share.
+__device__ __forceinline__ void fill_ungrouped(const Job& job, const Place& place,
+                                               const Filler& filler) {
   const Groups& groups = job.groups;
   const int64_t begin = place.part * job.length, end = min(begin + job.length, groups.steps);
   const int64_t first = groups.start(0), last = groups.start(groups.count);
@@ -225,10 +233,10 @@ __device__ __forceinline__ void fill_strays(const Job& job, const Place& place,
   }
 }
 
-// Puts the earlier parts of the tensor before the states at the ends of a stretch. Out of line,
-// since few calls need it.
+// For a tensor that is itself in parts: adds the earlier parts' states to those at the two ends of
+// a stretch. The function is out of line, since few calls need it.
 template <Scannable A>
-__device__ __attribute__((noinline)) void follow_other_parts(const Accumulating<A>& job,
+__device__ __attribute__((noinline)) void follow_other_parts(const AccumulateJob<A>& job,
                                                              Place place, int64_t group,
                                                              bool is_piece,
                                                              Prefixes<StateOf<A>>& ends) {
@@ -241,50 +249,52 @@ __device__ __attribute__((noinline)) void follow_other_parts(const Accumulating<
 
 template <Scannable A>
 DIMWISE_KERNEL(kResidentWith<StateOf<A>>)
-scan_part(const __grid_constant__ Accumulating<A> job) {
+scan_part(const __grid_constant__ AccumulateJob<A> job) {
   const Teams& teams = job.teams;
   Place place;
   if (!job.find(place)) return;
   const GroupPart part = job.groups.part(place.part, job.length);
-  const bool is_piece = part.is_piece(), adds_up = job.only_adds_up();
+  const bool is_piece = part.is_piece(), only_totals = job.only_totals();
   if (job.stage == Launch::Prefixes) return scan_pieces(job, place, is_piece ? 0 : part.earlier);
-  if (adds_up && is_piece != (job.stage == Launch::Pieces)) return;
-  if (!adds_up) fill_strays(job, place, job.filler);
+  if (only_totals && is_piece != (job.stage == Launch::Pieces)) return;
+  if (!only_totals) fill_ungrouped(job, place, job.filler);
 
   const int64_t last = part.past();
-  const StateOf<A>* limit = is_piece && !adds_up ? &job.piece(place, 0) : nullptr;
+  const StateOf<A>* limit = is_piece && !only_totals ? &job.piece(place, 0) : nullptr;
   Prefixes<StateOf<A>> ends;
   DIMWISE_NO_UNROLL
   for (int64_t first = part.first; first < last; first += teams.depth()) {
     const Stretch own = job.stretch_of(part, first + teams.along());
-    const bool needs_help = adds_up ? first + teams.along() < last
-                                    : own.begin < own.end && teams.depth() > 1 && own.is_long();
+    const bool needs_team = only_totals ? first + teams.along() < last
+                                        : own.begin < own.end && teams.depth() > 1 && own.is_long();
     DIMWISE_NO_UNROLL
-    for (int turn = -1; turn < teams.depth(); ++turn) {  // as in states_of()
+    for (int turn = -1; turn < teams.depth(); ++turn) {  // The turns are as in states_of().
       const bool is_shared = turn >= 0;
-      if (is_shared && !job.of_depth(turn, int{needs_help})) continue;
-      const Stretch stretch = is_shared ? job.of_depth(turn, own) : needs_help ? Stretch{} : own;
+      if (is_shared && !job.from_depth(turn, int{needs_team})) continue;
+      const Stretch stretch = is_shared ? job.from_depth(turn, own) : needs_team ? Stretch{} : own;
       const int64_t group = first + (is_shared ? turn : teams.along());
-      const bool goes_on = job.stage == Launch::Results && part.earlier > 0 && group == part.first;
-      StateOf<A> carry = goes_on ? job.piece(place, 1) : job.empty();
-      if (job.phase == Phase::Finish && !adds_up && stretch.begin < stretch.end) {
+      const bool continues_group =
+          job.stage == Launch::Results && part.earlier > 0 && group == part.first;
+      StateOf<A> carry = continues_group ? job.piece(place, 1) : job.empty();
+      if (job.phase == Phase::Finish && !only_totals && stretch.begin < stretch.end) {
         ends.before = carry;
         follow_other_parts(job, place, group, is_piece, ends);
         carry = ends.before, limit = &ends.after;
       }
       scan_stretch(job, place, stretch, is_shared, carry, limit);
-      if (adds_up && is_shared && place.writes && teams.along() == 0)
+      if (only_totals && is_shared && place.writes && teams.along() == 0)
         is_piece ? void(job.piece(place, 0) = carry) : job.save(place, group, carry);
     }
   }
 }
 
 template <MapsGroups M>
-struct Mapping : Job {
+struct GroupMapJob : Job {
   M map;
   Filler filler;
 
-  // -1 for none. With offsets, `known` is a group that does not come after it.
+  // The group of `step`, or -1 for none. With offsets, the search starts at the group `known`,
+  // which must not come after the step.
   __device__ __forceinline__ int64_t group_of(int64_t step, int64_t known) const {
     if (groups.labels.data) {
       const auto label = read_element<int64_t>(groups.labels, step);
@@ -299,7 +309,7 @@ struct Mapping : Job {
 
 template <MapsGroups M>
 DIMWISE_KERNEL(kResidentBlocks)
-map_part(const __grid_constant__ Mapping<M> job) {
+map_part(const __grid_constant__ GroupMapJob<M> job) {
   using Lane = typename M::Lane;
   const auto& operands = job.layout.operands;
   Place place;
@@ -341,7 +351,7 @@ map_part(const __grid_constant__ Mapping<M> job) {
   }
 }
 
-// Serves Phase::Measure.
+// For Phase::Measure: writes the number of words in a state, and that the steps must be sorted.
 template <class A>
 void describe_states(const Plan& plan) {
   *words_at(plan.operands[kResult], 0) = StateWords<StateOf<A>>::kCount;
@@ -354,7 +364,7 @@ template <ReducesGroups A>
 void reduce_groups(const A& a, const Groups& groups, const Plan& plan, Context& context) {
   using grouped::Launch;
   if (plan.phase == Phase::Measure) return grouped::describe_states<A>(plan);
-  grouped::Accumulating<A> job(a, groups, plan);
+  grouped::AccumulateJob<A> job(a, groups, plan);
   if (plan.phase == Phase::Finish)
     return job.run(grouped::reduce_part<A>, {Launch::Results}, context);
   job.run(grouped::reduce_part<A>, {Launch::Pieces, Launch::Results}, context);
@@ -365,7 +375,7 @@ void scan_groups(const A& a, const ScanOptions& options, const Filler& filler, c
                  const Plan& plan, Context& context) {
   using grouped::Launch;
   if (plan.phase == Phase::Measure) return grouped::describe_states<A>(plan);
-  grouped::Accumulating<A> job(a, groups, plan);
+  grouped::AccumulateJob<A> job(a, groups, plan);
   job.options = options, job.filler = filler;
   job.run(grouped::scan_part<A>, {Launch::Pieces, Launch::Prefixes, Launch::Results}, context);
 }
@@ -373,7 +383,7 @@ void scan_groups(const A& a, const ScanOptions& options, const Filler& filler, c
 template <MapsGroups M>
 void map_groups(const M& map, const Filler& filler, const Groups& groups, const Plan& plan,
                 Context& context) {
-  const grouped::Mapping<M> job{{groups, plan, kResult, 1}, map, filler};
+  const grouped::GroupMapJob<M> job{{groups, plan, kResult, 1}, map, filler};
   launch(grouped::map_part<M>, job.blocks(), 0, job, context.stream());
 }
 

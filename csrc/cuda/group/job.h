@@ -1,8 +1,9 @@
-// How warps are laid over a call's groups.
+// Divides a grouped call among warps, and gives each thread its Place and its access to elements.
 //
-// A warp is one team: a thread to each of up to 32 columns, and the rest of it along the steps. It
-// takes one part, as Groups::part() cuts them, so no filling of the groups leaves it more work than
-// the others. Threads at different depths each take a short group, and share a long one.
+// A warp is one team: a thread for each of up to 32 columns, and the rest of the warp along the
+// steps. A team takes one part, as Groups::part() cuts them, so its work is about the same however
+// the groups' sizes vary. Threads at different depths each take their own short group, and work
+// together on a long one.
 #pragma once
 
 #include "core/group.h"
@@ -11,17 +12,18 @@
 
 namespace dimwise::DIMWISE_TARGET::grouped {
 
-// A group with more steps than this is worth a team's merges.
+// A team shares a group that has more steps than this, since the merges then pay for themselves.
 inline constexpr int kLongGroup = 16;
 
-// Where a thread works. One that has no column repeats the last, and writes nothing.
+// The part and slice that a thread works on. A thread past the last column repeats that column's
+// work, so that shuffles stay complete, but writes nothing.
 struct Place {
   int64_t part, slice;
   Offsets at;
   bool writes;
 };
 
-// Positions of one group, which has had `earlier` pieces.
+// Positions [begin, end) of one group, which has `earlier` pieces in the preceding parts.
 struct Stretch {
   int64_t begin, end, earlier;
 
@@ -37,7 +39,8 @@ struct Job {
   int64_t first_step;
   Layout layout;
 
-  // `state_bytes` is what a part may leave behind for each slice.
+  // The strides of `lead` decide which axis is the columns. Each part may keep `state_bytes` of
+  // scratch memory for each slice.
   __attribute__((noinline)) Job(const Groups& groups, const Plan& plan, Slot lead,
                                 int64_t state_bytes)
       : groups(groups),
@@ -51,7 +54,7 @@ struct Job {
     slices = layout.slices();
     strips = ceil_div(layout.size(kColumns), teams.width());
 
-    // Two waves, since a part can be twice the average.
+    // Aim at two waves of blocks, since one part can have twice the average work.
     const int64_t warps = 2 * tuning().enough_blocks * tuning().block_threads / kWarp;
     const int64_t input_bytes = slices * groups.steps * size_of(plan.operands[lead].dtype);
     const int64_t most =
@@ -64,7 +67,7 @@ struct Job {
   int64_t teams_for_a_part() const { return slices / layout.size(kColumns) * strips; }
   int64_t blocks() const { return teams.blocks_for(teams_for_a_part() * parts); }
 
-  // False for a warp past the last.
+  // Finds the thread's place. Returns false for a warp that has no work.
   __device__ __forceinline__ bool find(Place& place) const {
     const int64_t team = teams.index_in_grid(), columns = layout.size(kColumns);
     const int64_t column = team % strips * teams.width() + teams.across();
@@ -78,27 +81,28 @@ struct Job {
 
   __device__ __forceinline__ int64_t at_step(const Place& place, Slot slot, int64_t step) const {
     return place.at[slot] + (layout.reduced_rank == 0 ? step * layout.axes[kSteps].stride[slot]
-                                                      : across_dims(slot, step));
+                                                      : offset_across_dims(slot, step));
   }
   __device__ __forceinline__ int64_t at_group(const Place& place, Slot slot, int64_t group,
                                               int64_t layer) const {
     return place.at[slot] + group * groups.stride[slot] + layer * groups.layer_stride[slot];
   }
 
-  // Empty past the part's last group. A piece stands for a group that has had no others.
+  // The positions of `group` in a part, which are empty past the part's last group. A piece is
+  // totalled on its own, so it counts no earlier pieces.
   __device__ __forceinline__ Stretch stretch_of(const GroupPart& part, int64_t group) const {
     if (group == part.first && part.is_piece()) return {part.begin, part.end, 0};
     if (group >= part.last) return {};
     if (group == part.first) return {part.begin, groups.start(group + 1), part.earlier};
     return {groups.start(group), groups.start(group + 1), 0};
   }
-  // What the thread at that depth has, in this column.
+  // Returns the `own` of the thread at `depth` in the same column. The whole warp must call this.
   template <class T>
-  __device__ __forceinline__ T of_depth(int depth, const T& own) const {
+  __device__ __forceinline__ T from_depth(int depth, const T& own) const {
     return shuffle(own, depth * teams.width() + teams.across());
   }
 
-  // The element of input k.
+  // The element of input k at `step`, after any cast that `dtype=` asks for.
   template <class T>
   __device__ __forceinline__ T read(const Place& place, int k, int64_t step) const {
     const int64_t offset = at_step(place, input_slot(k), step);
@@ -107,7 +111,8 @@ struct Job {
                         layout.operands[k].rounds_once);
   }
 
-  // Calls f(step, operands...) at every `stride`-th position. A batch is read before it is used.
+  // Calls f(step, operands...) at every `stride`-th position. Where the input needs no conversion,
+  // a batch of elements is loaded before any of them is used.
   template <class A, int Batch, class F>
   __device__ __forceinline__ void for_positions(const Place& place, int64_t begin, int64_t end,
                                                 int stride, const ScanOptions& options,
@@ -157,8 +162,8 @@ struct Job {
   }
 
  private:
-  // Out of line, for its divisions.
-  __device__ __attribute__((noinline)) int64_t across_dims(Slot slot, int64_t step) const {
+  // The offset of a step that counts through several dims. Its divisions keep it out of line.
+  __device__ __attribute__((noinline)) int64_t offset_across_dims(Slot slot, int64_t step) const {
     DIMWISE_PATH("steps of several dims");
     const Axis& fastest = layout.axes[kSteps];
     return moved(layout.reduced_offsets(step / fastest.size), fastest, step % fastest.size)[slot];

@@ -1,4 +1,5 @@
-// Reading and writing one element of an operand, whatever its dtype.
+// Reads and writes single elements in global memory, converting between an operand's dtype and the
+// type that a kernel is compiled for.
 #pragma once
 
 #include "core/plan.h"
@@ -7,13 +8,14 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Calls f.template operator()<T>() with the type of `dtype`. with_type is for the host alone.
+// Calls f.template operator()<T>() with the type of `dtype`. This is with_type() for device code.
 template <class F, class... T>
 __device__ __forceinline__ void visit_type(Types<T...>, DType dtype, const F& f) {
   ((dtype == dtype_of<T> ? f.template operator()<T>() : void()), ...);
 }
 
-// Out of line, so that a kernel pays one call for all the dtypes that it is not compiled for.
+// The converting read and write are out of line, so that a kernel holds only a call for all the
+// dtypes that it is not compiled for.
 template <class T>
 __device__ __attribute__((noinline)) T read_converted(Operand operand, int64_t offset) {
   DIMWISE_PATH("converting read");
@@ -47,7 +49,7 @@ __device__ __forceinline__ T read_element(const Operand& operand, int64_t offset
   return read_converted<T>(operand, offset);
 }
 
-// An operand of the `Usual` type costs no call.
+// Writes inline if the operand's dtype is `Usual`, and otherwise calls write_converted().
 template <class Usual, class T>
 __device__ __forceinline__ void write_element(const Operand& operand, int64_t offset, T value) {
   if (is_native(operand, dtype_of<Usual>)) {
@@ -57,7 +59,7 @@ __device__ __forceinline__ void write_element(const Operand& operand, int64_t of
   }
 }
 
-// Writes result(i) for each i below `count`, from offset `first` on.
+// Writes result(i) at offset first + i * apart, for each i below `count`.
 template <class F>
 __device__ __forceinline__ void write_results(const Operand& results, int64_t first, int64_t apart,
                                               int count, const F& result) {

@@ -1,5 +1,6 @@
-// An operand's tile in shared memory, as elements of the type that a kernel is compiled for. This
-// is the only code that knows strides, alignment and other dtypes. A whole block calls each member.
+// Copies an operand's tile between global and shared memory, as planned in transfer.h. In shared
+// memory the elements have the type that the kernel is compiled for, so the kernel need not know
+// the operand's strides, alignment or dtype. The whole block must call fetch() and store().
 #pragma once
 
 #include "cuda/memory/access.h"
@@ -7,7 +8,7 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// What one access moves.
+// The bytes that one load or store moves.
 template <size_t Bytes>
 struct alignas(Bytes) Word {
   using Piece =
@@ -20,31 +21,31 @@ __device__ __forceinline__ T& in_shared(int byte) {
   return *reinterpret_cast<T*>(shared_memory() + byte);
 }
 
-// From global to shared memory, and done after wait_for_copies().
+// Starts to copy one object from global to shared memory. It is there after wait_for_copies().
 template <class T>
-__device__ __forceinline__ void fetch_whole(T& to, const T& from) {
+__device__ __forceinline__ void fetch_object(T& to, const T& from) {
   using Piece = Word<std::min<size_t>(sizeof(T) & -sizeof(T), kPackBytes)>;
   DIMWISE_UNROLL
   for (size_t i = 0; i < sizeof(T) / sizeof(Piece); ++i)
     copy_async(reinterpret_cast<Piece*>(&to) + i, reinterpret_cast<const Piece*>(&from) + i);
 }
 
-// The same element in both memories.
-struct Twin {
+// The addresses of one element in global and in shared memory.
+struct AddressPair {
   char* global;
   int shared;
 
-  __device__ __forceinline__ Twin operator+(const Step& step) const {
+  __device__ __forceinline__ AddressPair operator+(const Step& step) const {
     return {global + step.global, shared + step.shared};
   }
-  __device__ __forceinline__ Twin operator+(int bytes) const {
+  __device__ __forceinline__ AddressPair operator+(int bytes) const {
     return {global + unsigned(bytes), shared + bytes};
   }
 };
 
 struct Fetch {
   template <size_t Bytes>
-  __device__ __forceinline__ void move(const Twin& at) const {
+  __device__ __forceinline__ void move(const AddressPair& at) const {
     const auto* const from = reinterpret_cast<const Word<Bytes>*>(at.global);
     if constexpr (Bytes >= 4) {
       copy_async(&in_shared<Word<Bytes>>(at.shared), from);
@@ -55,15 +56,16 @@ struct Fetch {
 };
 struct Store {
   template <size_t Bytes>
-  __device__ __forceinline__ void move(const Twin& at) const {
+  __device__ __forceinline__ void move(const AddressPair& at) const {
     *reinterpret_cast<Word<Bytes>*>(at.global) = in_shared<Word<Bytes>>(at.shared);
   }
 };
 
-// A thread's share of one transfer.
-class Mover {
+// Carries out the calling thread's share of a Transfer.
+class TileCopier {
  public:
-  __device__ __forceinline__ Mover(const Transfer& transfer, const Box& box, Twin corner)
+  __device__ __forceinline__ TileCopier(const Transfer& transfer, const Box& box,
+                                        AddressPair corner)
       : transfer_(transfer),
         lane_(int(threadIdx.x) & ((1 << transfer.lane_bits) - 1)),
         run_(transfer.count(Transfer::kRun, box)),
@@ -74,27 +76,30 @@ class Mover {
     first_ = corner + transfer.backwards * (box[kSteps] - 1) + transfer.step[Transfer::kRows] * row;
   }
 
-  // Calls f(twin) for each element, `Batch` at a time.
+  // Calls f(addresses) for each of the thread's elements, `Batch` at a time.
   template <int Batch, class F>
   __device__ __forceinline__ void for_elements(const F& f) const {
-    for_sheets([&](const Twin& row) {
+    for_sheets([&](const AddressPair& row) {
       sweep<Batch>(row + transfer_.step[Transfer::kRun] * lane_, run_, transfer_.by_element, f);
     });
   }
 
   template <int Size, class Way>
   __device__ __forceinline__ void move(const Way& way) const {
-    const auto move_element = [&](const Twin& at) { way.template move<Size>(at); };
+    const auto move_element = [&](const AddressPair& at) { way.template move<Size>(at); };
     if (!transfer_.has_packs || (uintptr_t(first_.global) - first_.shared) % kPackBytes != 0) {
       DIMWISE_PATH("move elements");
       return for_elements<4>(move_element);
     }
-    for_sheets([&](const Twin& row) {
+    for_sheets([&](const AddressPair& row) {
       DIMWISE_PATH("move packs");
+      // Each run is a head up to the first 16-byte boundary, then whole packs, and then a tail. The
+      // head and the tail move an element at a time.
       const int bytes = run_ * Size, head = min(-row.shared & (kPackBytes - 1), bytes);
       const int packed = (bytes - head) & -kPackBytes;
       sweep<4>(row + (head + lane_ * kPackBytes), int(unsigned(packed) / kPackBytes),
-               transfer_.by_pack, [&](const Twin& at) { way.template move<kPackBytes>(at); });
+               transfer_.by_pack,
+               [&](const AddressPair& at) { way.template move<kPackBytes>(at); });
       DIMWISE_NO_UNROLL
       for (int loose = lane_ * Size; loose < bytes - packed; loose += Size << transfer_.lane_bits) {
         DIMWISE_PATH("move the ends of runs");
@@ -106,7 +111,7 @@ class Mover {
  private:
   template <class F>
   __device__ __forceinline__ void for_sheets(const F& f) const {
-    Twin row = first_;
+    AddressPair row = first_;
     DIMWISE_NO_UNROLL
     for (int left = sheets_; left > 0; --left) {
       f(row);
@@ -115,16 +120,17 @@ class Mover {
   }
 
   template <int Batch, class F>
-  __device__ __forceinline__ static void walk(Twin at, int count, const Step& step, const F& f) {
+  __device__ __forceinline__ static void walk(AddressPair at, int count, const Step& step,
+                                              const F& f) {
     in_batches<Batch>(count, [&](int /*i*/) {
       f(at);
       at = at + step;
     });
   }
 
-  // The thread's share of `units` units in each of its rows.
+  // Calls f on the thread's share of each of its rows, where a row has `units` elements or packs.
   template <int Batch, class F>
-  __device__ __forceinline__ void sweep(Twin start, int units, const Transfer::Loops& loops,
+  __device__ __forceinline__ void sweep(AddressPair start, int units, const Transfer::Loops& loops,
                                         const F& f) const {
     const int own = (units - lane_ + (1 << transfer_.lane_bits) - 1) >> transfer_.lane_bits;
     const int inner = transfer_.goes_down ? rows_ : own;
@@ -137,17 +143,18 @@ class Mover {
 
   const Transfer& transfer_;
   int lane_, run_, sheets_, rows_ = 0;
-  Twin first_{};
+  AddressPair first_{};
 };
 
-// Stored elements go to their places as they are, so that many loads are in flight, and are
-// converted there. Those that do not fit are converted on the way.
+// Fetches a tile that needs converting. Elements are first copied to their places unchanged, so
+// that many loads are in flight, and are then converted in shared memory. Elements that are wider
+// than T do not fit there, and are converted one by one as they are read.
 template <class T>
 __device__ __attribute__((noinline)) void fetch_converted(Operand operand, const Staging& staging,
-                                                          Box box, Twin corner) {
-  const Mover mover(staging.transfer, box, corner);
+                                                          Box box, AddressPair corner) {
+  const TileCopier copier(staging.transfer, box, corner);
   if (staging.transfer.stored_bytes > int{sizeof(T)}) {
-    return mover.for_elements<1>([&](const Twin& at) {
+    return copier.for_elements<1>([&](const AddressPair& at) {
       operand.data = at.global;
       in_shared<T>(at.shared) = read_converted<T>(operand, 0);
     });
@@ -156,7 +163,8 @@ __device__ __attribute__((noinline)) void fetch_converted(Operand operand, const
   const auto fetch = [&]<size_t Bytes>() {
     if constexpr (Bytes <= sizeof(T)) {
       if (staging.transfer.stored_bytes != int{Bytes}) return;
-      mover.for_elements < Bytes<4 ? 4 : 1>([](const Twin& at) { Fetch{}.move<Bytes>(at); });
+      copier.for_elements<(Bytes < 4 ? 4 : 1)>(
+          [](const AddressPair& at) { Fetch{}.move<Bytes>(at); });
     }
   };
   [&]<size_t... Log>(std::index_sequence<Log...>) {
@@ -180,14 +188,14 @@ __device__ __attribute__((noinline)) void fetch_converted(Operand operand, const
 
 template <class T>
 __device__ __attribute__((noinline)) void store_converted(Operand operand, const Transfer& transfer,
-                                                          Box box, Twin corner) {
-  Mover(transfer, box, corner).for_elements<1>([&](const Twin& at) {
+                                                          Box box, AddressPair corner) {
+  TileCopier(transfer, box, corner).for_elements<1>([&](const AddressPair& at) {
     operand.data = at.global;
     write_converted(operand, 0, in_shared<T>(at.shared));
   });
 }
 
-// Evenly spaced elements of a tile.
+// A view of evenly spaced elements in shared memory.
 template <class T>
 struct Strand {
   int first, apart;  // in bytes
@@ -198,7 +206,8 @@ struct Strand {
 template <class T>
 class Tile {
  public:
-  // For the box of `operand` whose first element is at `offset`.
+  // Describes the tile of `operand` whose first element is at `offset`. The tile is shifted in
+  // shared memory so that this element keeps its address modulo a cache line.
   __device__ __forceinline__ Tile(const Staging& staging, const Operand& operand, int64_t offset)
       : staging_(staging), corner_{address(operand, staging.transfer, offset), 0} {
     const int unshifted = staging.placement.corner;
@@ -206,21 +215,21 @@ class Tile {
         unshifted + int((uintptr_t(corner_.global) - unshifted) & (kCacheLineBytes - sizeof(T)));
   }
 
-  // It may be read after wait_for_tiles().
+  // Starts to load the tile, which may be read after wait_for_tiles().
   __device__ __forceinline__ void fetch(const Operand& operand, const Box& box) const {
     if (!staging_.transfer.is_native) return fetch_converted<T>(operand, staging_, box, corner_);
-    Mover(staging_.transfer, box, corner_).move<sizeof(T)>(Fetch{});
+    TileCopier(staging_.transfer, box, corner_).move<sizeof(T)>(Fetch{});
   }
 
-  // To its own operand, or to another.
+  // Writes the tile to `operand`, which need not be the operand that it was fetched from.
   __device__ __forceinline__ void store(const Transfer& transfer, const Operand& operand,
                                         int64_t offset, const Box& box) const {
-    const Twin corner{address(operand, transfer, offset), corner_.shared};
+    const AddressPair corner{address(operand, transfer, offset), corner_.shared};
     if (!transfer.is_native) return store_converted<T>(operand, transfer, box, corner);
-    Mover(transfer, box, corner).move<sizeof(T)>(Store{});
+    TileCopier(transfer, box, corner).move<sizeof(T)>(Store{});
   }
 
-  // A slice's steps from `first` on, `apart` at a time.
+  // A view of every `apart`-th step of a slice, from step `first` on.
   __device__ __forceinline__ Strand<T> strand(const Slice& slice, int first, int apart = 1) const {
     const Box& stride = staging_.placement.stride;
     return {corner_.shared + slice.column * stride[kColumns] + slice.line * stride[kLines] +
@@ -235,10 +244,10 @@ class Tile {
   }
 
   const Staging& staging_;
-  Twin corner_;
+  AddressPair corner_;
 };
 
-// For an operand that an algorithm does not have.
+// An empty tile, for an optional operand that the algorithm does not have.
 template <>
 class Tile<None> {
  public:

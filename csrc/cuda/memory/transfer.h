@@ -1,9 +1,11 @@
-// Plans, on the host, where an operand's tile lies in shared memory and how a block moves it.
+// Plans on the host how an operand's tile is staged. From a layout and a tile's shape come a
+// Placement, which says where the tile lies in shared memory, and a Transfer, which says how a
+// block's threads copy it.
 //
-// The tile keeps the operand's own order. Each element keeps its address modulo 16, and in a long
-// run modulo 128. So any run of adjacent elements moves in 16-byte packs, wherever it starts, and
-// only its two ends go singly. Which thread moves an element has no bearing on which one computes
-// with it.
+// The tile keeps the operand's own order of axes. Padding lets each element keep its address modulo
+// 16, and in a long run modulo 128. So a run of adjacent elements moves in 16-byte packs wherever
+// it starts, and only its two ends move singly. The thread that copies an element need not be the
+// one that computes with it.
 #pragma once
 
 #include "cuda/tiling.h"
@@ -12,10 +14,11 @@ namespace dimwise::DIMWISE_TARGET {
 
 inline constexpr int kPackBytes = 16;    // the widest access that a thread can make
 inline constexpr int kSectorBytes = 32;  // the least that moves between the caches
-// A copy whose two ends lie differently in a line of cache takes up to three times the accesses.
+// A copy takes up to three times as many accesses if its source and destination have different
+// offsets in a cache line.
 inline constexpr int kCacheLineBytes = 128;
 
-// Shares out a block's shared memory.
+// A bump allocator for a block's shared memory.
 struct SharedBytes {
   int used = 0;
 
@@ -26,10 +29,10 @@ struct SharedBytes {
   }
 };
 
-// An operand's largest tile.
+// The shape of an operand's largest tile.
 struct TileShape {
   Box extent;
-  bool is_whole[kTileAxes];  // no other tile lies along that axis, so none is cut short
+  bool is_whole[kTileAxes];  // whether the tile spans the axis, so that no tile is cut short on it
   int element_bytes;         // in shared memory
   int team_threads;
 
@@ -43,7 +46,7 @@ struct TileShape {
   }
 };
 
-// The axes of a tile, with the one that an operand moves least on first.
+// The tile's axes in the order of the operand's strides, smallest first.
 inline Box memory_order(const Layout& layout, Slot slot) {
   Box order{kColumns, kSteps, kLines};
   const auto settle = [&](int& a, int& b) {
@@ -53,14 +56,14 @@ inline Box memory_order(const Layout& layout, Slot slot) {
   return order;
 }
 
-// In bytes of shared memory. Padding adds at most a half.
+// Where a tile lies in shared memory, in bytes. Padding adds at most half of the dense size.
 struct Placement {
   int start = 0, bytes = 0;
-  int corner = 0;  // of the first element, before it is shifted to match its address
+  int corner = 0;  // the first element's place, before Tile shifts it to match its global address
   Box stride{};
 
   Placement() = default;
-  // A tile that is only read holds a broadcast element once.
+  // A tile that is only read stores a broadcast element once, with a stride of 0.
   __attribute__((noinline)) Placement(const Layout& layout, Slot slot, const TileShape& shape,
                                       bool is_written, SharedBytes& shared) {
     const int size = shape.element_bytes;
@@ -73,14 +76,15 @@ struct Placement {
         const auto pad = [&](int gap) {
           if (pitch + gap <= dense + dense / 2) pitch += gap;
         };
-        // The longer a run is, the more of its address it can afford to keep.
+        // Pads the pitch to equal the global stride modulo `kept`. A longer run can afford more
+        // padding, and so a larger modulus.
         const int kept =
             clamp(int(std::bit_floor(unsigned(span / 8))), kPackBytes + 0, kCacheLineBytes + 0);
         if (span >= kPackBytes) pad(int((std::abs(apart) * size - span) & (kept - 1)));
-        // A warp reads the same step of several slices, which must not fall in the same banks.
-        const int abreast = axis == kLines ? shape.team_threads : 1;
-        const int banks = max(abreast * max(size, 4), kPackBytes + 0);
-        if (axis != kSteps && abreast < kWarp && banks < kCacheLineBytes &&
+        // A warp reads the same step of several slices, so pad further to avoid bank conflicts.
+        const int slice_threads = axis == kLines ? shape.team_threads : 1;
+        const int banks = max(slice_threads * max(size, 4), kPackBytes + 0);
+        if (axis != kSteps && slice_threads < kWarp && banks < kCacheLineBytes &&
             pitch % (2 * banks) == 0)
           pad(banks);
       }
@@ -94,7 +98,7 @@ struct Placement {
   }
 };
 
-// A move in global and in shared memory at once, in bytes.
+// A displacement in global memory and the matching one in shared memory, in bytes.
 struct Step {
   int64_t global;
   int shared;
@@ -103,25 +107,27 @@ struct Step {
   bool operator==(const Step&) const = default;
 };
 
-// To a transfer, a tile is sheets of rows, and each row is a run of evenly spaced elements. Axes
-// that continue each other make one of the three. Threads form a grid of rows and lanes.
+// A transfer sees a tile as three levels: sheets of rows, where each row is a run of evenly spaced
+// elements. Axes that continue each other in both memories are joined into one level. The block's
+// threads form a grid of 2^row_bits rows and 2^lane_bits lanes.
 struct Transfer {
   enum Level : uint8_t { kRun, kRows, kSheets, kLevels };
-  // A thread's two loops over elements or packs. The inner one is the longer.
+  // The steps of a thread's two loops, over its rows and along a run. The longer loop is inside.
   struct Loops {
     Step inner, outer;
   };
 
   Step step[kLevels]{};
-  Step backwards{};  // along steps that descend in memory, which are moved from their far end
+  Step backwards{};  // the step of a descending kSteps axis, which is copied from its far end
   Loops by_element{}, by_pack{};
   Step down{};  // from one of a thread's rows to its next
-  // Only a level's outermost axis can be cut short, so its size is a multiple of that one's.
+  // A level's size is box.dot(multiple[level]). Only its outermost axis can be cut short, so the
+  // size is a fixed multiple of that axis's size.
   Box multiple[kLevels]{};
   int lane_bits = 0, row_bits = 0, stored_bytes = 0;
   bool is_native = false;
-  bool has_packs = false;  // as long as the tile's corner matches the operand's address
-  bool goes_down = false;  // the inner loop is over rows
+  bool has_packs = false;  // whether runs move in packs, provided the corner's alignment matches
+  bool goes_down = false;  // whether the inner loop is over rows
 
   Transfer() = default;
   __attribute__((noinline)) Transfer(const Layout& layout, Slot slot, DType element,
@@ -136,7 +142,7 @@ struct Transfer {
 
     const int units = has_packs ? count[kRun] / per_pack : count[kRun];
     int rows = max(block_bits() - log2_above(units), 0);
-    // All the rows of one thread have to start at the same place in a pack.
+    // All the rows of one thread must start at the same offset in a pack.
     while (has_packs && 1 << rows < count[kRows] && (step[kRows].shared << rows) % kPackBytes != 0)
       ++rows;
     row_bits = rows, lane_bits = block_bits() - rows;
@@ -154,7 +160,7 @@ struct Transfer {
   }
 
  private:
-  // Returns the size of each level.
+  // Joins the tile's axes into levels, and returns the size of each level.
   Box join_axes(const Layout& layout, Slot slot, const TileShape& shape,
                 const Placement& placement) {
     Box count{1, 1, 1};
@@ -174,7 +180,7 @@ struct Transfer {
   }
 };
 
-// An operand with a tile of its own.
+// The plan for one operand's tile: its place in shared memory, and how it is copied.
 struct Staging {
   Placement placement;
   Transfer transfer;

@@ -1,4 +1,5 @@
-// The GPU's reduce engine. Dense rows stream from memory, and all other slices are staged in tiles.
+// The GPU's reduce engine. It takes an accumulator and a plan, and writes each slice's outputs or
+// its state. Dense rows stream from memory (rows.h), and all else is staged in tiles (tiles.h).
 #pragma once
 
 #include "cuda/reduce/rows.h"

@@ -1,4 +1,5 @@
-// The end of a reduction on the GPU: from a slice's state to its outputs, or to a saved state.
+// The last step of a reduction on the GPU: takes a slice's final state, and writes its outputs or
+// saves the state itself.
 #pragma once
 
 #include "core/saved_state.h"
@@ -6,7 +7,7 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// What an output is most often stored as, given the type of the elements.
+// The type that an output most often has in memory, given the type of the elements.
 template <class Element, class Output>
 using UsuallyStored = std::conditional_t<std::is_integral_v<Output>, int64_t,
                                          std::conditional_t<is_real<Element>, Element, Output>>;
@@ -41,7 +42,7 @@ class Finisher {
 
   __device__ __forceinline__ void finish(const State& state, const Offsets& at) const {
     statistics_.write(accumulator, state, operands_, at);
-    if (outputs_ == 0) return finish_anyhow(state, at);
+    if (outputs_ == 0) return finish_general(state, at);
     for_outputs<A>([&]<int K>() {
       if (!(outputs_ >> K & 1)) return;
       const auto value = convert<OutputOf<A, K>>(accumulator.template finish<K, Lane>(state));
@@ -55,8 +56,9 @@ class Finisher {
   }
 
  private:
-  // Out of line, where each read of the job is a trip to memory.
-  __device__ __attribute__((noinline)) void finish_anyhow(State state, Offsets at) const {
+  // Handles saved states, slice inputs and unusual dtypes. These are rare, so the function is out
+  // of line, although each read of the job is then a trip to memory.
+  __device__ __attribute__((noinline)) void finish_general(State state, Offsets at) const {
     if (phase_ == Phase::Summarise || phase_ == Phase::Merge) {
       DIMWISE_PATH("save a state");
       return save_state(accumulator, state, words_at(operands_[kResult], at[kResult]));
@@ -80,7 +82,7 @@ class Finisher {
   StatisticWriter<A> statistics_;
   Phase phase_;
   Operand operands_[kSlots];
-  int outputs_ = 0;  // a bit for each that can be written in line; if any cannot, none
+  int outputs_ = 0;  // a bit for each output to write inline, or 0 to use finish_general()
   bool stores_as_usual_ = true;
 };
 

@@ -1,6 +1,6 @@
-// Reduces dense rows straight from memory, in one kernel. A thread loads a batch of 16-byte packs
-// into its registers and hands them to the accumulator, with no barrier in the loop: while one warp
-// computes, the loads of the SM's other warps are in flight.
+// Reduces dense rows straight from global memory to their outputs, in one kernel. A thread loads a
+// batch of 16-byte packs into its registers and hands them to the accumulator. The loop has no
+// barrier, so while one warp computes, the loads of the SM's other warps are in flight.
 //
 // Packs are counted from the tensor's first element, not from an address. So each element goes to
 // the same thread, and the result has the same bits, wherever the tensor lies. A tensor that itself
@@ -15,7 +15,7 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Some packs in a thread's registers. They stay the words that the loads gave, so that two 16-bit
+// A batch of packs in a thread's registers. They are kept as the loaded words, so that two 16-bit
 // elements share a register.
 template <class T>
 class Batch {
@@ -24,7 +24,7 @@ class Batch {
 
   int length;
 
-  // Loads `count` packs that are `lanes` packs apart. All are asked for before any is used.
+  // Loads `count` packs that are `lanes` packs apart. All loads are issued before any is used.
   __device__ __forceinline__ Batch(const T* first, int lanes, int count) : length(count * kPack) {
     const auto load = [&](const auto& pack_at) {
       DIMWISE_UNROLL
@@ -72,10 +72,12 @@ struct RowsJob : Finisher<A> {
   Rows rows;
   const Element* values;
   int64_t first_position;
-  State* partials = nullptr;     // by slice, then part
-  uint32_t* arrivals = nullptr;  // how many of each slice's parts are done; 0 before the launch
+  State* partials = nullptr;  // the parts' states, indexed by slice and then by part
+  // the number of each slice's parts that are done; 0 before the launch
+  uint32_t* arrivals = nullptr;
 
-  // Takes in the share of one run that falls to a thread, whose squad has that `place` in the run.
+  // Adds the thread's share of one run to `state`. `place` is the number of the thread's squad
+  // among the squads that share the run.
   __device__ __forceinline__ void add_run(State& state, const Offsets& at, int place) const {
     const int lanes = 1 << rows.lane_bits, lane = int(threadIdx.x) & (lanes - 1);
     const int head = int(-at[kInput]) & rows.head_mask;
@@ -83,8 +85,8 @@ struct RowsJob : Finisher<A> {
     const Element* const run = values + at[kInput];
     const int64_t position = first_position + at[kPositions];
 
-    // The elements before the first pack and after the last go one to a lane. They are asked for
-    // now and added at the end, so that they cost no wait of their own.
+    // The loose elements, before the first pack and after the last, go one to a lane. They are
+    // loaded now and added at the end, so that their latency is hidden.
     const int64_t loose_step = lane < head ? lane : lane + packs * kPack;
     const bool has_loose = place == 0 && loose_step < rows.steps.size;
     Element loose{};
@@ -92,7 +94,7 @@ struct RowsJob : Finisher<A> {
 
     const int first_pack = place * kBatch * lanes + lane;
     const Element* first = run + (head + first_pack * kPack);
-    const int stride = int(rows.squads_in_a_run.value) * kBatch;  // in the lane's packs
+    const int stride = int(rows.squads_in_a_run.value) * kBatch;  // counted in this lane's packs
     const int own_packs = int((packs - first_pack + lanes - 1) >> rows.lane_bits);
     DIMWISE_NO_UNROLL
     for (int left = own_packs; left > 0; left -= stride) {
@@ -106,7 +108,8 @@ struct RowsJob : Finisher<A> {
     }
   }
 
-  // The slice's state in the first thread, if this block is the last of its parts to finish.
+  // Publishes this block's state. The last of a slice's blocks to arrive merges all their states
+  // into its first thread's `state` and returns true. The other blocks return false.
   __device__ __forceinline__ bool merge_parts(State& state, uint32_t slice, uint32_t part) const {
     DIMWISE_PATH("merge streamed parts");
     const int parts = int(rows.parts.value);
@@ -118,9 +121,9 @@ struct RowsJob : Finisher<A> {
     }
     __syncthreads();
     if (int(earlier_arrivals) < parts - 1) return false;
-    __syncthreads();  // before states overwrite the count
+    __syncthreads();  // before merge_team() overwrites the count
 
-    // The order follows from the parts' numbers, whichever block came last.
+    // The order of the merges follows the parts' numbers, whichever block arrived last.
     state = this->empty();
     in_batches<sizeof(State) <= 16 ? 4 : 2>(rows.teams.share_of(parts), [&](int i) {
       this->accumulator.merge(state, of_slice[i * blockDim.x + threadIdx.x]);

@@ -1,4 +1,5 @@
-// Writes the statistics that a reduction saves for backward. See HasStatistics.
+// Takes a slice's final state, and writes the statistics that a reduction saves for backward. See
+// HasStatistics in core/accumulator.h.
 #pragma once
 
 #include "core/accumulator.h"
@@ -10,7 +11,7 @@ template <class A>
 struct StatisticWriter {
   void* data[HasStatistics<A> ? kMostParameters : 1]{};
   bool is_wanted;
-  int are_float = 0;  // a bit for each that is stored in float32
+  int are_float = 0;  // a bit for each statistic that is stored in float32
 
   explicit StatisticWriter(const Plan& plan) : is_wanted(plan.parameters != nullptr) {
     for (size_t k = 0; is_wanted && k < std::size(data); ++k) {

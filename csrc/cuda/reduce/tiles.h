@@ -1,6 +1,6 @@
-// Reduces slices of any layout and dtype. A block stages the tiles of one part in turn, and the
-// threads of a team take a slice's steps in turn. If there are several parts, a second kernel
-// merges them in a fixed order.
+// Reduces slices of any layout and dtype to their outputs, or merges saved states. A block stages
+// the tiles of one part in turn, and the threads of a team take a slice's steps in turn. If there
+// are several parts, a second kernel merges their states in a fixed order.
 #pragma once
 
 #include "cuda/collectives.h"
@@ -25,14 +25,16 @@ struct ReduceJob : Finisher<A> {
   int64_t first_position;
   ReduceTiling tiling;
   Staging values, weights;
-  State* partials;  // by slice, then part; null if the parts are the saved states in kInput
-  Teams mergers;
+  State* partials;  // indexed by slice and then by part; null for one part, or for saved states
+  Teams merge_teams;
   int64_t slices;
   Layout layout;
-  int staged_parts = 0;  // where the mergers keep theirs in shared memory
-  Offsets turn{};        // from one of a thread's short slices to its next
+  // the offset in shared memory where merge_parts() stages the partial states
+  int staged_parts = 0;
+  Offsets turn{};  // the offsets from one of a thread's short slices to its next
 
-  // Of `count` steps that are `apart` from each other. The first is at `position`.
+  // Adds `count` elements to `state`. The first is at `position` in its slice, and the others
+  // follow at intervals of `apart` steps.
   template <class Form = InMemory>
   __device__ __forceinline__ void add(State& state, const Strand<Element>& x,
                                       const Strand<Weight>& w, int count, int64_t position,
@@ -48,11 +50,11 @@ struct ReduceJob : Finisher<A> {
             count, [x](int i) { return convert<Lane>(x[i]); }, weight, NoPrefetch{}, positions));
   }
 
-  // Reduces each of the thread's slices, all of whose steps are in the tile.
+  // Reduces and finishes each of the thread's slices, which lie wholly in the tile.
   template <class Form>
-  __device__ __forceinline__ void reduce_solo(const Tile<Element>& tile,
-                                              const Tile<Weight>& weight_tile, const Box& box,
-                                              const Offsets& corner) const {
+  __device__ __forceinline__ void reduce_per_thread(const Tile<Element>& tile,
+                                                    const Tile<Weight>& weight_tile, const Box& box,
+                                                    const Offsets& corner) const {
     DIMWISE_PATH("reduce short slices");
     const Slice first = tiling.first_slice(box);
     Strand<Element> x = tile.strand(first, 0);
@@ -107,13 +109,13 @@ reduce_tiles(const __grid_constant__ ReduceJob<A> job) {
     values.fetch(layout.operands[kInput], box);
     weights.fetch(layout.operands[kSecondInput], box);
     wait_for_tiles();
-    if (tiling.is_solo) {
-      // Loops would cost the shortest slices more than their arithmetic does.
+    if (tiling.is_per_thread) {
+      // The shortest slices are unrolled, since a loop would cost more than their arithmetic.
       if constexpr (Common<A>) {
         if (box[kSteps] <= FewElements::kMost)
-          return job.template reduce_solo<FewElements>(values, weights, box, mine.corner);
+          return job.template reduce_per_thread<FewElements>(values, weights, box, mine.corner);
       }
-      return job.template reduce_solo<InMemory>(values, weights, box, mine.corner);
+      return job.template reduce_per_thread<InMemory>(values, weights, box, mine.corner);
     }
 
     if (const int count = teams.share_of(box[kSteps]); slice.exists && count > 0) {
@@ -136,24 +138,25 @@ reduce_tiles(const __grid_constant__ ReduceJob<A> job) {
   }
 }
 
+// A team merges the states of one slice: those that reduce_tiles() left, or saved ones in kInput.
 template <Reducible A>
 DIMWISE_KERNEL(1)
 merge_parts(const __grid_constant__ ReduceJob<A> job) {
   DIMWISE_PATH("merge parts");
   using State = StateOf<A>;
   const Layout& layout = job.layout;
-  const int64_t slice = job.mergers.index_in_grid();
+  const int64_t slice = job.merge_teams.index_in_grid();
   const int64_t parts = slice < job.slices ? job.tiling.parts : 0;
   const Offsets at = layout.slice_offsets(slice);
-  const int64_t first = job.mergers.along(), apart = job.mergers.depth();
+  const int64_t first = job.merge_teams.along(), apart = job.merge_teams.depth();
   const auto staged = [&](int64_t part) -> State& {
-    const int place = int(part >> job.mergers.depth_bits) * blockDim.x + threadIdx.x;
+    const int place = int(part >> job.merge_teams.depth_bits) * blockDim.x + threadIdx.x;
     return in_shared<State>(job.staged_parts + place * int{sizeof(State)});
   };
   if (job.partials) {
     DIMWISE_NO_UNROLL
     for (int64_t part = first; part < parts; part += apart)
-      fetch_whole(staged(part), job.partials[slice * parts + part]);
+      fetch_object(staged(part), job.partials[slice * parts + part]);
     wait_for_copies();
   }
 
@@ -166,8 +169,8 @@ merge_parts(const __grid_constant__ ReduceJob<A> job) {
                    ? staged(part)
                    : load_state(job.accumulator, words_at(layout.operands[kInput], saved)));
   }
-  state = merge_team(job.accumulator, state, job.mergers);
-  if (slice < job.slices && job.mergers.along() == 0) job.finish(state, at);
+  state = merge_team(job.accumulator, state, job.merge_teams);
+  if (slice < job.slices && job.merge_teams.along() == 0) job.finish(state, at);
 }
 
 template <Reducible A>
@@ -190,12 +193,12 @@ void reduce_in_tiles(const A& accumulator, const Plan& plan, Context& context) {
   job.layout.add_reduced(runs);
   if (reads_states(plan)) {
     job.tiling.parts = steps.size;
-    return launch(merge_parts<A>, job.mergers.blocks_for(job.slices), 0, job, context.stream());
+    return launch(merge_parts<A>, job.merge_teams.blocks_for(job.slices), 0, job, context.stream());
   }
 
   job.tiling = {job.layout, runs.count(), sizeof(Element) + kBytesInTile<typename Job::Weight>,
                 kStateBytes};
-  job.tiling.stagger(job.layout, kStateBytes);
+  job.tiling.align_to_sectors(job.layout, kStateBytes);
   const ReduceTiling& tiling = job.tiling;
   job.turn =
       offsets_of(job.layout, {}, {tiling.next_slice[kColumns], tiling.next_slice[kLines], true});
@@ -211,12 +214,14 @@ void reduce_in_tiles(const A& accumulator, const Plan& plan, Context& context) {
   launch(reduce_tiles<A>, tiling.blocks(), shared.used, job, context.stream());
   if (tiling.parts == 1) return;
 
-  job.mergers.depth_bits = min(log2_above(ceil_div(tiling.parts, kPartsPerMerger)), block_bits());
+  job.merge_teams.depth_bits =
+      min(log2_above(ceil_div(tiling.parts, kPartsPerMerger)), block_bits());
   shared = {};
-  shared.reserve(exchanged_states(job.mergers) * kStateBytes);
-  job.staged_parts = shared.reserve(ceil_div(tiling.parts, job.mergers.depth()) *
+  shared.reserve(exchanged_states(job.merge_teams) * kStateBytes);
+  job.staged_parts = shared.reserve(ceil_div(tiling.parts, job.merge_teams.depth()) *
                                     tuning().block_threads * kStateBytes);
-  launch(merge_parts<A>, job.mergers.blocks_for(job.slices), shared.used, job, context.stream());
+  launch(merge_parts<A>, job.merge_teams.blocks_for(job.slices), shared.used, job,
+         context.stream());
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

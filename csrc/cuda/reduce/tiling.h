@@ -1,4 +1,4 @@
-// Chooses a reduction's teams, tile and parts, from its shape alone.
+// Chooses the teams, tile and parts of a tiled reduction, from its layout alone.
 #pragma once
 
 #include <numeric>
@@ -7,17 +7,17 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// A slice is one run of steps for each index of the other reduced axes. Its tiles are numbered
-// through all of them.
+// A slice has one run of steps for each index of the other reduced axes. Its tiles are numbered
+// consecutively through all of those runs.
 struct ReduceTiling : Tiling {
   int64_t run_tiles = 1, slice_tiles = 1, part_tiles = 1;
-  bool is_solo = false;  // each slice is one thread's, and lies in one tile
-  // See stagger().
+  bool is_per_thread = false;  // whether each slice lies in one tile and is reduced by one thread
+  // align_to_sectors() sets these three.
   int class_bits = 0, sector_mask = 0;
   Axis rows{};
 
   ReduceTiling() = default;
-  // Each element takes `bytes` of a tile.
+  // Each element takes `bytes` of shared memory.
   __attribute__((noinline)) ReduceTiling(const Layout& layout, int64_t runs, int64_t bytes,
                                          int64_t state_bytes) {
     // An accumulator takes in this many elements in one unrolled pass.
@@ -25,11 +25,13 @@ struct ReduceTiling : Tiling {
     const Tuning& tuned = tuning();
     const int64_t steps = layout.size(kSteps), length = steps * runs;
     int share = share_of_tile(bytes);
-    // A tile may grow a little, if it then holds a whole run.
+    // A tile may grow by an eighth, if it then holds a whole run.
     const auto holds_run = [&] { return steps <= int64_t{teams.depth()} * (share + share / 8); };
 
     const int widest = holds_run() ? block_bits() : log2_above(tuned.strip_columns);
     use_teams(layout, {std::min({log2_above(layout.size(kColumns)), widest, block_bits()}), 0});
+    // The team deepens while the card is not full. Unless the tile holds a whole run, it also
+    // deepens if its reads are short, its threads can afford a merge, or teams are idle.
     while (can_deepen()) {
       const int64_t deeper = 2 * teams.depth();
       const bool is_scattered = int64_t{teams.threads()} * share * bytes < tuned.run_bytes;
@@ -48,10 +50,12 @@ struct ReduceTiling : Tiling {
     tile[kSteps] = int(std::min({even, steps, int64_t{teams.depth()} * share}));
     if (steps > 0) run_tiles = count_of(layout, kSteps);
     slice_tiles = run_tiles * runs;
-    is_solo = steps > 0 && slice_tiles == 1 && teams.depth() == 1;
-    if (is_solo) fill(layout, share_of_tile(bytes) * 3 / 4);  // short slices are padded most
+    is_per_thread = steps > 0 && slice_tiles == 1 && teams.depth() == 1;
+    // Short slices need the most padding, so their tile is filled to only three quarters.
+    if (is_per_thread) fill(layout, share_of_tile(bytes) * 3 / 4);
 
-    // A slice's parts have to fit the block that merges them, and all of them the scratch.
+    // The states of one slice's parts must fit the shared memory of the block that merges them, and
+    // those of all slices must fit the scratch memory.
     constexpr int64_t kSliceBytes = 48 << 10;
     const int64_t wanted = tile[kColumns] < kWarp / 4 ? tuned.row_blocks : tuned.column_blocks;
     part_tiles = cut(layout, slice_tiles,
@@ -60,11 +64,14 @@ struct ReduceTiling : Tiling {
     settle(layout);
   }
 
-  // Where rows start inside sectors, every strip of a row would share its first and last sector
-  // with its neighbours. But rows whose numbers are equal modulo some power of two start alike. So
-  // each part takes rows of one such class, and shifts its strips to their sectors. The layout's
-  // steps become those of a class, and `rows` keeps the true ones.
-  __attribute__((noinline)) void stagger(Layout& layout, int64_t state_bytes) {
+  // Aligns strips of columns to 32-byte sectors, for a tensor whose rows start inside sectors.
+  // Otherwise each strip would share its first and last sector with its neighbours.
+  //
+  // With a row pitch of p bytes, rows start at the same offset in a sector if their numbers are
+  // equal modulo 32 / gcd(p, 32). So each part takes the rows of one such class, and shifts its
+  // strips by that offset. The layout's steps become those of one class, and `rows` keeps the
+  // original axis.
+  __attribute__((noinline)) void align_to_sectors(Layout& layout, int64_t state_bytes) {
     const int64_t bytes = size_of(layout.operands[kInput].dtype);
     Axis& steps = layout.axes[kSteps];
     const int64_t classes = kSectorBytes / std::gcd(steps.stride[kInput] * bytes, kSectorBytes);
@@ -83,7 +90,7 @@ struct ReduceTiling : Tiling {
     settle(shifted);
   }
 
-  // Moves a block to its class's rows and its shifted strip, and returns how many rows those are.
+  // Moves a block to the rows of its class and to its shifted strip. Returns the number of rows.
   __device__ __forceinline__ int64_t shift_to_class(const Layout& layout, Assignment& mine) const {
     const int row = mine.part & ((1 << class_bits) - 1);
     mine.corner = moved(mine.corner, rows, row);

@@ -1,16 +1,17 @@
-// The GPU's engine for the first derivative of a scan. See core/scan_adjoint.h.
+// The GPU's engine for the first derivative of a scan. It takes the scan's inputs, its checkpoints
+// and the gradient of its results, and writes the inputs' gradients. See core/scan_adjoint.h.
 //
 // A block stages a tile of the inputs and of the incoming gradient. Each thread scans a stretch of
-// it again, and leaves a record of each step in shared memory. Then the team takes the stretches in
-// the opposite order, runs the transposed scan over them, and overwrites the inputs' tiles with
-// their gradients. So memory is read once and written once.
+// the tile again, and leaves a record of each step in shared memory. Then the team takes the
+// stretches in the opposite order, runs the transposed scan over them, and overwrites the inputs'
+// tiles with their gradients. So global memory is read once and written once.
 #pragma once
 
 #include "cuda/scan/partial_sums.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-// The steps of one slice that a thread takes in one direction.
+// The adjacent steps of one slice that a thread takes, either forwards or backwards.
 template <class A>
 struct AdjointStretch {
   using Element = ElementOf<A>;
@@ -41,7 +42,8 @@ struct AdjointStretch {
     }
   }
 
-  // Gives the elements the values that the forward scan saw. Returns a bit for each skipped NaN.
+  // Rounds elements and replaces skipped NaNs, as the forward scan did. Returns a bit for each NaN
+  // that was skipped.
   __device__ __forceinline__ uint64_t prepare(const ScanAdjointOptions& options, DType rounds_to,
                                               bool rounds_once) const {
     uint64_t skipped = 0;
@@ -79,13 +81,14 @@ struct AdjointJob {
   bool has_sums = false;
   AdjointTiling tiling{};
   Staging values{}, paired{}, grads{};
-  int records = 0;                           // where they start in shared memory
-  Transfer gradients{}, second_gradients{};  // from the tiles of the two inputs
+  int records = 0;                           // the offset of the records in shared memory
+  Transfer gradients{}, second_gradients{};  // These store the two inputs' tiles as gradients.
   PartialSums sums{};
   LookBack<BackState> look_back{};
   Layout layout;
 
-  // The state before the step `first` of a line, whose offset at that step is `at`.
+  // Restores the state before step `first` of a line from its checkpoint. `at` is the offset of
+  // that step in kCheckpoints, as if there were one number for each step.
   __device__ __forceinline__ StateOf<A> state_before(int64_t first, int64_t at) const {
     const Operand& checkpoints = layout.operands[kCheckpoints];
     if (!checkpoints.data) return adjoint.template empty<Lane>();
@@ -98,7 +101,7 @@ struct AdjointJob {
     return adjoint.restored(numbers);
   }
 
-  // Scans the team's stretches from `before`, and leaves their records.
+  // Scans the team's stretches forwards from `before`, and writes a record for each step.
   __device__ __forceinline__ void record(const AdjointStretch<A>& stretch,
                                          StateOf<A> before) const {
     uint64_t skipped = 0;
@@ -119,8 +122,9 @@ struct AdjointJob {
     }
   }
 
-  // Runs the transpose from `carry`, which moves on to the start of the tile. Leaves the gradients
-  // in the inputs' tiles, or terms to be summed among the records. Returns the cursor.
+  // Runs the transposed scan over a stretch from `carry`, which advances to the start of the tile.
+  // Gradients overwrite the inputs' tiles, except that the terms of a summed second gradient
+  // overwrite the records. Returns the cursor at the start of the stretch.
   __device__ __forceinline__ auto scan_back(const AdjointStretch<A>& stretch, BackState& carry,
                                             int part, int64_t slice, bool is_real_slice) const {
     const auto& transpose = adjoint.transpose;
@@ -164,7 +168,7 @@ struct AdjointJob {
     return cursor;
   }
 
-  // Adds a tile's terms to the sums at offset `at` and on, or `starts` those sums.
+  // Adds a tile's terms to the partial sums from offset `at` on. With `starts` it overwrites them.
   __device__ __forceinline__ void sum_terms(const AdjointStretch<A>& stretch, int owner, int64_t at,
                                             bool starts) const {
     const Operand& to = layout.operands[kSecondOutput];
@@ -176,7 +180,7 @@ struct AdjointJob {
     }
   }
 
-  // The tile with the corner and box of `mine`, which starts at step `first`.
+  // Computes the gradients of the tile that `mine` describes, which starts at step `first`.
   __device__ __forceinline__ void run_tile(const Assignment& mine, int64_t first, BackState& carry,
                                            bool starts_sums) const {
     const auto& operands = layout.operands;
@@ -192,7 +196,7 @@ struct AdjointJob {
     wait_for_tiles();
 
     tiling.for_slices(box, [&](const Slice& slice) {
-      // A stretch's records lie by the number of the thread that takes it forwards, its owner.
+      // A stretch's owner is the thread that takes it forwards. Records are stored by owner.
       const auto start_of = [&](int owner) {
         return (owner >> teams.width_bits & (teams.depth() - 1)) * tiling.stretch;
       };
@@ -212,6 +216,8 @@ struct AdjointJob {
         if (teams.depth() > 1) __syncthreads();  // before other threads read the records
       }
 
+      // Backwards, each thread takes the stretch of the thread at the mirrored depth, so that
+      // scan_team() goes from the last stretch to the first.
       const int owner = int(threadIdx.x) ^ (teams.threads() - teams.width());
       const AdjointStretch<A> stretch = stretch_of(owner);
       if (first + box[kSteps] == layout.size(kSteps))
@@ -236,7 +242,7 @@ struct AdjointJob {
     }
   }
 
-  // Gives each operand its tile, and returns the shared memory that a block needs.
+  // Places each operand's tile, and returns the bytes of shared memory that a block needs.
   int stage() {
     const int states =
         max(exchanged_states(tiling.teams),
@@ -259,7 +265,7 @@ struct AdjointJob {
   }
 };
 
-// Shared memory limits the blocks on an SM before registers do.
+// Two resident blocks are enough to ask for, since shared memory runs out before registers do.
 template <class A>
 DIMWISE_KERNEL(2)
 scan_adjoint_tiles(const __grid_constant__ AdjointJob<A> job) {
@@ -270,15 +276,15 @@ scan_adjoint_tiles(const __grid_constant__ AdjointJob<A> job) {
   constexpr bool kCanSum = exists<SecondInputOf<A>>;
   if (kCanSum && job.has_sums)
     mine.corner.of[kSecondOutput] += job.sums.copy_of(layout, tiling.blocks, mine);
-  // Tiles are counted back from the checkpoint after the end of the line, where the transposed scan
-  // starts.
+  // The transposed scan starts at the end of the line. So tiles are counted backwards from the
+  // first multiple of kCheckpointSteps at or after that end.
   const int64_t steps = layout.size(kSteps), tile_steps = tiling.tile[kSteps];
   const int64_t top =
       (tile_steps < steps ? (steps + kCheckpointSteps - 1) & -kCheckpointSteps : steps) -
       mine.part * tile_steps;
-  int64_t first = 0;  // the step of the corner
+  int64_t first = 0;  // the step that mine.corner is at
 
-  Box left = mine.box;  // for this round and the later ones
+  Box left = mine.box;  // the slices of this round and of all later rounds
   DIMWISE_NO_UNROLL
   for (bool is_first_round = true;; is_first_round = false) {
     mine.box = {min(left[kColumns], tiling.tile[kColumns]), 0,
@@ -286,7 +292,8 @@ scan_adjoint_tiles(const __grid_constant__ AdjointJob<A> job) {
     auto carry = job.adjoint.transpose.template empty<typename A::Lane>();
     DIMWISE_NO_UNROLL
     for (int done = 0; done < tiling.tiles_in_part; ++done) {
-      if (!is_first_round || done > 0) __syncthreads();  // before this tile overwrites the last
+      // The barrier keeps this tile from overwriting the previous one while that is stored.
+      if (!is_first_round || done > 0) __syncthreads();
       const int64_t end = top - done * tile_steps, start = max(end - tile_steps, int64_t{0});
       mine.corner = moved(mine.corner, layout.axes[kSteps], start - first), first = start;
       mine.box[kSteps] = int(min(end, steps) - first);
@@ -309,7 +316,7 @@ void scan_adjoint(const A& adjoint, const ScanAdjointOptions& options, const Pla
   Axes kept = plan.kept;
   int columns = kept.faster_than(steps, kInput);
   if (columns < 0) columns = kept.faster_than(steps, kResult);
-  // The longest axis that is summed becomes the tile's lines, along which a block can sum.
+  // The longest summed axis becomes kLines, so that a block can sum along it.
   const auto summed_size = [&](const Axis& axis) {
     return plan.has(kSecondOutput) && axis.stride[kSecondOutput] == 0 ? axis.size : 1;
   };
@@ -330,7 +337,8 @@ void scan_adjoint(const A& adjoint, const ScanAdjointOptions& options, const Pla
       scratch_for(slices * steps.size * size_of(plan.operands[Job::kGrad].dtype));
   const int64_t bytes = 2 * sizeof(typename Job::Element) + kBytesInTile<typename Job::Paired> +
                         (adjoint.needs_records() || has_sums ? sizeof(typename Job::Record) : 0);
-  // The records take up to half of this, and ask nothing of memory.
+  // The tile is half as large again as usual, since up to half of it is records, which are not
+  // loaded from global memory.
   int share = clamp(share_of_tile(bytes, tuning().tile_bytes * 3 / 2),
                     AdjointTiling::kLeastStretch + 0, AdjointTiling::kMostStretch + 0);
   int shared_bytes = 0;

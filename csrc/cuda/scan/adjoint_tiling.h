@@ -1,4 +1,4 @@
-// Chooses the teams, tile and parts of a scan's adjoint, from its shape alone.
+// Chooses the teams, tile and parts of a scan's adjoint, from its layout alone.
 #pragma once
 
 #include "core/scan_adjoint.h"
@@ -11,19 +11,20 @@ inline bool is_summed(const Layout& layout, const Axis& axis) {
   return layout.operands[kSecondOutput].data && axis.size > 1 && axis.stride[kSecondOutput] == 0;
 }
 
-// Every tile starts at a checkpoint. A block takes all the tiles of its lines, last first, unless
-// lines are so few that each tile needs a block and a look-back.
+// Every tile starts at a checkpoint. A block takes all the tiles of its lines, from the last to the
+// first. If lines are too few to fill the card, each tile has its own block and looks back.
 struct AdjointTiling : Tiling {
   static constexpr int kMostFreeRounds = 64;
-  static constexpr int kLeastStretch = 4;  // fewer steps are not worth another thread
-  static constexpr int kMostStretch = 63;  // a thread marks its skipped steps in one word
+  static constexpr int kLeastStretch = 4;  // Fewer steps are not worth another thread.
+  static constexpr int kMostStretch = 63;  // A thread marks its skipped steps in one 64-bit word.
 
-  int stretch = 1;  // a thread's adjacent steps in a tile
+  int stretch = 1;  // the number of adjacent steps that a thread takes in a tile
   int tiles_in_part = 1;
-  LookBackShape look_back;  // has no parts unless it is used
+  LookBackShape look_back;  // look_back.parts is 0 if there is no look-back
 
-  // A summed gradient leaves partial sums for another launch. To keep those few, a block takes
-  // several tiles that share them, in rounds, and `blocks` has the box of all its rounds.
+  // For a summed gradient, each block leaves partial sums for another launch. To keep those few, a
+  // block takes several tiles that add to the same sums, one in each round. `blocks` is a tiling
+  // whose tile spans all the rounds of a block.
   Tiling blocks;
   int rounds = 1;
   Box next_round{};
@@ -34,7 +35,8 @@ struct AdjointTiling : Tiling {
   __attribute__((noinline)) AdjointTiling(const Layout& layout, int share, int64_t box_bytes,
                                           int64_t scratch_bytes, bool has_sums) {
     const Tuning& tuned = tuning();
-    // Narrow strips make long tiles, which need fewer mailboxes. Wide ones leave fewer sums.
+    // Narrow strips make long tiles, which need fewer mailboxes. Wide strips leave fewer partial
+    // sums, if the columns are summed.
     for (int strip_bits = is_summed(layout, layout.axes[kColumns]) ? 5 : 4;; --strip_bits) {
       shape(layout, strip_bits, share);
       const int64_t tiles = count_of(layout, kSteps);
@@ -73,6 +75,7 @@ struct AdjointTiling : Tiling {
     stretch = int(ceil_div(tile[kSteps], teams.depth())) | (teams.width() < kWarp);
   }
 
+  // Chooses the rounds, so that the partial sums fit `scratch_bytes`.
   void share_sums(const Layout& layout, int64_t scratch_bytes) {
     const TileAxis axis = is_summed(layout, layout.axes[kLines]) ? kLines : kColumns;
     next_round = {}, rounds = 1;
@@ -80,7 +83,7 @@ struct AdjointTiling : Tiling {
     int64_t sums = layout.repeats();
     for (const TileAxis each : {kColumns, kSteps, kLines})
       sums *= is_summed(layout, layout.axes[each]) ? count_of(layout, each) : layout.size(each);
-    // More rounds than memory demands still save traffic, while enough blocks are left.
+    // Further rounds still save traffic, so take them while enough blocks remain to fill the card.
     const int64_t needed = ceil_div(sums * int64_t{sizeof(double)}, scratch_bytes);
     const int64_t affordable =
         min(groups(layout) / tuning().enough_lines, int64_t{kMostFreeRounds});

@@ -1,9 +1,10 @@
-// The GPU's scan engine. A block stages a tile, and each thread totals a stretch of it, scans that
-// in place once its team has said what comes before, and helps to store the tile.
+// The GPU's scan engine. It takes an accumulator and a plan, and writes a result for each element.
+// A block stages a tile. Each thread totals a stretch of it, the team scans those totals, and each
+// thread then scans its stretch in place from the total before it. The block stores the tile.
 //
-// Where lines are too few to fill the card they are cut into parts, which get their carries by
-// looking back. Or else in three launches: the parts' totals, a scan of those, and the scan itself.
-// That reads the input twice, but no block waits for another.
+// Lines that are too few to fill the card are cut into parts, which get their carries from a
+// look-back (look_back.h). The alternative takes three launches: the parts' totals, a scan of the
+// totals, and the scan itself. It reads the input twice, but no block waits for another.
 #pragma once
 
 #include "core/saved_state.h"
@@ -22,8 +23,8 @@ template <class A>
 concept Closes = requires(const A a, const CursorOf<A> cursor) { a.closing(cursor); };
 
 // Scans a stretch that starts at step `position`, one step at a time, and saves the checkpoints
-// that fall in it. Those of its line start at `to`. It is out of line so that plain scans do not
-// pay for it.
+// that fall in it. The line's checkpoints start at `to`, with a stride of `apart`. The function is
+// out of line so that scans without checkpoints do not pay for it.
 template <HasCheckpoints A>
 __device__ __attribute__((noinline)) CursorOf<A> scan_and_save(A accumulator, Stretch<A> stretch,
                                                                CursorOf<A> cursor, bool exclusive,
@@ -68,10 +69,12 @@ struct ScanJob {
   bool saves_checkpoints;
   ScanTiling tiling;
   Staging values, paired, third, extra, second;
-  Transfer results;  // from the tile of the values
+  Transfer results;  // stores the tile of `values` to kResult
   LookBack<State> look_back;
-  State* totals;  // by slice, then part: at first each part's own, then all up to its end
-  Teams folders;
+  // Indexed by slice and then by part. The first launch writes each part's own total, and
+  // scan_totals() replaces it by the total up to the end of the part.
+  State* totals;
+  Teams total_teams;  // the teams of scan_totals()
   int64_t slices;
   Layout layout;
 
@@ -80,7 +83,7 @@ struct ScanJob {
     return totals[number_of(layout, mine, slice) * tiling.parts + part];
   }
 
-  // What kCarry has for a slice: the state before the line, or else the one after it.
+  // Loads from kCarry the state before a slice's line, or with `after` the state at its end.
   __device__ __forceinline__ State given_state(const Assignment& mine, const Slice& slice,
                                                bool after) const {
     DIMWISE_PATH("resume from a saved state");
@@ -89,7 +92,7 @@ struct ScanJob {
                                             at + (after ? saved_words(accumulator) : 0)));
   }
 
-  // As far as it is known before any look back.
+  // The state before the block's part. With a look-back, earlier parts are not yet included.
   __device__ __forceinline__ State carry_into(const Assignment& mine, const Slice& slice) const {
     if (!slice.exists) return empty();
     if (mine.part > 0)
@@ -104,7 +107,8 @@ struct ScanJob {
     return empty();
   }
 
-  // Where the thread's stretch starts from. Moves `carry` on to the end of the tile.
+  // Returns the cursor at the start of the thread's stretch, and advances `carry` to the tile's
+  // end.
   __device__ __forceinline__ Cursor cursor_for(const Stretch<A>& stretch, State& carry,
                                                const Assignment& mine, const Slice& slice) const {
     Prefixes<State> own = scan_team(accumulator, stretch.total(accumulator), carry, tiling.teams);
@@ -141,7 +145,7 @@ scan_tiles(const __grid_constant__ ScanJob<A> job) {
   const int64_t begin = mine.part * tiling.part_steps;
   const int64_t end = min(begin + tiling.part_steps, layout.size(kSteps));
 
-  // A thread has several slices only if the tile holds all of each.
+  // One carry is enough, since a thread has several slices only if each fits in one tile.
   typename Job::State carry = job.empty();
   typename Job::Cursor cursor{};
   DIMWISE_NO_UNROLL
@@ -154,7 +158,7 @@ scan_tiles(const __grid_constant__ ScanJob<A> job) {
     const Tile<typename Job::Third> third(job.third, operands[kThirdInput], at[kThirdInput]);
     const Tile<typename Job::Extra> extra(job.extra, operands[kExtraInput], at[kExtraInput]);
     const Tile<typename Job::Second> second(job.second, operands[kSecondOutput], at[kSecondOutput]);
-    if (first > begin) __syncthreads();  // before this tile overwrites the last
+    if (first > begin) __syncthreads();  // before this tile overwrites the previous one
     values.fetch(operands[kInput], box);
     paired.fetch(operands[kSecondInput], box);
     third.fetch(operands[kThirdInput], box);
@@ -208,13 +212,14 @@ scan_tiles(const __grid_constant__ ScanJob<A> job) {
   }
 }
 
+// Scans the totals of each slice's parts in place. For Phase::Merge it merges saved states instead.
 template <Scannable A>
 DIMWISE_KERNEL(1)
 scan_totals(const __grid_constant__ ScanJob<A> job) {
   DIMWISE_PATH("scan totals");
   using State = StateOf<A>;
   const Layout& layout = job.layout;
-  const int64_t slice = job.folders.index_in_grid(), parts = job.tiling.parts;
+  const int64_t slice = job.total_teams.index_in_grid(), parts = job.tiling.parts;
   const bool has_slice = slice < job.slices;
   const Offsets at = layout.slice_offsets(slice);
   if (job.phase == Phase::Merge) {
@@ -224,11 +229,11 @@ scan_totals(const __grid_constant__ ScanJob<A> job) {
   }
 
   State carry = job.empty();
-  for (int64_t first = 0; first < parts; first += job.folders.depth()) {
-    const int64_t part = first + job.folders.along();
+  for (int64_t first = 0; first < parts; first += job.total_teams.depth()) {
+    const int64_t part = first + job.total_teams.along();
     const bool active = has_slice && part < parts;
     const State own = active ? job.totals[slice * parts + part] : job.empty();
-    const State through = scan_team(job.accumulator, own, carry, job.folders).after;
+    const State through = scan_team(job.accumulator, own, carry, job.total_teams).after;
     if (!active) continue;
     job.totals[slice * parts + part] = through;
     if (job.phase == Phase::Summarise && part == parts - 1)
@@ -236,7 +241,7 @@ scan_totals(const __grid_constant__ ScanJob<A> job) {
   }
 }
 
-// Gives each operand its tile, and returns the shared memory that a block needs.
+// Places each operand's tile, and returns the bytes of shared memory that a block needs.
 template <Scannable A>
 int stage_operands(ScanJob<A>& job) {
   using Job = ScanJob<A>;
@@ -266,7 +271,7 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
   using Job = ScanJob<A>;
   using State = typename Job::State;
   const Axis& steps = plan.along[0];
-  // Where the input and the result run different ways, a tile of columns suits both.
+  // If the input and the result have different fastest axes, a tile of columns suits both.
   int columns = plan.kept.faster_than(steps, kInput);
   if (columns < 0 && plan.phase != Phase::Summarise)
     columns = plan.kept.faster_than(steps, kResult);
@@ -290,12 +295,11 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
           Layout(plan, steps, plan.kept, columns)};
   void* const stream = context.stream();
   const auto fold = [&] {
-    launch(scan_totals<A>, job.folders.blocks_for(job.slices),
-           exchanged_states(job.folders) * int{sizeof(State)}, job, stream);
+    launch(scan_totals<A>, job.total_teams.blocks_for(job.slices),
+           exchanged_states(job.total_teams) * int{sizeof(State)}, job, stream);
   };
   if (plan.phase == Phase::Merge) return fold();
 
-  // A call may take 16 MiB and 2% of its input, and the allocator rounds up.
   const int64_t input_bytes = job.slices * steps.size * size_of(plan.operands[kInput].dtype);
   const int64_t scratch = plan.phase == Phase::Summarise ? 0 : scratch_for(input_bytes);
   job.tiling =
@@ -312,7 +316,7 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
   } else if (tiling.parts > 1 || plan.phase == Phase::Summarise) {
     job.only_totals = true;
     job.totals = static_cast<State*>(context.scratch(job.slices * tiling.parts * sizeof(State)));
-    job.folders.depth_bits = min(log2_above(tiling.parts), block_bits());
+    job.total_teams.depth_bits = min(log2_above(tiling.parts), block_bits());
     launch(scan_tiles<A>, tiling.blocks(), shared_bytes, job, stream);
     fold();
     if (plan.phase == Phase::Summarise) return;

@@ -1,6 +1,6 @@
-// The gradient of a broadcast input of a scan, which is a sum of one term for each element. A block
-// adds up its own terms in a fixed order. If several blocks share a sum, each writes to its own
-// float64 copy of the gradient, and a later launch adds the copies.
+// Sums one term for each element into the gradient of a scan's broadcast input. A block adds up its
+// own terms in a fixed order. If several blocks share a sum, each writes to its own float64 copy of
+// the gradient, and a later launch adds the copies.
 #pragma once
 
 #include "cuda/memory/tile.h"
@@ -11,7 +11,7 @@ namespace dimwise::DIMWISE_TARGET {
 
 template <class Lane>
 struct CopiesJob {
-  const Lane* sums;  // by copy, then element
+  const Lane* sums;  // indexed by copy and then by element
   int64_t size, copies;
   Operand gradient;
   Teams teams;
@@ -36,7 +36,7 @@ add_copies(const __grid_constant__ CopiesJob<Lane> job) {
   if (element < job.size && teams.along() == 0) write_converted(job.gradient, element, sum.value());
 }
 
-// The copies are few beside the input, so one launch serves, in which a team takes whole sums.
+// The copies are small beside the input, so one launch is enough, with each sum in a single team.
 template <class Lane>
 void launch_add_copies(CopiesJob<Lane> job, void* stream) {
   const int width_bits = min(log2_above(job.size / tuning().enough_blocks), log2_above(kWarp));
@@ -46,12 +46,12 @@ void launch_add_copies(CopiesJob<Lane> job, void* stream) {
 }
 
 struct PartialSums {
-  int thread_mask = 0;  // the bits of threadIdx.x in which the threads that share a sum differ
-  bool sums_steps = false;
-  int64_t copy_stride[kTileAxes]{};  // from one block's copy to the next one's, along each axis
+  int thread_mask = 0;      // the bits of threadIdx.x in which the threads that share a sum differ
+  bool sums_steps = false;  // whether the gradient is also summed along the scan's dim
+  int64_t copy_stride[kTileAxes]{};  // from one block's copy to the next, along each axis
 
-  // Points the layout's second gradient, which must be dense, at the copies. Returns the job
-  // that finishes it, or nothing if blocks can write the gradient itself.
+  // Allocates the copies, and points the layout's second gradient, which must be dense, at them.
+  // Returns the job that adds the copies, or nothing if blocks can write the gradient directly.
   template <class Lane>
   __attribute__((noinline)) std::optional<CopiesJob<Lane>> lay_out(Layout& layout,
                                                                    const AdjointTiling& tiling,
@@ -87,7 +87,7 @@ struct PartialSums {
     return CopiesJob<Lane>{sums, size, copies, whole, {}};
   }
 
-  // Where a block's copy starts.
+  // The offset of a block's copy.
   __device__ __forceinline__ int64_t copy_of(const Layout& layout, const Tiling& blocks,
                                              const Assignment& mine) const {
     const int64_t line = mine.first_slice / layout.size(kColumns);
@@ -97,9 +97,10 @@ struct PartialSums {
            line % layout.size(kLines) / blocks.tile[kLines] * copy_stride[kLines];
   }
 
-  // Each thread has `count` terms in a strand of `room`, and the strands of neighbouring `owner`s
-  // are adjacent. Returns how many sums the thread's strand then has to give. Every thread of the
-  // block must call it.
+  // Adds up the terms of the threads that share sums, as a binary tree over the bits of
+  // `thread_mask`. Each thread has `count` terms in a strand with space for `room`, and the strands
+  // of consecutive owners are adjacent. Returns the number of finished sums in the thread's strand.
+  // Every thread of the block must call this function.
   template <class Lane>
   __device__ __forceinline__ int add_up(const Strand<Lane>& terms, int count, int room,
                                         int owner) const {

@@ -1,4 +1,5 @@
-// A thread's adjacent steps of one slice, in shared memory: totalled, and then scanned in place.
+// A stretch is the adjacent steps of one slice that a thread has in shared memory. total() reduces
+// them to a state, and scan() replaces them by the scan's results.
 #pragma once
 
 #include "core/accumulator.h"
@@ -15,7 +16,7 @@ struct Stretch {
   using Extra = StepInputOf<A>;
   using Second = OutputOf<A, 1>;
 
-  Strand<Element> values;  // which become the results
+  Strand<Element> values;  // the first input, which the results overwrite
   Strand<Paired> paired;
   Strand<Third> third;
   Strand<Extra> extra;
@@ -75,7 +76,8 @@ struct Stretch {
     }
   }
 
-  // All are read before any is written, since a read cannot pass a write that may be to its place.
+  // Reads all N steps before it writes any. The compiler cannot move a read ahead of a write that
+  // may alias it.
   template <int N>
   __device__ __forceinline__ void scan_steps(const A& accumulator, CursorOf<A>& cursor,
                                              int first) const {
@@ -100,7 +102,7 @@ struct Stretch {
     }
   }
 
-  // Moves each result on by a step.
+  // Shifts the results one step later, for an exclusive scan. `earlier` becomes the first.
   __device__ __forceinline__ void delay(Element earlier) const {
     DIMWISE_NO_UNROLL
     for (int i = 0; i < count; ++i) {

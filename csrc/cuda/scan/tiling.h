@@ -1,4 +1,4 @@
-// Chooses a scan's teams, tile and parts, from its shape alone.
+// Chooses the teams, tile and parts of a scan from its layout, and whether the parts look back.
 #pragma once
 
 #include <cstdlib>
@@ -9,7 +9,8 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Whether a line that is cut into parts may be read only once, by blocks that wait for each other.
+// Whether lines that are cut into parts use a look-back, which reads them once but makes blocks
+// wait for each other. The environment variable DIMWISE_CUDA_SCAN decides.
 inline bool prefers_one_pass() {
   const char* const setting = std::getenv("DIMWISE_CUDA_SCAN");
   const std::string_view chosen = setting && *setting ? setting : "one-pass";
@@ -21,23 +22,23 @@ inline bool prefers_one_pass() {
 }
 
 struct ScanTiling : Tiling {
-  int stretch = 1;  // a thread's adjacent steps in a tile
+  int stretch = 1;  // the number of adjacent steps that a thread takes in a tile
   int64_t part_steps = 0;
-  LookBackShape look_back;  // has no parts unless it is used
+  LookBackShape look_back;  // look_back.parts is 0 if there is no look-back
 
   ScanTiling() = default;
-  // Each element takes `bytes` of a tile. A look-back takes `box_bytes` for each mailbox, and may
-  // not take more than `scratch_bytes`.
+  // Each element takes `bytes` of shared memory. Each mailbox of a look-back takes `box_bytes`, and
+  // all of them together may take `scratch_bytes`.
   __attribute__((noinline)) ScanTiling(const Layout& layout, int64_t bytes, int64_t box_bytes,
                                        int64_t scratch_bytes) {
-    // Mailboxes should be a small share of a tile's traffic, if a strip of 16 columns allows that.
+    // Strips narrow, down to 16 columns, until a mailbox is at most 1/25 of a slice of the tile.
     constexpr int kLeastTileToBox = 25, kNarrowBits = 4;
     const Tuning& tuned = tuning();
     const int columns = log2_above(layout.size(kColumns));
     per_bank_ = bytes < 4 ? 2 : 1;
     const int share = odd_banks(share_of_tile(bytes));
 
-    // A thread that has a column to itself needs no totals.
+    // Try the widest teams first, since a thread that has a column to itself needs no totals.
     shape(layout, min(columns, block_bits()), share);
     if (teams.depth() > 1 || tile[kSteps] < layout.size(kSteps)) {
       if (groups(layout) < tuned.enough_lines)
@@ -69,13 +70,14 @@ struct ScanTiling : Tiling {
   }
 
  private:
-  int per_bank_ = 1;  // elements in 4 bytes of shared memory
+  int per_bank_ = 1;  // the elements in one 4-byte bank of shared memory
 
-  // A stretch of an odd number of banks starts each thread of a warp in a bank of its own.
+  // Rounds `steps` up to an odd number of banks, so that a warp's stretches start in different
+  // banks.
   int odd_banks(int64_t steps) const { return int(ceil_div(steps, per_bank_) | 1) * per_bank_; }
 
   void shape(const Layout& layout, int width_bits, int share) {
-    // Fewer are not worth another thread, even on an empty card.
+    // Fewer steps than this are not worth another thread, even on an empty card.
     constexpr int kLeastStretch = 4;
     const int64_t steps = layout.size(kSteps);
     use_teams(layout, {width_bits, 0});

@@ -1,4 +1,5 @@
-// What the GPU's selection kernels share: a pass over some positions, and the writing of a result.
+// What the GPU's selection kernels share: one pass of a search over some positions, and the writing
+// of a finished search to the outputs.
 #pragma once
 
 #include "cuda/group/job.h"
@@ -9,23 +10,24 @@ namespace dimwise::DIMWISE_TARGET::selection {
 using grouped::Place;
 
 template <class T>
-struct Selecting : grouped::Job {
+struct SelectJob : grouped::Job {
   Ranking ranking;
 
   __device__ __forceinline__ double fraction(int64_t layer) const {
     return ranking.fraction_of(layout.operands, layer);
   }
 
-  // The next pass of a search, over every `stride`-th position.
-  __device__ __forceinline__ Census<T> census(const Place& place, int64_t begin, int64_t end,
-                                              int stride, const Search<T>& search) const {
+  // Makes a search's next pass over every `stride`-th position in [begin, end).
+  __device__ __forceinline__ ProbeCounts<T> count_around_probe(const Place& place, int64_t begin,
+                                                               int64_t end, int stride,
+                                                               const Search<T>& search) const {
     using Key = typename KeysOf<T>::Key;
     constexpr int kBatch = 8;
     const KeysOf<T> keys(ranking);
     const Operand& input = layout.operands[kInput];
-    Census<T> found;
+    ProbeCounts<T> found;
     const auto take = [&]<int Count>(int64_t position, const T(&x)[Count]) {
-      Census<T, int> own;
+      ProbeCounts<T, int> own;
       if (search.stage == search.kLocates) {
         DIMWISE_UNROLL
         for (int i = Count - 1; i >= 0; --i) {
@@ -61,18 +63,18 @@ struct Selecting : grouped::Job {
   }
 
   __device__ __forceinline__ void advance(Search<T>& search, int64_t layer, int64_t count,
-                                          const Census<T>& census) const {
+                                          const ProbeCounts<T>& counts) const {
     if (search.is_done()) return;
     search.advance(ranking, fraction(layer), layout.operands[Ranking::kLowIndex].data != nullptr,
-                   count, census);
+                   count, counts);
   }
 
-  // The whole team's, in each of its threads.
-  __device__ __forceinline__ Census<T> shared(const Census<T>& own) const {
-    return of_depth(0, merge_team(own, own, teams));
+  // Merges the counts of the whole team, and returns them to each of its threads.
+  __device__ __forceinline__ ProbeCounts<T> shared(const ProbeCounts<T>& own) const {
+    return from_depth(0, merge_team(own, own, teams));
   }
 
-  // `at` gives the offset in a slot.
+  // Writes a finished search to the outputs. at(slot) gives the offset in each.
   template <class At>
   __device__ __forceinline__ void write(const Search<T>& search, const At& at) const {
     const auto put = [&](Slot slot, auto value) {
@@ -85,7 +87,7 @@ struct Selecting : grouped::Job {
       put(Ranking::kValue,
           search.is_gap ? search.weight : keys.between(search.low, search.high, search.weight));
     }
-    // The bound matters only if the input has changed meanwhile.
+    // The clamp keeps the read in bounds if the input was modified during the search.
     const auto step = [&](int k) {
       return search.is_gap ? -1 : groups.step_at(min(search.firsts[k], groups.steps - 1));
     };

@@ -1,9 +1,11 @@
-// Selection from windows. A thread searches short ones, for a stretch of results.
+// Selects a rank from the window of each step. For short windows, one thread runs the search in
+// search.h for each result in a stretch.
 //
-// A block takes a tile of long ones, and finds all of their keys together, a bit at a time (as in a
-// wavelet matrix). For each bit it parts the tile's keys into those with a 0 and those with a 1,
-// keeping their order. So a window's keys that still match stay adjacent, and two counts of the
-// zeros say which part has its rank. The time for a result does not grow with the window.
+// For long windows, a block takes a tile of results and finds all their keys together, from the top
+// bit down, as a range quantile query does in a wavelet matrix (Claude and Navarro, 2012). For each
+// bit it stably partitions the tile's keys into those with a 0 and those with a 1. The keys of a
+// window that match the bits chosen so far stay adjacent, and the number of zeros among them says
+// which side holds the rank. The time for a result does not grow with the window.
 #pragma once
 
 #include "cuda/select/job.h"
@@ -11,10 +13,10 @@
 namespace dimwise::DIMWISE_TARGET::selection {
 
 template <class T>
-struct Sliding : Selecting<T> {
+struct SelectWindowJob : SelectJob<T> {
   WindowBounds window;
 
-  // The steps of the input that a result covers.
+  // The window of the result at `step` is the input's steps [begin_of(step), end_of(step)).
   __device__ __forceinline__ int64_t begin_of(int64_t step) const {
     return clamp(step + window.first, int64_t{0}, window.length);
   }
@@ -23,10 +25,10 @@ struct Sliding : Selecting<T> {
   }
 };
 
-// Each result is the first guess for the next.
+// Searches short windows. Each result is the first probe for the next, whose window is similar.
 template <class T>
 DIMWISE_KERNEL(2)
-select_stretch(const __grid_constant__ Sliding<T> job) {
+select_stretch(const __grid_constant__ SelectWindowJob<T> job) {
   Place place;
   if (!job.find(place) || !place.writes) return;
   const int64_t share = ceil_div(job.length, job.teams.depth());
@@ -38,32 +40,32 @@ select_stretch(const __grid_constant__ Sliding<T> job) {
     const int64_t begin = job.begin_of(step), end = job.end_of(step);
     Search<T> search{.probe = guess};
     while (!search.is_done())
-      job.advance(search, 0, end - begin, job.census(place, begin, end, 1, search));
+      job.advance(search, 0, end - begin, job.count_around_probe(place, begin, end, 1, search));
     guess = search.low;
     job.write(search, [&](Slot slot) { return job.at_step(place, slot, step); });
   }
 }
 
-// A rank among the keys at places [begin, end) of a tile. Negative if it is not wanted.
+// Asks for a rank among a tile's entries [begin, end). A negative rank asks for nothing.
 struct Query {
   int begin, end, rank;
 };
 
-// A block's memory.
+// A block's working arrays, in shared or in scratch memory.
 template <class Key>
 struct TileOfKeys {
   struct Entry {
     Key key;
-    int step;  // from the tile's first
+    int step;  // counted from the tile's first step
   };
   struct Result {
     Query low, high;
     int missing;
   };
 
-  Entry *entries, *parted;
+  Entry *entries, *partitioned;
   Result* results;
-  int* counts;  // of what was last marked, before each place and past the last
+  int* counts;  // counts[i] is the number of entries before i that count_marked() last marked.
 
   static constexpr int64_t bytes_for(int64_t keys, int64_t results) {
     return round_up(
@@ -71,15 +73,16 @@ struct TileOfKeys {
   }
   __device__ __forceinline__ TileOfKeys(char* memory, int keys, int result_count)
       : entries(reinterpret_cast<Entry*>(memory)),
-        parted(entries + keys),
-        results(reinterpret_cast<Result*>(parted + keys)),
+        partitioned(entries + keys),
+        results(reinterpret_cast<Result*>(partitioned + keys)),
         counts(reinterpret_cast<int*>(results + result_count)) {}
 
-  // Counts the first `count` entries whose keys are marked. The whole block calls it.
+  // Fills `counts` for the first `count` entries, and returns how many have a marked key. The whole
+  // block must call this function.
   template <class F>
   __device__ __forceinline__ int count_marked(int count, const Teams& block,
                                               const F& is_marked) const {
-    // An odd share keeps the threads in different banks.
+    // An odd share spreads the threads over the banks of shared memory.
     const int64_t share = ceil_div(count, block.threads()) | 1;
     const int begin = int(min(block.along() * share, int64_t{count})),
               end = int(min(begin + share, int64_t{count}));
@@ -92,7 +95,8 @@ struct TileOfKeys {
     return total;
   }
 
-  // Once the `zeros` are counted, follows a query into the part that has its rank.
+  // Moves a query to the side of the partition that holds its rank. `counts` must count the entries
+  // with a 0 bit, which come first, and of which there are `zeros` in all.
   __device__ __forceinline__ void follow(Query& query, int zeros) const {
     if (query.rank < 0) return;
     const int before = counts[query.begin], through = counts[query.end];
@@ -109,22 +113,22 @@ struct TileOfKeys {
 };
 
 template <class T>
-struct Parting : Sliding<T> {
+struct WaveletJob : SelectWindowJob<T> {
   using Tile = TileOfKeys<typename KeysOf<T>::Key>;
   static constexpr int kExchangedBytes = 128;  // for scan_team(), at the start of shared memory
 
   Teams block;
   int results_in_a_tile, keys_in_a_tile;
-  int64_t tiles;  // of a line
+  int64_t tiles;  // the number of tiles in a line
   int64_t tile_bytes;
-  char* scratch;  // a tile for each block, unless shared memory holds it
+  char* scratch;  // a tile's memory for each block, or null if the tile fits shared memory
 };
 
-// For `count` results of a line, from step `first` on.
+// Selects `count` results of a line, from step `first` on.
 template <class T>
-__device__ __forceinline__ void select_in_tile(const Parting<T>& job,
-                                               typename Parting<T>::Tile tile, const Place& place,
-                                               int64_t first, int count) {
+__device__ __forceinline__ void select_in_tile(const WaveletJob<T>& job,
+                                               typename WaveletJob<T>::Tile tile,
+                                               const Place& place, int64_t first, int count) {
   using Keys = KeysOf<T>;
   using Key = typename Keys::Key;
   const Ranking& ranking = job.ranking;
@@ -166,15 +170,16 @@ __device__ __forceinline__ void select_in_tile(const Parting<T>& job,
       });
       for_each(length, [&](int i) {
         const auto entry = tile.entries[i];
-        tile.parted[has_zero(entry.key) ? tile.counts[i] : zeros + (i - tile.counts[i])] = entry;
+        tile.partitioned[has_zero(entry.key) ? tile.counts[i] : zeros + (i - tile.counts[i])] =
+            entry;
       });
-      auto* const next = tile.parted;
-      tile.parted = tile.entries, tile.entries = next;
+      auto* const next = tile.partitioned;
+      tile.partitioned = tile.entries, tile.entries = next;
     }
     __syncthreads();
   }
 
-  // A query's keys are now equal, and still in the order of their steps.
+  // The keys in a query's range are now all equal, and still in the order of their steps.
   for_each(count, [&](int i) {
     const auto& result = tile.results[i];
     Search<T> found;
@@ -189,16 +194,16 @@ __device__ __forceinline__ void select_in_tile(const Parting<T>& job,
     }
     job.write(found, [&](Slot slot) { return job.at_step(place, slot, first + i); });
   });
-  __syncthreads();  // before the next tile overwrites this
+  __syncthreads();  // before the next tile overwrites this one
 }
 
 template <class T>
 DIMWISE_KERNEL(kResidentBlocks)
-select_tiles(const __grid_constant__ Parting<T> job) {
+select_tiles(const __grid_constant__ WaveletJob<T> job) {
   DIMWISE_PATH("a tile of long windows");
   char* const memory = job.scratch ? job.scratch + blockIdx.x * job.tile_bytes
                                    : shared_memory() + job.kExchangedBytes;
-  const typename Parting<T>::Tile tile(memory, job.keys_in_a_tile, job.results_in_a_tile);
+  const typename WaveletJob<T>::Tile tile(memory, job.keys_in_a_tile, job.results_in_a_tile);
   DIMWISE_NO_UNROLL
   for (int64_t task = blockIdx.x; task < job.slices * job.tiles; task += gridDim.x) {
     const int64_t slice = task % job.slices, first = task / job.slices * job.results_in_a_tile;
@@ -210,8 +215,9 @@ select_tiles(const __grid_constant__ Parting<T> job) {
 template <class T>
 void slide_as(const Ranking& ranking, const WindowBounds& window, const Plan& plan,
               Context& context) {
-  const Sliding<T> sliding{{{{.steps = plan.length}, plan, kInput, 1}, ranking}, window};
-  // Two passes over a window of a block's length take as many instructions as the bits of a tile.
+  const SelectWindowJob<T> sliding{{{{.steps = plan.length}, plan, kInput, 1}, ranking}, window};
+  // The methods break even at about a block's length: there two passes over a window take as many
+  // instructions as a result's share of partitioning by every bit.
   const int64_t covered = min(window.size(), window.length);
   if (covered <= tuning().block_threads)
     return launch(select_stretch<T>, sliding.blocks(), 0, sliding, context.stream());
@@ -220,18 +226,19 @@ void slide_as(const Ranking& ranking, const WindowBounds& window, const Plan& pl
   const int64_t keys = min(results + covered - 1, window.length);
   if (keys >= INT32_MAX - kMaxBlockThreads)
     throw std::runtime_error("dimwise: a window is too long for a quantile on CUDA");
-  Parting<T> job{sliding,
-                 {0, block_bits()},
-                 int(results),
-                 int(keys),
-                 ceil_div(plan.length, results),
-                 Parting<T>::Tile::bytes_for(keys, results),
-                 nullptr};
+  WaveletJob<T> job{sliding,
+                    {0, block_bits()},
+                    int(results),
+                    int(keys),
+                    ceil_div(plan.length, results),
+                    WaveletJob<T>::Tile::bytes_for(keys, results),
+                    nullptr};
   int64_t blocks = min(job.slices * job.tiles, tuning().row_blocks), shared = job.kExchangedBytes;
   if (job.tile_bytes + shared <= min(2 * tuning().tile_bytes, int64_t{kMostSharedBytes})) {
     shared += job.tile_bytes;
   } else {
-    constexpr int64_t kFewestBlocks = 128;  // one for each SM, though that may take more memory
+    // Keep about one block for each SM, even if that exceeds the usual limit on scratch memory.
+    constexpr int64_t kFewestBlocks = 128;
     const int64_t input_bytes = job.slices * window.length * size_of(plan.operands[kInput].dtype);
     blocks = min(blocks, max(scratch_for(input_bytes) / job.tile_bytes, kFewestBlocks));
     job.scratch = static_cast<char*>(context.scratch(blocks * job.tile_bytes));

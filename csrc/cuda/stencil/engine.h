@@ -1,8 +1,9 @@
-// The GPU's stencil engine. A block stages the taps of one tile of results, and the threads of a
-// team take a slice's results in turn and write them straight to memory.
+// The GPU's stencil engine. It takes a stencil (core/stencil.h) and a plan, and writes a result for
+// each step. A block stages the taps of one tile of results. The threads of a team take a slice's
+// results in turn, and write them straight to global memory.
 //
-// The stencil's longest piece is its interior, where each tap is a fixed distance from its result.
-// The other results are edges, which look each tap up.
+// The stencil's longest piece is called its interior. There each tap is at a fixed distance from
+// its result. The other results are edges, which look up each tap separately.
 #pragma once
 
 #include "core/stencil.h"
@@ -11,15 +12,15 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// The taps or the sides of the interior.
+// The range of steps that an interior result reads for its taps or for its sides, and their tile.
 template <int Count>
 struct Window {
   Staging staging;
-  int64_t lowest = 0;     // from a result's position to its first tap's
-  int reach = 0;          // from there to its last
-  int bytes_to[Count]{};  // each tap from the first, in the tile
+  int64_t lowest = 0;     // the distance from a result's position to its lowest tap
+  int reach = 0;          // the distance from the lowest tap to the highest
+  int bytes_to[Count]{};  // each tap's distance from the lowest, in shared memory
 
-  // taps(k) is for the result at `begin`.
+  // The interior is [begin, end), and taps(k) gives tap k of the result at `begin`.
   template <class T, class Taps>
   void plan(const Layout& layout, const Tiling& tiling, int64_t begin, int64_t end,
             const Taps& taps, SharedBytes& shared) {
@@ -36,7 +37,7 @@ struct Window {
   }
 };
 
-// A window's tile, for `results` results from `position` on.
+// Fetches and reads the taps of `results` interior results, from `position` on.
 template <class T, int Count>
 class WindowTile {
  public:
@@ -52,7 +53,7 @@ class WindowTile {
     tile_.fetch(layout.operands[slot], {mine.box[kColumns], steps_, mine.box[kLines]});
   }
 
-  // From a place in the tile on, by `move` at a time.
+  // A view of the tile that starts at `place` and advances by `move`.
   __device__ __forceinline__ Strand<T> strand(const Box& place, const Box& move) const {
     return {tile_.strand({place[kColumns], place[kLines], true}, place[kSteps]).first,
             move.dot(window_.staging.placement.stride)};
@@ -64,7 +65,7 @@ class WindowTile {
       to[k] = convert<Lane>(Strand<T>{strand.first + window_.bytes_to[k], strand.apart}[i]);
   }
 
-  // Any element of a slice that starts at `at`, in the tile or not.
+  // Reads any tap of the slice whose offsets are `at`: from the tile, or else from global memory.
   __device__ __forceinline__ T look_up(const Layout& layout, const Slice& slice, const Offsets& at,
                                        const Tap& tap) const {
     if (tap.slot == slot_ && uint64_t(tap.position - first_) < uint64_t(steps_))
@@ -94,7 +95,7 @@ struct StencilJob {
 
   S stencil;
   StencilTiling tiling;
-  int64_t begin, end;  // of the interior
+  int64_t begin, end;  // the interior
   Window<kTaps> taps;
   Window<kSides> sides;
   Layout layout;
@@ -131,7 +132,7 @@ class StencilBlock {
   __device__ __forceinline__ void write_interior() const {
     const StencilTiling& tiling = job_.tiling;
     const bool is_sideways = tiling.is_sideways;
-    // Sideways, the lines that teams take in turn are the tile's steps.
+    // When teams run sideways, the tile's columns act as steps and its steps as lines.
     const Box box = is_sideways ? Box{1, mine_.box[kColumns], interior_}
                                 : Box{mine_.box[kColumns], interior_, mine_.box[kLines]};
     tiling.for_slices(box, [&](const Slice& slice) {
@@ -141,7 +142,7 @@ class StencilBlock {
     });
   }
 
-  // They are few in each slice, so the whole block shares out those of the whole tile.
+  // Each slice has few edges, so the whole block shares out the edges of the whole tile.
   __device__ __forceinline__ void write_edges() const {
     const Layout& layout = job_.layout;
     const unsigned edges = steps_ - interior_, columns = mine_.box[kColumns];
@@ -173,7 +174,7 @@ class StencilBlock {
   }
 
  private:
-  // A team writes `length` results of the interior, from `start` on by `move` at a time.
+  // The team writes `length` interior results, from `start` on in steps of `move`.
   __device__ __forceinline__ void write_run(const Box& start, const Box& move, int length) const {
     const Layout& layout = job_.layout;
     const Teams& teams = job_.tiling.teams;
@@ -183,14 +184,15 @@ class StencilBlock {
     const int64_t first =
         moved(slice, layout.axes[kSteps], first_ + before_ + start[kSteps])[kResult];
 
-    // Each thread starts early by as much as puts its warp's results at the start of a sector.
-    // Wider results lose too little to be worth the code.
+    // Threads are shifted back by `early` results, so that each warp's writes start on a sector.
+    // Results wider than 4 bytes lose too little to be worth the extra code.
     const bool is_aligned = sizeof(Result) <= 4 && job_.tiling.aligns_results;
     const int early = is_aligned ? int((uintptr_t(results.data) / sizeof(Result) + first) %
                                        (kSectorBytes / sizeof(Result)))
                                  : 0;
     const int own = teams.along() - early;
-    // If so, all threads have the same count of whole turns, and the two ragged ones go apart.
+    // With that shift, all threads take the same number of whole turns. The partial turns at the
+    // two ends are written afterwards, with a bounds check.
     const int count = is_aligned ? (length + early) >> teams.depth_bits : teams.share_of(length);
     const Box place{start[kColumns] + own * move[kColumns], start[kSteps] + own * move[kSteps],
                     start[kLines]};
@@ -236,7 +238,8 @@ class StencilBlock {
   const Job& job_;
   const Assignment& mine_;
   int64_t first_;
-  int steps_, before_, interior_;  // the tile's results, its leading edges, and its interior
+  // the numbers of the tile's results, of its leading edges, and of its interior results
+  int steps_, before_, interior_;
   WindowTile<typename Job::Element, Job::kTaps> taps_;
   WindowTile<typename Job::Side, Job::kSides> sides_;
 };
@@ -252,7 +255,7 @@ apply_stencil(const __grid_constant__ StencilJob<S> job) {
   block.write_edges();
 }
 
-// Sets the job's interior to the longest piece whose taps are all in kInput, if any is.
+// Sets the job's interior to the longest piece whose taps are all in kInput, if there is one.
 template <Stencil S>
 void find_interior(StencilJob<S>& job) {
   const int64_t steps = job.layout.size(kSteps);

@@ -1,11 +1,11 @@
-// Applies a stencil along each of two or three axes in one launch: either to one input, with a
-// result for each axis, or to an input for each axis, with their sum as the result. A block stages
-// a box of each input with a halo, so memory is read once.
+// Applies a stencil along each of two or three axes in one launch. Either one input gives a result
+// for each axis, or (with Sums) an input for each axis gives one result, their sum. A block stages
+// a box of each input with a halo, so global memory is read about once.
 //
-// Such a stencil is centred and has no sides. Unless is_near_edge(i), its taps are those around i,
-// and interior(taps) makes its result from the two beside the centre. Otherwise they are among the
-// kTaps nearest elements. With a result for each axis, only the first and the last position may be
-// near an edge.
+// The stencil must be centred and have no sides. Unless is_near_edge(i), its taps are the elements
+// around i, and interior(taps) makes the result from the two beside the centre. Near an edge, its
+// taps must be among the kTaps nearest elements. Without Sums, only the first and the last position
+// may be near an edge.
 #pragma once
 
 #include <array>
@@ -22,14 +22,14 @@ struct SeveralAxesJob {
   static constexpr int kReach = S::kTaps / 2, kInputs = Sums ? kTileAxes : 1;
 
   Layout layout;
-  // For each axis of the tile: its stencil, and which input or result is its own, or -1 for none.
+  // For each axis of the tile: its stencil, and the number of its input or result, or -1 for none.
   S stencils[kTileAxes]{};
   int numbers[kTileAxes]{};
   bool is_periodic[kTileAxes]{};
-  Element* results[kTileAxes]{};  // They all have the strides of kResult.
+  Element* results[kTileAxes]{};  // All results have the strides of kResult.
   Tiling tiling{};
   Staging inputs[kInputs]{};
-  // From one of a thread's steps to its next, in the results and in each input's tile.
+  // The distance from one of a thread's steps to its next, in the results and in each input's tile.
   int64_t apart = 0;
   int staged_apart[kInputs]{};
 
@@ -41,8 +41,8 @@ struct SeveralAxesJob {
     return Sums ? input_slot(numbers[input]) : kInput;
   }
 
-  // Starts to fetch an input for the results in `box`, and returns where the first of those has its
-  // element in shared memory.
+  // Starts to fetch an input, with its halo, for the results in `box`. Returns the offset in shared
+  // memory of the element at the box's corner.
   __device__ __forceinline__ int fetch(int input, const Offsets& corner,
                                        const int64_t (&origin)[kTileAxes], Box box) const {
     const Slot slot = slot_of(input);
@@ -68,16 +68,16 @@ struct SeveralAxesJob {
     return stencils[axis].interior(x);
   }
 
-  // A thread's `count` steps of one slice. The first is at `first` in the tensor and at `offset` in
-  // the results, and each input has its element at `own` in shared memory.
+  // A thread's `count` steps of one slice. The first step has the coordinates `first` in the
+  // tensor, `offset` in the results, and own[input] in shared memory.
   struct Walk {
     int64_t first[kTileAxes], offset;
     int own[kInputs], count;
     int64_t bases[kInputs];  // the offset in each input of position 0 on all three axes
   };
 
-  // Returns the function of i that gives the result at a walk's step i, for steps that have the
-  // same position near the axis's edge as step `like`.
+  // Returns a function from i to the result at step i of a walk. It is valid for the steps that
+  // have the same position along `axis` as step `like`, which is near an edge.
   __device__ __forceinline__ auto edge_at(int axis, const Walk& walk, int like) const {
     DIMWISE_PATH("several axes: an edge");
     const int input = Sums ? axis : 0;
@@ -87,8 +87,8 @@ struct SeveralAxesJob {
     for (int k = 0; k < S::kTaps; ++k) distances[k] = int(stencils[axis].tap(at, k).position - at);
     return [=, this, &walk](int i) {
       if (is_periodic[axis]) {
-        return round_the_ends(axis, walk.bases[input], walk.first[kColumns],
-                              position(walk, kSteps, i), walk.first[kLines]);
+        return wrap_around(axis, walk.bases[input], walk.first[kColumns], position(walk, kSteps, i),
+                           walk.first[kLines]);
       }
       Lane x[S::kTaps];
       read(axis, own(walk, input, i), x, [&](int k) { return distances[k]; });
@@ -111,7 +111,7 @@ struct SeveralAxesJob {
     }
   }
 
-  // The results from `begin` to `end` are far from the axis's edges, and need no checks.
+  // Writes a walk's results for one axis. Steps in [begin, end) are interior, and need no checks.
   __device__ __forceinline__ void write_results_of(int axis, const Walk& walk) const {
     const auto is_edge = [&](int i) {
       return stencils[axis].is_near_edge(position(walk, axis, i));
@@ -135,9 +135,10 @@ struct SeveralAxesJob {
   }
 
  private:
-  // The other end of a periodic axis is not in the tile, so these taps come from memory.
-  __device__ __attribute__((noinline)) Lane round_the_ends(int axis, int64_t offset, int64_t column,
-                                                           int64_t step, int64_t line) const {
+  // The result at an edge of a periodic axis. The other end of the axis is not in the tile, so the
+  // taps come from global memory.
+  __device__ __attribute__((noinline)) Lane wrap_around(int axis, int64_t offset, int64_t column,
+                                                        int64_t step, int64_t line) const {
     DIMWISE_PATH("several axes: round the ends");
     const Slot slot = slot_of(Sums ? axis : 0);
     const auto stride = [&](int of) { return layout.axes[of].stride[slot]; };
@@ -214,7 +215,7 @@ apply_along_axes(const __grid_constant__ SeveralAxesJob<S, Sums> job) {
   });
 }
 
-// Gives each input its place for the present tile, and returns the shared memory that they take.
+// Places each input's tile for the current tiling, and returns the bytes of shared memory needed.
 template <Stencil S, bool Sums>
 int stage_inputs(SeveralAxesJob<S, Sums>& job) {
   SharedBytes shared;
@@ -233,15 +234,16 @@ int stage_inputs(SeveralAxesJob<S, Sums>& job) {
   return shared.used;
 }
 
-// Chooses a tile that is as wide as a block. It has enough steps to pay for a thread's setup, and
-// then as many lines as fit, since a thin tile is mostly halo.
+// Chooses a tile that is up to a block wide. It grows first to enough steps to pay for a thread's
+// setup, and then to as many lines as fit, since a thin tile is mostly halo.
 template <Stencil S, bool Sums>
 void choose_tile(SeveralAxesJob<S, Sums>& job) {
   const Layout& layout = job.layout;
   Tiling& tiling = job.tiling;
   tiling.use_teams(layout, {min(log2_above(layout.size(kColumns)), block_bits()), 0});
   while (tiling.can_deepen() && tiling.teams.depth() < layout.size(kSteps)) tiling.deepen(layout);
-  // An edge of the second order reads three elements, which two results and their halo have.
+  // A tile spans at least two results, which with their halo hold the three elements that a
+  // second-order edge reads.
   tiling.tile[kSteps] = int(min(layout.size(kSteps), int64_t{max(tiling.teams.depth(), 2)}));
   tiling.next_slice[kLines] = int(tuning().block_threads >> tiling.teams.bits());
   tiling.tile[kLines] = int(min(layout.size(kLines), int64_t{max(tiling.next_slice[kLines], 2)}));
@@ -252,7 +254,7 @@ void choose_tile(SeveralAxesJob<S, Sums>& job) {
         tiling.groups(layout) * tiling.count_of(layout, kSteps) < 2 * tuning().enough_blocks)
       return false;
     tiling.tile[axis] = int(min(layout.size(axis), before + by));
-    // Four such blocks fit an H100's SM.
+    // At this limit, four blocks fit an H100's SM.
     if (stage_inputs(job) > tuning().tile_bytes * 7 / 4) tiling.tile[axis] = before;
     return tiling.tile[axis] > before;
   };
@@ -269,9 +271,9 @@ void choose_tile(SeveralAxesJob<S, Sums>& job) {
   tiling.settle(layout);
 }
 
-// stencil_for(k) is for plan.along[k], and so are input or result k and bit k of `periodic`. The
-// results are plainly of the stencil's type, and their fastest axis is one of `along` if that has
-// three.
+// stencil_for(k), input or result k, and bit k of `periodic` all belong to plan.along[k]. The
+// results must have the stencil's own type, with no conversion. If plan.along has three axes, the
+// results' fastest axis must be one of them.
 template <bool Sums, class F>
 void apply_along_each(const F& stencil_for, int periodic, const Plan& plan, Context& context) {
   using S = decltype(stencil_for(0));

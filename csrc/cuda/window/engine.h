@@ -1,6 +1,10 @@
-// The GPU's window engine. A team scans the totals of its threads' stretches, backwards among the
-// steps that leave and forwards among those that enter. That gives each thread the core of its own
-// stretch, whose suffixes it keeps in registers. Steps that are read again come from the cache.
+// The GPU's window engine. It takes an accumulator and a window's bounds, and writes a result for
+// each step. core/window.h explains how a window is made of a suffix, a core and a prefix.
+//
+// A team scans the totals of its threads' stretches, backwards over the steps that leave and
+// forwards over those that enter. This gives each thread the core of its own stretch, whose
+// suffixes it keeps in registers. Nothing is staged, so steps that are read twice rely on the
+// cache.
 #pragma once
 
 #include "core/window.h"
@@ -10,9 +14,9 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// For a scan from the last thread to the first.
+// An accumulator's merge with its operands swapped, for a scan from the last thread to the first.
 template <class A>
-struct Mirrored {
+struct ReversedMerge {
   const A& accumulator;
 
   template <class State>
@@ -21,29 +25,29 @@ struct Mirrored {
   }
 };
 
-// That of the thread at the other end of the team.
+// Exchanges `state` with the thread at the mirrored depth of the team.
 template <class State>
-__device__ __forceinline__ State reflected(State state, const Teams& team) {
+__device__ __forceinline__ State from_mirror_thread(State state, const Teams& team) {
   const int mirror = (team.depth() - 1) << team.width_bits;
   if (team.threads() <= kWarp) return shuffle(state, (int(threadIdx.x) ^ mirror) % kWarp);
   State* const states = reinterpret_cast<State*>(shared_memory());
   states[threadIdx.x ^ mirror] = state;
   __syncthreads();
   state = states[threadIdx.x];
-  __syncthreads();  // before they are overwritten
+  __syncthreads();  // before the states are overwritten
   return state;
 }
 
-// A thread's stretch, in registers.
+// The inputs of a thread's stretch, held in registers.
 template <Slides A, int Most>
 struct HeldSteps {
   using Element = ElementOf<A>;
   static constexpr int kInputs = count_of<typename A::Inputs>;
 
   Element values[kInputs][Most]{};
-  int begin, end;  // those that exist
+  int begin, end;  // the range of steps that lie inside the line
 
-  // Each way has no branch among its loads, so they go out together.
+  // Branches on the dtype outside the loop, so that all the loads can be in flight together.
   __device__ __forceinline__ void fetch(int input, const Operand& operand, int64_t first,
                                         int64_t apart) {
     const auto fill = [&](const auto& read) {
@@ -92,14 +96,14 @@ template <Slides A>
 struct WindowJob {
   using State = StateOf<A>;
   using Element = ElementOf<A>;
-  // As many suffixes as leave a thread registers to work in.
+  // The longest stretch whose suffixes leave a thread enough registers to work in.
   static constexpr int kStretch = sizeof(State) <= 32 ? 8 : sizeof(State) <= 64 ? 4 : 2;
 
   A accumulator;
   WindowBounds window;
   WindowTiling tiling;
   bool only_totals;
-  State* totals;  // by slice, then tile
+  State* totals;  // the totals of whole tiles, indexed by slice and then by tile
   int64_t totals_in_a_line;
   Layout layout;
 
@@ -108,7 +112,7 @@ struct WindowJob {
     return line[slot] + step * layout.axes[kSteps].stride[slot];
   }
 
-  // Up to `count` steps from `first`, as far as the line has them.
+  // Loads up to `count` steps from `first` on, leaving out any that lie outside the line.
   __device__ __forceinline__ HeldSteps<A, kStretch> fetch(const Offsets& line, int64_t first,
                                                           int count) const {
     HeldSteps<A, kStretch> steps;
@@ -150,10 +154,10 @@ struct WindowJob {
     }
   }
 
-  // The results from `first` on, whose windows all have `core`.
-  __device__ __forceinline__ void give(const Offsets& line, int64_t first,
-                                       const HeldSteps<A, kStretch>& leaving, State core,
-                                       HeldSteps<A, kStretch> entering) const {
+  // Writes the stretch of results that starts at `first`, all of whose windows contain `core`.
+  __device__ __forceinline__ void write_stretch(const Offsets& line, int64_t first,
+                                                const HeldSteps<A, kStretch>& leaving, State core,
+                                                HeldSteps<A, kStretch> entering) const {
     State suffixes[kStretch];
     DIMWISE_UNROLL
     for (int k = kStretch - 1; k >= 0; --k) {
@@ -162,8 +166,9 @@ struct WindowJob {
     }
     const int count = int(min(layout.size(kSteps) - first, int64_t{tiling.stretch}));
     State prefix = empty();
-    // Registers have no index, so all move up by one. Where that is unrolled, it costs nothing.
-    const auto give_next = [&](int k) {
+    // Registers cannot be indexed, so each result uses element 0 and then shifts the arrays down.
+    // The shifts cost nothing where the loop is unrolled.
+    const auto write_next = [&](int k) {
       accumulator.join(suffixes[0], prefix);
       write(line, first + k, suffixes[0]);
       entering.with(0, [&](auto... x) { accumulator.add(prefix, x...); });
@@ -174,10 +179,10 @@ struct WindowJob {
     if constexpr (sizeof(State) <= 32 && (sizeof(Element) == 4 || sizeof(State) <= 24)) {
       DIMWISE_UNROLL
       for (int k = 0; k < kStretch; ++k) {
-        if (k < count) give_next(k);
+        if (k < count) write_next(k);
       }
     } else {
-      in_batches<1>(count, give_next);
+      in_batches<1>(count, write_next);
     }
   }
 };
@@ -194,16 +199,17 @@ slide_tiles(const __grid_constant__ WindowJob<A> job) {
   const int64_t tile =
       (int64_t{mine.part} * tiling.teams.depth() + tiling.teams.along()) >> team.depth_bits;
   const int64_t first = (tile - (job.only_totals ? tiling.whole : 0)) * tiling.steps();
-  const bool is_busy = slice.exists && (job.only_totals ? tile < job.totals_in_a_line
-                                                        : first < job.layout.size(kSteps));
-  const int stretch = is_busy ? tiling.stretch : 0, skipped = team.along() * tiling.stretch;
+  const bool is_active = slice.exists && (job.only_totals ? tile < job.totals_in_a_line
+                                                          : first < job.layout.size(kSteps));
+  const int stretch = is_active ? tiling.stretch : 0, skipped = team.along() * tiling.stretch;
   const int64_t own_total = number_of(job.layout, mine, slice) * job.totals_in_a_line + tile;
   const int64_t oldest = first + job.window.first;
   const auto entering = job.fetch(line, first + job.window.last + 1 + skipped, stretch);
   const auto leaving = job.fetch(line, oldest + skipped, job.only_totals ? 0 : stretch);
 
-  // Each round is on top of the last: the core's loose steps, a tile at a time; the totals of its
-  // whole tiles; and the steps that enter.
+  // Each round scans on top of the previous one. The first rounds take the core's loose steps, a
+  // tile at a time. Round kWhole takes the totals of its whole tiles, and round kEntering the steps
+  // that enter.
   const int64_t loose = job.only_totals ? 0 : tiling.loose,
                 whole = job.only_totals ? 0 : tiling.whole;
   constexpr int kWhole = WindowTiling::kMostLoose, kEntering = kWhole + 1;
@@ -217,7 +223,7 @@ slide_tiles(const __grid_constant__ WindowJob<A> job) {
       DIMWISE_PATH("a core of totals");
       const int64_t share = (whole + team.depth() - 1) >> team.depth_bits,
                     begin = team.along() * share;
-      in_batches<1>(is_busy ? int(min(share, whole - begin)) : 0,
+      in_batches<1>(is_active ? int(min(share, whole - begin)) : 0,
                     [&](int k) { job.accumulator.merge(own, job.totals[own_total + begin + k]); });
     } else {
       const int left = int(min(loose - taken - skipped, int64_t{stretch}));
@@ -228,18 +234,18 @@ slide_tiles(const __grid_constant__ WindowJob<A> job) {
     core = scan_team(job.accumulator, own, carry, team).before;
   }
   if (job.only_totals) {
-    if (is_busy && skipped == 0) job.totals[own_total] = carry;
+    if (is_active && skipped == 0) job.totals[own_total] = carry;
     return;
   }
 
   if (team.depth_bits > 0) {
     DIMWISE_PATH("suffixes across a team");
     carry = job.empty();
-    const State own = reflected(job.total(leaving), team);
-    const State later = scan_team(Mirrored<A>{job.accumulator}, own, carry, team).before;
-    core = merged(job.accumulator, reflected(later, team), core);
+    const State own = from_mirror_thread(job.total(leaving), team);
+    const State later = scan_team(ReversedMerge<A>{job.accumulator}, own, carry, team).before;
+    core = merged(job.accumulator, from_mirror_thread(later, team), core);
   }
-  if (is_busy) job.give(line, first + skipped, leaving, core, entering);
+  if (is_active) job.write_stretch(line, first + skipped, leaving, core, entering);
 }
 
 template <Slides A>

@@ -1,33 +1,35 @@
-// Chooses a window's teams, from its shape alone.
+// Chooses the teams and tiles of a windowed call, from its layout and the window's size.
 //
-// A team gives a tile of results that is no longer than the window, and each of its threads a
-// stretch. Where windows are short, the teams of a block take several tiles of a line in a row.
+// A team computes a tile of results that is no longer than the window, and each of its threads a
+// stretch of that tile. Where windows are short, a block's teams take consecutive tiles of a line.
 #pragma once
 
 #include "cuda/tiling.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Its `teams` span all of a block's tiles of one line.
+// The inherited `teams` and `tile` span all the tiles that a block has of one line.
 struct WindowTiling : Tiling {
-  // The tiles of a core that are read again. For more, a launch that totals them costs less.
+  // A core of up to this many tiles is read directly. For a longer core it costs less to total the
+  // tiles in an earlier launch.
   static constexpr int kMostLoose = 2;
 
-  Teams team;  // of one tile
+  Teams team;  // the threads that share one tile of results
   int stretch = 1;
-  // A core is `loose` steps and then so many whole tiles, whose totals an earlier launch has left.
+  // A core is `loose` steps followed by `whole` tiles, whose totals an earlier launch has written.
   int64_t loose = 0, whole = 0;
 
   WindowTiling() = default;
   __attribute__((noinline)) WindowTiling(const Layout& layout, const WindowBounds& window,
                                          int longest_stretch, int64_t state_bytes) {
-    constexpr int kSectorBits = 3;      // floats that memory moves together
-    constexpr int64_t kMostTotals = 8;  // for a thread to merge
+    constexpr int kSectorBits = 3;      // log2 of the floats in a 32-byte sector
+    constexpr int64_t kMostTotals = 8;  // the totals that one thread may have to merge
     stretch = int(min(window.size(), int64_t{longest_stretch}));
     const int deepest = int(std::bit_width(uint64_t(window.size() / stretch))) - 1;
     const int64_t input_bytes =
         layout.slices() * window.length * size_of(layout.operands[kInput].dtype);
 
+    // Narrower teams are deeper, so their tiles are longer and a core needs fewer totals.
     for (int width = min(log2_above(layout.size(kColumns)), log2_above(kWarp));; --width) {
       team = {width, min(deepest, block_bits() - width)};
       const int64_t core = window.size() - steps();

@@ -1,4 +1,5 @@
-// count_nonzero, any and all.
+// The accumulator of count_nonzero, any and all. It counts a slice's zero and nonzero elements, and
+// gives the number of nonzero ones, or 0 or 1.
 #pragma once
 
 #include "core/accumulator.h"
@@ -36,20 +37,24 @@ struct Count {
     merge(state, {zeros, block.length - zeros});
   }
 
-  // Each lane of the block holds eight elements. At most 255 such words, so that a byte can count.
+  // Counts a block of 64-bit words, each of which holds eight one-byte elements. Each byte of
+  // `counts` is a separate counter, so a block may have at most 255 words.
   template <class V, class Block>
     requires(sizeof(T) == 1)
   DIMWISE_INLINE void add_words(State<V>& state, const Block& block) const {
     constexpr uint64_t kOnes = 0x0101'0101'0101'0101, kLowBits = 0x7f * kOnes;
     V counts(0);
-    if (question == CountCall::Any) {  // which does not ask how many
+    if (question == CountCall::Any) {  // any() needs no count, only whether some bit is set.
       block.for_each([&](int /*chain*/, int i) { counts = counts | block(i); });
       return merge(state, {Counter<V>(0), zero_if(is_zero(counts), Counter<V>(1))});
     }
     block.for_each([&](int /*chain*/, int i) {
+      // Adding 0x7f to a byte's low seven bits carries into its top bit unless they are all 0. With
+      // the byte's own top bit ORed in, that bit says whether the byte is nonzero.
       const V word = block(i);
       counts = counts + ((((word & kLowBits) + kLowBits) | word) >> 7 & kOnes);
     });
+    // Adds up the eight counters in pairs, after widening them to 16 bits.
     constexpr uint64_t kEvenBytes = 0x00ff'00ff'00ff'00ff;
     counts = (counts & kEvenBytes) + (counts >> 8 & kEvenBytes);
     counts = counts + (counts >> 16);

@@ -1,4 +1,5 @@
-// Counts of the elements that are not 0.
+// The call to the kernel that reduces each slice to the number of its nonzero elements, or to
+// whether any or all of them are nonzero.
 #pragma once
 
 #include "core/context.h"

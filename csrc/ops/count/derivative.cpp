@@ -1,4 +1,4 @@
-// Counts are integers, and have no derivative.
+// Registers count_nonzero, any and all as having no derivative, since they give integers or bools.
 #include "glue/autograd/autograd.h"
 
 namespace dimwise {

@@ -1,3 +1,4 @@
+// Runs a CountCall: picks the accumulator for its dtype, and hands it to the reduce engine.
 #include "ops/count/accumulator.h"
 #include "ops/count/call.h"
 #include "ops/engines.h"

@@ -1,4 +1,5 @@
-// count_nonzero, any and all.
+// Defines count_nonzero, any and all: checks their arguments, describes their result, and launches
+// a CountCall.
 #include "ops/count/op.h"
 
 #include "glue/call/reduction.h"
@@ -38,7 +39,7 @@ class Count final : public Reduction {
 
 }  // namespace
 
-// Whether a byte is 0 does not depend on its type, so one kernel reads them all in place.
+// Whether a byte is 0 does not depend on its type, so all one-byte dtypes are read as uint8.
 void launch_count(CountCall::Question question, const Tensor& self, Plan& plan, Device& device) {
   const DType dtype = self.element_size() == 1 ? DType::UInt8 : to_dtype(self.scalar_type());
   if (Operand& input = plan.operands[kInput]; size_of(input.dtype) == 1) input.dtype = DType::UInt8;

@@ -1,4 +1,5 @@
-// Counting bytes eight at a time, which the CPU's engine does by itself.
+// Lets the GPU count one-byte elements eight at a time, by rewriting a plan of bytes as a plan of
+// 64-bit words. The CPU's reduce engine does this by itself.
 #pragma once
 
 #include "ops/count/accumulator.h"
@@ -15,8 +16,9 @@ struct CountInWords : Count<uint8_t> {
   }
 };
 
-// Makes words of the bytes along the fastest reduced axis, if they are all whole and aligned. A
-// count is exact, so how it is made may follow the address.
+// Rewrites the plan to read words along the fastest reduced axis. Returns false unless all words
+// are whole and aligned, and the plan must then be discarded. A count is exact, so the method may
+// depend on the address without changing the result.
 inline bool join_bytes(Plan& plan, DType dtype) {
   Operand& input = plan.operands[kInput];
   const bool reads_elements = plan.phase == Phase::Whole || plan.phase == Phase::Summarise;
@@ -24,17 +26,17 @@ inline bool join_bytes(Plan& plan, DType dtype) {
     return false;
   Axis& steps = plan.along[0];
   steps.stride.of[kInput] = 8;
-  auto spoilers = uintptr_t(input.data) | uintptr_t(steps.size);
+  auto alignment_bits = uintptr_t(input.data) | uintptr_t(steps.size);
   for (Axes* axes : {&plan.kept, &plan.along}) {
     for (int i = 0; i < axes->rank(); ++i) {
       int64_t& stride = (*axes)[i].stride.of[kInput];
-      spoilers |= uintptr_t(stride);
+      alignment_bits |= uintptr_t(stride);
       stride /= 8;
     }
   }
   steps.size /= 8;
   input.dtype = DType::UInt64;
-  return spoilers % 8 == 0;
+  return alignment_bits % 8 == 0;
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -1,4 +1,5 @@
-// Differences of three tensors, laid end to end.
+// The call to the kernel that takes differences of any order along a line. The line is up to three
+// tensors laid end to end: kPrepended, kInput and kAppended.
 #pragma once
 
 #include "core/context.h"
@@ -12,7 +13,7 @@ struct DiffCall {
   int64_t order;
   int64_t prepended;     // the length of kPrepended
   int64_t length;        // the length of kInput
-  bool negated = false;  // for an odd order
+  bool negated = false;  // whether to negate the results; only for an odd order
 };
 
 }  // namespace dimwise

@@ -1,4 +1,5 @@
-// Derivatives of diff. It is linear, so backward is a transpose.
+// The derivatives of diff and of its transpose. Both are linear, so forward mode applies the op to
+// the tangents, and backward applies the other op to the gradient.
 #include <ATen/ops/zeros.h>
 
 #include "glue/autograd/tools.h"
@@ -10,8 +11,8 @@ namespace {
 ByArgument diff_backward(const Record& call, const Results& grads) {
   const int64_t n = call.integer("n"), dim = call.integer("dim");
   if (n == 0) return {{"self", grads[0]}};
-  // An empty result depends on nothing, and its transpose would be n long whatever the input's
-  // length.
+  // An empty result depends on no input, so the gradients are zeros. The transpose would have
+  // length n, which need not be the length of the inputs.
   const bool is_empty = TORCH_GUARD_OR_FALSE(grads[0].sym_numel().sym_eq(0));
   const Tensor joined = is_empty ? Tensor() : diff_adjoint(grads[0], n, dim);
   ByArgument gradients;

@@ -1,3 +1,4 @@
+// Runs a DiffCall: as a stencil for a low order, and otherwise by repeated passes over a buffer.
 #include "ops/diff/stencil.h"
 #include "ops/engines.h"
 
@@ -10,8 +11,9 @@
 namespace dimwise::DIMWISE_TARGET {
 namespace {
 
-// Orders up to 4 are stencils, and the rest do not fit in registers. To keep the build short, rare
-// types have a stencil for order 1 alone. With vectors, complex numbers mostly come as real ones.
+// Orders up to 4 are stencils, and higher orders do not fit in registers. To keep the build short,
+// rare types have a stencil for order 1 only. Complex types are rare on a CPU with vectors, where
+// with_complex_as_real() usually turns them into real ones.
 template <class T>
 void differences(const DiffCall& call, const Plan& plan, Context& context) {
   constexpr bool kIsRare =

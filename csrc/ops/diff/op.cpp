@@ -1,4 +1,5 @@
-// diff, and its transpose for the derivative.
+// Defines diff, and _diff_adjoint, which is its transpose: checks their arguments, describes their
+// result, and launches a DiffCall.
 #include "ops/diff/op.h"
 
 #include <ATen/ops/zeros.h>
@@ -23,13 +24,13 @@ void run_diff(const DiffCall& call, const Tensor& self, int64_t dim, const Tenso
 
 namespace {
 
-// A 0-dim tensor stands for one step of that value.
+// The length of `prepend` or `append`. A 0-dim tensor stands for one step of its value.
 c10::SymInt length_of(const Tensor& edge, int64_t dim) {
   if (!edge.defined()) return 0;
   return edge.dim() == 0 ? c10::SymInt(1) : edge.sym_size(dim);
 }
 
-// A kernel holds `order` elements at a time. No memory has this many, and their size could wrap.
+// A kernel buffers `order` elements. No memory holds more than this, and the size could overflow.
 constexpr int64_t kMostOrder = int64_t{1} << 40;
 
 void check_order(const Meta& meta, int64_t order) {
@@ -41,7 +42,7 @@ void check_order(const Meta& meta, int64_t order) {
               ", but no memory can hold the terms of a difference of order above ", kMostOrder);
 }
 
-// Expanded tensors can be long enough for this to wrap.
+// Adds two lengths. Expanded tensors can be long enough for the sum to overflow.
 c10::SymInt joined_length(const char* op, const c10::SymInt& a, const c10::SymInt& b) {
   TORCH_CHECK(a.maybe_as_int().value_or(0) <= INT64_MAX - b.maybe_as_int().value_or(0), op,
               "(): lengths of ", a, " and ", b, " add up to more than an int64 holds");
@@ -63,7 +64,7 @@ class Difference final : public Call {
     check_holds_uint64(meta.op, dtype_, {meta.self(), prepend_, append_},
                        "convert input, prepend and append to one dtype");
 
-    // Like torch's, the result is laid out as the input is, unless something is joined to it.
+    // As in torch, the result has the input's order of strides, unless something is joined to it.
     const bool joins = prepend_.defined() || append_.defined();
     joins ? meta.add_result_like_self(dtype_) : meta.add_result_in_order_of_self(dtype_);
     c10::SymInt& length = meta.results[0].sizes[dim_];
@@ -114,7 +115,7 @@ class Difference final : public Call {
           d, ") = ", self.sym_size(d), ", but got tensor.size(", d, ") = ", edge.sym_size(d),
           " for ", argument);
     }
-    if (order_ == 0) return {};  // torch then returns the input as it is
+    if (order_ == 0) return {};  // torch then returns the input unchanged.
     meta.add_input(argument, edge);
     dtype_ = promoted(dtype_, result_dtype(self, edge));
     return edge;
@@ -125,7 +126,9 @@ class Difference final : public Call {
   Tensor prepend_, append_;
 };
 
-// (-1)^n times the differences of self between n zeros on either side.
+// The transpose of diff: (-1)^n times the n-th differences of self, padded with n zeros at each
+// end. For n = 1, y[i] = x[i+1] - x[i] gives x[i] the gradient g[i-1] - g[i], and higher orders
+// repeat that step.
 class DifferenceAdjoint final : public Call {
  public:
   explicit DifferenceAdjoint(const Arguments& arguments)
@@ -152,6 +155,7 @@ class DifferenceAdjoint final : public Call {
   int64_t order_, dim_;
 };
 
+// Whether torch.diff may be routed here, because our result would have the same strides.
 bool if_plain_difference(const Arguments& call) {
   const int64_t n = call.integer("n"), dim = call.integer("dim");
   int64_t length = call.self().size(dim);

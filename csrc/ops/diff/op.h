@@ -1,4 +1,4 @@
-// What other families' derivatives use of diff.
+// Exposes diff's kernel and its transpose to the derivatives of other families.
 #pragma once
 
 #include "glue/autograd/tools.h"
@@ -6,7 +6,7 @@
 
 namespace dimwise {
 
-// The kernel alone, in the call's dtype. What is prepended or appended may be undefined.
+// Runs the kernel in the call's dtype, with no checks. `prepend` and `append` may be undefined.
 void run_diff(const DiffCall& call, const Tensor& self, int64_t dim, const Tensor& prepend,
               const Tensor& append, const Tensor& result);
 

@@ -1,5 +1,5 @@
-// Differences of any order: a window of the line is copied to a buffer and differenced in place,
-// once per order.
+// Runs a DiffCall of any order on the CPU. A window of some lines is copied to a buffer,
+// differenced in place once for each order, and copied to the result.
 #pragma once
 
 #include "cpu/panels.h"
@@ -10,8 +10,8 @@ namespace dimwise::DIMWISE_TARGET {
 
 template <class T>
 void repeated_diff(const DiffCall& call, const Plan& plan, Context& context) {
-  constexpr int64_t kWindowElements = 4096;  // which stay in L1 from one pass to the next
-  constexpr int64_t kLinesTogether = 32;     // a few vectors of them
+  constexpr int64_t kWindowElements = 4096;  // few enough to stay in L1 from one pass to the next
+  constexpr int64_t kLinesTogether = 32;     // enough lines to fill a few vectors
   Panels panels(plan);
   panels.steps = plan.along[0];
   const int64_t order = call.order, length = panels.steps.size;

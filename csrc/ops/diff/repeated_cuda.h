@@ -1,5 +1,5 @@
-// Differences of any order: a block copies a window of some lines to scratch memory, and
-// differences it back and forth between two buffers, once per order.
+// Runs a DiffCall of any order on a GPU. A block copies a window of some lines to scratch memory,
+// differences it from one buffer to the other once for each order, and writes the results.
 #pragma once
 
 #include "cuda/layout.h"
@@ -14,7 +14,7 @@ struct RepeatedDiffJob {
   JoinedLine line;
   int64_t order;
   bool negated;
-  int64_t results, lanes;  // a window gives this many results for this many columns
+  int64_t results, lanes;  // A window has `results` steps of results, and `lanes` columns.
   int64_t windows, strips, tasks;
   T* buffers;
 };
@@ -57,7 +57,8 @@ repeat_diff(const __grid_constant__ RepeatedDiffJob<T> job) {
       to = from;
       from = written;
     }
-    // From here to the next barrier, each thread touches only its own elements of `from`.
+    // No barrier is needed here: until the next one, each thread touches only its own elements of
+    // `from`.
     for (int64_t i = threadIdx.x; i < count; i += blockDim.x) {
       write_element<T>(layout.operands[kResult], offset({kResult, first + i / lanes}, i), from[i]);
     }
@@ -66,11 +67,11 @@ repeat_diff(const __grid_constant__ RepeatedDiffJob<T> job) {
 
 template <class T>
 void repeated_diff(const DiffCall& call, const Plan& plan, Context& context) {
-  constexpr int64_t kScratchBytes = 8 << 20;  // half of what a call may take
-  constexpr int64_t kThreadShare = 8;  // elements of a window, to pay for a barrier in each pass
+  constexpr int64_t kScratchBytes = 8 << 20;  // half of the scratch memory that a call may take
+  constexpr int64_t kThreadShare = 8;  // the elements for each thread that pay for a pass's barrier
   const int64_t window_elements = kThreadShare * tuning().block_threads;
   const Axis steps = plan.along[0];
-  // Short rows go side by side too, so that a block has enough to do.
+  // Short rows are also treated as columns, so that a block has enough to do.
   const int faster = plan.kept.faster_than(steps, kInput);
   const Layout layout(plan, steps, plan.kept, max(faster, 0));
   const Axis& columns = layout.axes[kColumns];

@@ -1,4 +1,5 @@
-// Differences of a line, with what is prepended and appended read in place.
+// The stencil of diff, which turns Order + 1 consecutive elements into their difference of that
+// order. Prepended and appended tensors are read in place, without being concatenated.
 #pragma once
 
 #include "core/stencil.h"
@@ -19,7 +20,7 @@ struct JoinedLine {
     if (i < input_end) return {kInput, i - input_begin};
     return {DiffCall::kAppended, i - input_end};
   }
-  // Where the tensor that holds position i ends.
+  // The position at which the tensor that holds position i ends.
   DIMWISE_INLINE int64_t part_end(int64_t i) const {
     if (i < input_begin) return input_begin;
     return i < input_end ? input_end : INT64_MAX;
@@ -35,13 +36,15 @@ DIMWISE_INLINE V subtract(const V& later, const V& earlier) {
   }
 }
 
-// Repeated differences go a window at a time, and each rereads `order` elements of the next.
+// repeated_diff() works a window at a time, and rereads `order` elements at each boundary. So a
+// window has at least this many times `order` results.
 inline constexpr int64_t kWindowToOrder = 4;
 
-// The type that keeps differences of T exact, or nearly so, from one order to the next.
+// The type of repeated_diff()'s buffers, which keeps differences of T exact or nearly so.
 template <class T>
 using DiffElement = std::conditional_t<is_real<T> || is_complex<T>, ComputeType<T>, T>;
 
+// The type that the stencil computes in. Integers become unsigned, so that overflow wraps.
 template <class T, int Order>
 constexpr auto diff_lane() {
   if constexpr (std::is_same_v<T, Bool>) {
@@ -49,13 +52,14 @@ constexpr auto diff_lane() {
   } else if constexpr (std::is_integral_v<T>) {
     return std::make_unsigned_t<T>{};
   } else if constexpr (Order == 1 && is_one_of<T, Half, BFloat16, float>) {
-    return float{};  // one subtraction rounds once in any type
+    return float{};  // A single subtraction gains no accuracy from float64.
   } else {
     return ComputeType<T>{};
   }
 }
 
-// Repeated subtraction, not binomial weights: it is exact on polynomials.
+// Subtracts repeatedly, which is exact wherever the lower differences are representable, as on
+// polynomials. A sum with binomial weights would round its large products.
 template <class T, int Order>
 struct Diff {
   using Element = T;
@@ -65,7 +69,7 @@ struct Diff {
   static constexpr int kTaps = Order + 1;
 
   JoinedLine line;
-  bool negated = false;  // which, for an odd order, is to read the taps backwards
+  bool negated = false;  // Reading the taps backwards negates a difference of odd order.
 
   DIMWISE_INLINE Tap tap(int64_t i, int k) const {
     return line.locate(i + (negated ? Order - k : k));
@@ -87,9 +91,10 @@ struct Diff {
     return x[0];
   }
 
-  // Narrow floats would pay for a conversion of each tap, and for each subtraction many times over.
+  // Lets consecutive results share their work (see HasTrail). Without it, a GPU would convert each
+  // narrow float to float64 once for each tap, and repeat most subtractions.
   struct Trail {
-    Lane last[Order];  // of each lower order
+    Lane last[Order];  // the latest difference of each order below Order
   };
   DIMWISE_INLINE bool can_step() const { return !negated; }
   DIMWISE_INLINE Lane step(Trail& trail, Lane x) const

@@ -1,4 +1,5 @@
-// Minima and maxima. NaN wins unless it is skipped.
+// The accumulators that reduce a slice to its minimum and maximum, with or without a mask. Any NaN
+// makes the result NaN, unless NaN is skipped.
 #pragma once
 
 #include <limits>
@@ -21,7 +22,8 @@ DIMWISE_INLINE auto is_identical(const V& a, const V& b) {
   return to_bits(a) == to_bits(b);
 }
 
-// Reverses the order of numbers, and undoes itself.
+// Reverses the order of numbers, and is its own inverse. Integers flip their bits, since negation
+// could overflow.
 template <class T, class V>
 DIMWISE_INLINE V opposite(const V& x) {
   if constexpr (std::is_integral_v<T>) {
@@ -31,8 +33,9 @@ DIMWISE_INLINE V opposite(const V& x) {
   }
 }
 
-// Both at once, which costs less than memory does. Comparing is exact, so floats stay floats.
-// As in IEEE 754's maximum and minimum, +0 is above -0, so the order of the elements never shows.
+// Finds the minimum and the maximum together, which costs less than reading the memory does.
+// Comparisons are exact, so floats are not widened. As in IEEE 754's maximum and minimum, +0 is
+// greater than -0, so the result never depends on the order of the elements.
 template <class T>
 struct Extremes {
   using Inputs = Types<T>;
@@ -46,9 +49,9 @@ struct Extremes {
     Component<V> nan;  // a sum of magnitudes, which is the cheapest way to remember a NaN
   };
 
-  bool high_first, skips_nan;
-  bool of_magnitudes;        // always, for complex numbers
-  bool is_unsigned = false;  // for int64 that stands in for uint64
+  bool high_first, skips_nan;  // With high_first, output 0 is the maximum.
+  bool of_magnitudes;          // whether to compare absolute values, as complex numbers always do
+  bool is_unsigned = false;    // whether int64 lanes hold uint64 values
 
   template <class V>
   DIMWISE_INLINE State<V> empty() const {
@@ -63,13 +66,14 @@ struct Extremes {
       values.for_each([&](int chain, int i) {
         const Component<V> x = values(i);
         state.low = min_of_numbers(x, state.low), state.high = max_of_numbers(x, state.high);
-        watch(nan[kOnGpu ? 0 : chain], x);
+        track_nan(nan[kOnGpu ? 0 : chain], x);
       });
-      if constexpr (!kOnGpu) watch(nan[0], nan[1]);
+      if constexpr (!kOnGpu) track_nan(nan[0], nan[1]);
       state.nan = nan[0];
     };
-    if constexpr (std::is_same_v<T, int64_t>) {  // whose comparisons are not cheap
-      const auto keys = block.map([own = *this](const V& x) { return own.in_order(x); });
+    // Comparing int64 is slow, so the minimum is left out where only the maximum is wanted.
+    if constexpr (std::is_same_v<T, int64_t>) {
+      const auto keys = block.map([own = *this](const V& x) { return own.flip_if_unsigned(x); });
       if (!high_first) return take(keys);
       keys.for_each([&](int /*chain*/, int i) { state.high = max(keys(i), state.high); });
     } else if constexpr (std::is_integral_v<T>) {
@@ -79,42 +83,43 @@ struct Extremes {
       if constexpr (is_real<T>) take(block);
     }
     if constexpr (is_real<T>) {
-      // Comparisons cannot tell zeros apart, so the block is searched if the wrong one may lead.
-      const auto settle = [&](V& extreme, const V& zero) {
+      // Comparisons cannot tell +0 from -0. If the extreme is the zero that should lose, search the
+      // block for the other one.
+      const auto fix_zero_sign = [&](V& extreme, const V& zero) {
         if (!any(is_identical(extreme, -zero))) return;
         auto found = is_identical(block(0), zero);
         block.again().for_each(
             [&](int /*chain*/, int i) { found = found | is_identical(block(i), zero); });
         extreme = select(found & is_identical(extreme, -zero), zero, extreme);
       };
-      settle(state.high, V(0));
-      if (!high_first) settle(state.low, -V(0));
+      fix_zero_sign(state.high, V(0));
+      if (!high_first) fix_zero_sign(state.low, -V(0));
     }
   }
 
   template <class V>
   DIMWISE_INLINE void merge(State<V>& state, const State<V>& other) const {
-    // These keep their own zero against another.
+    // Between two zeros, min() and max() keep the state's own, whose sign is corrected below.
     state.low = min(other.low, state.low), state.high = max(other.high, state.high);
-    watch(state.nan, other.nan);
+    track_nan(state.nan, other.nan);
     if constexpr (is_real<T>) {
-      const auto settle = [](V& extreme, const V& rival, const V& zero) {
+      const auto fix_zero_sign = [](V& extreme, const V& rival, const V& zero) {
         extreme = select(is_identical(rival, zero) & is_identical(extreme, -zero), zero, extreme);
       };
-      settle(state.high, other.high, V(0));
-      settle(state.low, other.low, -V(0));
+      fix_zero_sign(state.high, other.high, V(0));
+      fix_zero_sign(state.low, other.low, -V(0));
     }
   }
 
   template <int K, class V>
   DIMWISE_INLINE Component<V> finish(const State<V>& state) const {
-    return in_order(or_nan(state, K == 1 || high_first ? state.high : state.low));
+    return flip_if_unsigned(or_nan(state, K == 1 || high_first ? state.high : state.low));
   }
 
  private:
-  // Undoes itself.
+  // Maps uint64 values to int64 values in the same order, and back again.
   template <class V>
-  DIMWISE_INLINE V in_order(const V& x) const {
+  DIMWISE_INLINE V flip_if_unsigned(const V& x) const {
     if constexpr (std::is_same_v<T, int64_t>) {
       return x ^ V(is_unsigned ? INT64_MIN : 0);
     } else {
@@ -123,7 +128,7 @@ struct Extremes {
   }
 
   template <class V>
-  DIMWISE_INLINE static void watch([[maybe_unused]] V& nan, [[maybe_unused]] const V& x) {
+  DIMWISE_INLINE static void track_nan([[maybe_unused]] V& nan, [[maybe_unused]] const V& x) {
     if constexpr (!std::is_integral_v<T>) nan = nan + abs(x);
   }
 
@@ -133,17 +138,18 @@ struct Extremes {
   }
 };
 
-// Of the elements whose weight is not 0. With none, the lowest is above the highest.
+// The extremes of the elements whose weight is not 0. If there are none, the state has low > high,
+// and the result is `empty_value`.
 template <class T>
 struct MaskedExtremes : Extremes<T> {
   using Inputs = Types<T, T>;
 
-  T of_none;
+  T empty_value;
 
   template <class S, class Block>
   DIMWISE_INLINE void add_block(S& state, const Block& block) const {
     using V = decltype(block(0));
-    // Masked elements all become one that is not, which changes no extreme.
+    // Each masked element is replaced by a copy of an unmasked one, which changes no extreme.
     V stand_in(0), found(0);
     block.again().for_each([&](int /*chain*/, int i) {
       stand_in = select(is_zero(block.weight(i)), stand_in, block(i));
@@ -154,7 +160,8 @@ struct MaskedExtremes : Extremes<T> {
       return select(is_zero(block.weight(i)), stand_in, block(i));
     };
     Extremes<T>::add_block(own, block.with(element, block.weight));
-    if constexpr (std::is_integral_v<T>) own.low = min(own.high, own.low);  // a maximum skips it
+    // For a maximum, Extremes may leave `low` unset, which finish() would take for an empty slice.
+    if constexpr (std::is_integral_v<T>) own.low = min(own.high, own.low);
     this->merge(own, state);
     const auto has_none = is_zero(found);
     state = {select(has_none, state.low, own.low), select(has_none, state.high, own.high),
@@ -163,7 +170,8 @@ struct MaskedExtremes : Extremes<T> {
 
   template <int K, class V>
   DIMWISE_INLINE V finish(const StateOf<Extremes<T>, V>& state) const {
-    return select(state.low > state.high, V(of_none), Extremes<T>::template finish<K, V>(state));
+    return select(state.low > state.high, V(empty_value),
+                  Extremes<T>::template finish<K, V>(state));
   }
 };
 

@@ -1,4 +1,5 @@
-// The gradients of minima and maxima, and of running ones. See ties.h.
+// The adjoint ops of minima and maxima, whole and running. Each takes the gradient of a result, and
+// gives the gradient of the input. Their kernels are in ties.h.
 #include "glue/autograd/adjoint.h"
 
 #include <ATen/ops/where.h>
@@ -9,8 +10,8 @@
 namespace dimwise {
 namespace {
 
-// As in torch, elements that tie share the gradient. The kernel finds an extreme and its ties
-// again unless they are given, and the expansion always does.
+// As in torch, elements that tie for an extreme share its gradient equally. run() finds the extreme
+// and its ties again unless they are given. expand() always finds them again.
 class TiesAdjoint final : public Adjoint {
  public:
   explicit TiesAdjoint(const Arguments& arguments) : Adjoint(arguments) { add_gradient_of_self(); }
@@ -54,14 +55,16 @@ class TiesAdjoint final : public Adjoint {
   }
 };
 
-// self is the gradient of each slice, expanded. It stays at the slice's index, among zeros.
-class Placed final : public Adjoint {
+// Gives zeros, except for each slice's gradient at that slice's index. `self` is the gradient,
+// expanded to the input's shape.
+class ScatterToIndex final : public Adjoint {
  public:
-  explicit Placed(const Arguments& arguments) : Adjoint(arguments) {
+  explicit ScatterToIndex(const Arguments& arguments) : Adjoint(arguments) {
     meta.add_result_like_self(self().scalar_type());
   }
 
-  // In a part, the index may lie where no scatter can reach. So each element looks for its own.
+  // Compares each element's position with the index. A scatter would not do for a part of a
+  // distributed tensor, since the index may lie in another part.
   static Tensor expand(const Arguments& call) {
     const Tensor &grad = call.self(), &indices = call.tensor("indices");
     const Part* const part = Part::current();
@@ -81,7 +84,7 @@ class Placed final : public Adjoint {
     Tensor rest = call.tensor("indices").expand(grad.sizes());
     const Part* const part = Part::current();
     if (!dims.empty() && dims.back() - dims[0] + 1 == std::ssize(dims) &&
-        !part) {  // they are adjacent
+        !part) {  // The dims are adjacent, so they flatten into one.
       const auto flat = [&](const Tensor& x) { return x.flatten(dims[0], dims.back()); };
       return void(flat(result.zero_()).scatter_(dims[0], flat(rest), flat(grad)));
     }
@@ -91,7 +94,8 @@ class Placed final : public Adjoint {
       const int64_t size = result.size(d), whole = part ? part->whole[d] : size;
       Tensor own = along[d] ? rest % whole : positions_along(d, size, result.dim(), rest.options());
       if (along[d]) rest = rest.div(whole, "floor");
-      if (part) {  // an index in another part leaves a 0 somewhere in this one
+      // An index that lies in another part is clamped into this one, and writes a 0 there.
+      if (part) {
         const Tensor here = own - part->origin[d];
         own = here.clamp(0, size - 1);
         grad = at::where(own.eq(here), grad, 0);
@@ -102,7 +106,7 @@ class Placed final : public Adjoint {
   }
 };
 
-// self is the gradient of the running extreme.
+// The gradient of cummax or cummin. `self` is the gradient of the running extreme.
 class CumextremeAdjoint final : public Adjoint {
  public:
   explicit CumextremeAdjoint(const Arguments& arguments) : Adjoint(arguments) {
@@ -129,7 +133,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
       library, "_ties_adjoint",
       "Tensor self, Tensor? of_min, Tensor? of_max, int[1] dim, Tensor? weights, bool skip_nan, "
       "Tensor? low=None, Tensor? low_ties=None, Tensor? high=None, Tensor? high_ties=None");
-  define_adjoint<Placed>(library, "_placed", "Tensor self, Tensor indices, int[1] dim");
+  define_adjoint<ScatterToIndex>(library, "_placed", "Tensor self, Tensor indices, int[1] dim");
   define_adjoint<CumextremeAdjoint>(library, "_cumextreme_adjoint",
                                     "Tensor self, Tensor indices, int dim, bool reverse");
 }

@@ -1,4 +1,5 @@
-// Derivatives of minima and maxima, and of running ones.
+// The autograd formulas of minima and maxima, whole and running. Each takes a recorded call with
+// gradients or tangents, and does its work through the ops in adjoint.cpp.
 #include "ops/extreme/derivative.h"
 
 #include "glue/autograd/scans.h"
@@ -17,7 +18,8 @@ Results saving_aminmax(const Arguments& call) {
   return invoke("_saving_aminmax", call.values().vec());
 }
 
-// The results are one extreme, or the minimum and the maximum, and then two statistics for each.
+// The call's results are one extreme, or the minimum and the maximum. Two statistics follow for
+// each: the extreme again, and its number of ties.
 ByArgument extremes_backward(const Record& call, const Results& grads) {
   const Slices slices(call);
   const size_t count = grads.size() / 3;
@@ -56,7 +58,8 @@ ByArgument indexed_backward(const Record& call, const Results& grads) {
                                        slices.spread(call.results[1]), slices.dims()})}};
 }
 
-// An index counts along the reduced dims, once they are last and flattened.
+// Gathers the tangent at each index. An index counts through the reduced dims, so those are moved
+// last and flattened.
 Results indexed_forward(const Record& call, const ByArgument& tangents) {
   const at::DimVector reduced(Slices(call).dims());
   at::DimVector order;
@@ -79,7 +82,8 @@ ByArgument cumextreme_backward(const Record& call, const Results& grads) {
                            {grads[0], call.results[1], call["dim"], call["reverse"]})}};
 }
 
-// The element that takes the lead replaces the earlier tangent by its own.
+// The tangent of a result is the element's own where that takes the lead, and otherwise the tangent
+// of the previous result.
 Results cumextreme_forward(const Record& call, const ByArgument& tangents) {
   const Tensor leads = call.results[1].eq(Line(call, call.rank()).positions(call.results[1]));
   return linearised_forward({leads.logical_not(), leads}, call, tangents);

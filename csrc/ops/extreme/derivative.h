@@ -1,10 +1,11 @@
+// Exposes the derivative of max and min along a dim to other families, such as selection.
 #pragma once
 
 #include "glue/autograd/autograd.h"
 
 namespace dimwise {
 
-// For a reduction that gives one element of each slice, and its index.
+// The formula of a reduction whose results are one element of each slice and that element's index.
 Formula indexed_formula();
 
 }  // namespace dimwise

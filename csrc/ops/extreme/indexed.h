@@ -1,16 +1,17 @@
-// Extremes with their indices, for reductions and scans. Each looks for the largest key: a key is
-// the element, or its opposite for a minimum. As in torch, NaN wins unless it is skipped, and a tie
-// goes to the first element in a reduction and to the last in a scan.
+// The accumulators that give an extreme together with its index, for reductions and for scans. Each
+// looks for the largest key, where a key is the element, or its opposite for a minimum. As in
+// torch, NaN wins unless it is skipped, and a tie goes to the first element in a reduction and to
+// the last in a scan.
 #pragma once
 
 #include "ops/extreme/accumulator.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-// The largest key of some elements, and where it is.
+// The largest key of some elements, and its position.
 template <class V>
 struct Lead {
-  // As wide as the lanes.
+  // A position is as wide as a key, so that one mask can select both.
   using Position = Like<V, std::conditional_t<sizeof(LaneOf<V>) == 4, int32_t, int64_t>>;
 
   V key;
@@ -23,7 +24,7 @@ struct Lead {
     key = select(mask, rival.key, key);
     position = select(mask, rival.position, position);
   }
-  // A tie goes to the rival.
+  // Replaces this lead by `rival` if the rival's key is greater, equal or NaN.
   DIMWISE_INLINE void challenge(const Lead& rival) { replace_if(yields_to(rival.key), rival); }
 };
 
@@ -31,35 +32,36 @@ struct Lead {
 template <class Lane>
 class Keys {
  public:
-  // `is_unsigned` is for int64 that stands in for uint64.
+  // `is_unsigned` says that int64 lanes hold uint64 values.
   Keys(bool is_max, [[maybe_unused]] bool is_unsigned) {
     if constexpr (is_real<Lane>) {
-      turn_ = is_max ? 1 : -1;
+      flip_ = is_max ? 1 : -1;
     } else {
-      turn_ = (is_max ? 0 : -1) ^ (is_unsigned ? INT64_MIN : 0);
+      flip_ = (is_max ? 0 : -1) ^ (is_unsigned ? INT64_MIN : 0);
     }
   }
 
   template <class V>
   DIMWISE_INLINE V operator()(const V& x) const {
     if constexpr (is_real<Lane>) {
-      return x * turn_;
+      return x * flip_;
     } else {
-      return x ^ V(turn_);
+      return x ^ V(flip_);
     }
   }
 
  private:
-  Lane turn_;
+  Lane flip_;
 };
 
-// The same for real elements, where a GPU cannot spare the multiplications.
+// Keys for real elements, with the direction fixed at compile time to save a GPU the
+// multiplication.
 template <bool IsMax>
 struct FixedKeys {
   DIMWISE_INLINE double operator()(double x) const { return IsMax ? x : -x; }
 };
 
-// Gives the index, or -1 if every element is skipped, and then the value.
+// Gives two outputs: the index of the extreme, or -1 if every element is skipped, and its value.
 template <class T, Weights W = Weights::Equal>
 struct ArgExtreme {
   using Inputs = InputsWith<T, W>;
@@ -70,19 +72,19 @@ struct ArgExtreme {
   template <class V>
   using State = Lead<V>;
 
-  // A slice has to be shorter than this.
-  static constexpr Index kNowhere = Index{1} << (8 * sizeof(Index) - 2);
+  // The position in an empty state. A slice must be shorter than this.
+  static constexpr Index kNoPosition = Index{1} << (8 * sizeof(Index) - 2);
 
   Keys<Lane> keys;
   bool skips_nan, gives_value;
 
   template <class V>
   DIMWISE_INLINE Lead<V> empty() const {
-    return {lowest<T, V>(), Like<V, Index>(kNowhere)};
+    return {lowest<T, V>(), Like<V, Index>(kNoPosition)};
   }
 
-  // Reading a held block again costs nothing, so it is searched for its largest key, and then for
-  // the first place that has it.
+  // A held block is in registers, where a second pass is cheap. So one pass finds the largest key,
+  // and another finds the first place that has it.
   template <class Block>
     requires Block::kIsHeld
   DIMWISE_INLINE void add_block(Lead<Lane>& state, const Block& block) const {
@@ -95,7 +97,8 @@ struct ArgExtreme {
     });
     int first = kLongestBlock;
     key.for_each([&](int /*chain*/, int i) { first = key(i) == top ? min(i, first) : first; });
-    // A NaN equals nothing, and the maximum may have the sign of a later zero.
+    // Search again, in order, if there is a NaN, which equals nothing, or if the maximum is a zero,
+    // which may have the sign of a later element.
     if (!skips_nan && (has_nan || (gives_value && is_zero(top)))) {
       first = 0, top = key(0);
       key.for_each([&](int /*chain*/, int i) {
@@ -105,7 +108,8 @@ struct ArgExtreme {
     if (first < kLongestBlock) merge(state, {top, Index(block.position(first))});
   }
 
-  // Backwards, so that the last to reach the maximum is the first, and -inf is found too.
+  // Goes through the block backwards and compares with >=. So the first of several ties wins, and
+  // an element of -inf still replaces the empty state.
   template <class V, class Block>
     requires(!Block::kIsHeld)
   DIMWISE_INLINE void add_block(Lead<V>& state, const Block& block) const {
@@ -117,7 +121,8 @@ struct ArgExtreme {
     const auto for_rivals = [&](const auto& elements, const auto& f) {
       Like<V, Index> at = end;
       elements.for_each([&](int /*chain*/, int i) {
-        if constexpr (are_given<W>) {  // where the mask says no, the leader meets itself
+        // A masked element is replaced by the current lead, which changes nothing.
+        if constexpr (are_given<W>) {
           const auto is_absent = is_zero(block.weight(last - i));
           f(select(is_absent, found.key, keys(block(last - i))),
             select(is_absent, found.position, at));
@@ -132,7 +137,8 @@ struct ArgExtreme {
       found.key = max(key, found.key);
       has_nan = has_nan | is_nan(key);
     });
-    // That shortcut passes NaN by, and may have kept the sign of a later zero.
+    // The fast pass ignores NaN, and may have kept the sign of a later zero. Either case needs an
+    // exact pass.
     if (!skips_nan && (any(has_nan) || (is_real<T> && gives_value && any(is_zero(found.key)))))
       for_rivals(block.again(), [&](const V& key, const auto& at) { found.challenge({key, at}); });
     merge(state, found);
@@ -156,14 +162,14 @@ struct ArgExtreme {
   DIMWISE_INLINE auto finish(const Lead<V>& state) const {
     using Indices = Like<V, Index>;
     if constexpr (K == 0) {
-      return select(state.position < Indices(kNowhere), state.position, Indices(-1));
+      return select(state.position < Indices(kNoPosition), state.position, Indices(-1));
     } else {
       return keys(state.key);
     }
   }
 };
 
-// Gives the value, and then the index. It counts the elements itself.
+// Gives two outputs: the running extreme and its index. Positions come from the state's own count.
 template <class T, class ToKeys = Keys<std::conditional_t<is_real<T>, double, int64_t>>>
 struct RunningExtreme {
   using Inputs = Types<T>;
@@ -179,7 +185,9 @@ struct RunningExtreme {
   };
 
   ToKeys keys;
-  int64_t flip, shift;  // a reverse scan counts from the end of its line: (i ^ -1) + length
+  // The index is (position ^ flip) + shift. A reverse scan passes -1 and the line's length, which
+  // makes it length - 1 - position.
+  int64_t flip, shift;
 
   template <class V>
   DIMWISE_INLINE State<V> empty() const {
@@ -189,7 +197,8 @@ struct RunningExtreme {
   template <class V>
   DIMWISE_INLINE void add(State<V>& state, const V& x) const {
     const Lead<V> rival{keys(x), state.count};
-    if constexpr (std::is_same_v<V, double>) {  // a select would wait for the comparison before it
+    // A scalar branches, since the lead seldom changes and a select would wait for each comparison.
+    if constexpr (std::is_same_v<V, double>) {
       if (state.lead.yields_to(rival.key)) [[unlikely]] {
         state.lead = rival;
       }
@@ -215,13 +224,15 @@ struct RunningExtreme {
     }
   }
 
-  // See cpu/scan/rows.h.
+  // Scans the lanes of x as consecutive steps. See cpu/scan/rows.h.
   template <class V>
   DIMWISE_INLINE State<V> step_across(State<V>& state, const V& x) const {
     Lead<V> own{keys(x), state.count + lane_numbers(x)};
     state.count = state.count + int64_t{sizeof(V) / sizeof(Lane)};
-    if (!any(state.lead.yields_to(own.key))) return state;  // as is usual, far into a line
-    auto always_rises = state.lead.yields_to(own.key);      // as sorted or constant data does
+    // No lane takes the lead, which is the usual case far into a line.
+    if (!any(state.lead.yields_to(own.key))) return state;
+    // In sorted or constant data every lane takes the lead, and no scan is needed.
+    auto always_rises = state.lead.yields_to(own.key);
     for_halves(x, [&](auto half) {
       always_rises = always_rises & (own.key >= end_of_lower_half(own.key, half));
     });

@@ -1,3 +1,4 @@
+// Runs the calls in call.h: picks the accumulator or map for the dtype, and hands it to an engine.
 #include "ops/engines.h"
 #include "ops/extreme/call.h"
 #include "ops/extreme/indexed.h"
@@ -9,8 +10,8 @@ namespace {
 using OrderedTypes = HalvesAnd<float, double, int64_t>;
 using WideOrderedTypes = Types<float, double, int64_t>;
 
-// The narrowest float that holds an integer type exactly, if one does. They compare faster than
-// int64.
+// Maps an integer dtype to float32 or float64 if that holds it exactly, since floats compare faster
+// than int64. Other dtypes are unchanged.
 DType as_float_if_exact(DType dtype) {
   if (!is_integral(dtype) || size_of(dtype) == 8) return dtype;
   return size_of(dtype) == 4 ? DType::Double : DType::Float;
@@ -22,8 +23,8 @@ void run(const ExtremeCall& call, const Plan& plan, Context& context) {
   if (call.is_masked) {
     return with_wide_type(WideOrderedTypes{}, call.dtype, [&]<class T>() {
       const Extremes<T> plain{call.is_max, false, false, call.dtype == DType::UInt64};
-      const T of_none = is_real<T> ? std::numeric_limits<T>::quiet_NaN() : T(call.identity);
-      reduce(MaskedExtremes<T>{plain, of_none}, plan, context);
+      const T empty_value = is_real<T> ? std::numeric_limits<T>::quiet_NaN() : T(call.identity);
+      reduce(MaskedExtremes<T>{plain, empty_value}, plan, context);
     });
   }
   const auto extremes = [&]<class T>() {
@@ -33,7 +34,8 @@ void run(const ExtremeCall& call, const Plan& plan, Context& context) {
   };
   if (has_imaginary_part(call.dtype)) return extremes.operator()<Complex128>();
 #ifndef DIMWISE_GPU
-  // Narrow integers fill narrow lanes. But a saved state has the same size on both devices.
+  // On the CPU, narrow integers keep their width, so that more fit a vector. Only whole reductions
+  // do so, because a saved state must have the same size on both devices.
   if (is_integral(call.dtype) && plan.phase == Phase::Whole) {
     const DType lanes = call.dtype == DType::Bool     ? DType::UInt8
                         : call.dtype == DType::UInt16 ? DType::Int32
@@ -46,7 +48,8 @@ void run(const ExtremeCall& call, const Plan& plan, Context& context) {
 
 void run(const ArgExtremeCall& call, const Plan& plan, Context& context) {
   DType dtype = as_float_if_exact(call.dtype);
-  if (!is_integral(dtype) && plan.length >= ArgExtreme<float>::kNowhere / 2) dtype = DType::Double;
+  if (!is_integral(dtype) && plan.length >= ArgExtreme<float>::kNoPosition / 2)
+    dtype = DType::Double;
   const auto find = [&]<Weights W>(auto types) {
     with_wide_type(types, dtype, [&]<class T>() {
       const bool skips_nan = call.skips_nan && !is_integral(call.dtype);

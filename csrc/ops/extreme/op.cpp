@@ -1,4 +1,5 @@
-// Minima and maxima, whole and running, their indices, and their forms that skip NaN.
+// Defines the minima and maxima, their indices, their running forms and their forms that skip NaN:
+// checks the arguments, describes the results, and launches the calls in call.h.
 #include "glue/call/reduction.h"
 #include "glue/call/scan.h"
 #include "glue/forms/library.h"
@@ -90,7 +91,7 @@ class Extreme final : public Reduction {
                plan);
   }
 
-  // Of integers, as the bits of an int64.
+  // The result for integers that are all masked, as the bits of an int64.
   int64_t identity() const {
     if (!is_integral(element_)) return 0;
     if (!c10::isSignedType(element_)) return is_max_ ? 0 : -1;
@@ -119,7 +120,8 @@ class Cumextreme final : public Scan {
   bool is_max_;
 };
 
-// Over the whole tensor, max and min are amax and amin, but for taking an out of any wider dtype.
+// max and min of a whole tensor. They are amax and amin, except that `out` may have any dtype that
+// the result can be cast to.
 template <Side S>
 struct WholeExtreme {
   static constexpr const char* kName = S == Side::Max ? "max" : "min";
@@ -144,7 +146,8 @@ struct WholeExtreme {
   }
 };
 
-// On long rows that fit the cache, torch's loop does less than ours, which finds both.
+// A condition for routing torch's op here. On long rows that fit the cache, torch's loop is faster,
+// since ours finds both extremes.
 bool unless_torch_is_faster(const Arguments& call) {
   constexpr int64_t kFewest = 1 << 17, kLongRowBytes = 128;
   const Tensor& self = call.self();
@@ -221,7 +224,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .routes = {{"aminmax aminmax.out"}}},
             describe_as<Extreme>(Side::Min, Gives::Both));
 
-  // They also give each extreme again, and how many elements equal it, in at least float32.
+  // The saving ops also give each extreme again, and its number of ties, in at least float32.
   define_op(library,
             {.name = "_saving_extreme",
              .arguments = kMaskedArguments + ", bool is_max=False, bool skip_nan=False",

@@ -1,4 +1,6 @@
-// The gradients of minima and maxima: who has the lead, and how many share it.
+// The kernels behind the gradients of minima and maxima. Ties counts the elements that equal an
+// extreme, SharedByTies divides a gradient among them, and RunsToLeads is the transpose of cummax
+// and cummin.
 #pragma once
 
 #include "core/map.h"
@@ -6,8 +8,8 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// The outputs of `Base`, which finds extremes. Its further statistics say how many elements equal
-// each of them, or 1 if none does. For float32 a slice has to be shorter than 2^31.
+// Gives the outputs of `Base`, an accumulator of extremes. Statistics 2 and 3 say how many elements
+// equal each output, or are 1 if none does. For float32, a slice must be shorter than 2^31.
 template <class Base>
 struct Ties {
   using Inputs = typename Base::Inputs;
@@ -24,7 +26,7 @@ struct Ties {
   };
 
   Base base;
-  bool counts_both;  // or else only the ties of the first output
+  bool counts_both;  // If false, only the ties of the first output are counted.
 
   template <class V>
   DIMWISE_INLINE State<V> empty() const {
@@ -84,7 +86,7 @@ struct Ties {
   DIMWISE_INLINE static auto are_tied(const R& a, const R& b) {
     return (a == b) | (is_nan(a) & is_nan(b));
   }
-  // How many of the elements behind `state` equal `extreme`, which none of them beats.
+  // The number of elements in `state` that equal `extreme`, given that none of them is beyond it.
   template <int K, class V>
   DIMWISE_INLINE Like<V, Count> ties_with(const Component<V>& extreme,
                                           const State<V>& state) const {
@@ -92,10 +94,11 @@ struct Ties {
   }
 };
 
-// The elements that equal the minimum share one gradient, and those that equal the maximum another.
+// Divides the minimum's gradient equally among the elements that equal it, and likewise the
+// maximum's.
 template <class T>
 struct SharedByTies : MapOf<T, 6> {
-  using Lane = T;  // comparing is exact, and a share takes one rounding
+  using Lane = T;  // Comparisons are exact and a share is rounded once, so T needs no widening.
 
   bool skips_nan;
 
@@ -103,6 +106,7 @@ struct SharedByTies : MapOf<T, 6> {
   DIMWISE_INLINE void prepare(V (&parameters)[6]) const {
     auto& [low, low_ties, low_share, high, high_ties, high_share] = parameters;
     low_share = low_share / low_ties, high_share = high_share / high_ties;
+    // The count is no longer needed, so its place holds the share that a NaN element gets.
     low_ties =
         skips_nan ? V(0) : keep_if(is_nan(low), low_share) + keep_if(is_nan(high), high_share);
   }
@@ -114,9 +118,10 @@ struct SharedByTies : MapOf<T, 6> {
   }
 };
 
-// The transpose of a running extreme, to be run the other way. Each gradient goes to the index that
-// comes with it, and equal indices are neighbours: so this sums runs, and gives each sum at the
-// step where its index points.
+// The transpose of a running extreme, which scans in the opposite direction. The gradient of each
+// result goes to the element that its index names. Equal indices form a run that ends, in this
+// direction, at that very element. So the scan sums each run, and gives the sum where the position
+// equals the index, and 0 elsewhere.
 template <class T>
 struct RunsToLeads {
   using Inputs = Types<T, double>;
@@ -129,7 +134,7 @@ struct RunsToLeads {
     V sum, index, count;
   };
 
-  double first, direction;  // of the positions that it goes through
+  double first, direction;  // Step k of the scan is at position first + k * direction.
 
   template <class V>
   DIMWISE_INLINE State<V> empty() const {

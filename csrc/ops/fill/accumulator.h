@@ -1,4 +1,5 @@
-// The last value that is not NaN, for as long as it is fresh enough.
+// The accumulator of ffill and bfill. For each step it gives the latest value that is not NaN, or
+// NaN if that value is more than `limit` steps old.
 #pragma once
 
 #include "core/accumulator.h"
@@ -14,8 +15,8 @@ struct LastValue {
 
   template <class V>
   struct State {
-    V value;           // NaN if there has been none
-    Component<V> age;  // the NaNs since
+    V value;           // the latest value, or NaN if there has been none
+    Component<V> age;  // the number of NaNs since that value
   };
 
   double limit;
@@ -39,7 +40,7 @@ struct LastValue {
     return select(state.age > Component<V>(limit), constant<V>(kNan), state.value);
   }
 
-  // The gradient depends on the age alone.
+  // A checkpoint holds only the age, since the gradient does not depend on the value.
   static constexpr int kCheckpointNumbers = 1;
   DIMWISE_INLINE Lane checkpoint(const State<Lane>& state, int /*k*/) const {
     return from_real<Lane>(state.age);

@@ -1,4 +1,5 @@
-// The gradient of ffill and bfill: each value gets those of the results that it became.
+// The adjoint op of ffill and bfill. It takes the input and the results' gradient, and gives each
+// value the sum of the gradients of the results that are copies of it.
 #include "glue/autograd/sweep.h"
 #include "ops/fill/op.h"
 

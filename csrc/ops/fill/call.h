@@ -1,4 +1,5 @@
-// Filling NaN from the last value before it.
+// The calls to the kernels that replace each NaN of a line by the last value before it, and that
+// give the gradient of doing so.
 #pragma once
 
 #include "core/context.h"
@@ -10,7 +11,7 @@ struct FillCall {
   double limit;  // the most steps that a value is carried; may be infinite
 };
 
-// Its gradient, on a GPU.
+// The gradient of a FillCall, as one kernel on a GPU.
 struct FillGradientCall {
   DType dtype;
   double limit;

@@ -1,4 +1,5 @@
-// Derivatives of ffill and bfill.
+// The autograd formulas of ffill and bfill. Backward calls _fill_adjoint, and forward mode runs the
+// recurrence in op.h on the tangent.
 #include "ops/fill/op.h"
 
 namespace dimwise::fill {
@@ -19,7 +20,7 @@ Results forward(const Record& call, const ByArgument& tangents) {
   return {line.recur(linearise(call, line).a, without_skipped(call, tangents["self"]))};
 }
 
-// Without a limit, the gradient depends on no earlier element.
+// Only a fill with a limit saves checkpoints. Without one, the gradient needs no forward scan.
 bool saves(const Arguments& call) { return !call["limit"].isNone() && needs_checkpoints(call); }
 
 Results saving(const Arguments& call) {

@@ -1,4 +1,5 @@
-// The gradient of ffill and bfill on a GPU. See core/scan_adjoint.h.
+// The adjoint of ffill and bfill on a GPU, which takes the input and the results' gradient, and
+// gives the input's gradient. See core/scan_adjoint.h.
 #pragma once
 
 #include "ops/fill/accumulator.h"
@@ -6,8 +7,9 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// A gap hands its gradient back to the step before it, unless it lies beyond the limit, which is
-// its record. A number keeps all that reaches it.
+// A NaN that was filled passes its gradient back to the previous step. An element that is not NaN
+// keeps all the gradient that reaches it. A step's record says whether it lies beyond the limit,
+// and so was not filled.
 template <class T>
 struct FillGradient : LastValue<T> {
   using Lane = ComputeType<T>;

@@ -1,3 +1,4 @@
+// Runs a fill or its gradient: picks the accumulator for the dtype, and hands it to a scan engine.
 #include "ops/fill/call.h"
 #include "ops/fill/gradient.h"
 #include "ops/gpu_adjoint.h"

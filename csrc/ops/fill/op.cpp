@@ -1,4 +1,5 @@
-// ffill and bfill.
+// Defines ffill and bfill, and the private op that also saves checkpoints: checks their arguments,
+// describes their results, and launches a FillCall.
 #include "ops/fill/op.h"
 
 #include "glue/call/scan.h"
@@ -12,7 +13,8 @@ class Fill : public Scan {
   explicit Fill(const Arguments& arguments)
       : Scan(arguments), limit_(limit_of(arguments)), has_no_gaps_(is_integral(element_)) {
     meta.add_result_like_self(element_);
-    if (has_no_gaps_) element_ = at::kDouble;  // for a state, which nothing reads
+    // Integers have no NaN and are only copied, but the state ops still need a kernel's dtype.
+    if (has_no_gaps_) element_ = at::kDouble;
   }
 
   void run(at::TensorList results) const override {
@@ -32,7 +34,7 @@ class Fill : public Scan {
   bool has_no_gaps_;
 };
 
-// A checkpoint is the number of gaps since the last value.
+// The decomposition of _saving_fill. A checkpoint is the number of NaNs since the last value.
 Results fill_and_checkpoints(const Arguments& call) {
   const Line line(call, call.self().dim());
   const Tensor is_gap = wide(call.self().isnan());

@@ -1,11 +1,12 @@
-// What ffill and bfill share with their derivatives.
+// What ffill and bfill share with their derivatives: reading the limit from a call, and writing a
+// fill as the linear recurrence that its tangents obey.
 #pragma once
 
 #include "glue/autograd/checkpoints.h"
 
 namespace dimwise::fill {
 
-// Infinite for None.
+// The checked `limit` argument, which is infinite for None.
 inline double limit_of(const Arguments& call) {
   if (call["limit"].isNone()) return HUGE_VAL;
   const int64_t limit = call.integer("limit");
@@ -14,8 +15,9 @@ inline double limit_of(const Arguments& call) {
   return double(limit);
 }
 
-// A result carries the one before it on, or else is its own element. One that stays NaN is neither.
-// Without a limit `filled` is not needed, since there is then nothing for such a one to carry.
+// The recurrence dy[t] = a[t] dy[t-1] + scale[t] dx[t]: `a` is 1 where a NaN was filled, and
+// `scale` is 1 where x is not NaN. `filled` is the fill's result. It may be undefined if there is
+// no limit, since then only leading NaNs stay unfilled, and they have no tangent to carry on.
 inline Linearised linearised(const Tensor& x, const Tensor& filled) {
   const Tensor is_gap = x.isnan();
   return {filled.defined() ? is_gap & ~filled.isnan() : is_gap, ~is_gap};

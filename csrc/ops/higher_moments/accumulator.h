@@ -1,8 +1,11 @@
-// Skewness and kurtosis, from sums of the first four powers of x - pivot, in one pass.
+// The accumulator of skewness and kurtosis. In one pass it sums the first four powers of x - pivot,
+// and from those sums it gives the statistic and what its derivative needs.
 //
-// The mean of any m of n values lies within sqrt(n / m) deviations of the mean of all. So if the
-// pivot moves to the mean so far whenever the count doubles, hardly a bit cancels when the sums are
-// at last centred, whatever the offset.
+// Moving the sums to the mean cancels digits only if the pivot is many standard deviations away.
+// The mean of any m of n values lies within sqrt(n / m) standard deviations of the mean of all n,
+// since those m values alone add at least m times its squared distance to the sum of squares. So
+// the pivot moves to the running mean whenever the count doubles, and then hardly a bit cancels,
+// whatever the data's offset.
 #pragma once
 
 #include "core/accumulator.h"
@@ -11,7 +14,7 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Of values of type T, which is float (for any narrower type too) or double.
+// The sums of (x - pivot)^k for k from 1 to 4. T is double, or float for any narrower element.
 template <class T, class V, bool SkipsNan>
 struct PowerSums {
   V count, pivot;
@@ -22,15 +25,15 @@ struct PowerSums {
     return {V(0), V(0), zero, zero, zero, zero};
   }
 
-  DIMWISE_INLINE V lead_of_mean() const { return first.value() / count; }
-  DIMWISE_INLINE V mean() const { return pivot + lead_of_mean(); }
-  // What the rounding of mean() loses.
-  DIMWISE_INLINE V residual() const { return (pivot - mean()) + lead_of_mean(); }
+  DIMWISE_INLINE V mean_offset() const { return first.value() / count; }
+  DIMWISE_INLINE V mean() const { return pivot + mean_offset(); }
+  // The rounding error of mean(): the exact mean is about mean() + residual().
+  DIMWISE_INLINE V residual() const { return (pivot - mean()) + mean_offset(); }
 
-  // The sums about the unrounded mean, which `pivot` cannot hold.
+  // A copy whose sums are about the unrounded mean. Its `pivot` cannot hold that, and is stale.
   DIMWISE_INLINE PowerSums centred() const {
     PowerSums sums = *this;
-    sums.add_to_distances(-lead_of_mean());
+    sums.shift_sums(-mean_offset());
     return sums;
   }
 
@@ -38,7 +41,7 @@ struct PowerSums {
   DIMWISE_INLINE void add_block(const Block& block) {
     choose_pivot(block.again());
     block.template for_batches<T>([&](int begin, int end) {
-      // Four sums keep the adders busy without a second chain.
+      // Four independent sums keep the adders busy, so one chain is enough.
       V present(0), sums[] = {V(0), V(0), V(0), V(0)};
       block.for_range(begin, end, [&](int /*chain*/, int i) {
         const V x = block(i), distance = unless_skipped(x, x - pivot), square = distance * distance;
@@ -53,8 +56,10 @@ struct PowerSums {
     });
   }
 
+  // Moves both sides to one pivot, their joint mean, after which their sums simply add.
   DIMWISE_INLINE void merge(PowerSums other) {
-    // Measured from the fuller side's pivot, so that a constant keeps its pivot exactly.
+    // The joint mean is measured from the pivot of the side with more values, so that constant data
+    // keeps its pivot exactly.
     const V base = select(count < other.count, other.pivot, pivot);
     move_pivot(base + (distances_from(base) + other.distances_from(base)) / (count + other.count));
     other.move_pivot(pivot);
@@ -79,7 +84,8 @@ struct PowerSums {
     }
   }
 
-  // Each lane goes by its own count, so that its bits do not depend on its neighbours.
+  // Moves the pivot to the mean if this block may take the count to the next power of two. Each
+  // lane goes by its own count, so that its bits do not depend on its neighbours.
   template <class Block>
   DIMWISE_INLINE void choose_pivot(const Block& block) {
     const V length(double(block.length));
@@ -87,14 +93,15 @@ struct PowerSums {
     if (!any(may_double)) return;
     V target = mean();
     if (any(is_zero(count))) target = select(is_zero(count), some_value(block), target);
-    // A block that outweighs all before it can cost 12 bits, which only float64 cannot spare.
+    // A block that outnumbers the earlier values may lie far from their mean, which can cancel 12
+    // bits. Only float64 elements cannot spare those, so for them the mean includes the block.
     if constexpr (is_double_precision<T>) {
       if (any(count < length)) target = select(count < length, mean_with(block, target), target);
     }
     move_pivot(select(may_double, target, pivot));
   }
 
-  // Not finite if the block has none.
+  // Returns one of the block's values, as a first pivot. It is not finite if all are skipped.
   template <class Block>
   DIMWISE_INLINE static V some_value(const Block& block) {
     if constexpr (SkipsNan) {
@@ -106,7 +113,8 @@ struct PowerSums {
     }
   }
 
-  // The mean once the block is in. `guess` is the mean so far, if there is one.
+  // The mean of the earlier values and the block. `guess` must be the earlier mean, if there is
+  // one.
   template <class Block>
   DIMWISE_INLINE V mean_with(const Block& block, const V& guess) const {
     V values = count, distances(0);
@@ -117,19 +125,28 @@ struct PowerSums {
     return guess + distances / values;
   }
 
+  // The sum of x - point over all the values.
   DIMWISE_INLINE V distances_from(const V& point) const {
     return mul_add(count, pivot - point, first.value());
   }
 
-  // The pivot stays finite, so that values can follow where there were none.
+  // Ignores a pivot that is not finite, such as the mean of no values, so that values can still be
+  // added afterwards.
   DIMWISE_INLINE void move_pivot(const V& wanted) {
     const V target = select(is_finite(wanted), wanted, pivot);
-    add_to_distances(pivot - target);
+    shift_sums(pivot - target);
     pivot = target;
   }
 
-  // The binomial expansions of the sums of (d + h)^k, by Horner's rule.
-  DIMWISE_INLINE void add_to_distances(const V& h) {
+  // Replaces each distance d by d + h. With S_k for the sum of d^k, the binomial theorem gives
+  //
+  //   S_1 += n h
+  //   S_2 += 2 h S_1 + n h^2
+  //   S_3 += 3 h S_2 + 3 h^2 S_1 + n h^3
+  //   S_4 += 4 h S_3 + 6 h^2 S_2 + 4 h^3 S_1 + n h^4
+  //
+  // in terms of the old sums. Each line is evaluated by Horner's rule.
+  DIMWISE_INLINE void shift_sums(const V& h) {
     const V s1 = first.value(), s2 = second.value(), s3 = third.value(), moved = count * h;
     first.add(moved);
     second.add(h * (moved + s1 * 2));
@@ -138,7 +155,7 @@ struct PowerSums {
   }
 };
 
-// Its parameters and outputs are those of a HigherMomentCall.
+// HigherMomentCall describes this accumulator's parameters and statistics.
 template <class T, bool SkipsNan>
 struct HigherMoment {
   using Inputs = Types<T>;

@@ -1,4 +1,5 @@
-// The gradient of a skewness or a kurtosis. See map.h.
+// The adjoint ops of skewness and kurtosis. Each takes the input and some values for each slice,
+// and gives the input's gradient through the map in map.h.
 #include "glue/autograd/adjoint.h"
 
 #include "ops/higher_moments/decomposition.h"
@@ -6,6 +7,7 @@
 namespace dimwise::higher_moments {
 namespace {
 
+// Evaluates a cubic in the standardised input, with coefficients that the caller gives.
 class CubicAdjoint final : public Adjoint {
  public:
   explicit CubicAdjoint(const Arguments& arguments) : Adjoint(arguments) {
@@ -30,7 +32,8 @@ class CubicAdjoint final : public Adjoint {
   }
 };
 
-// From the statistic's gradient, and then the results of _higher_moments.
+// Takes the statistic's gradient and the results of _higher_moments, and leaves it to the kernel to
+// compute the cubic's coefficients.
 class StatisticAdjoint final : public Adjoint {
  public:
   explicit StatisticAdjoint(const Arguments& arguments)

@@ -1,4 +1,5 @@
-// The family's ops in ATen's, for exported programs and for second derivatives.
+// Skewness and kurtosis written with ATen's ops, for exported programs and for second derivatives.
+// Each decomposition takes a call's arguments, and gives the same results as the op.
 #pragma once
 
 #include <ATen/ops/ones_like.h>
@@ -25,11 +26,12 @@ inline int order_of(const Arguments& call) {
 
 inline Tensor finite_or_zero(const Tensor& x) { return replaced(x, is_wild(x), 0); }
 
-// The statistic is gain * mean(z^order) - shift, for standardised values z.
+// The statistic is gain * mean(z^order) - shift, for standardised values z. shape.h has the
+// formulas.
 struct Correction {
   Tensor gain, shift;
 
-  // They are finite even for too few values, so that no NaN reaches a gradient.
+  // The count is clamped so that gain and shift stay finite, and no NaN reaches a gradient.
   static Correction of(int order, bool bias, const Tensor& count) {
     const Tensor one = at::ones_like(count);
     if (bias) return {one, one * (order == 3 ? 0 : 3)};
@@ -77,7 +79,8 @@ inline Results saving_in_aten(const Arguments& call) {
   return results;
 }
 
-// The gradient of x, from those of any results of _higher_moments. All broadcast to x.
+// Returns the gradient of x, given the results of _higher_moments and the gradients of any of them.
+// All of these must broadcast to x.
 Tensor cubic_gradient(const Arguments& call, const Tensor& x, const Results& results,
                       const Results& grads);
 

@@ -1,13 +1,16 @@
-// Derivatives of skewness and kurtosis.
+// The autograd formulas of skewness and kurtosis, which turn the gradients of a call's results into
+// the gradient of its input. Under autograd, each op runs as _saving_higher_moments.
 //
-// Under autograd each op is _saving_higher_moments. With z = (x - mean) / deviation, and m[k] for
-// the mean of z^k, one of n elements moves
+// Let z = (x - mean) / deviation, and let m[k] be the mean of z^k over n elements. The derivatives
+// by element i are
 //
-//   the mean        by  1 / n
-//   the deviation   by  z / n
-//   m[k]            by  k (z^(k-1) - m[k] z - m[k-1]) / (n deviation)
+//   of the mean        1 / n
+//   of the deviation   z[i] / n
+//   of z[j]            ((i == j) - 1 / n - z[i] z[j] / n) / deviation
+//   of m[k]            k (z[i]^(k-1) - m[k] z[i] - m[k-1]) / (n deviation)
 //
-// So any gradient is a cubic in z, whose coefficients come from the saved results alone.
+// where the last line is the mean over j of k z[j]^(k-1) times the line before it. So any gradient
+// is a cubic in z, whose coefficients come from the saved results alone.
 #include <ATen/ops/zeros_like.h>
 
 #include <array>
@@ -48,21 +51,22 @@ Tensor cubic_gradient(const Arguments& call, const Tensor& x, const Results& res
   const auto has_grad = [&](Result result) { return grads[result].defined(); };
   const Tensor &count = results[kCount], &deviation = results[kDeviation];
 
-  // A constant has no derivative, and the NaN of too few values stays whatever they are. Both get
-  // 0. Where it is an element that is not finite, `scale` is NaN, and hands that on.
-  const Tensor is_stuck = results[kStatistic].isnan().logical_and(deviation.isfinite());
-  const auto grad = [&](Result of) { return replaced(wide(grads[of]), is_stuck, 0); };
-  const Tensor scale = replaced(deviation, is_stuck, 1).reciprocal();
+  // A constant slice has no derivative, and a slice of too few values is NaN whatever they are.
+  // Both get a gradient of 0. If an element is not finite, `scale` is NaN, and so is the gradient.
+  const Tensor has_zero_gradient = results[kStatistic].isnan().logical_and(deviation.isfinite());
+  const auto grad = [&](Result of) { return replaced(wide(grads[of]), has_zero_gradient, 0); };
+  const Tensor scale = replaced(deviation, has_zero_gradient, 1).reciprocal();
 
   std::array<Tensor, 4> c;
   c.fill(at::zeros_like(count));
-  // For gain m[k], which has this value.
+  // Adds the coefficients for the result `of`, through its term gain * m[k], which equals `value`.
+  // m[k-1] is 1 for k = 3, and the skewness for k = 4.
   const auto add_moment = [&](Result of, int k, const Tensor& gain, const Tensor& value) {
     const Tensor slope = times_or_zero(grad(of), scale) * (count.reciprocal() * k),
-                 lead = slope * gain;
-    c[k - 1] = c[k - 1] + lead;
+                 leading = slope * gain;
+    c[k - 1] = c[k - 1] + leading;
     c[1] = c[1] - slope * finite_or_zero(value);
-    c[0] = c[0] - (k == 3 ? lead : lead * finite_or_zero(results[kSkewness]));
+    c[0] = c[0] - (k == 3 ? leading : leading * finite_or_zero(results[kSkewness]));
   };
   if (has_grad(kMean)) c[0] = grad(kMean) / count;
   if (has_grad(kDeviation)) c[1] = grad(kDeviation) / count;

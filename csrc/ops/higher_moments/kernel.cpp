@@ -1,3 +1,4 @@
+// Runs the calls in call.h: picks the accumulator or map for the dtype, and hands it to an engine.
 #include "ops/engines.h"
 #include "ops/higher_moments/accumulator.h"
 #include "ops/higher_moments/call.h"

@@ -1,4 +1,5 @@
-// The gradient of a skewness or a kurtosis: a cubic in the standardised value.
+// The map that turns an element into its gradient for a skewness or a kurtosis. That gradient is a
+// cubic in the standardised element, as derivative.cpp shows.
 #pragma once
 
 #include "core/map.h"
@@ -6,10 +7,11 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// c0 + c1 z + c2 z^2 + c3 z^3, where z = (x - centre - residual) * scale. A skipped NaN gives 0.
+// Gives c0 + c1 z + c2 z^2 + c3 z^3 with z = (x - centre - residual) * scale. Skipped NaN gives 0.
 //
-// With an `order`, the last five parameters are given as the deviation, the statistic's gradient,
-// the statistic, the skewness and the count. prepare() then does what cubic_gradient() does.
+// If `order` is not 0, the last five parameters arrive as the deviation, the statistic's gradient,
+// the statistic, the skewness and the count. prepare() then computes the scale and the coefficients
+// from them, as cubic_gradient() does.
 template <class T>
 struct Cubic : MapOf<T, 7> {
   bool skips_nan;
@@ -27,20 +29,21 @@ struct Cubic : MapOf<T, 7> {
     if (!bias && order == 3) gain = sqrt(n * (n - V(1))) / (n - V(2));
     if (!bias && order == 4) gain = kurtosis_gain(n), shift = gain * (n - V(1)) * V(3) / (n + V(1));
 
-    const auto is_stuck = is_nan(statistic) & is_finite(deviation);
-    scale = V(1) / select(is_stuck, V(1), deviation);
-    const V slope = times_or_zero(zero_if(is_stuck, grad), scale) * (V(double(order)) / count);
-    const V lead = slope * gain;
-    c3 = order == 4 ? lead : V(0), c2 = order == 3 ? lead : V(0);
+    const auto has_zero_gradient = is_nan(statistic) & is_finite(deviation);
+    scale = V(1) / select(has_zero_gradient, V(1), deviation);
+    const V slope =
+        times_or_zero(zero_if(has_zero_gradient, grad), scale) * (V(double(order)) / count);
+    const V leading = slope * gain;
+    c3 = order == 4 ? leading : V(0), c2 = order == 3 ? leading : V(0);
     c1 = V(0) - slope * finite_or_zero(statistic + shift);
-    c0 = V(0) - (order == 3 ? lead : lead * finite_or_zero(skew));
+    c0 = V(0) - (order == 3 ? leading : leading * finite_or_zero(skew));
   }
 
   template <class V>
   DIMWISE_INLINE V apply(const V (&parameters)[7], const V& x) const {
     const auto& [centre, residual, scale, c0, c1, c2, c3] = parameters;
     const V standardised = ((x - centre) - residual) * scale;
-    // Where that is not finite, the coefficients say whether the result is 0 or NaN.
+    // A z that is not finite becomes 0, so that c0 decides whether the result is 0 or NaN.
     const V z = keep_if(is_finite(standardised), standardised);
     const V value = mul_add(mul_add(mul_add(c3, z, c2), z, c1), z, c0);
     return skips_nan ? zero_if(is_nan(x), value) : value;

@@ -1,4 +1,5 @@
-// skew, kurtosis, nanskew and nankurtosis, and the private ops that their derivatives start from.
+// Defines skew, kurtosis, nanskew and nankurtosis, and the private ops that also give what their
+// derivatives need: checks the arguments, describes the results, and launches a HigherMomentCall.
 #include "glue/call/reduction.h"
 #include "glue/forms/library.h"
 #include "ops/higher_moments/decomposition.h"

@@ -1,5 +1,10 @@
-// Skewness and kurtosis of n values, from the sums of the powers of their deviations. Those of a
-// constant are exactly 0, so both give NaN for one.
+// Computes skewness and excess kurtosis from a count n and the sums S_k of (x - mean)^k. The sums
+// of constant data are exactly 0, so both statistics are then 0 / 0, which is NaN.
+//
+//   biased     g1 = sqrt(n) S_3 / S_2^(3/2)        g2 = n S_4 / S_2^2 - 3
+//   corrected  G1 = g1 sqrt(n (n - 1)) / (n - 2)   G2 = ((n + 1) g2 + 6) (n - 1) / ((n-2) (n-3))
+//
+// See Joanes and Gill, "Comparing measures of sample skewness and kurtosis", 1998.
 #pragma once
 
 #include "simd/lanes.h"
@@ -14,7 +19,7 @@ DIMWISE_INLINE V skewness(const V& n, const V& squares, const V& cubes, bool is_
                 cubes * (n * freedom) / (squares * (n - V(2)) * sqrt(squares * freedom)));
 }
 
-// What a unit of the biased kurtosis is worth in the unbiased one. It needs four values.
+// The factor of g2 in G2. It needs n >= 4.
 template <class V>
 DIMWISE_INLINE V kurtosis_gain(const V& n) {
   return (n + V(1)) * (n - V(1)) / ((n - V(2)) * (n - V(3)));

@@ -1,11 +1,13 @@
-// log(sum(exp(x))). For narrow types only the sum itself is in float64, and the terms are in
-// float32.
+// The accumulators that reduce a slice to log(sum(exp(x))), with or without a mask, on top of
+// exp_sum.h. For float32 and narrower elements the exponentials are in float32, and the running sum
+// is in float64.
 #pragma once
 
 #include "ops/logsumexp/exp_sum.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
+// The Measure of ExpSum for which an element x adds exp(x).
 struct Exponents {
   template <class V>
   using Term = V;
@@ -29,6 +31,7 @@ struct Exponents {
   }
 };
 
+// Gives three outputs: the result, the lead, and the excess log1p(rest), which is their difference.
 template <class T>
 struct LogSumExp : ExpSum<T, Exponents> {
   using Base = ExpSum<T, Exponents>;
@@ -83,13 +86,13 @@ struct LogSumExp : ExpSum<T, Exponents> {
   }
 
  private:
-  // The same on a GPU's one float32 lane.
+  // add_block() for a GPU thread, which sums up to eight terms at a time in float32.
   template <class S, class Block>
   DIMWISE_INLINE void add_in_eights(S& state, const Block& block) const {
     const auto element = [&](int i) { return block.narrow(i, i); };
     const float top = block.fold(0, block.length, narrowed(state.lead), element,
                                  [](float a, float b) { return ::fmaxf(a, b); });
-    const double counted = this->challenge(state, double(top));
+    const double counted = this->update_lead(state, double(top));
 
     const float lead = narrowed(state.lead);
     NarrowSum rest;
@@ -104,7 +107,8 @@ struct LogSumExp : ExpSum<T, Exponents> {
     state.rest.add(mul_add(rest.total, 1 / kNarrowExpScale, ties - counted));
   }
 
-  // The same on float32 lanes, which are twice as many. Only a few terms are added up in them.
+  // add_block() for the CPU, where a vector has twice as many float32 lanes and so holds two steps.
+  // Only a few terms are summed in float32 before they are widened.
   template <class S, class Block>
   DIMWISE_INLINE void add_narrow(S& state, const Block& block) const {
     using V = decltype(block(0));
@@ -122,7 +126,7 @@ struct LogSumExp : ExpSum<T, Exponents> {
     V top = max(widened(both, 0), widened(both, 1));
     DIMWISE_NO_UNROLL
     for (int i = block.length & -2 * kSteps; i < last; ++i) top = max(block(i), top);
-    const V counted = this->challenge(state, top);
+    const V counted = this->update_lead(state, top);
 
     const Narrow lead = narrowed(state.lead);
     Narrow ties(0);
@@ -151,7 +155,7 @@ struct LogSumExp : ExpSum<T, Exponents> {
   }
 };
 
-// Of the elements whose weight is not 0.
+// The log-sum-exp of the elements whose weight is not 0. The others are read as -inf.
 template <class T>
 struct MaskedLogSumExp : LogSumExp<T> {
   using Inputs = Types<T, T>;

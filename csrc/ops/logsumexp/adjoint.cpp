@@ -1,4 +1,5 @@
-// The gradients of logsumexp and logcumsumexp. See map.h.
+// The adjoint ops of logsumexp and logcumsumexp, which take the input and a result's gradient, and
+// give the input's gradient. map.h and linearised.h have the formulas.
 #include "ops/logsumexp/linearised.h"
 
 namespace dimwise {

@@ -1,4 +1,4 @@
-// Logarithms of sums of exponentials.
+// The calls to the kernels of logsumexp and logcumsumexp, and of their derivatives.
 #pragma once
 
 #include "core/context.h"
@@ -6,13 +6,14 @@
 
 namespace dimwise {
 
-// Gives the result, then one of the largest terms, and then the result less that.
+// Gives three outputs: the result, the lead (an element within 1 of the largest), and the result
+// minus the lead.
 struct LogSumExpCall {
   DType dtype;
   bool is_masked = false;
 };
 
-// A map: its gradient.
+// The map that gives the gradient of logsumexp.
 struct SoftmaxCall {
   DType dtype;
 };
@@ -22,13 +23,14 @@ struct LogcumsumexpCall {
   ScanOptions options{};
 };
 
-// Gives the share of each term in a running sum of exponentials, and then that of those before it.
+// Gives two outputs for each step of a running sum of exponentials: the fraction of the sum that is
+// the step's own term, and the fraction that is the earlier terms.
 struct SharesCall {
   DType dtype;
-  bool is_rough = false;  // so the shares are only as accurate as a float32 can show
+  bool is_rough = false;  // whether float32 accuracy is enough
 };
 
-// The gradient of logcumsumexp, on a GPU.
+// The gradient of logcumsumexp, as one kernel on a GPU.
 struct LogcumsumexpGradientCall {
   DType dtype;
   ScanAdjointOptions options;

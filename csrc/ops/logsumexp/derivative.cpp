@@ -1,4 +1,5 @@
-// Derivatives of logsumexp and logcumsumexp.
+// The autograd formulas of logsumexp, of logcumsumexp, and of the shares that are its derivatives.
+// Each turns a recorded call's gradients or tangents into those of its input or results.
 #include "ops/logsumexp/linearised.h"
 
 namespace dimwise {
@@ -8,7 +9,8 @@ Results saving_logsumexp(const Arguments& call) {
   return invoke("_logsumexp", {call["self"], call["dim"], call["keepdim"], call["weights"], true});
 }
 
-// The lead counts as a constant, so the excess over it has the derivative of the result.
+// The result is lead + excess, and the lead is treated as a constant. So the excess has the same
+// derivative as the result, and their gradients add.
 ByArgument logsumexp_backward(const Record& call, const Results& grads) {
   const Tensor grad = plus(grads[0], grads[2]);
   if (!grad.defined()) return {};
@@ -23,7 +25,9 @@ ByArgument logcumsumexp_backward(const Record& call, const Results& grads) {
   return scan_backward("_logcumsumexp_adjoint", call, grads[0]);
 }
 
-// The two shares add up to 1, and are the logistic function of x[t] - y[t-1] and of its opposite.
+// With gap = x[t] - y[t-1], the shares are own = sigmoid(gap) and earlier = 1 - own. So d own = -d
+// earlier = own earlier d gap, where d gap = dx[t] - dy[t-1] and dy obeys the recurrence in
+// linearised.h. shares_forward() computes this, and shares_backward() its transpose.
 
 ByArgument shares_backward(const Record& call, const Results& grads) {
   const Line line(call, call.rank());

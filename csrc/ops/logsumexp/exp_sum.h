@@ -1,9 +1,11 @@
-// Sums of exponentials, in one pass and at any range: behind logsumexp, its scan, and the p-norms.
+// Sums exponentials in one pass, without overflow or underflow. Elements go in, and a lead and a
+// rest come out, from which logsumexp, logcumsumexp and the p-norms finish their results.
 //
-// A sum is exp(lead) (1 + rest), where `lead` is one of the largest terms and `rest` sums the
-// others in units of it. So what they add to a lone lead is not lost. A term takes the lead only
-// when it is ahead by more than 1: each change then shrinks the earlier roundings by e or more, and
-// they cannot pile up along a slowly rising line.
+// A state stands for exp(lead) (1 + rest). `lead` is one of the largest terms, and `rest` is the
+// sum of exp(x - lead) over the others. The logarithm is lead + log1p(rest), which keeps terms that
+// are too small to change 1 + rest. A term becomes the lead only if it is ahead by more than 1.
+// Each change of lead then shrinks earlier rounding errors by a factor of at least e, so they
+// cannot pile up along a slowly rising line.
 #pragma once
 
 #include "core/accumulator.h"
@@ -11,11 +13,12 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// `Measure` has
-//   term(x)         what is summed for an element
-//   last()          the lead that any term replaces
-//   ahead(a, b)     the one of two real terms that adds more, or b if a is NaN
-//   gap(term, lead) the log of what the term adds, in units of the lead, if the two differ
+// `Measure` says how terms compare, so that a p-norm can sum powers in the same way:
+//
+//   term(x)          the term for an element
+//   last()           the lead of an empty sum, which any term replaces
+//   ahead(a, b)      whichever of two real terms adds more, or b if a is NaN
+//   gap(term, lead)  log(what the term adds / what the lead adds), if the two differ
 template <class T, class Measure>
 struct ExpSum {
   using Inputs = Types<T>;
@@ -44,7 +47,7 @@ struct ExpSum {
     Real top[] = {state.lead, state.lead};
     block.again().for_each(
         [&](int chain, int i) { top[chain] = measure.ahead(real(block(i)), top[chain]); });
-    Real ties = -challenge(state, measure.ahead(top[0], top[1]));
+    Real ties = -update_lead(state, measure.ahead(top[0], top[1]));
 
     block.template for_batches<T>([&](int first, int end) {
       Term sum{};
@@ -59,6 +62,10 @@ struct ExpSum {
     state.rest.add(from_real<Term>(ties));
   }
 
+  // With d for the gap from this lead to the other, the merged rest is
+  //
+  //   rest + exp(d) (1 + other.rest)    if this lead stays
+  //   exp(-d) (1 + rest) + other.rest   if the other lead overtakes it
   template <class V>
   DIMWISE_INLINE void merge(State<V>& state, const State<V>& other) const {
     using Real = Component<V>;
@@ -74,7 +81,7 @@ struct ExpSum {
  protected:
   static constexpr bool kIsFull = is_double_precision<T>;
 
-  // The log of the sum, in units of the lead.
+  // The logarithm of the sum divided by the lead's term.
   template <class V>
   DIMWISE_INLINE static auto excess(const State<V>& state) {
     const auto rest = state.rest.value();
@@ -85,11 +92,11 @@ struct ExpSum {
     }
   }
 
-  // Lets the largest term of a block take the lead. Gives 1 where it does, and so is in the sum
-  // already. The block's terms that equal the lead are counted apart, so that this comes off
-  // exactly.
+  // Makes `top`, a block's largest term, the lead if it is far enough ahead. Returns 1 where it
+  // does so, since the state then includes that term already. The caller counts the terms that
+  // equal the lead separately, so that it can subtract this 1 exactly.
   template <class V>
-  DIMWISE_INLINE Component<V> challenge(State<V>& state, const Component<V>& top) const {
+  DIMWISE_INLINE Component<V> update_lead(State<V>& state, const Component<V>& top) const {
     using Real = Component<V>;
     const Real ahead = measure.gap(top, state.lead);
     const auto overtakes = ahead > Real(1);

@@ -1,3 +1,4 @@
+// Runs the calls in call.h: picks the accumulator or map for the dtype, and hands it to an engine.
 #include "ops/gpu_adjoint.h"
 #include "ops/logsumexp/call.h"
 #include "ops/logsumexp/map.h"

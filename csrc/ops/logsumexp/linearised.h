@@ -1,11 +1,13 @@
-// The tangent of logcumsumexp, for ScanAdjoint.
+// Describes logcumsumexp to ScanAdjoint: from its input, gives the linear recurrence that its
+// tangents obey.
 #pragma once
 
 #include "glue/autograd/scan_adjoint.h"
 
 namespace dimwise {
 
-// Tangents mix by the shares that the earlier terms and x have in the sum.
+// Differentiating exp(y[t]) = exp(y[t-1]) + exp(x[t]) gives dy[t] = earlier dy[t-1] + own dx[t],
+// with the shares earlier = exp(y[t-1] - y[t]) and own = exp(x[t] - y[t]).
 struct LinearisedLogcumsumexp {
   static constexpr int kFound = 2, kNumbers = 2;
   static constexpr const char* kCheckpointed = "_saving_logcumsumexp";

@@ -1,4 +1,5 @@
-// The gradient of logsumexp.
+// The map that turns an element into its gradient for logsumexp. The derivative of y =
+// log(sum(exp(x))) by x[i] is exp(x[i] - y), which is the softmax.
 #pragma once
 
 #include "core/map.h"
@@ -6,7 +7,8 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// exp(x - lead - excess) * slope, where lead + excess is the slice's logsumexp.
+// Gives exp(x - lead - excess) * slope, where lead + excess is the slice's logsumexp and `slope` is
+// its gradient. Subtracting the two parts in turn avoids the rounding error of their sum.
 template <class T>
 struct Softmax : MapOf<T, 3> {
   template <class V>

@@ -1,4 +1,5 @@
-// logsumexp and logcumsumexp, and the parts of them that their derivatives use.
+// Defines logsumexp and logcumsumexp, and the private ops that their derivatives use: checks the
+// arguments, describes the results, and launches the calls in call.h.
 #include "glue/autograd/checkpoints.h"
 #include "glue/call/reduction.h"
 #include "glue/call/scan.h"
@@ -65,7 +66,8 @@ class Shares final : public Scan {
   }
 };
 
-// A checkpoint stands for exp(lead) (1 + rest).
+// The decomposition of _saving_logcumsumexp. A checkpoint is the pair (lead, rest), which stands
+// for the sum exp(lead) (1 + rest) of the earlier steps.
 Results logcumsumexp_and_checkpoints(const Arguments& call) {
   const Line line(call, call.self().dim());
   const Tensor before = dimwise::logcumsumexp(wide(call.self()), line.dim, line.reverse, true);
@@ -89,7 +91,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .autocast = {c10::DispatchKey::AutocastCUDA},
              .routes = {{"logsumexp logsumexp.out", if_dims_are_given}}},
             describe_as<LogSumExp>(Precision::Own));
-  // The result, in float64 unless it `rounds`, and as the sum of a term and the excess over it.
+  // Gives the result, in float64 unless `rounds` is set, and also its two parts, lead and excess.
   define_op(library,
             {.name = "_logsumexp",
              .arguments = kMaskedArguments + ", bool rounds=False",

@@ -1,11 +1,12 @@
-// log(sum(exp(x))) as a scan, and its derivatives. An element costs one exp and one log1p.
+// The scan accumulators that turn a line into its running log(sum(exp(x))), or into the derivatives
+// of that. An element costs one exp and one log1p.
 #pragma once
 
 #include "ops/logsumexp/accumulator.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Two places in a line, in float32 lanes.
+// The states after two consecutive steps, in float32 lanes.
 template <class Narrow>
 struct NarrowLogSums {
   Narrow lead, rest;
@@ -33,15 +34,17 @@ struct RunningLogSumExp : LogSumExp<T> {
     return k == 0 ? state.lead : state.rest.value();
   }
 
-  // See cpu/scan/columns.h. It gives the same results as two calls of add() and finish().
+  // Takes two steps at once, with the same results as add() and finish() on each. See
+  // cpu/scan/columns.h.
   template <class S, class Narrow>
     requires(!is_double_precision<T>)
   DIMWISE_INLINE NarrowLogSums<Narrow> step_twice(S& state, const Narrow& x) const {
     const Narrow leads = narrowed(state.lead);
-    // Nothing overtakes an infinity, and a NaN only has to reach the sum.
-    const Narrow tamed = zero_if((leads == Narrow(INFINITY)) & (x == leads), x);
-    if (all((tamed - leads < Narrow(1)) | is_nan(x))) {
-      const Narrow terms = narrow_exp(tamed, leads);
+    // The fast path needs no change of lead. Nothing overtakes a lead of +inf, so an equal x is
+    // replaced by 0 to avoid inf - inf. A NaN may take the fast path too, since it reaches the sum.
+    const Narrow safe_x = zero_if((leads == Narrow(INFINITY)) & (x == leads), x);
+    if (all((safe_x - leads < Narrow(1)) | is_nan(x))) {
+      const Narrow terms = narrow_exp(safe_x, leads);
       const auto between = this->plus_narrow(state.rest.high, terms, 0);
       state.rest.high = this->plus_narrow(between, terms, 1);
       return {leads, narrowed(between, state.rest.high)};
@@ -54,7 +57,7 @@ struct RunningLogSumExp : LogSumExp<T> {
 };
 
 #ifdef DIMWISE_GPU
-// A GPU steps through a stretch in float32 alone, with no branch.
+// For narrow types, a GPU thread steps through its stretch in float32, with no branch.
 template <class T>
   requires has_narrow_runs<T>
 struct RunningLogSumExp<T> : LogSumExp<T> {
@@ -64,7 +67,8 @@ struct RunningLogSumExp<T> : LogSumExp<T> {
   static constexpr auto kUnit = float(1 / kNarrowExpScale);
 
   struct Cursor {
-    float lead, rest, excess;  // the last two in kUnit; `excess` is what rounding added (Kahan)
+    // `rest` is scaled by kNarrowExpScale, and so is its Kahan `compensation`.
+    float lead, rest, compensation;
   };
 
   template <class V>
@@ -76,9 +80,9 @@ struct RunningLogSumExp<T> : LogSumExp<T> {
     const float gap = lead_of(x, cursor.lead);
     const bool overtakes = gap > 1;
     const float term = narrow_exp(overtakes ? -gap : gap, 0.f);
-    const float due = term - cursor.excess, sum = cursor.rest + due;
+    const float due = term - cursor.compensation, sum = cursor.rest + due;
     cursor.lead = overtakes ? x : cursor.lead;
-    cursor.excess = overtakes ? 0 : (sum - cursor.rest) - due;
+    cursor.compensation = overtakes ? 0 : (sum - cursor.rest) - due;
     cursor.rest = overtakes ? mul_add(cursor.rest * kUnit, term, term) : sum;
   }
   template <int, class V>
@@ -88,13 +92,14 @@ struct RunningLogSumExp<T> : LogSumExp<T> {
 
   static constexpr int kCheckpointNumbers = 2;
   DIMWISE_INLINE double checkpoint(const Cursor& cursor, int k) const {
-    return k == 0 ? cursor.lead : (double(cursor.rest) - cursor.excess) * kUnit;
+    return k == 0 ? cursor.lead : (double(cursor.rest) - cursor.compensation) * kUnit;
   }
 };
 #endif
 
-// The complex logarithm has many branches. Like torch, each step takes the one nearest to the
-// larger of its two operands, so the result is carried along with the sum.
+// The complex logarithm has many branches. As in torch, each step takes the branch nearest to
+// whichever of its two operands has the larger real part. So the state carries the latest result as
+// well as the sum.
 template <>
 struct RunningLogSumExp<Complex128> {
   using Inputs = Types<Complex128>;
@@ -120,12 +125,12 @@ struct RunningLogSumExp<Complex128> {
     if (is_nan(x.re) || !is_finite(x.im)) x = {kNan, kNan};
     const bool is_first = state.sum.lead == -kInfinity && !is_nan(state.result) && is_finite(x.re);
     principal.add(state.sum, x);
-    is_first ? void(state.result = x) : follow(state, x);
+    is_first ? void(state.result = x) : choose_branch(state, x);
   }
   template <class V>
   DIMWISE_OUTLINE void merge(State<V>& state, const State<V>& later) const {
     principal.merge(state.sum, later.sum);
-    follow(state, later.result);
+    choose_branch(state, later.result);
   }
   template <int, class V>
   DIMWISE_INLINE V finish(const State<V>& state) const {
@@ -139,17 +144,18 @@ struct RunningLogSumExp<Complex128> {
 
  private:
   template <class V>
-  DIMWISE_INLINE void follow(State<V>& state, const V& added) const {
+  DIMWISE_INLINE void choose_branch(State<V>& state, const V& added) const {
     if (added.re == -kInfinity) return;
-    constexpr double kTurn = 0x1.921fb54442d18p2;
+    constexpr double kTwoPi = 0x1.921fb54442d18p2;
     const double phase = added.re < state.result.re ? state.result.im : added.im;
     state.result = principal.finish<0, V>(state.sum);
-    state.result.im = mul_add(::rint((phase - state.result.im) / kTurn), kTurn, state.result.im);
+    state.result.im = mul_add(::rint((phase - state.result.im) / kTwoPi), kTwoPi, state.result.im);
   }
 };
 
-// The derivatives of each result of logcumsumexp, by its own term and by the result before it.
-// They come from the lead and the rest, since a rounded result can be too coarse to give them.
+// Gives the derivatives of each result y[t] of logcumsumexp: `own` by x[t], and `earlier` by
+// y[t-1]. linearised.h derives them. They are computed from the lead and the rest, since a rounded
+// y can be too coarse to give them.
 template <class T>
 struct Shares : LogSumExp<T> {
   using Base = LogSumExp<T>;
@@ -173,7 +179,8 @@ struct Shares : LogSumExp<T> {
     const V one = constant<V>(1), old_sum = one + sum.rest.value();
     const Component<V> old_lead = sum.lead;
     if constexpr (!is_complex<T>) {
-      if (const V ahead = x - sum.lead; all(ahead <= one)) {  // then one exponential serves both
+      // If the lead stays, one exponential serves both the sum and the share.
+      if (const V ahead = x - sum.lead; all(ahead <= one)) {
         const V term = is_rough ? keep_if(ahead > V(-150), exp<false>(ahead)) : exp<true>(ahead);
         sum.rest.add(term);
         const V unit = one / (one + sum.rest.value());

@@ -1,4 +1,5 @@
-// The gradient of logcumsumexp on a GPU. See core/scan_adjoint.h.
+// The adjoint of logcumsumexp on a GPU, which takes the input and the results' gradient, and gives
+// the input's gradient. See core/scan_adjoint.h.
 #pragma once
 
 #include "ops/logsumexp/running.h"
@@ -6,16 +7,17 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Gradients mix by the shares that a term and the terms before it have in the running sum. For a
-// float32 T the exponentials are only as accurate as a float32 can show, but still in float64.
+// The transpose of the recurrence in linearised.h: going backwards, sum[t] = grad[t] + earlier[t+1]
+// sum[t+1], and x[t] gets the gradient own[t] sum[t]. For a float32 T the exponentials have only
+// float32 accuracy, but keep the range of float64.
 template <class T>
 struct LogcumsumexpGradient : Shares<T> {
   using Base = ExpSum<T, Exponents>;
   using Lane = ComputeType<T>;
   static constexpr int kCheckpointNumbers = RunningLogSumExp<T>::kCheckpointNumbers;
 
-  // The two shares add up to 1, so a real record holds only the smaller, negated if it is
-  // `earlier`.
+  // The two shares add up to 1. So a real record holds only the smaller, from which the larger
+  // follows accurately. The record is negated if it holds `earlier`.
   struct BothShares {
     Lane own, earlier;
   };

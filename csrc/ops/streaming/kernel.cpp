@@ -1,14 +1,15 @@
+// Runs a PoolCall: merges two states for each slice, with a GPU thread or a vector lane to a slice.
 #include "ops/engines.h"
 #include "ops/streaming/pool.h"
 
 namespace dimwise::DIMWISE_TARGET {
 namespace {
 
-struct Pooling {
+struct PoolJob {
   PoolCall call;
   const double *own, *more;
   double* merged;
-  int64_t slices, more_slice, more_word;  // the last two are strides
+  int64_t slices, more_slice, more_word;  // more_slice and more_word are the strides of `more`
 
   DIMWISE_INLINE double of_more(int64_t slice, int word) const {
     return more[slice * more_slice + word * more_word];
@@ -16,7 +17,7 @@ struct Pooling {
 };
 
 #ifdef DIMWISE_GPU
-DIMWISE_KERNEL(1) pool_slices(const __grid_constant__ Pooling job) {
+DIMWISE_KERNEL(1) pool_slices(const __grid_constant__ PoolJob job) {
   const int64_t slice = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (slice >= job.slices) return;
   Pool<double>::merge(
@@ -25,11 +26,11 @@ DIMWISE_KERNEL(1) pool_slices(const __grid_constant__ Pooling job) {
       [&](int w, double word) { job.merged[w * job.slices + slice] = word; });
 }
 
-void pool(const Pooling& job, Context& context) {
+void pool(const PoolJob& job, Context& context) {
   launch(pool_slices, ceil_div(job.slices, tuning().block_threads), 0, job, context.stream());
 }
 #else
-DIMWISE_HOT_LOOP void pool_slices(const Pooling job, int64_t first, int64_t count) {
+DIMWISE_HOT_LOOP void pool_slices(const PoolJob job, int64_t first, int64_t count) {
   for_lanes<double>(count, [&]<class V>(int64_t j) {
     const int64_t slice = first + j;
     const auto more = [&](int w) {
@@ -48,7 +49,7 @@ DIMWISE_HOT_LOOP void pool_slices(const Pooling job, int64_t first, int64_t coun
   });
 }
 
-void pool(const Pooling& job, Context& context) {
+void pool(const PoolJob& job, Context& context) {
   constexpr int64_t kRun = 256, kWorkForASlice = 64;
   parallel_for(context, ceil_div(job.slices, kRun), kRun * kWorkForASlice,
                [&](int64_t begin, int64_t end) {

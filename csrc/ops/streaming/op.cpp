@@ -1,4 +1,5 @@
-// The two private ops behind dimwise.Moments. Each gives a new state, as call.h describes it.
+// Defines the two private ops behind dimwise.Moments. Each takes a stored state, and either a batch
+// of data or another state, and gives a new state in the format that call.h describes.
 #include "glue/call/reduction.h"
 #include "glue/forms/library.h"
 #include "glue/forms/variants.h"
@@ -6,7 +7,7 @@
 namespace dimwise::streaming {
 namespace {
 
-// Adds it to the inputs, and a result like it. Returns its order.
+// Checks `state`, adds it to the call's inputs, and adds a result of its shape. Returns its order.
 int add_state(Meta& meta, const Tensor& state, at::SymIntArrayRef shape) {
   meta.add_input("state", state);
   const int64_t words = state.dim() > 0 ? state.sym_size(0).guard_int(__FILE__, __LINE__) : 0;
@@ -24,7 +25,7 @@ int add_state(Meta& meta, const Tensor& state, at::SymIntArrayRef shape) {
   return order;
 }
 
-// `more` is contiguous.
+// Merges `more`, which must be contiguous, with `state` into `result`.
 void pool(const PoolCall& call, const Tensor& state, const Tensor& more, const Tensor& result) {
   const Tensor own = state.resolve_neg().contiguous();
   const int64_t words = PoolCall::words_for(call.order), slices = own.numel() / words;
@@ -51,7 +52,7 @@ class AddToMoments final : public Reduction {
   }
 
   void run(at::TensorList results) const override {
-    // No accumulator's state has more words than the stored one.
+    // The batch's state fits here, since no accumulator's state has more words than a stored one.
     at::SymDimVector sizes = reduced_sizes(self().sym_sizes(), along, true);
     sizes.emplace_back(PoolCall::words_for(order_));
     const Tensor batch = allocate({sizes, at::kLong}, self());

@@ -1,4 +1,5 @@
-// Merges a batch's state into a stored one, which is that of the higher moments of float64.
+// Merges one slice's stored state with another stored state or with a batch's, and gives the words
+// of the result. Both are converted to the float64 state of HigherMoment, which does the merge.
 #pragma once
 
 #include "ops/higher_moments/accumulator.h"
@@ -10,7 +11,8 @@ namespace dimwise::DIMWISE_TARGET {
 template <class V>
 class Pool {
  public:
-  // Each function takes the number of a word. Those of `more` are as its accumulator saved them.
+  // own(w) and more(w) read word w of the two states, and write(w, value) writes the result's. A
+  // batch's words are laid out as its accumulator saved them.
   template <class Own, class More, class Write>
   DIMWISE_INLINE static void merge(const PoolCall& call, const Own& own, const More& more,
                                    const Write& write) {
@@ -63,7 +65,8 @@ class Pool {
   template <class Saved>
   DIMWISE_INLINE static State rescaled(const Saved& batch,
                                        const PowerSums<double, V, false>& sums) {
-    // The fourth powers of narrower values stay in range as they are.
+    // The fourth powers of float32 values fit a float64, so their unit is 1, or 0 if all are zero.
+    // A float64 batch has a scale of its own, which is converted to the stored state's.
     State state{zero_if(is_zero(abs(sums.pivot) + sums.second.high), V(1)), sums};
     if constexpr (requires { batch.peak; }) {
       state.peak = batch.peak;
