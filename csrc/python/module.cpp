@@ -123,10 +123,10 @@ PYBIND11_MODULE(_C, module) {
   module.def("reduced_shape", [](const std::vector<int64_t>& shape,
                                  const std::optional<std::vector<int64_t>>& dims, bool keepdim) {
     HANDLE_TH_ERRORS
-    const dimwise::DimSet set = dimwise::wrap_dims(
+    const dimwise::DimMask set = dimwise::dim_list_to_bitset(
         "reduced_shape", dims.value_or(std::vector<int64_t>()), std::ssize(shape));
     const at::SymDimVector sizes =
-        dimwise::reduced_sizes(c10::fromIntArrayRefSlow(shape), dims ? set : ~set, keepdim);
+        dimwise::shape_from_dim_mask(c10::fromIntArrayRefSlow(shape), dims ? set : ~set, keepdim);
     return c10::asIntArrayRefUnchecked(sizes).vec();
     END_HANDLE_TH_ERRORS_PYBIND
   });

@@ -62,7 +62,7 @@ Results Adjoint::reduce(const Tensor& x, const Launch& launch,
                         std::initializer_list<int> statistics) const {
   Results results;
   for (const at::ScalarType dtype : dtypes)
-    results.push_back(allocate({reduced_sizes(x.sym_sizes(), along, true), dtype}, x));
+    results.push_back(allocate({shape_from_dim_mask(x.sym_sizes(), along, true), dtype}, x));
   const KernelReduction reduction(call, x, weights, launch, statistics);
   if (const Part* const part = Part::current()) {
     const Tensor state = reduction.state();

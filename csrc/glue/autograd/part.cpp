@@ -11,7 +11,7 @@ thread_local const Part* current_part = nullptr;
 
 }  // namespace
 
-int64_t Part::length_along(const DimSet& dims) const {
+int64_t Part::length_along(const DimMask& dims) const {
   int64_t length = 1;
   for (const int64_t d : dims_in(dims, std::ssize(whole))) length *= whole[d];
   return length;

@@ -33,7 +33,7 @@ struct Part : std::enable_shared_from_this<Part> {
   std::function<void(const Body&)> collectively;
 
   // The elements of a whole slice.
-  int64_t length_along(const DimSet& dims) const;
+  int64_t length_along(const DimMask& dims) const;
   // Calls `body` collectively, with this as the current part. A node made in it does the same.
   void run(const Body& body) const;
   // Null for an ordinary call.

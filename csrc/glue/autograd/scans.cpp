@@ -9,7 +9,7 @@
 namespace dimwise {
 
 Line::Line(const Arguments& call, int64_t rank)
-    : dim(wrap_dim(call.name(), call.integer("dim"), rank)), reverse(call.flag("reverse")) {}
+    : dim(maybe_wrap_dim(call.name(), call.integer("dim"), rank)), reverse(call.flag("reverse")) {}
 
 bool Line::starts_here(int64_t steps) const {
   const Part* const part = Part::current();

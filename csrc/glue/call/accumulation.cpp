@@ -69,7 +69,7 @@ void Accumulation::summarise(const Tensor& state) const {
 }
 
 Tensor Accumulation::state() const {
-  at::SymDimVector sizes = reduced_sizes(self().sym_sizes(), along, true);
+  at::SymDimVector sizes = shape_from_dim_mask(self().sym_sizes(), along, true);
   sizes.emplace_back(words_in_a_state());
   Tensor words = at::zeros_symint(sizes, self().options().dtype(at::kLong));
   summarise(words);

@@ -50,10 +50,10 @@ std::optional<at::DimVector> Arguments::dims() const {
   return value.isInt() ? at::DimVector{value.toInt()} : value.toDimVector();
 }
 
-DimSet Arguments::reduced_dims(int64_t rank) const {
+DimMask Arguments::reduced_dims(int64_t rank) const {
   const std::optional<at::DimVector> given = dims();
-  if (!given || (given->empty() && !traits().empty_dim_means_no_dims)) return DimSet().set();
-  return wrap_dims(name(), *given, rank);
+  if (!given || (given->empty() && !traits().empty_dim_means_no_dims)) return DimMask().set();
+  return dim_list_to_bitset(name(), *given, rank);
 }
 
 Results Arguments::call_aten(const char* aten_name, const char* overload) const {

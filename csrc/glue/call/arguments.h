@@ -43,7 +43,7 @@ class Arguments {
   OptionalDtype dtype() const { return (*this)["dtype"].toOptional<at::ScalarType>(); }
   std::optional<at::DimVector> dims() const;
   // What `dim` means to this op, for an input of that rank.
-  DimSet reduced_dims(int64_t rank) const;
+  DimMask reduced_dims(int64_t rank) const;
   // A norm's order, by either of its names.
   double order() const { return position("p") >= 0 ? real("p") : real("ord"); }
   // A private op that serves both kinds has an argument in place of the trait.

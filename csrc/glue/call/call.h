@@ -9,7 +9,7 @@ namespace dimwise {
 class Call {
  public:
   Meta meta;
-  DimSet along;
+  DimMask along;
   // What an `out` asks the op to be computed in, where that is not as it would be without.
   OptionalDtype dtype_for_out;
 
@@ -36,10 +36,10 @@ class Call {
   }
 };
 
-// A base for an op whose self is grown_by() another tensor, so that it is there before the Call
+// A base for an op whose self is expand_with() another tensor, so that it is there before the Call
 // that refers to it.
-struct Grown {
-  Tensor grown;
+struct ExpandedInput {
+  Tensor expanded;
 };
 
 // The Describe that constructs a Kind from the arguments and `settings`.

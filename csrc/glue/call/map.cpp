@@ -16,7 +16,7 @@ DType element_for(std::initializer_list<Tensor> operands) {
 
 MapPlan::MapPlan(const Tensor& self, const Tensor& second, c10::ArrayRef<MapParameter> parameters,
                  const Tensor& result)
-    : element(element_for({self, second, result})), planner_(self, DimSet()), device_(self) {
+    : element(element_for({self, second, result})), planner_(self, DimMask()), device_(self) {
   at::DimVector joint;
   for (size_t k = 0; k < parameters.size(); ++k) {
     parameters_[k].otherwise = parameters[k].otherwise;

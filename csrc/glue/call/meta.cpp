@@ -67,7 +67,9 @@ void Meta::add_broadcast_input(const char* argument, const Tensor& tensor, at::S
   }
 }
 
-int64_t Meta::wrap_dim(int64_t dim) const { return dimwise::wrap_dim(op, dim, self().dim()); }
+int64_t Meta::maybe_wrap_dim(int64_t dim) const {
+  return dimwise::maybe_wrap_dim(op, dim, self().dim());
+}
 
 void Meta::add_result_like_self(at::ScalarType dtype) {
   results.push_back({at::SymDimVector(self().sym_sizes()), dtype});
@@ -78,11 +80,11 @@ void Meta::add_result_in_order_of_self(at::ScalarType dtype) {
   results.back().order = memory_order(self());
 }
 
-void Meta::add_reduced_result(const DimSet& dims, bool keepdim, at::ScalarType dtype) {
-  results.push_back({reduced_sizes(self().sym_sizes(), dims, keepdim), dtype});
+void Meta::resize_reduction(const DimMask& dims, bool keepdim, at::ScalarType dtype) {
+  results.push_back({shape_from_dim_mask(self().sym_sizes(), dims, keepdim), dtype});
 }
 
-int64_t wrap_dim(const char* op, int64_t dim, int64_t rank) {
+int64_t maybe_wrap_dim(const char* op, int64_t dim, int64_t rank) {
   const int64_t count = std::max<int64_t>(rank, 1);
   TORCH_CHECK_INDEX(-count <= dim && dim < count, op,
                     "(): Dimension out of range (expected to be in range of [", -count, ", ",
@@ -90,11 +92,11 @@ int64_t wrap_dim(const char* op, int64_t dim, int64_t rank) {
   return dim < 0 ? dim + count : dim;
 }
 
-DimSet wrap_dims(const char* op, at::IntArrayRef dims, int64_t rank) {
+DimMask dim_list_to_bitset(const char* op, at::IntArrayRef dims, int64_t rank) {
   check_rank(op, rank);
-  DimSet set;
+  DimMask set;
   for (const int64_t dim : dims) {
-    const int64_t wrapped = wrap_dim(op, dim, rank);
+    const int64_t wrapped = maybe_wrap_dim(op, dim, rank);
     TORCH_CHECK(!set[wrapped], op, "(): dim ", wrapped,
                 " appears multiple times in the list of dims; each may appear once");
     set[wrapped] = true;
@@ -102,7 +104,14 @@ DimSet wrap_dims(const char* op, at::IntArrayRef dims, int64_t rank) {
   return set;
 }
 
-at::DimVector dims_in(const DimSet& dims, int64_t rank) {
+void zero_numel_check_dims(const char* op, at::SymIntArrayRef sizes, const DimMask& dims) {
+  for (size_t d = 0; d < sizes.size(); ++d) {
+    TORCH_CHECK_INDEX(!dims[d] || !TORCH_GUARD_OR_FALSE(sizes[d].sym_eq(0)), op,
+                      "(): Expected reduction dim ", d, " to have non-zero size.");
+  }
+}
+
+at::DimVector dims_in(const DimMask& dims, int64_t rank) {
   at::DimVector list;
   for (int64_t d = 0; d < rank; ++d) {
     if (dims[d]) list.push_back(d);
@@ -110,7 +119,7 @@ at::DimVector dims_in(const DimSet& dims, int64_t rank) {
   return list;
 }
 
-at::SymDimVector reduced_sizes(at::SymIntArrayRef sizes, const DimSet& dims, bool keepdim) {
+at::SymDimVector shape_from_dim_mask(at::SymIntArrayRef sizes, const DimMask& dims, bool keepdim) {
   at::SymDimVector reduced;
   for (size_t d = 0; d < sizes.size(); ++d) {
     if (!dims[d]) {
@@ -134,7 +143,7 @@ Tensor without_repeats(Tensor tensor) {
   return tensor;
 }
 
-Tensor grown_by(const Tensor& subject, const Tensor& partner) {
+Tensor expand_with(const Tensor& subject, const Tensor& partner) {
   if (subject.layout() != at::kStrided) return subject;
   const auto is_one = [](const c10::SymInt& size) { return TORCH_GUARD_OR_FALSE(size.sym_eq(1)); };
   at::SymDimVector sizes(subject.sym_sizes());

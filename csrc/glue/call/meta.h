@@ -17,7 +17,7 @@ namespace dimwise {
 using at::Tensor;
 using OptionalDtype = std::optional<at::ScalarType>;
 using Results = c10::SmallVector<Tensor, 3>;
-using DimSet = std::bitset<kMaxDims>;
+using DimMask = std::bitset<kMaxDims>;
 
 // torch 2.15 turned some RuntimeErrors into TypeErrors and ValueErrors. Where it chose
 // NotImplementedError, which is a RuntimeError, that serves every version.
@@ -46,27 +46,29 @@ struct Meta {
 
   const Tensor& self() const { return *inputs[0]; }
 
-  int64_t wrap_dim(int64_t dim) const;
+  int64_t maybe_wrap_dim(int64_t dim) const;
 
   void add_result_like_self(at::ScalarType dtype);
   // The same, laid out in memory as self is.
   void add_result_in_order_of_self(at::ScalarType dtype);
-  void add_reduced_result(const DimSet& dims, bool keepdim, at::ScalarType dtype);
+  void resize_reduction(const DimMask& dims, bool keepdim, at::ScalarType dtype);
 };
 
 // A tensor of rank 0 accepts dim 0 and -1.
-int64_t wrap_dim(const char* op, int64_t dim, int64_t rank);
+int64_t maybe_wrap_dim(const char* op, int64_t dim, int64_t rank);
 // Rejects repeats.
-DimSet wrap_dims(const char* op, at::IntArrayRef dims, int64_t rank);
-at::DimVector dims_in(const DimSet& dims, int64_t rank);
-at::SymDimVector reduced_sizes(at::SymIntArrayRef sizes, const DimSet& dims, bool keepdim);
+DimMask dim_list_to_bitset(const char* op, at::IntArrayRef dims, int64_t rank);
+// Raises an IndexError if one of `dims` is known to have size 0.
+void zero_numel_check_dims(const char* op, at::SymIntArrayRef sizes, const DimMask& dims);
+at::DimVector dims_in(const DimMask& dims, int64_t rank);
+at::SymDimVector shape_from_dim_mask(at::SymIntArrayRef sizes, const DimMask& dims, bool keepdim);
 
 // A view with leading dims of size 1, if it has fewer than `rank`.
 Tensor with_rank(Tensor tensor, int64_t rank);
 // A view in which each expanded dim has size 1. The sizes must not be symbolic.
 Tensor without_repeats(Tensor tensor);
 // `subject`, expanded to the shape of both where `partner` has more of it.
-Tensor grown_by(const Tensor& subject, const Tensor& partner);
+Tensor expand_with(const Tensor& subject, const Tensor& partner);
 // One step along `dim`, which it may lack, as a view of that rank.
 Tensor as_one_step(const Tensor& step, int64_t dim, int64_t rank);
 // A 1-D tensor as a view of that rank, which runs along `dim`.

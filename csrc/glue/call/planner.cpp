@@ -33,7 +33,7 @@ DType to_dtype(at::ScalarType dtype) {
   return *known;  // NOLINT(bugprone-unchecked-optional-access)
 }
 
-Planner::Planner(const Tensor& self, const DimSet& along) : along_(along) {
+Planner::Planner(const Tensor& self, const DimMask& along) : along_(along) {
   for (const int64_t size : self.sizes()) axes_.push({size, {}});
   read(kInput, self);
 }
@@ -43,14 +43,14 @@ void Planner::read(Slot slot, const Tensor& tensor) {
 }
 
 void Planner::read_per_slice(Slot slot, const Tensor& tensor) {
-  place(slot, tensor, tensor.const_data_ptr(), tensor.dim() == axes_.rank() ? DimSet() : along_);
+  place(slot, tensor, tensor.const_data_ptr(), tensor.dim() == axes_.rank() ? DimMask() : along_);
 }
 
 void Planner::write(at::TensorList results) {
   for (size_t i = 0; i < results.size(); ++i) {
     const Tensor& result = results[i];
     place(output_slot(int(i)), result, result.mutable_data_ptr(),
-          result.dim() == axes_.rank() ? DimSet() : along_);
+          result.dim() == axes_.rank() ? DimMask() : along_);
   }
 }
 
@@ -70,7 +70,7 @@ void Planner::read_along(Slot slot, const Tensor& tensor) {
   }
 }
 
-void Planner::place(Slot slot, const Tensor& tensor, const void* data, const DimSet& absent) {
+void Planner::place(Slot slot, const Tensor& tensor, const void* data, const DimMask& absent) {
   plan_.operands[slot] = operand_of(tensor, data);
   const at::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
   size_t own = sizes.size();

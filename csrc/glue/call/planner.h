@@ -17,8 +17,8 @@ Operand operand_of(const Tensor& tensor, const void* data);
 class Planner {
  public:
   // `along` holds the dims that are reduced, scanned or differenced.
-  Planner(const Tensor& self, const DimSet& along);
-  Planner(const Tensor& self, int64_t dim) : Planner(self, DimSet().set(dim)) {}
+  Planner(const Tensor& self, const DimMask& along);
+  Planner(const Tensor& self, int64_t dim) : Planner(self, DimMask().set(dim)) {}
 
   // A tensor that broadcasts to self's shape, but for its length along the dim.
   void read(Slot slot, const Tensor& tensor);
@@ -41,9 +41,9 @@ class Planner {
   Plan& finish_apart();
 
  private:
-  void place(Slot slot, const Tensor& tensor, const void* data, const DimSet& absent);
+  void place(Slot slot, const Tensor& tensor, const void* data, const DimMask& absent);
 
-  DimSet along_;
+  DimMask along_;
   Axes axes_;
   Plan plan_;
 };

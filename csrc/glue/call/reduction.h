@@ -26,7 +26,7 @@ class Reduction : public Accumulation {
   explicit Reduction(const Arguments& arguments) : Reduction(arguments, arguments.self()) {}
   Reduction(const Arguments& arguments, const Tensor& input);
 
-  void add_result(at::ScalarType dtype) { meta.add_reduced_result(along, keepdim_, dtype); }
+  void add_result(at::ScalarType dtype) { meta.resize_reduction(along, keepdim_, dtype); }
   // A result that holds statistic k of the accumulator. These come after all others.
   void add_statistic(int k, at::ScalarType dtype = at::kDouble) {
     add_result(dtype);

@@ -18,7 +18,7 @@ class Scan : public Accumulation {
   explicit Scan(const Arguments& arguments) : Scan(arguments, arguments.self()) {}
   Scan(const Arguments& arguments, const Tensor& self)
       : Accumulation(arguments, self),
-        dim_(meta.wrap_dim(arguments.integer("dim"))),
+        dim_(meta.maybe_wrap_dim(arguments.integer("dim"))),
         exclusive_(arguments.flag("exclusive")) {
     reverse_ = arguments.flag("reverse") != arguments.traits().runs_backwards;
     along.set(dim_);

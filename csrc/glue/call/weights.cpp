@@ -11,7 +11,7 @@ bool are_known_equal(const c10::SymInt& a, const c10::SymInt& b) {
 }
 
 // The first place other than the end where the weights fit the input and span a reduced dim.
-std::optional<int64_t> likely_first_dim(const Tensor& self, const DimSet& along,
+std::optional<int64_t> likely_first_dim(const Tensor& self, const DimMask& along,
                                         const Tensor& weights) {
   for (int64_t first = 0; first + weights.dim() < self.dim(); ++first) {
     bool fits = true, is_reduced = false;
@@ -25,7 +25,7 @@ std::optional<int64_t> likely_first_dim(const Tensor& self, const DimSet& along,
   return std::nullopt;
 }
 
-std::string how_to_reshape(const Tensor& self, const DimSet& along, const char* argument,
+std::string how_to_reshape(const Tensor& self, const DimMask& along, const char* argument,
                            const Tensor& weights) {
   const std::optional<int64_t> first = likely_first_dim(self, along, weights);
   if (!first) return "reshape them so that each has input's size or 1";
@@ -40,7 +40,7 @@ std::string how_to_reshape(const Tensor& self, const DimSet& along, const char* 
 
 }  // namespace
 
-Tensor aligned_weights(const char* op, const Tensor& self, const DimSet& along,
+Tensor aligned_weights(const char* op, const Tensor& self, const DimMask& along,
                        const char* argument, const Tensor& weights) {
   const int64_t rank = self.dim();
   if (weights.dim() != 1 || rank < 2 || along[rank - 1]) return weights;
@@ -60,7 +60,7 @@ Tensor aligned_weights(const char* op, const Tensor& self, const DimSet& along,
   return fits ? lying_along(weights, dims[0], rank) : weights;
 }
 
-Tensor add_weights(Meta& meta, const DimSet& along, const char* argument, const Tensor& weights) {
+Tensor add_weights(Meta& meta, const DimMask& along, const char* argument, const Tensor& weights) {
   const Tensor& self = meta.self();
   TORCH_CHECK(!weights.is_complex(), meta.op, "(): ", argument, " must be bool or real, not ",
               weights.scalar_type());
@@ -107,7 +107,7 @@ double rounding_of_weights(at::ScalarType dtype) {
   }
 }
 
-Tensor filling_slices(const Tensor& weights, at::SymIntArrayRef input, const DimSet& along) {
+Tensor filling_slices(const Tensor& weights, at::SymIntArrayRef input, const DimMask& along) {
   const Tensor aligned = with_rank(weights, std::ssize(input));
   at::SymDimVector sizes(aligned.sym_sizes());
   for (const int64_t d : dims_in(along, aligned.dim())) sizes[d] = input[d];

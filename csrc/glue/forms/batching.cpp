@@ -23,7 +23,7 @@ c10::IValue shifted_dims(const Call& call, const Arguments& arguments, bool is_l
   std::vector<int64_t> dims;
   if (arguments.traits().extent == Extent::Group) {  // to which their order matters
     for (const int64_t d : arguments["dim"].toDimVector())
-      dims.push_back(call.meta.wrap_dim(d) + 1);
+      dims.push_back(call.meta.maybe_wrap_dim(d) + 1);
     return dims;
   }
   for (int64_t d = 0; d < std::max<int64_t>(call.meta.self().dim(), 1); ++d) {

@@ -23,7 +23,7 @@ class StateCall {
                                     kernel_dtype(call.meta.results[0].dtype),
                                 call.meta.op,
                                 "(): has a state only for tensors that dimwise has kernels for");
-    sizes = reduced_sizes(call.meta.self().sym_sizes(), call.along, true);
+    sizes = shape_from_dim_mask(call.meta.self().sym_sizes(), call.along, true);
     sizes.emplace_back(call.words_in_a_state());
   }
 

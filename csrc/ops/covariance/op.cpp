@@ -5,11 +5,11 @@
 namespace dimwise::covariance {
 namespace {
 
-class OfPairs final : private Grown, public Reduction {
+class OfPairs final : private ExpandedInput, public Reduction {
  public:
   OfPairs(const Arguments& arguments, bool correlates, Precision precision)
-      : Grown{grown_by(arguments.self(), arguments.tensor("other"))},
-        Reduction(arguments, grown),
+      : ExpandedInput{expand_with(arguments.self(), arguments.tensor("other"))},
+        Reduction(arguments, expanded),
         other_(arguments.tensor("other")),
         correlates_(correlates || arguments.flag("correlates")),
         correction_(correlates_ ? 0 : arguments.real("correction")) {

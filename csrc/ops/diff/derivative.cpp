@@ -21,7 +21,7 @@ ByArgument diff_backward(const Record& call, const Results& grads) {
     const Input* const input = call.input(part);
     if (!input) continue;
     const c10::SymInt length =
-        input->sizes.empty() ? 1 : input->sizes[wrap_dim("diff", dim, call.rank())];
+        input->sizes.empty() ? 1 : input->sizes[maybe_wrap_dim("diff", dim, call.rank())];
     if (input->is_wanted) {
       gradients.set(part, is_empty ? at::zeros_symint(input->sizes, grads[0].options())
                                    : joined.narrow_symint(dim, first, length));

@@ -54,7 +54,7 @@ class Difference final : public Call {
   explicit Difference(const Arguments& arguments)
       : Call("diff", arguments.self()),
         order_(arguments.integer("n")),
-        dim_(meta.wrap_dim(arguments.integer("dim"))),
+        dim_(meta.maybe_wrap_dim(arguments.integer("dim"))),
         dtype_(meta.self().scalar_type()) {
     TORCH_CHECK(meta.self().dim() > 0, "diff expects input to be at least one-dimensional");
     TORCH_CHECK(order_ >= 0, "diff(): order must be non-negative but got ", order_, " for n");
@@ -95,7 +95,8 @@ class Difference final : public Call {
 
   Tensor aligned(std::string_view /*argument*/, const Tensor& tensor) const override {
     if (tensor.dim() > 0) return tensor;
-    return tensor.to(dtype_).expand_symint(reduced_sizes(meta.self().sym_sizes(), along, true));
+    return tensor.to(dtype_).expand_symint(
+        shape_from_dim_mask(meta.self().sym_sizes(), along, true));
   }
 
  private:
@@ -134,7 +135,7 @@ class DifferenceAdjoint final : public Call {
   explicit DifferenceAdjoint(const Arguments& arguments)
       : Call(arguments.name(), arguments.self()),
         order_(arguments.integer("n")),
-        dim_(meta.wrap_dim(arguments.integer("dim"))) {
+        dim_(meta.maybe_wrap_dim(arguments.integer("dim"))) {
     TORCH_CHECK(meta.self().dim() > 0 && order_ >= 0, meta.op, "(): needs a dim, and n >= 0");
     along.set(dim_);
     meta.add_result_in_order_of_self(meta.self().scalar_type());

@@ -21,7 +21,7 @@ class Extreme final : public Reduction {
     TORCH_CHECK_TYPE(!self().is_complex() || gives == Gives::Value || !kHasFinerErrors, no_order());
     TORCH_CHECK_NOT_IMPLEMENTED(!self().is_complex(), no_order());
     check_weights_are_a_mask();
-    if (const std::optional<int64_t> dim = empty_dim()) refuse_empty(arguments, *dim);
+    if (empty_dim()) refuse_empty(arguments);
 
     if (gives != Gives::Index) add_result(element_);
     if (gives == Gives::Both) add_result(element_);
@@ -52,9 +52,9 @@ class Extreme final : public Reduction {
                     " numbers have no order");
   }
 
-  void refuse_empty(const Arguments& arguments, int64_t dim) const {
-    TORCH_CHECK_INDEX(arguments.dims().value_or(at::DimVector()).empty(), meta.op,
-                      "(): Expected reduction dim ", dim, " to have non-zero size.");
+  void refuse_empty(const Arguments& arguments) const {
+    if (!arguments.dims().value_or(at::DimVector()).empty())
+      zero_numel_check_dims(meta.op, whole_sizes(), along);
     const std::string message = c10::str(
         meta.op,
         "(): Expected reduction dim to be specified for input.numel() == 0: cannot compute ",

@@ -15,7 +15,7 @@ namespace {
 class Rises final : public Adjoint {
  public:
   explicit Rises(const Arguments& arguments) : Adjoint(arguments) {
-    const int64_t dim = meta.wrap_dim(arguments.integer("dim"));
+    const int64_t dim = meta.maybe_wrap_dim(arguments.integer("dim"));
     add_gradient_of(arguments.tensor("like"));
     TORCH_CHECK(self().dim() > 0, meta.op, "(): input must have a dim");
     const c10::SymInt length = self().sym_size(dim);
@@ -27,7 +27,7 @@ class Rises final : public Adjoint {
 
   static Tensor expand(const Arguments& call) {
     const Tensor& x = call.self();
-    const Intervals intervals(x, wrap_dim(call.name(), call.integer("dim"), x.dim()));
+    const Intervals intervals(x, maybe_wrap_dim(call.name(), call.integer("dim"), x.dim()));
     const Tensor all = intervals.differences(x);
     const Tensor own = call.flag("upper") ? intervals.upper(all) : intervals.lower(all);
     return at::sum_to(times_or_zero(own.conj(), wide(call.tensor("grad"))),
@@ -35,7 +35,7 @@ class Rises final : public Adjoint {
   }
 
   void run(at::TensorList results) const override {
-    const int64_t dim = meta.wrap_dim(call.integer("dim")), last = self().size(dim) - 1;
+    const int64_t dim = meta.maybe_wrap_dim(call.integer("dim")), last = self().size(dim) - 1;
     const Tensor grad = call.tensor("grad").expand(self().sizes());
     results[0].zero_();
     // Within each of these stretches, intervals move on with their points.

@@ -12,7 +12,7 @@ namespace {
 class Grid : Intervals {
  public:
   Grid(const Arguments& call, const Tensor& like)
-      : Intervals(like, wrap_dim("gradient", call.integer("dim"), like.dim())),
+      : Intervals(like, maybe_wrap_dim("gradient", call.integer("dim"), like.dim())),
         rank_(like.dim()),
         coordinates_(aligned(call.tensor("coordinates"))) {
     width_ = differences(coordinates_);

@@ -44,7 +44,7 @@ class Slope final : public Call {
   Slope(const Tensor& self, int64_t dim, const Tensor& coordinates, at::Scalar step,
         int64_t edge_order, bool is_periodic, bool adjoint = false)
       : Call("gradient", self),
-        dim_(meta.wrap_dim(dim)),
+        dim_(meta.maybe_wrap_dim(dim)),
         edge_order_(is_periodic ? 1 : edge_order),
         coordinates_(coordinates),
         step_(std::move(step)),
@@ -209,7 +209,7 @@ struct Gradient {
     TORCH_CHECK(!periodic || periodic->size() == 1 || periodic->size() == dims.size(),
                 "gradient(): periodic must be a bool, or have one for each of the ", dims.size(),
                 " dims, but has ", periodic->size());
-    wrap_dims(meta.op, dims, self.dim());
+    dim_list_to_bitset(meta.op, dims, self.dim());
     for (size_t i = 0; i < dims.size(); ++i) {
       const auto& [coordinates, step] = spacings[i];
       const bool is_periodic = periodic && periodic->get(i % periodic->size());

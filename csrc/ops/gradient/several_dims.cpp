@@ -47,7 +47,7 @@ bool has_one_kernel(const EvenDims& along, at::TensorList results) {
 }
 
 void launch(const EvenDims& along, at::TensorList inputs, at::TensorList results, bool adjoint) {
-  DimSet dims;
+  DimMask dims;
   for (const int64_t dim : along.dims) dims.set(dim);
   Planner planner(inputs[0], dims);
   for (size_t k = 1; k < inputs.size(); ++k) planner.read(input_slot(int(k)), inputs[k]);

@@ -35,7 +35,7 @@ class ReductionGradient final : public StatisticGradient {
     const Statistic statistic = settings.statistic;
     const bool is_plain = statistic == Statistic::Sum && !settings.skips_nan;
     const Tensor parameters = statistic == Statistic::Sum ? as_lanes(grad, is_plain) : slopes();
-    GroupPlan plan(grouping, grown);
+    GroupPlan plan(grouping, expanded);
     read_elements(plan);
     plan.per_group(Groups::kPerGroup, parameters);
     plan.per_step(kResult, results[0]);
@@ -43,28 +43,28 @@ class ReductionGradient final : public StatisticGradient {
   }
 
  private:
-  DType element() const { return element_for({grown, call.tensor("other")}); }
+  DType element() const { return element_for({expanded, call.tensor("other")}); }
   at::ScalarType linear_lanes() const {
-    return grown.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
+    return expanded.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
   }
   // Cast once for a group, and not for each step.
   Tensor as_lanes(const Tensor& x, bool is_plain) const {
-    return x.to(is_plain ? grown.scalar_type() : linear_lanes());
+    return x.to(is_plain ? expanded.scalar_type() : linear_lanes());
   }
 
   void read_elements(GroupPlan& plan) const {
-    plan.per_step(kInput, grown);
+    plan.per_step(kInput, expanded);
     plan.per_step(kSecondOperand, call.tensor("other"));
     if (rounds_factors()) plan.recast_input(recast_of(call, DType::Double));
   }
 
   Tensor slopes() const {
     const Tensor layers =
-        allocate_parameters(grouping, grown, parameters_of(settings.statistic),
+        allocate_parameters(grouping, expanded, parameters_of(settings.statistic),
                             is_linear(settings.statistic) ? linear_lanes() : at::kDouble);
     Moving moving = settings;
     moving.pass = Pass::Slopes, moving.dtype = element();
-    GroupPlan plan(grouping, grown);
+    GroupPlan plan(grouping, expanded);
     read_elements(plan);
     plan.per_group(Groups::kPerGroup, grad);
     if (layers.numel() > 0) plan.reduce({{}, moving, kNoIndex}, layers);
@@ -77,17 +77,17 @@ class ScanGradient final : public StatisticGradient {
   explicit ScanGradient(const Arguments& arguments) : StatisticGradient(arguments) {
     TORCH_CHECK_VALUE(std::ranges::count(kScans, settings.statistic, &ScanName::statistic), meta.op,
                       "(): ", moving::kNames[size_t(settings.statistic)], " has no scan");
-    meta.add_broadcast_input("grad", grad, grown.sym_sizes(), "input's shape");
+    meta.add_broadcast_input("grad", grad, expanded.sym_sizes(), "input's shape");
   }
 
   void run(at::TensorList results) const override {
     const Statistic statistic = settings.statistic;
     const bool reverse = call.flag("reverse");
-    const bool trace_fits = trace_dtype() == grown.scalar_type();
-    if ((!trace_fits || rounds_factors()) && !Part::current() && !Pieces(grown).is_one())
+    const bool trace_fits = trace_dtype() == expanded.scalar_type();
+    if ((!trace_fits || rounds_factors()) && !Part::current() && !Pieces(expanded).is_one())
       return ScanInPieces(call, grouping, settings).find_gradient(grad, results[0]);
 
-    const Tensor x = rounds_factors() ? as_narrowed(call, grown) : grown;
+    const Tensor x = rounds_factors() ? as_narrowed(call, expanded) : expanded;
     const Tensor trace = statistic == Statistic::Sum ? x
                          : trace_fits
                              ? results[0]
@@ -99,7 +99,7 @@ class ScanGradient final : public StatisticGradient {
       plan.per_step(kResult, trace);
       plan.scan({{},
                  statistic,
-                 is_product ? DType::Double : element_for({grown}),
+                 is_product ? DType::Double : element_for({expanded}),
                  Pass::Slopes,
                  {is_product, settings.skips_nan},
                  {}},
@@ -111,7 +111,7 @@ class ScanGradient final : public StatisticGradient {
     plan.per_step(kResult, results[0]);
     plan.scan({{},
                statistic,
-               element_for({grown, grad}),
+               element_for({expanded, grad}),
                Pass::Gradient,
                {call.flag("exclusive"), settings.skips_nan},
                {}},
@@ -122,7 +122,7 @@ class ScanGradient final : public StatisticGradient {
   // The gradient's own, unless that has too little range or too few digits.
   at::ScalarType trace_dtype() const {
     if (settings.statistic == Statistic::Prod) return at::kDouble;
-    const at::ScalarType own = grown.scalar_type();
+    const at::ScalarType own = expanded.scalar_type();
     return settings.statistic == Statistic::LogSumExp ? at::promoteTypes(own, at::kFloat) : own;
   }
 };

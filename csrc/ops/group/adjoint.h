@@ -15,8 +15,9 @@ class GradientCall : public GroupedCall {
  protected:
   explicit GradientCall(const Arguments& arguments)
       : GroupedCall(arguments), grad(call.tensor("grad")) {
-    TORCH_CHECK(grown.is_floating_point() && !grad.is_complex(), meta.op, "(): takes real floats");
-    meta.add_result_in_order_of_self(grown.scalar_type());
+    TORCH_CHECK(expanded.is_floating_point() && !grad.is_complex(), meta.op,
+                "(): takes real floats");
+    meta.add_result_in_order_of_self(expanded.scalar_type());
   }
 
   const Tensor& grad;

@@ -14,7 +14,7 @@ Lanes lanes_of(const SameGroups& groups, const Tensor& x) {
 }
 
 at::SymDimVector joint_sizes(const Arguments& call) {
-  return at::SymDimVector(grown_self(call).sym_sizes());
+  return at::SymDimVector(expanded_self(call).sym_sizes());
 }
 
 OptionalDtype dtype_of_elements(const Arguments& call) {

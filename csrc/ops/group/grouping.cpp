@@ -89,11 +89,11 @@ Grouping::Grouping(const Arguments& call, at::SymIntArrayRef sizes)
   const int64_t rank = std::ssize(sizes);
   dims = call.dims().value_or(dims);
   TORCH_CHECK_INDEX(rank > 0 && !dims.empty(), op, "(): needs at least one dim to group along");
-  const DimSet along = wrap_dims(op, dims, rank);
+  const DimMask along = dim_list_to_bitset(op, dims, rank);
   kept = dims_in(~along, rank);
   at::SymDimVector grouped;
   for (int64_t& dim : dims) {
-    dim = wrap_dim(op, dim, rank);
+    dim = maybe_wrap_dim(op, dim, rank);
     grouped.push_back(sizes[dim]);
     steps *= sizes[dim];
   }

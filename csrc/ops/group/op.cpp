@@ -23,7 +23,7 @@ class OfStatistic : public GroupedCall {
       : GroupedCall(arguments), settings(settings_of(arguments)), other(arguments.tensor("other")) {
     const Statistic statistic = settings.statistic;
     const at::ScalarType own =
-        other.defined() ? result_dtype(call.self(), other) : grown.scalar_type();
+        other.defined() ? result_dtype(call.self(), other) : expanded.scalar_type();
     dtype = is_extreme(statistic)      ? own
             : is_arithmetic(statistic) ? summed_dtype(own)
                                        : floating_dtype(own);
@@ -39,13 +39,13 @@ class OfStatistic : public GroupedCall {
   DType kernel_element() const {
     if (is_integral(dtype)) return dtype == at::kUInt64 ? DType::UInt64 : DType::Int64;
     const bool casts = call.dtype() && casts_elements(settings.statistic);
-    if (casts && dtype != at::kDouble && dtype != grown.scalar_type()) return DType::Float;
-    const bool is_own = grown.scalar_type() == dtype && !other.defined();
-    return is_own || dtype == at::kDouble ? to_dtype(dtype) : element_for({grown, other});
+    if (casts && dtype != at::kDouble && dtype != expanded.scalar_type()) return DType::Float;
+    const bool is_own = expanded.scalar_type() == dtype && !other.defined();
+    return is_own || dtype == at::kDouble ? to_dtype(dtype) : element_for({expanded, other});
   }
 
   void read_elements(GroupPlan& plan) const {
-    plan.per_step(kInput, grown);
+    plan.per_step(kInput, expanded);
     plan.per_step(kSecondOperand, other);
     const bool is_product = settings.statistic == Statistic::Prod;  // whose kernel takes float64
     plan.recast_input(recast_of(call, is_product ? DType::Double : kernel_element()));
@@ -69,7 +69,7 @@ class GroupReduction final : public OfStatistic {
   void run(at::TensorList results) const override {
     Moving moving = settings;
     moving.dtype = kernel_element();
-    GroupPlan plan(grouping, grown);
+    GroupPlan plan(grouping, expanded);
     read_elements(plan);
     plan.reduce({{}, moving, filler_}, results[0]);
   }
@@ -97,7 +97,7 @@ class ScanInGroups final : public OfStatistic {
   }
 
   void run(at::TensorList results) const override {
-    GroupPlan plan(grouping, grown);
+    GroupPlan plan(grouping, expanded);
     read_elements(plan);
     for (size_t k = 0; k < results.size(); ++k) plan.per_step(output_slot(int(k)), results[k]);
     plan.scan({{},
@@ -126,7 +126,7 @@ class GroupBroadcast final : public GroupedCall {
   }
 
   void run(at::TensorList results) const override {
-    GroupPlan plan(grouping, grown);
+    GroupPlan plan(grouping, expanded);
     plan.per_group(Groups::kPerGroup, values_);
     plan.per_step(kResult, results[0]);
     plan.map({{}, Statistic::Sum, to_dtype(values_.scalar_type()), Pass::Results, filler_});
@@ -221,22 +221,22 @@ Traits traits_of(std::string name, const std::string& tensors, const std::string
           .unbatched = {"labels", "offsets", "order"}};
 }
 
-Tensor grown_self(const Arguments& call) {
+Tensor expanded_self(const Arguments& call) {
   const Tensor& other = call.tensor("other");
-  return other.defined() ? grown_by(call.self(), other) : call.self();
+  return other.defined() ? expand_with(call.self(), other) : call.self();
 }
 
 GroupedCall::GroupedCall(const Arguments& arguments)
-    : Grown{grown_self(arguments)},
-      Call(arguments.name(), grown),
+    : ExpandedInput{expanded_self(arguments)},
+      Call(arguments.name(), expanded),
       call(arguments),
-      grouping(arguments, grown.sym_sizes()) {
+      grouping(arguments, expanded.sym_sizes()) {
   grouping.add_inputs_to(meta);
   const auto is_zero = [](const c10::SymInt& size) { return size.maybe_as_int() == 0; };
   if (is_zero(grouping.steps) || std::ranges::any_of(grouping.per_group, is_zero))
     grouping.check_values_if_at_hand();  // since no kernel may run
   if (call.tensor("other").defined())
-    meta.add_broadcast_input("other", call.tensor("other"), grown.sym_sizes(), "input's shape");
+    meta.add_broadcast_input("other", call.tensor("other"), expanded.sym_sizes(), "input's shape");
 }
 
 void GroupedCall::add_per_group(const char* argument) {
@@ -251,7 +251,8 @@ void GroupedCall::take_outs(at::TensorList outs) {
 }
 
 Tensor GroupedCall::aligned(std::string_view argument, const Tensor& tensor) const {
-  return with_rank(tensor, argument == per_group_ ? std::ssize(grouping.per_group) : grown.dim());
+  return with_rank(tensor,
+                   argument == per_group_ ? std::ssize(grouping.per_group) : expanded.dim());
 }
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {

@@ -34,9 +34,9 @@ Recast recast_of(const Arguments& call, DType element);
 Traits traits_of(std::string name, const std::string& tensors, const std::string& options);
 
 // Broadcast with `other`, if there is one.
-Tensor grown_self(const Arguments& call);
+Tensor expanded_self(const Arguments& call);
 
-class GroupedCall : protected Grown, public Call {
+class GroupedCall : protected ExpandedInput, public Call {
  public:
   void take_outs(at::TensorList outs) override;
   Tensor aligned(std::string_view argument, const Tensor& tensor) const override;

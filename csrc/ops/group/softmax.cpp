@@ -36,9 +36,9 @@ void run_softmax(const Arguments& call, const Grouping& grouping, const Filler& 
 class SoftmaxInGroups final : public GroupedCall {
  public:
   explicit SoftmaxInGroups(const Arguments& arguments) : GroupedCall(arguments) {
-    TORCH_CHECK(!grown.is_complex(), meta.op, "(): takes no complex tensor");
+    TORCH_CHECK(!expanded.is_complex(), meta.op, "(): takes no complex tensor");
     meta.can_overwrite_input = true;
-    meta.add_result_like_self(moving::dtype_of_results(call, grown.scalar_type()));
+    meta.add_result_like_self(moving::dtype_of_results(call, expanded.scalar_type()));
     filler_ = filler_of(call, meta.results[0].dtype, {NAN, 0});
   }
 
@@ -53,7 +53,7 @@ class SoftmaxInGroups final : public GroupedCall {
 class SoftmaxGradient final : public GradientCall {
  public:
   explicit SoftmaxGradient(const Arguments& arguments) : GradientCall(arguments) {
-    meta.add_broadcast_input("grad", grad, grown.sym_sizes(), "input's shape");
+    meta.add_broadcast_input("grad", grad, expanded.sym_sizes(), "input's shape");
   }
 
   void run(at::TensorList results) const override { run_softmax(call, grouping, {}, results[0]); }

@@ -300,7 +300,7 @@ class MovingAdjoint final : public Adjoint {
 
   void run(at::TensorList results) const override {
     if (self().numel() == 0) return void(results[0].zero_());
-    const int64_t dim = meta.wrap_dim(call.integer("dim"));
+    const int64_t dim = meta.maybe_wrap_dim(call.integer("dim"));
     if (settings_.reach == Reach::Rolling)
       return WindowGradient(call, settings_, dim, results[0]).run();
     ScanGradient(call, settings_, dim, results[0]).run(call);

@@ -17,7 +17,7 @@ class Operands {
   Operands(const Arguments& call, const Tensor& first, at::SymIntArrayRef sizes)
       : sizes_(sizes),
         settings_(call),
-        dim_(wrap_dim(call.name(), call.integer("dim"), std::ssize(sizes))) {
+        dim_(maybe_wrap_dim(call.name(), call.integer("dim"), std::ssize(sizes))) {
     const Tensor& other = call.tensor("other");
     x.value = spread(first), y.value = spread(other);
     const auto is_double = [](const Tensor& each) {

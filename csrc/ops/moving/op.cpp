@@ -17,23 +17,23 @@ Tensor without_lazy_negation(const Arguments& call) {
 }
 
 // What the two kinds of call share: the checks, and the result.
-class Described : protected Grown {
+class Described : protected ExpandedInput {
  protected:
   explicit Described(const Arguments& arguments)
-      : Grown{arguments.tensor("other").defined()
-                  ? grown_by(arguments.self(), arguments.tensor("other"))
-                  : without_lazy_negation(arguments)},
+      : ExpandedInput{arguments.tensor("other").defined()
+                          ? expand_with(arguments.self(), arguments.tensor("other"))
+                          : without_lazy_negation(arguments)},
         other_(arguments.tensor("other")),
         settings_(arguments) {}
 
   void describe(const Arguments& arguments, Meta& meta) {
-    at::ScalarType dtype = grown.scalar_type();
+    at::ScalarType dtype = expanded.scalar_type();
     if (other_.defined()) {
-      meta.add_broadcast_input("other", other_, grown.sym_sizes(), "input's shape");
+      meta.add_broadcast_input("other", other_, expanded.sym_sizes(), "input's shape");
       dtype = result_dtype(arguments.self(), other_);
     }
     TORCH_CHECK(!at::isComplexType(dtype), meta.op, "(): takes no complex tensor, but ",
-                grown.is_complex() ? "input" : "other", " is one");
+                expanded.is_complex() ? "input" : "other", " is one");
     const Statistic statistic = settings_.moving.statistic;
     // A result that would be an integer, but for the NaN that it may have to be, keeps 53 bits.
     if (is_integral(dtype) && (is_arithmetic(statistic) || is_extreme(statistic)))
@@ -48,8 +48,8 @@ class Described : protected Grown {
   Moving for_kernel() const {
     Moving moving = settings_.moving;
     const bool is_wide = result_ == at::kDouble || result_ == at::kLong;
-    moving.dtype = is_wide ? DType::Double : element_for({grown, other_});
-    if (settings_.compares_long_integers(grown)) moving.dtype = to_dtype(grown.scalar_type());
+    moving.dtype = is_wide ? DType::Double : element_for({expanded, other_});
+    if (settings_.compares_long_integers(expanded)) moving.dtype = to_dtype(expanded.scalar_type());
     return moving;
   }
 
@@ -62,16 +62,16 @@ class Rolling final : private Described, public Call {
  public:
   explicit Rolling(const Arguments& arguments)
       : Described(arguments),
-        Call(arguments.name(), grown),
-        dim_(meta.wrap_dim(arguments.integer("dim"))) {
+        Call(arguments.name(), expanded),
+        dim_(meta.maybe_wrap_dim(arguments.integer("dim"))) {
     along.set(dim_);
     describe(arguments, meta);
   }
 
   void run(at::TensorList results) const override {
-    const int64_t length = grown.dim() > 0 ? grown.size(dim_) : 1;
+    const int64_t length = expanded.dim() > 0 ? expanded.size(dim_) : 1;
     const Moving moving = for_kernel();
-    const Tensor x = is_integral(moving.dtype) ? grown.view(at::kDouble) : grown;
+    const Tensor x = is_integral(moving.dtype) ? expanded.view(at::kDouble) : expanded;
     slide({moving, settings_.window(length)}, dim_, {x, other_}, {}, results);
   }
 
@@ -81,7 +81,7 @@ class Rolling final : private Described, public Call {
 
 class SoFar final : private Described, public Scan {
  public:
-  explicit SoFar(const Arguments& arguments) : Described(arguments), Scan(arguments, grown) {
+  explicit SoFar(const Arguments& arguments) : Described(arguments), Scan(arguments, expanded) {
     describe(arguments, meta);
   }
 

@@ -103,7 +103,7 @@ class Normalize final : public Norm {
  private:
   void divide(const Tensor& result, c10::function_ref<void(const Tensor&)> find_norms) const {
     const Tensor norms =
-        allocate({reduced_sizes(self().sym_sizes(), along, true), at::kDouble}, self());
+        allocate({shape_from_dim_mask(self().sym_sizes(), along, true), at::kDouble}, self());
     find_norms(norms);
     MapPlan plan(self(), {}, {norms.clamp_min_(least_)}, result);
     plan.element = element();

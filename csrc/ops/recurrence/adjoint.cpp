@@ -122,7 +122,7 @@ class RecurrenceGradient final : public Adjoint {
     }
     fused.run(line, launching(kernel));
     if (fused.initial_gradient.is_same(of_initial)) return;
-    DimSet summed;
+    DimMask summed;
     for (const int64_t d : dims_summed(fused.initial_gradient, of_initial)) summed.set(d);
     Planner planner(fused.initial_gradient, summed);
     planner.write(of_initial);

@@ -13,7 +13,7 @@ inline constexpr const char* kRecurrenceArguments[] = {"a", "b", "initial"};
 // The unrounded h that each factor multiplies.
 inline Tensor previous_states(const Arguments& call, const Line& line) {
   const Tensor &a = call.tensor("a"), &initial = call.tensor("initial");
-  const Tensor b = wide(grown_by(call.tensor("b"), a));
+  const Tensor b = wide(expand_with(call.tensor("b"), a));
   if (!initial.defined()) return line.delayed(line.recur(a, b));
   return at::where(line.is_first(b), wide(as_one_step(initial, line.dim, b.dim())),
                    line.delayed(line.recur(a, b, initial)));

@@ -7,7 +7,7 @@ namespace dimwise {
 namespace {
 
 // What a recurrence and its transpose share. `b` has the part of self.
-class FactorScan : private Grown, public Scan {
+class FactorScan : private ExpandedInput, public Scan {
  public:
   Results with_aten(const Arguments& /*arguments*/) const override {
     TORCH_CHECK_NOT_IMPLEMENTED(false, meta.op,
@@ -17,8 +17,8 @@ class FactorScan : private Grown, public Scan {
 
  protected:
   explicit FactorScan(const Arguments& arguments)
-      : Grown{grown_by(arguments.tensor("b"), arguments.tensor("a"))},
-        Scan(arguments, grown),
+      : ExpandedInput{expand_with(arguments.tensor("b"), arguments.tensor("a"))},
+        Scan(arguments, expanded),
         a_(arguments.tensor("a")) {
     meta.add_broadcast_input("a", a_, self().sym_sizes(), "b's shape");
     // A number, which comes as a 0-dim float64 tensor, does not widen the result.
@@ -48,7 +48,7 @@ class Recurrence : public FactorScan {
     if (initial_.defined()) {
       meta.add_broadcast_input(
           "initial", initial_,
-          reduced_sizes(self().sym_sizes(), along, initial_.dim() == self().dim()),
+          shape_from_dim_mask(self().sym_sizes(), along, initial_.dim() == self().dim()),
           "the shape of one step of b");
     }
     for (const Tensor* input : {&a_, &initial_}) {

@@ -32,7 +32,7 @@ class Tapped final : public Call {
 
   static Taps taps_of(const Arguments& call) {
     return {call.tensor("low"), call.tensor("high"), call.tensor("weight"),
-            wrap_dim(call.name(), call.integer("dim"), call.tensor("low").dim())};
+            maybe_wrap_dim(call.name(), call.integer("dim"), call.tensor("low").dim())};
   }
 
   static Results expand(const Arguments& call) {
@@ -142,7 +142,7 @@ class SharedByEquals final : public Adjoint {
 
   void run(at::TensorList results) const override {
     const Tensor& value = call.tensor("value");
-    const Tensor ties = at::zeros_symint(reduced_sizes(self().sym_sizes(), along, true),
+    const Tensor ties = at::zeros_symint(shape_from_dim_mask(self().sym_sizes(), along, true),
                                          self().options().dtype(at::kDouble));
     sum_in_pieces(self(), self().numel(), ties,
                   [&](PartOf part_of) { return equals(part_of(self()), part_of(value)); });

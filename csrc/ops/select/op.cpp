@@ -120,7 +120,7 @@ class OfSlices : public Call {
   OfSlices(const Arguments& arguments, const char* op)
       : Call(op, arguments.self()), skips_nan(arguments.skips_nan()) {
     along = arguments.reduced_dims(self().dim());
-    sizes = reduced_sizes(self().sym_sizes(), along, arguments.flag("keepdim"));
+    sizes = shape_from_dim_mask(self().sym_sizes(), along, arguments.flag("keepdim"));
   }
 
   const Tensor& self() const { return meta.self(); }
@@ -157,14 +157,11 @@ class Element final : public OfSlices {
     if (arguments.traits().is_private) return;
     meta.results.push_back({sizes, at::kLong});
 
+    zero_numel_check_dims(meta.op, self().sym_sizes(), along);
+    if (!k_) return;
     const at::DimVector dims = dims_in(along, self().dim());
     c10::SymInt length = 1;
-    for (const int64_t d : dims) {
-      TORCH_CHECK_INDEX(!TORCH_GUARD_OR_FALSE(self().sym_size(d).sym_eq(0)), meta.op,
-                        "(): Expected reduction dim ", d, " to have non-zero size.");
-      length *= self().sym_size(d);
-    }
-    if (!k_) return;
+    for (const int64_t d : dims) length *= self().sym_size(d);
     TORCH_SYM_CHECK(k_->sym_ge(1).sym_and(k_->sym_le(length)), meta.op,
                     "(): selected number k out of range for dimension ", dims.empty() ? 0 : dims[0],
                     ": it must be from 1 to ", length, ", but is ", *k_);
@@ -212,15 +209,15 @@ class GroupQuantile final : public group::GroupedCall {
   explicit GroupQuantile(const Arguments& arguments)
       : GroupedCall(arguments), quantiles_(arguments, meta) {
     quantiles_.add_results(meta, grouping.per_group,
-                           quantile_dtype(arguments, grown.scalar_type()));
+                           quantile_dtype(arguments, expanded.scalar_type()));
   }
 
   void run(at::TensorList results) const override {
-    Ranking ranking = quantiles_.ranking(grown, call.flag("skipna"));
+    Ranking ranking = quantiles_.ranking(expanded, call.flag("skipna"));
     ranking.has_gaps = true;
     if (!call["fill_value"].isNone()) ranking.filler = call.real("fill_value");
-    group::GroupPlan plan(grouping, grown);
-    plan.per_step(kInput, grown);
+    group::GroupPlan plan(grouping, expanded);
+    plan.per_step(kInput, expanded);
     for (size_t k = 0; k < results.size(); ++k) plan.per_group(output_slot(int(k)), results[k]);
     plan.select(ranking, quantiles_.fractions());
   }
@@ -235,7 +232,7 @@ class RollingQuantile final : public Call {
       : Call(arguments.name(), arguments.self()),
         quantiles_(arguments, meta),
         settings_(arguments, Statistic::Mean),
-        dim_(meta.wrap_dim(arguments.integer("dim"))) {
+        dim_(meta.maybe_wrap_dim(arguments.integer("dim"))) {
     along.set(dim_);
     quantiles_.add_results(meta, at::SymDimVector(meta.self().sym_sizes()),
                            quantile_dtype(arguments, meta.self().scalar_type()));

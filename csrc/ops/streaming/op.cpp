@@ -48,12 +48,12 @@ class AddToMoments final : public Reduction {
     meta.op = "Moments.update";
     TORCH_CHECK(!self().is_complex(), meta.op, "(): takes no complex tensor");
     widen_for(self().scalar_type());
-    order_ = add_state(meta, state_, reduced_sizes(self().sym_sizes(), along, false));
+    order_ = add_state(meta, state_, shape_from_dim_mask(self().sym_sizes(), along, false));
   }
 
   void run(at::TensorList results) const override {
     // The batch's state fits here, since no accumulator's state has more words than a stored one.
-    at::SymDimVector sizes = reduced_sizes(self().sym_sizes(), along, true);
+    at::SymDimVector sizes = shape_from_dim_mask(self().sym_sizes(), along, true);
     sizes.emplace_back(PoolCall::words_for(order_));
     const Tensor batch = allocate({sizes, at::kLong}, self());
     summarise(batch);

@@ -53,7 +53,7 @@ class NansumAdjoint final : public Adjoint {
 class Numbers final : public Adjoint {
  public:
   explicit Numbers(const Arguments& arguments) : Adjoint(arguments) {
-    meta.add_reduced_result(along, true, at::kDouble);
+    meta.resize_reduction(along, true, at::kDouble);
   }
 
   static Tensor expand(const Arguments& call) {
@@ -75,7 +75,7 @@ class Numbers final : public Adjoint {
 class Distances final : public Adjoint {
  public:
   explicit Distances(const Arguments& arguments) : Adjoint(arguments) {
-    meta.add_reduced_result(along, true, widest_dtype(self().scalar_type()));
+    meta.resize_reduction(along, true, widest_dtype(self().scalar_type()));
   }
 
   static Tensor expand(const Arguments& call) {

@@ -26,7 +26,7 @@ class IntegralAdjoint final : public Call {
                     std::ranges::all_of(
                         meta.inputs, [&](const Tensor* input) { return input->dim() == y.dim(); }),
                 meta.op, "(): its tensors must have the same number of dims, and at least one");
-    along.set(meta.wrap_dim(arguments.integer("dim")));
+    along.set(meta.maybe_wrap_dim(arguments.integer("dim")));
     const Tensor& own = wanted(arguments);
     meta.results.push_back({at::SymDimVector(own.sym_sizes()), floating_dtype(own.scalar_type())});
   }

@@ -9,7 +9,7 @@ namespace {
 ByArgument backward(const Record& call, const Results& grads) {
   const Input& values = *call.input("y");
   const int64_t rank = std::ssize(values.sizes),
-                dim = wrap_dim(call.name(), call.integer("dim"), rank);
+                dim = maybe_wrap_dim(call.name(), call.integer("dim"), rank);
   const bool is_cumulative = !call.traits().drops_dim;
   const Tensor grad = is_cumulative ? grads[0] : grads[0].unsqueeze(dim);
   // Unless it was saved, only its shape and dtype matter.

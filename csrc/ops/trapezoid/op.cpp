@@ -9,17 +9,17 @@ namespace {
 // y, expanded to what coordinates of its own rank have more of.
 Tensor values_of(const Arguments& call) {
   const Tensor &y = call.self(), &x = call.tensor("x");
-  return x.defined() && x.dim() > 1 && x.dim() <= y.dim() ? grown_by(y, x) : y;
+  return x.defined() && x.dim() > 1 && x.dim() <= y.dim() ? expand_with(y, x) : y;
 }
 
-class Integral final : private Grown, public Call {
+class Integral final : private ExpandedInput, public Call {
  public:
   Integral(const Arguments& arguments, bool is_cumulative)
-      : Grown{values_of(arguments)},
-        Call(arguments.name(), grown),
+      : ExpandedInput{values_of(arguments)},
+        Call(arguments.name(), expanded),
         arguments_(arguments),
         x_(arguments.tensor("x")),
-        dim_(meta.wrap_dim(arguments.integer("dim"))),
+        dim_(meta.maybe_wrap_dim(arguments.integer("dim"))),
         is_cumulative_(is_cumulative) {
     const Tensor& y = meta.self();
     TORCH_CHECK_INDEX(y.dim() > 0, meta.op, "(): y must have a dim to integrate along");

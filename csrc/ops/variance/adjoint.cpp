@@ -54,7 +54,7 @@ class VarianceAdjoint final : public Adjoint {
 class Freedom final : public Adjoint {
  public:
   explicit Freedom(const Arguments& arguments) : Adjoint(arguments) {
-    meta.add_reduced_result(along, true, at::kDouble);
+    meta.resize_reduction(along, true, at::kDouble);
   }
 
   static Tensor expand(const Arguments& call) {
@@ -81,8 +81,8 @@ class Freedom final : public Adjoint {
  private:
   static Tensor divisor(const Arguments& call, const AnalyticWeights& weights) {
     return replaced(weights.freedom, weights.has_none, 0)
-        .expand_symint(
-            reduced_sizes(call.self().sym_sizes(), call.reduced_dims(call.self().dim()), true));
+        .expand_symint(shape_from_dim_mask(call.self().sym_sizes(),
+                                           call.reduced_dims(call.self().dim()), true));
   }
 };
 

@@ -18,7 +18,7 @@ inline Tensor scale_of_aweights(const Arguments& call, const Tensor& aweights,
                                 const Tensor& counts) {
   if (aweights.scalar_type() != at::kDouble) return {};
   const Tensor x = call.self().detach(), a = with_rank(aweights.detach(), x.dim());
-  const DimSet along = call.reduced_dims(x.dim());
+  const DimMask along = call.reduced_dims(x.dim());
   const at::DimVector reduced = dims_in(along, x.dim());
   const at::IntArrayRef dims = reduced;
   // Elements that do not count must not set the scale: their weights may be anything.
@@ -26,7 +26,8 @@ inline Tensor scale_of_aweights(const Arguments& call, const Tensor& aweights,
       counts.defined()   ? adjoint("_freedom", {x, a, dims, 0.0, call.skips_nan(), counts.detach()})
       : call.skips_nan() ? adjoint("_numbers", {x, dims, a})
                          : dimwise::sum(filling_slices(a, x.sym_sizes(), along), dims, true);
-  const Tensor shared = at::sum_to(totals.nan_to_num(), reduced_sizes(a.sym_sizes(), along, true));
+  const Tensor shared =
+      at::sum_to(totals.nan_to_num(), shape_from_dim_mask(a.sym_sizes(), along, true));
   const Tensor exponent = shared.log2().nan_to_num(0, 1023, 0).clamp(-1023, 1023);
   return (exponent.div(64, "trunc") * -64).exp2();
 }
@@ -45,14 +46,14 @@ struct AnalyticWeights {
   static AnalyticWeights in_pieces(const Arguments& call, const Tensor& weights,
                                    const Tensor& aweights, const Tensor& scale = {}) {
     Tensor varying = call.self();
-    const DimSet along = call.reduced_dims(varying.dim());
+    const DimMask along = call.reduced_dims(varying.dim());
     if (!call.skips_nan()) {
       const auto both = at::infer_size_dimvector(weights.sizes(), aweights.sizes());
       varying = filling_slices(aweights.expand(both), varying.sym_sizes(), along);
     }
     return {call, weights, aweights, scale, [&](Formulated terms) {
               Tensor sums = varying.new_empty_symint(
-                  reduced_sizes(varying.sym_sizes(), along, true), at::kDouble);
+                  shape_from_dim_mask(varying.sym_sizes(), along, true), at::kDouble);
               sum_in_pieces(varying, varying.numel(), sums, terms);
               return sums;
             }};

@@ -24,7 +24,8 @@ class Variance final : public Reduction {
     if (centre_.defined()) {
       TORCH_CHECK(self().is_complex() || !centre_.is_complex(), meta.op,
                   "(): mean is complex, but input is real");
-      meta.add_broadcast_input("mean", centre_, reduced_sizes(self().sym_sizes(), along, true),
+      meta.add_broadcast_input("mean", centre_,
+                               shape_from_dim_mask(self().sym_sizes(), along, true),
                                "the result's shape with keepdim=True");
     }
     at::ScalarType dtype = weighted_dtype();
