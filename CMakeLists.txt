@@ -44,7 +44,7 @@ add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,Clang,AppleClang>:-Wno-bitwise-i
 
 file(GLOB glue CONFIGURE_DEPENDS csrc/glue/*/*.cpp csrc/ops/*/*.cpp)
 list(REMOVE_ITEM glue ${DIMWISE_KERNEL_SOURCES})
-add_library(dimwise SHARED csrc/core/plan.cpp csrc/cpu/dispatch.cpp csrc/ops/ops.cpp ${glue})
+add_library(dimwise SHARED csrc/core/plan.cpp csrc/cpu/dispatch.cpp ${glue})
 target_include_directories(dimwise INTERFACE csrc)
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   # Calls within the library are direct, and can be inlined.
@@ -57,7 +57,7 @@ endif()
 # torch's headers take most of the time, so the files that see them are compiled as one. GCC then has
 # to collect its garbage sooner, to stay well within 2 GB.
 set_target_properties(dimwise PROPERTIES UNITY_BUILD ${DIMWISE_UNITY} UNITY_BUILD_MODE GROUP)
-set_source_files_properties(csrc/ops/ops.cpp ${glue} PROPERTIES UNITY_GROUP glue)
+set_source_files_properties(${glue} PROPERTIES UNITY_GROUP glue)
 target_compile_options(dimwise PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-expand=40>)
 target_link_libraries(dimwise PUBLIC dimwise_torch)
 

@@ -9,8 +9,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/dtype.h"
 #include "core/plan.h"
+#include "simd/dtype.h"
 
 namespace dimwise {
 

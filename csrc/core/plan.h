@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "core/dtype.h"
+#include "simd/dtype.h"
 
 namespace dimwise {
 

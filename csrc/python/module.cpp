@@ -11,7 +11,7 @@
 #include "glue/call/device.h"
 #include "glue/call/weights.h"
 #include "glue/forms/batching.h"
-#include "glue/forms/large_results.h"
+#include "glue/memory/large_results.h"
 #include "glue/routing/routing.h"
 #include "ops/group/grouping.h"
 #include "python/shortcut.h"

@@ -8,7 +8,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "core/dtype.h"
+#include "simd/dtype.h"
 
 #ifdef __CUDACC__
 #define DIMWISE_INLINE __host__ __device__ __forceinline__

@@ -6,7 +6,7 @@
 
 #include "glue/autograd/autograd.h"
 #include "glue/autograd/part.h"
-#include "ops/ops.h"
+#include "glue/call/functions.h"
 
 namespace dimwise {
 

@@ -10,7 +10,7 @@
 
 #include "cpu/dispatch.h"
 #include "glue/call/planner.h"
-#include "glue/forms/large_results.h"
+#include "glue/memory/large_results.h"
 
 #ifdef DIMWISE_WITH_CUDA
 #include <c10/cuda/CUDACachingAllocator.h>

@@ -11,8 +11,8 @@
 
 #include "glue/call/device.h"
 #include "glue/call/planner.h"
-#include "glue/forms/large_results.h"
 #include "glue/forms/overlap.h"
+#include "glue/memory/large_results.h"
 
 namespace dimwise {
 namespace {

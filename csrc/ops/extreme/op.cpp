@@ -1,10 +1,10 @@
 // Defines the minima and maxima, their indices, their running forms and their forms that skip NaN:
 // checks the arguments, describes the results, and launches the calls in call.h.
+#include "glue/call/functions.h"
 #include "glue/call/reduction.h"
 #include "glue/call/scan.h"
 #include "glue/forms/library.h"
 #include "glue/routing/conditions.h"
-#include "ops/ops.h"
 
 namespace dimwise {
 namespace {

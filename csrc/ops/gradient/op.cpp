@@ -5,12 +5,12 @@
 #include <numeric>
 
 #include "glue/call/device.h"
+#include "glue/call/functions.h"
 #include "glue/call/planner.h"
 #include "glue/forms/library.h"
 #include "glue/forms/variants.h"
 #include "glue/routing/conditions.h"
 #include "ops/gradient/several_dims.h"
-#include "ops/ops.h"
 
 namespace dimwise {
 namespace {

@@ -7,9 +7,9 @@
 #include <numeric>
 #include <ranges>
 
+#include "glue/call/functions.h"
 #include "glue/call/planner.h"
 #include "glue/forms/variants.h"
-#include "ops/ops.h"
 
 namespace dimwise::group {
 namespace {

@@ -9,8 +9,8 @@
 #pragma once
 
 #include "core/accumulator.h"
-#include "ops/higher_moments/shape.h"
 #include "simd/unbounded.h"
+#include "stats/shape.h"
 
 namespace dimwise::DIMWISE_TARGET {
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/map.h"
-#include "ops/higher_moments/shape.h"
+#include "stats/shape.h"
 
 namespace dimwise::DIMWISE_TARGET {
 

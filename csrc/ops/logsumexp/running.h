@@ -2,7 +2,7 @@
 // of that. An element costs one exp and one log1p.
 #pragma once
 
-#include "ops/logsumexp/accumulator.h"
+#include "stats/log_sum_exp.h"
 
 namespace dimwise::DIMWISE_TARGET {
 

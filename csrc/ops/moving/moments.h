@@ -5,9 +5,9 @@
 // which cancels nothing however unequal the weights. add_briefly() and join() spare that division.
 #pragma once
 
-#include "ops/higher_moments/shape.h"
 #include "ops/moving/powers.h"
 #include "ops/moving/wrapped_slope.h"
+#include "stats/shape.h"
 
 namespace dimwise::DIMWISE_TARGET {
 

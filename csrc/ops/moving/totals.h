@@ -1,8 +1,8 @@
 // The summaries behind count, sum and mean, prod and logsumexp.
 #pragma once
 
-#include "ops/logsumexp/accumulator.h"
 #include "ops/moving/summary.h"
+#include "stats/log_sum_exp.h"
 
 namespace dimwise::DIMWISE_TARGET {
 

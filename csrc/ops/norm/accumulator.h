@@ -1,7 +1,7 @@
 // Norms. Those of small whole orders need only products, and the others are sums of exponentials.
 #pragma once
 
-#include "ops/logsumexp/exp_sum.h"
+#include "stats/exp_sum.h"
 
 namespace dimwise::DIMWISE_TARGET {
 

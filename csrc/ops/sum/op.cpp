@@ -2,9 +2,9 @@
 #include "ops/count/op.h"
 
 #include "glue/call/arithmetic.h"
+#include "glue/call/functions.h"
 #include "glue/forms/library.h"
 #include "glue/routing/conditions.h"
-#include "ops/ops.h"
 
 namespace dimwise {
 namespace {

@@ -3,7 +3,7 @@
 // is in float64.
 #pragma once
 
-#include "ops/logsumexp/exp_sum.h"
+#include "stats/exp_sum.h"
 
 namespace dimwise::DIMWISE_TARGET {
 

@@ -1,4 +1,4 @@
-#include "glue/forms/large_results.h"
+#include "glue/memory/large_results.h"
 
 #include <c10/core/CPUAllocator.h>
 #include <pthread.h>
@@ -9,7 +9,7 @@
 #include <cstdlib>
 
 #include "core/context.h"
-#include "glue/forms/memory_limit.h"
+#include "glue/memory/memory_limit.h"
 
 namespace dimwise {
 namespace {

@@ -1,4 +1,4 @@
-#include "ops/ops.h"
+#include "glue/call/functions.h"
 
 #include "glue/call/arguments.h"
 

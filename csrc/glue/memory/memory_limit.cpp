@@ -1,4 +1,4 @@
-#include "glue/forms/memory_limit.h"
+#include "glue/memory/memory_limit.h"
 
 #include <unistd.h>
 
