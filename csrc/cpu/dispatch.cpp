@@ -1,3 +1,4 @@
+// Reads the processor's features and the DIMWISE_ISA variable, and picks one build's kernels.
 #include "cpu/dispatch.h"
 
 #include <algorithm>
@@ -40,7 +41,7 @@ InstructionSet choose() {
 std::vector<InstructionSet> available_instruction_sets() {
   std::vector<InstructionSet> sets;
 #ifdef __x86_64__
-  // Every processor with AVX2 has F16C too, which older Clangs cannot ask about.
+  // F16C is not tested: every processor with AVX2 has it, and older Clangs cannot ask about it.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {

@@ -1,4 +1,5 @@
-// Chooses the build of the CPU kernels that this processor can run.
+// The CPU kernels are built once for each instruction set. These functions say which builds this
+// processor can run, and which one is in use.
 #pragma once
 
 #include <string_view>
@@ -13,10 +14,11 @@ struct InstructionSet {
   const Kernels* kernels;
 };
 
-// Those that this processor has, the best first.
+// Returns the instruction sets that this processor supports, the best first.
 std::vector<InstructionSet> available_instruction_sets();
 
-// The best one, or a lower one if DIMWISE_ISA names it. Throws on a name that is not known.
+// Returns the best available instruction set that is not above the one that DIMWISE_ISA names.
+// Throws if that name is unknown.
 const InstructionSet& active_instruction_set();
 
 }  // namespace dimwise

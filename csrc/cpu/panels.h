@@ -1,4 +1,5 @@
-// Cuts a call's independent slices into panels: boxes of lanes that one thread walks together.
+// Cuts the independent slices of a plan into panels. A panel is a Box whose lanes one thread walks
+// together, and each engine's tiling chooses the axes and the block sizes.
 #pragma once
 
 #include "cpu/memory/box.h"
@@ -8,13 +9,15 @@ namespace dimwise::DIMWISE_TARGET {
 
 // Fewer adjacent columns than this cannot keep the vectors busy by themselves.
 inline constexpr int64_t kWideColumns = 16;
-// Rows that go side by side fill a vector of float64 lanes.
+// This many rows side by side fill a vector of float64 lanes.
 inline constexpr int64_t kFewestRows = 8;
-// Columns are cut into whole vectors, of lanes of any size.
+// Strips of columns are a multiple of this wide, which is whole vectors for lanes of any size.
 inline constexpr int64_t kStripUnit = 64;
 
+// A panel has up to outer_block x inner_block lanes from the axes `outer` and `inner`, at one index
+// of the axes in `rest`.
 struct Panels {
-  Axes rest;  // kept axes that are not lanes
+  Axes rest;  // The kept axes that do not supply lanes.
   Axis steps = kUnitAxis, outer = kUnitAxis, inner = kUnitAxis;
   int64_t outer_block = 1, inner_block = 1;
 
@@ -39,7 +42,8 @@ struct Panels {
     return box;
   }
 
-  // Calls f(panel, following) on panels [begin, end).
+  // Calls f(panel, following) on panels [begin, end). `following` is the next panel, for
+  // prefetching.
   template <class F>
   void for_each(int64_t begin, int64_t end, const F& f) const {
     Box following = (*this)[begin];
@@ -50,7 +54,7 @@ struct Panels {
     }
   }
 
-  // At least so many, if there are as many lanes.
+  // Halves the panels until there are at least `wanted` of them, or each has a single lane.
   void cut_into(int64_t wanted) {
     while (count() < wanted && outer_block * inner_block > 1) {
       int64_t& larger = outer_block > inner_block ? outer_block : inner_block;
@@ -58,7 +62,8 @@ struct Panels {
     }
   }
 
-  // Takes the axis whose rows will lie side by side: the nearest in memory that has enough of them.
+  // Removes from `rest`, and returns, the axis whose rows will lie side by side. That is the
+  // fastest axis with `enough` rows, or the longest if none has enough.
   Axis take_rows(int64_t enough = kFewestRows) {
     int best = 0;
     for (int i = 1; i < rest.rank() && rest[best].size < enough; ++i) {
@@ -68,8 +73,9 @@ struct Panels {
   }
 };
 
-// Columns are independent, so how they are shared among threads cannot change a result. Each thread
-// gets a wide strip, since memory is fastest in long runs.
+// Returns how many of the `columns` a panel should have, at most `most`. Memory is fastest in long
+// runs, so the strips are as wide as giving each thread one allows. This may depend on the number
+// of threads, because columns are independent and their grouping cannot change a result.
 inline int64_t strip_width(int64_t columns, int64_t slices, int64_t most, Context& context) {
   const int64_t wanted = ceil_div(context.threads(), slices);
   const int64_t strips = round_up(ceil_div(columns, most), wanted);

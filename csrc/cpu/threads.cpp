@@ -1,9 +1,11 @@
+// Implements parallel_for() on top of torch's thread pool, with a simple form of work stealing.
 #include "cpu/threads.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 void parallel_for(Context& context, int64_t count, int64_t elements, RangeFunction body) {
-  // Small enough shares to even out a slow thread, and few enough to keep their flags on the stack.
+  // Shares are small enough to make up for a slow thread, and few enough for their flags to fit on
+  // the stack.
   constexpr int64_t kSharesPerThread = 32, kMostShares = 1024;
   if (count == 1) return body(0, 1);
   const int64_t grain = ceil_div(kElementsPerThread, max(elements, int64_t{1}));
@@ -18,6 +20,7 @@ void parallel_for(Context& context, int64_t count, int64_t elements, RangeFuncti
   };
   auto work = [&](int64_t begin, int64_t end) {
     for (int64_t share = begin; share < end; ++share) try_share(share);
+    // Steal backwards from the preceding thread's last share, until one is already taken.
     for (int64_t share = begin; try_share(share = (share + shares - 1) % shares);) {
     }
   };

@@ -1,4 +1,5 @@
-// Sharing work among torch's threads. Who does which part never changes a result.
+// Takes a number of tasks and a function, and runs the tasks on torch's threads. Which thread runs
+// which task never changes a result.
 #pragma once
 
 #include "core/context.h"
@@ -9,7 +10,8 @@ namespace dimwise::DIMWISE_TARGET {
 // Less work than this does not pay for waking another thread.
 inline constexpr int64_t kElementsPerThread = 1 << 15;
 
-// A reference to a function of (begin, end), so that the sharing is compiled once for them all.
+// A non-owning reference to a function of (begin, end). It erases the function's type, so that
+// parallel_for() is compiled only once.
 class RangeFunction {
  public:
   template <class F>
@@ -25,8 +27,9 @@ class RangeFunction {
   void (*call_)(const void*, int64_t, int64_t);
 };
 
-// Calls body(begin, end) on shares of [0, count), where each item is `elements` of work.
-// Each thread walks its own stretch of memory, then helps a slower neighbour from that one's end.
+// Calls body(begin, end) on shares of [0, count), where each task costs as much as `elements`
+// elements. Each thread takes its own consecutive shares in order, and then helps a slower
+// neighbour, starting from the end of that neighbour's shares.
 void parallel_for(Context& context, int64_t count, int64_t elements, RangeFunction body);
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -1,4 +1,7 @@
-// The Python module. It calls any of dimwise's ops through the dispatcher, by the op's schema.
+// The Python module dimwise._C. Its class Op takes Python arguments, calls any of dimwise's ops
+// through the dispatcher by the op's schema, and returns the results as Python objects. The module
+// also exposes the ops' traits, the routing, and some checks that the Python package shares with
+// C++.
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <pybind11/functional.h>
 #include <pybind11/stl.h>
@@ -26,7 +29,7 @@ class Op {
  public:
   explicit Op(const std::string& name) : op_(operator_of(find_op("dimwise", name))) {}
 
-  // These take every argument of the schema, by position.
+  // call() and decompose() take every argument of the schema, by position.
   py::object call(const py::tuple& arguments) const {
     HANDLE_TH_ERRORS
     Stack stack = read_all(arguments);
@@ -74,6 +77,8 @@ class Op {
   const Operator& op_;
 };
 
+// Calls `function` with its tensors treated as one part of a larger tensor. See
+// glue/autograd/part.h.
 py::object call_on_part(const py::function& function, std::vector<int64_t> whole,
                         std::vector<int64_t> origin, std::vector<int64_t> place,
                         bool has_empty_parts, decltype(Part::gather) gather,
@@ -92,6 +97,7 @@ py::object call_on_part(const py::function& function, std::vector<int64_t> whole
   return results;
 }
 
+// Returns the gradients of function's inputs, by torch.func.vjp, which exists only in Python.
 Tensors func_vjp(const std::function<Tensors(const Tensors&)>& function, const Tensors& inputs,
                  const Tensors& grads) {
   const py::gil_scoped_acquire held;
@@ -151,7 +157,8 @@ PYBIND11_MODULE(_C, module) {
                std::vector<c10::DeviceType> devices;
                devices.reserve(names.size());
                for (const std::string& name : names) devices.push_back(c10::Device(name).type());
-               // Another thread may be switching, and need the GIL to let go of a Python kernel.
+               // Another thread may hold the routing's lock, and need the GIL to release a Python
+               // kernel.
                const py::gil_scoped_release released;
                dimwise::route(ops, devices);
              });

@@ -1,3 +1,5 @@
+// Takes the args and kwargs of a public function, binds them to an overload of its op by parameter
+// name, and returns the op's results, or None if no overload fits.
 #include "python/shortcut.h"
 
 #include <ATen/PythonTorchFunctionTLS.h>
@@ -12,9 +14,11 @@ namespace dimwise {
 namespace {
 
 constexpr size_t kMostParameters = 12;
-using Given = std::array<PyObject*, kMostParameters>;  // null where a parameter is left out
+// An entry is null if its parameter is left out.
+using Given = std::array<PyObject*, kMostParameters>;
 
-// Whether it means the same to the public function as to the schema.
+// Whether an argument means the same to the schema as to the public function, and so needs none of
+// that function's Python code.
 bool is_plain(PyObject* object, bool stands_for_tensor) {
   if (object == Py_None) return true;
   if (stands_for_tensor) {
@@ -30,13 +34,14 @@ bool is_plain(PyObject* object, bool stands_for_tensor) {
          THPDtype_Check(object) || PyUnicode_CheckExact(object);
 }
 
-// Handing over the GIL would take about as long as a kernel does for such a tensor.
+// Whether a value is so small that releasing the GIL would take about as long as the kernel.
 bool is_tiny(const c10::IValue& value) {
   if (!value.isTensor()) return true;
   const c10::TensorImpl& tensor = *value.toTensor().unsafeGetTensorImpl();
   return !tensor.has_symbolic_sizes_strides() && 0 < tensor.numel() && tensor.numel() <= 256;
 }
 
+// One overload of an op, with the public function's parameter for each argument of its schema.
 class Overload {
  public:
   Overload(const c10::OperatorHandle& op, const py::tuple& parameters)
@@ -52,6 +57,8 @@ class Overload {
     }
   }
 
+  // Fills `values` with the schema's arguments. Returns false if the call does not fit this
+  // overload.
   bool bind(const Given& given, Values& values) const {
     for (size_t p = 0; p < is_taken_.size(); ++p) {
       if (!is_taken_[p] && given[p] && given[p] != Py_None) return false;
@@ -62,7 +69,8 @@ class Overload {
       const auto [parameter, is_tensor, is_dims] = sources_[i];
       PyObject* const object = parameter < 0 ? nullptr : given[parameter];
       if (object && !is_plain(object, is_tensor)) return false;
-      // A lone dim is spared the allocation of a list.
+      // A single dim stays an int, which saves allocating a list. call() wraps it for the
+      // dispatcher.
       const bool is_lone = object && is_dims && PyLong_CheckExact(object);
       Value value = !object   ? formals[i].default_value()
                     : is_lone ? read(object, c10::IntType::get())
@@ -88,14 +96,14 @@ class Overload {
 
  private:
   struct Source {
-    int parameter;  // or -1
+    int parameter;  // The index of the function's parameter, or -1 if it has none for this.
     bool is_tensor, is_dims;
   };
 
   c10::OperatorHandle op_;
   DirectCall direct_;
-  std::vector<Source> sources_;  // of each argument
-  std::vector<bool> is_taken_;   // for each parameter
+  std::vector<Source> sources_;  // There is one for each argument of the schema.
+  std::vector<bool> is_taken_;   // Whether the schema uses each of the function's parameters.
 };
 
 class Shortcut {
@@ -127,7 +135,8 @@ class Shortcut {
   bool gather(PyObject* args, PyObject* kwargs, Given& given) const {
     if (size_t(PyTuple_GET_SIZE(args)) > positional_) return false;
     std::copy_n(PySequence_Fast_ITEMS(args), PyTuple_GET_SIZE(args), given.begin());
-    // Keywords are interned, or else they go the long way.
+    // Keywords are compared by address. One that is not interned matches nothing, so that call
+    // takes the Python path.
     const c10::ArrayRef names(PySequence_Fast_ITEMS(parameters_.ptr()), parameters_.size());
     PyObject *name = nullptr, *value = nullptr;
     for (Py_ssize_t at = 0; PyDict_Next(kwargs, &at, &name, &value);) {
@@ -144,7 +153,7 @@ class Shortcut {
   std::vector<Overload> overloads_;
 };
 
-// Written against Python's own interface, since pybind11's dispatch would cost a tenth of the call.
+// This uses Python's C API directly, since pybind11's dispatch would cost a tenth of the call.
 PyObject* take_shortcut(PyObject* capsule, PyObject* const* args, Py_ssize_t count) {
   HANDLE_TH_ERRORS
   TORCH_CHECK_TYPE(count == 2 && PyTuple_Check(args[0]) && PyDict_Check(args[1]),

@@ -1,3 +1,5 @@
+// Converts a Python object to an IValue of a schema's type, describes both for error messages, and
+// converts an op's results back to Python objects.
 #include "python/values.h"
 
 #include <torch/csrc/Dtype.h>
@@ -32,7 +34,8 @@ Value read_number(py::handle object) {
   if (PyComplex_Check(raw)) {
     return c10::complex<double>(PyComplex_RealAsDouble(raw), PyComplex_ImagAsDouble(raw));
   }
-  // NumPy's scalars and 0-dim tensors, unless reading the value would drop a gradient.
+  // NumPy scalars and 0-dim tensors count as numbers, unless reading the value would drop a
+  // gradient.
   if (!py::getattr(object, "ndim", py::none()).equal(py::int_(0)) ||
       py::getattr(object, "requires_grad", py::bool_(false)).cast<bool>()) {
     return std::nullopt;

@@ -1,6 +1,6 @@
-// Between Python's objects and the dispatcher's values. Arguments are read by the type that a
-// schema gives them, as strictly as torch's own functions read theirs, so no op needs code of its
-// own.
+// Conversions between Python objects and the dispatcher's values. An argument is read by the type
+// that its schema gives it, as strictly as torch's own functions read theirs, so no op needs
+// binding code of its own.
 #pragma once
 
 #include <ATen/core/ivalue.h>
@@ -12,18 +12,20 @@ namespace py = pybind11;
 
 using Value = std::optional<c10::IValue>;
 
-// Empty if the object is not of that type.
+// Returns the object as a value of `type`, or nothing if it is not of that type.
 Value read(py::handle object, const c10::TypePtr& type);
 
-// For error messages.
-bool exceeds_int64(py::handle object);  // It is, or holds, an int that is out of that range.
+// These three serve error messages. exceeds_int64() says whether the object is, or holds, an int
+// outside the range of int64.
+bool exceeds_int64(py::handle object);
 std::string describe(const c10::TypePtr& type);
 std::string describe(py::handle object);
 
-// One result as itself, and several as a tuple: of the struct sequence `type`, if there is one.
+// Returns one result as a tensor, and several as a tuple. The tuple is of the struct sequence
+// `type`, if that is given.
 py::object to_python(c10::ArrayRef<c10::IValue> results, PyTypeObject* type = nullptr);
 
-// What the public functions call a schema's argument.
+// Returns the name that the public functions use for a schema's argument.
 inline std::string python_name(const std::string& argument) {
   return argument == "self" ? "input" : argument;
 }

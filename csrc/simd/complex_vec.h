@@ -1,5 +1,5 @@
-// Complex numbers side by side: a vector of real parts, and one of imaginary parts. They have the
-// arithmetic of complex.h that needs no branch.
+// A vector of complex numbers, held as one vector of real parts and one of imaginary parts, with
+// loads from and stores to interleaved memory. It supports the branch-free operations of complex.h.
 #pragma once
 
 #include "simd/complex.h"
@@ -25,7 +25,8 @@ DIMWISE_INLINE Complexes select(const Mask& mask, const Complexes& a, const Comp
   return {select(mask, a.re, b.re), select(mask, a.im, b.im)};
 }
 
-// Every other number.
+// Loads from[First], from[First + 2], ... as float64 lanes: the real parts of interleaved complex
+// numbers if First is 0, and the imaginary parts if it is 1.
 template <int First, class R, int... I>
 DIMWISE_INLINE Doubles load_alternate(const R* from, std::integer_sequence<int, I...> /*lanes*/) {
   constexpr int kLanes = sizeof...(I);

@@ -14,7 +14,9 @@ namespace dimwise::DIMWISE_TARGET {
 
 DIMWISE_INLINE float to_float(BFloat16 x) { return bit_cast<float>(uint32_t{x.bits} << 16); }
 
-// The upper half of a float's bits, rounded to nearest even. Generic, for vectors too.
+// Rounds a float's bits to their upper half, with ties to even. Adding 0x7fff carries into the
+// upper half if the lower half is above the midpoint, and adding the last kept bit makes a tie
+// carry only if that bit is odd. Bits may be a vector. The caller must handle NaN.
 template <class Bits>
 DIMWISE_INLINE Bits round_to_bfloat16(Bits bits) {
   return (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
@@ -36,8 +38,10 @@ DIMWISE_INLINE float to_float(Half x) {
 #elif defined(__aarch64__)
   return bit_cast<__fp16>(x.bits);
 #else
-  // The exponent's bias moves from 15 to 127. A subnormal is read as if it had a leading 1, which
-  // is then subtracted: a subnormal float on the way would be 0 under set_flush_denormal().
+  // The exponent and mantissa shift into a float's fields, and adding 0x38000000 = (127 - 15) << 23
+  // changes the exponent's bias. A subnormal half is read as if it had a leading 1, whose value
+  // 2^-14 is then subtracted. This avoids an intermediate subnormal float, which would be 0 under
+  // set_flush_denormal(). `special` restores the all-ones exponent of an infinity or a NaN.
   const uint32_t size = uint32_t(x.bits & 0x7fff) << 13;
   const uint32_t is_subnormal = 0 - uint32_t{size < 0x00800000};
   const float value = from_bits(size + 0x38000000 + (is_subnormal & 0x00800000)) -
@@ -57,19 +61,25 @@ DIMWISE_INLINE Half to_half(float x) {
 #else
   const uint32_t size = bit_cast<uint32_t>(x) & 0x7fffffff;
   const uint32_t sign = (bit_cast<uint32_t>(x) >> 16) & 0x8000;
-  // Floats near 0.5 are as far apart as subnormal halves, so the addition does their rounding.
+  // Floats just above 0.5 are 2^-24 apart, as subnormal halves are. So adding 0.5 rounds to a
+  // subnormal half, whose bits remain once those of 0.5 are subtracted.
   const uint32_t subnormal = bit_cast<uint32_t>(bit_cast<float>(size) + 0.5f) - 0x3f000000;
+  // A normal number has its exponent's bias changed from 127 to 15, and drops 13 bits with ties to
+  // even, as in round_to_bfloat16(). 0x38800000 is 2^-14, and 0x7c00 is a half's infinity.
   const uint32_t normal = (size - 0x38000000 + 0xfff + ((size >> 13) & 1)) >> 13;
   const uint32_t finite = size < 0x38800000 ? subnormal : min(normal, 0x7c00u);
   return {uint16_t(sign | (size > 0x7f800000 ? 0x7e00 : finite))};
 #endif
 }
 
-// Keeps 13 significant bits, and sets the last of them if any that was dropped is set ("round to
-// odd"). Rounding the result to float32 and then to 16 bits is the same as rounding x only once.
+// Truncates x to 13 significant bits, and sets the last of them if any dropped bit was set. That is
+// two bits more than a float16 has, so rounding the result to float32 and then to 16 bits equals
+// rounding x once (Boldo and Melquiond, "Emulation of FMA and correctly rounded sums: proved
+// algorithms using rounding to odd", 2008).
 DIMWISE_INLINE double rounded_to_odd(double x) {
   constexpr uint64_t kDropped = (uint64_t{1} << 40) - 1;
   const uint64_t bits = to_bits(x);
+  // Adding kDropped carries into the last kept bit exactly when a dropped bit is set.
   return from_bits((bits | ((bits & kDropped) + kDropped)) & ~kDropped);
 }
 
@@ -105,7 +115,7 @@ DIMWISE_INLINE To convert(From x) {
   }
 }
 
-// Applies the conjugation and negation that a view has put off.
+// Applies a tensor's lazy conjugation and negation flags to one element.
 template <class T>
 DIMWISE_INLINE T resolve(T x, bool conjugated, bool negated) {
   if constexpr (is_complex<T>) {

@@ -1,6 +1,6 @@
-// The vocabulary of all the arithmetic, for one lane. An algorithm is a template over its lane type
-// V: a scalar on CUDA and for a CPU loop's leftovers, or the CPU's Vec, which has the same
-// vocabulary.
+// The scalar versions of the operations that all kernels are written in: select, min, max, mul_add,
+// bit casts and so on. An algorithm is a template over its lane type V. V is a scalar on CUDA and
+// for the remainder of a CPU loop, and otherwise a Vec, for which vec.h has the same operations.
 #pragma once
 
 #include <cmath>
@@ -16,7 +16,9 @@
 #define DIMWISE_UNROLL _Pragma("unroll")
 #define DIMWISE_NO_UNROLL _Pragma("unroll 1")
 #elif !defined(DIMWISE_INLINE)
-// GCC's `flatten` stops at an always_inline function, and leaves the lambdas inside it as calls.
+// In sources that define DIMWISE_ALL_FLATTENED, every loop is a DIMWISE_HOT_LOOP, whose `flatten`
+// attribute does the inlining. GCC's `flatten` stops at an always_inline function and leaves the
+// lambdas inside it as calls, so always_inline is left off there.
 #if defined(DIMWISE_ALL_FLATTENED) && !defined(__clang__)
 #define DIMWISE_INLINE inline
 #else
@@ -24,27 +26,29 @@
 #endif
 #define DIMWISE_OUTLINE __attribute__((noinline))
 #define DIMWISE_UNROLL _Pragma("GCC unroll 16")
-#define DIMWISE_NO_UNROLL  // only nvcc needs telling
+#define DIMWISE_NO_UNROLL  // Only nvcc has to be told.
 #endif
 
 // DIMWISE_TARGET names the build: baseline, avx2, avx512 or cuda. Each has a namespace of its own,
 // or the linker could hand one build's copy of an inline function to another.
 namespace dimwise::DIMWISE_TARGET {
 
-// A GPU may have little float64 arithmetic, and its float32 results are allowed a few more ulps.
+// Some algorithms differ on a GPU, which may have little float64 throughput, and whose float32
+// results are allowed a few more ulps of error.
 #ifdef DIMWISE_GPU
 inline constexpr bool kOnGpu = true;
 #else
 inline constexpr bool kOnGpu = false;
 #endif
-// Whether short runs of T are worked on in float32.
+// Whether a few consecutive elements of type T are combined in float32 rather than in float64.
 template <class T>
 inline constexpr bool has_narrow_runs = kOnGpu && is_one_of<T, Half, BFloat16, float>;
 
 inline constexpr double kInfinity = __builtin_huge_val();
 inline constexpr double kNan = __builtin_nan("");
 
-// The lanes of V, holding U instead.
+// Like<V, U> has as many lanes as V, but of type U. LaneOf<V> is the type of one lane of V. The
+// vector types specialise Rebind.
 template <class V, class U>
 struct Rebind {
   using Type = U;
@@ -55,7 +59,8 @@ using Like = typename Rebind<V, U>::Type;
 template <class V>
 using LaneOf = typename Rebind<V, V>::Lane;
 
-// The type that arithmetic on elements of type T is done in. Unsigned, since integers wrap.
+// The type in which elements of type T are computed. Integers use an unsigned type, so that
+// overflow wraps and is not undefined.
 template <class T>
 using ComputeType = std::conditional_t<is_complex<T>, Complex<double>,
                                        std::conditional_t<is_real<T>, double, uint64_t>>;
@@ -72,7 +77,7 @@ template <class V>
 DIMWISE_INLINE V select(bool mask, const V& a, const V& b) {
   return mask ? a : b;
 }
-// x or 0, which is cheaper than select.
+// keep_if() and zero_if() choose between x and 0, which on vectors is cheaper than select().
 template <class V>
 DIMWISE_INLINE V keep_if(bool mask, const V& x) {
   return mask ? x : V{};
@@ -91,11 +96,12 @@ DIMWISE_INLINE uint64_t to_bits(double x) { return bit_cast<uint64_t>(x); }
 DIMWISE_INLINE double from_bits(uint64_t bits) { return bit_cast<double>(bits); }
 DIMWISE_INLINE uint32_t to_bits(float x) { return bit_cast<uint32_t>(x); }
 DIMWISE_INLINE float from_bits(uint32_t bits) { return bit_cast<float>(bits); }
+// These are the scalar counterparts of the conversions between Doubles and Floats in load_store.h.
 DIMWISE_INLINE float narrowed(double x) { return float(x); }
 DIMWISE_INLINE double widened(float x, int /*step*/) { return x; }
 
-// Fused where the hardware can. The compiler never fuses by itself, so that a lane gets the same
-// bits from a vector as from a scalar.
+// Returns a b + c, fused if the hardware has the instruction. The build forbids the compiler to
+// fuse anything by itself, so that a lane gets the same bits in a vector as in a scalar.
 template <class T>
   requires std::is_floating_point_v<T>
 DIMWISE_INLINE T mul_add(T a, T b, T c) {
@@ -106,13 +112,14 @@ DIMWISE_INLINE T mul_add(T a, T b, T c) {
 #endif
 }
 
-// a + b, for a loop that already keeps the adders busy: on x86 they do the conversions too.
+// Returns a + b. The overload in vec.h computes it as a fused b * 1 + a, which runs on the
+// multipliers. That helps a loop that saturates the adders, which on x86 also do the conversions.
 template <class V>
 DIMWISE_INLINE V add_on_multiplier(const V& a, const V& b) {
   return a + b;
 }
 
-// Like x86's instructions, these return b when either is NaN.
+// Like x86's instructions, max() and min() return b when either argument is NaN.
 template <class V>
 DIMWISE_INLINE V max(const V& a, const V& b) {
   return select(a > b, a, b);
@@ -121,8 +128,8 @@ template <class V>
 DIMWISE_INLINE V min(const V& a, const V& b) {
   return select(a < b, a, b);
 }
-// The same for a `b` that is not NaN, except that +0 may count as above -0. A GPU's own instruction
-// does that, and saves a comparison.
+// These are max() and min() for a `b` that is not NaN, except that +0 may count as above -0. The
+// looser rule lets a GPU use its own instruction, which saves a comparison.
 template <class V>
 DIMWISE_INLINE V max_of_numbers(const V& a, const V& b) {
 #ifdef __CUDA_ARCH__

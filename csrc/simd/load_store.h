@@ -1,4 +1,5 @@
-// Between elements in memory and lanes in registers, converting on the way.
+// Loads elements of any real or integer dtype from memory into the lanes of a scalar or a Vec, and
+// stores lanes back, converting the type on the way. Also converts between Doubles and Floats.
 #pragma once
 
 #include "simd/vec.h"
@@ -25,7 +26,7 @@ DIMWISE_INLINE Vec<Lane> load_vec(const T* from) {
   }
 }
 
-// Half a vector from each of two places.
+// Loads the lower half of a vector from `first`, and the upper half from `second`.
 template <class T>
 DIMWISE_INLINE Floats load_halves(const T* first, const T* second) {
   constexpr int kLanes = kRegisterBytes / sizeof(float), kHalf = (kRegisters + 1) / 2;
@@ -63,7 +64,7 @@ DIMWISE_INLINE void store(T* to, const Vec<Lane>& x) {
     DIMWISE_FOR_REGISTERS(write_packed(to + r * kLanes, x.part[r]));
   } else if constexpr (sizeof(T) * 2 == sizeof(Lane) || kRegisters == 1) {
     DIMWISE_FOR_REGISTERS(native::store_floats<kLanes>(to + r * kLanes, floats(r)));
-  } else {  // 16-bit types are rounded a full register at a time
+  } else {  // Two registers of float64 make one of float32, which is rounded to 16 bits at once.
     constexpr std::make_integer_sequence<int, 2 * kLanes> kBoth;
     DIMWISE_UNROLL
     for (int r = 0; r < kRegisters; r += 2) {
@@ -73,7 +74,8 @@ DIMWISE_INLINE void store(T* to, const Vec<Lane>& x) {
   }
 }
 
-// Like store(), past the cache. `to` is aligned to the size of what is stored.
+// Like store(), but with non-temporal stores, which bypass the cache. `to` must be aligned to the
+// size of what is stored.
 template <class Lane, class T>
 DIMWISE_INLINE void stream(T* to, const Vec<Lane>& x) {
   constexpr int kLanes = kRegisterBytes / sizeof(Lane);
@@ -88,7 +90,8 @@ DIMWISE_INLINE void stream(T* to, const Vec<Lane>& x) {
   }
 }
 
-// A Vec<float> can stand for two steps of a Vec<double>: see Block::narrow().
+// Rounds two Doubles into the halves of one Floats. A loop uses this to process two steps of its
+// float64 lanes at once: see Block::narrow().
 DIMWISE_INLINE Floats narrowed(const Doubles& first, const Doubles& second) {
   constexpr int kLanes = kRegisterBytes / sizeof(double);
   constexpr std::make_integer_sequence<int, 2 * kLanes> kAll;
@@ -100,7 +103,7 @@ DIMWISE_INLINE Floats narrowed(const Doubles& first, const Doubles& second) {
 }
 DIMWISE_INLINE Floats narrowed(const Doubles& x) { return narrowed(x, x); }
 
-// The lanes of register h / 2 that make up half h.
+// Returns half-register number h of x, which is half h % 2 of register h / 2.
 DIMWISE_INLINE auto half_of(const Floats& x, int h) {
   return [&]<int... I>(std::integer_sequence<int, I...>) {
     const native::Floats whole = x.part[h / 2];
@@ -108,6 +111,7 @@ DIMWISE_INLINE auto half_of(const Floats& x, int h) {
                       : __builtin_shufflevector(whole, whole, (int(sizeof...(I)) + I)...);
   }(std::make_integer_sequence<int, kRegisterBytes / sizeof(double)>());
 }
+// The inverse of narrowed(): converts the lower (step 0) or upper (step 1) half of x to float64.
 DIMWISE_INLINE Doubles widened(const Floats& x, int step) {
   DIMWISE_EACH_REGISTER(double, native::widen(half_of(x, step * kRegisters + r)));
 }

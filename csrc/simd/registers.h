@@ -1,5 +1,6 @@
-// The hardware's vector registers, through GCC's and Clang's vector extensions. Intrinsics appear
-// only where those have no word for something, or where GCC would go lane by lane.
+// Operations on one hardware vector register of SSE2, AVX2, AVX-512 or NEON, from which vec.h
+// builds Vec. They use the vector extensions of GCC and Clang. Intrinsics appear only where the
+// extensions lack an operation, or where GCC would compile it lane by lane.
 #pragma once
 
 #ifdef __SSE2__
@@ -37,6 +38,7 @@ struct NativeVector {
 template <class T, int N = kRegisterBytes / sizeof(T)>
 using Native = typename NativeVector<T, N>::Type;
 
+// read_packed() and write_packed() access memory with no requirement on its alignment or type.
 template <class Packed>
 DIMWISE_INLINE Packed read_packed(const void* from) {
   Packed packed;
@@ -54,10 +56,10 @@ DIMWISE_INLINE auto concatenate(Part a, Part b, std::integer_sequence<int, I...>
   return __builtin_shufflevector(a, b, I...);
 }
 
-// 16 bytes from each of two places.
+// Loads 16 bytes from `low` and 16 from `high` into one 32-byte register.
 template <class T>
 DIMWISE_INLINE Native<T, 32 / sizeof(T)> read_two(const T* low, const T* high) {
-#ifdef __AVX2__  // GCC would load both, and then shuffle them
+#ifdef __AVX2__  // Without the intrinsic, GCC would load both halves and then shuffle them.
   return (Native<T, 32 / sizeof(T)>)_mm256_inserti128_si256(
       _mm256_castsi128_si256(read_packed<__m128i>(low)), read_packed<__m128i>(high), 1);
 #else
@@ -71,7 +73,7 @@ using Doubles = Native<double>;
 using Floats = Native<float>;
 using Mask = Native<int64_t>;  // all ones or all zeros in each lane
 
-// For the masks of 4-byte lanes too.
+// Takes a where the mask is set, and b elsewhere. The lanes may have 4 or 8 bytes.
 template <class Bits>
 DIMWISE_INLINE Bits select(Bits mask, Bits a, Bits b) {
 #if DIMWISE_REGISTER_BYTES == 64
@@ -83,7 +85,7 @@ DIMWISE_INLINE Bits select(Bits mask, Bits a, Bits b) {
 #endif
 }
 
-// The top bit of each lane.
+// Returns an integer whose bit i is the top bit of lane i.
 DIMWISE_INLINE int lanes_set(Mask mask) {
 #ifdef __AVX512F__
   return _mm512_movepi64_mask((__m512i)mask);
@@ -142,7 +144,8 @@ DIMWISE_INLINE Floats mul_add(Floats a, Floats b, Floats c) {
 #endif
 }
 
-// Arm's cores notice a stream of stores by themselves, and need no instruction for it.
+// Only x86 uses non-temporal stores, which need a fence at the end. Arm's cores detect a stream of
+// ordinary stores by themselves.
 #ifdef DIMWISE_X86
 inline constexpr bool kStreams = true;
 DIMWISE_INLINE void finish_streaming() { _mm_sfence(); }
@@ -151,7 +154,8 @@ inline constexpr bool kStreams = false;
 DIMWISE_INLINE void finish_streaming() {}
 #endif
 
-// Stores floats that fill a register or half of one, past the cache. `to` is aligned to their size.
+// Stores a whole or half register of floats, bypassing the cache. `to` must be aligned to their
+// size.
 template <class Some>
 DIMWISE_INLINE void stream(void* to, Some floats) {
 #ifdef DIMWISE_X86
@@ -172,7 +176,7 @@ DIMWISE_INLINE Doubles widen(Native<float, kRegisterBytes / 8> floats) {
 #endif
 }
 
-// A register of int32 or int64, from narrower integers.
+// Loads narrower integers, and extends them to fill a register of int32 or int64.
 template <class To, class T>
 DIMWISE_INLINE Native<To> load_integers(const T* from) {
   constexpr int kLanes = kRegisterBytes / sizeof(To);
@@ -205,6 +209,8 @@ DIMWISE_INLINE Native<To> load_integers(const T* from) {
 #endif
 }
 
+// Loads N elements of float32, float16 or bfloat16 as floats. A bfloat16 is the upper half of a
+// float's bits, so it only needs shifting.
 template <int N, class T>
 DIMWISE_INLINE Native<float, N> load_floats(const T* from) {
   using Some = Native<float, N>;
@@ -240,6 +246,7 @@ DIMWISE_INLINE void store_floats(T* to, Native<float, N> floats) {
     write_packed(to, floats);
   } else if constexpr (std::is_same_v<T, BFloat16>) {
     using Bits = Native<uint32_t, N>;
+    // A NaN lane's mask shifts down to 0x7fff, which keeps it a NaN whatever the rounding gave.
     const Bits bits = round_to_bfloat16((Bits)floats) | (Bits)is_nan(floats) >> 17;
     write_packed(to, __builtin_convertvector(bits, Native<uint16_t, N>));
 #ifdef __AVX2__

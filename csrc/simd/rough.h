@@ -1,5 +1,6 @@
-// What a GPU's special function unit gives in one instruction, to about 2 ulp of float32. Subnormal
-// numbers count as 0. On a CPU these are the exact functions.
+// Approximate 1 / x, 2^x and log2(x) of a float32, each one instruction of a GPU's special function
+// unit. They are accurate to about 2 ulp, and treat subnormal numbers as 0. On a CPU they are the
+// standard library's functions.
 #pragma once
 
 #include "simd/lanes.h"
@@ -19,7 +20,8 @@ namespace dimwise::DIMWISE_TARGET {
 
 DIMWISE_ROUGH(rough_inverse, rcp, 1 / x)
 DIMWISE_ROUGH(rough_exp2, ex2, ::exp2f(x))
-DIMWISE_ROUGH(rough_log2, lg2, ::log2f(x))  // near 1, to 2^-22 and not relatively
+// Near x = 1, rough_log2() has an absolute error of 2^-22, which is a large relative one.
+DIMWISE_ROUGH(rough_log2, lg2, ::log2f(x))
 
 #undef DIMWISE_ROUGH
 

@@ -1,4 +1,5 @@
-// Sums and products whose partial results may leave the range of float64.
+// Number types for sums, products and powers whose intermediate values may leave the range of
+// float64. Float64 lanes go in, and are held with a separate power-of-two scale, which is exact.
 #pragma once
 
 #include "simd/exp_log.h"
@@ -6,10 +7,13 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
+// Terms above kHugeTerm are divided by kHugeUnit. Either kind of term is then below 2^954, so 2^64
+// of them cannot overflow.
 inline constexpr double kHugeTerm = 0x1p950, kHugeUnit = 0x1p70;
 
-// A sum of float64 terms that cannot overflow. A stretch of a line can add up to more than the
-// range holds though no prefix of the line does, so huge terms are summed apart, scaled down.
+// A sum of float64 terms that cannot overflow. A parallel scan totals stretches from the middle of
+// a line, and such a total can overflow although no prefix of the line does. So huge terms are
+// scaled down and summed separately.
 template <class V>
 struct UnboundedSum {
   CompensatedSum<V> ordinary, huge;
@@ -30,6 +34,7 @@ struct UnboundedSum {
     ordinary.add(other.ordinary);
     huge.add(other.huge);
   }
+  // Returns the total as an ordinary sum, which overflows if the total is out of range.
   DIMWISE_INLINE CompensatedSum<V> bounded() const {
     CompensatedSum<V> sum = huge;
     sum.scale(Component<V>(kHugeUnit));
@@ -38,10 +43,13 @@ struct UnboundedSum {
   }
 };
 
-// The largest power of two that is at most `size`, among those that can be inverted.
+// Returns the largest power of two that is at most `size`, clamped to the range [2^-1022, 2^1022]
+// that invert_power_of_two() accepts.
 template <class V>
-DIMWISE_INLINE V nearest_octave(const V& size) {
-  if constexpr (kOnGpu) {  // where float64 comparisons can be 32 times as dear as these
+DIMWISE_INLINE V clamped_power_of_two(const V& size) {
+  // A GPU clamps the exponent as an integer, since a float64 comparison can cost it 32 times as
+  // much.
+  if constexpr (kOnGpu) {
     const uint32_t exponent = uint32_t(to_bits(size) >> 52) & 0x7ff;
     return from_bits(uint64_t{clamp(exponent, 1u, 2045u)} << 52);
   } else {
@@ -49,8 +57,9 @@ DIMWISE_INLINE V nearest_octave(const V& size) {
   }
 }
 
-// A number as mantissa 2^exponent. A stretch of a line can multiply out of range though no prefix
-// of the line does, and 0 times that infinity would be NaN.
+// A number held as mantissa * 2^exponent, for long products. The product of a stretch from the
+// middle of a line can overflow although no prefix of the line does, and an earlier 0 times that
+// infinity would be NaN.
 template <class V>
 struct Unbounded {
   using Real = Component<V>;
@@ -58,12 +67,13 @@ struct Unbounded {
   Real exponent;
 
   DIMWISE_INLINE static Unbounded one() { return {constant<V>(1), Real(0)}; }
-  // Zero, infinity and NaN stay in the mantissa.
+  // Splits x into a mantissa and an exponent. Zero, infinity and NaN stay in the mantissa.
   DIMWISE_INLINE static Unbounded of(const V& x) {
-    const Real power = nearest_octave(magnitude(x));
+    const Real power = clamped_power_of_two(magnitude(x));
     return {x * invert_power_of_two(power), exponent_of(power)};
   }
-  // For an element of type T. A narrower one than float64 cannot take a mantissa out of range.
+  // Prepares an element of type T to be multiplied in. An element narrower than float64 cannot take
+  // a mantissa out of range, so it is not split.
   template <class T>
   DIMWISE_INLINE static Unbounded factor(const V& x) {
     return is_double_precision<T> ? of(x) : Unbounded{x, Real(0)};
@@ -73,7 +83,8 @@ struct Unbounded {
     return {product.mantissa, product.exponent + (exponent + other.exponent)};
   }
   DIMWISE_INLINE V value() const {
-    if constexpr (kOnGpu) {  // where a branch is cheaper than the clamps
+    // On a GPU, a branch is cheaper than the clamps in times_power_of_two().
+    if constexpr (kOnGpu) {
       if (abs(exponent) <= 1000) return mantissa * power_of_two(exponent);
     }
     return times_power_of_two(mantissa, exponent);
@@ -86,9 +97,9 @@ DIMWISE_INLINE Unbounded<V> times_or_zero(const Unbounded<V>& a, const Unbounded
   return {zero_if(is_zero(a.mantissa) | is_zero(b.mantissa), product.mantissa), product.exponent};
 }
 
-// Accumulates float64 values times a power of two, chosen so that their powers up to
-// `Degree` stay in range.
-// `Inner` has empty(), add_block(block), merge(other) and rescale(ratio).
+// Wraps an accumulator of float64 values, and multiplies the values by a power of two that keeps
+// their powers up to `Degree` in range. The scale follows the largest magnitude so far. `Inner`
+// must have empty(), add_block(block), merge(other), and rescale(ratio) for when the scale changes.
 template <class Inner, class Real, int Degree>
 struct Scaled {
   Real peak;  // the largest magnitude so far
@@ -98,7 +109,8 @@ struct Scaled {
 
   DIMWISE_INLINE Real scale() const {
     if constexpr (Degree <= 2) {
-      // Peaks in [2^-400, 2^470] leave room for 2^64 squares, and for the square of one ulp.
+      // With a peak in [2^-400, 2^470], a sum of 2^64 squares does not overflow, and the square of
+      // the peak's ulp does not underflow. The two other scales move any peak into that range.
       return select(peak > Real(0x1p470), Real(0x1p-560),
                     select(peak < Real(0x1p-400), Real(0x1p700), Real(1)));
     } else {
@@ -108,7 +120,8 @@ struct Scaled {
     }
   }
 
-  // Chooses a scale that suits the block too.
+  // Raises the peak to cover the block's elements, and rescales the state if that changes the
+  // scale.
   template <class Block>
   DIMWISE_INLINE void make_room(const Block& block) {
     Real peaks[] = {peak, peak};
@@ -137,7 +150,7 @@ struct Scaled {
   }
 };
 
-// The same interface, for narrower values, which need no scaling.
+// Has the interface of Scaled, for values narrower than float64, whose powers need no scaling.
 template <class Inner, class Real>
 struct Unscaled {
   Inner inner;
@@ -158,7 +171,8 @@ using InRange =
     std::conditional_t<is_double_precision<T>, Scaled<Inner, Real, Degree>, Unscaled<Inner, Real>>;
 
 // Products of float64 weights can leave the range, so the weights are multiplied by the power of
-// two that brings the largest near 1. Narrower weights need no scale, and no room for one.
+// two that brings the largest near 1. Narrower weights need no scale, so for them the struct is
+// empty.
 template <class T, class V>
 struct WeightScale {};
 template <class V>

@@ -1,17 +1,19 @@
-// 64 bytes of T, with the vocabulary of lanes.h. That is one, two or four registers, so every
-// instruction set tiles alike, and narrower registers hide each other's latency.
+// Vec<T> is 64 bytes of T, with lane-wise versions of the operations in lanes.h. It takes one, two
+// or four registers. The fixed size lets every instruction set use the same tiling, and where the
+// registers are narrow, the independent ones hide each other's latency.
 #pragma once
 
 #include <concepts>
 
 #include "simd/registers.h"
 
-// A function that is one loop: everything in it is inlined, and it has the registers to itself.
+// Marks a function that holds an inner loop. Everything that it calls is inlined, and it is not
+// inlined itself, so that the loop does not compete with its caller for registers.
 #ifndef DIMWISE_HOT_LOOP
 #define DIMWISE_HOT_LOOP __attribute__((noinline, flatten))
 #endif
 
-// For a loop none of whose steps reads what another writes.
+// Tells the compiler that no iteration of the next loop reads what another writes.
 #ifdef __clang__
 #define DIMWISE_INDEPENDENT
 #else
@@ -27,8 +29,9 @@ template <class T>
 struct Vec;
 using Mask = Vec<int64_t>;
 
-// Repeats a statement for each register r of a Vec. A loop would keep every Vec in memory until it
-// is unrolled, long after inlining, and GCC would spend half of its time on getting them out.
+// DIMWISE_FOR_REGISTERS repeats a statement for each register r of a Vec. With a loop, GCC would
+// keep every Vec in memory until it unrolls the loop, long after inlining, and would spend half of
+// the compile time on moving them back into registers.
 #define DIMWISE_AT_REGISTER(number, ...)       \
   {                                            \
     [[maybe_unused]] constexpr int r = number; \
@@ -46,7 +49,7 @@ using Mask = Vec<int64_t>;
   DIMWISE_AT_REGISTER(2, __VA_ARGS__) DIMWISE_AT_REGISTER(3, __VA_ARGS__)
 #endif
 
-// The Vec<T> whose register r is `value`.
+// Returns, from the enclosing function, the Vec<T> whose register r is `value`.
 #define DIMWISE_EACH_REGISTER(T, value)                       \
   Vec<T> result;                                              \
   DIMWISE_FOR_REGISTERS(result.part[r] = (Native<T>)(value)); \
@@ -55,7 +58,7 @@ using Mask = Vec<int64_t>;
 template <class T>
 struct Vec {
   using Lane = T;
-  // Made to depend on T, so that Mask need not be complete yet.
+  // The lane type of a comparison's result. It depends on T, so that Mask need not be complete yet.
   using MaskLane =
       std::conditional_t<sizeof(T) == 8, int64_t, std::conditional_t<sizeof(T) == 4, int32_t, T>>;
 
@@ -63,7 +66,8 @@ struct Vec {
 
   Vec() = default;
   DIMWISE_INLINE Vec(T x) {
-    DIMWISE_FOR_REGISTERS(part[r] = x - Native<T>{});  // subtracting 0 keeps -0
+    // Subtracting a zero vector broadcasts x. Adding one would turn -0 into +0.
+    DIMWISE_FOR_REGISTERS(part[r] = x - Native<T>{});
   }
 
   friend DIMWISE_INLINE Vec operator-(const Vec& a) { DIMWISE_EACH_REGISTER(T, -a.part[r]); }
@@ -100,7 +104,8 @@ struct Rebind<Vec<T>, U> {
   using Lane = T;
 };
 
-// The widest form of a lane type, and how many lanes a type has.
+// VectorOf is the vector of a lane type. A complex lane stays scalar. width_of counts a type's
+// lanes.
 template <class Lane>
 using VectorOf = std::conditional_t<is_complex<Lane>, Lane, Vec<Lane>>;
 template <class V>
@@ -158,7 +163,9 @@ DIMWISE_INLINE Doubles mul_add(const Doubles& a, const Doubles& b, const Doubles
 #ifdef __FMA__
 DIMWISE_INLINE Doubles add_on_multiplier(const Doubles& a, const Doubles& b) {
   native::Doubles one = native::Doubles{} + 1;
-  asm("" : "+v"(one));  // or the compiler would simplify it back to an addition
+  // The empty asm hides the constant, or the compiler would turn the operation back into an
+  // addition.
+  asm("" : "+v"(one));
   DIMWISE_EACH_REGISTER(double, native::mul_add(b.part[r], one, a.part[r]));
 }
 #endif
@@ -170,7 +177,8 @@ DIMWISE_INLINE Vec<T> select(const Vec<M>& mask, const Vec<T>& a, const Vec<T>& 
 }
 template <class M, class T>
 DIMWISE_INLINE Vec<T> keep_if(const Vec<M>& mask, const Vec<T>& x) {
-  if constexpr (kRegisters == 1) return select(mask, x, Vec<T>(0));  // which has mask registers
+  // AVX-512 has mask registers, which make select() as cheap as a bitwise and.
+  if constexpr (kRegisters == 1) return select(mask, x, Vec<T>(0));
   DIMWISE_EACH_REGISTER(T, mask.part[r] & (Native<M>)x.part[r]);
 }
 template <class M, class T>
@@ -179,6 +187,8 @@ DIMWISE_INLINE Vec<T> zero_if(const Vec<M>& mask, const Vec<T>& x) {
   DIMWISE_EACH_REGISTER(T, ~mask.part[r] & (Native<M>)x.part[r]);
 }
 
+// any() and all() read only the top bit of each 8 bytes. For 4-byte lanes, a shift first combines
+// the lower lane of each pair with the upper one.
 template <class M>
 DIMWISE_INLINE bool any(const Vec<M>& mask) {
   Native<M> some = mask.part[0];
@@ -195,7 +205,8 @@ DIMWISE_INLINE bool all(const Vec<M>& mask) {
   return native::lanes_set((native::Mask)every) == (1 << kRegisterBytes / 8) - 1;
 }
 
-// Calls f.template operator()<V>(j) for lanes [0, count): vectors while they fit, then scalars.
+// Calls f.template operator()<V>(j) to cover lanes [0, count). V is a vector while a whole one
+// fits, and then a scalar.
 template <class Lane, class Vector = VectorOf<Lane>, class F>
 DIMWISE_INLINE void for_lanes(int64_t count, const F& f) {
   constexpr int kWidth = width_of<Vector>;

@@ -1,5 +1,7 @@
-// The CPU's group engine: the loops that are compiled for each accumulator and map. Each takes
-// vectors of columns while they last, and then single lanes. See tiling.h for the method.
+// The entry points of the CPU's group engine. An accumulator or a map, the groups and a plan go in,
+// and the results are written to the plan's outputs. This file has the loops over one tile, which
+// are compiled for each accumulator and map. Each loop takes whole vectors of columns first, and
+// then single lanes. tiling.h explains the method.
 #pragma once
 
 #include "core/group.h"
@@ -10,7 +12,8 @@
 namespace dimwise::DIMWISE_TARGET {
 namespace grouped {
 
-// These go a word at a time. GCC keeps a state that is copied as a whole in memory.
+// get() and set() copy a state one word at a time, because GCC keeps a state that is copied as a
+// whole in memory rather than in registers.
 template <class State, class V>
 inline constexpr size_t kWordsIn = sizeof(State) / sizeof(V);  // NOLINT(bugprone-sizeof-expression)
 
@@ -32,7 +35,7 @@ DIMWISE_INLINE void set(Planes& planes, int64_t lane, const State& state) {
           reinterpret_cast<const V*>(&state)[w]);
 }
 
-// One input's elements in a few lanes, row by row.
+// Reads one input's elements for the lanes of one V, by row number.
 template <class V, class T>
 struct Column {
   Rows rows;
@@ -47,7 +50,7 @@ struct Column {
   }
 };
 
-// Everything that an accumulator reads in a few lanes, from row `first` on.
+// Reads all of an accumulator's operands for the lanes of one V. Rows are numbered from `first`.
 template <class A, class V>
 struct Columns {
   using T = ElementOf<A>;
@@ -73,18 +76,19 @@ struct Columns {
   }
 };
 
-// Fetches the rows that come `ahead` of some, in the order of memory and at the pace of the walk
-// down their columns. No hardware foresees that, or a gather.
+// Prefetches the rows that come tile.ahead rows after [first, first + count). It fetches them in
+// memory order, a little for each vector of columns that the loop takes. The hardware's prefetchers
+// can predict neither a walk down columns nor gathered rows.
 template <class A>
-class RowsAhead {
+class RowPrefetcher {
  public:
-  DIMWISE_INLINE RowsAhead(const RowTile& tile, int64_t first, int64_t count)
+  DIMWISE_INLINE RowPrefetcher(const RowTile& tile, int64_t first, int64_t count)
       : tile_(tile),
         row_(first + tile.ahead),
         end_(tile.ahead > 0 ? row_ + count : 0),
         lines_((count * kVectorBytes + kCacheLine - 1) / kCacheLine) {}
 
-  // Before each vector of lanes.
+  // The loop calls this before each vector of lanes.
   DIMWISE_INLINE void keep_pace() {
     const int64_t row_bytes = tile_.lanes * int64_t{sizeof(ElementOf<A>)};
     for (int64_t line = 0; line < lines_ && row_ < end_; ++line) {
@@ -102,20 +106,23 @@ class RowsAhead {
   int64_t row_, end_, lines_, offset_ = 0;
 };
 
+// A loop works on a local copy of the accumulator. The compiler would otherwise have to reload its
+// fields after every store, which might alias them.
 template <class A>
-DIMWISE_INLINE A own_copy(const Loops& loops) {
-  return *static_cast<const A*>(loops.accumulator);  // stores could otherwise change it
+DIMWISE_INLINE A local_copy(const Loops& loops) {
+  return *static_cast<const A*>(loops.accumulator);
 }
 
-// add_rows(state, x, y) takes in blocks of its inputs faster than add() would.
+// Adds each run of a tile to its group's states. An accumulator may offer add_rows(state, block),
+// which takes a whole run faster than add() would.
 template <class A>
 DIMWISE_HOT_LOOP void add_runs(const Loops& loops, Planes& states, const RowTile& given) {
-  const A a = own_copy<A>(loops);
+  const A a = local_copy<A>(loops);
   const ScanOptions options = loops.options;
   const RowTile tile = given;
   for (int r = 0; r < tile.run_count; ++r) {
     const Run run = tile.runs[r];
-    RowsAhead<A> ahead(tile, run.first, run.count);
+    RowPrefetcher<A> ahead(tile, run.first, run.count);
     for_lanes<typename A::Lane>(tile.lanes, [&]<class V>(int64_t lane) {
       const Columns<A, V> columns(tile, run.first, lane);
       if (width_of<V> > 1) ahead.keep_pace();
@@ -137,7 +144,7 @@ template <class A>
 DIMWISE_HOT_LOOP void merge_planes(const Loops& loops, Planes& states, const Planes& later,
                                    int64_t lanes) {
   using V = Vec<typename A::Lane>;
-  const A a = own_copy<A>(loops);
+  const A a = local_copy<A>(loops);
   for (int64_t lane = 0; lane < lanes; lane += width_of<V>) {
     auto state = get<StateOf<A, V>, V>(states, lane);
     a.merge(state, get<StateOf<A, V>, V>(later, lane));
@@ -150,7 +157,7 @@ DIMWISE_HOT_LOOP void finish_planes(const Loops& loops, const Planes& states, in
                                     const void* given, void* results, int64_t lanes) {
   using Lane = typename A::Lane;
   using V = Vec<Lane>;
-  const A a = own_copy<A>(loops);
+  const A a = local_copy<A>(loops);
   for (int64_t lane = 0; lane < lanes; lane += width_of<V>) {
     const V own = given ? load<V>(static_cast<const Lane*>(given) + lane) : V(0);
     store(static_cast<Lane*>(results) + lane,
@@ -158,15 +165,17 @@ DIMWISE_HOT_LOOP void finish_planes(const Loops& loops, const Planes& states, in
   }
 }
 
-// tally(state, x...) is an add() that suits one lane whose state is in memory.
+// Implements Loops::tally. An accumulator may offer tally(state, x...), a version of add() for a
+// single lane whose state is in memory.
 template <ReducesGroups A>
 DIMWISE_HOT_LOOP int64_t tally_rows(const Loops& loops, void* table, int64_t groups,
                                     const int64_t* labels, const RowTile& given) {
-  const A a = own_copy<A>(loops);
+  const A a = local_copy<A>(loops);
   const RowTile tile = given;
   constexpr int64_t kNearBytes = 256 << 10, kRowsAhead = 24;
   int64_t highest = -1;
   const int64_t pitch = tile.lanes * int64_t{sizeof(StateOf<A>)};
+  // If the table is too large to stay in the cache, the states of later rows are prefetched.
   const bool is_far = groups * pitch > kNearBytes;
   for (int64_t lane = 0; lane < tile.lanes; ++lane) {
     const Columns<A, typename A::Lane> columns(tile, 0, lane);
@@ -196,8 +205,8 @@ template <class A>
 concept ScansAcross = requires(const A a, CursorOf<A, Vec<typename A::Lane>> cursor,
                                Vec<typename A::Lane> x) { a.step_across(cursor, x); };
 
-// Takes a dense line's whole vectors from row `first` on, as cpu/scan/rows.h does, and returns the
-// row after them.
+// Scans rows [first, end) of a single dense line across the lanes of a vector, as cpu/scan/rows.h
+// does. It takes only whole vectors, and returns the first row that it has not scanned.
 template <ScansAcross A>
 DIMWISE_INLINE int scan_across(const A& a, const ScanOptions& options, const RowTile& tile,
                                CursorOf<A>& cursor, int first, int end) {
@@ -216,17 +225,17 @@ DIMWISE_INLINE int scan_across(const A& a, const ScanOptions& options, const Row
 
 template <Scannable A>
 DIMWISE_HOT_LOOP void scan_runs(const Loops& loops, const ScanTile& given) {
-  const A a = own_copy<A>(loops);
+  const A a = local_copy<A>(loops);
   const ScanOptions options = loops.options;
   const ScanTile tile = given;
-  RowsAhead<A> ahead(tile, 0, tile.rows);
+  RowPrefetcher<A> ahead(tile, 0, tile.rows);
   for_lanes<typename A::Lane>(tile.lanes, [&]<class V>(int64_t lane) {
     using State = StateOf<A, V>;
     const Columns<A, V> columns(tile, 0, lane);
     if (width_of<V> > 1) ahead.keep_pace();
     const CursorOf<A, V> start = resume<V>(a, a.template empty<V>());
     CursorOf<A, V> cursor = start;
-    if (tile.goes_on) cursor = get<CursorOf<A, V>, V>(*tile.cursors, lane);
+    if (tile.continues_group) cursor = get<CursorOf<A, V>, V>(*tile.cursors, lane);
     const auto write = [&](int i) {
       for_outputs<A>([&]<int K>() {
         store(tile.outputs[K].template row<OutputOf<A, K>>(i) + lane, output_at<K, V>(a, cursor));
@@ -235,7 +244,7 @@ DIMWISE_HOT_LOOP void scan_runs(const Loops& loops, const ScanTile& given) {
     for (int r = 0; r < tile.run_count; ++r) {
       const Run run = tile.runs[r];
       if (r > 0) cursor = start;
-      if (run.lane < tile.carried_lanes && (r > 0 || !tile.goes_on)) [[unlikely]] {
+      if (run.lane < tile.carried_lanes && (r > 0 || !tile.continues_group)) [[unlikely]] {
         if (tile.before) cursor = resume<V>(a, get<State, V>(*tile.before, run.lane + lane));
         if constexpr (Stops<A>) {
           if (tile.through) a.stop_at(cursor, get<State, V>(*tile.through, run.lane + lane));
@@ -261,6 +270,7 @@ DIMWISE_HOT_LOOP void scan_runs(const Loops& loops, const ScanTile& given) {
   });
 }
 
+// Applies a map to `count` adjacent elements. A map that reads only its parameter is a copy.
 template <MapsGroups M>
 DIMWISE_HOT_LOOP void map_row(const void* given, char* const* operands, char* results,
                               int64_t count) {
@@ -300,8 +310,9 @@ Loops loops_of(const A& a, const ScanOptions& options) {
   loops.lane = is_real<Lane> ? DType::Double : DType::Int64;
   loops.inputs = count_of<typename A::Inputs>, loops.words = sizeof(StateOf<A>) / 8;
   loops.reads_steps = ReadsSteps<A>;
-  // A fold ends in three merges, which only so many rows pay for.
-  loops.worth_folding = A::kOrdered || ReadsSteps<A> ? INT32_MAX : Slow<A> ? 24 : 192;
+  // Worker::fold() ends in three merges, which pay off only on a run with enough rows. It also
+  // reorders the rows, which rules out an accumulator that is ordered or reads step numbers.
+  loops.min_rows_to_fold = A::kOrdered || ReadsSteps<A> ? INT32_MAX : Slow<A> ? 24 : 192;
   const StateOf<A> empty = a.template empty<Lane>();
   memcpy(loops.empty, &empty, sizeof empty);
   loops.add = add_runs<A>, loops.merge = merge_planes<A>;

@@ -1,4 +1,6 @@
-// The walk of a map whose parameters are those of each step's group. It takes the steps in order.
+// Walks a grouped map, such as a broadcast or a gradient. Each step's elements and its group's
+// parameters go in, and one result for each element comes out. The steps are taken in their
+// original order, so the labels need no sorting.
 #include <atomic>
 
 #include "cpu/group/tiling.h"
@@ -7,10 +9,12 @@
 namespace dimwise::DIMWISE_TARGET::grouped {
 namespace {
 
-constexpr int64_t kMapElements = 4096;  // in a tile
-// Shorter rows are joined into one, for which their parameters are copied.
+constexpr int64_t kMapElements = 4096;  // The elements in a tile.
+// Rows with fewer lanes than this are joined, so that one call of the loop maps a whole tile. Their
+// parameters then have to be copied for each row.
 constexpr int64_t kLongRow = 32;
 
+// One thread's buffers for mapping tiles.
 class Mapper {
  public:
   Mapper(const MapLoop& loop, const Filler& filler, const Groups& groups, const Plan& plan)
@@ -19,39 +23,42 @@ class Mapper {
     operands_[loop.parameters].recast_on_reading(groups.recast);
   }
 
-  void turn_to(const Box& panel) {
+  void set_panel(const Box& panel) {
     lanes_ = panel.lanes();
     const bool joins = lanes_ < kLongRow;
     for (int k = 0; k < loop_.parameters; ++k) {
-      operands_[k].aim(plan_, Groups::kPerGroup, panel, by_group_, loop_.lane, joins,
-                       k * groups_.layer_stride[Groups::kPerGroup]);
+      operands_[k].bind(plan_, Groups::kPerGroup, panel, by_group_, loop_.lane, joins,
+                        k * groups_.layer_stride[Groups::kPerGroup]);
     }
     for (int k = 0; k < loop_.inputs; ++k)
-      operands_[loop_.parameters + k].aim(plan_, input_slot(k), panel, plan_.along, loop_.element,
-                                          joins);
-    results_.aim(plan_, kResult, panel, plan_.along, loop_.result, joins);
+      operands_[loop_.parameters + k].bind(plan_, input_slot(k), panel, plan_.along, loop_.element,
+                                           joins);
+    results_.bind(plan_, kResult, panel, plan_.along, loop_.result, joins);
   }
 
-  // For the steps that map() will be given. Returns false if a label is too large.
+  // Finds the group of each of the steps that map() will be given next. Returns false if a label is
+  // too large.
   bool find_groups(int64_t first, int64_t count) {
-    strays_ = 0;
+    ungrouped_count_ = 0;
     if (!groups_.labels.data) return find_in_offsets(first, count), true;
     labels_ = read_labels(groups_, first, count, found_);
     const auto limit = uint64_t(groups_.count);
+    // A label is outside [0, limit) exactly when it or limit - 1 - label is negative, so one sign
+    // bit checks all the labels without a branch.
     uint64_t any_outside = 0;
     for (int64_t i = 0; i < count; ++i) any_outside |= labels_[i] | (limit - 1 - labels_[i]);
     if (int64_t(any_outside) >= 0) return true;
     bool are_valid = true;
     for (int64_t i = 0; i < count; ++i) {
       are_valid &= labels_[i] < groups_.count;
-      found_[i] = uint64_t(labels_[i]) < limit ? labels_[i] : stray(first + i);
+      found_[i] = uint64_t(labels_[i]) < limit ? labels_[i] : mark_ungrouped(first + i);
     }
     labels_ = found_;
     return are_valid;
   }
 
   void map(int64_t first, int64_t count) {
-    const Picks steps{first, count}, groups{0, count, 1, labels_};
+    const RowIndices steps{first, count}, groups{0, count, 1, labels_};
     if (groups_.count == 0) return results_.fill(steps, filler_);
     const int total = loop_.parameters + loop_.inputs;
     Rows rows[kOperands];
@@ -69,7 +76,7 @@ class Mapper {
       loop_.apply(loop_.map, operands, results.row<char>(i), joined * lanes_);
     }
     results_.commit(steps);
-    if (strays_ > 0) results_.fill({0, strays_, 1, stray_steps_}, filler_);
+    if (ungrouped_count_ > 0) results_.fill({0, ungrouped_count_, 1, ungrouped_steps_}, filler_);
   }
 
  private:
@@ -82,21 +89,23 @@ class Mapper {
     }
   }
 
-  // Notes a step that is in no group, and gives it one for the time being.
-  int64_t stray(int64_t step) { return stray_steps_[strays_++] = step, 0; }
+  // Records a step that is in no group, and returns group 0 as a placeholder. map() overwrites that
+  // step's results with the filler.
+  int64_t mark_ungrouped(int64_t step) { return ungrouped_steps_[ungrouped_count_++] = step, 0; }
 
   void find_in_offsets(int64_t first, int64_t count) {
     const int64_t *const offsets = groups_.offsets, last = groups_.count;
     int64_t group = groups_.search(0, first, [&](int64_t g) { return offsets[g]; }), i = 0;
-    for (; i < count && first + i < offsets[0]; ++i) found_[i] = stray(first + i);
+    for (; i < count && first + i < offsets[0]; ++i) found_[i] = mark_ungrouped(first + i);
     for (; i < count && group < last; ++group) {
       for (const int64_t end = min(offsets[group + 1] - first, count); i < end;)
         found_[i++] = group;
     }
-    for (; i < count; ++i) found_[i] = stray(first + i);
+    for (; i < count; ++i) found_[i] = mark_ungrouped(first + i);
     labels_ = found_;
   }
 
+  // Returns a buffer with each step's number in all of its lanes, for a map that reads those.
   char* number_steps(int64_t first, int64_t count) {
     auto* const numbers = reinterpret_cast<double*>(operands_[kOperands - 1].buffer());
     for (int64_t i = 0; i < count; ++i)
@@ -109,9 +118,9 @@ class Mapper {
   const Groups& groups_;
   const Plan& plan_;
   Axes by_group_;
-  int64_t lanes_ = 0, strays_ = 0;
+  int64_t lanes_ = 0, ungrouped_count_ = 0;
   const int64_t* labels_ = nullptr;
-  int64_t found_[kMostRows], stray_steps_[kMostRows];
+  int64_t found_[kMostRows], ungrouped_steps_[kMostRows];
   RowStage operands_[kOperands], results_;
 };
 
@@ -119,26 +128,28 @@ class Mapper {
 
 void map(const MapLoop& loop, const Filler& filler, const Groups& groups, const Plan& plan,
          Context& context) {
-  // A long line has no need of others beside it, since its steps are independent.
+  // The steps of a map are independent, so a long line fills vectors by itself. Only short lines
+  // are put side by side.
   constexpr int64_t kLongLine = 128;
   const Panels panels = panels_of(plan, kResult, groups.steps < kLongLine ? kLongRow : 0);
   const int64_t lanes = lanes_of(panels), rows = rows_in_a_tile(lanes, kMapElements);
   const int64_t tiles = ceil_div(groups.steps, rows), count = panels.count();
 
-  std::atomic<bool> has_strays = false;
+  std::atomic<bool> has_invalid_label = false;
   const int64_t elements = min(rows, groups.steps) * lanes;
   parallel_for(context, tiles * count, elements, [&](int64_t begin, int64_t end) {
     const InWorkspace<Mapper> worker(loop, filler, groups, plan);
-    // Panels take turns, so that labels are read once, and rows of columns from end to end.
+    // The panel varies fastest, so that each tile's labels are read once, and a wide row is read
+    // from end to end.
     for (int64_t task = begin; task < end; ++task) {
       const int64_t first = task / count * rows, steps = min(rows, groups.steps - first);
-      if (task == begin || count > 1) worker->turn_to(panels[task % count]);
+      if (task == begin || count > 1) worker->set_panel(panels[task % count]);
       if ((task == begin || task % count == 0) && !worker->find_groups(first, steps))
-        has_strays = true;
+        has_invalid_label = true;
       worker->map(first, steps);
     }
   });
-  if (has_strays) throw LabelTooLarge{};
+  if (has_invalid_label) throw LabelTooLarge{};
 }
 
 }  // namespace dimwise::DIMWISE_TARGET::grouped

@@ -1,5 +1,6 @@
-// The walk of a reduction by groups. A worker has the states of a batch of groups at a time, which
-// it fills from sorted steps, from tables or from other parts of a tensor, and then finishes.
+// Walks a grouped reduction: elements go in, and each group's results, or its state, come out. A
+// worker holds the states of one batch of groups at a time. It fills them from sorted steps, from
+// the tables of tiling.h, or from the saved states of a tensor's parts, and then finishes them.
 #include <atomic>
 
 #include "cpu/group/worker.h"
@@ -12,14 +13,16 @@ class Reducer : public Worker {
  public:
   using Worker::Worker;
 
-  // Calls f(first, count) to fill the states of each batch of groups [first, last).
+  // For each batch of groups [first, last), calls f(first, count) to fill the batch's states, and
+  // then writes the results.
   template <class F>
   void reduce(int64_t first, int64_t last, const F& f) {
     for_batches(first, last,
                 [&](int64_t from, int64_t count) { f(from, count), finish(from, count); });
   }
 
-  // Returns what Loops::tally does.
+  // Sets every state in `table` to empty, and adds steps [begin, end) to it. Returns the highest
+  // label that is out of range, or -1.
   int64_t tally(int64_t* table, int64_t begin, int64_t end) {
     const int64_t words = groups.count * panel.lanes() * loops.words;
     const int64_t pattern = min(words, kMostLanes / loops.words * loops.words);
@@ -60,6 +63,8 @@ class Reducer : public Worker {
   alignas(kCacheLine) int64_t given_[Planes::kPitch], results_[Planes::kPitch];
 };
 
+// Each part finishes the groups that end in it. If its first group began in earlier parts, the
+// states of those pieces are merged in first.
 void reduce_sorted(const Loops& loops, const Groups& groups, const Plan& plan, Context& context) {
   const Parts parts(loops, groups, plan, context);
   const auto ends_groups = [](const GroupPart& part) { return part.first < part.last; };
@@ -68,32 +73,35 @@ void reduce_sorted(const Loops& loops, const Groups& groups, const Plan& plan, C
     worker.reduce(part.first, part.last, [&](int64_t first, int64_t count) {
       worker.clear(worker.states, count);
       for (int64_t back = first == part.first ? part.earlier : 0; back > 0; --back)
-        worker.take_in(parts.piece(panel, index - back, worker.panel), parts.words_apart(), 1);
+        worker.merge_from(parts.piece(panel, index - back, worker.panel), parts.word_stride(), 1);
       worker.add(first, max(groups.start(first), part.begin), groups.start(first + count));
     });
   });
 }
 
-// Finishes each group from `depth` states. stacked(worker, panel, first, k) is where the k-th are.
+// Merges `depth` states for each group, and finishes the group. stacked(worker, panel, first, k)
+// must return a view of the k-th states of the groups from `first` on.
 template <class Stacked>
 void finish_stacked(const Loops& loops, const Groups& groups, const Plan& plan, Context& context,
-                    const Panels& panels, int64_t depth, int64_t apart, const Stacked& stacked) {
+                    const Panels& panels, int64_t depth, int64_t word_stride,
+                    const Stacked& stacked) {
   const int64_t batch = kMostLanes / lanes_of(panels), batches = ceil_div(groups.count, batch);
   const int64_t elements = min(batch, groups.count) * lanes_of(panels) * depth * loops.words;
   parallel_for(context, panels.count() * batches, elements, [&](int64_t begin, int64_t end) {
     const InWorkspace<Reducer> worker(loops, groups, plan);
     for (int64_t task = begin; task < end; ++task) {
       const int64_t panel = task / batches, from = task % batches * batch;
-      worker->turn_to(panels[panel]);
+      worker->set_panel(panels[panel]);
       worker->reduce(from, min(from + batch, groups.count), [&](int64_t first, int64_t count) {
-        worker->load(worker->states, stacked(*worker, panel, first, 0), apart, count);
+        worker->load(worker->states, stacked(*worker, panel, first, 0), word_stride, count);
         for (int64_t k = 1; k < depth; ++k)
-          worker->take_in(stacked(*worker, panel, first, k), apart, count);
+          worker->merge_from(stacked(*worker, panel, first, k), word_stride, count);
       });
     }
   });
 }
 
+// Each chunk of steps fills a table of its own, and the tables are then merged in order.
 void reduce_by_tables(const Loops& loops, const Groups& groups, const Plan& plan, Context& context,
                       const TableTiling& tiling) {
   const int64_t lanes = lanes_of(tiling.panels), chunks = tiling.chunks;
@@ -101,16 +109,17 @@ void reduce_by_tables(const Loops& loops, const Groups& groups, const Plan& plan
   const int64_t words = round_up(groups.count * lanes * loops.words, kCacheLine / 8);
   auto* const tables = static_cast<int64_t*>(context.scratch(tasks * words * 8));
 
-  std::atomic<bool> has_strays = false;
+  std::atomic<bool> has_invalid_label = false;
   parallel_for(context, tasks, length * lanes, [&](int64_t begin, int64_t end) {
     const InWorkspace<Reducer> worker(loops, groups, plan);
     for (int64_t task = begin; task < end; ++task) {
       const int64_t first = task % chunks * length, last = min(first + length, groups.steps);
-      worker->turn_to(tiling.panels[task / chunks]);
-      if (worker->tally(tables + task * words, first, last) >= groups.count) has_strays = true;
+      worker->set_panel(tiling.panels[task / chunks]);
+      if (worker->tally(tables + task * words, first, last) >= groups.count)
+        has_invalid_label = true;
     }
   });
-  if (has_strays) throw LabelTooLarge{};
+  if (has_invalid_label) throw LabelTooLarge{};
 
   finish_stacked(loops, groups, plan, context, tiling.panels, chunks, 1,
                  [&](const Reducer& /*worker*/, int64_t panel, int64_t first, int64_t chunk) {

@@ -1,6 +1,6 @@
-// Gives the group engine's loops the one layout that they know: rows of adjacent lanes, each
-// anywhere in memory. Rows that are like that are used where they lie, in whatever order. Others go
-// through a buffer.
+// Stages an operand into the one layout that the group engine's loops know: rows of adjacent lanes,
+// where each row may be anywhere in memory. Rows that already have this layout are used in place,
+// in any order. Others are copied through a buffer.
 #pragma once
 
 #include "core/groups.h"
@@ -8,13 +8,13 @@
 
 namespace dimwise::DIMWISE_TARGET::grouped {
 
-inline constexpr int64_t kTileElements = 8192;  // eight rows of the widest panel
+inline constexpr int64_t kTileElements = 8192;  // This is eight rows of the widest panel.
 inline constexpr int64_t kMostLanes = 1024, kMostRows = 1024, kMostAhead = 128;
 
 struct Rows {
   char* base;
-  const int64_t* at;  // in bytes, for kMostAhead rows past the last too
-  int64_t pitch;      // if they are evenly spaced, or else 0
+  const int64_t* at;  // Each row's byte offset. Entries past the last row are for prefetching.
+  int64_t pitch;      // The bytes from one row to the next if that is constant, and otherwise 0.
 
   template <class T>
   DIMWISE_INLINE T* row(int64_t i) const {
@@ -22,14 +22,16 @@ struct Rows {
   }
 };
 
-// Which rows: `count` in a row, or those that `table` has there. It has `known` from `first` on.
-struct Picks {
+// A list of `count` row numbers: first, first + direction and so on, or the entries of `table` at
+// those indices if there is a table. `known` of them are valid, which may be more than `count`, so
+// that later rows can be prefetched.
+struct RowIndices {
   int64_t first, count, direction = 1;
   const int64_t* table = nullptr;
   int64_t known = count;
 
-  // The steps at these positions.
-  static Picks of(const Groups& groups, int64_t position, int64_t count) {
+  // Returns the steps at `count` positions of the order sorted by group.
+  static RowIndices of(const Groups& groups, int64_t position, int64_t count) {
     return {groups.reverse ? groups.steps - 1 - position : position, count, groups.reverse ? -1 : 1,
             groups.order, groups.steps - position};
   }
@@ -38,38 +40,43 @@ struct Picks {
   }
 };
 
-// The labels of some steps: where they lie, or else in `room`.
+// Returns the int64 labels of steps [first, first + count). They are read in place if possible, and
+// are otherwise converted into `room`.
 const int64_t* read_labels(const Groups& groups, int64_t first, int64_t count, int64_t* room);
 
-// One operand's rows in a panel.
+// Reads or writes one operand's rows in a panel.
 class RowStage {
  public:
   RowStage() {}  // NOLINT(modernize-use-equals-default): the buffers need no clearing
 
-  // Rows lie along `axes`, and the loop takes them as `dtype`. If `is_dense`, it also wants each
-  // to follow the last in memory.
-  void aim(const Plan& plan, Slot slot, const Box& panel, const Axes& axes, DType dtype,
-           bool is_dense = false, int64_t offset = 0);
+  // Selects the operand and the panel. The rows are numbered along `axes`, and the loop takes their
+  // elements as `dtype`. If `is_dense`, the loop also needs each row to follow the previous one in
+  // memory. `offset` is added to the panel's corner, in elements.
+  void bind(const Plan& plan, Slot slot, const Box& panel, const Axes& axes, DType dtype,
+            bool is_dense = false, int64_t offset = 0);
   void recast_on_reading(Recast recast) { recast_ = recast; }
 
-  DIMWISE_OUTLINE Rows read(const Picks& picks, int64_t ahead = 0);
-  // Where to write. Follow with commit().
-  Rows target(const Picks& picks);
-  void commit(const Picks& picks);
-  void fill(const Picks& picks, const Filler& filler);
+  DIMWISE_OUTLINE Rows read(const RowIndices& indices, int64_t ahead = 0);
+  // Returns where the loop should write the rows. Call commit() once it has.
+  Rows target(const RowIndices& indices);
+  void commit(const RowIndices& indices);
+  void fill(const RowIndices& indices, const Filler& filler);
 
   char* buffer() { return buffer_; }
 
  private:
-  bool is_in_a_row(const Picks& picks) const { return !picks.table && axes_->rank() == 1; }
-  bool is_direct(const Picks& picks) const;
-  Rows in_place(const Picks& picks, int64_t ahead);
-  Rows evenly(char* base, int64_t pitch, int64_t count);
-  void read_recast(const Picks& picks);
-  void locate(const Picks& picks, int64_t ahead);
-  // Between the operand and a dense buffer.
-  void move(const Picks& picks, const View& buffered, bool reads);
-  void move_words(const Picks& picks, char* words, bool reads);
+  bool is_consecutive(const RowIndices& indices) const {
+    return !indices.table && axes_->rank() == 1;
+  }
+  bool is_direct(const RowIndices& indices) const;
+  Rows in_place(const RowIndices& indices, int64_t ahead);
+  Rows evenly_spaced(char* base, int64_t pitch, int64_t count);
+  void read_recast(const RowIndices& indices);
+  void locate(const RowIndices& indices, int64_t ahead);
+  // Copies rows from the operand to `buffered` if `reads`, and otherwise the other way.
+  void move(const RowIndices& indices, const View& buffered, bool reads);
+  // Does the same for scattered rows and a dense buffer of the operand's own dtype.
+  void move_words(const RowIndices& indices, char* words, bool reads);
   View dense(void* data, DType dtype) const;
 
   View view_{};

@@ -1,5 +1,6 @@
-// The walk of a scan within groups. Only a long group is read twice: once for the totals of its
-// pieces, and then from the total before each.
+// Walks a scan within groups: elements go in, and each one's running result within its group comes
+// out. Most groups are read once. A long group is cut into pieces and read twice: once to total
+// each piece, and again to scan each piece from the total of those before it.
 #include "cpu/group/worker.h"
 
 namespace dimwise::DIMWISE_TARGET::grouped {
@@ -10,57 +11,61 @@ class Scanner : public Worker {
   using Worker::Worker;
 
   // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): Parts::share() knows the type
-  void turn_to(const Box& next) {
-    Worker::turn_to(next);
+  void set_panel(const Box& next) {
+    Worker::set_panel(next);
     for (int k = 0; k < loops.output_count; ++k)
-      outputs_[k].aim(plan, output_slot(k), panel, plan.along, loops.outputs[k]);
+      outputs_[k].bind(plan, output_slot(k), panel, plan.along, loops.outputs[k]);
   }
 
+  // Scans one part of one panel.
   void scan(const Parts& parts, int64_t panel_index, int64_t index) {
     const GroupPart& part = parts[index];
     const auto piece = [&](int64_t number) { return parts.piece(panel_index, number, panel); };
-    const int64_t apart = parts.words_apart();
+    const int64_t word_stride = parts.word_stride();
     if (plan.phase == Phase::Whole) {
       tile.before = part.earlier > 0 ? &states : nullptr;
       tile.through = part.is_piece() ? &spare : nullptr;
-      if (tile.before) load(states, piece(index - 1), apart, 1);
-      if (tile.through) load(spare, piece(index), apart, 1);
+      if (tile.before) load(states, piece(index - 1), word_stride, 1);
+      if (tile.through) load(spare, piece(index), word_stride, 1);
       return scan(part.first, 1, part.begin, part.end);
     }
+    // The tensor is one of several, such as a DTensor's shard, so every group starts from a carry.
+    // `spare` gets the states after this part, and `states` those before it.
     tile.before = &states, tile.through = &spare;
     for_batches(part.first, part.past(), [&](int64_t first, int64_t count) {
       merge_stacked(first, count, groups.stacked + !part.is_piece());
-      if (part.is_piece()) take_in(piece(index), apart, 1);
+      if (part.is_piece()) merge_from(piece(index), word_stride, 1);
       for (int w = 0; w < loops.words; ++w)
         std::copy_n(states.word[w], count * panel.lanes(), spare.word[w]);
       merge_stacked(first, count, groups.stacked);
-      if (first == part.first && part.earlier > 0) take_in(piece(index - 1), apart, 1);
+      if (first == part.first && part.earlier > 0) merge_from(piece(index - 1), word_stride, 1);
       scan(first, count, max(groups.start(first), part.begin),
            min(groups.start(first + count), part.end));
     });
   }
 
   void fill(int64_t position, int64_t count, const Filler& filler) {
-    steps = Picks::of(groups, position, count);
+    steps = RowIndices::of(groups, position, count);
     for (int k = 0; k < wanted(); ++k) outputs_[k].fill(steps, k ? kNoIndex : filler);
   }
 
  private:
   int wanted() const { return 1 + plan.has(output_slot(1)); }
 
-  // Makes `states` those of the first `depth` parts of the tensor.
+  // Sets `states` to the merge of the first `depth` states that kCarry holds for each group.
   void merge_stacked(int64_t first, int64_t count, int64_t depth) {
     clear(states, count);
     for (int64_t k = 0; k < depth; ++k)
-      take_in(per_group(kCarry, first, k * loops.words), groups.layer_stride[kCarry], count);
+      merge_from(per_group(kCarry, first, k * loops.words), groups.layer_stride[kCarry], count);
   }
 
-  // Positions of the groups from `first` on, of which the tile has states for `carried`.
+  // Scans positions [begin, end), which lie in the groups from `first` on. tile.before and
+  // tile.through have states for the first `carried` of those groups.
   void scan(int64_t first, int64_t carried, int64_t begin, int64_t end) {
     tile.cursors = &cursors_, tile.carried_lanes = carried * panel.lanes();
     int64_t last_lane = -1;
     for_tiles(first, begin, end, [&] {
-      tile.goes_on = tile.runs[0].lane == last_lane;
+      tile.continues_group = tile.runs[0].lane == last_lane;
       last_lane = tile.runs[tile.run_count - 1].lane;
       for (int k = 0; k < loops.output_count; ++k) tile.outputs[k] = outputs_[k].target(steps);
       tile.is_one_line = tile.lanes == 1 && tile.inputs[0].pitch == size_of(loops.element) &&
@@ -74,6 +79,7 @@ class Scanner : public Worker {
   Planes cursors_;
 };
 
+// Writes the filler to positions [first, last), whose steps are in no group.
 void fill_positions(const Loops& loops, const Filler& filler, const Groups& groups,
                     const Plan& plan, Context& context, const Panels& panels, int64_t first,
                     int64_t last) {
@@ -83,7 +89,7 @@ void fill_positions(const Loops& loops, const Filler& filler, const Groups& grou
     const InWorkspace<Scanner> worker(loops, groups, plan);
     for (int64_t task = begin; task < end; ++task) {
       const int64_t position = first + task % tiles * rows;
-      worker->turn_to(panels[task / tiles]);
+      worker->set_panel(panels[task / tiles]);
       worker->fill(position, min(rows, last - position), filler);
     }
   });
@@ -96,18 +102,19 @@ void scan(const Loops& loops, const Filler& filler, const Groups& groups, const 
   if (plan.phase == Phase::Measure || plan.phase == Phase::Summarise)
     return reduce(loops, groups, plan, context);
   const Parts parts(loops, groups, plan, context);
-  const int64_t apart = parts.words_apart();
+  const int64_t word_stride = parts.word_stride();
 
-  // Each piece's total becomes that of its group so far.
+  // Turn the totals of each long group's pieces into running totals. The part that ends the group
+  // does this for all of its pieces.
   const auto ends_pieces = [](const GroupPart& part) {
     return !part.is_piece() && part.earlier > 1;
   };
   parts.share<Worker>(ends_pieces, [&](Worker& worker, int64_t panel, int64_t index) {
     const int64_t first = index - parts[index].earlier;
-    worker.load(worker.states, parts.piece(panel, first, worker.panel), apart, 1);
+    worker.load(worker.states, parts.piece(panel, first, worker.panel), word_stride, 1);
     for (int64_t piece = first + 1; piece < index; ++piece) {
-      worker.take_in(parts.piece(panel, piece, worker.panel), apart, 1);
-      worker.save(parts.piece(panel, piece, worker.panel), apart, 1);
+      worker.merge_from(parts.piece(panel, piece, worker.panel), word_stride, 1);
+      worker.save(parts.piece(panel, piece, worker.panel), word_stride, 1);
     }
   });
 

@@ -1,8 +1,10 @@
-// How the group engine cuts up a call, from its shape alone.
+// Chooses how the group engine cuts a call into panels and tasks. The choice depends on the call's
+// layout alone, so the results do not depend on the number of threads.
 //
-// Wide rows are gathered group by group, which costs no more than reading them in order. Thin ones
-// would waste most of each cache line that way, so where their labels allow it they are read in
-// order, and each chunk of steps keeps a table with the states of all groups.
+// There are two methods. Wide rows are gathered group by group, which costs no more than reading
+// them in order. Thin rows would waste most of each cache line that way. So if the groups are few
+// enough, thin rows are read in order, and each chunk of steps keeps a table with the states of all
+// groups.
 #pragma once
 
 #include <bit>
@@ -14,7 +16,8 @@ namespace dimwise::DIMWISE_TARGET::grouped {
 
 inline constexpr int64_t kVectorLanes = 8;
 
-// The columns of `slot`, in strips. If they are too few, `wanted` lanes are made up from rows.
+// Returns panels that are strips of the columns of `slot`. If the columns cannot fill a vector,
+// lines from another axis are put beside them, to make about `wanted` lanes.
 inline Panels panels_of(const Plan& plan, Slot slot, int64_t wanted) {
   Panels panels(plan);
   panels.inner = panels.rest.take(panels.rest.faster_than(plan.along[0], slot));
@@ -33,15 +36,16 @@ inline int64_t rows_in_a_tile(int64_t lanes, int64_t elements = kTileElements) {
   return clamp(elements / lanes, int64_t{1}, kMostRows);
 }
 
-// What the states of pieces, or tables, may take of memory, besides an index for each step.
+// The scratch memory that the states of pieces, or the tables, may take: 512 KiB and 1/64 of the
+// input. The 8 bytes a step that a sort's indices take come on top of this.
 inline int64_t spare_bytes(const Plan& plan) {
   return (1 << 19) + plan.kept.count() * plan.length * size_of(plan.operands[kInput].dtype) / 64;
 }
 
-// For steps that are sorted by group.
+// The tiling for steps that are sorted by group.
 struct SortedTiling {
   Panels panels;
-  int64_t length, parts;  // as for Groups::part()
+  int64_t length, parts;  // The work in a part, and the number of parts. See Groups::part().
 
   SortedTiling(const Loops& loops, const Groups& groups, const Plan& plan)
       : panels(panels_of(plan, kInput, kWideColumns)) {
@@ -53,14 +57,16 @@ struct SortedTiling {
   }
 };
 
-// For labels alone.
+// The tiling for unsorted labels, with a table of states for each chunk of steps.
 struct TableTiling {
   Panels panels;
-  int64_t chunks = 0;  // or 0, if the steps had better be sorted
+  // The number of tables for each panel, or 0 if the steps should be sorted instead.
+  int64_t chunks = 0;
 
   TableTiling(const Loops& loops, const Groups& groups, const Plan& plan)
       : panels(panels_of(plan, kInput, 0)) {
-    // Lines this short stay in L2 while they are gathered, several to a vector.
+    // Lines this short stay in L2 while they are gathered, so sorting is better if there are enough
+    // of them to fill a vector.
     constexpr int64_t kShortLine = 1 << 15;
     constexpr int64_t kEnoughTasks = 64, kStepsForAState = 32;
     const int64_t steps = groups.steps, slices = plan.kept.count();
@@ -68,6 +74,8 @@ struct TableTiling {
         (slices >= kVectorLanes && steps <= kShortLine)) {
       return;
     }
+    // `room` is how many states a slice may have, given that no sort needs its indices. `worth`
+    // keeps the cost of clearing and merging the tables small beside that of filling them.
     const int64_t room = (8 * steps + spare_bytes(plan)) / (8 * loops.words) / slices;
     const int64_t worth = max(steps / (groups.count * kStepsForAState), int64_t{2});
     chunks = std::min({room / groups.count, worth, ceil_div(kEnoughTasks, panels.count()),

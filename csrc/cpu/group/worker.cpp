@@ -1,3 +1,5 @@
+// Implements Worker, which adds the rows of sorted steps to their groups' states and moves states
+// to and from memory, and Parts, which totals the pieces of long groups.
 #include "cpu/group/worker.h"
 
 #include <span>
@@ -11,19 +13,20 @@ View plane(const Planes& planes, int word, const Box& box) {
   return {{const_cast<int64_t*>(planes.word[word]), DType::Int64}, box.lanes(), box.inner.size, 1};
 }
 
-View moved_on(View view, int64_t words) {
+View advanced(View view, int64_t words) {
   view.operand.data = static_cast<int64_t*>(view.operand.data) + words;
   return view;
 }
 
 }  // namespace
 
-void Worker::turn_to(const Box& next) {
+void Worker::set_panel(const Box& next) {
   constexpr int64_t kBytesAhead = 16 << 10;
-  constexpr int64_t kLongRow = 2048;  // bytes, which the hardware follows with less waste
+  // In bytes. The hardware prefetches longer rows with less waste.
+  constexpr int64_t kLongRow = 2048;
   panel = next;
   for (int k = 0; k < loops.inputs; ++k)
-    inputs_[k].aim(plan, input_slot(k), panel, plan.along, loops.element);
+    inputs_[k].bind(plan, input_slot(k), panel, plan.along, loops.element);
   rows_ = rows_in_a_tile(panel.lanes());
   tile.lanes = panel.lanes();
   const int64_t row_bytes = tile.lanes * size_of(loops.element);
@@ -48,28 +51,29 @@ void Worker::clear(Planes& planes, int64_t count) const {
   }
 }
 
-void Worker::load(Planes& planes, const View& from, int64_t apart, int64_t count) const {
+void Worker::load(Planes& planes, const View& from, int64_t word_stride, int64_t count) const {
   Box box = panel;
   box.steps.size = count;
   const int64_t lanes = count * box.lanes();
   for (int w = 0; w < loops.words; ++w) {
-    copy(plane(planes, w, box), moved_on(from, w * apart), box);
+    copy(plane(planes, w, box), advanced(from, w * word_stride), box);
     std::fill_n(planes.word[w] + lanes, kVectorLanes, loops.empty[w]);
   }
 }
 
-void Worker::save(const View& to, int64_t apart, int64_t count) const {
+void Worker::save(const View& to, int64_t word_stride, int64_t count) const {
   Box box = panel;
   box.steps.size = count;
-  for (int w = 0; w < loops.words; ++w) copy(moved_on(to, w * apart), plane(states, w, box), box);
+  for (int w = 0; w < loops.words; ++w)
+    copy(advanced(to, w * word_stride), plane(states, w, box), box);
 }
 
-void Worker::take_in(const View& from, int64_t apart, int64_t count) {
-  load(others, from, apart, count);
+void Worker::merge_from(const View& from, int64_t word_stride, int64_t count) {
+  load(others, from, word_stride, count);
   loops.merge(loops, states, others, count * panel.lanes());
 }
 
-void Worker::read(const Picks& next) {
+void Worker::read(const RowIndices& next) {
   steps = next;
   tile.rows = steps.count;
   for (int k = 0; k < loops.inputs; ++k) tile.inputs[k] = inputs_[k].read(steps, tile.ahead);
@@ -80,7 +84,9 @@ void Worker::read(const Picks& next) {
   for (int64_t i = 0; i < next.count; ++i) numbers_[i] = bit_cast<int64_t>(double(numbers_[i]));
 }
 
-// Takes in a run's thin rows several to a vector, and leaves it those that are over.
+// Adds a run of dense rows that are narrower than a vector. Every kVectorLanes rows are treated as
+// one wide row, whose states are then merged by halving. On return, `run` has only the rows that
+// were left over.
 void Worker::fold(Run& run) {
   const int64_t lanes = tile.lanes, rows = run.count / kVectorLanes;
   const int64_t row_bytes = kVectorLanes * lanes * size_of(loops.element);
@@ -92,7 +98,8 @@ void Worker::fold(Run& run) {
   for (int k = 0; k < loops.inputs; ++k)
     wide.inputs[k] = {tile.inputs[k].row<char>(run.first), at, row_bytes};
 
-  clear(spare, kVectorLanes + ceil_div(kVectorLanes, lanes));  // and what a last vector reads
+  // The extra states are the padding that the merge's last vector reads.
+  clear(spare, kVectorLanes + ceil_div(kVectorLanes, lanes));
   for (int w = 0; w < loops.words; ++w)
     std::copy_n(states.word[w] + run.lane, lanes, spare.word[w]);
   loops.add(loops, spare, wide);
@@ -108,6 +115,8 @@ void Worker::fold(Run& run) {
   run.first += int(rows * kVectorLanes), run.count -= int(rows * kVectorLanes);
 }
 
+// Cuts `count` positions into runs, one for each non-empty group. `from` is the group at which the
+// search starts, and is advanced for the next tile.
 void Worker::find_runs(int64_t first, int64_t& from, int64_t position, int64_t count) {
   const Groups own = groups;
   const int64_t lanes = tile.lanes;
@@ -132,7 +141,7 @@ void Worker::add(int64_t first, int64_t begin, int64_t end) {
         std::all_of(tile.inputs, tile.inputs + loops.inputs, is_dense)) {
       int left = 0;
       for (Run run : std::span(runs_, tile.run_count)) {
-        if (run.count >= loops.worth_folding) fold(run);
+        if (run.count >= loops.min_rows_to_fold) fold(run);
         runs_[left] = run, left += run.count > 0;
       }
       tile.run_count = left;
@@ -155,17 +164,17 @@ Parts::Parts(const Loops& loops, const Groups& groups, const Plan& plan, Context
   if (std::none_of(parts_, parts_ + tiling.parts, is_piece)) return;
 
   pieces_ = static_cast<int64_t*>(
-      context.scratch(tiling.panels.count() * tiling.parts * loops.words * words_apart() * 8));
+      context.scratch(tiling.panels.count() * tiling.parts * loops.words * word_stride() * 8));
   share<Worker>(is_piece, [&](Worker& worker, int64_t panel, int64_t index) {
     const GroupPart& part = parts_[index];
     worker.clear(worker.states, 1);
     worker.add(part.first, part.begin, part.end);
-    worker.save(piece(panel, index, worker.panel), words_apart(), 1);
+    worker.save(piece(panel, index, worker.panel), word_stride(), 1);
   });
 }
 
 View Parts::piece(int64_t panel, int64_t index, const Box& box) const {
-  int64_t* const words = pieces_ + (panel * tiling.parts + index) * loops_.words * words_apart();
+  int64_t* const words = pieces_ + (panel * tiling.parts + index) * loops_.words * word_stride();
   return {{words, DType::Int64}, 0, box.inner.size, 1};
 }
 

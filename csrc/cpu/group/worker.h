@@ -1,4 +1,5 @@
-// What one thread holds while it reduces or scans the groups of a panel.
+// Worker holds one thread's states and buffers while it reduces or scans the groups of a panel.
+// Parts cuts the sorted steps of a call into tasks, and shares them among the workers.
 #pragma once
 
 #include "cpu/group/tiling.h"
@@ -13,56 +14,57 @@ class Worker {
     inputs_[0].recast_on_reading(groups.recast);
   }
 
-  void turn_to(const Box& next);
+  void set_panel(const Box& next);
 
-  // Empties the states of so many groups.
+  // Sets the states of the first `count` groups to empty.
   void clear(Planes& planes, int64_t count) const;
-  // The states of `count` groups, to or from memory. Those of a group follow at `from.steps`, and
-  // the words of one at `apart`.
-  void load(Planes& planes, const View& from, int64_t apart, int64_t count) const;
-  void save(const View& to, int64_t apart, int64_t count) const;
-  // Merges such states into `states`.
-  void take_in(const View& from, int64_t apart, int64_t count);
+  // load() reads the states of `count` groups from memory, and save() writes `states` there. In
+  // memory the view's `steps` stride leads to the next group, and `word_stride` to a state's next
+  // word.
+  void load(Planes& planes, const View& from, int64_t word_stride, int64_t count) const;
+  void save(const View& to, int64_t word_stride, int64_t count) const;
+  // Loads states as load() does, and merges them into `states`.
+  void merge_from(const View& from, int64_t word_stride, int64_t count);
 
-  // Where `slot` has the groups from `first` on.
+  // Returns a view of a per-group operand that starts at group `first`.
   View per_group(Slot slot, int64_t first, int64_t layer = 0) const {
     return View::of(plan, slot, box_of(first, 1, layer));
   }
-  // Calls f(first, count) on as many of groups [first, last) at a time as `states` holds.
+  // Calls f(first, count) on groups [first, last), in batches that fit `states`.
   template <class F>
   void for_batches(int64_t first, int64_t last, const F& f) {
     const int64_t batch = kMostLanes / panel.lanes();
     for (; first < last; first += batch) f(first, min(batch, last - first));
   }
 
-  // Calls f() for each tile of positions [begin, end), which lie in groups from `first` on. Its
-  // runs are numbered from that group.
+  // Prepares `tile` and calls f() for each tile of positions [begin, end), which lie in the groups
+  // from `first` on. Group `first` has its states at lane 0.
   template <class F>
   void for_tiles(int64_t first, int64_t begin, int64_t end, const F& f) {
     int64_t group = first;
     for (int64_t position = begin; position < end; position += rows_) {
       const int64_t count = min(rows_, end - position);
       find_runs(first, group, position, count);
-      read(Picks::of(groups, position, count));
+      read(RowIndices::of(groups, position, count));
       f();
     }
   }
-  void read(const Picks& next);
-  // Adds such positions to `states`.
+  void read(const RowIndices& next);
+  // Adds positions [begin, end) to `states`, with groups numbered as for for_tiles().
   void add(int64_t first, int64_t begin, int64_t end);
 
   const Loops& loops;
   const Groups& groups;
   const Plan& plan;
   Box panel{};
-  Picks steps{};
+  RowIndices steps{};
   ScanTile tile{};
   Planes states, others;
 
  protected:
   Box box_of(int64_t first, int64_t count, int64_t layer) const;
 
-  Planes spare;  // add()'s scratch, and a scan's `through`
+  Planes spare;  // Scratch for fold(), and the storage of ScanTile::through.
 
  private:
   void find_runs(int64_t first, int64_t& group, int64_t position, int64_t count);
@@ -74,19 +76,20 @@ class Worker {
   int64_t numbers_[kMostRows];
 };
 
-// The parts of a sorted call, with a state for each piece of a long group in each panel.
+// The parts of a call whose steps are sorted by group. A part is some whole groups, or one piece of
+// a long group. This class holds the total of each such piece, for each panel.
 class Parts {
  public:
-  // Adds up the pieces.
+  // Cuts the call into parts, and totals the pieces in parallel.
   Parts(const Loops& loops, const Groups& groups, const Plan& plan, Context& context);
 
   const GroupPart& operator[](int64_t index) const { return parts_[index]; }
-  // Its words are words_apart().
+  // Returns a view of a piece's total. The words of each state are word_stride() apart.
   View piece(int64_t panel, int64_t index, const Box& box) const;
-  int64_t words_apart() const { return lanes_of(tiling.panels); }
+  int64_t word_stride() const { return lanes_of(tiling.panels); }
 
-  // Shares the parts that are `wanted` among the threads, which each make a Kind of Worker, and
-  // call f(worker, panel, index).
+  // Calls f(worker, panel, index) in parallel, for every panel and every part for which
+  // wanted(part) is true. Each thread constructs its own worker, of type Kind.
   template <class Kind, class Wanted, class F>
   void share(const Wanted& wanted, const F& f) const {
     int64_t count = 0;
@@ -99,7 +102,7 @@ class Parts {
     parallel_for(context_, count * panels, elements, [&](int64_t begin, int64_t end) {
       const InWorkspace<Kind> worker(loops_, groups_, plan_);
       for (int64_t task = begin; task < end; ++task) {
-        worker->turn_to(tiling.panels[task % panels]);
+        worker->set_panel(tiling.panels[task % panels]);
         f(*worker, task % panels, chosen_[task / panels]);
       }
     });

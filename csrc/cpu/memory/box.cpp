@@ -1,3 +1,5 @@
+// Copies a box between two views by the fastest method that their strides and dtypes allow, and
+// works out what a Lookahead should prefetch for a box.
 #include "cpu/memory/box.h"
 
 #include "cpu/memory/cast.h"
@@ -24,10 +26,10 @@ void transpose_loops(void* to, const void* from, int64_t element_size, const Cop
   transpose_planes<uint64_t>(to, from, loops, ahead);
 }
 
-constexpr int64_t kMostInTwoSteps = 4096;  // elements, so that the buffer between stays in L1
+constexpr int64_t kMostInTwoSteps = 4096;  // In elements. The intermediate buffer then stays in L1.
 
-// A cast and a transposition, each on vectors. The narrower type is the one transposed, unless it
-// is a single byte, which would take 16 rows at a time.
+// Casts and transposes in two steps, so that each can run on vectors. The transposition is done in
+// the narrower type, unless that is a single byte, for which it would need 16 rows at a time.
 void cast_and_transpose(const Operand& to, const Operand& from, const CopyLoops& loops,
                         Lookahead* ahead) {
   const auto& [a, b, c] = loops.loop;
@@ -57,7 +59,8 @@ void copy(const View& to, const View& from, const Box& box, Lookahead* ahead) {
       Lookahead none;
       return transpose_loops(to_bytes, from_bytes, to_size, loops, ahead ? *ahead : none);
     }
-    // Each of the two steps has to be a plain run or a plain transposition.
+    // cast_and_transpose() calls copy() twice, and each of those copies has to be a plain cast of
+    // runs or a plain transposition.
     if (loops.loop[0].from != 1 && box.lanes() * box.steps.size <= kMostInTwoSteps) {
       return cast_and_transpose({to_bytes, to.operand.dtype},
                                 {.data = from_bytes,
@@ -66,7 +69,8 @@ void copy(const View& to, const View& from, const Box& box, Lookahead* ahead) {
                                 loops, ahead);
     }
   }
-  // A call for each run costs about as much as this many elements, moved one by one.
+  // Each call of the copier costs about as much as moving this many elements one by one. If the
+  // runs are shorter, a longer loop becomes the innermost.
   constexpr int64_t kDenseCall = 8, kStridedCall = 16;
   const int64_t shortest =
       loops.loop[0].to == 1 && loops.loop[0].from <= 1 ? kDenseCall : kStridedCall;
@@ -75,7 +79,7 @@ void copy(const View& to, const View& from, const Box& box, Lookahead* ahead) {
   }
   const RunCopier copier = run_copier(to.operand.dtype, from.operand);
   const auto& [run, rows, planes] = loops.loop;
-  // The hardware cannot foresee a gather.
+  // The hardware's prefetchers cannot predict a gather.
   const int64_t fetched = ahead && run.from > 1 ? run.size * from_size : 0;
   for (int64_t p = 0; p < planes.size; ++p) {
     for (int64_t r = 0; r < rows.size; ++r) {
@@ -93,9 +97,11 @@ Lookahead Lookahead::of(const Plan& plan, Slot slot, const Box& box) {
   const int64_t size = size_of(view.operand.dtype);
   Lookahead ahead;
   ahead.at_ = reinterpret_cast<uintptr_t>(view.operand.data) + loops.to_start * size;
-  // Several long runs are left to the hardware's prefetchers, which follow them with less waste.
+  // Dense runs are prefetched, except that several long ones are left to the hardware, which
+  // follows them with less waste. Strided runs are prefetched if they use every cache line, and the
+  // call has at least kBeyondL2 elements: a gather is too busy for that to pay on data in L2.
   constexpr int64_t kLongRun = 2048;
-  constexpr int64_t kBeyondL2 = 1 << 20;  // elements: a gather is too busy to fetch for fewer
+  constexpr int64_t kBeyondL2 = 1 << 20;
   const int64_t bytes = run.size * run.to * size;
   if (run.to == 1 ? bytes < kLongRun || rows.size == 1
                   : run.to > 1 && run.to * size < kCacheLine &&

@@ -1,4 +1,6 @@
-// A box is a small three-dimensional part of a call, and the unit that the CPU loops work in.
+// The types that the CPU's engines use to address memory. A Box is a small three-dimensional part
+// of a call, a View is one operand's elements in a box, and a Lookahead prefetches them. copy()
+// moves a box's elements from one view to another.
 #pragma once
 
 #include "core/plan.h"
@@ -8,14 +10,15 @@ namespace dimwise::DIMWISE_TARGET {
 
 inline constexpr int kCacheLine = 64;
 
-// The loops walk the steps in order, with the outer x inner lanes side by side in vectors.
+// A loop walks a box's steps in order, with its outer x inner lanes side by side in vectors.
 struct Box {
   Offsets corner;
   Axis steps, outer, inner;
 
   int64_t lanes() const { return outer.size * inner.size; }
 
-  // Calls f(tile, next) on `length` steps at a time. After the last tile comes `following`.
+  // Calls f(tile, next) on `length` steps at a time, where `next` is the tile to prefetch. For the
+  // last tile, that is the start of `following`.
   template <class F>
   void for_tiles(int64_t length, const Box& following, const F& f) const {
     for (int64_t first = 0; first < steps.size; first += length) {
@@ -24,7 +27,7 @@ struct Box {
     }
   }
 
-  // Up to `count` steps, from step `first`.
+  // Returns the box of up to `count` steps that starts at step `first`.
   Box slice(int64_t first, int64_t count) const {
     Box part = *this;
     part.corner.advance(steps.stride, first);
@@ -35,40 +38,41 @@ struct Box {
 
 // One operand's elements in a box.
 struct View {
-  Operand operand;              // with `data` at the corner
-  int64_t steps, outer, inner;  // strides
+  Operand operand;              // Its `data` points at the box's corner.
+  int64_t steps, outer, inner;  // These are strides, in elements.
 
   static View of(const Plan& plan, Slot slot, const Box& box) {
     return of(plan.operands[slot], slot, box);
   }
-  // For an operand that has the strides of `slot`.
+  // This overload serves an operand that has no slot of its own, but has the strides of `slot`.
   static View of(Operand operand, Slot slot, const Box& box) {
     operand.data = static_cast<char*>(operand.data) + box.corner[slot] * size_of(operand.dtype);
     return {operand, box.steps.stride[slot], box.outer.stride[slot], box.inner.stride[slot]};
   }
 };
 
-// The words of one lane's state, at the box's first step. See Phase.
+// Returns the words of one lane's saved state, at the box's first step. See Phase.
 inline int64_t* saved_state_of(const Plan& plan, Slot slot, const Box& box, int64_t lane) {
   const View view = View::of(plan, slot, box);
   return static_cast<int64_t*>(view.operand.data) + lane / box.inner.size * view.outer +
          lane % box.inner.size * view.inner;
 }
 
-// Asks for a cache line, which need not be part of any tensor.
+// Prefetches the cache line `bytes_on` bytes after `near`. The address need not be in any tensor.
 DIMWISE_INLINE void fetch(const void* near, int64_t bytes_on) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the tensor
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(near) + bytes_on));
 }
 
-// Fetches a box into the cache a little at a time, from inside the loop over an earlier box. Asked
-// for all at once, memory would stall that loop and then stand idle during the arithmetic.
+// Prefetches a box a little at a time, from inside the loop over an earlier box. Requesting the
+// whole box at once would stall that loop, and then leave memory idle during the arithmetic. A
+// default Lookahead fetches nothing.
 class Lookahead {
  public:
   Lookahead() = default;
   static Lookahead of(const Plan& plan, Slot slot, const Box& box);
 
-  // All that follows an address.
+  // Returns a Lookahead over all the memory from `offset` bytes after `address` on.
   static Lookahead from(const void* address, int64_t offset) {
     Lookahead ahead;
     ahead.at_ = reinterpret_cast<uintptr_t>(address) + offset;
@@ -84,7 +88,8 @@ class Lookahead {
     return there;
   }
 
-  // To be called at each step i of a loop that takes `Bytes` a step.
+  // A loop that consumes `Bytes` in each step calls this at every step i, to prefetch at the same
+  // rate.
   template <int Bytes>
   DIMWISE_INLINE void keep_pace(int64_t i) {
     if (run_bytes_ == 0) return;
@@ -98,7 +103,7 @@ class Lookahead {
     for (int line = 0; line < Bytes; line += kCacheLine) fetch_line();
   }
 
-  // As much as holds so many bytes of elements.
+  // Prefetches the memory that holds the next `bytes` of elements, including any gaps between them.
   void fetch_for(int64_t bytes) {
     if (run_bytes_ == 0) return;
     for (int64_t done = 0; done < bytes * spread_; done += kCacheLine) fetch_line();
@@ -114,13 +119,14 @@ class Lookahead {
     }
   }
 
+  // The box is treated as runs of run_bytes_, which start pitch_ bytes apart.
   uintptr_t at_ = 0, run_end_ = 0;
   int64_t run_bytes_ = 0, pitch_ = 0;
-  int64_t spread_ = 1;  // the stride within a run
+  int64_t spread_ = 1;  // The stride within a run, in elements.
 };
 
-// Copies a box, whatever the strides, and casts it to `to`'s dtype. A transposition or a gather,
-// which takes long enough to hide a wait for memory, also fetches some of `ahead`.
+// Copies a box between views with any strides, and casts it to `to`'s dtype. A transposition or a
+// gather takes long enough to hide a wait for memory, so it also advances `ahead`.
 void copy(const View& to, const View& from, const Box& box, Lookahead* ahead = nullptr);
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -1,3 +1,5 @@
+// The loops that copy one strided run of elements while casting it. There is one for each pair of
+// dtypes, and the common pairs run on vectors.
 #include "cpu/memory/cast.h"
 
 #include "simd/load_store.h"
@@ -27,8 +29,8 @@ DIMWISE_HOT_LOOP void gather(T* to, const T* from, int64_t size, int64_t stride)
   for (; i < size; ++i, from += stride) to[i] = convert<T>(*from);
 }
 
-// Blocks of a fixed length, which the compiler makes vectors of. The last may redo some of the one
-// before.
+// Casts in blocks of a fixed length, which the compiler vectorises. `size` must be at least one
+// block, because the last block ends at the end of the run, and may overlap the one before.
 template <int Block, class To, class From>
 DIMWISE_INLINE void cast_blocks(To* __restrict to, const From* __restrict from, int64_t size) {
   using Read = std::conditional_t<std::is_same_v<From, Bool>, uint8_t, From>;
@@ -39,8 +41,9 @@ DIMWISE_INLINE void cast_blocks(To* __restrict to, const From* __restrict from, 
     [[maybe_unused]] Read truths[Block];
     if constexpr (std::is_same_v<From, Bool>) {
       for (int k = 0; k < Block; ++k) truths[k] = read[k] != 0;
-      asm(""
-          : "+m"(truths));  // or the compiler merges the two loops into a branch for each element
+      // The empty asm stops the compiler from merging the two loops, with a branch for each
+      // element.
+      asm("" : "+m"(truths));
       read = truths;
     }
     DIMWISE_INDEPENDENT
@@ -60,7 +63,7 @@ void copy_run(void* to_bytes, const void* from_bytes, const Loop& run, bool conj
   }
   if (to_stride != 1 || from_stride != 1 || conjugated || negated) {
     const auto each = [&](const auto& read) {
-      const Loop own = run;  // which no store can change
+      const Loop own = run;  // No store can alias a local copy.
       for (int64_t i = 0; i < own.size; ++i) to[i * own.to] = convert<To>(read(from[i * own.from]));
     };
     if constexpr (std::is_same_v<To, From>) {
@@ -88,7 +91,8 @@ void copy_run(void* to_bytes, const void* from_bytes, const Loop& run, bool conj
       }
     } else if constexpr (kFromInteger &&
                          (std::is_integral_v<To> || is_one_of<To, Bool, float, double>)) {
-      // The other casts that staging makes between integers and the types that loops compute in.
+      // This covers the remaining casts that staging makes, from integers to the types that loops
+      // compute in.
       constexpr int kBlock = 32 / (sizeof(To) < sizeof(From) ? sizeof(To) : sizeof(From));
       if (size >= kBlock) return cast_blocks<kBlock>(to, from, size);
     }
@@ -96,7 +100,8 @@ void copy_run(void* to_bytes, const void* from_bytes, const Loop& run, bool conj
   }
 }
 
-// From float64 or complex128 to a 16-bit float, a block at a time so that each step is on vectors.
+// Casts float64 or complex128 to a 16-bit float with a single rounding: see rounded_to_odd(). It
+// works a block at a time, so that each of its three passes runs on vectors.
 template <class To, class From>
 void copy_run_rounding_once(void* to, const void* from, const Loop& run, bool conjugated,
                             bool negated) {
@@ -116,7 +121,8 @@ void copy_run_rounding_once(void* to, const void* from, const Loop& run, bool co
 
 RunCopier run_copier(DType to, const Operand& from) {
   return with_type(AllTypes{}, to, [&]<class Given>() {
-    // A cast gives these the same bits as it gives the signed ones.
+    // A cast to uint16 or uint32 gives the same bits as one to the signed type, so they share a
+    // loop.
     using To =
         std::conditional_t<std::is_same_v<Given, uint16_t>, int16_t,
                            std::conditional_t<std::is_same_v<Given, uint32_t>, int32_t, Given>>;

@@ -1,4 +1,5 @@
-// Copies of one run of elements, from any dtype to any other.
+// Takes a source and a destination dtype, and returns the function that copies a strided run of
+// elements from one to the other.
 #pragma once
 
 #include "cpu/memory/copy_loops.h"

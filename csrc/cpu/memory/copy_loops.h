@@ -1,18 +1,21 @@
-// A box as the three nested loops that walk it fastest.
+// Takes two views of a box, and gives the three nested loops that copy between them fastest.
 #pragma once
 
 #include "cpu/memory/box.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
+// A loop's length, and its strides in the destination and the source, in elements.
 struct Loop {
   int64_t size, to, from;
 };
 
-// A copy's three loops, with the destination's fastest first and as many as possible joined.
+// The loops are sorted by the destination's stride, the smallest first. Neighbouring loops that are
+// contiguous on both sides are joined.
 struct CopyLoops {
   Loop loop[3];
-  // Where the loops start. One that runs backwards on both sides is turned round.
+  // The offsets at which the loops start. They are not 0 if a loop ran backwards on both sides, and
+  // has been reversed.
   int64_t to_start = 0, from_start = 0;
 
   CopyLoops(const View& to, const View& from, const Box& box) {
@@ -41,7 +44,8 @@ struct CopyLoops {
     }
   }
 
-  // Whether it transposes loops 0 and 1, which it arranges if it can.
+  // Returns whether loops 0 and 1 form a transposition. It first moves the loop that is contiguous
+  // in the source to place 1, if that was last.
   bool transposes() {
     if (loop[2].size > 1 && loop[2].from == 1) exchange(1, 2);
     return loop[0].to == 1 && loop[0].from != 0 && loop[1].from == 1 && loop[1].size > 1;

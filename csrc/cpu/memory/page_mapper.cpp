@@ -1,3 +1,5 @@
+// Takes the addresses that threads are about to write, and asks Linux to map the result's next huge
+// page before they get there.
 #include "cpu/memory/page_mapper.h"
 
 #include <sys/mman.h>
@@ -23,7 +25,8 @@ void PageMapper::reach([[maybe_unused]] const void* address) {
   if (lead <= 0 || lead > 2 * kHugePage || page > last_) return;
   if (__atomic_compare_exchange_n(&next_, &page, page + kHugePage, false, __ATOMIC_RELAXED,
                                   __ATOMIC_RELAXED)) {
-    madvise(page, 1, MADV_POPULATE_WRITE);  // only advice: Linux before 5.14 refuses it
+    // A failure is harmless. Linux before 5.14 refuses this.
+    madvise(page, 1, MADV_POPULATE_WRITE);
   }
 #endif
 }

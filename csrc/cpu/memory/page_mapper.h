@@ -1,21 +1,23 @@
-// Threads that reach an unmapped huge page together each clear one, and all but one in vain. Where
-// they move through a result abreast, they take turns to map the page ahead instead.
+// Maps the huge pages of a new result ahead of the threads that write it. If several threads fault
+// on one unmapped huge page together, the kernel clears a page for each, and discards all but one.
+// So where threads move through a result side by side, one of them maps the next page in advance.
 #pragma once
 
 #include "core/plan.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Shared by the threads of a call. It never touches the result, which they are writing.
+// The threads of a call share one PageMapper. It never reads or writes the result's elements.
 class PageMapper {
  public:
   PageMapper(const Plan& plan, Slot slot);
 
-  // A thread is about to write there.
+  // A thread calls this before it writes at `address`. If the next unclaimed page is at most two
+  // pages ahead, the thread claims and maps it.
   void reach(const void* address);
 
  private:
-  char* next_ = nullptr;  // the first page that no thread has claimed
+  char* next_ = nullptr;  // The first page that no thread has claimed.
   char* last_ = nullptr;
 };
 

@@ -1,9 +1,12 @@
+// Hands a loop a tile for reading or writing a box: the tensor's own memory if it has the right
+// layout, and otherwise a buffer that is copied in or out.
 #include "cpu/memory/stage.h"
 
 namespace dimwise::DIMWISE_TARGET {
 namespace {
 
-// The buffer runs the way that memory does, so that a reverse scan is staged like any other.
+// Returns the view of the stager's buffer. Its steps run in the same direction as the operand's, so
+// that a reverse scan is copied in whole runs, like a forward one.
 View staged(const Stager& stager, const View& view, const Box& box) {
   View buffer{{stager.buffer, stager.dtype}, box.lanes(), box.inner.size, 1};
   if (view.steps < 0) {
@@ -19,6 +22,7 @@ View staged(const Stager& stager, const View& view, const Box& box) {
 Tile<const void> Stager::read(const View& view, const Box& box, Lookahead* ahead) const {
   if (is_direct(dtype, view, box)) return {view.operand.data, view.steps};
   Box distinct = box;
+  // If all steps are the same broadcast row, only one is copied.
   if (view.steps == 0) distinct.steps.size = 1;
   const View to = staged(*this, view, distinct);
   copy(to, view, distinct, ahead);
@@ -35,7 +39,8 @@ void Stager::commit(const View& view, const Box& box, Lookahead* ahead) const {
 }
 
 Tile<void> ResultWriter::open(const Stager& stager, const View& view, const Box& box) {
-  // Wide columns do better to read and write at the same time, which a buffer would prevent.
+  // Results that can be written in place are not streamed. For wide columns it is faster to read
+  // and write at the same time, which a buffer would prevent.
   streams_ = is_large_ && !is_direct(stager.dtype, view, box) && can_stream(view, box);
   if (!streams_) return stager.target(view, box);
   const View to = staged(stager, view, box);

@@ -1,11 +1,13 @@
-// The states of many lanes, kept in memory between one box and the next.
+// Stores the accumulator states of many lanes between one box and the next. A loop can get and set
+// them a vector at a time or a lane at a time.
 #pragma once
 
 #include "simd/vec.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-// State<V> is made only of lanes of one size, so one lane's State<Lane> is a column of State<Vec>.
+// The array holds whole State<Vector>s, called groups here. Every field of a state is a lane of the
+// same size, so one lane's State<Lane> is made of the same element of each of its group's vectors.
 template <template <class> class State, class Lane, class Vector = VectorOf<Lane>>
 class StateArray {
  public:
@@ -14,7 +16,7 @@ class StateArray {
 
   explicit StateArray(Group* groups) : groups_(groups) {}
 
-  // For a vector, `lane` is a multiple of its width.
+  // If V is a vector, `lane` must be a multiple of its width.
   template <class V>
   DIMWISE_INLINE State<V> get(int64_t lane) const {
     if constexpr (width_of<V> == kWidth) {
@@ -39,6 +41,7 @@ class StateArray {
     }
   }
 
+  // Returns a group that has `state` in every lane.
   DIMWISE_INLINE static Group repeated(const State<Lane>& state) {
     static_assert(kWord == 8);
     Vec<uint64_t> words[kWords];
@@ -49,7 +52,7 @@ class StateArray {
     return bit_cast<Group>(words);
   }
 
-  // Unlike get(), this lets the group stay in registers.
+  // Returns the state in a group's first lane. Unlike get(), this lets the group stay in registers.
   DIMWISE_INLINE static State<Lane> first_of(const Group& group) {
     struct Words {
       Vec<uint64_t> of[kWords];
@@ -76,7 +79,7 @@ class StateArray {
   Group* groups_;
 };
 
-// An array with storage of its own.
+// A StateArray that owns the storage for `Lanes` lanes.
 template <template <class> class State, class Lane, int64_t Lanes>
 class LocalStateArray : public StateArray<State, Lane> {
   using Base = StateArray<State, Lane>;

@@ -1,3 +1,4 @@
+// Decides which results are written with non-temporal stores, and copies staged boxes to them.
 #include "cpu/memory/streaming.h"
 
 #include "cpu/memory/copy_loops.h"
@@ -6,11 +7,13 @@
 namespace dimwise::DIMWISE_TARGET {
 namespace {
 
-// A large L3; asking would make the choice vary by machine.
+// This is the size of a large L3. It is a constant so that the choice is the same on every machine.
 constexpr int64_t kLastLevelBytes = 32 << 20;
-constexpr int64_t kShortestStream = 512;  // bytes, or the two ends would be much of a run
+// In a run of fewer bytes than this, the two ends that cannot be streamed would be much of the run.
+constexpr int64_t kShortestStream = 512;
 
-// The lines at the two ends are shared with other runs, and are written as usual.
+// Streams the whole cache lines of a run. The partial lines at its two ends are shared with other
+// runs, and get ordinary stores.
 DIMWISE_HOT_LOOP void stream_run(char* to, const char* from, int64_t bytes) {
   int64_t i = min(int64_t(-reinterpret_cast<uintptr_t>(to) % kCacheLine), bytes);
   if (i > 0) memcpy(to, from, i);
@@ -27,7 +30,7 @@ DIMWISE_HOT_LOOP void stream_run(char* to, const char* from, int64_t bytes) {
 
 bool outgrows_cache(const Plan& plan, Slot slot) {
   const Operand& result = plan.operands[slot];
-  // In place, the lines have been read anyway.
+  // An in-place op has already read the result's cache lines, so streaming would save nothing.
   return native::kStreams && result.data && result.data != plan.operands[kInput].data &&
          plan.kept.count() * plan.along[0].size * size_of(result.dtype) >= kLastLevelBytes;
 }
@@ -58,7 +61,7 @@ void stream(const View& to, const View& from, const Box& box, char (&room)[kMost
          {{}, {planes.size, {}}, {rows.size, {}}, {run.size, {}}}, ahead);
     source = room;
   }
-  // Loops that continue one another in the target may now do so in the source too.
+  // Rows that are contiguous in both the target and the (perhaps rearranged) source form one run.
   const int64_t joined = rows.to == run.size && row_pitch == run.size ? rows.size : 1;
   for (int64_t p = 0; p < planes.size; ++p) {
     for (int64_t r = 0; r < rows.size; r += joined) {

@@ -1,4 +1,4 @@
-// Transposition of a small matrix, in registers.
+// Transposes a small matrix from one buffer into another, by shuffles in vector registers.
 #pragma once
 
 #include <utility>
@@ -8,7 +8,8 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Interleaves the low or the high halves of each 16 bytes: one instruction on x86 and Arm.
+// Interleaves the low or the high halves of a and b, within each 16 bytes of K elements. This is
+// one instruction on x86 and on Arm.
 template <int High, int K, class Row, int... I>
 DIMWISE_INLINE Row interleave(Row a, Row b, std::integer_sequence<int, I...>) {
   constexpr int kLanes = sizeof...(I);
@@ -17,6 +18,9 @@ DIMWISE_INLINE Row interleave(Row a, Row b, std::integer_sequence<int, I...>) {
 
 // Transposes `Squares` K x K squares that lie one under another, where K elements fill 16 bytes.
 // Each register holds the same row of every square, so no shuffle crosses a 16-byte boundary.
+//
+// Write an element's row and column as one binary number. A round that interleaves row i with row i
+// + K / 2 rotates that number left by one bit, so log2(K) rounds exchange the row and the column.
 template <int Squares, class T>
 DIMWISE_INLINE void transpose_squares(T* to, int64_t to_pitch, const T* from, int64_t from_pitch) {
   constexpr int K = 16 / sizeof(T);
@@ -44,7 +48,9 @@ DIMWISE_INLINE void transpose_squares(T* to, int64_t to_pitch, const T* from, in
   for (int i = 0; i < K; ++i) write_packed(to + i * to_pitch, rows[i]);
 }
 
-// Dense rows of two or three columns, a register of each column at a time. Returns the rows done.
+// Transposes dense rows of two or three columns, K rows at a time, and returns how many rows it
+// did. Those rows fill `Columns` registers, in which column C of row I is element I * Columns + C.
+// One shuffle picks from the first two registers, and another fills in from the third.
 template <int Columns, class T, int... I>
 DIMWISE_INLINE int64_t split_columns(T* to, int64_t to_pitch, const T* from, int64_t rows,
                                      Lookahead& ahead, std::integer_sequence<int, I...>) {
@@ -65,7 +71,8 @@ DIMWISE_INLINE int64_t split_columns(T* to, int64_t to_pitch, const T* from, int
   return r;
 }
 
-// The other way: dense rows of two or three columns, from a register of each column at a time.
+// The inverse of split_columns(): interleaves two or three columns into dense rows. Element e of
+// the output is row e / Columns of column e % Columns.
 template <int Columns, class T, int... I>
 DIMWISE_INLINE int64_t join_columns(T* to, const T* from, int64_t from_pitch, int64_t rows,
                                     Lookahead& ahead, std::integer_sequence<int, I...>) {
@@ -89,8 +96,8 @@ DIMWISE_INLINE int64_t join_columns(T* to, const T* from, int64_t from_pitch, in
   return r;
 }
 
-// to[c][r] = from[r][c]. T is an unsigned integer of the elements' size.
-// `lookahead` moves at half pace, since a tile is transposed once each way.
+// Sets to[c][r] = from[r][c]. T is an unsigned integer of the elements' size. `lookahead` advances
+// by half of the bytes moved, because a tile is transposed twice, on its way in and on its way out.
 template <class T>
 DIMWISE_HOT_LOOP void transpose(T* to, int64_t to_pitch, const T* from, int64_t from_pitch,
                                 int64_t rows, int64_t columns, Lookahead& lookahead) {
@@ -109,8 +116,8 @@ DIMWISE_HOT_LOOP void transpose(T* to, int64_t to_pitch, const T* from, int64_t 
       to += done * rows, from += done, columns -= done;
     }
   }
-  // Blocks of `Down` x `Across` squares. The last may redo some of the one before, since `to` and
-  // `from` are apart.
+  // Covers the matrix with blocks of `Down` x `Across` squares. The last block in each direction
+  // may overlap the one before, which is harmless because `to` and `from` do not overlap.
   const auto blocks = [&]<int Down, int Across>() {
     constexpr int kHeight = Down * K, kWidth = Across * K;
     const auto block = [&](T* target, const T* source) {

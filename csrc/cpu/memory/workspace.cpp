@@ -1,3 +1,4 @@
+// Keeps one heap buffer for each thread, and replaces it when a larger one is requested.
 #include "cpu/memory/workspace.h"
 
 #include "cpu/memory/box.h"

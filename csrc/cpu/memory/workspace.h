@@ -1,5 +1,6 @@
-// A worker's buffers take hundreds of KiB, and a caller's stack may have only 128. So each thread
-// keeps a piece of the heap for them, which spares small calls an allocation too.
+// Gives each thread a reusable buffer on the heap for its worker object. A worker's buffers take
+// hundreds of KiB, and the caller's stack may have only 128 KiB. Reuse also spares small calls an
+// allocation.
 #pragma once
 
 #include <cstddef>
@@ -9,17 +10,19 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Aligned to a cache line. It lasts until this thread next asks for it.
+// Returns at least `bytes` of memory, aligned to a cache line. It is valid until the same thread
+// calls workspace() again.
 void* workspace(size_t bytes);
 
-// A std::vector whose functions are named after this instruction set, and so are not shared with
-// another's.
+// List is a std::vector whose allocator type is in this instruction set's namespace. Its functions
+// therefore have symbols of their own, which the linker cannot merge with another build's.
 template <class T>
 struct OwnAllocator : std::allocator<T> {};
 template <class T>
 using List = std::vector<T, OwnAllocator<T>>;
 
-// A T in the workspace. A thread has one at a time.
+// Constructs a T in the thread's workspace, and destroys it at the end of the scope. A thread may
+// have only one such object at a time.
 template <class T>
 class InWorkspace {
  public:

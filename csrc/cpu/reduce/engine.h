@@ -1,4 +1,6 @@
-// The CPU's reduce engine: the loops that are compiled for each accumulator.
+// The entry point of the CPU's reduce engine. An accumulator and a plan go in, and each slice's
+// results are written to the plan's outputs. This file has the loops over one tile, which are
+// compiled for each accumulator. tiling.h explains the method.
 #pragma once
 
 #include "core/saved_state.h"
@@ -8,14 +10,15 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Without AVX2, an x86 spends its time on arithmetic, and loops for special tiles only slow the
-// build.
+// On x86 without AVX2, arithmetic dominates the time, so loops for special tiles would only slow
+// the build.
 #if defined(__x86_64__) && !defined(__AVX2__)
 inline constexpr bool kWorthUnrolling = false;
 #else
 inline constexpr bool kWorthUnrolling = true;
 #endif
 
+// Implements TileLoops for the accumulator A.
 template <Reducible A>
 class LoopsFor final : public TileLoops {
   using Element = ElementOf<A>;
@@ -25,15 +28,18 @@ class LoopsFor final : public TileLoops {
   template <class V>
   using State = StateOf<A, V>;
   using States = StateArray<State, Lane, Vector>;
-  // Such an accumulator has add_words(state, block), for eight elements in each lane.
+  // An accumulator of one-byte elements in 8-byte lanes must have add_words(state, block), which
+  // takes eight elements packed into each lane.
   static constexpr bool kWords = sizeof(Element) == 1 && sizeof(Lane) == 8;
-  // With more state than this for each byte of an element, arithmetic sets the pace.
+  // With more bytes of state than this for each byte of an element, arithmetic is the bottleneck.
   static constexpr size_t kLightStateBytes = 8;
-  // Those that come close enough to the speed of memory for loop control to matter.
+  // A light accumulator runs so close to the speed of memory that loop overhead matters, so it gets
+  // add_wide().
   static constexpr bool kIsLight =
       kWorthUnrolling && is_real<Element> && !Weighted<A> && !Slow<A> &&
       (std::is_same_v<Element, float> || sizeof(State<Lane>) <= kLightStateBytes * sizeof(Element));
-  // A lone sum or extreme, which on pairs, points and pixels would do little but loop control.
+  // A single sum or extreme over slices of 2 to 4 elements, such as points or pixels, would be
+  // mostly loop overhead. It gets a loop for each of those lengths.
   static constexpr bool kUnrollsShortSlices = kWorthUnrolling &&
                                               sizeof(State<Lane>) <= sizeof(double) &&
                                               sizeof(Element) <= sizeof(float) && !Weighted<A>;
@@ -81,7 +87,7 @@ class LoopsFor final : public TileLoops {
   DIMWISE_HOT_LOOP void add_words([[maybe_unused]] void* states, [[maybe_unused]] const void* bytes,
                                   [[maybe_unused]] int64_t vectors) const override {
     if constexpr (kWords) {
-      constexpr int64_t kWordsInBlock = 128;  // so that a byte can count them
+      constexpr int64_t kWordsInBlock = 128;  // A one-byte counter cannot overflow in such a block.
       State<Vector>& state = *static_cast<State<Vector>*>(states);
       for (int64_t first = 0; first < vectors; first += kWordsInBlock) {
         const auto word = [&](int i) {
@@ -121,14 +127,17 @@ class LoopsFor final : public TileLoops {
                                [[maybe_unused]] const void* slice_inputs, int64_t lanes,
                                bool overlaps) const override {
     const A accumulator = accumulator_;
-    // Whole vectors: the lanes past the end have states, and are then left out.
+    // Results are computed in whole vectors, since the padding lanes have states too. A partial
+    // last vector either overlaps the one before, or goes to `spare`, from which its valid lanes
+    // are copied.
     const auto write = [&]<class T>(T* results, const auto& result_of) {
       constexpr int kWidth = States::kWidth;
       T spare[kWidth];
       const int64_t whole = overlaps ? lanes : lanes / kWidth * kWidth;
       const int64_t last = overlaps ? lanes - kWidth : lanes;
       for (int64_t j = 0; j < lanes; j += kWidth) {
-        __builtin_prefetch(results + lanes + j, 1);  // the next panel's, if they are dense
+        // If the results are dense, this prefetches those of the next panel.
+        __builtin_prefetch(results + lanes + j, 1);
         const int64_t at = min(j, last);
         store(j < whole ? results + at : spare,
               result_of(array_at(states).template get<Vector>(j), at));
@@ -152,7 +161,7 @@ class LoopsFor final : public TileLoops {
   }
 
  private:
-  // One operand's block, and the fetching of its next.
+  // One operand's elements in a block, and the Lookahead for its next block.
   struct Source {
     const Element* data;
     int64_t pitch;
@@ -164,7 +173,7 @@ class LoopsFor final : public TileLoops {
           ahead(next.moved(offset * int64_t{sizeof(Element)})) {}
   };
 
-  // Steps of one vector of lanes, or of one lane.
+  // Loads step i of a block, for one vector of lanes or for one lane.
   template <class V>
   struct Steps {
     const Element* data;
@@ -180,6 +189,7 @@ class LoopsFor final : public TileLoops {
     }
   };
 
+  // Adds `length` steps from step `first` on, as one block, to the states of every lane.
   DIMWISE_INLINE static void add_steps(const A& accumulator, const States& states,
                                        const ReduceTile& tile, int64_t row, int64_t first,
                                        int length) {
@@ -209,12 +219,13 @@ class LoopsFor final : public TileLoops {
     });
   }
 
-  // The same for all the whole blocks, with each row fetched a few lines ahead. Gives the steps
-  // done.
+  // Like add_steps(), for all whole blocks of a wide tile. The constant block length lets the loop
+  // unroll, and each row is prefetched a few cache lines ahead. Returns the number of steps added.
   DIMWISE_INLINE static int64_t add_wide(const A& accumulator, const States& states,
                                          const ReduceTile& tile) {
     constexpr int kWidth = States::kWidth, kLine = kCacheLine / sizeof(Element);
-    constexpr int kLinesAhead = 6;  // of each row: together, about what memory delivers in one wait
+    // Over all the rows of a block, this is about what memory delivers during one latency.
+    constexpr int kLinesAhead = 6;
     const int64_t pitch = tile.values.pitch;
     int64_t first = 0;
     for (; first + kColumnBlock <= tile.steps; first += kColumnBlock) {

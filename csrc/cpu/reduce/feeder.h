@@ -1,13 +1,15 @@
-// Hands an accumulator's loops boxes of columns, a tile at a time, staging those that need it.
+// Takes a box of columns and adds it to an array of states. It cuts the box into tiles, stages
+// those that need it, and hands each to the accumulator's loops.
 #pragma once
 
 #include "cpu/reduce/tiling.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Asking whether lanes have settled costs about as much as one block.
+// A lane has settled if no further element can change its result, as for any() after a true one.
+// Checking that costs about as much as one block, so it is done only once in this many.
 inline constexpr int64_t kBlocksBeforeSettling = 8;
-// From this many lanes, a row is long enough to fetch ahead within it.
+// A row with this many lanes is long enough for prefetching within the row.
 inline constexpr int64_t kLongRow = 512;
 
 template <int64_t Bytes>
@@ -20,13 +22,14 @@ class TileFeeder {
   const TileLoops& loops;
   const Plan& plan;
   const ReduceTiling& tiling;
-  bool is_first = false;  // so the next tile's states start empty
+  bool is_first = false;  // Whether the next tile should start from empty states.
   Buffer<kStagedLanes * kColumnBlock * sizeof(Complex128)> values, weights;
 
   TileFeeder(const TileLoops& loops, const Plan& plan, const ReduceTiling& tiling)
       : loops(loops), plan(plan), tiling(tiling) {}
 
-  // Steps [begin, end) of each slice, as boxes that each lie along one line, while f says so.
+  // Calls f(line) on steps [begin, end) of the panel's slices, and stops early if f returns false.
+  // A slice with several reduced axes is cut into boxes that each lie along the fastest one.
   template <class F>
   void for_lines(const Box& panel, int64_t begin, int64_t end, const F& f) const {
     if (tiling.lines.rank() == 0) return void(f(panel.slice(begin, end - begin)));
@@ -38,34 +41,39 @@ class TileFeeder {
     }
   }
 
-  bool lies_ready(const Box& box) const {
+  bool needs_no_staging(const Box& box) const {
     const auto is_ready = [&](Slot slot) {
       return is_direct(loops.element, View::of(plan, slot, box), box);
     };
     return is_ready(kInput) && (!loops.takes_weights || is_ready(kSecondInput));
   }
 
-  // Whether the rest of the elements can be skipped, now that `enough` of the lanes are settled.
+  // Whether at least `enough` of the lanes have settled, so that the remaining elements can be
+  // skipped.
   bool is_settled(const void* states, int64_t lanes, int64_t enough) const {
     return loops.can_settle && loops.count_settled(states, lanes) >= enough;
   }
 
-  // `onward` leads to the box that is likely to follow. Returns false once it is settled.
+  // Adds a box to `states`. Returns false if `enough` lanes have settled, and the caller can stop.
+  // Moving the whole length of `onward` leads to the box that is likely to be next, for
+  // prefetching.
   bool add(const Box& line, const Axis& onward, void* states, int64_t enough) {
     const int64_t block = tiling.block, lanes = tiling.states_for(line.lanes());
     Box following = line;
     following.corner.advance(onward.stride, onward.size);
 
-    // Memory that needs no staging goes in one tile, or in a few if the rest may not be needed.
-    const int64_t stint = loops.can_settle ? kBlocksBeforeSettling * block : line.steps.size;
-    const int64_t steps = line.steps.size > block && lies_ready(line) ? stint : block;
+    // Memory that needs no staging is added as one tile, or as a few if the lanes may settle early.
+    const int64_t steps_per_check =
+        loops.can_settle ? kBlocksBeforeSettling * block : line.steps.size;
+    const int64_t steps =
+        line.steps.size > block && needs_no_staging(line) ? steps_per_check : block;
     for (int64_t first = 0; first < line.steps.size; first += steps) {
       const bool ends = first + block >= line.steps.size;
       const Box next = ends ? following.slice(0, block) : line.slice(first + block, block);
       add_tile(line.slice(first, steps), &next, states);
-      if ((first + steps) % stint == 0 && is_settled(states, lanes, enough)) return false;
+      if ((first + steps) % steps_per_check == 0 && is_settled(states, lanes, enough)) return false;
     }
-    // Lines may be many and short.
+    // A slice may be many lines that are each too short to reach the check above.
     return tiling.lines.rank() == 0 || !is_settled(states, lanes, enough);
   }
 

@@ -1,5 +1,7 @@
-// Reduces rows by folding each into a vector's width of columns, which are merged at the end. The
-// few steps that a row has left over are transposed, with those of the panel's other rows.
+// Reduces a panel of contiguous rows to one state for each row. A row is folded: it is read as a
+// matrix one vector wide, so that fold f takes elements f, f + width, f + 2 width and so on. The
+// folds' states are merged at the end. The few steps that do not fill a vector are transposed,
+// together with those of the panel's other rows.
 #pragma once
 
 #include "cpu/reduce/feeder.h"
@@ -11,6 +13,7 @@ class RowFolder {
   explicit RowFolder(TileFeeder& feeder)
       : feeder_(feeder), loops_(feeder.loops), plan_(feeder.plan) {}
 
+  // Sets `states` to the states of steps [begin, end) of the panel's slices.
   void summarise(const Box& panel, int64_t begin, int64_t end, void* states) {
     const int64_t width = loops_.width, lanes = panel.lanes();
     row_bytes_ = width * panel.inner.size * loops_.state_bytes;
@@ -19,18 +22,18 @@ class RowFolder {
     feeder_.for_lines(panel, begin, end, [&](const Box& line) {
       if (feeder_.tiling.bundle.size > 1) return each_row(line, &RowFolder::add_bundles);
       const int64_t whole = line.steps.size & -width;
-      const bool goes_on = whole == 0 || add_rows(line.slice(0, whole));
-      if (whole == line.steps.size) return goes_on;
+      const bool keep_going = whole == 0 || add_rows(line.slice(0, whole));
+      if (whole == line.steps.size) return keep_going;
       if (!std::exchange(has_leftovers, true)) loops_.clear(states, lanes);
       feeder_.add_tile(line.slice(whole, width), nullptr, states);
-      return goes_on &&
+      return keep_going &&
              (feeder_.tiling.lines.rank() == 0 || !feeder_.is_settled(states, lanes, lanes));
     });
 
     const int64_t padded = round_up(lanes, width), fold_bytes = padded * loops_.state_bytes;
     if (lanes < padded) loops_.clear(&folds_, width * padded);
     unfold(panel.outer.size, panel.inner.size, fold_bytes);
-    // With the rows side by side again, the merges are vectors too.
+    // Each fold now has the panel's rows side by side, so the merges run on vectors too.
     for (int64_t half = width / 2; half > 0; half /= 2) {
       loops_.merge(&folds_, folds_.bytes + half * fold_bytes, half * padded,
                    half * panel.steps.stride[kPositions]);
@@ -40,10 +43,11 @@ class RowFolder {
   }
 
  private:
-  // Like TileFeeder::add(), these return false once there is no need to go on.
+  // Like TileFeeder::add(), the functions below that return a bool return false once their rows
+  // have settled.
   bool add_rows(const Box& line) {
     const Box rows{line.corner, line.outer, line.steps, line.inner};
-    const bool ready = feeder_.lies_ready(rows);
+    const bool ready = feeder_.needs_no_staging(rows);
     const bool by_words = ready && loops_.takes_words && line.inner.size == 1;
     if (by_words) return each_row(line, &RowFolder::add_words);
     const bool is_long = rows.lanes() > kStageElements;
@@ -57,16 +61,17 @@ class RowFolder {
   }
 
   bool each_row(const Box& line, bool (RowFolder::*add)(const Box&, void*)) {
-    bool goes_on = false;
+    bool keep_going = false;
     Box row = line;
     row.outer = kUnitAxis;
     for (int64_t r = 0; r < line.outer.size; ++r, row.corner.advance(line.outer.stride, 1)) {
-      goes_on |= (this->*add)(row, row_states_.bytes + r * row_bytes_);
+      keep_going |= (this->*add)(row, row_states_.bytes + r * row_bytes_);
     }
-    return goes_on;
+    return keep_going;
   }
 
-  // Any one of a row's folds settles it. Narrow columns each have to settle.
+  // Returns how many lanes must settle before a row can stop. One settled fold decides a plain row.
+  // With several narrow columns, every lane has to settle.
   int64_t enough(const Box& line) const {
     return line.inner.size == 1 ? 1 : loops_.width * line.inner.size;
   }
@@ -87,12 +92,13 @@ class RowFolder {
     return feeder_.add(box, box.steps, states, enough(row));
   }
 
+  // Adds a dense row of one-byte elements, eight of them to a lane.
   bool add_words(const Box& row, void* states) {
     const int64_t whole = row.steps.size & -kVecBytes;
-    const int64_t stint = loops_.can_settle ? kBlocksBeforeSettling * kBlockBytes : whole;
+    const int64_t steps_per_check = loops_.can_settle ? kBlocksBeforeSettling * kBlockBytes : whole;
     const auto* const bytes = static_cast<const char*>(View::of(plan_, kInput, row).operand.data);
-    for (int64_t first = 0; first < whole; first += stint) {
-      loops_.add_words(states, bytes + first, min(stint, whole - first) / kVecBytes);
+    for (int64_t first = 0; first < whole; first += steps_per_check) {
+      loops_.add_words(states, bytes + first, min(steps_per_check, whole - first) / kVecBytes);
       if (is_settled(row, states)) return false;
     }
     if (whole == row.steps.size) return true;
@@ -102,7 +108,7 @@ class RowFolder {
     return feeder_.tiling.lines.rank() == 0 || !is_settled(row, states);
   }
 
-  // Here each step of the box is a whole row.
+  // Adds several rows in one call of the loop. In `rows`, each step is a whole row.
   void add_together(const Box& rows, void* states, bool ready) {
     const int64_t width = loops_.width, size = size_of(loops_.element);
     ReduceTile tile = feeder_.tile_of(width * rows.inner.size, rows.outer.size / width);
@@ -113,7 +119,7 @@ class RowFolder {
       const auto [data, pitch] =
           Stager{loops_.element, buffer}.read(View::of(plan_, slot, rows), rows);
       tile.rows.stride.of[slot] = pitch;
-      // A block further along the row, or as many rows further on as make a block.
+      // Prefetch kBlockBytes ahead: along the row if it is that long, and otherwise in a later row.
       const int64_t bytes = rows.lanes() * size;
       if (ready)
         ahead = Lookahead::from(
@@ -126,6 +132,7 @@ class RowFolder {
     loops_.add(states, tile);
   }
 
+  // Gathers a slice's many short rows end to end in the buffer, and folds them as one long row.
   bool add_bundles(const Box& row, void* states) {
     const int64_t width = loops_.width, columns = row.inner.size;
     Box bundles = row;
@@ -155,7 +162,8 @@ class RowFolder {
     return true;
   }
 
-  // From row_states_, where a row's folds lie side by side, to an array for each fold in folds_.
+  // Transposes the states. In row_states_, the folds of each row are side by side. In folds_, each
+  // fold has a StateArray of `fold_bytes`, in which the rows are side by side.
   void unfold(int64_t rows, int64_t columns, int64_t fold_bytes) {
     const int64_t width = loops_.width, bytes = loops_.state_bytes;
     if (width == 1) return void(memcpy(&folds_, &row_states_, fold_bytes));
@@ -181,6 +189,7 @@ class RowFolder {
   DIMWISE_HOT_LOOP void unfold_columns(int64_t rows, int64_t columns, int64_t words,
                                        int64_t fold_words) {
     constexpr int64_t kWidth = width_of<Vec<Word>>;
+    // Returns the index of a lane's first word in a StateArray.
     const auto at = [&](int64_t lane) { return (lane & -kWidth) * words + (lane & (kWidth - 1)); };
     for (int64_t c = 0; c < columns; ++c) {
       int64_t sources[kWidth];

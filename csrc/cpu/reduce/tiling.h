@@ -1,10 +1,12 @@
-// How a reduction's slices are turned into columns:
-//   wide columns    are walked where they lie;
-//   long rows       (and a few narrow columns) are folded into vector-wide columns, which are
-//                   merged at the end;
-//   short rows      (and short, narrow columns) are transposed, a panel of them at a time;
-//   bundles         (short rows, many to a slice) are gathered end to end, and then folded.
-// With too few panels to share out, each is cut into parts whose states are merged in order.
+// Takes a reduction's plan, and chooses how to lay its slices out as columns, which is the only
+// layout that the loops know:
+//   wide columns   are walked in place;
+//   long rows      (and a few narrow columns) are folded into vector-wide columns, which are
+//                  merged at the end, as rows.h explains;
+//   short rows     (and short, narrow columns) are transposed, a panel of them at a time;
+//   bundles        (many short rows in each slice) are gathered end to end, and then folded.
+// If there are too few panels to share among threads, each is cut into parts along its steps, and
+// the parts' states are merged in order.
 #pragma once
 
 #include "cpu/memory/stage.h"
@@ -13,25 +15,34 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// The most lanes in a panel.
-inline constexpr int64_t kStagedLanes = 1024;     // if it needs staging: a block of them fits L1
-inline constexpr int64_t kFoldedPanelLanes = 64;  // if it is folded: each has a vector of states
-inline constexpr int64_t kMostLanes = 4096;       // if not: memory is fastest a whole row at a time
-inline constexpr int64_t kPanelStateBytes = 128 << 10;  // and its states have to stay in L2
-inline constexpr int64_t kSlowStrip = 512;              // for a slow accumulator
+// Limits on the lanes in a panel. A block of a staged panel has to fit L1. Each lane of a folded
+// panel has a whole vector of states. A panel that is read in place can be wider, since memory is
+// fastest a whole row at a time, but its states have to stay in L2. A slow accumulator gets
+// kSlowStrip lanes.
+inline constexpr int64_t kStagedLanes = 1024;
+inline constexpr int64_t kFoldedPanelLanes = 64;
+inline constexpr int64_t kMostLanes = 4096;
+inline constexpr int64_t kPanelStateBytes = 128 << 10;
+inline constexpr int64_t kSlowStrip = 512;
 
-// Parts.
-inline constexpr int64_t kEnoughTasks = 64;        // the actual number of threads must have no say
-inline constexpr int64_t kSmallestPart = 1 << 16;  // elements, to make up for merging it
-inline constexpr int64_t kPartToState = 64;        // so that scratch stays under 2% of the input
+// Limits on parts. They aim at a fixed number of tasks, so that roundings do not depend on the
+// number of threads. A part needs kSmallestPart elements to pay for its merge. It also needs
+// kPartToState bytes of input for each byte of state, which keeps scratch under 2% of the input.
+inline constexpr int64_t kEnoughTasks = 64;
+inline constexpr int64_t kSmallestPart = 1 << 16;
+inline constexpr int64_t kPartToState = 64;
 
-// Short rows.
-inline constexpr int64_t kShortRowsBytes = 16 << 10;     // in a panel, which is transposed in L1
-inline constexpr int64_t kLongestTransposedRow = 128;    // so that kFewestRows of them fit that
-inline constexpr int64_t kLongestTransposedColumn = 64;  // so that a vector of each fits the buffer
-inline constexpr int64_t kSmallestBox = 32;              // elements, to pay for setting one up
-inline constexpr int64_t kSmallestPanel = 256;    // elements, to pay for its box and its results
-inline constexpr int64_t kSmallestBundled = 256;  // elements in a slice, to pay for gathering
+// A panel of short rows is transposed in L1, and takes at most this many bytes.
+inline constexpr int64_t kShortRowsBytes = 16 << 10;
+// kFewestRows rows of this length fit in kShortRowsBytes.
+inline constexpr int64_t kLongestTransposedRow = 128;
+// With narrow columns up to this length, a vector of lanes for each column fits the buffer.
+inline constexpr int64_t kLongestTransposedColumn = 64;
+// The fewest elements that pay for setting up a box, for a panel and its results, and for gathering
+// the bundles of a slice.
+inline constexpr int64_t kSmallestBox = 32;
+inline constexpr int64_t kSmallestPanel = 256;
+inline constexpr int64_t kSmallestBundled = 256;
 
 constexpr int64_t most_lanes(int64_t state_bytes) {
   int64_t lanes = kMostLanes;
@@ -39,7 +50,7 @@ constexpr int64_t most_lanes(int64_t state_bytes) {
   return lanes;
 }
 
-// Folding pays once a row is about as large as the vector of states that it has to merge.
+// Folding pays once a row is about as large as the vector of states that has to be merged for it.
 inline int64_t shortest_folded_row(const TileLoops& loops) {
   return clamp(int64_t{loops.state_bytes} * loops.width / 2,
                max(kSmallestBox, int64_t{2} * loops.width), kLongestTransposedRow);
@@ -47,14 +58,14 @@ inline int64_t shortest_folded_row(const TileLoops& loops) {
 
 struct ReduceTiling {
   Panels panels;
-  Axes lines;               // the reduced axes other than the steps
-  Axis bundle = kUnitAxis;  // what each step stands for
+  Axes lines;               // The reduced axes other than panels.steps.
+  Axis bundle = kUnitAxis;  // If bundles are gathered, the short row that each step stands for.
   bool folded = false;
   int64_t width;
-  int64_t length;     // steps in a slice
-  int64_t block = 0;  // steps added at a time
+  int64_t length;     // The steps in a slice.
+  int64_t block = 0;  // The steps that the accumulator takes at a time.
   int64_t parts;
-  bool is_small;  // so there is nothing to fetch ahead
+  bool is_small;  // Whether the call is too small for prefetching to pay.
 
   ReduceTiling(const Plan& plan, const TileLoops& loops, Context& context)
       : panels(plan),
@@ -64,7 +75,7 @@ struct ReduceTiling {
         is_small(length * plan.kept.count() <= kStageElements) {
     panels.steps = lines.take(0);
     const Axis columns = take_columns();
-    const bool wide = columns.size >= kWideColumns || fill_a_vector(columns);
+    const bool wide = columns.size >= kWideColumns || are_short_and_fill_vector(columns);
     if (!wide) prefer_long_steps(columns.size, loops);
     const int64_t row = panels.steps.size * bundle.size * columns.size;
     if (wide) {
@@ -75,7 +86,8 @@ struct ReduceTiling {
       transpose(loops, columns, row);
     }
 
-    // Lanes narrower than a float's take in as many more elements in the same time.
+    // Lanes narrower than a float get through more elements in the same time, so their parts have
+    // to be longer.
     const int64_t speed = max(width / width_of<Floats>, int64_t{1});
     const int64_t shortest = max(kSmallestPart * speed / panel_lanes(),
                                  kPartToState * loops.state_bytes / input_bytes(plan));
@@ -92,15 +104,15 @@ struct ReduceTiling {
     return min(panels.outer_block, panels.outer.size) * min(panels.inner_block, panels.inner.size);
   }
 
-  // Whether lanes that do not fill a vector share one with those before, which is faster than
-  // taking them one by one. Strips are cut at multiples of kStripUnit, so this does not depend on
-  // the threads.
+  // Whether a partial last vector overlaps the one before, which is faster than taking its lanes
+  // one by one. Strips are cut at multiples of kStripUnit, so the answer for a given column does
+  // not depend on the number of threads.
   bool overlaps(int64_t lanes) const { return !folded && lanes % kStripUnit > width; }
   int64_t states_for(int64_t lanes) const {
     return overlaps(lanes) ? round_up(lanes, width) : lanes;
   }
 
-  // A part is whole vectors, of lanes of any size.
+  // Parts start at multiples of kVecBytes steps, which is whole vectors for lanes of any size.
   int64_t part_begin(int64_t part) const {
     return part == parts ? length : length / parts / kVecBytes * kVecBytes * part;
   }
@@ -113,7 +125,9 @@ struct ReduceTiling {
     return clamp(elements / lanes & -kColumnBlock, kColumnBlock, int64_t{kLongestBlock});
   }
 
-  // Narrow columns with gaps between them are as good as wide ones, once they are gathered.
+  // Removes and returns the kept axis that is faster than the steps, if there is one. If that axis
+  // is narrow but the next is also faster than the steps, and wide, both supply lanes: once
+  // gathered they are as good as wide columns.
   Axis take_columns() {
     const auto fastest = [&] { return panels.rest.faster_than(panels.steps, kInput); };
     const Axis columns = panels.rest.take(fastest());
@@ -139,30 +153,34 @@ struct ReduceTiling {
     panels.inner = columns;
     panels.inner_block = min(columns.size, lanes / panels.outer.size);
     block = block_for(plan, panel_lanes());
-    // With no buffer to fit, a longer block spreads what it costs to take up a state.
+    // With no staging buffer to fit, a longer block spreads the cost of loading and storing a
+    // state.
     if (direct) {
-      constexpr int64_t kLonger = 4;  // any more, and the rows evict one another from L1
+      constexpr int64_t kLonger = 4;  // With more, the rows evict one another from L1.
       const int64_t rows = kLonger * kBlockBytes / (panel_lanes() * input_bytes(plan));
       block = max(block, min(rows & -kColumnBlock, kLonger * kColumnBlock));
     }
-    if (loops.is_slow) {  // which has much to do for each block, and is not held up by memory
+    // A slow accumulator has much to do for each block, and is not limited by memory.
+    if (loops.is_slow) {
       block = 2 * kColumnBlock;
     } else if (weights_vary) {
-      block /= 2;  // the weights' rows count too
+      block /= 2;  // The rows of weights take up L1 too.
     }
-    // A few steps more cost less than a block of their own, if the buffer has room for them.
+    // A few extra steps cost less in this block than in one of their own, if the buffer has room.
     const int64_t most = loops.element != DType::ComplexDouble ? block + block / 2 : block;
     if (panels.steps.size <= min(most, int64_t{kLongestBlock}))
       block = max(block, panels.steps.size);
   }
 
-  // Then folding them gains only on long ones.
-  bool fill_a_vector(const Axis& columns) const {
+  // Whether narrow columns fill a vector and are short enough to be walked in place. Folding such
+  // columns gains only if they are long.
+  bool are_short_and_fill_vector(const Axis& columns) const {
     return columns.size >= max(width, kFewestRows) && length <= kLongestBlock &&
            lines.rank() == 0 && !are_short_columns(columns);
   }
 
-  // Each column has a vector of states to merge, so it has to fill a few vectors itself.
+  // Whether narrow columns are too short to fold. Folding gives each column a vector of states to
+  // merge, which pays only if the column fills a few vectors itself.
   bool are_short_columns(const Axis& columns) const {
     return columns.size > 1 && bundle.size == 1 && lines.rank() == 0 &&
            panels.rest.count() >= kFewestRows &&
@@ -174,11 +192,11 @@ struct ReduceTiling {
     panels.inner = columns;
     panels.inner_block = columns.size;
     panels.outer = panels.take_rows();
-    // Enough rows to be worth merging side by side, as long as that leaves enough panels.
+    // Take enough rows to be worth merging side by side, as long as that leaves enough panels.
     const int64_t elements = max(length * bundle.size * columns.size, int64_t{1});
     const int64_t spare = panels.outer.size * panels.rest.count() / kEnoughTasks & -width;
     int64_t rows = max(width * kElementsPerThread / width_of<Doubles> / elements, spare);
-    // Where a slice is many lines, the rows' lines together make a long stretch of memory.
+    // If a slice is many lines, take enough rows for their lines to cover a long stretch of memory.
     if (lines.rank() > 0) {
       const int64_t line = max(panels.steps.size * bundle.size * columns.size, int64_t{1});
       rows = max(rows, min(2 * kSmallestPart / line, width));
@@ -197,14 +215,15 @@ struct ReduceTiling {
     const int64_t least = max(width, kFewestRows);
     panels.inner_block = max(rows / least * least, least);
     block = max(panels.steps.size, int64_t{1});
-    // With few rows side by side, those of the next axis make up the number.
+    // If that axis has few rows, the next axis supplies more.
     if (columns.size == 1 && panels.inner.size * row < kSmallestPanel) {
       panels.outer = panels.rest.take(0);
       panels.outer_block = max(panels.inner_block / max(panels.inner.size, int64_t{1}), int64_t{1});
     }
   }
 
-  // A few short rows of a few elements make a box too small to be worth setting up.
+  // With several reduced axes, a short fastest one could make boxes too small to be worth setting
+  // up. This makes that axis a bundle if it can, and otherwise makes a longer axis the steps.
   void prefer_long_steps(int64_t columns, const TileLoops& loops) {
     if (lines.rank() == 0) return;
     const int64_t row = panels.steps.size * columns, rows = panels.rest.count();

@@ -1,11 +1,12 @@
-// Shares a call's panels and parts among the threads, and writes their results.
+// Walks a reduction: takes an accumulator's loops and a plan, shares the panels and parts among the
+// threads, and writes each slice's results or saved state.
 #include "cpu/memory/workspace.h"
 #include "cpu/reduce/rows.h"
 
 namespace dimwise::DIMWISE_TARGET {
 namespace {
 
-// Against adding one real element. A complex one counts as slow.
+// Costs relative to adding one real element. Complex elements count as slow too.
 constexpr int64_t kSlowCost = 4, kMergeCost = 8;
 
 class Worker {
@@ -21,7 +22,8 @@ class Worker {
   void summarise(const Box& panel, int64_t part, void* states) {
     const int64_t begin = tiling_.part_begin(part), end = tiling_.part_begin(part + 1);
     if (tiling_.folded) return folder_.summarise(panel, begin, end, states);
-    // The first tile starts whole vectors of states, but not the lanes that pad the last one.
+    // A first tile initialises the states of the lanes that it has. If the last vector has padding
+    // lanes, or there are no steps, the states have to be cleared beforehand.
     const int64_t lanes = tiling_.states_for(panel.lanes());
     feeder_.is_first = lanes % loops_.width == 0 && begin < end;
     if (!feeder_.is_first) loops_.clear(states, panel.lanes());
@@ -39,7 +41,7 @@ class Worker {
     }
     const void* slice_inputs = nullptr;
     if (loops_.takes_slice_input && plan_.has(kExtraInput)) {
-      // Always in the buffer, where a whole vector can be read at the end.
+      // These are always copied to a buffer, where reading a whole last vector is safe.
       copy({{&feeder_.weights, loops_.slice_input}, 0, panel.inner.size, 1},
            View::of(plan_, kExtraInput, panel), panel);
       slice_inputs = &feeder_.weights;
@@ -59,6 +61,7 @@ class Worker {
   }
 
  private:
+  // Sets states_ to the merge of the saved states that the input has along the panel's steps.
   void merge_saved(const Box& panel) {
     const auto load = [&](int64_t step, void* states) {
       loops_.clear(states, panel.lanes());
@@ -73,12 +76,14 @@ class Worker {
     }
   }
 
-  // Calls f(in a StateArray, in the operand, bytes) on each word of each lane's state.
+  // Calls f(address in the StateArray, address in the operand, bytes) for each word of each lane's
+  // state.
   template <class F>
   void for_saved_words(const Box& panel, Slot slot, void* states, const F& f) const {
     const int64_t width = loops_.width, lanes = panel.lanes(), count = tiling_.states_for(lanes);
     const int64_t word = width == 1 ? loops_.saved_bytes : kVecBytes / width;
     for (int64_t s = 0; s < count; ++s) {
+      // The states of an overlapping last vector belong to earlier lanes.
       const int64_t lane = s < (lanes & -width) ? s : s - (count - lanes);
       char* held =
           static_cast<char*>(states) + (s & -width) * loops_.state_bytes + s % width * word;
@@ -119,7 +124,8 @@ void walk(const TileLoops& loops, const Plan& plan, Context& context) {
   const auto partial = [&](int64_t part, int64_t p) {
     return scratch + (part * panels + p) * bytes;
   };
-  // A part that settles its panel spares the others. There are parts only where panels are few.
+  // Once one part has settled every lane of a panel, its other parts are skipped. Slices are cut
+  // into parts only if panels are few, so a small array of flags is enough.
   bool settled[kEnoughTasks] = {};
   parallel_for(context, parts * panels, kSmallestPart, [&](int64_t begin, int64_t end) {
     const InWorkspace<Worker> worker(loops, plan, tiling);

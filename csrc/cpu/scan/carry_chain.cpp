@@ -1,3 +1,5 @@
+// Hands out a chain's tasks by an atomic counter, and makes a thread wait for its task's turn by
+// spinning, and then by sleeping.
 #include "cpu/scan/carry_chain.h"
 
 #include <ctime>
@@ -5,9 +7,11 @@
 namespace dimwise::DIMWISE_TARGET {
 namespace {
 
-// In nanoseconds. A spin outlasts a nap and its waking, or one sleeper would put all the rest to
-// sleep. The patience covers a late start or a page fault, but not a lost time slice.
-constexpr int64_t kNap = 50'000, kLongestSpin = 200'000, kPatience = 1'000'000;
+// These are in nanoseconds. kLongestSpin is longer than a sleep and its wake-up, or else one
+// sleeping thread would send all those behind it to sleep. kWaitAllowance is how much longer a
+// thread may wait than work before it leaves. It covers a late start or a page fault, but not a
+// lost time slice.
+constexpr int64_t kSleep = 50'000, kLongestSpin = 200'000, kWaitAllowance = 1'000'000;
 
 int64_t now() {
   timespec time{};
@@ -35,12 +39,12 @@ void ChainMember::wait_for_turn() {
   int64_t time = began, last_moved = began;
   for (int64_t current; (current = turn()) != ticket_; time = now()) {
     if (current != seen) seen = current, last_moved = time;
-    constexpr timespec kOneNap{0, kNap};
-    if (time - last_moved > kLongestSpin) nanosleep(&kOneNap, nullptr);
+    constexpr timespec kOneSleep{0, kSleep};
+    if (time - last_moved > kLongestSpin) nanosleep(&kOneSleep, nullptr);
   }
   waited_ += time - began;
   const int64_t worked = time - started_ - waited_;
-  has_left_ = !is_anchor_ && waited_ > worked + kPatience;
+  has_left_ = !is_anchor_ && waited_ > worked + kWaitAllowance;
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

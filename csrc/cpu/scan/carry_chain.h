@@ -1,8 +1,10 @@
-// Tasks that each need a carry from the one before. They are handed out in order and pass the turn
-// on in order, so a wait always ends.
+// Orders the tasks of a scan, each of which needs a carry from the one before. A thread takes a
+// task, waits for that task's turn, updates the carry and passes the turn on. Tasks are handed out
+// in order, so every earlier task has a thread, and a wait always ends.
 //
-// Where threads outnumber the free cores, every task waits for a thread that is not running. So a
-// long wait is slept through, and a thread that mostly waits leaves the rest to the others.
+// If threads outnumber the free cores, tasks keep waiting for a thread that is not running. So a
+// thread sleeps during a long wait, and a thread that mostly waits leaves the remaining tasks to
+// the others.
 #pragma once
 
 #include "cpu/memory/box.h"
@@ -14,13 +16,13 @@ struct CarryChain {
   alignas(kCacheLine) int64_t turn = 0;
 };
 
-// One thread's part in a chain.
+// One thread's handle on a chain.
 class ChainMember {
  public:
-  // Exactly one member has to be the anchor, which stays until every task is taken.
+  // Exactly one member must be the anchor, which never leaves before every task is taken.
   ChainMember(CarryChain& chain, int64_t tasks, bool is_anchor);
 
-  // False once there is none left for this thread.
+  // Claims the next task. Returns false if there is none, or if this thread has left the chain.
   bool take_task();
   int64_t task() const { return ticket_; }
 
@@ -30,7 +32,7 @@ class ChainMember {
  private:
   CarryChain& chain_;
   int64_t tasks_, ticket_ = -1;
-  int64_t started_, waited_ = 0;  // nanoseconds
+  int64_t started_, waited_ = 0;  // In nanoseconds.
   bool is_anchor_, has_left_ = false;
 };
 

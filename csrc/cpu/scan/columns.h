@@ -1,7 +1,8 @@
-// One thread's part of a scan: one loop, which walks down columns with a cursor in each lane.
+// One thread's worker for a scan down columns. It takes a panel or a chunk, stages it a tile at a
+// time, and writes each element's running result, with one cursor in each lane.
 //
-// An accumulator may offer step_twice(state, x), for two steps in float32 lanes. What that gives
-// has a value() for both.
+// An accumulator may offer step_twice(state, x), which takes two steps at once in the two halves of
+// a float32 vector. It returns an object whose value() has the results of both steps.
 #pragma once
 
 #include "core/saved_state.h"
@@ -13,9 +14,11 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Steps whose outputs wait, in L1, for a loop of their own.
+// A slow accumulator takes this many steps, and keeps their cursors in L1, before a second loop
+// computes their outputs.
 inline constexpr int64_t kSlowBatch = 32;
-inline constexpr int64_t kColumnSteps = 4;  // rows read at once, however wide the panel
+// The fewest steps in a tile, however wide the panel is.
+inline constexpr int64_t kColumnSteps = 4;
 
 template <Scannable A>
 class ColumnWorker {
@@ -48,6 +51,7 @@ class ColumnWorker {
                PageMapper (&mappers)[2])
       : accumulator_(accumulator), options_(options), plan_(plan), mappers_(mappers) {}
 
+  // Scans a panel's lines from start to end. In Phase::Summarise, it only saves their totals.
   void scan_whole(const Box& panel, const Box& following) {
     if (only_totals_) {
       totals_.fill(panel.lanes(), accumulator_.template empty<Vector>());
@@ -67,6 +71,9 @@ class ColumnWorker {
     scan(panel, following);
   }
 
+  // Scans one chunk, whose outer lanes are columns and whose inner lanes are consecutive stretches.
+  // It totals the stretches, waits for the previous chunk's `carries`, derives each stretch's
+  // cursor from them, and scans after passing the turn on.
   void scan_chunk(const Box& chunk, const Box& /*following*/, bool starts_line,
                   State<Lane>* carries, ChainMember& member) {
     const Box columns{chunk.corner, kUnitAxis, chunk.outer, kUnitAxis};
@@ -115,7 +122,8 @@ class ColumnWorker {
     return !is_direct(plan_.operands[slot].dtype, view(slot, box), box);
   }
 
-  // Calls f(lane, the state before its line), if the call gives carries or initial values.
+  // Calls f(lane, state) with the state before each line, if the call has carries or initial
+  // values.
   template <class F>
   void for_starts(Box lines, const F& f) {
     if (plan_.has(kCarry)) {
@@ -129,6 +137,8 @@ class ColumnWorker {
     }
   }
 
+  // Returns the cursor that resumes from `before`. If the call has carries, the cursor is also told
+  // the state after this part of the line: see Stops.
   Cursor<Lane> cursor_in([[maybe_unused]] const Box& lines, [[maybe_unused]] int64_t lane,
                          const State<Lane>& before) const {
     Cursor<Lane> cursor = resume<Lane>(accumulator_, before);
@@ -143,6 +153,7 @@ class ColumnWorker {
     save_state(accumulator_, state, saved_state_of(plan_, kResult, lines, lane));
   }
 
+  // Adds all of a panel's steps to totals_.
   void total(const Box& panel, const Box& following) {
     panel.for_tiles(tile_steps(panel), following, [&](const Box& box, const Box& next) {
       Lookahead input = ahead(kInput, next);
@@ -169,7 +180,8 @@ class ColumnWorker {
       if (options_.exclusive) rewriter_.start(panel.lanes());
     }
     panel.for_tiles(tile_steps(panel), following, [&](const Box& box, const Box& next) {
-      // Transposing takes about as long as the scan itself, so it does its share of the fetching.
+      // Transposing a tile takes about as long as scanning it, so the prefetching is done while the
+      // tile is transposed in and out.
       Lookahead while_scanning = ahead(kInput, next), while_staging;
       if (is_transposed(kInput, box)) {
         while_staging = while_scanning, while_scanning = {};
@@ -188,7 +200,8 @@ class ColumnWorker {
 
       const View result = view(kResult, box);
       mappers_[0].reach(result.operand.data);
-      // Results take the place of the staged input, unless its steps all share one place.
+      // The results overwrite the staged input, unless that is one broadcast row shared by all
+      // steps.
       const Stager stager = (box.steps.stride[kInput] == 0 ? result_ : input_).stager();
       tiles.to = typed<Element>(writer_.open(stager, result, box));
       if constexpr (exists<Second>) {
@@ -209,10 +222,11 @@ class ColumnWorker {
     return load<V>(tile.data + i * tile.pitch + j);
   }
 
-  // Unrolled, where a step is short. The mask tells the compiler which steps have to fetch.
+  // Calls f(i) for each step, unrolled if a step is cheap. Masking i changes nothing, but lets the
+  // compiler see which of the unrolled steps have to prefetch.
   template <class V, class F>
   DIMWISE_INLINE static void for_steps(int64_t steps, const F& f) {
-    constexpr int kShort = 4, kShortest = 8;  // steps, to make loop control a small part of them
+    constexpr int kShort = 4, kShortest = 8;  // Steps to unroll, so that loop overhead is small.
     constexpr int kTogether = Lengthy<A> ? 1 : std::is_integral_v<V> ? kShortest : kShort;
     int64_t i = 0;
     if constexpr (kTogether > 1) {
@@ -254,7 +268,8 @@ class ColumnWorker {
     });
   }
 
-  // Inside the lambda below, Clang would look the member up even where its branch is discarded.
+  // This wrapper is for Clang, which inside a lambda would look up A::step_twice even in a
+  // discarded `if constexpr` branch.
   template <class C>
   static DIMWISE_INLINE auto step_twice(const A& accumulator, C& cursor, const Floats& x) {
     return accumulator.step_twice(cursor, x);
@@ -272,7 +287,8 @@ class ColumnWorker {
                            : Lookahead();
     for_lanes<Lane>(box.lanes(), [&]<class V>(int64_t j) {
       Cursor<V> cursor = cursors_.template get<V>(j);
-      // One lane is slow enough for the hardware's prefetchers, and needs the registers.
+      // A scalar loop is usually slow enough for the hardware's prefetchers, and needs its
+      // registers.
       constexpr bool kFetches = width_of<V> > 1 || (std::is_integral_v<V> && !exists<Second>);
       const auto advance = [&](int64_t i) {
         if constexpr (kFetches) input.keep_pace<width_of<V> * sizeof(Element)>(i);
@@ -302,7 +318,8 @@ class ColumnWorker {
                 output_at<1, V>(accumulator, there));
         }
       };
-      // In one loop, a slow step would be too long for the processor to overlap it with the next.
+      // A slow accumulator advances and emits in separate loops. One combined iteration would be
+      // too long for the processor to overlap with the next.
       if constexpr (std::is_same_v<V, Doubles> && kStepsTwice) {
         decltype(step_twice(accumulator, cursor, Floats())) passed[kSlowBatch / 2];
         for (int64_t first = 0; first + 2 <= steps; first += kSlowBatch) {
@@ -340,7 +357,7 @@ class ColumnWorker {
   const Plan& plan_;
   PageMapper (&mappers_)[2];
   const bool only_totals_ = plan_.phase == Phase::Summarise;
-  // With nothing to fetch ahead, setting that up would be much of the time.
+  // In a small call, setting up the prefetching would be much of the time, and gain nothing.
   const bool is_small_ = plan_.kept.count() * plan_.along[0].size <= kStageElements;
   Stage<Element, kTileElements> input_, result_;
   Stage<Second, kTileElements> second_result_;

@@ -1,4 +1,6 @@
-// The CPU's scan engine. It shares a call's lines, or the chunks of a few long ones, among threads.
+// The entry point of the CPU's scan engine. An accumulator and a plan go in, and each element's
+// running results are written to the plan's outputs. It shares the call's lines, or the chunks of a
+// few long lines, among the threads. tiling.h explains the method.
 #pragma once
 
 #include "cpu/memory/workspace.h"
@@ -7,22 +9,24 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Whether lines are too cheap, or gain too little from vectors, to be worth a transposition.
+// Whether to scan lines one at a time, because their steps are too cheap, or gain too little from
+// vectors, to pay for transposing them.
 template <Scannable A>
-bool is_better_one_by_one(const Plan& plan) {
+bool prefers_single_lines(const Plan& plan) {
   const int64_t lines = plan.kept.count(), steps = plan.along[0].size;
   if (is_complex<typename A::Lane>) return true;
   if (std::is_integral_v<typename A::Lane>) return lines < kFewestRows || steps > kLongLine;
-  // Where most steps change nothing, a branch guesses them.
+  // If most steps leave the state unchanged, as in cummax, a scalar loop's branch predicts well.
   return requires { A::kSeldomChanges; } && lines < kFewestRows && steps < kElementsPerThread;
 }
 
-// Scans `chunks` if there are any, and otherwise the panels that whole() gives.
+// Runs a scan in parallel. It scans `chunks` if that is not null, and otherwise the panels that
+// whole() returns.
 template <class Worker, Scannable A, class Whole>
 void share(const A& accumulator, ScanOptions options, const Plan& plan, Context& context,
            const Chunks* chunks, const Whole& whole) {
   PageMapper mappers[] = {{plan, kResult}, {plan, kSecondOutput}};
-  // Against an element of a sum.
+  // The cost of an element, relative to one of a sum.
   constexpr int64_t kCost = (Slow<A> ? 8 : 2) * (is_complex<typename A::Lane> ? 4 : 1);
   const int64_t elements = kCost * plan.kept.count() * plan.along[0].size;
   if (!chunks) {
@@ -76,15 +80,16 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
                                  [&] { return whole_rows(plan); });
     }
   }
-  const int64_t rows = is_better_one_by_one<A>(plan) ? 1 : kFewestRows;
+  const int64_t rows = prefers_single_lines<A>(plan) ? 1 : kFewestRows;
   const Chunks chunks(plan, rows, kBytes);
-  // Such steps outlast any wait for memory, so threads can share even a few columns.
-  constexpr bool kCrawls = Slow<A> && is_complex<typename A::Lane>;
+  // Slow complex steps take far longer than any wait for memory, so threads can share even a few
+  // adjacent columns.
+  constexpr bool kIsVerySlow = Slow<A> && is_complex<typename A::Lane>;
   const bool is_cut = !plan.keeps_lines_whole && chunks.worthwhile(Slow<A>) &&
-                      !(kCrawls && plan.kept.count() >= kEnoughPanels);
+                      !(kIsVerySlow && plan.kept.count() >= kEnoughPanels);
   share<ColumnWorker<A>>(accumulator, options, plan, context, is_cut ? &chunks : nullptr, [&] {
     Panels panels = whole_lines(plan, rows, context);
-    if (kCrawls) panels.cut_into(kEnoughPanels);
+    if (kIsVerySlow) panels.cut_into(kEnoughPanels);
     return panels;
   });
 }

@@ -1,5 +1,5 @@
-// Rewrites a tile in L1 for a scan that skips NaN or is exclusive, so that the scan's own loop does
-// not pay for either.
+// Takes a staged input tile, and returns a copy in L1 that is prepared for a scan that skips NaN or
+// is exclusive. The scan's own loop then needs no code for either option.
 #pragma once
 
 #include "core/accumulator.h"
@@ -15,6 +15,7 @@ class TileRewriter {
   static Element identity() { return convert<Element>(A::kIdentity); }
 
  public:
+  // Returns the tile with the accumulator's identity in place of each NaN.
   DIMWISE_HOT_LOOP Tile<const Element> without_nan(Tile<const Element> from, const Box& box) {
     const int64_t lanes = box.lanes(), steps = box.steps.size;
     const Lane neutral = convert<Lane>(identity());
@@ -35,12 +36,14 @@ class TileRewriter {
     return {cleaned_, lanes};
   }
 
+  // Begins new lines for delayed(), whose first step will be the identity.
   void start(int64_t lanes) {
     held_ = 0;
     for (int64_t j = 0; j < lanes; ++j) delayed_[j] = identity();
   }
 
-  // Each element comes one step late. The last step is held for the next tile.
+  // Returns the tile shifted one step later, which makes an inclusive scan exclusive. The tile's
+  // last step is kept, and becomes the first step of the next tile.
   Tile<const Element> delayed(Tile<const Element> from, const Box& box) {
     const int64_t lanes = box.lanes(), bytes = lanes * sizeof(Element);
     memmove(delayed_, delayed_ + held_, bytes);

@@ -1,8 +1,10 @@
-// One thread's part of a scan along rows, a vector of a row at a time, with no transposition.
+// One thread's worker for a scan along rows. It takes a panel or a chunk, and writes each element's
+// running result. It scans one vector of a row at a time, so it needs no transposition.
 //
-// It serves an accumulator that has step_across(cursor, x). That moves a cursor that is the same in
-// every lane past all the lanes of x, and gives the cursor that each lane of x has.
-// With step_narrow(cursor, x), it gives the results of float32 lanes, which are twice as many.
+// The accumulator must have step_across(cursor, x). That takes a cursor that is the same in every
+// lane, advances it past all the lanes of x, and returns the cursor after each lane of x. An
+// accumulator may also offer step_narrow(cursor, x), which takes twice as many lanes as float32,
+// and returns their results.
 #pragma once
 
 #include "core/accumulator.h"
@@ -30,7 +32,8 @@ class RowWorker {
   template <class V>
   using State = StateOf<A, V>;
 
-  static constexpr int64_t kLeadBytes = 4096;  // a page, which the hardware does not fetch past
+  // The prefetch distance is one page, because the hardware does not prefetch across pages.
+  static constexpr int64_t kLeadBytes = 4096;
   static constexpr bool kStepsNarrow =
       requires(A a, Cursor<Lane> cursor, Floats x) { a.step_narrow(cursor, x); };
 
@@ -60,14 +63,16 @@ class RowWorker {
     stop_at(accumulator_, cursors_[0], *carry);
     member.pass_turn();
 
-    // This chunk is in the cache by now, which leaves memory free to fetch another.
+    // Totalling has brought this chunk into the cache, so the scan prefetches the thread's next
+    // one.
     scan(chunk, (following.corner[kInput] - chunk.corner[kInput]) * int64_t{sizeof(Element)});
   }
 
  private:
   View view(Slot slot, const Box& box) const { return View::of(plan_, slot, box); }
 
-  // Calls f on boxes whose steps are the panel's rows, and whose lanes are a piece of each.
+  // Cuts the panel into boxes that fit a stage, and calls f on each. In those boxes, a step is one
+  // of the panel's rows, and the lanes are consecutive elements of that row.
   template <class F>
   static void for_pieces(const Box& panel, const F& f) {
     const int64_t length = kStageElements / panel.inner.size & -width_of<Floats>;
@@ -77,6 +82,7 @@ class RowWorker {
     }
   }
 
+  // `lead` is the distance, in bytes, at which the input is prefetched.
   void scan(const Box& panel, int64_t lead) {
     for_pieces(panel, [&](const Box& box) {
       const Tile<const Element> from = input_.read(view(kInput, box), box);
@@ -96,6 +102,8 @@ class RowWorker {
     });
   }
 
+  // Returns the state of `length` adjacent elements. If their order does not matter, each lane of
+  // two vectors keeps a state of its own, and those are merged at the end.
   DIMWISE_HOT_LOOP State<Lane> total_of(const Element* from, int64_t length) const {
     const A accumulator = accumulator_;
     State<Vector> even = accumulator.template empty<Vector>(), odd = even;
@@ -152,7 +160,8 @@ class RowWorker {
         emit_second.template operator()<Vector>(i, there);
         return output_at<0, Vector>(accumulator, there);
       };
-      // These are rounded a full vector at a time.
+      // Results narrower than the lanes are computed two vectors at a time, so that they can be
+      // rounded and stored as one full vector of floats.
       if constexpr (sizeof(Element) < sizeof(Lane) && !kStepsNarrow) {
         for (; i + 2 * kScanWidth <= length; i += 2 * kScanWidth) {
           fetch(row + i, lead), fetch(values + i, kLeadBytes / 2);

@@ -1,10 +1,11 @@
-// How a scan's lines are turned into columns:
-//   wide columns   are walked where they lie;
+// Takes a scan's plan, and chooses how to lay its lines out for the loops:
+//   wide columns   are walked in place;
 //   rows           (and narrow columns) are transposed, eight at a time, unless they are long
-//                  or few, and can be scanned across a vector's lanes.
-// With too few lines for that, each is cut into chunks that fit L2, and a chunk into stretches that
-// lie side by side. A chunk is totalled, takes its carry from the one before, and is then scanned,
-// so memory is read once and every carry is folded in the same order whatever the threads do.
+//                  or few, and the accumulator can scan across a vector's lanes.
+// If there are too few lines to fill the vectors and the threads, each line is cut into chunks that
+// fit L2, and each chunk into stretches that lie side by side as lanes. A chunk is totalled, takes
+// its carry from the chunk before, and is then scanned. So memory is read once, and the carries are
+// merged in the same order however the threads are scheduled.
 #pragma once
 
 #include "core/context.h"
@@ -13,27 +14,35 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-inline constexpr int64_t kRowsTogether = 16;  // in a row scan: a cache line of floats across them
-inline constexpr int64_t kScanLanes = 2048;   // in a panel, at most, so that its cursors stay in L1
-inline constexpr int64_t kLongLine = 256;     // from here, walking a line beats transposing it
-inline constexpr int64_t kShortRow = 32;      // up to here, one does not pay for a panel of its own
+// The most rows in a panel of a row scan. One float from each fills a cache line.
+inline constexpr int64_t kRowsTogether = 16;
+// The most lanes in a panel of columns, so that its cursors stay in L1.
+inline constexpr int64_t kScanLanes = 2048;
+// From this length, walking along a line is faster than transposing it.
+inline constexpr int64_t kLongLine = 256;
+// A row up to this length does not pay for a panel of its own.
+inline constexpr int64_t kShortRow = 32;
 
-// Where the input and the result run along different axes, a panel is a tile of both, which uses
-// whole cache lines of each.
+// If the input and the result are contiguous along different axes, a panel takes this many lanes
+// from each of those axes, so that it uses whole cache lines of both.
 inline constexpr int64_t kCrossedRows = 16, kCrossedColumns = 64;
 
-// A tile's operands have to fit in L1 together. Its elements have to pay for setting it up.
+// A tile's operands have to fit in L1 together, but it needs enough elements to pay for its setup.
 inline constexpr int64_t kScanTileBytes = 16 << 10;
 inline constexpr int64_t kSmallestScanTile = 1024, kLargestScanTile = 4096;
-inline constexpr int64_t kTileStepUnit = 16;  // a cache line of floats
+inline constexpr int64_t kTileStepUnit = 16;  // This many steps make a cache line of floats.
 
-// Chunks.
-inline constexpr int64_t kChunkBytes = 128 << 10;  // so that L2 still has it for the second pass
-inline constexpr int64_t kEnoughPanels = 8;        // to share out without cutting the lines
-inline constexpr int64_t kNarrowestStrip = 128;    // of columns that a thread reads at full speed
-inline constexpr int64_t kStretchesToShare = 8;    // of a lone fast line, to pay for a second pass
+// A chunk is small enough to be still in L2 for its second pass.
+inline constexpr int64_t kChunkBytes = 128 << 10;
+// With this many panels, the threads can share the work without cutting any line.
+inline constexpr int64_t kEnoughPanels = 8;
+// The fewest adjacent columns that a thread reads at full speed.
+inline constexpr int64_t kNarrowestStrip = 128;
+// A single line of cheap steps needs this many stretches for threads to repay the second pass.
+inline constexpr int64_t kStretchesToShare = 8;
 
-// `rows` is how many lines it takes to hide the latency of a step.
+// Returns the panels for a scan down columns that does not cut its lines. `rows` is how many lines
+// have to be side by side to hide the latency of a step.
 inline Panels whole_lines(const Plan& plan, int64_t rows, Context& context) {
   Panels panels(plan);
   panels.steps = plan.along[0];
@@ -65,7 +74,8 @@ inline Panels whole_lines(const Plan& plan, int64_t rows, Context& context) {
   return panels;
 }
 
-// Whether to scan across lanes. This decides the rounding, so the results' layout has no say.
+// Whether to scan across the lanes of vectors. The answer decides the roundings, so it must not
+// depend on how the results are laid out. A negative result stride marks a reverse scan.
 inline bool suits_row_scan(ScanOptions options, const Plan& plan) {
   const Axis& steps = plan.along[0];
   return plan.phase == Phase::Whole && !options.skips_nan && !options.exclusive &&
@@ -73,7 +83,8 @@ inline bool suits_row_scan(ScanOptions options, const Plan& plan) {
          (steps.size >= kLongLine || plan.kept.count() <= kRowsTogether);
 }
 
-// Several rows go together if they are short, or if the result runs across them.
+// Returns the panels for a row scan that does not cut its lines. A panel has several rows if they
+// are short, or if the result is contiguous across the rows.
 inline Panels whole_rows(const Plan& plan) {
   Panels panels(plan);
   panels.steps = plan.along[0];
@@ -85,22 +96,25 @@ inline Panels whole_rows(const Plan& plan) {
   return panels;
 }
 
-// Lines cut into chunks. This decides the rounding, so it depends on the input's layout alone.
+// The lines of a call, cut into chunks. The cuts decide the roundings, so they depend on the
+// input's layout alone.
 struct Chunks {
   Axes lines;
   Axis steps, columns;
-  int64_t stretches;  // in a chunk
-  int64_t stretch;    // steps in a stretch of a full chunk
+  int64_t stretches;  // The stretches in a chunk.
+  int64_t stretch;    // The steps in each stretch of a full chunk.
 
   DIMWISE_OUTLINE Chunks(const Plan& plan, int64_t rows, int64_t element_bytes)
       : lines(plan.kept), steps(plan.along[0]) {
     columns = lines.take(lines.faster_than(steps, kInput));
     stretches = columns.size < kWideColumns ? rows : 1;
     const int64_t step_bytes = stretches * columns.size * element_bytes;
-    // An odd number of cache lines, so that the stretches do not compete for the same cache sets.
+    // The length is an odd multiple of kCacheLine steps. Stretches that were a large power of two
+    // apart would compete for the same cache sets.
     stretch = (kChunkBytes / step_bytes / kCacheLine | 1) * kCacheLine;
   }
 
+  // Whether cutting the lines gains enough in threads or lanes to pay for the second pass.
   bool worthwhile(bool steps_are_slow) const {
     if (stretches == 1) {
       return ceil_div(columns.size, kNarrowestStrip) * lines.count() < kEnoughPanels &&
@@ -112,7 +126,8 @@ struct Chunks {
     return lines.count() < kFewestRows * kEnoughPanels && steps.size >= kFewestRows * stretch;
   }
 
-  // Full chunks, one of shorter stretches, and the steps that even those leave over.
+  // A line has its full chunks, then one chunk of shorter stretches, and then one with the few
+  // steps that remain. The last two may be empty.
   int64_t per_line() const { return steps.size / (stretches * stretch) + 2; }
 
   DIMWISE_OUTLINE Box operator[](int64_t index) const {

@@ -1,9 +1,11 @@
-// The CPU's select engine. Its method goes by the length of a slice:
+// The entry points of the CPU's select engine. A Ranking and a plan go in, and the order statistics
+// of each slice, group or window are written to the plan's outputs. The method depends on the
+// length:
 //
-//   tiny      a sorting network, across the lanes of vectors            sorting.h
-//   short     a thread holds its keys, and counts them a bit at a time  bisection.h
-//   long      all threads count it in passes                            passes.h
-//   windows   a network again, or ranks in a set of bits                windows.cpp
+//   tiny      a sorting network, with one slice in each lane                sorting.h
+//   short     one thread holds the keys, and bisects on their bits          bisection.h
+//   long      all threads narrow a range of keys, in passes over the input  passes.h
+//   windows   a sorting network, or a sliding bit set of ranks              windows.cpp
 #pragma once
 
 #include "core/select.h"

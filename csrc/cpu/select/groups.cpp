@@ -1,4 +1,5 @@
-// Selection from whole slices and from groups.
+// Takes a Ranking and a plan, and writes the order statistics of each group. A whole slice counts
+// as one group. Groups that fit a thread's buffer are handled here, and longer ones in passes.h.
 #include "cpu/select/engine.h"
 #include "cpu/select/passes.h"
 #include "cpu/select/sorting.h"
@@ -7,19 +8,21 @@ namespace dimwise::DIMWISE_TARGET {
 namespace selection {
 namespace {
 
-// Longer rows are not worth transposing.
+// Rows up to this length are transposed, to lie side by side in a panel.
 constexpr int64_t kLongestJoined = 512;
-// For so many results, it costs less to put a slice in order.
+// A layer is one of the quantiles that a call asks for. From kManyLayers on, sorting a slice once
+// is cheaper than selecting each. Slices up to kLongestNetwork can use a sorting network for that.
 constexpr int64_t kManyLayers = 24, kLongestNetwork = 512;
 
+// One thread's worker for groups whose keys fit its buffer.
 template <class T>
-class Holder : public Slices<T> {
+class InCacheSelector : public SliceReader<T> {
  public:
-  using Slices<T>::Slices;
+  using SliceReader<T>::SliceReader;
 
   void select(int64_t group, const Box& following) {
     group_ = group, count_ = call.size(group), start_ = call.start(group);
-    // A block of columns takes as long with few lanes as with all.
+    // by_columns() takes as long for a few lanes as for kColumns of them, so it needs enough lanes.
     const int64_t lanes = panel.lanes();
     const bool fit = round_up(lanes, kColumns) * count_ * int64_t{sizeof(Key)} <= kHeldBytes;
     const bool is_for_radix = has_many_layers() && count_ > kLongestNetwork;
@@ -31,14 +34,16 @@ class Holder : public Slices<T> {
  private:
   using Key = typename KeysOf<T>::Key;
   using V = Vec<Key>;
-  using Slices<T>::call, Slices<T>::panel, Slices<T>::found, Slices<T>::held, Slices<T>::room;
+  using SliceReader<T>::call, SliceReader<T>::panel, SliceReader<T>::found, SliceReader<T>::held,
+      SliceReader<T>::room;
 
   bool has_many_layers() const {
     return call.ranking.layers >= kManyLayers && !found.wants_indices;
   }
 
-  // Returns whether any lane wants the next rank too.
-  bool aim(int64_t layer) {
+  // Sets each lane's rank and interpolation weight for one layer. Returns whether any lane needs
+  // the following rank too.
+  bool set_ranks(int64_t layer) {
     const double fraction = call.fraction(layer);
     const Target usual = call.ranking.target(count_, 0, fraction);
     bool wants_next = false;
@@ -65,9 +70,10 @@ class Holder : public Slices<T> {
       if (found.wants_indices)
         found.set_indices(lane, step_of(rows_[0][lane]), step_of(rows_[next][lane]));
     }
-    Slices<T>::write(group_, layer);
+    SliceReader<T>::write(group_, layer);
   }
 
+  // Holds each lane's keys contiguously, and selects in one lane at a time.
   void by_lines(const Box& following) {
     const int64_t pitch = pitch_for<Key>(count_), lanes = panel.lanes();
     std::fill_n(missing_, lanes, 0);
@@ -81,7 +87,7 @@ class Holder : public Slices<T> {
         std::copy_n(spare, count_, line);
     }
     for (int64_t layer = 0; layer < call.ranking.layers; ++layer, ahead = {}) {
-      aim(layer);
+      set_ranks(layer);
       for (int64_t lane = 0; lane < lanes; ++lane) {
         if (weights_[lane] < 0) continue;
         const Key *const line = held + lane * pitch, nan = found.keys.kHighest;
@@ -93,14 +99,15 @@ class Holder : public Slices<T> {
                 : Range<Key>{nan, nan};
         keys_[0][lane] = low, keys_[1][lane] = high;
         for (int k = 0; found.wants_indices && k <= wants_next; ++k)
-          rows_[k][lane] = Key(first_of(line, count_, keys_[k][lane]));
+          rows_[k][lane] = Key(find_key(line, count_, keys_[k][lane]));
       }
       write(layer);
     }
   }
 
+  // Holds the keys in blocks of kColumns lanes, and selects in all lanes of a block at once.
   void by_columns() {
-    // A network's time for each key grows with the count, but it serves any number of ranks.
+    // A sorting network's time for each key grows with the count, but one sort serves every layer.
     constexpr int64_t kTiny = 12;
     const int64_t lanes = round_up(panel.lanes(), kColumns), size = lanes * count_;
     const int64_t layers = min(call.ranking.layers, kLongestNetwork);
@@ -115,7 +122,7 @@ class Holder : public Slices<T> {
 
     std::fill(ranks_ + panel.lanes(), ranks_ + lanes, 0);
     for (int64_t layer = 0; layer < call.ranking.layers; ++layer) {
-      const bool wants_next = aim(layer);
+      const bool wants_next = set_ranks(layer);
       for (int64_t lane = 0; sorts && lane < panel.lanes(); ++lane) {
         const Key* const own = sorted + (lane & -kColumns) * count_ + ranks_[lane] * kColumns +
                                (lane & (kColumns - 1));
@@ -145,7 +152,7 @@ class Holder : public Slices<T> {
     }
   }
 
-  // The first that has each column's key.
+  // Finds, for each column of a block, the first row that has the sought key.
   DIMWISE_HOT_LOOP void find_rows(const Key* block, const Key* sought, Key* rows) const {
     for (int j = 0; j < kColumns; j += width_of<V>) {
       const V key = load<V>(sought + j);
@@ -159,7 +166,8 @@ class Holder : public Slices<T> {
   }
 
   int64_t group_ = 0, count_ = 0, start_ = 0;
-  // For each lane. A negative weight marks a gap, and the pairs are for a rank and the next.
+  // These arrays have an entry for each lane. A negative weight marks a lane with too few values
+  // for a result. In keys_ and rows_, index 0 is for the rank, and index 1 for the following rank.
   int64_t missing_[kWidestPanel];
   double weights_[kWidestPanel];
   Key ranks_[kWidestPanel], keys_[2][kWidestPanel], rows_[2][kWidestPanel];
@@ -168,7 +176,7 @@ class Holder : public Slices<T> {
 template <class T>
 void select_as(const Selection& call, Context& context) {
   const Groups& groups = call.groups;
-  int64_t longest = -1;  // of those that can be held
+  int64_t longest = -1;  // The longest of the groups that fit a thread's buffer.
   for (int64_t group = 0; group < groups.count; ++group) {
     if (call.size(group) <= kLongestHeld) {
       longest = max(call.size(group), longest);
@@ -177,11 +185,11 @@ void select_as(const Selection& call, Context& context) {
     constexpr int64_t kLanes = 16;
     const Panels panels = call.panels(kLanes * 4 / sizeof(T), false);
     for (int64_t panel = 0; panel < panels.count(); ++panel)
-      Passes<T>(call, context, panels[panel], group).run();
+      MultiPassSelector<T>(call, context, panels[panel], group).run();
   }
   if (longest < 0) return;
 
-  // Memory is fastest in wide panels, but they should leave room in L2.
+  // Memory is read fastest in wide panels, but a panel's keys should leave room in L2.
   const auto fit =
       int64_t(std::bit_floor(uint64_t(kHeldBytes / sizeof(T) / max(longest, int64_t{1}))));
   const int64_t wanted = min(fit, clamp(fit / 4, int64_t{kColumns}, kWidestPanel));
@@ -191,12 +199,12 @@ void select_as(const Selection& call, Context& context) {
                 count = panels.count();
   parallel_for(
       context, parts * count, groups.work() / parts * lanes * 4, [&](int64_t begin, int64_t end) {
-        const InWorkspace<Holder<T>> worker(call);
+        const InWorkspace<InCacheSelector<T>> worker(call);
         Box following = panels[begin % count];
         for (int64_t task = begin; task < end; ++task) {
           const GroupPart part =
               groups.offsets ? groups.part(task / count, length) : GroupPart{0, 1, 0, 0, 0};
-          worker->turn_to(std::exchange(following, panels[(task + 1) % count]));
+          worker->set_panel(std::exchange(following, panels[(task + 1) % count]));
           for (int64_t group = part.first; group < part.last; ++group) {
             if (call.size(group) <= kLongestHeld) worker->select(group, following);
           }

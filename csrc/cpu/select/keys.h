@@ -1,4 +1,5 @@
-// Loops over keys that are in the cache.
+// Vector loops over arrays of keys that are in the cache: converting elements to keys, and finding,
+// counting or copying the keys in a range. core/select.h defines the keys.
 #pragma once
 
 #include <algorithm>
@@ -10,14 +11,14 @@
 
 namespace dimwise::DIMWISE_TARGET::selection {
 
-// The keys of a range, from `low` to `high`.
+// The keys from `low` to `high`, both included.
 template <class Key>
 struct Range {
   using Span = std::make_unsigned_t<Key>;
   Key low, high;
 
   Span width() const { return Span(high) - Span(low); }
-  // So that (key - low) >> shift is one of 2^bits bins.
+  // Returns the least shift for which (key - low) >> shift is below 2^bits, and so numbers a bin.
   int shift_for(int bits) const { return max(int(std::bit_width(width())) - bits, 0); }
   Span bin_of(Key key, int shift) const { return (Span(key) - Span(low)) >> shift; }
   Range bin(Span number, int shift) const {
@@ -31,20 +32,22 @@ template <class Key>
 inline constexpr Range<Key> kEveryKey{std::numeric_limits<Key>::min(),
                                       std::numeric_limits<Key>::max()};
 
+// Reinterprets a vector's bits.
 template <class To, class From>
 DIMWISE_INLINE Vec<To> as_lanes_of(const Vec<From>& x) {
   DIMWISE_EACH_REGISTER(To, x.part[r]);
 }
 
+// Combines `found` and all the lanes of a vector with join().
 template <class Key, class Join>
-DIMWISE_INLINE Key across(const Vec<Key>& lanes, Key found, const Join& join) {
+DIMWISE_INLINE Key reduce_lanes(const Vec<Key>& lanes, Key found, const Join& join) {
   Key each[width_of<Vec<Key>>];
   store(each, lanes);
   for (const Key key : each) found = join(key, found);
   return found;
 }
 
-// Turns elements into keys where they lie, and counts the missing ones.
+// Converts elements to keys, and returns how many are missing (NaN). `to` may be `elements`.
 template <class T, class Key = typename KeysOf<T>::Key>
 DIMWISE_HOT_LOOP int64_t make_keys(const KeysOf<T> keys, const void* elements, Key* to,
                                    int64_t count) {
@@ -58,10 +61,11 @@ DIMWISE_HOT_LOOP int64_t make_keys(const KeysOf<T> keys, const void* elements, K
     missing = missing - (key == V(keys.kHighest));
   }
   for (; i < count; ++i) more += keys.is_missing(to[i] = keys.key(from[i]));
-  return is_real<T> ? more + across(missing, Key{0}, std::plus{}) : 0;
+  return is_real<T> ? more + reduce_lanes(missing, Key{0}, std::plus{}) : 0;
 }
 
-// The least and the greatest that are within `bounds`. With none, they are the other way round.
+// Returns the least and the greatest of the keys that are within `bounds`. If there is none, the
+// result has the bounds exchanged.
 template <bool AreAllWithin, class Key>
 DIMWISE_HOT_LOOP Range<Key> range_of(const Key* keys, int64_t count, Range<Key> bounds) {
   using V = Vec<Key>;
@@ -74,10 +78,12 @@ DIMWISE_HOT_LOOP Range<Key> range_of(const Key* keys, int64_t count, Range<Key> 
   int64_t i = 0;
   for (; i + width_of<V> <= count; i += width_of<V>) take(load<V>(keys + i), low, high);
   for (; i < count; ++i) take(keys[i], rest.low, rest.high);
-  return {across(low, rest.low, std::ranges::min), across(high, rest.high, std::ranges::max)};
+  return {reduce_lanes(low, rest.low, std::ranges::min),
+          reduce_lanes(high, rest.high, std::ranges::max)};
 }
 
-// Keys are picked out by one mask for so many, since the end of its loop cannot be foreseen.
+// Keys are picked out through one bit mask for this many. The loop over a mask's set bits ends in a
+// mispredicted branch, so a wide mask makes that rare.
 inline constexpr int kBatch = 64;
 
 template <class M>
@@ -89,12 +95,14 @@ DIMWISE_INLINE uint64_t bits_of(const Vec<M>& mask) {
   return bits;
 }
 
-// Copies the keys that are in a range, and returns how many. `to` may be `keys`.
+// Copies the keys that are in a range, and returns how many there are. `to` may be `keys`, and
+// needs room for one key more. `are_few` selects the loop that is faster if most keys are outside.
 template <class Key>
-DIMWISE_HOT_LOOP int64_t keep(const Key* keys, int64_t count, Range<Key> range, Key* to,
-                              bool are_few) {
+DIMWISE_HOT_LOOP int64_t copy_in_range(const Key* keys, int64_t count, Range<Key> range, Key* to,
+                                       bool are_few) {
   using Span = typename Range<Key>::Span;
-  // Moves the range to the bottom, so that one comparison will do.
+  // Adding `shift` moves the range's start to the lowest key, and lower keys wrap round to the top.
+  // One signed comparison then tests both ends.
   const Span shift = Span(kEveryKey<Key>.low) - Span(range.low);
   const Vec<Key> last(Key(Span(range.high) + shift));
   int64_t i = 0, kept = 0;
@@ -113,9 +121,9 @@ DIMWISE_HOT_LOOP int64_t keep(const Key* keys, int64_t count, Range<Key> range, 
   return kept;
 }
 
-// Or `count`, if it is not there.
+// Returns the index of the first occurrence of `key`, or `count` if there is none.
 template <class Key>
-DIMWISE_HOT_LOOP int64_t first_of(const Key* keys, int64_t count, Key key) {
+DIMWISE_HOT_LOOP int64_t find_key(const Key* keys, int64_t count, Key key) {
   using V = Vec<Key>;
   int64_t i = 0;
   while (i + width_of<V> <= count && !any(load<V>(keys + i) == V(key))) i += width_of<V>;
@@ -127,7 +135,8 @@ struct Tally {
   int64_t below, at_low, inside, at_high;
 };
 
-// Copies those that are inside, of which there should be few. It fetches `ahead` meanwhile.
+// Counts the keys against a range, and copies those strictly inside it, which should be few, to
+// `to`. It advances `ahead` as it goes.
 template <class Key>
 DIMWISE_HOT_LOOP Tally tally(const Key* keys, int64_t count, Range<Key> range, Key* to,
                              Lookahead ahead) {
@@ -146,7 +155,9 @@ DIMWISE_HOT_LOOP Tally tally(const Key* keys, int64_t count, Range<Key> range, K
     ahead.keep_pace<kBatch * sizeof(Key)>(i);
     for (; marks; marks &= marks - 1) to[inside++] = keys[i + std::countr_zero(marks)];
   }
-  const auto total = [](const V& lanes) { return int64_t{across(lanes, Key{0}, std::plus{})}; };
+  const auto total = [](const V& lanes) {
+    return int64_t{reduce_lanes(lanes, Key{0}, std::plus{})};
+  };
   int64_t under = total(below), over_low = total(above_low), over = total(above);
   for (; i < count; ++i) {
     under += keys[i]<range.low, over_low += keys[i]> range.low, over += keys[i] > range.high;

@@ -1,8 +1,11 @@
-// Selection from slices that no thread can hold. Each wanted rank has a bracket of keys.
+// Takes one group of a panel whose keys are too many for a thread's buffer, and writes its order
+// statistics. All threads make passes over the input. Each wanted rank has a bracket, which is a
+// range of keys that contains it.
 //
-// For a few ranks, a sample gives brackets so narrow that one pass can collect their keys. If that
-// misses, or for many ranks, a pass counts the keys of every bracket in bins, and one bin becomes
-// the next bracket, until few enough are left to be collected.
+// For a few ranks, a sample gives brackets so narrow that one pass can collect their keys, as in
+// Floyd and Rivest's selection ("Expected time bounds for selection", 1975). If a bracket misses
+// its rank, or there are many ranks, each pass instead makes a histogram of every bracket. The bin
+// that holds the rank becomes the next bracket, until few enough keys remain to be collected.
 #pragma once
 
 #include <functional>
@@ -15,7 +18,8 @@
 
 namespace dimwise::DIMWISE_TARGET::selection {
 
-// All keys are in the range. Four places take turns, so that sorted ones do not queue for a bin.
+// Adds keys, which must all be in the range, to a histogram. The four quarters of the array are
+// read in turn, so that in sorted input consecutive increments do not wait for the same bin.
 template <class Key>
 DIMWISE_HOT_LOOP void count_bins(const Key* keys, int64_t count, Range<Key> range, int shift,
                                  int64_t* bins) {
@@ -27,14 +31,15 @@ DIMWISE_HOT_LOOP void count_bins(const Key* keys, int64_t count, Range<Key> rang
   for (int64_t i = 4 * quarter; i < count; ++i) ++bins[range.bin_of(keys[i], shift)];
 }
 
-// The bin that holds a rank, which becomes the rank within it.
+// Returns the bin that holds `rank`, and changes `rank` to the rank within that bin.
 inline int64_t find_bin(const int64_t* bins, int64_t& rank) {
   int64_t bin = 0;
   for (; bins[bin] <= rank; ++bin) rank -= bins[bin];
   return bin;
 }
 
-// The key of a rank, among any number. `room` is a worker's.
+// Returns the key of a rank, among any number of keys. `room` is a SliceReader's scratch. If the
+// keys are too many for select_from(), histograms narrow their range first.
 template <class Key>
 Key select_among(const Key* keys, int64_t count, int64_t rank, Digits* room) {
   if (count <= kLongestHeld) return select_from(keys, count, rank, false, room).low;
@@ -47,18 +52,19 @@ Key select_among(const Key* keys, int64_t count, int64_t rank, Digits* room) {
     int64_t bins[1 << kBits] = {};
     if (filled == count) count_bins(keys, count, range, shift, bins);
     for (int64_t i = 0; filled < count && i < count; i += kFew)
-      count_bins(kept, keep(keys + i, min(kFew, count - i), range, kept, 3 * filled < count), range,
-                 shift, bins);
+      count_bins(kept,
+                 copy_in_range(keys + i, min(kFew, count - i), range, kept, 3 * filled < count),
+                 range, shift, bins);
     const int64_t bin = find_bin(bins, rank);
     range = range.bin(bin, shift), filled = bins[bin];
   }
-  return select_from(kept, keep(keys, count, range, kept, true), rank, false, room).low;
+  return select_from(kept, copy_in_range(keys, count, range, kept, true), rank, false, room).low;
 }
 
 template <class T>
-class Passes {
+class MultiPassSelector {
  public:
-  Passes(const Selection& call, Context& context, const Box& panel, int64_t group)
+  MultiPassSelector(const Selection& call, Context& context, const Box& panel, int64_t group)
       : call_(call),
         context_(context),
         panel_(panel),
@@ -76,12 +82,15 @@ class Passes {
  private:
   using Key = typename KeysOf<T>::Key;
   static constexpr int64_t kTile = 4096;
-  static constexpr double kDeviations = 3.3;     // so that one guess in a thousand misses
-  static constexpr int64_t kMostBins = 1 << 15;  // of all brackets together
+  // A normal variable is this many standard deviations from its mean once in a thousand times,
+  // which is how often a guess misses.
+  static constexpr double kDeviations = 3.3;
+  static constexpr int64_t kMostBins = 1 << 15;  // The bins of all brackets together.
 
   struct Bracket {
     int64_t lane;
     Range<Key> range;
+    // How many of the lane's keys are in the range.
     int64_t filled;
 
     auto operator<=>(const Bracket& other) const {
@@ -89,16 +98,17 @@ class Passes {
     }
     bool operator==(const Bracket&) const = default;
   };
-  // Two for each result, in order of lane and then layer.
-  struct Wanted : Bracket {
-    int64_t rank;  // within the bracket
+  // A rank that is being searched for, with its current bracket. wanted_ has two for each result,
+  // the rank and the one to interpolate towards, ordered by lane and then by layer.
+  struct WantedRank : Bracket {
+    int64_t rank;  // The rank among the keys in the bracket.
     int64_t position = INT64_MAX;
 
     bool is_found() const { return this->range.width() == 0; }
   };
 
-  // What a pass finds out about a guess.
-  struct Catch {
+  // A bracket that was estimated from the sample, and the counts that a pass finds for it.
+  struct Guess {
     Range<Key> range;
     Tally tally{};
   };
@@ -108,29 +118,34 @@ class Passes {
     for (int64_t lane = 0; lane < lanes_; ++lane)
       brackets_.push_back({lane, kEveryKey<Key>, count_});
     count_brackets(/*is_first=*/true);
-    aim();
+    list_wanted_ranks();
     for (narrow(); gather_brackets(); narrow()) {
       if (collect()) break;
       count_brackets(/*is_first=*/false);
     }
   }
 
-  // What the threads share: the contract's 2% of the input, and what a worker leaves of its MiB.
+  // The scratch that the threads may share. A call is allowed 2% of its input and 1 MiB for each
+  // thread, and 48 KiB of that MiB is not taken by the worker.
   int64_t shared_bytes() const {
-    static_assert(sizeof(Slices<T>) <= (1 << 20) - (56 << 10));
+    static_assert(sizeof(SliceReader<T>) <= (1 << 20) - (56 << 10));
     const Plan& plan = call_.plan;
     return (48 << 10) + plan.kept.count() * plan.length * size_of(plan.operands[kInput].dtype) / 50;
   }
 
+  // Returns the fraction of the keys that lie below a layer's rank.
   double share_of(int64_t layer) const {
     const int64_t rank = call_.ranking.rank;
     return rank < 0 ? call_.fraction(layer) : double(rank) / double(count_);
   }
-  // How far from its share of a sample of `numbers` a rank may well lie.
+  // Returns how far from n p the wanted key may rank in a sample of n = `numbers`, where p is
+  // share_of(layer). The count of sampled keys below it is binomial, with variance n p (1 - p).
   double margin_of(int64_t layer, double numbers) const {
     return kDeviations * (sqrt(numbers * share_of(layer) * (1 - share_of(layer))) + 1);
   }
-  // For the keys inside any bracket that a sample of this size gives.
+  // Returns how many keys to reserve for a bracket from a sample of this size. The bracket spans
+  // `width` sampled keys, each of which stands for count_ / size keys of the input. The estimate
+  // has a standard deviation of about sqrt(width) sampled keys, and four of those are added.
   int64_t room_for(int64_t size) const {
     double width = 0;
     for (int64_t layer = 0; layer < call_.ranking.layers; ++layer)
@@ -138,15 +153,17 @@ class Passes {
     return int64_t((width + 4 * sqrt(width)) * double(count_) / double(size));
   }
 
-  // For each lane and layer.
-  List<Catch> guess(int64_t size) const {
+  // Draws a sample of `size` steps, and returns a bracket for each lane and layer.
+  List<Guess> guess(int64_t size) const {
     const int64_t first = call_.start(group_), gap = count_ / size, pitch = pitch_for<Key>(size);
-    const InWorkspace<Slices<T>> worker(call_);
-    worker->turn_to(panel_);
+    const InWorkspace<SliceReader<T>> worker(call_);
+    worker->set_panel(panel_);
     auto* const steps = reinterpret_cast<int64_t*>(worker->room);
     for (int64_t done = 0; done < size; done += kLongestHeld) {
       const int64_t count = min(kLongestHeld, size - done);
-      for (int64_t i = done; i < done + count; ++i) {  // out of step with any period in the data
+      // The sample has one step from each of `size` equal strata. A multiplicative hash of i^2
+      // places it within its stratum, so that the sample does not follow any period in the data.
+      for (int64_t i = done; i < done + count; ++i) {
         const uint64_t mixed = uint64_t(i * i) * 0x9e37'79b9'7f4a'7c15 >> 32;
         const int64_t stratum = i * gap + i * (count_ % size) / size;
         steps[i - done] = call_.groups.step_at(first + stratum +
@@ -154,7 +171,7 @@ class Passes {
       }
       worker->gather_lines({.first = 0, .count = count, .table = steps}, pitch, done);
     }
-    List<Catch> guesses;
+    List<Guess> guesses;
     for (int64_t lane = 0; lane < lanes_; ++lane) {
       Key* const line = worker->held + lane * pitch;
       const int64_t missing = make_keys(worker->found.keys, line, line, size);
@@ -173,7 +190,8 @@ class Passes {
     return guesses;
   }
 
-  // False if that would not pay, or has missed.
+  // Finds every wanted key from a sample and one pass. Returns false if there are too many layers,
+  // if the brackets would not fit the scratch, or if one of them misses its rank or overflows.
   bool by_sample() {
     constexpr int64_t kFewLayers = 3;
     const int64_t layers = call_.ranking.layers;
@@ -185,16 +203,16 @@ class Passes {
       size = min(size + size / 4, most);
     }
     const int64_t room = room_for(size);
-    List<Catch> catches = guess(size);
-    const auto kept = std::make_unique_for_overwrite<Key[]>(catches.size() * room);
-    pass(true, [&](Slices<T>& worker, const auto& for_lines) {
+    List<Guess> guesses = guess(size);
+    const auto kept = std::make_unique_for_overwrite<Key[]>(guesses.size() * room);
+    pass(true, [&](SliceReader<T>& worker, const auto& for_lines) {
       Key* const inside = reinterpret_cast<Key*>(worker.room);
       for_lines([&](int64_t lane, const Key* keys, int64_t length, int64_t first) {
         Lookahead ahead =
             lanes_ == 1 ? worker.ahead_of(panel_, first + length - 1, kTile) : Lookahead();
         for (int64_t k = lane * layers; k < (lane + 1) * layers; ++k, ahead = {}) {
-          const Tally own = tally(keys, length, catches[k].range, inside, ahead);
-          Tally& all = catches[k].tally;
+          const Tally own = tally(keys, length, guesses[k].range, inside, ahead);
+          Tally& all = guesses[k].tally;
           add(all.below, own.below), add(all.at_low, own.at_low), add(all.at_high, own.at_high);
           if (const int64_t at = add(all.inside, own.inside); at + own.inside <= room)
             std::copy_n(inside, own.inside, kept.get() + k * room + at);
@@ -202,10 +220,10 @@ class Passes {
       });
     });
 
-    const InWorkspace<Slices<T>> worker(call_);
-    for (int64_t k = 0; k < std::ssize(catches); ++k) {
-      const Range<Key> range = catches[k].range;
-      const auto [below, at_low, inside, at_high] = catches[k].tally;
+    const InWorkspace<SliceReader<T>> worker(call_);
+    for (int64_t k = 0; k < std::ssize(guesses); ++k) {
+      const Range<Key> range = guesses[k].range;
+      const auto [below, at_low, inside, at_high] = guesses[k].tally;
       const auto [first, weight] = target(k / layers, k % layers);
       for (const int64_t rank : {first, first + (weight > 0)}) {
         Range<Key>& own = wanted_.emplace_back(Bracket{k / layers, kEveryKey<Key>, 0}, rank).range;
@@ -223,16 +241,17 @@ class Passes {
     return true;
   }
 
-  // Calls start(worker, for_lines) for each share of the work. for_lines(f) then calls
-  // f(lane, keys, count, first position) on each of its tiles.
+  // Makes one parallel pass over the group. It calls start(worker, for_lines) for each share of the
+  // work, and for_lines(f) then calls f(lane, keys, count, first position) on each tile of that
+  // share.
   template <class Start>
   void pass(bool counts_missing, const Start& start) {
     const int64_t pitch = pitch_for<Key>(kTile), first = call_.start(group_);
     const int64_t tiles = ceil_div(count_, kTile),
                   shares = min(int64_t{4} * context_.threads(), tiles);
     parallel_for(context_, shares, count_ * lanes_ / shares, [&](int64_t begin, int64_t end) {
-      const InWorkspace<Slices<T>> worker(call_);
-      worker->turn_to(panel_);
+      const InWorkspace<SliceReader<T>> worker(call_);
+      worker->set_panel(panel_);
       int64_t missing[kWidestPanel] = {};
       start(*worker, [&](const auto& f) {
         for (int64_t tile = tiles * begin / shares; tile < tiles * end / shares; ++tile) {
@@ -251,15 +270,17 @@ class Passes {
     return __atomic_fetch_add(&shared, more, __ATOMIC_RELAXED);
   }
 
-  // Calls f(bracket's number, keys, count) on the keys that are in each bracket of the lane.
+  // Calls f(bracket's index, keys, count) on those of the keys that are in each of the lane's
+  // brackets. A few brackets each filter all the keys. With many, each key finds its bracket by
+  // binary search.
   template <class F>
-  void sift(int64_t lane, const Key* keys, int64_t count, Key* room, const F& f) const {
+  void split_by_bracket(int64_t lane, const Key* keys, int64_t count, Key* room, const F& f) const {
     constexpr int64_t kWorthASearch = 24;
     const auto own = std::ranges::equal_range(brackets_, lane, {}, &Bracket::lane);
     if (std::ssize(own) < kWorthASearch) {
       for (const Bracket& bracket : own)
         f(&bracket - brackets_.data(), room,
-          keep(keys, count, bracket.range, room, 3 * bracket.filled < count_));
+          copy_in_range(keys, count, bracket.range, room, 3 * bracket.filled < count_));
       return;
     }
     for (int64_t i = 0; i < count; ++i) {
@@ -271,12 +292,14 @@ class Passes {
     }
   }
 
+  // Makes a pass that fills bins_ with a histogram of 2^bits_ bins for each bracket.
   void count_brackets(bool is_first) {
     const int64_t most = min(kMostBins, shared_bytes() / 8);
     bits_ = clamp(int(std::bit_width(uint64_t(most / std::ssize(brackets_)))) - 1, 4, 12);
     bins_.assign(brackets_.size() << bits_, 0);
-    pass(is_first, [&](Slices<T>& worker, const auto& for_lines) {
-      // They follow the keys that are sifted, unless there are thousands of brackets.
+    pass(is_first, [&](SliceReader<T>& worker, const auto& for_lines) {
+      // A thread's own bins are in its scratch, after the room that split_by_bracket() uses. Only
+      // with thousands of brackets are they too many for that.
       static_assert(sizeof worker.room >= (kTile + 1 + kMostBins) * 8);
       List<int64_t> more(std::ssize(bins_) > kMostBins ? bins_.size() : 0);
       const std::span own(
@@ -287,7 +310,8 @@ class Passes {
         const Range<Key> range = brackets_[number].range;
         const int shift = range.shift_for(bits_);
         int64_t* const bins = own.data() + (number << bits_);
-        // Keys that all want one bin would have to wait for each other.
+        // Increments of a single bin would wait for each other, so a tile whose keys all fall in
+        // one bin is counted at once.
         if (length > kTile / 4 &&
             range.bin_of(keys[0], shift) == range.bin_of(keys[length - 1], shift)) {
           const Range<Key> found = range_of<true>(keys, length, kEveryKey<Key>);
@@ -298,7 +322,7 @@ class Passes {
       };
       for_lines([&](int64_t lane, const Key* keys, int64_t length, int64_t /*first*/) {
         is_first ? count(lane, keys, length)
-                 : sift(lane, keys, length, reinterpret_cast<Key*>(worker.room), count);
+                 : split_by_bracket(lane, keys, length, reinterpret_cast<Key*>(worker.room), count);
       });
       for (size_t bin = 0; bin < own.size(); ++bin) {
         if (own[bin] > 0) add(bins_[bin], own[bin]);
@@ -310,7 +334,9 @@ class Passes {
     return call_.ranking.target(count_, missing_[lane], call_.fraction(layer));
   }
 
-  void aim() {
+  // Fills wanted_, once the missing values have been counted. A rank that is absent, or falls among
+  // the NaNs, is marked as found, with the highest key.
+  void list_wanted_ranks() {
     for (int64_t lane = 0; lane < lanes_; ++lane) {
       for (int64_t layer = 0; layer < call_.ranking.layers; ++layer) {
         const auto [rank, weight] = target(lane, layer);
@@ -323,16 +349,17 @@ class Passes {
     }
   }
 
-  int64_t number_of(const Wanted& wanted) const {
+  int64_t number_of(const WantedRank& wanted) const {
     return std::lower_bound(brackets_.begin(), brackets_.end(), Bracket(wanted)) -
            brackets_.begin();
   }
 
+  // Replaces each wanted rank's bracket by the bin that holds the rank.
   void narrow() {
-    for (Wanted& wanted : wanted_) {
+    for (WantedRank& wanted : wanted_) {
       if (wanted.is_found()) continue;
       const int64_t* const bins = bins_.data() + (number_of(wanted) << bits_);
-      // The rank is past them only if the input has changed meanwhile.
+      // The rank can be past the last bin only if the input was modified between passes.
       wanted.rank = min(wanted.rank, std::reduce(bins, bins + (1 << bits_)) - 1);
       const int64_t bin = find_bin(bins, wanted.rank);
       wanted.range = wanted.range.bin(bin, wanted.range.shift_for(bits_));
@@ -341,16 +368,19 @@ class Passes {
     }
   }
 
-  // False if none is left.
+  // Sets brackets_ to the distinct brackets of the ranks that are not found yet. Returns false if
+  // there is none.
   bool gather_brackets() {
     brackets_.clear();
-    std::ranges::copy_if(wanted_, std::back_inserter(brackets_), std::not_fn(&Wanted::is_found));
+    std::ranges::copy_if(wanted_, std::back_inserter(brackets_),
+                         std::not_fn(&WantedRank::is_found));
     std::sort(brackets_.begin(), brackets_.end());
     brackets_.erase(std::unique(brackets_.begin(), brackets_.end()), brackets_.end());
     return !brackets_.empty();
   }
 
-  // Finds every key, unless the brackets hold too many.
+  // Copies out the keys of every bracket in one pass, and selects the wanted ones among them.
+  // Returns false, having done nothing, if they would not fit the scratch.
   bool collect() {
     List<int64_t> ends;
     int64_t total = 0;
@@ -359,19 +389,19 @@ class Passes {
     bins_ = List<int64_t>();
     List<Key> kept(total);
     const List<int64_t> starts = ends;
-    pass(false, [&](Slices<T>& worker, const auto& for_lines) {
+    pass(false, [&](SliceReader<T>& worker, const auto& for_lines) {
       for_lines([&](int64_t lane, const Key* keys, int64_t length, int64_t /*first*/) {
-        sift(lane, keys, length, reinterpret_cast<Key*>(worker.room),
-             [&](int64_t number, const Key* own, int64_t count) {
-               const int64_t at = add(ends[number], count);
-               // There are more only if the input has changed meanwhile.
-               if (at + count <= starts[number] + brackets_[number].filled)
-                 std::copy_n(own, count, kept.data() + at);
-             });
+        split_by_bracket(lane, keys, length, reinterpret_cast<Key*>(worker.room),
+                         [&](int64_t number, const Key* own, int64_t count) {
+                           const int64_t at = add(ends[number], count);
+                           // A bracket can overflow only if the input was modified between passes.
+                           if (at + count <= starts[number] + brackets_[number].filled)
+                             std::copy_n(own, count, kept.data() + at);
+                         });
       });
     });
-    const InWorkspace<Slices<T>> worker(call_);
-    for (Wanted& wanted : wanted_) {
+    const InWorkspace<SliceReader<T>> worker(call_);
+    for (WantedRank& wanted : wanted_) {
       if (wanted.is_found()) continue;
       wanted.range.low = wanted.range.high = select_among(kept.data() + starts[number_of(wanted)],
                                                           wanted.filled, wanted.rank, worker->room);
@@ -379,13 +409,14 @@ class Passes {
     return true;
   }
 
+  // Makes a pass that finds the first position of each wanted key, by an atomic minimum.
   void find_positions() {
     const int64_t each = 2 * call_.ranking.layers;
-    pass(false, [&](Slices<T>& /*worker*/, const auto& for_lines) {
+    pass(false, [&](SliceReader<T>& /*worker*/, const auto& for_lines) {
       for_lines([&](int64_t lane, const Key* keys, int64_t count, int64_t first) {
-        for (Wanted& wanted : std::span(wanted_).subspan(lane * each, each)) {
+        for (WantedRank& wanted : std::span(wanted_).subspan(lane * each, each)) {
           int64_t known = __atomic_load_n(&wanted.position, __ATOMIC_RELAXED);
-          const int64_t at = known < first ? count : first_of(keys, count, wanted.range.low);
+          const int64_t at = known < first ? count : find_key(keys, count, wanted.range.low);
           while (at < count && first + at < known &&
                  !__atomic_compare_exchange_n(&wanted.position, &known, first + at, true,
                                               __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
@@ -396,14 +427,14 @@ class Passes {
   }
 
   void write() {
-    const InWorkspace<Slices<T>> worker(call_);
-    worker->turn_to(panel_);
-    const auto step_of = [&](const Wanted& wanted) {
+    const InWorkspace<SliceReader<T>> worker(call_);
+    worker->set_panel(panel_);
+    const auto step_of = [&](const WantedRank& wanted) {
       return call_.groups.step_at(min(wanted.position, call_.groups.steps - 1));
     };
     for (int64_t layer = 0; layer < call_.ranking.layers; ++layer) {
       for (int64_t lane = 0; lane < lanes_; ++lane) {
-        const Wanted* const pair = &wanted_[2 * (lane * call_.ranking.layers + layer)];
+        const WantedRank* const pair = &wanted_[2 * (lane * call_.ranking.layers + layer)];
         const auto [rank, weight] = target(lane, layer);
         worker->found.set(lane, {pair[0].range.low, pair[1].range.low}, weight);
         worker->found.set_indices(lane, step_of(pair[0]), step_of(pair[1]));
@@ -419,8 +450,8 @@ class Passes {
   int64_t group_, count_, lanes_;
   int bits_ = 0;
   List<int64_t> missing_, bins_;
-  List<Bracket> brackets_;  // sorted, and no two of a lane overlap
-  List<Wanted> wanted_;
+  List<Bracket> brackets_;  // They are sorted, and no two of one lane overlap.
+  List<WantedRank> wanted_;
 };
 
 }  // namespace dimwise::DIMWISE_TARGET::selection

@@ -1,4 +1,5 @@
-// Gathers a selection's results for some slices, and writes them together.
+// Takes the selected keys of several slices, converts them to values, and writes those to the
+// plan's outputs together with their indices and interpolation weights.
 #pragma once
 
 #include "cpu/memory/box.h"
@@ -7,23 +8,25 @@
 namespace dimwise::DIMWISE_TARGET::selection {
 
 template <class T, int64_t Capacity>
-class Findings {
+class ResultBuffer {
  public:
   using Key = typename KeysOf<T>::Key;
 
-  Findings(const Ranking& ranking, const Plan& plan)
+  ResultBuffer(const Ranking& ranking, const Plan& plan)
       : keys(ranking),
         wants_indices(plan.has(Ranking::kLowIndex)),
         plan_(plan),
         is_exact_(!is_real<T> && plan.has(Ranking::kValue) &&
                   is_integral(plan.operands[Ranking::kValue].dtype)) {}
 
+  // Sets result i to the value `weight` of the way from found.low to found.high. An integer result
+  // keeps its exact bits, since a float64 could not hold every int64.
   void set(int64_t i, const Range<Key>& found, double weight) {
     values_[i] = is_exact_ ? bit_cast<double>(int64_t(keys.value(found.low)))
                            : keys.between(found.low, found.high, weight);
     weights_[i] = weight;
   }
-  // Only the values, of floats.
+  // Sets `Count` floating-point results at once, on vectors. It sets no weights or indices.
   template <int Count>
   DIMWISE_INLINE void set_all(int64_t first, const Key* lows, const Key* highs, double weight) {
     Key bits[2][Count];
@@ -43,7 +46,7 @@ class Findings {
     values_[i] = value, weights_[i] = 0, set_indices(i, -1, -1);
   }
 
-  // `layout` has the strides that they were set with.
+  // Writes the results to a box. `layout` gives the strides by which they were numbered in set().
   void write(const Box& box, View layout) {
     const auto write_one = [&](Slot slot, void* data, DType dtype) {
       layout.operand = {data, dtype};

@@ -1,4 +1,5 @@
-// What a thread needs to read the slices of a panel as keys, and to write their results.
+// One thread's buffers for selection. SliceReader reads the slices of a panel into memory as keys,
+// and writes their results.
 #pragma once
 
 #include "cpu/group/tiling.h"
@@ -7,10 +8,12 @@
 
 namespace dimwise::DIMWISE_TARGET::selection {
 
-// A thread holds this much of keys, and more room to narrow them in, within 1 MiB.
+// A thread holds this many bytes of keys. With the scratch for selecting among them, it stays
+// within 1 MiB.
 inline constexpr int64_t kHeldBytes = 512 << 10;
 inline constexpr int64_t kLongestHeld = kHeldBytes / 16, kWidestPanel = 256;
 
+// The arguments of a call of select_groups().
 struct Selection {
   const Ranking& ranking;
   const Groups& groups;
@@ -19,7 +22,8 @@ struct Selection {
   int64_t start(int64_t group) const { return groups.start_or_end(group); }
   int64_t size(int64_t group) const { return groups.size(group); }
   double fraction(int64_t layer) const { return ranking.fraction_of(plan.operands, layer); }
-  // Of no more than so many lanes. If `joins_rows`, rows go side by side too.
+  // Returns panels of at most `lanes` lanes. If `joins_rows`, rows are put side by side too, and
+  // not only columns.
   Panels panels(int64_t lanes, bool joins_rows) const {
     Panels found = grouped::panels_of(plan, kInput, joins_rows ? lanes : 0);
     found.inner_block = min(found.inner_block, lanes);
@@ -29,24 +33,26 @@ struct Selection {
 };
 
 template <class T>
-class Slices {
+class SliceReader {
  public:
   using Key = typename KeysOf<T>::Key;
 
-  explicit Slices(const Selection& call) : call(call), found(call.ranking, call.plan) {}
+  explicit SliceReader(const Selection& call) : call(call), found(call.ranking, call.plan) {}
 
-  void turn_to(const Box& next) {
+  void set_panel(const Box& next) {
     panel = next;
-    stage_.aim(call.plan, kInput, panel, call.plan.along, call.ranking.dtype);
+    stage_.bind(call.plan, kInput, panel, call.plan.along, call.ranking.dtype);
   }
 
-  // For the positions from there on, if they lie in a row.
+  // Returns a Lookahead for `count` positions from `position` on. It fetches nothing if they are
+  // not evenly spaced in memory.
   Lookahead ahead_of(const Box& box, int64_t position, int64_t count) const {
     if (call.groups.order || call.plan.along.rank() > 1) return {};
     return Lookahead::of(call.plan, kInput, along(box, position, count));
   }
 
-  // `count` positions of each lane as a line, `pitch` from the last. Adds to each lane's `missing`.
+  // Reads `count` positions into `held` as keys, with each lane contiguous and `pitch` keys after
+  // the previous lane. Adds the number of each lane's NaNs to `missing`.
   void read_lines(int64_t position, int64_t count, int64_t pitch, int64_t* missing) {
     const int64_t lanes = panel.lanes(), rows = grouped::rows_in_a_tile(lanes);
     if (!call.groups.order && call.plan.along.rank() == 1) {
@@ -61,26 +67,27 @@ class Slices {
         copy(as_lines(done, pitch), View::of(call.plan, kInput, tile), tile, &ahead);
       }
     } else {
-      gather_lines(grouped::Picks::of(call.groups, position, count), pitch);
+      gather_lines(grouped::RowIndices::of(call.groups, position, count), pitch);
     }
     for (int64_t j = 0; j < lanes; ++j)
       missing[j] += make_keys(found.keys, held + j * pitch, held + j * pitch, count);
   }
 
-  // The same for any steps, as elements that are not yet keys, from place `first` of each line on.
-  DIMWISE_HOT_LOOP void gather_lines(const grouped::Picks& picks, int64_t pitch,
+  // Gathers any steps into the layout of read_lines(), starting at index `first` of each lane. It
+  // leaves them as elements, and does not convert them to keys.
+  DIMWISE_HOT_LOOP void gather_lines(const grouped::RowIndices& indices, int64_t pitch,
                                      int64_t first = 0) {
     const int64_t lanes = panel.lanes();
-    for_rows(picks, [&](int64_t i, const Key* row) {
+    for_rows(indices, [&](int64_t i, const Key* row) {
       for (int64_t j = 0; j < lanes; ++j) held[j * pitch + first + i] = row[j];
     });
   }
 
-  // As blocks of kColumns lanes, each of which has `count` rows.
+  // Reads `count` positions into `held` as keys, in blocks of `count` rows of kColumns lanes.
   DIMWISE_HOT_LOOP void read_columns(int64_t position, int64_t count) {
     const int64_t lanes = panel.lanes();
     const KeysOf<T> keys = found.keys;
-    for_rows(grouped::Picks::of(call.groups, position, count), [&](int64_t i, const Key* row) {
+    for_rows(grouped::RowIndices::of(call.groups, position, count), [&](int64_t i, const Key* row) {
       for_lanes<Key>(lanes, [&]<class V>(int64_t j) {
         store(held + ((j & -kColumns) * count + i * kColumns + (j & (kColumns - 1))),
               keys.key(load<V>(row + j)));
@@ -98,7 +105,7 @@ class Slices {
 
   const Selection& call;
   Box panel{};
-  Findings<T, kWidestPanel> found;
+  ResultBuffer<T, kWidestPanel> found;
   alignas(kCacheLine) Key held[(kHeldBytes + 2 * kWidestPanel * kCacheLine) / sizeof(Key)];
   Digits room[vectors_to_narrow<int64_t>(kLongestHeld)];
 
@@ -109,16 +116,19 @@ class Slices {
     return box;
   }
 
-  // Calls f(i, the bits of row i).
+  // Calls f(i, row) for each of the rows, with the elements' bits typed as keys. It prefetches
+  // later rows as it goes.
   template <class F>
-  DIMWISE_INLINE void for_rows(grouped::Picks picks, const F& f) {
-    const int64_t lanes = panel.lanes(), count = picks.count, bytes = lanes * int64_t{sizeof(Key)};
+  DIMWISE_INLINE void for_rows(grouped::RowIndices indices, const F& f) {
+    const int64_t lanes = panel.lanes(), count = indices.count,
+                  bytes = lanes * int64_t{sizeof(Key)};
     const int64_t tile = grouped::rows_in_a_tile(lanes),
                   ahead = clamp(2048 / bytes, int64_t{2}, int64_t{24});
-    for (int64_t done = 0; done < count; done += tile, picks.first += tile, picks.known -= tile) {
-      picks.count = min(tile, count - done);
-      const grouped::Rows rows = stage_.read(picks, ahead);
-      for (int64_t i = 0; i < picks.count; ++i) {
+    for (int64_t done = 0; done < count;
+         done += tile, indices.first += tile, indices.known -= tile) {
+      indices.count = min(tile, count - done);
+      const grouped::Rows rows = stage_.read(indices, ahead);
+      for (int64_t i = 0; i < indices.count; ++i) {
         for (int64_t line = 0; line < bytes; line += kCacheLine)
           fetch(rows.base, rows.at[i + ahead] + line);
         f(done + i, rows.row<const Key>(i));
@@ -133,7 +143,8 @@ class Slices {
   grouped::RowStage stage_;
 };
 
-// Lines this far apart start in different sets of the cache.
+// Returns room for `count` keys, rounded up to an odd number of cache lines. Lines of keys that are
+// this far apart start in different cache sets.
 template <class Key>
 int64_t pitch_for(int64_t count) {
   constexpr int64_t kLine = kCacheLine / sizeof(Key);

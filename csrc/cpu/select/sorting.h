@@ -1,4 +1,5 @@
-// Sorts of keys that are in the cache, for where many of their ranks are wanted.
+// Two sorts for keys that are in the cache. Selection uses them on tiny slices, and where it needs
+// many ranks of the same keys.
 #pragma once
 
 #include <limits>
@@ -8,14 +9,17 @@
 
 namespace dimwise::DIMWISE_TARGET::selection {
 
-// Sorts each of the `Lanes` columns by Batcher's odd-even merges.
+// Sorts each of `Lanes` columns in place, by Batcher's odd-even merge sort ("Sorting networks and
+// their applications", 1968). Each round of the outer loop merges sorted runs of `half` rows.
+// Comparisons with rows past the end are skipped, as if those rows held the highest key.
 template <int Lanes, class Key>
 DIMWISE_HOT_LOOP void sort_columns(Key* keys, int64_t rows) {
   using V = Vec<Key>;
   for (int64_t half = 1; half < rows; half *= 2) {
     for (int64_t gap = half; gap > 0; gap /= 2) {
       for (int64_t start = gap & (half - 1); start + gap < rows; start += 2 * gap) {
-        if ((start ^ (start + gap)) >= 2 * half) continue;  // which are in different merges
+        // Skip pairs whose two rows belong to different merges.
+        if ((start ^ (start + gap)) >= 2 * half) continue;
         for (int64_t row = start; row < min(start + gap, rows - gap); ++row) {
           Key *const a = keys + row * Lanes, *const b = a + gap * Lanes;
           DIMWISE_UNROLL
@@ -29,7 +33,8 @@ DIMWISE_HOT_LOOP void sort_columns(Key* keys, int64_t rows) {
   }
 }
 
-// Stably, a byte at a time. Returns which of the two places the items end in.
+// A stable radix sort that takes one byte at a time, the least significant first, and skips a byte
+// that all keys share. Returns `from` or `to`, whichever holds the sorted items.
 template <class Count, class Item, class KeyOf>
 DIMWISE_HOT_LOOP Item* radix_sort(Item* from, Item* to, int64_t count, const KeyOf& key_of) {
   using Key = decltype(key_of(*from));

@@ -1,8 +1,9 @@
-// Selection from sliding windows, a chunk of a line at a time.
+// Takes a Ranking, a window and a plan, and writes an order statistic of each sliding window. A
+// line is processed in chunks.
 //
-// Short windows go through a sorting network, with neighbouring results in the lanes. For longer
-// ones the chunk's keys are ranked once, by a radix sort. A window is then a set of ranks, in which
-// one bit is set and one cleared at each step, and the wanted one stays in or near the same word.
+// Short windows go through a sorting network, with neighbouring windows in the lanes. For longer
+// ones, a radix sort ranks the chunk's keys once. A window is then a bit set of ranks, in which
+// each step sets one bit and clears another, so the wanted member stays in or near the same word.
 #include <array>
 
 #include "cpu/memory/workspace.h"
@@ -17,7 +18,7 @@ namespace {
 
 constexpr int64_t kResultsHeld = 1 << 14, kShortWindow = 24, kNetworkLanes = 64;
 
-// For each byte, where its set bits are.
+// kBitsOfBytes[byte][k] is the position of the set bit of `byte` that has k set bits below it.
 constexpr auto kBitsOfBytes = [] {
   std::array<std::array<uint8_t, 8>, 256> places{};
   for (int byte = 0; byte < 256; ++byte) {
@@ -28,18 +29,23 @@ constexpr auto kBitsOfBytes = [] {
   return places;
 }();
 
-// Where the set bit is that has k below it: from the running counts of all eight bytes at once.
+// Returns the position of the set bit that has k set bits below it. The method follows Vigna
+// ("Broadword implementation of rank/select queries", 2008).
 DIMWISE_INLINE int nth_bit(uint64_t word, uint64_t k) {
   constexpr uint64_t kOnes = 0x0101'0101'0101'0101;
+  // Count the bits of each byte. The multiplication then makes byte j the count of bytes 0 to j.
   uint64_t counts = word - (word >> 1 & 0x55 * kOnes);
   counts = (counts & 0x33 * kOnes) + (counts >> 2 & 0x33 * kOnes);
   counts = ((counts + (counts >> 4)) & 0x0f * kOnes) * kOnes;
+  // In each byte, 0x80 + k - count keeps its top bit if count <= k. The first byte that loses it
+  // holds the wanted bit, and the table finds that bit within the byte.
   const int skipped = std::countr_zero(~((k * kOnes | 0x80 * kOnes) - counts) & 0x80 * kOnes) & ~7;
   return skipped + kBitsOfBytes[word >> skipped & 0xff][k - (counts << 8 >> skipped & 0xff)];
 }
 
-// Its first level has a bit for each rank. A further one has a bit for each word of the one below,
-// which is set if that may not be 0, and is cleared when a search finds that it is.
+// A set of ranks, held as a tree of bit sets so that a search can skip empty words. Level 0 has a
+// bit for each rank. Each higher level has a bit for each word of the level below, which is set if
+// that word may be non-zero. Such a bit is cleared lazily, when a search finds its word to be 0.
 class RankSet {
  public:
   void clear(int64_t size) {
@@ -50,13 +56,13 @@ class RankSet {
   }
   uint64_t* words() { return words_.data(); }
 
-  // To be called when a word of the first level stops being 0.
+  // The caller must call this when word `index` of level 0 stops being 0.
   DIMWISE_OUTLINE void mark(int64_t index) {
     for (int level = 1; level < depth_; ++level, index >>= 6)
       word(level, index) |= uint64_t{1} << (index & 63);
   }
 
-  // The nearest word above or below that is not 0, which there must be.
+  // Returns the index of the nearest non-zero word above or below word `index`. One must exist.
   DIMWISE_OUTLINE int64_t neighbour(int64_t index, bool is_above, int level = 1) {
     for (;;) {
       const uint64_t own = uint64_t{1} << (index & 63);
@@ -79,14 +85,16 @@ class RankSet {
   int depth_ = 0;
 };
 
-// Index is a type that can number the steps of a chunk.
+// One thread's worker for sliding windows. Index is an integer type that can number the steps of a
+// chunk.
 template <class T, class Index>
-class Slider {
+class WindowSelector {
  public:
-  Slider(const Ranking& ranking, const WindowBounds& window, const Plan& plan)
+  WindowSelector(const Ranking& ranking, const WindowBounds& window, const Plan& plan)
       : ranking_(ranking), window_(window), plan_(plan), found_(ranking, plan) {}
 
-  // Results [first, first + count) of the panel's lines.
+  // Writes results [first, first + count) of the panel's lines. Steps beyond either end of a line
+  // are given the key of a missing value.
   void slide(const Box& panel, int64_t first, int64_t count) {
     const int64_t span = count + window_.size() - 1, pitch = span + kNetworkLanes,
                   lanes = panel.lanes();
@@ -104,8 +112,8 @@ class Slider {
     for (int64_t lane = 0; lane < lanes; ++lane) {
       Key* const own = read + lane * pitch;
       Key* const line = lines_.data() + lane * pitch;
-      const Key* const lying = static_cast<const Key*>(from.operand.data) + lane * from.inner;
-      make_keys(found_.keys, is_direct ? lying : own, own, end - begin);
+      const Key* const in_place = static_cast<const Key*>(from.operand.data) + lane * from.inner;
+      make_keys(found_.keys, is_direct ? in_place : own, own, end - begin);
       std::fill(line, own, found_.keys.kHighest),
           std::fill(own + (end - begin), line + pitch, found_.keys.kHighest);
       line_ = line, is_ranked_ = false;
@@ -126,8 +134,9 @@ class Slider {
     Key key;
     Index step;
   };
-  // A word of the set, and how many members are in those before it, and in all.
-  struct Walk {
+  // The place where the search of the set last stopped: a word, the number of members in the words
+  // before it, and the number of members in the whole set.
+  struct SetCursor {
     int64_t word, before, numbers;
   };
 
@@ -137,7 +146,9 @@ class Slider {
     found_.write(box, {{}, 1, 0, count});
   }
 
-  // For the window from that step of the chunk, which has so many values.
+  // Returns the rank and weight for the window that starts at step `from` of the chunk, and has
+  // `numbers` values that are not missing. Neighbouring windows mostly agree, so the answer is
+  // cached.
   DIMWISE_INLINE Target target(int64_t from, int64_t numbers) {
     const int64_t start = origin_ + from;
     const int64_t count = min(start + window_.size(), window_.length) - max(start, int64_t{0});
@@ -160,8 +171,9 @@ class Slider {
       }
       sort_columns<kNetworkLanes>(rows, size);
 
+      // Missing keys sort last. If no lane has one, all lanes share a rank, and finish on vectors.
       const Key* const highest = rows + (size - 1) * kNetworkLanes;
-      if (first_of(highest, lanes, found_.keys.kHighest) == lanes) {
+      if (find_key(highest, lanes, found_.keys.kHighest) == lanes) {
         if (const Target usual = target(from, size); usual.rank >= 0) {
           const Key* const lows = rows + usual.rank * kNetworkLanes;
           found_.template set_all<kNetworkLanes>(
@@ -181,7 +193,8 @@ class Slider {
     }
   }
 
-  // Missing steps get ranks too, but never join the set.
+  // Sorts the chunk's steps by key, and records each step's rank. Missing steps get ranks too, but
+  // never join the set.
   DIMWISE_HOT_LOOP void rank_steps(int64_t span) {
     sorted_.resize(span), spare_.resize(span), ranks_.resize(span);
     Entry *from = sorted_.data(), *to = spare_.data();
@@ -191,7 +204,7 @@ class Slider {
       sorted_.swap(spare_), std::swap(from, to);
     Index* const ranks = ranks_.data();
     for (int64_t i = 0; i < span; ++i) ranks[from[i].step] = Index(i);
-    // For first_holder(): where each run of equal keys starts.
+    // For first_step_with_key(), spare_ records the rank at which each run of equal keys starts.
     for (int64_t i = 0; found_.wants_indices && i < span; ++i)
       to[i].step = i > 0 && from[i].key == from[i - 1].key ? to[i - 1].step : Index(i);
   }
@@ -203,8 +216,9 @@ class Slider {
     const Index* const ranks = ranks_.data();
     const Entry* const sorted = sorted_.data();
     uint64_t* const words = set_.words();
-    Walk walk = walk_;
+    SetCursor walk = walk_;
 
+    // Adds a step to the window if `by` is 1, or removes it if `by` is -1.
     const auto change = [&](int64_t step, int by) {
       if (found_.keys.is_missing(line[step])) [[unlikely]]
         return;
@@ -214,6 +228,7 @@ class Slider {
       words[index] ^= uint64_t{1} << (rank & 63);
       walk.numbers += by, walk.before += by * (index < walk.word);
     };
+    // Returns the member of the set that has k members below it.
     const auto member = [&](int64_t k) {
       const auto move = [&](int by) {
         walk.word = words[walk.word + by] != 0 ? walk.word + by : set_.neighbour(walk.word, by > 0);
@@ -235,14 +250,15 @@ class Slider {
       } else {
         const int64_t low = member(rank), high = weight > 0 ? member_from(low + 1) : low;
         found_.set(at + i, {sorted[low].key, sorted[high].key}, weight);
-        if (found_.wants_indices) found_.set_indices(at + i, first_holder(low), first_holder(high));
+        if (found_.wants_indices)
+          found_.set_indices(at + i, first_step_with_key(low), first_step_with_key(high));
       }
       change(from, -1);
     }
     walk_ = walk;
   }
 
-  // The lowest from a rank on, which there must be.
+  // Returns the lowest member of the set that is at least `rank`. One must exist.
   DIMWISE_INLINE int64_t member_from(int64_t rank) {
     if (const uint64_t own = set_.words()[rank >> 6] >> (rank & 63))
       return rank + std::countr_zero(own);
@@ -250,25 +266,26 @@ class Slider {
     return index << 6 | std::countr_zero(set_.words()[index]);
   }
 
-  // The first step of the window that has the key of a rank.
-  int64_t first_holder(int64_t rank) {
+  // Returns the first step of the window that has the same key as `rank`. The sort is stable, so
+  // that is the lowest member in the run of equal keys.
+  int64_t first_step_with_key(int64_t rank) {
     return origin_ + sorted_[member_from(spare_[rank].step)].step;
   }
 
   const Ranking& ranking_;
   const WindowBounds window_;
   const Plan& plan_;
-  Findings<T, kResultsHeld + kNetworkLanes> found_;
+  ResultBuffer<T, kResultsHeld + kNetworkLanes> found_;
   List<Key> lines_;
   const Key* line_ = nullptr;
-  int64_t origin_ = 0;  // the step of the input at which a chunk starts
+  int64_t origin_ = 0;  // The step of the input at which the chunk starts.
   int64_t known_count_ = -1, known_numbers_ = -1;
   Target known_{};
 
   List<Entry> sorted_, spare_;
   List<Index> ranks_;
   RankSet set_;
-  Walk walk_{};
+  SetCursor walk_{};
   bool is_ranked_ = false;
 };
 
@@ -279,14 +296,15 @@ void slide_as(const Ranking& ranking, const WindowBounds& window, const Plan& pl
   Panels panels(plan);
   panels.steps = plan.along[0];
   const int64_t length = panels.steps.size;
-  // A step is ranked once for each chunk whose windows cover it.
+  // A step is ranked again by each chunk whose windows cover it, so a chunk is several windows
+  // long.
   const int64_t chunks = ceil_div(length, max(kResultsHeld / kLanes, 8 * window.size())),
                 chunk = ceil_div(length, chunks);
   panels.inner = panels.rest.take(0);
   panels.inner_block = clamp(kResultsHeld / chunk, int64_t{1}, panels.inner.size);
   parallel_for(context, chunks * panels.count(), 16 * chunk * panels.inner_block,
                [&](int64_t begin, int64_t end) {
-                 const InWorkspace<Slider<T, Index>> worker(ranking, window, plan);
+                 const InWorkspace<WindowSelector<T, Index>> worker(ranking, window, plan);
                  for (int64_t task = begin; task < end; ++task) {
                    const int64_t first = task % chunks * chunk;
                    if (first < length)

@@ -1,4 +1,6 @@
-// The CPU's stencil engine: the loop that is compiled for each stencil.
+// The entry point of the CPU's stencil engine. A stencil and a plan go in, and each position's
+// result is written to the plan's output. This file has the loop over one box, which is compiled
+// for each stencil. walk.h explains the tiling.
 #pragma once
 
 #include "core/stencil.h"
@@ -9,8 +11,10 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-inline constexpr int64_t kShortestStreamedRow = 256;  // or its two ends would be much of it
-// Narrow integers, of a row that fills no vector: the compiler makes a small one of them.
+// In a shorter row, the two ends that cannot be streamed would be much of the row.
+inline constexpr int64_t kShortestStreamedRow = 256;
+// A row of narrow integers that does not fill a Vec is taken this many elements at a time, which
+// the compiler turns into a smaller vector.
 inline constexpr int kFewLanes = 8;
 
 template <Stencil S>
@@ -24,7 +28,7 @@ class StencilWorker final : public StencilWalk {
 
   struct Tiles {
     Tile<const Element> taps[kTaps];
-    typename HeldFactors<S>::Tile factors;
+    typename FactorCache<S>::Tile factors;
     Tile<Result> result;
     bool streams;
   };
@@ -62,8 +66,8 @@ class StencilWorker final : public StencilWalk {
     result_.stager().commit(result, box);
   }
 
-  // Taps that have to be staged are often the same box, moved along one of its own axes. Then one
-  // larger box serves them all.
+  // Taps that need staging are often one box, shifted along one of its own axes. In that case this
+  // stages one larger box for all of them, and returns true.
   bool stage_together(int64_t position, const Box& box, const View& first,
                       Tile<const Element> (&taps)[kTaps]) {
     if (is_direct(dtype_of<Element>, first, box)) return false;
@@ -89,7 +93,8 @@ class StencilWorker final : public StencilWalk {
 
   DIMWISE_HOT_LOOP static void write_rows(const S stencil, int64_t position, const Tiles tiles,
                                           int64_t rows, int64_t width) {
-    // Only the last tap is new to the cache. With just two, the processor's own prefetch is enough.
+    // Only the last tap reads memory that is new to the cache. With just two taps, the hardware's
+    // prefetchers are enough.
     const Tile<const Element> last = tiles.taps[kTaps - 1];
     [[maybe_unused]] const int64_t onward =
         (last.pitch != 0 ? rows * last.pitch : width) * int64_t{sizeof(Element)};
@@ -125,8 +130,8 @@ class StencilWorker final : public StencilWalk {
         for (int64_t j = 0; j < width; ++j) store(to + j, point.template operator()<Lane>(r, j));
         continue;
       }
-      // Whole cache lines are streamed, between two ends that are each empty or at least a line
-      // long.
+      // Elements [lead, rest) are whole cache lines, and are streamed. Each of the two ends is
+      // empty or at least a cache line long, so that it can be written in whole vectors.
       int64_t lead = width, rest = width;
       if constexpr (kCanStream) {
         if (tiles.streams) {
@@ -138,7 +143,7 @@ class StencilWorker final : public StencilWalk {
             stream(to + j, point.template operator()<VectorOf<Lane>>(r, j));
         }
       }
-      // No result overlaps an input, so the last vector may redo some of the one before.
+      // No result overlaps an input, so an end's last vector may repeat some of the one before.
       for (const auto& [begin, end] : {std::pair(int64_t{0}, lead), {rest, width}}) {
         for (int64_t j = begin; j < end; j += kWidth) {
           const int64_t at = min(j, end - kWidth);
@@ -151,7 +156,7 @@ class StencilWorker final : public StencilWalk {
   const S& stencil_;
   const Plan& plan_;
   alignas(kCacheLine) Element taps_[kTaps * kStageElements];
-  HeldFactors<S> factors_;
+  FactorCache<S> factors_;
   Stage<Result> result_;
   const bool is_large_ = kCanStream && outgrows_cache(plan_, kResult);
 };

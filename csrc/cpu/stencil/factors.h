@@ -1,4 +1,6 @@
-// What a stencil prepares from its sides, kept for as long as the boxes that follow share them.
+// Takes a stencil's side inputs in a box, such as the coordinates of gradient(), and gives the
+// factors that the stencil prepares from them. The factors are reused while the following boxes
+// have the same sides.
 #pragma once
 
 #include "core/stencil.h"
@@ -7,37 +9,37 @@
 namespace dimwise::DIMWISE_TARGET {
 
 template <Stencil S>
-struct HeldFactors {
+struct FactorCache {
   using Tile = None;
 };
 
 template <Stencil S>
   requires has_sides<S>
-struct HeldFactors<S> {
+struct FactorCache<S> {
  private:
   using Side = typename S::Side;
   using Factor = typename S::Factor;
-  // With a line of cache more, so that the factors of one element fall in different sets.
+  // The extra cache line puts the factors of one element in different cache sets.
   static constexpr int64_t kPitch = kStageElements + kCacheLine / sizeof(Factor);
 
  public:
-  // Those of a box's elements, some of which may be the same.
+  // The factors of a box's elements. The pitch is 0 if all rows have the same factors.
   struct Tile {
     const Factor* data;
     int64_t pitch;
-    bool is_one_a_row;
+    bool is_constant_in_row;
 
     template <class V>
     DIMWISE_INLINE void read(int64_t row, int64_t j, V (&factors)[S::kFactors]) const {
       DIMWISE_UNROLL
       for (int k = 0; k < S::kFactors; ++k) {
         const Factor* const first = data + k * kPitch + row * pitch;
-        factors[k] = is_one_a_row ? V(*first) : load<V>(first + j);
+        factors[k] = is_constant_in_row ? V(*first) : load<V>(first + j);
       }
     }
   };
 
-  // view(tap) is one of the sides.
+  // Returns the factors for a box. view(tap) must return the box's view of one side.
   Tile of(const S& stencil, int64_t position, Box box, const auto& view) {
     const int64_t down = box.steps.stride[kSideInput], along = box.inner.stride[kSideInput];
     if (down == 0) box.steps.size = 1;

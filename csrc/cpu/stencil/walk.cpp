@@ -1,11 +1,14 @@
+// Chooses the axes and block sizes of a stencil's call, and cuts each block into the boxes that the
+// stencil's loop takes.
 #include "cpu/stencil/walk.h"
 
 #include "cpu/memory/stage.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-constexpr int64_t kBlockElements = 1 << 15;  // so that a tap is still in L2 for its next use
-constexpr int64_t kTransposedRun = 64;       // a cache line of any dtype
+// A block is small enough that an element is still in L2 when another tap reads it.
+constexpr int64_t kBlockElements = 1 << 15;
+constexpr int64_t kTransposedRun = 64;  // This is at least a cache line, for any dtype.
 
 StencilTiling::StencilTiling(const Plan& plan, bool has_sides) : rest(plan.kept) {
   const auto take_fastest = [&](Slot slot) {
@@ -22,7 +25,8 @@ StencilTiling::StencilTiling(const Plan& plan, bool has_sides) : rest(plan.kept)
   for (; dim < 2 && spacing(axis[dim + 1], kResult) < spacing(axis[dim], kResult); ++dim) {
     exchange(dim, dim + 1);
   }
-  // Where the input runs another way, blocks are near square so that both use whole cache lines.
+  // If the input is contiguous along another axis than the result, that axis comes second, and
+  // blocks are short in the first, so that both tensors use whole cache lines.
   if (spacing(axis[2], kInput) < min(spacing(axis[0], kInput), spacing(axis[1], kInput))) {
     exchange(1, 2);
     if (dim > 0) dim = 3 - dim;
@@ -69,7 +73,8 @@ void StencilWalk::run_block(const StencilTiling& tiling, int64_t index) {
 }
 
 void StencilWalk::run_piece(int64_t position, const Offsets& corner, const Axis (&axis)[3]) {
-  // An edge is one position thick, and narrow columns continue from one position to the next.
+  // Joining the axes gives longer rows in two cases: a piece at an edge is one position thick, and
+  // narrow columns are contiguous from one position to the next.
   Axes axes;
   for (const Axis& a : axis) axes.push(a);
   axes.join();

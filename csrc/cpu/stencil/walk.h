@@ -1,25 +1,28 @@
-// How a stencil is tiled. The result is written in memory order, a block at a time. Within a block,
-// each piece of the dim is an elementwise map of shifted views of the input, whichever way the dim
-// runs.
+// Takes a stencil's plan and cuts it into boxes. The result is written in memory order, a block at
+// a time. A piece is a range of positions along the dim that share one formula, such as the
+// interior or an edge. Within a block, each piece is an elementwise map of shifted views of the
+// input, whichever axis the dim is.
 #pragma once
 
 #include "cpu/panels.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Three axes, the result's fastest first, one of which is the dim. Any others are in `rest`.
+// The blocks of a call. They span three axes, with the result's fastest first, and axis[dim] is the
+// stencil's dim. Any further axes are in `rest`.
 struct StencilTiling {
   Axes rest;
   Axis axis[3];
   int64_t block[3];
   int dim = 0;
 
-  // Lines that share sides are walked a short piece of each at a time.
+  // If the stencil has sides, a block takes a short part of many lines, which can then share their
+  // factors.
   StencilTiling(const Plan& plan, bool has_sides);
   int64_t count() const;
 };
 
-// Cuts a block into boxes that each lie in one piece, and fit a stage.
+// Cuts a block into boxes that each lie in one piece and fit a stage, and calls run_box() on each.
 class StencilWalk {
  public:
   void run_block(const StencilTiling& tiling, int64_t index);

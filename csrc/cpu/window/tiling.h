@@ -1,7 +1,7 @@
-// How the lines of a window's call are turned into panels of lanes:
-//   wide columns   are walked where they lie;
+// Takes the plan of a sliding window, and chooses how to lay its lines out as panels of lanes:
+//   wide columns   are walked in place;
 //   rows           (and narrow columns) are transposed, a vector or more at a time;
-//   a few lines    are cut into stretches, which lie side by side between the line's two ends.
+//   a few lines    are cut into stretches that lie side by side, apart from each line's two ends.
 // Windows need no carry, so long lines are also cut into spans for the threads. Where a span starts
 // decides its roundings, so that depends on the layout alone.
 #pragma once
@@ -11,7 +11,7 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Some results of some lines. The box is at step 0, and has no steps.
+// One task: results [begin, end) of some lines. The box's corner is at step 0 of the lines.
 struct Span {
   Box lines;
   int64_t begin, end;
@@ -61,16 +61,18 @@ class WindowTiling {
 
  private:
   static constexpr int64_t kWindowColumns = 256;
-  // A span reads a window's worth of steps before its first result.
+  // A span has to read one window of steps before its first result, so it is several windows long.
   static constexpr int64_t kWindowsInASpan = 8, kShortestSpan = 4096;
   static constexpr int64_t kEnoughSpans = 64;
 
-  // Lanes share their bounds, so only results whose windows are whole can lie side by side.
+  // Cuts the interior of each line into stretches, or returns false if it is too short. The lanes
+  // of a vector share their bounds, so only results whose windows are whole can lie side by side.
+  // The line's head and tail become spans of their own.
   bool cut_into_stretches(const WindowBounds& window, int64_t span) {
     head_ = max(-window.first, int64_t{0});
     const int64_t inside = min(panels_.steps.size, window.length - window.last) - head_;
     if (inside < max(window.size(), kFewestRows * kFewestRows)) return false;
-    // An odd number of cache lines, so that the stretches do not compete for the same cache sets.
+    // Each chunk is kFewestRows equal stretches, of at most about `span` steps.
     const int64_t chunks = ceil_div(inside, kFewestRows * (span | kWideColumns));
     stretch_ = inside / (kFewestRows * chunks);
     spans_ = chunks + 2;

@@ -1,3 +1,5 @@
+// Walks a sliding-window call: shares its spans among the threads, stages each batch's operands for
+// the accumulator's loop, and copies the results out.
 #include "cpu/window/walk.h"
 
 #include "core/accumulator.h"
@@ -7,15 +9,16 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// A tile's suffixes stay in L1. Only where the ring would outgrow the caches is it longer.
+// A tile is usually short, so that its suffixes stay in L1. For a huge window it grows with the
+// square root of the size, or the ring of tile totals would outgrow the caches.
 WindowCut::WindowCut(int64_t size, int fewest_tiles) {
   constexpr int64_t kUsualTile = 32;
   const int64_t longest =
       min(max(kUsualTile, int64_t(sqrt(double(size))) / 2), size / fewest_tiles);
   tile = longest;
   for (int64_t shorter = tile - 1; size > longest && shorter > longest / 2; --shorter) {
-    // The steps that whole tiles leave over are added again for each, and its merges cost as much
-    // as a few more.
+    // Each tile adds the size % tile leftover steps again, and its merges cost about as much as
+    // kMerges more steps. Choose the length with the least such overhead for each result.
     constexpr int64_t kMerges = 8;
     if ((size % shorter + kMerges) * tile < (size % tile + kMerges) * shorter) tile = shorter;
   }
@@ -24,10 +27,10 @@ WindowCut::WindowCut(int64_t size, int fewest_tiles) {
 }
 
 void Batch::fetch_ahead(int64_t steps) const {
-  for (int i = 0; i < coming_count; ++i) {
-    Lookahead memory = coming[i].memory;
-    memory.fetch_for(steps * coming[i].bytes);
-    coming[i].memory = memory;
+  for (int i = 0; i < upcoming_count; ++i) {
+    Lookahead memory = upcoming[i].memory;
+    memory.fetch_for(steps * upcoming[i].bytes);
+    upcoming[i].memory = memory;
   }
 }
 
@@ -35,7 +38,7 @@ namespace {
 
 constexpr int64_t kVector = width_of<Doubles>;
 constexpr int64_t kBatchElements = 4096;
-constexpr int64_t kMostHeldBytes = 256 << 10;  // for a whole window to stay staged, in L2
+constexpr int64_t kMostHeldBytes = 256 << 10;  // A window up to this size stays staged, in L2.
 
 Box steps_of(Box lines, int64_t begin, int64_t end) {
   lines.corner.advance(lines.steps.stride, begin);
@@ -43,8 +46,8 @@ Box steps_of(Box lines, int64_t begin, int64_t end) {
   return lines;
 }
 
-// Cuts a thread's workspace into buffers. With no memory, it only adds up their sizes.
-struct Carver {
+// Cuts a thread's workspace into buffers. If `memory` is null, it only adds up their sizes.
+struct BumpAllocator {
   char* memory = nullptr;
   int64_t used = 0;
 
@@ -55,18 +58,20 @@ struct Carver {
   }
 };
 
-// An operand as the loop wants it. What had to be staged is kept for as long as it is asked for.
+// Gives the loop one operand as steps of whole vectors of lanes. Steps that had to be staged stay
+// in the buffer for as long as later calls of read() still ask for them.
 class StagedLines {
  public:
   StagedLines() = default;
-  StagedLines(const Plan& plan, Slot slot, DType dtype, int64_t elements, Carver& carver)
+  StagedLines(const Plan& plan, Slot slot, DType dtype, int64_t elements, BumpAllocator& allocator)
       : plan_(&plan),
         slot_(slot),
         dtype_(dtype),
         elements_(elements),
-        buffer_(carver.take(elements * size_of(dtype))) {}
+        buffer_(allocator.take(elements * size_of(dtype))) {}
 
-  // Results that go past the cache are staged, to be written in whole runs.
+  // Begins new lines. If `streams`, results are always staged, so that they can be written in whole
+  // runs with non-temporal stores.
   void start(const Box& lines, bool streams = false) {
     lines_ = lines;
     pitch_ = round_up(lines.lanes(), kVector);
@@ -76,7 +81,7 @@ class StagedLines {
   }
   bool is_staged() const { return !is_direct_; }
 
-  // Neither bound may be less than last time.
+  // Returns steps [begin, end). Neither bound may be lower than in the previous call.
   Strip read(int64_t begin, int64_t end) {
     if (is_direct_ || begin >= end) return in_place();
     if (begin >= end_) begin_ = end_ = begin;
@@ -87,13 +92,13 @@ class StagedLines {
     if (end > end_) {
       const Box box = steps_of(lines_, end_, end);
       if (pitch_ > lines_.lanes()) memset(at(end_), 0, at(end) - at(end_));
-      plan_->has(slot_) ? copy(staged(end_), view_of(box), box) : number(box);
+      plan_->has(slot_) ? copy(staged(end_), view_of(box), box) : write_offsets(box);
       end_ = end;
     }
     return {buffer_, pitch_, begin_};
   }
 
-  // Where to write some steps. Follow with commit().
+  // Returns where the loop should write steps [begin, end). Call commit() once it has.
   Strip target(int64_t begin, int64_t end) {
     begin_ = begin, end_ = end;
     return is_direct_ ? in_place() : Strip{buffer_, pitch_, begin};
@@ -114,8 +119,8 @@ class StagedLines {
   char* at(int64_t step) const { return buffer_ + (step - begin_) * pitch_ * size_of(dtype_); }
   View staged(int64_t step) const { return {{at(step), dtype_}, pitch_, lines_.inner.size, 1}; }
 
-  // The offsets of a slot that has no memory.
-  void number(const Box& box) const {
+  // A slot with no memory stands for its own offsets, which this writes to the buffer as float64.
+  void write_offsets(const Box& box) const {
     auto* const first = reinterpret_cast<double*>(at(end_));
     for (int64_t lane = 0; lane < box.lanes(); ++lane) {
       const int64_t start = box.corner[slot_] + lane % box.inner.size * box.inner.stride[slot_];
@@ -146,10 +151,10 @@ class WindowWorker {
         lanes_(round_up(most_lanes, kVector)),
         batch_steps_(max(kBatchElements / lanes_ / cut.tile, int64_t{1}) * cut.tile),
         holds_window_(window.size() * lanes_ * size_of(loop.input) <= kMostHeldBytes) {
-    Carver sizes;
+    BumpAllocator sizes;
     lay_out(sizes);
-    Carver carver{static_cast<char*>(workspace(sizes.used))};
-    lay_out(carver);
+    BumpAllocator allocator{static_cast<char*>(workspace(sizes.used))};
+    lay_out(allocator);
   }
   WindowWorker(const WindowWorker&) = delete;
   ~WindowWorker() {
@@ -167,29 +172,29 @@ class WindowWorker {
     batch_.lanes = round_up(span.lines.lanes(), kVector);
     batch_.is_first = true;
 
-    // The tiles of the first core, as far as the line has them.
+    // First total the tiles that make up the first core, apart from any before the line's start.
     const int64_t earlier = min(cut_.whole, ceil_div(span.begin + window_.last, cut_.tile));
-    batch_.turn = earlier > 0 ? cut_.whole - earlier : 0;
+    batch_.ring_index = earlier > 0 ? cut_.whole - earlier : 0;
     first_wanted_ = span.begin + window_.first;
     walk(span.lines, span.begin - earlier * cut_.tile, span.begin, false);
     walk(span.lines, span.begin, span.end, true);
   }
 
  private:
-  void lay_out(Carver& carver) {
+  void lay_out(BumpAllocator& allocator) {
     const int64_t batch = batch_steps_ * lanes_;
-    // With twice the room, what stays is moved to the front only once.
+    // With twice the room that is needed at once, a staged step is moved to the front at most once.
     const int64_t held = 2 * (batch + (holds_window_ ? window_.size() : cut_.leaving) * lanes_);
     for (int k = 0; k < loop_.inputs; ++k) {
-      entering_[k] = {plan_, input_slot(k), loop_.input, holds_window_ ? held : batch, carver};
-      leaving_[k] = {plan_, input_slot(k), loop_.input, holds_window_ ? 0 : held, carver};
+      entering_[k] = {plan_, input_slot(k), loop_.input, holds_window_ ? held : batch, allocator};
+      leaving_[k] = {plan_, input_slot(k), loop_.input, holds_window_ ? 0 : held, allocator};
     }
     for (int k = 0; k < loop_.outputs; ++k)
-      results_[k] = {plan_, output_slot(k), loop_.output, batch, carver};
-    if (loop_.has_extra) extra_ = {plan_, kExtraInput, loop_.extra, batch, carver};
-    batch_.suffixes = carver.take((cut_.leaving + 1) * loop_.state_bytes);
-    batch_.rings = carver.take(lanes_ / kVector * (cut_.whole + 1) * loop_.state_bytes);
-    room_ = reinterpret_cast<char (*)[kMostStreamed]>(carver.take(kMostStreamed));
+      results_[k] = {plan_, output_slot(k), loop_.output, batch, allocator};
+    if (loop_.has_extra) extra_ = {plan_, kExtraInput, loop_.extra, batch, allocator};
+    batch_.suffixes = allocator.take((cut_.leaving + 1) * loop_.state_bytes);
+    batch_.rings = allocator.take(lanes_ / kVector * (cut_.whole + 1) * loop_.state_bytes);
+    room_ = reinterpret_cast<char (*)[kMostStreamed]>(allocator.take(kMostStreamed));
   }
 
   int64_t inside(int64_t step) const { return clamp(step, int64_t{0}, window_.length); }
@@ -211,20 +216,22 @@ class WindowWorker {
         results_[k].commit(is_large_, *room_);
 
       batch_.is_first = false;
-      if (cut_.whole > 0) batch_.turn = (batch_.turn + (next - first) / cut_.tile) % cut_.whole;
+      if (cut_.whole > 0)
+        batch_.ring_index = (batch_.ring_index + (next - first) / cut_.tile) % cut_.whole;
     }
   }
 
+  // Sets up the batch's prefetching for the following batch, which starts at result `next`.
   void look_ahead(const Box& lines, int64_t next) {
     const auto ahead = [&](Slot slot, int64_t step) {
       if (is_small_ || !plan_.has(slot) || !window_.has(step)) return Lookahead();
       return Lookahead::of(plan_, slot, steps_of(lines, step, step + batch_steps_));
     };
     const auto expect = [&](Slot slot, int64_t step) {
-      batch_.coming[batch_.coming_count++] = {ahead(slot, step),
-                                              kVector * size_of(plan_.operands[slot].dtype)};
+      batch_.upcoming[batch_.upcoming_count++] = {ahead(slot, step),
+                                                  kVector * size_of(plan_.operands[slot].dtype)};
     };
-    batch_.coming_count = 0;
+    batch_.upcoming_count = 0;
     batch_.next_input = ahead(kInput, next + window_.last);
     if (loop_.inputs > 1) expect(kSecondInput, next + window_.last);
     if (!batch_.gives_results) return;
@@ -235,6 +242,8 @@ class WindowWorker {
     if (loop_.outputs > 1) expect(kSecondOutput, next);
   }
 
+  // Stages the steps that enter and leave the windows of results [first, next). If a whole window
+  // fits the buffer, each step is staged once and serves both.
   void read_inputs(int64_t first, int64_t next) {
     const int64_t oldest = inside(max(first + window_.first, first_wanted_));
     const int64_t last_tile = first + (next - 1 - first) / cut_.tile * cut_.tile;
@@ -271,7 +280,7 @@ void walk_windows(const WindowLoop& loop, const WindowBounds& window, const Plan
   const WindowCut cut(window.size(), loop.fewest_tiles);
   const WindowTiling tiling(window, plan, context);
   PageMapper mapper(plan, kResult);
-  constexpr int64_t kCost = 4;  // against an element of a sum
+  constexpr int64_t kCost = 4;  // The cost of an element, relative to one of a sum.
   const int64_t count = tiling.count(), elements = plan.kept.count() * plan.along[0].size;
   parallel_for(context, count, kCost * elements / count, [&](int64_t begin, int64_t end) {
     WindowWorker worker(loop, window, cut, plan, tiling.most_lanes(), mapper);

@@ -1,5 +1,6 @@
-// The part of the CPU's window engine that knows no accumulator. It turns lines into lanes, as the
-// scan engine does, and hands the loop a batch of tiles at a time.
+// The interface between the window engine's two halves. engine.h describes an accumulator's loop as
+// a WindowLoop. walk_windows() takes that and a plan, lays the lines out as lanes, and hands the
+// loop a batch of tiles at a time, so it is compiled only once.
 #pragma once
 
 #include "core/context.h"
@@ -7,15 +8,16 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// A window is the steps that leave during a tile, the totals of `whole` tiles, and those that
-// enter.
+// How windows are split for a tile of `tile` consecutive results. The window of result k has
+// `leaving` - k leaving steps, then `whole` tiles of steps that all these windows share, and then k
+// + 1 entering steps.
 struct WindowCut {
   int64_t tile, whole, leaving;
 
   WindowCut(int64_t size, int fewest_tiles);
 };
 
-// Steps of adjacent lanes, from step `first` on.
+// Steps of adjacent lanes in memory. `data` points at step `first`.
 struct Strip {
   void* data;
   int64_t pitch, first;
@@ -26,36 +28,37 @@ struct Strip {
   }
 };
 
+// The tiles that the loop takes in one call.
 struct Batch {
-  int64_t begin, end;  // results, from the start of a tile
-  int64_t lanes;       // whole vectors
-  bool is_first;       // of its lanes
-  bool gives_results;  // or only the totals of its tiles, for the cores of later ones
-  int64_t turn;        // of its first tile, in the ring of totals
+  int64_t begin, end;  // The range of results. `begin` is the start of a tile.
+  int64_t lanes;       // A multiple of the vector's width.
+  bool is_first;       // Whether the batch starts a span, so that the rings have to be cleared.
+  bool gives_results;  // If false, the loop only totals the tiles, for the cores of later ones.
+  int64_t ring_index;  // The place of the first tile in the ring of totals.
   Strip leaving[2], entering[2], extra, results[2];
-  // What the next batch will touch. The loop keeps pace with two, which is all that it has
-  // registers for. The others are fetched a tile at a time, at so many bytes for each step of a
-  // vector.
+  // These prefetch what the next batch will touch. The loop advances next_input and next_result at
+  // every step, and has no registers for more. Those in `upcoming` advance once a tile, by `bytes`
+  // for each step of a vector.
   Lookahead next_input, next_result;
-  struct Coming {
+  struct Upcoming {
     Lookahead memory;
     int64_t bytes;
   };
-  static constexpr int kMostComing = 5;
-  mutable Coming coming[kMostComing];
-  int coming_count;
-  // Room for the states of a vector: one for each step that leaves, and one more; and for each
-  // vector of lanes, one for each whole tile, and one more.
+  static constexpr int kMostUpcoming = 5;
+  mutable Upcoming upcoming[kMostUpcoming];
+  int upcoming_count;
+  // Scratch for vectors of states. `suffixes` has WindowCut::leaving + 1 of them. `rings` has
+  // WindowCut::whole + 1 for each vector of lanes.
   void *suffixes, *rings;
 
-  // As much as so many steps of a vector take.
+  // Advances the prefetches in `upcoming` by `steps` steps of one vector.
   void fetch_ahead(int64_t steps) const;
 };
 
 struct WindowLoop {
   void (*run)(const void* accumulator, const WindowBounds&, const WindowCut&, const Batch&);
   const void* accumulator;
-  int64_t state_bytes;  // of a vector
+  int64_t state_bytes;  // The size of a whole vector of states.
   int fewest_tiles, inputs, outputs;
   bool has_extra;
   DType input, extra, output;

@@ -1,3 +1,5 @@
+// Takes the arguments of a call under vmap, calls the op once on tensors that have the batch as
+// their leading dim, and wraps the results as batched tensors again.
 #include "glue/forms/batching.h"
 
 #include <ATen/functorch/BatchedTensorImpl.h>
@@ -11,17 +13,18 @@ namespace functorch = at::functorch;
 
 int64_t (*current_level)() = nullptr;
 
-// Null unless the value is a tensor that this vmap runs over.
+// Returns the batched tensor behind a value, or null unless the vmap at `level` runs over it.
 const functorch::BatchedTensorImpl* batched_at(int64_t level, const c10::IValue& value) {
   if (!value.isTensor() || !value.toTensor().defined()) return nullptr;
   const auto* const batched = functorch::maybeGetBatchedImpl(value.toTensor());
   return batched && batched->level() == level ? batched : nullptr;
 }
 
-// A 0-dim self has been given a dim.
+// Returns the `dim` argument for tensors that have a leading batch dim. A 0-dim input has been
+// given one dim by then, and so counts as 1-dim.
 c10::IValue shifted_dims(const Call& call, const Arguments& arguments, bool is_list) {
   std::vector<int64_t> dims;
-  if (arguments.traits().extent == Extent::Group) {  // to which their order matters
+  if (arguments.traits().extent == Extent::Group) {  // For groups, the order of the dims matters.
     for (const int64_t d : arguments["dim"].toDimVector())
       dims.push_back(call.meta.maybe_wrap_dim(d) + 1);
     return dims;
@@ -37,6 +40,8 @@ bool is_unbatched(const Operator& op, size_t position) {
          0;
 }
 
+// Calls the op on each example and stacks the results. This is the fallback for a batched argument
+// that the op's traits list as `unbatched`.
 Results example_by_example(const Arguments& arguments, const Call& call, int64_t level,
                            int64_t batch) {
   const c10::impl::ExcludeDispatchKeyGuard below(c10::DispatchKey::FuncTorchBatched);
@@ -79,7 +84,8 @@ void batched_form(const Operator& op, Stack& stack) {
     return op.handle.callBoxed(stack);
   }
 
-  // On one example, so that errors and dtypes are those of the call as it was written.
+  // The meta function sees one example, so that errors and dtypes are those of the call as the user
+  // wrote it.
   const std::unique_ptr<Call> call = op.describe(arguments);
   Stack whole = arguments.values().vec();
   const auto takes_batch = [&](size_t i) {

@@ -1,3 +1,5 @@
+// Takes an op's traits and meta function, builds the schemas of its functional, out=, in-place and
+// state forms, and registers their kernels with torch's dispatcher.
 #include "glue/forms/library.h"
 
 #include <ATen/record_function.h>
@@ -12,6 +14,8 @@ namespace {
 using c10::DispatchKey;
 using c10::OperatorHandle;
 
+// The autocast kernel. It runs the op in float32 if the input is a narrower float and the call has
+// no dtype. It sets `dtype` if the op has that argument, which avoids a copy of the input.
 void autocast_to_float(const Operator& op, DispatchKey key, Stack& stack) {
   const c10::impl::ExcludeDispatchKeyGuard once(key);
   const Arguments arguments(op, stack);
@@ -29,7 +33,8 @@ void implement(torch::Library& library, const Operator& op, DispatchKey key,
   library.impl(c10::toString(op.handle.operator_name()).c_str(), key, std::move(kernel));
 }
 
-// Enters a schema with the dispatcher and in the registry.
+// Defines a schema in the dispatcher and in dimwise's registry, with the kernels that all forms
+// share.
 const Operator& define_schema(torch::Library& library, const Traits& traits, Form form,
                               const std::string& schema, const Describe& describe = nullptr) {
   library.def(schema.c_str(), {at::Tag::pt2_compliant_tag});
@@ -57,7 +62,8 @@ void implement_as_composite(torch::Library& library, const Operator& op,
   }
 }
 
-// The results as a schema lists them, with `annotated` as arguments that are written to.
+// Returns the results as a schema lists them. If `annotated`, each is marked as written to, as in
+// "Tensor(a!)".
 std::string result_list(const Traits& traits, bool annotated, bool named) {
   std::string list;
   for (size_t i = 0; i < std::max<size_t>(traits.results.size(), 1); ++i) {
@@ -81,7 +87,7 @@ Results new_results(const Operator& op, c10::ArrayRef<c10::IValue> stack) {
       [&] { return call->with_aten(arguments); });
 }
 
-// `op` is the out= or in-place form of `original`.
+// The kernel of `op`, which is the out= or in-place form of `original`.
 void writing_form(const Operator& original, const Operator& op, Stack& stack) {
   const InPlace in_place = op.form == Form::InPlace ? op.traits.in_place : InPlace::No;
   const Arguments arguments(op, stack);
@@ -123,8 +129,8 @@ void define_writing(torch::Library& library, const Operator& original, Form form
 }
 
 void define_state_ops(const Operator& original) {
-  // Never destroyed. TorchScript's registry tells overloads apart by their arguments alone, and
-  // aborts when it has to remove several that have the same.
+  // This library is never destroyed. TorchScript's registry tells overloads apart by their
+  // arguments alone, and aborts when it has to remove several whose arguments are the same.
   static auto& library =
       *new torch::Library(torch::Library::FRAGMENT, "dimwise", std::nullopt, __FILE__, __LINE__);
   const Traits& traits = original.traits;
@@ -201,11 +207,13 @@ bool DirectCall::try_call(Values& values) const {
     if (has_derivative(value.toTensor())) return false;
     keys = keys | value.toTensor().key_set();
   }
-  constexpr c10::DispatchKeySet kIdle{DispatchKey::AutogradCPU,         DispatchKey::CPU,
-                                      DispatchKey::AutogradCUDA,        DispatchKey::CUDA,
-                                      DispatchKey::AutogradPrivateUse1, DispatchKey::PrivateUse1,
-                                      DispatchKey::ADInplaceOrView,     DispatchKey::BackendSelect};
-  if ((keys - local.excluded_).raw_repr() & ~kIdle.raw_repr()) return false;
+  // For tensors without derivatives, these keys only pass the call on to the op's own kernel.
+  constexpr c10::DispatchKeySet kPassThrough{
+      DispatchKey::AutogradCPU,         DispatchKey::CPU,
+      DispatchKey::AutogradCUDA,        DispatchKey::CUDA,
+      DispatchKey::AutogradPrivateUse1, DispatchKey::PrivateUse1,
+      DispatchKey::ADInplaceOrView,     DispatchKey::BackendSelect};
+  if ((keys - local.excluded_).raw_repr() & ~kPassThrough.raw_repr()) return false;
   Results results = new_results(op_, values);
   values.clear();
   for (Tensor& result : results) values.emplace_back(std::move(result));

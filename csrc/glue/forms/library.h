@@ -1,4 +1,5 @@
-// The dispatcher registrations that every op needs.
+// The functions that register dimwise's ops with torch's dispatcher. An op's traits and its meta
+// function go in, and every form of the op is defined.
 #pragma once
 
 #include <torch/library.h>
@@ -9,17 +10,18 @@
 
 namespace dimwise {
 
-// An op with kernels, in every form that its traits ask for, with its rule for vmap.
+// Defines an op that has kernels, in every form that its traits ask for, and with its vmap rule.
 void define_op(torch::Library& library, Traits traits, const Describe& describe);
 
-// The meta function of an op that define_op() has defined.
+// Returns the meta function of an op that define_op() has defined.
 inline const Describe& meta_function_of(const c10::OperatorHandle& op) {
   return operator_of(op).describe;
 }
 
 using Values = c10::SmallVector<c10::IValue, 8>;
 
-// Calls an op's own kernel, for a call that the dispatcher would do nothing else with.
+// Calls an op's kernel without the dispatcher, if the dispatcher would do nothing else with the
+// call.
 class DirectCall {
  public:
   explicit DirectCall(const c10::OperatorHandle& op) : op_(operator_of(op)) {}
@@ -35,8 +37,8 @@ class DirectCall {
 using BoxedKernel = std::function<void(const c10::OperatorHandle&, c10::DispatchKeySet, Stack&)>;
 torch::CppFunction boxed(BoxedKernel kernel);
 
-// An op that every transform sees through, to the ops that it calls. Its functional and out= forms
-// are defined one by one, with the same `traits`, which come from declare().
+// Defines an op that only calls other ops, so that every transform sees through it. Its functional
+// and out= forms each need a call of their own, with the same `traits`, which declare() returns.
 void define_composite(torch::Library& library, const Traits& traits, const std::string& schema,
                       const std::function<torch::CppFunction()>& kernel);
 

@@ -1,3 +1,4 @@
+// Decides from addresses, sizes and strides whether tensors may share memory.
 #include "glue/forms/overlap.h"
 
 #include <c10/util/SmallVector.h>
@@ -7,6 +8,7 @@
 namespace dimwise {
 namespace {
 
+// A dim's stride in bytes, and its size.
 struct Step {
   int64_t bytes, count;
 };
@@ -25,7 +27,8 @@ int64_t address_of(const at::Tensor& tensor) {
   return reinterpret_cast<intptr_t>(tensor.const_data_ptr());
 }
 
-// The bytes from a tensor's first element to past its last, ignoring whole multiples of `period`.
+// Returns the bytes from a tensor's first element to past its last, with each stride taken modulo
+// `period`.
 int64_t extent(const at::Tensor& tensor, const Steps& steps, int64_t period = INT64_MAX) {
   int64_t bytes = tensor.element_size();
   for (const Step& step : steps) bytes += step.bytes % period * (step.count - 1);
@@ -36,6 +39,7 @@ int64_t extent(const at::Tensor& tensor, const Steps& steps, int64_t period = IN
 
 bool may_overlap_itself(const at::Tensor& tensor) {
   if (tensor.is_non_overlapping_and_dense() || tensor.numel() == 0) return false;
+  // A tensor cannot overlap itself if each stride steps past all that the smaller strides cover.
   Steps steps = steps_of(tensor);
   std::ranges::sort(steps, {}, &Step::bytes);
   int64_t covered = tensor.element_size();
@@ -52,8 +56,8 @@ bool may_overlap(const at::Tensor& a, const at::Tensor& b) {
   const int64_t gap = address_of(b) - address_of(a);
   if (gap >= extent(a, a_steps) || -gap >= extent(b, b_steps)) return false;
 
-  // Views can interleave without touching, like two groups of a matrix's columns. Then they keep to
-  // separate parts of some stride.
+  // Views can interleave without touching, like two ranges of a matrix's columns. They are disjoint
+  // if, modulo one of a's strides, their addresses fall in separate intervals.
   return std::ranges::none_of(a_steps, [&](const Step& step) {
     const int64_t period = step.bytes;
     if (period == 0) return false;

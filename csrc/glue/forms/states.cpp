@@ -1,3 +1,5 @@
+// The kernels of the state ops. Each takes its arguments from the stack, runs the original op's
+// meta function on the part, and calls one phase of that op's accumulation.
 #include "glue/forms/states.h"
 
 #include <ATen/ops/zeros.h>
@@ -8,7 +10,8 @@
 namespace dimwise {
 namespace {
 
-// What the three have in common: the op's own call on one part, and the shape of its state.
+// What the three state ops have in common: the original op's call on one part, and the shape of its
+// state.
 class StateCall {
  public:
   StateCall(const Operator& op, const Stack& stack)
@@ -27,7 +30,7 @@ class StateCall {
     sizes.emplace_back(call.words_in_a_state());
   }
 
-  // The first argument of _merge and _finish.
+  // Returns the first argument of _merge or _finish, which holds the states.
   const Tensor& given() const { return leading_.end()[-3].toTensor(); }
 
   Tensor checked_given(const char* argument, at::SymIntArrayRef expected) {
@@ -45,7 +48,8 @@ class StateCall {
     return state.resolve_neg().contiguous();
   }
 
-  // Zeros, so that the words which a state does not fill are the same every time.
+  // Allocates a state and calls `fill` on it. It starts as zeros, so that words which the
+  // accumulator does not fill are the same every time.
   Results new_state(c10::function_ref<void(const Tensor&)> fill) const {
     const Tensor state = at::zeros_symint(sizes, call.meta.self().options().dtype(at::kLong));
     if (!state.is_meta() && state.numel() > 0) fill(state);
@@ -54,7 +58,7 @@ class StateCall {
 
  private:
   at::AutoDispatchBelowADInplaceOrView without_derivatives_;
-  c10::ArrayRef<c10::IValue> leading_;  // the stack below the op's own arguments
+  c10::ArrayRef<c10::IValue> leading_;  // The stack below the original op's arguments.
   Region region_;
   Arguments arguments_;
   std::unique_ptr<Call> owner_;

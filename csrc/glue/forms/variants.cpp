@@ -1,3 +1,5 @@
+// Allocates an op's results, or checks and resizes the tensors that the caller gave for them, and
+// then runs the kernels or an alternative.
 #include "glue/forms/variants.h"
 
 #include <ATen/EmptyTensor.h>
@@ -22,12 +24,14 @@ bool any_input(const Meta& meta, const Predicate& predicate) {
   return std::ranges::any_of(meta.inputs, [&](const Tensor* input) { return predicate(*input); });
 }
 
-// Has memory of its own that can be read and written behind the dispatcher's back.
+// Whether a tensor has plain memory, which kernels can read and write without the dispatcher.
 bool is_ordinary(const Tensor& tensor) {
   return !at::isTensorSubclassLike(tensor) && !tensor._is_zerotensor() && has_kernels(tensor);
 }
 
-bool is_watched(const Tensor& tensor) { return !is_ordinary(tensor) || has_derivative(tensor); }
+bool needs_dispatcher(const Tensor& tensor) {
+  return !is_ordinary(tensor) || has_derivative(tensor);
+}
 
 bool needs_resize(const Tensor& out, const ResultSpec& spec) {
   return out.sym_sizes() != at::SymIntArrayRef(spec.sizes);
@@ -54,8 +58,9 @@ Tensor empty_like_spec(const ResultSpec& spec, const Tensor& self) {
   return at::detail::empty_strided_generic(sizes, strides, allocator, kKeys, spec.dtype);
 }
 
-// An out that has to be resized may end up anywhere in its storage.
-bool may_meet(const Tensor& out, const ResultSpec& spec, const Tensor& other) {
+// Whether `out` may overlap `other` once it has the result's size. An out that has to be resized
+// may then cover any part of its storage.
+bool may_overlap_once_resized(const Tensor& out, const ResultSpec& spec, const Tensor& other) {
   return (needs_resize(out, spec) && out.is_alias_of(other)) || may_overlap(out, other);
 }
 
@@ -67,10 +72,10 @@ void check_writable(const Meta& meta, at::TensorList outs) {
                 out.device(), " instead");
     const bool ordinary = is_ordinary(out);
     for (size_t j = 0; j < i; ++j) {
-      const bool shared =
-          ordinary && is_ordinary(outs[j])
-              ? may_meet(out, meta.results[i], outs[j]) || may_meet(outs[j], meta.results[j], out)
-              : out.is_same(outs[j]);
+      const bool shared = ordinary && is_ordinary(outs[j])
+                              ? may_overlap_once_resized(out, meta.results[i], outs[j]) ||
+                                    may_overlap_once_resized(outs[j], meta.results[j], out)
+                              : out.is_same(outs[j]);
       if (!shared) continue;
       const std::string message = c10::str(meta.op, "(): out tensors ", j, " and ", i,
                                            " share memory, but must not overlap");
@@ -88,7 +93,9 @@ void check_writable(const Meta& meta, at::TensorList outs) {
   }
 }
 
-bool disturbs_an_input(const Meta& meta, at::TensorList outs) {
+// Whether writing the outs could change an input that has yet to be read. An out that is exactly
+// the input is safe for an op that can overwrite its input.
+bool overlaps_an_input(const Meta& meta, at::TensorList outs) {
   for (size_t i = 0; i < outs.size(); ++i) {
     const Tensor& out = outs[i];
     const ResultSpec& spec = meta.results[i];
@@ -97,7 +104,7 @@ bool disturbs_an_input(const Meta& meta, at::TensorList outs) {
           is_same_view(out, input)) {
         return false;
       }
-      return may_meet(out, spec, input);
+      return may_overlap_once_resized(out, spec, input);
     };
     if (any_input(meta, disturbed)) return true;
   }
@@ -105,8 +112,8 @@ bool disturbs_an_input(const Meta& meta, at::TensorList outs) {
 }
 
 bool can_write_directly(const Meta& meta, at::TensorList outs) {
-  return !any_input(meta, is_watched) && std::ranges::none_of(outs, is_watched) &&
-         !at::tracer::impl::is_dispatch_enabled() && !disturbs_an_input(meta, outs);
+  return !any_input(meta, needs_dispatcher) && std::ranges::none_of(outs, needs_dispatcher) &&
+         !at::tracer::impl::is_dispatch_enabled() && !overlaps_an_input(meta, outs);
 }
 
 void resize(const Meta& meta, at::TensorList outs) {
@@ -176,7 +183,7 @@ bool try_to_compute_into(const Meta& meta, at::TensorList outs, Impl impl) {
   } catch (const c10::Error&) {
     return false;
   }
-  if (disturbs_an_input(meta, outs)) return false;
+  if (overlaps_an_input(meta, outs)) return false;
   resize(meta, outs);
   if (outs[0].numel() > 0) impl(outs);
   return true;

@@ -1,3 +1,5 @@
+// An allocator for large CPU results. It takes a size, and returns memory aligned to a huge page,
+// from a small cache of freed blocks if one of them fits, and otherwise from mmap.
 #include "glue/memory/large_results.h"
 
 #include <c10/core/CPUAllocator.h>
@@ -14,16 +16,17 @@
 namespace dimwise {
 namespace {
 
-// malloc recycles smaller blocks, and maps each larger one afresh.
+// malloc recycles blocks below this size, but maps each larger one afresh.
 constexpr size_t kAlwaysMapped = 32 << 20;
 constexpr size_t kWorthHugePages = 2 * kHugePage;
 
-// Counts up before and after each fork. That makes every page copy-on-write, and writing to one
-// then costs many times more than a fresh page does.
+// This counter is incremented before and after each fork. A fork makes every page copy-on-write,
+// and writing to such a page costs many times more than a fresh one, so older blocks are not
+// reused.
 constinit std::atomic<uint64_t> forks = 0;
 
-// Stands just before its data, which starts on a huge page. Left unaligned, the two ends would make
-// up 512 small pages, which cost as much as 16 huge ones.
+// The header of a mapping. It lies just before the data, which starts on a huge page. If the data
+// were not aligned, its two ends would take 512 small pages, which cost as much as 16 huge ones.
 struct Block {
   void* mapping;
   size_t capacity;
@@ -50,10 +53,12 @@ bool is_capped(int resource) {
 
 const size_t kMostSpareBytes = memory_limit() / 16;
 
-// Freed blocks. There is no lock, so a fork cannot catch one held.
-class Spares {
+// Holds a few freed blocks for reuse. It uses no lock, so a child process cannot inherit one that
+// is held.
+class BlockCache {
  public:
-  // With none of that size, all are given up, so that they never add to the size of a new one.
+  // Returns a cached block of exactly this capacity. If there is none, it unmaps all cached blocks
+  // and returns null, so that they never add to the memory of the new block.
   Block* take(size_t capacity) {
     for (std::atomic<Block*>& slot : slots_) {
       Block* const block = slot.exchange(nullptr);
@@ -71,8 +76,9 @@ class Spares {
     }
   }
 
+  // Caches a freed block, or unmaps it if it cannot be kept.
   void give(Block* block) {
-    // Under a cap on address space, a spare could make another allocation fail.
+    // Under a limit on address space, a cached block could make another allocation fail.
     const bool fits = (bytes_ += block->capacity) <= most_bytes();
     if (fits && !block->has_seen_a_fork() && !is_capped(RLIMIT_AS) && !is_capped(RLIMIT_DATA) &&
         madvise(block->data(), block->capacity, MADV_FREE) == 0) {
@@ -99,7 +105,7 @@ class Spares {
   std::atomic<size_t> bytes_;
 };
 
-constinit Spares spares{};
+constinit BlockCache spares{};
 
 void note_fork() { ++forks, spares.drop(); }
 [[maybe_unused]] const int kDropsSparesAtForks = pthread_atfork(note_fork, note_fork, note_fork);
@@ -113,7 +119,8 @@ class LargeAllocator final : public c10::Allocator {
       block = spares.take(capacity);
       if (!block) block = Block::map(capacity);
     }
-    if (!block) return c10::GetCPUAllocator()->allocate(bytes);  // which reports a failure its way
+    // torch's allocator takes over if mmap has failed, and reports a failure in its usual way.
+    if (!block) return c10::GetCPUAllocator()->allocate(bytes);
     c10::profiledCPUMemoryReporter().New(block->data(), bytes);
     return {block->data(), block->data(), release, at::kCPU};
   }
@@ -132,7 +139,8 @@ class LargeAllocator final : public c10::Allocator {
 }  // namespace
 
 c10::Allocator* result_allocator(size_t bytes) {
-  static auto* const large = new LargeAllocator;  // tensors may outlive static objects
+  // The allocator is never destroyed, because tensors may outlive static objects.
+  static auto* const large = new LargeAllocator;
   c10::Allocator* const usual = c10::GetCPUAllocator();
   return bytes >= kAlwaysMapped && usual == c10::GetDefaultCPUAllocator() ? large : usual;
 }
@@ -148,7 +156,7 @@ void advise_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] size_t byt
 #ifdef MADV_HUGEPAGE
   if (bytes < kWorthHugePages) return;
   std::align(kHugePage, kHugePage, start, bytes);
-  madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);  // only advice: it may be refused
+  madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);  // A refusal is harmless.
 #endif
 }
 

@@ -1,3 +1,5 @@
+// Reads the size of physical memory and the limits of cgroups, versions 1 and 2, and returns the
+// lowest.
 #include "glue/memory/memory_limit.h"
 
 #include <unistd.h>
@@ -9,7 +11,8 @@
 namespace dimwise {
 namespace {
 
-// A container sees its own group at the root, whatever its path says.
+// Returns the lowest number that `file` has in `group` or in any ancestor. The root is included,
+// because a container sees its own cgroup there, whatever path /proc gives.
 size_t lowest_limit(const std::string& root, std::string group, const char* file) {
   for (size_t lowest = SIZE_MAX;; group.erase(group.rfind('/'))) {
     if (size_t limit = 0; std::ifstream(root + group + '/' + file) >> limit)

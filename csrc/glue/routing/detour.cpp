@@ -1,3 +1,5 @@
+// Takes the stack of a call of an ATen op, checks that dimwise can stand in for it, and replaces
+// the arguments by the results of dimwise's op.
 #include "glue/routing/detour.h"
 
 #include <ATen/TensorSubclassLikeUtils.h>
@@ -10,16 +12,20 @@
 namespace dimwise {
 namespace {
 
-// torch refuses the wide unsigned integers in most ops, and has to go on doing so.
-bool is_usual(at::ScalarType dtype) { return kernel_dtype(dtype) && !is_wide_unsigned(dtype); }
+// torch refuses the wide unsigned integers in most ops, and routing must not change that.
+bool is_routable_dtype(at::ScalarType dtype) {
+  return kernel_dtype(dtype) && !is_wide_unsigned(dtype);
+}
 
-// Whatever is being traced counts, so that a graph never depends on the routing.
-bool is_unusual(const c10::IValue& value) {
-  if (value.isTensorList()) return std::ranges::any_of(value.toListRef(), is_unusual);
+// Whether an argument makes a call one for torch. That includes any tensor that is being traced, so
+// that a graph never depends on the routing.
+bool is_unroutable(const c10::IValue& value) {
+  if (value.isTensorList()) return std::ranges::any_of(value.toListRef(), is_unroutable);
   if (!value.isTensor() || !value.toTensor().defined()) return false;
   const Tensor& tensor = value.toTensor();
   return at::isTensorSubclassLike(tensor) || tensor.is_nested() || tensor._is_zerotensor() ||
-         !has_kernels(tensor) || !is_usual(tensor.scalar_type()) || has_torch_names(tensor);
+         !has_kernels(tensor) || !is_routable_dtype(tensor.scalar_type()) ||
+         has_torch_names(tensor);
 }
 
 bool is_tensor_with_derivative(const c10::IValue& value) {
@@ -46,8 +52,9 @@ Detour::Detour(const Operator& target, const Route& route, std::string_view aten
 bool Detour::serve(Stack& stack) const {
   const std::vector<c10::Argument>& formals = aten_.schema().arguments();
   const c10::ArrayRef<c10::IValue> given = torch::jit::last(stack, formals.size());
-  if (std::ranges::any_of(given, is_unusual) || given[0].toTensor().numel() == 0) return false;
-  // This one error is not left to torch, whose kernels would read the freed memory.
+  if (std::ranges::any_of(given, is_unroutable) || given[0].toTensor().numel() == 0) return false;
+  // A tensor whose storage was freed is the one error that is not left to torch, whose kernels
+  // would read that memory.
   for (size_t i = 0; i < given.size(); ++i) {
     if (!given[i].isTensor() || !given[i].toTensor().defined()) continue;
     check_storage(name(), formals[i].name().c_str(), given[i].toTensor());
@@ -64,7 +71,7 @@ bool Detour::serve(Stack& stack) const {
   } catch (const c10::Error&) {
     return false;
   }
-  if (call && !is_usual(call->meta.results[0].dtype)) return false;
+  if (call && !is_routable_dtype(call->meta.results[0].dtype)) return false;
 
   if (!written_.empty()) return write(*call, given, stack);
   if (!call || is_composite_) {
@@ -76,6 +83,8 @@ bool Detour::serve(Stack& stack) const {
   return true;
 }
 
+// Serves an out= or in-place op. A composite has no kernel of torch's above it to record
+// derivatives or to count versions.
 bool Detour::write(const Call& call, c10::ArrayRef<c10::IValue> given, Stack& stack) const {
   if (is_composite_ && std::ranges::any_of(given, is_tensor_with_derivative)) return false;
   Results outs;
@@ -87,7 +96,8 @@ bool Detour::write(const Call& call, c10::ArrayRef<c10::IValue> given, Stack& st
   return true;
 }
 
-// Through the dispatcher, so that dimwise's derivative stands in for the one that is lost.
+// Calls dimwise's op through the dispatcher. A replaced composite no longer gets a derivative from
+// the ops that it called, so it needs dimwise's own.
 void Detour::dispatch(const Arguments& arguments, Stack& stack) const {
   Stack ours = arguments.values().vec();
   const int dim = arguments.position("dim");

@@ -1,5 +1,6 @@
-// Serves calls of one ATen op. A call has to be one that torch accepts, and has to give torch's
-// dtype and strides. Any other is left to torch, and so gets torch's own result or error.
+// A Detour takes calls of one ATen op, and answers them with one of dimwise's ops. It serves only
+// calls that torch accepts, and for which dimwise gives torch's dtype and strides. Any other call
+// is left to torch, and so gets torch's own result or error.
 #pragma once
 
 #include "glue/call/call.h"
@@ -10,15 +11,15 @@ class Detour {
  public:
   Detour(const Operator& target, const Route& route, std::string_view aten);
 
-  // As users give it to enable().
+  // Returns the name by which users choose this route in enable().
   const char* name() const { return route_.name.empty() ? target_.name() : route_.name.c_str(); }
   const c10::OperatorHandle& aten() const { return aten_; }
-  // Whether torch makes the op of other ops. It then has no derivative of its own, and its kernel
-  // runs in autograd's place.
+  // Whether torch implements the op by calling other ops. The op then has no derivative of its own,
+  // and its kernel runs in autograd's place.
   bool is_composite() const { return is_composite_; }
 
-  // Returns false, having done nothing, for a call that is left to torch. An error that a kernel
-  // raises goes on to the caller.
+  // Replaces the arguments on the stack by the results. Returns false, having done nothing, for a
+  // call that is left to torch. An error that a kernel raises propagates to the caller.
   bool serve(Stack& stack) const;
 
  private:
@@ -29,7 +30,8 @@ class Detour {
   const Route& route_;
   c10::OperatorHandle aten_;
   bool is_composite_;
-  std::vector<int> sources_;  // where ATen has each of the target's arguments, or -1
+  // The index in ATen's schema of each of the target's arguments, or -1.
+  std::vector<int> sources_;
   Stack defaults_;
   std::vector<size_t> written_;
 };

@@ -1,3 +1,6 @@
+// Takes the names of the ops to route, and installs or removes dimwise's kernels for the matching
+// ATen ops. Each such kernel tries a Detour, and otherwise calls the kernel that it replaced.
+//
 // The dispatcher swaps a kernel without waiting for the threads that are inside it. So the kernels
 // here are plain functions, and all that they use lives as long as the process.
 #include "glue/routing/routing.h"
@@ -16,19 +19,20 @@ namespace {
 
 using c10::DispatchKey;
 
-// Overriding a kernel is what this is for, so torch's warning about it is not passed on.
-struct Silence final : c10::WarningHandler {
+// torch warns when a kernel is overridden. Here that is the intent, so the warning is dropped.
+struct IgnoreWarnings final : c10::WarningHandler {
   void process(const c10::Warning& /*warning*/) override {}
 };
 
 std::mutex switching;
 
-// dimwise's kernel for one op and key, and the one beneath it.
+// The registration of dimwise's kernel for one op and dispatch key, and the kernel that it
+// replaced.
 class Override {
  public:
   Override(const c10::OperatorHandle& op, DispatchKey key) : op_(op), key_(key) {}
 
-  // With `switching` held.
+  // The caller must hold `switching`.
   void set(bool on) {
     if (on != registration_.has_value()) on ? install() : registration_.reset();
   }
@@ -38,7 +42,8 @@ class Override {
     try {
       return original->callBoxed(op_, keys, stack);
     } catch (const c10::Error& error) {
-      // That is all that tells of an earlier override that has since been destroyed.
+      // If the replaced kernel was another library's override that has since been destroyed, this
+      // message is the only sign of it. The kernel that is now beneath is then looked up below.
       if (error.msg() != "SafeKernelFunction has been invalidated " + original->debug()) throw;
     }
     {
@@ -56,7 +61,7 @@ class Override {
   void install();
 
   void find_original() {
-    // A composite serves every key, and with none it is found whatever else is registered.
+    // A composite serves every key. Asking with no key finds it, whatever else is registered.
     const DispatchKey key = c10::isAliasDispatchKey(key_) ? DispatchKey::Undefined : key_;
     Original found =
         std::make_shared<c10::SafeKernelFunction>(op_.getComputedKernelForDispatchKey(key));
@@ -76,8 +81,8 @@ class Override {
   Original original_;
 };
 
-// A composite is replaced as such, for all devices. With a kernel for one, torch would no longer
-// decompose it when it traces or exports.
+// One routed ATen op. A composite is replaced by a composite, for all devices at once. If it got a
+// kernel for one device, torch would no longer decompose it when it traces or exports.
 struct RoutedOp {
   Detour detour;
   Override cpu{detour.aten(), DispatchKey::CPU}, cuda{detour.aten(), DispatchKey::CUDA};
@@ -94,7 +99,7 @@ struct RoutedOp {
 };
 
 std::unordered_map<c10::OperatorHandle, RoutedOp>& routed_ops() {
-  // Never destroyed at exit, when the dispatcher may be gone.
+  // The map is never destroyed, because at exit the dispatcher may already be gone.
   static auto& ops = *[] {
     auto* const all = new std::unordered_map<c10::OperatorHandle, RoutedOp>;
     for (const Operator& op : operators()) {
@@ -122,7 +127,7 @@ void routed_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stac
 
 void Override::install() {
   find_original();
-  Silence silence;
+  IgnoreWarnings silence;
   const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
   using torch::CppFunction;
   registration_.emplace(torch::Library::IMPL, "aten", key_, __FILE__, __LINE__)
