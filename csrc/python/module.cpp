@@ -16,6 +16,7 @@
 #include "glue/forms/batching.h"
 #include "glue/memory/large_results.h"
 #include "glue/routing/routing.h"
+#include "ops/extents/extents.h"
 #include "ops/group/grouping.h"
 #include "python/shortcut.h"
 #include "python/traits.h"
@@ -116,6 +117,18 @@ PYBIND11_MODULE(_C, module) {
       .def("call", &Op::call)
       .def("decompose", &Op::decompose);
   module.def("traits_of_operators", dimwise::traits_of_operators);
+  module.def("statistics", dimwise::statistics);
+  module.def("window_halo", [](int64_t window, bool center) {
+    const auto [before, after] = dimwise::extents::window_halo(window, center);
+    return std::pair(before, after);
+  });
+  module.def("will_tally", [](uint8_t statistic, const at::Tensor& input,
+                              const std::vector<int64_t>& dims, int64_t count) {
+    HANDLE_TH_ERRORS
+    TORCH_CHECK_VALUE(statistic < dimwise::kStatistics.size(), "there is no such statistic");
+    return dimwise::group::will_tally(dimwise::Statistic(statistic), input, dims, count);
+    END_HANDLE_TH_ERRORS_PYBIND
+  });
 
   module.def("shortcut", dimwise::make_shortcut);
   module.def("call_on_part", dimwise::call_on_part);

@@ -1,9 +1,11 @@
+// Turns each op's traits, and each row of the table of statistics, into a dict for Python.
 #include "python/traits.h"
 
 #include <pybind11/stl.h>
 
 #include "glue/call/registry.h"
 #include "glue/forms/states.h"
+#include "ops/extents/extents.h"
 
 namespace dimwise {
 namespace {
@@ -12,6 +14,16 @@ namespace {
 constexpr const char* kExtents[] = {"reduce",    "scan",    "stencil", "elementwise",
                                     "normalise", "adjoint", "group",   "stream"};
 constexpr const char* kForms[] = {"functional", "out", "in_place", "state"};
+constexpr std::array kOptions{"none", "correction", "bias", "quantile"};
+constexpr std::array kResultTypes{"count", "index", "element", "total", "average", "float"};
+
+py::tuple names_of_extents(unsigned kinds) {
+  py::list names;
+  for (unsigned kind = 1; kind <= kinds; kind *= 2) {
+    if (kinds & kind) names.append(extents::name_of(ExtentKind(kind)));
+  }
+  return names;
+}
 
 py::dict fields_of(const Operator& op) {
   const Traits& traits = op.traits;
@@ -21,6 +33,11 @@ py::dict fields_of(const Operator& op) {
 
   fields["name"] = op.name() + (overload.empty() ? "" : "." + overload);
   fields["extent"] = kExtents[size_t(traits.extent)];
+  if (const py::tuple kinds = names_of_extents(traits.extent_kinds); !kinds.empty())
+    fields["extent_kind"] = kinds.size() == 1 ? py::str(kinds[0]) : py::str("moving");
+  fields["statistic"] = traits.method;
+  if (traits.halo == Halo::Window) fields["halo"] = "window";
+  fields["results"] = py::tuple(py::cast(traits.results));
   fields["form"] = kForms[size_t(op.form)];
   if (op.form != Form::Functional) fields["original"] = traits.name;
   if (op.has_state()) fields["state_overload"] = state_overload(traits.name);
@@ -53,6 +70,20 @@ py::dict fields_of(const Operator& op) {
 py::list traits_of_operators() {
   py::list all;
   for (const Operator& op : operators()) all.append(fields_of(op));
+  return all;
+}
+
+py::list statistics() {
+  using namespace py::literals;
+  py::list all;
+  for (const StatisticRow& row : kStatistics) {
+    all.append(py::dict("name"_a = row.name, "number"_a = int(row.statistic),
+                        "extents"_a = names_of_extents(row.extents), "inputs"_a = row.inputs.count,
+                        "option"_a = kOptions.at(size_t(row.option)),
+                        "result"_a = kResultTypes.at(size_t(row.result)),
+                        "has_gradient"_a = row.gradient != GradientForm::None,
+                        "scan"_a = row.scan));
+  }
   return all;
 }
 

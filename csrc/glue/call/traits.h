@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "glue/call/meta.h"
+#include "stats/table.h"
 
 namespace dimwise {
 
@@ -24,6 +25,9 @@ enum class Extent : uint8_t {
   Group,
   Stream
 };
+
+// What a rank of a DTensor needs from its neighbours. For a Window, see extents::window_halo().
+enum class Halo : uint8_t { None, Window };
 
 enum class InPlace : uint8_t { No, Yes, FromACopy };  // the last if the derivative needs the input
 
@@ -46,6 +50,11 @@ struct Traits {
   std::string name;         // with its overload, if it has one
   std::string arguments{};  // as in a schema; a composite brings a whole schema instead
   Extent extent;
+  // These four are for the ops of rolling, expanding, ewm and groupby. See ops/extents.
+  unsigned extent_kinds = 0;  // One ExtentKind, or several for the adjoint op that they share.
+  Halo halo = Halo::None;
+  std::optional<Statistic> statistic{};
+  const char* method = nullptr;  // The name of the extent's method, if the op is public.
   // The names of the results. Without any there is one, and the out= form calls it `out`.
   std::vector<const char*> results{};
   bool returns_plain_tuple = false;  // so only the out= form uses those names

@@ -10,13 +10,16 @@ namespace {
 class StatisticGradient : public GradientCall {
  protected:
   explicit StatisticGradient(const Arguments& arguments)
-      : GradientCall(arguments), settings(settings_of(arguments)) {}
+      : GradientCall(arguments),
+        row(extents::statistic_of(arguments)),
+        settings(settings_of(arguments)) {}
 
   // The other ops whose `dtype=` casts the elements are linear.
   bool rounds_factors() const {
     return settings.statistic == Statistic::Prod && narrowing_dtype(call);
   }
 
+  const StatisticRow& row;
   Moving settings;
 };
 
@@ -24,10 +27,9 @@ class StatisticGradient : public GradientCall {
 class ReductionGradient final : public StatisticGradient {
  public:
   explicit ReductionGradient(const Arguments& arguments) : StatisticGradient(arguments) {
-    const Statistic statistic = settings.statistic;
-    TORCH_CHECK_VALUE(statistic != Statistic::Count && !is_index(statistic) &&
-                          takes_pairs(statistic) == call.tensor("other").defined(),
-                      meta.op, "(): ", moving::kNames[size_t(statistic)], " has no such gradient");
+    TORCH_CHECK_VALUE(
+        row.gradient != GradientForm::None && row.takes_pairs() == call.tensor("other").defined(),
+        meta.op, "(): ", row.name, " has no such gradient");
     add_per_group("grad");
   }
 
@@ -61,7 +63,7 @@ class ReductionGradient final : public StatisticGradient {
   Tensor slopes() const {
     const Tensor layers =
         allocate_parameters(grouping, expanded, parameters_of(settings.statistic),
-                            is_linear(settings.statistic) ? linear_lanes() : at::kDouble);
+                            row.gradient == GradientForm::Constant ? linear_lanes() : at::kDouble);
     Moving moving = settings;
     moving.pass = Pass::Slopes, moving.dtype = element();
     GroupPlan plan(grouping, expanded);
@@ -75,8 +77,7 @@ class ReductionGradient final : public StatisticGradient {
 class ScanGradient final : public StatisticGradient {
  public:
   explicit ScanGradient(const Arguments& arguments) : StatisticGradient(arguments) {
-    TORCH_CHECK_VALUE(std::ranges::count(kScans, settings.statistic, &ScanName::statistic), meta.op,
-                      "(): ", moving::kNames[size_t(settings.statistic)], " has no scan");
+    TORCH_CHECK_VALUE(row.scan, meta.op, "(): ", row.name, " has no scan");
     meta.add_broadcast_input("grad", grad, expanded.sym_sizes(), "input's shape");
   }
 
@@ -132,13 +133,13 @@ class ScanGradient final : public StatisticGradient {
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_gradient<ReductionGradient, expanded_gradient>(
       library,
-      traits_of(
-          "_group_adjoint", "Tensor self, Tensor grad, Tensor? other, int statistic",
+      extents::traits_of(
+          kGroup, "_group_adjoint", "Tensor self, Tensor grad, Tensor? other, int statistic",
           "bool skipna=True, Scalar? correction=None, bool bias=False, ScalarType? dtype=None"));
   define_gradient<ScanGradient, expanded_scan_gradient>(
       library,
-      traits_of(
-          "_group_scan_adjoint", "Tensor self, Tensor grad, int statistic",
+      extents::traits_of(
+          kGroup, "_group_scan_adjoint", "Tensor self, Tensor grad, int statistic",
           "bool skipna=True, bool reverse=False, bool exclusive=False, ScalarType? dtype=None"));
 }
 

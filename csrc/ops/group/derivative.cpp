@@ -18,7 +18,7 @@ at::SymDimVector joint_sizes(const Arguments& call) {
 }
 
 OptionalDtype dtype_of_elements(const Arguments& call) {
-  return casts_elements(statistic_of(call)) ? call.dtype() : std::nullopt;
+  return extents::statistic_of(call).casts_elements() ? call.dtype() : std::nullopt;
 }
 
 // self, with the values that the kernel computes with.
@@ -26,42 +26,47 @@ Tensor cast_self(const Arguments& call) {
   return dtype_of_elements(call) ? as_narrowed(call, call.self()) : call.self();
 }
 
-Tensor gradient_by(const Record& call, const Tensor& own, const Tensor& other, const Tensor& grad) {
+// The gradient by `own`, which is the call's second input if `by_other` is set.
+Tensor gradient_by(const Record& call, bool by_other, const Tensor& own, const Tensor& other,
+                   const Tensor& grad) {
+  const StatisticRow& row = extents::statistic_of(call);
+  const Statistic statistic = by_other ? row.inputs.swapped : row.statistic;
   const SameGroups groups(call, call.sizes());
-  return adjoint(
-      "_group_adjoint",
-      groups.between(
-          {own.expand_symint(call.sizes()), grad, other, int64_t(statistic_of(call))},
-          {call["skipna"], call["correction"], call.flag("bias"), dtype_of_elements(call)}));
+  return adjoint("_group_adjoint",
+                 groups.between({own.expand_symint(call.sizes()), grad, other, int64_t(statistic)},
+                                {call["skipna"], call["correction"], call.flag("bias"),
+                                 dtype_of_elements(call)}));
 }
 
 ByArgument reduction_backward(const Record& call, const Results& grads) {
   const Tensor &x = call.self_for_kernels, &other = call.tensor("other");
   ByArgument gradients;
-  if (call.wants("self")) gradients.set("self", gradient_by(call, x, other, grads[0]));
-  if (call.wants("other")) gradients.set("other", gradient_by(call, other, x, grads[0]));
+  if (call.wants("self")) gradients.set("self", gradient_by(call, false, x, other, grads[0]));
+  if (call.wants("other")) gradients.set("other", gradient_by(call, true, other, x, grads[0]));
   return gradients;
 }
 
 // An element counts in one result, so the gradient for results of 1 holds its partial derivative.
 Results reduction_forward(const Record& call, const ByArgument& tangents) {
   const Tensor &x = call.self_for_kernels, &other = call.tensor("other");
-  const auto term = [&](const Tensor& own, const Tensor& partner, const Tensor& tangent) {
+  const auto term = [&](bool by_other, const Tensor& own, const Tensor& partner,
+                        const Tensor& tangent) {
     if (!tangent.defined()) return tangent;
     const Tensor one = at::ones({}, own.options().dtype(at::kDouble));
-    return times_or_zero(gradient_by(call, wide(own), partner, one), wide(tangent));
+    return times_or_zero(gradient_by(call, by_other, wide(own), partner, one), wide(tangent));
   };
-  const Tensor terms = plus(term(x, other, tangents["self"]), term(other, x, tangents["other"]));
+  const Tensor terms =
+      plus(term(false, x, other, tangents["self"]), term(true, other, x, tangents["other"]));
   return {SameGroups(call, call.sizes()).total(terms)};
 }
 
 ByArgument scan_backward(const Record& call, const Results& grads) {
   const SameGroups groups(call, call.sizes());
-  return {{"self",
-           adjoint("_group_scan_adjoint",
-                   groups.between({call.self_for_kernels, grads[0], int64_t(statistic_of(call))},
-                                  {call["skipna"], call["reverse"], call.flag("exclusive"),
-                                   dtype_of_elements(call)}))}};
+  return {{"self", adjoint("_group_scan_adjoint",
+                           groups.between({call.self_for_kernels, grads[0],
+                                           int64_t(extents::statistic_of(call).statistic)},
+                                          {call["skipna"], call["reverse"], call.flag("exclusive"),
+                                           dtype_of_elements(call)}))}};
 }
 
 Results scan_forward(const Record& call, const ByArgument& tangents) {
@@ -78,15 +83,20 @@ Results broadcast_forward(const Record& call, const ByArgument& tangents) {
                             : at::zeros_like(call.results[0])};
 }
 
+std::vector<Formula::Saved> inputs_and_groups() {
+  return {{"labels"}, {"offsets"}, {"order"}, {"self"}, {"other"}};
+}
+
 }  // namespace
+
+Formula reduction_formula() { return {reduction_backward, reduction_forward, inputs_and_groups()}; }
+Formula scan_formula() { return {scan_backward, scan_forward, inputs_and_groups()}; }
 
 Results decomposition(const Arguments& call) {
   const at::ScalarType dtype = meta_function_of(call.op())(call)->meta.results[0].dtype;
   const SameGroups groups(call, joint_sizes(call));
   const Moving moving = settings_of(call);
-  const double usual = moving.statistic == Statistic::Count       ? 0
-                       : moving.statistic == Statistic::LogSumExp ? -HUGE_VAL
-                                                                  : NAN;
+  const double usual = row_of(moving.statistic).fill;
   const Lanes filler(call["fill_value"].isNone() ? usual : call.real("fill_value"));
   const Lanes x = lanes_of(groups, cast_self(call)), y = lanes_of(groups, call.tensor("other"));
   return {traced::ByGroups(groups, moving).results(x, y, filler).value.to(dtype).contiguous()};
@@ -123,17 +133,8 @@ Tensor expanded_scan_gradient(const Arguments& adjoint) {
 }
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  const std::vector<Formula::Saved> groups{{"labels"}, {"offsets"}, {"order"}};
-  std::vector<Formula::Saved> inputs = groups;
-  inputs.insert(inputs.end(), {{"self"}, {"other"}});
-  for_reductions([&](const std::string& name, Statistic statistic) {
-    const bool is_whole = statistic == Statistic::Count || is_index(statistic);
-    differentiate(library, {name.c_str()},
-                  is_whole ? Formula{} : Formula{reduction_backward, reduction_forward, inputs});
-  });
-  for (const ScanName& scan : kScans)
-    differentiate(library, {scan.name}, {scan_backward, scan_forward, inputs});
-  differentiate(library, {"group_broadcast"}, {broadcast_backward, broadcast_forward, groups});
+  differentiate(library, {"group_broadcast"},
+                {broadcast_backward, broadcast_forward, {{"labels"}, {"offsets"}, {"order"}}});
 }
 
 }  // namespace dimwise::group

@@ -3,6 +3,7 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/_assert_async.h>
+#include <ATen/ops/from_blob.h>
 
 #include <numeric>
 #include <ranges>
@@ -159,6 +160,25 @@ Tensor allocate_parameters(const Grouping& grouping, const Tensor& input, int la
   return allocate({sizes, dtype, order}, input);
 }
 
+bool will_tally(Statistic statistic, const Tensor& input, at::IntArrayRef dims, int64_t count) {
+  const StatisticRow& row = row_of(statistic);
+  if (row.algorithm == Algorithm::Select || !input.is_cpu() || !has_kernels(input) ||
+      input.unsafeGetTensorImpl()->has_symbolic_sizes_strides() || input.numel() == 0 || count < 1)
+    return false;
+  // The input may be a wrapper with no memory, and measuring reads none, so any address will do.
+  Measures measures{};
+  const Tensor layout =
+      at::from_blob(&measures, input.sizes(), input.strides(), input.scalar_type());
+  Planner planner(layout, dim_list_to_bitset("groupby", dims, input.dim()));
+  Plan& plan = planner.finish(/*keeps_order=*/true);
+  plan.phase = Phase::Measure;
+  plan.operands[kResult] = {&measures, DType::Int64};
+  const Groups groups{.count = count, .steps = plan.length, .labels = plan.operands[kResult]};
+  const Pass largest = row.algorithm == Algorithm::Normalise ? Pass::Gradient : Pass::Results;
+  Device(layout).run(GroupCall{groups, {.statistic = statistic, .pass = largest}, {}}, plan);
+  return !measures.needs_offsets;
+}
+
 GroupPlan::GroupPlan(const Grouping& grouping, const Tensor& like)
     : grouping_(grouping), like_(like) {
   for (const int64_t dim : std::views::reverse(grouping.kept))
@@ -228,7 +248,7 @@ void GroupPlan::run(auto call, Phase phase) {
   }
 }
 
-GroupPlan::Measures GroupPlan::measure(const auto& call) {
+Measures GroupPlan::measure(const auto& call) {
   Measures measures{};
   const Operand result = std::exchange(plan_.operands[kResult], {&measures, DType::Int64});
   run(call, Phase::Measure);

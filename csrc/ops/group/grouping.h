@@ -7,11 +7,6 @@
 
 namespace dimwise::group {
 
-// They follow the tensors of every op. `order` and `offsets` beside labels are what _sort_groups
-// gives for them, which spares each op finding that again.
-inline const std::string kGroupArguments =
-    "int[1] dim, SymInt num_groups, Tensor? labels=None, Tensor? offsets=None, Tensor? order=None";
-
 // On symbolic sizes. Values are checked only once they are needed.
 struct Grouping {
   Grouping(const Arguments& call, at::SymIntArrayRef sizes);
@@ -52,6 +47,16 @@ void check_count(const char* op, const c10::SymInt& count);
 Tensor allocate_parameters(const Grouping& grouping, const Tensor& input, int layers,
                            at::ScalarType dtype);
 
+// What Phase::Measure of a group kernel writes.
+struct Measures {
+  int64_t words, needs_offsets;
+};
+
+// Whether the CPU's kernel would compute this statistic of `input` straight from unsorted labels. A
+// caller that keeps a sort of the labels asks this to learn whether it needs one. Only the layout
+// of `input` is read. The answer is for the statistic's largest state, so it holds for every dtype.
+bool will_tally(Statistic statistic, const Tensor& input, at::IntArrayRef dims, int64_t count);
+
 class GroupPlan {
  public:
   // `like` has the shape of the input, and its device.
@@ -74,9 +79,6 @@ class GroupPlan {
   void use_labels();
   void use_offsets();
   void run(auto call, Phase phase);
-  struct Measures {
-    int64_t words, needs_offsets;
-  };
   Measures measure(const auto& call);
   // Those of every part of the tensor, in order.
   Tensor exchange_states(const auto& call, const Part& part);

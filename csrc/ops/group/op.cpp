@@ -20,25 +20,26 @@ std::pair<int64_t, int64_t> range_of(at::ScalarType dtype) {
 class OfStatistic : public GroupedCall {
  protected:
   explicit OfStatistic(const Arguments& arguments)
-      : GroupedCall(arguments), settings(settings_of(arguments)), other(arguments.tensor("other")) {
-    const Statistic statistic = settings.statistic;
+      : GroupedCall(arguments),
+        row(extents::statistic_of(arguments)),
+        settings(settings_of(arguments)),
+        other(arguments.tensor("other")) {
+    const bool is_total = row.result == ResultType::Total;
+    const bool keeps_dtype = row.result == ResultType::Element || row.result == ResultType::Index;
     const at::ScalarType own =
         other.defined() ? result_dtype(call.self(), other) : expanded.scalar_type();
-    dtype = is_extreme(statistic)      ? own
-            : is_arithmetic(statistic) ? summed_dtype(own)
-                                       : floating_dtype(own);
+    dtype = keeps_dtype ? own : is_total ? summed_dtype(own) : floating_dtype(own);
     dtype = call.dtype().value_or(dtype);
     TORCH_CHECK(!at::isComplexType(own) && !at::isComplexType(dtype), meta.op,
                 "(): takes no complex tensor or dtype");
-    TORCH_CHECK_TYPE(!call.dtype() || at::isFloatingType(dtype) ||
-                         (is_arithmetic(statistic) && dtype != at::kBool),
-                     meta.op, "(): dtype must be a floating",
-                     is_arithmetic(statistic) ? " or integer" : "", " one, but is ", dtype);
+    TORCH_CHECK_TYPE(!call.dtype() || at::isFloatingType(dtype) || (is_total && dtype != at::kBool),
+                     meta.op, "(): dtype must be a floating", is_total ? " or integer" : "",
+                     " one, but is ", dtype);
   }
 
   DType kernel_element() const {
     if (is_integral(dtype)) return dtype == at::kUInt64 ? DType::UInt64 : DType::Int64;
-    const bool casts = call.dtype() && casts_elements(settings.statistic);
+    const bool casts = call.dtype() && row.casts_elements();
     if (casts && dtype != at::kDouble && dtype != expanded.scalar_type()) return DType::Float;
     const bool is_own = expanded.scalar_type() == dtype && !other.defined();
     return is_own || dtype == at::kDouble ? to_dtype(dtype) : element_for({expanded, other});
@@ -51,6 +52,7 @@ class OfStatistic : public GroupedCall {
     plan.recast_input(recast_of(call, is_product ? DType::Double : kernel_element()));
   }
 
+  const StatisticRow& row;
   Moving settings;
   const Tensor& other;
   at::ScalarType dtype;  // that elements count as
@@ -59,10 +61,8 @@ class OfStatistic : public GroupedCall {
 class GroupReduction final : public OfStatistic {
  public:
   explicit GroupReduction(const Arguments& arguments) : OfStatistic(arguments) {
-    const Statistic statistic = settings.statistic;
-    const at::ScalarType result =
-        statistic == Statistic::Count || is_index(statistic) ? at::kLong : dtype;
-    filler_ = filler_of(call, result, of_nothing());
+    const at::ScalarType result = row.gives_int64() ? at::kLong : dtype;
+    filler_ = filler_of(call, result, default_filler());
     meta.results.push_back({grouping.per_group, result});
   }
 
@@ -75,13 +75,10 @@ class GroupReduction final : public OfStatistic {
   }
 
  private:
-  Filler of_nothing() const {
-    const Statistic statistic = settings.statistic;
-    if (statistic == Statistic::Count || statistic == Statistic::Sum) return {0, 0};
-    if (statistic == Statistic::Prod) return {1, 1};
-    if (is_index(statistic)) return kNoIndex;
-    if (!is_integral(dtype)) return {statistic == Statistic::LogSumExp ? -HUGE_VAL : NAN, 0};
-    return {0, statistic == Statistic::Min ? range_of(dtype).second : range_of(dtype).first};
+  Filler default_filler() const {
+    if (std::isfinite(row.fill)) return {row.fill, int64_t(row.fill)};
+    if (!is_integral(dtype)) return {row.fill, 0};
+    return {0, row.statistic == Statistic::Min ? range_of(dtype).second : range_of(dtype).first};
   }
 
   Filler filler_;
@@ -93,7 +90,7 @@ class ScanInGroups final : public OfStatistic {
       : OfStatistic(arguments), filler_(filler_of(call, dtype, {NAN, 0})) {
     meta.can_overwrite_input = true;
     meta.add_result_like_self(dtype);
-    if (is_extreme(settings.statistic)) meta.add_result_like_self(at::kLong);
+    if (call.traits().results.size() > 1) meta.add_result_like_self(at::kLong);
   }
 
   void run(at::TensorList results) const override {
@@ -137,49 +134,20 @@ class GroupBroadcast final : public GroupedCall {
   Filler filler_;
 };
 
-// A schema gains arguments only at its end, so that is where some have their `dtype`.
-std::string dtype_around(const std::string& options, Statistic statistic, bool has_dtype) {
-  if (!has_dtype) return options;
-  return casts_elements(statistic) ? "ScalarType? dtype=None, " + options
-                                   : options + ", ScalarType? dtype=None";
-}
-
-std::string options_of(Statistic statistic) {
-  std::string options = "bool skipna=True, *, ";
-  if (takes_correction(statistic)) options += "Scalar? correction=None, ";
-  if (statistic == Statistic::Skew || statistic == Statistic::Kurtosis)
-    options += "bool bias=False, ";
-  const bool gives_floats = statistic != Statistic::Count && !is_index(statistic);
-  return options + dtype_around("Scalar? fill_value=None", statistic, gives_floats);
-}
-
-// A group that has fewer gets the filler.
-double fewest_values(Statistic statistic, double correction, bool bias) {
-  if (takes_correction(statistic)) return std::max(std::floor(correction) + 1, 1.);
-  if (statistic == Statistic::Skew) return bias ? 2 : 3;
-  if (statistic == Statistic::Kurtosis) return bias ? 2 : 4;
-  return statistic == Statistic::Corr ? 2 : 1;
+// A group that has fewer values gets the filler.
+double min_count(const StatisticRow& row, double correction, bool bias) {
+  if (row.option == Option::Correction) return std::max(std::floor(correction) + 1, 1.);
+  return bias ? std::min(row.min_count, 2) : row.min_count;
 }
 
 }  // namespace
 
-void for_reductions(c10::function_ref<void(const std::string&, Statistic)> f) {
-  for (size_t number = 0; number < moving::kNames.size(); ++number)
-    f(c10::str("group_", moving::kNames[number]), Statistic(number));
-}
-
-Statistic statistic_of(const Arguments& call) {
-  const auto* const scan =
-      std::ranges::find(kScans, std::string_view(call.name()), &ScanName::name);
-  return scan != std::end(kScans) ? scan->statistic : moving::statistic_of(call);
-}
-
 Moving settings_of(const Arguments& call) {
-  const Statistic statistic = statistic_of(call);
+  const StatisticRow& row = extents::statistic_of(call);
   const double correction = call.real("correction");
-  return {.statistic = statistic,
-          .min_periods = fewest_values(statistic, correction, call.flag("bias")),
-          .skips_nan = statistic == Statistic::Count || call.flag("skipna"),
+  return {.statistic = row.statistic,
+          .min_periods = min_count(row, correction, call.flag("bias")),
+          .skips_nan = row.statistic == Statistic::Count || call.flag("skipna"),
           .correction = correction,
           .bias = call.flag("bias")};
 }
@@ -201,24 +169,17 @@ Filler filler_of(const Arguments& call, at::ScalarType dtype, const Filler& usua
 }
 
 Recast recast_of(const Arguments& call, DType element) {
-  if (!casts_elements(statistic_of(call))) return Recast::None;
+  const StatisticRow& row = extents::statistic_of(call);
+  if (!row.casts_elements()) return Recast::None;
   const at::ScalarType own = call.self().scalar_type(), dtype = call.dtype().value_or(own);
   if (hides_nan(own, dtype) && call.flag("skipna"))
-    return statistic_of(call) == Statistic::Prod ? Recast::NanToOne : Recast::NanToZero;
+    return row.statistic == Statistic::Prod ? Recast::NanToOne : Recast::NanToZero;
   const bool is_exact = dtype == own || (dtype == at::kFloat && c10::elementSize(own) <= 2);
   if (is_exact || to_dtype(dtype) == element) return Recast::None;
   return dtype == at::kHalf       ? Recast::ToHalf
          : dtype == at::kBFloat16 ? Recast::ToBFloat16
          : dtype == at::kFloat    ? Recast::ToFloat
                                   : Recast::None;
-}
-
-Traits traits_of(std::string name, const std::string& tensors, const std::string& options) {
-  return {.name = std::move(name),
-          .arguments = c10::str(tensors, ", ", kGroupArguments, ", ", options),
-          .extent = Extent::Group,
-          .defaults = {{"correction", 1}},
-          .unbatched = {"labels", "offsets", "order"}};
 }
 
 Tensor expanded_self(const Arguments& call) {
@@ -256,29 +217,21 @@ Tensor GroupedCall::aligned(std::string_view argument, const Tensor& tensor) con
 }
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  for_reductions([&](const std::string& name, Statistic statistic) {
-    Traits traits =
-        traits_of(name, takes_pairs(statistic) ? "Tensor self, Tensor other" : "Tensor self",
-                  options_of(statistic));
-    traits.drops_dim = true;
-    if (takes_pairs(statistic)) traits.partner = "other", traits.broadcasts = {"self", "other"};
-    if (!is_extreme(statistic) && !is_arithmetic(statistic)) traits.decomposition = decomposition;
-    define_op(library, std::move(traits), describe_as<GroupReduction>());
+  using extents::Implementation;
+  extents::define_statistics(library, kGroup, Algorithm::Summarise, [](const StatisticRow& row) {
+    // This decomposition works in float64. Python has those that must be exact for integers.
+    const bool is_rounded = row.result != ResultType::Total && row.result != ResultType::Element &&
+                            row.result != ResultType::Index;
+    return Implementation{describe_as<GroupReduction>(), reduction_formula(),
+                          is_rounded ? decomposition : nullptr};
   });
-  for (const auto& [name, statistic] : kScans) {
-    const std::string options =
-        c10::str("bool reverse=False, ", is_extreme(statistic) ? "" : "bool exclusive=False, ",
-                 "Scalar? fill_value=None");
-    Traits traits = traits_of(
-        name, "Tensor self",
-        "bool skipna=True, *, " + dtype_around(options, statistic, !is_extreme(statistic)));
-    if (is_extreme(statistic)) traits.results = {"values", "indices"};
-    define_op(library, std::move(traits), describe_as<ScanInGroups>());
-  }
-  define_op(
-      library,
-      traits_of("group_broadcast", "Tensor self, Tensor result", "*, Scalar? fill_value=None"),
-      describe_as<GroupBroadcast>());
+  extents::define_scans(library, kGroup, [](const StatisticRow&) {
+    return Implementation{describe_as<ScanInGroups>(), scan_formula()};
+  });
+  Traits broadcast = extents::traits_of(kGroup, "group_broadcast", "Tensor self, Tensor result",
+                                        "*, Scalar? fill_value=None");
+  broadcast.method = "broadcast";
+  define_op(library, std::move(broadcast), describe_as<GroupBroadcast>());
 }
 
 }  // namespace dimwise::group

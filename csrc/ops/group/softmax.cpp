@@ -7,7 +7,7 @@ namespace {
 
 // The adjoint op has an argument to say which of the two it serves.
 bool takes_log(const Arguments& call) {
-  return call.flag("log") || call.name() == std::string_view("group_log_softmax");
+  return call.flag("log") || call.traits().statistic == Statistic::LogSoftmax;
 }
 
 // Finds each group's parameters and maps the elements by them. Only the gradient has a `grad`.
@@ -127,19 +127,15 @@ Results softmax_forward(const Record& call, const ByArgument& tangents) {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  for (const char* name : {"group_softmax", "group_log_softmax"}) {
-    Traits traits =
-        traits_of(name, "Tensor self",
-                  "bool skipna=True, *, ScalarType? dtype=None, Scalar? fill_value=None");
-    traits.decomposition = softmax_decomposition;
-    define_op(library, std::move(traits), describe_as<SoftmaxInGroups>());
-    differentiate(
-        library, {name},
-        {softmax_backward, softmax_forward, {{"self"}, {"labels"}, {"offsets"}, {"order"}}});
-  }
+  extents::define_statistics(library, kGroup, Algorithm::Normalise, [](const StatisticRow&) {
+    return extents::Implementation{
+        describe_as<SoftmaxInGroups>(),
+        {softmax_backward, softmax_forward, {{"self"}, {"labels"}, {"offsets"}, {"order"}}},
+        softmax_decomposition};
+  });
   define_gradient<SoftmaxGradient, expanded_softmax_gradient>(
-      library, traits_of("_group_softmax_adjoint", "Tensor self, Tensor grad",
-                         "bool skipna=True, bool log=False"));
+      library, extents::traits_of(kGroup, "_group_softmax_adjoint", "Tensor self, Tensor grad",
+                                  "bool skipna=True, bool log=False"));
 }
 
 }  // namespace dimwise::group

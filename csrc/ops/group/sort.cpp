@@ -105,6 +105,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
             {.name = "_sort_groups",
              .arguments = "Tensor self, SymInt num_groups",
              .extent = Extent::Group,
+             .extent_kinds = kGroup,
              .results = {"offsets", "order"},
              .is_private = true,
              .unbatched = {"self"}},

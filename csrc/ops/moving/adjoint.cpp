@@ -9,31 +9,14 @@ namespace {
 
 using Terms = c10::SmallVector<Term, 4>;
 
-// The terms that make up for the rounding of a centre matter only where a deviation can be as small
-// as that rounding: in float64, and in an ewm, whose deviation decays for as long as values repeat.
+// The terms that correct the rounding of a centre matter only where a deviation can be as small as
+// that rounding: in float64, and in an ewm, whose deviation decays for as long as values repeat.
 Terms terms_of(const Settings& settings) {
-  const Moving& moving = settings.moving;
-  const auto with_rounding = [&](Terms terms, int power) {
-    if (moving.dtype == DType::Double || settings.reach == Reach::Ewm) terms.push_back({power});
-    return terms;
-  };
-  switch (moving.statistic) {
-    case Statistic::Var:
-    case Statistic::Std:
-      return with_rounding({{1}}, 0);
-    case Statistic::Cov:
-      return with_rounding({{1, true}}, 0);
-    case Statistic::Corr:
-      return with_rounding({{1}, {1, true}}, 0);
-    case Statistic::Skew:
-      return {{2}, {1}, {0}};
-    case Statistic::Kurtosis:
-      return with_rounding({{3}, {1}, {0}}, 2);
-    case Statistic::Prod:
-      return {{kOrdinaryFactor}, {kZeroFactor}, {kInfiniteFactor}};
-    default:
-      return {{0}};
-  }
+  const bool corrects = settings.moving.dtype == DType::Double || settings.kind == kEwm;
+  Terms terms;
+  std::ranges::copy_if(settings.row.terms, std::back_inserter(terms),
+                       [&](const Term& term) { return corrects || !term.corrects_rounding; });
+  return terms;
 }
 
 Piece with_steps(Piece piece, int64_t dim, int64_t begin, int64_t end) {
@@ -85,6 +68,7 @@ class Gradient {
                     NAN);
   }
 
+  bool picks_one_element() const { return settings_.row.gradient == GradientForm::OneElement; }
   bool is_direct() const { return terms_.size() == 1 && !sums_.is_summed(); }
 
   // Has write(k, to) give each term, and makes their sum the piece's gradient.
@@ -132,15 +116,15 @@ class WindowGradient : private Gradient {
   }
 
   void take(const Piece& piece) {
-    const Piece results = widened(piece, settings_.after, settings_.before);
-    const Piece covered = widened(results, settings_.before, settings_.after);
+    const Piece results = widened(piece, settings_.halo.after, settings_.halo.before);
+    const Piece covered = widened(results, settings_.halo.before, settings_.halo.after);
     const WindowBounds forwards =
         settings_.window(covered.sizes[dim_], results.origin[dim_] - covered.origin[dim_]);
     const Tensor grad = results.of(grad_);
-    if (is_extreme(settings_.moving.statistic)) return scatter(piece, covered, forwards, grad);
+    if (picks_one_element()) return scatter(piece, covered, forwards, grad);
 
     Settings mirrored = settings_;
-    std::swap(mirrored.before, mirrored.after);
+    std::swap(mirrored.halo.before, mirrored.halo.after);
     const WindowBounds backwards =
         mirrored.window(results.sizes[dim_], piece.origin[dim_] - results.origin[dim_]);
     const Tensor slopes = slopes_.like(results.of(x_)), centres = centres_.like(slopes);
@@ -212,18 +196,16 @@ class ScanGradient : private Gradient {
 
  private:
   // An extreme is an ewm whose weights fade to 0 at each new record, and otherwise not at all.
-  bool fades() const {
-    return settings_.reach == Reach::Ewm || is_extreme(settings_.moving.statistic);
-  }
+  bool fades() const { return settings_.kind == kEwm || picks_one_element(); }
   // Whether those factors need a scan of their own, for want of a spare centre.
   bool fades_apart() const {
-    return settings_.reach == Reach::Ewm && !is_linear(settings_.moving.statistic);
+    return settings_.kind == kEwm && settings_.row.gradient != GradientForm::Constant;
   }
 
   PieceScan slopes(const Piece& piece, Term term = {}) const {
     const Moving moving = pass(Pass::Slopes, term);
-    return {settings_.reach == Reach::Ewm ? launching(EwmCall{moving, settings_.decay})
-                                          : launching(ExpandingCall{moving}),
+    return {settings_.kind == kEwm ? launching(EwmCall{moving, settings_.decay})
+                                   : launching(ExpandingCall{moving}),
             {piece.of(x_), piece.of(y_.defined() ? y_ : x_), piece.of(grad_)}};
   }
   PieceScan factors(const Piece& piece) const {
@@ -236,7 +218,7 @@ class ScanGradient : private Gradient {
     const Moving moving = pass(Pass::Gradient, term);
     if (!fades()) return launching(ExpandingCall{moving});
     return launching(
-        EwmCall{moving, settings_.reach == Reach::Ewm ? settings_.decay : Decay{.adjusts = false}});
+        EwmCall{moving, settings_.kind == kEwm ? settings_.decay : Decay{.adjusts = false}});
   }
 
   static Carries for_lines(Carries carries, const Piece& piece) {
@@ -286,23 +268,19 @@ class ScanGradient : private Gradient {
 class MovingAdjoint final : public Adjoint {
  public:
   explicit MovingAdjoint(const Arguments& arguments) : Adjoint(arguments), settings_(arguments) {
-    const Statistic statistic = settings_.moving.statistic;
+    const StatisticRow& row = settings_.row;
     TORCH_CHECK(std::ranges::none_of(meta.inputs, &Tensor::is_complex), meta.op,
                 "(): takes no complex tensor");
-    TORCH_CHECK_VALUE(statistic != Statistic::Count && !is_index(statistic) &&
-                          takes_pairs(statistic) == arguments.tensor("other").defined(),
-                      meta.op, "(): ", kNames[size_t(statistic)],
-                      " has no gradient with these operands");
+    TORCH_CHECK_VALUE(row.gradient != GradientForm::None &&
+                          row.takes_pairs() == arguments.tensor("other").defined(),
+                      meta.op, "(): ", row.name, " has no gradient with these operands");
     add_gradient_of(arguments.tensor("own"));
   }
-
-  static Tensor expand(const Arguments& call) { return expanded_gradient(call); }
 
   void run(at::TensorList results) const override {
     if (self().numel() == 0) return void(results[0].zero_());
     const int64_t dim = meta.maybe_wrap_dim(call.integer("dim"));
-    if (settings_.reach == Reach::Rolling)
-      return WindowGradient(call, settings_, dim, results[0]).run();
+    if (settings_.kind == kRolling) return WindowGradient(call, settings_, dim, results[0]).run();
     ScanGradient(call, settings_, dim, results[0]).run(call);
   }
 
@@ -313,11 +291,17 @@ class MovingAdjoint final : public Adjoint {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  define_adjoint<MovingAdjoint>(
-      library, "_moving_adjoint",
-      "Tensor self, Tensor own, Tensor? other, int statistic, int dim, int? window, float? alpha, "
-      "int? min_periods, bool center, bool adjust, bool ignore_na, bool skipna, float correction, "
-      "bool bias");
+  define_adjoint(
+      library,
+      {.name = "_moving_adjoint",
+       .arguments = "Tensor self, Tensor own, Tensor? other, int statistic, int dim, int? window, "
+                    "float? alpha, int? min_periods, bool center, bool adjust, bool ignore_na, "
+                    "bool skipna, float correction, bool bias",
+       .extent = Extent::Adjoint,
+       .extent_kinds = kRolling | kExpanding | kEwm,
+       .is_private = true,
+       .decomposition = expanded_gradient},
+      describe_as<MovingAdjoint>());
 }
 
 }  // namespace dimwise::moving

@@ -2,30 +2,9 @@
 #pragma once
 
 #include "core/context.h"
+#include "stats/table.h"
 
 namespace dimwise {
-
-// Exported programs hold these numbers, so a new one goes last.
-enum class Statistic : uint8_t {
-  Count,
-  Sum,
-  Mean,
-  Var,
-  Std,
-  Skew,
-  Kurtosis,
-  Cov,
-  Corr,
-  Min,
-  Max,
-  ArgMin,
-  ArgMax,
-  Prod,
-  LogSumExp,
-  // Only groups have these two, which give a result for each element.
-  Softmax,
-  LogSoftmax,
-};
 
 constexpr bool takes_pairs(Statistic s) { return s == Statistic::Cov || s == Statistic::Corr; }
 constexpr bool is_index(Statistic s) { return s == Statistic::ArgMin || s == Statistic::ArgMax; }
@@ -44,15 +23,6 @@ constexpr bool is_linear(Statistic s) { return s == Statistic::Sum || s == Stati
 // form  slope[t] f(x, centre[t]).  So a gradient takes two passes for each term: one for the slopes
 // and centres, and one the other way, which sums the terms of the results that cover each element.
 enum class Pass : uint8_t { Results, Slopes, Gradient };
-
-// A product has a term for each of these kinds of factor, which is 0 for the other kinds.
-inline constexpr int kOrdinaryFactor = 0, kZeroFactor = 1, kInfiniteFactor = 2;
-
-struct Term {
-  // Of x - centre. For a product, the kind of factor.
-  int power = 0;
-  bool reads_other = false;  // x is the other value of its pair
-};
 
 struct Moving {
   static constexpr Slot kOther = input_slot(1), kStepInput = input_slot(2);

@@ -46,18 +46,20 @@ class Operands {
 };
 
 ByArgument backward(const Record& call, const Results& grads) {
-  const auto gradient = [&](const Tensor& own, const Tensor& other) {
-    return adjoint("_moving_adjoint",
-                   {grads[0], own, other, int64_t(Settings(call).moving.statistic), call["dim"],
-                    call["window"], call["alpha"], call["min_periods"], call.flag("center"),
-                    call.flag("adjust"), call.flag("ignore_na"), call["skipna"],
-                    call.real("correction"), call.flag("bias")});
+  const StatisticRow& row = extents::statistic_of(call);
+  const auto gradient = [&](Statistic statistic, const Tensor& own, const Tensor& other) {
+    return adjoint(
+        "_moving_adjoint",
+        {grads[0], own, other, int64_t(statistic), call["dim"], call["window"], call["alpha"],
+         call["min_periods"], call.flag("center"), call.flag("adjust"), call.flag("ignore_na"),
+         call["skipna"], call.real("correction"), call.flag("bias")});
   };
   ByArgument gradients;
   if (call.wants("self"))
-    gradients.set("self", gradient(call.self_for_kernels, call.tensor("other")));
+    gradients.set("self", gradient(row.statistic, call.self_for_kernels, call.tensor("other")));
   if (call.wants("other"))
-    gradients.set("other", gradient(call.tensor("other"), call.self_for_kernels));
+    gradients.set("other",
+                  gradient(row.inputs.swapped, call.tensor("other"), call.self_for_kernels));
   return gradients;
 }
 
@@ -70,13 +72,15 @@ Results forward(const Record& call, const ByArgument& tangents) {
 
 }  // namespace
 
+Formula formula() { return {backward, forward, {{"self"}, {"other"}}}; }
+
 Results decomposition(const Arguments& call) {
   const ResultSpec spec = meta_function_of(call.op())(call)->meta.results[0];
   const Operands operands(call, call.self(), spec.sizes);
   return {operands.shaped(operands.results().value).to(spec.dtype).contiguous()};
 }
 
-Tensor expanded_gradient(const Arguments& adjoint) {
+Results expanded_gradient(const Arguments& adjoint) {
   const Tensor &grad = adjoint.self(), own = with_rank(adjoint.tensor("own"), grad.dim());
   traced::Tape tape;
   Operands operands(adjoint, own, grad.sym_sizes());
@@ -85,16 +89,7 @@ Tensor expanded_gradient(const Arguments& adjoint) {
   const Tensor terms = results.tape
                            ? operands.shaped(tape.gradient(results.place, operands.spread(grad)))
                            : at::zeros_like(grad);
-  return at::sum_to(terms, own.sym_sizes());
-}
-
-TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  for_ops([&](const std::string& name, Reach /*reach*/, Statistic statistic) {
-    Formula formula{backward, forward, {{"self"}}};
-    if (takes_pairs(statistic)) formula.saves.push_back({"other"});
-    differentiate(library, {name.c_str()},
-                  statistic == Statistic::Count || is_index(statistic) ? Formula{} : formula);
-  });
+  return as_described(adjoint, at::sum_to(terms, own.sym_sizes()));
 }
 
 }  // namespace dimwise::moving

@@ -102,7 +102,7 @@ class Doubling {
   template <class Care>
   Lanes results_with(const Lanes& x, const Lanes& y) const {
     const Statistic statistic = settings_.moving.statistic;
-    if (settings_.reach == moving::Reach::Ewm) {
+    if (settings_.kind == kEwm) {
       if (is_linear(statistic)) return weighted<Totals<Care>>(x);
       if (takes_pairs(statistic)) return weighted<MomentsOf<Care, 2, 2, true>>(x, y);
       return weighted<MomentsOf<Care, 2, 1, true>>(x);
@@ -139,14 +139,14 @@ class Doubling {
     const StatisticOf<S, double, true> accumulator{{settings_.moving}};
     auto own = accumulator.template empty<Lanes>();
     accumulator.add(own, inputs...);
-    const bool rolls = settings_.reach == moving::Reach::Rolling;
-    auto state = total(accumulator, own, rolls ? settings_.before + 1 : kUnbounded, 1);
-    if (settings_.after > 0)
-      accumulator.merge(state,
-                        delayed(total(accumulator, own, settings_.after, -1), -1, accumulator));
+    const bool rolls = settings_.kind == kRolling;
+    auto state = total(accumulator, own, rolls ? settings_.halo.before + 1 : kUnbounded, 1);
+    if (settings_.halo.after > 0)
+      accumulator.merge(
+          state, delayed(total(accumulator, own, settings_.halo.after, -1), -1, accumulator));
     if constexpr (requires { S::kIsExtreme; }) {
       if (rolls && is_index(settings_.moving.statistic)) {
-        const IndexInWindow<S> index{{{settings_.moving}}, -double(settings_.before)};
+        const IndexInWindow<S> index{{{settings_.moving}}, -double(settings_.halo.before)};
         return index.template finish<0>(state,
                                         Lanes(lying_along(steps_, dim_, rank_).to(at::kDouble)));
       }

@@ -3,12 +3,17 @@
 
 #include "glue/call/map.h"
 #include "glue/call/scan.h"
-#include "glue/forms/library.h"
 
 namespace dimwise::moving {
 namespace {
 
-bool ewm_has(Statistic s) { return is_linear(s) || takes_pairs(s) || is_spread(s); }
+// _moving_adjoint serves all three extents. Its released schema tells them apart only by which of
+// `window` and `alpha` it is given.
+ExtentKind extent_kind_of(const Arguments& call) {
+  const unsigned kinds = call.traits().extent_kinds;
+  if (std::has_single_bit(kinds)) return ExtentKind(kinds);
+  return !call["window"].isNone() ? kRolling : !call["alpha"].isNone() ? kEwm : kExpanding;
+}
 
 // self, unless the kernel will read the bits of its integers, which a negated view does not have.
 Tensor without_lazy_negation(const Arguments& call) {
@@ -17,9 +22,9 @@ Tensor without_lazy_negation(const Arguments& call) {
 }
 
 // What the two kinds of call share: the checks, and the result.
-class Described : protected ExpandedInput {
+class MovingOp : protected ExpandedInput {
  protected:
-  explicit Described(const Arguments& arguments)
+  explicit MovingOp(const Arguments& arguments)
       : ExpandedInput{arguments.tensor("other").defined()
                           ? expand_with(arguments.self(), arguments.tensor("other"))
                           : without_lazy_negation(arguments)},
@@ -34,12 +39,12 @@ class Described : protected ExpandedInput {
     }
     TORCH_CHECK(!at::isComplexType(dtype), meta.op, "(): takes no complex tensor, but ",
                 expanded.is_complex() ? "input" : "other", " is one");
-    const Statistic statistic = settings_.moving.statistic;
+    const ResultType type = settings_.row.result;
     // A result that would be an integer, but for the NaN that it may have to be, keeps 53 bits.
-    if (is_integral(dtype) && (is_arithmetic(statistic) || is_extreme(statistic)))
+    if (is_integral(dtype) && (type == ResultType::Total || type == ResultType::Element))
       dtype = at::kDouble;
     dtype = dtype_of_results(arguments, dtype);
-    if (statistic == Statistic::Count || is_index(statistic)) dtype = at::kLong;
+    if (settings_.row.gives_int64()) dtype = at::kLong;
     meta.add_result_like_self(dtype);
     result_ = dtype;
   }
@@ -58,10 +63,10 @@ class Described : protected ExpandedInput {
   at::ScalarType result_{};
 };
 
-class Rolling final : private Described, public Call {
+class WindowOp final : private MovingOp, public Call {
  public:
-  explicit Rolling(const Arguments& arguments)
-      : Described(arguments),
+  explicit WindowOp(const Arguments& arguments)
+      : MovingOp(arguments),
         Call(arguments.name(), expanded),
         dim_(meta.maybe_wrap_dim(arguments.integer("dim"))) {
     along.set(dim_);
@@ -79,9 +84,9 @@ class Rolling final : private Described, public Call {
   int64_t dim_;
 };
 
-class SoFar final : private Described, public Scan {
+class ScanOp final : private MovingOp, public Scan {
  public:
-  explicit SoFar(const Arguments& arguments) : Described(arguments), Scan(arguments, expanded) {
+  explicit ScanOp(const Arguments& arguments) : MovingOp(arguments), Scan(arguments, expanded) {
     describe(arguments, meta);
   }
 
@@ -93,38 +98,12 @@ class SoFar final : private Described, public Scan {
     const Moving moving = for_kernel();
     const bool reads_elements = plan.phase != Phase::Merge;
     if (is_integral(moving.dtype) && reads_elements) plan.operands[kInput].dtype = DType::Double;
-    settings_.reach == Reach::Ewm ? device.run(EwmCall{moving, settings_.decay}, plan)
-                                  : device.run(ExpandingCall{moving}, plan);
+    settings_.kind == kEwm ? device.run(EwmCall{moving, settings_.decay}, plan)
+                           : device.run(ExpandingCall{moving}, plan);
   }
 };
 
-std::string arguments_of(Reach reach, Statistic statistic) {
-  constexpr std::array kOfExtent{
-      kWindowArguments, "int dim, int min_periods=1",
-      "int dim, float alpha, bool adjust=True, bool ignore_na=False, int min_periods=0"};
-  std::string schema =
-      c10::str(takes_pairs(statistic) ? "Tensor self, Tensor other, " : "Tensor self, ",
-               kOfExtent[size_t(reach)], ", bool skipna=True");
-  if (statistic == Statistic::Count || is_index(statistic)) return schema;
-  schema += ", *";
-  if (takes_correction(statistic)) schema += ", Scalar? correction=None";
-  if (statistic == Statistic::Skew || statistic == Statistic::Kurtosis)
-    schema += ", bool bias=False";
-  return schema + ", ScalarType? dtype=None";
-}
-
 }  // namespace
-
-Statistic statistic_of(const Arguments& call) {
-  if (call.position("statistic") < 0) {
-    const std::string_view name = call.name();
-    return Statistic(std::ranges::find(kNames, name.substr(name.find('_') + 1)) - kNames.begin());
-  }
-  const int64_t number = call.integer("statistic");
-  TORCH_CHECK_VALUE(0 <= number && number < std::ssize(kNames), call.name(),
-                    "(): there is no statistic ", number);
-  return Statistic(number);
-}
 
 at::ScalarType dtype_of_results(const Arguments& call, at::ScalarType elements) {
   const at::ScalarType dtype = call.dtype().value_or(floating_dtype(elements));
@@ -133,52 +112,41 @@ at::ScalarType dtype_of_results(const Arguments& call, at::ScalarType elements) 
   return dtype;
 }
 
-Settings::Settings(const Arguments& call, Statistic statistic) {
+Settings::Settings(const Arguments& call)
+    : row(extents::statistic_of(call)), kind(extent_kind_of(call)) {
   const char* const op = call.name();
   int64_t min_periods = call["min_periods"].toOptional<int64_t>().value_or(0);
   TORCH_CHECK_VALUE(min_periods >= 0, op, "(): min_periods must not be negative, but is ",
                     min_periods);
 
-  if (!call["window"].isNone()) {
-    reach = Reach::Rolling;
+  if (kind == kRolling) {
     const int64_t window = call.integer("window");
     TORCH_CHECK_VALUE(window > 0, op, "(): window must be at least 1, but is ", window);
     if (call["min_periods"].isNone()) min_periods = window;
     TORCH_CHECK_VALUE(min_periods <= window, op, "(): min_periods must be at most the window, ",
                       window, ", but is ", min_periods);
-    after = call.flag("center") ? (window - 1) / 2 : 0;
-    before = window - 1 - after;
-  } else if (!call["alpha"].isNone()) {
-    reach = Reach::Ewm;
+    halo = extents::window_halo(window, call.flag("center"));
+  } else if (kind == kEwm) {
     const double alpha = call["alpha"].toDouble();
     TORCH_CHECK_VALUE(0 < alpha && alpha <= 1, op,
                       "(): alpha must be above 0 and at most 1, but is ", alpha);
-    TORCH_CHECK_VALUE(ewm_has(statistic), op, "(): ewm has no ", kNames[size_t(statistic)]);
+    TORCH_CHECK_VALUE(extents_served(row.state) & kEwm, op, "(): ewm has no ", row.name);
     TORCH_CHECK_VALUE(
-        call.flag("adjust") || statistic != Statistic::Sum, op,
+        call.flag("adjust") || row.statistic != Statistic::Sum, op,
         "(): adjust must be True: without it the weights add up to 1, and give the mean");
     // A variance needs room below that for its squares.
-    const double least = alpha == 1 ? 0 : is_linear(statistic) ? 0x1p-990 : 0x1p-600;
+    const double least = alpha == 1 ? 0 : row.state == StateKind::Totals ? 0x1p-990 : 0x1p-600;
     decay = {alpha, call.flag("adjust"), call.flag("ignore_na"), least};
     min_periods = std::max<int64_t>(min_periods, 1);
   }
-  const bool counts = statistic == Statistic::Count;
-  moving = {.statistic = statistic,
+  const bool counts = row.statistic == Statistic::Count;
+  moving = {.statistic = row.statistic,
             .min_periods = counts ? 0 : double(min_periods),
             .skips_nan = counts || call.flag("skipna"),
             .correction = call.real("correction"),
             .bias = call.flag("bias")};
-  if (reach != Reach::Ewm && takes_correction(statistic))
+  if (kind != kEwm && row.option == Option::Correction)
     moving.min_periods = std::max(moving.min_periods, std::floor(moving.correction) + 1);
-}
-
-void for_ops(c10::function_ref<void(const std::string&, Reach, Statistic)> f) {
-  for (size_t number = 0; number < kNames.size(); ++number) {
-    const auto statistic = Statistic(number);
-    f(c10::str("rolling_", kNames[number]), Reach::Rolling, statistic);
-    f(c10::str("expanding_", kNames[number]), Reach::Expanding, statistic);
-    if (ewm_has(statistic)) f(c10::str("ewm_", kNames[number]), Reach::Ewm, statistic);
-  }
 }
 
 void slide(const RollingCall& call, int64_t dim, at::TensorList inputs, const Tensor& extra,
@@ -193,16 +161,12 @@ void slide(const RollingCall& call, int64_t dim, at::TensorList inputs, const Te
 }
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  for_ops([&](const std::string& name, Reach reach, Statistic statistic) {
-    Traits traits{.name = name,
-                  .arguments = arguments_of(reach, statistic),
-                  .extent = reach == Reach::Rolling ? Extent::Stencil : Extent::Scan,
-                  .defaults = {{"correction", 1}},
-                  .decomposition = decomposition};
-    if (takes_pairs(statistic)) traits.partner = "other", traits.broadcasts = {"self", "other"};
-    define_op(library, std::move(traits),
-              reach == Reach::Rolling ? describe_as<Rolling>() : describe_as<SoFar>());
-  });
+  for (const ExtentKind kind : {kRolling, kExpanding, kEwm}) {
+    const Describe describe = kind == kRolling ? describe_as<WindowOp>() : describe_as<ScanOp>();
+    extents::define_statistics(library, kind, Algorithm::Summarise, [&](const StatisticRow&) {
+      return extents::Implementation{describe, formula(), decomposition};
+    });
+  }
 }
 
 }  // namespace dimwise::moving

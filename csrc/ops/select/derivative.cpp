@@ -18,7 +18,8 @@ class Lines {
   Lines(const Arguments& call, at::SymIntArrayRef sizes, const Tensor& result)
       : sizes_(sizes), of_results_(result.sym_sizes()) {
     const int64_t rank = std::ssize(sizes);
-    const bool are_grouped = call.traits().extent == Extent::Group;
+    const bool are_grouped = call.traits().extent_kinds == kGroup;
+    const bool rolls = call.traits().extent_kinds == kRolling;
     dims_ =
         are_grouped ? group::Grouping(call, sizes).dims : dims_in(call.reduced_dims(rank), rank);
     for (int64_t d = 0; d < rank; ++d) {
@@ -34,12 +35,9 @@ class Lines {
 
     const bool has_layers = call["q"].isTensor() && call.tensor("q").dim() > 0;
     layered_ = flat_;
-    layered_[dim_] = are_grouped               ? call["num_groups"].toSymInt()
-                     : call["window"].isNone() ? 1
-                                               : length;
+    layered_[dim_] = are_grouped ? call["num_groups"].toSymInt() : rolls ? length : 1;
     layered_.insert(layered_.begin(), has_layers ? result.sym_size(0) : 1);
-    if (has_layers || !call["window"].isNone())
-      reach_ = call["window"].toOptional<int64_t>().value_or(INT64_MAX);
+    if (has_layers || rolls) reach_ = rolls ? call.integer("window") : INT64_MAX;
   }
 
   Tensor flat(const Tensor& x) const { return x.permute(order_).reshape_symint(flat_); }
@@ -159,6 +157,15 @@ Results quantile_of_slices(const Arguments& call) {
                             call["interpolation"], call.skips_nan()});
 }
 
+ByArgument median_backward(const Record& call, const Results& grads) {
+  const Slices slices(call);
+  return {{"self", adjoint("_shared_by_equals",
+                           {self_for_gradient(call), slices.spread(call.results[0]).detach(),
+                            slices.spread(grads[0]), slices.dims()})}};
+}
+
+}  // namespace
+
 Results quantile_of_groups(const Arguments& call) {
   const group::SameGroups groups(call, call.self().sym_sizes());
   return invoke("_group_ranked",
@@ -171,15 +178,6 @@ Results quantile_of_windows(const Arguments& call) {
                                     call["min_periods"], call["center"], call["skipna"],
                                     interpolation_of(call), call["dtype"], call["q_dtype"]});
 }
-
-ByArgument median_backward(const Record& call, const Results& grads) {
-  const Slices slices(call);
-  return {{"self", adjoint("_shared_by_equals",
-                           {self_for_gradient(call), slices.spread(call.results[0]).detach(),
-                            slices.spread(grads[0]), slices.dims()})}};
-}
-
-}  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   differentiate(library, {"median.dim", "nanmedian.dim", "kthvalue"}, indexed_formula());
@@ -195,8 +193,6 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   expand_to_differentiate(library,
                           {"quantile", "quantile.scalar", "nanquantile", "nanquantile.scalar"},
                           quantile_of_slices);
-  expand_to_differentiate(library, {"group_median", "group_quantile"}, quantile_of_groups);
-  expand_to_differentiate(library, {"rolling_median", "rolling_quantile"}, quantile_of_windows);
 }
 
 }  // namespace dimwise::selection

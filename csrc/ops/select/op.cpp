@@ -146,12 +146,16 @@ class OfSlices : public Call {
   bool skips_nan;
 };
 
+// Errors name the public function that a private op serves.
+const char* public_name(const Arguments& call) {
+  return !call.traits().is_private ? call.name() : call.skips_nan() ? "nanmedian" : "median";
+}
+
 // The lower of the middle elements, or the k-th least. Only a private op leaves out its index.
 class Element final : public OfSlices {
  public:
   explicit Element(const Arguments& arguments)
-      : OfSlices(arguments, arguments.name() + arguments.traits().is_private),
-        k_(arguments["k"].toOptional<c10::SymInt>()) {
+      : OfSlices(arguments, public_name(arguments)), k_(arguments["k"].toOptional<c10::SymInt>()) {
     check_is_ordered(meta);
     meta.results.push_back({sizes, self().scalar_type()});
     if (arguments.traits().is_private) return;
@@ -231,7 +235,7 @@ class RollingQuantile final : public Call {
   explicit RollingQuantile(const Arguments& arguments)
       : Call(arguments.name(), arguments.self()),
         quantiles_(arguments, meta),
-        settings_(arguments, Statistic::Mean),
+        settings_(arguments),
         dim_(meta.maybe_wrap_dim(arguments.integer("dim"))) {
     along.set(dim_);
     quantiles_.add_results(meta, at::SymDimVector(meta.self().sym_sizes()),
@@ -301,60 +305,48 @@ bool if_torch_takes_the_dtypes(const Arguments& call) {
          (!call["q"].isTensor() || call.tensor("q").scalar_type() == dtype);
 }
 
-const std::string kInterpolation = "str interpolation=\"linear\"";
-
-// As it is, or as the private op that gives the taps too.
-template <class Kind>
-void define_quantile(torch::Library& library, Traits traits) {
-  traits.selects = true;
-  if (traits.arguments.find("Tensor q") != std::string::npos) traits.unbatched.push_back("q");
-  if (traits.name.starts_with('_'))
-    traits.is_private = true, traits.results = {"value", "low", "high", "weight"};
-  define_op(library, std::move(traits), describe_as<Kind>());
+// Defines the private op that takes a quantile's arguments and also gives the elements that it
+// taps.
+void define_ranked(torch::Library& library, const char* name, Traits traits,
+                   const Describe& describe) {
+  traits.name = name, traits.method = nullptr, traits.is_private = true;
+  traits.results = {"value", "low", "high", "weight"};
+  define_op(library, std::move(traits), describe);
 }
 
 void define_quantiles_of_slices(torch::Library& library) {
-  const std::string rest = " q, int[1]? dim=None, bool keepdim=False, *, " + kInterpolation;
-  for (const std::string name : {"quantile", "nanquantile"}) {
+  const auto traits_for = [](bool q_is_number) {
+    Traits traits{.name = {},
+                  .arguments = c10::str("Tensor self, ", q_is_number ? "float" : "Tensor",
+                                        " q, int[1]? dim=None, bool keepdim=False, *, "
+                                        "str interpolation=\"linear\""),
+                  .extent = Extent::Reduce,
+                  .selects = true};
+    if (!q_is_number) traits.unbatched = {"q"};
+    return traits;
+  };
+  for (const bool skips_nan : {false, true}) {
     for (const bool is_number : {false, true}) {
-      const std::string own = name + (is_number ? ".scalar" : "");
-      define_quantile<SliceQuantile>(
-          library, {.name = own,
-                    .arguments = c10::str("Tensor self, ", is_number ? "float" : "Tensor", rest),
-                    .extent = Extent::Reduce,
-                    .skips_nan = name != "quantile",
-                    .autocast = {c10::DispatchKey::AutocastCPU},
-                    .routes = {{c10::str(own, " ", own, is_number ? "_out" : ".out"),
-                                if_torch_takes_the_dtypes}}});
+      Traits traits = traits_for(is_number);
+      traits.name = c10::str(skips_nan ? "nanquantile" : "quantile", is_number ? ".scalar" : "");
+      traits.skips_nan = skips_nan;
+      traits.autocast = {c10::DispatchKey::AutocastCPU};
+      traits.routes = {{c10::str(traits.name, " ", traits.name, is_number ? "_out" : ".out"),
+                        if_torch_takes_the_dtypes}};
+      define_op(library, std::move(traits), describe_as<SliceQuantile>());
     }
   }
-  define_quantile<SliceQuantile>(
-      library, {.name = "_ranked",
-                .arguments = "Tensor self, Tensor" + rest + ", bool skip_nan=False",
-                .extent = Extent::Reduce});
+  Traits ranked = traits_for(false);
+  ranked.arguments += ", bool skip_nan=False";
+  define_ranked(library, "_ranked", std::move(ranked), describe_as<SliceQuantile>());
 }
 
-void define_quantiles_of_extents(torch::Library& library) {
-  for (const std::string name : {"group_median", "group_quantile", "_group_ranked"}) {
-    const bool has_q = name != "group_median";
-    Traits traits =
-        group::traits_of(name, has_q ? "Tensor self, Tensor q" : "Tensor self",
-                         c10::str("bool skipna=True, *, ", has_q ? kInterpolation + ", " : "",
-                                  "Scalar? fill_value=None, ScalarType? dtype=None"));
-    traits.drops_dim = true;
-    define_quantile<GroupQuantile>(library, std::move(traits));
-  }
-  for (const std::string name : {"rolling_median", "rolling_quantile", "_rolling_ranked"}) {
-    const bool has_q = name != "rolling_median";
-    define_quantile<RollingQuantile>(
-        library,
-        {.name = name,
-         .arguments = c10::str("Tensor self, ", has_q ? "float q, " : "", moving::kWindowArguments,
-                               ", bool skipna=True, *, ", has_q ? kInterpolation + ", " : "",
-                               "ScalarType? dtype=None", has_q ? ", ScalarType? q_dtype=None" : ""),
-         .extent = Extent::Stencil,
-         .defaults = {{"correction", 1}}});
-  }
+void define_quantiles_of(torch::Library& library, ExtentKind kind, const char* ranked,
+                         const Describe& describe, Expansion as_ranked) {
+  extents::define_statistics(library, kind, Algorithm::Select, [&](const StatisticRow&) {
+    return extents::Implementation{.describe = describe, .differentiable_form = as_ranked};
+  });
+  define_ranked(library, ranked, extents::traits_of(kind, row_of(Statistic::Quantile)), describe);
 }
 
 }  // namespace
@@ -371,7 +363,10 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .routes = {{"kthvalue kthvalue.values", if_not_bool}}},
             describe_as<Element>());
   define_quantiles_of_slices(library);
-  define_quantiles_of_extents(library);
+  define_quantiles_of(library, kGroup, "_group_ranked", describe_as<GroupQuantile>(),
+                      quantile_of_groups);
+  define_quantiles_of(library, kRolling, "_rolling_ranked", describe_as<RollingQuantile>(),
+                      quantile_of_windows);
 }
 
 }  // namespace dimwise::selection

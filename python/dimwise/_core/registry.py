@@ -12,6 +12,26 @@ from dimwise._core.torch_internals import schema_of
 
 
 @dataclass(frozen=True)
+class Statistic:
+    """A row of the table of statistics. See csrc/stats/table.h."""
+
+    name: str
+    number: int  # `_C.will_tally` takes this, and says whether a group's kernel needs no sort.
+    extents: tuple[str, ...]
+    inputs: int
+    option: Literal["none", "correction", "bias", "quantile"]
+    result: Literal["count", "index", "element", "total", "average", "float"]
+    has_gradient: bool
+    scan: str | None  # The name of its running form within groups.
+
+
+# By the name of a method. A scan such as "cumsum" has the row of the statistic that it runs.
+STATISTICS = {
+    name: Statistic(**row) for row in _C.statistics() for name in (row["name"], row["scan"]) if name
+}
+
+
+@dataclass(frozen=True)
 class Traits:
     """Of an overload such as "max.dim", or of the public function of the same name."""
 
@@ -24,6 +44,13 @@ class Traits:
     original: str | None = None  # the functional op that this is another form of
     state_overload: str | None = None  # of `_state`, `_merge` and `_finish`
     is_private: bool = False
+
+    # "moving" is for the one adjoint op that rolling, expanding and ewm share.
+    extent_kind: Literal["rolling", "expanding", "ewm", "moving", "group"] | None = None
+    statistic: str | None = None  # The name of the extent's method that calls this op.
+    # With "window", a rank needs `_C.window_halo(window, center)` steps before and after its own.
+    halo: Literal["window"] | None = None
+    results: tuple[str, ...] = ()  # Their names, if the op has several.
 
     selects: bool = False
     skips_nan: bool = False
