@@ -6,8 +6,8 @@ from dimwise._calls import public as _public
 from dimwise._core import compile_cache as _compile_cache
 from dimwise._core.extension import BUILD as _BUILD
 from dimwise._decompositions import decompositions
-from dimwise._extents.groups import groupby
-from dimwise._extents.moving import ewm, expanding, rolling
+from dimwise._extents.groups import GroupBy, groupby
+from dimwise._extents.moving import Ewm, Expanding, Rolling, ewm, expanding, rolling
 from dimwise._functions.covariance import correlation, covariance
 from dimwise._functions.differences import diff, gradient
 from dimwise._functions.extremes import (
@@ -74,8 +74,12 @@ _public.set_dtensor_handler(_call_on_dtensors)
 _compile_cache.register()
 
 __all__ = [
+    "Ewm",
+    "Expanding",
+    "GroupBy",
     "Moments",
     "Named",
+    "Rolling",
     "all",
     "amax",
     "amin",

@@ -162,7 +162,7 @@ def test_a_group_s_dtype_with_a_gradient():
 
 @pytest.mark.parametrize("kind", [np.float32, np.float16, tensor])
 @pytest.mark.parametrize(("q", "interpolation"), [(0.9, "lower"), (0.1, "higher"), (0.6, "higher")])
-@pytest.mark.waits_in("Rolling.quantile")  # whose q is a number, so a tensor is read
+@pytest.mark.waits_in("_Moving._compute")  # Rolling.quantile reads a tensor q as a number.
 def test_a_narrow_scalar_keeps_its_rounding(kind, q, interpolation):
     x, rank, q = tensor([*range(11)], torch.float32), round(10 * q), kind(q)
     assert dw.quantile(x, q, interpolation=interpolation) == rank

@@ -16,7 +16,7 @@ def test_public_functions_are_documented():
     listed = set(
         re.findall(r"`(\w+)\(", "".join(re.findall(r"^\| `.*?` \|", manual, re.MULTILINE)))
     )
-    assert listed == public
+    assert listed | set(re.findall(r"\| `(\w+)\[T\]`", manual)) == public
     assert all(getattr(dimwise, name).__doc__ for name in public)
 
 

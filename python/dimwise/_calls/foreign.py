@@ -1,4 +1,4 @@
-"""Nested, masked and quantized tensors, which torch serves above the dispatcher or by other ops."""
+"""Hands nested, masked and quantized tensors to torch, since dimwise has no kernels for them."""
 
 from contextlib import nullcontext
 from typing import Any
@@ -11,8 +11,8 @@ from torch.masked import MaskedTensor
 from dimwise._core.registry import Traits
 from dimwise._core.torch_internals import DisableTorchFunction
 
-# The arguments that torch lacks, with the values that ask for nothing.
-_OURS = {
+# The arguments that torch lacks, with their defaults. Any other value is an error.
+_NOT_IN_TORCH = {
     "weights": None,
     "aweights": None,
     "mean": None,
@@ -23,7 +23,7 @@ _OURS = {
 
 
 def has_foreign(operands: list[object]) -> bool:
-    # Asking must not show as a call to subclasses and modes.
+    # Reading these properties must not reach the __torch_function__ of subclasses and modes.
     with nullcontext() if is_compiling() else DisableTorchFunction():
         return any(
             isinstance(value, MaskedTensor) or value.is_nested or value.is_quantized
@@ -32,7 +32,7 @@ def has_foreign(operands: list[object]) -> bool:
         )
 
 
-def _twin(traits: Traits) -> Any:
+def _function_in_torch(traits: Traits) -> Any:
     found: Any = torch
     for name in (traits.in_torch or traits.name).split("."):
         found = getattr(found, name, None)
@@ -41,10 +41,10 @@ def _twin(traits: Traits) -> Any:
 
 def call_in_torch(traits: Traits, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     reason = f"{traits.name}(): nested, masked and quantized tensors go to torch, which has no"
-    function = _twin(traits)
+    function = _function_in_torch(traits)
     if function is None:
         raise NotImplementedError(f"{reason} such op")
-    for name, idle in _OURS.items():
-        if kwargs.get(name, idle) is not idle:
+    for name, default in _NOT_IN_TORCH.items():
+        if kwargs.get(name, default) is not default:
             raise NotImplementedError(f"{reason} argument '{name}' for it")
-    return function(*args, **{name: kwargs[name] for name in kwargs if name not in _OURS})
+    return function(*args, **{name: kwargs[name] for name in kwargs if name not in _NOT_IN_TORCH})

@@ -31,7 +31,7 @@ def fingerprint(package: Path) -> str:
 
 
 class _AfterImport:
-    """An import finder that lets the others find one module, and acts once that has been run."""
+    """An import finder that runs an action right after one named module has been imported."""
 
     def __init__(self, name: str, action: Callable[[], None]) -> None:
         self.name, self.action = name, action
@@ -56,7 +56,7 @@ class _AfterImport:
 
 
 def register() -> None:
-    """Waits for Inductor to be imported, which takes seconds and which most programs never do."""
+    """Adds the key once Inductor is imported. That import takes seconds, so it is not forced."""
     # The files are read now, because an upgrade may replace them while this process runs.
     value = fingerprint(PACKAGE)
     if CACHE_KEY_MODULE in sys.modules:

@@ -1,4 +1,4 @@
-"""From a public function to the dispatcher."""
+"""Calls dimwise's ops: through the compiled module, or through `torch.ops` while compiling."""
 
 from collections.abc import Callable, Sequence
 from numbers import Number
@@ -27,7 +27,7 @@ OUT_FORM = {traits.original: traits.name for traits in operators() if traits.for
 def _find_ops() -> None:
     for traits in operators():
         key = traits.name
-        if traits.form == "state":  # which no public function calls
+        if traits.form == "state":  # Only the DTensor code calls these, through torch.ops.
             continue
         op = find_overload(key)
         formals = schema_of(op).arguments
@@ -41,7 +41,7 @@ _find_ops()
 
 @run_by_dynamo
 def _prepare_inductor() -> None:
-    """Only once something is compiled, since importing Inductor takes seconds."""
+    """Registers the lowerings at the first compilation, since importing Inductor takes seconds."""
     from dimwise._core import inductor  # noqa: PLC0415
 
     inductor.register()
@@ -56,7 +56,7 @@ def call(op: str, *arguments: object) -> Any:
     overload, keywords, dims = _TRACEABLE[op]
     values = list(arguments)
     if dims is not None and isinstance(values[dims], int):
-        values[dims] = [values[dims]]  # which torch.ops does not do for a symbolic int
+        values[dims] = [values[dims]]  # torch.ops does not wrap a symbolic int itself.
     split = len(values) - len(keywords)
     return overload(*values[:split], **dict(zip(keywords, values[split:], strict=True)))
 
@@ -70,11 +70,12 @@ def call_one(op: str, out: Tensor | None, *arguments: object) -> Tensor:
     return out
 
 
-def call_with_indices(op: str, input: Tensor, dim: Dims, keepdim: bool, out: Any) -> Any:
-    """One value of everything, or with a dim, `(values, indices)`."""
+def call_with_indices(op: str, input: Tensor, dim: Dims, keepdim: bool, out: Any) -> Tensor | Pair:
+    """Without a dim, calls the op for one value. With one, calls it for `(values, indices)`."""
     if dim is None:
         return call_one(op, out, input, keepdim)
-    return getattr(torch.return_types, op)(call_pair(op + ".dim", out, input, dim, keepdim))
+    pair: Pair = getattr(torch.return_types, op)(call_pair(op + ".dim", out, input, dim, keepdim))
+    return pair
 
 
 def call_pair(op: str, out: Pair | None, *arguments: object) -> Pair:
@@ -90,14 +91,14 @@ def call_pair(op: str, out: Pair | None, *arguments: object) -> Pair:
 
 
 def check_storages(op: str, **arguments: object) -> None:
-    """For a call that goes straight to torch, whose kernels would read a freed storage."""
+    """Raises for a freed storage, which torch's own kernels would read."""
     for name, value in arguments.items():
         if isinstance(value, Tensor) and not is_compiling():
             _C.check_storage(op, name, value)
 
 
 def as_number(value: Any) -> Any:
-    """Python's number for one of Python's or NumPy's, or else None."""
+    """Converts a Python or NumPy scalar to a Python number. Anything else gives None."""
     # First, since Dynamo cannot look for the attributes of a symbolic number.
     if isinstance(value, (int, float, complex, torch.SymInt, torch.SymFloat)):
         return value
@@ -114,12 +115,12 @@ def as_tensor(value: Any, like: object) -> Any:
 
 
 def as_list(value: Any) -> list[Any]:
-    """The items of an argument that can be one thing or several."""
+    """Makes a list of an argument that may be one item or a sequence of them."""
     return list(value) if isinstance(value, (tuple, list)) else [value]
 
 
 def for_each(function: Callable[[Any], Any], value: Any) -> Any:
-    """Applies a function to such an argument, and keeps its form."""
+    """Applies a function to one item, or to each item of a tuple or list, whose type it keeps."""
     if isinstance(value, (tuple, list)):
         return type(value)([function(item) for item in value])
     return function(value)

@@ -1,4 +1,4 @@
-"""Loads the compiled module, once it is known to fit the installed torch."""
+"""Loads the compiled module, after checking that it was built for the installed torch."""
 
 import json
 import os
@@ -42,10 +42,10 @@ except ImportError as error:
     raise ImportError(_MISMATCH) from error
 
 
-def _leave_the_parent_s_threads() -> None:
-    """They do not survive a fork, and torch's own ops would wait for those that we started."""
+def _use_one_thread_after_fork() -> None:
+    """OpenMP's threads do not survive a fork, and torch's ops in the child would wait for them."""
     if _C.has_used_threads():
         torch.set_num_threads(1)
 
 
-os.register_at_fork(after_in_child=_leave_the_parent_s_threads)
+os.register_at_fork(after_in_child=_use_one_thread_after_fork)

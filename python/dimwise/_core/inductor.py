@@ -1,8 +1,8 @@
 """Lets Inductor fuse short reductions with their neighbours.
 
-A kernel of ours is a wall to fusion: a layer norm would write out and read again what Inductor
-keeps in the cache. So short rows of float32 are lowered to ATen's ops in float64, whose spare
-digits and range keep the error bounds. Everything else keeps its kernel.
+Inductor cannot fuse across a call of our kernels, so a layer norm would write to memory and read
+again what Inductor keeps in the cache. Short rows of float32 are therefore lowered to ATen's ops in
+float64, whose extra digits and range keep the error bounds. Everything else keeps its kernel.
 """
 
 import functools
@@ -20,27 +20,28 @@ from dimwise._core.torch_internals import lower_in_inductor, traced_size
 
 # A row this long is still in the cache for the ops that follow, and a variance loses only 14 bits.
 LONGEST_ROW = 1 << 14
-# With fewer, Inductor may share a row among threads, and the bits would depend on how many.
+# With fewer rows, Inductor may split a row among threads, and the bits would then depend on the
+# number of threads.
 FEWEST_ROWS = 64
 
 
-def _likely(size: int | torch.SymInt) -> float:
-    """The size that is being traced. It sets no guard, so it may decide speed but not accuracy."""
+def _size_hint(size: int | torch.SymInt) -> float:
+    """The size in the traced example. It adds no guard, so it may decide speed but not accuracy."""
     hint = traced_size(size)
     return math.inf if hint is None else float(hint)
 
 
 def _are_likely_short_rows(x: Tensor, dims: Sequence[int]) -> bool:
     first = x.dim() - len(dims)
-    if not dims or sorted(dims) != list(range(first, x.dim())) or _likely(x.stride(-1)) != 1:
+    if not dims or sorted(dims) != list(range(first, x.dim())) or _size_hint(x.stride(-1)) != 1:
         return False
-    sizes = [_likely(size) for size in x.shape]
+    sizes = [_size_hint(size) for size in x.shape]
     return 1 < math.prod(sizes[first:]) <= LONGEST_ROW and math.prod(sizes[:first]) >= FEWEST_ROWS
 
 
 @dataclass(frozen=True)
 class _Rows:
-    """A call of a reduction. Statistics keep its dims until `finish`."""
+    """The arguments of one reduction. Intermediate results keep the reduced dims until `finish`."""
 
     op: Traits
     given: dict[str, Any]
@@ -66,7 +67,7 @@ class _Rows:
         return (statistic if self.given["keepdim"] else statistic.squeeze(self.dims)).to(own)
 
     def extreme(self, reduce: Callable[..., Tensor]) -> Tensor:
-        """ATen takes either of -0 and +0, so the result gets the extreme of the signs."""
+        """ATen may pick either of -0 and +0, so the sign is taken from the extreme of the signs."""
         signs = torch.ones_like(self.x).copysign(self.x)
         value, sign = (reduce(each, self.dims, keepdim=True) for each in (self.x, signs))
         return value.copysign(sign)
@@ -77,9 +78,10 @@ class _Rows:
 
 
 def _moments(rows: _Rows) -> Any:
+    """Variances, from sums of the distances to each row's first element."""
     correction = rows.given["correction"]
     correction = rows.op.defaults["correction"] if correction is None else correction
-    if not isinstance(correction, (int, float)) or correction > 1:  # which may leave no freedom
+    if not isinstance(correction, (int, float)) or correction > 1:  # Above 1, the divisor may be 0.
         return NotImplemented
     first = rows.x
     for dim in rows.dims:
@@ -97,7 +99,7 @@ def _moments(rows: _Rows) -> Any:
     residual = torch.where(mean.abs() < math.inf, (pivot - mean) + drift, 0)
     rounded = rows.finish(spread), rows.finish(mean)
     if not rows.op.is_private:
-        return rounded if rows.op.name.endswith("_mean") else rounded[0]
+        return rounded if len(rows.op.results) == 2 else rounded[0]
     saved = [rows.finish(each, rounds=False) for each in (spread, mean, residual)]
     return *rounded, *saved, *(saved[0].new_empty(*saved[0].shape, 0) for _ in range(2))
 
@@ -126,6 +128,7 @@ _REDUCTIONS: dict[str, Callable[[_Rows], Any]] = {
 
 
 def _is_plain(given: dict[str, Any]) -> bool:
+    """Whether the call is on float32 on the CPU, with no option that the lowerings lack."""
     x = given["self"]
     return (
         x.is_cpu

@@ -1,4 +1,4 @@
-"""The traits of every op, as it declares them beside its schema. See csrc/glue/call/traits.h."""
+"""What each op declares about itself: its traits (csrc/glue/call/traits.h) and its schema."""
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
@@ -33,7 +33,7 @@ STATISTICS = {
 
 @dataclass(frozen=True)
 class Traits:
-    """Of an overload such as "max.dim", or of the public function of the same name."""
+    """The traits of an overload such as "max.dim", or of the public function of the same name."""
 
     name: str
     extent: Literal[
@@ -78,6 +78,15 @@ class Traits:
         return self.name.partition(".")[0]
 
     @property
+    def row(self) -> Statistic | None:
+        """The row of the table of statistics that this op was generated from, if any."""
+        return STATISTICS.get(self.statistic or "")
+
+    @property
+    def is_scan_in_groups(self) -> bool:
+        return self.row is not None and self.row.scan == self.statistic
+
+    @property
     def has_state(self) -> bool:
         return self.state_overload is not None
 
@@ -101,7 +110,7 @@ _TRAITS = {fields["name"]: Traits(**fields) for fields in _C.traits_of_operators
 
 
 def declare(function: Traits) -> None:
-    """For a public function that has no op."""
+    """Adds the traits of a public function that has no op."""
     _TRAITS[function.name] = function
 
 
@@ -110,7 +119,7 @@ def traits(name: str) -> Traits:
 
 
 def operators() -> Iterable[Traits]:
-    """Those of every overload in `torch.ops.dimwise`."""
+    """The traits of every overload in `torch.ops.dimwise`."""
     return [each for each in _TRAITS.values() if each.form is not None]
 
 
@@ -124,3 +133,9 @@ def by_name(overload: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[
     """Every argument of a call to a `torch.ops` overload, in the order of its schema."""
     defaults = {formal.name: formal.default_value for formal in schema_of(overload).arguments}
     return defaults | dict(zip(defaults, args, strict=False)) | kwargs
+
+
+def argument_names(op: str) -> tuple[str, ...]:
+    """The arguments in an op's schema, in order, with Python's name `input` for `self`."""
+    formals = schema_of(find_overload(op)).arguments
+    return tuple("input" if formal.name == "self" else formal.name for formal in formals)

@@ -11,6 +11,7 @@ ROUNDING = 2.0**-38
 
 
 def words_for(order: int) -> int:
+    """The length of a state: the count, the unit, the pivot, and two words for each sum."""
     return 3 + 2 * order
 
 
@@ -22,6 +23,8 @@ def has_whole_counts_and_units(state: Tensor) -> Tensor:
 
 
 class SumsOfPowers:
+    """A state's count, and its sums of powers about a pivot. All but the count are in `unit`s."""
+
     def __init__(self, state: Tensor) -> None:
         self.count, self.unit, self.pivot, *self._parts = state.unbind()
         self.order = len(self._parts) // 2
@@ -31,11 +34,11 @@ class SumsOfPowers:
         if power == 0:
             return self.count
         high, low = self._parts[2 * power - 2], self._parts[2 * power - 1]
-        return torch.where(low.isnan(), high, high + low)  # as it is once `high` is infinite
+        return torch.where(low.isnan(), high, high + low)  # `low` is NaN once `high` is infinite.
 
     @property
-    def lead(self) -> Tensor:
-        """From the pivot to the mean."""
+    def mean_offset(self) -> Tensor:
+        """The mean minus the pivot."""
         return self.of(1) / self.count
 
     def moved(self, power: int, by: Tensor) -> Tensor:
@@ -46,13 +49,13 @@ class SumsOfPowers:
         return total
 
     def variance(self, correction: float) -> Tensor:
-        """In squared units."""
+        """The variance, in squared units."""
         first, freedom = self.of(1), self.count - correction
         squares = (self.of(2) - first * (first / self.count)).clamp_min(0)
         return torch.where(freedom > 0, squares / freedom, math.nan)
 
     def flaw(self) -> str | None:
-        """Why no data can have given this state, if that is so. It waits for the device."""
+        """Describes why no data could have given this state, or gives None. It waits for a GPU."""
         is_empty, parts = self.count == 0, torch.stack(self._parts)
         # Moving the pivot can round the sum of an even power to just below 0.
         least = [-ROUNDING * self.count * self.pivot**power for power in (2, 4)]
@@ -63,7 +66,7 @@ class SumsOfPowers:
             "data but a unit of 0": ~is_empty & (self.unit == 0),
             "sums but a count of 0": is_empty & (parts != 0).any(0),
             "a pivot that is not finite": ~self.pivot.isfinite(),
-            "a negative variance": self.moved(2, -self.lead)
+            "a negative variance": self.moved(2, -self.mean_offset)
             < least[0] - ROUNDING * self.of(2).abs(),
         }
         if self.order == 4:

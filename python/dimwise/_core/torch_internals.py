@@ -34,30 +34,18 @@ from torch.utils._pytree import GetAttrKey, register_pytree_node
 # `default_collate` documents this table as the way to extend it, but no public module exports it.
 from torch.utils.data._utils.collate import default_collate_fn_map
 
+# The imports above that other modules use.
 __all__ = [
-    "CACHE_KEY_MODULE",
     "DisableTorchFunction",
     "GetAttrKey",
     "OpOverload",
     "TorchDispatchMode",
-    "add_to_cache_keys",
-    "assert_all",
     "current_node",
     "default_collate_fn_map",
     "is_batchedtensor",
-    "is_composite",
-    "is_exporting",
-    "is_replica",
-    "lower_in_inductor",
     "maybe_get_bdim",
     "maybe_get_level",
-    "next_sequence_number",
     "register_pytree_node",
-    "run_by_dynamo",
-    "schema_of",
-    "sequence_number_of",
-    "traced_size",
-    "version_of",
 ]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -68,7 +56,7 @@ _HAS_EXPORT_FLAG = hasattr(compiler, "_is_exporting_flag")
 def is_exporting() -> bool:
     """`torch.compiler.is_exporting()`, which torch 2.11's Dynamo takes to be always true.
 
-    The flag behind it is right there. The releases that have no such flag do not have the fault.
+    The flag behind that function is correct in 2.11. Releases without the flag do not have the bug.
     """
     if _HAS_EXPORT_FLAG:
         return bool(getattr(compiler, "_is_exporting_flag"))  # noqa: B009

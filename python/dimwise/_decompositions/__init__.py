@@ -42,7 +42,7 @@ def _bound(traits: Traits, function: Callable[..., Any] | None) -> Callable[...,
     overload = find_overload(traits.name)
     formals = schema_of(overload).arguments
     flags = {"skip_nan": traits.skips_nan, "root": traits.takes_root}
-    is_moving = traits.name.lstrip("_").startswith(("rolling_", "expanding_", "ewm_", "moving_"))
+    is_moving = traits.extent_kind not in (None, "group")
 
     def decomposition(*args: Any, **kwargs: Any) -> Any:
         values = by_name(overload, args, kwargs)

@@ -87,7 +87,7 @@ class _Grid:
         )
 
 
-def _round_the_ends(x: Tensor, dim: int, step: complex) -> Tensor:
+def _periodic_gradient(x: Tensor, dim: int, step: complex) -> Tensor:
     result = floating(torch.result_type(x, step))
     padded = torch.cat([x.narrow(dim, -1, 1), x, x.narrow(dim, 0, 1)], dim)
     earlier, later = (padded.narrow(dim, first, x.shape[dim]) for first in (0, 2))
@@ -103,11 +103,11 @@ def _gradient_along(
     periodic: bool = False,
 ) -> Tensor:
     if periodic:
-        return _round_the_ends(x, dim, spacing)
+        return _periodic_gradient(x, dim, spacing)
     grid = _Grid(x, dim, coordinates, spacing, edge_order)
     lower, upper = grid.on_either_side(grid.differences(x) / grid.widths)
     slopes = times_or_zero(1 - grid.mix, lower) + times_or_zero(grid.mix, upper)
-    # With even steps the centre has no part, even if it is NaN.
+    # With even spacing a central difference does not read the centre, even if that is NaN.
     if coordinates is None and not is_integral(x.dtype):
         values = x.to(grid.dtype)
         across = values.index_select(dim, grid.upper + 1) - values.index_select(dim, grid.lower)
@@ -124,7 +124,7 @@ def _gradient_adjoint(
     periodic: bool = False,
 ) -> Tensor:
     if periodic:
-        return _round_the_ends(x, dim, -spacing)
+        return _periodic_gradient(x, dim, -spacing)
     grid = _Grid(x, dim, coordinates, spacing, edge_order)
     values = x.to(grid.dtype)
     shares = torch.zeros_like(differenced(values, dim))

@@ -13,6 +13,7 @@ from dimwise._decompositions.tools import (
     Table,
     from_ordered,
     is_integral,
+    losing_value,
     to_ordered,
     without_nan,
     working,
@@ -31,16 +32,9 @@ def _best(slices: Slices, x: Tensor, is_max: bool, skip_nan: bool) -> Tensor:
 
 
 def _masked(x: Tensor, mask: Tensor | None, is_max: bool) -> Tensor:
-    """In order, with what the mask leaves out as the value that loses to all others."""
-    if mask is None:
-        return to_ordered(x)
-    least, most = -math.inf, math.inf
-    if x.dtype == torch.bool:
-        least, most = 0, 1
-    elif is_integral(x.dtype):
-        limits = torch.iinfo(torch.int64 if x.dtype == torch.uint64 else x.dtype)
-        least, most = limits.min, limits.max
-    return torch.where(mask, to_ordered(x), least if is_max else most)
+    """`to_ordered(x)`, where an element that the mask leaves out can no longer win."""
+    values = to_ordered(x)
+    return values if mask is None else torch.where(mask, values, losing_value(x.dtype, is_max))
 
 
 def _value(

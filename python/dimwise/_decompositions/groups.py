@@ -1,4 +1,4 @@
-"""The ops on groups that the others are made of. ONNX has scatters, but no searchsorted."""
+"""The basic grouped ops, from which C++ composes the rest. They avoid searchsorted, for ONNX."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,11 +11,13 @@ from torch import Tensor
 from dimwise._decompositions.scans import Line, State, log_add
 from dimwise._decompositions.tools import (
     Table,
+    detach_neg_inf,
     floating,
     from_ordered,
     is_integral,
+    losing_value,
+    terms_of,
     to_ordered,
-    with_constant_absences,
     without_nan,
     working,
 )
@@ -62,7 +64,7 @@ class Groups:
             self.bins = torch.where(passed > num_groups, 0, passed)
 
     def reduce(self, x: Tensor, how: str, identity: float) -> Tensor:
-        """With a result for bin 0 too."""
+        """Reduces each bin, including bin 0."""
         start = x.new_full((*x.shape[:-1], self.count + 1), identity)
         return start.scatter_reduce(-1, self.bins.expand(x.shape), x, how)
 
@@ -70,12 +72,14 @@ class Groups:
         return self.reduce(marks.long(), "sum", 0) > 0
 
     def as_statistic(self, bins: Tensor, fill_value: float | None) -> Tensor:
+        """Drops bin 0, fills the empty groups, and moves the groups' dim to its place."""
         if fill_value is not None:
             counts = ~self.x.isnan() | (not self.skipna)
             bins = torch.where(self.has_any(counts), bins, bins.new_full((), fill_value))
         return bins[..., 1:].movedim(-1, self.place).contiguous()
 
     def as_input(self, x: Tensor, fill_value: float | None) -> Tensor:
+        """Fills the elements that are in no group, and restores the input's shape."""
         usual = 0 if is_integral(x.dtype) else math.nan
         x = torch.where(
             self.bins > 0, x, x.new_full((), usual if fill_value is None else fill_value)
@@ -91,7 +95,7 @@ class Groups:
         reverse: bool,
         first: float | None = None,
     ) -> State:
-        """Exclusive, if it is given what comes `first`."""
+        """Scans within each group. Given `first`, the scan is exclusive and starts from it."""
         order = self.steps if self.order is None else self.order.long()
         bins, state = self.bins[order], [part.index_select(-1, order) for part in state]
         line = Line(bins, -1, reverse)
@@ -107,18 +111,14 @@ class Groups:
         return [part.index_select(-1, back) for part in line.scan(join_within, bins, *state)[1:]]
 
 
-def _terms(x: Tensor, identity: int, skipna: bool, dtype: torch.dtype | None) -> tuple[Tensor, Any]:
-    result = dtype or (torch.int64 if is_integral(x.dtype) else x.dtype)
-    return (without_nan(x, identity) if skipna else x).to(result).to(working(result)), result
-
-
 def _total(how: str, identity: int, *args: Any, dtype: Any, fill_value: Any) -> Tensor:
     groups = Groups(*args)
-    terms, result = _terms(groups.x, identity, groups.skipna, dtype)
+    terms, result = terms_of(groups.x, identity, groups.skipna, dtype)
     return groups.as_statistic(groups.reduce(terms, how, identity), fill_value).to(result)
 
 
-def _leaders(is_max: bool, groups: Groups) -> Tensor:
+def _extreme_steps(is_max: bool, groups: Groups) -> Tensor:
+    """The first step that holds each bin's extreme, or -1."""
     keys = to_ordered(groups.x.detach())
     lowest = -(2**63) if is_integral(keys.dtype) else -math.inf
     keys = keys if is_max else ~keys if is_integral(keys.dtype) else -keys
@@ -133,21 +133,15 @@ def _leaders(is_max: bool, groups: Groups) -> Tensor:
 
 def _argextreme(is_max: bool, *args: Any, fill_value: Any) -> Tensor:
     groups = Groups(*args)
-    return groups.as_statistic(_leaders(is_max, groups), fill_value)
+    return groups.as_statistic(_extreme_steps(is_max, groups), fill_value)
 
 
 def _extreme(is_max: bool, x: Tensor, *args: Any, fill_value: Any, dtype: Any) -> Tensor:
     groups = Groups(x.to(dtype or x.dtype), *args)  # Rounding keeps the order.
     dtype, values = groups.x.dtype, to_ordered(groups.x)
-    if dtype.is_floating_point:
-        nothing: float = math.nan
-    else:
-        low, high = (
-            (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
-        )
-        nothing = (low if is_max else high) - (2**63 if dtype == torch.uint64 else 0)
+    nothing = math.nan if dtype.is_floating_point else losing_value(dtype, is_max)
     padded = torch.cat([values.new_full((*values.shape[:-1], 1), nothing), values], -1)
-    found = padded.gather(-1, _leaders(is_max, groups) + 1)
+    found = padded.gather(-1, _extreme_steps(is_max, groups) + 1)
     return groups.as_statistic(from_ordered(found, dtype), fill_value)
 
 
@@ -164,7 +158,7 @@ def _cumulative(
     combine: Callable[[Tensor, Tensor], Tensor], identity: int, *args: Any, **options: Any
 ) -> Tensor:
     groups = Groups(*args)
-    terms, result = _terms(groups.x, identity, groups.skipna, options["dtype"])
+    terms, result = terms_of(groups.x, identity, groups.skipna, options["dtype"])
     first = identity if options["exclusive"] else None
     (found,) = groups.scan(lambda a, b: [combine(a[0], b[0])], [terms], options["reverse"], first)
     return groups.as_input(found, options["fill_value"]).to(result)
@@ -176,7 +170,7 @@ def _logcumsumexp(
     groups = Groups(*args)
     result = dtype or floating(groups.x.dtype)
     terms = groups.x.to(working(torch.promote_types(result, floating(groups.x.dtype))))
-    terms = with_constant_absences(without_nan(terms, -math.inf) if groups.skipna else terms)
+    terms = detach_neg_inf(without_nan(terms, -math.inf) if groups.skipna else terms)
     (found,) = groups.scan(log_add, [terms], reverse, -math.inf if exclusive else None)
     return groups.as_input(found, fill_value).to(result)
 

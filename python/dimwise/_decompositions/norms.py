@@ -10,9 +10,9 @@ from dimwise._decompositions.tools import (
     Dims,
     Slices,
     Table,
+    detach_neg_inf,
     floating,
     widest,
-    with_constant_absences,
     working,
 )
 
@@ -27,7 +27,7 @@ def _norm(
 ) -> Tensor:
     slices, result = Slices(x, dim, keepdim), dtype or x.dtype
     norm = torch.linalg.vector_norm(x.to(working(result)), order, slices.dims or None, True)
-    if math.isinf(order):  # ONNX's maximum may pass NaN by
+    if math.isinf(order):  # ONNX's maximum may ignore NaN.
         norm = torch.where(slices.has_any(x.abs().isnan()), math.nan, norm)
     return slices.finish(norm, result.to_real())
 
@@ -54,7 +54,7 @@ def _normalize(x: Tensor, p: float, dim: Dims, eps: float) -> Tensor:
 
 
 def _gap(x: Tensor, lead: Tensor) -> Tensor:
-    """x - lead, where equal infinities are no distance apart."""
+    """x - lead, but 0 where both are the same infinity."""
     return torch.where((x.real == lead) & lead.isinf(), 0, x - lead)
 
 
@@ -75,7 +75,7 @@ def _logsumexp_in_parts(
 
 def _logsumexp(x: Tensor, dim: Dims, keepdim: bool, *, weights: Tensor | None = None) -> Tensor:
     slices, result = Slices(x, dim, keepdim), floating(x.dtype)
-    terms = with_constant_absences(_masked(x.to(working(result)), weights))
+    terms = detach_neg_inf(_masked(x.to(working(result)), weights))
     return slices.finish(terms.logsumexp(slices.dims or 0, True), result)
 
 

@@ -11,7 +11,7 @@ from dimwise._decompositions.tools import Dims, Slices, Table, floating, working
 
 
 class _Pairs(Slices):
-    """Both sides, less their means."""
+    """The slices of two broadcast operands. `x` and `y` have had their means subtracted."""
 
     def __init__(
         self, x: Tensor, y: Tensor, dim: Dims, keepdim: bool, dtype: torch.dtype | None
@@ -21,7 +21,7 @@ class _Pairs(Slices):
         super().__init__(x, dim, keepdim)
         wide = working_for_spread(self.dtype, x, y)
         self.count = self.total(torch.ones_like(x, dtype=wide))
-        # The second pass takes out the rounding of the mean, which a constant would show.
+        # Centring twice corrects the rounding of the mean, so that a constant becomes exactly 0.
         self.x, self.y = (self._centred(self._centred(each.to(wide))) for each in (x, y))
 
     def _centred(self, values: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Scans. ONNX has only a running sum, so the others double their reach in each of log2(n) steps."""
+"""Scans. ONNX has only a running sum, so the others are Hillis-Steele scans of log2(n) rounds."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,14 +12,14 @@ from dimwise._decompositions.bounds import MOST_DOUBLINGS, checked_positions, up
 from dimwise._decompositions.tools import (
     Table,
     along,
+    detach_neg_inf,
     floating,
     from_ordered,
     is_integral,
+    terms_of,
     times_or_zero,
     to_ordered,
     widest,
-    with_constant_absences,
-    without_nan,
     working,
 )
 
@@ -38,7 +38,7 @@ class Line:
         return along(self._positions, self.dim, self.rank) if self.rank else self._positions[0]
 
     def earlier(self, x: Tensor, steps: int) -> Tensor:
-        """What came that many steps before. Where nothing did, it is the first."""
+        """x as it was that many steps earlier in the scan, clamped to the start of the line."""
         source = self._positions + (steps if self.reverse else -steps)
         return x.index_select(self.dim, source.clamp(0, self.length - 1)) if self.rank else x
 
@@ -87,14 +87,13 @@ def _cumulative(
     skip_nan: bool = False,
 ) -> Tensor:
     line = Line(x, dim, reverse)
-    result = dtype or (torch.int64 if is_integral(x.dtype) else x.dtype)
-    terms = (without_nan(x, identity) if skip_nan else x).to(result).to(working(result))
+    terms, result = terms_of(x, identity, skip_nan, dtype)
     return running(line, line.delayed(terms, identity) if exclusive else terms).to(result)
 
 
 def _logcumsumexp(x: Tensor, dim: int, *, reverse: bool = False, exclusive: bool = False) -> Tensor:
     line, result = Line(x, dim, reverse), floating(x.dtype)
-    terms = with_constant_absences(x.to(working(result)))
+    terms = detach_neg_inf(x.to(working(result)))
     return line.scan(log_add, line.delayed(terms, -math.inf) if exclusive else terms)[0].to(result)
 
 

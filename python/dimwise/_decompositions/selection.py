@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dimwise._core.ranks import aim, between, holders
+from dimwise._core.ranking import bracketing_ranks, equals, interpolate
 from dimwise._decompositions.groups import Groups
 from dimwise._decompositions.tools import (
     Dims,
@@ -24,12 +24,12 @@ _Ranked = tuple[Tensor, Tensor, Tensor, Tensor]
 
 
 def _keys(x: Tensor) -> Tensor:
-    """Counts tell NaN from infinity, since ONNX does not say where a sort puts it."""
+    """Sort keys with NaN as +inf, since ONNX does not say where a sort puts NaN."""
     return without_nan(to_ordered(x), math.inf)
 
 
 def _padded(lines: Tensor) -> Tensor:
-    """So that even an empty line has an element to gather."""
+    """Appends one element, so that even an empty line has something to gather."""
     return torch.cat([lines, lines.new_zeros((*lines.shape[:-1], 1))], -1)
 
 
@@ -51,7 +51,7 @@ def _lines(x: Tensor, dims: Dims) -> Tensor:
 
 
 def _element(lines: Tensor, k: int | None, skip_nan: bool) -> Tensor:
-    """The k-th or the middle one, as `to_ordered` has it."""
+    """The k-th least element, or with k=None the lower median, as `to_ordered` gives it."""
     numbers = _counted(~lines.isnan())
     rank = (numbers - 1).clamp_min(0) // 2 if k is None else torch.zeros_like(numbers) + (k - 1)
     found = _padded(_keys(lines).sort(-1).values).gather(-1, rank)
@@ -66,7 +66,7 @@ def _element(lines: Tensor, k: int | None, skip_nan: bool) -> Tensor:
 
 
 def _reduced(result: Tensor, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
-    """Gives the last dims of a result those of a reduction of x."""
+    """Restores the reduced dims with size 1 if `keepdim`. Leading dims for `q` stay in front."""
     for d in sorted(dim) if keepdim else ():
         result = result.unsqueeze(d - x.dim() + sum(later > d for later in dim))
     return result.contiguous()
@@ -77,7 +77,7 @@ def _indexed(
 ) -> tuple[Tensor, Tensor]:
     lines = _lines(x, dim)
     ordered = to_ordered(lines)
-    index = _first(holders(ordered, _element(lines.detach(), k, skip_nan)))
+    index = _first(equals(ordered, _element(lines.detach(), k, skip_nan)))
     value = from_ordered(ordered.gather(-1, index[..., None])[..., 0], x.dtype)
     return _reduced(value, x, dim, keepdim), _reduced(index, x, dim, keepdim)
 
@@ -85,7 +85,7 @@ def _indexed(
 def _median(x: Tensor, dim: Dims, keepdim: bool, *, skip_nan: bool = False) -> Tensor:
     lines = _lines(x, dim)
     value = _element(lines.detach(), None, skip_nan)
-    if not is_integral(x.dtype):  # with a term of 0, by which ties share the gradient
+    if not is_integral(x.dtype):  # Adding a term that is 0 shares the gradient among ties.
         shares = (lines == value) & value.isfinite()
         moves = torch.where(shares, lines - lines.detach(), 0).sum(-1, keepdim=True)
         value = value + moves / _counted(shares).clamp_min(1)
@@ -97,31 +97,34 @@ def _result_dtype(x: Tensor, dtype: torch.dtype | None = None) -> torch.dtype:
 
 
 def _pair(ordered: Tensor, places: list[Tensor]) -> list[Tensor]:
-    """From sorted keys, the two that each result lies between."""
+    """Gathers from the sorted keys the two that each result lies between."""
     return [_padded(ordered).gather(-1, place) for place in places]
 
 
-def _taps(low: Tensor, high: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """As the kernels give them: an element that has all the weight is tapped alone."""
+def _indices_and_weight(low: Tensor, high: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The two indices and the weight, as the kernels give them.
+
+    If one element has all the weight, both indices are that element's and the weight is 0.
+    """
     weight = weight.detach()
     low = torch.where(weight == 1, high, low)
     weight = torch.where(weight == 1, 0, weight)
     return low, torch.where(weight == 0, low, high), weight
 
 
-def _blended(lines: Tensor, low: Tensor, high: Tensor, weight: Tensor) -> Tensor:
+def _interpolated(lines: Tensor, low: Tensor, high: Tensor, weight: Tensor) -> Tensor:
     a, b = (_padded(lines.double()).gather(-1, index.clamp_min(0)) for index in (low, high))
-    return between(a, b, weight)
+    return interpolate(a, b, weight)
 
 
 def _of_lines(lines: Tensor, q: Tensor, interpolation: str, is_nan: Tensor) -> _Ranked:
-    """With a last dim for `q`."""
-    *ranks, weight = aim(_counted(~lines.isnan()), q.reshape(-1), interpolation)
+    """The quantiles of each line. The results have a last dim for `q`."""
+    *ranks, weight = bracketing_ranks(_counted(~lines.isnan()), q.reshape(-1), interpolation)
     pair, weight = _pair(_keys(lines).sort(-1).values, ranks), torch.where(is_nan, 0, weight)
     if not is_integral(lines.dtype):
         pair = [torch.where(is_nan, math.nan, key) for key in pair]
-    low, high = (_first(holders(to_ordered(lines)[..., None, :], key[..., None])) for key in pair)
-    return _blended(lines, low, high, weight), *_taps(low, high, weight)
+    low, high = (_first(equals(to_ordered(lines)[..., None, :], key[..., None])) for key in pair)
+    return _interpolated(lines, low, high, weight), *_indices_and_weight(low, high, weight)
 
 
 def _ranked(
@@ -188,7 +191,7 @@ def _group_ranked(
     dtype: torch.dtype | None,
 ) -> _Ranked:
     groups, q = Groups(x, dim, *grouping), _as_fractions(q, x)
-    # With the dim of q in front.
+    # The dim of q goes in front.
     lines = groups.x.expand(*q.shape, *groups.x.shape)
     fractions = q[(...,) + (None,) * groups.x.dim()]
     keys, steps = _keys(lines).sort(-1)
@@ -197,7 +200,7 @@ def _group_ranked(
     )
     counts = groups.reduce(torch.ones_like(steps), "sum", 0)
     numbers = groups.reduce((~lines.isnan()).long(), "sum", 0)
-    *ranks, weight = aim(numbers, fractions, interpolation)
+    *ranks, weight = bracketing_ranks(numbers, fractions, interpolation)
     is_empty = (numbers if groups.skipna else counts) == 0
     is_gap = is_empty if groups.skipna else is_empty | (numbers < counts)
 
@@ -209,9 +212,9 @@ def _group_ranked(
     starts = counts.cumsum(-1) - counts
     low, high = map(first_holder, _pair(ordered, [starts + rank for rank in ranks]))
     weight = torch.where(is_gap, 0, weight)
-    value = torch.where(is_gap, math.nan, _blended(lines, low, high, weight))
+    value = torch.where(is_gap, math.nan, _interpolated(lines, low, high, weight))
     value = value if fill_value is None else torch.where(is_empty, fill_value, value)
-    found = value, *_taps(low, high, weight)
+    found = value, *_indices_and_weight(low, high, weight)
     value, low, high, weight = (
         each[..., 1:].movedim(-1, groups.place + q.dim()).contiguous() for each in found
     )

@@ -1,4 +1,4 @@
-"""The ops behind Moments. They work in units of 1, and keep no roundings."""
+"""The ops behind Moments. Unlike the kernels, they use a unit of 1 and uncompensated sums."""
 
 from collections.abc import Sequence
 
@@ -26,9 +26,8 @@ def _merge(more: Tensor, state: Tensor) -> Tensor:
     pivot = own + _finite((other - own) * (sides[1].count / count))
 
     def about_pivot(side: SumsOfPowers, power: int) -> Tensor:
-        unit = torch.where(
-            side.unit > 2**-100, side.unit, 1
-        )  # only zeros get here in so small a one
+        # A state that has so small a unit here holds only zeros, for which any unit will do.
+        unit = torch.where(side.unit > 2**-100, side.unit, 1)
         return side.moved(power, side.pivot - pivot / unit) * unit**power
 
     powers = range(1, sides[0].order + 1)

@@ -14,11 +14,12 @@ from dimwise._decompositions.tools import (
     Table,
     floating,
     is_integral,
-    tamed,
+    terms_of,
     widest,
     without_nan,
     working,
     working_for_spread,
+    zero_non_finite,
 )
 
 
@@ -37,11 +38,11 @@ def _counts(x: Tensor, weights: Tensor | None, skip_nan: bool, dtype: torch.dtyp
 
 
 def _weighted(x: Tensor, weights: Tensor) -> Tensor:
-    return tamed(x, weights) * weights
+    return zero_non_finite(x, weights) * weights
 
 
 def _mean(slices: Slices, x: Tensor, counts: Tensor, is_weighted: bool) -> Tensor:
-    """A second pass takes out the rounding of the first, which a constant would show."""
+    """The mean in two passes. The second corrects the first, so that a constant's mean is exact."""
 
     def average(terms: Tensor) -> Tensor:
         return slices.total(_weighted(terms, counts) if is_weighted else terms) / count
@@ -92,8 +93,7 @@ def _prod(
     skip_nan: bool = False,
 ) -> Tensor:
     slices = Slices(x, dim, keepdim)
-    result = dtype or (torch.int64 if is_integral(x.dtype) else x.dtype)
-    factors = (without_nan(x, 1) if skip_nan else x).to(result).to(working(result))
+    factors, result = terms_of(x, 1, skip_nan, dtype)
     return slices.finish(slices.reduce_flat(lambda flat: flat.prod(-1), factors), result)
 
 
@@ -122,7 +122,7 @@ def _any(x: Tensor, dim: Dims, keepdim: bool, *, negated: bool = False) -> Tenso
 
 
 def _mean_of_the_others(slices: Slices, a: Tensor, w: Tensor, whole: Tensor) -> Tensor:
-    """The mean by w of `whole - a`, without cancelling where one element is most of it."""
+    """The mean of `whole - a`, weighted by w, with no cancellation if one a is most of `whole`."""
     leads = a > whole / 2
     leading, rest = (slices.total(torch.where(part, w, 0)) for part in (leads, ~leads))
     return slices.total(_weighted(torch.where(leads, (leading - a) + rest, whole - a), w / whole))
@@ -154,7 +154,7 @@ def _statistics(
 
     count = slices.total(counts)
     average = _mean(slices, values, counts, is_weighted)
-    values = tamed(values, counts) if is_weighted else values
+    values = zero_non_finite(values, counts) if is_weighted else values
     distances = (values - (average if mean is None else mean.to(values.dtype))).abs()
 
     rounding = 0 if weights is None else _C.rounding_of_weights(weights.dtype)

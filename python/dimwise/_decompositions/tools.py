@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-Dims: TypeAlias = Sequence[int]  # none of them negative
+Dims: TypeAlias = Sequence[int]  # never negative
 Table: TypeAlias = dict[str, Callable[..., Any]]
 
 
@@ -20,21 +20,22 @@ def floating(dtype: torch.dtype) -> torch.dtype:
 
 
 def working(dtype: torch.dtype) -> torch.dtype:
-    """The dtype to compute a result of this one in."""
+    """The dtype in which a result of this dtype is computed: int64, or at least float32."""
     return torch.int64 if is_integral(dtype) else torch.promote_types(dtype, torch.float32)
 
 
 def working_for_spread(result: torch.dtype, *operands: Tensor) -> torch.dtype:
-    """The dtype for a moment about the mean, which cancels the leading digits of its operands.
+    """The working dtype for a moment about the mean.
 
-    float32 would round away the others of a wide integer.
+    Subtracting the mean cancels the leading digits, so integers of more than 16 bits need float64
+    to keep the digits that remain.
     """
     has_wide_integers = any(is_integral(x.dtype) and x.element_size() > 2 for x in operands)
     return torch.promote_types(result, torch.float64 if has_wide_integers else torch.float32)
 
 
 def to_ordered(x: Tensor) -> Tensor:
-    """In its working dtype and in the same order, for which uint64 moves down by 2^63."""
+    """Converts to the working dtype and keeps the order. For that, uint64 moves down by 2^63."""
     values = x.to(working(x.dtype))
     return values ^ -(2**63) if x.dtype == torch.uint64 else values
 
@@ -51,22 +52,41 @@ def without_nan(x: Tensor, value: float) -> Tensor:
     return x if is_integral(x.dtype) else torch.where(x.isnan(), value, x)
 
 
-def with_constant_absences(exponents: Tensor) -> Tensor:
-    """A term of -inf gets no gradient, even if all are."""
+def terms_of(
+    x: Tensor, identity: int, skip_nan: bool, dtype: torch.dtype | None
+) -> tuple[Tensor, torch.dtype]:
+    """The terms of a sum or product in their working dtype, and the dtype of its result."""
+    result = dtype or (torch.int64 if is_integral(x.dtype) else x.dtype)
+    return (without_nan(x, identity) if skip_nan else x).to(result).to(working(result)), result
+
+
+def losing_value(dtype: torch.dtype, is_max: bool) -> float:
+    """The value that no other loses to in a maximum or a minimum, as `to_ordered` gives it."""
+    if not is_integral(dtype):
+        return -math.inf if is_max else math.inf
+    if dtype == torch.bool:
+        return 0 if is_max else 1
+    limits = torch.iinfo(torch.int64 if dtype == torch.uint64 else dtype)
+    return limits.min if is_max else limits.max
+
+
+def detach_neg_inf(exponents: Tensor) -> Tensor:
+    """Detaches the terms of -inf, so that they get no gradient even if all terms are -inf."""
     return torch.where(exponents.real == -math.inf, exponents.detach(), exponents)
 
 
-def tamed(x: Tensor, factor: Tensor) -> Tensor:
-    """0 where x is not finite and its factor is 0. Elsewhere x stays, with its derivative."""
+def zero_non_finite(x: Tensor, factor: Tensor) -> Tensor:
+    """Replaces inf and NaN in x by 0 where `factor` is 0, so that the product there is 0."""
     return x if is_integral(x.dtype) else torch.where((factor == 0) & ~x.isfinite(), 0, x)
 
 
 def times_or_zero(a: Tensor, b: Tensor) -> Tensor:
-    return tamed(a, b) * tamed(b, a)
+    """a * b, where 0 times anything is 0."""
+    return zero_non_finite(a, b) * zero_non_finite(b, a)
 
 
 def along(line: Tensor, dim: int, rank: int) -> Tensor:
-    """A 1-D tensor as one that runs along that dim of another."""
+    """Views a 1-D tensor as running along `dim` of a tensor of this rank."""
     return line[(slice(None),) + (None,) * (rank - 1 - dim % rank)]
 
 
@@ -97,8 +117,8 @@ def differenced(x: Tensor, dim: int) -> Tensor:
 
 
 def distances(earlier: Tensor, later: Tensor, dtype: torch.dtype) -> Tensor:
-    """Integers and wider floats are subtracted before they are rounded."""
-    if later.dtype in (torch.int64, torch.uint64):  # whose differences need 65 bits
+    """later - earlier in `dtype`. Integers and wider floats are subtracted before rounding."""
+    if later.dtype in (torch.int64, torch.uint64):  # Their differences need 65 bits.
         a, b = to_ordered(earlier), to_ordered(later)
         return ((b // 2**32 - a // 2**32).double() * 2**32 + (b % 2**32 - a % 2**32)).to(dtype)
     exact = torch.int64 if is_integral(later.dtype) else torch.promote_types(later.dtype, dtype)
@@ -119,13 +139,13 @@ class Slices:
         return self.total(marks.long()) > 0
 
     def ties(self, x: Tensor, extreme: Tensor, mask: Tensor | None = None) -> Tensor:
-        """The finished count of the elements that equal the extreme, NaN included, or else 1."""
+        """How many elements equal the extreme, where NaN equals NaN. It is at least 1."""
         wins = (x == extreme) | (x.isnan() & extreme.isnan())
         count = self.total((wins if mask is None else wins & mask).long())
         return self.finish(count.clamp_min(1), torch.float64)
 
     def reduce_flat(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        """With a function that reduces only the last dim."""
+        """Reduces the slices with a function that can reduce only the last dim."""
         kept = [d for d in range(x.dim()) if d not in self.dims]
         result = function(x.permute(kept + self.dims).flatten(len(kept)))
         for d in self.dims:

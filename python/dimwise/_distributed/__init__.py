@@ -13,13 +13,13 @@ from dimwise._core.dispatch import as_list, for_each
 from dimwise._core.registry import Traits, operators, traits
 from dimwise._decompositions.tools import aligned_weights
 from dimwise._distributed.first_order import DETACHES_GRADIENTS, refusing_second_derivatives
-from dimwise._distributed.groups import GroupedCall, on_groups, served
+from dimwise._distributed.groups import GroupedCall, gathered_as_needed, on_groups
 from dimwise._distributed.higher_order import with_defined_gradient, with_higher_derivatives
 from dimwise._distributed.outside import absent_results
 from dimwise._distributed.selection import on_selection
 from dimwise._distributed.shards import Shards
 from dimwise._distributed.states import call_on_shard
-from dimwise._distributed.stencils import INTEGRALS, STENCILS, of_integrand
+from dimwise._distributed.stencils import INTEGRALS, of_integrand, on_stencil
 from dimwise._distributed.weights import check_not_negative, warn_of_light_weights
 from dimwise._extents.ops import FUNCTIONS as OF_EXTENTS
 from dimwise._functions import scans
@@ -28,7 +28,7 @@ __all__ = ["call_distributed"]
 
 _Function = Callable[..., Any]
 
-# One overload with a state will do: `max` is a composite that ends in `max.dim` or `amax`.
+# A function counts if any overload has a state: `max` is a composite of `max.dim` or `amax`.
 _WITH_STATE = {each.function for each in operators() if each.has_state}
 _WEIGHTS = ("weights", "aweights")
 
@@ -41,8 +41,8 @@ def _on_meta(value: Any) -> Any:
     ).clone()
 
 
-def _describe(function: _Function, arguments: dict[str, Any]) -> Any:
-    """The results on the Meta device, in their whole shapes."""
+def _run_on_meta(function: _Function, arguments: dict[str, Any]) -> Any:
+    """Runs the function on the Meta device, which checks the call and gives the results' shapes."""
     return function(**{name: for_each(_on_meta, value) for name, value in arguments.items()})
 
 
@@ -53,6 +53,7 @@ def _check_outs(op: str, outs: list[Tensor], likes: list[Tensor]) -> None:
 
 
 def _has_state(op: str, options: dict[str, Any]) -> bool:
+    """Whether the shards can exchange states for this call, and so need not be gathered."""
     has_both_weights = all(options.get(name) is not None for name in _WEIGHTS)
     return op in _WITH_STATE and options.get("p") != "nuc" and not has_both_weights
 
@@ -60,12 +61,15 @@ def _has_state(op: str, options: dict[str, Any]) -> bool:
 def _local_operand(
     op: Traits, shards: Shards, dims: tuple[int, ...], name: str, value: Tensor
 ) -> Tensor:
+    """This rank's part of one tensor argument."""
     rank = len(shards.shape)
     lacks_dims = op.extent == "scan" and name == op.per_slice and value.dim() < rank
     along = [d for d in range(rank) if not (lacks_dims and d in dims)]
-    alike = dims if name == op.per_slice else ()  # each shard finds all of its gradient
+    # Each shard computes the whole gradient of a per-slice operand, so the shards' are not summed.
+    alike = dims if name == op.per_slice else ()
     local = shards.local_part(value, along[len(along) - value.dim() :], alike)
-    if name in _WEIGHTS and value.dim():  # so that a shard's sizes cannot suggest another dim
+    # 1-D weights could fit another dim of a shard by chance, so they get the full rank.
+    if name in _WEIGHTS and value.dim():
         return local[(None,) * (rank - value.dim())]
     return local
 
@@ -78,7 +82,7 @@ def _on_shards(
     options: dict[str, Any],
     likes: list[Tensor],
 ) -> list[DTensor]:
-    """A reduction's or scan's results, which have the shapes of `likes`."""
+    """Runs a reduction or scan on the shards. The results have the shapes of `likes`."""
     operands = {
         name: value
         for name, value in options.items()
@@ -105,10 +109,12 @@ def _on_shards(
     return [shards.result(each, like, reduced) for each, like in zip(results, likes, strict=True)]
 
 
-def _served(op: Traits, shards: Shards, dims: tuple[int, ...], options: dict[str, Any]) -> Shards:
-    """With the dims gathered that a reduction or scan cannot take in shards."""
+def _gathered_as_needed(
+    op: Traits, shards: Shards, dims: tuple[int, ...], options: dict[str, Any]
+) -> Shards:
+    """Marks as whole the dims along which a reduction or scan cannot run on shards."""
     # The gradient of a moving statistic exchanges states in a kernel, which empty shards skip.
-    if (op.name in OF_EXTENTS and shards.has_empty(dims)) or not _has_state(op.name, options):
+    if (op.extent_kind and shards.has_empty(dims)) or not _has_state(op.name, options):
         return shards.whole_along(dims)
     return shards
 
@@ -116,13 +122,13 @@ def _served(op: Traits, shards: Shards, dims: tuple[int, ...], options: dict[str
 def _shards_of_result(
     op: Traits, shards: Shards, dims: tuple[int, ...], options: dict[str, Any], like: Tensor
 ) -> Shards:
-    """How the ranks of the mesh hold a result, for a rank that does not compute it."""
+    """How a result is sharded. A rank outside the mesh needs this, since it computes nothing."""
     if op.name in INTEGRALS:
         return of_integrand(shards, options).of_result(like, dims)
     if op.extent == "stencil":
         return shards.of_result(like)
     if op.extent == "group":
-        shards = served(op, shards, dims, options)
+        shards = gathered_as_needed(op, shards, dims, options)
         if not op.drops_dim:
             return shards
         along = GroupedCall(OF_EXTENTS[op.name], op, shards, dims, options).dims_of_a_statistic()
@@ -132,53 +138,53 @@ def _shards_of_result(
             None if d in dims else d for d in range(len(shards.shape)) if keeps or d not in dims
         ]
     else:
-        return _served(op, shards, dims, options)
-    return shards.rearranged([None] * (like.dim() - len(along)) + along, like.shape)  # q is first.
+        return _gathered_as_needed(op, shards, dims, options)
+    # The dim of q comes first.
+    return shards.rearranged([None] * (like.dim() - len(along)) + along, like.shape)
 
 
-def _compute(function: _Function, op: str, described: Any, options: dict[str, Any]) -> Any:
-    """`described` is what the function gives on the Meta device."""
-    extent, likes = traits(op).extent, as_list(described)
-    x, dim = options[traits(op).subject], options.get("dim")
+def _compute(function: _Function, op: Traits, described: Any, options: dict[str, Any]) -> Any:
+    """Picks the method for the op's extent. `described` has the results on the Meta device."""
+    likes = as_list(described)
+    x, dim = options[op.subject], options.get("dim")
     values = (item for value in options.values() for item in as_list(value))
     distributed = [item for item in values if isinstance(item, DTensor)]
     mesh = distributed[0].device_mesh
-    partner = traits(op).partner
-    operands = [x, options[partner]] if partner else [x]
+    operands = [x, options[op.partner]] if op.partner else [x]
     shape = torch.broadcast_shapes(*(getattr(each, "shape", ()) for each in operands))  # type: ignore[no-untyped-call]
     shards = Shards.like(mesh, shape, *operands)
-    dims = traits(op).dims(None if isinstance(dim, bool) else dim, len(shape))  # var(x, False)
+    dims = op.dims(None if isinstance(dim, bool) else dim, len(shape))  # var(x, False)
     if mesh.get_coordinate() is None:
-        layouts = [(y, _shards_of_result(traits(op), shards, dims, options, y)) for y in likes]
+        layouts = [(y, _shards_of_result(op, shards, dims, options, y)) for y in likes]
         spread = absent_results(layouts, distributed)
-    elif extent == "stencil":
-        return STENCILS[op](shards, x, dims, options, described)
-    elif traits(op).selects:
-        spread = on_selection(function, traits(op), shards, dims, options, likes)
-    elif extent == "group":
-        spread = on_groups(function, traits(op), shards, dims, options, likes)
+    elif op.extent == "stencil":
+        return on_stencil(op, shards, dims, options, described)
+    elif op.selects:
+        spread = on_selection(function, op, shards, dims, options, likes)
+    elif op.extent == "group":
+        spread = on_groups(function, op, shards, dims, options, likes)
     else:
         options = options | {
             name: aligned_weights(options[name], shape, dims)
             for name in _WEIGHTS
             if options.get(name) is not None
         }
-        shards = _served(traits(op), shards, dims, options)
-        spread = _on_shards(function, traits(op), shards, dims, options, likes)
+        shards = _gathered_as_needed(op, shards, dims, options)
+        spread = _on_shards(function, op, shards, dims, options, likes)
     return spread[0] if isinstance(described, Tensor) else type(described)(spread)
 
 
 def _results(function: _Function, op: str, options: dict[str, Any], described: Any) -> Any:
-    compute = partial(_compute, function, op, described)
+    compute = partial(_compute, function, traits(op), described)
     if DETACHES_GRADIENTS:
         return refusing_second_derivatives(op, compute, options)
     return compute(options)
 
 
-def _computing_for(
+def _options_for_outs(
     outs: list[Tensor], usual: list[Tensor], op: Traits, options: dict[str, Any]
 ) -> dict[str, Any]:
-    """The arguments with which the results have the precision that `outs` would give them."""
+    """Adjusts the arguments so that the results are as precise as the dtypes of `outs` ask."""
     unusual = [out for out, like in zip(outs, usual, strict=True) if out.dtype != like.dtype]
     if not unusual or options.get("dtype") is not None:
         return options
@@ -192,7 +198,7 @@ def _computing_for(
 
 
 def call_distributed(function: _Function, op: str, given: dict[str, Any]) -> Any:
-    """`given` has the function's arguments by name, and some of them are DTensors."""
+    """Calls `function` with the arguments in `given`, of which some are DTensors."""
     bound = inspect.signature(function).bind(**given)
     bound.apply_defaults()
     options = dict(bound.arguments)
@@ -200,8 +206,9 @@ def call_distributed(function: _Function, op: str, given: dict[str, Any]) -> Any
     if traits(op).extent == "elementwise" or is_binary:
         return function(**given)
 
-    # On the whole shapes first, so that every rank refuses a bad call before any of them waits.
-    described = _describe(function, given)
+    # The call is checked on the whole shapes first, so that every rank refuses a bad one before any
+    # rank waits in a collective.
+    described = _run_on_meta(function, given)
     out = options.pop("out", None)
     if functional := traits(op).in_place_of:
         op, function = functional, inspect.unwrap(getattr(scans, functional))
@@ -210,9 +217,9 @@ def call_distributed(function: _Function, op: str, given: dict[str, Any]) -> Any
         return _results(function, op, options, described)
 
     _check_outs(op, as_list(out), as_list(described))
-    usual = as_list(_describe(function, options))
-    options = _computing_for(as_list(out), usual, traits(op), options)
-    result = _results(function, op, options, _describe(function, options))
+    usual = as_list(_run_on_meta(function, options))
+    options = _options_for_outs(as_list(out), usual, traits(op), options)
+    result = _results(function, op, options, _run_on_meta(function, options))
     outs = [
         target.copy_(value) for target, value in zip(as_list(out), as_list(result), strict=True)
     ]

@@ -39,7 +39,7 @@ def _link_to(op: str, *sources: Tensor) -> Tensor:
 
 
 class _Operands(torch.autograd.Function):
-    """Passes a call's operands on, and ties their gradients to all that those depend on."""
+    """Passes a call's operands through, and makes their gradients refuse to be differentiated."""
 
     @staticmethod
     def forward(ctx: Any, op: str, links: list[Tensor], *operands: Tensor) -> Any:
@@ -50,7 +50,7 @@ class _Operands(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Any:
         links = ctx.links[:]
-        del ctx.links[1:]  # Only the first, to the operands, serves another backward pass.
+        del ctx.links[1:]  # A later backward pass needs only the link to the operands.
         tied = [None if grad is None else _Refusal.apply(ctx.op, grad, *links) for grad in grads]
         return None, None, *tied
 

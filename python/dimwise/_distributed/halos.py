@@ -1,4 +1,4 @@
-"""Steps of a sharded dim that a rank needs and its neighbours hold."""
+"""Halos: the steps of a sharded dim that a rank needs and its neighbours hold."""
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ def shifted(steps: range, by: int) -> range:
 
 
 def steps_of(x: Tensor, dim: int, held: range, wanted: range) -> Tensor:
-    """The `wanted` steps among those that x holds."""
+    """Cuts the `wanted` steps out of x, which holds the steps `held` of the whole dim."""
     found = overlap(held, wanted)
     return x.narrow(dim, found.start - held.start if found else 0, len(found))
 
@@ -25,15 +25,16 @@ def _zeros(like: Tensor, dim: int, length: int) -> Tensor:
 
 
 def _hull(held: range, wanted: list[range]) -> range:
-    """The shortest range that has every wanted step of those that are held."""
+    """The shortest range within `held` that covers its overlap with every wanted range."""
     found = [steps for each in wanted if (steps := overlap(held, each))]
     return range(min(s.start for s in found), max(s.stop for s in found)) if found else range(0)
 
 
 def fetch(shards: Shards, local: Tensor, dim: int, wanted: list[range]) -> Tensor:
-    """The steps that this rank wants, as far as they exist. `wanted` has a range for each shard.
+    """Collects the steps that this rank wants, as far as they exist.
 
-    A rank sends a head for the ranks before it, and a tail for those after it.
+    `wanted` has a range for each shard. Every rank sends the head of its shard for the ranks before
+    it, and the tail for those after it.
     """
     spans, here = shards.spans(dim), shards.here(dim)
     heads = [_hull(span, wanted[:i]) for i, span in enumerate(spans)]
@@ -56,7 +57,7 @@ def fetch(shards: Shards, local: Tensor, dim: int, wanted: list[range]) -> Tenso
 
 
 def delayed(shards: Shards, local: Tensor, dim: int, reverse: bool) -> Tensor:
-    """Each element moves one step on, and the first step of the whole line becomes 0."""
+    """Shifts the whole line by one step in the scan's direction, and fills the gap with 0."""
     wanted = [shifted(span, 1 if reverse else -1) for span in shards.spans(dim)]
     moved = fetch(shards, local, dim, wanted)
     first = _zeros(local, dim, local.shape[dim] - moved.shape[dim])

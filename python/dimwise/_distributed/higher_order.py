@@ -1,7 +1,7 @@
-"""Derivatives past the first, along sharded dims.
+"""Second and higher derivatives along sharded dims.
 
-A backward pass on states leaves a graph that lacks the other ranks' terms. So one that is asked for
-a graph goes instead through the same call on the gathered dim.
+A backward pass that exchanges states records a graph that lacks the other ranks' terms. So with
+`create_graph=True`, the call is repeated on the gathered dim and that is differentiated instead.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,7 @@ _Call = Callable[..., list[Tensor]]
 
 
 class _Fork(torch.autograd.Function):
-    """Takes a call's results and then its operands, and sends gradients to one or the other."""
+    """Passes gradients to the sharded results, or under `create_graph` to the gathered call."""
 
     @staticmethod
     def forward(ctx: Any, gathered: _Call, names: list[str], *tensors: Tensor) -> Any:
@@ -52,18 +52,18 @@ class _Defined(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return grad  # which autograd has made zeros, if there was none
+        return grad  # Autograd has replaced a missing gradient by zeros.
 
 
 def with_defined_gradient(local: Tensor) -> Tensor:
-    """For an operand's shard: the fork may send it no gradient, but `redistribute` needs one."""
+    """Gives a shard a gradient of zeros where `_Fork` sends none, as `redistribute` needs one."""
     return cast("Tensor", _Defined.apply(local)) if local.requires_grad else local
 
 
 def with_higher_derivatives(
     results: list[Tensor], operands: dict[str, Tensor], gathered: _Call
 ) -> list[Tensor]:
-    """`results` are this rank's. `gathered` finds them from the whole operands, with no states."""
+    """Adds higher derivatives to this rank's `results`. `gathered` recomputes them unsharded."""
     if not any(result.requires_grad for result in results):
         return results
     return list(_Fork.apply(gathered, list(operands), *results, *operands.values()))

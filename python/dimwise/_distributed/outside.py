@@ -17,6 +17,8 @@ Layout = tuple[Tensor, Shards]
 
 
 class _Absent(torch.autograd.Function):
+    """Makes results that have no local elements, and whose gradients have none either."""
+
     @staticmethod
     def forward(ctx: Any, layouts: list[Layout], *operands: DTensor) -> Any:
         ctx.save_for_backward(*operands)

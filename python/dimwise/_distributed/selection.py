@@ -1,5 +1,8 @@
-"""Medians and quantiles along sharded dims. The ranks halve a range of values until it holds one,
-and for each step exchange how many of their elements lie at or below its middle."""
+"""Medians and quantiles along sharded dims, by bisection on the value.
+
+In each round the ranks exchange how many of their elements are at or below the middle of a range of
+values, and halve the range, until it holds one value.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -12,10 +15,10 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from dimwise._core.dispatch import as_list
-from dimwise._core.ranks import aim, between, holders
+from dimwise._core.ranking import bracketing_ranks, equals, interpolate
 from dimwise._core.registry import Traits
 from dimwise._decompositions.tools import along, from_ordered, to_ordered
-from dimwise._distributed.groups import GroupedCall, served
+from dimwise._distributed.groups import GroupedCall, gathered_as_needed
 from dimwise._distributed.higher_order import with_defined_gradient, with_higher_derivatives
 from dimwise._distributed.shards import Shards
 from dimwise._extents.groups import GroupBy
@@ -25,12 +28,12 @@ from dimwise._functions.shapes import reduced_shape
 _Options = dict[str, Any]
 _Grouping = tuple[int, Tensor | None, Tensor | None]  # their number, and labels or offsets
 
-# Masks are made for a piece of the shard at a time.
+# Masks are made for one piece of the shard at a time, which bounds their memory.
 _FEWEST_IN_A_PIECE, _MOST_PIECES = 1 << 16, 256
 
 
 def _value_of(key: Tensor, dtype: torch.dtype) -> Tensor:
-    """Keys are int64, and in the order of the values."""
+    """Converts int64 keys, which are ordered as the values are, back to values."""
     if not dtype.is_floating_point:
         return key
     size = key.abs().to(torch.int32 if dtype == torch.float32 else torch.int64).view(dtype)
@@ -39,8 +42,10 @@ def _value_of(key: Tensor, dtype: torch.dtype) -> Tensor:
 
 @dataclass(frozen=True)
 class _Piece:
-    """Some steps of a rank's shard, in their groups, of which a whole slice is one. What is found
-    for each has their dim in the place of the first of `dims`."""
+    """Some steps of a rank's shard, and their groups. With no grouping, a slice is one group.
+
+    A tensor with a value for each group has the groups' dim in the place of the first of `dims`.
+    """
 
     shards: Shards
     dims: tuple[int, ...]
@@ -49,7 +54,7 @@ class _Piece:
     grouping: _Grouping | None
     sorted_labels: list[Tensor]  # as a GroupBy keeps them
 
-    def groups(self, values: Tensor) -> GroupBy:
+    def groups(self, values: Tensor) -> GroupBy[Tensor]:
         steps = math.prod(self.x.shape[d] for d in self.dims)
         grouping = self.grouping or (1, None, torch.tensor([0, steps], device=values.device))
         groups = GroupBy(
@@ -59,11 +64,13 @@ class _Piece:
         return groups
 
     def spread(self, found: Tensor) -> Tensor:
+        """Gives each element its group's value in `found`."""
         if self.grouping is not None:
-            return cast("Tensor", self.groups(self.x).broadcast(found, fill_value=0))
+            return self.groups(self.x).broadcast(found, fill_value=0)
         return found.reshape(reduced_shape(self.x.shape, self.dims, keepdim=True))
 
     def steps(self) -> Tensor:
+        """The flat position of each element in the whole, unsharded slice."""
         steps = torch.zeros((), dtype=torch.int64, device=self.x.device)
         for d in self.dims:
             own = torch.arange(self.x.shape[d], device=steps.device) + self.origin[d]
@@ -73,8 +80,8 @@ class _Piece:
     def at_most(self, value: Tensor) -> Tensor:
         return self.x <= self.spread(value)
 
-    def holders(self, value: Tensor) -> Tensor:
-        return holders(self.x, self.spread(value))
+    def equals(self, value: Tensor) -> Tensor:
+        return equals(self.x, self.spread(value))
 
     def at_step(self, step: Tensor) -> Tensor:
         return self.steps() == self.spread(step)
@@ -85,7 +92,7 @@ _Marks = Callable[[_Piece], Tensor]
 
 @dataclass(frozen=True)
 class _Search:
-    """Over a rank's shard, a piece at a time. What it finds is the same on every rank."""
+    """Searches a rank's shard a piece at a time. Every rank gets the same results."""
 
     shards: Shards
     dims: tuple[int, ...]
@@ -124,7 +131,7 @@ class _Search:
             start += length
 
     def count(self, *marks: _Marks) -> Tensor:
-        """With a first dim for the `marks`."""
+        """How many elements of all ranks each of `marks` selects, along a new first dim."""
         each = (torch.stack([p.groups(f(p)).sum() for f in marks]) for p in self.pieces())
         return self.shards.gather(self.dims, reduce(torch.add, each)).sum(0)
 
@@ -132,7 +139,7 @@ class _Search:
         return self.count(lambda piece: ~piece.x.isnan(), lambda piece: piece.x.isnan())
 
     def at_ranks(self, ranks: Tensor) -> Tensor:
-        """The values, for a first dim of ranks. Past the numbers they are the highest of all."""
+        """The values at these sorted positions. One past the non-NaN values gives the maximum."""
         dtype, highest = to_ordered(self.x.new_empty(0)).dtype, 2**63 - 1
         if dtype.is_floating_point:
             highest = 0x7F80 << 16 if dtype == torch.float32 else 0x7FF0 << 48  # infinity
@@ -147,8 +154,9 @@ class _Search:
         return _value_of(low, dtype)
 
     def first(self, value: Tensor) -> Tensor:
+        """The first flat position that holds `value`, over all ranks."""
         each = (
-            p.groups(torch.where(p.holders(value), p.steps(), 2**63 - 1)).min()
+            p.groups(torch.where(p.equals(value), p.steps(), 2**63 - 1)).min()
             for p in self.pieces()
         )
         return self.shards.gather(self.dims, reduce(torch.minimum, each)).amin(0)
@@ -158,7 +166,7 @@ class _Search:
 
 
 class _Found(torch.autograd.Function):
-    """Values that every rank knows. The gradient of each is shared by so many marked elements."""
+    """Attaches a gradient to found values. It is split evenly among the `count` marked elements."""
 
     @staticmethod
     def forward(
@@ -187,6 +195,7 @@ def _with_gradient(
 
 
 def _elements(search: _Search, op: Traits, options: _Options) -> list[Tensor]:
+    """`median` and `kthvalue`, whose result is one of the elements."""
     x = search.x
     (numbers, nans), k = search.numbers_and_nans(), options.get("k")
     rank = (numbers - 1).clamp_min(0) // 2 if k is None else torch.full_like(numbers, k - 1)
@@ -200,19 +209,19 @@ def _elements(search: _Search, op: Traits, options: _Options) -> list[Tensor]:
             value = _with_gradient(search, value[None], [partial(_Piece.at_step, step=first)])[0]
         return [from_ordered(value, x.dtype), first]
     if search.needs_gradient():
-        ties = partial(_Piece.holders, value=value)
+        ties = partial(_Piece.equals, value=value)
         value = _with_gradient(search, value[None], [ties], search.count(ties))[0]
     return [from_ordered(value, x.dtype)]
 
 
 def _quantiles(search: _Search, op: Traits, options: _Options, q: Tensor) -> Tensor:
-    x, dtype, are_groups = search.x, options["input"].dtype, search.grouping is not None
+    x, dtype, are_groups = search.x, options["input"].dtype, op.extent == "group"
     numbers, nans = search.numbers_and_nans()
     skips_nan = options["skipna"] if are_groups else op.skips_nan
     is_empty = (numbers == 0) & ((nans == 0) | skips_nan)
     is_nan = is_empty if skips_nan else is_empty | (nans > 0)
     fractions = along(q.reshape(-1), 0, numbers.dim() + 1)
-    *ranks, weight = aim(numbers, fractions, options.get("interpolation", "linear"))
+    *ranks, weight = bracketing_ranks(numbers, fractions, options.get("interpolation", "linear"))
     found = search.at_ranks(torch.cat(ranks))
     if x.is_floating_point():
         found = torch.where(is_nan, math.nan, found)
@@ -222,7 +231,7 @@ def _quantiles(search: _Search, op: Traits, options: _Options, q: Tensor) -> Ten
             search, found, [partial(_Piece.at_step, step=each) for each in steps]
         )
     low, high = (from_ordered(found, dtype) if dtype == torch.uint64 else found).tensor_split(2)
-    value = between(low, high, torch.where(is_nan, 0, weight))
+    value = interpolate(low, high, torch.where(is_nan, 0, weight))
     if not are_groups:
         return value
     filler = options["fill_value"]
@@ -238,11 +247,11 @@ def on_selection(
     options: _Options,
     likes: list[Tensor],
 ) -> list[DTensor]:
-    """The results, which have the shapes and dtypes of `likes`."""
+    """Runs an order statistic on the shards. The results have the shapes and dtypes of `likes`."""
     are_groups, rank = op.extent == "group", len(shards.shape)
     dims = dims if are_groups else tuple(sorted(dims))
     if are_groups:
-        shards = served(op, shards, dims, options)
+        shards = gathered_as_needed(op, shards, dims, options)
         call = GroupedCall(function, op, shards, dims, options)
         call.check_values()
         local, own = call.local(), call.dims_of_a_statistic()
@@ -256,7 +265,8 @@ def on_selection(
     if "q" in operands:
         local["q"] = shards.local_part(options["q"], [None] * options["q"].dim(), alike=dims)
         own = [None] * options["q"].dim() + own
-        quantile(local["q"].new_zeros(1), local["q"].detach())  # which checks its values
+        # This call only checks the values of q.
+        quantile(local["q"].new_zeros(1), local["q"].detach())
     of_results = shards.rearranged(own, likes[0].shape)
     shape = [len(of_results.span(d)) for d in range(likes[0].dim())]
 

@@ -15,9 +15,14 @@ def _resolved(tensor: Tensor) -> Tensor:
     return tensor.wait() if hasattr(tensor, "wait") else tensor
 
 
+def series_in(options: dict[str, Any]) -> dict[str, Tensor]:
+    """The one or two tensors whose elements a statistic of an extent covers."""
+    return {name: options[name] for name in ("input", "other") if options.get(name) is not None}
+
+
 @dataclass(frozen=True)
 class Shards:
-    """A shape, cut into DTensor's chunks."""
+    """A shape, and how the dims of a mesh cut it into DTensor's chunks."""
 
     mesh: DeviceMesh
     shape: tuple[int, ...]
@@ -25,9 +30,10 @@ class Shards:
 
     @classmethod
     def like(cls, mesh: DeviceMesh, shape: Sequence[int], *operands: object) -> "Shards":
-        """Follows the first operand that a mesh dim cuts, other than where it is broadcast.
+        """Takes each mesh dim's cut from the first operand that it shards along a full-size dim.
 
-        Any placement but a plain shard counts as a replica, which `local_part` then makes of it.
+        Any placement but a plain `Shard` counts as replicated, and `local_part` redistributes it
+        so.
         """
         dims: list[int | None] = [None] * mesh.ndim
         for operand in reversed(operands):
@@ -47,7 +53,7 @@ class Shards:
         return replace(self, shape=tuple(shape))
 
     def rearranged(self, dims: Sequence[int | None], shape: Sequence[int]) -> "Shards":
-        """Of a tensor whose dims run along `dims`, and which is whole along one that is None."""
+        """The sharding of a tensor whose dim i is our `dims[i]`, or is whole where that is None."""
         cut = [dims.index(d) if d is not None and d in dims else None for d in self.dims]
         return Shards(self.mesh, tuple(shape), tuple(cut))
 
@@ -73,7 +79,7 @@ class Shards:
         return not all(span for dim in dims for span in self.spans(dim))
 
     def here(self, dim: int) -> int:
-        """Which of those shards this rank has."""
+        """The index of this rank's shard in `spans(dim)`."""
         index = 0
         for mesh_dim in self.splits((dim,)):
             index = index * self.mesh.size(mesh_dim) + self.mesh.get_local_rank(mesh_dim)
@@ -88,10 +94,11 @@ class Shards:
         dims: Sequence[int | None] | None = None,
         alike: Collection[int] = (),
     ) -> Tensor:
-        """What this rank needs of a tensor. A plain one counts as the same on every rank.
+        """The part of a tensor that this rank needs. A plain tensor counts as replicated.
 
-        Its dims run along `dims` or broadcast, and by default along the last ones. It stays whole
-        along one that is None. The shards of `alike` each find all of its gradient, not a share.
+        The tensor's dim i runs along our `dims[i]` or broadcasts, and stays whole where that is
+        None. By default the last dims align. Along the dims in `alike`, each shard computes the
+        whole gradient of the tensor, so the shards' gradients are not summed.
         """
         if dims is None:
             dims = range(len(self.shape) - tensor.dim(), len(self.shape))
@@ -130,7 +137,7 @@ class Shards:
         return [Replicate() if dim is None else Shard(dim) for dim in self.dims]
 
     def of_result(self, like: Tensor, reduced: Collection[int] = ()) -> "Shards":
-        """Of the tensor that `like` describes, without the `reduced` dims or with size 1 there."""
+        """The sharding of a result shaped as `like`, whose `reduced` dims are gone or of size 1."""
         dropped = reduced if like.dim() < len(self.shape) else ()
         dims = [
             None if dim is None or dim in reduced else dim - sum(d < dim for d in dropped)
@@ -139,7 +146,7 @@ class Shards:
         return Shards(self.mesh, tuple(like.shape), tuple(dims))
 
     def result(self, local: Tensor, like: Tensor, reduced: Collection[int] = ()) -> DTensor:
-        """That tensor as a DTensor, from this rank's part of it."""
+        """Makes a DTensor shaped as `like` from this rank's part of it."""
         return self._from_local(
             local.to(like.dtype).contiguous(),
             self.of_result(like, reduced).placements(),
@@ -151,7 +158,7 @@ class Shards:
         return [placement if d == mesh_dim else Replicate() for d in range(self.mesh.ndim)]
 
     def _spread(self, local: Tensor, mesh_dim: int | None = None) -> DTensor:
-        """As a replica, or as a shard of the first dim along `mesh_dim`."""
+        """Wraps a local tensor as a replica, or as a shard of its first dim along `mesh_dim`."""
         return self._from_local(local, self._on(mesh_dim, Shard(0)))
 
     def _from_local(self, local: Tensor, placements: Sequence[Placement], **layout: Any) -> DTensor:

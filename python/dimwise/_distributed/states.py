@@ -37,7 +37,7 @@ class _Collective(TorchDispatchMode):
         kwargs = kwargs or {}
         if op.namespace != "dimwise":
             return op(*args, **kwargs)
-        # In inference mode, nothing above has taken a composite apart.
+        # In inference mode, composite ops arrive here without having been decomposed.
         if is_composite(op):
             with self:
                 return op.decompose(*args, **kwargs)
@@ -51,7 +51,8 @@ class _Collective(TorchDispatchMode):
     def _by_states(
         self, op: Any, name: str, dims: tuple[int, ...], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
-        # A formula's tensors may be broadcast along the other dims, so there they count as whole.
+        # A derivative's operands may be broadcast along the other dims, so those count as
+        # unsharded.
         operands = itertools.takewhile(torch.is_tensor, args)
         whole = list(torch.broadcast_shapes(*(operand.shape for operand in operands)))  # type: ignore[no-untyped-call]
         origin = [0] * len(whole)
@@ -75,7 +76,7 @@ class _Collective(TorchDispatchMode):
 def call_on_shard(
     function: Callable[..., Any], shards: Shards, dims: tuple[int, ...], arguments: dict[str, Any]
 ) -> Any:
-    """Given this rank's part of each tensor, its part of the results."""
+    """Calls `function` on this rank's part of each tensor, and gives its part of the results."""
     return _C.call_on_part(
         functools.partial(function, **arguments),
         shards.shape,

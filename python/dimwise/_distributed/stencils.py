@@ -3,15 +3,16 @@
 import itertools
 import operator
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from dimwise._core.dispatch import as_list
+from dimwise._core.extension import _C
+from dimwise._core.registry import Traits
 from dimwise._distributed.halos import fetch, shifted, steps_of
-from dimwise._distributed.shards import Shards
+from dimwise._distributed.shards import Shards, series_in
 from dimwise._extents.ops import FUNCTIONS
 from dimwise._functions import integrals
 from dimwise._functions.differences import as_edge, diff, gradient
@@ -20,12 +21,9 @@ INTEGRALS = ("trapezoid", "cumulative_trapezoid")
 
 _REACH = 2  # of `gradient`: an edge of order 2 reads two points beyond its own
 
-# From the input, its dims, the other arguments and the results on the Meta device.
-_Stencil = Callable[[Shards, Tensor, tuple[int, ...], dict[str, Any], Any], Any]
 
-
-def _stretch(shards: Shards, part: Tensor, dim: int, wanted: list[range]) -> Tensor:
-    """This rank's `wanted` steps of the input, or of a tensor that is joined to it."""
+def _wanted_steps(shards: Shards, part: Tensor, dim: int, wanted: list[range]) -> Tensor:
+    """The steps that this rank wants of the input, or of `prepend` or `append`."""
     shards = shards.resized(part.shape)
     if Shards.like(shards.mesh, part.shape, part).splits((dim,)):
         return fetch(shards, shards.local_part(part), dim, wanted)
@@ -37,7 +35,7 @@ def _diff(
     shards: Shards, x: Tensor, dims: tuple[int, ...], options: dict[str, Any], like: Tensor
 ) -> Tensor:
     (dim,), n = dims, operator.index(options["n"])
-    # Result i is of steps i to i + n of the joined line.
+    # Result i reads steps i to i + n of `prepend`, the input and `append` joined together.
     spans = shards.resized(like.shape).spans(dim)
     wanted = [range(span.start, span.stop + n) if span else span for span in spans]
     stretches = {}
@@ -47,13 +45,13 @@ def _diff(
             continue
         if part.dim() == 0:
             part = part.to(like.dtype).expand(*x.shape[:dim], 1, *x.shape[dim + 1 :])
-        stretches[name] = _stretch(shards, part, dim, wanted)
+        stretches[name] = _wanted_steps(shards, part, dim, wanted)
         wanted = [shifted(steps, -part.shape[dim]) for steps in wanted]
     return shards.result(diff(n=n, dim=dim, **stretches), like)
 
 
-def _round_the_ends(shards: Shards, local: Tensor, dim: int, step: Any) -> Tensor:
-    """A periodic gradient, from the shard between the step on either side of it."""
+def _periodic_gradient(shards: Shards, local: Tensor, dim: int, step: Any) -> Tensor:
+    """A periodic gradient, from the shard padded with one step on each side, wrapping around."""
     length, spans = shards.shape[dim], shards.spans(dim)
 
     def beside(position: Callable[[range], int]) -> Tensor:
@@ -79,7 +77,7 @@ def _gradient(
     for dim, given, like in zip(dims, spacings, likes, strict=True):
         if next(cycles):
             step = given.item() if isinstance(given, Tensor) else given
-            results.append(shards.result(_round_the_ends(shards, local, dim, step), like))
+            results.append(shards.result(_periodic_gradient(shards, local, dim, step), like))
             continue
         own, line = shards.span(dim), range(x.shape[dim])
         wanted = [line[max(s.start - _REACH, 0) : s.stop + _REACH] for s in shards.spans(dim)]
@@ -110,7 +108,7 @@ def of_integrand(shards: Shards, options: dict[str, Any]) -> Shards:
 def _integral(
     op: str, shards: Shards, y: Tensor, dims: tuple[int, ...], options: dict[str, Any], like: Tensor
 ) -> Tensor:
-    """Of whole lines, which it gathers."""
+    """An integral. It gathers the dim, and so works on whole lines."""
     x, shards = options["x"], of_integrand(shards, options).whole_along(dims)
     if x is not None:
         x = shards.local_part(x, dims if x.dim() == 1 else None)
@@ -119,38 +117,44 @@ def _integral(
 
 
 def _rolling(
-    op: str, shards: Shards, _: Tensor, dims: tuple[int, ...], options: dict[str, Any], like: Tensor
+    op: Traits, shards: Shards, dims: tuple[int, ...], options: dict[str, Any], like: Tensor
 ) -> Tensor:
-    operands = {name: options[name] for name in ("input", "other") if name in options}
+    operands = series_in(options)
     if not shards.splits(dims):
         local = {name: shards.local_part(x) for name, x in operands.items()}
-        return shards.result(FUNCTIONS[op](**options | local), like)
+        return shards.result(FUNCTIONS[op.name](**options | local), like)
 
-    (dim,), window = dims, operator.index(options["window"])
-    after, line = (window - 1) // 2 if options["center"] else 0, range(shards.shape[dim])
+    (dim,) = dims
+    before, after = _C.window_halo(operator.index(options["window"]), options["center"])
+    line = range(shards.shape[dim])
     wanted = [
-        line[max(s.start + after + 1 - window, 0) : s.stop + after] if s else s
-        for s in shards.spans(dim)
+        line[max(s.start - before, 0) : s.stop + after] if s else s for s in shards.spans(dim)
     ]
     own, held = shards.span(dim), wanted[shards.here(dim)]
 
     def with_halo(x: Tensor) -> Tensor:
         local = shards.local_part(x)
         if local.dim() < len(shards.shape) - dim or x.shape[dim - len(shards.shape)] < len(line):
-            sizes = (len(held), *[1] * (len(shards.shape) - dim - 1))  # it is the same at each step
+            sizes = (len(held), *[1] * (len(shards.shape) - dim - 1))  # x is broadcast along dim.
             return local.expand(torch.broadcast_shapes(local.shape, sizes))  # type: ignore[no-untyped-call]
         return fetch(shards, local[(None,) * (len(shards.shape) - x.dim())], dim, wanted)
 
     stretches = {name: with_halo(x) for name, x in operands.items()}
-    results = steps_of(FUNCTIONS[op](**options | stretches), dim, held, own)
-    if op.endswith(("argmin", "argmax")):
+    results = steps_of(FUNCTIONS[op.name](**options | stretches), dim, held, own)
+    if op.row is not None and op.row.result == "index":  # It counts from the start of `held`.
         results = torch.where(results < 0, results, results + held.start)
     return shards.result(results, like)
 
 
-STENCILS: dict[str, _Stencil] = {
-    "diff": _diff,
-    "gradient": _gradient,
-    **{op: partial(_integral, op) for op in INTEGRALS},
-    **{op: partial(_rolling, op) for op in FUNCTIONS if op.startswith("rolling")},
-}
+_DERIVATIVES: dict[str, Callable[..., Any]] = {"diff": _diff, "gradient": _gradient}
+
+
+def on_stencil(
+    op: Traits, shards: Shards, dims: tuple[int, ...], options: dict[str, Any], described: Any
+) -> Any:
+    """Runs a stencil on the shards. `described` has its results on the Meta device."""
+    if op.halo == "window":
+        return _rolling(op, shards, dims, options, described)
+    if op.name in INTEGRALS:
+        return _integral(op.name, shards, options["y"], dims, options, described)
+    return _DERIVATIVES[op.name](shards, options["input"], dims, options, described)

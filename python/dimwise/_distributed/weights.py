@@ -1,6 +1,7 @@
-"""What a variance checks about its weights on the CPU, and no one rank can see.
+"""A variance's checks of its weights on the CPU, for which no rank has enough data by itself.
 
-Each check reduces the weights over the mesh, and has the function itself judge the result.
+Each check reduces the weights over the mesh, and then calls the function on the reduced weights, so
+that the error or warning is the function's own.
 """
 
 from collections.abc import Callable
@@ -33,7 +34,7 @@ def warn_of_light_weights(
     local: dict[str, Any],
     spread: Tensor,
 ) -> None:
-    """Where a slice's weights add up to no more than the correction, so `spread` is not finite."""
+    """Warns if a slice's weights sum to no more than the correction, so `spread` is not finite."""
     x, weights = local["input"], local["weights"]
     if weights is None or not x.is_cpu or spread.isfinite().all():
         return

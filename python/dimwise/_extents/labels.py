@@ -1,4 +1,4 @@
-"""The labels or offsets that `groupby` is given: reading them, and whether to sort them."""
+"""Checks the labels or offsets that `groupby` is given, and decides when to sort the labels."""
 
 import math
 from typing import Any, cast
@@ -7,19 +7,25 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
+from dimwise._calls.public import is_dtensor
+from dimwise._core.extension import _C
+from dimwise._core.registry import Traits
 from dimwise._core.torch_internals import version_of
 from dimwise._functions.extremes import amax
 from dimwise._named import Named, has_native_names
 
 _MOST_GROUPS = 2**48  # Their results would outgrow any address space.
+# With so few elements, asking the kernel whether it needs a sort would slow the call noticeably.
+_TOO_FEW_TO_ASK = 4096
 
 
 def as_named(x: Any) -> Any:
+    """Converts one of torch 2.11's own named tensors to a Named. Anything else stays."""
     return Named(x, x.names) if has_native_names(x) else x
 
 
 def as_indices(name: str, given: Any, names: list[Any]) -> Tensor:
-    """Without names, once those have put its dims in order."""
+    """Checks labels or offsets and makes them plain. Named labels get the dim order of `names`."""
     given = as_named(given)
     if isinstance(given, Named):
         is_aligned = name == "offsets" or None in names or None in given.names
@@ -32,6 +38,7 @@ def as_indices(name: str, given: Any, names: list[Any]) -> Tensor:
 
 
 def count_from(labels: Tensor) -> int:
+    """The default number of groups: the highest label plus one."""
     if labels.numel() == 0:
         return 0
     mesh = getattr(labels, "device_mesh", None)
@@ -46,25 +53,33 @@ def count_from(labels: Tensor) -> int:
     return cast("int", torch.sym_max(highest + 1, 0))
 
 
-def watched(indices: Tensor) -> tuple[Tensor, int | None]:
-    """Labels or offsets with their version, or a copy where no version counter can be read."""
-    # The wrappers of torch.func have counters of their own, which writes to them pass by.
+def with_version(indices: Tensor) -> tuple[Tensor, int | None]:
+    """The labels or offsets and their version, or a private copy if no version can be read."""
+    # torch.func's wrappers have version counters of their own, which writes do not advance.
     if is_compiling() or indices.is_inference() or torch.func.debug_unwrap(indices) is not indices:
         return indices.clone(), None
     return indices, version_of(indices)
 
 
-def tables_fit(statistic: str, steps: int, elements: int, num_groups: int) -> bool:
-    """Whether the CPU surely has room to tally a statistic, and so will not sort for itself."""
-    most_words = {"mean": 7, "var": 8, "std": 8, "skew": 16, "kurtosis": 16, "cov": 16, "corr": 16}
-    return num_groups * elements * most_words.get(statistic, 5) <= steps * (steps + 2**16)
+def needs_sort(op: Traits, input: Tensor, dims: tuple[int, ...], num_groups: int) -> bool:
+    """Whether the op would sort the labels itself, so that it pays to keep one sort for all ops."""
+    if (row := op.row) is None:  # `broadcast` only looks labels up.
+        return False
+    if op.selects or op.is_scan_in_groups:
+        return True
+    if is_compiling() or input.numel() <= _TOO_FEW_TO_ASK or is_dtensor(input):
+        return False
+    # The op itself refuses a `num_groups` that is no integer.
+    return hasattr(num_groups, "__index__") and not _C.will_tally(
+        row.number, input, dims, num_groups
+    )
 
 
-def are_tallied(labels: Tensor, elements: int, num_groups: int) -> bool:
-    """Whether the CPU will likely take the labels as they are. If not, a method sorts them."""
+def can_stay_unsorted(labels: Tensor, elements: int, num_groups: int) -> bool:
+    """Whether the CPU kernels will probably use the labels unsorted, so that a sort can wait."""
     steps = math.prod(labels.shape)
     conditions = [elements > 0, num_groups > 0, elements < 8 * steps, num_groups <= steps // 4]
-    if is_compiling():  # with no guard, since either way is right
+    if is_compiling():  # Either answer gives right results, so this adds no guard.
         from torch.fx.experimental.symbolic_shapes import statically_known_true  # noqa: PLC0415 (slow)
 
         return labels.is_cpu and not statically_known_true(elements >= 8 * steps)

@@ -4,270 +4,75 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import Tensor
-
-from dimwise._calls.public import takes_numpy_spellings
+from dimwise._calls.spellings import takes_numpy_spellings
+from dimwise._calls.types import T
 from dimwise._core.dispatch import Dim
-from dimwise._extents.ops import FUNCTIONS, check, dim_beside_other, dim_of
-from dimwise._functions.quantiles import Interpolation, narrow_dtype_of
+from dimwise._core.registry import traits
+from dimwise._extents.arguments import check, dim_beside_other, dim_of
+from dimwise._extents.methods import with_methods
+from dimwise._extents.ops import FUNCTIONS
+from dimwise._extents.statistics import OrderStatistics, UnweightedStatistics, WeightedStatistics
+from dimwise._functions.quantiles import narrow_dtype_of
 from dimwise._named import Named, method, position_of
 
 
-class _Weighted:
-    """The methods that all three have.
+class _Moving:
+    def _compute(self, op: str, arguments: dict[str, Any]) -> Any:
+        """Every method ends here, with its own arguments and the extent's fields by name."""
+        if "other" in arguments:
+            name = str(traits(op).statistic)
+            arguments["dim"] = dim_beside_other(name, arguments["input"], arguments["dim"])
+        if "q" in arguments:
+            arguments["q_dtype"] = narrow_dtype_of(arguments["q"])
+        return FUNCTIONS[op](**arguments)
 
-    Each gives a tensor of the input's shape, or a Named for one. `dtype` is that of the result,
-    which is otherwise the input's. For integers it is float64 in `sum`, `prod`, `min`, `max` and
-    the quantiles, and otherwise the default. `out` is where to write it.
+
+@with_methods("rolling")
+@dataclass(frozen=True, eq=False)
+class Rolling(_Moving, OrderStatistics[T, None]):
+    """The windows that `rolling` gives. For annotations, `Rolling[Tensor]` or `Rolling[Named]`.
+
+    Each method gives a tensor of the input's shape, or a Named for a Named. `dtype` is the result's
+    dtype, by default the input's. For integers the default is float64 in `sum`, `prod`, `min`,
+    `max` and the quantiles, and otherwise torch's default dtype. `out` is where to write.
+
+    >>> isinstance(dw.rolling(torch.ones(3), 2), dw.Rolling)
+    True
     """
 
-    input: Tensor | Named
-    dim: Dim
-
-    def _compute(self, statistic: str, dim: Dim | None = None, **arguments: Any) -> Any:
-        """`dim` takes the place of the object's own, if it is given."""
-        raise NotImplementedError
-
-    def _of_pairs(self, statistic: str, **arguments: Any) -> Any:
-        dim = dim_beside_other(statistic, self.input, self.dim)
-        return self._compute(statistic, dim, **arguments)
-
-    def sum(self, *, dtype: torch.dtype | None = None, out: Tensor | None = None) -> Any:
-        """The sum.
-
-        >>> x = torch.tensor([1.0, 3, 2, 6])
-        >>> dw.rolling(x, 2).sum()
-        tensor([nan, 4., 5., 8.])
-        """
-        return self._compute("sum", dtype=dtype, out=out)
-
-    def mean(self, *, dtype: torch.dtype | None = None, out: Tensor | None = None) -> Any:
-        """The mean.
-
-        >>> x = torch.tensor([1.0, 3, 2, 6])
-        >>> dw.expanding(x).mean()
-        tensor([1., 2., 2., 3.])
-        """
-        return self._compute("mean", dtype=dtype, out=out)
-
-    @takes_numpy_spellings
-    def var(
-        self, correction: float = 1, *, dtype: torch.dtype | None = None, out: Tensor | None = None
-    ) -> Any:
-        """The variance. It is NaN unless more than `correction` values count.
-
-        >>> x = torch.tensor([1.0, 3, 2, 6])
-        >>> dw.rolling(x, 2).var()
-        tensor([   nan, 2.0000, 0.5000, 8.0000])
-        """
-        return self._compute("var", correction=correction, dtype=dtype, out=out)
-
-    @takes_numpy_spellings
-    def std(
-        self, correction: float = 1, *, dtype: torch.dtype | None = None, out: Tensor | None = None
-    ) -> Any:
-        """The square root of `var`.
-
-        >>> x = torch.tensor([1.0, 3, 2, 6])
-        >>> dw.rolling(x, 2).std(correction=0)
-        tensor([   nan, 1.0000, 0.5000, 2.0000])
-        """
-        return self._compute("std", correction=correction, dtype=dtype, out=out)
-
-    @takes_numpy_spellings
-    def cov(
-        self,
-        other: Tensor | Named,
-        correction: float = 1,
-        *,
-        dtype: torch.dtype | None = None,
-        out: Tensor | None = None,
-    ) -> Any:
-        """The covariance with `other`, after broadcasting. A pair is missing if either is NaN.
-
-        >>> x = torch.tensor([1.0, 3, 2, 6])
-        >>> dw.rolling(x, 2).cov(2 * x)
-        tensor([nan,  4.,  1., 16.])
-        """
-        return self._of_pairs("cov", other=other, correction=correction, dtype=dtype, out=out)
-
-    def corr(
-        self, other: Tensor | Named, *, dtype: torch.dtype | None = None, out: Tensor | None = None
-    ) -> Any:
-        """Pearson's correlation with `other`: within [-1, 1], or NaN beside a constant.
-
-        >>> x = torch.tensor([1.0, 3, 2, 6])
-        >>> dw.rolling(x, 2).corr(-x)
-        tensor([nan, -1., -1., -1.])
-        """
-        return self._of_pairs("corr", other=other, dtype=dtype, out=out)
-
-
-class _Unweighted(_Weighted):
-    def count(self, *, out: Tensor | None = None) -> Any:
-        """How many values are not NaN, in int64, whatever `min_periods` and `skipna` are.
-
-        >>> x = torch.tensor([1.0, torch.nan, 2, 6])
-        >>> dw.rolling(x, 2).count()
-        tensor([1, 1, 1, 2])
-        """
-        return self._compute("count", out=out)
-
-    def min(self, *, dtype: torch.dtype | None = None, out: Tensor | None = None) -> Any:
-        """The least value. Its derivative goes to the element that `argmin` gives.
-
-        >>> x = torch.tensor([1.0, 3, 2, 6])
-        >>> dw.rolling(x, 2).min()
-        tensor([nan, 1., 2., 2.])
-        """
-        return self._compute("min", dtype=dtype, out=out)
-
-    def max(self, *, dtype: torch.dtype | None = None, out: Tensor | None = None) -> Any:
-        """The greatest value. Its derivative goes to the element that `argmax` gives.
-
-        >>> x = torch.tensor([1.0, 3, 2, 6])
-        >>> dw.rolling(x, 2).max()
-        tensor([nan, 3., 3., 6.])
-        """
-        return self._compute("max", dtype=dtype, out=out)
-
-    def argmin(self, *, out: Tensor | None = None) -> Any:
-        """The first index of `min`, from the start of the dim, or -1 where that is NaN.
-
-        >>> x = torch.tensor([1.0, 3, 2, 6])
-        >>> dw.rolling(x, 2).argmin()
-        tensor([-1,  0,  2,  2])
-        """
-        return self._compute("argmin", out=out)
-
-    def argmax(self, *, out: Tensor | None = None) -> Any:
-        """The first index of `max`, from the start of the dim, or -1 where that is NaN.
-
-        >>> x = torch.tensor([1.0, 3, 2, 6])
-        >>> dw.rolling(x, 2).argmax()
-        tensor([-1,  1,  1,  3])
-        """
-        return self._compute("argmax", out=out)
-
-    def prod(self, *, dtype: torch.dtype | None = None, out: Tensor | None = None) -> Any:
-        """The product.
-
-        >>> x = torch.tensor([1.0, 3, 2, 6])
-        >>> dw.rolling(x, 2).prod()
-        tensor([nan,  3.,  6., 12.])
-        """
-        return self._compute("prod", dtype=dtype, out=out)
-
-    def logsumexp(self, *, dtype: torch.dtype | None = None, out: Tensor | None = None) -> Any:
-        """The log of the sum of the exponentials.
-
-        >>> x = torch.tensor([1.0, 3, 2, 6])
-        >>> dw.rolling(x, 2).logsumexp()
-        tensor([   nan, 3.1269, 3.3133, 6.0181])
-        """
-        return self._compute("logsumexp", dtype=dtype, out=out)
-
-    def skew(
-        self, bias: bool = False, *, dtype: torch.dtype | None = None, out: Tensor | None = None
-    ) -> Any:
-        """The skewness, as `dimwise.skew` has it. NaN for a constant.
-
-        >>> x = torch.tensor([1.0, 3, 2, 6])
-        >>> dw.rolling(x, 3).skew()
-        tensor([   nan,    nan, 0.0000, 1.2933])
-        """
-        return self._compute("skew", bias=bias, dtype=dtype, out=out)
-
-    def kurtosis(
-        self, bias: bool = False, *, dtype: torch.dtype | None = None, out: Tensor | None = None
-    ) -> Any:
-        """The excess kurtosis, as `dimwise.kurtosis` has it. NaN for a constant.
-
-        >>> x = torch.tensor([1.0, 3, 2, 6])
-        >>> dw.expanding(x).kurtosis()
-        tensor([   nan,    nan,    nan, 1.5000])
-        """
-        return self._compute("kurtosis", bias=bias, dtype=dtype, out=out)
-
-
-@dataclass(frozen=True, eq=False)
-class Rolling(_Unweighted):
-    """What `rolling` gives."""
-
-    input: Tensor | Named
+    input: T
     window: int
     dim: Dim
     min_periods: int | None
     center: bool
     skipna: bool
 
-    def median(self, *, dtype: torch.dtype | None = None, out: Tensor | None = None) -> Any:
-        """The middle value, or the mean of the two.
 
-        >>> x = torch.tensor([1.0, 3, 2, 6])
-        >>> dw.rolling(x, 3).median()
-        tensor([nan, nan, 2., 3.])
-        """
-        return self._compute("median", dtype=dtype, out=out)
-
-    def quantile(
-        self,
-        q: float,
-        interpolation: Interpolation = "linear",
-        *,
-        dtype: torch.dtype | None = None,
-        out: Tensor | None = None,
-    ) -> Any:
-        """As `dimwise.quantile` has it, for one `q`.
-
-        >>> x = torch.tensor([1.0, 3, 2, 6])
-        >>> dw.rolling(x, 3).quantile(0.25)
-        tensor([   nan,    nan, 1.5000, 2.5000])
-        """
-        way: dict[str, Any] = {
-            "q": q,
-            "q_dtype": narrow_dtype_of(q),
-            "interpolation": interpolation,
-        }
-        return self._compute("quantile", **way, dtype=dtype, out=out)
-
-    def _compute(self, statistic: str, dim: Dim | None = None, **arguments: Any) -> Any:
-        return FUNCTIONS["rolling_" + statistic](
-            input=self.input,
-            window=self.window,
-            dim=self.dim if dim is None else dim,
-            min_periods=self.min_periods,
-            center=self.center,
-            skipna=self.skipna,
-            **arguments,
-        )
-
-
+@with_methods("expanding")
 @dataclass(frozen=True, eq=False)
-class Expanding(_Unweighted):
-    """What `expanding` gives."""
+class Expanding(_Moving, UnweightedStatistics[T, None]):
+    """The growing windows that `expanding` gives. `Rolling` describes the methods' results.
 
-    input: Tensor | Named
+    >>> isinstance(dw.expanding(torch.ones(3)), dw.Expanding)
+    True
+    """
+
+    input: T
     dim: Dim
     min_periods: int
     skipna: bool
 
-    def _compute(self, statistic: str, dim: Dim | None = None, **arguments: Any) -> Any:
-        return FUNCTIONS["expanding_" + statistic](
-            input=self.input,
-            dim=self.dim if dim is None else dim,
-            min_periods=self.min_periods,
-            skipna=self.skipna,
-            **arguments,
-        )
 
-
+@with_methods("ewm")
 @dataclass(frozen=True, eq=False)
-class Ewm(_Weighted):
-    """What `ewm` gives."""
+class Ewm(_Moving, WeightedStatistics[T, None]):
+    """The decaying windows that `ewm` gives. `Rolling` describes the methods' results.
 
-    input: Tensor | Named
+    >>> isinstance(dw.ewm(torch.ones(3), alpha=0.5), dw.Ewm)
+    True
+    """
+
+    input: T
     dim: Dim
     alpha: float
     adjust: bool
@@ -275,29 +80,17 @@ class Ewm(_Weighted):
     min_periods: int
     skipna: bool
 
-    def _compute(self, statistic: str, dim: Dim | None = None, **arguments: Any) -> Any:
-        return FUNCTIONS["ewm_" + statistic](
-            input=self.input,
-            dim=self.dim if dim is None else dim,
-            alpha=self.alpha,
-            adjust=self.adjust,
-            ignore_na=self.ignore_na,
-            min_periods=self.min_periods,
-            skipna=self.skipna,
-            **arguments,
-        )
-
 
 @takes_numpy_spellings
 def rolling(
-    input: Tensor | Named,
+    input: T,
     window: int,
     dim: Dim | None = None,
     min_periods: int | None = None,
     center: bool = False,
     *,
     skipna: bool = True,
-) -> Rolling:
+) -> Rolling[T]:
     """The windows along `dim`, whose methods give a statistic of each.
 
     Args:
@@ -319,7 +112,7 @@ def rolling(
     return Rolling(input, window, dim_of("rolling", input, dim), min_periods, center, skipna)
 
 
-def _rolling_of(self: Named, /, *args: Any, **given: Any) -> Rolling:
+def _rolling_as_a_method(self: Named, /, *args: Any, **given: Any) -> Rolling[Named]:
     """`dimwise.rolling`, which also takes its dim and window as `time=20` or `{"time": 20}`.
 
     >>> x = dw.Named(torch.tensor([1.0, 3, 2]), ["time"])
@@ -330,7 +123,7 @@ def _rolling_of(self: Named, /, *args: Any, **given: Any) -> Rolling:
         windows, args = args[0], args[1:]
     else:
         windows, given = given, {}
-        for name in _OF_ROLLING:
+        for name in _ROLLING_KEYWORDS:
             if name in windows:
                 given[name] = windows.pop(name)
         if "axis" in windows and "axis" not in self._names:
@@ -343,15 +136,15 @@ def _rolling_of(self: Named, /, *args: Any, **given: Any) -> Rolling:
     return rolling(self, window, position_of("rolling", dim, self._names), *args, **given)
 
 
-_OF_ROLLING = ("window", "dim", "min_periods", "center", "skipna")
-method(_rolling_of, "rolling")
+_ROLLING_KEYWORDS = ("window", "dim", "min_periods", "center", "skipna")
+method(_rolling_as_a_method, "rolling")
 
 
 @method
 @takes_numpy_spellings
 def expanding(
-    input: Tensor | Named, dim: Dim | None = None, min_periods: int = 1, *, skipna: bool = True
-) -> Expanding:
+    input: T, dim: Dim | None = None, min_periods: int = 1, *, skipna: bool = True
+) -> Expanding[T]:
     """The steps of `dim` up to each one, whose methods give a statistic of them.
 
     See `rolling` for the arguments.
@@ -379,7 +172,7 @@ def _alpha_from(name: str, value: float) -> float:
 @method
 @takes_numpy_spellings
 def ewm(
-    input: Tensor | Named,
+    input: T,
     dim: Dim | None = None,
     *,
     alpha: float | None = None,
@@ -390,7 +183,7 @@ def ewm(
     ignore_na: bool = False,
     min_periods: int = 0,
     skipna: bool = True,
-) -> Ewm:
+) -> Ewm[T]:
     """Like `expanding`, but each step multiplies the weights so far by 1 - alpha, as in pandas.
 
     Args:

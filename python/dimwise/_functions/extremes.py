@@ -1,10 +1,11 @@
 """Minima and maxima, and where they are."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
+from dimwise._calls.generated import variant_of
 from dimwise._calls.public import public
 from dimwise._core.dispatch import (
     Dims,
@@ -51,15 +52,8 @@ def nanmax(
     return call_one("nanmax", out, input, dim, keepdim)
 
 
-@public
-def argmax(
-    input: Tensor,
-    dim: Dims = None,
-    keepdim: bool = False,
-    *,
-    weights: Tensor | None = None,
-    out: Tensor | None = None,
-) -> Tensor:
+@variant_of(amax)
+def argmax() -> None:
     """The first index of the maximum, or of a NaN. Over several dims it is flat and row-major.
 
     `weights` is a bool mask that broadcasts to `input`. Where it leaves nothing, the index is -1.
@@ -68,82 +62,56 @@ def argmax(
     >>> dw.argmax(x, dim=1)
     tensor([2, 0])
     """
-    return call_one("argmax", out, input, dim, keepdim, weights)
 
 
-@public
-def nanargmax(
-    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
-) -> Tensor:
+@variant_of(nanmax)
+def nanargmax() -> None:
     """`argmax` of the values that are not NaN, or -1 if there are none.
 
     >>> x = torch.tensor([1.0, torch.nan, 2, 6])
     >>> dw.nanargmax(x)
     tensor(3)
     """
-    return call_one("nanargmax", out, input, dim, keepdim)
 
 
-@public
-def amin(
-    input: Tensor,
-    dim: Dims = None,
-    keepdim: bool = False,
-    *,
-    weights: Tensor | None = None,
-    out: Tensor | None = None,
-) -> Tensor:
+@variant_of(amax)
+def amin() -> None:
     """Like `amax`, for the minimum.
 
     >>> x = torch.tensor([[1.0, 2, 6], [4, 4, 1]])
     >>> dw.amin(x, dim=1)
     tensor([1., 1.])
     """
-    return call_one("amin", out, input, dim, keepdim, weights)
 
 
-@public
-def nanmin(
-    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
-) -> Tensor:
+@variant_of(nanmax)
+def nanmin() -> None:
     """The minimum of the values that are not NaN, or NaN if there are none.
 
     >>> x = torch.tensor([1.0, torch.nan, 2, 6])
     >>> dw.nanmin(x)
     tensor(1.)
     """
-    return call_one("nanmin", out, input, dim, keepdim)
 
 
-@public
-def argmin(
-    input: Tensor,
-    dim: Dims = None,
-    keepdim: bool = False,
-    *,
-    weights: Tensor | None = None,
-    out: Tensor | None = None,
-) -> Tensor:
+@variant_of(amax)
+def argmin() -> None:
     """Like `argmax`, for the minimum.
 
     >>> x = torch.tensor([[1.0, 2, 6], [4, 4, 1]])
     >>> dw.argmin(x, dim=1)
     tensor([0, 2])
     """
-    return call_one("argmin", out, input, dim, keepdim, weights)
 
 
-@public
-def nanargmin(
-    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
-) -> Tensor:
+@variant_of(nanmax)
+def nanargmin() -> None:
     """`argmin` of the values that are not NaN, or -1 if there are none.
 
     >>> x = torch.tensor([1.0, torch.nan, 2, 6])
     >>> dw.nanargmin(x)
     tensor(0)
     """
-    return call_one("nanargmin", out, input, dim, keepdim)
 
 
 @public
@@ -161,14 +129,14 @@ def aminmax(
 
 def _extreme(
     op: str, input: Tensor, dim: Any, keepdim: bool, other: Tensor | None, out: Any
-) -> Any:
+) -> Tensor | Pair:
     if other is None and isinstance(dim, Tensor):
         dim, other = None, dim
     if other is not None and (binary := traits(op).binary):
         if dim is not None or keepdim:
             raise TypeError(f"{op}(): give either another tensor, or 'dim' and 'keepdim'")
         check_storages(op, input=input, other=other, out=out)
-        return getattr(torch, binary)(input, other, out=out)
+        return cast("Tensor", getattr(torch, binary)(input, other, out=out))
     return call_with_indices(op, input, dim, keepdim, out)
 
 
@@ -180,7 +148,7 @@ def max(
     *,
     other: Tensor | None = None,
     out: Tensor | Pair | None = None,
-) -> Any:
+) -> Tensor | Pair:
     """The maximum of all elements, or with `dim`, `(values, indices)` as from `amax` and `argmax`.
 
     With `dim`, the gradient goes to the element at the index. Given a second tensor, it is
@@ -201,7 +169,7 @@ def min(
     *,
     other: Tensor | None = None,
     out: Tensor | Pair | None = None,
-) -> Any:
+) -> Tensor | Pair:
     """Like `max`, for the minimum.
 
     >>> x = torch.tensor([[1.0, 2, 6], [4, 4, 1]])

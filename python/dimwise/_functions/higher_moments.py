@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from dimwise._calls.generated import variant_of
 from dimwise._calls.public import public
 from dimwise._core.dispatch import Dims, call_one
 
@@ -31,15 +32,8 @@ def skew(
     return call_one("skew", out, input, dim, keepdim, bias)
 
 
-@public
-def kurtosis(
-    input: Tensor,
-    dim: Dims = None,
-    keepdim: bool = False,
-    *,
-    bias: bool = False,
-    out: Tensor | None = None,
-) -> Tensor:
+@variant_of(skew)
+def kurtosis() -> None:
     """The excess kurtosis over `dim`: the mean fourth power of the standardised values, less 3.
 
     It takes the arguments of `skew`. Unless `bias` is set, that g becomes
@@ -48,40 +42,23 @@ def kurtosis(
     >>> dw.kurtosis(torch.tensor([0.0, 0, 0, 1]))
     tensor(4.)
     """
-    return call_one("kurtosis", out, input, dim, keepdim, bias)
 
 
-@public
-def nanskew(
-    input: Tensor,
-    dim: Dims = None,
-    keepdim: bool = False,
-    *,
-    bias: bool = False,
-    out: Tensor | None = None,
-) -> Tensor:
+@variant_of(skew)
+def nanskew() -> None:
     """The skewness of the values that are not NaN. See `skew` for the arguments.
 
     >>> x = torch.tensor([1.0, torch.nan, 2, 6])
     >>> dw.nanskew(x)
     tensor(1.4579)
     """
-    return call_one("nanskew", out, input, dim, keepdim, bias)
 
 
-@public
-def nankurtosis(
-    input: Tensor,
-    dim: Dims = None,
-    keepdim: bool = False,
-    *,
-    bias: bool = False,
-    out: Tensor | None = None,
-) -> Tensor:
+@variant_of(skew)
+def nankurtosis() -> None:
     """The excess kurtosis of the values that are not NaN. See `kurtosis` for the arguments.
 
     >>> x = torch.tensor([1.0, torch.nan, 2, 6])
     >>> dw.nankurtosis(x, bias=True)
     tensor(-1.5000)
     """
-    return call_one("nankurtosis", out, input, dim, keepdim, bias)

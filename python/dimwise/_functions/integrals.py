@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from dimwise._calls.generated import variant_of
 from dimwise._calls.public import public
 from dimwise._core.dispatch import Dim, call_one
 
@@ -31,19 +32,11 @@ def trapezoid(
     return call_one("trapezoid", out, y, x, dx, dim)
 
 
-@public
-def cumulative_trapezoid(
-    y: Tensor,
-    x: Tensor | None = None,
-    *,
-    dx: float | None = None,
-    dim: Dim = -1,
-    out: Tensor | None = None,
-) -> Tensor:
+@variant_of(trapezoid)
+def cumulative_trapezoid() -> None:
     """The area up to the end of each interval, so one step shorter than `y`. See `trapezoid`.
 
     >>> x = torch.tensor([1.0, 3, 2, 6])
     >>> dw.cumulative_trapezoid(x)
     tensor([2.0000, 4.5000, 8.5000])
     """
-    return call_one("cumulative_trapezoid", out, y, x, dx, dim)

@@ -15,7 +15,7 @@ _NUMPY_DTYPES = {"float32": torch.float32, "float16": torch.float16}
 @public
 def median(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | Pair | None = None
-) -> Any:
+) -> Tensor | Pair:
     """The middle element, or the lower of the two. NaN wins.
 
     With `dim` it gives `(values, indices)`. An index is the first that holds the value, and gets
@@ -31,7 +31,7 @@ def median(
 @public
 def nanmedian(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | Pair | None = None
-) -> Any:
+) -> Tensor | Pair:
     """`median` of the values that are not NaN, or NaN if there are none.
 
     >>> x = torch.tensor([1.0, torch.nan, 2, 6])
@@ -56,7 +56,7 @@ def kthvalue(
 
 
 def narrow_dtype_of(q: object) -> torch.dtype | None:
-    """That of a tensor or NumPy scalar whose rounding a Python float would no longer show."""
+    """The dtype of a `q` that is narrower than float64, which tells how far it was rounded."""
     if isinstance(q, (int, float, torch.SymFloat)):
         return None
     dtype = q.dtype if isinstance(q, Tensor) else _NUMPY_DTYPES.get(type(q).__name__)
@@ -64,7 +64,7 @@ def narrow_dtype_of(q: object) -> torch.dtype | None:
 
 
 def with_its_dtype(q: Any, input: object) -> Any:
-    """A narrow NumPy scalar becomes a tensor of its dtype. Any other `q` stays as it is."""
+    """Makes a narrow NumPy scalar a tensor, so that the op sees its dtype. Other `q` stay."""
     if isinstance(q, Tensor) or (dtype := narrow_dtype_of(q)) is None:
         return q
     return torch.full((), float(q), dtype=dtype, device=getattr(input, "device", None))

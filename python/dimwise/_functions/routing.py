@@ -14,7 +14,8 @@ _Selection = tuple[list[str], list[str]]
 
 _NOTHING: _Selection = ([], [])
 
-# It is reentrant because the garbage collector may close a generator, and so end a block, anywhere.
+# The lock is reentrant because the garbage collector may close a generator, and so end an `enabled`
+# block, while this thread holds it.
 _lock = threading.RLock()
 # The choice of each open block, and under None the one made outside any. The last is in force.
 _choices: dict[object, _Selection] = {None: _NOTHING}
@@ -46,7 +47,7 @@ def _select(ops: str | Iterable[str] | None, devices: str | Iterable[str]) -> _S
 
 
 def _record(block: object, selection: _Selection | None) -> None:
-    """Makes a block's choice the latest, or with None forgets it, and routes as the latest says."""
+    """Stores a block's choice, or with None removes it, and applies the latest that remains."""
     with _lock:
         before = [*_choices.values()][-1]
         _choices.pop(block, None)

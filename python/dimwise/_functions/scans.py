@@ -1,10 +1,12 @@
 """Running sums, products and extremes, and linear recurrences."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import cast
 
 import torch
 from torch import Tensor
 
+from dimwise._calls.generated import variant_of
 from dimwise._calls.public import public
 from dimwise._core.dispatch import Dim, Pair, as_number, as_tensor, call, call_one, call_pair
 from dimwise._named import Named, method
@@ -39,61 +41,34 @@ def cumsum(
     return call_one("cumsum", out, input, dim, dtype, reverse, exclusive)
 
 
-@public
-def cumprod(
-    input: Tensor,
-    dim: Dim,
-    *,
-    dtype: torch.dtype | None = None,
-    reverse: bool = False,
-    exclusive: bool = False,
-    out: Tensor | None = None,
-) -> Tensor:
+@variant_of(cumsum)
+def cumprod() -> None:
     """The running product along `dim`, carried in float64. It takes the arguments of `cumsum`.
 
     >>> x = torch.tensor([1.0, 3, 2, 6])
     >>> dw.cumprod(x, 0)
     tensor([ 1.,  3.,  6., 36.])
     """
-    return call_one("cumprod", out, input, dim, dtype, reverse, exclusive)
 
 
-@public
-def nancumsum(
-    input: Tensor,
-    dim: Dim,
-    *,
-    dtype: torch.dtype | None = None,
-    reverse: bool = False,
-    exclusive: bool = False,
-    out: Tensor | None = None,
-) -> Tensor:
+@variant_of(cumsum)
+def nancumsum() -> None:
     """`cumsum`, with NaN counted as 0.
 
     >>> x = torch.tensor([1.0, torch.nan, 2, 6])
     >>> dw.nancumsum(x, 0)
     tensor([1., 1., 3., 9.])
     """
-    return call_one("nancumsum", out, input, dim, dtype, reverse, exclusive)
 
 
-@public
-def nancumprod(
-    input: Tensor,
-    dim: Dim,
-    *,
-    dtype: torch.dtype | None = None,
-    reverse: bool = False,
-    exclusive: bool = False,
-    out: Tensor | None = None,
-) -> Tensor:
+@variant_of(cumsum)
+def nancumprod() -> None:
     """`cumprod`, with NaN counted as 1.
 
     >>> x = torch.tensor([1.0, torch.nan, 2, 6])
     >>> dw.nancumprod(x, 0)
     tensor([ 1.,  1.,  2., 12.])
     """
-    return call_one("nancumprod", out, input, dim, dtype, reverse, exclusive)
 
 
 @public
@@ -232,17 +207,14 @@ def ffill(
     return call_one("ffill", out, input, dim, limit)
 
 
-@public
-def bfill(
-    input: Tensor, dim: Dim, *, limit: int | None = None, out: Tensor | None = None
-) -> Tensor:
+@variant_of(ffill)
+def bfill() -> None:
     """Each NaN takes the next value after it along `dim`. See `ffill` for the arguments.
 
     >>> x = torch.tensor([1.0, torch.nan, 2, 6])
     >>> dw.bfill(x, 0)
     tensor([1., 2., 2., 6.])
     """
-    return call_one("bfill", out, input, dim, limit)
 
 
 def _recurrence_as_a_method(
@@ -253,7 +225,7 @@ def _recurrence_as_a_method(
     initial: Named | Tensor | complex | None = None,
     reverse: bool = False,
     out: Named | None = None,
-) -> Any:
+) -> Named:
     """`a.linear_recurrence(b, dim)`, but for a number: `x.linear_recurrence(0.9, dim)` decays x.
 
     >>> x = dw.Named(torch.tensor([1.0, 3, 2]), ["time"])
@@ -261,7 +233,7 @@ def _recurrence_as_a_method(
     [1.0, 3.5, 3.75]
     """
     factors, terms = (a, b) if as_number(b) is None else (b, a)
-    function: Any = linear_recurrence
+    function = cast("Callable[..., Named]", linear_recurrence)
     return function(factors, terms, dim, initial=initial, reverse=reverse, out=out)
 
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from dimwise._calls.generated import variant_of
 from dimwise._calls.public import public
 from dimwise._core.dispatch import Dims, call_one
 
@@ -37,16 +38,8 @@ def sum(
     return call_one("sum", out, input, dim, keepdim, dtype, weights)
 
 
-@public
-def mean(
-    input: Tensor,
-    dim: Dims = None,
-    keepdim: bool = False,
-    *,
-    dtype: torch.dtype | None = None,
-    weights: Tensor | None = None,
-    out: Tensor | None = None,
-) -> Tensor:
+@variant_of(sum)
+def mean() -> None:
     """The mean over `dim`. It takes the arguments of `sum`.
 
     Integers and bool give the default float dtype. With `weights`, the divisor is their sum.
@@ -55,7 +48,6 @@ def mean(
     >>> dw.mean(x, dim=0)
     tensor([2.5000, 3.0000, 3.5000])
     """
-    return call_one("mean", out, input, dim, keepdim, dtype, weights)
 
 
 @public
@@ -76,60 +68,34 @@ def prod(
     return call_one("prod", out, input, dim, keepdim, dtype)
 
 
-@public
-def nansum(
-    input: Tensor,
-    dim: Dims = None,
-    keepdim: bool = False,
-    *,
-    dtype: torch.dtype | None = None,
-    weights: Tensor | None = None,
-    out: Tensor | None = None,
-) -> Tensor:
+@variant_of(sum)
+def nansum() -> None:
     """`sum` of the values that are not NaN.
 
     >>> x = torch.tensor([1.0, torch.nan, 2, 6])
     >>> dw.nansum(x)
     tensor(9.)
     """
-    return call_one("nansum", out, input, dim, keepdim, dtype, weights)
 
 
-@public
-def nanmean(
-    input: Tensor,
-    dim: Dims = None,
-    keepdim: bool = False,
-    *,
-    dtype: torch.dtype | None = None,
-    weights: Tensor | None = None,
-    out: Tensor | None = None,
-) -> Tensor:
+@variant_of(sum)
+def nanmean() -> None:
     """`mean` of the values that are not NaN, or NaN if there are none.
 
     >>> x = torch.tensor([1.0, torch.nan, 2, 6])
     >>> dw.nanmean(x)
     tensor(3.)
     """
-    return call_one("nanmean", out, input, dim, keepdim, dtype, weights)
 
 
-@public
-def nanprod(
-    input: Tensor,
-    dim: Dims = None,
-    keepdim: bool = False,
-    *,
-    dtype: torch.dtype | None = None,
-    out: Tensor | None = None,
-) -> Tensor:
+@variant_of(prod)
+def nanprod() -> None:
     """`prod` of the values that are not NaN.
 
     >>> x = torch.tensor([1.0, torch.nan, 2, 6])
     >>> dw.nanprod(x)
     tensor(12.)
     """
-    return call_one("nanprod", out, input, dim, keepdim, dtype)
 
 
 @public
@@ -145,30 +111,24 @@ def count_nonzero(
     return call_one("count_nonzero", out, input, dim, keepdim)
 
 
-@public
-def any(
-    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
-) -> Tensor:
+@variant_of(count_nonzero)
+def any() -> None:
     """Whether any element is not 0, over `dim`. `dim=()` reduces nothing.
 
     >>> x = torch.tensor([[0, 2, 0], [1, 3, 0]])
     >>> dw.any(x, dim=0)
     tensor([ True,  True, False])
     """
-    return call_one("any", out, input, dim, keepdim)
 
 
-@public
-def all(
-    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
-) -> Tensor:
+@variant_of(count_nonzero)
+def all() -> None:
     """Whether no element is 0, over `dim`. `dim=()` reduces nothing.
 
     >>> x = torch.tensor([[0, 2, 0], [1, 3, 0]])
     >>> dw.all(x, dim=0)
     tensor([False,  True, False])
     """
-    return call_one("all", out, input, dim, keepdim)
 
 
 @public

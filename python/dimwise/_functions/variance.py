@@ -11,7 +11,7 @@ from dimwise._core.dispatch import Dims, Pair, as_tensor, call_one, call_pair
 def _arguments(
     op: str, dim: Dims, unbiased: bool | None, keepdim: bool, correction: float | None
 ) -> tuple[Any, ...]:
-    """The schema's (dim, correction, keepdim), from any of torch's signatures."""
+    """Converts any of torch's ways to call `var` to the schema's (dim, correction, keepdim)."""
     if unbiased is None and isinstance(dim, bool):  # var(x, False)
         dim, unbiased = None, dim
     if unbiased is None:

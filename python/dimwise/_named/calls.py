@@ -8,10 +8,11 @@ from torch import Tensor
 
 from dimwise._core.dispatch import as_list, for_each
 from dimwise._core.registry import Traits
+from dimwise._named.broadcasting import combine
 from dimwise._named.names import Names, resolved
-from dimwise._named.tensor import Named, aligned_with, combine, has_native_names
+from dimwise._named.tensor import Named, aligned_with, has_native_names
 
-LAYERS = "quantile"  # the name of the dim that a plain `q` adds
+QUANTILE_DIM = "quantile"  # the name of the dim that a plain `q` adds
 
 
 def _names_of_groups(dims: Any, names: Names) -> Names:
@@ -20,6 +21,7 @@ def _names_of_groups(dims: Any, names: Names) -> Names:
 
 
 def names_of_results(traits: Traits, arguments: dict[str, Any], names: Names) -> Names:
+    """The names that the op's results have, for an input with `names`."""
     if traits.extent == "group" and traits.drops_dim:
         return _names_of_groups(arguments["dim"], names)
     if not (traits.extent == "reduce" or traits.drops_dim) or arguments.get("keepdim"):
@@ -40,10 +42,11 @@ def names_of_results(traits: Traits, arguments: dict[str, Any], names: Names) ->
 def _names_of_q(q: Any) -> Names:
     if isinstance(q, Named):
         return q.names
-    return (LAYERS,) if isinstance(q, Tensor) and q.dim() == 1 else ()
+    return (QUANTILE_DIM,) if isinstance(q, Tensor) and q.dim() == 1 else ()
 
 
-def expecting(op: str, argument: str, value: Any, names: Names) -> Any:
+def unwrap_checked(op: str, argument: str, value: Any, names: Names) -> Any:
+    """Unwraps a Named, which must have exactly these names. Anything else stays."""
     if not isinstance(value, Named):
         return value
     if value.names != names:
@@ -52,19 +55,22 @@ def expecting(op: str, argument: str, value: Any, names: Names) -> Any:
 
 
 def _unwrap(traits: Traits, given: dict[str, Any], names: Names) -> tuple[dict[str, Any], Names]:
+    """The arguments without names, and the names of the results."""
     op, plain = traits.name, dict(given)
     if "dim" in plain:
         plain["dim"] = resolved(op, plain["dim"], names)
     result_names = _names_of_q(plain.get("q")) + names_of_results(traits, plain, names)
     for argument, value in given.items():
         if argument == "out":
-            plain[argument] = for_each(lambda out: expecting(op, "out", out, result_names), value)
+            plain[argument] = for_each(
+                lambda out: unwrap_checked(op, "out", out, result_names), value
+            )
         elif argument == "spacing" and isinstance(value, (tuple, list)):
             dims = range(len(names)) if plain.get("dim") is None else as_list(plain["dim"])
             plain[argument] = [
-                expecting(op, "spacing", item, (names[dims[i]],) if i < len(dims) else ())
+                unwrap_checked(op, "spacing", item, (names[dims[i]],) if i < len(dims) else ())
                 if isinstance(item, Named) and item.names
-                else expecting(op, "spacing", item, ())
+                else unwrap_checked(op, "spacing", item, ())
                 for i, item in enumerate(value)
             ]
         elif argument == "result" and isinstance(value, Named):
@@ -76,12 +82,12 @@ def _unwrap(traits: Traits, given: dict[str, Any], names: Names) -> tuple[dict[s
         ):
             plain[argument] = value._view
         elif argument != "dim":
-            plain[argument] = expecting(op, argument, value, names)
+            plain[argument] = unwrap_checked(op, argument, value, names)
     return plain, result_names
 
 
 def _with_spacing_listed(op: str, given: dict[str, Any]) -> dict[str, Any]:
-    """Named coordinates say which dim they are for."""
+    """Puts Named coordinates in a list, and takes the default `dim` from their name."""
     spacing: Named = given["spacing"]
     if not spacing.names:
         return given
@@ -95,8 +101,12 @@ def _with_spacing_listed(op: str, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_names_of_both(op: str, a: Named, b: Any) -> Named:
-    """The subject b or its partner a, with the result's names: b's, unless a has more."""
-    if isinstance(b, Tensor) and b.dim() > len(a.names):  # which goes by position
+    """An operand with the names that the result of broadcasting `a` and `b` has.
+
+    `b` is the op's subject and `a` its partner. The order is that of `b`, unless `a` has all of its
+    dims and more.
+    """
+    if isinstance(b, Tensor) and b.dim() > len(a.names):  # A plain tensor aligns by position.
         added = (None,) * (b.dim() - len(a.names))
         return Named(a._view[added], added + a.names)
     own: Names = b.names if isinstance(b, Named) else ()
@@ -109,14 +119,14 @@ def _with_names_of_both(op: str, a: Named, b: Any) -> Named:
 
 
 def call_with_names(function: Callable[..., Any], traits: Traits, given: dict[str, Any]) -> Any:
-    """`given` has the function's arguments by name. Some are Named, or `dim` holds a name."""
+    """Calls `function` with the arguments in `given`, which has a Named or a name as `dim`."""
     op = traits.name
     if traits.binary:
         other = given.get("other", given.get("dim"))
         if isinstance(other, (Named, Tensor)):
             result = combine(getattr(torch, traits.binary), given["input"], other)
             if given.get("out") is not None:
-                expecting(op, "out", given["out"], result.names).copy_(result._view)
+                unwrap_checked(op, "out", given["out"], result.names).copy_(result._view)
             return result
 
     if isinstance(given.get("spacing"), Named):
@@ -146,7 +156,7 @@ def call_with_names(function: Callable[..., Any], traits: Traits, given: dict[st
 def call_with_native_names(
     function: Callable[..., Any], traits: Traits, given: dict[str, Any]
 ) -> Any:
-    """The same for torch 2.11's named tensors, which are returned in kind."""
+    """Like `call_with_names`, for torch 2.11's own named tensors, which it also returns."""
 
     def as_named(value: Any) -> Any:
         return Named(value, value.names) if has_native_names(value) else value
@@ -159,7 +169,7 @@ def call_with_native_names(
         target = targets.pop(0) if targets else None
         if target is None:
             return result.tensor.rename(*result.names) if result.names else result.tensor
-        if target.shape != result.shape:  # it was the view that was resized
+        if target.shape != result.shape:  # The op resized the unnamed view, not `out` itself.
             target.rename_(None).set_(result.tensor)
         return target.rename_(*result.names) if result.names else target
 

@@ -6,17 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dimwise._named.names import Names, position_of, remembered
-from dimwise._named.tensor import (
-    Named,
-    aligned_with,
-    assign,
-    check_sizes,
-    joint_names,
-    method,
-    wrap,
-    write,
-)
+from dimwise._named.broadcasting import check_sizes, joint_names
+from dimwise._named.names import Names, cached_by_names, position_of
+from dimwise._named.tensor import Named, aligned_with, method, wrap
+from dimwise._named.writing import assign, write
 
 _BASIC = (int, slice, type(None), type(...))
 _ALL = slice(None)
@@ -24,6 +17,7 @@ _UNNAMED = "\0"  # starts the names that stand in for None
 
 
 def _with_stand_ins(names: Names, tag: object) -> Names:
+    """Gives each unnamed dim a temporary name, so that indices can broadcast by name."""
     return tuple([f"{_UNNAMED}{tag}.{d}" if name is None else name for d, name in enumerate(names)])
 
 
@@ -37,10 +31,13 @@ def _is_basic(part: Any) -> bool:
     )
 
 
-@remembered
+@cached_by_names
 def _after_basic(names: Names, kinds: str) -> tuple[Names, list[int]]:
-    """The names, and where each part of the key starts in them. It has a letter for each part:
-    i for an integer, n for None, e for the ellipsis, and s for one that keeps its dim."""
+    """The names after basic indexing, and the position among them of each part of the key.
+
+    `kinds` has a letter for each part: i for an integer, n for None, e for the ellipsis, and s for
+    a slice.
+    """
     spare = len(names) - kinds.count("i") - kinds.count("s")
     if spare < 0 or kinds.count("e") > 1:
         raise IndexError(f"Named: too many indices for the dims {names}")
@@ -59,7 +56,7 @@ def _kind(part: Any) -> str:
 
 
 def _as_index(part: Any, name: str | None, size: int, like: Tensor) -> Named:
-    """Integers, with a name for each dim. A plain line of them keeps the name of its dim."""
+    """Converts a list, mask or tensor to Named integers. A plain 1-D one takes the dim's name."""
     if isinstance(part, Named):
         index, names = part._view, part._names
     else:
@@ -78,6 +75,7 @@ def _as_index(part: Any, name: str | None, size: int, like: Tensor) -> Named:
 
 
 def _by_arrays(view: Tensor, own: Names, parts: dict[int, Any]) -> Named:
+    """Indexes by arrays. `parts` has an index for each of some dims."""
     own = _with_stand_ins(own, "")
     indices = {d: _as_index(part, own[d], view.shape[d], view) for d, part in parts.items()}
     order = [
@@ -85,7 +83,7 @@ def _by_arrays(view: Tensor, own: Names, parts: dict[int, Any]) -> Named:
         for d in range(len(own))
         for name in (indices[d].names if d in indices else own[d : d + 1])
     ]
-    # A dim that an index has too is walked together with it.
+    # A dim that shares its name with a dim of an index is paired with it element by element.
     for d, name in enumerate(own):
         if d not in indices and order.count(name) > 1:
             indices[d] = wrap(torch.arange(view.shape[d], device=view.device), (name,))
@@ -106,7 +104,7 @@ def _by_arrays(view: Tensor, own: Names, parts: dict[int, Any]) -> Named:
 
 
 def _by_mask(x: Named, mask: Named | Tensor) -> Named:
-    """Of several dims, which become one that has no name."""
+    """Indexes by a mask of several dims, which become one dim with no name."""
     if isinstance(mask, Named):
         x, mask = x if mask._names == x._names else x.permute(*mask._names, ...), mask._view
     return wrap(x._view[mask], (None, *x._names[mask.dim() :]))

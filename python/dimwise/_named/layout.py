@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from dimwise._core.dispatch import Dim, Dims, as_list
-from dimwise._named.names import Names, checked, positions_of, remembered, without
-from dimwise._named.tensor import RULES, Named, aligned_with, check_sizes, method, wrap
+from dimwise._named.broadcasting import check_sizes
+from dimwise._named.names import Names, cached_by_names, checked, positions_of, without
+from dimwise._named.tensor import RULES, Named, aligned_with, method, wrap
 
 
 @method
@@ -29,7 +30,7 @@ def permute(self: Named, /, *order: Any, dims: Sequence[Dim] = ()) -> Named:
     return wrap(self._view.permute(listed), tuple([self._names[d] for d in listed]))
 
 
-@remembered
+@cached_by_names
 def _swapped(names: Names, first: Any, second: Any) -> tuple[int, int, Names]:
     (a,), (b,) = positions_of("transpose", first, names), positions_of("transpose", second, names)
     swapped = list(names)

@@ -1,4 +1,4 @@
-"""What can be worked out from names alone, and so need be worked out only once."""
+"""Functions of the dims' names alone, with no tensor. The costly ones are cached."""
 
 import functools
 import operator
@@ -13,8 +13,8 @@ Names: TypeAlias = tuple[str | None, ...]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def remembered(function: _Function) -> _Function:
-    """Cached, except under Dynamo, which folds the call away and would warn of the cache."""
+def cached_by_names(function: _Function) -> _Function:
+    """Caches a function, except under Dynamo, which evaluates it once and warns about caches."""
     cached = functools.lru_cache(maxsize=4096, typed=True)(function)
 
     def recall(*key: Any) -> Any:
@@ -24,6 +24,7 @@ def remembered(function: _Function) -> _Function:
 
 
 def checked(names: Sequence[str | None], rank: int) -> Names:
+    """Checks that there is one name or None for each dim, with no repeats, and gives a tuple."""
     if not isinstance(names, (tuple, list)) or any(
         name is not None and not isinstance(name, str) for name in names
     ):
@@ -43,7 +44,7 @@ def position_of(op: str, name: str, names: Names) -> int:
 
 
 def resolved(op: str, dim: Any, names: Names) -> Any:
-    """`dim` in its own form, with numbers for names. The op is left to refuse what is no dim."""
+    """Replaces the names in `dim` by positions. Invalid values stay, for the op to refuse."""
     if isinstance(dim, str):
         return position_of(op, dim, names)
     numbers = for_each(lambda d: position_of(op, d, names) if isinstance(d, str) else d, dim)
@@ -59,7 +60,7 @@ def resolved(op: str, dim: Any, names: Names) -> Any:
 
 
 def positions_of(op: str, dims: Any, names: Names) -> list[int]:
-    """From 0, for one dim or several."""
+    """The non-negative positions of one dim or several."""
     numbers = [operator.index(d) for d in as_list(resolved(op, dims, names))]
     for d in numbers:
         if not -len(names) <= d < len(names):
@@ -71,17 +72,17 @@ def without(names: Names, dims: Sequence[int]) -> Names:
     return tuple([name for d, name in enumerate(names) if d not in dims])
 
 
-@remembered
+@cached_by_names
 def joined(first: Names, second: Names) -> Names:
-    """Those of two tensors that broadcast together. The first's come first."""
+    """The names of the result when two tensors broadcast. Those of `first` come first."""
     if first and second and first != second and (None in first or None in second):
         raise RuntimeError(f"Named: cannot line up {first} with {second}; name every dim")
     return first + tuple([name for name in second if name not in first])
 
 
-@remembered
+@cached_by_names
 def alignment(op: str, own: Names, names: Names) -> tuple[list[int] | None, list[int]]:
-    """How to permute dims, if at all, and where to add others, to broadcast to `names`."""
+    """The permutation (or None) and the dims to add that make `own` broadcast to `names`."""
     if None in own:
         raise RuntimeError(f"{op}: cannot line up {own} with {names}, since some dims have no name")
     places = [position_of(op, name, names) for name in own if name is not None]

@@ -8,11 +8,12 @@ from typing import Any
 import torch
 
 from dimwise._core.dispatch import Dims
-from dimwise._named.names import Names, checked, joined, positions_of, remembered, without
-from dimwise._named.tensor import RULES, Named, check_sizes, input_of, method, unwrapped, wrap
+from dimwise._named.broadcasting import check_sizes
+from dimwise._named.names import Names, cached_by_names, checked, joined, positions_of, without
+from dimwise._named.tensor import RULES, Named, input_of, method, unwrapped, wrap
 
 
-@remembered
+@cached_by_names
 def _equation(op: str, first: Names, second: Names, dims: Any) -> tuple[str, Names]:
     if None in first or None in second:
         raise RuntimeError(f"{op}(): cannot line up {first} with {second}; name every dim")

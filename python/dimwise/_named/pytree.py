@@ -24,8 +24,12 @@ class _LaidOut(tuple[str | None, ...]):
     mapped: str | None
 
 
-class _Withheld(tuple[None, ...]):
-    """For a tensor that has gained dims, who knows where. jacrev maps over them at once."""
+class _Unknown(tuple[None, ...]):
+    """Unknown names, for a tensor that has gained dims at unknown positions.
+
+    It keeps the earlier names, because jacrev maps over the new dims right away and so restores
+    them.
+    """
 
     names: Names
 
@@ -35,6 +39,7 @@ def _layout(tensor: Tensor) -> _Layout:
 
 
 def _extra_dim(longer: _Layout, shorter: _Layout) -> int | None:
+    """The one dim that `longer` has beyond `shorter`, if they differ in only that way."""
     for at in range(len(longer)):
         if longer[:at] + longer[at + 1 :] == shorter:
             return at
@@ -48,7 +53,7 @@ def _mapped_name(example: Tensor) -> str | None:
 
 def _flatten(x: Named) -> tuple[list[Tensor], Names]:
     view, names = x._view, x._names
-    if not isinstance(view, Tensor) or isinstance(names, _Withheld):
+    if not isinstance(view, Tensor) or isinstance(names, _Unknown):
         return [view], names
     # Dynamo cannot ask whether a tensor is mapped, so there every layout is recorded, except in a
     # strict export, which can store only constants beside the tensors.
@@ -59,8 +64,9 @@ def _flatten(x: Named) -> tuple[list[Tensor], Names]:
     return [view], names
 
 
-def _of_an_example(example: Tensor, names: Names) -> Names:
-    if isinstance(names, _Withheld):
+def _names_inside_vmap(example: Tensor, names: Names) -> Names:
+    """The names of a tensor inside vmap, which has taken away one of the dims in `names`."""
+    if isinstance(names, _Unknown):
         return names.names if len(names.names) == example.dim() else names[1:]
     if is_dynamo_compiling():  # which cannot ask functorch
         at = _extra_dim(names.layout, _layout(example)) if isinstance(names, _LaidOut) else None
@@ -71,18 +77,18 @@ def _of_an_example(example: Tensor, names: Names) -> Names:
 
 
 def _names_for(tensor: Tensor, names: Names) -> Names:
-    """Of a tensor that has taken the place of one of another rank."""
+    """The names for a tensor that has replaced one of another rank in a pytree."""
     if tensor.dim() == len(names) - 1 and internals.is_batchedtensor(tensor):
-        return _of_an_example(tensor, names)
+        return _names_inside_vmap(tensor, names)
     if (
         isinstance(names, _LaidOut)
         and (at := _extra_dim(_layout(tensor), names.layout)) is not None
     ):
         own = tuple(names)
         return (*own[:at], None if names.mapped in own else names.mapped, *own[at:])
-    withheld = _Withheld((None,) * tensor.dim())  # since a guess could be wrong
-    withheld.names = tuple(names)
-    return withheld
+    unknown = _Unknown((None,) * tensor.dim())  # A guess at the names could be wrong.
+    unknown.names = tuple(names)
+    return unknown
 
 
 def _unflatten(leaves: Any, names: Names) -> Named:

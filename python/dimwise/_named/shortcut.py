@@ -1,4 +1,4 @@
-"""The usual calls with names, at little more cost than without."""
+"""A fast path for common calls on a Named, which caches what follows from the names."""
 
 import functools
 import inspect
@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from dimwise._core.registry import traits as traits_of
-from dimwise._named.calls import LAYERS, names_of_results
+from dimwise._named.calls import QUANTILE_DIM, names_of_results
 from dimwise._named.names import Names, resolved
 from dimwise._named.tensor import Named, aligned_with, wrap
 
@@ -25,7 +25,7 @@ def _elementwise(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Name
 def named_shortcut(
     op: str, parameters: Mapping[str, inspect.Parameter], plain: _Shortcut
 ) -> _Shortcut:
-    """Like the `plain` one, it gives None for a call that has to go the long way."""
+    """Wraps the shortcut for `plain` tensors. Both give None for a call that they cannot take."""
     order = [name for name, p in parameters.items() if p.kind != p.KEYWORD_ONLY]
     dim_at, keepdim_at = (order.index(n) if n in order else len(order) for n in ("dim", "keepdim"))
     default = parameters["dim"].default if "dim" in parameters else None
@@ -76,7 +76,7 @@ def named_shortcut(
         if isinstance(results, tuple):
             return type(results)([wrap(result, names) for result in results])
         if takes_q and results.dim() > len(names):
-            return Named(results, (LAYERS, *names))
+            return Named(results, (QUANTILE_DIM, *names))
         return wrap(results, names)
 
     return call

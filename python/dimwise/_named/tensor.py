@@ -1,18 +1,22 @@
-"""A tensor with names for its dims: as a value, and in arithmetic."""
+"""The class `Named`: a tensor with names for its dims. Other modules add most of its methods."""
 
 import dataclasses
-import operator
-from collections.abc import Callable, Iterator, Sequence
-from numbers import Number
+from collections.abc import Callable, Sequence
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
 
-from dimwise._named.names import Names, alignment, checked, joined, position_of
+from dimwise._named.names import Names, alignment, checked, position_of
 
-# Serves a call of one of torch's functions, from the op's name, the function and its arguments.
+if TYPE_CHECKING:
+    from dimwise._named.methods import Methods
+else:
+    Methods = object
+
+# Handles a call of a torch function on a Named. It is given the op's name, the function and the
+# call's arguments.
 Rule: TypeAlias = Callable[[str, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -21,7 +25,6 @@ RULES: dict[str, Rule] = {}
 # torch 2.11 has named tensors of its own. They were removed in 2.13.
 TORCH_HAS_NAMES = hasattr(Tensor, "has_names")
 _FORMAT = 1
-_PLAIN = (Tensor, torch.nn.Parameter)
 
 
 def _no_rule(op: str) -> str:
@@ -31,41 +34,13 @@ def _no_rule(op: str) -> str:
     )
 
 
-def _operator(function: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
-    def method(self: "Named", other: Any) -> Any:
-        if isinstance(other, (float, int)):
-            pair = (other, self._view) if reflected else (self._view, other)
-            return wrap(function(*pair), self._names)
-        if not isinstance(other, _OPERANDS):
-            return NotImplemented
-        return combine(function, other, self) if reflected else combine(function, self, other)
-
-    return method
-
-
-def _augmented(function: Callable[[Any, Any], Any]) -> Any:
-    """An operator such as `-=`, which writes to the left side's tensor as a Tensor's does."""
-    op = f"__{function.__name__}__"
-
-    def method(self: "Named", other: Any) -> Any:
-        if isinstance(other, (float, int)):
-            function(self._view, other)
-        elif isinstance(other, _OPERANDS):
-            write(op, function, self, other)
-        else:
-            return NotImplemented
-        return self
-
-    return method
-
-
-def _shown(attribute: str) -> Any:
-    """Of the tensor, where that has no dims to name."""
+def _forwarded(attribute: str) -> Any:
+    """A property that passes on an attribute of the tensor."""
     return property(lambda self: getattr(self._view, attribute), doc=f"`Tensor.{attribute}`.")
 
 
 @dataclasses.dataclass(init=False, repr=False, eq=False, match_args=False)
-class _Fields:
+class _Fields(Methods):
     """Makes Named a dataclass, since FSDP2, DDP and Lightning look for tensors in no other class.
 
     The only field is the very tensor that a Named holds. FSDP2 hooks what it finds, so the new
@@ -174,8 +149,12 @@ class Named(_Fields):
     def device(self) -> torch.device:
         return self._view.device
 
-    ndim, requires_grad, grad_fn = _shown("ndim"), _shown("requires_grad"), _shown("grad_fn")
-    is_leaf, is_cpu, is_cuda = _shown("is_leaf"), _shown("is_cpu"), _shown("is_cuda")
+    ndim, requires_grad, grad_fn = (
+        _forwarded("ndim"),
+        _forwarded("requires_grad"),
+        _forwarded("grad_fn"),
+    )
+    is_leaf, is_cpu, is_cuda = _forwarded("is_leaf"), _forwarded("is_cpu"), _forwarded("is_cuda")
 
     @property
     def grad(self) -> "Named | None":
@@ -185,22 +164,6 @@ class Named(_Fields):
     @grad.setter
     def grad(self, grad: "Named | None") -> None:
         self._view.grad = None if grad is None else in_order_of("grad", grad, self._names)
-
-    @property
-    def real(self) -> "Named":
-        return wrap(self._view.real, self._names)
-
-    @real.setter
-    def real(self, value: "Named | complex") -> None:
-        write("real", assign, self.real, value)
-
-    @property
-    def imag(self) -> "Named":
-        return wrap(self._view.imag, self._names)
-
-    @imag.setter
-    def imag(self, value: "Named | complex") -> None:
-        write("imag", assign, self.imag, value)
 
     @property
     def T(self) -> "Named":
@@ -331,39 +294,6 @@ class Named(_Fields):
     def __complex__(self) -> complex:
         return complex(self._view)
 
-    def __neg__(self) -> "Named":
-        return wrap(-self._view, self._names)
-
-    def __pos__(self) -> "Named":
-        return wrap(+self._view, self._names)
-
-    def __abs__(self) -> "Named":
-        return wrap(self._view.abs(), self._names)
-
-    def __invert__(self) -> "Named":
-        return wrap(~self._view, self._names)
-
-    __add__, __radd__ = _operator(operator.add), _operator(operator.add, True)
-    __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, True)
-    __mul__, __rmul__ = _operator(operator.mul), _operator(operator.mul, True)
-    __truediv__, __rtruediv__ = _operator(operator.truediv), _operator(operator.truediv, True)
-    __floordiv__, __rfloordiv__ = _operator(operator.floordiv), _operator(operator.floordiv, True)
-    __mod__, __rmod__ = _operator(operator.mod), _operator(operator.mod, True)
-    __pow__, __rpow__ = _operator(operator.pow), _operator(operator.pow, True)
-    __and__, __rand__ = _operator(operator.and_), _operator(operator.and_, True)
-    __or__, __ror__ = _operator(operator.or_), _operator(operator.or_, True)
-    __xor__, __rxor__ = _operator(operator.xor), _operator(operator.xor, True)
-    __lshift__, __rlshift__ = _operator(operator.lshift), _operator(operator.lshift, True)
-    __rshift__, __rrshift__ = _operator(operator.rshift), _operator(operator.rshift, True)
-    __iadd__, __isub__ = _augmented(operator.iadd), _augmented(operator.isub)
-    __imul__, __itruediv__ = _augmented(operator.imul), _augmented(operator.itruediv)
-    __ifloordiv__, __imod__ = _augmented(operator.ifloordiv), _augmented(operator.imod)
-    __ipow__, __ixor__ = _augmented(operator.ipow), _augmented(operator.ixor)
-    __iand__, __ior__ = _augmented(operator.iand), _augmented(operator.ior)
-    __ilshift__, __irshift__ = _augmented(operator.ilshift), _augmented(operator.irshift)
-    __lt__, __le__ = _operator(operator.lt), _operator(operator.le)
-    __gt__, __ge__ = _operator(operator.gt), _operator(operator.ge)
-    __eq__, __ne__ = _operator(operator.eq), _operator(operator.ne)
     __hash__ = None  # type: ignore[assignment]
     __array_ufunc__ = None  # so that NumPy's scalars leave the operation to this class
 
@@ -376,27 +306,17 @@ class Named(_Fields):
             raise TypeError(_no_rule(op))
         return RULES[op](op, function, args, kwargs or {})
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
+    def __getattr__(self, name: str) -> Callable[..., "Named"]:
+        # The annotation is the type of every added method that methods.pyi does not list.
         advice = f"; {_no_rule(name)}" if hasattr(Tensor, name) and name[0] != "_" else ""
         raise AttributeError(f"'Named' object has no attribute {name!r}{advice}")
 
-    if TYPE_CHECKING:  # other modules add these, and all further methods
-
-        def __getitem__(self, key: Any) -> "Named": ...
-        def __setitem__(self, key: Any, value: "Named | Tensor | complex") -> None: ...
-        def __matmul__(self, other: "Named") -> "Named": ...
-
-        # Python iterates with __getitem__. With a real __iter__, Lightning would walk a Named as
-        # it does a list, and never look at its fields.
-        def __iter__(self) -> Iterator["Named"]: ...
-
 
 torch.serialization.add_safe_globals([Named])
-_OPERANDS = (Named, Tensor, complex, Number, torch.SymInt, torch.SymFloat)
 
 
 def wrap(tensor: Tensor, names: Names) -> Named:
-    """With no checks and no view, for a tensor that no user holds."""
+    """Makes a Named with no checks and no new view. Use it for a tensor that no user holds."""
     named = object.__new__(Named)
     named._view, named._names = tensor, names
     return named
@@ -407,13 +327,14 @@ def unwrapped(value: Any) -> Any:
 
 
 def input_of(op: str, args: Sequence[Any]) -> Named:
+    """The first argument of a call, which must be a Named."""
     if not args or not isinstance(args[0], Named):
         raise TypeError(f"{op}(): with a Named, give a Named as the first argument")
     return args[0]
 
 
 def method(function: _Function, name: str | None = None) -> _Function:
-    """Makes a function a method, which then serves torch's function of that name too."""
+    """Makes a function a method of Named, and the handler of torch's function of that name."""
     name = name or function.__name__
     setattr(Named, name, function)
 
@@ -435,7 +356,7 @@ def without_native_names(tensor: Tensor) -> Tensor:
 
 
 def broadcastable(op: str, value: Named, names: Names) -> Tensor:
-    """The values, as a tensor that broadcasts to one with `names`."""
+    """The values, permuted and unsqueezed so that they broadcast to a tensor with `names`."""
     view, own = value._view, value._names
     if own == names or not own:
         return view
@@ -448,7 +369,7 @@ def broadcastable(op: str, value: Named, names: Names) -> Tensor:
 
 
 def aligned_with(op: str, value: Named, names: Names) -> Tensor:
-    """The same with all of those dims, unless it has none."""
+    """Like `broadcastable`, but with a dim for each of `names`, unless `value` has no dims."""
     view = broadcastable(op, value, names)
     return view[(None,) * (len(names) - view.dim())] if 0 < view.dim() < len(names) else view
 
@@ -460,83 +381,3 @@ def in_order_of(op: str, value: Named, names: Names) -> Tensor:
     if len(value._names) != len(names):
         raise RuntimeError(f"{op}: expected the dims {names}, but got {value._names}")
     return broadcastable(op, value, names)
-
-
-def joint_names(values: Sequence[Any]) -> Names:
-    names: Names = ()
-    plain = None
-    for value in values:
-        if isinstance(value, Named):
-            names = joined(names, value._names) if names and names != value._names else value._names
-        elif isinstance(value, Tensor) and value.dim() > 0:
-            plain = value
-    if plain is not None:
-        raise RuntimeError(
-            f"Named: cannot line up a plain tensor of shape {tuple(plain.shape)} with {names}; "
-            "wrap it in Named"
-        )
-    return names
-
-
-def check_sizes(values: Sequence[Any]) -> None:
-    """For when an op has failed, since torch's error has only the number of the dim."""
-    sizes: dict[str, int] = {}
-    for value in values:
-        for name, size in value.sizes.items() if isinstance(value, Named) else ():
-            if size != 1 and sizes.setdefault(name, size) != size:
-                raise RuntimeError(
-                    f"Named: dim {name!r} has size {sizes[name]} on one side, {size} on the other"
-                ) from None
-
-
-def combine(function: Callable[[Any, Any], Tensor], left: Any, right: Any) -> Named:
-    """An elementwise function, broadcast by name. The left's dims come first."""
-    if isinstance(left, Named) and isinstance(right, Named):
-        names, a, b = left._names, left._view, right._view
-        if names != right._names:
-            names = joined(names, right._names)
-            a, b = broadcastable("Named", left, names), broadcastable("Named", right, names)
-    else:
-        names = joint_names((left, right))
-        a, b = (left._view, right) if isinstance(left, Named) else (left, right._view)
-    try:
-        return wrap(function(a, b), names)
-    except RuntimeError:
-        check_sizes((left, right))
-        raise
-
-
-def assign(target: Tensor, value: Any) -> None:
-    target[...] = value
-
-
-def _may_overlap(a: Tensor, b: Tensor) -> bool:
-    if torch.compiler.is_compiling() or type(a) not in _PLAIN or type(b) not in _PLAIN:
-        return True
-    try:
-        first, second = a.untyped_storage(), b.untyped_storage()
-        return -second.nbytes() < second.data_ptr() - first.data_ptr() < first.nbytes()
-    except RuntimeError:  # The tensors inside vmap and grad do not show their memory.
-        return True
-
-
-def apart_from(target: Tensor, value: Any) -> Any:
-    """The value, copied if writing to the target could change it.
-
-    torch would read elements that it has already overwritten in `x -= x.isel(time=0)`.
-    """
-    return value.clone() if isinstance(value, Tensor) and _may_overlap(target, value) else value
-
-
-def write(op: str, function: Callable[[Any, Any], Any], target: Named, value: Any) -> None:
-    """Calls an in-place function on the target's tensor, with the value lined up to it by name."""
-    values = value
-    if isinstance(value, Named):
-        values = broadcastable(op, value, target._names)
-    elif isinstance(value, Tensor):
-        joint_names((target, value))  # which refuses a plain tensor with dims
-    try:
-        function(target._view, apart_from(target._view, values))
-    except RuntimeError:
-        check_sizes((target, value))
-        raise

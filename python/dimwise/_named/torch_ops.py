@@ -7,23 +7,20 @@ import torch
 from torch import Tensor
 
 from dimwise._core.dispatch import as_list
-from dimwise._named.calls import expecting
+from dimwise._named.broadcasting import check_sizes, combine, joint_names
+from dimwise._named.calls import unwrap_checked
 from dimwise._named.names import Names, positions_of, resolved, without
 from dimwise._named.tensor import (
     RULES,
     Named,
     Rule,
     aligned_with,
-    apart_from,
     broadcastable,
-    check_sizes,
-    combine,
     input_of,
-    joint_names,
     unwrapped,
     wrap,
-    write,
 )
+from dimwise._named.writing import copied_if_overlapping, write
 
 _Function = Callable[..., Any]
 _Args = tuple[Any, ...]
@@ -55,7 +52,8 @@ _POINTWISE = """
 _ONLY_IN_PLACE = ("copy_", "fill_", "normal_", "requires_grad_", "uniform_", "zero_")
 _NOT_POINTWISE_IN_SPECIAL = ("log_softmax", "logsumexp", "softmax")
 
-# The position of each one's dim among its arguments, and its default where it may drop that dim.
+# For each op, the position of `dim` among its arguments, and the default `dim` if the op may drop
+# that dim.
 _ALONG_A_DIM: dict[str, tuple[int, int | None]] = {
     **dict.fromkeys(("softmax", "log_softmax", "softmin", "glu", "sort", "argsort"), (1, None)),
     **dict.fromkeys(("narrow", "select", "gather", "index_select"), (1, None)),
@@ -68,12 +66,12 @@ _ALONG_A_DIM: dict[str, tuple[int, int | None]] = {
 }
 
 # Layers and masks that go by position, and whose result has the dims of their input.
+_NORMS = ("batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm")
 _BY_POSITION = """
-    avg_pool1d avg_pool2d batch_norm conv1d conv2d conv3d group_norm instance_norm layer_norm
-    max_pool1d max_pool2d pad rms_norm tril triu
+    avg_pool1d avg_pool2d conv1d conv2d conv3d max_pool1d max_pool2d pad tril triu
 """.split()  # noqa: SIM905
 
-# These have no dims to name.
+# These return no tensor.
 _DESCRIBING = ("dim", "is_complex", "is_floating_point", "item", "numel", "numpy", "tolist")
 
 
@@ -108,7 +106,7 @@ def _pointwise(op: str, function: _Function, args: _Args, kwargs: _Kwargs) -> An
     operands = (*args, *[v for k, v in kwargs.items() if k != "out"]) if kwargs else args
     names, out = joint_names(operands), kwargs.get("out")
     if out is not None:
-        expecting(op, "out", out, names)
+        unwrap_checked(op, "out", out, names)
     results = _broadcast(op, function, args, kwargs, names)
     if out is None:
         return _named(results, names)
@@ -116,7 +114,7 @@ def _pointwise(op: str, function: _Function, args: _Args, kwargs: _Kwargs) -> An
 
 
 def _in_place(op: str, function: _Function, args: _Args, kwargs: _Kwargs) -> Any:
-    """The others broadcast to the first, which may also be a plain tensor with no dims."""
+    """Broadcasts the other operands to the first, which may be a plain tensor with no dims."""
     if len(args) == 2 and not kwargs and isinstance(args[0], Named):
         write(op, function, *args)
         return args[0]
@@ -126,7 +124,7 @@ def _in_place(op: str, function: _Function, args: _Args, kwargs: _Kwargs) -> Any
     view, names = target._view, target._names
 
     def operand(value: Any) -> Any:
-        return apart_from(
+        return copied_if_overlapping(
             view, broadcastable(op, value, names) if isinstance(value, Named) else value
         )
 
@@ -140,10 +138,10 @@ def _in_place(op: str, function: _Function, args: _Args, kwargs: _Kwargs) -> Any
 
 
 def _along_a_dim(op: str, function: _Function, args: _Args, kwargs: _Kwargs) -> Any:
-    """The dim may be a name. A result that has one dim fewer has lost that one."""
+    """The dim may be a name. If the result has one dim fewer, that name is dropped."""
     x, (at, dim) = input_of(op, args), _ALONG_A_DIM[op]
     names, values = x._names, [x._view, *args[1:]]
-    if op == "flip" and len(args) > 1:  # whose method takes its dims one by one too
+    if op == "flip" and len(args) > 1:  # Tensor.flip also takes its dims as separate arguments.
         values[1:] = [[d for each in args[1:] for d in as_list(each)]]
     if len(values) > at:
         dim = values[at] = resolved(op, values[at], names)
@@ -186,7 +184,7 @@ def _check_norm_operands(op: str, operands: _Args, names: Names) -> None:
 
 def _by_position(op: str, function: _Function, args: _Args, kwargs: _Kwargs) -> Any:
     names = input_of(op, args)._names
-    if op.endswith("_norm"):
+    if op in _NORMS:
         _check_norm_operands(op, (*args[1:], *kwargs.values()), names)
     results = function(
         *[unwrapped(v) for v in args], **{k: unwrapped(v) for k, v in kwargs.items()}
@@ -216,7 +214,8 @@ def _method(op: str, function: _Function, rule: Rule) -> _Function:
     return method
 
 
-def _enter(rule: Rule, *ops: str) -> None:
+def _register(rule: Rule, *ops: str) -> None:
+    """Makes `rule` handle these ops, as torch functions and as methods of Named."""
     for op in ops:
         RULES[op] = rule
         function: Any = getattr(Tensor, op, None)
@@ -224,15 +223,15 @@ def _enter(rule: Rule, *ops: str) -> None:
             setattr(Named, op, _method(op, function, rule))
 
 
-_enter(_pointwise, *_POINTWISE)
-_enter(
+_register(_pointwise, *_POINTWISE)
+_register(
     _pointwise,
     *(f"special_{n}" for n in torch.special.__all__ if n not in _NOT_POINTWISE_IN_SPECIAL),
 )
-_enter(_in_place, *_ONLY_IN_PLACE, *(op + "_" for op in (*_POINTWISE, "sqrt") if op != "detach"))
-_enter(_in_place, "__iand__", "__ilshift__", "__ior__", "__irshift__", "__ixor__")
-_enter(_along_a_dim, *_ALONG_A_DIM)
-_enter(_by_position, *_BY_POSITION)
-_enter(_describing, *_DESCRIBING)
-_enter(_size, "size", "stride")
-_enter(_comparing, "allclose", "equal")
+_register(_in_place, *_ONLY_IN_PLACE, *(op + "_" for op in (*_POINTWISE, "sqrt") if op != "detach"))
+_register(_in_place, "__iand__", "__ilshift__", "__ior__", "__irshift__", "__ixor__")
+_register(_along_a_dim, *_ALONG_A_DIM)
+_register(_by_position, *_BY_POSITION, *_NORMS)
+_register(_describing, *_DESCRIBING)
+_register(_size, "size", "stride")
+_register(_comparing, "allclose", "equal")

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from dimwise._calls.public import is_dtensor, takes_numpy_spellings
+from dimwise._calls.public import is_dtensor
+from dimwise._calls.spellings import takes_numpy_spellings
 from dimwise._core.dispatch import Dims, as_list, call
 from dimwise._core.sums_of_powers import SumsOfPowers, has_whole_counts_and_units, words_for
 from dimwise._core.torch_internals import is_exporting, is_replica, version_of
@@ -45,14 +46,14 @@ _COUNTED_TWICE = (
 
 
 class Moments(torch.nn.Module):
-    """The count, mean and variance of all the data so far, and with `order=4` its shape too.
+    """The count, mean and variance of all the data so far, and with `order=4` two more moments.
 
     The statistics are float64, and hold no graph. They are as accurate as one call on all the data.
 
     Args:
-        shape: That of each statistic.
+        shape: The shape of each statistic.
         order: 2, or 4 for `skew` and `kurtosis`.
-        skipna: Whether NaN is passed by. If not, it makes NaN of its statistics until `reset`.
+        skipna: Whether NaN is skipped. If not, it makes NaN of its statistics until `reset`.
         sync: Whether `update` takes in the batches of all the ranks, which must all call it.
         process_group: With `sync`, the ranks among which the data is divided. By default, all.
 
@@ -162,7 +163,9 @@ class Moments(torch.nn.Module):
             self._take_in(more)
         else:
             require(self._is_held_by(holder), _OVERWRITTEN)
-            fingerprint = ranks.inherited(self.state, self.version) + ranks.inherited(more, version)
+            fingerprint = ranks.fingerprint_of(self.state, self.version) + ranks.fingerprint_of(
+                more, version
+            )
             stays_whole = (self.version == WHOLE) & (version == WHOLE)
             self._take_in(more)
             share = ranks.version_of_share(holder, fingerprint)
@@ -199,7 +202,7 @@ class Moments(torch.nn.Module):
         state, tally = self._snapshot()
         is_sound = (has_whole_counts_and_units(state) & is_tally(tally)).all()
         is_own = is_sound.new_ones(()) & self._is_held_by(ranks.this_holder())
-        findings = torch.stack([is_sound, is_own, ranks.inherited(state, self.version)])
+        findings = torch.stack([is_sound, is_own, ranks.fingerprint_of(state, self.version)])
         are_sound, are_own, fingerprints = ranks.gathered(findings, group).unbind(1)
         require(are_sound == 1, _AVERAGED)
         require(are_own == 1, _OVERWRITTEN)
@@ -248,7 +251,7 @@ class Moments(torch.nn.Module):
         tensor(3., dtype=torch.float64)
         """
         sums = SumsOfPowers(self._checked_state())
-        return (sums.pivot + sums.lead) * sums.unit
+        return (sums.pivot + sums.mean_offset) * sums.unit
 
     @takes_numpy_spellings
     def var(self, correction: float = 1) -> Tensor:
@@ -271,7 +274,7 @@ class Moments(torch.nn.Module):
         return sums.variance(correction).sqrt() * sums.unit
 
     def skew(self, bias: bool = False) -> Tensor:
-        """The skewness, as `dimwise.skew` has it. NaN for a constant.
+        """The skewness, as `dimwise.skew` defines it. NaN for a constant.
 
         >>> dw.Moments(order=4).update(torch.tensor([0.0, 0, 0, 1])).skew()
         tensor(2.0000, dtype=torch.float64)
@@ -284,7 +287,7 @@ class Moments(torch.nn.Module):
         )
 
     def kurtosis(self, bias: bool = False) -> Tensor:
-        """The excess kurtosis, as `dimwise.kurtosis` has it. NaN for a constant.
+        """The excess kurtosis, as `dimwise.kurtosis` defines it. NaN for a constant.
 
         >>> dw.Moments(order=4).update(torch.tensor([0.0, 0, 0, 1])).kurtosis()
         tensor(4.0000, dtype=torch.float64)
@@ -298,7 +301,7 @@ class Moments(torch.nn.Module):
         return options + ", sync=True" * self.sync
 
     def _admits_write(self) -> bool:
-        """Whether to go ahead, which activation checkpointing's second run must not."""
+        """Whether to write. It is False while activation checkpointing repeats a forward pass."""
         if is_replica(self):
             raise RuntimeError(
                 "Moments: DataParallel throws its replicas away, and this data with them. Update "
@@ -311,11 +314,12 @@ class Moments(torch.nn.Module):
         take_in(buffers["state"], buffers["tally"], more, dims, self.skipna)
 
     def _add_to_share(self, holder: int, x: Tensor, dims: Dims) -> None:
+        """Adds a batch that only this rank has, and marks the state as this rank's share."""
         require(self._is_held_by(holder), _OVERWRITTEN)
         if self._holder == holder:
             self._take_in(x, dims)
             return
-        version = ranks.version_of_share(holder, ranks.inherited(self.state, self.version))
+        version = ranks.version_of_share(holder, ranks.fingerprint_of(self.state, self.version))
         self._take_in(x, dims)
         self.version.copy_(version)
         self._holder = holder
@@ -353,13 +357,14 @@ class Moments(torch.nn.Module):
         return id(state), version_of(state) - version_of(tally)
 
     def _checked_state(self) -> Tensor:
-        """A copy of the state, unless something other than this class has changed it."""
+        """A copy of the state. It raises if anything but this class has changed the state."""
         if is_exporting():
             return self.state
         signature = self._signature()
         state, tally = self._snapshot()
         require(tally.is_meta or is_tally(tally), _AVERAGED)
-        # An average of state_dicts passes the tally by. Looking for one costs more than a read.
+        # Averaged state_dicts do not show in the tally, which is not saved. Checking the state
+        # itself costs more than a read, so it is done only after an outside write.
         if signature is None or signature != self._checked_signature:
             require(has_whole_counts_and_units(state), _AVERAGED)
             if signature is not None:
@@ -372,13 +377,15 @@ class Moments(torch.nn.Module):
         return state
 
     def _standardised(self, name: str, power: int) -> tuple[Tensor, Tensor]:
+        """The count, and the central moment of this power over that power of the deviation."""
         if self.order < power:
             raise ValueError(f"Moments.{name}(): needs order=4, but this has order={self.order}")
         sums = SumsOfPowers(self._checked_state())
-        moment = sums.moved(power, -sums.lead) / sums.count
+        moment = sums.moved(power, -sums.mean_offset) / sums.count
         return sums.count, moment / sums.variance(0) ** (power / 2)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """Follows a move to another device, but keeps the buffers' dtypes and values."""
         was_meta = self.state.is_meta
 
         def with_its_dtype_and_values(buffer: Tensor) -> Tensor:
@@ -401,7 +408,7 @@ class Moments(torch.nn.Module):
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, metadata: dict[str, Any], *others: Any
     ) -> None:
-        """A state that does not fit is reported, and leaves this as it was."""
+        """Reports a state that does not fit as an error, and then changes nothing."""
         errors: list[str] = others[-1]
         keys = prefix + "state", prefix + "version"
         if not any(key in state_dict for key in keys):

@@ -35,13 +35,13 @@ def holder_in(version: Any) -> Any:
 
 
 def rank_and_ranks(version: int) -> tuple[int, int] | None:
-    """Those of a share. It is None if this is not the version of a share."""
+    """The rank and the world size in a share's `version`, or None if it is not a share's."""
     place, form = divmod(holder_in(version), 1 << _FORMAT_BITS)
     ranks, rank = divmod(place, 1 << _RANK_BITS)
     return (rank, ranks) if version > 0 and form == SHARE and rank < ranks else None
 
 
-def inherited(state: Tensor, version: Tensor) -> Tensor:
+def fingerprint_of(state: Tensor, version: Tensor) -> Tensor:
     """A fingerprint of the data that was whole when this rank got it, or 0 if there was none.
 
     Two ranks with the same fingerprint have loaded one checkpoint, or gone on from one reduction.
@@ -56,7 +56,7 @@ def version_of_share(holder: int, fingerprint: Tensor) -> Tensor:
 
 
 def gathered(tensor: Tensor, group: "dist.ProcessGroup | None") -> Tensor:
-    """That of each rank, along a new first dim."""
+    """Every rank's tensor, stacked along a new first dim."""
     parts = [torch.empty_like(tensor) for _ in range(dist.get_world_size(group))]
     dist.all_gather(parts, tensor, group)
     return torch.stack(parts)
@@ -64,7 +64,8 @@ def gathered(tensor: Tensor, group: "dist.ProcessGroup | None") -> Tensor:
 
 def pooled_batches(batch: Tensor, state: Tensor, group: "dist.ProcessGroup | None") -> Tensor:
     """The ranks' batches as one state. The same collective checks that their states agree."""
-    # The count and the sum of squares are enough. Unlike processors may round the latter apart.
+    # Comparing the count and the sum of squares is enough. Different processors may round the sum
+    # differently, hence the tolerance.
     everything = gathered(torch.cat([batch, state[:1], state[5:6]]), group)
     counts, squares = everything[:, -2], everything[:, -1]
     require(
@@ -86,7 +87,7 @@ def pooled(states: Tensor) -> Tensor:
 
 
 class GroupReference:
-    """A process group, which copies of a Moments share and which a pickle leaves behind."""
+    """Holds a process group. Copies of a Moments share the group, and a pickle drops it."""
 
     def __init__(self, group: "dist.ProcessGroup | None", is_lost: bool = False) -> None:
         self.group, self.is_lost = group, is_lost

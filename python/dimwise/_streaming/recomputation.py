@@ -62,7 +62,7 @@ class History:
         return History, ()
 
     def admits_write(self) -> bool:
-        """Notes a write. It is False if the first run has already made this one."""
+        """Records a write, or gives False if this is a recomputation, which must skip it."""
         if is_dynamo_compiling():
             # A compiled checkpoint would recompute from the state as this write leaves it. Dynamo
             # allows no side effect in one, so this assignment makes it run the checkpoint eagerly.
@@ -92,7 +92,8 @@ class History:
             return
         node = sequence_number_of(current_node())
         if found is Pass.NON_REENTRANT:
-            # The node is the checkpointed function's last. A write before it is met again here.
+            # The node is the checkpointed function's last. A write inside that function is
+            # repeated, and `admits_write` checks it.
             is_stale = self._written_at > node
             self._recomputing_node_that_read = node
         else:

@@ -60,6 +60,7 @@ def new_tally(device: torch.device) -> Tensor:
 
 
 def is_tally(tally: Tensor) -> Any:
+    """Whether the tally is still on its parabola. See the module's docstring."""
     (_,), (writes,), (triangle,) = tally.tolist() if is_plain_cpu(tally) else tally
     # Past 2^53 the cumulative sums round, by less than 1 for each write.
     slack = triangle * ROUNDING + writes * (triangle >= 2.0**53)
@@ -119,7 +120,7 @@ def take_in(state: Tensor, tally: Tensor, more: Tensor, dims: Any, skipna: bool)
 
 
 def snapshot(state: Tensor, tally: Tensor) -> tuple[Tensor, Tensor]:
-    """Copies of the two, which no other thread has half written."""
+    """Copies the state and the tally together, so that no other thread's write is half seen."""
     if is_dynamo_compiling():
         state, tally = torch.ops.dimwise_moments.snapshot(state, tally)
         return state, tally

@@ -1,11 +1,14 @@
-"""csrc/core/ranking.h in torch's ops, for the decompositions and for DTensors."""
+"""The arithmetic of quantiles, as csrc/core/ranking.h has it, for decompositions and DTensors."""
 
 import torch
 from torch import Tensor
 
 
 def _snapped(position: Tensor, dtype: torch.dtype, breaks_ties: bool) -> Tensor:
-    """Moves a position to the one rank that the rounding of a `q` of this dtype may have missed."""
+    """Moves a position to a whole rank if it is within the rounding error of a `q` of this dtype.
+
+    With `breaks_ties`, a position that is as near to halfway between two ranks moves there.
+    """
     error = position * ((torch.finfo(dtype).eps + torch.finfo(torch.float64).eps) / 2)
     low = position.floor()
     over = position - low
@@ -15,11 +18,13 @@ def _snapped(position: Tensor, dtype: torch.dtype, breaks_ties: bool) -> Tensor:
     return torch.where(may_be_low ^ may_be_high, low + may_be_high.double(), position)
 
 
-def aim(numbers: Tensor, q: Tensor, interpolation: str) -> tuple[Tensor, Tensor, Tensor]:
-    """Among so many values, the two ranks that `q` lies between, and the weight of the second.
+def bracketing_ranks(
+    numbers: Tensor, q: Tensor, interpolation: str
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The two ranks that quantile `q` of `numbers` values lies between, and the second's weight.
 
     A linear interpolation keeps both ranks where `q` is snapped to one of them, with a weight of 0
-    or 1, since its derivative by `q` needs both. "unsnapped" is for the private ops alone.
+    or 1, since its derivative by `q` needs both. Only the private ops use "unsnapped".
     """
     given = q.double() * (numbers - 1).clamp_min(0)
     position = constant = given.detach()
@@ -34,18 +39,18 @@ def aim(numbers: Tensor, q: Tensor, interpolation: str) -> tuple[Tensor, Tensor,
     return whole.long(), whole.long(), given * 0
 
 
-def between(low: Tensor, high: Tensor, weight: Tensor) -> Tensor:
-    """In float64. An infinity at either end is the result."""
+def interpolate(low: Tensor, high: Tensor, weight: Tensor) -> Tensor:
+    """Interpolates linearly in float64. An infinite end with a nonzero weight is the result."""
     a, b = low.double(), high.double()
     gap = b - a
-    is_tame = gap.abs() < torch.inf
-    gap = torch.where(is_tame, gap, 0)
+    is_finite = gap.abs() < torch.inf
+    gap = torch.where(is_finite, gap, 0)
     near = torch.where(weight < 0.5, a + weight * gap, b + (weight - 1) * gap)
     share = weight.detach()
     far = torch.where(share == 0, a, torch.where(share == 1, b, a * (1 - share) + b * share))
-    return torch.where(is_tame, near, far)
+    return torch.where(is_finite, near, far)
 
 
-def holders(x: Tensor, value: Tensor) -> Tensor:
-    """Which elements have the value, even if that is NaN."""
+def equals(x: Tensor, value: Tensor) -> Tensor:
+    """Marks the elements that equal `value`, where NaN equals NaN."""
     return (x == value) | (x.isnan() & value.isnan())

@@ -1,0 +1,45 @@
+"""Checks of the arguments that several extents take."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from dimwise._core.dispatch import Dim, as_number
+from dimwise._named import Named, has_native_names
+
+
+def dim_of(extent: str, input: Tensor | Named, dim: Any) -> Any:
+    """Checks the input's type, and gives `dim`, which only an input of one dim may leave out."""
+    if not isinstance(input, (Tensor, Named)):
+        raise TypeError(f"{extent}(): input must be a Tensor or Named, not {type(input).__name__}")
+    if dim is None and len(input.shape) > 1:
+        raise TypeError(f"{extent}(): dim is required, since input has {len(input.shape)} dims")
+    return -1 if dim is None else dim
+
+
+def dim_beside_other(op: str, input: Tensor | Named, dim: Dim) -> Dim:
+    """A dim of `input`, in a form that keeps its meaning once a second operand has added dims.
+
+    Named operands are lined up by name, and plain ones from their last dims.
+    """
+    if isinstance(dim, (str, bool)) or not hasattr(dim, "__index__"):
+        return dim  # The op resolves a name, and refuses anything else.
+    position, rank = operator.index(dim), len(input.shape)
+    count = max(rank, 1)
+    if not -count <= position < count:
+        raise IndexError(
+            f"{op}(): dim must be one of the input's, in [{-count}, {count - 1}], but is {position}"
+        )
+    has_names = rank > 0 and (isinstance(input, Named) or has_native_names(input))
+    name: str | None = input.names[position] if has_names else None  # type: ignore[union-attr]
+    return position % count - count if name is None else name
+
+
+def check(extent: str, name: str, value: float, rule: str, holds: Callable[[float], bool]) -> None:
+    """Raises unless `value` is a number for which `holds` is true. `rule` says that in words."""
+    if as_number(value) is None:
+        raise TypeError(f"{extent}(): {name} must be a number, not {type(value).__name__}")
+    if not holds(value):
+        raise ValueError(f"{extent}(): {name} must be {rule}, but is {value}")

@@ -1,0 +1,323 @@
+"""The methods of the extents: one declaration for each statistic, whichever extents have it.
+
+A declaration is a signature and a docstring, in the class of the extents that have the statistic.
+`methods.py` writes its body for each extent. It turns `**options` into real parameters, and leaves
+out those that the extent's op does not take.
+"""
+
+# mypy: disable-error-code="empty-body"
+
+from typing import Generic, TypeVar
+
+import torch
+from torch import Tensor
+from typing_extensions import TypedDict, Unpack
+
+from dimwise._calls.types import Indexed, T
+from dimwise._functions.quantiles import Interpolation
+from dimwise._named import Named
+
+# The type of `fill_value`: float, or None for an extent that does not take one.
+F = TypeVar("F")
+
+
+class CommonOptions(TypedDict, Generic[T, F], total=False):
+    """The keyword arguments of every method. Each is None by default."""
+
+    fill_value: F | None
+    out: T | None
+
+
+class Options(CommonOptions[T, F], total=False):
+    """Adds `dtype`, for the methods whose result is not a count or an index."""
+
+    dtype: torch.dtype | None
+
+
+class WeightedStatistics(Generic[T, F]):
+    """The statistics that allow a weight for each value. Every extent has them."""
+
+    def sum(self, **options: Unpack[Options[T, F]]) -> T:
+        """The sum. That of an empty group is 0.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.rolling(x, 2).sum()
+        tensor([nan, 4., 5., 8.])
+        >>> dw.groupby(x, labels).sum()
+        tensor([3., 9.])
+        """
+
+    def mean(self, **options: Unpack[Options[T, F]]) -> T:
+        """The mean. That of an empty group is NaN.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.expanding(x).mean()
+        tensor([1., 2., 2., 3.])
+        >>> dw.groupby(x, labels, num_groups=3).mean(fill_value=0)
+        tensor([1.5000, 4.5000, 0.0000])
+        """
+
+    def var(self, correction: float = 1, **options: Unpack[Options[T, F]]) -> T:
+        """The variance. It is NaN unless more than `correction` values count.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.rolling(x, 2).var()
+        tensor([   nan, 2.0000, 0.5000, 8.0000])
+        >>> dw.groupby(x, labels).var()
+        tensor([0.5000, 4.5000])
+        """
+
+    def std(self, correction: float = 1, **options: Unpack[Options[T, F]]) -> T:
+        """The square root of `var`.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.rolling(x, 2).std(correction=0)
+        tensor([   nan, 1.0000, 0.5000, 2.0000])
+        >>> dw.groupby(x, labels).std(correction=0)
+        tensor([0.5000, 1.5000])
+        """
+
+    def cov(
+        self, other: Tensor | Named, correction: float = 1, **options: Unpack[Options[T, F]]
+    ) -> T:
+        """The covariance with `other`, after broadcasting. A pair is missing if either is NaN.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.rolling(x, 2).cov(2 * x)
+        tensor([nan,  4.,  1., 16.])
+        >>> dw.groupby(x, labels).cov(2 * x)
+        tensor([1., 9.])
+        """
+
+    def corr(self, other: Tensor | Named, **options: Unpack[Options[T, F]]) -> T:
+        """Pearson's correlation with `other`: within [-1, 1], or NaN beside a constant.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.rolling(x, 2).corr(-x)
+        tensor([nan, -1., -1., -1.])
+        >>> dw.groupby(x, labels).corr(-x)
+        tensor([-1., -1.])
+        """
+
+
+class UnweightedStatistics(WeightedStatistics[T, F]):
+    """Adds the statistics of `rolling`, `expanding` and `groupby`."""
+
+    def count(self, **options: Unpack[CommonOptions[T, F]]) -> T:
+        """How many values are not NaN, in int64, whatever `min_periods` and `skipna` are.
+
+        >>> x = torch.tensor([1.0, torch.nan, 2, 6])
+        >>> dw.rolling(x, 2).count()
+        tensor([1, 1, 1, 2])
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).count()
+        tensor([2, 2])
+        """
+
+    def min(self, **options: Unpack[Options[T, F]]) -> T:
+        """The least value. Its derivative goes to the element that `argmin` gives.
+
+        An empty group gives NaN, or the highest integer.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.rolling(x, 2).min()
+        tensor([nan, 1., 2., 2.])
+        >>> dw.groupby(x, labels).min()
+        tensor([1., 3.])
+        """
+
+    def max(self, **options: Unpack[Options[T, F]]) -> T:
+        """The greatest value. Its derivative goes to the element that `argmax` gives.
+
+        An empty group gives NaN, or the lowest integer.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.rolling(x, 2).max()
+        tensor([nan, 3., 3., 6.])
+        >>> dw.groupby(x, labels).max()
+        tensor([2., 6.])
+        """
+
+    def argmin(self, **options: Unpack[CommonOptions[T, F]]) -> T:
+        """The first index of `min`, counted from the start of the dim, or -1 where there is none.
+
+        Several grouped dims count as one flat dim.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.rolling(x, 2).argmin()
+        tensor([-1,  0,  2,  2])
+        >>> dw.groupby(x, labels).argmin()
+        tensor([0, 1])
+        """
+
+    def argmax(self, **options: Unpack[CommonOptions[T, F]]) -> T:
+        """The first index of `max`, counted from the start of the dim, or -1 where there is none.
+
+        Several grouped dims count as one flat dim.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.rolling(x, 2).argmax()
+        tensor([-1,  1,  1,  3])
+        >>> dw.groupby(x, labels).argmax()
+        tensor([2, 3])
+        """
+
+    def prod(self, **options: Unpack[Options[T, F]]) -> T:
+        """The product. That of an empty group is 1.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.rolling(x, 2).prod()
+        tensor([nan,  3.,  6., 12.])
+        >>> dw.groupby(x, labels).prod()
+        tensor([ 2., 18.])
+        """
+
+    def logsumexp(self, **options: Unpack[Options[T, F]]) -> T:
+        """The log of the sum of the exponentials. That of an empty group is -inf.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.rolling(x, 2).logsumexp()
+        tensor([   nan, 3.1269, 3.3133, 6.0181])
+        >>> dw.groupby(x, labels).logsumexp()
+        tensor([2.3133, 6.0486])
+        """
+
+    def skew(self, bias: bool = False, **options: Unpack[Options[T, F]]) -> T:
+        """The skewness, as `dimwise.skew` defines it. NaN for a constant.
+
+        >>> x = torch.tensor([1.0, 3, 2, 6])
+        >>> dw.rolling(x, 3).skew()
+        tensor([   nan,    nan, 0.0000, 1.2933])
+        >>> x = torch.tensor([0.0, 0, 0, 1, 1, 2, 3, 4])
+        >>> dw.groupby(x, offsets=torch.tensor([0, 4, 8])).skew()
+        tensor([2., 0.])
+        """
+
+    def kurtosis(self, bias: bool = False, **options: Unpack[Options[T, F]]) -> T:
+        """The excess kurtosis, as `dimwise.kurtosis` defines it. NaN for a constant.
+
+        >>> x = torch.tensor([1.0, 3, 2, 6])
+        >>> dw.expanding(x).kurtosis()
+        tensor([   nan,    nan,    nan, 1.5000])
+        >>> x = torch.tensor([0.0, 0, 0, 1, 1, 2, 3, 4])
+        >>> dw.groupby(x, offsets=torch.tensor([0, 4, 8])).kurtosis()
+        tensor([ 4.0000, -1.2000])
+        """
+
+
+class OrderStatistics(UnweightedStatistics[T, F]):
+    """Adds the statistics of `rolling` and `groupby`, which select among all the values."""
+
+    def median(self, **options: Unpack[Options[T, F]]) -> T:
+        """The middle value, or the mean of the two middle ones. Integers give float64.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.rolling(x, 3).median()
+        tensor([nan, nan, 2., 3.])
+        >>> dw.groupby(x, labels).median()
+        tensor([1.5000, 4.5000])
+        """
+
+    def quantile(
+        self,
+        q: float | Tensor | Named,
+        interpolation: Interpolation = "linear",
+        **options: Unpack[Options[T, F]],
+    ) -> T:
+        """The quantile, as `dimwise.quantile` defines it.
+
+        `rolling` takes one `q`. `groupby` also takes a 1-D tensor, which adds a first dim.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.rolling(x, 3).quantile(0.25)
+        tensor([   nan,    nan, 1.5000, 2.5000])
+        >>> dw.groupby(x, labels).quantile(0.25)
+        tensor([1.2500, 3.7500])
+        """
+
+
+class GroupStatistics(OrderStatistics[T, F]):
+    """Adds the methods that only `groupby` has. Their results have the shape of the input."""
+
+    def softmax(self, **options: Unpack[Options[T, F]]) -> T:
+        """Each element's share of its group's exponentials. A group that is all -inf gives 0.
+
+        >>> x, labels = torch.tensor([-1e9, 3, -1e9, 4]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).softmax()
+        tensor([0.5000, 0.2689, 0.5000, 0.7311])
+        """
+
+    def log_softmax(self, **options: Unpack[Options[T, F]]) -> T:
+        """The logarithm of `softmax`, which keeps its digits where that underflows.
+
+        >>> x, labels = torch.tensor([-1e9, 3, -1e9, 4]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).log_softmax()
+        tensor([-0.6931, -1.3133, -0.6931, -0.3133])
+        """
+
+    def cumsum(
+        self, *, reverse: bool = False, exclusive: bool = False, **options: Unpack[Options[T, F]]
+    ) -> T:
+        """`dimwise.cumsum` within each group. At a NaN that is skipped, it is the sum so far.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).cumsum()
+        tensor([1., 3., 3., 9.])
+        """
+
+    def cumprod(
+        self, *, reverse: bool = False, exclusive: bool = False, **options: Unpack[Options[T, F]]
+    ) -> T:
+        """`dimwise.cumprod` within each group.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).cumprod()
+        tensor([ 1.,  3.,  2., 18.])
+        """
+
+    def logcumsumexp(
+        self, *, reverse: bool = False, exclusive: bool = False, **options: Unpack[Options[T, F]]
+    ) -> T:
+        """`dimwise.logcumsumexp` within each group.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).logcumsumexp()
+        tensor([1.0000, 3.0000, 2.3133, 6.0486])
+        """
+
+    def cummax(
+        self,
+        *,
+        reverse: bool = False,
+        fill_value: F | None = None,
+        out: tuple[T, T] | None = None,
+    ) -> Indexed[T]:
+        """`dimwise.cummax` within each group, as `(values, indices)`. The latest tie wins.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> tuple(dw.groupby(x, labels).cummax(reverse=True))
+        (tensor([2., 6., 2., 6.]), tensor([2, 3, 2, 3]))
+        """
+
+    def cummin(
+        self,
+        *,
+        reverse: bool = False,
+        fill_value: F | None = None,
+        out: tuple[T, T] | None = None,
+    ) -> Indexed[T]:
+        """`dimwise.cummin` within each group, as `(values, indices)`. The latest tie wins.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> tuple(dw.groupby(x, labels).cummin())
+        (tensor([1., 3., 1., 3.]), tensor([0, 1, 0, 1]))
+        """
+
+    def broadcast(self, result: T, **options: Unpack[CommonOptions[T, F]]) -> T:
+        """Gives each element its group's value in `result`, which is shaped like a statistic.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> groups = dw.groupby(x, labels)
+        >>> x - groups.broadcast(groups.mean())
+        tensor([-0.5000, -1.5000,  0.5000,  1.5000])
+        """
