@@ -39,6 +39,8 @@ include(cmake/torch.cmake)
 include(cmake/families.cmake)
 
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;$<$<BOOL:${DIMWISE_WERROR}>:-Werror>>")
+# A switch on an enum of stats/table.h has no default, so that a forgotten case is an error.
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Werror=switch>)
 # A mask is a bool or a vector, so accumulators join them with `|`.
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,Clang,AppleClang>:-Wno-bitwise-instead-of-logical>)
 
@@ -50,7 +52,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   # Calls within the library are direct, and can be inlined.
   target_compile_options(dimwise PRIVATE -fno-semantic-interposition)
   target_link_options(dimwise PRIVATE LINKER:-Bsymbolic-functions)
-  # The key of torch's compile caches holds this hash of the library. See _compile_cache.py.
+  # The key of torch's compile caches holds this hash of the library. See compile_cache.py.
   target_link_options(dimwise PRIVATE LINKER:--build-id)
 endif()
 

@@ -1,5 +1,6 @@
-// An accumulator is a statistic, written once for every engine and device. Its data members are its
-// parameters, and its functions are templates over V: one lane, or a vector of them.
+// The contract between accumulators and engines. An accumulator reads elements and gives a
+// statistic, and is written once for every engine and device. Its data members are its parameters,
+// and its functions are templates over V, which is one lane or a vector of them.
 //
 //   Inputs, Outputs          Types<...> of what it reads for each element, and of what it gives,
 //                            in the order of the plan's input and output slots
@@ -11,7 +12,9 @@
 //   merge(state, later)      takes in another state
 //   finish<K, V>(state)      output K, before it is cast to the tensor's dtype
 //
-// Everything else is optional, and each has its concept below.
+// Everything else is an optional hook, which an engine finds through a concept in core/ and in no
+// other way. tests/package/test_cpp_layers.py rejects a member that nothing uses, such as a
+// misspelt hook.
 #pragma once
 
 #include <concepts>
@@ -43,8 +46,8 @@ DIMWISE_INLINE void for_outputs(const F& f) {
   if constexpr (K + 1 < output_count<A>) for_outputs<A, K + 1>(f);
 }
 
-// The extra one is an accumulator's SliceInput or StepInput. Only a scan with one output has a
-// third.
+// kExtraInput holds an accumulator's SliceInput or StepInput. Only a scan with one output can have
+// a third input.
 inline constexpr Slot kSecondInput = input_slot(1), kExtraInput = input_slot(2),
                       kThirdInput = input_slot(4);
 
@@ -53,7 +56,8 @@ concept Adds = requires(const A a, StateOf<A> state, V... x) { a.add(state, x...
 template <class A, class V = typename A::Lane>
 concept AddsElements = Adds<A, V> || Adds<A, V, V> || Adds<A, V, V, V>;
 
-// add_block(state, block) takes in several elements faster than add() would. Either will do.
+// add_block(state, block) takes in several elements faster than add() would. A reduction needs only
+// one of the two.
 template <class A>
 concept AddsBlocks = requires(const A a, StateOf<A> state, BlockOfOne<typename A::Lane> block) {
   a.add_block(state, block);
@@ -87,17 +91,17 @@ concept Accumulator =
 template <class A>
 concept HasSliceInput = requires { typename A::SliceInput; };
 
-// An element is a long computation, such as an exponential.
+// kIsSlow says that each element takes a long computation, such as an exponential.
 template <class A>
 concept Slow = A::kIsSlow;
 
-// To unroll a loop over its elements would only lengthen the build.
+// kIsLengthy says that unrolling a loop over its elements would only lengthen the build.
 template <class A>
 concept Lengthy = Slow<A> || is_complex<typename A::Lane> || A::kIsLengthy;
 
 // For the reduce engine.
 
-// block.weight(i) is the second input.
+// It has a second input of the same type, which a block gives as block.weight(i).
 template <class A>
 concept Weighted = std::same_as<SecondInputOf<A>, ElementOf<A>>;
 
@@ -105,9 +109,9 @@ concept Weighted = std::same_as<SecondInputOf<A>, ElementOf<A>>;
 template <class A>
 concept Positional = requires(const A a, StateOf<A> state) { a.renumber(state, 0); };
 
-// Statistics lists the types of the Outputs and of further finish<K>, which a derivative needs.
-// They take no slots. Each is written if plan.parameters[K] has data: complex ones as complex128,
-// and the others as float32 or float64.
+// Statistics lists the types of the Outputs, and then those of further finish<K> that a derivative
+// needs. These take no slots. Each is written if plan.parameters[K] has data: complex ones as
+// complex128, and the others as float32 or float64.
 template <class A>
 concept HasStatistics = count_of<typename A::Statistics> <= kMostParameters;
 
@@ -122,7 +126,8 @@ DIMWISE_INLINE void for_statistics(const F& f) {
   }
 }
 
-// Its complex arithmetic has no branch, so V can be several complex numbers.
+// kHasComplexVectors says that its complex arithmetic has no branch, so V can be several complex
+// numbers.
 template <class A>
 concept TakesComplexVectors = is_complex<typename A::Lane> && A::kHasComplexVectors;
 
@@ -192,7 +197,8 @@ DIMWISE_INLINE auto resume(const A& a, const StateOf<A, V>& before) {
 template <class A, class V = typename A::Lane>
 using CursorOf = decltype(resume<V>(std::declval<A>(), std::declval<StateOf<A, V>>()));
 
-// Its cursor rounds too much for a whole line, and must resume from a state at each stretch.
+// kHasNarrowCursor says that its cursor rounds too much for a whole line, and must resume from a
+// state at each stretch.
 template <class A>
 concept HasNarrowCursor = A::kHasNarrowCursor;
 
@@ -201,6 +207,38 @@ template <class A>
 concept Stops = requires(const A a, CursorOf<A> cursor, const StateOf<A> through) {
   a.stop_at(cursor, through);
 };
+
+// The next three let the CPU take several steps of one line at once. V is its vector of lanes, and
+// Narrow its vector of floats.
+
+// step_across(cursor, x) takes the lanes of x as consecutive steps. It returns a cursor whose lanes
+// are the places after each of them, and leaves every lane of `cursor` after the last.
+template <class A, class V>
+concept StepsAcross = requires(const A a, CursorOf<A, V> cursor, V x) { a.step_across(cursor, x); };
+
+// step_narrow(cursor, x) does the same in float32, from a cursor of one lane, and returns the
+// results.
+template <class A, class Narrow>
+concept StepsNarrow = requires(A a, CursorOf<A> cursor, Narrow x) { a.step_narrow(cursor, x); };
+
+// step_twice(cursor, x) takes two steps of each column, one from each half of x.
+template <class A, class V, class Narrow>
+concept StepsTwice = requires(A a, CursorOf<A, V> cursor, Narrow x) { a.step_twice(cursor, x); };
+
+// kSeldomChanges says that most steps leave the state as it is. A scalar loop then predicts its
+// branch well, so the CPU does not transpose a few short lines to vectorise them.
+template <class A>
+concept SeldomChanges = A::kSeldomChanges;
+
+// On a GPU, checkpoint(cursor, k) gives each of the kCheckpointNumbers that scan_adjoint.h
+// describes.
+template <class A>
+concept HasCheckpoints = requires(const A a, const CursorOf<A> cursor) { a.checkpoint(cursor, 0); };
+
+// On a GPU, closing(cursor) gives one more result, which follows that of a line's last step in
+// memory.
+template <class A>
+concept Closes = requires(const A a, const CursorOf<A> cursor) { a.closing(cursor); };
 
 template <Scannable A>
 DIMWISE_INLINE void stop_at([[maybe_unused]] const A& a, [[maybe_unused]] CursorOf<A>& cursor,

@@ -1,4 +1,5 @@
-// A block: the few elements of a slice that the reduce engine hands to an accumulator at a time.
+// A block is the few elements of a slice that the reduce engine hands to an accumulator at a time.
+// This gives the loops by which an accumulator reads one, on either device.
 #pragma once
 
 #include <algorithm>
@@ -49,7 +50,8 @@ struct Block {
            i % Form::kPack * positions.step;
   }
 
-  // Narrow elements as floats. A vector has room for two steps of them, so it holds `later` too.
+  // Reads elements of up to 32 bits as floats. A vector of floats has room for two steps, so it
+  // holds step `later` too.
   DIMWISE_INLINE auto narrow(int i, [[maybe_unused]] int later) const {
     if constexpr (requires { load.narrow(i, later); }) {
       return load.narrow(i, later);
@@ -58,7 +60,8 @@ struct Block {
     }
   }
 
-  // Calls f(chain, i) in order. Chains 0 and 1 take turns, so that sums need not wait.
+  // Calls f(chain, i) in order. Chains 0 and 1 take turns, so that two sums can run without waiting
+  // for each other.
   template <class F>
   DIMWISE_INLINE void for_each(const F& f) const {
     for_range(0, length, f);
@@ -79,7 +82,8 @@ struct Block {
     for (int i = fours; i < end; ++i) f(0, i);
   }
 
-  // Joins term(i) over a range. Neighbours are joined first, which halves the chains' waits.
+  // Joins term(i) over a range. Neighbours are joined first, which halves the length of each
+  // dependency chain.
   template <class T, class Term, class Join>
   DIMWISE_INLINE T fold(int first, int end, const T& identity, const Term& term,
                         const Join& join) const {

@@ -1,4 +1,5 @@
-// What every kernel is given besides its plan.
+// What a kernel is given besides its plan: the threads and memory that it may use, and the options
+// that several families' calls share.
 //
 // A kernel is `void run(const SomeCall&, const Plan&, Context&)`, in its family's kernel.cpp. The
 // call is a plain struct in the family's call.h, whose `dtype` is the type that input elements are
@@ -20,7 +21,7 @@ struct ScanOptions {
   bool skips_nan = false;
 };
 
-// Result t covers those of the steps from t + first to t + last that an input of `length` has.
+// Result t covers steps t + first to t + last, as far as they lie in an input of this `length`.
 struct WindowBounds {
   int64_t first, last, length;
 

@@ -16,13 +16,12 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Its last operand is the number of the element's step, as a lane.
+// kReadsSteps says that its last operand is the number of the element's step, as a lane.
 template <class A>
 concept ReadsSteps = A::kReadsSteps;
 
 // result(state, layer, given) is one of layers() results, where `given` is the group's element of
-// Groups::kPerGroup, if the call has that. add_briefly() is add() for up to a few thousand elements
-// between merges.
+// Groups::kPerGroup, if the call has that.
 template <class A>
 concept ReducesGroups = AddsElements<A> && !A::kOrdered && sizeof(typename A::Lane) == 8 &&
                         requires(const A a, const StateOf<A> state, typename A::Lane given) {
@@ -30,9 +29,24 @@ concept ReducesGroups = AddsElements<A> && !A::kOrdered && sizeof(typename A::La
                           { a.result(state, 0, given) } -> std::same_as<typename A::Lane>;
                         };
 
+// On the CPU, add_rows(state, block) takes in a block of one group's rows faster than add() would.
+// block(i) is the first input, and block.weight(i) the second.
+template <class A, class State, class Block>
+concept AddsRows =
+    requires(const A a, State state, const Block block) { a.add_rows(state, block); };
+
+// On the CPU, tally(state, x...) is an add() for a single lane whose state is in a table in memory.
+template <class A, class... Lane>
+concept Tallies = requires(const A a, StateOf<A> state, Lane... x) { a.tally(state, x...); };
+
+// add_briefly(state, x...) is a cheaper add() that stays accurate for up to a few thousand elements
+// between merges.
+template <class A, class State, class... V>
+concept AddsBriefly = requires(const A a, State state, V... x) { a.add_briefly(state, x...); };
+
 template <class A, class State, class... V>
 DIMWISE_INLINE void add_briefly(const A& a, State& state, const V&... inputs) {
-  if constexpr (requires { a.add_briefly(state, inputs...); }) {
+  if constexpr (AddsBriefly<A, State, V...>) {
     a.add_briefly(state, inputs...);
   } else {
     a.add(state, inputs...);
@@ -55,6 +69,7 @@ DIMWISE_INLINE void with_operands(const Read& read, [[maybe_unused]] typename A:
   }
 }
 
+// Applies a Recast to an element, for a kernel that reads T.
 template <class T>
 DIMWISE_INLINE T recast_as(Recast recast, double x, bool rounds_once) {
   if constexpr (std::is_integral_v<T>) {
@@ -68,7 +83,7 @@ DIMWISE_INLINE T recast_as(Recast recast, double x, bool rounds_once) {
   }
 }
 
-// An element as a scan takes it in.
+// Replaces a NaN that a scan skips by the accumulator's identity.
 template <class A, class V>
 DIMWISE_INLINE V scanned(const ScanOptions& options, const V& x) {
   if constexpr (HasIdentity<A> && is_real<typename A::Lane>) {

@@ -1,4 +1,5 @@
-// The groups of a call, and how the engines of both devices cut them into equal work.
+// Describes the groups of a call to its kernel, and cuts their sorted steps into parts of equal
+// work, in the same way for both devices.
 #pragma once
 
 #include <algorithm>
@@ -8,10 +9,12 @@
 
 namespace dimwise {
 
-// What an engine on the host throws, having touched nothing out of bounds.
+// An engine on the host throws this for a label that is out of range. It has touched nothing out of
+// bounds.
 struct LabelTooLarge : std::exception {};
 
-// A stand-in for a result, which is read as the result's kind of number.
+// The value of a result that has too few elements, or is in no group. An integer result reads
+// `whole`.
 struct Filler {
   double real = 0;
   int64_t whole = 0;
@@ -27,13 +30,14 @@ inline constexpr Filler kNoIndex{-1, -1};
 // What `dtype=` does to an element, where the one cast to a kernel's type would not.
 enum class Recast : uint8_t { None, ToHalf, ToBFloat16, ToFloat, NanToZero, NanToOne };
 
-// Positions [begin, end), which are one piece of a long group or else end groups [first, last).
-// Group `first` has had `earlier` pieces, in the parts just before this one.
+// A part covers positions [begin, end). These are either one piece of a long group, or else run to
+// the end of groups [first, last). Group `first` has had `earlier` pieces, in the parts just before
+// this one.
 struct GroupPart {
   int64_t first, last, begin, end, earlier;
 
   constexpr bool is_piece() const { return first == last && begin < end; }
-  // After the last group that it has positions of, or ends.
+  // One past the last group that it touches.
   constexpr int64_t past() const { return last + is_piece(); }
 };
 
@@ -45,11 +49,11 @@ struct Groups {
   static constexpr Slot kStates = input_slot(2), kPerGroup = input_slot(3);
 
   int64_t count = 0, steps = 0;
-  Operand labels{};                  // contiguous; there are always these or offsets
+  Operand labels{};                  // Contiguous. A call has these, or offsets, or both.
   const int64_t* offsets = nullptr;  // count + 1 positions, which have been checked
-  const int64_t* order = nullptr;    // the step at each position, if they differ; checked too
-  bool reverse = false;              // groups and positions are then numbered from the end
-  Recast recast = Recast::None;      // of kInput
+  const int64_t* order = nullptr;    // The step at each position, or null if they are the same.
+  bool reverse = false;              // If set, groups and positions are numbered from the end.
+  Recast recast = Recast::None;      // It applies to kInput.
   Offsets stride{}, layer_stride{};
   // For Phase::Finish, how many parts of the tensor come before a group's results. A reduction has
   // their states in kStates. A scan has them in kCarry, followed by that of its own part.
@@ -83,9 +87,10 @@ struct Groups {
     return low;
   }
 
-  // One of ceil_div(work(), length), and less than twice `length` of work. A cut moves back to the
-  // start of its group, or to a multiple of `length` from there, so short groups stay whole.
-  // Inlined, so that no instruction set gets the copy of another.
+  // Part `index` of ceil_div(work(), length). Each has less than twice `length` of work. A cut
+  // moves back to the start of its group, or to a multiple of `length` from there, so short groups
+  // stay whole. This is always inlined, so that the linker cannot give one instruction set the copy
+  // of another.
   [[gnu::always_inline]] constexpr GroupPart part(int64_t index, int64_t length) const {
     const auto work_before = [this](int64_t group) { return start(group) + group; };
     const int64_t from = index * length, first = search(0, from, work_before);

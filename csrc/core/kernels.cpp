@@ -1,3 +1,4 @@
+// Fills the table of kernels for the instruction set or device that this file is compiled for.
 #include "core/kernels.h"
 
 namespace dimwise::DIMWISE_TARGET {

@@ -1,7 +1,8 @@
-// One build of every family's kernels: an instruction set's, or CUDA's.
+// A table with a kernel for each kind of call. There is one table for each instruction set, and one
+// for CUDA.
 #pragma once
 
-#include "calls.h"  // which cmake/families.cmake writes from each family's call.h
+#include "calls.h"  // cmake/families.cmake writes this from each family's call.h.
 
 namespace dimwise {
 

@@ -1,3 +1,4 @@
+// Sorts, merges and walks the axes of a plan. See plan.h.
 #include "core/plan.h"
 
 #include <algorithm>

@@ -27,7 +27,7 @@ struct Operand {
   bool rounds_once = false;
 };
 
-// Whether its memory can be used as it is for elements of `dtype`.
+// Whether the operand's memory can be read or written directly as elements of `dtype`.
 constexpr bool is_native(const Operand& operand, DType dtype) {
   return operand.dtype == dtype && !operand.conjugated && !operand.negated;
 }
@@ -37,7 +37,8 @@ struct Offsets {
   int64_t of[kSlots];
 
   constexpr int64_t operator[](int slot) const { return of[slot]; }
-  // For a variable input: on a GPU, indexing by one would move `of` to memory.
+  // operator[] for a slot that is not a constant. On a GPU, a variable index would move `of` from
+  // registers to memory.
   constexpr int64_t pick(Slot slot) const {
     if (slot == kInput) return of[kInput];
     if (slot == kResult) return of[kResult];
@@ -116,7 +117,7 @@ inline constexpr int kMostParameters = 8;
 
 struct Parameter {
   Operand operand;
-  double otherwise = 0;    // if that has no data
+  double otherwise = 0;    // The value to use if the operand has no data.
   bool is_single = false;  // it has one value for all slices
 };
 
@@ -132,15 +133,17 @@ struct Plan {
   Axes kept;   // independent slices
   Axes along;  // the reduced dims, or the one dim of a scan or stencil
   Phase phase = Phase::Whole;
-  int64_t length = 0;              // the elements in a slice, counting all of its parts
-  bool keeps_lines_whole = false;  // a CPU scan would lose more by a second pass than it gains
-  int64_t first_position = 0;      // in its slice, of this part's first element
+  int64_t length = 0;  // the elements in a slice, counting all of its parts
+  // Asks a CPU scan not to cut lines, which would take a second pass.
+  bool keeps_lines_whole = false;
+  int64_t first_position = 0;  // The position of this part's first element in its slice.
 
   bool has(Slot slot) const { return operands[slot].data != nullptr; }
   // Makes the one dim run from its end to its start.
   void reverse();
-  // Where every operand is plainly of the complex `dtype`, makes the two parts into slices of their
-  // own, and `dtype` real. That is the same to an op that only adds and subtracts.
+  // If every operand is natively of the complex `dtype`, makes the real and imaginary parts into
+  // slices of their own, and `dtype` real. An op that only adds and subtracts gives the same
+  // results.
   void split_complex(DType& dtype);
 };
 
@@ -149,7 +152,8 @@ inline bool reads_states(const Plan& plan) {
   return plan.phase == Phase::Merge || plan.phase == Phase::Finish;
 }
 
-// A small call plans with a dozen of these, and older processors divide slowly.
+// The first branch avoids a division: a small call plans with a dozen of these, and older
+// processors divide slowly.
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return a <= b ? a > 0 : (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 

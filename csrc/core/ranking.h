@@ -1,4 +1,5 @@
-// Which of some values a selection wants, once they are in order. NaN comes last.
+// Describes a selection to its kernel. From the number of values and of NaN, it gives the rank that
+// is wanted and the weight of the next one. NaN sorts last.
 #pragma once
 
 #include "core/plan.h"
@@ -7,6 +8,7 @@ namespace dimwise {
 
 enum class Interpolation : uint8_t { Linear, Lower, Higher, Midpoint, Nearest };
 
+// What a NaN does: it makes the result NaN, is left out, or counts as the highest value.
 enum class NanRule : uint8_t { Wins, IsSkipped, IsHighest };
 
 // A result lies `weight` of the way from one rank's value to that of the next.
@@ -19,7 +21,7 @@ struct Ranking {
   // Each output may be left out. An index is of the first element that has the value.
   static constexpr Slot kValue = kResult, kLowIndex = output_slot(1), kHighIndex = output_slot(2),
                         kWeight = output_slot(3);
-  // If there are several: a float64 for each layer of the outputs.
+  // If `q` is a tensor, this has a float64 for each layer of the outputs.
   static constexpr Slot kFractions = input_slot(1);
 
   DType dtype = DType::Double;  // float, double, or an integer one of 64 bits
@@ -29,24 +31,25 @@ struct Ranking {
   double fraction = 0.5;
   // Bound on the relative error of a position: the rounding of `q`, and of its product by a count.
   double rounding = 0;
-  int64_t rank = -1;   // in the place of a fraction
-  int64_t fewest = 1;  // values, for there to be a result
-  // In the place of a result of no values. There the indices are -1.
+  int64_t rank = -1;   // If this is not negative, it takes the place of the fraction.
+  int64_t fewest = 1;  // The fewest values that give a result.
+  // The result where there are no values. The indices are then -1.
   double filler = __builtin_nan("");
-  bool has_gaps = false;  // if not, a slice that has only NaN gives its first
+  // Whether a result may be missing. If not, a slice that has only NaN gives its first.
+  bool has_gaps = false;
 
   constexpr double fraction_of(const Operand (&operands)[kSlots], int64_t layer) const {
     const void* const given = operands[kFractions].data;
     return given ? static_cast<const double*>(given)[layer] : fraction;
   }
 
-  // Inlined, so that no instruction set gets the copy of another.
+  // This is always inlined, so that the linker cannot give one instruction set the copy of another.
   [[gnu::always_inline]] constexpr Target target(int64_t count, int64_t nans, double q) const {
     const int64_t numbers = count - nans;
-    const bool is_spoilt = nan_rule == NanRule::Wins ? nans > 0 : numbers == 0;
-    if (has_gaps && (is_spoilt || numbers < fewest)) return {-1, 0};
+    const bool gives_nan = nan_rule == NanRule::Wins ? nans > 0 : numbers == 0;
+    if (has_gaps && (gives_nan || numbers < fewest)) return {-1, 0};
     if (rank >= 0) return {rank, 0};
-    if (is_spoilt) return {count - 1, 0};
+    if (gives_nan) return {count - 1, 0};
 
     // A GPU's assertion on `q` does not stop the kernels that follow it.
     double position = (q > 0 ? (q < 1 ? q : 1) : 0) * double(numbers - 1);
@@ -80,6 +83,7 @@ struct Ranking {
     return is_a_tie ? low + 0.5 : position;
   }
 
+  // The value of a result whose target has no rank.
   constexpr double in_a_gap(int64_t count, int64_t nans) const {
     const bool is_empty = count == 0 || (nan_rule == NanRule::IsSkipped && nans == count);
     return is_empty ? filler : __builtin_nan("");

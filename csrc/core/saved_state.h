@@ -1,4 +1,5 @@
-// States as they enter and leave a kernel, in every Phase but Whole.
+// Writes an accumulator's state as int64 words and reads it back. States enter and leave a kernel
+// in this form in every Phase but Whole.
 #pragma once
 
 #include "core/accumulator.h"
@@ -6,9 +7,12 @@
 namespace dimwise::DIMWISE_TARGET {
 
 // With some parameters, an accumulator may not need the last unused_bytes() of its state.
+template <class A>
+concept HasUnusedBytes = requires(const A a) { a.unused_bytes(); };
+
 template <Accumulator A>
 DIMWISE_INLINE int saved_bytes([[maybe_unused]] const A& a) {
-  if constexpr (requires { a.unused_bytes(); }) {
+  if constexpr (HasUnusedBytes<A>) {
     return int(sizeof(StateOf<A>)) - a.unused_bytes();
   } else {
     return sizeof(StateOf<A>);
@@ -60,8 +64,8 @@ DIMWISE_INLINE StateOf<A> load_state(const A& a, const int64_t* from) {
   return state;
 }
 
-// Phase::Merge for one line of a scan. It folds from the left, so that a later prefix of the parts
-// is an earlier one and more, bit for bit.
+// Phase::Merge for one line of a scan. It folds from the left, so the state of the first k parts
+// has the same bits whichever rank computes it, and on the way to however many parts.
 template <Accumulator A>
 DIMWISE_INLINE void merge_saved_line(const A& a, const Operand (&operands)[kSlots],
                                      const Offsets& at, const Axis& parts) {

@@ -16,7 +16,8 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// For a weight above 0. An infinity at either end is the result, and no difference overflows.
+// Interpolates from a to b, for a weight above 0. It starts from the nearer end, for accuracy.
+// Where b - a is not finite it uses a weighted sum, which keeps an infinity and does not overflow.
 template <class V>
 DIMWISE_INLINE V interpolated(const V& a, const V& b, double weight) {
   const V gap = b - a;
@@ -24,19 +25,19 @@ DIMWISE_INLINE V interpolated(const V& a, const V& b, double weight) {
   return select(is_finite(gap), near, a * V(1 - weight) + b * V(weight));
 }
 
-// T is float, double or int64_t.
+// Converts between elements and keys. T is float, double or int64_t.
 template <class T>
 struct KeysOf {
   using Key = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
   using Span = std::make_unsigned_t<Key>;
   static constexpr Key kLowest = std::numeric_limits<Key>::min(), kHighest = ~kLowest;
 
-  Key turn;  // for int64 that stands in for uint64
+  Key turn;  // The sign bit, if int64 stands in for uint64. Flipping it keeps their order.
 
   DIMWISE_INLINE explicit KeysOf(const Ranking& ranking)
       : turn(ranking.dtype == DType::UInt64 ? kLowest : 0) {}
 
-  // From the bits of an element.
+  // The key of an element's bits. A float is a sign and a magnitude, so a negative one is negated.
   template <class V>
   DIMWISE_INLINE V key(const V& bits) const {
     if constexpr (is_real<T>) {

@@ -51,7 +51,7 @@ concept HasTrail = requires(const S s, typename S::Trail trail, typename S::Lane
   s.can_step() && s.step(trail, x);
 };
 
-// At least 1, since it is the length of arrays.
+// The number of side taps, but at least 1, since it is the length of arrays.
 template <Stencil S>
 constexpr int side_count() {
   if constexpr (has_sides<S>) {

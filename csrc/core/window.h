@@ -23,7 +23,7 @@ concept Slides = AddsElements<A> && std::same_as<typename A::Lane, double> &&
                  count_of<typename A::Inputs> <= 2 && output_count<A> <= 2 &&
                  requires(const A a, StateOf<A> state) { a.join(state, state); };
 
-// Between merges, a state takes in no more than a window over this many.
+// kFewestTiles limits what a state takes in between merges to the window's length divided by this.
 template <class A>
 inline constexpr int fewest_tiles = 1;
 template <class A>

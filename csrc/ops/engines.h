@@ -1,4 +1,5 @@
-// What a family's kernel.cpp runs on. Each device has the same four entry points:
+// Includes the engines of the device that a family's kernel.cpp is being compiled for. Each device
+// has the same four entry points:
 //
 //   reduce(accumulator, plan, context)
 //   scan(accumulator, options, plan, context)
@@ -28,8 +29,8 @@ namespace dimwise::DIMWISE_TARGET {
 
 inline constexpr bool kHasVectors = !kOnGpu;
 
-// For with_wide_type(). An x86 without F16C converts 16-bit floats one by one, which staging does
-// as well as a loop of their own.
+// A list of types for with_wide_type(). An x86 without F16C converts 16-bit floats one by one, so
+// there a loop of their own would be no faster than staging them.
 #if defined(__x86_64__) && !defined(__F16C__) && !defined(DIMWISE_GPU)
 template <class... T>
 using HalvesAnd = Types<T...>;
@@ -38,7 +39,8 @@ template <class... T>
 using HalvesAnd = Types<Half, BFloat16, T...>;
 #endif
 
-// To a call that only adds and subtracts, complex numbers are pairs of reals, which fill vectors.
+// For a call that only adds and subtracts: treats complex numbers as pairs of reals, which fill
+// vectors.
 template <class Call, class F>
 void with_complex_as_real(Call call, Plan plan, const F& f) {
   if (kHasVectors && plan.phase == Phase::Whole) plan.split_complex(call.dtype);

@@ -1,5 +1,6 @@
-// For the kernels that only a GPU has. The CPU differentiates scans in pieces that stay in its
-// cache (glue/autograd/sweep.h), and never makes their calls.
+// Includes the GPU's engine for a scan's gradient, and dispatches the kernels that only a GPU has.
+// The CPU differentiates scans in pieces that stay in its cache (glue/autograd/sweep.h), and never
+// makes those calls.
 #pragma once
 
 #include <stdexcept>

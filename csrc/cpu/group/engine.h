@@ -113,8 +113,7 @@ DIMWISE_INLINE A local_copy(const Loops& loops) {
   return *static_cast<const A*>(loops.accumulator);
 }
 
-// Adds each run of a tile to its group's states. An accumulator may offer add_rows(state, block),
-// which takes a whole run faster than add() would.
+// Adds each run of a tile to its group's states.
 template <class A>
 DIMWISE_HOT_LOOP void add_runs(const Loops& loops, Planes& states, const RowTile& given) {
   const A a = local_copy<A>(loops);
@@ -129,7 +128,7 @@ DIMWISE_HOT_LOOP void add_runs(const Loops& loops, Planes& states, const RowTile
       auto state = get<StateOf<A, V>, V>(states, run.lane + lane);
       const auto block =
           block_of(run.count, columns.inputs[0], columns.inputs[1], NoPrefetch{}, {});
-      if constexpr (requires { a.add_rows(state, block); }) {
+      if constexpr (AddsRows<A, decltype(state), decltype(block)>) {
         a.add_rows(state, block);
       } else {
         for (int i = 0; i < run.count; ++i)
@@ -165,8 +164,7 @@ DIMWISE_HOT_LOOP void finish_planes(const Loops& loops, const Planes& states, in
   }
 }
 
-// Implements Loops::tally. An accumulator may offer tally(state, x...), a version of add() for a
-// single lane whose state is in memory.
+// Implements Loops::tally.
 template <ReducesGroups A>
 DIMWISE_HOT_LOOP int64_t tally_rows(const Loops& loops, void* table, int64_t groups,
                                     const int64_t* labels, const RowTile& given) {
@@ -190,7 +188,7 @@ DIMWISE_HOT_LOOP int64_t tally_rows(const Loops& loops, void* table, int64_t gro
       }
       auto& state = *reinterpret_cast<StateOf<A>*>(states + label * pitch);
       columns.with_row(i, {}, [&](const auto&... x) {
-        if constexpr (requires { a.tally(state, x...); }) {
+        if constexpr (Tallies<A, decltype(x)...>) {
           a.tally(state, x...);
         } else {
           a.add(state, x...);
@@ -201,13 +199,9 @@ DIMWISE_HOT_LOOP int64_t tally_rows(const Loops& loops, void* table, int64_t gro
   return highest;
 }
 
-template <class A>
-concept ScansAcross = requires(const A a, CursorOf<A, Vec<typename A::Lane>> cursor,
-                               Vec<typename A::Lane> x) { a.step_across(cursor, x); };
-
 // Scans rows [first, end) of a single dense line across the lanes of a vector, as cpu/scan/rows.h
 // does. It takes only whole vectors, and returns the first row that it has not scanned.
-template <ScansAcross A>
+template <class A>
 DIMWISE_INLINE int scan_across(const A& a, const ScanOptions& options, const RowTile& tile,
                                CursorOf<A>& cursor, int first, int end) {
   using V = Vec<typename A::Lane>;
@@ -252,7 +246,7 @@ DIMWISE_HOT_LOOP void scan_runs(const Loops& loops, const ScanTile& given) {
       }
       const int end = run.first + run.count;
       int i = run.first;
-      if constexpr (width_of<V> == 1 && ScansAcross<A>) {
+      if constexpr (width_of<V> == 1 && StepsAcross<A, Vec<typename A::Lane>>) {
         if (tile.is_one_line && !options.exclusive)
           i = scan_across(a, options, tile, cursor, i, end);
       }

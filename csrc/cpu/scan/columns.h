@@ -34,9 +34,6 @@ class ColumnWorker {
   template <class V>
   using State = StateOf<A, V>;
 
-  static constexpr bool kStepsTwice =
-      requires(A a, Cursor<Vector> cursor) { a.step_twice(cursor, Floats()); };
-
   struct Tiles {
     Tile<const Element> from;
     Tile<const Paired> paired;
@@ -254,7 +251,7 @@ class ColumnWorker {
           accumulator.add(total, at<V>(tiles.from, i, j));
         }
       };
-      if constexpr (std::is_same_v<V, Doubles> && kStepsTwice) {
+      if constexpr (std::is_same_v<V, Doubles> && StepsTwice<A, Vector, Floats>) {
         for (int64_t k = 0; k < steps / 2; ++k) {
           input.keep_pace<2 * width_of<V> * sizeof(Element)>(k);
           const Element* const from = tiles.from.data + 2 * k * tiles.from.pitch + j;
@@ -320,7 +317,7 @@ class ColumnWorker {
       };
       // A slow accumulator advances and emits in separate loops. One combined iteration would be
       // too long for the processor to overlap with the next.
-      if constexpr (std::is_same_v<V, Doubles> && kStepsTwice) {
+      if constexpr (std::is_same_v<V, Doubles> && StepsTwice<A, Vector, Floats>) {
         decltype(step_twice(accumulator, cursor, Floats())) passed[kSlowBatch / 2];
         for (int64_t first = 0; first + 2 <= steps; first += kSlowBatch) {
           const int64_t count = min(kSlowBatch, steps - first) / 2;

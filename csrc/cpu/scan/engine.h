@@ -17,7 +17,7 @@ bool prefers_single_lines(const Plan& plan) {
   if (is_complex<typename A::Lane>) return true;
   if (std::is_integral_v<typename A::Lane>) return lines < kFewestRows || steps > kLongLine;
   // If most steps leave the state unchanged, as in cummax, a scalar loop's branch predicts well.
-  return requires { A::kSeldomChanges; } && lines < kFewestRows && steps < kElementsPerThread;
+  return SeldomChanges<A> && lines < kFewestRows && steps < kElementsPerThread;
 }
 
 // Runs a scan in parallel. It scans `chunks` if that is not null, and otherwise the panels that

@@ -17,9 +17,7 @@
 namespace dimwise::DIMWISE_TARGET {
 
 template <class A>
-concept ScansAcross =
-    Scannable<A> && requires(const A a, CursorOf<A, VectorOf<typename A::Lane>> cursor,
-                             VectorOf<typename A::Lane> x) { a.step_across(cursor, x); };
+concept ScansAcross = Scannable<A> && StepsAcross<A, VectorOf<typename A::Lane>>;
 
 template <ScansAcross A>
 class RowWorker {
@@ -34,8 +32,6 @@ class RowWorker {
 
   // The prefetch distance is one page, because the hardware does not prefetch across pages.
   static constexpr int64_t kLeadBytes = 4096;
-  static constexpr bool kStepsNarrow =
-      requires(A a, Cursor<Lane> cursor, Floats x) { a.step_narrow(cursor, x); };
 
  public:
   RowWorker(const A& accumulator, ScanOptions /*options*/, const Plan& plan,
@@ -146,7 +142,7 @@ class RowWorker {
         }
       };
       int64_t i = 0;
-      if constexpr (kStepsNarrow) {
+      if constexpr (StepsNarrow<A, Floats>) {
         Cursor<Lane> cursor = cursors_[r];
         for (; i + width_of<Floats> <= length; i += width_of<Floats>) {
           fetch(row + i, lead), fetch(values + i, kLeadBytes / 2);
@@ -162,7 +158,7 @@ class RowWorker {
       };
       // Results narrower than the lanes are computed two vectors at a time, so that they can be
       // rounded and stored as one full vector of floats.
-      if constexpr (sizeof(Element) < sizeof(Lane) && !kStepsNarrow) {
+      if constexpr (sizeof(Element) < sizeof(Lane) && !StepsNarrow<A, Floats>) {
         for (; i + 2 * kScanWidth <= length; i += 2 * kScanWidth) {
           fetch(row + i, lead), fetch(values + i, kLeadBytes / 2);
           const Vector first = advance(i);

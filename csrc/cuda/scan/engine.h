@@ -14,14 +14,6 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// checkpoint(cursor, k) gives each of the kCheckpointNumbers that core/scan_adjoint.h describes.
-template <class A>
-concept HasCheckpoints = requires(const A a, const CursorOf<A> cursor) { a.checkpoint(cursor, 0); };
-
-// closing(cursor) gives one more result, which follows that of a line's last step in memory.
-template <class A>
-concept Closes = requires(const A a, const CursorOf<A> cursor) { a.closing(cursor); };
-
 // Scans a stretch that starts at step `position`, one step at a time, and saves the checkpoints
 // that fall in it. The line's checkpoints start at `to`, with a stride of `apart`. The function is
 // out of line so that scans without checkpoints do not pay for it.

@@ -1,3 +1,5 @@
+// Plans and launches the phases of an op that is one accumulator: a whole call, or the summarising,
+// merging and finishing of states.
 #include "glue/call/accumulation.h"
 
 #include <ATen/ops/zeros.h>

@@ -18,7 +18,7 @@ class Accumulation : public Call {
 
   // States are contiguous and not empty, and those that are written start as zeros.
   void summarise(const Tensor& state) const;
-  Tensor state() const;  // a new one, summarised
+  Tensor state() const;  // Allocates a state and summarises self into it.
   void merge(const Tensor& states, const Tensor& state) const;
   virtual void finish(const Tensor& state, at::TensorList results) const = 0;
 
@@ -36,7 +36,7 @@ class Accumulation : public Call {
   DType element() const { return to_dtype(element_); }
   bool meets_nan_to_skip() const { return skips_nan_ && !is_integral(element_); }
 
-  // Of the tensor that self is a part of, which is self unless the call is a state op's.
+  // The sizes of the tensor that self is a part of. Only in a state op is that not self itself.
   at::SymIntArrayRef whole_sizes() const;
   int64_t whole_length() const;
   // How many elements of a whole slice come before this part's first, in the order of the walk.
@@ -45,13 +45,13 @@ class Accumulation : public Call {
   // Runs a phase that reads the elements.
   void take_in(Phase phase, at::TensorList outputs, const Tensor& carries = {}) const;
   void finish_reduction(const Tensor& state, at::TensorList results) const;
-  // `results` are for their statistics, which come last.
+  // Launches a plan. It needs `results` only to find the statistics, which come last among them.
   void submit(Phase phase, Plan& plan, at::TensorList results = {}) const;
 
-  at::ScalarType element_;  // what the input is cast to
+  at::ScalarType element_;  // The dtype that the input is cast to.
   bool skips_nan_;
   bool reverse_ = false;
-  // Takes the place of NaN beforehand, where the cast would hide it.
+  // If set, this replaces each NaN before a cast to an integer would hide it.
   std::optional<int> nan_replacement_;
   // For each of the last results, which of the accumulator's Statistics it is.
   c10::SmallVector<int, kMostParameters> statistics_;

@@ -1,3 +1,4 @@
+// Reads a call's arguments by name, and calls other ops, dimwise's or ATen's, with such arguments.
 #include "glue/call/arguments.h"
 
 namespace dimwise {

@@ -1,4 +1,5 @@
-// The arguments of a call, by the names that its schema gives them.
+// Gives the arguments of a boxed call by the names in its schema, and has the helpers that call
+// other ops.
 #pragma once
 
 #include "glue/call/registry.h"
@@ -25,7 +26,7 @@ class Arguments {
   Form form() const { return op_.form; }
   const char* name() const { return op_.name(); }
   c10::ArrayRef<c10::IValue> values() const { return values_; }
-  // Null but for the state ops.
+  // It is null except in the state ops.
   const Region* region() const { return region_; }
 
   // -1 if the schema has no such argument.
@@ -38,7 +39,7 @@ class Arguments {
   // False for None.
   bool flag(ArgumentName argument) const;
   int64_t integer(ArgumentName argument) const { return (*this)[argument].toInt(); }
-  // The op's default for None.
+  // For None, this gives the default in the op's traits.
   double real(ArgumentName argument) const;
   OptionalDtype dtype() const { return (*this)["dtype"].toOptional<at::ScalarType>(); }
   std::optional<at::DimVector> dims() const;
@@ -61,11 +62,11 @@ class Arguments {
 
 // Calls an op whose results are all tensors.
 Results call_op(const c10::OperatorHandle& op, Stack arguments);
-// From the first of an op's arguments, all of them.
+// Completes the first few arguments of an op with the defaults of the others.
 Stack with_defaults(const c10::OperatorHandle& op, Stack arguments);
-// Calls one of dimwise's, with the first of its arguments. The others get their defaults.
+// Calls one of dimwise's ops with its first few arguments. The others get their defaults.
 Results invoke(const char* name, Stack arguments, const char* overload = "");
-// Ends a boxed kernel.
+// Pops the op's arguments and pushes its results, as a boxed kernel must before it returns.
 void replace_arguments(const c10::OperatorHandle& op, Stack& stack, Results results);
 
 }  // namespace dimwise

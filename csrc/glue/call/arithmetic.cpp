@@ -1,3 +1,5 @@
+// Chooses the dtype in which a sum or product is computed and returned, from the input, `dtype=`
+// and `out`.
 #include "glue/call/arithmetic.h"
 
 namespace dimwise {

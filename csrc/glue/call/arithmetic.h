@@ -23,9 +23,9 @@ class ArithmeticReduction : public Reduction {
   ArithmeticReduction(const Arguments& arguments, int identity)
       : Reduction(arguments), given_dtype_(arguments.dtype()), identity_(identity) {}
 
-  // Of this dtype, unless one is given.
+  // Adds a result of the `usual` dtype, unless `dtype=` gives another.
   void add_arithmetic_result(at::ScalarType usual);
-  // ATen has an overload for the whole tensor, and this one for some dims.
+  // Calls ATen's default overload for the whole tensor, and `overload` for some dims.
   Results with_aten_overload(const Arguments& arguments, const char* overload) const;
 
   OptionalDtype given_dtype_;

@@ -10,7 +10,7 @@ class Call {
  public:
   Meta meta;
   DimMask along;
-  // What an `out` asks the op to be computed in, where that is not as it would be without.
+  // The dtype that `out` asks the op to compute in, if that differs from the usual one.
   OptionalDtype dtype_for_out;
 
   Call(const char* op, const Tensor& self) : meta(op, self) {}
@@ -36,8 +36,8 @@ class Call {
   }
 };
 
-// A base for an op whose self is expand_with() another tensor, so that it is there before the Call
-// that refers to it.
+// A base for an op whose input is expand_with() another tensor. Call only refers to its input, so
+// this base, which is constructed first, owns it.
 struct ExpandedInput {
   Tensor expanded;
 };

@@ -1,3 +1,5 @@
+// Finds the table of kernels for a tensor's device, and lends those kernels torch's threads, stream
+// and memory.
 #include "glue/call/device.h"
 
 #include <ATen/Parallel.h>
@@ -116,7 +118,8 @@ void* Device::stream() {
 // of its own. This entry point runs it inside torch, on torch's.
 void Device::parallel_for(int64_t count, int64_t grain, Body body, void* closure) {
   used_threads.store(true, std::memory_order_relaxed);
-  // set_flush_denormal() reaches only the thread that calls it, and who does what must not show.
+  // set_flush_denormal() affects only the thread that calls it. The workers take on the caller's
+  // mode, so that results do not depend on which thread computes them.
   struct Job {
     Body body;
     void* closure;
@@ -137,10 +140,12 @@ void Device::parallel_for(int64_t count, int64_t grain, Body body, void* closure
 
 int Device::threads() { return is_forked ? 1 : at::get_num_threads(); }
 
-// On CUDA it is freed while the kernels still run. torch's allocator reuses it in stream order.
+// On CUDA, scratch is freed while the kernels still run. torch's allocator reuses it in stream
+// order.
 void* Device::scratch(size_t bytes) {
 #ifdef DIMWISE_WITH_CUDA
-  // The one that tensors come from. c10::GetAllocator() does not follow a pluggable allocator.
+  // This is the allocator that tensors come from. c10::GetAllocator() does not follow a pluggable
+  // one.
   if (kernels_ == cuda_kernels())
     return scratch_.emplace_back(c10::cuda::CUDACachingAllocator::get()->allocate(bytes)).get();
 #endif

@@ -13,8 +13,8 @@ namespace dimwise {
 bool is_gpu(c10::Device device);
 
 bool has_cuda_kernels();
-// False where ATen has to serve: other devices, layouts and dtypes, and cards that were not built
-// for.
+// False where ATen has to serve: for other devices, layouts and dtypes, and for a card that this
+// build has no code for.
 bool has_kernels(const Tensor& tensor);
 
 // Whether a kernel has started torch's threads in this process, or in one that it was forked from.
@@ -24,7 +24,7 @@ class Device final : public Context {
  public:
   explicit Device(const Tensor& tensor);
 
-  // The kernel that takes this kind of call.
+  // Runs the kernel that takes this kind of call.
   void run(const auto& call, const Plan& plan) { (*kernels_)(call, plan, *this); }
 
   void parallel_for(int64_t count, int64_t grain, Body body, void* closure) override;

@@ -1,3 +1,4 @@
+// Implements each function of functions.h as a call through the dispatcher.
 #include "glue/call/functions.h"
 
 #include "glue/call/arguments.h"

@@ -1,3 +1,5 @@
+// The checks of dims, shapes and dtypes that meta functions share. They take symbolic sizes, and
+// raise the errors that torch raises.
 #include "glue/call/meta.h"
 
 #include <ATen/TensorSubclassLikeUtils.h>
@@ -11,7 +13,7 @@
 namespace dimwise {
 namespace {
 
-// Empty for a contiguous tensor.
+// The dims from slowest to fastest in memory, or none for a contiguous tensor.
 at::DimVector memory_order(const Tensor& self) {
   if (self.layout() != at::kStrided) return {};
   at::DimVector moving;

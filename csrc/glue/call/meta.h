@@ -1,5 +1,6 @@
 // What a meta function says about a call, and the checks that meta functions share. All of it works
 // on symbolic sizes, so one function serves eager calls, out=, the Meta device and torch.compile.
+// A helper that does the job of one of ATen's has that one's name.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -33,9 +34,9 @@ struct Meta {
   const char* op;
   c10::SmallVector<const Tensor*, 3> inputs;  // `self` first
   c10::SmallVector<ResultSpec, 3> results;
-  int64_t leading_dims = 0;  // that each result has in front of what it has of self's
+  int64_t leading_dims = 0;  // How many dims each result has in front of those that come from self.
   bool can_overwrite_input = false;
-  bool shared_outs_are_a_value_error = false;  // as torch has it for this op
+  bool shared_outs_are_a_value_error = false;  // Set if torch raises a ValueError for this op.
 
   // Checks the number of dims, and that all inputs have their memory and share a device.
   Meta(const char* op, const Tensor& self);
@@ -51,12 +52,13 @@ struct Meta {
   void add_result_like_self(at::ScalarType dtype);
   // The same, laid out in memory as self is.
   void add_result_in_order_of_self(at::ScalarType dtype);
+  // Adds a result that has self's shape, reduced along `dims`.
   void resize_reduction(const DimMask& dims, bool keepdim, at::ScalarType dtype);
 };
 
 // A tensor of rank 0 accepts dim 0 and -1.
 int64_t maybe_wrap_dim(const char* op, int64_t dim, int64_t rank);
-// Rejects repeats.
+// Wraps each dim, and raises if one is repeated.
 DimMask dim_list_to_bitset(const char* op, at::IntArrayRef dims, int64_t rank);
 // Raises an IndexError if one of `dims` is known to have size 0.
 void zero_numel_check_dims(const char* op, at::SymIntArrayRef sizes, const DimMask& dims);
@@ -67,9 +69,9 @@ at::SymDimVector shape_from_dim_mask(at::SymIntArrayRef sizes, const DimMask& di
 Tensor with_rank(Tensor tensor, int64_t rank);
 // A view in which each expanded dim has size 1. The sizes must not be symbolic.
 Tensor without_repeats(Tensor tensor);
-// `subject`, expanded to the shape of both where `partner` has more of it.
+// Returns `subject`, expanded to the shape that it has when it is broadcast with `partner`.
 Tensor expand_with(const Tensor& subject, const Tensor& partner);
-// One step along `dim`, which it may lack, as a view of that rank.
+// Views one step along `dim` as a tensor of this rank, adding that dim if it lacks it.
 Tensor as_one_step(const Tensor& step, int64_t dim, int64_t rank);
 // A 1-D tensor as a view of that rank, which runs along `dim`.
 Tensor lying_along(Tensor line, int64_t dim, int64_t rank);
@@ -95,8 +97,8 @@ inline bool is_integral(at::ScalarType dtype) {
 inline bool is_wide_unsigned(at::ScalarType dtype) {
   return dtype == at::kUInt16 || dtype == at::kUInt32 || dtype == at::kUInt64;
 }
-// at::promoteTypes and at::result_type, for those too. With a signed integer they give the
-// narrowest that holds both, or else int64.
+// at::promoteTypes and at::result_type, extended to those unsigned dtypes. With a signed integer
+// they give the narrowest dtype that holds both, or else int64.
 at::ScalarType promoted(at::ScalarType a, at::ScalarType b);
 at::ScalarType result_dtype(const Tensor& a, const Tensor& b);
 // Raises if `dtype` is a signed integer and an operand is uint64, half of whose values it would
@@ -114,7 +116,8 @@ inline at::ScalarType widest_dtype(at::ScalarType dtype) {
 // Integers and bool become the default floating dtype.
 at::ScalarType floating_dtype(at::ScalarType dtype);
 
-// A tensor keeps its shape when its storage is freed or shrunk, as FSDP does to parameters.
+// Raises if a tensor's storage is too small for its shape. A tensor keeps its shape when its
+// storage is freed or shrunk, as FSDP does to parameters.
 void check_storage(const char* op, const char* argument, const Tensor& tensor);
 void check_out_dtype(const char* op, const Tensor& out, at::ScalarType expected);
 void check_out_castable(const char* op, const Tensor& out, at::ScalarType computed);

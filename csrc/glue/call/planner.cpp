@@ -1,3 +1,4 @@
+// Turns the sizes and strides of a call's tensors into the merged axes of a Plan.
 #include "glue/call/planner.h"
 
 #include <c10/util/TypeCast.h>

@@ -1,4 +1,4 @@
-// From torch's tensors to a layout plan.
+// Takes a call's tensors, one slot at a time, and gives the Plan that its kernel walks.
 #pragma once
 
 #include <optional>
@@ -10,7 +10,7 @@ namespace dimwise {
 
 // Empty for a dtype that has no kernels.
 std::optional<DType> kernel_dtype(at::ScalarType dtype);
-// For a dtype that is known to have them.
+// The same, but it raises for such a dtype.
 DType to_dtype(at::ScalarType dtype);
 Operand operand_of(const Tensor& tensor, const void* data);
 
@@ -20,13 +20,13 @@ class Planner {
   Planner(const Tensor& self, const DimMask& along);
   Planner(const Tensor& self, int64_t dim) : Planner(self, DimMask().set(dim)) {}
 
-  // A tensor that broadcasts to self's shape, but for its length along the dim.
+  // Adds an input that broadcasts to self's shape. Its length along the dim may differ.
   void read(Slot slot, const Tensor& tensor);
-  // One that has self's dims, or else broadcasts to those that are kept.
+  // Adds an input that has self's rank, or else broadcasts to the kept dims.
   void read_per_slice(Slot slot, const Tensor& tensor);
-  // A 1-D tensor that runs along the dim.
+  // Adds a 1-D input that runs along the dim.
   void read_along(Slot slot, const Tensor& tensor);
-  // Each has self's dims, or only those that are kept.
+  // Adds the results. Each has self's rank, or only the kept dims.
   void write(at::TensorList results);
   // Numbers each slice's elements in row-major order, as they are in a tensor of these sizes.
   void number_elements(Slot slot, at::IntArrayRef sizes);
@@ -34,8 +34,8 @@ class Planner {
   // For a result that is not as long as self along the dim.
   void set_length(int64_t dim, int64_t length) { axes_[int(dim)].size = length; }
 
-  // `along` has at least one axis, and `length` counts its elements. If it `keeps_order`, they are
-  // walked in row-major order, and otherwise as they lie.
+  // Returns the plan, whose `along` has at least one axis. With `keeps_order`, a slice's elements
+  // are walked in row-major order, and otherwise in their order in memory.
   Plan& finish(bool keeps_order = false);
   // The same for stencils along several dims: `along` has an axis for each, in their order.
   Plan& finish_apart();

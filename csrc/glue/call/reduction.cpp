@@ -1,3 +1,4 @@
+// Reads the dims and weights of a reduction, and widens the dtype that it computes in.
 #include "glue/call/reduction.h"
 
 #include "glue/call/weights.h"

@@ -8,11 +8,12 @@ namespace dimwise {
 // The arguments that most reductions start with.
 inline const std::string kReductionArguments = "Tensor self, int[1]? dim=None, bool keepdim=False";
 
-// Those that take a mask, and no other weights, go on with this.
+// The same, for a reduction whose weights must be a mask.
 inline const std::string kMaskedArguments = kReductionArguments + ", *, Tensor? weights=None";
 
-// A public op rounds its results. Of the private ops that derivatives use, one kind does not, and
-// a saving op gives the rounded results and then the statistics that backward needs.
+// A public op rounds its results to their own dtype. Derivatives use private ops, which either
+// leave them unrounded, or give the rounded results and then save the statistics that backward
+// needs.
 enum class Precision : uint8_t { Own, Unrounded, Saving };
 
 class Reduction : public Accumulation {
@@ -38,7 +39,8 @@ class Reduction : public Accumulation {
   void check_weights_are_a_mask() const;
   // The dtype that self times its weights has.
   at::ScalarType weighted_dtype() const;
-  // Makes `element_` wide enough to hold this dtype's values, short of int64's.
+  // Makes `element_` wide enough to hold this dtype's values. 64-bit integers get float64, which
+  // may round them.
   void widen_for(at::ScalarType dtype);
   // For an `out` that may be of any floating dtype, and is held to that dtype's error bound.
   void widen_for_outs(at::TensorList outs);

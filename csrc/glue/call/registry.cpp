@@ -1,3 +1,4 @@
+// Stores each overload with its traits, and indexes the names of its arguments.
 #include "glue/call/registry.h"
 
 namespace dimwise {

@@ -42,9 +42,10 @@ class Operator {
 
   Operator(const c10::OperatorHandle& handle, const Traits& traits, Form form, Describe describe);
 
-  // As users know the op, without its namespace or overload.
+  // The op's name, without its namespace or overload.
   const char* name() const { return handle.schema().name().c_str() + sizeof("dimwise::") - 1; }
-  // -1 if its schema has no such argument. A name that no schema has is a slip, and an error.
+  // The argument's position, or -1 if this schema lacks it. A name that no schema has must be a
+  // typo, and raises.
   int position(ArgumentName argument) const;
   bool has_state() const {
     return describe && !traits.selects &&
@@ -61,7 +62,7 @@ class Operator {
   std::array<int8_t, kMostArgumentNames> positions_;
 };
 
-// Keeps them for as long as the process lives.
+// These two keep what they are given for as long as the process lives.
 const Traits& declare(Traits traits);
 const Operator& add_operator(const c10::OperatorHandle& handle, const Traits& traits, Form form,
                              Describe describe);
@@ -69,7 +70,7 @@ const Operator& add_operator(const c10::OperatorHandle& handle, const Traits& tr
 const std::deque<Operator>& operators();
 const Operator& operator_of(const c10::OperatorHandle& handle);
 
-// From a name such as "max.dim".
+// Finds an op by a name such as "max.dim".
 c10::OperatorHandle find_op(const char* space, std::string_view name);
 
 }  // namespace dimwise

@@ -29,19 +29,22 @@ enum class Extent : uint8_t {
 // What a rank of a DTensor needs from its neighbours. For a Window, see extents::window_halo().
 enum class Halo : uint8_t { None, Window };
 
-enum class InPlace : uint8_t { No, Yes, FromACopy };  // the last if the derivative needs the input
+// FromACopy is for a derivative that needs the input.
+enum class InPlace : uint8_t { No, Yes, FromACopy };
 
 // Some of ATen's ops, which enable() sends to this one.
 struct Route {
   std::string aten;  // their names, with spaces between
-  // Whether dimwise agrees with torch about a call and has something to gain. It is given by
-  // dimwise's argument names. Null if always. It may raise for one that dimwise refuses.
+  // Says whether to take a call: dimwise must agree with torch about it, and have something to
+  // gain. It reads dimwise's argument names, and may raise for a call that dimwise refuses. Null
+  // takes every call.
   bool (*agrees)(const Arguments&) = nullptr;
   std::string name{};  // as users give it, if that is not the op's
 };
 
 struct Traits {
-  // The number that None stands for in an argument, also in one that only related ops have.
+  // The number that None stands for in an argument. It also serves if this op's schema lacks the
+  // argument.
   struct Default {
     const char* argument;
     double value;
@@ -57,33 +60,35 @@ struct Traits {
   const char* method = nullptr;  // The name of the extent's method, if the op is public.
   // The names of the results. Without any there is one, and the out= form calls it `out`.
   std::vector<const char*> results{};
-  bool returns_plain_tuple = false;  // so only the out= form uses those names
-  bool is_private = false;           // and so has no out= form
+  bool returns_plain_tuple = false;  // If set, only the out= form uses those names.
+  bool is_private = false;           // A private op has no out= form.
 
-  bool selects = false;  // order statistics, which no small state could give
+  bool selects = false;  // It is an order statistic, and so has no small state.
   bool skips_nan = false;
   bool takes_root = false;
-  bool runs_backwards = false;           // against its `reverse`
-  bool empty_dim_means_no_dims = false;  // and not all of them
-  bool drops_dim = false;                // a stencil that has one result for each line, or a group
+  bool runs_backwards = false;           // It scans from the end unless `reverse` is set.
+  bool empty_dim_means_no_dims = false;  // Otherwise `dim=()` means all dims.
+  bool drops_dim = false;  // It gives one result for each line or group, not for each step.
   std::vector<Default> defaults{};
   bool out_sets_dtype = false;  // an `out` stands for `dtype`, if that is not given
   InPlace in_place = InPlace::No;
 
-  const char* subject = "self";           // the argument that has the input's part
-  const char* partner = nullptr;          // one whose shape the subject grows to
-  std::vector<const char*> broadcasts{};  // those that broadcast to the result or to the input
-  const char* per_slice = nullptr;        // one of those, with a value for each slice
-  std::vector<const char*> numbers{};     // those that may be one number in place of a line
-  std::vector<const char*> unbatched{};   // those that vmap has to take an example at a time
+  const char* subject = "self";           // The argument that acts as the input.
+  const char* partner = nullptr;          // An argument that the subject is broadcast with.
+  std::vector<const char*> broadcasts{};  // Arguments that broadcast to the result or the input.
+  const char* per_slice = nullptr;        // One of those that has a value for each slice.
+  std::vector<const char*> numbers{};     // Arguments that may be a number in place of a line.
+  std::vector<const char*> unbatched{};   // If one of these is batched, vmap has to loop.
 
   // Where autocast gives the op float32 in place of a narrower float.
   std::vector<c10::DispatchKey> autocast{};
-  // Names under `torch.`: of its twin, if that differs, and of what a second tensor makes of it.
+  // Names under `torch.`: that of the same function, if it differs from the op's, and that of the
+  // elementwise function that a second tensor selects, as in max(x, y).
   const char* in_torch = nullptr;
   const char* binary = nullptr;
   std::vector<Route> routes{};
-  const char* routed_as = nullptr;  // the route by which torch computes it, if it has none itself
+  // The route by which torch computes it, if it has none of its own.
+  const char* routed_as = nullptr;
 
   // The same results from ATen's ops, on symbolic sizes. If null, Python has to have them.
   Results (*decomposition)(const Arguments&) = nullptr;

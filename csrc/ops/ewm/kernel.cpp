@@ -1,28 +1,22 @@
+// The kernel of ewm: takes an EwmCall, chooses the accumulator for its statistic, pass and dtype,
+// and runs the scan engine.
 #include "ops/engines.h"
-#include "ops/ewm/accumulator.h"
-#include "ops/ewm/call.h"
-#include "ops/moving/choice.h"
+#include "ops/moving/ewm.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 void run(const EwmCall& call, const Plan& plan, Context& context) {
-  const Moving& moving = call.moving;
+  const StatisticSpec& spec = call.spec;
   const auto start = [&](const auto& accumulator) { scan(accumulator, {}, plan, context); };
 
-  if (moving.pass == Pass::Gradient)
-    return start(FadingGradient<PowerTerms<RangeOf<double>, 1>>{moving, call.decay.adjusts});
-  if (is_wide_mean(moving))
-    return start(Fading<BoundedMean<Totals<RangeOf<double>>>, double>{moving, call.decay});
-  const auto weigh = [&]<class S, class T>() {
-    moving.pass == Pass::Slopes ? start(FadingSlopes<S, T>{{moving, call.decay}})
-                                : start(Fading<S, T>{moving, call.decay});
-  };
-  if (takes_pairs(moving.statistic))
-    return weigh.operator()<MomentsOf<RangeOf<double>, 2, 2, true>, double>();
-  with_precision(moving, [&]<class T>() {
-    is_linear(moving.statistic) ? weigh.template operator()<Totals<RangeOf<T>>, T>()
-                                : weigh.template operator()<MomentsOf<RangeOf<T>, 2, 1, true>, T>();
-  });
+  if (spec.pass == Pass::Gradient)
+    return start(EwmGradient<PowerTerms<ScaledFor<double>, 1>>{spec, call.decay.adjusts});
+  if (spec.pass == Pass::Slopes) {
+    return with_summary<kEwm, Pass::Slopes>(
+        spec, [&]<class S, class T>() { start(EwmSlopes<S, T>{{spec, call.decay}}); });
+  }
+  with_summary<kEwm, Pass::Results>(
+      spec, [&]<class S, class T>() { start(EwmAccumulator<S, T>{spec, call.decay}); });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

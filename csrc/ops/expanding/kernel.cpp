@@ -1,36 +1,36 @@
+// The kernel of expanding: takes an ExpandingCall, chooses the accumulator for its statistic, pass
+// and dtype, and runs the scan engine.
 #include "ops/engines.h"
-#include "ops/expanding/call.h"
-#include "ops/moving/choice.h"
+#include "ops/moving/accumulator.h"
+#include "ops/moving/gradient.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 void run(const ExpandingCall& call, const Plan& plan, Context& context) {
-  const Moving& moving = call.moving;
+  const StatisticSpec& spec = call.spec;
   const auto start = [&](const auto& accumulator) { scan(accumulator, {}, plan, context); };
 
-  if (moving.pass == Pass::Gradient) {
+  if (spec.pass == Pass::Gradient) {
     const auto sum = [&]<class Terms>(Terms /*tag*/) {
-      start(Stepping<GradientOf<Terms>>{{moving}});
+      start(WithStepInput<GradientOf<Terms>>{{spec}});
     };
-    if (moving.statistic == Statistic::Prod) return sum(ScaledTerms<true>{});
-    if (moving.statistic == Statistic::LogSumExp) return sum(ScaledTerms<false>{});
-    if (moving.term.power == 0) return sum(ConstantTerms<DigitsOf<double>>{});
-    if (moving.term.power > 1 || moving.dtype == DType::Double)
-      return sum(PowerTerms<DigitsOf<double>, 3>{});
-    return sum(PowerTerms<DigitsOf<float>, 1>{});
+    return with_terms(spec, sum, [&] {
+      if (spec.term.power == 0) return sum(ConstantTerms<CompensatedFor<double>>{});
+      if (spec.term.power > 1 || spec.dtype == DType::Double)
+        return sum(PowerTerms<CompensatedFor<double>, 3>{});
+      sum(PowerTerms<CompensatedFor<float>, 1>{});
+    });
   }
-  if (is_integral(moving.dtype))
-    return start(OfIntegerBits<StatisticOf<FirstHighestOf<2>, double, false>>{{{moving}}});
-  if (is_wide_mean(moving))
-    return start(StatisticOf<BoundedMean<Totals<DigitsOf<double>>>, double, false>{{moving}});
-  const auto summarise = [&]<class S, class T>() {
-    moving.pass == Pass::Slopes ? start(Stepping<SlopesOf<S, double, false, T>>{{{moving}}})
-                                : start(StatisticOf<S, T, false>{{moving}});
-  };
-  if (!is_extreme(moving.statistic)) return with_summary<DigitsOf, false>(moving, summarise);
-  if (moving.pass == Pass::Results && moving.dtype != DType::Double)
-    return start(StatisticOf<Highest, float, false>{{moving}});
-  summarise.operator()<FirstHighest, double>();
+  if (is_integral(spec.dtype))
+    return start(OfIntegerBits<StatisticOf<IndexedMaximumOf<2>, double, false>>{{{spec}}});
+  if (spec.pass == Pass::Slopes) {
+    return with_summary<kExpanding, Pass::Slopes>(spec, [&]<class S, class T>() {
+      start(WithStepInput<SlopesOf<S, double, false, T>>{{{spec}}});
+    });
+  }
+  const auto give = [&]<class S, class T>() { start(StatisticOf<S, T, false>{{spec}}); };
+  spec.pass == Pass::Indices ? with_summary<kExpanding, Pass::Indices>(spec, give)
+                             : with_summary<kExpanding, Pass::Results>(spec, give);
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

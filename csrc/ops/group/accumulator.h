@@ -1,4 +1,5 @@
-// The accumulators that reduce groups: the summaries of ops/moving, and exact ones for integers.
+// The accumulators that reduce groups: they read a group's elements and give its statistic, or the
+// parameters of its gradient. Most wrap a summary from stats/, and two are exact for integers.
 #pragma once
 
 #include <atomic>
@@ -10,40 +11,41 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
+// Makes a group's accumulator from any summary that does not depend on the order of its samples.
 template <class S, class T>
-struct OfGroup : Summarising<S, T, false> {
-  using Base = Summarising<S, T, false>;
+struct OfGroup : SummaryAccumulator<S, T, false> {
+  using Base = SummaryAccumulator<S, T, false>;
   template <class V>
   using State = typename S::template State<V>;
   static constexpr bool kIsLengthy = sizeof(State<double>) > 40;
 
   double filler;
+  int layer_count;
 
   // Sums about a pivot that may be an outlier lose digits, which only narrow types can spare.
   template <class V, class... More>
   DIMWISE_INLINE void add_briefly(State<V>& state, const V& x, const More&... more) const {
-    Summarising<S, T, !is_double_precision<T>>{this->moving}.add(state, x, more...);
+    SummaryAccumulator<S, T, !is_double_precision<T>>{this->spec}.add(state, x, more...);
   }
 
-  DIMWISE_INLINE int layers() const {
-    return this->moving.pass == Pass::Slopes ? parameters_of(this->moving.statistic) : 1;
-  }
+  DIMWISE_INLINE int layers() const { return layer_count; }
 
+  // With Pass::Slopes, `layer` counts the parameters that GroupCall lists.
   template <class V>
   DIMWISE_INLINE V result(const State<V>& state, [[maybe_unused]] int layer,
                           [[maybe_unused]] const V& grad) const {
     const MaskOf<V> has_enough = this->template has_enough<V>(state);
-    if constexpr (requires { state.slope(this->moving); }) {
-      if (this->moving.pass == Pass::Slopes) {
+    if constexpr (requires { state.slope(this->spec); }) {
+      if (this->spec.pass == Pass::Slopes) {
         const bool reads_other = S::kInputs == 2 && layer >= 3;
-        Moving wanted = this->moving;
+        StatisticSpec wanted = this->spec;
         wanted.term = {layer < 2 || reads_other ? min(layer, 1) : layer - 1, reads_other};
         const auto slope = state.slope(wanted);
         const bool is_centre = layer == 1 || (reads_other && layer == 3);
         return is_centre ? slope.centre : slope.template output<0>(has_enough, grad);
       }
     }
-    return select(has_enough, state.value(this->moving),
+    return select(has_enough, state.value(this->spec),
                   select(state.weight >= V(0), V(filler), V(kNan)));
   }
 
@@ -60,7 +62,7 @@ struct OfGroup : Summarising<S, T, false> {
   }
 };
 
-// Totals, on the terms of a whole dim's sum, whose blocks are faster than samples.
+// Like Totals, but built on the accumulator of a whole dim's sum, which can add a block at a time.
 template <class T>
 struct CountedSum {
   static constexpr int kInputs = 1;
@@ -78,18 +80,19 @@ struct CountedSum {
     DIMWISE_INLINE void merge(const State& later) {
       weight = weight + later.weight, Sum<T>{}.merge(sum, later.sum);
     }
-    DIMWISE_INLINE V value(const Moving& moving) const {
-      if (moving.statistic == Statistic::Count) return weight;
-      const Sum<T, Weights::NotNan> total{0, moving.statistic == Statistic::Mean};
+    DIMWISE_INLINE V value(const StatisticSpec& spec) const {
+      if (spec.statistic == Statistic::Count) return weight;
+      const Sum<T, Weights::NotNan> total{0, spec.statistic == Statistic::Mean};
       return total.template finish<0, V>({sum.terms, SumOf<T, V>::of(weight)});
     }
-    DIMWISE_INLINE Slope<V> slope(const Moving& /*of_a_mean*/) const {
+    DIMWISE_INLINE Slope<V> slope(const StatisticSpec& /*of_a_mean*/) const {
       return {V(1) / weight, V(0)};
     }
   };
 };
 
-// The next four take a block as if it had no NaN, and look at what comes of that.
+// In the next four accumulators, add_rows() first takes a block as if it had no NaN. If the outcome
+// shows that it had one, it starts again an element at a time.
 
 template <class T, class Summary = CountedSum<T>>
 struct GroupTotals : OfGroup<Summary, T> {
@@ -98,11 +101,11 @@ struct GroupTotals : OfGroup<Summary, T> {
   template <class S, class Block>
   DIMWISE_INLINE void add_rows(S& state, const Block& block) const {
     using V = decltype(block(0));
-    S hopeful = state;
-    Sum<T>{}.add_block(hopeful.sum, block);
-    if (any(is_nan(rough_total(hopeful.sum.terms)))) [[unlikely]]
+    S unchecked = state;
+    Sum<T>{}.add_block(unchecked.sum, block);
+    if (any(is_nan(rough_total(unchecked.sum.terms)))) [[unlikely]]
       return this->template add_one_by_one<V>(state, block);
-    state.weight = state.weight + V(block.length), state.sum = hopeful.sum;
+    state.weight = state.weight + V(block.length), state.sum = unchecked.sum;
     if constexpr (kIsBounded) {
       for (int i = 0; i < block.length; ++i) state.widen(block(i));
     }
@@ -115,7 +118,8 @@ struct GroupTotals : OfGroup<Summary, T> {
       return this->add(state, x);
     CompensatedSum<double>&kept = state.sum.terms.ordinary, sum = kept;
     sum.add(x);
-    // The fences part the stores. As one vector, each word would wait for the slowest.
+    // The fences stop the compiler from joining the stores into one vector store, in which each
+    // word would wait for the slowest.
     state.weight += 1, std::atomic_signal_fence(std::memory_order_seq_cst);
     kept.high = sum.high, std::atomic_signal_fence(std::memory_order_seq_cst);
     kept.low = sum.low;
@@ -134,11 +138,11 @@ struct GroupTotals : OfGroup<Summary, T> {
 };
 
 template <class T>
-struct GroupExtreme : OfGroup<Highest, T> {
+struct GroupExtreme : OfGroup<Maximum, T> {
   template <class S, class Block>
   DIMWISE_INLINE void add_rows(S& state, const Block& block) const {
     using V = decltype(block(0));
-    const V sign(sign_for(this->moving));
+    const V sign(sign_for(this->spec));
     V best[] = {state.best, state.best}, watch[] = {V(0), V(0)};
     block.for_each([&](int chain, int i) {
       const V x = block(i);
@@ -151,7 +155,7 @@ struct GroupExtreme : OfGroup<Highest, T> {
 };
 
 template <int Order, int N>
-struct NarrowGroupMoments : OfGroup<MomentsOf<DigitsOf<float>, Order, N>, float> {
+struct NarrowGroupMoments : OfGroup<MomentsOf<CompensatedFor<float>, Order, N>, float> {
   template <class S, class Block>
   DIMWISE_INLINE void add_rows(S& state, const Block& block) const {
     using V = decltype(block(0));
@@ -172,8 +176,9 @@ struct NarrowGroupMoments : OfGroup<MomentsOf<DigitsOf<float>, Order, N>, float>
     state.merge(own);
   }
 
-  // With no division, and no branch on a state that may be far away. The pivot is the first value,
-  // and then moves to the mean often enough to keep the digits.
+  // This has no division, and no branch that waits for a state that may have missed the cache. The
+  // pivot is the first value. Merging with an empty state moves it to the mean, often enough to
+  // keep the digits.
   template <class S>
     requires(N == 1)
   void tally(S& state, double x) const {
@@ -195,28 +200,25 @@ struct GroupExponentials : OfGroup<ExponentialsOf<T>, T> {
   using Base = OfGroup<ExponentialsOf<T>, T>;
   static constexpr bool kIsSlow = true;
 
-  DIMWISE_INLINE int layers() const {
-    return is_softmax(this->moving.statistic) ? kSoftmaxParameters : Base::layers();
-  }
   // A softmax gets the lead, and then the reciprocal or the logarithm of the sum in units of it.
   template <class V>
   DIMWISE_INLINE V result(const StateOf<Base, V>& state, int layer, const V& grad) const {
-    if (!is_softmax(this->moving.statistic)) return Base::result(state, layer, grad);
+    if (this->spec.statistic == Statistic::LogSumExp) return Base::result(state, layer, grad);
     if (layer == 0) return state.sum.lead;
     const V rest = state.sum.rest.value();
     return select(state.weight >= V(0),
-                  this->moving.statistic == Statistic::Softmax ? V(1) / (V(1) + rest) : log1p(rest),
+                  this->spec.statistic == Statistic::Softmax ? V(1) / (V(1) + rest) : log1p(rest),
                   V(kNan));
   }
 
   template <class S, class Block>
   DIMWISE_INLINE void add_rows(S& state, const Block& block) const {
     using V = decltype(block(0));
-    S hopeful = state;
-    LogSumExp<T>{}.add_block(hopeful.sum, block);
-    if (any(is_nan(hopeful.sum.rest.high))) [[unlikely]]
+    S unchecked = state;
+    LogSumExp<T>{}.add_block(unchecked.sum, block);
+    if (any(is_nan(unchecked.sum.rest.high))) [[unlikely]]
       return this->template add_one_by_one<V>(state, block);
-    state = {state.weight + V(block.length), hopeful.sum};
+    state = {state.weight + V(block.length), unchecked.sum};
   }
 };
 
@@ -254,16 +256,16 @@ struct GroupOfIntegers {
   }
 };
 
-// An extreme and its step, for a reduction or a scan. Of equal keys, the lower rank leads: a rank
-// is a step, or its negative where ties go to the last. A NaN that is not skipped is the highest
-// key.
+// An extreme and its step, for a reduction or a scan. The engines may deliver steps in any order,
+// so a tie goes to the lower rank, which is the step, or its negative where the last should win. A
+// NaN that is not skipped beats every key.
 template <class T>
-struct Leader {
+struct GroupArgExtreme {
   using Inputs = Types<T>;
   using Lane = std::conditional_t<is_real<T>, double, int64_t>;
   using Outputs = Types<T, Lane>;
   static constexpr bool kOrdered = false, kReadsSteps = true;
-  static constexpr auto kNobody = Lane(int64_t{1} << 62);
+  static constexpr auto kNoStep = Lane(int64_t{1} << 62);
 
   template <class V>
   struct State {
@@ -273,11 +275,11 @@ struct Leader {
   Keys<Lane> keys;
   bool skips_nan, prefers_last;
   Lane filler;
-  bool gives_step = false, gives_parameters = false;  // of a reduction
+  bool gives_step = false, gives_parameters = false;  // These two are for a reduction.
 
   template <class V>
   DIMWISE_INLINE State<V> empty() const {
-    return {lowest<T, V>(), V(kNobody)};
+    return {lowest<T, V>(), V(kNoStep)};
   }
   template <class V>
   DIMWISE_INLINE void add(State<V>& state, const V& x, const V& step) const {
@@ -295,7 +297,7 @@ struct Leader {
   template <int K, class V>
   DIMWISE_INLINE V finish(const State<V>& state) const {
     const V found = K == 0 ? keys(state.key) : prefers_last ? -state.rank : state.rank;
-    return select(state.rank == V(kNobody), K == 0 ? V(Lane(is_real<T> ? kNan : 0)) : V(-1), found);
+    return select(state.rank == V(kNoStep), K == 0 ? V(Lane(is_real<T> ? kNan : 0)) : V(-1), found);
   }
 
   DIMWISE_INLINE int layers() const { return gives_parameters ? 2 : 1; }
@@ -303,7 +305,7 @@ struct Leader {
   DIMWISE_INLINE V result(const State<V>& state, int layer, const V& grad) const {
     if (gives_parameters && layer == 0) return grad;
     const V found = gives_step ? select(is_nan(state.key), V(-1), state.rank) : keys(state.key);
-    return select(state.rank == V(kNobody), V(filler), found);
+    return select(state.rank == V(kNoStep), V(filler), found);
   }
 };
 

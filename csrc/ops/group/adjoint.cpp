@@ -1,4 +1,5 @@
-// The gradients of statistics of groups, and of scans within them. See gradient.h.
+// Defines _group_adjoint and _group_scan_adjoint, which take the gradient of a grouped statistic or
+// scan and give that of its input. gradient.h has their arithmetic.
 #include "ops/group/adjoint.h"
 
 #include "glue/forms/variants.h"
@@ -14,13 +15,14 @@ class StatisticGradient : public GradientCall {
         row(extents::statistic_of(arguments)),
         settings(settings_of(arguments)) {}
 
-  // The other ops whose `dtype=` casts the elements are linear.
+  // Whether `dtype=` rounds a product's factors. A sum or mean is linear, so there it changes no
+  // gradient.
   bool rounds_factors() const {
     return settings.statistic == Statistic::Prod && narrowing_dtype(call);
   }
 
   const StatisticRow& row;
-  Moving settings;
+  StatisticSpec settings;
 };
 
 // A reduction finds the parameters of each group, and a map takes them to its elements.
@@ -49,7 +51,7 @@ class ReductionGradient final : public StatisticGradient {
   at::ScalarType linear_lanes() const {
     return expanded.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
   }
-  // Cast once for a group, and not for each step.
+  // Casts the gradient here, once for each group, and not in the map for each step.
   Tensor as_lanes(const Tensor& x, bool is_plain) const {
     return x.to(is_plain ? expanded.scalar_type() : linear_lanes());
   }
@@ -62,14 +64,14 @@ class ReductionGradient final : public StatisticGradient {
 
   Tensor slopes() const {
     const Tensor layers =
-        allocate_parameters(grouping, expanded, parameters_of(settings.statistic),
+        allocate_parameters(grouping, expanded, parameters_of(row.gradient),
                             row.gradient == GradientForm::Constant ? linear_lanes() : at::kDouble);
-    Moving moving = settings;
-    moving.pass = Pass::Slopes, moving.dtype = element();
+    StatisticSpec spec = settings;
+    spec.pass = Pass::Slopes, spec.dtype = element();
     GroupPlan plan(grouping, expanded);
     read_elements(plan);
     plan.per_group(Groups::kPerGroup, grad);
-    if (layers.numel() > 0) plan.reduce({{}, moving, kNoIndex}, layers);
+    if (layers.numel() > 0) plan.reduce({{}, spec, kNoIndex}, layers);
     return layers;
   }
 };
@@ -120,7 +122,8 @@ class ScanGradient final : public StatisticGradient {
   }
 
  private:
-  // The gradient's own, unless that has too little range or too few digits.
+  // The trace is kept in the gradient's own tensor, unless that dtype has too little range or too
+  // few digits.
   at::ScalarType trace_dtype() const {
     if (settings.statistic == Statistic::Prod) return at::kDouble;
     const at::ScalarType own = expanded.scalar_type();

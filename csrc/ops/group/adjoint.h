@@ -1,4 +1,5 @@
-// What the private ops that give a gradient within groups share. self is the forward op's input.
+// The base of the private ops that give a gradient within groups. They take the forward op's input
+// as self, and the gradient of its results as `grad`.
 #pragma once
 
 #include "glue/autograd/adjoint.h"

@@ -1,24 +1,43 @@
-// Statistics of groups, scans within them, and the maps that carry a value back to each step.
+// The calls that the group kernels take: a reduction of each group, a map from each group's values
+// back to its steps, and a scan within each group.
 #pragma once
 
+#include "core/context.h"
 #include "core/groups.h"
-#include "ops/moving/call.h"
+#include "stats/spec.h"
 
 namespace dimwise {
 
-// With Pass::Slopes, the results are the parameters of the gradient's map, times the group's
-// gradient in Groups::kPerGroup. The first is the slope of the constant term, and the second the
-// centre. Then come the slopes of the powers, or for pairs the other's centre and its slope.
+// With Pass::Slopes, the results are the parameters of the gradient's map, in which each slope is
+// multiplied by the group's gradient from Groups::kPerGroup. The first is the slope of the constant
+// term, and the second the centre. Then come the slopes of the powers, and for pairs the other
+// input's centre and slope.
 struct GroupCall {
   Groups groups;
-  Moving moving;  // whose dtype is an integer one only where results are exact
-  Filler filler;  // for a group that has too few values
+  StatisticSpec spec;  // Its dtype is an integer one only where the results are exact integers.
+  Filler filler;       // The result of a group that has too few values.
 };
 
-constexpr int parameters_of(Statistic s) {
-  if (is_linear(s)) return 1;
-  if (is_extreme(s) || s == Statistic::LogSumExp) return 2;
-  return is_spread(s) ? 3 : s == Statistic::Prod ? 4 : 5;
+// How many such parameters each group has.
+[[gnu::always_inline]] constexpr int parameters_of(GradientForm form) {
+  switch (form) {
+    case GradientForm::Constant:
+      return 1;
+    case GradientForm::Exponential:
+    case GradientForm::OneElement:
+      return 2;
+    case GradientForm::Linear:
+      return 3;
+    case GradientForm::Product:
+      return 4;
+    case GradientForm::Cubic:
+    case GradientForm::Bilinear:
+      return 5;
+    case GradientForm::None:
+    case GradientForm::Own:
+      break;
+  }
+  return 0;
 }
 
 // For a softmax, a GroupCall gives the parameters of the GroupMapCall that has the same pass.
@@ -33,8 +52,9 @@ struct GroupMapCall {
   Filler filler;
 };
 
-// Pass::Slopes leaves a trace of each step, from which Pass::Gradient, run the other way, knows the
-// recurrence that the tangents obey. It reads the gradient, the input and the trace, in that order.
+// Pass::Slopes writes a trace: one number for each step, from which the step's derivatives follow.
+// Pass::Gradient runs the other way, and reads the gradient, the input and the trace, in that
+// order. See TransposedScan in gradient.h.
 struct GroupScanCall {
   Groups groups;
   Statistic statistic;

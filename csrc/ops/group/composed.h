@@ -1,5 +1,5 @@
-// The statistics of groups and the tangents of their scans, in other ops. These give the
-// decompositions, and the derivatives past the first.
+// Computes the statistics of groups, and the derivatives of their scans, by calling other ops on
+// whole tensors. This gives the decompositions, and the derivatives past the first.
 #pragma once
 
 #include <ATen/ExpandUtils.h>
@@ -20,7 +20,7 @@ class SameGroups {
       arguments_.push_back(call[std::string_view(name)]);
   }
 
-  // The groups come between the two lists.
+  // The arguments of such an op: its tensors, those that define the groups, and its options.
   Stack between(Stack tensors, const Stack& options) const {
     tensors.insert(tensors.end(), arguments_.begin(), arguments_.end());
     tensors.insert(tensors.end(), options.begin(), options.end());
@@ -37,7 +37,7 @@ class SameGroups {
     return invoke("group_broadcast", between({like, values}, {0}))[0];
   }
 
-  // The grouped dims as one, which comes last, and the way back.
+  // flat() merges the grouped dims into one, which comes last, and unflat() undoes that.
   Tensor flat(const Tensor& x) const {
     return x.expand_symint(sizes).movedim(dims, last_dims()).flatten(-std::ssize(dims));
   }
@@ -64,8 +64,8 @@ class SameGroups {
   Stack arguments_;
 };
 
-// The steps in order of their groups, where a scan's tangent obeys one linear recurrence, whose
-// factor is 0 at the start of each. See glue/autograd/scans.h.
+// Sorts the steps by group. A scan's tangent then obeys one linear recurrence along the whole line,
+// whose factor is 0 at the start of each group. See glue/autograd/scans.h.
 class SortedScan {
  public:
   SortedScan(const Arguments& call, const Tensor& self)
@@ -86,7 +86,7 @@ class SortedScan {
     starts_ = at::zeros_symint({steps + 1}, offsets.options()).scatter(0, offsets, 1);
     starts_ = starts_.narrow_symint(0, line_.reverse, steps).ne(0);
 
-    const Moving settings = settings_of(call);
+    const StatisticSpec settings = settings_of(call);
     const Tensor x = wide(self);
     const Tensor skipped = settings.skips_nan ? sorted(x).isnan() : at::zeros_like(starts_);
     const Tensor outside = positions.lt(offsets[0]) | positions.ge(offsets[-1]);
@@ -116,7 +116,7 @@ class SortedScan {
     return replaced(line_.delayed(x), starts_, first);
   }
 
-  Linearised linearised(const Moving& settings, const Tensor& given,
+  Linearised linearised(const StatisticSpec& settings, const Tensor& given,
                         const Tensor& is_absent) const {
     const bool skips = settings.skips_nan, reverse = line_.reverse;
     const Tensor x = sorted(given);
@@ -126,7 +126,7 @@ class SortedScan {
 
     const char* const op = settings.statistic == Statistic::Min ? "group_cummin" : "group_cummax";
     const Tensor lead = sorted(groups_(op, given.detach(), {skips, reverse}));
-    if (is_extreme(settings.statistic))
+    if (row_of(settings.statistic).state == StateKind::Extreme)
       return {(x.ne(lead) & lead.eq(lead)).to(at::kDouble), x.eq(lead).to(at::kDouble)};
 
     // Sums are in units of the highest term so far, so that no digit depends on its size.
@@ -151,89 +151,60 @@ class SortedScan {
 
 namespace dimwise::traced {
 
-// The kernels' own summaries, whose sums are here taken by group_sum.
+// A statistic of each group from whole tensors. Its kind of state fills the kernels' own summary
+// with the operations below, in of_groups(), and the summary then gives the value.
 class ByGroups {
  public:
-  ByGroups(const group::SameGroups& groups, const Moving& moving)
-      : groups_(groups), moving_(moving) {}
+  ByGroups(const group::SameGroups& groups, const StatisticSpec& spec)
+      : groups_(groups), spec_(spec) {}
 
   // For any statistic but a product or an index.
   Lanes results(const Lanes& x, const Lanes& y, const Lanes& filler) const {
-    const Statistic statistic = moving_.statistic;
-    const auto finish = [&](const auto& state) {
-      return select(state.weight >= Lanes(moving_.min_periods), state.value(moving_),
-                    select(state.weight < Lanes(0), Lanes(kNan), filler));
-    };
-    if (takes_pairs(statistic)) return finish(moments<2>(sample_of(moving_, x, y)));
-    const Sample<Lanes, 1> sample = sample_of(moving_, x);
-    if (is_spread(statistic)) return finish(moments<2>(sample));
-    if (statistic == Statistic::Skew || statistic == Statistic::Kurtosis)
-      return finish(moments<4>(sample));
-
-    const Lanes weight = total(sample.weight);
-    if (is_extreme(statistic)) {
-      const char* const op = statistic == Statistic::Min ? "group_argmin" : "group_argmax";
-      const Tensor leader = groups_.spread(groups_(op, x.value.detach(), {true}));
-      const Marks leads{groups_.unflat(groups_.positions(x.value)) == leader};
-      return finish(
-          Highest::State<Lanes>{weight, total(keep_if(leads, x)) * Lanes(sign_for(moving_))});
-    }
-    if (statistic != Statistic::LogSumExp)
-      return finish(Totals<Plain>::State<Lanes>{weight, {{total(sample.x[0])}}});
-
-    const Lanes lead(groups_("group_max", x.value.detach(), {true, -kInfinity})),
-        own = spread(lead);
-    const Lanes terms = exp(zero_if((x == own) & (abs(own) == Lanes(kInfinity)), x - own));
-    return finish(PlainExponentials::State<Lanes>{weight, lead,
-                                                  total(keep_if(x > Lanes(-kInfinity), terms))});
+    return with_state_kind(spec_.statistic, [&]<class Kind>(Kind /*tag*/) -> Lanes {
+      if constexpr (Kind::kState == StateKind::Product) {
+        no_kernel();
+      } else {
+        const auto state = Kind::of_groups(*this, spec_, x, y);
+        return select(state.weight >= Lanes(spec_.min_periods), state.value(spec_),
+                      select(state.weight < Lanes(0), Lanes(kNan), filler));
+      }
+    });
   }
 
- private:
-  using Plain = Care<false, false>;
-
+  // The sum of each group.
   Lanes total(const Lanes& x) const {
     const LinearMap map = [groups = groups_](const Tensor& each) { return groups.total(each); };
     return Lanes(map(x.value)).from(x, map, [groups = groups_](const Tensor& grad) {
       return groups.spread(grad);
     });
   }
+  // Gives each element its group's value. This and peak() pass on no derivative.
   Lanes spread(const Lanes& constant) const { return Lanes(groups_.spread(constant.value)); }
+  // The maximum of each group, or `fill` if it has only NaN.
+  Lanes peak(const Lanes& x, double fill) const {
+    return Lanes(groups_("group_max", x.value.detach(), {true, fill}));
+  }
+  // For each group, the element of x at the first maximum of `key`. A key of NaN is skipped.
+  Lanes at_peak(const Lanes& key, const Lanes& x) const {
+    const Tensor index = groups_.spread(groups_("group_argmax", key.value.detach(), {true}));
+    return total(keep_if(LaneMask{groups_.unflat(groups_.positions(x.value)) == index}, x));
+  }
 
-  // Each group is scaled by its own peak, so that the powers of its values stay in range.
+  // A power of two for each group, which keeps the powers of its values in range.
   Lanes scale_of(const Lanes& x) const {
-    if (!gains_by_scaling(moving_.statistic)) return Lanes(1);
-    const Lanes peak(groups_("group_max", x.value.detach().abs(), {true, 0}));
+    if (!gains_by_scaling(spec_.statistic)) return Lanes(1);
+    const Lanes size = peak(Lanes(x.value.abs()), 0);
     const double limit = std::sqrt(kLargestSquare<Lanes>);
-    const Marks strays = (peak > Lanes(limit)) | ((peak < Lanes(1 / limit)) & (peak > Lanes(0)));
-    return select(strays, scale_for(peak), Lanes(1));
+    return select((size > Lanes(limit)) | ((size < Lanes(1 / limit)) & (size > Lanes(0))),
+                  scale_for(size), Lanes(1));
+  }
+  Lanes scaled(const Lanes& x, const Lanes& scale) const {
+    return scale.value.dim() == 0 ? x : times_constant(x, spread(scale));
   }
 
-  template <int Order, int N>
-  MomentState<Lanes, RangeOf<double>, Order, N, false> moments(
-      const Sample<Lanes, N>& sample) const {
-    MomentState<Lanes, RangeOf<double>, Order, N, false> state;
-    state.weight = total(sample.weight);
-    Lanes distance[N];
-    for (int k = 0; k < N; ++k) {
-      auto& side = state.side[k];
-      state.scale[k] = scale_of(sample.x[k]);
-      const Lanes& scale = state.scale[k];
-      const Lanes x =
-          scale.value.dim() == 0 ? sample.x[k] : times_constant(sample.x[k], spread(scale));
-      const Lanes mean = detached(total(x) / state.weight);
-      side.pivot = keep_if(is_finite(mean), mean);
-      Lanes power = distance[k] = keep_if(sample.is_present, x - spread(side.pivot));
-      for (int p = 0; p < Order; ++p) {
-        if (p > 0) power = power * distance[k];
-        side.sums[p] = {total(power)};
-      }
-    }
-    if constexpr (N == 2) state.cross = {total(distance[0] * distance[1])};
-    return state;
-  }
-
+ private:
   const group::SameGroups& groups_;
-  Moving moving_;
+  StatisticSpec spec_;
 };
 
 }  // namespace dimwise::traced

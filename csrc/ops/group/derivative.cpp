@@ -1,4 +1,5 @@
-// Derivatives of the ops on groups. A first backward pass has kernels, in adjoint.cpp.
+// The derivative formulas and decompositions of the ops on groups. Backward calls the adjoint ops
+// in adjoint.cpp. Everything else is composed of other ops, in composed.h.
 #include <ATen/ops/ones_like.h>
 
 #include "glue/autograd/adjoint.h"
@@ -21,7 +22,7 @@ OptionalDtype dtype_of_elements(const Arguments& call) {
   return extents::statistic_of(call).casts_elements() ? call.dtype() : std::nullopt;
 }
 
-// self, with the values that the kernel computes with.
+// Returns self with the values that the kernel computes with, after any cast by `dtype=`.
 Tensor cast_self(const Arguments& call) {
   return dtype_of_elements(call) ? as_narrowed(call, call.self()) : call.self();
 }
@@ -46,7 +47,7 @@ ByArgument reduction_backward(const Record& call, const Results& grads) {
   return gradients;
 }
 
-// An element counts in one result, so the gradient for results of 1 holds its partial derivative.
+// Each element counts in one result, so the gradient for results of 1 is its partial derivative.
 Results reduction_forward(const Record& call, const ByArgument& tangents) {
   const Tensor &x = call.self_for_kernels, &other = call.tensor("other");
   const auto term = [&](bool by_other, const Tensor& own, const Tensor& partner,
@@ -95,37 +96,36 @@ Formula scan_formula() { return {scan_backward, scan_forward, inputs_and_groups(
 Results decomposition(const Arguments& call) {
   const at::ScalarType dtype = meta_function_of(call.op())(call)->meta.results[0].dtype;
   const SameGroups groups(call, joint_sizes(call));
-  const Moving moving = settings_of(call);
-  const double usual = row_of(moving.statistic).fill;
+  const StatisticSpec spec = settings_of(call);
+  const double usual = row_of(spec.statistic).fill;
   const Lanes filler(call["fill_value"].isNone() ? usual : call.real("fill_value"));
   const Lanes x = lanes_of(groups, cast_self(call)), y = lanes_of(groups, call.tensor("other"));
-  return {traced::ByGroups(groups, moving).results(x, y, filler).value.to(dtype).contiguous()};
+  return {traced::ByGroups(groups, spec).results(x, y, filler).value.to(dtype).contiguous()};
 }
 
 Tensor expanded_gradient(const Arguments& adjoint) {
   const SameGroups groups(adjoint, joint_sizes(adjoint));
-  const Moving moving = settings_of(adjoint);
+  const StatisticSpec spec = settings_of(adjoint);
   const Tensor grad =
       wide(adjoint.tensor("grad")).expand_symint(Grouping(adjoint, groups.sizes).per_group);
   Lanes x = lanes_of(groups, as_narrowed(adjoint, adjoint.self()));
-  if (moving.statistic == Statistic::Sum)
-    return moving.skips_nan ? replaced(groups.spread(grad), x.value.isnan(), 0)
-                            : groups.spread(grad);
-  if (moving.statistic == Statistic::Prod) {
+  if (spec.statistic == Statistic::Sum)
+    return spec.skips_nan ? replaced(groups.spread(grad), x.value.isnan(), 0) : groups.spread(grad);
+  if (spec.statistic == Statistic::Prod) {
     const Tensor is_missing = x.value.isnan(), factors = replaced(x.value, is_missing, 1);
     const auto others = [&](bool reverse) {
       // The only NaN among these is 0 times infinity, which in a derivative counts as 0.
       const Tensor products = groups("group_cumprod", factors, {false, {}, reverse, true, 0});
       return replaced(products, products.isnan(), 0);
     };
-    const Tensor own = moving.skips_nan ? grad : replaced(grad, groups.total(is_missing).ne(0), 0);
+    const Tensor own = spec.skips_nan ? grad : replaced(grad, groups.total(is_missing).ne(0), 0);
     return replaced(times_or_zero(times_or_zero(others(false), others(true)), groups.spread(own)),
                     is_missing, 0);
   }
   traced::Tape tape;
   x.tape = &tape;
   const Lanes y = lanes_of(groups, adjoint.tensor("other"));
-  return tape.gradient(traced::ByGroups(groups, moving).results(x, y, Lanes(0)).place, grad);
+  return tape.gradient(traced::ByGroups(groups, spec).results(x, y, Lanes(0)).place, grad);
 }
 
 Tensor expanded_scan_gradient(const Arguments& adjoint) {

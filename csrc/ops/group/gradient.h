@@ -1,4 +1,5 @@
-// The gradients of statistics of groups, and of scans within them. See call.h for their operands.
+// The maps that give an element's gradient from its group's parameters, one for each GradientForm,
+// and the accumulators for the gradients of scans within groups. call.h lists their operands.
 #pragma once
 
 #include "ops/group/accumulator.h"
@@ -10,15 +11,15 @@ template <class T, int Parameters, int Inputs = 1>
 struct GradientMap : MapOf<T, Parameters> {
   static constexpr int kInputs = Inputs;
 
-  // x may be anything where its slope is 0.
+  // A slope of 0 gives 0 even if x is not finite.
   template <class V>
-  DIMWISE_INLINE static V sloped(const V& slope, const V& x) {
+  DIMWISE_INLINE static V times_slope(const V& slope, const V& x) {
     return zero_if(is_zero(slope), slope * x);
   }
 };
 
 template <class T>
-struct ToEachNumber : GradientMap<T, 1> {
+struct ConstantGradient : GradientMap<T, 1> {
   using Lane = T;
 
   template <class V>
@@ -27,8 +28,9 @@ struct ToEachNumber : GradientMap<T, 1> {
   }
 };
 
+// Its parameters are the group's gradient and the step that gets it.
 template <class T>
-struct ToTheLeader : GradientMap<T, 2, 0> {
+struct OneElementGradient : GradientMap<T, 2, 0> {
   using Element = double;
   static constexpr bool kReadsSteps = true;
 
@@ -38,15 +40,16 @@ struct ToTheLeader : GradientMap<T, 2, 0> {
   }
 };
 
+// A polynomial in x - centre, by Horner's rule. If a slope is wrapped, each term is found alone.
 template <class T, int Order>
-struct ByPolynomial : GradientMap<T, Order + 2> {
+struct PolynomialGradient : GradientMap<T, Order + 2> {
   template <class V>
   DIMWISE_INLINE V apply(const V (&parameters)[Order + 2], const V& x) const {
     const V distance = x - parameters[1];
     V sum = parameters[Order + 1];
     DIMWISE_UNROLL
     for (int power = Order - 1; power >= 0; --power)
-      sum = this->sloped(sum, distance) + parameters[power > 0 ? power + 1 : 0];
+      sum = this->times_slope(sum, distance) + parameters[power > 0 ? power + 1 : 0];
     if constexpr (is_double_precision<T>) {
       MaskOf<V> wraps = is_wrapped(parameters[2]);
       DIMWISE_UNROLL
@@ -65,11 +68,12 @@ struct ByPolynomial : GradientMap<T, Order + 2> {
 };
 
 template <class T>
-struct ByPair : GradientMap<T, 5, 2> {
+struct PairGradient : GradientMap<T, 5, 2> {
   template <class V>
   DIMWISE_INLINE V apply(const V (&parameters)[5], const V& x, const V& y) const {
     const auto& [constant, centre, slope, other_centre, other_slope] = parameters;
-    V terms = this->sloped(slope, x - centre) + this->sloped(other_slope, y - other_centre);
+    V terms =
+        this->times_slope(slope, x - centre) + this->times_slope(other_slope, y - other_centre);
     const MaskOf<V> wraps = is_wrapped(slope) | is_wrapped(other_slope);
     if (any(wraps)) [[unlikely]] {
       terms = select(
@@ -81,15 +85,15 @@ struct ByPair : GradientMap<T, 5, 2> {
 };
 
 template <class T>
-struct ByShare : GradientMap<T, 2> {
+struct ExponentialGradient : GradientMap<T, 2> {
   template <class V>
   DIMWISE_INLINE V apply(const V (&parameters)[2], const V& x) const {
     const V share = exp<is_double_precision<T>>(lead_of(x, -parameters[1]));
-    return keep_if(x > V(-kInfinity), this->sloped(parameters[0], share));
+    return keep_if(x > V(-kInfinity), this->times_slope(parameters[0], share));
   }
 };
 
-struct ByOtherFactors : GradientMap<double, 4> {
+struct GroupProductGradient : GradientMap<double, 4> {
   template <class V>
   DIMWISE_INLINE V apply(const V (&parameters)[4], const V& x) const {
     const auto& [of_ordinary, exponent, of_zero, of_infinite] = parameters;
@@ -100,8 +104,9 @@ struct ByOtherFactors : GradientMap<double, 4> {
   }
 };
 
-// The trace of logcumsumexp. A step's two shares add up to 1, so the smaller gives both to the last
-// digit, even in float32. It is negative if it is that of the earlier terms.
+// The trace of logcumsumexp. The shares of a step's own term and of the earlier terms add up to 1,
+// so the smaller gives both to the last digit, even in float32. It is negated if it is the earlier
+// terms'.
 struct SmallerShare : Shares<double> {
   using Outputs = Types<double>;
   static constexpr double kIdentity = -kInfinity;
@@ -112,8 +117,10 @@ struct SmallerShare : Shares<double> {
   }
 };
 
-// The transpose of  dy = factor dy + scale dx,  where both follow from x and its trace: for a
-// product that is the product before it, and for an extreme, the extreme so far.
+// A scan's tangent obeys  dy[t] = factor[t] dy[t - 1] + scale[t] dx[t].  This runs the transpose,
+// from the end:  sum += grad[t],  gradient[t] = scale[t] sum,  sum *= factor[t].  The factor and
+// the scale follow from x and its trace, which for a product is the product before x, and for an
+// extreme the extreme so far.
 struct TransposedScan {
   using Inputs = Types<double, double, double>;
   using Outputs = Types<double>;

@@ -1,3 +1,5 @@
+// Checks the labels or offsets of a call, and plans and launches its group kernels, on a whole
+// tensor or on one rank's part of it.
 #include "ops/group/grouping.h"
 
 #include <ATen/TensorOperators.h>
@@ -32,7 +34,7 @@ void check_order(const char* op, const Tensor& order) {
   TORCH_CHECK_INDEX(std::all_of(first, first + order.numel(), is_step), op, "(): ", kRule);
 }
 
-// 0 where the tensor broadcasts. `dim` counts from the end.
+// The stride, or 0 where the tensor broadcasts. `dim` counts from the end.
 int64_t stride_of(const Tensor& tensor, int64_t dim) {
   return -dim <= tensor.dim() && tensor.size(dim) != 1 ? tensor.stride(dim) : 0;
 }
@@ -129,12 +131,12 @@ void Grouping::add_inputs_to(Meta& meta) const {
   if (order.defined()) meta.add_input("order", order);
 }
 
-void Grouping::check_values_if_at_hand() const {
-  const auto is_at_hand = [](const Tensor& x) {
+void Grouping::check_values_if_readable() const {
+  const auto is_readable = [](const Tensor& x) {
     return x.defined() && x.is_cpu() && has_kernels(x) && !at::isTensorSubclassLike(x);
   };
-  if (is_at_hand(labels) && !order.defined()) check_labels(op, labels, count.expect_int());
-  if (is_at_hand(offsets)) check_offsets(op, as_indices(offsets), steps.expect_int());
+  if (is_readable(labels) && !order.defined()) check_labels(op, labels, count.expect_int());
+  if (is_readable(offsets)) check_offsets(op, as_indices(offsets), steps.expect_int());
 }
 
 Grouping::Sorted Grouping::sorted() const {
@@ -152,7 +154,7 @@ Tensor allocate_parameters(const Grouping& grouping, const Tensor& input, int la
                            at::ScalarType dtype) {
   at::SymDimVector sizes = grouping.per_group;
   sizes.insert(sizes.begin(), layers);
-  // A thin group's parameters are best in one cache line.
+  // With few columns, a group's layers are laid side by side, so that they share a cache line.
   at::DimVector order(sizes.size());
   std::iota(order.begin(), order.end(), 0);
   if (input.numel() < 8 * grouping.steps.expect_int())

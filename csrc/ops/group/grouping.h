@@ -1,4 +1,5 @@
-// The arguments that say what the groups are, and the plans of calls on them.
+// Reads the arguments that define a call's groups, and turns them and the call's tensors into the
+// plans that the group kernels take.
 #pragma once
 
 #include "glue/autograd/part.h"
@@ -7,24 +8,26 @@
 
 namespace dimwise::group {
 
-// On symbolic sizes. Values are checked only once they are needed.
+// The groups of a call. It checks shapes, which may be symbolic, at once, and values only when they
+// are needed.
 struct Grouping {
   Grouping(const Arguments& call, at::SymIntArrayRef sizes);
 
   void add_inputs_to(Meta& meta) const;
-  // For a call that must fail before it touches `out`, or that may run no kernel.
-  void check_values_if_at_hand() const;
+  // Checks labels or offsets that are plain CPU tensors. This is for a call that must fail before
+  // it touches `out`, or that may run no kernel.
+  void check_values_if_readable() const;
 
-  // Checked, contiguous and int64. There is no order if the steps are in it already.
+  // Both are checked, contiguous and int64. `order` is undefined if the steps are sorted already.
   struct Sorted {
     Tensor offsets, order;
   };
   Sorted sorted() const;
 
   const char* op;
-  at::DimVector dims, kept;    // the first in the order that they were given
-  int64_t place;               // of the groups, in a tensor that has an element for each
-  at::SymDimVector per_group;  // the shape of that
+  at::DimVector dims, kept;    // The grouped dims, in the order given, and the others.
+  int64_t place;               // The dim of the groups in a reduction's result.
+  at::SymDimVector per_group;  // The shape of that result.
   c10::SymInt count, steps = 1;
   const Tensor &labels, &offsets, &order;
 };
@@ -33,17 +36,18 @@ struct Grouping {
 void check_labels(const char* op, const Tensor& labels, int64_t count);
 void check_offsets(const char* op, const Tensor& offsets, int64_t steps);
 
-// The CPU's kernels look at labels as they go, but take those from 2^63 on for negative.
+// Whether the kernels check these labels as they go. The CPU's do, but they would take a uint64
+// from 2^63 on for a negative label.
 inline bool kernels_check(const Tensor& labels) {
   return labels.is_cpu() && labels.scalar_type() != at::kUInt64;
 }
-// For when one has found a label too large.
+// Raises the error for a label that a kernel has found to be too large.
 [[noreturn]] void refuse_labels(const char* op, const Tensor& labels, int64_t count);
 
 void check_is_index(const char* op, const char* argument, const Tensor& tensor);
 void check_count(const char* op, const c10::SymInt& count);
 
-// Room for so many layers, each with an element for each group of `input`.
+// Allocates `layers` values for each group of `input`.
 Tensor allocate_parameters(const Grouping& grouping, const Tensor& input, int layers,
                            at::ScalarType dtype);
 
@@ -62,7 +66,8 @@ class GroupPlan {
   // `like` has the shape of the input, and its device.
   GroupPlan(const Grouping& grouping, const Tensor& like);
 
-  // These broadcast their tensor. One for each group may have a dim of layers in front.
+  // These add an operand that broadcasts to the input, or to a reduction's result. The latter may
+  // have a dim of layers in front.
   void per_step(Slot slot, const Tensor& tensor);
   void per_group(Slot slot, const Tensor& tensor);
 
@@ -80,7 +85,7 @@ class GroupPlan {
   void use_offsets();
   void run(auto call, Phase phase);
   Measures measure(const auto& call);
-  // Those of every part of the tensor, in order.
+  // Returns the states of every part of the tensor, in order.
   Tensor exchange_states(const auto& call, const Part& part);
 
   const Grouping& grouping_;

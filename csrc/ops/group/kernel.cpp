@@ -1,3 +1,5 @@
+// The kernels of groups: each takes a call from call.h, chooses the accumulator or map for its
+// statistic, pass and dtype, and runs the group engine.
 #include "ops/engines.h"
 #include "ops/group/gradient.h"
 #include "ops/group/softmax.h"
@@ -9,85 +11,126 @@ namespace dimwise::DIMWISE_TARGET {
 using RealTypes = Types<float, double>;
 
 template <class T>
-Leader<T> leader_for(Statistic statistic, DType dtype, bool skips_nan, const Filler& filler) {
+GroupArgExtreme<T> arg_extreme_for(Statistic statistic, DType dtype, bool skips_nan,
+                                   const Filler& filler) {
   const bool is_max = statistic == Statistic::Max || statistic == Statistic::ArgMax;
-  return {
-      {is_max, dtype == DType::UInt64}, skips_nan, false, filler.as<typename Leader<T>::Lane>()};
+  return {{is_max, dtype == DType::UInt64},
+          skips_nan,
+          false,
+          filler.as<typename GroupArgExtreme<T>::Lane>()};
 }
 
-void run(const GroupCall& call, const Plan& plan, Context& context) {
-  const Moving& moving = call.moving;
-  const Statistic statistic = moving.statistic;
-  const bool gives_slopes = moving.pass == Pass::Slopes, is_exact = is_integral(moving.dtype);
-  const auto start = [&](const auto& a) { reduce_groups(a, call.groups, plan, context); };
-  const auto summarise = [&]<class A>(A a) {
-    a.moving = moving, a.filler = call.filler.real;
-    start(a);
-  };
+// Sets up an accumulator that derives from OfGroup.
+template <class A>
+A of_group(const StatisticSpec& spec, const Filler& filler) {
+  const StatisticRow& row = row_of(spec.statistic);
+  A a{};
+  a.spec = spec, a.filler = filler.real;
+  a.layer_count = spec.pass == Pass::Slopes ? parameters_of(row.gradient) : 1;
+  if (row.algorithm == Algorithm::Normalise) a.layer_count = kSoftmaxParameters;
+  return a;
+}
 
-  if (is_extreme(statistic) && (is_index(statistic) || gives_slopes || is_exact)) {
-    return with_wide_type(Types<float, double, int64_t>{}, moving.dtype, [&]<class T>() {
-      Leader<T> leader = leader_for<T>(statistic, moving.dtype, moving.skips_nan, call.filler);
-      leader.gives_step = is_index(statistic) || gives_slopes;
-      leader.gives_parameters = gives_slopes;
-      start(leader);
-    });
-  }
-  if (is_exact) {
-    const auto filler = call.filler.as<uint64_t>();
-    return statistic == Statistic::Sum ? start(GroupOfIntegers<Sum<int64_t>>{filler})
-                                       : start(GroupOfIntegers<Product<int64_t>>{filler});
-  }
-  if (statistic == Statistic::Prod) return summarise(OfGroup<NonzeroFactors, double>{});
-  if (is_wide_mean(moving))
-    return summarise(GroupTotals<double, BoundedMean<CountedSum<double>>>{});
-  if (is_linear(statistic) || statistic == Statistic::Count) {
-    return with_wide_type(HalvesAnd<float, double>{}, moving.dtype,
-                          [&]<class T>() { summarise(GroupTotals<T>{}); });
-  }
-  with_wide_type(RealTypes{}, moving.dtype, [&]<class T>() {
-    const auto moments = [&]<int Order, int N>() {
-      if constexpr (is_double_precision<T>) {
-        summarise(OfGroup<MomentsOf<DigitsOf<T>, Order, N>, T>{});
-      } else {
-        summarise(NarrowGroupMoments<Order, N>{});
-      }
-    };
-    if (is_extreme(statistic)) return summarise(GroupExtreme<T>{});
-    if (is_softmax(statistic) && moving.pass == Pass::Gradient)
-      return start(SoftmaxTotals<T>{statistic == Statistic::LogSoftmax, moving.skips_nan});
-    if (statistic == Statistic::LogSumExp || is_softmax(statistic))
-      return summarise(GroupExponentials<T>{});
-    if (is_spread(statistic)) return moments.template operator()<2, 1>();
-    takes_pairs(statistic) ? moments.template operator()<2, 2>()
-                           : moments.template operator()<4, 1>();
+// Calls start(accumulator). This serves any kind of state from its own summary. The overloads below
+// are faster, or exact for integers. One for a new kind can stand beside that kind in stats/.
+template <class Kind, class F>
+void with_group_accumulator(Kind /*tag*/, const StatisticSpec& spec, const Filler& filler,
+                            const F& start) {
+  const auto give = [&]<class S, class T>() { start(of_group<OfGroup<S, T>>(spec, filler)); };
+  with_precision(
+      spec, [&]<class T>() { Kind::template with_summary<kGroup, Pass::Results, T>(spec, give); });
+}
+
+template <class F>
+void with_group_accumulator(TotalsKind /*tag*/, const StatisticSpec& spec, const Filler& filler,
+                            const F& start) {
+  if (spec.statistic == Statistic::Mean && spec.pass == Pass::Results &&
+      spec.dtype == DType::Double)
+    return start(of_group<GroupTotals<double, BoundedMean<CountedSum<double>>>>(spec, filler));
+  with_wide_type(HalvesAnd<float, double>{}, spec.dtype,
+                 [&]<class T>() { start(of_group<GroupTotals<T>>(spec, filler)); });
+}
+
+template <StateKind K, int Order, int N, class F>
+void with_group_accumulator(MomentKind<K, Order, N> /*tag*/, const StatisticSpec& spec,
+                            const Filler& filler, const F& start) {
+  with_precision(spec, [&]<class T>() {
+    using Wide = OfGroup<MomentsOf<CompensatedFor<double>, Order, N>, double>;
+    using A = std::conditional_t<is_double_precision<T>, Wide, NarrowGroupMoments<Order, N>>;
+    start(of_group<A>(spec, filler));
   });
 }
 
+template <class F>
+void with_group_accumulator(ExtremeKind /*tag*/, const StatisticSpec& spec, const Filler& filler,
+                            const F& start) {
+  if (spec.pass == Pass::Results && !is_integral(spec.dtype))
+    return with_precision(spec, [&]<class T>() { start(of_group<GroupExtreme<T>>(spec, filler)); });
+  with_wide_type(Types<float, double, int64_t>{}, spec.dtype, [&]<class T>() {
+    auto a = arg_extreme_for<T>(spec.statistic, spec.dtype, spec.skips_nan, filler);
+    a.gives_step = spec.pass != Pass::Results, a.gives_parameters = spec.pass == Pass::Slopes;
+    start(a);
+  });
+}
+
+template <class F>
+void with_group_accumulator(ExponentialsKind /*tag*/, const StatisticSpec& spec,
+                            const Filler& filler, const F& start) {
+  with_precision(spec, [&]<class T>() {
+    spec.pass == Pass::Gradient  // Only a softmax reduces in this pass.
+        ? start(SoftmaxTotals<T>{spec.statistic == Statistic::LogSoftmax, spec.skips_nan})
+        : start(of_group<GroupExponentials<T>>(spec, filler));
+  });
+}
+
+void run(const GroupCall& call, const Plan& plan, Context& context) {
+  const StatisticSpec& spec = call.spec;
+  const auto start = [&](const auto& a) { reduce_groups(a, call.groups, plan, context); };
+  if (is_integral(spec.dtype)) {
+    const auto filler = call.filler.as<uint64_t>();
+    if (spec.statistic == Statistic::Sum) return start(GroupOfIntegers<Sum<int64_t>>{filler});
+    if (spec.statistic == Statistic::Prod) return start(GroupOfIntegers<Product<int64_t>>{filler});
+  }
+  with_state_kind(spec.statistic,
+                  [&](auto kind) { with_group_accumulator(kind, spec, call.filler, start); });
+}
+
 void run(const GroupMapCall& call, const Plan& plan, Context& context) {
-  const Statistic statistic = call.statistic;
+  const StatisticRow& row = row_of(call.statistic);
   const auto start = [&](const auto& map) {
     map_groups(map, call.filler, call.groups, plan, context);
   };
-  if (is_softmax(statistic)) {
-    const bool takes_log = statistic == Statistic::LogSoftmax;
-    return with_wide_type(RealTypes{}, call.dtype, [&]<class T>() {
+  const auto in_precision = [&](const auto& f) { with_wide_type(RealTypes{}, call.dtype, f); };
+  if (row.algorithm == Algorithm::Normalise) {
+    const bool takes_log = call.statistic == Statistic::LogSoftmax;
+    return in_precision([&]<class T>() {
       call.pass == Pass::Results ? start(SoftmaxOfGroup<T>{{}, takes_log})
-                                 : start(BySoftmax<T>{{}, takes_log});
+                                 : start(SoftmaxGradientMap<T>{{}, takes_log});
     });
   }
   if (call.pass == Pass::Results) {
     return with_type(Types<Half, BFloat16, float, double, int64_t>{}, call.dtype,
                      [&]<class T>() { start(Broadcast<T>{}); });
   }
-  if (statistic == Statistic::Prod) return start(ByOtherFactors{});
-  if (takes_pairs(statistic)) return start(ByPair<double>{});
-  if (parameters_of(statistic) == 5) return start(ByPolynomial<double, 3>{});
-  with_wide_type(RealTypes{}, call.dtype, [&]<class T>() {
-    if (is_linear(statistic)) return start(ToEachNumber<T>{});
-    if (is_extreme(statistic)) return start(ToTheLeader<T>{});
-    is_spread(statistic) ? start(ByPolynomial<T, 1>{}) : start(ByShare<T>{});
-  });
+  switch (row.gradient) {
+    case GradientForm::Constant:
+      return in_precision([&]<class T>() { start(ConstantGradient<T>{}); });
+    case GradientForm::Linear:
+      return in_precision([&]<class T>() { start(PolynomialGradient<T, 1>{}); });
+    case GradientForm::Cubic:
+      return start(PolynomialGradient<double, 3>{});
+    case GradientForm::Bilinear:
+      return start(PairGradient<double>{});
+    case GradientForm::Product:
+      return start(GroupProductGradient{});
+    case GradientForm::Exponential:
+      return in_precision([&]<class T>() { start(ExponentialGradient<T>{}); });
+    case GradientForm::OneElement:
+      return in_precision([&]<class T>() { start(OneElementGradient<T>{}); });
+    case GradientForm::None:
+    case GradientForm::Own:
+      no_kernel();
+  }
 }
 
 void run(const GroupScanCall& call, const Plan& plan, Context& context) {
@@ -104,9 +147,9 @@ void run(const GroupScanCall& call, const Plan& plan, Context& context) {
   with_wide_type(Types<float, double, int64_t>{}, call.dtype, [&]<class T>() {
     if (statistic == Statistic::Sum) return start(RunningSum<T>{});
     if (statistic == Statistic::Prod) return start(RunningProduct<T>{});
-    Leader<T> leader = leader_for<T>(statistic, call.dtype, call.options.skips_nan, {});
-    leader.prefers_last = !call.groups.reverse;
-    start(leader);
+    auto extreme = arg_extreme_for<T>(statistic, call.dtype, call.options.skips_nan, {});
+    extreme.prefers_last = !call.groups.reverse;
+    start(extreme);
   });
 }
 

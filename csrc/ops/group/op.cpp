@@ -1,4 +1,5 @@
-// group_*: the statistics of groups, the scans within them, and group_broadcast.
+// Defines the statistics of groups, the scans within them, and group_broadcast: checks the
+// arguments, describes the results, and launches the calls in call.h.
 #include "ops/group/op.h"
 
 #include "glue/call/arithmetic.h"
@@ -8,7 +9,7 @@
 namespace dimwise::group {
 namespace {
 
-// The lowest and the highest value of an integer dtype. That of uint64 wraps.
+// The lowest and the highest value of an integer dtype. The highest uint64 wraps to -1.
 std::pair<int64_t, int64_t> range_of(at::ScalarType dtype) {
   if (dtype == at::kBool) return {0, 1};
   const auto bits = 8 * c10::elementSize(dtype) - at::isSignedType(dtype);
@@ -16,10 +17,10 @@ std::pair<int64_t, int64_t> range_of(at::ScalarType dtype) {
   return {at::isSignedType(dtype) ? ~highest : 0, highest};
 }
 
-// A reduction or a scan: its dtypes are those of the function of a whole dim.
-class OfStatistic : public GroupedCall {
+// The base of a reduction or a scan. Its dtypes are those of the same function of a whole dim.
+class StatisticOp : public GroupedCall {
  protected:
-  explicit OfStatistic(const Arguments& arguments)
+  explicit StatisticOp(const Arguments& arguments)
       : GroupedCall(arguments),
         row(extents::statistic_of(arguments)),
         settings(settings_of(arguments)),
@@ -48,30 +49,30 @@ class OfStatistic : public GroupedCall {
   void read_elements(GroupPlan& plan) const {
     plan.per_step(kInput, expanded);
     plan.per_step(kSecondOperand, other);
-    const bool is_product = settings.statistic == Statistic::Prod;  // whose kernel takes float64
+    const bool is_product = settings.statistic == Statistic::Prod;  // Its kernel takes float64.
     plan.recast_input(recast_of(call, is_product ? DType::Double : kernel_element()));
   }
 
   const StatisticRow& row;
-  Moving settings;
+  StatisticSpec settings;
   const Tensor& other;
-  at::ScalarType dtype;  // that elements count as
+  at::ScalarType dtype;  // The dtype of the result, unless that is a count or an index.
 };
 
-class GroupReduction final : public OfStatistic {
+class GroupReduction final : public StatisticOp {
  public:
-  explicit GroupReduction(const Arguments& arguments) : OfStatistic(arguments) {
+  explicit GroupReduction(const Arguments& arguments) : StatisticOp(arguments) {
     const at::ScalarType result = row.gives_int64() ? at::kLong : dtype;
     filler_ = filler_of(call, result, default_filler());
     meta.results.push_back({grouping.per_group, result});
   }
 
   void run(at::TensorList results) const override {
-    Moving moving = settings;
-    moving.dtype = kernel_element();
+    StatisticSpec spec = settings;
+    spec.dtype = kernel_element();
     GroupPlan plan(grouping, expanded);
     read_elements(plan);
-    plan.reduce({{}, moving, filler_}, results[0]);
+    plan.reduce({{}, spec, filler_}, results[0]);
   }
 
  private:
@@ -84,10 +85,10 @@ class GroupReduction final : public OfStatistic {
   Filler filler_;
 };
 
-class ScanInGroups final : public OfStatistic {
+class ScanInGroups final : public StatisticOp {
  public:
   explicit ScanInGroups(const Arguments& arguments)
-      : OfStatistic(arguments), filler_(filler_of(call, dtype, {NAN, 0})) {
+      : StatisticOp(arguments), filler_(filler_of(call, dtype, {NAN, 0})) {
     meta.can_overwrite_input = true;
     meta.add_result_like_self(dtype);
     if (call.traits().results.size() > 1) meta.add_result_like_self(at::kLong);
@@ -110,7 +111,7 @@ class ScanInGroups final : public OfStatistic {
   Filler filler_;
 };
 
-// Of self, only the shape counts.
+// It reads only the shape of self.
 class GroupBroadcast final : public GroupedCall {
  public:
   explicit GroupBroadcast(const Arguments& arguments)
@@ -134,7 +135,8 @@ class GroupBroadcast final : public GroupedCall {
   Filler filler_;
 };
 
-// A group that has fewer values gets the filler.
+// A group that has fewer values than this gets the filler. A biased skewness or kurtosis needs only
+// two.
 double min_count(const StatisticRow& row, double correction, bool bias) {
   if (row.option == Option::Correction) return std::max(std::floor(correction) + 1, 1.);
   return bias ? std::min(row.min_count, 2) : row.min_count;
@@ -142,20 +144,21 @@ double min_count(const StatisticRow& row, double correction, bool bias) {
 
 }  // namespace
 
-Moving settings_of(const Arguments& call) {
+StatisticSpec settings_of(const Arguments& call) {
   const StatisticRow& row = extents::statistic_of(call);
   const double correction = call.real("correction");
   return {.statistic = row.statistic,
           .min_periods = min_count(row, correction, call.flag("bias")),
           .skips_nan = row.statistic == Statistic::Count || call.flag("skipna"),
           .correction = correction,
-          .bias = call.flag("bias")};
+          .bias = call.flag("bias"),
+          .pass = forward_pass(row)};
 }
 
 Filler filler_of(const Arguments& call, at::ScalarType dtype, const Filler& usual) {
   if (call["fill_value"].isNone()) return usual;
   const at::Scalar given = call["fill_value"].toScalar();
-  if (given.isSymbolic()) return usual;  // so no kernel will run
+  if (given.isSymbolic()) return usual;  // No kernel runs on a symbolic value.
   const double real = call.real("fill_value");
   if (!is_integral(dtype)) return {real, 0};
   const auto [lowest, highest] = range_of(dtype);
@@ -195,7 +198,7 @@ GroupedCall::GroupedCall(const Arguments& arguments)
   grouping.add_inputs_to(meta);
   const auto is_zero = [](const c10::SymInt& size) { return size.maybe_as_int() == 0; };
   if (is_zero(grouping.steps) || std::ranges::any_of(grouping.per_group, is_zero))
-    grouping.check_values_if_at_hand();  // since no kernel may run
+    grouping.check_values_if_readable();  // There may be no kernel run to check them.
   if (call.tensor("other").defined())
     meta.add_broadcast_input("other", call.tensor("other"), expanded.sym_sizes(), "input's shape");
 }
@@ -208,13 +211,16 @@ void GroupedCall::add_per_group(const char* argument) {
 
 void GroupedCall::take_outs(at::TensorList outs) {
   Call::take_outs(outs);
-  grouping.check_values_if_at_hand();
+  grouping.check_values_if_readable();
 }
 
 Tensor GroupedCall::aligned(std::string_view argument, const Tensor& tensor) const {
   return with_rank(tensor,
                    argument == per_group_ ? std::ssize(grouping.per_group) : expanded.dim());
 }
+
+static_assert(std::ranges::count_if(kStatistics, &StatisticRow::scan) == 5,
+              "a new scan needs its case in kernel.cpp, TransposedScan and SortedScan");
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   using extents::Implementation;

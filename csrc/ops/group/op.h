@@ -1,4 +1,5 @@
-// What the ops of groups share with their derivatives.
+// What the ops on groups share with their derivatives: the base of their meta functions, and the
+// reading of their options.
 #pragma once
 
 #include "ops/group/grouping.h"
@@ -6,13 +7,13 @@
 
 namespace dimwise::group {
 
-Moving settings_of(const Arguments& call);
-// `fill_value`, which has to fit a result of this dtype.
+StatisticSpec settings_of(const Arguments& call);
+// Returns `fill_value`, which must fit this dtype, or `usual` if none is given.
 Filler filler_of(const Arguments& call, at::ScalarType dtype, const Filler& usual);
-// For a kernel that takes elements as `element`.
+// What `dtype=` still has to do to elements that a kernel reads as `element`.
 Recast recast_of(const Arguments& call, DType element);
 
-// Broadcast with `other`, if there is one.
+// Returns self, broadcast with `other` if there is one.
 Tensor expanded_self(const Arguments& call);
 
 class GroupedCall : protected ExpandedInput, public Call {
@@ -23,7 +24,7 @@ class GroupedCall : protected ExpandedInput, public Call {
  protected:
   explicit GroupedCall(const Arguments& arguments);
 
-  // One that broadcasts to the shape of a reduction's result.
+  // Adds an input that must broadcast to the shape of a reduction's result.
   void add_per_group(const char* argument);
 
   const Arguments& call;
@@ -33,8 +34,9 @@ class GroupedCall : protected ExpandedInput, public Call {
   std::string_view per_group_;
 };
 
-// The statistics that are made of sums, and the gradients of all, in other ops. See composed.h.
-Formula reduction_formula(), scan_formula();
+Formula reduction_formula();
+Formula scan_formula();
+// The ops and their adjoints, made of other ops. See composed.h.
 Results decomposition(const Arguments& call);
 Tensor expanded_gradient(const Arguments& adjoint);
 Tensor expanded_scan_gradient(const Arguments& adjoint);

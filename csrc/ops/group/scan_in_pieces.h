@@ -1,8 +1,9 @@
-// The gradient of a scan whose trace is wider than its input, with no tensor of the input's size.
+// Gives the gradient of a product or log-sum-exp scan within groups, where the trace (see call.h)
+// needs a wider dtype than the input, without allocating a tensor of the input's size.
 //
 // It goes through the sorted steps a piece at a time, on float64 copies that have one more row at
-// each end. The row before holds the scan so far, and so gets the gradient of that, which is what
-// the row after is given in the next turn.
+// each end. The row before a piece holds the scan so far. The gradient that this row gets is then
+// given to the row after the previous piece.
 #pragma once
 
 #include <ATen/ops/arange.h>
@@ -17,10 +18,10 @@
 
 namespace dimwise::group {
 
-// For a product or a log-sum-exp of some elements.
+// The input must not be empty.
 class ScanInPieces {
  public:
-  ScanInPieces(const Arguments& call, const Grouping& grouping, const Moving& settings)
+  ScanInPieces(const Arguments& call, const Grouping& grouping, const StatisticSpec& settings)
       : call_(call),
         grouping_(grouping),
         settings_(settings),
@@ -131,11 +132,12 @@ class ScanInPieces {
     return rows;
   }
 
-  // The arguments of an op on a piece's rows. The groups come between the two lists.
+  // The arguments of an op on a piece's rows: its tensors, the piece's groups, and its options.
   Stack with_groups_of(const Piece& piece, Stack tensors, const Stack& options) const {
     const int64_t begin = piece.origin[0] - 1, rows = piece.sizes[0] + 2;
     Tensor offsets = sorted_.offsets;
-    if (offsets.is_cpu()) {  // a GPU is not waited for, and soon gets past empty groups
+    // Trimming on a GPU would mean a wait, and empty groups cost it little.
+    if (offsets.is_cpu()) {
       const int64_t* const first = offsets.const_data_ptr<int64_t>();
       const int64_t* const last = first + offsets.numel() - 1;
       offsets = offsets.slice(0, std::upper_bound(first + 1, last + 1, begin) - 1 - first,
@@ -150,7 +152,7 @@ class ScanInPieces {
 
   const Arguments& call_;
   const Grouping& grouping_;
-  Moving settings_;
+  StatisticSpec settings_;
   Grouping::Sorted sorted_;
   bool reverse_;
 };

@@ -1,4 +1,5 @@
-// group_softmax and group_log_softmax, with their derivatives. softmax.h has the formulas.
+// Defines group_softmax and group_log_softmax, which give a result for each element, with their
+// derivatives and decompositions. softmax.h has the formulas.
 #include "ops/group/adjoint.h"
 #include "ops/group/composed.h"
 
@@ -14,10 +15,11 @@ bool takes_log(const Arguments& call) {
 void run_softmax(const Arguments& call, const Grouping& grouping, const Filler& filler,
                  const Tensor& result) {
   const Tensor &x = call.self(), &grad = call.tensor("grad");
-  const Moving settings{.statistic = takes_log(call) ? Statistic::LogSoftmax : Statistic::Softmax,
-                        .dtype = element_for({x, grad, result}),
-                        .skips_nan = call.flag("skipna"),
-                        .pass = grad.defined() ? Pass::Gradient : Pass::Results};
+  const StatisticSpec settings{
+      .statistic = takes_log(call) ? Statistic::LogSoftmax : Statistic::Softmax,
+      .dtype = element_for({x, grad, result}),
+      .skips_nan = call.flag("skipna"),
+      .pass = grad.defined() ? Pass::Gradient : Pass::Results};
   const Tensor parameters = allocate_parameters(
       grouping, x, grad.defined() ? kSoftmaxGradientParameters : kSoftmaxParameters, at::kDouble);
   const auto plan_of_elements = [&] {
@@ -125,6 +127,9 @@ Results softmax_forward(const Record& call, const ByArgument& tangents) {
 }
 
 }  // namespace
+
+static_assert(std::ranges::count(kStatistics, Algorithm::Normalise, &StatisticRow::algorithm) == 2,
+              "this file would compute a new row as a softmax");
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   extents::define_statistics(library, kGroup, Algorithm::Normalise, [](const StatisticRow&) {

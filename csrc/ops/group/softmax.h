@@ -91,7 +91,7 @@ struct SoftmaxTotals {
 };
 
 template <class T>
-struct BySoftmax : GradientMap<T, kSoftmaxGradientParameters, 2> {
+struct SoftmaxGradientMap : GradientMap<T, kSoftmaxGradientParameters, 2> {
   bool takes_log;
 
   template <class V>
@@ -99,9 +99,9 @@ struct BySoftmax : GradientMap<T, kSoftmaxGradientParameters, 2> {
                          const V& grad) const {
     const auto& [lead, reciprocal, total] = parameters;
     const V share = exp_of_gap<T>(x, lead) * reciprocal;
-    return keep_if(
-        MaskOf<V>(is_number(x) & (reciprocal > V(0))),
-        takes_log ? grad - this->sloped(share, total) : this->sloped(share, grad - total));
+    return keep_if(MaskOf<V>(is_number(x) & (reciprocal > V(0))),
+                   takes_log ? grad - this->times_slope(share, total)
+                             : this->times_slope(share, grad - total));
   }
 };
 

@@ -1,25 +1,26 @@
-// The accumulators of rolling and expanding, from a summary.
+// Turns a summary (stats/summary.h) into the accumulators of rolling and expanding: they read
+// elements, and give each step's result or a term of its gradient.
 #pragma once
 
-#include "ops/moving/extremes.h"
-#include "ops/moving/moments.h"
-#include "ops/moving/totals.h"
+#include "ops/moving/call.h"
+#include "stats/states.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 template <class S, class T>
 using InputsOf = std::conditional_t<S::kInputs == 2, Types<T, T>, Types<T>>;
 
-// `IsBrief` if a state is given only a few elements between one merge and the next.
+// The part that those accumulators share. IsBrief says that a state is given only a few elements
+// between one merge and the next.
 template <class S, class T, bool IsBrief>
-struct Summarising {
+struct SummaryAccumulator {
   using Inputs = InputsOf<S, T>;
   using Lane = double;
   static constexpr bool kOrdered = S::kOrdered;
   template <class V>
   using State = typename S::template State<V>;
 
-  Moving moving;
+  StatisticSpec spec;
 
   template <class V>
   DIMWISE_INLINE State<V> empty() const {
@@ -28,9 +29,9 @@ struct Summarising {
   template <class V, class... More>
     requires(1 + sizeof...(More) == S::kInputs)
   DIMWISE_INLINE void add(State<V>& state, const V& x, const More&... more) const {
-    auto sample = sample_of(moving, x, more...);
-    if constexpr (requires { S::kIsExtreme; }) {
-      const V sign(sign_for(moving));
+    auto sample = sample_of(spec, x, more...);
+    if constexpr (IsExtreme<S>) {
+      const V sign(sign_for(spec));
       sample.x[0] = x * sign;
       ((sample.x[S::kInputs - 1] = more * sign), ...);
     }
@@ -55,28 +56,29 @@ struct Summarising {
 
   template <class V>
   DIMWISE_INLINE MaskOf<V> has_enough(const State<V>& state) const {
-    return state.weight >= V(moving.min_periods);
+    return state.weight >= V(spec.min_periods);
   }
 };
 
+// Pass::Results and Pass::Indices. Where there are too few values it gives NaN, or an index of -1.
 template <class S, class T, bool IsBrief>
-struct StatisticOf : Summarising<S, T, IsBrief> {
+struct StatisticOf : SummaryAccumulator<S, T, IsBrief> {
   using Outputs = Types<T>;
   static constexpr bool kIsLengthy = is_double_precision<T>;
 
   template <int, class V>
   DIMWISE_INLINE V finish(const typename S::template State<V>& state) const {
-    return select(this->template has_enough<V>(state), state.value(this->moving),
-                  V(S::kOrdered && is_index(this->moving.statistic) ? -1 : kNan));
+    return select(this->template has_enough<V>(state), state.value(this->spec),
+                  V(S::kOrdered && this->spec.pass == Pass::Indices ? -1 : kNan));
   }
 };
 
-// Its step input is the result's position, from which that of the window follows.
+// Turns an index within a window into one along the dim. Its step input is the result's position.
 template <class S>
 struct IndexInWindow : StatisticOf<S, double, true> {
   using StepInput = double;
 
-  double first;  // of the window, from its result
+  double first;  // The offset of a window's first step from its result.
 
   template <int K, class V>
   DIMWISE_INLINE V finish(const typename S::template State<V>& state, const V& position) const {
@@ -94,33 +96,32 @@ struct OfIntegerBits : A {
   template <class V>
   DIMWISE_INLINE void add(StateOf<A, V>& state, const V& word) const {
     // Flipping the sign bit puts signed integers in the order of unsigned ones.
-    const auto key = to_bits(word) ^ (uint64_t{this->moving.dtype == DType::Int64} << 63);
+    const auto key = to_bits(word) ^ (uint64_t{this->spec.dtype == DType::Int64} << 63);
     const auto as_number = [](const auto& half) { return from_bits(half | to_bits(0x1p52)); };
     A::add(state, as_number(key >> 32), as_number(key & uint64_t{UINT32_MAX}));
   }
 };
 
-// Pass::Slopes. In the place of a centre, an extreme says whether it is the same as at the last
-// step.
+// Pass::Slopes. In the place of a centre, a summary that picks one element says whether that is an
+// earlier step's. adjoint.cpp uses this as the factor by which a gradient carries backwards.
 template <class S, class T, bool IsBrief, class Grad = T>
-struct SlopesOf : Summarising<S, T, IsBrief> {
+struct SlopesOf : SummaryAccumulator<S, T, IsBrief> {
   using Outputs = std::conditional_t<HasNoCentre<S>, Types<double>, Types<double, double>>;
   using StepInput = Grad;
 
   template <int K, class V>
   DIMWISE_INLINE V finish(const typename S::template State<V>& state, const V& grad) const {
-    if constexpr (K == 1 && requires { S::kIsExtreme; }) {
-      return state.carries_on();
+    if constexpr (K == 1 && requires { state.keeps_earlier_pick(); }) {
+      return state.keeps_earlier_pick();
     } else {
-      return state.slope(this->moving)
-          .template output<K>(this->template has_enough<V>(state), grad);
+      return state.slope(this->spec).template output<K>(this->template has_enough<V>(state), grad);
     }
   }
 };
 
-// For the scan engine, where a step input reaches finish() by way of a cursor.
+// The scan engine gives a step input only to step(). This keeps it in a cursor for A's finish().
 template <class A>
-struct Stepping : A {
+struct WithStepInput : A {
   static constexpr bool kIsLengthy = true;
   template <class V>
   struct Cursor {

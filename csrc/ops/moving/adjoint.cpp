@@ -1,4 +1,6 @@
-// The gradient of one operand of rolling, expanding or ewm, a piece at a time. See Pass in call.h.
+// Defines _moving_adjoint, which takes the gradient of a moving statistic's results and gives that
+// of one operand. It works on a piece of the tensor at a time, to bound its float64 temporaries.
+// Pass, in stats/spec.h, describes the method.
 #include <ATen/ops/empty_like.h>
 
 #include "glue/autograd/sweep.h"
@@ -12,7 +14,7 @@ using Terms = c10::SmallVector<Term, 4>;
 // The terms that correct the rounding of a centre matter only where a deviation can be as small as
 // that rounding: in float64, and in an ewm, whose deviation decays for as long as values repeat.
 Terms terms_of(const Settings& settings) {
-  const bool corrects = settings.moving.dtype == DType::Double || settings.kind == kEwm;
+  const bool corrects = settings.spec.dtype == DType::Double || settings.kind == kEwm;
   Terms terms;
   std::ranges::copy_if(settings.row.terms, std::back_inserter(terms),
                        [&](const Term& term) { return corrects || !term.corrects_rounding; });
@@ -24,7 +26,7 @@ Piece with_steps(Piece piece, int64_t dim, int64_t begin, int64_t end) {
   return piece;
 }
 
-// Float64 room for pieces, which is allocated when it is first used.
+// A float64 buffer that the pieces share. It is allocated when it is first used.
 class Buffer {
  public:
   Tensor like(const Tensor& piece) {
@@ -37,7 +39,7 @@ class Buffer {
   Tensor room_;
 };
 
-// What both kinds of extent do with a piece.
+// What windows and scans share: the operands, the terms, and the summing of a piece's terms.
 class Gradient {
  public:
   Gradient(const Arguments& call, const Settings& settings, int64_t dim, const Tensor& result)
@@ -48,18 +50,18 @@ class Gradient {
         y_(call.tensor("other").defined() ? call.tensor("other").expand_as(grad_) : Tensor()),
         result_(with_rank(result, 1)),
         sums_(result_, grad_, at::kDouble) {
-    settings_.moving.dtype = element_for({grad_, x_, y_});
+    settings_.spec.dtype = element_for({grad_, x_, y_});
     terms_ = terms_of(settings_);
   }
 
  protected:
-  Moving pass(Pass pass, Term term = {}) const {
-    Moving moving = settings_.moving;
-    moving.pass = pass, moving.term = term;
-    return moving;
+  StatisticSpec pass(Pass pass, Term term = {}) const {
+    StatisticSpec spec = settings_.spec;
+    spec.pass = pass, spec.term = term;
+    return spec;
   }
 
-  // What a term is a function of: NaN where either of a pair is.
+  // The x that a term reads. For pairs it is NaN where either value is.
   Tensor values(const Piece& piece, bool of_other = false) const {
     if (!y_.defined()) return piece.of(x_);
     const Tensor own = piece.of(of_other ? y_ : x_);
@@ -71,7 +73,7 @@ class Gradient {
   bool picks_one_element() const { return settings_.row.gradient == GradientForm::OneElement; }
   bool is_direct() const { return terms_.size() == 1 && !sums_.is_summed(); }
 
-  // Has write(k, to) give each term, and makes their sum the piece's gradient.
+  // Calls write(k, to) for each term, and makes their sum the piece's gradient.
   void add_terms(const Piece& piece, c10::function_ref<void(size_t, const Tensor&)> write) {
     if (is_direct()) return write(0, piece.of(result_));
     const Tensor total = total_.like(piece.of(x_));
@@ -92,13 +94,14 @@ class Gradient {
   Buffer slopes_, centres_, total_, term_;
 };
 
-// A piece's elements lie in the windows of a few more results, which cover a few more elements.
+// The elements of a piece lie in the windows of some results beyond it, and those windows cover
+// further elements. So each piece is widened twice. The second pass runs the mirrored window.
 class WindowGradient : private Gradient {
  public:
   using Gradient::Gradient;
 
   void run() {
-    constexpr int64_t kWindowsInAPiece = 8;  // so that those few cost little
+    constexpr int64_t kWindowsInAPiece = 8;  // This keeps the overlap of pieces small.
     const int64_t length = grad_.size(dim_), window = settings_.window(length).size();
     Pieces::wide(x_, dim_, 2 * kWindowsInAPiece * window).for_runs([&](c10::ArrayRef<Piece> run) {
       const int64_t steps = std::max(run[0].sizes[dim_], kWindowsInAPiece * window);
@@ -131,19 +134,18 @@ class WindowGradient : private Gradient {
     add_terms(piece, [&](size_t k, const Tensor& to) {
       slide({pass(Pass::Slopes, terms_[k]), forwards}, dim_, {covered.of(x_), covered.of(y_)}, grad,
             {slopes, centres});
-      Moving summing = pass(Pass::Gradient, terms_[k]);
+      StatisticSpec summing = pass(Pass::Gradient, terms_[k]);
       if (!is_direct()) summing.dtype = DType::Double;
       slide({summing, backwards}, dim_, {slopes, centres}, values(piece, terms_[k].reads_other),
             to);
     });
   }
 
-  // Each gradient goes to its result's index. Those outside the piece go to a step on either side.
+  // Adds each result's gradient to the element that it picked. Those that picked one outside the
+  // piece go to a spare step on either side, which is dropped.
   void scatter(const Piece& piece, const Piece& covered, const WindowBounds& window, Tensor grad) {
-    Moving finding = settings_.moving;
-    finding.statistic = finding.statistic == Statistic::Min ? Statistic::ArgMin : Statistic::ArgMax;
     Tensor indices = slopes_.like(grad).view(at::kLong);
-    slide({finding, window}, dim_, {covered.of(x_), {}}, {}, indices);
+    slide({pass(Pass::Indices), window}, dim_, {covered.of(x_), {}}, {}, indices);
     grad = centres_.like(grad).copy_(grad);
     if (!grad.is_cpu()) add_up_runs(indices, grad);
     const int64_t steps = piece.sizes[dim_];
@@ -152,8 +154,9 @@ class WindowGradient : private Gradient {
     sums_.add(piece, sums.scatter_add_(dim_, indices, grad).narrow(dim_, 1, steps));
   }
 
-  // A GPU scatters in any order. But indices never decrease, so the last of each run can take the
-  // sum of all, and the others add 0.
+  // A GPU scatters in any order, which would change the rounding from run to run. But the indices
+  // never decrease, so the last of each run of equal ones can take the sum of all, and the others
+  // 0.
   void add_up_runs(Tensor& indices, Tensor& grad) const {
     grad.masked_fill_(indices < 0, 0);
     indices = std::get<0>(dimwise::cummax(indices, dim_));
@@ -164,8 +167,8 @@ class WindowGradient : private Gradient {
   }
 };
 
-// A line that spans pieces is first totalled forwards, so that each has its carry. One that spans
-// processes is totalled both ways.
+// The gradient of expanding and ewm. A line that spans several pieces is first totalled forwards,
+// so that each piece knows the state before it. One that spans processes is totalled both ways.
 class ScanGradient : private Gradient {
   using Run = c10::ArrayRef<Piece>;
   using Carries = std::vector<Carry>;
@@ -176,7 +179,7 @@ class ScanGradient : private Gradient {
   void run(const Arguments& call) {
     const Pieces pieces(x_, dim_);
     const Line line(dim_, false);
-    fronts_.assign(1 + fades_apart(), Carry(call, line, grad_.size(dim_)));
+    fronts_.assign(1 + needs_decay_scan(), Carry(call, line, grad_.size(dim_)));
     backs_.assign(terms_.size(), Carry(call, line.opposite(), grad_.size(dim_)));
     const auto from_other_parts = [&](Carries& carries, const auto& total) {
       Carries totals = carries;
@@ -195,30 +198,32 @@ class ScanGradient : private Gradient {
   }
 
  private:
-  // An extreme is an ewm whose weights fade to 0 at each new record, and otherwise not at all.
-  bool fades() const { return settings_.kind == kEwm || picks_one_element(); }
-  // Whether those factors need a scan of their own, for want of a spare centre.
-  bool fades_apart() const {
+  // The gradient of a picked element runs as an ewm too: its factor is 0 at each step that makes a
+  // new pick, and otherwise 1.
+  bool decays() const { return settings_.kind == kEwm || picks_one_element(); }
+  // Whether the factors need a scan of their own. A term that has no centre passes them in its
+  // place.
+  bool needs_decay_scan() const {
     return settings_.kind == kEwm && settings_.row.gradient != GradientForm::Constant;
   }
 
   PieceScan slopes(const Piece& piece, Term term = {}) const {
-    const Moving moving = pass(Pass::Slopes, term);
-    return {settings_.kind == kEwm ? launching(EwmCall{moving, settings_.decay})
-                                   : launching(ExpandingCall{moving}),
+    const StatisticSpec spec = pass(Pass::Slopes, term);
+    return {settings_.kind == kEwm ? launching(EwmCall{spec, settings_.decay})
+                                   : launching(ExpandingCall{spec}),
             {piece.of(x_), piece.of(y_.defined() ? y_ : x_), piece.of(grad_)}};
   }
   PieceScan factors(const Piece& piece) const {
-    Moving moving = pass(Pass::Slopes);
-    moving.statistic = Statistic::Mean;
-    return {launching(EwmCall{moving, settings_.decay}),
+    StatisticSpec spec = pass(Pass::Slopes);
+    spec.statistic = Statistic::Mean;
+    return {launching(EwmCall{spec, settings_.decay}),
             {values(piece), piece.of(x_), piece.of(grad_)}};
   }
   Launch summing(Term term) const {
-    const Moving moving = pass(Pass::Gradient, term);
-    if (!fades()) return launching(ExpandingCall{moving});
+    const StatisticSpec spec = pass(Pass::Gradient, term);
+    if (!decays()) return launching(ExpandingCall{spec});
     return launching(
-        EwmCall{moving, settings_.kind == kEwm ? settings_.decay : Decay{.adjusts = false}});
+        EwmCall{spec, settings_.kind == kEwm ? settings_.decay : Decay{.adjusts = false}});
   }
 
   static Carries for_lines(Carries carries, const Piece& piece) {
@@ -226,31 +231,32 @@ class ScanGradient : private Gradient {
     return carries;
   }
 
-  // Those into the first piece of a run, and past so many.
+  // The carries into the first piece of a run, and then those after each of its first `pieces`.
   std::vector<Carries> carries_into(Run run, size_t pieces) const {
     std::vector<Carries> before{for_lines(fronts_, run[0])};
     for (const Piece& piece : run.slice(0, pieces)) {
       Carries next = before.back();
       next[0].move_past(slopes(piece));
-      if (fades_apart()) next[1].move_past(factors(piece));
+      if (needs_decay_scan()) next[1].move_past(factors(piece));
       before.push_back(std::move(next));
     }
     return before;
   }
 
-  // Unless it writes results, it totals the terms.
+  // Goes backwards through a run of pieces. If `writes` is false it only returns the totals of the
+  // terms.
   Carries sweep(Run run, bool writes) {
     const std::vector<Carries> before = carries_into(run, run.size() - 1);
     Carries backs = for_lines(backs_, run[0]);
     for (size_t i = run.size(); i-- > 0;) {
       const Piece& piece = run[i];
       const Tensor found = slopes_.like(piece.of(x_)), centres = centres_.like(found);
-      const Tensor faded = fades_apart() ? factors_.like(found) : centres;
-      if (fades_apart()) before[i][1].scan(factors(piece), {found, faded});
+      const Tensor decayed = needs_decay_scan() ? factors_.like(found) : centres;
+      if (needs_decay_scan()) before[i][1].scan(factors(piece), {found, decayed});
       const auto take = [&](size_t k, const Tensor& to) {
         before[i][0].scan(slopes(piece, terms_[k]), {found, centres});
         PieceScan sums{summing(terms_[k]), {found, centres, values(piece, terms_[k].reads_other)}};
-        if (fades()) sums.inputs.push_back(faded);
+        if (decays()) sums.inputs.push_back(decayed);
         if (writes) backs[k].scan(sums, to);
         if (i > 0 || !writes) backs[k].move_past(sums);
       };
@@ -264,7 +270,7 @@ class ScanGradient : private Gradient {
   Buffer factors_;
 };
 
-// self is the gradient of the results.
+// Here self is the gradient of the results, and `own` the operand whose gradient is wanted.
 class MovingAdjoint final : public Adjoint {
  public:
   explicit MovingAdjoint(const Arguments& arguments) : Adjoint(arguments), settings_(arguments) {

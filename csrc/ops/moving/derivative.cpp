@@ -1,5 +1,5 @@
-// Derivatives of rolling, expanding and ewm, and their decompositions. A first backward pass has
-// kernels, in adjoint.cpp. All else is by doubling.
+// The derivative formulas and decompositions of rolling, expanding and ewm. Backward calls the
+// adjoint op in adjoint.cpp. Everything else runs on whole tensors, as doubling.h describes.
 #include <ATen/ExpandUtils.h>
 #include <ATen/ops/zeros_like.h>
 
@@ -11,7 +11,7 @@ namespace {
 
 using traced::Lanes;
 
-// A call's operands, unrounded and in their joint shape, which has at least one dim.
+// A call's operands in float64, expanded to their joint shape, which is given at least one dim.
 class Operands {
  public:
   Operands(const Arguments& call, const Tensor& first, at::SymIntArrayRef sizes)
@@ -23,7 +23,7 @@ class Operands {
     const auto is_double = [](const Tensor& each) {
       return each.defined() && each.dtype() == at::kDouble;
     };
-    settings_.moving.dtype = is_double(first) || is_double(other) ? DType::Double : DType::Float;
+    settings_.spec.dtype = is_double(first) || is_double(other) ? DType::Double : DType::Float;
     if (settings_.compares_long_integers(first)) integers_ = with_rank(first, 1);
   }
 
@@ -42,7 +42,7 @@ class Operands {
   at::SymDimVector sizes_;
   Settings settings_;
   int64_t dim_;
-  Tensor integers_;  // the input, if it must not be rounded
+  Tensor integers_;  // The input, if float64 would round it.
 };
 
 ByArgument backward(const Record& call, const Results& grads) {

@@ -1,14 +1,18 @@
-// The kernels' own accumulators on whole tensors. Each step's state merges with the one 1, 2, 4,
-// ... steps away, which takes log2 of the window in rounds. This is the decomposition of every op,
-// and gives forward mode and the derivatives past the first.
+// Runs the kernels' own accumulators on whole tensors: operands go in, and a moving statistic comes
+// out, made of ATen's ops. This is the decomposition of every such op, and gives forward mode and
+// the derivatives past the first.
+//
+// Each step's state merges with the one 1, 2, 4, ... steps away, so a window takes log2 of its
+// length in rounds. A window that is no power of two is put together from the rounds that its
+// binary digits name.
 #pragma once
 
 #include <ATen/ops/arange.h>
 
 #include "ops/moving/op.h"
 #include "ops/moving/traced.h"
-// After traced.h, which says what they are compiled as.
-#include "ops/ewm/accumulator.h"
+// This must follow traced.h, which sets the namespace that the accumulators are compiled in.
+#include "ops/moving/ewm.h"
 
 namespace dimwise::traced {
 
@@ -23,54 +27,6 @@ inline constexpr double kLargestScale<Lanes> = 0x1p900;
 // multiplied by the square of the scale on the way, which need not be.
 constexpr bool gains_by_scaling(Statistic s) { return s != Statistic::Var && s != Statistic::Cov; }
 
-// The kernels' summaries of these two work on the bits of their exponents.
-
-struct PlainFactors {
-  static constexpr int kInputs = 1;
-  static constexpr bool kOrdered = false;
-
-  template <class V>
-  struct State {
-    V weight, product, zeros, infinities;
-
-    static State empty() { return {V(0), V(1), V(0), V(0)}; }
-    void add(const Sample<V, 1>& sample) {
-      const V x = select(sample.is_present, sample.x[0], V(1));
-      merge({sample.weight, x, keep_if(is_zero(x), V(1)), zero_if(is_finite(x), V(1))});
-    }
-    void merge(const State& later) {
-      *this = {weight + later.weight, times_factor(product, later.product), zeros + later.zeros,
-               infinities + later.infinities};
-    }
-    V value(const Moving& /*moving*/) const {
-      return product + keep_if((zeros > V(0)) & (infinities > V(0)), V(kNan));
-    }
-  };
-};
-
-struct PlainExponentials {
-  static constexpr int kInputs = 1;
-  static constexpr bool kOrdered = false;
-
-  template <class V>
-  struct State {
-    V weight, lead, sum;  // in units of exp(lead), which is a constant
-
-    static State empty() { return {V(0), V(-kInfinity), V(0)}; }
-    void add(const Sample<V, 1>& sample) {
-      const V x = select(sample.is_present, sample.x[0], V(-kInfinity));
-      merge({sample.weight, detached(x),
-             keep_if(x > V(-kInfinity), exp(keep_if(is_finite(x), x - detached(x))))});
-    }
-    void merge(const State& later) {
-      const V top = max(lead, later.lead);
-      *this = {weight + later.weight, top, in_units_of(top) + later.in_units_of(top)};
-    }
-    V value(const Moving& /*moving*/) const { return lead + log(sum); }
-    V in_units_of(const V& top) const { return sum * exp(zero_if(lead == top, lead - top)); }
-  };
-};
-
 class Doubling {
  public:
   Doubling(const moving::Settings& settings, const Tensor& like, int64_t dim)
@@ -82,10 +38,10 @@ class Doubling {
 
   Lanes results(const Lanes& x, const Lanes& y) const {
     // Only the powers of float64 values can leave the range, and scaling them takes many more ops.
-    const Moving& moving = settings_.moving;
-    return moving.dtype == DType::Double && gains_by_scaling(moving.statistic)
-               ? results_with<RangeOf<double>>(x, y)
-               : results_with<RangeOf<float>>(x, y);
+    const StatisticSpec& spec = settings_.spec;
+    return spec.dtype == DType::Double && gains_by_scaling(spec.statistic)
+               ? results_with<ScaledFor<double>>(x, y)
+               : results_with<ScaledFor<float>>(x, y);
   }
 
   // The indices of extremes among 64-bit integers. A multiple of 2^12 is exact in float64.
@@ -93,60 +49,54 @@ class Doubling {
     const Tensor wrapped = integers.to(at::kLong), low = wrapped.remainder(4096);
     Tensor high = (wrapped - low).to(at::kDouble);
     if (integers.scalar_type() == at::kUInt64) high = at::where(high < 0, high + 0x1p64, high);
-    return unweighted<FirstHighestOf<2>>(Lanes(high), Lanes(low.to(at::kDouble)));
+    return unweighted<IndexedMaximumOf<2>>(Lanes(high), Lanes(low.to(at::kDouble)));
   }
 
  private:
-  static constexpr int64_t kUnbounded = int64_t{1} << 32;  // for a length that an export leaves so
+  static constexpr int64_t kUnbounded = int64_t{1} << 32;  // It stands for a symbolic length.
 
-  template <class Care>
+  template <class Policy>
   Lanes results_with(const Lanes& x, const Lanes& y) const {
-    const Statistic statistic = settings_.moving.statistic;
-    if (settings_.kind == kEwm) {
-      if (is_linear(statistic)) return weighted<Totals<Care>>(x);
-      if (takes_pairs(statistic)) return weighted<MomentsOf<Care, 2, 2, true>>(x, y);
-      return weighted<MomentsOf<Care, 2, 1, true>>(x);
-    }
-    if (is_extreme(statistic)) return unweighted<FirstHighest>(x);
-    if (takes_pairs(statistic)) return unweighted<MomentsOf<Care, 2, 2>>(x, y);
-    switch (statistic) {
-      case Statistic::Var:
-      case Statistic::Std:
-        return unweighted<MomentsOf<Care, 2>>(x);
-      case Statistic::Skew:
-      case Statistic::Kurtosis:
-        return unweighted<MomentsOf<Care, 4>>(x);
-      case Statistic::Prod:
-        return unweighted<PlainFactors>(x);
-      case Statistic::LogSumExp:
-        return unweighted<PlainExponentials>(x);
-      default:
-        return unweighted<Totals<Care>>(x);
-    }
+    return with_state_kind(settings_.spec.statistic, [&]<class Kind>(Kind /*tag*/) {
+      if constexpr ((extents_served(Kind::kState) & kEwm) != 0) {
+        if (settings_.kind == kEwm)
+          return weighted<typename Kind::template WholeTensor<Policy, true>>(x, y);
+      }
+      return unweighted<typename Kind::template WholeTensor<Policy, false>>(x, y);
+    });
   }
 
-  template <class S, class... V>
-  Lanes weighted(const V&... inputs) const {
-    const Fading<S, double> accumulator{settings_.moving, settings_.decay};
+  // The state of each step alone.
+  template <class A>
+  static auto own_states(const A& accumulator, const Lanes& x, [[maybe_unused]] const Lanes& y) {
     auto state = accumulator.template empty<Lanes>();
-    accumulator.add(state, inputs...);
-    return accumulator.template read<0>(
-        accumulator.resume(total(accumulator, state, kUnbounded, 1)));
+    if constexpr (count_of<typename A::Inputs> == 2) {
+      accumulator.add(state, x, y);
+    } else {
+      accumulator.add(state, x);
+    }
+    return state;
   }
 
-  template <class S, class... V>
-  Lanes unweighted(const V&... inputs) const {
-    const StatisticOf<S, double, true> accumulator{{settings_.moving}};
-    auto own = accumulator.template empty<Lanes>();
-    accumulator.add(own, inputs...);
+  template <class S>
+  Lanes weighted(const Lanes& x, const Lanes& y) const {
+    const EwmAccumulator<S, double> accumulator{settings_.spec, settings_.decay};
+    return accumulator.template read<0>(
+        accumulator.resume(total(accumulator, own_states(accumulator, x, y), kUnbounded, 1)));
+  }
+
+  template <class S>
+  Lanes unweighted(const Lanes& x, const Lanes& y) const {
+    const StatisticOf<S, double, true> accumulator{{settings_.spec}};
+    const auto own = own_states(accumulator, x, y);
+    const auto [before, after] = settings_.halo;
     const bool rolls = settings_.kind == kRolling;
-    auto state = total(accumulator, own, rolls ? settings_.halo.before + 1 : kUnbounded, 1);
-    if (settings_.halo.after > 0)
-      accumulator.merge(
-          state, delayed(total(accumulator, own, settings_.halo.after, -1), -1, accumulator));
-    if constexpr (requires { S::kIsExtreme; }) {
-      if (rolls && is_index(settings_.moving.statistic)) {
-        const IndexInWindow<S> index{{{settings_.moving}}, -double(settings_.halo.before)};
+    auto state = total(accumulator, own, rolls ? before + 1 : kUnbounded, 1);
+    if (after > 0)
+      accumulator.merge(state, delayed(total(accumulator, own, after, -1), -1, accumulator));
+    if constexpr (S::kOrdered) {
+      if (rolls && settings_.spec.pass == Pass::Indices) {
+        const IndexInWindow<S> index{{{settings_.spec}}, -double(before)};
         return index.template finish<0>(state,
                                         Lanes(lying_along(steps_, dim_, rank_).to(at::kDouble)));
       }
@@ -156,7 +106,8 @@ class Doubling {
 
   bool fits_in(int64_t steps) const { return TORCH_STATICALLY_KNOWN_TRUE(length_.sym_le(steps)); }
 
-  // Of `count` steps: each one's own and those before it, or with a `direction` of -1 those after.
+  // For each step, the state of `count` steps: its own and those before it, or with a `direction`
+  // of -1 those after it.
   template <class A, class State>
   State total(const A& accumulator, State level, int64_t count, int direction) const {
     const auto extended = [&](State near, const State& by, int64_t distance) {
@@ -177,7 +128,7 @@ class Doubling {
     }
   }
 
-  // The state of so many steps earlier, or an empty one.
+  // For each step, the state that lies `steps` earlier, or an empty one past the end.
   template <class A, class State>
   State delayed(State state, int64_t steps, const A& accumulator) const {
     static_assert(sizeof(State) % sizeof(Lanes) == 0);

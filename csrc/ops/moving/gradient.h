@@ -1,39 +1,42 @@
-// Pass::Gradient: sums of  slope f(x, centre)  over results, for an x that is known only at the
-// end. Where a slope is 0, so is its centre.
+// The accumulators of Pass::Gradient. They read the slopes and centres of the results that cover an
+// element x, and give the sum of  slope * f(x, centre).  A state is built before x is known, so
+// that many elements can share it. Where a slope is 0, its centre is 0 too.
 #pragma once
 
-#include "ops/moving/powers.h"
-#include "ops/moving/wrapped_slope.h"
+#include "stats/states.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-// f is a power of x - centre, up to `Order`.
+// f is a power of x - centre, up to `Order`. The state holds the sums of slope * (centre -
+// pivot)^k. Moving the pivot to x turns them into the wanted sums, but for the sign of the odd
+// powers.
 //
 // Slopes have either sign, so they have no mean to serve as the pivot. The centre of the steepest
-// does: no term is then carried further than its own size pays for.
+// slope serves instead: only smaller terms are then shifted, which bounds the error of shifting.
 //
-// With Care::kScales, slopes may be wrapped, and a state is at the level of its steepest. See
-// wrapped_slope.h. Without, a wrapped slope is still far too large or small for a float32 gradient.
-template <class Care, int Order>
+// With Policy::kScales, slopes may be wrapped (stats/wrapped_slope.h), and a state is at the level
+// of its steepest. Without, a wrapped slope is still far too large or small for a float32 gradient,
+// so it needs no care.
+template <class Policy, int Order>
 struct PowerTerms {
   template <class V>
   struct State {
-    using Sum = typename Care::template Sum<V>;
+    using Sum = typename Policy::template Sum<V>;
 
     V steepest;
     Sum slopes;
     PivotedSums<V, Sum, Order> powers;
-    [[no_unique_address]] OnlyIf<Care::kScales, V, 0> level;
+    [[no_unique_address]] OnlyIf<Policy::kScales, V, 0> level;
 
     DIMWISE_INLINE static State empty() {
       State state{V(0), Sum::of(V(0)), decltype(powers)::none(), {}};
-      if constexpr (Care::kScales) state.level = V(0);
+      if constexpr (Policy::kScales) state.level = V(0);
       return state;
     }
 
-    DIMWISE_INLINE void add(const Moving& moving, const V& slope, const V& centre) {
-      if constexpr (Care::kScales) {
-        if (moving.term.power > 0 && any(is_wrapped(slope) | (level != V(0)))) [[unlikely]] {
+    DIMWISE_INLINE void add(const StatisticSpec& spec, const V& slope, const V& centre) {
+      if constexpr (Policy::kScales) {
+        if (spec.term.power > 0 && any(is_wrapped(slope) | (level != V(0)))) [[unlikely]] {
           *this = with_term_of_any_level(*this, slope, centre);
           return;
         }
@@ -41,7 +44,7 @@ struct PowerTerms {
       add_plain(slope, centre);
     }
     DIMWISE_INLINE void merge(const State& later) {
-      if constexpr (Care::kScales) {
+      if constexpr (Policy::kScales) {
         if (any(level != later.level)) [[unlikely]] {
           *this = merged_at_any_levels(*this, later);
           return;
@@ -49,18 +52,18 @@ struct PowerTerms {
       }
       merge_plain(later);
     }
-    DIMWISE_INLINE void fade(const V& factor) {
+    DIMWISE_INLINE void decay_by(const V& factor) {
       steepest = steepest * factor;
       slopes.scale(factor);
-      powers.fade(factor);
+      powers.decay_by(factor);
       if (any(is_zero(factor)))
-        slopes.clear(is_zero(factor)), powers.clear(is_zero(factor));  // of NaN too
+        slopes.clear(is_zero(factor)), powers.clear(is_zero(factor));  // This clears NaN too.
     }
 
-    DIMWISE_INLINE V at(const Moving& moving, const V& x) const {
-      const int power = moving.term.power;
+    DIMWISE_INLINE V at(const StatisticSpec& spec, const V& x) const {
+      const int power = spec.term.power;
       if (power == 0) return slopes.value();
-      if constexpr (Care::kScales) {
+      if constexpr (Policy::kScales) {
         if (any(level != V(0))) [[unlikely]]
           return from_level(sum_at(power, x * power_of_two(level)), level, power);
       }
@@ -68,18 +71,18 @@ struct PowerTerms {
     }
 
    private:
-    DIMWISE_INLINE void yield_to(const V& size, const V& centre) {
+    DIMWISE_INLINE void adopt_if_steeper(const V& size, const V& centre) {
       powers.move_to(slopes.value(), select(size > steepest, centre, powers.pivot));
       steepest = max(size, steepest);
     }
     DIMWISE_INLINE void add_plain(const V& slope, const V& centre) {
-      yield_to(abs(slope), centre);
+      adopt_if_steeper(abs(slope), centre);
       const V distance = centre - powers.pivot;
       powers.add(slope * distance, distance);
       slopes.add(slope);
     }
     DIMWISE_INLINE void merge_plain(State later) {
-      yield_to(later.steepest, later.powers.pivot);
+      adopt_if_steeper(later.steepest, later.powers.pivot);
       later.powers.move_to(later.slopes.value(), powers.pivot);
       powers.add(later.powers);
       slopes.add(later.slopes);
@@ -92,7 +95,7 @@ struct PowerTerms {
         if (power > 1) sum = power == 2 ? about_x[2] : -about_x[3];
       }
       return keep_if(MaskOf<V>((steepest != V(0)) | is_nan(slopes.high)),
-                     sum);  // x may be infinite
+                     sum);  // An empty state gives 0 even for an infinite x.
     }
 
     // These two are rare, and take states by value so that the loop's own stay in registers. Lanes
@@ -131,31 +134,34 @@ struct PowerTerms {
 };
 
 // f is 1.
-template <class Care>
+template <class Policy>
 struct ConstantTerms {
   static constexpr bool kHasNoCentre = true;
 
   template <class V>
   struct State {
-    typename Care::template Sum<V> slopes;
+    typename Policy::template Sum<V> slopes;
 
     DIMWISE_INLINE static State empty() { return {decltype(slopes)::of(V(0))}; }
-    DIMWISE_INLINE void add(const Moving& /*moving*/, const V& slope) { slopes.add(slope); }
+    DIMWISE_INLINE void add(const StatisticSpec& /*spec*/, const V& slope) { slopes.add(slope); }
     DIMWISE_INLINE void merge(const State& later) { slopes.add(later.slopes); }
-    DIMWISE_INLINE V at(const Moving& /*moving*/, const V& /*x*/) const { return slopes.value(); }
+    DIMWISE_INLINE V at(const StatisticSpec& /*spec*/, const V& /*x*/) const {
+      return slopes.value();
+    }
   };
 };
 
-// f is exp(x + centre) for a logsumexp. For a product it is 2^centre over divisor_for(x).
+// f is exp(x + centre) for a logsumexp, and 2^centre / divisor_for(x) for a product. Either way the
+// centre is an exponent, so the state holds the sum in units of the highest one.
 template <bool OfProduct>
 struct ScaledTerms {
   template <class V>
   struct State {
-    V top;  // the highest centre, in units of which the slopes are
+    V top;  // The highest centre so far.
     CompensatedSum<V> slopes;
 
     DIMWISE_INLINE static State empty() { return {V(-kInfinity), CompensatedSum<V>::of(V(0))}; }
-    DIMWISE_INLINE void add(const Moving& /*moving*/, const V& slope, const V& centre) {
+    DIMWISE_INLINE void add(const StatisticSpec& /*spec*/, const V& slope, const V& centre) {
       merge({select(is_zero(slope), V(-kInfinity), centre), CompensatedSum<V>::of(slope)});
     }
     DIMWISE_INLINE void merge(State later) {
@@ -167,13 +173,13 @@ struct ScaledTerms {
       top = max(later.top, top);
     }
 
-    DIMWISE_INLINE V at(const Moving& moving, const V& x) const {
+    DIMWISE_INLINE V at(const StatisticSpec& spec, const V& x) const {
       const V sum = slopes.value();
       if constexpr (OfProduct) {
         const auto divisor = Unbounded<V>::of(divisor_for(x));
         const V kind =
             select(is_zero(x), V(kZeroFactor), zero_if(is_finite(x), V(kInfiniteFactor)));
-        const MaskOf<V> counts = kind == V(moving.term.power);
+        const MaskOf<V> counts = kind == V(spec.term.power);
         return keep_if(MaskOf<V>(counts & (sum != V(0))),
                        times_power_of_two(sum / divisor.mantissa, top - divisor.exponent));
       } else {
@@ -198,7 +204,7 @@ struct GradientOf {
   template <class V>
   using State = typename Terms::template State<V>;
 
-  Moving moving;
+  StatisticSpec spec;
 
   template <class V>
   DIMWISE_INLINE State<V> empty() const {
@@ -206,7 +212,7 @@ struct GradientOf {
   }
   template <class V, class... Centre>
   DIMWISE_INLINE void add(State<V>& state, const V& slope, const Centre&... centre) const {
-    state.add(moving, slope, centre...);
+    state.add(spec, slope, centre...);
   }
   template <class Any>
   DIMWISE_INLINE void merge(Any& state, const Any& later) const {
@@ -218,8 +224,29 @@ struct GradientOf {
   }
   template <int, class V>
   DIMWISE_INLINE V finish(const State<V>& state, const V& x) const {
-    return keep_if(is_number(x), state.at(moving, x));
+    return keep_if(is_number(x), state.at(spec, x));
   }
 };
+
+// Calls f(terms) for a gradient whose terms are exponentials. For one whose terms are powers it
+// calls polynomial(), since each extent chooses their precision for itself.
+template <class F, class Polynomial>
+void with_terms(const StatisticSpec& spec, const F& f, const Polynomial& polynomial) {
+  switch (row_of(spec.statistic).gradient) {
+    case GradientForm::Product:
+      return f(ScaledTerms<true>{});
+    case GradientForm::Exponential:
+      return f(ScaledTerms<false>{});
+    case GradientForm::Constant:
+    case GradientForm::Linear:
+    case GradientForm::Cubic:
+    case GradientForm::Bilinear:
+      return polynomial();
+    case GradientForm::OneElement:  // adjoint.cpp scatters this, or runs it as an ewm.
+    case GradientForm::None:
+    case GradientForm::Own:
+      no_kernel();
+  }
+}
 
 }  // namespace dimwise::DIMWISE_TARGET

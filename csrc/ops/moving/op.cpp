@@ -1,4 +1,5 @@
-// rolling_*, expanding_* and ewm_*.
+// Defines rolling_*, expanding_* and ewm_*: checks the arguments, describes the result, and
+// launches the calls in call.h.
 #include "ops/moving/op.h"
 
 #include "glue/call/map.h"
@@ -15,13 +16,14 @@ ExtentKind extent_kind_of(const Arguments& call) {
   return !call["window"].isNone() ? kRolling : !call["alpha"].isNone() ? kEwm : kExpanding;
 }
 
-// self, unless the kernel will read the bits of its integers, which a negated view does not have.
+// Returns self, with a lazy negation resolved if the kernel is going to read the bits of its
+// integers.
 Tensor without_lazy_negation(const Arguments& call) {
   const Tensor& self = call.self();
   return self.is_neg() && Settings(call).compares_long_integers(self) ? self.resolve_neg() : self;
 }
 
-// What the two kinds of call share: the checks, and the result.
+// What windows and scans share: the checks, and the description of the result.
 class MovingOp : protected ExpandedInput {
  protected:
   explicit MovingOp(const Arguments& arguments)
@@ -40,7 +42,7 @@ class MovingOp : protected ExpandedInput {
     TORCH_CHECK(!at::isComplexType(dtype), meta.op, "(): takes no complex tensor, but ",
                 expanded.is_complex() ? "input" : "other", " is one");
     const ResultType type = settings_.row.result;
-    // A result that would be an integer, but for the NaN that it may have to be, keeps 53 bits.
+    // These would be integers if they did not have to hold NaN. float64 keeps 53 bits of them.
     if (is_integral(dtype) && (type == ResultType::Total || type == ResultType::Element))
       dtype = at::kDouble;
     dtype = dtype_of_results(arguments, dtype);
@@ -49,13 +51,13 @@ class MovingOp : protected ExpandedInput {
     result_ = dtype;
   }
 
-  // Only once it is known that there are kernels.
-  Moving for_kernel() const {
-    Moving moving = settings_.moving;
+  // This may be called only for dtypes that have kernels.
+  StatisticSpec for_kernel() const {
+    StatisticSpec spec = settings_.spec;
     const bool is_wide = result_ == at::kDouble || result_ == at::kLong;
-    moving.dtype = is_wide ? DType::Double : element_for({expanded, other_});
-    if (settings_.compares_long_integers(expanded)) moving.dtype = to_dtype(expanded.scalar_type());
-    return moving;
+    spec.dtype = is_wide ? DType::Double : element_for({expanded, other_});
+    if (settings_.compares_long_integers(expanded)) spec.dtype = to_dtype(expanded.scalar_type());
+    return spec;
   }
 
   const Tensor& other_;
@@ -75,9 +77,9 @@ class WindowOp final : private MovingOp, public Call {
 
   void run(at::TensorList results) const override {
     const int64_t length = expanded.dim() > 0 ? expanded.size(dim_) : 1;
-    const Moving moving = for_kernel();
-    const Tensor x = is_integral(moving.dtype) ? expanded.view(at::kDouble) : expanded;
-    slide({moving, settings_.window(length)}, dim_, {x, other_}, {}, results);
+    const StatisticSpec spec = for_kernel();
+    const Tensor x = is_integral(spec.dtype) ? expanded.view(at::kDouble) : expanded;
+    slide({spec, settings_.window(length)}, dim_, {x, other_}, {}, results);
   }
 
  private:
@@ -92,14 +94,14 @@ class ScanOp final : private MovingOp, public Scan {
 
  private:
   void read_elements(Planner& planner) const override {
-    if (other_.defined()) planner.read(Moving::kOther, other_);
+    if (other_.defined()) planner.read(StatisticSpec::kOther, other_);
   }
   void launch(Plan& plan, Device& device) const override {
-    const Moving moving = for_kernel();
+    const StatisticSpec spec = for_kernel();
     const bool reads_elements = plan.phase != Phase::Merge;
-    if (is_integral(moving.dtype) && reads_elements) plan.operands[kInput].dtype = DType::Double;
-    settings_.kind == kEwm ? device.run(EwmCall{moving, settings_.decay}, plan)
-                           : device.run(ExpandingCall{moving}, plan);
+    if (is_integral(spec.dtype) && reads_elements) plan.operands[kInput].dtype = DType::Double;
+    settings_.kind == kEwm ? device.run(EwmCall{spec, settings_.decay}, plan)
+                           : device.run(ExpandingCall{spec}, plan);
   }
 };
 
@@ -134,27 +136,29 @@ Settings::Settings(const Arguments& call)
     TORCH_CHECK_VALUE(
         call.flag("adjust") || row.statistic != Statistic::Sum, op,
         "(): adjust must be True: without it the weights add up to 1, and give the mean");
-    // A variance needs room below that for its squares.
-    const double least = alpha == 1 ? 0 : row.state == StateKind::Totals ? 0x1p-990 : 0x1p-600;
-    decay = {alpha, call.flag("adjust"), call.flag("ignore_na"), least};
+    // A variance multiplies weights by each other and by squares, so it needs more of the range
+    // left.
+    const double min_decay = alpha == 1 ? 0 : row.state == StateKind::Totals ? 0x1p-990 : 0x1p-600;
+    decay = {alpha, call.flag("adjust"), call.flag("ignore_na"), min_decay};
     min_periods = std::max<int64_t>(min_periods, 1);
   }
   const bool counts = row.statistic == Statistic::Count;
-  moving = {.statistic = row.statistic,
-            .min_periods = counts ? 0 : double(min_periods),
-            .skips_nan = counts || call.flag("skipna"),
-            .correction = call.real("correction"),
-            .bias = call.flag("bias")};
+  spec = {.statistic = row.statistic,
+          .min_periods = counts ? 0 : double(min_periods),
+          .skips_nan = counts || call.flag("skipna"),
+          .correction = call.real("correction"),
+          .bias = call.flag("bias"),
+          .pass = forward_pass(row)};
   if (kind != kEwm && row.option == Option::Correction)
-    moving.min_periods = std::max(moving.min_periods, std::floor(moving.correction) + 1);
+    spec.min_periods = std::max(spec.min_periods, std::floor(spec.correction) + 1);
 }
 
 void slide(const RollingCall& call, int64_t dim, at::TensorList inputs, const Tensor& extra,
            at::TensorList results) {
   Planner planner(inputs[0], dim);
-  if (inputs[1].defined()) planner.read(Moving::kOther, inputs[1]);
-  extra.defined() ? planner.read(Moving::kStepInput, extra)
-                  : planner.number_elements(Moving::kStepInput, results[0].sizes());
+  if (inputs[1].defined()) planner.read(StatisticSpec::kOther, inputs[1]);
+  extra.defined() ? planner.read(StatisticSpec::kStepInput, extra)
+                  : planner.number_elements(StatisticSpec::kStepInput, results[0].sizes());
   planner.write(results);
   if (results[0].dim() > 0) planner.set_length(dim, results[0].size(dim));
   Device(inputs[0]).run(call, planner.finish());

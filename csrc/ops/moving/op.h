@@ -1,4 +1,5 @@
-// What the ops of rolling, expanding and ewm share with their derivatives.
+// What the ops of rolling, expanding and ewm share with their derivatives: the checked arguments of
+// a call, and the way to launch the window engine.
 #pragma once
 
 #include "glue/call/device.h"
@@ -7,7 +8,7 @@
 
 namespace dimwise::moving {
 
-// `dtype=`, or else the floating dtype for elements of this one.
+// Returns `dtype=`, or else the floating dtype for these elements.
 at::ScalarType dtype_of_results(const Arguments& call, at::ScalarType elements);
 
 // The checked arguments of an op, or of its adjoint.
@@ -16,28 +17,29 @@ struct Settings {
 
   const StatisticRow& row;
   ExtentKind kind;
-  Moving moving{};
+  StatisticSpec spec{};
   Decay decay;
   extents::WindowHalo halo;
 
-  // Whether it finds indices among integers that float64 could not tell apart.
+  // Whether the call finds indices among integers that float64 could not tell apart.
   bool compares_long_integers(const Tensor& x) const {
     return row.result == ResultType::Index && is_integral(x.scalar_type()) && x.element_size() == 8;
   }
 
-  // For results from step `first` of an input that has `length`.
+  // The windows of results that start at step `first` of an input of this length.
   WindowBounds window(int64_t length, int64_t first = 0) const {
     return {first - std::min(halo.before, length - 1), first + std::min(halo.after, length - 1),
             length};
   }
 };
 
-// Runs the window engine. `extra` has the steps of the results, and `inputs` those of the window.
+// Runs the window engine over `inputs`. `extra`, if defined, has a value for each result.
 void slide(const RollingCall& call, int64_t dim, at::TensorList inputs, const Tensor& extra,
            at::TensorList results);
 
-// The op, and its derivatives, in ATen's ops. See doubling.h.
+// The derivatives of every op that has any.
 Formula formula();
+// An op and its adjoint, made of ATen's ops. See doubling.h.
 Results decomposition(const Arguments& call);
 Results expanded_gradient(const Arguments& adjoint);
 

@@ -1,8 +1,8 @@
-// Whole tensors as a lane type, with the vocabulary of simd/lanes.h. An accumulator that runs on
-// them makes ATen's ops, and on the way carries a tangent forwards or records the way back.
+// A lane type that is a whole tensor, with the vocabulary of simd/lanes.h. An accumulator that runs
+// on it calls ATen's ops, and on the way carries a tangent forwards or records a tape for backward.
 //
-// Its ops can be differentiated in turn. A result that is not finite has a derivative of 0, so that
-// it cannot spoil those of the results that are.
+// Those ops can be differentiated in turn. A result that is not finite has a derivative of 0, so
+// that it cannot spoil the derivatives of the finite ones.
 #pragma once
 
 #include <ATen/ops/ones.h>
@@ -25,7 +25,7 @@ namespace dimwise::traced {
 
 using LinearMap = std::function<Tensor(const Tensor&)>;
 
-// The steps from one input to a result, in order. The input is value 0.
+// The operations that lead from one input to a result, in order. The input is value 0.
 struct Tape {
   struct Step {
     size_t from, to;
@@ -72,7 +72,7 @@ inline Tensor on_device_of(const Tensor& like, const Tensor& x) {
 struct Lanes {
   Tensor value, tangent;
   Tape* tape = nullptr;
-  size_t place = 0;  // on the tape
+  size_t place = 0;  // The number of this value on the tape.
 
   Lanes() = default;
   explicit Lanes(Tensor value) : value(std::move(value)) {}
@@ -81,7 +81,7 @@ struct Lanes {
   DIMWISE_OUTLINE Lanes& operator=(const Lanes&) = default;
   DIMWISE_OUTLINE ~Lanes() = default;
 
-  // `map` takes a change of `source` to one of this.
+  // Records that this depends on `source`. `map` turns a tangent of `source` into one of this.
   DIMWISE_OUTLINE Lanes& from(const Lanes& source, const LinearMap& map,
                               const LinearMap& transposed) {
     if (source.tangent.defined()) tangent = plus(tangent, map(source.tangent));
@@ -93,40 +93,40 @@ struct Lanes {
   Lanes& from(const Lanes& source, const LinearMap& map) { return from(source, map, map); }
 };
 
-struct Marks {
+struct LaneMask {
   Tensor value;
 };
 
-#define DIMWISE_MARKS(Operand, op)                                               \
-  DIMWISE_OUTLINE inline Marks operator op(const Operand& a, const Operand& b) { \
-    return {a.value op b.value};                                                 \
+#define DIMWISE_MASK_OP(Operand, op)                                                \
+  DIMWISE_OUTLINE inline LaneMask operator op(const Operand& a, const Operand& b) { \
+    return {a.value op b.value};                                                    \
   }
-DIMWISE_MARKS(Lanes, <)
-DIMWISE_MARKS(Lanes, >)
-DIMWISE_MARKS(Lanes, >=)
-DIMWISE_MARKS(Lanes, ==)
-DIMWISE_MARKS(Lanes, !=)
-DIMWISE_MARKS(Marks, &)
-DIMWISE_MARKS(Marks, |)
-#undef DIMWISE_MARKS
+DIMWISE_MASK_OP(Lanes, <)
+DIMWISE_MASK_OP(Lanes, >)
+DIMWISE_MASK_OP(Lanes, >=)
+DIMWISE_MASK_OP(Lanes, ==)
+DIMWISE_MASK_OP(Lanes, !=)
+DIMWISE_MASK_OP(LaneMask, &)
+DIMWISE_MASK_OP(LaneMask, |)
+#undef DIMWISE_MASK_OP
 
 // No value is read on the host, so every branch is the general one.
-inline bool any(const Marks& /*marks*/) { return true; }
-inline bool all(const Marks& /*marks*/) { return false; }
+inline bool any(const LaneMask& /*where*/) { return true; }
+inline bool all(const LaneMask& /*where*/) { return false; }
 
 inline Tensor unchanged(const Tensor& change) { return change; }
 inline LinearMap times(const Tensor& factor) {
   return [=](const Tensor& change) { return change * factor; };
 }
 
-DIMWISE_OUTLINE inline Lanes select(const Marks& marks, const Lanes& a, const Lanes& b) {
-  const Tensor mask = on_device_of(a.value, on_device_of(b.value, marks.value));
+DIMWISE_OUTLINE inline Lanes select(const LaneMask& where, const Lanes& a, const Lanes& b) {
+  const Tensor mask = on_device_of(a.value, on_device_of(b.value, where.value));
   return Lanes(at::where(mask, on_device_of(mask, a.value), on_device_of(mask, b.value)))
       .from(a, [=](const Tensor& change) { return at::where(mask, change, 0.); })
       .from(b, [=](const Tensor& change) { return at::where(mask, 0., change); });
 }
-inline Lanes keep_if(const Marks& marks, const Lanes& x) { return select(marks, x, Lanes(0)); }
-inline Lanes zero_if(const Marks& marks, const Lanes& x) { return select(marks, Lanes(0), x); }
+inline Lanes keep_if(const LaneMask& where, const Lanes& x) { return select(where, x, Lanes(0)); }
+inline Lanes zero_if(const LaneMask& where, const Lanes& x) { return select(where, Lanes(0), x); }
 inline Lanes detached(const Lanes& x) { return Lanes(x.value.detach()); }
 
 DIMWISE_OUTLINE inline Lanes operator+(const Lanes& a, const Lanes& b) {
@@ -139,9 +139,9 @@ inline Lanes operator-(const Lanes& a, const Lanes& b) { return a + -b; }
 inline Lanes abs(const Lanes& x) { return select(x < Lanes(0), -x, x); }
 
 DIMWISE_OUTLINE inline Lanes operator*(const Lanes& a, const Lanes& b) {
-  const Tensor a_is_tame = a.value.abs() < kInfinity, b_is_tame = b.value.abs() < kInfinity;
-  const Tensor x = at::where(a_is_tame, a.value, 0.), y = at::where(b_is_tame, b.value, 0.);
-  return Lanes(at::where(a_is_tame & b_is_tame, x * y, a.value.detach() * b.value.detach()))
+  const Tensor a_is_finite = a.value.abs() < kInfinity, b_is_finite = b.value.abs() < kInfinity;
+  const Tensor x = at::where(a_is_finite, a.value, 0.), y = at::where(b_is_finite, b.value, 0.);
+  return Lanes(at::where(a_is_finite & b_is_finite, x * y, a.value.detach() * b.value.detach()))
       .from(a, times(y))
       .from(b, times(x));
 }
@@ -163,11 +163,11 @@ inline Lanes invert_power_of_two(const Lanes& x) { return Lanes(x.value.reciproc
 DIMWISE_OUTLINE inline Lanes function_of(const Lanes& x, const Tensor& is_smooth,
                                          Tensor (Tensor::*f)() const,
                                          Tensor (*slope)(const Tensor&, const Tensor&)) {
-  const Tensor is_tame = is_smooth & (x.value.abs() < kInfinity);
-  const Tensor tame = at::where(is_tame, x.value, 1.), result = (tame.*f)();
-  return Lanes(at::where(is_tame, result, (x.value.detach().*f)()))
+  const Tensor is_regular = is_smooth & (x.value.abs() < kInfinity);
+  const Tensor regular = at::where(is_regular, x.value, 1.), result = (regular.*f)();
+  return Lanes(at::where(is_regular, result, (x.value.detach().*f)()))
       .from(x, [=](const Tensor& change) {
-        return at::where(is_tame, change * slope(tame, result), 0.);
+        return at::where(is_regular, change * slope(regular, result), 0.);
       });
 }
 // The derivative by b is taken as -(a / b) / b, since 1 / b^2 may be out of range where that is

@@ -1,53 +1,56 @@
+// The kernel of rolling: takes a RollingCall, chooses the accumulator for its statistic, pass and
+// dtype, and runs the window engine.
 #include "ops/engines.h"
-#include "ops/moving/choice.h"
-#include "ops/rolling/call.h"
+#include "ops/moving/accumulator.h"
+#include "ops/moving/gradient.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Sums about an outlier lose up to some 10 ulp for each element that they take in. A float64 window
-// is allowed 4 for each of its own, so if its tiles are a quarter of it, it need not compensate.
+// Sums about a pivot that is an outlier lose up to about 10 ulp for each element that they take in.
+// A float64 window may lose 4 ulp for each of its elements. So a state that takes in at most a
+// quarter of the window between merges needs no compensation.
 template <class A>
 struct InShortTiles : A {
   static constexpr int kFewestTiles = 4;
 };
-inline constexpr int64_t kLongWindow = 48;  // for such tiles to pay for their merges
+// In a shorter window, the extra merges cost more than compensation.
+inline constexpr int64_t kLongWindow = 48;
 
 void run(const RollingCall& call, const Plan& plan, Context& context) {
-  const Moving& moving = call.moving;
-  const Statistic statistic = moving.statistic;
+  const StatisticSpec& spec = call.spec;
   const auto start = [&](const auto& accumulator) {
     slide(accumulator, call.window, plan, context);
   };
 
-  if (moving.pass == Pass::Gradient) {
-    if (statistic == Statistic::Prod) return start(GradientOf<ScaledTerms<true>>{moving});
-    if (statistic == Statistic::LogSumExp) return start(GradientOf<ScaledTerms<false>>{moving});
-    if (moving.term.power > 1) return start(GradientOf<PowerTerms<RangeOf<double>, 3>>{moving});
-    return with_precision(moving, [&]<class T>() {
-      moving.term.power == 0 ? start(GradientOf<ConstantTerms<RangeOf<double>>, T>{moving})
-                             : start(GradientOf<PowerTerms<RangeOf<T>, 1>, T>{moving});
+  if (spec.pass == Pass::Gradient) {
+    const auto sum = [&]<class Terms>(Terms /*tag*/) { start(GradientOf<Terms>{spec}); };
+    return with_terms(spec, sum, [&] {
+      if (spec.term.power > 1) return sum(PowerTerms<ScaledFor<double>, 3>{});
+      with_precision(spec, [&]<class T>() {
+        spec.term.power == 0 ? start(GradientOf<ConstantTerms<ScaledFor<double>>, T>{spec})
+                             : start(GradientOf<PowerTerms<ScaledFor<T>, 1>, T>{spec});
+      });
     });
   }
-  const auto first = double(call.window.first);
-  if (is_integral(moving.dtype))
-    return start(OfIntegerBits<IndexInWindow<FirstHighestOf<2>>>{{{{moving}}, first}});
-  if (is_index(statistic)) return start(IndexInWindow<FirstHighest>{{{moving}}, first});
-  if (is_wide_mean(moving))
-    return start(StatisticOf<BoundedMean<Totals<RangeOf<double>>>, double, true>{{moving}});
-  if (is_extreme(statistic))
-    return with_precision(moving,
-                          [&]<class T>() { start(StatisticOf<Highest, T, true>{{moving}}); });
-
-  if (is_spread(statistic) && moving.dtype == DType::Double && call.window.size() >= kLongWindow) {
-    using S = MomentsOf<RangeOf<double>, 2>;
-    return moving.pass == Pass::Slopes
-               ? start(InShortTiles<SlopesOf<S, double, true>>{{{moving}}})
-               : start(InShortTiles<StatisticOf<S, double, true>>{{{moving}}});
+  if (spec.pass == Pass::Indices) {
+    const auto first = double(call.window.first);
+    if (is_integral(spec.dtype))
+      return start(OfIntegerBits<IndexInWindow<IndexedMaximumOf<2>>>{{{{spec}}, first}});
+    return with_summary<kRolling, Pass::Indices>(
+        spec, [&]<class S, class>() { start(IndexInWindow<S>{{{spec}}, first}); });
   }
-  with_summary<RangeOf, true>(moving, [&]<class S, class T>() {
-    moving.pass == Pass::Slopes ? start(SlopesOf<S, T, true>{{moving}})
-                                : start(StatisticOf<S, T, true>{{moving}});
-  });
+  if (row_of(spec.statistic).state == StateKind::Variance && spec.dtype == DType::Double &&
+      call.window.size() >= kLongWindow) {
+    using S = MomentsOf<ScaledFor<double>, 2>;
+    return spec.pass == Pass::Slopes ? start(InShortTiles<SlopesOf<S, double, true>>{{{spec}}})
+                                     : start(InShortTiles<StatisticOf<S, double, true>>{{{spec}}});
+  }
+  if (spec.pass == Pass::Slopes) {
+    return with_summary<kRolling, Pass::Slopes>(
+        spec, [&]<class S, class T>() { start(SlopesOf<S, T, true>{{spec}}); });
+  }
+  with_summary<kRolling, Pass::Results>(
+      spec, [&]<class S, class T>() { start(StatisticOf<S, T, true>{{spec}}); });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

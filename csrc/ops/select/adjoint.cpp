@@ -1,4 +1,5 @@
-// The gradients of quantiles, and of the median of a whole tensor.
+// Defines the private ops that take the gradient of quantiles, or of the median of a whole tensor,
+// and give that of the input.
 #include "glue/autograd/adjoint.h"
 
 #include <ATen/ops/_index_put_impl.h>
@@ -9,8 +10,9 @@
 namespace dimwise::selection {
 namespace {
 
-// Of self, only the shape and dtype count. A result taps no element that is over `reach` steps from
-// its own place. With no `reach`, no two results tap the same element.
+// Adds each result's gradient to its two taps. It reads only the shape and dtype of self. No result
+// taps an element that is more than `reach` steps from its own place. With no `reach`, no two
+// results tap the same element.
 class Tapped final : public Call {
  public:
   explicit Tapped(const Arguments& arguments)
@@ -67,7 +69,7 @@ class Tapped final : public Call {
     f(own.low, lower), f(own.high, higher);
   }
 
-  // A piece at a time, in float64, between two steps that take what is meant for other pieces.
+  // Sums in float64, a piece at a time. Terms for other pieces go to a spare step on either side.
   void add_up(const Tensor& result, int64_t reach) const {
     const int64_t dim = taps_.dim, count = taps_.low.size(dim);
     Pieces::for_formula(result, result.numel(), dim).for_runs([&](c10::ArrayRef<Piece> run) {

@@ -1,4 +1,5 @@
-// Medians, quantiles and k-th values, of whole slices, of groups and of windows.
+// The calls that the selection kernels take, for the medians, quantiles and k-th values of whole
+// slices, of groups and of windows.
 #pragma once
 
 #include "core/context.h"
@@ -13,7 +14,7 @@ struct SelectCall {
   Ranking ranking;
 };
 
-// Its plan has no layers.
+// It takes one `q`, so its results have no layers.
 struct SlidingSelectCall {
   Ranking ranking;
   WindowBounds window;

@@ -1,5 +1,5 @@
-// Derivatives of medians and quantiles. A quantile is replaced by the private op that also says
-// which elements it taps. See taps.h.
+// The derivative formulas of medians and quantiles. When a derivative is wanted, a quantile is
+// replaced by the private op that also gives the elements that it taps. See taps.h.
 #include "ops/extreme/derivative.h"
 
 #include <ATen/ops/scalar_tensor.h>
@@ -12,7 +12,8 @@
 namespace dimwise::selection {
 namespace {
 
-// Views of a call in which the dims that it selects along are one, and so are a line's results.
+// Reshapes a call's tensors so that the dims that it selects along are one dim, and all the results
+// of a line lie along that dim too.
 class Lines {
  public:
   Lines(const Arguments& call, at::SymIntArrayRef sizes, const Tensor& result)
@@ -41,7 +42,7 @@ class Lines {
   }
 
   Tensor flat(const Tensor& x) const { return x.permute(order_).reshape_symint(flat_); }
-  // From the shape of a result, and back.
+  // lined_up() takes a tensor of a result's shape to that form, and as_result() takes it back.
   Tensor lined_up(const Tensor& result) const {
     at::SymDimVector sizes = flat_;
     sizes[dim_] = layered_[0] * layered_[dim_ + 1];
@@ -74,7 +75,8 @@ class Lines {
   std::optional<int64_t> reach_;
 };
 
-// The derivatives of a private op.
+// The derivatives of a private op by its input and by `q`. Among n numbers, a linear quantile lies
+// at position q (n - 1), so its derivative by `q` is n - 1 times the difference of its taps.
 class Slopes {
  public:
   explicit Slopes(const Record& call)
@@ -136,7 +138,7 @@ class Slopes {
   const Record& call_;
   Lines lines_;
   Taps taps_;
-  Tensor steps_;  // between the numbers of a slice, which a position passes as `q` goes to 1
+  Tensor steps_;  // n - 1, or 0 if the interpolation is not linear.
 };
 
 ByArgument ranked_backward(const Record& call, const Results& grads) {

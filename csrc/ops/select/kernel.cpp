@@ -1,4 +1,5 @@
-// The engines are included here alone, since they are no templates.
+// The selection kernels, which hand each call to the device's engine. Only this file includes those
+// engines, since they are not templates and would be compiled by any file that did.
 #ifdef DIMWISE_GPU
 #include "cuda/select/engine.h"
 #else

@@ -1,4 +1,5 @@
-// median, kthvalue and quantile: of whole slices, of groups and of windows.
+// Defines median, kthvalue and quantile of whole slices, of groups and of windows: checks the
+// arguments, describes the results, and launches the calls in call.h.
 #include "ops/select/op.h"
 
 #include <ATen/TensorOperators.h>
@@ -20,7 +21,7 @@ void check_is_ordered(const Meta& meta) {
                               meta.self().scalar_type(), " numbers have no order");
 }
 
-// The narrowest that has a key for each value.
+// The narrowest kernel dtype that holds every value of this one exactly.
 DType key_dtype(at::ScalarType dtype) {
   if (dtype == at::kLong || dtype == at::kUInt64) return to_dtype(dtype);
   return dtype == at::kFloat || c10::elementSize(dtype) <= 2 ? DType::Float : DType::Double;
@@ -81,7 +82,7 @@ class Quantiles {
       meta.results.append({{sizes, at::kLong}, {sizes, at::kLong}, {sizes, at::kDouble}});
   }
 
-  // Undefined for a number.
+  // A tensor `q` in float64. It is undefined if `q` is a number.
   Tensor fractions() const {
     if (!q_.defined()) return {};
     Tensor all = q_.detach().to(at::kDouble).resolve_neg().contiguous();
@@ -105,7 +106,7 @@ class Quantiles {
   const char* op_;
   bool gives_taps_, snaps_;
   double fraction_;
-  at::ScalarType dtype_of_fraction_ = at::kDouble;  // that the caller rounded it to
+  at::ScalarType dtype_of_fraction_ = at::kDouble;  // The dtype that the caller rounded `q` to.
   Interpolation interpolation_;
   Tensor q_;
 };
@@ -244,9 +245,9 @@ class RollingQuantile final : public Call {
 
   void run(at::TensorList results) const override {
     const Tensor& x = meta.self();
-    Ranking ranking = quantiles_.ranking(x, settings_.moving.skips_nan);
+    Ranking ranking = quantiles_.ranking(x, settings_.spec.skips_nan);
     if (ranking.dtype != DType::Float) ranking.dtype = DType::Double;
-    ranking.fewest = std::max(int64_t(std::min(settings_.moving.min_periods, 0x1p62)), int64_t{1});
+    ranking.fewest = std::max(int64_t(std::min(settings_.spec.min_periods, 0x1p62)), int64_t{1});
     ranking.has_gaps = true;
     Planner planner(x, dim_);
     planner.write(results);
@@ -271,7 +272,7 @@ struct WholeMedian {
 
   static Tensor& into(const Tensor& self, bool keepdim, Tensor& out) {
     check_out_dtype(kName, out, self.scalar_type());
-    // Of one element, so that `out` is checked and resized as everywhere else.
+    // amax of one element copies it, and checks and resizes `out` as every other op does.
     invoke("amax", {functional(self, keepdim), {}, keepdim, {}, out}, "out");
     return out;
   }
@@ -340,6 +341,9 @@ void define_quantiles_of_slices(torch::Library& library) {
   ranked.arguments += ", bool skip_nan=False";
   define_ranked(library, "_ranked", std::move(ranked), describe_as<SliceQuantile>());
 }
+
+static_assert(std::ranges::count(kStatistics, Algorithm::Select, &StatisticRow::algorithm) == 2,
+              "this file would compute a new row as a quantile");
 
 void define_quantiles_of(torch::Library& library, ExtentKind kind, const char* ranked,
                          const Describe& describe, Expansion as_ranked) {

@@ -1,4 +1,5 @@
-// What the ops that select share with their derivatives.
+// What the selection ops share with their derivatives: the order of the private ops' results, and
+// the reading of `q` and `interpolation`.
 #pragma once
 
 #include "glue/call/arguments.h"
@@ -14,7 +15,7 @@ inline constexpr double kMiddle = 0.5;
 // An interpolation that only the private ops take. It is linear, but never moves `q` to a rank.
 inline constexpr std::string_view kUnsnapped = "unsnapped";
 
-// `q`, if it is a number. A median has none.
+// Returns `q` if it is a number, and otherwise a median's.
 inline double fraction_of(const Arguments& call) {
   return call["q"].isDouble() ? call["q"].toDouble() : kMiddle;
 }

@@ -1,14 +1,15 @@
-// Sums of the powers of the distances from a pivot.
+// Weighted sums of the powers of some values' distances from a pivot. Values go in one at a time,
+// and the pivot can be moved without seeing them again.
 #pragma once
 
-#include "ops/moving/summary.h"
+#include "stats/summary.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
 template <class V, class Sum, int Order>
 struct PivotedSums {
   V pivot;
-  Sum sums[Order];  // from the first power
+  Sum sums[Order];  // sums[k] holds power k + 1.
 
   DIMWISE_INLINE static PivotedSums none() {
     PivotedSums powers;
@@ -28,12 +29,12 @@ struct PivotedSums {
       weighted = weighted * distance;
     }
   }
-  // Of sums about the same pivot.
+  // `other` must have the same pivot.
   DIMWISE_INLINE void add(const PivotedSums& other) {
     DIMWISE_UNROLL
     for (int k = 0; k < Order; ++k) sums[k].add(other.sums[k]);
   }
-  DIMWISE_INLINE void fade(const V& factor) {
+  DIMWISE_INLINE void decay_by(const V& factor) {
     DIMWISE_UNROLL
     for (int k = 0; k < Order; ++k) sums[k].scale(factor);
   }
@@ -44,8 +45,10 @@ struct PivotedSums {
     for (int k = 0; k < Order; ++k) sums[k].clear(where);
   }
 
-  // Adds h to every distance: the binomial expansions, by Horner's rule.
-  DIMWISE_INLINE void lengthen(const V& weight, const V& h) {
+  // Adds h to every distance. With S_k the sum of the k-th powers and S_0 the weight, the binomial
+  // theorem gives  S_p' = sum_k C(p, k) S_k h^(p - k),  which is evaluated by Horner's rule. Higher
+  // powers go first, since they need the old lower ones.
+  DIMWISE_INLINE void shift(const V& weight, const V& h) {
     const V moved = weight * h;
     const auto& s = *this;
     if constexpr (Order >= 4)
@@ -57,7 +60,7 @@ struct PivotedSums {
     sums[0].add(moved);
   }
   DIMWISE_INLINE void move_to(const V& weight, const V& target) {
-    lengthen(weight, pivot - target);
+    shift(weight, pivot - target);
     pivot = target;
   }
 };

@@ -1,7 +1,12 @@
-// The accumulators of ewm, from a summary.
+// Turns a summary (stats/summary.h) into the accumulators of ewm: they read elements, and give each
+// step's result, the terms of its gradient, or the gradient itself.
 //
-// Weights fade only when a value arrives, by all that has been pending since the last. So a result
-// holds through a gap of any length, and a variance after one still knows the ratio of its weights.
+// Each step multiplies the earlier weights by 1 - alpha. With `adjust` a new value weighs 1.
+// Without, it weighs alpha, and the weights are then divided by their total.
+//
+// The factor is applied only when a value arrives; until then it builds up in `pending`. So a
+// result holds through a run of NaN of any length, and a variance after one still knows the ratio
+// of its weights.
 #pragma once
 
 #include "ops/moving/accumulator.h"
@@ -9,7 +14,7 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Long before a product of factors would be subnormal, and slow.
+// Flushes a product of factors to 0 long before it would be subnormal, and slow.
 template <class V>
 DIMWISE_INLINE V flushed(const V& factor) {
   return keep_if(factor > V(0x1p-1000), factor);
@@ -33,7 +38,7 @@ struct StepWeights {
 };
 
 template <class S, class T>
-struct Fading {
+struct EwmAccumulator {
   using Inputs = InputsOf<S, T>;
   using Outputs = Types<T>;
   using Lane = double;
@@ -42,12 +47,12 @@ struct Fading {
   template <class V>
   using Summary = typename S::template State<V>;
 
-  // Without `adjust`, the weight of the first value depends on the gap before it, part of which
-  // lies outside. So that value is held apart.
+  // Without `adjust`, the weight of a state's first value depends on the run of NaN before it, part
+  // of which lies in the state before. So that value is held apart from the rest.
   template <class V>
   struct State {
     V count, first[kInputs];
-    V lead, kept;  // what the weights fade by up to the first value, and from there to the last
+    V lead, kept;  // The decay up to the first value, and from there to the last.
     Summary<V> rest;
     V pending;
   };
@@ -58,7 +63,7 @@ struct Fading {
     V pending;
   };
 
-  Moving moving;
+  StatisticSpec spec;
   Decay decay;
 
   template <class V>
@@ -74,12 +79,12 @@ struct Fading {
   template <class V, class... More>
     requires(1 + sizeof...(More) == kInputs)
   DIMWISE_INLINE void add(State<V>& state, const V& x, const More&... more) const {
-    Sample<V, kInputs> sample = sample_of(moving, x, more...);
-    const V faded = pass_step(state.pending, sample.is_present);
+    Sample<V, kInputs> sample = sample_of(spec, x, more...);
+    const V decayed = advance_pending(state.pending, sample.is_present);
     const MaskOf<V> is_empty = is_zero(state.count);
     state.count = state.count + sample.weight;
     if (any(is_empty)) {
-      state.lead = select(is_empty, faded, state.lead);
+      state.lead = select(is_empty, decayed, state.lead);
       sample.is_present = sample.is_present & (state.count != sample.weight);
       DIMWISE_UNROLL
       for (int k = 0; k < kInputs; ++k) {
@@ -87,19 +92,20 @@ struct Fading {
         sample.x[k] = zero_if(is_empty, sample.x[k]);
       }
     }
-    state.kept = flushed(state.kept * arrive(state.rest, sample, faded).earlier);
+    state.kept = flushed(state.kept * decay_and_add(state.rest, sample, decayed).earlier);
   }
 
   template <class V>
   DIMWISE_INLINE void merge(State<V>& state, const State<V>& later) const {
     State<V> both = state, only_later = later;
-    only_later.lead = max(state.pending * later.lead, V(decay.least));
-    both.kept = flushed(state.kept * arrive(both.rest, first_of(later), only_later.lead).earlier *
-                        later.kept);
-    fade_far(both.rest, later.kept);
+    only_later.lead = max(state.pending * later.lead, V(decay.min_decay));
+    both.kept =
+        flushed(state.kept * decay_and_add(both.rest, first_of(later), only_later.lead).earlier *
+                later.kept);
+    decay_far(both.rest, later.kept);
     both.rest.merge(later.rest);
     both.pending = later.pending;
-    state.pending = max(state.pending * later.pending, V(decay.least));
+    state.pending = max(state.pending * later.pending, V(decay.min_decay));
     const V count = state.count + later.count;
     state = select_state<V>(is_zero(later.count), state,
                             select_state<V>(is_zero(state.count), only_later, both));
@@ -110,34 +116,36 @@ struct Fading {
   DIMWISE_INLINE Cursor<V> resume(const State<V>& before) const {
     Cursor<V> cursor{before.count, Summary<V>::empty(), before.pending};
     cursor.all.add_weighted(first_of(before));
-    fade_far(cursor.all, before.kept);
+    decay_far(cursor.all, before.kept);
     cursor.all.merge(before.rest);
     return cursor;
   }
 
   template <class V, class... More>
   DIMWISE_INLINE StepWeights<V> step(Cursor<V>& cursor, const V& x, const More&... more) const {
-    const Sample<V, kInputs> sample = sample_of(moving, x, more...);
-    V faded = pass_step(cursor.pending, sample.is_present);
-    if (!decay.adjusts) faded = zero_if(is_zero(cursor.count), faded);  // the first weighs 1
+    const Sample<V, kInputs> sample = sample_of(spec, x, more...);
+    V decayed = advance_pending(cursor.pending, sample.is_present);
+    // The first value weighs 1.
+    if (!decay.adjusts) decayed = zero_if(is_zero(cursor.count), decayed);
     cursor.count = cursor.count + sample.weight;
-    return arrive(cursor.all, sample, faded);
+    return decay_and_add(cursor.all, sample, decayed);
   }
 
   template <int, class V>
   DIMWISE_INLINE V read(const Cursor<V>& cursor) const {
-    return select(has_enough(cursor), in_gap(cursor, cursor.all.value(moving)), V(kNan));
+    return select(has_enough(cursor), in_gap(cursor, cursor.all.value(spec)), V(kNan));
   }
 
  protected:
   template <class V>
   DIMWISE_INLINE MaskOf<V> has_enough(const Cursor<V>& cursor) const {
-    return cursor.count >= V(moving.min_periods);
+    return cursor.count >= V(spec.min_periods);
   }
-  // Only a sum is no ratio of weights, and fades.
+  // A sum keeps decaying through a run of NaN. The other statistics are ratios of weights, and
+  // hold.
   template <class V>
   DIMWISE_INLINE V in_gap(const Cursor<V>& cursor, const V& value) const {
-    return moving.statistic == Statistic::Sum ? value * cursor.pending : value;
+    return spec.statistic == Statistic::Sum ? value * cursor.pending : value;
   }
 
  private:
@@ -151,38 +159,38 @@ struct Fading {
     return sample;
   }
 
-  // Returns what is pending, with this step.
+  // Returns the pending decay, this step's included, and resets it if a value is present.
   template <class V>
-  DIMWISE_INLINE V pass_step(V& pending, const MaskOf<V>& is_present) const {
-    const V faded = max(pending * V(1 - decay.alpha), V(decay.least));
-    pending = decay.ignores_nan ? V(1) : select(is_present, V(1), faded);
-    return faded;
+  DIMWISE_INLINE V advance_pending(V& pending, const MaskOf<V>& is_present) const {
+    const V decayed = max(pending * V(1 - decay.alpha), V(decay.min_decay));
+    pending = decay.ignores_nan ? V(1) : select(is_present, V(1), decayed);
+    return decayed;
   }
 
   template <class V>
-  DIMWISE_INLINE StepWeights<V> arrive(Summary<V>& summary, Sample<V, kInputs> sample,
-                                       V faded) const {
+  DIMWISE_INLINE StepWeights<V> decay_and_add(Summary<V>& summary, Sample<V, kInputs> sample,
+                                              V decayed) const {
     sample.weight = V(1);
     if (!decay.adjusts) {
-      const V share = V(1) / (faded + V(decay.alpha));
-      faded = faded * share, sample.weight = V(decay.alpha) * share;
+      const V share = V(1) / (decayed + V(decay.alpha));
+      decayed = decayed * share, sample.weight = V(decay.alpha) * share;
     }
     sample.weight = keep_if(sample.is_present, sample.weight);
-    faded = select(sample.is_present, faded, V(1));
-    forget_if_all_fades(summary, faded);
-    summary.fade(faded);
+    decayed = select(sample.is_present, decayed, V(1));
+    clear_if_weights_are_zero(summary, decayed);
+    summary.decay_by(decayed);
     summary.add_weighted(sample);
-    return {faded, sample.weight};
+    return {decayed, sample.weight};
   }
 
   template <class V>
-  DIMWISE_INLINE void fade_far(Summary<V>& summary, const V& factor) const {
-    forget_if_all_fades(summary, factor);
-    summary.fade_far(factor);
+  DIMWISE_INLINE void decay_far(Summary<V>& summary, const V& factor) const {
+    clear_if_weights_are_zero(summary, factor);
+    summary.decay_far(factor);
   }
   // Only with an alpha of 1 is a weight truly 0, and an infinity forgotten.
   template <class V>
-  DIMWISE_INLINE void forget_if_all_fades(Summary<V>& summary, const V& factor) const {
+  DIMWISE_INLINE void clear_if_weights_are_zero(Summary<V>& summary, const V& factor) const {
     if (decay.alpha == 1) [[unlikely]]
       summary.clear(is_zero(factor));
   }
@@ -190,8 +198,8 @@ struct Fading {
 
 // Pass::Slopes. In the place of a centre, a sum or mean gives its packed StepWeights.
 template <class S, class Grad>
-struct FadingSlopes : Fading<S, double> {
-  using Base = Fading<S, double>;
+struct EwmSlopes : EwmAccumulator<S, double> {
+  using Base = EwmAccumulator<S, double>;
   using Outputs = Types<double, double>;
   using StepInput = Grad;
   static constexpr bool kIsLengthy = true;
@@ -216,17 +224,18 @@ struct FadingSlopes : Fading<S, double> {
   }
   template <int K, class V>
   DIMWISE_INLINE V read(const Cursor<V>& cursor) const {
-    if (K == 1 && is_linear(this->moving.statistic)) return cursor.weights;
-    auto term = cursor.place.all.slope(this->moving);
+    if (K == 1 && HasNoCentre<S>) return cursor.weights;
+    auto term = cursor.place.all.slope(this->spec);
     term.slope = this->in_gap(cursor.place, term.slope);
     return term.template output<K>(this->has_enough(cursor.place), cursor.grad);
   }
 };
 
-// Pass::Gradient, which runs backwards. Its third input is a step's packed StepWeights: the terms
-// so far fade on their way to the step before, by as much as the earlier weights did.
+// Pass::Gradient, which runs backwards. Its third input is a step's packed StepWeights. An
+// element's weight in a later result is its own weight times the decay of each step in between, so
+// the sum of the later results' terms decays by the same factors on its way back.
 template <class Terms>
-struct FadingGradient {
+struct EwmGradient {
   using Inputs = Types<double, double, double>;
   using Outputs = Types<double>;
   using StepInput = double;
@@ -246,7 +255,7 @@ struct FadingGradient {
     V gradient;
   };
 
-  Moving moving;
+  StatisticSpec spec;
   bool adjusts;
 
   template <class V>
@@ -256,14 +265,14 @@ struct FadingGradient {
   template <class V>
   DIMWISE_INLINE void add(State<V>& state, const V& slope, const V& centre,
                           const V& weights) const {
-    const V faded = StepWeights<V>::unpacked(weights, adjusts).earlier;
-    state.sums.add(moving, slope, centre);
-    state.sums.fade(faded);
-    state.kept = flushed(state.kept * faded);
+    const V decayed = StepWeights<V>::unpacked(weights, adjusts).earlier;
+    state.sums.add(spec, slope, centre);
+    state.sums.decay_by(decayed);
+    state.kept = flushed(state.kept * decayed);
   }
   template <class V>
   DIMWISE_INLINE void merge(State<V>& state, const State<V>& later) const {
-    state.sums.fade(later.kept);
+    state.sums.decay_by(later.kept);
     state.sums.merge(later.sums);
     state.kept = flushed(state.kept * later.kept);
   }
@@ -275,11 +284,11 @@ struct FadingGradient {
   template <class V>
   DIMWISE_INLINE void step(Cursor<V>& cursor, const V& slope, const V& centre, const V& weights,
                            const V& x) const {
-    const auto [faded, weight] = StepWeights<V>::unpacked(weights, adjusts);
-    cursor.sums.add(moving, slope, centre);
+    const auto [decayed, weight] = StepWeights<V>::unpacked(weights, adjusts);
+    cursor.sums.add(spec, slope, centre);
     cursor.gradient =
-        keep_if(MaskOf<V>(is_number(x) & (weight > V(0))), weight * cursor.sums.at(moving, x));
-    cursor.sums.fade(faded);
+        keep_if(MaskOf<V>(is_number(x) & (weight > V(0))), weight * cursor.sums.at(spec, x));
+    cursor.sums.decay_by(decayed);
   }
   template <int, class V>
   DIMWISE_INLINE V read(const Cursor<V>& cursor) const {

@@ -7,7 +7,7 @@
 // multiple. This costs such a slope 4 ulp, and leaves every other slope as it is.
 #pragma once
 
-#include "ops/moving/summary.h"
+#include "stats/summary.h"
 
 namespace dimwise::DIMWISE_TARGET {
 

@@ -1,24 +1,37 @@
-// A summary is a statistic of samples, some of which are missing. accumulator.h and
-// ewm/accumulator.h make accumulators of it. Its State<V> has
+// A summary is a statistic of samples, some of which may be missing. It takes samples in, and gives
+// the statistic's value and the terms of its gradient. The accumulators of windows, scans, ewm and
+// groups are all made from summaries. This file has the parts that they share.
 //
-//   weight                    of its samples; -inf once it has met a NaN that is not skipped
+// A summary has kInputs, kOrdered (whether the order of its samples matters) and a State<V> with
+//
+//   weight             the total weight of its samples, or -inf after a NaN that is not skipped
 //   empty(), add(sample), merge(later)
-//   value(moving)             the statistic, whatever the weight
-//   slope(moving)             the term of the derivative that `moving` names
+//   value(spec)        the statistic; the caller checks that the weight is enough
+//   slope(spec)        the slope and centre of the gradient term that `spec` names
 //
-// and may have add_briefly(sample) and join(later), which are cheaper but hold their accuracy only
-// for a few samples. One that ewm can weigh has fade(factor), which scales all weights, and
-// fade_far(factor), whose factor may have underflowed to 0; and clear(where), after which a factor
-// of 0 leaves it empty even if it held an infinity.
+// The state may also have
+//
+//   add_briefly(sample), join(later)
+//                      cheaper forms of add and merge, which stay accurate only for a few samples
+//   keeps_earlier_pick()
+//                      for GradientForm::OneElement: 1 if the result is not the last sample, else 0
+//
+// For ewm it must have
+//
+//   add_weighted(sample)   add, for a sample whose weight need not be 1
+//   decay_by(factor)       multiplies all weights by the factor
+//   decay_far(factor)      the same, for a factor that may have underflowed to 0
+//   clear(where)           drops infinities and NaN, so that a factor of 0 then leaves it empty
 #pragma once
 
 #include "core/accumulator.h"
-#include "ops/moving/call.h"
 #include "simd/unbounded.h"
+#include "stats/spec.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-// A PlainSum that stays on the adders: here, masks and products keep x86's multipliers busy.
+// An uncompensated sum. Unlike PlainSum it uses plain additions, because in these loops masks and
+// products already keep x86's multiply units busy.
 template <class V>
 struct LeanSum {
   V high;
@@ -43,14 +56,15 @@ DIMWISE_INLINE void add_product(CompensatedSum<V>& sum, const V& a, const V& b) 
   sum.add(a * b);
 }
 
-// These two say what their derivatives are, for the sake of the lanes in traced.h.
+// The next two do nothing special in a kernel. ops/moving/traced.h overloads them to steer the
+// derivatives of whole tensors.
 
-// `value`, which is a better rounding of `formula`.
+// Returns `value`, which is a better rounding of `formula`, and has the derivative of `formula`.
 template <class V>
 DIMWISE_INLINE V with_derivative_of(const V& /*formula*/, const V& value) {
   return value;
 }
-// x times a finite factor that has no derivative.
+// Returns x times a finite factor that counts as a constant.
 template <class V>
 DIMWISE_INLINE V times_constant(const V& x, const V& factor) {
   return x * factor;
@@ -65,8 +79,8 @@ DIMWISE_INLINE void rescale(CompensatedSum<V>& sum, const V& factor) {
   sum.scale(factor);
 }
 
-// A state is scaled so that the squares of its values stay between this and its reciprocal, but by
-// no more than the second.
+// A state is scaled so that the squares of its values stay between 1 / kLargestSquare and
+// kLargestSquare. The scale itself is limited to kLargestScale.
 template <class V>
 inline constexpr double kLargestSquare = 0x1p300;
 template <class V>
@@ -79,18 +93,20 @@ DIMWISE_INLINE V scale_for(const V& peak) {
       floor_to_power_of_two(clamp(peak, V(1 / kLargestScale<V>), V(kLargestScale<V>))));
 }
 
-// What float64 arithmetic has to guard against.
+// Says what a state guards against: overflow and underflow, by scaling, and the build-up of
+// rounding errors, by compensated sums.
 template <bool Scales, bool Compensates>
-struct Care {
+struct PrecisionPolicy {
   static constexpr bool kScales = Scales;
   template <class V>
   using Sum = std::conditional_t<Compensates, CompensatedSum<V>, LeanSum<V>>;
 };
-// For elements of type T, where roundings may pile up with a window's length, and where not.
+// The policies for elements of type T. States compute in float64, so narrower elements need neither
+// guard. ScaledFor is for sums whose error may grow with the window.
 template <class T>
-using RangeOf = Care<is_double_precision<T>, false>;
+using ScaledFor = PrecisionPolicy<is_double_precision<T>, false>;
 template <class T>
-using DigitsOf = Care<is_double_precision<T>, is_double_precision<T>>;
+using CompensatedFor = PrecisionPolicy<is_double_precision<T>, is_double_precision<T>>;
 
 // The type of a member that only some states have. Id makes the empty types distinct, because two
 // [[no_unique_address]] members of one type cannot overlap.
@@ -102,6 +118,8 @@ using OnlyIf = std::conditional_t<Has, T, Absent<Id>>;
 template <class V>
 using MaskOf = decltype(std::declval<V>() < std::declval<V>());
 
+// One step's value, or pair of values. Its weight is 1 if it is present, 0 if it is a NaN that is
+// skipped, and -inf if it is one that is not, which spoils every total that it joins.
 template <class V, int N>
 struct Sample {
   V x[N];  // 0 if it is missing
@@ -115,31 +133,29 @@ DIMWISE_INLINE MaskOf<V> is_number(const V& x) {
 }
 
 template <class V, class... More>
-DIMWISE_INLINE auto sample_of(const Moving& moving, const V& x, const More&... more) {
+DIMWISE_INLINE auto sample_of(const StatisticSpec& spec, const V& x, const More&... more) {
   const MaskOf<V> is_present = (is_number(x) & ... & is_number(more));
   return Sample<V, 1 + sizeof...(More)>{
       {keep_if(is_present, x), keep_if(is_present, more)...},
       is_present,
-      select(is_present, V(1), V(moving.skips_nan ? 0 : -kInfinity))};
+      select(is_present, V(1), V(spec.skips_nan ? 0 : -kInfinity))};
 }
 
-// What a factor contributes to the product of those that are neither 0 nor infinite: its sign if it
-// is infinite, and 1 if it is 0.
-template <class V>
-DIMWISE_INLINE V divisor_for(const V& factor) {
-  return select(is_zero(factor), V(1),
-                select(is_finite(factor), factor, clamp(factor, V(-1), V(1))));
-}
-
-// Its terms are the same for any x.
+// Its gradient terms do not depend on x, so no centre needs to be stored.
 template <class S>
 concept HasNoCentre = S::kHasNoCentre;
 
+// The summary finds a maximum, so the samples of a minimum are negated for it.
+template <class S>
+concept IsExtreme = S::kIsExtreme;
+
+// One term of a result's derivative. See GradientForm in table.h.
 template <class V>
 struct Slope {
   V slope, centre;
 
-  // For a result's `grad`. One that is not defined, or has no effect, gives nothing.
+  // Output 0 is the slope times the result's gradient, and output 1 the centre. Both are 0 for a
+  // result that is undefined or has no effect, so that no NaN spreads from it.
   template <int K>
   DIMWISE_INLINE V output(const MaskOf<V>& is_defined, const V& grad) const {
     const MaskOf<V> counts = is_defined & (grad != V(0)) & (slope != V(0));
@@ -147,7 +163,7 @@ struct Slope {
   }
 };
 
-// A state is made only of lanes.
+// select() for whole states, which consist only of lanes.
 template <class V, class State>
 DIMWISE_INLINE State select_state(const MaskOf<V>& mask, const State& a, State b) {
   DIMWISE_UNROLL

@@ -1,34 +1,40 @@
-// The summary behind var, std, skew and kurtosis of values, and cov and corr of pairs.
+// The summary behind var, std, skew and kurtosis of values, and cov and corr of pairs. It takes
+// samples and gives those statistics and the terms of their gradients.
 //
-// It holds power sums about a pivot, which is one of its own values or their mean, so no other
-// value can cost it a digit. add() and merge() move the pivot to the joint mean before they add,
-// which cancels nothing however unequal the weights. add_briefly() and join() spare that division.
+// It holds sums of the powers of the distances from a pivot, which is one of its own values or
+// their mean, so values outside the state cannot cost it any digits. add() and merge() move the
+// pivot to the joint mean before they add, which avoids cancellation however unequal the weights
+// are. add_briefly() and join() keep the first value as the pivot, and so need no division.
+//
+// Below, n is the total weight, S_k the sum of the k-th powers about the pivot, and M_k that about
+// the mean.
 #pragma once
 
-#include "ops/moving/powers.h"
-#include "ops/moving/wrapped_slope.h"
+#include "stats/powers.h"
 #include "stats/shape.h"
+#include "stats/wrapped_slope.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-template <class V, class Care, int Order, int N, bool IsWeighted>
+// `Order` is the highest power, and N the number of inputs, each of which has a `side`.
+template <class V, class Policy, int Order, int N, bool IsWeighted>
 struct MomentState {
-  using Sum = typename Care::template Sum<V>;
+  using Sum = typename Policy::template Sum<V>;
   using Side = PivotedSums<V, Sum, Order>;
 
   V weight;
   Side side[N];
   [[no_unique_address]] OnlyIf<N == 2, Sum, 0> cross;
-  // The sum of the products of two different samples' weights, both ways round.
+  // The sum of w_i w_j over i != j. That is n^2 - sum w_i^2, but it is found without cancellation.
   [[no_unique_address]] OnlyIf<IsWeighted, V, 1> pairs;
   // The power of two that each side's values are multiplied by, to keep their powers in range.
-  [[no_unique_address]] OnlyIf<Care::kScales, V[N], 2> scale;
+  [[no_unique_address]] OnlyIf<Policy::kScales, V[N], 2> scale;
 
   DIMWISE_INLINE static MomentState empty() {
     MomentState state;
     state.weight = V(0);
     for_sides([&](int k) { state.side[k] = Side::none(); });
-    if constexpr (Care::kScales) {
+    if constexpr (Policy::kScales) {
       DIMWISE_UNROLL
       for (int k = 0; k < N; ++k) state.scale[k] = V(1);
     }
@@ -52,7 +58,7 @@ struct MomentState {
   DIMWISE_INLINE void add(const Sample<V, N>& sample) {
     const V& more = sample.weight;
     const V share = reciprocal(weight + more);
-    if constexpr (Order == 2 && N == 1 && !Care::kScales && !IsWeighted) {
+    if constexpr (Order == 2 && N == 1 && !Policy::kScales && !IsWeighted) {
       // Among equal weights it is safe to add first and move after, which is cheaper: the move
       // cancels at most half of the new square, or all of a first one, which for a narrow value is
       // exact. Welford's update would forget what the rounding of the mean loses, so on a long
@@ -97,42 +103,48 @@ struct MomentState {
     take(later, target);
   }
 
-  DIMWISE_INLINE void fade(const V& factor) {
+  DIMWISE_INLINE void decay_by(const V& factor) {
     weight = weight * factor;
     pairs = pairs * factor * factor;
-    for_sides([&](int k) { side[k].fade(factor); });
+    for_sides([&](int k) { side[k].decay_by(factor); });
     if constexpr (N == 2) cross.scale(factor);
   }
   DIMWISE_INLINE void clear(const MaskOf<V>& where) {
     for_sides([&](int k) { side[k].clear(where); });
     if constexpr (N == 2) cross.clear(where);
   }
-  DIMWISE_INLINE void fade_far(const V& factor) {
-    fade(factor);
+  DIMWISE_INLINE void decay_far(const V& factor) {
+    decay_by(factor);
     for_sides([&](int k) { side[k].pivot = keep_if(factor > V(0), side[k].pivot); });
   }
 
-  DIMWISE_INLINE V value(const Moving& moving) const {
+  DIMWISE_INLINE V value(const StatisticSpec& spec) const {
     if constexpr (N == 2) {
-      if (moving.statistic == Statistic::Corr) return correlation();
-      return unscaled(0, unscaled(1, co_spread() / divisor(moving)));
+      if (spec.statistic == Statistic::Corr) return correlation();
+      return unscaled(0, unscaled(1, co_spread() / divisor(spec)));
     } else if constexpr (Order == 2) {
-      const V variance = spread(0) / divisor(moving);
-      if (moving.statistic == Statistic::Std) return unscaled(0, sqrt(variance));
+      const V variance = spread(0) / divisor(spec);
+      if (spec.statistic == Statistic::Std) return unscaled(0, sqrt(variance));
       return unscaled(0, unscaled(0, variance));
     } else {
       const Side sums = central();
-      if (moving.statistic == Statistic::Skew)
-        return skewness(weight, sums[2], sums[3], moving.bias);
-      return kurtosis(weight, sums[2], sums[4], moving.bias);
+      if (spec.statistic == Statistic::Skew) return skewness(weight, sums[2], sums[3], spec.bias);
+      return kurtosis(weight, sums[2], sums[4], spec.bias);
     }
   }
 
-  // The centre is the rounded mean. What the rounding lost goes to the terms of lower powers.
+  // With d = x - mean and e = y - mean of y, the derivatives by x are
   //
-  // Slopes are found in scaled units. A term of power p, in a gradient that is homogeneous of
-  // degree d in the values, then has p - d factors of the scale, which go in its exponent.
-  DIMWISE_INLINE auto slope(const Moving& moving) const {
+  //   var:   2 n d / divisor              cov:   n e / divisor
+  //   std:   n d / sqrt(spread divisor)   corr:  n e / sqrt(spread_x spread_y) - corr n d /
+  //   spread_x
+  //
+  // The centre is the rounded mean, so d = (x - centre) + lost. Expanding that moves `lost` into
+  // the terms of lower powers.
+  //
+  // Slopes are found in scaled units. In a gradient that is homogeneous of degree g in the values,
+  // a term of power p then needs p - g factors of the scale, which go in its exponent.
+  DIMWISE_INLINE auto slope(const StatisticSpec& spec) const {
     const V share = reciprocal(weight);
     V centre[N], lost[N];
     for_sides([&](int k) {
@@ -140,19 +152,19 @@ struct MomentState {
       centre[k] = unscaled(k, side[k].pivot + offset);
       lost[k] = (rescaled(k, centre[k]) - side[k].pivot) - offset;
     });
-    const int power = moving.term.power, read = N == 2 && moving.term.reads_other;
+    const int power = spec.term.power, read = N == 2 && spec.term.reads_other;
     const auto term = [&](const V& slope, [[maybe_unused]] const V& exponent) {
       const Slope<V> plain{slope, read ? centre[N - 1] : centre[0]};
       // No slope of a linear term of narrow values, with equal weights, is out of the plain range.
-      if constexpr (Order == 2 && !Care::kScales && !IsWeighted) {
+      if constexpr (Order == 2 && !Policy::kScales && !IsWeighted) {
         return plain;
       } else {
         return PowerSlope<V>{plain, exponent, power == 0};
       }
     };
     if constexpr (N == 2) {
-      V own(0), other = number(weight / divisor(moving)), exponent = -log2_scale(1);
-      if (moving.statistic == Statistic::Corr) {
+      V own(0), other = number(weight / divisor(spec)), exponent = -log2_scale(1);
+      if (spec.statistic == Statistic::Corr) {
         const MaskOf<V> varies = (spread(0) != V(0)) & (spread(1) != V(0));
         own = keep_if(varies, -correlation() * weight / spread(0));
         other = keep_if(varies, weight / both_deviations());
@@ -160,25 +172,26 @@ struct MomentState {
       }
       if (power == 0) {
         const V constant = own * lost[0] + other * lost[1];
-        return term(moving.statistic == Statistic::Corr ? constant : number(constant), exponent);
+        return term(spec.statistic == Statistic::Corr ? constant : number(constant), exponent);
       }
       return read ? term(other, exponent + log2_scale(1)) : term(own, exponent + log2_scale(0));
     } else if constexpr (Order == 2) {
-      const bool is_root = moving.statistic == Statistic::Std;
-      V slope = (weight + weight) / divisor(moving);
+      const bool is_root = spec.statistic == Statistic::Std;
+      V slope = (weight + weight) / divisor(spec);
       if (is_root) {
         // Tiny weights would make the product under one root underflow.
-        const V both = IsWeighted ? sqrt(spread(0)) * sqrt(divisor(moving))
-                                  : sqrt(spread(0) * divisor(moving));
+        const V both =
+            IsWeighted ? sqrt(spread(0)) * sqrt(divisor(spec)) : sqrt(spread(0) * divisor(spec));
         slope = zero_if(is_zero(both), weight / both);
       }
-      slope = keep_if(divisor(moving) > V(0), slope);
+      slope = keep_if(divisor(spec) > V(0), slope);
       return term(power == 0 ? slope * lost[0] : slope, log2_scale(0, power - !is_root));
     } else {
-      return term(shape_slope(moving, lost[0]), log2_scale(0, power + 1));
+      return term(shape_slope(spec, lost[0]), log2_scale(0, power + 1));
     }
   }
 
+  // The weighted sum of the values' distances from `point`.
   DIMWISE_INLINE V distances_from(int k, const V& point) const {
     return mul_add(weight, side[k].pivot - point, side[k][1]);
   }
@@ -189,15 +202,17 @@ struct MomentState {
     DIMWISE_UNROLL
     for (int k = 0; k < N; ++k) f(k);
   }
-  // Finite for a weight of 0.
+  // It stays finite for a weight of 0.
   DIMWISE_INLINE static V reciprocal(const V& total) { return V(1) / max(total, V(0x1p-1022)); }
   DIMWISE_INLINE static V nan_if_infinite(const V& x) { return mul_add(x, V(0), x); }
   DIMWISE_INLINE static V number(const V& x) { return keep_if(is_number(x), x); }
 
   DIMWISE_INLINE void move_to(const V (&target)[N]) {
     if constexpr (N == 2) {
-      // The squares move by the same formula as the cross products, so that all three have the
-      // same bits when the two sides are equal, and their correlation is exactly 1.
+      // Adding h_a and h_b to the distances adds  h_b (S_a + n h_a) + h_a S_b  to the sum of their
+      // products, where S is the sum of first powers. The squares move by that same formula, so
+      // that all three sums have the same bits when the two sides are equal, and their correlation
+      // is exactly 1.
       const V h[] = {side[0].pivot - target[0], side[1].pivot - target[1]};
       const V moved[] = {mul_add(weight, h[0], side[0][1]), mul_add(weight, h[1], side[1][1])};
       const auto growth = [&](int a, int b) { return mul_add(h[b], moved[a], h[a] * side[b][1]); };
@@ -211,6 +226,7 @@ struct MomentState {
       side[0].move_to(weight, target[0]);
     }
   }
+  // Adds another state, once it has been moved to this one's pivots.
   DIMWISE_INLINE void take(MomentState& later, const V (&pivots)[N]) {
     later.move_to(pivots);
     for_sides([&](int k) { side[k].add(later.side[k]); });
@@ -219,7 +235,9 @@ struct MomentState {
     weight = weight + later.weight;
   }
 
-  // These three are the weight times what they would be about the mean, which spares a division.
+  // spread() is n S_2 - S_1^2 = n M_2, and co_spread() the same for products. divisor() is n (n -
+  // correction), or with unequal weights n^2 - correction sum w_i^2. The factor n in all three
+  // spares a division, and cancels in their ratios.
   DIMWISE_INLINE V spread(int k) const {
     const V sum = mul_add(weight, side[k][2], -(side[k][1] * side[k][1]));
     return IsWeighted ? max(V(0), sum) : sum;
@@ -227,19 +245,19 @@ struct MomentState {
   DIMWISE_INLINE V co_spread() const {
     return nan_if_infinite(mul_add(weight, cross.value(), -(side[0][1] * side[1][1])));
   }
-  DIMWISE_INLINE V divisor(const Moving& moving) const {
+  DIMWISE_INLINE V divisor(const StatisticSpec& spec) const {
     if constexpr (IsWeighted) {
       const V freedom =
-          mul_add(weight * weight, V(1 - moving.correction), pairs * V(moving.correction));
+          mul_add(weight * weight, V(1 - spec.correction), pairs * V(spec.correction));
       return select(freedom > V(0), freedom, V(kNan));
     } else {
-      return weight * (weight - V(moving.correction));  // min_periods sees to its sign
+      return weight * (weight - V(spec.correction));  // min_periods keeps this positive.
     }
   }
 
   DIMWISE_INLINE V both_deviations() const {
     const V a = spread(0), b = spread(1);
-    if constexpr (!Care::kScales && !IsWeighted) return sqrt(a * b);
+    if constexpr (!Policy::kScales && !IsWeighted) return sqrt(a * b);
     // Here that product could leave the range. But the square of a rounded root can miss, which
     // would keep the correlation of equal sides from being exactly 1.
     const V roots = sqrt(a) * sqrt(b);
@@ -251,24 +269,30 @@ struct MomentState {
   }
   DIMWISE_INLINE Side central() const {
     Side sums = side[0];
-    sums.lengthen(weight, -side[0][1] / weight);
+    sums.shift(weight, -side[0][1] / weight);
     return sums;
   }
 
-  // A coefficient of the derivative, which is a cubic in the distance from the mean less `lost`.
-  DIMWISE_INLINE V shape_slope(const Moving& moving, const V& lost) const {
+  // The slope of one term of a skewness or kurtosis. With d = x - mean, the derivatives of M_2, M_3
+  // and M_4 by x are 2 d, 3 (d^2 - M_2 / n) and 4 (d^3 - M_3 / n). So
+  //
+  //   of M_3 / M_2^1.5:   3 (d^2 - d M_3 / M_2 - M_2 / n) / M_2^1.5
+  //   of M_4 / M_2^2:     4 (d^3 - d M_4 / M_2 - M_3 / n) / M_2^2
+  //
+  // a[k] is the coefficient of d^k. Putting d = (x - centre) + lost gives those of the terms.
+  DIMWISE_INLINE V shape_slope(const StatisticSpec& spec, const V& lost) const {
     const Side sums = central();
     const V squares = sums[2];
     V a[4];
-    if (moving.statistic == Statistic::Skew) {
-      const V gain = number(skewness(weight, squares, V(3), moving.bias));
+    if (spec.statistic == Statistic::Skew) {
+      const V gain = number(skewness(weight, squares, V(3), spec.bias));
       a[0] = -gain * squares / weight, a[1] = -gain * sums[3] / squares, a[2] = gain, a[3] = V(0);
     } else {
       V gain = V(4) * weight / (squares * squares);
-      if (!moving.bias) gain = keep_if(weight > V(3), gain * kurtosis_gain(weight));
+      if (!spec.bias) gain = keep_if(weight > V(3), gain * kurtosis_gain(weight));
       a[0] = -gain * sums[3] / weight, a[1] = -gain * sums[4] / squares, a[2] = V(0), a[3] = gain;
     }
-    const int power = moving.term.power;
+    const int power = spec.term.power;
     const V slope = power == 3   ? a[3]
                     : power == 2 ? a[2] + V(3) * lost * a[3]
                     : power == 1 ? a[1] + lost * (V(2) * a[2] + V(3) * lost * a[3])
@@ -279,37 +303,39 @@ struct MomentState {
   // Scaling by a power of two changes no digit, so it matters only where range is at stake.
 
   DIMWISE_INLINE V rescaled([[maybe_unused]] int k, const V& x) const {
-    if constexpr (Care::kScales) return times_constant(x, scale[k]);
+    if constexpr (Policy::kScales) return times_constant(x, scale[k]);
     return x;
   }
   DIMWISE_INLINE V unscaled([[maybe_unused]] int k, const V& x) const {
-    if constexpr (Care::kScales) return times_constant(x, invert_power_of_two(scale[k]));
+    if constexpr (Policy::kScales) return times_constant(x, invert_power_of_two(scale[k]));
     return x;
   }
   DIMWISE_INLINE V log2_scale([[maybe_unused]] int k, [[maybe_unused]] int times = 1) const {
-    if constexpr (Care::kScales) return exponent_of(scale[k]) * V(times);
+    if constexpr (Policy::kScales) return exponent_of(scale[k]) * V(times);
     return V(0);
   }
 
-  // First chooses a scale that suits x too.
+  // Returns x in scaled units, after changing the scale if x or the state would be out of range.
   DIMWISE_INLINE V scaled(int k, const V& x) {
-    if constexpr (Care::kScales) {
+    if constexpr (Policy::kScales) {
       const V own = rescaled(k, x), squares = side[k].sums[1].high, size = max(own * own, squares);
-      const MaskOf<V> strays = (size > V(kLargestSquare<V>)) |
-                               ((size < V(1 / kLargestSquare<V>)) & (abs(x) + squares > V(0)));
-      if (any(strays)) [[unlikely]] {
+      const MaskOf<V> is_out_of_range =
+          (size > V(kLargestSquare<V>)) |
+          ((size < V(1 / kLargestSquare<V>)) & (abs(x) + squares > V(0)));
+      if (any(is_out_of_range)) [[unlikely]] {
         const V held = unscaled(k, max(sqrt(squares), abs(side[k].pivot)));
         const V peak = max(held, abs(x));
-        use_scale(k, select(MaskOf<V>(strays & is_number(peak)), scale_for(peak), scale[k]));
+        use_scale(k,
+                  select(MaskOf<V>(is_out_of_range & is_number(peak)), scale_for(peak), scale[k]));
       }
     }
     return rescaled(k, x);
   }
 
   DIMWISE_INLINE void use_scale(int k, const V& wanted) {
-    // Only zeros are ever scaled up by more. A larger step down is taken in two, the second of
-    // which matters only to first powers: their values are then negligible, but their derivatives
-    // are not.
+    // The ratio of two scales may not fit a float64, so it is clamped. Only a state of zeros is
+    // ever scaled up by more. A larger step down has a second factor, `rest`, which matters only to
+    // the first powers: their values are then negligible, but their derivatives are not.
     const V ratio = clamp(unscaled(k, wanted), V(0x1p-1000), V(0x1p1022));
     const V rest = min(unscaled(k, times_constant(wanted, invert_power_of_two(ratio))), V(1));
     side[k].pivot = times_constant(times_constant(side[k].pivot, ratio), rest);
@@ -323,8 +349,9 @@ struct MomentState {
     scale[k] = wanted;
   }
 
+  // Gives both states the smaller of their scales. A state of zeros accepts any.
   DIMWISE_INLINE void share_scales([[maybe_unused]] MomentState& other) {
-    if constexpr (Care::kScales) {
+    if constexpr (Policy::kScales) {
       for_sides([&](int k) {
         if (!any(scale[k] != other.scale[k])) [[likely]]
           return;
@@ -340,12 +367,58 @@ struct MomentState {
   }
 };
 
-template <class Care, int Order, int N = 1, bool IsWeighted = false>
+template <class Policy, int Order, int N = 1, bool IsWeighted = false>
 struct MomentsOf {
   static constexpr int kInputs = N;
   static constexpr bool kOrdered = false;
   template <class V>
-  using State = MomentState<V, Care, Order, N, IsWeighted>;
+  using State = MomentState<V, Policy, Order, N, IsWeighted>;
+};
+
+// The kinds Variance, Shape and Covariance: powers up to `Order` of N inputs.
+template <StateKind K, int Order, int N>
+struct MomentKind {
+  static constexpr StateKind kState = K;
+
+  template <ExtentKind E, Pass, class T>
+  static void with_summary(const StatisticSpec& /*spec*/, const auto& f) {
+    // To shorten the build, only windows have float32 kernels for the rarer statistics.
+    using U = std::conditional_t<E == kRolling || K == StateKind::Variance, T, double>;
+    using Policy = std::conditional_t<E == kEwm, ScaledFor<U>, CompensatedFor<U>>;
+    f.template operator()<MomentsOf<Policy, Order, N, E == kEwm>, U>();
+  }
+
+  template <class Policy, bool IsWeighted>
+  using WholeTensor = MomentsOf<Policy, Order, N, IsWeighted>;
+
+  // Two passes: the first finds each group's mean, which is the pivot of the second.
+  template <class V>
+  static auto of_groups(const auto& groups, const StatisticSpec& spec, const V& x,
+                        [[maybe_unused]] const V& y) {
+    Sample<V, N> sample;
+    if constexpr (N == 2) {
+      sample = sample_of(spec, x, y);
+    } else {
+      sample = sample_of(spec, x);
+    }
+    MomentState<V, ScaledFor<double>, Order, N, false> state;
+    state.weight = groups.total(sample.weight);
+    V distance[N];
+    for (int k = 0; k < N; ++k) {
+      auto& side = state.side[k];
+      state.scale[k] = groups.scale_of(sample.x[k]);
+      const V scaled = groups.scaled(sample.x[k], state.scale[k]);
+      const V mean = detached(groups.total(scaled) / state.weight);
+      side.pivot = keep_if(is_finite(mean), mean);
+      V power = distance[k] = keep_if(sample.is_present, scaled - groups.spread(side.pivot));
+      for (int p = 0; p < Order; ++p) {
+        if (p > 0) power = power * distance[k];
+        side.sums[p] = {groups.total(power)};
+      }
+    }
+    if constexpr (N == 2) state.cross = {groups.total(distance[0] * distance[1])};
+    return state;
+  }
 };
 
 }  // namespace dimwise::DIMWISE_TARGET
