@@ -1,3 +1,5 @@
+// Checks the operands of adjoint ops, runs their reductions and maps, and defines them with their
+// expansions.
 #include "glue/autograd/adjoint.h"
 
 #include "glue/call/accumulation.h"

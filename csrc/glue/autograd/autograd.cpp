@@ -1,3 +1,5 @@
+// The kernels on the Autograd key. Each takes a call and its formula or expansion, and gives
+// results that carry a node or tangents.
 #include "glue/autograd/autograd.h"
 
 #include <ATen/ExpandUtils.h>

@@ -1,3 +1,4 @@
+// Saves the checkpoints of a scan on a GPU, and plans the kernel that gives its gradient from them.
 #include "glue/autograd/checkpoints.h"
 
 #include <ATen/ops/constant_pad_nd.h>

@@ -1,3 +1,5 @@
+// Saves the tensors that a formula asks for, and in backward hands them to it with the gradients of
+// the results.
 #include "glue/autograd/node.h"
 
 #include <torch/csrc/dynamo/compiled_autograd.h>

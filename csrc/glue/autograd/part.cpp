@@ -1,3 +1,4 @@
+// Keeps track of the part of a distributed tensor that the current call works on. See part.h.
 #include "glue/autograd/part.h"
 
 #include <c10/util/ScopeExit.h>

@@ -1,3 +1,4 @@
+// Cuts a tensor into pieces that fit the cache, and sums their gradients into a result.
 #include "glue/autograd/pieces.h"
 
 #include <ATen/ops/empty_permuted.h>

@@ -1,3 +1,5 @@
+// Solves the linear recurrence that a scan's tangent obeys, and its transpose, by calling other
+// ops.
 #include "glue/autograd/scans.h"
 
 #include <ATen/ops/constant_pad_nd.h>

@@ -1,3 +1,5 @@
+// Defines the op that makes a compiler store a 16-bit tensor before a derivative reads it. See
+// stored.h.
 #include "glue/autograd/stored.h"
 
 #include <c10/core/impl/TorchDispatchModeTLS.h>

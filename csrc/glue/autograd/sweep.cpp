@@ -1,3 +1,4 @@
+// Runs a scan and its transpose over the pieces of a tensor, passing a carry from each to the next.
 #include "glue/autograd/sweep.h"
 
 #include <ATen/ops/cat.h>

@@ -1,3 +1,4 @@
+// The tensor helpers that derivative formulas share. tools.h describes each.
 #include "glue/autograd/tools.h"
 
 #include <ATen/ExpandUtils.h>

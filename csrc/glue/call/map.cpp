@@ -1,3 +1,4 @@
+// Lays out a map's operands and parameters as a plan for its kernel.
 #include "glue/call/map.h"
 
 #include <ATen/ExpandUtils.h>

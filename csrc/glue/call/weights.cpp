@@ -1,3 +1,4 @@
+// Checks a call's weights, and aligns them with its input.
 #include "glue/call/weights.h"
 
 #include <ATen/ops/_assert_async.h>

@@ -1,3 +1,5 @@
+// The kernels of covariance and correlation: each takes a call from call.h, chooses the code for
+// its dtype, and runs an engine.
 #include "ops/covariance/accumulator.h"
 #include "ops/covariance/call.h"
 #include "ops/covariance/map.h"

@@ -1,3 +1,5 @@
+// The kernels of `gradient`: each takes a call from call.h, chooses the code for its dtype, and
+// runs an engine.
 #include "ops/engines.h"
 #include "ops/gradient/adjoint.h"
 #include "ops/gradient/call.h"

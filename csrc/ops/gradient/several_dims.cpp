@@ -1,3 +1,4 @@
+// Defines the private op that gives `gradient` along several dims at once. See several_dims.h.
 #include "ops/gradient/several_dims.h"
 
 #include "glue/autograd/adjoint.h"

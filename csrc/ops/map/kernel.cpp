@@ -1,3 +1,4 @@
+// Picks the shared map that a call names, and the engine that runs it.
 #include "ops/engines.h"
 #include "ops/map/call.h"
 #include "ops/map/maps.h"

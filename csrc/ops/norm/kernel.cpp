@@ -1,3 +1,5 @@
+// The kernels of norms: each takes a call from call.h, chooses the code for its dtype, and runs an
+// engine.
 #include "ops/engines.h"
 #include "ops/norm/accumulator.h"
 #include "ops/norm/call.h"

@@ -1,3 +1,5 @@
+// The kernels of products: each takes a call from call.h, chooses the code for its dtype, and runs
+// an engine.
 #include "ops/gpu_adjoint.h"
 #include "ops/product/call.h"
 #include "ops/product/others.h"

@@ -1,3 +1,5 @@
+// The kernels of linear_recurrence: each takes a call from call.h, chooses the code for its dtype,
+// and runs an engine.
 #include "ops/gpu_adjoint.h"
 #include "ops/recurrence/call.h"
 #include "ops/recurrence/transpose.h"

@@ -1,3 +1,5 @@
+// The kernels of sums and means: each takes a call from call.h, chooses the code for its dtype, and
+// runs an engine.
 #include "ops/gpu_adjoint.h"
 #include "ops/sum/call.h"
 #include "ops/sum/mean.h"

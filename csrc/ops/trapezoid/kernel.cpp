@@ -1,3 +1,5 @@
+// The kernels of the trapezoid rule: each takes a call from call.h, chooses the code for its dtype,
+// and runs an engine.
 #include "ops/gpu_adjoint.h"
 #include "ops/trapezoid/intervals.h"
 #include "ops/trapezoid/stencil.h"

@@ -1,3 +1,5 @@
+// The kernels of variances: each takes a call from call.h, chooses the code for its dtype, and runs
+// an engine.
 #include "ops/engines.h"
 #include "ops/variance/accumulator.h"
 #include "ops/variance/call.h"
