@@ -53,9 +53,10 @@ int softmax_layers(Pass pass) {
 template <HasGroups Call>
 int64_t layers_of(const Call& call, const Plan& plan, Slot slot, Context& context) {
   if constexpr (std::is_same_v<Call, GroupMapCall>) {
-    if (slot == Groups::kPerGroup && is_softmax(call.statistic)) return softmax_layers(call.pass);
+    if (slot == Groups::kPerGroup && row_of(call.statistic).algorithm == Algorithm::Normalise)
+      return softmax_layers(call.pass);
     if (slot == Groups::kPerGroup)
-      return call.pass == Pass::Results ? 1 : parameters_of(call.statistic);
+      return call.pass == Pass::Results ? 1 : parameters_of(row_of(call.statistic).gradient);
   } else if constexpr (std::is_same_v<Call, SelectCall>) {
     return call.ranking.layers;
   } else {
@@ -71,10 +72,10 @@ int64_t layers_of(const Call& call, const Plan& plan, Slot slot, Context& contex
       return measured[0] * (slot == kResult ? 1 : call.groups.stacked + kIsScan);
     }
     if constexpr (!kIsScan) {
-      if (slot == kResult && is_softmax(call.moving.statistic))
-        return softmax_layers(call.moving.pass);
-      if (slot == kResult && call.moving.pass == Pass::Slopes)
-        return parameters_of(call.moving.statistic);
+      if (slot == kResult && row_of(call.spec.statistic).algorithm == Algorithm::Normalise)
+        return softmax_layers(call.spec.pass);
+      if (slot == kResult && call.spec.pass == Pass::Slopes)
+        return parameters_of(row_of(call.spec.statistic).gradient);
       return slot == kResult || slot == Groups::kPerGroup;
     }
   }
