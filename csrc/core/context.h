@@ -9,6 +9,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "core/plan.h"
 #include "simd/dtype.h"
@@ -27,6 +28,12 @@ struct WindowBounds {
 
   constexpr int64_t size() const { return last - first + 1; }
   constexpr bool has(int64_t step) const { return uint64_t(step) < uint64_t(length); }
+};
+
+// A `dtype=` that loses digits of a map's input, to which each element is rounded first.
+struct Narrowing {
+  std::optional<DType> dtype{};
+  bool keeps_nan = false;  // A complex NaN stays one, even if only its imaginary part was NaN.
 };
 
 inline constexpr int64_t kHugePage = 2 << 20;

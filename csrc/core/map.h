@@ -6,6 +6,7 @@
 //   prepare(parameters)        rewrites them, once for many elements: the place for a division
 //   apply(parameters, x)       the result
 //   apply(parameters, x, y)    the same, for a call with a second operand, if it can have one
+//   apply(parameters, x, y, z) the same with a third operand, which only a GPU reads
 #pragma once
 
 #include "core/plan.h"
@@ -27,7 +28,13 @@ template <class M>
 concept TakesSecondOperand = requires(
     const M map, typename M::Lane x, typename M::Lane (&p)[M::kParameters]) { map.apply(p, x, x); };
 
-// What most maps have in common.
+template <class M>
+concept TakesThirdOperand =
+    requires(const M map, typename M::Lane x, typename M::Lane (&p)[M::kParameters]) {
+      map.apply(p, x, x, x);
+    };
+
+// The types that most maps have, and a prepare() that does nothing.
 template <class T, int Parameters>
 struct MapOf {
   using Element = T;
@@ -39,7 +46,7 @@ struct MapOf {
   DIMWISE_INLINE void prepare(V (& /*parameters*/)[Parameters]) const {}
 };
 
-// A map whose second operand is a weight. One of 0 gives 0, whatever the element is.
+// Multiplies a map's result by the second operand. A weight of 0 gives 0, whatever the element is.
 template <class Plain>
 struct Weighed : Plain {
   using Plain::apply;

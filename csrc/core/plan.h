@@ -112,7 +112,8 @@ inline constexpr Slot kCarry = input_slot(3);
 
 // A map's parameters share the strides of one slot, which has no memory of its own. A reduction's
 // are the statistics that it writes for backward, and have the strides of kResult.
-inline constexpr Slot kSecondOperand = input_slot(1), kParameters = input_slot(2);
+inline constexpr Slot kSecondOperand = input_slot(1), kParameters = input_slot(2),
+                      kThirdOperand = input_slot(3);
 inline constexpr int kMostParameters = 8;
 
 struct Parameter {

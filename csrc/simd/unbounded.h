@@ -182,6 +182,11 @@ struct WeightScale<double, V> {
   DIMWISE_INLINE V scale() const {
     return invert_power_of_two(floor_to_power_of_two(clamp(peak, V(0x1p-1022), V(0x1p1022))));
   }
+  // The scale in which sums of the weights are saved for backward. It is 1 for weights of any
+  // ordinary size, so that a derivative needs to know it only if the weights are float64.
+  DIMWISE_INLINE V saved_scale() const {
+    return select((peak > V(0x1p200)) | ((peak < V(0x1p-200)) & (peak > V(0))), scale(), V(1));
+  }
 };
 
 }  // namespace dimwise::DIMWISE_TARGET

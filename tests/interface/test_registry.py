@@ -98,7 +98,8 @@ def test_skips_nan_says_whether_a_nan_is_passed_by(op):
 def test_dims_are_those_that_the_op_reduces(op, dim):
     x = torch.rand(2, 3, 4)
     dims = op.dims(dim, 3)
-    result = as_tuple(find_overload(op.name)(*operands_of(op, x), dim=dim, keepdim=True))[0]
+    mask = {"weights": x >= 0} if "weights" in op.broadcasts else {}
+    result = as_tuple(find_overload(op.name)(*operands_of(op, x), dim=dim, keepdim=True, **mask))[0]
     assert list(result.shape) == [1 if d in dims else n for d, n in enumerate(x.shape)]
 
 

@@ -41,6 +41,8 @@ def test_every_path_is_reached(monkeypatch):
         in_parts(function, random((9, 5)), 0)
     dimwise.nancumprod(random((2051,)).requires_grad_(), 0).sum().backward()
     dimwise.linear_recurrence(random((70,)).requires_grad_(), random((40, 70)), 1).sum().backward()
+    weights = random((3,)).requires_grad_()
+    dimwise.sum(random((9000, 3)), 1, dtype=torch.float16, weights=weights).sum().backward()
     check(dimwise.rolling(random((3000,)), 2000, min_periods=1), "mean")
     for method in ("sum", "cumsum"):
         group_table.check(

@@ -46,6 +46,30 @@ BACKWARD = {
     "diff(x, 3, d, prepend=0, append=y)": 2,
 }
 
+# The most launches of backward where `w`, a line along the dim, or `c`, a value for each slice,
+# needs a gradient too. A sum over all slices takes a second launch if it is cut into parts.
+SHARED = {
+    **{f"{name}(x, d, weights=w)": 3 for name in ("sum", "mean", "nanmean", "var_mean", "nanstd")},
+    "var(x, d, aweights=w)": 3,
+    "std(x, d, aweights=wide_line)": 1,
+    "mean(x, d, weights=wide_line)": 1,
+    "var(x, d, weights=mask, aweights=w)": 3,
+    "nanstd(x, d, weights=w, aweights=wide_line)": 3,
+    "mean(x, d, weights=y)": 2,
+    "var(x, d, weights=y)": 2,
+    "std(x, d, mean=c)": 2,
+    "sum(x, d, dtype=torch.float16, weights=w)": 3,
+    "covariance(x, w, d)": 3,
+    "correlation(w, x, d)": 3,
+    "gradient(x, spacing=[w.flatten()], dim=d)": 3,
+    "trapezoid(x, w.flatten(), dim=d)": 3,
+    "trapezoid(w, x, dim=d)": 3,
+    "trapezoid(x, y, dim=d)": 2,
+    "trapezoid(x, complex_line, dim=d)": 1,
+    "cumulative_trapezoid(x.detach(), w.flatten(), dim=d)": 4,
+    "prod(x, d, dtype=torch.float16)": 4,
+}
+
 
 def launches(events):
     assert {event.kind for event in events} <= set(simulated.LAUNCHES), events
@@ -56,12 +80,18 @@ def operands(shape, d, dtype):
     def empty(sizes, dtype=dtype):
         return torch.empty(sizes, dtype=dtype, device=DEVICE)
 
+    line = [n if i == d else 1 for i, n in enumerate(shape)]
+    slices = [1 if i == d else n for i, n in enumerate(shape)]
     return {
         "x": empty(shape).requires_grad_(),
         "y": empty(shape).requires_grad_(),
         "mask": empty(shape, torch.bool),
-        "line": empty([n if i == d else 1 for i, n in enumerate(shape)]),
-        "centre": empty([1 if i == d else n for i, n in enumerate(shape)]),
+        "line": empty(line),
+        "centre": empty(slices),
+        "w": empty(line).requires_grad_(),
+        "c": empty(slices).requires_grad_(),
+        "wide_line": empty(line, torch.float64),
+        "complex_line": empty(line, torch.complex64),
     }
 
 
@@ -75,21 +105,33 @@ def operands(shape, d, dtype):
     ],
     ids=("small", "short rows", "long rows", "columns"),
 )
-def test_at_any_size(shape, d, dtype):
+def test_at_any_size(shape, d, dtype, monkeypatch):
+    monkeypatch.delenv("DIMWISE_CUDA_SCAN")
     emulation.configure(1, real_tuning=True)
     counted = {}
     with simulated.counting_only():
         given = operands(shape, d, dtype)
-        for expression in BACKWARD:
+        for expression in BACKWARD | SHARED:
             with simulated.recording() as forward:
                 results = as_tuple(eval(expression, vars(dw) | {"torch": torch, "d": d} | given))
             assert launches(forward) <= 2, (expression, forward)
             results = [result for result in results if result.requires_grad]
             grads = [torch.empty_like(result) for result in results]
             with simulated.recording() as backward:
-                torch.autograd.grad(results, [given["x"], given["y"]], grads, allow_unused=True)
+                torch.autograd.grad(results, [given[k] for k in "xywc"], grads, allow_unused=True)
             counted[expression] = launches(backward)
-    assert counted == BACKWARD
+    assert {each: counted[each] for each in BACKWARD} == BACKWARD
+    assert {each: counted[each] for each, most in SHARED.items() if counted[each] > most} == {}
+
+
+def test_normalize():
+    with simulated.counting_only():
+        x = torch.empty(2**16, 1024, device=DEVICE, requires_grad=True)
+        with simulated.recording() as forward:
+            unit = dw.normalize(x)
+        with simulated.recording() as backward:
+            torch.autograd.grad(unit, x, unit)
+    assert (launches(forward), launches(backward)) == (2, 3)
 
 
 def test_gradient_over_three_dims():
@@ -109,3 +151,6 @@ def test_the_kernel_of_a_variance_asserts_that_no_weight_is_negative(function, n
     with pytest.raises(RuntimeError, match="weights of a variance cannot be negative"):
         function(x, **{name: tensor([2, -1e-30, 1, 1])})
     assert dw.nanvar(x, **{name: tensor([2, -0.0, 1, 1])}) > 0
+    both = dict.fromkeys(("weights", "aweights"), x.new_ones(4)) | {name: tensor([2, -1e-30, 1, 1])}
+    with pytest.raises(RuntimeError, match=rf"\b{name} cannot be negative"):
+        function(x, **both)

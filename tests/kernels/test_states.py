@@ -54,6 +54,7 @@ PRIVATE = {
     "_saving_higher_moments": lambda x: ops._saving_higher_moments(x, [1], order=4),
     "_saving_covariance": lambda x: ops._saving_covariance(x, x.exp(), [0], correlates=True),
     "_saving_mean": lambda x: ops._saving_mean(x.log(), [1]),
+    "_saving_weighted_mean": lambda x: ops._saving_weighted_mean(x.log(), [1], weights=x * 1e99),
     "_saving_prod": lambda x: ops._saving_prod(x.round(decimals=1), [1]),
     "_saving_norm": lambda x: ops._saving_norm(x, 3, [1]),
     "_saving_extreme_norm": lambda x: ops._saving_extreme_norm(x.round(), None, [1]),

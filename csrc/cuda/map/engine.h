@@ -9,6 +9,22 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
+// Reads the parameters of the slice at `offset` into `own`, and has the map prepare them.
+template <Map M>
+__device__ __forceinline__ void prepare_slice(const M& map,
+                                              const Parameter (&parameters)[M::kParameters],
+                                              int64_t offset,
+                                              typename M::Lane (&own)[M::kParameters]) {
+  using Lane = typename M::Lane;
+  DIMWISE_UNROLL
+  for (int k = 0; k < M::kParameters; ++k) {
+    const Parameter& given = parameters[k];
+    own[k] = given.operand.data ? read_element<Lane>(given.operand, given.is_single ? 0 : offset)
+                                : constant<Lane>(given.otherwise);
+  }
+  map.prepare(own);
+}
+
 template <Map M>
 struct MapJob {
   using Element = typename M::Element;
@@ -43,14 +59,7 @@ struct MapJob {
       if (!slice.exists) continue;
       const int64_t offset = offsets_of(layout, corner, slice)[kParameters];
       Lane own[kCount];
-      DIMWISE_UNROLL
-      for (int k = 0; k < kCount; ++k) {
-        const Parameter& given = parameters[k];
-        own[k] = given.operand.data
-                     ? read_element<Lane>(given.operand, given.is_single ? 0 : offset)
-                     : constant<Lane>(given.otherwise);
-      }
-      map.prepare(own);
+      prepare_slice(map, parameters, offset, own);
       DIMWISE_UNROLL
       for (int k = 0; k < kCount; ++k) prepared(number, k) = own[k];
     }

@@ -80,10 +80,10 @@ Results Adjoint::reduce(const Tensor& x, const Launch& launch,
 void Adjoint::map_and_sum(const Tensor& result,
                           c10::function_ref<void(PartOf, const Tensor& to)> write) const {
   if (self().numel() == 0) return void(result.zero_());
+  if (!self().is_cpu() || result.numel() == self().numel()) return write(all_of, result);
+
   const at::ScalarType widest = widest_dtype(result.scalar_type());
   const GradientInPieces gradient(result, self(), widest);
-  if (!gradient.is_summed()) return write(all_of, result);
-
   const Pieces pieces(self());
   const Tensor buffer = pieces.buffer(widest);
   pieces.for_runs([&](c10::ArrayRef<Piece> run) {
@@ -103,6 +103,11 @@ void Adjoint::expand_in_pieces(int64_t elements, const Tensor& result,
     }
     return expand(Arguments(call.op(), values));
   });
+}
+
+Narrowing Adjoint::narrowing() const {
+  const OptionalDtype dtype = narrowing_dtype(call);
+  return dtype ? Narrowing{to_dtype(*dtype), call.skips_nan()} : Narrowing{};
 }
 
 void Adjoint::add_other_parts(const Tensor& sums, at::IntArrayRef dims) {

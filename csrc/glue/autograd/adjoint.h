@@ -43,13 +43,16 @@ class Adjoint : public Call {
   double length() const {
     return double(slice_length(self().sym_sizes(), dims_in(along, self().dim())).expect_int());
   }
-  // Has a map write `result`. If that is broadcast, it writes unrounded pieces, which are summed.
+  // Has a map write `result`. If the result is broadcast, a GPU's kernel sums the terms itself. The
+  // CPU's writes them unrounded, a piece at a time, and each piece is then summed.
   void map_and_sum(const Tensor& result,
                    c10::function_ref<void(PartOf, const Tensor& to)> write) const;
   // For the rare arguments that have no kernel. The expansion must be a map, or a sum of one,
   // whose temporaries have so many `elements`.
   void expand_in_pieces(int64_t elements, const Tensor& result,
                         Tensor (*expand)(const Arguments&)) const;
+  // The call's `dtype=`, for a GPU's map.
+  Narrowing narrowing() const;
   // Makes sums along `dims` of this part those of the whole.
   static void add_other_parts(const Tensor& sums, at::IntArrayRef dims);
 

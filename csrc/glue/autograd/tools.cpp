@@ -153,15 +153,27 @@ Tensor weights_for_gradient(const Record& call, ArgumentName name) {
                         : weights;
 }
 
-Tensor adjoint(const char* op, Stack arguments) {
+namespace {
+
+Stack with_none_for_undefined(Stack arguments) {
   for (c10::IValue& value : arguments) {
     if (value.isTensor() && !value.toTensor().defined()) value = c10::IValue();
   }
+  return arguments;
+}
+
+}  // namespace
+
+Tensor adjoint(const char* op, Stack arguments) {
   const Part* const part = Part::current();
-  if (!part || !part->has_empty_parts) return invoke(op, std::move(arguments))[0];
+  if (part && part->has_empty_parts) return expanded_adjoint(op, std::move(arguments));
+  return invoke(op, with_none_for_undefined(std::move(arguments)))[0];
+}
+
+Tensor expanded_adjoint(const char* op, Stack arguments) {
   const Operator& found = operator_of(find_op("dimwise", op));
-  return found.traits.decomposition(
-      Arguments(found, with_defaults(found.handle, std::move(arguments))))[0];
+  return found.traits.decomposition(Arguments(
+      found, with_defaults(found.handle, with_none_for_undefined(std::move(arguments)))))[0];
 }
 
 Tensor affine(const Tensor& self, const AffineMap& map) {

@@ -86,6 +86,8 @@ Tensor weights_for_gradient(const Record& call, ArgumentName name = "weights");
 
 // Calls an adjoint op, or its expansion if a part is empty. An undefined tensor stands for None.
 Tensor adjoint(const char* op, Stack arguments);
+// The same, but always by the op's expansion.
+Tensor expanded_adjoint(const char* op, Stack arguments);
 
 // (self - centre - residual) / unit * slope + offset, times the weights and their factors. Any may
 // be undefined.

@@ -16,8 +16,10 @@ DType element_for(std::initializer_list<Tensor> operands) {
 }
 
 MapPlan::MapPlan(const Tensor& self, const Tensor& second, c10::ArrayRef<MapParameter> parameters,
-                 const Tensor& result)
-    : element(element_for({self, second, result})), planner_(self, DimMask()), device_(self) {
+                 const Tensor& result, const Tensor& third)
+    : element(element_for({self, second, third, result})),
+      planner_(self, DimMask()),
+      device_(self) {
   at::DimVector joint;
   for (size_t k = 0; k < parameters.size(); ++k) {
     parameters_[k].otherwise = parameters[k].otherwise;
@@ -37,6 +39,7 @@ MapPlan::MapPlan(const Tensor& self, const Tensor& second, c10::ArrayRef<MapPara
     parameters_[k].operand = operand_of(values, values.const_data_ptr());
   }
   if (second.defined()) planner_.read(kSecondOperand, second);
+  if (third.defined()) planner_.read(kThirdOperand, third);
   planner_.write(result);
   Plan& plan = planner_.finish();
   plan.parameters = parameters_.data();

@@ -21,9 +21,10 @@ struct MapParameter {
 
 class MapPlan {
  public:
-  // `second` broadcasts to self, or is undefined.
+  // `second` and `third` broadcast to self, or are undefined. Only a GPU takes a third operand, or
+  // a result that is broadcast, to which it writes sums.
   MapPlan(const Tensor& self, const Tensor& second, c10::ArrayRef<MapParameter> parameters,
-          const Tensor& result);
+          const Tensor& result, const Tensor& third = {});
   MapPlan(const MapPlan&) = delete;
 
   // The call's first member is its dtype, and the others are these.

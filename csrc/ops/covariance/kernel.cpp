@@ -5,6 +5,10 @@
 #include "ops/covariance/map.h"
 #include "ops/engines.h"
 
+#ifdef DIMWISE_GPU
+#include "cuda/map/strided.h"
+#endif
+
 namespace dimwise::DIMWISE_TARGET {
 
 void run(const CovarianceCall& call, const Plan& plan, Context& context) {
@@ -15,7 +19,11 @@ void run(const CovarianceCall& call, const Plan& plan, Context& context) {
 
 void run(const TwoSlopesCall& call, const Plan& plan, Context& context) {
   with_wide_type(Types<float, double>{}, call.dtype, [&]<class T>() {
-    apply(TwoSlopes<T>{{}, call.slopes, call.divisor}, plan, context);
+    const TwoSlopes<T> map{{}, call.slopes, call.divisor};
+#ifdef DIMWISE_GPU
+    if (needs_strided_engine(plan, {})) return apply_strided(map, {}, plan, context);
+#endif
+    apply(map, plan, context);
   });
 }
 

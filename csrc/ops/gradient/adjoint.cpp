@@ -1,11 +1,11 @@
-// What the derivative of `gradient` by its coordinates needs of the values.
+// The gradient of `gradient`'s coordinates. A GPU has one kernel for it. The CPU sums the values'
+// rises over the lines, and does the rest on tensors of the coordinates' size.
 #include "glue/autograd/adjoint.h"
 
 #include <ATen/ExpandUtils.h>
 
 #include "glue/autograd/pieces.h"
-#include "ops/diff/op.h"
-#include "ops/gradient/intervals.h"
+#include "ops/gradient/grid.h"
 
 namespace dimwise {
 namespace {
@@ -68,11 +68,47 @@ class Rises final : public Adjoint {
   }
 };
 
+// self holds the values, and the coordinates broadcast to them.
+class CoordinatesAdjoint final : public Adjoint {
+ public:
+  explicit CoordinatesAdjoint(const Arguments& arguments) : Adjoint(arguments) {
+    add_gradient_of(arguments.tensor("coordinates"));
+    TORCH_CHECK(self().dim() > 0, meta.op, "(): input must have a dim");
+    const int64_t dim = dims_of(call)[0], order = call.integer("edge_order");
+    TORCH_CHECK(order == 1 || order == 2, meta.op, "(): edge_order must be 1 or 2");
+    const c10::SymInt length = self().sym_size(dim);
+    TORCH_SYM_CHECK(
+        length.sym_gt(order) & length.sym_eq(meta.results[0].sizes[dim]), meta.op,
+        "(): input and coordinates must have the same length along dim, above edge_order");
+  }
+
+  static Tensor expand(const Arguments& call) {
+    return Grid(call, call.self()).coordinates_gradient(call.self(), call.tensor("grad"));
+  }
+
+  void run(at::TensorList results) const override {
+    if (self().numel() == 0) return void(results[0].zero_());
+    if (self().is_cpu()) return void(results[0].copy_(as_described(call, expand(call))[0]));
+    const Tensor &grad = call.tensor("grad"), &coordinates = call.tensor("coordinates");
+    Planner planner(self(), along);
+    planner.read(CoordinatesGradientCall::kGrad, grad);
+    planner.read(CoordinatesGradientCall::kCoordinates, coordinates);
+    planner.number_elements(kPositions, self().sizes());
+    planner.write(results);
+    const CoordinatesGradientCall kernel{element_for({self(), grad, coordinates}),
+                                         int(call.integer("edge_order"))};
+    Device(self()).run(kernel, planner.finish());
+  }
+};
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_adjoint<Rises>(library, "_rises",
                         "Tensor self, Tensor grad, Tensor like, int dim, bool upper");
+  define_adjoint<CoordinatesAdjoint>(
+      library, "_coordinates_adjoint",
+      "Tensor self, Tensor grad, Tensor coordinates, int dim, int edge_order");
 }
 
 }  // namespace dimwise

@@ -24,4 +24,12 @@ struct GradientCall {
   }
 };
 
+// On a GPU, the gradient of the coordinates, from the values in kInput. kPositions numbers the dim.
+struct CoordinatesGradientCall {
+  static constexpr Slot kGrad = input_slot(1), kCoordinates = input_slot(3);
+
+  DType dtype;
+  int edge_order;
+};
+
 }  // namespace dimwise

@@ -1,11 +1,12 @@
 // The kernels of `gradient`: each takes a call from call.h, chooses the code for its dtype, and
 // runs an engine.
-#include "ops/engines.h"
+#include "ops/gpu_adjoint.h"
 #include "ops/gradient/adjoint.h"
 #include "ops/gradient/call.h"
 
 #ifdef DIMWISE_GPU
 #include "cuda/stencil/several_axes.h"
+#include "ops/gradient/coordinates_cuda.h"
 #endif
 
 namespace dimwise::DIMWISE_TARGET {
@@ -80,6 +81,22 @@ void run(const GradientCall& call, const Plan& plan, Context& context) {
   with_type(Types<float, int64_t, Complex128, double>{}, as_signed(values), [&]<class T>() {
     with_type(Types<int64_t, double>{}, as_signed(coordinates.dtype),
               [&]<class C>() { uneven.template operator()<T, C>(); });
+  });
+}
+
+void run(const CoordinatesGradientCall& call, [[maybe_unused]] const Plan& plan,
+         [[maybe_unused]] Context& context) {
+  with_gpu_type(call.dtype, [&]<class T>() {
+#ifdef DIMWISE_GPU
+    const auto& operands = plan.operands;
+    reduce_strided(CoordinateTerms<T>{{operands[kResult]},
+                                      operands[kInput],
+                                      operands[CoordinatesGradientCall::kGrad],
+                                      operands[CoordinatesGradientCall::kCoordinates],
+                                      plan.along[0],
+                                      call.edge_order},
+                   plan, context);
+#endif
   });
 }
 

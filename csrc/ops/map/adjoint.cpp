@@ -107,7 +107,7 @@ class QuadraticAdjoint final : public Adjoint {
   }
 
   void run(at::TensorList results) const override {
-    if (is_composite(call)) {
+    if (self().is_cpu() ? is_composite(call) : !call["factors"].isNone()) {
       const int64_t elements = narrowing_dtype(call)
                                    ? self().numel()
                                    : joint_size(call.tensor("weights"), call.tensor("factors"));
@@ -125,10 +125,12 @@ class QuadraticAdjoint final : public Adjoint {
                     parameter("c0"),
                     parameter("c1"),
                     parameter("c2"),
-                    parameter("by_weight")},
+                    parameter("by_weight"),
+                    {{}, 1}},
                    to);
       plan.element = element_for({x, weights});
-      plan.run<MapCall>(MapCall::Quadratic, call.skips_nan(), is_linear);
+      plan.run<MapCall>(MapCall::Quadratic, call.skips_nan(), is_linear, SpreadOptions{},
+                        narrowing());
     });
   }
 

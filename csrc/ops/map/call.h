@@ -1,15 +1,18 @@
-// The maps that several families' derivatives share. See maps.h for their parameters.
+// The call for the maps that several families' derivatives share. maps.h lists their parameters.
 #pragma once
 
 #include "core/context.h"
 
 namespace dimwise {
 
-// How the map of a variance's gradient makes its coefficients from the saved statistics.
+// How a map makes its coefficients from the saved statistics of a variance or a mean.
 struct SpreadOptions {
-  bool is_spread = false;  // otherwise the map is given the coefficients themselves
+  bool is_spread = false;  // If false, the map is given the coefficients themselves.
   bool takes_root = false;
-  double count = 1, freedom = 1;  // of every slice, unless the map is a CountedAffine
+  double count = 1, freedom = 1;  // Every slice has these, if the map has no parameters for them.
+  double correction = 0;          // It is 0 unless the weights are aweights.
+  bool is_analytic = false;
+  bool of_counts = false;  // With both kinds of weights, the gradient is that of the counts.
 };
 
 struct MapCall {
@@ -20,14 +23,18 @@ struct MapCall {
     MultipleOfMask,
     Affine,
     CountedAffine,
-    Quadratic
+    Quadratic,
+    Narrowed
   };
 
   DType dtype;
   Kind kind;
   bool skips_nan = false;
-  bool is_linear = false;  // a quadratic that has only c1
-  SpreadOptions spread{};  // of an affine map
+  // The map has no term of its own degree: an affine map no slope, and a quadratic one only c1.
+  bool is_degenerate = false;
+  SpreadOptions spread{};
+  Narrowing narrowing{};     // only on a GPU
+  double least_divisor = 0;  // If positive, a Quotient raises its divisor to this.
 };
 
 }  // namespace dimwise

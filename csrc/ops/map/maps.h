@@ -1,5 +1,5 @@
-// The maps that several families' derivatives share. For narrow types, whose quotients stay in the
-// range of float64, they divide once for a slice.
+// The maps that several families' derivatives share. For the types below float64 they divide once
+// for each slice, in prepare(), since those quotients stay within the range of float64.
 #pragma once
 
 #include "core/map.h"
@@ -8,11 +8,22 @@
 namespace dimwise::DIMWISE_TARGET {
 
 template <class T>
+struct Identity : MapOf<T, 1> {
+  template <class V>
+  DIMWISE_INLINE V apply(const V (& /*parameters*/)[1], const V& x) const {
+    return x;
+  }
+};
+
+template <class T>
 struct Quotient : MapOf<T, 1> {
-  bool keeps_zero;  // so that 0 gives 0, whatever the divisor is
+  bool keeps_zero;  // An element of 0 gives 0, whatever the divisor is.
+  double least_divisor;
 
   template <class V>
-  DIMWISE_INLINE void prepare([[maybe_unused]] V (&divisor)[1]) const {
+  DIMWISE_INLINE void prepare(V (&divisor)[1]) const {
+    if (const V least = constant<V>(least_divisor); least_divisor > 0)
+      divisor[0] = select(real(divisor[0]) < real(least), least, divisor[0]);
     if constexpr (!is_double_precision<T>) divisor[0] = V(1) / divisor[0];
   }
   template <class V>
@@ -30,37 +41,52 @@ struct Multiple : MapOf<T, 1> {
   }
 };
 
-// The same for a mask, where rounding the slope is all the arithmetic that there is.
+// The multiple of a mask needs no wide lanes, since rounding the slope is its only arithmetic.
 template <class T>
 struct MultipleOfMask : Multiple<T> {
   using Lane = float;
 };
 
-// (x - centre - residual) / unit * slope + offset. A slope of 0 ignores x, whatever it is.
-//
-// For the gradient of a spread, `unit` is given as that spread, `slope` as its gradient and
-// `offset` as the mean's. prepare() then does what Coefficients in variance/coefficients.h does.
-// Where slices differ in their count and their freedom, those are two more parameters.
+// The members of MapCall that the maps below read.
+struct MapSettings {
+  bool skips_nan, is_degenerate;
+  SpreadOptions spread;
+
+  // Does what Coefficients in variance/coefficients.h does. `unit` is given as the deviation, or as
+  // 1 for a variance, `slope` as the spread's gradient and `offset` as the mean's.
+  template <class V>
+  DIMWISE_INLINE void divide_by_counts(V& unit, V& slope, V& offset, const Component<V>& count,
+                                       const Component<V>& freedom) const {
+    using Real = Component<V>;
+    slope = from_real<V>(times_or_zero(real(slope), Real(spread.takes_root ? 1 : 2) / freedom));
+    offset = zero_if(is_zero(offset), offset / count);
+    flatten_constants(unit, slope);
+  }
+  // A constant's deviation has no derivative, and gets 0 as in torch.
+  template <class V>
+  DIMWISE_INLINE static void flatten_constants(V& unit, V& slope) {
+    slope = zero_if(is_zero(unit), slope);
+    unit = select(is_zero(unit), constant<V>(1), unit);
+  }
+};
+
+// (x - centre - residual) / unit * slope + offset, with the parameters in that order. A slope of 0
+// ignores x, whatever it is.
 template <class T, int Count = 5>
 struct Affine : MapOf<T, Count> {
-  bool skips_nan;
-  SpreadOptions spread;
+  MapSettings settings;
 
   template <class V>
   DIMWISE_INLINE void prepare(V (&parameters)[Count]) const {
+    using Real = Component<V>;
     V &unit = parameters[2], &slope = parameters[3], &offset = parameters[4];
-    if (spread.is_spread) {
-      using Real = Component<V>;
-      const double gain = spread.takes_root ? 1 : 2;
-      if constexpr (Count == 7) {
-        slope = times_or_zero(slope, from_real<V>(Real(gain) / real(parameters[6])));
-        offset = zero_if(is_zero(offset), offset / real(parameters[5]));
-      } else {
-        slope = slope * Real(gain / spread.freedom);
-        if (!all(is_zero(offset))) offset = offset / Real(spread.count);
-      }
-      slope = zero_if(is_zero(unit), slope);
-      unit = select(is_zero(unit), constant<V>(1), unit);
+    const SpreadOptions& spread = settings.spread;
+    if constexpr (Count > 5) {
+      settings.divide_by_counts(unit, slope, offset, real(parameters[5]), real(parameters[6]));
+    } else if (spread.is_spread) {
+      slope = from_real<V>(real(slope) * Real((spread.takes_root ? 1 : 2) / spread.freedom));
+      if (!all(is_zero(offset))) offset = offset / Real(spread.count);
+      settings.flatten_constants(unit, slope);
     }
     if constexpr (!is_double_precision<T>) unit = slope / unit;
   }
@@ -68,42 +94,115 @@ struct Affine : MapOf<T, Count> {
   DIMWISE_INLINE V apply(const V (&parameters)[Count], const V& x) const {
     const V &centre = parameters[0], &residual = parameters[1], &unit = parameters[2],
             &slope = parameters[3], &offset = parameters[4];
-    const V distance = (x - centre) - residual;
-    const V term = is_double_precision<T> ? distance / unit * slope : distance * unit;
-    const V value = zero_if(is_zero(slope), term) + offset;
-    return skips_nan ? zero_if(is_nan(x), value) : value;
+    V value = offset;
+    if (!is_double_precision<T> || !settings.is_degenerate) {
+      const V distance = (x - centre) - residual;
+      const V term = is_double_precision<T> ? distance / unit * slope : distance * unit;
+      value = zero_if(is_zero(slope), term) + offset;
+    }
+    return settings.skips_nan ? zero_if(is_nan(x), value) : value;
   }
 };
 
-// What a weight does to a mean or a variance: c0 + c1 conj(d) + c2 |d / unit|^2 + by_weight weight,
-// where d is x - centre - residual. It is unrounded, since weights that are broadcast get a sum of
-// these.
+// The gradient of the elements of a variance or a mean whose slices differ in their count. Three
+// more parameters give the count, the freedom and the scale of the weights that those two are in.
+// The second operand is the weight, and the third the count of an element that has an aweight.
 template <class T>
-struct Quadratic : MapOf<T, 7> {
-  using Result = ComputeType<T>;
-
-  bool skips_nan;
-  bool is_linear;  // all but c1 are 0
+struct CountedAffine : Affine<T, 8> {
+  using Affine<T, 8>::apply;
 
   template <class V>
-  DIMWISE_INLINE void prepare(V (&parameters)[7]) const {
-    [[maybe_unused]] auto& [centre, residual, unit, c0, c1, c2, by_weight] = parameters;
-    if constexpr (!is_double_precision<T>) unit = V(1) / unit;
+  DIMWISE_INLINE V apply(const V (&parameters)[8], const V& x, const V& weight) const {
+    return times_or_zero(apply(parameters, x), scaled(parameters, weight));
   }
   template <class V>
-  DIMWISE_INLINE V apply(const V (&parameters)[7], const V& x,
+  DIMWISE_INLINE V apply(const V (&parameters)[8], const V& x, const V& weight,
+                         const V& count) const {
+    return times_or_zero(apply(parameters, x), times_or_zero(scaled(parameters, weight), count));
+  }
+
+ private:
+  template <class V>
+  DIMWISE_INLINE static V scaled(const V (&parameters)[8], const V& weight) {
+    return is_double_precision<T> ? weight * real(parameters[7]) : weight;
+  }
+};
+
+// The derivative of a mean or a variance by a weight, where d is x - centre - residual:
+//
+//   (c0 + c1 conj(d) + c2 |d / unit|^2 + by_weight weight scale) scale
+//
+// The result is not rounded, since a weight that is broadcast gets a sum of them. With `is_spread`
+// the parameters come as those of CountedAffine, but with the spread itself as the unit.
+// WeightsAdjoint in variance/adjoint.cpp derives the coefficients.
+template <class T>
+struct Quadratic : MapOf<T, 8> {
+  using Result = ComputeType<T>;
+
+  MapSettings settings;
+
+  template <class V>
+  DIMWISE_INLINE void prepare(V (&parameters)[8]) const {
+    using Real = Component<V>;
+    [[maybe_unused]] auto& [centre, residual, unit, c0, c1, c2, by_weight, scale] = parameters;
+    if (const SpreadOptions& options = settings.spread; options.is_spread) {
+      const Real spread = real(unit), count = real(c2), freedom = real(by_weight);
+      if (!options.takes_root) unit = constant<V>(1);
+      V slope = c0;
+      settings.divide_by_counts(unit, slope, c1, count, freedom);
+      const Real half = real(slope) * Real(0.5);
+      Real fixed = -times_or_zero(options.takes_root ? real(unit) : spread, half);
+      c2 = from_real<V>(options.takes_root ? -fixed : half);
+      by_weight = constant<V>(0);
+      if (options.is_analytic) {
+        by_weight = from_real<V>(times_or_zero(fixed, Real(-2 * options.correction) / count));
+        fixed = times_or_zero(fixed, Real(2) - freedom / count);
+      }
+      c0 = from_real<V>(fixed);
+    }
+    if constexpr (!is_double_precision<T>) unit = V(1) / unit;
+  }
+
+  template <class V>
+  DIMWISE_INLINE V apply(const V (&parameters)[8], const V& x,
                          const V& weight = constant<V>(1)) const {
-    const auto& [centre, residual, unit, c0, c1, c2, by_weight] = parameters;
+    if constexpr (is_double_precision<T>) {
+      const Component<V> scale = real(parameters[7]);
+      return polynomial(parameters, x, weight * scale, is_zero(weight)) * scale;
+    } else {
+      return polynomial(parameters, x, weight, is_zero(weight));
+    }
+  }
+
+  // An element weighs its aweight times its count, so each is a factor of the other's derivative.
+  // The sum of squared weights has the aweight twice and the count once, which halves `by_weight`.
+  template <class V>
+  DIMWISE_INLINE V apply(const V (&parameters)[8], const V& x, const V& aweight,
+                         const V& count) const {
+    const auto is_weightless = is_zero(aweight) | is_zero(count);
+    const Component<V> scale = real(parameters[7]);
+    const V each = zero_if(is_zero(count) & is_nan(aweight - aweight), aweight * scale);
+    if (settings.spread.of_counts)
+      return times_or_zero(polynomial(parameters, x, each * 0.5, is_weightless), each);
+    return times_or_zero(polynomial(parameters, x, each, is_weightless), count) * scale;
+  }
+
+ private:
+  template <class V, class Mask>
+  DIMWISE_INLINE V polynomial(const V (&parameters)[8], const V& x, const V& weight,
+                              const Mask& is_weightless) const {
+    [[maybe_unused]] const auto& [centre, residual, unit, c0, c1, c2, by_weight, scale] =
+        parameters;
     const V distance = (x - centre) - residual;
     V value = times_or_zero(conjugate(distance), c1);
-    if (!is_linear) {
+    if (!settings.is_degenerate) {
       const V z = is_double_precision<T> ? distance / unit : distance * unit;
       value = value + c0 + times_or_zero(from_real<V>(real(z * conjugate(z))), c2) +
               times_or_zero(weight, by_weight);
     }
-    // A weight of 0 is what hides an element that is not finite, so it cannot move.
-    const V shown = zero_if(is_zero(weight) & is_nan(x - x), value);
-    return skips_nan ? zero_if(is_nan(x), shown) : shown;
+    // A weight of 0 that hides an element that is not finite cannot move, so it gets 0.
+    const V shown = zero_if(is_weightless & is_nan(x - x), value);
+    return settings.skips_nan ? zero_if(is_nan(x), shown) : shown;
   }
 };
 

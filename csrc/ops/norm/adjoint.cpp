@@ -6,26 +6,37 @@
 namespace dimwise {
 namespace {
 
-// Zeros, and a norm of 0, get 0 as in torch.
+// Zeros, and a norm of 0, get 0 as in torch. `direct` over `divisor` is added to the gradient.
+//
+// With `eps` the op is the adjoint of y = x / max(norm, eps). `direct` is then y's gradient, and
+// `grad` its dot product with x, so that the norm's gradient is -grad / norm^2.
 class NormAdjoint final : public Adjoint {
  public:
   explicit NormAdjoint(const Arguments& arguments) : Adjoint(arguments) { add_gradient_of_self(); }
 
   static Tensor expand(const Arguments& call) {
     const Tensor& direct = call.tensor("direct");
-    Tensor through_norm = of_norm(call);
+    Tensor grad = wide(call.tensor("grad")), divisor = call.tensor("divisor");
+    if (!call["eps"].isNone()) {
+      const Tensor &norm = call.tensor("norm"), clamped = norm.clamp_min(call.real("eps"));
+      // A slice that has no effect on the loss gets 0, even if its norm is NaN.
+      divisor = replaced(clamped, grad.eq(0).logical_and(clamped.isnan()), 1);
+      grad = replaced(-grad / divisor / divisor, norm.lt(call.real("eps")), 0);
+    }
+    Tensor through_norm = of_norm(call, grad);
     if (!direct.defined()) return through_norm;
-    const Tensor& divisor = call.tensor("divisor");
     return through_norm + (divisor.defined() ? wide(direct) / divisor : direct);
   }
 
   void run(at::TensorList results) const override {
     const double order = call.order();
-    if (order == 2 && call["direct"].isNone()) {  // as for a deviation about 0, with a divisor of 1
+    if (order == 2 && call["direct"].isNone() &&
+        call["eps"].isNone()) {  // as for a deviation about 0, with a divisor of 1
       const Tensor none;
       return MapPlan(self(), {}, {none, none, call.tensor("norm"), call.tensor("grad")}, results[0])
           .run<MapCall>(MapCall::Affine, false, false, SpreadOptions{true, true});
     }
+    const bool normalizes = !call["eps"].isNone();
     Results found{call.tensor("norm"), call.tensor("ties")};
     if (std::isinf(order) && !found[1].defined()) {
       found = reduce(self(), launching(TiesCall{element_for({self()}), order > 0, false, true}),
@@ -33,18 +44,18 @@ class NormAdjoint final : public Adjoint {
     }
     MapPlan(self(), call.tensor("direct"),
             {found[0],
-             order == 0 ? Tensor() : call.tensor("grad"),
+             call.tensor("grad"),
              {found[1], 1},
-             {call.tensor("divisor"), 1}},
+             {call.tensor(normalizes ? "norm" : "divisor"), 1}},
             results[0])
-        .run<NormGradientCall>(order == 0 ? 1 : order);
+        .run<NormGradientCall>(order, normalizes, normalizes ? call.real("eps") : 0);
   }
 
  private:
-  static Tensor of_norm(const Arguments& call) {
+  static Tensor of_norm(const Arguments& call, const Tensor& grad) {
     const double order = call.order();
     const Tensor x = wide(call.self()), size = x.abs();
-    const Tensor &norm = call.tensor("norm"), grad = wide(call.tensor("grad"));
+    const Tensor& norm = call.tensor("norm");
     if (order == 0) return x.new_zeros_symint(x.sym_sizes());
     if (order == 1) return times_or_zero(x.sgn(), grad);
     if (std::isinf(order)) {
@@ -63,9 +74,10 @@ class NormAdjoint final : public Adjoint {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  define_adjoint<NormAdjoint>(library, "_norm_adjoint",
-                              "Tensor self, Tensor norm, Tensor grad, Scalar ord, int[1] dim, "
-                              "Tensor? direct=None, Tensor? divisor=None, Tensor? ties=None");
+  define_adjoint<NormAdjoint>(
+      library, "_norm_adjoint",
+      "Tensor self, Tensor norm, Tensor grad, Scalar ord, int[1] dim, "
+      "Tensor? direct=None, Tensor? divisor=None, Tensor? ties=None, float? eps=None");
 }
 
 }  // namespace dimwise

@@ -14,6 +14,8 @@ struct NormCall {
 struct NormGradientCall {
   DType dtype;
   double order;
+  bool normalizes;
+  double eps;
 };
 
 }  // namespace dimwise

@@ -36,19 +36,8 @@ ByArgument norm_backward(const Record& call, const Results& grads) {
   return {{"self", norm_gradient(call, slices, norm, grad, ties)}};
 }
 
-// y = x / divisor, where the divisor follows the norm unless eps has taken over.
-struct Normalized {
-  Tensor norm, divisor, is_clamped;
-
-  explicit Normalized(const Record& call) : norm(unrounded_norm(call, true)) {
-    divisor = norm.clamp_min(call.real("eps"));
-    is_clamped = norm.lt(call.real("eps"));
-  }
-};
-
 ByArgument normalize_backward(const Record& call, const Results& grads) {
   const Slices slices(call);
-  const auto [norm, divisor, is_clamped] = Normalized(call);
   const Tensor &x = call.self_for_kernels, &grad = grads[0];
   const auto dot = [&](const Tensor& a, const Tensor& b) {
     return dimwise::sum(a, slices.dims(), true, at::kDouble, b);
@@ -56,18 +45,24 @@ ByArgument normalize_backward(const Record& call, const Results& grads) {
   const Tensor overlap = x.is_complex()
                              ? dot(at::real(x), at::real(grad)) + dot(at::imag(x), at::imag(grad))
                              : dot(x, grad);
-  // A slice that has no effect on the loss gets 0, even if its norm is NaN.
-  const Tensor unit = replaced(divisor, overlap.eq(0).logical_and(divisor.isnan()), 1);
-  const Tensor pull = replaced(-overlap / unit / unit, is_clamped, 0);
-  return {
-      {"self", adjoint("_norm_adjoint", {x, norm, pull, call.order(), slices.dims(), grad, unit})}};
+  return {{"self", adjoint("_norm_adjoint", {x,
+                                             unrounded_norm(call, true),
+                                             overlap,
+                                             call.order(),
+                                             slices.dims(),
+                                             grad,
+                                             {},
+                                             {},
+                                             call["eps"]})}};
 }
 
 Results normalize_forward(const Record& given, const ByArgument& tangents) {
   Record call = given;
   call.unrounded = true;
   const Slices slices(call);
-  const auto [norm, divisor, is_clamped] = Normalized(call);
+  // The result is x / divisor, where the divisor follows the norm unless eps has taken over.
+  const Tensor norm = unrounded_norm(call, true), divisor = norm.clamp_min(call.real("eps")),
+               is_clamped = norm.lt(call.real("eps"));
   const Tensor tangent = wide(tangents["self"]);
   const Tensor partials =
       norm_gradient(call, slices, norm, is_clamped.logical_not().to(at::kDouble));

@@ -24,7 +24,7 @@ void run(const NormCall& call, const Plan& plan, Context& context) {
 
 void run(const NormGradientCall& call, const Plan& plan, Context& context) {
   with_wide_type(WideTypes{}, call.dtype,
-                 [&]<class T>() { apply(NormGradient<T>{{}, call.order}, plan, context); });
+                 [&]<class T>() { apply(NormGradient<T>{{}, call}, plan, context); });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

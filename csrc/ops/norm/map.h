@@ -3,6 +3,7 @@
 
 #include "core/map.h"
 #include "ops/norm/accumulator.h"
+#include "ops/norm/call.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -10,13 +11,20 @@ namespace dimwise::DIMWISE_TARGET {
 // order, the `ties` that are as large as the norm share the slope.
 template <class T>
 struct NormGradient : MapOf<T, 4> {
-  double order;
+  NormGradientCall call;
+  double order = call.order == 0 ? 1 : call.order;
   int whole_order = is_small_and_whole(order) ? int(order) : 0;
 
   template <class V>
   DIMWISE_INLINE void prepare(V (&parameters)[4]) const {
     auto& [norm, slope, ties, divisor] = parameters;
-    slope = slope / ties;
+    if (call.normalizes) {  // See NormAdjoint::expand().
+      const auto is_clamped = real(divisor) < Component<V>(call.eps);
+      divisor = select(is_clamped, constant<V>(call.eps), divisor);
+      divisor = select(is_zero(slope) & is_nan(divisor), constant<V>(1), divisor);
+      slope = zero_if(is_clamped, slope * Component<V>(-1) / divisor / divisor);
+    }
+    slope = call.order == 0 ? constant<V>(0) : slope / ties;
     if (order != 1) slope = zero_if(is_zero(norm), slope);
     if constexpr (!is_double_precision<T>) {
       divisor = V(1) / divisor;

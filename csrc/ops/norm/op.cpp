@@ -105,9 +105,9 @@ class Normalize final : public Norm {
     const Tensor norms =
         allocate({shape_from_dim_mask(self().sym_sizes(), along, true), at::kDouble}, self());
     find_norms(norms);
-    MapPlan plan(self(), {}, {norms.clamp_min_(least_)}, result);
+    MapPlan plan(self(), {}, {norms}, result);
     plan.element = element();
-    plan.run<MapCall>(MapCall::Quotient);
+    plan.run<MapCall>(MapCall::Quotient, false, false, SpreadOptions{}, Narrowing{}, least_);
   }
 
   double least_;

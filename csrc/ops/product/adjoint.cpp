@@ -44,7 +44,12 @@ class ProductAdjoint final : public Adjoint {
 
   void run(at::TensorList results) const override {
     const bool narrows = narrowing_dtype(call).has_value();
-    if (narrows) {  // the gradient's room holds the factors for the reduction
+    // The gradient's memory holds the narrowed factors, and a GPU's map can write over its input.
+    const bool is_in_place = narrows && !self().is_cpu();
+    if (is_in_place) {
+      MapPlan(self(), {}, {Tensor()}, results[0])
+          .run<MapCall>(MapCall::Narrowed, false, false, SpreadOptions{}, narrowing());
+    } else if (narrows) {
       sum_in_pieces(self(), self().numel(), results[0],
                     [&](PartOf part_of) { return as_narrowed(call, part_of(self())); });
     }
@@ -57,8 +62,8 @@ class ProductAdjoint final : public Adjoint {
                  launching(FactorsCall{element_for({self()}), call.skips_nan()}),
                  {widest, at::kDouble, at::kDouble, at::kDouble, at::kDouble}, {}, {2, 3, 4, 5});
     }
-    for_pieces(self(), narrows ? self().numel() : 0, [&](PartOf part_of) {
-      MapPlan(as_narrowed(call, part_of(self())).conj(), {},
+    for_pieces(self(), narrows && !is_in_place ? self().numel() : 0, [&](PartOf part_of) {
+      MapPlan((is_in_place ? results[0] : as_narrowed(call, part_of(self()))).conj(), {},
               {part_of(found[0]).conj(), part_of(found[1]), part_of(found[2]), part_of(found[3]),
                part_of(found[4]), part_of(call.tensor("grad"))},
               part_of(results[0]))

@@ -9,10 +9,12 @@ namespace dimwise::DIMWISE_TARGET {
 template <class T, Weights W = Weights::Equal>
 struct Sum {
   using Inputs = InputsWith<T, W>;
-  // The second is the sum of the weights, for a mean.
-  using Outputs =
-      std::conditional_t<W == Weights::Equal || std::is_integral_v<T>, Types<T>, Types<T, double>>;
   using Lane = ComputeType<T>;
+  // A mean's derivative saves the second, the sum of the weights, and the third, the unrounded
+  // mean.
+  using Outputs = std::conditional_t<
+      W == Weights::Equal || std::is_integral_v<T>, Types<T>,
+      std::conditional_t<are_given<W>, Types<T, double, Lane>, Types<T, double>>>;
   static constexpr bool kOrdered = false, kIsCommon = true;
 
   template <class V>
@@ -67,7 +69,7 @@ struct Sum {
   }
 
   template <int K, class V>
-    requires(K == 0)
+    requires(K != 1)
   DIMWISE_INLINE V finish(const State<V>& state) const {
     using Real = Component<V>;
     if constexpr (std::is_integral_v<T>) {

@@ -45,7 +45,7 @@ class NansumAdjoint final : public Adjoint {
     const Tensor none;
     MapPlan(self(), call.tensor("weights"), {none, none, {none, 1}, none, call.tensor("grad")},
             results[0])
-        .run<MapCall>(MapCall::Affine, true);
+        .run<MapCall>(MapCall::Affine, true, true);
   }
 };
 
@@ -71,7 +71,7 @@ class Numbers final : public Adjoint {
   }
 };
 
-// Each slice's weighted sum of self - centre, after `dtype`.
+// Each slice's sum of (self - centre) / count times the weights and their scale, after `dtype`.
 class Distances final : public Adjoint {
  public:
   explicit Distances(const Arguments& arguments) : Adjoint(arguments) {
@@ -79,16 +79,35 @@ class Distances final : public Adjoint {
   }
 
   static Tensor expand(const Arguments& call) {
-    const Tensor x = wide(as_narrowed(call, call.self()));
-    const Tensor terms = affine(x, {.centre = call.tensor("centre"),
-                                    .slope = at::ones({}, x.options().dtype(at::kDouble)),
-                                    .weights = call.tensor("weights"),
-                                    .skips_nan = call.skips_nan()});
+    const Tensor x = wide(as_narrowed(call, call.self())), &count = call.tensor("count");
+    const Tensor terms =
+        affine(x, {.centre = call.tensor("centre"),
+                   .slope = count.defined() ? count.reciprocal()
+                                            : at::ones({}, x.options().dtype(at::kDouble)),
+                   .weights = call.tensor("weights"),
+                   .skips_nan = call.skips_nan(),
+                   .factors = call.tensor("scale")});
     return dimwise::sum(terms, dims_of(call), true);
   }
 
   void run(at::TensorList results) const override {
-    expand_in_pieces(self().numel(), results[0], expand);
+    if (self().is_cpu() || self().numel() == 0) {
+      expand_in_pieces(self().numel(), results[0], expand);
+    } else {  // The map is a deviation's gradient, with the count in the freedom's place.
+      const Tensor none;
+      MapPlan(self(), call.tensor("weights"),
+              {call.tensor("centre"),
+               none,
+               {none, 1},
+               {none, 1},
+               none,
+               {none, 1},
+               {call.tensor("count"), 1},
+               {call.tensor("scale"), 1}},
+              results[0])
+          .run<MapCall>(MapCall::CountedAffine, call.skips_nan(), false, SpreadOptions{true, true},
+                        narrowing());
+    }
     add_other_parts(results[0], dims_of(call));
   }
 };
@@ -136,7 +155,8 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_adjoint<Numbers>(library, "_numbers", "Tensor self, int[1] dim, Tensor? weights");
   define_adjoint<Distances>(
       library, "_distances",
-      "Tensor self, Tensor? centre, Tensor weights, int[1] dim, bool skip_nan, ScalarType? dtype");
+      "Tensor self, Tensor? centre, Tensor weights, int[1] dim, bool skip_nan, ScalarType? dtype, "
+      "Tensor? count=None, Tensor? scale=None");
   define_adjoint<NancumsumAdjoint>(
       library, "_nancumsum_adjoint",
       "Tensor self, Tensor grad, int dim, bool reverse, bool exclusive, bool skip_nan=True");

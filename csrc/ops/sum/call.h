@@ -12,6 +12,7 @@ struct SumCall {
   bool averages = false;
   bool weighted = false;
   bool skips_nan = false;
+  bool scales_count = false;  // See Float64Mean.
 };
 
 struct CumsumCall {

@@ -1,70 +1,124 @@
 // Derivatives of sums and means, and of running sums.
-#include <ATen/ExpandUtils.h>
-
 #include "glue/autograd/scans.h"
 
 namespace dimwise {
 namespace {
 
-// A weight adds its element to a sum, and moves a mean towards it.
-Tensor weights_gradient(const Record& call, const Slices& slices, const Tensor& count,
-                        const Tensor& slope) {
-  const Tensor x = self_for_gradient(call),
-               weights = with_rank(call.tensor("weights"), call.rank());
-  const OptionalDtype dtype = narrowing_dtype(call);
-  const auto mean_from = [&](const Tensor& centre) {
-    return adjoint("_distances", {x, centre, weights, slices.dims(), call.skips_nan(), dtype}) /
-           count;
-  };
-  Tensor mean, residual;
-  if (count.defined()) {
-    const at::ScalarType widest = widest_dtype(x.scalar_type());
-    const char* const sum = call.skips_nan() ? "nansum" : "sum";
-    mean =
-        dtype ? mean_from({}) : invoke(sum, {x, slices.dims(), true, widest, weights})[0] / count;
-    if (x.scalar_type() == widest || is_integral(x.scalar_type()))
-      residual = mean_from(mean);  // what its rounding lost
+// The gradients of a mean that counts its elements, from the results of either saving op. Both
+// have the count as their second result. See variance/adjoint.cpp for the adjoint ops.
+class CountedMean {
+ public:
+  CountedMean(const Record& call, const Slices& slices, const Results& grads)
+      : call_(call),
+        slices_(slices),
+        grad_(slices.spread(grads[0])),
+        count_grad_(slices.spread(grads[1])),
+        count_(slices.spread(call.results[1])) {
+    if (saves_mean(call) && call.input("weights")->dtype == at::kDouble)
+      scale_ = slices.spread(call.results[2]);
   }
-  return adjoint("_quadratic", {x,
-                                weights_for_gradient(call),
-                                mean,
-                                residual,
-                                {},
-                                {},
-                                slope,
-                                {},
-                                call.skips_nan(),
-                                {},
-                                {},
-                                {},
-                                dtype});
-}
+
+  static bool saves_mean(const Record& call) { return call.results.size() > 2; }
+
+  Tensor gradient_of_self() const {
+    // Unless the input was saved, only its shape and dtype matter.
+    const at::ScalarType own = call_.inputs[0].dtype;
+    const Tensor x = call_.self().defined() ? self_for_gradient(call_)
+                                            : grad_.new_empty({}, own).expand_symint(call_.sizes());
+    return adjoint("_variance_adjoint", {x,
+                                         {},
+                                         grad_,
+                                         {},
+                                         {},
+                                         {},
+                                         count_,
+                                         {},
+                                         call_["weights"],
+                                         scale_,
+                                         {},
+                                         0.0,
+                                         false,
+                                         call_.skips_nan(),
+                                         slices_.dims()});
+  }
+
+  // A weight moves the mean towards its element, so the mean must have more digits than those.
+  Tensor gradient_of_weights() const {
+    const Tensor x = self_for_gradient(call_);
+    const OptionalDtype dtype = narrowing_dtype(call_);
+    const auto mean_from = [&](const Tensor& centre) {
+      return adjoint("_distances", {x, centre, with_rank(call_.tensor("weights"), call_.rank()),
+                                    slices_.dims(), call_.skips_nan(), dtype, count_, scale_});
+    };
+    const Tensor mean = saves_mean(call_) ? slices_.spread(call_.results[0]) : mean_from({});
+    const bool is_wide =
+        x.scalar_type() == widest_dtype(x.scalar_type()) || is_integral(x.scalar_type());
+    const Tensor residual = grad_.defined() && (is_wide || dtype) ? mean_from(mean) : Tensor();
+    // The expansion makes no copy of a gradient for which the CPU has no kernel.
+    return (dtype && x.is_cpu() ? expanded_adjoint : adjoint)("_weights_adjoint",
+                                                              {x,
+                                                               {},
+                                                               grad_,
+                                                               mean,
+                                                               residual,
+                                                               {},
+                                                               count_,
+                                                               {},
+                                                               weights_for_gradient(call_),
+                                                               scale_,
+                                                               {},
+                                                               0.0,
+                                                               false,
+                                                               call_.skips_nan(),
+                                                               false,
+                                                               false,
+                                                               count_grad_,
+                                                               {},
+                                                               dtype});
+  }
+
+ private:
+  const Record& call_;
+  const Slices& slices_;
+  Tensor grad_, count_grad_, count_, scale_;
+};
 
 template <bool Averages>
 ByArgument sum_backward(const Record& call, const Results& grads) {
   const Slices slices(call);
   const Tensor& weights = call.tensor("weights");
   const at::ScalarType own = call.inputs[0].dtype;
-  const bool is_plain = !call.input("weights") && !call.skips_nan();
-  const bool has_count = Averages && !is_plain;  // so the op is _saving_mean
-  const Tensor count = has_count ? slices.spread(call.results[1]) : Tensor();
+  const bool has_count = Averages && (call.input("weights") || call.skips_nan());
   Tensor grad = slices.spread(grads[0]);
-  if (Averages && grad.defined()) {
-    grad = adjoint("_mean_adjoint", {grad, count, slice_length(call.sizes(), slices.dims()),
-                                     is_plain ? own : widest_dtype(grad.scalar_type())});
-  }
 
   ByArgument gradients;
-  if (call.wants("weights")) {
-    Tensor of_weights = grad.defined() ? weights_gradient(call, slices, count, grad) : Tensor();
-    if (has_count && grads[1].defined()) {
-      const Tensor terms =
-          without_skipped(call, slices.spread(grads[1]).expand_symint(call.sizes()));
-      of_weights = plus(of_weights, at::sum_to(terms, weights_for_gradient(call).sym_sizes()));
-    }
-    gradients.set("weights", of_weights);
+  if (call.wants("weights") && has_count) {
+    gradients.set("weights", CountedMean(call, slices, grads).gradient_of_weights());
+  } else if (call.wants("weights")) {  // A weight adds its element to the sum.
+    gradients.set("weights", adjoint("_quadratic", {self_for_gradient(call),
+                                                    weights_for_gradient(call),
+                                                    {},
+                                                    {},
+                                                    {},
+                                                    {},
+                                                    grad,
+                                                    {},
+                                                    call.skips_nan(),
+                                                    {},
+                                                    {},
+                                                    {},
+                                                    narrowing_dtype(call)}));
   }
   if (!call.wants("self") || !grad.defined()) return gradients;
+  if (has_count && CountedMean::saves_mean(call)) {
+    gradients.set("self", CountedMean(call, slices, grads).gradient_of_self());
+    return gradients;
+  }
+  if (Averages) {
+    grad = adjoint("_mean_adjoint", {grad, has_count ? slices.spread(call.results[1]) : Tensor(),
+                                     slice_length(call.sizes(), slices.dims()),
+                                     has_count ? widest_dtype(grad.scalar_type()) : own});
+  }
   if (call.skips_nan()) {
     gradients.set("self", adjoint("_nansum_adjoint", {self_for_gradient(call), grad, weights}));
   } else if (weights.defined()) {
@@ -82,8 +136,12 @@ bool needs_count(const Arguments& call) {
 }
 
 Results saving_mean(const Arguments& call) {
-  return invoke("_saving_mean", {call["self"], call["dim"], call["keepdim"], call["dtype"],
-                                 call["weights"], call.skips_nan()});
+  const Tensor& weights = call.tensor("weights");
+  const bool saves_mean =
+      weights.defined() && (has_derivative(weights) || weights.scalar_type() == at::kDouble);
+  return invoke(saves_mean ? "_saving_weighted_mean" : "_saving_mean",
+                {call["self"], call["dim"], call["keepdim"], call["dtype"], call["weights"],
+                 call.skips_nan()});
 }
 
 template <bool Averages>
@@ -128,9 +186,11 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   differentiate(library, {"nansum"}, {sum_backward<false>, sum_forward<false>, both});
   save_to_differentiate(library, {"mean", "nanmean"}, saving_mean, needs_count,
                         {sum_backward<true>, sum_forward<true>});
-  differentiate(
-      library, {"_saving_mean"},
-      {sum_backward<true>, sum_forward<true>, {{"self", "weights", true}, {"weights"}}, {1}});
+  Formula counted{
+      sum_backward<true>, sum_forward<true>, {{"self", "weights", true}, {"weights"}}, {1}};
+  differentiate(library, {"_saving_mean"}, counted);
+  counted.saves_results = {0, 1, 2}, counted.constant_results = {2}, counted.rounded_results = 1;
+  differentiate(library, {"_saving_weighted_mean"}, counted);
   differentiate(library, {"cumsum"}, {cumsum_backward, cumsum_forward});
   differentiate(library, {"nancumsum"}, {cumsum_backward, cumsum_forward, self});
 }

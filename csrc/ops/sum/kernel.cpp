@@ -12,7 +12,8 @@ template <Weights W, class List>
 void sum_as(List types, const SumCall& call, const Plan& plan, Context& context) {
   with_type(types, call.dtype, [&]<class T>() {
     if constexpr (is_double_precision<T>) {
-      if (call.averages) return reduce(Float64Mean<T, W>{double(plan.length)}, plan, context);
+      if (call.averages)
+        return reduce(Float64Mean<T, W>{double(plan.length), call.scales_count}, plan, context);
     }
     reduce(Sum<T, W>{double(plan.length), call.averages}, plan, context);
   });

@@ -66,8 +66,10 @@ struct ConstantCheck<Complex128> {
 template <class T, Weights W>
 struct Float64Mean {
   using Inputs = typename Sum<T, W>::Inputs;
-  using Outputs = typename Sum<T, W>::Outputs;
   using Lane = typename Sum<T, W>::Lane;
+  // The fourth is the scale of the weights, which the second is in if it `scales_count`.
+  using Outputs =
+      std::conditional_t<are_given<W>, Types<T, double, Lane, double>, typename Sum<T, W>::Outputs>;
   static constexpr bool kOrdered = false, kIsCommon = W == Weights::Equal;
 
   template <class V>
@@ -77,6 +79,7 @@ struct Float64Mean {
   };
 
   double length;
+  bool scales_count;
 
   // Member by member, or GCC clears the state with `rep stos`, which doubles a short slice's time.
   template <class V>
@@ -129,10 +132,11 @@ struct Float64Mean {
 
   template <int K, class V>
   DIMWISE_INLINE auto finish(const State<V>& state) const {
-    const auto result = quotient().template finish<K, V>(state.sum);
-    if constexpr (K > 0 && are_given<W>) {
-      return result / state.scale();
-    } else if constexpr (K > 0) {
+    [[maybe_unused]] const auto result = quotient().template finish<K % 2, V>(state.sum);
+    if constexpr (K % 2 == 1 && are_given<W>) {
+      const Component<V> saved = scales_count ? state.saved_scale() : Component<V>(1);
+      return K == 1 ? result / (state.scale() / saved) : saved;
+    } else if constexpr (K == 1) {
       return result;
     } else if constexpr (are_given<W>) {  // Weights that add up to 0 give no mean.
       return select(is_zero(state.sum.weight.value()), result, state.check.constant_or(result));

@@ -11,10 +11,12 @@ namespace {
 
 class Sum final : public ArithmeticReduction {
  public:
-  enum Kind : uint8_t { Total, Mean, MeanAndCount };
+  enum Kind : uint8_t { Total, Mean, MeanAndCount, MeanAndStatistics };
 
   Sum(const Arguments& arguments, Kind kind)
-      : ArithmeticReduction(arguments, 0), averages_(kind != Total) {
+      : ArithmeticReduction(arguments, 0),
+        averages_(kind != Total),
+        saves_statistics_(kind == MeanAndStatistics) {
     const at::ScalarType own = weighted_dtype();
     TORCH_CHECK_NOT_IMPLEMENTED(
         !averages_ || !is_integral(given_dtype_.value_or(at::kFloat)), meta.op,
@@ -26,6 +28,12 @@ class Sum final : public ArithmeticReduction {
                          "pass dtype=torch.float64, or convert one of input and weights");
     }
     add_arithmetic_result(averages_ ? floating_dtype(own) : summed_dtype(own));
+    if (saves_statistics_) {
+      TORCH_CHECK(weights_.defined(), meta.op, "(): needs weights");
+      add_result(widest_dtype(meta.results[0].dtype));
+      add_result(at::kDouble), add_result(at::kDouble);
+      if (!scales_count()) meta.results.back().sizes.emplace_back(0);
+    }
     if (kind != MeanAndCount) return;
     TORCH_CHECK(weights_.defined() || meets_nan_to_skip(), meta.op,
                 "(): needs weights, or floats whose NaN it skips");
@@ -46,14 +54,25 @@ class Sum final : public ArithmeticReduction {
     if (weights_.defined()) planner.read(SumCall::kWeights, weights_);
   }
 
+  bool scales_count() const { return saves_statistics_ && weights_.scalar_type() == at::kDouble; }
+
+  // Autograd wants the unrounded mean after the rounded one, but the kernel has the count there.
+  void write(Planner& planner, at::TensorList results) const override {
+    if (!saves_statistics_) return planner.write(results);
+    const std::array outputs{results[0], results[2], results[1], results[3]};
+    planner.write(at::TensorList(outputs).slice(0, scales_count() ? 4 : 3));
+  }
+
   void launch(Plan& plan, Device& device) const override {
     if (is_logical_) return launch_count(CountCall::Any, self(), plan, device);
     if (self().scalar_type() == at::kBool && !averages_ && !weights_.defined())
       return launch_count(CountCall::HowMany, self(), plan, device);
-    device.run(SumCall{element(), averages_, weights_.defined(), meets_nan_to_skip()}, plan);
+    device.run(
+        SumCall{element(), averages_, weights_.defined(), meets_nan_to_skip(), scales_count()},
+        plan);
   }
 
-  bool averages_;
+  bool averages_, saves_statistics_;
 };
 
 class Cumsum final : public ArithmeticScan {
@@ -138,6 +157,16 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .is_private = true,
              .broadcasts = {"weights"}},
             describe_as<Sum>(Sum::MeanAndCount));
+  // This one also saves the mean that a gradient of the weights needs. For float64 weights, whose
+  // sum can leave the range, the count is that of the weights times `scale`.
+  define_op(library,
+            {.name = "_saving_weighted_mean",
+             .arguments = weighted + ", bool skip_nan=True",
+             .extent = Extent::Reduce,
+             .results = {"rounded", "mean", "count", "scale"},
+             .is_private = true,
+             .broadcasts = {"weights"}},
+            describe_as<Sum>(Sum::MeanAndStatistics));
 
   define_op(library,
             {.name = "cumsum",

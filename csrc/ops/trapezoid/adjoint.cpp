@@ -57,18 +57,49 @@ class IntegralAdjoint final : public Call {
     sizes[dim] = length - 1;
     const Tensor grad = meta.self().expand(sizes);
     sizes[dim] = length;
-    if (call_.flag("cumulative") && !grad.is_cpu() &&
-        results[0].sizes() == at::IntArrayRef(sizes)) {
-      const Scanned what = call_.flag("of_x") ? Scanned::GradientOfX : Scanned::GradientOfY;
-      return scan_intervals(what, samples, grad, results[0]);
-    }
+    const bool is_cumulative = call_.flag("cumulative"), of_x = call_.flag("of_x");
+    const bool is_summed = results[0].sizes() != at::IntArrayRef(sizes);
     const bool is_complex = std::ranges::any_of(meta.inputs, &Tensor::is_complex);
     const at::ScalarType widest = is_complex ? at::kComplexDouble : at::kDouble;
-    const GradientInPieces gradient(results[0], samples.y.expand(sizes), widest);
-    if (!call_.flag("cumulative") && !call_.flag("of_x") && !gradient.is_summed() &&
-        !has_inexact_widths(samples, is_complex))
+    if (!is_cumulative && !of_x && !is_summed && !has_inexact_widths(samples, is_complex))
       return spread_over_values(samples, results[0]);
+    if (grad.is_cpu()) return run_in_pieces(samples, grad, widest, results[0]);
 
+    if (!is_cumulative) return join_shares(samples, samples.y.expand(sizes), grad, results[0]);
+    const Scanned what = of_x ? Scanned::GradientOfX : Scanned::GradientOfY;
+    if (!is_summed) return scan_intervals(what, samples, grad, results[0]);
+    const Tensor shares = grad.new_empty(samples.ends(results[0]).sizes(), widest);
+    sum_interval_shares(what, samples, grad, shares);
+    join_shares(samples, results[0], shares, results[0]);
+  }
+
+  Results with_aten(const Arguments& arguments) const override {
+    return arguments.traits().decomposition(arguments);
+  }
+
+ private:
+  // Runs a PointSharesCall over the elements of `values`. For a running integral, `areas` holds the
+  // shares, and the values give only their shape.
+  void join_shares(const Samples& samples, const Tensor& values, const Tensor& areas,
+                   const Tensor& result) const {
+    const bool has_shares = call_.flag("cumulative");
+    Planner planner(values, samples.dim);
+    planner.read(PointSharesCall::kAreas, areas);
+    if (samples.x.defined() && !has_shares) planner.read(PointSharesCall::kCoordinates, samples.x);
+    planner.number_elements(kPositions, values.sizes());
+    planner.write(result);
+    const PointSharesCall kernel{element_for({values, areas, samples.x}), call_.flag("of_x"),
+                                 has_shares, samples.dx};
+    Device(result).run(kernel, planner.finish());
+  }
+
+  // `grad` has an element for each interval.
+  void run_in_pieces(const Samples& samples, const Tensor& grad, at::ScalarType widest,
+                     const Tensor& result) const {
+    const int64_t dim = samples.dim, length = samples.y.size(dim);
+    at::DimVector sizes(grad.sizes());
+    sizes[dim] = length;
+    const GradientInPieces gradient(result, samples.y.expand(sizes), widest);
     Pieces::for_formula(grad, grad.numel(), dim).for_runs([&](c10::ArrayRef<Piece> run) {
       Carry back(call_, Line(dim, true), length - 1);
       Tensor next;  // the share of the interval after the piece
@@ -97,11 +128,6 @@ class IntegralAdjoint final : public Call {
     gradient.finish();
   }
 
-  Results with_aten(const Arguments& arguments) const override {
-    return arguments.traits().decomposition(arguments);
-  }
-
- private:
   // All the intervals of a whole integral have its gradient, so a value's is a multiple of that.
   void spread_over_values(const Samples& samples, const Tensor& result) const {
     const auto write = [&](const Tensor& grad, const Tensor& to) {

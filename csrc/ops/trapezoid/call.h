@@ -25,6 +25,21 @@ struct IntervalScanCall {
   bool is_gradient;
   Points points;
   double half_width;  // if they are unread
+  // The gradient is one for each interval, summed over the lines that share it. The plan is then
+  // that of a scan's adjoint, whose inputs are the ends and the starts. See terms_cuda.h.
+  bool sums_shares = false;
+};
+
+// On a GPU, the gradient of the values or the coordinates, summed over the lines that share them.
+// kInput holds the values, and kPositions numbers the dim.
+struct PointSharesCall {
+  static constexpr Slot kAreas = input_slot(1);  // the gradient of each interval's area
+  static constexpr Slot kCoordinates = input_slot(3);
+
+  DType dtype;
+  bool of_coordinates;
+  bool has_shares;  // kAreas holds each interval's share already.
+  double width;     // if there are no coordinates
 };
 
 // A whole integral of real values with even steps, as a reduction of all but the first and the
@@ -45,8 +60,8 @@ struct Widths {
   double half_width;
 };
 
-// A whole integral on a GPU, as one reduction. The coordinates are real, and the offset of a
-// line's first one times the line's length fits an int64.
+// A whole integral on a GPU, as one reduction. The offset of a line's first coordinate
+// times the line's length fits an int64.
 struct TrapezoidSumCall {
   Widths widths;
 };

@@ -6,6 +6,7 @@
 
 #ifdef DIMWISE_GPU
 #include "ops/trapezoid/sum_cuda.h"
+#include "ops/trapezoid/terms_cuda.h"
 #endif
 
 namespace dimwise::DIMWISE_TARGET {
@@ -21,6 +22,9 @@ void run(const TrapezoidCall& call, const Plan& plan, Context& context) {
 
 void run(const IntervalScanCall& call, const Plan& plan, Context& context) {
   with_gpu_type(call.dtype, [&]<class T>() {
+#ifdef DIMWISE_GPU
+    if (call.sums_shares) return scan_adjoint(IntervalShares<T>{{}, {}, call}, {}, plan, context);
+#endif
     if constexpr (!is_complex<T>) {
       if (call.points == IntervalScanCall::Points::Unread) {
         return call.is_gradient ? scan(TrapezoidsGradient<T, false>{call}, {}, plan, context)
@@ -29,6 +33,22 @@ void run(const IntervalScanCall& call, const Plan& plan, Context& context) {
     }
     call.is_gradient ? scan(TrapezoidsGradient<T, true>{call}, {}, plan, context)
                      : scan(TrapezoidsBetweenPoints<T>{{}, call}, {}, plan, context);
+  });
+}
+
+void run(const PointSharesCall& call, [[maybe_unused]] const Plan& plan,
+         [[maybe_unused]] Context& context) {
+  with_gpu_type(call.dtype, [&]<class T>() {
+#ifdef DIMWISE_GPU
+    const auto& operands = plan.operands;
+    reduce_strided(PointShares<T>{{operands[kResult]},
+                                  call,
+                                  operands[kInput],
+                                  operands[PointSharesCall::kAreas],
+                                  operands[PointSharesCall::kCoordinates],
+                                  plan.along[0]},
+                   plan, context);
+#endif
   });
 }
 

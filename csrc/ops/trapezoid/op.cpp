@@ -83,8 +83,7 @@ class Integral final : private ExpandedInput, public Call {
   bool can_sum_by_position() const {
     if (!x_.defined()) return true;
     const int64_t length = meta.self().size(dim_);
-    return !x_.is_complex() &&
-           (x_.numel() == length || double(x_.storage().nbytes()) * double(length) < 0x1p62);
+    return x_.numel() == length || double(x_.storage().nbytes()) * double(length) < 0x1p62;
   }
 
   void sum_by_position(const Samples& samples, const Tensor& result) const {

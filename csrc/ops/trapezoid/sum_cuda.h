@@ -4,8 +4,7 @@
 // its length.
 #pragma once
 
-#include "cuda/memory/access.h"
-#include "ops/gradient/stencil.h"
+#include "ops/gradient/differences_cuda.h"
 #include "ops/sum/accumulator.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -48,19 +47,9 @@ struct TrapezoidSum {
   }
 
  private:
-  template <class C>
-  __device__ __forceinline__ double width_after(int64_t offset) const {
-    const auto read = [&](int64_t i) {
-      return convert<ComputeType<C>>(read_element<C>(coordinates, i));
-    };
-    return distance<C>(read(offset + stride), read(offset), sign_bit_of(coordinates.dtype));
-  }
-  __device__ __forceinline__ double half_width_after(int64_t offset) const {
-    if (!coordinates.data) return half_width;
-    if (coordinates.dtype == DType::Float) return width_after<float>(offset) * 0.5;
-    return (is_integral(coordinates.dtype) ? width_after<int64_t>(offset)
-                                           : width_after<double>(offset)) *
-           0.5;
+  __device__ __forceinline__ Lane half_width_after(int64_t offset) const {
+    if (!coordinates.data) return constant<Lane>(half_width);
+    return difference<Lane>(coordinates, offset + stride, offset) * 0.5;
   }
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/accumulator.h"
+#include "ops/variance/call.h"
 #include "ops/variance/moments.h"
 
 #ifdef DIMWISE_GPU
@@ -15,7 +16,7 @@ struct Variance {
   using Inputs = InputsWith<T, W>;
   using Lane = ComputeType<T>;
   using Outputs = Types<double, Lane, Lane>;
-  using Statistics = Types<double, Lane, Lane, double, double>;  // as in VarianceCall
+  using Statistics = Types<double, Lane, Lane, double, double, double>;  // as in VarianceCall
   using SliceInput = Lane;  // a centre to take the place of the mean
   static constexpr bool kOrdered = false, kIsCommon = W == Weights::Equal;
   template <class V>
@@ -60,10 +61,12 @@ struct Variance {
 
   template <int K, class V>
   DIMWISE_INLINE auto finish(const State<V>& state) const {
-    if constexpr (K == 3) {
-      return real_moments(state).count() / real_moments(state).weight_scale();
-    } else if constexpr (K == 4) {
-      const auto freedom = unscaled_divisor(real_moments(state));
+    if constexpr (K >= VarianceCall::kCount) {
+      const auto& moments = real_moments(state);
+      const auto saved = moments.saved_weight_scale(), excess = moments.weight_scale() / saved;
+      if constexpr (K == VarianceCall::kScale) return saved;
+      if constexpr (K == VarianceCall::kCount) return moments.count() / excess;
+      const auto freedom = divisor(moments) / excess;
       return zero_if(is_nan(freedom), freedom);
     } else if constexpr (K > 0) {
       return each_part<V>(state, [](const auto& part) {
@@ -135,10 +138,6 @@ struct Variance {
       if (analytic) return freedom(pairs / count * (2 * correction), count * (correction - 1));
     }
     return freedom(count, moments.weight_scale() * correction);
-  }
-  template <class U, class V>
-  DIMWISE_INLINE V unscaled_divisor(const Moments<U, V, W>& moments) const {
-    return divisor(moments) / moments.weight_scale();
   }
 
   template <class V>

@@ -1,7 +1,6 @@
-// The gradient of a variance's input, and what its derivative with `aweights` needs of them.
+// The adjoint ops of a variance, which a weighted mean shares: the gradients of the elements and of
+// the weights, from the incoming gradients and the saved statistics, and the divisor for aweights.
 #include "glue/autograd/adjoint.h"
-
-#include <ATen/ops/scalar_tensor.h>
 
 #include "ops/variance/aweights.h"
 #include "ops/variance/coefficients.h"
@@ -9,44 +8,131 @@
 namespace dimwise {
 namespace {
 
-// From the gradients of the spread and of the mean, and the statistics of _saving_variance.
-// Without a count and a freedom, every element counts once.
-class VarianceAdjoint final : public Adjoint {
+// `grad` is the gradient of the spread. `count` and `freedom` are sums of the weights times
+// `scale`. With `counts`, the weights are aweights, and each element counts so many times.
+class FromStatistics : public Adjoint {
+ protected:
+  explicit FromStatistics(const Arguments& arguments) : Adjoint(arguments) {
+    const bool has_grad = !call["grad"].isNone(), has_count = !call["count"].isNone();
+    TORCH_CHECK(!has_grad || (!call["spread"].isNone() && has_count != call["freedom"].isNone()),
+                meta.op, "(): grad needs spread, and both or neither of count and freedom");
+    for (const char* name : {"scale", "counts"}) {
+      TORCH_CHECK(call[name].isNone() || (has_count && !call["weights"].isNone()), meta.op,
+                  "(): ", name, " needs weights and count");
+    }
+  }
+
+  // Runs a map of map/maps.h on a part of the tensors. `unit` is the spread, or is undefined.
+  void run_map(MapCall::Kind kind, PartOf part_of, const Tensor& unit, const Tensor& to) const {
+    const auto given = [&](ArgumentName name) { return part_of(call.tensor(name)); };
+    const bool has_grad = !call["grad"].isNone();
+    MapPlan plan(part_of(self()), given("weights"),
+                 {given("centre"),
+                  given("residual"),
+                  {has_grad ? part_of(unit) : Tensor(), 1},
+                  given("grad"),
+                  given("mean_grad"),
+                  {given("count"), 1},
+                  {has_grad ? given("freedom") : Tensor(), 1},
+                  {given("scale"), 1}},
+                 to, given("counts"));
+    if (kind == MapCall::Quadratic)
+      plan.element = element_for({self(), call.tensor("weights"), call.tensor("counts")});
+    if (!call["scale"].isNone() && !has_imaginary_part(plan.element)) plan.element = DType::Double;
+    const double correction = call.real("correction");
+    const SpreadOptions options{
+        .is_spread = true,
+        .takes_root = call.takes_root(),
+        .count = kind == MapCall::Affine ? length() : 1,
+        .freedom = kind == MapCall::Affine && has_grad ? std::max(length() - correction, 0.0) : 1,
+        .correction = correction,
+        .is_analytic = call.flag("analytic"),
+        .of_counts = call.flag("of_counts")};
+    plan.run<MapCall>(kind, call.skips_nan(), !has_grad, options, narrowing());
+  }
+
+  // The CPU's maps read no third operand, and round to no narrower dtype.
+  bool has_kernel() const {
+    return !self().is_cpu() || (call["counts"].isNone() && !narrowing_dtype(call));
+  }
+};
+
+// The gradient of the elements. Without a count, every element counts once.
+class VarianceAdjoint final : public FromStatistics {
  public:
-  explicit VarianceAdjoint(const Arguments& arguments) : Adjoint(arguments) {
-    TORCH_CHECK(call["count"].isNone() == call["freedom"].isNone(), meta.op,
-                "(): count and freedom go together");
+  explicit VarianceAdjoint(const Arguments& arguments) : FromStatistics(arguments) {
     add_gradient_of_self();
   }
 
   static Tensor expand(const Arguments& call) {
-    Tensor count = call.tensor("count"), freedom = call.tensor("freedom");
-    if (!count.defined()) {
-      count = at::scalar_tensor(slice_length(call.self().sym_sizes(), dims_of(call)),
-                                call.tensor("spread").options());
-      freedom = (count - call.real("correction")).clamp_min(0);
-    }
-    const auto [unit, slope, offset] = Coefficients(
-        call, call.tensor("grad"), call.tensor("mean_grad"), call.tensor("spread"), count, freedom);
+    const auto [unit, slope, offset] = Coefficients(call);
+    Tensor weights = call.tensor("weights"), factors = call.tensor("scale");
+    if (const Tensor& counts = call.tensor("counts"); counts.defined())
+      weights = joint_weights(weights, std::exchange(factors, counts));
     return affine(call.self(), {call.tensor("centre"), call.tensor("residual"), unit, slope, offset,
-                                call.tensor("weights"), call.skips_nan()});
+                                weights, call.skips_nan(), factors});
   }
 
   void run(at::TensorList results) const override {
-    const Tensor &grad = call.tensor("grad"), &mean_grad = call.tensor("mean_grad");
-    const double freedom = grad.defined() ? std::max(length() - call.real("correction"), 0.0) : 1;
-    MapPlan(self(), call.tensor("weights"),
-            {call.tensor("centre"),
-             call.tensor("residual"),
-             {call.takes_root() && grad.defined() ? call.tensor("spread") : Tensor(), 1},
-             grad,
-             mean_grad,
-             {mean_grad.defined() ? call.tensor("count") : Tensor(), 1},
-             call.tensor("freedom")},
-            results[0])
-        .run<MapCall>(call["count"].isNone() ? MapCall::Affine : MapCall::CountedAffine,
-                      call.skips_nan(), false,
-                      SpreadOptions{true, call.takes_root(), length(), freedom});
+    if (!has_kernel()) return void(results[0].copy_(expand(call)));
+    run_map(call["count"].isNone() ? MapCall::Affine : MapCall::CountedAffine, all_of,
+            call.takes_root() ? call.tensor("spread") : Tensor(), results[0]);
+  }
+};
+
+// The gradient of the weights, or of the counts, summed to their shape.
+//
+// A weight moves the mean by (x - mean) / count, and the sum of squares by |x - centre|^2. It also
+// adds to the freedom, so it moves the variance by (|x - centre|^2 - variance) / freedom. With
+// aweights the freedom is W - correction sum(a^2) / W, where W is the count, and its derivative by
+// an aweight a is not 1 but 2 - (freedom + 2 correction a) / W.
+class WeightsAdjoint final : public FromStatistics {
+ public:
+  explicit WeightsAdjoint(const Arguments& arguments) : FromStatistics(arguments) {
+    TORCH_CHECK(!call.flag("of_counts") || !call["counts"].isNone(), meta.op,
+                "(): of_counts needs counts");
+    add_gradient_of(call.tensor(call.flag("of_counts") ? "counts" : "weights"));
+  }
+
+  static Tensor expand(const Arguments& call) {
+    const auto [unit, slope, offset] = Coefficients(call);
+    const Tensor &count = call.tensor("count"), &freedom = call.tensor("freedom"),
+                 &counts = call.tensor("counts"), &scale = call.tensor("scale");
+    Tensor c0, c2, by_weight;
+    if (slope.defined()) {
+      c2 = unit.defined() ? times_or_zero(unit, slope / 2) : slope / 2;
+      c0 = -(unit.defined() ? c2 : times_or_zero(call.tensor("spread"), c2));
+    }
+    if (const Tensor& grad = call.tensor("freedom_grad"); grad.defined())
+      c0 = plus(c0, replaced(grad, freedom.eq(0), 0));
+    if (call.flag("analytic") && c0.defined()) {
+      by_weight = times_or_zero(c0, -2 * call.real("correction") / count);
+      c0 = times_or_zero(c0, 2 - freedom / count);
+    }
+    c0 = plus(c0, call.tensor("count_grad"));
+
+    const auto quadratic = [&](const Tensor& own, const Tensor& by_own, const Tensor& other,
+                               const Tensor& by_other) {
+      return adjoint("_quadratic", {call["self"], own, call["centre"], call["residual"], unit, c0,
+                                    offset, c2, call.skips_nan(), by_own,
+                                    other.defined() ? joint_weights(other, scale) : scale, by_other,
+                                    call["dtype"]});
+    };
+    // Each kind of weights is a factor of the other's derivative, and a count is not squared.
+    if (call.flag("of_counts"))
+      return quadratic(counts, {}, call.tensor("weights"),
+                       by_weight.defined() ? by_weight / 2 : by_weight);
+    if (by_weight.defined() && scale.defined()) by_weight = by_weight * scale;
+    return quadratic(call.tensor("weights"), by_weight, counts, {});
+  }
+
+  void run(at::TensorList results) const override {
+    // Only a higher derivative has gradients of the count and the freedom.
+    if (!has_kernel() || !call["count_grad"].isNone() || !call["freedom_grad"].isNone())
+      return void(results[0].copy_(as_described(call, expand(call))[0]));
+    map_and_sum(results[0], [&](PartOf part_of, const Tensor& to) {
+      run_map(MapCall::Quadratic, part_of, call.tensor("spread"), to);
+    });
   }
 };
 
@@ -89,11 +175,22 @@ class Freedom final : public Adjoint {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  const auto arguments = [](const char* weights, const char* count, const char* rest) {
+    return c10::str(
+        "Tensor self, Tensor? grad, Tensor? mean_grad, Tensor? centre, Tensor? residual, "
+        "Tensor? spread, ",
+        count, " count, Tensor? freedom, ", weights,
+        " weights, Tensor? scale, Tensor? counts, float correction, bool root, bool skip_nan, ",
+        rest);
+  };
   define_adjoint<VarianceAdjoint>(library, "_variance_adjoint",
-                                  "Tensor self, Tensor? grad, Tensor? mean_grad, Tensor centre, "
-                                  "Tensor? residual, Tensor spread, "
-                                  "Tensor? count, Tensor? freedom, Tensor? weights, int[1] dim, "
-                                  "float correction, bool root, bool skip_nan");
+                                  arguments("Tensor?", "Tensor?", "int[1] dim").c_str());
+  define_adjoint<WeightsAdjoint>(
+      library, "_weights_adjoint",
+      arguments("Tensor", "Tensor",
+                "bool analytic, bool of_counts, Tensor? count_grad, Tensor? freedom_grad, "
+                "ScalarType? dtype=None")
+          .c_str());
   define_adjoint<Freedom>(library, "_freedom",
                           "Tensor self, Tensor aweights, int[1] dim, float correction, bool "
                           "skip_nan, Tensor? weights=None");

@@ -11,9 +11,10 @@
 
 namespace dimwise {
 
-// For float64 `aweights`, powers of two that bring each slice's total within 2^64 of 1, in a shape
-// that broadcasts to theirs. Multiplying by them changes no variance, and keeps formulas in range
-// that square the weights or divide by their total. Undefined for narrower dtypes, which need none.
+// For float64 `aweights` beside counts, powers of two that bring each slice's total within 2^64 of
+// 1, in a shape that broadcasts to theirs. Multiplying by them changes no variance, and keeps
+// formulas in range that square the weights or divide by their total. Undefined for narrower
+// dtypes, which need none.
 inline Tensor scale_of_aweights(const Arguments& call, const Tensor& aweights,
                                 const Tensor& counts) {
   if (aweights.scalar_type() != at::kDouble) return {};
@@ -22,10 +23,7 @@ inline Tensor scale_of_aweights(const Arguments& call, const Tensor& aweights,
   const at::DimVector reduced = dims_in(along, x.dim());
   const at::IntArrayRef dims = reduced;
   // Elements that do not count must not set the scale: their weights may be anything.
-  const Tensor totals =
-      counts.defined()   ? adjoint("_freedom", {x, a, dims, 0.0, call.skips_nan(), counts.detach()})
-      : call.skips_nan() ? adjoint("_numbers", {x, dims, a})
-                         : dimwise::sum(filling_slices(a, x.sym_sizes(), along), dims, true);
+  const Tensor totals = adjoint("_freedom", {x, a, dims, 0.0, call.skips_nan(), counts.detach()});
   const Tensor shared =
       at::sum_to(totals.nan_to_num(), shape_from_dim_mask(a.sym_sizes(), along, true));
   const Tensor exponent = shared.log2().nan_to_num(0, 1023, 0).clamp(-1023, 1023);

@@ -1,35 +1,38 @@
-// The gradient of x in a variance is weight ((x - centre) / unit slope + offset).
+// The gradient of x in a variance is weight ((x - centre) / unit slope + offset). This makes each
+// slice's three coefficients from the arguments of an adjoint op, with ops that can be
+// differentiated. A first derivative's kernel makes its own, in map/maps.h.
 #pragma once
 
-#include <ATen/ops/zeros_like.h>
+#include <ATen/ops/scalar_tensor.h>
 
 #include "glue/autograd/tools.h"
 
 namespace dimwise {
 
-// For each slice, from ops that can be differentiated. The kernel of a first derivative makes its
-// own, in Affine::prepare(). `unit` and `offset` may be undefined, and so may either gradient.
+// The slope is undefined without a gradient of the spread, the offset without one of the mean, and
+// the unit unless the spread is a deviation.
 struct Coefficients {
   Tensor unit, slope, offset;
 
-  Coefficients(const Arguments& call, const Tensor& spread_grad, const Tensor& mean_grad,
-               const Tensor& spread, const Tensor& count, const Tensor& freedom) {
-    const bool is_plain = !call.tensor("weights").defined() && !call.skips_nan();
-    if (spread_grad.defined()) {
-      const Tensor grad = wide(spread_grad),
-                   factor = freedom.reciprocal() * (call.takes_root() ? 1 : 2);
-      slope = is_plain ? grad * factor : times_or_zero(grad, factor);
-      if (call.takes_root()) {  // a constant has no derivative, and gets 0 as in torch
-        const Tensor is_constant = spread.eq(0);
+  explicit Coefficients(const Arguments& call) {
+    Tensor count = call.tensor("count"), freedom = call.tensor("freedom");
+    const bool is_plain = !count.defined();
+    if (is_plain) {
+      count = at::scalar_tensor(slice_length(call.self().sym_sizes(), dims_of(call)),
+                                call.self().options().dtype(at::kDouble));
+      freedom = (count - call.real("correction")).clamp_min(0);
+    }
+    if (const Tensor& grad = call.tensor("grad"); grad.defined()) {
+      const Tensor factor = freedom.reciprocal() * (call.takes_root() ? 1 : 2);
+      slope = is_plain ? wide(grad) * factor : times_or_zero(wide(grad), factor);
+      if (call.takes_root()) {  // A constant has no derivative, and gets 0 as in torch.
+        const Tensor &spread = call.tensor("spread"), is_constant = spread.eq(0);
         unit = replaced(spread, is_constant, 1);
         slope = replaced(slope, is_constant, 0);
       }
-    } else {
-      slope = at::zeros_like(spread);
     }
-    if (!mean_grad.defined()) return;
-    offset =
-        is_plain ? wide(mean_grad) / count : times_or_zero(wide(mean_grad), count.reciprocal());
+    if (const Tensor& grad = call.tensor("mean_grad"); grad.defined())
+      offset = is_plain ? wide(grad) / count : times_or_zero(wide(grad), count.reciprocal());
   }
 };
 

@@ -1,30 +1,34 @@
 // Derivatives of the variance family.
 //
-// Under autograd each op is _saving_variance, or with both kinds of weights _moments, rounded. They
-// save float64 statistics, from which the gradient is one pass: 2 (x - mean) / freedom for a
-// variance, and half of that over a deviation.
+// Under autograd each op is _saving_variance. It saves float64 statistics, from which each gradient
+// is one map: for an element, 2 (x - mean) / freedom of a variance, and half of that over a
+// deviation. The CPU has no kernel for both kinds of weights, so that call is _moments, rounded.
 #include "ops/variance/aweights.h"
-#include "ops/variance/coefficients.h"
 
 namespace dimwise {
 namespace {
 
 Results as_moments(const Arguments& call) {
-  Tensor weights = call.tensor("weights"), aweights = call.tensor("aweights");
-  if (aweights.defined()) {
-    const Tensor scale = scale_of_aweights(call, aweights, weights);
-    if (scale.defined()) aweights = aweights * scale;
-  }
-  const bool has_only_aweights = !weights.defined() && aweights.defined();
-  if (has_only_aweights) std::swap(weights, aweights);
-  const auto or_none = [](const Tensor& x) { return x.defined() ? x : c10::IValue(); };
-  Stack arguments{call["self"],      call["dim"],      call["correction"],
-                  call["keepdim"],   or_none(weights), call["mean"],
-                  call.takes_root(), call.skips_nan(), has_only_aweights};
-  if (!aweights.defined()) return invoke("_saving_variance", std::move(arguments));
-  arguments.emplace_back(aweights);
+  const bool has_aweights = !call["aweights"].isNone();
+  const bool has_only_aweights = has_aweights && call["weights"].isNone();
+  Stack arguments{call["self"],
+                  call["dim"],
+                  call["correction"],
+                  call["keepdim"],
+                  call[has_only_aweights ? "aweights" : "weights"],
+                  call["mean"],
+                  call.takes_root(),
+                  call.skips_nan(),
+                  has_only_aweights,
+                  has_only_aweights ? c10::IValue() : call["aweights"]};
+  if (!has_aweights || has_only_aweights || !call.self().is_cpu())
+    return invoke("_saving_variance", std::move(arguments));
+  const Tensor& aweights = call.tensor("aweights");
+  if (const Tensor scale = scale_of_aweights(call, aweights, call.tensor("weights"));
+      scale.defined())
+    arguments.back() = aweights * scale;
   const Results saved = invoke("_moments", std::move(arguments));
-  return {saved[0].clone(), saved[1].clone()};  // which the user may change in place
+  return {saved[0].clone(), saved[1].clone()};  // The user may change these in place.
 }
 
 bool has_both_weights(const Record& call) {
@@ -52,81 +56,100 @@ Tensor freedom_of(const Record& call, const Slices& slices, const Tensor& count)
                  : (count - correction).clamp_min(0);
 }
 
+// Each slice's statistics, as views that broadcast to the input. Those after the residual are
+// undefined where the call needs none.
+struct SavedMoments {
+  Tensor spread, mean, residual, count, freedom, scale;
+
+  SavedMoments(const Record& call, const Slices& slices)
+      : spread(slices.spread(call.results[0])),
+        mean(slices.spread(call.results[1])),
+        residual(slices.spread(call.results[2])) {
+    if (!call.input("weights") && !call.skips_nan() && !call.input("mean")) return;
+    if (call.results.size() <= VarianceCall::kCount) {  // _moments saves neither.
+      count = has_both_weights(call) ? analytic_freedom(call, slices, 0)
+                                     : slices.count(spread.options());
+      freedom = freedom_of(call, slices, count);
+      return;
+    }
+    count = slices.spread(call.results[VarianceCall::kCount]);
+    freedom = slices.spread(call.results[VarianceCall::kFreedom]);
+    for (const char* name : {"weights", "aweights"}) {
+      if (call.input(name) && call.input(name)->dtype == at::kDouble)
+        scale = slices.spread(call.results[VarianceCall::kScale]);
+    }
+  }
+};
+
 ByArgument moments_backward(const Record& call, const Results& grads) {
   const Slices slices(call);
-  // Unlike _moments, _saving_variance has a count and a freedom, which only weights move.
-  const bool is_saving = grads.size() > VarianceCall::kFreedom;
-  const auto of = [&](const Results& each, size_t k) {
-    return k < each.size() ? slices.spread(each[k]) : Tensor();
+  const auto grad_of = [&](size_t k) {
+    return k < grads.size() ? slices.spread(grads[k]) : Tensor();
   };
-  const Tensor spread = of(call.results, 0), mean = of(call.results, 1),
-               residual = of(call.results, 2);
-  const Tensor spread_grad = of(grads, 0), mean_grad = of(grads, 1);
+  const Tensor spread_grad = grad_of(0), mean_grad = grad_of(1);
   const bool moves_elements = spread_grad.defined() || mean_grad.defined();
-  if (!moves_elements && !call.wants("weights")) return {};
-  const bool has_count = is_saving && (call.input("weights") || call.skips_nan());
-  Tensor count, freedom;
-  if (has_count)
-    count = of(call.results, VarianceCall::kCount),
-    freedom = of(call.results, VarianceCall::kFreedom);
+  if (!moves_elements && !call.wants("weights") && !call.wants("aweights")) return {};
 
-  const bool is_centred = call.input("mean");
-  const Tensor centre = is_centred ? call.tensor("mean") : mean,
-               low = is_centred ? Tensor() : residual;
-  const Tensor &weights = call.tensor("weights"), &aweights = call.tensor("aweights");
+  const SavedMoments saved(call, slices);
+  const bool is_centred = call.input("mean"), has_both = has_both_weights(call);
+  const Tensor centre = is_centred ? call.tensor("mean") : saved.mean,
+               residual = is_centred ? Tensor() : saved.residual;
+  const char* const main_weights = has_both ? "aweights" : "weights";
+  // The expansions make no copy of a gradient for which the CPU has no kernel.
+  const auto call_adjoint = has_both && saved.spread.is_cpu() ? expanded_adjoint : adjoint;
+  const double correction = call.real("correction");
+
   ByArgument gradients;
-  if (is_saving && moves_elements && call.wants("self")) {
-    gradients.set("self", adjoint("_variance_adjoint",
-                                  {self_for_gradient(call), spread_grad, mean_grad, centre, low,
-                                   spread, count, freedom, weights, slices.dims(),
-                                   call.real("correction"), call.takes_root(), call.skips_nan()}));
+  if (moves_elements && call.wants("self")) {
+    gradients.set("self",
+                  call_adjoint("_variance_adjoint",
+                               {self_for_gradient(call), spread_grad, mean_grad, centre, residual,
+                                saved.spread, saved.count, saved.freedom, call[main_weights],
+                                saved.scale, has_both ? call["weights"] : c10::IValue(), correction,
+                                call.takes_root(), call.skips_nan(), slices.dims()}));
   }
-  if (is_saving && !call.wants("mean") && !call.wants("weights")) return gradients;
-
-  if (!has_count) {
-    count =
-        has_both_weights(call) ? analytic_freedom(call, slices, 0) : slices.count(spread.options());
-    if (spread_grad.defined()) freedom = freedom_of(call, slices, count);
+  if (spread_grad.defined() && call.wants("mean")) {
+    // A centre has the gradient of one element that lies there and has its slice's whole weight.
+    const bool stays_narrow =
+        !call.unrounded &&
+        TORCH_STATICALLY_KNOWN_TRUE(centre.sym_numel().sym_eq(saved.spread.sym_numel()));
+    const Tensor each =
+        (stays_narrow ? centre : wide(centre)).expand_symint(saved.spread.sym_sizes());
+    gradients.set("mean", adjoint("_variance_adjoint", {each,
+                                                        spread_grad,
+                                                        {},
+                                                        saved.mean,
+                                                        saved.residual,
+                                                        saved.spread,
+                                                        saved.count,
+                                                        saved.freedom,
+                                                        saved.count,
+                                                        {},
+                                                        {},
+                                                        correction,
+                                                        call.takes_root(),
+                                                        false,
+                                                        slices.dims()}));
   }
-  const Coefficients coefficients(call, spread_grad, mean_grad, spread, count, freedom);
-  const Tensor &unit = coefficients.unit, &slope = coefficients.slope,
-               &offset = coefficients.offset;
-  const auto off_centre = [&] { return wide(centre) - mean - residual; };
-  if (call.wants("mean")) {
-    const Tensor pull = times_or_zero(unit.defined() ? off_centre() / unit : off_centre(), slope);
-    gradients.set("mean", times_or_zero(pull, count));
-  }
-  if (!is_saving && call.wants("self")) {
-    gradients.set("self", affine(self_for_gradient(call), {centre, low, unit, slope, offset,
-                                                           weights, call.skips_nan(), aweights}));
-  }
-  if (call.wants("weights") || call.wants("aweights")) {
-    // A weight moves the variance by (|x - centre|^2 - variance) / freedom, and the mean towards x.
-    const Tensor c2 = unit.defined() ? times_or_zero(unit, slope / 2) : slope / 2;
-    Tensor c0 = -(unit.defined() ? c2 : times_or_zero(spread, c2)), by_weight;
-    if (const Tensor grad = of(grads, VarianceCall::kFreedom); grad.defined())
-      c0 = c0 + replaced(grad, freedom.eq(0), 0);
-    // An aweight a adds 2 - (freedom + 2 correction a) / count to the freedom, and not 1.
-    if (analytic_weights(call) && freedom.defined()) {
-      by_weight = times_or_zero(c0, -2 * call.real("correction") / count);
-      c0 = times_or_zero(c0, 2 - freedom / count);
-    }
-    c0 = plus(c0, of(grads, VarianceCall::kCount));
-    if (is_centred && offset.defined()) c0 = c0 + times_or_zero(off_centre().conj(), offset);
-    const auto set = [&](const char* name, const Tensor& by_own, const Tensor& factors,
-                         const Tensor& by_factor) {
-      if (!call.wants(name)) return;
-      gradients.set(
-          name, adjoint("_quadratic",
-                        {call.self_for_kernels, weights_for_gradient(call, name), centre, low, unit,
-                         c0, offset, c2, call.skips_nan(), by_own, factors, by_factor}));
+  for (const std::string_view name : {"weights", "aweights"}) {
+    if (!call.wants(name)) continue;
+    const auto as_wanted = [&](const char* argument) {
+      return argument == name ? weights_for_gradient(call, argument) : call.tensor(argument);
     };
-    if (has_both_weights(call)) {  // each is the other's factor, and a weight is not squared
-      set("aweights", by_weight, weights, {});
-      set("weights", {}, aweights, by_weight.defined() ? by_weight / 2 : by_weight);
-    } else {
-      set("weights", by_weight, {}, {});
-    }
+    const auto gradient = [&](const Tensor& of_spread, const Tensor& of_mean, const Tensor& about,
+                              const Tensor& low, const Tensor& of_count, const Tensor& of_freedom) {
+      return call_adjoint("_weights_adjoint",
+                          {call.self_for_kernels, of_spread, of_mean, about, low, saved.spread,
+                           saved.count, saved.freedom, as_wanted(main_weights), saved.scale,
+                           has_both ? as_wanted("weights") : Tensor(), correction,
+                           call.takes_root(), call.skips_nan(), analytic_weights(call) != nullptr,
+                           name != main_weights, of_count, of_freedom});
+    };
+    Tensor found = gradient(spread_grad, is_centred ? Tensor() : mean_grad, centre, residual,
+                            grad_of(VarianceCall::kCount), grad_of(VarianceCall::kFreedom));
+    if (is_centred && mean_grad.defined())
+      found = found + gradient({}, mean_grad, saved.mean, saved.residual, {}, {});
+    gradients.set(name, found);
   }
   return gradients;
 }
@@ -142,7 +165,9 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
                   .saves_results = {0, 1, 2},
                   .constant_results = {2}};
   differentiate(library, {"_moments"}, formula);
-  formula.saves_results = {0, 1, 2, VarianceCall::kCount, VarianceCall::kFreedom};
+  formula.saves_results = {
+      0, 1, 2, VarianceCall::kCount, VarianceCall::kFreedom, VarianceCall::kScale};
+  formula.constant_results = {2, VarianceCall::kScale};
   formula.rounded_results = 2;
   differentiate(library, {"_saving_variance"}, formula);
 }

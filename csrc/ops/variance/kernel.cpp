@@ -2,7 +2,10 @@
 // an engine.
 #include "ops/engines.h"
 #include "ops/variance/accumulator.h"
-#include "ops/variance/call.h"
+
+#ifdef DIMWISE_GPU
+#include "ops/variance/both_weights_cuda.h"
+#endif
 
 namespace dimwise::DIMWISE_TARGET {
 namespace {
@@ -19,6 +22,9 @@ void variance_as(List types, const VarianceCall& call, const Plan& plan, Context
 }  // namespace
 
 void run(const VarianceCall& call, const Plan& plan, Context& context) {
+#ifdef DIMWISE_GPU
+  if (call.has_counts) return reduce_with_both_weights(call, plan, context);
+#endif
   if (call.skips_nan) {
     return call.weighted ? variance_as<Weights::GivenNotNan>(WideTypes{}, call, plan, context)
                          : variance_as<Weights::NotNan>(WideTypes{}, call, plan, context);

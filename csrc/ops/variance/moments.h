@@ -54,6 +54,13 @@ struct Moments {
       return V(1);
     }
   }
+  DIMWISE_INLINE V saved_weight_scale() const {
+    if constexpr (kScalesWeights) {
+      return weight.saved_scale();
+    } else {
+      return V(1);
+    }
+  }
   DIMWISE_INLINE V mean() const { return pivot + drift(); }
   // What the rounding of mean() loses.
   DIMWISE_INLINE V residual() const {

@@ -34,7 +34,7 @@ class Variance final : public Reduction {
       analytic_ = true;
       counts_ = std::exchange(weights_, add_weights(meta, along, "aweights", aweights));
     }
-    TORCH_CHECK(wanted != Statistics::Unrounded || !analytic_ ||
+    TORCH_CHECK(!arguments.traits().is_private || !analytic_ ||
                     (has_both_weights() && !arguments.flag("analytic")),
                 meta.op, "(): takes aweights only beside weights that are not analytic");
     analytic_ |= arguments.flag("analytic") && weights_.defined();
@@ -46,19 +46,22 @@ class Variance final : public Reduction {
     const at::ScalarType mean = wanted == Statistics::Unrounded ? widest_dtype(dtype) : dtype;
     add_result(c10::toRealValueType(mean));
     if (wanted != Statistics::Spread) add_result(mean);
-    if (wanted == Statistics::Unrounded) add_result(mean);
+    if (wanted == Statistics::Unrounded)  // The counts take the slot of a third output.
+      has_both_weights() ? add_statistic(2, mean) : add_result(mean);
     if (wanted != Statistics::Saving) return;
     add_statistic(0);
     for (const int k : {1, 2}) add_statistic(k, widest_dtype(dtype));
-    for (const int k : {VarianceCall::kCount, VarianceCall::kFreedom}) {
+    // A statistic that backward can do without is left empty.
+    const bool is_counted = weights_.defined() || skips_nan_ || centre_.defined();
+    for (const int k : {VarianceCall::kCount, VarianceCall::kFreedom, VarianceCall::kScale}) {
       add_statistic(k);
-      // Where every element counts once they are left empty, since backward knows them.
-      if (!weights_.defined() && !skips_nan_) meta.results.back().sizes.emplace_back(0);
+      if (k == VarianceCall::kScale ? !has_float64_weights() : !is_counted)
+        meta.results.back().sizes.emplace_back(0);
     }
   }
 
   void run(at::TensorList results) const override {
-    if (has_both_weights()) return run_with_both_weights(results);
+    if (has_both_weights() && self().is_cpu()) return run_with_both_weights(results);
     warn_of_no_freedom();
     // A GPU's kernel asserts that no weight is negative.
     if (!weights_.defined() || !self().is_cpu()) return Reduction::run(results);
@@ -101,6 +104,11 @@ class Variance final : public Reduction {
 
  private:
   bool has_both_weights() const { return counts_.defined(); }
+  bool has_float64_weights() const {
+    return std::ranges::any_of(std::array{&weights_, &counts_}, [](const Tensor* weights) {
+      return weights->defined() && weights->scalar_type() == at::kDouble;
+    });
+  }
 
   void check_signs() const {
     const char* const op = !arguments_.traits().is_private ? meta.op : takes_root_ ? "std" : "var";
@@ -110,6 +118,7 @@ class Variance final : public Reduction {
 
   void read_elements(Planner& planner) const override {
     if (weights_.defined()) planner.read(VarianceCall::kWeights, weights_);
+    if (has_both_weights()) planner.read(VarianceCall::kCounts, counts_);
   }
 
   void read_slices(Planner& planner) const override {
@@ -121,10 +130,12 @@ class Variance final : public Reduction {
                       skips_nan_, weights_.defined(), analytic_};
     if (call.weighted)
       call.rounding = rounding_of_weights(analytic_ ? at::kDouble : weights_.scalar_type());
+    if (has_both_weights())
+      call.has_counts = true, call.count_rounding = rounding_of_weights(counts_.scalar_type());
     device.run(call, plan);
   }
 
-  // A kernel reads one kind, so their product is made a piece at a time.
+  // The CPU's kernel reads one kind of weights, so their product is made a piece at a time.
   void run_with_both_weights(at::TensorList results) const {
     check_signs();
     const Tensor x = with_rank(self(), 1), counts = with_rank(counts_, x.dim());
@@ -153,7 +164,16 @@ class Variance final : public Reduction {
         AnalyticWeights::in_pieces(arguments_, counts_, weights_, scale);
     const Tensor factor = replaced(whole / freedom, has_none, skips_nan_ ? NAN : INFINITY);
     moments[0].mul_(takes_root_ ? factor.sqrt() : factor);
-    for (size_t i = 0; i < results.size(); ++i) results[i].copy_(moments[i].view_as(results[i]));
+    Results found = moments;
+    if (results.size() > moments.size()) {  // _saving_variance
+      found.insert(found.begin(), {moments[0], moments[1]});
+      found.insert(found.end(),
+                   {whole, replaced(freedom, has_none, 0), scale.defined() ? scale : none + 1});
+    }
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (results[i].numel() > 0)
+        results[i].copy_(found[i].expand_as(moments[0]).reshape_as(results[i]));
+    }
   }
 
   // Not a part of the meta function, where it would put a guard on a symbolic size.
@@ -275,13 +295,14 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
             describe_as<Variance>(Statistics::Unrounded));
   define_op(library,
             {.name = "_saving_variance",
-             .arguments = centred + ", bool root=False, bool skip_nan=False, bool analytic=False",
+             .arguments =
+                 centred + ", bool root=False, bool skip_nan=False, bool analytic=False" + analytic,
              .extent = Extent::Reduce,
              .results = {"rounded_spread", "rounded_mean", "spread", "mean", "residual", "count",
-                         "freedom"},
+                         "freedom", "scale"},
              .is_private = true,
              .defaults = {correction},
-             .broadcasts = {"weights", "mean"},
+             .broadcasts = {"weights", "aweights", "mean"},
              .per_slice = "mean"},
             describe_as<Variance>(Statistics::Saving));
 }

@@ -101,7 +101,7 @@ def _moments(rows: _Rows) -> Any:
     if not rows.op.is_private:
         return rounded if len(rows.op.results) == 2 else rounded[0]
     saved = [rows.finish(each, rounds=False) for each in (spread, mean, residual)]
-    return *rounded, *saved, *(saved[0].new_empty(*saved[0].shape, 0) for _ in range(2))
+    return *rounded, *saved, *(saved[0].new_empty(*saved[0].shape, 0) for _ in range(3))
 
 
 def _saving_extreme(rows: _Rows) -> tuple[Tensor, ...]:
@@ -136,7 +136,9 @@ def _is_plain(given: dict[str, Any]) -> bool:
         and given.get("dtype") in (None, torch.float32)  # A float64 result leaves no spare digits.
         and given.get("ord", given.get("p")) in (None, 2)
         and not given.get("skip_nan")
-        and all(given.get(name) is None for name in ("weights", "aweights", "mean", "direct"))
+        and all(
+            given.get(name) is None for name in ("weights", "aweights", "mean", "direct", "count")
+        )
     )
 
 

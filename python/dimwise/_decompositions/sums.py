@@ -84,6 +84,20 @@ def _saving_mean(
     return mean, slices.finish(count, torch.float64)
 
 
+def _scale_of_weights(like: Tensor, *weights: Tensor | None) -> Tensor:
+    """The decompositions scale no weights. A saving op has a scale only for float64 ones."""
+    if any(each is not None and each.dtype == torch.float64 for each in weights):
+        return torch.ones_like(like)
+    return like.new_empty(*like.shape, 0)
+
+
+def _saving_weighted_mean(x: Tensor, dim: Dims, keepdim: bool, **more: Any) -> tuple[Tensor, ...]:
+    rounded, count = _saving_mean(x, dim, keepdim, **more)
+    wide = _C.promoted(rounded.dtype, torch.float64)
+    mean = _sum(x, dim, keepdim, averages=True, **more | {"dtype": wide})
+    return rounded, mean, count, _scale_of_weights(count, more["weights"])
+
+
 def _prod(
     x: Tensor,
     dim: Dims,
@@ -189,15 +203,17 @@ def _spread(*args: Any, **kwargs: Any) -> Tensor:
 def _saving_variance(
     x: Tensor, *args: Any, analytic: bool = False, **kwargs: Any
 ) -> tuple[Tensor, ...]:
-    dtype = floating(_dtype_of_product(x, kwargs["weights"]))
-    is_plain = kwargs["weights"] is None and not kwargs["skip_nan"]
+    weights = kwargs["weights"], kwargs["aweights"]
+    dtype = floating(_dtype_of_product(x, *weights))
+    is_plain = kwargs["weights"] is None and kwargs["mean"] is None and not kwargs["skip_nan"]
     if analytic:
         kwargs["aweights"] = kwargs.pop("weights")
     spread, mean, *counted = _statistics(widest(x), *args, **kwargs)
     rounded = spread.to(dtype.to_real(), copy=True), mean.to(dtype, copy=True)
+    scale = _scale_of_weights(spread, *weights)
     if is_plain:
         counted = [each.new_empty(*each.shape, 0) for each in counted]
-    return *rounded, spread, mean, torch.zeros_like(mean), *counted
+    return *rounded, spread, mean, torch.zeros_like(mean), *counted, scale
 
 
 def _unbiased(
@@ -221,5 +237,6 @@ TABLE: Table = {
     "_moments": lambda *args, **kwargs: _saving_variance(*args, **kwargs)[2:5],
     "_saving_variance": _saving_variance,
     "_saving_mean": _saving_mean,
+    "_saving_weighted_mean": _saving_weighted_mean,
     "_saving_prod": _saving_prod,
 }
