@@ -39,12 +39,17 @@ class SameGroups {
 
   // flat() merges the grouped dims into one, which comes last, and unflat() undoes that.
   Tensor flat(const Tensor& x) const {
-    return x.expand_symint(sizes).movedim(dims, last_dims()).flatten(-std::ssize(dims));
+    // This reshapes because the vmap behind vectorised Jacobians has no rule for flatten.
+    const Tensor moved = x.expand_symint(sizes).movedim(dims, last_dims());
+    at::SymDimVector shape(moved.sym_sizes().begin(), moved.sym_sizes().end() - std::ssize(dims));
+    shape.emplace_back(1);
+    for (const int64_t dim : dims) shape.back() *= sizes[dim];
+    return moved.reshape_symint(shape);
   }
   Tensor unflat(const Tensor& x) const {
-    at::SymDimVector grouped;
-    for (const int64_t dim : dims) grouped.push_back(sizes[dim]);
-    return x.unflatten_symint(-1, grouped).movedim(last_dims(), dims);
+    at::SymDimVector shape(x.sym_sizes().begin(), x.sym_sizes().end() - 1);
+    for (const int64_t dim : dims) shape.push_back(sizes[dim]);
+    return x.reshape_symint(shape).movedim(last_dims(), dims);
   }
   Tensor positions(const Tensor& like) const {
     const Tensor line = flat(like);
