@@ -90,6 +90,7 @@ Tensor diagonal_of(const Tensor& self) {
               " dims");
   TORCH_CHECK_NOT_IMPLEMENTED(self.layout() == at::kStrided,
                               "trace(): there is no sparse form of it; use .to_dense()");
+  check_storage("trace", "input", self);
   return self.diagonal();
 }
 
