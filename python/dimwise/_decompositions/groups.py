@@ -185,7 +185,9 @@ def _cumextreme(is_max: bool, *args: Any, reverse: bool, fill_value: Any) -> tup
 
     keys = to_ordered(groups.x)
     values, steps = groups.scan(join, [keys, groups.steps.expand(keys.shape)], reverse)
-    steps = torch.where(values.isnan(), -1, steps) if groups.skipna else steps
+    if groups.skipna:  # A NaN then means that there is no value yet, so no element is its source.
+        steps = torch.where(values.isnan(), -1, steps)
+        values = torch.where(values.isnan(), values.detach(), values)
     values = from_ordered(values, groups.x.dtype)
     return groups.as_input(values, fill_value), groups.as_input(steps, -1)
 
