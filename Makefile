@@ -101,11 +101,8 @@ peers: $(VENV)/installed
 bench: build
 	$(BIN)/python benchmarks/cpu.py '$(CASES)'
 
-bench-sweep bench-growth bench-data: bench-%: build
+bench-sweep bench-growth bench-data bench-calls bench-busy bench-compiled bench-moments bench-named: bench-%: build
 	$(BIN)/python benchmarks/$*.py '$(CASES)'
-
-bench-calls bench-busy bench-compiled bench-moments bench-named: bench-%: build
-	$(BIN)/python benchmarks/$*.py
 
 bench-builds: build
 	$(BIN)/python benchmarks/builds.py '$(OTHER)' '$(CASES)'
@@ -120,7 +117,7 @@ bench-extensions bench-extents bench-groups bench-selection: bench-%: build peer
 	$(BIN)/python benchmarks/$*.py '$(CASES)'
 
 bench-enable: build
-	$(BIN)/python benchmarks/workload.py
+	$(BIN)/python benchmarks/workload.py '$(CASES)'
 
 lint: build emulator
 	$(BIN)/ruff check

@@ -12,7 +12,13 @@ from importlib import import_module
 from pathlib import Path
 
 from cases import Case, load_cases
-from timing import host_seconds, race, table
+from harness import (
+    CommandLine,
+    Row,
+    host_seconds,
+    print_table,
+    race,
+)
 
 # Long enough for the other process's threads to stop spinning.
 PAUSE = 0.03
@@ -38,22 +44,19 @@ def _seconds(case: Case, repeats: int) -> float:
     return host_seconds(_call(case), repeats)
 
 
-def compare(
-    case: Case, builds: dict[str, ProcessPoolExecutor], rounds: int
-) -> dict[str, float | None]:
+def compare(case: Case, builds: dict[str, ProcessPoolExecutor], rounds: int) -> Row:
     def clock(build: ProcessPoolExecutor, repeats: int) -> float:
         return build.submit(_seconds, case, repeats).result()
 
     times = race(builds, rounds, clock)
-    return {"other ms": times["other"] * 1e3, "this / other": times["this"] / times["other"]}
+    return times.columns("ms", "other") | times.ratios(["this"], "other")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("other", help="the folder that holds the other build's package")
-    parser.add_argument("pattern", nargs="?", default="", help="only cases that match this regex")
-    parser.add_argument("--rounds", type=int, default=15)
-    options = parser.parse_args()
+    first = argparse.ArgumentParser(add_help=False)
+    first.add_argument("other", help="the folder that holds the other build's package")
+    command = CommandLine(__doc__, rounds=15, parents=[first])
+    options = command.parse_args()
     spawn = multiprocessing.get_context("spawn")
     with contextlib.ExitStack() as stack:
         builds = {
@@ -61,8 +64,7 @@ def main() -> None:
             for name, folder in (("this", None), ("other", str(Path(options.other).resolve())))
         }
         measure = functools.partial(compare, builds=builds, rounds=options.rounds)
-        for line in table(load_cases(options.pattern), measure):
-            print(line, flush=True)
+        print_table(command.select(load_cases()), measure)
 
 
 if __name__ == "__main__":

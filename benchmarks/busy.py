@@ -2,12 +2,17 @@
 
 import multiprocessing
 import os
+from argparse import Namespace
 from functools import partial
 
 import torch
 
 import dimwise
-from timing import describe_build, race, table
+from harness import (
+    CommandLine,
+    Row,
+    race,
+)
 
 CORES = len(os.sched_getaffinity(0))
 
@@ -17,7 +22,7 @@ def spin() -> None:
         pass
 
 
-def measure(op: str) -> dict[str, float | None]:
+def measure(op: str, options: Namespace) -> Row:
     x = torch.randn(1 << 24)
     out = torch.empty_like(x)
 
@@ -25,21 +30,15 @@ def measure(op: str) -> dict[str, float | None]:
         torch.set_num_threads(threads)
         getattr(dimwise, op)(x, 0, out=out)
 
-    times = race({"one": partial(scan, 1), "many": partial(scan, 4 * CORES)}, 21)
+    times = race({"one": partial(scan, 1), "many": partial(scan, 4 * CORES)}, options.rounds)
     return {
         "1 thread ms": times["one"] * 1e3,
         f"{4 * CORES} threads ms": times["many"] * 1e3,
-        "many / one": times["many"] / times["one"],
+        **times.ratios(["many"], "one"),
     }
 
 
-def main() -> None:
-    describe_build()
+if __name__ == "__main__":
     for _ in range(CORES):
         multiprocessing.Process(target=spin, daemon=True).start()
-    for line in table(["cumsum", "cumprod", "logcumsumexp"], measure):
-        print(line, flush=True)
-
-
-if __name__ == "__main__":
-    main()
+    CommandLine(__doc__, rounds=21).run(["cumsum", "cumprod", "logcumsumexp"], measure)

@@ -21,9 +21,9 @@ SCORED_TABLES = [SPEED_CASES.with_name("gpu-cases.csv"), SPEED_CASES]
 GPU_TABLES = [*SCORED_TABLES, SPEED_CASES.with_name("gpu-extra-cases.csv")]
 # Rows of the table that are an op with particular arguments.
 VARIANTS = {"diff3": "diff", "gradient_coords": "gradient"}
-# Those that are a method of an extent, such as rolling_var20. The number is the window or span.
+# Rows that are a method of an extent, such as rolling_var20. The number is the window or span.
 MOVING = re.compile(r"(rolling|expanding|ewm)_(mean|var|median|max)(\d*)")
-# Those of groupby, such as labels_mean12. The number is that of the groups, and the dim the first.
+# Rows of groupby, such as labels_mean12, which has 12 groups along the first dim.
 GROUPED = re.compile(r"(labels|offsets)_(sum|mean|var|cumsum|cumprod)(\d+)")
 
 
@@ -104,7 +104,7 @@ def _grouped_in_dimwise(
 def _grouped_in_torch(
     op: re.Match[str], x: Tensor, dim: int, labels: Tensor, offsets: Tensor
 ) -> Tensor:
-    """By atomic additions, and with labels and counts that cost it nothing."""
+    """By atomic additions. The labels and counts are ready beforehand, and are not timed."""
 
     def running_totals_of(terms: Tensor) -> Tensor:
         totals = terms.cumsum(dim)
@@ -195,7 +195,7 @@ class Case:
         return options
 
     def bind(self, library: ModuleType, x: Tensor) -> functools.partial[Any]:
-        """The case's call in `library` (dimwise or torch), short of its input and `out`."""
+        """The case's call in `library` (dimwise or torch), which still needs its input."""
         function: Callable[..., Any]
         if grouped := GROUPED.fullmatch(self.op):
             ours = functools.partial(_grouped_in_dimwise, library, grouped)

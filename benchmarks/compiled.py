@@ -1,5 +1,6 @@
 """Times layers under torch.compile, written with dimwise's ops and with torch's."""
 
+from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,7 +9,12 @@ import torch
 from torch import Tensor
 
 import dimwise
-from timing import describe_build, race, table
+from harness import (
+    CommandLine,
+    Contenders,
+    Row,
+    race,
+)
 
 Layer = Callable[[Any, Tensor, Tensor], Tensor]
 
@@ -38,13 +44,13 @@ def softmax(library: Any, x: Tensor, weight: Tensor) -> Tensor:
 LAYERS: dict[str, Layer] = {f.__name__: f for f in (rms_norm, layer_norm, unit_length, softmax)}
 
 
-def measure(name: str) -> dict[str, float | None]:
+def measure(name: str, options: Namespace) -> Row:
     layer, shape = name.split()
     x = torch.randn(*map(int, shape.split("x")))
     weight, grad = torch.randn(x.shape[-1]), torch.randn_like(x)
     leaves = x.clone().requires_grad_(), weight.clone().requires_grad_()
     torch.compiler.reset()
-    contenders: dict[str, Callable[[], object]] = {}
+    contenders: Contenders = {}
     for library in (dimwise, torch):
         compiled = torch.compile(partial(LAYERS[layer], library), dynamic=False)
 
@@ -55,7 +61,7 @@ def measure(name: str) -> dict[str, float | None]:
         contenders[f"{library.__name__} both"] = both_ways
     for call in contenders.values():
         call()
-    times = race(contenders, 21)
+    times = race(contenders, options.rounds)
     return {
         "forward ms": times["dimwise"] * 1e3,
         "forward / torch": times["dimwise"] / times["torch"],
@@ -63,12 +69,6 @@ def measure(name: str) -> dict[str, float | None]:
     }
 
 
-def main() -> None:
-    describe_build()
-    cases = [f"{layer} {shape}" for layer in LAYERS for shape in ("512x768", "4096x1024")]
-    for line in table(cases, measure):
-        print(line, flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    cases = [f"{layer} {shape}" for layer in LAYERS for shape in ("512x768", "4096x1024")]
+    CommandLine(__doc__, rounds=21).run(cases, measure)

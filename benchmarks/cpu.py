@@ -1,7 +1,7 @@
 """Times dimwise, torch, other peers and the memory floor side by side on the CPU."""
 
-import argparse
 import os
+from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 
@@ -10,20 +10,26 @@ import torch
 import cpu_kernels
 import dimwise
 from cases import Case, as_tuple, load_cases
-from floor import floor_of, floors
+from floor import race_with_floor
+from harness import (
+    CommandLine,
+    Contenders,
+    Row,
+    host_seconds,
+    race,
+)
 from peers import PEERS, installed_peers, peers_for
-from timing import describe_build, host_seconds, race, table
 
 
-def forward(case: Case, rounds: int, peers: list[str]) -> dict[str, float | None]:
+def forward(case: Case, options: Namespace) -> Row:
     x = case.make_input()
     ours, theirs = case.bind(dimwise, x), case.bind(torch, x)
     outs = tuple(torch.zeros_like(result) for result in as_tuple(ours(x)))
     out = outs[0] if len(outs) == 1 else outs
-    contenders = {
+    contenders: Contenders = {
         "first": lambda: ours(x),
         "again": lambda: ours(x),
-        "out": lambda: ours(x, out=out),
+        "out=": lambda: ours(x, out=out),
         "torch": lambda: theirs(x),
     }
 
@@ -33,24 +39,19 @@ def forward(case: Case, rounds: int, peers: list[str]) -> dict[str, float | None
         call() if reuses_pages else dimwise.empty_cache()
         return host_seconds(call, repeats)
 
-    others = peers_for(peers, case, x)
-    times = race(contenders | others | floors(([x], outs)), rounds, clock, too_slow=0.1)
-    floor = floor_of(times)
-    labels = {"first": "first", "again": "again", "out": "out=", "torch": "torch"} | {
-        name: name for name in peers
-    }
+    peers = peers_for(options.peers, case, x)
+    times = race_with_floor(
+        contenders | peers, [([x], outs)], options.rounds, clock=clock, too_slow=0.1
+    )
+    times.add_best("best peer", ["torch", *peers])
     return {
-        "floor ms": floor * 1e3,
-        **{
-            f"{labels[name]} / floor": times[name] / floor if name in times else None
-            for name in labels
-        },
-        "torch / first": times["torch"] / times["first"],
-        "best peer / first": min(times[name] for name in ("torch", *others)) / times["first"],
+        **times.columns("ms", "floor"),
+        **times.ratios([*contenders, *options.peers], "floor"),
+        **times.ratios(["torch", "best peer"], "first"),
     }
 
 
-def instruction_sets(case: Case, rounds: int) -> dict[str, float | None]:
+def instruction_sets(case: Case, options: Namespace) -> Row:
     x = case.make_input()
     call = case.bind(dimwise, x)
     best, *others = dimwise._C.available_instruction_sets
@@ -59,30 +60,14 @@ def instruction_sets(case: Case, rounds: int) -> dict[str, float | None]:
         cpu_kernels.substitute(cpu_kernels.of_instruction_set(name))
         call(x)
 
-    times = race({name: partial(call_with, name) for name in (best, *others)}, rounds)
-    ratios = {f"{name} / {best}": times[name] / times[best] for name in others}
-    return {f"{best} ms": times[best] * 1e3, **ratios}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", help="only cases that match this regex")
-    parser.add_argument("--rounds", type=int, default=11, help="timings of each contender")
-    parser.add_argument(
-        "--isa", action="store_true", help="compare this processor's instruction sets"
-    )
-    parser.add_argument(
-        "--peers", nargs="*", choices=PEERS, default=installed_peers(), help="besides torch"
-    )
-    options = parser.parse_args()
-    cases = load_cases(options.pattern)
-    measure = instruction_sets if options.isa else partial(forward, peers=options.peers)
-    if not cases:
-        parser.error(f"no case matches {options.pattern!r}")
-    describe_build()
-    for line in table(cases, lambda case: measure(case, options.rounds)):
-        print(line, flush=True)
+    times = race({name: partial(call_with, name) for name in (best, *others)}, options.rounds)
+    return times.columns("ms", best) | times.ratios(others, best)
 
 
 if __name__ == "__main__":
-    main()
+    command = CommandLine(__doc__, rounds=11)
+    command.add_argument("--isa", action="store_true", help="compare the CPU's instruction sets")
+    command.add_argument(
+        "--peers", nargs="*", choices=PEERS, default=installed_peers(), help="besides torch"
+    )
+    command.run(load_cases(), instruction_sets if command.parse_args().isa else forward)

@@ -1,8 +1,7 @@
 """Looks for data that leaves the fast path, by timing it beside random values."""
 
-import argparse
 import math
-import re
+from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 
@@ -10,7 +9,11 @@ import torch
 from torch import Tensor
 
 import dimwise
-from timing import describe_build, race, table
+from harness import (
+    CommandLine,
+    Row,
+    race,
+)
 
 OPS = "sum var nanvar prod nanprod amax argmax logsumexp norm cumsum cumprod cummax logcumsumexp"
 SHAPES = ((2048, 2048), (65536, 64))
@@ -29,28 +32,20 @@ KINDS: dict[str, Callable[[Tensor, int], Tensor]] = {
 }
 
 
-def measure(case: str) -> dict[str, float | None]:
+def measure(case: str, options: Namespace) -> Row:
     op, shape, _, dim = case.split()
     x = torch.randn(*map(int, shape.split("x")))
     x = 1 + x / 1000 if "prod" in op else x
     inputs = {"random": x} | {kind: make(x, int(dim)) for kind, make in KINDS.items()}
     function = partial(getattr(dimwise, op), dim=int(dim))
-    times = race({kind: partial(function, values) for kind, values in inputs.items()}, 7)
-    ratios = {f"{kind} / random": times[kind] / times["random"] for kind in KINDS}
-    return {"random ms": times["random"] * 1e3, **ratios}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", help="only cases that match this regex")
-    pattern = parser.parse_args().pattern
-    torch.manual_seed(0)
-    describe_build()
-    layouts = [f"{rows}x{columns} dim 1" for rows, columns in SHAPES] + ["2048x2048 dim 0"]
-    cases = [f"{op} {layout}" for op in OPS.split() for layout in layouts]
-    for line in table([case for case in cases if re.search(pattern, case)], measure):
-        print(line, flush=True)
+    times = race(
+        {kind: partial(function, values) for kind, values in inputs.items()}, options.rounds
+    )
+    return times.columns("ms", "random") | times.ratios(KINDS, "random")
 
 
 if __name__ == "__main__":
-    main()
+    torch.manual_seed(0)
+    layouts = [f"{rows}x{columns} dim 1" for rows, columns in SHAPES] + ["2048x2048 dim 0"]
+    cases = [f"{op} {layout}" for op in OPS.split() for layout in layouts]
+    CommandLine(__doc__, rounds=7).run(cases, measure)

@@ -1,7 +1,6 @@
 """Times the ops that torch lacks beside the best ways to get the same results without dimwise."""
 
-import argparse
-import re
+from argparse import Namespace
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -16,13 +15,17 @@ from torch import Tensor
 
 import dimwise as dw
 from cases import as_tuple
-from floor import floor_of, floors
-from timing import Contenders, describe_build, race, table
+from floor import race_with_floor, standing
+from harness import (
+    CommandLine,
+    Contenders,
+    Row,
+)
 
 SHAPE = (4096, 4096)
 
 
-@dataclass
+@dataclass(eq=False)
 class Contest:
     name: str
     inputs: tuple[Tensor, ...]  # what the floor has to read
@@ -208,33 +211,13 @@ def contests() -> Iterator[Contest]:
         yield from series(x, w, holed, dim)
 
 
-def measure(contest: Contest, rounds: int) -> dict[str, float | None]:
-    results = tuple(torch.zeros_like(result) for result in as_tuple(contest.ours()))
-    times = race(
-        {"dimwise": contest.ours} | contest.peers | floors((contest.inputs, results)), rounds
-    )
-    floor = floor_of(times)
-    peers = ("torch", "numpy", "bottleneck", "numbagg", "scipy")
-    return {
-        "dimwise ms": times["dimwise"] * 1e3,
-        **{f"{name} ms": times[name] * 1e3 if name in times else None for name in peers},
-        "dimwise / floor": times["dimwise"] / floor,
-        "best peer / dimwise": min(times[name] for name in contest.peers) / times["dimwise"],
-    }
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", help="only cases that match this regex")
-    parser.add_argument("--rounds", type=int, default=5, help="timings of each contender")
-    options = parser.parse_args()
-    chosen = [contest for contest in contests() if re.search(options.pattern, contest.name)]
-    if not chosen:
-        parser.error(f"no case matches {options.pattern!r}")
-    describe_build()
-    for line in table(chosen, lambda contest: measure(contest, options.rounds)):
-        print(line, flush=True)
+def measure(contest: Contest, options: Namespace) -> Row:
+    passes = [(contest.inputs, as_tuple(contest.ours()))]
+    times = race_with_floor({"dimwise": contest.ours} | contest.peers, passes, options.rounds)
+    times.add_best("best peer", contest.peers)
+    libraries = "dimwise", "torch", "numpy", "bottleneck", "numbagg", "scipy"
+    return times.columns("ms", *libraries) | standing(times)
 
 
 if __name__ == "__main__":
-    main()
+    CommandLine(__doc__, rounds=5).run(contests(), measure)

@@ -1,9 +1,8 @@
 """Times rolling, expanding and ewm beside pandas, polars, bottleneck, numbagg and torch."""
 
-import argparse
 import csv
-import re
 import warnings
+from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -19,12 +18,17 @@ import torch
 from torch import Tensor
 
 import dimwise as dw
-from floor import floor_of, floors
-from timing import Contenders, describe_build, race, table
+from floor import race_with_floor, standing
+from harness import (
+    CommandLine,
+    Contenders,
+    Row,
+    Times,
+)
 
 CASES = Path(__file__).with_name("extent-cases.csv")
 LIBRARIES = ("pandas", "polars", "bottleneck", "numbagg", "torch")
-MOST_UNFOLDED = 1 << 30  # elements: torch takes many seconds for more, or copies them all
+MOST_UNFOLDED = 1 << 30  # With more elements in all windows, torch takes many seconds.
 
 
 @dataclass(frozen=True)
@@ -65,9 +69,9 @@ class Case:
 _Case = TypeVar("_Case", bound=Case)
 
 
-def load_cases(kind: type[_Case], path: Path, pattern: str) -> list[_Case]:
+def load_cases(kind: type[_Case], path: Path) -> list[_Case]:
     with path.open(newline="") as file:
-        cases = [
+        return [
             kind(
                 row["extent"],
                 row["statistic"],
@@ -78,7 +82,6 @@ def load_cases(kind: type[_Case], path: Path, pattern: str) -> list[_Case]:
             )
             for row in csv.DictReader(file)
         ]
-    return [case for case in cases if re.search(pattern, str(case))]
 
 
 def in_pandas(case: Case, frame: Any, *other: Any) -> object:
@@ -132,7 +135,7 @@ def in_torch(case: Case, x: Tensor) -> Callable[[], object] | None:
 
 
 def peers_of(case: Case, inputs: list[Tensor]) -> Contenders:
-    """Each gets the data as it likes it: frames in columns, and float32 for bfloat16."""
+    """Each peer gets the data in its own best form: frames by columns, and bfloat16 as float32."""
     wide = [x.to(torch.promote_types(x.dtype, torch.float32)) for x in inputs]
     arrays = [x.numpy() for x in wide]
     columns = [
@@ -161,41 +164,36 @@ def peers_of(case: Case, inputs: list[Tensor]) -> Contenders:
     return {name: peer for name, peer in peers.items() if peer}
 
 
-def measure(case: Case, rounds: int, with_peers: bool) -> dict[str, float | None]:
+def measure(case: Case, options: Namespace) -> Row:
     inputs, gappy = case.inputs(), case.inputs(0.05)
     leaves = [x.clone().requires_grad_(k == 0) for k, x in enumerate(inputs)]
     grad = torch.randn_like(case.ours(*inputs))
-    contenders = {
+    contenders: Contenders = {
         "dimwise": partial(case.ours, *inputs),
         "NaN": partial(case.ours, *gappy, min_periods=1),
         "backward": lambda: torch.autograd.grad(case.ours(*leaves), leaves[0], grad),
     }
-    peers = peers_of(case, inputs) if with_peers else {}
+    peers = {} if options.alone else peers_of(case, inputs)
     for name in peers.keys() & {"numbagg"}:
-        peers[name]()  # which compiles it
-    times = race(contenders | peers | floors((inputs, [grad])), rounds, too_slow=0.1)
-    ours = times["dimwise"]
-    return {
-        "dimwise, ms": ours * 1e3,
-        "dimwise / floor": ours / floor_of(times),
-        "best peer / dimwise": min((times[name] for name in peers), default=0) / ours or None,
-        **{f"{name}, ms": times[name] * 1e3 if name in times else None for name in LIBRARIES},
-        "5% NaN / none": times["NaN"] / ours,
-        "with backward / without": times["backward"] / ours,
+        peers[name]()  # The first call compiles it.
+    times = race_with_floor(contenders | peers, [(inputs, [grad])], options.rounds, too_slow=0.1)
+    times.add_best("best peer", peers)
+    return beside_peers(times, LIBRARIES) | {
+        "5% NaN / none": times["NaN"] / times["dimwise"],
+        "with backward / without": times["backward"] / times["dimwise"],
     }
 
 
-def main(about: str | None, kind: type[Case], path: Path, measure: Callable[..., Any]) -> None:
-    parser = argparse.ArgumentParser(description=about)
-    parser.add_argument("pattern", nargs="?", default="", help="a regular expression for cases")
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--alone", action="store_true", help="leave the peers out")
-    options = parser.parse_args()
-    warnings.simplefilter("ignore", RuntimeWarning)  # the peers', of NaN
-    describe_build()
-    measuring = partial(measure, rounds=options.rounds, with_peers=not options.alone)
-    for line in table(load_cases(kind, path, options.pattern), measuring):
-        print(line, flush=True)
+def beside_peers(times: Times, libraries: tuple[str, ...]) -> Row:
+    """The columns that the benchmarks of windows, groups and selection have in common."""
+    return times.columns("ms", "dimwise") | standing(times) | times.columns("ms", *libraries)
+
+
+def main(about: str | None, kind: type[Case], path: Path, measure: Callable[..., Row]) -> None:
+    command = CommandLine(about, rounds=9)
+    command.add_argument("--alone", action="store_true", help="leave the peers out")
+    warnings.simplefilter("ignore", RuntimeWarning)  # The peers warn of NaN.
+    command.run(load_cases(kind, path), measure)
 
 
 if __name__ == "__main__":

@@ -2,11 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from timing import Contenders
+from harness import (
+    Contenders,
+    Row,
+    Times,
+    race,
+)
+
+Pass = tuple[Sequence[Tensor], Sequence[Tensor]]  # the tensors that are read, and those written
 
 
 def _words_like(tensor: Tensor) -> Tensor:
@@ -14,8 +22,8 @@ def _words_like(tensor: Tensor) -> Tensor:
     return torch.zeros(tensor.nbytes // 4)
 
 
-def floors(*passes: tuple[Sequence[Tensor], Sequence[Tensor]]) -> Contenders:
-    """Ways to make some passes, each of which reads its first tensors and writes the others."""
+def _floors(passes: Sequence[Pass]) -> Contenders:
+    """Two ways to move the bytes of the passes."""
     words = [[[_words_like(x) for x in side] for side in each] for each in passes]
 
     def apart(sources: list[Tensor], targets: list[Tensor]) -> None:
@@ -39,6 +47,16 @@ def floors(*passes: tuple[Sequence[Tensor], Sequence[Tensor]]) -> Contenders:
     }
 
 
-def floor_of(times: dict[str, float]) -> float:
-    """From a race that included them."""
-    return min(times["floor by sum"], times["floor by copy"])
+def race_with_floor(
+    contenders: Contenders, passes: Sequence[Pass], rounds: int, **options: Any
+) -> Times:
+    """A `race` with the further time "floor", which is the faster way to make the passes."""
+    floors = _floors(passes)
+    times = race(contenders | floors, rounds, **options)
+    times.add_best("floor", floors)
+    return times
+
+
+def standing(times: Times) -> Row:
+    """The columns that compare "dimwise" with "floor" and with "best peer"."""
+    return times.ratios(["dimwise"], "floor") | times.ratios(["best peer"], "dimwise")

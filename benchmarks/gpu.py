@@ -28,10 +28,16 @@ from gpu_timing import (
     queued_seconds,
     round_trip_seconds,
 )
+from harness import (
+    Clock,
+    CommandLine,
+    Row,
+    Times,
+    host_seconds,
+    print_table,
+    race,
+)
 from least_traffic import backward_bytes, forward_bytes
-from timing import Clock, host_seconds, race, table
-
-Row = dict[str, float | None]
 
 SMALL_CALLS = [
     Case(op, (8, 16), (dim,), torch.float32, "contiguous")
@@ -42,7 +48,7 @@ ROUNDS = 7
 # A contender that takes longer sits out the rounds, to keep the whole run short.
 SLOW_SECONDS = 0.05
 CLIFFS_SHOWN = 10
-# What any pass takes on a card, however few bytes it moves.
+# Any pass takes this long on a card, however few bytes it moves.
 LAUNCH_SECONDS = 4e-6
 FLOOR_AIM = 1.1
 # The floor's rate is that of a copy so large that its own launch does not count.
@@ -60,15 +66,13 @@ def cold_inputs(x: Tensor) -> list[Tensor]:
 
 @cache
 def copy_rate(device: torch.device) -> float:
-    """In bytes read and written a second."""
+    """The bytes that a large copy reads and writes in a second."""
     x = torch.zeros(LARGE_COPY_BYTES[device.type], dtype=torch.uint8, device=device)
     return 2 * x.nbytes / race({"copy": x.clone}, ROUNDS, on_device(device_seconds, x))["copy"]
 
 
-def race_on(
-    x: Tensor, functions: dict[str, Function | None]
-) -> tuple[dict[str, float], dict[str, float]]:
-    """Seconds on the device for each function and a copy of x, and on the host for two of them."""
+def race_on(x: Tensor, functions: dict[str, Function | None]) -> tuple[Times, Times]:
+    """The device's times of the functions and of a copy, and the host's of dimwise and torch."""
     inputs = cold_inputs(x)
     functions = functions | {"copy": lambda x: x.detach().clone()}
     contenders = {name: in_rotation(f, inputs) for name, f in functions.items() if f}
@@ -81,21 +85,14 @@ def race_on(
     return times, race(launched, ROUNDS, on_device(launch_seconds, x), SLOW_SECONDS)
 
 
-def own_figures(x: Tensor, seconds: float, host: dict[str, float], passes: list[int]) -> Row:
-    """dimwise's times, beside the floor of passes that each have to move so many bytes."""
+def own_figures(x: Tensor, seconds: float, host: Times, passes: list[int]) -> Row:
+    """dimwise's times, beside the floor. `passes` has the least bytes that each pass moves."""
     floor = sum(LAUNCH_SECONDS + least / copy_rate(x.device) for least in passes)
     return {
         "dimwise us": seconds * 1e6,
         "dimwise / floor": seconds / floor,
         "host us": host["dimwise"] * 1e6,
         "host torch / dimwise": host["torch"] / host["dimwise"] if "torch" in host else None,
-    }
-
-
-def peer_ratios(times: dict[str, float], peers: list[str]) -> Row:
-    return {
-        f"{name} / dimwise": times[name] / times["dimwise"] if name in times else None
-        for name in peers
     }
 
 
@@ -121,7 +118,7 @@ def forward(case: Case, options: argparse.Namespace) -> Row:
         **own_figures(x, times["dimwise"], host, [least_bytes]),
         "copy GB per s": copy_bandwidth / 1e9,
         "bandwidth / copy": least_bytes / times["dimwise"] / copy_bandwidth,
-    } | peer_ratios(times, list(peers))
+    } | times.ratios(peers, "dimwise")
 
 
 def backward(case: Case, options: argparse.Namespace) -> Row:
@@ -135,7 +132,9 @@ def backward(case: Case, options: argparse.Namespace) -> Row:
             "torch.compile", case, partial(with_backward, theirs, grads, compiled=True), x
         )
     times, host = race_on(x, {"dimwise": with_backward(ours, grads)} | peers)
-    return own_figures(x, times["dimwise"], host, passes) | peer_ratios(times, ["copy", *peers])
+    return own_figures(x, times["dimwise"], host, passes) | times.ratios(
+        ["copy", *peers], "dimwise"
+    )
 
 
 def small_call(case: Case, options: argparse.Namespace) -> Row:
@@ -169,8 +168,7 @@ def cliffs(rows: dict[Case, Row]) -> list[str]:
 
 
 def parse_options() -> tuple[argparse.Namespace, list[Case]]:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", help="only cases that match this regex")
+    parser = CommandLine(__doc__)
     parser.add_argument("--cases", type=Path, nargs="+", default=GPU_TABLES, help="tables of cases")
     parser.add_argument("--cub", help="cub_peer.cu, built as a shared library")
     parser.add_argument("--compile", action="store_true", help="include torch.compile")
@@ -180,12 +178,12 @@ def parse_options() -> tuple[argparse.Namespace, list[Case]]:
     mode.add_argument("--calls", action="store_true", help="time calls on an 8 x 16 tensor")
     options = parser.parse_args()
 
-    cases = [case for file in options.cases for case in load_cases(options.pattern, file)]
-    cases = [case for case in cases if case.has_derivative or not options.backward]
+    listed = [case for file in options.cases for case in load_cases("", file)]
+    cases = parser.select(case for case in listed if case.has_derivative or not options.backward)
     if options.calls:
         cases = [small for small in SMALL_CALLS if small.op in {case.op for case in cases}]
     if not cases:
-        parser.error(f"no case matches {options.pattern!r}")
+        parser.error(f"no small call matches {options.pattern!r}")
     return options, cases
 
 
@@ -199,10 +197,8 @@ def main() -> None:
         fill_compile_cache(cases, options.device, options.backward)
 
     measure = small_call if options.calls else backward if options.backward else forward
-    rows: dict[Case, Row] = {}
-    for line in table(cases, lambda case: rows.setdefault(case, measure(case, options))):
-        print(line, flush=True)
-    print(*cliffs(rows), sep="\n")
+    rows = print_table(cases, lambda case: measure(case, options))
+    print(*cliffs(dict(zip(cases, rows, strict=True))), sep="\n")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ A sweep races every change of one number against the current setting, on each of
 cases. The change with the best geometric mean is kept, and the next sweep starts from there.
 """
 
-import argparse
 import ctypes
 import re
 import statistics
@@ -20,7 +19,12 @@ import dimwise
 from cases import GPU_TABLES, Case, as_tuple, load_cases
 from gpu import cold_inputs, on_device
 from gpu_timing import device_seconds, in_rotation
-from timing import race, table
+from harness import (
+    CommandLine,
+    Row,
+    print_table,
+    race,
+)
 
 HEADER = Path(__file__).parents[1] / "csrc/cuda/tuning.h"
 SWEPT = re.compile(r"\.(\w+) = \d+, +// sweep:([ \d]+)")
@@ -28,7 +32,7 @@ LIBRARY = next(Path(dimwise.__file__).parent.glob("libdimwise.*"))
 # A smaller gain is taken for noise.
 LEAST_GAIN = 1.005
 ROUNDS = 3
-# Forward calls are queued in a fraction of this millisecond.
+# This is about a millisecond, which is ample to queue the forward calls.
 HEAD_START_CYCLES = 2_000_000
 
 Setting = dict[str, int]
@@ -56,7 +60,7 @@ def describe(setting: Setting) -> str:
 
 
 def require_same(actual: Tensor, expected: Tensor, label: str) -> None:
-    """To a few roundings of the largest result."""
+    """Ends the program unless the results agree to a few roundings of the largest."""
     bound = 0.0
     if expected.is_floating_point():
         roundings = 2 if expected.itemsize == 2 else 64
@@ -66,7 +70,7 @@ def require_same(actual: Tensor, expected: Tensor, label: str) -> None:
 
 
 def speed_ups(case: Case, numbers: Numbers, changes: list[Setting], device: str) -> Gains:
-    """Of each change over the current numbers."""
+    """How many times as fast each change is as the current numbers."""
     x, current = case.make_input(device), numbers.read()
     function = case.bind(dimwise, x)
     expected, call = as_tuple(function(x)), in_rotation(function, cold_inputs(x))
@@ -89,24 +93,23 @@ def sweep(cases: list[Case], numbers: Numbers, changes: list[Setting], device: s
     """Prints each case's speed-ups, and returns their geometric means."""
     rows: list[Gains] = []
 
-    def measure(case: Case) -> dict[str, float | None]:
+    def measure(case: Case) -> Row:
         rows.append(speed_ups(case, numbers, changes, device))
         return {f"now / {name}": gain for name, gain in rows[-1].items()}
 
     print(f"From {describe(numbers.read())}\n")
-    for line in table(cases, measure):
-        print(line, flush=True)
+    print_table(cases, measure)
     return {name: statistics.geometric_mean(row[name] for row in rows) for name in rows[0]}
 
 
 def climb(numbers: Numbers, names: list[str], gains: Callable[[list[Setting]], Gains]) -> None:
-    """Leaves the numbers where no single change gains. None is changed back."""
-    left_behind: list[Setting] = []
+    """Makes the best single change until none gains, and never returns to an earlier setting."""
+    visited: list[Setting] = []
     while True:
         current = numbers.read()
-        left_behind.append(current)
+        visited.append(current)
         changes = [{name: value} for name in names for value in numbers.candidates[name]]
-        changes = [change for change in changes if current | change not in left_behind]
+        changes = [change for change in changes if current | change not in visited]
         found = gains(changes) if changes else {}
         best = max(changes, key=lambda change: found[describe(change)], default={})
         if not best or found[describe(best)] < LEAST_GAIN:
@@ -115,15 +118,12 @@ def climb(numbers: Numbers, names: list[str], gains: Callable[[list[Setting]], G
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", help="only cases that match this regex")
+    parser = CommandLine(__doc__)
     parser.add_argument("--cases", type=Path, nargs="+", default=GPU_TABLES, help="tables of cases")
     parser.add_argument("--numbers", nargs="+", help="sweep only these")
     parser.add_argument("--emulator", type=Path, help="try the tuner out with libemulator.so")
     options = parser.parse_args()
-    cases = [case for file in options.cases for case in load_cases(options.pattern, file)]
-    if not cases:
-        parser.error(f"no case matches {options.pattern!r}")
+    cases = parser.select(case for file in options.cases for case in load_cases("", file))
 
     if options.emulator:
         print("A trial in the emulator. These figures say nothing about a GPU.\n")

@@ -1,5 +1,6 @@
 """Times groupby beside torch, numbagg and pandas. Every time includes preparing the labels."""
 
+from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,8 +13,11 @@ from torch import Tensor
 
 import dimwise as dw
 import extents
-from floor import floor_of, floors
-from timing import Contenders, race
+from floor import race_with_floor
+from harness import (
+    Contenders,
+    Row,
+)
 
 CASES = Path(__file__).with_name("group-cases.csv")
 LIBRARIES = ("torch", "numbagg", "pandas")
@@ -21,7 +25,7 @@ EMPTY_GROUPS = 1_000_000
 
 
 class Case(extents.Case):
-    """Its size is the number of groups, and its dim the first."""
+    """`size` is the number of groups, which lie along the first dim."""
 
     def keys(self, crowded: float = 0, empty: int = 0) -> Tensor:
         """Random labels, or the offsets that they would have once sorted."""
@@ -45,7 +49,7 @@ class Case(extents.Case):
 
 
 def in_torch(case: Case, keys: Tensor) -> list[Callable[[Tensor], Tensor]]:
-    """Each way that torch has."""
+    """Every way to compute the statistic in torch. The fastest one counts."""
     statistic, shape = case.statistic, (case.size, *case.shape[1:])
     column = (-1,) + (1,) * (len(shape) - 1)
 
@@ -86,7 +90,7 @@ def in_torch(case: Case, keys: Tensor) -> list[Callable[[Tensor], Tensor]]:
 
 
 def other_peers(case: Case, x: Tensor, keys: Tensor) -> Contenders:
-    """They get float32 for bfloat16, and labels for offsets."""
+    """pandas and numbagg, which get float32 in place of bfloat16 and labels in place of offsets."""
     array = x.to(torch.promote_types(x.dtype, torch.float32)).numpy()
     labels, statistic = case.labels_of(keys).numpy(), case.statistic
     if statistic == "logsumexp":
@@ -95,11 +99,11 @@ def other_peers(case: Case, x: Tensor, keys: Tensor) -> Contenders:
     peers: Contenders = {"pandas": lambda: frame.groupby(labels, sort=False).agg(statistic)}
     if function := getattr(numbagg, f"group_nan{statistic}", None):
         peers["numbagg"] = partial(function, array, labels, axis=0, num_labels=case.size)
-        peers["numbagg"]()  # which compiles it
+        peers["numbagg"]()  # The first call compiles it.
     return peers
 
 
-def measure(case: Case, rounds: int, with_peers: bool) -> dict[str, float | None]:
+def measure(case: Case, options: Namespace) -> Row:
     (x,), keys = case.inputs(), case.keys()
     leaf, grad = x.clone().requires_grad_(), torch.randn_like(case.grouped(x, keys))
 
@@ -111,27 +115,21 @@ def measure(case: Case, rounds: int, with_peers: bool) -> dict[str, float | None
         "crowded": partial(case.grouped, x, case.keys(crowded=0.9)),
         "backward": with_backward(partial(case.grouped, keys=keys)),
     }
-    if x.dim() == 1:  # or the result would outweigh the input
+    if x.dim() == 1:  # With more dims, the result would be larger than the input.
         contenders["empty"] = partial(case.grouped, x, case.keys(empty=EMPTY_GROUPS), EMPTY_GROUPS)
-    if with_peers:
+    if not options.alone:
         for k, way in enumerate(in_torch(case, keys)):
             contenders |= {f"torch {k}": partial(way, x), f"their backward {k}": with_backward(way)}
         contenders |= other_peers(case, x, keys)
-    times = race(contenders | floors(([x, keys], [grad])), rounds, too_slow=0.25)
-
-    def best(*names: str) -> float:
-        return min((time for name, time in times.items() if name.startswith(names)), default=0)
-
-    ours = times["dimwise"]
-    return {
-        "dimwise, ms": ours * 1e3,
-        "dimwise / floor": ours / floor_of(times),
-        "best peer / dimwise": best(*LIBRARIES) / ours or None,
-        **{f"{name}, ms": best(name) * 1e3 or None for name in LIBRARIES},
-        "90% in one / even": times["crowded"] / ours,
-        "1M empty / none": best("empty") / ours or None,
-        "with backward, ms": times["backward"] * 1e3,
-        "torch's / that": best("their backward") / times["backward"] or None,
+    times = race_with_floor(contenders, [([x, keys], [grad])], options.rounds, too_slow=0.25)
+    for name in ("torch", "their backward"):
+        times.add_best(name, [way for way in contenders if way.startswith(name)])
+    times.add_best("best peer", LIBRARIES)
+    return extents.beside_peers(times, LIBRARIES) | {
+        "90% in one / even": times["crowded"] / times["dimwise"],
+        "1M empty / none": times.get("empty", 0) / times["dimwise"] or None,
+        "with backward ms": times["backward"] * 1e3,
+        "torch's / that": times.get("their backward", 0) / times["backward"] or None,
     }
 
 

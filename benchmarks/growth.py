@@ -1,8 +1,8 @@
 """How time and peak memory grow when a case's first dim is made ten times as long. Linux only."""
 
-import argparse
 import os
 import re
+from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,11 @@ from torch import Tensor
 
 import dimwise
 from cases import Case, load_cases
-from timing import describe_build, race, table
+from harness import (
+    CommandLine,
+    Row,
+    race,
+)
 
 # One of each kind of loop. A case that fits the cache would not grow linearly, whatever the code.
 USUAL = r"^(var (33|8192x4096 dim .$|4194)|cumsum (33|8192x4096 dim .$)|cummax.*1$|diff |logsumexp)"
@@ -30,7 +34,7 @@ def _months(x: Tensor) -> Any:
     return dimwise.groupby(x, torch.arange(len(x)) % 12, 0)
 
 
-# What the table of cases lacks, along the first dim of 4096 x 4096.
+# Ops that the table of cases lacks. They run along the first dim of a 4096 x 4096 input.
 OTHERS: dict[str, _Call] = {
     "kurtosis": partial(dimwise.kurtosis, dim=0),
     "correlation": lambda x: dimwise.correlation(x, x, 0),
@@ -53,7 +57,7 @@ def resident_bytes(field: str) -> int:
     return int(found[1]) << 10 if found else 0
 
 
-def measure(case: Case | str) -> dict[str, float | None]:
+def measure(case: Case | str, options: Namespace) -> Row:
     x = case.make_input() if isinstance(case, Case) else torch.randn(4096, 4096)
     inputs = {"small": x, "large": x.repeat(10, *[1] * (x.dim() - 1))}
     call = case.bind(dimwise, x) if isinstance(case, Case) else OTHERS[case]
@@ -63,7 +67,7 @@ def measure(case: Case | str) -> dict[str, float | None]:
         before = resident_bytes("VmHWM")
         call(given)
         peaks[name] = given.nbytes + resident_bytes("VmHWM") - before
-    seconds = race({name: partial(call, given) for name, given in inputs.items()}, 7)
+    seconds = race({name: partial(call, given) for name, given in inputs.items()}, options.rounds)
     return {
         "peak MB": peaks["small"] / 1e6,
         "time x10 / x1": seconds["large"] / seconds["small"],
@@ -71,21 +75,8 @@ def measure(case: Case | str) -> dict[str, float | None]:
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", help="the cases that match this regex")
-    pattern = parser.parse_args().pattern
-    cases: list[Case | str] = [
-        *load_cases(pattern or USUAL),
-        *filter(partial(re.search, pattern), OTHERS),
-    ]
-    if not cases:
-        parser.error("no case matches")
-    os.environ["DIMWISE_SPARE_MEMORY"] = "0"  # or one result would hide in the pages of another
-    describe_build()
-    for line in table(cases, measure):
-        print(line, flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    os.environ["DIMWISE_SPARE_MEMORY"] = "0"  # Reused pages would hide a result from the peak.
+    command = CommandLine(__doc__, rounds=7)
+    cases: list[Case | str] = [*load_cases(command.parse_args().pattern or USUAL), *OTHERS]
+    command.run(cases, measure)

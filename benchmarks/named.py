@@ -1,5 +1,6 @@
 """Times calls on a Named 8 x 16 tensor, beside the same on a plain one."""
 
+from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -7,10 +8,14 @@ from typing import Any
 import torch
 
 import dimwise as dw
-from timing import describe_build, race, table
+from harness import (
+    CommandLine,
+    Row,
+    race,
+)
 
 NAMES = ("site", "time")
-# By name, and by position. `m` has a value for each site.
+# Each call by name, with the same call by position. `m` has a value for each site.
 CALLS = {
     'dw.var(x, "time")': "dw.var(x, 1)",
     'x.mean(("site", "time"), keepdim=True)': "dw.mean(x, (0, 1), keepdim=True)",
@@ -40,7 +45,7 @@ def function_of(call: str) -> Callable[..., Any]:
     return function
 
 
-def measure(case: str) -> dict[str, float | None]:
+def measure(case: str, options: Namespace) -> Row:
     x, m = torch.randn(8, 16), torch.randn(8)
     call = case if case in CALLS else list(CALLS)[-1]
     named, plain = function_of(call), function_of(CALLS[call])
@@ -52,13 +57,10 @@ def measure(case: str) -> dict[str, float | None]:
     contenders = {"named": partial(named, *inputs), "plain": partial(plain, x, m)}
     for contender in contenders.values():
         contender()
-    times = race(contenders, 41)
-    return {
-        "plain, us": times["plain"] * 1e6,
-        "more with names, us": (times["named"] - times["plain"]) * 1e6,
-    }
+    times = race(contenders, options.rounds)
+    times["more with names"] = times["named"] - times["plain"]
+    return times.columns("us", "plain", "more with names")
 
 
 if __name__ == "__main__":
-    describe_build()
-    print(*table([*CALLS, COMPILED, INSIDE], measure), sep="\n")
+    CommandLine(__doc__, rounds=41).run([*CALLS, COMPILED, INSIDE], measure)

@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from cases import Case
-from timing import Contenders
+from harness import (
+    Contenders,
+)
 
 Peer = Callable[[], object] | None
 

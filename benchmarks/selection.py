@@ -1,6 +1,7 @@
 """Times medians and quantiles beside torch, NumPy, bottleneck, numbagg, SciPy and polars."""
 
 import math
+from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -17,16 +18,19 @@ from torch import Tensor
 import dimwise as dw
 import extents
 from cases import as_tuple
-from floor import floor_of, floors
-from timing import Contenders, race
+from floor import race_with_floor
+from harness import (
+    Contenders,
+    Row,
+)
 
 CASES = Path(__file__).with_name("selection-cases.csv")
 LIBRARIES = ("torch", "NumPy", "bottleneck", "numbagg", "SciPy", "polars")
-MOST_UNFOLDED = 1 << 26  # elements, which torch copies
+MOST_UNFOLDED = 1 << 26  # torch copies the elements of all windows.
 
 
 class Case(extents.Case):
-    """Its size is a window, a number of groups, or a percentile."""
+    """`size` is a window, a number of groups, or a percentile."""
 
     def labels(self) -> Tensor:
         generator = torch.Generator().manual_seed(1)
@@ -57,11 +61,11 @@ def hard_data(x: Tensor, dim: int) -> dict[str, Tensor]:
 
 
 def peers_of(case: Case, x: Tensor) -> Contenders:
-    """Each gets the data in the form that it likes."""
+    """Each peer gets the data in its own best form."""
     array, dim, size = x.numpy(), case.dim, case.size
     lines = x.movedim(dim, -1).reshape(-1, x.shape[dim]).contiguous().numpy()
     peers: Contenders = {}
-    if len(lines) <= len(lines.T) * 2:  # or its columns would be too many
+    if len(lines) <= len(lines.T) * 2:  # Otherwise a frame would have too many columns.
         frame = polars.DataFrame({str(i): line for i, line in enumerate(lines)}).fill_nan(None)
     if case.extent == "rolling":
         if x.numel() * size <= MOST_UNFOLDED:
@@ -96,22 +100,17 @@ def peers_of(case: Case, x: Tensor) -> Contenders:
     return peers
 
 
-def measure(case: Case, rounds: int, with_peers: bool) -> dict[str, float | None]:
+def measure(case: Case, options: Namespace) -> Row:
     (x,), ours = case.inputs(0.05 if case.statistic.startswith("nan") else 0), case.selecting()
     hard = {name: partial(ours, data) for name, data in hard_data(x, case.dim).items()}
-    peers = peers_of(case, x) if with_peers else {}
+    peers = {} if options.alone else peers_of(case, x)
     for name in peers.keys() & {"numbagg"}:
-        peers[name]()  # which compiles it
+        peers[name]()  # The first call compiles it.
     contenders = {"dimwise": partial(ours, x), **hard, **peers}
-    times = race(contenders | floors(([x], as_tuple(ours(x)))), rounds, too_slow=0.25)
-    own = times["dimwise"]
-    return {
-        "dimwise, ms": own * 1e3,
-        "dimwise / floor": own / floor_of(times),
-        "best peer / dimwise": min((times[name] for name in peers), default=0) / own or None,
-        **{f"{name}, ms": times[name] * 1e3 if name in times else None for name in LIBRARIES},
-        "worst data / random": max(times[name] for name in hard) / own,
-    }
+    times = race_with_floor(contenders, [([x], as_tuple(ours(x)))], options.rounds, too_slow=0.25)
+    times.add_best("best peer", peers)
+    worst = max(times[name] for name in hard) / times["dimwise"]
+    return extents.beside_peers(times, LIBRARIES) | {"worst data / random": worst}
 
 
 if __name__ == "__main__":

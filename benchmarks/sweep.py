@@ -1,12 +1,11 @@
 """Looks for cliffs: random ops, shapes, dtypes and layouts, each timed beside torch."""
 
-import argparse
 import math
 import random
-import re
 import statistics
 import warnings
-from collections.abc import Callable, Iterator
+from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
@@ -17,8 +16,15 @@ from torch import Tensor
 
 import dimwise
 from cases import as_tuple
-from floor import floor_of, floors
-from timing import describe_build, host_seconds, race, table
+from floor import race_with_floor
+from harness import (
+    CommandLine,
+    Row,
+    describe_build,
+    host_seconds,
+    print_table,
+    race,
+)
 
 FEWEST, MOST = 100, 30_000_000
 LARGE = 4_000_000  # from this many elements, a call is timed beside the floor too
@@ -30,7 +36,7 @@ SIGNED = [torch.int64, torch.int32, torch.int16, torch.int8]
 ORDERED = [*REAL, *SIGNED, torch.uint8]
 EVERY = [*ORDERED, *COMPLEX, torch.bool]
 
-# What torch accepts: the dtypes, and whether several dims.
+# For each op, the dtypes that torch accepts and whether it takes several dims.
 OPS: dict[str, tuple[list[torch.dtype], bool]] = {
     **dict.fromkeys(("var", "std", "var_mean", "mean", "logsumexp"), (REAL + COMPLEX, True)),
     **dict.fromkeys(("norm", "norm1", "norminf"), (REAL + COMPLEX, True)),
@@ -114,48 +120,43 @@ def draw(chance: random.Random) -> Draw:
     return Draw(op, shape, dims, chance.choice(dtypes), chance.choice(LAYOUTS), order)
 
 
-def draws(seed: int, count: int) -> Iterator[Draw]:
-    chance = random.Random(seed)
-    return (draw(chance) for _ in range(count))
-
-
-def measure(case: Draw, rounds: int, is_routed: bool) -> dict[str, float | None]:
+def measure(case: Draw, options: Namespace) -> Row:
     x = case.make_input()
-    calls = {"dimwise": case.bind(torch if is_routed else dimwise, x), "torch": case.bind(torch, x)}
-    is_large = x.numel() >= LARGE
-    if is_large:
-        calls |= floors(([x], as_tuple(calls["dimwise"]())))
-
-    def clock(name: str, repeats: int) -> float:
-        with dimwise.enabled(None if is_routed and name == "dimwise" else ()):
-            return host_seconds(calls[name], repeats)
-
-    times = race({name: name for name in calls}, rounds, clock, too_slow=0.05)
-    return {
-        "dimwise us": times["dimwise"] * 1e6,
-        "torch us": times["torch"] * 1e6,
-        "dimwise / torch": times["dimwise"] / times["torch"],
-        "dimwise / floor": times["dimwise"] / floor_of(times) if is_large else None,
+    calls = {
+        "dimwise": case.bind(torch if options.enable else dimwise, x),
+        "torch": case.bind(torch, x),
     }
+
+    def clock(call: Callable[[], object], repeats: int) -> float:
+        with dimwise.enabled(None if options.enable and call is calls["dimwise"] else ()):
+            return host_seconds(call, repeats)
+
+    if x.numel() < LARGE:
+        times = race(calls, options.rounds, clock, too_slow=0.05)
+    else:
+        passes = [([x], as_tuple(calls["dimwise"]()))]
+        times = race_with_floor(calls, passes, options.rounds, clock=clock, too_slow=0.05)
+    return (
+        times.columns("us", *calls)
+        | times.ratios(["dimwise"], "torch")
+        | times.ratios(["dimwise"], "floor")
+    )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", help="only cases that match this regex")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--count", type=int, default=300)
-    parser.add_argument("--rounds", type=int, default=7, help="timings of each contender")
-    parser.add_argument("--enable", action="store_true", help="call torch, with enable() on")
-    options = parser.parse_args()
-    cases = [c for c in draws(options.seed, options.count) if re.search(options.pattern, str(c))]
-    if not cases:
-        parser.error(f"no case matches {options.pattern!r}")
+    command = CommandLine(__doc__, rounds=7)
+    command.add_argument("--seed", type=int, default=0)
+    command.add_argument("--count", type=int, default=300)
+    command.add_argument("--enable", action="store_true", help="call torch, with enable() on")
+    options = command.parse_args()
+    chance = random.Random(options.seed)
+    cases = command.select(draw(chance) for _ in range(options.count))
     warnings.simplefilter("ignore")
     describe_build()
-    rows = {case: measure(case, options.rounds, options.enable) for case in cases}
+    rows = {case: measure(case, options) for case in cases}
     ratios = {case: row["dimwise / torch"] or 0 for case, row in rows.items()}
     cases.sort(key=ratios.__getitem__, reverse=True)
-    print("\n".join(table(cases, rows.__getitem__)))
+    print_table(cases, rows.__getitem__)
     cliffs = sum(ratio > CLIFF for ratio in ratios.values())
     print(
         f"\n{cliffs} of {len(cases)} take over {CLIFF} times torch's time."

@@ -1,8 +1,7 @@
 """Times forward plus backward on the CPU, beside torch and the memory floor."""
 
-import argparse
 import math
-import re
+from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -13,15 +12,20 @@ from torch import Tensor, func
 
 import dimwise as dw
 from cases import Case, as_tuple, load_cases
-from floor import floor_of, floors
-from timing import describe_build, race, table
+from floor import race_with_floor
+from harness import (
+    CommandLine,
+    Contenders,
+    Row,
+    race,
+)
 
 Function = Callable[..., Any]
 
 
 @dataclass(frozen=True)
 class Step:
-    """Differentiated by each input that needs a gradient."""
+    """A forward call and its backward pass, by each input that requires a gradient."""
 
     name: str
     inputs: Callable[[], tuple[Tensor, ...]]
@@ -120,7 +124,7 @@ STEPS = [
 ]
 
 
-def both_ways(step: Step, rounds: int) -> dict[str, float | None]:
+def both_ways(step: Step, options: Namespace) -> Row:
     inputs = step.inputs()
     wanted = [x for x in inputs if x.requires_grad]
 
@@ -128,51 +132,33 @@ def both_ways(step: Step, rounds: int) -> dict[str, float | None]:
         return [result for result in as_tuple(function(*inputs)) if result.is_floating_point()]
 
     grads = [torch.randn_like(result) for result in inexact(step.ours)]
-    contenders = {
+    contenders: Contenders = {
         "dimwise": lambda: torch.autograd.grad(inexact(step.ours), wanted, grads),
         "torch": lambda: torch.autograd.grad(inexact(step.theirs), wanted, grads),
     }
     passes = (inputs, as_tuple(step.ours(*inputs))), ([*inputs, *grads], wanted)
-    times = race(contenders | floors(*passes), rounds, too_slow=0.2)
-    return {
-        "dimwise ms": times["dimwise"] * 1e3,
-        "dimwise / floor": times["dimwise"] / floor_of(times),
-        "torch / dimwise": times["torch"] / times["dimwise"],
-    }
+    times = race_with_floor(contenders, passes, options.rounds, too_slow=0.2)
+    return (
+        times.columns("ms", "dimwise")
+        | times.ratios(["dimwise"], "floor")
+        | times.ratios(["torch"], "dimwise")
+    )
 
 
-def for_each_sample(name: str, rounds: int) -> dict[str, float | None]:
-    batch = 1 + torch.randn(64, 128, 512) / 100
+def for_each_sample(case: str, options: Namespace) -> Row:
+    name, batch = case.rsplit(maxsplit=1)[-1], 1 + torch.randn(64, 128, 512) / 100
 
     def gradients(library: Any) -> Function:
         return partial(func.vmap(func.grad(lambda x: getattr(library, name)(x, 1).sum())), batch)
 
-    times = race({"dimwise": gradients(dw), "torch": gradients(torch)}, rounds, too_slow=0.2)
-    return {
-        "dimwise ms": times["dimwise"] * 1e3,
-        "torch / dimwise": times["torch"] / times["dimwise"],
-    }
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", help="only cases that match this regex")
-    parser.add_argument("--rounds", type=int, default=7, help="timings of each contender")
-    options = parser.parse_args()
-    torch.manual_seed(0)
-    steps = [of_case(case) for case in load_cases() if case.has_derivative] + STEPS
-    samples = [f"vmap of grad of {op}" for op in ("var", "std", "logsumexp", "amax", "cumprod")]
-    describe_build()
-    tables: list[tuple[list[Any], Function]] = [
-        (steps, both_ways),
-        (samples, lambda case, rounds: for_each_sample(case.split()[-1], rounds)),
-    ]
-    for cases, measure in tables:
-        if chosen := [case for case in cases if re.search(options.pattern, str(case))]:
-            for line in table(chosen, partial(measure, rounds=options.rounds)):
-                print(line, flush=True)
-            print()
+    times = race(
+        {"dimwise": gradients(dw), "torch": gradients(torch)}, options.rounds, too_slow=0.2
+    )
+    return times.columns("ms", "dimwise") | times.ratios(["torch"], "dimwise")
 
 
 if __name__ == "__main__":
-    main()
+    torch.manual_seed(0)
+    steps = [of_case(case) for case in load_cases() if case.has_derivative] + STEPS
+    samples = [f"vmap of grad of {op}" for op in ("var", "std", "logsumexp", "amax", "cumprod")]
+    CommandLine(__doc__, rounds=7).run_tables((steps, both_ways), (samples, for_each_sample))

@@ -1,5 +1,6 @@
 """Times a program that is written in plain torch, with dimwise.enable() and without."""
 
+import statistics
 from collections.abc import Callable
 from functools import partial
 
@@ -7,7 +8,15 @@ import torch
 from torch import Tensor
 
 import dimwise
-from timing import describe_build, race, table
+from harness import (
+    CommandLine,
+    Contenders,
+    Row,
+    Times,
+    race,
+)
+
+SMALL_OPS = "sum mean var amax argmax any cumsum cumprod cummax diff"
 
 
 def standardise(features: Tensor) -> Tensor:
@@ -28,48 +37,36 @@ def diffuse(field: Tensor) -> Tensor:
     return field.add(divergence, alpha=0.1)
 
 
-def measure(step: Callable[[], object], repeats: int) -> dict[str, float | None]:
-    """Turns are taken, and each is timed inside its block: switching is no part of the program."""
-    times: dict[bool, list[float]] = {False: [], True: []}
-    for _ in range(7):
-        for routed, samples in times.items():
-            with dimwise.enabled(None if routed else ()):
+def measure(step: Callable[[], object], repeats: int, rounds: int) -> Row:
+    """Each turn is timed inside its `enabled` block, since switching is no part of the program."""
+    turns: dict[str, list[float]] = {"off": [], "on": []}
+    for _ in range(rounds):
+        for name, samples in turns.items():
+            with dimwise.enabled(None if name == "on" else ()):
                 samples.append(race({"step": step}, repeats)["step"])
-    off, on = (sorted(samples)[3] for samples in times.values())
-    return {"off us": off * 1e6, "on us": on * 1e6, "off / on": off / on}
+    times = Times({name: statistics.median(samples) for name, samples in turns.items()})
+    return times.columns("us", "off", "on") | times.ratios(["off"], "on")
 
 
 def main() -> None:
-    describe_build()
     torch.manual_seed(0)
     features, logits = torch.randn(65536, 256), torch.randn(512, 32000) * 4
     field, x = torch.randn(2048, 2048), torch.randn(8, 16)
-    steps: dict[str, Callable[[], object]] = {
+    steps: Contenders = {
         "standardise 65536x256": lambda: standardise(features),
         "top-p sampling 512x32000": lambda: sample_top_p(logits),
         "diffusion step 2048x2048": lambda: diffuse(field),
         "all three": lambda: (standardise(features), sample_top_p(logits), diffuse(field)),
     }
-    small: dict[str, Callable[[], object]] = {
+    small: Contenders = {
         f"{op} 8x16 dim {dim}": partial(getattr(torch, op), x, dim=dim)
-        for op in (
-            "sum",
-            "mean",
-            "var",
-            "amax",
-            "argmax",
-            "any",
-            "cumsum",
-            "cumprod",
-            "cummax",
-            "diff",
-        )
+        for op in SMALL_OPS.split()
         for dim in (0, 1)
     }
-    for cases, repeats in ((steps, 1), (small, 5)):
-        print()
-        for line in table(list(cases), lambda name: measure(cases[name], repeats)):  # noqa: B023
-            print(line, flush=True)
+    CommandLine(__doc__, rounds=7).run_tables(
+        (list(steps), lambda name, options: measure(steps[name], 1, options.rounds)),
+        (list(small), lambda name, options: measure(small[name], 5, options.rounds)),
+    )
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ import gpu
 import gpu_peers
 from cases import GPU_TABLES, SCORED_TABLES, Case, load_cases
 from gpu_timing import MOST_QUEUED_CALLS, cold_copies, device_seconds, in_rotation, launch_seconds
+from harness import Times
 from least_traffic import backward_bytes, forward_bytes
 from processes import ROOT, python
 
@@ -48,7 +49,7 @@ def test_every_case_runs_and_counts_its_bytes(monkeypatch):
     def one_second_each(contenders, *_):
         for call in contenders.values():
             call()
-        return dict.fromkeys(contenders, 1.0)
+        return Times.fromkeys(contenders, 1.0)
 
     monkeypatch.setattr(gpu, "race", one_second_each)
     monkeypatch.setattr(gpu, "copy_rate", lambda device: 1.0)
@@ -117,7 +118,7 @@ def test_a_row_has_the_floor_and_the_host_s_time(monkeypatch, measure, floor_us)
 
     def made_up(contenders, rounds, clock, too_slow):
         ours, others = {device_seconds: (96e-6, 48e-6), launch_seconds: (10e-6, 30e-6)}[clock]
-        return dict.fromkeys(contenders, others) | {"dimwise": ours}
+        return Times(dict.fromkeys(contenders, others), dimwise=ours)
 
     monkeypatch.setattr(gpu, "race", made_up)
     monkeypatch.setattr(gpu, "on_device", lambda clock, x: clock)
