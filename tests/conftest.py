@@ -1,3 +1,4 @@
+import gc
 import zlib
 
 import pytest
@@ -57,6 +58,11 @@ def pytest_collection_modifyitems(config, items):
     if choice := config.getoption("sample"):
         sample = sample_of(items)
         items[:] = [item for item in items if (item in sample) == (choice == "only")]
+
+
+def pytest_collection_finish():
+    # Tracing makes millions of objects, and collecting them less often saves a tenth of its time.
+    gc.set_threshold(50_000)
 
 
 def pytest_runtest_setup(item):

@@ -1,11 +1,16 @@
 """A row of the op table as a function of its floating tensors, to differentiate or transform."""
 
+import contextlib
+
+import pytest
 import torch
+from torch.autograd import gradcheck, gradgradcheck
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
 
 import dimwise
 from op_table import FILLS
-from tensors import as_tuple
+from tensors import as_tuple, assert_identical, random
 
 
 def is_inexact(value):
@@ -13,7 +18,7 @@ def is_inexact(value):
 
 
 def as_function(op, x, options, dtype=None, is_input=is_inexact):
-    """(f, inputs), where f(*inputs) is a tuple of op's results. `dtype` recasts coordinates."""
+    """Returns (f, inputs), where f(*inputs) is op's results. `dtype` recasts the coordinates."""
     names = [name for name, value in options.items() if is_input(value)]
     inputs = [x, *(options[name] for name in names)]
     has_coordinates = isinstance(options.get("spacing"), list)
@@ -30,7 +35,7 @@ def as_function(op, x, options, dtype=None, is_input=is_inexact):
 
 
 def inexact_results(function):
-    """Without the -inf that an exclusive logcumsumexp starts from, which no difference survives."""
+    """Keeps the floating results, with 0 for -inf, which has no finite difference."""
     return lambda *inputs: tuple(
         torch.where(r.real == -torch.inf, 0, r) for r in function(*inputs) if is_inexact(r)
     )
@@ -47,10 +52,84 @@ def leaves(tensors):
 
 
 def without_gaps(op, function):
-    """With 0 for what a fill leaves as NaN, which has no finite difference."""
-    if op.name not in FILLS:
+    """Puts 0 for the NaN that a fill or an extent gives where it has too few values."""
+    if op.name not in FILLS and not op.extent:
         return function
     return lambda *inputs: tuple(torch.where(r.isnan(), 0, r) for r in function(*inputs))
+
+
+def check_derivatives(function, inputs):
+    inputs = leaves(inputs)
+    batched = {"check_batched_grad": True, "fast_mode": True}
+    assert gradcheck(
+        function, inputs, check_forward_ad=True, check_batched_forward_grad=True, **batched
+    )
+    assert gradgradcheck(function, inputs, check_fwd_over_rev=True, **batched)
+
+
+def results_and_gradients(function, inputs):
+    """The function's results, followed by its inputs' gradients."""
+    inputs = leaves(inputs)
+    results = function(*inputs)
+    return *results, *gradients_of(results, inputs)
+
+
+def gradients_of(results, inputs):
+    results = [result for result in results if result.requires_grad]
+    grads = [random(result.shape, result.dtype, seed=3).to(result.device) for result in results]
+    if not results:
+        return tuple(map(torch.zeros_like, inputs))
+    return torch.autograd.grad(results, inputs, grads, materialize_grads=True)
+
+
+class Together(torch.nn.Module):
+    """Several functions as one program, which takes and returns a tuple for each of them.
+
+    Much of the time to trace a graph is the same whatever it holds, so tests put many ops in one.
+    """
+
+    def __init__(self, functions):
+        super().__init__()
+        self.functions = functions
+
+    def forward(self, inputs):
+        return [f(*given) for f, given in zip(self.functions, inputs, strict=True)]
+
+
+def each_share(ops, count):
+    """Deals the ops out to `count` tests, which get them as `ops`."""
+    return pytest.mark.parametrize("ops", [list(ops)[i::count] for i in range(count)])
+
+
+def with_gradients_of_each(program, inputs, backward_context=None):
+    """Runs a `Together`. Returns each function's results, followed by its inputs' gradients."""
+    inputs = tuple(map(leaves, inputs))
+    results = program(inputs)
+    with backward_context or contextlib.nullcontext():
+        found = iter(gradients_of(tree_leaves(results), tree_leaves(inputs)))
+    return [
+        (*own, *(next(found) for _ in given)) for own, given in zip(results, inputs, strict=True)
+    ]
+
+
+def compare_each(ops, actual, expected, compare=assert_identical):
+    """Compares the results of a `Together`, and names the op that fails."""
+    for op, ours, theirs in zip(ops, actual, expected, strict=True):
+        try:
+            compare(ours, theirs)
+        except AssertionError as error:
+            raise AssertionError(f"{op}: {error}") from error
+
+
+def with_dynamic(size, dim, inputs):
+    """`dynamic_shapes` for an export, where every dim of this size is the dynamic `dim`."""
+    return (tree_map(lambda t: {d: dim for d, n in enumerate(t.shape) if n == size}, inputs),)
+
+
+def moments_of(x):
+    """Uses `Moments`, which has no public op and so no row in the op table."""
+    moments = dimwise.Moments(x.shape[1:], order=4).update(x[::2]).update(x[1::2])
+    return torch.stack([moments.var(), moments.kurtosis()])
 
 
 class Calling(torch.nn.Module):

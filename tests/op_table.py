@@ -1,6 +1,9 @@
-"""The one table of ops that the tests are driven by."""
+"""The table of ops, which every generic test reads.
 
-import itertools
+A row is a statistic over an extent: whole dims, or `rolling`, `expanding`, `ewm` or groups.
+tests/interface/test_registry.py fails if a public op has no row.
+"""
+
 import math
 import warnings
 from collections.abc import Callable
@@ -14,252 +17,94 @@ from torch.utils._pytree import tree_map_only
 import dimwise
 import in_torch
 import reference
+from op_calls import (
+    bias_calls,
+    both_weights,
+    broadcast_calls,
+    centred_calls,
+    diff_calls,
+    extent_calls,
+    gradient_calls,
+    integral_calls,
+    kth_calls,
+    masked_calls,
+    matrix_calls,
+    mostly,
+    narrowed,
+    near_one,
+    norm_calls,
+    normalize_calls,
+    pair_calls,
+    periodic_calls,
+    quantile_calls,
+    recurrence_calls,
+    reduction_calls,
+    scan_calls,
+    settings_of,
+    small_phases,
+    variance_calls,
+    weighted,
+    with_nan,
+    with_ties,
+)
 from tensors import ALL, COMPLEX, FLOATS, INTEGERS, ORDERED, as_tuple, random
 
-
-def dim_choices(x):
-    for count in range(1, x.dim() + 1):
-        for dims in itertools.combinations(range(x.dim()), count):
-            yield dims if count > 1 else dims[0], sum(dims) % 2 == 1
-
-
-def reduction_calls(x):
-    for dim, keepdim in dim_choices(x):
-        yield {"dim": dim, "keepdim": keepdim}
-
-
-def variance_calls(x):
-    for i, options in enumerate(reduction_calls(x)):
-        yield options | {"correction": 0.5 * (i % 2 == 0)}
-
-
-def bias_calls(x):
-    for i, options in enumerate(reduction_calls(x)):
-        yield options | {"bias": i % 2 == 1}
-
-
-def last_dim_of(x):
-    """The shape of weights along it. They have two dims, or they might be taken for another."""
-    return (1, x.shape[-1]) if x.dim() > 1 else x.shape
-
-
-def weighted(calls, argument="weights"):
-    """A mask like x, then fractions along its first dim, then counts along its last."""
-
-    def weighted_calls(x):
-        fractions = torch.float32 if x.dtype in (torch.bool, *INTEGERS) else x.dtype.to_real()
-        weights = [
-            (random(x.shape[:1] + (1,) * (x.dim() - 1), seed=4).abs() + 0.5).to(fractions),
-            random(x.shape, seed=3) > -1,
-            (random(last_dim_of(x), seed=5).abs() * 2 + 1).to(torch.uint8),
-        ]
-        for options, chosen in zip(calls(x), itertools.cycle(weights)):
-            yield options | {argument: chosen}
-
-    return weighted_calls
-
-
-def both_weights(x):
-    counts = (random(last_dim_of(x), seed=5).abs() * 2).round() + 1
-    aweights = random(x.shape, seed=3)
-    for options in variance_calls(x):
-        yield options | {
-            "weights": counts.to(x.dtype.to_real()),
-            "aweights": aweights.exp().to(x.dtype.to_real()),
-        }
-
-
-def narrowed(calls):
-    def narrowing_calls(x):
-        dtype = torch.float16 if x.dtype == torch.float32 else torch.float32
-        for options in calls(x):
-            yield options | {"dtype": dtype}
-
-    return narrowing_calls
-
-
-def masked_calls(x):
-    """Masks along the reduced dims, and then like x. Each leaves a slice its first element."""
-    for i, options in enumerate(reduction_calls(x)):
-        dims = np.atleast_1d(options["dim"])
-        shape = [n if d in dims or i % 2 == 1 else 1 for d, n in enumerate(x.shape)]
-        mask = random(shape, seed=3) > -0.5
-        mask[tuple(slice(1 if d in dims else None) for d in range(x.dim()))] = True
-        yield options | {"weights": mask}
-
-
-def centred_calls(x):
-    for options in variance_calls(x):
-        shape = dimwise.reduced_shape(x.shape, options["dim"], keepdim=True)
-        yield options | {"mean": random(shape, x.dtype, seed=6)}
-
-
-def norm_calls(argument, *orders):
-    def calls(x):
-        choices = list(reduction_calls(x))
-        for i in range(max(len(choices), len(orders))):
-            yield choices[i % len(choices)] | {argument: orders[i % len(orders)]}
-
-    return calls
-
-
-def kth_calls(x):
-    for options in reduction_calls(x):
-        length = math.prod(x.shape[d] for d in np.atleast_1d(options["dim"]))
-        yield options | {"k": 1 + length // 3}
-
-
-def quantile_calls(x):
-    several = torch.tensor([0.31, 0.043, 0.19], dtype=torch.float64, device=x.device)
-    ways = [{"q": 0.3}, {"q": several}, {"q": 0.55, "interpolation": "midpoint"}]
-    for options, way in zip(reduction_calls(x), itertools.cycle(ways)):
-        yield options | way
-
-
-def normalize_calls(x):
-    for (dim, _), p in zip(dim_choices(x), itertools.cycle([2, 1, 3, math.inf])):
-        yield {"dim": dim, "p": p}
-
-
-def scan_calls(*variants):
-    def calls(x):
-        for dim, variant in itertools.product(range(x.dim()), variants or [{}]):
-            yield {"dim": dim, **variant}
-
-    return calls
-
-
-def recurrence_calls(x):
-    dtype = torch.float32 if x.dtype in (torch.bool, *INTEGERS) else x.dtype
-    for dim in range(x.dim()):
-        a = random(x.shape, dtype, seed=8) / 2
-        initial = random(x.shape[:dim] + x.shape[dim + 1 :], dtype, seed=9)
-        yield {"dim": dim, "a": a, "initial": initial}
-        yield {"dim": dim, "a": 0.7 if dim % 2 == 0 else a[..., :1], "reverse": True}
-
-
-def edge_like(x, dim, length):
-    return random((*x.shape[:dim], length, *x.shape[dim + 1 :]), x.dtype, seed=length)
-
-
-def diff_calls(x):
-    for dim in range(x.dim()):
-        yield {"dim": dim}
-        yield {"dim": dim, "n": 3, "prepend": edge_like(x, dim, 2)}
-        yield {"dim": dim, "n": 6, "prepend": edge_like(x, dim, 1), "append": edge_like(x, dim, 7)}
-
-
-def coordinates(length, dtype=torch.float32):
-    steps = random((length,), torch.float64, seed=7).abs() + 1
-    return (steps.cumsum(0) * 4).to(dtype)
-
-
-def gradient_calls(x):
-    for dim, length in enumerate(x.shape):
-        for edge_order in (1, 2):
-            if length > edge_order:
-                yield {"dim": dim, "spacing": 0.3, "edge_order": edge_order}
-                yield {"dim": dim, "spacing": [coordinates(length)], "edge_order": edge_order}
-
-
-def periodic_calls(x):
-    for dim, length in enumerate(x.shape):
-        if length > 1:
-            yield {"dim": dim, "spacing": 0.3, "periodic": True}
-
-
-def integral_calls(x):
-    """A step, and then coordinates along the dim or for each element."""
-    for dim, length in enumerate(x.shape):
-        dtype = torch.float32 if x.dtype in INTEGERS else x.dtype
-        line = (coordinates(length) / max(length, 1)).to(dtype.to_real())
-        yield {"dim": dim, "dx": 0.3}
-        yield {"dim": dim, "x": line if dim % 2 == 0 else random(x.shape, dtype, seed=12) / 8}
-
-
-def pair_calls(calls):
-    """The other side is like x, and then the same along its first dim."""
-
-    def calls_of_pairs(x):
-        for i, options in enumerate(calls(x)):
-            is_shared = i % 2 == 1 and x.dim() > 1
-            yield options | {"other": random(x.shape[is_shared:], x.dtype, seed=13)}
-
-    return calls_of_pairs
-
-
-def near_one(x):
-    """Factors whose product stays in range. Odd integers, so that it does not wrap to 0."""
-    if x.dtype in INTEGERS:
-        return x | 1
-    return x if x.dtype == torch.bool else (1 + x / 64) * x.real.sign()
-
-
-def with_ties(x):
-    return x if x.dtype == torch.bool else (x * 4).round() if x.is_floating_point() else x // 16
-
-
-def small_phases(x):
-    return torch.complex(x.real, x.imag.tanh()) if x.is_complex() else x
-
-
-def mostly(value):
-    def condition(x):
-        common = torch.full_like(x, value)
-        return torch.where(random(x.shape, seed=2) > 1.8, x, common)
-
-    return condition
-
-
-def with_nan(condition=lambda x: x):
-    def conditioned(x):
-        holes = random(x.shape, seed=11) > 0.8
-        return (
-            condition(x)
-            if x.dtype in (torch.bool, *INTEGERS)
-            else condition(x).masked_fill(holes, math.nan)
-        )
-
-    return conditioned
-
-
-PAIRED = ("covariance", "correlation")
 NEEDED = {"kthvalue": {"k": 1}, "quantile": {"q": 0.3}, "nanquantile": {"q": 0.3}}
 FILLS = ("ffill", "bfill")
 INTEGRALS = ("trapezoid", "cumulative_trapezoid")
+# These arguments go to the function that makes the extent, and all others to its method.
+EXTENT_ARGUMENTS = ("dim", "skipna", "window", "min_periods", "center", "alpha", "adjust")
+EXTENT_ARGUMENTS += ("labels", "offsets", "num_groups")
 
 
 def described(options):
-    """Shows tensors by their shapes. To print one takes a wait for each element on a GPU."""
+    """Shows tensors by their shapes, since printing one waits for a GPU at each element."""
     return tree_map_only(torch.Tensor, lambda x: f"{x.dtype} {tuple(x.shape)}", options)
 
 
 @dataclass(frozen=True)
 class Op:
-    name: str
-    calls: Callable  # the keyword arguments to try on an input
+    statistic: str  # the name of the function, or of the extent's method
+    calls: Callable  # yields the keyword arguments to try on an input
     dtypes: tuple = ALL
     condition: Callable = lambda x: x  # makes random values suit the op
-    variant: str = ""  # names a row whose arguments torch lacks
+    variant: str = ""  # names a further row of the op, with arguments that torch lacks
     twin: bool = False  # runs the same kernels as another row, so the longest tests leave it out
     differentiable: bool = True
+    paired: bool = False  # takes a second input, `other`
+    extent: str | None = None  # "rolling", "expanding", "ewm" or "group"; None for whole dims
+
+    @property
+    def name(self):
+        """The op's name in torch.ops.dimwise."""
+        return f"{self.extent}_{self.statistic}" if self.extent else self.statistic
 
     def __str__(self):
         return f"{self.name} {self.variant}".strip()
 
     def __call__(self, x, /, **options):
+        if self.paired and "other" not in options:
+            options["other"] = random(x.shape, x.dtype, seed=13)
         if self.name == "linear_recurrence":
             return dimwise.linear_recurrence(b=x, **options)
-        if self.name in PAIRED and "other" not in options:
-            options["other"] = random(x.shape, x.dtype, seed=13)
-        return getattr(dimwise, self.name)(x, **NEEDED.get(self.name, {}) | options)
+        if self.name == "group_broadcast":
+            options |= {"result": x, "num_groups": x.shape[options["dim"]]}
+        if not self.extent:
+            return getattr(dimwise, self.name)(x, **NEEDED.get(self.name, {}) | options)
+        make = dimwise.groupby if self.extent == "group" else getattr(dimwise, self.extent)
+        own = {name: options.pop(name) for name in EXTENT_ARGUMENTS if name in options}
+        return getattr(make(x, **own), self.statistic)(**options)
+
+    def call_along(self, x, dim):
+        """The last of the calls along this dim, for tests that can afford only one."""
+        return [options for options in self.calls(x) if options.get("dim", dim) == dim][-1]
 
     @property
     def is_in_torch(self):
         return not self.variant and in_torch.own(self.name) is not None
 
     def in_torch(self, x, /, **options):
-        """torch's op, or else the same thing made of torch's ops."""
+        """The same result from torch's ops. Only rows of whole dims have this, and `exact`."""
         return in_torch.call(self.name, x, **NEEDED.get(self.name, {}) | options)
 
     def input(self, shape, dtype=torch.float32, seed=0):
@@ -267,7 +112,7 @@ class Op:
 
     def exact(self, x, /, **options):
         with np.errstate(all="ignore"), warnings.catch_warnings():
-            warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, of slices that are all NaN
+            warnings.simplefilter("ignore", RuntimeWarning)  # NumPy warns of all-NaN slices.
             return reference.of(self.name)(x, **NEEDED.get(self.name, {}) | options)
 
     def assert_right(self, results, exact, note=""):
@@ -307,8 +152,8 @@ REDUCTIONS = [
     Op("kurtosis", bias_calls, ORDERED),
     Op("nanskew", bias_calls, ORDERED, with_nan()),
     Op("nankurtosis", bias_calls, ORDERED, with_nan(), twin=True),
-    Op("covariance", pair_calls(variance_calls), ORDERED, twin=True),
-    Op("correlation", pair_calls(reduction_calls), ORDERED),
+    Op("covariance", pair_calls(variance_calls), ORDERED, twin=True, paired=True),
+    Op("correlation", pair_calls(reduction_calls), ORDERED, paired=True),
     Op("sum", reduction_calls),
     Op("mean", reduction_calls, twin=True),
     Op("sum", weighted(reduction_calls), variant="weighted"),
@@ -385,21 +230,76 @@ SELECTIONS = [
     Op("quantile", quantile_calls, ORDERED, twin=True),
     Op("nanquantile", quantile_calls, ORDERED, with_nan()),
 ]
-OPS = {
-    str(op): op
-    for op in (
-        *REDUCTIONS,
-        Op("normalize", normalize_calls, INEXACT),
-        *SCANS,
-        *STENCILS,
-        *SELECTIONS,
-    )
-}
+WHOLE_DIM = [
+    *REDUCTIONS,
+    Op("normalize", normalize_calls, INEXACT),
+    *SCANS,
+    *STENCILS,
+    *SELECTIONS,
+]
+
+
+def over(extents, statistic, *arguments, condition=lambda x: x, **fields):
+    """A row for the statistic over each extent. The calls take the `arguments` in turn."""
+    for extent in extents:
+        # A test that makes only one call thus still tries each kernel in both settings.
+        settings = settings_of(extent, statistic)[:: 1 if fields.get("twin") else -1]
+        calls = extent_calls(extent, settings, arguments or [{}])
+        calls = pair_calls(calls) if fields.get("paired") else calls
+        yield Op(statistic, calls, ORDERED, with_nan(condition), extent=extent, **fields)
+
+
+UNWEIGHTED = ("rolling", "expanding", "group")
+EVERY_EXTENT = (*UNWEIGHTED, "ewm")
+# Each of these has its reference in `at_step` of reference/moving.py, for every extent.
+EXTENT_STATISTICS = [
+    *over(UNWEIGHTED, "count", twin=True, differentiable=False),
+    *over(EVERY_EXTENT, "sum", twin=True),
+    *over(EVERY_EXTENT, "mean"),
+    *over(EVERY_EXTENT, "var", {"correction": 0.5}, {}, twin=True),
+    *over(EVERY_EXTENT, "std"),
+    *over(UNWEIGHTED, "skew", {"bias": True}, {}, twin=True),
+    *over(UNWEIGHTED, "kurtosis"),
+    *over(EVERY_EXTENT, "cov", twin=True, paired=True),
+    *over(EVERY_EXTENT, "corr", paired=True),
+    *over(UNWEIGHTED, "min", condition=with_ties, twin=True),
+    *over(UNWEIGHTED, "max", condition=with_ties),
+    *over(UNWEIGHTED, "argmin", condition=with_ties, differentiable=False),
+    *over(UNWEIGHTED, "argmax", condition=with_ties, twin=True, differentiable=False),
+    *over(UNWEIGHTED, "prod", condition=near_one),
+    *over(UNWEIGHTED, "logsumexp"),
+]
+# These give a result for each element of the input.
+WITHIN_GROUPS = [
+    *over(["group"], "cumsum", {}, REVERSE | EXCLUSIVE),
+    *over(["group"], "cumprod", REVERSE | EXCLUSIVE, {}, condition=near_one),
+    *over(["group"], "logcumsumexp", {}, REVERSE | EXCLUSIVE),
+    *over(["group"], "cummin", {}, REVERSE, condition=with_ties),
+    *over(["group"], "cummax", REVERSE, {}, condition=with_ties, twin=True),
+    *over(["group"], "softmax"),
+    *over(["group"], "log_softmax", twin=True),
+]
+EXTENT_SELECTIONS = [
+    *over(["rolling", "group"], "median", twin=True),
+    *over(["rolling", "group"], "quantile", {"q": 0.8, "interpolation": "nearest"}, {"q": 0.3}),
+]
+OF_EXTENTS = [
+    *EXTENT_STATISTICS,
+    *WITHIN_GROUPS,
+    *EXTENT_SELECTIONS,
+    Op("broadcast", broadcast_calls, ORDERED, extent="group"),
+]
+# `trace` stands apart, since it takes only a matrix and no `dim`.
+OPS = {str(op): op for op in (*WHOLE_DIM, *OF_EXTENTS, Op("trace", matrix_calls, INEXACT))}
 DISTINCT = [op for op in OPS.values() if not op.twin]
-IN_TORCH = [op for op in OPS.values() if op.is_in_torch]
-ROUTED = [op for op in IN_TORCH if op.name not in INTEGRALS]
 DIFFERENTIABLE = [op for op in OPS.values() if op.differentiable]
-INDEXED_AMONG_TIES = ("median", "nanmedian", "kthvalue")  # where torch promises no one index
+IN_TORCH = [op for op in WHOLE_DIM if op.is_in_torch]
+ROUTED = [op for op in IN_TORCH if op.name not in INTEGRALS]
+INDEXED_AMONG_TIES = ("median", "nanmedian", "kthvalue")  # torch may give any tied index.
+
+
+def whole_dim(ops):
+    return [op for op in ops if op in WHOLE_DIM]
 
 
 def each_op(ops=None):
@@ -420,7 +320,7 @@ def as_out(tensors):
     return tensors[0] if len(tensors) == 1 else tuple(tensors)
 
 
-# Arguments that no one kernel takes, which are served a piece at a time.
+# No single kernel takes these arguments, so the ops work through the input in pieces.
 DOUBLY_WEIGHTED = [
     Op("nanstd", both_weights, condition=with_nan(), variant="doubly weighted"),
     Op("var_mean", both_weights, variant="doubly weighted"),

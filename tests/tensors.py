@@ -1,6 +1,7 @@
 """Test inputs: every dtype, in awkward layouts, on the device under test."""
 
 import itertools
+import math
 import os
 
 import torch
@@ -12,7 +13,7 @@ FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 COMPLEX = (torch.complex64, torch.complex128)
 ORDERED = (torch.bool, *INTEGERS, *FLOATS)
 ALL = (*ORDERED, *COMPLEX)
-# With the signed dtype of each one's size. torch has too few ops for them to be among the others.
+# Each maps to the signed dtype of its size. They are not in ALL, since torch has few ops for them.
 UNSIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
@@ -36,7 +37,7 @@ def random(shape, dtype=torch.float32, seed=0):
 
 
 def as_unsigned(value, dtype):
-    """A tensor of the signed dtype, over the whole range. Ties, zeros and odd values stay so."""
+    """Spreads a signed tensor over the unsigned dtype's range, keeping ties, zeros and parity."""
     if not isinstance(value, torch.Tensor) or value.dtype != UNSIGNED[dtype]:
         return value
     return (value * (2**23 + 1) if dtype == torch.uint64 else value).view(dtype)
@@ -78,6 +79,37 @@ def layouts(x):
 def expansions(x):
     for dim in range(x.dim()):
         yield f"expanded {dim}", x.narrow(dim, 0, 1).expand(x.shape)
+
+
+def with_gaps(x, share=0.15, seed=1):
+    return x.masked_fill(random(x.shape, seed=seed).erf().abs() < share, math.nan)
+
+
+def organ_pipe(x, dim):
+    ordered = x.sort(dim).values.movedim(dim, 0)
+    return torch.cat([ordered[::2], ordered[1::2].flip(0)]).movedim(0, dim).contiguous()
+
+
+def with_specials(x, _):
+    specials = x.new_tensor([math.inf, -math.inf, 0.0, -0.0, 1e-44, math.nan, -math.nan, 3e38])
+    chosen = random(x.shape, torch.uint8, seed=5).long() % 16
+    return torch.where(chosen < 8, specials[chosen % 8], x)
+
+
+# Data that is hard to select from. Each function takes normal values and the dim.
+HARD_DATA = {
+    "random": lambda x, _: x,
+    "sorted": lambda x, dim: x.sort(dim).values,
+    "reversed": lambda x, dim: x.sort(dim, descending=True).values,
+    "constant": lambda x, _: torch.full_like(x, 1.5),
+    "two values": lambda x, _: (x > 0).to(x.dtype),
+    "organ pipe": organ_pipe,
+    "all NaN": lambda x, _: x * math.nan,
+    "adjacent": lambda x, _: 1 + (x * 20).round() * torch.finfo(x.dtype).eps,
+    "all exponents": lambda x, _: (x * 20).exp2() * x.sign().roll(1),
+    "mostly zero": lambda x, _: (x - 1).relu(),
+    "special": with_specials,
+}
 
 
 def as_tuple(results):

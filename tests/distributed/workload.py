@@ -25,10 +25,9 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.utils.checkpoint import checkpoint
 
 import dimwise as dw
-import moving_table
 from allocations import peak_allocated
+from extent_checks import MOVING, groups_of, moving_function
 from functions import as_function, inexact_results, is_inexact, leaves
-from group_table import groups_of
 from op_table import (
     DIFFERENTIABLE,
     INTEGRALS,
@@ -38,6 +37,8 @@ from op_table import (
     SCANS,
     SELECTIONS,
     STENCILS,
+    WHOLE_DIM,
+    whole_dim,
 )
 from tensors import as_tuple, assert_identical, random
 
@@ -91,7 +92,7 @@ def check_gradients(op, x, options, mesh, placements):
 
 
 def check_every_op(mesh, cases, ops=None):
-    for op in ops or OPS.values():
+    for op in ops or WHOLE_DIM:
         for shape, dtype, placements in cases:
             if dtype not in op.dtypes:
                 continue
@@ -103,7 +104,7 @@ def check_every_op(mesh, cases, ops=None):
 
 
 def check_traffic(mesh):
-    for op in OPS.values():
+    for op in WHOLE_DIM:
         x = op.input((600, 8))
         sharded = spread(x, mesh, [Shard(0)])
         for options in op.calls(x):
@@ -126,7 +127,7 @@ def check_traffic_of_backward(mesh):
         placement = Shard(0) if x.shape[:1] == (600,) else Replicate()
         return spread(x, mesh, [placement]).requires_grad_()
 
-    for op in DIFFERENTIABLE:
+    for op in whole_dim(DIFFERENTIABLE):
         x = op.input((600, 8))
         for options in op.calls(x):
             if (
@@ -150,7 +151,7 @@ def check_traffic_of_backward(mesh):
 
 def check_backward_of_large_shards(mesh):
     """They are swept in several pieces, and nothing but the gradients is as large as they are."""
-    for op in [*DIFFERENTIABLE, *NARROWED]:
+    for op in [*whole_dim(DIFFERENTIABLE), *NARROWED]:
         if op in STENCILS:  # see the limits in docs/dtensor.md
             continue
         x = op.input((250, 2100)).repeat(8, 1)
@@ -302,13 +303,13 @@ def check_a_rank_outside_the_mesh():
                 results[0].backward(torch.ones_like(results[0]))
                 assert sharded.grad.shape == x.shape
 
-    for op in OPS.values():
+    for op in WHOLE_DIM:
         x = op.input((4, 7))
         for options in op.calls(x):
             record(f"{op} {options!s:.80}", partial(op, **options), x)
     x = random((4, 7))
-    for extent in moving_table.EXTENTS:
-        record(extent, moving_table.function_of(extent, "mean", 0), x)
+    for extent in MOVING:
+        record(extent, moving_function(extent, "mean", 0), x)
     for method in ("var", "argmax", "cumsum", "median"):
         record(method, lambda x, m=method: getattr(groups_of(x, "labels", 0), m)(), x)
     record("in place", lambda x: dw.cumsum_(x.clone(), 0), x)
@@ -347,7 +348,7 @@ def check_second_derivatives(mesh, placements):
             msg=lambda text: f"{label}: {text}",
         )
 
-    for op in DIFFERENTIABLE:
+    for op in whole_dim(DIFFERENTIABLE):
         x = op.input((4, 7), torch.float64)
         options = next(each for each in op.calls(x) if 0 in as_tuple_of_ints(each["dim"]))
         function, inputs = as_function(op, x, options, torch.float64)
@@ -451,7 +452,9 @@ def main(store, rank, *sizes):
         check_every_op(
             mesh, [((4, 7), torch.float64, [Shard(0)]), ((2, 7), torch.bool, [Shard(0)])]
         )
-        check_every_op(mesh, [((3, 7), torch.float64, [Shard(1)])], DIFFERENTIABLE)  # 3, 3 and 1
+        check_every_op(
+            mesh, [((3, 7), torch.float64, [Shard(1)])], whole_dim(DIFFERENTIABLE)
+        )  # 3, 3 and 1
         check_moving_statistics(mesh, (4, 2), [Shard(0)])
         check_groups(mesh, (4, 2), [Shard(0)])
         check_selection(mesh, (4, 2), [Shard(0)])

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 import dimwise as dw
-import group_table as groups
-from op_table import DIFFERENTIABLE, DISTINCT, IN_TORCH, as_out, each_op
+from extent_checks import each_group_method, each_kind, each_selection, operands, selections
+from op_calls import grouping
+from op_table import DIFFERENTIABLE, DISTINCT, IN_TORCH, as_out, each_op, whole_dim
 from processes import python
-from selection_table import each_extent, of_extents
 from tensors import DEVICE, as_tuple, assert_identical, random
 
 pytestmark = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
@@ -22,7 +22,7 @@ def calls(op):
             yield x, options, op(x, **options)
 
 
-@each_op(DISTINCT)
+@each_op(whole_dim(DISTINCT))
 def test_runs_on_the_current_stream(op):
     stream = torch.cuda.Stream()
     for x, options, expected in calls(op):
@@ -35,7 +35,7 @@ def test_runs_on_the_current_stream(op):
         assert_identical(actual, expected)
 
 
-@each_op(DISTINCT)
+@each_op(whole_dim(DISTINCT))
 def test_is_captured_in_a_graph(op):
     """Capture also fails on any wait for the host."""
     for x, options, expected in calls(op):
@@ -65,7 +65,7 @@ def test_a_long_scan_has_the_same_bits_in_every_replay(shape):
         assert torch.equal(actual, expected[replay % 2])
 
 
-@each_op(DIFFERENTIABLE)
+@each_op(whole_dim(DIFFERENTIABLE))
 def test_backward_is_captured_in_a_graph(op):
     x = op.input((301, 67))
     options = next(op.calls(x))
@@ -81,11 +81,11 @@ def test_backward_is_captured_in_a_graph(op):
     assert_identical(actual, expected)
 
 
-@groups.each_method(("var", "max", "logcumsumexp"))
-@groups.each_kind
+@each_group_method(("var", "max", "logcumsumexp"))
+@each_kind
 def test_groups_are_captured_in_a_graph_with_backward(method, kind):
-    (x,) = groups.operands(method, (30_001, 7))
-    given, later = (groups.grouping(kind, x.shape[:1], 50, seed) for seed in range(2))
+    (x,) = operands(method, (30_001, 7))
+    given, later = (grouping(kind, x.shape[:1], 50, seed) for seed in range(2))
 
     def with_gradient(arguments):
         leaf = x.detach().requires_grad_()
@@ -100,9 +100,9 @@ def test_groups_are_captured_in_a_graph_with_backward(method, kind):
     assert_identical(actual, expected)
 
 
-@each_extent
+@each_selection
 def test_quantiles_of_extents_and_their_gradients_have_the_same_bits_every_time(name):
-    x, function = (random((30_001, 7)) * 9).round(), of_extents(30_001)[name]
+    x, function = (random((30_001, 7)) * 9).round(), selections(30_001)[name]
 
     def with_gradient():
         leaf = x.detach().requires_grad_()
@@ -132,7 +132,7 @@ def test_runs_on_the_tensor_s_device(op):
     assert_identical(moved, op(x, **options))
 
 
-@each_op(DISTINCT)
+@each_op(whole_dim(DISTINCT))
 def test_scratch_is_small(op):
     x = op.input((3000, 3000), torch.bfloat16)
     for options in op.calls(x):

@@ -11,12 +11,22 @@ import torch
 import cpu_kernels
 import dimwise as dw
 import emulation
-import group_table as groups
-import moving_table as moving
+from extent_checks import (
+    DISTINCT_METHODS,
+    MOVING,
+    check_group_quantile,
+    check_groups,
+    check_moving,
+    check_rolling_quantile,
+    each_group_method,
+    each_kind,
+    each_moving_method,
+    groups_of,
+    operands,
+)
 from functions import as_function, inexact_results, leaves
-from op_table import DISTINCT, ROUTED, SCANS, each_op, each_op_and_dtype
-from selection_table import check_groups, check_windows
-from tensors import DEVICE, as_tuple, assert_identical, misaligned, random, tensor
+from op_table import DISTINCT, ROUTED, SCANS, each_op, each_op_and_dtype, whole_dim
+from tensors import DEVICE, as_tuple, assert_identical, misaligned, random, tensor, with_gaps
 
 pytestmark = pytest.mark.skipif(
     DEVICE != "cuda" and not emulation.PATH, reason="needs a GPU or the emulator"
@@ -50,7 +60,7 @@ def on_cpu(value):
     return value.cpu() if isinstance(value, torch.Tensor) else value
 
 
-@each_op_and_dtype(DISTINCT, (torch.float32, torch.bfloat16))
+@each_op_and_dtype(whole_dim(DISTINCT), (torch.float32, torch.bfloat16))
 def test_forward(op, dtype):
     """Against exact results from the CPU. bfloat16 is off its alignment, for the narrow paths."""
     for shape in SHAPES:
@@ -60,7 +70,7 @@ def test_forward(op, dtype):
             op.check(x, **options)
 
 
-@each_op_and_dtype(DISTINCT, (torch.int8, torch.float16, torch.float64, torch.complex64))
+@each_op_and_dtype(whole_dim(DISTINCT), (torch.int8, torch.float16, torch.float64, torch.complex64))
 def test_forward_in_other_dtypes(op, dtype):
     x = op.input((37, 44), dtype)
     for options in op.calls(x):
@@ -76,27 +86,27 @@ def test_long_scans(op):
             op.check(x, **options)
 
 
-@moving.each_method(("rolling", "expanding", "ewm"), moving.DISTINCT)
+@each_moving_method(("rolling", "expanding", "ewm"), DISTINCT_METHODS)
 def test_moving_statistics(extent, statistic):
     for shape, window in (((301, 44), 20), ((9001,), 4000)):
-        x, *other = moving.operands(statistic, shape)
+        x, *other = operands(statistic, shape)
         options = {"window": window} if extent == "rolling" else {}
-        moving.check(moving.EXTENTS[extent](x, dim=0, **options), statistic, *other)
+        check_moving(MOVING[extent](x, dim=0, **options), statistic, *other)
 
 
-@groups.each_method(groups.DISTINCT)
-@groups.each_kind
+@each_group_method(DISTINCT_METHODS)
+@each_kind
 def test_groups(method, kind):
     for shape in ((301, 44), (9001,)):
-        x, *other = groups.operands(method, shape)
-        groups.check(groups.groups_of(x, kind, 0, 40, crowded=0.5), method, *other)
+        x, *other = operands(method, shape)
+        check_groups(groups_of(x, kind, 0, 40, crowded=0.5), method, *other)
 
 
 def test_quantiles_of_extents():
     for shape in ((101, 44), (3001,)):
-        x = moving.with_gaps(random(shape))
-        check_windows(dw.rolling(x, 9, 0, 1), 0.3)
-        check_groups(groups.groups_of(x, "labels", 0, 40, crowded=0.5), 0.3)
+        x = with_gaps(random(shape))
+        check_rolling_quantile(dw.rolling(x, 9, 0, 1), 0.3)
+        check_group_quantile(groups_of(x, "labels", 0, 40, crowded=0.5), 0.3)
 
 
 def test_moments():
@@ -124,7 +134,7 @@ def gradients(op, x, options):
     return torch.autograd.grad(results, inputs, grads)
 
 
-@each_op([op for op in DISTINCT if op.differentiable])
+@each_op([op for op in whole_dim(DISTINCT) if op.differentiable])
 def test_backward(op):
     """Against the CPU's kernels, to two roundings of the largest gradient."""
     x = op.input((301, 44))

@@ -12,8 +12,8 @@ import pytest
 import torch
 
 import dimwise as dw
-from extent_table import FUNCTIONS, each_function
-from op_table import OPS, each_op
+from functions import moments_of
+from op_table import OPS, WHOLE_DIM, each_op
 from processes import python
 from tensors import assert_identical, random
 
@@ -44,7 +44,7 @@ def test_gil_is_released(set_threads):
 
 @each_op()
 def test_calls_from_several_threads(op):
-    x = op.input((200_000,))
+    x = op.input((200_000,) if op in WHOLE_DIM else (20_000, 10))
     options = next(op.calls(x))
     expected = op(x, **options)
     with ThreadPoolExecutor(4) as pool:
@@ -52,17 +52,16 @@ def test_calls_from_several_threads(op):
             assert_identical(result, expected)
 
 
-@each_function
-def test_extents_from_several_threads(name):
+def test_moments_from_several_threads():
     x = random((20_000, 10))
-    expected = FUNCTIONS[name](x)
+    expected = moments_of(x)
     with ThreadPoolExecutor(4) as pool:
-        for result in pool.map(FUNCTIONS[name], [x] * 8):
+        for result in pool.map(moments_of, [x] * 8):
             assert_identical(result, expected)
 
 
 def test_one_extent_from_several_threads():
-    """The first of them to need the labels sorted keeps that for all."""
+    """The first thread that needs the labels sorted stores the sort for the others."""
     x, labels = random((200_000,)), random((200_000,), torch.uint8)
     expected = dw.groupby(x, labels).cumsum()
     with ThreadPoolExecutor(4) as pool:
@@ -73,7 +72,7 @@ def test_one_extent_from_several_threads():
 
 def test_every_op_in_a_forked_child():
     x = random((20_000, 10))
-    calls = [partial(function, x) for function in FUNCTIONS.values()]
+    calls = [partial(moments_of, x)]
     for op in OPS.values():
         own = op.input(x.shape)
         calls.append(partial(op, own, **next(op.calls(own))))
@@ -104,25 +103,31 @@ def test_forked_data_loader_workers():
 
 SMALL_STACK = """
 import threading, torch
-from extent_table import FUNCTIONS
-from op_table import OPS
+import dimwise as dw
+from functions import moments_of
+from op_table import OF_EXTENTS, OPS, WHOLE_DIM
 from tensors import as_tuple, permuted
 
+def with_backward(result):
+    if result.requires_grad:
+        result.sum().backward()
+
 def run():
-    for op in OPS.values():
+    for op in WHOLE_DIM:
         for dtype in {torch.int8, torch.bfloat16, torch.complex128} & {*op.dtypes}:
             x = op.input((70, 531), dtype)
             for view in (x, permuted(x, (1, 0))):
                 for options in op.calls(x):
                     op(view, **options)
-        x = op.input((5, 6)).requires_grad_(op.differentiable)
-        if op.differentiable:
-            as_tuple(op(x, **next(op.calls(x))))[0].sum().backward()
-    for function in FUNCTIONS.values():
-        for x in (torch.randn(531, 70).double(), torch.randn(2, 70_000).half().T):
-            result = as_tuple(function(x.requires_grad_()))[0]
-            if result.requires_grad:
-                result.sum().backward()
+        x = op.input((5, 6)).requires_grad_()
+        with_backward(as_tuple(op(x, **next(op.calls(x))))[0])
+    for x in (torch.randn(531, 70).double(), torch.randn(2, 70_000).half().T):
+        x.requires_grad_()
+        with_backward(moments_of(x))
+        with_backward(dw.rolling(x, 200, 0, 1).quantile(0.3))
+        for op in OF_EXTENTS:
+            for options in op.calls(x):
+                with_backward(as_tuple(op(x, **options))[0])
     # Large enough to be streamed, with a cast and a transposition on the way.
     x = torch.ones(2048, 4096, dtype=torch.int8)
     OPS["cumsum"](x, dim=1, dtype=torch.float32, reverse=True, out=torch.empty(4096, 2048).T)

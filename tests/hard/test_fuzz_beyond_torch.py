@@ -12,21 +12,11 @@ import torch
 from drawing import NONSENSE, Draw, attempt, check_out, copied, outcomes_of
 
 import dimwise as dw
-import group_table
-import moving_table
-from op_table import OPS, PAIRED
-from reference.moving import STATISTICS, WEIGHTED
+from op_table import IN_TORCH, OF_EXTENTS, OPS, WHOLE_DIM
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-SELECTIONS = ("median", "quantile")
-NAMES = [
-    *sorted({op.name for op in OPS.values()} - {op.name for op in OPS.values() if op.is_in_torch}),
-    *(f"rolling.{method}" for method in (*STATISTICS, *SELECTIONS)),
-    *(f"expanding.{method}" for method in STATISTICS),
-    *(f"ewm.{method}" for method in WEIGHTED),
-    *(f"groupby.{method}" for method in (*group_table.METHODS, *SELECTIONS, "broadcast")),
-]
+NAMES = sorted({op.name for op in (*WHOLE_DIM, *OF_EXTENTS)} - {op.name for op in IN_TORCH})
 CLEAR = (TypeError, ValueError, IndexError, RuntimeError)
 
 
@@ -56,7 +46,7 @@ class Call(Draw):
 
     def of_extent(self, extent, x):
         options = {"dim": self.dim(x.dim()), "skipna": self.among(True, True, False)}
-        if extent == "groupby":
+        if extent == "group":
             return options | self.grouping(x, options["dim"])
         options["min_periods"] = self.among(0, 1, 1, 2, wrong=[-1, 99])
         if extent == "rolling":
@@ -70,7 +60,7 @@ class Call(Draw):
 
     def of_method(self, method, x):
         options = {}
-        if method in (*moving_table.PAIRED, *PAIRED):
+        if OPS[self.name].paired:
             options["other"] = self.beside(x)
         if method == "linear_recurrence":
             options["a"] = self.beside(x) if self.rarely(2) else self.among(0.5, -1)
@@ -91,16 +81,17 @@ class Call(Draw):
 
 
 def call(name, x, of_extent, of_method, **out):
-    extent, _, method = name.rpartition(".")
+    extent, method = OPS[name].extent, OPS[name].statistic
     if extent:
-        return getattr(getattr(dw, extent)(x, **of_extent), method)(**of_method, **out)
+        make = dw.groupby if extent == "group" else getattr(dw, extent)
+        return getattr(make(x, **of_extent), method)(**of_method, **out)
     subject = {"b" if name == "linear_recurrence" else "input": x}
     return getattr(dw, name)(**subject, **of_extent, **of_method, **out)
 
 
 def check_one(name, seed):
     draw = Call(name, random.Random(f"{name} {seed}"))
-    extent, _, method = name.rpartition(".")
+    extent, method = OPS[name].extent, OPS[name].statistic
     x = draw.view(draw.memory, draw.shape())
     options = [
         draw.of_extent(extent, x) if extent else {"dim": draw.dim(x.dim())},

@@ -2,13 +2,14 @@
 
 import math
 import os
+from functools import partial
 
 import pytest
 import torch
 
 import dimwise as dw
-from extent_table import FUNCTIONS
-from op_table import OPS
+from functions import moments_of
+from op_table import OF_EXTENTS, WHOLE_DIM
 from tensors import random
 
 COUNT = (2**22 + 1) * 1025
@@ -35,11 +36,12 @@ def test_more_than_2_to_the_32_elements():
 def test_offsets_past_2_to_the_32():
     x = torch.empty(2**32 + 64, dtype=torch.int8).as_strided((3, 40), (2**31, 1))  # mostly unmapped
     x.copy_(random((3, 40), torch.int8))
-    for op in OPS.values():
+    for op in WHOLE_DIM:
         for options in op.calls(x) if x.dtype in op.dtypes else ():
             op.check(x, **options)
-    for function in FUNCTIONS.values():
-        for view in (x, x.T):
+    for view in (x, x.T):
+        calls = [partial(op, **options) for op in OF_EXTENTS for options in op.calls(view)]
+        for function in (*calls, moments_of):
             torch.testing.assert_close(function(view), function(view.clone()), equal_nan=True)
 
 

@@ -10,7 +10,6 @@ import torch
 
 import dimwise as dw
 from allocations import bytes_allocated, peak_allocated
-from extent_table import METHODS, each_method
 from functions import as_function, is_inexact, leaves
 from op_table import (
     DIFFERENTIABLE,
@@ -18,9 +17,12 @@ from op_table import (
     DOUBLY_WEIGHTED,
     INTEGRALS,
     NARROWED,
+    OF_EXTENTS,
     OPS,
+    WHOLE_DIM,
     as_out,
     each_op,
+    whole_dim,
 )
 from tensors import as_tuple, random
 
@@ -29,7 +31,7 @@ PR_SET_THP_DISABLE = 41
 needs_proc = pytest.mark.skipif(not Path("/proc/self/clear_refs").exists(), reason="reads /proc")
 
 
-@each_op([op for op in OPS.values() if op.name not in INTEGRALS])
+@each_op([op for op in WHOLE_DIM if op.name not in INTEGRALS])
 def test_out_allocates_only_a_little_scratch(op):
     plain = op.input((1000, 1000))
     for x in (plain, plain.T, torch._neg_view(plain), plain.int(), plain[:1].expand(1000, -1)):
@@ -86,7 +88,7 @@ def check_makes_only_the_gradients(op, dtype, in_func):
         assert peak <= sum(each.nbytes for each in inputs) + 0.3 * x.nbytes, options.keys()
 
 
-@each_op(DIFFERENTIABLE)
+@each_op(whole_dim(DIFFERENTIABLE))
 @pytest.mark.parametrize("in_func", [False, True])
 def test_a_derivative_makes_only_the_gradients(op, in_func):
     check_makes_only_the_gradients(op, torch.float32, in_func)
@@ -144,7 +146,7 @@ def test_peak_growth_sees_a_temporary():
 
 @needs_proc
 @pytest.mark.parametrize("is_thorough", [False, pytest.param(True, marks=pytest.mark.slow)])
-@each_op(DISTINCT)
+@each_op(whole_dim(DISTINCT))
 def test_peak_memory(op, is_thorough):
     """The input is large enough that any copy of it would be mapped afresh, and so be seen."""
     x = op.input((64, 4099)).repeat(33, 1)
@@ -169,12 +171,23 @@ def test_peak_memory(op, is_thorough):
 
 
 @needs_proc
-@each_method
-def test_peak_memory_of_extents(name):
+@each_op(OF_EXTENTS)
+def test_peak_memory_of_extents(op):
+    x = op.input((64, 4099)).repeat(33, 1).T
+    for options in op.calls(x):
+        out = as_out([torch.zeros_like(result) for result in as_tuple(op(x, **options))])
+        growth = peak_growth(partial(op, x, **options, out=out))
+        assert growth <= 0.02 * x.nbytes + MIB * torch.get_num_threads(), options["dim"]
+
+
+@needs_proc
+def test_peak_memory_of_a_long_window_s_quantile():
     x = random((64, 4099)).repeat(33, 1).T
-    out = as_out([torch.zeros_like(result) for result in as_tuple(METHODS[name](x))])
-    growth = peak_growth(partial(METHODS[name], x, out=out))
-    assert growth <= 0.02 * x.nbytes + MIB * torch.get_num_threads()
+    quantile = partial(dw.rolling(x, 200, 0, 1).quantile, 0.3)
+    assert (
+        peak_growth(partial(quantile, out=quantile()))
+        <= 0.02 * x.nbytes + MIB * torch.get_num_threads()
+    )
 
 
 @needs_proc

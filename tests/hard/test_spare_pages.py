@@ -123,6 +123,11 @@ STEPS = """
 """
 
 
+@pytest.fixture(scope="module")
+def peak_in_torch():
+    return int(run(STEPS.format("torch")))
+
+
 @pytest.mark.parametrize(
     ("group", "file"),
     [
@@ -131,7 +136,7 @@ STEPS = """
         ("0::/as/the/host/sees/it", "memory.high"),
     ],
 )
-def test_under_a_tight_limit_it_needs_no_more_than_torch(group, file, tmp_path):
+def test_under_a_tight_limit_it_needs_no_more_than_torch(group, file, tmp_path, peak_in_torch):
     """The process sees files of our own in the place of the kernel's, in a namespace of its own."""
     private = ["unshare", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*private, "true"], check=False).returncode:
@@ -143,10 +148,9 @@ def test_under_a_tight_limit_it_needs_no_more_than_torch(group, file, tmp_path):
     under = [*private, "sh", "-c", mounts + ' && exec "$@"', tmp_path]
 
     limit.write_text(f"{900 << 20}\n")
-    torchs, ours = (int(run(STEPS.format(library), under)) for library in ("torch", "dw"))
-    assert ours < torchs + (8 << 20)
+    assert int(run(STEPS.format("dw"), under)) < peak_in_torch + (8 << 20)
     limit.write_text("max\n")
-    assert int(run(STEPS.format("dw"), under)) > torchs + (60 << 20)
+    assert int(run(STEPS.format("dw"), under)) > peak_in_torch + (60 << 20)
 
 
 def test_large_result_is_an_ordinary_tensor():

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import dimwise as dw
-from op_table import INTEGRALS, each_op
+from op_table import INTEGRALS, WHOLE_DIM, each_op
 from tensors import assert_identical, random, tensor
 
 ops = torch.ops.dimwise
@@ -62,7 +62,7 @@ def test_gradient_out_overloads():
         assert_identical(out, dw.gradient(x, spacing=spacing, dim=1))
 
 
-@each_op()
+@each_op(WHOLE_DIM)
 def test_runs_on_its_own_kernels(op):
     x = op.input((5, 6))
     for options in op.calls(x):

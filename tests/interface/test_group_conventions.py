@@ -9,7 +9,8 @@ import torch
 
 import dimwise as dw
 from allocations import peak_allocated
-from group_table import DIFFERENTIABLE, each_kind, each_method, grouping, groups_of, operands
+from extent_checks import SMOOTH_METHODS, each_group_method, each_kind, groups_of, operands
+from op_calls import grouping
 from reference.groups import SCANS
 from tensors import DEVICE, as_tuple, assert_identical, random, tensor
 
@@ -17,7 +18,7 @@ IN_PANDAS = ("count", "sum", "prod", "mean", "var", "std", "skew", "min", "max")
 on_the_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="a device assertion ends the process")
 
 
-@each_method((*IN_PANDAS, "cumsum", "cumprod", "cummax", "cummin"))
+@each_group_method((*IN_PANDAS, "cumsum", "cumprod", "cummax", "cummin"))
 def test_like_pandas(method):
     pandas = pytest.importorskip("pandas")
     (x,) = operands(method, (200, 3), torch.float64)
@@ -68,7 +69,7 @@ def test_labels_are_sorted_once():
 
 
 @each_kind
-@each_method(("sum", "median", "cumsum", "softmax", "broadcast"))
+@each_group_method(("sum", "median", "cumsum", "softmax", "broadcast"))
 def test_groups_that_change_in_place_are_detected(kind, method):
     given = grouping(kind, (12,), 3)
     groups = dw.groupby(random((12,)), **given)
@@ -178,7 +179,7 @@ def test_bad_arguments_of_methods():
 
 
 @on_the_cpu
-@each_method(DIFFERENTIABLE)
+@each_group_method(SMOOTH_METHODS)
 @each_kind
 @pytest.mark.parametrize("shape", [(2_000_000,), (20_000, 100)], ids=str)
 def test_memory(method, kind, shape):
@@ -221,7 +222,7 @@ def test_memory_of_narrow_types(method, dtype, options):
         )
 
 
-@each_method(DIFFERENTIABLE)
+@each_group_method(SMOOTH_METHODS)
 @pytest.mark.parametrize(
     ("columns", "count"), [(7, 10_000), (1, 9000), (3, 4400), (3, 7000), (1, 5), (30, 5)]
 )

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import dimwise as dw
-from moving_table import each_method, function_of, operands
+from extent_checks import each_moving_method, moving_function, operands
 from tensors import assert_identical, random, tensor
 
 pytest.importorskip("hypothesis")
@@ -72,14 +72,14 @@ def test_ewm_as_in_pandas(pairs, rate, adjust, ignore_na, least):
     assert_as_in_pandas("ewm", pairs, statistics, **rate, **options)
 
 
-@each_method(("rolling", "expanding", "ewm"), ("mean", "argmax", "corr"))
+@each_moving_method(("rolling", "expanding", "ewm"), ("mean", "argmax", "corr"))
 def test_names(extent, statistic):
     x, *other = operands(statistic, (9, 4))
     named = dw.Named(x, ("time", "asset")), *(dw.Named(y.T, ("asset", "time")) for y in other)
-    result = function_of(extent, statistic, "time")(*named)
+    result = moving_function(extent, statistic, "time")(*named)
     assert result.names == ("time", "asset")
     torch.testing.assert_close(
-        result.tensor, function_of(extent, statistic, 0)(x, *other), equal_nan=True
+        result.tensor, moving_function(extent, statistic, 0)(x, *other), equal_nan=True
     )
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import dimwise as dw
-from op_table import REDUCTIONS, SELECTIONS, as_out, each_op
+from op_table import REDUCTIONS, SELECTIONS, WHOLE_DIM, as_out, each_op
 from tensors import as_tuple, assert_identical, random
 
 NAMES = ("batch", "time", "channel")
@@ -37,7 +37,7 @@ def names_after(op, options):
     )
 
 
-@each_op()
+@each_op(WHOLE_DIM)
 def test_every_op(op):
     t = op.input((3, 8, 9))
     x = dw.Named(t, NAMES)
@@ -222,7 +222,7 @@ def test_autograd_and_compile():
 
 @pytest.mark.skipif(not hasattr(torch.Tensor, "has_names"), reason="torch 2.13 removed them")
 @pytest.mark.filterwarnings("ignore:Named tensors")
-@each_op()
+@each_op(WHOLE_DIM)
 def test_native_named_tensors(op):
     t = op.input((3, 8, 9))
     for options in op.calls(t):

@@ -52,7 +52,9 @@ def test_last_out_is_checked_before_the_first_is_written(op):
     if op.name not in ("sum", "prod", "nansum", "nanprod"):  # which compute in any dtype
         wrong = last.float() if last.dtype == torch.bool else last.bool()
         assert_refused(op, x, options, [*others, wrong], "(?i)bool")
-    assert_refused(op, x, options, [*others, last.new_ones(()).expand_as(last)], "single memory")
+    if last.dim() > 0:
+        overlapping = last.new_ones(()).expand_as(last)
+        assert_refused(op, x, options, [*others, overlapping], "single memory")
     with torch.inference_mode():
         frozen = last.clone()
     assert_refused(op, x, options, [*others, frozen], "inference tensor")

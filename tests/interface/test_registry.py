@@ -11,7 +11,7 @@ import torch
 import dimwise as dw
 from dimwise._core.registry import find_overload, operators, traits
 from dimwise._extents.ops import FUNCTIONS as OF_EXTENTS
-from op_table import each_op
+from op_table import OPS, WHOLE_DIM, each_op
 from tensors import as_tuple, assert_identical
 
 FUNCTIONAL = [op for op in operators() if op.form == "functional"]
@@ -30,6 +30,11 @@ def operands_of(op, x):
 def test_every_schema_has_traits():
     names = [n for n in torch._C._dispatch_get_all_op_names() if n.startswith("dimwise::")]
     assert sorted(f"dimwise::{op.name}" for op in operators()) == sorted(names)
+
+
+def test_every_public_op_has_a_row_in_the_op_table():
+    public = {op.function for op in FUNCTIONAL if not op.is_private}
+    assert public == {op.name for op in OPS.values()}
 
 
 def test_public_functions_are_the_ops_that_are_not_private():
@@ -76,7 +81,7 @@ def test_what_is_named_in_torch_or_among_the_routes_exists():
         assert op.routed_as in (None, *dw._C.routable_ops())
 
 
-@each_op()
+@each_op(WHOLE_DIM)
 def test_skips_nan_says_whether_a_nan_is_passed_by(op):
     x = op.input((7,)).nan_to_num(1.5)
     x[3] = math.nan

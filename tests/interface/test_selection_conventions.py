@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import dimwise as dw
-from selection_table import INTERPOLATIONS
+from reference.selection import INTERPOLATIONS
 from tensors import assert_identical
 
 X = torch.randn(5, 4, generator=torch.Generator().manual_seed(0))

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import dimwise as dw
 from dimwise._core.registry import traits
-from op_table import each_op
+from op_table import WHOLE_DIM, each_op
 from tensors import assert_identical, random
 
 
@@ -31,7 +31,7 @@ def test_only_plain_calls_take_it():
     assert "cumsum" in python_calls(lambda: dw.cumsum(x, np.int64(1)))
 
 
-@each_op()
+@each_op(WHOLE_DIM)
 def test_both_ways_agree(op):
     x = op.input((3, 4))
     for options in op.calls(x):

@@ -6,7 +6,7 @@ import torch
 
 import dimwise
 import in_torch
-from op_table import IN_TORCH, each_op, each_op_and_dtype
+from op_table import IN_TORCH, WHOLE_DIM, each_op, each_op_and_dtype
 from tensors import DEVICE, as_tuple, assert_identical, layouts, random, tensor
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*degrees of freedom")
@@ -288,7 +288,7 @@ def test_autocast_and_inference_mode(op):
         assert_identical(op(x.clone(), **options), expected)
 
 
-@each_op()
+@each_op(WHOLE_DIM)
 def test_torch_function(op):
     seen = []
 

@@ -7,7 +7,15 @@ import torch
 
 import dimwise as dw
 from functions import as_function, inexact_results, leaves
-from op_table import DIFFERENTIABLE, DOUBLY_WEIGHTED, NARROWED, OPS, each_op, each_op_and_dtype
+from op_table import (
+    DIFFERENTIABLE,
+    DOUBLY_WEIGHTED,
+    NARROWED,
+    OPS,
+    each_op,
+    each_op_and_dtype,
+    whole_dim,
+)
 from tensors import random
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(degrees of freedom|1-D weights)")
@@ -51,7 +59,9 @@ def check_against_expansion(op, x, options):
         )
 
 
-@each_op_and_dtype(DIFFERENTIABLE, (torch.float16, torch.float32, torch.float64, torch.complex64))
+@each_op_and_dtype(
+    whole_dim(DIFFERENTIABLE), (torch.float16, torch.float32, torch.float64, torch.complex64)
+)
 def test_in_each_kind_of_tile(op, dtype):
     for shape in ((150, 5), (4, 2100), (5, 4, 70)):
         x = op.input(shape, dtype)
@@ -60,7 +70,7 @@ def test_in_each_kind_of_tile(op, dtype):
                 check_against_expansion(op, view, options)
 
 
-@each_op([*DIFFERENTIABLE, *DOUBLY_WEIGHTED])
+@each_op([*whole_dim(DIFFERENTIABLE), *DOUBLY_WEIGHTED])
 @pytest.mark.parametrize("special", [0, math.inf, -math.inf, math.nan])
 def test_among_special_values(op, special):
     x = op.input((12, 20), torch.float64)

@@ -9,7 +9,14 @@ from torch import func
 
 import dimwise as dw
 from functions import Decomposing, as_function, inexact_results, leaves
-from op_table import DIFFERENTIABLE, OPS, SELECTIONS, each_op, each_op_and_dtype
+from op_table import (
+    DIFFERENTIABLE,
+    OPS,
+    SELECTIONS,
+    each_op,
+    each_op_and_dtype,
+    whole_dim,
+)
 from tensors import assert_identical, layouts, random, tensor
 
 inf, nan = math.inf, math.nan
@@ -56,7 +63,7 @@ def check_gradients(op, x, options, arrange=lambda grad: grad):
         assert (error <= 2 * eps * wanted[known].abs().max()).all(), options
 
 
-@each_op_and_dtype(DIFFERENTIABLE, (torch.bfloat16, torch.float32, torch.complex64))
+@each_op_and_dtype(whole_dim(DIFFERENTIABLE), (torch.bfloat16, torch.float32, torch.complex64))
 def test_gradients_in_narrow_dtypes(op, dtype):
     x = op.input((9, 37), dtype)
     if op in SELECTIONS:  # without ties, among which torch chooses otherwise

@@ -8,11 +8,15 @@ import torch
 
 import dimwise
 import emulation
-import group_table
-from moving_table import check
-from op_table import DISTINCT, OPS, each_op, each_op_and_dtype
+from extent_checks import (
+    check_group_quantile,
+    check_groups,
+    check_moving,
+    check_rolling_quantile,
+    groups_of,
+)
+from op_table import DISTINCT, OPS, each_op, each_op_and_dtype, whole_dim
 from parts import in_parts
-from selection_table import check_groups, check_windows
 from tensors import DEVICE, assert_identical, misaligned, random, tensor
 
 pytestmark = pytest.mark.skipif(not emulation.PATH, reason="needs the emulator")
@@ -43,13 +47,11 @@ def test_every_path_is_reached(monkeypatch):
     dimwise.linear_recurrence(random((70,)).requires_grad_(), random((40, 70)), 1).sum().backward()
     weights = random((3,)).requires_grad_()
     dimwise.sum(random((9000, 3)), 1, dtype=torch.float16, weights=weights).sum().backward()
-    check(dimwise.rolling(random((3000,)), 2000, min_periods=1), "mean")
+    check_moving(dimwise.rolling(random((3000,)), 2000, min_periods=1), "mean")
     for method in ("sum", "cumsum"):
-        group_table.check(
-            group_table.groups_of(random((70, 2, 60)), "labels", (0, 2), crowded=0.9), method
-        )
-    check_windows(dimwise.rolling(random((200,)), 99), 0.5)
-    check_groups(group_table.groups_of(random((9001,)), "labels", 0, crowded=0.9), 0.5)
+        check_groups(groups_of(random((70, 2, 60)), "labels", (0, 2), crowded=0.9), method)
+    check_rolling_quantile(dimwise.rolling(random((200,)), 99), 0.5)
+    check_group_quantile(groups_of(random((9001,)), "labels", 0, crowded=0.9), 0.5)
     sources = (Path(__file__).parents[2] / "csrc").rglob("*.h")
     marked = {name for file in sources for name in re.findall(r'PATH\("(.+)"\)', file.read_text())}
     assert marked == emulation.paths_reached()
@@ -62,7 +64,7 @@ def test_multiply_and_add_round_once_as_on_a_card():
     assert dimwise.linear_recurrence(1 + e, terms, 0)[1] == -e * e
 
 
-@each_op(DISTINCT)
+@each_op(whole_dim(DISTINCT))
 def test_bits_do_not_depend_on_the_schedule(op):
     for shape in SHAPES:
         x = op.input(shape, torch.float64)
@@ -73,7 +75,7 @@ def test_bits_do_not_depend_on_the_schedule(op):
                 assert_identical(op(x, **options), first)
 
 
-@each_op_and_dtype(DISTINCT, (torch.bfloat16, torch.float32))
+@each_op_and_dtype(whole_dim(DISTINCT), (torch.bfloat16, torch.float32))
 @pytest.mark.parametrize("shape", [(100_003,), (30_001, 2), (1100, 132), (9, 9001)], ids=str)
 def test_with_the_tuning_of_a_real_card(op, dtype, shape):
     emulation.configure(1, real_tuning=True)

@@ -7,11 +7,10 @@ import pytest
 import torch
 
 import dimwise as dw
-import moving_table
+from extent_checks import MOVING, gradients, operands, statistics_of
 from functions import Decomposing
-from moving_table import gradients
 from reference.accuracy import widen
-from tensors import assert_identical, random, tensor
+from tensors import assert_identical, random, tensor, with_gaps
 
 inf = math.inf
 
@@ -22,7 +21,7 @@ def _halves(x, dim):
 
 # Each takes the input and `dim`.
 EXTENTS = {
-    **moving_table.EXTENTS,
+    **MOVING,
     "labels": lambda x, dim: dw.groupby(x, tensor([0, 1] * x.shape[dim])[: x.shape[dim]], dim),
     "offsets": lambda x, dim: dw.groupby(x, offsets=_halves(x, dim), dim=dim),
 }
@@ -32,12 +31,7 @@ each_pair = pytest.mark.parametrize("statistic", ["cov", "corr"])
 DEGREES = {"var": 1, "std": 0, "cov": 1, "corr": -1, "skew": -1, "kurtosis": -1}
 each_moment = pytest.mark.parametrize(
     ("extent", "statistic"),
-    [
-        (extent, statistic)
-        for extent in EXTENTS
-        for statistic in DEGREES
-        if extent not in ("ewm", "unadjusted") or statistic not in ("skew", "kurtosis")
-    ],
+    [(extent, s) for extent in EXTENTS for s in statistics_of(extent) if s in DEGREES],
 )
 
 
@@ -57,7 +51,7 @@ def test_the_mean_of_a_constant_is_that_constant(extent, shape):
     for first in (0.1, 100.1, -1 / 3, 1.7e308, 7e-320):
         values = first * tensor([1 - k / 2000 for k in range(shape[1])], torch.float64)
         x = values.expand(shape).contiguous()
-        for given in (x, moving_table.with_gaps(x)):
+        for given in (x, with_gaps(x)):
             means = function_of(extent, "mean")(given)
             assert ((means == values) | means.isnan()).all()
             assert (means == values).sum() >= means.numel() // 2
@@ -73,7 +67,7 @@ def test_a_window_that_has_become_constant():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_a_series_has_a_correlation_of_exactly_1_with_itself(extent, dtype):
     for shape in ((9001,), (300, 19)):
-        x = moving_table.with_gaps(random(shape, dtype) + 1000)
+        x = with_gaps(random(shape, dtype) + 1000)
         for sign in (1, -1):
             found = function_of(extent, "corr")(x, sign * x)
             assert found[~found.isnan()].unique().tolist() == [sign]
@@ -138,7 +132,7 @@ def test_an_integer_operand_is_not_rounded_in_derivatives(extent, statistic, dty
 @pytest.mark.parametrize("exponent", [-1030, -600, -300, 300, 600, 1000])
 def test_gradients_at_any_scale(extent, statistic, exponent):
     """Scaling by a power of two changes no digit, and these values have few enough to lose none."""
-    near = [(x * 64).round() for x in moving_table.operands(statistic, (20, 9), torch.float64)]
+    near = [(x * 64).round() for x in operands(statistic, (20, 9), torch.float64)]
     exponent = max(exponent, -1000) if DEGREES[statistic] else exponent
     unit = 2.0**exponent
     function = function_of(extent, statistic)
@@ -155,7 +149,7 @@ def test_gradients_at_any_scale(extent, statistic, exponent):
 )
 @pytest.mark.parametrize("exponent", [-990, -600, 600, 1000])
 def test_other_modes_at_any_scale(extent, statistic, exponent):
-    near, unit = moving_table.operands(statistic, (9, 2), torch.float64), 2.0**exponent
+    near, unit = operands(statistic, (9, 2), torch.float64), 2.0**exponent
     far, function = [x * unit for x in near], function_of(extent, statistic)
     factor = unit ** DEGREES[statistic]
     assert_close_in_norm(
@@ -173,7 +167,7 @@ def test_other_modes_at_any_scale(extent, statistic, exponent):
 @pytest.mark.parametrize("statistic", ["var", "cov"])
 @pytest.mark.parametrize("unit", [2.0**-600, 2.0**490, 2.0**665])
 def test_graph_of_a_variance_whose_squares_leave_the_range(extent, statistic, unit):
-    near = [(x * 64).round() for x in moving_table.operands(statistic, (9, 2), torch.float64)]
+    near = [(x * 64).round() for x in operands(statistic, (9, 2), torch.float64)]
     function = function_of(extent, statistic)
     found, *_ = gradients(function, [(x + 2**30) * unit for x in near], create_graph=True)
     assert_close_in_norm(found, gradients(function, near)[0] * unit, 1e-11)
@@ -204,7 +198,7 @@ def test_gradient_of_a_product_with_infinities(extent, values, expected):
 
 @each_moment
 def test_other_modes_beside_a_subnormal_value(extent, statistic):
-    x, *other = moving_table.operands(statistic, (12,), torch.float64, gaps=0)
+    x, *other = operands(statistic, (12,), torch.float64, gaps=0)
     x[6] = 1e-320
 
     def function(x):
@@ -266,7 +260,7 @@ def test_gradients_of_a_line_that_passes_through_every_scale(
 @pytest.mark.parametrize("statistic", ["mean", "var", "std", "corr"])
 @pytest.mark.parametrize("alpha", [1e-8, 1e-20, 1e-100])
 def test_gradient_of_an_ewm_that_barely_moves(statistic, alpha):
-    inputs = moving_table.operands(statistic, (9,), torch.float64, gaps=0)
+    inputs = operands(statistic, (9,), torch.float64, gaps=0)
 
     def function(x, *other):
         return getattr(dw.ewm(x, alpha=alpha, adjust=False), statistic)(*other)

@@ -6,7 +6,15 @@ import pytest
 import torch
 
 import dimwise as dw
-from group_table import DIFFERENTIABLE, PER_ELEMENT, each_kind, each_method, groups_of, operands
+from extent_checks import (
+    PAIRED,
+    PER_ELEMENT,
+    SMOOTH_METHODS,
+    each_group_method,
+    each_kind,
+    groups_of,
+    operands,
+)
 from reference.groups import SCANS, SOFTMAXES
 from tensors import as_tuple, assert_identical, layouts, random, tensor
 
@@ -27,7 +35,7 @@ def gradient_of_one_group(method, values, grad=1.0, dtype=torch.float64):
     return torch.autograd.grad(results, x, tensor(grad, dtype).expand_as(results))[0].tolist()
 
 
-@each_method(DIFFERENTIABLE)
+@each_group_method(SMOOTH_METHODS)
 @each_kind
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
 def test_against_the_expansion_in_float64(method, kind, dtype):
@@ -40,7 +48,7 @@ def test_against_the_expansion_in_float64(method, kind, dtype):
             torch.testing.assert_close(actual.double(), expected, rtol=0, atol=bound)
 
 
-@each_method(DIFFERENTIABLE)
+@each_group_method(SMOOTH_METHODS)
 @each_kind
 def test_long_groups(method, kind):
     for shape in ((70_001,), (3001, 24)):
@@ -51,7 +59,7 @@ def test_long_groups(method, kind):
         torch.testing.assert_close(*found, rtol=1e-9, atol=1e-9)
 
 
-@each_method(DIFFERENTIABLE)
+@each_group_method(SMOOTH_METHODS)
 def test_without_skipping(method):
     inputs = operands(method, (30, 9), torch.float64, gaps=0.03)
     found = [
@@ -73,7 +81,7 @@ def test_directions_of_scans(scan, kind):
             torch.testing.assert_close(*found)
 
 
-@each_method(("mean", "std", "max", "cumprod"))
+@each_group_method(("mean", "std", "max", "cumprod"))
 def test_layouts(method):
     (x,) = operands(method, (7, 9, 40))
     for dim in range(3):
@@ -82,11 +90,11 @@ def test_layouts(method):
             torch.testing.assert_close(gradients(method, "labels", [view], dim), expected)
 
 
-@each_method(DIFFERENTIABLE)
+@each_group_method(SMOOTH_METHODS)
 def test_an_element_with_no_effect_gets_zero(method):
     x = tensor([1, 2, 4, 9, nan, inf, -inf, nan, inf, 3], requires_grad=True)
     groups = dw.groupby(x, tensor([0, 0, 0, 0, 0, -1, -1, -1, 2, 2]), num_groups=4)
-    other = (x.detach().square(),) if method in ("cov", "corr") else ()
+    other = (x.detach().square(),) if method in PAIRED else ()
     results = as_tuple(getattr(groups, method)(*other))[0]
     for expands in (False, True):
         (found,) = torch.autograd.grad(
@@ -109,7 +117,7 @@ def test_where_the_peers_are_wrong():
     assert found == [huge, huge, tiny, tiny]
 
 
-@each_method(SOFTMAXES)
+@each_group_method(SOFTMAXES)
 def test_gradient_of_softmax_as_in_torch(method):
     for offset in (0, -1e9):
         x = (tensor([0, 3, -inf, 1, -2], torch.float64) + offset).requires_grad_()

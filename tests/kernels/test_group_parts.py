@@ -9,7 +9,8 @@ import torch
 
 import dimwise as dw
 from dimwise._core.extension import _C
-from group_table import DISTINCT, PER_ELEMENT, each_method, grouping, operands
+from extent_checks import DISTINCT_METHODS, PAIRED, PER_ELEMENT, each_group_method, operands
+from op_calls import grouping
 from tensors import as_tuple
 
 
@@ -48,7 +49,7 @@ def in_parts(function, x, labels, cuts):
         return list(pool.map(on_part, range(len(spans))))
 
 
-@each_method(DISTINCT)
+@each_group_method(DISTINCT_METHODS)
 @pytest.mark.parametrize(
     ("shape", "count"), [((50, 9), 5), ((3000, 3), 900), ((9000, 20), 4), ((20_000,), 3)], ids=str
 )
@@ -59,7 +60,7 @@ def test_the_parts_give_the_results_of_the_whole(method, shape, count):
     for options in [{}, {"reverse": True}] if "cum" in method else [{}]:
 
         def function(x, labels, options=options):
-            other = [x.square()] * (method == "corr")
+            other = [x.square()] * (method in PAIRED)
             return getattr(dw.groupby(x, labels, 0, count), method)(*other, **options)
 
         parts = in_parts(function, x, labels, [0, 1, len(x) // 3, len(x)])

@@ -8,20 +8,20 @@ import torch
 
 import dimwise as dw
 import emulation
-from group_table import (
-    DIFFERENTIABLE,
-    DISTINCT,
-    KINDS,
-    METHODS,
+from extent_checks import (
+    DISTINCT_METHODS,
+    GROUP_METHODS,
+    PAIRED,
     PER_ELEMENT,
-    check,
+    SMOOTH_METHODS,
+    check_groups,
+    each_group_method,
     each_kind,
-    each_method,
-    function_of,
-    grouping,
+    group_function,
     groups_of,
     operands,
 )
+from op_calls import KINDS, grouping
 from reference.groups import SCANS, SOFTMAXES
 from tensors import (
     ORDERED,
@@ -46,7 +46,7 @@ def one_group(*values, dtype=torch.float64, **options):
     ]
 
 
-@each_method()
+@each_group_method()
 @each_kind
 @pytest.mark.parametrize(
     "dtype",
@@ -56,25 +56,27 @@ def one_group(*values, dtype=torch.float64, **options):
 def test_values(method, kind, dtype):
     for shape, dim in (((43, 19), 0), ((9, 43), -1), ((61,), 0), ((2, 47, 3), 1)):
         x, *other = operands(method, shape, dtype)
-        check(groups_of(x, kind, dim), method, *other)
+        check_groups(groups_of(x, kind, dim), method, *other)
 
 
-@each_method()
+@each_group_method()
 @each_kind
 @each_precision
 def test_without_nan_and_without_skipping(method, kind, dtype):
     for gaps in (0, 0.03):
         x, *other = operands(method, (70, 11), dtype, gaps)
-        check(groups_of(x, kind, 0, skipna=not gaps), method, *other)
-        check(groups_of(x[:, 0], kind, 0, skipna=not gaps), method, *[y[:, 0] for y in other])
+        check_groups(groups_of(x, kind, 0, skipna=not gaps), method, *other)
+        check_groups(
+            groups_of(x[:, 0], kind, 0, skipna=not gaps), method, *[y[:, 0] for y in other]
+        )
 
 
-@each_method(DISTINCT)
+@each_group_method(DISTINCT_METHODS)
 @each_kind
 def test_layouts_of_input_and_out(method, kind):
     x, *other = operands(method, (9, 13, 24))
     for dim in (0, 1, 2, (0, 2), (2, 1)):
-        check(groups_of(x, kind, dim), method, *other)
+        check_groups(groups_of(x, kind, dim), method, *other)
         expected = getattr(groups_of(x, kind, dim), method)(*other)
         for _, view in layouts(x):
             actual = getattr(groups_of(view, kind, dim), method)(*other)
@@ -86,10 +88,10 @@ def test_layouts_of_input_and_out(method, kind):
             getattr(groups_of(x, kind, dim), method)(*other, out=out if len(out) > 1 else out[0])
             torch.testing.assert_close(out, as_tuple(expected), equal_nan=True)
         for _, view in expansions(x):
-            check(groups_of(view, kind, dim), method, *other)
+            check_groups(groups_of(view, kind, dim), method, *other)
 
 
-@each_method(DISTINCT)
+@each_group_method(DISTINCT_METHODS)
 @each_kind
 @pytest.mark.parametrize(
     ("shape", "count"),
@@ -103,14 +105,14 @@ def test_one_crowded_group(method, kind, shape, count):
         x, *other = operands(method, shape, dtype, gaps)
         if "prod" in method:
             x = x ** (1 / 32)
-        check(groups_of(x, kind, 0, count, crowded=0.9), method, *other)
+        check_groups(groups_of(x, kind, 0, count, crowded=0.9), method, *other)
 
 
-@each_method(("var", "argmax", "cumsum"))
+@each_group_method(("var", "argmax", "cumsum"))
 @each_kind
 def test_more_groups_than_steps(method, kind):
     for shape in ((900,), (300, 9)):
-        check(groups_of(*operands(method, shape), kind, 0, 5000), method)
+        check_groups(groups_of(*operands(method, shape), kind, 0, 5000), method)
 
 
 @pytest.mark.parametrize("scan", SCANS)
@@ -119,10 +121,10 @@ def test_more_groups_than_steps(method, kind):
 def test_directions_of_scans(scan, kind, shape):
     (x,) = operands(scan, shape)
     groups = groups_of(x ** (1 / 32) if scan == "cumprod" else x.round(), kind, 0, crowded=0.8)
-    check(groups, scan, reverse=True)
+    check_groups(groups, scan, reverse=True)
     if scan not in ("cummax", "cummin"):
-        check(groups, scan, exclusive=True)
-        check(groups, scan, exclusive=True, reverse=True)
+        check_groups(groups, scan, exclusive=True)
+        check_groups(groups, scan, exclusive=True, reverse=True)
         expected = getattr(groups, scan)()
         assert_identical(getattr(groups, scan)(out=groups.input), expected)
 
@@ -175,14 +177,14 @@ def test_broadcast(kind, dtype):
         assert_identical((again.min(), again.max()), (expected, expected))
 
 
-@each_method(DISTINCT)
+@each_group_method(DISTINCT_METHODS)
 @each_kind
 @pytest.mark.parametrize("shape", [(140_003,), (10_001, 3), (670, 200)], ids=str)
 def test_same_bits(method, kind, shape, set_threads):
     if emulation.PATH:
         shape = (shape[0] // 10, *shape[1:])
     x, *other = operands(method, shape, torch.float64)
-    function = function_of(method, kind, shape[:1])
+    function = group_function(method, kind, shape[:1])
     set_threads(1)
     first = function(x, *other)
     if emulation.PATH:
@@ -209,7 +211,7 @@ def test_labels_and_offsets_of_any_integer_dtype_and_strides(dtype):
             assert_identical(ours.broadcast(usual.sum()), usual.broadcast(usual.sum()))
 
 
-@each_method()
+@each_group_method()
 def test_nothing_to_group(method):
     for shape, count in (((0,), 3), ((0, 20), 3), ((6, 0), 3), ((6,), 0), ((6, 20), 0)):
         x, *other = operands(method, shape)
@@ -221,18 +223,18 @@ def test_nothing_to_group(method):
             result = as_tuple(getattr(groups, method)(*other))[0]
             assert result.shape == (shape if method in PER_ELEMENT else (count, *shape[1:]))
             if result.numel():
-                check(groups, method, *other)
+                check_groups(groups, method, *other)
             assert groups.broadcast(groups.sum()).isnan().all()
 
 
-@each_method()
+@each_group_method()
 @pytest.mark.parametrize("dtype", [torch.int32, torch.float32], ids=str)
 def test_fill_value(method, dtype):
     x = tensor([1, 2, 3, 5, 9, 4]).to(dtype)
     groups = dw.groupby(x, tensor([0, 0, 0, 0, -1, 2]), num_groups=4)
-    other = (x * x,) if method in ("cov", "corr") else ()
+    other = (x * x,) if method in PAIRED else ()
     expected = as_tuple(getattr(groups, method)(*other))[0]
-    needs_several = method in ("var", "std", "cov", "corr", "skew", "kurtosis")
+    needs_several = expected[2].isnan()  # Group 2 has one value.
     expected[[4] if method in PER_ELEMENT else [1, 2, 3] if needs_several else [1, 3]] = -7
     assert_identical(as_tuple(getattr(groups, method)(*other, fill_value=-7))[0], expected)
 
@@ -259,7 +261,7 @@ def test_fill_value_replaces_a_result_of_too_few_values(method, options, fewest)
     assert getattr(unskipped, method)(**options, fill_value=-7).isnan()
 
 
-@each_method([m for m in DIFFERENTIABLE if m not in ("cummax", "cummin")])
+@each_group_method([m for m in SMOOTH_METHODS if m not in ("cummax", "cummin")])
 def test_dtype_can_keep_the_digits_of_integers(method):
     x, *other = operands(method, (30, 3), torch.int16)
     x = x.int() + 20_000_001 * ("prod" not in method)
@@ -267,7 +269,7 @@ def test_dtype_can_keep_the_digits_of_integers(method):
     assert_identical(found, getattr(groups_of(x.double(), "labels", 0), method)(*other))
 
 
-@each_method(("var", "corr", "max", "logsumexp", "logcumsumexp", "softmax"))
+@each_group_method(("var", "corr", "max", "logsumexp", "logcumsumexp", "softmax"))
 def test_dtype_rounds_only_the_result_of_other_statistics(method):
     x, *other = operands(method, (30, 3), torch.float64)
     groups = groups_of(x + 1000, "labels", 0)
@@ -275,7 +277,7 @@ def test_dtype_rounds_only_the_result_of_other_statistics(method):
     assert_identical(found, getattr(groups, method)(*other).float())
 
 
-@each_method(SOFTMAXES)
+@each_group_method(SOFTMAXES)
 @each_kind
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
 def test_softmax_of_any_size_of_logit(method, kind, dtype):
@@ -283,7 +285,7 @@ def test_softmax_of_any_size_of_logit(method, kind, dtype):
     x[:, 0], x[:, 1], x[:, 2], x[:, 3] = -1e9, 100, -inf, x[:, 3] * 150
     x[::2, 4], x[::7, 5], x[:, 6], x[1::2, 7] = -inf, inf, x[:, 6] + 1e4, -1e9
     for lines in (x, *x.unbind(1)):
-        check(groups_of(lines, kind, 0), method)
+        check_groups(groups_of(lines, kind, 0), method)
     groups = groups_of(x, kind, 0)
     assert_identical(getattr(groups, method)(), getattr(groups, method)(out=x))
 
@@ -350,15 +352,15 @@ def test_twenty_million_ones():
         assert dw.groupby(tensor([1.0]).expand(count), **given).sum() == count
 
 
-@each_method(("var", "kurtosis", "corr"))
+@each_group_method(("var", "kurtosis", "corr"))
 @each_kind
 @each_precision
 def test_an_offset_and_an_outlier_cost_no_digits(method, kind, dtype):
     for shape in ((40_000,), (3000, 9)):
         x, *other = operands(method, shape, dtype, gaps=0)
-        check(groups_of(x + 1e6, kind, 0, 3), method, *other)
+        check_groups(groups_of(x + 1e6, kind, 0, 3), method, *other)
         x[:6] = 1e6
-        check(groups_of(x, kind, 0, 3), method, *other)
+        check_groups(groups_of(x, kind, 0, 3), method, *other)
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -366,11 +368,11 @@ def test_random_calls(seed):
     draw = Random(seed)
     shape = [draw.choice((1, 2, 3, 8, 17, 70)) for _ in range(draw.randint(1, 3))]
     dim = tuple(draw.sample(range(len(shape)), draw.randint(1, len(shape))))
-    method = draw.choice(METHODS)
+    method = draw.choice(GROUP_METHODS)
     x, *other = operands(method, shape, draw.choice(ORDERED))
     x = draw.choice([view for _, view in layouts(x)])
     groups = groups_of(x, draw.choice(KINDS), dim, draw.choice((1, 3, 40)), crowded=draw.random())
-    check(groups, method, *other)
+    check_groups(groups, method, *other)
 
 
 @pytest.mark.parametrize("seed", range(150))
@@ -380,9 +382,10 @@ def test_bad_labels_and_offsets_are_refused_and_stay_in_bounds(seed):
     draw = Random(seed)
     steps, count = draw.choice((5, 300, 3000)), draw.choice((1, 4, 70))
     x = random((steps, draw.choice((1, 3, 20))))
-    kind, method = draw.choice(KINDS), draw.choice((*DISTINCT, "broadcast"))
+    methods = [method for method in GROUP_METHODS if method in DISTINCT_METHODS]
+    kind, method = draw.choice(KINDS), draw.choice([*methods, "broadcast"])
     given = grouping(kind, (steps,), count, seed)
-    other = {"corr": (x,), "broadcast": (random((count, 1)),)}.get(method, ())
+    other = [random((count, 1))] if method == "broadcast" else [x] * (method in PAIRED)
     expected = as_tuple(getattr(dw.groupby(x, dim=0, **given), method)(*other))
     outs = tuple(torch.ones_like(each[:0]) for each in expected)
 

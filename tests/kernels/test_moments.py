@@ -8,9 +8,8 @@ import torch
 import dimwise as dw
 import emulation
 import reference
-from moving_table import with_gaps
 from reference import assert_accurate
-from tensors import DEVICE, ORDERED, assert_identical, layouts, random, tensor
+from tensors import DEVICE, ORDERED, assert_identical, layouts, random, tensor, with_gaps
 
 each_order = pytest.mark.parametrize("order", [2, 4])
 

@@ -8,10 +8,27 @@ import torch
 
 import dimwise as dw
 import emulation
-from moving_table import DISTINCT, EXTENTS, check, each_method, function_of, operands, with_gaps
+from extent_checks import (
+    DISTINCT_METHODS,
+    MOVING,
+    PAIRED,
+    SMOOTH_METHODS,
+    check_moving,
+    each_moving_method,
+    moving_function,
+    operands,
+)
 from parts import in_parts
-from reference.moving import INTEGRAL, PAIRED, STATISTICS
-from tensors import FLOATS, assert_identical, expansions, layouts, misaligned, random, tensor
+from tensors import (
+    FLOATS,
+    assert_identical,
+    expansions,
+    layouts,
+    misaligned,
+    random,
+    tensor,
+    with_gaps,
+)
 
 nan, inf = math.nan, math.inf
 KERNELS = ("rolling", "expanding", "ewm")
@@ -22,29 +39,29 @@ def doubles(*values):
     return tensor(values, torch.float64)
 
 
-@each_method()
+@each_moving_method()
 @pytest.mark.parametrize(
     "dtype", [torch.bool, torch.int16, torch.bfloat16, torch.float32, torch.float64], ids=str
 )
 def test_values(extent, statistic, dtype):
     x, *other = operands(statistic, (11, 19), dtype)
     for dim in (0, -1):
-        check(EXTENTS[extent](x, dim=dim), statistic, *other)
+        check_moving(MOVING[extent](x, dim=dim), statistic, *other)
 
 
-@each_method(KERNELS, DISTINCT)
+@each_moving_method(KERNELS, DISTINCT_METHODS)
 def test_layouts_of_input_and_out(extent, statistic):
     x, *other = operands(statistic, (9, 3, 24))
     for dim in range(3):
-        expected = function_of(extent, statistic, dim)(x, *other)
+        expected = moving_function(extent, statistic, dim)(x, *other)
         for _, view in layouts(x):
-            actual = function_of(extent, statistic, dim)(view, *other)
+            actual = moving_function(extent, statistic, dim)(view, *other)
             torch.testing.assert_close(actual, expected, equal_nan=True)
         for _, out in layouts(torch.zeros_like(expected)):
-            assert function_of(extent, statistic, dim, out=out)(x, *other) is out
+            assert moving_function(extent, statistic, dim, out=out)(x, *other) is out
             torch.testing.assert_close(out, expected, equal_nan=True)
         for _, view in expansions(x):
-            check(EXTENTS[extent](view, dim=dim), statistic, *other)
+            check_moving(MOVING[extent](view, dim=dim), statistic, *other)
 
 
 @pytest.mark.parametrize("window", [1, 2, 7, 32, 33, 67, 200, 1031, 10**15])
@@ -58,7 +75,7 @@ def test_windows_of_any_length(window, shape):
         ("cov", torch.float32, False),
     ]:
         x, *other = operands(statistic, shape, dtype)
-        check(dw.rolling(x, window, dim, min_periods=1, center=center), statistic, *other)
+        check_moving(dw.rolling(x, window, dim, min_periods=1, center=center), statistic, *other)
 
 
 @pytest.mark.parametrize(("shape", "window"), [((70_001,), 300), ((9000, 40), 4500)], ids=str)
@@ -71,18 +88,18 @@ def test_every_count_of_a_long_line(shape, window):
     assert_identical(dw.rolling(x, window, 0).count(), totals)
 
 
-@each_method(("expanding", "ewm", "unadjusted"), DISTINCT)
+@each_moving_method(("expanding", "ewm", "unadjusted"), DISTINCT_METHODS)
 @each_precision
 def test_long_lines(extent, statistic, dtype):
     x, *other = operands(statistic, (20_001,), dtype, gaps=0.6)
-    check(EXTENTS[extent](x if statistic != "prod" else x.sqrt(), dim=0), statistic, *other)
+    check_moving(MOVING[extent](x if statistic != "prod" else x.sqrt(), dim=0), statistic, *other)
 
 
-@each_method(KERNELS, DISTINCT)
+@each_moving_method(KERNELS, DISTINCT_METHODS)
 @pytest.mark.parametrize("shape", [(40_003,), (10_001, 3), (67, 600)], ids=str)
 def test_same_bits(extent, statistic, shape, set_threads):
     x, *other = operands(statistic, shape, torch.float64)
-    function = function_of(extent, statistic, 0)
+    function = moving_function(extent, statistic, 0)
     set_threads(1)
     first = function(x, *other)
     if emulation.PATH:
@@ -91,28 +108,28 @@ def test_same_bits(extent, statistic, shape, set_threads):
     assert_identical(function(misaligned(x), *other), first)
 
 
-@each_method(("expanding", "ewm", "unadjusted"))
+@each_moving_method(("expanding", "ewm", "unadjusted"))
 def test_in_parts(extent, statistic):
     x, *other = operands(statistic, (23, 3), torch.float64, gaps=0.4)
-    function = function_of(extent, statistic, 0)
+    function = moving_function(extent, statistic, 0)
     torch.testing.assert_close(in_parts(function, x, *other), function(x, *other), equal_nan=True)
 
 
-@each_method()
+@each_moving_method()
 def test_without_skipping(extent, statistic):
     x, *other = operands(statistic, (20, 9), gaps=0.05)
-    check(EXTENTS[extent](x, dim=0, skipna=False), statistic, *other)
+    check_moving(MOVING[extent](x, dim=0, skipna=False), statistic, *other)
 
 
-@each_method(among=("var", "std", "cov", "skew", "kurtosis"))
+@each_moving_method(among=("var", "std", "cov", "skew", "kurtosis"))
 def test_corrections(extent, statistic):
     x, *other = operands(statistic, (12, 5), torch.float64)
     is_shape = statistic in ("skew", "kurtosis")
     for options in [{"bias": True}] if is_shape else [{"correction": 0}, {"correction": 0.5}]:
-        check(EXTENTS[extent](x, dim=0), statistic, *other, **options)
+        check_moving(MOVING[extent](x, dim=0), statistic, *other, **options)
 
 
-@each_method()
+@each_moving_method()
 @each_precision
 def test_a_result_depends_only_on_what_it_covers(extent, statistic, dtype):
     huge = 1e200 if dtype == torch.float64 else 1e30
@@ -123,14 +140,14 @@ def test_a_result_depends_only_on_what_it_covers(extent, statistic, dtype):
     x[:2, 7] = tensor([-inf, 0])
     if statistic == "prod":  # beyond even a long double
         x = x[:20]
-    check(EXTENTS[extent](x, dim=0), statistic, *other)
+    check_moving(MOVING[extent](x, dim=0), statistic, *other)
 
 
 @pytest.mark.parametrize("window", [8, 32, 47, 48, 64, 100])
 def test_float64_variance_beside_outliers(window):
     x = random((130, 512), torch.float64)
     x[::window] += 1e4
-    check(dw.rolling(x, window, 0), "var")
+    check_moving(dw.rolling(x, window, 0), "var")
 
 
 def test_where_running_totals_go_wrong():
@@ -172,19 +189,19 @@ def test_ewm_forgets_a_spike_but_not_an_infinity(length):
     assert_identical(dw.ewm(infinite, alpha=1).mean(), infinite)
 
 
-@each_method(("rolling", "expanding", "ewm"), ("sum", "prod", "min", "max"))
+@each_moving_method(("rolling", "expanding", "ewm"), ("sum", "prod", "min", "max"))
 @pytest.mark.parametrize("dtype", [torch.bool, torch.int32, torch.int64, torch.uint64], ids=str)
 def test_integers_are_not_rounded_to_float32(extent, statistic, dtype):
     x = tensor([20_000_001, 2, 1_700_000_003, 1, 0]).to(dtype)
-    function = function_of(extent, statistic, 0)
+    function = moving_function(extent, statistic, 0)
     assert_identical(function(x), function(x.double()))
-    assert function_of(extent, statistic, 0, dtype=torch.float32)(x).dtype == torch.float32
+    assert moving_function(extent, statistic, 0, dtype=torch.float32)(x).dtype == torch.float32
 
 
-@each_method(("rolling", "centred", "expanding"), ("argmin", "argmax"))
+@each_moving_method(("rolling", "centred", "expanding"), ("argmin", "argmax"))
 @pytest.mark.parametrize("shape", [(50,), (3001,), (40, 19)], ids=str)
 def test_indices_are_exact_for_any_integers(extent, statistic, shape):
-    function = function_of(extent, statistic, 0)
+    function = moving_function(extent, statistic, 0)
     small = random(shape, torch.int8).long()
     expected = function(small)
     for offset in (1_700_000_000 * 10**9, 2**62, 2**63 - 200, -(2**63) + 200):
@@ -203,7 +220,7 @@ def test_float32_ewm_deviation_keeps_falling_while_values_repeat(adjust):
     x = tensor([107] + [100.1] * 1499)
     for lines in (x, x[:, None].repeat(1, 40)):
         for statistic in ("var", "std"):
-            check(dw.ewm(lines, 0, alpha=0.1, adjust=adjust), statistic)
+            check_moving(dw.ewm(lines, 0, alpha=0.1, adjust=adjust), statistic)
 
 
 @pytest.mark.skipif(bool(emulation.PATH), reason="a GPU thread's stretch is always short")
@@ -220,35 +237,39 @@ def test_ties_go_to_the_first():
     assert dw.expanding(tensor([3, 1, 1, 0])).argmin().tolist() == [0, 1, 1, 3]
 
 
-@each_method(KERNELS, PAIRED)
+@each_moving_method(KERNELS, PAIRED)
 def test_pairs_broadcast(extent, statistic):
     x, y = operands(statistic, (12, 5))
-    check(EXTENTS[extent](x, dim=0), statistic, y[:, :1].double())
-    check(EXTENTS[extent](x[:1], dim=-2), statistic, y)
+    check_moving(MOVING[extent](x, dim=0), statistic, y[:, :1].double())
+    check_moving(MOVING[extent](x[:1], dim=-2), statistic, y)
 
 
-@each_method(KERNELS, STATISTICS)
+@each_moving_method(KERNELS)
 def test_no_dims_and_no_elements(extent, statistic):
-    check(EXTENTS[extent](tensor(2.0), dim=0), statistic, *[tensor(1.0)] * (statistic in PAIRED))
+    check_moving(
+        MOVING[extent](tensor(2.0), dim=0), statistic, *[tensor(1.0)] * (statistic in PAIRED)
+    )
     for dim in (0, 1):
-        result = function_of(extent, statistic, dim)(*operands(statistic, (0, 3)))
+        result = moving_function(extent, statistic, dim)(*operands(statistic, (0, 3)))
         assert result.shape == (0, 3)
-        assert result.dtype == (torch.int64 if statistic in INTEGRAL else torch.float32)
+        assert result.dtype == (torch.float32 if statistic in SMOOTH_METHODS else torch.int64)
 
 
-@each_method(KERNELS, ("mean", "std"))
+@each_moving_method(KERNELS, ("mean", "std"))
 def test_dtype_is_that_of_the_result(extent, statistic):
     x = random((30,), torch.int32)
-    wide = function_of(extent, statistic, 0, dtype=torch.float64)(x)
-    assert_identical(wide, function_of(extent, statistic, 0)(x.double()))
-    assert function_of(extent, statistic, 0, dtype=torch.float16)(x / 1e9).dtype == torch.float16
+    wide = moving_function(extent, statistic, 0, dtype=torch.float64)(x)
+    assert_identical(wide, moving_function(extent, statistic, 0)(x.double()))
+    assert (
+        moving_function(extent, statistic, 0, dtype=torch.float16)(x / 1e9).dtype == torch.float16
+    )
 
 
-@each_method(KERNELS, ("mean",))
+@each_moving_method(KERNELS, ("mean",))
 def test_out_may_be_the_input(extent, statistic):
     (x,) = operands(statistic, (300, 16))
-    expected = function_of(extent, statistic, 0)(x)
-    assert_identical(function_of(extent, statistic, 0, out=x)(x), expected)
+    expected = moving_function(extent, statistic, 0)(x)
+    assert_identical(moving_function(extent, statistic, 0, out=x)(x), expected)
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -8,8 +8,15 @@ import torch
 import dimwise as dw
 import emulation
 from allocations import peak_allocated
+from extent_checks import (
+    MOVING,
+    SMOOTH_METHODS,
+    each_moving_method,
+    gradients,
+    moving_function,
+    operands,
+)
 from functions import leaves
-from moving_table import DIFFERENTIABLE, EXTENTS, each_method, function_of, gradients, operands
 from tensors import DEVICE, assert_identical, random, tensor
 
 
@@ -21,19 +28,19 @@ def assert_gradients_agree(function, inputs, ulps=2):
         torch.testing.assert_close(actual.double(), wanted, rtol=tolerance, atol=1e-11 * size)
 
 
-@each_method(among=DIFFERENTIABLE)
+@each_moving_method(among=SMOOTH_METHODS)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
 def test_gradients(extent, statistic, dtype):
     for dim in (0, 1):
         assert_gradients_agree(
-            function_of(extent, statistic, dim), operands(statistic, (17, 21), dtype)
+            moving_function(extent, statistic, dim), operands(statistic, (17, 21), dtype)
         )
 
 
-@each_method(among=("var", "std", "cov", "corr", "skew", "kurtosis"))
+@each_moving_method(among=("var", "std", "cov", "corr", "skew", "kurtosis"))
 def test_an_offset_costs_no_digits(extent, statistic):
     near = [(x * 64).round() for x in operands(statistic, (30, 3), torch.float64)]
-    function = function_of(extent, statistic, 0)
+    function = moving_function(extent, statistic, 0)
     far = gradients(function, [x + 2.0**40 for x in near])
     torch.testing.assert_close(far, gradients(function, near), rtol=1e-10, atol=1e-12)
 
@@ -47,7 +54,7 @@ def test_lines_that_span_pieces(extent, statistic):
 
     def function(x):
         wide = {"window": 70, "center": True} if extent == "rolling" else {}
-        return getattr(EXTENTS[extent](x, dim=0, **wide), statistic)()
+        return getattr(MOVING[extent](x, dim=0, **wide), statistic)()
 
     (x,) = operands(statistic, (300_000,), torch.float64)
     tangent = random(x.shape, torch.float64, seed=3)
@@ -57,27 +64,27 @@ def test_lines_that_span_pieces(extent, statistic):
     torch.testing.assert_close(gradient @ tangent, change @ grad, rtol=1e-10, atol=0)
 
 
-@each_method(("rolling", "expanding", "ewm"), ("cov", "corr"))
+@each_moving_method(("rolling", "expanding", "ewm"), ("cov", "corr"))
 def test_an_operand_that_is_broadcast(extent, statistic):
     x, y = operands(statistic, (14, 6))
-    assert_gradients_agree(function_of(extent, statistic, 0), (x, y[:, :1]))
-    assert_gradients_agree(function_of(extent, statistic, -1), (x[0], y))
+    assert_gradients_agree(moving_function(extent, statistic, 0), (x, y[:, :1]))
+    assert_gradients_agree(moving_function(extent, statistic, -1), (x[0], y))
 
 
-@each_method(("rolling", "expanding"), ("prod", "logsumexp"))
+@each_moving_method(("rolling", "expanding"), ("prod", "logsumexp"))
 def test_zeros_and_absences(extent, statistic):
     (x,) = operands(statistic, (14, 4), torch.float64)
     x[:3, 0], x[4, 1], x[[2, 5], 2] = [0 if statistic == "prod" else -math.inf] * 3
-    assert_gradients_agree(function_of(extent, statistic, 0), [x])
+    assert_gradients_agree(moving_function(extent, statistic, 0), [x])
 
 
-@pytest.mark.parametrize("statistic", DIFFERENTIABLE)
+@each_moving_method(["rolling"], SMOOTH_METHODS)
 @pytest.mark.parametrize("spike", [1e15, math.inf])
-def test_a_spike_spoils_no_other_gradient(statistic, spike):
+def test_a_spike_spoils_no_other_gradient(extent, statistic, spike):
     calm = operands(statistic, (30,), torch.float64, gaps=0)
     spiked = [x.clone() for x in calm]
     spiked[0][3] = spike
-    function = function_of("rolling", statistic, 0)
+    function = moving_function(extent, statistic, 0)
     for actual, expected in zip(
         gradients(function, spiked), gradients(function, calm), strict=True
     ):
@@ -85,16 +92,16 @@ def test_a_spike_spoils_no_other_gradient(statistic, spike):
 
 
 def test_a_constant_has_a_gradient_of_0():
-    for extent in EXTENTS:
-        (gradient,) = gradients(function_of(extent, "std", 0), [tensor([0.1] * 9)])
+    for extent in MOVING:
+        (gradient,) = gradients(moving_function(extent, "std", 0), [tensor([0.1] * 9)])
         assert_identical(gradient, torch.zeros_like(gradient))
 
 
-@each_method(("rolling", "expanding", "ewm"), ("mean", "std", "corr", "max"))
+@each_moving_method(("rolling", "expanding", "ewm"), ("mean", "std", "corr", "max"))
 @pytest.mark.skipif(DEVICE != "cpu" or bool(emulation.PATH), reason="counts the CPU's allocations")
 def test_backward_makes_only_the_gradient(extent, statistic):
     x, *other = operands(statistic, (1 << 23,), gaps=0)
-    results = function_of(extent, statistic, 0)(x.requires_grad_(), *other)
+    results = moving_function(extent, statistic, 0)(x.requires_grad_(), *other)
     grad = torch.ones_like(results)
     assert peak_allocated(lambda: torch.autograd.grad(results, x, grad)) < 1.9 * x.nbytes
 
@@ -105,11 +112,11 @@ def test_the_gradient_of_an_extreme_goes_to_its_index():
     assert x.grad.tolist() == [0, 2, 1, 1, 0]
 
 
-@each_method(("centred", "expanding", "ewm"), ("corr", "min"))
+@each_moving_method(("centred", "expanding", "ewm"), ("corr", "min"))
 @pytest.mark.skipif(bool(emulation.PATH), reason="pieces are cut above the kernels")
 def test_a_line_has_the_same_gradient_among_many_pieces(extent, statistic):
     inputs = operands(statistic, (2, 1500, 300), torch.float64)
-    function = function_of(extent, statistic, 1)
+    function = moving_function(extent, statistic, 1)
 
     def of_sum(*given):
         given = leaves(given)

@@ -9,15 +9,19 @@ from op_table import (
     DISTINCT,
     OPS,
     SCANS,
+    WHOLE_DIM,
     as_out,
     described,
     each_op,
     each_op_and_dtype,
+    whole_dim,
 )
 from tensors import as_tuple, assert_identical, layouts, random, tensor
 
 
-@each_op_and_dtype(DISTINCT, (torch.int32, torch.bfloat16, torch.float32, torch.complex64))
+@each_op_and_dtype(
+    whole_dim(DISTINCT), (torch.int32, torch.bfloat16, torch.float32, torch.complex64)
+)
 def test_out_in_any_layout(op, dtype):
     x = op.input((3, 18, 21), dtype)
     for options in op.calls(x):
@@ -32,7 +36,7 @@ def test_out_in_any_layout(op, dtype):
             op.assert_right(outs, exact, f"{named[0][0]} {described(options)}")
 
 
-@each_op()
+@each_op(WHOLE_DIM)
 @pytest.mark.parametrize("shape", [(5, 37), (40_003,), (1031, 19)], ids=str)
 def test_nothing_around_out_is_written(op, shape):
     x = op.input(shape)
@@ -65,7 +69,7 @@ def test_in_place_keeps_the_dtype(op, dtype):
     assert_identical(x, expected)
 
 
-@each_op(DIFFERENTIABLE)  # whose results can be floats, like the input
+@each_op(whole_dim(DIFFERENTIABLE))  # whose results can be floats, like the input
 @pytest.mark.parametrize("shift", [-37, -1, 0, 1, 37])
 def test_out_that_overlaps_the_input(op, shift):
     for options in op.calls(op.input((37, 37))):
@@ -78,7 +82,9 @@ def test_out_that_overlaps_the_input(op, shift):
 
 
 @pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
-@each_op([op for op in DIFFERENTIABLE if op.name != "kthvalue"])  # which refuses, as in torch
+@each_op(
+    [op for op in whole_dim(DIFFERENTIABLE) if op.name != "kthvalue"]
+)  # which refuses, as in torch
 def test_out_that_is_the_input_transposed_or_resized(op):
     for view in (torch.t, lambda x: x, lambda x: x[:0]):
         x = op.input((37, 37))

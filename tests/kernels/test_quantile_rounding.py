@@ -10,7 +10,7 @@ import torch
 
 import dimwise as dw
 from functions import Decomposing
-from selection_table import INTERPOLATIONS
+from reference.selection import INTERPOLATIONS
 from tensors import DEVICE, FLOATS, ORDERED, assert_identical, tensor
 
 F64 = torch.float64

@@ -2,7 +2,7 @@
 
 import pytest
 
-from op_table import each_op
+from op_table import WHOLE_DIM, each_op
 
 pytest.importorskip("hypothesis")
 from hypothesis import HealthCheck, given, settings
@@ -20,7 +20,7 @@ def views(draw, op):
     return x.permute(draw(st.permutations(range(len(shape)))))
 
 
-@each_op()
+@each_op(WHOLE_DIM)
 @settings(
     max_examples=40,
     derandomize=True,

@@ -4,11 +4,11 @@ import pytest
 import torch
 
 import emulation
-from op_table import DISTINCT, OPS, each_op_and_dtype
+from op_table import DISTINCT, OPS, each_op_and_dtype, whole_dim
 from tensors import assert_identical, misaligned
 
 
-@each_op_and_dtype(DISTINCT, (torch.float32, torch.float64))
+@each_op_and_dtype(whole_dim(DISTINCT), (torch.float32, torch.float64))
 @pytest.mark.parametrize("shape", [(200_003,), (50_001, 3), (67, 2500), (1500, 131)], ids=str)
 def test_same_bits(op, dtype, shape, set_threads):
     x = op.input(shape, dtype)

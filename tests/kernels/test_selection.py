@@ -7,15 +7,21 @@ import torch
 
 import dimwise as dw
 import emulation
-from group_table import each_kind, groups_of
-from moving_table import with_gaps
+from extent_checks import (
+    check_group_quantile,
+    check_rolling_quantile,
+    each_kind,
+    groups_of,
+    selections,
+)
 from op_table import OPS
-from selection_table import DATA, INTERPOLATIONS, check_groups, check_windows, each_data, of_extents
-from tensors import FLOATS, ORDERED, assert_identical, layouts, random, tensor
+from reference.selection import INTERPOLATIONS
+from tensors import FLOATS, HARD_DATA, ORDERED, assert_identical, layouts, random, tensor, with_gaps
 
 # Tiny, short and long slices, in rows and in columns.
 LONG = 3001 if emulation.PATH else 70_001
 SHAPES = [((63, 70), 0), ((75, 7), 1), ((9, 700), 1), ((301, 19), 0), ((LONG,), 0), ((LONG, 3), 0)]
+each_data = pytest.mark.parametrize("data", HARD_DATA)
 each_float = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 
 
@@ -23,7 +29,7 @@ each_float = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], id
 @each_float
 def test_slices_of_any_data(data, dtype):
     for shape, dim in SHAPES:
-        x = DATA[data](random(shape, dtype), dim)
+        x = HARD_DATA[data](random(shape, dtype), dim)
         OPS["median"].check(x, dim=dim)
         OPS["nanmedian"].check(x, dim=dim)
         OPS["kthvalue"].check(x, k=shape[dim] * 9 // 10, dim=dim)
@@ -91,27 +97,29 @@ def test_infinities_and_nan(dtype):
 @each_float
 def test_windows_of_any_data(data, dtype):
     for shape, dim, window in (((90, 19), 0, 5), ((2, 130), 1, 12), ((2, 200), 1, 41)):
-        x = DATA[data](random(shape, dtype), dim)
-        check_windows(dw.rolling(x, window, dim), 0.5)
-        check_windows(dw.rolling(x, window, dim, 2, True, skipna=False), 0.8)
+        x = HARD_DATA[data](random(shape, dtype), dim)
+        check_rolling_quantile(dw.rolling(x, window, dim), 0.5)
+        check_rolling_quantile(dw.rolling(x, window, dim, 2, True, skipna=False), 0.8)
 
 
 @pytest.mark.parametrize("window", [1, 2, 3, 7, 8, 24, 25, 64, 99, 10**12])
 def test_windows_of_each_size(window):
     x = with_gaps(random((3, 100)), 0.05)
     for interpolation in INTERPOLATIONS:
-        check_windows(dw.rolling(x, window, 1, 1, interpolation == "lower"), 0.35, interpolation)
+        check_rolling_quantile(
+            dw.rolling(x, window, 1, 1, interpolation == "lower"), 0.35, interpolation
+        )
     for q in (0, 1):
-        check_windows(dw.rolling(x.T, window, 0, 0, True), q)
+        check_rolling_quantile(dw.rolling(x.T, window, 0, 0, True), q)
 
 
 @each_data
 @each_float
 def test_long_windows_of_any_data(data, dtype):
     for shape, dim, window in (((70, 2), 0, 66), ((2, 450), 1, 131)):
-        x = DATA[data](random(shape, dtype), dim)
-        check_windows(dw.rolling(x, window, dim, 3), 0.3)
-        check_windows(dw.rolling(x, window, dim, 1, True, skipna=False), 0.9, "higher")
+        x = HARD_DATA[data](random(shape, dtype), dim)
+        check_rolling_quantile(dw.rolling(x, window, dim, 3), 0.3)
+        check_rolling_quantile(dw.rolling(x, window, dim, 1, True, skipna=False), 0.9, "higher")
 
 
 def test_a_long_window_s_gradient_goes_to_the_first_holder():
@@ -127,7 +135,7 @@ def test_a_long_window_s_gradient_goes_to_the_first_holder():
 @pytest.mark.skipif(bool(emulation.PATH), reason="the sample is the CPU's")
 @pytest.mark.parametrize("data", ["random", "mostly zero", "adjacent", "all exponents"])
 def test_a_slice_whose_sample_and_catch_are_long_too(data):
-    x = DATA[data](random((6_000_001,)), 0)
+    x = HARD_DATA[data](random((6_000_001,)), 0)
     q = tensor([0.5, 0.25, 0.75, 0.125, 0.875])
     expected = torch.stack([x.kthvalue(int(each * 6_000_000) + 1).values for each in q.tolist()])
     for count in (1, 2, 5):
@@ -148,16 +156,18 @@ def test_windows_of_long_lines(length, window):
 @each_kind
 def test_groups_of_any_data(data, kind):
     for shape, dim, count in (((200, 19), 0, 9), ((2, 500), 1, 200), ((LONG,), 0, 4)):
-        x = DATA[data](random(shape), dim)
-        check_groups(groups_of(x, kind, dim, count, crowded=0.6), 0.5)
-        check_groups(groups_of(x, kind, dim, count, skipna=False), 0.2, "higher", fill_value=7)
+        x = HARD_DATA[data](random(shape), dim)
+        check_group_quantile(groups_of(x, kind, dim, count, crowded=0.6), 0.5)
+        check_group_quantile(
+            groups_of(x, kind, dim, count, skipna=False), 0.2, "higher", fill_value=7
+        )
 
 
 @pytest.mark.parametrize("dtype", ORDERED, ids=str)
 def test_extents_in_each_dtype_and_layout(dtype):
     for _, x in layouts(random((6, 9, 11), dtype)):
-        check_windows(dw.rolling(x, 4, 1, 1), 0.5)
-        check_groups(groups_of(x, "labels", (2, 0)), 0.4)
+        check_rolling_quantile(dw.rolling(x, 4, 1, 1), 0.5)
+        check_group_quantile(groups_of(x, "labels", (2, 0)), 0.4)
 
 
 def test_extents_against_pandas():
@@ -192,7 +202,7 @@ def test_extents_of_nothing():
 @pytest.mark.skipif(bool(emulation.PATH), reason="has no threads")
 def test_same_bits_with_any_number_of_threads(set_threads):
     x = (random((LONG * 3, 2)) * 9).round()
-    functions = [lambda x: dw.median(x, 0), *of_extents(len(x)).values()]
+    functions = [lambda x: dw.median(x, 0), *selections(len(x)).values()]
     set_threads(1)
     expected = [function(x) for function in functions]
     set_threads(5)

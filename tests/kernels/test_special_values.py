@@ -9,7 +9,7 @@ import torch
 import dimwise as dw
 import emulation
 import serving
-from op_table import FILLS, OPS, each_op
+from op_table import FILLS, WHOLE_DIM, each_op
 from tensors import COMPLEX, DEVICE, FLOATS, as_tuple, layouts, random, tensor
 
 inf, nan = math.inf, math.nan
@@ -60,7 +60,7 @@ def test_negative_zeros_add_up_to_a_positive_one(dtype, length):
 
 COMPLEX_OPS = [
     op
-    for op in OPS.values()
+    for op in WHOLE_DIM
     if torch.complex64 in op.dtypes
     and op.differentiable
     and op.name not in ("diff", "gradient", *FILLS)

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import dimwise as dw
-from op_table import OPS, coordinates, edge_like
+from op_calls import coordinates, edge_like
+from op_table import OPS
 from tensors import ALL, DEVICE, FLOATS, assert_identical, permuted, random, strided, tensor
 
 DIFF, GRADIENT = OPS["diff"], OPS["gradient"]

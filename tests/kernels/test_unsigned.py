@@ -6,7 +6,16 @@ import pytest
 import torch
 
 import dimwise as dw
-from op_table import FILLS, INDEXED_AMONG_TIES, OPS, ROUTED, as_out, described, each_op
+from op_table import (
+    FILLS,
+    INDEXED_AMONG_TIES,
+    OPS,
+    ROUTED,
+    WHOLE_DIM,
+    as_out,
+    described,
+    each_op,
+)
 from tensors import (
     UNSIGNED,
     as_tuple,
@@ -18,7 +27,7 @@ from tensors import (
     tensor,
 )
 
-FOR_INTEGERS = [op for op in OPS.values() if torch.int16 in op.dtypes]
+FOR_INTEGERS = [op for op in WHOLE_DIM if torch.int16 in op.dtypes]
 F32, F64 = torch.float32, torch.float64
 
 

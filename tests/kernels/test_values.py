@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from op_table import DISTINCT, OPS, described, each_op, each_op_and_dtype
+from op_table import DISTINCT, OPS, WHOLE_DIM, described, each_op, each_op_and_dtype, whole_dim
 from tensors import FLOATS, INTEGERS, expansions, layouts, padded, permuted, random, strided
 
 # One of each kind of loop and state; the others differ from these only in their last step.
@@ -21,7 +21,7 @@ def check_calls(op, x):
         op.check(x, **options)
 
 
-@each_op_and_dtype()
+@each_op_and_dtype(WHOLE_DIM)
 def test_dtypes_layouts_and_dims(op, dtype):
     x = op.input((3, 18, 21), dtype)
     for options in op.calls(x):
@@ -50,7 +50,7 @@ def test_sizes_around_vectors_and_tiles(op, dtype):
 
 
 @each_op_and_dtype(
-    DISTINCT, (torch.float16, torch.float32, torch.float64, torch.int64, torch.complex64)
+    whole_dim(DISTINCT), (torch.float16, torch.float32, torch.float64, torch.int64, torch.complex64)
 )
 @pytest.mark.parametrize("shape", [(70_001,), (9, 17_003), (25_003, 3), (2, 3001, 20)], ids=str)
 def test_lines_that_are_cut_up(op, dtype, shape):
@@ -97,7 +97,7 @@ def test_wide_columns(op, shape):
     check_calls(op, op.input(shape))
 
 
-@each_op_and_dtype([op for op in OPS.values() if op.name != "gradient"], FLOATS)
+@each_op_and_dtype([op for op in WHOLE_DIM if op.name != "gradient"], FLOATS)
 @pytest.mark.parametrize("special", [torch.nan, torch.inf, -torch.inf])
 def test_nan_and_infinity_spread_as_in_a_plain_loop(op, dtype, special):
     for shape in ((19, 23), (1000,)):

@@ -17,6 +17,7 @@ SCANS = {
     "logcumsumexp": "logsumexp",
 }
 SOFTMAXES = ("softmax", "log_softmax")
+# The result for an empty group, where that is not NaN.
 _OF_NOTHING = {"count": 0, "sum": 0, "prod": 1, "logsumexp": -np.inf, "argmin": -1, "argmax": -1}
 
 
@@ -65,7 +66,7 @@ def _of_integers(statistic, x):
 
 
 def exact(groups, statistic, other=None, **options):
-    """As `groups_by_lines` has the results."""
+    """The results, in the layout of `groups_by_lines`."""
     x, y = torch.broadcast_tensors(groups.input, groups.input if other is None else other)
     x, y = (steps_by_lines(each.cpu(), groups.dim) for each in (x, y))
     members = members_of(groups)
@@ -89,7 +90,7 @@ def exact(groups, statistic, other=None, **options):
 
 
 def exact_softmax(groups, method):
-    """As `steps_by_lines` has the results."""
+    """The results, in the layout of `steps_by_lines`."""
     x = widen(steps_by_lines(groups.input.cpu(), groups.dim))
     logs = np.full_like(x, np.nan)
     for steps in filter(len, members_of(groups)):
@@ -111,7 +112,7 @@ def _running_extreme(x, steps, is_max, skipna):
 
 
 def exact_scan(groups, scan, reverse=False, exclusive=False):
-    """The values and the indices, if it has any, as `steps_by_lines` has them."""
+    """The values, and any indices, in the layout of `steps_by_lines`."""
     given, statistic = steps_by_lines(groups.input.cpu(), groups.dim), SCANS[scan]
     is_whole = is_integral(given) and statistic != "logsumexp"
     x = given.long().numpy() if is_whole else widen(given)

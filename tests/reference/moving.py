@@ -6,11 +6,6 @@ import torch
 from dimwise._extents.moving import Ewm, Rolling
 from reference.accuracy import Exact, widen
 
-WEIGHTED = ("sum", "mean", "var", "std", "cov", "corr")
-INTEGRAL = ("count", "argmin", "argmax")
-STATISTICS = (*WEIGHTED, *INTEGRAL, "min", "max", "prod", "logsumexp", "skew", "kurtosis")
-PAIRED = ("cov", "corr")
-
 
 def _covered(extent, step):
     if not isinstance(extent, Rolling):
@@ -20,7 +15,7 @@ def _covered(extent, step):
 
 
 def _ewm_weights(extent, present):
-    """At the last step, with each line's largest taken out, and that one."""
+    """The weights at the last step divided by each line's largest, and that largest weight."""
     alpha, decay = np.longdouble(extent.alpha), np.longdouble(1 - extent.alpha)
     clock = present.cumsum(0) if extent.ignore_na else np.ones_like(present).cumsum(0)
     last = np.where(present, clock, 0).max(0)
@@ -92,7 +87,7 @@ def at_step(extent, statistic, x, y, step, correction=1, bias=False):
         return count, 0
     is_ewm = isinstance(extent, Ewm)
     w, fading = _ewm_weights(extent, present) if is_ewm else (present.astype(np.longdouble), 1)
-    if statistic in ("var", "std", "skew", "kurtosis", *PAIRED):
+    if statistic in ("var", "std", "skew", "kurtosis", "cov", "corr"):
         value, scale = _moments(statistic, x, y, w, correction, bias)
     else:
         value, scale = _of_values(statistic, x, w, fading)
@@ -104,12 +99,12 @@ def at_step(extent, statistic, x, y, step, correction=1, bias=False):
 
 
 def lines_of(x, dim):
-    """Steps by lines."""
+    """x as a matrix with a row for each step and a column for each line."""
     return torch.atleast_1d(x).movedim(dim, 0).unsqueeze(-1).flatten(1)
 
 
 def exact(extent, statistic, steps, other=None, **options):
-    """The results at those steps, as `lines_of` has them."""
+    """The results at those steps, in the layout of `lines_of`."""
     x, y = torch.broadcast_tensors(extent.input, extent.input if other is None else other)
     x, y = (widen(lines_of(each, extent.dim)) for each in (x, y))
     with np.errstate(all="ignore"):

@@ -6,6 +6,8 @@ import torch
 from reference.accuracy import Exact, widen
 from reference.reductions import axes, exactly
 
+INTERPOLATIONS = ("linear", "lower", "higher", "midpoint", "nearest")
+
 
 def lines_of(values, axis):
     kept = [d for d in range(values.ndim) if d not in axis]

@@ -8,12 +8,11 @@ import torch
 
 import dimwise as dw
 import emulation
-import group_table
-import moving_table
+import op_calls
 import op_table
 import simulated
+from extent_checks import GROUP_METHODS, MOVING, PAIRED, each_kind, statistics_of
 from functions import as_function, is_inexact
-from reference.moving import PAIRED
 from tensors import DEVICE, ORDERED, as_tuple
 
 pytestmark = [
@@ -73,9 +72,9 @@ def sweep(name, dtypes, draw_call):
     assert len(largest) >= DRAWS
 
 
-@op_table.each_op(op_table.DISTINCT)
+@op_table.each_op(op_table.whole_dim(op_table.DISTINCT))
 def test_ops(op, monkeypatch):
-    monkeypatch.setattr(op_table, "random", blank)
+    monkeypatch.setattr(op_calls, "random", blank)
 
     def draw_call(chance, x):
         calls = list(op.calls(x))
@@ -92,24 +91,22 @@ def method_of(extent, name, x):
 @pytest.mark.parametrize("extent", ["rolling", "expanding", "ewm"])
 @pytest.mark.parametrize("share", range(3))
 def test_moving_statistics(extent, share):
-    names = [*moving_table.statistics_of(extent), *["median"] * (extent == "rolling")][share::3]
+    names = [*statistics_of(extent), *["median"] * (extent == "rolling")][share::3]
 
     def draw_call(chance, x):
         options = {"dim": chance.randrange(x.dim())}
         if extent == "rolling":
             window = draw_size(chance, 2 * x.shape[options["dim"]])
             options |= {"window": window, "min_periods": 1, "center": chance.random() < 0.3}
-        return method_of(
-            lambda x: moving_table.EXTENTS[extent](x, **options), chance.choice(names), x
-        )
+        return method_of(lambda x: MOVING[extent](x, **options), chance.choice(names), x)
 
     sweep(f"{extent} {share}", ORDERED, draw_call)
 
 
-@group_table.each_kind
+@each_kind
 @pytest.mark.parametrize("share", range(3))
 def test_groups(kind, share):
-    names = [*group_table.METHODS, "median"][share::3]
+    names = [*GROUP_METHODS, "median"][share::3]
 
     def draw_call(chance, x):
         dim = chance.randrange(x.dim())

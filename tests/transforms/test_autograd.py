@@ -2,24 +2,21 @@
 
 import pytest
 import torch
-from torch.autograd import gradcheck, gradgradcheck
 from torch.utils.checkpoint import checkpoint
 
 import dimwise as dw
-from functions import as_function, inexact_results, leaves, smooth_input, without_gaps
+from functions import (
+    as_function,
+    check_derivatives,
+    inexact_results,
+    leaves,
+    smooth_input,
+    without_gaps,
+)
 from op_table import DIFFERENTIABLE, OPS, each_op, each_op_and_dtype
 from tensors import assert_identical, random, tensor
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(degrees of freedom|torch.jit.script)")
-
-
-def check_derivatives(function, inputs):
-    inputs = leaves(inputs)
-    batched = {"check_batched_grad": True, "fast_mode": True}
-    assert gradcheck(
-        function, inputs, check_forward_ad=True, check_batched_forward_grad=True, **batched
-    )
-    assert gradgradcheck(function, inputs, check_fwd_over_rev=True, **batched)
 
 
 @each_op_and_dtype(DIFFERENTIABLE, (torch.float64, torch.complex128))
@@ -27,7 +24,9 @@ def test_against_finite_differences(op, dtype):
     x = smooth_input(op, (7, 8), dtype)
     for options in op.calls(x):
         function, inputs = as_function(op, x, options, torch.float64)
-        check_derivatives(inexact_results(without_gaps(op, function)), inputs)
+        function = inexact_results(without_gaps(op, function))
+        assert function(*inputs)[0].any()  # If every result were NaN, nothing would be checked.
+        check_derivatives(function, inputs)
 
 
 @pytest.mark.parametrize(
@@ -74,8 +73,9 @@ def test_other_forms(call):
     check_derivatives(lambda x: eval(call, {"dw": dw, "torch": torch, "x": x, "c": c}), [c])
 
 
-@each_op([op for op in DIFFERENTIABLE if "quantile" not in op.name])  # which refuses, as in torch
+@each_op([op for op in DIFFERENTIABLE if op.name not in ("quantile", "nanquantile", "trace")])
 def test_empty_input(op):
+    """The quantiles of whole dims refuse an empty input, as in torch."""
     x = op.input((0, 5), torch.float64)
     options = next(o for o in op.calls(op.input((1, 5))) if o["dim"] == 1)
     options = {k: v[:0] if torch.is_tensor(v) and len(v) == 1 else v for k, v in options.items()}

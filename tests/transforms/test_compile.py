@@ -2,6 +2,7 @@
 
 import io
 import uuid
+from functools import partial
 
 import pytest
 import torch
@@ -9,7 +10,17 @@ from torch._inductor.utils import run_and_get_code
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import dimwise as dw
-from functions import as_function, is_inexact, leaves
+from functions import (
+    Together,
+    as_function,
+    compare_each,
+    each_share,
+    is_inexact,
+    leaves,
+    results_and_gradients,
+    with_dynamic,
+    with_gradients_of_each,
+)
 from op_table import MASKED, OPS, as_out, each_op
 from tensors import as_tuple, assert_identical, random
 
@@ -23,47 +34,49 @@ def _fresh_compiler():
 
 def last_call(op, shape, is_input=is_inexact):
     x = op.input(shape)
-    options = [o for o in op.calls(x) if o["dim"] == 1][-1]
-    for name in options.keys() & {"weights", "aweights"}:  # floats, to be among the inputs
+    options = op.call_along(x, 1)
+    for name in options.keys() & {"weights", "aweights"}:  # Floats get gradients too.
         options[name] = options[name] if op in MASKED else options[name].float()
     return as_function(op, x, options, is_input=is_input)
 
 
-def with_gradients(function, inputs):
-    inputs = leaves(inputs)
-    results = function(*inputs)
-    losses = [(r * random(r.shape, r.dtype, seed=3)).sum() for r in results if is_inexact(r)]
-    return *results, *(torch.autograd.grad(sum(losses), inputs) if losses else ())
+def check_compiled(ops, backend, compare):
+    """Every size and every number among the arguments is symbolic."""
 
-
-def check_compiled(op, backend, compare):
-    def program(x, tensors, numbers, outs):
-        with torch.no_grad():
-            op(x, **tensors, **numbers, out=as_out(outs))
-        return as_tuple(op(x, **tensors, **numbers))
+    def program(inputs, arguments, outs):
+        results = []
+        for op, (x,), options, out in zip(ops, inputs, arguments, outs, strict=True):
+            with torch.no_grad():
+                op(x, **options, out=as_out(out))
+            results.append(as_tuple(op(x, **options)))
+        return results
 
     def run(program, shape):
-        x = op.input(shape)
-        options = [o for o in op.calls(x) if o["dim"] == 1][-1]
-        tensors = {k: v for k, v in options.items() if isinstance(v, (torch.Tensor, list))}
-        numbers = {k: v for k, v in options.items() if k not in tensors}
-        outs = [torch.zeros_like(result) for result in as_tuple(op(x, **options))]
-        return *with_gradients(lambda x: program(x, tensors, numbers, outs), [x]), *outs
+        inputs = [(op.input(shape),) for op in ops]
+        arguments = [op.call_along(x, 1) for op, (x,) in zip(ops, inputs, strict=True)]
+        outs = [
+            [torch.zeros_like(result) for result in as_tuple(op(x, **options))]
+            for op, (x,), options in zip(ops, inputs, arguments, strict=True)
+        ]
+        found = with_gradients_of_each(lambda given: program(given, arguments, outs), inputs)
+        return [(*own, *out) for own, out in zip(found, outs, strict=True)]
 
     compiled = torch.compile(program, fullgraph=True, dynamic=True, backend=backend)
     for shape, stance in (((9, 13), "default"), ((12, 17), "fail_on_recompile")):
         with torch.compiler.set_stance(stance):
-            compare(run(compiled, shape), run(program, shape))
+            compare_each(ops, run(compiled, shape), run(program, shape), compare)
 
 
 @each_op()
 def test_compile_with_backward_and_out(op):
-    check_compiled(op, "aot_eager", assert_identical)
+    check_compiled([op], "aot_eager", assert_identical)
 
 
-@each_op([OPS[name] for name in ("std", "cumprod")])
-def test_inductor(op):
-    check_compiled(op, "inductor", torch.testing.assert_close)
+def test_inductor():
+    """Inductor treats all the ops that it calls alike, so one of each kind is enough."""
+    names = "std cumprod median rolling_cov rolling_median ewm_std group_max group_log_softmax"
+    compare = partial(torch.testing.assert_close, equal_nan=True)
+    check_compiled([OPS[name] for name in names.split()], "inductor", compare)
 
 
 def test_inductor_fuses_short_rows_within_the_error_bounds():
@@ -142,7 +155,7 @@ def test_fused_derivatives_equal_eager_ones():
     x = random((70, 100)).cpu() + 1e4
     x[1] = 0
     actual, expected = (
-        with_gradients(f, [x])[-1] for f in (torch.compile(program, fullgraph=True), program)
+        results_and_gradients(f, [x])[-1] for f in (torch.compile(program, fullgraph=True), program)
     )
     torch.testing.assert_close(actual, expected, rtol=0, atol=2**-22 * expected.abs().max().item())
 
@@ -179,7 +192,7 @@ def test_compile_in_place_and_other_spellings():
 
     def run(program, shape):
         state = random(shape)
-        return *with_gradients(lambda x: program(x, state), [random(shape)]), state
+        return *results_and_gradients(lambda x: program(x, state), [random(shape)]), state
 
     compiled = torch.compile(program, fullgraph=True, dynamic=True, backend="aot_eager")
     for shape, stance in (((5, 7), "default"), ((9, 11), "fail_on_recompile")):
@@ -190,21 +203,15 @@ def test_compile_in_place_and_other_spellings():
         assert_identical((*compiled(x, states[0]), states[0]), (*program(x, states[1]), states[1]))
 
 
-@each_op()
-def test_export_with_a_dynamic_length(op):
-    function, inputs = last_call(op, (9, 13), torch.is_tensor)
-    _, longer = last_call(op, (9, 40), torch.is_tensor)
-
-    class Module(torch.nn.Module):
-        def forward(self, inputs):
-            return function(*inputs)
-
-    length = torch.export.Dim("length", min=8)
-    shapes = tuple({d: length for d, size in enumerate(t.shape) if size == 13} for t in inputs)
-    stored = io.BytesIO()
-    torch.export.save(torch.export.export(Module(), (inputs,), dynamic_shapes=(shapes,)), stored)
+@each_share(OPS.values(), 4)
+def test_export_with_a_dynamic_length(ops):
+    functions, inputs = zip(*(last_call(op, (9, 13), torch.is_tensor) for op in ops), strict=True)
+    longer = tuple(last_call(op, (9, 40), torch.is_tensor)[1] for op in ops)
+    module, stored = Together(functions), io.BytesIO()
+    shapes = with_dynamic(13, torch.export.Dim("length", min=8), inputs)
+    torch.export.save(torch.export.export(module, (inputs,), dynamic_shapes=shapes), stored)
     stored.seek(0)
-    assert_identical(torch.export.load(stored).module()(longer), function(*longer))
+    compare_each(ops, torch.export.load(stored).module()(longer), module(longer))
 
 
 class Calls(TorchDispatchMode):
@@ -221,19 +228,23 @@ class Calls(TorchDispatchMode):
 
 
 @each_op()
-def test_opcheck(op):
-    """Of the op, and of the private ops that its derivative runs on."""
+def test_opcheck(op, monkeypatch):
+    """Checks the op in full, and the schemas and fake kernels of the private ops that it uses."""
+    # opcheck has no option to let a NaN equal a NaN, which extents give for too few values.
+    monkeypatch.setattr(
+        torch.testing, "assert_close", partial(torch.testing.assert_close, equal_nan=True)
+    )
     function, inputs = last_call(op, (7, 8))
     with Calls() as calls:
         function(*inputs)
-        with_gradients(function, inputs)
+        results_and_gradients(function, inputs)
     assert calls.seen
     for overload, (args, kwargs) in calls.seen.items():
-        if overload.__name__.startswith(op.name):
-            given = [leaves([a.nan_to_num()])[0] if is_inexact(a) else a for a in args]
+        if not overload.__name__.startswith("_"):
+            given = [leaves([a])[0] if is_inexact(a) else a for a in args]
             torch.library.opcheck(overload, given, kwargs)
         else:
-            given = [a.detach().nan_to_num() if is_inexact(a) else a for a in args]
+            given = [a.detach() if is_inexact(a) else a for a in args]
             torch.library.opcheck(
                 overload, given, kwargs, test_utils=("test_schema", "test_faketensor")
             )

@@ -8,8 +8,17 @@ from torch._dynamo import compiled_autograd
 from torch.utils.checkpoint import checkpoint
 
 import dimwise as dw
-from functions import as_function, inexact_results, leaves
-from op_table import DIFFERENTIABLE, OPS, each_op
+from functions import (
+    Together,
+    as_function,
+    compare_each,
+    each_share,
+    gradients_of,
+    inexact_results,
+    leaves,
+    with_gradients_of_each,
+)
+from op_table import DIFFERENTIABLE, OPS, whole_dim
 from tensors import assert_identical, random, tensor
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -55,27 +64,26 @@ def test_compiled_autograd_tells_the_steps_of_a_joint_gradient_apart():
         assert_identical(gradient(step, compiled), gradient(step, contextlib.nullcontext()))
 
 
+def is_extreme(op):
+    return "max" in op.statistic or "min" in op.statistic
+
+
+# An extreme's gradient may compare rounded values. Other twins repeat another row's formulas.
+IN_16_BITS = [op for op in whole_dim(DIFFERENTIABLE) if is_extreme(op) or not op.twin]
+IN_16_BITS += [OPS[name] for name in ("rolling_max", "rolling_median", "group_cummax")]
+
+
 def calls_along_rows(op, x):
-    """The last, and for a norm each order, since each has a derivative of its own."""
-    calls = list(op.calls(x))
-    if op.name in ("vector_norm", "normalize"):
-        return calls
-    return [options for options in calls if options["dim"] == 1][-1:]
+    """One call, but for a norm one of each order, since each has a derivative of its own."""
+    return op.calls(x) if op.name in ("vector_norm", "normalize") else [op.call_along(x, 1)]
 
 
-def gradients(results, inputs):
-    grads = [random(result.shape, result.dtype, seed=3) for result in results]
-    return torch.autograd.grad(results, inputs, grads)
-
-
-# Several ops to a graph, since most of a compilation's time is the same whatever it holds.
-@pytest.mark.parametrize("share", range(4))
-def test_16_bits_behind_a_pointwise_op(share):
+@each_share(IN_16_BITS, 4)
+def test_16_bits_behind_a_pointwise_op(ops):
     cases = []
-    for i, op in enumerate(DIFFERENTIABLE[share::4]):
-        is_extreme = "max" in op.name or "min" in op.name
+    for i, op in enumerate(ops):
         dtypes = (torch.bfloat16, torch.float16)
-        for dtype in dtypes if is_extreme else dtypes[i % 2 :][:1]:
+        for dtype in dtypes if is_extreme(op) else dtypes[i % 2 :][:1]:
             x = op.input((6, 11), dtype)
             cases += [(op, *as_function(op, x, options)) for options in calls_along_rows(op, x)]
     cases.append(("max of all", lambda x: (dw.max(x),), (random((6, 11), torch.bfloat16),)))
@@ -87,7 +95,7 @@ def test_16_bits_behind_a_pointwise_op(share):
     def run(program):
         inputs = [leaves(given) for _, _, given in cases]
         results = [result for each in program(inputs) for result in each]
-        found = iter(gradients(results, [leaf for each in inputs for leaf in each]))
+        found = iter(gradients_of(results, [leaf for each in inputs for leaf in each]))
         return [[next(found) for _ in each] for each in inputs]
 
     compiled, eager = run(torch.compile(program, fullgraph=True)), run(program)
@@ -113,19 +121,17 @@ def compiling_autograd(backend):
     return compiled_autograd._enable(torch.compile(backend=backend, fullgraph=True))
 
 
-@each_op(DIFFERENTIABLE)
-def test_compiled_autograd(op):
+@each_share(DIFFERENTIABLE, 8)
+def test_compiled_autograd(ops):
     """A second shape makes the sizes symbolic, and another dim must not hit the first's graph."""
     for shape, dim in (((6, 11), 1), ((7, 9), 1), ((7, 9), 0)):
-        x = op.input(shape)
-        function, inputs = as_function(op, x, [o for o in op.calls(x) if o["dim"] == dim][-1])
-        found = []
-        for context in (compiling_autograd("eager"), contextlib.nullcontext()):
-            given = leaves(inputs)
-            results = inexact_results(function)(*given)
-            with context:
-                found.append(gradients(results, given))
-        assert_identical(*found)
+        cases = [as_function(op, x := op.input(shape), op.call_along(x, dim)) for op in ops]
+        functions, inputs = zip(*cases, strict=True)
+        compiled, eager = (
+            with_gradients_of_each(Together(functions), inputs, context)
+            for context in (compiling_autograd("eager"), contextlib.nullcontext())
+        )
+        compare_each(ops, compiled, eager)
 
 
 @pytest.mark.parametrize("routes", [contextlib.nullcontext, dw.enabled])

@@ -7,11 +7,32 @@ import pytest
 import torch
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, RuntimeException
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import dimwise as dw
 from dimwise._core.registry import find_overload, operators
-from functions import Calling, Decomposing, as_function, inexact_results, leaves
-from op_table import DIFFERENTIABLE, MASKED, OPS, each_op, each_op_and_dtype
+from functions import (
+    Calling,
+    Decomposing,
+    Together,
+    as_function,
+    compare_each,
+    each_share,
+    inexact_results,
+    leaves,
+    with_dynamic,
+    with_gradients_of_each,
+)
+from op_calls import KINDS
+from op_table import (
+    DIFFERENTIABLE,
+    MASKED,
+    OF_EXTENTS,
+    OPS,
+    WITHIN_GROUPS,
+    each_op,
+    each_op_and_dtype,
+)
 from processes import python
 from tensors import UNSIGNED, as_tuple, as_unsigned, random
 
@@ -31,7 +52,7 @@ def test_every_op_is_in_the_table():
 class Compared(TorchDispatchMode):
     """Holds each call of one of dimwise's ops against its decomposition."""
 
-    calls = 0
+    calls, least_error = 0, 0
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         expected = op(*args, **(kwargs or {}))
@@ -39,18 +60,19 @@ class Compared(TorchDispatchMode):
             self.calls += 1
             actual = TABLE[op](*args, **(kwargs or {}))
             for ours, theirs in zip(as_tuple(actual), as_tuple(expected), strict=True):
-                assert_near(ours, theirs, op)
+                assert_near(ours, theirs, op, self.least_error)
         return expected
 
 
-def assert_near(actual, expected, note):
+def assert_near(actual, expected, note, least_error=0):
     """Within the errors of plain arithmetic, in ulps of the largest result."""
     tolerances = {}
     if expected.is_floating_point() or expected.is_complex():
         ulps = 2 if expected.element_size() == 2 else 32
         sizes = expected.abs().nan_to_num(0, 0, 0).double()
         largest = max([1, *sizes.flatten().tolist()])
-        tolerances = {"rtol": 0, "atol": ulps * torch.finfo(expected.dtype).eps * largest}
+        error = max(ulps * torch.finfo(expected.dtype).eps, least_error)
+        tolerances = {"rtol": 0, "atol": error * largest}
     torch.testing.assert_close(
         actual, expected, equal_nan=True, msg=f"{note}: {{}}".format, **tolerances
     )
@@ -60,7 +82,7 @@ def assert_near(actual, expected, note):
     dtypes=(torch.bool, torch.int16, torch.bfloat16, torch.float32, torch.complex128)
 )
 def test_values_and_dtypes(op, dtype):
-    x = op.input((3, 9, 5), dtype)
+    x = op.input((9, 5) if op.name == "trace" else (3, 9, 5), dtype)
     x = x // 256 if dtype == torch.int16 else x
     with Compared() as compared:
         for options in op.calls(x):
@@ -74,7 +96,7 @@ def test_unsigned_values_over_their_whole_range(op, dtype):
     signed = op.input((5, 9), UNSIGNED[dtype])
     with Compared() as compared:
         for options in op.calls(signed):
-            given = {name: as_unsigned(value, dtype) for name, value in options.items()}
+            given = {k: v if k in KINDS else as_unsigned(v, dtype) for k, v in options.items()}
             op(as_unsigned(signed, dtype), **given)
     assert compared.calls
 
@@ -126,6 +148,8 @@ def test_the_private_ops_of_derivatives(op):
     for options in op.calls(x):
         function, inputs = as_function(op, x, options, torch.float64)
         with Backward() as compared:
+            if op.name == "rolling_kurtosis":  # Its terms cancel in a window of four values.
+                compared.least_error = 1e-12  # The manual allows kurtosis this much in float64.
             sum(r.nansum() for r in inexact_results(function)(*leaves(inputs))).backward()
         assert compared.calls
 
@@ -137,21 +161,25 @@ def at_zeros(op, x):
     return x
 
 
-@each_op(DIFFERENTIABLE)
-def test_gradients_of_a_lowered_program(op):
+def call_at_zeros(op):
     x = at_zeros(op, op.input((6, 7), torch.float64))
-    options = [o for o in op.calls(x) if o["dim"] == 1 and o.get("ord") != 0][-1]
+    options = [o for o in op.calls(x) if o.get("dim", 1) == 1 and o.get("ord") != 0][-1]
     for name in options.keys() & {"a", "weights", "aweights"}:
         weights = random(x.shape, x.dtype, seed=4).add(1).relu() * 2
         options[name] = weights > 0 if op in MASKED else weights
     function, inputs = as_function(op, x, options, torch.float64)
-    found = []
-    for each in (lowered(Calling(function), inputs).module(), Calling(function)):
-        given = leaves(inputs)
-        results = inexact_results(each)(given)
-        grads = [random(result.shape, result.dtype, seed=3) for result in results]
-        found.append(torch.autograd.grad(results, given, grads))
-    torch.testing.assert_close(*found)
+    return inexact_results(function), inputs
+
+
+@each_share([op for op in DIFFERENTIABLE if not op.extent] + WITHIN_GROUPS, 2)
+def test_gradients_of_a_lowered_program(ops):
+    functions, inputs = zip(*map(call_at_zeros, ops), strict=True)
+    module = Together(functions)
+    found = [with_gradients_of_each(m, inputs) for m in (lowered(module, inputs).module(), module)]
+    gradients = [
+        [each[-len(given) :] for each, given in zip(own, inputs, strict=True)] for own in found
+    ]
+    compare_each(ops, *gradients, torch.testing.assert_close)
 
 
 def test_aweights_of_very_different_sizes():
@@ -168,47 +196,59 @@ def lowered(module, inputs, **options):
     return program
 
 
-def in_onnx(program):
-    model = torch.onnx.export(program, verbose=False).model_proto
+def in_onnx(program, optimize=True):
+    model = torch.onnx.export(program, verbose=False, optimize=optimize).model_proto
     session = onnxruntime.InferenceSession(model.SerializeToString())
 
     def run(inputs):
-        feed = {i.name: t.numpy() for i, t in zip(session.get_inputs(), inputs, strict=True)}
+        feed = {
+            i.name: t.numpy()
+            for i, t in zip(session.get_inputs(), tree_leaves(inputs), strict=True)
+        }
         return [torch.from_numpy(result) for result in session.run(None, feed)]
 
     return run
 
 
-@pytest.mark.parametrize("share", range(4))
-def test_onnx_with_a_dynamic_length(share):
-    ops = list(OPS.values())[share::4]
+def call_on_the_cpu(op, length):
+    x = op.input((9, length))
+    options = op.call_along(x, 1)
+    if not op.extent and op not in MASKED:
+        options |= {name: v.float() for name, v in options.items() if torch.is_tensor(v)}
+    function, inputs = as_function(op, x, options, is_input=torch.is_tensor)
+    return function, tuple(t.cpu() for t in inputs)
 
-    def case(length):
-        functions, inputs, ends = [], [], [0]
-        for op in ops:
-            x = op.input((9, length))
-            options = [o for o in op.calls(x) if o["dim"] == 1][-1]
-            floats = {k: v.float() for k, v in options.items() if isinstance(v, torch.Tensor)}
-            function, given = as_function(
-                op, x, options if op in MASKED else options | floats, is_input=torch.is_tensor
-            )
-            functions.append(function)
-            inputs += [t.cpu() for t in given]
-            ends.append(len(inputs))
 
-        def program(*inputs):
-            parts = zip(functions, ends, ends[1:], strict=False)
-            return [r for function, first, end in parts for r in function(*inputs[first:end])]
+def check_in_onnx(ops, length, traced, later, optimize=True):
+    functions, example = zip(*(call_on_the_cpu(op, traced) for op in ops), strict=True)
+    module, shapes = Together(functions), with_dynamic(traced, length, example)
+    run = in_onnx(lowered(module, example, dynamic_shapes=shapes), optimize)
+    for inputs in (example, tuple(call_on_the_cpu(op, later)[1] for op in ops)):
+        expected = [(op, r) for op, own in zip(ops, module(inputs), strict=True) for r in own]
+        for actual, (op, wanted) in zip(run(inputs), expected, strict=True):
+            assert_near(actual, wanted, op)
 
-        return program, tuple(inputs)
 
-    program, inputs = case(13)
-    length = torch.export.Dim("length", min=8, max=64)
-    shapes = tuple({d: length for d, size in enumerate(t.shape) if size == 13} for t in inputs)
-    run = in_onnx(lowered(Calling(program), inputs, dynamic_shapes=(shapes,)))
-    for _, given in (case(13), case(40)):
-        for i, (actual, expected) in enumerate(zip(run(given), program(*given), strict=True)):
-            assert_near(actual, expected, f"result {i}")
+@each_share([op for op in OPS.values() if not op.extent], 4)
+def test_onnx_with_a_dynamic_length(ops):
+    check_in_onnx(ops, torch.export.Dim("length", min=8, max=64), 13, 40)
+
+
+@each_share([op for op in OF_EXTENTS if op.extent != "group"], 4)
+def test_moving_statistics_in_onnx(ops):
+    """These graphs are large, so the lengths are short and the exporter's optimiser is off."""
+    check_in_onnx(ops, torch.export.Dim("length", min=3, max=4), 3, 4, optimize=False)
+
+
+@each_share([op for op in OF_EXTENTS if op.extent == "group"], 2)
+def test_groups_in_onnx(ops):
+    check_in_onnx(ops, torch.export.Dim("length", min=5, max=8), 6, 8, optimize=False)
+
+
+@pytest.mark.slow
+@each_op(OF_EXTENTS)
+def test_extents_in_optimised_onnx(op):
+    check_in_onnx([op], torch.export.Dim("length", min=5, max=8), 6, 8)
 
 
 def by_parity(x):
