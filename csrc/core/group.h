@@ -36,13 +36,36 @@ concept AddsRows =
     requires(const A a, State state, const Block block) { a.add_rows(state, block); };
 
 // On the CPU, tally(state, x...) is an add() for a single lane whose state is in a table in memory.
-template <class A, class... Lane>
-concept Tallies = requires(const A a, StateOf<A> state, Lane... x) { a.tally(state, x...); };
+template <class A, class... V>
+concept Tallies = requires(const A a, StateOf<A> state, V... x) { a.tally(state, x...); };
 
 // add_briefly(state, x...) is a cheaper add() that stays accurate for up to a few thousand elements
 // between merges.
 template <class A, class State, class... V>
 concept AddsBriefly = requires(const A a, State state, V... x) { a.add_briefly(state, x...); };
+
+// Engines call the hooks through these three, which fall back on add(). Written inside an engine's
+// lambda, Clang would look a hook up even in a discarded `if constexpr` branch.
+
+template <class A, class State, class Block, class F>
+DIMWISE_INLINE void add_rows([[maybe_unused]] const A& a, [[maybe_unused]] State& state,
+                             [[maybe_unused]] const Block& block,
+                             [[maybe_unused]] const F& one_by_one) {
+  if constexpr (AddsRows<A, State, Block>) {
+    a.add_rows(state, block);
+  } else {
+    one_by_one();
+  }
+}
+
+template <class A, class... V>
+DIMWISE_INLINE void tally(const A& a, StateOf<A>& state, const V&... x) {
+  if constexpr (Tallies<A, V...>) {
+    a.tally(state, x...);
+  } else {
+    a.add(state, x...);
+  }
+}
 
 template <class A, class State, class... V>
 DIMWISE_INLINE void add_briefly(const A& a, State& state, const V&... inputs) {

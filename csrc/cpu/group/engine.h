@@ -128,12 +128,10 @@ DIMWISE_HOT_LOOP void add_runs(const Loops& loops, Planes& states, const RowTile
       auto state = get<StateOf<A, V>, V>(states, run.lane + lane);
       const auto block =
           block_of(run.count, columns.inputs[0], columns.inputs[1], NoPrefetch{}, {});
-      if constexpr (AddsRows<A, decltype(state), decltype(block)>) {
-        a.add_rows(state, block);
-      } else {
+      add_rows(a, state, block, [&] {
         for (int i = 0; i < run.count; ++i)
           columns.with_row(i, options, [&](const auto&... x) { a.add(state, x...); });
-      }
+      });
       set<V>(states, run.lane + lane, state);
     });
   }
@@ -187,13 +185,7 @@ DIMWISE_HOT_LOOP int64_t tally_rows(const Loops& loops, void* table, int64_t gro
         continue;
       }
       auto& state = *reinterpret_cast<StateOf<A>*>(states + label * pitch);
-      columns.with_row(i, {}, [&](const auto&... x) {
-        if constexpr (Tallies<A, decltype(x)...>) {
-          a.tally(state, x...);
-        } else {
-          a.add(state, x...);
-        }
-      });
+      columns.with_row(i, {}, [&](const auto&... x) { tally(a, state, x...); });
     }
   }
   return highest;

@@ -22,64 +22,61 @@ GroupArgExtreme<T> arg_extreme_for(Statistic statistic, DType dtype, bool skips_
 
 // Sets up an accumulator that derives from OfGroup.
 template <class A>
-A of_group(const StatisticSpec& spec, const Filler& filler) {
-  const StatisticRow& row = row_of(spec.statistic);
+A of_group(const GroupCall& call) {
+  const StatisticRow& row = row_of(call.spec.statistic);
   A a{};
-  a.spec = spec, a.filler = filler.real;
-  a.layer_count = spec.pass == Pass::Slopes ? parameters_of(row.gradient) : 1;
+  a.spec = call.spec, a.filler = call.filler.real;
+  a.layer_count = call.spec.pass == Pass::Slopes ? parameters_of(row.gradient) : 1;
   if (row.algorithm == Algorithm::Normalise) a.layer_count = kSoftmaxParameters;
   return a;
 }
 
 // Calls start(accumulator). This serves any kind of state from its own summary. The overloads below
-// are faster, or exact for integers. One for a new kind can stand beside that kind in stats/.
-template <class Kind, class F>
-void with_group_accumulator(Kind /*tag*/, const StatisticSpec& spec, const Filler& filler,
-                            const F& start) {
-  const auto give = [&]<class S, class T>() { start(of_group<OfGroup<S, T>>(spec, filler)); };
-  with_precision(
-      spec, [&]<class T>() { Kind::template with_summary<kGroup, Pass::Results, T>(spec, give); });
-}
-
-template <class F>
-void with_group_accumulator(TotalsKind /*tag*/, const StatisticSpec& spec, const Filler& filler,
-                            const F& start) {
-  if (spec.statistic == Statistic::Mean && spec.pass == Pass::Results &&
-      spec.dtype == DType::Double)
-    return start(of_group<GroupTotals<double, BoundedMean<CountedSum<double>>>>(spec, filler));
-  with_wide_type(HalvesAnd<float, double>{}, spec.dtype,
-                 [&]<class T>() { start(of_group<GroupTotals<T>>(spec, filler)); });
-}
-
-template <StateKind K, int Order, int N, class F>
-void with_group_accumulator(MomentKind<K, Order, N> /*tag*/, const StatisticSpec& spec,
-                            const Filler& filler, const F& start) {
-  with_precision(spec, [&]<class T>() {
-    using Wide = OfGroup<MomentsOf<CompensatedFor<double>, Order, N>, double>;
-    using A = std::conditional_t<is_double_precision<T>, Wide, NarrowGroupMoments<Order, N>>;
-    start(of_group<A>(spec, filler));
+// are faster, or exact for integers. One for a new kind can stand beside that kind in stats/, if it
+// takes the call as `const auto&`.
+template <class Kind>
+void with_group_accumulator(Kind /*tag*/, const auto& call, const auto& start) {
+  const auto give = [&]<class S, class T>() { start(of_group<OfGroup<S, T>>(call)); };
+  with_precision(call.spec, [&]<class T>() {
+    Kind::template with_summary<kGroup, Pass::Results, T>(call.spec, give);
   });
 }
 
-template <class F>
-void with_group_accumulator(ExtremeKind /*tag*/, const StatisticSpec& spec, const Filler& filler,
-                            const F& start) {
-  if (spec.pass == Pass::Results && !is_integral(spec.dtype))
-    return with_precision(spec, [&]<class T>() { start(of_group<GroupExtreme<T>>(spec, filler)); });
-  with_wide_type(Types<float, double, int64_t>{}, spec.dtype, [&]<class T>() {
-    auto a = arg_extreme_for<T>(spec.statistic, spec.dtype, spec.skips_nan, filler);
-    a.gives_step = spec.pass != Pass::Results, a.gives_parameters = spec.pass == Pass::Slopes;
+void with_group_accumulator(TotalsKind /*tag*/, const GroupCall& call, const auto& start) {
+  if (call.spec.statistic == Statistic::Mean && call.spec.pass == Pass::Results &&
+      call.spec.dtype == DType::Double)
+    return start(of_group<GroupTotals<double, BoundedMean<CountedSum<double>>>>(call));
+  with_wide_type(HalvesAnd<float, double>{}, call.spec.dtype,
+                 [&]<class T>() { start(of_group<GroupTotals<T>>(call)); });
+}
+
+template <StateKind K, int Order, int N>
+void with_group_accumulator(MomentKind<K, Order, N> /*tag*/, const GroupCall& call,
+                            const auto& start) {
+  with_precision(call.spec, [&]<class T>() {
+    using Wide = OfGroup<MomentsOf<CompensatedFor<double>, Order, N>, double>;
+    using A = std::conditional_t<is_double_precision<T>, Wide, NarrowGroupMoments<Order, N>>;
+    start(of_group<A>(call));
+  });
+}
+
+void with_group_accumulator(ExtremeKind /*tag*/, const GroupCall& call, const auto& start) {
+  if (call.spec.pass == Pass::Results && !is_integral(call.spec.dtype))
+    return with_precision(call.spec, [&]<class T>() { start(of_group<GroupExtreme<T>>(call)); });
+  with_wide_type(Types<float, double, int64_t>{}, call.spec.dtype, [&]<class T>() {
+    auto a =
+        arg_extreme_for<T>(call.spec.statistic, call.spec.dtype, call.spec.skips_nan, call.filler);
+    a.gives_step = call.spec.pass != Pass::Results;
+    a.gives_parameters = call.spec.pass == Pass::Slopes;
     start(a);
   });
 }
 
-template <class F>
-void with_group_accumulator(ExponentialsKind /*tag*/, const StatisticSpec& spec,
-                            const Filler& filler, const F& start) {
-  with_precision(spec, [&]<class T>() {
-    spec.pass == Pass::Gradient  // Only a softmax reduces in this pass.
-        ? start(SoftmaxTotals<T>{spec.statistic == Statistic::LogSoftmax, spec.skips_nan})
-        : start(of_group<GroupExponentials<T>>(spec, filler));
+void with_group_accumulator(ExponentialsKind /*tag*/, const GroupCall& call, const auto& start) {
+  with_precision(call.spec, [&]<class T>() {
+    call.spec.pass == Pass::Gradient  // Only a softmax reduces in this pass.
+        ? start(SoftmaxTotals<T>{call.spec.statistic == Statistic::LogSoftmax, call.spec.skips_nan})
+        : start(of_group<GroupExponentials<T>>(call));
   });
 }
 
@@ -91,8 +88,7 @@ void run(const GroupCall& call, const Plan& plan, Context& context) {
     if (spec.statistic == Statistic::Sum) return start(GroupOfIntegers<Sum<int64_t>>{filler});
     if (spec.statistic == Statistic::Prod) return start(GroupOfIntegers<Product<int64_t>>{filler});
   }
-  with_state_kind(spec.statistic,
-                  [&](auto kind) { with_group_accumulator(kind, spec, call.filler, start); });
+  with_state_kind(spec.statistic, [&](auto kind) { with_group_accumulator(kind, call, start); });
 }
 
 void run(const GroupMapCall& call, const Plan& plan, Context& context) {
