@@ -194,7 +194,7 @@ using InputsWith = std::conditional_t<are_given<W>, Types<T, T>, Types<T>>;
 
 // The block with real weights, and with 0 for each value that has no weight.
 template <Weights W, class Block>
-DIMWISE_INLINE auto weighed(const Block& block) {
+DIMWISE_INLINE auto masked_by_weight(const Block& block) {
   using Real = Component<decltype(block(0))>;
   if constexpr (W == Weights::NotNan) {
     return block.with([&block](int i) { return zero_if(is_nan(block(i)), block(i)); },

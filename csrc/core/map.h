@@ -2,8 +2,8 @@
 // devices. It is how a reduction's derivative gets back to its input.
 //
 //   Element, Lane, Result      the types that it reads, computes in and writes
-//   kParameters                how many of the plan's it takes, as lanes
-//   prepare(parameters)        rewrites them, once for many elements: the place for a division
+//   kParameters                how many of the plan's parameters it takes, as lanes
+//   prepare(parameters)        rewrites the parameters once for many elements; divisions go here
 //   apply(parameters, x)       the result
 //   apply(parameters, x, y)    the same, for a call with a second operand, if it can have one
 //   apply(parameters, x, y, z) the same with a third operand, which only a GPU reads
@@ -34,7 +34,7 @@ concept TakesThirdOperand =
       map.apply(p, x, x, x);
     };
 
-// The types that most maps have, and a prepare() that does nothing.
+// A base class with the types that most maps have, and a prepare() that does nothing.
 template <class T, int Parameters>
 struct MapOf {
   using Element = T;
@@ -48,7 +48,7 @@ struct MapOf {
 
 // Multiplies a map's result by the second operand. A weight of 0 gives 0, whatever the element is.
 template <class Plain>
-struct Weighed : Plain {
+struct TimesWeight : Plain {
   using Plain::apply;
 
   template <class V>

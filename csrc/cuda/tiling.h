@@ -17,26 +17,26 @@
 namespace dimwise::DIMWISE_TARGET {
 
 // ceil(log2(count)), or 0 if count is at most 1.
-inline int log2_above(int64_t count) {
+inline int ceil_log2(int64_t count) {
   return count > 1 ? int(std::bit_width(uint64_t(count - 1))) : 0;
 }
-inline int block_bits() { return log2_above(tuning().block_threads); }
+inline int block_bits() { return ceil_log2(tuning().block_threads); }
 
 // The device memory that an engine may use between launches. A call may take 16 MiB plus 2% of its
 // input, and 2 MiB of that is left for the allocator's rounding.
-inline int64_t scratch_for(int64_t input_bytes) { return (14 << 20) + input_bytes / 50; }
+inline int64_t scratch_limit(int64_t input_bytes) { return (14 << 20) + input_bytes / 50; }
 
 // The number of a tile's elements for each thread, if an element takes `bytes` of shared memory.
-inline int share_of_tile(int64_t bytes, int64_t tile_bytes = tuning().tile_bytes) {
+inline int elements_per_thread(int64_t bytes, int64_t tile_bytes = tuning().tile_bytes) {
   return int(max(tile_bytes / tuning().block_threads / bytes, int64_t{1}));
 }
 
-// Like share_of_tile(), for kernels whose threads merge nothing. There a smaller tile costs little,
-// and its block ends sooner. A thread still gets enough elements to pay for its setup.
-inline int light_share(int64_t bytes) {
+// Like elements_per_thread(), for kernels whose threads merge nothing. There a smaller tile costs
+// little, and its block ends sooner. A thread still gets enough elements to pay for its setup.
+inline int light_elements_per_thread(int64_t bytes) {
   constexpr int kWorthAPrologue = 16;
-  return max(share_of_tile(bytes, tuning().light_tile_bytes),
-             min(share_of_tile(bytes), kWorthAPrologue + 0));
+  return max(elements_per_thread(bytes, tuning().light_tile_bytes),
+             min(elements_per_thread(bytes), kWorthAPrologue + 0));
 }
 
 // Calls f(i) for each i below `count`. A batch is unrolled and has no branch, so that all its loads
@@ -57,7 +57,7 @@ __device__ __forceinline__ void in_batches(int count, const F& f) {
 
 // The blocks that a kernel must fit on an SM. A large state needs more registers, so fewer blocks.
 template <class State>
-inline constexpr int kResidentWith = sizeof(State) <= 48 ? kResidentBlocks : 2;
+inline constexpr int kResidentBlocksFor = sizeof(State) <= 48 ? kResidentBlocks : 2;
 
 // An int for each TileAxis: the sizes of a tile, a place in it, or its strides.
 struct Box {
@@ -81,11 +81,11 @@ struct Divisor {
   uint32_t value = 1, multiplier = 1, shift = 0;
 
   Divisor() = default;
-  explicit Divisor(int64_t by) : value(uint32_t(by)), shift(log2_above(by)) {
+  explicit Divisor(int64_t by) : value(uint32_t(by)), shift(ceil_log2(by)) {
     multiplier = uint32_t((((uint64_t{1} << shift) - by) << 32) / by + 1);
   }
   // Leaves the quotient in `number`, and returns the remainder.
-  __device__ __forceinline__ uint32_t take_from(uint32_t& number) const {
+  __device__ __forceinline__ uint32_t divide_in_place(uint32_t& number) const {
     const uint32_t whole = number;
     number = (uint32_t(uint64_t{whole} * multiplier >> 32) + whole) >> shift;
     return whole - number * value;
@@ -192,7 +192,7 @@ struct Tiling {
       if (larger <= tile[axis]) break;
       tile[axis] = int(larger);
     }
-    turn_bits_ = log2_above(next_slice[axis]);
+    turn_bits_ = ceil_log2(next_slice[axis]);
     turns = int(ceil_div(tile[axis], next_slice[axis]));
   }
 
@@ -218,10 +218,10 @@ struct Tiling {
   template <PartOrder Order>
   __device__ __forceinline__ Assignment assignment(const Layout& layout, uint32_t block) const {
     uint32_t part = block;
-    if constexpr (Order == PartOrder::Last) block = groups_.take_from(part);
-    const int64_t column = int64_t{strips_.take_from(block)} * tile[kColumns];
-    if constexpr (Order == PartOrder::Together) part = parts_.take_from(block);
-    const int64_t line = int64_t{bundles_.take_from(block)} * tile[kLines];
+    if constexpr (Order == PartOrder::Last) block = groups_.divide_in_place(part);
+    const int64_t column = int64_t{strips_.divide_in_place(block)} * tile[kColumns];
+    if constexpr (Order == PartOrder::Together) part = parts_.divide_in_place(block);
+    const int64_t line = int64_t{bundles_.divide_in_place(block)} * tile[kLines];
     return {moved(moved(layout.kept_offsets(block), layout.axes[kLines], line),
                   layout.axes[kColumns], column),
             {extent(layout, kColumns, column), 0, extent(layout, kLines, line)},

@@ -37,7 +37,7 @@ DIMWISE_INLINE Complex128 operator/(Complex128 a, Complex128 b) {
   return a * Complex128{1, -ratio} / mul_add(b.im, ratio, b.re);
 }
 
-DIMWISE_INLINE Complex128 add_on_multiplier(Complex128 a, Complex128 b) { return a + b; }
+DIMWISE_INLINE Complex128 add_by_fma(Complex128 a, Complex128 b) { return a + b; }
 DIMWISE_INLINE Complex128 mul_add(Complex128 a, Complex128 b, Complex128 c) { return a * b + c; }
 DIMWISE_INLINE bool operator==(Complex128 a, Complex128 b) { return a.re == b.re && a.im == b.im; }
 DIMWISE_INLINE bool is_nan(Complex128 z) { return is_nan(z.re) || is_nan(z.im); }

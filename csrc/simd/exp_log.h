@@ -19,13 +19,13 @@ inline constexpr float kNarrowLn2High = 0x1.62e4p-1f, kNarrowLn2Low = 0x1.7f7d1c
 
 // Doubles near 1.5 * 2^52 are 1 apart. So adding this constant rounds a number to an integer, and
 // leaves that integer in the low bits of the sum.
-inline constexpr double kRounder = 0x1.8p52;
+inline constexpr double kRoundToInteger = 0x1.8p52;
 
 // Returns 2^n for an integer n in [-1022, 1023]. The addition puts the biased exponent n + 1023 in
 // the low bits, and the shift moves it into the exponent field.
 template <class V>
 DIMWISE_INLINE V power_of_two(const V& n) {
-  return from_bits(to_bits(n + (kRounder + 1023)) << 52);
+  return from_bits(to_bits(n + (kRoundToInteger + 1023)) << 52);
 }
 
 // Returns floor(log2(x)) for a positive, normal x. Placing the biased exponent e in the mantissa of
@@ -97,8 +97,8 @@ template <bool Full, class V>
 DIMWISE_INLINE V exp(const V& x) {
   const V clamped = max(V(Full ? -746 : -150), x);
   // The factor is 1 / ln 2. The sum has n + 1023 in its low bits, as in power_of_two().
-  const V biased = mul_add(clamped, V(0x1.71547652b82fep0), V(kRounder + 1023));
-  const V n = biased - (kRounder + 1023);
+  const V biased = mul_add(clamped, V(0x1.71547652b82fep0), V(kRoundToInteger + 1023));
+  const V n = biased - (kRoundToInteger + 1023);
   if constexpr (Full) {
     const V r = mul_add(n, V(-kLn2Low), mul_add(n, V(-kLn2High), clamped));
     return times_power_of_two(polynomial<ExpSeries, 13>(r), n);
@@ -108,14 +108,14 @@ DIMWISE_INLINE V exp(const V& x) {
   }
 }
 
-inline constexpr double kNarrowExpScale = 0x1p64;
+inline constexpr double kExpScaleF32 = 0x1p64;
 
-// Returns exp(x - lead) * kNarrowExpScale on float32 lanes, within 1.5 ulp, for x - lead up to 40.
+// Returns exp(x - lead) * kExpScaleF32 on float32 lanes, within 1.5 ulp, for x - lead up to 40.
 // The method is that of exp(). The scale keeps full precision in results that would otherwise be
 // subnormal. x - lead is clamped at -130, since e^-130 is below the smallest subnormal float32.
 template <class V>
-DIMWISE_INLINE V narrow_exp(const V& x, const V& lead) {
-  // These are float32's counterpart of kRounder, its exponent's bias, and log2 of the scale.
+DIMWISE_INLINE V scaled_exp_f32(const V& x, const V& lead) {
+  // These are float32's counterpart of kRoundToInteger, its exponent's bias, and log2 of the scale.
   constexpr float kBias = 0x1.8p23f + 127 + 64;
   const V least(-130), gap = max(least, x - lead);
   // `lost` is the rounding error of x - lead, which is added back into r. It is exact if |x| >=
@@ -128,9 +128,9 @@ DIMWISE_INLINE V narrow_exp(const V& x, const V& lead) {
 
 // Returns x - lead for a real `lead`, except that equal infinities give 0 rather than NaN.
 template <class V>
-DIMWISE_INLINE V lead_of(const V& x, const Component<V>& lead) {
+DIMWISE_INLINE V gap_to_lead(const V& x, const Component<V>& lead) {
   if constexpr (is_complex<V>) {
-    return {lead_of(x.re, lead), x.im};
+    return {gap_to_lead(x.re, lead), x.im};
   } else {
     return zero_if(x == lead, x - lead);
   }
@@ -156,7 +156,7 @@ DIMWISE_INLINE V log1p(const V& x) {
 // `lead` first, so that the error is within 1.5 ulp of max(1, |result|) even where `lead` and the
 // logarithm cancel.
 template <class V>
-DIMWISE_INLINE V narrow_add_log1p(const V& lead, const V& x) {
+DIMWISE_INLINE V add_log1p_f32(const V& lead, const V& x) {
   constexpr float kSqrt2 = 0x1.6a09e6p0f;
   const auto power = to_bits(mul_add(x, V(kSqrt2), V(kSqrt2))) & to_bits(float(kInfinity));
   const V n = from_bits(power >> 23 | to_bits(0x1p23f)) - (0x1p23f + 127);
@@ -166,24 +166,24 @@ DIMWISE_INLINE V narrow_add_log1p(const V& lead, const V& x) {
          mul_add(t, horner<AtanhSeries, 0, 4, 1>(t * t), n * kNarrowLn2Low);
 }
 
-// Returns exp(x - lead) * kNarrowExpScale with a relative error of 2^-16, which is enough for a
+// Returns exp(x - lead) * kExpScaleF32 with a relative error of 2^-16, which is enough for a
 // 16-bit result. It evaluates 2^((x - lead) / ln 2 + 64).
-DIMWISE_INLINE float rough_exp(float x, float lead) {
-  return rough_exp2(mul_add(x - lead, 0x1.715476p0f, 64.f));
+DIMWISE_INLINE float approx_scaled_exp(float x, float lead) {
+  return approx_exp2(mul_add(x - lead, 0x1.715476p0f, 64.f));
 }
 
 #ifdef DIMWISE_GPU
 inline constexpr float kNarrowLn2 = 0x1.62e43p-1f;
 
-// These overloads of narrow_exp() and narrow_add_log1p() use a GPU's ex2 and lg2 instructions, and
-// are within 8 ulp. This narrow_exp() does not make up for the rounding of x - lead.
-DIMWISE_INLINE float narrow_exp(float x, float lead) {
+// These overloads of scaled_exp_f32() and add_log1p_f32() use a GPU's ex2 and lg2 instructions, and
+// are within 8 ulp. This scaled_exp_f32() does not make up for the rounding of x - lead.
+DIMWISE_INLINE float scaled_exp_f32(float x, float lead) {
   // Let y be gap / ln 2, rounded by the addition of kBias to few enough digits that the
   // subtractions below are exact. Then e^gap = 2^y e^d, where d = gap - y ln 2 is so small that e^d
   // = 1 + d.
   constexpr float kBias = 384;
   const float gap = max(-130.f, x - lead), biased = mul_add(gap, 0x1.715476p0f, kBias);
-  const float power = rough_exp2(biased - (kBias - 64));
+  const float power = approx_exp2(biased - (kBias - 64));
   return mul_add(power, mul_add(kBias - biased, kNarrowLn2, gap), power);
 }
 
@@ -194,9 +194,9 @@ struct Log1pSeries {
 
 // Near 1, lg2 has a small absolute error but not a small relative one, so a small x uses the
 // series.
-DIMWISE_INLINE float narrow_add_log1p(float lead, float x) {
+DIMWISE_INLINE float add_log1p_f32(float lead, float x) {
   const float near = mul_add(x, horner<Log1pSeries, 0, 9, 1>(x), lead);
-  const float far = mul_add(rough_log2(1 + x), kNarrowLn2, lead);
+  const float far = mul_add(approx_log2(1 + x), kNarrowLn2, lead);
   return x < 0.25f ? near : far;
 }
 #endif

@@ -42,7 +42,7 @@ inline constexpr bool kOnGpu = false;
 #endif
 // Whether a few consecutive elements of type T are combined in float32 rather than in float64.
 template <class T>
-inline constexpr bool has_narrow_runs = kOnGpu && is_one_of<T, Half, BFloat16, float>;
+inline constexpr bool sums_runs_in_float = kOnGpu && is_one_of<T, Half, BFloat16, float>;
 
 inline constexpr double kInfinity = __builtin_huge_val();
 inline constexpr double kNan = __builtin_nan("");
@@ -115,7 +115,7 @@ DIMWISE_INLINE T mul_add(T a, T b, T c) {
 // Returns a + b. The overload in vec.h computes it as a fused b * 1 + a, which runs on the
 // multipliers. That helps a loop that saturates the adders, which on x86 also do the conversions.
 template <class V>
-DIMWISE_INLINE V add_on_multiplier(const V& a, const V& b) {
+DIMWISE_INLINE V add_by_fma(const V& a, const V& b) {
   return a + b;
 }
 

@@ -18,10 +18,10 @@ namespace dimwise::DIMWISE_TARGET {
   DIMWISE_INLINE float name(float x) { return exact; }
 #endif
 
-DIMWISE_ROUGH(rough_inverse, rcp, 1 / x)
-DIMWISE_ROUGH(rough_exp2, ex2, ::exp2f(x))
-// Near x = 1, rough_log2() has an absolute error of 2^-22, which is a large relative one.
-DIMWISE_ROUGH(rough_log2, lg2, ::log2f(x))
+DIMWISE_ROUGH(approx_reciprocal, rcp, 1 / x)
+DIMWISE_ROUGH(approx_exp2, ex2, ::exp2f(x))
+// Near x = 1, approx_log2() has an absolute error of 2^-22, which is a large relative one.
+DIMWISE_ROUGH(approx_log2, lg2, ::log2f(x))
 
 #undef DIMWISE_ROUGH
 

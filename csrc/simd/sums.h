@@ -13,7 +13,7 @@ struct PlainSum {
 
   DIMWISE_INLINE static PlainSum of(const V& x) { return {x}; }
   DIMWISE_INLINE V value() const { return high; }
-  DIMWISE_INLINE void add(const V& x) { high = add_on_multiplier(high, x); }
+  DIMWISE_INLINE void add(const V& x) { high = add_by_fma(high, x); }
   DIMWISE_INLINE void scale_and_add(const V& factor, const V& x) {
     high = mul_add(high, factor, x);
   }

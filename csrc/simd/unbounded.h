@@ -123,7 +123,7 @@ struct Scaled {
   // Raises the peak to cover the block's elements, and rescales the state if that changes the
   // scale.
   template <class Block>
-  DIMWISE_INLINE void make_room(const Block& block) {
+  DIMWISE_INLINE void rescale_for(const Block& block) {
     Real peaks[] = {peak, peak};
     block.again().for_each(
         [&](int chain, int i) { peaks[chain] = max(magnitude(block(i)), peaks[chain]); });
@@ -131,7 +131,7 @@ struct Scaled {
   }
   template <class Block>
   DIMWISE_INLINE void add_block(const Block& block) {
-    make_room(block);
+    rescale_for(block);
     const Real factor = scale();
     inner.add_block(block.map([&](const auto& x) { return x * factor; }));
   }
@@ -158,7 +158,7 @@ struct Unscaled {
   DIMWISE_INLINE static Unscaled empty() { return {Inner::empty()}; }
   DIMWISE_INLINE Real scale() const { return Real(1); }
   template <class Block>
-  DIMWISE_INLINE void make_room(const Block& /*block*/) {}
+  DIMWISE_INLINE void rescale_for(const Block& /*block*/) {}
   template <class Block>
   DIMWISE_INLINE void add_block(const Block& block) {
     inner.add_block(block);
@@ -167,7 +167,7 @@ struct Unscaled {
 };
 
 template <class T, class Inner, class Real, int Degree = 2>
-using InRange =
+using ScaledIfDouble =
     std::conditional_t<is_double_precision<T>, Scaled<Inner, Real, Degree>, Unscaled<Inner, Real>>;
 
 // Products of float64 weights can leave the range, so the weights are multiplied by the power of

@@ -161,7 +161,7 @@ DIMWISE_INLINE Doubles mul_add(const Doubles& a, const Doubles& b, const Doubles
 }
 
 #ifdef __FMA__
-DIMWISE_INLINE Doubles add_on_multiplier(const Doubles& a, const Doubles& b) {
+DIMWISE_INLINE Doubles add_by_fma(const Doubles& a, const Doubles& b) {
   native::Doubles one = native::Doubles{} + 1;
   // The empty asm hides the constant, or the compiler would turn the operation back into an
   // addition.

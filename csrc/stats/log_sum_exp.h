@@ -24,7 +24,7 @@ struct Exponents {
   template <class V>
   DIMWISE_INLINE V gap(const V& x, const Component<V>& lead) const {
     if constexpr (is_complex<V>) {
-      return lead_of(x, lead);
+      return gap_to_lead(x, lead);
     } else {
       return x - lead;
     }
@@ -36,7 +36,7 @@ template <class T>
 struct LogSumExp : ExpSum<T, Exponents> {
   using Base = ExpSum<T, Exponents>;
   using Outputs = Types<ComputeType<T>, double, ComputeType<T>>;
-  static constexpr bool kIsCommon = has_narrow_runs<T>;
+  static constexpr bool kIsCommon = sums_runs_in_float<T>;
 
   template <class V>
   DIMWISE_INLINE void add(StateOf<Base, V>& state, const V& x) const {
@@ -50,7 +50,7 @@ struct LogSumExp : ExpSum<T, Exponents> {
         all(stays) ? state.rest.add(exp<true>(ahead)) : this->merge(state, {x, {}});
       } else {
         const V sum =
-            plus_narrow(state.rest.high, narrow_exp(narrowed(x), narrowed(state.lead)), 0);
+            plus_narrow(state.rest.high, scaled_exp_f32(narrowed(x), narrowed(state.lead)), 0);
         if (!all(stays)) this->merge(state, {x, {}});
         state.rest.high = select(stays, sum, state.rest.high);
       }
@@ -61,7 +61,7 @@ struct LogSumExp : ExpSum<T, Exponents> {
   DIMWISE_INLINE void add_block(S& state, const Block& block) const {
     if constexpr (is_double_precision<T>) {
       Base::add_block(state, block);
-    } else if constexpr (has_narrow_runs<T>) {
+    } else if constexpr (sums_runs_in_float<T>) {
       add_in_eights(state, block);
     } else {
       add_narrow(state, block);
@@ -82,7 +82,7 @@ struct LogSumExp : ExpSum<T, Exponents> {
  protected:
   template <class V, class Narrow>
   DIMWISE_INLINE static V plus_narrow(const V& sum, const Narrow& terms, int step) {
-    return mul_add(widened(terms, step), V(1 / kNarrowExpScale), sum);
+    return mul_add(widened(terms, step), V(1 / kExpScaleF32), sum);
   }
 
  private:
@@ -100,11 +100,11 @@ struct LogSumExp : ExpSum<T, Exponents> {
     block.for_eights(
         [&](int chain, int i) {
           const float x = element(i);
-          const float term = sizeof(T) == 2 ? rough_exp(x, lead) : narrow_exp(x, lead);
+          const float term = sizeof(T) == 2 ? approx_scaled_exp(x, lead) : scaled_exp_f32(x, lead);
           x == lead ? ties += 1 : rest.chains[chain] += term;
         },
         [&] { rest.flush(); });
-    state.rest.add(mul_add(rest.total, 1 / kNarrowExpScale, ties - counted));
+    state.rest.add(mul_add(rest.total, 1 / kExpScaleF32, ties - counted));
   }
 
   // add_block() for the CPU, where a vector has twice as many float32 lanes and so holds two steps.
@@ -134,7 +134,7 @@ struct LogSumExp : ExpSum<T, Exponents> {
     const auto term = [&](int i, int later, Narrow& count) {
       const Narrow x = block.narrow(i, later);
       count = count + keep_if(x == lead, Narrow(1));
-      return zero_if(x == lead, narrow_exp(x, lead));
+      return zero_if(x == lead, scaled_exp_f32(x, lead));
     };
     const auto total = [](const Narrow& x) {
       return kSteps == 1 ? widened(x, 0) : widened(x, 0) + widened(x, 1);
@@ -151,7 +151,7 @@ struct LogSumExp : ExpSum<T, Exponents> {
     DIMWISE_NO_UNROLL
     for (; i < block.length; ++i) rest = rest + widened(term(i, i, last_ties), 0);
     state.rest.add(
-        mul_add(rest, V(1 / kNarrowExpScale), total(ties) + widened(last_ties, 0) - counted));
+        mul_add(rest, V(1 / kExpScaleF32), total(ties) + widened(last_ties, 0) - counted));
   }
 };
 

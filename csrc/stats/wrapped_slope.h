@@ -33,7 +33,7 @@ DIMWISE_OUTLINE V scaled_slope(V slope, V exponent, bool wraps) {
     turns = turns + keep_if(depth >= V((turn + 1) * kWrapPeriod), V(1));
   const V reduced = times_power_of_two(
       exact.mantissa, exact.exponent + turns * select(is_small, V(kWrapPeriod), V(-kWrapPeriod)));
-  const auto low_bits = to_bits(turns + V(kRounder)) & kWrapBits;
+  const auto low_bits = to_bits(turns + V(kRoundToInteger)) & kWrapBits;
   return select(is_wrapped(reduced), from_bits((to_bits(reduced) & ~kWrapBits) | low_bits),
                 reduced);
 }
@@ -60,7 +60,8 @@ struct Unwrapped {
   V mantissa, level;
 
   DIMWISE_INLINE static Unwrapped of(const V& slope) {
-    const V turns = from_bits((to_bits(slope) & kWrapBits) | to_bits(kRounder)) - V(kRounder);
+    const V turns =
+        from_bits((to_bits(slope) & kWrapBits) | to_bits(kRoundToInteger)) - V(kRoundToInteger);
     const V midpoint = from_bits((to_bits(slope) & ~kWrapBits) | (kWrapBits + 1) / 2);
     const MaskOf<V> wraps = is_wrapped(slope), is_huge = abs(slope) > V(1);
     return {

@@ -89,7 +89,7 @@ class RowPrefetcher {
         lines_((count * kVectorBytes + kCacheLine - 1) / kCacheLine) {}
 
   // The loop calls this before each vector of lanes.
-  DIMWISE_INLINE void keep_pace() {
+  DIMWISE_INLINE void prefetch_step() {
     const int64_t row_bytes = tile_.lanes * int64_t{sizeof(ElementOf<A>)};
     for (int64_t line = 0; line < lines_ && row_ < end_; ++line) {
       for (int k = 0; k < count_of<typename A::Inputs>; ++k)
@@ -124,7 +124,7 @@ DIMWISE_HOT_LOOP void add_runs(const Loops& loops, Planes& states, const RowTile
     RowPrefetcher<A> ahead(tile, run.first, run.count);
     for_lanes<typename A::Lane>(tile.lanes, [&]<class V>(int64_t lane) {
       const Columns<A, V> columns(tile, run.first, lane);
-      if (width_of<V> > 1) ahead.keep_pace();
+      if (width_of<V> > 1) ahead.prefetch_step();
       auto state = get<StateOf<A, V>, V>(states, run.lane + lane);
       const auto block =
           block_of(run.count, columns.inputs[0], columns.inputs[1], NoPrefetch{}, {});
@@ -218,7 +218,7 @@ DIMWISE_HOT_LOOP void scan_runs(const Loops& loops, const ScanTile& given) {
   for_lanes<typename A::Lane>(tile.lanes, [&]<class V>(int64_t lane) {
     using State = StateOf<A, V>;
     const Columns<A, V> columns(tile, 0, lane);
-    if (width_of<V> > 1) ahead.keep_pace();
+    if (width_of<V> > 1) ahead.prefetch_step();
     const CursorOf<A, V> start = resume<V>(a, a.template empty<V>());
     CursorOf<A, V> cursor = start;
     if (tile.continues_group) cursor = get<CursorOf<A, V>, V>(*tile.cursors, lane);

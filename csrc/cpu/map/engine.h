@@ -1,4 +1,5 @@
-// The CPU's map engine: the loops that are compiled for each map.
+// The CPU's map engine. It takes a map and a plan, and writes a result for each element. This file
+// has the loops over one tile, which are compiled for each map; walk.cpp cuts the call into tiles.
 #pragma once
 
 #include "core/map.h"
@@ -32,8 +33,8 @@ class MapLoopsFor final : public MapLoops {
     }
   }
 
-  // The last vector may redo some of the one before. So a result may be written over an operand
-  // only by a map that changes nothing the second time.
+  // A row's last vector is moved back to end with the row, so some elements may be computed twice.
+  // A result may therefore overwrite an operand only if applying the map again changes nothing.
   DIMWISE_HOT_LOOP void apply(const MapTile& given) const override {
     const M map = map_;
     MapTile tile = given;
@@ -42,11 +43,11 @@ class MapLoopsFor final : public MapLoops {
     const auto to = typed<Result>(tile.result);
     const auto write = [&]<class V>(const V(&own)[kCount], int64_t i, int64_t j, int64_t count) {
       constexpr int kBytes = width_of<V> * sizeof(Element);
-      tile.next.keep_pace<kBytes>(count);
+      tile.next.prefetch_step<kBytes>(count);
       const V value = load<V>(x.data + i * x.pitch + j);
       if constexpr (TakesSecondOperand<M>) {
         if (second.data) {
-          tile.next_second.keep_pace<kBytes>(count);
+          tile.next_second.prefetch_step<kBytes>(count);
           const V other = load<V>(second.data + i * second.pitch + j);
           return store(to.data + i * to.pitch + j, map.apply(own, value, other));
         }

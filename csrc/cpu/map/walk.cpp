@@ -1,8 +1,11 @@
-// How a map is tiled. The result is written in memory order, and a tile's slices are
-//   its steps    for rows, along which the parameters stay the same;
-//   its lanes    for wide columns, whose parameters serve many tiles in turn;
-//                for narrow columns, several rows of which lie end to end;
-//                and for very short rows, which are transposed.
+// Cuts a map's call into tiles, stages each tile's operands and parameters, and runs the map's
+// loops on it. The result is written in memory order. Elements that share parameters form a slice,
+// and the layout decides how the slices lie in a tile:
+//
+//   rows             each step of the tile is a slice, so its parameters are broadcast to all lanes
+//   very short rows  are transposed, so that each lane is a slice
+//   wide columns     each lane is a slice, and one set of parameters serves many tiles in turn
+//   narrow columns   each lane is a slice, and several rows are laid end to end to fill the lanes
 #include "cpu/map/walk.h"
 
 #include "cpu/memory/workspace.h"
@@ -11,13 +14,15 @@
 namespace dimwise::DIMWISE_TARGET {
 namespace {
 
-constexpr int64_t kMapTileElements = 4096;  // which has room for four rows of wide columns
-constexpr int64_t kJoinedColumns = 256;     // the lanes that narrow columns are joined into
-constexpr int64_t kMapBandRows = 64;        // of wide columns, to pay for their parameters
+constexpr int64_t kMapTileElements = 4096;  // A tile of this size holds four rows of wide columns.
+// Rows of narrow columns are joined end to end, up to this many lanes.
+constexpr int64_t kJoinedColumns = 256;
+// A band of wide columns has at least this many rows, to amortise preparing its parameters.
+constexpr int64_t kMapBandRows = 64;
 
-// A band is the unit that threads share: a box whose `outer` is a unit axis.
+// Cuts a call into bands of rows, which are the units of work that threads share.
 struct MapTiling {
-  Panels bands;  // with the rows as `outer`
+  Panels bands;  // `inner` runs along a row, and `outer` from one row to the next.
   bool are_rows, is_uniform_down;
 
   explicit MapTiling(const Plan& plan) : bands(plan) {
@@ -77,7 +82,8 @@ class MapWorker {
     return kMapTileElements / (width * joined) * joined;
   }
 
-  // The box's steps are rows, which run along its `inner`.
+  // Lays out some rows as one or two tiles, and runs those. Each step of `rows` is one row, which
+  // runs along the box's `inner` axis.
   void run_rows(const Box& rows, const Box& next) {
     const auto& [corner, down, unit, along] = rows;
     if (tiling_.are_rows) {
@@ -99,8 +105,8 @@ class MapWorker {
     MapTile tile{};
     tile.steps = box.steps.size, tile.lanes = box.lanes();
     tile.parameters = parameters_, tile.slices_are_steps = slices_are_steps;
-    const auto read = [&](Slot slot, void* buffer, Lookahead& ahead) {
-      ahead = Lookahead::of(plan_, slot, next);
+    const auto read = [&](Slot slot, void* buffer, Prefetcher& ahead) {
+      ahead = Prefetcher::of(plan_, slot, next);
       return Stager{loops_.element, buffer}.read(View::of(plan_, slot, box), box, &ahead);
     };
     tile.x = read(kInput, x_, tile.next);
@@ -115,7 +121,7 @@ class MapWorker {
     streams ? stream(result, staged, box, room_, nullptr) : stager.commit(result, box);
   }
 
-  // Those of `outer` x `inner` slices, unless they are the ones already held.
+  // Loads and prepares the parameters of `outer` x `inner` slices, unless they are already held.
   void hold_parameters(const Offsets& corner, const Axis& outer, const Axis& inner) {
     const Held wanted{corner[kParameters], outer.size, inner.size};
     if (std::exchange(held_, wanted) == wanted) return;

@@ -1,5 +1,5 @@
 // Copies a box between two views by the fastest method that their strides and dtypes allow, and
-// works out what a Lookahead should prefetch for a box.
+// works out what a Prefetcher should prefetch for a box.
 #include "cpu/memory/box.h"
 
 #include "cpu/memory/cast.h"
@@ -9,7 +9,7 @@ namespace dimwise::DIMWISE_TARGET {
 namespace {
 
 template <class T>
-void transpose_planes(void* to, const void* from, const CopyLoops& loops, Lookahead& ahead) {
+void transpose_planes(void* to, const void* from, const CopyLoops& loops, Prefetcher& ahead) {
   const auto& [rows, columns, planes] = loops.loop;
   for (int64_t p = 0; p < planes.size; ++p) {
     transpose(static_cast<T*>(to) + p * planes.to, columns.to,
@@ -19,7 +19,7 @@ void transpose_planes(void* to, const void* from, const CopyLoops& loops, Lookah
 }
 
 void transpose_loops(void* to, const void* from, int64_t element_size, const CopyLoops& loops,
-                     Lookahead& ahead) {
+                     Prefetcher& ahead) {
   if (element_size == 1) return transpose_planes<uint8_t>(to, from, loops, ahead);
   if (element_size == 2) return transpose_planes<uint16_t>(to, from, loops, ahead);
   if (element_size == 4) return transpose_planes<uint32_t>(to, from, loops, ahead);
@@ -31,7 +31,7 @@ constexpr int64_t kMostInTwoSteps = 4096;  // In elements. The intermediate buff
 // Casts and transposes in two steps, so that each can run on vectors. The transposition is done in
 // the narrower type, unless that is a single byte, for which it would need 16 rows at a time.
 void cast_and_transpose(const Operand& to, const Operand& from, const CopyLoops& loops,
-                        Lookahead* ahead) {
+                        Prefetcher* ahead) {
   const auto& [a, b, c] = loops.loop;
   const Box box{{}, {c.size, {}}, {b.size, {}}, {a.size, {}}};
   const int64_t to_size = size_of(to.dtype), from_size = size_of(from.dtype);
@@ -46,7 +46,7 @@ void cast_and_transpose(const Operand& to, const Operand& from, const CopyLoops&
 
 }  // namespace
 
-void copy(const View& to, const View& from, const Box& box, Lookahead* ahead) {
+void copy(const View& to, const View& from, const Box& box, Prefetcher* ahead) {
   const int64_t to_size = size_of(to.operand.dtype), from_size = size_of(from.operand.dtype);
   const bool conjugated = to.operand.conjugated != from.operand.conjugated;
   const bool negated = to.operand.negated != from.operand.negated;
@@ -56,7 +56,7 @@ void copy(const View& to, const View& from, const Box& box, Lookahead* ahead) {
 
   if (max(to_size, from_size) <= 8 && !conjugated && !negated && loops.transposes()) {
     if (to.operand.dtype == from.operand.dtype) {
-      Lookahead none;
+      Prefetcher none;
       return transpose_loops(to_bytes, from_bytes, to_size, loops, ahead ? *ahead : none);
     }
     // cast_and_transpose() calls copy() twice, and each of those copies has to be a plain cast of
@@ -90,12 +90,12 @@ void copy(const View& to, const View& from, const Box& box, Lookahead* ahead) {
   }
 }
 
-Lookahead Lookahead::of(const Plan& plan, Slot slot, const Box& box) {
+Prefetcher Prefetcher::of(const Plan& plan, Slot slot, const Box& box) {
   const View view = View::of(plan, slot, box);
   const CopyLoops loops(view, view, box);
   const auto& [run, rows, planes] = loops.loop;
   const int64_t size = size_of(view.operand.dtype);
-  Lookahead ahead;
+  Prefetcher ahead;
   ahead.at_ = reinterpret_cast<uintptr_t>(view.operand.data) + loops.to_start * size;
   // Dense runs are prefetched, except that several long ones are left to the hardware, which
   // follows them with less waste. Strided runs are prefetched if they use every cache line, and the

@@ -1,5 +1,5 @@
 // The types that the CPU's engines use to address memory. A Box is a small three-dimensional part
-// of a call, a View is one operand's elements in a box, and a Lookahead prefetches them. copy()
+// of a call, a View is one operand's elements in a box, and a Prefetcher prefetches them. copy()
 // moves a box's elements from one view to another.
 #pragma once
 
@@ -66,23 +66,23 @@ DIMWISE_INLINE void fetch(const void* near, int64_t bytes_on) {
 
 // Prefetches a box a little at a time, from inside the loop over an earlier box. Requesting the
 // whole box at once would stall that loop, and then leave memory idle during the arithmetic. A
-// default Lookahead fetches nothing.
-class Lookahead {
+// default Prefetcher fetches nothing.
+class Prefetcher {
  public:
-  Lookahead() = default;
-  static Lookahead of(const Plan& plan, Slot slot, const Box& box);
+  Prefetcher() = default;
+  static Prefetcher of(const Plan& plan, Slot slot, const Box& box);
 
-  // Returns a Lookahead over all the memory from `offset` bytes after `address` on.
-  static Lookahead from(const void* address, int64_t offset) {
-    Lookahead ahead;
+  // Returns a Prefetcher over all the memory from `offset` bytes after `address` on.
+  static Prefetcher from(const void* address, int64_t offset) {
+    Prefetcher ahead;
     ahead.at_ = reinterpret_cast<uintptr_t>(address) + offset;
     ahead.run_bytes_ = ahead.pitch_ = INT32_MAX;
     ahead.run_end_ = ahead.at_ + ahead.run_bytes_;
     return ahead;
   }
 
-  Lookahead moved(int64_t bytes) const {
-    Lookahead there = *this;
+  Prefetcher moved(int64_t bytes) const {
+    Prefetcher there = *this;
     there.at_ += bytes;
     there.run_end_ += bytes;
     return there;
@@ -91,7 +91,7 @@ class Lookahead {
   // A loop that consumes `Bytes` in each step calls this at every step i, to prefetch at the same
   // rate.
   template <int Bytes>
-  DIMWISE_INLINE void keep_pace(int64_t i) {
+  DIMWISE_INLINE void prefetch_step(int64_t i) {
     if (run_bytes_ == 0) return;
     if (Bytes < kCacheLine && i % ceil_div(kCacheLine, Bytes) != 0) return;
     if (Bytes > kCacheLine && at_ + Bytes < run_end_) [[likely]] {
@@ -127,6 +127,6 @@ class Lookahead {
 
 // Copies a box between views with any strides, and casts it to `to`'s dtype. A transposition or a
 // gather takes long enough to hide a wait for memory, so it also advances `ahead`.
-void copy(const View& to, const View& from, const Box& box, Lookahead* ahead = nullptr);
+void copy(const View& to, const View& from, const Box& box, Prefetcher* ahead = nullptr);
 
 }  // namespace dimwise::DIMWISE_TARGET

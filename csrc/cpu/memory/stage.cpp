@@ -19,7 +19,7 @@ View staged(const Stager& stager, const View& view, const Box& box) {
 
 }  // namespace
 
-Tile<const void> Stager::read(const View& view, const Box& box, Lookahead* ahead) const {
+Tile<const void> Stager::read(const View& view, const Box& box, Prefetcher* ahead) const {
   if (is_direct(dtype, view, box)) return {view.operand.data, view.steps};
   Box distinct = box;
   // If all steps are the same broadcast row, only one is copied.
@@ -34,7 +34,7 @@ Tile<void> Stager::target(const View& view, const Box& box) const {
   return {to.operand.data, to.steps};
 }
 
-void Stager::commit(const View& view, const Box& box, Lookahead* ahead) const {
+void Stager::commit(const View& view, const Box& box, Prefetcher* ahead) const {
   if (!is_direct(dtype, view, box)) copy(view, staged(*this, view, box), box, ahead);
 }
 
@@ -47,7 +47,8 @@ Tile<void> ResultWriter::open(const Stager& stager, const View& view, const Box&
   return {to.operand.data, to.steps};
 }
 
-void ResultWriter::close(const Stager& stager, const View& view, const Box& box, Lookahead* ahead) {
+void ResultWriter::close(const Stager& stager, const View& view, const Box& box,
+                         Prefetcher* ahead) {
   streams_ ? stream(view, staged(stager, view, box), box, room_, ahead)
            : stager.commit(view, box, ahead);
 }

@@ -30,10 +30,10 @@ struct Stager {
   DType dtype;
   void* buffer;
 
-  Tile<const void> read(const View& view, const Box& box, Lookahead* ahead = nullptr) const;
+  Tile<const void> read(const View& view, const Box& box, Prefetcher* ahead = nullptr) const;
   // Returns where the loop should write a box's results. Call commit() once it has.
   Tile<void> target(const View& view, const Box& box) const;
-  void commit(const View& view, const Box& box, Lookahead* ahead = nullptr) const;
+  void commit(const View& view, const Box& box, Prefetcher* ahead = nullptr) const;
 };
 
 template <class T, class Untyped>
@@ -45,7 +45,7 @@ Tile<T> typed(Tile<Untyped> tile) {
 template <class T, int64_t Capacity = kStageElements>
 class Stage {
  public:
-  Tile<const T> read(const View& view, const Box& box, Lookahead* ahead = nullptr) {
+  Tile<const T> read(const View& view, const Box& box, Prefetcher* ahead = nullptr) {
     return typed<const T>(stager().read(view, box, ahead));
   }
   Tile<T> target(const View& view, const Box& box) { return typed<T>(stager().target(view, box)); }
@@ -68,7 +68,7 @@ class ResultWriter {
   // Returns where the loop should write a box's results, which is the stager's buffer or the output
   // itself. Call close() once it has.
   Tile<void> open(const Stager& stager, const View& view, const Box& box);
-  void close(const Stager& stager, const View& view, const Box& box, Lookahead* ahead = nullptr);
+  void close(const Stager& stager, const View& view, const Box& box, Prefetcher* ahead = nullptr);
   bool streams() const { return streams_; }
 
  private:

@@ -44,7 +44,7 @@ bool can_stream(const View& to, const Box& box) {
 }
 
 void stream(const View& to, const View& from, const Box& box, char (&room)[kMostStreamed],
-            Lookahead* ahead) {
+            Prefetcher* ahead) {
   const int64_t size = size_of(to.operand.dtype);
   const CopyLoops loops(to, from, box);
   const auto& [run, rows, planes] = loops.loop;

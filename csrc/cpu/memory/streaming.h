@@ -16,7 +16,7 @@ bool can_stream(const View& to, const Box& box);
 // Like copy(), for a box for which can_stream() is true. `room` is scratch for elements that have
 // to be cast or rearranged first.
 void stream(const View& to, const View& from, const Box& box, char (&room)[kMostStreamed],
-            Lookahead* ahead);
+            Prefetcher* ahead);
 // A thread that has streamed must call this fence before other threads read its results.
 void finish_streaming();
 

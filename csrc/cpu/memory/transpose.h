@@ -53,11 +53,11 @@ DIMWISE_INLINE void transpose_squares(T* to, int64_t to_pitch, const T* from, in
 // One shuffle picks from the first two registers, and another fills in from the third.
 template <int Columns, class T, int... I>
 DIMWISE_INLINE int64_t split_columns(T* to, int64_t to_pitch, const T* from, int64_t rows,
-                                     Lookahead& ahead, std::integer_sequence<int, I...>) {
+                                     Prefetcher& ahead, std::integer_sequence<int, I...>) {
   constexpr int K = sizeof...(I);
   int64_t r = 0;
   for (; r + K <= rows; r += K) {
-    ahead.keep_pace<Columns * K * sizeof(T)>(r / K);
+    ahead.prefetch_step<Columns * K * sizeof(T)>(r / K);
     const auto part = [&](int k) { return read_packed<Native<T, K>>(from + r * Columns + k * K); };
     const auto split = [&]<int C>() {
       const auto two = __builtin_shufflevector(part(0), part(1), ((I * Columns + C) % (2 * K))...);
@@ -75,11 +75,11 @@ DIMWISE_INLINE int64_t split_columns(T* to, int64_t to_pitch, const T* from, int
 // the output is row e / Columns of column e % Columns.
 template <int Columns, class T, int... I>
 DIMWISE_INLINE int64_t join_columns(T* to, const T* from, int64_t from_pitch, int64_t rows,
-                                    Lookahead& ahead, std::integer_sequence<int, I...>) {
+                                    Prefetcher& ahead, std::integer_sequence<int, I...>) {
   constexpr int K = sizeof...(I);
   int64_t r = 0;
   for (; r + K <= rows; r += K) {
-    ahead.keep_pace<Columns * K * sizeof(T) / 2>(r / K);
+    ahead.prefetch_step<Columns * K * sizeof(T) / 2>(r / K);
     const auto column = [&](int c) { return read_packed<Native<T, K>>(from + c * from_pitch + r); };
     const auto join = [&]<int Part>() {
       const auto two = __builtin_shufflevector(
@@ -96,12 +96,12 @@ DIMWISE_INLINE int64_t join_columns(T* to, const T* from, int64_t from_pitch, in
   return r;
 }
 
-// Sets to[c][r] = from[r][c]. T is an unsigned integer of the elements' size. `lookahead` advances
+// Sets to[c][r] = from[r][c]. T is an unsigned integer of the elements' size. `prefetcher` advances
 // by half of the bytes moved, because a tile is transposed twice, on its way in and on its way out.
 template <class T>
 DIMWISE_HOT_LOOP void transpose(T* to, int64_t to_pitch, const T* from, int64_t from_pitch,
-                                int64_t rows, int64_t columns, Lookahead& lookahead) {
-  Lookahead ahead = lookahead;
+                                int64_t rows, int64_t columns, Prefetcher& prefetcher) {
+  Prefetcher ahead = prefetcher;
   constexpr int K = 16 / sizeof(T);
   if constexpr (sizeof(T) >= 4) {
     constexpr std::make_integer_sequence<int, (kRegisterBytes < 32 ? 16 : 32) / sizeof(T)> kLanes;
@@ -131,7 +131,7 @@ DIMWISE_HOT_LOOP void transpose(T* to, int64_t to_pitch, const T* from, int64_t 
       T* target = to + column * to_pitch + row;
       const T* source = from + row * from_pitch + column;
       for (int64_t i = 0; i < length / side; ++i) {
-        ahead.keep_pace<kHeight * kWidth * sizeof(T) / 2>(i);
+        ahead.prefetch_step<kHeight * kWidth * sizeof(T) / 2>(i);
         block(target, source);
         target += side * to_step, source += side * from_step;
       }
@@ -165,7 +165,7 @@ DIMWISE_HOT_LOOP void transpose(T* to, int64_t to_pitch, const T* from, int64_t 
   } else {
     blocks.template operator()<kDown, kAcross>();
   }
-  lookahead = ahead;
+  prefetcher = ahead;
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -161,13 +161,13 @@ class LoopsFor final : public TileLoops {
   }
 
  private:
-  // One operand's elements in a block, and the Lookahead for its next block.
+  // One operand's elements in a block, and the Prefetcher for its next block.
   struct Source {
     const Element* data;
     int64_t pitch;
-    Lookahead ahead;
+    Prefetcher ahead;
 
-    DIMWISE_INLINE Source(Tile<const void> tile, const Lookahead& next, int64_t offset)
+    DIMWISE_INLINE Source(Tile<const void> tile, const Prefetcher& next, int64_t offset)
         : data(static_cast<const Element*>(tile.data) + offset),
           pitch(tile.pitch),
           ahead(next.moved(offset * int64_t{sizeof(Element)})) {}
@@ -207,8 +207,8 @@ class LoopsFor final : public TileLoops {
       const int64_t at = min(j, tile.lanes - width_of<V>);
       const auto prefetch = [&] {
         constexpr int kBytes = kElementsPerPrefetch * width_of<V> * sizeof(Element);
-        x.ahead.template keep_pace<kBytes>(0);
-        if constexpr (Weighted<A>) w.ahead.template keep_pace<kBytes>(0);
+        x.ahead.template prefetch_step<kBytes>(0);
+        if constexpr (Weighted<A>) w.ahead.template prefetch_step<kBytes>(0);
       };
       State<V> state = starts ? accumulator.template empty<V>() : states.template get<V>(j);
       add_block(accumulator, state,

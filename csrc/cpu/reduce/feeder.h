@@ -79,8 +79,8 @@ class TileFeeder {
 
   void add_tile(const Box& box, const Box* next, void* states) {
     ReduceTile tile = tile_of(box.lanes(), box.steps.size);
-    const auto read = [&](Slot slot, const Box& own, void* buffer, Lookahead& ahead) {
-      if (next && !tiling.is_small) ahead = Lookahead::of(plan, slot, *next);
+    const auto read = [&](Slot slot, const Box& own, void* buffer, Prefetcher& ahead) {
+      if (next && !tiling.is_small) ahead = Prefetcher::of(plan, slot, *next);
       return Stager{loops.element, buffer}.read(View::of(plan, slot, own), own, &ahead);
     };
     tile.values = read(kInput, box, &values, tile.next);

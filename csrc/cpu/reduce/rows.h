@@ -115,14 +115,14 @@ class RowFolder {
     tile.rows.size = rows.steps.size, tile.row_bytes = row_bytes_;
     tile.positions = {plan_.first_position + rows.corner[kPositions],
                       width * rows.outer.stride[kPositions]};
-    const auto read = [&](Slot slot, void* buffer, Lookahead& ahead) -> Tile<const void> {
+    const auto read = [&](Slot slot, void* buffer, Prefetcher& ahead) -> Tile<const void> {
       const auto [data, pitch] =
           Stager{loops_.element, buffer}.read(View::of(plan_, slot, rows), rows);
       tile.rows.stride.of[slot] = pitch;
       // Prefetch kBlockBytes ahead: along the row if it is that long, and otherwise in a later row.
       const int64_t bytes = rows.lanes() * size;
       if (ready)
-        ahead = Lookahead::from(
+        ahead = Prefetcher::from(
             data, bytes >= kBlockBytes ? kBlockBytes : kBlockBytes / bytes * pitch * size);
       return {data, tile.lanes};
     };

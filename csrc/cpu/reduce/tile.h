@@ -23,9 +23,9 @@ struct ReduceTile {
   Positions positions;
   Axis rows;  // The tile repeats along this axis, with states that are `row_bytes` apart.
   int64_t row_bytes;
-  Lookahead next, next_weights;  // These start at the tile's second block.
-  bool shares_weights;           // Whether all lanes have the same weights, held as one vector.
-  bool is_wide;                  // Whether the tile suits LoopsFor::add_wide().
+  Prefetcher next, next_weights;  // These start at the tile's second block.
+  bool shares_weights;            // Whether all lanes have the same weights, held as one vector.
+  bool is_wide;                   // Whether the tile suits LoopsFor::add_wide().
   // Whether a partial last vector is moved back to end at the last lane. It then repeats some lanes
   // of the vector before, in states of its own.
   bool overlaps;

@@ -111,8 +111,8 @@ class ColumnWorker {
   }
 
   View view(Slot slot, const Box& box) const { return View::of(plan_, slot, box); }
-  Lookahead ahead(Slot slot, const Box& next) const {
-    return is_small_ ? Lookahead() : Lookahead::of(plan_, slot, next);
+  Prefetcher ahead(Slot slot, const Box& next) const {
+    return is_small_ ? Prefetcher() : Prefetcher::of(plan_, slot, next);
   }
 
   bool is_transposed(Slot slot, const Box& box) const {
@@ -153,7 +153,7 @@ class ColumnWorker {
   // Adds all of a panel's steps to totals_.
   void total(const Box& panel, const Box& following) {
     panel.for_tiles(tile_steps(panel), following, [&](const Box& box, const Box& next) {
-      Lookahead input = ahead(kInput, next);
+      Prefetcher input = ahead(kInput, next);
       Tiles tiles{};
       read(tiles, box, next, &input);
       if constexpr (HasIdentity<A>) {
@@ -163,10 +163,10 @@ class ColumnWorker {
     });
   }
 
-  void read(Tiles& tiles, const Box& box, [[maybe_unused]] const Box& next, Lookahead* input) {
+  void read(Tiles& tiles, const Box& box, [[maybe_unused]] const Box& next, Prefetcher* input) {
     tiles.from = input_.read(view(kInput, box), box, input);
     if constexpr (exists<Paired>) {
-      Lookahead paired = ahead(kSecondInput, next);
+      Prefetcher paired = ahead(kSecondInput, next);
       tiles.paired = paired_.read(view(kSecondInput, box), box, &paired);
     }
     if constexpr (exists<Third>) tiles.third = third_.read(view(kThirdInput, box), box);
@@ -179,7 +179,7 @@ class ColumnWorker {
     panel.for_tiles(tile_steps(panel), following, [&](const Box& box, const Box& next) {
       // Transposing a tile takes about as long as scanning it, so the prefetching is done while the
       // tile is transposed in and out.
-      Lookahead while_scanning = ahead(kInput, next), while_staging;
+      Prefetcher while_scanning = ahead(kInput, next), while_staging;
       if (is_transposed(kInput, box)) {
         while_staging = while_scanning, while_scanning = {};
       }
@@ -191,7 +191,7 @@ class ColumnWorker {
         if (options_.exclusive) tiles.from = rewriter_.delayed(tiles.from, box);
       }
       if constexpr (exists<Extra>) {
-        Lookahead extra = ahead(kExtraInput, next);
+        Prefetcher extra = ahead(kExtraInput, next);
         tiles.extra = extra_.read(view(kExtraInput, box), box, &extra);
       }
 
@@ -235,13 +235,13 @@ class ColumnWorker {
     for (; i < steps; ++i) f(i);
   }
 
-  DIMWISE_HOT_LOOP void total_tile(const Tiles tiles, const Box& box, Lookahead input) {
+  DIMWISE_HOT_LOOP void total_tile(const Tiles tiles, const Box& box, Prefetcher input) {
     const int64_t steps = box.steps.size;
     const A accumulator = accumulator_;
     for_lanes<Lane>(box.lanes(), [&]<class V>(int64_t j) {
       State<V> total = totals_.template get<V>(j);
       const auto add = [&](int64_t i) {
-        input.keep_pace<width_of<V> * sizeof(Element)>(i);
+        input.prefetch_step<width_of<V> * sizeof(Element)>(i);
         if constexpr (exists<Third>) {
           accumulator.add(total, at<V>(tiles.from, i, j), at<V>(tiles.paired, i, j),
                           at<V>(tiles.third, i, j));
@@ -253,7 +253,7 @@ class ColumnWorker {
       };
       if constexpr (std::is_same_v<V, Doubles> && StepsTwice<A, Vector, Floats>) {
         for (int64_t k = 0; k < steps / 2; ++k) {
-          input.keep_pace<2 * width_of<V> * sizeof(Element)>(k);
+          input.prefetch_step<2 * width_of<V> * sizeof(Element)>(k);
           const Element* const from = tiles.from.data + 2 * k * tiles.from.pitch + j;
           step_twice(accumulator, total, load_halves(from, from + tiles.from.pitch));
         }
@@ -273,23 +273,24 @@ class ColumnWorker {
   }
 
   DIMWISE_HOT_LOOP void scan_tile(const Tiles tiles, const Box& box, const Box& next,
-                                  Lookahead input) {
+                                  Prefetcher input) {
     const int64_t steps = box.steps.size;
     const A accumulator = accumulator_;
-    Lookahead result = writer_.streams() ? Lookahead() : ahead(kResult, next);
-    Lookahead second_result =
-        exists<Second> && !second_writer_.streams() ? ahead(kSecondOutput, next) : Lookahead();
-    Lookahead paired = exists<Paired> && !is_transposed(kSecondInput, box)
-                           ? ahead(kSecondInput, next)
-                           : Lookahead();
+    Prefetcher result = writer_.streams() ? Prefetcher() : ahead(kResult, next);
+    Prefetcher second_result =
+        exists<Second> && !second_writer_.streams() ? ahead(kSecondOutput, next) : Prefetcher();
+    Prefetcher paired = exists<Paired> && !is_transposed(kSecondInput, box)
+                            ? ahead(kSecondInput, next)
+                            : Prefetcher();
     for_lanes<Lane>(box.lanes(), [&]<class V>(int64_t j) {
       Cursor<V> cursor = cursors_.template get<V>(j);
       // A scalar loop is usually slow enough for the hardware's prefetchers, and needs its
       // registers.
       constexpr bool kFetches = width_of<V> > 1 || (std::is_integral_v<V> && !exists<Second>);
       const auto advance = [&](int64_t i) {
-        if constexpr (kFetches) input.keep_pace<width_of<V> * sizeof(Element)>(i);
-        if constexpr (kFetches && exists<Paired>) paired.keep_pace<width_of<V> * sizeof(Paired)>(i);
+        if constexpr (kFetches) input.prefetch_step<width_of<V> * sizeof(Element)>(i);
+        if constexpr (kFetches && exists<Paired>)
+          paired.prefetch_step<width_of<V> * sizeof(Paired)>(i);
         const V x = at<V>(tiles.from, i, j);
         const auto step_with = [&](const auto&... inputs) {
           if constexpr (exists<Extra>) {
@@ -307,10 +308,10 @@ class ColumnWorker {
         }
       };
       const auto emit = [&](int64_t i, const Cursor<V>& there) {
-        if constexpr (kFetches) result.keep_pace<width_of<V> * sizeof(Element)>(i);
+        if constexpr (kFetches) result.prefetch_step<width_of<V> * sizeof(Element)>(i);
         store(tiles.to.data + i * tiles.to.pitch + j, output_at<0, V>(accumulator, there));
         if constexpr (exists<Second>) {
-          if constexpr (kFetches) second_result.keep_pace<width_of<V> * sizeof(Second)>(i);
+          if constexpr (kFetches) second_result.prefetch_step<width_of<V> * sizeof(Second)>(i);
           store(tiles.second.data + i * tiles.second.pitch + j,
                 output_at<1, V>(accumulator, there));
         }
@@ -322,12 +323,12 @@ class ColumnWorker {
         for (int64_t first = 0; first + 2 <= steps; first += kSlowBatch) {
           const int64_t count = min(kSlowBatch, steps - first) / 2;
           for (int64_t k = 0; k < count; ++k) {
-            input.keep_pace<2 * width_of<V> * sizeof(Element)>(k);
+            input.prefetch_step<2 * width_of<V> * sizeof(Element)>(k);
             const Element* const from = tiles.from.data + (first + 2 * k) * tiles.from.pitch + j;
             passed[k] = step_twice(accumulator, cursor, load_halves(from, from + tiles.from.pitch));
           }
           for (int64_t k = 0; k < count; ++k) {
-            result.keep_pace<2 * width_of<V> * sizeof(Element)>(k);
+            result.prefetch_step<2 * width_of<V> * sizeof(Element)>(k);
             Element* const to = tiles.to.data + (first + 2 * k) * tiles.to.pitch + j;
             store_halves(to, to + tiles.to.pitch, passed[k].value());
           }

@@ -129,7 +129,8 @@ struct Narrowed {
 // `few` keys remain, or after 16 bits.
 template <class Key>
 DIMWISE_HOT_LOOP Narrowed<Key> bisect(const Key* keys, int64_t count, Range<Key> range,
-                                      int64_t rank, int64_t few, Digits* digits, Lookahead& ahead) {
+                                      int64_t rank, int64_t few, Digits* digits,
+                                      Prefetcher& ahead) {
   using Span = std::make_unsigned_t<Key>;
   const int shift = range.shift_for(kDigitBits);
   const auto digits_of = [&](const Key* own) {
@@ -180,7 +181,7 @@ constexpr int64_t vectors_to_narrow(int64_t count) {
 // Each round bisects, and then copies out the keys that are still candidates.
 template <class Key>
 Range<Key> select_from(const Key* keys, int64_t count, int64_t rank, bool wants_next, Digits* room,
-                       Lookahead ahead = {}) {
+                       Prefetcher ahead = {}) {
   constexpr int64_t kFew = 8;
   Key* const kept = reinterpret_cast<Key*>(room + ceil_div(count, kColumns));
   while (count > kFew) {

@@ -78,8 +78,8 @@ class InCacheSelector : public SliceReader<T> {
     const int64_t pitch = pitch_for<Key>(count_), lanes = panel.lanes();
     std::fill_n(missing_, lanes, 0);
     if (count_ > 0) this->read_lines(start_, count_, pitch, missing_);
-    Lookahead ahead =
-        lanes == 1 && !call.groups.offsets ? this->ahead_of(following, 0, count_) : Lookahead();
+    Prefetcher ahead =
+        lanes == 1 && !call.groups.offsets ? this->ahead_of(following, 0, count_) : Prefetcher();
     const bool sorts = has_many_layers();
     for (int64_t lane = 0; sorts && lane < lanes; ++lane) {
       Key *const line = held + lane * pitch, *const spare = reinterpret_cast<Key*>(room);

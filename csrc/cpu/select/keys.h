@@ -139,7 +139,7 @@ struct Tally {
 // `to`. It advances `ahead` as it goes.
 template <class Key>
 DIMWISE_HOT_LOOP Tally tally(const Key* keys, int64_t count, Range<Key> range, Key* to,
-                             Lookahead ahead) {
+                             Prefetcher ahead) {
   using V = Vec<Key>;
   V below(0), above_low(0), above(0);
   int64_t i = 0, inside = 0;
@@ -152,7 +152,7 @@ DIMWISE_HOT_LOOP Tally tally(const Key* keys, int64_t count, Range<Key> range, K
       above = above - (key > V(range.high));
       marks |= bits_of(is_over & (key < V(range.high))) << k;
     }
-    ahead.keep_pace<kBatch * sizeof(Key)>(i);
+    ahead.prefetch_step<kBatch * sizeof(Key)>(i);
     for (; marks; marks &= marks - 1) to[inside++] = keys[i + std::countr_zero(marks)];
   }
   const auto total = [](const V& lanes) {

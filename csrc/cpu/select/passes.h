@@ -208,8 +208,8 @@ class MultiPassSelector {
     pass(true, [&](SliceReader<T>& worker, const auto& for_lines) {
       Key* const inside = reinterpret_cast<Key*>(worker.room);
       for_lines([&](int64_t lane, const Key* keys, int64_t length, int64_t first) {
-        Lookahead ahead =
-            lanes_ == 1 ? worker.ahead_of(panel_, first + length - 1, kTile) : Lookahead();
+        Prefetcher ahead =
+            lanes_ == 1 ? worker.ahead_of(panel_, first + length - 1, kTile) : Prefetcher();
         for (int64_t k = lane * layers; k < (lane + 1) * layers; ++k, ahead = {}) {
           const Tally own = tally(keys, length, guesses[k].range, inside, ahead);
           Tally& all = guesses[k].tally;

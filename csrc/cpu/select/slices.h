@@ -44,11 +44,11 @@ class SliceReader {
     stage_.bind(call.plan, kInput, panel, call.plan.along, call.ranking.dtype);
   }
 
-  // Returns a Lookahead for `count` positions from `position` on. It fetches nothing if they are
+  // Returns a Prefetcher for `count` positions from `position` on. It fetches nothing if they are
   // not evenly spaced in memory.
-  Lookahead ahead_of(const Box& box, int64_t position, int64_t count) const {
+  Prefetcher ahead_of(const Box& box, int64_t position, int64_t count) const {
     if (call.groups.order || call.plan.along.rank() > 1) return {};
-    return Lookahead::of(call.plan, kInput, along(box, position, count));
+    return Prefetcher::of(call.plan, kInput, along(box, position, count));
   }
 
   // Reads `count` positions into `held` as keys, with each lane contiguous and `pitch` keys after
@@ -62,8 +62,8 @@ class SliceReader {
         return void(*missing += make_keys(found.keys, from.operand.data, held, count));
       for (int64_t done = 0; done < count; done += rows) {
         const Box tile = box.slice(done, rows);
-        Lookahead ahead =
-            Lookahead::of(call.plan, kInput, box.slice(min(done + rows, count - 1), rows));
+        Prefetcher ahead =
+            Prefetcher::of(call.plan, kInput, box.slice(min(done + rows, count - 1), rows));
         copy(as_lines(done, pitch), View::of(call.plan, kInput, tile), tile, &ahead);
       }
     } else {

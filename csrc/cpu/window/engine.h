@@ -78,7 +78,7 @@ DIMWISE_HOT_LOOP void slide_batch(const void* given, const WindowBounds& bounds,
   const WindowBounds window = bounds;
   State* const suffixes = static_cast<State*>(batch.suffixes);
 
-  Lookahead next_input = batch.next_input, next_result = batch.next_result;
+  Prefetcher next_input = batch.next_input, next_result = batch.next_result;
 
   // Stores may alias anything, so the loops read local copies of the batch's fields.
   const auto reader = [&](const Strip(&strips)[2], int64_t lane) {
@@ -106,7 +106,7 @@ DIMWISE_HOT_LOOP void slide_batch(const void* given, const WindowBounds& bounds,
       batch.fetch_ahead(count);
       State prefix = accumulator.template empty<V>();
       const auto enter = [&](int64_t k) {
-        next_input.keep_pace<width_of<V> * sizeof(Element)>(k);
+        next_input.prefetch_step<width_of<V> * sizeof(Element)>(k);
         entering(first + window.last + k, [&](const auto&... x) { accumulator.add(prefix, x...); });
       };
       if (batch.gives_results) {
@@ -115,7 +115,7 @@ DIMWISE_HOT_LOOP void slide_batch(const void* given, const WindowBounds& bounds,
         State suffix;
         copy_state(suffix, suffixes[cut.leaving]);
         for (int64_t k = cut.leaving - 1; k >= 0; --k) {
-          next_result.keep_pace<width_of<V> * sizeof(Result)>(k);
+          next_result.prefetch_step<width_of<V> * sizeof(Result)>(k);
           leaving(first + window.first + k,
                   [&](const auto&... x) { prepend(accumulator, suffix, x...); });
           copy_state(suffixes[k], suffix);

@@ -28,7 +28,7 @@ WindowCut::WindowCut(int64_t size, int fewest_tiles) {
 
 void Batch::fetch_ahead(int64_t steps) const {
   for (int i = 0; i < upcoming_count; ++i) {
-    Lookahead memory = upcoming[i].memory;
+    Prefetcher memory = upcoming[i].memory;
     memory.fetch_for(steps * upcoming[i].bytes);
     upcoming[i].memory = memory;
   }
@@ -224,8 +224,8 @@ class WindowWorker {
   // Sets up the batch's prefetching for the following batch, which starts at result `next`.
   void look_ahead(const Box& lines, int64_t next) {
     const auto ahead = [&](Slot slot, int64_t step) {
-      if (is_small_ || !plan_.has(slot) || !window_.has(step)) return Lookahead();
-      return Lookahead::of(plan_, slot, steps_of(lines, step, step + batch_steps_));
+      if (is_small_ || !plan_.has(slot) || !window_.has(step)) return Prefetcher();
+      return Prefetcher::of(plan_, slot, steps_of(lines, step, step + batch_steps_));
     };
     const auto expect = [&](Slot slot, int64_t step) {
       batch_.upcoming[batch_.upcoming_count++] = {ahead(slot, step),
@@ -238,7 +238,7 @@ class WindowWorker {
     for (int k = 0; !holds_window_ && k < loop_.inputs; ++k)
       expect(input_slot(k), next + window_.first);
     if (loop_.has_extra) expect(kExtraInput, next);
-    batch_.next_result = is_large_ && results_[0].is_staged() ? Lookahead() : ahead(kResult, next);
+    batch_.next_result = is_large_ && results_[0].is_staged() ? Prefetcher() : ahead(kResult, next);
     if (loop_.outputs > 1) expect(kSecondOutput, next);
   }
 

@@ -39,9 +39,9 @@ struct Batch {
   // These prefetch what the next batch will touch. The loop advances next_input and next_result at
   // every step, and has no registers for more. Those in `upcoming` advance once a tile, by `bytes`
   // for each step of a vector.
-  Lookahead next_input, next_result;
+  Prefetcher next_input, next_result;
   struct Upcoming {
-    Lookahead memory;
+    Prefetcher memory;
     int64_t bytes;
   };
   static constexpr int kMostUpcoming = 5;

@@ -131,7 +131,7 @@ __device__ __forceinline__ void finish_group(const AccumulateJob<A>& job, const 
 }
 
 template <ReducesGroups A>
-DIMWISE_KERNEL(kResidentWith<StateOf<A>>)
+DIMWISE_KERNEL(kResidentBlocksFor<StateOf<A>>)
 reduce_part(const __grid_constant__ AccumulateJob<A> job) {
   Place place;
   if (!job.find(place)) return;
@@ -248,7 +248,7 @@ __device__ __attribute__((noinline)) void follow_other_parts(const AccumulateJob
 }
 
 template <Scannable A>
-DIMWISE_KERNEL(kResidentWith<StateOf<A>>)
+DIMWISE_KERNEL(kResidentBlocksFor<StateOf<A>>)
 scan_part(const __grid_constant__ AccumulateJob<A> job) {
   const Teams& teams = job.teams;
   Place place;

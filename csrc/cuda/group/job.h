@@ -49,16 +49,16 @@ struct Job {
     Axes slower = plan.along;
     slower.take(0);
     layout.add_reduced(slower);
-    teams.width_bits = min(log2_above(layout.size(kColumns)), log2_above(kWarp));
-    teams.depth_bits = log2_above(kWarp) - teams.width_bits;
+    teams.width_bits = min(ceil_log2(layout.size(kColumns)), ceil_log2(kWarp));
+    teams.depth_bits = ceil_log2(kWarp) - teams.width_bits;
     slices = layout.slices();
     strips = ceil_div(layout.size(kColumns), teams.width());
 
     // Aim at two waves of blocks, since one part can have twice the average work.
     const int64_t warps = 2 * tuning().enough_blocks * tuning().block_threads / kWarp;
     const int64_t input_bytes = slices * groups.steps * size_of(plan.operands[lead].dtype);
-    const int64_t most =
-        min(ceil_div(warps, teams_for_a_part()), scratch_for(input_bytes) / (slices * state_bytes));
+    const int64_t most = min(ceil_div(warps, teams_for_a_part()),
+                             scratch_limit(input_bytes) / (slices * state_bytes));
     length =
         max(tuning().least_share * teams.depth(), ceil_div(groups.work(), max(most, int64_t{1})));
     parts = ceil_div(groups.work(), length);

@@ -1,6 +1,8 @@
-// The GPU's map engine. A block stages a tile whose steps share their parameters. While that is on
-// its way, each slice's parameters are prepared once, by one thread. Then the threads of a team
-// take a slice's results in turn and write them straight to memory.
+// The GPU's map engine. It takes a map and a plan, and writes a result for each element.
+//
+// A block stages a tile whose steps share their parameters. While the tile is being copied, one
+// thread prepares each slice's parameters. The threads of a team then take a slice's elements in
+// turn, and write the results straight to global memory.
 #pragma once
 
 #include "core/map.h"
@@ -45,7 +47,7 @@ struct MapJob {
     return exists<Second> && layout.operands[kSecondOperand].data;
   }
 
-  // Parameter k of a slice of the tile, in shared memory.
+  // Returns parameter k of one of the tile's slices, which is kept in shared memory.
   __device__ __forceinline__ Lane& prepared(int slice, int k) const {
     return in_shared<Lane>((k * tile_slices + slice) * int{sizeof(Lane)});
   }
@@ -54,7 +56,7 @@ struct MapJob {
     DIMWISE_NO_UNROLL
     for (int number = int(threadIdx.x); number < tile_slices; number += int(blockDim.x)) {
       uint32_t line = number;
-      const int column = int(tile_columns.take_from(line));
+      const int column = int(tile_columns.divide_in_place(line));
       const Slice slice = Slice::within(box, column, int(line));
       if (!slice.exists) continue;
       const int64_t offset = offsets_of(layout, corner, slice)[kParameters];
@@ -65,8 +67,9 @@ struct MapJob {
     }
   }
 
-  __device__ __forceinline__ Result result(const Lane (&own)[kCount], const Strand<Element>& x,
-                                           [[maybe_unused]] const Strand<Second>& y, int i) const {
+  __device__ __forceinline__ Result result(const Lane (&own)[kCount], const SharedSpan<Element>& x,
+                                           [[maybe_unused]] const SharedSpan<Second>& y,
+                                           int i) const {
     if constexpr (exists<Second>) {
       if (has_second())
         return convert<Result>(map.apply(own, convert<Lane>(x[i]), convert<Lane>(y[i])));
@@ -105,8 +108,8 @@ apply_map(const __grid_constant__ MapJob<M> job) {
     DIMWISE_UNROLL
     for (int k = 0; k < Job::kCount; ++k)
       own[k] = job.prepared(slice.line * job.tiling.tile[kColumns] + slice.column, k);
-    const auto x = values.strand(slice, teams.along(), teams.depth());
-    const auto y = second.strand(slice, teams.along(), teams.depth());
+    const auto x = values.span(slice, teams.along(), teams.depth());
+    const auto y = second.span(slice, teams.along(), teams.depth());
     write_results(operands[kResult], at[kResult] + teams.along() * stride, stride * teams.depth(),
                   count, [&](int i) { return job.result(own, x, y, i); });
   });

@@ -9,6 +9,7 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
+// A reducer for cuda/reduce/strided.h whose terms are the results of a map.
 template <Map M>
 struct MapTerms : SumOfTerms<typename M::Element> {
   using Element = typename M::Element;

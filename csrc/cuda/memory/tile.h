@@ -197,7 +197,7 @@ __device__ __attribute__((noinline)) void store_converted(Operand operand, const
 
 // A view of evenly spaced elements in shared memory.
 template <class T>
-struct Strand {
+struct SharedSpan {
   int first, apart;  // in bytes
 
   __device__ __forceinline__ T& operator[](int i) const { return in_shared<T>(first + i * apart); }
@@ -230,7 +230,8 @@ class Tile {
   }
 
   // A view of every `apart`-th step of a slice, from step `first` on.
-  __device__ __forceinline__ Strand<T> strand(const Slice& slice, int first, int apart = 1) const {
+  __device__ __forceinline__ SharedSpan<T> span(const Slice& slice, int first,
+                                                int apart = 1) const {
     const Box& stride = staging_.placement.stride;
     return {corner_.shared + slice.column * stride[kColumns] + slice.line * stride[kLines] +
                 first * stride[kSteps],
@@ -253,7 +254,7 @@ class Tile<None> {
  public:
   __device__ Tile(const Staging& /*staging*/, const Operand& /*operand*/, int64_t /*offset*/) {}
   __device__ void fetch(const Operand& /*operand*/, const Box& /*box*/) const {}
-  __device__ Strand<None> strand(const Slice& /*slice*/, int /*first*/, int /*apart*/ = 1) const {
+  __device__ SharedSpan<None> span(const Slice& /*slice*/, int /*first*/, int /*apart*/ = 1) const {
     return {};
   }
 };

@@ -141,7 +141,7 @@ struct Transfer {
                 is_matched(step[kRows]) && is_matched(step[kSheets]);
 
     const int units = has_packs ? count[kRun] / per_pack : count[kRun];
-    int rows = max(block_bits() - log2_above(units), 0);
+    int rows = max(block_bits() - ceil_log2(units), 0);
     // All the rows of one thread must start at the same offset in a pack.
     while (has_packs && 1 << rows < count[kRows] && (step[kRows].shared << rows) % kPackBytes != 0)
       ++rows;

@@ -56,8 +56,8 @@ struct Rows {
     // A ragged run's packs start on a sector. Each loose element before or after them needs a lane
     // of its own.
     if (is_ragged(plan)) head_mask = int(kSectorBytes / bytes) - 1;
-    const int least_bits = log2_above(2 * (head_mask + 1));
-    const int run_bits = max(log2_above(ceil_div(run_packs, batch)), least_bits);
+    const int least_bits = ceil_log2(2 * (head_mask + 1));
+    const int run_bits = max(ceil_log2(ceil_div(run_packs, batch)), least_bits);
     int bits = max(min(run_bits, kLineBits + 0), least_bits);
     // The team doubles while each thread keeps enough packs to pay for its merge. Fewer packs are
     // enough while the threads are too few to fill the card.
@@ -81,7 +81,7 @@ struct Rows {
   int64_t blocks() const { return teams.blocks_for(int64_t{slices} * parts.value); }
 
   __device__ __forceinline__ Offsets offsets_of(uint32_t slice) const {
-    const uint32_t line = lines_in_a_sheet.take_from(slice);
+    const uint32_t line = lines_in_a_sheet.divide_in_place(slice);
     return moved(moved({}, lines, line), sheets, slice);
   }
 

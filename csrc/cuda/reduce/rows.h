@@ -145,13 +145,13 @@ struct RowsJob : Finisher<A> {
 };
 
 template <Reducible A>
-DIMWISE_KERNEL(kResidentWith<StateOf<A>>)
+DIMWISE_KERNEL(kResidentBlocksFor<StateOf<A>>)
 stream_rows(const __grid_constant__ RowsJob<A> job) {
   const Rows& rows = job.rows;
   auto slice = uint32_t(rows.teams.index_in_grid());
-  const uint32_t part = rows.parts.take_from(slice);
+  const uint32_t part = rows.parts.divide_in_place(slice);
   uint32_t first_run = ((part << rows.teams.depth_bits) + rows.teams.along()) >> rows.lane_bits;
-  const int place = int(rows.squads_in_a_run.take_from(first_run));
+  const int place = int(rows.squads_in_a_run.divide_in_place(first_run));
   const bool exists = slice < rows.slices;
 
   auto state = job.empty();

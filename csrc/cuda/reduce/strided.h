@@ -68,8 +68,8 @@ struct StridedTiling {
     // A warp lies along whichever of the columns and the steps is closer together in the input.
     constexpr int kLeastTerms = 4;
     const bool is_across = spacing(layout.axes[kColumns], kInput) < spacing(steps, kInput);
-    teams.width_bits = is_across ? log2_above(min(layout.size(kColumns), int64_t{kWarp})) : 0;
-    teams.depth_bits = min(log2_above(terms / kLeastTerms), block_bits() - teams.width_bits);
+    teams.width_bits = is_across ? ceil_log2(min(layout.size(kColumns), int64_t{kWarp})) : 0;
+    teams.depth_bits = min(ceil_log2(terms / kLeastTerms), block_bits() - teams.width_bits);
     strips = ceil_div(slices, teams.width());
     parts = clamp(tuning().enough_blocks / teams.blocks_for(strips), int64_t{1},
                   ceil_div(terms, teams.depth() * tuning().least_share));

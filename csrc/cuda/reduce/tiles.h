@@ -36,8 +36,8 @@ struct ReduceJob : Finisher<A> {
   // Adds `count` elements to `state`. The first is at `position` in its slice, and the others
   // follow at intervals of `apart` steps.
   template <class Form = InMemory>
-  __device__ __forceinline__ void add(State& state, const Strand<Element>& x,
-                                      const Strand<Weight>& w, int count, int64_t position,
+  __device__ __forceinline__ void add(State& state, const SharedSpan<Element>& x,
+                                      const SharedSpan<Weight>& w, int count, int64_t position,
                                       int apart) const {
     const auto weight = [w](int i) {
       if constexpr (Weighted<A>) return convert<Lane>(w[i]);
@@ -57,8 +57,8 @@ struct ReduceJob : Finisher<A> {
                                                     const Offsets& corner) const {
     DIMWISE_PATH("reduce short slices");
     const Slice first = tiling.first_slice(box);
-    Strand<Element> x = tile.strand(first, 0);
-    Strand<Weight> w = weight_tile.strand(first, 0);
+    SharedSpan<Element> x = tile.span(first, 0);
+    SharedSpan<Weight> w = weight_tile.span(first, 0);
     Offsets at = offsets_of(layout, corner, first);
     const int x_turn = values.placement.stride.dot(tiling.next_slice);
     const int w_turn = weights.placement.stride.dot(tiling.next_slice);
@@ -74,7 +74,7 @@ struct ReduceJob : Finisher<A> {
 };
 
 template <Reducible A>
-DIMWISE_KERNEL(kResidentWith<StateOf<A>>)
+DIMWISE_KERNEL(kResidentBlocksFor<StateOf<A>>)
 reduce_tiles(const __grid_constant__ ReduceJob<A> job) {
   using Job = ReduceJob<A>;
   const Layout& layout = job.layout;
@@ -119,8 +119,8 @@ reduce_tiles(const __grid_constant__ ReduceJob<A> job) {
     }
 
     if (const int count = teams.share_of(box[kSteps]); slice.exists && count > 0) {
-      job.add(state, values.strand(slice, teams.along(), teams.depth()),
-              weights.strand(slice, teams.along(), teams.depth()), count,
+      job.add(state, values.span(slice, teams.along(), teams.depth()),
+              weights.span(slice, teams.along(), teams.depth()), count,
               moved(offsets_of(layout, at, slice), layout.axes[kSteps], teams.along())[kPositions],
               teams.depth());
     }
@@ -215,7 +215,7 @@ void reduce_in_tiles(const A& accumulator, const Plan& plan, Context& context) {
   if (tiling.parts == 1) return;
 
   job.merge_teams.depth_bits =
-      min(log2_above(ceil_div(tiling.parts, kPartsPerMerger)), block_bits());
+      min(ceil_log2(ceil_div(tiling.parts, kPartsPerMerger)), block_bits());
   shared = {};
   shared.reserve(exchanged_states(job.merge_teams) * kStateBytes);
   job.staged_parts = shared.reserve(ceil_div(tiling.parts, job.merge_teams.depth()) *

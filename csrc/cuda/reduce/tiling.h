@@ -24,12 +24,12 @@ struct ReduceTiling : Tiling {
     constexpr int kBatch = 8;
     const Tuning& tuned = tuning();
     const int64_t steps = layout.size(kSteps), length = steps * runs;
-    int share = share_of_tile(bytes);
+    int share = elements_per_thread(bytes);
     // A tile may grow by an eighth, if it then holds a whole run.
     const auto holds_run = [&] { return steps <= int64_t{teams.depth()} * (share + share / 8); };
 
-    const int widest = holds_run() ? block_bits() : log2_above(tuned.strip_columns);
-    use_teams(layout, {std::min({log2_above(layout.size(kColumns)), widest, block_bits()}), 0});
+    const int widest = holds_run() ? block_bits() : ceil_log2(tuned.strip_columns);
+    use_teams(layout, {std::min({ceil_log2(layout.size(kColumns)), widest, block_bits()}), 0});
     // The team deepens while the card is not full. Unless the tile holds a whole run, it also
     // deepens if its reads are short, its threads can afford a merge, or teams are idle.
     while (can_deepen()) {
@@ -52,7 +52,7 @@ struct ReduceTiling : Tiling {
     slice_tiles = run_tiles * runs;
     is_per_thread = steps > 0 && slice_tiles == 1 && teams.depth() == 1;
     // Short slices need the most padding, so their tile is filled to only three quarters.
-    if (is_per_thread) fill(layout, share_of_tile(bytes) * 3 / 4);
+    if (is_per_thread) fill(layout, elements_per_thread(bytes) * 3 / 4);
 
     // The states of one slice's parts must fit the shared memory of the block that merges them, and
     // those of all slices must fit the scratch memory.
@@ -80,7 +80,7 @@ struct ReduceTiling : Tiling {
         tile[kColumns] * bytes < kSectorBytes || steps.size < classes * tile[kSteps] ||
         layout.slices() * classes * state_bytes > kScratchBytes)
       return;
-    rows = steps, class_bits = log2_above(classes), sector_mask = int(kSectorBytes / bytes) - 1;
+    rows = steps, class_bits = ceil_log2(classes), sector_mask = int(kSectorBytes / bytes) - 1;
     steps = {ceil_div(rows.size, classes), moved({}, rows, classes)};
     run_tiles = slice_tiles = count_of(layout, kSteps);
     part_tiles = ceil_div(run_tiles, max(parts / classes, int64_t{1}));

@@ -19,9 +19,9 @@ struct AdjointStretch {
   using Lane = typename A::Lane;
   using Record = typename A::Record;
 
-  Strand<Element> values, grads;
-  Strand<Paired> paired;
-  Strand<Record> records;
+  SharedSpan<Element> values, grads;
+  SharedSpan<Paired> paired;
+  SharedSpan<Record> records;
   int count;
 
   __device__ __forceinline__ auto total(const A& adjoint) const {
@@ -203,9 +203,9 @@ struct AdjointJob {
       const auto stretch_of = [&](int owner) {
         const int start = start_of(owner);
         return AdjointStretch<A>{
-            value_tile.strand(slice, start),
-            grad_tile.strand(slice, start),
-            paired_tile.strand(slice, start),
+            value_tile.span(slice, start),
+            grad_tile.span(slice, start),
+            paired_tile.span(slice, start),
             {records + owner * int{sizeof(Record)}, int(blockDim.x * sizeof(Record))},
             slice.exists ? clamp(box[kSteps] - start, 0, tiling.stretch) : 0};
       };
@@ -334,12 +334,12 @@ void scan_adjoint(const A& adjoint, const ScanAdjointOptions& options, const Pla
 
   const int64_t slices = plan.kept.count();
   const int64_t scratch =
-      scratch_for(slices * steps.size * size_of(plan.operands[Job::kGrad].dtype));
+      scratch_limit(slices * steps.size * size_of(plan.operands[Job::kGrad].dtype));
   const int64_t bytes = 2 * sizeof(typename Job::Element) + kBytesInTile<typename Job::Paired> +
                         (adjoint.needs_records() || has_sums ? sizeof(typename Job::Record) : 0);
   // The tile is half as large again as usual, since up to half of it is records, which are not
   // loaded from global memory.
-  int share = clamp(share_of_tile(bytes, tuning().tile_bytes * 3 / 2),
+  int share = clamp(elements_per_thread(bytes, tuning().tile_bytes * 3 / 2),
                     AdjointTiling::kLeastStretch + 0, AdjointTiling::kMostStretch + 0);
   int shared_bytes = 0;
   do {

@@ -59,10 +59,10 @@ struct AdjointTiling : Tiling {
  private:
   void shape(const Layout& layout, int strip_bits, int share) {
     const int64_t steps = layout.size(kSteps);
-    const int columns = log2_above(layout.size(kColumns));
+    const int columns = ceil_log2(layout.size(kColumns));
     const int deepest =
-        max(block_bits() - min(columns, strip_bits), log2_above(ceil_div(kCheckpointSteps, share)));
-    const int depth_bits = min(log2_above(ceil_div(steps, share)), deepest);
+        max(block_bits() - min(columns, strip_bits), ceil_log2(ceil_div(kCheckpointSteps, share)));
+    const int depth_bits = min(ceil_log2(ceil_div(steps, share)), deepest);
     use_teams(layout, {min(columns, block_bits() - depth_bits), depth_bits});
 
     const int64_t room = int64_t{teams.depth()} * share;

@@ -126,7 +126,7 @@ struct ScanJob {
 };
 
 template <Scannable A>
-DIMWISE_KERNEL(kResidentWith<StateOf<A>>)
+DIMWISE_KERNEL(kResidentBlocksFor<StateOf<A>>)
 scan_tiles(const __grid_constant__ ScanJob<A> job) {
   using Job = ScanJob<A>;
   const Layout& layout = job.layout;
@@ -159,11 +159,11 @@ scan_tiles(const __grid_constant__ ScanJob<A> job) {
 
     const int skipped = tiling.teams.along() * tiling.stretch;
     tiling.for_slices(box, [&](const Slice& slice) {
-      const Stretch<A> stretch{values.strand(slice, skipped),
-                               paired.strand(slice, skipped),
-                               third.strand(slice, skipped),
-                               extra.strand(slice, skipped),
-                               second.strand(slice, skipped),
+      const Stretch<A> stretch{values.span(slice, skipped),
+                               paired.span(slice, skipped),
+                               third.span(slice, skipped),
+                               extra.span(slice, skipped),
+                               second.span(slice, skipped),
                                slice.exists ? min(box[kSteps] - skipped, tiling.stretch) : 0};
       if (job.options.skips_nan) stretch.skip_nans();
       if (first == begin) carry = job.carry_into(mine, slice);
@@ -293,7 +293,7 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
   if (plan.phase == Phase::Merge) return fold();
 
   const int64_t input_bytes = job.slices * steps.size * size_of(plan.operands[kInput].dtype);
-  const int64_t scratch = plan.phase == Phase::Summarise ? 0 : scratch_for(input_bytes);
+  const int64_t scratch = plan.phase == Phase::Summarise ? 0 : scratch_limit(input_bytes);
   job.tiling =
       ScanTiling(job.layout,
                  sizeof(typename Job::Element) + kBytesInTile<typename Job::Paired> +
@@ -308,7 +308,7 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
   } else if (tiling.parts > 1 || plan.phase == Phase::Summarise) {
     job.only_totals = true;
     job.totals = static_cast<State*>(context.scratch(job.slices * tiling.parts * sizeof(State)));
-    job.total_teams.depth_bits = min(log2_above(tiling.parts), block_bits());
+    job.total_teams.depth_bits = min(ceil_log2(tiling.parts), block_bits());
     launch(scan_tiles<A>, tiling.blocks(), shared_bytes, job, stream);
     fold();
     if (plan.phase == Phase::Summarise) return;

@@ -39,8 +39,8 @@ add_copies(const __grid_constant__ CopiesJob<Lane> job) {
 // The copies are small beside the input, so one launch is enough, with each sum in a single team.
 template <class Lane>
 void launch_add_copies(CopiesJob<Lane> job, void* stream) {
-  const int width_bits = min(log2_above(job.size / tuning().enough_blocks), log2_above(kWarp));
-  job.teams = {width_bits, min(log2_above(job.copies / 8), block_bits() - width_bits)};
+  const int width_bits = min(ceil_log2(job.size / tuning().enough_blocks), ceil_log2(kWarp));
+  job.teams = {width_bits, min(ceil_log2(job.copies / 8), block_bits() - width_bits)};
   launch(add_copies<Lane>, job.teams.blocks_for(ceil_div(job.size, job.teams.width())),
          exchanged_states(job.teams) * int{sizeof(CompensatedSum<Lane>)}, job, stream);
 }
@@ -98,11 +98,11 @@ struct PartialSums {
   }
 
   // Adds up the terms of the threads that share sums, as a binary tree over the bits of
-  // `thread_mask`. Each thread has `count` terms in a strand with space for `room`, and the strands
-  // of consecutive owners are adjacent. Returns the number of finished sums in the thread's strand.
+  // `thread_mask`. Each thread has `count` terms in a span with space for `room`, and the spans
+  // of consecutive owners are adjacent. Returns the number of finished sums in the thread's span.
   // Every thread of the block must call this function.
   template <class Lane>
-  __device__ __forceinline__ int add_up(const Strand<Lane>& terms, int count, int room,
+  __device__ __forceinline__ int add_up(const SharedSpan<Lane>& terms, int count, int room,
                                         int owner) const {
     DIMWISE_PATH("sum a broadcast gradient");
     if (sums_steps) {
@@ -117,7 +117,7 @@ struct PartialSums {
     DIMWISE_NO_UNROLL
     for (int left = thread_mask; left != 0; left &= left - 1) {
       const int bit = left & -left;
-      const Strand<Lane> others{terms.first + bit * int{sizeof(Lane)}, terms.apart};
+      const SharedSpan<Lane> others{terms.first + bit * int{sizeof(Lane)}, terms.apart};
       __syncthreads();
       if ((owner & thread_mask & (2 * bit - 1)) == 0)
         in_batches<4>(room, [&](int i) { terms[i] = terms[i] + others[i]; });

@@ -16,11 +16,11 @@ struct Stretch {
   using Extra = StepInputOf<A>;
   using Second = OutputOf<A, 1>;
 
-  Strand<Element> values;  // the first input, which the results overwrite
-  Strand<Paired> paired;
-  Strand<Third> third;
-  Strand<Extra> extra;
-  Strand<Second> second;
+  SharedSpan<Element> values;  // the first input, which the results overwrite
+  SharedSpan<Paired> paired;
+  SharedSpan<Third> third;
+  SharedSpan<Extra> extra;
+  SharedSpan<Second> second;
   int count;
 
   __device__ __forceinline__ void skip_nans() const {

@@ -34,15 +34,14 @@ struct ScanTiling : Tiling {
     // Strips narrow, down to 16 columns, until a mailbox is at most 1/25 of a slice of the tile.
     constexpr int kLeastTileToBox = 25, kNarrowBits = 4;
     const Tuning& tuned = tuning();
-    const int columns = log2_above(layout.size(kColumns));
+    const int columns = ceil_log2(layout.size(kColumns));
     per_bank_ = bytes < 4 ? 2 : 1;
-    const int share = odd_banks(share_of_tile(bytes));
+    const int share = odd_banks(elements_per_thread(bytes));
 
     // Try the widest teams first, since a thread that has a column to itself needs no totals.
     shape(layout, min(columns, block_bits()), share);
     if (teams.depth() > 1 || tile[kSteps] < layout.size(kSteps)) {
-      if (groups(layout) < tuned.enough_lines)
-        shape(layout, min(columns, log2_above(kWarp)), share);
+      if (groups(layout) < tuned.enough_lines) shape(layout, min(columns, ceil_log2(kWarp)), share);
     }
     int64_t tiles = count_of(layout, kSteps);
     if (tiles == 1) fill(layout, share);

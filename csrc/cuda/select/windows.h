@@ -240,7 +240,7 @@ void slide_as(const Ranking& ranking, const WindowBounds& window, const Plan& pl
     // Keep about one block for each SM, even if that exceeds the usual limit on scratch memory.
     constexpr int64_t kFewestBlocks = 128;
     const int64_t input_bytes = job.slices * window.length * size_of(plan.operands[kInput].dtype);
-    blocks = min(blocks, max(scratch_for(input_bytes) / job.tile_bytes, kFewestBlocks));
+    blocks = min(blocks, max(scratch_limit(input_bytes) / job.tile_bytes, kFewestBlocks));
     job.scratch = static_cast<char*>(context.scratch(blocks * job.tile_bytes));
   }
   launch(select_tiles<T>, blocks, int(shared), job, context.stream());

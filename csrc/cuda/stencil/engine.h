@@ -54,22 +54,22 @@ class WindowTile {
   }
 
   // A view of the tile that starts at `place` and advances by `move`.
-  __device__ __forceinline__ Strand<T> strand(const Box& place, const Box& move) const {
-    return {tile_.strand({place[kColumns], place[kLines], true}, place[kSteps]).first,
+  __device__ __forceinline__ SharedSpan<T> span(const Box& place, const Box& move) const {
+    return {tile_.span({place[kColumns], place[kLines], true}, place[kSteps]).first,
             move.dot(window_.staging.placement.stride)};
   }
   template <class Lane>
-  __device__ __forceinline__ void read(const Strand<T>& strand, int i, Lane (&to)[Count]) const {
+  __device__ __forceinline__ void read(const SharedSpan<T>& span, int i, Lane (&to)[Count]) const {
     DIMWISE_UNROLL
     for (int k = 0; k < Count; ++k)
-      to[k] = convert<Lane>(Strand<T>{strand.first + window_.bytes_to[k], strand.apart}[i]);
+      to[k] = convert<Lane>(SharedSpan<T>{span.first + window_.bytes_to[k], span.apart}[i]);
   }
 
   // Reads any tap of the slice whose offsets are `at`: from the tile, or else from global memory.
   __device__ __forceinline__ T look_up(const Layout& layout, const Slice& slice, const Offsets& at,
                                        const Tap& tap) const {
     if (tap.slot == slot_ && uint64_t(tap.position - first_) < uint64_t(steps_))
-      return tile_.strand(slice, int(tap.position - first_))[0];
+      return tile_.span(slice, int(tap.position - first_))[0];
     DIMWISE_PATH("stencil: a tap outside the tile");
     return read_converted<T>(
         layout.operands[tap.slot],
@@ -197,8 +197,8 @@ class StencilBlock {
     const Box place{start[kColumns] + own * move[kColumns], start[kSteps] + own * move[kSteps],
                     start[kLines]};
     const Box stride{move[kColumns] << teams.depth_bits, move[kSteps] << teams.depth_bits, 0};
-    const auto taps = taps_.strand(place, stride);
-    [[maybe_unused]] const auto sides = sides_.strand(place, stride);
+    const auto taps = taps_.span(place, stride);
+    [[maybe_unused]] const auto sides = sides_.span(place, stride);
     const auto write = [&](int skipped, int end, const auto& result) {
       write_results(results, first + (own + skipped * teams.depth()) * apart, apart * teams.depth(),
                     end - skipped, [&](int i) { return result(skipped + i); });

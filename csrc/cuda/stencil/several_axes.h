@@ -59,7 +59,7 @@ struct SeveralAxesJob {
     }
     const Tile<Element> tile(inputs[input], layout.operands[slot], offset);
     tile.fetch(layout.operands[slot], box);
-    return tile.strand({before[kColumns], before[kLines], true}, before[kSteps]).first;
+    return tile.span({before[kColumns], before[kLines], true}, before[kSteps]).first;
   }
 
   __device__ __forceinline__ Lane interior(int axis, int own) const {
@@ -163,7 +163,7 @@ struct SeveralAxesJob {
   template <class F>
   __device__ __forceinline__ void read(int axis, int own, Lane (&x)[S::kTaps],
                                        const F& distance) const {
-    const Strand<Element> line{own, inputs[Sums ? axis : 0].placement.stride[axis]};
+    const SharedSpan<Element> line{own, inputs[Sums ? axis : 0].placement.stride[axis]};
     DIMWISE_UNROLL
     for (int k = 0; k < S::kTaps; ++k) x[k] = convert<Lane>(line[distance(k)]);
   }
@@ -240,7 +240,7 @@ template <Stencil S, bool Sums>
 void choose_tile(SeveralAxesJob<S, Sums>& job) {
   const Layout& layout = job.layout;
   Tiling& tiling = job.tiling;
-  tiling.use_teams(layout, {min(log2_above(layout.size(kColumns)), block_bits()), 0});
+  tiling.use_teams(layout, {min(ceil_log2(layout.size(kColumns)), block_bits()), 0});
   while (tiling.can_deepen() && tiling.teams.depth() < layout.size(kSteps)) tiling.deepen(layout);
   // A tile spans at least two results, which with their halo hold the three elements that a
   // second-order edge reads.

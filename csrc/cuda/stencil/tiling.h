@@ -19,7 +19,7 @@ struct StencilTiling : Tiling {
     const int64_t steps = layout.size(kSteps), results = steps * layout.slices();
     const int share =
         int(clamp(results / (tuning().enough_blocks * tuning().block_threads), int64_t{kLeastShare},
-                  int64_t{max(light_share(bytes), kLeastShare + 0)}));
+                  int64_t{max(light_elements_per_thread(bytes), kLeastShare + 0)}));
     // If the input's fastest axis is the lines, a tile needs many lines for its reads to coalesce.
     const int64_t across = spacing(layout.axes[kLines], kInput);
     const bool is_transposed = across < spacing(layout.axes[kColumns], kInput) &&
@@ -34,8 +34,8 @@ struct StencilTiling : Tiling {
         layout.axes[kLines].stride[kResult] * result_bytes % kSectorBytes == 0;
     const int64_t least_team =
         has_small_teams ? max(kSectorBytes / result_bytes, int64_t{8}) : kWarp;
-    const int widest = is_transposed ? log2_above(kWarp) : block_bits();
-    use_teams(layout, {min(log2_above(layout.size(kColumns)), widest), 0});
+    const int widest = is_transposed ? ceil_log2(kWarp) : block_bits();
+    use_teams(layout, {min(ceil_log2(layout.size(kColumns)), widest), 0});
     while (can_deepen() && teams.depth() < steps) {
       const bool has_more = !is_transposed && int64_t{teams.depth()} * share < steps;
       if (teams.threads() >= least_team && !has_more && !has_idle_teams(layout)) break;
@@ -46,7 +46,7 @@ struct StencilTiling : Tiling {
         int(min(steps, round_up(ceil_div(steps, ceil_div(steps, longest)), teams.depth())));
     parts = count_of(layout, kSteps);
     tile[kSteps] += halo;
-    const int filled = min(share, light_share(bytes + slice_bytes / tile[kSteps]));
+    const int filled = min(share, light_elements_per_thread(bytes + slice_bytes / tile[kSteps]));
     if (is_transposed) {
       fill(layout, filled, kLines);
     } else if (parts == 1) {
@@ -73,7 +73,7 @@ struct StencilTiling : Tiling {
         layout.size(kSteps) * layout.slices() < tuning().enough_blocks * widest * kStagedSteps)
       return;
     aligns_results = is_sideways = true;
-    teams = {0, log2_above(kWarp)};
+    teams = {0, ceil_log2(kWarp)};
     tile = {int(ceil_div(columns, ceil_div(columns, widest))),
             int(min(layout.size(kSteps), int64_t{kStagedSteps - halo})), 1};
     next_slice = {0, 0, int(tuning().block_threads) / kWarp};

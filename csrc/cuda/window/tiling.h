@@ -30,18 +30,18 @@ struct WindowTiling : Tiling {
         layout.slices() * window.length * size_of(layout.operands[kInput].dtype);
 
     // Narrower teams are deeper, so their tiles are longer and a core needs fewer totals.
-    for (int width = min(log2_above(layout.size(kColumns)), log2_above(kWarp));; --width) {
+    for (int width = min(ceil_log2(layout.size(kColumns)), ceil_log2(kWarp));; --width) {
       team = {width, min(deepest, block_bits() - width)};
       const int64_t core = window.size() - steps();
       whole = core > kMostLoose * steps() ? core / steps() : 0;
       loose = core - whole * steps();
       const bool is_cheap =
           width <= kSectorBits && whole <= kMostTotals * team.depth() &&
-          totals_in_a_line(layout) * layout.slices() * state_bytes <= scratch_for(input_bytes);
+          totals_in_a_line(layout) * layout.slices() * state_bytes <= scratch_limit(input_bytes);
       if (whole == 0 || is_cheap || width == 0) break;
     }
     const int tile_bits =
-        min(log2_above(ceil_div(layout.size(kSteps), steps())), block_bits() - team.bits());
+        min(ceil_log2(ceil_div(layout.size(kSteps), steps())), block_bits() - team.bits());
     use_teams(layout, {team.width_bits, team.depth_bits + tile_bits});
     tile[kSteps] = teams.depth() * stretch;
     cover(layout, layout.size(kSteps));

@@ -87,7 +87,7 @@ void Adjoint::map_and_sum(const Tensor& result,
   const Pieces pieces(self());
   const Tensor buffer = pieces.buffer(widest);
   pieces.for_runs([&](c10::ArrayRef<Piece> run) {
-    const Tensor terms = room_for(run[0], buffer);
+    const Tensor terms = buffer_view(run[0], buffer);
     write([&](const Tensor& whole) { return run[0].of(whole); }, terms);
     gradient.add(run[0], terms);
   });

@@ -1,6 +1,9 @@
-// An adjoint op is a private one that does a first derivative's work on the elements: it makes one
-// gradient, and nothing else of the input's size. Each comes with an expansion, which is the same
-// in other ops. That is its decomposition, and gives it derivatives of its own.
+// The base class and the registration of adjoint ops. An adjoint op is a private op that does a
+// first derivative's work on the elements: it writes one gradient, and allocates nothing else of
+// the input's size.
+//
+// Each has an expansion, which computes the same result with other ops. The expansion serves as the
+// op's decomposition, and gives it derivatives of its own.
 #pragma once
 
 #include "glue/autograd/pieces.h"
@@ -10,14 +13,15 @@
 
 namespace dimwise {
 
-// Hands a family's call to the device.
+// A function that runs one family's kernel on a plan.
 using Launch = std::function<void(const Plan&, Device&)>;
 
 Launch launching(const auto& kernel_call) {
   return [kernel_call](const Plan& plan, Device& device) { device.run(kernel_call, plan); };
 }
 
-// Its other tensors broadcast to self, except for a scan's checkpoints.
+// The meta function that adjoint ops share. Every tensor argument must broadcast to self, except
+// for a scan's checkpoints.
 class Adjoint : public Call {
  public:
   Results with_aten(const Arguments& arguments) const override {
@@ -31,15 +35,16 @@ class Adjoint : public Call {
   void add_gradient_of_self() {
     meta.add_result_in_order_of_self(floating_dtype(self().scalar_type()));
   }
-  // With self's rank.
+  // Adds a result of the shape of `other`, with leading dims of size 1 up to self's rank.
   void add_gradient_of(const Tensor& other);
 
-  // Runs a reduction's kernel along the op's dims, through all parts. Its results keep those dims,
-  // and have these dtypes. The last ones are the accumulator's `statistics`, by their numbers.
+  // Runs a reduction's kernel on x along the op's dims, and merges the states of all parts if the
+  // tensor is distributed. The results have the given `dtypes`, and keep the reduced dims. The last
+  // results are those of the accumulator's Statistics that `statistics` lists.
   Results reduce(const Tensor& x, const Launch& launch,
                  std::initializer_list<at::ScalarType> dtypes, const Tensor& weights = {},
                  std::initializer_list<int> statistics = {}) const;
-  // Of a whole slice, in all of its parts.
+  // Returns the number of elements in a slice, counting all of its parts.
   double length() const {
     return double(slice_length(self().sym_sizes(), dims_in(along, self().dim())).expect_int());
   }
@@ -47,19 +52,20 @@ class Adjoint : public Call {
   // CPU's writes them unrounded, a piece at a time, and each piece is then summed.
   void map_and_sum(const Tensor& result,
                    c10::function_ref<void(PartOf, const Tensor& to)> write) const;
-  // For the rare arguments that have no kernel. The expansion must be a map, or a sum of one,
-  // whose temporaries have so many `elements`.
+  // Computes `result` by the op's expansion, a piece at a time, for the rare arguments that have no
+  // kernel. The expansion must be a map or a sum of one. `elements` is the size that its
+  // temporaries would have for the whole tensor.
   void expand_in_pieces(int64_t elements, const Tensor& result,
                         Tensor (*expand)(const Arguments&)) const;
-  // The call's `dtype=`, for a GPU's map.
+  // Returns the call's `dtype=` in the form that a GPU's map takes.
   Narrowing narrowing() const;
-  // Makes sums along `dims` of this part those of the whole.
+  // Adds the other processes' sums along `dims` to `sums`, if the tensor is distributed.
   static void add_other_parts(const Tensor& sums, at::IntArrayRef dims);
 
   const Arguments& call;
 };
 
-// An expansion's results, in the dtypes that the op gives them.
+// Casts an expansion's results to the dtypes that the op's meta function describes.
 Results as_described(const Arguments& call, Results results);
 inline Results as_described(const Arguments& call, const Tensor& result) {
   return as_described(call, Results{result});
@@ -67,7 +73,8 @@ inline Results as_described(const Arguments& call, const Tensor& result) {
 
 void define_adjoint(torch::Library& library, Traits traits, const Describe& describe);
 
-// `Kind` has a static expand(arguments), and a constructor that takes the same.
+// Defines an adjoint op with one result. `Kind` must have a constructor and a static expand() that
+// both take the call's Arguments.
 template <class Kind>
 void define_adjoint(torch::Library& library, const char* name, const char* arguments) {
   const auto decomposition = [](const Arguments& call) {

@@ -53,7 +53,7 @@ std::vector<Input> inputs_of(const Stack& arguments, const Predicate& is_wanted)
   return inputs;
 }
 
-// The number that the formula knows result i by.
+// Returns the index by which the formula knows the op's result i. See Formula::rounded_results.
 size_t unrounded_index(const Formula& formula, size_t i) {
   return i < formula.rounded_results ? i : i - formula.rounded_results;
 }
@@ -105,8 +105,9 @@ void store_tensors(Stack& arguments) {
   }
 }
 
-// The whole has passed the meta function's checks, which an empty part might not. Tensors of one
-// element give results of the same dtypes.
+// Replaces each tensor by one with a single element. A distributed tensor has passed the meta
+// function's checks as a whole, but an empty part of it might fail them. The stand-ins pass, and
+// give results of the same dtypes.
 Stack stand_ins(Stack arguments) {
   for (IValue& value : arguments) {
     if (is_tensor(value))
@@ -124,7 +125,8 @@ VectorJacobianProduct vector_jacobian_product = nullptr;
 
 thread_local bool is_transformed = false;
 
-// Formulas broadcast a reduction's weights, so they get a view that lies along the right dim.
+// Replaces 1-D weights by a view that lies along the reduced dim, since formulas simply broadcast
+// the weights.
 void align_weights(const Arguments& call, Stack& stack) {
   if (call.traits().extent != Extent::Reduce) return;
   for (const char* name : {"weights", "aweights"}) {
@@ -135,7 +137,8 @@ void align_weights(const Arguments& call, Stack& stack) {
   }
 }
 
-// `derive` gets only the calls that have a derivative to record, on dimwise's own kernels.
+// Registers the Autograd kernel of some ops. It calls `derive` only if there is a derivative to
+// record and dimwise has kernels for the tensors.
 void register_kernel(torch::Library& library, Names ops, const BoxedKernel& derive) {
   const auto kernel = [=](const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
     const Arguments arguments(op, stack);
@@ -152,8 +155,8 @@ void register_kernel(torch::Library& library, Names ops, const BoxedKernel& deri
   for (const char* op : ops) library.impl(op, c10::DispatchKey::Autograd, boxed(kernel));
 }
 
-// Nodes refer to it.
-const Formula& kept_for_ever(const Formula& formula) {
+// Copies a formula to storage that lasts as long as the process, since nodes point to it.
+const Formula& persistent_copy(const Formula& formula) {
   static std::deque<Formula> formulas;
   return formulas.emplace_back(formula);
 }
@@ -173,7 +176,8 @@ void call_and_record(const Formula& formula, const OperatorHandle& op, DispatchK
   if (node) node->save_results(results);
 }
 
-// Checks the call as its own op would, and ends it with the results of `expansion`.
+// Checks the call with its own op's meta function, and then replaces the arguments on the stack by
+// the results of `expansion`.
 void expand(const OperatorHandle& op, Stack& stack, Expansion expansion, bool copies) {
   Stack values = Arguments(op, stack).values().vec();
   const Arguments arguments(op, values);
@@ -189,13 +193,16 @@ void expand(const OperatorHandle& op, Stack& stack, Expansion expansion, bool co
   replace_arguments(op, stack, std::move(results));
 }
 
+// The backward formula of an op whose expansion was deferred. It differentiates the expansion with
+// torch.func.vjp.
 ByArgument through_expansion(const Record& call, const Results& grads) {
   std::vector<size_t> positions;
   Tensors wanted;
   for (const Input& input : call.inputs) {
     if (!input.is_wanted) continue;
     positions.push_back(input.position);
-    // A transform that has ended leaves wrappers, which the next cannot wrap. Any op drops them.
+    // A torch.func transform that has ended leaves its wrappers on tensors, and the next transform
+    // cannot wrap those again. Any op drops them, and alias() is a cheap one.
     wanted.push_back(call.values()[input.position].toTensor().alias());
   }
   const auto expanded = [&](const Tensors& inputs) {
@@ -254,29 +261,30 @@ bool Record::wants(std::string_view argument) const {
 
 void differentiate(torch::Library& library, Names ops, const Formula& formula) {
   register_kernel(library, ops,
-                  std::bind_front(call_and_record, std::cref(kept_for_ever(formula))));
+                  std::bind_front(call_and_record, std::cref(persistent_copy(formula))));
 }
 
 void differentiate_expansions_with(VectorJacobianProduct vjp) { vector_jacobian_product = vjp; }
 
 void expand_to_differentiate(torch::Library& library, Names ops, Expansion expansion) {
-  const Formula& put_off = kept_for_ever({.backward = through_expansion, .expansion = expansion});
+  const Formula& deferred =
+      persistent_copy({.backward = through_expansion, .expansion = expansion});
   register_kernel(library, ops,
-                  [&put_off](const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
+                  [&deferred](const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
                     const Arguments given(op, stack);
                     const bool is_private = given.traits().is_private;
                     if (is_transformed && vector_jacobian_product && is_private &&
                         !any_tensor(given.values(), has_tangent))
-                      return call_and_record(put_off, op, keys, stack);
+                      return call_and_record(deferred, op, keys, stack);
                     // The user may change a result in place, so it must not be one that the
                     // expansion has saved.
-                    expand(op, stack, put_off.expansion, /*copies=*/!is_private);
+                    expand(op, stack, deferred.expansion, /*copies=*/!is_private);
                   });
 }
 
 void save_to_differentiate(torch::Library& library, Names ops, Expansion saving,
                            bool (*applies)(const Arguments&), const Formula& otherwise) {
-  const Formula& formula = kept_for_ever(otherwise);
+  const Formula& formula = persistent_copy(otherwise);
   register_kernel(library, ops,
                   [=, &formula](const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
                     if (applies && !applies(Arguments(op, stack)))

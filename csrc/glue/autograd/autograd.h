@@ -1,6 +1,6 @@
-// Autograd for every op, from a table of formulas. Like the code that ATen generates, it is a
-// kernel on the Autograd key that attaches a node and sets tangents: the only form that torch.func,
-// nested forward mode and the compiler all see through.
+// Registers the derivatives of ops. A family gives a formula or an expansion, and gets a kernel on
+// the Autograd key that attaches a node and sets tangents, as ATen's generated code does. Only that
+// form works with torch.func, nested forward mode and the compiler alike.
 #pragma once
 
 #include <torch/library.h>
@@ -16,7 +16,7 @@ class ByArgument {
   ByArgument(std::initializer_list<std::pair<std::string_view, Tensor>> entries)
       : entries_(entries) {}
 
-  // Undefined, which stands for zero, if there is none.
+  // Returns an undefined tensor, which stands for zero, if the argument has no entry.
   Tensor operator[](std::string_view argument) const;
   void set(std::string_view argument, Tensor tensor) {
     entries_.emplace_back(argument, std::move(tensor));
@@ -31,7 +31,7 @@ struct Input {
   size_t position;
   at::SymDimVector sizes;
   at::ScalarType dtype;
-  bool is_wanted;  // whether a derivative by it is
+  bool is_wanted;  // Whether a derivative with respect to this argument is wanted.
 };
 
 struct Formula;
@@ -43,19 +43,20 @@ class Record : public Arguments {
   Record(const c10::OperatorHandle& op, Stack& arguments, Results results,
          c10::ArrayRef<Input> inputs);
 
-  // Null for an argument that was None.
+  // Returns null for an argument that was None.
   const Input* input(std::string_view argument) const;
   bool wants(std::string_view argument) const;
-  // Of self, after it has grown by its partner.
+  // Returns the sizes of self, broadcast with those of its partner if the op has one.
   at::SymIntArrayRef sizes() const { return sizes_; }
   int64_t rank() const { return std::ssize(sizes()); }
 
   Results results;
   c10::ArrayRef<Input> inputs;
   const Formula* formula = nullptr;
-  // Asks a reduction's backward formula for float64 gradients. See forward_by_transposing().
+  // If true, a reduction's backward formula gives float64 gradients. See forward_by_transposing().
   bool unrounded = false;
-  // self before as_stored(), which a kernel has no need of.
+  // self as it was before as_stored(). A kernel reads stored values anyway, so it needs no such
+  // copy.
   Tensor self_for_kernels;
 
  private:
@@ -63,11 +64,12 @@ class Record : public Arguments {
 };
 
 struct Formula {
-  // An argument to save: always, or only for the derivative by another one.
+  // Names an argument to save. With `only_for`, it is saved only if the derivative with respect to
+  // that other argument is wanted.
   struct Saved {
     const char* argument;
     const char* only_for = nullptr;
-    bool or_to_skip_nan = false;  // so it is also saved by a call that skips NaN
+    bool or_to_skip_nan = false;  // If true, a call that skips NaN saves the argument in any case.
   };
 
   // Gradients may have any shape that sums to their argument's, and any dtype. Some of `grads` may
@@ -76,36 +78,40 @@ struct Formula {
   Results (*forward)(const Record& call, const ByArgument& tangents) = nullptr;
   std::vector<Saved> saves{};
   std::vector<size_t> saves_results{};
-  // Floating results that are constants as far as derivatives go.
+  // The indices of floating results that are not differentiated.
   std::vector<size_t> constant_results{};
-  // The op starts with so many results that are the next ones, rounded. The formula neither sees
-  // nor counts them: their gradients join those of the unrounded ones, and keep their dtype.
+  // The number of leading results that are rounded copies of the results after them. The formula
+  // does not see these, and its indices skip them. The gradient of each is added to that of its
+  // unrounded result, with no cast beforehand.
   size_t rounded_results = 0;
-  // For a formula that saves every tensor and differentiates this.
+  // If this is set, the node saves every tensor argument, and `backward` differentiates this
+  // function.
   Results (*expansion)(const Arguments& call) = nullptr;
 };
 
-// Other ops that give the same results, before they are cast to the op's dtypes.
+// An expansion computes an op's results with other ops. The caller casts them to the op's dtypes.
 using Expansion = Results (*)(const Arguments& call);
 
 using Names = std::initializer_list<const char*>;
 
-// With an empty formula, for ops whose results are all integers.
+// Gives `formula` to some ops. An op whose results are all integers takes an empty formula.
 void differentiate(torch::Library& library, Names ops, const Formula& formula);
-// For ops that are replaced by their expansion whenever a derivative is wanted.
+// Has some ops replaced by their expansion whenever a derivative is wanted.
 //
-// torch.func records every backward pass, though few are differentiated again. So there a private
-// op keeps its kernel, and leaves a node that expands it only if it is run.
+// torch.func records every backward pass, though few are differentiated again. So under torch.func
+// a private op runs its kernel, and leaves a node that expands the op only if that node is run.
 void expand_to_differentiate(torch::Library& library, Names ops, Expansion expansion);
 
-// For public reductions that are replaced by a saving op, whose kernel writes their results and the
-// statistics for backward at once. `saving` calls it, and no node may save the results that the
-// user gets. A call for which `applies` is false keeps its own op, and has the formula `otherwise`.
+// Has some public ops replaced by a saving op whenever a derivative is wanted. The saving op's
+// kernel writes their results and the statistics for backward in one pass, and `saving` calls it.
+// No node may save a result that the user gets, since the user may change it in place. A call for
+// which `applies` is false keeps its own op, with the formula `otherwise`.
 void save_to_differentiate(torch::Library& library, Names ops, Expansion saving,
                            bool (*applies)(const Arguments&) = nullptr,
                            const Formula& otherwise = {});
 
-// torch.func.vjp, which only Python has: the gradients of `inputs`, from those of the results.
+// The Python package passes in torch.func.vjp, which C++ lacks. It returns the gradients of
+// `inputs`, given the gradients of the function's results.
 using Tensors = std::vector<Tensor>;
 using VectorJacobianProduct = Tensors (*)(const std::function<Tensors(const Tensors&)>& function,
                                           const Tensors& inputs, const Tensors& grads);

@@ -9,9 +9,9 @@
 namespace dimwise {
 namespace {
 
-// torch guards on whether a size is 0 or 1, and would compile again for short lines. So their
-// checkpoints are padded with zeros.
-c10::SymInt with_room_for_two(const c10::SymInt& numbers) { return numbers.max(2); }
+// torch guards on whether a size is 0 or 1, and would compile again for short lines. So the
+// checkpoints of a short line are padded with zeros to a size of 2.
+c10::SymInt at_least_two(const c10::SymInt& numbers) { return numbers.max(2); }
 
 }  // namespace
 
@@ -19,7 +19,7 @@ bool needs_checkpoints(const Arguments& call) {
   if (!needs_gradient(call.self()) || !has_fused_adjoint(call.self())) return false;
   const ResultSpec result = meta_function_of(call.op())(call)->meta.results[0];
   if (result.sizes.empty() || is_integral(result.dtype)) return false;
-  // A symbolic length counts as long, which sets no guard.
+  // A symbolic length counts as long, so that no guard is set.
   const c10::SymInt& steps = result.sizes[Line(call, std::ssize(result.sizes)).dim];
   return steps.maybe_as_int().value_or(INT64_MAX) > kCheckpointSteps;
 }
@@ -40,7 +40,7 @@ void differentiate_scans(torch::Library& library, Names ops, Formula formula, co
 ResultSpec describe_checkpoints(const ResultSpec& result, int64_t dim, int numbers) {
   ResultSpec spec{result.sizes, widest_dtype(result.dtype), {dim}};
   spec.sizes[dim] =
-      with_room_for_two((spec.sizes[dim] + (kCheckpointSteps - 1)) / kCheckpointSteps * numbers);
+      at_least_two((spec.sizes[dim] + (kCheckpointSteps - 1)) / kCheckpointSteps * numbers);
   for (int64_t d = 0; d < std::ssize(spec.sizes); ++d) {
     if (d != dim) spec.order.push_back(d);
   }
@@ -53,7 +53,7 @@ Tensor as_checkpoints(const Line& line, at::TensorList numbers) {
                           .slice(line.dim, 0, {}, kCheckpointSteps)
                           .flatten(line.dim, line.dim + 1);
   at::SymDimVector padding(2 * (kept.dim() - line.dim), 0);
-  padding.back() = with_room_for_two(kept.sym_size(line.dim)) - kept.sym_size(line.dim);
+  padding.back() = at_least_two(kept.sym_size(line.dim)) - kept.sym_size(line.dim);
   return at::constant_pad_nd_symint(kept, padding);
 }
 
@@ -82,7 +82,8 @@ void FusedAdjoint::find_checkpoints(const Arguments& call, const Line& line, con
 void FusedAdjoint::run(const Line& line, const Launch& launch) const {
   constexpr Slot kCheckpoints = ScanAdjointOptions::kCheckpoints;
   Tensor starts = checkpoints;
-  if (starts.defined() && initial_gradient.defined()) {  // which share their strides
+  // The kernel addresses the checkpoints and the initial gradient with one set of strides.
+  if (starts.defined() && initial_gradient.defined()) {
     at::DimVector sizes(values.sizes());
     sizes[line.dim] = starts.size(line.dim);
     starts = starts.expand(sizes).movedim(line.dim, 0).contiguous().movedim(0, line.dim);

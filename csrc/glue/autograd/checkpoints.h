@@ -10,7 +10,8 @@
 
 namespace dimwise {
 
-// The CPU goes in pieces instead, and so does a shard, which must exchange states with the others.
+// Whether a scan of x is differentiated by one kernel. The CPU works in pieces instead, and so does
+// a shard, which must exchange states with the other shards.
 inline bool has_fused_adjoint(const Tensor& x) {
   return !x.is_cpu() && !Part::current() && !is_integral(x.scalar_type());
 }
@@ -19,20 +20,23 @@ inline bool has_fused_adjoint(const Tensor& x) {
 bool needs_checkpoints(const Arguments& call);
 // Calls a scan's saving op with the scan's arguments, and then `more`.
 Results with_checkpoints(const char* op, const Arguments& call, const Stack& more = {});
-// Undefined if the call saved none.
+// Returns the checkpoints that the call saved, or an undefined tensor if it saved none.
 inline Tensor checkpoints_of(const Record& call) {
   return call.results.size() > 1 ? call.results[1] : Tensor();
 }
-// Gives `formula` to some scans and to their saving op, which `saving` calls where it `applies`.
+// Gives `formula` to some scans and to their saving op. For a call to which `applies` says yes,
+// `saving` calls that op in the scan's place.
 void differentiate_scans(torch::Library& library, Names ops, Formula formula, const char* saving_op,
                          Expansion saving, bool (*applies)(const Arguments&) = needs_checkpoints);
 
-// They have the shape of the scan's `result` but along `dim`, which is slowest in memory.
+// Describes the checkpoints of a scan, each of which holds `numbers` values. They have the shape of
+// the scan's `result` except along `dim`, which is their slowest dim in memory.
 ResultSpec describe_checkpoints(const ResultSpec& result, int64_t dim, int numbers);
-// For a decomposition: the checkpoints, from the numbers that hold before every step.
+// Builds the checkpoints in a decomposition. Each tensor of `numbers` holds one of a checkpoint's
+// values before every step, and this keeps every kCheckpointSteps-th step.
 Tensor as_checkpoints(const Line& line, at::TensorList numbers);
 
-// The saving op, for a `Kind` of Scan that has so many `Numbers` in each.
+// The saving op of the scan `Kind`, whose checkpoints each hold `Numbers` values.
 template <class Kind, int Numbers = 1>
 class Checkpointed final : public Kind {
  public:
@@ -51,7 +55,8 @@ class Checkpointed final : public Kind {
       return;
     }
     checkpoints_ = results[1];
-    if (this->self().size(this->dim_) <= kCheckpointSteps) checkpoints_.zero_();  // their padding
+    // The kernel does not write the padding of a short line's checkpoints.
+    if (this->self().size(this->dim_) <= kCheckpointSteps) checkpoints_.zero_();
     if (this->self().numel() > 0) this->take_in(Phase::Whole, results);
   }
 
@@ -76,17 +81,18 @@ class Checkpointed final : public Kind {
   mutable Tensor checkpoints_;
 };
 
-// The tensors of an adjoint's kernel. Any but `values` and `grad` may be undefined.
+// The tensors of a scan's adjoint kernel. All but `values` and `grad` may be undefined.
 struct FusedAdjoint {
   Tensor values;  // the first input, in the shape of the scan's result
   Tensor paired{};
   Tensor grad;
-  Tensor checkpoints{};  // or the value that lines start from, if they need no others
+  // For lines that need only one checkpoint, this may be the value that they start from.
+  Tensor checkpoints{};
   Tensor gradient{}, paired_gradient{};
   Tensor initial_gradient{};  // contiguous, with an element for each line
 
-  // Takes the adjoint op's own checkpoints. If it has none and lines are long, as in a program that
-  // an earlier release exported, the scan's `op` finds them first.
+  // Sets `checkpoints` from the adjoint op's argument. If that is None and the lines are long, as
+  // in a program that an earlier release exported, this runs the saving op `op` to compute them.
   void find_checkpoints(const Arguments& call, const Line& line, const char* op, int numbers = 1);
   void run(const Line& line, const Launch& launch) const;
 };

@@ -93,14 +93,17 @@ Tensors Backward::unpack() {
 
 Tensors Backward::apply(Tensors&& grads) {
   const std::scoped_lock lock(mutex_);
-  const Tensors saved = unpack();  // outside the part, since a checkpoint may run anything for them
+  // Unpacking happens outside the part, since torch.utils.checkpoint may run any code to recompute
+  // the tensors.
+  const Tensors saved = unpack();
   if (!part_) return outline_for_this_pass().gradients(grads, saved);
   Tensors gradients;
   part_->run([&] { gradients = outline_for_this_pass().gradients(grads, saved); });
   return gradients;
 }
 
-// Sizes and saved tensors are inputs of the compiled graph. The rest is a part of the key.
+// Sizes and saved tensors become inputs of the compiled graph. Everything else goes into the key of
+// its cache.
 void Backward::compiled_args(compiled::CompiledNodeArgs& key) const {
   TORCH_CHECK_NOT_IMPLEMENTED(!part_, name(), " along a sharded dim works only in eager mode");
   key.collect(c10::toString(call_.op.operator_name()));

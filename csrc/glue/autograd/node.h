@@ -9,7 +9,7 @@
 
 namespace dimwise {
 
-// While it lasts, calls count as coming from torch.func, even once their tensors are unwrapped.
+// Within this scope, calls count as coming from torch.func, even after their tensors are unwrapped.
 class TransformedScope {
  public:
   explicit TransformedScope(bool begins);
@@ -29,27 +29,28 @@ class Backward final : public torch::autograd::Node {
   Backward(const c10::OperatorHandle& op, const Formula& formula, const Stack& arguments,
            std::vector<Input> inputs);
 
-  // Once they have their history and their tangents.
+  // Call this only after the results have their history and their tangents.
   void save_results(const Results& results);
 
   std::string name() const override { return call_.op.operator_name().name + "_backward"; }
   void release_variables() override;
 
-  // Compiled autograd: the key of its cache, and the node as a function that it can trace.
+  // These two serve compiled autograd. The first gives the key of its cache, and the second gives
+  // the node as a function that it can trace.
   void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& key) const override;
   Tensors apply_with_saved(const Tensors& grads,
                            torch::dynamo::autograd::SwapSavedVariables& swap) override;
 
  private:
-  // All of the call but its tensors.
+  // Everything about the call except its tensors.
   struct Outline {
     c10::OperatorHandle op;
     const Formula* formula;
     Stack arguments;
     std::vector<Input> inputs;
-    std::vector<size_t> saved_arguments{};  // their positions
+    std::vector<size_t> saved_arguments{};  // positions in the schema
 
-    // `saved` has those arguments, and then the results that the formula saves.
+    // Runs the formula. `saved` holds the saved arguments, and then the saved results.
     Tensors gradients(const Tensors& grads, const Tensors& saved) &&;
   };
 

@@ -1,12 +1,15 @@
-// How the formulas serve a tensor that is spread over several processes.
+// Describes the part of a distributed tensor that this process holds, so that the ordinary
+// derivative formulas can serve such a tensor.
 //
-// Each process calls an op on its own part, and records the usual node. Below autograd, whoever
-// holds the parts makes every reduction and scan one of the whole, also those inside a formula. So
-// a formula has to know of parts only where it counts elements, numbers them or shifts them. An
-// adjoint op that runs a reduction's or a scan's kernel exchanges the states itself.
+// Each process calls an op on its own part, and records the usual node. Below autograd, the code
+// that owns the parts turns every reduction and scan into one over the whole tensor, including
+// those inside a formula. So a formula needs to know about parts only where it counts, numbers or
+// shifts elements. An adjoint op that runs a reduction's or a scan's kernel exchanges the states
+// itself.
 //
 // Every process must call the same reductions and scans on the same dtypes, even if its part is
-// empty. What they are given must have the part's sizes along their dims, and not broadcast there.
+// empty. Their inputs must have the part's sizes along the op's dims, and must not rely on
+// broadcasting there.
 #pragma once
 
 #include <functional>
@@ -23,20 +26,22 @@ struct Part : std::enable_shared_from_this<Part> {
   std::vector<int64_t> whole;   // the shape of the tensor
   std::vector<int64_t> origin;  // where this part starts in it
   std::vector<int64_t> place;   // along each dim, how many parts come before it
-  // Whether the op's dims are cut so that some part is empty. No kernel would run there.
+  // Whether the op's dims are cut so that some part is empty. No kernel would run on that part, so
+  // it would miss an exchange of states.
   bool has_empty_parts = false;
-  // A tensor, stacked in order with those of the other parts along `dims`.
+  // Stacks `own` in order with the corresponding tensors of the other parts along `dims`.
   std::function<at::Tensor(std::vector<int64_t> dims, const at::Tensor& own)> gather;
-  // Line::delayed(), which needs a step of a neighbour's.
+  // Implements Line::delayed(), which needs one step from the neighbouring part.
   std::function<at::Tensor(const at::Tensor& x, int64_t dim, bool reverse)> delayed;
-  // Calls a function, whose reductions and scans are then those of the whole.
+  // Calls a function so that its reductions and scans cover the whole tensor.
   std::function<void(const Body&)> collectively;
 
-  // The elements of a whole slice.
+  // Returns the number of elements in a slice of the whole tensor.
   int64_t length_along(const DimMask& dims) const;
-  // Calls `body` collectively, with this as the current part. A node made in it does the same.
+  // Calls `body` collectively, with this as the current part. A node that is made during the call
+  // runs its backward in the same way.
   void run(const Body& body) const;
-  // Null for an ordinary call.
+  // Returns null for a call on an ordinary tensor.
   static const Part* current();
 };
 

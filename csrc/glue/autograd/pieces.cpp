@@ -11,23 +11,24 @@
 namespace dimwise {
 namespace {
 
-// On the CPU a piece stays in L3, until the input is large enough for many threads. On a GPU it
-// pays for a few launches.
+// On the CPU a piece fits in L3, unless the input is so large that pieces should grow to occupy
+// many threads. On a GPU a piece is large enough to amortise a few launches.
 int64_t elements_in_a_piece(const Tensor& whole) {
   const int64_t all = whole.numel();
   if (!whole.is_cpu()) return std::max<int64_t>(1 << 21, all / 16);
   return std::max(std::clamp<int64_t>(all / 16, 1 << 17, 1 << 19), all / 128);
 }
 
-int64_t room_for_a_formula(const Tensor& whole) {
+int64_t elements_for_a_formula(const Tensor& whole) {
   constexpr int64_t kTemporaries = 8;
   return elements_in_a_piece(whole) / kTemporaries;
 }
 bool needs_pieces(const Tensor& whole, int64_t elements) {
-  return elements > room_for_a_formula(whole);
+  return elements > elements_for_a_formula(whole);
 }
 
-constexpr int64_t kFewestAdjacentLines = 128;  // for memory to be read at full speed
+// A piece needs this many adjacent lines for memory to be read at full speed.
+constexpr int64_t kFewestAdjacentLines = 128;
 
 }  // namespace
 
@@ -44,7 +45,8 @@ Pieces::Pieces(const Tensor& whole, std::optional<int64_t> dim)
     : Pieces(whole, dim, elements_in_a_piece(whole)) {}
 
 Pieces Pieces::for_formula(const Tensor& whole, int64_t elements, std::optional<int64_t> dim) {
-  return {whole, dim, needs_pieces(whole, elements) ? room_for_a_formula(whole) : whole.numel()};
+  return {whole, dim,
+          needs_pieces(whole, elements) ? elements_for_a_formula(whole) : whole.numel()};
 }
 
 Pieces Pieces::wide(const Tensor& whole, int64_t dim, int64_t steps) {
@@ -102,7 +104,7 @@ Tensor Pieces::buffer(at::ScalarType dtype) const {
                             whole_.options().dtype(dtype));
 }
 
-Tensor room_for(const Piece& piece, const Tensor& buffer) {
+Tensor buffer_view(const Piece& piece, const Tensor& buffer) {
   return buffer.as_strided(piece.sizes, buffer.strides());
 }
 
@@ -140,7 +142,8 @@ void for_pieces(const Tensor& whole, int64_t elements, c10::function_ref<void(Pa
   });
 }
 
-void sum_in_pieces(const Tensor& whole, int64_t elements, const Tensor& result, Formulated terms) {
+void sum_in_pieces(const Tensor& whole, int64_t elements, const Tensor& result,
+                   TermsOfPiece terms) {
   if (whole.numel() == 0) return void(result.zero_());
   const GradientInPieces sums(result, whole, widest_dtype(result.scalar_type()));
   for_pieces(whole, elements, [&](PartOf part_of) {

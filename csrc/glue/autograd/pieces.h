@@ -1,42 +1,47 @@
-// Some derivatives need a float64 value for each element on the way. They take the input a piece at
-// a time, so that those values stay in the cache and never take the input's room.
+// Cuts a tensor into pieces, and assembles a gradient from them. Some derivatives need a float64
+// temporary for each element. Taking the input a piece at a time keeps those temporaries in the
+// cache, and far smaller than the input.
 #pragma once
 
 #include "glue/call/meta.h"
 
 namespace dimwise {
 
-inline constexpr int64_t kFewestLines = 16;  // to fill the vectors of a scan
+inline constexpr int64_t kFewestLines = 16;  // A scan needs this many lines to fill its vectors.
 
 struct Piece {
   at::DimVector origin, sizes;
 
-  // A view of a tensor that broadcasts to the whole, or of states that do. Undefined stays so.
+  // Returns this piece's view of a tensor that broadcasts to the whole, or of a tensor of states
+  // that do. An undefined tensor is returned as it is.
   Tensor of(const Tensor& tensor) const;
 };
 
-// Takes from a tensor what a formula is to see of it: a piece, or all.
+// A function that selects what a formula should see of a tensor: one piece, or all of it.
 using PartOf = c10::function_ref<Tensor(const Tensor&)>;
 inline constexpr auto all_of = [](const Tensor& tensor) { return tensor; };
 
 class Pieces {
  public:
-  // They depend on the shape, strides and device of `whole` alone. A `dim` is cut as seldom as
-  // leaves a piece enough lines to fill the vectors.
+  // The pieces depend only on the shape, strides and device of `whole`. They are as long along
+  // `dim` as they can be while keeping enough lines to fill the vectors.
   explicit Pieces(const Tensor& whole, std::optional<int64_t> dim = {});
-  // Small enough for a formula in torch's own ops. There is only one, if the temporaries that it
-  // would make for all of `whole` have few `elements`.
+  // Makes pieces that are small enough for a formula in torch's own ops. `elements` is the size
+  // that the formula's temporaries would have for all of `whole`. If that is small, there is only
+  // one piece.
   static Pieces for_formula(const Tensor& whole, int64_t elements, std::optional<int64_t> dim = {});
 
-  // Those that cut `dim` as short as so many `steps`, if that makes their runs in memory longer.
+  // Makes pieces that may be as short as `steps` along `dim`, if that gives them longer contiguous
+  // stretches of memory.
   static Pieces wide(const Tensor& whole, int64_t dim, int64_t steps);
 
   bool is_one() const { return whole_.sizes() == at::IntArrayRef(largest_); }
 
-  // Calls f with each run of pieces along the dim, in order. With no dim, each is a run of one.
+  // Calls f with each run, which is the pieces that cover the same lines, in order along the dim.
+  // With no dim, each piece is a run of its own.
   void for_runs(c10::function_ref<void(c10::ArrayRef<Piece>)> f) const;
 
-  // Room for any piece, as a tensor of the largest.
+  // Allocates a tensor of the shape of the largest piece.
   Tensor buffer(at::ScalarType dtype) const;
 
  private:
@@ -47,13 +52,14 @@ class Pieces {
   at::DimVector order_, largest_;  // the dims from fastest to slowest; a piece's sizes
 };
 
-// The part of a buffer that a piece takes.
-Tensor room_for(const Piece& piece, const Tensor& buffer);
+// Returns a view of `buffer` with the shape of `piece`.
+Tensor buffer_view(const Piece& piece, const Tensor& buffer);
 
-// Those along which `sums` has one element for several terms.
+// Returns the dims along which `sums` has one element for several of `terms`.
 at::DimVector dims_summed(const Tensor& terms, const Tensor& sums);
 
-// The gradient of an argument that may be broadcast, and is then a sum of unrounded terms.
+// Assembles an argument's gradient from the terms of each piece. If the argument was broadcast, the
+// terms are summed in the dtype `terms`, and finish() rounds the sums once.
 class GradientInPieces {
  public:
   GradientInPieces(const Tensor& result, const Tensor& whole, at::ScalarType terms);
@@ -69,11 +75,12 @@ class GradientInPieces {
   Tensor result_, sums_;
 };
 
-using Formulated = c10::function_ref<Tensor(PartOf)>;
+using TermsOfPiece = c10::function_ref<Tensor(PartOf)>;
 
-// Calls f on each of Pieces::for_formula().
+// Calls f on each piece of Pieces::for_formula().
 void for_pieces(const Tensor& whole, int64_t elements, c10::function_ref<void(PartOf)> f);
-// Writes the terms for each such piece to `result`, and sums them where that is broadcast.
-void sum_in_pieces(const Tensor& whole, int64_t elements, const Tensor& result, Formulated terms);
+// Writes the terms of each such piece to `result`, and sums them along the dims where `result` is
+// broadcast.
+void sum_in_pieces(const Tensor& whole, int64_t elements, const Tensor& result, TermsOfPiece terms);
 
 }  // namespace dimwise

@@ -1,4 +1,5 @@
-// The adjoint op of a scan whose tangent obeys a linear recurrence. See scans.h.
+// The adjoint op of a scan whose tangent obeys a linear recurrence, as scans.h describes. It takes
+// the scan's input and the gradient of its result, and gives the gradient of the input.
 #pragma once
 
 #include "glue/autograd/checkpoints.h"
@@ -10,12 +11,14 @@ inline constexpr const char* kScanAdjointArguments =
     "Tensor self, Tensor grad, int dim, bool reverse, bool exclusive, bool skip_nan, "
     "ScalarType? dtype=None, Tensor? checkpoints=None";
 
-// `Family` has
-//   linearise(call, line)     the recurrence, in other ops
-//   kFound, scan(x)           how many values it needs for an element, and the kernel for them
-//   linearised(x, found)      the recurrence, from those
-//   GradientCall              the one kernel that a GPU runs in their place
-//   kCheckpointed, kNumbers   the op that gives its checkpoints, and the numbers in each
+// `Family` must have these members:
+//
+//   linearise(call, line)     the recurrence's coefficients, computed with other ops
+//   kFound                    how many values the coefficients need from the forward scan
+//   scan(x)                   the kernel that finds those values for a piece
+//   linearised(x, found)      the recurrence's coefficients, from those values
+//   GradientCall              the one kernel that a GPU runs instead
+//   kCheckpointed, kNumbers   the op that saves checkpoints, and the number of values in each
 template <class Family>
 class ScanAdjoint final : public Adjoint {
  public:
@@ -44,7 +47,7 @@ class ScanAdjoint final : public Adjoint {
       return fused.run(line,
                        launching(typename Family::GradientCall{element_for({x, grad}), options}));
     }
-    // An exclusive scan is an inclusive one of all but the last element, one step late.
+    // An exclusive scan is an inclusive scan of all but the last element, shifted by one step.
     if (call.flag("exclusive") && Part::current()) {
       beyond = line.step_after(grad);
     } else if (call.flag("exclusive")) {

@@ -1,8 +1,8 @@
-// What the formulas of the scans share.
+// What the derivative formulas of the scans share.
 //
 // The tangent of a scan obeys a linear recurrence, dy[t] = a[t] dy[t-1] + scale[t] dx[t]. A family
-// gives a and the scale. Forward mode runs that recurrence, and backward its transpose. Neither
-// divides.
+// supplies the coefficients `a` and `scale`. Forward mode runs that recurrence, and backward runs
+// its transpose. Neither divides, so zeros need no special case.
 #pragma once
 
 #include "glue/autograd/tools.h"
@@ -21,20 +21,22 @@ struct Line {
 
   // Whether the line starts in this process's part of it.
   bool starts_here(int64_t steps) const;
-  // The step of the part that comes next which follows those of x. Zeros at the end of the line.
+  // Returns the step that follows this process's part of x, from the next part. At the end of the
+  // line it returns zeros.
   Tensor step_after(const Tensor& x) const;
 
-  // Each element moves one step on, and the first step becomes 0.
+  // Shifts x by one step in the scan's direction, and fills the first step with 0.
   Tensor delayed(const Tensor& x) const;
-  // Zeros as long as `like`, but for `step` at the end.
+  // Returns a line as long as that of `like`, whose last step is `step` and whose others are 0.
   Tensor ending_in(const Tensor& step, const Tensor& like) const;
-  // These broadcast to `like`.
+  // These give each step's index, and whether it starts the scan, in shapes that broadcast to
+  // `like`.
   Tensor positions(const Tensor& like) const;
   Tensor is_first(const Tensor& like) const;
 
-  // h = a h + b.
+  // Solves h[t] = a[t] h[t-1] + b[t].
   Tensor recur(const Tensor& a, const Tensor& b, const OptionalTensor& initial = {}) const;
-  // For h = a h + scale b, the gradient of b from that of h.
+  // For h[t] = a[t] h[t-1] + scale[t] b[t], returns the gradient of b, given that of h.
   Tensor adjoint(const Tensor& a, const Tensor& grad, const Tensor& scale) const;
 };
 
@@ -44,7 +46,7 @@ struct Linearised {
 
 using Linearise = Linearised (*)(const Arguments& call, const Line& line);
 
-// By a ScanAdjoint.
+// The backward formula of a scan whose `adjoint_op` is a ScanAdjoint.
 ByArgument scan_backward(const char* adjoint_op, const Record& call, const Tensor& grad);
 Results linearised_forward(const Linearised& recurrence, const Record& call,
                            const ByArgument& tangents);

@@ -132,7 +132,8 @@ void Sweep::run(const Arguments& call, const Line& line, const Tensor& whole,
     for (size_t i = 0; i < run.size(); ++i) front.move_past(forward(in_order(run, i)));
     return front;
   };
-  // Unless it writes results, it totals the transpose.
+  // Runs both scans over one run of pieces, and returns the transposed scan's carry. Without
+  // `writes` it writes no gradient, and only computes the carry past the whole run.
   const auto sweep = [&](Run run, bool writes) {
     std::vector<Carry> before(run.size(), into_front.of(run[0]));
     for (size_t i = 1; forward && i < run.size(); ++i) {
@@ -143,7 +144,7 @@ void Sweep::run(const Arguments& call, const Line& line, const Tensor& whole,
     for (size_t i = run.size(); i-- > 0;) {
       const Piece& piece = in_order(run, i);
       Results found;
-      for (const Tensor& buffer : buffers) found.push_back(room_for(piece, buffer));
+      for (const Tensor& buffer : buffers) found.push_back(buffer_view(piece, buffer));
       if (forward) before[i].scan(forward(piece), found);
       const Transposed operands = transposed(piece, found);
       const PieceScan scan = transposed_recurrence(operands);

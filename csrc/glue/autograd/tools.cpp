@@ -28,15 +28,15 @@ Tensor replaced(const Tensor& tensor, const Tensor& mask, double value) {
 }
 
 // isfinite() cannot take a conjugated view under torch.func.
-Tensor is_wild(const Tensor& x) {
+Tensor is_not_finite(const Tensor& x) {
   return x.is_complex() ? x.sub(x).isnan() : x.isfinite().logical_not();
 }
 
 Tensor times_or_zero(const Tensor& a, const Tensor& b) {
-  const auto tamed = [](const Tensor& x, const Tensor& other) {
-    return replaced(x, other.eq(0).logical_and(is_wild(x)), 0);
+  const auto finite_beside_zero = [](const Tensor& x, const Tensor& other) {
+    return replaced(x, other.eq(0).logical_and(is_not_finite(x)), 0);
   };
-  return tamed(a, b) * tamed(b, a);
+  return finite_beside_zero(a, b) * finite_beside_zero(b, a);
 }
 
 Tensor wide_distances(const Tensor& starts, const Tensor& ends) {
@@ -44,7 +44,8 @@ Tensor wide_distances(const Tensor& starts, const Tensor& ends) {
   Tensor rounded =
       ends.to(widest_dtype(dtype), /*non_blocking=*/false, /*copy=*/true).sub_(wide(starts));
   if (!is_integral(dtype) || ends.element_size() < 8) return rounded;
-  // The distance in int64 is exact but for a multiple of 2^64, which the rounded one reveals.
+  // The int64 difference is exact modulo 2^64. The rounded difference tells which multiple of 2^64
+  // it lost by wrapping.
   const Tensor wrapped = wide(ends.to(at::kLong) - starts.to(at::kLong));
   return wrapped + ((rounded - wrapped) * 0x1p-64).round() * 0x1p64;
 }
@@ -66,7 +67,8 @@ Tensor cast(const Arguments& call, const Tensor& x) {
 Tensor as_narrowed(const Arguments& call, const Tensor& x) {
   if (!narrowing_dtype(call)) return x;
   const Tensor rounded = cast(call, x).to(x.scalar_type());
-  // A NaN may have been in the imaginary part alone.
+  // A cast to a real dtype drops a NaN that is only in the imaginary part, so NaN elements are
+  // restored.
   return call.skips_nan() && x.is_complex() ? at::where(x.isnan(), x, rounded) : rounded;
 }
 

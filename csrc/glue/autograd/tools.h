@@ -1,5 +1,6 @@
-// What the formulas share. They are made of ops that can be differentiated and traced in turn: none
-// reads a value on the host, writes in place, or branches on a size.
+// Tensor helpers that the derivative formulas share. They are made of ops that can be
+// differentiated and traced in turn: none reads a value on the host, writes to an argument, or
+// branches on a size.
 #pragma once
 
 #include <ATen/TensorOperators.h>
@@ -10,57 +11,60 @@
 
 namespace dimwise {
 
-// In float64 or complex128.
+// Converts to float64 or complex128.
 Tensor wide(const Tensor& tensor);
 Tensor real_part(const Tensor& tensor);
-// Either may be undefined, for zero.
+// Returns a + b, where an undefined tensor stands for zero.
 Tensor plus(const Tensor& a, const Tensor& b);
-// Infinite or NaN.
-Tensor is_wild(const Tensor& x);
-// a b, but 0 where one is 0 and the other is not finite. Its derivatives are those of a b.
+Tensor is_not_finite(const Tensor& x);
+// Returns a b, except that 0 times an infinity or NaN is 0. Its derivatives are those of a b.
 Tensor times_or_zero(const Tensor& a, const Tensor& b);
-// With `value` in the place of what `mask` marks.
+// Returns `tensor` with `value` wherever `mask` is true.
 Tensor replaced(const Tensor& tensor, const Tensor& mask, double value);
 
-// ends - starts in float64 or complex128. Integers are subtracted before they are rounded, and
-// never wrap.
+// Returns ends - starts in float64 or complex128. Integers are subtracted before they are rounded,
+// and never wrap.
 Tensor wide_distances(const Tensor& starts, const Tensor& ends);
 
-// `dtype=`, if it loses digits of self.
+// Returns the call's `dtype=` if a cast of self to it would lose information, and otherwise
+// nothing.
 OptionalDtype narrowing_dtype(const Arguments& call);
-// Elements of self in their own dtype, but with the values that such a dtype leaves them.
+// Rounds x, which holds elements of self, to the narrowing dtype and converts it back.
 Tensor as_narrowed(const Arguments& call, const Tensor& x);
-// self as the op computed with it: after `dtype=`, and with `identity` for a NaN that was skipped.
+// Returns self as the op saw it: with `identity` for each skipped NaN, and cast to a narrowing
+// `dtype=`.
 Tensor elements_of(const Arguments& call, double identity);
-// A gradient or tangent of self, without the elements that were skipped.
+// Sets a gradient or tangent of self to 0 at the elements that the op skipped.
 Tensor without_skipped(const Arguments& call, const Tensor& tensor);
 
-// The index along `dim` of each of `length` steps, as a view of that rank. In a part, they are the
-// indices in the whole tensor.
+// Returns the indices of `length` steps along `dim`, as a view of the given rank. In a part of a
+// distributed tensor, they are the indices in the whole tensor.
 Tensor positions_along(int64_t dim, const c10::SymInt& length, int64_t rank,
                        const at::TensorOptions& options);
 
-// Those of self that a reduction runs along.
+// Returns the dims of self that a reduction runs along.
 inline at::DimVector dims_of(const Arguments& call) {
   return dims_in(call.reduced_dims(call.self().dim()), call.self().dim());
 }
 
-// The elements of a whole slice of a tensor of these sizes, in all of its parts.
+// Returns the number of elements in a slice of a tensor of these sizes, counting all of its parts.
 c10::SymInt slice_length(at::SymIntArrayRef sizes, at::IntArrayRef dims);
 
-// The slices of a reduction.
+// Converts between the shapes of a reduction's input and of its results.
 class Slices {
  public:
   explicit Slices(const Record& call);
 
   at::IntArrayRef dims() const { return dims_; }
-  // A tensor of the result's shape, as one that broadcasts to the input. Undefined stays so.
+  // Restores the reduced dims of a tensor of the result's shape, so that it broadcasts to the
+  // input. An undefined tensor is returned as it is.
   Tensor spread(Tensor result) const;
-  // The way back, for a tensor of the input's rank.
+  // The inverse of spread(): drops the reduced dims, unless the call has keepdim.
   Tensor gather(const Tensor& kept) const;
-  // Sums, in float64, that broadcast to the input.
+  // Sums each slice of `terms` in float64 or complex128, and keeps the reduced dims.
   Tensor total(const Tensor& terms) const;
-  // How many elements each slice has, in float64: by weight, and without those that were skipped.
+  // Returns each slice's count of elements, or its sum of weights, in float64. Skipped elements do
+  // not count.
   Tensor count(const at::TensorOptions& options) const;
 
  private:
@@ -68,8 +72,9 @@ class Slices {
   at::DimVector dims_;
 };
 
-// Each result of a reduction depends on one slice, so the gradient for a result of 1 holds all of
-// its partial derivatives. This turns a backward formula into the forward one.
+// Derives a reduction's forward formula from its backward one. Each result depends on only one
+// slice, so an incoming gradient of all ones yields every partial derivative. The tangent is the
+// sum over each slice of those partial derivatives times the input's tangent.
 Results transposed(decltype(Formula::backward) backward, const Record& call,
                    const ByArgument& tangents);
 
@@ -78,29 +83,29 @@ Results forward_by_transposing(const Record& call, const ByArgument& tangents) {
   return transposed(Backward, call, tangents);
 }
 
-// self as one of dimwise's kernels should read it: in float64 if the gradient is wanted unrounded.
+// Returns self for an adjoint op, in float64 if the gradient is wanted unrounded.
 Tensor self_for_gradient(const Record& call);
-// The weights as their gradient is wanted: unrounded, that is one for each element, and
-// complex if self is.
+// Returns the weights in the shape and dtype that their gradient should have. An unrounded gradient
+// has a value for each element of self, and is complex if self is.
 Tensor weights_for_gradient(const Record& call, ArgumentName name = "weights");
 
 // Calls an adjoint op, or its expansion if a part is empty. An undefined tensor stands for None.
 Tensor adjoint(const char* op, Stack arguments);
-// The same, but always by the op's expansion.
+// Like adjoint(), but always calls the op's expansion.
 Tensor expanded_adjoint(const char* op, Stack arguments);
 
-// (self - centre - residual) / unit * slope + offset, times the weights and their factors. Any may
-// be undefined.
+// affine() returns ((self - centre - residual) / unit * slope + offset) * weights * factors. Any of
+// these tensors may be undefined. An undefined slope counts as 0, and the others are then left out.
 struct AffineMap {
   Tensor centre{}, residual{}, unit{}, slope{}, offset{}, weights{};
   bool skips_nan = false;
   Tensor factors{};
 };
 Tensor affine(const Tensor& self, const AffineMap& map);
-// times_or_zero() of weights and their factors, in float64 and in one pass. With no factors, the
-// weights as they are.
+// Returns times_or_zero(weights, factors) in float64, in one pass. If `factors` is undefined, it
+// returns the weights as they are.
 Tensor joint_weights(const Tensor& weights, const Tensor& factors);
-// The elements that it has.
+// Returns the number of elements that joint_weights() would have.
 int64_t joint_size(const Tensor& weights, const Tensor& factors);
 
 }  // namespace dimwise

@@ -1,4 +1,5 @@
-// Runs a map's kernel on tensors.
+// Runs a map's kernel on tensors: an input, up to two more operands and some parameters go in, and
+// one result is written.
 #pragma once
 
 #include "glue/call/device.h"
@@ -6,17 +7,17 @@
 
 namespace dimwise {
 
-// The dtype that a kernel can read or write all of these in, with no loss short of int64's. Those
-// that are undefined do not count.
+// Returns a floating or complex dtype that holds the values of all these tensors exactly, except
+// for large 64-bit integers. Undefined tensors are ignored.
 DType element_for(std::initializer_list<Tensor> operands);
 
-// It broadcasts to the map's input.
+// A parameter of a map: a tensor that broadcasts to the map's input, or else a constant.
 struct MapParameter {
   MapParameter(Tensor given, double otherwise = 0)
       : given(std::move(given)), otherwise(otherwise) {}
 
   Tensor given;
-  double otherwise;  // if that is undefined
+  double otherwise;  // the constant, if `given` is undefined
 };
 
 class MapPlan {
@@ -27,7 +28,7 @@ class MapPlan {
           const Tensor& result, const Tensor& third = {});
   MapPlan(const MapPlan&) = delete;
 
-  // The call's first member is its dtype, and the others are these.
+  // Runs the kernel for a `Call` whose first member is `element` and whose others are `settings`.
   template <class Call>
   void run(auto... settings) {
     device_.run(Call{element, settings...}, *plan_);

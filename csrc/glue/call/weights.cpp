@@ -6,12 +6,13 @@
 namespace dimwise {
 namespace {
 
-// Never puts a guard on a symbolic size: that two sizes differ is a guard that export refuses.
+// This never puts a guard on a symbolic size, since export refuses a guard that two sizes differ.
 bool are_known_equal(const c10::SymInt& a, const c10::SymInt& b) {
   return TORCH_STATICALLY_KNOWN_TRUE(a.sym_eq(b));
 }
 
-// The first place other than the end where the weights fit the input and span a reduced dim.
+// Guesses where the user meant the weights to start. Returns the first dim of the input from which
+// they fit and span a reduced dim, not counting the usual alignment with the last dims.
 std::optional<int64_t> likely_first_dim(const Tensor& self, const DimMask& along,
                                         const Tensor& weights) {
   for (int64_t first = 0; first + weights.dim() < self.dim(); ++first) {
@@ -91,8 +92,8 @@ void check_not_negative(const char* op, const char* argument, const Tensor& weig
               ". Give an element that should not count a weight of 0");
 }
 
-// Wide types carry the errors of the sum that normalised them, while torch sums 16-bit types in
-// float32 and leaves them two roundings.
+// Weights in float32 or float64 carry the errors of the sum that normalised them. torch sums 16-bit
+// types in float32, so those weights carry only two roundings.
 double rounding_of_weights(at::ScalarType dtype) {
   switch (dtype) {
     case at::kHalf:

@@ -2,6 +2,7 @@
 // meta function on the part, and calls one phase of that op's accumulation.
 #include "glue/forms/states.h"
 
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/zeros.h>
 
 #include "glue/call/accumulation.h"

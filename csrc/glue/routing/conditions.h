@@ -15,7 +15,7 @@ inline bool if_real(const Arguments& call) {
 // Whether a call is of a size at which torch's kernel may be the faster one. This matters where
 // torch's result is exact too, so that only speed can be gained. Handing a call back to torch takes
 // about a microsecond, so below `fewest` elements even a slower kernel of dimwise's is better.
-inline bool is_worth_handing_back(const Tensor& self, int64_t fewest) {
+inline bool torch_may_be_faster(const Tensor& self, int64_t fewest) {
   constexpr int64_t kOutgrowsTheCache = 1 << 22;
   return self.is_cpu() && fewest <= self.numel() && self.numel() < kOutgrowsTheCache;
 }
@@ -26,7 +26,7 @@ inline bool is_worth_handing_back(const Tensor& self, int64_t fewest) {
 inline bool is_plain_scan_faster(const Arguments& call, bool gains_little) {
   constexpr int64_t kFewest = 1 << 13, kSharedOut = 1 << 17, kWideColumns = 8;
   const Tensor& self = call.self();
-  return is_worth_handing_back(self, kFewest) && (gains_little || self.numel() < kSharedOut) &&
+  return torch_may_be_faster(self, kFewest) && (gains_little || self.numel() < kSharedOut) &&
          !call.dtype() && self.stride(call.integer("dim")) < kWideColumns;
 }
 

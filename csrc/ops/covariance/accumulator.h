@@ -1,7 +1,9 @@
-// The moments of two variables, and the sum of the products of their distances.
+// Accumulates pairs (x, y), and gives their covariance or correlation.
 //
-// Each variable has a variance's own moments, which choose its pivot and its scale. Whenever those
-// move, the products follow. So they cancel no more than the squares do.
+// Each variable has the moments of a variance (variance/moments.h), which choose its pivot and its
+// scale. The products (x - pivot of x) (y - pivot of y) are summed beside them, and are adjusted
+// whenever a pivot or a scale changes. So the products suffer no more cancellation than the squares
+// do.
 #pragma once
 
 #include "core/accumulator.h"
@@ -20,7 +22,9 @@ struct CoMoments {
     return {Marginal::empty(), Marginal::empty(), SumOf<T, V>::of(V(0))};
   }
 
-  // NaN if any element is not finite.
+  // Returns the sum of (x - mean x) (y - mean y). With u and v the sums of the distances from the
+  // pivots, that is products - u v / count. The last term makes it NaN if any element is not
+  // finite.
   DIMWISE_INLINE V central_products() const {
     const V u = x.inner.distances, v = y.inner.distances;
     return (products.value() - u * (v / x.inner.count())) + ((u - u) + (v - v));
@@ -36,7 +40,7 @@ struct CoMoments {
 
     const V x_scale = x.scale(), y_scale = y.scale();
     block.template for_batches<T>([&](int first, int end) {
-      // Five sums keep the adders busy without a second chain.
+      // Five independent sums keep the adders busy, so each needs only one chain.
       V u(0), v(0), uu(0), uv(0), vv(0);
       block.for_range(first, end, [&](int /*chain*/, int i) {
         const V a = block(i) * x_scale - x.inner.pivot;
@@ -59,7 +63,7 @@ struct CoMoments {
  private:
   template <class Block>
   DIMWISE_INLINE static void prepare(Marginal& marginal, const Block& block) {
-    marginal.make_room(block);
+    marginal.rescale_for(block);
     marginal.inner.choose_pivot(
         block.map([scale = marginal.scale()](const V& x) { return x * scale; }));
   }
@@ -68,8 +72,10 @@ struct CoMoments {
     return (from.inner.pivot != to.inner.pivot) | (from.scale() != to.scale());
   }
 
-  // With the pivots and the scales of another. Where x is y, each step rounds as the squares do in
-  // Moments::move_pivot(), so that the products stay equal to the squares.
+  // Returns the sum of products about the pivots of `to`, and in its scales. If the distances of n
+  // pairs add up to u and v, and grow by s and t, the sum grows by s v + t u + n s t. That is
+  // computed as (s (2 v + n t) + t (2 u + n s)) / 2. For x = y it then rounds as the squares do in
+  // Moments::move_pivot(), so the products stay equal to the squares.
   DIMWISE_INLINE SumOf<T, V> products_about(const CoMoments& to) const {
     const V x_ratio = to.x.scale() / x.scale(), y_ratio = to.y.scale() / y.scale();
     const V x_shift = x.inner.pivot * x_ratio - to.x.inner.pivot;
@@ -85,7 +91,8 @@ struct CoMoments {
   }
 };
 
-// The second variable comes where other accumulators have their weights.
+// The second variable is the block's second input, which other accumulators use for weights.
+// CovarianceCall lists the statistics.
 template <class T>
 struct Covariance {
   using Inputs = Types<T, T>;
@@ -128,13 +135,15 @@ struct Covariance {
   DIMWISE_INLINE V finish(const State<V>& state) const {
     const V products = state.central_products();
     if (correlates) {
-      // The square of a rounded root is not always the number itself.
+      // sqrt(xx) sqrt(xx) may round away from xx, and a variable's correlation with itself must be
+      // 1.
       const V xx = state.x.inner.central_squares(), yy = state.y.inner.central_squares();
       const V spread = select(xx == yy, xx, sqrt(xx) * sqrt(yy));
       return select(is_zero(spread), V(kNan), clamp(products / spread, V(-1), V(1)));
     }
     const V scaled = products / max(state.x.inner.count() - V(correction), V(0));
-    // Two like units could leave the range together, and two unlike ones apart.
+    // The product of two equal units could leave the range, so they are applied one at a time.
+    // Unequal units offset each other or include a 1, so they are multiplied first.
     const V x_unit = 1 / state.x.scale(), y_unit = 1 / state.y.scale();
     return select(x_unit == y_unit, scaled * x_unit * y_unit, scaled * (x_unit * y_unit));
   }

@@ -1,4 +1,5 @@
-// The gradient of one of a covariance's two arguments, summed to its shape. See map.h.
+// The adjoint ops of covariance and correlation. Each gives the gradient of one of the two
+// arguments, summed to that argument's shape. map.h has their kernel.
 #include "glue/autograd/adjoint.h"
 
 #include <ATen/ExpandUtils.h>
@@ -10,7 +11,7 @@
 namespace dimwise::covariance {
 namespace {
 
-// It is the gradient of `own`, and self is the other argument.
+// The result is the gradient of `own`. self is the other argument.
 class AdjointOfPairs : public Adjoint {
  public:
   explicit AdjointOfPairs(const Arguments& arguments) : Adjoint(arguments) {
@@ -20,6 +21,7 @@ class AdjointOfPairs : public Adjoint {
   }
 };
 
+// Applies the TwoSlopes map with coefficients that are given.
 class TwoSlopesAdjoint final : public AdjointOfPairs {
  public:
   using AdjointOfPairs::AdjointOfPairs;
@@ -47,12 +49,13 @@ class TwoSlopesAdjoint final : public AdjointOfPairs {
   }
 };
 
-// The same from the result's gradient and the statistics of _saving_covariance.
+// Applies the same map, with coefficients made from the result's gradient and the statistics of
+// _saving_covariance.
 class CovarianceAdjoint final : public AdjointOfPairs {
  public:
   using AdjointOfPairs::AdjointOfPairs;
 
-  // The saved moments of each side are constants, so this finds them again.
+  // The saved moments are not differentiable, so the expansion computes them again.
   static Tensor expand(const Arguments& call) {
     const at::SymIntArrayRef sizes = call.self().sym_sizes();
     const at::DimVector dims = dims_of(call);
@@ -70,13 +73,13 @@ class CovarianceAdjoint final : public AdjointOfPairs {
     const Tensor count = at::scalar_tensor(slice_length(sizes, dims), grad.options());
 
     Tensor x_unit = at::ones_like(count), y_unit = x_unit, x_slope = 0 * x_unit, y_slope;
-    if (call.flag(
-            "correlates")) {  // beside a constant there is no derivative, and the gradient is 0
-      const Tensor is_idle = x.deviation.eq(0) | y.deviation.eq(0) | grad.eq(0);
-      const auto tamed = [&](const Tensor& value) {
-        return replaced(value, is_idle & (is_wild(value) | value.eq(0)), 1);
+    // The correlation with a constant has no derivative, and gets a gradient of 0.
+    if (call.flag("correlates")) {
+      const Tensor has_zero_gradient = x.deviation.eq(0) | y.deviation.eq(0) | grad.eq(0);
+      const auto safe_unit = [&](const Tensor& value) {
+        return replaced(value, has_zero_gradient & (is_not_finite(value) | value.eq(0)), 1);
       };
-      x_unit = tamed(x.deviation), y_unit = tamed(y.deviation);
+      x_unit = safe_unit(x.deviation), y_unit = safe_unit(y.deviation);
       y_slope = replaced(grad, x.deviation.eq(0) | y.deviation.eq(0), 0) / count / x_unit;
       x_slope = -times_or_zero(call.tensor("result"), y_slope);
     } else {

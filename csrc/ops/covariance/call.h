@@ -1,16 +1,17 @@
-// The covariance and the correlation of pairs, and the map that gives their gradients.
+// The calls for the covariance or correlation of two inputs, and for the map that gives their
+// gradients.
 #pragma once
 
 #include "core/context.h"
 
 namespace dimwise {
 
-// After the result, its statistics are each side's mean, what the rounding of that lost, and its
-// uncorrected deviation.
+// Statistic 0 is the result. Each input then has three: its mean, what the rounding of that mean
+// lost, and its standard deviation with no correction.
 struct CovarianceCall {
   static constexpr Slot kOther = input_slot(1);
 
-  DType dtype;  // of both
+  DType dtype;  // of both inputs
   bool correlates;
   double correction;
 };
@@ -21,7 +22,7 @@ enum class Slopes : uint8_t { Given, OfCovariance, OfCorrelation };
 struct TwoSlopesCall {
   DType dtype;
   Slopes slopes = Slopes::Given;
-  double divisor = 1;  // of the covariance, or the number of pairs for a correlation
+  double divisor = 1;  // n - correction for a covariance of n pairs, and n for a correlation
 };
 
 }  // namespace dimwise

@@ -1,8 +1,10 @@
-// Derivatives of covariance and correlation. Of n pairs (x, y), with z for a standardised value,
-// one x moves
+// The derivative formulas of covariance and correlation. For n pairs (x, y), with z(x) = (x - mean
+// x) / deviation(x), the derivatives with respect to one x are
 //
-//   the covariance     by  (y - mean y) / (n - correction)
-//   the correlation r  by  (z of y - r z of x) / (n deviation of x)
+//   covariance      (y - mean y) / (n - correction)
+//   correlation r   (z(y) - r z(x)) / (n deviation(x))
+//
+// The second follows from r = sum z(x) z(y) / n, since the derivative of deviation(x) is z(x) / n.
 #include "glue/autograd/tools.h"
 
 namespace dimwise::covariance {
@@ -10,7 +12,7 @@ namespace {
 
 ByArgument backward(const Record& call, const Results& grads) {
   const Slices slices(call);
-  // A side's three statistics start at `first` among the results.
+  // One of the two inputs. Its three statistics start at index `first` of the results.
   struct Side {
     const Tensor& values;
     size_t first;

@@ -1,5 +1,5 @@
-// The kernels of covariance and correlation: each takes a call from call.h, chooses the code for
-// its dtype, and runs an engine.
+// The kernels of covariance and correlation: a reduction of pairs to one result for each slice, and
+// the map that gives the gradient of one input.
 #include "ops/covariance/accumulator.h"
 #include "ops/covariance/call.h"
 #include "ops/covariance/map.h"

@@ -1,4 +1,5 @@
-// The gradient of a covariance or a correlation: linear in both elements of a pair.
+// The map for the gradient of a covariance or a correlation. It takes both elements of a pair, and
+// is linear in each. derivative.cpp has the formulas.
 #pragma once
 
 #include "core/map.h"
@@ -6,12 +7,12 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// For each of the two, (element - centre) / unit * slope; and an offset. A slope of 0 ignores its
-// element, whatever that is.
+// Gives (x - centre) / unit * slope + (y - own_centre) / own_unit * own_slope + offset. A term
+// whose slope is 0 is 0, whatever its element is.
 //
-// Unless they are given, prepare() makes the coefficients as CovarianceAdjoint::expand() does. The
-// units are then the deviations, the slopes are the result's gradient and the result, and the last
-// two parameters are the residuals of the centres.
+// Unless the coefficients are given, prepare() makes them as CovarianceAdjoint::expand() does. The
+// two units then arrive as the deviations, `slope` as the result's gradient, `own_slope` as the
+// result, and the last two parameters as the residuals of the two centres.
 template <class T>
 struct TwoSlopes : MapOf<T, 8> {
   Slopes slopes;
@@ -24,11 +25,11 @@ struct TwoSlopes : MapOf<T, 8> {
     if (slopes == Slopes::OfCovariance) slope = times_or_zero(slope, V(1 / divisor));
     if (slopes == Slopes::OfCorrelation) {
       const auto is_constant = is_zero(unit) | is_zero(own_unit);
-      const auto is_idle = is_constant | is_zero(slope);
-      const auto tamed = [&](const V& x) {
-        return select(is_idle & (is_nan(x - x) | is_zero(x)), V(1), x);
+      const auto has_zero_gradient = is_constant | is_zero(slope);
+      const auto safe_unit = [&](const V& x) {
+        return select(has_zero_gradient & (is_nan(x - x) | is_zero(x)), V(1), x);
       };
-      unit = tamed(unit), own_unit = tamed(own_unit);
+      unit = safe_unit(unit), own_unit = safe_unit(own_unit);
       slope = zero_if(is_constant, slope) / V(divisor) / own_unit;
       own_slope = -times_or_zero(own_slope, slope);
     }

@@ -1,13 +1,14 @@
-// covariance and correlation.
+// Defines covariance, correlation and their private forms. Each takes two real tensors that
+// broadcast together, and gives one value for each slice.
 #include "glue/call/reduction.h"
 #include "glue/forms/library.h"
 
 namespace dimwise::covariance {
 namespace {
 
-class OfPairs final : private ExpandedInput, public Reduction {
+class PairReduction final : private ExpandedInput, public Reduction {
  public:
-  OfPairs(const Arguments& arguments, bool correlates, Precision precision)
+  PairReduction(const Arguments& arguments, bool correlates, Precision precision)
       : ExpandedInput{expand_with(arguments.self(), arguments.tensor("other"))},
         Reduction(arguments, expanded),
         other_(arguments.tensor("other")),
@@ -56,14 +57,15 @@ Traits traits_of(const char* name, const char* more = "") {
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_op(library, traits_of("covariance", ", *, Scalar? correction=None"),
-            describe_as<OfPairs>(false, Precision::Own));
-  define_op(library, traits_of("correlation"), describe_as<OfPairs>(true, Precision::Own));
-  define_op(library, traits_of("_correlation"), describe_as<OfPairs>(true, Precision::Unrounded));
+            describe_as<PairReduction>(false, Precision::Own));
+  define_op(library, traits_of("correlation"), describe_as<PairReduction>(true, Precision::Own));
+  define_op(library, traits_of("_correlation"),
+            describe_as<PairReduction>(true, Precision::Unrounded));
   Traits saving =
       traits_of("_saving_covariance", ", *, Scalar? correction=None, bool correlates=False");
   saving.results = {"rounded",   "result",     "mean",           "residual",
                     "deviation", "other_mean", "other_residual", "other_deviation"};
-  define_op(library, std::move(saving), describe_as<OfPairs>(false, Precision::Saving));
+  define_op(library, std::move(saving), describe_as<PairReduction>(false, Precision::Saving));
 }
 
 }  // namespace dimwise::covariance

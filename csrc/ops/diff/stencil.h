@@ -98,7 +98,7 @@ struct Diff {
   };
   DIMWISE_INLINE bool can_step() const { return !negated; }
   DIMWISE_INLINE Lane step(Trail& trail, Lane x) const
-    requires(Order > 1 && has_narrow_runs<T>)
+    requires(Order > 1 && sums_runs_in_float<T>)
   {
     DIMWISE_UNROLL
     for (Lane& last : trail.last) {

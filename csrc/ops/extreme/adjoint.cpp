@@ -121,7 +121,7 @@ class CumextremeAdjoint final : public Adjoint {
 
   void run(at::TensorList results) const override {
     const Line back = Line(call, self().dim()).opposite();
-    const RunsToLeadsCall runs{element_for({self()}), back.reverse};
+    const CumextremeGradientCall runs{element_for({self()}), back.reverse};
     scan_lines(call, back, {launching(runs), {self(), call.tensor("indices")}}, results);
   }
 };

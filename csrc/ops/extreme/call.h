@@ -52,7 +52,7 @@ struct SharedByTiesCall {
 };
 
 // Takes the gradient of a running extreme and its indices, and gives the gradient of its input.
-struct RunsToLeadsCall {
+struct CumextremeGradientCall {
   DType dtype;
   bool reverse;  // whether this scan's own plan is reversed, which is opposite to the forward scan
 };

@@ -88,13 +88,13 @@ void run(const TiesCall& call, const Plan& plan, Context& context) {
 
 void run(const SharedByTiesCall& call, const Plan& plan, Context& context) {
   with_wide_type(Types<float, double>{}, call.dtype, [&]<class T>() {
-    apply(Weighed<SharedByTies<T>>{{{}, call.skips_nan}}, plan, context);
+    apply(TimesWeight<SharedByTies<T>>{{{}, call.skips_nan}}, plan, context);
   });
 }
 
-void run(const RunsToLeadsCall& call, const Plan& plan, Context& context) {
+void run(const CumextremeGradientCall& call, const Plan& plan, Context& context) {
   with_wide_type(Types<float, double>{}, call.dtype, [&]<class T>() {
-    const RunsToLeads<T> forwards{0, 1}, backwards{double(plan.length - 1), -1};
+    const CumextremeGradient<T> forwards{0, 1}, backwards{double(plan.length - 1), -1};
     scan(call.reverse ? backwards : forwards, {}, plan, context);
   });
 }

@@ -151,7 +151,7 @@ struct WholeExtreme {
 bool unless_torch_is_faster(const Arguments& call) {
   constexpr int64_t kFewest = 1 << 17, kLongRowBytes = 128;
   const Tensor& self = call.self();
-  return !is_worth_handing_back(self, kFewest) || at::isReducedFloatingType(self.scalar_type()) ||
+  return !torch_may_be_faster(self, kFewest) || at::isReducedFloatingType(self.scalar_type()) ||
          self.stride(-1) > 1 || self.size(-1) * self.element_size() < kLongRowBytes;
 }
 

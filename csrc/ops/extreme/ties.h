@@ -1,6 +1,6 @@
 // The kernels behind the gradients of minima and maxima. Ties counts the elements that equal an
-// extreme, SharedByTies divides a gradient among them, and RunsToLeads is the transpose of cummax
-// and cummin.
+// extreme, SharedByTies divides a gradient among them, and CumextremeGradient is the transpose of
+// cummax and cummin.
 #pragma once
 
 #include "core/map.h"
@@ -123,7 +123,7 @@ struct SharedByTies : MapOf<T, 6> {
 // direction, at that very element. So the scan sums each run, and gives the sum where the position
 // equals the index, and 0 elsewhere.
 template <class T>
-struct RunsToLeads {
+struct CumextremeGradient {
   using Inputs = Types<T, double>;
   using Outputs = Types<T>;
   using Lane = double;

@@ -1,5 +1,6 @@
-// The gradient of `gradient`'s coordinates. A GPU has one kernel for it. The CPU sums the values'
-// rises over the lines, and does the rest on tensors of the coordinates' size.
+// The adjoint ops that give the gradient of `gradient`'s coordinates, from the values and the
+// incoming gradient. A GPU has one kernel for that. The CPU sums the differences of the values
+// (their rises) over the lines, and does the rest on tensors of the coordinates' size.
 #include "glue/autograd/adjoint.h"
 
 #include <ATen/ExpandUtils.h>
@@ -10,8 +11,8 @@
 namespace dimwise {
 namespace {
 
-// At each point, `grad` times the conjugate of the rise over its lower or upper interval, summed to
-// the shape of `like`.
+// For each point, multiplies `grad` by the conjugate of the rise of self over the point's lower or
+// upper interval, and sums the products to the shape of `like`.
 class Rises final : public Adjoint {
  public:
   explicit Rises(const Arguments& arguments) : Adjoint(arguments) {
@@ -38,7 +39,8 @@ class Rises final : public Adjoint {
     const int64_t dim = meta.maybe_wrap_dim(call.integer("dim")), last = self().size(dim) - 1;
     const Tensor grad = call.tensor("grad").expand(self().sizes());
     results[0].zero_();
-    // Within each of these stretches, intervals move on with their points.
+    // The first point, the inner points and the last point are taken separately. Within each range,
+    // consecutive points have consecutive intervals.
     for (const auto& [first, count] :
          {std::pair<int64_t, int64_t>{0, 1}, {1, last - 1}, {last, 1}}) {
       const int64_t lower = std::max<int64_t>(std::min(first - 1, last - 2), 0);
@@ -55,7 +57,8 @@ class Rises final : public Adjoint {
     const Tensor buffer = pieces.buffer(Intervals::exact_dtype(values));
     pieces.for_runs([&](c10::ArrayRef<Piece> run) {
       Piece piece = run[0];
-      const Tensor own = piece.of(sums), factors = piece.of(grad), rises = room_for(piece, buffer);
+      const Tensor own = piece.of(sums), factors = piece.of(grad),
+                   rises = buffer_view(piece, buffer);
       const DiffCall differences{to_dtype(rises.scalar_type()), 1, 0, ++piece.sizes[dim]};
       run_diff(differences, piece.of(values), dim, {}, {}, rises);
       const at::DimVector dims = dims_summed(rises, own);

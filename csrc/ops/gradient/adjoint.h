@@ -1,7 +1,9 @@
-// The transpose of stencil.h, for its derivative.
+// The transposes of the stencils in stencil.h. They take the gradient of `gradient`'s results, and
+// give the gradient of its values.
 //
-// Each result of `gradient` mixes the slopes of two neighbouring intervals. So each interval takes
-// its share from up to three results, and hands it to the values at its two ends.
+// Each result mixes the slopes of two neighbouring intervals. So an interval collects a share of
+// the incoming gradient from up to three results, and divides it by its width. It adds that to the
+// value at its end, and subtracts it from the value at its start.
 #pragma once
 
 #include "ops/gradient/stencil.h"
@@ -27,7 +29,10 @@ struct FivePoints {
   }
 
  private:
-  // Of the interval from point k to the next, which are g[At + 1] and g[At + 2].
+  // Returns the share of the interval from point k to point k + 1, whose incoming gradients are
+  // g[At + 1] and g[At + 2]. An inner result weights each of its two slopes by the other interval's
+  // width over the sum of both widths, which gives `left` and `right`. A second-order edge
+  // extrapolates from its two nearest slopes, which gives the four special cases.
   template <int At, class V, class Step>
   DIMWISE_INLINE V share(int64_t k, const V (&g)[5], const Step (&step)[4]) const {
     if (k < 0 || k >= last) return constant<V>(0);
@@ -54,7 +59,9 @@ struct UniformAdjoint : FivePoints {
   using Side = None;
 
   Lane spacing;
-  Lane inverse_width = constant<Lane>(0.5) / spacing;  // for types too narrow to show its rounding
+  // Types below float64 multiply by this instead of dividing, since their results hide its
+  // rounding.
+  Lane inverse_width = constant<Lane>(0.5) / spacing;
 
   template <class V>
   DIMWISE_INLINE V apply(int64_t i, const V (&g)[5]) const {
@@ -89,7 +96,8 @@ struct UnevenAdjoint : FivePoints {
     return {GradientCall::kCoordinates, tap(i, k).position};
   }
 
-  // Near an edge they are the steps. Inside, the first three are what the neighbours count for.
+  // Near an edge, the factors are the widths of the four intervals. Elsewhere the first three are
+  // the weights of g[1], g[2] and -g[3], from expanding transposed().
   template <class C, class V>
   DIMWISE_INLINE void prepare(int64_t i, const C (&at)[5], V (&factors)[4]) const {
     DIMWISE_UNROLL

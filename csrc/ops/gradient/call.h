@@ -1,4 +1,5 @@
-// Numerical derivatives along one dim, or on a GPU along up to three at once.
+// The calls for numerical derivatives along one dim, or on a GPU along up to three at once, and for
+// the gradient of the coordinates.
 #pragma once
 
 #include "core/context.h"
@@ -12,19 +13,22 @@ struct GradientCall {
   Complex<double> spacing;
   int edge_order;
   bool adjoint = false;      // applies the transpose of the op's matrix
-  bool is_periodic = false;  // with `spacing`, and not for the transpose
-  // With several axes in plan.along, each has one of these for `spacing`, and its own result. The
-  // transpose has an input for each, and sums them. The dtype is then a real float.
+  bool is_periodic = false;  // only without coordinates, and not for the transpose
+  // If plan.along has several axes, each has its own spacing here, and its own result. The
+  // transpose has an input for each axis, and sums their terms. The dtype must then be a real
+  // float.
   double spacings[3]{};
-  int periodic_axes = 0;  // a bit for each
+  int periodic_axes = 0;  // a bit for each axis
 
-  // Whether float32 holds the inverse of a spacing with all its digits. A GPU computes in it if so.
+  // Whether the inverse of a spacing is well within float32's normal range. If so, a GPU may
+  // compute in float32.
   static constexpr bool suits_float32(double step) {
     return step * step > 0x1p-240 && step * step < 0x1p240;
   }
 };
 
-// On a GPU, the gradient of the coordinates, from the values in kInput. kPositions numbers the dim.
+// Gives the gradient of the coordinates on a GPU. kInput holds the values, and the offset in
+// kPositions is the index along the dim.
 struct CoordinatesGradientCall {
   static constexpr Slot kGrad = input_slot(1), kCoordinates = input_slot(3);
 

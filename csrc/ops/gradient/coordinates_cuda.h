@@ -64,14 +64,15 @@ struct CoordinateTerms : SumOfTerms<T> {
   }
   DIMWISE_INLINE int64_t upper(int64_t j) const { return min(lower(j) + 1, dim.size - 2); }
 
-  // The difference over the interval that starts `steps` after offset `at`.
+  // Returns the difference of `points` over the interval that starts `steps` after offset `at`.
   __device__ __forceinline__ Lane across(const Operand& points, Slot slot, int64_t at,
                                          int64_t steps) const {
     const int64_t start = at + steps * dim.stride[slot];
     return difference<Lane>(points, start + dim.stride[slot], start);
   }
 
-  // How result j moves with coordinate i, which is at offset `at`.
+  // Returns the multiples of result j's two rises that make up its derivative with respect to
+  // coordinate i, which is at offset `at`.
   __device__ __attribute__((noinline)) Multiples multiples(int64_t at, int64_t i, int64_t j) const {
     const auto widening = [&](int64_t interval) { return (interval == i - 1) - (interval == i); };
     const double by_lower = widening(lower(j)), by_upper = widening(upper(j));
@@ -82,9 +83,9 @@ struct CoordinateTerms : SumOfTerms<T> {
     const double sign = j == 0 || is_last ? 1 - edge_order : 1;
     const Lane span = h_lower + h_upper, one = constant<Lane>(1);
     const Lane mix = one * (is_last ? edge_order : 0) + h_lower * sign / span;
-    const Lane remixing = (h_upper * by_lower - h_lower * by_upper) * sign / span / span;
-    return {((mix - one) * by_lower / h_lower - remixing) / h_lower,
-            (remixing - mix * by_upper / h_upper) / h_upper};
+    const Lane mix_change = (h_upper * by_lower - h_lower * by_upper) * sign / span / span;
+    return {((mix - one) * by_lower / h_lower - mix_change) / h_lower,
+            (mix_change - mix * by_upper / h_upper) / h_upper};
   }
 };
 

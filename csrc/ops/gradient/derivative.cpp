@@ -1,4 +1,6 @@
-// Derivatives of gradient. It is linear in its values, so backward is a transpose.
+// The derivative formulas of `gradient` along one dim, and of its transpose. Both are linear in the
+// values, so each is the other's backward. grid.h has the derivatives with respect to the
+// coordinates.
 #include "ops/gradient/grid.h"
 
 namespace dimwise {
@@ -12,7 +14,7 @@ Tensor coordinates_gradient(const Record& call, const Tensor& values, const Tens
       .view_symint(given.sym_sizes());
 }
 
-// The op again, or its transpose, on other values.
+// Calls `op`, which is the derivative or its transpose, on other values with this call's spacing.
 Tensor with_spacing_of(const Arguments& call, const char* op, const Tensor& values,
                        bool conjugated) {
   const Tensor& coordinates = call.tensor("coordinates");
@@ -39,7 +41,8 @@ Results gradient_forward(const Record& call, const ByArgument& tangents) {
   return {plus(tangent, Grid(call, call.self()).tangent(call.self(), tangents["coordinates"]))};
 }
 
-// u^T (A^T g) is g^T (A u), so for the coordinates the values and the gradient change places.
+// If A is the matrix of `gradient`, u^T (A^T g) = g^T (A u). So the coordinates' gradient is that
+// of `gradient` itself, with the values and the incoming gradient exchanged.
 ByArgument gradient_adjoint_backward(const Record& call, const Results& grads) {
   ByArgument gradients;
   if (call.wants("self"))

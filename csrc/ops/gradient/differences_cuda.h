@@ -6,8 +6,8 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// The element of `points` at offset `later`, less the one at `earlier`. Integers are subtracted
-// before they are rounded.
+// Returns the element of `points` at offset `later` minus the one at `earlier`. Integers are
+// subtracted before they are rounded.
 template <class Lane>
 __device__ __forceinline__ Lane difference(const Operand& points, int64_t later, int64_t earlier) {
   const auto read_as = [&]<class T>() {

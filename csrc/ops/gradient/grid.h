@@ -43,6 +43,7 @@ class Grid : Intervals {
     return diff_adjoint(of_widths, 1, dim_);
   }
 
+  // Returns the tangent of the result that is due to the tangent of the coordinates.
   Tensor tangent(const Tensor& values, const Tensor& of_coordinates) const {
     const Tensor slopes = differences(values) / width_,
                  widens = differences(aligned(of_coordinates));
@@ -52,7 +53,7 @@ class Grid : Intervals {
            times_or_zero(of_mix, upper(slopes) - lower(slopes));
   }
 
-  // The tangent of the transposed op.
+  // Like tangent(), for the transposed op.
   Tensor adjoint_tangent(const Tensor& values, const Tensor& of_coordinates) const {
     const Tensor widens = differences(aligned(of_coordinates)), g = wide(values);
     const Tensor moved = g * (mix_by_lower_ * lower(widens) + mix_by_upper_ * upper(widens));

@@ -1,5 +1,6 @@
-// The two intervals whose slopes `gradient` mixes at each point: those on either side of it, or the
-// nearest two at an edge.
+// Finds the two intervals whose slopes `gradient` mixes at each point, and moves tensors between
+// points and intervals. An inner point uses the intervals on its two sides, and an edge the nearest
+// two.
 #pragma once
 
 #include <ATen/ops/arange.h>
@@ -26,11 +27,13 @@ class Intervals {
     return wide_distances(x.slice(dim_, 0, -1), x.slice(dim_, 1));
   }
 
-  // From a value for each interval to one for each point.
+  // These take a value for each interval, and give each point that of its lower or upper interval.
   Tensor lower(const Tensor& intervals) const { return intervals.index_select(dim_, lower_); }
   Tensor upper(const Tensor& intervals) const { return intervals.index_select(dim_, upper_); }
 
-  // The transpose of those. Added apart, so that the order of atomics cannot show.
+  // The transpose of lower() and upper(). The two are scattered separately. In a line of more than
+  // three points no element then gets more than two terms from one index_add, so the order of
+  // atomic additions cannot change the result.
   Tensor scattered(const Tensor& to_lower, const Tensor& to_upper) const {
     at::SymDimVector sizes(to_lower.sym_sizes());
     sizes[dim_] = sizes[dim_] - 1;

@@ -1,5 +1,5 @@
-// The kernels of `gradient`: each takes a call from call.h, chooses the code for its dtype, and
-// runs an engine.
+// The kernels of `gradient`: stencils that turn values into derivatives, with even steps or with
+// coordinates, their transposes, and a GPU's reduction for the gradient of the coordinates.
 #include "ops/gpu_adjoint.h"
 #include "ops/gradient/adjoint.h"
 #include "ops/gradient/call.h"
@@ -12,7 +12,7 @@
 namespace dimwise::DIMWISE_TARGET {
 namespace {
 
-// int64 stands in for uint64.
+// The int64 kernels also serve uint64, which they tell apart by sign_bit_of().
 DType as_signed(DType dtype) { return dtype == DType::UInt64 ? DType::Int64 : dtype; }
 
 void adjoint(const GradientCall& call, const Plan& plan, Context& context) {

@@ -1,4 +1,6 @@
-// gradient: a composite that calls one primitive for each dim, or on a GPU for several at once.
+// Defines `gradient`, which takes values and a spacing for each dim, and gives a tensor of
+// derivatives for each dim. It is a composite that calls a private op for each dim, or on a GPU one
+// for several dims at once.
 #include <ATen/ops/gradient.h>
 #include <ATen/ops/result_type.h>
 
@@ -37,8 +39,8 @@ void check_input(const Tensor& self, int64_t edge_order) {
               edge_order);
 }
 
-// The derivative along one dim, or the transpose of that. Under vmap, the coordinates come with
-// all of self's dims.
+// The private op for the derivative along one dim, or for its transpose. The coordinates are 1-D,
+// except under vmap, where they have all of self's dims.
 class Slope final : public Call {
  public:
   Slope(const Tensor& self, int64_t dim, const Tensor& coordinates, at::Scalar step,
@@ -91,7 +93,8 @@ class Slope final : public Call {
       coordinates_.dim() == 1 ? planner.read_along(GradientCall::kCoordinates, coordinates_)
                               : planner.read(GradientCall::kCoordinates, coordinates_);
     }
-    // With no edges, the transpose is the opposite.
+    // A periodic central difference is antisymmetric, so its transpose is the same op with the step
+    // negated.
     const c10::complex<double> step =
         step_.toComplexDouble() * (is_periodic_ && adjoint_ ? -1.0 : 1.0);
     const GradientCall call{to_dtype(element_dtype(results[0])),
@@ -117,7 +120,7 @@ class Slope final : public Call {
     return tensor.dim() == 1 ? lying_along(tensor, dim_, meta.self().dim()) : tensor;
   }
 
-  // Adds the dim to those that share a launch, if it can be among them.
+  // Adds this dim to those that share a launch, and returns false if it cannot join them.
   bool join(EvenDims& together) const {
     const Tensor& self = meta.self();
     if (self.is_cpu() || !self.is_floating_point() || coordinates_.defined() || step_.isComplex() ||
@@ -136,13 +139,13 @@ class Slope final : public Call {
   }
 
  private:
-  // Integers are subtracted before they are rounded, and a wide result is not rounded to a narrow
-  // input's precision on the way.
+  // Chooses the dtype in which the kernel reads the input. Integers must be subtracted before they
+  // are rounded, and a wide result must not be rounded to a narrow input's precision on the way.
   at::ScalarType element_dtype(const Tensor& result) const {
     const at::ScalarType own = meta.self().scalar_type(), computed = meta.results[0].dtype;
     if (is_integral(own) && at::isComplexType(computed)) return at::kComplexDouble;
     if (own == at::kLong || own == at::kUInt64) return own;
-    if (is_integral(own)) {  // floats hold the narrower ones exactly
+    if (is_integral(own)) {  // float32 holds 16-bit integers exactly, and float64 32-bit ones.
       return c10::elementSize(own) <= 2 && result.scalar_type() == at::kFloat ? at::kFloat
                                                                               : at::kDouble;
     }
@@ -175,7 +178,7 @@ std::vector<Spacing> spacings_of(at::TensorList coordinates, size_t /*count*/) {
   for (const Tensor& along_dim : coordinates) spacings.push_back(at_coordinates(along_dim));
   return spacings;
 }
-// A dim has its coordinates, or where those are None, its step.
+// Each dim uses its coordinates, or its step if the coordinates are None.
 std::vector<Spacing> spacings_of(const OptionalTensorList& coordinates, ScalarList steps,
                                  size_t count) {
   TORCH_CHECK(coordinates.size() == steps.size(), "gradient(): coordinates has ",
@@ -187,7 +190,7 @@ std::vector<Spacing> spacings_of(const OptionalTensorList& coordinates, ScalarLi
   return spacings;
 }
 
-// Every dim is checked before any is computed.
+// A whole call of `gradient`. Every dim is checked before any is computed.
 struct Gradient {
   Meta meta;
   std::vector<Spacing> spacings;
@@ -255,7 +258,8 @@ struct Gradient {
   }
 };
 
-// A composite has no meta function to refuse a call, so this raises the errors of one.
+// The condition for routing torch.gradient here. A composite has no meta function that could refuse
+// a call, so this makes the same checks and raises the same errors.
 bool if_a_valid_gradient(const Arguments& arguments) {
   const std::optional<at::DimVector> dims = arguments.dims();
   const auto check = [&](const auto& spacing) {

@@ -35,7 +35,8 @@ void check_dims(const Meta& meta, const EvenDims& along, size_t count) {
   }
 }
 
-// The kernel is for a GPU. Its tile has three axes, and one of them must be the results' fastest.
+// Whether one launch can serve all the dims. Only a GPU has that kernel. Its tile has three axes,
+// one of which must be the results' fastest.
 bool has_one_kernel(const EvenDims& along, at::TensorList results) {
   const Tensor& first = results[0];
   const auto is_dense = [&](int64_t dim) { return first.stride(dim) == 1; };
@@ -86,7 +87,8 @@ class EvenSlopes final : public Call {
   EvenDims along_;
 };
 
-// The transpose of EvenSlopes: the sum of each dim's transpose, each on a gradient of its own.
+// The transpose of EvenSlopes. It takes a gradient for each dim, applies that dim's transpose to
+// it, and sums the results.
 class EvenSlopesAdjoint final : public Adjoint {
  public:
   explicit EvenSlopesAdjoint(const Arguments& arguments) : Adjoint(arguments) {

@@ -1,4 +1,5 @@
-// `gradient` along two or three evenly spaced dims at once, which a GPU does from one read.
+// `gradient` along two or three evenly spaced dims at once. A GPU gives the derivatives along all
+// of them from one read of the input.
 #pragma once
 
 #include "glue/call/meta.h"
@@ -19,9 +20,10 @@ struct EvenDims {
     dims.push_back(dim), spacings.push_back(spacing);
   }
 
-  // The derivatives of a real floating tensor, through the dispatcher.
+  // Returns the derivatives of a real floating tensor along each dim, through the dispatcher.
   Results slopes(const Tensor& self) const;
-  // The same, written to ordinary tensors of its dtype.
+  // Writes the same derivatives straight to `results`, which must be ordinary tensors of self's
+  // dtype.
   void write_slopes(const Tensor& self, at::TensorList results) const;
 };
 

@@ -1,5 +1,6 @@
-// Numerical derivatives: the slope of the parabola through each point and its neighbours. They are
-// formed from differences of values, never from weighted values, so a constant gives exactly 0.
+// The stencils of `gradient`. They take three neighbouring values, and give the slope of the
+// parabola through them, or of a line at a first-order edge. The slope is formed from differences
+// of values, never from weighted values, so a constant gives exactly 0.
 #pragma once
 
 #include "core/stencil.h"
@@ -8,10 +9,12 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// The bit that holds the sign of a 64-bit integer, or none if it has none.
+// Returns the sign bit of a 64-bit integer, or 0 for uint64.
 constexpr uint64_t sign_bit_of(DType dtype) { return uint64_t{dtype != DType::UInt64} << 63; }
 
-// later - earlier, in floating point. Two 64-bit integers are subtracted exactly, a half at a time.
+// Returns later - earlier in floating point. For 64-bit integers, each 32-bit half is placed in the
+// mantissa of 2^52, so the halves are subtracted exactly and only their sum is rounded. Flipping
+// the sign bit first adds 2^63 to both numbers, which makes them unsigned.
 template <class T, class V>
 DIMWISE_INLINE auto distance(const V& later, const V& earlier, [[maybe_unused]] uint64_t sign) {
   if constexpr (std::is_same_v<T, int64_t>) {
@@ -24,7 +27,7 @@ DIMWISE_INLINE auto distance(const V& later, const V& earlier, [[maybe_unused]] 
   }
 }
 
-// Which three points each result reads. A first-order edge reads its outer point twice.
+// Says which three points each result reads. A first-order edge reads its outer point twice.
 template <class T>
 struct ThreePoints {
   using Element = T;
@@ -55,13 +58,14 @@ struct ThreePoints {
 template <class T>
 struct UniformGradient : ThreePoints<T> {
   using Side = None;
-  using Lane = std::conditional_t<has_narrow_runs<T>, float, ComputeType<T>>;
+  using Lane = std::conditional_t<sums_runs_in_float<T>, float, ComputeType<T>>;
   using Spacing = std::conditional_t<is_complex<T>, Complex128, double>;
 
   static constexpr bool kIsNarrow = is_one_of<T, Half, BFloat16, float>;
 
   Spacing spacing;
-  double inverse_width;  // 1 / (2 spacing), for types too narrow to show its rounding
+  // Types below float64 multiply by this, 1 / (2 spacing), since their results hide its rounding.
+  double inverse_width;
   float narrow_inverse_width = float(inverse_width);  // See GradientCall::suits_float32().
   float narrow_inverse_step = 2 * narrow_inverse_width;
 
@@ -69,7 +73,7 @@ struct UniformGradient : ThreePoints<T> {
 
   template <class V>
   DIMWISE_INLINE auto apply(int64_t i, const V (&x)[3]) const {
-    if constexpr (has_narrow_runs<T>) {
+    if constexpr (sums_runs_in_float<T>) {
       if (!this->is_edge(i) || this->is_periodic) return interior(x);
       if (this->edge_order == 1) return 2 * interior(x);  // Its outer taps are one step apart.
       const double wide[] = {x[0], x[1], x[2]};
@@ -81,8 +85,9 @@ struct UniformGradient : ThreePoints<T> {
 
   template <class V>
   DIMWISE_INLINE auto interior(const V (&x)[3]) const {
-    if constexpr (has_narrow_runs<T>) {
-      // A GPU rounds three times in float32. If the rise overflows, half of it does not.
+    if constexpr (sums_runs_in_float<T>) {
+      // A GPU computes in float32, with three roundings. If the difference overflows, half of it
+      // does not, so that is used instead.
       const float across = x[2] - x[0], half = mul_add(x[2], 0.5f, x[0] * -0.5f);
       return is_finite(across) ? across * narrow_inverse_width : half * narrow_inverse_step;
     } else {
@@ -109,6 +114,8 @@ struct UniformGradient : ThreePoints<T> {
       }
       if (this->edge_order == 1) return across / spacing;
       const auto left = this->rise(x[1], x[0]), right = this->rise(x[2], x[1]);
+      // At an end, the parabola's slope is (3 near - far) / (2 spacing), for the rises over the
+      // near and the far interval.
       across = i == 0 ? left * 3.0 - right : right * 3.0 - left;
     }
     return over_two_steps(across);
@@ -120,7 +127,8 @@ struct UnevenGradient : ThreePoints<T> {
   using Side = Coordinate;
   using Factor = std::conditional_t<is_complex<Side>, Complex128, double>;
   static constexpr int kSides = 3, kFactors = 5;
-  // For a type too narrow to show the rounding of a reciprocal. A GPU prepares for each element.
+  // Whether to multiply by a reciprocal instead of dividing. A float32 result hides the extra
+  // rounding. A GPU would gain nothing, since it calls prepare() for each element.
   static constexpr bool kInverts = std::is_same_v<T, float> && !kOnGpu;
 
   uint64_t side_sign;
@@ -134,7 +142,10 @@ struct UnevenGradient : ThreePoints<T> {
     return {GradientCall::kCoordinates, this->tap(i, k).position};
   }
 
-  // Inside, the two slopes are each weighted by the other's step, arranged to divide only once.
+  // At an inner point, the parabola's slope is the mean of the two intervals' slopes, each weighted
+  // by the other's width. For rises l and r over widths a and b, that is (b l / a + a r / b) / (a +
+  // b). With ratio = b / a it becomes (l ratio^2 + r) / (ratio (a + b)), which leaves one division
+  // for each element.
   template <class C, class F>
   DIMWISE_INLINE void prepare(int64_t /*i*/, const C (&at)[3], F (&factors)[kFactors]) const {
     auto& [width, left_step, right_step, left_weight, scale] = factors;
@@ -154,6 +165,8 @@ struct UnevenGradient : ThreePoints<T> {
       const auto mixed = left * left_weight + right;
       return kInverts ? mixed * scale : mixed / scale;
     }
+    // A parabola's slope is linear in the coordinate, and equals each interval's slope at that
+    // interval's midpoint. An edge extrapolates from the two midpoints.
     const auto left_slope = left / left_step, right_slope = right / right_step;
     const auto bend = right_slope - left_slope;
     return i == 0 ? left_slope - bend * (left_step / width)

@@ -88,7 +88,7 @@ template <class T>
 struct ExponentialGradient : GradientMap<T, 2> {
   template <class V>
   DIMWISE_INLINE V apply(const V (&parameters)[2], const V& x) const {
-    const V share = exp<is_double_precision<T>>(lead_of(x, -parameters[1]));
+    const V share = exp<is_double_precision<T>>(gap_to_lead(x, -parameters[1]));
     return keep_if(x > V(-kInfinity), this->times_slope(parameters[0], share));
   }
 };

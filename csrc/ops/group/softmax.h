@@ -16,7 +16,7 @@ namespace dimwise::DIMWISE_TARGET {
 // exp(x - lead), or 0 where x is -inf.
 template <class T, class V>
 DIMWISE_INLINE V exp_of_gap(const V& x, const V& lead) {
-  const V gap = lead_of(x, lead);
+  const V gap = gap_to_lead(x, lead);
   V result = exp<is_double_precision<T>>(gap);
   if constexpr (is_double_precision<T>) {
     // A gap of 700 is rounded by as much as 256 ulp of its exponential.
@@ -35,7 +35,7 @@ struct SoftmaxOfGroup : GradientMap<T, 2> {
   template <class V>
   DIMWISE_INLINE V apply(const V (&parameters)[2], const V& x) const {
     const auto& [lead, normaliser] = parameters;
-    if (takes_log) return select(x == V(-kInfinity), x, lead_of(x, lead)) - normaliser;
+    if (takes_log) return select(x == V(-kInfinity), x, gap_to_lead(x, lead)) - normaliser;
     return exp_of_gap<T>(x, lead) * normaliser;
   }
 };
@@ -71,7 +71,7 @@ struct SoftmaxTotals {
   // As in ExpSum, the lead changes only for a value that is ahead by more than 1.
   template <class V>
   DIMWISE_INLINE void merge(State<V>& state, State<V> later) const {
-    const MaskOf<V> overtakes = lead_of(later.lead, state.lead) > V(1);
+    const MaskOf<V> overtakes = gap_to_lead(later.lead, state.lead) > V(1);
     const V lead = select(overtakes, later.lead, state.lead);
     const V ratio = exp_of_gap<T>(select(overtakes, state.lead, later.lead), lead);
     const V mine = select(overtakes, ratio, V(1)), theirs = select(overtakes, V(1), ratio);

@@ -164,7 +164,7 @@ struct HigherMoment {
   using Lane = double;
   static constexpr bool kOrdered = false;
   template <class V>
-  using State = InRange<T, PowerSums<T, V, SkipsNan>, V, 4>;
+  using State = ScaledIfDouble<T, PowerSums<T, V, SkipsNan>, V, 4>;
 
   int order;
   bool bias;

@@ -24,7 +24,7 @@ inline int order_of(const Arguments& call) {
   return int(order);
 }
 
-inline Tensor finite_or_zero(const Tensor& x) { return replaced(x, is_wild(x), 0); }
+inline Tensor finite_or_zero(const Tensor& x) { return replaced(x, is_not_finite(x), 0); }
 
 // The statistic is gain * mean(z^order) - shift, for standardised values z. shape.h has the
 // formulas.

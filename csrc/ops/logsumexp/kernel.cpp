@@ -19,7 +19,7 @@ void run(const LogSumExpCall& call, const Plan& plan, Context& context) {
 
 void run(const SoftmaxCall& call, const Plan& plan, Context& context) {
   with_wide_type(ExponentTypes{}, call.dtype,
-                 [&]<class T>() { apply(Weighed<Softmax<T>>{}, plan, context); });
+                 [&]<class T>() { apply(TimesWeight<Softmax<T>>{}, plan, context); });
 }
 
 void run(const LogcumsumexpCall& call, const Plan& plan, Context& context) {

@@ -14,7 +14,7 @@ struct Softmax : MapOf<T, 3> {
   template <class V>
   DIMWISE_INLINE V apply(const V (&parameters)[3], const V& x) const {
     const auto& [lead, excess, slope] = parameters;
-    const V gap = lead_of(x, real(lead)) - excess;
+    const V gap = gap_to_lead(x, real(lead)) - excess;
     const auto has_no_effect = is_zero(slope) | (real(x) == Component<V>(-kInfinity));
     return zero_if(has_no_effect, exp<is_double_precision<T>>(gap) * slope);
   }

@@ -11,7 +11,7 @@ template <class Narrow>
 struct NarrowLogSums {
   Narrow lead, rest;
 
-  DIMWISE_INLINE Narrow value() const { return narrow_add_log1p(lead, rest); }
+  DIMWISE_INLINE Narrow value() const { return add_log1p_f32(lead, rest); }
 };
 
 template <class T>
@@ -25,7 +25,7 @@ struct RunningLogSumExp : LogSumExp<T> {
     if constexpr (is_double_precision<T>) {
       return Base::template finish<0, V>(state);
     } else {
-      return widened(narrow_add_log1p(narrowed(state.lead), narrowed(state.rest.high)), 0);
+      return widened(add_log1p_f32(narrowed(state.lead), narrowed(state.rest.high)), 0);
     }
   }
 
@@ -44,7 +44,7 @@ struct RunningLogSumExp : LogSumExp<T> {
     // replaced by 0 to avoid inf - inf. A NaN may take the fast path too, since it reaches the sum.
     const Narrow safe_x = zero_if((leads == Narrow(INFINITY)) & (x == leads), x);
     if (all((safe_x - leads < Narrow(1)) | is_nan(x))) {
-      const Narrow terms = narrow_exp(safe_x, leads);
+      const Narrow terms = scaled_exp_f32(safe_x, leads);
       const auto between = this->plus_narrow(state.rest.high, terms, 0);
       state.rest.high = this->plus_narrow(between, terms, 1);
       return {leads, narrowed(between, state.rest.high)};
@@ -59,27 +59,27 @@ struct RunningLogSumExp : LogSumExp<T> {
 #ifdef DIMWISE_GPU
 // For narrow types, a GPU thread steps through its stretch in float32, with no branch.
 template <class T>
-  requires has_narrow_runs<T>
+  requires sums_runs_in_float<T>
 struct RunningLogSumExp<T> : LogSumExp<T> {
   using Outputs = Types<T>;
   static constexpr double kIdentity = -kInfinity;
   static constexpr bool kIsSlow = false;
-  static constexpr auto kUnit = float(1 / kNarrowExpScale);
+  static constexpr auto kUnit = float(1 / kExpScaleF32);
 
   struct Cursor {
-    // `rest` is scaled by kNarrowExpScale, and so is its Kahan `compensation`.
+    // `rest` is scaled by kExpScaleF32, and so is its Kahan `compensation`.
     float lead, rest, compensation;
   };
 
   template <class V>
   DIMWISE_INLINE Cursor resume(const StateOf<LogSumExp<T>>& before) const {
-    return {float(before.lead), float(before.rest.high * kNarrowExpScale), 0};
+    return {float(before.lead), float(before.rest.high * kExpScaleF32), 0};
   }
   DIMWISE_INLINE void step(Cursor& cursor, double element) const {
     const auto x = float(element);
-    const float gap = lead_of(x, cursor.lead);
+    const float gap = gap_to_lead(x, cursor.lead);
     const bool overtakes = gap > 1;
-    const float term = narrow_exp(overtakes ? -gap : gap, 0.f);
+    const float term = scaled_exp_f32(overtakes ? -gap : gap, 0.f);
     const float due = term - cursor.compensation, sum = cursor.rest + due;
     cursor.lead = overtakes ? x : cursor.lead;
     cursor.compensation = overtakes ? 0 : (sum - cursor.rest) - due;
@@ -87,7 +87,7 @@ struct RunningLogSumExp<T> : LogSumExp<T> {
   }
   template <int, class V>
   DIMWISE_INLINE V read(const Cursor& cursor) const {
-    return narrow_add_log1p(cursor.lead, cursor.rest * kUnit);
+    return add_log1p_f32(cursor.lead, cursor.rest * kUnit);
   }
 
   static constexpr int kCheckpointNumbers = 2;
@@ -191,10 +191,10 @@ struct Shares : LogSumExp<T> {
     this->add(sum, x);
     const V unit = one / (one + sum.rest.value());
     cursor.own =
-        zero_if(real(x) == Component<V>(-kInfinity), exp<true>(lead_of(x, sum.lead)) * unit);
+        zero_if(real(x) == Component<V>(-kInfinity), exp<true>(gap_to_lead(x, sum.lead)) * unit);
     cursor.earlier = old_sum * unit;
     if (any(old_lead != sum.lead))
-      cursor.earlier = cursor.earlier * exp<true>(lead_of(old_lead, sum.lead));
+      cursor.earlier = cursor.earlier * exp<true>(gap_to_lead(old_lead, sum.lead));
   }
   template <int K, class V>
   DIMWISE_INLINE V read(const Cursor<V>& cursor) const {

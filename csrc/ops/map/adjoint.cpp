@@ -1,4 +1,5 @@
-// The adjoint ops that sums, variances and the 2-norm share. See maps.h.
+// The adjoint ops that sums, variances and the 2-norm share. Each takes elements and coefficients
+// for each slice, and applies one of the maps in maps.h.
 #include "glue/autograd/adjoint.h"
 
 #include <ATen/ExpandUtils.h>
@@ -17,12 +18,13 @@ Tensor per_unit(const Arguments& call, const Tensor& distance) {
   return call.tensor("unit").defined() ? distance / call.tensor("unit") : distance;
 }
 
-// Where a weight of 0, or the op's rule for NaN, hides an element that is not finite.
+// Marks the elements that are not finite but had no effect, because their weight is 0 or the op
+// skips NaN. The result is undefined if there can be none.
 Tensor is_hidden(const Arguments& call, const Tensor& weights) {
   const Tensor& x = call.self();
   Tensor is_skipped = call.skips_nan() ? x.isnan() : Tensor();
   if (!weights.defined()) return is_skipped;
-  const Tensor is_weightless = wide(weights).eq(0).logical_and(is_wild(x));
+  const Tensor is_weightless = wide(weights).eq(0).logical_and(is_not_finite(x));
   return is_skipped.defined() ? is_weightless.logical_or(is_skipped) : is_weightless;
 }
 
@@ -57,7 +59,7 @@ class AffineAdjoint final : public Adjoint {
     const Tensor hidden = is_hidden(call, weights);
     Tensor x = hidden.defined() ? replaced(wide(call.self()), hidden, 0) : wide(call.self());
     x = per_unit(call, distance_from_centre(call, x));
-    x = replaced(x, slope.eq(0).logical_and(is_wild(x)), 0);
+    x = replaced(x, slope.eq(0).logical_and(is_not_finite(x)), 0);
     Tensor value = plus(x * slope, call.tensor("offset"));
     if (weights.defined()) value = times_or_zero(value, wide(weights));
     return without_skipped(call, value);
@@ -80,8 +82,8 @@ class AffineAdjoint final : public Adjoint {
   }
 };
 
-// Summed to the shape of the weights. With factors, it gains by_factor times those, and all is
-// multiplied by them.
+// Gives the Quadratic map of maps.h, summed to the shape of the weights. With `factors`, each term
+// gains by_factor * factors, and is then multiplied by the factors.
 class QuadraticAdjoint final : public Adjoint {
  public:
   explicit QuadraticAdjoint(const Arguments& arguments) : Adjoint(arguments) {
@@ -139,6 +141,7 @@ class QuadraticAdjoint final : public Adjoint {
     return !call["factors"].isNone() || narrowing_dtype(call);
   }
 
+  // Computes a call that has factors or a narrowing dtype from calls that have neither.
   static Tensor by_plain_calls(const Arguments& call) {
     const Tensor x = as_narrowed(call, call.self());
     const Tensor weights = wide(with_rank(call.tensor("weights"), x.dim()));
@@ -148,7 +151,7 @@ class QuadraticAdjoint final : public Adjoint {
       return adjoint("_quadratic", {x, joint, call["centre"], call["residual"], call["unit"], c0,
                                     c1, c2, call.skips_nan()});
     };
-    if (factors.defined()) factors = at::where(weights.eq(0) & is_wild(factors), 0, factors);
+    if (factors.defined()) factors = at::where(weights.eq(0) & is_not_finite(factors), 0, factors);
     Tensor terms = plain(call["c0"], call["c1"], call["c2"]);
     if (!call["by_weight"].isNone())
       terms = terms + joint_weights(plain(call["by_weight"], {}, {}), weights);
@@ -157,8 +160,10 @@ class QuadraticAdjoint final : public Adjoint {
     return at::sum_to(joint_weights(terms, factors), weights.sym_sizes());
   }
 
-  // What a plain sum needs, unless a weight of 0 hides an element that is not finite. That shows in
-  // the result, which only a CPU can look at without waiting.
+  // Tries to compute the result as a weighted sum of the elements, which is all that the gradient
+  // of a plain sum's weights needs. That is wrong if a weight of 0 hides an element that is not
+  // finite, so this returns false unless the result is finite. Only the CPU can check that without
+  // waiting for a device.
   bool as_weighted_sum(const Tensor& result) const {
     const Tensor& slope = call.tensor("c1");
     if (!self().is_cpu() || !self().is_floating_point() || call.skips_nan() || !slope.defined() ||

@@ -9,10 +9,11 @@ namespace dimwise {
 struct SpreadOptions {
   bool is_spread = false;  // If false, the map is given the coefficients themselves.
   bool takes_root = false;
-  double count = 1, freedom = 1;  // Every slice has these, if the map has no parameters for them.
-  double correction = 0;          // It is 0 unless the weights are aweights.
+  double count = 1, freedom = 1;  // These serve all slices if the map has no parameters for them.
+  double correction = 0;          // The maps read this only if `is_analytic`.
   bool is_analytic = false;
-  bool of_counts = false;  // With both kinds of weights, the gradient is that of the counts.
+  // With both kinds of weights, this asks for the gradient of the counts, not of the aweights.
+  bool of_counts = false;
 };
 
 struct MapCall {
@@ -30,7 +31,7 @@ struct MapCall {
   DType dtype;
   Kind kind;
   bool skips_nan = false;
-  // The map has no term of its own degree: an affine map no slope, and a quadratic one only c1.
+  // Whether the map lacks terms: an affine map then has no slope, and a quadratic one has only c1.
   bool is_degenerate = false;
   SpreadOptions spread{};
   Narrowing narrowing{};     // only on a GPU

@@ -36,7 +36,7 @@ void run(const MapCall& call, const Plan& plan, Context& context) {
     if (call.kind == MapCall::CountedAffine)
       return apply(CountedAffine<T>{{{}, settings}}, plan, context);
     if (call.kind != MapCall::Affine) return apply(Multiple<T>{}, plan, context);
-    apply(Weighed<Affine<T>>{{{}, settings}}, plan, context);
+    apply(TimesWeight<Affine<T>>{{{}, settings}}, plan, context);
   });
 }
 

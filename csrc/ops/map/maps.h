@@ -1,5 +1,8 @@
-// The maps that several families' derivatives share. For the types below float64 they divide once
-// for each slice, in prepare(), since those quotients stay within the range of float64.
+// The maps that several families' derivatives share. Each takes an element and its slice's
+// parameters, and gives one term of a gradient.
+//
+// For types below float64 they divide once for each slice, in prepare(), and multiply each element
+// by the quotient. For float64 such a quotient could leave the range, so they divide each element.
 #pragma once
 
 #include "core/map.h"
@@ -41,7 +44,8 @@ struct Multiple : MapOf<T, 1> {
   }
 };
 
-// The multiple of a mask needs no wide lanes, since rounding the slope is its only arithmetic.
+// A multiple of a mask is the slope or 0. Its only arithmetic is rounding the slope, so float32
+// lanes are enough.
 template <class T>
 struct MultipleOfMask : Multiple<T> {
   using Lane = float;
@@ -60,18 +64,18 @@ struct MapSettings {
     using Real = Component<V>;
     slope = from_real<V>(times_or_zero(real(slope), Real(spread.takes_root ? 1 : 2) / freedom));
     offset = zero_if(is_zero(offset), offset / count);
-    flatten_constants(unit, slope);
+    zero_slope_if_constant(unit, slope);
   }
-  // A constant's deviation has no derivative, and gets 0 as in torch.
+  // The deviation of a constant slice has no derivative, so its gradient is 0, as in torch.
   template <class V>
-  DIMWISE_INLINE static void flatten_constants(V& unit, V& slope) {
+  DIMWISE_INLINE static void zero_slope_if_constant(V& unit, V& slope) {
     slope = zero_if(is_zero(unit), slope);
     unit = select(is_zero(unit), constant<V>(1), unit);
   }
 };
 
-// (x - centre - residual) / unit * slope + offset, with the parameters in that order. A slope of 0
-// ignores x, whatever it is.
+// Gives (x - centre - residual) / unit * slope + offset, with the parameters in that order. If the
+// slope is 0 the result is the offset, whatever x is.
 template <class T, int Count = 5>
 struct Affine : MapOf<T, Count> {
   MapSettings settings;
@@ -86,7 +90,7 @@ struct Affine : MapOf<T, Count> {
     } else if (spread.is_spread) {
       slope = from_real<V>(real(slope) * Real((spread.takes_root ? 1 : 2) / spread.freedom));
       if (!all(is_zero(offset))) offset = offset / Real(spread.count);
-      settings.flatten_constants(unit, slope);
+      settings.zero_slope_if_constant(unit, slope);
     }
     if constexpr (!is_double_precision<T>) unit = slope / unit;
   }
@@ -104,9 +108,10 @@ struct Affine : MapOf<T, Count> {
   }
 };
 
-// The gradient of the elements of a variance or a mean whose slices differ in their count. Three
-// more parameters give the count, the freedom and the scale of the weights that those two are in.
-// The second operand is the weight, and the third the count of an element that has an aweight.
+// Gives the gradient of the elements of a variance or a mean whose slices differ in their count. It
+// has three more parameters than Affine: the count, the freedom (the variance's divisor), and the
+// scale by which the weights in those two were multiplied. The second operand is an element's
+// weight. With both kinds of weights, the second is its aweight and the third its count.
 template <class T>
 struct CountedAffine : Affine<T, 8> {
   using Affine<T, 8>::apply;
@@ -174,8 +179,10 @@ struct Quadratic : MapOf<T, 8> {
     }
   }
 
-  // An element weighs its aweight times its count, so each is a factor of the other's derivative.
-  // The sum of squared weights has the aweight twice and the count once, which halves `by_weight`.
+  // This form is for both kinds of weights. An element's weight is its aweight times its count, so
+  // the derivative with respect to either has the other as a factor. The divisor's sum of count *
+  // aweight^2 is quadratic in the aweight but linear in the count, so `by_weight` is halved for a
+  // count.
   template <class V>
   DIMWISE_INLINE V apply(const V (&parameters)[8], const V& x, const V& aweight,
                          const V& count) const {
@@ -200,7 +207,8 @@ struct Quadratic : MapOf<T, 8> {
       value = value + c0 + times_or_zero(from_real<V>(real(z * conjugate(z))), c2) +
               times_or_zero(weight, by_weight);
     }
-    // A weight of 0 that hides an element that is not finite cannot move, so it gets 0.
+    // If a weight of 0 hides an element that is not finite, any change of that weight would make
+    // the result not finite. There is no derivative, so the gradient is 0.
     const V shown = zero_if(is_weightless & is_nan(x - x), value);
     return settings.skips_nan ? zero_if(is_nan(x), shown) : shown;
   }

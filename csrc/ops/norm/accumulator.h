@@ -1,4 +1,5 @@
-// Norms. Those of small whole orders need only products, and the others are sums of exponentials.
+// Accumulators that reduce elements to a p-norm in float64. Small whole orders sum plain powers.
+// Other orders sum exponentials relative to the largest term, which cannot overflow.
 #pragma once
 
 #include "stats/exp_sum.h"
@@ -20,7 +21,7 @@ struct PowerSum {
       block.for_range(first, end, [&](int chain, int i) {
         const V x = block(i);
         if constexpr (Order == 1) {
-          powers[chain] = add_on_multiplier(powers[chain], abs(x));
+          powers[chain] = add_by_fma(powers[chain], abs(x));
         } else if constexpr (is_complex<V>) {
           powers[chain] = powers[chain] + mul_add(x.re, x.re, x.im * x.im);
         } else {
@@ -43,7 +44,7 @@ struct Norm {
   static constexpr bool kOrdered = false, kIsCommon = Order == 2;
   template <class V>
   using State = std::conditional_t<Order == 1, Unscaled<PowerSum<T, V, 1>, Component<V>>,
-                                   InRange<T, PowerSum<T, V, 2>, Component<V>>>;
+                                   ScaledIfDouble<T, PowerSum<T, V, 2>, Component<V>>>;
 
   template <class V>
   DIMWISE_INLINE State<V> empty() const {
@@ -64,6 +65,7 @@ struct Norm {
   }
 };
 
+// The Measure with which ExpSum adds up |x|^order.
 struct Powers {
   template <class V>
   using Term = Component<V>;
@@ -80,7 +82,8 @@ struct Powers {
     return order > 0 ? max(a, b) : min(a, b);
   }
 
-  // order log(x / lead). Exponents are subtracted apart, since the ratio may be out of range.
+  // Returns order * log(x / lead). The ratio may be out of range, so the mantissas are divided and
+  // the exponents subtracted.
   template <class V>
   DIMWISE_INLINE V gap(const V& x, const V& lead) const {
     const Unbounded<V> above = Unbounded<V>::of(x), below = Unbounded<V>::of(lead);
@@ -101,20 +104,21 @@ struct PowerNorm : ExpSum<T, Powers> {
   template <int, class V, class S>
   DIMWISE_INLINE Component<V> finish(const S& state) const {
     using Real = Component<V>;
-    // In halves, since a tiny lead can make up for a factor that is out of range.
+    // The norm is lead * exp(excess / order). The exponential is applied in two halves, since it
+    // may overflow although its product with a tiny lead does not.
     const Real half = exp<true>(min(Real(709), this->excess(state) * 0.5 / this->measure.order));
     return state.lead * half * half;
   }
 };
 
-// For float32, whose powers up to this order stay in the range of float64.
+// The powers of a float32 up to this order stay within the range of float64.
 inline constexpr int kMostWholeOrder = 6;
 
 DIMWISE_INLINE bool is_small_and_whole(double order) {
   return 2 < order && order <= kMostWholeOrder && order == int(order);
 }
 
-// For an order from 1 to 4.
+// Returns x^order, for an order from 1 to 4.
 template <class V>
 DIMWISE_INLINE V small_power(const V& x, int order) {
   const V low = order & 1 ? x : x * x;

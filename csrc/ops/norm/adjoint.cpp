@@ -1,4 +1,5 @@
-// The gradient of a norm, and of normalize. See map.h.
+// The adjoint op of a norm and of normalize. It takes the input, its norms and their gradient, and
+// gives the gradient of the input. map.h has its kernel.
 #include "glue/autograd/adjoint.h"
 
 #include <ATen/ops/where.h>
@@ -6,7 +7,8 @@
 namespace dimwise {
 namespace {
 
-// Zeros, and a norm of 0, get 0 as in torch. `direct` over `divisor` is added to the gradient.
+// An element of 0, or a slice whose norm is 0, gets a gradient of 0, as in torch. If `direct` is
+// given, direct / divisor is added to the gradient.
 //
 // With `eps` the op is the adjoint of y = x / max(norm, eps). `direct` is then y's gradient, and
 // `grad` its dot product with x, so that the norm's gradient is -grad / norm^2.
@@ -30,8 +32,8 @@ class NormAdjoint final : public Adjoint {
 
   void run(at::TensorList results) const override {
     const double order = call.order();
-    if (order == 2 && call["direct"].isNone() &&
-        call["eps"].isNone()) {  // as for a deviation about 0, with a divisor of 1
+    // A 2-norm is a standard deviation about 0 with a divisor of 1, so it shares that map.
+    if (order == 2 && call["direct"].isNone() && call["eps"].isNone()) {
       const Tensor none;
       return MapPlan(self(), {}, {none, none, call.tensor("norm"), call.tensor("grad")}, results[0])
           .run<MapCall>(MapCall::Affine, false, false, SpreadOptions{true, true});

@@ -1,4 +1,5 @@
-// Norms. Those of order 0 are counts, and those of infinite order are extremes.
+// The calls for a norm and for its gradient. A norm of order 0 runs the kernel of a count instead,
+// and one of infinite order the kernel of an extreme.
 #pragma once
 
 #include "core/context.h"
@@ -10,7 +11,7 @@ struct NormCall {
   double order;
 };
 
-// A map: its gradient.
+// Runs the NormGradient map. If `normalizes`, it gives the gradient of x / max(norm, eps).
 struct NormGradientCall {
   DType dtype;
   double order;

@@ -1,4 +1,5 @@
-// Derivatives of the norms and normalize.
+// The derivative formulas of the norms and of normalize. All go through _norm_adjoint, with norms
+// in float64.
 #include <ATen/ops/imag.h>
 #include <ATen/ops/real.h>
 
@@ -19,7 +20,8 @@ Results saving_norm(const Arguments& call) {
                 {call["self"], call.order(), call["dim"], call["keepdim"], call["dtype"]});
 }
 
-// `norm`, `grad` and `ties` broadcast to the input. A norm of 0 gets 0, as in torch.
+// `norm`, `grad` and `ties` must broadcast to the input. A slice whose norm is 0 gets 0, as in
+// torch.
 Tensor norm_gradient(const Record& call, const Slices& slices, const Tensor& norm,
                      const Tensor& grad, const Tensor& ties = {}) {
   return adjoint("_norm_adjoint",
@@ -29,8 +31,10 @@ Tensor norm_gradient(const Record& call, const Slices& slices, const Tensor& nor
 ByArgument norm_backward(const Record& call, const Results& grads) {
   const Slices slices(call);
   const Tensor grad = slices.spread(grads[0]);
-  const Tensor norm = has_order(call) ? slices.spread(call.results[0]) : grad;  // 0 ignores it
-  // Without the ties, the adjoint op finds the extreme again.
+  // Order 0 saves no norm, and its gradient reads none, so any tensor can stand in.
+  const Tensor norm = has_order(call) ? slices.spread(call.results[0]) : grad;
+  // If the count of ties is left out, the adjoint op finds the extreme again. That is needed while
+  // tracing; see is_being_traced().
   const Tensor ties =
       call.results.size() > 1 && !is_being_traced() ? slices.spread(call.results[1]) : Tensor();
   return {{"self", norm_gradient(call, slices, norm, grad, ties)}};
@@ -60,7 +64,8 @@ Results normalize_forward(const Record& given, const ByArgument& tangents) {
   Record call = given;
   call.unrounded = true;
   const Slices slices(call);
-  // The result is x / divisor, where the divisor follows the norm unless eps has taken over.
+  // The result is x / divisor, with divisor = max(norm, eps). Its tangent is (dx - x / divisor *
+  // growth) / divisor, where `growth` is the norm's tangent, or 0 if the norm is below eps.
   const Tensor norm = unrounded_norm(call, true), divisor = norm.clamp_min(call.real("eps")),
                is_clamped = norm.lt(call.real("eps"));
   const Tensor tangent = wide(tangents["self"]);

@@ -1,5 +1,5 @@
-// The kernels of norms: each takes a call from call.h, chooses the code for its dtype, and runs an
-// engine.
+// The kernels of norms: a reduction of each slice to its norm, by the cheapest accumulator for the
+// order, and the map that gives the gradient.
 #include "ops/engines.h"
 #include "ops/norm/accumulator.h"
 #include "ops/norm/call.h"

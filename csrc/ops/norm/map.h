@@ -1,4 +1,5 @@
-// The gradient of a norm.
+// The map for the gradient of a norm. It takes an element, its slice's norm and that norm's
+// gradient, and gives the element's gradient.
 #pragma once
 
 #include "core/map.h"
@@ -7,8 +8,9 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// sgn(x) (|x| / norm)^(order - 1) * slope, plus the second operand over `divisor`. For an infinite
-// order, the `ties` that are as large as the norm share the slope.
+// Gives sgn(x) (|x| / norm)^(order - 1) * slope, which follows from differentiating norm^order =
+// sum |x|^order. A second operand is divided by `divisor` and added. For an infinite order, the
+// elements whose magnitude equals the norm share the slope equally, and `ties` counts them.
 template <class T>
 struct NormGradient : MapOf<T, 4> {
   NormGradientCall call;
@@ -28,7 +30,7 @@ struct NormGradient : MapOf<T, 4> {
     if (order != 1) slope = zero_if(is_zero(norm), slope);
     if constexpr (!is_double_precision<T>) {
       divisor = V(1) / divisor;
-      ties = V(1) / norm;  // which has served
+      ties = V(1) / norm;  // `ties` is no longer needed, so its slot holds the inverse of the norm.
     }
   }
 

@@ -1,4 +1,5 @@
-// vector_norm, norm and normalize.
+// Defines vector_norm and norm, which reduce each slice to its norm, their private forms for
+// autograd, and normalize, which divides each slice by its norm.
 #include "ops/count/op.h"
 
 #include <ATen/ops/linalg_vector_norm.h>
@@ -113,7 +114,8 @@ class Normalize final : public Norm {
   double least_;
 };
 
-// torch's derivative of these looks for the result among its own, differently rounded, moduli.
+// A complex norm of infinite order is not routed here. torch's derivative would search for the
+// result among its own moduli, which are rounded differently.
 bool unless_a_complex_extreme(const Arguments& call) {
   return if_real(call) || !std::isinf(call.order());
 }
@@ -151,7 +153,8 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .results = {"rounded", "norm"},
              .is_private = true},
             describe_as<Norm>(Precision::Saving));
-  // For an infinite order. It also counts the elements that are as large as the norm.
+  // This saving op is for an infinite order. It also counts the elements whose magnitude equals the
+  // norm.
   define_op(library,
             {.name = "_saving_extreme_norm",
              .arguments = "Tensor self, Scalar? ord=None, " + rest,

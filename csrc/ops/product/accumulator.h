@@ -1,4 +1,5 @@
-// Products, which overflow or underflow only if the result does.
+// The accumulator that reduces elements to their product. A floating product is held as a mantissa
+// and an exponent, so it overflows or underflows only if the result does.
 #pragma once
 
 #include "core/accumulator.h"
@@ -44,13 +45,14 @@ struct Product {
       state = product[0] * product[1];
     } else {
       S plain = state;
-      auto is_exact = is_nan(Component<V>(0));  // in no lane
-      if (!skips_nan) is_exact = add_plainly(plain, block);
+      auto is_exact = is_nan(Component<V>(0));  // false in every lane
+      if (!skips_nan) is_exact = try_plain_product(plain, block);
       if (!all(is_exact)) [[unlikely]] {
         if (!skips_nan)
-          is_exact = is_exact | is_decided(plain.mantissa, state.mantissa, block.again());
+          is_exact = is_exact | has_special_factor(plain.mantissa, state.mantissa, block.again());
         if (!all(is_exact))
-          add_with_care(state, block.map([own = *this](const V& x) { return own.counted(x); }));
+          add_and_renormalise(state,
+                              block.map([own = *this](const V& x) { return own.counted(x); }));
       }
       state = {select(is_exact, plain.mantissa, state.mantissa),
                select(is_exact, plain.exponent, state.exponent)};
@@ -72,10 +74,12 @@ struct Product {
     }
   }
 
-  // Fails in lanes where a partial product overflowed, which shows at the end, or came near losing
-  // digits. The mantissa stays within 2^400 of 1, which leaves room for another, or for a group.
+  // Multiplies a block into the mantissa with plain arithmetic, and returns the lanes in which that
+  // is accurate. It fails where a partial product overflowed, which still shows at the end, or came
+  // close to underflowing. A mantissa that passes is within a factor of 2^400 of 1, so it can be
+  // multiplied by another such mantissa, or by kGroup factors.
   template <class S, class Block>
-  DIMWISE_INLINE static auto add_plainly(S& state, const Block& block) {
+  DIMWISE_INLINE static auto try_plain_product(S& state, const Block& block) {
     using V = decltype(block(0));
     using Real = Component<V>;
     V product[] = {state.mantissa, constant<V>(1)};
@@ -99,12 +103,14 @@ struct Product {
     return skips_nan ? select(is_nan(x), constant<V>(1), x) : x;
   }
 
-  // Four narrow factors stay in range together.
+  // The product of four factors below float64 stays within the range of float64.
   static constexpr int kGroup = is_double_precision<T> ? 1 : 4;
 
-  // Whether a plain product is 0, infinite or NaN because a factor is, and not for want of range.
+  // Whether a plain product is 0, infinite or NaN because one of its factors is, rather than by
+  // underflow or overflow. Such a product need not be redone.
   template <class V, class Block>
-  DIMWISE_INLINE static auto is_decided(const V& product, const V& before, const Block& block) {
+  DIMWISE_INLINE static auto has_special_factor(const V& product, const V& before,
+                                                const Block& block) {
     if constexpr (is_complex<V>) {
       return false;
     } else {
@@ -118,8 +124,9 @@ struct Product {
     }
   }
 
+  // The slow path, which moves the exponent out of the mantissa after every kGroup factors.
   template <class S, class Block>
-  DIMWISE_INLINE static void add_with_care(S& state, const Block& block) {
+  DIMWISE_INLINE static void add_and_renormalise(S& state, const Block& block) {
     DIMWISE_NO_UNROLL
     for (int first = 0; first < block.length; first += kGroup) {
       if (first % kElementsPerPrefetch == 0) block.prefetch();

@@ -1,4 +1,5 @@
-// The gradients of products and running products. See others.h.
+// The adjoint ops of prod and cumprod. They take the input and the gradient of the result, and give
+// the gradient of the input. others.h has the kernels for prod.
 #include <ATen/ops/where.h>
 
 #include "ops/product/linearised.h"
@@ -6,7 +7,8 @@
 namespace dimwise {
 namespace {
 
-// grad times the product of the other elements, with no division: the last result of a cumprod.
+// Returns grad times the product of the other elements of each slice, without dividing. A product
+// is the last result of a cumprod, so this applies the adjoint of cumprod, one dim at a time.
 Tensor times_others(const Tensor& x, at::IntArrayRef dims, const Tensor& grad) {
   if (dims.empty()) return grad;
   const int64_t dim = dims[0];
@@ -27,8 +29,8 @@ class ProductAdjoint final : public Adjoint {
   static Tensor expand(const Arguments& call) {
     const Tensor x = elements_of(call, 1), grad = wide(call.tensor("grad"));
     const at::DimVector dims = dims_of(call);
-    // Partial products can leave even float64's range. Where the whole is inside it, dividing is
-    // safe.
+    // Partial products can leave even float64's range. So where the whole product is within that
+    // range, this divides it by each element, and only elsewhere does it scan.
     const Tensor whole = dimwise::prod(x, dims, true, widest_dtype(x.scalar_type())),
                  size = whole.abs();
     const Tensor is_extreme = size.ge(0x1p-1022).logical_and(size.le(0x1p1023)).logical_not();
@@ -38,13 +40,14 @@ class ProductAdjoint final : public Adjoint {
     // As in the kernel, a zero among the other factors wins over an infinity or a NaN.
     const Tensor is_zero = x.eq(0).to(at::kLong);
     const Tensor has_other_zero = dimwise::sum(is_zero, dims, true).gt(is_zero);
-    scanned = replaced(scanned, has_other_zero.logical_and(is_wild(scanned)), 0);
+    scanned = replaced(scanned, has_other_zero.logical_and(is_not_finite(scanned)), 0);
     return without_skipped(call, at::where(is_extreme, scanned, times_or_zero(divided, grad)));
   }
 
   void run(at::TensorList results) const override {
     const bool narrows = narrowing_dtype(call).has_value();
-    // The gradient's memory holds the narrowed factors, and a GPU's map can write over its input.
+    // The narrowed factors are stored in the gradient's memory. A GPU's map can then overwrite them
+    // in place, while the CPU narrows each piece again.
     const bool is_in_place = narrows && !self().is_cpu();
     if (is_in_place) {
       MapPlan(self(), {}, {Tensor()}, results[0])
@@ -72,8 +75,9 @@ class ProductAdjoint final : public Adjoint {
   }
 };
 
-// The gradient for a backward pass that builds a graph. The expansion's running products can leave
-// the range where the kernel's do not, so it gives only the derivatives, and the kernel the values.
+// Gives the gradient in a backward pass that builds a graph. The expansion's running products can
+// leave the range where the kernel's do not. So the values come from the kernel, and only their
+// derivatives from the expansion.
 Results differentiable_product_adjoint(const Arguments& call) {
   Stack constants = call.values().vec();
   for (c10::IValue& value : constants) {
@@ -81,8 +85,8 @@ Results differentiable_product_adjoint(const Arguments& call) {
   }
   const Tensor values = call_op(call.op(), std::move(constants))[0];
   const Tensor expanded = call.traits().decomposition(call)[0];
-  const Tensor tame = replaced(expanded, is_wild(expanded), 0);
-  return {at::where(expanded.eq(values), expanded, values + (tame - tame.detach()))};
+  const Tensor finite = replaced(expanded, is_not_finite(expanded), 0);
+  return {at::where(expanded.eq(values), expanded, values + (finite - finite.detach()))};
 }
 
 }  // namespace

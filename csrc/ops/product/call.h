@@ -1,4 +1,4 @@
-// Products.
+// The calls for products, running products and their gradients.
 #pragma once
 
 #include "core/context.h"
@@ -11,11 +11,11 @@ struct ProductCall {
   bool skips_nan = false;
 };
 
-// The two passes of its gradient, a reduction and a map. See others.h.
+// The gradient of a product takes two passes: this reduction, and the map below. See others.h.
 struct FactorsCall {
   DType dtype;
   bool skips_nan = false;
-  bool gives_product = false;  // and not its mantissa, as the first result
+  bool gives_product = false;  // If false, the first result is the product's mantissa.
 };
 
 struct TimesOthersCall {
@@ -28,7 +28,7 @@ struct CumprodCall {
   ScanOptions options{};
 };
 
-// Its gradient, on a GPU.
+// Gives the gradient of a running product on a GPU.
 struct CumprodGradientCall {
   DType dtype;
   ScanAdjointOptions options;

@@ -1,4 +1,5 @@
-// Derivatives of products and running products.
+// The derivative formulas of prod, cumprod and their forms that skip NaN, and the choice of when
+// forward saves statistics for them.
 #include "ops/product/linearised.h"
 
 namespace dimwise {
@@ -13,7 +14,8 @@ ByArgument prod_backward(const Record& call, const Results& grads) {
   return {{"self", adjoint("_prod_adjoint", std::move(arguments))}};
 }
 
-// On the CPU, the pass that counts factors is slower than a plain product, so backward makes it.
+// Whether forward should count the zeros, infinities and NaN for backward. On the CPU that pass is
+// slower than a plain product, so it is left to backward.
 bool saves_factors(const Arguments& call) {
   const Tensor& x = call.self();
   return !x.is_cpu() && x.is_floating_point() && !narrowing_dtype(call) &&

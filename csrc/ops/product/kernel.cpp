@@ -1,5 +1,5 @@
-// The kernels of products: each takes a call from call.h, chooses the code for its dtype, and runs
-// an engine.
+// The kernels of products: the reduction for prod, the reduction and the map for its gradient, the
+// scan for cumprod, and a GPU's kernel for that scan's gradient.
 #include "ops/gpu_adjoint.h"
 #include "ops/product/call.h"
 #include "ops/product/others.h"

@@ -1,11 +1,12 @@
-// The tangent of a running product, for ScanAdjoint.
+// Gives ScanAdjoint the coefficients of the recurrence that a running product's tangent obeys.
 #pragma once
 
 #include "glue/autograd/scan_adjoint.h"
 
 namespace dimwise {
 
-// A factor carries the earlier tangent on, and its own is scaled by the product before it.
+// Differentiating y[t] = y[t-1] x[t] gives dy[t] = x[t] dy[t-1] + y[t-1] dx[t]. So `a` is the
+// input, and `scale` is its exclusive running product.
 struct LinearisedCumprod {
   static constexpr int kFound = 1, kNumbers = 1;
   static constexpr const char* kCheckpointed = "_saving_cumprod";

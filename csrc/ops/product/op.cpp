@@ -1,4 +1,5 @@
-// prod, cumprod, and their forms that skip NaN.
+// Defines prod, which reduces each slice to its product, cumprod, which gives the running products
+// along a dim, their forms that skip NaN, and their saving ops.
 #include "ops/count/op.h"
 
 #include "glue/call/arithmetic.h"
@@ -50,7 +51,8 @@ Results cumprod_and_checkpoints(const Arguments& call) {
       call, {products, as_checkpoints(line, LinearisedCumprod::linearise(call, line).scale)});
 }
 
-// torch carries these types in 64 bits too.
+// torch's scan also accumulates these dtypes in 64 bits, so it is as accurate, and may take the
+// call where it is faster.
 bool unless_an_exact_loop_is_faster(const Arguments& call) {
   const at::ScalarType dtype = call.self().scalar_type();
   const bool is_wide = dtype == at::kLong || dtype == at::kDouble;
@@ -75,7 +77,8 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .skips_nan = true,
              .out_sets_dtype = true},
             describe_as<Product>());
-  // It also gives the product of the ordinary factors, and counts the others. See others.h.
+  // This saving op also gives the product of the finite nonzero factors, and counts the other
+  // factors. See others.h.
   define_op(library,
             {.name = "_saving_prod",
              .arguments = kArithmeticArguments + ", bool skip_nan=False",

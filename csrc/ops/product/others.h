@@ -1,5 +1,9 @@
-// The gradient of a product is the product of the other factors. That comes from a division, once
-// the factors that cannot be divided out again have been counted apart.
+// The two kernels of a product's gradient. An element's gradient is the product of the other
+// factors, times the incoming gradient.
+//
+// Dividing the whole product by the element gives that, unless a factor is 0, infinite or NaN. So a
+// reduction multiplies only the ordinary factors and counts the special ones, and a map then takes
+// each element out of that product or of those counts.
 #pragma once
 
 #include "core/map.h"
@@ -12,16 +16,16 @@ template <class V>
 struct Factor {
   using Real = Component<V>;
 
-  V ordinary;  // just the sign of a zero or an infinity
+  V ordinary;  // the factor itself, or just the sign of a zero or an infinity
   Real zeros, infinities, nans;
 
   DIMWISE_INLINE Factor(const V& x, bool skips_nan) {
     const Real one(1);
-    const auto is_wild = is_nan(x - x);
-    ordinary = select(is_wild | is_zero(x), constant<V>(1), x);
+    const auto is_not_finite = is_nan(x - x);
+    ordinary = select(is_not_finite | is_zero(x), constant<V>(1), x);
     zeros = keep_if(is_zero(x), one);
     nans = keep_if(is_nan(x), Real(skips_nan ? 0 : 1));
-    infinities = zero_if(is_nan(x), keep_if(is_wild, one));
+    infinities = zero_if(is_nan(x), keep_if(is_not_finite, one));
     if constexpr (is_complex<V>) {
       nans = nans + infinities;
     } else {
@@ -30,8 +34,8 @@ struct Factor {
   }
 };
 
-// Gives the product. Its further statistics are the parameters of TimesOthers, but for the
-// gradient.
+// The reduction. Its first result is the product or its mantissa. Its further statistics are the
+// first five parameters of TimesOthers: the mantissa, the exponent and the three counts.
 template <class T>
 struct Factors {
   using Inputs = Types<T>;
@@ -57,8 +61,8 @@ struct Factors {
   DIMWISE_INLINE void add_block(State<V>& state, const Block& block) const {
     Unbounded<V> plain = state.product;
     // nanprod multiplies its factors one by one, and its result should round the same way here.
-    auto is_exact = is_nan(Component<V>(0));  // in no lane
-    if (!(skips_nan && gives_product)) is_exact = Product<T>::add_plainly(plain, block);
+    auto is_exact = is_nan(Component<V>(0));  // false in every lane
+    if (!(skips_nan && gives_product)) is_exact = Product<T>::try_plain_product(plain, block);
     if (!all(is_exact)) {
       block.again().for_each([&](int /*chain*/, int i) {
         const Factor<V> factor(block(i), skips_nan);
@@ -97,12 +101,14 @@ struct Factors {
   }
 };
 
-// A zero among the others makes 0, whatever else they hold.
+// The map. If any other factor is 0 the gradient is 0, even beside an infinity or a NaN.
 template <class T>
 struct TimesOthers : MapOf<T, 7> {
   bool skips_nan;
 
-  // The last parameter becomes the product times the gradient, or NaN unless both are ordinary.
+  // Sets the last parameter to the product times the gradient, so that an element needs only one
+  // division. If a factor is special or that value is near the ends of the range, it is set to NaN,
+  // which sends the slice to apply_general().
   template <class V>
   DIMWISE_INLINE void prepare(V (&parameters)[7]) const {
     using Real = Component<V>;
@@ -119,13 +125,13 @@ struct TimesOthers : MapOf<T, 7> {
   DIMWISE_INLINE V apply(const V (&parameters)[7], const V& x) const {
     const V& whole = parameters[6];
     V value = whole / x;
-    if (any(is_nan(whole))) value = select(is_nan(whole), with_care(parameters, x), value);
+    if (any(is_nan(whole))) value = select(is_nan(whole), apply_general(parameters, x), value);
     return skips_nan ? zero_if(is_nan(x), value) : value;
   }
 
  private:
   template <class V>
-  DIMWISE_INLINE V with_care(const V (&parameters)[7], const V& x) const {
+  DIMWISE_INLINE V apply_general(const V (&parameters)[7], const V& x) const {
     using Real = Component<V>;
     const auto& [mantissa, exponent, zeros, infinities, nans, grad, whole] = parameters;
     const Factor<V> own(x, skips_nan);

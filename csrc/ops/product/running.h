@@ -1,5 +1,6 @@
-// The product as a scan, carried in float64. One that has decayed to 0 stays there, as it does in
-// a plain loop, however the line is cut up.
+// The accumulator of cumprod, which gives the product of the elements so far, carried in float64. A
+// product that has underflowed to 0 stays 0, as it does in a plain loop, however the line is cut
+// up.
 #pragma once
 
 #include <functional>
@@ -33,13 +34,15 @@ struct RunningProduct {
     Product<T>{}.add(state.product, x);
     if constexpr (kDecays) state.lowest = min(state.product.exponent, state.lowest);
   }
-  // The plain product, and the exponents of its prefixes, for as long as those stay in range.
+  // Takes a block's plain product and the least exponent of its prefixes. If a prefix came near the
+  // ends of the range, and no factor is 0, the block is redone an element at a time.
   template <class Block>
-    requires has_narrow_runs<T>
+    requires sums_runs_in_float<T>
   DIMWISE_INLINE void add_block(State<double>& state, const Block& block) const {
     // The upper word of a float64 has its exponent, and comparing it takes no float64 instruction.
     const auto size_of = [](double x) { return uint32_t(to_bits(x) >> 32) << 1; };
-    constexpr double kSafe = 0x1p800;  // one more factor cannot take a product out of range
+    // One more factor cannot take a product below this out of range.
+    constexpr double kSafe = 0x1p800;
     double product = 1;
     uint32_t least = size_of(1);
     block.for_each([&](int /*chain*/, int i) {
@@ -48,8 +51,8 @@ struct RunningProduct {
     });
     if (least > size_of(1 / kSafe) && size_of(product) < size_of(kSafe))
       return merge(state, {{product, 0}, exponent_of(from_bits(uint64_t{least} << 31))});
-    const auto is_nil = [&](int i) { return is_zero(block(i)); };
-    if (is_zero(product) && block.fold(0, block.length, false, is_nil, std::logical_or{}))
+    const auto is_zero_factor = [&](int i) { return is_zero(block(i)); };
+    if (is_zero(product) && block.fold(0, block.length, false, is_zero_factor, std::logical_or{}))
       return merge(state, {{product, 0}, 0});
     DIMWISE_NO_UNROLL
     for (int i = 0; i < block.length; ++i) add(state, block(i));

@@ -1,4 +1,5 @@
-// The gradient of a running product on a GPU. See core/scan_adjoint.h.
+// The GPU's adjoint of a running product. It takes the input and the gradient of the results, and
+// gives the gradient of the input. core/scan_adjoint.h describes its members.
 #pragma once
 
 #include "ops/product/running.h"
@@ -6,8 +7,9 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// An element's gradient is the product before it, which is its record, times the gradient that
-// reaches its result. Nothing is divided, so a zero needs no special case.
+// An element's gradient is the product of the elements before it, times the gradient that reaches
+// its result directly and through all later results. That product is the step's Record. Nothing is
+// divided, so a zero needs no special case.
 template <class T>
 struct CumprodGradient : RunningProduct<T> {
   using Lane = ComputeType<T>;

@@ -1,5 +1,6 @@
-// First-order linear recurrences, h = a h + b, carried in float64. 0 times anything is 0 here, so a
-// zero factor starts afresh even after a NaN or an infinity.
+// Accumulators that take terms b and factors a, and solve h[t] = a[t] h[t-1] + b[t] in float64.
+// Here 0 times anything is 0, so a zero factor restarts the recurrence even after a NaN or an
+// infinity.
 #pragma once
 
 #include "core/accumulator.h"
@@ -15,7 +16,8 @@ struct Recurrence {
   using Lane = ComputeType<T>;
   static constexpr bool kOrdered = true;
 
-  // What a stretch does to the h that enters it.
+  // A stretch of steps maps the h that enters it to factor * h + offset. Two such maps compose into
+  // a third, which is what lets a line be scanned in parallel.
   template <class V>
   struct State {
     Unbounded<V> factor;
@@ -57,8 +59,10 @@ struct Recurrence {
   }
 
  private:
-  // A GPU merges about as often as it steps, so this does it in a third of the instructions. It
-  // declines a factor that is 0, not finite or huge, and a huge offset.
+  // A GPU merges about as often as it steps, so this fast path merges in a third of the
+  // instructions. It returns false for a factor that is 0, not finite or huge, and for a huge
+  // offset. The later factor's power of two is applied in two parts, since it may be too small for
+  // one float64.
   DIMWISE_INLINE static bool merge_in_range(State<double>& state, const State<double>& later) {
     const auto [mantissa, exponent] = later.factor;
     const double product = state.factor.mantissa * mantissa, size = abs(product);
@@ -84,7 +88,7 @@ struct RecurrenceFromInitial : Recurrence<T, A> {
   DIMWISE_INLINE SliceInput checkpoint(const SliceInput& h, int /*k*/) const { return h; }
 };
 
-// Gives the h that each factor multiplies.
+// Gives h[t-1] at each step, which is the value that the step's factor multiplies.
 template <class T, class A>
 struct RecurrenceBeforeEachStep : RecurrenceFromInitial<T, A> {
   template <class V>
@@ -107,8 +111,9 @@ struct RecurrenceBeforeEachStep : RecurrenceFromInitial<T, A> {
   }
 };
 
-// The transpose of h = a h + scale b, to be run the other way: each factor comes after its term,
-// and the scale last. Nothing is rounded in between, so a huge sum can meet a tiny scale.
+// The transpose of h = a h + scale b, which is run in the opposite direction. Each step adds its
+// term to the carry, gives that sum times the scale as its result, and passes on the sum times the
+// factor. The sum is not rounded to T first, so a huge sum times a tiny scale does not overflow.
 template <class T, class A>
 struct RecurrenceAdjoint : Recurrence<T, A> {
   using Base = Recurrence<T, A>;

@@ -1,4 +1,9 @@
-// The gradients of linear_recurrence's arguments, each summed to its shape.
+// The adjoint ops of linear_recurrence. They take the gradient of its result, and give the
+// gradients of a, b and the initial value, each summed to its argument's shape.
+//
+// With g the incoming gradient, the gradient that reaches h[t] is s[t] = g[t] + a[t+1] s[t+1]. Then
+// b[t] gets s[t], a[t] gets s[t] h[t-1], and the initial value gets s[0] a[0]. Complex factors are
+// conjugated.
 #include "glue/autograd/adjoint.h"
 
 #include <ATen/ExpandUtils.h>
@@ -11,9 +16,10 @@
 namespace dimwise {
 namespace {
 
-// self is the gradient of the result, and the others have its rank. Only that of `a` reads the
-// values of `b` and `initial`. One op gives the gradient that `of` names. The other gives all
-// three, of which those that are not asked for are empty.
+// self is the gradient of the result, and the other tensors have its rank. Only the gradient of `a`
+// reads the values of `b` and `initial`. This class serves two ops. _recurrence_gradient gives the
+// one gradient that `of` names. _recurrence_gradients gives all three, with an empty tensor for
+// each that is not wanted.
 class RecurrenceGradient final : public Adjoint {
  public:
   explicit RecurrenceGradient(const Arguments& arguments) : Adjoint(arguments) {
@@ -67,7 +73,8 @@ class RecurrenceGradient final : public Adjoint {
   static const Tensor& argument(const Arguments& call, int64_t of) {
     return call.tensor(kRecurrenceArguments[of]);
   }
-  // Of a gradient that is not wanted. They keep self's other dims for vmap.
+  // Returns the sizes of a gradient that is not wanted. It is empty along the dim, and keeps self's
+  // other dims so that vmap can find its batch dim.
   static at::SymDimVector no_sizes(const Arguments& call) {
     at::SymDimVector sizes(with_rank(call.self(), 1).sym_sizes());
     sizes[Line(call, call.self().dim()).dim] = 0;
@@ -85,7 +92,7 @@ class RecurrenceGradient final : public Adjoint {
     return at::sum_to(terms, with_rank(argument(call, of), grad.dim()).sym_sizes());
   }
 
-  // The kernel sums one broadcast gradient, so a second one takes a second call.
+  // The kernel can sum only one broadcast gradient, so a call that needs two runs it twice.
   void run_fused(const Tensor& of_a, const Tensor& of_b, const Tensor& of_initial) const {
     const Tensor grad = with_rank(self(), 1), &a = call.tensor("a"), &b = call.tensor("b"),
                  &initial = call.tensor("initial");
@@ -152,7 +159,7 @@ class RecurrenceGradient final : public Adjoint {
     sweep.transposed = [&](const Piece& piece, const Results& found) {
       const Tensor scale = of == kOfA ? found[0] : of == kOfB ? one : piece.of(a);
       return Sweep::Transposed{piece.of(a), piece.of(grad), scale,
-                               is_direct ? piece.of(result) : room_for(piece, terms)};
+                               is_direct ? piece.of(result) : buffer_view(piece, terms)};
     };
     sweep.finish = [&](const Piece& piece, const Sweep::Transposed& done) {
       if (is_direct) return;

@@ -1,4 +1,5 @@
-// First-order linear recurrences, h = a h + b, where b is the first input.
+// The calls for first-order linear recurrences, h[t] = a[t] h[t-1] + b[t], and for their gradients.
+// The terms b are the first input.
 #pragma once
 
 #include "core/context.h"
@@ -8,11 +9,12 @@ namespace dimwise {
 
 struct RecurrenceCall {
   static constexpr Slot kFactors = input_slot(1);
-  // For each line; optional, and unread with kCarry.
+  // kInitial is optional, and holds the h that each line starts from. It is not read if the plan
+  // has a kCarry.
   static constexpr Slot kInitial = input_slot(2);
 
   DType dtype;
-  DType factors;           // their own dtype
+  DType factors;           // the dtype of the factors
   bool exclusive = false;  // gives the h before each step, computed in the widest dtype
 };
 
@@ -24,11 +26,11 @@ struct RecurrenceAdjointCall {
   DType factors;
 };
 
-// On a GPU, the gradients of b, of a and of the initial value.
+// Gives the gradients of b, of a and of the initial value on a GPU.
 struct RecurrenceGradientsCall {
   DType dtype;
   DType factors;
-  bool of_factors;  // otherwise a second gradient is that of a broadcast b
+  bool of_factors;  // If false, the second gradient is that of a broadcast b instead of a.
   ScanAdjointOptions options;
 };
 

@@ -1,4 +1,5 @@
-// Derivatives of linear_recurrence and of its transpose.
+// The derivative formulas of linear_recurrence and of its transpose. The tangent obeys the same
+// recurrence, with the terms db[t] + da[t] h[t-1]. adjoint.cpp derives the gradients.
 #include "ops/recurrence/derivative.h"
 
 #include <ATen/ops/empty.h>
@@ -8,7 +9,8 @@
 namespace dimwise {
 namespace {
 
-// A part's sizes do not tell what is broadcast, and all parts must take the same way.
+// Whether an input was broadcast. In a distributed call this is always true, since one part's sizes
+// cannot tell, and all parts must take the same branch.
 bool is_broadcast(const Input& input, const Tensor& grad) {
   bool found = Part::current() || std::ssize(input.sizes) < grad.dim();
   for (int64_t d = 0; d < grad.dim() && !found; ++d)
@@ -22,7 +24,7 @@ ByArgument recurrence_backward(const Record& call, const Results& grads) {
   const Tensor &a = call.tensor("a"), &grad = grads[0], &initial = call.tensor("initial");
   const Line line(call, grad.dim());
   const Input& terms = *call.input("b");
-  // Unless it was saved, only its shape and dtype matter.
+  // If b was not saved, only its shape and dtype matter.
   const Tensor b =
       call.tensor("b").defined()
           ? call.tensor("b")
@@ -35,7 +37,7 @@ ByArgument recurrence_backward(const Record& call, const Results& grads) {
                     call.wants("b"), call.wants("initial"), or_none(checkpoints_of(call))})
           : Results();
   const auto gradient_of = [&](RecurrenceArgument of) {
-    // autograd would launch a sum to drop leading dims of size 1.
+    // The view drops leading dims of size 1, for which autograd would launch a sum.
     if (!fused.empty()) return fused[of].view_symint(call.input(kRecurrenceArguments[of])->sizes);
     return adjoint("_recurrence_gradient",
                    {grad, a, b, start, line.dim, line.reverse, int64_t{of}});

@@ -10,7 +10,7 @@ namespace dimwise {
 enum RecurrenceArgument : uint8_t { kOfA, kOfB, kOfInitial };
 inline constexpr const char* kRecurrenceArguments[] = {"a", "b", "initial"};
 
-// The unrounded h that each factor multiplies.
+// Returns h[t-1] for each step, unrounded. It is the value that the step's factor multiplies.
 inline Tensor previous_states(const Arguments& call, const Line& line) {
   const Tensor &a = call.tensor("a"), &initial = call.tensor("initial");
   const Tensor b = wide(expand_with(call.tensor("b"), a));

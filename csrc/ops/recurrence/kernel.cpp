@@ -1,5 +1,5 @@
-// The kernels of linear_recurrence: each takes a call from call.h, chooses the code for its dtype,
-// and runs an engine.
+// The kernels of linear_recurrence: scans that take terms and factors and give the recurrence or
+// its transpose, and a GPU's kernel for all of its gradients.
 #include "ops/gpu_adjoint.h"
 #include "ops/recurrence/call.h"
 #include "ops/recurrence/transpose.h"
@@ -11,7 +11,7 @@ namespace {
 template <template <class, class> class Kind, class Call>
 void recur(const Call& call, const Plan& plan, Context& context) {
   with_wide_type(WideTypes{}, call.dtype, [&]<class T>() {
-    // Wider factors, a Python number among them, are not rounded to the terms' precision.
+    // Factors wider than 32 bits, such as a Python number, are not rounded to the terms' precision.
     size_of(call.factors) <= 4 ? scan(Kind<T, T>{}, {}, plan, context)
                                : scan(Kind<T, ComputeType<T>>{}, {}, plan, context);
   });

@@ -1,4 +1,5 @@
-// linear_recurrence, and its transpose for the derivative.
+// Defines linear_recurrence, which takes factors a and terms b and gives h[t] = a[t] h[t-1] + b[t],
+// its saving op, and the transposed op that derivatives use.
 #include "glue/call/scan.h"
 #include "glue/forms/library.h"
 #include "ops/recurrence/derivative.h"
@@ -6,7 +7,7 @@
 namespace dimwise {
 namespace {
 
-// What a recurrence and its transpose share. `b` has the part of self.
+// The meta function that a recurrence and its transpose share. `b` plays the role of self.
 class FactorScan : private ExpandedInput, public Scan {
  public:
   Results with_aten(const Arguments& /*arguments*/) const override {
@@ -25,7 +26,8 @@ class FactorScan : private ExpandedInput, public Scan {
     if (arguments.tensor("b").dim() == 0 && self().dim() > 0) element_ = a_.scalar_type();
   }
 
-  // In `element_` made floating, or complex if any input is.
+  // Adds the result. Its dtype is `element_` made floating, or made complex if any input is
+  // complex.
   void add_result() {
     at::ScalarType dtype = floating_dtype(element_);
     if (std::ranges::any_of(meta.inputs, [](const Tensor* input) { return input->is_complex(); }))
@@ -62,7 +64,8 @@ class Recurrence : public FactorScan {
     return as_one_step(tensor, dim_, self().dim());
   }
 
-  // Nothing comes before the part that starts the line, so its carry lacks the initial value.
+  // The first part of a line has an empty carry, which lacks the initial value. So that part runs
+  // as an ordinary call.
   void finish(const Tensor& carries, at::TensorList results) const override {
     starts_from_initial() ? run(results) : Scan::finish(carries, results);
   }
@@ -128,7 +131,8 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   traits.name = "_saving_recurrence", traits.extent = Extent::Adjoint, traits.is_private = true;
   traits.results = {"result", "checkpoints"}, traits.decomposition = recurrence_and_checkpoints;
   define_op(library, traits, describe_as<Checkpointed<Recurrence>>());
-  // Its `reverse` is the direction of the recurrence itself.
+  // This op's `reverse` is the direction of the original recurrence. The op itself runs the other
+  // way.
   define_op(library,
             {.name = "_recurrence_adjoint",
              .arguments = "Tensor a, Tensor b, int dim, Tensor scale, bool reverse",

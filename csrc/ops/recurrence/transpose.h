@@ -1,13 +1,14 @@
-// What the adjoints of scans run backwards on a GPU. See core/scan_adjoint.h.
+// The transposed recurrence that a GPU's scan adjoints run backwards over the incoming gradient,
+// and the adjoint of linear_recurrence itself. core/scan_adjoint.h describes their members.
 #pragma once
 
 #include "ops/recurrence/accumulator.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-// The state of `count` steps of h = factor (h + early) + late, where each is a function of the
-// step. Plain arithmetic serves unless the steps meet a zero factor or near the ends of float64's
-// range.
+// Returns the state of `count` steps of h = factor(i) (h + early(i)) + late(i), where `early` or
+// `late` may be None. It first tries plain arithmetic on real numbers, and redoes the steps with an
+// unbounded exponent if they meet a zero factor or come near the ends of float64's range.
 template <class T, class A, class Early, class Late, class Factor>
 DIMWISE_INLINE auto recurrence_total(int count, const Early& early, const Late& late,
                                      const Factor& factor) {
@@ -68,14 +69,15 @@ struct TransposedRecurrence : Recurrence<T, A> {
   }
 };
 
-// The gradients of b and of a, in h = a h + b. Its record is the h that a step's factor multiplies.
+// Gives the gradients of b and of a in h[t] = a[t] h[t-1] + b[t]. A step's Record is h[t-1].
 template <class T, class A>
 struct RecurrenceGradients : RecurrenceFromInitial<T, A> {
   using Lane = ComputeType<T>;
   using Record = Lane;
 
   TransposedRecurrence<T, A> transpose;
-  bool of_factors;  // otherwise the second gradient is that of b too, to be summed
+  // If false, the second gradient is that of b again, for the engine to sum where b is broadcast.
+  bool of_factors;
 
   DIMWISE_INLINE bool needs_records() const { return of_factors; }
   DIMWISE_INLINE auto restored(const Lane (&h)[1]) const { return this->starting_at(h[0]); }

@@ -1,4 +1,5 @@
-// Sums and means: plain, weighted, or of the values that are not NaN.
+// The accumulator that reduces elements to their sum or mean. The elements may have weights, and
+// NaN may be skipped.
 #pragma once
 
 #include "core/accumulator.h"
@@ -10,8 +11,8 @@ template <class T, Weights W = Weights::Equal>
 struct Sum {
   using Inputs = InputsWith<T, W>;
   using Lane = ComputeType<T>;
-  // A mean's derivative saves the second, the sum of the weights, and the third, the unrounded
-  // mean.
+  // The first output is the result. The second is the sum of the weights, and the third is the
+  // result unrounded. A mean saves those two for its derivative.
   using Outputs = std::conditional_t<
       W == Weights::Equal || std::is_integral_v<T>, Types<T>,
       std::conditional_t<are_given<W>, Types<T, double, Lane>, Types<T, double>>>;
@@ -82,9 +83,9 @@ struct Sum {
         return state.terms.ordinary.value() / count +
                zero_if(is_zero(state.terms.huge.high),
                        state.terms.huge.value() / count * Real(kHugeUnit));
-      } else if constexpr (has_narrow_runs<T> && W == Weights::Equal) {
-        return state.terms.value() *
-               per_term;  // The result is too narrow to show one more rounding.
+      } else if constexpr (sums_runs_in_float<T> && W == Weights::Equal) {
+        // Multiplying by 1 / length adds a float64 rounding, which the narrow result hides.
+        return state.terms.value() * per_term;
       } else {
         return averages ? state.terms.value() / count : state.terms.value();
       }
@@ -92,8 +93,9 @@ struct Sum {
   }
 
  private:
-  // 16-bit terms leave a float32 digits to spare, and its lanes are twice as many. Fails if
-  // bfloat16 terms took it out of range.
+  // Sums a block of 16-bit terms in float32, which has digits to spare for them and twice as many
+  // lanes. Returns false, having added nothing, if the sum is not finite, as bfloat16 terms can
+  // make it.
   template <class S, class Block>
   DIMWISE_INLINE static bool add_narrow([[maybe_unused]] S& state,
                                         [[maybe_unused]] const Block& block) {
@@ -126,11 +128,11 @@ struct Sum {
     return false;
   }
 
-  template <bool Weighs, class S, class Block>
+  template <bool SumsWeights, class S, class Block>
   DIMWISE_INLINE static void add_terms(S& state, const Block& given) {
     using V = decltype(given(0));
     using Real = Component<V>;
-    const auto block = weighed<W>(given);
+    const auto block = masked_by_weight<W>(given);
     const auto term = [&](int i, const V& x) {
       if constexpr (are_given<W>) {
         return V(x * block.weight(i));
@@ -140,13 +142,13 @@ struct Sum {
     };
     block.template for_batches<T>([&](int first, int end) {
       V batch{};
-      if constexpr (Weighs) {
+      if constexpr (SumsWeights) {
         V sum[2]{};
-        // A block's count of numbers is exact in any type.
+        // Without given weights this only counts a block's elements, which float32 does exactly.
         using Mass = std::conditional_t<kOnGpu && W == Weights::NotNan, float, Real>;
         Mass mass[2]{};
         block.for_range(first, end, [&](int chain, int i) {
-          sum[chain] = add_on_multiplier(sum[chain], term(i, block(i)));
+          sum[chain] = add_by_fma(sum[chain], term(i, block(i)));
           mass[chain] = mass[chain] + Mass(block.weight(i));
         });
         state.weight.add(mass[0] + mass[1]);
@@ -154,9 +156,11 @@ struct Sum {
       } else {
         batch = block.fold(
             first, end, V{}, [&](int i) { return term(i, block(i)); },
-            [](const V& a, const V& b) { return add_on_multiplier(a, b); });
+            [](const V& a, const V& b) { return add_by_fma(a, b); });
       }
       if constexpr (is_double_precision<T>) {
+        // A batch whose sum is huge or NaN may have overflowed, so it is summed again, scaled down.
+        // See UnboundedSum.
         const auto is_huge = is_nan(batch) | (magnitude(batch) > Real(kHugeTerm));
         state.terms.ordinary.add(zero_if(is_huge, batch));
         if (!any(is_huge)) return;

@@ -1,4 +1,5 @@
-// What the derivatives of means, and of sums that skip NaN, need to know of the input.
+// The adjoint ops of means, and of sums and running sums that skip NaN. Some give the gradient of
+// the input, and others a statistic of each slice that a formula needs.
 #include "glue/autograd/adjoint.h"
 
 #include <ATen/ops/ones.h>
@@ -8,7 +9,8 @@
 namespace dimwise {
 namespace {
 
-// self is the gradient of each slice's mean. This divides it by `count`, or else by `length`.
+// self is the gradient of each slice's mean. This op divides it by `count`, or by `length` if there
+// is no count.
 class MeanAdjoint final : public Adjoint {
  public:
   explicit MeanAdjoint(const Arguments& arguments) : Adjoint(arguments) {
@@ -28,7 +30,7 @@ class MeanAdjoint final : public Adjoint {
   }
 };
 
-// grad times the weights, and 0 where self is NaN.
+// Gives grad times the weights, and 0 where self is NaN.
 class NansumAdjoint final : public Adjoint {
  public:
   explicit NansumAdjoint(const Arguments& arguments) : Adjoint(arguments) {
@@ -49,7 +51,7 @@ class NansumAdjoint final : public Adjoint {
   }
 };
 
-// How many numbers each slice has, or what their weights add up to.
+// Gives each slice's count of elements that are not NaN, or the sum of their weights.
 class Numbers final : public Adjoint {
  public:
   explicit Numbers(const Arguments& arguments) : Adjoint(arguments) {
@@ -71,7 +73,9 @@ class Numbers final : public Adjoint {
   }
 };
 
-// Each slice's sum of (self - centre) / count times the weights and their scale, after `dtype`.
+// Gives each slice's sum of (self - centre) / count * weights * scale, with self first rounded to
+// `dtype`. With no centre that is the weighted mean, and with the mean as the centre it is the
+// mean's rounding error.
 class Distances final : public Adjoint {
  public:
   explicit Distances(const Arguments& arguments) : Adjoint(arguments) {
@@ -93,7 +97,9 @@ class Distances final : public Adjoint {
   void run(at::TensorList results) const override {
     if (self().is_cpu() || self().numel() == 0) {
       expand_in_pieces(self().numel(), results[0], expand);
-    } else {  // The map is a deviation's gradient, with the count in the freedom's place.
+    } else {
+      // The map for a standard deviation's gradient gives these terms, if the deviation and its
+      // gradient are 1 and the count is passed as the freedom.
       const Tensor none;
       MapPlan(self(), call.tensor("weights"),
               {call.tensor("centre"),
@@ -112,7 +118,9 @@ class Distances final : public Adjoint {
   }
 };
 
-// Without skip_nan, self gives only its shape and dtype.
+// Gives the gradient of a running sum, which is the running sum of `grad` in the opposite
+// direction. With skip_nan it is 0 where self is NaN. Otherwise self gives only its shape and
+// dtype.
 class NancumsumAdjoint final : public Adjoint {
  public:
   explicit NancumsumAdjoint(const Arguments& arguments) : Adjoint(arguments) {
@@ -138,7 +146,8 @@ class NancumsumAdjoint final : public Adjoint {
     }
     scan_lines(call, back, {launching(CumsumCall{element, {exclusive}}), {grad}}, result);
     if (!call.skips_nan()) return;
-    // The sums become the weights of a constant 1.
+    // This zeroes the sums where self is NaN, by mapping self to a constant 1 with the sums as
+    // weights.
     const Tensor none;
     MapPlan(self(), result, {none, none, {none, 1}, none, {none, 1}}, result)
         .run<MapCall>(MapCall::Affine, true);

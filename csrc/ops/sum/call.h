@@ -1,4 +1,4 @@
-// Sums and means.
+// The calls for sums, means and running sums, and for the gradient of nancumsum.
 #pragma once
 
 #include "core/context.h"
@@ -20,7 +20,8 @@ struct CumsumCall {
   ScanOptions options{};
 };
 
-// The gradient of nancumsum on a GPU, from the incoming gradient and then the input.
+// Gives the gradient of nancumsum on a GPU. Its first input is the incoming gradient, and its
+// second is nancumsum's input.
 struct NancumsumGradientCall {
   DType dtype;
   bool exclusive;

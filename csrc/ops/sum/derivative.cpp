@@ -1,11 +1,12 @@
-// Derivatives of sums and means, and of running sums.
+// The derivative formulas of sums, means and running sums, with respect to the elements and the
+// weights.
 #include "glue/autograd/scans.h"
 
 namespace dimwise {
 namespace {
 
-// The gradients of a mean that counts its elements, from the results of either saving op. Both
-// have the count as their second result. See variance/adjoint.cpp for the adjoint ops.
+// Gives the gradients of a mean that has weights or skips NaN, from the results of either saving
+// op. Both have the count as their second result. variance/adjoint.cpp has the adjoint ops.
 class CountedMean {
  public:
   CountedMean(const Record& call, const Slices& slices, const Results& grads)
@@ -42,7 +43,9 @@ class CountedMean {
                                          slices_.dims()});
   }
 
-  // A weight moves the mean towards its element, so the mean must have more digits than those.
+  // The derivative with respect to a weight is (x - mean) / count. The subtraction cancels, so the
+  // mean needs more digits than the elements have. Where float64 is not enough for that, the mean's
+  // rounding error is computed too.
   Tensor gradient_of_weights() const {
     const Tensor x = self_for_gradient(call_);
     const OptionalDtype dtype = narrowing_dtype(call_);
@@ -54,7 +57,8 @@ class CountedMean {
     const bool is_wide =
         x.scalar_type() == widest_dtype(x.scalar_type()) || is_integral(x.scalar_type());
     const Tensor residual = grad_.defined() && (is_wide || dtype) ? mean_from(mean) : Tensor();
-    // The expansion makes no copy of a gradient for which the CPU has no kernel.
+    // The CPU has no kernel for a narrowing dtype. Its adjoint op would only copy the expansion's
+    // result, so the expansion is called directly.
     return (dtype && x.is_cpu() ? expanded_adjoint : adjoint)("_weights_adjoint",
                                                               {x,
                                                                {},
@@ -94,7 +98,8 @@ ByArgument sum_backward(const Record& call, const Results& grads) {
   ByArgument gradients;
   if (call.wants("weights") && has_count) {
     gradients.set("weights", CountedMean(call, slices, grads).gradient_of_weights());
-  } else if (call.wants("weights")) {  // A weight adds its element to the sum.
+  } else if (call.wants("weights")) {
+    // A sum's derivative with respect to a weight is that weight's element.
     gradients.set("weights", adjoint("_quadratic", {self_for_gradient(call),
                                                     weights_for_gradient(call),
                                                     {},
@@ -159,9 +164,11 @@ ByArgument cumsum_backward(const Record& call, const Results& grads) {
     return {{"self", adjoint("_nancumsum_adjoint", {call.self_for_kernels, grads[0], line.dim,
                                                     line.reverse, call["exclusive"]})}};
   }
-  // The wider of the two dtypes, so that the gradient is not rounded to a narrow result's.
+  // The sum is taken in the wider of the two dtypes, so that the gradient is not rounded to a
+  // narrow result's dtype.
   const at::ScalarType dtype = at::promoteTypes(grads[0].scalar_type(), call.inputs[0].dtype);
-  if (dtype != call.inputs[0].dtype && !grads[0].is_cpu()) {  // saves the launch of a cast
+  // The adjoint op writes the input's dtype directly, which saves a GPU the launch of a cast.
+  if (dtype != call.inputs[0].dtype && !grads[0].is_cpu()) {
     const Tensor self = grads[0].new_empty({}, call.inputs[0].dtype).expand_symint(call.sizes());
     return {{"self", adjoint("_nancumsum_adjoint",
                              {self, grads[0], line.dim, line.reverse, call["exclusive"], false})}};

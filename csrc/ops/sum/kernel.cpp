@@ -1,5 +1,5 @@
-// The kernels of sums and means: each takes a call from call.h, chooses the code for its dtype, and
-// runs an engine.
+// The kernels of sums: the reduction for sums and means with each kind of weights, the scan for
+// cumsum, and a GPU's scan for the gradient of nancumsum.
 #include "ops/gpu_adjoint.h"
 #include "ops/sum/call.h"
 #include "ops/sum/mean.h"

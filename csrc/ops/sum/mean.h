@@ -1,4 +1,5 @@
-// Means of float64 and complex128, which give a constant back to the bit.
+// The accumulator for means of float64 and complex128. The mean of equal values is exactly that
+// value.
 //
 // A sum of copies of one number rounds, and so does each product by a weight, so the quotient can
 // miss that number by a few ulps. Narrower types hide that error when the result is rounded. Here
@@ -35,13 +36,15 @@ struct ConstantCheck {
     least = min(other.least, least), greatest = max(other.greatest, greatest);
   }
 
-  // The constant, if there is one. A mean of NaN stays, since a NaN among the values must win.
+  // Returns the common value if all values are equal, and otherwise `mean`. A mean of NaN is kept,
+  // since the check ignores NaN and the result must not.
   DIMWISE_INLINE V constant_or(const V& mean) const {
     return select(zero_if(is_nan(mean), (least == greatest) & (least != V(0))), least, mean);
   }
 
  private:
-  // A value of 0 ends the check too, since zeros have an exact quotient.
+  // Whether all values so far are equal. A value of 0 ends the check too, since the mean of zeros
+  // is exact anyway.
   DIMWISE_INLINE auto is_undecided() const { return (least >= greatest) & (least != V(0)); }
 };
 
@@ -67,7 +70,8 @@ template <class T, Weights W>
 struct Float64Mean {
   using Inputs = typename Sum<T, W>::Inputs;
   using Lane = typename Sum<T, W>::Lane;
-  // The fourth is the scale of the weights, which the second is in if it `scales_count`.
+  // The first three outputs are those of Sum. The fourth is the scale by which the weights in the
+  // second were multiplied, which is 1 unless `scales_count`. See WeightScale.
   using Outputs =
       std::conditional_t<are_given<W>, Types<T, double, Lane, double>, typename Sum<T, W>::Outputs>;
   static constexpr bool kOrdered = false, kIsCommon = W == Weights::Equal;
@@ -81,7 +85,8 @@ struct Float64Mean {
   double length;
   bool scales_count;
 
-  // Member by member, or GCC clears the state with `rep stos`, which doubles a short slice's time.
+  // The members are set one by one. Otherwise GCC clears the state with `rep stos`, which doubles a
+  // short slice's time.
   template <class V>
   DIMWISE_INLINE State<V> empty() const {
     State<V> state;
@@ -97,7 +102,7 @@ struct Float64Mean {
   DIMWISE_INLINE void add_block(State<V>& state, const Block& block) const {
     const auto values = block.again();
     if constexpr (are_given<W>) {
-      const auto counted = weighed<W>(values);
+      const auto counted = masked_by_weight<W>(values);
       Component<V> peaks[] = {state.peak, state.peak};
       counted.for_each(
           [&](int chain, int i) { peaks[chain] = max(abs(counted.weight(i)), peaks[chain]); });
@@ -111,7 +116,7 @@ struct Float64Mean {
     if constexpr (W == Weights::Equal) {
       state.check.add_block(values);
     } else {
-      const auto counted = weighed<W>(values);
+      const auto counted = masked_by_weight<W>(values);
       const V absent = constant<V>(1) * Component<V>(kNan);  // in both parts of a complex number
       const auto value_or_nan = [&](int i) {
         return select(is_zero(counted.weight(i)), absent, values(i));

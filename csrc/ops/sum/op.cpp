@@ -1,4 +1,5 @@
-// sum, mean, cumsum, their forms that skip NaN, and trace.
+// Defines sum and mean, which reduce each slice to one value, cumsum, which gives the running sums
+// along a dim, their forms that skip NaN, the saving ops of mean, and trace.
 #include "ops/count/op.h"
 
 #include "glue/call/arithmetic.h"
@@ -56,7 +57,8 @@ class Sum final : public ArithmeticReduction {
 
   bool scales_count() const { return saves_statistics_ && weights_.scalar_type() == at::kDouble; }
 
-  // Autograd wants the unrounded mean after the rounded one, but the kernel has the count there.
+  // Autograd needs the unrounded mean right after the rounded one, but the kernel writes the count
+  // second. So the two are exchanged.
   void write(Planner& planner, at::TensorList results) const override {
     if (!saves_statistics_) return planner.write(results);
     const std::array outputs{results[0], results[2], results[1], results[3]};
@@ -103,7 +105,7 @@ Tensor& trace_into(const Tensor& self, Tensor& out) {
 }
 
 bool if_real_floats(const Arguments& call) { return if_real(call) && if_inexact(call); }
-// A composite has no meta function to refuse a call.
+// trace is a composite, so it has no meta function that could refuse a routed call.
 bool if_a_matrix(const Arguments& call) { return if_not_bool(call) && call.self().dim() == 2; }
 
 bool unless_an_integer_loop_is_faster(const Arguments& call) {
@@ -158,8 +160,8 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
              .is_private = true,
              .broadcasts = {"weights"}},
             describe_as<Sum>(Sum::MeanAndCount));
-  // This one also saves the mean that a gradient of the weights needs. For float64 weights, whose
-  // sum can leave the range, the count is that of the weights times `scale`.
+  // This op also saves the unrounded mean, which the gradient of the weights needs. The sum of
+  // float64 weights can leave the range, so their count is the sum of the weights times `scale`.
   define_op(library,
             {.name = "_saving_weighted_mean",
              .arguments = weighted + ", bool skip_nan=True",

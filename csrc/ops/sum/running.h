@@ -1,5 +1,8 @@
-// The sum as a scan. A later stretch resumes from a state that was rounded differently from the
-// sums before it, so those are capped: on non-negative input, the results never decrease.
+// The accumulator of cumsum, which gives the sum of the elements so far.
+//
+// Each stretch of a line resumes from a total that was rounded differently from the running sums
+// just before it, and may be slightly smaller. So those sums are capped at that total, and on
+// non-negative input the results never decrease.
 #pragma once
 
 #include "ops/sum/accumulator.h"
@@ -14,7 +17,7 @@ struct RunningSum {
   static constexpr bool kOrdered = false;
   static constexpr double kIdentity = 0;
   // On a GPU, sums of 16-bit terms step through a stretch in float32.
-  static constexpr bool kHasNarrowCursor = has_narrow_runs<T> && sizeof(T) == 2;
+  static constexpr bool kHasNarrowCursor = sums_runs_in_float<T> && sizeof(T) == 2;
 
   // `lowest` and `ceiling` are kept for real types only.
   template <class V>
@@ -22,7 +25,8 @@ struct RunningSum {
     StateOf<Sum<T>, V> sum;
     Component<V> lowest;  // the least term, or 0
   };
-  // It overflows where a plain loop would.
+  // Unlike a state, a cursor overflows where a plain loop would. `ceiling` is the cap on its
+  // results.
   template <class V>
   struct Cursor {
     SumOf<T, V> sum;
@@ -39,7 +43,7 @@ struct RunningSum {
     if constexpr (is_real<T>) state.lowest = min(x, state.lowest);
   }
   template <class Block>
-    requires has_narrow_runs<T>
+    requires sums_runs_in_float<T>
   DIMWISE_INLINE void add_block(State<double>& state, const Block& block) const {
     NarrowSum sum;
     float lowest = 0;
@@ -50,7 +54,8 @@ struct RunningSum {
           lowest = ::fminf(x, lowest);
         },
         [&] { sum.flush(); });
-    if (!is_finite(sum.total)) {  // perhaps only in float32
+    // The sum may have overflowed only in float32, so it is redone in float64.
+    if (!is_finite(sum.total)) {
       sum.total = 0;
       DIMWISE_NO_UNROLL
       for (int i = 0; i < block.length; ++i) sum.total += block(i);
@@ -85,7 +90,8 @@ struct RunningSum {
   }
   template <int, class V>
   DIMWISE_INLINE V read(const Cursor<V>& cursor) const {
-    if constexpr (has_narrow_runs<T>) {  // rounding keeps their order
+    // Rounding is monotonic, so the comparison can be made in float32.
+    if constexpr (sums_runs_in_float<T>) {
       return min(float(cursor.ceiling), float(cursor.sum.value()));
     } else if constexpr (is_real<T>) {
       return min(cursor.ceiling, cursor.sum.value());
@@ -94,8 +100,9 @@ struct RunningSum {
     }
   }
 
-  // The sum is in kUnit, so that bfloat16 terms cannot overflow it within a stretch. Even then
-  // their lowest bit is above that of a subnormal float32.
+  // A float32 cursor for 16-bit terms. Its sum is divided by kUnit, so that bfloat16 terms cannot
+  // overflow it within a stretch. The division is exact, since a term's lowest bit stays above that
+  // of a subnormal float32.
   struct NarrowCursor {
     static constexpr float kUnit = std::is_same_v<T, BFloat16> ? 0x1p12f : 1;
     float sum, ceiling;
@@ -116,7 +123,8 @@ struct RunningSum {
     return min(cursor.ceiling, cursor.sum) * NarrowCursor::kUnit;
   }
 
-  // See cpu/scan/rows.h. Compensation would cost three times over here.
+  // Takes the lanes of x as consecutive steps; see cpu/scan/rows.h. Float64 has no such form, since
+  // compensating these sums would cost three times as much.
   template <class V>
     requires(!is_double_precision<T> && !is_complex<T>)
   DIMWISE_INLINE Cursor<V> step_across(Cursor<V>& cursor, V x) const {
@@ -127,8 +135,9 @@ struct RunningSum {
     return there;
   }
 
-  // float16 terms leave a float32 both digits and range to spare. Only the carry is in float64, and
-  // no sum is let past it by a rounding.
+  // Like step_across(), in float32, which has both digits and range to spare for float16 terms.
+  // Only the carry is in float64. The sums are capped so that rounding cannot take one above the
+  // next carry.
   template <class Narrow>
     requires std::is_same_v<T, Half>
   DIMWISE_INLINE Narrow step_narrow(Cursor<Lane>& cursor, const Narrow& x) const {
@@ -141,6 +150,7 @@ struct RunningSum {
   }
 
  private:
+  // Returns the inclusive prefix sums of a vector's lanes, in log2(lanes) additions.
   template <class V>
   DIMWISE_INLINE static V sums_across(V x) {
     for_halves(x, [&](auto half) {

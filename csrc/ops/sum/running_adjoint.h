@@ -1,12 +1,13 @@
-// The gradient of nancumsum on a GPU.
+// The scan that gives the gradient of nancumsum on a GPU, from the incoming gradient and
+// nancumsum's input.
 #pragma once
 
 #include "ops/sum/running.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-// The running sum of the incoming gradient, to be run the other way. It gives 0 where the second
-// input is NaN.
+// This is the running sum of the incoming gradient, in the direction opposite to nancumsum's. It
+// gives 0 where the second input is NaN.
 template <class T>
 struct NancumsumGradient : RunningSum<T> {
   using Base = RunningSum<T>;

@@ -1,10 +1,13 @@
-// The area under a line through the values: running, or whole.
+// The accumulators of the trapezoid rule. They take values and the widths of the intervals between
+// them, and give the area under the values, either so far or over the whole line.
 #pragma once
 
 #include "ops/sum/accumulator.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
+// A scan over intervals. Each step takes the value at an interval's end, and adds (previous value +
+// value) * half the width.
 template <class T, bool HasWidths>
 struct Trapezoids {
   using Lane = ComputeType<T>;
@@ -18,7 +21,8 @@ struct Trapezoids {
     V last;
     SumOf<T, V> area;
   };
-  // A stretch's first interval lacks the value at its start, which counts as 0 until a merge.
+  // A stretch does not know the value at the start of its first interval, and counts it as 0.
+  // merge() adds the missing term, which is that value times `first_half_width`.
   template <class V>
   struct State {
     Cursor<V> end;
@@ -73,6 +77,8 @@ struct Trapezoids {
   }
 };
 
+// With even steps, a whole integral is width * (the sum of the inner values + the mean of the two
+// end values). That mean comes as the SliceInput.
 template <class T>
 struct EvenTrapezoids : Sum<T> {
   using SliceInput = double;

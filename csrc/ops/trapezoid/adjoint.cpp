@@ -13,7 +13,8 @@
 namespace dimwise::trapezoid {
 namespace {
 
-// self is the gradient of the result. All have y's rank.
+// self is the gradient of the result. All tensor arguments have y's rank. An interval's "share" is
+// the gradient of its area times its half width, or times its height if `of_x`.
 class IntegralAdjoint final : public Call {
  public:
   explicit IntegralAdjoint(const Arguments& arguments)
@@ -117,7 +118,7 @@ class IntegralAdjoint final : public Call {
         }
         const Tensor shares = joint_weights(of_areas, factor(call_, samples, part_of));
         if (!next.defined()) next = shares.narrow(dim, 0, 1).clone().zero_();
-        ++piece.origin[dim];  // to the ends of its intervals
+        ++piece.origin[dim];  // The piece now covers the points at the ends of its intervals.
         gradient.add(piece, joined(call_, shares, at::cat({samples.ends(shares), next}, dim)));
         next = shares.narrow(dim, 0, 1).clone();
       }
@@ -128,7 +129,8 @@ class IntegralAdjoint final : public Call {
     gradient.finish();
   }
 
-  // All the intervals of a whole integral have its gradient, so a value's is a multiple of that.
+  // In a whole integral, every interval's area has the same gradient. So a value's gradient is that
+  // times the half widths on its two sides.
   void spread_over_values(const Samples& samples, const Tensor& result) const {
     const auto write = [&](const Tensor& grad, const Tensor& to) {
       Planner planner(grad.expand(to.sizes()), samples.dim);
@@ -137,7 +139,8 @@ class IntegralAdjoint final : public Call {
       Device(to).run(TrapezoidAdjointCall{{element_for({grad, to}), samples.dx / 2}},
                      planner.finish());
     };
-    // The CPU's stencils are slow on short lines, so there one line is made, and a map scales it.
+    // The CPU's stencils are slow on short lines. So there the widths are computed for one line,
+    // and a map multiplies them by each line's gradient.
     constexpr int64_t kShortLine = 32;
     const int64_t length = result.size(samples.dim);
     if (!result.is_cpu() || length > kShortLine ||
@@ -165,7 +168,7 @@ class IntegralAdjoint final : public Call {
   static Tensor factor(const Arguments& call, const Samples& samples, PartOf part_of) {
     return (call.flag("of_x") ? samples.heights(part_of) : samples.half_widths(part_of)).conj();
   }
-  // What a point gets from the intervals on its two sides.
+  // Returns a point's gradient, from the shares of the intervals on its two sides.
   static Tensor joined(const Arguments& call, const Tensor& before, const Tensor& after) {
     return call.flag("of_x") ? before - after : before + after;
   }

@@ -1,4 +1,5 @@
-// Derivatives of the trapezoid rule, which is linear in the values and in the coordinates.
+// The derivative formulas of trapezoid and cumulative_trapezoid. Both are linear in the values and
+// in the coordinates, so a tangent is the same op with the tangent of one in its place.
 #include <ATen/ops/empty.h>
 
 #include "ops/trapezoid/samples.h"
@@ -12,7 +13,7 @@ ByArgument backward(const Record& call, const Results& grads) {
                 dim = maybe_wrap_dim(call.name(), call.integer("dim"), rank);
   const bool is_cumulative = !call.traits().drops_dim;
   const Tensor grad = is_cumulative ? grads[0] : grads[0].unsqueeze(dim);
-  // Unless it was saved, only its shape and dtype matter.
+  // If y was not saved, only its shape and dtype matter.
   const Tensor y =
       call.self().defined()
           ? call.self()

@@ -8,8 +8,8 @@ namespace dimwise::trapezoid {
 
 enum class Scanned : uint8_t { Areas, GradientOfY, GradientOfX };
 
-// The points at the start and at the end of each interval, from which the kernel makes its factor.
-// This also tells `call` what kind of points they are.
+// Returns the points at the start and at the end of each interval, from which the kernel computes
+// the interval's factor. It also sets the members of `call` that describe those points.
 inline std::pair<Tensor, Tensor> interval_points(Scanned what, const Samples& samples,
                                                  IntervalScanCall& call) {
   using Points = IntervalScanCall::Points;
@@ -42,7 +42,8 @@ inline void sum_interval_shares(Scanned what, const Samples& samples, const Tens
   fused.run(Line(samples.dim, false), launching(call));
 }
 
-// `terms` has an element for each interval: the value at its end, or the incoming gradient.
+// Runs the scan and writes `result`. `terms` has an element for each interval: the value at its
+// end, or the incoming gradient.
 inline void scan_intervals(Scanned what, const Samples& samples, const Tensor& terms,
                            const Tensor& result) {
   const bool is_gradient = what != Scanned::Areas;
@@ -55,7 +56,8 @@ inline void scan_intervals(Scanned what, const Samples& samples, const Tensor& t
   planner.write(is_gradient ? samples.ends(result) : result);
   Plan& plan = planner.finish();
   if (is_gradient) {
-    // The first point's gradient is one step past the others, also if there is only one interval.
+    // The kernel writes the first point's gradient one step past the others. So it needs the stride
+    // even if there is only one interval, for which the planner keeps none.
     plan.along[0].stride.of[kResult] = result.stride(samples.dim);
     plan.reverse();
   }

@@ -8,7 +8,8 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// What an interval's term is multiplied by.
+// Returns the factor of an interval's term: half its width, or its mean height if the points are
+// the values.
 template <class Lane>
 DIMWISE_INLINE Lane interval_factor(const IntervalScanCall& call, const Lane& start,
                                     const Lane& end) {
@@ -39,9 +40,10 @@ struct TrapezoidsBetweenPoints : Trapezoids<T, true> {
   }
 };
 
-// To be run backwards. An interval's share is its factor times the sum of the incoming gradient
-// from there on. A value's gradient is the sum of the shares on its two sides, and a coordinate's
-// their difference. Each step gives that of the point at its interval's end.
+// The gradient of a running integral, as a scan from the last interval to the first. An interval's
+// share is its factor times the sum of the incoming gradient from that interval on. A value's
+// gradient is the sum of the shares on its two sides, and a coordinate's is their difference. Each
+// step gives the gradient of the point at its interval's end.
 template <class T, bool ReadsPoints>
 struct TrapezoidsGradient {
   using Lane = ComputeType<T>;
@@ -93,7 +95,8 @@ struct TrapezoidsGradient {
   DIMWISE_INLINE V read(const Cursor& cursor) const {
     return cursor.result;
   }
-  // What the point at the start of the last interval gets from that interval.
+  // Returns what the interval that was last stepped over gives to the point at its start. After the
+  // last step, that is the gradient of the line's first point.
   DIMWISE_INLINE Lane closing(const Cursor& cursor) const {
     return call.points == IntervalScanCall::Points::Values ? cursor.share * -1.0 : cursor.share;
   }

@@ -1,5 +1,5 @@
-// The kernels of the trapezoid rule: each takes a call from call.h, chooses the code for its dtype,
-// and runs an engine.
+// The kernels of the trapezoid rule: scans over intervals for running integrals, reductions for
+// whole ones, and the scans, stencils and sums that give their gradients.
 #include "ops/gpu_adjoint.h"
 #include "ops/trapezoid/intervals.h"
 #include "ops/trapezoid/stencil.h"

@@ -1,4 +1,6 @@
-// trapezoid and cumulative_trapezoid. With uneven steps, the first is the last step of the second.
+// Defines trapezoid and cumulative_trapezoid. They take values, and either coordinates or a step,
+// and give the integral along a dim or its running values. On the CPU, a whole integral with uneven
+// steps is computed as the last step of the running one.
 #include "glue/autograd/sweep.h"
 #include "glue/forms/library.h"
 #include "ops/trapezoid/interval_scan.h"
@@ -6,7 +8,7 @@
 namespace dimwise::trapezoid {
 namespace {
 
-// y, expanded to what coordinates of its own rank have more of.
+// Returns y, expanded along any dim where coordinates of several dims are larger.
 Tensor values_of(const Arguments& call) {
   const Tensor &y = call.self(), &x = call.tensor("x");
   return x.defined() && x.dim() > 1 && x.dim() <= y.dim() ? expand_with(y, x) : y;
@@ -79,7 +81,7 @@ class Integral final : private ExpandedInput, public Call {
     });
   }
 
-  // See TrapezoidSumCall.
+  // Whether the positions that a TrapezoidSumCall needs fit an int64.
   bool can_sum_by_position() const {
     if (!x_.defined()) return true;
     const int64_t length = meta.self().size(dim_);
@@ -99,7 +101,8 @@ class Integral final : private ExpandedInput, public Call {
     const Tensor &y = samples.y, ends = samples.ends(y), first = y.narrow(dim_, 0, 1);
     const int64_t steps = ends.size(dim_);
 
-    // Lines that are shorter would be outweighed by their states.
+    // A whole integral keeps a state for each line. For lines shorter than this, those states are
+    // too large beside the input, so the call goes in pieces.
     constexpr int64_t kLongLine = 1024;
     const int64_t temporaries = std::max(x_.defined() ? x_.numel() : 0,
                                          is_cumulative_ || steps >= kLongLine ? 0 : y.numel());

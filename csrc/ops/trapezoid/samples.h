@@ -1,4 +1,5 @@
-// The arguments of the trapezoid rule, as intervals.
+// Takes the values and coordinates of the trapezoid rule, and gives each interval's width and
+// height as tensors.
 #pragma once
 
 #include <ATen/ops/scalar_tensor.h>
@@ -8,13 +9,13 @@
 
 namespace dimwise::trapezoid {
 
-// Coordinates as a view of y's rank. Undefined stays so.
+// Returns the coordinates as a view of y's rank. An undefined tensor is returned as it is.
 inline Tensor aligned_coordinates(const Tensor& x, int64_t dim, int64_t rank) {
   if (!x.defined()) return x;
   return x.dim() == 1 ? lying_along(x, dim, rank) : with_rank(x, rank);
 }
 
-// Its members give a value for each interval, in the part of them that `part_of` takes.
+// The member functions give a value for each interval. `part_of` selects the intervals.
 struct Samples {
   Tensor y, x;  // of the same rank; x may be undefined
   double dx;

@@ -1,5 +1,6 @@
-// The gradient of a whole integral's values: the integral's, times half the distance between each
-// point's neighbours. An end is its own outer neighbour.
+// The stencil for the gradient of a whole integral's values. It multiplies the integral's gradient
+// by half the distance between each point's two neighbours. At an end of the line, the point itself
+// stands in for the missing neighbour.
 #pragma once
 
 #include "ops/gradient/stencil.h"

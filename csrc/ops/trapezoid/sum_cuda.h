@@ -1,7 +1,9 @@
-// A whole integral on a GPU, as the sum of each value times the half widths on its two sides. The
-// accumulator reads the coordinates itself, by position, so no launch has to prepare the widths.
-// Where lines have coordinates of their own, a line's positions start at the offset of those times
-// its length.
+// The accumulator of a whole integral on a GPU. It sums each value times the half widths on its two
+// sides, and reads the coordinates itself, so that no launch has to prepare the widths.
+//
+// The engine tells it only each element's position, so that has to locate the coordinates too. A
+// position is offset * length + index, where `offset` is that of the line's first coordinate and
+// `index` counts along the line.
 #pragma once
 
 #include "ops/gradient/differences_cuda.h"
@@ -19,8 +21,8 @@ struct TrapezoidSum {
   using State = StateOf<Sum<T>, V>;
 
   Operand coordinates;
-  int64_t stride, last;  // of the coordinates, and the last position
-  double half_width;     // if there are none
+  int64_t stride, last;  // the coordinates' stride along the dim, and the last index
+  double half_width;     // used if there are no coordinates
 
   template <class V>
   DIMWISE_INLINE State<V> empty() const {
@@ -39,7 +41,7 @@ struct TrapezoidSum {
   DIMWISE_INLINE void merge(State<Lane>& state, const State<Lane>& other) const {
     Sum<T>{}.merge(state, other);
   }
-  // A state holds no position.
+  // A state holds no position, so there is nothing to renumber.
   DIMWISE_INLINE void renumber(State<Lane>& /*state*/, int64_t /*offset*/) const {}
   template <int, class V>
   DIMWISE_INLINE V finish(const State<V>& state) const {

@@ -33,7 +33,7 @@ struct PointShares : SumOfTerms<T> {
   }
 
  private:
-  // The share of the interval that starts at `at`.
+  // Returns the share of the interval that starts at `at`.
   __device__ __forceinline__ Lane share(const Offsets& at) const {
     const auto read = [](const Operand& operand, int64_t offset) {
       return convert<Lane>(read_element<T>(operand, offset));

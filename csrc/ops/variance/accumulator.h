@@ -1,4 +1,5 @@
-// Variance, standard deviation and mean.
+// The accumulator that reduces elements, with or without weights, to their variance or standard
+// deviation and their mean. moments.h has its state, and this file turns that state into results.
 #pragma once
 
 #include "core/accumulator.h"
@@ -11,12 +12,13 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
+// VarianceCall describes its Statistics, and the members `analytic` and `rounding`.
 template <class T, Weights W = Weights::Equal>
 struct Variance {
   using Inputs = InputsWith<T, W>;
   using Lane = ComputeType<T>;
   using Outputs = Types<double, Lane, Lane>;
-  using Statistics = Types<double, Lane, Lane, double, double, double>;  // as in VarianceCall
+  using Statistics = Types<double, Lane, Lane, double, double, double>;
   using SliceInput = Lane;  // a centre to take the place of the mean
   static constexpr bool kOrdered = false, kIsCommon = W == Weights::Equal;
   template <class V>
@@ -24,8 +26,8 @@ struct Variance {
 
   double length, correction;
   bool take_root;
-  bool analytic;    // as in VarianceCall
-  double rounding;  // likewise
+  bool analytic;
+  double rounding;
   double per_freedom = 1 / freedom(length, correction);
 
   template <class V>
@@ -34,7 +36,7 @@ struct Variance {
   }
   template <class S, class Block>
   DIMWISE_INLINE void add_block(S& state, const Block& block) const {
-    if constexpr (has_narrow_runs<T> && W == Weights::Equal) {
+    if constexpr (sums_runs_in_float<T> && W == Weights::Equal) {
       if (const auto sums = centred_sums<T>(block); sums.are_accurate)
         return state.inner.add(sums, block.length);
     }
@@ -45,9 +47,10 @@ struct Variance {
       if (is_negative) fail("the weights of a variance cannot be negative");
     }
 #endif
-    const auto counted = weighed<W>(block);
+    const auto counted = masked_by_weight<W>(block);
     if constexpr (W == Weights::GivenNotNan && marks_negative_weights<W>) {
-      // The weight of a skipped NaN becomes 0 only if it is not negative.
+      // A skipped NaN gets a weight of 0, but a negative weight is kept so that it is still
+      // detected.
       const auto weight = [&](int i) { return min(real(block.weight(i)), counted.weight(i)); };
       state.add_block(counted.with(counted.load, weight));
     } else {
@@ -88,7 +91,7 @@ struct Variance {
     }
   }
 
-  // The products of weights in pairs, which end the state.
+  // Only aweights need the sum of the weights' products in pairs, which is the state's last member.
   DIMWISE_INLINE int unused_bytes() const {
     return are_given<W> && is_real<T> && !analytic ? sizeof(SumOf<T, double>) : 0;
   }
@@ -112,7 +115,8 @@ struct Variance {
     }
   }
 
-  // Two independent spreads as one.
+  // Adds two variances, or gives the hypotenuse of two standard deviations without squaring the
+  // larger.
   template <class V>
   DIMWISE_INLINE V joined(const V& a, const V& b) const {
     if (!take_root) return a + b;
@@ -120,7 +124,8 @@ struct Variance {
     return select(is_nan(ratio) | is_nan(a + b), a + b, large * sqrt(mul_add(ratio, ratio, V(1))));
   }
 
-  // With no freedom, NumPy's nanvar gives NaN where torch's var divides by 0.
+  // Returns the degrees of freedom, had - spent. If none are left, up to the rounding of the
+  // weights, it returns 0 as torch's var does, or NaN as NumPy's nanvar does.
   template <class V>
   DIMWISE_INLINE V freedom(const V& had, const V& spent) const {
     constexpr bool kSkipsNan = W == Weights::NotNan || W == Weights::GivenNotNan;
@@ -128,12 +133,14 @@ struct Variance {
     return select(had <= least, V(kSkipsNan ? kNan : 0), had - spent);
   }
 
-  // In the scale that `moments` gives its weights.
+  // Returns the variance's divisor, multiplied by moments.weight_scale().
   template <class U, class V>
   DIMWISE_INLINE V divisor(const Moments<U, V, W>& moments) const {
     const V count = moments.count();
     if constexpr (are_given<W>) {
-      // count - correction sum w^2 / count, where sum w^2 = count^2 - 2 pairs.
+      // The divisor for aweights is count - correction sum w^2 / count. Since sum w^2 = count^2 - 2
+      // pairs, that is 2 correction pairs / count - (correction - 1) count, which does not cancel
+      // for a correction of 1.
       const V pairs = moments.weight.pairs.value();
       if (analytic) return freedom(pairs / count * (2 * correction), count * (correction - 1));
     }
@@ -156,6 +163,8 @@ struct Variance {
     }
   }
 
+  // Returns the spread about a given centre. The mean square distance from it is the uncorrected
+  // variance plus (mean - centre)^2.
   template <class Part, class V>
   DIMWISE_INLINE V spread_about(const Part& part, const V& centre) const {
     const V count = part.inner.count(), bessel = count / divisor(part.inner);

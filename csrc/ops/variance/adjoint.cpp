@@ -8,8 +8,10 @@
 namespace dimwise {
 namespace {
 
-// `grad` is the gradient of the spread. `count` and `freedom` are sums of the weights times
-// `scale`. With `counts`, the weights are aweights, and each element counts so many times.
+// The base of the adjoint ops that work from saved statistics. The spread is the variance or its
+// root, and `grad` is its gradient. `count` is the sum of the weights and `freedom` is the divisor,
+// both multiplied by `scale`. If `counts` is given, `weights` holds aweights, and `counts` says how
+// many times each element occurs.
 class FromStatistics : public Adjoint {
  protected:
   explicit FromStatistics(const Arguments& arguments) : Adjoint(arguments) {
@@ -57,7 +59,7 @@ class FromStatistics : public Adjoint {
   }
 };
 
-// The gradient of the elements. Without a count, every element counts once.
+// Gives the gradient of the elements. Without `count`, every element counts once.
 class VarianceAdjoint final : public FromStatistics {
  public:
   explicit VarianceAdjoint(const Arguments& arguments) : FromStatistics(arguments) {
@@ -118,7 +120,9 @@ class WeightsAdjoint final : public FromStatistics {
                                     other.defined() ? joint_weights(other, scale) : scale, by_other,
                                     call["dtype"]});
     };
-    // Each kind of weights is a factor of the other's derivative, and a count is not squared.
+    // An element's weight is count * aweight, so the derivative with respect to either has the
+    // other as a factor. The divisor squares the aweight but not the count, which halves
+    // `by_weight`.
     if (call.flag("of_counts"))
       return quadratic(counts, {}, call.tensor("weights"),
                        by_weight.defined() ? by_weight / 2 : by_weight);
@@ -136,7 +140,7 @@ class WeightsAdjoint final : public FromStatistics {
   }
 };
 
-// Each slice's divisor, or 0 if it has no freedom.
+// Gives each slice's divisor for aweights, or 0 if it has no degrees of freedom.
 class Freedom final : public Adjoint {
  public:
   explicit Freedom(const Arguments& arguments) : Adjoint(arguments) {

@@ -1,4 +1,5 @@
-// The divisor of a variance with `aweights`, from ops that can be differentiated.
+// Computes the divisor of a variance with `aweights` for each slice, using ops that can be
+// differentiated.
 #pragma once
 
 #include <ATen/ExpandUtils.h>
@@ -11,10 +12,10 @@
 
 namespace dimwise {
 
-// For float64 `aweights` beside counts, powers of two that bring each slice's total within 2^64 of
-// 1, in a shape that broadcasts to theirs. Multiplying by them changes no variance, and keeps
-// formulas in range that square the weights or divide by their total. Undefined for narrower
-// dtypes, which need none.
+// Returns powers of two that bring each slice's total weight within a factor of 2^64 of 1, in a
+// shape that broadcasts to that of the aweights. Scaling the aweights changes no variance, but
+// keeps formulas in range that square the weights or divide by their total. Only float64 aweights
+// need this, so for other dtypes the result is undefined.
 inline Tensor scale_of_aweights(const Arguments& call, const Tensor& aweights,
                                 const Tensor& counts) {
   if (aweights.scalar_type() != at::kDouble) return {};
@@ -30,17 +31,20 @@ inline Tensor scale_of_aweights(const Arguments& call, const Tensor& aweights,
   return (exponent.div(64, "trunc") * -64).exp2();
 }
 
-// With w = weights aweights and W = sum w, the divisor is W - correction sum(w aweights) / W. That
-// is correction G - (correction - 1) W, where G is the mean by w of `W - aweights`.
+// With w = weights * aweights and W = sum w, the divisor is W - correction sum(w aweights) / W.
+// That cancels if one element has nearly all the weight. So it is computed as correction G -
+// (correction - 1) W, where G = sum(w (W - aweights)) / W is `mean_of_others` below.
 struct AnalyticWeights {
-  Tensor whole, freedom, has_none;  // for each slice
+  // For each slice, these are W, the divisor, and whether the divisor is 0 or less up to rounding.
+  Tensor whole, freedom, has_none;
 
   static AnalyticWeights at_once(const Arguments& call) {
     return {call, call.tensor("weights"), call.tensor("aweights"), Tensor(),
-            [&](Formulated terms) { return dimwise::sum(terms(all_of), dims_of(call), true); }};
+            [&](TermsOfPiece terms) { return dimwise::sum(terms(all_of), dims_of(call), true); }};
   }
 
-  // Of `aweights` times `scale`, if that is defined.
+  // Like at_once(), but a piece at a time. The aweights are multiplied by `scale`, if that is
+  // defined.
   static AnalyticWeights in_pieces(const Arguments& call, const Tensor& weights,
                                    const Tensor& aweights, const Tensor& scale = {}) {
     Tensor varying = call.self();
@@ -49,7 +53,7 @@ struct AnalyticWeights {
       const auto both = at::infer_size_dimvector(weights.sizes(), aweights.sizes());
       varying = filling_slices(aweights.expand(both), varying.sym_sizes(), along);
     }
-    return {call, weights, aweights, scale, [&](Formulated terms) {
+    return {call, weights, aweights, scale, [&](TermsOfPiece terms) {
               Tensor sums = varying.new_empty_symint(
                   shape_from_dim_mask(varying.sym_sizes(), along, true), at::kDouble);
               sum_in_pieces(varying, varying.numel(), sums, terms);
@@ -59,8 +63,8 @@ struct AnalyticWeights {
 
  private:
   AnalyticWeights(const Arguments& call, const Tensor& given, const Tensor& aweights,
-                  const Tensor& scale, c10::function_ref<Tensor(Formulated)> sum_of) {
-    // Of term(w, a, part_of).
+                  const Tensor& scale, c10::function_ref<Tensor(TermsOfPiece)> sum_of) {
+    // Sums term(w, a, part_of) over each slice, where a is the scaled aweight.
     const auto total = [&](const auto& term) {
       return sum_of([&](PartOf part_of) {
         const Tensor x = part_of(call.self());
@@ -83,13 +87,14 @@ struct AnalyticWeights {
       return;
     }
 
-    // For an element with most of the weight, W - a would cancel. The others are summed apart.
-    const auto total_of_those_that = [&](bool lead) {
+    // For an element with more than half the weight, W - a would cancel. So such elements are
+    // summed separately from the rest, and W - a is (leading - a) + rest.
+    const auto total_weight = [&](bool lead) {
       return total([&](const Tensor& w, const Tensor& a, PartOf part_of) {
         return joint_weights(a.gt(part_of(whole) / 2).eq(lead), w);
       });
     };
-    const Tensor leading = total_of_those_that(true), rest = total_of_those_that(false);
+    const Tensor leading = total_weight(true), rest = total_weight(false);
     const Tensor mean_of_others = total([&](const Tensor& w, const Tensor& a, PartOf part_of) {
       const Tensor all = part_of(whole);
       return joint_weights(

@@ -44,14 +44,16 @@ struct BothWeights : Finisher<Variance<T, Weights::Given>> {
     state.merge(own);
   }
 
-  // The counts have a rounding of their own, within which a slice has no freedom. See aweights.h.
+  // The counts are rounded too, so a divisor within their rounding error of 0 counts as 0.
+  // aweights.h has the same rule.
   __device__ __forceinline__ void finish(State state, const Offsets& at) const {
     for_weight_sums(state, [&](WeightSums<double, double>& sums) {
       const double whole = sums.value(), others = 2 * sums.pairs.value() / whole;
       const double spent = (call.correction - 1) * whole;
       const double least =
           call.rounding * spent + call.count_rounding * call.correction * (whole - others);
-      // These sums of pairs make the accumulator's divisor NaN, or 0.
+      // This sum of pairs makes the accumulator's divisor NaN if the call skips NaN, and otherwise
+      // 0.
       if (call.correction * others - spent <= least)
         sums.pairs = {call.skips_nan ? kNan : -kInfinity, 0};
     });

@@ -1,5 +1,5 @@
-// The gradient of x in a variance is weight ((x - centre) / unit slope + offset). This makes each
-// slice's three coefficients from the arguments of an adjoint op, with ops that can be
+// The gradient of x in a variance is weight * ((x - centre) / unit * slope + offset). This makes
+// each slice's three coefficients from the arguments of an adjoint op, with ops that can be
 // differentiated. A first derivative's kernel makes its own, in map/maps.h.
 #pragma once
 
@@ -25,7 +25,8 @@ struct Coefficients {
     if (const Tensor& grad = call.tensor("grad"); grad.defined()) {
       const Tensor factor = freedom.reciprocal() * (call.takes_root() ? 1 : 2);
       slope = is_plain ? wide(grad) * factor : times_or_zero(wide(grad), factor);
-      if (call.takes_root()) {  // A constant has no derivative, and gets 0 as in torch.
+      // The deviation of a constant slice has no derivative, so its gradient is 0, as in torch.
+      if (call.takes_root()) {
         const Tensor &spread = call.tensor("spread"), is_constant = spread.eq(0);
         unit = replaced(spread, is_constant, 1);
         slope = replaced(slope, is_constant, 0);

@@ -1,8 +1,10 @@
-// Derivatives of the variance family.
+// The derivative formulas of the variance family, with respect to the elements, the weights and a
+// given mean.
 //
-// Under autograd each op is _saving_variance. It saves float64 statistics, from which each gradient
-// is one map: for an element, 2 (x - mean) / freedom of a variance, and half of that over a
-// deviation. The CPU has no kernel for both kinds of weights, so that call is _moments, rounded.
+// Under autograd each op is replaced by _saving_variance. That saves float64 statistics, from which
+// each gradient is one map. An element's derivative is 2 (x - mean) / freedom for a variance, and
+// (x - mean) / (freedom deviation) for a standard deviation. The CPU has no kernel for both kinds
+// of weights at once, so there such a call is replaced by _moments, and its results are rounded.
 #include "ops/variance/aweights.h"
 
 namespace dimwise {
@@ -35,7 +37,7 @@ bool has_both_weights(const Record& call) {
   return call.input("weights") && call.input("aweights");
 }
 
-// The argument that serves as aweights, if any does.
+// Returns the name of the argument that holds aweights, or null if none does.
 const char* analytic_weights(const Record& call) {
   if (call.input("aweights")) return "aweights";
   return call.flag("analytic") && call.input("weights") ? "weights" : nullptr;
@@ -66,7 +68,7 @@ struct SavedMoments {
         mean(slices.spread(call.results[1])),
         residual(slices.spread(call.results[2])) {
     if (!call.input("weights") && !call.skips_nan() && !call.input("mean")) return;
-    if (call.results.size() <= VarianceCall::kCount) {  // _moments saves neither.
+    if (call.results.size() <= VarianceCall::kCount) {  // _moments saves no count or freedom.
       count = has_both_weights(call) ? analytic_freedom(call, slices, 0)
                                      : slices.count(spread.options());
       freedom = freedom_of(call, slices, count);
@@ -95,7 +97,8 @@ ByArgument moments_backward(const Record& call, const Results& grads) {
   const Tensor centre = is_centred ? call.tensor("mean") : saved.mean,
                residual = is_centred ? Tensor() : saved.residual;
   const char* const main_weights = has_both ? "aweights" : "weights";
-  // The expansions make no copy of a gradient for which the CPU has no kernel.
+  // The CPU has no kernel for both kinds of weights. Its adjoint ops would only copy the results of
+  // their expansions, so the expansions are called directly.
   const auto call_adjoint = has_both && saved.spread.is_cpu() ? expanded_adjoint : adjoint;
   const double correction = call.real("correction");
 
@@ -109,7 +112,9 @@ ByArgument moments_backward(const Record& call, const Results& grads) {
                                 call.takes_root(), call.skips_nan(), slices.dims()}));
   }
   if (spread_grad.defined() && call.wants("mean")) {
-    // A centre has the gradient of one element that lies there and has its slice's whole weight.
+    // The derivative of sum w (x - centre)^2 with respect to the centre is 2 count (centre - mean).
+    // So the centre gets the gradient of one element that lies there and has the slice's whole
+    // weight.
     const bool stays_narrow =
         !call.unrounded &&
         TORCH_STATICALLY_KNOWN_TRUE(centre.sym_numel().sym_eq(saved.spread.sym_numel()));

@@ -1,5 +1,5 @@
-// The kernels of variances: each takes a call from call.h, chooses the code for its dtype, and runs
-// an engine.
+// The kernel of variances: a reduction of each slice to its spread and mean, with the accumulator
+// for the call's dtype and kind of weights.
 #include "ops/engines.h"
 #include "ops/variance/accumulator.h"
 

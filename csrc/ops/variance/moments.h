@@ -1,8 +1,11 @@
-// The moments behind a variance, in one pass.
+// The state behind a variance. It takes blocks of values in one pass, and gives their count, mean
+// and sum of squared deviations.
 //
 // Values are summed as distances from a pivot, a short block at a time, and between blocks the
-// pivot moves to the mean so far. So the squares are never much larger than the variance they add
-// up to, whatever the offset, and there is at most one division per block.
+// pivot moves to the mean so far. With d the sum of the distances, the mean is pivot + d / count,
+// and the sum of squared deviations is squares - d^2 / count. A pivot near the mean keeps that
+// subtraction from cancelling, however large the mean is, at the cost of at most one division per
+// block.
 #pragma once
 
 #include "core/block.h"
@@ -11,13 +14,13 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// On the CPU a negative weight makes the variance NaN. So the caller need only look for one, which
-// takes another pass over memory, after such a result.
+// On the CPU a negative weight makes the variance NaN. Searching for negative weights takes another
+// pass over memory, so the caller does it only after such a result.
 template <Weights W>
 inline constexpr bool marks_negative_weights = are_given<W> && !kOnGpu;
 
-// The sum of some scaled weights, and of their products in pairs. The second is half of
-// (sum w)^2 - sum w^2, which would cancel where one weight is nearly all of the sum.
+// The sum of some scaled weights, and the sum of their products in pairs. The second equals ((sum
+// w)^2 - sum w^2) / 2, but that form would cancel where one weight is nearly all of the sum.
 template <class T, class V>
 struct WeightSums : WeightScale<T, V> {
   SumOf<T, V> total, pairs;
@@ -32,7 +35,7 @@ struct WeightSums : WeightScale<T, V> {
   }
 };
 
-// Of values of type T, which is float (for any narrower type too) or double.
+// T is the precision of the values: double, or float for any narrower type.
 template <class T, class V, Weights W>
 struct Moments {
   V pivot;
@@ -62,7 +65,7 @@ struct Moments {
     }
   }
   DIMWISE_INLINE V mean() const { return pivot + drift(); }
-  // What the rounding of mean() loses.
+  // Returns the rounding error of mean().
   DIMWISE_INLINE V residual() const {
     return keep_if(is_finite(mean()), (pivot - mean()) + drift());
   }
@@ -87,11 +90,13 @@ struct Moments {
     }
   }
 
-  // The two halves of add_block() with equal weights, for a loop that takes other sums too.
+  // choose_pivot() and add_sums() are the two halves of add_block() for equal weights. They serve a
+  // caller whose loop takes other sums too, such as a covariance.
   template <class Block>
   DIMWISE_INLINE void choose_pivot(const Block& block) {
     const V length = V(double(block.length));
-    // With digits to spare, it is enough to move the pivot whenever the count doubles.
+    // Float64 sums have digits to spare for narrower values, so for those the pivot moves only when
+    // the count reaches a power of two.
     if (!is_double_precision<T> && !any(count() + length >= floor_to_power_of_two(count()) * 2))
       return;
     if (any(count() > V(0))) {
@@ -107,7 +112,7 @@ struct Moments {
     squares.add(of_squares);
   }
 
-  // A block of `length` that has been summed about a centre of its own.
+  // Adds a block of `length` values that has been summed about a centre of its own.
   DIMWISE_INLINE void add(const CentredSums& block, int length) {
     const Moments own{block.centre, block.distances, {block.squares}, {double(length)}};
     if (count() == 0) {
@@ -120,7 +125,8 @@ struct Moments {
 
   DIMWISE_INLINE void merge(Moments other) {
     if constexpr (kHasSpareDigits) {
-      // Measured from the heavier side's pivot, which is moved only once it has strayed.
+      // The merged state keeps the heavier side's pivot, and moves it only if it is far from the
+      // mean.
       const V base = select(count() < other.count(), other.pivot, pivot);
       const V moved = distances_from(base);
       squares.high = mul_add(pivot - base, distances + moved, squares.high);
@@ -132,7 +138,8 @@ struct Moments {
         raise_peak_weight(max(weight.peak, other.weight.peak));
         other.raise_peak_weight(weight.peak);
       }
-      // Measured from the heavier side's pivot, so that a constant keeps its pivot exactly.
+      // The new mean is computed from the heavier side's pivot, so that equal values keep their
+      // pivot exactly.
       const V base = select(count() < other.count(), other.pivot, pivot);
       const V centre =
           base + (distances_from(base) + other.distances_from(base)) / (count() + other.count());
@@ -152,8 +159,9 @@ struct Moments {
   }
 
  private:
-  // A GPU spends them on doing without divisions.
-  static constexpr bool kHasSpareDigits = has_narrow_runs<T> && W == Weights::Equal;
+  // Whether float64 has digits to spare for these values on a GPU, which uses them to avoid
+  // divisions.
+  static constexpr bool kHasSpareDigits = sums_runs_in_float<T> && W == Weights::Equal;
   static constexpr bool kScalesWeights = is_double_precision<T> && are_given<W>;
 
   DIMWISE_INLINE void raise_peak_weight(const V& peak) {
@@ -166,13 +174,14 @@ struct Moments {
     weight.pairs.scale(ratio), weight.pairs.scale(ratio);
   }
 
-  // From the pivot to the mean.
+  // Returns mean - pivot.
   DIMWISE_INLINE V drift() const {
     if constexpr (kHasSpareDigits) {
-      // Newton's method, first on the inverse, which slices of one length share. The last step
-      // makes a quotient that float64 can hold exact.
-      const double rough = rough_inverse(float(count()));
-      const double share = mul_add(mul_add(-rough, count(), 1.), rough, rough);
+      // This divides by two steps of Newton's method. The first refines an approximate 1 / count,
+      // which slices of one length share. The second corrects the quotient, so that it is exact
+      // whenever float64 can hold it.
+      const double approx = approx_reciprocal(float(count()));
+      const double share = mul_add(mul_add(-approx, count(), 1.), approx, approx);
       const double first = distances * share;
       return is_finite(first) ? mul_add(mul_add(-first, count(), distances), share, first) : first;
     } else {
@@ -180,12 +189,13 @@ struct Moments {
     }
   }
 
+  // Moves the pivot to the mean if central_squares() would otherwise lose more than 8 bits.
   DIMWISE_INLINE void keep_pivot_near() {
     constexpr double kMostCancelled = 1 - 0x1p-8;
     if (distances * distances > squares.value() * (count() * kMostCancelled)) move_pivot(mean());
   }
 
-  // Takes in other moments, about this pivot.
+  // Adds other moments to these, after shifting them to this pivot as move_pivot() would.
   DIMWISE_INLINE void absorb(const Moments& other) {
     const V moved = other.distances_from(pivot);
     squares.add(mul_add(other.pivot - pivot, other.distances + moved, other.squares.value()));
@@ -201,9 +211,9 @@ struct Moments {
       [[maybe_unused]] V pairs[] = {V(0), V(0)}, least[] = {V(0), V(0)};
       block.for_range(first, end, [&](int chain, int i) {
         const V distance = block(i) - pivot;
-        V pull = distance;
+        V weighted = distance;
         if constexpr (W != Weights::Equal) {
-          pull = pull * block.weight(i);
+          weighted = weighted * block.weight(i);
           if constexpr (are_given<W>)
             pairs[chain] = mul_add(mass[chain], block.weight(i), pairs[chain]);
           if constexpr (marks_negative_weights<W>)
@@ -211,8 +221,8 @@ struct Moments {
           mass[chain] = mass[chain] + block.weight(i);
         }
         sum[chain] =
-            is_double_precision<T> ? sum[chain] + pull : add_on_multiplier(sum[chain], pull);
-        square[chain] = mul_add(pull, distance, square[chain]);
+            is_double_precision<T> ? sum[chain] + weighted : add_by_fma(sum[chain], weighted);
+        square[chain] = mul_add(weighted, distance, square[chain]);
       });
       if constexpr (are_given<W>) {
         weight.add(weight.of(mass[0] + mass[1], mul_add(mass[0], mass[1], pairs[0] + pairs[1])));
@@ -226,8 +236,8 @@ struct Moments {
     });
   }
 
-  // For a block that outweighs all before it. Any of its values costs at most log2(length) bits,
-  // which only float64 cannot spare.
+  // Chooses a pivot for a block that outweighs all before it. Using one of its values costs at most
+  // log2(length) bits. Only float64 values cannot spare those, and get the block's mean instead.
   template <class Block>
   DIMWISE_INLINE static V first_pivot(const Block& block) {
     const V first = block(0);
@@ -240,8 +250,9 @@ struct Moments {
     }
   }
 
-  // Any element may outweigh all the others, so no pivot is safe beforehand. If the pivot turns out
-  // to be too far from the mean, the block is redone from that mean, which gains 50 bits a time.
+  // With weights, any element may outweigh all the others, so no pivot is safe beforehand. If the
+  // pivot turns out to be too far from the mean, the block is redone from that mean. Each try comes
+  // about 50 bits closer, and float64's exponents span about 2048 bits.
   template <class Block>
   DIMWISE_INLINE void add_weighted(const Block& block) {
     constexpr double kMostCancelled = is_double_precision<T> ? 0.5 : 1 - 0x1p-10;
@@ -262,7 +273,9 @@ struct Moments {
     return mul_add(count(), pivot - point, distances);
   }
 
-  // The pivot stays finite, so that an infinite value gives an infinite mean and not NaN.
+  // Moves the pivot. If each distance grows by `shift`, the squares grow by 2 shift distances +
+  // count shift^2, which is shift (distances + moved). The pivot stays finite, so that an infinite
+  // value gives an infinite mean and not NaN.
   DIMWISE_INLINE void move_pivot(const V& wanted) {
     const V target = select(is_finite(wanted), wanted, pivot);
     const V shift = pivot - target, moved = distances_from(target);
@@ -274,7 +287,7 @@ struct Moments {
 
 template <class T, class V, Weights W>
 using RealMoments =
-    InRange<T, Moments<std::conditional_t<is_double_precision<T>, double, float>, V, W>, V>;
+    ScaledIfDouble<T, Moments<std::conditional_t<is_double_precision<T>, double, float>, V, W>, V>;
 
 template <class T, Weights W>
 struct ComplexMoments {

@@ -1,4 +1,5 @@
-// var, std, var_mean, std_mean, nanvar and nanstd.
+// Defines var, std, var_mean, std_mean, nanvar and nanstd, which reduce each slice to its spread
+// and perhaps its mean, and the two private ops that autograd uses in their place.
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
@@ -65,8 +66,9 @@ class Variance final : public Reduction {
     warn_of_no_freedom();
     // A GPU's kernel asserts that no weight is negative.
     if (!weights_.defined() || !self().is_cpu()) return Reduction::run(results);
-    // The CPU's gives NaN for one, so the check can wait for a result that is not finite, unless
-    // that would overwrite `out`.
+    // The CPU's kernel gives NaN for a negative weight, so the signs are checked only after a
+    // result that is not finite. With `out` they are checked first, so that an error leaves `out`
+    // unchanged.
     if (has_outs_) check_signs();
     Reduction::run(results);
     if (std::isfinite(*invoke("_norm", {results[0], 1})[0].const_data_ptr<double>())) return;
@@ -92,10 +94,10 @@ class Variance final : public Reduction {
     widen_for_outs(outs);
     has_outs_ = true;
     // run() checks the signs too, but only after `out` has been resized.
-    const auto is_at_hand = [](const Tensor* x) {
+    const auto is_readable = [](const Tensor* x) {
       return x->is_cpu() && has_kernels(*x) && !at::isTensorSubclassLike(*x);
     };
-    if (!weights_.defined() || !std::ranges::all_of(meta.inputs, is_at_hand)) return;
+    if (!weights_.defined() || !std::ranges::all_of(meta.inputs, is_readable)) return;
     const auto is_resized = [&](const Tensor& out) {
       return out.sym_sizes() != at::SymIntArrayRef(meta.results[0].sizes);
     };
@@ -176,7 +178,7 @@ class Variance final : public Reduction {
     }
   }
 
-  // Not a part of the meta function, where it would put a guard on a symbolic size.
+  // This is not in the meta function, where it would put a guard on a symbolic size.
   void warn_of_no_freedom() const {
     if (weights_.defined() || skips_nan_ || double(whole_length()) > correction_) return;
     TORCH_WARN(takes_root_ ? "std" : "var",
@@ -280,8 +282,9 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
     define_unbiased(library, name, takes_root, Statistics::Spread);
     define_unbiased(library, with_mean, takes_root, Statistics::AndMean);
   }
-  // In float64, with what the rounding of the mean lost. If `analytic`, its weights are aweights.
-  // The argument of that name is for a call with both kinds.
+  // _moments gives the spread and the mean in float64, and the mean's rounding error. If
+  // `analytic`, its `weights` are aweights. Its argument `aweights` is only for a call with both
+  // kinds.
   define_op(library,
             {.name = "_moments",
              .arguments =
