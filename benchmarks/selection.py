@@ -106,7 +106,7 @@ def measure(case: Case, options: Namespace) -> Row:
     peers = {} if options.alone else peers_of(case, x)
     for name in peers.keys() & {"numbagg"}:
         peers[name]()  # The first call compiles it.
-    contenders = {"dimwise": partial(ours, x), **hard, **peers}
+    contenders: Contenders = {"dimwise": partial(ours, x), **hard, **peers}
     times = race_with_floor(contenders, [([x], as_tuple(ours(x)))], options.rounds, too_slow=0.25)
     times.add_best("best peer", peers)
     worst = max(times[name] for name in hard) / times["dimwise"]
