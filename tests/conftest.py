@@ -8,11 +8,12 @@ import dimwise
 import emulation
 import serving
 import simulated
+from op_table import Op
 from tensors import DEVICE
 
 TESTS_CUDA = DEVICE == "cuda" or bool(emulation.PATH)
 CUDA_SCANS = ("one-pass", "two-pass")
-# Where the host waits for a GPU because the caller asks for that.
+# In these places the host waits for a GPU because the caller asked for that.
 EXPECTED_WAITS = (
     "count_from",  # groupby() without num_groups
     "Moments._apply",  # moving the module between devices
@@ -37,13 +38,16 @@ def mark_against(item, device):
 
 
 def sample_of(items):
-    """Has each test function with each value of each parameter, but not with every combination.
+    """Picks each test function with each value of each parameter, but not every combination.
 
     It goes through the tests in a fixed random order, and keeps each that has a new value.
     """
     seen, sample = set(), set()
     for item in sorted(items, key=lambda item: zlib.crc32(item.nodeid.encode())):
         function, _, parameters = item.nodeid.partition("[")
+        op = item.callspec.params.get("op") if parameters else None
+        if isinstance(op, Op) and op.extent:  # The extent and the statistic count as two values.
+            parameters = parameters.replace(op.name, f"{op.extent}-{op.statistic}")
         values = {(function, *value) for value in enumerate(parameters[:-1].split("-"))}
         if not values <= seen and not mark_against(item, simulated.NAME):
             seen |= values
@@ -96,7 +100,7 @@ def _own_schedule(request, monkeypatch):
 
 @pytest.fixture(params=CUDA_SCANS if TESTS_CUDA else CUDA_SCANS[:1])
 def each_cuda_scan(request, monkeypatch):
-    """Each way in which the CUDA kernels can scan a long line. Other tests get one or the other."""
+    """Runs a test with each CUDA algorithm for a long scan. Other tests get one of the two."""
     monkeypatch.setenv("DIMWISE_CUDA_SCAN", request.param)
 
 
