@@ -24,7 +24,8 @@ def dim_beside_other(op: str, input: Tensor | Named, dim: Dim) -> Dim:
 
     Named operands are lined up by name, and plain ones from their last dims.
     """
-    if isinstance(dim, (str, bool)) or not hasattr(dim, "__index__"):
+    # The test for int comes first, since torch 2.11 cannot trace hasattr on a symbolic one.
+    if isinstance(dim, (str, bool)) or not (isinstance(dim, int) or hasattr(dim, "__index__")):
         return dim  # The op resolves a name, and refuses anything else.
     position, rank = operator.index(dim), len(input.shape)
     count = max(rank, 1)
