@@ -86,6 +86,16 @@ def of_pairs(name, x, other, dim, keepdim=False, correction=1):
     return products / (x.square().sum(dim, keepdim) * y.square().sum(dim, keepdim)).sqrt()
 
 
+def slope(x, other, dim, keepdim=False):
+    counts = ~(x.isnan() | other.isnan())
+    count = counts.sum(dim, True).clamp_min(1)
+    x, y = (torch.where(counts, each, 0) for each in (x, other))
+    x, y = ((each - each.sum(dim, True) / count) * counts for each in (x, y))
+    squares = y.square().sum(dim, keepdim)
+    slopes = (x * y).sum(dim, keepdim) / torch.where(squares == 0, 1, squares)
+    return torch.where(squares == 0, math.nan, slopes)
+
+
 def filled(name, x, dim, limit=None):
     if name == "bfill":
         return filled("ffill", x.flip(dim), dim, limit).flip(dim)
@@ -100,6 +110,8 @@ def filled(name, x, dim, limit=None):
 def call(name, x, /, **options):
     if name in ("covariance", "correlation"):
         return of_pairs(name, x, **options)
+    if name == "slope":
+        return slope(x, **options)
     if name in ("ffill", "bfill"):
         return filled(name, x, **options)
     if options.get("periodic"):

@@ -64,7 +64,9 @@ struct IndexedMaximumOf {
       return {keep_if(weight > V(0), V(1)), V(0)};
     }
     // Whether the best is one of the steps before the last.
-    DIMWISE_INLINE V keeps_earlier_pick() const { return keep_if(age > V(0), V(1)); }
+    DIMWISE_INLINE V keeps_earlier_pick(const StatisticSpec& /*spec*/) const {
+      return keep_if(age > V(0), V(1));
+    }
 
    private:
     DIMWISE_INLINE static State of(const V& weight, const V& high, const V& low, const V& steps) {

@@ -1,5 +1,5 @@
-// The summary behind var, std, skew and kurtosis of values, and cov and corr of pairs. It takes
-// samples and gives those statistics and the terms of their gradients.
+// The summary behind var, std, skew and kurtosis of values, and cov, corr and slope of pairs. It
+// takes samples and gives those statistics and the terms of their gradients.
 //
 // It holds sums of the powers of the distances from a pivot, which is one of its own values or
 // their mean, so values outside the state cannot cost it any digits. add() and merge() move the
@@ -121,6 +121,8 @@ struct MomentState {
   DIMWISE_INLINE V value(const StatisticSpec& spec) const {
     if constexpr (N == 2) {
       if (spec.statistic == Statistic::Corr) return correlation();
+      if (spec.statistic == Statistic::Slope) return regression(1);
+      if (spec.statistic == Statistic::SlopeOfOther) return regression(0);
       return unscaled(0, unscaled(1, co_spread() / divisor(spec)));
     } else if constexpr (Order == 2) {
       const V variance = spread(0) / divisor(spec);
@@ -135,9 +137,12 @@ struct MomentState {
 
   // With d = x - mean and e = y - mean of y, the derivatives by x are
   //
-  //   var:   2 n d / divisor              cov:   n e / divisor
-  //   std:   n d / sqrt(spread divisor)   corr:  n e / sqrt(spread_x spread_y) - corr n d /
-  //   spread_x
+  //   var:            2 n d / divisor
+  //   std:            n d / sqrt(spread divisor)
+  //   cov:            n e / divisor
+  //   corr:           n e / sqrt(spread_x spread_y) - corr n d / spread_x
+  //   slope on y:     n e / spread_y
+  //   slope b on x:   n (e - 2 b d) / spread_x
   //
   // The centre is the rounded mean, so d = (x - centre) + lost. Expanding that moves `lost` into
   // the terms of lower powers.
@@ -169,10 +174,19 @@ struct MomentState {
         own = keep_if(varies, -correlation() * weight / spread(0));
         other = keep_if(varies, weight / both_deviations());
         exponent = log2_scale(0);
+      } else if (spec.statistic == Statistic::Slope) {
+        other = keep_if(spread(1) != V(0), weight / spread(1)), exponent = log2_scale(1);
+      } else if (spec.statistic == Statistic::SlopeOfOther) {
+        other = keep_if(spread(0) != V(0), weight / spread(0));
+        own = keep_if(spread(0) != V(0), V(-2) * (co_spread() / spread(0)) * other);
+        exponent = log2_scale(0, 2) - log2_scale(1);
       }
       if (power == 0) {
+        // These two are linear in x, so an infinite x must not spoil their gradient.
+        const bool is_linear =
+            spec.statistic == Statistic::Cov || spec.statistic == Statistic::Slope;
         const V constant = own * lost[0] + other * lost[1];
-        return term(spec.statistic == Statistic::Corr ? constant : number(constant), exponent);
+        return term(is_linear ? number(constant) : constant, exponent);
       }
       return read ? term(other, exponent + log2_scale(1)) : term(own, exponent + log2_scale(0));
     } else if constexpr (Order == 2) {
@@ -266,6 +280,20 @@ struct MomentState {
   DIMWISE_INLINE V correlation() const {
     const V ratio = co_spread() / both_deviations();
     return with_derivative_of(ratio, clamp(ratio, V(-1), V(1)));
+  }
+  // The least-squares slope of the other side on side k. It is NaN if side k is constant.
+  DIMWISE_INLINE V regression(int k) const {
+    const V ratio = co_spread() / spread(k);
+    if constexpr (Policy::kScales) {
+      // The ratio is multiplied by scale[k] and by the other side's unit. If those two pull in
+      // opposite directions their product is in range, and otherwise it is safe to apply them in
+      // turn.
+      const V unit = invert_power_of_two(scale[1 - k]);
+      const MaskOf<V> cancel = (scale[k] - V(1)) * (V(1) - unit) > V(0);
+      return times_constant(times_constant(ratio, scale[k] * select(cancel, unit, V(1))),
+                            select(cancel, V(1), unit));
+    }
+    return ratio;
   }
   DIMWISE_INLINE Side central() const {
     Side sums = side[0];

@@ -3,9 +3,9 @@
 // member fails to compile. Each such type has
 //
 //   kState
-//   with_summary<E, P, T>(spec, f)   calls f.template operator()<Summary, Element>() with the
-//   summary
-//                                    (see summary.h) for extent E, pass P and elements of type T
+//   with_summary<E, P, T>(spec, f)   calls f.template operator()<Summary, Element>(), with the
+//                                    summary (summary.h) for extent E, pass P and elements of type
+//                                    T
 //   WholeTensor<Policy, IsWeighted>  the summary to run on whole tensors. See ops/moving/doubling.h
 //   of_groups(groups, spec, x, y)    the state of each group, from sums over whole tensors. See
 //                                    ByGroups in ops/group/composed.h
@@ -16,6 +16,7 @@
 
 #include <stdexcept>
 
+#include "stats/ends.h"
 #include "stats/exponentials.h"
 #include "stats/extremes.h"
 #include "stats/moments.h"
@@ -47,6 +48,8 @@ auto with_state_kind(Statistic statistic, const F& f) {
       return f(ProductKind{});
     case StateKind::Exponentials:
       return f(ExponentialsKind{});
+    case StateKind::Ends:
+      return f(EndsKind{});
     case StateKind::None:
       break;
   }

@@ -13,7 +13,7 @@
 //
 //   add_briefly(sample), join(later)
 //                      cheaper forms of add and merge, which stay accurate only for a few samples
-//   keeps_earlier_pick()
+//   keeps_earlier_pick(spec)
 //                      for GradientForm::OneElement: 1 if the result is not the last sample, else 0
 //
 // For ewm it must have

@@ -30,6 +30,10 @@ enum class Statistic : uint8_t {
   LogSoftmax,
   Median,
   Quantile,
+  First,
+  Last,
+  Slope,
+  SlopeOfOther,  // the slope of the second input on the first, which only a gradient needs
 };
 
 // One bit for each, so that `|` makes a set of them. ops/extents/extents.cpp has their arguments.
@@ -51,6 +55,7 @@ enum class StateKind : uint8_t {
   Extreme,
   Product,
   Exponentials,
+  Ends,
 };
 
 // The statistic's own argument: `correction`, `bias`, or `q` with `interpolation`.
@@ -167,6 +172,10 @@ inline constexpr StatisticRow kRows[] = {
   {LogSoftmax, "log_softmax", kGroup,            Normalise, S::Exponentials, kOne,      O::None,       R::Float,   G::Own,         {},             1, kNaN,  nullptr},
   {Median,     "median",      kRolling | kGroup, Select,    S::None,         kOne,      O::None,       R::Float,   G::Own,         {},             1, kNaN,  nullptr},
   {Quantile,   "quantile",    kRolling | kGroup, Select,    S::None,         kOne,      O::Quantile,   R::Float,   G::Own,         {},             1, kNaN,  nullptr},
+  {First,      "first",       kUnweighted,       Summarise, S::Ends,         kOne,      O::None,       R::Element, G::OneElement,  kOneTerm,       1, kNaN,  nullptr},
+  {Last,       "last",        kUnweighted,       Summarise, S::Ends,         kOne,      O::None,       R::Element, G::OneElement,  kOneTerm,       1, kNaN,  nullptr},
+  {Slope,      "slope",       kAll,              Summarise, S::Covariance,   {2, SlopeOfOther}, O::None, R::Float, G::Bilinear,    kCovTerms,      2, kNaN,  nullptr},
+  {SlopeOfOther, "slope_of_other", 0,            Summarise, S::Covariance,   {2, Slope}, O::None,      R::Float,   G::Bilinear,    kCorrTerms,     2, kNaN,  nullptr},
 };
 // clang-format on
 

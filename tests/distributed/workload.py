@@ -45,7 +45,7 @@ from tensors import as_tuple, assert_identical, random
 # The most 8-byte words that a rank may send for each slice of a float32 tensor.
 WORDS, WORDS_WITH_BACKWARD = 4, 20
 LARGER_STATES = {"std_mean analytic": 5, "skew": 6, "kurtosis": 6, "nanskew": 6, "nankurtosis": 6}
-LARGER_STATES |= {"covariance": 9, "correlation": 9}
+LARGER_STATES |= {"covariance": 9, "correlation": 9, "slope": 8}
 
 
 def check_values_and_placements(op, x, options, mesh, placements):
@@ -403,6 +403,7 @@ def check_other_forms(mesh):
         "dw.gradient(s, spacing=2.0)",
         "dw.gradient(s, periodic=[True, False])",
         "dw.covariance(x[0], s, 0) + dw.correlation(s, w, 0)",
+        "dw.slope(s, dim=0) + dw.rolling(s, 3, 0).slope()[-1]",
         "dw.trapezoid(x[:1], s) + dw.cumulative_trapezoid(s, w[:, 0], dim=0)[0, 0]",
         "dw.gradient(s, spacing=[dw.cumsum(w[:, 0], 0)], dim=0)",
         "dw.Named(s, ('time', 'channel')).std('time').tensor",

@@ -14,7 +14,7 @@ from op_calls import grouping
 from reference.groups import SCANS
 from tensors import DEVICE, as_tuple, assert_identical, random, tensor
 
-IN_PANDAS = ("count", "sum", "prod", "mean", "var", "std", "skew", "min", "max")
+IN_PANDAS = ("count", "sum", "prod", "mean", "var", "std", "skew", "min", "max", "first", "last")
 on_the_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="a device assertion ends the process")
 
 

@@ -42,6 +42,7 @@ def assert_as_in_pandas(extent, pairs, statistics, *arguments, **options):
 
 
 UNWEIGHTED = ("sum", "mean", "var", "std", "min", "max", "skew", "kurtosis", "cov", "corr")
+UNWEIGHTED += ("first", "last")
 
 
 @examples

@@ -26,9 +26,9 @@ EXTENTS = {
     "offsets": lambda x, dim: dw.groupby(x, offsets=_halves(x, dim), dim=dim),
 }
 each_extent = pytest.mark.parametrize("extent", EXTENTS)
-each_pair = pytest.mark.parametrize("statistic", ["cov", "corr"])
+each_pair = pytest.mark.parametrize("statistic", ["cov", "corr", "slope"])
 # The degree to which the gradient of each statistic is homogeneous in the values.
-DEGREES = {"var": 1, "std": 0, "cov": 1, "corr": -1, "skew": -1, "kurtosis": -1}
+DEGREES = {"var": 1, "std": 0, "cov": 1, "corr": -1, "skew": -1, "kurtosis": -1, "slope": -1}
 each_moment = pytest.mark.parametrize(
     ("extent", "statistic"),
     [(extent, s) for extent in EXTENTS for s in statistics_of(extent) if s in DEGREES],
@@ -101,7 +101,7 @@ def test_dim_is_the_input_s_whatever_dims_the_other_adds(extent, statistic):
         torch.testing.assert_close(found.permute("asset", "time").tensor, expected, equal_nan=True)
 
 
-@each_pair
+@pytest.mark.parametrize("statistic", ["cov", "corr"])  # which are symmetric
 def test_extents_by_name_beside_more_dims(statistic):
     market = dw.Named(random((8,)), ("time",))
     returns = dw.Named(random((8, 8), seed=1), ("asset", "time"))
@@ -144,7 +144,7 @@ def test_gradients_at_any_scale(extent, statistic, exponent):
 @pytest.mark.parametrize(
     ("extent", "statistic"),
     [(extent, "std") for extent in EXTENTS]
-    + [(e, s) for e in ("rolling", "expanding", "labels") for s in ("corr", "kurtosis")]
+    + [(e, s) for e in ("rolling", "expanding", "labels") for s in ("corr", "kurtosis", "slope")]
     + [("ewm", "corr"), ("offsets", "skew")],
 )
 @pytest.mark.parametrize("exponent", [-990, -600, 600, 1000])

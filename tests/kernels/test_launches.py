@@ -59,6 +59,7 @@ SHARED = {
     "var(x, d, weights=y)": 2,
     "std(x, d, mean=c)": 2,
     "sum(x, d, dtype=torch.float16, weights=w)": 3,
+    "slope(x, line, d)": 3,
     "covariance(x, w, d)": 3,
     "correlation(w, x, d)": 3,
     "gradient(x, spacing=[w.flatten()], dim=d)": 3,

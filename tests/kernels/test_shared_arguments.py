@@ -55,7 +55,7 @@ ALONG_COORDINATES = {
         for order in (1, 2)
     },
     **{
-        name: [lambda x, d, t, f=getattr(m, name): f(x, t, dim=d) for m in (dw, torch)]
+        name: [lambda x, d, t, m=m, name=name: getattr(m, name)(x, t, dim=d) for m in (dw, torch)]
         for name in ("trapezoid", "cumulative_trapezoid")
     },
 }
@@ -105,6 +105,13 @@ def test_a_given_mean(dtype, centres):
         lambda x, d, centre: variance(x, d, centre=centre).sqrt(),
     )
     check(functions, random((6, 9), dtype), 1, random(centres, dtype, seed=1))
+
+
+@pytest.mark.filterwarnings("ignore:.*degrees of freedom")
+def test_both_kinds_of_weights_on_empty_slices():
+    x, weights = random((3, 0)), random((1, 0))
+    for results in dw.var_mean(x, 1, weights=weights, aweights=weights):
+        assert results.isnan().all()
 
 
 def coordinates(shape, dim, dtype):

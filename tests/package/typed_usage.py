@@ -44,7 +44,7 @@ def functions(x: T) -> list[T]:
         dw.ffill(x, 0),
     ]
     found += [dw.logcumsumexp(x, 0), dw.nancumprod(x, 0), dw.nancumsum(x, 0), dw.covariance(x, x)]
-    found += [dw.correlation(x, x), dw.quantile(x, 0.5), dw.nanquantile(x, 0.5)]
+    found += [dw.correlation(x, x), dw.quantile(x, 0.5), dw.nanquantile(x, 0.5), dw.slope(x, x)]
     found += [dw.linear_recurrence(x, x, 0), dw.linear_recurrence(0.5, x, 0), dw.max(x, x)]
     found += [
         dw.min(x, other=x),
@@ -98,16 +98,19 @@ def extents(x: T) -> list[T]:
     found += [rolling.corr(x), rolling.count(), rolling.min(), rolling.max(), rolling.argmin()]
     found += [rolling.argmax(), rolling.prod(), rolling.logsumexp(), rolling.skew()]
     found += [rolling.kurtosis(), rolling.median(), rolling.quantile(0.5)]
+    found += [rolling.first(), rolling.last(), rolling.slope(), ewm.slope(x)]
     found += [expanding.sum(), expanding.mean(), expanding.var(), expanding.std(), expanding.cov(x)]
     found += [expanding.corr(x), expanding.count(), expanding.min(), expanding.max()]
     found += [expanding.argmin(), expanding.argmax(), expanding.prod(), expanding.logsumexp()]
     found += [expanding.skew(), expanding.kurtosis()]
+    found += [expanding.first(), expanding.last(), expanding.slope()]
     found += [ewm.sum(), ewm.mean(), ewm.var(), ewm.std(), ewm.cov(x), ewm.corr(x)]
     found += [groupby.sum(), groupby.mean(), groupby.var(), groupby.std(), groupby.cov(x)]
     found += [groupby.corr(x), groupby.count(), groupby.min(), groupby.max(), groupby.argmin()]
     found += [groupby.argmax(), groupby.prod(), groupby.logsumexp(), groupby.skew()]
     found += [groupby.kurtosis(), groupby.median(), groupby.quantile(0.5), groupby.softmax()]
     found += [groupby.log_softmax(), groupby.cumsum(), groupby.cumprod(), groupby.logcumsumexp()]
+    found += [groupby.first(), groupby.last(), groupby.slope()]
     found += [groupby.broadcast(x), groupby.cummax().values, groupby.cummin().indices]
     return found
 

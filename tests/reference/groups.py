@@ -7,7 +7,7 @@ import torch
 
 from dimwise._extents.moving import Expanding
 from reference.accuracy import Exact, is_integral, widen
-from reference.moving import at_step
+from reference.moving import ELEMENTS, at_step
 
 SCANS = {
     "cumsum": "sum",
@@ -42,19 +42,21 @@ def groups_by_lines(result, groups):
 
 def _bounded(statistic, values, scales, longest):
     result = Exact(values, np.nan_to_num(np.asarray(scales, np.longdouble), posinf=0))
-    if statistic in ("min", "max"):
+    if statistic in ELEMENTS:
         result.slack = 0
     elif statistic == "prod":
         result.roundings = longest
     elif statistic in ("skew", "kurtosis", "corr"):
         result.slack, result.roundings = 4, 1e-12 * 2**52
-    elif statistic == "logsumexp":
+    elif statistic in ("logsumexp", "slope"):
         result.slack = 4
     return result
 
 
 def _of_integers(statistic, x):
-    values = x.numpy() if statistic in ("min", "max") else x.long().numpy()
+    values = x.numpy() if statistic in ELEMENTS else x.long().numpy()
+    if statistic in ("first", "last"):
+        return values[-(statistic == "last")] if len(values) else values.sum(0, values.dtype)
     if len(values) or statistic in ("sum", "prod"):
         return getattr(values, statistic)(0)
     low, high = (
@@ -70,7 +72,7 @@ def exact(groups, statistic, other=None, **options):
     x, y = torch.broadcast_tensors(groups.input, groups.input if other is None else other)
     x, y = (steps_by_lines(each.cpu(), groups.dim) for each in (x, y))
     members = members_of(groups)
-    if is_integral(x) and statistic in ("sum", "prod", "min", "max"):
+    if is_integral(x) and statistic in ("sum", "prod", *ELEMENTS):
         return Exact(np.stack([_of_integers(statistic, x[steps]) for steps in members]))
     x, y, so_far = widen(x), widen(y), Expanding(None, 0, 1, groups.skipna)
     values = np.full((len(members), x.shape[1]), _OF_NOTHING.get(statistic, np.nan), np.longdouble)

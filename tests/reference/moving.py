@@ -6,6 +6,9 @@ import torch
 from dimwise._extents.moving import Ewm, Rolling
 from reference.accuracy import Exact, widen
 
+# The statistics whose result is one of the elements.
+ELEMENTS = ("min", "max", "first", "last")
+
 
 def _covered(extent, step):
     if not isinstance(extent, Rolling):
@@ -45,6 +48,8 @@ def _moments(statistic, x, y, w, correction, bias):
     xx, yy, xy = ((w * a * b).sum(0) for a, b in ((dx, dx), (dy, dy), (dx, dy)))
     if statistic == "corr":
         return xy / np.sqrt(xx * yy), 1
+    if statistic == "slope":
+        return xy / yy, np.sqrt(xx / yy)
     n = total
     if statistic == "skew":
         value = (dx**3).sum(0) / n / (xx / n) ** 1.5
@@ -70,6 +75,9 @@ def _of_values(statistic, x, w, fading):
         return np.where(w.any(0), terms.sum(0), empty), np.abs(terms).sum(0)
     if statistic == "prod":
         return np.nanprod(x, 0), 0
+    if statistic in ("first", "last"):
+        steps = np.arange(1, len(x) + 1)[:: -1 if statistic == "first" else 1, None]
+        return np.take_along_axis(x, (steps * w).argmax(0)[None], 0)[0], 0
     top = np.fmax.reduce(-x if "min" in statistic else x, 0)
     if statistic == "logsumexp":
         lead = np.where(np.isfinite(top), top, 0)
@@ -87,7 +95,7 @@ def at_step(extent, statistic, x, y, step, correction=1, bias=False):
         return count, 0
     is_ewm = isinstance(extent, Ewm)
     w, fading = _ewm_weights(extent, present) if is_ewm else (present.astype(np.longdouble), 1)
-    if statistic in ("var", "std", "skew", "kurtosis", "cov", "corr"):
+    if statistic in ("var", "std", "skew", "kurtosis", "cov", "corr", "slope"):
         value, scale = _moments(statistic, x, y, w, correction, bias)
     else:
         value, scale = _of_values(statistic, x, w, fading)
@@ -112,7 +120,7 @@ def exact(extent, statistic, steps, other=None, **options):
     values = np.stack([value for value, _ in found])
     scales = np.stack([np.broadcast_to(scale, value.shape) for value, scale in found])
     result = Exact(values, np.nan_to_num(scales.astype(np.longdouble), posinf=0))
-    if statistic in ("min", "max"):
+    if statistic in ELEMENTS:
         return result
     if isinstance(extent, Ewm):
         result.roundings = max(4 / extent.alpha - 16, 0)
@@ -122,6 +130,6 @@ def exact(extent, statistic, steps, other=None, **options):
         result.roundings = len(x)
     if statistic in ("skew", "kurtosis", "corr"):
         result.slack, result.roundings = 4, 1e-12 * 2**52
-    elif statistic == "logsumexp":
+    elif statistic in ("logsumexp", "slope"):
         result.slack = 4
     return result

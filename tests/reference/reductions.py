@@ -237,14 +237,17 @@ def logsumexp(x, dim=None, keepdim=False, weights=None):
     return (Exact(*(part if keepdim else part.squeeze(axis) for part in parts), slack=4),)
 
 
-def sums_of_pairs(x, other, dim, keepdim):
+def sums_of_pairs(x, other, dim, keepdim, skips_nan=False):
     """The count, and the central sums of x x, x y and y y."""
     x, y = np.broadcast_arrays(widen(x), widen(other))
     axis = axes(torch.empty(x.shape, device="meta"), dim)
-    count = np.ones(x.shape).sum(axis, keepdims=True)
+    counts = ~(np.isnan(x) | np.isnan(y)) | (not skips_nan)
+    x, y, count = np.where(counts, x, 0), np.where(counts, y, 0), counts.sum(axis, keepdims=True)
     for _ in range(2):  # as in variance
-        x, y = (each - each.sum(axis, keepdims=True) / count for each in (x, y))
-    return [terms.sum(axis, keepdims=keepdim) for terms in (np.ones(x.shape), x * x, x * y, y * y)]
+        x, y = (
+            np.where(counts, each - each.sum(axis, keepdims=True) / count, 0) for each in (x, y)
+        )
+    return [terms.sum(axis, keepdims=keepdim) for terms in (counts * 1.0, x * x, x * y, y * y)]
 
 
 def covariance(x, other, dim=None, keepdim=False, correction=1):
@@ -256,3 +259,8 @@ def covariance(x, other, dim=None, keepdim=False, correction=1):
 def correlation(x, other, dim=None, keepdim=False):
     _, xx, xy, yy = sums_of_pairs(x, other, dim, keepdim)
     return (Exact(xy / np.sqrt(xx * yy), scale=1, slack=4),)
+
+
+def slope(x, other, dim=None, keepdim=False):
+    _, xx, xy, yy = sums_of_pairs(x, other, dim, keepdim, skips_nan=True)
+    return (Exact(xy / yy, np.nan_to_num(np.sqrt(xx / yy), posinf=0), slack=4),)

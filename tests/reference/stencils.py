@@ -17,7 +17,7 @@ def diff(x, n=1, dim=-1, prepend=None, append=None):
     return (Exact(np.diff(values, n, dim), scale),)
 
 
-def slope(x, dim, spacing, edge_order):
+def _slope(x, dim, spacing, edge_order):
     """Lagrange's weights on each point's neighbours, applied to their distances from it."""
     values = np.moveaxis(widen(x), dim, -1)
     length = values.shape[-1]
@@ -70,4 +70,4 @@ def gradient(x, spacing=1, dim=None, edge_order=1, periodic=False):
         return (periodic_slope(x, dim, spacing),)
     dims = range(x.dim()) if dim is None else np.atleast_1d(dim)
     spacings = spacing if isinstance(spacing, list) else [spacing] * len(dims)
-    return tuple(slope(x, d, h, edge_order) for d, h in zip(dims, spacings, strict=True))
+    return tuple(_slope(x, d, h, edge_order) for d, h in zip(dims, spacings, strict=True))

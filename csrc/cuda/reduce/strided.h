@@ -71,8 +71,8 @@ struct StridedTiling {
     teams.width_bits = is_across ? ceil_log2(min(layout.size(kColumns), int64_t{kWarp})) : 0;
     teams.depth_bits = min(ceil_log2(terms / kLeastTerms), block_bits() - teams.width_bits);
     strips = ceil_div(slices, teams.width());
-    parts = clamp(tuning().enough_blocks / teams.blocks_for(strips), int64_t{1},
-                  ceil_div(terms, teams.depth() * tuning().least_share));
+    const int64_t most = ceil_div(terms, teams.depth() * tuning().least_share);
+    parts = max(min(tuning().enough_blocks / teams.blocks_for(strips), most), int64_t{1});
   }
 
   // How many results the thread that takes a slice has.

@@ -116,6 +116,61 @@ class CovarianceAdjoint final : public AdjointOfPairs {
   }
 };
 
+// The gradient of a slope b of x on the regressor t. With d and e for their distances from their
+// means, and S for the sum of e^2, an x moves b by e / S, and a t by (d - 2 b e) / S.
+class SlopeAdjoint final : public AdjointOfPairs {
+ public:
+  using AdjointOfPairs::AdjointOfPairs;
+
+  static Tensor expand(const Arguments& call) {
+    const at::DimVector dims = dims_of(call);
+    const auto total = [&](const Tensor& terms) { return dimwise::sum(terms, dims, true); };
+    const Tensor own = with_rank(call.tensor("own"), call.self().dim());
+    const Tensor is_missing = call.self().isnan() | own.isnan();
+    const Tensor count = total(wide(is_missing.logical_not())).clamp_min(1);
+    // A second pass takes out the rounding of the mean, so that a constant becomes exactly 0.
+    const auto centred = [&](const Tensor& values) {
+      Tensor distances = replaced(wide(values), is_missing, 0);
+      for (int pass = 0; pass < 2; ++pass)
+        distances = replaced(distances - total(distances) / count, is_missing, 0);
+      return distances;
+    };
+    const bool of_regressor = call.flag("of_regressor");
+    // Here e is in units that keep its squares in range.
+    Tensor e = centred(of_regressor ? own : call.self());
+    const Tensor size = total(e.detach().abs()), is_constant = size.eq(0);
+    const Tensor unit = replaced(size, is_constant, 1);
+    e = e / unit;
+    const Tensor squares = replaced(total(e * e), is_constant, 1);
+    Tensor partials = e / squares;
+    if (of_regressor) {
+      const Tensor d = centred(call.self()) / unit;
+      partials = d / squares - 2 * total(d * partials) * partials;
+    }
+    partials = replaced(partials / unit, is_missing | is_constant, 0);
+    return at::sum_to(times_or_zero(partials, wide(call.tensor("grad"))), own.sym_sizes());
+  }
+
+  void run(at::TensorList results) const override {
+    if (self().numel() == 0) return void(results[0].zero_());
+    const Tensor own = call.tensor("own").expand(self().sizes());
+    const StatisticSpec spec{
+        .statistic = call.flag("of_regressor") ? Statistic::SlopeOfOther : Statistic::Slope,
+        .dtype = element_for({own, self()}),
+        .min_periods = 2,
+        .pass = Pass::Slopes};
+    const Results found = reduce(own, launching(SlopeCall{spec}),
+                                 {at::kDouble, at::kDouble, at::kDouble, at::kDouble, at::kDouble},
+                                 self(), {1, 2, 3, 4});
+    map_and_sum(results[0], [&](PartOf part_of, const Tensor& to) {
+      c10::SmallVector<MapParameter, kMostParameters> parameters;
+      for (const Tensor& each : found) parameters.emplace_back(part_of(each));
+      parameters.emplace_back(part_of(call.tensor("grad")));
+      MapPlan(part_of(own), part_of(self()), parameters, to).run<SlopeGradientCall>();
+    });
+  }
+};
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
@@ -124,6 +179,9 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
                                     "centre, Tensor residual, Tensor unit, "
                                     "Tensor own_centre, Tensor own_residual, Tensor own_unit, "
                                     "int[1] dim, float correction, bool correlates");
+  define_adjoint<SlopeAdjoint>(
+      library, "_slope_adjoint",
+      "Tensor self, Tensor own, Tensor grad, int[1] dim, bool of_regressor");
   define_adjoint<TwoSlopesAdjoint>(
       library, "_two_slopes",
       "Tensor self, Tensor own, Tensor centre, Tensor unit, Tensor slope, Tensor own_centre, "

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/context.h"
+#include "stats/spec.h"
 
 namespace dimwise {
 
@@ -18,6 +19,15 @@ struct CovarianceCall {
 
 // What the map makes its coefficients from.
 enum class Slopes : uint8_t { Given, OfCovariance, OfCorrelation };
+
+// The slope over the pairs that have no NaN, or the parameters of its gradient. See slope.h.
+struct SlopeCall {
+  StatisticSpec spec;
+};
+
+struct SlopeGradientCall {
+  DType dtype;
+};
 
 struct TwoSlopesCall {
   DType dtype;

@@ -36,6 +36,21 @@ ByArgument backward(const Record& call, const Results& grads) {
   return gradients;
 }
 
+ByArgument slope_backward(const Record& call, const Results& grads) {
+  const Slices slices(call);
+  const auto gradient = [&](const Tensor& values, const Tensor& partner, bool of_regressor) {
+    const Tensor own = with_rank(values, call.rank());
+    return adjoint("_slope_adjoint", {partner.expand_symint(call.sizes()),
+                                      call.unrounded ? wide(own).expand_symint(call.sizes()) : own,
+                                      slices.spread(grads[0]), slices.dims(), of_regressor});
+  };
+  const Tensor &x = call.self_for_kernels, &other = call.tensor("other");
+  ByArgument gradients;
+  if (call.wants("self")) gradients.set("self", gradient(x, other, false));
+  if (call.wants("other")) gradients.set("other", gradient(other, x, true));
+  return gradients;
+}
+
 template <bool Correlates>
 Results saving(const Arguments& call) {
   return invoke("_saving_covariance", {call["self"], call["other"], call["dim"], call["keepdim"],
@@ -45,6 +60,8 @@ Results saving(const Arguments& call) {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
+  differentiate(library, {"slope"},
+                {slope_backward, forward_by_transposing<slope_backward>, {{"self"}, {"other"}}});
   save_to_differentiate(library, {"covariance"}, saving<false>);
   save_to_differentiate(library, {"correlation"}, saving<true>);
   save_to_differentiate(library, {"_correlation"}, [](const Arguments& call) {

@@ -3,6 +3,7 @@
 #include "ops/covariance/accumulator.h"
 #include "ops/covariance/call.h"
 #include "ops/covariance/map.h"
+#include "ops/covariance/slope.h"
 #include "ops/engines.h"
 
 #ifdef DIMWISE_GPU
@@ -17,14 +18,32 @@ void run(const CovarianceCall& call, const Plan& plan, Context& context) {
   });
 }
 
-void run(const TwoSlopesCall& call, const Plan& plan, Context& context) {
-  with_wide_type(Types<float, double>{}, call.dtype, [&]<class T>() {
-    const TwoSlopes<T> map{{}, call.slopes, call.divisor};
+void run(const SlopeCall& call, const Plan& plan, Context& context) {
+  with_precision(call.spec, [&]<class T>() {
+    SlopeOfPairs<T> accumulator{};
+    accumulator.spec = call.spec, accumulator.filler = kNan;
+    reduce(accumulator, plan, context);
+  });
+}
+
+// The map of a broadcast side's gradient also sums it.
+template <template <class> class M, class... Settings>
+void apply_to_pairs(DType dtype, const Plan& plan, Context& context, Settings... settings) {
+  with_wide_type(Types<float, double>{}, dtype, [&]<class T>() {
+    const M<T> map{{}, settings...};
 #ifdef DIMWISE_GPU
     if (needs_strided_engine(plan, {})) return apply_strided(map, {}, plan, context);
 #endif
     apply(map, plan, context);
   });
+}
+
+void run(const TwoSlopesCall& call, const Plan& plan, Context& context) {
+  apply_to_pairs<TwoSlopes>(call.dtype, plan, context, call.slopes, call.divisor);
+}
+
+void run(const SlopeGradientCall& call, const Plan& plan, Context& context) {
+  apply_to_pairs<SlopeGradient>(call.dtype, plan, context);
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

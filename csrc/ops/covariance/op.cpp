@@ -1,4 +1,4 @@
-// Defines covariance, correlation and their private forms. Each takes two real tensors that
+// Defines covariance, correlation, slope and their private forms. Each takes two real tensors that
 // broadcast together, and gives one value for each slice.
 #include "glue/call/reduction.h"
 #include "glue/forms/library.h"
@@ -6,7 +6,7 @@
 namespace dimwise::covariance {
 namespace {
 
-class PairReduction final : private ExpandedInput, public Reduction {
+class PairReduction : private ExpandedInput, public Reduction {
  public:
   PairReduction(const Arguments& arguments, bool correlates, Precision precision)
       : ExpandedInput{expand_with(arguments.self(), arguments.tensor("other"))},
@@ -42,6 +42,17 @@ class PairReduction final : private ExpandedInput, public Reduction {
   double correction_;
 };
 
+class LeastSquaresSlope final : public PairReduction {
+ public:
+  explicit LeastSquaresSlope(const Arguments& arguments)
+      : PairReduction(arguments, false, Precision::Own) {}
+
+ private:
+  void launch(Plan& plan, Device& device) const override {
+    device.run(SlopeCall{{Statistic::Slope, element()}}, plan);
+  }
+};
+
 Traits traits_of(const char* name, const char* more = "") {
   return {.name = name,
           .arguments =
@@ -61,6 +72,9 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_op(library, traits_of("correlation"), describe_as<PairReduction>(true, Precision::Own));
   define_op(library, traits_of("_correlation"),
             describe_as<PairReduction>(true, Precision::Unrounded));
+  Traits slope = traits_of("slope");
+  slope.skips_nan = true;
+  define_op(library, std::move(slope), describe_as<LeastSquaresSlope>());
   Traits saving =
       traits_of("_saving_covariance", ", *, Scalar? correction=None, bool correlates=False");
   saving.results = {"rounded",   "result",     "mean",           "residual",

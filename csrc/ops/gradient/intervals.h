@@ -31,14 +31,18 @@ class Intervals {
   Tensor lower(const Tensor& intervals) const { return intervals.index_select(dim_, lower_); }
   Tensor upper(const Tensor& intervals) const { return intervals.index_select(dim_, upper_); }
 
-  // The transpose of lower() and upper(). The two are scattered separately. In a line of more than
-  // three points no element then gets more than two terms from one index_add, so the order of
-  // atomic additions cannot change the result.
+  // The transpose of lower() and upper(). The two, and the first point, are scattered separately.
+  // No element then gets more than two terms from one index_add, so the order of atomic additions
+  // cannot change the result.
   Tensor scattered(const Tensor& to_lower, const Tensor& to_upper) const {
     at::SymDimVector sizes(to_lower.sym_sizes());
     sizes[dim_] = sizes[dim_] - 1;
     const Tensor zeros = at::zeros_symint(sizes, to_lower.options());
-    return zeros.index_add(dim_, lower_, to_lower) + zeros.index_add(dim_, upper_, to_upper);
+    const auto scatter = [&](const Tensor& index, const Tensor& terms) {
+      return zeros.index_add(dim_, index.slice(0, 1), terms.slice(dim_, 1))
+          .index_add(dim_, index.slice(0, 0, 1), terms.slice(dim_, 0, 1));
+    };
+    return scatter(lower_, to_lower) + scatter(upper_, to_upper);
   }
 
  protected:

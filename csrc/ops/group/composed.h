@@ -189,6 +189,10 @@ class ByGroups {
   Lanes peak(const Lanes& x, double fill) const {
     return Lanes(groups_("group_max", x.value.detach(), {true, fill}));
   }
+  // The flat step of each element.
+  Lanes steps(const Lanes& x) const {
+    return Lanes(wide(groups_.unflat(groups_.positions(x.value))));
+  }
   // For each group, the element of x at the first maximum of `key`. A key of NaN is skipped.
   Lanes at_peak(const Lanes& key, const Lanes& x) const {
     const Tensor index = groups_.spread(groups_("group_argmax", key.value.detach(), {true}));

@@ -78,7 +78,7 @@ class GroupReduction final : public StatisticOp {
  private:
   Filler default_filler() const {
     if (std::isfinite(row.fill)) return {row.fill, int64_t(row.fill)};
-    if (!is_integral(dtype)) return {row.fill, 0};
+    if (!is_integral(dtype) || row.state != StateKind::Extreme) return {row.fill, 0};
     return {0, row.statistic == Statistic::Min ? range_of(dtype).second : range_of(dtype).first};
   }
 

@@ -111,8 +111,8 @@ struct SlopesOf : SummaryAccumulator<S, T, IsBrief> {
 
   template <int K, class V>
   DIMWISE_INLINE V finish(const typename S::template State<V>& state, const V& grad) const {
-    if constexpr (K == 1 && requires { state.keeps_earlier_pick(); }) {
-      return state.keeps_earlier_pick();
+    if constexpr (K == 1 && requires { state.keeps_earlier_pick(this->spec); }) {
+      return state.keeps_earlier_pick(this->spec);
     } else {
       return state.slope(this->spec).template output<K>(this->template has_enough<V>(state), grad);
     }

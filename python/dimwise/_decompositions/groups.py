@@ -117,9 +117,9 @@ def _total(how: str, identity: int, *args: Any, dtype: Any, fill_value: Any) -> 
     return groups.as_statistic(groups.reduce(terms, how, identity), fill_value).to(result)
 
 
-def _extreme_steps(is_max: bool, groups: Groups) -> Tensor:
-    """The first step that holds each bin's extreme, or -1."""
-    keys = to_ordered(groups.x.detach())
+def _extreme_steps(is_max: bool, groups: Groups, keys: Tensor) -> Tensor:
+    """The first step that holds each bin's extreme key, or -1."""
+    keys = to_ordered(keys.detach())
     lowest = -(2**63) if is_integral(keys.dtype) else -math.inf
     keys = keys if is_max else ~keys if is_integral(keys.dtype) else -keys
     best = groups.reduce(without_nan(keys, lowest), "amax", lowest).index_select(-1, groups.bins)
@@ -133,15 +133,21 @@ def _extreme_steps(is_max: bool, groups: Groups) -> Tensor:
 
 def _argextreme(is_max: bool, *args: Any, fill_value: Any) -> Tensor:
     groups = Groups(*args)
-    return groups.as_statistic(_extreme_steps(is_max, groups), fill_value)
+    return groups.as_statistic(_extreme_steps(is_max, groups, groups.x), fill_value)
 
 
-def _extreme(is_max: bool, x: Tensor, *args: Any, fill_value: Any, dtype: Any) -> Tensor:
+def _extreme(
+    is_max: bool, x: Tensor, *args: Any, fill_value: Any, dtype: Any, of_steps: bool = False
+) -> Tensor:
+    """Each group's extreme element, or with `of_steps` the element at its extreme step."""
     groups = Groups(x.to(dtype or x.dtype), *args)  # Rounding keeps the order.
     dtype, values = groups.x.dtype, to_ordered(groups.x)
-    nothing = math.nan if dtype.is_floating_point else losing_value(dtype, is_max)
+    keys = torch.where(groups.x.isnan(), math.nan, groups.steps.double()) if of_steps else groups.x
+    zero = losing_value(dtype, True) if dtype == torch.uint64 else 0  # as `to_ordered` gives it
+    no_integer = zero if of_steps else losing_value(dtype, is_max)
+    nothing = math.nan if dtype.is_floating_point else no_integer
     padded = torch.cat([values.new_full((*values.shape[:-1], 1), nothing), values], -1)
-    found = padded.gather(-1, _extreme_steps(is_max, groups) + 1)
+    found = padded.gather(-1, _extreme_steps(is_max, groups, keys) + 1)
     return groups.as_statistic(from_ordered(found, dtype), fill_value)
 
 
@@ -198,6 +204,8 @@ TABLE: Table = {
     "group_prod": partial(_total, "prod", 1),
     "group_max": partial(_extreme, True),
     "group_min": partial(_extreme, False),
+    "group_first": partial(_extreme, False, of_steps=True),
+    "group_last": partial(_extreme, True, of_steps=True),
     "group_argmax": partial(_argextreme, True),
     "group_argmin": partial(_argextreme, False),
     "group_broadcast": _broadcast,

@@ -1,4 +1,4 @@
-"""Covariance and correlation."""
+"""Covariance, correlation and slope."""
 
 import math
 from functools import partial
@@ -14,18 +14,30 @@ class _Pairs(Slices):
     """The slices of two broadcast operands. `x` and `y` have had their means subtracted."""
 
     def __init__(
-        self, x: Tensor, y: Tensor, dim: Dims, keepdim: bool, dtype: torch.dtype | None
+        self,
+        x: Tensor,
+        y: Tensor,
+        dim: Dims,
+        keepdim: bool,
+        dtype: torch.dtype | None,
+        skip_nan: bool = False,
     ) -> None:
         self.dtype = dtype or floating(_C.result_dtype(x, y))
         x, y = torch.broadcast_tensors(x, y)  # type: ignore[no-untyped-call]
         super().__init__(x, dim, keepdim)
         wide = working_for_spread(self.dtype, x, y)
-        self.count = self.total(torch.ones_like(x, dtype=wide))
+        self._is_missing = x.isnan() | y.isnan() if skip_nan else None
+        self.count = self.total(self._present(torch.ones_like(x, dtype=wide)))
         # Centring twice corrects the rounding of the mean, so that a constant becomes exactly 0.
-        self.x, self.y = (self._centred(self._centred(each.to(wide))) for each in (x, y))
+        self.x, self.y = (
+            self._centred(self._centred(self._present(each.to(wide)))) for each in (x, y)
+        )
+
+    def _present(self, values: Tensor) -> Tensor:
+        return values if self._is_missing is None else torch.where(self._is_missing, 0, values)
 
     def _centred(self, values: Tensor) -> Tensor:
-        return values - self.total(values) / self.count
+        return self._present(values - self.total(values) / self.count.clamp_min(1))
 
 
 def _covariance(x: Tensor, y: Tensor, dim: Dims, keepdim: bool, *, correction: float) -> Tensor:
@@ -49,6 +61,13 @@ def _correlation(
     return pairs.finish(torch.where(is_constant, math.nan, value), pairs.dtype)
 
 
+def _slope(x: Tensor, y: Tensor, dim: Dims, keepdim: bool, *, skip_nan: bool) -> Tensor:
+    pairs = _Pairs(x, y, dim, keepdim, None, skip_nan)
+    squares = pairs.total(pairs.y * pairs.y)
+    value = pairs.total(pairs.x * pairs.y) / torch.where(squares == 0, 1, squares)
+    return pairs.finish(torch.where(squares == 0, math.nan, value), pairs.dtype)
+
+
 def _saving(
     x: Tensor, y: Tensor, dim: Dims, keepdim: bool, *, correction: float, correlates: bool
 ) -> tuple[Tensor, ...]:
@@ -65,6 +84,7 @@ def _saving(
 TABLE: Table = {
     "covariance": _covariance,
     "correlation": _correlation,
+    "slope": _slope,
     "_correlation": partial(_correlation, dtype=torch.float64),
     "_saving_covariance": _saving,
 }

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from dimwise._core.dispatch import as_list, for_each
+from dimwise._core.positions import other_or_positions
 from dimwise._core.registry import Traits, operators, traits
 from dimwise._decompositions.tools import aligned_weights
 from dimwise._distributed.first_order import DETACHES_GRADIENTS, refusing_second_derivatives
@@ -210,6 +211,8 @@ def call_distributed(function: _Function, op: str, given: dict[str, Any]) -> Any
     # rank waits in a collective.
     described = _run_on_meta(function, given)
     out = options.pop("out", None)
+    if traits(op).partner == "other":  # A shard cannot number its own steps.
+        options["other"] = other_or_positions(options["input"], options["other"], options["dim"])
     if functional := traits(op).in_place_of:
         op, function = functional, inspect.unwrap(getattr(scans, functional))
         out, options["input"] = options["input"], options["input"].clone()

@@ -8,6 +8,7 @@ import torch
 
 from dimwise._calls.public import for_any_tensor
 from dimwise._core.dispatch import call_one, call_pair
+from dimwise._core.positions import other_or_positions
 from dimwise._core.registry import Traits, argument_names, operators
 
 
@@ -16,7 +17,11 @@ def _function_of(traits: Traits) -> Callable[..., Any]:
     op, names = traits.name, argument_names(traits.name)
     pair = getattr(torch.return_types, str(traits.statistic)) if len(traits.results) == 2 else None
 
+    counts_steps = traits.statistic == "slope"
+
     def function(*, out: Any = None, **given: Any) -> Any:
+        if counts_steps:
+            given["other"] = other_or_positions(given["input"], given["other"], given["dim"])
         values = [given[name] for name in names]
         return call_one(op, out, *values) if pair is None else pair(call_pair(op, out, *values))
 

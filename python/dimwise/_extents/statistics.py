@@ -99,6 +99,16 @@ class WeightedStatistics(Generic[T, F]):
         tensor([-1., -1.])
         """
 
+    def slope(self, other: Tensor | Named | None = None, **options: Unpack[Options[T, F]]) -> T:
+        """The least-squares slope on `other`, or on the step's position. NaN if that is constant.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.rolling(x, 3).slope()
+        tensor([   nan,    nan, 0.5000, 1.5000])
+        >>> dw.groupby(x, labels).slope(2 * x)
+        tensor([0.5000, 0.5000])
+        """
+
 
 class UnweightedStatistics(WeightedStatistics[T, F]):
     """Adds the statistics of `rolling`, `expanding` and `groupby`."""
@@ -112,6 +122,26 @@ class UnweightedStatistics(WeightedStatistics[T, F]):
         >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
         >>> dw.groupby(x, labels).count()
         tensor([2, 2])
+        """
+
+    def first(self, **options: Unpack[Options[T, F]]) -> T:
+        """The first value that is not NaN. An empty group gives NaN, or 0 for integers.
+
+        >>> x, labels = torch.tensor([torch.nan, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.rolling(x, 2, min_periods=1).first()
+        tensor([nan, 3., 3., 2.])
+        >>> dw.groupby(x, labels).first()
+        tensor([2., 3.])
+        """
+
+    def last(self, **options: Unpack[Options[T, F]]) -> T:
+        """The last value that is not NaN. An empty group gives NaN, or 0 for integers.
+
+        >>> x, labels = torch.tensor([1.0, 3, torch.nan, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.expanding(x).last()
+        tensor([1., 3., 3., 6.])
+        >>> dw.groupby(x, labels).last()
+        tensor([1., 6.])
         """
 
     def min(self, **options: Unpack[Options[T, F]]) -> T:

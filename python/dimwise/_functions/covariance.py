@@ -1,9 +1,10 @@
-"""The covariance and the correlation of pairs."""
+"""The covariance, the correlation and the slope of pairs."""
 
 from torch import Tensor
 
 from dimwise._calls.public import public
 from dimwise._core.dispatch import Dims, call_one
+from dimwise._core.positions import other_or_positions
 
 
 @public
@@ -51,3 +52,24 @@ def correlation(
     tensor(-1.)
     """
     return call_one("correlation", out, input, other, dim, keepdim)
+
+
+@public
+def slope(
+    input: Tensor,
+    other: Tensor | None = None,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The least-squares slope of `input` on `other`, over the pairs that have no NaN.
+
+    By default `other` is the step's position along the one `dim`. The slope is NaN where `other` is
+    constant. See `covariance` for the arguments.
+
+    >>> x = torch.tensor([1.0, 3, torch.nan, 7])
+    >>> dw.slope(x), dw.slope(x, 4 * x)
+    (tensor(2.), tensor(0.2500))
+    """
+    return call_one("slope", out, input, other_or_positions(input, other, dim), dim, keepdim)
