@@ -12,13 +12,7 @@ from importlib import import_module
 from pathlib import Path
 
 from cases import Case, load_cases
-from harness import (
-    CommandLine,
-    Row,
-    host_seconds,
-    print_table,
-    race,
-)
+from harness import CommandLine, Row, host_seconds, print_table, race
 
 # Long enough for the other process's threads to stop spinning.
 PAUSE = 0.03

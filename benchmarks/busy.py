@@ -2,17 +2,12 @@
 
 import multiprocessing
 import os
-from argparse import Namespace
 from functools import partial
 
 import torch
 
 import dimwise
-from harness import (
-    CommandLine,
-    Row,
-    race,
-)
+from harness import CommandLine, Options, Row, race
 
 CORES = len(os.sched_getaffinity(0))
 
@@ -22,7 +17,7 @@ def spin() -> None:
         pass
 
 
-def measure(op: str, options: Namespace) -> Row:
+def measure(op: str, options: Options) -> Row:
     x = torch.randn(1 << 24)
     out = torch.empty_like(x)
 

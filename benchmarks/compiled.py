@@ -1,6 +1,5 @@
 """Times layers under torch.compile, written with dimwise's ops and with torch's."""
 
-from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,12 +8,7 @@ import torch
 from torch import Tensor
 
 import dimwise
-from harness import (
-    CommandLine,
-    Contenders,
-    Row,
-    race,
-)
+from harness import CommandLine, Contenders, Options, Row, race
 
 Layer = Callable[[Any, Tensor, Tensor], Tensor]
 
@@ -44,7 +38,7 @@ def softmax(library: Any, x: Tensor, weight: Tensor) -> Tensor:
 LAYERS: dict[str, Layer] = {f.__name__: f for f in (rms_norm, layer_norm, unit_length, softmax)}
 
 
-def measure(name: str, options: Namespace) -> Row:
+def measure(name: str, options: Options) -> Row:
     layer, shape = name.split()
     x = torch.randn(*map(int, shape.split("x")))
     weight, grad = torch.randn(x.shape[-1]), torch.randn_like(x)

@@ -1,7 +1,6 @@
 """Times dimwise, torch, other peers and the memory floor side by side on the CPU."""
 
 import os
-from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 
@@ -11,17 +10,11 @@ import cpu_kernels
 import dimwise
 from cases import Case, as_tuple, load_cases
 from floor import race_with_floor
-from harness import (
-    CommandLine,
-    Contenders,
-    Row,
-    host_seconds,
-    race,
-)
+from harness import CommandLine, Contenders, Options, Row, host_seconds, race
 from peers import PEERS, installed_peers, peers_for
 
 
-def forward(case: Case, options: Namespace) -> Row:
+def forward(case: Case, options: Options) -> Row:
     x = case.make_input()
     ours, theirs = case.bind(dimwise, x), case.bind(torch, x)
     outs = tuple(torch.zeros_like(result) for result in as_tuple(ours(x)))
@@ -51,7 +44,7 @@ def forward(case: Case, options: Namespace) -> Row:
     }
 
 
-def instruction_sets(case: Case, options: Namespace) -> Row:
+def instruction_sets(case: Case, options: Options) -> Row:
     x = case.make_input()
     call = case.bind(dimwise, x)
     best, *others = dimwise._C.available_instruction_sets

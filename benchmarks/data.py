@@ -1,7 +1,6 @@
 """Looks for data that leaves the fast path, by timing it beside random values."""
 
 import math
-from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 
@@ -9,11 +8,7 @@ import torch
 from torch import Tensor
 
 import dimwise
-from harness import (
-    CommandLine,
-    Row,
-    race,
-)
+from harness import CommandLine, Options, Row, race
 
 OPS = "sum var nanvar prod nanprod amax argmax logsumexp norm cumsum cumprod cummax logcumsumexp"
 SHAPES = ((2048, 2048), (65536, 64))
@@ -32,7 +27,7 @@ KINDS: dict[str, Callable[[Tensor, int], Tensor]] = {
 }
 
 
-def measure(case: str, options: Namespace) -> Row:
+def measure(case: str, options: Options) -> Row:
     op, shape, _, dim = case.split()
     x = torch.randn(*map(int, shape.split("x")))
     x = 1 + x / 1000 if "prod" in op else x

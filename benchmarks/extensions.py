@@ -1,6 +1,5 @@
 """Times the ops that torch lacks beside the best ways to get the same results without dimwise."""
 
-from argparse import Namespace
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -16,11 +15,7 @@ from torch import Tensor
 import dimwise as dw
 from cases import as_tuple
 from floor import race_with_floor, standing
-from harness import (
-    CommandLine,
-    Contenders,
-    Row,
-)
+from harness import CommandLine, Contenders, Options, Row
 
 SHAPE = (4096, 4096)
 
@@ -211,7 +206,7 @@ def contests() -> Iterator[Contest]:
         yield from series(x, w, holed, dim)
 
 
-def measure(contest: Contest, options: Namespace) -> Row:
+def measure(contest: Contest, options: Options) -> Row:
     passes = [(contest.inputs, as_tuple(contest.ours()))]
     times = race_with_floor({"dimwise": contest.ours} | contest.peers, passes, options.rounds)
     times.add_best("best peer", contest.peers)

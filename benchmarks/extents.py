@@ -2,12 +2,11 @@
 
 import csv
 import warnings
-from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import bottleneck
 import numbagg
@@ -19,12 +18,7 @@ from torch import Tensor
 
 import dimwise as dw
 from floor import race_with_floor, standing
-from harness import (
-    CommandLine,
-    Contenders,
-    Row,
-    Times,
-)
+from harness import CommandLine, Contenders, Options, Row, Times
 
 CASES = Path(__file__).with_name("extent-cases.csv")
 LIBRARIES = ("pandas", "polars", "bottleneck", "numbagg", "torch")
@@ -66,10 +60,7 @@ class Case:
         return getattr(extent, self.statistic)(*other)
 
 
-_Case = TypeVar("_Case", bound=Case)
-
-
-def load_cases(kind: type[_Case], path: Path) -> list[_Case]:
+def load_cases(kind: type[Case], path: Path) -> list[Case]:
     with path.open(newline="") as file:
         return [
             kind(
@@ -164,7 +155,7 @@ def peers_of(case: Case, inputs: list[Tensor]) -> Contenders:
     return {name: peer for name, peer in peers.items() if peer}
 
 
-def measure(case: Case, options: Namespace) -> Row:
+def measure(case: Case, options: Options) -> Row:
     inputs, gappy = case.inputs(), case.inputs(0.05)
     leaves = [x.clone().requires_grad_(k == 0) for k, x in enumerate(inputs)]
     grad = torch.randn_like(case.ours(*inputs))

@@ -7,12 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from harness import (
-    Contenders,
-    Row,
-    Times,
-    race,
-)
+from harness import Contenders, Row, Times, race
 
 Pass = tuple[Sequence[Tensor], Sequence[Tensor]]  # the tensors that are read, and those written
 

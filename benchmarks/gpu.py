@@ -1,6 +1,5 @@
 """Times dimwise on a GPU and on its host, beside the floor and peers, and lists its worst cases."""
 
-import argparse
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -28,15 +27,7 @@ from gpu_timing import (
     queued_seconds,
     round_trip_seconds,
 )
-from harness import (
-    Clock,
-    CommandLine,
-    Row,
-    Times,
-    host_seconds,
-    print_table,
-    race,
-)
+from harness import Clock, CommandLine, Options, Row, Times, host_seconds, print_table, race
 from least_traffic import backward_bytes, forward_bytes
 
 SMALL_CALLS = [
@@ -96,7 +87,7 @@ def own_figures(x: Tensor, seconds: float, host: Times, passes: list[int]) -> Ro
     }
 
 
-def forward(case: Case, options: argparse.Namespace) -> Row:
+def forward(case: Case, options: Options) -> Row:
     x = case.make_input(options.device)
     ours, theirs = case.bind(dimwise, x), case.bind(torch, x)
     peers: dict[str, Function | None] = {"torch": theirs}
@@ -121,7 +112,7 @@ def forward(case: Case, options: argparse.Namespace) -> Row:
     } | times.ratios(peers, "dimwise")
 
 
-def backward(case: Case, options: argparse.Namespace) -> Row:
+def backward(case: Case, options: Options) -> Row:
     x = case.make_input(options.device).requires_grad_()
     ours, theirs = case.bind(dimwise, x), case.bind(torch, x)
     grads = [torch.randn_like(result) for result in inexact(ours(x))]
@@ -137,7 +128,7 @@ def backward(case: Case, options: argparse.Namespace) -> Row:
     )
 
 
-def small_call(case: Case, options: argparse.Namespace) -> Row:
+def small_call(case: Case, options: Options) -> Row:
     x = case.make_input(options.device)
     calls: dict[str, Callable[[], object]] = {
         library.__name__: partial(case.bind(library, x), x) for library in (dimwise, torch)
@@ -167,7 +158,7 @@ def cliffs(rows: dict[Case, Row]) -> list[str]:
     return lines
 
 
-def parse_options() -> tuple[argparse.Namespace, list[Case]]:
+def parse_options() -> tuple[Options, list[Case]]:
     parser = CommandLine(__doc__)
     parser.add_argument("--cases", type=Path, nargs="+", default=GPU_TABLES, help="tables of cases")
     parser.add_argument("--cub", help="cub_peer.cu, built as a shared library")

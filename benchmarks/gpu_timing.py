@@ -9,9 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from harness import (
-    host_seconds,
-)
+from harness import host_seconds
 
 # The card spins for some 5 ms while the host queues this many calls at most.
 HEAD_START_CYCLES = 10_000_000

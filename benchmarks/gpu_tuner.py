@@ -19,12 +19,7 @@ import dimwise
 from cases import GPU_TABLES, Case, as_tuple, load_cases
 from gpu import cold_inputs, on_device
 from gpu_timing import device_seconds, in_rotation
-from harness import (
-    CommandLine,
-    Row,
-    print_table,
-    race,
-)
+from harness import CommandLine, Row, print_table, race
 
 HEADER = Path(__file__).parents[1] / "csrc/cuda/tuning.h"
 SWEPT = re.compile(r"\.(\w+) = \d+, +// sweep:([ \d]+)")

@@ -1,6 +1,5 @@
 """Times groupby beside torch, numbagg and pandas. Every time includes preparing the labels."""
 
-from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,10 +13,7 @@ from torch import Tensor
 import dimwise as dw
 import extents
 from floor import race_with_floor
-from harness import (
-    Contenders,
-    Row,
-)
+from harness import Contenders, Options, Row
 
 CASES = Path(__file__).with_name("group-cases.csv")
 LIBRARIES = ("torch", "numbagg", "pandas")
@@ -38,9 +34,8 @@ class Case(extents.Case):
         return torch.bincount(labels + 1, minlength=self.size + empty + 1).cumsum(0)
 
     def grouped(self, x: Tensor, keys: Tensor, empty: int = 0) -> Any:
-        given: Any = {self.extent: keys}
-        groups = dw.groupby(x, dim=0, num_groups=self.size + empty, **given)
-        return getattr(groups, self.statistic)()
+        given: Any = {self.extent: keys, "num_groups": self.size + empty}
+        return getattr(dw.groupby(x, dim=0, **given), self.statistic)()
 
     def labels_of(self, keys: Tensor) -> Tensor:
         if self.extent == "labels":
@@ -103,7 +98,7 @@ def other_peers(case: Case, x: Tensor, keys: Tensor) -> Contenders:
     return peers
 
 
-def measure(case: Case, options: Namespace) -> Row:
+def measure(case: Case, options: Options) -> Row:
     (x,), keys = case.inputs(), case.keys()
     leaf, grad = x.clone().requires_grad_(), torch.randn_like(case.grouped(x, keys))
 

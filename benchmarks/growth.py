@@ -2,7 +2,6 @@
 
 import os
 import re
-from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -13,11 +12,7 @@ from torch import Tensor
 
 import dimwise
 from cases import Case, load_cases
-from harness import (
-    CommandLine,
-    Row,
-    race,
-)
+from harness import CommandLine, Options, Row, race
 
 # One of each kind of loop. A case that fits the cache would not grow linearly, whatever the code.
 USUAL = r"^(var (33|8192x4096 dim .$|4194)|cumsum (33|8192x4096 dim .$)|cummax.*1$|diff |logsumexp)"
@@ -57,7 +52,7 @@ def resident_bytes(field: str) -> int:
     return int(found[1]) << 10 if found else 0
 
 
-def measure(case: Case | str, options: Namespace) -> Row:
+def measure(case: Case | str, options: Options) -> Row:
     x = case.make_input() if isinstance(case, Case) else torch.randn(4096, 4096)
     inputs = {"small": x, "large": x.repeat(10, *[1] * (x.dim() - 1))}
     call = case.bind(dimwise, x) if isinstance(case, Case) else OTHERS[case]

@@ -21,6 +21,7 @@ Contenders = dict[str, Callable[[], object]]
 Clock = Callable[[Callable[[], object], int], float]
 # The cells by their columns' names. None is a blank, and a name with "/" is that of a ratio.
 Row = dict[str, float | None]
+Options = argparse.Namespace
 
 _PER_SECOND = {"ms": 1e3, "us": 1e6}
 
@@ -42,11 +43,11 @@ class CommandLine(argparse.ArgumentParser):
             self.error(f"no case matches {pattern!r}")
         return chosen
 
-    def run(self, cases: Iterable[_Case], measure: Callable[[_Case, Any], Row]) -> None:
+    def run(self, cases: Iterable[_Case], measure: Callable[[_Case, Options], Row]) -> None:
         """Prints the build and the table. `measure` gets each selected case and the options."""
         self.run_tables((list(cases), measure))
 
-    def run_tables(self, *tables: tuple[list[Any], Callable[[Any, Any], Row]]) -> None:
+    def run_tables(self, *tables: tuple[list[Any], Callable[[Any, Options], Row]]) -> None:
         """As `run`, for several tables of cases that each have their own `measure`."""
         chosen = self.select(case for cases, _ in tables for case in cases)
         options = self.parse_args()

@@ -1,22 +1,17 @@
 """Times Moments.update beside dimwise's var_mean of the same batch."""
 
-from argparse import Namespace
 from functools import partial
 
 import torch
 
 import dimwise as dw
-from harness import (
-    CommandLine,
-    Row,
-    race,
-)
+from harness import CommandLine, Options, Row, race
 
 # A batch's shape. The first dim is reduced.
 BATCHES = [(16_777_216,), (8192, 4096), (65536, 17), (4096, 376), (256, 768), (64, 17)]
 
 
-def measure(shape: tuple[int, ...], options: Namespace) -> Row:
+def measure(shape: tuple[int, ...], options: Options) -> Row:
     x = torch.randn(shape)
     orders = {"update": 2, "order 4": 4}
     updates = {

@@ -1,6 +1,5 @@
 """Times calls on a Named 8 x 16 tensor, beside the same on a plain one."""
 
-from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,11 +7,7 @@ from typing import Any
 import torch
 
 import dimwise as dw
-from harness import (
-    CommandLine,
-    Row,
-    race,
-)
+from harness import CommandLine, Options, Row, race
 
 NAMES = ("site", "time")
 # Each call by name, with the same call by position. `m` has a value for each site.
@@ -45,7 +40,7 @@ def function_of(call: str) -> Callable[..., Any]:
     return function
 
 
-def measure(case: str, options: Namespace) -> Row:
+def measure(case: str, options: Options) -> Row:
     x, m = torch.randn(8, 16), torch.randn(8)
     call = case if case in CALLS else list(CALLS)[-1]
     named, plain = function_of(call), function_of(CALLS[call])

@@ -10,9 +10,7 @@ import torch
 from torch import Tensor
 
 from cases import Case
-from harness import (
-    Contenders,
-)
+from harness import Contenders
 
 Peer = Callable[[], object] | None
 

@@ -1,7 +1,6 @@
 """Times medians and quantiles beside torch, NumPy, bottleneck, numbagg, SciPy and polars."""
 
 import math
-from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -19,10 +18,7 @@ import dimwise as dw
 import extents
 from cases import as_tuple
 from floor import race_with_floor
-from harness import (
-    Contenders,
-    Row,
-)
+from harness import Contenders, Options, Row
 
 CASES = Path(__file__).with_name("selection-cases.csv")
 LIBRARIES = ("torch", "NumPy", "bottleneck", "numbagg", "SciPy", "polars")
@@ -100,7 +96,7 @@ def peers_of(case: Case, x: Tensor) -> Contenders:
     return peers
 
 
-def measure(case: Case, options: Namespace) -> Row:
+def measure(case: Case, options: Options) -> Row:
     (x,), ours = case.inputs(0.05 if case.statistic.startswith("nan") else 0), case.selecting()
     hard = {name: partial(ours, data) for name, data in hard_data(x, case.dim).items()}
     peers = {} if options.alone else peers_of(case, x)

@@ -4,7 +4,6 @@ import math
 import random
 import statistics
 import warnings
-from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -17,14 +16,7 @@ from torch import Tensor
 import dimwise
 from cases import as_tuple
 from floor import race_with_floor
-from harness import (
-    CommandLine,
-    Row,
-    describe_build,
-    host_seconds,
-    print_table,
-    race,
-)
+from harness import CommandLine, Options, Row, describe_build, host_seconds, print_table, race
 
 FEWEST, MOST = 100, 30_000_000
 LARGE = 4_000_000  # from this many elements, a call is timed beside the floor too
@@ -120,7 +112,7 @@ def draw(chance: random.Random) -> Draw:
     return Draw(op, shape, dims, chance.choice(dtypes), chance.choice(LAYOUTS), order)
 
 
-def measure(case: Draw, options: Namespace) -> Row:
+def measure(case: Draw, options: Options) -> Row:
     x = case.make_input()
     calls = {
         "dimwise": case.bind(torch if options.enable else dimwise, x),
@@ -136,11 +128,8 @@ def measure(case: Draw, options: Namespace) -> Row:
     else:
         passes = [([x], as_tuple(calls["dimwise"]()))]
         times = race_with_floor(calls, passes, options.rounds, clock=clock, too_slow=0.05)
-    return (
-        times.columns("us", *calls)
-        | times.ratios(["dimwise"], "torch")
-        | times.ratios(["dimwise"], "floor")
-    )
+    ratios = times.ratios(["dimwise"], "torch") | times.ratios(["dimwise"], "floor")
+    return times.columns("us", *calls) | ratios
 
 
 def main() -> None:

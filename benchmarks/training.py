@@ -1,7 +1,6 @@
 """Times forward plus backward on the CPU, beside torch and the memory floor."""
 
 import math
-from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -11,14 +10,9 @@ import torch
 from torch import Tensor, func
 
 import dimwise as dw
-from cases import Case, as_tuple, load_cases
+from cases import Case, as_tuple, inexact, load_cases
 from floor import race_with_floor
-from harness import (
-    CommandLine,
-    Contenders,
-    Row,
-    race,
-)
+from harness import CommandLine, Contenders, Options, Row, race
 
 Function = Callable[..., Any]
 
@@ -124,28 +118,21 @@ STEPS = [
 ]
 
 
-def both_ways(step: Step, options: Namespace) -> Row:
+def both_ways(step: Step, options: Options) -> Row:
     inputs = step.inputs()
     wanted = [x for x in inputs if x.requires_grad]
-
-    def inexact(function: Function) -> list[Tensor]:
-        return [result for result in as_tuple(function(*inputs)) if result.is_floating_point()]
-
-    grads = [torch.randn_like(result) for result in inexact(step.ours)]
+    grads = [torch.randn_like(result) for result in inexact(step.ours(*inputs))]
     contenders: Contenders = {
-        "dimwise": lambda: torch.autograd.grad(inexact(step.ours), wanted, grads),
-        "torch": lambda: torch.autograd.grad(inexact(step.theirs), wanted, grads),
+        "dimwise": lambda: torch.autograd.grad(inexact(step.ours(*inputs)), wanted, grads),
+        "torch": lambda: torch.autograd.grad(inexact(step.theirs(*inputs)), wanted, grads),
     }
     passes = (inputs, as_tuple(step.ours(*inputs))), ([*inputs, *grads], wanted)
     times = race_with_floor(contenders, passes, options.rounds, too_slow=0.2)
-    return (
-        times.columns("ms", "dimwise")
-        | times.ratios(["dimwise"], "floor")
-        | times.ratios(["torch"], "dimwise")
-    )
+    ratios = times.ratios(["dimwise"], "floor") | times.ratios(["torch"], "dimwise")
+    return times.columns("ms", "dimwise") | ratios
 
 
-def for_each_sample(case: str, options: Namespace) -> Row:
+def for_each_sample(case: str, options: Options) -> Row:
     name, batch = case.rsplit(maxsplit=1)[-1], 1 + torch.randn(64, 128, 512) / 100
 
     def gradients(library: Any) -> Function:
