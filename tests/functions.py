@@ -82,18 +82,12 @@ def gradients_of(results, inputs):
     return torch.autograd.grad(results, inputs, grads, materialize_grads=True)
 
 
-class Together(torch.nn.Module):
-    """Several functions as one program, which takes and returns a tuple for each of them.
+def together(functions):
+    """One module of several functions, which takes and returns a tuple for each of them.
 
     Much of the time to trace a graph is the same whatever it holds, so tests put many ops in one.
     """
-
-    def __init__(self, functions):
-        super().__init__()
-        self.functions = functions
-
-    def forward(self, inputs):
-        return [f(*given) for f, given in zip(self.functions, inputs, strict=True)]
+    return Calling(lambda *inputs: [f(*x) for f, x in zip(functions, inputs, strict=True)])
 
 
 def each_share(ops, count):
@@ -102,18 +96,16 @@ def each_share(ops, count):
 
 
 def with_gradients_of_each(program, inputs, backward_context=None):
-    """Runs a `Together`. Returns each function's results, followed by its inputs' gradients."""
+    """Runs a module from `together`. Gives each function's results and its inputs' gradients."""
     inputs = tuple(map(leaves, inputs))
     results = program(inputs)
     with backward_context or contextlib.nullcontext():
         found = iter(gradients_of(tree_leaves(results), tree_leaves(inputs)))
-    return [
-        (*own, *(next(found) for _ in given)) for own, given in zip(results, inputs, strict=True)
-    ]
+    return [(*own, *(next(found) for _ in x)) for own, x in zip(results, inputs, strict=True)]
 
 
 def compare_each(ops, actual, expected, compare=assert_identical):
-    """Compares the results of a `Together`, and names the op that fails."""
+    """Compares the results of a module from `together`, and names the op that fails."""
     for op, ours, theirs in zip(ops, actual, expected, strict=True):
         try:
             compare(ours, theirs)

@@ -24,7 +24,7 @@ from extent_checks import (
     groups_of,
     operands,
 )
-from functions import as_function, inexact_results, leaves
+from functions import as_function, inexact_results, results_and_gradients
 from op_table import DISTINCT, ROUTED, SCANS, each_op, each_op_and_dtype, whole_dim
 from tensors import DEVICE, as_tuple, assert_identical, misaligned, random, tensor, with_gaps
 
@@ -128,10 +128,7 @@ def test_an_unknown_scan_setting_is_named(monkeypatch):
 
 def gradients(op, x, options):
     function, inputs = as_function(op, x, options)
-    inputs = leaves(inputs)
-    results = inexact_results(function)(*inputs)
-    grads = [random(r.shape, r.dtype, seed=3).to(r.device) for r in results]
-    return torch.autograd.grad(results, inputs, grads)
+    return results_and_gradients(inexact_results(function), inputs)[-len(inputs) :]
 
 
 @each_op([op for op in whole_dim(DISTINCT) if op.differentiable])

@@ -175,19 +175,11 @@ def test_peak_memory(op, is_thorough):
 def test_peak_memory_of_extents(op):
     x = op.input((64, 4099)).repeat(33, 1).T
     for options in op.calls(x):
+        if op.name == "rolling_quantile":  # Long windows have an algorithm of their own.
+            options["window"] = 200
         out = as_out([torch.zeros_like(result) for result in as_tuple(op(x, **options))])
         growth = peak_growth(partial(op, x, **options, out=out))
         assert growth <= 0.02 * x.nbytes + MIB * torch.get_num_threads(), options["dim"]
-
-
-@needs_proc
-def test_peak_memory_of_a_long_window_s_quantile():
-    x = random((64, 4099)).repeat(33, 1).T
-    quantile = partial(dw.rolling(x, 200, 0, 1).quantile, 0.3)
-    assert (
-        peak_growth(partial(quantile, out=quantile()))
-        <= 0.02 * x.nbytes + MIB * torch.get_num_threads()
-    )
 
 
 @needs_proc

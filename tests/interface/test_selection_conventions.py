@@ -73,8 +73,6 @@ def test_out_of_extents():
         out = torch.empty(expected.shape[::-1]).permute(*range(expected.dim())[::-1])
         assert method(out=out) is out
         assert_identical(out, expected)
-    x = X.clone()
-    assert_identical(dw.rolling(x, 2, 0).median(out=x), dw.rolling(X, 2, 0).median())
 
 
 @pytest.mark.parametrize("interpolation", INTERPOLATIONS)

@@ -9,14 +9,7 @@ from torch import func
 
 import dimwise as dw
 from functions import Decomposing, as_function, inexact_results, leaves
-from op_table import (
-    DIFFERENTIABLE,
-    OPS,
-    SELECTIONS,
-    each_op,
-    each_op_and_dtype,
-    whole_dim,
-)
+from op_table import DIFFERENTIABLE, OPS, SELECTIONS, each_op, each_op_and_dtype, whole_dim
 from tensors import assert_identical, layouts, random, tensor
 
 inf, nan = math.inf, math.nan

@@ -17,7 +17,6 @@ from extent_checks import (
     check_groups,
     each_group_method,
     each_kind,
-    group_function,
     groups_of,
     operands,
 )
@@ -30,7 +29,6 @@ from tensors import (
     assert_identical,
     expansions,
     layouts,
-    misaligned,
     random,
     tensor,
 )
@@ -175,22 +173,6 @@ def test_broadcast(kind, dtype):
         )
         expected = values.double().masked_fill(groups.count() == 0, nan)
         assert_identical((again.min(), again.max()), (expected, expected))
-
-
-@each_group_method(DISTINCT_METHODS)
-@each_kind
-@pytest.mark.parametrize("shape", [(140_003,), (10_001, 3), (670, 200)], ids=str)
-def test_same_bits(method, kind, shape, set_threads):
-    if emulation.PATH:
-        shape = (shape[0] // 10, *shape[1:])
-    x, *other = operands(method, shape, torch.float64)
-    function = group_function(method, kind, shape[:1])
-    set_threads(1)
-    first = function(x, *other)
-    if emulation.PATH:
-        emulation.configure(5)
-    set_threads(5)
-    assert_identical(function(misaligned(x), *other), first)
 
 
 def test_bits_do_not_depend_on_what_was_called_before():

@@ -24,7 +24,6 @@ from tensors import (
     assert_identical,
     expansions,
     layouts,
-    misaligned,
     random,
     tensor,
     with_gaps,
@@ -93,19 +92,6 @@ def test_every_count_of_a_long_line(shape, window):
 def test_long_lines(extent, statistic, dtype):
     x, *other = operands(statistic, (20_001,), dtype, gaps=0.6)
     check_moving(MOVING[extent](x if statistic != "prod" else x.sqrt(), dim=0), statistic, *other)
-
-
-@each_moving_method(KERNELS, DISTINCT_METHODS)
-@pytest.mark.parametrize("shape", [(40_003,), (10_001, 3), (67, 600)], ids=str)
-def test_same_bits(extent, statistic, shape, set_threads):
-    x, *other = operands(statistic, shape, torch.float64)
-    function = moving_function(extent, statistic, 0)
-    set_threads(1)
-    first = function(x, *other)
-    if emulation.PATH:
-        emulation.configure(5)
-    set_threads(5)
-    assert_identical(function(misaligned(x), *other), first)
 
 
 @each_moving_method(("expanding", "ewm", "unadjusted"))
@@ -263,13 +249,6 @@ def test_dtype_is_that_of_the_result(extent, statistic):
     assert (
         moving_function(extent, statistic, 0, dtype=torch.float16)(x / 1e9).dtype == torch.float16
     )
-
-
-@each_moving_method(KERNELS, ("mean",))
-def test_out_may_be_the_input(extent, statistic):
-    (x,) = operands(statistic, (300, 16))
-    expected = moving_function(extent, statistic, 0)(x)
-    assert_identical(moving_function(extent, statistic, 0, out=x)(x), expected)
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -69,7 +69,7 @@ def test_in_place_keeps_the_dtype(op, dtype):
     assert_identical(x, expected)
 
 
-@each_op(whole_dim(DIFFERENTIABLE))  # whose results can be floats, like the input
+@each_op(DIFFERENTIABLE)  # whose results can be floats, like the input
 @pytest.mark.parametrize("shift", [-37, -1, 0, 1, 37])
 def test_out_that_overlaps_the_input(op, shift):
     for options in op.calls(op.input((37, 37))):
@@ -82,9 +82,7 @@ def test_out_that_overlaps_the_input(op, shift):
 
 
 @pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
-@each_op(
-    [op for op in whole_dim(DIFFERENTIABLE) if op.name != "kthvalue"]
-)  # which refuses, as in torch
+@each_op([op for op in whole_dim(DIFFERENTIABLE) if op.name != "kthvalue"])  # torch refuses too.
 def test_out_that_is_the_input_transposed_or_resized(op):
     for view in (torch.t, lambda x: x, lambda x: x[:0]):
         x = op.input((37, 37))

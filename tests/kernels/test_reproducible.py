@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import emulation
-from op_table import DISTINCT, OPS, each_op_and_dtype, whole_dim
+from op_table import DISTINCT, OF_EXTENTS, OPS, each_op, each_op_and_dtype, whole_dim
 from tensors import assert_identical, misaligned
 
 
@@ -19,6 +19,19 @@ def test_same_bits(op, dtype, shape, set_threads):
         for threads in (2, 5) if not emulation.PATH else ():  # the emulator has one
             set_threads(threads)
             assert_identical(op(x, **options), first)
+
+
+@each_op([op for op in OF_EXTENTS if op.statistic not in ("median", "quantile")])
+@pytest.mark.parametrize("shape", [(140_003,), (10_001, 3), (670, 200)], ids=str)
+def test_same_bits_of_extents(op, shape, set_threads):
+    x = op.input((shape[0] // 10, *shape[1:]) if emulation.PATH else shape, torch.float64)
+    options = op.call_along(x, 0)
+    set_threads(1)
+    first = op(x, **options)
+    if emulation.PATH:
+        emulation.configure(5)
+    set_threads(5)
+    assert_identical(op(misaligned(x), **options), first)
 
 
 @each_op_and_dtype([OPS["logcumsumexp"], OPS["prod"]], (torch.float32, torch.float64))

@@ -6,16 +6,7 @@ import pytest
 import torch
 
 import dimwise as dw
-from op_table import (
-    FILLS,
-    INDEXED_AMONG_TIES,
-    OPS,
-    ROUTED,
-    WHOLE_DIM,
-    as_out,
-    described,
-    each_op,
-)
+from op_table import FILLS, INDEXED_AMONG_TIES, OPS, ROUTED, WHOLE_DIM, as_out, described, each_op
 from tensors import (
     UNSIGNED,
     as_tuple,

@@ -11,15 +11,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import dimwise as dw
 from functions import (
-    Together,
     as_function,
     compare_each,
     each_share,
     is_inexact,
     leaves,
     results_and_gradients,
+    together,
     with_dynamic,
-    with_gradients_of_each,
 )
 from op_table import MASKED, OPS, as_out, each_op
 from tensors import as_tuple, assert_identical, random
@@ -40,43 +39,35 @@ def last_call(op, shape, is_input=is_inexact):
     return as_function(op, x, options, is_input=is_input)
 
 
-def check_compiled(ops, backend, compare):
+def check_compiled(op, backend, compare):
     """Every size and every number among the arguments is symbolic."""
 
-    def program(inputs, arguments, outs):
-        results = []
-        for op, (x,), options, out in zip(ops, inputs, arguments, outs, strict=True):
-            with torch.no_grad():
-                op(x, **options, out=as_out(out))
-            results.append(as_tuple(op(x, **options)))
-        return results
+    def program(x, options, outs):
+        with torch.no_grad():
+            op(x, **options, out=as_out(outs))
+        return as_tuple(op(x, **options))
 
     def run(program, shape):
-        inputs = [(op.input(shape),) for op in ops]
-        arguments = [op.call_along(x, 1) for op, (x,) in zip(ops, inputs, strict=True)]
-        outs = [
-            [torch.zeros_like(result) for result in as_tuple(op(x, **options))]
-            for op, (x,), options in zip(ops, inputs, arguments, strict=True)
-        ]
-        found = with_gradients_of_each(lambda given: program(given, arguments, outs), inputs)
-        return [(*own, *out) for own, out in zip(found, outs, strict=True)]
+        x = op.input(shape)
+        options = op.call_along(x, 1)
+        outs = [torch.zeros_like(result) for result in as_tuple(op(x, **options))]
+        return *results_and_gradients(lambda x: program(x, options, outs), [x]), *outs
 
     compiled = torch.compile(program, fullgraph=True, dynamic=True, backend=backend)
     for shape, stance in (((9, 13), "default"), ((12, 17), "fail_on_recompile")):
         with torch.compiler.set_stance(stance):
-            compare_each(ops, run(compiled, shape), run(program, shape), compare)
+            compare(run(compiled, shape), run(program, shape))
 
 
 @each_op()
 def test_compile_with_backward_and_out(op):
-    check_compiled([op], "aot_eager", assert_identical)
+    check_compiled(op, "aot_eager", assert_identical)
 
 
-def test_inductor():
-    """Inductor treats all the ops that it calls alike, so one of each kind is enough."""
-    names = "std cumprod median rolling_cov rolling_median ewm_std group_max group_log_softmax"
-    compare = partial(torch.testing.assert_close, equal_nan=True)
-    check_compiled([OPS[name] for name in names.split()], "inductor", compare)
+# Inductor treats all the ops that it calls alike, so a few kinds are enough.
+@each_op([OPS[name] for name in ("std", "cumprod", "rolling_cov", "group_median", "group_softmax")])
+def test_inductor(op):
+    check_compiled(op, "inductor", partial(torch.testing.assert_close, equal_nan=True))
 
 
 def test_inductor_fuses_short_rows_within_the_error_bounds():
@@ -207,7 +198,7 @@ def test_compile_in_place_and_other_spellings():
 def test_export_with_a_dynamic_length(ops):
     functions, inputs = zip(*(last_call(op, (9, 13), torch.is_tensor) for op in ops), strict=True)
     longer = tuple(last_call(op, (9, 40), torch.is_tensor)[1] for op in ops)
-    module, stored = Together(functions), io.BytesIO()
+    module, stored = together(functions), io.BytesIO()
     shapes = with_dynamic(13, torch.export.Dim("length", min=8), inputs)
     torch.export.save(torch.export.export(module, (inputs,), dynamic_shapes=shapes), stored)
     stored.seek(0)

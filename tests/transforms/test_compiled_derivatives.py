@@ -9,13 +9,13 @@ from torch.utils.checkpoint import checkpoint
 
 import dimwise as dw
 from functions import (
-    Together,
     as_function,
     compare_each,
     each_share,
     gradients_of,
     inexact_results,
     leaves,
+    together,
     with_gradients_of_each,
 )
 from op_table import DIFFERENTIABLE, OPS, whole_dim
@@ -128,7 +128,7 @@ def test_compiled_autograd(ops):
         cases = [as_function(op, x := op.input(shape), op.call_along(x, dim)) for op in ops]
         functions, inputs = zip(*cases, strict=True)
         compiled, eager = (
-            with_gradients_of_each(Together(functions), inputs, context)
+            with_gradients_of_each(together(functions), inputs, context)
             for context in (compiling_autograd("eager"), contextlib.nullcontext())
         )
         compare_each(ops, compiled, eager)

@@ -14,12 +14,12 @@ from dimwise._core.registry import find_overload, operators
 from functions import (
     Calling,
     Decomposing,
-    Together,
     as_function,
     compare_each,
     each_share,
     inexact_results,
     leaves,
+    together,
     with_dynamic,
     with_gradients_of_each,
 )
@@ -112,21 +112,10 @@ def test_values_that_are_not_finite(op):
     assert compared.calls
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "sum",
-        "prod",
-        "var",
-        "any",
-        "amax",
-        "argmin",
-        "vector_norm",
-        "logsumexp",
-        "cumprod",
-        "cummax",
-    ],
-)
+ONE_OF_EACH_KIND = "sum prod var any amax argmin vector_norm logsumexp cumprod cummax"
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH_KIND.split())
 def test_no_dims(name):
     with Compared() as compared:
         getattr(dw, name)(random(()), dim=0)
@@ -174,11 +163,9 @@ def call_at_zeros(op):
 @each_share([op for op in DIFFERENTIABLE if not op.extent] + WITHIN_GROUPS, 2)
 def test_gradients_of_a_lowered_program(ops):
     functions, inputs = zip(*map(call_at_zeros, ops), strict=True)
-    module = Together(functions)
+    module = together(functions)
     found = [with_gradients_of_each(m, inputs) for m in (lowered(module, inputs).module(), module)]
-    gradients = [
-        [each[-len(given) :] for each, given in zip(own, inputs, strict=True)] for own in found
-    ]
+    gradients = [[own[-len(x) :] for own, x in zip(each, inputs, strict=True)] for each in found]
     compare_each(ops, *gradients, torch.testing.assert_close)
 
 
@@ -221,7 +208,7 @@ def call_on_the_cpu(op, length):
 
 def check_in_onnx(ops, length, traced, later, optimize=True):
     functions, example = zip(*(call_on_the_cpu(op, traced) for op in ops), strict=True)
-    module, shapes = Together(functions), with_dynamic(traced, length, example)
+    module, shapes = together(functions), with_dynamic(traced, length, example)
     run = in_onnx(lowered(module, example, dynamic_shapes=shapes), optimize)
     for inputs in (example, tuple(call_on_the_cpu(op, later)[1] for op in ops)):
         expected = [(op, r) for op, own in zip(ops, module(inputs), strict=True) for r in own]

@@ -83,9 +83,8 @@ def test_decompositions_choose_the_same_element_among_ties(name):
     with Decomposing() as mode:
         decomposed = function(tied), gradient(function, tied)
     assert mode.seen
-    torch.testing.assert_close(
-        decomposed, (function(tied), gradient(function, tied)), equal_nan=True
-    )
+    expected = function(tied), gradient(function, tied)
+    torch.testing.assert_close(decomposed, expected, equal_nan=True)
 
 
 def test_compiled_and_exported_with_a_rank_that_follows_the_length():
