@@ -29,8 +29,8 @@ struct ExponentialsOf {
     DIMWISE_INLINE V value(const StatisticSpec& /*spec*/) const {
       return Sum{}.template finish<0, V>(sum);
     }
-    // The sum of exponentials is exp(lead) (1 + rest), so the derivative by x is exp(x - lead) / (1
-    // + rest).
+    // The sum of exponentials is exp(lead) (1 + rest), so the derivative by x is
+    // exp(x - lead) / (1 + rest).
     DIMWISE_INLINE Slope<V> slope(const StatisticSpec& /*spec*/) const {
       return {keep_if(sum.lead > V(-kInfinity), V(1) / (V(1) + sum.rest.value())), -sum.lead};
     }

@@ -7,7 +7,7 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// The Measure of ExpSum for which an element x adds exp(x).
+// Tells ExpSum that an element x adds exp(x) to the sum. exp_sum.h describes these four functions.
 struct Exponents {
   template <class V>
   using Term = V;
@@ -31,24 +31,32 @@ struct Exponents {
   }
 };
 
-// Gives three outputs: the result, the lead, and the excess log1p(rest), which is their difference.
+// A state stands for the sum exp(lead) (1 + rest), as exp_sum.h explains. The three outputs are the
+// result, and its two parts: the lead, and the excess log1p(rest). The result is their rounded sum.
 template <class T>
 struct LogSumExp : ExpSum<T, Exponents> {
   using Base = ExpSum<T, Exponents>;
   using Outputs = Types<ComputeType<T>, double, ComputeType<T>>;
   static constexpr bool kIsCommon = sums_runs_in_float<T>;
 
+  // Adds one element. The general way is to merge the state {x, 0}, which stands for exp(x) alone.
   template <class V>
   DIMWISE_INLINE void add(StateOf<Base, V>& state, const V& x) const {
     if constexpr (is_complex<T>) {
+      // exp(x) is exp(re) (1 + rest) with rest = exp(i im) - 1. If re is -inf the element adds
+      // nothing, unless its phase is not finite, which must make the sum NaN.
       const bool is_absent = x.re == -kInfinity && is_finite(x.im);
       if (!is_absent) this->merge(state, {x.re, {exp({0, x.im}) - constant<V>(1), {}}});
     } else {
+      // The lead stays unless x is more than 1 above it, and exp(x - lead) then simply joins the
+      // rest. A NaN fails the comparison, so merge() also deals with NaN and with equal infinities.
       const V ahead = x - state.lead;
       const auto stays = ahead <= V(1);
       if constexpr (is_double_precision<T>) {
         all(stays) ? state.rest.add(exp<true>(ahead)) : this->merge(state, {x, {}});
       } else {
+        // A lane whose lead stays takes the float32 exponential even if another lane needs merge(),
+        // so that its rounding does not depend on its neighbours.
         const V sum =
             plus_narrow(state.rest.high, scaled_exp_f32(narrowed(x), narrowed(state.lead)), 0);
         if (!all(stays)) this->merge(state, {x, {}});
@@ -80,12 +88,20 @@ struct LogSumExp : ExpSum<T, Exponents> {
   }
 
  protected:
+  // Returns `sum` plus a float32 term from scaled_exp_f32(), with that function's scale taken out.
+  // `terms` may hold two steps, of which `step` picks one.
   template <class V, class Narrow>
   DIMWISE_INLINE static V plus_narrow(const V& sum, const Narrow& terms, int step) {
     return mul_add(widened(terms, step), V(1 / kExpScaleF32), sum);
   }
 
  private:
+  // The next two functions make two passes over a block. The first finds its largest element, which
+  // may become the lead. The second sums exp(x - lead). Elements that equal the lead are counted in
+  // `ties` instead, since each adds exactly 1. If the lead came from this block, the state includes
+  // one of them already, and `counted` is the 1 to take off. Subtracting it from the count is
+  // exact, whereas subtracting it from the sum would lose the small terms.
+
   // add_block() for a GPU thread, which sums up to eight terms at a time in float32.
   template <class S, class Block>
   DIMWISE_INLINE void add_in_eights(S& state, const Block& block) const {
@@ -116,6 +132,8 @@ struct LogSumExp : ExpSum<T, Exponents> {
     constexpr int kSteps = std::is_same_v<Narrow, float> ? 1 : 2, kBatch = 4 * kSteps;
     const int last = block.length - 1;
 
+    // Two running maxima do not wait for each other. The second loop takes the steps that are left
+    // over, except the last, which tops[0] starts from.
     Narrow tops[] = {block.narrow(last, last), narrowed(state.lead)};
     DIMWISE_NO_UNROLL
     for (int i = 0; i + 2 * kSteps <= block.length; i += 2 * kSteps) {
@@ -147,6 +165,8 @@ struct LogSumExp : ExpSum<T, Exponents> {
       for (int k = 0; k < kBatch / kElementsPerPrefetch; ++k) block.prefetch();
       rest = rest + total((at(0) + at(1)) + (at(2) + at(3)));
     }
+    // Each leftover step fills both halves of a vector, so only one half of its terms and ties
+    // counts.
     Narrow last_ties(0);
     DIMWISE_NO_UNROLL
     for (; i < block.length; ++i) rest = rest + widened(term(i, i, last_ties), 0);
@@ -166,6 +186,7 @@ struct MaskedLogSumExp : LogSumExp<T> {
   }
 
  private:
+  // Reads a block's elements, with -inf for each whose weight is 0.
   template <class Block>
   struct Present {
     const Block& block;

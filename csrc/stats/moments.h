@@ -249,9 +249,9 @@ struct MomentState {
     weight = weight + later.weight;
   }
 
-  // spread() is n S_2 - S_1^2 = n M_2, and co_spread() the same for products. divisor() is n (n -
-  // correction), or with unequal weights n^2 - correction sum w_i^2. The factor n in all three
-  // spares a division, and cancels in their ratios.
+  // spread() is n S_2 - S_1^2 = n M_2, and co_spread() the same for products. divisor() is
+  // n (n - correction), or with unequal weights n^2 - correction sum w_i^2. The factor n in all
+  // three spares a division, and cancels in their ratios.
   DIMWISE_INLINE V spread(int k) const {
     const V sum = mul_add(weight, side[k][2], -(side[k][1] * side[k][1]));
     return IsWeighted ? max(V(0), sum) : sum;

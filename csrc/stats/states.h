@@ -4,8 +4,7 @@
 //
 //   kState
 //   with_summary<E, P, T>(spec, f)   calls f.template operator()<Summary, Element>(), with the
-//                                    summary (summary.h) for extent E, pass P and elements of type
-//                                    T
+//                                    summary (summary.h) for extent E, pass P and element type T
 //   WholeTensor<Policy, IsWeighted>  the summary to run on whole tensors. See ops/moving/doubling.h
 //   of_groups(groups, spec, x, y)    the state of each group, from sums over whole tensors. See
 //                                    ByGroups in ops/group/composed.h

@@ -122,7 +122,7 @@ using MaskOf = decltype(std::declval<V>() < std::declval<V>());
 // skipped, and -inf if it is one that is not, which spoils every total that it joins.
 template <class V, int N>
 struct Sample {
-  V x[N];  // 0 if it is missing
+  V x[N];  // 0 if it is missing, except that a summary with kIsExtreme gets NaN
   MaskOf<V> is_present;
   V weight;
 };

@@ -10,15 +10,18 @@ namespace dimwise::DIMWISE_TARGET::grouped {
 namespace {
 
 constexpr int64_t kMapElements = 4096;  // The elements in a tile.
-// Rows with fewer lanes than this are joined, so that one call of the loop maps a whole tile. Their
-// parameters then have to be copied for each row.
+// A row is one step of a panel. Rows with fewer lanes than this are joined end to end, so that one
+// call of the loop maps a whole tile. Each row then needs its own copy of its group's parameters.
 constexpr int64_t kLongRow = 32;
 
-// One thread's buffers for mapping tiles.
+// One thread's buffers for mapping tiles. A tile needs set_panel() and find_groups(), in either
+// order, and then map(). Either setting holds until it is made again.
 class Mapper {
  public:
   Mapper(const MapLoop& loop, const Filler& filler, const Groups& groups, const Plan& plan)
       : loop_(loop), filler_(filler), groups_(groups), plan_(plan) {
+    // operands_ holds the parameters and then the inputs. The rows of a parameter are numbered by
+    // group, and those of an input by step. Only the first input is recast for `dtype=`.
     by_group_.push({groups.count, groups.stride});
     operands_[loop.parameters].recast_on_reading(groups.recast);
   }
@@ -36,8 +39,8 @@ class Mapper {
     results_.bind(plan_, kResult, panel, plan_.along, loop_.result, joins);
   }
 
-  // Finds the group of each of the steps that map() will be given next. Returns false if a label is
-  // too large.
+  // Finds the group of each of the steps that map() will be given next. A negative label puts its
+  // step in no group. So does a label that is too large, but the function then returns false.
   bool find_groups(int64_t first, int64_t count) {
     ungrouped_count_ = 0;
     if (!groups_.labels.data) return find_in_offsets(first, count), true;
@@ -57,6 +60,7 @@ class Mapper {
     return are_valid;
   }
 
+  // Writes the results of `count` steps from `first` on, for the current panel.
   void map(int64_t first, int64_t count) {
     const RowIndices steps{first, count}, groups{0, count, 1, labels_};
     if (groups_.count == 0) return results_.fill(steps, filler_);
@@ -66,6 +70,8 @@ class Mapper {
       rows[k] = operands_[k].read(k < loop_.parameters ? groups : steps);
     const Rows results = results_.target(steps);
 
+    // Each call of the loop takes `joined` rows. Labels visit the parameters in no order that the
+    // processor could predict, so with long rows and many groups they are prefetched.
     const int64_t joined = lanes_ < kLongRow ? count : 1;
     const bool fetches = joined == 1 && groups_.labels.data && groups_.count > kMostRows;
     for (int64_t i = 0; i < count; i += joined) {
@@ -80,6 +86,7 @@ class Mapper {
   }
 
  private:
+  // MapsGroups allows up to five parameters and two inputs.
   static constexpr int kOperands = 7, kRowsAhead = 3;
 
   void fetch_parameters(const Rows* rows, int64_t i) const {
@@ -93,6 +100,8 @@ class Mapper {
   // step's results with the filler.
   int64_t mark_ungrouped(int64_t step) { return ungrouped_steps_[ungrouped_count_++] = step, 0; }
 
+  // Does the work of find_groups() for a call that has no labels, whose groups are consecutive
+  // ranges of steps. The steps before the first offset and from the last one on are in no group.
   void find_in_offsets(int64_t first, int64_t count) {
     const int64_t *const offsets = groups_.offsets, last = groups_.count;
     int64_t group = groups_.search(0, first, [&](int64_t g) { return offsets[g]; }), i = 0;
@@ -105,7 +114,8 @@ class Mapper {
     labels_ = found_;
   }
 
-  // Returns a buffer with each step's number in all of its lanes, for a map that reads those.
+  // Returns a buffer with each step's number in all of its lanes, for a map that reads those. Such
+  // a map has no inputs, so the last operand's buffer is free to borrow.
   char* number_steps(int64_t first, int64_t count) {
     auto* const numbers = reinterpret_cast<double*>(operands_[kOperands - 1].buffer());
     for (int64_t i = 0; i < count; ++i)

@@ -2,8 +2,11 @@
 // each step. A block stages the taps of one tile of results. The threads of a team take a slice's
 // results in turn, and write them straight to global memory.
 //
-// The stencil's longest piece is called its interior. There each tap is at a fixed distance from
-// its result. The other results are edges, which look up each tap separately.
+// A piece of a stencil is a range of results that use one formula, with the same taps moved along.
+// The longest piece is called the interior, and there each tap is at a fixed distance from its
+// result. The other results are edges, which look up each tap separately. A stencil's sides are a
+// second set of taps in another tensor, such as the coordinates of `gradient`, with a tile of their
+// own.
 #pragma once
 
 #include "core/stencil.h"
@@ -12,15 +15,17 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// The range of steps that an interior result reads for its taps or for its sides, and their tile.
+// Where an interior result's taps, or its sides, lie relative to the result, and how their tile is
+// staged. The host works this out once for all blocks.
 template <int Count>
-struct Window {
+struct TapPattern {
   Staging staging;
   int64_t lowest = 0;     // the distance from a result's position to its lowest tap
   int reach = 0;          // the distance from the lowest tap to the highest
   int bytes_to[Count]{};  // each tap's distance from the lowest, in shared memory
 
-  // The interior is [begin, end), and taps(k) gives tap k of the result at `begin`.
+  // Fills in the members, and reserves shared memory for a tile. The interior is [begin, end), and
+  // taps(k) gives tap k of the result at `begin`.
   template <class T, class Taps>
   void plan(const Layout& layout, const Tiling& tiling, int64_t begin, int64_t end,
             const Taps& taps, SharedBytes& shared) {
@@ -39,30 +44,31 @@ struct Window {
 
 // Fetches and reads the taps of `results` interior results, from `position` on.
 template <class T, int Count>
-class WindowTile {
+class TapTile {
  public:
-  __device__ __forceinline__ WindowTile(const Window<Count>& window, const Layout& layout,
-                                        Slot slot, const Assignment& mine, int64_t position,
-                                        int results)
-      : window_(window),
+  __device__ __forceinline__ TapTile(const TapPattern<Count>& pattern, const Layout& layout,
+                                     Slot slot, const Assignment& mine, int64_t position,
+                                     int results)
+      : pattern_(pattern),
         slot_(slot),
-        first_(position + window.lowest),
-        steps_(results > 0 ? results + window.reach : 0),
-        tile_(window.staging, layout.operands[slot],
+        first_(position + pattern.lowest),
+        steps_(results > 0 ? results + pattern.reach : 0),
+        tile_(pattern.staging, layout.operands[slot],
               mine.corner[slot] + first_ * layout.axes[kSteps].stride[slot]) {
     tile_.fetch(layout.operands[slot], {mine.box[kColumns], steps_, mine.box[kLines]});
   }
 
-  // A view of the tile that starts at `place` and advances by `move`.
+  // Returns a view whose element i is the lowest tap of the result at `place` + i `move`.
   __device__ __forceinline__ SharedSpan<T> span(const Box& place, const Box& move) const {
     return {tile_.span({place[kColumns], place[kLines], true}, place[kSteps]).first,
-            move.dot(window_.staging.placement.stride)};
+            move.dot(pattern_.staging.placement.stride)};
   }
+  // Reads all the taps of the span's result i.
   template <class Lane>
   __device__ __forceinline__ void read(const SharedSpan<T>& span, int i, Lane (&to)[Count]) const {
     DIMWISE_UNROLL
     for (int k = 0; k < Count; ++k)
-      to[k] = convert<Lane>(SharedSpan<T>{span.first + window_.bytes_to[k], span.apart}[i]);
+      to[k] = convert<Lane>(SharedSpan<T>{span.first + pattern_.bytes_to[k], span.apart}[i]);
   }
 
   // Reads any tap of the slice whose offsets are `at`: from the tile, or else from global memory.
@@ -77,13 +83,14 @@ class WindowTile {
   }
 
  private:
-  const Window<Count>& window_;
+  const TapPattern<Count>& pattern_;
   Slot slot_;
   int64_t first_;
   int steps_;
   Tile<T> tile_;
 };
 
+// The kernel's argument: all that the host has worked out for a call.
 template <Stencil S>
 struct StencilJob {
   using Element = typename S::Element;
@@ -96,8 +103,8 @@ struct StencilJob {
   S stencil;
   StencilTiling tiling;
   int64_t begin, end;  // the interior
-  Window<kTaps> taps;
-  Window<kSides> sides;
+  TapPattern<kTaps> taps;
+  TapPattern<kSides> sides;
   Layout layout;
 
   __device__ __forceinline__ Result result(int64_t position, Lane (&x)[kTaps],
@@ -112,6 +119,8 @@ struct StencilJob {
   }
 };
 
+// One block's work on its tile of results. The constructor starts the copies of the taps into
+// shared memory, and the kernel must wait for them before it writes any result.
 template <Stencil S>
 class StencilBlock {
   using Job = StencilJob<S>;
@@ -132,13 +141,15 @@ class StencilBlock {
   __device__ __forceinline__ void write_interior() const {
     const StencilTiling& tiling = job_.tiling;
     const bool is_sideways = tiling.is_sideways;
-    // When teams run sideways, the tile's columns act as steps and its steps as lines.
+    // A team normally runs along the steps. A sideways team runs across the columns of one step, so
+    // that it can align its writes (see align_results() in tiling.h). for_slices() is then given a
+    // box in which the tile's columns act as steps, and its steps as lines.
     const Box box = is_sideways ? Box{1, mine_.box[kColumns], interior_}
                                 : Box{mine_.box[kColumns], interior_, mine_.box[kLines]};
     tiling.for_slices(box, [&](const Slice& slice) {
       if (!slice.exists) return;
       const Box start{slice.column, is_sideways ? slice.line : 0, is_sideways ? 0 : slice.line};
-      write_run(start, {is_sideways, !is_sideways, 0}, box[kSteps]);
+      write_series(start, {is_sideways, !is_sideways, 0}, box[kSteps]);
     });
   }
 
@@ -174,8 +185,11 @@ class StencilBlock {
   }
 
  private:
-  // The team writes `length` interior results, from `start` on in steps of `move`.
-  __device__ __forceinline__ void write_run(const Box& start, const Box& move, int length) const {
+  // The team writes `length` interior results, at `start`, `start` + `move` and so on. In each turn
+  // its threads write consecutive results, one each. `own` below is the number of the thread's
+  // result in turn 0, and `count` is the number of turns.
+  __device__ __forceinline__ void write_series(const Box& start, const Box& move,
+                                               int length) const {
     const Layout& layout = job_.layout;
     const Teams& teams = job_.tiling.teams;
     const Operand& results = layout.operands[kResult];
@@ -184,15 +198,17 @@ class StencilBlock {
     const int64_t first =
         moved(slice, layout.axes[kSteps], first_ + before_ + start[kSteps])[kResult];
 
-    // Threads are shifted back by `early` results, so that each warp's writes start on a sector.
-    // Results wider than 4 bytes lose too little to be worth the extra code.
+    // The first result lies `early` results past the start of a sector. The threads are shifted
+    // back by that many, so that each warp's writes start on a sector. Results wider than 4 bytes
+    // lose too little from split sectors to be worth the extra code.
     const bool is_aligned = sizeof(Result) <= 4 && job_.tiling.aligns_results;
     const int early = is_aligned ? int((uintptr_t(results.data) / sizeof(Result) + first) %
                                        (kSectorBytes / sizeof(Result)))
                                  : 0;
     const int own = teams.along() - early;
-    // With that shift, all threads take the same number of whole turns. The partial turns at the
-    // two ends are written afterwards, with a bounds check.
+    // With that shift, every thread has a result in each turn below `count`, except in turn 0 if
+    // `early` is not 0. That turn and turn `count` are partial, and are written afterwards with a
+    // bounds check.
     const int count = is_aligned ? (length + early) >> teams.depth_bits : teams.share_of(length);
     const Box place{start[kColumns] + own * move[kColumns], start[kSteps] + own * move[kSteps],
                     start[kLines]};
@@ -204,6 +220,8 @@ class StencilBlock {
                     end - skipped, [&](int i) { return result(skipped + i); });
     };
 
+    // A team that is one thread deep takes its line's results in order, so the stencil can reuse
+    // what consecutive results share. The first kTaps - 1 elements only fill the trail.
     if constexpr (HasTrail<S>) {
       if (teams.depth() == 1 && job_.stencil.can_step() && count > 0) {
         DIMWISE_PATH("stencil: step with a trail");
@@ -221,6 +239,7 @@ class StencilBlock {
       SideLane beside[Job::kSides]{};
       taps_.read(taps, i, x);
       if constexpr (has_sides<S>) sides_.read(sides, i, beside);
+      // All interior results use one formula, so the first one's position stands for any of them.
       return job_.result(job_.begin, x, beside);
     };
     const auto write_if_there = [&](int i) {
@@ -229,6 +248,8 @@ class StencilBlock {
     };
     const int skipped = early > 0;
     write(skipped, count, result);
+    // The loop visits turn 0 if it was skipped, and turn `count`, but only once if they are the
+    // same.
     if (is_aligned) {
       DIMWISE_NO_UNROLL
       for (int i = skipped ? 0 : count; i <= count; i += max(count, 1)) write_if_there(i);
@@ -238,10 +259,11 @@ class StencilBlock {
   const Job& job_;
   const Assignment& mine_;
   int64_t first_;
-  // the numbers of the tile's results, of its leading edges, and of its interior results
+  // The tile has `steps_` results in each slice, from position `first_` on: `before_` edges, then
+  // `interior_` interior results, and then the remaining edges.
   int steps_, before_, interior_;
-  WindowTile<typename Job::Element, Job::kTaps> taps_;
-  WindowTile<typename Job::Side, Job::kSides> sides_;
+  TapTile<typename Job::Element, Job::kTaps> taps_;
+  TapTile<typename Job::Side, Job::kSides> sides_;
 };
 
 template <Stencil S>
@@ -278,6 +300,8 @@ void apply(const S& stencil, const Plan& plan, Context& context) {
           {},
           {},
           Layout(plan, steps, plan.kept, plan.kept.faster_than(steps, kResult))};
+  // The sides count towards a tile's size only if there is one column. Columns usually share their
+  // sides, and a tile stores a shared element once.
   const bool sides_fill_tiles = has_sides<S> && job.layout.size(kColumns) == 1;
   job.tiling = {
       job.layout,

@@ -27,11 +27,14 @@ Tensor replaced(const Tensor& tensor, const Tensor& mask, double value) {
   return at::where(mask, value, tensor);
 }
 
-// isfinite() cannot take a conjugated view under torch.func.
+// isfinite() cannot take a conjugated view under torch.func. So a complex x is tested through
+// x - x, which is NaN exactly if a part of x is infinite or NaN.
 Tensor is_not_finite(const Tensor& x) {
   return x.is_complex() ? x.sub(x).isnan() : x.isfinite().logical_not();
 }
 
+// The factors are replaced, and not the product, so that a finite factor beside a 0 keeps its part
+// in the derivatives.
 Tensor times_or_zero(const Tensor& a, const Tensor& b) {
   const auto finite_beside_zero = [](const Tensor& x, const Tensor& other) {
     return replaced(x, other.eq(0).logical_and(is_not_finite(x)), 0);
@@ -40,12 +43,15 @@ Tensor times_or_zero(const Tensor& a, const Tensor& b) {
 }
 
 Tensor wide_distances(const Tensor& starts, const Tensor& ends) {
+  // The copy is forced so that sub_() cannot write to `ends` if that is wide already. A float64
+  // holds integers of up to 32 bits exactly, so only 64-bit integers need more work.
   const at::ScalarType dtype = ends.scalar_type();
   Tensor rounded =
       ends.to(widest_dtype(dtype), /*non_blocking=*/false, /*copy=*/true).sub_(wide(starts));
   if (!is_integral(dtype) || ends.element_size() < 8) return rounded;
-  // The int64 difference is exact modulo 2^64. The rounded difference tells which multiple of 2^64
-  // it lost by wrapping.
+  // `rounded` subtracts integers that were rounded first, so it may lose a small difference between
+  // large ones. The int64 difference is exact, but only modulo 2^64. `rounded` is close enough to
+  // tell which multiple of 2^64 the int64 difference lost by wrapping.
   const Tensor wrapped = wide(ends.to(at::kLong) - starts.to(at::kLong));
   return wrapped + ((rounded - wrapped) * 0x1p-64).round() * 0x1p64;
 }
@@ -57,6 +63,8 @@ OptionalDtype narrowing_dtype(const Arguments& call) {
 
 namespace {
 
+// Casts x to the call's narrowing dtype, if it has one. as_stored() keeps a compiler from skipping
+// the rounding to 16 bits.
 Tensor cast(const Arguments& call, const Tensor& x) {
   const OptionalDtype dtype = narrowing_dtype(call);
   return dtype ? as_stored((at::isComplexType(*dtype) ? x : real_part(x)).to(*dtype)) : x;
@@ -114,6 +122,7 @@ Tensor Slices::total(const Tensor& terms) const {
                       widest_dtype(terms.scalar_type()));
 }
 
+// The adjoint op _numbers counts the elements that are not NaN, or sums their weights.
 Tensor Slices::count(const at::TensorOptions& options) const {
   const Tensor& weights = call_.tensor("weights");
   if (call_.skips_nan()) return adjoint("_numbers", {call_.self_for_kernels, dims(), weights});
@@ -125,6 +134,7 @@ Tensor Slices::count(const at::TensorOptions& options) const {
 Results transposed(decltype(Formula::backward) backward, const Record& given,
                    const ByArgument& tangents) {
   Record call = given;
+  // The partial derivatives are summed below, so backward must not round them to the input's dtype.
   call.unrounded = true;
   const Slices slices(call);
   Results found(call.results.size());
@@ -135,6 +145,7 @@ Results transposed(decltype(Formula::backward) backward, const Record& given,
     grads[r] = at::ones_like(result, widest_dtype(result.scalar_type()));
     const ByArgument partials = backward(call, grads);
     for (const Input& input : call.inputs) {
+      // Backward gives the conjugate of a complex derivative, so conj() restores the derivative.
       const std::string& name = call.op().schema().arguments()[input.position].name();
       if (!input.is_wanted || !partials[name].defined()) continue;
       found[r] =
@@ -168,6 +179,8 @@ Stack with_none_for_undefined(Stack arguments) {
 
 Tensor adjoint(const char* op, Stack arguments) {
   const Part* const part = Part::current();
+  // No kernel runs on an empty part, so its rank would miss the kernel's exchange of states. Every
+  // rank therefore takes the expansion, whose reductions and scans all of them join.
   if (part && part->has_empty_parts) return expanded_adjoint(op, std::move(arguments));
   return invoke(op, with_none_for_undefined(std::move(arguments)))[0];
 }

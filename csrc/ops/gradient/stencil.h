@@ -143,9 +143,9 @@ struct UnevenGradient : ThreePoints<T> {
   }
 
   // At an inner point, the parabola's slope is the mean of the two intervals' slopes, each weighted
-  // by the other's width. For rises l and r over widths a and b, that is (b l / a + a r / b) / (a +
-  // b). With ratio = b / a it becomes (l ratio^2 + r) / (ratio (a + b)), which leaves one division
-  // for each element.
+  // by the other's width. For rises l and r over widths a and b, that is
+  // (b l / a + a r / b) / (a + b). With ratio = b / a it becomes (l ratio^2 + r) / (ratio (a + b)),
+  // which leaves one division for each element.
   template <class C, class F>
   DIMWISE_INLINE void prepare(int64_t /*i*/, const C (&at)[3], F (&factors)[kFactors]) const {
     auto& [width, left_step, right_step, left_weight, scale] = factors;

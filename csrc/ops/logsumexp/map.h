@@ -1,5 +1,5 @@
-// The map that turns an element into its gradient for logsumexp. The derivative of y =
-// log(sum(exp(x))) by x[i] is exp(x[i] - y), which is the softmax.
+// The map that turns an element into its gradient for logsumexp. The derivative of
+// y = log(sum(exp(x))) by x[i] is exp(x[i] - y), which is the softmax.
 #pragma once
 
 #include "core/map.h"

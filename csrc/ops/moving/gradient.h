@@ -7,9 +7,9 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// f is a power of x - centre, up to `Order`. The state holds the sums of slope * (centre -
-// pivot)^k. Moving the pivot to x turns them into the wanted sums, but for the sign of the odd
-// powers.
+// f is a power of x - centre, up to `Order`. The state holds the sums of
+// slope * (centre - pivot)^k. Moving the pivot to x turns them into the wanted sums, but for the
+// sign of the odd powers.
 //
 // Slopes have either sign, so they have no mean to serve as the pivot. The centre of the steepest
 // slope serves instead: only smaller terms are then shifted, which bounds the error of shifting.

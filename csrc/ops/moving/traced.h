@@ -1,8 +1,13 @@
-// A lane type that is a whole tensor, with the vocabulary of simd/lanes.h. An accumulator that runs
-// on it calls ATen's ops, and on the way carries a tangent forwards or records a tape for backward.
+// Lanes is a lane type that is a whole tensor, with the functions of simd/lanes.h. An accumulator
+// that runs on it calls ATen's ops, and so gives a decomposition of its kernel. Each function here
+// also knows its own derivative. It applies that to its operands' tangents for forward mode, or
+// records it on a Tape for backward.
 //
-// Those ops can be differentiated in turn. A result that is not finite has a derivative of 0, so
-// that it cannot spoil the derivatives of the finite ones.
+// torch can differentiate all those ATen ops in turn, which gives the higher derivatives. There the
+// branch that a where() discards still gets a gradient of 0, and 0 times an infinite slope is NaN.
+// So products, quotients and function_of() replace an operand that is not finite by a harmless
+// number, and take that element's result from a second, detached computation. This keeps such an
+// element from spoiling the derivatives of the finite results.
 #pragma once
 
 #include <ATen/ops/ones.h>
@@ -25,7 +30,9 @@ namespace dimwise::traced {
 
 using LinearMap = std::function<Tensor(const Tensor&)>;
 
-// The operations that lead from one input to a result, in order. The input is value 0.
+// The operations that lead from one input to a result, in order. The values are numbered as they
+// are made, and the input is value 0. A step says that value `to` depends on value `from`, and its
+// `transposed` turns a gradient of `to` into a gradient of `from`.
 struct Tape {
   struct Step {
     size_t from, to;
@@ -34,10 +41,12 @@ struct Tape {
   std::vector<Step> steps;
   size_t values = 1;
 
+  // Returns the input's gradient, given `grad` for the value whose number is `result`.
   Tensor gradient(size_t result, const Tensor& grad) const {
     std::vector<Tensor> grads(values);
     grads[result] = grad;
     for (const Step& step : std::views::reverse(steps)) {
+      // No remaining step reads the gradients of later values, so their memory is freed.
       grads.resize(step.to + 1);
       if (grads[step.to].defined())
         grads[step.from] = plus(grads[step.from], step.transposed(grads[step.to]));
@@ -46,8 +55,9 @@ struct Tape {
   }
 };
 
-// A float64 constant of no dims. torch's ONNX exporter rounds every number in a graph to float32,
-// so any other is put together from a power of two and from parts that a float32 holds.
+// Returns x as a float64 tensor of no dims. torch's ONNX exporter rounds every number in a graph to
+// float32. So if a float32 cannot hold x, the tensor is computed as a power of two times a sum of
+// parts that a float32 does hold.
 inline Tensor exact_constant(double x) {
   const auto as_tensor = [](double number) { return at::scalar_tensor(number, at::kDouble); };
   if (!std::isfinite(x) || (std::abs(x) < 0x1p127 && double(float(x)) == x)) return as_tensor(x);
@@ -62,13 +72,15 @@ inline Tensor exact_constant(double x) {
   return mantissa * as_tensor(exponent).exp2();
 }
 
-// Constants are CPU tensors, which arithmetic on a GPU takes by value. where() would copy one over
-// and wait for that, and logical_and() refuses one, so for them it is rebuilt on the device.
+// Returns x on the device of `like`. Constants are CPU tensors, which arithmetic on a GPU takes by
+// value. But where() would copy a constant to the GPU and wait for the copy, and logical_and()
+// refuses one. Multiplying it by a 1 that is made on the GPU gets it there without a copy.
 inline Tensor on_device_of(const Tensor& like, const Tensor& x) {
   return x.is_cpu() && !like.is_cpu() ? at::ones({}, like.options().dtype(x.dtype())) * x : x;
 }
 
-// A float64 tensor of the result's shape, or a constant of no dims.
+// `value` is a float64 tensor of the result's shape, or a constant of no dims. `tangent` is
+// undefined, and `tape` is null, unless the value depends on an input that has one.
 struct Lanes {
   Tensor value, tangent;
   Tape* tape = nullptr;
@@ -81,7 +93,8 @@ struct Lanes {
   DIMWISE_OUTLINE Lanes& operator=(const Lanes&) = default;
   DIMWISE_OUTLINE ~Lanes() = default;
 
-  // Records that this depends on `source`. `map` turns a tangent of `source` into one of this.
+  // Records that this value depends on `source`. `map` turns a tangent of `source` into a tangent
+  // of this value, and `transposed` turns a gradient of this value into a gradient of `source`.
   DIMWISE_OUTLINE Lanes& from(const Lanes& source, const LinearMap& map,
                               const LinearMap& transposed) {
     if (source.tangent.defined()) tangent = plus(tangent, map(source.tangent));
@@ -90,6 +103,7 @@ struct Lanes {
     tape->steps.push_back({source.place, place, transposed});
     return *this;
   }
+  // An elementwise map is its own transpose, so it serves both directions.
   Lanes& from(const Lanes& source, const LinearMap& map) { return from(source, map, map); }
 };
 
@@ -110,7 +124,8 @@ DIMWISE_MASK_OP(LaneMask, &)
 DIMWISE_MASK_OP(LaneMask, |)
 #undef DIMWISE_MASK_OP
 
-// No value is read on the host, so every branch is the general one.
+// Accumulators ask any() and all() in order to skip work that no lane needs. A traced tensor cannot
+// be read on the host, so these give the answers that skip nothing.
 inline bool any(const LaneMask& /*where*/) { return true; }
 inline bool all(const LaneMask& /*where*/) { return false; }
 
@@ -147,9 +162,11 @@ DIMWISE_OUTLINE inline Lanes operator*(const Lanes& a, const Lanes& b) {
 }
 inline Lanes mul_add(const Lanes& a, const Lanes& b, const Lanes& c) { return a * b + c; }
 
+// Returns `value` with the derivative of `formula`, by adding a 0 that has that derivative.
 inline Lanes with_derivative_of(const Lanes& formula, const Lanes& value) {
   return (formula - detached(formula)) + detached(value);
 }
+// Returns x times a finite factor, whose own tangent and tape are ignored.
 DIMWISE_OUTLINE inline Lanes times_constant(const Lanes& x, const Lanes& factor) {
   return Lanes(x.value * factor.value).from(x, times(factor.value));
 }
@@ -159,7 +176,8 @@ inline Lanes floor_to_power_of_two(const Lanes& x) {
 }
 inline Lanes invert_power_of_two(const Lanes& x) { return Lanes(x.value.reciprocal()); }
 
-// f(x), whose derivative is slope(x, f(x)) where `is_smooth` and x is finite.
+// Returns f(x). Its derivative is slope(x, f(x)) where `is_smooth` holds and x is finite, and is 0
+// elsewhere.
 DIMWISE_OUTLINE inline Lanes function_of(const Lanes& x, const Tensor& is_smooth,
                                          Tensor (Tensor::*f)() const,
                                          Tensor (*slope)(const Tensor&, const Tensor&)) {
@@ -170,8 +188,8 @@ DIMWISE_OUTLINE inline Lanes function_of(const Lanes& x, const Tensor& is_smooth
         return at::where(is_regular, change * slope(regular, result), 0.);
       });
 }
-// The derivative by b is taken as -(a / b) / b, since 1 / b^2 may be out of range where that is
-// not.
+// The derivative by b is computed as -(a / b) / b. The usual -a / b^2 could overflow or underflow
+// in b^2 even where the derivative itself is in range.
 DIMWISE_OUTLINE inline Lanes operator/(const Lanes& a, const Lanes& b) {
   const Tensor can_divide = (b.value != 0) & (b.value.abs() < kInfinity);
   const Tensor reciprocal = at::where(can_divide, b.value, 1.).reciprocal();
@@ -181,7 +199,9 @@ DIMWISE_OUTLINE inline Lanes operator/(const Lanes& a, const Lanes& b) {
       at::where(can_divide & (quotient.value.abs() < kInfinity), -quotient.value, 0.);
   return quotient.from(b, [=](const Tensor& change) { return change * factor * reciprocal; });
 }
-// For the factors of a product, whose derivatives may be infinite. 0 times anything is 0 here.
+// Multiplies two partial products of the statistic `prod`. Unlike operator*, it lets the derivative
+// by one factor be infinite if the other factor is. It takes 0 times an infinity to be 0, both in
+// the value and in the derivative. PlainFactors counts zeros and infinities, and restores that NaN.
 DIMWISE_OUTLINE inline Lanes times_factor(const Lanes& a, const Lanes& b) {
   const auto by = [](const Tensor& factor) -> LinearMap {
     return [=](const Tensor& change) {
@@ -201,6 +221,7 @@ inline Lanes log(const Lanes& x) {
   return function_of(x, x.value > 0, &Tensor::log,
                      [](const Tensor& x, const Tensor& /*y*/) { return x.reciprocal(); });
 }
+// The summaries subtract the largest term first, so they never need the derivative above 0.
 inline Lanes exp(const Lanes& x) {
   return function_of(x, x.value <= 0, &Tensor::exp,
                      [](const Tensor& /*x*/, const Tensor& y) { return y; });

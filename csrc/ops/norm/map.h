@@ -8,9 +8,10 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Gives sgn(x) (|x| / norm)^(order - 1) * slope, which follows from differentiating norm^order =
-// sum |x|^order. A second operand is divided by `divisor` and added. For an infinite order, the
-// elements whose magnitude equals the norm share the slope equally, and `ties` counts them.
+// Gives sgn(x) (|x| / norm)^(order - 1) * slope, which follows from differentiating
+// norm^order = sum |x|^order. A second operand is divided by `divisor` and added. For an infinite
+// order, the elements whose magnitude equals the norm share the slope equally, and `ties` counts
+// them.
 template <class T>
 struct NormGradient : MapOf<T, 4> {
   NormGradientCall call;

@@ -6,8 +6,8 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// A scan over intervals. Each step takes the value at an interval's end, and adds (previous value +
-// value) * half the width.
+// A scan over intervals. Each step takes the value at an interval's end, and adds
+// (previous value + value) * half the width.
 template <class T, bool HasWidths>
 struct Trapezoids {
   using Lane = ComputeType<T>;

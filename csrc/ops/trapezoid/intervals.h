@@ -1,5 +1,10 @@
-// cumulative_trapezoid and its gradients on a GPU. Each is one scan over the intervals, which reads
-// the points at an interval's two ends itself, so that no launch has to prepare the widths.
+// The accumulators of cumulative_trapezoid and its gradients on a GPU. Each is one scan over the
+// intervals, which reads the points at an interval's two ends itself, so that no launch has to
+// prepare the widths.
+//
+// An interval's area is (y0 + y1) (x1 - x0) / 2. Its derivative by y0 or y1 is half the width, and
+// its derivative by x1 or -x0 is the mean height. So the "points" that a scan reads are the
+// coordinates x for the integral and for the gradient of y, and the values y for the gradient of x.
 #pragma once
 
 #include "ops/sum/running.h"
@@ -8,8 +13,8 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Returns the factor of an interval's term: half its width, or its mean height if the points are
-// the values.
+// Returns an interval's factor: half its width, or its mean height if the points are the values. If
+// the points are Unread, the call has no coordinates and all widths are the same.
 template <class Lane>
 DIMWISE_INLINE Lane interval_factor(const IntervalScanCall& call, const Lane& start,
                                     const Lane& end) {
@@ -17,11 +22,15 @@ DIMWISE_INLINE Lane interval_factor(const IntervalScanCall& call, const Lane& st
   if (call.points == Points::Coordinates) return (end - start) * 0.5;
   if (call.points == Points::Values) return (start + end) * 0.5;
   if (call.points == Points::Unread) return constant<Lane>(call.half_width);
+  // The coordinates are 64-bit integers, passed as the bits of float64s. Subtracting the smaller
+  // from the larger as unsigned integers cannot overflow, so only the difference is rounded.
   const uint64_t from = to_bits(real(start)), to = to_bits(real(end));
   const bool falls = call.points == Points::SignedBits ? int64_t(to) < int64_t(from) : to < from;
   return constant<Lane>(falls ? double(from - to) * -0.5 : double(to - from) * 0.5);
 }
 
+// The running integral. Each step takes the value at an interval's end and the interval's two
+// coordinates, and hands Trapezoids the half width that it computes from them.
 template <class T>
 struct TrapezoidsBetweenPoints : Trapezoids<T, true> {
   using Base = Trapezoids<T, true>;
@@ -41,9 +50,13 @@ struct TrapezoidsBetweenPoints : Trapezoids<T, true> {
 };
 
 // The gradient of a running integral, as a scan from the last interval to the first. An interval's
-// share is its factor times the sum of the incoming gradient from that interval on. A value's
-// gradient is the sum of the shares on its two sides, and a coordinate's is their difference. Each
-// step gives the gradient of the point at its interval's end.
+// area is in every result from its own on, so its share of the gradient is its factor times the sum
+// of those results' incoming gradients. A value's gradient is the sum of the shares on its two
+// sides. A coordinate's is the share of the interval that it ends, minus that of the one that it
+// starts.
+//
+// Each step gives the gradient of the point at its interval's end. A line has one more point than
+// it has intervals, and the engine gets the first point's gradient from closing().
 template <class T, bool ReadsPoints>
 struct TrapezoidsGradient {
   using Lane = ComputeType<T>;
@@ -51,6 +64,9 @@ struct TrapezoidsGradient {
   using Outputs = Types<T>;
   static constexpr bool kOrdered = true;
 
+  // A stretch's first result needs the share of the interval that was scanned just before it. So a
+  // state keeps that interval's factor beside the sum of the incoming gradients. `has_any` is 0 for
+  // an empty state, which has no factor to pass on in a merge.
   template <class V>
   struct State {
     StateOf<RunningSum<T>> sum;
@@ -104,6 +120,7 @@ struct TrapezoidsGradient {
  private:
   DIMWISE_INLINE Lane factor() const { return constant<Lane>(call.half_width); }
   DIMWISE_INLINE Lane factor(const Lane& start, const Lane& end) const {
+    // torch's gradient of a complex input takes the conjugate of the derivative.
     return conjugate(interval_factor(call, start, end));
   }
 };

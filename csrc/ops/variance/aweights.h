@@ -32,8 +32,8 @@ inline Tensor scale_of_aweights(const Arguments& call, const Tensor& aweights,
 }
 
 // With w = weights * aweights and W = sum w, the divisor is W - correction sum(w aweights) / W.
-// That cancels if one element has nearly all the weight. So it is computed as correction G -
-// (correction - 1) W, where G = sum(w (W - aweights)) / W is `mean_of_others` below.
+// That cancels if one element has nearly all the weight. So it is computed as
+// correction G - (correction - 1) W, where G = sum(w (W - aweights)) / W is `mean_of_others` below.
 struct AnalyticWeights {
   // For each slice, these are W, the divisor, and whether the divisor is 0 or less up to rounding.
   Tensor whole, freedom, has_none;

@@ -2,14 +2,26 @@
 // given mean.
 //
 // Under autograd each op is replaced by _saving_variance. That saves float64 statistics, from which
-// each gradient is one map. An element's derivative is 2 (x - mean) / freedom for a variance, and
-// (x - mean) / (freedom deviation) for a standard deviation. The CPU has no kernel for both kinds
-// of weights at once, so there such a call is replaced by _moments, and its results are rounded.
+// each gradient is one map. With `freedom` for the variance's divisor, an element's derivative is
+//
+//   2 (x - mean) / freedom              for a variance
+//   (x - mean) / (freedom deviation)    for a standard deviation
+//
+// times the element's weight. There are two kinds of weights: `weights` say how often elements
+// occur, and `aweights`, or analytic weights, say how reliable they are. The CPU has no kernel for
+// both kinds at once, so there such a call is replaced by _moments. That op gives float64 results,
+// which are then rounded to the public op's dtype.
+//
+// The noun "spread" means the variance or its root. Slices::spread() is unrelated: it restores the
+// reduced dims.
 #include "ops/variance/aweights.h"
 
 namespace dimwise {
 namespace {
 
+// Calls the private op that takes a public op's place. That op takes a single kind of weights in
+// its argument `weights`, with the flag `analytic` set if they are aweights. Its argument
+// `aweights` is only for a call with both kinds.
 Results as_moments(const Arguments& call) {
   const bool has_aweights = !call["aweights"].isNone();
   const bool has_only_aweights = has_aweights && call["weights"].isNone();
@@ -25,6 +37,7 @@ Results as_moments(const Arguments& call) {
                   has_only_aweights ? c10::IValue() : call["aweights"]};
   if (!has_aweights || has_only_aweights || !call.self().is_cpu())
     return invoke("_saving_variance", std::move(arguments));
+  // Scaling the aweights changes no variance, and keeps the derivative's formulas in range.
   const Tensor& aweights = call.tensor("aweights");
   if (const Tensor scale = scale_of_aweights(call, aweights, call.tensor("weights"));
       scale.defined())
@@ -43,12 +56,16 @@ const char* analytic_weights(const Record& call) {
   return call.flag("analytic") && call.input("weights") ? "weights" : nullptr;
 }
 
+// Returns each slice's divisor for aweights. With a correction of 0, that is the sum of its
+// weights.
 Tensor analytic_freedom(const Record& call, const Slices& slices, double correction) {
   return adjoint("_freedom",
                  {call.self_for_kernels, call[analytic_weights(call)], slices.dims(), correction,
                   call.skips_nan(), has_both_weights(call) ? call["weights"] : c10::IValue()});
 }
 
+// Returns each slice's divisor, or 0 if it has no degrees of freedom. As in the kernel, weights
+// whose sum exceeds the correction by no more than their own rounding leave none.
 Tensor freedom_of(const Record& call, const Slices& slices, const Tensor& count) {
   const double correction = call.real("correction");
   if (analytic_weights(call)) return analytic_freedom(call, slices, correction);
@@ -58,8 +75,10 @@ Tensor freedom_of(const Record& call, const Slices& slices, const Tensor& count)
                  : (count - correction).clamp_min(0);
 }
 
-// Each slice's statistics, as views that broadcast to the input. Those after the residual are
-// undefined where the call needs none.
+// Each slice's statistics, as views that broadcast to the input. `residual` is what the rounding of
+// the mean lost. `count` and `freedom` are undefined if the call has no weights, skips no NaN and
+// is given no mean, since the adjoint op then finds them from the slice's length. `scale` is the
+// power of two by which the kernel multiplied those two, and is defined only for float64 weights.
 struct SavedMoments {
   Tensor spread, mean, residual, count, freedom, scale;
 
@@ -83,19 +102,25 @@ struct SavedMoments {
   }
 };
 
+// The backward formula of both private ops. `grads` follows their unrounded results: the spread,
+// the mean, the residual, and for _saving_variance the count, the freedom and the scale.
 ByArgument moments_backward(const Record& call, const Results& grads) {
   const Slices slices(call);
   const auto grad_of = [&](size_t k) {
     return k < grads.size() ? slices.spread(grads[k]) : Tensor();
   };
   const Tensor spread_grad = grad_of(0), mean_grad = grad_of(1);
-  const bool moves_elements = spread_grad.defined() || mean_grad.defined();
-  if (!moves_elements && !call.wants("weights") && !call.wants("aweights")) return {};
+  // The count and the freedom do not depend on the elements, so their gradients reach only weights.
+  const bool reaches_elements = spread_grad.defined() || mean_grad.defined();
+  if (!reaches_elements && !call.wants("weights") && !call.wants("aweights")) return {};
 
   const SavedMoments saved(call, slices);
-  const bool is_centred = call.input("mean"), has_both = has_both_weights(call);
-  const Tensor centre = is_centred ? call.tensor("mean") : saved.mean,
-               residual = is_centred ? Tensor() : saved.residual;
+  // Distances are measured from the centre: the argument `mean` if it is given, or the slice's
+  // mean.
+  const bool has_given_mean = call.input("mean"), has_both = has_both_weights(call);
+  const Tensor centre = has_given_mean ? call.tensor("mean") : saved.mean,
+               residual = has_given_mean ? Tensor() : saved.residual;
+  // With both kinds, the adjoint ops take the aweights as `weights`, and the others as `counts`.
   const char* const main_weights = has_both ? "aweights" : "weights";
   // The CPU has no kernel for both kinds of weights. Its adjoint ops would only copy the results of
   // their expansions, so the expansions are called directly.
@@ -103,7 +128,7 @@ ByArgument moments_backward(const Record& call, const Results& grads) {
   const double correction = call.real("correction");
 
   ByArgument gradients;
-  if (moves_elements && call.wants("self")) {
+  if (reaches_elements && call.wants("self")) {
     gradients.set("self",
                   call_adjoint("_variance_adjoint",
                                {self_for_gradient(call), spread_grad, mean_grad, centre, residual,
@@ -112,9 +137,12 @@ ByArgument moments_backward(const Record& call, const Results& grads) {
                                 call.takes_root(), call.skips_nan(), slices.dims()}));
   }
   if (spread_grad.defined() && call.wants("mean")) {
-    // The derivative of sum w (x - centre)^2 with respect to the centre is 2 count (centre - mean).
-    // So the centre gets the gradient of one element that lies there and has the slice's whole
-    // weight.
+    // The derivative of sum w (x - centre)^2 by the centre is 2 count (centre - mean). So the
+    // centre gets the gradient of one element that lies there and has the slice's whole weight:
+    // below, the centre is passed as the elements and the count as their weights.
+    //
+    // That gradient has the dtype of `each`. If several slices share a centre, their gradients are
+    // summed afterwards, so they are kept in float64 until then.
     const bool stays_narrow =
         !call.unrounded &&
         TORCH_STATICALLY_KNOWN_TRUE(centre.sym_numel().sym_eq(saved.spread.sym_numel()));
@@ -138,9 +166,13 @@ ByArgument moments_backward(const Record& call, const Results& grads) {
   }
   for (const std::string_view name : {"weights", "aweights"}) {
     if (!call.wants(name)) continue;
+    // _weights_adjoint gives its result the shape and dtype of the weights that it differentiates
+    // by, so only those are converted to what the gradient should be.
     const auto as_wanted = [&](const char* argument) {
       return argument == name ? weights_for_gradient(call, argument) : call.tensor(argument);
     };
+    // Each `of_` argument is the incoming gradient of that statistic. Distances are measured from
+    // `about` plus its residual, `low`.
     const auto gradient = [&](const Tensor& of_spread, const Tensor& of_mean, const Tensor& about,
                               const Tensor& low, const Tensor& of_count, const Tensor& of_freedom) {
       return call_adjoint("_weights_adjoint",
@@ -150,9 +182,11 @@ ByArgument moments_backward(const Record& call, const Results& grads) {
                            call.takes_root(), call.skips_nan(), analytic_weights(call) != nullptr,
                            name != main_weights, of_count, of_freedom});
     };
-    Tensor found = gradient(spread_grad, is_centred ? Tensor() : mean_grad, centre, residual,
+    // The spread is measured from a given mean, but the mean that the op returns is still the
+    // slice's own. The two then need different centres, and so a call each.
+    Tensor found = gradient(spread_grad, has_given_mean ? Tensor() : mean_grad, centre, residual,
                             grad_of(VarianceCall::kCount), grad_of(VarianceCall::kFreedom));
-    if (is_centred && mean_grad.defined())
+    if (has_given_mean && mean_grad.defined())
       found = found + gradient({}, mean_grad, saved.mean, saved.residual, {}, {});
     gradients.set(name, found);
   }
@@ -164,6 +198,8 @@ ByArgument moments_backward(const Record& call, const Results& grads) {
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   save_to_differentiate(library, {"var", "std", "var_mean", "std_mean", "nanvar", "nanstd"},
                         as_moments);
+  // Results 0, 1 and 2 are the spread, the mean and its residual. In _saving_variance these indices
+  // skip the two rounded results that come first.
   Formula formula{.backward = moments_backward,
                   .forward = forward_by_transposing<moments_backward>,
                   .saves = {{"self"}, {"weights"}, {"aweights"}, {"mean"}},

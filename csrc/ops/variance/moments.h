@@ -19,8 +19,8 @@ namespace dimwise::DIMWISE_TARGET {
 template <Weights W>
 inline constexpr bool marks_negative_weights = are_given<W> && !kOnGpu;
 
-// The sum of some scaled weights, and the sum of their products in pairs. The second equals ((sum
-// w)^2 - sum w^2) / 2, but that form would cancel where one weight is nearly all of the sum.
+// The sum of some scaled weights, and the sum of their products in pairs. The second equals
+// ((sum w)^2 - sum w^2) / 2, but that form would cancel where one weight is nearly all of the sum.
 template <class T, class V>
 struct WeightSums : WeightScale<T, V> {
   SumOf<T, V> total, pairs;
@@ -273,9 +273,9 @@ struct Moments {
     return mul_add(count(), pivot - point, distances);
   }
 
-  // Moves the pivot. If each distance grows by `shift`, the squares grow by 2 shift distances +
-  // count shift^2, which is shift (distances + moved). The pivot stays finite, so that an infinite
-  // value gives an infinite mean and not NaN.
+  // Moves the pivot. If each distance grows by `shift`, the squares grow by
+  // 2 shift distances + count shift^2, which is shift (distances + moved). The pivot stays finite,
+  // so that an infinite value gives an infinite mean and not NaN.
   DIMWISE_INLINE void move_pivot(const V& wanted) {
     const V target = select(is_finite(wanted), wanted, pivot);
     const V shift = pivot - target, moved = distances_from(target);
