@@ -8,13 +8,7 @@ import torch
 from torch import Tensor
 
 import dimwise
-from harness import (
-    CommandLine,
-    Contenders,
-    Row,
-    Times,
-    race,
-)
+from harness import CommandLine, Contenders, Row, Times, race
 
 SMALL_OPS = "sum mean var amax argmax any cumsum cumprod cummax diff"
 

@@ -46,34 +46,14 @@ def functions(x: T) -> list[T]:
     found += [dw.logcumsumexp(x, 0), dw.nancumprod(x, 0), dw.nancumsum(x, 0), dw.covariance(x, x)]
     found += [dw.correlation(x, x), dw.quantile(x, 0.5), dw.nanquantile(x, 0.5), dw.slope(x, x)]
     found += [dw.linear_recurrence(x, x, 0), dw.linear_recurrence(0.5, x, 0), dw.max(x, x)]
-    found += [
-        dw.min(x, other=x),
-    ]
+    found += [dw.min(x, other=x)]
     found += [dw.aminmax(x).min, dw.max(x, 1).values, dw.max(x, 1).indices]
-    found += [
-        dw.min(x, 1).values,
-        dw.min(x, 1).indices,
-    ]
-    found += [
-        dw.median(x, 1).values,
-        dw.median(x, 1).indices,
-    ]
-    found += [
-        dw.nanmedian(x, 1).values,
-        dw.nanmedian(x, 1).indices,
-    ]
-    found += [
-        dw.kthvalue(x, 1).values,
-        dw.kthvalue(x, 1).indices,
-    ]
-    found += [
-        dw.cummax(x, 1).values,
-        dw.cummax(x, 1).indices,
-    ]
-    found += [
-        dw.cummin(x, 1).values,
-        dw.cummin(x, 1).indices,
-    ]
+    found += [dw.min(x, 1).values, dw.min(x, 1).indices]
+    found += [dw.median(x, 1).values, dw.median(x, 1).indices]
+    found += [dw.nanmedian(x, 1).values, dw.nanmedian(x, 1).indices]
+    found += [dw.kthvalue(x, 1).values, dw.kthvalue(x, 1).indices]
+    found += [dw.cummax(x, 1).values, dw.cummax(x, 1).indices]
+    found += [dw.cummin(x, 1).values, dw.cummin(x, 1).indices]
     found += dw.var_mean(x)
     found += dw.std_mean(x)
     found += dw.gradient(x)
@@ -121,12 +101,7 @@ def named_methods(x: Named) -> list[Named]:
     found += [x.sum("time"), x.exp(), x[0], -x, 2 * x, x - x, x @ x, x > 0, x == x, x.real]
     found += iter(x)
     found += [x.rolling(time=2).mean(), x.expanding("time").max(), x.ewm("time", alpha=0.5).var()]
-    found += [
-        x.groupby(torch.arange(2), "time").sum(),
-        x.max(),
-        x.min(x),
-        x.max("time").values,
-    ]
+    found += [x.groupby(torch.arange(2), "time").sum(), x.max(), x.min(x), x.max("time").values]
     found += [*x.min("time"), x.median("time").indices, *x.nanmedian("time"), *x.kthvalue(1)]
     found += [x.cummax("time").values, *x.cummin("time"), x.aminmax().max, *x.var_mean()]
     found += [*x.std_mean(), *x.gradient(), *x.unbind("time"), x.sort("time").values]

@@ -18,12 +18,7 @@ from dimwise._decompositions.tools import (
 
 
 def _norm(
-    x: Tensor,
-    order: float,
-    dim: Dims,
-    keepdim: bool,
-    *,
-    dtype: torch.dtype | None = None,
+    x: Tensor, order: float, dim: Dims, keepdim: bool, *, dtype: torch.dtype | None = None
 ) -> Tensor:
     slices, result = Slices(x, dim, keepdim), dtype or x.dtype
     norm = torch.linalg.vector_norm(x.to(working(result)), order, slices.dims or None, True)

@@ -99,12 +99,7 @@ def _saving_weighted_mean(x: Tensor, dim: Dims, keepdim: bool, **more: Any) -> t
 
 
 def _prod(
-    x: Tensor,
-    dim: Dims,
-    keepdim: bool,
-    *,
-    dtype: torch.dtype | None = None,
-    skip_nan: bool = False,
+    x: Tensor, dim: Dims, keepdim: bool, *, dtype: torch.dtype | None = None, skip_nan: bool = False
 ) -> Tensor:
     slices = Slices(x, dim, keepdim)
     factors, result = terms_of(x, 1, skip_nan, dtype)

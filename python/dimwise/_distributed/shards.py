@@ -89,10 +89,7 @@ class Shards:
         return self.spans(dim)[self.here(dim)]
 
     def local_part(
-        self,
-        tensor: Tensor,
-        dims: Sequence[int | None] | None = None,
-        alike: Collection[int] = (),
+        self, tensor: Tensor, dims: Sequence[int | None] | None = None, alike: Collection[int] = ()
     ) -> Tensor:
         """The part of a tensor that this rank needs. A plain tensor counts as replicated.
 

@@ -316,11 +316,7 @@ class GroupStatistics(OrderStatistics[T, F]):
         """
 
     def cummax(
-        self,
-        *,
-        reverse: bool = False,
-        fill_value: F | None = None,
-        out: tuple[T, T] | None = None,
+        self, *, reverse: bool = False, fill_value: F | None = None, out: tuple[T, T] | None = None
     ) -> Indexed[T]:
         """`dimwise.cummax` within each group, as `(values, indices)`. The latest tie wins.
 
@@ -330,11 +326,7 @@ class GroupStatistics(OrderStatistics[T, F]):
         """
 
     def cummin(
-        self,
-        *,
-        reverse: bool = False,
-        fill_value: F | None = None,
-        out: tuple[T, T] | None = None,
+        self, *, reverse: bool = False, fill_value: F | None = None, out: tuple[T, T] | None = None
     ) -> Indexed[T]:
         """`dimwise.cummin` within each group, as `(values, indices)`. The latest tie wins.
 
