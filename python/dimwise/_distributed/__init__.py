@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,8 +14,9 @@ from dimwise._core.dispatch import as_list, for_each
 from dimwise._core.positions import other_or_positions
 from dimwise._core.registry import Traits, operators, traits
 from dimwise._decompositions.tools import aligned_weights
+from dimwise._distributed.call import Call
 from dimwise._distributed.first_order import DETACHES_GRADIENTS, refusing_second_derivatives
-from dimwise._distributed.groups import GroupedCall, gathered_as_needed, on_groups
+from dimwise._distributed.groups import gathered_as_needed, on_groups
 from dimwise._distributed.higher_order import with_defined_gradient, with_higher_derivatives
 from dimwise._distributed.outside import absent_results
 from dimwise._distributed.selection import on_selection
@@ -22,7 +24,6 @@ from dimwise._distributed.shards import Shards
 from dimwise._distributed.states import call_on_shard
 from dimwise._distributed.stencils import INTEGRALS, of_integrand, on_stencil
 from dimwise._distributed.weights import check_not_negative, warn_of_light_weights
-from dimwise._extents.ops import FUNCTIONS as OF_EXTENTS
 from dimwise._functions import scans
 
 __all__ = ["call_distributed"]
@@ -59,94 +60,66 @@ def _has_state(op: str, options: dict[str, Any]) -> bool:
     return op in _WITH_STATE and options.get("p") != "nuc" and not has_both_weights
 
 
-def _local_operand(
-    op: Traits, shards: Shards, dims: tuple[int, ...], name: str, value: Tensor
-) -> Tensor:
+def _local_operand(call: Call, name: str, value: Tensor) -> Tensor:
     """This rank's part of one tensor argument."""
-    rank = len(shards.shape)
+    op, dims, rank = call.op, call.dims, len(call.shards.shape)
     lacks_dims = op.extent == "scan" and name == op.per_slice and value.dim() < rank
     along = [d for d in range(rank) if not (lacks_dims and d in dims)]
     # Each shard computes the whole gradient of a per-slice operand, so the shards' are not summed.
     alike = dims if name == op.per_slice else ()
-    local = shards.local_part(value, along[len(along) - value.dim() :], alike)
+    local = call.shards.local_part(value, along[len(along) - value.dim() :], alike)
     # 1-D weights could fit another dim of a shard by chance, so they get the full rank.
     if name in _WEIGHTS and value.dim():
         return local[(None,) * (rank - value.dim())]
     return local
 
 
-def _on_shards(
-    function: _Function,
-    op: Traits,
-    shards: Shards,
-    dims: tuple[int, ...],
-    options: dict[str, Any],
-    likes: list[Tensor],
-) -> list[DTensor]:
-    """Runs a reduction or scan on the shards. The results have the shapes of `likes`."""
+def _on_shards(call: Call) -> list[DTensor]:
+    """Runs a reduction or scan on the shards."""
+    op, shards, dims, options = call.op, call.shards, call.dims, call.options
     operands = {
         name: value
         for name, value in options.items()
         if name in (op.subject, *op.broadcasts) and isinstance(value, Tensor)
     }
-    settings = {name: value for name, value in options.items() if name not in operands}
-    local = {name: _local_operand(op, shards, dims, name, x) for name, x in operands.items()}
-    reduced = dims if op.extent == "reduce" else ()
-
-    def gathered(**saved: Tensor) -> list[Tensor]:
-        wholes = _on_shards(function, op, shards.whole_along(dims), dims, settings | saved, likes)
-        return [each.to_local() if reduced else shards.local_part(each) for each in wholes]
-
+    local = {name: _local_operand(call, name, x) for name, x in operands.items()}
     if shards.splits(dims):
         if "aweights" in options:
-            check_not_negative(function, options)
-        arguments = settings | {name: with_defined_gradient(x) for name, x in local.items()}
-        results = as_list(call_on_shard(function, shards, dims, arguments))
+            check_not_negative(call.function, options)
+        arguments = options | {name: with_defined_gradient(x) for name, x in local.items()}
+        results = as_list(call_on_shard(call.function, shards, dims, arguments))
         if "weights" in options and "correction" in op.defaults:
-            warn_of_light_weights(function, shards, dims, arguments, results[0])
-        results = with_higher_derivatives(results, operands, gathered)
+            warn_of_light_weights(call, arguments, results[0])
+        results = with_higher_derivatives(results, operands, call, _on_shards)
     else:
-        results = as_list(function(**settings, **local))
-    return [shards.result(each, like, reduced) for each, like in zip(results, likes, strict=True)]
+        results = as_list(call.function(**options | local))
+    reduced = dims if op.extent == "reduce" else ()
+    return [shards.result(x, like, reduced) for x, like in zip(results, call.likes, strict=True)]
 
 
-def _gathered_as_needed(
-    op: Traits, shards: Shards, dims: tuple[int, ...], options: dict[str, Any]
-) -> Shards:
+def _gathered_as_needed(call: Call) -> Call:
     """Marks as whole the dims along which a reduction or scan cannot run on shards."""
     # The gradient of a moving statistic exchanges states in a kernel, which empty shards skip.
-    if (op.extent_kind and shards.has_empty(dims)) or not _has_state(op.name, options):
-        return shards.whole_along(dims)
-    return shards
+    skips_a_kernel = call.op.extent_kind and call.shards.has_empty(call.dims)
+    if skips_a_kernel or not _has_state(call.op.name, call.options):
+        return call.whole_along(call.dims)
+    return call
 
 
-def _shards_of_result(
-    op: Traits, shards: Shards, dims: tuple[int, ...], options: dict[str, Any], like: Tensor
-) -> Shards:
+def _shards_of_result(call: Call, like: Tensor) -> Shards:
     """How a result is sharded. A rank outside the mesh needs this, since it computes nothing."""
+    op = call.op
     if op.name in INTEGRALS:
-        return of_integrand(shards, options).of_result(like, dims)
+        return of_integrand(call).of_result(like, call.dims)
     if op.extent == "stencil":
-        return shards.of_result(like)
-    if op.extent == "group":
-        shards = gathered_as_needed(op, shards, dims, options)
-        if not op.drops_dim:
-            return shards
-        along = GroupedCall(OF_EXTENTS[op.name], op, shards, dims, options).dims_of_a_statistic()
-    elif op.extent == "reduce":
-        keeps = options.get("keepdim")
-        along = [
-            None if d in dims else d for d in range(len(shards.shape)) if keeps or d not in dims
-        ]
-    else:
-        return _gathered_as_needed(op, shards, dims, options)
-    # The dim of q comes first.
-    return shards.rearranged([None] * (like.dim() - len(along)) + along, like.shape)
+        return call.shards.of_result(like)
+    call = gathered_as_needed(call) if op.extent == "group" else _gathered_as_needed(call)
+    is_reduced = op.extent == "reduce" or op.drops_dim
+    return call.shards_of_a_statistic(like) if is_reduced else call.shards
 
 
 def _compute(function: _Function, op: Traits, described: Any, options: dict[str, Any]) -> Any:
     """Picks the method for the op's extent. `described` has the results on the Meta device."""
-    likes = as_list(described)
     x, dim = options[op.subject], options.get("dim")
     values = (item for value in options.values() for item in as_list(value))
     distributed = [item for item in values if isinstance(item, DTensor)]
@@ -155,23 +128,19 @@ def _compute(function: _Function, op: Traits, described: Any, options: dict[str,
     shape = torch.broadcast_shapes(*(getattr(each, "shape", ()) for each in operands))  # type: ignore[no-untyped-call]
     shards = Shards.like(mesh, shape, *operands)
     dims = op.dims(None if isinstance(dim, bool) else dim, len(shape))  # var(x, False)
+    call = Call(function, op, shards, dims, options, as_list(described))
     if mesh.get_coordinate() is None:
-        layouts = [(y, _shards_of_result(op, shards, dims, options, y)) for y in likes]
-        spread = absent_results(layouts, distributed)
+        spread = absent_results([(y, _shards_of_result(call, y)) for y in call.likes], distributed)
     elif op.extent == "stencil":
-        return on_stencil(op, shards, dims, options, described)
+        spread = on_stencil(call)
     elif op.selects:
-        spread = on_selection(function, op, shards, dims, options, likes)
+        spread = on_selection(call)
     elif op.extent == "group":
-        spread = on_groups(function, op, shards, dims, options, likes)
+        spread = on_groups(call)
     else:
-        options = options | {
-            name: aligned_weights(options[name], shape, dims)
-            for name in _WEIGHTS
-            if options.get(name) is not None
-        }
-        shards = _gathered_as_needed(op, shards, dims, options)
-        spread = _on_shards(function, op, shards, dims, options, likes)
+        weights = [name for name in _WEIGHTS if options.get(name) is not None]
+        aligned = {name: aligned_weights(options[name], shape, dims) for name in weights}
+        spread = _on_shards(_gathered_as_needed(replace(call, options=options | aligned)))
     return spread[0] if isinstance(described, Tensor) else type(described)(spread)
 
 

@@ -5,19 +5,20 @@ A backward pass that exchanges states records a graph that lacks the other ranks
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 
-_Call = Callable[..., list[Tensor]]
+from dimwise._distributed.call import Call
 
 
 class _Fork(torch.autograd.Function):
     """Passes gradients to the sharded results, or under `create_graph` to the gathered call."""
 
     @staticmethod
-    def forward(ctx: Any, gathered: _Call, names: list[str], *tensors: Tensor) -> Any:
+    def forward(ctx: Any, gathered: Any, names: list[str], *tensors: Tensor) -> Any:
         results, operands = tensors[: -len(names)], tensors[-len(names) :]
         ctx.gathered, ctx.names = gathered, names
         ctx.save_for_backward(*operands)
@@ -61,9 +62,17 @@ def with_defined_gradient(local: Tensor) -> Tensor:
 
 
 def with_higher_derivatives(
-    results: list[Tensor], operands: dict[str, Tensor], gathered: _Call
+    results: list[Tensor], operands: dict[str, Tensor], call: Call, run: Callable[[Call], Any]
 ) -> list[Tensor]:
-    """Adds higher derivatives to this rank's `results`. `gathered` recomputes them unsharded."""
+    """Adds higher derivatives to this rank's `results`, which `run` computes from `call`."""
     if not any(result.requires_grad for result in results):
         return results
+    # The operands are left to autograd to save, so that backward frees them.
+    call = replace(call, options=call.options | dict.fromkeys(operands))
+    is_reduced = call.op.extent == "reduce" or call.op.drops_dim
+
+    def gathered(**saved: Tensor) -> list[Tensor]:
+        wholes = run(replace(call.whole_along(call.dims), options=call.options | saved))
+        return [x.to_local() if is_reduced else call.shards.local_part(x) for x in wholes]
+
     return list(_Fork.apply(gathered, list(operands), *results, *operands.values()))

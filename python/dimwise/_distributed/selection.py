@@ -6,7 +6,7 @@ values, and halve the range, until it holds one value.
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any, cast
 
@@ -18,7 +18,8 @@ from dimwise._core.dispatch import as_list
 from dimwise._core.ranking import bracketing_ranks, equals, interpolate
 from dimwise._core.registry import Traits
 from dimwise._decompositions.tools import along, from_ordered, to_ordered
-from dimwise._distributed.groups import GroupedCall, gathered_as_needed
+from dimwise._distributed.call import Call
+from dimwise._distributed.groups import check_values, gathered_as_needed, local_arguments
 from dimwise._distributed.higher_order import with_defined_gradient, with_higher_derivatives
 from dimwise._distributed.shards import Shards
 from dimwise._extents.groups import GroupBy
@@ -120,14 +121,8 @@ class _Search:
                 case (count, None, Tensor() as offsets):
                     grouping = count, None, (offsets - start * inner).clamp(0, length * inner)
             own = origin | {dim: origin[dim] + start}
-            yield _Piece(
-                self.shards,
-                self.dims,
-                to_ordered(x),
-                own,
-                grouping,
-                self.sorted_labels.setdefault(start, []),
-            )
+            sorted_labels = self.sorted_labels.setdefault(start, [])
+            yield _Piece(self.shards, self.dims, to_ordered(x), own, grouping, sorted_labels)
             start += length
 
     def count(self, *marks: _Marks) -> Tensor:
@@ -239,44 +234,31 @@ def _quantiles(search: _Search, op: Traits, options: _Options, q: Tensor) -> Ten
     return value if filler is None else torch.where(is_empty, filler, value)
 
 
-def on_selection(
-    function: Callable[..., Any],
-    op: Traits,
-    shards: Shards,
-    dims: tuple[int, ...],
-    options: _Options,
-    likes: list[Tensor],
-) -> list[DTensor]:
-    """Runs an order statistic on the shards. The results have the shapes and dtypes of `likes`."""
-    are_groups, rank = op.extent == "group", len(shards.shape)
-    dims = dims if are_groups else tuple(sorted(dims))
-    if are_groups:
-        shards = gathered_as_needed(op, shards, dims, options)
-        call = GroupedCall(function, op, shards, dims, options)
-        call.check_values()
-        local, own = call.local(), call.dims_of_a_statistic()
+def on_selection(call: Call) -> list[DTensor]:
+    """Runs an order statistic on the shards."""
+    op, options, likes = call.op, call.options, call.likes
+    if are_groups := op.extent == "group":
+        call = gathered_as_needed(call)
+        check_values(call)
+        local = local_arguments(call)
     else:
-        shards = shards if math.prod(shards.shape) else shards.whole_along(dims)
-        local = options | {"input": shards.local_part(options["input"])}
-        own = [None if d in dims else d for d in range(rank) if options["keepdim"] or d not in dims]
+        call = replace(call, dims=tuple(sorted(call.dims)))
+        call = call if math.prod(call.shards.shape) else call.whole_along(call.dims)
+        local = options | {"input": call.shards.local_part(options["input"])}
+    shards, dims = call.shards, call.dims
     operands = {
         name: options[name] for name in ("input", "q") if torch.is_tensor(options.get(name))
     }
     if "q" in operands:
         local["q"] = shards.local_part(options["q"], [None] * options["q"].dim(), alike=dims)
-        own = [None] * options["q"].dim() + own
         # This call only checks the values of q.
         quantile(local["q"].new_zeros(1), local["q"].detach())
-    of_results = shards.rearranged(own, likes[0].shape)
+    of_results = call.shards_of_a_statistic(likes[0])
     shape = [len(of_results.span(d)) for d in range(likes[0].dim())]
-
-    def gathered(**saved: Tensor) -> list[Tensor]:
-        wholes = on_selection(function, op, shards.whole_along(dims), dims, options | saved, likes)
-        return [each.to_local() for each in wholes]
 
     # torch's quantile refuses a shard that is empty along another dim.
     if not shards.splits(dims) and (local["input"].numel() or not math.prod(shards.shape)):
-        results = as_list(function(**local))
+        results = as_list(call.function(**local))
     else:
         local |= {name: with_defined_gradient(local[name]) for name in operands}
         grouping = (local["num_groups"], local["labels"], local["offsets"]) if are_groups else None
@@ -292,5 +274,5 @@ def on_selection(
             each.reshape(shape).to(like.dtype) for each, like in zip(results, likes, strict=True)
         ]
         if shards.splits(dims):
-            results = with_higher_derivatives(results, operands, gathered)
+            results = with_higher_derivatives(results, operands, call, on_selection)
     return [of_results.result(each, like) for each, like in zip(results, likes, strict=True)]

@@ -15,11 +15,6 @@ def _resolved(tensor: Tensor) -> Tensor:
     return tensor.wait() if hasattr(tensor, "wait") else tensor
 
 
-def series_in(options: dict[str, Any]) -> dict[str, Tensor]:
-    """The one or two tensors whose elements a statistic of an extent covers."""
-    return {name: options[name] for name in ("input", "other") if options.get(name) is not None}
-
-
 @dataclass(frozen=True)
 class Shards:
     """A shape, and how the dims of a mesh cut it into DTensor's chunks."""

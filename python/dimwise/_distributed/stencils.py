@@ -7,14 +7,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.distributed.tensor import DTensor
 
 from dimwise._core.dispatch import as_list
 from dimwise._core.extension import _C
-from dimwise._core.registry import Traits
+from dimwise._distributed.call import Call
 from dimwise._distributed.halos import fetch, shifted, steps_of
-from dimwise._distributed.shards import Shards, series_in
-from dimwise._extents.ops import FUNCTIONS
-from dimwise._functions import integrals
+from dimwise._distributed.shards import Shards
 from dimwise._functions.differences import as_edge, diff, gradient
 
 INTEGRALS = ("trapezoid", "cumulative_trapezoid")
@@ -31,10 +30,9 @@ def _wanted_steps(shards: Shards, part: Tensor, dim: int, wanted: list[range]) -
     return steps_of(whole, dim, range(part.shape[dim]), wanted[shards.here(dim)])
 
 
-def _diff(
-    shards: Shards, x: Tensor, dims: tuple[int, ...], options: dict[str, Any], like: Tensor
-) -> Tensor:
-    (dim,), n = dims, operator.index(options["n"])
+def _diff(call: Call) -> DTensor:
+    shards, options, (dim,), (like,) = call.shards, call.options, call.dims, call.likes
+    x, n = options["input"], operator.index(options["n"])
     # Result i reads steps i to i + n of `prepend`, the input and `append` joined together.
     spans = shards.resized(like.shape).spans(dim)
     wanted = [range(span.start, span.stop + n) if span else span for span in spans]
@@ -62,19 +60,14 @@ def _periodic_gradient(shards: Shards, local: Tensor, dim: int, step: Any) -> Te
     return gradient(padded, spacing=step, dim=dim)[0].narrow(dim, 1, local.shape[dim])
 
 
-def _gradient(
-    shards: Shards,
-    x: Tensor,
-    dims: tuple[int, ...],
-    options: dict[str, Any],
-    likes: tuple[Tensor, ...],
-) -> tuple[Tensor, ...]:
-    spacings = options["spacing"]
+def _gradient(call: Call) -> list[DTensor]:
+    shards, options, dims = call.shards, call.options, call.dims
+    x, spacings = options["input"], options["spacing"]
     if not isinstance(spacings, (tuple, list)):
         spacings = [1 if spacings is None else spacings] * len(dims)
     local, results = shards.local_part(x), []
     cycles = itertools.cycle(as_list(options["periodic"]))
-    for dim, given, like in zip(dims, spacings, likes, strict=True):
+    for dim, given, like in zip(dims, spacings, call.likes, strict=True):
         if next(cycles):
             step = given.item() if isinstance(given, Tensor) else given
             results.append(shards.result(_periodic_gradient(shards, local, dim, step), like))
@@ -93,36 +86,33 @@ def _gradient(
             edge_order=options["edge_order"] if own else 1,  # an empty shard gets only two points
         )
         results.append(shards.result(steps_of(slopes, dim, held, own), like))
-    return tuple(results)
+    return results
 
 
-def of_integrand(shards: Shards, options: dict[str, Any]) -> Shards:
+def of_integrand(call: Call) -> Shards:
     """The shards of an integral's values, once they are broadcast against its coordinates."""
-    y, x = options["y"], options["x"]
+    y, x = call.options["y"], call.options["x"]
     if x is None or x.dim() <= 1:
-        return shards
+        return call.shards
     shape = torch.broadcast_shapes(y.shape, x.shape)  # type: ignore[no-untyped-call]
-    return Shards.like(shards.mesh, shape, y, x)
+    return Shards.like(call.shards.mesh, shape, y, x)
 
 
-def _integral(
-    op: str, shards: Shards, y: Tensor, dims: tuple[int, ...], options: dict[str, Any], like: Tensor
-) -> Tensor:
+def _integral(call: Call) -> DTensor:
     """An integral. It gathers the dim, and so works on whole lines."""
-    x, shards = options["x"], of_integrand(shards, options).whole_along(dims)
+    y, x, dims = call.options["y"], call.options["x"], call.dims
+    shards = of_integrand(call).whole_along(dims)
     if x is not None:
         x = shards.local_part(x, dims if x.dim() == 1 else None)
-    areas = getattr(integrals, op)(shards.local_part(y), x, dx=options["dx"], dim=dims[0])
-    return shards.result(areas, like, dims)
+    areas = call.function(shards.local_part(y), x, dx=call.options["dx"], dim=dims[0])
+    return shards.result(areas, call.likes[0], dims)
 
 
-def _rolling(
-    op: Traits, shards: Shards, dims: tuple[int, ...], options: dict[str, Any], like: Tensor
-) -> Tensor:
-    operands = series_in(options)
+def _rolling(call: Call) -> DTensor:
+    op, shards, options, dims, (like,) = call.op, call.shards, call.options, call.dims, call.likes
     if not shards.splits(dims):
-        local = {name: shards.local_part(x) for name, x in operands.items()}
-        return shards.result(FUNCTIONS[op.name](**options | local), like)
+        local = {name: shards.local_part(x) for name, x in call.series().items()}
+        return shards.result(call.function(**options | local), like)
 
     (dim,) = dims
     before, after = _C.window_halo(operator.index(options["window"]), options["center"])
@@ -139,22 +129,17 @@ def _rolling(
             return local.expand(torch.broadcast_shapes(local.shape, sizes))  # type: ignore[no-untyped-call]
         return fetch(shards, local[(None,) * (len(shards.shape) - x.dim())], dim, wanted)
 
-    stretches = {name: with_halo(x) for name, x in operands.items()}
-    results = steps_of(FUNCTIONS[op.name](**options | stretches), dim, held, own)
+    stretches = {name: with_halo(x) for name, x in call.series().items()}
+    results = steps_of(call.function(**options | stretches), dim, held, own)
     if op.row is not None and op.row.result == "index":  # It counts from the start of `held`.
         results = torch.where(results < 0, results, results + held.start)
     return shards.result(results, like)
 
 
-_DERIVATIVES: dict[str, Callable[..., Any]] = {"diff": _diff, "gradient": _gradient}
-
-
-def on_stencil(
-    op: Traits, shards: Shards, dims: tuple[int, ...], options: dict[str, Any], described: Any
-) -> Any:
-    """Runs a stencil on the shards. `described` has its results on the Meta device."""
-    if op.halo == "window":
-        return _rolling(op, shards, dims, options, described)
-    if op.name in INTEGRALS:
-        return _integral(op.name, shards, options["y"], dims, options, described)
-    return _DERIVATIVES[op.name](shards, options["input"], dims, options, described)
+def on_stencil(call: Call) -> list[DTensor]:
+    """Runs a stencil on the shards."""
+    if call.op.halo == "window":
+        return [_rolling(call)]
+    if call.op.name in INTEGRALS:
+        return [_integral(call)]
+    return [_diff(call)] if call.op.name == "diff" else _gradient(call)

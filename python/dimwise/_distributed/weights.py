@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
-from dimwise._distributed.shards import Shards
+from dimwise._distributed.call import Call
 from dimwise._distributed.states import call_on_shard
 from dimwise._functions import extremes, sums
 
@@ -27,17 +27,11 @@ def check_not_negative(function: Callable[..., Any], options: dict[str, Any]) ->
         function(least, correction=0, **{name: least})
 
 
-def warn_of_light_weights(
-    function: Callable[..., Any],
-    shards: Shards,
-    dims: tuple[int, ...],
-    local: dict[str, Any],
-    spread: Tensor,
-) -> None:
+def warn_of_light_weights(call: Call, local: dict[str, Any], spread: Tensor) -> None:
     """Warns if a slice's weights sum to no more than the correction, so `spread` is not finite."""
     x, weights = local["input"], local["weights"]
     if weights is None or not x.is_cpu or spread.isfinite().all():
         return
-    terms = weights.detach().expand(x.shape)
-    totals = call_on_shard(sums.sum, shards, dims, {"input": terms, "dim": dims, "keepdim": True})
-    function(**local | {"input": torch.zeros_like(totals, dtype=x.dtype), "weights": totals})
+    terms = {"input": weights.detach().expand(x.shape), "dim": call.dims, "keepdim": True}
+    totals = call_on_shard(sums.sum, call.shards, call.dims, terms)
+    call.function(**local | {"input": torch.zeros_like(totals, dtype=x.dtype), "weights": totals})
