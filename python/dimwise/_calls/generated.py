@@ -5,40 +5,46 @@ and reports a wrong call in its usual words, and Dynamo traces the function like
 """
 
 import inspect
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
 from dimwise._calls.public import public
-from dimwise._core.dispatch import call_one  # noqa: F401 (used by the generated code)
-from dimwise._core.registry import argument_names
+from dimwise._core.dispatch import call_one
 
 _Function = TypeVar("_Function")
 
 
 def define(
-    declared: Callable[..., Any], parameters: Iterable[inspect.Parameter], result: str
+    declared: Callable[..., Any], parameters: Iterable[inspect.Parameter], result: str, module: str
 ) -> Any:
-    """A function with the name and docstring of `declared`, whose body is `return result`."""
+    """A function with the name and docstring of `declared`, whose body is `return result`.
+
+    The global names in `result` are those of `module`.
+    """
     bare = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
     scope: dict[str, Any] = {}
-    exec(f"def {declared.__name__}{bare}: return {result}", globals(), scope)
+    exec(f"def {declared.__name__}{bare}: return {result}", vars(sys.modules[module]), scope)
     function = scope[declared.__name__]
     function.__doc__, function.__annotations__ = declared.__doc__, declared.__annotations__
     return function
 
 
-def variant_of(sibling: _Function) -> Callable[[Callable[[], None]], _Function]:
+def variant_of(
+    sibling: _Function, body: Callable[..., Any] = call_one
+) -> Callable[[Callable[[], None]], _Function]:
     """Makes a public function from a name and a docstring, with the signature of `sibling`.
 
-    The function passes its arguments, unchanged, to the op of its own name.
+    The function calls `body` with its own name, then `out` if it has that, then its other arguments
+    in order.
     """
     original = cast("Callable[..., Any]", sibling)
+    parameters = inspect.signature(original).parameters
+    arguments = ", ".join(sorted(parameters, key=lambda name: name != "out"))
 
     def decorate(declared: Callable[[], None]) -> _Function:
-        op, parameters = declared.__name__, inspect.signature(original).parameters.values()
-        function = define(
-            declared, parameters, f"call_one({op!r}, out, {', '.join(argument_names(op))})"
-        )
+        result = f"{body.__name__}({declared.__name__!r}, {arguments})"
+        function = define(declared, parameters.values(), result, body.__module__)
         function.__annotations__ = original.__annotations__
         return cast("_Function", public(function))
 

@@ -70,7 +70,7 @@ def call_one(op: str, out: Tensor | None, *arguments: object) -> Tensor:
     return out
 
 
-def call_with_indices(op: str, input: Tensor, dim: Dims, keepdim: bool, out: Any) -> Tensor | Pair:
+def call_with_indices(op: str, out: Any, input: Tensor, dim: Dims, keepdim: bool) -> Tensor | Pair:
     """Without a dim, calls the op for one value. With one, calls it for `(values, indices)`."""
     if dim is None:
         return call_one(op, out, input, keepdim)

@@ -32,9 +32,8 @@ def _method(extent: type, op: str, declared: Callable[..., Any]) -> Callable[...
     sources |= {name: name for name in offered}
     arguments = ", ".join(f"{name!r}: {sources[name]}" for name in taken if name in sources)
     parameters = [each for name, each in offered.items() if name in ("self", *taken)]
-    method: Callable[..., Any] = define(
-        declared, parameters, f"self._compute({op!r}, {{{arguments}}})"
-    )
+    result = f"self._compute({op!r}, {{{arguments}}})"
+    method: Callable[..., Any] = define(declared, parameters, result, extent.__module__)
     method.__qualname__ = f"{extent.__name__}.{method.__name__}"
     return takes_numpy_spellings(method) if "correction" in offered else method
 

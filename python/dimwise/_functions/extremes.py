@@ -128,7 +128,7 @@ def aminmax(
 
 
 def _extreme(
-    op: str, input: Tensor, dim: Any, keepdim: bool, other: Tensor | None, out: Any
+    op: str, out: Any, input: Tensor, dim: Any, keepdim: bool, other: Tensor | None
 ) -> Tensor | Pair:
     if other is None and isinstance(dim, Tensor):
         dim, other = None, dim
@@ -137,7 +137,7 @@ def _extreme(
             raise TypeError(f"{op}(): give either another tensor, or 'dim' and 'keepdim'")
         check_storages(op, input=input, other=other, out=out)
         return cast("Tensor", getattr(torch, binary)(input, other, out=out))
-    return call_with_indices(op, input, dim, keepdim, out)
+    return call_with_indices(op, out, input, dim, keepdim)
 
 
 @public
@@ -158,22 +158,14 @@ def max(
     >>> tuple(dw.max(x, dim=1))
     (tensor([6., 4.]), tensor([2, 0]))
     """
-    return _extreme("max", input, dim, keepdim, other, out)
+    return _extreme("max", out, input, dim, keepdim, other)
 
 
-@public
-def min(
-    input: Tensor,
-    dim: Dims | Tensor = None,
-    keepdim: bool = False,
-    *,
-    other: Tensor | None = None,
-    out: Tensor | Pair | None = None,
-) -> Tensor | Pair:
+@variant_of(max, _extreme)
+def min() -> None:
     """Like `max`, for the minimum.
 
     >>> x = torch.tensor([[1.0, 2, 6], [4, 4, 1]])
     >>> tuple(dw.min(x, dim=1))
     (tensor([1., 1.]), tensor([0, 2]))
     """
-    return _extreme("min", input, dim, keepdim, other, out)

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 import torch
 from torch import Tensor
 
+from dimwise._calls.generated import variant_of
 from dimwise._calls.public import public
 from dimwise._core.dispatch import Dims, Pair, call_one, call_pair, call_with_indices
 
@@ -25,20 +26,17 @@ def median(
     >>> tuple(dw.median(x, dim=1))
     (tensor([2., 4.]), tensor([1, 0]))
     """
-    return call_with_indices("median", input, dim, keepdim, out)
+    return call_with_indices("median", out, input, dim, keepdim)
 
 
-@public
-def nanmedian(
-    input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | Pair | None = None
-) -> Tensor | Pair:
+@variant_of(median, call_with_indices)
+def nanmedian() -> None:
     """`median` of the values that are not NaN, or NaN if there are none.
 
     >>> x = torch.tensor([1.0, torch.nan, 2, 6])
     >>> dw.nanmedian(x)
     tensor(2.)
     """
-    return call_with_indices("nanmedian", input, dim, keepdim, out)
 
 
 @public
@@ -103,20 +101,11 @@ def quantile(
     return _quantile("quantile", out, input, q, dim, keepdim, interpolation)
 
 
-@public
-def nanquantile(
-    input: Tensor,
-    q: float | Tensor,
-    dim: Dims = None,
-    keepdim: bool = False,
-    *,
-    interpolation: Interpolation = "linear",
-    out: Tensor | None = None,
-) -> Tensor:
+@variant_of(quantile, _quantile)
+def nanquantile() -> None:
     """`quantile` of the values that are not NaN, or NaN if there are none.
 
     >>> x = torch.tensor([1.0, torch.nan, 2, 6])
     >>> dw.nanquantile(x, 0.75)
     tensor(4.)
     """
-    return _quantile("nanquantile", out, input, q, dim, keepdim, interpolation)

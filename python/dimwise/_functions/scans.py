@@ -71,6 +71,11 @@ def nancumprod() -> None:
     """
 
 
+def _in_place(op: str, input: Tensor, *arguments: object) -> Tensor:
+    call(op, input, *arguments)
+    return input
+
+
 @public
 def cumsum_(
     input: Tensor,
@@ -86,27 +91,17 @@ def cumsum_(
     >>> dw.cumsum_(x, 0) is x, x
     (True, tensor([ 1.,  4.,  6., 12.]))
     """
-    call("cumsum_", input, dim, dtype, reverse, exclusive)
-    return input
+    return _in_place("cumsum_", input, dim, dtype, reverse, exclusive)
 
 
-@public
-def cumprod_(
-    input: Tensor,
-    dim: Dim,
-    *,
-    dtype: torch.dtype | None = None,
-    reverse: bool = False,
-    exclusive: bool = False,
-) -> Tensor:
+@variant_of(cumsum_, _in_place)
+def cumprod_() -> None:
     """`cumprod` in place. The dtype stays as it is.
 
     >>> x = torch.tensor([1.0, 3, 2, 6])
     >>> dw.cumprod_(x, 0) is x, x
     (True, tensor([ 1.,  3.,  6., 36.]))
     """
-    call("cumprod_", input, dim, dtype, reverse, exclusive)
-    return input
 
 
 @public

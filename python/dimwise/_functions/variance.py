@@ -4,23 +4,36 @@ from typing import Any
 
 from torch import Tensor
 
+from dimwise._calls.generated import variant_of
 from dimwise._calls.public import public
 from dimwise._core.dispatch import Dims, Pair, as_tensor, call_one, call_pair
 
 
 def _arguments(
-    op: str, dim: Dims, unbiased: bool | None, keepdim: bool, correction: float | None
+    op: str, input: Tensor, dim: Dims, unbiased: bool | None, keepdim: bool, *keywords: Any
 ) -> tuple[Any, ...]:
-    """Converts any of torch's ways to call `var` to the schema's (dim, correction, keepdim)."""
+    """Converts any of torch's ways to call `var` to the arguments of the op's schema."""
+    correction, weights, aweights, *mean = keywords  # Only `var` and `std` take a mean.
     if unbiased is None and isinstance(dim, bool):  # var(x, False)
         dim, unbiased = None, dim
-    if unbiased is None:
-        return dim, correction, keepdim
-    if not isinstance(unbiased, bool):
-        raise TypeError(f"{op}(): argument 'unbiased' must be bool, not {type(unbiased).__name__}")
-    if correction is not None:
-        raise TypeError(f"{op}(): give either 'unbiased' or 'correction', not both")
-    return dim, int(unbiased), keepdim
+    if unbiased is not None:
+        if not isinstance(unbiased, bool):
+            given = type(unbiased).__name__
+            raise TypeError(f"{op}(): argument 'unbiased' must be bool, not {given}")
+        if correction is not None:
+            raise TypeError(f"{op}(): give either 'unbiased' or 'correction', not both")
+        correction = int(unbiased)
+    if mean:
+        return input, dim, correction, keepdim, weights, as_tensor(mean[0], input), aweights
+    return input, dim, correction, keepdim, weights, aweights
+
+
+def _spread(op: str, out: Tensor | None, *given: Any) -> Tensor:
+    return call_one(op, out, *_arguments(op, *given))
+
+
+def _spread_and_mean(op: str, out: Pair | None, *given: Any) -> Pair:
+    return call_pair(op, out, *_arguments(op, *given))
 
 
 @public
@@ -56,23 +69,11 @@ def var(
     >>> dw.var(x, dim=1)
     tensor([7., 3.])
     """
-    arguments = _arguments("var", dim, unbiased, keepdim, correction)
-    return call_one("var", out, input, *arguments, weights, as_tensor(mean, input), aweights)
+    return _spread("var", out, input, dim, unbiased, keepdim, correction, weights, aweights, mean)
 
 
-@public
-def std(
-    input: Tensor,
-    dim: Dims = None,
-    unbiased: bool | None = None,
-    keepdim: bool = False,
-    *,
-    correction: float | None = None,
-    weights: Tensor | None = None,
-    aweights: Tensor | None = None,
-    mean: Tensor | complex | None = None,
-    out: Tensor | None = None,
-) -> Tensor:
+@variant_of(var, _spread)
+def std() -> None:
     """The standard deviation over `dim`. It takes the arguments of `var`.
 
     It is finite whenever it fits the dtype, even if the variance does not.
@@ -81,8 +82,6 @@ def std(
     >>> dw.std(x, dim=0, correction=0)
     tensor([1.5000, 1.0000, 2.5000])
     """
-    arguments = _arguments("std", dim, unbiased, keepdim, correction)
-    return call_one("std", out, input, *arguments, weights, as_tensor(mean, input), aweights)
 
 
 @public
@@ -103,30 +102,19 @@ def var_mean(
     >>> dw.var_mean(x, dim=1)
     (tensor([7., 3.]), tensor([3., 3.]))
     """
-    arguments = _arguments("var_mean", dim, unbiased, keepdim, correction)
-    return call_pair("var_mean", out, input, *arguments, weights, aweights)
+    return _spread_and_mean(
+        "var_mean", out, input, dim, unbiased, keepdim, correction, weights, aweights
+    )
 
 
-@public
-def std_mean(
-    input: Tensor,
-    dim: Dims = None,
-    unbiased: bool | None = None,
-    keepdim: bool = False,
-    *,
-    correction: float | None = None,
-    weights: Tensor | None = None,
-    aweights: Tensor | None = None,
-    out: Pair | None = None,
-) -> Pair:
+@variant_of(var_mean, _spread_and_mean)
+def std_mean() -> None:
     """The standard deviation and the mean over `dim`, in one pass. See `var` for the arguments.
 
     >>> x = torch.tensor([[1.0, 2, 6], [4, 4, 1]])
     >>> dw.std_mean(x, dim=0, correction=0)
     (tensor([1.5000, 1.0000, 2.5000]), tensor([2.5000, 3.0000, 3.5000]))
     """
-    arguments = _arguments("std_mean", dim, unbiased, keepdim, correction)
-    return call_pair("std_mean", out, input, *arguments, weights, aweights)
 
 
 @public
@@ -147,27 +135,14 @@ def nanvar(
     >>> dw.nanvar(x)
     tensor(7.)
     """
-    arguments = _arguments("nanvar", dim, unbiased, keepdim, correction)
-    return call_one("nanvar", out, input, *arguments, weights, aweights)
+    return _spread("nanvar", out, input, dim, unbiased, keepdim, correction, weights, aweights)
 
 
-@public
-def nanstd(
-    input: Tensor,
-    dim: Dims = None,
-    unbiased: bool | None = None,
-    keepdim: bool = False,
-    *,
-    correction: float | None = None,
-    weights: Tensor | None = None,
-    aweights: Tensor | None = None,
-    out: Tensor | None = None,
-) -> Tensor:
+@variant_of(nanvar, _spread)
+def nanstd() -> None:
     """The standard deviation of the values that are not NaN. NaN where N <= correction.
 
     >>> x = torch.tensor([1.0, torch.nan, 2, 6])
     >>> dw.nanstd(x)
     tensor(2.6458)
     """
-    arguments = _arguments("nanstd", dim, unbiased, keepdim, correction)
-    return call_one("nanstd", out, input, *arguments, weights, aweights)
