@@ -3,6 +3,10 @@
 torch may change these in any release, so this is the file to check against a new one.
 """
 
+# Most of the imports are here for other modules to use.
+# mypy: implicit-reexport
+# ruff: noqa: F401
+
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -33,20 +37,6 @@ from torch.utils._pytree import GetAttrKey, register_pytree_node
 
 # `default_collate` documents this table as the way to extend it, but no public module exports it.
 from torch.utils.data._utils.collate import default_collate_fn_map
-
-# The imports above that other modules use.
-__all__ = [
-    "DisableTorchFunction",
-    "GetAttrKey",
-    "OpOverload",
-    "TorchDispatchMode",
-    "current_node",
-    "default_collate_fn_map",
-    "is_batchedtensor",
-    "maybe_get_bdim",
-    "maybe_get_level",
-    "register_pytree_node",
-]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

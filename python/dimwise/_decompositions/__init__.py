@@ -12,14 +12,13 @@ from dimwise._core.extension import _C
 from dimwise._core.registry import Traits, by_name, find_overload, operators
 from dimwise._core.torch_internals import OpOverload, schema_of
 from dimwise._decompositions import (
-    differences,
     extremes,
     groups,
-    integrals,
     norms,
     pairs,
     scans,
     selection,
+    stencils,
     streaming,
     sums,
 )
@@ -74,18 +73,7 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     >>> torch.ops.dimwise.var.default in dw.decompositions()
     True
     """
-    families = (
-        differences,
-        extremes,
-        groups,
-        integrals,
-        norms,
-        pairs,
-        scans,
-        selection,
-        streaming,
-        sums,
-    )
+    families = extremes, groups, norms, pairs, scans, selection, stencils, streaming, sums
     table = {name: function for family in families for name, function in family.TABLE.items()}
     return {
         find_overload(traits.name): _bound(

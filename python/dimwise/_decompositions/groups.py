@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dimwise._decompositions.scans import Line, State, log_add
+from dimwise._decompositions.scans import Line, State, keep_extreme, log_add
 from dimwise._decompositions.tools import (
     Table,
     detach_neg_inf,
@@ -183,13 +183,7 @@ def _logcumsumexp(
 
 def _cumextreme(is_max: bool, *args: Any, reverse: bool, fill_value: Any) -> tuple[Tensor, Tensor]:
     groups = Groups(*args)
-
-    def join(before: State, after: State) -> State:
-        wins = after[0] >= before[0] if is_max else after[0] <= before[0]
-        wins = wins | (before if groups.skipna else after)[0].isnan()
-        return [torch.where(wins, new, old) for new, old in zip(after, before, strict=True)]
-
-    keys = to_ordered(groups.x)
+    keys, join = to_ordered(groups.x), partial(keep_extreme, is_max, groups.skipna)
     values, steps = groups.scan(join, [keys, groups.steps.expand(keys.shape)], reverse)
     if groups.skipna:  # A NaN then means that there is no value yet, so no element is its source.
         steps = torch.where(values.isnan(), -1, steps)

@@ -27,7 +27,7 @@ def _norm(
     return slices.finish(norm, result.to_real())
 
 
-def _unrounded_norm(x: Tensor, *args: Any, dtype: torch.dtype | None = None) -> Tensor:
+def _unrounded_norm(x: Tensor, *args: Any, **_: Any) -> Tensor:
     return _norm(widest(x), *args)
 
 

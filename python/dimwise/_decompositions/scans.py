@@ -26,6 +26,10 @@ from dimwise._decompositions.tools import (
 State = Sequence[Tensor]
 
 
+def _chosen(is_chosen: Tensor, state: State, otherwise: State) -> State:
+    return [torch.where(is_chosen, *pair) for pair in zip(state, otherwise, strict=True)]
+
+
 class Line:
     """The dim of a scan, and its direction."""
 
@@ -53,10 +57,7 @@ class Line:
         rounds = MOST_DOUBLINGS if bound is None else max(bound - 1, 0).bit_length()
         for steps in (1 << k for k in range(rounds)):
             joined = join([self.earlier(part, steps) for part in state], state)
-            is_joined = self.has_earlier(steps)
-            state = tuple(
-                torch.where(is_joined, new, old) for new, old in zip(joined, state, strict=True)
-            )
+            state = tuple(_chosen(self.has_earlier(steps), joined, state))
         return [part.clone() for part in state]
 
 
@@ -107,16 +108,16 @@ def _shares(x: Tensor, dim: int, *, reverse: bool = False) -> tuple[Tensor, Tens
     return own, earlier
 
 
-def _cumextreme(
-    x: Tensor, dim: int, *, reverse: bool = False, is_max: bool
-) -> tuple[Tensor, Tensor]:
-    def join(before: State, after: State) -> State:
-        wins = after[0] >= before[0] if is_max else after[0] <= before[0]
-        if not is_integral(x.dtype):
-            wins = wins | after[0].isnan()
-        return [torch.where(wins, new, old) for new, old in zip(after, before, strict=True)]
+def keep_extreme(is_max: bool, skip_nan: bool, before: State, after: State) -> State:
+    """Joins two states of a value and its index. The later wins a tie."""
+    wins = after[0] >= before[0] if is_max else after[0] <= before[0]
+    if not is_integral(after[0].dtype):
+        wins = wins | (before if skip_nan else after)[0].isnan()
+    return _chosen(wins, after, before)
 
-    line = Line(x, dim, reverse)
+
+def _cumextreme(x: Tensor, dim: int, *, reverse: bool, is_max: bool) -> tuple[Tensor, Tensor]:
+    line, join = Line(x, dim, reverse), partial(keep_extreme, is_max, False)
     values, indices = line.scan(join, to_ordered(x), line.positions().expand(x.shape))
     return from_ordered(values, x.dtype), indices
 
@@ -126,9 +127,7 @@ def _fill(x: Tensor, dim: int, *, limit: int | None, reverse: bool, **_: bool) -
         return x.clone()
 
     def join(before: State, after: State) -> State:
-        return [
-            torch.where(after[0].isnan(), old, new) for old, new in zip(before, after, strict=True)
-        ]
+        return _chosen(after[0].isnan(), before, after)
 
     line = Line(x, dim, reverse)
     values, sources = line.scan(join, x, line.positions().expand(x.shape))

@@ -93,8 +93,8 @@ def _scale_of_weights(like: Tensor, *weights: Tensor | None) -> Tensor:
 
 def _saving_weighted_mean(x: Tensor, dim: Dims, keepdim: bool, **more: Any) -> tuple[Tensor, ...]:
     rounded, count = _saving_mean(x, dim, keepdim, **more)
-    wide = _C.promoted(rounded.dtype, torch.float64)
-    mean = _sum(x, dim, keepdim, averages=True, **more | {"dtype": wide})
+    more["dtype"] = _C.promoted(rounded.dtype, torch.float64)
+    mean = _sum(x, dim, keepdim, averages=True, **more)
     return rounded, mean, count, _scale_of_weights(count, more["weights"])
 
 

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from dimwise._core.ranking import equals
+
 Dims: TypeAlias = Sequence[int]  # never negative
 Table: TypeAlias = dict[str, Callable[..., Any]]
 
@@ -105,26 +107,6 @@ def aligned_weights(weights: Tensor, shape: Sequence[int], dims: Dims) -> Tensor
     return along(weights, dims[0], len(shape)) if fits else weights
 
 
-def neighbours(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
-    """All steps but the last, and all but the first."""
-    before = (slice(None),) * (dim % x.dim())
-    return x[(*before, slice(None, -1))], x[(*before, slice(1, None))]
-
-
-def differenced(x: Tensor, dim: int) -> Tensor:
-    earlier, later = neighbours(x, dim)
-    return later ^ earlier if x.dtype == torch.bool else later - earlier
-
-
-def distances(earlier: Tensor, later: Tensor, dtype: torch.dtype) -> Tensor:
-    """later - earlier in `dtype`. Integers and wider floats are subtracted before rounding."""
-    if later.dtype in (torch.int64, torch.uint64):  # Their differences need 65 bits.
-        a, b = to_ordered(earlier), to_ordered(later)
-        return ((b // 2**32 - a // 2**32).double() * 2**32 + (b % 2**32 - a % 2**32)).to(dtype)
-    exact = torch.int64 if is_integral(later.dtype) else torch.promote_types(later.dtype, dtype)
-    return (later.to(exact) - earlier.to(exact)).to(dtype)
-
-
 class Slices:
     """The slices of a reduction. Results keep the reduced dims until `finish`."""
 
@@ -140,7 +122,7 @@ class Slices:
 
     def ties(self, x: Tensor, extreme: Tensor, mask: Tensor | None = None) -> Tensor:
         """How many elements equal the extreme, where NaN equals NaN. It is at least 1."""
-        wins = (x == extreme) | (x.isnan() & extreme.isnan())
+        wins = equals(x, extreme)
         count = self.total((wins if mask is None else wins & mask).long())
         return self.finish(count.clamp_min(1), torch.float64)
 

@@ -16,7 +16,6 @@ from dimwise._core.torch_internals import version_of
 from dimwise._extents.arguments import dim_beside_other, dim_of
 from dimwise._extents.labels import (
     as_indices,
-    as_named,
     can_stay_unsorted,
     count_from,
     needs_sort,
@@ -28,7 +27,7 @@ from dimwise._extents.statistics import GroupStatistics
 from dimwise._functions.quantiles import with_its_dtype
 from dimwise._named import Named, method, position_of
 from dimwise._named.names import positions_of, without
-from dimwise._named.tensor import unwrapped, wrap
+from dimwise._named.tensor import as_named, unwrapped, wrap
 
 
 @with_methods("group")

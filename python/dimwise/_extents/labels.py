@@ -12,16 +12,11 @@ from dimwise._core.extension import _C
 from dimwise._core.registry import Traits
 from dimwise._core.torch_internals import version_of
 from dimwise._functions.extremes import amax
-from dimwise._named import Named, has_native_names
+from dimwise._named.tensor import Named, as_named
 
 _MOST_GROUPS = 2**48  # Their results would outgrow any address space.
 # With so few elements, asking the kernel whether it needs a sort would slow the call noticeably.
 _TOO_FEW_TO_ASK = 4096
-
-
-def as_named(x: Any) -> Any:
-    """Converts one of torch 2.11's own named tensors to a Named. Anything else stays."""
-    return Named(x, x.names) if has_native_names(x) else x
 
 
 def as_indices(name: str, given: Any, names: list[Any]) -> Tensor:

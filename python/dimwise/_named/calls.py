@@ -9,15 +9,14 @@ from torch import Tensor
 from dimwise._core.dispatch import as_list, for_each
 from dimwise._core.registry import Traits
 from dimwise._named.broadcasting import combine
-from dimwise._named.names import Names, resolved
-from dimwise._named.tensor import Named, aligned_with, has_native_names
+from dimwise._named.names import Names, resolved, without
+from dimwise._named.tensor import Named, aligned_with, as_named
 
 QUANTILE_DIM = "quantile"  # the name of the dim that a plain `q` adds
 
 
 def _names_of_groups(dims: Any, names: Names) -> Names:
-    dropped = [d % len(names) for d in as_list(dims)[1:]]
-    return tuple(name for d, name in enumerate(names) if d not in dropped)
+    return without(names, [d % len(names) for d in as_list(dims)[1:]])
 
 
 def names_of_results(traits: Traits, arguments: dict[str, Any], names: Names) -> Names:
@@ -157,10 +156,6 @@ def call_with_native_names(
     function: Callable[..., Any], traits: Traits, given: dict[str, Any]
 ) -> Any:
     """Like `call_with_names`, for torch 2.11's own named tensors, which it also returns."""
-
-    def as_named(value: Any) -> Any:
-        return Named(value, value.names) if has_native_names(value) else value
-
     wrapped = {argument: for_each(as_named, value) for argument, value in given.items()}
     results = call_with_names(function, traits, wrapped)
     targets = [given[traits.subject]] if traits.in_place_of else as_list(given.get("out"))

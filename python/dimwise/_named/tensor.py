@@ -82,7 +82,8 @@ class Named(_Fields):
         if tensor.layout != torch.strided:
             raise TypeError(f"Named: expected a strided tensor, not one of layout {tensor.layout}")
         self._names = checked(names, tensor.dim())
-        tensor = without_native_names(tensor)
+        if has_native_names(tensor):
+            tensor = getattr(tensor, "rename")(None)  # noqa: B009
         # A view keeps its dims if the caller later calls t_() on the tensor. But a view would miss
         # a leaf's .grad and a Parameter's new .data, and writing to one drops its backward hooks,
         # which FSDP2 puts on a model's outputs.
@@ -149,11 +150,8 @@ class Named(_Fields):
     def device(self) -> torch.device:
         return self._view.device
 
-    ndim, requires_grad, grad_fn = (
-        _forwarded("ndim"),
-        _forwarded("requires_grad"),
-        _forwarded("grad_fn"),
-    )
+    ndim = _forwarded("ndim")
+    requires_grad, grad_fn = _forwarded("requires_grad"), _forwarded("grad_fn")
     is_leaf, is_cpu, is_cuda = _forwarded("is_leaf"), _forwarded("is_cpu"), _forwarded("is_cuda")
 
     @property
@@ -351,8 +349,9 @@ def has_native_names(value: object) -> bool:
     return isinstance(value, Tensor) and getattr(value, "has_names")()  # noqa: B009
 
 
-def without_native_names(tensor: Tensor) -> Tensor:
-    return getattr(tensor, "rename")(None) if has_native_names(tensor) else tensor  # noqa: B009
+def as_named(x: Any) -> Any:
+    """Converts one of torch 2.11's own named tensors to a Named. Anything else stays."""
+    return Named(x, x.names) if has_native_names(x) else x
 
 
 def broadcastable(op: str, value: Named, names: Names) -> Tensor:

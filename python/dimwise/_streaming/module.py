@@ -280,11 +280,8 @@ class Moments(torch.nn.Module):
         tensor(2.0000, dtype=torch.float64)
         """
         n, biased = self._standardised("skew", 3)
-        return (
-            biased
-            if bias
-            else torch.where(n < 3, math.nan, biased * (n * (n - 1)).sqrt() / (n - 2))
-        )
+        corrected = biased * (n * (n - 1)).sqrt() / (n - 2)
+        return biased if bias else torch.where(n < 3, math.nan, corrected)
 
     def kurtosis(self, bias: bool = False) -> Tensor:
         """The excess kurtosis, as `dimwise.kurtosis` defines it. NaN for a constant.

@@ -1,6 +1,7 @@
-"""diff and gradient, and their transposes."""
+"""diff and gradient, their transposes, and the trapezoid rule."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,23 +11,35 @@ from dimwise._core.extension import _C
 from dimwise._decompositions.tools import (
     Table,
     along,
-    differenced,
-    distances,
     floating,
     is_integral,
-    neighbours,
     times_or_zero,
+    to_ordered,
     working,
 )
 
 
-def _diff(
-    x: Tensor,
-    n: int = 1,
-    dim: int = -1,
-    prepend: Tensor | None = None,
-    append: Tensor | None = None,
-) -> Tensor:
+def _neighbours(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """All steps but the last, and all but the first."""
+    before = (slice(None),) * (dim % x.dim())
+    return x[(*before, slice(None, -1))], x[(*before, slice(1, None))]
+
+
+def _differenced(x: Tensor, dim: int) -> Tensor:
+    earlier, later = _neighbours(x, dim)
+    return later ^ earlier if x.dtype == torch.bool else later - earlier
+
+
+def _distances(earlier: Tensor, later: Tensor, dtype: torch.dtype) -> Tensor:
+    """later - earlier in `dtype`. Integers and wider floats are subtracted before rounding."""
+    if later.dtype in (torch.int64, torch.uint64):  # Their differences need 65 bits.
+        a, b = to_ordered(earlier), to_ordered(later)
+        return ((b // 2**32 - a // 2**32).double() * 2**32 + (b % 2**32 - a % 2**32)).to(dtype)
+    exact = torch.int64 if is_integral(later.dtype) else torch.promote_types(later.dtype, dtype)
+    return (later.to(exact) - earlier.to(exact)).to(dtype)
+
+
+def _diff(x: Tensor, n: int, dim: int, prepend: Tensor | None, append: Tensor | None) -> Tensor:
     if n == 0:
         return x.clone()
     given = [part for part in (prepend, x, append) if part is not None]
@@ -39,7 +52,7 @@ def _diff(
     line = line if result == torch.bool else line.to(working(result))
     # An empty result needs no more steps, however large n is.
     for _ in range(min(n, line.shape[dim]) if isinstance(line.shape[dim], int) else n):
-        line = differenced(line, dim)
+        line = _differenced(line, dim)
     return line.to(result)
 
 
@@ -79,55 +92,44 @@ class _Grid:
         self.mix = edge_order * is_last.to(self.dtype) + sign * share
 
     def differences(self, x: Tensor) -> Tensor:
-        return distances(*neighbours(x, self.dim), self.dtype)
+        return _distances(*_neighbours(x, self.dim), self.dtype)
 
     def on_either_side(self, intervals: Tensor) -> tuple[Tensor, Tensor]:
-        return intervals.index_select(self.dim, self.lower), intervals.index_select(
-            self.dim, self.upper
-        )
+        lower = intervals.index_select(self.dim, self.lower)
+        return lower, intervals.index_select(self.dim, self.upper)
 
 
 def _periodic_gradient(x: Tensor, dim: int, step: complex) -> Tensor:
     result = floating(torch.result_type(x, step))
     padded = torch.cat([x.narrow(dim, -1, 1), x, x.narrow(dim, 0, 1)], dim)
     earlier, later = (padded.narrow(dim, first, x.shape[dim]) for first in (0, 2))
-    return (distances(earlier, later, working(result)) / (2 * step)).to(result)
+    return (_distances(earlier, later, working(result)) / (2 * step)).to(result)
 
 
 def _gradient_along(
-    x: Tensor,
-    dim: int,
-    coordinates: Tensor | None,
-    spacing: complex,
-    edge_order: int,
-    periodic: bool = False,
+    x: Tensor, dim: int, coordinates: Tensor | None, step: complex, edge_order: int, periodic: bool
 ) -> Tensor:
     if periodic:
-        return _periodic_gradient(x, dim, spacing)
-    grid = _Grid(x, dim, coordinates, spacing, edge_order)
+        return _periodic_gradient(x, dim, step)
+    grid = _Grid(x, dim, coordinates, step, edge_order)
     lower, upper = grid.on_either_side(grid.differences(x) / grid.widths)
     slopes = times_or_zero(1 - grid.mix, lower) + times_or_zero(grid.mix, upper)
     # With even spacing a central difference does not read the centre, even if that is NaN.
     if coordinates is None and not is_integral(x.dtype):
         values = x.to(grid.dtype)
         across = values.index_select(dim, grid.upper + 1) - values.index_select(dim, grid.lower)
-        slopes = torch.where(grid.is_edge, slopes, across / (2 * spacing))
+        slopes = torch.where(grid.is_edge, slopes, across / (2 * step))
     return slopes.to(grid.result)
 
 
 def _gradient_adjoint(
-    x: Tensor,
-    dim: int,
-    coordinates: Tensor | None,
-    spacing: complex,
-    edge_order: int,
-    periodic: bool = False,
+    x: Tensor, dim: int, coordinates: Tensor | None, step: complex, edge_order: int, periodic: bool
 ) -> Tensor:
     if periodic:
-        return _periodic_gradient(x, dim, -spacing)
-    grid = _Grid(x, dim, coordinates, spacing, edge_order)
+        return _periodic_gradient(x, dim, -step)
+    grid = _Grid(x, dim, coordinates, step, edge_order)
     values = x.to(grid.dtype)
-    shares = torch.zeros_like(differenced(values, dim))
+    shares = torch.zeros_like(_differenced(values, dim))
     shares = shares.index_add(dim, grid.lower, times_or_zero(1 - grid.mix, values))
     shares = shares.index_add(dim, grid.upper, times_or_zero(grid.mix, values))
     return _diff_adjoint(shares / grid.widths, 1, dim).to(grid.result)
@@ -153,10 +155,25 @@ def _gradient(
     return results
 
 
+def _integral(y: Tensor, x: Tensor | None, *, dx: float, dim: int, is_cumulative: bool) -> Tensor:
+    result, dim = floating(y.dtype if x is None else _C.promoted(y.dtype, x.dtype)), dim % y.dim()
+    if isinstance(y.shape[dim], int) and y.shape[dim] == 0 and not is_cumulative:
+        result = y.dtype
+    widths: Tensor | float = dx
+    if x is not None:
+        x = along(x, dim, y.dim()) if x.dim() == 1 else x[(None,) * (y.dim() - x.dim())]
+        widths = _distances(*_neighbours(x, dim), working(result))
+    starts, ends = _neighbours(y.to(working(result)), dim)
+    areas = (starts + ends) * (widths / 2)
+    return (areas.cumsum(dim) if is_cumulative else areas.sum(dim)).to(result)
+
+
 TABLE: Table = {
     "diff": _diff,
     "_diff_adjoint": _diff_adjoint,
     **{f"gradient{overload}": _gradient for overload in ("", ".steps", ".coordinates", ".mixed")},
     "_gradient_along": _gradient_along,
     "_gradient_adjoint": _gradient_adjoint,
+    "trapezoid": partial(_integral, is_cumulative=False),
+    "cumulative_trapezoid": partial(_integral, is_cumulative=True),
 }
