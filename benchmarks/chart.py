@@ -58,7 +58,7 @@ def main() -> None:
     parser.add_argument("table", type=Path)
     parser.add_argument("chart", type=Path, help="an .svg or .png file to write")
     options = parser.parse_args()
-    # Words stay words, and the same figures give the same file.
+    # Labels are written as text, not outlines, and the same figures give the same file.
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "dimwise"})
     draw(forward_table(options.table.read_text())).savefig(options.chart, metadata={"Date": None})
 

@@ -53,8 +53,6 @@ def measure(name: str, options: Options) -> Row:
 
         contenders[library.__name__] = partial(compiled, x, weight)
         contenders[f"{library.__name__} both"] = both_ways
-    for call in contenders.values():
-        call()
     times = race(contenders, options.rounds)
     return {
         "forward ms": times["dimwise"] * 1e3,

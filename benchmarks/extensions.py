@@ -1,8 +1,8 @@
 """Times the ops that torch lacks beside the best ways to get the same results without dimwise."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import bottleneck
 import numbagg
@@ -19,13 +19,14 @@ from harness import CommandLine, Contenders, Options, Row
 
 SHAPE = (4096, 4096)
 
+Call = Callable[[], Any]
 
-@dataclass(eq=False)
+
 class Contest:
-    name: str
-    inputs: tuple[Tensor, ...]  # what the floor has to read
-    ours: Callable[[], Tensor | tuple[Tensor, ...]]
-    peers: Contenders
+    """dimwise's call, and its peers by their libraries. The floor has to read `inputs`."""
+
+    def __init__(self, name: str, inputs: list[Tensor], ours: Call, **peers: Call) -> None:
+        self.name, self.inputs, self.ours, self.peers = name, inputs, ours, peers
 
     def __str__(self) -> str:
         return self.name
@@ -67,47 +68,39 @@ def missing_values(x: Tensor, dim: int) -> Iterator[Contest]:
             if hasattr(library, op)
         }
         ours = partial(getattr(dw, op), x, dim)
-        yield Contest(f"{op} dim {dim}", (x,), ours, {"torch": workaround, **peers})
+        yield Contest(f"{op} dim {dim}", [x], ours, torch=workaround, **peers)
 
 
 def scans(b: Tensor, a: Tensor, dim: int) -> Iterator[Contest]:
     values = b.numpy()
     yield Contest(
         f"cumsum reverse dim {dim}",
-        (b,),
+        [b],
         lambda: dw.cumsum(b, dim, reverse=True),
-        {
-            "torch": lambda: b.flip(dim).cumsum_(dim).flip(dim),
-            "numpy": lambda: np.flip(np.flip(values, dim).cumsum(dim), dim),
-        },
+        torch=lambda: b.flip(dim).cumsum_(dim).flip(dim),
+        numpy=lambda: np.flip(np.flip(values, dim).cumsum(dim), dim),
     )
     yield Contest(
         f"cumsum exclusive dim {dim}",
-        (b,),
+        [b],
         lambda: dw.cumsum(b, dim, exclusive=True),
-        {
-            "torch": lambda: b.cumsum(dim).sub_(b),
-            "numpy": lambda: np.cumulative_sum(values, axis=dim, include_initial=True),
-        },
+        torch=lambda: b.cumsum(dim).sub_(b),
+        numpy=lambda: np.cumulative_sum(values, axis=dim, include_initial=True),
     )
     numerator, denominator = np.array([1], np.float32), np.array([1, -0.5], np.float32)
     yield Contest(
         f"linear_recurrence number dim {dim}",
-        (b,),
+        [b],
         lambda: dw.linear_recurrence(0.5, b, dim),
-        {
-            "torch": lambda: loop_in_torch(torch.tensor(0.5), b, dim),
-            "scipy": lambda: scipy.signal.lfilter(numerator, denominator, values, dim),
-        },
+        torch=lambda: loop_in_torch(torch.tensor(0.5), b, dim),
+        scipy=lambda: scipy.signal.lfilter(numerator, denominator, values, dim),
     )
     yield Contest(
         f"linear_recurrence tensor dim {dim}",
-        (b, a),
+        [b, a],
         lambda: dw.linear_recurrence(a, b, dim),
-        {
-            "torch": lambda: loop_in_torch(a, b, dim),
-            "numpy": lambda: loop_in_numpy(a.numpy(), values, dim),
-        },
+        torch=lambda: loop_in_torch(a, b, dim),
+        numpy=lambda: loop_in_numpy(a.numpy(), values, dim),
     )
 
 
@@ -121,33 +114,27 @@ def weighted(x: Tensor, w: Tensor, dim: int) -> Iterator[Contest]:
 
     yield Contest(
         f"mean mask dim {dim}",
-        (x, mask),
+        [x, mask],
         lambda: dw.mean(x, dim, weights=mask),
-        {
-            "torch": lambda: torch.where(mask, x, 0).sum(dim) / mask.sum(dim),
-            "numpy": lambda: values.mean(dim, where=mask.numpy()),
-        },
+        torch=lambda: torch.where(mask, x, 0).sum(dim) / mask.sum(dim),
+        numpy=lambda: values.mean(dim, where=mask.numpy()),
     )
     yield Contest(
         f"sum weights dim {dim}",
-        (x, w),
+        [x, w],
         lambda: dw.sum(x, dim, weights=w),
-        {
-            "torch": lambda: torch.linalg.vecdot(x, w, dim=dim),
-            "numpy": lambda: np.einsum("ij,ij->" + "ji"[dim], values, w.numpy()),
-        },
+        torch=lambda: torch.linalg.vecdot(x, w, dim=dim),
+        numpy=lambda: np.einsum("ij,ij->" + "ji"[dim], values, w.numpy()),
     )
     yield Contest(
-        f"var weights dim {dim}", (x, w), lambda: dw.var(x, dim, weights=w), {"torch": weighted_var}
+        f"var weights dim {dim}", [x, w], lambda: dw.var(x, dim, weights=w), torch=weighted_var
     )
     yield Contest(
         f"var mean= dim {dim}",
-        (x,),
+        [x],
         lambda: dw.var(x, dim, mean=mean),
-        {
-            "torch": lambda: (x - mean).square_().sum(dim) / (x.shape[dim] - 1),
-            "numpy": lambda: values.var(dim, ddof=1, mean=mean.numpy()),
-        },
+        torch=lambda: (x - mean).square_().sum(dim) / (x.shape[dim] - 1),
+        numpy=lambda: values.var(dim, ddof=1, mean=mean.numpy()),
     )
 
 
@@ -161,37 +148,33 @@ def series(x: Tensor, y: Tensor, holed: Tensor, dim: int) -> Iterator[Contest]:
 
     yield Contest(
         f"covariance dim {dim}",
-        (x, y),
+        [x, y],
         lambda: dw.covariance(x, y, dim),
-        {"torch": lambda: torch.linalg.vecdot(*centred(), dim=dim) / (x.shape[dim] - 1)},
+        torch=lambda: torch.linalg.vecdot(*centred(), dim=dim) / (x.shape[dim] - 1),
     )
     yield Contest(
         f"correlation dim {dim}",
-        (x, y),
+        [x, y],
         lambda: dw.correlation(x, y, dim),
-        {"torch": lambda: torch.cosine_similarity(*centred(), dim)},
+        torch=lambda: torch.cosine_similarity(*centred(), dim),
     )
     yield Contest(
         f"ffill dim {dim}",
-        (holed,),
+        [holed],
         lambda: dw.ffill(holed, dim),
-        {
-            "torch": ffill,
-            "bottleneck": lambda: bottleneck.push(holed.numpy(), axis=dim),
-            "numbagg": lambda: numbagg.ffill(holed.numpy(), axis=dim),
-        },
+        torch=ffill,
+        bottleneck=lambda: bottleneck.push(holed.numpy(), axis=dim),
+        numbagg=lambda: numbagg.ffill(holed.numpy(), axis=dim),
     )
     for op in ("trapezoid", "cumulative_trapezoid"):
-        peers: Contenders = {
-            "torch": partial(getattr(torch, op), x, dim=dim),
-            "scipy": partial(getattr(scipy.integrate, op), x.numpy(), axis=dim),
-        }
-        yield Contest(f"{op} dim {dim}", (x,), partial(getattr(dw, op), x, dim=dim), peers)
+        ours, theirs = (partial(getattr(library, op), x, dim=dim) for library in (dw, torch))
+        in_scipy = partial(getattr(scipy.integrate, op), x.numpy(), axis=dim)
+        yield Contest(f"{op} dim {dim}", [x], ours, torch=theirs, scipy=in_scipy)
     yield Contest(
         f"gradient periodic dim {dim}",
-        (x,),
+        [x],
         lambda: dw.gradient(x, dim=dim, periodic=True),
-        {"torch": lambda: x.roll(-1, dim).sub_(x.roll(1, dim)).div_(2)},
+        torch=lambda: x.roll(-1, dim).sub_(x.roll(1, dim)).div_(2),
     )
 
 

@@ -70,7 +70,7 @@ def race_on(x: Tensor, functions: dict[str, Function | None]) -> tuple[Times, Ti
     for call in contenders.values():
         call()  # a first call loads code, and can take long enough to be left out as slow
     times = race(contenders, ROUNDS, on_device(device_seconds, x), SLOW_SECONDS)
-    # The host's clock does not see that a contender is slow on the card, so it could not drop one.
+    # A call that is slow on the card looks quick to the host's clock, so it is dropped here.
     quick = {"dimwise", "torch"} if times["torch"] <= SLOW_SECONDS else {"dimwise"}
     launched = {name: call for name, call in contenders.items() if name in quick}
     return times, race(launched, ROUNDS, on_device(launch_seconds, x), SLOW_SECONDS)
@@ -95,9 +95,8 @@ def forward(case: Case, options: Options) -> Row:
         peers["compile"] = working("torch.compile", case, partial(compiled_function, theirs), x)
     if options.cub:
         for name, prefix in CUB_PEERS.items():
-            peers[name] = working(
-                name, case, partial(cub_function, options.cub, prefix, case, x), x
-            )
+            make = partial(cub_function, options.cub, prefix, case, x)
+            peers[name] = working(name, case, make, x)
     if not options.compile:
         for setting in ("one-pass", "two-pass"):
             peers[setting] = with_scan_setting(setting, ours) if "cum" in case.op else None
@@ -119,13 +118,11 @@ def backward(case: Case, options: Options) -> Row:
     passes = [least(case, ours, x, ours(x)) for least in (forward_bytes, backward_bytes)]
     peers: dict[str, Function | None] = {"torch": with_backward(theirs, grads)}
     if options.compile:
-        peers["compile"] = working(
-            "torch.compile", case, partial(with_backward, theirs, grads, compiled=True), x
-        )
+        make = partial(with_backward, theirs, grads, compiled=True)
+        peers["compile"] = working("torch.compile", case, make, x)
     times, host = race_on(x, {"dimwise": with_backward(ours, grads)} | peers)
-    return own_figures(x, times["dimwise"], host, passes) | times.ratios(
-        ["copy", *peers], "dimwise"
-    )
+    ratios = times.ratios(["copy", *peers], "dimwise")
+    return own_figures(x, times["dimwise"], host, passes) | ratios
 
 
 def small_call(case: Case, options: Options) -> Row:

@@ -18,18 +18,18 @@ from cases import Case, differentiated, inexact
 
 Function = Callable[[Tensor], Any]
 
-# Every reduction reads what a sum reads, so CUB's sum is the mark for all of them.
+# Every reduction reads what a sum reads, so all of them are compared with CUB's sum.
 REDUCTIONS = ("sum", "var", "var_mean", "std", "nanmean", "amax", "argmax", "norm", "logsumexp")
 CUB_OPS = dict.fromkeys(REDUCTIONS, "sum") | {"cumsum": "cumsum"}
-# With the prefix of their symbols. Only newer releases have a scan whose bits are fixed.
+# Each peer's prefix for its symbols. Only newer releases of CUB have a deterministic scan.
 CUB_PEERS = {"CUB": "", "fixed CUB": "fixed_"}
 CUB_DTYPES = {torch.float32: "float32", torch.float16: "float16", torch.bfloat16: "bfloat16"}
-# What has not been compiled by then is compiled when its turn comes.
+# A case that the workers have not compiled within this time is compiled when it is timed.
 CACHE_FILLING_SECONDS = 120
 
 
 def cub_symbol(case: Case) -> str | None:
-    """The function of cub_peer.cu that stands beside a case, which must run along dense rows."""
+    """The function of cub_peer.cu to compare a case with. Only cases along dense rows have one."""
     along_rows = case.dims in (None, (len(case.shape) - 1,)) and case.layout == "contiguous"
     if along_rows and case.op in CUB_OPS and case.dtype in CUB_DTYPES:
         return f"{CUB_OPS[case.op]}_{CUB_DTYPES[case.dtype]}"
@@ -77,7 +77,7 @@ def compiled_function(eager: Function) -> Function:
 def working(
     name: str, case: Case, make: Callable[[], Function | None], x: Tensor
 ) -> Function | None:
-    """A peer after its first call, or None if that fails: it should not cost the other figures."""
+    """Makes a peer and calls it once. A failure gives None, so that the other figures survive."""
     try:
         if function := make():
             function(x)

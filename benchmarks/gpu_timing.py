@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import time
 from collections import deque
 from collections.abc import Callable
 
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from harness import host_seconds
 
-# The card spins for some 5 ms while the host queues this many calls at most.
+# The card spins for about 5 ms, so that the host can queue the timed calls before the first runs.
 HEAD_START_CYCLES = 10_000_000
 MOST_QUEUED_CALLS = 16
 MOST_COPIES = 16
@@ -43,22 +42,18 @@ def launch_seconds(call: Callable[[], object], repeats: int) -> float:
 
 def round_trip_seconds(call: Callable[[], object], repeats: int) -> float:
     """From a call on an idle card until the host knows that it is done."""
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    for _ in range(repeats):
+
+    def call_and_wait() -> None:
         call()
         torch.cuda.synchronize()
-    return (time.perf_counter() - start) / repeats
+
+    torch.cuda.synchronize()
+    return host_seconds(call_and_wait, repeats)
 
 
 def queued_seconds(call: Callable[[], object], repeats: int) -> float:
-    """For each of many calls in a row: the host's time or the card's, whichever is longer."""
-
-    def calls() -> None:
-        for _ in range(repeats):
-            call()
-
-    return round_trip_seconds(calls, 1) / repeats
+    """The time of one call among many in a row: the host's or the card's, whichever is longer."""
+    return round_trip_seconds(lambda: host_seconds(call, repeats), 1) / repeats
 
 
 def cold_copies(x: Tensor, cache_bytes: int) -> list[Tensor]:

@@ -23,7 +23,6 @@ from harness import CommandLine, Row, print_table, race
 
 HEADER = Path(__file__).parents[1] / "csrc/cuda/tuning.h"
 SWEPT = re.compile(r"\.(\w+) = \d+, +// sweep:([ \d]+)")
-LIBRARY = next(Path(dimwise.__file__).parent.glob("libdimwise.*"))
 # A smaller gain is taken for noise.
 LEAST_GAIN = 1.005
 ROUNDS = 3
@@ -37,10 +36,10 @@ Gains = dict[str, float]
 class Numbers:
     """The library's own `tuned_numbers`, whose fields are int64 in the header's order."""
 
-    def __init__(self, library: Path = LIBRARY, target: str = "cuda") -> None:
+    def __init__(self, library: Path = cpu_kernels.PATH, target: str = "cuda") -> None:
         swept = SWEPT.findall(HEADER.read_text())
         self.candidates = {name: list(map(int, values.split())) for name, values in swept}
-        symbol = f"_ZN7dimwise{len(target)}{target}13tuned_numbersE"
+        symbol = cpu_kernels.symbol("dimwise", target, "tuned_numbers")
         self._fields = (ctypes.c_int64 * len(swept)).in_dll(ctypes.CDLL(str(library)), symbol)
 
     def read(self) -> Setting:

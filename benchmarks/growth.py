@@ -14,7 +14,7 @@ import dimwise
 from cases import Case, load_cases
 from harness import CommandLine, Options, Row, race
 
-# One of each kind of loop. A case that fits the cache would not grow linearly, whatever the code.
+# The default is one case of each kind of loop, too large for the cache, so that time can be linear.
 USUAL = r"^(var (33|8192x4096 dim .$|4194)|cumsum (33|8192x4096 dim .$)|cummax.*1$|diff |logsumexp)"
 
 

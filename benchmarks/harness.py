@@ -99,8 +99,9 @@ def race(
 ) -> Times:
     """Each contender's median time. They take turns in a shuffled order, to meet the same noise.
 
-    A turn repeats a quick call for about 4 ms. A contender that takes over `too_slow` seconds is
-    timed at the start and then left out of the rounds.
+    Each is first called outside the rounds, which also compiles it. A turn repeats a quick call for
+    about 4 ms. A contender that takes over `too_slow` seconds keeps its time from the start, and is
+    left out of the rounds.
     """
 
     def seconds(name: str, repeats: int) -> float:

@@ -50,8 +50,6 @@ def measure(case: str, options: Options) -> Row:
     if case not in CALLS:
         named, plain = (torch.compile(each, fullgraph=True) for each in (named, plain))
     contenders = {"named": partial(named, *inputs), "plain": partial(plain, x, m)}
-    for contender in contenders.values():
-        contender()
     times = race(contenders, options.rounds)
     times["more with names"] = times["named"] - times["plain"]
     return times.columns("us", "plain", "more with names")

@@ -22,7 +22,7 @@ def in_compile(case: Case, x: Tensor) -> Peer:
 
 
 def in_array_api(xp: Any, case: Case, x: Tensor) -> Callable[[Any], object] | None:
-    """What NumPy and JAX spell alike."""
+    """The calls that NumPy and JAX have in common. `xp` is either library's module."""
     options = case.options(x)
     axis = options.get("dim")
     spelled: dict[str, Callable[[Any], object]] = {
@@ -70,7 +70,7 @@ def in_jax(case: Case, x: Tensor) -> Peer:
 
 
 def in_nan_library(name: str, case: Case, x: Tensor) -> Peer:
-    """bottleneck and numbagg have only the forms that skip NaN, which here give the same."""
+    """bottleneck and numbagg only have ops that skip NaN. With no NaN, the results agree."""
     op = {"amax": "nanmax", "any": ""}.get(case.op, "nan" + case.op.removeprefix("nan"))
     function = getattr(importlib.import_module(name), op, None)
     axis = case.options(x).get("dim")
@@ -95,7 +95,7 @@ def installed_peers() -> list[str]:
 
 
 def peers_for(names: list[str], case: Case, x: Tensor) -> Contenders:
-    """Each has been called once, so that compiling is never timed."""
+    """The peers that have this case. Each is called once here, so that compiling is not timed."""
     peers = {name: call for name in names if (call := PEERS[name][1](case, x))}
     for call in peers.values():
         call()

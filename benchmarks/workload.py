@@ -1,6 +1,5 @@
 """Times a program that is written in plain torch, with dimwise.enable() and without."""
 
-import statistics
 from collections.abc import Callable
 from functools import partial
 
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor
 
 import dimwise
-from harness import CommandLine, Contenders, Row, Times, race
+from harness import CommandLine, Contenders, Row, host_seconds, race
 
 SMALL_OPS = "sum mean var amax argmax any cumsum cumprod cummax diff"
 
@@ -31,14 +30,13 @@ def diffuse(field: Tensor) -> Tensor:
     return field.add(divergence, alpha=0.1)
 
 
-def measure(step: Callable[[], object], repeats: int, rounds: int) -> Row:
-    """Each turn is timed inside its `enabled` block, since switching is no part of the program."""
-    turns: dict[str, list[float]] = {"off": [], "on": []}
-    for _ in range(rounds):
-        for name, samples in turns.items():
-            with dimwise.enabled(None if name == "on" else ()):
-                samples.append(race({"step": step}, repeats)["step"])
-    times = Times({name: statistics.median(samples) for name, samples in turns.items()})
+def measure(step: Callable[[], object], rounds: int) -> Row:
+    def clock(ops: tuple[()] | None, repeats: int) -> float:
+        with dimwise.enabled(ops):  # Switching is no part of the program, so it is not timed.
+            step()
+            return host_seconds(step, repeats)
+
+    times = race({"off": (), "on": None}, rounds, clock)
     return times.columns("us", "off", "on") | times.ratios(["off"], "on")
 
 
@@ -58,8 +56,8 @@ def main() -> None:
         for dim in (0, 1)
     }
     CommandLine(__doc__, rounds=7).run_tables(
-        (list(steps), lambda name, options: measure(steps[name], 1, options.rounds)),
-        (list(small), lambda name, options: measure(small[name], 5, options.rounds)),
+        (list(steps), lambda name, options: measure(steps[name], options.rounds)),
+        (list(small), lambda name, options: measure(small[name], 5 * options.rounds)),
     )
 
 

@@ -23,7 +23,7 @@ CUB = PACKAGE.with_name("libcub_peer.so")
 EMULATOR = ROOT / "build" / "gpu-check-emulator"
 CORES = len(os.sched_getaffinity(0))
 
-# The most valuable first.
+# The most valuable stages come first, in case the time runs out.
 STAGES = ("build", "smoke", "bench", "tests", "streams", "sanitizer", "bench-compile", "tune")
 NEED_A_CARD = ("streams", "sanitizer")
 SMOKE = "tests/gpu/test_smoke.py"
@@ -49,12 +49,12 @@ class Options:
 
 
 def limit(seconds: float) -> float:
-    """From the seconds that a stage gets on 16 cores."""
+    """Scales a time limit that suits 16 cores to this machine."""
     return seconds * max(1, 16 / CORES)
 
 
 def build_stage(options: Options) -> Stage:
-    """CMake itself, since the machine's setuptools may be too old for pyproject.toml."""
+    """Calls CMake directly, since the machine's setuptools may be too old for pyproject.toml."""
     settings = {
         "DIMWISE_PYTHON": "ON",
         "DIMWISE_CUDA": "ON",
@@ -95,7 +95,7 @@ def emulator_stage() -> Stage:
 def testing_stages(options: Options) -> dict[str, Stage]:
     pytest = [sys.executable, "-m", "pytest", "-pgpu_check_pytest", "-pno:cacheprovider", "-q"]
     pytest += ["--tb=short", "--no-summary", "--maxfail=10", f"--only={options.only}"]
-    # So that one file's import does not cost all the tests, and a test that hangs is named.
+    # A file that fails to import must not stop the other tests, and a test that hangs is named.
     pytest += ["--continue-on-collection-errors", f"-ofaulthandler_timeout={limit(45)}"]
 
     def shares(paths: Command, most: int) -> dict[str, Command]:
@@ -172,7 +172,7 @@ def prepare_environment(options: Options) -> None:
         PYTHONPATH=os.pathsep.join(str(folder) for folder in modules if folder),
         TORCH_CUDA_ARCH_LIST=options.arch,
         DIMWISE_TEST_DEVICE="simulated" if options.dry_run else "cuda",
-        PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",  # whatever else the machine has installed
+        PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",  # The machine may have unrelated plugins.
     )
 
 

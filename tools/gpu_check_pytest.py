@@ -32,6 +32,6 @@ def pytest_runtest_logreport(report: pytest.TestReport) -> None:
 
 
 def pytest_sessionfinish(session: pytest.Session, exitstatus: int) -> None:
-    """An empty share is no fault, if another has tests."""
+    """A share with no tests passes, as long as another share has some."""
     if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and session.config.stash[_MATCHED]:
         session.exitstatus = pytest.ExitCode.OK

@@ -28,11 +28,11 @@ class Order(enum.Enum):
 @dataclass(frozen=True)
 class Stage:
     steps: dict[str, Command]
-    seconds: float  # after which it is taken to hang
+    seconds: float  # A stage that runs longer is taken to hang.
     order: Order = Order.IN_TURN
     needs: tuple[str, ...] = ()
     environment: dict[str, str] = field(default_factory=dict)
-    # A regex that some line must match, where a step can succeed without doing its work.
+    # A regex that a line of output must match, for steps that can exit with 0 having done nothing.
     evidence: str = ""
 
 

@@ -25,7 +25,7 @@ CASE_WIDTH = 44
 
 
 def counts_backward_instructions(case: Case, kernels: int) -> bool:
-    """Only for a backward of a few launches, since compiling the others would take too long."""
+    """Whether backward has few launches. Compiling the kernels of the others takes too long."""
     return case.is_whole_dim and 0 < kernels <= TARGETS["backward launches"]
 
 
@@ -143,11 +143,8 @@ def main() -> int:
     if auditor.kernels:
         every_scored = {case for table in SCORED_TABLES for case in load_cases("", table)}
         scored = every_scored.intersection(cases)
-        print(
-            f"\nInside the four budgets: {len(scored & inside)} of {len(scored)} scored cases,",
-            end=" ",
-        )
-        print(f"and {len(inside)} of all {len(cases)}.")
+        among_scored = f"{len(scored & inside)} of {len(scored)} scored cases"
+        print(f"\nInside the four budgets: {among_scored}, and {len(inside)} of all {len(cases)}.")
         if scored == every_scored:
             targets[SCORED] = {OUTSIDE: len(scored - inside)}
         status = settle(met, options.pattern, options.record)

@@ -12,7 +12,7 @@ from .traffic import bytes_moved, sectors_requested
 
 ARCHS = ("sm_90", "sm_89")
 
-# An H100's. Registers go to a warp in steps of 256, and each quarter of an SM has its own.
+# The limits of an H100. A warp gets registers in steps of 256, from its quarter of the SM.
 SMS, SM_WARPS, SM_BLOCKS, SM_SHARED_BYTES = 132, 64, 32, 228 << 10
 QUARTER_REGISTERS, REGISTER_STEP = 16384, 256
 
@@ -23,7 +23,7 @@ class Budget:
     most: float = math.inf
 
     def admits(self, figure: float) -> bool:
-        # Many land just on a limit, and a sample of blocks is good for four digits at most.
+        # Many figures land right on a limit, and a sample of blocks gives at most four digits.
         return math.isfinite(figure) and self.least <= float(f"{figure:.4g}") <= self.most
 
 
@@ -37,7 +37,7 @@ BUDGETS = {
 
 
 def resident_warps(kernel: Kernel, launch: Launch) -> float:
-    """On an SM of an H100."""
+    """How many of the launch's warps an SM of an H100 holds at once."""
     warps = launch.threads // WARP
     registers = math.ceil(kernel.registers * WARP / REGISTER_STEP) * REGISTER_STEP
     blocks = min(
@@ -61,7 +61,7 @@ def issued(paths: list[tuple[Trace, Kernel, HotPath]]) -> tuple[float, float]:
 
 
 class Auditor:
-    """Has some kernels compiled for the tracer, and some of those for each card."""
+    """Compiles the `traced` kernels for the tracer, and the `compiled` ones for each card."""
 
     def __init__(
         self, includes: str, traced: set[str], compiled: dict[str, set[str]], folder: Path
@@ -81,7 +81,7 @@ class Auditor:
     def figures(
         self, traces: list[Trace], tensors: list[range], other_bytes: int = 0
     ) -> dict[str, float]:
-        """Of a call that had to read or write each of `tensors`, given as ranges of addresses.
+        """The figures of a call that must read or write `tensors`, which are ranges of addresses.
 
         `other_bytes` were moved by memsets and by torch's ops.
         """

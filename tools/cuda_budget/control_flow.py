@@ -9,7 +9,7 @@ import networkx as nx
 
 from .machine_code import Code, Instruction
 
-# The branches that decide whether it goes round again.
+# A loop is known by the branches that decide whether it goes round again.
 Loop = tuple[Instruction, ...]
 
 
@@ -17,9 +17,9 @@ Loop = tuple[Instruction, ...]
 class Block:
     code: Code
     successors: list[int]
-    # Those that control cannot get to by way of another: the arms of an `if`, and not its end.
+    # The successors that no other successor leads to: the arms of an `if`, but not its end.
     arms: list[int]
-    loops: list[Loop]  # around it
+    loops: list[Loop]  # that contain this block
     sequel: int | None  # the next block that runs if and only if this one does
     dominated: set[int]  # this one, and those that control can get to only through it
 
@@ -31,7 +31,7 @@ def targets_of(instruction: Instruction) -> list[str]:
 
 
 def graph_of(code: Code) -> nx.DiGraph:
-    """Each block goes by the index of its first instruction, and len(code) is the way out."""
+    """The control flow graph. A node is a block's first index, and len(code) is the exit."""
     labelled = {label: i for i, instruction in enumerate(code) for label in instruction.labels}
     jumps = {}
     for i, instruction in enumerate(code):

@@ -25,12 +25,12 @@ LISTING = re.compile(
 
 @dataclass
 class Function:
-    """A basic block goes by the place that its hook returns to."""
+    """A compiled function. A basic block is known by the address that its hook returns to."""
 
     symbol: str
     blocks: list[int] = field(default_factory=list)
     lines: dict[Line, set[int]] = field(default_factory=dict)  # the blocks with code from each
-    # The innermost around each line: the line of its condition, and the first block of its body.
+    # The innermost loop around each line, as its condition's line and its body's first block.
     loops: dict[Line, tuple[Line, int]] = field(default_factory=dict)
 
     def close_loop(self, condition: Line, target: int) -> None:

@@ -20,7 +20,7 @@ from .source import Chain, Line
 from .tracing import Trace
 
 WARP = 32
-LOADS, STORES = {"LD", "LDG"}, {"ST", "STG"}  # with a G, of global memory for certain
+LOADS, STORES = {"LD", "LDG"}, {"ST", "STG"}  # Only those with a G are surely global.
 COPY, END_OF_COPIES = "LDGSTS", "LDGDEPBAR"  # to shared memory
 ACCESSES = LOADS | STORES | {COPY}
 SHARED = {"LDS", "STS"}
@@ -31,14 +31,14 @@ class Piece(NamedTuple):
 
     code: Code
     runs: PerThread  # how often each thread runs it
-    loops: frozenset[Loop]  # around it
+    loops: frozenset[Loop]  # that contain this piece
 
 
 HotPath = list[Piece]  # in program order
 
 
 def parting(branch: Chain, other: Chain) -> tuple[Chain, Chain] | None:
-    """Both as far as the first line in which they differ, unless the other's is an earlier one."""
+    """Cuts both chains after their first difference. It is None if `other` is earlier there."""
     for depth, (a, b) in enumerate(zip(branch, other, strict=False), 1):
         if a != b:
             return (branch[:depth], other[:depth]) if a < b else None
@@ -67,7 +67,10 @@ class Walk:
         self.functions, self.profile = kernel.functions, trace.profile
 
     def is_entered(self, callee: str) -> bool:
-        """The compiler's own routines never are. They serve rare values, like a huge divisor."""
+        """Whether the trace entered the function. It enters none of the compiler's own routines.
+
+        Those serve only rare values, such as a huge divisor.
+        """
         return callee.rpartition("$")[2] in self.profile.entered
 
     def is_unreached(self, chain: Chain) -> bool:
@@ -147,7 +150,7 @@ def hot_path(kernel: Kernel, trace: Trace) -> HotPath:
 
 
 def by_warp(runs: PerThread) -> PerThread:
-    """A warp issues whatever any of its lanes needs."""
+    """How often each warp runs a piece, which is as often as its busiest lane does."""
     return np.asarray(runs.reshape(-1, WARP).max(axis=1))
 
 

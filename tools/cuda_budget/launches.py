@@ -29,7 +29,7 @@ Diversion = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_uint] * 3, ctypes
 class Pass(Generic[T]):
     """What one call, or one backward, asked of the device."""
 
-    events: list[simulated.Event]  # Each counts as a launch, an upload or a wait too.
+    events: list[simulated.Event]  # Each counts as a launch, even an upload or a wait.
     kernels: list[T]  # what the receiver made of each launch of a kernel of dimwise's
 
     @property
@@ -69,7 +69,7 @@ class Device:
     def catch(
         self, call: Callable[[], Any], receive: Callable[[Launch], T], runs_torch: bool
     ) -> tuple[Any, Pass[T]]:
-        """Returns the call's results too. torch's ops are only counted, unless `runs_torch`."""
+        """Gives a call's results and pass. torch's ops are only counted, unless `runs_torch`."""
         received: list[T] = []
         errors: list[BaseException] = []
 
@@ -107,7 +107,7 @@ class Device:
             return fill(tensor, run) if has_values else tensor
 
         def catch(name: str, call: Callable[[], Any]) -> tuple[Any, Pass[T]]:
-            # The kernels of groups go where torch's sort of the labels sends them.
+            # The grouped kernels' accesses depend on torch's sort of the labels, so that must run.
             return self.catch(call, receiver(name), has_values and bool(GROUPED.fullmatch(case.op)))
 
         layout = torch.channels_last if case.layout == "channels_last" else torch.contiguous_format

@@ -73,7 +73,7 @@ def read_functions(listing: str) -> dict[str, Code]:
         if found["file"]:
             new_lines = ((found["file"], int(found["line"])), *new_lines)
         elif found["opcode"]:
-            if new_lines:  # which sometimes leave out the calls that they share with the last
+            if new_lines:  # The listing may omit the callers shared with the previous instruction.
                 shared = lines.index(new_lines[0]) if new_lines[0] in lines else 0
                 lines = lines[:shared] + new_lines
             guarded = bool(found["guard"])

@@ -23,7 +23,7 @@ class Invocation:
         return np.zeros(self.threads) + self.visits.get(block, 0)
 
     def count_loop(self, line: Line) -> tuple[PerThread, PerThread]:
-        """How often the loop around it tested its condition, and how often that held."""
+        """How often the loop around a line tested its condition, and how often that held."""
         condition, body = self.function.loops[line]
         tests = [self.visits_to(block) for block in self.function.lines[condition]]
         return np.max(tests, axis=0), self.visits_to(body)
@@ -45,9 +45,12 @@ class Profile:
                 self.by_line[line].append(invocation)
 
     def closest(self, chain: Chain) -> list[Invocation]:
-        """Two compilers may put a long call on different lines, so a chain need not match whole."""
+        """The invocations whose callers match the chain best.
+
+        Two compilers may put a long call on different lines, so the match need not be whole.
+        """
         candidates = self.by_line[chain[-1]]
-        # Of equals the outermost, and not a lambda that starts on the same line.
+        # A tie goes to the outermost, and so not to a lambda that starts on the same line.
         ranks = [(common_end(one.callers, chain[:-1]), -len(one.callers)) for one in candidates]
         return [one for one, rank in zip(candidates, ranks, strict=True) if rank == max(ranks)]
 
@@ -56,7 +59,7 @@ class Profile:
         return np.asarray(sum(visits))
 
     def trips(self, chain: Chain) -> PerThread | None:
-        """Of the loop around that line, if its function has one, each time that the loop runs."""
+        """The mean trip count of the loop around the chain's last line, if there is one."""
         line = chain[-1]
         loops = [one.count_loop(line) for one in self.closest(chain) if line in one.function.loops]
         if not loops:

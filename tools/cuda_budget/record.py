@@ -11,7 +11,7 @@ Met = dict[str, list[str]]
 
 
 def write_rows(record: Path, rows: Mapping[str, object]) -> None:
-    """As JSON, with a line for each case."""
+    """Writes the rows as JSON, with a line for each case."""
     lines = (f"  {json.dumps(case)}: {json.dumps(rows[case])}" for case in sorted(rows))
     record.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

@@ -51,12 +51,12 @@ class Trace:
 
     @property
     def scale(self) -> float:
-        """From the sample to the launch."""
+        """The factor that takes a count in the sample to one for the whole launch."""
         return self.launch.blocks * self.launch.threads / self.threads
 
 
 def spread(count: int, blocks: int) -> list[int]:
-    """Steps of the golden ratio cover the grid evenly, and keep time with no tiling."""
+    """Picks blocks in golden-ratio steps, which cover the grid evenly and match no tile size."""
     if count >= blocks:
         return list(range(blocks))
     return sorted({int(blocks * (i * (math.sqrt(5) - 1) / 2 % 1)) for i in range(1, count + 1)})

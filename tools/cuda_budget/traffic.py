@@ -9,7 +9,7 @@ SECTOR = 32
 
 
 def bytes_moved(trace: Trace, is_store: bool, tensors: list[range]) -> float:
-    """To or from memory, in the whole launch. Caches are trusted to serve a sector's repeats."""
+    """The bytes that the whole launch stores or loads. Caches are assumed to serve repeats."""
     accesses = trace.accesses[trace.accesses["is_store"] == is_store]
     sectors = np.unique(accesses["address"] // SECTOR) * SECTOR
     moved = 0.0
@@ -22,7 +22,7 @@ def bytes_moved(trace: Trace, is_store: bool, tensors: list[range]) -> float:
 
 
 def sectors_requested(trace: Trace) -> tuple[float, float]:
-    """By the launch's warps, and the fewest that could hold what each request asks for."""
+    """How many sectors the launch's warps request, and the fewest that could hold the bytes."""
     accesses = trace.accesses
     warp, site, turn = (accesses[field].astype(np.int64) for field in ("thread", "site", "turn"))
     _, request = np.unique(warp // WARP << 48 | site << 24 | turn, return_inverse=True)
