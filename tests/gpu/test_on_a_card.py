@@ -154,10 +154,8 @@ def test_more_than_2_to_the_32_elements(shape):
     assert dw.var(x, correction=0, out=variance).item() == pytest.approx(2 / x.numel(), rel=1e-6)
     for dim in range(x.dim()):
         ends = dw.cumsum(x, dim).select(dim, -1)
-        assert (ends.sum().item(), ends.view(-1)[-2 if dim < x.dim() - 1 else -1].item()) == (
-            2,
-            2 // x.dim(),
-        )
+        assert ends.sum().item() == 2
+        assert ends.view(-1)[-2 if dim < x.dim() - 1 else -1].item() == 2 // x.dim()
         del ends
     assert dw.diff(x).view(-1)[-3:].tolist() == [0, 1, -1]
     assert dw.gradient(x, dim=-1)[0].view(-1)[-3:].tolist() == [0.5, 0, -1]

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 import dimwise as dw
+from dimwise._core.extension import BUILD
 from processes import ROOT, python
 
 needs_cuda_build = pytest.mark.skipif(not dw._C.has_cuda_kernels, reason="built without CUDA")
@@ -69,7 +70,7 @@ def test_a_card_without_kernels_gets_torch_s_op_and_one_warning(tmp_path):
         return done.stdout.split(), done.stderr.count(f"TORCH_CUDA_ARCH_LIST={major}.{minor} ")
 
     assert on_card(3, 5) == (["True", "True"], 1)
-    built_for = dw._extension.BUILD["cuda"].split()[2].partition("-")[0]
+    built_for = BUILD["cuda"].split()[2].partition("-")[0]
     assert on_card(*divmod(int(built_for), 10)) == (["False", "False"], 0)
 
 

@@ -8,9 +8,6 @@ import torch
 
 import dimwise as dw
 
-X = torch.ones(3)
-EXTENTS = [dw.rolling(X, 2), dw.expanding(X), dw.ewm(X, alpha=0.5), dw.groupby(X, X.long())]
-
 
 def methods_of(kind):
     """Without those that are torch's: a Module's, and a Tensor's that a Named passes on."""
@@ -22,7 +19,7 @@ def methods_of(kind):
 
 
 PUBLIC = {name: getattr(dw, name) for name in dw.__all__}
-for kind in (dw.Named, dw.Moments, *map(type, EXTENTS)):
+for kind in (dw.Named, dw.Moments, dw.Rolling, dw.Expanding, dw.Ewm, dw.GroupBy):
     PUBLIC.update(methods_of(kind))
 
 

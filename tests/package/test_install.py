@@ -31,34 +31,19 @@ def run(*command, **options):
 def user(request, tmp_path_factory):
     """The Python of a new environment that holds a torch, and what uv needs to build."""
     folder = tmp_path_factory.mktemp("user")
+    python = folder / "bin/python"
     run(sys.executable, "-m", "venv", folder)
-    run(
-        folder / "bin/python",
-        "-m",
-        "pip",
-        "install",
-        "--quiet",
-        "--upgrade",
-        request.param,
-        "uv",
-        *wheels.TOOLS,
-    )
-    yield folder / "bin/python"
+    run(python, "-m", "pip", "install", "--quiet", "--upgrade", request.param, "uv", *wheels.TOOLS)
+    yield python
     shutil.rmtree(folder)
 
 
 @pytest.fixture(scope="module")
 def dist(user, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dist")
-    run("git", "clone", "--quiet", ROOT, folder / "clone")
-    run(
-        "make",
-        "wheels",
-        f"PYTHON={sys.executable}",
-        f"TORCH=torch=={torch_of(user)}",
-        cwd=folder / "clone",
-    )
-    return folder / "clone/dist"
+    clone = tmp_path_factory.mktemp("dist") / "clone"
+    run("git", "clone", "--quiet", ROOT, clone)
+    run("make", "wheels", f"PYTHON={sys.executable}", f"TORCH=torch=={torch_of(user)}", cwd=clone)
+    return clone / "dist"
 
 
 def torch_of(user):

@@ -6,6 +6,7 @@ own imports are left out: `Named.rolling` has to name the class that it returns.
 
 import ast
 import graphlib
+import re
 
 from processes import ROOT
 
@@ -62,3 +63,14 @@ def test_there_is_no_import_cycle():
 def test_no_module_imports_a_higher_layer():
     pairs = [(module, other) for module, others in IMPORTS.items() for other in others]
     assert [pair for pair in pairs if layer_of(pair[0]) < layer_of(pair[1])] == []
+
+
+PRIVATE = re.compile(
+    r"\b(torch|compiler)(\.\w+)*\._[A-Za-z]|from torch[\w.]* import (.*, )?_[A-Za-z]|\._schema\b"
+    r"|(?<!self)\._version\b|\._sequence_nr\b"
+)
+
+
+def test_only_one_module_names_torch_s_private_interfaces():
+    naming = [module for module, file in SOURCES.items() if PRIVATE.search(file.read_text())]
+    assert naming == ["dimwise._core.torch_internals"]

@@ -84,17 +84,9 @@ def build_afresh(folder, *settings):
 
 
 def test_the_cache_keeps_the_four_that_were_used_last(away):
-    scales = [
-        (1, True),
-        (2, True),
-        (3, True),
-        (4, True),
-        (1, False),
-        (5, True),
-        (1, False),
-        (2, True),
-    ]
-    for scale, is_compiled in scales:
+    for scale in (1, 2, 3, 4):
+        assert build_afresh(away, f"-DSCALE={scale}") == (True, 3 * scale)
+    for scale, is_compiled in ((1, False), (5, True), (1, False), (2, True)):
         assert build_afresh(away, f"-DSCALE={scale}") == (is_compiled, 3 * scale)
     assert len(list((away / "prebuilt").iterdir())) == 4
 

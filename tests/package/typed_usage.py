@@ -26,27 +26,13 @@ def functions(x: T) -> list[T]:
     found += [dw.median(x), dw.min(x), dw.nanargmax(x), dw.nanargmin(x), dw.nankurtosis(x)]
     found += [dw.nanmax(x), dw.nanmean(x), dw.nanmedian(x), dw.nanmin(x), dw.nanprod(x)]
     found += [dw.nanskew(x), dw.nanstd(x), dw.nansum(x), dw.nanvar(x), dw.norm(x), dw.normalize(x)]
-    found += [
-        dw.prod(x),
-        dw.skew(x),
-        dw.sqrt(x),
-        dw.std(x),
-        dw.sum(x),
-        dw.trace(x),
-        dw.trapezoid(x),
-    ]
+    found += [dw.prod(x), dw.skew(x), dw.sqrt(x), dw.std(x), dw.sum(x), dw.trace(x)]
     found += [dw.cumulative_trapezoid(x), dw.diff(x), dw.var(x), dw.vector_norm(x), dw.bfill(x, 0)]
-    found += [
-        dw.cumprod(x, 0),
-        dw.cumprod_(x, 0),
-        dw.cumsum(x, 0),
-        dw.cumsum_(x, 0),
-        dw.ffill(x, 0),
-    ]
+    found += [dw.cumprod(x, 0), dw.cumprod_(x, 0), dw.cumsum(x, 0), dw.cumsum_(x, 0)]
     found += [dw.logcumsumexp(x, 0), dw.nancumprod(x, 0), dw.nancumsum(x, 0), dw.covariance(x, x)]
     found += [dw.correlation(x, x), dw.quantile(x, 0.5), dw.nanquantile(x, 0.5), dw.slope(x, x)]
     found += [dw.linear_recurrence(x, x, 0), dw.linear_recurrence(0.5, x, 0), dw.max(x, x)]
-    found += [dw.min(x, other=x)]
+    found += [dw.min(x, other=x), dw.trapezoid(x), dw.ffill(x, 0)]
     found += [dw.aminmax(x).min, dw.max(x, 1).values, dw.max(x, 1).indices]
     found += [dw.min(x, 1).values, dw.min(x, 1).indices]
     found += [dw.median(x, 1).values, dw.median(x, 1).indices]
@@ -54,6 +40,7 @@ def functions(x: T) -> list[T]:
     found += [dw.kthvalue(x, 1).values, dw.kthvalue(x, 1).indices]
     found += [dw.cummax(x, 1).values, dw.cummax(x, 1).indices]
     found += [dw.cummin(x, 1).values, dw.cummin(x, 1).indices]
+    # mypy misreads `*` on these results, so each is added by itself.
     found += dw.var_mean(x)
     found += dw.std_mean(x)
     found += dw.gradient(x)
