@@ -15,7 +15,7 @@ from torch import Tensor
 import dimwise as dw
 from cases import as_tuple
 from floor import race_with_floor, standing
-from harness import CommandLine, Contenders, Options, Row
+from harness import CommandLine, Options, Row
 
 SHAPE = (4096, 4096)
 
