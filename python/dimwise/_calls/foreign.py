@@ -13,12 +13,8 @@ from dimwise._core.torch_internals import DisableTorchFunction
 
 # The arguments that torch lacks, with their defaults. Any other value is an error.
 _NOT_IN_TORCH = {
-    "weights": None,
-    "aweights": None,
-    "mean": None,
-    "reverse": False,
-    "exclusive": False,
-    "periodic": False,
+    **dict.fromkeys(("weights", "aweights", "mean"), None),
+    **dict.fromkeys(("reverse", "exclusive", "periodic"), False),
 }
 
 

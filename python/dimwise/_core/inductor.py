@@ -8,7 +8,6 @@ float64, whose extra digits and range keep the error bounds. Everything else kee
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -39,25 +38,14 @@ def _are_likely_short_rows(x: Tensor, dims: Sequence[int]) -> bool:
     return 1 < math.prod(sizes[first:]) <= LONGEST_ROW and math.prod(sizes[:first]) >= FEWEST_ROWS
 
 
-@dataclass(frozen=True)
 class _Rows:
     """The arguments of one reduction. Intermediate results keep the reduced dims until `finish`."""
 
-    op: Traits
-    given: dict[str, Any]
-
-    @property
-    def x(self) -> Tensor:
-        x: Tensor = self.given["self"]
-        return x
-
-    @property
-    def dims(self) -> tuple[int, ...]:
-        return self.op.dims(self.given["dim"], self.x.dim())
-
-    @property
-    def length(self) -> int:
-        return math.prod([self.x.shape[d] for d in self.dims])
+    def __init__(self, op: Traits, given: dict[str, Any]) -> None:
+        self.op, self.given = op, given
+        self.x: Tensor = given["self"]
+        self.dims = op.dims(given["dim"], self.x.dim())
+        self.length = math.prod([self.x.shape[d] for d in self.dims])
 
     def total(self, terms: Tensor) -> Tensor:
         return terms.sum(self.dims, keepdim=True)

@@ -1,7 +1,34 @@
-"""The arithmetic of quantiles, as csrc/core/ranking.h has it, for decompositions and DTensors."""
+"""Ordering values, and the arithmetic of quantiles, for decompositions and DTensors.
+
+The quantiles follow csrc/core/ranking.h.
+"""
+
+import math
 
 import torch
 from torch import Tensor
+
+from dimwise._core.dtypes import is_integral, working
+
+
+def to_ordered(x: Tensor) -> Tensor:
+    """Converts to the working dtype and keeps the order. For that, uint64 moves down by 2^63."""
+    values = x.to(working(x.dtype))
+    return values ^ -(2**63) if x.dtype == torch.uint64 else values
+
+
+def from_ordered(values: Tensor, dtype: torch.dtype) -> Tensor:
+    return (values ^ -(2**63) if dtype == torch.uint64 else values).to(dtype)
+
+
+def losing_value(dtype: torch.dtype, is_max: bool) -> float:
+    """The value that no other loses to in a maximum or a minimum, as `to_ordered` gives it."""
+    if not is_integral(dtype):
+        return -math.inf if is_max else math.inf
+    if dtype == torch.bool:
+        return 0 if is_max else 1
+    limits = torch.iinfo(torch.int64 if dtype == torch.uint64 else dtype)
+    return limits.min if is_max else limits.max
 
 
 def _snapped(position: Tensor, dtype: torch.dtype, breaks_ties: bool) -> Tensor:

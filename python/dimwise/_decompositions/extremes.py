@@ -7,17 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dimwise._decompositions.tools import (
-    Dims,
-    Slices,
-    Table,
-    from_ordered,
-    is_integral,
-    losing_value,
-    to_ordered,
-    without_nan,
-    working,
-)
+from dimwise._core.dtypes import is_integral, working
+from dimwise._core.ranking import from_ordered, losing_value, to_ordered
+from dimwise._decompositions.tools import Dims, Slices, Table, without_nan
 
 
 def _best(slices: Slices, x: Tensor, is_max: bool, skip_nan: bool) -> Tensor:

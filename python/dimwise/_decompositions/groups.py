@@ -8,19 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dimwise._core.dtypes import floating, is_integral, working
+from dimwise._core.ranking import from_ordered, losing_value, to_ordered
 from dimwise._decompositions.scans import Line, State, keep_extreme, log_add
-from dimwise._decompositions.tools import (
-    Table,
-    detach_neg_inf,
-    floating,
-    from_ordered,
-    is_integral,
-    losing_value,
-    terms_of,
-    to_ordered,
-    without_nan,
-    working,
-)
+from dimwise._decompositions.tools import Table, detach_neg_inf, terms_of, without_nan
 
 
 def _sort_groups(labels: Tensor, num_groups: int) -> tuple[Tensor, Tensor]:

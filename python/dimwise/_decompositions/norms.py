@@ -6,15 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dimwise._decompositions.tools import (
-    Dims,
-    Slices,
-    Table,
-    detach_neg_inf,
-    floating,
-    widest,
-    working,
-)
+from dimwise._core.dtypes import floating, widest, working
+from dimwise._decompositions.tools import Dims, Slices, Table, detach_neg_inf
 
 
 def _norm(

@@ -6,8 +6,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from dimwise._core.dtypes import floating, working_for_spread
 from dimwise._core.extension import _C
-from dimwise._decompositions.tools import Dims, Slices, Table, floating, working_for_spread
+from dimwise._decompositions.tools import Dims, Slices, Table
 
 
 class _Pairs(Slices):

@@ -7,21 +7,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from dimwise._core.dtypes import floating, is_integral, widest, working
 from dimwise._core.extension import _C
+from dimwise._core.ranking import from_ordered, to_ordered
 from dimwise._decompositions.bounds import MOST_DOUBLINGS, checked_positions, upper_bound
-from dimwise._decompositions.tools import (
-    Table,
-    along,
-    detach_neg_inf,
-    floating,
-    from_ordered,
-    is_integral,
-    terms_of,
-    times_or_zero,
-    to_ordered,
-    widest,
-    working,
-)
+from dimwise._decompositions.tools import Table, along, detach_neg_inf, terms_of, times_or_zero
 
 State = Sequence[Tensor]
 

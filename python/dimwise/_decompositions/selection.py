@@ -8,16 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dimwise._core.ranking import bracketing_ranks, equals, interpolate
+from dimwise._core.dtypes import is_integral
+from dimwise._core.ranking import bracketing_ranks, equals, from_ordered, interpolate, to_ordered
 from dimwise._decompositions.groups import Groups
-from dimwise._decompositions.tools import (
-    Dims,
-    Table,
-    from_ordered,
-    is_integral,
-    to_ordered,
-    without_nan,
-)
+from dimwise._decompositions.tools import Dims, Table, without_nan
 
 # The value, the two indices and the weight, as the private ops give them.
 _Ranked = tuple[Tensor, Tensor, Tensor, Tensor]

@@ -7,16 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dimwise._core.dtypes import floating, is_integral, working
 from dimwise._core.extension import _C
-from dimwise._decompositions.tools import (
-    Table,
-    along,
-    floating,
-    is_integral,
-    times_or_zero,
-    to_ordered,
-    working,
-)
+from dimwise._core.ranking import to_ordered
+from dimwise._decompositions.tools import Table, along, times_or_zero
 
 
 def _neighbours(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:

@@ -7,18 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dimwise._core.dtypes import floating, is_integral, widest, working, working_for_spread
 from dimwise._core.extension import _C
 from dimwise._decompositions.tools import (
     Dims,
     Slices,
     Table,
-    floating,
-    is_integral,
     terms_of,
-    widest,
     without_nan,
-    working,
-    working_for_spread,
     zero_non_finite,
 )
 

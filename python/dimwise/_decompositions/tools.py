@@ -7,47 +7,11 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from dimwise._core.dtypes import is_integral, working
 from dimwise._core.ranking import equals
 
 Dims: TypeAlias = Sequence[int]  # never negative
 Table: TypeAlias = dict[str, Callable[..., Any]]
-
-
-def is_integral(dtype: torch.dtype) -> bool:
-    return not (dtype.is_floating_point or dtype.is_complex)
-
-
-def floating(dtype: torch.dtype) -> torch.dtype:
-    return torch.get_default_dtype() if is_integral(dtype) else dtype
-
-
-def working(dtype: torch.dtype) -> torch.dtype:
-    """The dtype in which a result of this dtype is computed: int64, or at least float32."""
-    return torch.int64 if is_integral(dtype) else torch.promote_types(dtype, torch.float32)
-
-
-def working_for_spread(result: torch.dtype, *operands: Tensor) -> torch.dtype:
-    """The working dtype for a moment about the mean.
-
-    Subtracting the mean cancels the leading digits, so integers of more than 16 bits need float64
-    to keep the digits that remain.
-    """
-    has_wide_integers = any(is_integral(x.dtype) and x.element_size() > 2 for x in operands)
-    return torch.promote_types(result, torch.float64 if has_wide_integers else torch.float32)
-
-
-def to_ordered(x: Tensor) -> Tensor:
-    """Converts to the working dtype and keeps the order. For that, uint64 moves down by 2^63."""
-    values = x.to(working(x.dtype))
-    return values ^ -(2**63) if x.dtype == torch.uint64 else values
-
-
-def from_ordered(values: Tensor, dtype: torch.dtype) -> Tensor:
-    return (values ^ -(2**63) if dtype == torch.uint64 else values).to(dtype)
-
-
-def widest(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float64))
 
 
 def without_nan(x: Tensor, value: float) -> Tensor:
@@ -60,16 +24,6 @@ def terms_of(
     """The terms of a sum or product in their working dtype, and the dtype of its result."""
     result = dtype or (torch.int64 if is_integral(x.dtype) else x.dtype)
     return (without_nan(x, identity) if skip_nan else x).to(result).to(working(result)), result
-
-
-def losing_value(dtype: torch.dtype, is_max: bool) -> float:
-    """The value that no other loses to in a maximum or a minimum, as `to_ordered` gives it."""
-    if not is_integral(dtype):
-        return -math.inf if is_max else math.inf
-    if dtype == torch.bool:
-        return 0 if is_max else 1
-    limits = torch.iinfo(torch.int64 if dtype == torch.uint64 else dtype)
-    return limits.min if is_max else limits.max
 
 
 def detach_neg_inf(exponents: Tensor) -> Tensor:

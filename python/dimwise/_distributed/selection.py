@@ -15,9 +15,9 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from dimwise._core.dispatch import as_list
-from dimwise._core.ranking import bracketing_ranks, equals, interpolate
+from dimwise._core.ranking import bracketing_ranks, equals, from_ordered, interpolate, to_ordered
 from dimwise._core.registry import Traits
-from dimwise._decompositions.tools import along, from_ordered, to_ordered
+from dimwise._decompositions.tools import along
 from dimwise._distributed.call import Call
 from dimwise._distributed.groups import check_values, gathered_as_needed, local_arguments
 from dimwise._distributed.higher_order import with_defined_gradient, with_higher_derivatives

@@ -150,11 +150,8 @@ def unsqueeze(self: Named, dim: Dim, name: str | None = None) -> Named:
 
 
 def _in_one_order(op: str, tensors: Sequence[Named]) -> tuple[list[torch.Tensor], Names]:
-    if (
-        not isinstance(tensors, (tuple, list))
-        or not tensors
-        or not all(isinstance(x, Named) for x in tensors)
-    ):
+    is_list = isinstance(tensors, (tuple, list))
+    if not (is_list and tensors and all(isinstance(x, Named) for x in tensors)):
         raise TypeError(f"{op}(): takes a list of one Named or more; wrap each plain tensor")
     names = tensors[0]._names
     for x in tensors:
