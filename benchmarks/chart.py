@@ -19,19 +19,15 @@ def forward_table(text: str) -> list[Row]:
 
 
 def draw(rows: list[Row]) -> Figure:
-    ours = [float(row["first / floor"]) for row in rows]
+    def column(name: str) -> list[float]:
+        return [float(row[name]) for row in rows]
+
+    ours = column("first / floor")
+    peer = [time * ratio for time, ratio in zip(ours, column("best peer / first"), strict=True)]
     series = {
-        "torch": ([float(row["torch / floor"]) for row in rows], "#d95f02", "x"),
-        "fastest peer": (
-            [time * float(row["best peer / first"]) for time, row in zip(ours, rows, strict=True)],
-            "#777777",
-            "d",
-        ),
-        "dimwise, with reused pages": (
-            [float(row["again / floor"]) for row in rows],
-            "#9ec5f0",
-            ".",
-        ),
+        "torch": (column("torch / floor"), "#d95f02", "x"),
+        "fastest peer": (peer, "#777777", "d"),
+        "dimwise, with reused pages": (column("again / floor"), "#9ec5f0", "."),
         "dimwise": (ours, "#1b6ac9", "o"),
     }
     figure = Figure(figsize=(9, 1 + len(rows) / 5.5), layout="constrained")

@@ -11,6 +11,7 @@ import gpu_tuner
 from processes import ROOT, python
 
 HEADER = gpu_tuner.HEADER.read_text()
+needs_cuda_build = pytest.mark.skipif(not dimwise._C.has_cuda_kernels, reason="built without CUDA")
 
 
 class MadeUpNumbers:
@@ -57,17 +58,15 @@ def test_a_setting_with_other_results_is_refused(other):
         gpu_tuner.require_same(torch.tensor(other), torch.tensor(1.0), "a=2")
 
 
+@needs_cuda_build
 def test_the_library_holds_the_header_s_numbers():
-    if not dimwise._C.has_cuda_kernels:
-        pytest.skip("needs a build with CUDA")
     written = re.findall(r"\.(\w+) = (\d+), +// sweep:", HEADER)
     numbers = gpu_tuner.Numbers()
     assert numbers.read() == {name: int(value) for name, value in written}
     assert all(value in numbers.candidates[name] for name, value in numbers.read().items())
 
 
+@needs_cuda_build
 def test_an_unknown_number_is_named():
-    if not dimwise._C.has_cuda_kernels:
-        pytest.skip("needs a build with CUDA")
     done = python(ROOT / "benchmarks/gpu_tuner.py", "--numbers=warp_size")
     assert "tuning.h sweeps no warp_size" in done.stderr

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from processes import ROOT
+
 CMAKE = shutil.which("cmake", path=Path(sys.executable).parent) or "cmake"
+BUILDS = (75, 80, 86, 89, 90, 100, 120)  # what nvcc can build for, unless a case says otherwise
 
 
 @pytest.fixture
@@ -19,14 +21,7 @@ def decide(tmp_path):
         file.write_text(f"#!/bin/sh\nprintf '{output}'\n")
         file.chmod(0o755)
 
-    def run(
-        torch_cuda="13.0",
-        nvcc="13.1",
-        switch="AUTO",
-        cards="",
-        wanted="",
-        builds=(75, 80, 86, 89, 90, 100, 120),
-    ):
+    def run(torch_cuda="13.0", nvcc="13.1", switch="AUTO", cards="", wanted="", builds=BUILDS):
         (tmp_path / "lib").mkdir()
         (tmp_path / "version.py").write_text(f"cuda: Optional[str] = {torch_cuda!r}\n")
         if torch_cuda:

@@ -139,12 +139,8 @@ def test_flags_in_cxx_count(away, monkeypatch):
     wrapper = away / "wrapper"
     wrapper.write_text('#!/bin/sh\nexec c++ -ffast-math "$@"')
     wrapper.chmod(0o755)
-    for cxx, is_compiled in (
-        ("c++", True),
-        ("c++ -fwrapv", True),
-        (wrapper, True),
-        ("env c++ -fwrapv", False),
-    ):
+    commands = {"c++": True, "c++ -fwrapv": True, wrapper: True, "env c++ -fwrapv": False}
+    for cxx, is_compiled in commands.items():
         monkeypatch.setenv("CXX", str(cxx))
         assert build_afresh(away) == (is_compiled, 3)
 
