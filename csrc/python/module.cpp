@@ -32,30 +32,29 @@ class Op {
 
   // call() and decompose() take every argument of the schema, by position.
   py::object call(const py::tuple& arguments) const {
-    HANDLE_TH_ERRORS
-    Stack stack = read_all(arguments);
-    {
-      const py::gil_scoped_release released;
-      op_.handle.callBoxed(stack);
-    }
-    return to_python(stack);
-    END_HANDLE_TH_ERRORS_PYBIND
+    return run(arguments, [&](Stack& stack) { op_.handle.callBoxed(stack); });
   }
 
   py::object decompose(const py::tuple& arguments) const {
+    return run(arguments, [&](Stack& stack) {
+      TORCH_CHECK_NOT_IMPLEMENTED(op_.traits.decomposition, op_.name(),
+                                  " has no decomposition in C++");
+      replace_arguments(op_.handle, stack, op_.traits.decomposition(Arguments(op_, stack)));
+    });
+  }
+
+ private:
+  py::object run(const py::tuple& arguments, c10::function_ref<void(Stack&)> kernel) const {
     HANDLE_TH_ERRORS
-    TORCH_CHECK_NOT_IMPLEMENTED(op_.traits.decomposition, op_.name(),
-                                " has no decomposition in C++");
     Stack stack = read_all(arguments);
     {
       const py::gil_scoped_release released;
-      replace_arguments(op_.handle, stack, op_.traits.decomposition(Arguments(op_, stack)));
+      kernel(stack);
     }
     return to_python(stack);
     END_HANDLE_TH_ERRORS_PYBIND
   }
 
- private:
   Stack read_all(const py::tuple& arguments) const {
     const std::vector<c10::Argument>& formal = op_.handle.schema().arguments();
     TORCH_CHECK_TYPE(arguments.size() == formal.size(), op_.name(), " takes ", formal.size(),
@@ -153,11 +152,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("drop_spare_pages", dimwise::drop_spare_pages,
              py::call_guard<py::gil_scoped_release>());
   module.def("has_used_threads", dimwise::has_used_threads);
-  module.def("check_storage", [](const char* op, const char* argument, const at::Tensor& tensor) {
-    HANDLE_TH_ERRORS
-    dimwise::check_storage(op, argument, tensor);
-    END_HANDLE_TH_ERRORS_PYBIND
-  });
+  module.def("check_storage", torch::wrap_pybind_function(dimwise::check_storage));
   module.def("check_labels", torch::wrap_pybind_function(dimwise::group::check_labels));
   module.def("check_offsets", torch::wrap_pybind_function(dimwise::group::check_offsets));
   module.def("result_dtype", dimwise::result_dtype);

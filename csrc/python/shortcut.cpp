@@ -45,7 +45,7 @@ bool is_tiny(const c10::IValue& value) {
 class Overload {
  public:
   Overload(const c10::OperatorHandle& op, const py::tuple& parameters)
-      : op_(op), direct_(op), is_taken_(parameters.size()) {
+      : op_(operator_of(op)), is_taken_(parameters.size()) {
     for (const c10::Argument& formal : op.schema().arguments()) {
       const py::str name(python_name(formal.name()));
       const bool is_parameter = parameters.contains(name);
@@ -64,7 +64,7 @@ class Overload {
       if (!is_taken_[p] && given[p] && given[p] != Py_None) return false;
     }
     values.clear();
-    const std::vector<c10::Argument>& formals = op_.schema().arguments();
+    const std::vector<c10::Argument>& formals = op_.handle.schema().arguments();
     for (size_t i = 0; i < formals.size(); ++i) {
       const auto [parameter, is_tensor, is_dims] = sources_[i];
       PyObject* const object = parameter < 0 ? nullptr : given[parameter];
@@ -84,13 +84,13 @@ class Overload {
   void call(Values& values) const {
     std::optional<py::gil_scoped_release> released;
     if (!std::ranges::all_of(values, is_tiny)) released.emplace();
-    if (direct_.try_call(values)) return;
+    if (try_direct_call(op_, values)) return;
     if (!released) released.emplace();
     Stack stack(values.begin(), values.end());
     for (size_t i = 0; i < stack.size(); ++i) {
       if (sources_[i].is_dims && stack[i].isInt()) stack[i] = c10::List<int64_t>{stack[i].toInt()};
     }
-    op_.callBoxed(stack);
+    op_.handle.callBoxed(stack);
     values.assign(stack.begin(), stack.end());
   }
 
@@ -100,8 +100,7 @@ class Overload {
     bool is_tensor, is_dims;
   };
 
-  c10::OperatorHandle op_;
-  DirectCall direct_;
+  const Operator& op_;
   std::vector<Source> sources_;  // There is one for each argument of the schema.
   std::vector<bool> is_taken_;   // Whether the schema uses each of the function's parameters.
 };

@@ -41,7 +41,7 @@ py::dict fields_of(const Operator& op) {
   fields["form"] = kForms[size_t(op.form)];
   if (op.form != Form::Functional) fields["original"] = traits.name;
   if (op.has_state()) fields["state_overload"] = state_overload(traits.name);
-  fields["is_private"] = traits.is_private || op.form == Form::State;
+  fields["is_private"] = traits.is_private() || op.form == Form::State;
   fields["selects"] = traits.selects;
   fields["skips_nan"] = traits.skips_nan;
   fields["takes_root"] = traits.takes_root;

@@ -12,25 +12,18 @@ class KernelReduction final : public Accumulation {
  public:
   KernelReduction(const Arguments& call, const Tensor& x, const Tensor& weights,
                   const Launch& launch, std::initializer_list<int> statistics)
-      : Accumulation(call, x), weights_(weights), launch_(launch) {
+      : Accumulation(call, x), launch_(launch) {
+    weights_ = weights;
     along = call.reduced_dims(x.dim());
     statistics_ = statistics;
   }
 
-  void finish(const Tensor& state, at::TensorList results) const override {
-    finish_reduction(state, results);
-  }
-
  private:
-  void read_elements(Planner& planner) const override {
-    if (weights_.defined()) planner.read(kMask, weights_);
-  }
   void launch(Plan& plan, Device& device) const override {
     if (const Part* const part = Part::current()) plan.length = part->length_along(along);
     launch_(plan, device);
   }
 
-  const Tensor& weights_;
   const Launch& launch_;
 };
 
@@ -40,16 +33,12 @@ Adjoint::Adjoint(const Arguments& arguments)
     : Call(arguments.name(), arguments.self()), call(arguments) {
   const std::vector<c10::Argument>& formals = arguments.op().schema().arguments();
   for (size_t i = 1; i < formals.size(); ++i) {
-    if (const c10::IValue& value = arguments.values()[i];
-        value.isTensor() && value.toTensor().defined()) {
-      if (formals[i].name() == "checkpoints") {
-        meta.add_input("checkpoints", value.toTensor());
-        continue;
-      }
-      meta.add_broadcast_input(formals[i].name().c_str(), value.toTensor(), self().sym_sizes(),
-                               "input's shape");
-    }
+    const c10::IValue& value = arguments.values()[i];
+    if (!is_tensor(value) || formals[i].name() == "checkpoints") continue;
+    meta.add_broadcast_input(formals[i].name().c_str(), value.toTensor(), self().sym_sizes(),
+                             "input's shape");
   }
+  meta.add_input("checkpoints", arguments.tensor("checkpoints"));
   if (arguments.position("dim") >= 0) along = arguments.reduced_dims(self().dim());
 }
 
@@ -77,6 +66,13 @@ Results Adjoint::reduce(const Tensor& x, const Launch& launch,
   return results;
 }
 
+MapParameters Adjoint::parameters(std::initializer_list<Source> sources, PartOf part_of) const {
+  MapParameters found;
+  for (const auto& [argument, otherwise] : sources)
+    found.emplace_back(argument ? part_of(call.tensor(argument)) : Tensor(), otherwise);
+  return found;
+}
+
 void Adjoint::map_and_sum(const Tensor& result,
                           c10::function_ref<void(PartOf, const Tensor& to)> write) const {
   if (self().numel() == 0) return void(result.zero_());
@@ -88,7 +84,7 @@ void Adjoint::map_and_sum(const Tensor& result,
   const Tensor buffer = pieces.buffer(widest);
   pieces.for_runs([&](c10::ArrayRef<Piece> run) {
     const Tensor terms = buffer_view(run[0], buffer);
-    write([&](const Tensor& whole) { return run[0].of(whole); }, terms);
+    write(run[0], terms);
     gradient.add(run[0], terms);
   });
   gradient.finish();
@@ -98,9 +94,7 @@ void Adjoint::expand_in_pieces(int64_t elements, const Tensor& result,
                                Tensor (*expand)(const Arguments&)) const {
   sum_in_pieces(self(), elements, result, [&](PartOf part_of) {
     Stack values = call.values().vec();
-    for (c10::IValue& value : values) {
-      if (value.isTensor()) value = part_of(value.toTensor());
-    }
+    replace_tensors(values, part_of);
     return expand(Arguments(call.op(), values));
   });
 }
@@ -123,13 +117,6 @@ Results as_described(const Arguments& call, Results results) {
     results[i] = (at::isComplexType(dtype) ? results[i] : real_part(results[i])).to(dtype);
   }
   return results;
-}
-
-void define_adjoint(torch::Library& library, Traits traits, const Describe& describe) {
-  const std::string name = traits.name;
-  const Expansion expansion = traits.decomposition;
-  define_op(library, std::move(traits), describe);
-  expand_to_differentiate(library, {name.c_str()}, expansion);
 }
 
 }  // namespace dimwise

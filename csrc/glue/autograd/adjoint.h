@@ -23,11 +23,6 @@ Launch launching(const auto& kernel_call) {
 // The meta function that adjoint ops share. Every tensor argument must broadcast to self, except
 // for a scan's checkpoints.
 class Adjoint : public Call {
- public:
-  Results with_aten(const Arguments& arguments) const override {
-    return arguments.traits().decomposition(arguments);
-  }
-
  protected:
   explicit Adjoint(const Arguments& arguments);
 
@@ -48,6 +43,20 @@ class Adjoint : public Call {
   double length() const {
     return double(slice_length(self().sym_sizes(), dims_in(along, self().dim())).expect_int());
   }
+
+  // The argument that is a parameter of a map, and the constant to use if it is None or unnamed.
+  struct Source {
+    Source(const char* argument, double otherwise = 0) : argument(argument), otherwise(otherwise) {}
+
+    const char* argument;
+    double otherwise;
+  };
+
+  inline static const Source kZero{nullptr, 0}, kOne{nullptr, 1};
+
+  // Returns the parameters of a map, for a part of the tensors.
+  MapParameters parameters(std::initializer_list<Source> sources, PartOf part_of = all_of) const;
+
   // Has a map write `result`. If the result is broadcast, a GPU's kernel sums the terms itself. The
   // CPU's writes them unrounded, a piece at a time, and each piece is then summed.
   void map_and_sum(const Tensor& result,
@@ -65,28 +74,34 @@ class Adjoint : public Call {
   const Arguments& call;
 };
 
+// An adjoint op whose one result is the gradient of self.
+class InputAdjoint : public Adjoint {
+ public:
+  explicit InputAdjoint(const Arguments& arguments) : Adjoint(arguments) { add_gradient_of_self(); }
+};
+
 // Casts an expansion's results to the dtypes that the op's meta function describes.
 Results as_described(const Arguments& call, Results results);
 inline Results as_described(const Arguments& call, const Tensor& result) {
   return as_described(call, Results{result});
 }
 
-void define_adjoint(torch::Library& library, Traits traits, const Describe& describe);
+// Defines an adjoint op. The constructor of `Kind` and the expansion both take the call's
+// Arguments. If `for_derivatives` is given, it is differentiated in the expansion's place.
+template <class Kind, auto Expand = &Kind::expand>
+void define_adjoint(torch::Library& library, Traits traits, Expansion for_derivatives = nullptr) {
+  traits.decomposition = [](const Arguments& call) { return as_described(call, Expand(call)); };
+  define_op<Kind>(library, traits);
+  expand_to_differentiate(library, {traits.name.c_str()},
+                          for_derivatives ? for_derivatives : traits.decomposition);
+}
 
-// Defines an adjoint op with one result. `Kind` must have a constructor and a static expand() that
-// both take the call's Arguments.
+// The same, for the usual op with one result.
 template <class Kind>
-void define_adjoint(torch::Library& library, const char* name, const char* arguments) {
-  const auto decomposition = [](const Arguments& call) {
-    return as_described(call, Kind::expand(call));
-  };
-  define_adjoint(library,
-                 {.name = name,
-                  .arguments = arguments,
-                  .extent = Extent::Adjoint,
-                  .is_private = true,
-                  .decomposition = decomposition},
-                 describe_as<Kind>());
+void define_adjoint(torch::Library& library, const char* name, const std::string& arguments,
+                    Expansion for_derivatives = nullptr) {
+  define_adjoint<Kind>(library, {.name = name, .arguments = arguments, .extent = Extent::Adjoint},
+                       for_derivatives);
 }
 
 }  // namespace dimwise

@@ -33,14 +33,6 @@ auto make_node(Args&&... args) {
   }
 }
 
-bool is_tensor(const IValue& value) { return value.isTensor() && value.toTensor().defined(); }
-
-template <class Predicate>
-bool any_tensor(c10::ArrayRef<IValue> values, const Predicate& predicate) {
-  return std::ranges::any_of(
-      values, [&](const IValue& value) { return is_tensor(value) && predicate(value.toTensor()); });
-}
-
 template <class Predicate>
 std::vector<Input> inputs_of(const Stack& arguments, const Predicate& is_wanted) {
   std::vector<Input> inputs;
@@ -99,20 +91,12 @@ void set_tangents(const OperatorHandle& op, const Formula& formula, Stack argume
   }
 }
 
-void store_tensors(Stack& arguments) {
-  for (IValue& value : arguments) {
-    if (is_tensor(value)) value = as_stored(value.toTensor());
-  }
-}
-
 // Replaces each tensor by one with a single element. A distributed tensor has passed the meta
 // function's checks as a whole, but an empty part of it might fail them. The stand-ins pass, and
 // give results of the same dtypes.
 Stack stand_ins(Stack arguments) {
-  for (IValue& value : arguments) {
-    if (is_tensor(value))
-      value = value.toTensor().new_empty(at::DimVector(value.toTensor().dim(), 1));
-  }
+  replace_tensors(arguments,
+                  [](const Tensor& x) { return x.new_empty(at::DimVector(x.dim(), 1)); });
   return arguments;
 }
 
@@ -122,8 +106,6 @@ void redispatch(const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
 }
 
 VectorJacobianProduct vector_jacobian_product = nullptr;
-
-thread_local bool is_transformed = false;
 
 // Replaces 1-D weights by a view that lies along the reduced dim, since formulas simply broadcast
 // the weights.
@@ -142,7 +124,7 @@ void align_weights(const Arguments& call, Stack& stack) {
 void register_kernel(torch::Library& library, Names ops, const BoxedKernel& derive) {
   const auto kernel = [=](const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
     const Arguments arguments(op, stack);
-    const TransformedScope scope(any_tensor(arguments.values(), is_wrapped_for_grad));
+    const auto scope = transformed_scope(any_tensor(arguments.values(), is_wrapped_for_grad));
     if (!any_tensor(arguments.values(), has_derivative)) {
       return redispatch(op, keys, stack);
     }
@@ -178,14 +160,14 @@ void call_and_record(const Formula& formula, const OperatorHandle& op, DispatchK
 
 // Checks the call with its own op's meta function, and then replaces the arguments on the stack by
 // the results of `expansion`.
-void expand(const OperatorHandle& op, Stack& stack, Expansion expansion, bool copies) {
+void expand(const OperatorHandle& op, Stack& stack, const auto& expansion, bool copies) {
   Stack values = Arguments(op, stack).values().vec();
   const Arguments arguments(op, values);
   const Stack of_part = Part::current() ? stand_ins(values) : Stack();
   const Arguments described(op, Part::current() ? of_part : values);
   const std::unique_ptr<Call> call = meta_function_of(op)(described);
   // A private op expands to ATen's, and a public one to a private one.
-  if (arguments.traits().is_private) store_tensors(values);
+  if (arguments.traits().is_private()) replace_tensors(values, as_stored);
   Results results = expansion(arguments);
   results.resize(call->meta.results.size());
   for (size_t i = 0; i < results.size(); ++i)
@@ -227,11 +209,6 @@ ByArgument through_expansion(const Record& call, const Results& grads) {
 
 }  // namespace
 
-TransformedScope::TransformedScope(bool begins) : outer_(is_transformed) {
-  is_transformed |= begins;
-}
-TransformedScope::~TransformedScope() { is_transformed = outer_; }
-
 Tensor ByArgument::operator[](std::string_view argument) const {
   for (const auto& [name, tensor] : entries_) {
     if (name == argument) return tensor;
@@ -246,7 +223,7 @@ Record::Record(const OperatorHandle& op, Stack& arguments, Results results,
       inputs(inputs),
       self_for_kernels(self()),
       sizes_(inputs[0].sizes) {
-  store_tensors(arguments);
+  replace_tensors(arguments, as_stored);
   if (traits().partner) sizes_ = at::infer_size_symdimvector(sizes_, inputs[1].sizes);
 }
 
@@ -272,7 +249,7 @@ void expand_to_differentiate(torch::Library& library, Names ops, Expansion expan
   register_kernel(library, ops,
                   [&deferred](const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
                     const Arguments given(op, stack);
-                    const bool is_private = given.traits().is_private;
+                    const bool is_private = given.traits().is_private();
                     if (is_transformed && vector_jacobian_product && is_private &&
                         !any_tensor(given.values(), has_tangent))
                       return call_and_record(deferred, op, keys, stack);
@@ -282,7 +259,7 @@ void expand_to_differentiate(torch::Library& library, Names ops, Expansion expan
                   });
 }
 
-void save_to_differentiate(torch::Library& library, Names ops, Expansion saving,
+void save_to_differentiate(torch::Library& library, Names ops, const Saving& saving,
                            bool (*applies)(const Arguments&), const Formula& otherwise) {
   const Formula& formula = persistent_copy(otherwise);
   register_kernel(library, ops,

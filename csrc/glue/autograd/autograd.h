@@ -102,11 +102,18 @@ void differentiate(torch::Library& library, Names ops, const Formula& formula);
 // a private op runs its kernel, and leaves a node that expands the op only if that node is run.
 void expand_to_differentiate(torch::Library& library, Names ops, Expansion expansion);
 
+using Saving = std::function<Results(const Arguments& call)>;
+
+// Returns the function that passes a call on to `op`. See Arguments::pass_to().
+inline Saving passing_to(const char* op, const NamedValues& given = {}) {
+  return [=](const Arguments& call) { return call.pass_to(op, given); };
+}
+
 // Has some public ops replaced by a saving op whenever a derivative is wanted. The saving op's
 // kernel writes their results and the statistics for backward in one pass, and `saving` calls it.
 // No node may save a result that the user gets, since the user may change it in place. A call for
 // which `applies` is false keeps its own op, with the formula `otherwise`.
-void save_to_differentiate(torch::Library& library, Names ops, Expansion saving,
+void save_to_differentiate(torch::Library& library, Names ops, const Saving& saving,
                            bool (*applies)(const Arguments&) = nullptr,
                            const Formula& otherwise = {});
 

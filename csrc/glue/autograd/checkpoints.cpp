@@ -24,14 +24,12 @@ bool needs_checkpoints(const Arguments& call) {
   return steps.maybe_as_int().value_or(INT64_MAX) > kCheckpointSteps;
 }
 
-Results with_checkpoints(const char* op, const Arguments& call, const Stack& more) {
-  Stack arguments = call.values().vec();
-  arguments.insert(arguments.end(), more.begin(), more.end());
-  return invoke(op, std::move(arguments));
-}
-
 void differentiate_scans(torch::Library& library, Names ops, Formula formula, const char* saving_op,
-                         Expansion saving, bool (*applies)(const Arguments&)) {
+                         bool (*applies)(const Arguments&)) {
+  const auto saving = [=](const Arguments& call) {
+    return call.pass_to(saving_op,
+                        {{"reverse", call.flag("reverse") || call.traits().runs_backwards}});
+  };
   save_to_differentiate(library, ops, saving, applies, formula);
   formula.saves_results = formula.constant_results = {1};
   differentiate(library, {saving_op}, formula);
@@ -63,9 +61,7 @@ void FusedAdjoint::find_checkpoints(const Arguments& call, const Line& line, con
   if (!found.defined()) {
     if (values.size(line.dim) <= kCheckpointSteps) return;
     const c10::OperatorHandle scan = find_op("dimwise", op);
-    Stack stack;
-    for (const c10::Argument& formal : scan.schema().arguments())
-      stack.push_back(call[formal.name()]);
+    const Stack stack = call.values_for(op);
     const Arguments arguments(scan, stack);
     const std::unique_ptr<Call> forward = meta_function_of(scan)(arguments);
     found = allocate(forward->meta.results[1], values);
@@ -90,13 +86,10 @@ void FusedAdjoint::run(const Line& line, const Launch& launch) const {
   }
   Planner planner(values, line.dim);
   planner.read(ScanAdjointOptions::kGrad, grad);
-  for (const auto& [slot, tensor] :
-       {std::pair{kSecondOperand, paired},
-        {kCheckpoints, starts.defined() ? starts.narrow(line.dim, 0, 1) : initial_gradient},
-        {output_slot(0), gradient},
-        {output_slot(1), paired_gradient}}) {
-    if (tensor.defined()) planner.read(slot, tensor);
-  }
+  planner.read(kSecondOperand, paired);
+  planner.read(kCheckpoints, starts.defined() ? starts.narrow(line.dim, 0, 1) : initial_gradient);
+  planner.read(output_slot(0), gradient);
+  planner.read(output_slot(1), paired_gradient);
   Plan& plan = planner.finish();
   if (line.reverse) plan.reverse();
   if (starts.defined()) {

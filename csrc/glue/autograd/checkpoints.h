@@ -18,16 +18,15 @@ inline bool has_fused_adjoint(const Tensor& x) {
 
 // Whether the gradient of a scan's first argument will need checkpoints.
 bool needs_checkpoints(const Arguments& call);
-// Calls a scan's saving op with the scan's arguments, and then `more`.
-Results with_checkpoints(const char* op, const Arguments& call, const Stack& more = {});
+
 // Returns the checkpoints that the call saved, or an undefined tensor if it saved none.
 inline Tensor checkpoints_of(const Record& call) {
   return call.results.size() > 1 ? call.results[1] : Tensor();
 }
 // Gives `formula` to some scans and to their saving op. For a call to which `applies` says yes,
-// `saving` calls that op in the scan's place.
+// that op is called in the scan's place.
 void differentiate_scans(torch::Library& library, Names ops, Formula formula, const char* saving_op,
-                         Expansion saving, bool (*applies)(const Arguments&) = needs_checkpoints);
+                         bool (*applies)(const Arguments&) = needs_checkpoints);
 
 // Describes the checkpoints of a scan, each of which holds `numbers` values. They have the shape of
 // the scan's `result` except along `dim`, which is their slowest dim in memory.
@@ -40,7 +39,7 @@ Tensor as_checkpoints(const Line& line, at::TensorList numbers);
 template <class Kind, int Numbers = 1>
 class Checkpointed final : public Kind {
  public:
-  explicit Checkpointed(const Arguments& arguments) : Kind(arguments), arguments_(arguments) {
+  explicit Checkpointed(const Arguments& arguments) : Kind(arguments) {
     Meta& own = this->meta;
     TORCH_CHECK(own.self().dim() > 0 && !is_integral(own.results[0].dtype), own.op,
                 "(): needs a dim, and a floating or complex result");
@@ -50,7 +49,7 @@ class Checkpointed final : public Kind {
   // On a GPU, the first result may be left undefined.
   void run(at::TensorList results) const override {
     if (this->self().is_cpu()) {
-      const Results composed = with_aten(arguments_);
+      const Results composed = this->arguments_.traits().decomposition(this->arguments_);
       for (size_t i = 0; i < results.size(); ++i) results[i].copy_(composed[i]);
       return;
     }
@@ -58,10 +57,6 @@ class Checkpointed final : public Kind {
     // The kernel does not write the padding of a short line's checkpoints.
     if (this->self().size(this->dim_) <= kCheckpointSteps) checkpoints_.zero_();
     if (this->self().numel() > 0) this->take_in(Phase::Whole, results);
-  }
-
-  Results with_aten(const Arguments& arguments) const override {
-    return arguments.traits().decomposition(arguments);
   }
 
  private:
@@ -77,9 +72,17 @@ class Checkpointed final : public Kind {
     Kind::launch(plan, device);
   }
 
-  const Arguments& arguments_;
   mutable Tensor checkpoints_;
 };
+
+// Defines the saving op of a scan, as a private_form() of it.
+template <class Kind, int Numbers = 1>
+void define_checkpointed(torch::Library& library, Traits scan, const char* name,
+                         const char* more_arguments, Expansion decomposition) {
+  scan.extent = Extent::Adjoint;
+  define_op<Checkpointed<Kind, Numbers>>(
+      library, private_form(scan, name, more_arguments, {"result", "checkpoints"}, decomposition));
+}
 
 // The tensors of a scan's adjoint kernel. All but `values` and `grad` may be undefined.
 struct FusedAdjoint {

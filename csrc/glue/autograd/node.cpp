@@ -64,7 +64,7 @@ Tensors Backward::Outline::gradients(const Tensors& grads, const Tensors& saved)
     results[i] = *next++;
   }
 
-  const TransformedScope scope(std::ranges::any_of(saved, is_wrapped_for_grad));
+  const auto scope = transformed_scope(std::ranges::any_of(saved, is_wrapped_for_grad));
   Record call(op, arguments, results, inputs);
   call.formula = formula;
   const ByArgument found = formula->backward(call, folded);

@@ -1,6 +1,7 @@
 // The node that every op leaves in autograd's graph. It saves what the op's formula asks for.
 #pragma once
 
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/saved_variable.h>
 
@@ -9,16 +10,14 @@
 
 namespace dimwise {
 
-// Within this scope, calls count as coming from torch.func, even after their tensors are unwrapped.
-class TransformedScope {
- public:
-  explicit TransformedScope(bool begins);
-  TransformedScope(const TransformedScope&) = delete;
-  ~TransformedScope();
+// Whether calls count as coming from torch.func, even though their tensors have been unwrapped.
+inline thread_local bool is_transformed = false;
 
- private:
-  bool outer_;
-};
+// If `begins`, this sets is_transformed for as long as the returned guard lives.
+[[nodiscard]] inline auto transformed_scope(bool begins) {
+  const bool outer = std::exchange(is_transformed, is_transformed || begins);
+  return c10::make_scope_exit([outer] { is_transformed = outer; });
+}
 
 inline bool is_wrapped_for_grad(const Tensor& tensor) {
   return tensor.defined() && tensor.key_set().has(c10::DispatchKey::FuncTorchGradWrapper);

@@ -137,9 +137,7 @@ void for_pieces(const Tensor& whole, int64_t elements, c10::function_ref<void(Pa
   if (whole.numel() == 0) return;
   if (!needs_pieces(whole, elements))
     return f([&](const Tensor& x) { return x.defined() ? with_rank(x, whole.dim()) : x; });
-  Pieces::for_formula(whole, elements).for_runs([&](c10::ArrayRef<Piece> run) {
-    f([&](const Tensor& tensor) { return run[0].of(tensor); });
-  });
+  Pieces::for_formula(whole, elements).for_runs([&](c10::ArrayRef<Piece> run) { f(run[0]); });
 }
 
 void sum_in_pieces(const Tensor& whole, int64_t elements, const Tensor& result,

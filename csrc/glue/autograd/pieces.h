@@ -15,6 +15,8 @@ struct Piece {
   // Returns this piece's view of a tensor that broadcasts to the whole, or of a tensor of states
   // that do. An undefined tensor is returned as it is.
   Tensor of(const Tensor& tensor) const;
+  // This lets a piece serve as a PartOf.
+  Tensor operator()(const Tensor& tensor) const { return of(tensor); }
 };
 
 // A function that selects what a formula should see of a tensor: one piece, or all of it.
@@ -66,9 +68,7 @@ class GradientInPieces {
 
   bool is_summed() const { return sums_.defined(); }
   void add(PartOf part_of, const Tensor& terms) const;
-  void add(const Piece& piece, const Tensor& terms) const {
-    add([&](const Tensor& whole) { return piece.of(whole); }, terms);
-  }
+
   void finish() const;
 
  private:

@@ -7,24 +7,19 @@
 
 namespace dimwise {
 
-inline constexpr const char* kScanAdjointArguments =
-    "Tensor self, Tensor grad, int dim, bool reverse, bool exclusive, bool skip_nan, "
-    "ScalarType? dtype=None, Tensor? checkpoints=None";
-
 // `Family` must have these members:
 //
 //   linearise(call, line)     the recurrence's coefficients, computed with other ops
 //   kFound                    how many values the coefficients need from the forward scan
 //   scan(x)                   the kernel that finds those values for a piece
 //   linearised(x, found)      the recurrence's coefficients, from those values
+//   kAdjoint                  the name of the adjoint op
 //   GradientCall              the one kernel that a GPU runs instead
 //   kCheckpointed, kNumbers   the op that saves checkpoints, and the number of values in each
 template <class Family>
-class ScanAdjoint final : public Adjoint {
+class ScanAdjoint final : public LineAdjoint {
  public:
-  explicit ScanAdjoint(const Arguments& arguments) : Adjoint(arguments) {
-    meta.add_result_like_self(floating_dtype(self().scalar_type()));
-  }
+  using LineAdjoint::LineAdjoint;
 
   static Tensor expand(const Arguments& call) {
     const Line line(call, call.self().dim());
@@ -80,5 +75,24 @@ class ScanAdjoint final : public Adjoint {
     sweep.run(call, line, x, widest_dtype(x.scalar_type()));
   }
 };
+
+// Defines the family's adjoint op, and gives derivatives to its scans and to their saving op.
+template <class Family>
+void differentiate_linearised(torch::Library& library, Names ops) {
+  define_adjoint<ScanAdjoint<Family>>(
+      library, Family::kAdjoint,
+      "Tensor self, Tensor grad, int dim, bool reverse, bool exclusive, bool skip_nan, "
+      "ScalarType? dtype=None, Tensor? checkpoints=None");
+  const auto backward = [](const Record& call, const Results& grads) -> ByArgument {
+    return {{"self",
+             adjoint(Family::kAdjoint, {self_for_gradient(call), grads[0], call["dim"],
+                                        call["reverse"], call.flag("exclusive"), call.skips_nan(),
+                                        narrowing_dtype(call), checkpoints_of(call)})}};
+  };
+  const auto forward = [](const Record& call, const ByArgument& tangents) {
+    return linearised_forward(Family::linearise(call, Line(call, call.rank())), call, tangents);
+  };
+  differentiate_scans(library, ops, {backward, forward, {{"self"}}}, Family::kCheckpointed);
+}
 
 }  // namespace dimwise

@@ -3,10 +3,7 @@
 #include "glue/autograd/scans.h"
 
 #include <ATen/ops/constant_pad_nd.h>
-#include <ATen/ops/where.h>
 #include <ATen/ops/zeros_like.h>
-
-#include "glue/autograd/checkpoints.h"
 
 namespace dimwise {
 
@@ -36,13 +33,6 @@ Tensor Line::delayed(const Tensor& x) const {
   return at::constant_pad_nd(x, padding).narrow_symint(dim, reverse ? 1 : 0, x.sym_size(dim));
 }
 
-Tensor Line::ending_in(const Tensor& step, const Tensor& like) const {
-  if (Part::current()) return at::where(opposite().is_first(like), step, 0);
-  at::SymDimVector padding(2 * (like.dim() - dim), 0);
-  padding[padding.size() - (reverse ? 1 : 2)] = like.sym_size(dim) - 1;
-  return at::constant_pad_nd_symint(step, padding);
-}
-
 Tensor Line::positions(const Tensor& like) const {
   if (like.dim() == 0) return at::zeros_like(like, at::kLong);
   return positions_along(dim, like.sym_size(dim), like.dim(), like.options());
@@ -60,12 +50,6 @@ Tensor Line::recur(const Tensor& a, const Tensor& b, const OptionalTensor& initi
 
 Tensor Line::adjoint(const Tensor& a, const Tensor& grad, const Tensor& scale) const {
   return invoke("_recurrence_adjoint", {a.conj(), grad, dim, scale.conj(), reverse})[0];
-}
-
-ByArgument scan_backward(const char* adjoint_op, const Record& call, const Tensor& grad) {
-  return {{"self", adjoint(adjoint_op, {self_for_gradient(call), grad, call["dim"], call["reverse"],
-                                        call.flag("exclusive"), call.skips_nan(),
-                                        narrowing_dtype(call), checkpoints_of(call)})}};
 }
 
 Results linearised_forward(const Linearised& recurrence, const Record& call,

@@ -27,8 +27,6 @@ struct Line {
 
   // Shifts x by one step in the scan's direction, and fills the first step with 0.
   Tensor delayed(const Tensor& x) const;
-  // Returns a line as long as that of `like`, whose last step is `step` and whose others are 0.
-  Tensor ending_in(const Tensor& step, const Tensor& like) const;
   // These give each step's index, and whether it starts the scan, in shapes that broadcast to
   // `like`.
   Tensor positions(const Tensor& like) const;
@@ -44,16 +42,7 @@ struct Linearised {
   Tensor a, scale;
 };
 
-using Linearise = Linearised (*)(const Arguments& call, const Line& line);
-
-// The backward formula of a scan whose `adjoint_op` is a ScanAdjoint.
-ByArgument scan_backward(const char* adjoint_op, const Record& call, const Tensor& grad);
 Results linearised_forward(const Linearised& recurrence, const Record& call,
                            const ByArgument& tangents);
-
-template <Linearise Of>
-Results scan_forward(const Record& call, const ByArgument& tangents) {
-  return linearised_forward(Of(call, Line(call, call.rank())), call, tangents);
-}
 
 }  // namespace dimwise

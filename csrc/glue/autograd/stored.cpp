@@ -40,12 +40,8 @@ Tensor as_stored(const Tensor& tensor) {
 }
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  define_op(library,
-            {.name = "_stored",
-             .arguments = "Tensor self",
-             .extent = Extent::Elementwise,
-             .is_private = true},
-            describe_as<Stored>());
+  define_op<Stored>(library,
+                    {.name = "_stored", .arguments = "Tensor self", .extent = Extent::Elementwise});
   differentiate(library, {"_stored"}, {stored_backward, stored_forward});
 }
 

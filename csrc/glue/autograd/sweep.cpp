@@ -115,56 +115,74 @@ Tensor one_step_later(const Line& line, Piece piece, const Tensor& x, const Tens
   return lines.narrow(dim, first, steps);
 }
 
-void Sweep::run(const Arguments& call, const Line& line, const Tensor& whole,
-                at::ScalarType widest) const {
+void sweep_pieces(const Arguments& call, const Line& line, const Tensor& whole,
+                  c10::ArrayRef<ForwardScan> forwards, size_t backward_count, VisitPiece visit) {
   using Run = c10::ArrayRef<Piece>;
+  using Carries = c10::SmallVector<Carry, 2>;
   const Pieces pieces(whole, line.dim);
-  Results buffers;
-  for (int k = 0; k < found_count; ++k) buffers.push_back(pieces.buffer(widest));
-  const int64_t steps = whole.size(line.dim);
-  Carry into_front(call, line, steps), into_back(call, line.opposite(), steps);
+  Carries fronts(forwards.size(), Carry(call, line, whole.size(line.dim)));
+  Carries backs(backward_count, Carry(call, line.opposite(), whole.size(line.dim)));
 
   const auto in_order = [&](Run run, size_t i) -> const Piece& {
     return run[line.reverse ? run.size() - 1 - i : i];
   };
-  const auto total_forwards = [&](Run run) {
-    Carry front = into_front;
-    for (size_t i = 0; i < run.size(); ++i) front.move_past(forward(in_order(run, i)));
-    return front;
+  const auto for_lines = [](Carries carries, Run run) {
+    for (Carry& carry : carries) carry = carry.of(run[0]);
+    return carries;
   };
-  // Runs both scans over one run of pieces, and returns the transposed scan's carry. Without
-  // `writes` it writes no gradient, and only computes the carry past the whole run.
+  // Returns the forward carries into a run, and then those after each of its first `count` pieces.
+  const auto carries_into = [&](Run run, size_t count) {
+    std::vector<Carries> before(count + 1, for_lines(fronts, run));
+    for (size_t i = 0; i < count; ++i) {
+      before[i + 1] = before[i];
+      for (size_t k = 0; k < forwards.size(); ++k)
+        before[i + 1][k].move_past(forwards[k](in_order(run, i)));
+    }
+    return before;
+  };
+  // Visits one run of pieces. Without `writes`, it returns the backward carries past the whole run.
   const auto sweep = [&](Run run, bool writes) {
-    std::vector<Carry> before(run.size(), into_front.of(run[0]));
-    for (size_t i = 1; forward && i < run.size(); ++i) {
-      before[i] = before[i - 1];
-      before[i].move_past(forward(in_order(run, i - 1)));
-    }
-    Carry back = into_back.of(run[0]);
+    const std::vector<Carries> before = carries_into(run, run.size() - 1);
+    Carries own = for_lines(backs, run);
     for (size_t i = run.size(); i-- > 0;) {
-      const Piece& piece = in_order(run, i);
-      Results found;
-      for (const Tensor& buffer : buffers) found.push_back(buffer_view(piece, buffer));
-      if (forward) before[i].scan(forward(piece), found);
-      const Transposed operands = transposed(piece, found);
-      const PieceScan scan = transposed_recurrence(operands);
-      if (writes) back.scan(scan, operands.result);
-      if (i > 0 || !writes) back.move_past(scan);
-      if (writes && finish) finish(piece, operands);
+      const auto scan_back = [&](size_t k, const PieceScan& scan, const Tensor& result) {
+        if (writes) own[k].scan(scan, result);
+        if (i > 0 || !writes) own[k].move_past(scan);
+      };
+      visit(in_order(run, i), before[i], scan_back, writes);
     }
-    return back;
+    return own;
   };
-  const auto from_other_parts = [&](Carry& carry, const auto& total) {
-    Carry totals = carry;
-    pieces.for_runs([&](Run run) { totals.take_over(total(run), run[0], whole.sizes()); });
-    carry = totals.among_parts().first;
+  const auto from_other_parts = [&](Carries& carries, const auto& total) {
+    Carries totals = carries;
+    pieces.for_runs([&](Run run) {
+      const Carries own = total(run);
+      for (size_t k = 0; k < own.size(); ++k) totals[k].take_over(own[k], run[0], whole.sizes());
+    });
+    for (size_t k = 0; k < totals.size(); ++k) carries[k] = totals[k].among_parts().first;
   };
 
   if (Part::current()) {
-    if (forward) from_other_parts(into_front, total_forwards);
-    from_other_parts(into_back, [&](Run run) { return sweep(run, false); });
+    from_other_parts(fronts, [&](Run run) { return carries_into(run, run.size()).back(); });
+    from_other_parts(backs, [&](Run run) { return sweep(run, false); });
   }
   pieces.for_runs([&](Run run) { sweep(run, true); });
+}
+
+void Sweep::run(const Arguments& call, const Line& line, const Tensor& whole,
+                at::ScalarType widest) const {
+  Results buffers;
+  for (int k = 0; k < found_count; ++k) buffers.push_back(Pieces(whole, line.dim).buffer(widest));
+  const auto visit = [&](const Piece& piece, c10::ArrayRef<Carry> before, ScanBack scan_back,
+                         bool writes) {
+    Results found;
+    for (const Tensor& buffer : buffers) found.push_back(buffer_view(piece, buffer));
+    if (forward) before[0].scan(forward(piece), found);
+    const Transposed operands = transposed(piece, found);
+    scan_back(0, transposed_recurrence(operands), operands.result);
+    if (writes && finish) finish(piece, operands);
+  };
+  sweep_pieces(call, line, whole, c10::ArrayRef(&forward, forward ? 1 : 0), 1, visit);
 }
 
 }  // namespace dimwise

@@ -11,6 +11,14 @@
 
 namespace dimwise {
 
+// An adjoint op of a scan, whose one result is contiguous and has self's shape.
+class LineAdjoint : public Adjoint {
+ public:
+  explicit LineAdjoint(const Arguments& arguments) : Adjoint(arguments) {
+    meta.add_result_like_self(floating_dtype(self().scalar_type()));
+  }
+};
+
 // A scan's kernel, with its operands for one piece.
 struct PieceScan {
   Launch launch;
@@ -57,6 +65,20 @@ void scan_lines(const Arguments& call, const Line& line, const PieceScan& scan,
 // the end of x.
 Tensor one_step_later(const Line& line, Piece piece, const Tensor& x, const Tensor& beyond);
 
+using ForwardScan = std::function<PieceScan(const Piece&)>;
+// Runs the k-th backward scan over the current piece, and moves that scan's carry past the piece.
+using ScanBack = c10::function_ref<void(size_t k, const PieceScan& scan, const Tensor& result)>;
+// `before` has each forward scan's carry into the piece. A pass in which `writes` is false only
+// totals the backward scans, for other processes, and `scan_back` then ignores its `result`.
+using VisitPiece = c10::function_ref<void(const Piece&, c10::ArrayRef<Carry> before,
+                                          ScanBack scan_back, bool writes)>;
+
+// Visits the pieces of `whole` from the end of each line to its start, and keeps the carries of
+// some scans that run along `line` and of `backward_count` that run against it.
+void sweep_pieces(const Arguments& call, const Line& line, const Tensor& whole,
+                  c10::ArrayRef<ForwardScan> forwards, size_t backward_count, VisitPiece visit);
+
+// The usual sweep, with at most one forward scan, and a linear recurrence as its transpose.
 struct Sweep {
   // The operands of the transpose of h = a h + scale b for one piece, and the tensor for its
   // result.
@@ -66,7 +88,7 @@ struct Sweep {
 
   // Gives the scan whose results are passed to `transposed` as `found`. It is null if the transpose
   // needs nothing from a forward scan.
-  std::function<PieceScan(const Piece&)> forward;
+  ForwardScan forward;
   int found_count = 0;
   std::function<Transposed(const Piece&, const Results& found)> transposed;
   // If set, this is called after each piece's result is written.

@@ -4,6 +4,7 @@
 #include <ATen/ExpandUtils.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/broadcast_tensors.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/ones_like.h>
 #include <ATen/ops/real.h>
 #include <ATen/ops/scalar_tensor.h>
@@ -131,8 +132,7 @@ Tensor Slices::count(const at::TensorOptions& options) const {
   return at::scalar_tensor(slice_length(call_.sizes(), dims_), options.dtype(at::kDouble));
 }
 
-Results transposed(decltype(Formula::backward) backward, const Record& given,
-                   const ByArgument& tangents) {
+Results forward_by_transposing(const Record& given, const ByArgument& tangents) {
   Record call = given;
   // The partial derivatives are summed below, so backward must not round them to the input's dtype.
   call.unrounded = true;
@@ -143,7 +143,7 @@ Results transposed(decltype(Formula::backward) backward, const Record& given,
     const Tensor& result = call.results[r];
     Results grads(found.size());
     grads[r] = at::ones_like(result, widest_dtype(result.scalar_type()));
-    const ByArgument partials = backward(call, grads);
+    const ByArgument partials = call.formula->backward(call, grads);
     for (const Input& input : call.inputs) {
       // Backward gives the conjugate of a complex derivative, so conj() restores the derivative.
       const std::string& name = call.op().schema().arguments()[input.position].name();
@@ -156,6 +156,20 @@ Results transposed(decltype(Formula::backward) backward, const Record& given,
   return found;
 }
 
+ByArgument gradients_of_pair(const Record& call, GradientOfSide gradient) {
+  const Tensor &self = call.self_for_kernels, &other = call.tensor("other");
+  ByArgument gradients;
+  if (call.wants("self")) gradients.set("self", gradient(self, other, false));
+  if (call.wants("other")) gradients.set("other", gradient(other, self, true));
+  return gradients;
+}
+
+Tensor saved_or_shape(const Record& call, const char* argument, const Tensor& grad) {
+  if (const Tensor& saved = call.tensor(argument); saved.defined()) return saved;
+  const Input& input = *call.input(argument);
+  return at::empty({}, grad.options().dtype(input.dtype)).expand_symint(input.sizes);
+}
+
 Tensor self_for_gradient(const Record& call) {
   return call.unrounded ? wide(call.self()) : call.self_for_kernels;
 }
@@ -166,29 +180,22 @@ Tensor weights_for_gradient(const Record& call, ArgumentName name) {
                         : weights;
 }
 
-namespace {
-
-Stack with_none_for_undefined(Stack arguments) {
-  for (c10::IValue& value : arguments) {
-    if (value.isTensor() && !value.toTensor().defined()) value = c10::IValue();
-  }
-  return arguments;
+Tensor adjoint_of(const Arguments& call, const char* op, const NamedValues& given) {
+  return adjoint(op, call.values_for(op, given));
 }
-
-}  // namespace
 
 Tensor adjoint(const char* op, Stack arguments) {
   const Part* const part = Part::current();
   // No kernel runs on an empty part, so its rank would miss the kernel's exchange of states. Every
   // rank therefore takes the expansion, whose reductions and scans all of them join.
   if (part && part->has_empty_parts) return expanded_adjoint(op, std::move(arguments));
-  return invoke(op, with_none_for_undefined(std::move(arguments)))[0];
+  return invoke(op, std::move(arguments))[0];
 }
 
 Tensor expanded_adjoint(const char* op, Stack arguments) {
   const Operator& found = operator_of(find_op("dimwise", op));
-  return found.traits.decomposition(Arguments(
-      found, with_defaults(found.handle, with_none_for_undefined(std::move(arguments)))))[0];
+  return found.traits.decomposition(
+      Arguments(found, with_defaults(found.handle, std::move(arguments))))[0];
 }
 
 Tensor affine(const Tensor& self, const AffineMap& map) {

@@ -75,13 +75,18 @@ class Slices {
 // Derives a reduction's forward formula from its backward one. Each result depends on only one
 // slice, so an incoming gradient of all ones yields every partial derivative. The tangent is the
 // sum over each slice of those partial derivatives times the input's tangent.
-Results transposed(decltype(Formula::backward) backward, const Record& call,
-                   const ByArgument& tangents);
+Results forward_by_transposing(const Record& call, const ByArgument& tangents);
 
-template <auto Backward>
-Results forward_by_transposing(const Record& call, const ByArgument& tangents) {
-  return transposed(Backward, call, tangents);
-}
+// Gives the gradient of the input `own`, which is self unless `is_other`.
+using GradientOfSide =
+    c10::function_ref<Tensor(const Tensor& own, const Tensor& partner, bool is_other)>;
+
+// Returns the wanted gradients of an op that takes self, and may take `other`.
+ByArgument gradients_of_pair(const Record& call, GradientOfSide gradient);
+
+// Returns a tensor argument for an adjoint op. If it was not saved, only its shape and dtype
+// matter, and a tensor without values stands in for it, on the device of `grad`.
+Tensor saved_or_shape(const Record& call, const char* argument, const Tensor& grad);
 
 // Returns self for an adjoint op, in float64 if the gradient is wanted unrounded.
 Tensor self_for_gradient(const Record& call);
@@ -91,6 +96,9 @@ Tensor weights_for_gradient(const Record& call, ArgumentName name = "weights");
 
 // Calls an adjoint op, or its expansion if a part is empty. An undefined tensor stands for None.
 Tensor adjoint(const char* op, Stack arguments);
+// Like adjoint(), with the arguments of Arguments::values_for().
+Tensor adjoint_of(const Arguments& call, const char* op, const NamedValues& given);
+
 // Like adjoint(), but always calls the op's expansion.
 Tensor expanded_adjoint(const char* op, Stack arguments);
 

@@ -29,14 +29,15 @@ void check_region(const Meta& meta, const Region& region) {
 
 Accumulation::Accumulation(const Arguments& arguments, const Tensor& self)
     : Call(arguments.name(), self),
+      arguments_(arguments),
       element_(self.scalar_type()),
-      skips_nan_(arguments.skips_nan()),
-      region_(arguments.region()) {
-  if (region_) check_region(meta, *region_);
+      skips_nan_(arguments.skips_nan()) {
+  if (const Region* const region = arguments.region()) check_region(meta, *region);
 }
 
 at::SymIntArrayRef Accumulation::whole_sizes() const {
-  return region_ ? c10::fromIntArrayRefKnownNonNegative(region_->whole) : self().sym_sizes();
+  const Region* const region = arguments_.region();
+  return region ? c10::fromIntArrayRefKnownNonNegative(region->whole) : self().sym_sizes();
 }
 
 int64_t Accumulation::whole_length() const {
@@ -47,10 +48,11 @@ int64_t Accumulation::whole_length() const {
 }
 
 int64_t Accumulation::first_position() const {
-  if (!region_) return 0;
+  const Region* const region = arguments_.region();
+  if (!region) return 0;
   int64_t position = 0;
   for (const int64_t d : dims_in(along, self().dim())) {
-    const int64_t whole = region_->whole[d], before = region_->origin[d];
+    const int64_t whole = region->whole[d], before = region->origin[d];
     position = position * whole + (reverse_ ? whole - before - self().size(d) : before);
   }
   return position;
@@ -102,7 +104,7 @@ void Accumulation::take_in(Phase phase, at::TensorList outputs, const Tensor& ca
   submit(phase, plan, phase == Phase::Summarise ? at::TensorList() : outputs);
 }
 
-void Accumulation::finish_reduction(const Tensor& state, at::TensorList results) const {
+void Accumulation::finish(const Tensor& state, at::TensorList results) const {
   Planner planner(first_words(state), along);
   write(planner, results.slice(0, results.size() - statistics_.size()));
   read_slices(planner);
@@ -121,7 +123,7 @@ void Accumulation::submit(Phase phase, Plan& plan, at::TensorList results) const
     plan.parameters = each, plan.parameter_strides = kResult;
   }
   plan.phase = phase;
-  if (region_) plan.length = whole_length();
+  if (arguments_.region()) plan.length = whole_length();
   Device device(self());
   launch(plan, device);
 }

@@ -20,7 +20,8 @@ class Accumulation : public Call {
   void summarise(const Tensor& state) const;
   Tensor state() const;  // Allocates a state and summarises self into it.
   void merge(const Tensor& states, const Tensor& state) const;
-  virtual void finish(const Tensor& state, at::TensorList results) const = 0;
+  // This gives the results of a reduction from its state. A scan overrides it.
+  virtual void finish(const Tensor& state, at::TensorList results) const;
 
  protected:
   Accumulation(const Arguments& arguments, const Tensor& self);
@@ -28,7 +29,7 @@ class Accumulation : public Call {
   // Hands the family's call to `device`. It must be the same call in every phase.
   virtual void launch(Plan& plan, Device& device) const = 0;
   // The other operands: those with a value for each element, and those with one for each slice.
-  virtual void read_elements(Planner& /*planner*/) const {}
+  virtual void read_elements(Planner& planner) const { planner.read(kMask, weights_); }
   virtual void read_slices(Planner& /*planner*/) const {}
   virtual void write(Planner& planner, at::TensorList results) const { planner.write(results); }
 
@@ -44,20 +45,21 @@ class Accumulation : public Call {
 
   // Runs a phase that reads the elements.
   void take_in(Phase phase, at::TensorList outputs, const Tensor& carries = {}) const;
-  void finish_reduction(const Tensor& state, at::TensorList results) const;
+
   // Launches a plan. It needs `results` only to find the statistics, which come last among them.
   void submit(Phase phase, Plan& plan, at::TensorList results = {}) const;
 
+  const Arguments& arguments_;
   at::ScalarType element_;  // The dtype that the input is cast to.
+  // A reduction's weights or mask, if any, as a view that broadcasts to self. Every kernel takes
+  // them in the slot of kMask.
+  Tensor weights_;
   bool skips_nan_;
   bool reverse_ = false;
   // If set, this replaces each NaN before a cast to an integer would hide it.
   std::optional<int> nan_replacement_;
   // For each of the last results, which of the accumulator's Statistics it is.
   c10::SmallVector<int, kMostParameters> statistics_;
-
- private:
-  const Region* region_;
 };
 
 // The first word of each state, which is what a plan's offsets lead to.

@@ -57,6 +57,25 @@ DimMask Arguments::reduced_dims(int64_t rank) const {
   return dim_list_to_bitset(name(), *given, rank);
 }
 
+Stack Arguments::values_for(const char* op, const NamedValues& given) const {
+  const Operator& target = operator_of(find_op("dimwise", op));
+  Stack values;
+  for (const c10::Argument& formal : target.handle.schema().arguments()) {
+    const int own = position(formal.name());
+    const c10::IValue absent =
+        formal.type()->kind() == c10::TypeKind::BoolType ? false : c10::IValue();
+    values.push_back(own >= 0 ? values_[own] : formal.default_value().value_or(absent));
+  }
+  if (const int at = target.position("skip_nan"); at >= 0) values[at] = skips_nan();
+  if (const int at = target.position("root"); at >= 0) values[at] = takes_root();
+  for (const auto& [name, value] : given) values.at(target.position(name)) = value;
+  return values;
+}
+
+Results Arguments::pass_to(const char* op, const NamedValues& given) const {
+  return invoke(op, values_for(op, given));
+}
+
 Results Arguments::call_aten(const char* aten_name, const char* overload) const {
   const Tensor& input = self();
   const std::string reason = c10::str(name(), "(): dimwise has no kernels for a ", input.layout(),
@@ -102,6 +121,9 @@ Results call_op(const c10::OperatorHandle& op, Stack arguments) {
 }
 
 Stack with_defaults(const c10::OperatorHandle& op, Stack arguments) {
+  for (c10::IValue& value : arguments) {
+    if (value.isTensor() && !is_tensor(value)) value = c10::IValue();
+  }
   const std::vector<c10::Argument>& formals = op.schema().arguments();
   for (size_t i = arguments.size(); i < formals.size(); ++i) {
     arguments.push_back(formals[i].default_value().value_or(c10::IValue()));

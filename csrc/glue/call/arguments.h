@@ -13,6 +13,13 @@ struct Region {
   at::DimVector whole, origin;
 };
 
+struct NamedValue {
+  ArgumentName name;
+  c10::IValue value;
+};
+
+using NamedValues = std::vector<NamedValue>;
+
 // An argument that only other ops have reads as None, so that ops can share a meta function.
 class Arguments {
  public:
@@ -51,6 +58,13 @@ class Arguments {
   bool skips_nan() const { return traits().skips_nan || flag("skip_nan"); }
   bool takes_root() const { return traits().takes_root || flag("root"); }
 
+  // Returns arguments for another of dimwise's ops. Each is the one in `given`, or else this call's
+  // argument of the same name, or else its default. Without a default it is false or None.
+  // `skip_nan` and `root` come from skips_nan() and takes_root(), unless they are given.
+  Stack values_for(const char* op, const NamedValues& given = {}) const;
+  // Calls that op with those arguments.
+  Results pass_to(const char* op, const NamedValues& given = {}) const;
+
   // Calls ATen's op with the arguments of the same names. Any other must have its default value.
   Results call_aten(const char* aten_name, const char* overload = "") const;
 
@@ -60,9 +74,27 @@ class Arguments {
   const Region* region_;
 };
 
+inline bool is_tensor(const c10::IValue& value) {
+  return value.isTensor() && value.toTensor().defined();
+}
+
+bool any_tensor(c10::ArrayRef<c10::IValue> values, const auto& predicate) {
+  return std::ranges::any_of(values, [&](const c10::IValue& value) {
+    return is_tensor(value) && predicate(value.toTensor());
+  });
+}
+
+// Replaces each defined tensor by f(tensor).
+void replace_tensors(Stack& values, const auto& f) {
+  for (c10::IValue& value : values) {
+    if (is_tensor(value)) value = f(value.toTensor());
+  }
+}
+
 // Calls an op whose results are all tensors.
 Results call_op(const c10::OperatorHandle& op, Stack arguments);
-// Completes the first few arguments of an op with the defaults of the others.
+// Completes the first few arguments of an op with the defaults of the others. An undefined
+// tensor becomes None.
 Stack with_defaults(const c10::OperatorHandle& op, Stack arguments);
 // Calls one of dimwise's ops with its first few arguments. The others get their defaults.
 Results invoke(const char* name, Stack arguments, const char* overload = "");

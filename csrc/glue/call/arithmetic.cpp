@@ -9,12 +9,6 @@ void ArithmeticReduction::add_arithmetic_result(at::ScalarType usual) {
   compute_in(meta.results[0].dtype, given_dtype_.has_value());
 }
 
-Results ArithmeticReduction::with_aten_overload(const Arguments& arguments,
-                                                const char* overload) const {
-  const bool is_plain = skips_nan_ || (!arguments.dims() && !keepdim_);
-  return arguments.call_aten(meta.op, is_plain ? "" : overload);
-}
-
 void ArithmeticReduction::take_outs(at::TensorList outs) {
   const at::ScalarType dtype = outs[0].scalar_type();
   if (given_dtype_) check_out_dtype(meta.op, outs[0], *given_dtype_);
@@ -39,18 +33,15 @@ void ArithmeticReduction::compute_in(at::ScalarType dtype, bool casts_first) {
 }
 
 ArithmeticScan::ArithmeticScan(const Arguments& arguments, int identity)
-    : Scan(arguments),
-      given_dtype_(arguments.dtype()),
-      identity_(identity),
-      is_in_place_(arguments.form() == Form::InPlace) {
+    : Scan(arguments), given_dtype_(arguments.dtype()), identity_(identity) {
   compute_in(given_dtype_.value_or(summed_dtype(element_)));
   meta.add_result_like_self(element_);
 }
 
 void ArithmeticScan::take_outs(at::TensorList outs) {
   compute_in(outs[0].scalar_type());
-  TORCH_CHECK(!is_in_place_ || given_dtype_.value_or(element_) == element_, meta.op,
-              "(): Bad in-place call: dtype must be input's, ", element_, ", but is ",
+  TORCH_CHECK(arguments_.form() != Form::InPlace || given_dtype_.value_or(element_) == element_,
+              meta.op, "(): Bad in-place call: dtype must be input's, ", element_, ", but is ",
               given_dtype_.value_or(element_));
   if (given_dtype_) check_out_dtype(meta.op, outs[0], *given_dtype_);
   dtype_for_out = element_;

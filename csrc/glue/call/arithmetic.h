@@ -20,13 +20,14 @@ class ArithmeticReduction : public Reduction {
   void take_outs(at::TensorList outs) override;
 
  protected:
-  ArithmeticReduction(const Arguments& arguments, int identity)
-      : Reduction(arguments), given_dtype_(arguments.dtype()), identity_(identity) {}
+  // ATen has a default overload for the whole tensor, and `overload` for some dims.
+  ArithmeticReduction(const Arguments& arguments, int identity, const char* overload)
+      : Reduction(arguments), given_dtype_(arguments.dtype()), identity_(identity) {
+    if (!skips_nan_ && (keepdim_ || !arguments["dim"].isNone())) aten_overload = overload;
+  }
 
   // Adds a result of the `usual` dtype, unless `dtype=` gives another.
   void add_arithmetic_result(at::ScalarType usual);
-  // Calls ATen's default overload for the whole tensor, and `overload` for some dims.
-  Results with_aten_overload(const Arguments& arguments, const char* overload) const;
 
   OptionalDtype given_dtype_;
   bool is_logical_ = false;  // the result is bool, so that the op is `any` or `all`
@@ -49,7 +50,18 @@ class ArithmeticScan : public Scan {
 
   OptionalDtype given_dtype_;
   int identity_;
-  bool is_in_place_;
+};
+
+// The op of a running sum or product, whose kernel takes a `KernelCall`.
+template <class KernelCall, int Identity>
+class Cumulative : public ArithmeticScan {
+ public:
+  explicit Cumulative(const Arguments& arguments) : ArithmeticScan(arguments, Identity) {}
+
+ protected:
+  void launch(Plan& plan, Device& device) const override {
+    device.run(KernelCall{element(), options()}, plan);
+  }
 };
 
 }  // namespace dimwise

@@ -12,6 +12,7 @@ class Call {
   DimMask along;
   // The dtype that `out` asks the op to compute in, if that differs from the usual one.
   OptionalDtype dtype_for_out;
+  const char* aten_overload = "";  // The overload of ATen's op that with_aten() calls.
 
   Call(const char* op, const Tensor& self) : meta(op, self) {}
   virtual ~Call() = default;
@@ -19,9 +20,12 @@ class Call {
   // The results have the right sizes, and are not empty.
   virtual void run(at::TensorList results) const = 0;
 
-  // Serves the tensors that have no kernels here.
+  // Serves the tensors that have no kernels here. ATen lacks the private ops, so for one of those
+  // this prefers the decomposition.
   virtual Results with_aten(const Arguments& arguments) const {
-    return arguments.call_aten(meta.op);
+    const Traits& traits = arguments.traits();
+    if (traits.is_private() && traits.decomposition) return traits.decomposition(arguments);
+    return arguments.call_aten(meta.op, aten_overload);
   }
 
   // Checks the dtypes of `out`, and adapts to them.
@@ -34,6 +38,17 @@ class Call {
   virtual Tensor aligned(std::string_view /*argument*/, const Tensor& tensor) const {
     return with_rank(tensor, meta.self().dim());
   }
+};
+
+// A base for an op that works along the one dim that its argument `dim` names.
+class CallAlongDim : public Call {
+ protected:
+  CallAlongDim(const Arguments& arguments, const Tensor& self)
+      : Call(arguments.name(), self), dim_(meta.maybe_wrap_dim(arguments.integer("dim"))) {
+    along.set(dim_);
+  }
+
+  int64_t dim_;
 };
 
 // A base for an op whose input is expand_with() another tensor. Call only refers to its input, so

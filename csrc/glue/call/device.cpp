@@ -3,6 +3,7 @@
 #include "glue/call/device.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/empty.h>
 #include <c10/util/ScopeExit.h>
 #include <pthread.h>
@@ -94,6 +95,11 @@ bool has_kernels(const Tensor& tensor) {
   if (tensor.layout() != at::kStrided || !kernel_dtype(tensor.scalar_type())) return false;
   return tensor.is_cuda() ? has_kernels_for_card(tensor.device().index())
                           : tensor.is_cpu() || tensor.is_meta() || is_gpu(tensor.device());
+}
+
+bool is_readable(const Tensor& tensor) {
+  return tensor.defined() && tensor.is_cpu() && has_kernels(tensor) &&
+         !at::isTensorSubclassLike(tensor);
 }
 
 bool has_used_threads() { return used_threads; }

@@ -17,6 +17,9 @@ bool has_cuda_kernels();
 // build has no code for.
 bool has_kernels(const Tensor& tensor);
 
+// Whether a tensor is defined, and the host can read its values with a kernel or through a pointer.
+bool is_readable(const Tensor& tensor);
+
 // Whether a kernel has started torch's threads in this process, or in one that it was forked from.
 bool has_used_threads();
 

@@ -38,8 +38,8 @@ MapPlan::MapPlan(const Tensor& self, const Tensor& second, c10::ArrayRef<MapPara
     }
     parameters_[k].operand = operand_of(values, values.const_data_ptr());
   }
-  if (second.defined()) planner_.read(kSecondOperand, second);
-  if (third.defined()) planner_.read(kThirdOperand, third);
+  planner_.read(kSecondOperand, second);
+  planner_.read(kThirdOperand, third);
   planner_.write(result);
   Plan& plan = planner_.finish();
   plan.parameters = parameters_.data();

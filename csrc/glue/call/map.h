@@ -20,6 +20,8 @@ struct MapParameter {
   double otherwise;  // the constant, if `given` is undefined
 };
 
+using MapParameters = c10::SmallVector<MapParameter, kMostParameters>;
+
 class MapPlan {
  public:
   // `second` and `third` broadcast to self, or are undefined. Only a GPU takes a third operand, or

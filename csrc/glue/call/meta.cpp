@@ -47,6 +47,7 @@ Meta::Meta(const char* op, const Tensor& self) : op(op), inputs{&self} {
 }
 
 void Meta::add_input(const char* argument, const Tensor& tensor) {
+  if (!tensor.defined()) return;
   TORCH_CHECK(tensor.device() == self().device(), op, "(): torch.", op,
               " expected each tensor to be on the same device, but input is on ", self().device(),
               " and ", argument, " on ", tensor.device());
@@ -146,7 +147,7 @@ Tensor without_repeats(Tensor tensor) {
 }
 
 Tensor expand_with(const Tensor& subject, const Tensor& partner) {
-  if (subject.layout() != at::kStrided) return subject;
+  if (!partner.defined() || subject.layout() != at::kStrided) return subject;
   const auto is_one = [](const c10::SymInt& size) { return TORCH_GUARD_OR_FALSE(size.sym_eq(1)); };
   at::SymDimVector sizes(subject.sym_sizes());
   bool grows = partner.dim() > subject.dim();
@@ -192,6 +193,20 @@ void check_holds_uint64(const char* op, at::ScalarType dtype, at::TensorList ope
   TORCH_CHECK(
       !is_integral(dtype) || !at::isSignedType(dtype) || std::ranges::none_of(operands, is_uint64),
       op, "(): no integer dtype holds the values of both a uint64 and a signed tensor; ", remedy);
+}
+
+std::pair<int64_t, int64_t> range_of(at::ScalarType dtype) {
+  if (dtype == at::kBool) return {0, 1};
+  const auto bits = 8 * c10::elementSize(dtype) - at::isSignedType(dtype);
+  const auto highest = int64_t(UINT64_MAX >> (64 - bits));
+  return {at::isSignedType(dtype) ? ~highest : 0, highest};
+}
+
+double unit_roundoff(at::ScalarType dtype) {
+  return dtype == at::kBFloat16 ? 0x1p-8
+         : dtype == at::kHalf   ? 0x1p-11
+         : dtype == at::kFloat  ? 0x1p-24
+                                : 0x1p-53;
 }
 
 at::ScalarType floating_dtype(at::ScalarType dtype) {

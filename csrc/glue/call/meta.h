@@ -40,6 +40,7 @@ struct Meta {
 
   // Checks the number of dims, and that all inputs have their memory and share a device.
   Meta(const char* op, const Tensor& self);
+  // An undefined tensor is an optional argument that was left out, and is not added.
   void add_input(const char* argument, const Tensor& tensor);
   // Checks too that it broadcasts to `sizes`, which the message calls `target`. `advice` ends it.
   void add_broadcast_input(const char* argument, const Tensor& tensor, at::SymIntArrayRef sizes,
@@ -47,6 +48,9 @@ struct Meta {
 
   const Tensor& self() const { return *inputs[0]; }
 
+  bool any_input(const auto& predicate) const {
+    return std::ranges::any_of(inputs, [&](const Tensor* input) { return predicate(*input); });
+  }
   int64_t maybe_wrap_dim(int64_t dim) const;
 
   void add_result_like_self(at::ScalarType dtype);
@@ -69,7 +73,8 @@ at::SymDimVector shape_from_dim_mask(at::SymIntArrayRef sizes, const DimMask& di
 Tensor with_rank(Tensor tensor, int64_t rank);
 // A view in which each expanded dim has size 1. The sizes must not be symbolic.
 Tensor without_repeats(Tensor tensor);
-// Returns `subject`, expanded to the shape that it has when it is broadcast with `partner`.
+// Returns `subject`, expanded to the shape that it has when it is broadcast with `partner`, if that
+// is defined.
 Tensor expand_with(const Tensor& subject, const Tensor& partner);
 // Views one step along `dim` as a tensor of this rank, adding that dim if it lacks it.
 Tensor as_one_step(const Tensor& step, int64_t dim, int64_t rank);
@@ -113,6 +118,12 @@ inline bool hides_nan(at::ScalarType from, at::ScalarType to) {
 inline at::ScalarType widest_dtype(at::ScalarType dtype) {
   return at::isComplexType(dtype) ? at::kComplexDouble : at::kDouble;
 }
+// The lowest and the highest value of an integer dtype. The highest uint64 wraps to -1.
+std::pair<int64_t, int64_t> range_of(at::ScalarType dtype);
+
+// The largest relative error of rounding a number to this dtype.
+double unit_roundoff(at::ScalarType dtype);
+
 // Integers and bool become the default floating dtype.
 at::ScalarType floating_dtype(at::ScalarType dtype);
 

@@ -40,7 +40,7 @@ Planner::Planner(const Tensor& self, const DimMask& along) : along_(along) {
 }
 
 void Planner::read(Slot slot, const Tensor& tensor) {
-  place(slot, tensor, tensor.const_data_ptr(), {});
+  if (tensor.defined()) place(slot, tensor, tensor.const_data_ptr(), {});
 }
 
 void Planner::read_per_slice(Slot slot, const Tensor& tensor) {

@@ -20,7 +20,8 @@ class Planner {
   Planner(const Tensor& self, const DimMask& along);
   Planner(const Tensor& self, int64_t dim) : Planner(self, DimMask().set(dim)) {}
 
-  // Adds an input that broadcasts to self's shape. Its length along the dim may differ.
+  // Adds an input that broadcasts to self's shape. Its length along the dim may differ. An
+  // undefined tensor leaves the slot unused.
   void read(Slot slot, const Tensor& tensor);
   // Adds an input that has self's rank, or else broadcasts to the kept dims.
   void read_per_slice(Slot slot, const Tensor& tensor);

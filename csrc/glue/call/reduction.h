@@ -18,9 +18,6 @@ enum class Precision : uint8_t { Own, Unrounded, Saving };
 
 class Reduction : public Accumulation {
  public:
-  void finish(const Tensor& state, at::TensorList results) const override {
-    finish_reduction(state, results);
-  }
   Tensor aligned(std::string_view argument, const Tensor& tensor) const override;
 
  protected:
@@ -46,7 +43,6 @@ class Reduction : public Accumulation {
   void widen_for_outs(at::TensorList outs);
 
   bool keepdim_;
-  Tensor weights_;  // as a view that broadcasts to self
 };
 
 }  // namespace dimwise

@@ -67,7 +67,7 @@ c10::OperatorHandle find_op(const char* space, std::string_view name) {
   const size_t dot = std::min(name.find('.'), name.size());
   const std::string overload(name.substr(std::min(dot + 1, name.size())));
   return c10::Dispatcher::singleton().findSchemaOrThrow(
-      c10::str(space, "::", name.substr(0, dot)).c_str(), overload.c_str());
+      (std::string(space) + "::").append(name, 0, dot).c_str(), overload.c_str());
 }
 
 }  // namespace dimwise

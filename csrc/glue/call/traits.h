@@ -61,7 +61,6 @@ struct Traits {
   // The names of the results. Without any there is one, and the out= form calls it `out`.
   std::vector<const char*> results{};
   bool returns_plain_tuple = false;  // If set, only the out= form uses those names.
-  bool is_private = false;           // A private op has no out= form.
 
   bool selects = false;  // It is an order statistic, and so has no small state.
   bool skips_nan = false;
@@ -92,6 +91,9 @@ struct Traits {
 
   // The same results from ATen's ops, on symbolic sizes. If null, Python has to have them.
   Results (*decomposition)(const Arguments&) = nullptr;
+
+  // A private op has no out= form.
+  bool is_private() const { return name.starts_with('_'); }
 };
 
 }  // namespace dimwise

@@ -95,18 +95,8 @@ void check_not_negative(const char* op, const char* argument, const Tensor& weig
 // Weights in float32 or float64 carry the errors of the sum that normalised them. torch sums 16-bit
 // types in float32, so those weights carry only two roundings.
 double rounding_of_weights(at::ScalarType dtype) {
-  switch (dtype) {
-    case at::kHalf:
-      return 0x1p-10;
-    case at::kBFloat16:
-      return 0x1p-7;
-    case at::kFloat:
-      return 16 * 0x1p-23;
-    case at::kDouble:
-      return 16 * 0x1p-52;
-    default:
-      return 0;
-  }
+  if (dtype == at::kFloat || dtype == at::kDouble) return 32 * unit_roundoff(dtype);
+  return dtype == at::kHalf || dtype == at::kBFloat16 ? 2 * unit_roundoff(dtype) : 0;
 }
 
 Tensor filling_slices(const Tensor& weights, at::SymIntArrayRef input, const DimMask& along) {

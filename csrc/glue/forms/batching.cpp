@@ -15,7 +15,7 @@ int64_t (*current_level)() = nullptr;
 
 // Returns the batched tensor behind a value, or null unless the vmap at `level` runs over it.
 const functorch::BatchedTensorImpl* batched_at(int64_t level, const c10::IValue& value) {
-  if (!value.isTensor() || !value.toTensor().defined()) return nullptr;
+  if (!is_tensor(value)) return nullptr;
   const auto* const batched = functorch::maybeGetBatchedImpl(value.toTensor());
   return batched && batched->level() == level ? batched : nullptr;
 }
@@ -88,9 +88,7 @@ void batched_form(const Operator& op, Stack& stack) {
   // wrote it.
   const std::unique_ptr<Call> call = op.describe(arguments);
   Stack whole = arguments.values().vec();
-  const auto takes_batch = [&](size_t i) {
-    return whole[i].isTensor() && whole[i].toTensor().defined() && !is_unbatched(op, i);
-  };
+  const auto takes_batch = [&](size_t i) { return is_tensor(whole[i]) && !is_unbatched(op, i); };
   for (size_t i = 0; i < whole.size(); ++i) {
     if (batched_at(level, whole[i]) && is_unbatched(op, i)) {
       const int64_t count = batch->guard_int(__FILE__, __LINE__);

@@ -28,6 +28,11 @@ void autocast_to_float(const Operator& op, DispatchKey key, Stack& stack) {
   op.handle.callBoxed(stack);
 }
 
+// Boxes a kernel that needs only the stack.
+torch::CppFunction on_stack(auto kernel) {
+  return boxed([=](const OperatorHandle&, c10::DispatchKeySet, Stack& stack) { kernel(stack); });
+}
+
 void implement(torch::Library& library, const Operator& op, DispatchKey key,
                torch::CppFunction kernel) {
   library.impl(c10::toString(op.handle.operator_name()).c_str(), key, std::move(kernel));
@@ -46,9 +51,7 @@ const Operator& define_schema(torch::Library& library, const Traits& traits, For
   if (form != Form::Functional) return op;
   for (const DispatchKey key : traits.autocast) {
     implement(library, op, key,
-              boxed([&op, key](const OperatorHandle&, c10::DispatchKeySet, Stack& stack) {
-                autocast_to_float(op, key, stack);
-              }));
+              on_stack([&op, key](Stack& stack) { autocast_to_float(op, key, stack); }));
   }
   return op;
 }
@@ -122,9 +125,7 @@ void define_writing(torch::Library& library, const Operator& original, Form form
                     const std::string& schema) {
   const Operator& op = define_schema(library, original.traits, form, schema);
   implement_as_composite(library, op, [&] {
-    return boxed([&](const OperatorHandle&, c10::DispatchKeySet, Stack& stack) {
-      writing_form(original, op, stack);
-    });
+    return on_stack([&](Stack& stack) { writing_form(original, op, stack); });
   });
 }
 
@@ -141,18 +142,43 @@ void define_state_ops(const Operator& original) {
                       c10::str(name, ".", state_overload(traits.name), "(", first,
                                "int[] whole, int[] origin, ", traits.arguments, ending));
     implement(library, op, DispatchKey::Autograd, torch::CppFunction::makeFallthrough());
-    implement(
-        library, op, DispatchKey::CompositeExplicitAutograd,
-        boxed([&original, form](const OperatorHandle& handle, c10::DispatchKeySet, Stack& stack) {
-          replace_arguments(handle, stack, form(original, stack));
-        }));
+    implement(library, op, DispatchKey::CompositeExplicitAutograd,
+              on_stack([&op, &original, form](Stack& stack) {
+                replace_arguments(op.handle, stack, form(original, stack));
+              }));
   };
   define("_state", "", ") -> Tensor", state_form);
   define("_merge", "Tensor states, ", ") -> Tensor", merge_form);
   define("_finish", "Tensor state, ", returns(traits, false), finish_form);
 }
 
+Traits variation(Traits traits, std::string name, std::vector<Route> routes) {
+  traits.name = std::move(name);
+  traits.routes = std::move(routes);
+  traits.autocast.clear();
+  traits.in_place = InPlace::No;
+  traits.in_torch = traits.routed_as = traits.method = nullptr;
+  return traits;
+}
+
 }  // namespace
+
+Traits skipping_nan(const Traits& original, std::vector<Route> routes) {
+  Traits traits = variation(original, "nan" + original.name, std::move(routes));
+  traits.skips_nan = true;
+  return traits;
+}
+
+Traits private_form(const Traits& original, std::string name, const char* more_arguments,
+                    std::vector<const char*> results,
+                    decltype(Traits::decomposition) decomposition) {
+  Traits traits = variation(original, std::move(name), {});
+  traits.arguments += more_arguments;
+  traits.results = std::move(results);
+  traits.out_sets_dtype = false;
+  traits.decomposition = decomposition;
+  return traits;
+}
 
 torch::CppFunction boxed(BoxedKernel kernel) {
   struct Functor final : c10::OperatorKernel {
@@ -177,16 +203,13 @@ void define_op(torch::Library& library, Traits traits, const Describe& describe)
   const std::string &name = kept.name, &arguments = kept.arguments;
   const Operator& op = define_schema(library, kept, Form::Functional,
                                      name + "(" + arguments + returns(kept, false), describe);
-  implement(library, op, DispatchKey::CompositeExplicitAutograd,
-            boxed([&op](const OperatorHandle& handle, c10::DispatchKeySet, Stack& stack) {
-              replace_arguments(handle, stack, new_results(op, stack));
+  implement(library, op, DispatchKey::CompositeExplicitAutograd, on_stack([&op](Stack& stack) {
+              replace_arguments(op.handle, stack, new_results(op, stack));
             }));
   implement(library, op, DispatchKey::FuncTorchBatched,
-            boxed([&op](const OperatorHandle&, c10::DispatchKeySet, Stack& stack) {
-              batched_form(op, stack);
-            }));
+            on_stack([&op](Stack& stack) { batched_form(op, stack); }));
   if (op.has_state()) define_state_ops(op);
-  if (kept.is_private) return;
+  if (kept.is_private()) return;
 
   define_writing(library, op, Form::Out,
                  c10::str(name, op.handle.schema().overload_name().empty() ? ".out(" : "_out(",
@@ -198,8 +221,8 @@ void define_op(torch::Library& library, Traits traits, const Describe& describe)
       name + "_(Tensor(a!)" + arguments.substr(arguments.find(' ')) + returns(kept, true));
 }
 
-bool DirectCall::try_call(Values& values) const {
-  if (!op_.describe || at::hasCallbacks()) return false;
+bool try_direct_call(const Operator& op, Values& values) {
+  if (!op.describe || at::hasCallbacks()) return false;
   const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
   c10::DispatchKeySet keys = local.included_;
   for (const c10::IValue& value : values) {
@@ -214,7 +237,7 @@ bool DirectCall::try_call(Values& values) const {
       DispatchKey::AutogradPrivateUse1, DispatchKey::PrivateUse1,
       DispatchKey::ADInplaceOrView,     DispatchKey::BackendSelect};
   if ((keys - local.excluded_).raw_repr() & ~kPassThrough.raw_repr()) return false;
-  Results results = new_results(op_, values);
+  Results results = new_results(op, values);
   values.clear();
   for (Tensor& result : results) values.emplace_back(std::move(result));
   return true;

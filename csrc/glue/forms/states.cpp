@@ -22,11 +22,9 @@ class StateCall {
         owner_(op.describe(arguments_)),
         call(dynamic_cast<Accumulation&>(*owner_)) {
     call.check_has_state();
-    const auto has_none = [](const Tensor* input) { return !has_kernels(*input); };
-    TORCH_CHECK_NOT_IMPLEMENTED(std::ranges::none_of(call.meta.inputs, has_none) &&
-                                    kernel_dtype(call.meta.results[0].dtype),
-                                call.meta.op,
-                                "(): has a state only for tensors that dimwise has kernels for");
+    TORCH_CHECK_NOT_IMPLEMENTED(
+        !call.meta.any_input(std::not_fn(has_kernels)) && kernel_dtype(call.meta.results[0].dtype),
+        call.meta.op, "(): has a state only for tensors that dimwise has kernels for");
     sizes = shape_from_dim_mask(call.meta.self().sym_sizes(), call.along, true);
     sizes.emplace_back(call.words_in_a_state());
   }

@@ -19,11 +19,6 @@
 namespace dimwise {
 namespace {
 
-template <class Predicate>
-bool any_input(const Meta& meta, const Predicate& predicate) {
-  return std::ranges::any_of(meta.inputs, [&](const Tensor* input) { return predicate(*input); });
-}
-
 // Whether a tensor has plain memory, which kernels can read and write without the dispatcher.
 bool is_ordinary(const Tensor& tensor) {
   return !at::isTensorSubclassLike(tensor) && !tensor._is_zerotensor() && has_kernels(tensor);
@@ -106,13 +101,13 @@ bool overlaps_an_input(const Meta& meta, at::TensorList outs) {
       }
       return may_overlap_once_resized(out, spec, input);
     };
-    if (any_input(meta, disturbed)) return true;
+    if (meta.any_input(disturbed)) return true;
   }
   return false;
 }
 
 bool can_write_directly(const Meta& meta, at::TensorList outs) {
-  return !any_input(meta, needs_dispatcher) && std::ranges::none_of(outs, needs_dispatcher) &&
+  return !meta.any_input(needs_dispatcher) && std::ranges::none_of(outs, needs_dispatcher) &&
          !at::tracer::impl::is_dispatch_enabled() && !overlaps_an_input(meta, outs);
 }
 
@@ -146,8 +141,7 @@ Tensor allocate(const ResultSpec& spec, const Tensor& self) {
 }
 
 Results compute(const Meta& meta, Impl impl, Alternative aten) {
-  if (any_input(meta, [](const Tensor& input) { return !has_kernels(input); }) ||
-      !kernel_dtype(meta.results[0].dtype)) {
+  if (meta.any_input(std::not_fn(has_kernels)) || !kernel_dtype(meta.results[0].dtype)) {
     return aten();
   }
   Results results;
@@ -166,7 +160,7 @@ Results compute(const Meta& meta, Impl impl, Alternative aten) {
 }
 
 void compute_into(const Meta& meta, at::TensorList outs, Impl impl, Alternative functional) {
-  TORCH_CHECK(!any_input(meta, needs_gradient) && std::ranges::none_of(outs, needs_gradient),
+  TORCH_CHECK(!meta.any_input(needs_gradient) && std::ranges::none_of(outs, needs_gradient),
               meta.op,
               "(): functions with out=... arguments don't support automatic differentiation, but "
               "one of the arguments requires grad. Leave out `out`, or use torch.no_grad()");

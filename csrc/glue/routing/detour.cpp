@@ -21,15 +21,11 @@ bool is_routable_dtype(at::ScalarType dtype) {
 // that a graph never depends on the routing.
 bool is_unroutable(const c10::IValue& value) {
   if (value.isTensorList()) return std::ranges::any_of(value.toListRef(), is_unroutable);
-  if (!value.isTensor() || !value.toTensor().defined()) return false;
+  if (!is_tensor(value)) return false;
   const Tensor& tensor = value.toTensor();
   return at::isTensorSubclassLike(tensor) || tensor.is_nested() || tensor._is_zerotensor() ||
          !has_kernels(tensor) || !is_routable_dtype(tensor.scalar_type()) ||
          has_torch_names(tensor);
-}
-
-bool is_tensor_with_derivative(const c10::IValue& value) {
-  return value.isTensor() && value.toTensor().defined() && has_derivative(value.toTensor());
 }
 
 }  // namespace
@@ -56,8 +52,7 @@ bool Detour::serve(Stack& stack) const {
   // A tensor whose storage was freed is the one error that is not left to torch, whose kernels
   // would read that memory.
   for (size_t i = 0; i < given.size(); ++i) {
-    if (!given[i].isTensor() || !given[i].toTensor().defined()) continue;
-    check_storage(name(), formals[i].name().c_str(), given[i].toTensor());
+    if (is_tensor(given[i])) check_storage(name(), formals[i].name().c_str(), given[i].toTensor());
   }
   Values ours;
   for (size_t i = 0; i < sources_.size(); ++i)
@@ -86,7 +81,7 @@ bool Detour::serve(Stack& stack) const {
 // Serves an out= or in-place op. A composite has no kernel of torch's above it to record
 // derivatives or to count versions.
 bool Detour::write(const Call& call, c10::ArrayRef<c10::IValue> given, Stack& stack) const {
-  if (is_composite_ && std::ranges::any_of(given, is_tensor_with_derivative)) return false;
+  if (is_composite_ && any_tensor(given, has_derivative)) return false;
   Results outs;
   for (const size_t i : written_) outs.push_back(given[i].toTensor());
   if (!try_to_compute_into(call.meta, outs, [&](at::TensorList results) { call.run(results); }))

@@ -2,6 +2,7 @@
 // a CountCall.
 #include "ops/count/op.h"
 
+#include "glue/autograd/autograd.h"
 #include "glue/call/reduction.h"
 #include "glue/forms/library.h"
 
@@ -13,11 +14,7 @@ class Count final : public Reduction {
   Count(const Arguments& arguments, CountCall::Question question)
       : Reduction(arguments), question_(question) {
     add_result(counts() ? at::kLong : element_ == at::kByte ? at::kByte : at::kBool);
-  }
-
-  Results with_aten(const Arguments& arguments) const override {
-    if (!arguments.dims() && !keepdim_) return arguments.call_aten(meta.op);
-    return arguments.call_aten(meta.op, counts() ? "dim_IntList" : "dims");
+    if (keepdim_ || !arguments["dim"].isNone()) aten_overload = counts() ? "dim_IntList" : "dims";
   }
 
   void take_outs(at::TensorList outs) override {
@@ -37,6 +34,18 @@ class Count final : public Reduction {
   CountCall::Question question_;
 };
 
+void define_count(torch::Library& library, const char* name, CountCall::Question question,
+                  const char* aten) {
+  define_op<Count>(library,
+                   {.name = name,
+                    .arguments = kReductionArguments,
+                    .extent = Extent::Reduce,
+                    .empty_dim_means_no_dims = question != CountCall::HowMany,
+                    .routes = {{aten}}},
+                   question);
+  differentiate(library, {name}, {});  // The result is an integer or a bool.
+}
+
 }  // namespace
 
 // Whether a byte is 0 does not depend on its type, so all one-byte dtypes are read as uint8.
@@ -47,26 +56,11 @@ void launch_count(CountCall::Question question, const Tensor& self, Plan& plan, 
 }
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  define_op(library,
-            {.name = "count_nonzero",
-             .arguments = kReductionArguments,
-             .extent = Extent::Reduce,
-             .routes = {{"count_nonzero.dim_IntList"}}},
-            describe_as<Count>(CountCall::HowMany));
-  define_op(library,
-            {.name = "any",
-             .arguments = kReductionArguments,
-             .extent = Extent::Reduce,
-             .empty_dim_means_no_dims = true,
-             .routes = {{"any any.dim any.dims any.all_out any.out any.dims_out"}}},
-            describe_as<Count>(CountCall::Any));
-  define_op(library,
-            {.name = "all",
-             .arguments = kReductionArguments,
-             .extent = Extent::Reduce,
-             .empty_dim_means_no_dims = true,
-             .routes = {{"all all.dim all.dims all.all_out all.out all.dims_out"}}},
-            describe_as<Count>(CountCall::All));
+  define_count(library, "count_nonzero", CountCall::HowMany, "count_nonzero.dim_IntList");
+  define_count(library, "any", CountCall::Any,
+               "any any.dim any.dims any.all_out any.out any.dims_out");
+  define_count(library, "all", CountCall::All,
+               "all all.dim all.dims all.all_out all.out all.dims_out");
 }
 
 }  // namespace dimwise

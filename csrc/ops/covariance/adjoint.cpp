@@ -41,10 +41,9 @@ class TwoSlopesAdjoint final : public AdjointOfPairs {
 
   void run(at::TensorList results) const override {
     map_and_sum(results[0], [&](PartOf part_of, const Tensor& to) {
-      c10::SmallVector<MapParameter, kMostParameters> parameters;
-      for (const Tensor* given : c10::ArrayRef<const Tensor*>(meta.inputs).slice(2))
-        parameters.emplace_back(part_of(*given));
-      MapPlan(part_of(self()), part_of(call.tensor("own")), parameters, to).run<TwoSlopesCall>();
+      const MapParameters given = parameters(
+          {"centre", "unit", "slope", "own_centre", "own_unit", "own_slope", "offset"}, part_of);
+      MapPlan(part_of(self()), part_of(call.tensor("own")), given, to).run<TwoSlopesCall>();
     });
   }
 };
@@ -92,26 +91,20 @@ class CovarianceAdjoint final : public AdjointOfPairs {
   }
 
   void run(at::TensorList results) const override {
-    const bool correlates = call.flag("correlates");
-    const double divisor =
-        correlates ? length() : std::max(length() - call.real("correction"), 0.0);
     map_and_sum(results[0], [&](PartOf part_of, const Tensor& to) {
-      const auto given = [&](ArgumentName name) { return part_of(call.tensor(name)); };
       // A covariance's gradient does not depend on `own`, nor on the deviations.
-      const auto if_correlated = [&](ArgumentName name) {
-        return correlates ? given(name) : Tensor();
-      };
-      MapPlan(part_of(self()), if_correlated("own"),
-              {given("centre"),
-               {if_correlated("unit"), 1},
-               given("grad"),
-               if_correlated("own_centre"),
-               {if_correlated("own_unit"), 1},
-               if_correlated("result"),
-               given("residual"),
-               if_correlated("own_residual")},
-              to)
-          .run<TwoSlopesCall>(correlates ? Slopes::OfCorrelation : Slopes::OfCovariance, divisor);
+      if (!call.flag("correlates")) {
+        const MapParameters given =
+            parameters({"centre", kOne, "grad", kZero, kOne, kZero, "residual", kZero}, part_of);
+        return MapPlan(part_of(self()), {}, given, to)
+            .run<TwoSlopesCall>(Slopes::OfCovariance,
+                                std::max(length() - call.real("correction"), 0.0));
+      }
+      const MapParameters given = parameters({"centre", "unit", "grad", "own_centre", "own_unit",
+                                              "result", "residual", "own_residual"},
+                                             part_of);
+      MapPlan(part_of(self()), part_of(call.tensor("own")), given, to)
+          .run<TwoSlopesCall>(Slopes::OfCorrelation, length());
     });
   }
 };
@@ -163,10 +156,10 @@ class SlopeAdjoint final : public AdjointOfPairs {
                                  {at::kDouble, at::kDouble, at::kDouble, at::kDouble, at::kDouble},
                                  self(), {1, 2, 3, 4});
     map_and_sum(results[0], [&](PartOf part_of, const Tensor& to) {
-      c10::SmallVector<MapParameter, kMostParameters> parameters;
-      for (const Tensor& each : found) parameters.emplace_back(part_of(each));
-      parameters.emplace_back(part_of(call.tensor("grad")));
-      MapPlan(part_of(own), part_of(self()), parameters, to).run<SlopeGradientCall>();
+      MapParameters given;
+      for (const Tensor& each : found) given.emplace_back(part_of(each));
+      given.emplace_back(part_of(call.tensor("grad")));
+      MapPlan(part_of(own), part_of(self()), given, to).run<SlopeGradientCall>();
     });
   }
 };

@@ -58,7 +58,6 @@ Traits traits_of(const char* name, const char* more = "") {
           .arguments =
               c10::str("Tensor self, Tensor other, int[1]? dim=None, bool keepdim=False", more),
           .extent = Extent::Reduce,
-          .is_private = name[0] == '_',
           .defaults = {{"correction", 1}},
           .partner = "other",
           .broadcasts = {"self", "other"}};
@@ -67,19 +66,18 @@ Traits traits_of(const char* name, const char* more = "") {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  define_op(library, traits_of("covariance", ", *, Scalar? correction=None"),
-            describe_as<PairReduction>(false, Precision::Own));
-  define_op(library, traits_of("correlation"), describe_as<PairReduction>(true, Precision::Own));
-  define_op(library, traits_of("_correlation"),
-            describe_as<PairReduction>(true, Precision::Unrounded));
+  define_op<PairReduction>(library, traits_of("covariance", ", *, Scalar? correction=None"), false,
+                           Precision::Own);
+  define_op<PairReduction>(library, traits_of("correlation"), true, Precision::Own);
+  define_op<PairReduction>(library, traits_of("_correlation"), true, Precision::Unrounded);
   Traits slope = traits_of("slope");
   slope.skips_nan = true;
-  define_op(library, std::move(slope), describe_as<LeastSquaresSlope>());
+  define_op<LeastSquaresSlope>(library, std::move(slope));
   Traits saving =
       traits_of("_saving_covariance", ", *, Scalar? correction=None, bool correlates=False");
   saving.results = {"rounded",   "result",     "mean",           "residual",
                     "deviation", "other_mean", "other_residual", "other_deviation"};
-  define_op(library, std::move(saving), describe_as<PairReduction>(false, Precision::Saving));
+  define_op<PairReduction>(library, std::move(saving), false, Precision::Saving);
 }
 
 }  // namespace dimwise::covariance

@@ -2,7 +2,6 @@
 // the tangents, and backward applies the other op to the gradient.
 #include <ATen/ops/zeros.h>
 
-#include "glue/autograd/tools.h"
 #include "ops/diff/op.h"
 
 namespace dimwise {

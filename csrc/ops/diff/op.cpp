@@ -16,10 +16,9 @@ void run_diff(const DiffCall& call, const Tensor& self, int64_t dim, const Tenso
   Planner planner(self, dim);
   planner.set_length(dim, result.size(dim));
   planner.write(result);
-  if (prepend.defined()) planner.read(DiffCall::kPrepended, prepend);
-  if (append.defined()) planner.read(DiffCall::kAppended, append);
-  Device device(self);
-  device.run(call, planner.finish());
+  planner.read(DiffCall::kPrepended, prepend);
+  planner.read(DiffCall::kAppended, append);
+  Device(self).run(call, planner.finish());
 }
 
 namespace {
@@ -49,16 +48,14 @@ c10::SymInt joined_length(const char* op, const c10::SymInt& a, const c10::SymIn
   return a + b;
 }
 
-class Difference final : public Call {
+class Difference final : public CallAlongDim {
  public:
   explicit Difference(const Arguments& arguments)
-      : Call("diff", arguments.self()),
+      : CallAlongDim(arguments, arguments.self()),
         order_(arguments.integer("n")),
-        dim_(meta.maybe_wrap_dim(arguments.integer("dim"))),
         dtype_(meta.self().scalar_type()) {
     TORCH_CHECK(meta.self().dim() > 0, "diff expects input to be at least one-dimensional");
     TORCH_CHECK(order_ >= 0, "diff(): order must be non-negative but got ", order_, " for n");
-    along.set(dim_);
     prepend_ = checked_edge("prepend", arguments.tensor("prepend"));
     append_ = checked_edge("append", arguments.tensor("append"));
     check_holds_uint64(meta.op, dtype_, {meta.self(), prepend_, append_},
@@ -122,7 +119,7 @@ class Difference final : public Call {
     return edge;
   }
 
-  int64_t order_, dim_;
+  int64_t order_;
   at::ScalarType dtype_;
   Tensor prepend_, append_;
 };
@@ -130,14 +127,11 @@ class Difference final : public Call {
 // The transpose of diff: (-1)^n times the n-th differences of self, padded with n zeros at each
 // end. For n = 1, y[i] = x[i+1] - x[i] gives x[i] the gradient g[i-1] - g[i], and higher orders
 // repeat that step.
-class DifferenceAdjoint final : public Call {
+class DifferenceAdjoint final : public CallAlongDim {
  public:
   explicit DifferenceAdjoint(const Arguments& arguments)
-      : Call(arguments.name(), arguments.self()),
-        order_(arguments.integer("n")),
-        dim_(meta.maybe_wrap_dim(arguments.integer("dim"))) {
+      : CallAlongDim(arguments, arguments.self()), order_(arguments.integer("n")) {
     TORCH_CHECK(meta.self().dim() > 0 && order_ >= 0, meta.op, "(): needs a dim, and n >= 0");
-    along.set(dim_);
     meta.add_result_in_order_of_self(meta.self().scalar_type());
     c10::SymInt& length = meta.results[0].sizes[dim_];
     length = joined_length(meta.op, length, order_);
@@ -153,7 +147,7 @@ class DifferenceAdjoint final : public Call {
   }
 
  private:
-  int64_t order_, dim_;
+  int64_t order_;
 };
 
 // Whether torch.diff may be routed here, because our result would have the same strides.
@@ -172,20 +166,16 @@ bool if_plain_difference(const Arguments& call) {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  define_op(
+  define_op<Difference>(
       library,
       {.name = "diff",
        .arguments = "Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None",
        .extent = Extent::Stencil,
        .numbers = {"prepend", "append"},
-       .routes = {{"diff diff.out", if_plain_difference}}},
-      describe_as<Difference>());
-  define_op(library,
-            {.name = "_diff_adjoint",
-             .arguments = "Tensor self, int n, int dim",
-             .extent = Extent::Stencil,
-             .is_private = true},
-            describe_as<DifferenceAdjoint>());
+       .routes = {{"diff diff.out", if_plain_difference}}});
+  define_op<DifferenceAdjoint>(library, {.name = "_diff_adjoint",
+                                         .arguments = "Tensor self, int n, int dim",
+                                         .extent = Extent::Stencil});
 }
 
 }  // namespace dimwise

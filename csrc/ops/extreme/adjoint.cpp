@@ -12,9 +12,9 @@ namespace {
 
 // As in torch, elements that tie for an extreme share its gradient equally. run() finds the extreme
 // and its ties again unless they are given. expand() always finds them again.
-class TiesAdjoint final : public Adjoint {
+class TiesAdjoint final : public InputAdjoint {
  public:
-  explicit TiesAdjoint(const Arguments& arguments) : Adjoint(arguments) { add_gradient_of_self(); }
+  using InputAdjoint::InputAdjoint;
 
   static Tensor expand(const Arguments& call) {
     const Tensor x = call.self().detach(), &mask = call.tensor("weights");
@@ -35,7 +35,7 @@ class TiesAdjoint final : public Adjoint {
 
   void run(at::TensorList results) const override {
     const Tensor& mask = call.tensor("weights");
-    c10::SmallVector<MapParameter, 6> parameters;
+    MapParameters given;
     for (const bool is_max : {false, true}) {
       Results found{is_max ? call.tensor("high") : call.tensor("low"),
                     is_max ? call.tensor("high_ties") : call.tensor("low_ties")};
@@ -44,9 +44,9 @@ class TiesAdjoint final : public Adjoint {
         found =
             reduce(self(), launching(ties), {at::kDouble, at::kDouble}, mask, {TiesCall::kTies});
       }
-      parameters.append({found[0], {found[1], 1}, grad_of(call, is_max)});
+      given.append({found[0], {found[1], 1}, grad_of(call, is_max)});
     }
-    MapPlan(self(), mask, parameters, results[0]).run<SharedByTiesCall>(call.skips_nan());
+    MapPlan(self(), mask, given, results[0]).run<SharedByTiesCall>(call.skips_nan());
   }
 
  private:
@@ -107,11 +107,9 @@ class ScatterToIndex final : public Adjoint {
 };
 
 // The gradient of cummax or cummin. `self` is the gradient of the running extreme.
-class CumextremeAdjoint final : public Adjoint {
+class CumextremeAdjoint final : public LineAdjoint {
  public:
-  explicit CumextremeAdjoint(const Arguments& arguments) : Adjoint(arguments) {
-    meta.add_result_like_self(floating_dtype(self().scalar_type()));
-  }
+  using LineAdjoint::LineAdjoint;
 
   static Tensor expand(const Arguments& call) {
     const Line line(call, call.self().dim());

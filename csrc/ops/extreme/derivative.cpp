@@ -8,48 +8,28 @@
 namespace dimwise {
 namespace {
 
-template <bool IsMax>
-Results saving_extreme(const Arguments& call) {
-  return invoke("_saving_extreme", {call["self"], call["dim"], call["keepdim"], call["weights"],
-                                    IsMax, call.skips_nan()});
-}
-
-Results saving_aminmax(const Arguments& call) {
-  return invoke("_saving_aminmax", call.values().vec());
-}
-
 // The call's results are one extreme, or the minimum and the maximum. Two statistics follow for
 // each: the extreme again, and its number of ties.
 ByArgument extremes_backward(const Record& call, const Results& grads) {
   const Slices slices(call);
   const size_t count = grads.size() / 3;
-  Stack arguments{self_for_gradient(call),
-                  {},
-                  {},
-                  slices.dims(),
-                  call["weights"],
-                  call.skips_nan(),
-                  {},
-                  {},
-                  {},
-                  {}};
+  NamedValues given{{"self", self_for_gradient(call)}, {"dim", slices.dims()}};
+  constexpr const char* kNames[][3] = {{"of_min", "low", "low_ties"},
+                                       {"of_max", "high", "high_ties"}};
   for (size_t k = 0; k < count; ++k) {
-    const size_t side = call.flag("is_max") ? 1 : k;
     if (!grads[k].defined()) continue;
-    arguments[1 + side] = slices.spread(grads[k]);
+    const auto& [grad, extreme, ties] = kNames[call.flag("is_max") ? 1 : k];
+    given.push_back({grad, slices.spread(grads[k])});
     if (is_being_traced()) continue;  // The adjoint op then finds the extreme again.
-    for (const size_t j : {0, 1})
-      arguments[6 + 2 * side + j] = slices.spread(call.results[count + 2 * k + j]);
+    given.push_back({extreme, slices.spread(call.results[count + 2 * k])});
+    given.push_back({ties, slices.spread(call.results[count + 2 * k + 1])});
   }
-  return {{"self", adjoint("_ties_adjoint", std::move(arguments))}};
+  return {{"self", adjoint_of(call, "_ties_adjoint", given)}};
 }
 
 Formula extremes_formula(const std::vector<size_t>& statistics) {
-  return {extremes_backward,
-          forward_by_transposing<extremes_backward>,
-          {{"self"}, {"weights"}},
-          statistics,
-          statistics};
+  return {
+      extremes_backward, forward_by_transposing, {{"self"}, {"weights"}}, statistics, statistics};
 }
 
 ByArgument indexed_backward(const Record& call, const Results& grads) {
@@ -61,15 +41,11 @@ ByArgument indexed_backward(const Record& call, const Results& grads) {
 // Gathers the tangent at each index. An index counts through the reduced dims, so those are moved
 // last and flattened.
 Results indexed_forward(const Record& call, const ByArgument& tangents) {
-  const at::DimVector reduced(Slices(call).dims());
-  at::DimVector order;
-  at::SymDimVector flat;
-  for (int64_t d = 0; d < call.rank(); ++d) {
-    if (std::ranges::count(reduced, d) > 0) continue;
-    order.push_back(d);
-    flat.push_back(call.sizes()[d]);
-  }
+  const DimMask along = call.reduced_dims(call.rank());
+  const at::DimVector reduced = dims_in(along, call.rank());
+  at::DimVector order = dims_in(~along, call.rank());
   order.append(reduced);
+  at::SymDimVector flat = shape_from_dim_mask(call.sizes(), along, false);
   flat.emplace_back(1);
   const Tensor &indices = call.results[1], one_each = indices.reshape_symint(flat);
   for (const int64_t d : reduced) flat.back() *= call.sizes()[d];
@@ -96,9 +72,10 @@ Formula indexed_formula() { return {indexed_backward, indexed_forward, {}, {1}};
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   differentiate(library, {"argmax", "argmin", "nanargmax", "nanargmin"}, {});
 
-  save_to_differentiate(library, {"amax", "nanmax"}, saving_extreme<true>);
-  save_to_differentiate(library, {"amin", "nanmin"}, saving_extreme<false>);
-  save_to_differentiate(library, {"aminmax"}, saving_aminmax);
+  save_to_differentiate(library, {"amax", "nanmax"},
+                        passing_to("_saving_extreme", {{"is_max", true}}));
+  save_to_differentiate(library, {"amin", "nanmin"}, passing_to("_saving_extreme"));
+  save_to_differentiate(library, {"aminmax"}, passing_to("_saving_aminmax"));
   differentiate(library, {"_saving_extreme"}, extremes_formula({1, 2}));
   differentiate(library, {"_saving_aminmax"}, extremes_formula({2, 3, 4, 5}));
   differentiate(library, {"max.dim", "min.dim"}, indexed_formula());

@@ -26,6 +26,7 @@ class Extreme final : public Reduction {
     if (gives != Gives::Index) add_result(element_);
     if (gives == Gives::Both) add_result(element_);
     if (gives_index()) add_result(at::kLong);
+    if (gives == Gives::ValueAndIndex) aten_overload = "dim";
     meta.shared_outs_are_a_value_error = gives == Gives::Both;
     if (precision != Precision::Saving) return;
     TORCH_CHECK(self().is_floating_point() && !(skips_nan_ && weights_.defined()), meta.op,
@@ -33,10 +34,6 @@ class Extreme final : public Reduction {
     const at::ScalarType exact = at::promoteTypes(element_, at::kFloat);
     for (int k = 0; k <= int{gives == Gives::Both}; ++k)
       add_statistic(k, exact), add_statistic(TiesCall::kTies + k, exact);
-  }
-
-  Results with_aten(const Arguments& arguments) const override {
-    return arguments.call_aten(meta.op, gives_ == Gives::ValueAndIndex ? "dim" : "");
   }
 
   void take_outs(at::TensorList outs) override {
@@ -66,7 +63,7 @@ class Extreme final : public Reduction {
   bool gives_index() const { return gives_ == Gives::Index || gives_ == Gives::ValueAndIndex; }
 
   void read_elements(Planner& planner) const override {
-    if (weights_.defined()) planner.read(kMask, weights_);
+    Reduction::read_elements(planner);
     if (!gives_index()) return;
     planner.number_elements(kPositions, c10::asIntArrayRefUnchecked(whole_sizes()));
   }
@@ -94,9 +91,7 @@ class Extreme final : public Reduction {
   // The result for integers that are all masked, as the bits of an int64.
   int64_t identity() const {
     if (!is_integral(element_)) return 0;
-    if (!c10::isSignedType(element_)) return is_max_ ? 0 : -1;
-    const int64_t lowest = INT64_MIN >> (64 - 8 * c10::elementSize(element_));
-    return is_max_ ? lowest : ~lowest;
+    return is_max_ ? range_of(element_).first : range_of(element_).second;
   }
 
   bool is_max_;
@@ -163,50 +158,46 @@ bool unless_a_plain_loop_is_faster(const Arguments& call) {
 void define_extremes(torch::Library& library, const std::string& name, Side side) {
   const std::string value = "a" + name, index = "arg" + name, both = name + ".dim",
                     running = "cum" + name;
-  define_op(library,
-            {.name = value,
-             .arguments = kMaskedArguments,
-             .extent = Extent::Reduce,
-             .broadcasts = {"weights"},
-             .routes = {{.aten = value + " " + value + ".out", .agrees = unless_torch_is_faster},
-                        {.aten = name + " " + name + ".unary_out",
-                         .agrees = unless_torch_is_faster,
-                         .name = name}}},
-            describe_as<Extreme>(side, Gives::Value));
-  define_op(library,
-            {.name = "nan" + name,
-             .arguments = kReductionArguments,
-             .extent = Extent::Reduce,
-             .skips_nan = true},
-            describe_as<Extreme>(side, Gives::Value));
-  define_op(library,
-            {.name = index,
-             .arguments = kMaskedArguments,
-             .extent = Extent::Reduce,
-             .broadcasts = {"weights"},
-             .routes = {{index + " " + index + ".out", if_not_bool}}},
-            describe_as<Extreme>(side, Gives::Index));
-  define_op(library,
-            {.name = "nan" + index,
-             .arguments = kReductionArguments,
-             .extent = Extent::Reduce,
-             .skips_nan = true},
-            describe_as<Extreme>(side, Gives::Index));
-  define_op(library,
-            {.name = both,
-             .arguments = "Tensor self, int[1] dim, bool keepdim=False",
-             .extent = Extent::Reduce,
-             .results = {"values", "indices"},
-             .routes = {{.aten = both + " " + both + "_" + name}}},
-            describe_as<Extreme>(side, Gives::ValueAndIndex));
-  define_op(library,
-            {.name = running,
-             .arguments = kScanArguments,
-             .extent = Extent::Scan,
-             .results = {"values", "indices"},
-             .routes = {{.aten = running + " " + running + ".out",
-                         .agrees = unless_a_plain_loop_is_faster}}},
-            describe_as<Cumextreme>(side));
+  define_op<Extreme>(
+      library,
+      {.name = value,
+       .arguments = kMaskedArguments,
+       .extent = Extent::Reduce,
+       .broadcasts = {"weights"},
+       .routes = {{.aten = value + " " + value + ".out", .agrees = unless_torch_is_faster},
+                  {.aten = name + " " + name + ".unary_out",
+                   .agrees = unless_torch_is_faster,
+                   .name = name}}},
+      side, Gives::Value);
+  define_op<Extreme>(library,
+                     {.name = index,
+                      .arguments = kMaskedArguments,
+                      .extent = Extent::Reduce,
+                      .broadcasts = {"weights"},
+                      .routes = {{index + " " + index + ".out", if_not_bool}}},
+                     side, Gives::Index);
+  Traits skipping{.name = "nan" + name,
+                  .arguments = kReductionArguments,
+                  .extent = Extent::Reduce,
+                  .skips_nan = true};
+  define_op<Extreme>(library, skipping, side, Gives::Value);
+  skipping.name = "nan" + index;
+  define_op<Extreme>(library, skipping, side, Gives::Index);
+  define_op<Extreme>(library,
+                     {.name = both,
+                      .arguments = "Tensor self, int[1] dim, bool keepdim=False",
+                      .extent = Extent::Reduce,
+                      .results = {"values", "indices"},
+                      .routes = {{.aten = both + " " + both + "_" + name}}},
+                     side, Gives::ValueAndIndex);
+  define_op<Cumextreme>(library,
+                        {.name = running,
+                         .arguments = kScanArguments,
+                         .extent = Extent::Scan,
+                         .results = {"values", "indices"},
+                         .routes = {{.aten = running + " " + running + ".out",
+                                     .agrees = unless_a_plain_loop_is_faster}}},
+                        side);
 }
 
 }  // namespace
@@ -216,30 +207,28 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_extremes(library, "max", Side::Max);
   WholeExtreme<Side::Min>::define(library, "minimum");
   WholeExtreme<Side::Max>::define(library, "maximum");
-  define_op(library,
-            {.name = "aminmax",
-             .arguments = "Tensor self, *, int[1]? dim=None, bool keepdim=False",
-             .extent = Extent::Reduce,
-             .results = {"min", "max"},
-             .routes = {{"aminmax aminmax.out"}}},
-            describe_as<Extreme>(Side::Min, Gives::Both));
+  define_op<Extreme>(library,
+                     {.name = "aminmax",
+                      .arguments = "Tensor self, *, int[1]? dim=None, bool keepdim=False",
+                      .extent = Extent::Reduce,
+                      .results = {"min", "max"},
+                      .routes = {{"aminmax aminmax.out"}}},
+                     Side::Min, Gives::Both);
 
   // The saving ops also give each extreme again, and its number of ties, in at least float32.
-  define_op(library,
-            {.name = "_saving_extreme",
-             .arguments = kMaskedArguments + ", bool is_max=False, bool skip_nan=False",
-             .extent = Extent::Reduce,
-             .results = {"value", "extreme", "ties"},
-             .is_private = true,
-             .broadcasts = {"weights"}},
-            describe_as<Extreme>(Side::Min, Gives::Value, Precision::Saving));
-  define_op(library,
-            {.name = "_saving_aminmax",
-             .arguments = kReductionArguments,
-             .extent = Extent::Reduce,
-             .results = {"min", "max", "low", "low_ties", "high", "high_ties"},
-             .is_private = true},
-            describe_as<Extreme>(Side::Min, Gives::Both, Precision::Saving));
+  define_op<Extreme>(library,
+                     {.name = "_saving_extreme",
+                      .arguments = kMaskedArguments + ", bool is_max=False, bool skip_nan=False",
+                      .extent = Extent::Reduce,
+                      .results = {"value", "extreme", "ties"},
+                      .broadcasts = {"weights"}},
+                     Side::Min, Gives::Value, Precision::Saving);
+  define_op<Extreme>(library,
+                     {.name = "_saving_aminmax",
+                      .arguments = kReductionArguments,
+                      .extent = Extent::Reduce,
+                      .results = {"min", "max", "low", "low_ties", "high", "high_ties"}},
+                     Side::Min, Gives::Both, Precision::Saving);
 }
 
 }  // namespace dimwise

@@ -6,12 +6,10 @@
 namespace dimwise::fill {
 namespace {
 
-class FillAdjoint final : public Adjoint {
+class FillAdjoint final : public LineAdjoint {
  public:
   explicit FillAdjoint(const Arguments& arguments)
-      : Adjoint(arguments), limit_(limit_of(arguments)) {
-    meta.add_result_like_self(floating_dtype(self().scalar_type()));
-  }
+      : LineAdjoint(arguments), limit_(limit_of(arguments)) {}
 
   static Tensor expand(const Arguments& call) {
     const Line line(call, call.self().dim());

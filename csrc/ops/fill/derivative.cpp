@@ -23,15 +23,11 @@ Results forward(const Record& call, const ByArgument& tangents) {
 // Only a fill with a limit saves checkpoints. Without one, the gradient needs no forward scan.
 bool saves(const Arguments& call) { return !call["limit"].isNone() && needs_checkpoints(call); }
 
-Results saving(const Arguments& call) {
-  return with_checkpoints("_saving_fill", call, {call.traits().runs_backwards});
-}
-
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   differentiate_scans(library, {"ffill", "bfill"}, {backward, forward, {{"self"}}}, "_saving_fill",
-                      saving, saves);
+                      saves);
 }
 
 }  // namespace dimwise::fill

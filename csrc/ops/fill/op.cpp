@@ -47,23 +47,19 @@ Results fill_and_checkpoints(const Arguments& call) {
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   for (const bool backwards : {false, true}) {
-    define_op(library,
-              {.name = backwards ? "bfill" : "ffill",
-               .arguments = "Tensor self, int dim, *, int? limit=None",
-               .extent = Extent::Scan,
-               .skips_nan = true,
-               .runs_backwards = backwards},
-              describe_as<Fill>());
+    define_op<Fill>(library, {.name = backwards ? "bfill" : "ffill",
+                              .arguments = "Tensor self, int dim, *, int? limit=None",
+                              .extent = Extent::Scan,
+                              .skips_nan = true,
+                              .runs_backwards = backwards});
   }
-  define_op(library,
-            {.name = "_saving_fill",
-             .arguments = "Tensor self, int dim, int? limit, bool reverse",
-             .extent = Extent::Adjoint,
-             .results = {"result", "checkpoints"},
-             .is_private = true,
-             .skips_nan = true,
-             .decomposition = fill_and_checkpoints},
-            describe_as<Checkpointed<Fill>>());
+  define_op<Checkpointed<Fill>>(library,
+                                {.name = "_saving_fill",
+                                 .arguments = "Tensor self, int dim, int? limit, bool reverse",
+                                 .extent = Extent::Adjoint,
+                                 .results = {"result", "checkpoints"},
+                                 .skips_nan = true,
+                                 .decomposition = fill_and_checkpoints});
 }
 
 }  // namespace dimwise::fill

@@ -24,50 +24,40 @@ Tensor with_spacing_of(const Arguments& call, const char* op, const Tensor& valu
                      conjugated ? step.conj() : step, call["edge_order"], call["periodic"]})[0];
 }
 
+// If A is the matrix of `gradient`, u^T (A^T g) = g^T (A u). So the transposed op gives its
+// coordinates the gradient of `gradient` itself, with the values and the incoming gradient
+// exchanged.
+template <bool IsTransposed>
 ByArgument gradient_backward(const Record& call, const Results& grads) {
   ByArgument gradients;
-  if (call.wants("self"))
-    gradients.set("self", with_spacing_of(call, "_gradient_adjoint", grads[0], true));
-  if (call.wants("coordinates"))
-    gradients.set("coordinates", coordinates_gradient(call, call.self(), grads[0]));
+  const char* const transpose = IsTransposed ? "_gradient_along" : "_gradient_adjoint";
+  if (call.wants("self")) gradients.set("self", with_spacing_of(call, transpose, grads[0], true));
+  if (call.wants("coordinates")) {
+    gradients.set("coordinates",
+                  IsTransposed ? coordinates_gradient(call, grads[0].conj(), call.self().conj())
+                               : coordinates_gradient(call, call.self(), grads[0]));
+  }
   return gradients;
 }
 
+template <bool IsTransposed>
 Results gradient_forward(const Record& call, const ByArgument& tangents) {
   Tensor tangent;
-  if (call.wants("self"))
-    tangent = with_spacing_of(call, "_gradient_along", tangents["self"], false);
+  if (call.wants("self")) tangent = with_spacing_of(call, call.name(), tangents["self"], false);
   if (!call.wants("coordinates")) return {tangent};
-  return {plus(tangent, Grid(call, call.self()).tangent(call.self(), tangents["coordinates"]))};
-}
-
-// If A is the matrix of `gradient`, u^T (A^T g) = g^T (A u). So the coordinates' gradient is that
-// of `gradient` itself, with the values and the incoming gradient exchanged.
-ByArgument gradient_adjoint_backward(const Record& call, const Results& grads) {
-  ByArgument gradients;
-  if (call.wants("self"))
-    gradients.set("self", with_spacing_of(call, "_gradient_along", grads[0], true));
-  if (call.wants("coordinates"))
-    gradients.set("coordinates", coordinates_gradient(call, grads[0].conj(), call.self().conj()));
-  return gradients;
-}
-
-Results gradient_adjoint_forward(const Record& call, const ByArgument& tangents) {
-  Tensor tangent;
-  if (call.wants("self"))
-    tangent = with_spacing_of(call, "_gradient_adjoint", tangents["self"], false);
-  if (!call.wants("coordinates")) return {tangent};
-  return {
-      plus(tangent, Grid(call, call.self()).adjoint_tangent(call.self(), tangents["coordinates"]))};
+  const Grid grid(call, call.self());
+  return {plus(tangent, IsTransposed ? grid.adjoint_tangent(call.self(), tangents["coordinates"])
+                                     : grid.tangent(call.self(), tangents["coordinates"]))};
 }
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   const std::vector<Formula::Saved> saves{{"self", "coordinates"}, {"coordinates"}};
-  differentiate(library, {"_gradient_along"}, {gradient_backward, gradient_forward, saves});
+  differentiate(library, {"_gradient_along"},
+                {gradient_backward<false>, gradient_forward<false>, saves});
   differentiate(library, {"_gradient_adjoint"},
-                {gradient_adjoint_backward, gradient_adjoint_forward, saves});
+                {gradient_backward<true>, gradient_forward<true>, saves});
 }
 
 }  // namespace dimwise

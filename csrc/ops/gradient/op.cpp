@@ -102,8 +102,7 @@ class Slope final : public Call {
                             int(edge_order_),
                             adjoint_ && !is_periodic_,
                             is_periodic_};
-    Device device(meta.self());
-    device.run(call, planner.finish());
+    Device(meta.self()).run(call, planner.finish());
   }
 
   Results with_aten(const Arguments& /*arguments*/) const override {
@@ -133,9 +132,7 @@ class Slope final : public Call {
   int64_t dim() const { return dim_; }
 
   Tensor dispatch() const {
-    const OptionalTensor given =
-        coordinates_.defined() ? OptionalTensor(coordinates_) : std::nullopt;
-    return gradient_along(meta.self(), dim_, given, step_, edge_order_, is_periodic_);
+    return gradient_along(meta.self(), dim_, coordinates_, step_, edge_order_, is_periodic_);
   }
 
  private:
@@ -320,12 +317,11 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
       "Tensor self, int dim, Tensor? coordinates, Scalar spacing, int edge_order, bool "
       "periodic=False";
   for (const bool adjoint : {false, true}) {
-    define_op(library,
-              {.name = adjoint ? "_gradient_adjoint" : "_gradient_along",
-               .arguments = arguments,
-               .extent = Extent::Stencil,
-               .is_private = true},
-              describe_as<Slope>(adjoint));
+    define_op<Slope>(library,
+                     {.name = adjoint ? "_gradient_adjoint" : "_gradient_along",
+                      .arguments = arguments,
+                      .extent = Extent::Stencil},
+                     adjoint);
   }
   Forms<const OptionalScalar&>::define(library, "gradient", "gradient.out", "Scalar? spacing=None",
                                        "gradient.scalarint gradient.scalararray gradient.array");

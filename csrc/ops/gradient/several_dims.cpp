@@ -81,7 +81,6 @@ class EvenSlopes final : public Call {
   }
 
   void run(at::TensorList results) const override { along_.write_slopes(meta.self(), results); }
-  Results with_aten(const Arguments& arguments) const override { return expand(arguments); }
 
  private:
   EvenDims along_;
@@ -156,21 +155,17 @@ void EvenDims::write_slopes(const Tensor& self, at::TensorList results) const {
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   const std::string along = "int[] dim, float[] spacing, int edge_order, int periodic";
   const auto define = [&](const char* name, std::vector<const char*> results) {
-    define_op(library,
-              {.name = name,
-               .arguments = "Tensor self, " + along,
-               .extent = Extent::Stencil,
-               .results = std::move(results),
-               .is_private = true,
-               .decomposition = EvenSlopes::expand},
-              describe_as<EvenSlopes>());
+    define_op<EvenSlopes>(library, {.name = name,
+                                    .arguments = "Tensor self, " + along,
+                                    .extent = Extent::Stencil,
+                                    .results = std::move(results),
+                                    .decomposition = EvenSlopes::expand});
     differentiate(library, {name}, {slopes_backward, slopes_forward});
   };
   define("_gradient_2d", {"first", "second"});
   define("_gradient_3d", {"first", "second", "third"});
-  define_adjoint<EvenSlopesAdjoint>(
-      library, "_gradient_adjoints",
-      ("Tensor self, Tensor second, Tensor? third, " + along).c_str());
+  define_adjoint<EvenSlopesAdjoint>(library, "_gradient_adjoints",
+                                    "Tensor self, Tensor second, Tensor? third, " + along);
 }
 
 }  // namespace dimwise

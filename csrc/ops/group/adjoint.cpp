@@ -39,8 +39,7 @@ class ReductionGradient final : public StatisticGradient {
     const Statistic statistic = settings.statistic;
     const bool is_plain = statistic == Statistic::Sum && !settings.skips_nan;
     const Tensor parameters = statistic == Statistic::Sum ? as_lanes(grad, is_plain) : slopes();
-    GroupPlan plan(grouping, expanded);
-    read_elements(plan);
+    GroupPlan plan = plan_of_elements();
     plan.per_group(Groups::kPerGroup, parameters);
     plan.per_step(kResult, results[0]);
     plan.map({{}, statistic, element(), is_plain ? Pass::Results : Pass::Gradient, {}});
@@ -56,10 +55,10 @@ class ReductionGradient final : public StatisticGradient {
     return x.to(is_plain ? expanded.scalar_type() : linear_lanes());
   }
 
-  void read_elements(GroupPlan& plan) const {
-    plan.per_step(kInput, expanded);
-    plan.per_step(kSecondOperand, call.tensor("other"));
+  GroupPlan plan_of_elements() const {
+    GroupPlan plan(grouping, expanded, {expanded, call.tensor("other")});
     if (rounds_factors()) plan.recast_input(recast_of(call, DType::Double));
+    return plan;
   }
 
   Tensor slopes() const {
@@ -68,8 +67,7 @@ class ReductionGradient final : public StatisticGradient {
                             row.gradient == GradientForm::Constant ? linear_lanes() : at::kDouble);
     StatisticSpec spec = settings;
     spec.pass = Pass::Slopes, spec.dtype = element();
-    GroupPlan plan(grouping, expanded);
-    read_elements(plan);
+    GroupPlan plan = plan_of_elements();
     plan.per_group(Groups::kPerGroup, grad);
     if (layers.numel() > 0) plan.reduce({{}, spec, kNoIndex}, layers);
     return layers;
@@ -134,12 +132,12 @@ class ScanGradient final : public StatisticGradient {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  define_gradient<ReductionGradient, expanded_gradient>(
+  define_adjoint<ReductionGradient, expanded_gradient>(
       library,
       extents::traits_of(
           kGroup, "_group_adjoint", "Tensor self, Tensor grad, Tensor? other, int statistic",
           "bool skipna=True, Scalar? correction=None, bool bias=False, ScalarType? dtype=None"));
-  define_gradient<ScanGradient, expanded_scan_gradient>(
+  define_adjoint<ScanGradient, expanded_scan_gradient>(
       library,
       extents::traits_of(
           kGroup, "_group_scan_adjoint", "Tensor self, Tensor grad, int statistic",

@@ -8,11 +8,6 @@
 namespace dimwise::group {
 
 class GradientCall : public GroupedCall {
- public:
-  Results with_aten(const Arguments& arguments) const override {
-    return arguments.traits().decomposition(arguments);
-  }
-
  protected:
   explicit GradientCall(const Arguments& arguments)
       : GroupedCall(arguments), grad(call.tensor("grad")) {
@@ -23,12 +18,5 @@ class GradientCall : public GroupedCall {
 
   const Tensor& grad;
 };
-
-template <class Kind, Tensor (*Expand)(const Arguments&)>
-void define_gradient(torch::Library& library, Traits traits) {
-  traits.is_private = true;
-  traits.decomposition = [](const Arguments& call) { return as_described(call, Expand(call)); };
-  define_adjoint(library, std::move(traits), describe_as<Kind>());
-}
 
 }  // namespace dimwise::group

@@ -2,7 +2,6 @@
 // whole tensors. This gives the decompositions, and the derivatives past the first.
 #pragma once
 
-#include <ATen/ExpandUtils.h>
 #include <ATen/ops/zeros.h>
 
 #include "glue/autograd/scans.h"

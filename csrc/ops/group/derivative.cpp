@@ -1,6 +1,6 @@
 // The derivative formulas and decompositions of the ops on groups. Backward calls the adjoint ops
 // in adjoint.cpp. Everything else is composed of other ops, in composed.h.
-#include <ATen/ops/ones_like.h>
+#include <ATen/ops/ones.h>
 
 #include "glue/autograd/adjoint.h"
 #include "ops/group/composed.h"
@@ -15,7 +15,7 @@ Lanes lanes_of(const SameGroups& groups, const Tensor& x) {
 }
 
 at::SymDimVector joint_sizes(const Arguments& call) {
-  return at::SymDimVector(expanded_self(call).sym_sizes());
+  return at::SymDimVector(expand_with(call.self(), call.tensor("other")).sym_sizes());
 }
 
 OptionalDtype dtype_of_elements(const Arguments& call) {
@@ -40,11 +40,9 @@ Tensor gradient_by(const Record& call, bool by_other, const Tensor& own, const T
 }
 
 ByArgument reduction_backward(const Record& call, const Results& grads) {
-  const Tensor &x = call.self_for_kernels, &other = call.tensor("other");
-  ByArgument gradients;
-  if (call.wants("self")) gradients.set("self", gradient_by(call, false, x, other, grads[0]));
-  if (call.wants("other")) gradients.set("other", gradient_by(call, true, other, x, grads[0]));
-  return gradients;
+  return gradients_of_pair(call, [&](const Tensor& own, const Tensor& partner, bool is_other) {
+    return gradient_by(call, is_other, own, partner, grads[0]);
+  });
 }
 
 // Each element counts in one result, so the gradient for results of 1 is its partial derivative.

@@ -3,7 +3,6 @@
 #include "ops/group/grouping.h"
 
 #include <ATen/TensorOperators.h>
-#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/_assert_async.h>
 #include <ATen/ops/from_blob.h>
 
@@ -125,16 +124,7 @@ Grouping::Grouping(const Arguments& call, at::SymIntArrayRef sizes)
   check("order", order, steps, "an element for each step");
 }
 
-void Grouping::add_inputs_to(Meta& meta) const {
-  if (labels.defined()) meta.add_input("labels", labels);
-  if (offsets.defined()) meta.add_input("offsets", offsets);
-  if (order.defined()) meta.add_input("order", order);
-}
-
 void Grouping::check_values_if_readable() const {
-  const auto is_readable = [](const Tensor& x) {
-    return x.defined() && x.is_cpu() && has_kernels(x) && !at::isTensorSubclassLike(x);
-  };
   if (is_readable(labels) && !order.defined()) check_labels(op, labels, count.expect_int());
   if (is_readable(offsets)) check_offsets(op, as_indices(offsets), steps.expect_int());
 }
@@ -181,12 +171,13 @@ bool will_tally(Statistic statistic, const Tensor& input, at::IntArrayRef dims, 
   return !measures.needs_offsets;
 }
 
-GroupPlan::GroupPlan(const Grouping& grouping, const Tensor& like)
+GroupPlan::GroupPlan(const Grouping& grouping, const Tensor& like, at::TensorList inputs)
     : grouping_(grouping), like_(like) {
   for (const int64_t dim : std::views::reverse(grouping.kept))
     plan_.kept.push({like.size(dim), {}});
   for (const int64_t dim : std::views::reverse(grouping.dims))
     plan_.along.push({like.size(dim), {}});
+  for (size_t k = 0; k < inputs.size(); ++k) per_step(input_slot(int(k)), inputs[k]);
   groups_.count = grouping.count.expect_int();
   groups_.steps = plan_.length = plan_.along.count();
   // Steps are numbered as in the whole only where it is cut along the first of the dims.

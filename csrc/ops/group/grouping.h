@@ -13,7 +13,6 @@ namespace dimwise::group {
 struct Grouping {
   Grouping(const Arguments& call, at::SymIntArrayRef sizes);
 
-  void add_inputs_to(Meta& meta) const;
   // Checks labels or offsets that are plain CPU tensors. This is for a call that must fail before
   // it touches `out`, or that may run no kernel.
   void check_values_if_readable() const;
@@ -63,8 +62,9 @@ bool will_tally(Statistic statistic, const Tensor& input, at::IntArrayRef dims, 
 
 class GroupPlan {
  public:
-  // `like` has the shape of the input, and its device.
-  GroupPlan(const Grouping& grouping, const Tensor& like);
+  // `like` has the shape of the input, and its device. `inputs` go to per_step() in the order of
+  // their slots.
+  GroupPlan(const Grouping& grouping, const Tensor& like, at::TensorList inputs = {});
 
   // These add an operand that broadcasts to the input, or to a reduction's result. The latter may
   // have a dim of layers in front.

@@ -9,14 +9,6 @@
 namespace dimwise::group {
 namespace {
 
-// The lowest and the highest value of an integer dtype. The highest uint64 wraps to -1.
-std::pair<int64_t, int64_t> range_of(at::ScalarType dtype) {
-  if (dtype == at::kBool) return {0, 1};
-  const auto bits = 8 * c10::elementSize(dtype) - at::isSignedType(dtype);
-  const auto highest = int64_t(UINT64_MAX >> (64 - bits));
-  return {at::isSignedType(dtype) ? ~highest : 0, highest};
-}
-
 // The base of a reduction or a scan. Its dtypes are those of the same function of a whole dim.
 class StatisticOp : public GroupedCall {
  protected:
@@ -46,11 +38,11 @@ class StatisticOp : public GroupedCall {
     return is_own || dtype == at::kDouble ? to_dtype(dtype) : element_for({expanded, other});
   }
 
-  void read_elements(GroupPlan& plan) const {
-    plan.per_step(kInput, expanded);
-    plan.per_step(kSecondOperand, other);
+  GroupPlan plan_of_elements() const {
+    GroupPlan plan(grouping, expanded, {expanded, other});
     const bool is_product = settings.statistic == Statistic::Prod;  // Its kernel takes float64.
     plan.recast_input(recast_of(call, is_product ? DType::Double : kernel_element()));
+    return plan;
   }
 
   const StatisticRow& row;
@@ -70,9 +62,7 @@ class GroupReduction final : public StatisticOp {
   void run(at::TensorList results) const override {
     StatisticSpec spec = settings;
     spec.dtype = kernel_element();
-    GroupPlan plan(grouping, expanded);
-    read_elements(plan);
-    plan.reduce({{}, spec, filler_}, results[0]);
+    plan_of_elements().reduce({{}, spec, filler_}, results[0]);
   }
 
  private:
@@ -95,8 +85,7 @@ class ScanInGroups final : public StatisticOp {
   }
 
   void run(at::TensorList results) const override {
-    GroupPlan plan(grouping, expanded);
-    read_elements(plan);
+    GroupPlan plan = plan_of_elements();
     for (size_t k = 0; k < results.size(); ++k) plan.per_step(output_slot(int(k)), results[k]);
     plan.scan({{},
                settings.statistic,
@@ -185,17 +174,12 @@ Recast recast_of(const Arguments& call, DType element) {
                                   : Recast::None;
 }
 
-Tensor expanded_self(const Arguments& call) {
-  const Tensor& other = call.tensor("other");
-  return other.defined() ? expand_with(call.self(), other) : call.self();
-}
-
 GroupedCall::GroupedCall(const Arguments& arguments)
-    : ExpandedInput{expanded_self(arguments)},
+    : ExpandedInput{expand_with(arguments.self(), arguments.tensor("other"))},
       Call(arguments.name(), expanded),
       call(arguments),
       grouping(arguments, expanded.sym_sizes()) {
-  grouping.add_inputs_to(meta);
+  for (const char* name : {"labels", "offsets", "order"}) meta.add_input(name, call.tensor(name));
   const auto is_zero = [](const c10::SymInt& size) { return size.maybe_as_int() == 0; };
   if (is_zero(grouping.steps) || std::ranges::any_of(grouping.per_group, is_zero))
     grouping.check_values_if_readable();  // There may be no kernel run to check them.
@@ -237,7 +221,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   Traits broadcast = extents::traits_of(kGroup, "group_broadcast", "Tensor self, Tensor result",
                                         "*, Scalar? fill_value=None");
   broadcast.method = "broadcast";
-  define_op(library, std::move(broadcast), describe_as<GroupBroadcast>());
+  define_op<GroupBroadcast>(library, std::move(broadcast));
 }
 
 }  // namespace dimwise::group

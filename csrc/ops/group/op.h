@@ -13,9 +13,6 @@ Filler filler_of(const Arguments& call, at::ScalarType dtype, const Filler& usua
 // What `dtype=` still has to do to elements that a kernel reads as `element`.
 Recast recast_of(const Arguments& call, DType element);
 
-// Returns self, broadcast with `other` if there is one.
-Tensor expanded_self(const Arguments& call);
-
 class GroupedCall : protected ExpandedInput, public Call {
  public:
   void take_outs(at::TensorList outs) override;

@@ -22,14 +22,10 @@ void run_softmax(const Arguments& call, const Grouping& grouping, const Filler& 
       .pass = grad.defined() ? Pass::Gradient : Pass::Results};
   const Tensor parameters = allocate_parameters(
       grouping, x, grad.defined() ? kSoftmaxGradientParameters : kSoftmaxParameters, at::kDouble);
-  const auto plan_of_elements = [&] {
-    GroupPlan plan(grouping, x);
-    plan.per_step(kInput, x);
-    plan.per_step(kSecondOperand, grad);
-    return plan;
-  };
-  if (parameters.numel() > 0) plan_of_elements().reduce({{}, settings, {}}, parameters);
-  GroupPlan plan = plan_of_elements();
+
+  if (parameters.numel() > 0)
+    GroupPlan(grouping, x, {x, grad}).reduce({{}, settings, {}}, parameters);
+  GroupPlan plan(grouping, x, {x, grad});
   plan.per_group(Groups::kPerGroup, parameters);
   plan.per_step(kResult, result);
   plan.map({{}, settings.statistic, settings.dtype, settings.pass, filler});
@@ -116,10 +112,9 @@ Tensor expanded_softmax_gradient(const Arguments& adjoint) {
 }
 
 ByArgument softmax_backward(const Record& call, const Results& grads) {
-  const Stack arguments =
-      SameGroups(call, call.sizes())
-          .between({call.self_for_kernels, grads[0]}, {call["skipna"], takes_log(call)});
-  return {{"self", adjoint("_group_softmax_adjoint", arguments)}};
+  const NamedValues given{
+      {"self", call.self_for_kernels}, {"grad", grads[0]}, {"log", takes_log(call)}};
+  return {{"self", adjoint_of(call, "_group_softmax_adjoint", given)}};
 }
 
 Results softmax_forward(const Record& call, const ByArgument& tangents) {
@@ -138,7 +133,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
         {softmax_backward, softmax_forward, {{"self"}, {"labels"}, {"offsets"}, {"order"}}},
         softmax_decomposition};
   });
-  define_gradient<SoftmaxGradient, expanded_softmax_gradient>(
+  define_adjoint<SoftmaxGradient, expanded_softmax_gradient>(
       library, extents::traits_of(kGroup, "_group_softmax_adjoint", "Tensor self, Tensor grad",
                                   "bool skipna=True, bool log=False"));
 }

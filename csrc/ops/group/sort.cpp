@@ -101,15 +101,12 @@ class SortGroups final : public Call {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  define_op(library,
-            {.name = "_sort_groups",
-             .arguments = "Tensor self, SymInt num_groups",
-             .extent = Extent::Group,
-             .extent_kinds = kGroup,
-             .results = {"offsets", "order"},
-             .is_private = true,
-             .unbatched = {"self"}},
-            describe_as<SortGroups>());
+  define_op<SortGroups>(library, {.name = "_sort_groups",
+                                  .arguments = "Tensor self, SymInt num_groups",
+                                  .extent = Extent::Group,
+                                  .extent_kinds = kGroup,
+                                  .results = {"offsets", "order"},
+                                  .unbatched = {"self"}});
   differentiate(library, {"_sort_groups"}, {});
 }
 

@@ -8,12 +8,9 @@ namespace dimwise::higher_moments {
 namespace {
 
 // Evaluates a cubic in the standardised input, with coefficients that the caller gives.
-class CubicAdjoint final : public Adjoint {
+class CubicAdjoint final : public InputAdjoint {
  public:
-  explicit CubicAdjoint(const Arguments& arguments) : Adjoint(arguments) {
-    check_real(meta);
-    add_gradient_of_self();
-  }
+  explicit CubicAdjoint(const Arguments& arguments) : InputAdjoint(arguments) { check_real(meta); }
 
   static Tensor expand(const Arguments& call) {
     const Tensor distance =
@@ -25,21 +22,18 @@ class CubicAdjoint final : public Adjoint {
   }
 
   void run(at::TensorList results) const override {
-    c10::SmallVector<MapParameter, kMostParameters> parameters;
-    for (const Tensor* given : c10::ArrayRef<const Tensor*>(meta.inputs).slice(1))
-      parameters.emplace_back(*given);
-    MapPlan(self(), {}, parameters, results[0]).run<CubicCall>(call.skips_nan());
+    const MapParameters given = parameters({"centre", "residual", "scale", "c0", "c1", "c2", "c3"});
+    MapPlan(self(), {}, given, results[0]).run<CubicCall>(call.skips_nan());
   }
 };
 
 // Takes the statistic's gradient and the results of _higher_moments, and leaves it to the kernel to
 // compute the cubic's coefficients.
-class StatisticAdjoint final : public Adjoint {
+class StatisticAdjoint final : public InputAdjoint {
  public:
   explicit StatisticAdjoint(const Arguments& arguments)
-      : Adjoint(arguments), order_(order_of(arguments)) {
+      : InputAdjoint(arguments), order_(order_of(arguments)) {
     check_real(meta);
-    add_gradient_of_self();
   }
 
   static Tensor expand(const Arguments& call) {
@@ -51,11 +45,10 @@ class StatisticAdjoint final : public Adjoint {
   }
 
   void run(at::TensorList results) const override {
-    MapPlan(self(), {},
-            {call.tensor("mean"), call.tensor("residual"), call.tensor("deviation"),
-             call.tensor("grad"), call.tensor("statistic"),
-             order_ == 4 ? call.tensor("skewness") : Tensor(), call.tensor("count")},
-            results[0])
+    const Source skewness = order_ == 4 ? "skewness" : kZero;
+    const MapParameters given =
+        parameters({"mean", "residual", "deviation", "grad", "statistic", skewness, "count"});
+    MapPlan(self(), {}, given, results[0])
         .run<CubicCall>(call.skips_nan(), order_, call.flag("bias"));
   }
 

@@ -20,12 +20,6 @@
 namespace dimwise::higher_moments {
 namespace {
 
-template <int Order>
-Results saving(const Arguments& call) {
-  return invoke("_saving_higher_moments", {call["self"], call["dim"], call["keepdim"], call["bias"],
-                                           Order, call.skips_nan()});
-}
-
 ByArgument backward(const Record& call, const Results& grads) {
   const Slices slices(call);
   Results saved, spread;
@@ -80,10 +74,12 @@ Tensor cubic_gradient(const Arguments& call, const Tensor& x, const Results& res
 }
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  save_to_differentiate(library, {"skew", "nanskew"}, saving<3>);
-  save_to_differentiate(library, {"kurtosis", "nankurtosis"}, saving<4>);
+  save_to_differentiate(library, {"skew", "nanskew"},
+                        passing_to("_saving_higher_moments", {{"order", 3}}));
+  save_to_differentiate(library, {"kurtosis", "nankurtosis"},
+                        passing_to("_saving_higher_moments", {{"order", 4}}));
   Formula formula{.backward = backward,
-                  .forward = forward_by_transposing<backward>,
+                  .forward = forward_by_transposing,
                   .saves = {{"self"}},
                   .saves_results = {kStatistic, kMean, kResidual, kDeviation, kSkewness, kCount},
                   .constant_results = {kResidual, kCount}};

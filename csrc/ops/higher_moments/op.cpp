@@ -9,8 +9,7 @@ namespace {
 
 class Statistic : public Reduction {
  public:
-  Statistic(const Arguments& arguments, int order)
-      : Reduction(arguments), order_(order), bias_(arguments.flag("bias")) {
+  Statistic(const Arguments& arguments, int order) : Reduction(arguments), order_(order) {
     check_real(meta);
     const at::ScalarType dtype = floating_dtype(self().scalar_type());
     widen_for(self().scalar_type());
@@ -22,11 +21,10 @@ class Statistic : public Reduction {
 
  private:
   void launch(Plan& plan, Device& device) const override {
-    device.run(HigherMomentCall{element(), order_, bias_, skips_nan_}, plan);
+    device.run(HigherMomentCall{element(), order_, arguments_.flag("bias"), skips_nan_}, plan);
   }
 
   int order_;
-  bool bias_;
 };
 
 class WithMoments final : public Statistic {
@@ -39,43 +37,33 @@ class WithMoments final : public Statistic {
   }
 };
 
-const std::string kArguments = kReductionArguments + ", *, bool bias=False";
-
 template <int Order>
-void define_statistic(torch::Library& library, const char* name, bool skips_nan) {
-  define_op(library,
-            {.name = name,
-             .arguments = kArguments,
-             .extent = Extent::Reduce,
-             .skips_nan = skips_nan,
-             .decomposition = statistic_in_aten<Order>},
-            describe_as<Statistic>(Order));
+Traits define_statistic(torch::Library& library, const char* name) {
+  const Traits traits{.name = name,
+                      .arguments = kReductionArguments + ", *, bool bias=False",
+                      .extent = Extent::Reduce,
+                      .decomposition = statistic_in_aten<Order>};
+  define_op<Statistic>(library, traits, Order);
+  define_op<Statistic>(library, skipping_nan(traits), Order);
+  return traits;
 }
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  define_statistic<3>(library, "skew", false);
-  define_statistic<4>(library, "kurtosis", false);
-  define_statistic<3>(library, "nanskew", true);
-  define_statistic<4>(library, "nankurtosis", true);
-  define_op(library,
-            {.name = "_higher_moments",
-             .arguments = kArguments + ", int order=3, bool skip_nan=False",
-             .extent = Extent::Reduce,
-             .results = {"statistic", "mean", "residual", "deviation", "skewness", "count"},
-             .is_private = true,
-             .decomposition = unrounded_in_aten},
-            describe_as<WithMoments>(Precision::Unrounded));
-  define_op(
-      library,
-      {.name = "_saving_higher_moments",
-       .arguments = kArguments + ", int order=3, bool skip_nan=False",
-       .extent = Extent::Reduce,
-       .results = {"rounded", "statistic", "mean", "residual", "deviation", "skewness", "count"},
-       .is_private = true,
-       .decomposition = saving_in_aten},
-      describe_as<WithMoments>(Precision::Saving));
+  const Traits skew = define_statistic<3>(library, "skew");
+  define_statistic<4>(library, "kurtosis");
+
+  const char* const more = ", int order=3, bool skip_nan=False";
+  std::vector<const char*> results{"statistic", "mean",     "residual",
+                                   "deviation", "skewness", "count"};
+  define_op<WithMoments>(library,
+                         private_form(skew, "_higher_moments", more, results, unrounded_in_aten),
+                         Precision::Unrounded);
+  results.insert(results.begin(), "rounded");
+  define_op<WithMoments>(
+      library, private_form(skew, "_saving_higher_moments", more, results, saving_in_aten),
+      Precision::Saving);
 }
 
 }  // namespace dimwise::higher_moments

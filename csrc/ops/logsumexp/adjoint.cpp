@@ -1,15 +1,13 @@
-// The adjoint ops of logsumexp and logcumsumexp, which take the input and a result's gradient, and
-// give the input's gradient. map.h and linearised.h have the formulas.
-#include "ops/logsumexp/linearised.h"
+// The adjoint op of logsumexp, which takes the input and the result's gradient, and gives the
+// input's gradient. map.h has the formula.
+#include "glue/autograd/adjoint.h"
 
 namespace dimwise {
 namespace {
 
-class SoftmaxAdjoint final : public Adjoint {
+class SoftmaxAdjoint final : public InputAdjoint {
  public:
-  explicit SoftmaxAdjoint(const Arguments& arguments) : Adjoint(arguments) {
-    add_gradient_of_self();
-  }
+  using InputAdjoint::InputAdjoint;
 
   static Tensor expand(const Arguments& call) {
     const Tensor &lead = call.tensor("lead"), &mask = call.tensor("weights");
@@ -23,8 +21,7 @@ class SoftmaxAdjoint final : public Adjoint {
   }
 
   void run(at::TensorList results) const override {
-    MapPlan(self(), call.tensor("weights"),
-            {call.tensor("lead"), call.tensor("excess"), call.tensor("slope")}, results[0])
+    MapPlan(self(), call.tensor("weights"), parameters({"lead", "excess", "slope"}), results[0])
         .run<SoftmaxCall>();
   }
 };
@@ -35,8 +32,6 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_adjoint<SoftmaxAdjoint>(
       library, "_softmax",
       "Tensor self, Tensor lead, Tensor excess, Tensor slope, Tensor? weights=None");
-  define_adjoint<ScanAdjoint<LinearisedLogcumsumexp>>(library, "_logcumsumexp_adjoint",
-                                                      kScanAdjointArguments);
 }
 
 }  // namespace dimwise

@@ -5,10 +5,6 @@
 namespace dimwise {
 namespace {
 
-Results saving_logsumexp(const Arguments& call) {
-  return invoke("_logsumexp", {call["self"], call["dim"], call["keepdim"], call["weights"], true});
-}
-
 // The result is lead + excess, and the lead is treated as a constant. So the excess has the same
 // derivative as the result, and their gradients add.
 ByArgument logsumexp_backward(const Record& call, const Results& grads) {
@@ -19,10 +15,6 @@ ByArgument logsumexp_backward(const Record& call, const Results& grads) {
            adjoint("_softmax",
                    {self_for_gradient(call).conj(), slices.spread(call.results[1]),
                     slices.spread(call.results[2]).conj(), slices.spread(grad), call["weights"]})}};
-}
-
-ByArgument logcumsumexp_backward(const Record& call, const Results& grads) {
-  return scan_backward("_logcumsumexp_adjoint", call, grads[0]);
 }
 
 // With gap = x[t] - y[t-1], the shares are own = sigmoid(gap) and earlier = 1 - own. So d own = -d
@@ -49,18 +41,14 @@ Results shares_forward(const Record& call, const ByArgument& tangents) {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  save_to_differentiate(library, {"logsumexp"}, saving_logsumexp);
+  save_to_differentiate(library, {"logsumexp"}, passing_to("_logsumexp", {{"rounds", true}}));
   differentiate(library, {"_logsumexp"},
                 {.backward = logsumexp_backward,
-                 .forward = forward_by_transposing<logsumexp_backward>,
+                 .forward = forward_by_transposing,
                  .saves = {{"self"}, {"weights"}},
                  .saves_results = {1, 2},
                  .constant_results = {1}});
-  differentiate_scans(
-      library, {"logcumsumexp"},
-      {logcumsumexp_backward, scan_forward<LinearisedLogcumsumexp::linearise>, {{"self"}}},
-      "_saving_logcumsumexp",
-      [](const Arguments& call) { return with_checkpoints("_saving_logcumsumexp", call); });
+  differentiate_linearised<LinearisedLogcumsumexp>(library, {"logcumsumexp"});
   differentiate(library, {"_shares"}, {shares_backward, shares_forward, {}, {0, 1}});
 }
 

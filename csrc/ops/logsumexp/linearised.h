@@ -10,6 +10,7 @@ namespace dimwise {
 // with the shares earlier = exp(y[t-1] - y[t]) and own = exp(x[t] - y[t]).
 struct LinearisedLogcumsumexp {
   static constexpr int kFound = 2, kNumbers = 2;
+  static constexpr const char* kAdjoint = "_logcumsumexp_adjoint";
   static constexpr const char* kCheckpointed = "_saving_logcumsumexp";
   using GradientCall = LogcumsumexpGradientCall;
 

@@ -30,10 +30,6 @@ class LogSumExp final : public Reduction {
   void take_outs(at::TensorList outs) override { widen_for_outs(outs); }
 
  private:
-  void read_elements(Planner& planner) const override {
-    if (weights_.defined()) planner.read(kMask, weights_);
-  }
-
   void launch(Plan& plan, Device& device) const override {
     device.run(LogSumExpCall{element(), weights_.defined()}, plan);
   }
@@ -83,45 +79,30 @@ bool if_dims_are_given(const Arguments& call) {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  define_op(library,
-            {.name = "logsumexp",
-             .arguments = kMaskedArguments,
-             .extent = Extent::Reduce,
-             .broadcasts = {"weights"},
-             .autocast = {c10::DispatchKey::AutocastCUDA},
-             .routes = {{"logsumexp logsumexp.out", if_dims_are_given}}},
-            describe_as<LogSumExp>(Precision::Own));
+  const Traits logsumexp{.name = "logsumexp",
+                         .arguments = kMaskedArguments,
+                         .extent = Extent::Reduce,
+                         .broadcasts = {"weights"},
+                         .autocast = {c10::DispatchKey::AutocastCUDA},
+                         .routes = {{"logsumexp logsumexp.out", if_dims_are_given}}};
+  define_op<LogSumExp>(library, logsumexp, Precision::Own);
   // Gives the result, in float64 unless `rounds` is set, and also its two parts, lead and excess.
-  define_op(library,
-            {.name = "_logsumexp",
-             .arguments = kMaskedArguments + ", bool rounds=False",
-             .extent = Extent::Reduce,
-             .results = {"result", "lead", "excess"},
-             .is_private = true,
-             .broadcasts = {"weights"}},
-            describe_as<LogSumExp>(Precision::Unrounded));
+  define_op<LogSumExp>(
+      library,
+      private_form(logsumexp, "_logsumexp", ", bool rounds=False", {"result", "lead", "excess"}),
+      Precision::Unrounded);
 
-  define_op(library,
-            {.name = "logcumsumexp",
-             .arguments = kScanArguments + ", bool exclusive=False",
-             .extent = Extent::Scan,
-             .routes = {{"logcumsumexp logcumsumexp.out", if_inexact}}},
-            describe_as<Logcumsumexp>());
-  define_op(library,
-            {.name = "_saving_logcumsumexp",
-             .arguments = kScanArguments + ", bool exclusive=False",
-             .extent = Extent::Adjoint,
-             .results = {"result", "checkpoints"},
-             .is_private = true,
-             .decomposition = logcumsumexp_and_checkpoints},
-            describe_as<Checkpointed<Logcumsumexp, 2>>());
-  define_op(library,
-            {.name = "_shares",
-             .arguments = kScanArguments,
-             .extent = Extent::Scan,
-             .results = {"own", "earlier"},
-             .is_private = true},
-            describe_as<Shares>());
+  const Traits running{.name = "logcumsumexp",
+                       .arguments = kScanArguments + ", bool exclusive=False",
+                       .extent = Extent::Scan,
+                       .routes = {{"logcumsumexp logcumsumexp.out", if_inexact}}};
+  define_op<Logcumsumexp>(library, running);
+  define_checkpointed<Logcumsumexp, 2>(library, running, "_saving_logcumsumexp", "",
+                                       logcumsumexp_and_checkpoints);
+  define_op<Shares>(library, {.name = "_shares",
+                              .arguments = kScanArguments,
+                              .extent = Extent::Scan,
+                              .results = {"own", "earlier"}});
 }
 
 }  // namespace dimwise

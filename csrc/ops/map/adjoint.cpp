@@ -45,12 +45,11 @@ class MultipleAdjoint final : public Adjoint {
   }
 };
 
-class AffineAdjoint final : public Adjoint {
+class AffineAdjoint final : public InputAdjoint {
  public:
-  explicit AffineAdjoint(const Arguments& arguments) : Adjoint(arguments) {
+  explicit AffineAdjoint(const Arguments& arguments) : InputAdjoint(arguments) {
     TORCH_CHECK(call["factors"].isNone() || !call["weights"].isNone(), meta.op,
                 "(): factors need weights");
-    add_gradient_of_self();
   }
 
   static Tensor expand(const Arguments& call) {
@@ -66,19 +65,13 @@ class AffineAdjoint final : public Adjoint {
   }
 
   void run(at::TensorList results) const override {
-    const Tensor& factors = call.tensor("factors");
-    for_pieces(self(), factors.defined() ? joint_size(call.tensor("weights"), factors) : 0,
-               [&](PartOf part_of) {
-                 const auto given = [&](ArgumentName name) { return part_of(call.tensor(name)); };
-                 MapPlan(part_of(self()), joint_weights(given("weights"), given("factors")),
-                         {given("centre"),
-                          given("residual"),
-                          {given("unit"), 1},
-                          given("slope"),
-                          given("offset")},
-                         part_of(results[0]))
-                     .run<MapCall>(MapCall::Affine, call.skips_nan());
-               });
+    const Tensor &weights = call.tensor("weights"), &factors = call.tensor("factors");
+    for_pieces(self(), factors.defined() ? joint_size(weights, factors) : 0, [&](PartOf part_of) {
+      MapPlan(part_of(self()), joint_weights(part_of(weights), part_of(factors)),
+              parameters({"centre", "residual", {"unit", 1}, "slope", "offset"}, part_of),
+              part_of(results[0]))
+          .run<MapCall>(MapCall::Affine, call.skips_nan());
+    });
   }
 };
 
@@ -118,18 +111,10 @@ class QuadraticAdjoint final : public Adjoint {
     const bool is_linear = call["c0"].isNone() && call["c2"].isNone() && call["by_weight"].isNone();
     if (is_linear && results[0].numel() < self().numel() && as_weighted_sum(results[0])) return;
     map_and_sum(results[0], [&](PartOf part_of, const Tensor& to) {
-      const auto parameter = [&](const char* name) { return part_of(call.tensor(name)); };
-      const Tensor &x = part_of(self()), &weights = parameter("weights");
-      MapPlan plan(x, weights,
-                   {parameter("centre"),
-                    parameter("residual"),
-                    {parameter("unit"), 1},
-                    parameter("c0"),
-                    parameter("c1"),
-                    parameter("c2"),
-                    parameter("by_weight"),
-                    {{}, 1}},
-                   to);
+      const Tensor x = part_of(self()), weights = part_of(call.tensor("weights"));
+      const MapParameters given = parameters(
+          {"centre", "residual", {"unit", 1}, "c0", "c1", "c2", "by_weight", kOne}, part_of);
+      MapPlan plan(x, weights, given, to);
       plan.element = element_for({x, weights});
       plan.run<MapCall>(MapCall::Quadratic, call.skips_nan(), is_linear, SpreadOptions{},
                         narrowing());

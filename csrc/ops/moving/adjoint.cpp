@@ -170,30 +170,15 @@ class WindowGradient : private Gradient {
 // The gradient of expanding and ewm. A line that spans several pieces is first totalled forwards,
 // so that each piece knows the state before it. One that spans processes is totalled both ways.
 class ScanGradient : private Gradient {
-  using Run = c10::ArrayRef<Piece>;
-  using Carries = std::vector<Carry>;
-
  public:
   using Gradient::Gradient;
 
   void run(const Arguments& call) {
-    const Pieces pieces(x_, dim_);
-    const Line line(dim_, false);
-    fronts_.assign(1 + needs_decay_scan(), Carry(call, line, grad_.size(dim_)));
-    backs_.assign(terms_.size(), Carry(call, line.opposite(), grad_.size(dim_)));
-    const auto from_other_parts = [&](Carries& carries, const auto& total) {
-      Carries totals = carries;
-      pieces.for_runs([&](Run run) {
-        const Carries own = total(run);
-        for (size_t k = 0; k < own.size(); ++k) totals[k].take_over(own[k], run[0], grad_.sizes());
-      });
-      for (size_t k = 0; k < totals.size(); ++k) carries[k] = totals[k].among_parts().first;
-    };
-    if (Part::current()) {
-      from_other_parts(fronts_, [&](Run run) { return carries_into(run, run.size()).back(); });
-      from_other_parts(backs_, [&](Run run) { return sweep(run, false); });
-    }
-    pieces.for_runs([&](Run run) { sweep(run, true); });
+    std::vector<ForwardScan> forwards{[this](const Piece& piece) { return slopes(piece); }};
+    if (needs_decay_scan())
+      forwards.emplace_back([this](const Piece& piece) { return factors(piece); });
+    sweep_pieces(call, Line(dim_, false), x_, forwards, terms_.size(),
+                 std::bind_front(&ScanGradient::visit, this));
     sums_.finish();
   }
 
@@ -226,47 +211,20 @@ class ScanGradient : private Gradient {
         EwmCall{spec, settings_.kind == kEwm ? settings_.decay : Decay{.adjusts = false}});
   }
 
-  static Carries for_lines(Carries carries, const Piece& piece) {
-    for (Carry& carry : carries) carry = carry.of(piece);
-    return carries;
+  void visit(const Piece& piece, c10::ArrayRef<Carry> before, ScanBack scan_back, bool writes) {
+    const Tensor found = slopes_.like(piece.of(x_)), centres = centres_.like(found);
+    const Tensor decayed = needs_decay_scan() ? factors_.like(found) : centres;
+    if (needs_decay_scan()) before[1].scan(factors(piece), {found, decayed});
+    const auto take = [&](size_t k, const Tensor& to) {
+      before[0].scan(slopes(piece, terms_[k]), {found, centres});
+      PieceScan sums{summing(terms_[k]), {found, centres, values(piece, terms_[k].reads_other)}};
+      if (decays()) sums.inputs.push_back(decayed);
+      scan_back(k, sums, to);
+    };
+    if (writes) return add_terms(piece, take);
+    for (size_t k = 0; k < terms_.size(); ++k) take(k, {});
   }
 
-  // The carries into the first piece of a run, and then those after each of its first `pieces`.
-  std::vector<Carries> carries_into(Run run, size_t pieces) const {
-    std::vector<Carries> before{for_lines(fronts_, run[0])};
-    for (const Piece& piece : run.slice(0, pieces)) {
-      Carries next = before.back();
-      next[0].move_past(slopes(piece));
-      if (needs_decay_scan()) next[1].move_past(factors(piece));
-      before.push_back(std::move(next));
-    }
-    return before;
-  }
-
-  // Goes backwards through a run of pieces. If `writes` is false it only returns the totals of the
-  // terms.
-  Carries sweep(Run run, bool writes) {
-    const std::vector<Carries> before = carries_into(run, run.size() - 1);
-    Carries backs = for_lines(backs_, run[0]);
-    for (size_t i = run.size(); i-- > 0;) {
-      const Piece& piece = run[i];
-      const Tensor found = slopes_.like(piece.of(x_)), centres = centres_.like(found);
-      const Tensor decayed = needs_decay_scan() ? factors_.like(found) : centres;
-      if (needs_decay_scan()) before[i][1].scan(factors(piece), {found, decayed});
-      const auto take = [&](size_t k, const Tensor& to) {
-        before[i][0].scan(slopes(piece, terms_[k]), {found, centres});
-        PieceScan sums{summing(terms_[k]), {found, centres, values(piece, terms_[k].reads_other)}};
-        if (decays()) sums.inputs.push_back(decayed);
-        if (writes) backs[k].scan(sums, to);
-        if (i > 0 || !writes) backs[k].move_past(sums);
-      };
-      if (writes) add_terms(piece, take);
-      for (size_t k = 0; !writes && k < terms_.size(); ++k) take(k, {});
-    }
-    return backs;
-  }
-
-  Carries fronts_, backs_;
   Buffer factors_;
 };
 
@@ -297,17 +255,14 @@ class MovingAdjoint final : public Adjoint {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  define_adjoint(
+  define_adjoint<MovingAdjoint, expanded_gradient>(
       library,
       {.name = "_moving_adjoint",
        .arguments = "Tensor self, Tensor own, Tensor? other, int statistic, int dim, int? window, "
                     "float? alpha, int? min_periods, bool center, bool adjust, bool ignore_na, "
                     "bool skipna, float correction, bool bias",
        .extent = Extent::Adjoint,
-       .extent_kinds = kRolling | kExpanding | kEwm,
-       .is_private = true,
-       .decomposition = expanded_gradient},
-      describe_as<MovingAdjoint>());
+       .extent_kinds = kRolling | kExpanding | kEwm});
 }
 
 }  // namespace dimwise::moving

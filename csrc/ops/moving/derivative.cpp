@@ -47,20 +47,14 @@ class Operands {
 
 ByArgument backward(const Record& call, const Results& grads) {
   const StatisticRow& row = extents::statistic_of(call);
-  const auto gradient = [&](Statistic statistic, const Tensor& own, const Tensor& other) {
+  return gradients_of_pair(call, [&](const Tensor& own, const Tensor& partner, bool is_other) {
+    const Statistic statistic = is_other ? row.inputs.swapped : row.statistic;
     return adjoint(
         "_moving_adjoint",
-        {grads[0], own, other, int64_t(statistic), call["dim"], call["window"], call["alpha"],
+        {grads[0], own, partner, int64_t(statistic), call["dim"], call["window"], call["alpha"],
          call["min_periods"], call.flag("center"), call.flag("adjust"), call.flag("ignore_na"),
          call["skipna"], call.real("correction"), call.flag("bias")});
-  };
-  ByArgument gradients;
-  if (call.wants("self"))
-    gradients.set("self", gradient(row.statistic, call.self_for_kernels, call.tensor("other")));
-  if (call.wants("other"))
-    gradients.set("other",
-                  gradient(row.inputs.swapped, call.tensor("other"), call.self_for_kernels));
-  return gradients;
+  });
 }
 
 Results forward(const Record& call, const ByArgument& tangents) {
@@ -80,7 +74,7 @@ Results decomposition(const Arguments& call) {
   return {operands.shaped(operands.results().value).to(spec.dtype).contiguous()};
 }
 
-Results expanded_gradient(const Arguments& adjoint) {
+Tensor expanded_gradient(const Arguments& adjoint) {
   const Tensor &grad = adjoint.self(), own = with_rank(adjoint.tensor("own"), grad.dim());
   traced::Tape tape;
   Operands operands(adjoint, own, grad.sym_sizes());
@@ -89,7 +83,7 @@ Results expanded_gradient(const Arguments& adjoint) {
   const Tensor terms = results.tape
                            ? operands.shaped(tape.gradient(results.place, operands.spread(grad)))
                            : at::zeros_like(grad);
-  return as_described(adjoint, at::sum_to(terms, own.sym_sizes()));
+  return at::sum_to(terms, own.sym_sizes());
 }
 
 }  // namespace dimwise::moving

@@ -27,9 +27,7 @@ Tensor without_lazy_negation(const Arguments& call) {
 class MovingOp : protected ExpandedInput {
  protected:
   explicit MovingOp(const Arguments& arguments)
-      : ExpandedInput{arguments.tensor("other").defined()
-                          ? expand_with(arguments.self(), arguments.tensor("other"))
-                          : without_lazy_negation(arguments)},
+      : ExpandedInput{expand_with(without_lazy_negation(arguments), arguments.tensor("other"))},
         other_(arguments.tensor("other")),
         settings_(arguments) {}
 
@@ -65,13 +63,10 @@ class MovingOp : protected ExpandedInput {
   at::ScalarType result_{};
 };
 
-class WindowOp final : private MovingOp, public Call {
+class WindowOp final : private MovingOp, public CallAlongDim {
  public:
   explicit WindowOp(const Arguments& arguments)
-      : MovingOp(arguments),
-        Call(arguments.name(), expanded),
-        dim_(meta.maybe_wrap_dim(arguments.integer("dim"))) {
-    along.set(dim_);
+      : MovingOp(arguments), CallAlongDim(arguments, expanded) {
     describe(arguments, meta);
   }
 
@@ -81,9 +76,6 @@ class WindowOp final : private MovingOp, public Call {
     const Tensor x = is_integral(spec.dtype) ? expanded.view(at::kDouble) : expanded;
     slide({spec, settings_.window(length)}, dim_, {x, other_}, {}, results);
   }
-
- private:
-  int64_t dim_;
 };
 
 class ScanOp final : private MovingOp, public Scan {
@@ -94,7 +86,7 @@ class ScanOp final : private MovingOp, public Scan {
 
  private:
   void read_elements(Planner& planner) const override {
-    if (other_.defined()) planner.read(StatisticSpec::kOther, other_);
+    planner.read(StatisticSpec::kOther, other_);
   }
   void launch(Plan& plan, Device& device) const override {
     const StatisticSpec spec = for_kernel();
@@ -156,7 +148,7 @@ Settings::Settings(const Arguments& call)
 void slide(const RollingCall& call, int64_t dim, at::TensorList inputs, const Tensor& extra,
            at::TensorList results) {
   Planner planner(inputs[0], dim);
-  if (inputs[1].defined()) planner.read(StatisticSpec::kOther, inputs[1]);
+  planner.read(StatisticSpec::kOther, inputs[1]);
   extra.defined() ? planner.read(StatisticSpec::kStepInput, extra)
                   : planner.number_elements(StatisticSpec::kStepInput, results[0].sizes());
   planner.write(results);

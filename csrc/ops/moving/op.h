@@ -41,6 +41,6 @@ void slide(const RollingCall& call, int64_t dim, at::TensorList inputs, const Te
 Formula formula();
 // An op and its adjoint, made of ATen's ops. See doubling.h.
 Results decomposition(const Arguments& call);
-Results expanded_gradient(const Arguments& adjoint);
+Tensor expanded_gradient(const Arguments& adjoint);
 
 }  // namespace dimwise::moving

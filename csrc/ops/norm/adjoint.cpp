@@ -12,9 +12,9 @@ namespace {
 //
 // With `eps` the op is the adjoint of y = x / max(norm, eps). `direct` is then y's gradient, and
 // `grad` its dot product with x, so that the norm's gradient is -grad / norm^2.
-class NormAdjoint final : public Adjoint {
+class NormAdjoint final : public InputAdjoint {
  public:
-  explicit NormAdjoint(const Arguments& arguments) : Adjoint(arguments) { add_gradient_of_self(); }
+  using InputAdjoint::InputAdjoint;
 
   static Tensor expand(const Arguments& call) {
     const Tensor& direct = call.tensor("direct");
@@ -34,8 +34,7 @@ class NormAdjoint final : public Adjoint {
     const double order = call.order();
     // A 2-norm is a standard deviation about 0 with a divisor of 1, so it shares that map.
     if (order == 2 && call["direct"].isNone() && call["eps"].isNone()) {
-      const Tensor none;
-      return MapPlan(self(), {}, {none, none, call.tensor("norm"), call.tensor("grad")}, results[0])
+      return MapPlan(self(), {}, parameters({kZero, kZero, "norm", "grad"}), results[0])
           .run<MapCall>(MapCall::Affine, false, false, SpreadOptions{true, true});
     }
     const bool normalizes = !call["eps"].isNone();

@@ -9,15 +9,16 @@
 namespace dimwise {
 namespace {
 
-Tensor unrounded_norm(const Arguments& call, bool keepdim) {
-  return invoke("_norm", {call["self"], call.order(), call["dim"], keepdim, call["dtype"]})[0];
+// Returns each slice's norm in float64, with the reduced dims kept.
+Tensor unrounded_norm(const Arguments& call) {
+  return call.pass_to("_norm", {{"ord", call.order()}, {"keepdim", true}})[0];
 }
 
 bool has_order(const Arguments& call) { return call.order() != 0; }
 
 Results saving_norm(const Arguments& call) {
-  return invoke(std::isinf(call.order()) ? "_saving_extreme_norm" : "_saving_norm",
-                {call["self"], call.order(), call["dim"], call["keepdim"], call["dtype"]});
+  return call.pass_to(std::isinf(call.order()) ? "_saving_extreme_norm" : "_saving_norm",
+                      {{"ord", call.order()}});
 }
 
 // `norm`, `grad` and `ties` must broadcast to the input. A slice whose norm is 0 gets 0, as in
@@ -49,15 +50,9 @@ ByArgument normalize_backward(const Record& call, const Results& grads) {
   const Tensor overlap = x.is_complex()
                              ? dot(at::real(x), at::real(grad)) + dot(at::imag(x), at::imag(grad))
                              : dot(x, grad);
-  return {{"self", adjoint("_norm_adjoint", {x,
-                                             unrounded_norm(call, true),
-                                             overlap,
-                                             call.order(),
-                                             slices.dims(),
-                                             grad,
-                                             {},
-                                             {},
-                                             call["eps"]})}};
+  const NamedValues given{{"self", x},           {"norm", unrounded_norm(call)}, {"grad", overlap},
+                          {"ord", call.order()}, {"dim", slices.dims()},         {"direct", grad}};
+  return {{"self", adjoint_of(call, "_norm_adjoint", given)}};
 }
 
 Results normalize_forward(const Record& given, const ByArgument& tangents) {
@@ -66,7 +61,7 @@ Results normalize_forward(const Record& given, const ByArgument& tangents) {
   const Slices slices(call);
   // The result is x / divisor, with divisor = max(norm, eps). Its tangent is (dx - x / divisor *
   // growth) / divisor, where `growth` is the norm's tangent, or 0 if the norm is below eps.
-  const Tensor norm = unrounded_norm(call, true), divisor = norm.clamp_min(call.real("eps")),
+  const Tensor norm = unrounded_norm(call), divisor = norm.clamp_min(call.real("eps")),
                is_clamped = norm.lt(call.real("eps"));
   const Tensor tangent = wide(tangents["self"]);
   const Tensor partials =
@@ -79,7 +74,7 @@ Results normalize_forward(const Record& given, const ByArgument& tangents) {
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   const std::vector<Formula::Saved> self{{"self"}};
-  Formula formula{norm_backward, forward_by_transposing<norm_backward>, self};
+  Formula formula{norm_backward, forward_by_transposing, self};
   save_to_differentiate(library, {"vector_norm", "norm"}, saving_norm, has_order, formula);
   formula.saves_results = {0};
   differentiate(library, {"_norm"}, formula);

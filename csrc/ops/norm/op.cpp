@@ -124,53 +124,41 @@ bool unless_a_complex_extreme(const Arguments& call) {
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   const std::string rest = "int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None";
-  define_op(library,
-            {.name = "vector_norm",
-             .arguments = "Tensor self, Scalar ord=2, " + rest,
-             .extent = Extent::Reduce,
-             .autocast = {c10::DispatchKey::AutocastCUDA},
-             .in_torch = "linalg.vector_norm",
-             .routes = {{"linalg_vector_norm linalg_vector_norm.out", unless_a_complex_extreme}}},
-            describe_as<Norm>(Precision::Own));
-  define_op(library,
-            {.name = "norm",
-             .arguments = "Tensor self, Scalar? p=2, " + rest,
-             .extent = Extent::Reduce,
-             .defaults = {{"p", 2}},
-             .autocast = {c10::DispatchKey::AutocastCUDA},
-             .routed_as = "vector_norm"},
-            describe_as<Norm>(Precision::Own));
-  define_op(library,
-            {.name = "_norm",
-             .arguments = "Tensor self, Scalar ord=2, " + rest,
-             .extent = Extent::Reduce,
-             .is_private = true},
-            describe_as<Norm>(Precision::Unrounded));
-  define_op(library,
-            {.name = "_saving_norm",
-             .arguments = "Tensor self, Scalar ord=2, " + rest,
-             .extent = Extent::Reduce,
-             .results = {"rounded", "norm"},
-             .is_private = true},
-            describe_as<Norm>(Precision::Saving));
+  const Traits norm{
+      .name = "vector_norm",
+      .arguments = "Tensor self, Scalar ord=2, " + rest,
+      .extent = Extent::Reduce,
+      .autocast = {c10::DispatchKey::AutocastCUDA},
+      .in_torch = "linalg.vector_norm",
+      .routes = {{"linalg_vector_norm linalg_vector_norm.out", unless_a_complex_extreme}}};
+  define_op<Norm>(library, norm, Precision::Own);
+  define_op<Norm>(library,
+                  {.name = "norm",
+                   .arguments = "Tensor self, Scalar? p=2, " + rest,
+                   .extent = Extent::Reduce,
+                   .defaults = {{"p", 2}},
+                   .autocast = {c10::DispatchKey::AutocastCUDA},
+                   .routed_as = "vector_norm"},
+                  Precision::Own);
+  define_op<Norm>(library, private_form(norm, "_norm"), Precision::Unrounded);
+  define_op<Norm>(library, private_form(norm, "_saving_norm", "", {"rounded", "norm"}),
+                  Precision::Saving);
   // This saving op is for an infinite order. It also counts the elements whose magnitude equals the
   // norm.
-  define_op(library,
-            {.name = "_saving_extreme_norm",
-             .arguments = "Tensor self, Scalar? ord=None, " + rest,
-             .extent = Extent::Reduce,
-             .results = {"rounded", "norm", "ties"},
-             .is_private = true,
-             .defaults = {{"ord", INFINITY}}},
-            describe_as<Norm>(Precision::Saving));
-  define_op(library,
-            {.name = "normalize",
-             .arguments = "Tensor self, Scalar p=2, int[1]? dim=1, float eps=1e-12",
-             .extent = Extent::Normalise,
-             .autocast = {c10::DispatchKey::AutocastCUDA},
-             .in_torch = "nn.functional.normalize",
-             .routed_as = "vector_norm"},
-            describe_as<Normalize>());
+  define_op<Norm>(library,
+                  {.name = "_saving_extreme_norm",
+                   .arguments = "Tensor self, Scalar? ord=None, " + rest,
+                   .extent = Extent::Reduce,
+                   .results = {"rounded", "norm", "ties"},
+                   .defaults = {{"ord", INFINITY}}},
+                  Precision::Saving);
+  define_op<Normalize>(library,
+                       {.name = "normalize",
+                        .arguments = "Tensor self, Scalar p=2, int[1]? dim=1, float eps=1e-12",
+                        .extent = Extent::Normalise,
+                        .autocast = {c10::DispatchKey::AutocastCUDA},
+                        .in_torch = "nn.functional.normalize",
+                        .routed_as = "vector_norm"});
 }
 
 }  // namespace dimwise

@@ -1,5 +1,5 @@
-// The adjoint ops of prod and cumprod. They take the input and the gradient of the result, and give
-// the gradient of the input. others.h has the kernels for prod.
+// The adjoint op of prod. It takes the input and the gradient of the result, and gives the gradient
+// of the input. others.h has its kernels.
 #include <ATen/ops/where.h>
 
 #include "ops/product/linearised.h"
@@ -17,14 +17,13 @@ Tensor times_others(const Tensor& x, at::IntArrayRef dims, const Tensor& grad) {
       dims.size() == 1 ? grad
                        : times_others(dimwise::prod(x, dim, true, dtype), dims.slice(1), grad);
   const Line line(dim, false);
-  return line.adjoint(x, line.ending_in(of_line, x), dimwise::cumprod(x, dim, dtype, false, true));
+  const Tensor of_steps = at::where(line.opposite().is_first(x), of_line, 0);
+  return line.adjoint(x, of_steps, dimwise::cumprod(x, dim, dtype, false, true));
 }
 
-class ProductAdjoint final : public Adjoint {
+class ProductAdjoint final : public InputAdjoint {
  public:
-  explicit ProductAdjoint(const Arguments& arguments) : Adjoint(arguments) {
-    add_gradient_of_self();
-  }
+  using InputAdjoint::InputAdjoint;
 
   static Tensor expand(const Arguments& call) {
     const Tensor x = elements_of(call, 1), grad = wide(call.tensor("grad"));
@@ -80,9 +79,7 @@ class ProductAdjoint final : public Adjoint {
 // derivatives from the expansion.
 Results differentiable_product_adjoint(const Arguments& call) {
   Stack constants = call.values().vec();
-  for (c10::IValue& value : constants) {
-    if (value.isTensor()) value = value.toTensor().detach();
-  }
+  replace_tensors(constants, std::mem_fn(&Tensor::detach));
   const Tensor values = call_op(call.op(), std::move(constants))[0];
   const Tensor expanded = call.traits().decomposition(call)[0];
   const Tensor finite = replaced(expanded, is_not_finite(expanded), 0);
@@ -92,20 +89,12 @@ Results differentiable_product_adjoint(const Arguments& call) {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  define_op(
-      library,
-      {.name = "_prod_adjoint",
-       .arguments = "Tensor self, Tensor grad, int[1] dim, bool skip_nan, ScalarType? dtype=None, "
-                    "Tensor? mantissa=None, Tensor? exponent=None, Tensor? zeros=None, Tensor? "
-                    "infinities=None, Tensor? nans=None",
-       .extent = Extent::Adjoint,
-       .is_private = true,
-       .decomposition =
-           [](const Arguments& call) { return as_described(call, ProductAdjoint::expand(call)); }},
-      describe_as<ProductAdjoint>());
-  expand_to_differentiate(library, {"_prod_adjoint"}, differentiable_product_adjoint);
-  define_adjoint<ScanAdjoint<LinearisedCumprod>>(library, "_cumprod_adjoint",
-                                                 kScanAdjointArguments);
+  define_adjoint<ProductAdjoint>(
+      library, "_prod_adjoint",
+      "Tensor self, Tensor grad, int[1] dim, bool skip_nan, ScalarType? dtype=None, "
+      "Tensor? mantissa=None, Tensor? exponent=None, Tensor? zeros=None, Tensor? infinities=None, "
+      "Tensor? nans=None",
+      differentiable_product_adjoint);
 }
 
 }  // namespace dimwise

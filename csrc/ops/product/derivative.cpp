@@ -22,28 +22,15 @@ bool saves_factors(const Arguments& call) {
          at::isFloatingType(call.dtype().value_or(at::kDouble));
 }
 
-Results saving_prod(const Arguments& call) {
-  return invoke("_saving_prod",
-                {call["self"], call["dim"], call["keepdim"], call["dtype"], call.skips_nan()});
-}
-
-ByArgument cumprod_backward(const Record& call, const Results& grads) {
-  return scan_backward("_cumprod_adjoint", call, grads[0]);
-}
-
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  const std::vector<Formula::Saved> self{{"self"}};
-  Formula formula{prod_backward, forward_by_transposing<prod_backward>, self};
-  save_to_differentiate(library, {"prod", "nanprod"}, saving_prod, saves_factors, formula);
+  Formula formula{prod_backward, forward_by_transposing, {{"self"}}};
+  save_to_differentiate(library, {"prod", "nanprod"}, passing_to("_saving_prod"), saves_factors,
+                        formula);
   formula.saves_results = formula.constant_results = {1, 2, 3, 4, 5};
   differentiate(library, {"_saving_prod"}, formula);
-  differentiate_scans(library, {"cumprod", "nancumprod"},
-                      {cumprod_backward, scan_forward<LinearisedCumprod::linearise>, self},
-                      "_saving_cumprod", [](const Arguments& call) {
-                        return with_checkpoints("_saving_cumprod", call, {call.skips_nan()});
-                      });
+  differentiate_linearised<LinearisedCumprod>(library, {"cumprod", "nancumprod"});
 }
 
 }  // namespace dimwise

@@ -9,6 +9,7 @@ namespace dimwise {
 // input, and `scale` is its exclusive running product.
 struct LinearisedCumprod {
   static constexpr int kFound = 1, kNumbers = 1;
+  static constexpr const char* kAdjoint = "_cumprod_adjoint";
   static constexpr const char* kCheckpointed = "_saving_cumprod";
   using GradientCall = CumprodGradientCall;
 

@@ -13,16 +13,12 @@ namespace {
 class Product final : public ArithmeticReduction {
  public:
   explicit Product(const Arguments& arguments, Precision precision = Precision::Own)
-      : ArithmeticReduction(arguments, 1) {
+      : ArithmeticReduction(arguments, 1, "dim_int") {
     add_arithmetic_result(summed_dtype(element_));
     if (precision != Precision::Saving) return;
     TORCH_CHECK(self().is_floating_point() && at::isFloatingType(element_), meta.op,
                 "(): takes and gives only floats");
     for (const int k : {1, 2, 3, 4, 5}) add_statistic(k);
-  }
-
-  Results with_aten(const Arguments& arguments) const override {
-    return with_aten_overload(arguments, "dim_int");
   }
 
  private:
@@ -33,20 +29,11 @@ class Product final : public ArithmeticReduction {
   }
 };
 
-class Cumprod : public ArithmeticScan {
- public:
-  explicit Cumprod(const Arguments& arguments) : ArithmeticScan(arguments, 1) {}
-
- protected:
-  void launch(Plan& plan, Device& device) const override {
-    device.run(CumprodCall{element(), options()}, plan);
-  }
-};
+using Cumprod = Cumulative<CumprodCall, 1>;
 
 Results cumprod_and_checkpoints(const Arguments& call) {
   const Line line(call, call.self().dim());
-  const Tensor products = invoke(call.skips_nan() ? "nancumprod" : "cumprod",
-                                 call.values().slice(0, call.position("skip_nan")).vec())[0];
+  const Tensor products = call.pass_to(call.skips_nan() ? "nancumprod" : "cumprod")[0];
   return as_described(
       call, {products, as_checkpoints(line, LinearisedCumprod::linearise(call, line).scale)});
 }
@@ -62,55 +49,34 @@ bool unless_an_exact_loop_is_faster(const Arguments& call) {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  define_op(library,
-            {.name = "prod",
-             .arguments = kArithmeticArguments,
-             .extent = Extent::Reduce,
-             .out_sets_dtype = true,
-             .autocast = {c10::DispatchKey::AutocastCPU, c10::DispatchKey::AutocastCUDA},
-             .routes = {{"prod prod.dim_int prod.int_out"}}},
-            describe_as<Product>());
-  define_op(library,
-            {.name = "nanprod",
-             .arguments = kArithmeticArguments,
-             .extent = Extent::Reduce,
-             .skips_nan = true,
-             .out_sets_dtype = true},
-            describe_as<Product>());
+  const Traits prod{.name = "prod",
+                    .arguments = kArithmeticArguments,
+                    .extent = Extent::Reduce,
+                    .out_sets_dtype = true,
+                    .autocast = {c10::DispatchKey::AutocastCPU, c10::DispatchKey::AutocastCUDA},
+                    .routes = {{"prod prod.dim_int prod.int_out"}}};
+  define_op<Product>(library, prod);
+  define_op<Product>(library, skipping_nan(prod));
   // This saving op also gives the product of the finite nonzero factors, and counts the other
   // factors. See others.h.
-  define_op(library,
-            {.name = "_saving_prod",
-             .arguments = kArithmeticArguments + ", bool skip_nan=False",
-             .extent = Extent::Reduce,
-             .results = {"product", "mantissa", "exponent", "zeros", "infinities", "nans"},
-             .is_private = true},
-            describe_as<Product>(Precision::Saving));
+  define_op<Product>(
+      library,
+      private_form(prod, "_saving_prod", ", bool skip_nan=False",
+                   {"product", "mantissa", "exponent", "zeros", "infinities", "nans"}),
+      Precision::Saving);
 
-  define_op(library,
-            {.name = "cumprod",
-             .arguments = kArithmeticScanArguments,
-             .extent = Extent::Scan,
-             .out_sets_dtype = true,
-             .in_place = InPlace::FromACopy,
-             .autocast = {c10::DispatchKey::AutocastCUDA},
-             .routes = {{"cumprod cumprod.out cumprod_", unless_an_exact_loop_is_faster}}},
-            describe_as<Cumprod>());
-  define_op(library,
-            {.name = "nancumprod",
-             .arguments = kArithmeticScanArguments,
-             .extent = Extent::Scan,
-             .skips_nan = true,
-             .out_sets_dtype = true},
-            describe_as<Cumprod>());
-  define_op(library,
-            {.name = "_saving_cumprod",
-             .arguments = kArithmeticScanArguments + ", bool skip_nan=False",
-             .extent = Extent::Adjoint,
-             .results = {"result", "checkpoints"},
-             .is_private = true,
-             .decomposition = cumprod_and_checkpoints},
-            describe_as<Checkpointed<Cumprod>>());
+  const Traits cumprod{
+      .name = "cumprod",
+      .arguments = kArithmeticScanArguments,
+      .extent = Extent::Scan,
+      .out_sets_dtype = true,
+      .in_place = InPlace::FromACopy,
+      .autocast = {c10::DispatchKey::AutocastCUDA},
+      .routes = {{"cumprod cumprod.out cumprod_", unless_an_exact_loop_is_faster}}};
+  define_op<Cumprod>(library, cumprod);
+  define_op<Cumprod>(library, skipping_nan(cumprod));
+  define_checkpointed<Cumprod>(library, cumprod, "_saving_cumprod", ", bool skip_nan=False",
+                               cumprod_and_checkpoints);
 }
 
 }  // namespace dimwise

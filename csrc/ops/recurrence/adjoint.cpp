@@ -180,19 +180,13 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_adjoint<RecurrenceGradient>(
       library, "_recurrence_gradient",
       "Tensor self, Tensor a, Tensor b, Tensor? initial, int dim, bool reverse, int of");
-  define_adjoint(
+  define_adjoint<RecurrenceGradient>(
       library,
       {.name = "_recurrence_gradients",
        .arguments = "Tensor self, Tensor a, Tensor b, Tensor? initial, int dim, bool reverse, "
                     "bool of_a, bool of_b, bool of_initial, Tensor? checkpoints",
        .extent = Extent::Adjoint,
-       .results = {"grad_a", "grad_b", "grad_initial"},
-       .is_private = true,
-       .decomposition =
-           [](const Arguments& call) {
-             return as_described(call, RecurrenceGradient::expand(call));
-           }},
-      describe_as<RecurrenceGradient>());
+       .results = {"grad_a", "grad_b", "grad_initial"}});
 }
 
 }  // namespace dimwise

@@ -2,7 +2,6 @@
 // recurrence, with the terms db[t] + da[t] h[t-1]. adjoint.cpp derives the gradients.
 #include "ops/recurrence/derivative.h"
 
-#include <ATen/ops/empty.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/zeros_like.h>
 
@@ -18,24 +17,16 @@ bool is_broadcast(const Input& input, const Tensor& grad) {
   return found;
 }
 
-c10::IValue or_none(const Tensor& tensor) { return tensor.defined() ? tensor : c10::IValue(); }
-
 ByArgument recurrence_backward(const Record& call, const Results& grads) {
   const Tensor &a = call.tensor("a"), &grad = grads[0], &initial = call.tensor("initial");
   const Line line(call, grad.dim());
-  const Input& terms = *call.input("b");
-  // If b was not saved, only its shape and dtype matter.
-  const Tensor b =
-      call.tensor("b").defined()
-          ? call.tensor("b")
-          : at::empty({}, grad.options().dtype(terms.dtype)).expand_symint(terms.sizes);
+  const Tensor b = saved_or_shape(call, "b", grad);
   const Tensor start = initial.defined() ? as_one_step(initial, line.dim, grad.dim()) : initial;
-  const Results fused =
-      has_fused_adjoint(grad)
-          ? invoke("_recurrence_gradients",
-                   {grad, a, b, or_none(start), line.dim, line.reverse, call.wants("a"),
-                    call.wants("b"), call.wants("initial"), or_none(checkpoints_of(call))})
-          : Results();
+  const Results fused = has_fused_adjoint(grad)
+                            ? invoke("_recurrence_gradients",
+                                     {grad, a, b, start, line.dim, line.reverse, call.wants("a"),
+                                      call.wants("b"), call.wants("initial"), checkpoints_of(call)})
+                            : Results();
   const auto gradient_of = [&](RecurrenceArgument of) {
     // The view drops leading dims of size 1, for which autograd would launch a sum.
     if (!fused.empty()) return fused[of].view_symint(call.input(kRecurrenceArguments[of])->sizes);
@@ -46,7 +37,7 @@ ByArgument recurrence_backward(const Record& call, const Results& grads) {
   ByArgument gradients;
   if (call.wants("a")) gradients.set("a", gradient_of(kOfA));
   if (call.wants("b")) {
-    gradients.set("b", !fused.empty() || is_broadcast(terms, grad)
+    gradients.set("b", !fused.empty() || is_broadcast(*call.input("b"), grad)
                            ? gradient_of(kOfB)
                            : line.adjoint(a, grad, at::ones({}, grad.options())));
   }
@@ -80,9 +71,7 @@ Results expand_adjoint(const Arguments& call) {
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   differentiate_scans(library, {"linear_recurrence"},
                       {recurrence_backward, recurrence_forward, {{"a"}, {"b", "a"}, {"initial"}}},
-                      "_saving_recurrence", [](const Arguments& call) {
-                        return with_checkpoints("_saving_recurrence", call);
-                      });
+                      "_saving_recurrence");
   expand_to_differentiate(library, {"_recurrence_adjoint"}, expand_adjoint);
 }
 

@@ -30,7 +30,7 @@ class FactorScan : private ExpandedInput, public Scan {
   // complex.
   void add_result() {
     at::ScalarType dtype = floating_dtype(element_);
-    if (std::ranges::any_of(meta.inputs, [](const Tensor* input) { return input->is_complex(); }))
+    if (std::ranges::any_of(meta.inputs, &Tensor::is_complex))
       dtype = promoted(dtype, at::kComplexFloat);
     meta.add_result_like_self(dtype);
     // Wide integers are not rounded to the result's precision on the way in.
@@ -119,7 +119,7 @@ Results recurrence_and_checkpoints(const Arguments& call) {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  Traits traits{
+  const Traits traits{
       .name = "linear_recurrence",
       .arguments = "Tensor a, Tensor b, int dim, *, Tensor? initial=None, bool reverse=False",
       .extent = Extent::Scan,
@@ -127,22 +127,19 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
       .partner = "a",
       .broadcasts = {"a", "b", "initial"},
       .per_slice = "initial"};
-  define_op(library, traits, describe_as<Recurrence>());
-  traits.name = "_saving_recurrence", traits.extent = Extent::Adjoint, traits.is_private = true;
-  traits.results = {"result", "checkpoints"}, traits.decomposition = recurrence_and_checkpoints;
-  define_op(library, traits, describe_as<Checkpointed<Recurrence>>());
+  define_op<Recurrence>(library, traits);
+  define_checkpointed<Recurrence>(library, traits, "_saving_recurrence", "",
+                                  recurrence_and_checkpoints);
   // This op's `reverse` is the direction of the original recurrence. The op itself runs the other
   // way.
-  define_op(library,
-            {.name = "_recurrence_adjoint",
-             .arguments = "Tensor a, Tensor b, int dim, Tensor scale, bool reverse",
-             .extent = Extent::Scan,
-             .is_private = true,
-             .runs_backwards = true,
-             .subject = "b",
-             .partner = "a",
-             .broadcasts = {"a", "b", "scale"}},
-            describe_as<RecurrenceAdjoint>());
+  define_op<RecurrenceAdjoint>(
+      library, {.name = "_recurrence_adjoint",
+                .arguments = "Tensor a, Tensor b, int dim, Tensor scale, bool reverse",
+                .extent = Extent::Scan,
+                .runs_backwards = true,
+                .subject = "b",
+                .partner = "a",
+                .broadcasts = {"a", "b", "scale"}});
 }
 
 }  // namespace dimwise

@@ -119,8 +119,7 @@ Results tapped_forward(const Record& call, const ByArgument& tangents) {
   const Tensor like = wide(at::zeros({}, call.self().options())).expand_symint(call.sizes());
   const Tensor& weight = call.tensor("weight");
   const auto tapped = [&](const Tensor& grad, const Tensor& own) {
-    return invoke("_tapped",
-                  {like, grad, call["low"], call["high"], own, call["dim"], call["reach"]})[0];
+    return call.pass_to("_tapped", {{"self", like}, {"grad", grad}, {"weight", own}})[0];
   };
   const Tensor by_grad = tangents["grad"].defined() ? tapped(tangents["grad"], weight) : like;
   if (!tangents["weight"].defined()) return {by_grad.contiguous()};
@@ -130,11 +129,9 @@ Results tapped_forward(const Record& call, const ByArgument& tangents) {
 }
 
 // As in torch, the elements that equal a value share its gradient.
-class SharedByEquals final : public Adjoint {
+class SharedByEquals final : public InputAdjoint {
  public:
-  explicit SharedByEquals(const Arguments& arguments) : Adjoint(arguments) {
-    add_gradient_of_self();
-  }
+  using InputAdjoint::InputAdjoint;
 
   static Tensor expand(const Arguments& call) {
     const Tensor wins = equals(call.self(), call.tensor("value"));
@@ -162,14 +159,12 @@ class SharedByEquals final : public Adjoint {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  define_op(library,
-            {.name = "_tapped",
-             .arguments = "Tensor self, Tensor grad, Tensor low, Tensor high, Tensor weight, "
-                          "int dim, int? reach",
-             .extent = Extent::Adjoint,
-             .is_private = true,
-             .decomposition = Tapped::expand},
-            describe_as<Tapped>());
+  define_op<Tapped>(
+      library, {.name = "_tapped",
+                .arguments = "Tensor self, Tensor grad, Tensor low, Tensor high, Tensor weight, "
+                             "int dim, int? reach",
+                .extent = Extent::Adjoint,
+                .decomposition = Tapped::expand});
   differentiate(
       library, {"_tapped"},
       {tapped_backward, tapped_forward, {{"grad", "weight"}, {"low"}, {"high"}, {"weight"}}});

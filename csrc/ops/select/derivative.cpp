@@ -113,11 +113,10 @@ class Slopes {
   // A `q` that was snapped to a rank taps one element, between which and itself there is no slope.
   // This selects again for the two elements around `q`, and gives one of them all the weight.
   Taps taps_around_q() const {
-    Stack values = call_.values().vec();
-    values[0] = call_.self().detach();
-    values[call_.position("q")] = call_.tensor("q").detach();
-    values[call_.position("interpolation")] = kUnsnapped;
-    Taps around = lines_.taps(call_op(call_.op(), std::move(values)));
+    const NamedValues given{{"self", call_.self().detach()},
+                            {"q", call_.tensor("q").detach()},
+                            {"interpolation", kUnsnapped}};
+    Taps around = lines_.taps(call_.pass_to(call_.name(), given));
     around.weight = at::where(taps_.low.eq(taps_.high), around.weight.round(), taps_.weight);
     return around;
   }
@@ -149,16 +148,6 @@ Results ranked_forward(const Record& call, const ByArgument& tangents) {
   return {Slopes(call).forward(tangents["self"], tangents["q"])};
 }
 
-Tensor q_of(const Arguments& call) {
-  if (call["q"].isTensor()) return call.tensor("q");
-  return at::scalar_tensor(fraction_of(call), call.self().options().dtype(at::kDouble));
-}
-
-Results quantile_of_slices(const Arguments& call) {
-  return invoke("_ranked", {call.self(), q_of(call), call["dim"], call["keepdim"],
-                            call["interpolation"], call.skips_nan()});
-}
-
 ByArgument median_backward(const Record& call, const Results& grads) {
   const Slices slices(call);
   return {{"self", adjoint("_shared_by_equals",
@@ -168,23 +157,20 @@ ByArgument median_backward(const Record& call, const Results& grads) {
 
 }  // namespace
 
-Results quantile_of_groups(const Arguments& call) {
-  const group::SameGroups groups(call, call.self().sym_sizes());
-  return invoke("_group_ranked",
-                groups.between({call.self(), q_of(call)}, {call["skipna"], interpolation_of(call),
-                                                           call["fill_value"], call["dtype"]}));
-}
-
-Results quantile_of_windows(const Arguments& call) {
-  return invoke("_rolling_ranked", {call.self(), fraction_of(call), call["window"], call["dim"],
-                                    call["min_periods"], call["center"], call["skipna"],
-                                    interpolation_of(call), call["dtype"], call["q_dtype"]});
+Results as_ranked(const Arguments& call) {
+  const unsigned kind = call.traits().extent_kinds;
+  if (kind == kRolling) return call.pass_to("_rolling_ranked", {{"q", fraction_of(call)}});
+  const Tensor q =
+      call["q"].isTensor()
+          ? call.tensor("q")
+          : at::scalar_tensor(fraction_of(call), call.self().options().dtype(at::kDouble));
+  return call.pass_to(kind == kGroup ? "_group_ranked" : "_ranked", {{"q", q}});
 }
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   differentiate(library, {"median.dim", "nanmedian.dim", "kthvalue"}, indexed_formula());
   differentiate(library, {"_median", "_nanmedian"},
-                {median_backward, forward_by_transposing<median_backward>, {{"self"}}, {0}});
+                {median_backward, forward_by_transposing, {{"self"}}, {0}});
 
   differentiate(library, {"_ranked", "_group_ranked", "_rolling_ranked"},
                 {.backward = ranked_backward,
@@ -192,9 +178,8 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
                  .saves = {{"self", "q"}, {"q"}, {"labels"}, {"offsets"}, {"order"}},
                  .saves_results = {kLow, kHigh, kWeight},
                  .constant_results = {kWeight}});
-  expand_to_differentiate(library,
-                          {"quantile", "quantile.scalar", "nanquantile", "nanquantile.scalar"},
-                          quantile_of_slices);
+  expand_to_differentiate(
+      library, {"quantile", "quantile.scalar", "nanquantile", "nanquantile.scalar"}, as_ranked);
 }
 
 }  // namespace dimwise::selection

@@ -3,7 +3,6 @@
 #include "ops/select/op.h"
 
 #include <ATen/TensorOperators.h>
-#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/_assert_async.h>
 #include <ATen/ops/full.h>
 
@@ -32,19 +31,11 @@ at::ScalarType quantile_dtype(const Arguments& call, at::ScalarType elements) {
   return moving::dtype_of_results(call, is_integral(elements) ? at::kDouble : elements);
 }
 
-// The largest relative error of rounding a number to this dtype.
-double unit_roundoff(at::ScalarType dtype) {
-  return dtype == at::kBFloat16 ? 0x1p-8
-         : dtype == at::kHalf   ? 0x1p-11
-         : dtype == at::kFloat  ? 0x1p-24
-                                : 0x1p-53;
-}
-
 // The checked `q` and `interpolation` of a call.
 class Quantiles {
  public:
   Quantiles(const Arguments& call, Meta& meta)
-      : op_(meta.op), gives_taps_(call.traits().is_private), fraction_(fraction_of(call)) {
+      : op_(meta.op), gives_taps_(call.traits().is_private()), fraction_(fraction_of(call)) {
     constexpr std::array<std::string_view, 5> kNames{"linear", "lower", "higher", "midpoint",
                                                      "nearest"};
     const bool is_unsnapped = gives_taps_ && interpolation_of(call) == kUnsnapped;
@@ -69,7 +60,7 @@ class Quantiles {
     TORCH_CHECK(q_.is_floating_point(), op_, "() q must have a floating dtype, but is ",
                 q_.scalar_type());
     meta.leading_dims = q_.dim();
-    if (!q_.is_cpu() || at::isTensorSubclassLike(q_) || !has_kernels(q_)) return;
+    if (!is_readable(q_)) return;
     const Tensor all = fractions();
     for (const double q : c10::ArrayRef(all.const_data_ptr<double>(), all.numel()))
       TORCH_CHECK(0 <= q && q <= 1, op_, kRange, " but one is ", q);
@@ -112,16 +103,12 @@ class Quantiles {
 };
 
 class OfSlices : public Call {
- public:
-  Results with_aten(const Arguments& arguments) const override {
-    return arguments.call_aten(meta.op, arguments.op().schema().overload_name().c_str());
-  }
-
  protected:
   OfSlices(const Arguments& arguments, const char* op)
       : Call(op, arguments.self()), skips_nan(arguments.skips_nan()) {
     along = arguments.reduced_dims(self().dim());
     sizes = shape_from_dim_mask(self().sym_sizes(), along, arguments.flag("keepdim"));
+    aten_overload = arguments.op().schema().overload_name().c_str();
   }
 
   const Tensor& self() const { return meta.self(); }
@@ -149,7 +136,7 @@ class OfSlices : public Call {
 
 // Errors name the public function that a private op serves.
 const char* public_name(const Arguments& call) {
-  return !call.traits().is_private ? call.name() : call.skips_nan() ? "nanmedian" : "median";
+  return !call.traits().is_private() ? call.name() : call.skips_nan() ? "nanmedian" : "median";
 }
 
 // The lower of the middle elements, or the k-th least. Only a private op leaves out its index.
@@ -159,7 +146,7 @@ class Element final : public OfSlices {
       : OfSlices(arguments, public_name(arguments)), k_(arguments["k"].toOptional<c10::SymInt>()) {
     check_is_ordered(meta);
     meta.results.push_back({sizes, self().scalar_type()});
-    if (arguments.traits().is_private) return;
+    if (arguments.traits().is_private()) return;
     meta.results.push_back({sizes, at::kLong});
 
     zero_numel_check_dims(meta.op, self().sym_sizes(), along);
@@ -221,8 +208,7 @@ class GroupQuantile final : public group::GroupedCall {
     Ranking ranking = quantiles_.ranking(expanded, call.flag("skipna"));
     ranking.has_gaps = true;
     if (!call["fill_value"].isNone()) ranking.filler = call.real("fill_value");
-    group::GroupPlan plan(grouping, expanded);
-    plan.per_step(kInput, expanded);
+    group::GroupPlan plan(grouping, expanded, expanded);
     for (size_t k = 0; k < results.size(); ++k) plan.per_group(output_slot(int(k)), results[k]);
     plan.select(ranking, quantiles_.fractions());
   }
@@ -231,14 +217,12 @@ class GroupQuantile final : public group::GroupedCall {
   Quantiles quantiles_;
 };
 
-class RollingQuantile final : public Call {
+class RollingQuantile final : public CallAlongDim {
  public:
   explicit RollingQuantile(const Arguments& arguments)
-      : Call(arguments.name(), arguments.self()),
+      : CallAlongDim(arguments, arguments.self()),
         quantiles_(arguments, meta),
-        settings_(arguments),
-        dim_(meta.maybe_wrap_dim(arguments.integer("dim"))) {
-    along.set(dim_);
+        settings_(arguments) {
     quantiles_.add_results(meta, at::SymDimVector(meta.self().sym_sizes()),
                            quantile_dtype(arguments, meta.self().scalar_type()));
   }
@@ -258,7 +242,6 @@ class RollingQuantile final : public Call {
  private:
   Quantiles quantiles_;
   moving::Settings settings_;
-  int64_t dim_;
 };
 
 template <bool SkipsNan>
@@ -288,15 +271,15 @@ struct WholeMedian {
                            name + ".out" + arguments + ", Tensor(a!) out) -> Tensor(a!)");
 
     Traits traits = shared;
-    traits.name = kPrivate, traits.arguments = kReductionArguments, traits.is_private = true;
+    traits.name = kPrivate, traits.arguments = kReductionArguments;
     traits.routes = {{name, if_not_bool, name}};
-    define_op(library, traits, describe_as<Element>());
+    define_op<Element>(library, traits);
 
     traits = shared;
     traits.name = indexed, traits.arguments = "Tensor self, int[1] dim, bool keepdim=False";
     traits.results = {"values", "indices"};
     traits.routes = {{indexed + " " + indexed + "_values", if_not_bool}};
-    define_op(library, traits, describe_as<Element>());
+    define_op<Element>(library, traits);
   }
 };
 
@@ -306,51 +289,42 @@ bool if_torch_takes_the_dtypes(const Arguments& call) {
          (!call["q"].isTensor() || call.tensor("q").scalar_type() == dtype);
 }
 
-// Defines the private op that takes a quantile's arguments and also gives the elements that it
-// taps.
-void define_ranked(torch::Library& library, const char* name, Traits traits,
-                   const Describe& describe) {
-  traits.name = name, traits.method = nullptr, traits.is_private = true;
-  traits.results = {"value", "low", "high", "weight"};
-  define_op(library, std::move(traits), describe);
-}
+// The results of the private op that takes a quantile's arguments and also gives the elements that
+// it taps.
+const std::vector<const char*> kRankedResults{"value", "low", "high", "weight"};
 
-void define_quantiles_of_slices(torch::Library& library) {
-  const auto traits_for = [](bool q_is_number) {
-    Traits traits{.name = {},
-                  .arguments = c10::str("Tensor self, ", q_is_number ? "float" : "Tensor",
-                                        " q, int[1]? dim=None, bool keepdim=False, *, "
-                                        "str interpolation=\"linear\""),
-                  .extent = Extent::Reduce,
-                  .selects = true};
-    if (!q_is_number) traits.unbatched = {"q"};
-    return traits;
+// `name` is "quantile" or "quantile.scalar". Returns the op's traits.
+Traits define_quantile_of_slices(torch::Library& library, const std::string& name,
+                                 bool q_is_number) {
+  const auto routes = [&](const std::string& aten) -> std::vector<Route> {
+    return {{c10::str(aten, " ", aten, q_is_number ? "_out" : ".out"), if_torch_takes_the_dtypes}};
   };
-  for (const bool skips_nan : {false, true}) {
-    for (const bool is_number : {false, true}) {
-      Traits traits = traits_for(is_number);
-      traits.name = c10::str(skips_nan ? "nanquantile" : "quantile", is_number ? ".scalar" : "");
-      traits.skips_nan = skips_nan;
-      traits.autocast = {c10::DispatchKey::AutocastCPU};
-      traits.routes = {{c10::str(traits.name, " ", traits.name, is_number ? "_out" : ".out"),
-                        if_torch_takes_the_dtypes}};
-      define_op(library, std::move(traits), describe_as<SliceQuantile>());
-    }
-  }
-  Traits ranked = traits_for(false);
-  ranked.arguments += ", bool skip_nan=False";
-  define_ranked(library, "_ranked", std::move(ranked), describe_as<SliceQuantile>());
+  Traits traits{.name = name,
+                .arguments = c10::str("Tensor self, ", q_is_number ? "float" : "Tensor",
+                                      " q, int[1]? dim=None, bool keepdim=False, *, "
+                                      "str interpolation=\"linear\""),
+                .extent = Extent::Reduce,
+                .selects = true,
+                .autocast = {c10::DispatchKey::AutocastCPU},
+                .routes = routes(name)};
+  if (!q_is_number) traits.unbatched = {"q"};
+  define_op<SliceQuantile>(library, traits);
+  Traits skipping = skipping_nan(traits, routes("nan" + name));
+  skipping.autocast = traits.autocast;
+  define_op<SliceQuantile>(library, std::move(skipping));
+  return traits;
 }
 
 static_assert(std::ranges::count(kStatistics, Algorithm::Select, &StatisticRow::algorithm) == 2,
               "this file would compute a new row as a quantile");
 
 void define_quantiles_of(torch::Library& library, ExtentKind kind, const char* ranked,
-                         const Describe& describe, Expansion as_ranked) {
+                         const Describe& describe) {
   extents::define_statistics(library, kind, Algorithm::Select, [&](const StatisticRow&) {
     return extents::Implementation{.describe = describe, .differentiable_form = as_ranked};
   });
-  define_ranked(library, ranked, extents::traits_of(kind, row_of(Statistic::Quantile)), describe);
+  const Traits quantile = extents::traits_of(kind, row_of(Statistic::Quantile));
+  define_op(library, private_form(quantile, ranked, "", kRankedResults), describe);
 }
 
 }  // namespace
@@ -358,19 +332,19 @@ void define_quantiles_of(torch::Library& library, ExtentKind kind, const char* r
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   WholeMedian<false>::define(library);
   WholeMedian<true>::define(library);
-  define_op(library,
-            {.name = "kthvalue",
-             .arguments = "Tensor self, SymInt k, int[1] dim=-1, bool keepdim=False",
-             .extent = Extent::Reduce,
-             .results = {"values", "indices"},
-             .selects = true,
-             .routes = {{"kthvalue kthvalue.values", if_not_bool}}},
-            describe_as<Element>());
-  define_quantiles_of_slices(library);
-  define_quantiles_of(library, kGroup, "_group_ranked", describe_as<GroupQuantile>(),
-                      quantile_of_groups);
-  define_quantiles_of(library, kRolling, "_rolling_ranked", describe_as<RollingQuantile>(),
-                      quantile_of_windows);
+  define_op<Element>(library,
+                     {.name = "kthvalue",
+                      .arguments = "Tensor self, SymInt k, int[1] dim=-1, bool keepdim=False",
+                      .extent = Extent::Reduce,
+                      .results = {"values", "indices"},
+                      .selects = true,
+                      .routes = {{"kthvalue kthvalue.values", if_not_bool}}});
+  const Traits quantile = define_quantile_of_slices(library, "quantile", false);
+  define_quantile_of_slices(library, "quantile.scalar", true);
+  define_op<SliceQuantile>(
+      library, private_form(quantile, "_ranked", ", bool skip_nan=False", kRankedResults));
+  define_quantiles_of(library, kGroup, "_group_ranked", describe_as<GroupQuantile>());
+  define_quantiles_of(library, kRolling, "_rolling_ranked", describe_as<RollingQuantile>());
 }
 
 }  // namespace dimwise::selection

@@ -23,8 +23,7 @@ inline std::string_view interpolation_of(const Arguments& call) {
   return call["interpolation"].isNone() ? "linear" : call["interpolation"].toStringView();
 }
 
-// These call the private op that gives the taps too, whose derivatives serve the public op.
-Results quantile_of_groups(const Arguments& call);
-Results quantile_of_windows(const Arguments& call);
+// Calls the private op that gives the taps too, whose derivatives serve the public op.
+Results as_ranked(const Arguments& call);
 
 }  // namespace dimwise::selection

@@ -3,7 +3,6 @@
 // transpose, and all derivatives by the input are made of these two.
 #pragma once
 
-#include <ATen/ops/where.h>
 #include <ATen/ops/zeros.h>
 
 #include "glue/autograd/tools.h"

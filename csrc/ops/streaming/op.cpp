@@ -101,7 +101,6 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
               {.name = name,
                .arguments = arguments,
                .extent = Extent::Stream,
-               .is_private = true,
                .empty_dim_means_no_dims = true,
                .unbatched = {"self", "state"}},
               describe);

@@ -31,11 +31,9 @@ class MeanAdjoint final : public Adjoint {
 };
 
 // Gives grad times the weights, and 0 where self is NaN.
-class NansumAdjoint final : public Adjoint {
+class NansumAdjoint final : public InputAdjoint {
  public:
-  explicit NansumAdjoint(const Arguments& arguments) : Adjoint(arguments) {
-    add_gradient_of_self();
-  }
+  using InputAdjoint::InputAdjoint;
 
   static Tensor expand(const Arguments& call) {
     return affine(
@@ -44,8 +42,7 @@ class NansumAdjoint final : public Adjoint {
   }
 
   void run(at::TensorList results) const override {
-    const Tensor none;
-    MapPlan(self(), call.tensor("weights"), {none, none, {none, 1}, none, call.tensor("grad")},
+    MapPlan(self(), call.tensor("weights"), parameters({kZero, kZero, kOne, kZero, "grad"}),
             results[0])
         .run<MapCall>(MapCall::Affine, true, true);
   }
@@ -100,17 +97,9 @@ class Distances final : public Adjoint {
     } else {
       // The map for a standard deviation's gradient gives these terms, if the deviation and its
       // gradient are 1 and the count is passed as the freedom.
-      const Tensor none;
-      MapPlan(self(), call.tensor("weights"),
-              {call.tensor("centre"),
-               none,
-               {none, 1},
-               {none, 1},
-               none,
-               {none, 1},
-               {call.tensor("count"), 1},
-               {call.tensor("scale"), 1}},
-              results[0])
+      const MapParameters given =
+          parameters({"centre", kZero, kOne, kOne, kZero, kOne, {"count", 1}, {"scale", 1}});
+      MapPlan(self(), call.tensor("weights"), given, results[0])
           .run<MapCall>(MapCall::CountedAffine, call.skips_nan(), false, SpreadOptions{true, true},
                         narrowing());
     }
@@ -121,11 +110,9 @@ class Distances final : public Adjoint {
 // Gives the gradient of a running sum, which is the running sum of `grad` in the opposite
 // direction. With skip_nan it is 0 where self is NaN. Otherwise self gives only its shape and
 // dtype.
-class NancumsumAdjoint final : public Adjoint {
+class NancumsumAdjoint final : public LineAdjoint {
  public:
-  explicit NancumsumAdjoint(const Arguments& arguments) : Adjoint(arguments) {
-    meta.add_result_like_self(floating_dtype(self().scalar_type()));
-  }
+  using LineAdjoint::LineAdjoint;
 
   static Tensor expand(const Arguments& call) {
     const Line back = Line(call, call.self().dim()).opposite();
@@ -148,8 +135,7 @@ class NancumsumAdjoint final : public Adjoint {
     if (!call.skips_nan()) return;
     // This zeroes the sums where self is NaN, by mapping self to a constant 1 with the sums as
     // weights.
-    const Tensor none;
-    MapPlan(self(), result, {none, none, {none, 1}, none, {none, 1}}, result)
+    MapPlan(self(), result, parameters({kZero, kZero, kOne, kZero, kOne}), result)
         .run<MapCall>(MapCall::Affine, true);
   }
 };

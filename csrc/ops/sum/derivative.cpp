@@ -26,21 +26,13 @@ class CountedMean {
     const at::ScalarType own = call_.inputs[0].dtype;
     const Tensor x = call_.self().defined() ? self_for_gradient(call_)
                                             : grad_.new_empty({}, own).expand_symint(call_.sizes());
-    return adjoint("_variance_adjoint", {x,
-                                         {},
-                                         grad_,
-                                         {},
-                                         {},
-                                         {},
-                                         count_,
-                                         {},
-                                         call_["weights"],
-                                         scale_,
-                                         {},
-                                         0.0,
-                                         false,
-                                         call_.skips_nan(),
-                                         slices_.dims()});
+    return adjoint_of(call_, "_variance_adjoint",
+                      {{"self", x},
+                       {"mean_grad", grad_},
+                       {"count", count_},
+                       {"scale", scale_},
+                       {"correction", 0.0},
+                       {"dim", slices_.dims()}});
   }
 
   // The derivative with respect to a weight is (x - mean) / count. The subtraction cancels, so the
@@ -57,28 +49,20 @@ class CountedMean {
     const bool is_wide =
         x.scalar_type() == widest_dtype(x.scalar_type()) || is_integral(x.scalar_type());
     const Tensor residual = grad_.defined() && (is_wide || dtype) ? mean_from(mean) : Tensor();
+    const Stack arguments =
+        call_.values_for("_weights_adjoint", {{"self", x},
+                                              {"mean_grad", grad_},
+                                              {"centre", mean},
+                                              {"residual", residual},
+                                              {"count", count_},
+                                              {"weights", weights_for_gradient(call_)},
+                                              {"scale", scale_},
+                                              {"correction", 0.0},
+                                              {"count_grad", count_grad_},
+                                              {"dtype", dtype}});
     // The CPU has no kernel for a narrowing dtype. Its adjoint op would only copy the expansion's
     // result, so the expansion is called directly.
-    return (dtype && x.is_cpu() ? expanded_adjoint : adjoint)("_weights_adjoint",
-                                                              {x,
-                                                               {},
-                                                               grad_,
-                                                               mean,
-                                                               residual,
-                                                               {},
-                                                               count_,
-                                                               {},
-                                                               weights_for_gradient(call_),
-                                                               scale_,
-                                                               {},
-                                                               0.0,
-                                                               false,
-                                                               call_.skips_nan(),
-                                                               false,
-                                                               false,
-                                                               count_grad_,
-                                                               {},
-                                                               dtype});
+    return (dtype && x.is_cpu() ? expanded_adjoint : adjoint)("_weights_adjoint", arguments);
   }
 
  private:
@@ -100,19 +84,11 @@ ByArgument sum_backward(const Record& call, const Results& grads) {
     gradients.set("weights", CountedMean(call, slices, grads).gradient_of_weights());
   } else if (call.wants("weights")) {
     // A sum's derivative with respect to a weight is that weight's element.
-    gradients.set("weights", adjoint("_quadratic", {self_for_gradient(call),
-                                                    weights_for_gradient(call),
-                                                    {},
-                                                    {},
-                                                    {},
-                                                    {},
-                                                    grad,
-                                                    {},
-                                                    call.skips_nan(),
-                                                    {},
-                                                    {},
-                                                    {},
-                                                    narrowing_dtype(call)}));
+    gradients.set("weights", adjoint_of(call, "_quadratic",
+                                        {{"self", self_for_gradient(call)},
+                                         {"weights", weights_for_gradient(call)},
+                                         {"c1", grad},
+                                         {"dtype", narrowing_dtype(call)}}));
   }
   if (!call.wants("self") || !grad.defined()) return gradients;
   if (has_count && CountedMean::saves_mean(call)) {
@@ -144,15 +120,11 @@ Results saving_mean(const Arguments& call) {
   const Tensor& weights = call.tensor("weights");
   const bool saves_mean =
       weights.defined() && (has_derivative(weights) || weights.scalar_type() == at::kDouble);
-  return invoke(saves_mean ? "_saving_weighted_mean" : "_saving_mean",
-                {call["self"], call["dim"], call["keepdim"], call["dtype"], call["weights"],
-                 call.skips_nan()});
+  return call.pass_to(saves_mean ? "_saving_weighted_mean" : "_saving_mean");
 }
 
-template <bool Averages>
 Results sum_forward(const Record& call, const ByArgument& tangents) {
-  if (call.skips_nan() || call.input("weights"))
-    return transposed(sum_backward<Averages>, call, tangents);
+  if (call.skips_nan() || call.input("weights")) return forward_by_transposing(call, tangents);
   const Tensor tangent =
       call.results[0].is_complex() ? tangents["self"] : real_part(tangents["self"]);
   return invoke(call.name(), {tangent, call["dim"], call["keepdim"], call["dtype"]});
@@ -189,12 +161,11 @@ Results cumsum_forward(const Record& call, const ByArgument& tangents) {
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   const std::vector<Formula::Saved> weighted{{"self", "weights"}, {"weights"}}, self{{"self"}},
       both{{"self"}, {"weights"}};
-  differentiate(library, {"sum"}, {sum_backward<false>, sum_forward<false>, weighted});
-  differentiate(library, {"nansum"}, {sum_backward<false>, sum_forward<false>, both});
+  differentiate(library, {"sum"}, {sum_backward<false>, sum_forward, weighted});
+  differentiate(library, {"nansum"}, {sum_backward<false>, sum_forward, both});
   save_to_differentiate(library, {"mean", "nanmean"}, saving_mean, needs_count,
-                        {sum_backward<true>, sum_forward<true>});
-  Formula counted{
-      sum_backward<true>, sum_forward<true>, {{"self", "weights", true}, {"weights"}}, {1}};
+                        {sum_backward<true>, sum_forward});
+  Formula counted{sum_backward<true>, sum_forward, {{"self", "weights", true}, {"weights"}}, {1}};
   differentiate(library, {"_saving_mean"}, counted);
   counted.saves_results = {0, 1, 2}, counted.constant_results = {2}, counted.rounded_results = 1;
   differentiate(library, {"_saving_weighted_mean"}, counted);

@@ -15,7 +15,7 @@ class Sum final : public ArithmeticReduction {
   enum Kind : uint8_t { Total, Mean, MeanAndCount, MeanAndStatistics };
 
   Sum(const Arguments& arguments, Kind kind)
-      : ArithmeticReduction(arguments, 0),
+      : ArithmeticReduction(arguments, 0, kind == Total ? "dim_IntList" : "dim"),
         averages_(kind != Total),
         saves_statistics_(kind == MeanAndStatistics) {
     const at::ScalarType own = weighted_dtype();
@@ -41,20 +41,12 @@ class Sum final : public ArithmeticReduction {
     add_result(at::kDouble);
   }
 
-  Results with_aten(const Arguments& arguments) const override {
-    return with_aten_overload(arguments, averages_ ? "dim" : "dim_IntList");
-  }
-
   void take_outs(at::TensorList outs) override {
     if (averages_ && !given_dtype_) check_out_castable(meta.op, outs[0], meta.results[0].dtype);
     ArithmeticReduction::take_outs(outs);
   }
 
  private:
-  void read_elements(Planner& planner) const override {
-    if (weights_.defined()) planner.read(SumCall::kWeights, weights_);
-  }
-
   bool scales_count() const { return saves_statistics_ && weights_.scalar_type() == at::kDouble; }
 
   // Autograd needs the unrounded mean right after the rounded one, but the kernel writes the count
@@ -77,15 +69,7 @@ class Sum final : public ArithmeticReduction {
   bool averages_, saves_statistics_;
 };
 
-class Cumsum final : public ArithmeticScan {
- public:
-  explicit Cumsum(const Arguments& arguments) : ArithmeticScan(arguments, 0) {}
-
- private:
-  void launch(Plan& plan, Device& device) const override {
-    device.run(CumsumCall{element(), options()}, plan);
-  }
-};
+using Cumsum = Cumulative<CumsumCall, 0>;
 
 Tensor diagonal_of(const Tensor& self) {
   TORCH_CHECK(self.dim() == 2, "trace(): expected a matrix, but got input with ", self.dim(),
@@ -116,77 +100,44 @@ bool unless_an_integer_loop_is_faster(const Arguments& call) {
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   const std::string weighted = kArithmeticArguments + ", Tensor? weights=None";
-  define_op(library,
-            {.name = "sum",
-             .arguments = weighted,
-             .extent = Extent::Reduce,
-             .out_sets_dtype = true,
-             .broadcasts = {"weights"},
-             .autocast = {c10::DispatchKey::AutocastCUDA},
-             .routes = {{"sum.dim_IntList sum.IntList_out"}}},
-            describe_as<Sum>(Sum::Total));
-  define_op(library,
-            {.name = "nansum",
-             .arguments = weighted,
-             .extent = Extent::Reduce,
-             .skips_nan = true,
-             .out_sets_dtype = true,
-             .broadcasts = {"weights"},
-             .routes = {{"nansum nansum.out", if_real}}},
-            describe_as<Sum>(Sum::Total));
-  define_op(library,
-            {.name = "mean",
-             .arguments = weighted,
-             .extent = Extent::Reduce,
-             .out_sets_dtype = true,
-             .broadcasts = {"weights"},
-             .routes = {{"mean.dim mean.out", if_inexact}}},
-            describe_as<Sum>(Sum::Mean));
-  define_op(library,
-            {.name = "nanmean",
-             .arguments = weighted,
-             .extent = Extent::Reduce,
-             .skips_nan = true,
-             .out_sets_dtype = true,
-             .broadcasts = {"weights"},
-             .routes = {{"nanmean nanmean.out", if_real_floats}}},
-            describe_as<Sum>(Sum::Mean));
+  const Traits sum{.name = "sum",
+                   .arguments = weighted,
+                   .extent = Extent::Reduce,
+                   .out_sets_dtype = true,
+                   .broadcasts = {"weights"},
+                   .autocast = {c10::DispatchKey::AutocastCUDA},
+                   .routes = {{"sum.dim_IntList sum.IntList_out"}}};
+  define_op<Sum>(library, sum, Sum::Total);
+  define_op<Sum>(library, skipping_nan(sum, {{"nansum nansum.out", if_real}}), Sum::Total);
+
+  const Traits mean{.name = "mean",
+                    .arguments = weighted,
+                    .extent = Extent::Reduce,
+                    .out_sets_dtype = true,
+                    .broadcasts = {"weights"},
+                    .routes = {{"mean.dim mean.out", if_inexact}}};
+  define_op<Sum>(library, mean, Sum::Mean);
+  define_op<Sum>(library, skipping_nan(mean, {{"nanmean nanmean.out", if_real_floats}}), Sum::Mean);
   // The count is the sum of the weights of the elements that were not skipped.
-  define_op(library,
-            {.name = "_saving_mean",
-             .arguments = weighted + ", bool skip_nan=True",
-             .extent = Extent::Reduce,
-             .results = {"mean", "count"},
-             .is_private = true,
-             .broadcasts = {"weights"}},
-            describe_as<Sum>(Sum::MeanAndCount));
+  define_op<Sum>(library,
+                 private_form(mean, "_saving_mean", ", bool skip_nan=True", {"mean", "count"}),
+                 Sum::MeanAndCount);
   // This op also saves the unrounded mean, which the gradient of the weights needs. The sum of
   // float64 weights can leave the range, so their count is the sum of the weights times `scale`.
-  define_op(library,
-            {.name = "_saving_weighted_mean",
-             .arguments = weighted + ", bool skip_nan=True",
-             .extent = Extent::Reduce,
-             .results = {"rounded", "mean", "count", "scale"},
-             .is_private = true,
-             .broadcasts = {"weights"}},
-            describe_as<Sum>(Sum::MeanAndStatistics));
+  define_op<Sum>(library,
+                 private_form(mean, "_saving_weighted_mean", ", bool skip_nan=True",
+                              {"rounded", "mean", "count", "scale"}),
+                 Sum::MeanAndStatistics);
 
-  define_op(library,
-            {.name = "cumsum",
-             .arguments = kArithmeticScanArguments,
-             .extent = Extent::Scan,
-             .out_sets_dtype = true,
-             .in_place = InPlace::Yes,
-             .autocast = {c10::DispatchKey::AutocastCUDA},
-             .routes = {{"cumsum cumsum.out cumsum_", unless_an_integer_loop_is_faster}}},
-            describe_as<Cumsum>());
-  define_op(library,
-            {.name = "nancumsum",
-             .arguments = kArithmeticScanArguments,
-             .extent = Extent::Scan,
-             .skips_nan = true,
-             .out_sets_dtype = true},
-            describe_as<Cumsum>());
+  const Traits cumsum{.name = "cumsum",
+                      .arguments = kArithmeticScanArguments,
+                      .extent = Extent::Scan,
+                      .out_sets_dtype = true,
+                      .in_place = InPlace::Yes,
+                      .autocast = {c10::DispatchKey::AutocastCUDA},
+                      .routes = {{"cumsum cumsum.out cumsum_", unless_an_integer_loop_is_faster}}};
+  define_op<Cumsum>(library, cumsum);
+  define_op<Cumsum>(library, skipping_nan(cumsum));
 
   const Traits& of_trace = declare({.name = "trace",
                                     .extent = Extent::Reduce,

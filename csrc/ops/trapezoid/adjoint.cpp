@@ -21,7 +21,7 @@ class IntegralAdjoint final : public Call {
       : Call(arguments.name(), arguments.self()), call_(arguments) {
     const Tensor &x = arguments.tensor("x"), &y = arguments.tensor("y");
     meta.add_input("y", y);
-    if (x.defined()) meta.add_input("x", x);
+    meta.add_input("x", x);
     TORCH_CHECK(x.defined() || !arguments.flag("of_x"), meta.op, "(): of_x needs x");
     TORCH_CHECK(y.dim() > 0 &&
                     std::ranges::all_of(
@@ -74,10 +74,6 @@ class IntegralAdjoint final : public Call {
     join_shares(samples, results[0], shares, results[0]);
   }
 
-  Results with_aten(const Arguments& arguments) const override {
-    return arguments.traits().decomposition(arguments);
-  }
-
  private:
   // Runs a PointSharesCall over the elements of `values`. For a running integral, `areas` holds the
   // shares, and the values give only their shape.
@@ -86,7 +82,7 @@ class IntegralAdjoint final : public Call {
     const bool has_shares = call_.flag("cumulative");
     Planner planner(values, samples.dim);
     planner.read(PointSharesCall::kAreas, areas);
-    if (samples.x.defined() && !has_shares) planner.read(PointSharesCall::kCoordinates, samples.x);
+    if (!has_shares) planner.read(PointSharesCall::kCoordinates, samples.x);
     planner.number_elements(kPositions, values.sizes());
     planner.write(result);
     const PointSharesCall kernel{element_for({values, areas, samples.x}), call_.flag("of_x"),
@@ -106,7 +102,6 @@ class IntegralAdjoint final : public Call {
       Tensor next;  // the share of the interval after the piece
       for (size_t i = run.size(); i-- > 0;) {
         Piece piece = run[i];
-        const auto part_of = [&](const Tensor& whole) { return piece.of(whole); };
         const Tensor of_areas = grad.new_empty(piece.sizes, widest);
         if (call_.flag("cumulative")) {
           const PieceScan sums{launching(CumsumCall{to_dtype(widest), {}}), {piece.of(grad)}};
@@ -116,7 +111,7 @@ class IntegralAdjoint final : public Call {
         } else {
           of_areas.copy_(piece.of(grad));
         }
-        const Tensor shares = joint_weights(of_areas, factor(call_, samples, part_of));
+        const Tensor shares = joint_weights(of_areas, factor(call_, samples, piece));
         if (!next.defined()) next = shares.narrow(dim, 0, 1).clone().zero_();
         ++piece.origin[dim];  // The piece now covers the points at the ends of its intervals.
         gradient.add(piece, joined(call_, shares, at::cat({samples.ends(shares), next}, dim)));
@@ -134,7 +129,7 @@ class IntegralAdjoint final : public Call {
   void spread_over_values(const Samples& samples, const Tensor& result) const {
     const auto write = [&](const Tensor& grad, const Tensor& to) {
       Planner planner(grad.expand(to.sizes()), samples.dim);
-      if (samples.x.defined()) planner.read(Widths::kCoordinates, samples.x);
+      planner.read(Widths::kCoordinates, samples.x);
       planner.write(to);
       Device(to).run(TrapezoidAdjointCall{{element_for({grad, to}), samples.dx / 2}},
                      planner.finish());

@@ -1,6 +1,5 @@
 // The derivative formulas of trapezoid and cumulative_trapezoid. Both are linear in the values and
 // in the coordinates, so a tangent is the same op with the tangent of one in its place.
-#include <ATen/ops/empty.h>
 
 #include "ops/trapezoid/samples.h"
 
@@ -8,17 +7,10 @@ namespace dimwise::trapezoid {
 namespace {
 
 ByArgument backward(const Record& call, const Results& grads) {
-  const Input& values = *call.input("y");
-  const int64_t rank = std::ssize(values.sizes),
-                dim = maybe_wrap_dim(call.name(), call.integer("dim"), rank);
+  const int64_t rank = call.rank(), dim = maybe_wrap_dim(call.name(), call.integer("dim"), rank);
   const bool is_cumulative = !call.traits().drops_dim;
   const Tensor grad = is_cumulative ? grads[0] : grads[0].unsqueeze(dim);
-  // If y was not saved, only its shape and dtype matter.
-  const Tensor y =
-      call.self().defined()
-          ? call.self()
-          : at::empty({}, grad.options().dtype(values.dtype)).expand_symint(values.sizes);
-  const Tensor& x = call.tensor("x");
+  const Tensor y = saved_or_shape(call, "y", grad), &x = call.tensor("x");
   const auto gradient = [&](bool of_x) {
     return adjoint("_trapezoid_adjoint", {grad, y, aligned_coordinates(x, dim, rank),
                                           call.real("dx"), dim, is_cumulative, of_x});

@@ -14,18 +14,17 @@ Tensor values_of(const Arguments& call) {
   return x.defined() && x.dim() > 1 && x.dim() <= y.dim() ? expand_with(y, x) : y;
 }
 
-class Integral final : private ExpandedInput, public Call {
+class Integral final : private ExpandedInput, public CallAlongDim {
  public:
   Integral(const Arguments& arguments, bool is_cumulative)
       : ExpandedInput{values_of(arguments)},
-        Call(arguments.name(), expanded),
+        CallAlongDim(arguments, expanded),
         arguments_(arguments),
         x_(arguments.tensor("x")),
-        dim_(meta.maybe_wrap_dim(arguments.integer("dim"))),
         is_cumulative_(is_cumulative) {
     const Tensor& y = meta.self();
     TORCH_CHECK_INDEX(y.dim() > 0, meta.op, "(): y must have a dim to integrate along");
-    along.set(dim_);
+    aten_overload = x_.defined() ? "x" : "dx";
     check_operand("y", y);
     const c10::IValue& dx = arguments["dx"];
     TORCH_CHECK(!dx.isComplexDouble(), meta.op, "(): dx must be a real number");
@@ -55,10 +54,6 @@ class Integral final : private ExpandedInput, public Call {
       return sum_by_position(samples, result);
     const bool is_a_sum = !is_cumulative_ && !x_.defined() && !y.is_complex() && y.size(dim_) > 2;
     is_a_sum ? sum(samples, result) : scan(samples, result);
-  }
-
-  Results with_aten(const Arguments& arguments) const override {
-    return arguments.call_aten(meta.op, x_.defined() ? "x" : "dx");
   }
 
   Tensor aligned(std::string_view argument, const Tensor& tensor) const override {
@@ -91,7 +86,7 @@ class Integral final : private ExpandedInput, public Call {
   void sum_by_position(const Samples& samples, const Tensor& result) const {
     Planner planner(samples.y, dim_);
     planner.number_elements(kPositions, samples.y.sizes());
-    if (x_.defined()) planner.read(Widths::kCoordinates, samples.x);
+    planner.read(Widths::kCoordinates, samples.x);
     planner.write(result);
     const TrapezoidSumCall call{{element_for({samples.y, result}), samples.dx / 2}};
     Device(result).run(call, planner.finish());
@@ -111,8 +106,7 @@ class Integral final : private ExpandedInput, public Call {
                              samples.dx / 2};
     const auto scan_of = [&](const Piece& piece) {
       PieceScan areas{launching(call), {piece.of(ends)}, piece.of(first), pieces.is_one()};
-      if (call.has_widths)
-        areas.inputs.push_back(samples.half_widths([&](const Tensor& x) { return piece.of(x); }));
+      if (call.has_widths) areas.inputs.push_back(samples.half_widths(piece));
       return areas;
     };
 
@@ -155,7 +149,6 @@ class Integral final : private ExpandedInput, public Call {
 
   const Arguments& arguments_;
   const Tensor& x_;
-  int64_t dim_;
   bool is_cumulative_;
 };
 
@@ -163,15 +156,15 @@ class Integral final : private ExpandedInput, public Call {
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   for (const bool is_cumulative : {false, true}) {
-    define_op(library,
-              {.name = is_cumulative ? "cumulative_trapezoid" : "trapezoid",
-               .arguments = "Tensor y, Tensor? x=None, *, Scalar? dx=None, int dim=-1",
-               .extent = Extent::Stencil,
-               .drops_dim = !is_cumulative,
-               .defaults = {{"dx", 1}},
-               .subject = "y",
-               .broadcasts = {"x"}},
-              describe_as<Integral>(is_cumulative));
+    define_op<Integral>(library,
+                        {.name = is_cumulative ? "cumulative_trapezoid" : "trapezoid",
+                         .arguments = "Tensor y, Tensor? x=None, *, Scalar? dx=None, int dim=-1",
+                         .extent = Extent::Stencil,
+                         .drops_dim = !is_cumulative,
+                         .defaults = {{"dx", 1}},
+                         .subject = "y",
+                         .broadcasts = {"x"}},
+                        is_cumulative);
   }
 }
 

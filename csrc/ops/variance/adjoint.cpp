@@ -24,20 +24,15 @@ class FromStatistics : public Adjoint {
     }
   }
 
-  // Runs a map of map/maps.h on a part of the tensors. `unit` is the spread, or is undefined.
-  void run_map(MapCall::Kind kind, PartOf part_of, const Tensor& unit, const Tensor& to) const {
-    const auto given = [&](ArgumentName name) { return part_of(call.tensor(name)); };
+  // Runs a map of map/maps.h on a part of the tensors. `has_unit` makes the spread its unit.
+  void run_map(MapCall::Kind kind, PartOf part_of, bool has_unit, const Tensor& to) const {
     const bool has_grad = !call["grad"].isNone();
-    MapPlan plan(part_of(self()), given("weights"),
-                 {given("centre"),
-                  given("residual"),
-                  {has_grad ? part_of(unit) : Tensor(), 1},
-                  given("grad"),
-                  given("mean_grad"),
-                  {given("count"), 1},
-                  {has_grad ? given("freedom") : Tensor(), 1},
-                  {given("scale"), 1}},
-                 to, given("counts"));
+    const Source unit{has_grad && has_unit ? "spread" : nullptr, 1}, count{"count", 1},
+        freedom{has_grad ? "freedom" : nullptr, 1}, scale{"scale", 1};
+    const MapParameters given = parameters(
+        {"centre", "residual", unit, "grad", "mean_grad", count, freedom, scale}, part_of);
+    MapPlan plan(part_of(self()), part_of(call.tensor("weights")), given, to,
+                 part_of(call.tensor("counts")));
     if (kind == MapCall::Quadratic)
       plan.element = element_for({self(), call.tensor("weights"), call.tensor("counts")});
     if (!call["scale"].isNone() && !has_imaginary_part(plan.element)) plan.element = DType::Double;
@@ -78,7 +73,7 @@ class VarianceAdjoint final : public FromStatistics {
   void run(at::TensorList results) const override {
     if (!has_kernel()) return void(results[0].copy_(expand(call)));
     run_map(call["count"].isNone() ? MapCall::Affine : MapCall::CountedAffine, all_of,
-            call.takes_root() ? call.tensor("spread") : Tensor(), results[0]);
+            call.takes_root(), results[0]);
   }
 };
 
@@ -135,7 +130,7 @@ class WeightsAdjoint final : public FromStatistics {
     if (!has_kernel() || !call["count_grad"].isNone() || !call["freedom_grad"].isNone())
       return void(results[0].copy_(as_described(call, expand(call))[0]));
     map_and_sum(results[0], [&](PartOf part_of, const Tensor& to) {
-      run_map(MapCall::Quadratic, part_of, call.tensor("spread"), to);
+      run_map(MapCall::Quadratic, part_of, true, to);
     });
   }
 };
@@ -188,13 +183,12 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
         rest);
   };
   define_adjoint<VarianceAdjoint>(library, "_variance_adjoint",
-                                  arguments("Tensor?", "Tensor?", "int[1] dim").c_str());
+                                  arguments("Tensor?", "Tensor?", "int[1] dim"));
   define_adjoint<WeightsAdjoint>(
       library, "_weights_adjoint",
       arguments("Tensor", "Tensor",
                 "bool analytic, bool of_counts, Tensor? count_grad, Tensor? freedom_grad, "
-                "ScalarType? dtype=None")
-          .c_str());
+                "ScalarType? dtype=None"));
   define_adjoint<Freedom>(library, "_freedom",
                           "Tensor self, Tensor aweights, int[1] dim, float correction, bool "
                           "skip_nan, Tensor? weights=None");

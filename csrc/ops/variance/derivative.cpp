@@ -23,26 +23,17 @@ namespace {
 // its argument `weights`, with the flag `analytic` set if they are aweights. Its argument
 // `aweights` is only for a call with both kinds.
 Results as_moments(const Arguments& call) {
-  const bool has_aweights = !call["aweights"].isNone();
-  const bool has_only_aweights = has_aweights && call["weights"].isNone();
-  Stack arguments{call["self"],
-                  call["dim"],
-                  call["correction"],
-                  call["keepdim"],
-                  call[has_only_aweights ? "aweights" : "weights"],
-                  call["mean"],
-                  call.takes_root(),
-                  call.skips_nan(),
-                  has_only_aweights,
-                  has_only_aweights ? c10::IValue() : call["aweights"]};
-  if (!has_aweights || has_only_aweights || !call.self().is_cpu())
-    return invoke("_saving_variance", std::move(arguments));
+  const Tensor &weights = call.tensor("weights"), &aweights = call.tensor("aweights");
+  if (aweights.defined() && !weights.defined()) {
+    return call.pass_to("_saving_variance",
+                        {{"weights", aweights}, {"analytic", true}, {"aweights", Tensor()}});
+  }
+  if (!aweights.defined() || !call.self().is_cpu()) return call.pass_to("_saving_variance");
+
   // Scaling the aweights changes no variance, and keeps the derivative's formulas in range.
-  const Tensor& aweights = call.tensor("aweights");
-  if (const Tensor scale = scale_of_aweights(call, aweights, call.tensor("weights"));
-      scale.defined())
-    arguments.back() = aweights * scale;
-  const Results saved = invoke("_moments", std::move(arguments));
+  const Tensor scale = scale_of_aweights(call, aweights, weights);
+  const Results saved =
+      call.pass_to("_moments", {{"aweights", scale.defined() ? aweights * scale : aweights}});
   return {saved[0].clone(), saved[1].clone()};  // The user may change these in place.
 }
 
@@ -148,21 +139,18 @@ ByArgument moments_backward(const Record& call, const Results& grads) {
         TORCH_STATICALLY_KNOWN_TRUE(centre.sym_numel().sym_eq(saved.spread.sym_numel()));
     const Tensor each =
         (stays_narrow ? centre : wide(centre)).expand_symint(saved.spread.sym_sizes());
-    gradients.set("mean", adjoint("_variance_adjoint", {each,
-                                                        spread_grad,
-                                                        {},
-                                                        saved.mean,
-                                                        saved.residual,
-                                                        saved.spread,
-                                                        saved.count,
-                                                        saved.freedom,
-                                                        saved.count,
-                                                        {},
-                                                        {},
-                                                        correction,
-                                                        call.takes_root(),
-                                                        false,
-                                                        slices.dims()}));
+    gradients.set("mean", adjoint_of(call, "_variance_adjoint",
+                                     {{"self", each},
+                                      {"grad", spread_grad},
+                                      {"centre", saved.mean},
+                                      {"residual", saved.residual},
+                                      {"spread", saved.spread},
+                                      {"count", saved.count},
+                                      {"freedom", saved.freedom},
+                                      {"weights", saved.count},
+                                      {"correction", correction},
+                                      {"skip_nan", false},
+                                      {"dim", slices.dims()}}));
   }
   for (const std::string_view name : {"weights", "aweights"}) {
     if (!call.wants(name)) continue;
@@ -201,7 +189,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   // Results 0, 1 and 2 are the spread, the mean and its residual. In _saving_variance these indices
   // skip the two rounded results that come first.
   Formula formula{.backward = moments_backward,
-                  .forward = forward_by_transposing<moments_backward>,
+                  .forward = forward_by_transposing,
                   .saves = {{"self"}, {"weights"}, {"aweights"}, {"mean"}},
                   .saves_results = {0, 1, 2},
                   .constant_results = {2}};

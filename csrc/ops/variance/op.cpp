@@ -1,6 +1,5 @@
 // Defines var, std, var_mean, std_mean, nanvar and nanstd, which reduce each slice to its spread
 // and perhaps its mean, and the two private ops that autograd uses in their place.
-#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
@@ -18,10 +17,10 @@ class Variance final : public Reduction {
  public:
   Variance(const Arguments& arguments, Statistics wanted)
       : Reduction(arguments),
-        arguments_(arguments),
         centre_(arguments.tensor("mean")),
         correction_(arguments.real("correction")),
         takes_root_(arguments.takes_root()) {
+    aten_overload = "correction";
     if (centre_.defined()) {
       TORCH_CHECK(self().is_complex() || !centre_.is_complex(), meta.op,
                   "(): mean is complex, but input is real");
@@ -35,7 +34,7 @@ class Variance final : public Reduction {
       analytic_ = true;
       counts_ = std::exchange(weights_, add_weights(meta, along, "aweights", aweights));
     }
-    TORCH_CHECK(!arguments.traits().is_private || !analytic_ ||
+    TORCH_CHECK(!arguments.traits().is_private() || !analytic_ ||
                     (has_both_weights() && !arguments.flag("analytic")),
                 meta.op, "(): takes aweights only beside weights that are not analytic");
     analytic_ |= arguments.flag("analytic") && weights_.defined();
@@ -69,10 +68,10 @@ class Variance final : public Reduction {
     // The CPU's kernel gives NaN for a negative weight, so the signs are checked only after a
     // result that is not finite. With `out` they are checked first, so that an error leaves `out`
     // unchanged.
-    if (has_outs_) check_signs();
+    if (arguments_.form() == Form::Out) check_signs();
     Reduction::run(results);
     if (std::isfinite(*invoke("_norm", {results[0], 1})[0].const_data_ptr<double>())) return;
-    if (!has_outs_) check_signs();
+    if (arguments_.form() != Form::Out) check_signs();
     if (!analytic_) warn_of_light_weights();
   }
 
@@ -86,18 +85,10 @@ class Variance final : public Reduction {
     Reduction::finish(state, results);
   }
 
-  Results with_aten(const Arguments& arguments) const override {
-    return arguments.call_aten(meta.op, "correction");
-  }
-
   void take_outs(at::TensorList outs) override {
     widen_for_outs(outs);
-    has_outs_ = true;
     // run() checks the signs too, but only after `out` has been resized.
-    const auto is_readable = [](const Tensor* x) {
-      return x->is_cpu() && has_kernels(*x) && !at::isTensorSubclassLike(*x);
-    };
-    if (!weights_.defined() || !std::ranges::all_of(meta.inputs, is_readable)) return;
+    if (!weights_.defined() || meta.any_input(std::not_fn(is_readable))) return;
     const auto is_resized = [&](const Tensor& out) {
       return out.sym_sizes() != at::SymIntArrayRef(meta.results[0].sizes);
     };
@@ -105,6 +96,7 @@ class Variance final : public Reduction {
   }
 
  private:
+  const char* public_name() const { return takes_root_ ? "std" : "var"; }
   bool has_both_weights() const { return counts_.defined(); }
   bool has_float64_weights() const {
     return std::ranges::any_of(std::array{&weights_, &counts_}, [](const Tensor* weights) {
@@ -113,18 +105,18 @@ class Variance final : public Reduction {
   }
 
   void check_signs() const {
-    const char* const op = !arguments_.traits().is_private ? meta.op : takes_root_ ? "std" : "var";
+    const char* const op = arguments_.traits().is_private() ? public_name() : meta.op;
     if (has_both_weights()) check_not_negative(op, "weights", counts_);
     check_not_negative(op, analytic_ ? "aweights" : "weights", weights_);
   }
 
   void read_elements(Planner& planner) const override {
-    if (weights_.defined()) planner.read(VarianceCall::kWeights, weights_);
-    if (has_both_weights()) planner.read(VarianceCall::kCounts, counts_);
+    planner.read(VarianceCall::kWeights, weights_);
+    planner.read(VarianceCall::kCounts, counts_);
   }
 
   void read_slices(Planner& planner) const override {
-    if (centre_.defined()) planner.read(VarianceCall::kCentre, centre_);
+    planner.read(VarianceCall::kCentre, centre_);
   }
 
   void launch(Plan& plan, Device& device) const override {
@@ -181,7 +173,7 @@ class Variance final : public Reduction {
   // This is not in the meta function, where it would put a guard on a symbolic size.
   void warn_of_no_freedom() const {
     if (weights_.defined() || skips_nan_ || double(whole_length()) > correction_) return;
-    TORCH_WARN(takes_root_ ? "std" : "var",
+    TORCH_WARN(public_name(),
                "(): degrees of freedom is <= 0. Correction should be strictly less than the "
                "reduction factor, but correction is ",
                correction_, " and each slice has ", whole_length(), " elements.");
@@ -195,7 +187,7 @@ class Variance final : public Reduction {
     for (const double sum : c10::ArrayRef(sums.const_data_ptr<double>(), sums.numel())) {
       if (!(0 < sum && sum <= least)) continue;
       TORCH_WARN(
-          takes_root_ ? "std" : "var",
+          public_name(),
           "(): degrees of freedom is <= 0. weights count elements, and those of a slice add up to ",
           sum, " where correction is ", correction_,
           ". For weights that say how much elements matter, such as areas, pass aweights= instead, "
@@ -204,11 +196,10 @@ class Variance final : public Reduction {
     }
   }
 
-  const Arguments& arguments_;
   const Tensor& centre_;
   double correction_;
   bool takes_root_;
-  bool analytic_ = false, has_outs_ = false;
+  bool analytic_ = false;
   Tensor counts_;  // the argument `weights`, if `weights_` holds aweights
 };
 
@@ -249,65 +240,48 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   for (const bool takes_root : {false, true}) {
     const std::string name = takes_root ? "std" : "var", with_mean = name + "_mean";
     const std::string overload = name + ".correction";
-    define_op(library,
-              {.name = name,
-               .arguments = centred + analytic,
-               .extent = Extent::Reduce,
-               .takes_root = takes_root,
-               .defaults = {correction},
-               .broadcasts = {"weights", "aweights", "mean"},
-               .per_slice = "mean",
-               .routes = {{c10::str(overload, " ", overload, "_out"), if_inexact}}},
-              describe_as<Variance>(Statistics::Spread));
-    define_op(library,
-              {.name = "nan" + name,
-               .arguments = weighted + analytic,
-               .extent = Extent::Reduce,
-               .skips_nan = true,
-               .takes_root = takes_root,
-               .defaults = {correction},
-               .broadcasts = {"weights", "aweights"}},
-              describe_as<Variance>(Statistics::Spread));
-    define_op(library,
-              {.name = with_mean,
-               .arguments = weighted + analytic,
-               .extent = Extent::Reduce,
-               .results = {"out0", "out1"},
-               .returns_plain_tuple = true,
-               .takes_root = takes_root,
-               .defaults = {correction},
-               .broadcasts = {"weights", "aweights"},
-               .routes = {{with_mean + ".correction", if_inexact}}},
-              describe_as<Variance>(Statistics::AndMean));
+    const Traits shared{.name = name,
+                        .arguments = weighted + analytic,
+                        .extent = Extent::Reduce,
+                        .takes_root = takes_root,
+                        .defaults = {correction},
+                        .broadcasts = {"weights", "aweights"}};
+    Traits spread = shared;
+    spread.arguments = centred + analytic;
+    spread.broadcasts.push_back("mean");
+    spread.per_slice = "mean";
+    spread.routes = {{c10::str(overload, " ", overload, "_out"), if_inexact}};
+    define_op<Variance>(library, std::move(spread), Statistics::Spread);
+    define_op<Variance>(library, skipping_nan(shared), Statistics::Spread);
+
+    Traits both = shared;
+    both.name = with_mean;
+    both.results = {"out0", "out1"};
+    both.returns_plain_tuple = true;
+    both.routes = {{with_mean + ".correction", if_inexact}};
+    define_op<Variance>(library, std::move(both), Statistics::AndMean);
+
     define_unbiased(library, name, takes_root, Statistics::Spread);
     define_unbiased(library, with_mean, takes_root, Statistics::AndMean);
   }
   // _moments gives the spread and the mean in float64, and the mean's rounding error. If
   // `analytic`, its `weights` are aweights. Its argument `aweights` is only for a call with both
   // kinds.
-  define_op(library,
-            {.name = "_moments",
-             .arguments =
-                 centred + ", bool root=False, bool skip_nan=False, bool analytic=False" + analytic,
-             .extent = Extent::Reduce,
-             .results = {"spread", "mean", "residual"},
-             .is_private = true,
-             .defaults = {correction},
-             .broadcasts = {"weights", "aweights", "mean"},
-             .per_slice = "mean"},
-            describe_as<Variance>(Statistics::Unrounded));
-  define_op(library,
-            {.name = "_saving_variance",
-             .arguments =
-                 centred + ", bool root=False, bool skip_nan=False, bool analytic=False" + analytic,
-             .extent = Extent::Reduce,
-             .results = {"rounded_spread", "rounded_mean", "spread", "mean", "residual", "count",
-                         "freedom", "scale"},
-             .is_private = true,
-             .defaults = {correction},
-             .broadcasts = {"weights", "aweights", "mean"},
-             .per_slice = "mean"},
-            describe_as<Variance>(Statistics::Saving));
+  const Traits moments{
+      .name = "_moments",
+      .arguments =
+          centred + ", bool root=False, bool skip_nan=False, bool analytic=False" + analytic,
+      .extent = Extent::Reduce,
+      .results = {"spread", "mean", "residual"},
+      .defaults = {correction},
+      .broadcasts = {"weights", "aweights", "mean"},
+      .per_slice = "mean"};
+  define_op<Variance>(library, moments, Statistics::Unrounded);
+  define_op<Variance>(library,
+                      private_form(moments, "_saving_variance", "",
+                                   {"rounded_spread", "rounded_mean", "spread", "mean", "residual",
+                                    "count", "freedom", "scale"}),
+                      Statistics::Saving);
 }
 
 }  // namespace dimwise
