@@ -38,7 +38,8 @@ struct MapTerms : SumOfTerms<typename M::Element> {
       return convert<Lane>(read_element<Element>(operand, at[slot]));
     };
     Lane x = read(values, kInput);
-    if (narrowing.dtype) x = narrowed(x, narrowing, values.rounds_once);
+    if (narrowing.dtype && !(narrowing.keeps_nan && is_nan(x)))
+      x = narrowed(x, *narrowing.dtype, values.rounds_once);
     if constexpr (TakesThirdOperand<M>) {
       if (third.data) {
         return sum.add(
@@ -52,13 +53,10 @@ struct MapTerms : SumOfTerms<typename M::Element> {
   }
 
  private:
-  __device__ __attribute__((noinline)) static Lane narrowed(Lane x, Narrowing to,
-                                                            bool rounds_once) {
+  __device__ __attribute__((noinline)) static Lane narrowed(Lane x, DType to, bool rounds_once) {
     DIMWISE_PATH("narrow a map's elements");
-    if (to.keeps_nan && is_nan(x)) return x;
-    if (rounds_once && size_of(*to.dtype) == 2) x = constant<Lane>(rounded_to_odd(real(x)));
-    visit_type(FloatingTypes{}, *to.dtype,
-               [&]<class Narrow>() { x = convert<Lane>(convert<Narrow>(x)); });
+    if (rounds_once && size_of(to) == 2) x = constant<Lane>(rounded_to_odd(real(x)));
+    visit_type(FloatingTypes{}, to, [&]<class Narrow>() { x = convert<Lane>(convert<Narrow>(x)); });
     return x;
   }
 };
