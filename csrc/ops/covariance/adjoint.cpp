@@ -1,5 +1,5 @@
-// The adjoint ops of covariance and correlation. Each gives the gradient of one of the two
-// arguments, summed to that argument's shape. map.h has their kernel.
+// The adjoint ops of covariance, correlation and slope. Each gives the gradient of one of the two
+// arguments, summed to that argument's shape. map.h and slope.h have their kernels.
 #include "glue/autograd/adjoint.h"
 
 #include <ATen/ExpandUtils.h>

@@ -22,16 +22,9 @@ class CountedMean {
   static bool saves_mean(const Record& call) { return call.results.size() > 2; }
 
   Tensor gradient_of_self() const {
-    // Unless the input was saved, only its shape and dtype matter. The weights stand in for it
-    // where they can, since the kernel reads them anyway and would have to stage an expanded
-    // number.
-    const at::ScalarType own = call_.inputs[0].dtype;
-    const Tensor& weights = call_.tensor("weights");
-    const auto stand_in = [&] {
-      return weights.scalar_type() == own ? weights.detach() : grad_.new_empty({}, own);
-    };
+    // Unless the input was saved, only its shape and dtype matter.
     const Tensor x =
-        call_.self().defined() ? self_for_gradient(call_) : stand_in().expand_symint(call_.sizes());
+        call_.self().defined() ? self_for_gradient(call_) : saved_or_shape(call_, "self", grad_);
     return adjoint_of(call_, "_variance_adjoint",
                       {{"self", x},
                        {"mean_grad", grad_},
