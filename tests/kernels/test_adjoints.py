@@ -16,7 +16,7 @@ from op_table import (
     each_op_and_dtype,
     whole_dim,
 )
-from tensors import random
+from tensors import random, tensor
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(degrees of freedom|1-D weights)")
 
@@ -109,6 +109,21 @@ def test_a_narrowing_dtype_has_the_gradients_of_the_narrowed_values(op, shape):
             grad = random(result.shape, seed=3).to(result.dtype)
             found.append(torch.autograd.grad(result, inputs, grad))
         torch.testing.assert_close(*found, rtol=1e-11, atol=1e-11)
+
+
+@pytest.mark.parametrize("name", ["prod", "cumprod"])
+@pytest.mark.parametrize("is_grouped", [False, True])
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_factor_that_narrowing_rounds_beyond_float16_stays_finite(name, is_grouped, create_graph):
+    """As a bfloat16, 65504 is 65536."""
+    x = tensor([65504, 0.25, 0.5, 2**-14], torch.float16).requires_grad_()
+    if is_grouped:
+        groups = dw.groupby(x, tensor([0] * 4, torch.int64), 0, num_groups=1)
+        products = getattr(groups, name)(dtype=torch.bfloat16)
+    else:
+        products = getattr(dw, name)(x, 0, dtype=torch.bfloat16)
+    (gradient,) = torch.autograd.grad(products.view(-1)[-1], x, create_graph=create_graph)
+    assert gradient.tolist() == [2**-17, 2, 1, 8192]
 
 
 @pytest.mark.parametrize("name", ["var", "std"])

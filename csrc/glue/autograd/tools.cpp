@@ -73,9 +73,13 @@ Tensor cast(const Arguments& call, const Tensor& x) {
 
 }  // namespace
 
+at::ScalarType narrowed_storage(const Arguments& call, at::ScalarType elements) {
+  return elements == at::kHalf && call.dtype() == at::kBFloat16 ? at::kBFloat16 : elements;
+}
+
 Tensor as_narrowed(const Arguments& call, const Tensor& x) {
   if (!narrowing_dtype(call)) return x;
-  const Tensor rounded = cast(call, x).to(x.scalar_type());
+  const Tensor rounded = cast(call, x).to(narrowed_storage(call, x.scalar_type()));
   // A cast to a real dtype drops a NaN that is only in the imaginary part, so NaN elements are
   // restored.
   return call.skips_nan() && x.is_complex() ? at::where(x.isnan(), x, rounded) : rounded;

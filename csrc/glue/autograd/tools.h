@@ -29,7 +29,12 @@ Tensor wide_distances(const Tensor& starts, const Tensor& ends);
 // Returns the call's `dtype=` if a cast of self to it would lose information, and otherwise
 // nothing.
 OptionalDtype narrowing_dtype(const Arguments& call);
-// Rounds x, which holds elements of self, to the narrowing dtype and converts it back.
+// Returns a dtype of the same size as `elements` that holds them once they are narrowed. It is
+// their own, except for float16 narrowed to bfloat16, where the largest round up beyond float16's
+// range.
+at::ScalarType narrowed_storage(const Arguments& call, at::ScalarType elements);
+// Rounds x, which holds elements of self, to the narrowing dtype, and gives it in
+// narrowed_storage().
 Tensor as_narrowed(const Arguments& call, const Tensor& x);
 // Returns self as the op saw it: with `identity` for each skipped NaN, and cast to a narrowing
 // `dtype=`.

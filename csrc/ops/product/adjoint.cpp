@@ -48,11 +48,13 @@ class ProductAdjoint final : public InputAdjoint {
     // The narrowed factors are stored in the gradient's memory. A GPU's map can then overwrite them
     // in place, while the CPU narrows each piece again.
     const bool is_in_place = narrows && !self().is_cpu();
+    const Tensor factors =
+        narrows ? results[0].view(narrowed_storage(call, results[0].scalar_type())) : self();
     if (is_in_place) {
-      MapPlan(self(), {}, {Tensor()}, results[0])
+      MapPlan(self(), {}, {Tensor()}, factors)
           .run<MapCall>(MapCall::Narrowed, false, false, SpreadOptions{}, narrowing());
     } else if (narrows) {
-      sum_in_pieces(self(), self().numel(), results[0],
+      sum_in_pieces(self(), self().numel(), factors,
                     [&](PartOf part_of) { return as_narrowed(call, part_of(self())); });
     }
     Results found{call.tensor("mantissa"), call.tensor("exponent"), call.tensor("zeros"),
@@ -60,12 +62,11 @@ class ProductAdjoint final : public InputAdjoint {
     if (!found[0].defined()) {
       const at::ScalarType widest = widest_dtype(self().scalar_type());
       found =
-          reduce(narrows ? results[0] : self(),
-                 launching(FactorsCall{element_for({self()}), call.skips_nan()}),
+          reduce(factors, launching(FactorsCall{element_for({self()}), call.skips_nan()}),
                  {widest, at::kDouble, at::kDouble, at::kDouble, at::kDouble}, {}, {2, 3, 4, 5});
     }
     for_pieces(self(), narrows && !is_in_place ? self().numel() : 0, [&](PartOf part_of) {
-      MapPlan((is_in_place ? results[0] : as_narrowed(call, part_of(self()))).conj(), {},
+      MapPlan((is_in_place ? factors : as_narrowed(call, part_of(self()))).conj(), {},
               {part_of(found[0]).conj(), part_of(found[1]), part_of(found[2]), part_of(found[3]),
                part_of(found[4]), part_of(call.tensor("grad"))},
               part_of(results[0]))
