@@ -15,6 +15,7 @@ from gpu_peers import (
     compiled_function,
     cub_function,
     fill_compile_cache,
+    second_way,
     with_backward,
     with_scan_setting,
     working,
@@ -90,7 +91,7 @@ def own_figures(x: Tensor, seconds: float, host: Times, passes: list[int]) -> Ro
 def forward(case: Case, options: Options) -> Row:
     x = case.make_input(options.device)
     ours, theirs = case.bind(dimwise, x), case.bind(torch, x)
-    peers: dict[str, Function | None] = {"torch": theirs}
+    peers: dict[str, Function | None] = {"torch": theirs, "second way": second_way(case, x)}
     if options.compile:
         peers["compile"] = working("torch.compile", case, partial(compiled_function, theirs), x)
     if options.cub:
@@ -116,7 +117,9 @@ def backward(case: Case, options: Options) -> Row:
     ours, theirs = case.bind(dimwise, x), case.bind(torch, x)
     grads = [torch.randn_like(result) for result in inexact(ours(x))]
     passes = [least(case, ours, x, ours(x)) for least in (forward_bytes, backward_bytes)]
-    peers: dict[str, Function | None] = {"torch": with_backward(theirs, grads)}
+    peers: dict[str, Function | None] = {"torch": with_backward(theirs, grads), "second way": None}
+    if second := second_way(case, x):
+        peers["second way"] = with_backward(second, [torch.randn_like(second(x))])
     if options.compile:
         make = partial(with_backward, theirs, grads, compiled=True)
         peers["compile"] = working("torch.compile", case, make, x)

@@ -1,7 +1,8 @@
-"""The GPU benchmark's peers that need setting up: CUB, torch.compile and each way to scan."""
+"""The GPU benchmark's further peers: a second op of torch, CUB, torch.compile and both scans."""
 
 import contextlib
 import ctypes
+import math
 import os
 import pickle
 import subprocess
@@ -13,8 +14,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from cases import Case, differentiated, inexact
+from cases import GROUPED, MOVING, Case, differentiated, inexact
 
 Function = Callable[[Tensor], Any]
 
@@ -26,6 +28,35 @@ CUB_PEERS = {"CUB": "", "fixed CUB": "fixed_"}
 CUB_DTYPES = {torch.float32: "float32", torch.float16: "float16", torch.bfloat16: "bfloat16"}
 # A case that the workers have not compiled within this time is compiled when it is timed.
 CACHE_FILLING_SECONDS = 120
+
+
+def _pooled_mean(x: Tensor, dim: int, window: int) -> Tensor:
+    """Of whole windows only. This is the kernel that avg_pool1d calls, turned to suit the dim."""
+    if dim == x.dim() - 1:
+        return functional.avg_pool1d(x.reshape(-1, x.shape[dim]), window, stride=1)
+    planes = x.reshape(math.prod(x.shape[:dim]), x.shape[dim], -1)
+    return functional.avg_pool2d(planes, (window, 1), stride=1)
+
+
+def _scattered(x: Tensor, statistic: str, labels: Tensor, count: int) -> Tensor:
+    index = labels.view(-1, *[1] * (x.dim() - 1)).expand_as(x)
+    empty = x.new_empty(count, *x.shape[1:])
+    return empty.scatter_reduce_(0, index, x, statistic, include_self=False)
+
+
+def second_way(case: Case, x: Tensor) -> partial[Any] | None:
+    """torch's other op for a case, where it has one: pooling, segment_reduce or scatter_reduce."""
+    options = case.options(x)
+    if (moving := MOVING.fullmatch(case.op)) and moving.group(1, 2) == ("rolling", "mean"):
+        dim = options["dim"]
+        return partial(_pooled_mean, dim=dim, window=min(int(moving[3]), x.shape[dim]))
+    if not (grouped := GROUPED.fullmatch(case.op)) or grouped[2] not in {"sum", "mean"}:
+        return None
+    if grouped[1] == "offsets":
+        offsets = options["offsets"]
+        return partial(torch.segment_reduce, reduce=grouped[2], offsets=offsets, unsafe=True)
+    count = int(grouped[3])
+    return partial(_scattered, statistic=grouped[2], labels=options["labels"], count=count)
 
 
 def cub_symbol(case: Case) -> str | None:

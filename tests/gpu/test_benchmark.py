@@ -78,6 +78,17 @@ def test_torch_s_products_of_groups_are_dimwise_s():
     check_against_torch(Case("offsets_cumprod9", (70,), (0,), torch.float32, "contiguous"))
 
 
+@pytest.mark.parametrize(
+    ("op", "dim"),
+    [("rolling_mean4", 0), ("rolling_mean4", 1), ("labels_mean3", 0), ("offsets_sum3", 0)],
+)
+def test_torch_s_second_way_computes_what_dimwise_does(op, dim):
+    case = Case(op, (70, 19), (dim,), torch.float32, "contiguous")
+    x = case.make_input()
+    ours, theirs = case.bind(dimwise, x)(x), gpu_peers.second_way(case, x)(x)
+    torch.testing.assert_close(theirs.flatten(), ours[~ours.isnan()])
+
+
 def check_against_torch(case):
     x = case.make_input().requires_grad_()
     calls = [case.bind(library, x) for library in (dimwise, torch)]
