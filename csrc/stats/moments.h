@@ -23,12 +23,12 @@ struct MomentState {
   using Side = PivotedSums<V, Sum, Order>;
 
   V weight;
-  Side side[N];
   [[no_unique_address]] OnlyIf<N == 2, Sum, 0> cross;
   // The sum of w_i w_j over i != j. That is n^2 - sum w_i^2, but it is found without cancellation.
   [[no_unique_address]] OnlyIf<IsWeighted, V, 1> pairs;
   // The power of two that each side's values are multiplied by, to keep their powers in range.
   [[no_unique_address]] OnlyIf<Policy::kScales, V[N], 2> scale;
+  Side side[N];
 
   DIMWISE_INLINE static MomentState empty() {
     MomentState state;

@@ -110,6 +110,9 @@ using CompensatedFor = PrecisionPolicy<is_double_precision<T>, is_double_precisi
 
 // The type of a member that only some states have. Id makes the empty types distinct, because two
 // [[no_unique_address]] members of one type cannot overlap.
+//
+// Such a member must not come last in its struct. There nvcc 13.0 doubles the struct's size in
+// device code, though not its sizeof, so arrays of it overrun their memory.
 template <int Id>
 struct Absent {};
 template <bool Has, class T, int Id>

@@ -25,11 +25,11 @@ struct PowerTerms {
 
     V steepest;
     Sum slopes;
-    PivotedSums<V, Sum, Order> powers;
     [[no_unique_address]] OnlyIf<Policy::kScales, V, 0> level;
+    PivotedSums<V, Sum, Order> powers;
 
     DIMWISE_INLINE static State empty() {
-      State state{V(0), Sum::of(V(0)), decltype(powers)::none(), {}};
+      State state{V(0), Sum::of(V(0)), {}, decltype(powers)::none()};
       if constexpr (Policy::kScales) state.level = V(0);
       return state;
     }
