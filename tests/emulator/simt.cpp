@@ -294,6 +294,23 @@ void shuffle(uint32_t* words, size_t count, int lane) {
   for (size_t i = 0; i < count; ++i) words[i] = passed[lane][i];
 }
 
+uint32_t ballot(bool vote) {
+  auto& passed = own_warp().passed[own_warp().meetings % 2];
+  passed[own_lane()][0] = vote;
+  meet_warp(1);
+  uint32_t votes = 0;
+  for (unsigned lane = 0; lane < kLanes; ++lane) votes |= passed[lane][0] << lane;
+  return votes;
+}
+
+void sync_warp() {
+  [[maybe_unused]] void* const clock =
+      const_cast<uint32_t*>(own_warp().passed[own_warp().meetings % 2][0]);
+  SIMT_WITH_TSAN(__tsan_release(clock));
+  meet_warp(0);
+  SIMT_WITH_TSAN(__tsan_acquire(clock));
+}
+
 char* shared_memory() { return block->shared; }
 
 void delay_write(void* address, size_t bytes) {

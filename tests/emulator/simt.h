@@ -83,6 +83,9 @@ void note_progress();
 void sync_block();
 // Replaces `words` with those that `lane` passes.
 void shuffle(uint32_t* words, size_t count, int lane);
+// Returns a bit for each lane that votes true.
+uint32_t ballot(bool vote);
+void sync_warp();
 // The block's own. It starts as all ones, which is NaN in every float type.
 char* shared_memory();
 // Hides up to 16 bytes that the thread has just written, until it calls finish_writes().
