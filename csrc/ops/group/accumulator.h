@@ -52,6 +52,7 @@ struct OfGroup : SummaryAccumulator<S, T, false> {
  protected:
   template <class V, class Block>
   DIMWISE_INLINE void add_one_by_one(State<V>& state, const Block& block) const {
+    DIMWISE_NO_UNROLL
     for (int i = 0; i < block.length; ++i) {
       if constexpr (S::kInputs == 2) {
         add_briefly(state, block(i), block.weight(i));
@@ -162,13 +163,18 @@ struct NarrowGroupMoments : OfGroup<MomentsOf<CompensatedFor<float>, Order, N>, 
     S own = S::empty();
     own.weight = V(block.length), own.side[0].pivot = block(0);
     if constexpr (N == 2) own.side[1].pivot = block.weight(0);
-    for (int i = 1; i < block.length; ++i) {
+    const auto add = [&](int /*chain*/, int i) {
       const V distance = block(i) - own.side[0].pivot;
       own.side[0].add(distance, distance);
       if constexpr (N == 2) {
         const V other = block.weight(i) - own.side[1].pivot;
         own.side[1].add(other, other), add_product(own.cross, distance, other);
       }
+    };
+    if constexpr (kOnGpu) {
+      block.for_each(add);  // nvcc would unroll a plain loop until it spills.
+    } else {
+      for (int i = 1; i < block.length; ++i) add(0, i);
     }
     const auto &first = own.side[0], &last = own.side[N - 1];
     if (!all(is_finite((first.pivot + first[1]) + (last.pivot + last[1])))) [[unlikely]]
@@ -284,6 +290,25 @@ struct GroupArgExtreme {
   template <class V>
   DIMWISE_INLINE void add(State<V>& state, const V& x, const V& step) const {
     merge(state, State<V>{keys(x), prefers_last ? -step : step});
+  }
+  // A GPU's block has its steps in block.weight(), and they rise or fall throughout. So only the
+  // first and the last of its highest keys can win, and only their steps are looked up.
+  template <class Block>
+    requires(kOnGpu && is_real<T>)
+  DIMWISE_INLINE void add_rows(State<Lane>& state, const Block& block) const {
+    Lane best = -kInfinity;
+    int first = 0, last = 0;
+    bool has_nan = false;
+    block.for_each([&](int /*chain*/, int i) {
+      const Lane x = block(i), key = keys(x);
+      has_nan |= is_nan(x);
+      if (key >= best) last = i;
+      if (key > best) first = i, best = key;
+    });
+    const int apart = has_nan ? 1 : max(last - first, 1);
+    DIMWISE_NO_UNROLL
+    for (int i = has_nan ? 0 : first; i <= (has_nan ? block.length - 1 : last); i += apart)
+      add(state, block(i), block.weight(i));
   }
   template <class V>
   DIMWISE_INLINE void merge(State<V>& state, const State<V>& rival) const {

@@ -84,6 +84,8 @@ class ScanGradient final : public StatisticGradient {
   void run(at::TensorList results) const override {
     const Statistic statistic = settings.statistic;
     const bool reverse = call.flag("reverse");
+    if (!expanded.is_cpu() && !Part::current() && statistic != Statistic::Sum)
+      return run_in_one_call(results[0]);
     const bool trace_fits = trace_dtype() == expanded.scalar_type();
     if ((!trace_fits || rounds_factors()) && !Part::current() && !Pieces(expanded).is_one())
       return ScanInPieces(call, grouping, settings).find_gradient(grad, results[0]);
@@ -120,6 +122,21 @@ class ScanGradient final : public StatisticGradient {
   }
 
  private:
+  // A GPU keeps the trace on chip.
+  void run_in_one_call(const Tensor& result) const {
+    GroupPlan plan(grouping, expanded, {expanded, grad});
+    if (rounds_factors()) plan.recast_input(recast_of(call, DType::Double));
+    plan.per_step(kResult, result);
+    plan.scan({{},
+               settings.statistic,
+               element_for({expanded}),
+               Pass::Gradient,
+               {call.flag("exclusive"), settings.skips_nan},
+               {},
+               /*finds_trace=*/true},
+              call.flag("reverse"));
+  }
+
   // The trace is kept in the gradient's own tensor, unless that dtype has too little range or too
   // few digits.
   at::ScalarType trace_dtype() const {

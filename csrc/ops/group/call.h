@@ -62,6 +62,24 @@ struct GroupScanCall {
   Pass pass;
   ScanOptions options;
   Filler filler;
+  // On a GPU, Pass::Gradient can find the trace by itself. It then reads the input and the
+  // gradient, in that order, and the direction of the groups is that of the scan.
+  bool finds_trace = false;
+};
+
+// The next two are for a GPU only, and use nothing of their plan.
+
+// Does the work of _sort_groups. The labels are contiguous.
+struct GroupSortCall {
+  Operand labels;
+  int64_t steps, count;
+  int64_t *offsets, *order;
+};
+
+// Asserts that these are fit for Groups. `order` may be null.
+struct GroupCheckCall {
+  const int64_t *offsets, *order;
+  int64_t steps, count;
 };
 
 }  // namespace dimwise

@@ -117,6 +117,50 @@ struct SmallerShare : Shares<double> {
   }
 };
 
+// TransposedScan for a narrow cumsum that skips NaN, where every factor is 1. It reads the gradient
+// and the input.
+struct SumOfGradients {
+  using Inputs = Types<float, float>;
+  using Outputs = Types<float>;
+  using Lane = double;
+  static constexpr bool kOrdered = false;
+
+  template <class V>
+  using State = V;
+  template <class V>
+  struct Cursor {
+    V sum, result;
+  };
+
+  bool exclusive;
+
+  template <class V>
+  DIMWISE_INLINE V empty() const {
+    return V(0);
+  }
+  template <class V>
+  DIMWISE_INLINE void add(V& sum, const V& grad, const V& /*x*/) const {
+    sum = sum + grad;
+  }
+  template <class V>
+  DIMWISE_INLINE void merge(V& sum, const V& later) const {
+    sum = sum + later;
+  }
+  template <class V>
+  DIMWISE_INLINE Cursor<V> resume(const V& before) const {
+    return {before, V(0)};
+  }
+  template <class V>
+  DIMWISE_INLINE void step(Cursor<V>& cursor, const V& grad, const V& x) const {
+    const V sum = cursor.sum + grad;
+    cursor = {sum, keep_if(is_number(x), exclusive ? cursor.sum : sum)};
+  }
+  template <int, class V>
+  DIMWISE_INLINE V read(const Cursor<V>& cursor) const {
+    return cursor.result;
+  }
+};
+
 // A scan's tangent obeys  dy[t] = factor[t] dy[t - 1] + scale[t] dx[t].  This runs the transpose,
 // from the end:  sum += grad[t],  gradient[t] = scale[t] sum,  sum *= factor[t].  The factor and
 // the scale follow from x and its trace, which for a product is the product before x, and for an

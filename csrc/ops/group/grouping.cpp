@@ -23,14 +23,12 @@ void assert_on_device(const Tensor& holds, const char* op, const char* rule) {
 }
 
 void check_order(const char* op, const Tensor& order) {
-  constexpr const char* kRule = "order must hold steps of the input";
-  if (order.numel() == 0) return;
-  if (!order.is_cpu()) return assert_on_device(order.ge(0) & order.lt(order.numel()), op, kRule);
   const auto is_step = [steps = uint64_t(order.numel())](int64_t step) {
     return uint64_t(step) < steps;
   };
   const int64_t* const first = order.const_data_ptr<int64_t>();
-  TORCH_CHECK_INDEX(std::all_of(first, first + order.numel(), is_step), op, "(): ", kRule);
+  TORCH_CHECK_INDEX(std::all_of(first, first + order.numel(), is_step), op,
+                    "(): order must hold steps of the input");
 }
 
 // The stride, or 0 where the tensor broadcasts. `dim` counts from the end.
@@ -129,14 +127,21 @@ void Grouping::check_values_if_readable() const {
   if (is_readable(offsets)) check_offsets(op, as_indices(offsets), steps.expect_int());
 }
 
-Grouping::Sorted Grouping::sorted() const {
+Grouping::Sorted Grouping::sorted(bool leaves_checks) const {
   if (!offsets.defined()) {
     const Results found = invoke("_sort_groups", {labels, count.expect_int()});
     return {found[0], found[1]};
   }
   const Sorted given{as_indices(offsets), order.defined() ? as_indices(order) : order};
-  check_offsets(op, given.offsets, steps.expect_int());
-  if (order.defined()) check_order(op, given.order);
+  if (offsets.is_cpu()) {
+    check_offsets(op, given.offsets, steps.expect_int());
+    if (order.defined()) check_order(op, given.order);
+  } else if (!leaves_checks) {
+    const GroupCheckCall check{given.offsets.const_data_ptr<int64_t>(),
+                               order.defined() ? given.order.const_data_ptr<int64_t>() : nullptr,
+                               steps.expect_int(), count.expect_int()};
+    Device(offsets).run(check, {});
+  }
   return given;
 }
 
@@ -218,8 +223,8 @@ void GroupPlan::use_labels() {
   groups_.labels = operand_of(labels_, labels_.const_data_ptr());
 }
 
-void GroupPlan::use_offsets() {
-  sorted_ = grouping_.sorted();
+void GroupPlan::use_offsets(bool leaves_checks) {
+  sorted_ = grouping_.sorted(leaves_checks);
   groups_.offsets = sorted_.offsets.const_data_ptr<int64_t>();
   if (sorted_.order.defined()) groups_.order = sorted_.order.const_data_ptr<int64_t>();
 }
@@ -289,14 +294,16 @@ void GroupPlan::scan(GroupScanCall call, bool reverse) {
 }
 
 void GroupPlan::select(const Ranking& ranking, const Tensor& fractions) {
-  use_offsets();
+  use_offsets(/*leaves_checks=*/false);
   if (fractions.defined())
     plan_.operands[Ranking::kFractions] = operand_of(fractions, fractions.const_data_ptr());
   run(SelectCall{{}, ranking}, Phase::Whole);
 }
 
 void GroupPlan::map(GroupMapCall call) {
-  grouping_.labels.defined() ? use_labels() : use_offsets();
+  use_labels();
+  // A GPU maps wide rows in sorted order, if that is known.
+  if (!labels_.defined() || (grouping_.order.defined() && !like_.is_cpu())) use_offsets();
   run(call, Phase::Whole);
 }
 

@@ -17,11 +17,13 @@ struct Grouping {
   // it touches `out`, or that may run no kernel.
   void check_values_if_readable() const;
 
-  // Both are checked, contiguous and int64. `order` is undefined if the steps are sorted already.
+  // Both are contiguous and int64. `order` is undefined if the steps are sorted already. They have
+  // been checked, unless `leaves_checks` hands that to a GPU's group engine, which checks them as
+  // it goes.
   struct Sorted {
     Tensor offsets, order;
   };
-  Sorted sorted() const;
+  Sorted sorted(bool leaves_checks = false) const;
 
   const char* op;
   at::DimVector dims, kept;    // The grouped dims, in the order given, and the others.
@@ -35,11 +37,9 @@ struct Grouping {
 void check_labels(const char* op, const Tensor& labels, int64_t count);
 void check_offsets(const char* op, const Tensor& offsets, int64_t steps);
 
-// Whether the kernels check these labels as they go. The CPU's do, but they would take a uint64
-// from 2^63 on for a negative label.
-inline bool kernels_check(const Tensor& labels) {
-  return labels.is_cpu() && labels.scalar_type() != at::kUInt64;
-}
+// Whether the kernels check these labels as they go. They would take a uint64 from 2^63 on for a
+// negative label.
+inline bool kernels_check(const Tensor& labels) { return labels.scalar_type() != at::kUInt64; }
 // Raises the error for a label that a kernel has found to be too large.
 [[noreturn]] void refuse_labels(const char* op, const Tensor& labels, int64_t count);
 
@@ -82,7 +82,7 @@ class GroupPlan {
 
  private:
   void use_labels();
-  void use_offsets();
+  void use_offsets(bool leaves_checks = true);
   void run(auto call, Phase phase);
   Measures measure(const auto& call);
   // Returns the states of every part of the tensor, in order.

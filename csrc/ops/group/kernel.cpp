@@ -6,6 +6,11 @@
 #include "ops/product/running.h"
 #include "ops/sum/running.h"
 
+#ifdef DIMWISE_GPU
+#include "cuda/group/adjoint.h"
+#include "cuda/group/sort.h"
+#endif
+
 namespace dimwise::DIMWISE_TARGET {
 
 using RealTypes = Types<float, double>;
@@ -129,11 +134,51 @@ void run(const GroupMapCall& call, const Plan& plan, Context& context) {
   }
 }
 
+#ifdef DIMWISE_GPU
+// Pass::Gradient of a scan, in the ways that only a GPU has. Returns false if none serves the call.
+inline bool run_scan_gradient(const GroupScanCall& call, const Plan& plan, Context& context) {
+  const Statistic statistic = call.statistic;
+  const auto [exclusive, skips_nan] = call.options;
+  const bool is_narrow = call.dtype != DType::Double;
+  const auto both_ways = [&](const auto& forward) {
+    segmented::scan_both_ways(forward, {statistic == Statistic::Prod, skips_nan},
+                              TransposedScan{statistic, call.options}, call.groups, plan, context);
+  };
+  if (!call.finds_trace) {
+    if (statistic != Statistic::Sum || !is_narrow) return false;
+    skips_nan ? scan_groups(SumOfGradients{exclusive}, {}, {}, call.groups, plan, context)
+              : scan_groups(RunningSum<float>{}, call.options, {}, call.groups, plan, context);
+  } else if (statistic == Statistic::Prod) {
+    both_ways(RunningProduct<double>{});
+  } else if (statistic == Statistic::LogSumExp) {
+    both_ways(SmallerShare{{{}, is_narrow}});
+  } else {
+    both_ways(arg_extreme_for<double>(statistic, DType::Double, skips_nan, {}));
+  }
+  return true;
+}
+
+void run(const GroupSortCall& call, const Plan& /*plan*/, Context& context) {
+  segmented::sort_labels(call.labels, call.steps, call.count, call.offsets, call.order, context);
+}
+void run(const GroupCheckCall& call, const Plan& /*plan*/, Context& context) {
+  segmented::check_groups(call, context);
+}
+#else
+void run(const GroupSortCall& /*call*/, const Plan& /*plan*/, Context& /*context*/) { no_kernel(); }
+void run(const GroupCheckCall& /*call*/, const Plan& /*plan*/, Context& /*context*/) {
+  no_kernel();
+}
+#endif
+
 void run(const GroupScanCall& call, const Plan& plan, Context& context) {
   const Statistic statistic = call.statistic;
   const auto start = [&](const auto& a) {
     scan_groups(a, call.options, call.filler, call.groups, plan, context);
   };
+#ifdef DIMWISE_GPU
+  if (call.pass == Pass::Gradient && run_scan_gradient(call, plan, context)) return;
+#endif
   if (call.pass == Pass::Gradient) return start(TransposedScan{statistic, call.options});
   if (statistic == Statistic::LogSumExp) {
     if (call.pass == Pass::Slopes) return start(SmallerShare{{{}, call.dtype != DType::Double}});

@@ -18,7 +18,7 @@
 
 namespace dimwise::group {
 
-// The input must not be empty.
+// The input must be on the CPU, and not be empty.
 class ScanInPieces {
  public:
   ScanInPieces(const Arguments& call, const Grouping& grouping, const StatisticSpec& settings)
@@ -135,14 +135,11 @@ class ScanInPieces {
   // The arguments of an op on a piece's rows: its tensors, the piece's groups, and its options.
   Stack with_groups_of(const Piece& piece, Stack tensors, const Stack& options) const {
     const int64_t begin = piece.origin[0] - 1, rows = piece.sizes[0] + 2;
-    Tensor offsets = sorted_.offsets;
-    // Trimming on a GPU would mean a wait, and empty groups cost it little.
-    if (offsets.is_cpu()) {
-      const int64_t* const first = offsets.const_data_ptr<int64_t>();
-      const int64_t* const last = first + offsets.numel() - 1;
-      offsets = offsets.slice(0, std::upper_bound(first + 1, last + 1, begin) - 1 - first,
+    const int64_t* const first = sorted_.offsets.const_data_ptr<int64_t>();
+    const int64_t* const last = first + sorted_.offsets.numel() - 1;
+    const Tensor offsets =
+        sorted_.offsets.slice(0, std::upper_bound(first + 1, last + 1, begin) - 1 - first,
                               std::lower_bound(first, last, begin + rows) + 1 - first);
-    }
     tensors.insert(
         tensors.end(),
         {std::vector<int64_t>{0}, offsets.numel() - 1, {}, offsets.sub(begin).clamp_(0, rows), {}});

@@ -1,12 +1,11 @@
 // _sort_groups: from labels, the steps in order of their groups, and where each group starts. The
 // sort is stable, and steps that are in no group come first.
-#include <ATen/ops/arange.h>
-#include <ATen/ops/searchsorted.h>
 #include <ATen/ops/zeros.h>
 
 #include <span>
 
 #include "glue/autograd/autograd.h"
+#include "glue/call/planner.h"
 #include "glue/forms/library.h"
 #include "ops/group/grouping.h"
 
@@ -72,21 +71,16 @@ class SortGroups final : public Call {
     Tensor labels = meta.self().resolve_neg().flatten();
     if (labels.scalar_type() != at::kInt) labels = labels.to(at::kLong);
     labels = labels.contiguous();
-    if (!labels.is_cpu()) {
-      // Fewer bits are fewer passes of a radix sort.
-      const at::ScalarType key = count <= INT16_MAX   ? at::kShort
-                                 : count <= INT32_MAX ? at::kInt
-                                                      : at::kLong;
-      const auto [sorted, order] = labels.clamp_min(-1).to(key).sort(/*stable=*/true, 0, false);
-      results[0].copy_(at::searchsorted(sorted, at::arange(count + 1, sorted.options())));
-      results[1].copy_(order);
-      return;
-    }
     Device device(labels);
+    auto *const offsets = results[0].mutable_data_ptr<int64_t>(),
+                *const order = results[1].mutable_data_ptr<int64_t>();
+    if (!labels.is_cpu()) {
+      const Operand given = operand_of(labels, labels.const_data_ptr());
+      return device.run(GroupSortCall{given, labels.numel(), count, offsets, order}, {});
+    }
     const auto sort = [&]<class Label>(const Label* first) {
-      return sort_by_counting<Label>({first, size_t(labels.numel())}, count,
-                                     results[0].mutable_data_ptr<int64_t>(),
-                                     results[1].mutable_data_ptr<int64_t>(), device);
+      return sort_by_counting<Label>({first, size_t(labels.numel())}, count, offsets, order,
+                                     device);
     };
     const bool is_sorted = labels.scalar_type() == at::kInt
                                ? sort(labels.const_data_ptr<int32_t>())

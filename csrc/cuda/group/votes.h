@@ -1,0 +1,21 @@
+// Votes and barriers among the lanes of one warp. Without nvcc, the tests' emulator supplies them.
+#pragma once
+
+#include <bit>
+
+#include "cuda/platform.h"
+
+#ifdef __CUDACC__
+namespace dimwise::DIMWISE_TARGET::segmented {
+
+// Returns a bit for each lane whose `vote` is true. Every lane must call this function.
+__device__ __forceinline__ uint32_t ballot(bool vote) { return __ballot_sync(~0u, vote); }
+// Orders the warp's earlier accesses to shared memory before its later ones.
+__device__ __forceinline__ void sync_warp() { __syncwarp(); }
+__device__ __forceinline__ int count_bits(uint32_t x) { return __popc(x); }
+__device__ __forceinline__ int bit_width(uint32_t x) { return 32 - __clz(int(x)); }
+
+}  // namespace dimwise::DIMWISE_TARGET::segmented
+#else
+#include "emulator/votes.h"
+#endif
