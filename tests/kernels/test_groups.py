@@ -374,9 +374,9 @@ def test_bad_labels_and_offsets_are_refused_and_stay_in_bounds(seed):
     wild = [steps + count, 2**31, 2**32 + 1, 2**63 - 1]
     wild += [count] if kind == "labels" else [-1, -(2**63), steps + 1]
     given[kind][draw.randrange(len(given[kind]))] = draw.choice(wild)
-    # The GPU's kernels leave the labels of a broadcast to an assertion.
-    is_unseen = emulation.PATH and method == "broadcast"
-    for options in [{"out": outs if len(outs) > 1 else outs[0]}] + [{}] * (not is_unseen):
-        with pytest.raises((IndexError, ValueError), match=r"label|offsets"):
+    # A GPU's kernel that reads unsorted labels refuses one by an assertion.
+    errors = (IndexError, ValueError, *[RuntimeError] * bool(emulation.PATH))
+    for options in ({"out": outs if len(outs) > 1 else outs[0]}, {}):
+        with pytest.raises(errors, match=r"label|offsets"):
             getattr(dw.groupby(x, dim=0, **given), method)(*other, **options)
     assert all(len(out) == 0 for out in outs)

@@ -9,21 +9,19 @@ namespace dimwise::DIMWISE_TARGET {
 
 template <ReducesGroups A>
 void reduce_groups(const A& a, const Groups& groups, const Plan& plan, Context& context) {
-  if (plan.phase == Phase::Measure) return segmented::describe_states<A>(plan, true);
-  segmented::reduce_sorted(a, groups, plan, context);
+  segmented::reduce(a, groups, plan, context);
 }
 
 template <Scannable A>
 void scan_groups(const A& a, const ScanOptions& options, const Filler& filler, const Groups& groups,
                  const Plan& plan, Context& context) {
-  if (plan.phase == Phase::Measure) return segmented::describe_states<A>(plan, true);
-  segmented::scan_sorted(a, options, filler, groups, plan, context);
+  segmented::scan(a, options, filler, groups, plan, context);
 }
 
 template <MapsGroups M>
 void map_groups(const M& map, const Filler& filler, const Groups& groups, const Plan& plan,
                 Context& context) {
-  segmented::map_tiles(map, filler, groups, plan, context);
+  segmented::apply_map(map, filler, groups, plan, context);
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

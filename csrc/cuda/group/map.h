@@ -145,7 +145,7 @@ inline bool has_wide_rows(const Plan& plan) {
 }
 
 template <MapsGroups M>
-void map_tiles(const M& map, const Filler& filler, Groups groups, const Plan& plan,
+void apply_map(const M& map, const Filler& filler, Groups groups, const Plan& plan,
                Context& context) {
   using Job = MapJob<M>;
   using Result = typename M::Result;

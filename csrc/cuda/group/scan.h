@@ -147,10 +147,11 @@ scan_parts(const __grid_constant__ ScanJob<A> job) {
 }
 
 template <Scannable A>
-void scan_sorted(const A& a, const ScanOptions& options, const Filler& filler, const Groups& groups,
-                 const Plan& plan, Context& context) {
+void scan(const A& a, const ScanOptions& options, const Filler& filler, const Groups& groups,
+          const Plan& plan, Context& context) {
   using Job = ScanJob<A>;
   constexpr int64_t kElementBytes = sizeof(ElementOf<A>);
+  if (plan.phase == Phase::Measure) return describe_states<A>(plan, true);
   const int64_t index_bytes = output_count<A> == 2 && plan.has(kSecondOutput) ? sizeof(int64_t) : 0;
   const Footprint needs{.element = Job::kInputs * kElementBytes + index_bytes,
                         .piece = sizeof(StateOf<A>),

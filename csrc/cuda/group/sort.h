@@ -10,18 +10,6 @@
 
 namespace dimwise::DIMWISE_TARGET::segmented {
 
-// Returns the lanes that are `present` and have the same low `bits` of `key` as the calling lane.
-// Every lane must call this function.
-__device__ __forceinline__ uint32_t lanes_with_same(uint32_t key, int bits, bool present) {
-  uint32_t peers = ballot(present);
-  DIMWISE_NO_UNROLL
-  for (int bit = 0; bit < bits; ++bit) {
-    const bool is_set = key >> bit & 1;
-    peers &= ballot(is_set) ^ (is_set ? 0 : ~0u);
-  }
-  return peers;
-}
-
 struct AddsCounts {
   __device__ __forceinline__ void merge(int64_t& count, int64_t later) const { count += later; }
 };

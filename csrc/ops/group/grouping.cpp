@@ -3,6 +3,7 @@
 #include "ops/group/grouping.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/_assert_async.h>
 #include <ATen/ops/from_blob.h>
 
@@ -10,6 +11,7 @@
 #include <ranges>
 
 #include "glue/call/functions.h"
+#include "glue/call/map.h"
 #include "glue/call/planner.h"
 #include "glue/forms/variants.h"
 
@@ -159,9 +161,11 @@ Tensor allocate_parameters(const Grouping& grouping, const Tensor& input, int la
 
 bool will_tally(Statistic statistic, const Tensor& input, at::IntArrayRef dims, int64_t count) {
   const StatisticRow& row = row_of(statistic);
-  if (row.algorithm == Algorithm::Select || !input.is_cpu() || !has_kernels(input) ||
+  if (row.algorithm == Algorithm::Select || !has_kernels(input) ||
       input.unsafeGetTensorImpl()->has_symbolic_sizes_strides() || input.numel() == 0 || count < 1)
     return false;
+  // A fake tensor's GPU need not exist.
+  if (!input.is_cpu() && (input.is_meta() || at::isTensorSubclassLike(input))) return false;
   // The input may be a wrapper with no memory, and measuring reads none, so any address will do.
   Measures measures{};
   const Tensor layout =
@@ -172,7 +176,9 @@ bool will_tally(Statistic statistic, const Tensor& input, at::IntArrayRef dims, 
   plan.operands[kResult] = {&measures, DType::Int64};
   const Groups groups{.count = count, .steps = plan.length, .labels = plan.operands[kResult]};
   const Pass largest = row.algorithm == Algorithm::Normalise ? Pass::Gradient : Pass::Results;
-  Device(layout).run(GroupCall{groups, {.statistic = statistic, .pass = largest}, {}}, plan);
+  const DType dtype = input.is_cpu() ? DType::Double : element_for({input});
+  const StatisticSpec spec{.statistic = statistic, .dtype = dtype, .pass = largest};
+  Device(input).run(GroupCall{groups, spec, {}}, plan);
   return !measures.needs_offsets;
 }
 

@@ -55,9 +55,10 @@ struct Measures {
   int64_t words, needs_offsets;
 };
 
-// Whether the CPU's kernel would compute this statistic of `input` straight from unsorted labels. A
-// caller that keeps a sort of the labels asks this to learn whether it needs one. Only the layout
-// of `input` is read. The answer is for the statistic's largest state, so it holds for every dtype.
+// Whether the kernel would compute this statistic of `input` straight from unsorted labels. A
+// caller that keeps a sort of the labels asks this to learn whether it needs one. No element of
+// `input` is read. On the CPU the answer is for the statistic's largest state, so it holds for
+// every dtype.
 bool will_tally(Statistic statistic, const Tensor& input, at::IntArrayRef dims, int64_t count);
 
 class GroupPlan {

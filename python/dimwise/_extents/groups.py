@@ -19,6 +19,7 @@ from dimwise._extents.labels import (
     can_stay_unsorted,
     count_from,
     needs_sort,
+    stream_of,
     with_version,
 )
 from dimwise._extents.methods import with_methods
@@ -55,6 +56,8 @@ class GroupBy(GroupStatistics[T, float]):
     # The version counter of the labels or offsets, or None if this holds a copy of its own.
     _version: int | None = field(default=None, repr=False)
     _sorted: list[Tensor] = field(default_factory=list, repr=False)  # the offsets and the order
+    # The stream of a method that sorted. Another stream has no reason to have waited for that.
+    _sorted_on: list[int] = field(default_factory=list, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
         self._sort_is_valid()
@@ -64,7 +67,7 @@ class GroupBy(GroupStatistics[T, float]):
         """Records the version again, since the tensors of a copy have counters of their own."""
         name = "offsets" if state["labels"] is None else "labels"
         indices, version = with_version(state[name])
-        vars(self).update(state, **{name: indices}, _version=version)
+        vars(self).update({"_sorted_on": []} | state, **{name: indices}, _version=version)
 
     def _sort_is_valid(self) -> bool:
         """Whether the kept sort may be used. It raises if the labels or offsets have changed.
@@ -92,8 +95,18 @@ class GroupBy(GroupStatistics[T, float]):
             return
         # Each shard of a DTensor sorts its own labels.
         if self._sort_is_valid() and not (is_dtensor(plain) or is_dtensor(self.labels)):
+            if op is not None and self.labels.is_cuda:
+                if (stream := stream_of(self.labels)) is None:
+                    return
+                self._sorted_on.append(stream)
             # Assigning to the slice is safe if another thread is sorting too.
             self._sorted[:] = call("_sort_groups", self.labels, self.num_groups)
+
+    def _kept_sort(self) -> list[Tensor]:
+        """The kept sort, or nothing if this stream could overtake the one that made it."""
+        if self._sorted_on and self.labels is not None:
+            return self._sorted if set(self._sorted_on) == {stream_of(self.labels)} else []
+        return self._sorted
 
     def _renamed(self, statistic: Any, to_groups: bool) -> Any:
         """Swaps between `name` and the name that the ops give the groups' dim: that of `dim[0]`."""
@@ -118,7 +131,7 @@ class GroupBy(GroupStatistics[T, float]):
                 dim_beside_other(str(about.statistic), self.input, d) for d in self.dim
             ]
         self._sort(about)
-        kept = self._sort_is_valid() and self._sorted
+        kept = self._sort_is_valid() and self._kept_sort()
         arguments["offsets"], arguments["order"] = kept or (self.offsets, None)
         if self.name is None or not about.drops_dim:
             return FUNCTIONS[op](**arguments)

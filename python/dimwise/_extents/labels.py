@@ -17,6 +17,8 @@ from dimwise._named.tensor import Named, as_named
 _MOST_GROUPS = 2**48  # Their results would outgrow any address space.
 # With so few elements, asking the kernel whether it needs a sort would slow the call noticeably.
 _TOO_FEW_TO_ASK = 4096
+# No table of states in a GPU's shared memory has more entries.
+_MOST_ENTRIES_ON_A_GPU = 4096
 
 
 def as_indices(name: str, given: Any, names: list[Any]) -> Tensor:
@@ -71,11 +73,22 @@ def needs_sort(op: Traits, input: Tensor, dims: tuple[int, ...], num_groups: int
 
 
 def can_stay_unsorted(labels: Tensor, elements: int, num_groups: int) -> bool:
-    """Whether the CPU kernels will probably use the labels unsorted, so that a sort can wait."""
+    """Whether the kernels will probably use the labels unsorted, so that a sort can wait."""
     steps = math.prod(labels.shape)
     conditions = [elements > 0, num_groups > 0, elements < 8 * steps, num_groups <= steps // 4]
     if is_compiling():  # Either answer gives right results, so this adds no guard.
         from torch.fx.experimental.symbolic_shapes import statically_known_true  # noqa: PLC0415 (slow)
 
         return labels.is_cpu and not statically_known_true(elements >= 8 * steps)
-    return labels.is_cpu and all(conditions)
+    fits = labels.is_cpu or num_groups * elements <= _MOST_ENTRIES_ON_A_GPU * steps
+    return fits and all(conditions)
+
+
+def stream_of(labels: Tensor) -> int | None:
+    """The stream on which a sort would run now, or None if that would only record it in a graph."""
+    if not labels.is_cuda or is_compiling() or not torch.cuda.is_initialized():
+        return 0
+    with torch.cuda.device(labels.device):
+        if torch.cuda.is_current_stream_capturing():
+            return None
+        return cast("int", torch.cuda.current_stream().cuda_stream)
