@@ -81,6 +81,17 @@ def test_backward_is_captured_in_a_graph(op):
     assert_identical(actual, expected)
 
 
+def test_a_sort_of_groups_that_was_only_captured_is_not_used_outside_its_graph():
+    x, given = random((5000,)), grouping("labels", (5000,), 50)
+    expected, groups = dw.groupby(x, **given).cumsum(), dw.groupby(x, **given)
+    stream = torch.cuda.Stream()
+    with torch.cuda.graph(torch.cuda.CUDAGraph(), stream=stream):
+        groups.cumsum()
+    with torch.cuda.stream(stream):
+        assert_identical(groups.cumsum(), expected)
+    assert_identical(groups.cumsum(), expected)
+
+
 @each_group_method(("var", "max", "logcumsumexp"))
 @each_kind
 def test_groups_are_captured_in_a_graph_with_backward(method, kind):

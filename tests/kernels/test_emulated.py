@@ -50,8 +50,12 @@ def test_every_path_is_reached(monkeypatch):
     check_moving(dimwise.rolling(random((3000,)), 2000, min_periods=1), "mean")
     for method in ("sum", "cumsum"):
         check_groups(groups_of(random((70, 2, 60)), "labels", (0, 2), crowded=0.9), method)
+    check_groups(groups_of(random((900, 9)), "labels", 0, 300, crowded=0.9), "sum")
+    check_groups(groups_of(random((900,)), "labels", 0), "softmax")
+    groups_of(random((9001,)).requires_grad_(), "offsets", 0).cumprod().nansum().backward()
     check_rolling_quantile(dimwise.rolling(random((200,)), 99), 0.5)
     check_group_quantile(groups_of(random((9001,)), "labels", 0, crowded=0.9), 0.5)
+    check_group_quantile(groups_of(random((7, 2, 6)), "labels", (0, 2)), 0.5)
     sources = (Path(__file__).parents[2] / "csrc").rglob("*.h")
     marked = {name for file in sources for name in re.findall(r'PATH\("(.+)"\)', file.read_text())}
     assert marked == emulation.paths_reached()
