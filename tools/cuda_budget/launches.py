@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Generic, TypeVar
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from torch import Tensor
 import dimwise
 import simulated
 from cases import GROUPED, Case, differentiated, inexact
+from dimwise._core.dispatch import call as call_op
 from least_traffic import backward_bytes, forward_tensors
 
 from .tracing import Launch
@@ -57,6 +59,17 @@ def fill(tensor: Tensor, run: Tensor) -> Tensor:
     return tensor
 
 
+def sort_in_full(op: str, labels: Tensor, count: int) -> Any:
+    """Launches the sort of labels, and then gives it the results that a sample of blocks lacks."""
+    results, on_host = call_op(op, labels, count), torch.empty(labels.shape, dtype=labels.dtype)
+    ctypes.memmove(on_host.data_ptr(), labels.data_ptr(), labels.nbytes)
+    keys, order = on_host.sort(stable=True)
+    offsets = torch.searchsorted(keys, torch.arange(count + 1))
+    for result, right in zip(results, (offsets, order), strict=True):
+        ctypes.memmove(result.data_ptr(), right.data_ptr(), right.nbytes)
+    return results
+
+
 class Device:
     """The simulated device, with every launch of dimwise's kernels handed to the caller."""
 
@@ -86,7 +99,9 @@ class Device:
             stack.callback(self.library.divert_launches, None)
             stack.enter_context(torch.autograd.set_multithreading_enabled(False))
             stack.enter_context(simulated.unprotected())
-            if not runs_torch:
+            if runs_torch:
+                stack.enter_context(mock.patch("dimwise._extents.groups.call", sort_in_full))
+            else:
                 stack.enter_context(simulated.counting_only())
             events = stack.enter_context(simulated.recording())
             results = call()
@@ -107,7 +122,7 @@ class Device:
             return fill(tensor, run) if has_values else tensor
 
         def catch(name: str, call: Callable[[], Any]) -> tuple[Any, Pass[T]]:
-            # The grouped kernels' accesses depend on torch's sort of the labels, so that must run.
+            # The grouped kernels' accesses depend on the sort of the labels, so that must run.
             return self.catch(call, receiver(name), has_values and bool(GROUPED.fullmatch(case.op)))
 
         layout = torch.channels_last if case.layout == "channels_last" else torch.contiguous_format
