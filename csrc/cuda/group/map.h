@@ -66,15 +66,21 @@ struct MapJob {
 
   __device__ __forceinline__ void map_runs(const Walk& walk) const {
     walk.for_runs([&](const Run& run) {
-      const bool is_grouped = tiling.is_group(run.group);
-      const auto parameters = is_grouped ? parameters_of(walk.place, run.group) : Parameters{};
-      const auto row_at = [&](int position) {
-        return read([&](int tile) { return walk.element<Result>(tile, position); },
-                    ReadsSteps<M> ? walk.step_at(position) : 0);
+      const int64_t group = walk.group_of(run);
+      const auto results = walk.span<Result>(tiles[0], run);
+      if (!tiling.is_group(group)) {
+        DIMWISE_NO_UNROLL
+        for (int i = 0; i < run.length(); ++i) results[i] = filler;
+        return;
+      }
+      const Parameters parameters = parameters_of(walk.place, group);
+      const auto step_at = walk.steps_of(run);
+      const auto row_at = [&](int i) {
+        return read([&](int tile) { return walk.span<Result>(tile, run)[i]; },
+                    ReadsSteps<M> ? step_at(i) : 0);
       };
-      for_positions<kBatch>(run, row_at, [&](int position, const Row& row) {
-        walk.element<Result>(tiles[0], position) = is_grouped ? apply(parameters, row) : filler;
-      });
+      for_read_ahead<kBatch>(run.length(), row_at,
+                             [&](int i, const Row& row) { results[i] = apply(parameters, row); });
     });
   }
 

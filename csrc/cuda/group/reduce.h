@@ -20,9 +20,12 @@ struct ReduceJob : Totals<A> {
   TableTiling tables{};
   ReduceLaunch stage = ReduceLaunch::Parts;
 
+  template <bool Inlines = false>
   __device__ __forceinline__ void finish(const Place& place, int64_t group,
                                          const StateOf<A>& state) const {
-    finish_at(tiling.at(place, kResult, group), tiling.at(place, Groups::kPerGroup, group), state);
+    const int64_t at = tiling.at(place, kResult, group);
+    const int64_t given_at = tiling.at(place, Groups::kPerGroup, group);
+    Inlines ? write(at, given_at, state) : write_out_of_line(at, given_at, state);
   }
 
   __device__ __forceinline__ void reduce_part(const Place& place) const {
@@ -31,7 +34,7 @@ struct ReduceJob : Totals<A> {
     Walk walk{tiling, place, false};
     StateOf<A> carry = this->empty();
     const auto close = [&](int64_t group, const StateOf<A>& state) {
-      if (part.pieces == 1 || group != part.first) return finish(place, group, state);
+      if (part.pieces == 1 || group != part.first) return finish<!Lengthy<A>>(place, group, state);
       this->piece(tiling, place, place.block.number) = state;
     };
     DIMWISE_NO_UNROLL
@@ -75,12 +78,17 @@ struct ReduceJob : Totals<A> {
     Offsets at = tiling.layout.slice_offsets(blockIdx.x % uint32_t(tiling.slices));
     at.advance(tiling.groups.stride, blockIdx.x / uint32_t(tiling.slices));
     if (phase == Phase::Finish) state = saved(at[Groups::kStates]);
-    finish_at(at[kResult], at[Groups::kPerGroup], state);
+    write_out_of_line(at[kResult], at[Groups::kPerGroup], state);
   }
 
  private:
   __device__ __forceinline__ StateOf<A> saved(int64_t at) const {
     return this->after_saved(tiling, Groups::kStates, at, tiling.groups.stacked, this->empty());
+  }
+
+  __device__ __forceinline__ static Lane read_as_lane(const Operand& operand, int64_t at) {
+    if (!is_native(operand, dtype_of<ElementOf<A>>)) return read_converted<Lane>(operand, at);
+    return convert<Lane>(static_cast<const ElementOf<A>*>(operand.data)[at]);
   }
 
   // Merges `count` of the first launch's states, as merge_team() does. The whole block must call
@@ -94,13 +102,17 @@ struct ReduceJob : Totals<A> {
     return merge_team(this->accumulator, state, teams);
   }
 
-  // `at` and `given_at` are the group's offsets in kResult and in Groups::kPerGroup. The function
-  // is out of line, since a statistic's formulas can be long.
-  __device__ __attribute__((noinline)) void finish_at(int64_t at, int64_t given_at,
-                                                      StateOf<A> state) const {
+  // A statistic's formulas can be long, so all but its busiest use of them share this copy.
+  __device__ __attribute__((noinline)) void write_out_of_line(int64_t at, int64_t given_at,
+                                                              StateOf<A> state) const {
+    write(at, given_at, state);
+  }
+  // `at` and `given_at` are the group's offsets in kResult and in Groups::kPerGroup.
+  __device__ __forceinline__ void write(int64_t at, int64_t given_at,
+                                        const StateOf<A>& state) const {
     if (phase == Phase::Summarise) return this->save(tiling, at, state);
     const Operand& given = tiling.layout.operands[Groups::kPerGroup];
-    const Lane own = given.data ? read_converted<Lane>(given, given_at) : Lane{};
+    const Lane own = given.data ? read_as_lane(given, given_at) : Lane{};
     DIMWISE_NO_UNROLL
     for (int layer = 0; layer < this->accumulator.layers(); ++layer) {
       write_element<ElementOf<A>>(tiling.layout.operands[kResult],

@@ -60,10 +60,21 @@ struct Scanner : Totals<A> {
     const A& a = this->accumulator;
     const GroupTiling& tiling = walk.tiling;
     walk.for_runs([&](const Run& run) {
-      if (!tiling.is_group(run.group)) return fill(walk, run);
+      const int64_t group = walk.group_of(run);
+      const auto result = walk.span<Element>(results, run);
+      const auto index = walk.span<int64_t>(indices, run);
+      const bool has_indices = output_count<A> == 2 && indices != kUnwanted;
+      if (!tiling.is_group(group)) {
+        DIMWISE_NO_UNROLL
+        for (int i = 0; i < run.length(); ++i) {
+          result[i] = filler.as<Element>();
+          if (has_indices) index[i] = kNoIndex.whole;
+        }
+        return;
+      }
       const auto carried = [&](const State& state, int more = 0) {
         if (!has_carries) return state;
-        return this->after_saved(tiling, kCarry, tiling.at(walk.place, kCarry, run.group),
+        return this->after_saved(tiling, kCarry, tiling.at(walk.place, kCarry, group),
                                  tiling.groups.stacked + more, state);
       };
       CursorOf<A> cursor = resume<Lane>(a, carried(run.opens() ? this->empty() : ends.before));
@@ -72,27 +83,16 @@ struct Scanner : Totals<A> {
         if (run.leaves > walk.part.size) a.stop_at(cursor, carried(limit));
         if (has_carries) a.stop_at(cursor, carried(this->empty(), 1));
       }
-      this->for_rows(walk, run, [&](int position, const auto&... x) {
+      this->for_rows(walk, run, [&](int i, const auto&... x) {
         const CursorOf<A> earlier = cursor;
         step(a, cursor, x...);
         const CursorOf<A> shown = HasIdentity<A> && this->options.exclusive ? earlier : cursor;
-        walk.element<Element>(results, position) = convert<Element>(output_at<0, Lane>(a, shown));
+        result[i] = convert<Element>(output_at<0, Lane>(a, shown));
         if constexpr (output_count<A> == 2) {
-          if (indices != kUnwanted)
-            walk.element<int64_t>(indices, position) = int64_t(output_at<1, Lane>(a, shown));
+          if (has_indices) index[i] = int64_t(output_at<1, Lane>(a, shown));
         }
       });
     });
-  }
-
- private:
-  __device__ __forceinline__ void fill(const Walk& walk, const Run& run) const {
-    DIMWISE_NO_UNROLL
-    for (int position = run.begin; position < run.end; ++position) {
-      walk.element<Element>(results, position) = filler.as<Element>();
-      if (output_count<A> == 2 && indices != kUnwanted)
-        walk.element<int64_t>(indices, position) = kNoIndex.whole;
-    }
   }
 };
 

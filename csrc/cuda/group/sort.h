@@ -136,8 +136,9 @@ find_offsets(const __grid_constant__ Job job) {
   int64_t low = digit > 0 ? job.ends[digit - 1] : 0;
   DIMWISE_NO_UNROLL
   for (int64_t high = job.ends[digit]; low < high;) {
-    const int64_t middle = (low + high) / 2;
-    job.key_of(label_at(job.labels, job.to[middle])) <= group ? low = middle + 1 : high = middle;
+    const int64_t middle = (low + high) / 2,
+                  step = clamp(job.to[middle], int64_t{0}, job.steps - 1);
+    job.key_of(label_at(job.labels, step)) <= group ? low = middle + 1 : high = middle;
   }
   job.offsets[group] = low;
 }

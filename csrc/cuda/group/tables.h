@@ -99,9 +99,8 @@ __device__ __forceinline__ void tally_chunk(const A& a, const GroupTiling& call,
       const bool leads = is_present && (peers & ((1u << lane) - 1)) == 0;
       StateOf<A>& entry = table[leads ? labels[0] * slices + slice : 0];
       StateOf<A> state = leads ? entry : a.template empty<Lane>();
-      uint32_t left = leads ? peers : 0;
       DIMWISE_NO_UNROLL
-      do {
+      for (uint32_t left = leads ? peers : 0; ballot(left != 0); left &= left - 1) {
         const int peer = left ? bit_width(left & (0 - left)) - 1 : lane;
         Lane x[kInputs];
         DIMWISE_UNROLL
@@ -111,8 +110,7 @@ __device__ __forceinline__ void tally_chunk(const A& a, const GroupTiling& call,
                                  Lane(call.first_step + first + (peer >> lanes.width_bits)),
                                  [&](const auto&... each) { add_briefly(a, state, each...); });
         }
-        left &= left - 1;
-      } while (ballot(left != 0));
+      }
       if (leads) entry = state;
       sync_warp();
       DIMWISE_UNROLL

@@ -105,6 +105,7 @@ struct GroupTiling {
   uint8_t aligned_columns[kSlots]{};
   Part* found_parts = nullptr;  // A first launch leaves its parts here for the later ones.
   int work_at = 0;              // the offset of the BlockWork in shared memory
+  int kept_bounds = 0;          // how many of its part's bounds follow that. See bound().
   int shared_bytes = 0;
   Layout layout;
 
@@ -144,7 +145,8 @@ struct GroupTiling {
   void reserve_states(int64_t state_bytes, int least_count = 0) {
     const int count = teams.depth() > 1 ? max(exchanged_states(teams), 2 * teams.width()) : 0;
     work_at = int(round_up(max(count, least_count) * state_bytes, kPackBytes));
-    shared_bytes = work_at + int(round_up(sizeof(BlockWork), kPackBytes));
+    shared_bytes =
+        work_at + int(round_up(sizeof(BlockWork) + kept_bounds * sizeof(int), kPackBytes));
   }
   // Returns the offset of a new tile in shared memory.
   int reserve_tile(int64_t element_bytes) {
@@ -169,6 +171,10 @@ struct GroupTiling {
       const int64_t line = int64_t{bundles_.divide_in_place(number)} << line_bits;
       const uint32_t repeat = repeats_.divide_in_place(number);
       const Part part = part_from(int(number) < parts ? source : PartSource::None, int(number));
+      const int bounds =
+          part.size > 0 ? int(min(part.last - part.first + 2, int64_t{kept_bounds})) : 0;
+      DIMWISE_NO_UNROLL
+      for (int i = int(threadIdx.x); i < bounds; i += kWarp) kept_bound(i) = read_bound(part, i);
       if (threadIdx.x == 0) {
         in_shared<BlockWork>(work_at) = {
             moved(moved(layout.kept_offsets(repeat), layout.axes[kLines], line),
@@ -203,9 +209,11 @@ struct GroupTiling {
   __device__ __forceinline__ bool is_group(int64_t group) const {
     return uint64_t(group) < uint64_t(groups.count);
   }
-  __device__ __forceinline__ int64_t start(int64_t group) const {
-    if (uint64_t(group) > uint64_t(groups.count)) return group < 0 ? 0 : groups.steps;
-    return int64_t(min(uint64_t(groups.offsets[group]), uint64_t(groups.steps)));
+
+  // Where the block's part has the start of its i-th group, for i up to one past its last. A start
+  // outside the part is given as -1, or as the part's size plus 1.
+  __device__ __forceinline__ int bound(int64_t i) const {
+    return i < kept_bounds ? kept_bound(int(i)) : read_bound(work().part, i);
   }
 
   // Calls f(group, is_empty) for the block's share of all groups, which its depth takes in turn.
@@ -219,6 +227,17 @@ struct GroupTiling {
   }
 
  private:
+  __device__ __forceinline__ int64_t start(int64_t group) const {
+    if (uint64_t(group) > uint64_t(groups.count)) return group < 0 ? 0 : groups.steps;
+    return int64_t(min(uint64_t(groups.offsets[group]), uint64_t(groups.steps)));
+  }
+  __device__ __forceinline__ int read_bound(const Part& part, int64_t i) const {
+    return int(clamp(start(part.first + i) - part.begin, int64_t{-1}, int64_t{part.size} + 1));
+  }
+  __device__ __forceinline__ int& kept_bound(int i) const {
+    return in_shared<int>(work_at + int{sizeof(BlockWork)} + i * int{sizeof(int)});
+  }
+
   __device__ __forceinline__ Part part_from(PartSource source, int index) const {
     if (source == PartSource::None) return {};
     if (source == PartSource::Earlier && found_parts) return found_parts[index];
@@ -251,7 +270,8 @@ struct GroupTiling {
       own.begin = begin + (int64_t{own.piece} << length_bits);
     }
     Part part = shuffle(own, 0);
-    part.last = shuffle(own.first, 16), part.size = int(shuffle(own.begin, 16) - part.begin);
+    part.last = max(shuffle(own.first, 16), part.first);
+    part.size = int(shuffle(own.begin, 16) - part.begin);
     if (found_parts && threadIdx.x == 0 && blockIdx.x == index * blocks_in_a_part_)
       found_parts[index] = part;
     return part;
@@ -268,7 +288,7 @@ struct GroupTiling {
       column_bits = bits, teams = {bits, block_bits() - bits};
     };
     const int64_t columns = layout.size(kColumns), steps = groups.steps;
-    use_columns(min(ceil_log2(min(columns, tuning().strip_columns)), block_bits()));
+    use_columns(min(ceil_log2(min(columns, 2 * tuning().strip_columns)), block_bits()));
     // A narrower strip leaves fewer threads idle at the edge. Its deeper team can fold more pieces,
     // and has taller tiles, which need fewer checkpoints.
     const auto is_too_wide = [&] {
@@ -299,6 +319,9 @@ struct GroupTiling {
                       kMostLengthBits + 0);
     parts = int(max(ceil_div(groups.steps, int64_t{1} << length_bits), int64_t{1}));
     shares = int(max(min(groups.count / least_length, wanted), int64_t{parts}));
+    // There is room for twice the groups of an average part.
+    const int64_t usual = groups.offsets ? 2 * ceil_div(groups.count, parts) + kWarp : 0;
+    kept_bounds = int(min(usual, tuning().tile_bytes / 32));
     groups_in_a_share_ = ceil_div(groups.count, shares);
     if (slice_blocks() * shares > INT32_MAX)
       throw std::runtime_error("dimwise: too many blocks for one CUDA launch");

@@ -52,6 +52,9 @@ struct Totals {
   };
 
   __device__ __forceinline__ State empty() const { return accumulator.template empty<Lane>(); }
+  __device__ __forceinline__ Lane as_lane(const Element& x) const {
+    return convert<Lane>(scanned<A>(options, x));
+  }
   __device__ __forceinline__ State& piece(const GroupTiling& tiling, const Place& place,
                                           int part) const {
     return pieces[part * tiling.slices + tiling.slice_of(place)];
@@ -65,31 +68,29 @@ struct Totals {
     wait_for_tiles();
   }
 
-  __device__ __forceinline__ Lane input(const Walk& walk, int k, int position) const {
-    return convert<Lane>(scanned<A>(options, walk.element<Element>(inputs[k], position)));
-  }
-  // Calls f(position, operands...) at each position of a run.
+  // Calls f(i, operands...) for each row of a run.
   template <class F>
   __device__ __forceinline__ void for_rows(const Walk& walk, const Run& run, const F& f) const {
-    const auto read = [&](int position) {
-      Row row{{}, ReadsSteps<A> ? walk.step_at(position) : 0};
+    const auto step_at = walk.steps_of(run);
+    const auto read = [&](int i) {
+      Row row{{}, ReadsSteps<A> ? step_at(i) : 0};
       DIMWISE_UNROLL
-      for (int k = 0; k < kInputs; ++k) row.x[k] = walk.element<Element>(inputs[k], position);
+      for (int k = 0; k < kInputs; ++k) row.x[k] = walk.span<Element>(inputs[k], run)[i];
       return row;
     };
-    for_positions<kBatch>(run, read, [&](int position, const Row& row) {
-      with_operands<A, Lane>([&](int k) { return convert<Lane>(scanned<A>(options, row.x[k])); },
-                             Lane(row.step), [&](const auto&... x) { f(position, x...); });
+    for_read_ahead<kBatch>(run.length(), read, [&](int i, const Row& row) {
+      with_operands<A, Lane>([&](int k) { return as_lane(row.x[k]); }, Lane(row.step),
+                             [&](const auto&... x) { f(i, x...); });
     });
   }
 
   __device__ __forceinline__ void add_run(State& state, const Walk& walk, const Run& run) const {
-    const auto first = [&](int i) { return input(walk, 0, run.begin + i); };
-    const auto second = [&](int i) {
-      return ReadsSteps<A> ? Lane(walk.step_at(run.begin + i))
-                           : input(walk, kInputs - 1, run.begin + i);
-    };
-    const auto block = block_of(run.end - run.begin, first, second, NoPrefetch{}, {});
+    const auto x = walk.span<Element>(inputs[0], run),
+               y = walk.span<Element>(inputs[kInputs - 1], run);
+    const auto step_at = walk.steps_of(run);
+    const auto block = block_of(
+        run.length(), [&](int i) { return as_lane(x[i]); },
+        [&](int i) { return ReadsSteps<A> ? Lane(step_at(i)) : as_lane(y[i]); }, NoPrefetch{}, {});
     if constexpr (AddsBlocks<A>) {
       accumulator.add_block(state, block);
     } else {
@@ -116,10 +117,11 @@ struct Totals {
   __device__ __forceinline__ void for_totals(const Walk& walk, const Prefixes<State>& ends,
                                              int limit, const F& f) const {
     walk.for_runs([&](const Run& run) {
-      if (min(run.leaves, limit) > run.end || !walk.tiling.is_group(run.group)) return;
+      const int64_t group = walk.group_of(run);
+      if (min(run.leaves, limit) > run.end || !walk.tiling.is_group(group)) return;
       State state = run.end == walk.end ? ends.after : run.opens() ? empty() : ends.before;
       if (run.end < walk.end) add_run(state, walk, run);
-      f(run.group, state);
+      f(group, state);
     });
   }
 

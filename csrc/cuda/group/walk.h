@@ -9,9 +9,10 @@ namespace dimwise::DIMWISE_TARGET::segmented {
 // Positions [begin, end) of a stretch that are in one group, which itself covers [enters, leaves).
 // A group that began in another part enters at -1, and one that goes on leaves at its size plus 1.
 struct Run {
-  int64_t group;
+  int64_t number;  // of the group, among those of the part
   int begin, end, enters, leaves;
 
+  __device__ __forceinline__ int length() const { return end - begin; }
   __device__ __forceinline__ bool opens() const { return enters >= begin; }
   __device__ __forceinline__ bool closes() const { return leaves <= end; }
 };
@@ -26,8 +27,11 @@ struct Walk {
 
   // The stretch in the current tile. Position p has element origin + (p - begin) * pitch of a tile.
   int begin = 0, end = 0, origin = 0, pitch = 0;
-  Run last{reverse ? part.last : part.first, 0, 0, 0, 0};  // the stretch's last run
+  Run last{};  // the stretch's last run
 
+  __device__ __forceinline__ int64_t group_of(const Run& run) const {
+    return part.first + run.number;
+  }
   // The number of the part's piece, in the walk's direction.
   __device__ __forceinline__ int piece() const {
     return reverse ? part.pieces - 1 - part.piece : part.piece;
@@ -50,73 +54,77 @@ struct Walk {
     end = begin + (place.exists ? clamp(tile.rows - row, 0, share) : 0);
     origin = element_of(tile, reverse ? tile.rows - 1 - row : row);
     pitch = reverse ? -tiling.pitch : tiling.pitch;
-    if (begin < end) last = run_at(end - 1, last.group);
+    if (begin < end) last = run_at(end - 1, last.number);
   }
 
   __device__ __forceinline__ int element_of(const Tile& tile, int row) const {
     return tile.origin + place.line * tiling.line_pitch + row * tiling.pitch + place.column;
   }
-  // The thread's element at a position, in the tile at offset `shared`.
+  // A run's elements in the tile at offset `shared`.
   template <class T>
-  __device__ __forceinline__ T& element(int shared, int position) const {
-    return in_shared<T>(shared + (origin + (position - begin) * pitch) * int{sizeof(T)});
+  __device__ __forceinline__ SharedSpan<T> span(int shared, const Run& run) const {
+    constexpr int kSize = sizeof(T);
+    return {shared + (origin + (run.begin - begin) * pitch) * kSize, pitch * kSize};
   }
-  // The number of a position's step in the whole tensor.
-  __device__ __forceinline__ int64_t step_at(int position) const {
-    const int64_t sorted = part.begin + (reverse ? part.size - 1 - position : position);
-    return tiling.first_step + (tiling.groups.order ? tiling.groups.order[sorted] : sorted);
+  // Returns a function that gives the number of a run's i-th step in the whole tensor.
+  __device__ __forceinline__ auto steps_of(const Run& run) const {
+    const int64_t first = part.begin + (reverse ? part.size - 1 - run.begin : run.begin);
+    return [this, first](int i) {
+      const int64_t position = first + (reverse ? -i : i);
+      return tiling.first_step + (tiling.groups.order ? tiling.groups.order[position] : position);
+    };
   }
 
   // Calls f(run) for each run of the stretch, in order.
   template <class F>
   __device__ __forceinline__ void for_runs(const F& f) const {
-    int64_t guess = last.group;
+    int64_t guess = last.number;
     DIMWISE_NO_UNROLL
     for (int position = begin; position < end;) {
       const Run run = position < last.begin ? run_at(position, guess) : last;
       f(run);
-      position = run.end, guess = run.group + (reverse ? -1 : 1);
+      position = run.end,
+      guess = reverse ? max(run.number - 1, int64_t{0}) : min(run.number + 1, last.number);
     }
   }
 
  private:
-  // Finds a position's run by bisection among the part's groups, trying `group` first.
-  __device__ __forceinline__ Run run_at(int position, int64_t group) const {
-    const auto bound = [&](int64_t of) {
-      return int(clamp(tiling.start(of) - part.begin, int64_t{-1}, int64_t{part.size} + 1));
-    };
+  // Finds a position's run by bisection among the part's groups, trying `number` first.
+  __device__ __forceinline__ Run run_at(int position, int64_t number) const {
     const int wanted = reverse ? part.size - 1 - position : position;
-    int from = 0, to = 0;
-    DIMWISE_NO_UNROLL
-    for (int64_t low = part.first, high = part.last;; group = (low + high) >> 1) {
-      from = bound(group), to = bound(group + 1);
-      if (from <= wanted && wanted < to) break;
-      wanted < from ? high = group - 1 : low = group + 1;
-      if (low > high) break;  // Only offsets that decrease come to this.
+    int from = tiling.bound(number), to = tiling.bound(number + 1);
+    if (wanted < from || to <= wanted) {
+      int64_t high = wanted < from ? number - 1 : part.last - part.first;
+      DIMWISE_NO_UNROLL
+      for (number = wanted < from ? 0 : min(number + 1, high); number < high;) {
+        const int64_t middle = (number + high + 1) >> 1;
+        tiling.bound(middle) <= wanted ? number = middle : high = middle - 1;
+      }
+      from = tiling.bound(number), to = tiling.bound(number + 1);
     }
     const int enters = reverse ? part.size - to : from, leaves = reverse ? part.size - from : to;
-    return {group, clamp(enters, begin, position), clamp(leaves, position + 1, end), enters,
+    return {number, clamp(enters, begin, position), clamp(leaves, position + 1, end), enters,
             leaves};
   }
 };
 
-// Calls f(position, x) for each position of a run, where x = read(position). A batch reads all its
-// positions first, since the compiler cannot move a read ahead of a write that may alias it.
+// Calls f(i, read(i)) for each i below `count`. A batch does all its reads first, since the
+// compiler cannot move a read ahead of a write that may alias it.
 template <int Batch, class Read, class F>
-__device__ __forceinline__ void for_positions(const Run& run, const Read& read, const F& f) {
-  int position = run.begin;
+__device__ __forceinline__ void for_read_ahead(int count, const Read& read, const F& f) {
+  int i = 0;
   if constexpr (Batch > 1) {
     DIMWISE_NO_UNROLL
-    for (; position + Batch <= run.end; position += Batch) {
+    for (; i + Batch <= count; i += Batch) {
       decltype(read(0)) x[Batch];
       DIMWISE_UNROLL
-      for (int k = 0; k < Batch; ++k) x[k] = read(position + k);
+      for (int k = 0; k < Batch; ++k) x[k] = read(i + k);
       DIMWISE_UNROLL
-      for (int k = 0; k < Batch; ++k) f(position + k, x[k]);
+      for (int k = 0; k < Batch; ++k) f(i + k, x[k]);
     }
   }
   DIMWISE_NO_UNROLL
-  for (; position < run.end; ++position) f(position, read(position));
+  for (; i < count; ++i) f(i, read(i));
 }
 
 }  // namespace dimwise::DIMWISE_TARGET::segmented
