@@ -22,14 +22,18 @@ __device__ __forceinline__ int bit_width(uint32_t x) { return 32 - __clz(int(x))
 
 namespace dimwise::DIMWISE_TARGET::segmented {
 
-// Returns the lanes that are `present` and have the same low `bits` of `key` as the calling lane.
-// Every lane must call this function.
+// Returns the lanes that are `present` and have the same `key` as the calling lane, which must fit
+// `bits`. Every lane must call this function.
 __device__ __forceinline__ uint32_t lanes_with_same(uint32_t key, int bits, bool present) {
   uint32_t peers = ballot(present);
   DIMWISE_NO_UNROLL
-  for (int bit = 0; bit < bits; ++bit) {
-    const bool is_set = key >> bit & 1;
-    peers &= ballot(is_set) ^ (is_set ? 0 : ~0u);
+  for (; bits > 0; bits -= 4, key >>= 4) {
+    DIMWISE_UNROLL
+    for (int bit = 0; bit < 4; ++bit) {
+      const bool is_set = key & 1u << bit;
+      const uint32_t votes = ballot(is_set);
+      peers &= is_set ? votes : ~votes;
+    }
   }
   return peers;
 }
