@@ -85,8 +85,10 @@ def can_stay_unsorted(labels: Tensor, elements: int, num_groups: int) -> bool:
 
 
 def stream_of(labels: Tensor) -> int | None:
-    """The stream on which a sort would run now, or None if that would only record it in a graph."""
-    if not labels.is_cuda or is_compiling() or not torch.cuda.is_initialized():
+    """The stream on which CUDA labels would be sorted now, or None if a graph would record that."""
+    if is_compiling():
+        return None
+    if not torch.cuda.is_initialized():  # The labels are fake.
         return 0
     with torch.cuda.device(labels.device):
         if torch.cuda.is_current_stream_capturing():
