@@ -146,7 +146,7 @@ struct GroupTiling {
     const int count = teams.depth() > 1 ? max(exchanged_states(teams), 2 * teams.width()) : 0;
     work_at = int(round_up(max(count, least_count) * state_bytes, kPackBytes));
     shared_bytes =
-        work_at + int(round_up(sizeof(BlockWork) + kept_bounds * sizeof(int), kPackBytes));
+        work_at + int(round_up(int(sizeof(BlockWork) + kept_bounds * sizeof(int)), kPackBytes));
   }
   // Returns the offset of a new tile in shared memory.
   int reserve_tile(int64_t element_bytes) {

@@ -88,9 +88,10 @@ def stream_of(labels: Tensor) -> int | None:
     """The stream on which CUDA labels would be sorted now, or None if a graph would record that."""
     if is_compiling():
         return None
-    if not torch.cuda.is_initialized():  # The labels are fake.
+    # Only fake labels can be on a GPU that has not been initialised.
+    if not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         return 0
     with torch.cuda.device(labels.device):
         if torch.cuda.is_current_stream_capturing():
             return None
-        return cast("int", torch.cuda.current_stream().cuda_stream)
+        return torch.cuda.current_stream().cuda_stream
