@@ -2,6 +2,7 @@
 // and runs the scan engine.
 #include "ops/engines.h"
 #include "ops/moving/ewm.h"
+#include "ops/moving/fastest_form.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -15,8 +16,12 @@ void run(const EwmCall& call, const Plan& plan, Context& context) {
     return with_summary<kEwm, Pass::Slopes>(
         spec, [&]<class S, class T>() { start(EwmSlopes<S, T>{{spec, call.decay}}); });
   }
-  with_summary<kEwm, Pass::Results>(
-      spec, [&]<class S, class T>() { start(EwmAccumulator<S, T>{spec, call.decay}); });
+  StatisticSpec chosen = spec;
+  if (kOnGpu && !(call.decay.is_moderate() && is_narrow_correction(spec.correction)))
+    chosen.dtype = DType::Double;
+  with_summary<kEwm, Pass::Results>(chosen, [&]<class S, class T>() {
+    start(fastest_form(EwmAccumulator<S, T>{chosen, call.decay}));
+  });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -2,6 +2,7 @@
 // and dtype, and runs the scan engine.
 #include "ops/engines.h"
 #include "ops/moving/accumulator.h"
+#include "ops/moving/fastest_form.h"
 #include "ops/moving/gradient.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -28,9 +29,15 @@ void run(const ExpandingCall& call, const Plan& plan, Context& context) {
       start(WithStepInput<SlopesOf<S, double, false, T>>{{{spec}}});
     });
   }
-  const auto give = [&]<class S, class T>() { start(StatisticOf<S, T, false>{{spec}}); };
-  spec.pass == Pass::Indices ? with_summary<kExpanding, Pass::Indices>(spec, give)
-                             : with_summary<kExpanding, Pass::Results>(spec, give);
+  StatisticSpec chosen = spec;
+  if (kOnGpu && row_of(spec.statistic).state == StateKind::Variance &&
+      !(plan.length <= kMostNarrowWeight && is_narrow_correction(spec.correction)))
+    chosen.dtype = DType::Double;
+  const auto give = [&]<class S, class T>() {
+    start(fastest_form(StatisticOf<S, T, false>{{chosen}}));
+  };
+  spec.pass == Pass::Indices ? with_summary<kExpanding, Pass::Indices>(chosen, give)
+                             : with_summary<kExpanding, Pass::Results>(chosen, give);
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

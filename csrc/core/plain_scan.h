@@ -1,0 +1,20 @@
+// The hooks by which a scan's accumulator offers a plain path. In general each step has to mask its
+// element, count it, and check that its result has enough values. In a stretch of finite elements,
+// all but the first few steps of a line can leave that out.
+//
+//   plain_total<V>(count, x)   the state of the finite elements x(0) to x(count - 1), for count > 0
+//   is_plain(cursor)           whether the cursor may take finite elements by step_plainly(). This
+//                              must then remain true
+//   step_plainly(cursor, x)    takes a step, and returns its result
+#pragma once
+
+#include "core/accumulator.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+template <class A>
+concept HasPlainPath = requires(const A a, const StateOf<A> before) {
+  a.is_plain(a.template resume<typename A::Lane>(before));
+};
+
+}  // namespace dimwise::DIMWISE_TARGET
