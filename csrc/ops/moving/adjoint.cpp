@@ -174,6 +174,7 @@ class ScanGradient : private Gradient {
   using Gradient::Gradient;
 
   void run(const Arguments& call) {
+    if (!x_.is_cpu() && !Part::current() && !sums_.is_summed()) return run_in_one_call();
     std::vector<ForwardScan> forwards{[this](const Piece& piece) { return slopes(piece); }};
     if (needs_decay_scan())
       forwards.emplace_back([this](const Piece& piece) { return factors(piece); });
@@ -183,6 +184,19 @@ class ScanGradient : private Gradient {
   }
 
  private:
+  // A GPU needs no pieces, unless the gradient is that of a shard or of a broadcast operand.
+  void run_in_one_call() const {
+    MovingGradientCall kernel{
+        .spec = settings_.spec, .decay = {}, .term_count = int(terms_.size())};
+    if (settings_.kind == kEwm) kernel.decay = settings_.decay;
+    std::ranges::copy(terms_, kernel.terms);
+    Planner planner(x_, dim_);
+    planner.read(StatisticSpec::kOther, y_);
+    planner.read(StatisticSpec::kStepInput, grad_);
+    planner.write(result_);
+    Device(x_).run(kernel, planner.finish());
+  }
+
   // The gradient of a picked element runs as an ewm too: its factor is 0 at each step that makes a
   // new pick, and otherwise 1.
   bool decays() const { return settings_.kind == kEwm || picks_one_element(); }
