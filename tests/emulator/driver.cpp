@@ -14,6 +14,7 @@
 #include "emulator/scratch.h"
 #include "ops/diff/repeated_cuda.h"
 #include "ops/gradient/stencil.h"
+#include "ops/moving_gradient/moments.h"
 #include "ops/recurrence/transpose.h"
 #include "ops/sum/running.h"
 #include "ops/variance/accumulator.h"
@@ -101,16 +102,27 @@ Line running_sum_backwards(Line line) {
   return line;
 }
 
+Plan with_like_input(Plan plan, Slot slot, const Operand& operand) {
+  plan.operands[slot] = operand;
+  for (Axes* axes : {&plan.kept, &plan.along}) {
+    for (int i = 0; i < axes->rank(); ++i) (*axes)[i].stride.of[slot] = (*axes)[i].stride[kInput];
+  }
+  return plan;
+}
+
+// The gradient of an expanding mean, where the input is also the incoming gradient.
+void differentiate_mean(const Plan& plan, Context& context) {
+  rescan(MomentGradient<ExpandingMoments<float, 0>>{{{{Statistic::Mean}}}},
+         with_like_input(plan, kExtraInput, plan.operands[kInput]), context);
+}
+Line gradient_of_mean(Line line) {
+  for (size_t i = 0; i < line.size(); ++i) line[i] /= double(i + 1);
+  return running_sum_backwards(line);
+}
+
 // The gradients of h = a h + b, where a is one shared 1 and the input is both b and the incoming
 // gradient. That of b is the result, and that of a is summed and dropped.
 void differentiate_recurrence(const Plan& given, Context& context) {
-  const auto with_like_input = [](Plan plan, Slot slot, const Operand& operand) {
-    plan.operands[slot] = operand;
-    for (Axes* axes : {&plan.kept, &plan.along}) {
-      for (int i = 0; i < axes->rank(); ++i) (*axes)[i].stride.of[slot] = (*axes)[i].stride[kInput];
-    }
-    return plan;
-  };
   float one = 1, of_one = 0;
   std::vector<double> room(given.kept.count() * given.along.count());
   const Operand checkpoints{room.data(), DType::Double};
@@ -176,6 +188,7 @@ bool check(const Shape& shape) {
              "cumsum", shape, n, [&](auto&... call) { scan(RunningSum<float>{}, {}, call...); },
              running_sum) &&
          agrees("scan adjoint", shape, n, differentiate_recurrence, running_sum_backwards) &&
+         agrees("rescan", shape, n, differentiate_mean, gradient_of_mean) &&
          agrees(
              "gradient", shape, n, [&](auto&... call) { apply(gradient, call...); }, slopes) &&
          agrees(
