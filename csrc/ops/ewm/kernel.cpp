@@ -16,6 +16,7 @@ void run(const EwmCall& call, const Plan& plan, Context& context) {
     return with_summary<kEwm, Pass::Slopes>(
         spec, [&]<class S, class T>() { start(EwmSlopes<S, T>{{spec, call.decay}}); });
   }
+  // A GPU's float32 accumulators take only ordinary arguments. The float64 ones take any.
   StatisticSpec chosen = spec;
   if (kOnGpu && !(call.decay.is_moderate() && is_narrow_correction(spec.correction)))
     chosen.dtype = DType::Double;

@@ -29,6 +29,7 @@ void run(const ExpandingCall& call, const Plan& plan, Context& context) {
       start(WithStepInput<SlopesOf<S, double, false, T>>{{{spec}}});
     });
   }
+  // A GPU's float32 variance has limits on the length and correction. The float64 one has none.
   StatisticSpec chosen = spec;
   if (kOnGpu && row_of(spec.statistic).state == StateKind::Variance &&
       !(plan.length <= kMostNarrowWeight && is_narrow_correction(spec.correction)))
