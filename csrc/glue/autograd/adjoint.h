@@ -87,13 +87,15 @@ inline Results as_described(const Arguments& call, const Tensor& result) {
 }
 
 // Defines an adjoint op. The constructor of `Kind` and the expansion both take the call's
-// Arguments. If `for_derivatives` is given, it is differentiated in the expansion's place.
+// Arguments. If `for_derivatives` is given, it is differentiated in the expansion's place. Neither
+// is differentiated in the calls that `preferred` serves.
 template <class Kind, auto Expand = &Kind::expand>
-void define_adjoint(torch::Library& library, Traits traits, Expansion for_derivatives = nullptr) {
+void define_adjoint(torch::Library& library, Traits traits, Expansion for_derivatives = nullptr,
+                    const PartialFormula& preferred = {}) {
   traits.decomposition = [](const Arguments& call) { return as_described(call, Expand(call)); };
   define_op<Kind>(library, traits);
   expand_to_differentiate(library, {traits.name.c_str()},
-                          for_derivatives ? for_derivatives : traits.decomposition);
+                          for_derivatives ? for_derivatives : traits.decomposition, preferred);
 }
 
 // The same, for the usual op with one result.

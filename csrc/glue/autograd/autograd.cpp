@@ -243,12 +243,16 @@ void differentiate(torch::Library& library, Names ops, const Formula& formula) {
 
 void differentiate_expansions_with(VectorJacobianProduct vjp) { vector_jacobian_product = vjp; }
 
-void expand_to_differentiate(torch::Library& library, Names ops, Expansion expansion) {
+void expand_to_differentiate(torch::Library& library, Names ops, Expansion expansion,
+                             const PartialFormula& preferred) {
   const Formula& deferred =
       persistent_copy({.backward = through_expansion, .expansion = expansion});
+  const Formula& formula = persistent_copy(preferred.formula);
+  const auto applies = preferred.applies;
   register_kernel(library, ops,
-                  [&deferred](const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
+                  [&, applies](const OperatorHandle& op, DispatchKeySet keys, Stack& stack) {
                     const Arguments given(op, stack);
+                    if (applies && applies(given)) return call_and_record(formula, op, keys, stack);
                     const bool is_private = given.traits().is_private();
                     if (is_transformed && vector_jacobian_product && is_private &&
                         !any_tensor(given.values(), has_tangent))

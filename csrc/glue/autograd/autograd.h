@@ -92,15 +92,23 @@ struct Formula {
 // An expansion computes an op's results with other ops. The caller casts them to the op's dtypes.
 using Expansion = Results (*)(const Arguments& call);
 
+// A formula that serves only the calls for which `applies` is true.
+struct PartialFormula {
+  bool (*applies)(const Arguments& call) = nullptr;
+  Formula formula{};
+};
+
 using Names = std::initializer_list<const char*>;
 
 // Gives `formula` to some ops. An op whose results are all integers takes an empty formula.
 void differentiate(torch::Library& library, Names ops, const Formula& formula);
-// Has some ops replaced by their expansion whenever a derivative is wanted.
+// Has some ops replaced by their expansion whenever a derivative is wanted, except in the calls
+// that `preferred` serves.
 //
 // torch.func records every backward pass, though few are differentiated again. So under torch.func
 // a private op runs its kernel, and leaves a node that expands the op only if that node is run.
-void expand_to_differentiate(torch::Library& library, Names ops, Expansion expansion);
+void expand_to_differentiate(torch::Library& library, Names ops, Expansion expansion,
+                             const PartialFormula& preferred = {});
 
 using Saving = std::function<Results(const Arguments& call)>;
 
