@@ -159,8 +159,9 @@ def test_other_modes_at_any_scale(extent, statistic, exponent):
     changes = [torch.func.jvp(function, tuple(inputs), tangents)[1] for inputs in (far, near)]
     assert_close_in_norm(changes[0], changes[1] * factor, 1e-11)
     with Decomposing():
-        decomposed = function(*far)
+        decomposed, gradient = function(*far), gradients(function, far, create_graph=True)[0]
     assert_close_in_norm(decomposed, function(*far), 1e-12)
+    assert_close_in_norm(gradient, gradients(function, near)[0] * factor, 1e-11)
 
 
 @each_extent

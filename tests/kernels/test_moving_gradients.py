@@ -1,4 +1,4 @@
-"""The gradient kernels of rolling, expanding and ewm, against the expansion that a graph gets."""
+"""The gradient kernels of rolling, expanding and ewm, against their decomposition."""
 
 import math
 
@@ -16,12 +16,14 @@ from extent_checks import (
     moving_function,
     operands,
 )
-from functions import leaves
+from functions import Decomposing, leaves
 from tensors import DEVICE, assert_identical, random, tensor
 
 
 def assert_gradients_agree(function, inputs, ulps=2):
-    expected = gradients(function, [x.double() for x in inputs], create_graph=True)
+    with Decomposing() as mode:
+        expected = gradients(function, [x.double() for x in inputs], create_graph=True)
+    assert mode.seen
     for actual, wanted in zip(gradients(function, inputs), expected, strict=True):
         tolerance = max(ulps * torch.finfo(actual.dtype).eps, 1e-11)
         size = max(wanted.abs().max().item(), 1)

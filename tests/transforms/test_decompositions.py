@@ -2,12 +2,10 @@
 
 import math
 
-import onnxruntime
 import pytest
 import torch
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, RuntimeException
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 import dimwise as dw
 from dimwise._core.registry import find_overload, operators
@@ -23,6 +21,7 @@ from functions import (
     with_dynamic,
     with_gradients_of_each,
 )
+from lowering import TABLE, in_onnx, lowered
 from op_calls import KINDS
 from op_table import (
     DIFFERENTIABLE,
@@ -37,8 +36,6 @@ from processes import python
 from tensors import UNSIGNED, as_tuple, as_unsigned, random
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-TABLE = dw.decompositions()
 
 
 def test_every_op_is_in_the_table():
@@ -177,26 +174,6 @@ def test_aweights_of_very_different_sizes():
     assert compared.calls == 2
 
 
-def lowered(module, inputs, **options):
-    program = torch.export.export(module, (inputs,), **options).run_decompositions(TABLE)
-    assert "ops.dimwise" not in program.graph_module.code
-    return program
-
-
-def in_onnx(program, optimize=True):
-    model = torch.onnx.export(program, verbose=False, optimize=optimize).model_proto
-    session = onnxruntime.InferenceSession(model.SerializeToString())
-
-    def run(inputs):
-        feed = {
-            i.name: t.numpy()
-            for i, t in zip(session.get_inputs(), tree_leaves(inputs), strict=True)
-        }
-        return [torch.from_numpy(result) for result in session.run(None, feed)]
-
-    return run
-
-
 def call_on_the_cpu(op, length):
     x = op.input((9, length))
     options = op.call_along(x, 1)
@@ -246,7 +223,7 @@ UNROLLED = {
     "recurrence": lambda x: dw.linear_recurrence(1.0, x, 0),
     "cummax": lambda x: dw.cummax(x, 0).indices,
     "masked": lambda x: dw.cumprod(x[:, 0][x[:, 0] > -9], 0),
-    "expanding": lambda x: dw.expanding(x, dim=0).sum(),
+    "expanding": lambda x: dw.expanding(x, dim=0).max(),
     "ewm": lambda x: dw.ewm(x, alpha=0.1, dim=0).sum(),
     "long window": lambda x: dw.rolling(x, 20, 0, min_periods=1).max(),
     "median": lambda x: dw.rolling(x, 20, 0, min_periods=1).median(),

@@ -276,7 +276,8 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
                     "float? alpha, int? min_periods, bool center, bool adjust, bool ignore_na, "
                     "bool skipna, float correction, bool bias",
        .extent = Extent::Adjoint,
-       .extent_kinds = kRolling | kExpanding | kEwm});
+       .extent_kinds = kRolling | kExpanding | kEwm},
+      nullptr, formula_of_adjoint());
 }
 
 }  // namespace dimwise::moving

@@ -1,49 +1,15 @@
-// The derivative formulas and decompositions of rolling, expanding and ewm. Backward calls the
-// adjoint op in adjoint.cpp. Everything else runs on whole tensors, as doubling.h describes.
+// The derivative formulas and decompositions of rolling, expanding and ewm, and of their adjoint
+// op. Backward calls that op, and all other derivatives come from differential.h.
 #include <ATen/ExpandUtils.h>
 #include <ATen/ops/zeros_like.h>
 
 #include "glue/autograd/adjoint.h"
+#include "ops/moving/differential.h"
 #include "ops/moving/doubling.h"
+#include "ops/moving/running_sums.h"
 
 namespace dimwise::moving {
 namespace {
-
-using traced::Lanes;
-
-// A call's operands in float64, expanded to their joint shape, which is given at least one dim.
-class Operands {
- public:
-  Operands(const Arguments& call, const Tensor& first, at::SymIntArrayRef sizes)
-      : sizes_(sizes),
-        settings_(call),
-        dim_(maybe_wrap_dim(call.name(), call.integer("dim"), std::ssize(sizes))) {
-    const Tensor& other = call.tensor("other");
-    x.value = spread(first), y.value = spread(other);
-    const auto is_double = [](const Tensor& each) {
-      return each.defined() && each.dtype() == at::kDouble;
-    };
-    settings_.spec.dtype = is_double(first) || is_double(other) ? DType::Double : DType::Float;
-    if (settings_.compares_long_integers(first)) integers_ = with_rank(first, 1);
-  }
-
-  Tensor spread(const Tensor& tensor) const {
-    return tensor.defined() ? with_rank(wide(tensor).expand_symint(sizes_), 1) : tensor;
-  }
-  Tensor shaped(const Tensor& tensor) const { return sizes_.empty() ? tensor.squeeze(0) : tensor; }
-  Lanes results() const {
-    const traced::Doubling doubling(settings_, x.value, dim_);
-    return integers_.defined() ? doubling.indices(integers_) : doubling.results(x, y);
-  }
-
-  Lanes x, y;
-
- private:
-  at::SymDimVector sizes_;
-  Settings settings_;
-  int64_t dim_;
-  Tensor integers_;  // The input, if float64 would round it.
-};
 
 ByArgument backward(const Record& call, const Results& grads) {
   const StatisticRow& row = extents::statistic_of(call);
@@ -58,28 +24,72 @@ ByArgument backward(const Record& call, const Results& grads) {
 }
 
 Results forward(const Record& call, const ByArgument& tangents) {
-  Operands operands(call, call.self(), call.sizes());
-  operands.x.tangent = operands.spread(tangents["self"]);
-  operands.y.tangent = operands.spread(tangents["other"]);
-  return {operands.shaped(operands.results().tangent)};
+  return {differential(call, {.sizes = call.sizes(),
+                              .operands = {call.self(), call.tensor("other")},
+                              .directions = {tangents["self"], tangents["other"]},
+                              .results_dtype = call.results[0].scalar_type()})
+              .results};
+}
+
+// The adjoint op is J^T self, where J is the Jacobian by `own`. So its transpose in self is J, and
+// since a Hessian is symmetric, its transpose in the operands is the change of their gradients.
+ByArgument backward_of_adjoint(const Record& call, const Results& grads) {
+  const Tensor& grad = call.self();
+  const Differential found = differential(
+      call, {.sizes = call.sizes(),
+             .operands = {call.tensor("own"), call.tensor("other")},
+             .directions = {grads[0], {}},
+             .results_dtype = call.wants("self") ? grad.scalar_type() : OptionalDtype(),
+             .wants_gradient = {call.wants("own"), call.wants("other")},
+             .grad = grad});
+  // If a zero were left undefined, torch.autograd.grad() would call its input unused, and the
+  // backward of a DTensor's redistribution would fail.
+  const auto or_zeros = [&](const Tensor& gradient, const char* name) {
+    if (gradient.defined() || !call.wants(name)) return gradient;
+    return call.tensor(name).new_zeros({}).expand_symint(call.input(name)->sizes);
+  };
+  return {{"self", found.results},
+          {"own", or_zeros(found.gradients[0], "own")},
+          {"other", or_zeros(found.gradients[1], "other")}};
+}
+
+Results forward_of_adjoint(const Record& call, const ByArgument& tangents) {
+  Tensor tangent;
+  if (tangents["own"].defined() || tangents["other"].defined()) {
+    tangent = differential(call, {.sizes = call.sizes(),
+                                  .operands = {call.tensor("own"), call.tensor("other")},
+                                  .directions = {tangents["own"], tangents["other"]},
+                                  .wants_gradient = {true, false},
+                                  .grad = call.self()})
+                  .gradients[0];
+    if (tangent.defined()) tangent = at::sum_to(tangent, call.results[0].sym_sizes());
+  }
+  if (!tangents["self"].defined()) return {tangent};
+  return {plus(tangent, adjoint_of(call, "_moving_adjoint", {{"self", tangents["self"]}}))};
 }
 
 }  // namespace
 
 Formula formula() { return {backward, forward, {{"self"}, {"other"}}}; }
 
+PartialFormula formula_of_adjoint() {
+  return {[](const Arguments& call) { return has_hessian_product(extents::statistic_of(call)); },
+          {backward_of_adjoint, forward_of_adjoint, {{"self"}, {"own"}, {"other"}}}};
+}
+
 Results decomposition(const Arguments& call) {
   const ResultSpec spec = meta_function_of(call.op())(call)->meta.results[0];
-  const Operands operands(call, call.self(), spec.sizes);
+  if (const Tensor found = by_running_sums(call, spec.dtype); found.defined()) return {found};
+  const TracedOperands operands(call, call.self(), spec.sizes);
   return {operands.shaped(operands.results().value).to(spec.dtype).contiguous()};
 }
 
 Tensor expanded_gradient(const Arguments& adjoint) {
   const Tensor &grad = adjoint.self(), own = with_rank(adjoint.tensor("own"), grad.dim());
   traced::Tape tape;
-  Operands operands(adjoint, own, grad.sym_sizes());
+  TracedOperands operands(adjoint, own, grad.sym_sizes());
   operands.x.tape = &tape;
-  const Lanes results = operands.results();
+  const traced::Lanes results = operands.results();
   const Tensor terms = results.tape
                            ? operands.shaped(tape.gradient(results.place, operands.spread(grad)))
                            : at::zeros_like(grad);

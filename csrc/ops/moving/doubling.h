@@ -1,6 +1,6 @@
 // Runs the kernels' own accumulators on whole tensors: operands go in, and a moving statistic comes
-// out, made of ATen's ops. This is the decomposition of every such op, and gives forward mode and
-// the derivatives past the first.
+// out, made of ATen's ops. This gives the decompositions and the derivatives that have no cheaper
+// form in running_sums.cpp or differential.cpp.
 //
 // Each step's state merges with the one 1, 2, 4, ... steps away, so a window takes log2 of its
 // length in rounds. A window that is no power of two is put together from the rounds that its
@@ -157,3 +157,41 @@ class Doubling {
 };
 
 }  // namespace dimwise::traced
+
+namespace dimwise::moving {
+
+// A call's operands in float64, expanded to their joint shape, which is given at least one dim.
+class TracedOperands {
+ public:
+  TracedOperands(const Arguments& call, const Tensor& first, at::SymIntArrayRef sizes)
+      : sizes_(sizes),
+        settings_(call),
+        dim_(maybe_wrap_dim(call.name(), call.integer("dim"), std::ssize(sizes))) {
+    const Tensor& other = call.tensor("other");
+    x.value = spread(first), y.value = spread(other);
+    const auto is_double = [](const Tensor& each) {
+      return each.defined() && each.dtype() == at::kDouble;
+    };
+    settings_.spec.dtype = is_double(first) || is_double(other) ? DType::Double : DType::Float;
+    if (settings_.compares_long_integers(first)) integers_ = with_rank(first, 1);
+  }
+
+  Tensor spread(const Tensor& tensor) const {
+    return tensor.defined() ? with_rank(wide(tensor).expand_symint(sizes_), 1) : tensor;
+  }
+  Tensor shaped(const Tensor& tensor) const { return sizes_.empty() ? tensor.squeeze(0) : tensor; }
+  traced::Lanes results() const {
+    const traced::Doubling doubling(settings_, x.value, dim_);
+    return integers_.defined() ? doubling.indices(integers_) : doubling.results(x, y);
+  }
+
+  traced::Lanes x, y;
+
+ private:
+  at::SymDimVector sizes_;
+  Settings settings_;
+  int64_t dim_;
+  Tensor integers_;  // The input, if float64 would round it.
+};
+
+}  // namespace dimwise::moving

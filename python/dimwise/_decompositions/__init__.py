@@ -27,6 +27,9 @@ from dimwise._decompositions.tools import aligned_weights
 
 __all__ = ["decompositions"]
 
+# For rolling and expanding, csrc/ops/moving/running_sums.cpp makes these hold at any length.
+_BY_CUMSUM = ("count", "sum", "mean", "var", "std")
+
 
 def _with_checked_length(values: dict[str, Any]) -> dict[str, Any]:
     """The arguments of a moving statistic, with the length of each series checked."""
@@ -41,11 +44,13 @@ def _bound(traits: Traits, function: Callable[..., Any] | None) -> Callable[...,
     overload = find_overload(traits.name)
     formals = schema_of(overload).arguments
     flags = {"skip_nan": traits.skips_nan, "root": traits.takes_root}
-    is_moving = traits.extent_kind not in (None, "group")
+    is_unrolled = traits.extent_kind not in (None, "group") and (
+        traits.extent_kind == "ewm" or traits.statistic not in _BY_CUMSUM
+    )
 
     def decomposition(*args: Any, **kwargs: Any) -> Any:
         values = by_name(overload, args, kwargs)
-        if is_moving:
+        if is_unrolled:
             values = _with_checked_length(values)
         if function is None:
             return _C.Op(traits.name).decompose(tuple(values.values()))

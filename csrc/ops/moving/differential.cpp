@@ -1,0 +1,312 @@
+// Composes the differentials of moving statistics from other moving statistics over the same
+// extent, and from their adjoints. Each is a fixed number of passes, whatever the length or window.
+// The kernels centre every series, so an offset costs no digits here either.
+//
+// These formulas are differentiated in turn. So they have to be smooth where a direction is
+// constant, and they clear the NaN of an undefined result before they multiply by it.
+#include "ops/moving/differential.h"
+
+#include <ATen/ops/where.h>
+
+#include "ops/moving/doubling.h"
+
+namespace dimwise::moving {
+namespace {
+
+// Runs other statistics, and their adjoints, with the extent and options of a call.
+class SameExtent {
+ public:
+  SameExtent(const Arguments& call, const Perturbation& given)
+      : call_(call), settings_(call), sizes_(given.sizes) {
+    // The correction cancels in a statistic that takes none.
+    if (settings_.row.option == Option::Correction) correction_ = settings_.spec.correction;
+  }
+
+  Tensor results(Statistic statistic, OptionalDtype dtype, const Tensor& x,
+                 const Tensor& y = {}) const {
+    const StatisticRow& row = row_of(statistic);
+    NamedValues given{{"self", x}};
+    if (row.takes_pairs()) given.push_back({"other", y});
+    if (row.option == Option::Correction) given.push_back({"correction", correction_});
+    if (!row.gives_int64()) given.push_back({"dtype", dtype});
+    if (settings_.kind != kRolling && call_["min_periods"].isNone())
+      given.push_back({"min_periods", 0});
+    return call_.pass_to((extents::name_of(settings_.kind) + "_" + row.name).c_str(), given)[0];
+  }
+  // The gradient of a statistic of x alone, in x's dtype.
+  Tensor gradient(Statistic statistic, const Tensor& grad, const Tensor& x) const {
+    return adjoint("_moving_adjoint",
+                   {grad, x, Tensor(), int64_t(statistic), call_["dim"], call_["window"],
+                    call_["alpha"], call_["min_periods"], call_.flag("center"),
+                    call_.flag("adjust"), call_.flag("ignore_na"), call_["skipna"], correction_,
+                    /*bias=*/false});
+  }
+
+  // A kernel would skip a NaN in a direction, so whatever is not finite becomes +inf.
+  Tensor direction(const Tensor& given, const Tensor& gaps) const {
+    return with_gaps(given.nan_to_num(HUGE_VAL, HUGE_VAL, HUGE_VAL), gaps);
+  }
+  Tensor with_gaps(const Tensor& x, const Tensor& gaps) const {
+    return replaced(x, gaps, NAN).expand_symint(sizes_);
+  }
+
+ private:
+  const Arguments& call_;
+  Settings settings_;
+  at::SymIntArrayRef sizes_;
+  double correction_ = 0;
+};
+
+// A sum, a mean or an end is linear, so its change is the same statistic of the direction. That is
+// NaN where the result is undefined, and +inf where it covers a direction that is not finite.
+Differential of_linear(const SameExtent& extent, Statistic statistic, const Perturbation& given) {
+  if (!given.results_dtype) return {};
+  const Tensor u = extent.direction(given.directions[0], given.operands[0].isnan());
+  return {extent.results(statistic, given.results_dtype, u).nan_to_num(0, NAN, -HUGE_VAL)};
+}
+
+// A copy of x that gets no gradient, but keeps its tangent. detach() would not do, because the vmap
+// behind vectorised Jacobians has no rule for it.
+Tensor without_gradient(const Tensor& x) {
+  const c10::NoGradGuard guard;
+  return x.clone();
+}
+
+// The change of an extreme is the direction at its index. The backward of gather() would add in any
+// order on a GPU, so the gradient goes through the statistic itself instead, by way of a zero.
+Differential of_extreme(const SameExtent& extent, Statistic statistic, int64_t dim,
+                        const Perturbation& given) {
+  if (!given.results_dtype) return {};
+  const Tensor x = without_gradient(given.operands[0]).expand_symint(given.sizes);
+  const Tensor u = given.directions[0].expand_symint(given.sizes);
+  const Tensor index =
+      extent.results(statistic == Statistic::Min ? Statistic::ArgMin : Statistic::ArgMax, {}, x);
+  const Tensor picked = replaced(without_gradient(u).gather(dim, index.clamp_min(0)), index < 0, 0);
+  const auto zero_of = [](const Tensor& each) {
+    return (each - without_gradient(each)).nan_to_num(0);
+  };
+  return {picked + zero_of(extent.results(statistic, {}, x.nan_to_num(NAN) + zero_of(u)))};
+}
+
+// The change of var(x) along u is 2 cov(x, u), and its gradient is linear in x.
+Differential of_variance(const SameExtent& extent, const Perturbation& given) {
+  const Tensor x = given.operands[0].expand_symint(given.sizes);
+  const Tensor u = extent.direction(given.directions[0], x.isnan());
+  Differential found;
+  if (given.results_dtype) {
+    const Tensor is_undefined = extent.results(Statistic::Var, {}, x).isnan();
+    found.results =
+        replaced(extent.results(Statistic::Cov, given.results_dtype, x, u), is_undefined, 0) * 2;
+  }
+  if (given.wants_gradient[0]) found.gradients[0] = extent.gradient(Statistic::Var, given.grad, u);
+  return found;
+}
+
+// The two operations of which the differentials of std, cov, corr and slope consist. Each takes
+// float64 series, and divides by up to two units, which are standard deviations. The first unit is
+// the one that is likelier to be of the first series' size.
+//
+// For float64 operands, a result can be in range where the covariance or the divided gradient is
+// not. Such results are taken from a second form, which standardises the series first. That form
+// cannot serve everywhere, because it has no derivative where a series is constant.
+class Comoments {
+ public:
+  Comoments(const SameExtent& extent, Tensor is_undefined, const Perturbation& given)
+      : extent_(extent),
+        is_undefined_(std::move(is_undefined)),
+        guards_range_(std::ranges::any_of(given.operands, [](const Tensor& each) {
+          return each.defined() && each.scalar_type() == at::kDouble;
+        })) {}
+
+  Tensor defined_or(double filler, const Tensor& results) const {
+    return replaced(results, is_undefined_, filler);
+  }
+
+  // cov(a, b) / units.
+  Tensor covariance(const Tensor& a, const Tensor& b, const PerOperand& units) const {
+    const Tensor plain = extent_.results(Statistic::Cov, {}, a, b);
+    if (!guards_range_ || !units[0].defined()) return divided(defined_or(0, plain), units);
+    const Tensor of_a = deviation(a), of_b = deviation(b);
+    const Tensor is_far =
+        (is_out_of_range(of_a) | is_out_of_range(of_a * of_b)) & (of_a > 0) & (of_b > 0);
+    const auto if_far = [&](const Tensor& each) { return at::where(is_far, each, 0.); };
+    return divided(replaced(plain, is_far | is_undefined_, 0), units) +
+           if_far(extent_.results(Statistic::Corr, {}, a, b)) * (if_far(of_a) / units[0]) *
+               divided(if_far(of_b), {units[1]});
+  }
+
+  // The transpose of covariance() in b: the gradient of b, given `grad` for cov(a, b) / units.
+  Tensor transposed(const Tensor& a, const Tensor& grad, const PerOperand& units) const {
+    const auto plainly = [&](const Tensor& part) {
+      return extent_.gradient(Statistic::Var, divided(part, units), a) / 2;
+    };
+    if (!guards_range_ || !units[0].defined()) return plainly(grad);
+    const Tensor is_far = is_out_of_range(divided(grad, units).abs()) & (grad != 0);
+    const Tensor ratio = at::where(is_far, deviation(a), 0.) / units[0];
+    return plainly(replaced(grad, is_far, 0)) +
+           extent_.gradient(Statistic::Std, grad * ratio / units[1], a);
+  }
+
+ private:
+  Tensor deviation(const Tensor& a) const {
+    return defined_or(0, extent_.results(Statistic::Std, {}, a));
+  }
+  static Tensor is_out_of_range(const Tensor& size) { return (size < 0x1p-900) | (size > 0x1p900); }
+  static Tensor divided(Tensor x, const PerOperand& units) {
+    for (const Tensor& unit : units) x = unit.defined() ? x / unit : x;
+    return x;
+  }
+
+  const SameExtent& extent_;
+  Tensor is_undefined_;
+  bool guards_range_;
+};
+
+// A standard deviation that is 0, or not finite, is given no derivative.
+Tensor is_singular(const Tensor& deviation) { return ~((deviation > 0) & (deviation < HUGE_VAL)); }
+
+// With s = std(x), the change along u is ds = cov(x, u) / s. The gradient is that of cov(x, .) for
+// grad / s, so it changes both with x and with s.
+Differential of_deviation(const SameExtent& extent, const Perturbation& given) {
+  const Tensor x = wide(given.operands[0]).expand_symint(given.sizes);
+  const Tensor u = wide(extent.direction(given.directions[0], x.isnan()));
+  Tensor s = extent.results(Statistic::Std, {}, x);
+  const Comoments comoments(extent, is_singular(s), given);
+  s = comoments.defined_or(1, s);
+  Differential found{comoments.covariance(x, u, {s, {}})};
+  if (given.wants_gradient[0]) {
+    const Tensor grad = comoments.defined_or(0, given.grad) / s;
+    found.gradients[0] = comoments.transposed(u, grad, {}) -
+                         extent.gradient(Statistic::Std, grad * found.results, x);
+  }
+  return found;
+}
+
+// cov, corr and the two slopes are all  f = cov(x, y) / U,  where  U = std(x)^p std(y)^q.  Let the
+// directions be u and v, and let  a = cov(x, u) / var(x)  and  b = cov(y, v) / var(y)  be the
+// relative changes of the two deviations. Write C(g; z) for the gradient of cov(z, .), given g for
+// its results. Then
+//
+//   df         = (cov(y, u) + cov(x, v)) / U - f (p a + q b)
+//   gradient   = C(g / U; y) - p C(g f / var(x); x)                                    by x
+//   its change = C(g / U; v) - C(g (p a + q b) / U; y)
+//                - p C(g f / var(x); u) - p C(g (df - 2 f a) / var(x); x)
+//
+// and the same holds by y, with the two operands exchanged.
+Differential of_pairs(const SameExtent& extent, Statistic statistic, const Perturbation& given) {
+  const bool is_corr = statistic == Statistic::Corr;
+  const std::array<int, 2> powers{statistic == Statistic::SlopeOfOther ? 2 : is_corr,
+                                  statistic == Statistic::Slope ? 2 : is_corr};
+  const Tensor gaps = given.operands[0].isnan() | given.operands[1].isnan();
+  PerOperand series, directions, deviations;
+  for (const int k : {0, 1}) {
+    series[k] = extent.with_gaps(wide(given.operands[k]), gaps);
+    if (given.directions[k].defined())
+      directions[k] = wide(extent.direction(given.directions[k], gaps));
+    if (powers[k] > 0) deviations[k] = extent.results(Statistic::Std, {}, series[k]);
+  }
+  Tensor f = statistic == Statistic::SlopeOfOther
+                 ? extent.results(Statistic::Slope, {}, series[1], series[0])
+                 : extent.results(statistic, {}, series[0], series[1]);
+  Tensor is_undefined = f.isnan();
+  for (const Tensor& each : deviations) {
+    if (each.defined()) is_undefined = is_undefined | is_singular(each);
+  }
+  const Comoments comoments(extent, is_undefined, given);
+  f = comoments.defined_or(0, f);
+  for (Tensor& each : deviations) {
+    if (each.defined()) each = comoments.defined_or(1, each);
+  }
+  // The two factors of U, with that of operand k first if U has it.
+  const auto units = [&](int k) -> PerOperand {
+    return {deviations[powers[k] > 0 ? k : 1 - k], deviations[powers[1 - k] > 0 ? 1 - k : k]};
+  };
+
+  Differential found;
+  PerOperand relative;  // a and b
+  Tensor growth;        // p a + q b
+  for (const int k : {0, 1}) {
+    if (!directions[k].defined()) continue;
+    found.results =
+        plus(found.results, comoments.covariance(series[1 - k], directions[k], units(1 - k)));
+    if (powers[k] == 0) continue;
+    relative[k] = comoments.covariance(series[k], directions[k], {deviations[k], deviations[k]});
+    growth = plus(growth, powers[k] == 1 ? relative[k] : relative[k] * powers[k]);
+  }
+  if (growth.defined()) found.results = found.results - f * growth;
+
+  for (const int k : {0, 1}) {
+    if (!given.wants_gradient[k]) continue;
+    const Tensor grad = comoments.defined_or(0, wide(given.grad));
+    Tensor& sum = found.gradients[k];
+    if (directions[1 - k].defined())
+      sum = comoments.transposed(directions[1 - k], grad, units(1 - k));
+    if (growth.defined())
+      sum = plus(sum, comoments.transposed(series[1 - k], -grad * growth, units(1 - k)));
+    if (powers[k] > 0) {
+      const Tensor& s = deviations[k];
+      Tensor change = found.results;
+      if (directions[k].defined()) {
+        sum = plus(sum, comoments.transposed(directions[k], grad * -powers[k] * f, {s, s}));
+        change = change.sub(f * relative[k], 2);
+      }
+      change = grad * -powers[k] * change / s;
+      sum = plus(sum, extent.gradient(Statistic::Std, change, series[k]));
+    }
+  }
+  return found;
+}
+
+// Runs the kernels' accumulators on whole tensors, with tangents. See doubling.h.
+Tensor doubled_tangent(const Arguments& call, const Perturbation& given) {
+  TracedOperands operands(call, given.operands[0], given.sizes);
+  operands.x.tangent = operands.spread(given.directions[0]);
+  return operands.shaped(operands.results().tangent);
+}
+
+// An element's share of a result L is exp(x - L), which changes by the factor u - dL.
+Differential of_log_sum_exp(const SameExtent& extent, const Arguments& call,
+                            const Perturbation& given) {
+  Differential found{doubled_tangent(call, given)};
+  if (given.wants_gradient[0]) {
+    const Tensor x = wide(given.operands[0]).expand_symint(given.sizes), grad = wide(given.grad);
+    const Tensor u = replaced(given.directions[0], is_not_finite(x), 0);
+    found.gradients[0] = u * extent.gradient(Statistic::LogSumExp, grad, x) -
+                         extent.gradient(Statistic::LogSumExp, grad * found.results, x);
+  }
+  return found;
+}
+
+}  // namespace
+
+// Skewness and kurtosis would need the moving sums of (x - mean)^2 u and (x - mean)^3 u, which no
+// op gives without cancellation. A product would have to divide by factors that may be 0.
+bool has_hessian_product(const StatisticRow& row) {
+  return row.state != StateKind::Shape && row.state != StateKind::Product;
+}
+
+Differential differential(const Arguments& call, const Perturbation& given) {
+  const StatisticRow& row = extents::statistic_of(call);
+  const SameExtent extent(call, given);
+  switch (row.state) {
+    case StateKind::Totals:
+    case StateKind::Ends:
+      return of_linear(extent, row.statistic, given);
+    case StateKind::Extreme:
+      return of_extreme(extent, row.statistic, call.integer("dim"), given);
+    case StateKind::Variance:
+      return row.statistic == Statistic::Var ? of_variance(extent, given)
+                                             : of_deviation(extent, given);
+    case StateKind::Covariance:
+      return of_pairs(extent, row.statistic, given);
+    case StateKind::Exponentials:
+      return of_log_sum_exp(extent, call, given);
+    case StateKind::Shape:
+    case StateKind::Product:
+    case StateKind::None:
+      break;
+  }
+  return {doubled_tangent(call, given)};
+}
+
+}  // namespace dimwise::moving

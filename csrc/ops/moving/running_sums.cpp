@@ -1,0 +1,379 @@
+// Lowers counts, sums, means and variances to running sums along the last dim, in float64. The
+// number of ops does not depend on the length or the window, and no result is the difference of two
+// totals. Only ewm, whose sums decay, takes rounds.
+//
+// A lowered program may be differentiated, where a discarded result still gets a gradient of 0. So
+// an infinite or missing value is cleared before it is multiplied, and is carried by the counts.
+#include "ops/moving/running_sums.h"
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/maximum.h>
+#include <ATen/ops/ones_like.h>
+#include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/stack.h>
+#include <ATen/ops/where.h>
+#include <ATen/ops/zeros_like.h>
+
+#include "ops/moving/traced.h"
+
+namespace dimwise::moving {
+namespace lowering {
+namespace {
+
+using traced::exact_constant;
+
+// The weight of a value that makes every result that covers it NaN, by making its count negative.
+constexpr double kSpoilingWeight = -0x1p60;
+
+// isfinite() would need an ONNX op that takes no float64.
+Tensor is_finite(const Tensor& x) { return x.abs() < HUGE_VAL; }
+
+bool is_spread(Statistic statistic) { return row_of(statistic).state == StateKind::Variance; }
+
+// Where float64 values could take a sum out of range, the statistic is computed at several scales,
+// which lie along a new first dim. Each result is taken from the first scale at which it is finite.
+class Scales {
+ public:
+  Scales(Statistic statistic, bool is_double, const Tensor& like)
+      : is_root_(statistic == Statistic::Std) {
+    // A variance is in range only where its terms are, so it gains little from scaling.
+    if (!is_double || statistic == Statistic::Var || statistic == Statistic::Count) return;
+    const int first = is_root_ ? 600 : 0, step = is_root_ ? -600 : -64;
+    at::DimVector shape(like.dim() + 1, 1);
+    shape[0] = count();
+    factors_ = at::arange(first, first + count() * step, step, like.options()).exp2().view(shape);
+  }
+
+  Tensor apply(const Tensor& x) const { return factors_.defined() ? x * factors_ : x; }
+  // Whether a scaled value may join a variance. One whose square could overflow spoils the results
+  // at this scale, which leaves them to the next.
+  Tensor can_square(const Tensor& scaled) const {
+    return factors_.defined() ? scaled.abs() < exact_constant(480).exp2() : is_finite(scaled);
+  }
+  Tensor undo(const Tensor& results) const {
+    if (!factors_.defined()) return results;
+    const Tensor each = results / factors_;
+    Tensor chosen = each[count() - 1];
+    for (int k = count() - 2; k >= 0; --k) {
+      const Tensor finer = each[k];
+      chosen = is_root_ ? at::where(finer.isnan(), chosen, finer)
+                        : at::where(is_finite(finer), finer, chosen);
+    }
+    return chosen;
+  }
+
+ private:
+  int count() const { return is_root_ ? 3 : 2; }
+
+  bool is_root_;
+  Tensor factors_;
+};
+
+// The steps of some lines. A step is absent if it is missing, or if it spoils the results.
+struct Samples {
+  // Every missing step must be NaN in `given`.
+  Samples(const StatisticSpec& spec, const Tensor& given, const Tensor& is_missing,
+          const Scales& scales) {
+    const Tensor scaled = scales.apply(given);
+    const bool spreads = is_spread(spec.statistic);
+    const Tensor is_present = spreads ? scales.can_square(scaled) : scaled.isnan().logical_not();
+    is_absent = is_present.logical_not();
+    x = scaled.masked_fill(is_absent, 0);
+    weight = is_present.to(at::kDouble);
+    if (spreads || !spec.skips_nan)
+      weight = weight.masked_fill(is_absent.logical_xor(is_missing), kSpoilingWeight);
+  }
+
+  Tensor x;  // 0 where absent
+  Tensor is_absent, weight;
+};
+
+// The state of each step's values. A statistic leaves undefined what it does not need.
+struct Sums {
+  Tensor count, total;
+  Tensor pivot, distances;  // the first value, and the sum of the distances from it
+  Tensor offset, squares;   // the mean of those distances, and the sum of squares about the mean
+};
+
+// Adds back what the rounding of each partial sum lost, in whichever order cumsum() has added.
+Tensor compensated_cumsum(const Tensor& x) {
+  const Tensor sums = x.cumsum(-1);
+  const Tensor lost = x - (sums - at::constant_pad_nd(sums, {1, 0}).slice(-1, 0, -1));
+  return sums + lost.masked_fill(is_finite(lost).logical_not(), 0).cumsum(-1);
+}
+
+// The states of each step and all before it.
+Sums prefixes(const Samples& samples, Statistic statistic, bool is_wide, bool compensates) {
+  const auto running = [&](const Tensor& terms) {
+    return compensates ? compensated_cumsum(terms) : terms.cumsum(-1);
+  };
+  Sums sums;
+  sums.count = samples.weight.cumsum(-1);
+  if (statistic == Statistic::Sum || statistic == Statistic::Mean) sums.total = running(samples.x);
+  // The mean of a float64 constant needs a pivot too, or it would not be exactly that constant.
+  if (!is_spread(statistic) && !(statistic == Statistic::Mean && is_wide)) return sums;
+
+  sums.pivot = samples.x.masked_fill(sums.count != 1, 0).cumsum(-1);
+  const Tensor distance = (samples.x - sums.pivot).masked_fill(samples.is_absent, 0);
+  sums.distances = running(distance);
+  if (!is_spread(statistic)) return sums;
+
+  // Welford's update: the n-th value adds (x - mean)^2 n / (n - 1), which is never negative.
+  const Tensor n = sums.count.clamp_min(1);
+  sums.offset = sums.distances / n;
+  const Tensor deviation = (distance - sums.offset).masked_fill(samples.is_absent, 0);
+  sums.squares = running(deviation * deviation * (n / (n - 1).clamp_min(1)));
+  return sums;
+}
+
+// Joins the states of two runs of steps. It fills only the members that results_of() reads.
+Sums joined(const Sums& a, const Sums& b) {
+  Sums both;
+  both.count = a.count + b.count;
+  if (a.total.defined()) both.total = a.total + b.total;
+  if (a.squares.defined()) {
+    const Tensor gap = (a.pivot - b.pivot) + (a.offset - b.offset);
+    const Tensor weight = a.count * b.count / both.count.clamp_min(1);
+    both.squares = a.squares + b.squares + gap * weight * gap;
+  } else if (a.pivot.defined()) {
+    both.pivot = at::where(a.count > 0, a.pivot, b.pivot);
+    both.distances = a.distances + b.distances + b.count * (b.pivot - both.pivot);
+  }
+  return both;
+}
+
+// Cuts a line into blocks that are one step shorter than the window. Each window is then a suffix
+// of one block and a prefix of the next, and neither is empty. The two lie along a dim of their
+// own, the first of them reversed, so that one running sum serves both.
+class Blocks {
+ public:
+  Blocks(extents::WindowHalo halo, const Tensor& line) : length_(line.sym_size(-1)) {
+    // A window is cut to the line. A symbolic length makes that costly, so it is then done only if
+    // the padding would otherwise be large.
+    const bool is_static = length_.maybe_as_int().has_value();
+    const auto reach = [&](int64_t steps) {
+      return is_static || steps > (1 << 16) ? (length_ + 1).min(steps) : c10::SymInt(steps);
+    };
+    const c10::SymInt before = reach(halo.before);
+    size_ = before + reach(halo.after);
+    // A spare block tells the tracer that their number is not 1, which it would have to guard on.
+    count_ = length_ / size_ + (is_static ? 1 : 2);
+    // These count the steps of the padded line, whose first and last are missing.
+    const Tensor steps =
+        at::arange(1 - before, 1 - before + count_ * size_, line.options().dtype(at::kLong))
+            .view_symint({count_, size_});
+    // The ONNX exporter cannot add a symbolic number to a tensor.
+    const Tensor next = steps + at::scalar_tensor(size_, steps.options());
+    index_ = at::stack({steps.flip(-1), next}).clamp(0, length_ + 1).view(-1);
+  }
+
+  // Gives the shape (..., 2, blocks, steps), with NaN beyond the ends of the line.
+  Tensor cut(const Tensor& line) const {
+    return at::constant_pad_nd(line, {1, 1}, NAN)
+        .index_select(-1, index_)
+        .unflatten_symint(-1, {2, count_, size_});
+  }
+  // Takes the running states of the cut line, and gives those of the windows.
+  static Sums windows(Sums sums) {
+    if (sums.squares.defined()) sums.distances = Tensor();
+    Sums suffixes;
+    for (Tensor Sums::* const member : {&Sums::count, &Sums::total, &Sums::pivot, &Sums::distances,
+                                        &Sums::offset, &Sums::squares}) {
+      Tensor& both = sums.*member;
+      if (both.defined())
+        suffixes.*member = both.narrow(-3, 0, 1).flip(-1), both = both.narrow(-3, 1, 1);
+    }
+    return joined(suffixes, sums);
+  }
+  // narrow() would guard on the blocks being long enough.
+  Tensor uncut(const Tensor& results) const {
+    return results.flatten(-3).index_select(-1, at::arange(length_, index_.options()));
+  }
+
+ private:
+  c10::SymInt length_, size_, count_;
+  Tensor index_;
+};
+
+// Takes the root of a variance if that is wanted. relu() gives a constant a gradient of 0.
+Tensor spread_from(const StatisticSpec& spec, const Tensor& variance) {
+  return spec.statistic == Statistic::Std ? variance.relu().sqrt() : variance;
+}
+
+Tensor has_too_few(const StatisticSpec& spec, const Tensor& count) {
+  const double least = std::max(spec.min_periods, spec.statistic == Statistic::Sum ? 0. : 1.);
+  return count < exact_constant(least);
+}
+
+Tensor results_of(const StatisticSpec& spec, const Sums& sums) {
+  if (spec.statistic == Statistic::Count) return sums.count;
+  const Tensor is_undefined = has_too_few(spec, sums.count);
+  Tensor results = sums.total;
+  if (is_spread(spec.statistic)) {
+    const Tensor freedom = sums.count - exact_constant(spec.correction);
+    results = spread_from(spec, sums.squares / freedom.masked_fill(is_undefined, 1));
+  } else if (spec.statistic == Statistic::Mean) {
+    const Tensor n = sums.count.clamp_min(1);
+    results = sums.total / n;
+    if (sums.pivot.defined())
+      results = at::where(sums.distances == 0, sums.pivot + sums.distances / n, results);
+  }
+  return results.masked_fill(is_undefined, NAN);
+}
+
+// Computes an ewm on the present values alone, which it packs at the front of their line from slot
+// 1. Each slot then decays the earlier ones by 1 - alpha or more, so the number of rounds that a
+// recurrence needs has a bound that depends only on alpha.
+class PackedEwm {
+ public:
+  PackedEwm(const Settings& settings, const Samples& samples)
+      : spec_(settings.spec), decay_(settings.decay), samples_(samples) {
+    const c10::SymInt length = samples.x.sym_size(-1);
+    ranks_ = samples.is_absent.logical_not().to(at::kLong).cumsum(-1);
+    blank_ = at::constant_pad_nd(at::zeros_like(samples.x), {1, 0});
+    const Tensor slots = at::arange(length + 1, ranks_.options());
+    is_first_ = slots < 2;
+    sources_ = {(slots - 1).clamp_min(0)};
+    // Beyond this many slots, a weight is below the least float64.
+    const double horizon = std::min(1075 / std::abs(std::log2(1 - decay_.alpha)), 0x1p32);
+    for (int64_t reach = 2;
+         double(reach) < horizon && !TORCH_STATICALLY_KNOWN_TRUE(length.sym_le(reach)); reach *= 2)
+      sources_.push_back(sources_.back().index_select(0, sources_.back()));
+
+    earlier_ = retained_ = traced::on_device_of(samples.x, exact_constant(1 - decay_.alpha));
+    if (!decay_.ignores_nan) {
+      steps_ = at::arange(length, samples.x.options());
+      times_ = packed(at::where(samples.is_absent, 0., steps_));
+      earlier_ = faded((times_ - previous(times_)).clamp_min(1));
+    }
+    earlier_ = earlier_.expand_as(blank_).masked_fill(is_first_, 0);
+    if (decay_.adjusts) return;
+    const Tensor alpha = exact_constant(decay_.alpha), total = earlier_ + alpha;
+    own_ = alpha / total, earlier_ = earlier_ / total;
+  }
+
+  Tensor results(bool is_wide) const {
+    const Tensor found = is_spread(spec_.statistic) ? spreads() : totals(is_wide);
+    return found.masked_fill(has_too_few(spec_, samples_.weight.cumsum(-1)), NAN);
+  }
+
+ private:
+  Tensor totals(bool is_wide) const {
+    // An infinity never fades, so it bypasses the recurrence, whose factors underflow.
+    const Tensor is_infinite = is_finite(samples_.x).logical_not();
+    const Tensor infinities = at::where(is_infinite, samples_.x.detach(), 0.).cumsum(-1);
+    const Tensor x = packed(samples_.x.masked_fill(is_infinite, 0));
+    if (spec_.statistic == Statistic::Sum) {
+      const Tensor sums = unpacked(recur(earlier_, x));
+      return (decay_.ignores_nan ? sums : sums * faded(steps_ - unpacked(times_))) + infinities;
+    }
+    Tensor means;
+    if (decay_.adjusts) {
+      const Tensor sums = recur(earlier_, at::stack({x, at::ones_like(x)}));
+      means = sums[0] / sums[1];
+    } else {
+      means = recur(earlier_, own_ * x);
+    }
+    if (is_wide) {  // While the values have not changed, this makes their mean exact.
+      const Tensor varies = (x - previous(x)).abs().masked_fill(is_first_, 0).cumsum(-1) > 0;
+      means = means + (x - means).detach().masked_fill(varies, 0);
+    }
+    return unpacked(means) + infinities;
+  }
+
+  // With weights that add up to 1, a value that lies d from the earlier mean lies `earlier` d from
+  // the new one, and adds `earlier own` d^2 to the variance. The next d follows from the difference
+  // of two neighbouring values, so an offset never enters. `pairs` is 1 less the sum of the squared
+  // weights.
+  Tensor spreads() const {
+    Tensor earlier = earlier_, own = own_;
+    if (decay_.adjusts) {
+      const Tensor total = recur(earlier_, at::ones_like(earlier_));
+      own = total.reciprocal(), earlier = earlier_ * previous(total) * own;
+    }
+    const Tensor x = packed(samples_.x), both = earlier * own;
+    const Tensor d = recur(previous(earlier), (x - previous(x)).masked_fill(is_first_, 0));
+    const Tensor sums =
+        recur(at::stack({earlier, earlier * earlier}), at::stack({d * both * d, both + both}));
+    const Tensor pairs = sums[1];
+    const Tensor freedom =
+        pairs * exact_constant(spec_.correction) + exact_constant(1 - spec_.correction);
+    const Tensor is_undefined = freedom <= 0;
+    const Tensor found = spread_from(spec_, sums[0] / freedom.masked_fill(is_undefined, 1));
+    return unpacked(found.masked_fill(is_undefined, NAN));
+  }
+
+  // An absent step must be 0 in x, since it is added to the slot of the value before it.
+  Tensor packed(const Tensor& x) const { return blank_.scatter_add(-1, ranks_, x); }
+  Tensor unpacked(const Tensor& x) const { return x.gather(-1, ranks_); }
+  Tensor previous(const Tensor& x) const { return x.index_select(-1, sources_[0]); }
+  Tensor faded(const Tensor& steps) const {
+    return at::maximum(retained_.pow(steps), exact_constant(decay_.min_decay));
+  }
+
+  // Solves h[j] = a[j] h[j - 1] + b[j] by doubling. a[0] must be 0.
+  Tensor recur(Tensor a, Tensor b) const {
+    for (const Tensor& source : sources_) {
+      b = b.addcmul(a, b.index_select(-1, source));
+      if (&source != &sources_.back()) a = a * a.index_select(-1, source);
+    }
+    return b;
+  }
+
+  const StatisticSpec& spec_;
+  const Decay& decay_;
+  const Samples& samples_;
+  Tensor ranks_;                 // the slot of each step's latest value
+  Tensor blank_, is_first_;      // a 0 for each slot, and whether no value comes before it
+  std::vector<Tensor> sources_;  // the slots that lie 1, 2, 4, ... before each, or else slot 0
+  Tensor retained_;              // 1 - alpha
+  Tensor steps_, times_;         // the position of each step, and of each slot's value
+  Tensor earlier_, own_;         // as in StepWeights; `own_` is undefined if it is 1
+};
+
+// `is_wide` says that the results need float64's accuracy, even if the elements are narrower.
+Tensor along_last_dim(const Settings& settings, const Tensor& elements, bool is_wide) {
+  const Tensor line = wide(elements);
+  const StatisticSpec& spec = settings.spec;
+  const bool rolls = settings.kind == kRolling;
+  // A window of one step is the only prefix of a line of its own.
+  const bool is_alone = rolls && settings.halo.before == 0;
+  std::optional<Blocks> blocks;
+  if (rolls && !is_alone) blocks.emplace(settings.halo, line);
+  const auto laid_out = [&](const Tensor& each) {
+    return blocks ? blocks->cut(each) : is_alone ? each.unsqueeze(-1) : each;
+  };
+  const Tensor x = laid_out(line);
+  const Scales scales(spec.statistic, elements.dtype() == at::kDouble, x);
+  const Tensor is_missing = (spec.skips_nan ? x : laid_out(at::zeros_like(line))).isnan();
+  const Samples samples(spec, x, is_missing, scales);
+  if (settings.kind == kEwm) return scales.undo(PackedEwm(settings, samples).results(is_wide));
+
+  // The error bound of a window grows with its length, so only expanding has to compensate.
+  const Sums sums = prefixes(samples, spec.statistic, is_wide, is_wide && !rolls);
+  const Tensor results = scales.undo(results_of(spec, blocks ? Blocks::windows(sums) : sums));
+  return blocks ? blocks->uncut(results) : is_alone ? results.squeeze(-1) : results;
+}
+
+}  // namespace
+}  // namespace lowering
+
+Tensor by_running_sums(const Arguments& call, at::ScalarType dtype) {
+  const Settings settings(call);
+  const Tensor& self = call.self();
+  const bool is_wide = self.scalar_type() == at::kDouble || dtype == at::kDouble;
+  if (settings.row.state != StateKind::Totals && settings.row.state != StateKind::Variance)
+    return {};
+  // With an alpha of 1 an infinity is forgotten. And a weighted deviation forgets a value that is
+  // too large for its scale, so for float64 values it needs a scale that follows the line.
+  const bool needs_scale = settings.row.statistic == Statistic::Std && self.dtype() == at::kDouble;
+  if (settings.kind == kEwm && (settings.decay.alpha == 1 || needs_scale)) return {};
+
+  const int64_t dim = maybe_wrap_dim(call.name(), call.integer("dim"), self.dim());
+  const Tensor line = with_rank(self, 1).movedim(dim, -1);
+  const Tensor results = lowering::along_last_dim(settings, line, is_wide).movedim(-1, dim);
+  return (self.dim() == 0 ? results.squeeze(0) : results).to(dtype).contiguous();
+}
+
+}  // namespace dimwise::moving
