@@ -1,4 +1,7 @@
-"""Times rolling, expanding and ewm beside pandas, polars, bottleneck, numbagg and torch."""
+"""Times rolling, expanding and ewm beside pandas, polars, bottleneck, numbagg and torch.
+
+A second table times the gradient of a gradient penalty, beside the usual torch spelling.
+"""
 
 import csv
 import warnings
@@ -18,7 +21,7 @@ from torch import Tensor
 
 import dimwise as dw
 from floor import race_with_floor, standing
-from harness import CommandLine, Contenders, Options, Row, Times
+from harness import CommandLine, Contenders, Options, Row, Times, race
 
 CASES = Path(__file__).with_name("extent-cases.csv")
 LIBRARIES = ("pandas", "polars", "bottleneck", "numbagg", "torch")
@@ -58,6 +61,23 @@ class Case:
         }.get(self.extent, {})
         extent = getattr(dw, self.extent)(x, dim=self.dim, **options)
         return getattr(extent, self.statistic)(*other)
+
+
+class Penalty(Case):
+    def __str__(self) -> str:
+        return f"penalty {super().__str__()}"
+
+
+PENALTIES = [
+    Penalty(extent, statistic, (2048, 512), 0, dtype, size)
+    for extent, size in (("rolling", 20), ("expanding", 0), ("ewm", 20))
+    for statistic, dtype in (
+        ("mean", torch.float32),
+        ("var", torch.float32),
+        ("std", torch.float32),
+        ("std", torch.float64),
+    )
+]
 
 
 def load_cases(kind: type[Case], path: Path) -> list[Case]:
@@ -175,17 +195,59 @@ def measure(case: Case, options: Options) -> Row:
     }
 
 
+def by_power_sums(case: Case, x: Tensor) -> Tensor:
+    """The statistic along dim 0 from means of x and its square, which torch can differentiate."""
+    steps = torch.arange(1, len(x) + 1, dtype=x.dtype)[:, None]
+
+    def mean(terms: Tensor) -> Tensor:
+        if case.extent == "ewm":  # torch has no recurrence, so this is a lower triangular product.
+            weights = ((1 - 2 / (case.size + 1)) ** (steps - steps.T).abs()).tril()
+            return (weights.masked_fill(weights < 1e-12, 0) / weights.sum(1, True)) @ terms
+        totals = terms.cumsum(0)
+        return (
+            (totals[case.size :] - totals[: -case.size]) / case.size
+            if case.size
+            else totals / steps
+        )
+
+    if case.statistic == "mean":
+        return mean(x)
+    variance = mean(x.square()) - mean(x).square()
+    return variance if case.statistic == "var" else variance.clamp(min=1e-12).sqrt()
+
+
+def measure_penalty(case: Case, options: Options) -> Row:
+    x = case.inputs()[0].requires_grad_()
+
+    def second_gradient(function: Callable[[Tensor], Tensor]) -> object:
+        loss = function(x)[max(case.size, 1) :].square().sum()
+        (gradient,) = torch.autograd.grad(loss, x, create_graph=True)
+        return torch.autograd.grad(gradient.square().sum(), x)
+
+    contenders = {"dimwise": partial(second_gradient, case.ours)}
+    if not options.alone:
+        contenders["torch"] = partial(second_gradient, partial(by_power_sums, case))
+    times = race(contenders, options.rounds, too_slow=0.5)
+    return times.columns("ms", "dimwise", "torch") | times.ratios(["torch"], "dimwise")
+
+
 def beside_peers(times: Times, libraries: tuple[str, ...]) -> Row:
     """The columns that the benchmarks of windows, groups and selection have in common."""
     return times.columns("ms", "dimwise") | standing(times) | times.columns("ms", *libraries)
 
 
-def main(about: str | None, kind: type[Case], path: Path, measure: Callable[..., Row]) -> None:
+def main(
+    about: str | None,
+    kind: type[Case],
+    path: Path,
+    measure: Callable[..., Row],
+    *more_tables: tuple[list[Any], Callable[..., Row]],
+) -> None:
     command = CommandLine(about, rounds=9)
     command.add_argument("--alone", action="store_true", help="leave the peers out")
     warnings.simplefilter("ignore", RuntimeWarning)  # The peers warn of NaN.
-    command.run(load_cases(kind, path), measure)
+    command.run_tables((load_cases(kind, path), measure), *more_tables)
 
 
 if __name__ == "__main__":
-    main(__doc__, Case, CASES, measure)
+    main(__doc__, Case, CASES, measure, (PENALTIES, measure_penalty))
