@@ -82,12 +82,12 @@ using Diversion = void (*)(const void* kernel, unsigned blocks, unsigned threads
 inline Diversion diversion;
 
 template <class Job>
-void launch(void (*kernel)(Job), int64_t blocks, int shared_bytes, const Job& job,
-            void* /*stream*/) {
+void launch(void (*kernel)(Job), int64_t blocks, int shared_bytes, const Job& job, void* /*stream*/,
+            int64_t threads = tuning().block_threads) {
   static_assert(sizeof(Job) <= 4096, "CUDA's limit on a kernel's parameters");
   if (shared_bytes > kMostSharedBytes)
     throw std::runtime_error("more shared memory than a launch may have");
-  const simt::Grid grid{unsigned(blocks), unsigned(tuning().block_threads), unsigned(shared_bytes)};
+  const simt::Grid grid{unsigned(blocks), unsigned(threads), unsigned(shared_bytes)};
   const void* const address = reinterpret_cast<void*>(kernel);
   const simt::MonitoredLaunch monitored(address, grid);
   if (diversion) return diversion(address, grid.blocks, grid.threads, grid.shared_bytes, &job);
