@@ -21,7 +21,7 @@ struct Ranking {
   // Each output may be left out. An index is of the first element that has the value.
   static constexpr Slot kValue = kResult, kLowIndex = output_slot(1), kHighIndex = output_slot(2),
                         kWeight = output_slot(3);
-  // If `q` is a tensor, this has a float64 for each layer of the outputs.
+  // If `q` is a tensor, this has one for each layer of the outputs. The CPU takes only float64.
   static constexpr Slot kFractions = input_slot(1);
 
   DType dtype = DType::Double;  // float, double, or an integer one of 64 bits
@@ -88,6 +88,13 @@ struct Ranking {
     const bool is_empty = count == 0 || (nan_rule == NanRule::IsSkipped && nans == count);
     return is_empty ? filler : __builtin_nan("");
   }
+};
+
+// The inputs from which a GPU makes a selection's gradient: the two int64 indices and the weight
+// that the selection wrote, and the gradient of its value.
+struct TapSlots {
+  static constexpr Slot kLow = input_slot(0), kHigh = input_slot(1), kWeight = input_slot(2),
+                        kGrad = input_slot(3);
 };
 
 }  // namespace dimwise

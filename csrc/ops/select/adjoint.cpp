@@ -2,9 +2,9 @@
 // and give that of the input.
 #include "glue/autograd/adjoint.h"
 
-#include <ATen/ops/_index_put_impl.h>
 #include <ATen/ops/zeros_like.h>
 
+#include "ops/select/op.h"
 #include "ops/select/taps.h"
 
 namespace dimwise::selection {
@@ -12,14 +12,16 @@ namespace {
 
 // Adds each result's gradient to its two taps. It reads only the shape and dtype of self. No result
 // taps an element that is more than `reach` steps from its own place. With no `reach`, no two
-// results tap the same element.
+// results tap the same element. Those that do are a multiple of `period` apart, which divides their
+// number.
 class Tapped final : public Call {
  public:
   explicit Tapped(const Arguments& arguments)
       : Call(arguments.name(), arguments.self()),
         grad_(arguments.tensor("grad")),
         taps_(taps_of(arguments)),
-        reach_(arguments["reach"].toOptional<int64_t>()) {
+        reach_(arguments["reach"].toOptional<int64_t>()),
+        period_(arguments["period"].toSymInt()) {
     TORCH_CHECK(meta.self().dim() > 0 && meta.self().is_floating_point() && reach_.value_or(0) >= 0,
                 meta.op, "(): takes floats that have a dim, and no negative reach");
     TORCH_CHECK(taps_.low.dim() == meta.self().dim(), meta.op,
@@ -47,6 +49,8 @@ class Tapped final : public Call {
   }
 
   void run(at::TensorList results) const override {
+    if (!results[0].is_cpu() && results[0].numel() > 0 && taps_.low.numel() > 0)
+      return launch(results[0]);
     if (reach_ && taps_.low.numel() > 0) return add_up(results[0], *reach_);
     results[0].zero_();
     if (taps_.low.numel() == 0) return;
@@ -83,28 +87,35 @@ class Tapped final : public Call {
         sizes[dim] += 2;
         const Tensor sums = at::zeros(sizes, taps_.weight.options().dtype(at::kDouble));
         for_terms(near, [&](const Tensor& indices, const Tensor& terms) {
-          scatter_in_order(sums, (indices - (first - 1)).clamp_(0, length + 1), terms);
+          sums.scatter_add_(dim, (indices - (first - 1)).clamp_(0, length + 1), terms);
         });
         piece.of(result).copy_(sums.narrow(dim, 1, length));
       }
     });
   }
 
-  // On a GPU, scatter_add_() would add in a different order each time.
-  void scatter_in_order(const Tensor& sums, const Tensor& indices, const Tensor& terms) const {
-    if (sums.is_cpu()) return void(sums.scatter_add_(taps_.dim, indices, terms));
-    c10::List<OptionalTensor> places;
-    for (int64_t d = 0; d < sums.dim(); ++d) {
-      places.push_back(
-          d == taps_.dim ? indices : positions_along(d, sums.size(d), sums.dim(), sums.options()));
-    }
-    Tensor target = sums;
-    at::_index_put_impl_(target, places, terms, /*accumulate=*/true, /*unsafe=*/true);
+  void launch(const Tensor& result) const {
+    TORCH_INTERNAL_ASSERT(result.is_non_overlapping_and_dense());
+    const Tensor low = taps_.low.to(at::kLong).resolve_neg(),
+                 high = taps_.high.to(at::kLong).resolve_neg();
+    at::DimVector sizes(result.sizes());
+    sizes[taps_.dim] = low.size(taps_.dim);
+    Planner planner(low.expand(sizes), taps_.dim);
+    planner.read(TapSlots::kHigh, high);
+    planner.read(TapSlots::kWeight, taps_.weight);
+    planner.read(TapSlots::kGrad, grad_);
+    planner.write(result);
+    const int64_t count = sizes[taps_.dim], period = reach_ ? period_.expect_int() : count;
+    TORCH_CHECK(period > 0 && count % period == 0, meta.op,
+                "(): period must divide the number of results, ", count, ", but is ", period);
+    Device(result).run(TappedCall{result.size(taps_.dim), reach_.value_or(INT64_MAX), period},
+                       planner.finish());
   }
 
   const Tensor& grad_;
   Taps taps_;
   std::optional<int64_t> reach_;
+  c10::SymInt period_;
 };
 
 ByArgument tapped_backward(const Record& call, const Results& grads) {
@@ -141,10 +152,18 @@ class SharedByEquals final : public InputAdjoint {
 
   void run(at::TensorList results) const override {
     const Tensor& value = call.tensor("value");
-    const Tensor ties = at::zeros_symint(shape_from_dim_mask(self().sym_sizes(), along, true),
-                                         self().options().dtype(at::kDouble));
-    sum_in_pieces(self(), self().numel(), ties,
-                  [&](PartOf part_of) { return equals(part_of(self()), part_of(value)); });
+    const Tensor ties =
+        at::zeros_symint(shape_from_dim_mask(self().sym_sizes(), along, true),
+                         self().options().dtype(self().is_cpu() ? at::kDouble : at::kLong));
+    if (self().is_cpu()) {
+      sum_in_pieces(self(), self().numel(), ties,
+                    [&](PartOf part_of) { return equals(part_of(self()), part_of(value)); });
+    } else if (self().numel() > 0) {
+      Planner planner(self(), along);
+      planner.read(kSecondOperand, value);
+      planner.write(ties);
+      Device(self()).run(CountEqualsCall{key_dtype(self().scalar_type())}, planner.finish());
+    }
     MapPlan(self(), {}, {value, ties, call.tensor("grad"), Tensor(), {Tensor(), 1}, Tensor()},
             results[0])
         .run<SharedByTiesCall>();
@@ -162,7 +181,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_op<Tapped>(
       library, {.name = "_tapped",
                 .arguments = "Tensor self, Tensor grad, Tensor low, Tensor high, Tensor weight, "
-                             "int dim, int? reach",
+                             "int dim, int? reach, SymInt period=1",
                 .extent = Extent::Adjoint,
                 .decomposition = Tapped::expand});
   differentiate(

@@ -1,5 +1,5 @@
 // The calls that the selection kernels take, for the medians, quantiles and k-th values of whole
-// slices, of groups and of windows.
+// slices, of groups and of windows, and for their gradients.
 #pragma once
 
 #include "core/context.h"
@@ -18,6 +18,20 @@ struct SelectCall {
 struct SlidingSelectCall {
   Ranking ranking;
   WindowBounds window;
+};
+
+// Only a GPU takes the calls below.
+
+// Adds each result's gradient to its two taps. The plan runs along the results, and has TapSlots.
+// kResult is dense, and has `length` steps. `reach` and `period` are as the op _tapped has them.
+struct TappedCall {
+  int64_t length, reach, period;
+};
+
+// Counts the elements of each slice that equal its value in kSecondOperand. NaN equals NaN. The
+// counts are added to the int64 in kResult.
+struct CountEqualsCall {
+  DType dtype;  // float or double
 };
 
 }  // namespace dimwise

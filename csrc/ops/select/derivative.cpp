@@ -39,6 +39,7 @@ class Lines {
     layered_[dim_] = are_grouped ? call["num_groups"].toSymInt() : rolls ? length : 1;
     layered_.insert(layered_.begin(), has_layers ? result.sym_size(0) : 1);
     if (has_layers || rolls) reach_ = rolls ? call.integer("window") : INT64_MAX;
+    if (are_grouped) period_ = layered_[dim_ + 1];
   }
 
   Tensor flat(const Tensor& x) const { return x.permute(order_).reshape_symint(flat_); }
@@ -60,8 +61,8 @@ class Lines {
 
   Tensor gradient(const Taps& taps, const Tensor& grad, at::ScalarType dtype) const {
     const Tensor like = at::zeros({}, grad.options().dtype(dtype)).expand_symint(flat_);
-    const Tensor lines = invoke(
-        "_tapped", {like, lined_up(grad), taps.low, taps.high, taps.weight, dim_, reach_})[0];
+    const Tensor lines = invoke("_tapped", {like, lined_up(grad), taps.low, taps.high, taps.weight,
+                                            dim_, reach_, period_})[0];
     at::SymDimVector ordered;
     at::DimVector back(order_.size());
     for (const int64_t d : order_) back[d] = std::ssize(ordered), ordered.push_back(sizes_[d]);
@@ -73,6 +74,7 @@ class Lines {
   at::DimVector dims_, order_;
   int64_t dim_ = 0;
   std::optional<int64_t> reach_;
+  c10::SymInt period_ = 1;
 };
 
 // The derivatives of a private op by its input and by `q`. Among n numbers, a linear quantile lies

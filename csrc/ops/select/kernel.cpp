@@ -1,6 +1,9 @@
 // The selection kernels, which hand each call to the device's engine. Only this file includes those
 // engines, since they are not templates and would be compiled by any file that did.
+#include <stdexcept>
+
 #ifdef DIMWISE_GPU
+#include "cuda/select/adjoint.h"
 #include "cuda/select/engine.h"
 #else
 #include "cpu/select/engine.h"
@@ -16,5 +19,23 @@ void run(const SelectCall& call, const Plan& plan, Context& context) {
 void run(const SlidingSelectCall& call, const Plan& plan, Context& context) {
   select_windows(call.ranking, call.window, plan, context);
 }
+
+#ifdef DIMWISE_GPU
+void run(const TappedCall& call, const Plan& plan, Context& context) {
+  selection::add_taps(call.length, call.reach, call.period, plan, context);
+}
+
+void run(const CountEqualsCall& call, const Plan& plan, Context& context) {
+  selection::count_equals(call.dtype, plan, context);
+}
+#else
+void run(const TappedCall&, const Plan&, Context&) {
+  throw std::logic_error("dimwise: the CPU has no kernel for this call");
+}
+
+void run(const CountEqualsCall&, const Plan&, Context&) {
+  throw std::logic_error("dimwise: the CPU has no kernel for this call");
+}
+#endif
 
 }  // namespace dimwise::DIMWISE_TARGET

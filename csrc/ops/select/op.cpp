@@ -2,8 +2,6 @@
 // arguments, describes the results, and launches the calls in call.h.
 #include "ops/select/op.h"
 
-#include <ATen/TensorOperators.h>
-#include <ATen/ops/_assert_async.h>
 #include <ATen/ops/full.h>
 
 #include "glue/call/map.h"
@@ -18,12 +16,6 @@ namespace {
 void check_is_ordered(const Meta& meta) {
   TORCH_CHECK_NOT_IMPLEMENTED(!meta.self().is_complex(), meta.op, "(): input must be real, since ",
                               meta.self().scalar_type(), " numbers have no order");
-}
-
-// The narrowest kernel dtype that holds every value of this one exactly.
-DType key_dtype(at::ScalarType dtype) {
-  if (dtype == at::kLong || dtype == at::kUInt64) return to_dtype(dtype);
-  return dtype == at::kFloat || c10::elementSize(dtype) <= 2 ? DType::Float : DType::Double;
 }
 
 // A quantile of integers can be a fraction or NaN, and float32 would round large ones.
@@ -63,7 +55,7 @@ class Quantiles {
     if (!is_readable(q_)) return;
     const Tensor all = fractions();
     for (const double q : c10::ArrayRef(all.const_data_ptr<double>(), all.numel()))
-      TORCH_CHECK(0 <= q && q <= 1, op_, kRange, " but one is ", q);
+      TORCH_CHECK(0 <= q && q <= 1, op_, "() q values must be in the range [0, 1] but one is ", q);
   }
 
   void add_results(Meta& meta, at::SymDimVector sizes, at::ScalarType dtype) const {
@@ -73,12 +65,10 @@ class Quantiles {
       meta.results.append({{sizes, at::kLong}, {sizes, at::kLong}, {sizes, at::kDouble}});
   }
 
-  // A tensor `q` in float64. It is undefined if `q` is a number.
+  // A tensor `q`, or an undefined one if `q` is a number. A GPU's kernels convert and check it.
   Tensor fractions() const {
     if (!q_.defined()) return {};
-    Tensor all = q_.detach().to(at::kDouble).resolve_neg().contiguous();
-    if (!all.is_cpu()) at::_assert_async((all.ge(0) & all.le(1)).all(), c10::str(op_, kRange));
-    return all;
+    return (q_.is_cpu() ? q_.detach().to(at::kDouble).resolve_neg() : q_.detach()).contiguous();
   }
 
   Ranking ranking(const Tensor& x, bool skips_nan) const {
@@ -92,8 +82,6 @@ class Quantiles {
   }
 
  private:
-  static constexpr const char* kRange = "() q values must be in the range [0, 1]";
-
   const char* op_;
   bool gives_taps_, snaps_;
   double fraction_;

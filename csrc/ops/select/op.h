@@ -1,8 +1,9 @@
-// What the selection ops share with their derivatives: the order of the private ops' results, and
-// the reading of `q` and `interpolation`.
+// What the selection ops share with their derivatives: the order of the private ops' results, the
+// reading of `q` and `interpolation`, and the type of the keys.
 #pragma once
 
 #include "glue/call/arguments.h"
+#include "glue/call/planner.h"
 
 namespace dimwise::selection {
 
@@ -21,6 +22,12 @@ inline double fraction_of(const Arguments& call) {
 }
 inline std::string_view interpolation_of(const Arguments& call) {
   return call["interpolation"].isNone() ? "linear" : call["interpolation"].toStringView();
+}
+
+// The narrowest kernel dtype that holds every value of this one exactly.
+inline DType key_dtype(at::ScalarType dtype) {
+  if (dtype == at::kLong || dtype == at::kUInt64) return to_dtype(dtype);
+  return dtype == at::kFloat || c10::elementSize(dtype) <= 2 ? DType::Float : DType::Double;
 }
 
 // Calls the private op that gives the taps too, whose derivatives serve the public op.

@@ -1,50 +1,16 @@
-// Selects a rank from the window of each step. For short windows, one thread runs the search in
-// search.h for each result in a stretch.
+// Selects from windows of more than 64 steps, in a time that does not grow with the window.
 //
-// For long windows, a block takes a tile of results and finds all their keys together, from the top
-// bit down, as a range quantile query does in a wavelet matrix (Claude and Navarro, 2012). For each
-// bit it stably partitions the tile's keys into those with a 0 and those with a 1. The keys of a
-// window that match the bits chosen so far stay adjacent, and the number of zeros among them says
-// which side holds the rank. The time for a result does not grow with the window.
+// A block takes a tile of results and finds all their keys together, from the top bit down, as a
+// range quantile query does in a wavelet matrix (Claude and Navarro, 2012). For each bit it stably
+// partitions the tile's keys into those with a 0 and those with a 1. The keys of a window that
+// match the bits chosen so far stay adjacent, and the number of zeros among them says which side
+// holds the rank.
 #pragma once
 
-#include "cuda/select/job.h"
+#include "cuda/collectives.h"
+#include "cuda/select/short_windows.h"
 
 namespace dimwise::DIMWISE_TARGET::selection {
-
-template <class T>
-struct SelectWindowJob : SelectJob<T> {
-  WindowBounds window;
-
-  // The window of the result at `step` is the input's steps [begin_of(step), end_of(step)).
-  __device__ __forceinline__ int64_t begin_of(int64_t step) const {
-    return clamp(step + window.first, int64_t{0}, window.length);
-  }
-  __device__ __forceinline__ int64_t end_of(int64_t step) const {
-    return clamp(step + window.last + 1, int64_t{0}, window.length);
-  }
-};
-
-// Searches short windows. Each result is the first probe for the next, whose window is similar.
-template <class T>
-DIMWISE_KERNEL(2)
-select_stretch(const __grid_constant__ SelectWindowJob<T> job) {
-  Place place;
-  if (!job.find(place) || !place.writes) return;
-  const int64_t share = ceil_div(job.length, job.teams.depth());
-  const int64_t first = place.part * job.length + job.teams.along() * share;
-  const int64_t last = min(first + share, min((place.part + 1) * job.length, job.groups.steps));
-  typename KeysOf<T>::Key guess = 0;
-  DIMWISE_NO_UNROLL
-  for (int64_t step = first; step < last; ++step) {
-    const int64_t begin = job.begin_of(step), end = job.end_of(step);
-    Search<T> search{.probe = guess};
-    while (!search.is_done())
-      job.advance(search, 0, end - begin, job.count_around_probe(place, begin, end, 1, search));
-    guess = search.low;
-    job.write(search, [&](Slot slot) { return job.at_step(place, slot, step); });
-  }
-}
 
 // Asks for a rank among a tile's entries [begin, end). A negative rank asks for nothing.
 struct Query {
@@ -112,9 +78,8 @@ struct TileOfKeys {
   };
 };
 
-template <class T>
-struct WaveletJob : SelectWindowJob<T> {
-  using Tile = TileOfKeys<typename KeysOf<T>::Key>;
+template <class Key>
+struct WaveletJob : WindowJob<Key> {
   static constexpr int kExchangedBytes = 128;  // for scan_team(), at the start of shared memory
 
   Teams block;
@@ -125,30 +90,24 @@ struct WaveletJob : SelectWindowJob<T> {
 };
 
 // Selects `count` results of a line, from step `first` on.
-template <class T>
-__device__ __forceinline__ void select_in_tile(const WaveletJob<T>& job,
-                                               typename WaveletJob<T>::Tile tile,
-                                               const Place& place, int64_t first, int count) {
-  using Keys = KeysOf<T>;
-  using Key = typename Keys::Key;
-  const Ranking& ranking = job.ranking;
+template <class Key>
+__device__ __forceinline__ void select_in_tile(const WaveletJob<Key>& job, TileOfKeys<Key> tile,
+                                               const Offsets& line, int64_t first, int count) {
   const int64_t origin = job.begin_of(first);
   const int length = int(job.end_of(first + count - 1) - origin);
   const auto for_each = [&](int total, const auto& f) {
     DIMWISE_NO_UNROLL
     for (int i = int(threadIdx.x); i < total; i += int(blockDim.x)) f(i);
   };
-  const auto target_of = [&](int i) {
-    return ranking.target(job.end_of(first + i) - job.begin_of(first + i), tile.results[i].missing,
-                          job.fraction(0));
-  };
+  const auto steps_in = [&](int i) { return job.end_of(first + i) - job.begin_of(first + i); };
+  const auto target_of = [&](int i) { return job.target(steps_in(i), tile.results[i].missing, 0); };
 
-  for_each(length, [&](int i) {
-    tile.entries[i] = {Keys(ranking).key(bit_cast<Key>(job.template read<T>(place, 0, origin + i))),
-                       i};
-  });
+  Key* const words = reinterpret_cast<Key*>(tile.partitioned);
+  job.stage_through_registers({line[kInput], origin, length}, int(threadIdx.x), int(blockDim.x),
+                              words);
+  for_each(length, [&](int i) { tile.entries[i] = {job.key(words[i]), i}; });
   __syncthreads();
-  tile.count_marked(length, job.block, [](Key key) { return Keys::is_missing(key); });
+  tile.count_marked(length, job.block, [](Key key) { return key == Job<Key>::kHighest; });
   for_each(count, [&](int i) {
     const int begin = int(job.begin_of(first + i) - origin),
               end = int(job.end_of(first + i) - origin);
@@ -162,7 +121,7 @@ __device__ __forceinline__ void select_in_tile(const WaveletJob<T>& job,
 
   DIMWISE_NO_UNROLL
   for (int bit = 8 * sizeof(Key) - 1; bit >= 0; --bit) {
-    const auto has_zero = [bit](Key key) { return ((key ^ Keys::kLowest) >> bit & 1) == 0; };
+    const auto has_zero = [bit](Key key) { return ((key ^ Job<Key>::kLowest) >> bit & 1) == 0; };
     const int zeros = tile.count_marked(length, job.block, has_zero);
     if (0 < zeros && zeros < length) {
       for_each(count, [&](int i) {
@@ -182,68 +141,56 @@ __device__ __forceinline__ void select_in_tile(const WaveletJob<T>& job,
   // The keys in a query's range are now all equal, and still in the order of their steps.
   for_each(count, [&](int i) {
     const auto& result = tile.results[i];
-    Search<T> found;
-    found.is_gap = result.low.rank < 0;
-    if (found.is_gap) {
-      found.weight = ranking.in_a_gap(result.low.end - result.low.begin, result.missing);
-    } else {
-      const auto low = tile.entries[result.low.begin];
-      const auto high = result.high.rank < 0 ? low : tile.entries[result.high.begin];
-      found.low = low.key, found.high = high.key, found.weight = target_of(i).weight;
-      found.firsts[0] = origin + low.step, found.firsts[1] = origin + high.step;
-    }
-    job.write(found, [&](Slot slot) { return job.at_step(place, slot, first + i); });
+    const auto low = tile.entries[result.low.rank < 0 ? 0 : result.low.begin];
+    const auto high = result.high.rank < 0 ? low : tile.entries[result.high.begin];
+    job.write(true, moved(line, job.layout.axes[kSteps], first + i), target_of(i),
+              {low.key, high.key}, steps_in(i), result.missing,
+              [&](int side, Key) { return origin + (side == 0 ? low.step : high.step); });
   });
   __syncthreads();  // before the next tile overwrites this one
 }
 
-template <class T>
+template <class Key>
 DIMWISE_KERNEL(kResidentBlocks)
-select_tiles(const __grid_constant__ WaveletJob<T> job) {
+select_tiles(const __grid_constant__ WaveletJob<Key> job) {
   DIMWISE_PATH("a tile of long windows");
   char* const memory = job.scratch ? job.scratch + blockIdx.x * job.tile_bytes
                                    : shared_memory() + job.kExchangedBytes;
-  const typename WaveletJob<T>::Tile tile(memory, job.keys_in_a_tile, job.results_in_a_tile);
+  const TileOfKeys<Key> tile(memory, job.keys_in_a_tile, job.results_in_a_tile);
   DIMWISE_NO_UNROLL
   for (int64_t task = blockIdx.x; task < job.slices * job.tiles; task += gridDim.x) {
     const int64_t slice = task % job.slices, first = task / job.slices * job.results_in_a_tile;
-    select_in_tile(job, tile, {0, slice, job.layout.slice_offsets(slice), true}, first,
+    select_in_tile(job, tile, job.offsets_of(slice), first,
                    int(min(job.groups.steps - first, int64_t{job.results_in_a_tile})));
   }
 }
 
-template <class T>
-void slide_as(const Ranking& ranking, const WindowBounds& window, const Plan& plan,
-              Context& context) {
-  const SelectWindowJob<T> sliding{{{{.steps = plan.length}, plan, kInput, 1}, ranking}, window};
-  // The methods break even at about a block's length: there two passes over a window take as many
-  // instructions as a result's share of partitioning by every bit.
-  const int64_t covered = min(window.size(), window.length);
-  if (covered <= tuning().block_threads)
-    return launch(select_stretch<T>, sliding.blocks(), 0, sliding, context.stream());
-
-  const int64_t results = min(round_up(covered, tuning().block_threads), plan.length);
+template <class Key>
+void slide_long(const WindowJob<Key>& common, Context& context) {
+  const WindowBounds& window = common.window;
+  const int64_t steps = common.groups.steps, covered = min(window.size(), window.length);
+  // A thread needs a few results to pay for the barriers of each bit.
+  const int64_t threads = tuning().block_threads;
+  const int64_t results = min(round_up(max(covered, 4 * threads), threads), steps);
   const int64_t keys = min(results + covered - 1, window.length);
   if (keys >= INT32_MAX - kMaxBlockThreads)
     throw std::runtime_error("dimwise: a window is too long for a quantile on CUDA");
-  WaveletJob<T> job{sliding,
-                    {0, block_bits()},
-                    int(results),
-                    int(keys),
-                    ceil_div(plan.length, results),
-                    WaveletJob<T>::Tile::bytes_for(keys, results),
-                    nullptr};
+  WaveletJob<Key> job{
+      common,    {0, block_bits()},        int(results),
+      int(keys), ceil_div(steps, results), TileOfKeys<Key>::bytes_for(keys, results),
+      nullptr};
   int64_t blocks = min(job.slices * job.tiles, tuning().row_blocks), shared = job.kExchangedBytes;
   if (job.tile_bytes + shared <= min(2 * tuning().tile_bytes, int64_t{kMostSharedBytes})) {
     shared += job.tile_bytes;
   } else {
     // Keep about one block for each SM, even if that exceeds the usual limit on scratch memory.
     constexpr int64_t kFewestBlocks = 128;
-    const int64_t input_bytes = job.slices * window.length * size_of(plan.operands[kInput].dtype);
+    const int64_t input_bytes =
+        job.slices * window.length * size_of(job.layout.operands[kInput].dtype);
     blocks = min(blocks, max(scratch_limit(input_bytes) / job.tile_bytes, kFewestBlocks));
     job.scratch = static_cast<char*>(context.scratch(blocks * job.tile_bytes));
   }
-  launch(select_tiles<T>, blocks, int(shared), job, context.stream());
+  launch(select_tiles<Key>, {blocks, int(threads), shared}, job, context.stream());
 }
 
 }  // namespace dimwise::DIMWISE_TARGET::selection
