@@ -24,6 +24,17 @@ pytestmark = pytest.mark.skipif(not emulation.PATH, reason="needs the emulator")
 SHAPES = [(70, 9), (5, 2051), (9001,), (2001, 3), (37, 44), (701, 8)]
 
 
+def take_every_path_of_selection():
+    for window in (5, 99):
+        check_rolling_quantile(dimwise.rolling(random((200,)), window), 0.5)
+        dimwise.rolling(random((200,)).requires_grad_(), window).median().nansum().backward()
+    check_group_quantile(groups_of(random((9001,)), "labels", 0, crowded=0.9), 0.5)
+    for shape, dim in (((9, 7), 0), ((99, 9), 0), ((40, 3, 50), (0, 2)), ((9001,), 0)):
+        OPS["quantile"].check(random(shape), q=tensor([k / 21 for k in range(22)]), dim=dim)
+    x = tensor([1.0, 2.0] * 50).requires_grad_()
+    (dimwise.quantile(x, 0.5) + dimwise.median(x)).backward()
+
+
 @pytest.mark.skipif(DEVICE == "cpu", reason="the glue takes some paths only for a GPU's tensors")
 def test_every_path_is_reached(monkeypatch):
     for op in (OPS[name] for name in ("var", "cumsum directed", "diff", "gradient")):
@@ -53,9 +64,7 @@ def test_every_path_is_reached(monkeypatch):
     check_groups(groups_of(random((900, 9)), "labels", 0, 300, crowded=0.9), "sum")
     check_groups(groups_of(random((900,)), "labels", 0), "softmax")
     groups_of(random((9001,)).requires_grad_(), "offsets", 0).cumprod().nansum().backward()
-    check_rolling_quantile(dimwise.rolling(random((200,)), 99), 0.5)
-    check_group_quantile(groups_of(random((9001,)), "labels", 0, crowded=0.9), 0.5)
-    check_group_quantile(groups_of(random((7, 2, 6)), "labels", (0, 2)), 0.5)
+    take_every_path_of_selection()
     sources = (Path(__file__).parents[2] / "csrc").rglob("*.h")
     marked = {name for file in sources for name in re.findall(r'PATH\("(.+)"\)', file.read_text())}
     assert marked == emulation.paths_reached()
