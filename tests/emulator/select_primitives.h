@@ -2,33 +2,12 @@
 #pragma once
 
 #include <atomic>
-#include <bit>
 
 #include "emulator/simt.h"
 
 #define DIMWISE_LARGE_KERNEL void
 
 namespace dimwise::DIMWISE_TARGET::selection {
-
-inline void sync_warp() { shuffle(0, 0); }
-
-inline uint32_t ballot(bool vote) {
-  const int lane = int(threadIdx.x) % kWarp;
-  uint32_t lanes = uint32_t{vote} << lane;
-  for (int gap = 1; gap < kWarp; gap *= 2) lanes |= shuffle(lanes, lane ^ gap);
-  return lanes;
-}
-inline uint32_t match_any(int value) {
-  uint32_t lanes = 0;
-  for (int lane = 0; lane < kWarp; ++lane) lanes |= uint32_t{shuffle(value, lane) == value} << lane;
-  return lanes;
-}
-
-inline int first_lane(uint32_t lanes) { return lanes ? std::countr_zero(lanes) : -1; }
-template <class T>
-int bit_width(T x) {
-  return int(std::bit_width(x));
-}
 
 // No thread waits for these, so they need not let others run.
 template <class T>

@@ -61,7 +61,7 @@ struct ReduceJob : Totals<A> {
   __device__ __forceinline__ void merge_pieces(const BlockWork& work) const {
     DIMWISE_PATH("pieces of a group");
     const Part& part = work.part;
-    const int split_bits = min(bit_width(part.pieces) - 1, tiling.teams.width_bits);
+    const int split_bits = min(bit_width(uint32_t(part.pieces)) - 1, tiling.teams.width_bits);
     const Teams teams{tiling.teams.width_bits - split_bits, tiling.teams.depth_bits + split_bits};
     if (part.piece >> split_bits) return;
     const Place place = tiling.place_at(part.piece * teams.width() + teams.across());

@@ -101,7 +101,7 @@ __device__ __forceinline__ void tally_chunk(const A& a, const GroupTiling& call,
       StateOf<A> state = leads ? entry : a.template empty<Lane>();
       DIMWISE_NO_UNROLL
       for (uint32_t left = leads ? peers : 0; ballot(left != 0); left &= left - 1) {
-        const int peer = left ? bit_width(left & (0 - left)) - 1 : lane;
+        const int peer = left ? first_lane(left) : lane;
         Lane x[kInputs];
         DIMWISE_UNROLL
         for (int k = 0; k < kInputs; ++k) x[k] = shuffle(convert<Lane>(elements[0][k]), peer);

@@ -10,8 +10,8 @@
 
 #include "core/group.h"
 #include "cuda/collectives.h"
-#include "cuda/group/votes.h"
 #include "cuda/memory/tile.h"
+#include "cuda/votes.h"
 
 namespace dimwise::DIMWISE_TARGET::segmented {
 

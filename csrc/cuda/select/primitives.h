@@ -1,11 +1,11 @@
-// What selection needs from CUDA beyond platform.h: votes, integer atomics, and launches whose
+// What selection needs from CUDA beyond platform.h and votes.h: integer atomics, and launches whose
 // blocks have a size of their own. Without nvcc, the tests' emulator supplies the same functions.
 //
 // Selection is exact, so its results do not depend on how the work is shared. Unlike the other
 // engines, it may therefore size its blocks by the card's shared memory.
 #pragma once
 
-#include "cuda/platform.h"
+#include "cuda/votes.h"
 
 namespace dimwise::DIMWISE_TARGET::selection {
 
@@ -25,16 +25,6 @@ struct Grid {
 #define DIMWISE_LARGE_KERNEL __global__ void __launch_bounds__(kLargeBlockThreads, 2)
 
 namespace dimwise::DIMWISE_TARGET::selection {
-
-// Every lane of the warp must call these. The last two return a set of lanes.
-__device__ __forceinline__ void sync_warp() { __syncwarp(); }
-__device__ __forceinline__ uint32_t ballot(bool vote) { return __ballot_sync(~0u, vote); }
-__device__ __forceinline__ uint32_t match_any(int value) { return __match_any_sync(~0u, value); }
-
-// The lowest lane in a set, or -1 if the set is empty.
-__device__ __forceinline__ int first_lane(uint32_t lanes) { return __ffs(int(lanes)) - 1; }
-__device__ __forceinline__ int bit_width(uint32_t x) { return 32 - __clz(int(x)); }
-__device__ __forceinline__ int bit_width(uint64_t x) { return 64 - __clzll(int64_t(x)); }
 
 // These atomics are relaxed, and take addresses in shared or global memory.
 __device__ __forceinline__ uint32_t atomic_add(uint32_t* to, uint32_t x) {
