@@ -96,11 +96,15 @@ class Gradient {
 
 // The elements of a piece lie in the windows of some results beyond it, and those windows cover
 // further elements. So each piece is widened twice. The second pass runs the mirrored window.
+//
+// A GPU's kernel does both passes of all terms on chip. It needs pieces only where the gradient of
+// a broadcast operand has to be summed.
 class WindowGradient : private Gradient {
  public:
   using Gradient::Gradient;
 
   void run() {
+    if (is_fused_ && !sums_.is_summed()) return differentiate(all_of, result_.view(grad_.sizes()));
     constexpr int64_t kWindowsInAPiece = 8;  // This keeps the overlap of pieces small.
     const int64_t length = grad_.size(dim_), window = settings_.window(length).size();
     Pieces::wide(x_, dim_, 2 * kWindowsInAPiece * window).for_runs([&](c10::ArrayRef<Piece> run) {
@@ -118,9 +122,32 @@ class WindowGradient : private Gradient {
                       end + std::min(after, grad_.size(dim_) - end));
   }
 
+  // Asks the kernel whether it does both passes. The device cannot say, since the tests also run a
+  // GPU's kernels on CPU tensors, and the reverse.
+  bool fuses_passes() const {
+    int64_t answer = 0;
+    Plan question;
+    question.phase = Phase::Measure, question.operands[kResult] = {&answer, DType::Int64};
+    question.along.push(kUnitAxis);
+    Device(x_).run(RollingCall{pass(Pass::Gradient), {0, 0, 1}}, question);
+    return answer != 0;
+  }
+
+  // Runs the kernel that does both passes, which treats the part as whole lines.
+  void differentiate(PartOf part_of, const Tensor& to) const {
+    slide({pass(Pass::Gradient), settings_.window(to.size(dim_))}, dim_, {part_of(x_), part_of(y_)},
+          part_of(grad_), to);
+  }
+
   void take(const Piece& piece) {
     const Piece results = widened(piece, settings_.halo.after, settings_.halo.before);
     const Piece covered = widened(results, settings_.halo.before, settings_.halo.after);
+    if (is_fused_) {
+      const Tensor terms = total_.like(covered.of(x_));
+      differentiate(covered, terms);
+      const int64_t skipped = piece.origin[dim_] - covered.origin[dim_];
+      return sums_.add(piece, terms.narrow(dim_, skipped, piece.sizes[dim_]));
+    }
     const WindowBounds forwards =
         settings_.window(covered.sizes[dim_], results.origin[dim_] - covered.origin[dim_]);
     const Tensor grad = results.of(grad_);
@@ -147,24 +174,13 @@ class WindowGradient : private Gradient {
     Tensor indices = slopes_.like(grad).view(at::kLong);
     slide({pass(Pass::Indices), window}, dim_, {covered.of(x_), {}}, {}, indices);
     grad = centres_.like(grad).copy_(grad);
-    if (!grad.is_cpu()) add_up_runs(indices, grad);
     const int64_t steps = piece.sizes[dim_];
     indices.sub_(piece.origin[dim_] - covered.origin[dim_] - 1).clamp_(0, steps + 1);
     const Tensor sums = grad.new_zeros(with_steps(piece, dim_, 0, steps + 2).sizes);
     sums_.add(piece, sums.scatter_add_(dim_, indices, grad).narrow(dim_, 1, steps));
   }
 
-  // A GPU scatters in any order, which would change the rounding from run to run. But the indices
-  // never decrease, so the last of each run of equal ones can take the sum of all, and the others
-  // 0.
-  void add_up_runs(Tensor& indices, Tensor& grad) const {
-    grad.masked_fill_(indices < 0, 0);
-    indices = std::get<0>(dimwise::cummax(indices, dim_));
-    const Line line(dim_, false);
-    const Tensor goes_on = indices == line.delayed(indices);
-    grad =
-        line.recur(goes_on.to(at::kDouble), grad).masked_fill_(line.opposite().delayed(goes_on), 0);
-  }
+  bool is_fused_ = fuses_passes();
 };
 
 // The gradient of expanding and ewm. A line that spans several pieces is first totalled forwards,
