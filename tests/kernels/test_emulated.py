@@ -59,6 +59,10 @@ def test_every_path_is_reached(monkeypatch):
     weights = random((3,)).requires_grad_()
     dimwise.sum(random((9000, 3)), 1, dtype=torch.float16, weights=weights).sum().backward()
     check_moving(dimwise.rolling(random((3000,)), 2000, min_periods=1), "mean")
+    for statistic in ("sum", "count"):
+        check_moving(dimwise.rolling(random((50, 16)), 20, 0), statistic)
+    for statistic in ("mean", "max"):
+        getattr(dimwise.rolling(random((900,)).requires_grad_(), 400), statistic)().sum().backward()
     for method in ("sum", "cumsum"):
         check_groups(groups_of(random((70, 2, 60)), "labels", (0, 2), crowded=0.9), method)
     check_groups(groups_of(random((900, 9)), "labels", 0, 300, crowded=0.9), "sum")
