@@ -21,22 +21,6 @@ DIMWISE_INLINE V max_or_nan(V a, const V& b) {
   return select((a > b) | is_nan(a), a, b);
 }
 
-// 1 / sqrt(x) for a normal x, to about an ulp. On a GPU it has no branch, unlike the library's, so
-// the results of a stretch can overlap.
-template <class V>
-DIMWISE_INLINE V inverse_root(const V& x) {
-#ifdef __CUDA_ARCH__
-  // The hardware gives about 20 bits. With e = 1 - x y^2, the root is y (1 + e / 2 + 3 e^2 / 8
-  // ...).
-  double y;
-  asm("rsqrt.approx.ftz.f64 %0, %1;" : "=d"(y) : "d"(x));
-  const double e = mul_add(x * y, -y, 1.0);
-  return mul_add(y * e, mul_add(e, 0.375, 0.5), y);
-#else
-  return V(1) / sqrt(x);
-#endif
-}
-
 // The sums start at -0 because -0 + x is x for every x, so the compiler drops the first addition.
 template <class V>
 struct DenseSum {

@@ -6,6 +6,7 @@
 #include "ops/moving/accumulator.h"
 #include "ops/moving/gradient.h"
 #include "simd/convert.h"
+#include "simd/refined.h"
 #include "simd/rough.h"
 #include "stats/dense.h"
 
@@ -175,7 +176,7 @@ struct DenseVarianceResults : DenseVariance<S, T> {
     } else {
       // The tiny term spares a test for 0. Both it and its root round to 0 in float32.
       const double variance = mul_add(spread, this->scale, 0x1p-1000);
-      const auto result = float(IsRoot ? variance * inverse_root(variance) : variance);
+      const auto result = float(IsRoot ? variance * refined_reciprocal_root(variance) : variance);
       outputs[0] = convert<T>(result);
       return this->accepts(result);
     }
@@ -203,7 +204,7 @@ struct DenseVarianceSlopes : DenseVariance<S, T> {
     // A variance takes the root of a constant, which spares both a branch and a kernel.
     const double square = mul_add(state.spread(n), of_spread_, constant_);
     const bool counts = (square > 0) & (grad != 0);
-    double slope = inverse_root(square);
+    double slope = refined_reciprocal_root(square);
     if (is_double_precision<T> && corrects_rounding) slope *= (centre - state.pivot) - offset;
     outputs[0] = keep_if(counts, slope * grad), outputs[1] = keep_if(counts, centre);
     // A window with an infinity is NaN too, but unlike an incomplete one it has a gradient.
