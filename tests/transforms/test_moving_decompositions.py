@@ -104,6 +104,15 @@ def test_gradients_of_a_lowered_program(extent, statistic):
     torch.testing.assert_close(gradients(lambda x: module((x,)), [x]), gradients(function, [x]))
 
 
+@pytest.mark.parametrize("extent", ["centred", "expanding"])
+def test_the_gradient_of_a_lowered_deviation_is_blind_to_scale(extent):
+    x, function = random((12, 3), torch.float64), moving_function(extent, "std", 0)
+    module = lowered(Calling(function), (x,)).module()
+    for exponent in (-900, -480, -470, -140, -123, 470, 490, 900):
+        found = gradients(lambda x: module((x,)), [x * 2.0**exponent])
+        torch.testing.assert_close(found, gradients(function, [x]))
+
+
 def of_any_length(function, dtype):
     shapes = (({0: torch.export.Dim("length")},),)
     return lowered(Calling(function), (random((9, 3), dtype).cpu(),), dynamic_shapes=shapes)

@@ -32,7 +32,8 @@ Tensor is_finite(const Tensor& x) { return x.abs() < HUGE_VAL; }
 bool is_spread(Statistic statistic) { return row_of(statistic).state == StateKind::Variance; }
 
 // Where float64 values could take a sum out of range, the statistic is computed at several scales,
-// which lie along a new first dim. Each result is taken from the first scale at which it is finite.
+// which lie along a new first dim. A result is taken from the shrunk values only if it has to be,
+// and a deviation from the enlarged ones only if it is tiny.
 class Scales {
  public:
   Scales(Statistic statistic, bool is_double, const Tensor& like)
@@ -54,13 +55,11 @@ class Scales {
   Tensor undo(const Tensor& results) const {
     if (!factors_.defined()) return results;
     const Tensor each = results / factors_;
-    Tensor chosen = each[count() - 1];
-    for (int k = count() - 2; k >= 0; --k) {
-      const Tensor finer = each[k];
-      chosen = is_root_ ? at::where(finer.isnan(), chosen, finer)
-                        : at::where(is_finite(finer), finer, chosen);
-    }
-    return chosen;
+    const Tensor unscaled = each[count() - 2], shrunk = each[count() - 1];
+    if (!is_root_) return at::where(is_finite(unscaled), unscaled, shrunk);
+    // A gradient is divided by both the factor and the scaled deviation, and would underflow if
+    // both were large.
+    return at::where(results[0] < 0x1p126, each[0], at::where(unscaled.isnan(), shrunk, unscaled));
   }
 
  private:
