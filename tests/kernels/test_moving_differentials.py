@@ -199,8 +199,17 @@ def test_a_tangent_that_is_not_finite_is_skipped_only_in_a_gap(extent, statistic
     function, directions = moving_function(extent, statistic, 0), directions_of(inputs)
     inputs[0][3] = nan
     expected = tangent(function, inputs, directions)
-    directions[0][3], directions[0][10], expected[10:15] = value, value, nan
+    directions[0][3], directions[0][10] = value, value
+    expected[10:15] = nan if statistic in DEGREES else value
     assert_identical(tangent(function, inputs, directions), expected)
+
+
+@each_moving_method(KERNELS, ("sum", "mean", "first", "last"))
+def test_a_linear_statistic_keeps_an_infinite_tangent(extent, statistic):
+    u, function = random((20, 3)), moving_function(extent, statistic, 0)
+    u[0, 0], u[10, 1], u[10, 2], u[12, 2] = inf, -inf, inf, -inf
+    x = random((20, 3), seed=1)
+    assert_identical(tangent(function, [x], [u]), function(u).masked_fill(function(x).isnan(), 0))
 
 
 @each_moving_method(KERNELS, SMOOTH_METHODS)

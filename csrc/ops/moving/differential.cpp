@@ -57,12 +57,21 @@ class SameExtent {
   double correction_ = 0;
 };
 
-// A sum, a mean or an end is linear, so its change is the same statistic of the direction. That is
-// NaN where the result is undefined, and +inf where it covers a direction that is not finite.
+// A sum, a mean or an end is linear, so its change is the same statistic of the direction. One pass
+// cannot tell an undefined result from one that covers a NaN and from one that covers an infinity.
+// A second derivative gives NaN for both of the last two, and forward mode takes another pass.
 Differential of_linear(const SameExtent& extent, Statistic statistic, const Perturbation& given) {
   if (!given.results_dtype) return {};
-  const Tensor u = extent.direction(given.directions[0], given.operands[0].isnan());
-  return {extent.results(statistic, given.results_dtype, u).nan_to_num(0, NAN, -HUGE_VAL)};
+  const Tensor &u = given.directions[0], gaps = given.operands[0].isnan();
+  // In both forms, NaN marks an undefined result and +inf one that is to be NaN.
+  const auto settled = [](const Tensor& results) { return results.nan_to_num(0, NAN, -HUGE_VAL); };
+  if (given.grad.defined())
+    return {settled(extent.results(statistic, given.results_dtype, extent.direction(u, gaps)))};
+  const Tensor marks =
+      extent.results(statistic, {}, extent.with_gaps(at::where(u.isnan(), HUGE_VAL, 0.), gaps));
+  const Tensor numbers = extent.with_gaps(u.nan_to_num(0, HUGE_VAL, -HUGE_VAL), gaps);
+  return {at::where(marks == 0, extent.results(statistic, given.results_dtype, numbers),
+                    settled(marks))};
 }
 
 // A copy of x that gets no gradient, but keeps its tangent. detach() would not do, because the vmap
