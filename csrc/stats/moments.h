@@ -170,15 +170,15 @@ struct MomentState {
     if constexpr (N == 2) {
       V own(0), other = number(weight / divisor(spec)), exponent = -log2_scale(1);
       if (spec.statistic == Statistic::Corr) {
-        const MaskOf<V> varies = (spread(0) != V(0)) & (spread(1) != V(0));
-        own = keep_if(varies, -correlation() * weight / spread(0));
-        other = keep_if(varies, weight / both_deviations());
+        const MaskOf<V> both_vary = varies(0) & varies(1);
+        own = keep_if(both_vary, -correlation() * weight / spread(0));
+        other = keep_if(both_vary, weight / both_deviations());
         exponent = log2_scale(0);
       } else if (spec.statistic == Statistic::Slope) {
-        other = keep_if(spread(1) != V(0), weight / spread(1)), exponent = log2_scale(1);
+        other = keep_if(varies(1), weight / spread(1)), exponent = log2_scale(1);
       } else if (spec.statistic == Statistic::SlopeOfOther) {
-        other = keep_if(spread(0) != V(0), weight / spread(0));
-        own = keep_if(spread(0) != V(0), V(-2) * (co_spread() / spread(0)) * other);
+        other = keep_if(varies(0), weight / spread(0));
+        own = keep_if(varies(0), V(-2) * (co_spread() / spread(0)) * other);
         exponent = log2_scale(0, 2) - log2_scale(1);
       }
       if (power == 0) {
@@ -198,8 +198,8 @@ struct MomentState {
             IsWeighted ? sqrt(spread(0)) * sqrt(divisor(spec)) : sqrt(spread(0) * divisor(spec));
         slope = zero_if(is_zero(both), weight / both);
       }
-      slope = keep_if(divisor(spec) > V(0), slope);
-      return term(power == 0 ? slope * lost[0] : slope, log2_scale(0, power - !is_root));
+      if (power == 0) slope = slope * lost[0];
+      return term(keep_if(divisor(spec) > V(0), slope), log2_scale(0, power - !is_root));
     } else {
       return term(shape_slope(spec, lost[0]), log2_scale(0, power + 1));
     }
@@ -269,6 +269,12 @@ struct MomentState {
     }
   }
 
+  // Whether a gradient may divide by side k's spread. On a long constant run, decaying weights take
+  // the spread so near 0 that the quotient would overflow, and the side then counts as constant.
+  DIMWISE_INLINE MaskOf<V> varies(int k) const {
+    if constexpr (IsWeighted) return (spread(k) > V(0x1p-1000)) | is_nan(spread(k));
+    return spread(k) != V(0);
+  }
   DIMWISE_INLINE V both_deviations() const {
     const V a = spread(0), b = spread(1);
     if constexpr (!Policy::kScales && !IsWeighted) return sqrt(a * b);

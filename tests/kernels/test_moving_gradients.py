@@ -93,6 +93,27 @@ def test_a_spike_spoils_no_other_gradient(extent, statistic, spike):
         torch.testing.assert_close(actual[8:], expected[8:], rtol=1e-11, atol=1e-12)
 
 
+@pytest.mark.parametrize("statistic", ["slope", "corr"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_a_spread_that_decays_to_nothing_spoils_no_gradient(statistic, dtype):
+    """After about 1,000 equal steps the spread is subnormal, and a division by it overflows."""
+    x, y = (random((1300,), dtype, seed) for seed in range(2))
+    x[20:1250], y[20:1250] = x[20].clone(), y[20].clone()
+    x, y = leaves([x, y])
+    results = getattr(dw.ewm(x, alpha=0.5), statistic)(y)
+    for gradient in torch.autograd.grad(results, (x, y), torch.ones_like(results)):
+        assert not gradient.isnan().any()
+        assert gradient[:20].isfinite().all()
+
+
+@pytest.mark.parametrize("statistic", ["var", "std"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_too_few_values_pass_no_gradient_back_even_beside_an_infinity(statistic, dtype):
+    x = tensor([1, math.inf, 2], dtype).requires_grad_()
+    results = getattr(dw.ewm(x, alpha=0.1), statistic)(correction=5)
+    assert torch.autograd.grad(results, x, torch.ones_like(results))[0].tolist() == [0, 0, 0]
+
+
 def test_a_constant_has_a_gradient_of_0():
     for extent in MOVING:
         (gradient,) = gradients(moving_function(extent, "std", 0), [tensor([0.1] * 9)])
