@@ -129,6 +129,13 @@ def test_constants_are_exact(window, dtype):
         assert not gradient.cpu().any()
 
 
+@pytest.mark.parametrize("window", [3, 20, 130])
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_a_sum_of_zeros_is_positive(window, dtype):
+    x = tensor([-0.0], dtype).repeat(300)
+    assert not dw.rolling(x, window, 0).sum()[window:].cpu().signbit().any()
+
+
 @pytest.mark.parametrize("window", [5, 20, 130])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
 def test_dense_steps_of_any_size(window, dtype):

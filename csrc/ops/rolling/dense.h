@@ -80,7 +80,7 @@ struct DenseTotals : CompleteWindows {
   // The pivot is NaN only for an incomplete core.
   DIMWISE_INLINE State resume(const Summary& core, int stretch, const auto& /*extras*/) const {
     if (!is_complete(core, stretch)) return {Lane(kNan), Lane(kNan), true};
-    State state{0, Lane(core.sums[0].value())};
+    State state{0, Lane(core.sums[0].value() + 0.)};  // The addition makes a sum of zeros +0.
     if constexpr (kIsBounded) state.pivot = core.least, state.varies = core.least != core.greatest;
     return state;
   }
