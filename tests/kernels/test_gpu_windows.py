@@ -136,6 +136,16 @@ def test_a_sum_of_zeros_is_positive(window, dtype):
     assert not dw.rolling(x, window, 0).sum()[window:].cpu().signbit().any()
 
 
+@pytest.mark.parametrize("correction", [-1e200, -1e308])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_a_huge_correction_gives_no_nan(correction, dtype):
+    x = random((60,), dtype).requires_grad_()
+    results = dw.rolling(x, 5, 0).var(correction=correction)
+    (gradient,) = torch.autograd.grad(results, x, torch.ones_like(results))
+    assert results[4:].cpu().isfinite().all()
+    assert gradient.cpu().isfinite().all()
+
+
 @pytest.mark.parametrize("window", [5, 20, 130])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
 def test_dense_steps_of_any_size(window, dtype):

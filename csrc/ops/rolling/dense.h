@@ -118,7 +118,10 @@ struct DenseVariance : CompleteWindows {
   DenseVariance(const StatisticSpec& spec, const WindowBounds& window)
       : CompleteWindows(spec, window),
         divisor(size * (size - spec.correction)),
-        scale(1 / divisor) {}
+        scale(1 / divisor) {
+    // The divisor or its square could overflow, so the path declines every stretch.
+    if (!is_narrow_correction(spec.correction)) are_defined = nan_travels = false;
+  }
 
   DIMWISE_INLINE State start([[maybe_unused]] int count, const auto& steps) const {
     State state = steps(0, [](double x) { return State{x}; });
