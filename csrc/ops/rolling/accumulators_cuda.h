@@ -17,7 +17,9 @@ struct Retyped : A {
 
 // The slopes of a result that is one of its elements, as scatter_picks() takes them: the gradient,
 // and the element's index plus 1. A result with too few values names its element all the same, so
-// that the results which pick one element are adjacent.
+// that the results which pick one element are adjacent. The dense path names none for such a
+// result, which is safe only because it then takes every stretch of the call: an element with two
+// runs would be written twice.
 template <class S, class T>
 struct PickInWindow : SummaryAccumulator<S, T, true> {
   using Outputs = Types<double, double>;
