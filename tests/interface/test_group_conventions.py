@@ -91,6 +91,18 @@ def test_a_copy_watches_its_own_groups(kind):
             other.sum()
 
 
+@pytest.mark.skipif(DEVICE != "cpu", reason="the loaded groups are on the CPU")
+def test_groups_that_a_gpu_sorted_can_be_loaded_on_the_cpu(monkeypatch):
+    groups = dw.groupby(random((40,)), **grouping("labels", (40,), 3))
+    expected = groups.cumsum()
+    groups._sorted_on.append(0)  # as a method does on CUDA
+    loaded = pickle.loads(pickle.dumps(groups))
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.cuda, "is_initialized", lambda: True)
+        found = loaded.cumsum()
+    assert_identical(found, expected)
+
+
 def test_vmap_keeps_the_groups_as_they_were():
     def around_a_change(labels):
         groups = dw.groupby(tensor([1.0, 2, 4]), labels, num_groups=2)

@@ -60,8 +60,9 @@ class GroupBy(GroupStatistics[T, float]):
     _sorted_on: list[int] = field(default_factory=list, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
+        """Leaves out a sort that is tied to a stream, since a copy may live on another device."""
         self._sort_is_valid()
-        return vars(self)
+        return vars(self) | {"_sorted": [], "_sorted_on": []} if self._sorted_on else vars(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Records the version again, since the tensors of a copy have counters of their own."""
