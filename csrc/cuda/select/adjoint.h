@@ -192,8 +192,9 @@ inline void add_taps(int64_t length, int64_t reach, int64_t period, const Plan& 
     return launch(gather_taps, {ceil_div(job.slices * length, threads), threads, 0}, job,
                   context.stream());
   }
-  // A tile of twice `near` elements has each result's indices read one and a half times.
-  const int64_t most = min(int64_t{most_shared_bytes()}, 4 * tuning().tile_bytes) / 8;
+  // A tile of twice `near` elements has each result's indices read one and a half times. The tiles
+  // decide the order of the additions, so their size must not depend on the card.
+  const int64_t most = min(int64_t{kMostSharedBytes}, 4 * tuning().tile_bytes) / 8;
   const int64_t tiles = ceil_div(length, clamp(2 * near, most / 8, most));
   job.tile = int(ceil_div(length, tiles));
   const int warps = int(clamp(job.results / 256, int64_t{1}, int64_t{job.tile > most / 4 ? 8 : 4}));
