@@ -1,5 +1,5 @@
-// Describes the groups of a call to its kernel, and cuts their sorted steps into parts of equal
-// work, in the same way for both devices.
+// Describes the groups of a call to its kernel, and cuts their sorted steps into the CPU's parts
+// of equal work.
 #pragma once
 
 #include <algorithm>
@@ -50,7 +50,7 @@ struct Groups {
 
   int64_t count = 0, steps = 0;
   Operand labels{};                  // Contiguous. A call has these, or offsets, or both.
-  const int64_t* offsets = nullptr;  // count + 1 positions, which have been checked
+  const int64_t* offsets = nullptr;  // count + 1 positions; a GPU checks them as it reads them
   const int64_t* order = nullptr;    // The step at each position, or null if they are the same.
   bool reverse = false;              // If set, groups and positions are numbered from the end.
   Recast recast = Recast::None;      // It applies to kInput.

@@ -51,7 +51,7 @@ struct Ranking {
     if (rank >= 0) return {rank, 0};
     if (gives_nan) return {count - 1, 0};
 
-    // A GPU's assertion on `q` does not stop the kernels that follow it.
+    // A GPU's assertion on `q` does not stop the other threads at once.
     double position = (q > 0 ? (q < 1 ? q : 1) : 0) * double(numbers - 1);
     if (rounding > 0) position = snapped(position);
     const auto low = int64_t(position);

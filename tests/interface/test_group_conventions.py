@@ -6,6 +6,7 @@ from functools import partial
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import dimwise as dw
 from allocations import peak_allocated
@@ -59,6 +60,16 @@ def test_gather_takes_the_indices():
     groups = dw.groupby(x, tensor([0, 1] * 25), -1)
     assert_identical(x.gather(1, groups.argmin()), groups.min())
     assert_identical(x.gather(1, groups.cummax().indices), groups.cummax().values)
+
+
+def test_a_checkpoint_can_run_methods_again_after_one_has_sorted():
+    def loss(groups):
+        return groups.var().nansum() + groups.cumsum().nansum()
+
+    x = random((400,)).requires_grad_()
+    checkpointed = checkpoint(loss, groups_of(x, "labels", 0), use_reentrant=False)
+    plain = loss(groups_of(x, "labels", 0))
+    assert_identical(torch.autograd.grad(checkpointed, x), torch.autograd.grad(plain, x))
 
 
 def test_labels_are_sorted_once():

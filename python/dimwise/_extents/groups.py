@@ -55,6 +55,7 @@ class GroupBy(GroupStatistics[T, float]):
     name: str | None = None
     # The version counter of the labels or offsets, or None if this holds a copy of its own.
     _version: int | None = field(default=None, repr=False)
+    _sorts_lazily: bool = field(default=False, repr=False)  # It waits for a method that needs it.
     _sorted: list[Tensor] = field(default_factory=list, repr=False)  # the offsets and the order
     # The stream of a method that sorted. Another stream has no reason to have waited for that.
     _sorted_on: list[int] = field(default_factory=list, repr=False)
@@ -68,7 +69,7 @@ class GroupBy(GroupStatistics[T, float]):
         """Records the version again, since the tensors of a copy have counters of their own."""
         name = "offsets" if state["labels"] is None else "labels"
         indices, version = with_version(state[name])
-        vars(self).update({"_sorted_on": []} | state, **{name: indices}, _version=version)
+        vars(self).update(state, **{name: indices}, _version=version)
 
     def _sort_is_valid(self) -> bool:
         """Whether the kept sort may be used. It raises if the labels or offsets have changed.
@@ -87,24 +88,30 @@ class GroupBy(GroupStatistics[T, float]):
             )
         return True
 
-    def _sort(self, op: Traits | None = None) -> None:
-        """Sorts the labels and keeps the result. Given an op, it does so only if that needs it."""
+    def _sort(self) -> None:
+        """Sorts the labels and keeps the result."""
         if self.labels is None or self._sorted:
             return
-        plain = unwrapped(self.input)
-        if op is not None and not needs_sort(op, plain, self.dim, self.num_groups):
-            return
         # Each shard of a DTensor sorts its own labels.
-        if self._sort_is_valid() and not (is_dtensor(plain) or is_dtensor(self.labels)):
-            if op is not None and self.labels.is_cuda:
-                if (stream := stream_of(self.labels)) is None:
-                    return
-                self._sorted_on.append(stream)
-            # Assigning to the slice is safe if another thread is sorting too.
-            self._sorted[:] = call("_sort_groups", self.labels, self.num_groups)
+        if is_dtensor(unwrapped(self.input)) or is_dtensor(self.labels):
+            return
+        if self._sorts_lazily and self.labels.is_cuda:
+            if (stream := stream_of(self.labels)) is None:
+                return
+            self._sorted_on.append(stream)
+        # Assigning to the slice is safe if another thread is sorting too.
+        self._sorted[:] = call("_sort_groups", self.labels, self.num_groups)
 
-    def _kept_sort(self) -> list[Tensor]:
-        """The kept sort, or nothing if this stream could overtake the one that made it."""
+    def _sort_for(self, op: Traits) -> list[Tensor]:
+        """The kept sort, or nothing if the op needs none or this stream could overtake the sort.
+
+        Earlier methods have no bearing on whether an op gets it. So a checkpointed function saves
+        the same tensors when it runs again.
+        """
+        if self._sorts_lazily:
+            if not needs_sort(op, unwrapped(self.input), self.dim, self.num_groups):
+                return []
+            self._sort()
         if self._sorted_on and self.labels is not None:
             return self._sorted if set(self._sorted_on) == {stream_of(self.labels)} else []
         return self._sorted
@@ -131,8 +138,7 @@ class GroupBy(GroupStatistics[T, float]):
             arguments["dim"] = [
                 dim_beside_other(str(about.statistic), self.input, d) for d in self.dim
             ]
-        self._sort(about)
-        kept = self._sort_is_valid() and self._kept_sort()
+        kept = self._sort_is_valid() and self._sort_for(about)
         arguments["offsets"], arguments["order"] = kept or (self.offsets, None)
         if self.name is None or not about.drops_dim:
             return FUNCTIONS[op](**arguments)
@@ -212,7 +218,8 @@ def groupby(
     grouped = [names[d] if -len(names) <= d < len(names) else None for d in dims]
     labels, version = with_version(as_indices("labels", labels, grouped))
     count = count_from(labels) if num_groups is None else num_groups
-    groups = GroupBy(input, tuple(dims), count, labels, None, skipna, name, version)
-    if not can_stay_unsorted(labels, math.prod(input.shape), count):
+    is_lazy = can_stay_unsorted(labels, math.prod(input.shape), count)
+    groups = GroupBy(input, tuple(dims), count, labels, None, skipna, name, version, is_lazy)
+    if not is_lazy and groups._sort_is_valid():
         groups._sort()
     return groups
