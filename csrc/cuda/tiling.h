@@ -55,6 +55,25 @@ __device__ __forceinline__ void in_batches(int count, const F& f) {
   for (; i < count; ++i) f(i);
 }
 
+// Calls use(i, read(i)) for each i from `first` up to `end`. A batch does all its reads first,
+// since the compiler cannot move a read ahead of a write that may alias it.
+template <int Batch = 4, class Read, class Use>
+__device__ __forceinline__ void read_ahead(int first, int end, const Read& read, const Use& use) {
+  int i = first;
+  if constexpr (Batch > 1) {
+    DIMWISE_NO_UNROLL
+    for (; i + Batch <= end; i += Batch) {
+      decltype(read(i)) held[Batch];
+      DIMWISE_UNROLL
+      for (int k = 0; k < Batch; ++k) held[k] = read(i + k);
+      DIMWISE_UNROLL
+      for (int k = 0; k < Batch; ++k) use(i + k, held[k]);
+    }
+  }
+  DIMWISE_NO_UNROLL
+  for (; i < end; ++i) use(i, read(i));
+}
+
 // The blocks that a kernel must fit on an SM. A large state needs more registers, so fewer blocks.
 template <class State>
 inline constexpr int kResidentBlocksFor = sizeof(State) <= 48 ? kResidentBlocks : 2;

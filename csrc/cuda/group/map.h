@@ -79,8 +79,8 @@ struct MapJob {
         return read([&](int tile) { return walk.span<Result>(tile, run)[i]; },
                     ReadsSteps<M> ? step_at(i) : 0);
       };
-      for_read_ahead<kBatch>(run.length(), row_at,
-                             [&](int i, const Row& row) { results[i] = apply(parameters, row); });
+      read_ahead<kBatch>(0, run.length(), row_at,
+                         [&](int i, const Row& row) { results[i] = apply(parameters, row); });
     });
   }
 

@@ -78,7 +78,7 @@ struct Totals {
       for (int k = 0; k < kInputs; ++k) row.x[k] = walk.span<Element>(inputs[k], run)[i];
       return row;
     };
-    for_read_ahead<kBatch>(run.length(), read, [&](int i, const Row& row) {
+    read_ahead<kBatch>(0, run.length(), read, [&](int i, const Row& row) {
       with_operands<A, Lane>([&](int k) { return as_lane(row.x[k]); }, Lane(row.step),
                              [&](const auto&... x) { f(i, x...); });
     });

@@ -108,23 +108,4 @@ struct Walk {
   }
 };
 
-// Calls f(i, read(i)) for each i below `count`. A batch does all its reads first, since the
-// compiler cannot move a read ahead of a write that may alias it.
-template <int Batch, class Read, class F>
-__device__ __forceinline__ void for_read_ahead(int count, const Read& read, const F& f) {
-  int i = 0;
-  if constexpr (Batch > 1) {
-    DIMWISE_NO_UNROLL
-    for (; i + Batch <= count; i += Batch) {
-      decltype(read(0)) x[Batch];
-      DIMWISE_UNROLL
-      for (int k = 0; k < Batch; ++k) x[k] = read(i + k);
-      DIMWISE_UNROLL
-      for (int k = 0; k < Batch; ++k) f(i + k, x[k]);
-    }
-  }
-  DIMWISE_NO_UNROLL
-  for (; i < count; ++i) f(i, read(i));
-}
-
 }  // namespace dimwise::DIMWISE_TARGET::segmented

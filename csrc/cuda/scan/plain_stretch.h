@@ -7,24 +7,6 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Calls use(i, read(i)) for each i from `first` up to `end`. A few reads go ahead of their uses,
-// which the compiler could not arrange if `use` writes to shared memory.
-template <class Read, class Use>
-__device__ __forceinline__ void read_ahead(int first, int end, const Read& read, const Use& use) {
-  constexpr int kBatch = 4;
-  int i = first;
-  DIMWISE_NO_UNROLL
-  for (; i + kBatch <= end; i += kBatch) {
-    decltype(read(i)) held[kBatch];
-    DIMWISE_UNROLL
-    for (int k = 0; k < kBatch; ++k) held[k] = read(i + k);
-    DIMWISE_UNROLL
-    for (int k = 0; k < kBatch; ++k) use(i + k, held[k]);
-  }
-  DIMWISE_NO_UNROLL
-  for (; i < end; ++i) use(i, read(i));
-}
-
 template <class A>
 struct PlainStretch {
   using Element = ElementOf<A>;
