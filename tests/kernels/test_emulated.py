@@ -24,6 +24,14 @@ pytestmark = pytest.mark.skipif(not emulation.PATH, reason="needs the emulator")
 SHAPES = [(70, 9), (5, 2051), (9001,), (2001, 3), (37, 44), (701, 8)]
 
 
+def take_every_path_of_moving_scans():
+    for shape in ((9001,), (70, 9)):
+        x = random(shape)
+        x[40] = torch.nan
+        for statistic in ("var", "max", "skew"):
+            getattr(dimwise.expanding(x.requires_grad_(), 0), statistic)().nansum().backward()
+
+
 def take_every_path_of_selection():
     for window in (5, 99):
         check_rolling_quantile(dimwise.rolling(random((200,)), window), 0.5)
@@ -68,6 +76,7 @@ def test_every_path_is_reached(monkeypatch):
     check_groups(groups_of(random((900, 9)), "labels", 0, 300, crowded=0.9), "sum")
     check_groups(groups_of(random((900,)), "labels", 0), "softmax")
     groups_of(random((9001,)).requires_grad_(), "offsets", 0).cumprod().nansum().backward()
+    take_every_path_of_moving_scans()
     take_every_path_of_selection()
     sources = (Path(__file__).parents[2] / "csrc").rglob("*.h")
     marked = {name for file in sources for name in re.findall(r'PATH\("(.+)"\)', file.read_text())}
