@@ -8,6 +8,7 @@
 #include "ops/group/call.h"
 #include "ops/moving/accumulator.h"
 #include "ops/sum/accumulator.h"
+#include "ops/sum/running.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -332,6 +333,13 @@ struct GroupArgExtreme {
     const V found = gives_step ? select(is_nan(state.key), V(-1), state.rank) : keys(state.key);
     return select(state.rank == V(kNoStep), V(filler), found);
   }
+};
+
+// On a GPU, RunningSum totals a few terms at a time in float32. Groups go without that, so that
+// their float32 sums are rounded only once.
+template <class T>
+struct GroupCumsum : RunningSum<T> {
+  void add_block() const = delete;
 };
 
 }  // namespace dimwise::DIMWISE_TARGET

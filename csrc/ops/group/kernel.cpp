@@ -147,7 +147,7 @@ inline bool run_scan_gradient(const GroupScanCall& call, const Plan& plan, Conte
   if (!call.finds_trace) {
     if (statistic != Statistic::Sum || !is_narrow) return false;
     skips_nan ? scan_groups(SumOfGradients{exclusive}, {}, {}, call.groups, plan, context)
-              : scan_groups(RunningSum<float>{}, call.options, {}, call.groups, plan, context);
+              : scan_groups(GroupCumsum<float>{}, call.options, {}, call.groups, plan, context);
   } else if (statistic == Statistic::Prod) {
     both_ways(RunningProduct<double>{});
   } else if (statistic == Statistic::LogSumExp) {
@@ -186,7 +186,7 @@ void run(const GroupScanCall& call, const Plan& plan, Context& context) {
                           [&]<class T>() { start(RunningLogSumExp<T>{}); });
   }
   with_wide_type(Types<float, double, int64_t>{}, call.dtype, [&]<class T>() {
-    if (statistic == Statistic::Sum) return start(RunningSum<T>{});
+    if (statistic == Statistic::Sum) return start(GroupCumsum<T>{});
     if (statistic == Statistic::Prod) return start(RunningProduct<T>{});
     auto extreme = arg_extreme_for<T>(statistic, call.dtype, call.options.skips_nan, {});
     extreme.prefers_last = !call.groups.reverse;
