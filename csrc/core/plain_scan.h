@@ -5,7 +5,8 @@
 //   plain_total<V>(count, x)   the state of the finite elements x(0) to x(count - 1), for count > 0
 //   is_plain(cursor)           whether the cursor may take finite elements by step_plainly(). This
 //                              must then remain true
-//   step_plainly(cursor, x)    takes a step, and returns its result
+//   step_plainly(cursor, x)    takes a step, and returns its result. It has the bits of a general
+//                              step's, since where the CPU changes path depends on its threads
 #pragma once
 
 #include "core/accumulator.h"

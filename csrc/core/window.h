@@ -19,9 +19,9 @@ namespace dimwise::DIMWISE_TARGET {
 // A StepInput is that of the result's own step, and finish() takes it last. If its slot has no
 // memory, it is that slot's offset.
 template <class A>
-concept Slides = AddsElements<A> && std::same_as<typename A::Lane, double> &&
-                 count_of<typename A::Inputs> <= 2 && output_count<A> <= 2 &&
-                 requires(const A a, StateOf<A> state) { a.join(state, state); };
+concept Slides =
+    AddsElements<A> && std::floating_point<typename A::Lane> && count_of<typename A::Inputs> <= 2 &&
+    output_count<A> <= 2 && requires(const A a, StateOf<A> state) { a.join(state, state); };
 
 // kFewestTiles limits what a state takes in between merges to the window's length divided by this.
 template <class A>
@@ -29,6 +29,27 @@ inline constexpr int fewest_tiles = 1;
 template <class A>
   requires requires { A::kFewestTiles; }
 inline constexpr int fewest_tiles<A> = A::kFewestTiles;
+
+// kLongestTile limits that to a number of steps.
+template <class A>
+inline constexpr int longest_tile = INT32_MAX;
+template <class A>
+  requires requires { A::kLongestTile; }
+inline constexpr int longest_tile<A> = A::kLongestTile;
+
+// kTakesDistances says that adding a constant to an input changes none of its results. The CPU then
+// gives it each input's distance from a pivot, which all the states of a block of results share.
+template <class A>
+concept TakesDistances = A::kTakesDistances;
+
+// Which elements an accumulator that has no masks or scales can take. 0 and NaN are in any range.
+struct Screen {
+  bool refuses_nan = false;
+  double least = 0, limit = kNan;  // The range of the magnitudes, without `limit` itself.
+
+  bool has_range() const { return !is_nan(limit); }
+  bool admits_all() const { return !refuses_nan && !has_range(); }
+};
 
 // Takes in an element that comes before the others.
 template <Slides A, class State, class V, class... More>

@@ -1,12 +1,11 @@
 // Includes the engines of the device that a family's kernel.cpp is being compiled for. Each device
-// has the same four entry points:
+// has the same entry points:
 //
 //   reduce(accumulator, plan, context)
 //   scan(accumulator, options, plan, context)
-//   slide(accumulator, window, plan, context)
 //   apply(stencil or map, plan, context)
 //
-// and those of core/group.h.
+// and those of core/group.h. Only rolling needs the window engine, and includes it by itself.
 #pragma once
 
 #ifdef DIMWISE_GPU
@@ -15,14 +14,12 @@
 #include "cuda/reduce/engine.h"
 #include "cuda/scan/engine.h"
 #include "cuda/stencil/engine.h"
-#include "cuda/window/engine.h"
 #else
 #include "cpu/group/engine.h"
 #include "cpu/map/engine.h"
 #include "cpu/reduce/engine.h"
 #include "cpu/scan/engine.h"
 #include "cpu/stencil/engine.h"
-#include "cpu/window/engine.h"
 #endif
 
 namespace dimwise::DIMWISE_TARGET {

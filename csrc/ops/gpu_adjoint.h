@@ -23,4 +23,15 @@ void with_gpu_type([[maybe_unused]] DType dtype, [[maybe_unused]] const F& f) {
   }
 }
 
+// The reverse, for the few real gradients that are one ordinary scan on the CPU. The tests also run
+// a GPU's engines on CPU tensors, so an emulated GPU has these too.
+template <class F>
+void with_cpu_type([[maybe_unused]] DType dtype, [[maybe_unused]] const F& f) {
+#ifdef __CUDACC__
+  throw std::logic_error("dimwise: a GPU has no kernel for this call");
+#else
+  with_wide_type(Types<float, double>{}, dtype, f);
+#endif
+}
+
 }  // namespace dimwise::DIMWISE_TARGET

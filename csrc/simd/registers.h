@@ -56,14 +56,23 @@ DIMWISE_INLINE auto concatenate(Part a, Part b, std::integer_sequence<int, I...>
   return __builtin_shufflevector(a, b, I...);
 }
 
-// Loads 16 bytes from `low` and 16 from `high` into one 32-byte register.
-template <class T>
-DIMWISE_INLINE Native<T, 32 / sizeof(T)> read_two(const T* low, const T* high) {
-#ifdef __AVX2__  // Without the intrinsic, GCC would load both halves and then shuffle them.
-  return (Native<T, 32 / sizeof(T)>)_mm256_inserti128_si256(
-      _mm256_castsi128_si256(read_packed<__m128i>(low)), read_packed<__m128i>(high), 1);
-#else
-  static_assert(sizeof(T) == 0, "the registers are 16 bytes wide");
+// Loads `Bytes` from `low` and as many from `high` into one register. Without the intrinsics, GCC
+// would load both halves and then shuffle them.
+template <int Bytes, class T>
+DIMWISE_INLINE auto read_two([[maybe_unused]] const T* low, [[maybe_unused]] const T* high) {
+  static_assert(2 * Bytes <= kRegisterBytes);
+  using Both [[maybe_unused]] = Native<T, 2 * Bytes / sizeof(T)>;
+#ifdef __AVX512F__
+  if constexpr (Bytes == 32) {
+    return (Both)_mm512_inserti64x4(_mm512_castsi256_si512(read_packed<__m256i>(low)),
+                                    read_packed<__m256i>(high), 1);
+  }
+#endif
+#ifdef __AVX2__
+  if constexpr (Bytes == 16) {
+    return (Both)_mm256_inserti128_si256(_mm256_castsi128_si256(read_packed<__m128i>(low)),
+                                         read_packed<__m128i>(high), 1);
+  }
 #endif
 }
 

@@ -34,24 +34,73 @@ struct DenseSum {
   }
 };
 
-// The sums of the distances from the pivot, and of their squares.
+// sums[k] is the sum of power k + 1 of the values' distances from a pivot.
+template <class V, int Order>
+struct PowerSums {
+  V sums[Order];
+
+  DIMWISE_INLINE void add(const V& distance) {
+    sums[0] = sums[0] + distance, sums[1] = mul_add(distance, distance, sums[1]);
+    if constexpr (Order == 4) {
+      const V square = distance * distance;
+      sums[2] = mul_add(square, distance, sums[2]), sums[3] = mul_add(square, square, sums[3]);
+    }
+  }
+  DIMWISE_INLINE void join(const PowerSums& later) {
+    DIMWISE_UNROLL
+    for (int k = 0; k < Order; ++k) sums[k] = sums[k] + later.sums[k];
+  }
+
+  // n times the sum of the squared deviations from the mean.
+  DIMWISE_INLINE V spread(const V& n) const { return mul_add(n, sums[1], -(sums[0] * sums[0])); }
+  // The sum of a power of those deviations, given the mean's distance. This is the binomial theorem
+  // by Horner's rule, with its last two terms joined, since n times the mean is sums[0].
+  template <int Power>
+  DIMWISE_INLINE V central(const V& mean) const {
+    V sum = sums[0] * V(Power - 1);
+    if constexpr (Power >= 3) sum = mul_add(-mean, sum, sums[1] * V(Power == 3 ? 3 : 6));
+    if constexpr (Power == 4) sum = mul_add(-mean, sum, sums[2] * V(4));
+    return mul_add(-mean, sum, sums[Power - 1]);
+  }
+};
+
+// The same for pairs, with the sum of the products of their distances.
+template <class V>
+struct PairSums {
+  PowerSums<V, 2> x, y;
+  V cross;
+
+  DIMWISE_INLINE void add(const V& of_x, const V& of_y) {
+    x.add(of_x), y.add(of_y), cross = mul_add(of_x, of_y, cross);
+  }
+  DIMWISE_INLINE void join(const PairSums& later) {
+    x.join(later.x), y.join(later.y), cross = cross + later.cross;
+  }
+  DIMWISE_INLINE V co_spread(const V& n) const {
+    return mul_add(n, cross, -(x.sums[0] * y.sums[0]));
+  }
+};
+
+// The first two of those powers, with their pivot.
 template <class V>
 struct DenseMoments {
-  V pivot, first = V(-0.), second = V(-0.);
+  V pivot;
+  PowerSums<V, 2> powers{V(-0.), V(-0.)};
   MaskOf<V> varies{};  // This tells a constant from distances whose squares underflow.
 
   DIMWISE_INLINE DenseMoments restarted() const { return {pivot}; }
   DIMWISE_INLINE void add(int /*at*/, const V& x) {
-    const V distance = x - pivot;
-    first = first + distance, second = mul_add(distance, distance, second);
-    varies = varies | (x != pivot);
+    powers.add(x - pivot), varies = varies | (x != pivot);
   }
   DIMWISE_INLINE void join(const DenseMoments& later) {
-    first = first + later.first, second = second + later.second, varies = varies | later.varies;
+    powers.join(later.powers), varies = varies | later.varies;
   }
-  // n times the sum of the squared deviations from the mean.
-  DIMWISE_INLINE V spread(const V& n) const { return mul_add(n, second, -(first * first)); }
+  DIMWISE_INLINE V first() const { return powers.sums[0]; }
+  DIMWISE_INLINE V second() const { return powers.sums[1]; }
 };
+
+// A variance with this added needs no test for 0. Both it and its root round to 0 in float32.
+inline constexpr double kNegligibleVariance = 0x1p-1000;
 
 // The largest of the values times `sign`, and the number of the first step that has it. Both are in
 // the values' own type, so a float32 index is exact only below 2^24.

@@ -90,20 +90,19 @@ void copy(const View& to, const View& from, const Box& box, Prefetcher* ahead) {
   }
 }
 
-Prefetcher Prefetcher::of(const Plan& plan, Slot slot, const Box& box) {
+Prefetcher Prefetcher::of(const Plan& plan, Slot slot, const Box& box, bool is_copied) {
   const View view = View::of(plan, slot, box);
   const CopyLoops loops(view, view, box);
   const auto& [run, rows, planes] = loops.loop;
   const int64_t size = size_of(view.operand.dtype);
   Prefetcher ahead;
   ahead.at_ = reinterpret_cast<uintptr_t>(view.operand.data) + loops.to_start * size;
-  // Dense runs are prefetched, except that several long ones are left to the hardware, which
-  // follows them with less waste. Strided runs are prefetched if they use every cache line, and the
+  // Strided runs are prefetched if they use every cache line, and the
   // call has at least kBeyondL2 elements: a gather is too busy for that to pay on data in L2.
   constexpr int64_t kLongRun = 2048;
   constexpr int64_t kBeyondL2 = 1 << 20;
   const int64_t bytes = run.size * run.to * size;
-  if (run.to == 1 ? bytes < kLongRun || rows.size == 1
+  if (run.to == 1 ? bytes < kLongRun || rows.size == 1 || is_copied
                   : run.to > 1 && run.to * size < kCacheLine &&
                         plan.kept.count() * plan.along.count() >= kBeyondL2) {
     ahead.spread_ = run.to;

@@ -70,7 +70,9 @@ DIMWISE_INLINE void fetch(const void* near, int64_t bytes_on) {
 class Prefetcher {
  public:
   Prefetcher() = default;
-  static Prefetcher of(const Plan& plan, Slot slot, const Box& box);
+  // Several long runs are left to the hardware, which follows them with less waste, unless the box
+  // `is_copied` at once. The hardware could not overlap that with any arithmetic.
+  static Prefetcher of(const Plan& plan, Slot slot, const Box& box, bool is_copied = false);
 
   // Returns a Prefetcher over all the memory from `offset` bytes after `address` on.
   static Prefetcher from(const void* address, int64_t offset) {

@@ -39,8 +39,8 @@ void Stager::commit(const View& view, const Box& box, Prefetcher* ahead) const {
 }
 
 Tile<void> ResultWriter::open(const Stager& stager, const View& view, const Box& box) {
-  // Results that can be written in place are not streamed. For wide columns it is faster to read
-  // and write at the same time, which a buffer would prevent.
+  // Results that can be written in place are left to the loop's TileWriter. For wide columns it is
+  // faster to read and write at the same time, which a buffer of the whole box would prevent.
   streams_ = is_large_ && !is_direct(stager.dtype, view, box) && can_stream(view, box);
   if (!streams_) return stager.target(view, box);
   const View to = staged(stager, view, box);

@@ -69,6 +69,7 @@ class ResultWriter {
   // itself. Call close() once it has.
   Tile<void> open(const Stager& stager, const View& view, const Box& box);
   void close(const Stager& stager, const View& view, const Box& box, Prefetcher* ahead = nullptr);
+  bool is_large() const { return is_large_; }
   bool streams() const { return streams_; }
 
  private:

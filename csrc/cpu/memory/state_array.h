@@ -6,6 +6,16 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
+// Copies a state one register at a time, because GCC keeps a state that is copied as a whole in
+// memory.
+template <class State>
+DIMWISE_INLINE void copy_state(State& to, const State& from) {
+  using Register = Native<double>;
+  [&]<size_t... R>(std::index_sequence<R...>) {
+    ((reinterpret_cast<Register*>(&to)[R] = reinterpret_cast<const Register*>(&from)[R]), ...);
+  }(std::make_index_sequence<sizeof(State) / sizeof(Register)>());
+}
+
 // The array holds whole State<Vector>s, called groups here. Every field of a state is a lane of the
 // same size, so one lane's State<Lane> is made of the same element of each of its group's vectors.
 template <template <class> class State, class Lane, class Vector = VectorOf<Lane>>

@@ -8,22 +8,23 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Interleaves the low or the high halves of a and b, within each 16 bytes of K elements. This is
-// one instruction on x86 and on Arm.
+// Interleaves the low or the high halves of a and b, within each K elements. This is one
+// instruction if they have 16 bytes, and with AVX-512 for any size.
 template <int High, int K, class Row, int... I>
 DIMWISE_INLINE Row interleave(Row a, Row b, std::integer_sequence<int, I...>) {
   constexpr int kLanes = sizeof...(I);
   return __builtin_shufflevector(a, b, (I / K * K + High * K / 2 + I % K / 2 + I % 2 * kLanes)...);
 }
 
-// Transposes `Squares` K x K squares that lie one under another, where K elements fill 16 bytes.
-// Each register holds the same row of every square, so no shuffle crosses a 16-byte boundary.
+// Transposes `Squares` K x K squares that lie one under another, where K elements fill `Bytes`.
+// Each register holds the same row of every square, so no shuffle crosses from one square to
+// another.
 //
 // Write an element's row and column as one binary number. A round that interleaves row i with row i
 // + K / 2 rotates that number left by one bit, so log2(K) rounds exchange the row and the column.
-template <int Squares, class T>
+template <int Squares, int Bytes, class T>
 DIMWISE_INLINE void transpose_squares(T* to, int64_t to_pitch, const T* from, int64_t from_pitch) {
-  constexpr int K = 16 / sizeof(T);
+  constexpr int K = Bytes / sizeof(T);
   constexpr std::make_integer_sequence<int, Squares * K> kLanes;
   Native<T, Squares * K> rows[K], mixed[K];
   DIMWISE_UNROLL
@@ -31,7 +32,7 @@ DIMWISE_INLINE void transpose_squares(T* to, int64_t to_pitch, const T* from, in
     if constexpr (Squares == 1) {
       rows[i] = read_packed<Native<T, K>>(from + i * from_pitch);
     } else {
-      rows[i] = read_two(from + i * from_pitch, from + (i + K) * from_pitch);
+      rows[i] = read_two<Bytes>(from + i * from_pitch, from + (i + K) * from_pitch);
     }
   }
   DIMWISE_UNROLL
@@ -121,9 +122,12 @@ DIMWISE_HOT_LOOP void transpose(T* to, int64_t to_pitch, const T* from, int64_t 
   const auto blocks = [&]<int Down, int Across>() {
     constexpr int kHeight = Down * K, kWidth = Across * K;
     const auto block = [&](T* target, const T* source) {
-      DIMWISE_UNROLL
-      for (int c = 0; c < kWidth; c += K) {
-        transpose_squares<Down>(target + c * to_pitch, to_pitch, source + c, from_pitch);
+      if constexpr (Down == 4) {  // Twice as wide a square takes little over half the instructions.
+        transpose_squares<2, 32>(target, to_pitch, source, from_pitch);
+      } else {
+        DIMWISE_UNROLL
+        for (int c = 0; c < kWidth; c += K)
+          transpose_squares<Down, 16>(target + c * to_pitch, to_pitch, source + c, from_pitch);
       }
     };
     const auto line = [&](int64_t row, int64_t column, int64_t length, int64_t side,
@@ -162,6 +166,9 @@ DIMWISE_HOT_LOOP void transpose(T* to, int64_t to_pitch, const T* from, int64_t 
     blocks.template operator()<1, 1>();
   } else if (constexpr int kAcross = sizeof(T) >= 4 ? 2 : 1; columns < kAcross * K) {
     blocks.template operator()<kDown, 1>();
+  } else if (constexpr int kLarge = kRegisterBytes == 64 && kAcross == 2 ? 4 : kDown;
+             rows >= kLarge * K) {
+    blocks.template operator()<kLarge, kAcross>();
   } else {
     blocks.template operator()<kDown, kAcross>();
   }

@@ -95,8 +95,8 @@ struct ReduceTiling {
         clamp(length * bundle.size / shortest, int64_t{1}, ceil_div(kEnoughTasks, panels.count()));
     if (reads_states(plan)) parts = 1;
     if (wide && panels.outer.size == 1) {
-      panels.inner_block =
-          strip_width(columns.size, panels.rest.count() * parts, panels.inner_block, context);
+      panels.inner_block = strip_width(columns.size, panels.rest.count() * parts,
+                                       panels.inner_block, context.threads());
     }
   }
 

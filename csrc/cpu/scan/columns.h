@@ -5,10 +5,13 @@
 // a float32 vector. It returns an object whose value() has the results of both steps.
 #pragma once
 
+#include "core/plain_scan.h"
 #include "core/saved_state.h"
 #include "cpu/memory/page_mapper.h"
+#include "cpu/memory/staged_lines.h"
 #include "cpu/memory/state_array.h"
 #include "cpu/scan/carry_chain.h"
+#include "cpu/scan/plain_tile.h"
 #include "cpu/scan/rewriter.h"
 #include "cpu/scan/tiling.h"
 
@@ -41,6 +44,7 @@ class ColumnWorker {
     Tile<const Extra> extra;
     Tile<Element> to;
     Tile<Second> second;
+    void* line_buffer;  // See TileWriter.
   };
 
  public:
@@ -55,7 +59,7 @@ class ColumnWorker {
       for_starts(panel, [&](int64_t lane, const State<Lane>& before) {
         totals_.template set<Lane>(lane, before);
       });
-      total(panel, following);
+      total(panel, following, false);
       for (int64_t lane = 0; lane < panel.lanes(); ++lane)
         save(panel, lane, totals_.template get<Lane>(lane));
       return;
@@ -75,7 +79,7 @@ class ColumnWorker {
                   State<Lane>* carries, ChainMember& member) {
     const Box columns{chunk.corner, kUnitAxis, chunk.outer, kUnitAxis};
     totals_.fill(chunk.lanes(), accumulator_.template empty<Vector>());
-    total(chunk, chunk);
+    total(chunk, chunk, true);
 
     member.wait_for_turn();
     if (starts_line) {
@@ -104,15 +108,16 @@ class ColumnWorker {
   static int64_t tile_steps(const Box& panel) {
     constexpr int64_t kBytes = sizeof(Element) + (exists<Second> ? sizeof(Second) : 0) +
                                (exists<Paired> ? 2 * sizeof(Paired) : 0);
-    const int64_t steps =
-        clamp(kScanTileBytes / kBytes, kSmallestScanTile, kLargestScanTile) / panel.lanes();
+    // Choosing the plain path has a cost for each tile.
+    constexpr int64_t kElements = HasPlainPath<A> ? kLargestScanTile : kScanTileBytes / kBytes;
+    const int64_t steps = clamp(kElements, kSmallestScanTile, kLargestScanTile) / panel.lanes();
     return steps >= kTileStepUnit ? steps & -kTileStepUnit
                                   : max(steps & -kColumnSteps, kColumnSteps);
   }
 
   View view(Slot slot, const Box& box) const { return View::of(plan_, slot, box); }
   Prefetcher ahead(Slot slot, const Box& next) const {
-    return is_small_ ? Prefetcher() : Prefetcher::of(plan_, slot, next);
+    return is_small_ ? Prefetcher() : Prefetcher::of(plan_, slot, next, HasPlainPath<A>);
   }
 
   bool is_transposed(Slot slot, const Box& box) const {
@@ -150,8 +155,9 @@ class ColumnWorker {
     save_state(accumulator_, state, saved_state_of(plan_, kResult, lines, lane));
   }
 
-  // Adds all of a panel's steps to totals_.
-  void total(const Box& panel, const Box& following) {
+  // Adds all of a panel's steps to totals_. A plain total rounds in its own way, so it is only for
+  // a panel that `is_fixed`, whatever the number of threads.
+  void total(const Box& panel, const Box& following, bool is_fixed) {
     panel.for_tiles(tile_steps(panel), following, [&](const Box& box, const Box& next) {
       Prefetcher input = ahead(kInput, next);
       Tiles tiles{};
@@ -159,7 +165,7 @@ class ColumnWorker {
       if constexpr (HasIdentity<A>) {
         if (options_.skips_nan) tiles.from = rewriter_.without_nan(tiles.from, box);
       }
-      total_tile(tiles, box, input);
+      total_tile(tiles, box, input, is_fixed);
     });
   }
 
@@ -201,6 +207,9 @@ class ColumnWorker {
       // steps.
       const Stager stager = (box.steps.stride[kInput] == 0 ? result_ : input_).stager();
       tiles.to = typed<Element>(writer_.open(stager, result, box));
+      if (kCanStream && writer_.is_large() &&
+          is_whole_cache_lines(plan_, dtype_of<Element>, box, width_of<Vector>))
+        tiles.line_buffer = line_buffer_;
       if constexpr (exists<Second>) {
         const View second = view(kSecondOutput, box);
         mappers_[1].reach(second.operand.data);
@@ -235,11 +244,20 @@ class ColumnWorker {
     for (; i < steps; ++i) f(i);
   }
 
-  DIMWISE_HOT_LOOP void total_tile(const Tiles tiles, const Box& box, Prefetcher input) {
+  DIMWISE_HOT_LOOP void total_tile(const Tiles tiles, const Box& box, Prefetcher input,
+                                   [[maybe_unused]] bool is_fixed) {
     const int64_t steps = box.steps.size;
     const A accumulator = accumulator_;
     for_lanes<Lane>(box.lanes(), [&]<class V>(int64_t j) {
       State<V> total = totals_.template get<V>(j);
+      if constexpr (HasPlainPath<A>) {
+        const auto x = [&](int64_t i) { return at<V>(tiles.from, i, j); };
+        if (is_fixed && steps >= kFewestPlainSteps && are_finite(steps, x)) {
+          input.fetch_for(steps * width_of<V> * sizeof(Element));
+          accumulator.merge(total, accumulator.template plain_total<V>(int(steps), x));
+          return totals_.template set<V>(j, total);
+        }
+      }
       const auto add = [&](int64_t i) {
         input.prefetch_step<width_of<V> * sizeof(Element)>(i);
         if constexpr (exists<Third>) {
@@ -276,7 +294,8 @@ class ColumnWorker {
                                   Prefetcher input) {
     const int64_t steps = box.steps.size;
     const A accumulator = accumulator_;
-    Prefetcher result = writer_.streams() ? Prefetcher() : ahead(kResult, next);
+    Prefetcher result =
+        writer_.streams() || tiles.line_buffer ? Prefetcher() : ahead(kResult, next);
     Prefetcher second_result =
         exists<Second> && !second_writer_.streams() ? ahead(kSecondOutput, next) : Prefetcher();
     Prefetcher paired = exists<Paired> && !is_transposed(kSecondInput, box)
@@ -307,9 +326,11 @@ class ColumnWorker {
           step_with(x);
         }
       };
+      const TileWriter<Element, V> to({tiles.to.data, tiles.to.pitch, 0}, 0, j,
+                                      kCanStream && width_of<V> > 1 ? tiles.line_buffer : nullptr);
       const auto emit = [&](int64_t i, const Cursor<V>& there) {
         if constexpr (kFetches) result.prefetch_step<width_of<V> * sizeof(Element)>(i);
-        store(tiles.to.data + i * tiles.to.pitch + j, output_at<0, V>(accumulator, there));
+        store(to.at(i), output_at<0, V>(accumulator, there));
         if constexpr (exists<Second>) {
           if constexpr (kFetches) second_result.prefetch_step<width_of<V> * sizeof(Second)>(i);
           store(tiles.second.data + i * tiles.second.pitch + j,
@@ -318,7 +339,15 @@ class ColumnWorker {
       };
       // A slow accumulator advances and emits in separate loops. One combined iteration would be
       // too long for the processor to overlap with the next.
-      if constexpr (std::is_same_v<V, Doubles> && StepsTwice<A, Vector, Floats>) {
+      if constexpr (HasPlainPath<A>) {
+        const auto x = [&](int64_t i) { return at<V>(tiles.from, i, j); };
+        const int64_t head = until_plain(accumulator, cursor, steps, x,
+                                         [&](int64_t i) { advance(i), emit(i, cursor); });
+        const int64_t bytes = kFetches * (steps - head) * width_of<V> * sizeof(Element);
+        input.fetch_for(bytes), result.fetch_for(bytes);
+        for (int64_t i = head; i < steps; ++i)
+          store(to.at(i), accumulator.step_plainly(cursor, x(i)));
+      } else if constexpr (std::is_same_v<V, Doubles> && StepsTwice<A, Vector, Floats>) {
         decltype(step_twice(accumulator, cursor, Floats())) passed[kSlowBatch / 2];
         for (int64_t first = 0; first + 2 <= steps; first += kSlowBatch) {
           const int64_t count = min(kSlowBatch, steps - first) / 2;
@@ -329,8 +358,7 @@ class ColumnWorker {
           }
           for (int64_t k = 0; k < count; ++k) {
             result.prefetch_step<2 * width_of<V> * sizeof(Element)>(k);
-            Element* const to = tiles.to.data + (first + 2 * k) * tiles.to.pitch + j;
-            store_halves(to, to + tiles.to.pitch, passed[k].value());
+            store_halves(to.at(first + 2 * k), to.at(first + 2 * k + 1), passed[k].value());
           }
         }
         if (steps % 2 == 1) advance(steps - 1), emit(steps - 1, cursor);
@@ -344,11 +372,13 @@ class ColumnWorker {
       } else {
         for_steps<V>(steps, [&](int64_t i) { advance(i), emit(i, cursor); });
       }
+      if constexpr (kCanStream && width_of<V> > 1) to.finish(steps);
       cursors_.template set<V>(j, cursor);
     });
   }
 
   static constexpr int64_t kTileElements = kScanLanes * kColumnSteps;
+  static constexpr bool kCanStream = width_of<Vector> > 1 && sizeof(Element) >= 4;
 
   const A& accumulator_;
   const ScanOptions options_;
@@ -358,6 +388,8 @@ class ColumnWorker {
   // In a small call, setting up the prefetching would be much of the time, and gain nothing.
   const bool is_small_ = plan_.kept.count() * plan_.along[0].size <= kStageElements;
   Stage<Element, kTileElements> input_, result_;
+  // Lanes that are whole cache lines have a tile of at most this many bytes for each of those.
+  alignas(kCacheLine) char line_buffer_[kCanStream ? kLargestScanTile * sizeof(Element) : 1];
   Stage<Second, kTileElements> second_result_;
   ResultWriter writer_{plan_, kResult}, second_writer_{plan_, kSecondOutput};
   Stage<Paired, kTileElements> paired_;

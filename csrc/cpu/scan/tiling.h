@@ -18,6 +18,8 @@ namespace dimwise::DIMWISE_TARGET {
 inline constexpr int64_t kRowsTogether = 16;
 // The most lanes in a panel of columns, so that its cursors stay in L1.
 inline constexpr int64_t kScanLanes = 2048;
+// The same for an accumulator that has a plain path, whose tiles need more steps.
+inline constexpr int64_t kPlainScanLanes = 256;
 // From this length, walking along a line is faster than transposing it.
 inline constexpr int64_t kLongLine = 256;
 // A row up to this length does not pay for a panel of its own.
@@ -36,14 +38,17 @@ inline constexpr int64_t kTileStepUnit = 16;  // This many steps make a cache li
 inline constexpr int64_t kChunkBytes = 128 << 10;
 // With this many panels, the threads can share the work without cutting any line.
 inline constexpr int64_t kEnoughPanels = 8;
-// The fewest adjacent columns that a thread reads at full speed.
-inline constexpr int64_t kNarrowestStrip = 128;
+// The fewest adjacent columns that a thread reads at full speed: from memory, and in a call of up
+// to kCachedElements, from the cache.
+inline constexpr int64_t kNarrowestStrip = 128, kNarrowestCachedStrip = 32;
+inline constexpr int64_t kCachedElements = 1 << 21;
 // A single line of cheap steps needs this many stretches for threads to repay the second pass.
 inline constexpr int64_t kStretchesToShare = 8;
 
 // Returns the panels for a scan down columns that does not cut its lines. `rows` is how many lines
 // have to be side by side to hide the latency of a step.
-inline Panels whole_lines(const Plan& plan, int64_t rows, Context& context) {
+inline Panels whole_lines(const Plan& plan, int64_t rows, int64_t threads,
+                          int64_t most_columns = kScanLanes) {
   Panels panels(plan);
   panels.steps = plan.along[0];
   const int in = panels.rest.faster_than(panels.steps, kInput);
@@ -60,7 +65,7 @@ inline Panels whole_lines(const Plan& plan, int64_t rows, Context& context) {
   if (columns.size >= kWideColumns && (row > kLongLine || panels.rest.rank() == 0)) {
     panels.inner = columns;
     panels.inner_block = in == out
-                             ? strip_width(columns.size, panels.rest.count(), kScanLanes, context)
+                             ? strip_width(columns.size, panels.rest.count(), most_columns, threads)
                              : kCrossedColumns;
     return panels;
   }
@@ -117,7 +122,9 @@ struct Chunks {
   // Whether cutting the lines gains enough in threads or lanes to pay for the second pass.
   bool worthwhile(bool steps_are_slow) const {
     if (stretches == 1) {
-      return ceil_div(columns.size, kNarrowestStrip) * lines.count() < kEnoughPanels &&
+      const bool is_cached = steps.size * columns.size * lines.count() <= kCachedElements;
+      const int64_t narrowest = is_cached ? kNarrowestCachedStrip : kNarrowestStrip;
+      return ceil_div(columns.size, narrowest) * lines.count() < kEnoughPanels &&
              steps.size >= (steps_are_slow || columns.size > 1 ? 2 : kStretchesToShare) * stretch;
     }
     if (lines.count() < kFewestRows)

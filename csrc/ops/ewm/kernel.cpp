@@ -16,9 +16,9 @@ void run(const EwmCall& call, const Plan& plan, Context& context) {
     return with_summary<kEwm, Pass::Slopes>(
         spec, [&]<class S, class T>() { start(EwmSlopes<S, T>{{spec, call.decay}}); });
   }
-  // A GPU's float32 accumulators take only ordinary arguments. The float64 ones take any.
+  // The float32 accumulators take only ordinary arguments. The float64 ones take any.
   StatisticSpec chosen = spec;
-  if (kOnGpu && !(call.decay.is_moderate() && is_narrow_correction(spec.correction)))
+  if (!is_moderate(call.decay) || !is_narrow_correction(spec.correction))
     chosen.dtype = DType::Double;
   with_summary<kEwm, Pass::Results>(chosen, [&]<class S, class T>() {
     start(fastest_form(EwmAccumulator<S, T>{chosen, call.decay}));

@@ -29,9 +29,9 @@ void run(const ExpandingCall& call, const Plan& plan, Context& context) {
       start(WithStepInput<SlopesOf<S, double, false, T>>{{{spec}}});
     });
   }
-  // A GPU's float32 variance has limits on the length and correction. The float64 one has none.
+  // The float32 variance has limits on the length and correction. The float64 one has none.
   StatisticSpec chosen = spec;
-  if (kOnGpu && row_of(spec.statistic).state == StateKind::Variance &&
+  if (row_of(spec.statistic).state == StateKind::Variance &&
       !(plan.length <= kMostNarrowWeight && is_narrow_correction(spec.correction)))
     chosen.dtype = DType::Double;
   const auto give = [&]<class S, class T>() {

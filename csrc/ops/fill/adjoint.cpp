@@ -25,6 +25,11 @@ class FillAdjoint final : public LineAdjoint {
       if (std::isfinite(limit_)) fused.find_checkpoints(call, line, "_saving_fill");
       return fused.run(line, launching(FillGradientCall{element_for({x, grad}), limit_}));
     }
+    if (x.is_cpu() && !std::isfinite(limit_) && !Part::current() && !x.is_complex() &&
+        !grad.is_complex()) {
+      const FusedAdjoint scan{.values = x, .paired = grad, .grad = {}, .gradient = results[0]};
+      return scan.run(line.opposite(), launching(GapSumsCall{element_for({x, grad})}));
+    }
     Sweep sweep;
     if (std::isfinite(limit_)) {
       sweep.found_count = 1;

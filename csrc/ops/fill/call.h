@@ -11,6 +11,12 @@ struct FillCall {
   double limit;  // the most steps that a value is carried; may be infinite
 };
 
+// The gradient of a FillCall of real values with no limit, as a scan the other way on the CPU. Its
+// second input is the gradient of the results.
+struct GapSumsCall {
+  DType dtype;
+};
+
 // The gradient of a FillCall, as one kernel on a GPU.
 struct FillGradientCall {
   DType dtype;

@@ -1,5 +1,5 @@
-// The adjoint of ffill and bfill on a GPU, which takes the input and the results' gradient, and
-// gives the input's gradient. See core/scan_adjoint.h.
+// The adjoints of ffill and bfill, which take the input and the results' gradient, and give the
+// input's gradient.
 #pragma once
 
 #include "ops/fill/accumulator.h"
@@ -8,8 +8,54 @@
 namespace dimwise::DIMWISE_TARGET {
 
 // A NaN that was filled passes its gradient back to the previous step. An element that is not NaN
-// keeps all the gradient that reaches it. A step's record says whether it lies beyond the limit,
-// and so was not filled.
+// keeps all the gradient that reaches it. With no limit, that is an ordinary scan.
+template <class T>
+struct GapSums {
+  using Inputs = Types<T, T>;
+  using Outputs = Types<T>;
+  using Lane = double;
+  static constexpr bool kOrdered = true;
+
+  template <class V>
+  struct State {
+    V passed, is_gap;  // The second is 1 if all the steps are NaN, and otherwise 0.
+  };
+  template <class V>
+  struct Cursor {
+    V passed, kept;
+  };
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    return {V(0), V(1)};
+  }
+  template <class V>
+  DIMWISE_INLINE void add(State<V>& state, const V& x, const V& grad) const {
+    merge(state, State<V>{keep_if(is_nan(x), grad), keep_if(is_nan(x), V(1))});
+  }
+  template <class V>
+  DIMWISE_INLINE void merge(State<V>& state, const State<V>& later) const {
+    state = {keep_if(later.is_gap > V(0), state.passed) + later.passed,
+             state.is_gap * later.is_gap};
+  }
+
+  template <class V>
+  DIMWISE_INLINE Cursor<V> resume(const State<V>& before) const {
+    return {before.passed, V(0)};
+  }
+  template <class V>
+  DIMWISE_INLINE void step(Cursor<V>& cursor, const V& x, const V& grad) const {
+    const V sum = cursor.passed + grad;
+    cursor = {keep_if(is_nan(x), sum), zero_if(is_nan(x), sum)};
+  }
+  template <int, class V>
+  DIMWISE_INLINE V read(const Cursor<V>& cursor) const {
+    return cursor.kept;
+  }
+};
+
+// The same for a GPU's engine (core/scan_adjoint.h), with any limit. A step's record says whether
+// it lies beyond the limit, and so was not filled.
 template <class T>
 struct FillGradient : LastValue<T> {
   using Lane = ComputeType<T>;

@@ -10,6 +10,10 @@ void run(const FillCall& call, const Plan& plan, Context& context) {
                  [&]<class T>() { scan(LastValue<T>{call.limit}, {}, plan, context); });
 }
 
+void run(const GapSumsCall& call, const Plan& plan, Context& context) {
+  with_cpu_type(call.dtype, [&]<class T>() { scan(GapSums<T>{}, {}, plan, context); });
+}
+
 void run(const FillGradientCall& call, const Plan& plan, Context& context) {
   with_gpu_type(call.dtype,
                 [&]<class T>() { scan_adjoint(FillGradient<T>{{call.limit}}, {}, plan, context); });

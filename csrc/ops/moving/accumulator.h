@@ -73,6 +73,13 @@ struct StatisticOf : SummaryAccumulator<S, T, IsBrief> {
   }
 };
 
+// Gives an accumulator other types to read and write.
+template <class A, class In, class Out>
+struct Retyped : A {
+  using Inputs = Types<In>;
+  using Outputs = Types<Out>;
+};
+
 // Turns an index within a window into one along the dim. Its step input is the result's position.
 template <class S>
 struct IndexInWindow : StatisticOf<S, double, true> {

@@ -1,6 +1,6 @@
 // Defines _moving_adjoint, which takes the gradient of a moving statistic's results and gives that
-// of one operand. It works on a piece of the tensor at a time, to bound its float64 temporaries.
-// Pass, in stats/spec.h, describes the method.
+// of one operand. It first offers the call to a kernel that does all terms in one pass. What that
+// leaves takes the passes of stats/spec.h, a piece at a time, to bound their float64 temporaries.
 #include <ATen/ops/empty_like.h>
 
 #include "glue/autograd/sweep.h"
@@ -70,6 +70,19 @@ class Gradient {
                     NAN);
   }
 
+  // Runs a kernel that does all terms in one pass, which treats the part as whole lines.
+  Coverage in_one_pass(auto kernel, PartOf part_of, const Tensor& to) const {
+    Coverage coverage = Coverage::None;
+    kernel.coverage = &coverage;
+    const Tensor x = part_of(x_);
+    Planner planner(x, dim_);
+    planner.read(StatisticSpec::kOther, part_of(y_));
+    planner.read(StatisticSpec::kStepInput, part_of(grad_));
+    planner.write(to);
+    Device(x).run(kernel, planner.finish());
+    return coverage;
+  }
+
   bool picks_one_element() const { return settings_.row.gradient == GradientForm::OneElement; }
   bool is_direct() const { return terms_.size() == 1 && !sums_.is_summed(); }
 
@@ -97,18 +110,24 @@ class Gradient {
 // The elements of a piece lie in the windows of some results beyond it, and those windows cover
 // further elements. So each piece is widened twice. The second pass runs the mirrored window.
 //
-// A GPU's kernel does both passes of all terms on chip. It needs pieces only where the gradient of
-// a broadcast operand has to be summed.
+// The kernel of one pass needs pieces only where the gradient of a broadcast operand is summed.
 class WindowGradient : private Gradient {
  public:
   using Gradient::Gradient;
 
   void run() {
-    if (is_fused_ && !sums_.is_summed()) return differentiate(all_of, result_.view(grad_.sizes()));
+    const Coverage done =
+        sums_.is_summed() ? Coverage::None : differentiate(all_of, result_.view(grad_.sizes()));
+    if (done == Coverage::All) return;
     constexpr int64_t kWindowsInAPiece = 8;  // This keeps the overlap of pieces small.
     const int64_t length = grad_.size(dim_), window = settings_.window(length).size();
     Pieces::wide(x_, dim_, 2 * kWindowsInAPiece * window).for_runs([&](c10::ArrayRef<Piece> run) {
       const int64_t steps = std::max(run[0].sizes[dim_], kWindowsInAPiece * window);
+      if (done == Coverage::Interior) {
+        take(with_steps(run[0], dim_, 0, window - 1));
+        if (settings_.halo.after > 0) take(with_steps(run[0], dim_, length - window + 1, length));
+        return;
+      }
       for (int64_t first = 0; first < length; first += steps)
         take(with_steps(run[0], dim_, first, std::min(first + steps, length)));
     });
@@ -122,31 +141,21 @@ class WindowGradient : private Gradient {
                       end + std::min(after, grad_.size(dim_) - end));
   }
 
-  // Asks the kernel whether it does both passes. The device cannot say, since the tests also run a
-  // GPU's kernels on CPU tensors, and the reverse.
-  bool fuses_passes() const {
-    int64_t answer = 0;
-    Plan question;
-    question.phase = Phase::Measure, question.operands[kResult] = {&answer, DType::Int64};
-    question.along.push(kUnitAxis);
-    Device(x_).run(RollingCall{pass(Pass::Gradient), {0, 0, 1}}, question);
-    return answer != 0;
-  }
-
-  // Runs the kernel that does both passes, which treats the part as whole lines.
-  void differentiate(PartOf part_of, const Tensor& to) const {
-    slide({pass(Pass::Gradient), settings_.window(to.size(dim_))}, dim_, {part_of(x_), part_of(y_)},
-          part_of(grad_), to);
+  Coverage differentiate(PartOf part_of, const Tensor& to) const {
+    StatisticSpec spec = settings_.spec;
+    if (to.scalar_type() == at::kDouble) spec.dtype = DType::Double;
+    return in_one_pass(RollingGradientCall{spec, settings_.window(to.size(dim_)), {}}, part_of, to);
   }
 
   void take(const Piece& piece) {
     const Piece results = widened(piece, settings_.halo.after, settings_.halo.before);
     const Piece covered = widened(results, settings_.halo.before, settings_.halo.after);
-    if (is_fused_) {
+    if (offers_pieces_) {
       const Tensor terms = total_.like(covered.of(x_));
-      differentiate(covered, terms);
       const int64_t skipped = piece.origin[dim_] - covered.origin[dim_];
-      return sums_.add(piece, terms.narrow(dim_, skipped, piece.sizes[dim_]));
+      if (differentiate(covered, terms) == Coverage::All)
+        return sums_.add(piece, terms.narrow(dim_, skipped, piece.sizes[dim_]));
+      offers_pieces_ = false;
     }
     const WindowBounds forwards =
         settings_.window(covered.sizes[dim_], results.origin[dim_] - covered.origin[dim_]);
@@ -180,7 +189,7 @@ class WindowGradient : private Gradient {
     sums_.add(piece, sums.scatter_add_(dim_, indices, grad).narrow(dim_, 1, steps));
   }
 
-  bool is_fused_ = fuses_passes();
+  bool offers_pieces_ = sums_.is_summed();  // It stops once the kernel has declined one.
 };
 
 // The gradient of expanding and ewm. A line that spans several pieces is first totalled forwards,
@@ -190,7 +199,7 @@ class ScanGradient : private Gradient {
   using Gradient::Gradient;
 
   void run(const Arguments& call) {
-    if (!x_.is_cpu() && !Part::current() && !sums_.is_summed()) return run_in_one_call();
+    if (!Part::current() && !sums_.is_summed() && differentiate() == Coverage::All) return;
     std::vector<ForwardScan> forwards{[this](const Piece& piece) { return slopes(piece); }};
     if (needs_decay_scan())
       forwards.emplace_back([this](const Piece& piece) { return factors(piece); });
@@ -200,17 +209,11 @@ class ScanGradient : private Gradient {
   }
 
  private:
-  // A GPU needs no pieces, unless the gradient is that of a shard or of a broadcast operand.
-  void run_in_one_call() const {
-    MovingGradientCall kernel{
-        .spec = settings_.spec, .decay = {}, .term_count = int(terms_.size())};
+  Coverage differentiate() const {
+    MovingGradientCall kernel{settings_.spec, {}, {}, int(terms_.size())};
     if (settings_.kind == kEwm) kernel.decay = settings_.decay;
     std::ranges::copy(terms_, kernel.terms);
-    Planner planner(x_, dim_);
-    planner.read(StatisticSpec::kOther, y_);
-    planner.read(StatisticSpec::kStepInput, grad_);
-    planner.write(result_);
-    Device(x_).run(kernel, planner.finish());
+    return in_one_pass(kernel, all_of, result_);
   }
 
   // The gradient of a picked element runs as an ewm too: its factor is 0 at each step that makes a

@@ -12,15 +12,27 @@ struct RollingCall {
   WindowBounds window;
 };
 
+// How much of a gradient a kernel has written. A GPU always writes all of it.
+enum class Coverage : uint8_t {
+  None,      // The call needs the passes of stats/spec.h.
+  Interior,  // That of the elements which lie only in complete windows.
+  All,
+};
+
+// The whole gradient of rolling by its first input. The plan has the inputs and the gradient of the
+// results, which is in StatisticSpec::kStepInput.
+struct RollingGradientCall {
+  StatisticSpec spec;
+  WindowBounds window;
+  Coverage* coverage;  // The kernel sets this.
+};
+
 struct ExpandingCall {
   StatisticSpec spec;
 };
 
-// The greatest total weight, in units of the last value's, at which the variance of scan_moments.h
-// is accurate in float32.
-inline constexpr int64_t kMostNarrowWeight = int64_t{1} << 28;
-
-// Whether that variance takes this correction. Its divisor is squared, and must not overflow.
+// Whether a variance without scales takes this correction. Its divisor is squared, and must not
+// overflow.
 constexpr bool is_narrow_correction(double correction) {
   return -0x1p100 < correction && correction < 0x1p100;
 }
@@ -31,9 +43,6 @@ struct Decay {
   bool adjusts = true;
   bool ignores_nan = false;
   double min_decay = 0;  // Lower bound on the factor by which a run of NaN scales earlier weights.
-
-  // Whether no weight is 0, and each value has enough of the total for scan_moments.h.
-  constexpr bool is_moderate() const { return alpha < 1 && alpha * kMostNarrowWeight >= 1; }
 };
 
 struct EwmCall {
@@ -41,13 +50,13 @@ struct EwmCall {
   Decay decay;
 };
 
-// The whole gradient of expanding or ewm by its first input, which only a GPU computes in one call.
-// The plan has the inputs and the gradient of the results, which is in StatisticSpec::kStepInput.
+// The whole gradient of expanding or ewm by its first input. Its plan is a RollingGradientCall's.
 struct MovingGradientCall {
   static constexpr int kMostTerms = 4;
 
   StatisticSpec spec;
   std::optional<Decay> decay;  // only for ewm
+  Coverage* coverage;          // The kernel sets this, to None or All.
   int term_count = 0;
   Term terms[kMostTerms]{};
 };

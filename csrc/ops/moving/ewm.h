@@ -147,6 +147,12 @@ struct EwmAccumulator {
   DIMWISE_INLINE V in_gap(const Cursor<V>& cursor, const V& value) const {
     return spec.statistic == Statistic::Sum ? value * cursor.pending : value;
   }
+  // Only with an alpha of 1 is a weight truly 0, and an infinity forgotten.
+  template <class V>
+  DIMWISE_INLINE void clear_if_weights_are_zero(Summary<V>& summary, const V& factor) const {
+    if (decay.alpha == 1) [[unlikely]]
+      summary.clear(is_zero(factor));
+  }
 
  private:
   template <class V>
@@ -187,12 +193,6 @@ struct EwmAccumulator {
   DIMWISE_INLINE void decay_far(Summary<V>& summary, const V& factor) const {
     clear_if_weights_are_zero(summary, factor);
     summary.decay_far(factor);
-  }
-  // Only with an alpha of 1 is a weight truly 0, and an infinity forgotten.
-  template <class V>
-  DIMWISE_INLINE void clear_if_weights_are_zero(Summary<V>& summary, const V& factor) const {
-    if (decay.alpha == 1) [[unlikely]]
-      summary.clear(is_zero(factor));
   }
 };
 

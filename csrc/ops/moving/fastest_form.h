@@ -1,10 +1,11 @@
-// Lets a device put an accumulator of its own in the place of a general one of expanding or ewm.
+// Puts an accumulator that has a plain path (core/plain_scan.h) in the place of a general one of
+// expanding or ewm.
 #pragma once
 
-#include "simd/lanes.h"
+#include "ops/moving/plain_scans.h"
 
 #ifdef DIMWISE_GPU
-#include "ops/moving/plain_scans_cuda.h"
+#include "cuda/scan/plain_stretch.h"
 #endif
 
 namespace dimwise::DIMWISE_TARGET {
@@ -14,5 +15,35 @@ template <class A>
 A fastest_form(const A& general) {
   return general;
 }
+
+template <class Policy>
+auto fastest_form(const StatisticOf<Totals<Policy>, float, false>& general) {
+  return MomentResults<ExpandingMoments<float, 1>>{{{general.spec}}};
+}
+template <class Policy>
+auto fastest_form(const StatisticOf<MomentsOf<Policy, 2>, float, false>& general) {
+  return MomentResults<ExpandingMoments<float, 2>>{{{general.spec}}};
+}
+
+template <class Policy>
+auto fastest_form(const EwmAccumulator<Totals<Policy>, float>& general) {
+  return MomentResults<EwmMoments<float, 1>>{{{general.spec}, general.decay}};
+}
+template <class Policy>
+auto fastest_form(const EwmAccumulator<MomentsOf<Policy, 2, 1, true>, float>& general) {
+  return MomentResults<EwmMoments<float, 2>>{{{general.spec}, general.decay}};
+}
+
+#ifdef DIMWISE_GPU
+inline auto fastest_form(const StatisticOf<Maximum, float, false>& general) {
+  return ExpandingExtreme<float>{general};
+}
+#else
+template <class S>
+  requires(S::kInputs == 1)
+auto fastest_form(const EwmAccumulator<S, double>& general) {
+  return PlainEwm<S>{general};
+}
+#endif
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -149,8 +149,7 @@ void slide(const RollingCall& call, int64_t dim, at::TensorList inputs, const Te
            at::TensorList results) {
   Planner planner(inputs[0], dim);
   planner.read(StatisticSpec::kOther, inputs[1]);
-  extra.defined() ? planner.read(StatisticSpec::kStepInput, extra)
-                  : planner.number_elements(StatisticSpec::kStepInput, results[0].sizes());
+  planner.read(StatisticSpec::kStepInput, extra);
   planner.write(results);
   if (results[0].dim() > 0) planner.set_length(dim, results[0].size(dim));
   Device(inputs[0]).run(call, planner.finish());

@@ -1,5 +1,5 @@
 // The accumulators of the common statistics of expanding and ewm that have a plain path
-// (core/plain_scan.h). A GPU runs them for float32 and narrower elements, and for gradients.
+// (core/plain_scan.h). Most are for float32 and narrower elements, and for gradients.
 //
 // ExpandingMoments and EwmMoments each say how a step weighs the values, through the same members:
 //
@@ -10,6 +10,8 @@
 //   fading(cursor)      a further factor of the result
 //   kUnit               the unit of gain() after a step that is not plain
 #pragma once
+
+#include <bit>
 
 #include "ops/moving/ewm.h"
 #include "ops/moving/scan_moments.h"
@@ -98,10 +100,15 @@ struct ExpandingMoments : MomentScan<T, Order> {
   }
 };
 
+// Whether no weight is 0, and each value has enough of the total for scan_moments.h.
+inline bool is_moderate(const Decay& decay) {
+  return decay.alpha < 1 && decay.alpha * kMostNarrowWeight >= 1;
+}
+
 // ewm.h describes the weights, and `pending`. Here they are scaled so that a value that follows
 // another weighs 1, with or without `adjust`. Without, their total is then always 1 / alpha. So a
 // value after a gap that decays the earlier ones by g weighs 1 / (g + alpha), and the first value
-// of a line is that with g = 0. The decay must be Decay::is_moderate().
+// of a line is that with g = 0. The decay must be moderate.
 template <class T, int Order>
 struct EwmMoments : MomentScan<T, Order> {
   using MomentScan<T, Order>::spec;
@@ -252,6 +259,46 @@ struct MomentResults : Scan {
   DIMWISE_INLINE V step_plainly(Cursor& cursor, const V& x) const {
     cursor.moments.add(this->spec, V(this->plain_factor()), V(1), x);
     return cursor.moments.value(this->spec, 1);
+  }
+};
+
+// Gives a float64 ewm a plain path. There every step has the same weights.
+template <class S>
+struct PlainEwm : EwmAccumulator<S, double> {
+  using Base = EwmAccumulator<S, double>;
+
+  // These are the weights that Base gives a value which follows another.
+  double share = this->decay.adjusts ? 1 : 1 / ((1 - this->decay.alpha) + this->decay.alpha);
+  double earlier = (1 - this->decay.alpha) * share;
+  double own = this->decay.adjusts ? 1 : this->decay.alpha * share;
+
+  template <class V, class Elements>
+  DIMWISE_INLINE StateOf<Base, V> plain_total(int count, const Elements& x) const {
+    StateOf<Base, V> state = this->template empty<V>();
+    state.count = V(count), state.first[0] = x(0), state.lead = V(1 - this->decay.alpha);
+    for (int i = 1; i < count; ++i) add_plainly(state.rest, x(i));
+    double kept = 1, power = earlier;
+    for (int rest = count - 1; rest > 0; rest >>= 1, power = flushed(power * power))
+      kept = flushed(rest & 1 ? kept * power : kept);
+    state.kept = V(kept);
+    return state;
+  }
+  template <class V>
+  DIMWISE_INLINE MaskOf<V> is_plain(const typename Base::template Cursor<V>& cursor) const {
+    return this->has_enough(cursor) & (cursor.pending == V(1));
+  }
+  template <class V>
+  DIMWISE_INLINE V step_plainly(typename Base::template Cursor<V>& cursor, const V& x) const {
+    add_plainly(cursor.all, x);
+    return cursor.all.value(this->spec);
+  }
+
+ private:
+  template <class V>
+  DIMWISE_INLINE void add_plainly(typename Base::template Summary<V>& summary, const V& x) const {
+    this->clear_if_weights_are_zero(summary, V(earlier));
+    summary.decay_by(V(earlier));
+    summary.add_weighted({{x}, V(0) == V(0), V(own)});
   }
 };
 

@@ -156,6 +156,10 @@ struct ScanSpread {
   }
 };
 
+// The greatest total weight, in units of the last value's, at which a ScanSpread meets the device's
+// bound for float32.
+inline constexpr int64_t kMostNarrowWeight = int64_t{1} << (kOnGpu ? 28 : 25);
+
 inline constexpr double kUnitAfterAGap = 0x1p250;
 
 // `Order` is the highest power of the values.

@@ -1,7 +1,7 @@
 // Chooses the gradient for a MovingGradientCall's statistic, extent and dtype, and runs it.
 #pragma once
 
-#include "ops/moving_gradient/moments.h"
+#include "ops/moving_gradient/moments_cuda.h"
 #include "ops/moving_gradient/picks.h"
 #include "ops/moving_gradient/terms.h"
 
@@ -38,39 +38,22 @@ void rescan_termwise(const MovingGradientCall& call, const Plan& plan, Context& 
   }
 }
 
-// Runs MomentGradient if it suits the call's weights, and returns whether it does.
-template <class T, int Order>
-bool rescan_moments(const MovingGradientCall& call, const Plan& plan, Context& context) {
-  if (Order == 2 && !is_narrow_correction(call.spec.correction)) return false;
-  if (const std::optional<Decay>& decay = call.decay) {
-    if (!decay->is_moderate()) return false;
-    rescan(MomentGradient<EwmMoments<T, Order>>{{{call.spec}, *decay}}, plan, context);
-  } else {
-    if (Order == 2 && plan.length > kMostNarrowWeight) return false;
-    StatisticSpec spec = call.spec;
-    // Every result that covers a value has at least one.
-    if (spec.statistic == Statistic::Sum && spec.min_periods == 1) spec.min_periods = 0;
-    rescan(MomentGradient<ExpandingMoments<T, Order>>{{{spec}}}, plan, context);
-  }
-  return true;
-}
-
-inline void rescan_moving(const MovingGradientCall& call, const Plan& plan, Context& context) {
+inline Coverage rescan_moving(const MovingGradientCall& call, const Plan& plan, Context& context) {
   with_state_kind(call.spec.statistic, [&]<class Kind>(Kind /*tag*/) {
     with_precision(call.spec, [&]<class T>() {
       constexpr StateKind kState = Kind::kState;
       if constexpr (kState == StateKind::Extreme || kState == StateKind::Ends) {
         rescan(PickGradient<T>{{{{call.spec}}}}, plan, context);
       } else {
-        if constexpr (kState == StateKind::Totals) {
-          if (rescan_moments<T, 0>(call, plan, context)) return;
-        } else if constexpr (kState == StateKind::Variance && !is_double_precision<T>) {
-          if (rescan_moments<T, 2>(call, plan, context)) return;
-        }
-        rescan_termwise<Kind>(call, plan, context);
+        const auto start = [&]<class Scan>(const Scan& scan) {
+          rescan(MomentGradient<Scan>{{scan}}, plan, context);
+        };
+        if (!with_moment_scan<kState, T>(call, plan, start))
+          rescan_termwise<Kind>(call, plan, context);
       }
     });
   });
+  return Coverage::All;
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

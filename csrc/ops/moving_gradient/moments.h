@@ -1,5 +1,5 @@
-// The gradient of a sum, mean, variance or deviation that ExpandingMoments or EwmMoments scans. See
-// cuda/scan/rescan.h for the members, and transpose.h for the sums that it carries back.
+// What both devices need for the gradient of a sum, mean, variance or deviation that
+// ExpandingMoments or EwmMoments scans: each result's slope, and one step of the way back.
 //
 // With w the weight that an element x has in a result, the derivative of that result by x is
 //
@@ -10,163 +10,86 @@
 // an element is the pivot, and the terms that have been carried back are already its gradient.
 #pragma once
 
-#include "cuda/scan/rescan.h"
 #include "ops/moving/plain_scans.h"
-#include "ops/moving_gradient/transpose.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
+// A result's derivative, times its gradient, is  w (slope (x - pivot) + term).  For a sum or mean
+// it is  w slope.
+template <class V>
+struct ResultSlope {
+  V slope, term;
+};
+
 template <class Scan>
-struct MomentGradient {
+struct MomentSlopes {
   using T = ElementOf<Scan>;
   static constexpr bool kHasTerms = Scan::kOrder == 2, kDecays = Scan::kDecays;
   // A decay bounds how many roundings pile up. Without one, float64 has to compensate.
-  using Sum =
-      typename PrecisionPolicy<false, is_double_precision<T> && !kDecays>::template Sum<double>;
-  using Transpose = std::conditional_t<kHasTerms, TermsPassedBack, SlopesPassedBack<Sum>>;
-
-  // A step's result, as the way back needs it. The pivot has the elements' type.
-  struct Note {
-    double slope, term;
-    T pivot;
-  };
-  // The part of a variance's Note that does not fit in the places of the step's x and gradient.
-  struct Overflow {
-    uint32_t slope_low, term[2];
-  };
-  using Record = std::conditional_t<kHasTerms, Overflow, None>;
-  using Steps = RescanStretch<Scan, Record>;
+  template <class V>
+  using Sum = typename PrecisionPolicy<false, is_double_precision<T> && !kDecays>::template Sum<V>;
 
   Scan forward;
-  Transpose transpose{};
 
-  // The slope of an expanding sum does not depend on earlier steps, unless they can leave it
-  // undefined.
-  DIMWISE_INLINE bool needs_states() const {
-    const StatisticSpec& spec = forward.spec;
-    return kDecays || spec.statistic != Statistic::Sum || spec.min_periods > 0 || !spec.skips_nan;
-  }
-  DIMWISE_INLINE int terms() const { return 1; }
-
-  template <class PassBack>
-  __device__ __forceinline__ void differentiate(const StateOf<Scan>& before, const Steps& steps,
-                                                const PassBack& pass_back) const {
-    const double factor = forward.plain_factor();
-    auto cursor = forward.resume(before);
-    const double first_pivot = finite_pivot(cursor.moments);
-    auto total = transpose.template empty<double>();
-    const auto take = [&](int i, double earlier, const Note& note, double pivot) {
-      double kept = 1;
-      if constexpr (kDecays) kept = total.kept *= earlier;
-      add_product(total.slopes, kept, note.slope);
-      if constexpr (kHasTerms)
-        total.terms =
-            mul_add(kept, mul_add(first_pivot - pivot, note.slope, note.term), total.terms);
-      write(steps, i, note);
-    };
-
-    // Few steps have other weights than a plain one, so theirs can go to local memory.
-    uint64_t is_unusual = 0;
-    [[maybe_unused]] StepWeights<double> unusual[RescanTiling::kMostStretch];
-    const int head = steps.until_plain(forward, cursor, [&](int i) {
-      const StepWeights<double> weights = forward.step(cursor, double(steps.values[i]));
-      const bool differs = weights.earlier != factor || weights.own != 1;
-      is_unusual = is_unusual << 1 | uint64_t{differs};
-      if (kDecays && differs) unusual[i] = weights;
-      const double grad = steps.grads[i], pivot = finite_pivot(cursor.moments);
-      Note note{0, 0, T(pivot)};
-      if (forward.has_result(cursor) && grad != 0)
-        note = note_of(cursor.moments, grad * forward.fading(cursor), T(pivot), Scan::kUnit);
-      take(i, weights.earlier, note, pivot);
-    });
-    struct Pair {
-      T x, grad;
-    };
-    read_ahead(
-        head, steps.count, [&](int i) { return Pair{steps.values[i], steps.grads[i]}; },
-        [&](int i, const Pair& step) {
-          DIMWISE_PATH("rescan on the plain path");
-          cursor.moments.add(forward.spec, factor, 1., double(step.x));
-          take(i, factor, note_of(cursor.moments, step.grad, step.x, 1), step.x);
-        });
-    [[maybe_unused]] double pivot = finite_pivot(cursor.moments);
-    if constexpr (kHasTerms) total.drift = first_pivot - pivot;
-
-    auto carried = pass_back(0, total);
-    const auto go_back = [&](int i, const Note& note, const StepWeights<double>& weights) {
-      if constexpr (kHasTerms) {
-        carried.terms =
-            mul_add(note.pivot - pivot, carried.slopes.value(), carried.terms) + note.term;
-        pivot = note.pivot;
-      }
-      carried.slopes.add(note.slope);
-      double gradient = carried.slopes.value();
-      if constexpr (kHasTerms) gradient = carried.terms, carried.terms *= weights.earlier;
-      if constexpr (kDecays) carried.slopes.scale(weights.earlier);
-      steps.values[i] = T(keep_if(weights.own > 0, weights.own * gradient));
-    };
-    const int last = steps.count - 1;
-    read_ahead(
-        0, steps.count - head, [&](int k) { return read(steps, last - k); },
-        [&](int k, const Note& note) { go_back(last - k, note, {factor, 1}); });
-    DIMWISE_NO_UNROLL
-    for (int i = head - 1; i >= 0; --i, is_unusual >>= 1) {
-      // Without a decay, only a missing step is unusual.
-      StepWeights<double> weights{factor, 1};
-      if (is_unusual & 1) weights = kDecays ? unusual[i] : StepWeights<double>{1, 0};
-      go_back(i, read(steps, i), weights);
-    }
-  }
-
- private:
+ protected:
   // An infinite pivot would spoil the gradients of earlier elements even if no result that covers
   // it has an effect. Those results are NaN in any case, so any number can stand in for it.
   template <class Moments>
-  __device__ __forceinline__ static double finite_pivot(const Moments& moments) {
+  DIMWISE_INLINE static auto finite_pivot(const Moments& moments) {
     return keep_if(is_finite(moments.neutral()), moments.neutral());
   }
 
-  template <class Moments>
-  __device__ __forceinline__ Note note_of(const Moments& moments, double grad, T pivot,
-                                          double unit) const {
-    const double gain = moments.gain(forward.spec, unit);
+  template <class V, class Moments>
+  DIMWISE_INLINE ResultSlope<V> slope_of(const Moments& moments, const V& grad, double unit) const {
+    const V gain = moments.gain(forward.spec, unit);
     if constexpr (kHasTerms) {
       // The deviation of a constant passes nothing back, even of an infinite gradient.
       const bool is_root = forward.spec.statistic == Statistic::Std;
-      const double scaled =
-          zero_if(is_root && moments.is_constant(), grad * gain * (is_root ? 1 : 2));
-      return {scaled * moments.weight, -scaled * moments.sum, pivot};
+      V scaled = grad * gain * V(is_root ? 1 : 2);
+      if (is_root) scaled = zero_if(moments.is_constant(), scaled);
+      return {scaled * moments.weight, -scaled * moments.sum};
     } else {
-      return {grad * gain, 0, pivot};
+      return {grad * gain, V(0)};
     }
   }
 
-  // Shared memory limits how many steps are in flight, so a Note overwrites the step's operands.
-  __device__ __forceinline__ static void write(const Steps& steps, int i, const Note& note) {
-    if constexpr (is_double_precision<T>) {
-      steps.grads[i] = note.slope;
-    } else {
-      const uint64_t slope = to_bits(note.slope);
-      steps.grads[i] = from_bits(uint32_t(slope >> 32));
-      if constexpr (kHasTerms) {
-        const uint64_t term = to_bits(note.term);
-        steps.records[i] = {uint32_t(slope), {uint32_t(term), uint32_t(term >> 32)}};
-      }
-      steps.values[i] = kHasTerms ? note.pivot : from_bits(uint32_t(slope));
-    }
-  }
-  __device__ __forceinline__ static Note read(const Steps& steps, int i) {
-    const auto joined = [](uint64_t high, uint32_t low) { return from_bits(high << 32 | low); };
-    if constexpr (is_double_precision<T>) {
-      return {steps.grads[i], 0, 0};
-    } else if constexpr (kHasTerms) {
-      const Overflow rest = steps.records[i];
-      return {joined(to_bits(steps.grads[i]), rest.slope_low), joined(rest.term[1], rest.term[0]),
-              steps.values[i]};
-    } else {
-      return {joined(to_bits(steps.grads[i]), to_bits(steps.values[i])), 0, 0};
-    }
+  // Takes one step's result into what is carried back, and returns the gradient of the step's
+  // element if its weight is 1. `shift` is the step's pivot, less that of the step that follows.
+  template <class V, class Carried>
+  DIMWISE_INLINE static V step_back(Carried& carried, const ResultSlope<V>& own,
+                                    [[maybe_unused]] const V& shift,
+                                    [[maybe_unused]] const V& earlier) {
+    if constexpr (kHasTerms)
+      carried.terms = mul_add(shift, carried.slopes.value(), carried.terms) + own.term;
+    carried.slopes.add(own.slope);
+    V gradient = carried.slopes.value();
+    if constexpr (kHasTerms) gradient = carried.terms, carried.terms = carried.terms * earlier;
+    if constexpr (kDecays) carried.slopes.scale(earlier);
+    return gradient;
   }
 };
+
+// Calls f with the scan behind such a gradient, if the call has one, and returns whether it does.
+template <StateKind K, class T, class F>
+bool with_moment_scan([[maybe_unused]] const MovingGradientCall& call,
+                      [[maybe_unused]] const Plan& plan, [[maybe_unused]] const F& f) {
+  if constexpr (K == StateKind::Totals || (K == StateKind::Variance && !is_double_precision<T>)) {
+    constexpr int kOrder = K == StateKind::Totals ? 0 : 2;
+    StatisticSpec spec = call.spec;
+    if (kOrder == 2 && !is_narrow_correction(spec.correction)) return false;
+    if (const std::optional<Decay>& decay = call.decay) {
+      if (!is_moderate(*decay)) return false;
+      f(EwmMoments<T, kOrder>{{spec}, *decay});
+    } else {
+      if (kOrder == 2 && plan.length > kMostNarrowWeight) return false;
+      // Every result that covers a value has at least one.
+      if (spec.statistic == Statistic::Sum && spec.min_periods == 1) spec.min_periods = 0;
+      f(ExpandingMoments<T, kOrder>{{spec}});
+    }
+    return true;
+  } else {
+    return false;
+  }
+}
 
 }  // namespace dimwise::DIMWISE_TARGET

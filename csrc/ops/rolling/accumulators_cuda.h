@@ -8,13 +8,6 @@
 
 namespace dimwise::DIMWISE_TARGET {
 
-// Gives an accumulator other types to read and write.
-template <class A, class In, class Out>
-struct Retyped : A {
-  using Inputs = Types<In>;
-  using Outputs = Types<Out>;
-};
-
 // The slopes of a result that is one of its elements, as scatter_picks() takes them: the gradient,
 // and the element's index plus 1. A result with too few values names its element all the same, so
 // that the results which pick one element are adjacent. The dense path names none for such a
@@ -129,7 +122,7 @@ constexpr GradientForm gradient_form_of(StateKind state) {
 
 // The kind of state chose the summary S and the element type U, for a call whose elements are T.
 template <GradientForm Form, class S, class U, class T>
-void slide_gradient(const RollingCall& call, const Plan& plan, Context& context) {
+void slide_gradient(const RollingGradientCall& call, const Plan& plan, Context& context) {
   using enum GradientForm;
   StatisticSpec spec = call.spec;
   spec.pass = Form == OneElement ? Pass::Indices : Pass::Slopes;
@@ -168,12 +161,37 @@ void slide_gradient(const RollingCall& call, const Plan& plan, Context& context)
 }
 
 template <class Kind, class T>
-void slide_gradient_of(const RollingCall& call, const Plan& plan, Context& context) {
+void slide_gradient_of(const RollingGradientCall& call, const Plan& plan, Context& context) {
   constexpr GradientForm kForm = gradient_form_of(Kind::kState);
   constexpr Pass kPass = kForm == GradientForm::OneElement ? Pass::Indices : Pass::Slopes;
   Kind::template with_summary<kRolling, kPass, T>(call.spec, [&]<class S, class U>() {
     slide_gradient<gradient_form_of(Kind::kState), S, U, T>(call, plan, context);
   });
+}
+
+inline void slide_moving(const RollingCall& call, const Plan& plan, Context& context) {
+  const StatisticSpec& spec = call.spec;
+  if (spec.pass == Pass::Results) {
+    return with_summary<kRolling, Pass::Results>(
+        spec, [&]<class S, class T>() { slide_results<S, T>(call, plan, context); });
+  }
+  if (spec.pass != Pass::Indices) no_kernel();
+  if (is_integral(spec.dtype)) {
+    using A = Retyped<OfIntegerBits<IndexInWindow<IndexedMaximumOf<2>>>, double, int64_t>;
+    return slide(A{{{{{spec}}, double(call.window.first)}}}, call.window, plan, context);
+  }
+  const DType dtype = plan.operands[kInput].dtype;
+  const bool fits_float = dtype == DType::Float || size_of(dtype) <= 2;
+  fits_float ? slide_indices<float>(call, plan, context)
+             : slide_indices<double>(call, plan, context);
+}
+
+inline Coverage differentiate_windows(const RollingGradientCall& call, const Plan& plan,
+                                      Context& context) {
+  with_state_kind(call.spec.statistic, [&]<class Kind>(Kind /*tag*/) {
+    with_precision(call.spec, [&]<class T>() { slide_gradient_of<Kind, T>(call, plan, context); });
+  });
+  return Coverage::All;
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -42,14 +42,6 @@ struct CompleteWindows {
   DIMWISE_INLINE bool accepts(const auto& value) const { return is_number(value) || nan_travels; }
 };
 
-// dividend / divisor, from the divisor's reciprocal. The correction makes a quotient that fits a
-// float64 exact (Markstein, "Computation of elementary functions on the IBM RISC System/6000
-// processor", 1990).
-DIMWISE_INLINE double quotient_from(double dividend, double divisor, double reciprocal) {
-  const double guess = dividend * reciprocal;
-  return mul_add(mul_add(-guess, divisor, dividend), reciprocal, guess);
-}
-
 // count, sum and mean. S is their summary.
 template <class S, class T>
 struct DenseTotals : CompleteWindows {
@@ -127,18 +119,18 @@ struct DenseVariance : CompleteWindows {
     State state = steps(0, [](double x) { return State{x}; });
     if constexpr (kIsWide) {
       for (int k = 1; k < count; ++k) steps(k, [&](double x) { state.add(k, x); });
-      return {mul_add(state.first, double(approx_reciprocal(float(count))), state.pivot)};
+      return {mul_add(state.first(), double(approx_reciprocal(float(count))), state.pivot)};
     }
     return state;
   }
   DIMWISE_INLINE bool can_summarise(const State& state) const {
-    return is_finite(state.second) && !needs_scale(state);
+    return is_finite(state.second()) && !needs_scale(state);
   }
   DIMWISE_INLINE Summary summary(const State& state, int count) const {
     Summary moments = Summary::empty();
     auto& side = moments.side[0];
     moments.weight = count, side.pivot = state.pivot;
-    side.sums[0].high = state.first, side.sums[1].high = state.second;
+    side.sums[0].high = state.first(), side.sums[1].high = state.second();
     return moments;
   }
 
@@ -151,14 +143,14 @@ struct DenseVariance : CompleteWindows {
   }
   DIMWISE_INLINE State resume(const Summary& core, int stretch, const auto& /*extras*/) const {
     const auto& side = core.side[0];
-    return {side.pivot, side[1], is_complete(core, stretch) ? side[2] : kNan, side[2] != 0};
+    return {side.pivot, {side[1], is_complete(core, stretch) ? side[2] : kNan}, side[2] != 0};
   }
 
   // Whether the summary would have to scale these values. It is false for NaN.
   DIMWISE_INLINE bool needs_scale([[maybe_unused]] const State& state) const {
     if constexpr (kIsWide) {
       constexpr double kMost = kLargestSquare<double>;
-      const double magnitude = mul_add(state.pivot, state.pivot, state.second);
+      const double magnitude = mul_add(state.pivot, state.pivot, state.second());
       return (magnitude > kMost) | ((magnitude < 1 / kMost) & (state.varies | (state.pivot != 0)));
     }
     return false;
@@ -171,15 +163,14 @@ struct DenseVarianceResults : DenseVariance<S, T> {
   using DenseVariance<S, T>::DenseVariance;
 
   DIMWISE_INLINE bool finish(const DenseMoments<double>& state, int /*k*/, T (&outputs)[1]) const {
-    const double spread = state.spread(this->size);
+    const double spread = state.powers.spread(this->size);
     if constexpr (is_double_precision<T>) {
       const double variance = quotient_from(spread, this->divisor, this->scale);
       outputs[0] = IsRoot ? sqrt(variance) : variance;
-      return this->accepts(state.second) & !this->needs_scale(state);
+      return this->accepts(state.second()) & !this->needs_scale(state);
     } else {
-      // The tiny term spares a test for 0. Both it and its root round to 0 in float32.
-      const double variance = mul_add(spread, this->scale, 0x1p-1000);
-      const auto result = float(IsRoot ? variance * refined_reciprocal_root(variance) : variance);
+      const double variance = mul_add(spread, this->scale, kNegligibleVariance);
+      const auto result = float(IsRoot ? root_for_float(variance) : variance);
       outputs[0] = convert<T>(result);
       return this->accepts(result);
     }
@@ -203,15 +194,16 @@ struct DenseVarianceSlopes : DenseVariance<S, T> {
 
   DIMWISE_INLINE bool finish(const DenseMoments<double>& state, int /*k*/, double (&outputs)[2],
                              double grad) const {
-    const double n = this->size, offset = state.first * this->share, centre = state.pivot + offset;
+    const double n = this->size, offset = state.first() * this->share,
+                 centre = state.pivot + offset;
     // A variance takes the root of a constant, which spares both a branch and a kernel.
-    const double square = mul_add(state.spread(n), of_spread_, constant_);
+    const double square = mul_add(state.powers.spread(n), of_spread_, constant_);
     const bool counts = (square > 0) & (grad != 0);
     double slope = refined_reciprocal_root(square);
     if (is_double_precision<T> && corrects_rounding) slope *= (centre - state.pivot) - offset;
     outputs[0] = keep_if(counts, slope * grad), outputs[1] = keep_if(counts, centre);
     // A window with an infinity is NaN too, but unlike an incomplete one it has a gradient.
-    const bool is_right = this->accepts(state.second) & (state.second != kInfinity);
+    const bool is_right = this->accepts(state.second()) & (state.second() != kInfinity);
     if constexpr (is_double_precision<T>)
       return is_right & !this->needs_scale(state) & !is_wrapped(outputs[0]);
     return is_right;

@@ -92,4 +92,50 @@ struct EvenTrapezoids : Sum<T> {
   }
 };
 
+// An interval's area is in every result from its own on. So going back, a point gets half the width
+// times the running sum of the results' gradients, both before and after the interval that it ends.
+template <class T>
+struct EvenIntegralGradient {
+  using Inputs = Types<T>;
+  using Outputs = Types<T>;
+  using Lane = double;
+  static constexpr bool kOrdered = false;
+  template <class V>
+  using State = SumOf<T, V>;
+  template <class V>
+  struct Cursor {
+    State<V> sum;
+    V share, earlier_share;
+  };
+
+  double half_width;
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    return State<V>::of(V(0));
+  }
+  template <class V>
+  DIMWISE_INLINE void add(State<V>& sum, const V& grad) const {
+    sum.add(grad);
+  }
+  template <class Sum>
+  DIMWISE_INLINE void merge(Sum& sum, const Sum& later) const {
+    sum.add(later);
+  }
+
+  template <class V>
+  DIMWISE_INLINE Cursor<V> resume(const State<V>& before) const {
+    return {before, before.value() * V(half_width), V(0)};
+  }
+  template <class V>
+  DIMWISE_INLINE void step(Cursor<V>& cursor, const V& grad) const {
+    cursor.sum.add(grad);
+    cursor.earlier_share = cursor.share, cursor.share = cursor.sum.value() * V(half_width);
+  }
+  template <int, class V>
+  DIMWISE_INLINE V read(const Cursor<V>& cursor) const {
+    return cursor.share + cursor.earlier_share;
+  }
+};
+
 }  // namespace dimwise::DIMWISE_TARGET

@@ -64,6 +64,9 @@ class IntegralAdjoint final : public Call {
     const at::ScalarType widest = is_complex ? at::kComplexDouble : at::kDouble;
     if (!is_cumulative && !of_x && !is_summed && !has_inexact_widths(samples, is_complex))
       return spread_over_values(samples, results[0]);
+    if (grad.is_cpu() && !samples.x.defined() && std::isnormal(samples.dx / 2) && !is_summed &&
+        !is_complex)
+      return scan_evenly(samples, grad, results[0]);
     if (grad.is_cpu()) return run_in_pieces(samples, grad, widest, results[0]);
 
     if (!is_cumulative) return join_shares(samples, samples.y.expand(sizes), grad, results[0]);
@@ -88,6 +91,15 @@ class IntegralAdjoint final : public Call {
     const PointSharesCall kernel{element_for({values, areas, samples.x}), call_.flag("of_x"),
                                  has_shares, samples.dx};
     Device(result).run(kernel, planner.finish());
+  }
+
+  // The first point ends no interval, so the scan leaves it out.
+  static void scan_evenly(const Samples& samples, const Tensor& grad, const Tensor& result) {
+    const FusedAdjoint scan{.values = grad, .grad = {}, .gradient = samples.ends(result)};
+    scan.run(Line(samples.dim, true),
+             launching(EvenIntegralGradientCall{element_for({grad, result}), samples.dx / 2}));
+    const Tensor total = dimwise::sum(grad, {samples.dim}, true, at::kDouble);
+    result.narrow(samples.dim, 0, 1).copy_(total.mul_(samples.dx / 2));
   }
 
   // `grad` has an element for each interval.

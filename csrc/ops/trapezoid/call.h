@@ -14,6 +14,13 @@ struct TrapezoidCall {
   double half_width;  // used if there are no widths
 };
 
+// The gradient of a real running integral of even width, for the points that end its intervals. It
+// is a scan of the results' gradient from the last one back, on the CPU.
+struct EvenIntegralGradientCall {
+  DType dtype;
+  double half_width;
+};
+
 // Gives a running integral or one of its gradients on a GPU. See intervals.h.
 struct IntervalScanCall {
   // The points at the two ends of each interval, and for an integral each line's first value.

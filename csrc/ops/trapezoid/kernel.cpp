@@ -20,6 +20,12 @@ void run(const TrapezoidCall& call, const Plan& plan, Context& context) {
   });
 }
 
+void run(const EvenIntegralGradientCall& call, const Plan& plan, Context& context) {
+  with_cpu_type(call.dtype, [&]<class T>() {
+    scan(EvenIntegralGradient<T>{call.half_width}, {}, plan, context);
+  });
+}
+
 void run(const IntervalScanCall& call, const Plan& plan, Context& context) {
   with_gpu_type(call.dtype, [&]<class T>() {
 #ifdef DIMWISE_GPU

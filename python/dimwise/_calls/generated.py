@@ -16,16 +16,25 @@ _Function = TypeVar("_Function")
 
 
 def define(
-    declared: Callable[..., Any], parameters: Iterable[inspect.Parameter], result: str, module: str
+    declared: Callable[..., Any],
+    parameters: Iterable[inspect.Parameter],
+    result: str,
+    module: str,
+    **constants: object,
 ) -> Any:
     """A function with the name and docstring of `declared`, whose body is `return result`.
 
-    The global names in `result` are those of `module`.
+    The names in `result` are those of `constants`, and the globals of `module`.
     """
     bare = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
     scope: dict[str, Any] = {}
-    exec(f"def {declared.__name__}{bare}: return {result}", vars(sys.modules[module]), scope)
-    function = scope[declared.__name__]
+    name = declared.__name__
+    source = (
+        f"def bind({', '.join(constants)}):\n def {name}{bare}: return {result}\n return {name}"
+    )
+    exec(source, vars(sys.modules[module]), scope)
+    function = scope["bind"](**constants)
+    function.__qualname__ = name
     function.__doc__, function.__annotations__ = declared.__doc__, declared.__annotations__
     return function
 

@@ -5,15 +5,22 @@ This is what it writes for `Expanding.skew`:
     def skew(self, bias=False, *, dtype=None, out=None):
         return self._compute("expanding_skew", {"input": self.input, "dim": self.dim, ...,
                                                 "bias": bias, "dtype": dtype, "out": out})
+
+Where `_compute` would only pass those on, the method first offers them to the op's shortcut, which
+takes a call with plain arguments in half the time.
 """
 
 import dataclasses
+import sys
 from collections.abc import Callable
 from inspect import Parameter, signature
 from typing import Any, TypeVar
 
+from torch.compiler import is_dynamo_compiling
+
 from dimwise._calls.generated import define
 from dimwise._calls.spellings import takes_numpy_spellings
+from dimwise._core.extension import _C
 from dimwise._core.registry import argument_names, traits
 from dimwise._extents.ops import FUNCTIONS
 
@@ -33,7 +40,15 @@ def _method(extent: type, op: str, declared: Callable[..., Any]) -> Callable[...
     arguments = ", ".join(f"{name!r}: {sources[name]}" for name in taken if name in sources)
     parameters = [each for name, each in offered.items() if name in ("self", *taken)]
     result = f"self._compute({op!r}, {{{arguments}}})"
-    method: Callable[..., Any] = define(declared, parameters, result, extent.__module__)
+    constants: dict[str, object] = {}
+    if traits(op).extent_kind != "group" and not {"other", "q"} & {*taken}:
+        shortcut = _C.shortcut(op, tuple(map(sys.intern, taken)), len(taken), None)
+        constants = {"shortcut": shortcut, "is_traced": is_dynamo_compiling}
+        attempt = f"(found := shortcut(({', '.join(sources[name] for name in taken)}), {{}}))"
+        result = f"found if not is_traced() and {attempt} is not None else {result}"
+    method: Callable[..., Any] = define(
+        declared, parameters, result, extent.__module__, **constants
+    )
     method.__qualname__ = f"{extent.__name__}.{method.__name__}"
     return takes_numpy_spellings(method) if "correction" in offered else method
 

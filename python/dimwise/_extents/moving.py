@@ -28,7 +28,7 @@ class _Moving:
 
 
 @with_methods("rolling")
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Rolling(_Moving, OrderStatistics[T, None]):
     """The windows that `rolling` gives. For annotations, `Rolling[Tensor]` or `Rolling[Named]`.
 
@@ -46,6 +46,14 @@ class Rolling(_Moving, OrderStatistics[T, None]):
     min_periods: int | None
     center: bool
     skipna: bool
+
+    # A frozen dataclass's own would take a quarter of the time of a short line's statistic.
+    def __init__(
+        self, input: T, window: int, dim: Dim, min_periods: int | None, center: bool, skipna: bool
+    ) -> None:
+        own = self.__dict__
+        own["input"], own["window"], own["dim"] = input, window, dim
+        own["min_periods"], own["center"], own["skipna"] = min_periods, center, skipna
 
 
 @with_methods("expanding")
@@ -106,7 +114,8 @@ def rolling(
     >>> dw.rolling(x, 2).mean()
     tensor([   nan, 2.0000, 2.5000, 4.0000])
     """
-    check("rolling", "window", window, "at least 1", lambda n: n > 0)
+    if type(window) is not int or window < 1:
+        check("rolling", "window", window, "at least 1", lambda n: n > 0)
     if min_periods is not None:
         check("rolling", "min_periods", min_periods, "from 0 to window", lambda n: 0 <= n <= window)
     return Rolling(input, window, dim_of("rolling", input, dim), min_periods, center, skipna)

@@ -1,0 +1,139 @@
+// Chooses the CPU's accumulators for a call of rolling, and hands them to the window engine: a
+// general one with its dense one for results, or an adjoint for the whole of a gradient.
+#pragma once
+
+#include "cpu/window/adjoint.h"
+#include "cpu/window/engine.h"
+#include "ops/moving/gradient.h"
+#include "ops/rolling/adjoints_cpu.h"
+
+namespace dimwise::DIMWISE_TARGET {
+
+// Sums about a pivot that is an outlier lose up to about 10 ulp for each element that they take in.
+// A float64 window may lose 4 ulp for each of its elements. So a state that takes in at most a
+// quarter of the window between merges needs no compensation.
+template <class A>
+struct InShortTiles : A {
+  static constexpr int kFewestTiles = 4;
+};
+// In a shorter window, the extra merges cost more than compensation.
+inline constexpr int64_t kLongWindow = 48;
+
+// The first value of a tile is its pivot, and in a long tile of float64 too much could cancel.
+template <class A>
+struct InBriefTiles : A {
+  static constexpr int kLongestTile = 64;
+};
+
+// An extreme computes in its elements' own type, so a vector of float32 has twice the lanes.
+template <class S, class T, class Out>
+struct InOwnWidth : Retyped<StatisticOf<S, T, true>, T, Out> {
+  using Lane = T;
+};
+// float32 counts the steps of a window up to this size exactly.
+inline constexpr int64_t kMostNarrowSteps = 1 << 24;
+
+inline bool needs_complete_windows(const StatisticSpec& spec, const WindowBounds& window) {
+  return spec.min_periods >= double(window.size());
+}
+
+// Calls f(Pass<S, T, true>{spec}) with the general accumulator of Pass::Results or Pass::Slopes.
+template <template <class, class, bool, class...> class Accumulator, Pass P, class F>
+void with_general(const RollingCall& call, const F& f) {
+  with_summary<kRolling, P>(call.spec, [&]<class S, class T>() {
+    if constexpr (std::is_same_v<S, MomentsOf<CompensatedFor<double>, 2>>) {
+      using Lean = Accumulator<MomentsOf<ScaledFor<double>, 2>, double, true>;
+      if (call.window.size() >= kLongWindow)
+        return f.template operator()<S, T>(InShortTiles<Lean>{{{call.spec}}});
+    }
+    const Accumulator<S, T, true> general{{call.spec}};
+    if constexpr (is_double_precision<T> && !HasNoCentre<S> && !IsExtreme<S>) {
+      f.template operator()<S, T>(InBriefTiles<Accumulator<S, T, true>>{general});
+    } else {
+      f.template operator()<S, T>(general);
+    }
+  });
+}
+
+inline void slide_results(const RollingCall& call, const Plan& plan, Context& context) {
+  const StatisticSpec& spec = call.spec;
+  const WindowBounds& window = call.window;
+  std::optional<double> filler;
+  if (needs_complete_windows(spec, window)) filler = kNan;
+
+  RollingCall chosen = call;
+  if (window.size() > kMostNarrowSteps && row_of(spec.statistic).state == StateKind::Extreme)
+    chosen.spec.dtype = DType::Double;
+  with_general<StatisticOf, Pass::Results>(chosen, [&]<class S, class T>(const auto& general) {
+    if constexpr (IsExtreme<S>) {
+      slide(InOwnWidth<S, T, T>{{general}}, window, plan, context, filler);
+    } else if constexpr (exists<DenseFor<S, T>>) {
+      if (!has_dense_results(spec, window)) return slide(general, window, plan, context, filler);
+      slide(general, DenseFor<S, T>(spec, window), window, plan, context, filler);
+    } else {
+      slide(general, window, plan, context, filler);
+    }
+  });
+}
+
+inline void slide_indices(const RollingCall& call, const Plan& plan, Context& context) {
+  const StatisticSpec& spec = call.spec;
+  std::optional<double> filler;
+  if (needs_complete_windows(spec, call.window)) filler = -1;
+  const auto start = [&](const auto& accumulator) {
+    slide(accumulator, call.window, plan, context, filler);
+  };
+
+  if (is_integral(spec.dtype)) {
+    using A = OfIntegerBits<StatisticOf<IndexedMaximumOf<2>, double, true>>;
+    return start(Retyped<A, double, int64_t>{{{{spec}}}});
+  }
+  const DType dtype = plan.operands[kInput].dtype;
+  with_summary<kRolling, Pass::Indices>(spec, [&]<class S, class>() {
+    if constexpr (IsExtreme<S>) {
+      if ((dtype == DType::Float || size_of(dtype) <= 2) && call.window.size() <= kMostNarrowSteps)
+        return start(InOwnWidth<S, float, int64_t>{{{{spec}}}});
+    }
+    start(InOwnWidth<S, double, int64_t>{{{{spec}}}});
+  });
+}
+
+inline void slide_moving(const RollingCall& call, const Plan& plan, Context& context) {
+  const StatisticSpec& spec = call.spec;
+  const auto start = [&](const auto& accumulator) {
+    slide(accumulator, call.window, plan, context);
+  };
+
+  if (spec.pass == Pass::Results) return slide_results(call, plan, context);
+  if (spec.pass == Pass::Indices) return slide_indices(call, plan, context);
+  if (spec.pass == Pass::Slopes) {
+    return with_general<SlopesOf, Pass::Slopes>(
+        call, [&]<class, class>(const auto& slopes) { start(slopes); });
+  }
+  const auto sum = [&]<class Terms>(Terms /*tag*/) { start(GradientOf<Terms>{spec}); };
+  with_terms(spec, sum, [&] {
+    if (spec.term.power > 1) return sum(PowerTerms<ScaledFor<double>, 3>{});
+    with_precision(spec, [&]<class T>() {
+      spec.term.power == 0 ? start(GradientOf<ConstantTerms<ScaledFor<double>>, T>{spec})
+                           : start(GradientOf<PowerTerms<ScaledFor<T>, 1>, T>{spec});
+    });
+  });
+}
+
+inline Coverage differentiate_windows(const RollingGradientCall& call, const Plan& plan,
+                                      Context& context) {
+  const StatisticSpec& spec = call.spec;
+  const WindowBounds& window = call.window;
+  // The two ends that are left to the other passes must not meet.
+  const bool is_whole = needs_complete_windows(spec, window);
+  if (!has_dense_results(spec, window) || (!is_whole && 2 * window.size() > window.length))
+    return Coverage::None;
+  bool is_done = false;
+  with_summary<kRolling, Pass::Results>(spec, [&]<class S, class T>() {
+    if constexpr (exists<AdjointFor<S, T>>)
+      is_done = slide_adjoint(AdjointFor<S, T>(spec, window), window, plan, context);
+  });
+  return !is_done ? Coverage::None : is_whole ? Coverage::All : Coverage::Interior;
+}
+
+}  // namespace dimwise::DIMWISE_TARGET
