@@ -103,6 +103,16 @@ def gradients(function, inputs, create_graph=False):
     return torch.autograd.grad(results, inputs, grad, create_graph=create_graph)
 
 
+def rolled(statistic, inputs, window, dim, options):
+    """The results, and the gradient of each input if they have any."""
+    inputs = [x.detach().requires_grad_() for x in inputs]
+    results = getattr(dw.rolling(inputs[0], window, dim, **options), statistic)(*inputs[1:])
+    if not results.requires_grad:
+        return [results]
+    grad = random(results.shape, torch.bfloat16, seed=7).to(results)
+    return [results, *torch.autograd.grad(results, inputs, grad)]
+
+
 def check_moving(extent, statistic, *other, **options):
     """Checks every step of a short line, and the ends and a sample of a long one."""
     results = moving.lines_of(getattr(extent, statistic)(*other, **options), extent.dim)

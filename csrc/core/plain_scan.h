@@ -18,4 +18,9 @@ concept HasPlainPath = requires(const A a, const StateOf<A> before) {
   a.is_plain(a.template resume<typename A::Lane>(before));
 };
 
+// is_steady(cursor) says that plain steps no longer change the weights. steady_step(cursor) then
+// returns a function of x that does what step_plainly() would, with less work.
+template <class A>
+concept BecomesSteady = requires(const A a, const CursorOf<A> cursor) { a.is_steady(cursor); };
+
 }  // namespace dimwise::DIMWISE_TARGET

@@ -76,10 +76,11 @@ struct Panels {
 // Returns how many of the `columns` a panel should have, at most `most`. Memory is fastest in long
 // runs, so the strips are as wide as giving each thread one allows. This may depend on the number
 // of threads, because columns are independent and their grouping cannot change a result.
-inline int64_t strip_width(int64_t columns, int64_t slices, int64_t most, int64_t threads) {
+inline int64_t strip_width(int64_t columns, int64_t slices, int64_t most, int64_t threads,
+                           int64_t unit = kStripUnit) {
   const int64_t wanted = ceil_div(threads, slices);
   const int64_t strips = round_up(ceil_div(columns, most), wanted);
-  return min(round_up(ceil_div(columns, strips), kStripUnit), min(columns, most));
+  return min(round_up(ceil_div(columns, strips), unit), min(columns, most));
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

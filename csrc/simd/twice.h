@@ -30,6 +30,7 @@ struct Twice {
   DIMWISE_OPERATOR(V, &)
   DIMWISE_OPERATOR(V, |)
   DIMWISE_OPERATOR(Mask, <)
+  DIMWISE_OPERATOR(Mask, <=)
   DIMWISE_OPERATOR(Mask, >)
   DIMWISE_OPERATOR(Mask, >=)
   DIMWISE_OPERATOR(Mask, ==)
@@ -67,6 +68,10 @@ DIMWISE_BY_HALVES(root_for_float)
 template <class V>
 DIMWISE_INLINE bool any(const Twice<V>& mask) {
   return any(mask.low | mask.high);
+}
+template <class V>
+DIMWISE_INLINE bool all(const Twice<V>& mask) {
+  return all(mask.low & mask.high);
 }
 
 template <class V, class T>

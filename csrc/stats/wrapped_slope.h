@@ -47,8 +47,12 @@ struct PowerSlope : Slope<V> {
   template <int K>
   DIMWISE_INLINE V output(const MaskOf<V>& is_defined, const V& grad) const {
     const V plain = Slope<V>::template output<K>(is_defined, grad);
-    if (K == 0 && any((exponent != V(0)) | is_wrapped(plain))) [[unlikely]]
-      return scaled_slope(plain, exponent, !is_constant);
+    if (K == 0 && any((exponent != V(0)) | is_wrapped(plain) | is_wrapped(grad))) [[unlikely]] {
+      // The product with such a gradient may have left the range, so its exponent is kept apart.
+      const auto [mantissa, power] = Unbounded<V>::of(grad);
+      return scaled_slope(Slope<V>::template output<0>(is_defined, mantissa), exponent + power,
+                          !is_constant);
+    }
     return plain;
   }
 };

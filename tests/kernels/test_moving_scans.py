@@ -1,6 +1,7 @@
-"""What a GPU has of its own for expanding and ewm: the plain path, and backward in one call."""
+"""The plain path of expanding and ewm, and their backward in one call."""
 
 import math
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -10,9 +11,12 @@ import dimwise as dw
 import emulation
 import simulated
 from extent_checks import PAIRED, SMOOTH_METHODS, check_moving, operands, statistics_of
+from functions import Decomposing
 from tensors import DEVICE, assert_identical, expansions, layouts, random, tensor, with_gaps
 
-pytestmark = pytest.mark.skipif(DEVICE == "cpu", reason="the CPU has neither")
+pytestmark = pytest.mark.skipif(
+    DEVICE == "cpu" and bool(emulation.PATH), reason="the simulated device runs these kernels"
+)
 
 nan, inf = math.nan, math.inf
 SCANS = {
@@ -54,10 +58,14 @@ def gradients(function, inputs, grad):
 
 
 def check_gradients(function, inputs, grad=None):
-    """Against the CPU's, in float64. Where terms cancel, the error is that of the largest."""
+    """Against the CPU's in float64, or on the CPU against the decomposition's.
+
+    Where terms cancel, the error is that of the largest.
+    """
     if grad is None:
         grad = random(torch.broadcast_shapes(*(x.shape for x in inputs)), inputs[0].dtype, seed=7)
-    expected = gradients(function, [x.cpu().double() for x in inputs], grad.cpu().double())
+    with Decomposing() if DEVICE == "cpu" else nullcontext():
+        expected = gradients(function, [x.cpu().double() for x in inputs], grad.cpu().double())
     for found, wanted in zip(gradients(function, inputs, grad), expected, strict=True):
         assert wanted.isfinite().all()
         tolerance = max(torch.finfo(found.dtype).eps, 1e-11)
@@ -144,6 +152,30 @@ def test_ewm_keeps_an_infinity_whose_weight_has_underflowed(adjust):
     x = random((9000,))
     x[0] = inf
     assert dw.ewm(x, alpha=0.9, adjust=adjust).mean().eq(inf).all()
+
+
+@pytest.mark.cpu_only("the CPU cuts these lines into stretches")
+@each_method(("mean", "var"), ("expanding", "ewm slow", "ewm unadjusted"))
+@pytest.mark.parametrize(
+    ("shape", "dim"),
+    [((40_011,), 0), ((17_000, 3), 0), ((16_500, 17), 0), ((3, 16_500), 1)],
+    ids=str,
+)
+def test_gradients_of_long_lines(scan, statistic, shape, dim):
+    check_gradients(function_of(scan, statistic, dim), [with_gaps(random(shape) + 1000, 0.001)])
+
+
+@pytest.mark.cpu_only("a GPU has no threads to set")
+@each_method(("mean", "std"), ("expanding", "ewm", "ewm unadjusted"))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_the_same_bits_wherever_the_path_changes(scan, statistic, dtype, set_threads):
+    for shape in [(700, 331), (70_001,), (17_000, 20)]:
+        x, grad = with_gaps(random(shape, dtype), 0.002), random(shape, dtype, seed=7)
+        function, found = function_of(scan, statistic), []
+        for threads in (1, 2, 7):
+            set_threads(threads)
+            found.append((function(x), *gradients(function, [x], grad)))
+            assert_identical(found[-1], found[0])
 
 
 @pytest.mark.skipif(DEVICE != simulated.NAME, reason="counts launches")

@@ -301,6 +301,9 @@ class ColumnWorker {
     Prefetcher paired = exists<Paired> && !is_transposed(kSecondInput, box)
                             ? ahead(kSecondInput, next)
                             : Prefetcher();
+    [[maybe_unused]] bool is_all_finite = false;
+    if constexpr (HasPlainPath<A>)
+      is_all_finite = is_finite_tile(tiles.from.data, tiles.from.pitch, steps, box.lanes());
     for_lanes<Lane>(box.lanes(), [&]<class V>(int64_t j) {
       Cursor<V> cursor = cursors_.template get<V>(j);
       // A scalar loop is usually slow enough for the hardware's prefetchers, and needs its
@@ -341,12 +344,13 @@ class ColumnWorker {
       // too long for the processor to overlap with the next.
       if constexpr (HasPlainPath<A>) {
         const auto x = [&](int64_t i) { return at<V>(tiles.from, i, j); };
-        const int64_t head = until_plain(accumulator, cursor, steps, x,
+        const int64_t head = until_plain(accumulator, cursor, steps, x, is_all_finite,
                                          [&](int64_t i) { advance(i), emit(i, cursor); });
         const int64_t bytes = kFetches * (steps - head) * width_of<V> * sizeof(Element);
         input.fetch_for(bytes), result.fetch_for(bytes);
-        for (int64_t i = head; i < steps; ++i)
-          store(to.at(i), accumulator.step_plainly(cursor, x(i)));
+        with_plain_step(accumulator, cursor, [&](const auto& step_plainly) {
+          for (int64_t i = head; i < steps; ++i) store(to.at(i), step_plainly(x(i)));
+        });
       } else if constexpr (std::is_same_v<V, Doubles> && StepsTwice<A, Vector, Floats>) {
         decltype(step_twice(accumulator, cursor, Floats())) passed[kSlowBatch / 2];
         for (int64_t first = 0; first + 2 <= steps; first += kSlowBatch) {
@@ -386,7 +390,9 @@ class ColumnWorker {
   PageMapper (&mappers_)[2];
   const bool only_totals_ = plan_.phase == Phase::Summarise;
   // In a small call, setting up the prefetching would be much of the time, and gain nothing.
-  const bool is_small_ = plan_.kept.count() * plan_.along[0].size <= kStageElements;
+  // A plain path reads each tile in order first, which is all that data in L2 needs.
+  const bool is_small_ =
+      plan_.kept.count() * plan_.along[0].size <= (HasPlainPath<A> ? 1 << 19 : kStageElements);
   Stage<Element, kTileElements> input_, result_;
   // Lanes that are whole cache lines have a tile of at most this many bytes for each of those.
   alignas(kCacheLine) char line_buffer_[kCanStream ? kLargestScanTile * sizeof(Element) : 1];

@@ -88,8 +88,7 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
   const bool is_cut = !plan.keeps_lines_whole && chunks.worthwhile(Slow<A>) &&
                       !(kIsVerySlow && plan.kept.count() >= kEnoughPanels);
   share<ColumnWorker<A>>(accumulator, options, plan, context, is_cut ? &chunks : nullptr, [&] {
-    Panels panels =
-        whole_lines(plan, rows, context.threads(), HasPlainPath<A> ? kPlainScanLanes : kScanLanes);
+    Panels panels = whole_lines(plan, rows, context.threads(), HasPlainPath<A>);
     if (kIsVerySlow) panels.cut_into(kEnoughPanels);
     return panels;
   });

@@ -2,7 +2,8 @@
 // i of a vector of lanes, and all the lanes take the same path.
 #pragma once
 
-#include "simd/vec.h"
+#include "core/plain_scan.h"
+#include "simd/load_store.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -17,15 +18,43 @@ DIMWISE_INLINE bool are_finite(int64_t steps, const Elements& x) {
   return all(is_finite(even + odd));
 }
 
+// The same for all the lanes of a tile, which is cheaper: it reads them in the order of memory, in
+// their own width. It gives up at the first step that has an element which is not finite.
+template <class T>
+DIMWISE_INLINE bool is_finite_tile(const T* data, int64_t pitch, int64_t steps, int64_t lanes) {
+  using V = Vec<T>;
+  constexpr int64_t kWidth = width_of<V>;
+  if (pitch == lanes) lanes *= std::exchange(steps, 1);
+  if (lanes < kWidth) return false;
+  V even = 0, odd = 0;
+  for (int64_t i = 0; i < steps; ++i, data += pitch) {
+    int64_t j = 0;
+    for (; j + 2 * kWidth <= lanes; j += 2 * kWidth)
+      even = even + load<V>(data + j), odd = odd + load<V>(data + j + kWidth);
+    for (; j < lanes; j += kWidth) even = even + load<V>(data + min(j, lanes - kWidth));
+    if (!all(is_finite(even + odd))) return false;
+  }
+  return true;
+}
+
 // Calls general(i), which must move `cursor`, for each step before the plain path can start.
 // Returns the number of those steps.
 template <class A, class Cursor, class Elements, class F>
 DIMWISE_INLINE int64_t until_plain(const A& accumulator, const Cursor& cursor, int64_t steps,
-                                   const Elements& x, const F& general) {
-  const bool is_all_finite = are_finite(steps, x);
+                                   const Elements& x, bool is_known_finite, const F& general) {
+  const bool is_all_finite = is_known_finite || are_finite(steps, x);
   int64_t i = 0;
   for (; i < steps && !(is_all_finite && all(accumulator.is_plain(cursor))); ++i) general(i);
   return i;
+}
+
+// Calls f with a function of x that takes a plain step from `cursor`, and returns its result.
+template <class A, class Cursor, class F>
+DIMWISE_INLINE void with_plain_step(const A& accumulator, Cursor& cursor, const F& f) {
+  if constexpr (BecomesSteady<A>) {
+    if (all(accumulator.is_steady(cursor))) return f(accumulator.steady_step(cursor));
+  }
+  f([&](const auto& x) { return accumulator.step_plainly(cursor, x); });
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

@@ -18,14 +18,14 @@
 #include "cpu/memory/state_array.h"
 #include "cpu/scan/plain_tile.h"
 #include "cpu/scan/rescan_walk.h"
+#include "simd/twice.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-template <class G>
+template <class G, class V>
 struct RescanLoops {
   using A = decltype(G::forward);
   using T = ElementOf<A>;
-  using V = Doubles;
   using Cursor = decltype(std::declval<A>().template resume<V>(StateOf<A, V>()));
   using Carried = typename G::template Carried<V>;
 
@@ -84,7 +84,7 @@ struct RescanLoops {
     for_tiles<false>(batch, [&](const auto& x, int64_t count, int64_t first, int64_t v, int64_t) {
       Cursor cursor;
       copy_state(cursor, checkpoint(batch, first, v));
-      const int64_t head = until_plain(gradient.forward, cursor, count, x,
+      const int64_t head = until_plain(gradient.forward, cursor, count, x, false,
                                        [&](int64_t i) { gradient.forward.step(cursor, x(i)); });
       for (int64_t i = head; i < count; ++i) gradient.advance_plainly(cursor, x(i));
       copy_state(checkpoint(batch, first + kRescanTile, v), cursor);
@@ -94,28 +94,26 @@ struct RescanLoops {
   DIMWISE_HOT_LOOP static void go_back(const void* given, const RescanBatch& batch) {
     const G gradient = *static_cast<const G*>(given);
     typename G::template Note<V> notes[kRescanTile];
-    for_tiles<true>(
-        batch, [&](const auto& x, int64_t count, int64_t first, int64_t v, int64_t lane) {
-          const auto grad = [from = batch.grad.at<T>(first, lane), pitch = batch.grad.pitch](
-                                int64_t i) { return load<V>(from + i * pitch); };
-          Cursor cursor;
-          copy_state(cursor, checkpoint(batch, first, v));
-          const int64_t head = until_plain(gradient.forward, cursor, count, x, [&](int64_t i) {
-            gradient.note(notes[i], cursor, x(i), grad(i));
-          });
-          for (int64_t i = head; i < count; ++i)
-            gradient.note_plainly(notes[i], cursor, x(i), grad(i));
+    for_tiles<true>(batch, [&](const auto& x, int64_t count, int64_t first, int64_t v,
+                               int64_t lane) {
+      const auto grad = [from = batch.grad.at<T>(first, lane),
+                         pitch = batch.grad.pitch](int64_t i) { return load<V>(from + i * pitch); };
+      Cursor cursor;
+      copy_state(cursor, checkpoint(batch, first, v));
+      const int64_t head = until_plain(gradient.forward, cursor, count, x, false, [&](int64_t i) {
+        gradient.note(notes[i], cursor, x(i), grad(i));
+      });
+      for (int64_t i = head; i < count; ++i) gradient.note_plainly(notes[i], cursor, x(i), grad(i));
 
-          const TileWriter<T, V> to(batch.gradient, first, lane, batch.line_buffer);
-          Carried carried, &kept = static_cast<Carried*>(batch.carried)[v];
-          copy_state(carried, kept);
-          for (int64_t i = count - 1; i >= head; --i)
-            store(to.at(i), gradient.go_back_plainly(carried, notes[i]));
-          for (int64_t i = head - 1; i >= 0; --i)
-            store(to.at(i), gradient.go_back(carried, notes[i]));
-          copy_state(kept, carried);
-          to.finish(count);
-        });
+      const TileWriter<T, V> to(batch.gradient, first, lane, batch.line_buffer);
+      Carried carried, &kept = static_cast<Carried*>(batch.carried)[v];
+      copy_state(carried, kept);
+      for (int64_t i = count - 1; i >= head; --i)
+        store(to.at(i), gradient.go_back_plainly(carried, notes[i]));
+      for (int64_t i = head - 1; i >= 0; --i) store(to.at(i), gradient.go_back(carried, notes[i]));
+      copy_state(kept, carried);
+      to.finish(count);
+    });
   }
 
   // These two replace each of a line's totals by the merge of those that precede or follow it.
@@ -136,15 +134,21 @@ struct RescanLoops {
 
 template <class G>
 void rescan(const G& gradient, const Plan& plan, Context& context) {
-  using Loops = RescanLoops<G>;
-  constexpr auto kWord = int64_t{sizeof(Doubles)};
-  walk_rescan(
-      {&gradient, dtype_of<typename Loops::T>,
-       int64_t{sizeof(StateOf<typename Loops::A, Doubles>)} / kWord,
-       int64_t{sizeof(typename Loops::Cursor)} / kWord,
-       int64_t{sizeof(typename Loops::Carried)} / kWord, Loops::total, Loops::find_checkpoints,
-       Loops::go_back, Loops::start, Loops::chain_states, Loops::chain_carried},
-      plan, context);
+  using A = decltype(G::forward);
+  const auto start = [&]<class V>() {
+    using Loops = RescanLoops<G, V>;
+    const auto words = [](size_t bytes) { return int64_t(bytes / sizeof(V)); };
+    walk_rescan({&gradient, dtype_of<ElementOf<A>>, width_of<V>, words(sizeof(StateOf<A, V>)),
+                 words(sizeof(typename Loops::Cursor)), words(sizeof(typename Loops::Carried)),
+                 Loops::total, Loops::find_checkpoints, Loops::go_back, Loops::start,
+                 Loops::chain_states, Loops::chain_carried},
+                plan, context);
+  };
+  if constexpr (suits_twice<ElementOf<A>, typename G::template Carried<Doubles>>) {
+    start.template operator()<Twice<Doubles>>();
+  } else {
+    start.template operator()<Doubles>();
+  }
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

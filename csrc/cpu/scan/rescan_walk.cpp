@@ -12,7 +12,6 @@
 namespace dimwise::DIMWISE_TARGET {
 namespace {
 
-constexpr int kWidth = width_of<Doubles>;
 constexpr int64_t kLongestUncut = 1 << 14;
 
 enum class Sweep : uint8_t { FindStates, FindCarried, WriteGradient };
@@ -26,13 +25,13 @@ class RescanWorker {
  public:
   RescanWorker(const RescanJob& job, const Plan& plan, const StretchTotals& totals,
                int64_t most_lanes)
-      : job_(job), plan_(plan), totals_(totals), lanes_(round_up(most_lanes, kWidth)) {
+      : job_(job), plan_(plan), totals_(totals), lanes_(round_up(most_lanes, job.width)) {
     BumpAllocator::lay_out([&](BumpAllocator& allocator) {
       // A whole panel that fits L2 is staged once for both directions.
       const int64_t held = holds_input_ ? length_ : batch_steps_;
-      input_.reserve(plan, kInput, job.dtype, held, lanes_, kWidth, allocator);
-      grad_.reserve(plan, kExtraInput, job.dtype, batch_steps_, lanes_, kWidth, allocator);
-      gradient_.reserve(plan, kResult, job.dtype, batch_steps_, lanes_, kWidth, allocator);
+      input_.reserve(plan, kInput, job.dtype, held, lanes_, job_.width, allocator);
+      grad_.reserve(plan, kExtraInput, job.dtype, batch_steps_, lanes_, job_.width, allocator);
+      gradient_.reserve(plan, kResult, job.dtype, batch_steps_, lanes_, job_.width, allocator);
       const auto take = [&](int64_t words) { return allocator.take(words * lanes_ * 8); };
       batch_.states = take(job.state_words), batch_.carried = take(job.carried_words);
       batch_.checkpoints = take(job.cursor_words * ceil_div(length_, kRescanTile));
@@ -49,7 +48,7 @@ class RescanWorker {
 
   void walk(Sweep sweep, const Box& panel, const Box& following) {
     input_.start(panel);
-    batch_.lanes = max<int64_t>(panel.lanes(), kWidth);
+    batch_.lanes = max<int64_t>(panel.lanes(), job_.width);
     if (sweep == Sweep::FindStates) {
       go_forwards(job_.total, panel, following, length_);
       return exchange<true>(totals_.states, batch_.states, job_.state_words, panel);
@@ -71,7 +70,8 @@ class RescanWorker {
   }
   void expect(Slot slot, const Box& lines, int64_t first) {
     if (!is_small_)
-      batch_.lookahead.expect(plan_, slot, steps_of(lines, first, first + batch_steps_), kWidth);
+      batch_.lookahead.expect(plan_, slot, steps_of(lines, first, first + batch_steps_),
+                              job_.width);
   }
 
   void go_forwards(RescanJob::Loop loop, const Box& panel, const Box& following, int64_t end) {
@@ -85,7 +85,7 @@ class RescanWorker {
 
   void go_back(const Box& panel, const Box& following, bool writes) {
     grad_.start(panel), gradient_.start(panel);
-    const bool streams = is_large_ && is_whole_cache_lines(plan_, job_.dtype, panel, kWidth);
+    const bool streams = is_large_ && is_whole_cache_lines(plan_, job_.dtype, panel, job_.width);
     batch_.line_buffer = writes && streams ? line_buffer_ : nullptr;
     for (batch_.end = length_; batch_.end > 0; batch_.end = batch_.begin) {
       batch_.begin = (batch_.end - 1) / batch_steps_ * batch_steps_;
@@ -109,17 +109,18 @@ class RescanWorker {
   // Copies the lanes' totals to the table or from it. A lane beyond the panel gets the last one's.
   template <bool Saves>
   void exchange(double* table, void* vectors, int64_t words, const Box& panel) const {
-    for_vectors<Doubles>(batch_.lanes, [&](int64_t v, int64_t first) {
-      for (int64_t i = 0; i < (Saves ? min<int64_t>(kWidth, panel.lanes()) : kWidth); ++i) {
+    for (int64_t v = 0; v * job_.width < batch_.lanes; ++v) {
+      const int64_t first = min(v * job_.width, batch_.lanes - job_.width);
+      for (int64_t i = 0; i < (Saves ? min<int64_t>(job_.width, panel.lanes()) : job_.width); ++i) {
         const int64_t lane = min(first + i, panel.lanes() - 1), inner = panel.inner.size;
         double* const entry =
             table + words * (panel.corner[kCarry] + lane / inner * panel.outer.stride[kCarry] +
                              lane % inner * panel.inner.stride[kCarry]);
-        double* const own = static_cast<double*>(vectors) + v * words * kWidth + i;
+        double* const own = static_cast<double*>(vectors) + v * words * job_.width + i;
         for (int64_t w = 0; w < words; ++w)
-          Saves ? entry[w] = own[w * kWidth] : own[w * kWidth] = entry[w];
+          Saves ? entry[w] = own[w * job_.width] : own[w * job_.width] = entry[w];
       }
-    });
+    }
   }
 
   static constexpr int64_t kBatchElements = 4096, kMostHeldBytes = 512 << 10;
@@ -143,9 +144,10 @@ void sweep_lines(Sweep sweep, const RescanJob& job, const Plan& plan, const Offs
                  const StretchTotals& totals, Context& context) {
   if (plan.along[0].size == 0) return;
   // The panels decide how a stretch's total rounds, so they must not depend on the threads.
-  Panels panels = whole_lines(plan, kFewestRows, kEnoughPanels, kPlainScanLanes);
+  Panels panels = whole_lines(plan, kFewestRows, kEnoughPanels, true);
   const int64_t outer = min(panels.outer.size, panels.outer_block);
-  panels.inner_block = min(panels.inner_block, max(kPlainScanLanes / outer & -kWidth, kFewestRows));
+  const int64_t most = max<int64_t>(kPlainScanLanes / outer & -job.width, job.width);
+  panels.inner_block = min(round_up(panels.inner_block, job.width), most);
   const int64_t count = panels.count(), lanes = outer * min(panels.inner.size, panels.inner_block);
   constexpr int64_t kCost = 4;  // The cost of an element, relative to one of a sum.
   const int64_t elements = kCost * plan.kept.count() * plan.along[0].size;
@@ -160,18 +162,18 @@ void sweep_lines(Sweep sweep, const RescanJob& job, const Plan& plan, const Offs
 
 // The steps in a stretch, or 0 if the lines stay whole. That decides the roundings, so it depends
 // on the layout alone.
-int64_t stretch_for(const Plan& plan) {
+int64_t stretch_for(const Plan& plan, int width) {
   const int64_t steps = plan.along[0].size, lines = plan.kept.count();
   // The length is an odd multiple of a tile, or the stretches would compete for a few cache sets.
   constexpr int64_t kUsualStretch = 127 * kRescanTile;
   if (steps > kLongestUncut) return kUsualStretch;
-  return lines <= 2 && steps >= 2 * kLongLine ? steps / kFewestRows : 0;
+  return lines <= 2 && steps >= 2 * kLongLine ? steps / width : 0;
 }
 
 }  // namespace
 
 void walk_rescan(const RescanJob& job, const Plan& plan, Context& context) {
-  const int64_t stretch = stretch_for(plan);
+  const int64_t stretch = stretch_for(plan, job.width);
   if (stretch == 0) return sweep_lines(Sweep::WriteGradient, job, plan, {}, {}, context);
 
   // A line has some full stretches, and perhaps a shorter one.

@@ -25,6 +25,7 @@ struct RescanJob {
 
   const void* gradient;
   DType dtype;
+  int width;                                         // of the loops' vectors
   int64_t state_words, cursor_words, carried_words;  // the float64 numbers for a lane
   Loop total, find_checkpoints, go_back;
   // Sets the first checkpoint, from `states` if it `resumes`, and empties `carried`.

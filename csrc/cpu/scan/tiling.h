@@ -47,8 +47,7 @@ inline constexpr int64_t kStretchesToShare = 8;
 
 // Returns the panels for a scan down columns that does not cut its lines. `rows` is how many lines
 // have to be side by side to hide the latency of a step.
-inline Panels whole_lines(const Plan& plan, int64_t rows, int64_t threads,
-                          int64_t most_columns = kScanLanes) {
+inline Panels whole_lines(const Plan& plan, int64_t rows, int64_t threads, bool has_plain_path) {
   Panels panels(plan);
   panels.steps = plan.along[0];
   const int in = panels.rest.faster_than(panels.steps, kInput);
@@ -63,9 +62,12 @@ inline Panels whole_lines(const Plan& plan, int64_t rows, int64_t threads,
   const Axis columns = panels.rest.take(max(in, out));
   const int64_t row = panels.steps.size * columns.size;
   if (columns.size >= kWideColumns && (row > kLongLine || panels.rest.rank() == 0)) {
+    // A plain path has only real floats, for which finer strips are still whole cache lines.
+    const int64_t most = has_plain_path ? kPlainScanLanes : kScanLanes;
+    const int64_t unit = has_plain_path ? kWideColumns : kStripUnit;
     panels.inner = columns;
     panels.inner_block = in == out
-                             ? strip_width(columns.size, panels.rest.count(), most_columns, threads)
+                             ? strip_width(columns.size, panels.rest.count(), most, threads, unit)
                              : kCrossedColumns;
     return panels;
   }

@@ -88,11 +88,12 @@ int64_t steps_in_a_pivot(int64_t size) {
 // Calls f.template operator()<V>() with the vector for a dense loop.
 template <class A, class F>
 auto with_dense_vector([[maybe_unused]] const Plan& plan, const F& f) {
-  if constexpr (suits_twice<ElementOf<A>, StateOf<A, Doubles>>) {
+  using V = Vec<typename A::Lane>;
+  if constexpr (std::is_same_v<V, Doubles> && suits_twice<ElementOf<A>, StateOf<A, V>>) {
     if (plan.kept.count() >= width_of<Twice<Doubles>>)
       return f.template operator()<Twice<Doubles>>();
   }
-  return f.template operator()<Doubles>();
+  return f.template operator()<V>();
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

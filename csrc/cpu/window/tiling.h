@@ -88,7 +88,7 @@ class WindowTiling {
   static constexpr int64_t kFewestInside = 64;
 
   // A span has to read one window of steps before its first result, so it is usually several
-  // windows long. If that would leave too few tasks for the threads, it may be half of one.
+  // windows long. If that would leave too few tasks for the threads, it may be shorter.
   int64_t spans_for(int64_t steps) const {
     constexpr int64_t kEnoughTasks = 64, kFewestTasks = 8, kWindowsInASpan = 8;
     constexpr int64_t kUsualElements = 1 << 16, kFewestElements = 1 << 13;
@@ -98,8 +98,9 @@ class WindowTiling {
       const int64_t most = min(steps / shortest, steps * lanes / elements);
       return int64_t(std::bit_floor(uint64_t(clamp(most, int64_t{1}, ceil_div(tasks, panels)))));
     };
-    return max(spans(kEnoughTasks, kWindowsInASpan * window_, kUsualElements),
-               spans(kFewestTasks, ceil_div(window_, 2), kFewestElements));
+    return max(max(spans(kEnoughTasks, kWindowsInASpan * window_, kUsualElements),
+                   spans(kFewestTasks, window_, kFewestElements)),
+               spans(2, ceil_div(window_, 4), kFewestElements));
   }
 
   Panels panels_;

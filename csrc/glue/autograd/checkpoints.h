@@ -84,11 +84,11 @@ void define_checkpointed(torch::Library& library, Traits scan, const char* name,
       library, private_form(scan, name, more_arguments, {"result", "checkpoints"}, decomposition));
 }
 
-// The tensors of a scan's adjoint kernel. All but `values` and `grad` may be undefined.
+// The tensors of a scan's adjoint kernel. All but `values` may be undefined.
 struct FusedAdjoint {
   Tensor values;  // the first input, in the shape of the scan's result
   Tensor paired{};
-  Tensor grad;
+  Tensor grad{};
   // For lines that need only one checkpoint, this may be the value that they start from.
   Tensor checkpoints{};
   Tensor gradient{}, paired_gradient{};

@@ -27,7 +27,7 @@ class FillAdjoint final : public LineAdjoint {
     }
     if (x.is_cpu() && !std::isfinite(limit_) && !Part::current() && !x.is_complex() &&
         !grad.is_complex()) {
-      const FusedAdjoint scan{.values = x, .paired = grad, .grad = {}, .gradient = results[0]};
+      const FusedAdjoint scan{.values = x, .paired = grad, .gradient = results[0]};
       return scan.run(line.opposite(), launching(GapSumsCall{element_for({x, grad})}));
     }
     Sweep sweep;

@@ -260,6 +260,23 @@ struct MomentResults : Scan {
     cursor.moments.add(this->spec, V(this->plain_factor()), V(1), x);
     return cursor.moments.value(this->spec, 1);
   }
+
+  // The total weight of an ewm reaches its limit, as float64 holds it, after some 36 / alpha steps.
+  template <class Cursor>
+    requires(Scan::kDecays && Scan::kOrder == 1)
+  DIMWISE_INLINE auto is_steady(const Cursor& cursor) const {
+    auto next = cursor.moments;
+    using V = decltype(next.weight);
+    next.add(this->spec, V(this->plain_factor()), V(1), V(0));
+    return next.weight == cursor.moments.weight;
+  }
+  template <class Cursor>
+  DIMWISE_INLINE auto steady_step(Cursor& cursor) const {
+    auto& sum = cursor.moments.sum;
+    using V = std::decay_t<decltype(sum)>;
+    return [&sum, factor = V(this->plain_factor()), gain = cursor.moments.gain(this->spec, 1)](
+               const V& x) { return (sum = mul_add(sum, factor, x)) * gain; };
+  }
 };
 
 // Gives a float64 ewm a plain path. There every step has the same weights.

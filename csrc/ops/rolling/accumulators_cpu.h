@@ -37,7 +37,8 @@ inline bool needs_complete_windows(const StatisticSpec& spec, const WindowBounds
   return spec.min_periods >= double(window.size());
 }
 
-// Calls f(Pass<S, T, true>{spec}) with the general accumulator of Pass::Results or Pass::Slopes.
+// Calls f.template operator()<S, T>(general) with the general accumulator of Pass::Results or
+// Pass::Slopes, and with its summary and element type.
 template <template <class, class, bool, class...> class Accumulator, Pass P, class F>
 void with_general(const RollingCall& call, const F& f) {
   with_summary<kRolling, P>(call.spec, [&]<class S, class T>() {
@@ -55,46 +56,47 @@ void with_general(const RollingCall& call, const F& f) {
   });
 }
 
-inline void slide_results(const RollingCall& call, const Plan& plan, Context& context) {
-  const StatisticSpec& spec = call.spec;
-  const WindowBounds& window = call.window;
+// Runs the general accumulator of summary S, and its dense one if that suits the call.
+template <class S, class T>
+void slide_statistic(const auto& general, const RollingCall& call, const Plan& plan,
+                     Context& context) {
+  const auto& [spec, window] = call;
   std::optional<double> filler;
-  if (needs_complete_windows(spec, window)) filler = kNan;
+  if (needs_complete_windows(spec, window)) filler = spec.pass == Pass::Indices ? -1 : kNan;
+  if constexpr (exists<DenseFor<S, T>>) {
+    if (has_dense_results(spec, window))
+      return slide(general, DenseFor<S, T>(spec, window), window, plan, context, filler);
+  }
+  slide(general, window, plan, context, filler);
+}
 
-  RollingCall chosen = call;
-  if (window.size() > kMostNarrowSteps && row_of(spec.statistic).state == StateKind::Extreme)
-    chosen.spec.dtype = DType::Double;
-  with_general<StatisticOf, Pass::Results>(chosen, [&]<class S, class T>(const auto& general) {
+inline void slide_results(RollingCall call, const Plan& plan, Context& context) {
+  if (call.window.size() > kMostNarrowSteps) call.spec.dtype = DType::Double;
+  with_general<StatisticOf, Pass::Results>(call, [&]<class S, class T>(const auto& general) {
     if constexpr (IsExtreme<S>) {
-      slide(InOwnWidth<S, T, T>{{general}}, window, plan, context, filler);
-    } else if constexpr (exists<DenseFor<S, T>>) {
-      if (!has_dense_results(spec, window)) return slide(general, window, plan, context, filler);
-      slide(general, DenseFor<S, T>(spec, window), window, plan, context, filler);
+      slide_statistic<S, T>(InOwnWidth<S, T, T>{{general}}, call, plan, context);
     } else {
-      slide(general, window, plan, context, filler);
+      slide_statistic<S, T>(general, call, plan, context);
     }
   });
 }
 
 inline void slide_indices(const RollingCall& call, const Plan& plan, Context& context) {
-  const StatisticSpec& spec = call.spec;
-  std::optional<double> filler;
-  if (needs_complete_windows(spec, call.window)) filler = -1;
-  const auto start = [&](const auto& accumulator) {
-    slide(accumulator, call.window, plan, context, filler);
+  const auto start = [&]<class S, class T>() {
+    slide_statistic<S, T>(InOwnWidth<S, T, int64_t>{{{{call.spec}}}}, call, plan, context);
   };
-
-  if (is_integral(spec.dtype)) {
-    using A = OfIntegerBits<StatisticOf<IndexedMaximumOf<2>, double, true>>;
-    return start(Retyped<A, double, int64_t>{{{{spec}}}});
+  if (is_integral(call.spec.dtype)) {
+    using S = IndexedMaximumOf<2>;
+    using A = Retyped<OfIntegerBits<StatisticOf<S, double, true>>, double, int64_t>;
+    return slide_statistic<S, double>(A{{{{call.spec}}}}, call, plan, context);
   }
   const DType dtype = plan.operands[kInput].dtype;
-  with_summary<kRolling, Pass::Indices>(spec, [&]<class S, class>() {
+  with_summary<kRolling, Pass::Indices>(call.spec, [&]<class S, class>() {
     if constexpr (IsExtreme<S>) {
       if ((dtype == DType::Float || size_of(dtype) <= 2) && call.window.size() <= kMostNarrowSteps)
-        return start(InOwnWidth<S, float, int64_t>{{{{spec}}}});
+        return start.template operator()<S, float>();
     }
-    start(InOwnWidth<S, double, int64_t>{{{{spec}}}});
+    start.template operator()<S, double>();
   });
 }
 

@@ -174,6 +174,60 @@ struct ShapeOfWindow : PowersOfWindow<PowersUpTo<4>::Sums, T> {
   }
 };
 
+// The largest value, and the step that first has it.
+template <class V>
+struct FirstMaximum {
+  V best = V(-kInfinity), index = V(0), steps = V(0);
+
+  DIMWISE_INLINE void add(const V& x) { join({x, V(-0.), V(1)}); }  // Adding -0 costs nothing.
+  DIMWISE_INLINE void join(const FirstMaximum& later) {
+    index = select(later.best > best, later.index + steps, index);
+    best = max(later.best, best), steps = steps + later.steps;
+  }
+};
+template <class V>
+struct PlainMaximum {
+  V best = V(-kInfinity);
+
+  DIMWISE_INLINE void add(const V& x) { best = max(x, best); }
+  DIMWISE_INLINE void join(const PlainMaximum& later) { add(later.best); }
+};
+
+// An extreme or its index, in the elements' own width. max() would drop a NaN, so it refuses any.
+template <class T, bool GivesIndex>
+struct ExtremeOfWindow : CompleteWindow<PlainMaximum, T> {
+  using Outputs = Types<std::conditional_t<GivesIndex, int64_t, T>>;
+  using Lane = T;
+  static constexpr bool kOrdered = GivesIndex;
+  template <class V>
+  using State = std::conditional_t<GivesIndex, FirstMaximum<V>, PlainMaximum<V>>;
+
+  T sign;
+
+  ExtremeOfWindow(const StatisticSpec& spec, const WindowBounds& window)
+      : CompleteWindow<PlainMaximum, T>(spec, window), sign(T(sign_for(spec))) {
+    this->screen.refuses_nan = true;
+  }
+
+  template <class V>
+  DIMWISE_INLINE State<V> empty() const {
+    return {};
+  }
+  template <class V>
+  DIMWISE_INLINE void add(State<V>& state, const V& x) const {
+    state.add(x * V(sign));
+  }
+  template <class Any>
+  DIMWISE_INLINE void merge(Any& state, const Any& later) const {
+    state.join(later);
+  }
+  template <int, class V>
+  DIMWISE_INLINE V finish(const State<V>& state) const {
+    if constexpr (GivesIndex) return state.index;
+    return state.best * V(sign);
+  }
+};
+
 // The dense accumulator that gives the results of summary S, or None.
 template <class T>
 None dense_for(const void* summary);
@@ -187,6 +241,10 @@ template <class T, class Policy>
 ShapeOfWindow<T> dense_for(const MomentsOf<Policy, 4>* summary);
 template <class T, class Policy>
 CovarianceOfWindow<T> dense_for(const MomentsOf<Policy, 2, 2>* summary);
+template <class T>
+ExtremeOfWindow<T, false> dense_for(const Maximum* summary);
+template <class T>
+ExtremeOfWindow<T, true> dense_for(const IndexedMaximum* summary);
 
 template <class S, class T>
 using DenseFor = decltype(dense_for<T>(static_cast<S*>(nullptr)));

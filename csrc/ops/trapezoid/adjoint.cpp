@@ -95,7 +95,7 @@ class IntegralAdjoint final : public Call {
 
   // The first point ends no interval, so the scan leaves it out.
   static void scan_evenly(const Samples& samples, const Tensor& grad, const Tensor& result) {
-    const FusedAdjoint scan{.values = grad, .grad = {}, .gradient = samples.ends(result)};
+    const FusedAdjoint scan{.values = grad, .gradient = samples.ends(result)};
     scan.run(Line(samples.dim, true),
              launching(EvenIntegralGradientCall{element_for({grad, result}), samples.dx / 2}));
     const Tensor total = dimwise::sum(grad, {samples.dim}, true, at::kDouble);

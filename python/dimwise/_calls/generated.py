@@ -4,14 +4,18 @@ Unlike a wrapper that takes `*args`, such a function has real parameters. Python
 and reports a wrong call in its usual words, and Dynamo traces the function like any other.
 """
 
+import dataclasses
 import inspect
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
+from typing_extensions import dataclass_transform
+
 from dimwise._calls.public import public
 from dimwise._core.dispatch import call_one
 
+_Class = TypeVar("_Class", bound=type)
 _Function = TypeVar("_Function")
 
 
@@ -37,6 +41,19 @@ def define(
     function.__qualname__ = name
     function.__doc__, function.__annotations__ = declared.__doc__, declared.__annotations__
     return function
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+def immutable(cls: _Class) -> _Class:
+    """A frozen dataclass that is made in half the time, since it writes straight to `__dict__`."""
+    made = dataclasses.dataclass(frozen=True, eq=False, init=False)(cls)
+    names = [field.name for field in dataclasses.fields(made)]  # type: ignore[arg-type]
+    body = "; ".join(f"own[{name!r}] = {name}" for name in names)
+    scope: dict[str, Any] = {}
+    source = f"def __init__(self, {', '.join(names)}): own = self.__dict__; {body}"
+    exec(source, vars(sys.modules[cls.__module__]), scope)
+    made.__init__ = scope["__init__"]  # type: ignore[misc]
+    return made
 
 
 def variant_of(

@@ -38,7 +38,8 @@ def takes_numpy_spellings(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @functools.wraps(function)
     def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        own = merged(function.__name__, {}, kwargs, aliases) if kwargs else kwargs
-        return function(*args, **own)
+        if "axis" in kwargs or "ddof" in kwargs:
+            return function(*args, **merged(function.__name__, {}, kwargs, aliases))
+        return function(*args, **kwargs)
 
     return wrapper

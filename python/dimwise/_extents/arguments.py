@@ -40,7 +40,7 @@ def dim_beside_other(op: str, input: Tensor | Named, dim: Dim) -> Dim:
 
 def check(extent: str, name: str, value: float, rule: str, holds: Callable[[float], bool]) -> None:
     """Raises unless `value` is a number for which `holds` is true. `rule` says that in words."""
-    if as_number(value) is None:
+    if not isinstance(value, (int, float)) and as_number(value) is None:
         raise TypeError(f"{extent}(): {name} must be a number, not {type(value).__name__}")
     if not holds(value):
         raise ValueError(f"{extent}(): {name} must be {rule}, but is {value}")

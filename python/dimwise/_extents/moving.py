@@ -1,9 +1,9 @@
 """Rolling, expanding and exponentially weighted statistics: one result for each step of a dim."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
+from dimwise._calls.generated import immutable
 from dimwise._calls.spellings import takes_numpy_spellings
 from dimwise._calls.types import T
 from dimwise._core.dispatch import Dim
@@ -28,7 +28,7 @@ class _Moving:
 
 
 @with_methods("rolling")
-@dataclass(frozen=True, eq=False, init=False)
+@immutable
 class Rolling(_Moving, OrderStatistics[T, None]):
     """The windows that `rolling` gives. For annotations, `Rolling[Tensor]` or `Rolling[Named]`.
 
@@ -47,17 +47,9 @@ class Rolling(_Moving, OrderStatistics[T, None]):
     center: bool
     skipna: bool
 
-    # A frozen dataclass's own would take a quarter of the time of a short line's statistic.
-    def __init__(
-        self, input: T, window: int, dim: Dim, min_periods: int | None, center: bool, skipna: bool
-    ) -> None:
-        own = self.__dict__
-        own["input"], own["window"], own["dim"] = input, window, dim
-        own["min_periods"], own["center"], own["skipna"] = min_periods, center, skipna
-
 
 @with_methods("expanding")
-@dataclass(frozen=True, eq=False)
+@immutable
 class Expanding(_Moving, UnweightedStatistics[T, None]):
     """The growing windows that `expanding` gives. `Rolling` describes the methods' results.
 
@@ -72,7 +64,7 @@ class Expanding(_Moving, UnweightedStatistics[T, None]):
 
 
 @with_methods("ewm")
-@dataclass(frozen=True, eq=False)
+@immutable
 class Ewm(_Moving, WeightedStatistics[T, None]):
     """The decaying windows that `ewm` gives. `Rolling` describes the methods' results.
 
@@ -162,7 +154,8 @@ def expanding(
     >>> dw.expanding(x).max()
     tensor([1., 3., 3., 6.])
     """
-    check("expanding", "min_periods", min_periods, "at least 0", lambda n: n >= 0)
+    if type(min_periods) is not int or min_periods < 0:
+        check("expanding", "min_periods", min_periods, "at least 0", lambda n: n >= 0)
     return Expanding(input, dim_of("expanding", input, dim), min_periods, skipna)
 
 
@@ -173,9 +166,11 @@ def _alpha_from(name: str, value: float) -> float:
     if name == "halflife":
         check("ewm", name, value, "finite and above 0", lambda n: 0 < n < math.inf)
         return -math.expm1(-math.log(2) / float(value))
-    least = 1 if name == "span" else 0
-    check("ewm", name, value, f"finite and at least {least}", lambda n: least <= n < math.inf)
-    return (1 + least) / (1 + float(value))
+    if name == "span":
+        check("ewm", name, value, "finite and at least 1", lambda n: 1 <= n < math.inf)
+        return 2 / (1 + float(value))
+    check("ewm", name, value, "finite and at least 0", lambda n: 0 <= n < math.inf)
+    return 1 / (1 + float(value))
 
 
 @method
@@ -211,14 +206,20 @@ def ewm(
     >>> dw.ewm(x, alpha=0.5, adjust=False).mean()
     tensor([1., 2., 2., 4.])
     """
-    offered = (("alpha", alpha), ("span", span), ("com", com), ("halflife", halflife))
-    given = [(name, value) for name, value in offered if value is not None]
-    if len(given) != 1:
-        names = " and ".join([name for name, _ in given]) or "none"
+    name, value = (
+        ("alpha", alpha) if alpha is not None
+        else ("span", span) if span is not None
+        else ("com", com) if com is not None
+        else ("halflife", halflife)
+    )  # fmt: skip
+    if value is None or (alpha is None) + (span is None) + (com is None) + (halflife is None) < 3:
+        offered = {"alpha": alpha, "span": span, "com": com, "halflife": halflife}
+        names = " and ".join([key for key, each in offered.items() if each is not None]) or "none"
         raise ValueError(
             f"ewm(): takes one of alpha, span, com and halflife by keyword, as in "
             f"ewm(x, dim, alpha=0.5), but got {names}. The first positional one in pandas is com"
         )
-    check("ewm", "min_periods", min_periods, "at least 0", lambda n: n >= 0)
+    if type(min_periods) is not int or min_periods < 0:
+        check("ewm", "min_periods", min_periods, "at least 0", lambda n: n >= 0)
     dim = dim_of("ewm", input, dim)
-    return Ewm(input, dim, _alpha_from(*given[0]), adjust, ignore_na, min_periods, skipna)
+    return Ewm(input, dim, _alpha_from(name, value), adjust, ignore_na, min_periods, skipna)
