@@ -36,7 +36,7 @@ struct DenseSum {
 
 // sums[k] is the sum of power k + 1 of the values' distances from a pivot.
 template <class V, int Order>
-struct PowerSums {
+struct DistanceSums {
   V sums[Order];
 
   DIMWISE_INLINE void add(const V& distance) {
@@ -46,7 +46,7 @@ struct PowerSums {
       sums[2] = mul_add(square, distance, sums[2]), sums[3] = mul_add(square, square, sums[3]);
     }
   }
-  DIMWISE_INLINE void join(const PowerSums& later) {
+  DIMWISE_INLINE void join(const DistanceSums& later) {
     DIMWISE_UNROLL
     for (int k = 0; k < Order; ++k) sums[k] = sums[k] + later.sums[k];
   }
@@ -67,7 +67,7 @@ struct PowerSums {
 // The same for pairs, with the sum of the products of their distances.
 template <class V>
 struct PairSums {
-  PowerSums<V, 2> x, y;
+  DistanceSums<V, 2> x, y;
   V cross;
 
   DIMWISE_INLINE void add(const V& of_x, const V& of_y) {
@@ -85,7 +85,7 @@ struct PairSums {
 template <class V>
 struct DenseMoments {
   V pivot;
-  PowerSums<V, 2> powers{V(-0.), V(-0.)};
+  DistanceSums<V, 2> powers{V(-0.), V(-0.)};
   MaskOf<V> varies{};  // This tells a constant from distances whose squares underflow.
 
   DIMWISE_INLINE DenseMoments restarted() const { return {pivot}; }

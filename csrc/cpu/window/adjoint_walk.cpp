@@ -42,7 +42,7 @@ class WindowAdjointWorker {
     if (room_) finish_streaming();
   }
 
-  bool walk(const Span& span) {
+  bool walk(const WindowSpan& span) {
     if (span.steps.size() == 0) return true;
     span_ = &span;
     const Box& lines = span.lines;
@@ -147,7 +147,7 @@ class WindowAdjointWorker {
   char (*room_)[kMostStreamed];  // It is null unless the gradient outgrows the cache.
   Batch batch_;
 
-  const Span* span_ = nullptr;
+  const WindowSpan* span_ = nullptr;
   bool streams_ = false;
   ScreenedSteps screened_;
 };

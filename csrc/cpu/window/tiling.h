@@ -29,7 +29,7 @@ inline StepRange complete_windows(const WindowBounds& window, int64_t steps) {
 
 // One task: some steps of some lines. The box's corner is at step 0 of the lines. If its inner
 // lanes are stretches of one line, the steps from `shared_end` on are wanted only of the last.
-struct Span {
+struct WindowSpan {
   Box lines;
   StepRange steps;
   int64_t shared_end = steps.end;
@@ -69,7 +69,7 @@ class WindowTiling {
   }
 
   // Consecutive tasks are the panels of one span, so a thread has its own pages of a wide result.
-  Span operator[](int64_t index) const {
+  WindowSpan operator[](int64_t index) const {
     const int64_t steps = panels_.steps.size, panels = panels_.count(), span = index / panels;
     Box lines = panels_[index % panels];
     if (!has_stretches_) return {lines, {steps * span / spans_, steps * (span + 1) / spans_}};

@@ -44,7 +44,7 @@ class WindowWorker {
     if (is_large_) finish_streaming();
   }
 
-  void walk(const Span& span) {
+  void walk(const WindowSpan& span) {
     if (span.steps.size() == 0) return;
     span_ = &span, is_started_ = false;
     const StepRange inside = complete_windows(window_, plan_.along[0].size).within(span.steps);
@@ -285,7 +285,7 @@ class WindowWorker {
   char (*room_)[kMostStreamed];
   Batch batch_;
 
-  const Span* span_ = nullptr;
+  const WindowSpan* span_ = nullptr;
   bool is_started_ = false, screens_ = false;
   int width_ = 0;
   int64_t oldest_ = 0;  // No step before this one will be read again.

@@ -73,9 +73,9 @@ struct VarianceAdjoint : AdjointOfPowers<VarianceOfWindow<T>> {
   using Terms = Polynomial<V, 1>;
 
   template <class V>
-  DIMWISE_INLINE auto terms(const PowerSums<V, 2>& suffix, const PowerSums<V, 2>& prefix,
+  DIMWISE_INLINE auto terms(const DistanceSums<V, 2>& suffix, const DistanceSums<V, 2>& prefix,
                             const V& grad) const {
-    const PowerSums<V, 2> all = this->joined(suffix, prefix);
+    const DistanceSums<V, 2> all = this->joined(suffix, prefix);
     const V spread = all.spread(V(this->size));
     const bool is_root = this->statistic == Statistic::Std;
     const V slope =
@@ -125,9 +125,9 @@ struct ShapeAdjoint : AdjointOfPowers<ShapeOfWindow<T>> {
   }
 
   template <class V>
-  DIMWISE_INLINE auto terms(const PowerSums<V, 4>& suffix, const PowerSums<V, 4>& prefix,
+  DIMWISE_INLINE auto terms(const DistanceSums<V, 4>& suffix, const DistanceSums<V, 4>& prefix,
                             const V& grad) const {
-    const PowerSums<V, 4> all = this->joined(suffix, prefix);
+    const DistanceSums<V, 4> all = this->joined(suffix, prefix);
     const V share(this->share), mean = all.sums[0] * share;
     const V squares = all.template central<2>(mean), cubes = all.template central<3>(mean);
     const V root = refined_reciprocal_root(squares), unit = root * root;

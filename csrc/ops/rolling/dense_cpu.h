@@ -93,7 +93,7 @@ struct SumOfWindow : CompleteWindow<Sums, T> {
 template <int Order>
 struct PowersUpTo {
   template <class V>
-  using Sums = PowerSums<V, Order>;
+  using Sums = DistanceSums<V, Order>;
 };
 
 // What the statistics of the powers of distances share.
@@ -124,7 +124,7 @@ struct VarianceOfWindow : PowersOfWindow<PowersUpTo<2>::Sums, T> {
   using PowersOfWindow<PowersUpTo<2>::Sums, T>::PowersOfWindow;
 
   template <int, class V>
-  DIMWISE_INLINE V finish(const PowerSums<V, 2>& state) const {
+  DIMWISE_INLINE V finish(const DistanceSums<V, 2>& state) const {
     const V spread = state.spread(V(this->size));
     if (this->statistic == Statistic::Var) return this->divided(spread);
     if constexpr (is_double_precision<T>) return sqrt(this->divided(spread));
@@ -163,7 +163,7 @@ struct ShapeOfWindow : PowersOfWindow<PowersUpTo<4>::Sums, T> {
         offset(kurtosis(this->size, 1., 0., spec.bias)) {}
 
   template <int, class V>
-  DIMWISE_INLINE V finish(const PowerSums<V, 4>& state) const {
+  DIMWISE_INLINE V finish(const DistanceSums<V, 4>& state) const {
     const V mean = state.sums[0] * V(this->share), squares = state.template central<2>(mean);
     const V root = refined_reciprocal_root(squares), unit = root * root;
     const V result =
