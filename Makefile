@@ -96,7 +96,7 @@ gpu-tune: build
 	$(BIN)/python benchmarks/gpu_tuner.py '$(CASES)'
 
 peers: $(VENV)/installed
-	$(BIN)/pip install --quiet bottleneck jax KunQuant numbagg polars scipy TA-Lib
+	$(BIN)/pip install --quiet bottleneck duckdb flox jax KunQuant numbagg polars scipy TA-Lib
 
 bench: build
 	$(BIN)/python benchmarks/cpu.py '$(CASES)'

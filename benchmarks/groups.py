@@ -1,32 +1,41 @@
-"""Times groupby beside torch, numbagg and pandas. Every time includes preparing the labels."""
+"""Times groupby beside torch, numbagg, flox, pandas, polars and DuckDB.
+
+Every time includes preparing the labels. A second table has narrow tables and groups along a last
+dim, and a third the gradient of a gradient penalty, beside the spelling with `index_add`.
+"""
 
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import duckdb
+import flox
 import numbagg
 import pandas
+import polars
 import torch
 from torch import Tensor
 
 import dimwise as dw
 import extents
 from floor import race_with_floor
-from harness import Contenders, Options, Row
+from harness import Contenders, Options, Row, race
 
 CASES = Path(__file__).with_name("group-cases.csv")
-LIBRARIES = ("torch", "numbagg", "pandas")
+TABLES = Path(__file__).with_name("table-cases.csv")
+LIBRARIES = ("torch", "numbagg", "flox", "pandas", "polars", "DuckDB")
 EMPTY_GROUPS = 1_000_000
+MOST_COLUMNS = 512  # With more, polars and DuckDB take seconds to plan a query.
 
 
 class Case(extents.Case):
-    """`size` is the number of groups, which lie along the first dim."""
+    """`size` is the number of groups, which lie along `dim`."""
 
     def keys(self, crowded: float = 0, empty: int = 0) -> Tensor:
         """Random labels, or the offsets that they would have once sorted."""
         generator = torch.Generator().manual_seed(1)
-        labels = torch.randint(self.size, self.shape[:1], generator=generator)
+        labels = torch.randint(self.size, (self.shape[self.dim],), generator=generator)
         labels[torch.rand(labels.shape, generator=generator) < crowded] = self.size // 2
         labels *= 1 + empty // self.size
         if self.extent == "labels":
@@ -35,26 +44,44 @@ class Case(extents.Case):
 
     def grouped(self, x: Tensor, keys: Tensor, empty: int = 0) -> Any:
         given: Any = {self.extent: keys, "num_groups": self.size + empty}
-        return getattr(dw.groupby(x, dim=0, **given), self.statistic)()
+        return getattr(dw.groupby(x, dim=self.dim, **given), self.statistic)()
 
     def labels_of(self, keys: Tensor) -> Tensor:
         if self.extent == "labels":
             return keys
-        return torch.repeat_interleave(keys.diff(), output_size=self.shape[0])
+        return torch.repeat_interleave(keys.diff(), output_size=self.shape[self.dim])
+
+
+class Penalty(Case):
+    def __str__(self) -> str:
+        return f"penalty {super().__str__()}"
+
+
+PENALTIES = [
+    Penalty("labels", statistic, shape, 0, dtype, size)
+    for statistic in ("sum", "mean", "std")
+    for shape, dtype, size in (
+        ((50_000, 64), torch.float32, 2000),
+        ((50_000, 64), torch.float64, 2000),
+        ((1_000_000,), torch.float32, 1000),
+        ((2000, 16), torch.float32, 100),
+    )
+]
 
 
 def in_torch(case: Case, keys: Tensor) -> list[Callable[[Tensor], Tensor]]:
-    """Every way to compute the statistic in torch. The fastest one counts."""
-    statistic, shape = case.statistic, (case.size, *case.shape[1:])
-    column = (-1,) + (1,) * (len(shape) - 1)
+    """Every way to compute the statistic in torch. The second is by `index_add`, if any is."""
+    statistic, dim = case.statistic, case.dim
+    shape = (*case.shape[:dim], case.size, *case.shape[dim + 1 :])
+    column = (-1,) + (1,) * (len(shape) - 1 - dim)
 
     def added(x: Tensor, labels: Tensor, how: str) -> Tensor:
-        sums = x.new_zeros(shape).index_add_(0, labels, x)
+        sums = x.new_zeros(shape).index_add_(dim, labels, x)
         return sums if how == "sum" else sums / labels.bincount(minlength=case.size).view(column)
 
     def scattered(x: Tensor, labels: Tensor, how: str) -> Tensor:
         index, how = labels.view(column).expand_as(x), how.replace("max", "amax")
-        return x.new_zeros(shape).scatter_reduce_(0, index, x, how, include_self=how == "sum")
+        return x.new_zeros(shape).scatter_reduce_(dim, index, x, how, include_self=how == "sum")
 
     def segmented(x: Tensor, _: Tensor | None, how: str) -> Tensor:
         return torch.segment_reduce(x, how, offsets=keys)
@@ -64,10 +91,11 @@ def in_torch(case: Case, keys: Tensor) -> list[Callable[[Tensor], Tensor]]:
         labels: Any = None if is_plain and reduce is segmented else case.labels_of(keys)
         if is_plain:
             return reduce(x, labels, statistic)
-        if statistic == "var":
+        if statistic in ("var", "std"):
             counts = labels.bincount(minlength=case.size).view(column)
-            deviations = x - reduce(x, labels, "mean").index_select(0, labels)
-            return reduce(deviations.square(), labels, "sum") / (counts - 1)
+            deviations = x - reduce(x, labels, "mean").index_select(dim, labels)
+            variances = reduce(deviations.square(), labels, "sum") / (counts - 1)
+            return variances if statistic == "var" else variances.sqrt()
         top = reduce(x.detach(), labels, "max")
         return reduce((x - top.index_select(0, labels)).exp(), labels, "sum").log() + top
 
@@ -79,22 +107,48 @@ def in_torch(case: Case, keys: Tensor) -> list[Callable[[Tensor], Tensor]]:
     if statistic == "cumsum":
         return [by_differences]
     ways: list[Callable[..., Tensor]] = [scattered]
-    ways += [added] * (statistic in ("sum", "mean", "var"))
+    ways += [added] * (statistic in ("sum", "mean", "var", "std"))
     ways += [segmented] * (case.extent == "offsets")
     return [partial(by, way) for way in ways]
 
 
+def in_polars_and_duckdb(case: Case, columns: Any, labels: Any) -> Contenders:
+    """Each gets a table of its own. DuckDB's results come back as arrays."""
+    names = [f"c{k}" for k in range(len(columns))]
+    table = {"key": labels, **dict(zip(names, columns, strict=True))}
+    frame, statistic = polars.DataFrame(table), case.statistic
+    if statistic == "cumsum":
+        return {"polars": partial(frame.select, polars.col(names).cum_sum().over("key"))}
+    database = duckdb.connect(config={"threads": torch.get_num_threads()})
+    database.register("given", pandas.DataFrame(table))
+    database.execute("CREATE TABLE data AS SELECT * FROM given")
+    function = {"var": "variance", "std": "stddev"}.get(statistic, statistic)
+    results = ", ".join(f"{function}({name})" for name in names)
+    return {
+        "polars": lambda: frame.group_by("key").agg(getattr(polars.col(names), statistic)()),
+        "DuckDB": lambda: database.sql(
+            f"SELECT key, {results} FROM data GROUP BY key"
+        ).fetchnumpy(),
+    }
+
+
 def other_peers(case: Case, x: Tensor, keys: Tensor) -> Contenders:
-    """pandas and numbagg, which get float32 in place of bfloat16 and labels in place of offsets."""
-    array = x.to(torch.promote_types(x.dtype, torch.float32)).numpy()
-    labels, statistic = case.labels_of(keys).numpy(), case.statistic
+    """They get float32 in place of bfloat16, and labels in place of offsets."""
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    array, labels, statistic = wide.numpy(), case.labels_of(keys).numpy(), case.statistic
     if statistic == "logsumexp":
         return {}
-    frame = pandas.DataFrame(array.reshape(len(array), -1))
+    lines = wide.movedim(case.dim, -1)
+    columns = lines.reshape(-1, len(labels)).contiguous().numpy()
+    frame = pandas.DataFrame(columns.T)
     peers: Contenders = {"pandas": lambda: frame.groupby(labels, sort=False).agg(statistic)}
+    if len(columns) <= MOST_COLUMNS:
+        peers |= in_polars_and_duckdb(case, columns, labels)
     if function := getattr(numbagg, f"group_nan{statistic}", None):
-        peers["numbagg"] = partial(function, array, labels, axis=0, num_labels=case.size)
-        peers["numbagg"]()  # The first call compiles it.
+        peers["numbagg"] = partial(function, array, labels, axis=case.dim, num_labels=case.size)
+        options = {"func": f"nan{statistic}", "expected_groups": pandas.RangeIndex(case.size)}
+        peers["flox"] = partial(flox.groupby_reduce, lines.numpy(), labels, fill_value=0, **options)
+        peers["numbagg"](), peers["flox"]()  # The first call compiles them.
     return peers
 
 
@@ -110,7 +164,9 @@ def measure(case: Case, options: Options) -> Row:
         "crowded": partial(case.grouped, x, case.keys(crowded=0.9)),
         "backward": with_backward(partial(case.grouped, keys=keys)),
     }
-    if x.dim() == 1:  # With more dims, the result would be larger than the input.
+    if (
+        x.dim() == 1 and case.size < EMPTY_GROUPS
+    ):  # With more dims, the result would be larger than the input.
         contenders["empty"] = partial(case.grouped, x, case.keys(empty=EMPTY_GROUPS), EMPTY_GROUPS)
     if not options.alone:
         for k, way in enumerate(in_torch(case, keys)):
@@ -128,5 +184,20 @@ def measure(case: Case, options: Options) -> Row:
     }
 
 
+def measure_penalty(case: Case, options: Options) -> Row:
+    x, keys = case.inputs()[0].requires_grad_(), case.keys()
+
+    def second_gradient(function: Callable[[Tensor], Tensor]) -> object:
+        (gradient,) = torch.autograd.grad(function(x).square().sum(), x, create_graph=True)
+        return torch.autograd.grad(gradient.square().sum(), x)
+
+    contenders = {"dimwise": partial(second_gradient, partial(case.grouped, keys=keys))}
+    if not options.alone:
+        contenders["torch"] = partial(second_gradient, in_torch(case, keys)[1])
+    times = race(contenders, options.rounds, too_slow=0.5)
+    return times.columns("ms", "dimwise", "torch") | times.ratios(["torch"], "dimwise")
+
+
 if __name__ == "__main__":
-    extents.main(__doc__, Case, CASES, measure)
+    tables = extents.load_cases(Case, TABLES)
+    extents.main(__doc__, Case, CASES, measure, (tables, measure), (PENALTIES, measure_penalty))

@@ -35,9 +35,10 @@ template <class A, class State, class Block>
 concept AddsRows =
     requires(const A a, State state, const Block block) { a.add_rows(state, block); };
 
-// On the CPU, tally(state, x...) is an add() for a single lane whose state is in a table in memory.
-template <class A, class... V>
-concept Tallies = requires(const A a, StateOf<A> state, V... x) { a.tally(state, x...); };
+// On the CPU, tally(state, x...) is an add() for a state that is in a table in memory. It writes
+// only the words that change.
+template <class A, class State, class... V>
+concept Tallies = requires(const A a, State state, V... x) { a.tally(state, x...); };
 
 // add_briefly(state, x...) is a cheaper add() that stays accurate for up to a few thousand elements
 // between merges.
@@ -58,9 +59,9 @@ DIMWISE_INLINE void add_rows([[maybe_unused]] const A& a, [[maybe_unused]] State
   }
 }
 
-template <class A, class... V>
-DIMWISE_INLINE void tally(const A& a, StateOf<A>& state, const V&... x) {
-  if constexpr (Tallies<A, V...>) {
+template <class A, class State, class... V>
+DIMWISE_INLINE void tally(const A& a, State& state, const V&... x) {
+  if constexpr (Tallies<A, State, V...>) {
     a.tally(state, x...);
   } else {
     a.add(state, x...);

@@ -90,7 +90,7 @@ struct Ranking {
   }
 };
 
-// The inputs from which a GPU makes a selection's gradient: the two int64 indices and the weight
+// The inputs from which a kernel makes a selection's gradient: the two int64 indices and the weight
 // that the selection wrote, and the gradient of its value.
 struct TapSlots {
   static constexpr Slot kLow = input_slot(0), kHigh = input_slot(1), kWeight = input_slot(2),

@@ -1,6 +1,7 @@
 """The kernels of the gradients of groupby's methods, against the same in other ops."""
 
 import math
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ from extent_checks import (
     groups_of,
     operands,
 )
+from functions import Decomposing
 from reference.groups import SCANS, SOFTMAXES
 from tensors import as_tuple, assert_identical, layouts, random, tensor
 
@@ -26,7 +28,8 @@ def gradients(method, kind, inputs, dim=0, *, expands=False, skipna=True, **opti
     groups = groups_of(leaves[0], kind, dim, crowded=0.6, skipna=skipna)
     results = as_tuple(getattr(groups, method)(*leaves[1:], **options))[0]
     grad = random(results.shape, torch.bfloat16, seed=5).to(results.dtype)
-    return torch.autograd.grad(results, leaves, grad, create_graph=expands)
+    with Decomposing() if expands else nullcontext():
+        return torch.autograd.grad(results, leaves, grad, create_graph=expands)
 
 
 def gradient_of_one_group(method, values, grad=1.0, dtype=torch.float64):
@@ -102,6 +105,21 @@ def test_an_element_with_no_effect_gets_zero(method):
         )
         assert found[:4].isfinite().all()
         assert_identical(found[4:].abs(), torch.zeros_like(found[4:]))
+
+
+@each_group_method(("sum", "mean", "var", "std", "cov", "corr", "slope"))
+@each_kind
+@pytest.mark.parametrize("skipna", [True, False])
+def test_second_derivatives_beside_missing_values(method, kind, skipna):
+    gaps = [x.isnan() for x in operands(method, (24, 2), gaps=0.05)]
+    inputs = [x.requires_grad_() for x in operands(method, (24, 2), torch.float64, gaps=0)]
+
+    def function(*given):
+        x, *other = (each.masked_fill(gap, nan) for each, gap in zip(given, gaps, strict=True))
+        return getattr(groups_of(x, kind, 0, 4, skipna=skipna), method)(*other).nan_to_num()
+
+    assert any(gap.any() for gap in gaps)
+    assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True, check_fwd_over_rev=True)
 
 
 def test_where_the_peers_are_wrong():

@@ -1,7 +1,7 @@
 // The entry points of the CPU's group engine. An accumulator or a map, the groups and a plan go in,
 // and the results are written to the plan's outputs. This file has the loops over one tile, which
-// are compiled for each accumulator and map. Each loop takes whole vectors of columns first, and
-// then single lanes. tiling.h explains the method.
+// are compiled for each accumulator and map. Each loop takes vectors of columns, and single
+// lanes where there are too few. tiling.h explains the method.
 #pragma once
 
 #include "core/group.h"
@@ -116,16 +116,19 @@ DIMWISE_INLINE A local_copy(const Loops& loops) {
 // Adds each run of a tile to its group's states.
 template <class A>
 DIMWISE_HOT_LOOP void add_runs(const Loops& loops, Planes& states, const RowTile& given) {
+  using Lane = typename A::Lane;
+  using Vector = Vec<Lane>;
+  constexpr int64_t kWidth = width_of<Vector>;
   const A a = local_copy<A>(loops);
   const ScanOptions options = loops.options;
   const RowTile tile = given;
   for (int r = 0; r < tile.run_count; ++r) {
     const Run run = tile.runs[r];
     RowPrefetcher<A> ahead(tile, run.first, run.count);
-    for_lanes<typename A::Lane>(tile.lanes, [&]<class V>(int64_t lane) {
+    const auto add = [&]<class V>(int64_t lane, int64_t first_state) {
       const Columns<A, V> columns(tile, run.first, lane);
       if (width_of<V> > 1) ahead.prefetch_step();
-      auto state = get<StateOf<A, V>, V>(states, run.lane + lane);
+      auto state = get<StateOf<A, V>, V>(states, first_state);
       const auto block =
           block_of(run.count, columns.inputs[0], columns.inputs[1], NoPrefetch{}, {});
       add_rows(a, state, block, [&] {
@@ -133,7 +136,19 @@ DIMWISE_HOT_LOOP void add_runs(const Loops& loops, Planes& states, const RowTile
           columns.with_row(i, options, [&](const auto&... x) { a.add(state, x...); });
       });
       set<V>(states, run.lane + lane, state);
-    });
+    };
+    if (tile.lanes < kWidth) {
+      for (int64_t lane = 0; lane < tile.lanes; ++lane)
+        add.template operator()<Lane>(lane, run.lane + lane);
+      continue;
+    }
+    // A last vector that overlaps the one before starts from a copy of its states, in the padding.
+    const int64_t last = tile.lanes - kWidth;
+    if (last % kWidth != 0)
+      set<Vector>(states, kMostLanes, get<StateOf<A, Vector>, Vector>(states, run.lane + last));
+    for (int64_t lane = 0; lane < tile.lanes; lane += kWidth) {
+      add.template operator()<Vector>(min(lane, last), lane > last ? kMostLanes : run.lane + lane);
+    }
   }
 }
 
@@ -162,31 +177,43 @@ DIMWISE_HOT_LOOP void finish_planes(const Loops& loops, const Planes& states, in
   }
 }
 
-// Implements Loops::tally.
-template <ReducesGroups A>
+// Implements Loops::tally, with a state for each V of lanes. The last V may overlap the one before.
+template <ReducesGroups A, class V>
 DIMWISE_HOT_LOOP int64_t tally_rows(const Loops& loops, void* table, int64_t groups,
                                     const int64_t* labels, const RowTile& given) {
+  using State = StateOf<A, V>;
   const A a = local_copy<A>(loops);
   const RowTile tile = given;
-  constexpr int64_t kNearBytes = 256 << 10, kRowsAhead = 24;
+  constexpr int64_t kNearBytes = 256 << 10, kRowsAhead = 24, kWidth = width_of<V>;
   int64_t highest = -1;
-  const int64_t pitch = tile.lanes * int64_t{sizeof(StateOf<A>)};
+  const int64_t count = ceil_div(tile.lanes, kWidth), pitch = count * int64_t{sizeof(State)};
   // If the table is too large to stay in the cache, the states of later rows are prefetched.
-  const bool is_far = groups * pitch > kNearBytes;
-  for (int64_t lane = 0; lane < tile.lanes; ++lane) {
-    const Columns<A, typename A::Lane> columns(tile, 0, lane);
-    char* const states = static_cast<char*>(table) + lane * sizeof(StateOf<A>);
-    const int64_t fetched = is_far ? tile.rows - kRowsAhead : 0;
-    for (int64_t i = 0; i < tile.rows; ++i) {
-      if (i < fetched) fetch(states, int64_t(uint64_t(labels[i + kRowsAhead]) * pitch));
-      int64_t label = labels[i];
-      if (uint64_t(label) >= uint64_t(groups)) [[unlikely]] {
-        highest = max(label, highest);
-        continue;
-      }
-      auto& state = *reinterpret_cast<StateOf<A>*>(states + label * pitch);
-      columns.with_row(i, {}, [&](const auto&... x) { tally(a, state, x...); });
+  const int64_t fetched = groups * pitch > kNearBytes ? tile.rows - kRowsAhead : 0;
+  const auto take = [&](int64_t i, const auto& add_row) {
+    if (i < fetched) {
+      const auto ahead = int64_t(uint64_t(labels[i + kRowsAhead]) * pitch);
+      for (int64_t line = 0; line < pitch; line += kCacheLine) fetch(table, ahead + line);
     }
+    const int64_t label = labels[i];
+    if (uint64_t(label) >= uint64_t(groups)) [[unlikely]] {
+      highest = max(label, highest);
+    } else {
+      add_row(reinterpret_cast<State*>(static_cast<char*>(table) + label * pitch));
+    }
+  };
+  const auto add = [&](State& state, const Columns<A, V>& columns, int64_t i) {
+    columns.with_row(i, {}, [&](const auto&... x) { tally(a, state, x...); });
+  };
+  if (count == 1) {
+    const Columns<A, V> columns(tile, 0, 0);
+    for (int64_t i = 0; i < tile.rows; ++i) take(i, [&](State* row) { add(*row, columns, i); });
+    return highest;
+  }
+  for (int64_t i = 0; i < tile.rows; ++i) {
+    take(i, [&](State* row) {
+      for (int64_t v = 0; v < count; ++v)
+        add(row[v], Columns<A, V>(tile, 0, min(v * kWidth, tile.lanes - kWidth)), i);
+    });
   }
   return highest;
 }
@@ -311,7 +338,10 @@ template <ReducesGroups A>
 void reduce_groups(const A& a, const Groups& groups, const Plan& plan, Context& context) {
   grouped::Loops loops = grouped::loops_of(a, {});
   loops.layers = a.layers();
-  loops.finish = grouped::finish_planes<A>, loops.tally = grouped::tally_rows<A>;
+  using Lane = typename A::Lane;
+  loops.finish = grouped::finish_planes<A>;
+  loops.tally = grouped::tally_rows<A, Lane>,
+  loops.tally_vectors = grouped::tally_rows<A, Vec<Lane>>;
   grouped::reduce(loops, groups, plan, context);
 }
 

@@ -63,9 +63,11 @@ struct Loops {
   void (*finish)(const Loops&, const Planes&, int layer, const void* given, void* results,
                  int64_t lanes);
   // Adds each row to the states of its label in `table`, and skips rows whose labels are out of
-  // range. Returns the highest such label, or -1.
-  int64_t (*tally)(const Loops&, void* table, int64_t groups, const int64_t* labels,
-                   const RowTile&);
+  // range. Returns the highest such label, or -1. The first has a state for each lane, and the
+  // second one for each vector of lanes.
+  using Tally = int64_t (*)(const Loops&, void* table, int64_t groups, const int64_t* labels,
+                            const RowTile&);
+  Tally tally, tally_vectors;
   void (*scan)(const Loops&, const ScanTile&);
 };
 

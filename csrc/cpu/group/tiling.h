@@ -2,9 +2,10 @@
 // layout alone, so the results do not depend on the number of threads.
 //
 // There are two methods. Wide rows are gathered group by group, which costs no more than reading
-// them in order. Thin rows would waste most of each cache line that way. So if the groups are few
-// enough, thin rows are read in order, and each chunk of steps keeps a table with the states of all
-// groups.
+// them in order. Thin rows would waste most of each cache line that way, and the sort would take as
+// long as the reduction. So if the groups are few enough, thin rows are read in order, and each
+// chunk of steps keeps a table with the states of all groups. Lines whose steps are adjacent are
+// first transposed into such rows.
 #pragma once
 
 #include <bit>
@@ -65,13 +66,18 @@ struct TableTiling {
 
   TableTiling(const Loops& loops, const Groups& groups, const Plan& plan)
       : panels(panels_of(plan, kInput, 0)) {
-    // Lines this short stay in L2 while they are gathered, so sorting is better if there are enough
-    // of them to fill a vector.
-    constexpr int64_t kShortLine = 1 << 15;
-    constexpr int64_t kEnoughTasks = 64, kStepsForAState = 32;
+    if (!groups.labels.data || groups.count > groups.steps) return;
     const int64_t steps = groups.steps, slices = plan.kept.count();
-    if (!groups.labels.data || lanes_of(panels) >= kVectorLanes || groups.count > steps ||
-        (slices >= kVectorLanes && steps <= kShortLine)) {
+    const int64_t lane_bytes = groups.count * loops.words * 8;
+    if (lanes_of(panels) >= kVectorLanes) {
+      if (panels.inner.size > kWidestTable || !suits_vectors(lanes_of(panels), lane_bytes, groups))
+        return;
+    } else if (slices >= kVectorLanes && suits_vectors(kVectorLanes, lane_bytes, groups)) {
+      // Several vectors hide the wait for a state that the previous step has just written.
+      panels = panels_of(
+          plan, kInput,
+          4 * kVectorLanes * lane_bytes <= kMostTableBytes / 8 ? 4 * kVectorLanes : kVectorLanes);
+    } else if (slices >= kVectorLanes && steps <= kShortLine) {
       return;
     }
     // `room` is how many states a slice may have, given that no sort needs its indices. `worth`
@@ -80,7 +86,21 @@ struct TableTiling {
     const int64_t worth = max(steps / (groups.count * kStepsForAState), int64_t{2});
     chunks = std::min({room / groups.count, worth, ceil_div(kEnoughTasks, panels.count()),
                        ceil_div(steps * lanes_of(panels), kElementsPerThread)});
+    // A single table is finished as soon as it is full, so it needs no room of its own.
+    if (lanes_of(panels) >= kVectorLanes && panels.count() > 1) chunks = max(chunks, int64_t{1});
     chunks = int64_t(std::bit_floor(uint64_t(chunks)));
+  }
+
+ private:
+  // Rows of more columns are whole cache lines, and long enough to be gathered at full speed.
+  static constexpr int64_t kWidestTable = 64, kMostTableBytes = 2 << 20;
+  // Lines this short stay in L2 while they are gathered, so sorting is better than single lanes.
+  static constexpr int64_t kShortLine = 1 << 15;
+  static constexpr int64_t kEnoughTasks = 64, kStepsForAState = 32;
+
+  static bool suits_vectors(int64_t lanes, int64_t lane_bytes, const Groups& groups) {
+    return round_up(lanes, kVectorLanes) * lane_bytes <= kMostTableBytes &&
+           4 * groups.count <= groups.steps;
   }
 };
 

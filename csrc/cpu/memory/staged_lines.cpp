@@ -1,11 +1,7 @@
 // Copies steps of some lines into a sliding buffer, and results out of one.
 #include "cpu/memory/staged_lines.h"
 
-#include "cpu/memory/workspace.h"
-
 namespace dimwise::DIMWISE_TARGET {
-
-void BumpAllocator::open() { memory_ = static_cast<char*>(workspace(std::exchange(used_, 0))); }
 
 void StagedLines::reserve(const Plan& plan, Slot slot, DType dtype, int64_t steps, int64_t lanes,
                           int width, BumpAllocator& allocator) {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cpu/memory/stage.h"
+#include "cpu/memory/workspace.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -69,16 +70,19 @@ class StagedLines {
   int64_t pitch_, begin_, end_;
 };
 
-// Cuts a thread's workspace into buffers.
+// Cuts a thread's workspace into buffers, which last as long as this does.
 class BumpAllocator {
  public:
-  // Calls f(allocator) twice: first to add up the sizes, and then to hand out the memory.
+  BumpAllocator() = default;
+  BumpAllocator(const BumpAllocator&) = delete;
+  ~BumpAllocator() { trim_workspace(); }
+
+  // Calls f(*this) twice: first to add up the sizes, and then to hand out the memory.
   template <class F>
-  static void lay_out(const F& f) {
-    BumpAllocator allocator;
-    f(allocator);
-    allocator.open();
-    f(allocator);
+  void lay_out(const F& f) {
+    f(*this);
+    memory_ = static_cast<char*>(workspace(std::exchange(used_, 0)));
+    f(*this);
   }
 
   char* take(int64_t bytes) {
@@ -88,8 +92,6 @@ class BumpAllocator {
   }
 
  private:
-  void open();
-
   char* memory_ = nullptr;
   int64_t used_ = 0;
 };

@@ -15,15 +15,28 @@ struct Workspace {
   ~Workspace() { operator delete(data, kAlignment); }
 };
 
+Workspace& own_workspace() {
+  thread_local Workspace own;
+  return own;
+}
+
 }  // namespace
 
 void* workspace(size_t bytes) {
-  thread_local Workspace own;
+  Workspace& own = own_workspace();
   if (own.bytes < bytes) {
     operator delete(std::exchange(own.data, operator new(bytes, kAlignment)), kAlignment);
     own.bytes = bytes;
   }
   return own.data;
+}
+
+void trim_workspace() {
+  constexpr size_t kMostKept = 16 << 20;
+  Workspace& own = own_workspace();
+  if (own.bytes <= kMostKept) return;
+  operator delete(std::exchange(own.data, nullptr), kAlignment);
+  own.bytes = 0;
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

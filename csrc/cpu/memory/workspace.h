@@ -14,6 +14,10 @@ namespace dimwise::DIMWISE_TARGET {
 // calls workspace() again.
 void* workspace(size_t bytes);
 
+// Frees the thread's workspace if it is too large to keep. Only a very long window or line needs
+// that much, and takes long enough to repay a new allocation.
+void trim_workspace();
+
 // List is a std::vector whose allocator type is in this instruction set's namespace. Its functions
 // therefore have symbols of their own, which the linker cannot merge with another build's.
 template <class T>

@@ -340,8 +340,6 @@ class ColumnWorker {
                 output_at<1, V>(accumulator, there));
         }
       };
-      // A slow accumulator advances and emits in separate loops. One combined iteration would be
-      // too long for the processor to overlap with the next.
       if constexpr (HasPlainPath<A>) {
         const auto x = [&](int64_t i) { return at<V>(tiles.from, i, j); };
         const int64_t head = until_plain(accumulator, cursor, steps, x, is_all_finite,
@@ -367,6 +365,8 @@ class ColumnWorker {
         }
         if (steps % 2 == 1) advance(steps - 1), emit(steps - 1, cursor);
       } else if constexpr (Slow<A>) {
+        // A slow accumulator advances and emits in separate loops. One combined iteration would be
+        // too long for the processor to overlap with the next.
         Cursor<V> passed[kSlowBatch];
         for (int64_t first = 0; first < steps; first += kSlowBatch) {
           const int64_t count = min(kSlowBatch, steps - first);
@@ -394,7 +394,7 @@ class ColumnWorker {
   const bool is_small_ =
       plan_.kept.count() * plan_.along[0].size <= (HasPlainPath<A> ? 1 << 19 : kStageElements);
   Stage<Element, kTileElements> input_, result_;
-  // Lanes that are whole cache lines have a tile of at most this many bytes for each of those.
+  // A TileWriter needs a cache line for each step, which is no more than a streamed tile has.
   alignas(kCacheLine) char line_buffer_[kCanStream ? kLargestScanTile * sizeof(Element) : 1];
   Stage<Second, kTileElements> second_result_;
   ResultWriter writer_{plan_, kResult}, second_writer_{plan_, kSecondOutput};

@@ -49,7 +49,7 @@ struct RescanLoops {
     return static_cast<Cursor*>(batch.checkpoints)[uint64_t(step) / kRescanTile * vectors + v];
   }
 
-  // This has one tile for each batch, so that few states are merged.
+  // Adds the batch to `states`. It totals all the steps at once, since a merge is expensive.
   DIMWISE_HOT_LOOP static void total(const void* given, const RescanBatch& batch) {
     const A accumulator = static_cast<const G*>(given)->forward;
     const int64_t count = batch.end - batch.begin, pitch = batch.input.pitch;
@@ -78,7 +78,7 @@ struct RescanLoops {
     });
   }
 
-  // It takes only whole tiles.
+  // Sets the checkpoint after each tile of the batch, which must have only whole tiles.
   DIMWISE_HOT_LOOP static void find_checkpoints(const void* given, const RescanBatch& batch) {
     const G gradient = *static_cast<const G*>(given);
     for_tiles<false>(batch, [&](const auto& x, int64_t count, int64_t first, int64_t v, int64_t) {

@@ -26,7 +26,7 @@ class RescanWorker {
   RescanWorker(const RescanJob& job, const Plan& plan, const StretchTotals& totals,
                int64_t most_lanes)
       : job_(job), plan_(plan), totals_(totals), lanes_(round_up(most_lanes, job.width)) {
-    BumpAllocator::lay_out([&](BumpAllocator& allocator) {
+    buffers_.lay_out([&](BumpAllocator& allocator) {
       // A whole panel that fits L2 is staged once for both directions.
       const int64_t held = holds_input_ ? length_ : batch_steps_;
       input_.reserve(plan, kInput, job.dtype, held, lanes_, job_.width, allocator);
@@ -133,6 +133,7 @@ class RescanWorker {
   const bool holds_input_ = length_ * lanes_ * size_of(job_.dtype) <= kMostHeldBytes;
   const bool is_large_ = outgrows_cache(plan_, kResult);
   const bool is_small_ = plan_.kept.count() * length_ <= 1 << 18;
+  BumpAllocator buffers_;
   StagedLines input_, grad_, gradient_;
   void *unwanted_, *line_buffer_;
   char (*room_)[kMostStreamed];

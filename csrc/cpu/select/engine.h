@@ -17,4 +17,8 @@ void select_groups(const Ranking& ranking, const Groups& groups, const Plan& pla
 void select_windows(const Ranking& ranking, const WindowBounds& window, const Plan& plan,
                     Context& context);
 
+// Writes the gradient of selected values to kResult, which has `length` steps. The plan runs along
+// the results and has TapSlots. No result taps an element that is over `reach` steps from it.
+void add_taps(int64_t length, int64_t reach, const Plan& plan, Context& context);
+
 }  // namespace dimwise::DIMWISE_TARGET

@@ -35,7 +35,7 @@ class WindowAdjointWorker {
     batch_.shared = job.shared, batch_.later = nullptr;
     batch_.tile = min(window.size() + 1 - job.shared, leaving_);
     batch_steps_ = max(kBatchElements / (lanes_ * batch_.tile), int64_t{1}) * batch_.tile;
-    BumpAllocator::lay_out([&](BumpAllocator& allocator) { lay_out(allocator); });
+    buffers_.lay_out([&](BumpAllocator& allocator) { lay_out(allocator); });
   }
   WindowAdjointWorker(const WindowAdjointWorker&) = delete;
   ~WindowAdjointWorker() {
@@ -142,6 +142,7 @@ class WindowAdjointWorker {
   const int64_t lanes_, leaving_ = window_.size() - 1;
   const bool is_small_ = plan_.kept.count() * window_.length <= 1 << 18;
   int64_t batch_steps_;
+  BumpAllocator buffers_;
   StagedLines inputs_[2], grad_, gradient_;
   void *unwanted_, *line_buffer_;
   char (*room_)[kMostStreamed];  // It is null unless the gradient outgrows the cache.

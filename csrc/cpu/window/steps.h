@@ -75,9 +75,9 @@ class StepReader {
 };
 
 // How many steps of a window a pivot has to be the mean of. Sums about the mean of a k-th of the
-// window cancel at most a factor of k. A float64 window has room in its error bound for 4, or for 8
-// if it is long enough to be summed in tiles. Narrow elements leave float64 the digits for a factor
-// of a few thousand, so one of them will do.
+// window cancel at most a factor of k. A float64 window has room in its error bound for a factor of
+// 4, and a very long one for 8. Narrow elements leave float64 the digits for a factor of a few
+// thousand, so in a window up to that size a single step can be the pivot.
 template <class A>
 int64_t steps_in_a_pivot(int64_t size) {
   if (!TakesDistances<A>) return 0;

@@ -37,7 +37,7 @@ class WindowWorker {
         dense_(job.dense ? method_for(*job.dense, kDenseTile) : general_),
         holds_window_(window.size() <= kLongestWalkInPlace ||
                       window.size() * lanes_ * size_of(operands_.input) <= kMostHeldBytes) {
-    BumpAllocator::lay_out([&](BumpAllocator& allocator) { lay_out(allocator); });
+    buffers_.lay_out([&](BumpAllocator& allocator) { lay_out(allocator); });
   }
   WindowWorker(const WindowWorker&) = delete;
   ~WindowWorker() {
@@ -279,6 +279,7 @@ class WindowWorker {
   const bool holds_window_, is_large_ = outgrows_cache(plan_, kResult);
   // A call that fits L2 gains nothing from prefetching.
   const bool is_small_ = plan_.kept.count() * plan_.along[0].size <= 1 << 19;
+  BumpAllocator buffers_;
   StagedLines entering_[2], leaving_[2], extra_, results_[2];
   double *pivots_[2], *origins_;  // Each input's pivots are followed by as many sums.
   void *later_, *line_buffer_;

@@ -86,7 +86,8 @@ struct WindowAdjointJob {
   Screen screen, screen_of_grad;
 };
 
-// Returns whether it wrote the whole gradient, which it does unless a screen or the loop refuses.
+// Returns whether it wrote the whole gradient. It declines a window of one step, one that is very
+// long or longer than the line, and a call that a screen or the loop refuses.
 bool walk_window_adjoint(const WindowAdjointJob& job, const WindowBounds& window, const Plan& plan,
                          Context& context);
 

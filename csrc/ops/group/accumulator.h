@@ -93,7 +93,14 @@ struct CountedSum {
   };
 };
 
-// In the next four accumulators, add_rows() first takes a block as if it had no NaN. If the outcome
+// The fence stops the compiler from joining a state's stores into one vector store, in which each
+// word would wait for the slowest.
+template <class V>
+void store_apart(V& word, const V& value) {
+  word = value, std::atomic_signal_fence(std::memory_order_seq_cst);
+}
+
+// In the next five accumulators, add_rows() first takes a block as if it had no NaN. If the outcome
 // shows that it had one, it starts again an element at a time.
 
 template <class T, class Summary = CountedSum<T>>
@@ -113,18 +120,15 @@ struct GroupTotals : OfGroup<Summary, T> {
     }
   }
 
-  template <class S>
-    requires is_double_precision<T>
-  void tally(S& state, double x) const {
-    if (!(abs(x) <= kHugeTerm)) [[unlikely]]
+  template <class S, class V>
+    requires(is_double_precision<T> && !kOnGpu)
+  void tally(S& state, const V& x) const {
+    if (!all(abs(x) <= V(kHugeTerm))) [[unlikely]]
       return this->add(state, x);
-    CompensatedSum<double>&kept = state.sum.terms.ordinary, sum = kept;
+    CompensatedSum<V>&kept = state.sum.terms.ordinary, sum = kept;
     sum.add(x);
-    // The fences stop the compiler from joining the stores into one vector store, in which each
-    // word would wait for the slowest.
-    state.weight += 1, std::atomic_signal_fence(std::memory_order_seq_cst);
-    kept.high = sum.high, std::atomic_signal_fence(std::memory_order_seq_cst);
-    kept.low = sum.low;
+    store_apart(state.weight, state.weight + V(1));
+    store_apart(kept.high, sum.high), store_apart(kept.low, sum.low);
     if constexpr (kIsBounded) state.widen(x);
   }
 
@@ -189,7 +193,6 @@ struct NarrowGroupMoments : OfGroup<MomentsOf<CompensatedFor<float>, Order, N>, 
   template <class S>
     requires(N == 1)
   void tally(S& state, double x) const {
-    constexpr int64_t kBetweenMoves = 1024;
     if (is_nan(x)) [[unlikely]]
       return this->add_briefly(state, x);
     const auto count = int64_t(max(state.weight, 0.));
@@ -199,6 +202,103 @@ struct NarrowGroupMoments : OfGroup<MomentsOf<CompensatedFor<float>, Order, N>, 
     std::atomic_signal_fence(std::memory_order_seq_cst), state.weight += 1;
     if (count % kBetweenMoves == kBetweenMoves - 1) [[unlikely]]
       state.merge(S::empty());
+  }
+  // The same for a vector of states, in which each lane has a count of its own.
+  template <class S, class V, class... More>
+    requires(!kOnGpu && (N > 1 || sizeof(V) > sizeof(double)))
+  void tally(S& state, const V& x, const More&... more) const {
+    const V before = state.weight;
+    this->add_briefly(state, x, more...);
+    const V low_bits = from_bits(to_bits(state.weight + V(0x1p52)) & ~uint64_t{kBetweenMoves - 1});
+    if (any((low_bits == state.weight + V(0x1p52)) & (state.weight > before))) [[unlikely]]
+      state.merge(S::empty());
+  }
+
+ private:
+  static constexpr int64_t kBetweenMoves = 1024;
+};
+
+// The general add() of a float64 state divides, and moves the pivot for each value. On the CPU,
+// these two move it only as often as the digits need, for values that need no scale.
+template <int Order, int N>
+struct WideGroupMoments : OfGroup<MomentsOf<CompensatedFor<double>, Order, N>, double> {
+  // A few rows are summed without compensation, about their own mean.
+  template <class S, class Block>
+    requires(!kOnGpu)
+  DIMWISE_INLINE void add_rows(S& state, const Block& block) const {
+    using V = decltype(block(0));
+    constexpr int kRows = 16;
+    const auto input = [&](int k, int i) -> V {
+      if constexpr (N == 2) return k == 0 ? block(i) : block.weight(i);
+      return block(i);
+    };
+    for (int first = 0; first < block.length; first += kRows) {
+      const int end = min(first + kRows, block.length);
+      S own = S::empty();
+      own.weight = V(end - first);
+      MaskOf<V> is_ordinary = own.weight > V(0);
+      DIMWISE_UNROLL
+      for (int k = 0; k < N; ++k) {
+        V distances(0), peak = abs(input(k, first));
+        for (int i = first + 1; i < end; ++i)
+          distances = distances + (input(k, i) - input(k, first)),
+          peak = max(abs(input(k, i)), peak);
+        own.side[k].pivot = mul_add(distances, V(1. / (end - first)), input(k, first));
+        is_ordinary = is_ordinary & is_number(own.side[k].pivot) & needs_no_scale(peak);
+      }
+      if (!all(is_ordinary)) [[unlikely]] {
+        for (int i = first; i < end; ++i) {
+          if constexpr (N == 2) {
+            this->add(state, input(0, i), input(1, i));
+          } else {
+            this->add(state, input(0, i));
+          }
+        }
+        continue;
+      }
+      StateOf<MomentsOf<ScaledFor<float>, Order, N>, V> plain = decltype(plain)::empty();
+      for (int i = first; i < end; ++i) {
+        const V x = input(0, i) - own.side[0].pivot, y = input(N - 1, i) - own.side[N - 1].pivot;
+        plain.side[0].add(x, x);
+        if constexpr (N == 2) plain.side[1].add(y, y), add_product(plain.cross, x, y);
+      }
+      DIMWISE_UNROLL
+      for (int p = 0; p < N * Order; ++p)
+        own.side[p / Order].sums[p % Order].high = plain.side[p / Order].sums[p % Order].high;
+      if constexpr (N == 2) own.cross.high = plain.cross.high;
+      all(is_zero(state.weight)) ? void(state = own) : state.merge(own);
+    }
+  }
+
+  // The pivot moves to the mean at the counts 0, 2, 8, 32 and so on, whose bits have no mantissa
+  // and an even exponent. It is then the mean of a quarter of the values or more, so at most a
+  // factor of four cancels.
+  template <class S, class V>
+    requires(!kOnGpu && N == 1)
+  void tally(S& state, const V& x) const {
+    constexpr uint64_t kUpToOddExponent = (uint64_t{1} << 53) - 1;
+    auto& kept = state.side[0];
+    const MaskOf<V> is_plain = ((to_bits(state.weight) & kUpToOddExponent) != 0) &
+                               (state.scale[0] == V(1)) & needs_no_scale(abs(x));
+    if (!all(is_plain)) [[unlikely]]
+      return this->add(state, x);
+    auto sums = kept;
+    sums.add(x - kept.pivot, x - kept.pivot);
+    store_apart(state.weight, state.weight + V(1));
+    DIMWISE_UNROLL
+    for (int p = 0; p < Order; ++p) {
+      store_apart(kept.sums[p].high, sums.sums[p].high);
+      store_apart(kept.sums[p].low, sums.sums[p].low);
+    }
+  }
+
+ private:
+  // It is false for NaN.
+  template <class V>
+  DIMWISE_INLINE static MaskOf<V> needs_no_scale(const V& size) {
+    constexpr double kMost = 0x1p140;
+    static_assert(kMost * kMost < kLargestSquare<double>);
+    return (size < V(kMost)) & ((size > V(1 / kMost)) | is_zero(size));
   }
 };
 

@@ -153,7 +153,8 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
       library,
       extents::traits_of(
           kGroup, "_group_adjoint", "Tensor self, Tensor grad, Tensor? other, int statistic",
-          "bool skipna=True, Scalar? correction=None, bool bias=False, ScalarType? dtype=None"));
+          "bool skipna=True, Scalar? correction=None, bool bias=False, ScalarType? dtype=None"),
+      nullptr, formula_of_adjoint());
   define_adjoint<ScanGradient, expanded_scan_gradient>(
       library,
       extents::traits_of(

@@ -1,9 +1,11 @@
 // The derivative formulas and decompositions of the ops on groups. Backward calls the adjoint ops
-// in adjoint.cpp. Everything else is composed of other ops, in composed.h.
+// in adjoint.cpp, and the derivatives of those of sums and second moments are a few more calls of
+// the same kernels. Everything else is composed of other ops, in composed.h.
 #include <ATen/ops/ones.h>
 
 #include "glue/autograd/adjoint.h"
 #include "ops/group/composed.h"
+#include "ops/moving/differential.h"
 
 namespace dimwise::group {
 namespace {
@@ -59,6 +61,84 @@ Results reduction_forward(const Record& call, const ByArgument& tangents) {
   return {SameGroups(call, call.sizes()).total(terms)};
 }
 
+class StatisticsOfGroups final : public moving::SameExtent {
+ public:
+  StatisticsOfGroups(const Record& call, const SameGroups& groups)
+      : SameExtent(groups.sizes), call_(call), groups_(groups) {
+    // The correction cancels in a statistic that takes none.
+    if (extents::statistic_of(call).option == Option::Correction)
+      correction_ = call.real("correction");
+  }
+
+  Tensor results(Statistic statistic, OptionalDtype dtype, const Tensor& x,
+                 const Tensor& y) const override {
+    const StatisticRow& row = row_of(statistic);
+    NamedValues given{{"self", x}, {"dtype", dtype}};
+    if (row.takes_pairs()) given.push_back({"other", y});
+    if (row.option == Option::Correction) given.push_back({"correction", correction_});
+    return call_.pass_to(c10::str("group_", row.name).c_str(), given)[0];
+  }
+  Tensor gradient(Statistic statistic, const Tensor& grad, const Tensor& x) const override {
+    return adjoint("_group_adjoint", groups_.between({x, grad, Tensor(), int64_t(statistic)},
+                                                     {call_["skipna"], correction_}));
+  }
+
+ private:
+  const Record& call_;
+  const SameGroups& groups_;
+  double correction_ = 0;
+};
+
+// The change of a sum or mean along `u`, which is the transpose of its adjoint.
+Tensor change_of_totals(const Record& call, const SameGroups& groups, const Tensor& u) {
+  const Tensor& x = call.self();
+  const bool is_sum = extents::statistic_of(call).statistic == Statistic::Sum;
+  if (is_sum && !call.flag("skipna")) return groups.total(u);
+  const Tensor gaps = x.isnan(), terms = replaced(u, gaps, 0);
+  if (is_sum) return groups.total(terms);
+  // The sum of narrow terms may not fit their dtype, although their mean does.
+  const Tensor means = groups("group_sum", terms, {false, {}, at::kDouble}) /
+                       groups("group_count", x, {}).clamp_min(1);
+  return call.flag("skipna") ? means : replaced(means, groups.total(gaps).ne(0), 0);
+}
+
+// `call` is _group_adjoint. ops/moving/derivative.cpp says why these give all its derivatives.
+moving::Differential differential(const Record& call, moving::Perturbation given) {
+  const SameGroups groups(call, joint_sizes(call));
+  const StatisticRow& row = extents::statistic_of(call);
+  if (row.state == StateKind::Totals)
+    return {given.results_dtype ? change_of_totals(call, groups, given.directions[0]) : Tensor()};
+  given.sizes = groups.sizes, given.grad = call.tensor("grad");
+  given.operands = {call.self(), call.tensor("other")};
+  return differential_of_moments(StatisticsOfGroups(call, groups), row.statistic, given);
+}
+
+ByArgument backward_of_adjoint(const Record& call, const Results& grads) {
+  const moving::Differential found = differential(
+      call,
+      {.sizes = {},
+       .operands = {},
+       .directions = {grads[0], {}},
+       .results_dtype = call.wants("grad") ? call.tensor("grad").scalar_type() : OptionalDtype(),
+       .wants_gradient = {call.wants("self"), call.wants("other")}});
+  return {{"grad", found.results},
+          {"self", moving::or_zeros(call, found.gradients[0], "self")},
+          {"other", moving::or_zeros(call, found.gradients[1], "other")}};
+}
+
+Results forward_of_adjoint(const Record& call, const ByArgument& tangents) {
+  Tensor tangent;
+  if (tangents["self"].defined() || tangents["other"].defined()) {
+    tangent = differential(call, {.sizes = {},
+                                  .operands = {},
+                                  .directions = {tangents["self"], tangents["other"]},
+                                  .wants_gradient = {true, false}})
+                  .gradients[0];
+  }
+  if (!tangents["grad"].defined()) return {tangent};
+  return {plus(tangent, adjoint_of(call, "_group_adjoint", {{"grad", tangents["grad"]}}))};
+}
+
 ByArgument scan_backward(const Record& call, const Results& grads) {
   const SameGroups groups(call, call.sizes());
   return {{"self", adjoint("_group_scan_adjoint",
@@ -90,6 +170,17 @@ std::vector<Formula::Saved> inputs_and_groups() {
 
 Formula reduction_formula() { return {reduction_backward, reduction_forward, inputs_and_groups()}; }
 Formula scan_formula() { return {scan_backward, scan_forward, inputs_and_groups()}; }
+
+PartialFormula formula_of_adjoint() {
+  const auto applies = [](const Arguments& call) {
+    const StateKind state = extents::statistic_of(call).state;
+    return state == StateKind::Totals || state == StateKind::Variance ||
+           state == StateKind::Covariance;
+  };
+  std::vector<Formula::Saved> saves = inputs_and_groups();
+  saves.push_back({"grad"});
+  return {applies, {backward_of_adjoint, forward_of_adjoint, saves}};
+}
 
 Results decomposition(const Arguments& call) {
   const at::ScalarType dtype = meta_function_of(call.op())(call)->meta.results[0].dtype;

@@ -59,8 +59,8 @@ template <StateKind K, int Order, int N>
 void with_group_accumulator(MomentKind<K, Order, N> /*tag*/, const GroupCall& call,
                             const auto& start) {
   with_precision(call.spec, [&]<class T>() {
-    using Wide = OfGroup<MomentsOf<CompensatedFor<double>, Order, N>, double>;
-    using A = std::conditional_t<is_double_precision<T>, Wide, NarrowGroupMoments<Order, N>>;
+    using A = std::conditional_t<is_double_precision<T>, WideGroupMoments<Order, N>,
+                                 NarrowGroupMoments<Order, N>>;
     start(of_group<A>(call));
   });
 }

@@ -33,6 +33,7 @@ class GroupedCall : protected ExpandedInput, public Call {
 
 Formula reduction_formula();
 Formula scan_formula();
+PartialFormula formula_of_adjoint();
 // The ops and their adjoints, made of other ops. See composed.h.
 Results decomposition(const Arguments& call);
 Tensor expanded_gradient(const Arguments& adjoint);

@@ -42,15 +42,9 @@ ByArgument backward_of_adjoint(const Record& call, const Results& grads) {
              .results_dtype = call.wants("self") ? grad.scalar_type() : OptionalDtype(),
              .wants_gradient = {call.wants("own"), call.wants("other")},
              .grad = grad});
-  // If a zero were left undefined, torch.autograd.grad() would call its input unused, and the
-  // backward of a DTensor's redistribution would fail.
-  const auto or_zeros = [&](const Tensor& gradient, const char* name) {
-    if (gradient.defined() || !call.wants(name)) return gradient;
-    return call.tensor(name).new_zeros({}).expand_symint(call.input(name)->sizes);
-  };
   return {{"self", found.results},
-          {"own", or_zeros(found.gradients[0], "own")},
-          {"other", or_zeros(found.gradients[1], "other")}};
+          {"own", or_zeros(call, found.gradients[0], "own")},
+          {"other", or_zeros(call, found.gradients[1], "other")}};
 }
 
 Results forward_of_adjoint(const Record& call, const ByArgument& tangents) {
@@ -69,6 +63,11 @@ Results forward_of_adjoint(const Record& call, const ByArgument& tangents) {
 }
 
 }  // namespace
+
+Tensor or_zeros(const Record& call, const Tensor& gradient, std::string_view argument) {
+  if (gradient.defined() || !call.wants(argument)) return gradient;
+  return call.tensor(argument).new_zeros({}).expand_symint(call.input(argument)->sizes);
+}
 
 Formula formula() { return {backward, forward, {{"self"}, {"other"}}}; }
 

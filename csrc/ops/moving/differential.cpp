@@ -13,17 +13,16 @@
 namespace dimwise::moving {
 namespace {
 
-// Runs other statistics, and their adjoints, with the extent and options of a call.
-class SameExtent {
+class SameWindows final : public SameExtent {
  public:
-  SameExtent(const Arguments& call, const Perturbation& given)
-      : call_(call), settings_(call), sizes_(given.sizes) {
+  SameWindows(const Arguments& call, const Perturbation& given)
+      : SameExtent(given.sizes), call_(call), settings_(call) {
     // The correction cancels in a statistic that takes none.
     if (settings_.row.option == Option::Correction) correction_ = settings_.spec.correction;
   }
 
   Tensor results(Statistic statistic, OptionalDtype dtype, const Tensor& x,
-                 const Tensor& y = {}) const {
+                 const Tensor& y) const override {
     const StatisticRow& row = row_of(statistic);
     NamedValues given{{"self", x}};
     if (row.takes_pairs()) given.push_back({"other", y});
@@ -33,8 +32,7 @@ class SameExtent {
       given.push_back({"min_periods", 0});
     return call_.pass_to((extents::name_of(settings_.kind) + "_" + row.name).c_str(), given)[0];
   }
-  // The gradient of a statistic of x alone, in x's dtype.
-  Tensor gradient(Statistic statistic, const Tensor& grad, const Tensor& x) const {
+  Tensor gradient(Statistic statistic, const Tensor& grad, const Tensor& x) const override {
     return adjoint("_moving_adjoint",
                    {grad, x, Tensor(), int64_t(statistic), call_["dim"], call_["window"],
                     call_["alpha"], call_["min_periods"], call_.flag("center"),
@@ -42,18 +40,9 @@ class SameExtent {
                     /*bias=*/false});
   }
 
-  // A kernel would skip a NaN in a direction, so whatever is not finite becomes +inf.
-  Tensor direction(const Tensor& given, const Tensor& gaps) const {
-    return with_gaps(given.nan_to_num(HUGE_VAL, HUGE_VAL, HUGE_VAL), gaps);
-  }
-  Tensor with_gaps(const Tensor& x, const Tensor& gaps) const {
-    return replaced(x, gaps, NAN).expand_symint(sizes_);
-  }
-
  private:
   const Arguments& call_;
   Settings settings_;
-  at::SymIntArrayRef sizes_;
   double correction_ = 0;
 };
 
@@ -294,9 +283,16 @@ bool has_hessian_product(const StatisticRow& row) {
   return row.state != StateKind::Shape && row.state != StateKind::Product;
 }
 
+Differential differential_of_moments(const SameExtent& extent, Statistic statistic,
+                                     const Perturbation& given) {
+  if (statistic == Statistic::Var) return of_variance(extent, given);
+  return statistic == Statistic::Std ? of_deviation(extent, given)
+                                     : of_pairs(extent, statistic, given);
+}
+
 Differential differential(const Arguments& call, const Perturbation& given) {
   const StatisticRow& row = extents::statistic_of(call);
-  const SameExtent extent(call, given);
+  const SameWindows extent(call, given);
   switch (row.state) {
     case StateKind::Totals:
     case StateKind::Ends:
@@ -304,10 +300,8 @@ Differential differential(const Arguments& call, const Perturbation& given) {
     case StateKind::Extreme:
       return of_extreme(extent, row.statistic, call.integer("dim"), given);
     case StateKind::Variance:
-      return row.statistic == Statistic::Var ? of_variance(extent, given)
-                                             : of_deviation(extent, given);
     case StateKind::Covariance:
-      return of_pairs(extent, row.statistic, given);
+      return differential_of_moments(extent, row.statistic, given);
     case StateKind::Exponentials:
       return of_log_sum_exp(extent, call, given);
     case StateKind::Shape:

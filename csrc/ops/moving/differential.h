@@ -30,6 +30,43 @@ struct Differential {
   PerOperand gradients{};
 };
 
+// Runs other statistics, and their adjoints, with the extent and options of a call.
+class SameExtent {
+ public:
+  // The results have `dtype`, if that is given.
+  virtual Tensor results(Statistic statistic, OptionalDtype dtype, const Tensor& x,
+                         const Tensor& y) const = 0;
+  // The gradient of a statistic of x alone, in x's dtype.
+  virtual Tensor gradient(Statistic statistic, const Tensor& grad, const Tensor& x) const = 0;
+
+  Tensor results(Statistic statistic, OptionalDtype dtype, const Tensor& x) const {
+    return results(statistic, dtype, x, {});
+  }
+  // A kernel would skip a NaN in a direction, so whatever is not finite becomes +inf.
+  Tensor direction(const Tensor& given, const Tensor& gaps) const {
+    return with_gaps(given.nan_to_num(HUGE_VAL, HUGE_VAL, HUGE_VAL), gaps);
+  }
+  Tensor with_gaps(const Tensor& x, const Tensor& gaps) const {
+    return replaced(x, gaps, NAN).expand_symint(sizes_);
+  }
+
+ protected:
+  explicit SameExtent(at::SymIntArrayRef sizes) : sizes_(sizes) {}
+  ~SameExtent() = default;
+
+ private:
+  at::SymIntArrayRef sizes_;
+};
+
+// The differential of var, std, cov, corr or a slope, over any extent. For groups, `sizes` is the
+// shape of the elements, while `grad` and the change of the results have that of the groups.
+Differential differential_of_moments(const SameExtent& extent, Statistic statistic,
+                                     const Perturbation& perturbation);
+
+// Returns zeros in the place of a gradient that is wanted but undefined. torch.autograd.grad()
+// would otherwise call its input unused, and the backward of a DTensor's redistribution would fail.
+Tensor or_zeros(const Record& call, const Tensor& gradient, std::string_view argument);
+
 // Whether differential() can give the change of this statistic's gradient.
 bool has_hessian_product(const StatisticRow& row);
 

@@ -49,52 +49,8 @@ class Tapped final : public Call {
   }
 
   void run(at::TensorList results) const override {
-    if (!results[0].is_cpu() && results[0].numel() > 0 && taps_.low.numel() > 0)
-      return launch(results[0]);
-    if (reach_ && taps_.low.numel() > 0) return add_up(results[0], *reach_);
-    results[0].zero_();
-    if (taps_.low.numel() == 0) return;
-    Pieces::for_formula(taps_.low, taps_.low.numel()).for_runs([&](c10::ArrayRef<Piece> run) {
-      Piece lines = run[0];
-      lines.origin[taps_.dim] = 0, lines.sizes[taps_.dim] = results[0].size(taps_.dim);
-      // An element gets one term besides zeros, so the order of these additions does not matter.
-      for_terms(run[0], [&](const Tensor& indices, const Tensor& terms) {
-        lines.of(results[0])
-            .scatter_add_(taps_.dim, indices.clamp_min(0), terms.to(results[0].dtype()));
-      });
-    });
-  }
-
- private:
-  void for_terms(const Piece& piece,
-                 c10::function_ref<void(const Tensor&, const Tensor&)> f) const {
-    const Taps own{piece.of(taps_.low), piece.of(taps_.high), piece.of(taps_.weight), taps_.dim};
-    const auto [lower, higher] = own.shares(piece.of(grad_), piece.of(grad_));
-    f(own.low, lower), f(own.high, higher);
-  }
-
-  // Sums in float64, a piece at a time. Terms for other pieces go to a spare step on either side.
-  void add_up(const Tensor& result, int64_t reach) const {
-    const int64_t dim = taps_.dim, count = taps_.low.size(dim);
-    Pieces::for_formula(result, result.numel(), dim).for_runs([&](c10::ArrayRef<Piece> run) {
-      for (const Piece& piece : run) {
-        const int64_t first = piece.origin[dim], length = piece.sizes[dim];
-        Piece near = piece;
-        near.origin[dim] = std::clamp<int64_t>(first - reach, 0, count);
-        near.sizes[dim] =
-            std::min(first + length + std::min(reach, count), count) - near.origin[dim];
-        at::DimVector sizes = piece.sizes;
-        sizes[dim] += 2;
-        const Tensor sums = at::zeros(sizes, taps_.weight.options().dtype(at::kDouble));
-        for_terms(near, [&](const Tensor& indices, const Tensor& terms) {
-          sums.scatter_add_(dim, (indices - (first - 1)).clamp_(0, length + 1), terms);
-        });
-        piece.of(result).copy_(sums.narrow(dim, 1, length));
-      }
-    });
-  }
-
-  void launch(const Tensor& result) const {
+    const Tensor& result = results[0];
+    if (taps_.low.numel() == 0) return void(result.zero_());
     TORCH_INTERNAL_ASSERT(result.is_non_overlapping_and_dense());
     const Tensor low = taps_.low.to(at::kLong).resolve_neg(),
                  high = taps_.high.to(at::kLong).resolve_neg();
@@ -112,6 +68,7 @@ class Tapped final : public Call {
                        planner.finish());
   }
 
+ private:
   const Tensor& grad_;
   Taps taps_;
   std::optional<int64_t> reach_;

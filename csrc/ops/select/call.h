@@ -20,16 +20,14 @@ struct SlidingSelectCall {
   WindowBounds window;
 };
 
-// Only a GPU takes the calls below.
-
 // Adds each result's gradient to its two taps. The plan runs along the results, and has TapSlots.
 // kResult is dense, and has `length` steps. `reach` and `period` are as the op _tapped has them.
 struct TappedCall {
   int64_t length, reach, period;
 };
 
-// Counts the elements of each slice that equal its value in kSecondOperand. NaN equals NaN. The
-// counts are added to the int64 in kResult.
+// On a GPU, counts the elements of each slice that equal its value in kSecondOperand. NaN equals
+// NaN. The counts are added to the int64 in kResult.
 struct CountEqualsCall {
   DType dtype;  // float or double
 };

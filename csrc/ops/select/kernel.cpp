@@ -29,8 +29,8 @@ void run(const CountEqualsCall& call, const Plan& plan, Context& context) {
   selection::count_equals(call.dtype, plan, context);
 }
 #else
-void run(const TappedCall&, const Plan&, Context&) {
-  throw std::logic_error("dimwise: the CPU has no kernel for this call");
+void run(const TappedCall& call, const Plan& plan, Context& context) {
+  add_taps(call.length, call.reach, plan, context);
 }
 
 void run(const CountEqualsCall&, const Plan&, Context&) {

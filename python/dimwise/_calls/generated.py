@@ -52,6 +52,7 @@ def immutable(cls: _Class) -> _Class:
     scope: dict[str, Any] = {}
     source = f"def __init__(self, {', '.join(names)}): own = self.__dict__; {body}"
     exec(source, vars(sys.modules[cls.__module__]), scope)
+    scope["__init__"].__qualname__ = f"{cls.__name__}.__init__"
     made.__init__ = scope["__init__"]  # type: ignore[misc]
     return made
 

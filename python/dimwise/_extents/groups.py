@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor
 from torch.compiler import is_compiling
@@ -15,10 +15,12 @@ from dimwise._core.registry import Traits, traits
 from dimwise._core.torch_internals import version_of
 from dimwise._extents.arguments import dim_beside_other, dim_of
 from dimwise._extents.labels import (
+    are_sparse,
     as_indices,
     can_stay_unsorted,
     count_from,
     needs_sort,
+    renumbered,
     stream_of,
     with_version,
 )
@@ -116,6 +118,11 @@ class GroupBy(GroupStatistics[T, float]):
             return self._sorted if set(self._sorted_on) == {stream_of(self.labels)} else []
         return self._sorted
 
+    def _has_sparse_labels(self) -> bool:
+        if not self._sorts_lazily or is_compiling() or is_dtensor(unwrapped(self.input)):
+            return False
+        return self.labels is not None and are_sparse(self.labels, self.num_groups)
+
     def _renamed(self, statistic: Any, to_groups: bool) -> Any:
         """Swaps between `name` and the name that the ops give the groups' dim: that of `dim[0]`."""
         if self.name is None or not isinstance(statistic, Named):
@@ -138,7 +145,13 @@ class GroupBy(GroupStatistics[T, float]):
             arguments["dim"] = [
                 dim_beside_other(str(about.statistic), self.input, d) for d in self.dim
             ]
-        kept = self._sort_is_valid() and self._sort_for(about)
+        is_valid = self._sort_is_valid()
+        if self._has_sparse_labels() and not about.drops_dim and "result" not in arguments:
+            # No result has an element for each group, so the empty groups need not exist.
+            labels = renumbered(cast("Tensor", self.labels), self.num_groups)
+            arguments |= {"labels": labels, "num_groups": labels.numel(), "order": None}
+            return FUNCTIONS[op](**arguments)
+        kept = is_valid and self._sort_for(about)
         arguments["offsets"], arguments["order"] = kept or (self.offsets, None)
         if self.name is None or not about.drops_dim:
             return FUNCTIONS[op](**arguments)

@@ -17,6 +17,8 @@ from dimwise._named.tensor import Named, as_named
 _MOST_GROUPS = 2**48  # Their results would outgrow any address space.
 # With so few elements, asking the kernel whether it needs a sort would slow the call noticeably.
 _TOO_FEW_TO_ASK = 4096
+# The offsets of this many groups take less time than renumbering the labels would.
+_FEW_GROUPS = 16384
 # No table of states in a GPU's shared memory has more entries.
 _MOST_ENTRIES_ON_A_GPU = 4096
 
@@ -75,13 +77,30 @@ def needs_sort(op: Traits, input: Tensor, dims: tuple[int, ...], num_groups: int
 def can_stay_unsorted(labels: Tensor, elements: int, num_groups: int) -> bool:
     """Whether the kernels will probably use the labels unsorted, so that a sort can wait."""
     steps = math.prod(labels.shape)
-    conditions = [elements > 0, num_groups > 0, elements < 8 * steps, num_groups <= steps // 4]
     if is_compiling():  # Either answer gives right results, so this adds no guard.
         from torch.fx.experimental.symbolic_shapes import statically_known_true  # noqa: PLC0415 (slow)
 
         return labels.is_cpu and not statically_known_true(elements >= 8 * steps)
-    fits = labels.is_cpu or num_groups * elements <= _MOST_ENTRIES_ON_A_GPU * steps
-    return fits and all(conditions)
+    if are_sparse(labels, num_groups):
+        return True
+    is_thin = elements < 8 * steps
+    fits = is_thin and num_groups * elements <= _MOST_ENTRIES_ON_A_GPU * steps
+    if labels.is_cpu:
+        fits = is_thin or elements > _TOO_FEW_TO_ASK
+    return fits and elements > 0 and 0 < num_groups <= steps // 4
+
+
+def are_sparse(labels: Tensor, num_groups: int) -> bool:
+    """Whether plain labels name so many groups that a sort would spend itself on empty ones."""
+    is_plain = not is_dtensor(labels) and torch.func.debug_unwrap(labels) is labels
+    return is_plain and type(num_groups) is int and num_groups > _FEW_GROUPS + 8 * labels.numel()
+
+
+def renumbered(labels: Tensor, num_groups: int) -> Tensor:
+    """Labels for the same groups, which are all below their own count. Negative ones become -1."""
+    _C.check_labels("groupby", labels, num_groups)
+    flat = labels.flatten().long()
+    return torch.searchsorted(flat.sort().values, flat).masked_fill_(flat < 0, -1).view_as(labels)
 
 
 def stream_of(labels: Tensor) -> int | None:
