@@ -58,10 +58,9 @@ DIMWISE_INLINE V root_for_float(const V& x) {
   return x * refined_reciprocal_root(x);
 }
 
-#else
+#elif defined(__AVX512F__)
 
-// A CPU's estimates have about 14 bits, and give a scalar the same bits as a lane.
-#ifdef __AVX512F__
+// These estimates have 14 bits, and give a scalar the same bits as a lane.
 DIMWISE_INLINE Doubles estimate_reciprocal(const Doubles& x) {
   DIMWISE_EACH_REGISTER(double, _mm512_rcp14_pd(x.part[r]));
 }
@@ -78,32 +77,31 @@ DIMWISE_INLINE V refined_reciprocal(const V& x) {
   const V y = estimate_reciprocal(x), e = mul_add(-x, y, V(1));
   return mul_add(y, mul_add(e, mul_add(e, e, e), e), y);
 }
-#else
-// Halving and negating the bits does so to the exponent, and is within 3.5% for this constant
-// (Robertson, "A brief history of InvSqrt", 2012).
-template <class V>
-DIMWISE_INLINE V estimate_reciprocal_root(const V& x) {
-  const auto guess = from_bits(uint64_t{0x5fe6eb50c7b537a9} - (to_bits(x) >> 1));
-  return improved_reciprocal_root<3>(x, guess);
-}
-
-template <class V>
-DIMWISE_INLINE V refined_reciprocal(const V& x) {
-  return V(1) / x;
-}
-#endif
-
 template <class V>
 DIMWISE_INLINE V refined_reciprocal_root(const V& x) {
   return improved_reciprocal_root<3>(x, estimate_reciprocal_root(x));
 }
-
-// The square root, with at least the digits that rounding it to float32 needs: one step of Newton's
-// method leaves an error below 2^-27.
+// One step of Newton's method leaves an error below 2^-27.
 template <class V>
 DIMWISE_INLINE V root_for_float(const V& x) {
   const V y = estimate_reciprocal_root(x), root = x * y;
   return mul_add(mul_add(-root, root, x), y * V(0.5), root);
+}
+
+#else
+
+// Other processors have no float64 estimate, and making one takes longer than their divider does.
+template <class V>
+DIMWISE_INLINE V refined_reciprocal(const V& x) {
+  return V(1) / x;
+}
+template <class V>
+DIMWISE_INLINE V refined_reciprocal_root(const V& x) {
+  return V(1) / sqrt(x);
+}
+template <class V>
+DIMWISE_INLINE V root_for_float(const V& x) {
+  return sqrt(x);
 }
 
 #endif
