@@ -46,15 +46,15 @@ def define(
 @dataclass_transform(frozen_default=True, eq_default=False)
 def immutable(cls: _Class) -> _Class:
     """A frozen dataclass that is made in half the time, since it writes straight to `__dict__`."""
-    made = dataclasses.dataclass(frozen=True, eq=False, init=False)(cls)
-    names = [field.name for field in dataclasses.fields(made)]  # type: ignore[arg-type]
+    made: Any = dataclasses.dataclass(frozen=True, eq=False, init=False)(cls)
+    names = [field.name for field in dataclasses.fields(made)]
     body = "; ".join(f"own[{name!r}] = {name}" for name in names)
     scope: dict[str, Any] = {}
     source = f"def __init__(self, {', '.join(names)}): own = self.__dict__; {body}"
     exec(source, vars(sys.modules[cls.__module__]), scope)
     scope["__init__"].__qualname__ = f"{cls.__name__}.__init__"
-    made.__init__ = scope["__init__"]  # type: ignore[misc]
-    return made
+    made.__init__ = scope["__init__"]
+    return cls
 
 
 def variant_of(
