@@ -76,8 +76,8 @@ class WindowAdjointWorker {
       reserve(inputs_[k], input_slot(k), min(2 * (batch + leaving_), window_.length));
     reserve(grad_, kExtraInput, batch), reserve(gradient_, kResult, batch);
     batch_.suffixes = allocator.take(batch_.tile * job_.note_bytes);
-    batch_.pending = reinterpret_cast<double*>(allocator.take(lanes_ * leaving_ * sizeof(double)));
-    unwanted_ = allocator.take(lanes_ * sizeof(double));
+    batch_.pending = reinterpret_cast<double*>(allocator.take(lanes_ * leaving_ * 8));
+    unwanted_ = allocator.take(lanes_ * 8);
     line_buffer_ = allocator.take(kLongestWalkInPlace * kLineBufferBytes);
     room_ = outgrows_cache(plan_, kResult)
                 ? reinterpret_cast<decltype(room_)>(allocator.take(kMostStreamed))
