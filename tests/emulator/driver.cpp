@@ -14,7 +14,7 @@
 #include "emulator/scratch.h"
 #include "ops/diff/repeated_cuda.h"
 #include "ops/gradient/stencil.h"
-#include "ops/moving_gradient/moments.h"
+#include "ops/moving_gradient/moments_cuda.h"
 #include "ops/recurrence/transpose.h"
 #include "ops/sum/running.h"
 #include "ops/variance/accumulator.h"
