@@ -1,5 +1,6 @@
 """Forward mode and higher derivatives of rolling, expanding and ewm."""
 
+import itertools
 import math
 from functools import partial
 
@@ -18,6 +19,7 @@ KERNELS = ("rolling", "expanding", "ewm")
 # The degree to which each statistic is homogeneous in the values.
 DEGREES = {"var": 2, "std": 1, "cov": 2, "corr": 0, "slope": 0}
 COMPOSED = ("sum", "mean", "min", "max", "first", "last", *DEGREES)
+BY_RUNS = ("logsumexp", "prod", "skew", "kurtosis")
 
 
 def directions_of(inputs):
@@ -56,7 +58,7 @@ def with_gaps_at(function, gaps):
     return lambda *inputs: function(*map(partial(torch.masked_fill, value=nan), inputs, gaps))
 
 
-@each_moving_method(("centred", "unadjusted"), (*COMPOSED, "logsumexp"))
+@each_moving_method(("centred", "unadjusted"), (*COMPOSED, *BY_RUNS))
 def test_three_orders_against_finite_differences(extent, statistic):
     given = operands(statistic, (11, 2), torch.float64)
     function = defined(moving_function(extent, statistic, 0))
@@ -111,7 +113,7 @@ def test_a_deviation_of_0_has_none(extent, statistic):
         assert not derivative(function, inputs, directions_of(inputs)).any()
 
 
-@each_moving_method(KERNELS, COMPOSED)
+@each_moving_method(KERNELS, (*COMPOSED, *BY_RUNS))
 def test_a_tangent_can_be_transposed_at_0(extent, statistic):
     inputs = operands(statistic, (12, 2), torch.float64)
     function, directions = moving_function(extent, statistic, 0), directions_of(inputs)
@@ -131,7 +133,60 @@ def test_an_offset_costs_no_digits(extent, statistic, derivative):
     assert_close_in_norm(far, derivative(function, near, directions), 1e-13)
 
 
-@each_moving_method(KERNELS, DEGREES)
+@each_moving_method(KERNELS, ("skew", "kurtosis"))
+@pytest.mark.parametrize("derivative", [tangent, hessian_product])
+def test_an_offset_costs_a_shape_no_digits(extent, statistic, derivative):
+    near, function = whole_numbers(statistic, (30, 3)), moving_function(extent, statistic, 0)
+    far = derivative(function, [x + 1e12 for x in near], directions_of(near))
+    assert_close_in_norm(far, derivative(function, near, directions_of(near)), 1e-12)
+
+
+def plain_statistic(statistic, values, bias):
+    """Of one window's values, in torch's ops. It is None where there is no derivative."""
+    n = len(values)
+    if statistic in ("logsumexp", "prod"):
+        return values.logsumexp(0) if statistic == "logsumexp" else math.prod(values)
+    p = 3 if statistic == "skew" else 4
+    if values.min() == values.max() or (n < p and not bias):
+        return None
+    biased = ((values - values.mean()) / values.std(correction=0)).pow(p).mean()
+    if bias:
+        return biased
+    return biased * (math.sqrt(n * (n - 1)) if p == 3 else (n * n - 1) / (n - 3)) / (n - 2)
+
+
+@pytest.mark.parametrize("statistic", BY_RUNS)
+@pytest.mark.parametrize("window", [1, 2, 5, 6, 13, 14, 30, 10**15])
+@pytest.mark.parametrize(("center", "skipna", "bias"), [(False, True, False), (True, False, True)])
+def test_windows_of_any_length(statistic, window, center, skipna, bias):
+    x = random((13, 3), torch.float64)
+    x[:6, 0], x[4, 1], x[7, 1], x[10, 2] = 0, 0, 0, nan
+    after = (window - 1) // 2 if center else 0
+
+    def function(x):
+        windows = dw.rolling(x, window, 0, min_periods=1, center=center, skipna=skipna)
+        return getattr(windows, statistic)(**{"bias": bias} if statistic in BY_RUNS[2:] else {})
+
+    def plainly(x):
+        results = x.nan_to_num(0).square() * 0
+        for step, line in itertools.product(range(13), range(3)):
+            values = x[max(step + after + 1 - window, 0) : step + after + 1, line]
+            is_present = ~values.isnan()
+            if is_present.any() if skipna else is_present.all():
+                found = plain_statistic(statistic, values[is_present], bias)
+                results[step, line] = 0 if found is None else found
+        return results
+
+    directions = directions_of([x])
+    expected = torch.autograd.functional.jvp(plainly, x, directions[0])[1]
+    torch.testing.assert_close(tangent(function, [x], directions), expected)
+    expected = hessian_product(plainly, [x], directions)
+    torch.testing.assert_close(hessian_product(function, [x], directions), expected)
+    for empty in (x[:, :0], x[:0]):
+        assert hessian_product(function, [empty], [empty]).shape == (1, *empty.shape)
+
+
+@each_moving_method(KERNELS, (*DEGREES, "skew", "kurtosis"))
 @pytest.mark.parametrize("order", [1, 2])
 def test_any_scale_at_which_the_derivative_is_in_range(extent, statistic, order):
     near, function = whole_numbers(statistic, (14, 2)), moving_function(extent, statistic, 0)
@@ -139,7 +194,7 @@ def test_any_scale_at_which_the_derivative_is_in_range(extent, statistic, order)
     expected = derivative(function, near, directions)
     for of_values in (-1060, -700, -400, 0, 400, 700, 1000):
         for of_directions in (-1000, -600, 0, 600, 1000):
-            exponent = of_values * (DEGREES[statistic] - order) + of_directions
+            exponent = of_values * (DEGREES.get(statistic, 0) - order) + of_directions
             # A subnormal deviation has few digits, and so has whatever is divided by it.
             is_rounded = of_values < -1022 and (statistic, order) != ("std", 1)
             if abs(exponent) > 1000 or is_rounded:
@@ -162,22 +217,22 @@ def test_a_correlation_of_operands_of_very_different_sizes(extent):
     assert_close_in_norm(hessian_product(function, *far) * units, expected, 1e-11)
 
 
-@each_moving_method(KERNELS, ("std", "corr", "slope"))
+@each_moving_method(KERNELS, ("std", "corr", "slope", "skew", "kurtosis"))
 def test_tangent_of_a_line_that_passes_through_every_scale(extent, statistic):
     """Along the input itself, a tangent is the result, or 0 if that is blind to scale."""
     sizes = torch.linspace(-1000, 1000, 400, dtype=torch.float64, device=DEVICE).exp2()
     x, *other = (each * sizes for each in operands(statistic, (400,), torch.float64, gaps=0))
 
     def function(x):
-        return moving_function(extent, statistic, 0)(x, *other)[1:]
+        return moving_function(extent, statistic, 0)(x, *other)[3:]
 
-    expected = function(x) * (statistic != "corr")
+    expected = function(x) * (statistic in ("std", "slope"))
     torch.testing.assert_close(
-        tangent(function, [x], [x]), expected, rtol=1e-11, atol=1e-11 * bool(other)
+        tangent(function, [x], [x]), expected, rtol=1e-11, atol=1e-11 * (statistic != "std")
     )
 
 
-@each_moving_method(["rolling"], (*DEGREES, "logsumexp"))
+@each_moving_method(["rolling"], (*DEGREES, *BY_RUNS))
 @pytest.mark.parametrize("spike", [1e15, inf])
 def test_a_spike_spoils_nothing_else(extent, statistic, spike):
     calm = operands(statistic, (30,), torch.float64, gaps=0)
@@ -220,7 +275,7 @@ def test_an_undefined_result_has_a_tangent_of_0(extent, statistic):
     assert found[:2].tolist() == [0, 0]
 
 
-@each_moving_method(KERNELS, DEGREES)
+@each_moving_method(KERNELS, (*DEGREES, *BY_RUNS))
 @pytest.mark.parametrize("derivative", [tangent, hessian_product])
 def test_float32_is_rounded_once(extent, statistic, derivative):
     narrow, function = operands(statistic, (40, 3)), moving_function(extent, statistic, 0)
@@ -235,7 +290,7 @@ def gradient_of_a_penalty(function, x, *other):
     return torch.autograd.grad(gradient.square().sum(), x)
 
 
-@each_moving_method(KERNELS, ("mean", "max", *DEGREES))
+@each_moving_method(KERNELS, ("mean", "max", *DEGREES, *BY_RUNS))
 @pytest.mark.skipif(DEVICE != "cpu" or bool(emulation.PATH), reason="counts the CPU's allocations")
 def test_memory_is_a_few_times_the_input_s(extent, statistic):
     def function(x, *other):

@@ -41,10 +41,15 @@ def test_a_result_depends_only_on_what_it_covers(extent, statistic, dtype):
         partial(dw.rolling, window=1000, min_periods=1),
         partial(dw.ewm, alpha=0.002),
         partial(dw.ewm, alpha=0.5, ignore_na=True, min_periods=3),
+        partial(dw.ewm, alpha=0.999),
+        partial(dw.ewm, alpha=0.1, adjust=False),
+        partial(dw.ewm, alpha=1e-7, adjust=False),
     ],
-    ids=["expanding", "rolling", "slow ewm", "fast ewm"],
+    ids=["expanding", "rolling", "slow", "fast", "abrupt", "unadjusted", "slow unadjusted"],
 )
 def test_long_lines(extent, statistic):
+    if statistic == "sum" and "adjust" in getattr(extent, "keywords", ()):
+        statistic = "std"  # An unadjusted ewm has no sum.
     x = with_gaps(random((20_001, 3), torch.float64))
     x[:, 0] += 1e12
     x[0, 1], x[:, 2] = 1e4, x[:, 2].sign() * 0.1 + 0.2
@@ -135,10 +140,20 @@ def test_under_100_nodes_with_every_option():
     assert nodes_of(of_any_length(deviation, torch.float64)) < 100
 
 
-@pytest.mark.parametrize(("statistic", "most"), [("sum", 140), ("mean", 140), ("std", 260)])
-def test_the_nodes_of_an_ewm_are_bounded_by_its_alpha(statistic, most):
-    function = moving_function("ewm", statistic, 0)
-    assert nodes_of(of_any_length(function, torch.float32)) < most
+@pytest.mark.parametrize("statistic", ["sum", "mean", "var"])
+@pytest.mark.parametrize("alpha", [1e-9, 0.1, 0.99])
+@each_precision
+def test_an_ewm_is_under_100_nodes_whatever_its_alpha(statistic, alpha, dtype):
+    def function(x):
+        return getattr(dw.ewm(x, alpha=alpha, dim=0), statistic)()
+
+    assert nodes_of(of_any_length(function, dtype)) < 100
+
+
+@pytest.mark.parametrize("statistic", ["mean", "std"])
+def test_an_unadjusted_ewm_takes_a_few_more(statistic):
+    function = moving_function("unadjusted", statistic, 0)
+    assert nodes_of(of_any_length(function, torch.float32)) < 120
 
 
 def test_float64_of_any_length_in_onnx():
@@ -147,8 +162,10 @@ def test_float64_of_any_length_in_onnx():
         MOVING["expanding"],
         partial(dw.rolling, window=10**12, min_periods=1),
         partial(dw.ewm, alpha=0.7),
+        partial(dw.ewm, alpha=1e-7, adjust=False),
     ]
-    calls = [(e, s) for e in extents[:3] for s in ("mean", "std")] + [(extents[3], "var")]
+    calls = [(e, s) for e in extents[:3] for s in ("mean", "std")]
+    calls += [(e, s) for e in extents[3:] for s in ("mean", "var")]
     run = in_onnx(
         of_any_length(lambda x: [getattr(e(x, dim=0), s)() for e, s in calls], torch.float64)
     )

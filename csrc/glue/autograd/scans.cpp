@@ -52,6 +52,13 @@ Tensor Line::adjoint(const Tensor& a, const Tensor& grad, const Tensor& scale) c
   return invoke("_recurrence_adjoint", {a.conj(), grad, dim, scale.conj(), reverse})[0];
 }
 
+Tensor exp_in_units(const Tensor& exponent, const Tensor& lead, const Tensor& is_absent) {
+  Tensor is_nothing = exponent.eq(-HUGE_VAL);
+  if (is_absent.defined()) is_nothing = is_nothing | is_absent;
+  const Tensor is_infinite = exponent.eq(lead) & lead.isinf();
+  return replaced(replaced(exponent - lead, is_nothing | is_infinite, 0).exp(), is_nothing, 0);
+}
+
 Results linearised_forward(const Linearised& recurrence, const Record& call,
                            const ByArgument& tangents) {
   const Line line(call, call.rank());

@@ -38,6 +38,11 @@ struct Line {
   Tensor adjoint(const Tensor& a, const Tensor& grad, const Tensor& scale) const;
 };
 
+// Returns exp(exponent - lead), where `lead` is the highest exponent so far. A sum in these units
+// has no digit that depends on its size. The result is 1 for a leading +inf, and 0 for -inf or
+// where `is_absent`, and its derivatives are finite there.
+Tensor exp_in_units(const Tensor& exponent, const Tensor& lead, const Tensor& is_absent = {});
+
 struct Linearised {
   Tensor a, scale;
 };

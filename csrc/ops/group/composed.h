@@ -133,14 +133,8 @@ class SortedScan {
     if (row_of(settings.statistic).state == StateKind::Extreme)
       return {(x.ne(lead) & lead.eq(lead)).to(at::kDouble), x.eq(lead).to(at::kDouble)};
 
-    // Sums are in units of the highest term so far, so that no digit depends on its size.
-    const auto in_units = [&](const Tensor& exponent, const Tensor& is_nothing) {
-      const Tensor is_infinite = exponent.eq(lead) & lead.isinf();
-      return replaced(replaced(exponent - lead, is_nothing | is_infinite, 0).exp(), is_nothing, 0);
-    };
     const Tensor before = delayed(replaced(lead, lead.isnan(), -HUGE_VAL), -HUGE_VAL);
-    const Tensor own = in_units(x, is_absent | x.eq(-HUGE_VAL)),
-                 decay = in_units(before, before.eq(-HUGE_VAL));
+    const Tensor own = exp_in_units(x, lead, is_absent), decay = exp_in_units(before, lead);
     const Tensor sums = line_.recur(decay, own), divisor = replaced(sums, sums.eq(0), 1);
     return {times_or_zero(decay, line_.delayed(sums)) / divisor, own / divisor};
   }
@@ -177,8 +171,7 @@ class ByGroups {
 
   // The sum of each group.
   Lanes total(const Lanes& x) const {
-    const LinearMap map = [groups = groups_](const Tensor& each) { return groups.total(each); };
-    return Lanes(map(x.value)).from(x, map, [groups = groups_](const Tensor& grad) {
+    return Lanes(groups_.total(x.value)).from(x, [groups = groups_](const Tensor& grad) {
       return groups.spread(grad);
     });
   }

@@ -288,15 +288,18 @@ class MovingAdjoint final : public Adjoint {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  define_adjoint<MovingAdjoint, expanded_gradient>(
+  define_op<MovingAdjoint>(
       library,
       {.name = "_moving_adjoint",
        .arguments = "Tensor self, Tensor own, Tensor? other, int statistic, int dim, int? window, "
                     "float? alpha, int? min_periods, bool center, bool adjust, bool ignore_na, "
                     "bool skipna, float correction, bool bias",
        .extent = Extent::Adjoint,
-       .extent_kinds = kRolling | kExpanding | kEwm},
-      nullptr, formula_of_adjoint());
+       .extent_kinds = kRolling | kExpanding | kEwm,
+       .decomposition = [](const Arguments& call) {
+         return as_described(call, expanded_gradient(call));
+       }});
+  differentiate(library, {"_moving_adjoint"}, formula_of_adjoint());
 }
 
 }  // namespace dimwise::moving

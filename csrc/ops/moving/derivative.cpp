@@ -71,9 +71,8 @@ Tensor or_zeros(const Record& call, const Tensor& gradient, std::string_view arg
 
 Formula formula() { return {backward, forward, {{"self"}, {"other"}}}; }
 
-PartialFormula formula_of_adjoint() {
-  return {[](const Arguments& call) { return has_hessian_product(extents::statistic_of(call)); },
-          {backward_of_adjoint, forward_of_adjoint, {{"self"}, {"own"}, {"other"}}}};
+Formula formula_of_adjoint() {
+  return {backward_of_adjoint, forward_of_adjoint, {{"self"}, {"own"}, {"other"}}};
 }
 
 Results decomposition(const Arguments& call) {

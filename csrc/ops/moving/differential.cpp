@@ -8,8 +8,6 @@
 
 #include <ATen/ops/where.h>
 
-#include "ops/moving/doubling.h"
-
 namespace dimwise::moving {
 namespace {
 
@@ -17,7 +15,7 @@ class SameWindows final : public SameExtent {
  public:
   SameWindows(const Arguments& call, const Perturbation& given)
       : SameExtent(given.sizes), call_(call), settings_(call) {
-    // The correction cancels in a statistic that takes none.
+    // The formulas of a statistic that takes no correction are written in biased ones.
     if (settings_.row.option == Option::Correction) correction_ = settings_.spec.correction;
   }
 
@@ -27,6 +25,7 @@ class SameWindows final : public SameExtent {
     NamedValues given{{"self", x}};
     if (row.takes_pairs()) given.push_back({"other", y});
     if (row.option == Option::Correction) given.push_back({"correction", correction_});
+    if (row.option == Option::Bias) given.push_back({"bias", true});
     if (!row.gives_int64()) given.push_back({"dtype", dtype});
     if (settings_.kind != kRolling && call_["min_periods"].isNone())
       given.push_back({"min_periods", 0});
@@ -37,7 +36,7 @@ class SameWindows final : public SameExtent {
                    {grad, x, Tensor(), int64_t(statistic), call_["dim"], call_["window"],
                     call_["alpha"], call_["min_periods"], call_.flag("center"),
                     call_.flag("adjust"), call_.flag("ignore_na"), call_["skipna"], correction_,
-                    /*bias=*/false});
+                    /*bias=*/true});
   }
 
  private:
@@ -61,13 +60,6 @@ Differential of_linear(const SameExtent& extent, Statistic statistic, const Pert
   const Tensor numbers = extent.with_gaps(u.nan_to_num(0, HUGE_VAL, -HUGE_VAL), gaps);
   return {at::where(marks == 0, extent.results(statistic, given.results_dtype, numbers),
                     settled(marks))};
-}
-
-// A copy of x that gets no gradient, but keeps its tangent. detach() would not do, because the vmap
-// behind vectorised Jacobians has no rule for it.
-Tensor without_gradient(const Tensor& x) {
-  const c10::NoGradGuard guard;
-  return x.clone();
 }
 
 // The change of an extreme is the direction at its index. The backward of gather() would add in any
@@ -159,9 +151,6 @@ class Comoments {
   Tensor is_undefined_;
   bool guards_range_;
 };
-
-// A standard deviation that is 0, or not finite, is given no derivative.
-Tensor is_singular(const Tensor& deviation) { return ~((deviation > 0) & (deviation < HUGE_VAL)); }
 
 // With s = std(x), the change along u is ds = cov(x, u) / s. The gradient is that of cov(x, .) for
 // grad / s, so it changes both with x and with s.
@@ -255,33 +244,7 @@ Differential of_pairs(const SameExtent& extent, Statistic statistic, const Pertu
   return found;
 }
 
-// Runs the kernels' accumulators on whole tensors, with tangents. See doubling.h.
-Tensor doubled_tangent(const Arguments& call, const Perturbation& given) {
-  TracedOperands operands(call, given.operands[0], given.sizes);
-  operands.x.tangent = operands.spread(given.directions[0]);
-  return operands.shaped(operands.results().tangent);
-}
-
-// An element's share of a result L is exp(x - L), which changes by the factor u - dL.
-Differential of_log_sum_exp(const SameExtent& extent, const Arguments& call,
-                            const Perturbation& given) {
-  Differential found{doubled_tangent(call, given)};
-  if (given.wants_gradient[0]) {
-    const Tensor x = wide(given.operands[0]).expand_symint(given.sizes), grad = wide(given.grad);
-    const Tensor u = replaced(given.directions[0], is_not_finite(x), 0);
-    found.gradients[0] = u * extent.gradient(Statistic::LogSumExp, grad, x) -
-                         extent.gradient(Statistic::LogSumExp, grad * found.results, x);
-  }
-  return found;
-}
-
 }  // namespace
-
-// Skewness and kurtosis would need the moving sums of (x - mean)^2 u and (x - mean)^3 u, which no
-// op gives without cancellation. A product would have to divide by factors that may be 0.
-bool has_hessian_product(const StatisticRow& row) {
-  return row.state != StateKind::Shape && row.state != StateKind::Product;
-}
 
 Differential differential_of_moments(const SameExtent& extent, Statistic statistic,
                                      const Perturbation& given) {
@@ -303,13 +266,15 @@ Differential differential(const Arguments& call, const Perturbation& given) {
     case StateKind::Covariance:
       return differential_of_moments(extent, row.statistic, given);
     case StateKind::Exponentials:
-      return of_log_sum_exp(extent, call, given);
+      return differential_of_log_sum_exp(extent, call, given);
     case StateKind::Shape:
+      return differential_of_shape(extent, call, given);
     case StateKind::Product:
+      return differential_of_product(extent, call, given);
     case StateKind::None:
       break;
   }
-  return {doubled_tangent(call, given)};
+  TORCH_INTERNAL_ASSERT(false, row.name, " has formulas of its own");
 }
 
 }  // namespace dimwise::moving

@@ -63,12 +63,29 @@ class SameExtent {
 Differential differential_of_moments(const SameExtent& extent, Statistic statistic,
                                      const Perturbation& perturbation);
 
+// The differentials that run_differentials.cpp has. `call` is as for differential().
+Differential differential_of_log_sum_exp(const SameExtent& extent, const Arguments& call,
+                                         const Perturbation& perturbation);
+Differential differential_of_product(const SameExtent& extent, const Arguments& call,
+                                     const Perturbation& perturbation);
+Differential differential_of_shape(const SameExtent& extent, const Arguments& call,
+                                   const Perturbation& perturbation);
+
+// A standard deviation that is 0, or not finite, is given no derivative.
+inline Tensor is_singular(const Tensor& deviation) {
+  return ~((deviation > 0) & (deviation < HUGE_VAL));
+}
+
+// A copy of x that gets no gradient, but keeps its tangent. For a direction, detach() would not do,
+// because the vmap behind vectorised Jacobians has no rule for it.
+inline Tensor without_gradient(const Tensor& x) {
+  const c10::NoGradGuard guard;
+  return x.clone();
+}
+
 // Returns zeros in the place of a gradient that is wanted but undefined. torch.autograd.grad()
 // would otherwise call its input unused, and the backward of a DTensor's redistribution would fail.
 Tensor or_zeros(const Record& call, const Tensor& gradient, std::string_view argument);
-
-// Whether differential() can give the change of this statistic's gradient.
-bool has_hessian_product(const StatisticRow& row);
 
 // `call` is an op or its adjoint. Only its statistic, extent and options are read.
 Differential differential(const Arguments& call, const Perturbation& perturbation);

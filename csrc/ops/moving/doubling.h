@@ -1,6 +1,6 @@
 // Runs the kernels' own accumulators on whole tensors: operands go in, and a moving statistic comes
-// out, made of ATen's ops. This gives the decompositions and the derivatives that have no cheaper
-// form in running_sums.cpp or differential.cpp.
+// out, made of ATen's ops. This gives the decompositions that have no cheaper form in
+// running_sums.cpp, and those of their gradients.
 //
 // Each step's state merges with the one 1, 2, 4, ... steps away, so a window takes log2 of its
 // length in rounds. A window that is no power of two is put together from the rounds that its
@@ -17,7 +17,7 @@
 namespace dimwise::traced {
 
 // Each derivative takes further powers of the values, so these lanes are scaled sooner. Their
-// tangents and gradients are scaled too, and need some of the range left to them.
+// gradients are scaled too, and need some of the range left to them.
 template <>
 inline constexpr double kLargestSquare<Lanes> = 0x1p64;
 template <>
@@ -134,7 +134,7 @@ class Doubling {
     static_assert(sizeof(State) % sizeof(Lanes) == 0);
     const LinearMap map = delay(steps), transposed = delay(-steps);
     for (Lanes& word : std::span(reinterpret_cast<Lanes*>(&state), sizeof(State) / sizeof(Lanes))) {
-      if (word.value.dim() > 0) word = Lanes(map(word.value)).from(word, map, transposed);
+      if (word.value.dim() > 0) word = Lanes(map(word.value)).from(word, transposed);
     }
     return select_state<Lanes>({has_step(steps_ - steps)}, state,
                                accumulator.template empty<Lanes>());

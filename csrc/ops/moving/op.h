@@ -39,7 +39,7 @@ void slide(const RollingCall& call, int64_t dim, at::TensorList inputs, const Te
 
 // The derivatives of every op that has any.
 Formula formula();
-PartialFormula formula_of_adjoint();
+Formula formula_of_adjoint();
 // An op and its adjoint, made of ATen's ops.
 Results decomposition(const Arguments& call);
 Tensor expanded_gradient(const Arguments& adjoint);

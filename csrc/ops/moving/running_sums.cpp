@@ -1,6 +1,6 @@
 // Lowers counts, sums, means and variances to running sums along the last dim, in float64. The
 // number of ops does not depend on the length or the window, and no result is the difference of two
-// totals. Only ewm, whose sums decay, takes rounds.
+// totals.
 //
 // A lowered program may be differentiated, where a discarded result still gets a gradient of 0. So
 // an infinite or missing value is cleared before it is multiplied, and is carried by the counts.
@@ -9,19 +9,19 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/maximum.h>
-#include <ATen/ops/ones_like.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/where.h>
 #include <ATen/ops/zeros_like.h>
 
-#include "ops/moving/traced.h"
+#include "ops/moving/decaying_sums.h"
 
 namespace dimwise::moving {
 namespace lowering {
 namespace {
 
 using traced::exact_constant;
+using traced::is_float;
 
 // The weight of a value that makes every result that covers it NaN, by making its count negative.
 constexpr double kSpoilingWeight = -0x1p60;
@@ -76,7 +76,7 @@ struct Samples {
           const Scales& scales) {
     const Tensor scaled = scales.apply(given);
     const bool spreads = is_spread(spec.statistic);
-    const Tensor is_present = spreads ? scales.can_square(scaled) : scaled.isnan().logical_not();
+    is_present = spreads ? scales.can_square(scaled) : scaled.isnan().logical_not();
     is_absent = is_present.logical_not();
     x = scaled.masked_fill(is_absent, 0);
     weight = is_present.to(at::kDouble);
@@ -85,7 +85,7 @@ struct Samples {
   }
 
   Tensor x;  // 0 where absent
-  Tensor is_absent, weight;
+  Tensor is_present, is_absent, weight;
 };
 
 // The state of each step's values. A statistic leaves undefined what it does not need.
@@ -202,7 +202,7 @@ Tensor spread_from(const StatisticSpec& spec, const Tensor& variance) {
 
 Tensor has_too_few(const StatisticSpec& spec, const Tensor& count) {
   const double least = std::max(spec.min_periods, spec.statistic == Statistic::Sum ? 0. : 1.);
-  return count < exact_constant(least);
+  return is_float(least) ? count < least : count < exact_constant(least);
 }
 
 Tensor results_of(const StatisticSpec& spec, const Sums& sums) {
@@ -221,36 +221,13 @@ Tensor results_of(const StatisticSpec& spec, const Sums& sums) {
   return results.masked_fill(is_undefined, NAN);
 }
 
-// Computes an ewm on the present values alone, which it packs at the front of their line from slot
-// 1. Each slot then decays the earlier ones by 1 - alpha or more, so the number of rounds that a
-// recurrence needs has a bound that depends only on alpha.
-class PackedEwm {
+// Computes an ewm from decaying sums, whose units cancel in each ratio.
+class LoweredEwm {
  public:
-  PackedEwm(const Settings& settings, const Samples& samples)
-      : spec_(settings.spec), decay_(settings.decay), samples_(samples) {
-    const c10::SymInt length = samples.x.sym_size(-1);
-    ranks_ = samples.is_absent.logical_not().to(at::kLong).cumsum(-1);
-    blank_ = at::constant_pad_nd(at::zeros_like(samples.x), {1, 0});
-    const Tensor slots = at::arange(length + 1, ranks_.options());
-    is_first_ = slots < 2;
-    sources_ = {(slots - 1).clamp_min(0)};
-    // Beyond this many slots, a weight is below the least float64.
-    const double horizon = std::min(1075 / std::abs(std::log2(1 - decay_.alpha)), 0x1p32);
-    for (int64_t reach = 2;
-         double(reach) < horizon && !TORCH_STATICALLY_KNOWN_TRUE(length.sym_le(reach)); reach *= 2)
-      sources_.push_back(sources_.back().index_select(0, sources_.back()));
-
-    earlier_ = retained_ = traced::on_device_of(samples.x, exact_constant(1 - decay_.alpha));
-    if (!decay_.ignores_nan) {
-      steps_ = at::arange(length, samples.x.options());
-      times_ = packed(at::where(samples.is_absent, 0., steps_));
-      earlier_ = faded((times_ - previous(times_)).clamp_min(1));
-    }
-    earlier_ = earlier_.expand_as(blank_).masked_fill(is_first_, 0);
-    if (decay_.adjusts) return;
-    const Tensor alpha = exact_constant(decay_.alpha), total = earlier_ + alpha;
-    own_ = alpha / total, earlier_ = earlier_ / total;
-  }
+  LoweredEwm(const Settings& settings, const Samples& samples)
+      : spec_(settings.spec),
+        samples_(samples),
+        sums_(settings.decay, samples.x, samples.is_present) {}
 
   Tensor results(bool is_wide) const {
     const Tensor found = is_spread(spec_.statistic) ? spreads() : totals(is_wide);
@@ -259,76 +236,45 @@ class PackedEwm {
 
  private:
   Tensor totals(bool is_wide) const {
-    // An infinity never fades, so it bypasses the recurrence, whose factors underflow.
-    const Tensor is_infinite = is_finite(samples_.x).logical_not();
-    const Tensor infinities = at::where(is_infinite, samples_.x.detach(), 0.).cumsum(-1);
-    const Tensor x = packed(samples_.x.masked_fill(is_infinite, 0));
-    if (spec_.statistic == Statistic::Sum) {
-      const Tensor sums = unpacked(recur(earlier_, x));
-      return (decay_.ignores_nan ? sums : sums * faded(steps_ - unpacked(times_))) + infinities;
-    }
-    Tensor means;
-    if (decay_.adjusts) {
-      const Tensor sums = recur(earlier_, at::stack({x, at::ones_like(x)}));
-      means = sums[0] / sums[1];
-    } else {
-      means = recur(earlier_, own_ * x);
-    }
+    // An infinity never fades, so it bypasses the sums, whose factors underflow.
+    const Tensor is_infinite = samples_.x.abs() == HUGE_VAL;
+    const Tensor finite = samples_.x.masked_fill(is_infinite, 0);
+    const Tensor infinities = (samples_.x - finite).detach().cumsum(-1);
+    const Tensor x = sums_.packed(finite), u = sums_.weights();
+    const Tensor total = sums_.running(sums_.placed(x) * u);
+    if (spec_.statistic == Statistic::Sum) return sums_.faded_at_steps(total) + infinities;
+
+    const Tensor weight = sums_.running(u);
+    Tensor means = sums_.at_values(total / weight.masked_fill(weight == 0, 1));
     if (is_wide) {  // While the values have not changed, this makes their mean exact.
-      const Tensor varies = (x - previous(x)).abs().masked_fill(is_first_, 0).cumsum(-1) > 0;
+      const Tensor varies =
+          (x - x.slice(-1, 1, 2)).abs().masked_fill(sums_.is_vacant(), 0).cumsum(-1) > 0;
       means = means + (x - means).detach().masked_fill(varies, 0);
     }
-    return unpacked(means) + infinities;
+    return sums_.unpacked(means) + infinities;
   }
 
-  // With weights that add up to 1, a value that lies d from the earlier mean lies `earlier` d from
-  // the new one, and adds `earlier own` d^2 to the variance. The next d follows from the difference
-  // of two neighbouring values, so an offset never enters. `pairs` is 1 less the sum of the squared
-  // weights.
+  // Let a value have the weight u, and those before it E. The sum D of its weighted distances from
+  // them follows from the differences of neighbouring values, so an offset never enters. The value
+  // lies D / E from their mean, and adds (D / E)^2 E u / (E + u) to the sum of squares. `pairs` is
+  // the sum of the products of two different weights. No sum cancels but D.
   Tensor spreads() const {
-    Tensor earlier = earlier_, own = own_;
-    if (decay_.adjusts) {
-      const Tensor total = recur(earlier_, at::ones_like(earlier_));
-      own = total.reciprocal(), earlier = earlier_ * previous(total) * own;
-    }
-    const Tensor x = packed(samples_.x), both = earlier * own;
-    const Tensor d = recur(previous(earlier), (x - previous(x)).masked_fill(is_first_, 0));
-    const Tensor sums =
-        recur(at::stack({earlier, earlier * earlier}), at::stack({d * both * d, both + both}));
-    const Tensor pairs = sums[1];
-    const Tensor freedom =
-        pairs * exact_constant(spec_.correction) + exact_constant(1 - spec_.correction);
-    const Tensor is_undefined = freedom <= 0;
-    const Tensor found = spread_from(spec_, sums[0] / freedom.masked_fill(is_undefined, 1));
-    return unpacked(found.masked_fill(is_undefined, NAN));
-  }
+    const Tensor x = sums_.packed(samples_.x), u = sums_.weights();
+    const Tensor earlier = sums_.running(previous(u));
+    const Tensor distances = sums_.running(earlier * sums_.placed(sums_.changes(x)));
+    const Tensor divisor = earlier.masked_fill(earlier == 0, 1), weight = divisor + u;
+    const Tensor squares = sums_.running(distances / divisor * (distances / weight * u));
+    const Tensor pairs = sums_.running_products(earlier * u);
 
-  // An absent step must be 0 in x, since it is added to the slot of the value before it.
-  Tensor packed(const Tensor& x) const { return blank_.scatter_add(-1, ranks_, x); }
-  Tensor unpacked(const Tensor& x) const { return x.gather(-1, ranks_); }
-  Tensor previous(const Tensor& x) const { return x.index_select(-1, sources_[0]); }
-  Tensor faded(const Tensor& steps) const {
-    return at::maximum(retained_.pow(steps), exact_constant(decay_.min_decay));
-  }
-
-  // Solves h[j] = a[j] h[j - 1] + b[j] by doubling. a[0] must be 0.
-  Tensor recur(Tensor a, Tensor b) const {
-    for (const Tensor& source : sources_) {
-      b = b.addcmul(a, b.index_select(-1, source));
-      if (&source != &sources_.back()) a = a * a.index_select(-1, source);
-    }
-    return b;
+    Tensor freedom = times_exactly(pairs / weight, 2 * spec_.correction);
+    if (spec_.correction != 1) freedom = freedom + times_exactly(weight, 1 - spec_.correction);
+    const Tensor variance = squares.masked_fill(freedom <= 0, NAN) / freedom;
+    return spread_from(spec_, sums_.unpacked(sums_.at_values(variance)));
   }
 
   const StatisticSpec& spec_;
-  const Decay& decay_;
   const Samples& samples_;
-  Tensor ranks_;                 // the slot of each step's latest value
-  Tensor blank_, is_first_;      // a 0 for each slot, and whether no value comes before it
-  std::vector<Tensor> sources_;  // the slots that lie 1, 2, 4, ... before each, or else slot 0
-  Tensor retained_;              // 1 - alpha
-  Tensor steps_, times_;         // the position of each step, and of each slot's value
-  Tensor earlier_, own_;         // as in StepWeights; `own_` is undefined if it is 1
+  DecayingSums sums_;
 };
 
 // `is_wide` says that the results need float64's accuracy, even if the elements are narrower.
@@ -347,7 +293,7 @@ Tensor along_last_dim(const Settings& settings, const Tensor& elements, bool is_
   const Scales scales(spec.statistic, elements.dtype() == at::kDouble, x);
   const Tensor is_missing = (spec.skips_nan ? x : laid_out(at::zeros_like(line))).isnan();
   const Samples samples(spec, x, is_missing, scales);
-  if (settings.kind == kEwm) return scales.undo(PackedEwm(settings, samples).results(is_wide));
+  if (settings.kind == kEwm) return scales.undo(LoweredEwm(settings, samples).results(is_wide));
 
   // The error bound of a window grows with its length, so only expanding has to compensate.
   const Sums sums = prefixes(samples, spec.statistic, is_wide, is_wide && !rolls);
@@ -364,10 +310,12 @@ Tensor by_running_sums(const Arguments& call, at::ScalarType dtype) {
   const bool is_wide = self.scalar_type() == at::kDouble || dtype == at::kDouble;
   if (settings.row.state != StateKind::Totals && settings.row.state != StateKind::Variance)
     return {};
-  // With an alpha of 1 an infinity is forgotten. And a weighted deviation forgets a value that is
-  // too large for its scale, so for float64 values it needs a scale that follows the line.
+  // DecayingSums needs a decay that has a finite logarithm other than 0. And a weighted deviation
+  // forgets a value that is too large for its scale, so for float64 values it needs a scale that
+  // follows the line.
+  const double retained = 1 - settings.decay.alpha;
   const bool needs_scale = settings.row.statistic == Statistic::Std && self.dtype() == at::kDouble;
-  if (settings.kind == kEwm && (settings.decay.alpha == 1 || needs_scale)) return {};
+  if (settings.kind == kEwm && (retained == 0 || retained == 1 || needs_scale)) return {};
 
   const int64_t dim = maybe_wrap_dim(call.name(), call.integer("dim"), self.dim());
   const Tensor line = with_rank(self, 1).movedim(dim, -1);

@@ -1,7 +1,6 @@
 // Lanes is a lane type that is a whole tensor, with the functions of simd/lanes.h. An accumulator
 // that runs on it calls ATen's ops, and so gives a decomposition of its kernel. Each function here
-// also knows its own derivative. It applies that to its operands' tangents for forward mode, or
-// records it on a Tape for backward.
+// also knows its own derivative, which it records on a Tape for backward.
 //
 // torch can differentiate all those ATen ops in turn, which gives the higher derivatives. There the
 // branch that a where() discards still gets a gradient of 0, and 0 times an infinite slope is NaN.
@@ -10,6 +9,7 @@
 // element from spoiling the derivatives of the finite results.
 #pragma once
 
+#include <ATen/ops/full.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/where.h>
@@ -55,21 +55,20 @@ struct Tape {
   }
 };
 
-// Returns x as a float64 tensor of no dims. torch's ONNX exporter rounds every number in a graph to
-// float32. So if a float32 cannot hold x, the tensor is computed as a power of two times a sum of
-// parts that a float32 does hold.
+inline bool is_float(double x) {
+  return !std::isfinite(x) || (std::abs(x) < 0x1p127 && double(float(x)) == x);
+}
+
+// Returns x as a float64 tensor of no dims. torch's ONNX exporter rounds every floating number in a
+// graph to float32, but keeps integers. So if a float32 cannot hold x, the tensor is computed as an
+// integer times a power of two.
 inline Tensor exact_constant(double x) {
   const auto as_tensor = [](double number) { return at::scalar_tensor(number, at::kDouble); };
-  if (!std::isfinite(x) || (std::abs(x) < 0x1p127 && double(float(x)) == x)) return as_tensor(x);
-  const int exponent = std::ilogb(x);
-  Tensor mantissa;
-  double rest = std::scalbn(x, -exponent);
-  while (rest != 0) {
-    const double part = float(rest);
-    mantissa = plus(mantissa, as_tensor(part));
-    rest -= part;
-  }
-  return mantissa * as_tensor(exponent).exp2();
+  if (is_float(x)) return as_tensor(x);
+  const int exponent = std::max(std::ilogb(x) - 52, -1074);
+  const double unit = std::ldexp(1, exponent);
+  const Tensor digits = at::full({}, int64_t(x / unit), at::kLong).to(at::kDouble);
+  return is_float(unit) ? digits * unit : digits * as_tensor(exponent).exp2();
 }
 
 // Returns x on the device of `like`. Constants are CPU tensors, which arithmetic on a GPU takes by
@@ -79,10 +78,10 @@ inline Tensor on_device_of(const Tensor& like, const Tensor& x) {
   return x.is_cpu() && !like.is_cpu() ? at::ones({}, like.options().dtype(x.dtype())) * x : x;
 }
 
-// `value` is a float64 tensor of the result's shape, or a constant of no dims. `tangent` is
-// undefined, and `tape` is null, unless the value depends on an input that has one.
+// `value` is a float64 tensor of the result's shape, or a constant of no dims. `tape` is null
+// unless the value depends on an input that has one.
 struct Lanes {
-  Tensor value, tangent;
+  Tensor value;
   Tape* tape = nullptr;
   size_t place = 0;  // The number of this value on the tape.
 
@@ -93,18 +92,14 @@ struct Lanes {
   DIMWISE_OUTLINE Lanes& operator=(const Lanes&) = default;
   DIMWISE_OUTLINE ~Lanes() = default;
 
-  // Records that this value depends on `source`. `map` turns a tangent of `source` into a tangent
-  // of this value, and `transposed` turns a gradient of this value into a gradient of `source`.
-  DIMWISE_OUTLINE Lanes& from(const Lanes& source, const LinearMap& map,
-                              const LinearMap& transposed) {
-    if (source.tangent.defined()) tangent = plus(tangent, map(source.tangent));
+  // Records that this value depends on `source`. `transposed` turns a gradient of this value into a
+  // gradient of `source`.
+  DIMWISE_OUTLINE Lanes& from(const Lanes& source, const LinearMap& transposed) {
     if (!source.tape) return *this;
     if (!tape) tape = source.tape, place = tape->values++;
     tape->steps.push_back({source.place, place, transposed});
     return *this;
   }
-  // An elementwise map is its own transpose, so it serves both directions.
-  Lanes& from(const Lanes& source, const LinearMap& map) { return from(source, map, map); }
 };
 
 struct LaneMask {
@@ -166,7 +161,7 @@ inline Lanes mul_add(const Lanes& a, const Lanes& b, const Lanes& c) { return a 
 inline Lanes with_derivative_of(const Lanes& formula, const Lanes& value) {
   return (formula - detached(formula)) + detached(value);
 }
-// Returns x times a finite factor, whose own tangent and tape are ignored.
+// Returns x times a finite factor, whose own tape is ignored.
 DIMWISE_OUTLINE inline Lanes times_constant(const Lanes& x, const Lanes& factor) {
   return Lanes(x.value * factor.value).from(x, times(factor.value));
 }
@@ -194,7 +189,7 @@ DIMWISE_OUTLINE inline Lanes operator/(const Lanes& a, const Lanes& b) {
   const Tensor can_divide = (b.value != 0) & (b.value.abs() < kInfinity);
   const Tensor reciprocal = at::where(can_divide, b.value, 1.).reciprocal();
   Lanes quotient = a * Lanes(at::where(can_divide, reciprocal, b.value.detach().reciprocal()));
-  if (!b.tangent.defined() && !b.tape) return quotient;
+  if (!b.tape) return quotient;
   const Tensor factor =
       at::where(can_divide & (quotient.value.abs() < kInfinity), -quotient.value, 0.);
   return quotient.from(b, [=](const Tensor& change) { return change * factor * reciprocal; });

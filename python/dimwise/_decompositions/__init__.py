@@ -27,7 +27,8 @@ from dimwise._decompositions.tools import aligned_weights
 
 __all__ = ["decompositions"]
 
-# For rolling and expanding, csrc/ops/moving/running_sums.cpp makes these hold at any length.
+# For rolling and expanding, csrc/ops/moving/running_sums.cpp makes these hold at any length. An ewm
+# looks back no further than the length's bound.
 _BY_CUMSUM = ("count", "sum", "mean", "var", "std")
 
 
