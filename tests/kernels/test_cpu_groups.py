@@ -25,6 +25,7 @@ pytestmark = [
 REDUCTIONS = [method for method in DISTINCT_METHODS if method not in PER_ELEMENT]
 # Columns that fill vectors or overlap them, in one table or several, and then lines side by side.
 TABLES = [((300, 8), 0), ((5000, 13), 0), ((3, 200, 30), 1), ((43, 300), 1), ((9, 400, 3), 1)]
+TABLES += [((2500, 3), 0), ((1031, 7), 0)]  # These are padded to one vector.
 
 
 @each_group_method(REDUCTIONS)
@@ -34,6 +35,44 @@ def test_tables_of_vectors(method, dtype):
         x, *other = operands(method, shape, dtype, gaps=0.02)
         x = x.sign() if method == "prod" else x
         check_groups(groups_of(padded(x), "labels", dim, 7), method, *other)
+
+
+@each_group_method(REDUCTIONS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int16], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "dim"), [((40_001,), 0), ((20_000, 2), 0), ((2, 300), 1)], ids=str
+)
+def test_buckets_of_many_groups(method, dtype, shape, dim):
+    x, *other = operands(method, shape, dtype, gaps=0.02)
+    x = x.sign() if method == "prod" else x
+    near = groups_of(padded(x), "labels", dim, 7)
+    places = tensor([0, 1, 8191, 8192, 65_535, 65_536, 299_999])
+    labels = torch.where(near.labels < 0, -1, places[near.labels])
+    found = getattr(dw.groupby(near.input, labels, dim, 300_000), method)(*other)
+    # The last bits differ between the two methods.
+    torch.testing.assert_close(
+        found.index_select(dim, places), getattr(near, method)(*other), equal_nan=True
+    )
+    nothing = getattr(dw.groupby(x, labels * 0 - 1, dim, 1), method)(*other)
+    assert_identical(found.narrow(dim, 2, 8189), nothing.expand_as(found.narrow(dim, 2, 8189)))
+
+
+@pytest.mark.parametrize("crowded", [0, 0.9])
+def test_buckets_with_any_threads(crowded, set_threads):
+    x, count = random((700_000,), torch.float64), 400_000
+    labels = torch.randint(-1, count, x.shape, generator=torch.Generator().manual_seed(0))
+    labels[random(x.shape, seed=1).argsort()[: int(crowded * len(x))]] = 123_456
+    groups, found = dw.groupby(x, labels, 0, count), []
+    for threads in (1, 5):
+        set_threads(threads)
+        found.append(groups.mean())
+    assert not groups._sorted
+    assert_identical(*found)
+    sums, counts = ((labels + 1).bincount(each, count + 1)[1:] for each in (x, None))
+    torch.testing.assert_close(found[0], sums / counts, rtol=1e-12, atol=1e-14, equal_nan=True)
+    labels[-1] = count
+    with pytest.raises(IndexError, match=f"label {count} is out of range"):
+        dw.groupby(x, labels, 0, count).mean()
 
 
 @each_kind
@@ -61,7 +100,9 @@ def test_long_tallies_of_vectors_that_start_with_outliers():
     check_groups(dw.groupby(x, torch.zeros(len(x), dtype=torch.int32), 0, 1), "var")
 
 
-@pytest.mark.parametrize(("shape", "dim"), [((50_000, 13), 0), ((100, 9000), 1)], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "dim"), [((50_000, 13), 0), ((70_000, 5), 0), ((100, 9000), 1)], ids=str
+)
 def test_tables_give_the_same_bits_with_any_threads(shape, dim, set_threads):
     (x,) = operands("var", shape, torch.float64)
     set_threads(1)

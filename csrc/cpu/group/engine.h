@@ -187,12 +187,16 @@ DIMWISE_HOT_LOOP int64_t tally_rows(const Loops& loops, void* table, int64_t gro
   constexpr int64_t kNearBytes = 256 << 10, kRowsAhead = 24, kWidth = width_of<V>;
   int64_t highest = -1;
   const int64_t count = ceil_div(tile.lanes, kWidth), pitch = count * int64_t{sizeof(State)};
-  // If the table is too large to stay in the cache, the states of later rows are prefetched.
-  const int64_t fetched = groups * pitch > kNearBytes ? tile.rows - kRowsAhead : 0;
+  // If the table is too large to stay in the cache, or the rows are scattered, those of later steps
+  // are prefetched.
+  const bool is_scattered = tile.inputs[0].pitch == 0;
+  const int64_t fetched = groups * pitch > kNearBytes || is_scattered ? tile.rows - kRowsAhead : 0;
   const auto take = [&](int64_t i, const auto& add_row) {
     if (i < fetched) {
       const auto ahead = int64_t(uint64_t(labels[i + kRowsAhead]) * pitch);
       for (int64_t line = 0; line < pitch; line += kCacheLine) fetch(table, ahead + line);
+      for (int k = 0; is_scattered && k < count_of<typename A::Inputs>; ++k)
+        fetch(tile.inputs[k].base, tile.inputs[k].at[i + kRowsAhead]);
     }
     const int64_t label = labels[i];
     if (uint64_t(label) >= uint64_t(groups)) [[unlikely]] {

@@ -3,6 +3,7 @@
 // the tables of tiling.h, or from the saved states of a tensor's parts, and then finishes them.
 #include <atomic>
 
+#include "cpu/group/buckets.h"
 #include "cpu/group/worker.h"
 #include "cpu/memory/stage.h"
 
@@ -21,17 +22,13 @@ class Reducer : public Worker {
                 [&](int64_t from, int64_t count) { f(from, count), finish(from, count); });
   }
 
-  // The words in a table of `groups` groups and this many lanes.
-  static int64_t table_words(const Loops& loops, int64_t groups, int64_t lanes) {
-    return groups * padded(lanes) * loops.words;
-  }
-
-  // Sets every state in `table` to empty, and adds steps [begin, end) to it. Returns the highest
-  // label that is out of range, or -1.
-  int64_t tally(int64_t* table, int64_t begin, int64_t end) {
-    const bool has_vectors = panel.lanes() >= kVectorLanes;
-    const int64_t words = table_words(loops, groups.count, panel.lanes());
-    const int64_t width = has_vectors ? kVectorLanes : 1, state = loops.words * width;
+  // Takes a table for this many groups, and sets all its states to empty.
+  void start_table(const TableTiling& tiling, int64_t* table, int64_t count) {
+    table_ = table, table_groups_ = count;
+    const int64_t width = tiling.width_for(panel.lanes()), state = loops.words * width;
+    has_vectors_ = width > 1;
+    pad_rows(width > panel.lanes());
+    const int64_t words = count * round_up(panel.lanes(), width) * loops.words;
     const int64_t pattern = min(words, kMostLanes / state * state);
     for (int64_t w = 0; w < pattern; w += state) {
       for (int k = 0; k < loops.words; ++k)
@@ -39,38 +36,80 @@ class Reducer : public Worker {
     }
     for (int64_t w = pattern; w < words; w += pattern)
       std::copy_n(table, min(pattern, words - w), table + w);
+  }
 
+  // Adds steps [begin, end) to the table. Returns the highest label that is out of range, or -1.
+  int64_t tally(int64_t begin, int64_t end) {
     int64_t highest = -1;
     const int64_t rows = rows_in_a_tile(panel.lanes());
     for (int64_t step = begin; step < end; step += rows) {
       const int64_t count = min(rows, end - step);
-      read({step, count});
-      const int64_t* const labels = read_labels(groups, step, count, given_);
-      const Loops::Tally add = has_vectors ? loops.tally_vectors : loops.tally;
-      highest = max(add(loops, table, groups.count, labels, tile), highest);
+      highest = max(tally({step, count}, read_labels(groups, step, count, given_)), highest);
     }
-    if (panel.lanes() > kVectorLanes) join_vectors(table);
+    join_vectors();
     return highest;
+  }
+
+  // Adds the steps that chunks [first, last) have of a bucket.
+  void tally(const Buckets& buckets, int64_t bucket, int64_t first, int64_t last) {
+    const int64_t rows = rows_in_a_tile(panel.lanes());
+    int64_t *const labels = given_, *const steps = results_, count = 0;
+    for (int64_t chunk = first; chunk < last; ++chunk) {
+      if (chunk + 1 < last) {
+        const auto next = buckets.entries(bucket, chunk + 1);
+        for (size_t line = 0; line < min(next.size_bytes(), size_t{1024}); line += kCacheLine)
+          fetch(next.data(), int64_t(line));
+      }
+      for (auto rest = buckets.entries(bucket, chunk); !rest.empty();) {
+        const int64_t taken = min(rows - count, std::ssize(rest));
+        for (int64_t i = 0; i < taken; ++i) {
+          steps[count + i] = Buckets::step_of(rest[i], chunk);
+          labels[count + i] = Buckets::label_of(rest[i]);
+        }
+        rest = rest.subspan(taken), count += taken;
+        if (count == rows) tally({0, std::exchange(count, 0), 1, steps}, labels);
+      }
+    }
+    if (count > 0) tally({0, count, 1, steps}, labels);
+    join_vectors();
   }
 
   // Returns a view of the states in a full table from group `first` on, and the stride of their
   // words.
-  std::pair<View, int64_t> states_in(int64_t* table, int64_t first) const {
-    const int64_t lanes = padded(panel.lanes()), pitch = lanes * loops.words;
-    const int64_t next_lane = lanes < kVectorLanes ? loops.words : 1;
+  std::pair<View, int64_t> states_in(const TableTiling& tiling, int64_t* table,
+                                     int64_t first) const {
+    const int64_t width = tiling.width_for(panel.lanes()), lanes = round_up(panel.lanes(), width);
+    const int64_t pitch = lanes * loops.words, next_lane = width == 1 ? loops.words : 1;
     return {{{table + first * pitch, DType::Int64}, pitch, panel.inner.size * next_lane, next_lane},
-            lanes < kVectorLanes ? 1 : lanes};
+            width == 1 ? 1 : lanes};
+  }
+
+  // Merges `depth` states for each of groups [first, last), and writes their results.
+  // stacked(first, k) must return a view of the k-th states of the groups from `first` on, and the
+  // stride of their words.
+  template <class Stacked>
+  void finish_stacked(int64_t first, int64_t last, int64_t depth, const Stacked& stacked) {
+    reduce(first, last, [&](int64_t group, int64_t count) {
+      for (int64_t k = 0; k < depth; ++k) {
+        const auto [from, word_stride] = stacked(group, k);
+        k == 0 ? load(states, from, word_stride, count) : merge_from(from, word_stride, count);
+      }
+    });
   }
 
  private:
-  static int64_t padded(int64_t lanes) {
-    return lanes < kVectorLanes ? lanes : round_up(lanes, kVectorLanes);
+  int64_t tally(const RowIndices& rows, const int64_t* labels) {
+    read(rows);
+    const Loops::Tally add = has_vectors_ ? loops.tally_vectors : loops.tally;
+    return add(loops, table_, table_groups_, labels, tile);
   }
 
   // Rearranges each group's vectors of states, so that each word has all its lanes together.
-  void join_vectors(int64_t* table) {
-    const int64_t lanes = panel.lanes(), pitch = padded(lanes), words = pitch * loops.words;
-    for (int64_t* group = table; group < table + groups.count * words; group += words) {
+  void join_vectors() {
+    const int64_t lanes = panel.lanes(), pitch = round_up(lanes, kVectorLanes);
+    if (lanes <= kVectorLanes) return;
+    const int64_t words = pitch * loops.words;
+    for (int64_t* group = table_; group < table_ + table_groups_ * words; group += words) {
       const int64_t* from = std::copy_n(group, words, results_) - words;
       for (int64_t lane = 0; lane < lanes; lane += kVectorLanes) {
         for (int w = 0; w < loops.words; ++w, from += kVectorLanes)
@@ -99,6 +138,9 @@ class Reducer : public Worker {
 
   static constexpr Slot kGiven = Groups::kPerGroup;
   alignas(kCacheLine) int64_t given_[Planes::kPitch], results_[Planes::kPitch];
+  int64_t* table_ = nullptr;
+  int64_t table_groups_ = 0;
+  bool has_vectors_ = false;
 };
 
 // Each part finishes the groups that end in it. If its first group began in earlier parts, the
@@ -117,9 +159,7 @@ void reduce_sorted(const Loops& loops, const Groups& groups, const Plan& plan, C
   });
 }
 
-// Merges `depth` states for each group, and finishes the group. stacked(worker, panel, first, k)
-// must return a view of the k-th states of the groups from `first` on, and the stride of their
-// words.
+// Shares Reducer::finish_stacked() among the threads. Here it is stacked(worker, panel, first, k).
 template <class Stacked>
 void finish_stacked(const Loops& loops, const Groups& groups, const Plan& plan, Context& context,
                     const Panels& panels, int64_t depth, const Stacked& stacked) {
@@ -130,15 +170,17 @@ void finish_stacked(const Loops& loops, const Groups& groups, const Plan& plan, 
     for (int64_t task = begin; task < end; ++task) {
       const int64_t panel = task / batches, from = task % batches * batch;
       worker->set_panel(panels[panel]);
-      worker->reduce(from, min(from + batch, groups.count), [&](int64_t first, int64_t count) {
-        for (int64_t k = 0; k < depth; ++k) {
-          const auto [from, word_stride] = stacked(*worker, panel, first, k);
-          k == 0 ? worker->load(worker->states, from, word_stride, count)
-                 : worker->merge_from(from, word_stride, count);
-        }
-      });
+      worker->finish_stacked(
+          from, min(from + batch, groups.count), depth,
+          [&](int64_t first, int64_t k) { return stacked(*worker, panel, first, k); });
     }
   });
+}
+
+// Makes room for a table after the place in the thread's workspace that its Reducer will take.
+int64_t* own_table(int64_t words) {
+  return reinterpret_cast<int64_t*>(static_cast<Reducer*>(workspace(sizeof(Reducer) + words * 8)) +
+                                    1);
 }
 
 // Each chunk of steps fills a table of its own, and the tables are then merged in order. If a panel
@@ -147,26 +189,23 @@ void reduce_by_tables(const Loops& loops, const Groups& groups, const Plan& plan
                       const TableTiling& tiling) {
   const int64_t lanes = lanes_of(tiling.panels), chunks = tiling.chunks;
   const int64_t tasks = tiling.panels.count() * chunks, length = ceil_div(groups.steps, chunks);
-  const int64_t words = round_up(Reducer::table_words(loops, groups.count, lanes), kCacheLine / 8);
+  const int64_t words = round_up(groups.count * tiling.group_words(loops), kCacheLine / 8);
   const bool finishes_at_once = chunks == 1 && lanes >= kVectorLanes;
   auto* const tables =
       finishes_at_once ? nullptr : static_cast<int64_t*>(context.scratch(tasks * words * 8));
 
   std::atomic<bool> has_invalid_label = false;
   parallel_for(context, tasks, length * lanes, [&](int64_t begin, int64_t end) {
-    // The worker lies at the start of the workspace, and its own table after it.
-    auto* const room =
-        static_cast<Reducer*>(workspace(sizeof(Reducer) + finishes_at_once * words * 8));
+    int64_t* const own = own_table(finishes_at_once * words);
     const InWorkspace<Reducer> worker(loops, groups, plan);
     for (int64_t task = begin; task < end; ++task) {
       const int64_t first = task % chunks * length, last = min(first + length, groups.steps);
-      int64_t* const table = tables ? tables + task * words : reinterpret_cast<int64_t*>(room + 1);
       worker->set_panel(tiling.panels[task / chunks]);
-      if (worker->tally(table, first, last) >= groups.count) has_invalid_label = true;
+      worker->start_table(tiling, tables ? tables + task * words : own, groups.count);
+      if (worker->tally(first, last) >= groups.count) has_invalid_label = true;
       if (!finishes_at_once) continue;
-      worker->reduce(0, groups.count, [&](int64_t group, int64_t count) {
-        const auto [from, word_stride] = worker->states_in(table, group);
-        worker->load(worker->states, from, word_stride, count);
+      worker->finish_stacked(0, groups.count, 1, [&](int64_t group, int64_t /*k*/) {
+        return worker->states_in(tiling, own, group);
       });
     }
   });
@@ -175,8 +214,67 @@ void reduce_by_tables(const Loops& loops, const Groups& groups, const Plan& plan
 
   finish_stacked(loops, groups, plan, context, tiling.panels, chunks,
                  [&](const Reducer& worker, int64_t panel, int64_t first, int64_t chunk) {
-                   return worker.states_in(tables + (panel * chunks + chunk) * words, first);
+                   return worker.states_in(tiling, tables + (panel * chunks + chunk) * words,
+                                           first);
                  });
+}
+
+// One thread fills a bucket's table and finishes it. A crowded bucket would keep the others
+// waiting, so ranges of its chunks are first tallied in parallel, each into a table of its own.
+void reduce_by_buckets(const Loops& loops, const Groups& groups, const Plan& plan, Context& context,
+                       const TableTiling& tiling) {
+  constexpr int64_t kMostPieces = 32;
+  const Buckets buckets(groups, tiling.bucket_bits, context);
+  const int64_t size = int64_t{1} << tiling.bucket_bits, panels = tiling.panels.count();
+  const int64_t words = size * tiling.group_words(loops), lanes = lanes_of(tiling.panels);
+  // The tables of pieces take at most the 4 bytes a step that the buckets leave of a sort's 8.
+  const int64_t piece_steps = max(ceil_div(groups.steps, kMostPieces), 2 * words * panels);
+
+  struct Piece {
+    int64_t bucket, first, last;
+  } pieces[kMostPieces];
+  int64_t count = 0;
+  for (int64_t bucket = 0; bucket < buckets.count(); ++bucket) {
+    int64_t steps = 0;
+    for (int64_t chunk = 0; chunk < buckets.chunks(); ++chunk)
+      steps += std::ssize(buckets.entries(bucket, chunk));
+    const int64_t cuts = min(steps / piece_steps, buckets.chunks());
+    for (int64_t k = 0; cuts > 1 && k < cuts; ++k)
+      pieces[count++] = {bucket, buckets.chunks() * k / cuts, buckets.chunks() * (k + 1) / cuts};
+  }
+  auto* const tables = static_cast<int64_t*>(context.scratch(panels * count * words * 8));
+  parallel_for(context, panels * count, piece_steps * lanes, [&](int64_t begin, int64_t end) {
+    const InWorkspace<Reducer> worker(loops, groups, plan);
+    for (int64_t task = begin; task < end; ++task) {
+      const Piece& piece = pieces[task % count];
+      worker->set_panel(tiling.panels[task / count]);
+      worker->start_table(tiling, tables + task * words, size);
+      worker->tally(buckets, piece.bucket, piece.first, piece.last);
+    }
+  });
+
+  const int64_t elements = groups.work() / buckets.count() * lanes;
+  parallel_for(context, panels * buckets.count(), elements, [&](int64_t begin, int64_t end) {
+    int64_t* const own = own_table(words);
+    const InWorkspace<Reducer> worker(loops, groups, plan);
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t panel = task / buckets.count(), bucket = task % buckets.count();
+      const int64_t first = bucket * size, last = min(first + size, groups.count);
+      const auto done =
+          std::ranges::equal_range(pieces, pieces + count, bucket, {}, &Piece::bucket);
+      int64_t* const table =
+          done.empty() ? own : tables + (panel * count + (done.begin() - pieces)) * words;
+      worker->set_panel(tiling.panels[panel]);
+      if (done.empty()) {
+        worker->start_table(tiling, own, last - first);
+        worker->tally(buckets, bucket, 0, buckets.chunks());
+      }
+      worker->finish_stacked(first, last, max(std::ssize(done), int64_t{1}),
+                             [&](int64_t group, int64_t k) {
+                               return worker->states_in(tiling, table + k * words, group - first);
+                             });
+    }
+  });
 }
 
 }  // namespace
@@ -185,7 +283,7 @@ void reduce(const Loops& loops, const Groups& groups, const Plan& plan, Context&
   const TableTiling tables(loops, groups, plan);
   if (plan.phase == Phase::Measure) {
     auto* const answers = static_cast<int64_t*>(plan.operands[kResult].data);
-    answers[0] = loops.words, answers[1] = tables.chunks == 0;
+    answers[0] = loops.words, answers[1] = tables.chunks == 0 && tables.bucket_bits == 0;
   } else if (plan.phase == Phase::Finish) {
     finish_stacked(loops, groups, plan, context, panels_of(plan, kResult, kWideColumns),
                    groups.stacked,
@@ -193,6 +291,8 @@ void reduce(const Loops& loops, const Groups& groups, const Plan& plan, Context&
                      return std::pair(worker.per_group(Groups::kStates, first, k * loops.words),
                                       groups.layer_stride[Groups::kStates]);
                    });
+  } else if (tables.bucket_bits > 0) {
+    reduce_by_buckets(loops, groups, plan, context, tables);
   } else if (tables.chunks > 0) {
     reduce_by_tables(loops, groups, plan, context, tables);
   } else {

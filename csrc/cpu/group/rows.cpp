@@ -51,9 +51,11 @@ bool RowStage::is_direct(const RowIndices& indices) const {
 }
 
 Rows RowStage::read(const RowIndices& indices, int64_t ahead) {
-  if (recast_ == Recast::None && is_direct(indices)) return in_place(indices, ahead);
+  if (recast_ == Recast::None && !pads_ && is_direct(indices)) return in_place(indices, ahead);
   recast_ == Recast::None ? move(indices, dense(buffer_, dtype_), true) : read_recast(indices);
-  return evenly_spaced(buffer_, panel_.lanes() * size_of(dtype_), indices.count + ahead);
+  const int64_t pitch = panel_.lanes() * size_of(dtype_);
+  if (pads_) memset(buffer_ + indices.count * pitch, 0, kVecBytes);
+  return evenly_spaced(buffer_, pitch, indices.count + ahead);
 }
 
 // Reads the rows as float64, and applies the Recast. That can be done within the buffer, since no

@@ -55,6 +55,8 @@ class RowStage {
   void bind(const Plan& plan, Slot slot, const Box& panel, const Axes& axes, DType dtype,
             bool is_dense = false, int64_t offset = 0);
   void recast_on_reading(Recast recast) { recast_ = recast; }
+  // Makes it safe to read a whole vector from any row. The rows are then dense, and zeros follow.
+  void pad_on_reading(bool pads) { pads_ = pads; }
 
   DIMWISE_OUTLINE Rows read(const RowIndices& indices, int64_t ahead = 0);
   // Returns where the loop should write the rows. Call commit() once it has.
@@ -85,7 +87,7 @@ class RowStage {
   Slot slot_{};
   DType dtype_{};
   Recast recast_ = Recast::None;
-  bool has_rows_ = false, is_dense_ = false;
+  bool has_rows_ = false, is_dense_ = false, pads_ = false;
 
   int64_t even_pitch_ = 0, even_count_ = 0;
   int64_t even_[kMostRows + kMostAhead], listed_[kMostRows + kMostAhead];

@@ -25,8 +25,10 @@ void Worker::set_panel(const Box& next) {
   // In bytes. The hardware prefetches longer rows with less waste.
   constexpr int64_t kLongRow = 2048;
   panel = next;
+  // Sorted thin rows are gathered by a loop of their own, which keeps many more loads in flight.
+  const bool gathers = panel.lanes() < kVectorLanes && groups.order;
   for (int k = 0; k < loops.inputs; ++k)
-    inputs_[k].bind(plan, input_slot(k), panel, plan.along, loops.element);
+    inputs_[k].bind(plan, input_slot(k), panel, plan.along, loops.element, gathers);
   rows_ = rows_in_a_tile(panel.lanes());
   tile.lanes = panel.lanes();
   const int64_t row_bytes = tile.lanes * size_of(loops.element);

@@ -63,6 +63,9 @@ class Worker {
 
  protected:
   Box box_of(int64_t first, int64_t count, int64_t layer) const;
+  void pad_rows(bool pads) {
+    for (RowStage& input : inputs_) input.pad_on_reading(pads);
+  }
 
   Planes spare;  // Scratch for fold(), and the storage of ScanTile::through.
 

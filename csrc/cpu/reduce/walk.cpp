@@ -9,6 +9,11 @@ namespace {
 // Costs relative to adding one real element. Complex elements count as slow too.
 constexpr int64_t kSlowCost = 4, kMergeCost = 8;
 
+// The usual size is given as a constant, so that it takes one move and no call.
+DIMWISE_INLINE void copy_word(char* to, const char* from, int64_t bytes) {
+  bytes == 8 ? memcpy(to, from, 8) : memcpy(to, from, bytes);
+}
+
 class Worker {
  public:
   Worker(const TileLoops& loops, const Plan& plan, const ReduceTiling& tiling)
@@ -36,7 +41,7 @@ class Worker {
     panel.steps = kUnitAxis;
     if (plan_.phase == Phase::Summarise || plan_.phase == Phase::Merge) {
       return for_saved_words(panel, kResult, states, [](char* held, char* saved, int64_t bytes) {
-        memcpy(saved, held, bytes);
+        copy_word(saved, held, bytes);
       });
     }
     const void* slice_inputs = nullptr;
@@ -66,8 +71,9 @@ class Worker {
     const auto load = [&](int64_t step, void* states) {
       loops_.clear(states, panel.lanes());
       if (step >= panel.steps.size) return;
-      for_saved_words(panel.slice(step, 1), kInput, states,
-                      [](char* held, char* saved, int64_t bytes) { memcpy(held, saved, bytes); });
+      for_saved_words(
+          panel.slice(step, 1), kInput, states,
+          [](char* held, char* saved, int64_t bytes) { copy_word(held, saved, bytes); });
     };
     load(0, &states_);
     for (int64_t step = 1; step < panel.steps.size; ++step) {

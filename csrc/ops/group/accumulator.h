@@ -195,12 +195,15 @@ struct NarrowGroupMoments : OfGroup<MomentsOf<CompensatedFor<float>, Order, N>, 
   void tally(S& state, double x) const {
     if (is_nan(x)) [[unlikely]]
       return this->add_briefly(state, x);
-    const auto count = int64_t(max(state.weight, 0.));
-    auto& sums = state.side[0];
-    sums.pivot = from_bits(to_bits(sums.pivot) | (to_bits(x) & (0 - uint64_t{count == 0})));
+    auto sums = state.side[0];
+    const uint64_t if_first = 0 - uint64_t{to_bits(state.weight) == 0};
+    sums.pivot = from_bits(to_bits(sums.pivot) | (to_bits(x) & if_first));
     sums.add(x - sums.pivot, x - sums.pivot);
-    std::atomic_signal_fence(std::memory_order_seq_cst), state.weight += 1;
-    if (count % kBetweenMoves == kBetweenMoves - 1) [[unlikely]]
+    const double count = state.weight + 1;
+    store_apart(state.weight, count), store_apart(state.side[0].pivot, sums.pivot);
+    DIMWISE_UNROLL
+    for (int p = 0; p < Order; ++p) store_apart(state.side[0].sums[p].high, sums.sums[p].high);
+    if (to_bits(count + 0x1p52) % kBetweenMoves == 0 && count > 0) [[unlikely]]
       state.merge(S::empty());
   }
   // The same for a vector of states, in which each lane has a count of its own.
@@ -273,23 +276,34 @@ struct WideGroupMoments : OfGroup<MomentsOf<CompensatedFor<double>, Order, N>, d
   // The pivot moves to the mean at the counts 0, 2, 8, 32 and so on, whose bits have no mantissa
   // and an even exponent. It is then the mean of a quarter of the values or more, so at most a
   // factor of four cancels.
-  template <class S, class V>
-    requires(!kOnGpu && N == 1)
-  void tally(S& state, const V& x) const {
+  template <class S, class V, class... More>
+    requires(!kOnGpu)
+  void tally(S& state, const V& x, const More&... more) const {
     constexpr uint64_t kUpToOddExponent = (uint64_t{1} << 53) - 1;
-    auto& kept = state.side[0];
-    const MaskOf<V> is_plain = ((to_bits(state.weight) & kUpToOddExponent) != 0) &
-                               (state.scale[0] == V(1)) & needs_no_scale(abs(x));
-    if (!all(is_plain)) [[unlikely]]
-      return this->add(state, x);
-    auto sums = kept;
-    sums.add(x - kept.pivot, x - kept.pivot);
-    store_apart(state.weight, state.weight + V(1));
+    const V inputs[] = {x, more...};
+    MaskOf<V> is_plain = (to_bits(state.weight) & kUpToOddExponent) != 0;
     DIMWISE_UNROLL
-    for (int p = 0; p < Order; ++p) {
-      store_apart(kept.sums[p].high, sums.sums[p].high);
-      store_apart(kept.sums[p].low, sums.sums[p].low);
+    for (int k = 0; k < N; ++k)
+      is_plain = is_plain & (state.scale[k] == V(1)) & needs_no_scale(abs(inputs[k]));
+    if (!all(is_plain)) [[unlikely]]
+      return this->add(state, x, more...);
+    const auto store = [](auto& kept, const auto& sum) {
+      store_apart(kept.high, sum.high), store_apart(kept.low, sum.low);
+    };
+    V distance[N];
+    DIMWISE_UNROLL
+    for (int k = 0; k < N; ++k) {
+      auto sums = state.side[k];
+      distance[k] = inputs[k] - sums.pivot;
+      sums.add(distance[k], distance[k]);
+      DIMWISE_UNROLL
+      for (int p = 0; p < Order; ++p) store(state.side[k].sums[p], sums.sums[p]);
     }
+    if constexpr (N == 2) {
+      auto cross = state.cross;
+      add_product(cross, distance[0], distance[1]), store(state.cross, cross);
+    }
+    store_apart(state.weight, state.weight + V(1));
   }
 
  private:

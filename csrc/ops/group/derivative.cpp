@@ -35,8 +35,10 @@ Tensor gradient_by(const Record& call, bool by_other, const Tensor& own, const T
   const StatisticRow& row = extents::statistic_of(call);
   const Statistic statistic = by_other ? row.inputs.swapped : row.statistic;
   const SameGroups groups(call, call.sizes());
+  // A sum or mean reads only where x is NaN, so its gradient needs no derivative by x.
+  const Tensor x = row.state == StateKind::Totals ? own.detach() : own;
   return adjoint("_group_adjoint",
-                 groups.between({own.expand_symint(call.sizes()), grad, other, int64_t(statistic)},
+                 groups.between({x.expand_symint(call.sizes()), grad, other, int64_t(statistic)},
                                 {call["skipna"], call["correction"], call.flag("bias"),
                                  dtype_of_elements(call)}));
 }
@@ -82,6 +84,10 @@ class StatisticsOfGroups final : public moving::SameExtent {
     return adjoint("_group_adjoint", groups_.between({x, grad, Tensor(), int64_t(statistic)},
                                                      {call_["skipna"], correction_}));
   }
+  // An element has one group, so its gradient has few terms to round.
+  Tensor for_gradients(const Tensor& x) const override {
+    return x.scalar_type() == at::kFloat ? x : wide(x);
+  }
 
  private:
   const Record& call_;
@@ -94,12 +100,12 @@ Tensor change_of_totals(const Record& call, const SameGroups& groups, const Tens
   const Tensor& x = call.self();
   const bool is_sum = extents::statistic_of(call).statistic == Statistic::Sum;
   if (is_sum && !call.flag("skipna")) return groups.total(u);
-  const Tensor gaps = x.isnan(), terms = replaced(u, gaps, 0);
+  const Tensor terms = adjoint("_nansum_adjoint", {x, u, Tensor()});  // u, or 0 where x is NaN
   if (is_sum) return groups.total(terms);
   // The sum of narrow terms may not fit their dtype, although their mean does.
   const Tensor means = groups("group_sum", terms, {false, {}, at::kDouble}) /
                        groups("group_count", x, {}).clamp_min(1);
-  return call.flag("skipna") ? means : replaced(means, groups.total(gaps).ne(0), 0);
+  return call.flag("skipna") ? means : replaced(means, groups.total(x.isnan()).ne(0), 0);
 }
 
 // `call` is _group_adjoint. ops/moving/derivative.cpp says why these give all its derivatives.

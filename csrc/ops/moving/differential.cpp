@@ -93,8 +93,8 @@ Differential of_variance(const SameExtent& extent, const Perturbation& given) {
 }
 
 // The two operations of which the differentials of std, cov, corr and slope consist. Each takes
-// float64 series, and divides by up to two units, which are standard deviations. The first unit is
-// the one that is likelier to be of the first series' size.
+// series from for_gradients(), and divides by up to two units, which are standard deviations. The
+// first unit is the one that is likelier to be of the first series' size.
 //
 // For float64 operands, a result can be in range where the covariance or the divided gradient is
 // not. Such results are taken from a second form, which standardises the series first. That form
@@ -114,7 +114,7 @@ class Comoments {
 
   // cov(a, b) / units.
   Tensor covariance(const Tensor& a, const Tensor& b, const PerOperand& units) const {
-    const Tensor plain = extent_.results(Statistic::Cov, {}, a, b);
+    const Tensor plain = extent_.results(Statistic::Cov, at::kDouble, a, b);
     if (!guards_range_ || !units[0].defined()) return divided(defined_or(0, plain), units);
     const Tensor of_a = deviation(a), of_b = deviation(b);
     const Tensor is_far =
@@ -128,7 +128,7 @@ class Comoments {
   // The transpose of covariance() in b: the gradient of b, given `grad` for cov(a, b) / units.
   Tensor transposed(const Tensor& a, const Tensor& grad, const PerOperand& units) const {
     const auto plainly = [&](const Tensor& part) {
-      return extent_.gradient(Statistic::Var, divided(part, units), a) / 2;
+      return extent_.gradient(Statistic::Var, divided(part, units) / 2, a);
     };
     if (!guards_range_ || !units[0].defined()) return plainly(grad);
     const Tensor is_far = is_out_of_range(divided(grad, units).abs()) & (grad != 0);
@@ -155,9 +155,9 @@ class Comoments {
 // With s = std(x), the change along u is ds = cov(x, u) / s. The gradient is that of cov(x, .) for
 // grad / s, so it changes both with x and with s.
 Differential of_deviation(const SameExtent& extent, const Perturbation& given) {
-  const Tensor x = wide(given.operands[0]).expand_symint(given.sizes);
-  const Tensor u = wide(extent.direction(given.directions[0], x.isnan()));
-  Tensor s = extent.results(Statistic::Std, {}, x);
+  const Tensor x = extent.for_gradients(given.operands[0]).expand_symint(given.sizes);
+  const Tensor u = extent.for_gradients(extent.direction(given.directions[0], x.isnan()));
+  Tensor s = extent.results(Statistic::Std, at::kDouble, x);
   const Comoments comoments(extent, is_singular(s), given);
   s = comoments.defined_or(1, s);
   Differential found{comoments.covariance(x, u, {s, {}})};

@@ -38,6 +38,8 @@ class SameExtent {
                          const Tensor& y) const = 0;
   // The gradient of a statistic of x alone, in x's dtype.
   virtual Tensor gradient(Statistic statistic, const Tensor& grad, const Tensor& x) const = 0;
+  // Returns x in the dtype in which two such gradients may be subtracted.
+  virtual Tensor for_gradients(const Tensor& x) const { return wide(x); }
 
   Tensor results(Statistic statistic, OptionalDtype dtype, const Tensor& x) const {
     return results(statistic, dtype, x, {});

@@ -84,9 +84,9 @@ def can_stay_unsorted(labels: Tensor, elements: int, num_groups: int) -> bool:
     if are_sparse(labels, num_groups):
         return True
     is_thin = elements < 8 * steps
-    fits = is_thin and num_groups * elements <= _MOST_ENTRIES_ON_A_GPU * steps
-    if labels.is_cpu:
-        fits = is_thin or elements > _TOO_FEW_TO_ASK
+    if labels.is_cpu and elements > _TOO_FEW_TO_ASK:
+        return True
+    fits = is_thin and (labels.is_cpu or num_groups * elements <= _MOST_ENTRIES_ON_A_GPU * steps)
     return fits and elements > 0 and 0 < num_groups <= steps // 4
 
 
