@@ -1,9 +1,13 @@
-"""Looks for cliffs: random ops, shapes, dtypes and layouts, each timed beside torch."""
+"""Looks for cliffs: random ops, shapes, dtypes and layouts, each timed beside torch.
+
+It lists the calls from the worst down, and then sums them up by class.
+"""
 
 import math
 import random
 import statistics
 import warnings
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -20,7 +24,7 @@ from harness import CommandLine, Options, Row, describe_build, host_seconds, pri
 
 FEWEST, MOST = 100, 30_000_000
 LARGE = 4_000_000  # from this many elements, a call is timed beside the floor too
-CLIFF = 1.1
+CLIFF = 1.25
 
 REAL = [torch.float32] * 6 + [torch.float64, torch.bfloat16] * 2 + [torch.float16]
 COMPLEX = [torch.complex64, torch.complex128]
@@ -41,6 +45,13 @@ OPS: dict[str, tuple[list[torch.dtype], bool]] = {
     "gradient": (REAL + COMPLEX + SIGNED, True),
 }
 LAYOUTS = ["contiguous"] * 4 + ["permuted"] * 2 + ["cropped", "stepped", "expanded"]
+LENGTHS = [(4, "2 to 4"), (128, "5 to 128"), (math.inf, "over 128")]
+SIZES: list[tuple[float, str]] = [
+    (1 << 15, "L1, to 32 KiB"),
+    (1 << 20, "L2, to 1 MiB"),
+    (1 << 25, "L3, to 32 MiB"),
+]
+SIZES.append((math.inf, "memory"))
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,21 @@ class Draw:
         }.get(self.layout, f" {self.layout} {self.order[0]}")
         shape, dims = "x".join(map(str, self.shape)), ",".join(map(str, self.dims))
         return f"{self.op} {shape} dim {dims} {str(self.dtype).removeprefix('torch.')}{layout}"
+
+    def classes(self) -> list[str]:
+        """One for each way to tell calls apart: op, dtype, layout, length and size."""
+        length = math.prod(self.shape[d] for d in self.dims)
+        size = math.prod(self.shape) * self.dtype.itemsize
+        layout = self.layout
+        if layout == "expanded":
+            layout += " along dim" if self.order[0] in self.dims else " across dim"
+        return [
+            f"op: {self.op}",
+            f"dtype: {str(self.dtype).removeprefix('torch.')}",
+            f"layout: {layout}",
+            f"length: {next(name for most, name in LENGTHS if length <= most)}",
+            f"size: {next(name for most, name in SIZES if size <= most)}",
+        ]
 
     def make_input(self) -> Tensor:
         shape, chosen = list(self.shape), self.order[0]
@@ -132,25 +158,41 @@ def measure(case: Draw, options: Options) -> Row:
     return times.columns("us", *calls) | ratios
 
 
+def summary(rows: list[Row]) -> str:
+    """The cells of a class: its calls, its cliffs, and its ratios to torch and to the floor."""
+    ratios = [row["dimwise / torch"] or 0 for row in rows]
+    floors = [ratio for row in rows if (ratio := row["dimwise / floor"])]
+    floor = f"{statistics.geometric_mean(floors):.2f}" if floors else ""
+    cliffs = sum(ratio > CLIFF for ratio in ratios)
+    mean = statistics.geometric_mean(ratios)
+    return f"{len(rows):5} | {cliffs:9} | {mean:15.2f} | {max(ratios):5.2f} | {floor:>15}"
+
+
+def print_classes(rows: dict[Draw, Row]) -> None:
+    members = defaultdict(list)
+    for case, row in rows.items():
+        for name in case.classes():
+            members[name].append(row)
+    print(f"\n| {'class':<30} | calls | over {CLIFF} | dimwise / torch | worst | dimwise / floor |")
+    print(f"| {'-' * 30} | ----: | --------: | --------------: | ----: | --------------: |")
+    for name, own in [*sorted(members.items()), ("all", list(rows.values()))]:
+        print(f"| {name:<30} | {summary(own)} |")
+
+
 def main() -> None:
     command = CommandLine(__doc__, rounds=7)
-    command.add_argument("--seed", type=int, default=0)
-    command.add_argument("--count", type=int, default=300)
+    command.add_argument("--seed", type=int, nargs="+", default=[0])
+    command.add_argument("--count", type=int, default=300, help="calls for each seed")
     command.add_argument("--enable", action="store_true", help="call torch, with enable() on")
     options = command.parse_args()
-    chance = random.Random(options.seed)
-    cases = command.select(draw(chance) for _ in range(options.count))
+    chances = [random.Random(seed) for seed in options.seed]
+    cases = command.select(draw(chance) for chance in chances for _ in range(options.count))
     warnings.simplefilter("ignore")
     describe_build()
     rows = {case: measure(case, options) for case in cases}
-    ratios = {case: row["dimwise / torch"] or 0 for case, row in rows.items()}
-    cases.sort(key=ratios.__getitem__, reverse=True)
+    cases.sort(key=lambda case: rows[case]["dimwise / torch"] or 0, reverse=True)
     print_table(cases, rows.__getitem__)
-    cliffs = sum(ratio > CLIFF for ratio in ratios.values())
-    print(
-        f"\n{cliffs} of {len(cases)} take over {CLIFF} times torch's time."
-        f" The median takes {statistics.median(ratios.values()):.2f} times."
-    )
+    print_classes(rows)
 
 
 if __name__ == "__main__":

@@ -84,6 +84,7 @@ struct TableTiling {
     } else {
       pads_ = lanes_of(panels) >= kLeastToPad && suits_vectors(kVectorLanes, lane_bytes, groups);
       choose_chunks(loops, groups, plan);
+      if (pads_ && chunks == 0) pads_ = false, choose_chunks(loops, groups, plan);
       // Even a table far beyond L2 is faster than buckets, but it takes two to keep two cores busy.
       if (chunks * panels.count() < 2 && !pads_) choose_buckets(loops, groups);
     }

@@ -175,12 +175,15 @@ bool will_tally(Statistic statistic, const Tensor& input, at::IntArrayRef dims, 
   plan.phase = Phase::Measure;
   plan.operands[kResult] = {&measures, DType::Int64};
   const Groups groups{.count = count, .steps = plan.length, .labels = plan.operands[kResult]};
-  const Pass largest = row.algorithm == Algorithm::Normalise ? Pass::Gradient : Pass::Results;
   // The CPU answers for the widest states, which `dtype=` or a second derivative can ask for.
   const DType dtype = input.is_cpu() ? DType::Double : element_for({input});
-  const StatisticSpec spec{.statistic = statistic, .dtype = dtype, .pass = largest};
-  Device(input).run(GroupCall{groups, spec, {}}, plan);
-  return !measures.needs_offsets;
+  const auto tallies = [&](Pass pass) {
+    Device(input).run(GroupCall{groups, {.statistic = statistic, .dtype = dtype, .pass = pass}, {}},
+                      plan);
+    return !measures.needs_offsets;
+  };
+  return tallies(Pass::Results) &&
+         (row.algorithm != Algorithm::Normalise || tallies(Pass::Gradient));
 }
 
 GroupPlan::GroupPlan(const Grouping& grouping, const Tensor& like, at::TensorList inputs)
