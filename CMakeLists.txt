@@ -74,6 +74,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   dimwise_add_cpu_kernels(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
   # GCC would copy a state 16 bytes at a time, and a whole register read after that has to wait.
   target_compile_options(dimwise_avx2 PRIVATE $<$<CXX_COMPILER_ID:GNU>:-mmove-max=256 -mstore-max=256>)
+  # It would also fill the 16 registers with hoisted constants, and keep a running sum in memory.
+  target_compile_options(dimwise_avx2 PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fira-loop-pressure>)
   # GCC 12 warns about the placeholders inside its own AVX-512 intrinsics.
   target_compile_options(dimwise_avx512 PRIVATE
     $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-maybe-uninitialized>)

@@ -46,12 +46,7 @@ OPS: dict[str, tuple[list[torch.dtype], bool]] = {
 }
 LAYOUTS = ["contiguous"] * 4 + ["permuted"] * 2 + ["cropped", "stepped", "expanded"]
 LENGTHS = [(4, "2 to 4"), (128, "5 to 128"), (math.inf, "over 128")]
-SIZES: list[tuple[float, str]] = [
-    (1 << 15, "L1, to 32 KiB"),
-    (1 << 20, "L2, to 1 MiB"),
-    (1 << 25, "L3, to 32 MiB"),
-]
-SIZES.append((math.inf, "memory"))
+SIZES = [(2**15, "L1"), (2**20, "L2, to 1 MiB"), (2**25, "L3, to 32 MiB"), (math.inf, "memory")]
 
 
 @dataclass(frozen=True)

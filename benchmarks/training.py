@@ -82,21 +82,46 @@ def on_square(name: str, call: Function) -> Step:
     return Step(f"{name} 2048x2048 dim 1", square, partial(call, dw), partial(call, torch))
 
 
+def masked_mean(dim: int, dtype: torch.dtype) -> Step:
+    def inputs() -> tuple[Tensor, Tensor]:
+        x, mask = padded_batch()
+        if dim == 2:
+            x, mask = normal(64, 384, 256), mask.mT.contiguous()
+        return x, mask.to(dtype)
+
+    shape = "64x256x384" if dim == 1 else "64x384x256"
+    return Step(
+        f"mean by {str(dtype).removeprefix('torch.')} mask {shape} dim {dim}",
+        inputs,
+        lambda x, mask: dw.mean(x, dim, weights=mask),
+        lambda x, mask: (x * mask).sum(dim) / mask.sum(dim),
+    )
+
+
+def weighted_sum(shape: tuple[int, int], dim: int) -> Step:
+    return Step(
+        f"weighted sum {shape[0]}x{shape[1]} dim {dim}",
+        lambda: (normal(*shape), normal(shape[0], 1) if dim == 0 else normal(shape[1])),
+        lambda x, w: dw.sum(x, dim, weights=w),
+        lambda x, w: (x * w).sum(dim),
+    )
+
+
+def small_variance(dim: int) -> Step:
+    ours, theirs = (partial(library.var, dim=dim) for library in (dw, torch))
+    return Step(f"var 8x16 dim {dim}", lambda: (normal(8, 16),), ours, theirs)
+
+
 STEPS = [
-    Step(
-        "masked mean 64x256x384 dim 1",
-        padded_batch,
-        lambda x, mask: dw.mean(x, 1, weights=mask),
-        lambda x, mask: (x * mask).sum(1) / mask.sum(1),
+    *(masked_mean(dim, dtype) for dtype in (torch.bool, torch.int64) for dim in (1, 2)),
+    *(
+        weighted_sum(shape, dim)
+        for shape in ((2048, 2048), (256, 768), (65536, 16))
+        for dim in (0, 1)
     ),
+    *map(small_variance, (0, 1)),
     masked("amax"),
     masked("logsumexp"),
-    Step(
-        "weighted sum 2048x2048 dim 1",
-        square_and_line,
-        lambda x, w: dw.sum(x, 1, weights=w),
-        lambda x, w: (x * w).sum(1),
-    ),
     Step(
         "gradient by coordinates 2048x2048 dim 1",
         square_and_line,

@@ -9,6 +9,8 @@
 namespace dimwise::DIMWISE_TARGET {
 
 inline constexpr int kLongestBlock = 256;
+// On the CPU, a shorter slice that lies along one axis and has no weights is always one block.
+inline constexpr int kNeverCut = 8;
 inline constexpr int kElementsPerPrefetch = 4;
 
 // Where a block's elements come in their slice, for an accumulator that gives indices.

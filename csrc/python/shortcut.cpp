@@ -38,7 +38,7 @@ bool is_plain(PyObject* object, bool stands_for_tensor) {
 bool is_tiny(const c10::IValue& value) {
   if (!value.isTensor()) return true;
   const c10::TensorImpl& tensor = *value.toTensor().unsafeGetTensorImpl();
-  return !tensor.has_symbolic_sizes_strides() && 0 < tensor.numel() && tensor.numel() <= 256;
+  return !tensor.has_symbolic_sizes_strides() && 0 < tensor.numel() && tensor.numel() <= 2048;
 }
 
 // One overload of an op, with the public function's parameter for each argument of its schema.

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 
 def test_gil_is_released(set_threads):
     set_threads(1)
-    x, progress, done = random((1,)).expand(2**27), [0], threading.Event()
+    x, progress, done = random((2**14,)).unfold(0, 2**13, 1), [0], threading.Event()
 
     def count():
         while not done.is_set():

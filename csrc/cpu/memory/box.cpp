@@ -2,6 +2,9 @@
 // works out what a Prefetcher should prefetch for a box.
 #include "cpu/memory/box.h"
 
+#include <array>
+#include <bit>
+
 #include "cpu/memory/cast.h"
 #include "cpu/memory/transpose.h"
 
@@ -24,6 +27,33 @@ void transpose_loops(void* to, const void* from, int64_t element_size, const Cop
   if (element_size == 2) return transpose_planes<uint16_t>(to, from, loops, ahead);
   if (element_size == 4) return transpose_planes<uint32_t>(to, from, loops, ahead);
   transpose_planes<uint64_t>(to, from, loops, ahead);
+}
+
+// Copies dense runs of `Bytes` to twice that, each by two moves that overlap. A call of memcpy for
+// each would take several times as long.
+template <int Bytes>
+DIMWISE_HOT_LOOP void move_runs(char* to, const char* from, int64_t size, const CopyLoops loops) {
+  const auto& [run, rows, planes] = loops.loop;
+  const int64_t rest = run.size * size - Bytes;
+  for (int64_t p = 0; p < planes.size; ++p) {
+    char* target = to + p * planes.to * size;
+    const char* source = from + p * planes.from * size;
+    for (int64_t r = 0; r < rows.size; ++r) {
+      memcpy(target, source, Bytes), memcpy(target + rest, source + rest, Bytes);
+      target += rows.to * size, source += rows.from * size;
+    }
+  }
+}
+
+// Returns false if the runs are not dense and short.
+bool move_short_runs(char* to, const char* from, int64_t size, CopyLoops loops) {
+  constexpr std::array kByWidth{move_runs<2>,  move_runs<4>,  move_runs<8>,
+                                move_runs<16>, move_runs<32>, move_runs<64>};
+  const auto& [run, rows, planes] = loops.loop;
+  const auto width = size_t(std::bit_width(uint64_t(run.size * size)) - 2);
+  if (run.to != 1 || run.from != 1 || width >= kByWidth.size()) return false;
+  if (rows.size < min(planes.size, int64_t{4})) loops.exchange(1, 2);
+  return kByWidth[width](to, from, size, loops), true;
 }
 
 constexpr int64_t kMostInTwoSteps = 4096;  // In elements. The intermediate buffer then stays in L1.
@@ -69,6 +99,8 @@ void copy(const View& to, const View& from, const Box& box, Prefetcher* ahead) {
                                 loops, ahead);
     }
   }
+  const bool is_plain = to.operand.dtype == from.operand.dtype && !conjugated && !negated;
+  if (is_plain && move_short_runs(to_bytes, from_bytes, to_size, loops)) return;
   // Each call of the copier costs about as much as moving this many elements one by one. If the
   // runs are shorter, a longer loop becomes the innermost.
   constexpr int64_t kDenseCall = 8, kStridedCall = 16;
@@ -79,13 +111,21 @@ void copy(const View& to, const View& from, const Box& box, Prefetcher* ahead) {
   }
   const RunCopier copier = run_copier(to.operand.dtype, from.operand);
   const auto& [run, rows, planes] = loops.loop;
+  // A gather and a cast are each fast only by themselves.
+  const bool gathers_first = to.operand.dtype != from.operand.dtype && run.to == 1 &&
+                             run.from == 2 && run.size >= 4 * kStridedCall &&
+                             run.size * from_size <= kMostInTwoSteps;
+  alignas(kCacheLine) char gathered[kMostInTwoSteps];
+  const RunCopier gatherer = gathers_first ? run_copier(from.operand.dtype, from.operand) : nullptr;
   // The hardware's prefetchers cannot predict a gather.
   const int64_t fetched = ahead && run.from > 1 ? run.size * from_size : 0;
   for (int64_t p = 0; p < planes.size; ++p) {
     for (int64_t r = 0; r < rows.size; ++r) {
       if (fetched > 0) ahead->fetch_for(fetched);
-      copier(to_bytes + (p * planes.to + r * rows.to) * to_size,
-             from_bytes + (p * planes.from + r * rows.from) * from_size, run, conjugated, negated);
+      const char* source = from_bytes + (p * planes.from + r * rows.from) * from_size;
+      if (gatherer) gatherer(gathered, source, run, false, false), source = gathered;
+      copier(to_bytes + (p * planes.to + r * rows.to) * to_size, source,
+             gatherer ? Loop{run.size, 1, 1} : run, conjugated, negated);
     }
   }
 }

@@ -2,6 +2,8 @@
 // dtypes, and the common pairs run on vectors.
 #include "cpu/memory/cast.h"
 
+#include <bit>
+
 #include "simd/load_store.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -19,9 +21,33 @@ DIMWISE_HOT_LOOP void fill(T* to, int64_t size, T value) {
   for (int64_t i = 0; i < size; i += kSome) memcpy(to + min(i, size - kSome), some, sizeof some);
 }
 
+// Takes every other element, a register at a time, and returns how many it took. It leaves the
+// last, whose neighbour may lie outside the tensor.
+template <class Word, int... I>
+DIMWISE_INLINE int64_t every_other(Word* to, const Word* from, int64_t size,
+                                   std::integer_sequence<int, I...> /*lanes*/) {
+  constexpr int K = sizeof...(I);
+  int64_t i = 0;
+  for (; i + K < size; i += K) {
+    write_packed(to + i,
+                 __builtin_shufflevector(read_packed<Native<Word>>(from + 2 * i),
+                                         read_packed<Native<Word>>(from + 2 * i + K), 2 * I...));
+  }
+  return i;
+}
+
 template <class T>
 DIMWISE_HOT_LOOP void gather(T* to, const T* from, int64_t size, int64_t stride) {
   int64_t i = 0;
+  if constexpr (sizeof(T) <= 8 && !std::is_same_v<T, Bool>) {
+    using Word =
+        TypeAt<std::bit_width(sizeof(T)) - 1, Types<uint8_t, uint16_t, uint32_t, uint64_t>>;
+    if (stride == 2) {
+      i = every_other(reinterpret_cast<Word*>(to), reinterpret_cast<const Word*>(from), size,
+                      std::make_integer_sequence<int, kRegisterBytes / sizeof(T)>());
+      from += 2 * i;
+    }
+  }
   for (; i + 4 <= size; i += 4, from += 4 * stride) {
     DIMWISE_UNROLL
     for (int k = 0; k < 4; ++k) to[i + k] = convert<T>(from[k * stride]);

@@ -40,9 +40,8 @@ class LoopsFor final : public TileLoops {
       (std::is_same_v<Element, float> || sizeof(State<Lane>) <= kLightStateBytes * sizeof(Element));
   // A single sum or extreme over slices of 2 to 4 elements, such as points or pixels, would be
   // mostly loop overhead. It gets a loop for each of those lengths.
-  static constexpr bool kUnrollsShortSlices = kWorthUnrolling &&
-                                              sizeof(State<Lane>) <= sizeof(double) &&
-                                              sizeof(Element) <= sizeof(float) && !Weighted<A>;
+  static constexpr bool kUnrollsShortSlices =
+      kWorthUnrolling && sizeof(State<Lane>) <= sizeof(double) && !Weighted<A>;
   static_assert(sizeof(State<Lane>) <= kMostStateBytes);
 
  public:
@@ -63,25 +62,17 @@ class LoopsFor final : public TileLoops {
     array_at(states).fill(lanes, accumulator_.template empty<Vector>());
   }
 
-  DIMWISE_HOT_LOOP void add(void* states, const ReduceTile& given) const override {
-    const A accumulator = accumulator_;
-    const ReduceTile tile = given;
+  // Each loop is a function of its own, so that their constants do not compete for registers.
+  void add(void* states, const ReduceTile& tile) const override {
     if constexpr (kUnrollsShortSlices) {
-      const int64_t whole = tile.is_first && tile.rows.size == 1 ? tile.steps : 0;
-      if (whole == 2) return add_steps(accumulator, array_at(states), tile, 0, 0, 2);
-      if (whole == 3) return add_steps(accumulator, array_at(states), tile, 0, 0, 3);
-      if (whole == 4) return add_steps(accumulator, array_at(states), tile, 0, 0, 4);
+      if (tile.is_first && tile.rows.size == 1 && 2 <= tile.steps && tile.steps <= 4)
+        return add_short(states, tile);
     }
     int64_t done = 0;
     if constexpr (kIsLight) {
-      if (tile.is_wide) done = add_wide(accumulator, array_at(states), tile);
+      if (tile.is_wide) done = add_wide(accumulator_, array_at(states), tile);
     }
-    for (int64_t row = 0; row < tile.rows.size; ++row) {
-      const States own = array_at(static_cast<char*>(states) + row * tile.row_bytes);
-      for (int64_t first = done; first < tile.steps; first += tile.block) {
-        add_steps(accumulator, own, tile, row, first, int(min(tile.block, tile.steps - first)));
-      }
-    }
+    if (done < tile.steps) add_blocks(states, tile, done);
   }
 
   DIMWISE_HOT_LOOP void add_words([[maybe_unused]] void* states, [[maybe_unused]] const void* bytes,
@@ -189,6 +180,25 @@ class LoopsFor final : public TileLoops {
     }
   };
 
+  DIMWISE_HOT_LOOP void add_short(void* states, const ReduceTile& given) const {
+    const A accumulator = accumulator_;
+    const ReduceTile tile = given;
+    if (tile.steps == 2) return add_steps(accumulator, array_at(states), tile, 0, 0, 2);
+    if (tile.steps == 3) return add_steps(accumulator, array_at(states), tile, 0, 0, 3);
+    add_steps(accumulator, array_at(states), tile, 0, 0, 4);
+  }
+
+  DIMWISE_HOT_LOOP void add_blocks(void* states, const ReduceTile& given, int64_t done) const {
+    const A accumulator = accumulator_;
+    const ReduceTile tile = given;
+    for (int64_t row = 0; row < tile.rows.size; ++row) {
+      const States own = array_at(static_cast<char*>(states) + row * tile.row_bytes);
+      for (int64_t first = done; first < tile.steps; first += tile.block) {
+        add_steps(accumulator, own, tile, row, first, int(min(tile.block, tile.steps - first)));
+      }
+    }
+  }
+
   // Adds `length` steps from step `first` on, as one block, to the states of every lane.
   DIMWISE_INLINE static void add_steps(const A& accumulator, const States& states,
                                        const ReduceTile& tile, int64_t row, int64_t first,
@@ -221,8 +231,8 @@ class LoopsFor final : public TileLoops {
 
   // Like add_steps(), for all whole blocks of a wide tile. The constant block length lets the loop
   // unroll, and each row is prefetched a few cache lines ahead. Returns the number of steps added.
-  DIMWISE_INLINE static int64_t add_wide(const A& accumulator, const States& states,
-                                         const ReduceTile& tile) {
+  DIMWISE_HOT_LOOP static int64_t add_wide(const A accumulator, const States states,
+                                           const ReduceTile tile) {
     constexpr int kWidth = States::kWidth, kLine = kCacheLine / sizeof(Element);
     // Over all the rows of a block, this is about what memory delivers during one latency.
     constexpr int kLinesAhead = 6;

@@ -13,6 +13,7 @@ namespace dimwise::DIMWISE_TARGET {
 inline constexpr int kMostStateBytes = 160;
 // The number of rows that are read at once. More would evict one another from L1.
 inline constexpr int64_t kColumnBlock = 8;
+static_assert(kColumnBlock >= kNeverCut && kVecBytes / sizeof(double) >= kNeverCut);
 // The usual size of a block. One block and the next, which is being prefetched, fit L1 easily.
 inline constexpr int64_t kBlockBytes = 4096;
 

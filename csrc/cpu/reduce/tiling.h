@@ -43,6 +43,8 @@ inline constexpr int64_t kLongestTransposedColumn = 64;
 inline constexpr int64_t kSmallestBox = 32;
 inline constexpr int64_t kSmallestPanel = 256;
 inline constexpr int64_t kSmallestBundled = 256;
+// Copying a row of this length costs about as much as setting up its box for one slice.
+inline constexpr int64_t kLongestBundle = 512;
 
 constexpr int64_t most_lanes(int64_t state_bytes) {
   int64_t lanes = kMostLanes;
@@ -75,7 +77,7 @@ struct ReduceTiling {
         is_small(length * plan.kept.count() <= kStageElements) {
     panels.steps = lines.take(0);
     const Axis columns = take_columns();
-    const bool wide = columns.size >= kWideColumns || are_short_and_fill_vector(columns);
+    const bool wide = are_wide(columns) || are_short_and_fill_vector(columns);
     if (!wide) prefer_long_steps(columns.size, loops);
     const int64_t row = panels.steps.size * bundle.size * columns.size;
     if (wide) {
@@ -139,7 +141,19 @@ struct ReduceTiling {
     return panels.rest.take(next);
   }
 
+  // Columns that cannot fill a vector of narrow lanes are better folded, if they are long.
+  bool are_wide(const Axis& columns) const {
+    return columns.size >= kWideColumns &&
+           (columns.size >= width || panels.outer.size > 1 || panels.steps.size < 4 * width);
+  }
+
   void walk_in_place(const Plan& plan, const TileLoops& loops, const Axis& columns) {
+    // A few short columns would not pay for a panel, so several such groups are staged together.
+    if (panels.outer.size == 1 && panels.rest.rank() > 0 &&
+        columns.size * length < kSmallestPanel) {
+      panels.outer = panels.take_rows();
+      panels.outer_block = min(panels.outer.size, max(kSlowStrip / columns.size, int64_t{1}));
+    }
     const auto is_dense = [&](Slot slot) {
       return is_native(plan.operands[slot], loops.element) && columns.stride[slot] == 1;
     };
@@ -151,7 +165,7 @@ struct ReduceTiling {
                           : direct      ? most_lanes(loops.state_bytes)
                                         : kStagedLanes;
     panels.inner = columns;
-    panels.inner_block = min(columns.size, lanes / panels.outer.size);
+    panels.inner_block = min(columns.size, lanes / panels.outer_block);
     block = block_for(plan, panel_lanes());
     // With no staging buffer to fit, a longer block spreads the cost of loading and storing a
     // state.
@@ -232,7 +246,7 @@ struct ReduceTiling {
         (loops.takes_positions && panels.steps.stride[kPositions] != 0);
     if (!second_input_moves && 0 < row && (rows * columns < kFewestRows || row >= kSmallestBox) &&
         lines[0].size * row >= kSmallestBundled &&
-        row < shortest_folded_row(loops) * (rows < kFewestRows ? 2 : 1)) {
+        row < (rows < kFewestRows ? kLongestBundle : shortest_folded_row(loops))) {
       bundle = panels.steps;
       panels.steps = lines.take(0);
       length /= bundle.size;

@@ -1,5 +1,7 @@
 // Walks a reduction: takes an accumulator's loops and a plan, shares the panels and parts among the
 // threads, and writes each slice's results or saved state.
+#include <bit>
+
 #include "cpu/memory/workspace.h"
 #include "cpu/reduce/rows.h"
 
@@ -14,10 +16,44 @@ DIMWISE_INLINE void copy_word(char* to, const char* from, int64_t bytes) {
   bytes == 8 ? memcpy(to, from, 8) : memcpy(to, from, bytes);
 }
 
+// The axes of an expanded input on which no element changes. They are taken out of the plan, so
+// that each element is read once.
+struct Repeats {
+  Axis slices = kUnitAxis;  // The results are copied along this one.
+  int64_t steps = 1;        // A slice's state is merged with itself, to count this many times.
+
+  explicit Repeats(Plan& plan) {
+    if (plan.phase == Phase::Whole) slices = plan.kept.take(longest(plan.kept));
+    const int along = longest(plan.along);
+    if (along < 0 || reads_states(plan)) return;
+    // It takes up to two merges for each doubling, which a few short steps would not repay.
+    constexpr int64_t kEnough = 32;
+    if (plan.along.count() < kEnough) return;
+    steps = plan.along.take(along).size;
+    if (plan.along.rank() == 0) plan.along.push(kUnitAxis);
+  }
+
+  static int longest(const Axes& axes) {
+    int found = -1;
+    for (int i = 0; i < axes.rank(); ++i) {
+      const Offsets& stride = axes[i].stride;
+      if (stride[kInput] == 0 && stride[kSecondInput] == 0 && stride[kExtraInput] == 0 &&
+          axes[i].size > (found < 0 ? 1 : axes[found].size))
+        found = i;
+    }
+    return found;
+  }
+};
+
 class Worker {
  public:
-  Worker(const TileLoops& loops, const Plan& plan, const ReduceTiling& tiling)
-      : loops_(loops), plan_(plan), tiling_(tiling), feeder_(loops, plan, tiling) {}
+  Worker(const TileLoops& loops, const Plan& plan, const ReduceTiling& tiling,
+         const Repeats& repeats)
+      : loops_(loops),
+        plan_(plan),
+        tiling_(tiling),
+        repeats_(repeats),
+        feeder_(loops, plan, tiling) {}
 
   void reduce_whole(const Box& panel) {
     reads_states(plan_) ? merge_saved(panel) : summarise(panel, 0, &states_);
@@ -39,6 +75,7 @@ class Worker {
 
   void finish(Box panel, void* states) {
     panel.steps = kUnitAxis;
+    if (repeats_.steps > 1) repeat(states, panel.lanes());
     if (plan_.phase == Phase::Summarise || plan_.phase == Phase::Merge) {
       return for_saved_words(panel, kResult, states, [](char* held, char* saved, int64_t bytes) {
         copy_word(saved, held, bytes);
@@ -51,21 +88,35 @@ class Worker {
            View::of(plan_, kExtraInput, panel), panel);
       slice_inputs = &feeder_.weights;
     }
-    const auto write = [&](int k, const View& view) {
+    Box copies = panel;
+    copies.steps = repeats_.slices, copies = copies.slice(1, repeats_.slices.size);
+    const auto write = [&](int k, const Operand& operand, Slot slot) {
       const Stager stager{loops_.outputs[k], &feeder_.values};
+      const View view = View::of(operand, slot, panel);
       loops_.finish(k, stager.target(view, panel).data, states, slice_inputs, panel.lanes(),
                     tiling_.overlaps(panel.lanes()));
       stager.commit(view, panel);
+      if (copies.steps.size > 0) copy(View::of(operand, slot, copies), view, copies);
     };
     for (int k = 0; k < loops_.output_count && plan_.has(output_slot(k)); ++k)
-      write(k, View::of(plan_, output_slot(k), panel));
+      write(k, plan_.operands[output_slot(k)], output_slot(k));
     for (int k = 0; plan_.parameters && k < kMostParameters; ++k) {
       if (const Operand& statistic = plan_.parameters[k].operand; statistic.data)
-        write(k, View::of(statistic, kResult, panel));
+        write(k, statistic, kResult);
     }
   }
 
  private:
+  // Goes through the binary digits of the count, doubling for each and adding once for a 1.
+  void repeat(void* states, int64_t lanes) {
+    const auto count = uint64_t(repeats_.steps);
+    memcpy(&loaded_, states, round_up(lanes, loops_.width) * loops_.state_bytes);
+    for (uint64_t digit = std::bit_floor(count) / 2; digit > 0; digit /= 2) {
+      loops_.merge(states, states, lanes, 0);
+      if (count & digit) loops_.merge(states, &loaded_, lanes, 0);
+    }
+  }
+
   // Sets states_ to the merge of the saved states that the input has along the panel's steps.
   void merge_saved(const Box& panel) {
     const auto load = [&](int64_t step, void* states) {
@@ -102,6 +153,7 @@ class Worker {
   const TileLoops& loops_;
   const Plan& plan_;
   const ReduceTiling& tiling_;
+  const Repeats& repeats_;
   TileFeeder feeder_;
   RowFolder folder_{feeder_};
   Buffer<kStagedLanes * kMostStateBytes> states_, loaded_;
@@ -109,7 +161,9 @@ class Worker {
 
 }  // namespace
 
-void walk(const TileLoops& loops, const Plan& plan, Context& context) {
+void walk(const TileLoops& loops, const Plan& given, Context& context) {
+  Plan plan = given;
+  const Repeats repeats(plan);
   const ReduceTiling tiling(plan, loops, context);
   const int64_t panels = tiling.panels.count(), parts = tiling.parts;
   const int64_t lanes = tiling.panel_lanes();
@@ -117,12 +171,12 @@ void walk(const TileLoops& loops, const Plan& plan, Context& context) {
   if (parts == 1) {
     const int64_t cost =
         (has_imaginary_part(loops.element) ? kSlowCost : 1) * (loops.is_slow ? kSlowCost : 1);
-    return parallel_for(context, panels, cost * lanes * tiling.length * tiling.bundle.size,
-                        [&](int64_t begin, int64_t end) {
-                          const InWorkspace<Worker> worker(loops, plan, tiling);
-                          for (int64_t p = begin; p < end; ++p)
-                            worker->reduce_whole(tiling.panels[p]);
-                        });
+    const int64_t work = tiling.length * tiling.bundle.size + repeats.slices.size - 1 +
+                         kMergeCost * (int64_t(std::bit_width(uint64_t(repeats.steps))) - 1);
+    return parallel_for(context, panels, cost * lanes * work, [&](int64_t begin, int64_t end) {
+      const InWorkspace<Worker> worker(loops, plan, tiling, repeats);
+      for (int64_t p = begin; p < end; ++p) worker->reduce_whole(tiling.panels[p]);
+    });
   }
 
   const int64_t bytes = round_up(round_up(lanes, loops.width) * loops.state_bytes, kCacheLine);
@@ -134,7 +188,7 @@ void walk(const TileLoops& loops, const Plan& plan, Context& context) {
   // into parts only if panels are few, so a small array of flags is enough.
   bool settled[kEnoughTasks] = {};
   parallel_for(context, parts * panels, kSmallestPart, [&](int64_t begin, int64_t end) {
-    const InWorkspace<Worker> worker(loops, plan, tiling);
+    const InWorkspace<Worker> worker(loops, plan, tiling, repeats);
     for (int64_t task = begin; task < end; ++task) {
       const int64_t part = task / panels, p = task % panels;
       const Box panel = tiling.panels[p];
@@ -152,7 +206,7 @@ void walk(const TileLoops& loops, const Plan& plan, Context& context) {
     }
   });
   parallel_for(context, panels, lanes * parts * kMergeCost, [&](int64_t begin, int64_t end) {
-    const InWorkspace<Worker> worker(loops, plan, tiling);
+    const InWorkspace<Worker> worker(loops, plan, tiling, repeats);
     for (int64_t p = begin; p < end; ++p) {
       const Box panel = tiling.panels[p];
       for (int64_t part = 1; part < parts; ++part) {

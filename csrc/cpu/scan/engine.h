@@ -17,7 +17,9 @@ bool prefers_single_lines(const Plan& plan) {
   if (is_complex<typename A::Lane>) return true;
   if (std::is_integral_v<typename A::Lane>) return lines < kFewestRows || steps > kLongLine;
   // If most steps leave the state unchanged, as in cummax, a scalar loop's branch predicts well.
-  return SeldomChanges<A> && lines < kFewestRows && steps < kElementsPerThread;
+  // A float64 product would spend more on a second pass than the vectors gain.
+  constexpr bool kIsOneOperation = sizeof(CursorOf<A>) == sizeof(ElementOf<A>) && HasIdentity<A>;
+  return (SeldomChanges<A> || kIsOneOperation) && lines < kFewestRows && steps < kElementsPerThread;
 }
 
 // Runs a scan in parallel. It scans `chunks` if that is not null, and otherwise the panels that
@@ -73,7 +75,9 @@ void scan(const A& accumulator, ScanOptions options, const Plan& plan, Context& 
   if (plan.phase == Phase::Merge) return merge_saved(accumulator, plan, context);
   constexpr int64_t kBytes = sizeof(ElementOf<A>);
   if constexpr (ScansAcross<A>) {
-    if (suits_row_scan(options, plan)) {
+    // An integer step is so cheap that even a short row is not worth transposing.
+    if (suits_row_scan(options, plan,
+                       std::is_integral_v<typename A::Lane> ? kWideColumns : kLongLine)) {
       const Chunks chunks(plan, 1, kBytes);
       return share<RowWorker<A>>(accumulator, options, plan, context,
                                  chunks.worthwhile(false) ? &chunks : nullptr,

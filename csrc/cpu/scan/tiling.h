@@ -78,16 +78,22 @@ inline Panels whole_lines(const Plan& plan, int64_t rows, int64_t threads, bool 
     return panels;
   panels.inner_block = clamp(kStageElements / row / kFewestRows * kFewestRows, kFewestRows,
                              kScanLanes / min(columns.size, panels.outer_block));
+  // A transposition is fast only if each step's columns follow the last one's. Otherwise they stay
+  // together, and move as short runs.
+  if (columns.size > 1 && columns.size < kWideColumns && columns.stride[kInput] == 1 &&
+      panels.steps.stride[kInput] != columns.size) {
+    std::swap(panels.inner, panels.outer), std::swap(panels.inner_block, panels.outer_block);
+  }
   return panels;
 }
 
 // Whether to scan across the lanes of vectors. The answer decides the roundings, so it must not
 // depend on how the results are laid out. A negative result stride marks a reverse scan.
-inline bool suits_row_scan(ScanOptions options, const Plan& plan) {
+inline bool suits_row_scan(ScanOptions options, const Plan& plan, int64_t shortest) {
   const Axis& steps = plan.along[0];
   return plan.phase == Phase::Whole && !options.skips_nan && !options.exclusive &&
          steps.stride[kResult] > 0 && plan.kept.faster_than(steps, kInput) < 0 &&
-         (steps.size >= kLongLine || plan.kept.count() <= kRowsTogether);
+         (steps.size >= shortest || plan.kept.count() <= kRowsTogether);
 }
 
 // Returns the panels for a row scan that does not cut its lines. A panel has several rows if they

@@ -24,6 +24,9 @@ class StencilWorker final : public StencilWalk {
   using Lane = typename S::Lane;
   static constexpr int kTaps = S::kTaps;
 
+  // A box of narrow elements needs more of them to pay for its setup.
+  static constexpr int64_t kCapacity =
+      has_sides<S> ? kStageElements : kStageElements * std::max<int64_t>(4 / sizeof(Result), 1);
   static constexpr bool kCanStream = sizeof(Result) >= 4 && !is_complex<Result>;
 
   struct Tiles {
@@ -34,7 +37,8 @@ class StencilWorker final : public StencilWalk {
   };
 
  public:
-  StencilWorker(const S& stencil, const Plan& plan) : stencil_(stencil), plan_(plan) {}
+  StencilWorker(const S& stencil, const Plan& plan)
+      : StencilWalk(kCapacity), stencil_(stencil), plan_(plan) {}
   StencilWorker(const StencilWorker&) = delete;
   ~StencilWorker() {
     if (is_large_) finish_streaming();
@@ -52,7 +56,7 @@ class StencilWorker final : public StencilWalk {
     Tiles tiles;
     if (!stage_together(position, box, view(stencil_.tap(position, 0)), tiles.taps)) {
       for (int k = 0; k < kTaps; ++k) {
-        const Stager stager{dtype_of<Element>, taps_ + k * kStageElements};
+        const Stager stager{dtype_of<Element>, taps_ + k * kCapacity};
         tiles.taps[k] = typed<const Element>(stager.read(view(stencil_.tap(position, k)), box));
       }
     }
@@ -155,9 +159,9 @@ class StencilWorker final : public StencilWalk {
 
   const S& stencil_;
   const Plan& plan_;
-  alignas(kCacheLine) Element taps_[kTaps * kStageElements];
+  alignas(kCacheLine) Element taps_[kTaps * kCapacity];
   FactorCache<S> factors_;
-  Stage<Result> result_;
+  Stage<Result, kCapacity> result_;
   const bool is_large_ = kCanStream && outgrows_cache(plan_, kResult);
 };
 

@@ -80,7 +80,7 @@ void StencilWalk::run_piece(int64_t position, const Offsets& corner, const Axis 
   axes.join();
   const Axis inner = axes.take(0), rows = axes.take(0), planes = axes.take(0);
 
-  const int64_t width = min(inner.size, kStageElements), height = kStageElements / width;
+  const int64_t width = min(inner.size, capacity_), height = capacity_ / width;
   for (int64_t p = 0; p < planes.size; ++p) {
     for (int64_t r = 0; r < rows.size; r += height) {
       for (int64_t c = 0; c < inner.size; c += width) {

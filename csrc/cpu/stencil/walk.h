@@ -28,6 +28,7 @@ class StencilWalk {
   void run_block(const StencilTiling& tiling, int64_t index);
 
  protected:
+  explicit StencilWalk(int64_t capacity) : capacity_(capacity) {}
   ~StencilWalk() = default;
 
  private:
@@ -35,6 +36,8 @@ class StencilWalk {
   virtual void run_box(int64_t position, const Box& box) = 0;
 
   void run_piece(int64_t position, const Offsets& corner, const Axis (&axis)[3]);
+
+  int64_t capacity_;  // The most elements in a box.
 };
 
 }  // namespace dimwise::DIMWISE_TARGET

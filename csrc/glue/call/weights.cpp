@@ -92,6 +92,18 @@ void check_not_negative(const char* op, const char* argument, const Tensor& weig
               ". Give an element that should not count a weight of 0");
 }
 
+bool are_small_integers(const Tensor& weights, int64_t elements) {
+  constexpr int64_t kFewestElements = 1 << 14, kElementsForAWeight = 8, kLargest = 1 << 24;
+  if (elements < kFewestElements || !weights.is_cpu() ||
+      (weights.scalar_type() != at::kLong && weights.scalar_type() != at::kInt))
+    return false;
+  const at::AutoDispatchBelowADInplaceOrView without_derivatives;
+  const Tensor distinct = without_repeats(weights);
+  if (distinct.numel() * kElementsForAWeight > elements) return false;
+  const Results ends = invoke("aminmax", {distinct});
+  return -kLargest <= ends[0].item<int64_t>() && ends[1].item<int64_t>() <= kLargest;
+}
+
 // Weights in float32 or float64 carry the errors of the sum that normalised them. torch sums 16-bit
 // types in float32, so those weights carry only two roundings.
 double rounding_of_weights(at::ScalarType dtype) {

@@ -18,6 +18,10 @@ Tensor add_weights(Meta& meta, const DimMask& along, const char* argument, const
 // need not wait.
 void check_not_negative(const char* op, const char* argument, const Tensor& weights);
 
+// Whether these are integers that a float32 holds, such as a mask of 0 and 1, and are so few beside
+// `elements` that looking costs little. A GPU is not asked.
+bool are_small_integers(const Tensor& weights, int64_t elements);
+
 // Returns how far from 1 the sum of normalised weights of this dtype may be through rounding alone.
 double rounding_of_weights(at::ScalarType dtype);
 

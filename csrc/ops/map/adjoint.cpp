@@ -4,6 +4,8 @@
 
 #include <ATen/ExpandUtils.h>
 
+#include "glue/call/weights.h"
+
 namespace dimwise {
 namespace {
 
@@ -39,8 +41,9 @@ class MultipleAdjoint final : public Adjoint {
   }
 
   void run(at::TensorList results) const override {
-    MapPlan(self(), {}, {call.tensor("slope")}, results[0])
-        .run<MapCall>(self().scalar_type() == at::kBool ? MapCall::MultipleOfMask
+    MapPlan plan(self(), {}, {call.tensor("slope")}, results[0]);
+    if (are_small_integers(self(), self().numel())) plan.element = element_for({results[0]});
+    plan.run<MapCall>(self().scalar_type() == at::kBool ? MapCall::MultipleOfMask
                                                         : MapCall::Multiple);
   }
 };

@@ -5,9 +5,17 @@
 #include "ops/product/others.h"
 #include "ops/product/running_adjoint.h"
 
+#ifndef DIMWISE_GPU
+#include "ops/product/short_cpu.h"
+#endif
+
 namespace dimwise::DIMWISE_TARGET {
 
 void run(const ProductCall& call, const Plan& plan, Context& context) {
+#ifndef DIMWISE_GPU
+  if (call.dtype == DType::Float && !call.skips_nan && ShortProduct::serves(plan))
+    return reduce(ShortProduct{}, plan, context);
+#endif
   with_type(ArithmeticTypes{}, call.dtype,
             [&]<class T>() { reduce(Product<T>{call.skips_nan}, plan, context); });
 }

@@ -5,6 +5,10 @@
 #include "ops/sum/mean.h"
 #include "ops/sum/running_adjoint.h"
 
+#ifndef DIMWISE_GPU
+#include "ops/sum/short_cpu.h"
+#endif
+
 namespace dimwise::DIMWISE_TARGET {
 namespace {
 
@@ -28,6 +32,10 @@ void run(const SumCall& call, const Plan& plan, Context& context) {
   }
   if (call.weighted) return sum_as<Weights::Given>(ArithmeticTypes{}, call, plan, context);
   with_complex_as_real(call, plan, [&](const SumCall& real, const Plan& split) {
+#ifndef DIMWISE_GPU
+    if (real.dtype == DType::Double && !real.averages && ShortSum::serves(split))
+      return reduce(ShortSum{}, split, context);
+#endif
     sum_as<Weights::Equal>(ArithmeticTypes{}, real, split, context);
   });
 }

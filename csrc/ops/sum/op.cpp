@@ -4,6 +4,7 @@
 
 #include "glue/call/arithmetic.h"
 #include "glue/call/functions.h"
+#include "glue/call/weights.h"
 #include "glue/forms/library.h"
 #include "glue/routing/conditions.h"
 
@@ -61,9 +62,20 @@ class Sum final : public ArithmeticReduction {
     if (is_logical_) return launch_count(CountCall::Any, self(), plan, device);
     if (self().scalar_type() == at::kBool && !averages_ && !weights_.defined())
       return launch_count(CountCall::HowMany, self(), plan, device);
-    device.run(
-        SumCall{element(), averages_, weights_.defined(), meets_nan_to_skip(), scales_count()},
-        plan);
+    const DType dtype =
+        plan.phase == Phase::Whole && needs_no_float64(plan) ? DType::Float : element();
+    device.run(SumCall{dtype, averages_, weights_.defined(), meets_nan_to_skip(), scales_count()},
+               plan);
+  }
+
+  // Wide integer weights ask for the kernel of float64 elements, which a tokenizer's mask does not
+  // need.
+  bool needs_no_float64(const Plan& plan) const {
+    const auto is_narrow = [](DType dtype) {
+      return dtype == DType::Float || dtype == DType::Half || dtype == DType::BFloat16;
+    };
+    return weights_.defined() && is_narrow(plan.operands[kInput].dtype) &&
+           is_narrow(plan.operands[kResult].dtype) && are_small_integers(weights_, self().numel());
   }
 
   bool averages_, saves_statistics_;
