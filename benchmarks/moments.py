@@ -9,6 +9,7 @@ from harness import CommandLine, Options, Row, race
 
 # A batch's shape. The first dim is reduced.
 BATCHES = [(16_777_216,), (8192, 4096), (65536, 17), (4096, 376), (256, 768), (64, 17)]
+BATCHES += [(4, 524_288)]
 
 
 def measure(shape: tuple[int, ...], options: Options) -> Row:

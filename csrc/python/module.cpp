@@ -14,6 +14,7 @@
 #include "glue/call/device.h"
 #include "glue/call/weights.h"
 #include "glue/forms/batching.h"
+#include "glue/forms/variants.h"
 #include "glue/memory/large_results.h"
 #include "glue/routing/routing.h"
 #include "ops/extents/extents.h"
@@ -30,9 +31,21 @@ class Op {
  public:
   explicit Op(const std::string& name) : op_(operator_of(find_op("dimwise", name))) {}
 
-  // call() and decompose() take every argument of the schema, by position.
+  // These three take every argument of the schema, by position.
   py::object call(const py::tuple& arguments) const {
     return run(arguments, [&](Stack& stack) { op_.handle.callBoxed(stack); });
+  }
+
+  // Has a private op, which has no out= form, write its one result to `out`.
+  void call_into(const py::tuple& arguments, const Tensor& out) const {
+    run(arguments, [&](Stack& stack) {
+      const Arguments given(op_, stack);
+      const std::unique_ptr<Call> call = op_.describe(given);
+      compute_into(
+          call->meta, out, [&](at::TensorList results) { call->run(results); },
+          [&] { return call_op(op_.handle, stack); });
+      stack.assign({out});
+    });
   }
 
   py::object decompose(const py::tuple& arguments) const {
@@ -114,6 +127,7 @@ PYBIND11_MODULE(_C, module) {
   py::class_<Op>(module, "Op", py::module_local())
       .def(py::init<const std::string&>())
       .def("call", &Op::call)
+      .def("call_into", &Op::call_into)
       .def("decompose", &Op::decompose);
   module.def("traits_of_operators", dimwise::traits_of_operators);
   module.def("statistics", dimwise::statistics);

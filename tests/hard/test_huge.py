@@ -18,17 +18,21 @@ MARKED = 2**32 + 12_345
 
 def test_any_and_all_stop_early():
     """There are too many elements for these to return otherwise."""
-    for row in (torch.arange(100), torch.arange(100) > 50):
-        x = row.expand(2**50, 100)
+    # The rows overlap, since an expanded dim is read only once in any case.
+    shape, steps = (2**12,) * 4 + (100,), torch.arange(2**15) % 100
+    for values in (steps, steps > 50):
+        x = values.as_strided(shape, (1,) * 5)
         assert dw.any(x)
         assert not dw.all(x)
-    assert dw.any(torch.ones(20).expand(2**50, 20), 0).all()
+    assert dw.any(
+        torch.ones(2**15).as_strided((*shape[:4], 20), (2, 2, 2, 1, 1)), (0, 1, 2, 3)
+    ).all()
 
 
 def test_more_than_2_to_the_32_elements():
     rows = 2**22 + 1
     variance, mean = dw.var_mean(
-        torch.tensor([0.0, 2.0]).repeat(512).expand(rows, -1), correction=0
+        torch.tensor([0.0, 2.0]).repeat(511 + rows).unfold(0, 1024, 2), correction=0
     )
     assert (variance.item(), mean.item()) == (1, 1)
 

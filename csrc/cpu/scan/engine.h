@@ -17,8 +17,8 @@ bool prefers_single_lines(const Plan& plan) {
   if (is_complex<typename A::Lane>) return true;
   if (std::is_integral_v<typename A::Lane>) return lines < kFewestRows || steps > kLongLine;
   // If most steps leave the state unchanged, as in cummax, a scalar loop's branch predicts well.
-  // A float64 product would spend more on a second pass than the vectors gain.
-  constexpr bool kIsOneOperation = sizeof(CursorOf<A>) == sizeof(ElementOf<A>) && HasIdentity<A>;
+  // A product would spend more on a second pass than the vectors gain.
+  constexpr bool kIsOneOperation = sizeof(CursorOf<A>) == sizeof(double) && HasIdentity<A>;
   return (SeldomChanges<A> || kIsOneOperation) && lines < kFewestRows && steps < kElementsPerThread;
 }
 

@@ -36,6 +36,7 @@ struct Meta {
   c10::SmallVector<ResultSpec, 3> results;
   int64_t leading_dims = 0;  // How many dims each result has in front of those that come from self.
   bool can_overwrite_input = false;
+  const c10::TensorImpl* updatable = nullptr;  // Another input that may be the result too.
   bool shared_outs_are_a_value_error = false;  // Set if torch raises a ValueError for this op.
 
   // Checks the number of dims, and that all inputs have their memory and share a device.

@@ -95,10 +95,10 @@ bool overlaps_an_input(const Meta& meta, at::TensorList outs) {
     const Tensor& out = outs[i];
     const ResultSpec& spec = meta.results[i];
     const auto disturbed = [&](const Tensor& input) {
-      if (meta.can_overwrite_input && &input == &meta.self() && !needs_resize(out, spec) &&
-          is_same_view(out, input)) {
-        return false;
-      }
+      const bool can_overwrite = &input == &meta.self()
+                                     ? meta.can_overwrite_input
+                                     : input.unsafeGetTensorImpl() == meta.updatable;
+      if (can_overwrite && !needs_resize(out, spec) && is_same_view(out, input)) return false;
       return may_overlap_once_resized(out, spec, input);
     };
     if (meta.any_input(disturbed)) return true;

@@ -16,7 +16,7 @@ struct PowerSum {
 
   template <class Block>
   DIMWISE_INLINE void add_block(const Block& block) {
-    if constexpr (!kOnGpu && Order == 2 && sizeof(T) == 2 && sizeof(V) > sizeof(double)) {
+    if constexpr (!kOnGpu && sizeof(T) == 2 && sizeof(V) > sizeof(double)) {
       if (add_narrow(block)) return;
     }
     block.template for_batches<T>([&](int first, int end) {
@@ -37,22 +37,26 @@ struct PowerSum {
   DIMWISE_INLINE void merge(const PowerSum& other) { sum.add(other.sum); }
   DIMWISE_INLINE void rescale(const Real& ratio) { sum.scale(ratio), sum.scale(ratio); }
 
-  // Sums the squares of 16-bit elements in float32, which has digits to spare and twice the lanes.
-  // Returns false, having added nothing, if a square may have left its range.
+  // Sums the powers of 16-bit elements in float32, which has digits to spare and twice the lanes.
+  // Returns false, having added nothing, if a power may have left its range.
   template <class Block>
   DIMWISE_INLINE bool add_narrow(const Block& block) {
     using Narrow = decltype(block.narrow(0, 0));
+    const auto plus_power = [](const auto& sum, const auto& x) {
+      return Order == 1 ? sum + abs(x) : mul_add(x, x, sum);
+    };
     Narrow chains[] = {Narrow(0), Narrow(0)};
     int i = 0;
     for (; i + 4 <= block.length; i += 4) {
       block.prefetch();
       const Narrow x = block.narrow(i, i + 1), y = block.narrow(i + 2, i + 3);
-      chains[0] = mul_add(x, x, chains[0]), chains[1] = mul_add(y, y, chains[1]);
+      chains[0] = plus_power(chains[0], x), chains[1] = plus_power(chains[1], y);
     }
     const Narrow both = chains[0] + chains[1];
     V total = widened(both, 0) + widened(both, 1);
-    if (std::is_same_v<T, BFloat16> && !all((total > V(0x1p-100)) & is_finite(total))) return false;
-    for (; i < block.length; ++i) total = mul_add(block(i), block(i), total);
+    const V least(Order == 1 || i == 0 ? 0 : 0x1p-100);
+    if (std::is_same_v<T, BFloat16> && !all((total >= least) & is_finite(total))) return false;
+    for (; i < block.length; ++i) total = plus_power(total, block(i));
     return sum.add(total), true;
   }
 };

@@ -12,8 +12,9 @@ void run(const NormCall& call, const Plan& plan, Context& context) {
     with_wide_type(HalvesAnd<float, Complex128, double>{}, call.dtype,
                    [&]<class T>() { reduce(Norm<T, 2>{}, plan, context); });
   } else if (call.order == 1) {
-    with_wide_type(WideTypes{}, call.dtype,
-                   [&]<class T>() { reduce(Norm<T, 1>{}, plan, context); });
+    // A GPU converts 16-bit elements as it loads them, and needs no kernels of their own.
+    using Elements = std::conditional_t<kOnGpu, WideTypes, HalvesAnd<float, Complex128, double>>;
+    with_wide_type(Elements{}, call.dtype, [&]<class T>() { reduce(Norm<T, 1>{}, plan, context); });
   } else if (is_small_and_whole(call.order) && size_of(call.dtype) <= size_of(DType::Float)) {
     reduce(WholeOrderNorm{{}, int(call.order)}, plan, context);
   } else {

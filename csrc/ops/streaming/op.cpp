@@ -22,10 +22,12 @@ int add_state(Meta& meta, const Tensor& state, at::SymIntArrayRef shape) {
   for (int64_t d = 1; d < state.dim(); ++d)
     TORCH_SYM_CHECK(state.sym_size(d).sym_eq(shape[d - 1]), message());
   meta.results.push_back({at::SymDimVector(state.sym_sizes()), at::kDouble});
+  if (is_readable(state) && state.is_contiguous() && !state.is_neg())
+    meta.updatable = state.unsafeGetTensorImpl();
   return order;
 }
 
-// Merges `more`, which must be contiguous, with `state` into `result`.
+// Merges `more`, which must be contiguous, with `state` into `result`, which may be `state`.
 void pool(const PoolCall& call, const Tensor& state, const Tensor& more, const Tensor& result) {
   const Tensor own = state.resolve_neg().contiguous();
   const int64_t words = PoolCall::words_for(call.order), slices = own.numel() / words;
@@ -34,7 +36,7 @@ void pool(const PoolCall& call, const Tensor& state, const Tensor& more, const T
   plan.kept.push({slices, {}}), plan.along.push({words, {}});
   const auto place = [&](Slot slot, const Tensor& tensor, bool has_adjacent_slices) {
     plan.operands[slot] = operand_of(tensor, tensor.const_data_ptr());
-    plan.kept[0].stride.of[slot] = has_adjacent_slices ? 1 : words;
+    plan.kept[0].stride.of[slot] = has_adjacent_slices ? 1 : tensor.size(-1);
     plan.along[0].stride.of[slot] = has_adjacent_slices ? slices : 1;
   };
   place(kInput, own, true), place(PoolCall::kMore, more, is_stored), place(kResult, result, true);
@@ -52,9 +54,8 @@ class AddToMoments final : public Reduction {
   }
 
   void run(at::TensorList results) const override {
-    // The batch's state fits here, since no accumulator's state has more words than a stored one.
     at::SymDimVector sizes = shape_from_dim_mask(self().sym_sizes(), along, true);
-    sizes.emplace_back(PoolCall::words_for(order_));
+    sizes.emplace_back(words_in_a_state());
     const Tensor batch = allocate({sizes, at::kLong}, self());
     summarise(batch);
     const auto more =

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from dimwise._core.dispatch import call
+from dimwise._core.extension import _C
 from dimwise._core.sums_of_powers import ROUNDING
 from dimwise._core.torch_internals import assert_all, is_exporting
 from dimwise._streaming.recomputation import Pass, current_pass
@@ -22,6 +23,7 @@ from dimwise._streaming.recomputation import Pass, current_pass
 # A state's identity picks its lock, so a Moments holds none and can be copied and pickled, and a
 # compiled graph, which is given only the tensors, finds the same lock. Their number is a prime.
 _LOCKS = [threading.RLock() for _ in range(251)]
+_ADD = _C.Op("_add_to_moments")
 
 
 def _renew_locks() -> None:
@@ -75,7 +77,11 @@ def _combined(state: Tensor, more: Tensor, dims: Any, skipna: bool) -> Any:
 
 def _take_in(state: Tensor, tally: Tensor, more: Tensor, dims: Any, skipna: bool) -> None:
     with lock_of(state):
-        state.copy_(_combined(state, more, dims, skipna))
+        # With many slices and few values for each, a copy of the state would take most of the time.
+        if dims is not None and is_plain_cpu(state) and is_plain_cpu(more):
+            _ADD.call_into((more, state, dims, skipna), state)
+        else:
+            state.copy_(_combined(state, more, dims, skipna))
         tally.cumsum_(0)
 
 
