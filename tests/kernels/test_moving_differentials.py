@@ -158,6 +158,7 @@ def plain_statistic(statistic, values, bias):
 @pytest.mark.parametrize("statistic", BY_RUNS)
 @pytest.mark.parametrize("window", [1, 2, 5, 6, 13, 14, 30, 10**15])
 @pytest.mark.parametrize(("center", "skipna", "bias"), [(False, True, False), (True, False, True)])
+@pytest.mark.waits_in("IndexBackward0", "IndexPutImplBackward0")  # The reference masks values.
 def test_windows_of_any_length(statistic, window, center, skipna, bias):
     x = random((13, 3), torch.float64)
     x[:6, 0], x[4, 1], x[7, 1], x[10, 2] = 0, 0, 0, nan
