@@ -17,7 +17,7 @@ def main(builds: list[Path]) -> int:
             # The CUDA kernels are read as the emulator compiles them, and the CPU's for one ISA.
             if "--fmad" not in entry["command"] and "=avx512" not in entry["command"]:
                 without_gcc_flags = re.sub(
-                    r" -(m(move|store)-max|-param)=\S+", "", entry["command"]
+                    r" -(m(move|store)-max=|-param=|fira-)\S+", "", entry["command"]
                 )
                 commands[entry["file"]] = entry | {"command": without_gcc_flags}
 

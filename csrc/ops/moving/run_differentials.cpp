@@ -153,6 +153,7 @@ Differential differential_of_product(const SameExtent& extent, const Arguments& 
   const Tensor x = runs[0].steps(wide(replaced(elements, gaps, 1)), 1);
   const Tensor u = runs[0].steps(replaced(given.directions[0], gaps, 0), 0);
   std::vector<RunningProduct> products;
+  products.reserve(runs.size());
   for (const Run& run : runs) products.emplace_back(run, x, u);
 
   Differential found;
