@@ -222,10 +222,11 @@ def test_a_correlation_of_operands_of_very_different_sizes(extent):
 def test_tangent_of_a_line_that_passes_through_every_scale(extent, statistic):
     """Along the input itself, a tangent is the result, or 0 if that is blind to scale."""
     sizes = torch.linspace(-1000, 1000, 400, dtype=torch.float64, device=DEVICE).exp2()
+    first = {"skew": 2, "kurtosis": 3}.get(statistic, 1)  # Earlier results have too few values.
     x, *other = (each * sizes for each in operands(statistic, (400,), torch.float64, gaps=0))
 
     def function(x):
-        return moving_function(extent, statistic, 0)(x, *other)[3:]
+        return moving_function(extent, statistic, 0)(x, *other)[first:]
 
     expected = function(x) * (statistic in ("std", "slope"))
     torch.testing.assert_close(
