@@ -89,6 +89,18 @@ def test_constants(extent):
 
 
 @pytest.mark.parametrize("adjust", [True, False])
+@pytest.mark.parametrize("skipna", [True, False])
+def test_an_ewm_variance_near_the_top_of_the_range(adjust, skipna):
+    x = random((300, 2), torch.float64).sign()
+    x[200, 1] = nan
+    weighted = partial(dw.ewm, alpha=0.1, dim=0, adjust=adjust, skipna=skipna)
+    expected = weighted(x).var() * 2.0**1020
+    with Decomposing():
+        found = weighted(x * 2.0**510).var()
+    torch.testing.assert_close(found, expected, rtol=1e-13, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("adjust", [True, False])
 def test_ewm_across_a_gap_and_after_an_infinity(adjust):
     with Decomposing():
         weighted = dw.ewm(tensor([10, *[nan] * 3000, 12], torch.float64), alpha=0.5, adjust=adjust)

@@ -69,7 +69,7 @@ class DecayingSums {
   }
   Tensor at_values(const Tensor& slots) const { return slots.flatten(-2).gather(-1, slots_); }
 
-  // These two take the form of values.
+  // These two have an element for each place of the packed values.
   Tensor is_vacant() const { return presence_ == 0; }
   Tensor changes(const Tensor& values) const { return (values - previous(values)) * presence_; }
 
@@ -126,7 +126,7 @@ class DecayingSums {
   }
 
   const Decay& decay_;
-  double bits_;  // that a weight loses in a step
+  double bits_;  // -log2(r): the binary orders that a weight loses in one step.
   int64_t size_ = 0, reach_ = 0;
   Tensor retained_;                  // r
   Tensor steps_, ranks_;             // for each step, its time and the place of its latest value

@@ -219,7 +219,7 @@ Differential differential_of_shape(const SameExtent& extent, const Arguments& ca
   if (!given.wants_gradient[0]) return found;
   found.results = found.results.to(given.results_dtype.value_or(at::kDouble));
 
-  // Adds the gradient for a coefficient of one of the four polynomials, and frees that.
+  // Adds one polynomial's term to `sum`, by running its statistic's backward on the coefficient.
   Tensor sum;
   const auto add = [&](Statistic polynomial, Tensor grad) {
     const bool is_shape = row_of(polynomial).state == StateKind::Shape;

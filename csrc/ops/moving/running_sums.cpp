@@ -8,7 +8,6 @@
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/constant_pad_nd.h>
-#include <ATen/ops/maximum.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/where.h>
@@ -289,11 +288,20 @@ Tensor along_last_dim(const Settings& settings, const Tensor& elements, bool is_
   const auto laid_out = [&](const Tensor& each) {
     return blocks ? blocks->cut(each) : is_alone ? each.unsqueeze(-1) : each;
   };
-  const Tensor x = laid_out(line);
+  // The sums of an ewm are far larger than its variance. So where they overflow, a float64 variance
+  // is taken from a second copy of the line, which is scaled down.
+  const bool has_copy =
+      settings.kind == kEwm && spec.statistic == Statistic::Var && elements.dtype() == at::kDouble;
+  const Tensor x = has_copy ? at::stack({line, line * 0x1p-40}) : laid_out(line);
   const Scales scales(spec.statistic, elements.dtype() == at::kDouble, x);
   const Tensor is_missing = (spec.skips_nan ? x : laid_out(at::zeros_like(line))).isnan();
   const Samples samples(spec, x, is_missing, scales);
-  if (settings.kind == kEwm) return scales.undo(LoweredEwm(settings, samples).results(is_wide));
+  if (settings.kind == kEwm) {
+    const Tensor found = LoweredEwm(settings, samples).results(is_wide);
+    if (!has_copy) return scales.undo(found);
+    const Tensor unscaled = found[0];
+    return at::where(unscaled < HUGE_VAL, unscaled, found[1] * 0x1p80);
+  }
 
   // The error bound of a window grows with its length, so only expanding has to compensate.
   const Sums sums = prefixes(samples, spec.statistic, is_wide, is_wide && !rolls);

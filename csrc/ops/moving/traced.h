@@ -55,6 +55,7 @@ struct Tape {
   }
 };
 
+// Whether x survives a cast to float32.
 inline bool is_float(double x) {
   return !std::isfinite(x) || (std::abs(x) < 0x1p127 && double(float(x)) == x);
 }
