@@ -23,4 +23,14 @@ concept HasPlainPath = requires(const A a, const StateOf<A> before) {
 template <class A>
 concept BecomesSteady = requires(const A a, const CursorOf<A> cursor) { a.is_steady(cursor); };
 
+// The CPU can take plain steps along a row, with consecutive steps in the lanes of a vector. These
+// may round differently from general ones. Each hook takes a cursor or a state of one lane.
+//
+//   can_step_across(place)                    whether it may, given elements below 2^960
+//   step_plainly_across(place, for_vectors)   calls for_vectors(f), which hands f each vector of
+//                                             elements for its results, and returns their number
+template <class A>
+concept StepsPlainlyAcross =
+    requires(const A a, const CursorOf<A> cursor) { a.can_step_across(cursor); };
+
 }  // namespace dimwise::DIMWISE_TARGET

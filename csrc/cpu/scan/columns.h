@@ -11,6 +11,7 @@
 #include "cpu/memory/staged_lines.h"
 #include "cpu/memory/state_array.h"
 #include "cpu/scan/carry_chain.h"
+#include "cpu/scan/plain_rows.h"
 #include "cpu/scan/plain_tile.h"
 #include "cpu/scan/rewriter.h"
 #include "cpu/scan/tiling.h"
@@ -159,6 +160,7 @@ class ColumnWorker {
   // a panel that `is_fixed`, whatever the number of threads.
   void total(const Box& panel, const Box& following, bool is_fixed) {
     panel.for_tiles(tile_steps(panel), following, [&](const Box& box, const Box& next) {
+      if (is_fixed && take_rows<State<Lane>>(totals_, box)) return;
       Prefetcher input = ahead(kInput, next);
       Tiles tiles{};
       read(tiles, box, next, &input);
@@ -167,6 +169,28 @@ class ColumnWorker {
       }
       total_tile(tiles, box, input, is_fixed);
     });
+  }
+
+  // Takes a tile along its rows if it can, and returns whether it did. See plain_rows.h.
+  template <class Place>
+  bool take_rows([[maybe_unused]] const auto& places, [[maybe_unused]] const Box& box) {
+    if constexpr (StepsPlainlyAcross<A>) {
+      if (!has_rows_ || box.steps.size < kFewestStepsAcross) return false;
+      using Rows = PlainRows<A, Place>;
+      const Box rows = along_rows(box);
+      const Tile<const Element> from = input_.read(view(kInput, rows), rows);
+      if (!Rows::can_take(accumulator_, places, from, rows)) return false;
+      if constexpr (Rows::kGivesResults) {
+        const View result = view(kResult, rows);
+        mappers_[0].reach(result.operand.data);
+        const Tile<Element> to = typed<Element>(writer_.open(result_.stager(), result, rows));
+        Rows::take(accumulator_, places, from, to, rows);
+        writer_.close(result_.stager(), result, rows);
+      } else {
+        Rows::take(accumulator_, places, from, {}, rows);
+      }
+    }
+    return StepsPlainlyAcross<A>;
   }
 
   void read(Tiles& tiles, const Box& box, [[maybe_unused]] const Box& next, Prefetcher* input) {
@@ -183,6 +207,7 @@ class ColumnWorker {
       if (options_.exclusive) rewriter_.start(panel.lanes());
     }
     panel.for_tiles(tile_steps(panel), following, [&](const Box& box, const Box& next) {
+      if (take_rows<Cursor<Lane>>(cursors_, box)) return;
       // Transposing a tile takes about as long as scanning it, so the prefetching is done while the
       // tile is transposed in and out.
       Prefetcher while_scanning = ahead(kInput, next), while_staging;
@@ -389,6 +414,8 @@ class ColumnWorker {
   const Plan& plan_;
   PageMapper (&mappers_)[2];
   const bool only_totals_ = plan_.phase == Phase::Summarise;
+  const bool has_rows_ =
+      StepsPlainlyAcross<A> && plan_.kept.faster_than(plan_.along[0], kInput) < 0;
   // In a small call, setting up the prefetching would be much of the time, and gain nothing.
   // A plain path reads each tile in order first, which is all that data in L2 needs.
   const bool is_small_ =

@@ -42,9 +42,13 @@ DIMWISE_INLINE bool is_finite_tile(const T* data, int64_t pitch, int64_t steps, 
 template <class A, class Cursor, class Elements, class F>
 DIMWISE_INLINE int64_t until_plain(const A& accumulator, const Cursor& cursor, int64_t steps,
                                    const Elements& x, bool is_known_finite, const F& general) {
-  const bool is_all_finite = is_known_finite || are_finite(steps, x);
   int64_t i = 0;
-  for (; i < steps && !(is_all_finite && all(accumulator.is_plain(cursor))); ++i) general(i);
+  if constexpr (HasPlainPath<A>) {
+    const bool is_all_finite = is_known_finite || are_finite(steps, x);
+    for (; i < steps && !(is_all_finite && all(accumulator.is_plain(cursor))); ++i) general(i);
+  } else {
+    for (; i < steps; ++i) general(i);
+  }
   return i;
 }
 

@@ -5,13 +5,16 @@
 // then scans each again, with a note for each step in L1, and goes back over the notes. This file
 // has the loops, and rescan_walk.cpp hands them the steps. The gradient has
 //
-//   forward                              the scan's accumulator, which has a plain path
-//   advance_plainly(cursor, x)           takes a plain step
+//   forward                              the scan's accumulator
 //   Note<V>, note(to, cursor, x, grad)   takes any step, and notes what the way back needs
 //   Carried<V>, none<V>()                what later results pass back to a step
 //   go_back(carried, note)               moves that to the step before, and returns the gradient
-//   note_plainly(), go_back_plainly()    the same two for a plain step, with the same bits
 //   merge(carried, earlier)              takes in what some earlier steps pass back by themselves
+//
+// If the accumulator has a plain path, the gradient also has
+//
+//   advance_plainly(cursor, x)           takes a plain step
+//   note_plainly(), go_back_plainly()    the two above for a plain step, with the same bits
 #pragma once
 
 #include "core/plain_scan.h"
@@ -59,11 +62,12 @@ struct RescanLoops {
       const auto x = [=](int64_t i) { return load<V>(from + i * pitch); };
       StateOf<A, V>& kept = static_cast<StateOf<A, V>*>(batch.states)[v];
       StateOf<A, V> state = batch.begin == 0 ? accumulator.template empty<V>() : kept;
-      if (are_finite(count, x)) {
-        accumulator.merge(state, accumulator.template plain_total<V>(int(count), x));
-      } else {
-        for (int64_t i = 0; i < count; ++i) accumulator.add(state, x(i));
+      bool is_plain = false;
+      if constexpr (HasPlainPath<A>) {
+        is_plain = are_finite(count, x);
+        if (is_plain) accumulator.merge(state, accumulator.template plain_total<V>(int(count), x));
       }
+      for (int64_t i = 0; !is_plain && i < count; ++i) accumulator.add(state, x(i));
       kept = state;
     });
   }
@@ -84,9 +88,12 @@ struct RescanLoops {
     for_tiles<false>(batch, [&](const auto& x, int64_t count, int64_t first, int64_t v, int64_t) {
       Cursor cursor;
       copy_state(cursor, checkpoint(batch, first, v));
-      const int64_t head = until_plain(gradient.forward, cursor, count, x, false,
-                                       [&](int64_t i) { gradient.forward.step(cursor, x(i)); });
-      for (int64_t i = head; i < count; ++i) gradient.advance_plainly(cursor, x(i));
+      [[maybe_unused]] const int64_t head =
+          until_plain(gradient.forward, cursor, count, x, false,
+                      [&](int64_t i) { gradient.forward.step(cursor, x(i)); });
+      if constexpr (HasPlainPath<A>) {
+        for (int64_t i = head; i < count; ++i) gradient.advance_plainly(cursor, x(i));
+      }
       copy_state(checkpoint(batch, first + kRescanTile, v), cursor);
     });
   }
@@ -103,13 +110,18 @@ struct RescanLoops {
       const int64_t head = until_plain(gradient.forward, cursor, count, x, false, [&](int64_t i) {
         gradient.note(notes[i], cursor, x(i), grad(i));
       });
-      for (int64_t i = head; i < count; ++i) gradient.note_plainly(notes[i], cursor, x(i), grad(i));
+      if constexpr (HasPlainPath<A>) {
+        for (int64_t i = head; i < count; ++i)
+          gradient.note_plainly(notes[i], cursor, x(i), grad(i));
+      }
 
       const TileWriter<T, V> to(batch.gradient, first, lane, batch.line_buffer);
       Carried carried, &kept = static_cast<Carried*>(batch.carried)[v];
       copy_state(carried, kept);
-      for (int64_t i = count - 1; i >= head; --i)
-        store(to.at(i), gradient.go_back_plainly(carried, notes[i]));
+      if constexpr (HasPlainPath<A>) {
+        for (int64_t i = count - 1; i >= head; --i)
+          store(to.at(i), gradient.go_back_plainly(carried, notes[i]));
+      }
       for (int64_t i = head - 1; i >= 0; --i) store(to.at(i), gradient.go_back(carried, notes[i]));
       copy_state(kept, carried);
       to.finish(count);

@@ -51,7 +51,9 @@ inline Panels whole_lines(const Plan& plan, int64_t rows, int64_t threads, bool 
   Panels panels(plan);
   panels.steps = plan.along[0];
   const int in = panels.rest.faster_than(panels.steps, kInput);
-  const int out = panels.rest.faster_than(panels.steps, kResult);
+  // The panels of rows decide where a plain path goes across, and so how it rounds. They must not
+  // depend on how the results are laid out.
+  const int out = has_plain_path && in < 0 ? in : panels.rest.faster_than(panels.steps, kResult);
   if (in >= 0 && out >= 0 && in != out && panels.rest[out].size >= kFewestRows) {
     panels.inner = panels.rest.take(out);
     panels.outer = panels.rest.take(in > out ? in - 1 : in);

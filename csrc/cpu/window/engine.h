@@ -8,8 +8,10 @@
 //   tiling.h   the layout and the tasks      walk.cpp           the blocks and batches of a task
 //   steps.h    the pivots and the steps      adjoint.h          the loop of a gradient
 //   screen.h   what a dense loop may take    adjoint_walk.cpp   its blocks and batches
+//   rows.h     short windows along rows      row_walk.cpp       their passes and pieces
 #pragma once
 
+#include "cpu/window/rows.h"
 #include "cpu/window/steps.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -205,6 +207,10 @@ void slide(const A& general, const Dense& dense, const WindowBounds& window, con
     return window_loop<V, true>(dense, window);
   });
   job.screen = dense.screen;
+  if constexpr (SlidesAlongRows<Dense>) {
+    const RowJob rows{RowLoop<Dense>::run, &dense, sizeof(StateOf<Dense>), job.operands.input};
+    if (RowWalker::suits(rows, window, plan)) job.rows = rows;
+  }
   walk_windows(job, window, plan, context);
 }
 

@@ -1,6 +1,7 @@
 // Takes the plan of a sliding window, and chooses how to lay its lines out as panels of lanes:
 //   wide columns   are walked in place;
-//   rows           (and narrow columns) are transposed, a vector or more at a time;
+//   rows           (and narrow columns) are transposed, a vector or more at a time, unless
+//                  rows.h takes them;
 //   a few lines    are cut into stretches that lie side by side, apart from each line's two ends.
 // Windows need no carry, so long lines are also cut into spans for the threads. The panels and
 // spans decide the roundings, so they depend on the layout alone.

@@ -37,6 +37,7 @@ class WindowWorker {
         dense_(job.dense ? method_for(*job.dense, kDenseTile) : general_),
         holds_window_(window.size() <= kLongestWalkInPlace ||
                       window.size() * lanes_ * size_of(operands_.input) <= kMostHeldBytes) {
+    if (job.rows) rows_.emplace(*job.rows, job.screen, window, plan);
     buffers_.lay_out([&](BumpAllocator& allocator) { lay_out(allocator); });
   }
   WindowWorker(const WindowWorker&) = delete;
@@ -49,7 +50,7 @@ class WindowWorker {
     span_ = &span, is_started_ = false;
     const StepRange inside = complete_windows(window_, plan_.along[0].size).within(span.steps);
     walk_edge({span.steps.begin, inside.begin});
-    walk(inside, job_.dense.has_value());
+    if (!rows_ || !rows_->walk(span, inside, room_)) walk(inside, job_.dense.has_value());
     walk_edge({inside.end, span.steps.end});
   }
 
@@ -109,6 +110,7 @@ class WindowWorker {
     later_ = allocator.take(later);
     batch_.origins = origins_ = reinterpret_cast<double*>(allocator.take(lanes_ * 8));
     line_buffer_ = allocator.take(max(general_.tile, dense_.tile) * kLineBufferBytes);
+    if (rows_) rows_->reserve(allocator);
     room_ = is_large_ ? reinterpret_cast<decltype(room_)>(allocator.take(kMostStreamed)) : nullptr;
   }
 
@@ -285,6 +287,7 @@ class WindowWorker {
   void *later_, *line_buffer_;
   char (*room_)[kMostStreamed];
   Batch batch_;
+  std::optional<RowWalker> rows_;
 
   const WindowSpan* span_ = nullptr;
   bool is_started_ = false, screens_ = false;

@@ -5,6 +5,7 @@
 
 #include "core/window.h"
 #include "cpu/memory/staged_lines.h"
+#include "cpu/window/row_walk.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -70,6 +71,7 @@ struct WindowJob {
   std::optional<WindowLoop> dense;
   Screen screen;
   std::optional<double> filler;  // The result of each incomplete window, if they are all alike.
+  std::optional<RowJob> rows{};  // The dense accumulator again, if it is to go along rows.
 };
 
 void walk_windows(const WindowJob& job, const WindowBounds& window, const Plan& plan,

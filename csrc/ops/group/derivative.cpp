@@ -100,6 +100,9 @@ Tensor change_of_totals(const Record& call, const SameGroups& groups, const Tens
   const Tensor& x = call.self();
   const bool is_sum = extents::statistic_of(call).statistic == Statistic::Sum;
   if (is_sum && !call.flag("skipna")) return groups.total(u);
+  // Looking for a NaN takes far less time than masking u does.
+  if (is_readable(x) && x.numel() > 0 && !dimwise::amax(x.detach()).isnan().item<bool>())
+    return is_sum ? groups.total(u) : groups("group_mean", u, {false, {}, 0});
   const Tensor terms = adjoint("_nansum_adjoint", {x, u, Tensor()});  // u, or 0 where x is NaN
   if (is_sum) return groups.total(terms);
   // The sum of narrow terms may not fit their dtype, although their mean does.

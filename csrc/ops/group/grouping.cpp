@@ -135,6 +135,7 @@ Grouping::Sorted Grouping::sorted(bool leaves_checks) const {
     return {found[0], found[1]};
   }
   const Sorted given{as_indices(offsets), order.defined() ? as_indices(order) : order};
+  if (order.defined() && is_remembered_sort(offsets, order)) return given;
   if (offsets.is_cpu()) {
     check_offsets(op, given.offsets, steps.expect_int());
     if (order.defined()) check_order(op, given.order);

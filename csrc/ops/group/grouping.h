@@ -37,6 +37,11 @@ struct Grouping {
 void check_labels(const char* op, const Tensor& labels, int64_t count);
 void check_offsets(const char* op, const Tensor& offsets, int64_t steps);
 
+// Notes that _sort_groups has just made these two, so that the ops which are given them need not
+// check them.
+void remember_sort(const Tensor& offsets, const Tensor& order);
+bool is_remembered_sort(const Tensor& offsets, const Tensor& order);
+
 // Whether the kernels check these labels as they go. They would take a uint64 from 2^63 on for a
 // negative label.
 inline bool kernels_check(const Tensor& labels) { return labels.scalar_type() != at::kUInt64; }

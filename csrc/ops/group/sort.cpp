@@ -2,6 +2,7 @@
 // sort is stable, and steps that are in no group come first.
 #include <ATen/ops/zeros.h>
 
+#include <deque>
 #include <span>
 
 #include "glue/autograd/autograd.h"
@@ -55,6 +56,27 @@ bool sort_by_counting(std::span<const Label> labels, int64_t count, int64_t* off
   return true;
 }
 
+// Recognises a tensor for as long as nothing has written to it.
+class Unchanged {
+ public:
+  explicit Unchanged(const Tensor& tensor)
+      : tensor_(tensor.getIntrusivePtr()), version_(tensor._version()) {}
+
+  bool is(const Tensor& tensor) const {
+    return tensor_._unsafe_get_target() == tensor.unsafeGetTensorImpl() &&
+           tensor._version() == version_;
+  }
+
+ private:
+  // A weak pointer holds no elements, but keeps the address from being reused.
+  c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> tensor_;
+  int64_t version_;
+};
+
+// A program seldom works with more groupings at a time. Any other sort is merely checked again.
+constexpr size_t kMostRemembered = 16;
+thread_local std::deque<std::pair<Unchanged, Unchanged>> recent_sorts;
+
 class SortGroups final : public Call {
  public:
   explicit SortGroups(const Arguments& arguments)
@@ -86,6 +108,7 @@ class SortGroups final : public Call {
                                ? sort(labels.const_data_ptr<int32_t>())
                                : sort(labels.const_data_ptr<int64_t>());
     if (!is_sorted) refuse_labels(meta.op, labels, count);
+    remember_sort(results[0], results[1]);
   }
 
  private:
@@ -93,6 +116,18 @@ class SortGroups final : public Call {
 };
 
 }  // namespace
+
+void remember_sort(const Tensor& offsets, const Tensor& order) {
+  if (order.is_inference()) return;  // It has no version.
+  if (recent_sorts.size() == kMostRemembered) recent_sorts.pop_back();
+  recent_sorts.emplace_front(offsets, order);
+}
+
+bool is_remembered_sort(const Tensor& offsets, const Tensor& order) {
+  return std::ranges::any_of(recent_sorts, [&](const auto& sort) {
+    return sort.first.is(offsets) && sort.second.is(order);
+  });
+}
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_op<SortGroups>(library, {.name = "_sort_groups",

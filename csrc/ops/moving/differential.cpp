@@ -155,17 +155,23 @@ class Comoments {
 // With s = std(x), the change along u is ds = cov(x, u) / s. The gradient is that of cov(x, .) for
 // grad / s, so it changes both with x and with s.
 Differential of_deviation(const SameExtent& extent, const Perturbation& given) {
-  const Tensor x = extent.for_gradients(given.operands[0]).expand_symint(given.sizes);
-  const Tensor u = extent.for_gradients(extent.direction(given.directions[0], x.isnan()));
+  const Tensor x = given.operands[0].expand_symint(given.sizes);
+  const Tensor u = extent.direction(given.directions[0], x.isnan());
   Tensor s = extent.results(Statistic::Std, at::kDouble, x);
   const Comoments comoments(extent, is_singular(s), given);
   s = comoments.defined_or(1, s);
-  Differential found{comoments.covariance(x, u, {s, {}})};
-  if (given.wants_gradient[0]) {
-    const Tensor grad = comoments.defined_or(0, given.grad) / s;
-    found.gradients[0] = comoments.transposed(u, grad, {}) -
-                         extent.gradient(Statistic::Std, grad * found.results, x);
-  }
+  Tensor change = comoments.covariance(x, u, {s, {}});
+  if (!given.wants_gradient[0]) return {change};
+
+  // Each float64 temporary is dropped at its last use, since mapping new memory is most of the
+  // time.
+  Tensor grad = comoments.defined_or(0, given.grad) / std::exchange(s, {});
+  Differential found{given.results_dtype ? change.to(*given.results_dtype) : Tensor()};
+  change = grad * change;
+  change = extent.gradient(Statistic::Std, change, extent.for_gradients(x));
+  grad = grad / 2;
+  grad = extent.gradient(Statistic::Var, grad, extent.for_gradients(u));
+  found.gradients[0] = grad - change;
   return found;
 }
 

@@ -6,6 +6,8 @@
 
 #ifdef DIMWISE_GPU
 #include "cuda/scan/plain_stretch.h"
+#else
+#include "ops/moving/ewm_rows_cpu.h"
 #endif
 
 namespace dimwise::DIMWISE_TARGET {
@@ -26,10 +28,6 @@ auto fastest_form(const StatisticOf<MomentsOf<Policy, 2>, float, false>& general
 }
 
 template <class Policy>
-auto fastest_form(const EwmAccumulator<Totals<Policy>, float>& general) {
-  return MomentResults<EwmMoments<float, 1>>{{{general.spec}, general.decay}};
-}
-template <class Policy>
 auto fastest_form(const EwmAccumulator<MomentsOf<Policy, 2, 1, true>, float>& general) {
   return MomentResults<EwmMoments<float, 2>>{{{general.spec}, general.decay}};
 }
@@ -38,11 +36,23 @@ auto fastest_form(const EwmAccumulator<MomentsOf<Policy, 2, 1, true>, float>& ge
 inline auto fastest_form(const StatisticOf<Maximum, float, false>& general) {
   return ExpandingExtreme<float>{general};
 }
+template <class Policy>
+auto fastest_form(const EwmAccumulator<Totals<Policy>, float>& general) {
+  return MomentResults<EwmMoments<float, 1>>{{{general.spec}, general.decay}};
+}
 #else
+template <class Policy>
+auto fastest_form(const EwmAccumulator<Totals<Policy>, float>& general) {
+  return NarrowEwmRows{{{{general.spec}, general.decay}}};
+}
 template <class S>
   requires(S::kInputs == 1)
 auto fastest_form(const EwmAccumulator<S, double>& general) {
-  return PlainEwm<S>{general};
+  if constexpr (HasNoCentre<S>) {
+    return WideEwmRows<S>{{general}};
+  } else {
+    return PlainEwm<S>{general};
+  }
 }
 #endif
 

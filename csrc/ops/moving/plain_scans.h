@@ -206,13 +206,14 @@ struct EwmMoments : MomentScan<T, Order> {
     return Order < 2 && spec.statistic == Statistic::Sum ? cursor.pending : V(1);
   }
 
- private:
+ protected:
   // A product of decays. For a sum it stays above 0, so that an infinite sum stays infinite.
   template <class V>
   DIMWISE_INLINE static V product(const V& a, const V& b) {
     return Order == 1 ? mul_add(a, b, V(0x1p-1000)) : a * b;
   }
 
+ private:
   // Without `adjust`, this is the weight of a value that follows a decay of `gap`.
   template <class V>
   DIMWISE_INLINE V weight_after(const V& gap) const {
@@ -294,10 +295,7 @@ struct PlainEwm : EwmAccumulator<S, double> {
     StateOf<Base, V> state = this->template empty<V>();
     state.count = V(count), state.first[0] = x(0), state.lead = V(1 - this->decay.alpha);
     for (int i = 1; i < count; ++i) add_plainly(state.rest, x(i));
-    double kept = 1, power = earlier;
-    for (int rest = count - 1; rest > 0; rest >>= 1, power = flushed(power * power))
-      kept = flushed(rest & 1 ? kept * power : kept);
-    state.kept = V(kept);
+    state.kept = V(flushed_power(earlier, count - 1));
     return state;
   }
   template <class V>

@@ -1,9 +1,11 @@
-// The gradient of moments.h on the CPU. See cpu/scan/rescan.h for the members. The other statistics
-// take the passes of stats/spec.h, a piece at a time.
+// The gradient of moments.h on the CPU. See cpu/scan/rescan.h for the members. A variance that it
+// does not serve takes wide_spread_cpu.h, and the other statistics take the passes of stats/spec.h,
+// a piece at a time.
 #pragma once
 
 #include "cpu/scan/rescan.h"
 #include "ops/moving_gradient/moments.h"
+#include "ops/moving_gradient/wide_spread_cpu.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -97,7 +99,11 @@ inline Coverage rescan_moving(const MovingGradientCall& call, const Plan& plan, 
       });
     });
   });
-  return is_done ? Coverage::All : Coverage::None;
+  if (is_done) return Coverage::All;
+  if (row_of(call.spec.statistic).state != StateKind::Variance) return Coverage::None;
+  call.decay ? rescan(WideSpreadGradient<true>{{call.spec, *call.decay}}, plan, context)
+             : rescan(WideSpreadGradient<false>{{{call.spec}}}, plan, context);
+  return Coverage::All;
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

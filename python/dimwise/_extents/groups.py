@@ -61,11 +61,13 @@ class GroupBy(GroupStatistics[T, float]):
     _sorted: list[Tensor] = field(default_factory=list, repr=False)  # the offsets and the order
     # The stream of a method that sorted. Another stream has no reason to have waited for that.
     _sorted_on: list[int] = field(default_factory=list, repr=False)
+    _renumbered: list["GroupBy[Any]"] = field(default_factory=list, repr=False)  # one or none
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out a sort that is tied to a stream, since a copy may live on another device."""
         self._sort_is_valid()
-        return vars(self) | {"_sorted": [], "_sorted_on": []} if self._sorted_on else vars(self)
+        left_out = ("_sorted", "_sorted_on", "_renumbered") if self._sorted_on else ("_renumbered",)
+        return vars(self) | {name: [] for name in left_out}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Records the version again, since the tensors of a copy have counters of their own."""
@@ -123,6 +125,17 @@ class GroupBy(GroupStatistics[T, float]):
             return False
         return self.labels is not None and are_sparse(self.labels, self.num_groups)
 
+    def _without_empty_groups(self) -> "GroupBy[Any]":
+        """The same groups, numbered so that there are no more of them than steps."""
+        labels = cast("Tensor", self.labels)
+        # Another stream has no reason to have waited for labels that were renumbered on a GPU.
+        if not self._renumbered or labels.is_cuda:
+            labels = renumbered(labels, self.num_groups)
+            self._renumbered[:] = [
+                groupby(unwrapped(self.input), labels, self.dim, labels.numel(), skipna=self.skipna)
+            ]
+        return self._renumbered[0]
+
     def _renamed(self, statistic: Any, to_groups: bool) -> Any:
         """Swaps between `name` and the name that the ops give the groups' dim: that of `dim[0]`."""
         if self.name is None or not isinstance(statistic, Named):
@@ -148,9 +161,10 @@ class GroupBy(GroupStatistics[T, float]):
         is_valid = self._sort_is_valid()
         if self._has_sparse_labels() and not about.drops_dim and "result" not in arguments:
             # No result has an element for each group, so the empty groups need not exist.
-            labels = renumbered(cast("Tensor", self.labels), self.num_groups)
-            arguments |= {"labels": labels, "num_groups": labels.numel(), "order": None}
-            return FUNCTIONS[op](**arguments)
+            dense = self._without_empty_groups()
+            return dense._compute(
+                op, arguments | {"labels": dense.labels, "num_groups": dense.num_groups}
+            )
         kept = is_valid and self._sort_for(about)
         arguments["offsets"], arguments["order"] = kept or (self.offsets, None)
         if self.name is None or not about.drops_dim:
