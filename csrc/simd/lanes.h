@@ -100,16 +100,19 @@ DIMWISE_INLINE float from_bits(uint32_t bits) { return bit_cast<float>(bits); }
 DIMWISE_INLINE float narrowed(double x) { return float(x); }
 DIMWISE_INLINE double widened(float x, int /*step*/) { return x; }
 
+#if defined(__FMA__) || defined(__aarch64__) || defined(__CUDA_ARCH__)
+inline constexpr bool kFusesMulAdd = true;
+#else
+inline constexpr bool kFusesMulAdd = false;
+#endif
+
 // Returns a b + c, fused if the hardware has the instruction. The build forbids the compiler to
 // fuse anything by itself, so that a lane gets the same bits in a vector as in a scalar.
 template <class T>
   requires std::is_floating_point_v<T>
 DIMWISE_INLINE T mul_add(T a, T b, T c) {
-#if defined(__FMA__) || defined(__aarch64__) || defined(__CUDA_ARCH__)
-  return std::fma(a, b, c);
-#else
+  if constexpr (kFusesMulAdd) return std::fma(a, b, c);
   return a * b + c;
-#endif
 }
 
 // Returns a + b. The overload in vec.h computes it as a fused b * 1 + a, which runs on the

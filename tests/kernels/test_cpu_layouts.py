@@ -105,3 +105,32 @@ def test_integer_weights_are_never_rounded(largest):
     assert sums.unique().tolist() == [1]
     (gradient,) = torch.autograd.grad(sums, x, torch.full_like(sums, 3))
     assert_identical(gradient, (weights * 3).float().expand_as(x))
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int16, torch.int32], ids=str)
+def test_rows_narrower_than_a_register(dtype):
+    for columns in range(2, 18):
+        for spare in (0, 3):
+            x = random((77, columns + spare), dtype)[:, :columns]
+            assert_identical(dw.amax(x, 1), x.amax(1))
+            assert_identical(dw.count_nonzero(x % 3, 1), (x % 3).count_nonzero(1))
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e-110, 1e-100, 1, 1e130, 1e140, 1e200])
+def test_a_float64_norm_whose_blocks_differ_in_scale(scale):
+    x = random((3, 5000), torch.float64)
+    x[0] *= scale
+    x[1, 2000:] *= scale
+    x[2, :2000] *= scale
+    peak = x.abs().amax(1)
+    expected = (x / peak[:, None]).square().sum(1).sqrt() * peak
+    for found in (dw.norm(x, 2, 1), dw.norm(x.T.repeat(1, 7), 2, 0)[:3]):
+        torch.testing.assert_close(found, expected, rtol=1e-14, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_a_long_cumprod_that_underflows_stays_at_zero(dtype):
+    x = torch.ones(200_000, dtype=dtype)
+    x[50_000:50_012], x[50_012:50_024] = 2.0**-100, 2.0**100
+    x[10_000:10_004], x[10_004:10_008] = 2.0**-20, 2.0**20
+    assert_identical(dw.cumprod(x, 0), x.double().cumprod(0).to(dtype))

@@ -45,12 +45,32 @@ DIMWISE_HOT_LOOP void move_runs(char* to, const char* from, int64_t size, const 
   }
 }
 
-// Returns false if the runs are not dense and short.
+// Fills dense runs of at least 16 bytes with one element each, as the weights of rows need.
+template <class T>
+DIMWISE_HOT_LOOP void fill_runs(char* to, const char* from, const CopyLoops loops) {
+  constexpr int64_t kLanes = 16 / sizeof(T);
+  const auto& [run, rows, planes] = loops.loop;
+  for (int64_t p = 0; p < planes.size; ++p) {
+    for (int64_t r = 0; r < rows.size; ++r) {
+      T* const target = reinterpret_cast<T*>(to) + p * planes.to + r * rows.to;
+      const auto copies =
+          Native<T, kLanes>{} +
+          read_packed<T>(from + (p * planes.from + r * rows.from) * int64_t{sizeof(T)});
+      for (int64_t i = 0; i < run.size; i += kLanes)
+        write_packed(target + min(i, run.size - kLanes), copies);
+    }
+  }
+}
+
+// Returns false if the runs are not dense and short, or of one repeated element.
 bool move_short_runs(char* to, const char* from, int64_t size, CopyLoops loops) {
   constexpr std::array kByWidth{move_runs<2>,  move_runs<4>,  move_runs<8>,
                                 move_runs<16>, move_runs<32>, move_runs<64>};
   const auto& [run, rows, planes] = loops.loop;
   const auto width = size_t(std::bit_width(uint64_t(run.size * size)) - 2);
+  if (run.to == 1 && run.from == 0 && 16 <= run.size * size && run.size * size <= 256 &&
+      (size == 4 || size == 8))
+    return (size == 4 ? fill_runs<uint32_t> : fill_runs<uint64_t>)(to, from, loops), true;
   if (run.to != 1 || run.from != 1 || width >= kByWidth.size()) return false;
   if (rows.size < min(planes.size, int64_t{4})) loops.exchange(1, 2);
   return kByWidth[width](to, from, size, loops), true;

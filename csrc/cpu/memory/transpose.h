@@ -18,12 +18,13 @@ DIMWISE_INLINE Row interleave(Row a, Row b, std::integer_sequence<int, I...>) {
 
 // Transposes `Squares` K x K squares that lie one under another, where K elements fill `Bytes`.
 // Each register holds the same row of every square, so no shuffle crosses from one square to
-// another.
+// another. Only the first `wanted` columns are stored.
 //
 // Write an element's row and column as one binary number. A round that interleaves row i with row i
 // + K / 2 rotates that number left by one bit, so log2(K) rounds exchange the row and the column.
 template <int Squares, int Bytes, class T>
-DIMWISE_INLINE void transpose_squares(T* to, int64_t to_pitch, const T* from, int64_t from_pitch) {
+DIMWISE_INLINE void transpose_squares(T* to, int64_t to_pitch, const T* from, int64_t from_pitch,
+                                      int64_t wanted = Bytes / sizeof(T)) {
   constexpr int K = Bytes / sizeof(T);
   constexpr std::make_integer_sequence<int, Squares * K> kLanes;
   Native<T, Squares * K> rows[K], mixed[K];
@@ -46,7 +47,22 @@ DIMWISE_INLINE void transpose_squares(T* to, int64_t to_pitch, const T* from, in
     for (int i = 0; i < K; ++i) rows[i] = mixed[i];
   }
   DIMWISE_UNROLL
-  for (int i = 0; i < K; ++i) write_packed(to + i * to_pitch, rows[i]);
+  for (int i = 0; i < K; ++i) {
+    if (i < wanted) write_packed(to + i * to_pitch, rows[i]);
+  }
+}
+
+// Transposes eight vectors of eight words.
+DIMWISE_INLINE void transpose_vectors(uint64_t* to, int64_t to_pitch, const uint64_t* from,
+                                      int64_t from_pitch) {
+  constexpr int kDown = kRegisterBytes >= 32 ? 2 : 1;
+  DIMWISE_UNROLL
+  for (int r = 0; r < 8; r += 2 * kDown) {
+    DIMWISE_UNROLL
+    for (int c = 0; c < 8; c += 2)
+      transpose_squares<kDown, 16>(to + c * to_pitch + r, to_pitch, from + r * from_pitch + c,
+                                   from_pitch);
+  }
 }
 
 // Transposes dense rows of two or three columns, K rows at a time, and returns how many rows it
@@ -116,6 +132,17 @@ DIMWISE_HOT_LOOP void transpose(T* to, int64_t to_pitch, const T* from, int64_t 
                                : join_columns<3>(to, from, from_pitch, columns, ahead, kLanes);
       to += done * rows, from += done, columns -= done;
     }
+  }
+  // Rows that are narrower than a square are read with whatever follows them, for as long as that
+  // lies before the end of the last row.
+  if (constexpr int kDown = kRegisterBytes >= 32 ? 2 : 1;
+      1 < columns && columns < K && from_pitch > 0) {
+    const int64_t done = (rows - ceil_div(K - columns, from_pitch)) / (kDown * K) * (kDown * K);
+    for (int64_t r = 0; r < done; r += kDown * K) {
+      ahead.fetch_for(kDown * K * columns * sizeof(T));
+      transpose_squares<kDown, 16>(to + r, to_pitch, from + r * from_pitch, from_pitch, columns);
+    }
+    if (done > 0) to += done, from += done * from_pitch, rows -= done;
   }
   // Covers the matrix with blocks of `Down` x `Across` squares. The last block in each direction
   // may overlap the one before, which is harmless because `to` and `from` do not overlap.

@@ -4,6 +4,7 @@
 // together with those of the panel's other rows.
 #pragma once
 
+#include "cpu/memory/transpose.h"
 #include "cpu/reduce/feeder.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -31,18 +32,37 @@ class RowFolder {
     });
 
     const int64_t padded = round_up(lanes, width), fold_bytes = padded * loops_.state_bytes;
-    if (lanes < padded) loops_.clear(&folds_, width * padded);
-    unfold(panel.outer.size, panel.inner.size, fold_bytes);
-    // Each fold now has the panel's rows side by side, so the merges run on vectors too.
-    for (int64_t half = width / 2; half > 0; half /= 2) {
-      loops_.merge(&folds_, folds_.bytes + half * fold_bytes, half * padded,
-                   half * panel.steps.stride[kPositions]);
+    const int64_t stride = panel.steps.stride[kPositions];
+    const void* const totals = lanes == 1 ? &row_states_ : &folds_;
+    if (lanes == 1) {
+      merge_folds_of_one_row(stride);
+    } else {
+      if (lanes < padded) loops_.clear(&folds_, width * padded);
+      unfold(panel.outer.size, panel.inner.size, fold_bytes);
+      // Each fold now has the panel's rows side by side, so the merges run on vectors too.
+      for (int64_t half = width / 2; half > 0; half /= 2)
+        loops_.merge(&folds_, folds_.bytes + half * fold_bytes, half * padded, half * stride);
     }
-    has_leftovers ? loops_.merge(states, &folds_, lanes, 0)
-                  : void(memcpy(states, &folds_, fold_bytes));
+    has_leftovers ? loops_.merge(states, totals, lanes, 0)
+                  : void(memcpy(states, totals, fold_bytes));
   }
 
  private:
+  // A single row's folds are the lanes of one vector. Merging that with itself, rotated by ever
+  // fewer lanes, leaves their total in the first.
+  void merge_folds_of_one_row(int64_t stride) {
+    const int64_t width = loops_.width;
+    for (int64_t half = width / 2; half > 0; half /= 2) {
+      for (int64_t at = 0; at < row_bytes_; at += kVecBytes) {
+        char twice[2 * kVecBytes];
+        memcpy(twice, row_states_.bytes + at, kVecBytes),
+            memcpy(twice + kVecBytes, twice, kVecBytes);
+        memcpy(folds_.bytes + at, twice + half * kVecBytes / width, kVecBytes);
+      }
+      loops_.merge(&row_states_, &folds_, width, half * stride);
+    }
+  }
+
   // Like TileFeeder::add(), the functions below that return a bool return false once their rows
   // have settled.
   bool add_rows(const Box& line) {
@@ -172,6 +192,8 @@ class RowFolder {
                        : word_bytes == 2 ? DType::Int16
                        : word_bytes == 4 ? DType::Int32
                                          : DType::Int64;
+    if (columns == 1 && word_bytes == 8 && rows >= width)
+      return unfold_rows(rows, words, fold_bytes / 8);
     if (columns == 1) {
       for (int64_t row = 0; row < rows; row += width) {
         copy({{folds_.bytes + row * bytes, word}, width, fold_bytes / word_bytes, 1},
@@ -183,6 +205,24 @@ class RowFolder {
     with_type(Types<int8_t, int16_t, int32_t, int64_t>{}, word, [&]<class Word>() {
       unfold_columns<Word>(rows, columns, words, fold_bytes / word_bytes);
     });
+  }
+
+  // The usual case, for which copy() would spend more on choosing its loops than on running them.
+  DIMWISE_HOT_LOOP void unfold_rows(int64_t rows, int64_t words, int64_t fold_words) {
+    constexpr int64_t kWidth = width_of<Doubles>;
+    Prefetcher none;
+    for (int64_t row = 0; row < rows; row += kWidth) {
+      for (int64_t w = 0; w < words; ++w) {
+        uint64_t* const to = reinterpret_cast<uint64_t*>(&folds_) + row * words + w * kWidth;
+        const auto* const from =
+            reinterpret_cast<const uint64_t*>(&row_states_) + (row * words + w) * kWidth;
+        if (row + kWidth > rows) {
+          transpose(to, fold_words, from, words * kWidth, rows - row, kWidth, none);
+        } else {
+          transpose_vectors(to, fold_words, from, words * kWidth);
+        }
+      }
+    }
   }
 
   template <class Word>

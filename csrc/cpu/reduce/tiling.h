@@ -52,12 +52,6 @@ constexpr int64_t most_lanes(int64_t state_bytes) {
   return lanes;
 }
 
-// Folding pays once a row is about as large as the vector of states that has to be merged for it.
-inline int64_t shortest_folded_row(const TileLoops& loops) {
-  return clamp(int64_t{loops.state_bytes} * loops.width / 2,
-               max(kSmallestBox, int64_t{2} * loops.width), kLongestTransposedRow);
-}
-
 struct ReduceTiling {
   Panels panels;
   Axes lines;               // The reduced axes other than panels.steps.
@@ -121,6 +115,15 @@ struct ReduceTiling {
 
  private:
   static int64_t input_bytes(const Plan& plan) { return size_of(plan.operands[kInput].dtype); }
+
+  // Folding pays once a row is about as large as the vector of states that has to be merged for it.
+  // That merge costs some 20 ns, so many whole slices are better transposed up to a greater length.
+  int64_t shortest_folded_row(const TileLoops& loops) const {
+    constexpr int64_t kShortestOfMany = 96;
+    const bool are_many = bundle.size == 1 && lines.rank() == 0 && panels.rest.count() >= 2 * width;
+    return clamp(loops.state_bytes * width / 2,
+                 max(are_many ? kShortestOfMany : kSmallestBox, 2 * width), kLongestTransposedRow);
+  }
 
   static int64_t block_for(const Plan& plan, int64_t lanes) {
     const int64_t elements = min(kStageElements, kBlockBytes / input_bytes(plan));

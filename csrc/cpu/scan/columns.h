@@ -21,6 +21,8 @@ namespace dimwise::DIMWISE_TARGET {
 // A slow accumulator takes this many steps, and keeps their cursors in L1, before a second loop
 // computes their outputs.
 inline constexpr int64_t kSlowBatch = 32;
+// A quick accumulator that adds blocks is given this many steps at a time.
+inline constexpr int64_t kTotalledBlock = 64;
 // The fewest steps in a tile, however wide the panel is.
 inline constexpr int64_t kColumnSteps = 4;
 
@@ -156,8 +158,8 @@ class ColumnWorker {
     save_state(accumulator_, state, saved_state_of(plan_, kResult, lines, lane));
   }
 
-  // Adds all of a panel's steps to totals_. A plain total rounds in its own way, so it is only for
-  // a panel that `is_fixed`, whatever the number of threads.
+  // Adds all of a panel's steps to totals_. A plain total or a block rounds in its own way, so it
+  // is only for a panel that `is_fixed`, whatever the number of threads.
   void total(const Box& panel, const Box& following, bool is_fixed) {
     panel.for_tiles(tile_steps(panel), following, [&](const Box& box, const Box& next) {
       if (is_fixed && take_rows<State<Lane>>(totals_, box)) return;
@@ -193,6 +195,32 @@ class ColumnWorker {
     return StepsPlainlyAcross<A>;
   }
 
+  // A scalar loop can follow any strides, so its rows need not be transposed for it. This returns
+  // false if the elements have to be staged for another reason.
+  DIMWISE_HOT_LOOP bool scan_where_it_lies(const Box& box) {
+    const View from = view(kInput, box), to = view(kResult, box);
+    if (options_.skips_nan || options_.exclusive || !is_native(from.operand, dtype_of<Element>) ||
+        !is_native(to.operand, dtype_of<Element>))
+      return false;
+    const A accumulator = accumulator_;
+    const int64_t steps = box.steps.size, inner = box.inner.size, outer = box.outer.size;
+    for (int64_t o = 0; o < outer; ++o) {
+      for (int64_t j = 0; j < inner; ++j) {
+        const Element* const x =
+            static_cast<Element*>(from.operand.data) + o * from.outer + j * from.inner;
+        Element* const results =
+            static_cast<Element*>(to.operand.data) + o * to.outer + j * to.inner;
+        Cursor<Lane> cursor = cursors_.template get<Lane>(o * inner + j);
+        for (int64_t i = 0; i < steps; ++i) {
+          step(accumulator, cursor, load<Lane>(x + i * from.steps));
+          store(results + i * to.steps, output_at<0, Lane>(accumulator, cursor));
+        }
+        cursors_.template set<Lane>(o * inner + j, cursor);
+      }
+    }
+    return true;
+  }
+
   void read(Tiles& tiles, const Box& box, [[maybe_unused]] const Box& next, Prefetcher* input) {
     tiles.from = input_.read(view(kInput, box), box, input);
     if constexpr (exists<Paired>) {
@@ -208,6 +236,9 @@ class ColumnWorker {
     }
     panel.for_tiles(tile_steps(panel), following, [&](const Box& box, const Box& next) {
       if (take_rows<Cursor<Lane>>(cursors_, box)) return;
+      if constexpr (kScansAnyLayout) {
+        if (is_transposed(kInput, box) && scan_where_it_lies(box)) return;
+      }
       // Transposing a tile takes about as long as scanning it, so the prefetching is done while the
       // tile is transposed in and out.
       Prefetcher while_scanning = ahead(kInput, next), while_staging;
@@ -280,6 +311,17 @@ class ColumnWorker {
         if (is_fixed && steps >= kFewestPlainSteps && are_finite(steps, x)) {
           input.fetch_for(steps * width_of<V> * sizeof(Element));
           accumulator.merge(total, accumulator.template plain_total<V>(int(steps), x));
+          return totals_.template set<V>(j, total);
+        }
+      }
+      if constexpr (AddsBlocks<A> && !Slow<A>) {
+        if (is_fixed) {
+          for (int64_t first = 0; first < steps; first += kTotalledBlock) {
+            const int length = int(min(kTotalledBlock, steps - first));
+            const auto x = [&](int i) { return at<V>(tiles.from, first + i, j); };
+            input.fetch_for(length * width_of<V> * sizeof(Element));
+            accumulator.add_block(total, block_of(length, x, x, NoPrefetch{}, {}));
+          }
           return totals_.template set<V>(j, total);
         }
       }
@@ -407,6 +449,7 @@ class ColumnWorker {
   }
 
   static constexpr int64_t kTileElements = kScanLanes * kColumnSteps;
+  static constexpr bool kScansAnyLayout = is_complex<Lane> && !exists<Paired> && !Slow<A>;
   static constexpr bool kCanStream = width_of<Vector> > 1 && sizeof(Element) >= 4;
 
   const A& accumulator_;

@@ -117,6 +117,16 @@ class StencilWorker final : public StencilWalk {
       }
     };
     constexpr int kWidth = width_of<VectorOf<Lane>>, kLine = kCacheLine / sizeof(Result);
+    // With so few elements in a row, such as the parts of a complex number, rows are the inner
+    // loop.
+    if (width <= 4 && width < kWidth) {
+      for (int64_t j = 0; j < width; ++j) {
+        for (int64_t r = 0; r < rows; ++r)
+          store(tiles.result.data + r * tiles.result.pitch + j,
+                point.template operator()<Lane>(r, j));
+      }
+      return;
+    }
     for (int64_t r = 0; r < rows; ++r) {
       Result* const to = tiles.result.data + r * tiles.result.pitch;
       if constexpr (std::is_integral_v<Lane> && kWidth > kFewLanes) {

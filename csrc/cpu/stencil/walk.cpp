@@ -78,7 +78,11 @@ void StencilWalk::run_piece(int64_t position, const Offsets& corner, const Axis 
   Axes axes;
   for (const Axis& a : axis) axes.push(a);
   axes.join();
-  const Axis inner = axes.take(0), rows = axes.take(0), planes = axes.take(0);
+  Axis inner = axes.take(0), rows = axes.take(0), planes = axes.take(0);
+  // A box of a few elements would not pay for its setup, so the longer axis supplies its rows.
+  constexpr int64_t kSmallestStencilBox = 128;
+  if (inner.size * rows.size < kSmallestStencilBox && planes.size > rows.size)
+    std::swap(rows, planes);
 
   const int64_t width = min(inner.size, capacity_), height = capacity_ / width;
   for (int64_t p = 0; p < planes.size; ++p) {

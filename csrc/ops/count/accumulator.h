@@ -30,6 +30,8 @@ struct Count {
 
   template <class V, class Block>
   DIMWISE_INLINE void add_block(State<V>& state, const Block& block) const {
+    if constexpr (!kOnGpu && is_real<T> && sizeof(T) <= 4 && sizeof(V) > sizeof(double))
+      return add_narrow(state, block);
     using Few = std::conditional_t<kOnGpu, int, Counter<V>>;
     Few zeros(0);
     block.for_each(
@@ -78,6 +80,23 @@ struct Count {
   DIMWISE_INLINE Counter<V> finish(const State<V>& state) const {
     if (!can_settle()) return state.others;
     return keep_if(is_settled(state), Counter<V>(1)) ^ int64_t { question == CountCall::All };
+  }
+
+ private:
+  // Counts in float32, whose vectors hold two steps.
+  template <class V, class Block>
+  DIMWISE_INLINE void add_narrow(State<V>& state, const Block& block) const {
+    using Narrow = decltype(block.narrow(0, 0));
+    Narrow pairs(0);
+    for (int i = 0; i + 2 <= block.length; i += 2) {
+      if (i % kElementsPerPrefetch == 0) block.prefetch();
+      pairs = pairs + keep_if(is_zero(block.narrow(i, i + 1)), Narrow(1));
+    }
+    V count = widened(pairs, 0) + widened(pairs, 1);
+    if (block.length % 2 == 1) count = count + keep_if(is_zero(block(block.length - 1)), V(1));
+    const V low_bits(0x1p52);  // Added to this number, a count becomes the low bits.
+    const auto zeros = bit_cast<Counter<V>>(to_bits(count + low_bits) - to_bits(low_bits));
+    merge(state, {zeros, block.length - zeros});
   }
 };
 

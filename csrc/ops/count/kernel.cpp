@@ -14,7 +14,12 @@ void run(const CountCall& call, const Plan& plan, Context& context) {
   if (Plan words = plan; size_of(call.dtype) == 1 && join_bytes(words, call.dtype))
     return reduce(CountInWords{{call.question}}, words, context);
 #endif
-  with_wide_type(Types<uint8_t, float, double, Complex128, int64_t>{}, call.dtype,
+  // The CPU tests float32 fastest, and no integer but 0 is cast to a float32 of 0.
+  const int64_t size = size_of(call.dtype);
+  const bool is_cast = !kOnGpu && is_integral(call.dtype) && (size == 2 || size == 4);
+  using Wide = Types<uint8_t, float, double, Complex128, int64_t>;
+  using All = HalvesAnd<uint8_t, float, double, Complex128, int64_t>;
+  with_wide_type(std::conditional_t<kOnGpu, Wide, All>{}, is_cast ? DType::Float : call.dtype,
                  [&]<class T>() { reduce(Count<T>{call.question}, plan, context); });
 }
 

@@ -41,10 +41,18 @@ class MultipleAdjoint final : public Adjoint {
   }
 
   void run(at::TensorList results) const override {
-    MapPlan plan(self(), {}, {call.tensor("slope")}, results[0]);
-    if (are_small_integers(self(), self().numel())) plan.element = element_for({results[0]});
-    plan.run<MapCall>(self().scalar_type() == at::kBool ? MapCall::MultipleOfMask
-                                                        : MapCall::Multiple);
+    const Tensor& slope = call.tensor("slope");
+    const bool is_narrow = slope.is_floating_point() && slope.element_size() <= 4;
+    // The CPU would have to copy out an element that repeats along a row, but not a parameter.
+    const bool swaps = self().is_cpu() && slope.scalar_type() == self().scalar_type() &&
+                       slope.dim() > 0 && slope.size(-1) > 1 && self().stride(-1) == 0 &&
+                       results[0].is_contiguous();
+    const Tensor x = swaps ? slope.expand_as(self()) : self();
+    MapPlan plan(x, {}, {swaps ? without_repeats(self()) : slope}, results[0]);
+    if (are_small_integers(x, x.numel())) plan.element = element_for({results[0]});
+    const bool rounds_once = is_narrow && results[0].scalar_type() == at::kFloat;
+    plan.run<MapCall>(x.scalar_type() == at::kBool || rounds_once ? MapCall::NarrowMultiple
+                                                                  : MapCall::Multiple);
   }
 };
 

@@ -21,7 +21,7 @@ struct MapCall {
     Quotient,
     Share,
     Multiple,
-    MultipleOfMask,
+    NarrowMultiple,
     Affine,
     CountedAffine,
     Quadratic,

@@ -31,7 +31,7 @@ void run(const MapCall& call, const Plan& plan, Context& context) {
     if (call.kind == MapCall::Quotient || call.kind == MapCall::Share)
       return apply(Quotient<T>{{}, call.kind == MapCall::Share, call.least_divisor}, plan, context);
     if constexpr (!is_double_precision<T>) {
-      if (call.kind == MapCall::MultipleOfMask) return apply(MultipleOfMask<T>{}, plan, context);
+      if (call.kind == MapCall::NarrowMultiple) return apply(NarrowMultiple<T>{}, plan, context);
     }
     if (call.kind == MapCall::CountedAffine)
       return apply(CountedAffine<T>{{{}, settings}}, plan, context);

@@ -44,10 +44,10 @@ struct Multiple : MapOf<T, 1> {
   }
 };
 
-// A multiple of a mask is the slope or 0. Its only arithmetic is rounding the slope, so float32
-// lanes are enough.
+// float32 lanes are enough for a mask, whose multiple is the slope or 0, and for a slope that they
+// hold. Either way there is one rounding.
 template <class T>
-struct MultipleOfMask : Multiple<T> {
+struct NarrowMultiple : Multiple<T> {
   using Lane = float;
 };
 

@@ -20,13 +20,6 @@ DIMWISE_INLINE V flushed(const V& factor) {
   return keep_if(factor > V(0x1p-1000), factor);
 }
 
-DIMWISE_INLINE double flushed_power(double factor, int64_t exponent) {
-  double power = 1;
-  for (; exponent > 0; exponent >>= 1, factor = flushed(factor * factor))
-    power = flushed(exponent & 1 ? power * factor : power);
-  return power;
-}
-
 // What a step multiplies the earlier weights by, and the weight of its own value.
 template <class V>
 struct StepWeights {

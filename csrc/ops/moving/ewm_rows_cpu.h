@@ -9,6 +9,7 @@ namespace dimwise::DIMWISE_TARGET {
 
 // The total weight and the weighted sum after each step of a vector. Every step multiplies the
 // earlier weights by `factor`, and gives its element the weight `own`.
+template <class T>
 class DecayAcross {
  public:
   DIMWISE_INLINE DecayAcross(double factor, double own, double weight, double sum)
@@ -23,6 +24,10 @@ class DecayAcross {
       powers_ = select(is_upper, powers_ * end_of_lower_half(powers_, half), powers_);
     });
     whole_ = last_lane(powers_), weights_ = decayed_sums(own_);
+    double lost = 0;
+    for (int k = 0; k < round; ++k, factor *= factor)
+      lost = mul_add(factor, factor, -(factor * factor)) + 2 * factor * lost;
+    lost_ = Doubles(lost);
   }
 
   // Each of these two takes a vector of steps.
@@ -48,12 +53,16 @@ class DecayAcross {
   // Adds what came before to a vector's own sums, and moves that past the vector.
   DIMWISE_INLINE Doubles advance(Doubles& before, const Doubles& sums) const {
     const Doubles all = mul_add(before, powers_, sums);
-    before = mul_add(before, whole_, last_lane(sums));
+    // The rounding of `whole_` is the same in every vector, so in float64 it would build up.
+    before =
+        mul_add(before, whole_,
+                is_double_precision<T> ? mul_add(before, lost_, last_lane(sums)) : last_lane(sums));
     return all;
   }
 
   Doubles own_, weight_, sum_;  // These are the same in every lane, as `whole_` is.
-  Doubles rounds_[3], powers_, whole_, weights_;
+  Doubles rounds_[3], powers_, weights_;
+  Doubles whole_, lost_;  // The decay over a vector, and what its rounding lost.
 };
 
 // For float32 and narrower elements.
@@ -67,7 +76,7 @@ struct NarrowEwmRows : MomentResults<EwmMoments<float, 1>> {
 
   DIMWISE_INLINE int64_t step_plainly_across(Cursor<double>& cursor,
                                              const auto& for_vectors) const {
-    DecayAcross steps(plain_factor(), 1, cursor.moments.weight, cursor.moments.sum);
+    DecayAcross<float> steps(plain_factor(), 1, cursor.moments.weight, cursor.moments.sum);
     const int64_t count = spec.statistic == Statistic::Sum
                               ? for_vectors([&](const Doubles& x) { return steps.sums(x); })
                               : for_vectors([&](const Doubles& x) { return steps.means(x); });
@@ -76,11 +85,11 @@ struct NarrowEwmRows : MomentResults<EwmMoments<float, 1>> {
   }
   DIMWISE_INLINE void step_plainly_across(State<double>& state, const auto& for_vectors) const {
     const int64_t count = step_plainly_across(state.end, for_vectors);
-    state.kept = product(state.kept, flushed_power(plain_factor(), count));
+    state.kept = product(state.kept, std::pow(plain_factor(), double(count)));
   }
 };
 
-// For float64. `S` is Totals, or its BoundedMean.
+// For float64, which needs a fused multiply-add. `S` is Totals, or its BoundedMean.
 template <class S>
 struct WideEwmRows : PlainEwm<S> {
   using Summary = StateOf<S, double>;
@@ -106,14 +115,14 @@ struct WideEwmRows : PlainEwm<S> {
   DIMWISE_INLINE void step_plainly_across(Total& state, const auto& for_vectors) const {
     const int64_t count = add_across(state.rest, state.first[0], for_vectors);
     state.count += double(count);
-    state.kept = flushed(state.kept * flushed_power(this->earlier, count));
+    state.kept = flushed(state.kept * std::pow(this->earlier, double(count)));
   }
 
  private:
   // Returns the number of steps. If the values have not varied yet, they are all `constant`.
   DIMWISE_INLINE int64_t add_across(Summary& summary, [[maybe_unused]] double constant,
                                     const auto& for_vectors) const {
-    DecayAcross steps(this->earlier, this->own, summary.weight, summary.sums[0].high);
+    DecayAcross<double> steps(this->earlier, this->own, summary.weight, summary.sums[0].high);
     int64_t count = 0;
     if constexpr (!kIsMean) {
       count = for_vectors([&](const Doubles& x) { return steps.sums(x); });

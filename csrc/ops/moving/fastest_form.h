@@ -48,7 +48,7 @@ auto fastest_form(const EwmAccumulator<Totals<Policy>, float>& general) {
 template <class S>
   requires(S::kInputs == 1)
 auto fastest_form(const EwmAccumulator<S, double>& general) {
-  if constexpr (HasNoCentre<S>) {
+  if constexpr (HasNoCentre<S> && kFusesMulAdd) {
     return WideEwmRows<S>{{general}};
   } else {
     return PlainEwm<S>{general};

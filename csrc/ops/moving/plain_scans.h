@@ -295,7 +295,7 @@ struct PlainEwm : EwmAccumulator<S, double> {
     StateOf<Base, V> state = this->template empty<V>();
     state.count = V(count), state.first[0] = x(0), state.lead = V(1 - this->decay.alpha);
     for (int i = 1; i < count; ++i) add_plainly(state.rest, x(i));
-    state.kept = V(flushed_power(earlier, count - 1));
+    state.kept = V(flushed(std::pow(earlier, double(count - 1))));
     return state;
   }
   template <class V>

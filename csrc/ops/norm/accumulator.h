@@ -78,6 +78,10 @@ struct Norm {
   }
   template <class S, class Block>
   DIMWISE_INLINE void add_block(S& state, const Block& block) const {
+    if constexpr (!kOnGpu && Order == 2 && is_double_precision<T>) {
+      if (add_unscaled(state, block)) return;
+      return state.add_block(block.again());
+    }
     state.add_block(block);
   }
   template <class S>
@@ -87,7 +91,24 @@ struct Norm {
   template <int, class V>
   DIMWISE_INLINE Component<V> finish(const State<V>& state) const {
     const Component<V> sum = state.inner.sum.value();
-    return Order == 1 ? sum : sqrt(sum) / state.scale();
+    if constexpr (Order == 2 && is_double_precision<T>)
+      return sqrt(sum) * invert_power_of_two(state.scale());
+    return Order == 1 ? sum : sqrt(sum);
+  }
+
+ private:
+  // A sum of squares of an ordinary size shows that the scale is 1, without a pass to find the
+  // peak. Returns false, having added nothing, for any other sum.
+  template <class S, class Block>
+  DIMWISE_INLINE static bool add_unscaled(S& state, const Block& block) {
+    using Real = decltype(state.peak);
+    auto inner = state.inner;
+    inner.add_block(block);
+    const Real sum = inner.sum.high;
+    const auto was_unscaled = (state.scale() == Real(1)) | is_zero(state.peak);
+    if (!all(was_unscaled & (sum > Real(0x1p-700)) & (sum < Real(0x1p900)))) return false;
+    state = {max(state.peak, Real(1)), inner};
+    return true;
   }
 };
 

@@ -41,8 +41,6 @@ struct RunningProduct {
   DIMWISE_INLINE void add_block(State<double>& state, const Block& block) const {
     // The upper word of a float64 has its exponent, and comparing it takes no float64 instruction.
     const auto size_of = [](double x) { return uint32_t(to_bits(x) >> 32) << 1; };
-    // One more factor cannot take a product below this out of range.
-    constexpr double kSafe = 0x1p800;
     double product = 1;
     uint32_t least = size_of(1);
     block.for_each([&](int /*chain*/, int i) {
@@ -55,6 +53,18 @@ struct RunningProduct {
     if (is_zero(product) && block.fold(0, block.length, false, is_zero_factor, std::logical_or{}))
       return merge(state, {{product, 0}, 0});
     DIMWISE_NO_UNROLL
+    for (int i = 0; i < block.length; ++i) add(state, block(i));
+  }
+  // The same on the CPU, where a block with a 0 is redone too.
+  template <class V, class Block>
+    requires(!kOnGpu && is_real<T>)
+  DIMWISE_INLINE void add_block(State<V>& state, const Block& block) const {
+    V product(1), least(1);
+    block.for_each([&](int /*chain*/, int i) {
+      product = product * block(i), least = min(abs(product), least);
+    });
+    if (all((least > V(1 / kSafe)) & (abs(product) < V(kSafe))))
+      return merge(state, State<V>{{product, V(0)}, exponent_of(least)});
     for (int i = 0; i < block.length; ++i) add(state, block(i));
   }
   template <class V>
@@ -91,6 +101,8 @@ struct RunningProduct {
 
  private:
   static constexpr bool kDecays = !std::is_integral_v<T>;
+  // One more float32 factor cannot take a product below this out of range.
+  static constexpr double kSafe = 0x1p800;
   static constexpr double kLeastExponent = -1075;  // anything smaller rounds to 0
 };
 

@@ -1,8 +1,9 @@
-// The call to the kernel that takes the stored state of a dimwise.Moments and the state of more
-// data, and gives their merged state.
+// The calls to the kernels that take the stored state of a dimwise.Moments. One merges the state of
+// more data with it, and the other gives its statistics.
 #pragma once
 
 #include "core/context.h"
+#include "stats/table.h"
 
 namespace dimwise {
 
@@ -25,6 +26,12 @@ struct PoolCall {
 
   int order;  // 2 or 4
   More more;
+};
+
+// Gives a statistic of each slice of the stored state in kInput, whose plan is as above.
+struct ReadPoolCall {
+  Statistic statistic;  // Mean, Var or Std
+  double correction;
 };
 
 }  // namespace dimwise

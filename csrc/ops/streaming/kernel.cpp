@@ -1,4 +1,5 @@
-// Runs a PoolCall: merges two states for each slice, with a GPU thread or a vector lane to a slice.
+// Merges two stored states for each slice, or reads one, with a GPU thread or a vector lane to a
+// slice.
 #include "ops/engines.h"
 #include "ops/streaming/pool.h"
 
@@ -16,7 +17,25 @@ struct PoolJob {
   }
 };
 
+struct ReadJob {
+  ReadPoolCall call;
+  const double* state;
+  double* results;
+  int64_t slices;
+};
+
 #ifdef DIMWISE_GPU
+DIMWISE_KERNEL(1) read_slices(const __grid_constant__ ReadJob job) {
+  const int64_t slice = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  if (slice >= job.slices) return;
+  job.results[slice] =
+      Pool<double>::read(job.call, [&](int w) { return job.state[w * job.slices + slice]; });
+}
+
+void read_pool(const ReadJob& job, Context& context) {
+  launch(read_slices, ceil_div(job.slices, tuning().block_threads), 0, job, context.stream());
+}
+
 DIMWISE_KERNEL(1) pool_slices(const __grid_constant__ PoolJob job) {
   const int64_t slice = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (slice >= job.slices) return;
@@ -30,6 +49,14 @@ void pool(const PoolJob& job, Context& context) {
   launch(pool_slices, ceil_div(job.slices, tuning().block_threads), 0, job, context.stream());
 }
 #else
+DIMWISE_HOT_LOOP void read_pool(const ReadJob job, Context& /*context*/) {
+  for_lanes<double>(job.slices, [&]<class V>(int64_t slice) {
+    store(job.results + slice, Pool<V>::read(job.call, [&](int w) {
+            return load<V>(job.state + w * job.slices + slice);
+          }));
+  });
+}
+
 DIMWISE_HOT_LOOP void pool_slices(const PoolJob job, int64_t first, int64_t count) {
   for_lanes<double>(count, [&]<class V>(int64_t j) {
     const int64_t slice = first + j;
@@ -65,6 +92,11 @@ void run(const PoolCall& call, const Plan& plan, Context& context) {
   pool({call, words(kInput), words(PoolCall::kMore), words(kResult), plan.kept[0].size,
         plan.kept[0].stride[PoolCall::kMore], plan.along[0].stride[PoolCall::kMore]},
        context);
+}
+
+void run(const ReadPoolCall& call, const Plan& plan, Context& context) {
+  const auto words = [&](Slot slot) { return static_cast<double*>(plan.operands[slot].data); };
+  read_pool({call, words(kInput), words(kResult), plan.kept[0].size}, context);
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

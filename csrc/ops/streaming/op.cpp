@@ -1,5 +1,5 @@
-// Defines the two private ops behind dimwise.Moments. Each takes a stored state, and either a batch
-// of data or another state, and gives a new state in the format that call.h describes.
+// Defines the private ops behind dimwise.Moments. Each takes a stored state, in the format that
+// call.h describes. Two add a batch of data or another state to it, and one gives its statistics.
 #include "glue/call/reduction.h"
 #include "glue/forms/library.h"
 #include "glue/forms/variants.h"
@@ -94,6 +94,35 @@ class MergeMoments final : public Call {
   int order_;
 };
 
+class ReadMoments final : public Call {
+ public:
+  explicit ReadMoments(const Arguments& arguments)
+      : Call("Moments", arguments.self()),
+        call_{Statistic(arguments.integer("statistic")), arguments.real("correction")} {
+    const Tensor& state = meta.self();
+    TORCH_CHECK(state.dim() > 0 && state.scalar_type() == at::kDouble &&
+                    state.sym_size(0) >= PoolCall::words_for(2),
+                meta.op, "(): input is not the state of a Moments");
+    const Statistic statistic = call_.statistic;
+    TORCH_CHECK_VALUE(
+        statistic == Statistic::Mean || statistic == Statistic::Var || statistic == Statistic::Std,
+        meta.op, "(): has no statistic ", arguments.integer("statistic"));
+    meta.results.push_back({at::SymDimVector(state.sym_sizes().slice(1)), at::kDouble});
+  }
+
+  void run(at::TensorList results) const override {
+    const Tensor state = meta.self().resolve_neg().contiguous();
+    Plan plan;
+    plan.kept.push({results[0].numel(), {}});
+    plan.operands[kInput] = operand_of(state, state.const_data_ptr());
+    plan.operands[kResult] = operand_of(results[0], results[0].mutable_data_ptr());
+    Device(state).run(call_, plan);
+  }
+
+ private:
+  ReadPoolCall call_;
+};
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
@@ -110,6 +139,8 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define("_add_to_moments", "Tensor self, Tensor state, int[1] dim, bool skip_nan",
          describe_as<AddToMoments>());
   define("_merge_moments", "Tensor self, Tensor state", describe_as<MergeMoments>());
+  define("_read_moments", "Tensor self, int statistic, float correction",
+         describe_as<ReadMoments>());
 }
 
 }  // namespace dimwise::streaming

@@ -34,6 +34,18 @@ class Pool {
     }
   }
 
+  template <class Own>
+  DIMWISE_INLINE static V read(const ReadPoolCall& call, const Own& own) {
+    const State state = stored(2, own);
+    const V count = own(0), unit = own(1), first = state.inner.first.value(),
+            offset = first / count;
+    if (call.statistic == Statistic::Mean) return (state.inner.pivot + offset) * unit;
+    const V freedom = count - V(call.correction);
+    const V squares = max(V(0), state.inner.second.value() - first * offset);
+    const V variance = select(freedom > V(0), squares / freedom, V(kNan));
+    return (call.statistic == Statistic::Std ? sqrt(variance) : variance * unit) * unit;
+  }
+
  private:
   template <class T>
   using StateFor = typename HigherMoment<T, false>::template State<V>;

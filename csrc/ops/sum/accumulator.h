@@ -128,6 +128,21 @@ struct Sum {
     return false;
   }
 
+  // A weight of 0 has to hide only a value that is not finite, which shows as NaN in the plain sum
+  // of products. Those products are exact, so this sum has the bits of the masked one.
+  template <class V, class Block>
+  DIMWISE_INLINE static bool try_unmasked([[maybe_unused]] V& sum,
+                                          [[maybe_unused]] const Block& block,
+                                          [[maybe_unused]] int first, [[maybe_unused]] int end) {
+    if constexpr (!kOnGpu && W == Weights::Given && is_one_of<T, Half, BFloat16, float>) {
+      sum = block.fold(
+          first, end, V{}, [&](int i) { return block(i) * block.weight(i); },
+          [](const V& a, const V& b) { return a + b; });
+      return !any(is_nan(sum));
+    }
+    return false;
+  }
+
   template <bool SumsWeights, class S, class Block>
   DIMWISE_INLINE static void add_terms(S& state, const Block& given) {
     using V = decltype(given(0));
@@ -153,7 +168,7 @@ struct Sum {
         });
         state.weight.add(mass[0] + mass[1]);
         batch = sum[0] + sum[1];
-      } else {
+      } else if (!try_unmasked(batch, given, first, end)) {
         batch = block.fold(
             first, end, V{}, [&](int i) { return term(i, block(i)); },
             [](const V& a, const V& b) { return add_by_fma(a, b); });

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from dimwise._core.registry import STATISTICS
 from dimwise._core.sums_of_powers import SumsOfPowers
 from dimwise._decompositions.tools import Table
 
@@ -49,4 +50,13 @@ def _add(x: Tensor, state: Tensor, dim: Sequence[int], skip_nan: bool) -> Tensor
     return _merge(_packed(count.view_as(sums[0]), pivot.view_as(sums[0]), sums), state)
 
 
-TABLE: Table = {"_add_to_moments": _add, "_merge_moments": _merge}
+def _read(state: Tensor, statistic: int, correction: float) -> Tensor:
+    sums = SumsOfPowers(state)
+    if statistic == STATISTICS["mean"].number:
+        return (sums.pivot + sums.mean_offset) * sums.unit
+    variance = sums.variance(correction)
+    is_root = statistic == STATISTICS["std"].number
+    return (variance.sqrt() if is_root else variance * sums.unit) * sums.unit
+
+
+TABLE: Table = {"_read_moments": _read, "_add_to_moments": _add, "_merge_moments": _merge}

@@ -10,7 +10,8 @@ from torch.compiler import is_dynamo_compiling
 
 from dimwise._calls.public import is_dtensor
 from dimwise._calls.spellings import takes_numpy_spellings
-from dimwise._core.dispatch import Dims, as_list, call
+from dimwise._core.dispatch import Dims, as_list, call, call_one
+from dimwise._core.registry import STATISTICS
 from dimwise._core.sums_of_powers import SumsOfPowers, has_whole_counts_and_units, words_for
 from dimwise._core.torch_internals import is_exporting, is_replica, version_of
 from dimwise._named import Named
@@ -250,8 +251,7 @@ class Moments(torch.nn.Module):
         >>> dw.Moments().update(torch.tensor([1.0, 2, 6])).mean()
         tensor(3., dtype=torch.float64)
         """
-        sums = SumsOfPowers(self._checked_state())
-        return (sums.pivot + sums.mean_offset) * sums.unit
+        return self._read("mean", 0)
 
     @takes_numpy_spellings
     def var(self, correction: float = 1) -> Tensor:
@@ -260,8 +260,7 @@ class Moments(torch.nn.Module):
         >>> dw.Moments().update(torch.tensor([1.0, 2, 6])).var()
         tensor(7., dtype=torch.float64)
         """
-        sums = SumsOfPowers(self._checked_state())
-        return sums.variance(correction) * sums.unit * sums.unit
+        return self._read("var", correction)
 
     @takes_numpy_spellings
     def std(self, correction: float = 1) -> Tensor:
@@ -270,8 +269,7 @@ class Moments(torch.nn.Module):
         >>> dw.Moments().update(torch.tensor([1.0, 2, 6])).std()
         tensor(2.6458, dtype=torch.float64)
         """
-        sums = SumsOfPowers(self._checked_state())
-        return sums.variance(correction).sqrt() * sums.unit
+        return self._read("std", correction)
 
     def skew(self, bias: bool = False) -> Tensor:
         """The skewness, as `dimwise.skew` defines it. NaN for a constant.
@@ -334,7 +332,7 @@ class Moments(torch.nn.Module):
         self.tally.copy_(new_tally(self.tally.device))
         self._holder = WHOLE
 
-    def _snapshot(self) -> tuple[Tensor, Tensor]:
+    def _snapshot(self, copies: bool = True) -> tuple[Tensor, Tensor]:
         buffers: Any = self._buffers
         if (dtype := buffers["state"].dtype) != torch.float64:
             raise RuntimeError(
@@ -343,7 +341,8 @@ class Moments(torch.nn.Module):
             )
         if not is_dynamo_compiling():
             self._history.note_read()
-        return snapshot(buffers["state"], buffers["tally"])
+        both = buffers["state"], buffers["tally"]
+        return snapshot(*both) if copies else both
 
     def _signature(self) -> tuple[int, int] | None:
         """Changes when the state is written and the tally is not. It is None if that is unknown."""
@@ -353,12 +352,15 @@ class Moments(torch.nn.Module):
             return None
         return id(state), version_of(state) - version_of(tally)
 
-    def _checked_state(self) -> Tensor:
-        """A copy of the state. It raises if anything but this class has changed the state."""
+    def _checked_state(self, copies: bool = True) -> Tensor:
+        """The state, which only a caller that holds its lock need not have copied.
+
+        It raises if anything but this class has changed the state.
+        """
         if is_exporting():
             return self.state
         signature = self._signature()
-        state, tally = self._snapshot()
+        state, tally = self._snapshot(copies)
         require(tally.is_meta or is_tally(tally), _AVERAGED)
         # Averaged state_dicts do not show in the tally, which is not saved. Checking the state
         # itself costs more than a read, so it is done only after an outside write.
@@ -372,6 +374,13 @@ class Moments(torch.nn.Module):
                 self._is_held_by(holder if self._holder == WHOLE else self._holder), _OVERWRITTEN
             )
         return state
+
+    def _read(self, statistic: str, correction: float) -> Tensor:
+        number = STATISTICS[statistic].number
+        if is_dynamo_compiling():
+            return call_one("_read_moments", None, self._checked_state(), number, correction)
+        with lock_of(self._buffers["state"]):  # type: ignore[arg-type]
+            return call_one("_read_moments", None, self._checked_state(False), number, correction)
 
     def _standardised(self, name: str, power: int) -> tuple[Tensor, Tensor]:
         """The count, and the central moment of this power over that power of the deviation."""
