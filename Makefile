@@ -19,7 +19,7 @@ PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n $(JOBS)
 
 .PHONY: build demo test test-cpu test-simulated test-emulated test-slow test-matrix emulator gpu-check lint format clean
 .PHONY: gpu-tune peers bench bench-sweep bench-calls bench-busy bench-growth bench-builds bench-isa bench-backward bench-extensions bench-enable
-.PHONY: bench-data bench-compiled bench-extents bench-groups bench-selection bench-moments bench-named bench-specialists
+.PHONY: bench-data bench-compiled bench-extents bench-groups bench-selection bench-moments bench-named bench-specialists bench-timelines
 build: $(VENV)/built
 
 $(VENV)/installed: requirements-dev.txt requirements-torch.txt
@@ -96,7 +96,7 @@ gpu-tune: build
 	$(BIN)/python benchmarks/gpu_tuner.py '$(CASES)'
 
 peers: $(VENV)/installed
-	$(BIN)/pip install --quiet bottleneck duckdb flox jax KunQuant numbagg polars scipy TA-Lib
+	$(BIN)/pip install --quiet bottleneck coreforecast duckdb flox jax KunQuant numbagg polars scipy TA-Lib
 
 bench: build
 	$(BIN)/python benchmarks/cpu.py '$(CASES)'
@@ -113,7 +113,7 @@ bench-isa: build
 bench-backward: build
 	$(BIN)/python benchmarks/training.py '$(CASES)'
 
-bench-extensions bench-extents bench-groups bench-selection bench-specialists: bench-%: build peers
+bench-extensions bench-extents bench-groups bench-selection bench-specialists bench-timelines: bench-%: build peers
 	$(BIN)/python benchmarks/$*.py '$(CASES)'
 
 bench-enable: build

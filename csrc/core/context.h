@@ -30,6 +30,22 @@ struct WindowBounds {
   constexpr bool has(int64_t step) const { return uint64_t(step) < uint64_t(length); }
 };
 
+// Result t covers steps [starts[t], ends[t]) of an input that has as many steps as there are
+// results.
+struct StepRanges {
+  static constexpr const char* kRule =
+      "the bounds of windows must lie within the length, and never decrease";
+
+  const int64_t *starts, *ends;
+  int64_t length;
+  int64_t longest;  // No window has more steps.
+
+  constexpr bool is_valid(int64_t t) const {
+    const bool follows = t == 0 || (starts[t - 1] <= starts[t] && ends[t - 1] <= ends[t]);
+    return follows && 0 <= starts[t] && starts[t] <= ends[t] && ends[t] <= length;
+  }
+};
+
 // A `dtype=` that loses digits of a map's input, to which each element is rounded first.
 struct Narrowing {
   std::optional<DType> dtype{};

@@ -1,7 +1,7 @@
 // What the select engines share. They have two entry points:
 //
 //   select_groups(ranking, groups, plan, context)
-//   select_windows(ranking, window, plan, context)
+//   select_windows(ranking, window or ranges, plan, context)
 //
 // Both work on keys: signed integers that are in the order of the values, with one key for both
 // zeros, and the highest for every NaN.

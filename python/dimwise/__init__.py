@@ -8,6 +8,7 @@ from dimwise._core.extension import BUILD as _BUILD
 from dimwise._decompositions import decompositions
 from dimwise._extents.groups import GroupBy, groupby
 from dimwise._extents.moving import Ewm, Expanding, Rolling, ewm, expanding, rolling
+from dimwise._extents.state import State
 from dimwise._functions.covariance import correlation, covariance, slope
 from dimwise._functions.differences import diff, gradient
 from dimwise._functions.extremes import (
@@ -80,6 +81,7 @@ __all__ = [
     "Moments",
     "Named",
     "Rolling",
+    "State",
     "all",
     "amax",
     "amin",

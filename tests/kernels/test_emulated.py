@@ -76,6 +76,7 @@ def test_every_path_is_reached(monkeypatch):
     check_groups(groups_of(random((900, 9)), "labels", 0, 300, crowded=0.9), "sum")
     check_groups(groups_of(random((900,)), "labels", 0), "softmax")
     groups_of(random((9001,)).requires_grad_(), "offsets", 0).cumprod().nansum().backward()
+    dimwise.rolling(random((300,)), 200, times=tensor(range(300))).sum()
     take_every_path_of_moving_scans()
     take_every_path_of_selection()
     sources = (Path(__file__).parents[2] / "csrc").rglob("*.h")

@@ -19,7 +19,7 @@ def methods_of(kind):
 
 
 PUBLIC = {name: getattr(dw, name) for name in dw.__all__}
-for kind in (dw.Named, dw.Moments, dw.Rolling, dw.Expanding, dw.Ewm, dw.GroupBy):
+for kind in (dw.Named, dw.Moments, dw.State, dw.Rolling, dw.Expanding, dw.Ewm, dw.GroupBy):
     PUBLIC.update(methods_of(kind))
 
 

@@ -52,6 +52,7 @@ def test_demo_runs():
         ("terrain", "the steepest slope is"),
         ("drawdown", "the deepest drawdown is 55.7%"),
         ("volatility", "Volatility peaked"),
+        ("live_volatility", "across a restart, agree"),
         ("advantages", "agree with a loop"),
         ("attention_pooling", "looks most at feature 0"),
         ("climatology", "is around 2003-07"),
@@ -60,7 +61,7 @@ def test_demo_runs():
 def test_example(name, finding, tmp_path):
     """Each checks its own results against a plainer way to get them."""
     plot = tmp_path / "plot.png"
-    plots = name not in ("advantages", "attention_pooling", "climatology")
+    plots = name not in ("advantages", "attention_pooling", "climatology", "live_volatility")
     done = python(ROOT / f"examples/{name}.py", *[plot] * plots)
     assert done.returncode == 0, done.stderr
     assert finding in done.stdout

@@ -16,6 +16,8 @@ void select_groups(const Ranking& ranking, const Groups& groups, const Plan& pla
                    Context& context);
 void select_windows(const Ranking& ranking, const WindowBounds& window, const Plan& plan,
                     Context& context);
+void select_windows(const Ranking& ranking, const StepRanges& ranges, const Plan& plan,
+                    Context& context);
 
 // Writes the gradient of selected values to kResult, which has `length` steps. The plan runs along
 // the results and has TapSlots. No result taps an element that is over `reach` steps from it.

@@ -90,15 +90,18 @@ class RankSet {
 template <class T, class Index>
 class WindowSelector {
  public:
-  WindowSelector(const Ranking& ranking, const WindowBounds& window, const Plan& plan)
-      : ranking_(ranking), window_(window), plan_(plan), found_(ranking, plan) {}
+  // If there are `ranges`, only the window's `length` is read.
+  WindowSelector(const Ranking& ranking, const WindowBounds& window, const Plan& plan,
+                 const StepRanges* ranges = nullptr)
+      : ranking_(ranking), window_(window), ranges_(ranges), plan_(plan), found_(ranking, plan) {}
 
   // Writes results [first, first + count) of the panel's lines. Steps beyond either end of a line
   // are given the key of a missing value.
   void slide(const Box& panel, int64_t first, int64_t count) {
-    const int64_t span = count + window_.size() - 1, pitch = span + kNetworkLanes,
-                  lanes = panel.lanes();
-    origin_ = first + window_.first;
+    first_ = first, origin_ = ranges_ ? ranges_->starts[first] : first + window_.first;
+    const int64_t span = ranges_ ? max(ranges_->ends[first + count - 1] - origin_, int64_t{1})
+                                 : count + window_.size() - 1;
+    const int64_t pitch = span + kNetworkLanes, lanes = panel.lanes();
     const int64_t begin = max(origin_, int64_t{0}), end = min(origin_ + span, window_.length);
     lines_.resize(max(lanes * pitch, std::ssize(lines_)));
     Box box = panel;
@@ -107,7 +110,7 @@ class WindowSelector {
     Key* const read = lines_.data() + (begin - origin_);
     const View from = View::of(plan_, kInput, box);
     const bool is_direct = from.steps == 1 && is_native(from.operand, dtype_of<T>);
-    if (!is_direct) copy({{read, dtype_of<T>}, 1, 0, pitch}, from, box);
+    if (!is_direct && begin < end) copy({{read, dtype_of<T>}, 1, 0, pitch}, from, box);
 
     for (int64_t lane = 0; lane < lanes; ++lane) {
       Key* const own = read + lane * pitch;
@@ -120,8 +123,13 @@ class WindowSelector {
       for (int64_t done = 0; done < count; done += kResultsHeld) {
         const int64_t more = min(kResultsHeld, count - done),
                       at = count * lanes <= kResultsHeld ? lane * count : 0;
-        window_.size() <= kShortWindow && !found_.wants_indices ? by_network(done, more, at)
-                                                                : by_ranks(span, done, more, at);
+        if (ranges_) {
+          by_ranks<true>(span, done, more, at);
+        } else if (window_.size() <= kShortWindow && !found_.wants_indices) {
+          by_network(done, more, at);
+        } else {
+          by_ranks<false>(span, done, more, at);
+        }
         if (count * lanes > kResultsHeld) write(panel, lane, 1, first + done, more);
       }
     }
@@ -138,6 +146,7 @@ class WindowSelector {
   // before it, and the number of members in the whole set.
   struct SetCursor {
     int64_t word, before, numbers;
+    int64_t start, end;  // With ranges, the steps of the chunk that are in the set.
   };
 
   void write(Box box, int64_t lane, int64_t lanes, int64_t first, int64_t count) {
@@ -151,7 +160,10 @@ class WindowSelector {
   // cached.
   DIMWISE_INLINE Target target(int64_t from, int64_t numbers) {
     const int64_t start = origin_ + from;
-    const int64_t count = min(start + window_.size(), window_.length) - max(start, int64_t{0});
+    return target_among(min(start + window_.size(), window_.length) - max(start, int64_t{0}),
+                        numbers);
+  }
+  DIMWISE_INLINE Target target_among(int64_t count, int64_t numbers) {
     if (count != known_count_ || numbers != known_numbers_) [[unlikely]] {
       known_count_ = count, known_numbers_ = numbers;
       known_ = ranking_.target(count, count - numbers, ranking_.fraction);
@@ -209,6 +221,7 @@ class WindowSelector {
       to[i].step = i > 0 && from[i].key == from[i - 1].key ? to[i - 1].step : Index(i);
   }
 
+  template <bool HasRanges>
   DIMWISE_HOT_LOOP void by_ranks(int64_t span, int64_t first, int64_t count, int64_t at) {
     const int64_t size = window_.size();
     if (!is_ranked_) rank_steps(span), set_.clear(span), walk_ = {};
@@ -238,13 +251,19 @@ class WindowSelector {
         walk.before += own;
       return walk.word << 6 | nth_bit(words[walk.word], k - walk.before);
     };
-    for (int64_t step = 0; !is_ranked_ && step < size - 1; ++step) change(step, 1);
+    for (int64_t step = 0; !HasRanges && !is_ranked_ && step < size - 1; ++step) change(step, 1);
     is_ranked_ = true;
 
     for (int64_t i = 0; i < count; ++i) {
       const int64_t from = first + i;
-      change(from + size - 1, 1);
-      const auto [rank, weight] = target(from, walk.numbers);
+      if constexpr (HasRanges) {
+        while (walk.end < ranges_->ends[first_ + from] - origin_) change(walk.end++, 1);
+        while (walk.start < ranges_->starts[first_ + from] - origin_) change(walk.start++, -1);
+      } else {
+        change(from + size - 1, 1);
+      }
+      const auto [rank, weight] = HasRanges ? target_among(walk.end - walk.start, walk.numbers)
+                                            : target(from, walk.numbers);
       if (rank < 0) {
         found_.set_gap(at + i, kNan);
       } else {
@@ -253,7 +272,7 @@ class WindowSelector {
         if (found_.wants_indices)
           found_.set_indices(at + i, first_step_with_key(low), first_step_with_key(high));
       }
-      change(from, -1);
+      if constexpr (!HasRanges) change(from, -1);
     }
     walk_ = walk;
   }
@@ -274,11 +293,12 @@ class WindowSelector {
 
   const Ranking& ranking_;
   const WindowBounds window_;
+  const StepRanges* ranges_;
   const Plan& plan_;
   ResultBuffer<T, kResultsHeld + kNetworkLanes> found_;
   List<Key> lines_;
   const Key* line_ = nullptr;
-  int64_t origin_ = 0;  // The step of the input at which the chunk starts.
+  int64_t first_ = 0, origin_ = 0;  // The result and the step of the input that start the chunk.
   int64_t known_count_ = -1, known_numbers_ = -1;
   Target known_{};
 
@@ -313,8 +333,40 @@ void slide_as(const Ranking& ranking, const WindowBounds& window, const Plan& pl
                });
 }
 
+// A chunk is several times as long as its first window. Beyond that window it covers only steps
+// that no earlier chunk does, so the chunks of a line rank each step little more than once.
+template <class T, class Index>
+void slide_as(const Ranking& ranking, const StepRanges& ranges, const Plan& plan,
+              Context& context) {
+  constexpr int64_t kShortestChunk = 1024;
+  Panels panels(plan);
+  panels.steps = plan.along[0];
+  List<int64_t> edges{0};
+  for (int64_t first = 0; first < ranges.length; edges.push_back(first)) {
+    const int64_t count = max(kShortestChunk, 8 * (ranges.ends[first] - ranges.starts[first]));
+    first = min(first + count, ranges.length);
+  }
+  const int64_t chunks = std::ssize(edges) - 1;
+  parallel_for(context, chunks * panels.count(), 16 * ranges.length / chunks,
+               [&](int64_t begin, int64_t end) {
+                 const InWorkspace<WindowSelector<T, Index>> worker(
+                     ranking, WindowBounds{0, 0, ranges.length}, plan, &ranges);
+                 for (int64_t task = begin; task < end; ++task) {
+                   const int64_t* const edge = edges.data() + task % chunks;
+                   worker->slide(panels[task / chunks], edge[0], edge[1] - edge[0]);
+                 }
+               });
+}
+
 }  // namespace
 }  // namespace selection
+
+void select_windows(const Ranking& ranking, const StepRanges& ranges, const Plan& plan,
+                    Context& context) {
+  if (ranking.dtype == DType::Float && ranges.length < INT32_MAX)
+    return selection::slide_as<float, int32_t>(ranking, ranges, plan, context);
+  selection::slide_as<double, int64_t>(ranking, ranges, plan, context);
+}
 
 void select_windows(const Ranking& ranking, const WindowBounds& window, const Plan& plan,
                     Context& context) {

@@ -63,4 +63,13 @@ inline void select_windows(const Ranking& ranking, const WindowBounds& window, c
   });
 }
 
+inline void select_windows(const Ranking& ranking, const StepRanges& ranges, const Plan& plan,
+                           Context& context) {
+  selection::with_key_width(ranking.dtype, [&]<class Key>() {
+    const WindowBounds whole{1 - ranges.length, 0, ranges.length};
+    selection::slide_long<Key>({{ranking, {.steps = plan.length}, plan, whole.size()}, whole},
+                               context, ranges);
+  });
+}
+
 }  // namespace dimwise::DIMWISE_TARGET

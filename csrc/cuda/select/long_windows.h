@@ -87,14 +87,26 @@ struct WaveletJob : WindowJob<Key> {
   int64_t tiles;  // the number of tiles in a line
   int64_t tile_bytes;
   char* scratch;  // a tile's memory for each block, or null if the tile fits shared memory
+  // If these have any, a tile is a whole line, since the host cannot know how far a window reaches.
+  StepRanges ranges;
+
+  // These hide the window's own. They stay inside the line, whatever the ranges hold.
+  __device__ __forceinline__ int64_t begin_of(int64_t step) const {
+    if (!ranges.starts) return WindowJob<Key>::begin_of(step);
+    return clamp(ranges.starts[step], int64_t{0}, ranges.length);
+  }
+  __device__ __forceinline__ int64_t end_of(int64_t step) const {
+    if (!ranges.starts) return WindowJob<Key>::end_of(step);
+    return clamp(ranges.ends[step], begin_of(step), ranges.length);
+  }
 };
 
 // Selects `count` results of a line, from step `first` on.
 template <class Key>
 __device__ __forceinline__ void select_in_tile(const WaveletJob<Key>& job, TileOfKeys<Key> tile,
                                                const Offsets& line, int64_t first, int count) {
-  const int64_t origin = job.begin_of(first);
-  const int length = int(job.end_of(first + count - 1) - origin);
+  const int64_t origin = job.ranges.starts ? 0 : job.begin_of(first);
+  const int length = job.ranges.starts ? count : int(job.end_of(first + count - 1) - origin);
   const auto for_each = [&](int total, const auto& f) {
     DIMWISE_NO_UNROLL
     for (int i = int(threadIdx.x); i < total; i += int(blockDim.x)) f(i);
@@ -111,6 +123,7 @@ __device__ __forceinline__ void select_in_tile(const WaveletJob<Key>& job, TileO
   for_each(count, [&](int i) {
     const int begin = int(job.begin_of(first + i) - origin),
               end = int(job.end_of(first + i) - origin);
+    if (job.ranges.starts && !job.ranges.is_valid(i)) fail(StepRanges::kRule);
     auto& result = tile.results[i];
     result.missing = tile.counts[end] - tile.counts[begin];
     const Target target = target_of(i);
@@ -166,7 +179,7 @@ select_tiles(const __grid_constant__ WaveletJob<Key> job) {
 }
 
 template <class Key>
-void slide_long(const WindowJob<Key>& common, Context& context) {
+void slide_long(const WindowJob<Key>& common, Context& context, const StepRanges& ranges = {}) {
   const WindowBounds& window = common.window;
   const int64_t steps = common.groups.steps, covered = min(window.size(), window.length);
   // A thread needs a few results to pay for the barriers of each bit.
@@ -175,10 +188,14 @@ void slide_long(const WindowJob<Key>& common, Context& context) {
   const int64_t keys = min(results + covered - 1, window.length);
   if (keys >= INT32_MAX - kMaxBlockThreads)
     throw std::runtime_error("dimwise: a window is too long for a quantile on CUDA");
-  WaveletJob<Key> job{
-      common,    {0, block_bits()},        int(results),
-      int(keys), ceil_div(steps, results), TileOfKeys<Key>::bytes_for(keys, results),
-      nullptr};
+  WaveletJob<Key> job{common,
+                      {0, block_bits()},
+                      int(results),
+                      int(keys),
+                      ceil_div(steps, results),
+                      TileOfKeys<Key>::bytes_for(keys, results),
+                      nullptr,
+                      ranges};
   int64_t blocks = min(job.slices * job.tiles, tuning().row_blocks), shared = job.kExchangedBytes;
   if (job.tile_bytes + shared <= min(2 * tuning().tile_bytes, int64_t{kMostSharedBytes})) {
     shared += job.tile_bytes;

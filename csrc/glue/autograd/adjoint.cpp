@@ -34,9 +34,9 @@ Adjoint::Adjoint(const Arguments& arguments)
   const std::vector<c10::Argument>& formals = arguments.op().schema().arguments();
   for (size_t i = 1; i < formals.size(); ++i) {
     const c10::IValue& value = arguments.values()[i];
-    if (!is_tensor(value) || formals[i].name() == "checkpoints") continue;
-    meta.add_broadcast_input(formals[i].name().c_str(), value.toTensor(), self().sym_sizes(),
-                             "input's shape");
+    const std::string& name = formals[i].name();
+    if (!is_tensor(value) || name == "checkpoints" || name == "bounds") continue;
+    meta.add_broadcast_input(name.c_str(), value.toTensor(), self().sym_sizes(), "input's shape");
   }
   meta.add_input("checkpoints", arguments.tensor("checkpoints"));
   if (arguments.position("dim") >= 0) along = arguments.reduced_dims(self().dim());

@@ -21,7 +21,7 @@ Launch launching(const auto& kernel_call) {
 }
 
 // The meta function that adjoint ops share. Every tensor argument must broadcast to self, except
-// for a scan's checkpoints.
+// for a scan's checkpoints and the bounds of windows.
 class Adjoint : public Call {
  protected:
   explicit Adjoint(const Arguments& arguments);

@@ -11,16 +11,19 @@ struct ExtentRow {
   // What all of its ops share. The name is their prefix, and the arguments follow their tensors.
   Traits traits;
   bool takes_fill_value = false;
+  bool takes_bounds = false;    // They take the place of the window. See ops/moving/bounds.h.
   bool takes_tensor_q = false;  // Otherwise `q` is a number, and `q_dtype` says how it was rounded.
 };
 
 const ExtentRow& extent_row(ExtentKind kind) {
   static const ExtentRow list[] = {
-      {{.name = "rolling",
-        .arguments = "int window, int dim, int? min_periods=None, bool center=False",
-        .extent = Extent::Stencil,
-        .extent_kinds = kRolling,
-        .halo = Halo::Window}},
+      {.traits = {.name = "rolling",
+                  .arguments = "int window, int dim, int? min_periods=None, bool center=False",
+                  .extent = Extent::Stencil,
+                  .extent_kinds = kRolling,
+                  .halo = Halo::Window,
+                  .unbatched = {"bounds"}},
+       .takes_bounds = true},
       {{.name = "expanding",
         .arguments = "int dim, int min_periods=1",
         .extent = Extent::Scan,
@@ -98,6 +101,7 @@ Traits traits_of(ExtentKind kind, const StatisticRow& row) {
   std::string keywords = extent.takes_fill_value ? kFillKeyword : "";
   if (!row.gives_int64()) keywords = with_dtype(row, keywords);
   if (takes_q && !extent.takes_tensor_q) keywords += ", ScalarType? q_dtype=None";
+  if (extent.takes_bounds) keywords += ", Tensor? bounds=None";
 
   Traits traits =
       method_traits(kind, row, row.name, tensors, kOfOption.at(size_t(row.option)) + keywords);

@@ -4,6 +4,7 @@
 #include <ATen/ops/empty_like.h>
 
 #include "glue/autograd/sweep.h"
+#include "ops/moving/bounds.h"
 #include "ops/moving/op.h"
 
 namespace dimwise::moving {
@@ -99,6 +100,20 @@ class Gradient {
     sums_.add(piece, total);
   }
 
+  // Gives a piece's gradient in two passes for each term. `forwards` runs the windows of `results`
+  // over the elements of `covered`, and `backwards` the transposed windows over those results.
+  void slide_terms(const Piece& piece, const Piece& results, const Piece& covered,
+                   const auto& forwards, const auto& backwards) {
+    const Tensor slopes = slopes_.like(results.of(x_)), centres = centres_.like(slopes);
+    add_terms(piece, [&](size_t k, const Tensor& to) {
+      slide(pass(Pass::Slopes, terms_[k]), forwards, dim_, {covered.of(x_), covered.of(y_)},
+            results.of(grad_), {slopes, centres});
+      StatisticSpec summing = pass(Pass::Gradient, terms_[k]);
+      if (!is_direct()) summing.dtype = DType::Double;
+      slide(summing, backwards, dim_, {slopes, centres}, values(piece, terms_[k].reads_other), to);
+    });
+  }
+
   Settings settings_;
   int64_t dim_;
   Tensor grad_, x_, y_, result_;
@@ -159,29 +174,20 @@ class WindowGradient : private Gradient {
     }
     const WindowBounds forwards =
         settings_.window(covered.sizes[dim_], results.origin[dim_] - covered.origin[dim_]);
-    const Tensor grad = results.of(grad_);
-    if (picks_one_element()) return scatter(piece, covered, forwards, grad);
+    if (picks_one_element()) return scatter(piece, covered, forwards, results.of(grad_));
 
     Settings mirrored = settings_;
     std::swap(mirrored.halo.before, mirrored.halo.after);
     const WindowBounds backwards =
         mirrored.window(results.sizes[dim_], piece.origin[dim_] - results.origin[dim_]);
-    const Tensor slopes = slopes_.like(results.of(x_)), centres = centres_.like(slopes);
-    add_terms(piece, [&](size_t k, const Tensor& to) {
-      slide({pass(Pass::Slopes, terms_[k]), forwards}, dim_, {covered.of(x_), covered.of(y_)}, grad,
-            {slopes, centres});
-      StatisticSpec summing = pass(Pass::Gradient, terms_[k]);
-      if (!is_direct()) summing.dtype = DType::Double;
-      slide({summing, backwards}, dim_, {slopes, centres}, values(piece, terms_[k].reads_other),
-            to);
-    });
+    slide_terms(piece, results, covered, forwards, backwards);
   }
 
   // Adds each result's gradient to the element that it picked. Those that picked one outside the
   // piece go to a spare step on either side, which is dropped.
   void scatter(const Piece& piece, const Piece& covered, const WindowBounds& window, Tensor grad) {
     Tensor indices = slopes_.like(grad).view(at::kLong);
-    slide({pass(Pass::Indices), window}, dim_, {covered.of(x_), {}}, {}, indices);
+    slide(pass(Pass::Indices), window, dim_, {covered.of(x_), {}}, {}, indices);
     grad = centres_.like(grad).copy_(grad);
     const int64_t steps = piece.sizes[dim_];
     indices.sub_(piece.origin[dim_] - covered.origin[dim_] - 1).clamp_(0, steps + 1);
@@ -190,6 +196,32 @@ class WindowGradient : private Gradient {
   }
 
   bool offers_pieces_ = sums_.is_summed();  // It stops once the kernel has declined one.
+};
+
+// The gradient of windows with bounds. Those may reach anywhere, so each piece has whole lines.
+class BoundedGradient : private Gradient {
+ public:
+  using Gradient::Gradient;
+
+  void run(const Bounds& forwards) {
+    const int64_t length = grad_.size(dim_);
+    const Bounds backwards = picks_one_element() ? forwards : forwards.transposed();
+    Pieces::wide(x_, dim_, length).for_runs([&](c10::ArrayRef<Piece> run) {
+      const Piece piece = with_steps(run[0], dim_, 0, length);
+      picks_one_element() ? add_to_picks(piece, forwards)
+                          : slide_terms(piece, piece, piece, forwards, backwards);
+    });
+    sums_.finish();
+  }
+
+ private:
+  // A GPU's scatter_add() has no fixed order. The op that serves quantiles has one.
+  void add_to_picks(const Piece& piece, const Bounds& bounds) {
+    const Tensor like = total_.like(piece.of(x_)), picks = slopes_.like(like).view(at::kLong);
+    slide(pass(Pass::Indices), bounds, dim_, {piece.of(x_), {}}, {}, picks);
+    sums_.add(piece, invoke("_tapped", {like, piece.of(grad_), picks, picks, like.new_zeros({}),
+                                        dim_, bounds.ranges().length})[0]);
+  }
 };
 
 // The gradient of expanding and ewm. A line that spans several pieces is first totalled forwards,
@@ -271,12 +303,17 @@ class MovingAdjoint final : public Adjoint {
     TORCH_CHECK_VALUE(row.gradient != GradientForm::None &&
                           row.takes_pairs() == arguments.tensor("other").defined(),
                       meta.op, "(): ", row.name, " has no gradient with these operands");
+    TORCH_CHECK_VALUE(settings_.has_bounds || !arguments.tensor("bounds").defined(), meta.op,
+                      "(): only a window has bounds");
+    describe_bounds(arguments, meta, meta.maybe_wrap_dim(call.integer("dim")));
     add_gradient_of(arguments.tensor("own"));
   }
 
   void run(at::TensorList results) const override {
     if (self().numel() == 0) return void(results[0].zero_());
     const int64_t dim = meta.maybe_wrap_dim(call.integer("dim"));
+    if (settings_.has_bounds)
+      return BoundedGradient(call, settings_, dim, results[0]).run(Bounds(call));
     if (settings_.kind == kRolling) return WindowGradient(call, settings_, dim, results[0]).run();
     ScanGradient(call, settings_, dim, results[0]).run(call);
   }
@@ -293,9 +330,10 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
       {.name = "_moving_adjoint",
        .arguments = "Tensor self, Tensor own, Tensor? other, int statistic, int dim, int? window, "
                     "float? alpha, int? min_periods, bool center, bool adjust, bool ignore_na, "
-                    "bool skipna, float correction, bool bias",
+                    "bool skipna, float correction, bool bias, Tensor? bounds=None",
        .extent = Extent::Adjoint,
        .extent_kinds = kRolling | kExpanding | kEwm,
+       .unbatched = {"bounds"},
        .decomposition = [](const Arguments& call) {
          return as_described(call, expanded_gradient(call));
        }});

@@ -12,6 +12,19 @@ struct RollingCall {
   WindowBounds window;
 };
 
+// A call of rolling in which each step has bounds of its own. Its operands are float64, except for
+// narrow results. With Pass::Indices, its step input is the start of each window.
+struct BoundedCall {
+  StatisticSpec spec;
+  StepRanges ranges;
+
+  // Whether Pass::Results also has a kernel for float32 operands.
+  static constexpr bool has_narrow_results(StateKind state) {
+    return state == StateKind::Totals || state == StateKind::Variance ||
+           state == StateKind::Extreme;
+  }
+};
+
 // How much of a gradient a kernel has written. A GPU always writes all of it.
 enum class Coverage : uint8_t {
   None,      // The call needs the passes of stats/spec.h.

@@ -19,7 +19,7 @@ ByArgument backward(const Record& call, const Results& grads) {
         "_moving_adjoint",
         {grads[0], own, partner, int64_t(statistic), call["dim"], call["window"], call["alpha"],
          call["min_periods"], call.flag("center"), call.flag("adjust"), call.flag("ignore_na"),
-         call["skipna"], call.real("correction"), call.flag("bias")});
+         call["skipna"], call.real("correction"), call.flag("bias"), call["bounds"]});
   });
 }
 
@@ -69,10 +69,10 @@ Tensor or_zeros(const Record& call, const Tensor& gradient, std::string_view arg
   return call.tensor(argument).new_zeros({}).expand_symint(call.input(argument)->sizes);
 }
 
-Formula formula() { return {backward, forward, {{"self"}, {"other"}}}; }
+Formula formula() { return {backward, forward, {{"self"}, {"other"}, {"bounds"}}}; }
 
 Formula formula_of_adjoint() {
-  return {backward_of_adjoint, forward_of_adjoint, {{"self"}, {"own"}, {"other"}}};
+  return {backward_of_adjoint, forward_of_adjoint, {{"self"}, {"own"}, {"other"}, {"bounds"}}};
 }
 
 Results decomposition(const Arguments& call) {

@@ -36,7 +36,7 @@ class SameWindows final : public SameExtent {
                    {grad, x, Tensor(), int64_t(statistic), call_["dim"], call_["window"],
                     call_["alpha"], call_["min_periods"], call_.flag("center"),
                     call_.flag("adjust"), call_.flag("ignore_na"), call_["skipna"], correction_,
-                    /*bias=*/true});
+                    /*bias=*/true, call_["bounds"]});
   }
 
  private:

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <ATen/ops/arange.h>
+#include <ATen/ops/zeros_like.h>
 
 #include "ops/moving/op.h"
 #include "ops/moving/traced.h"
@@ -29,8 +30,9 @@ constexpr bool gains_by_scaling(Statistic s) { return s != Statistic::Var && s !
 
 class Doubling {
  public:
-  Doubling(const moving::Settings& settings, const Tensor& like, int64_t dim)
+  Doubling(const moving::Settings& settings, const Tensor& like, int64_t dim, Tensor bounds)
       : settings_(settings),
+        bounds_(std::move(bounds)),
         dim_(dim),
         rank_(like.dim()),
         length_(like.sym_size(dim)),
@@ -91,14 +93,16 @@ class Doubling {
     const auto own = own_states(accumulator, x, y);
     const auto [before, after] = settings_.halo;
     const bool rolls = settings_.kind == kRolling;
-    auto state = total(accumulator, own, rolls ? before + 1 : kUnbounded, 1);
-    if (after > 0)
+    auto state = settings_.has_bounds ? total_in_bounds(accumulator, own)
+                                      : total(accumulator, own, rolls ? before + 1 : kUnbounded, 1);
+    if (after > 0 && !settings_.has_bounds)
       accumulator.merge(state, delayed(total(accumulator, own, after, -1), -1, accumulator));
     if constexpr (S::kOrdered) {
       if (rolls && settings_.spec.pass == Pass::Indices) {
-        const IndexInWindow<S> index{{{settings_.spec}}, -double(before)};
+        const IndexInWindow<S> index{{{settings_.spec}}, 0};
+        const Tensor starts = settings_.has_bounds ? bounds_[0] : steps_ - before;
         return index.template finish<0>(state,
-                                        Lanes(lying_along(steps_, dim_, rank_).to(at::kDouble)));
+                                        Lanes(lying_along(starts, dim_, rank_).to(at::kDouble)));
       }
     }
     return accumulator.template finish<0, Lanes>(state);
@@ -128,16 +132,43 @@ class Doubling {
     }
   }
 
+  // For each step, the state of its own window. Each round takes one binary digit of their lengths.
+  template <class A, class State>
+  State total_in_bounds(const A& accumulator, State level) const {
+    Tensor at = bounds_[0];
+    const Tensor lengths = bounds_[1] - at;
+    State sum = accumulator.template empty<Lanes>();
+    for (int64_t reach = 1;; reach *= 2) {
+      const Tensor digits = lengths.div(reach, "trunc").remainder(2), source = at * digits;
+      const LinearMap map = [=, dim = dim_](const Tensor& x) {
+        return x.index_select(dim, source);
+      };
+      const LinearMap transposed = [=, dim = dim_, rank = rank_](const Tensor& grad) {
+        const Tensor places = lying_along(source, dim, rank).expand_symint(grad.sym_sizes());
+        return at::zeros_like(grad).scatter_add(dim, places, grad);
+      };
+      accumulator.merge(
+          sum, moved(level, map, transposed, lying_along(digits > 0, dim_, rank_), accumulator));
+      if (reach == kUnbounded || fits_in(2 * reach - 1)) return sum;
+      at = at + digits * reach;
+      accumulator.merge(level, delayed(level, -reach, accumulator));
+    }
+  }
+
   // For each step, the state that lies `steps` earlier, or an empty one past the end.
   template <class A, class State>
-  State delayed(State state, int64_t steps, const A& accumulator) const {
+  State delayed(const State& state, int64_t steps, const A& accumulator) const {
+    return moved(state, delay(steps), delay(-steps), has_step(steps_ - steps), accumulator);
+  }
+  // Applies a map of the steps to each word of a state, which is empty wherever `exists` is false.
+  template <class A, class State>
+  static State moved(State state, const LinearMap& map, const LinearMap& transposed,
+                     const Tensor& exists, const A& accumulator) {
     static_assert(sizeof(State) % sizeof(Lanes) == 0);
-    const LinearMap map = delay(steps), transposed = delay(-steps);
     for (Lanes& word : std::span(reinterpret_cast<Lanes*>(&state), sizeof(State) / sizeof(Lanes))) {
       if (word.value.dim() > 0) word = Lanes(map(word.value)).from(word, transposed);
     }
-    return select_state<Lanes>({has_step(steps_ - steps)}, state,
-                               accumulator.template empty<Lanes>());
+    return select_state<Lanes>({exists}, state, accumulator.template empty<Lanes>());
   }
   LinearMap delay(int64_t steps) const {
     const Tensor wanted = steps_ - steps, exists = has_step(wanted);
@@ -151,6 +182,7 @@ class Doubling {
   }
 
   const moving::Settings& settings_;
+  Tensor bounds_;
   int64_t dim_, rank_;
   c10::SymInt length_;
   Tensor steps_;
@@ -166,6 +198,7 @@ class TracedOperands {
   TracedOperands(const Arguments& call, const Tensor& first, at::SymIntArrayRef sizes)
       : sizes_(sizes),
         settings_(call),
+        bounds_(call.tensor("bounds")),
         dim_(maybe_wrap_dim(call.name(), call.integer("dim"), std::ssize(sizes))) {
     const Tensor& other = call.tensor("other");
     x.value = spread(first), y.value = spread(other);
@@ -181,7 +214,7 @@ class TracedOperands {
   }
   Tensor shaped(const Tensor& tensor) const { return sizes_.empty() ? tensor.squeeze(0) : tensor; }
   traced::Lanes results() const {
-    const traced::Doubling doubling(settings_, x.value, dim_);
+    const traced::Doubling doubling(settings_, x.value, dim_, bounds_);
     return integers_.defined() ? doubling.indices(integers_) : doubling.results(x, y);
   }
 
@@ -190,6 +223,7 @@ class TracedOperands {
  private:
   at::SymDimVector sizes_;
   Settings settings_;
+  Tensor bounds_;
   int64_t dim_;
   Tensor integers_;  // The input, if float64 would round it.
 };

@@ -4,6 +4,7 @@
 
 #include "glue/call/map.h"
 #include "glue/call/scan.h"
+#include "ops/moving/bounds.h"
 
 namespace dimwise::moving {
 namespace {
@@ -66,16 +67,21 @@ class MovingOp : protected ExpandedInput {
 class WindowOp final : private MovingOp, public CallAlongDim {
  public:
   explicit WindowOp(const Arguments& arguments)
-      : MovingOp(arguments), CallAlongDim(arguments, expanded) {
+      : MovingOp(arguments), CallAlongDim(arguments, expanded), call_(arguments) {
     describe(arguments, meta);
+    describe_bounds(arguments, meta, dim_);
   }
 
   void run(at::TensorList results) const override {
     const int64_t length = expanded.dim() > 0 ? expanded.size(dim_) : 1;
     const StatisticSpec spec = for_kernel();
     const Tensor x = is_integral(spec.dtype) ? expanded.view(at::kDouble) : expanded;
-    slide({spec, settings_.window(length)}, dim_, {x, other_}, {}, results);
+    if (settings_.has_bounds) return slide(spec, Bounds(call_), dim_, {x, other_}, {}, results);
+    slide(spec, settings_.window(length), dim_, {x, other_}, {}, results);
   }
+
+ private:
+  const Arguments& call_;
 };
 
 class ScanOp final : private MovingOp, public Scan {
@@ -117,8 +123,10 @@ Settings::Settings(const Arguments& call)
     const int64_t window = call.integer("window");
     TORCH_CHECK_VALUE(window > 0, op, "(): window must be at least 1, but is ", window);
     if (call["min_periods"].isNone()) min_periods = window;
-    TORCH_CHECK_VALUE(min_periods <= window, op, "(): min_periods must be at most the window, ",
-                      window, ", but is ", min_periods);
+    has_bounds = call.tensor("bounds").defined();
+    TORCH_CHECK_VALUE(has_bounds || min_periods <= window, op,
+                      "(): min_periods must be at most the window, ", window, ", but is ",
+                      min_periods);
     halo = extents::window_halo(window, call.flag("center"));
   } else if (kind == kEwm) {
     const double alpha = call["alpha"].toDouble();
@@ -145,14 +153,14 @@ Settings::Settings(const Arguments& call)
     spec.min_periods = std::max(spec.min_periods, std::floor(spec.correction) + 1);
 }
 
-void slide(const RollingCall& call, int64_t dim, at::TensorList inputs, const Tensor& extra,
-           at::TensorList results) {
+void slide(const StatisticSpec& spec, const WindowBounds& window, int64_t dim,
+           at::TensorList inputs, const Tensor& extra, at::TensorList results) {
   Planner planner(inputs[0], dim);
   planner.read(StatisticSpec::kOther, inputs[1]);
   planner.read(StatisticSpec::kStepInput, extra);
   planner.write(results);
   if (results[0].dim() > 0) planner.set_length(dim, results[0].size(dim));
-  Device(inputs[0]).run(call, planner.finish());
+  Device(inputs[0]).run(RollingCall{spec, window}, planner.finish());
 }
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {

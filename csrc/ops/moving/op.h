@@ -20,6 +20,7 @@ struct Settings {
   StatisticSpec spec{};
   Decay decay;
   extents::WindowHalo halo;
+  bool has_bounds = false;  // If set, the halo means nothing.
 
   // Whether the call finds indices among integers that float64 could not tell apart.
   bool compares_long_integers(const Tensor& x) const {
@@ -34,8 +35,8 @@ struct Settings {
 };
 
 // Runs the window engine over `inputs`. `extra`, if defined, has a value for each result.
-void slide(const RollingCall& call, int64_t dim, at::TensorList inputs, const Tensor& extra,
-           at::TensorList results);
+void slide(const StatisticSpec& spec, const WindowBounds& window, int64_t dim,
+           at::TensorList inputs, const Tensor& extra, at::TensorList results);
 
 // The derivatives of every op that has any.
 Formula formula();

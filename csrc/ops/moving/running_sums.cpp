@@ -316,6 +316,7 @@ Tensor by_running_sums(const Arguments& call, at::ScalarType dtype) {
   const Settings settings(call);
   const Tensor& self = call.self();
   const bool is_wide = self.scalar_type() == at::kDouble || dtype == at::kDouble;
+  if (settings.has_bounds) return {};
   if (settings.row.state != StateKind::Totals && settings.row.state != StateKind::Variance)
     return {};
   // DecayingSums needs a decay that has a finite logarithm other than 0. And a weighted deviation

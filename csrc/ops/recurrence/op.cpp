@@ -26,13 +26,20 @@ class FactorScan : private ExpandedInput, public Scan {
     if (arguments.tensor("b").dim() == 0 && self().dim() > 0) element_ = a_.scalar_type();
   }
 
-  // Adds the result. Its dtype is `element_` made floating, or made complex if any input is
-  // complex.
-  void add_result() {
+  // Adds the result. Its dtype is `wanted`, or else `element_` made floating, or made complex if
+  // any input is complex.
+  void add_result(OptionalDtype wanted = {}) {
     at::ScalarType dtype = floating_dtype(element_);
     if (std::ranges::any_of(meta.inputs, &Tensor::is_complex))
       dtype = promoted(dtype, at::kComplexFloat);
-    meta.add_result_like_self(dtype);
+    if (wanted) {
+      const bool is_complex = at::isComplexType(dtype);
+      TORCH_CHECK_TYPE(is_complex ? at::isComplexType(*wanted) : at::isFloatingType(*wanted),
+                       meta.op, "(): dtype must be a ", is_complex ? "complex" : "floating",
+                       " one for these operands, but is ", *wanted);
+    }
+    meta.add_result_like_self(wanted.value_or(dtype));
+    if (wanted) dtype = promoted(dtype, *wanted);
     // Wide integers are not rounded to the result's precision on the way in.
     const auto is_wide = [](const Tensor& t) {
       return is_integral(t.scalar_type()) && t.element_size() > 2;
@@ -56,7 +63,7 @@ class Recurrence : public FactorScan {
     for (const Tensor* input : {&a_, &initial_}) {
       if (input->defined() && input->dim() > 0) element_ = promoted(element_, input->scalar_type());
     }
-    add_result();
+    add_result(arguments.dtype());
   }
 
   Tensor aligned(std::string_view argument, const Tensor& tensor) const override {
@@ -121,7 +128,9 @@ Results recurrence_and_checkpoints(const Arguments& call) {
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   const Traits traits{
       .name = "linear_recurrence",
-      .arguments = "Tensor a, Tensor b, int dim, *, Tensor? initial=None, bool reverse=False",
+      .arguments =
+          "Tensor a, Tensor b, int dim, *, Tensor? initial=None, bool reverse=False, "
+          "ScalarType? dtype=None",
       .extent = Extent::Scan,
       .subject = "b",
       .partner = "a",

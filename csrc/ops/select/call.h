@@ -18,6 +18,7 @@ struct SelectCall {
 struct SlidingSelectCall {
   Ranking ranking;
   WindowBounds window;
+  std::optional<StepRanges> ranges{};  // These take the place of the window.
 };
 
 // Adds each result's gradient to its two taps. The plan runs along the results, and has TapSlots.

@@ -38,7 +38,8 @@ class Lines {
     layered_ = flat_;
     layered_[dim_] = are_grouped ? call["num_groups"].toSymInt() : rolls ? length : 1;
     layered_.insert(layered_.begin(), has_layers ? result.sym_size(0) : 1);
-    if (has_layers || rolls) reach_ = rolls ? call.integer("window") : INT64_MAX;
+    const bool has_reach = rolls && !call.tensor("bounds").defined();
+    if (has_layers || rolls) reach_ = has_reach ? call.integer("window") : INT64_MAX;
     if (are_grouped) period_ = layered_[dim_ + 1];
   }
 
@@ -177,7 +178,7 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   differentiate(library, {"_ranked", "_group_ranked", "_rolling_ranked"},
                 {.backward = ranked_backward,
                  .forward = ranked_forward,
-                 .saves = {{"self", "q"}, {"q"}, {"labels"}, {"offsets"}, {"order"}},
+                 .saves = {{"self", "q"}, {"q"}, {"labels"}, {"offsets"}, {"order"}, {"bounds"}},
                  .saves_results = {kLow, kHigh, kWeight},
                  .constant_results = {kWeight}});
   expand_to_differentiate(

@@ -17,7 +17,8 @@ void run(const SelectCall& call, const Plan& plan, Context& context) {
 }
 
 void run(const SlidingSelectCall& call, const Plan& plan, Context& context) {
-  select_windows(call.ranking, call.window, plan, context);
+  call.ranges ? select_windows(call.ranking, *call.ranges, plan, context)
+              : select_windows(call.ranking, call.window, plan, context);
 }
 
 #ifdef DIMWISE_GPU

@@ -9,6 +9,7 @@
 #include "glue/forms/library.h"
 #include "glue/routing/conditions.h"
 #include "ops/group/op.h"
+#include "ops/moving/bounds.h"
 
 namespace dimwise::selection {
 namespace {
@@ -210,7 +211,9 @@ class RollingQuantile final : public CallAlongDim {
   explicit RollingQuantile(const Arguments& arguments)
       : CallAlongDim(arguments, arguments.self()),
         quantiles_(arguments, meta),
-        settings_(arguments) {
+        settings_(arguments),
+        call_(arguments) {
+    moving::describe_bounds(arguments, meta, dim_);
     quantiles_.add_results(meta, at::SymDimVector(meta.self().sym_sizes()),
                            quantile_dtype(arguments, meta.self().scalar_type()));
   }
@@ -224,12 +227,16 @@ class RollingQuantile final : public CallAlongDim {
     Planner planner(x, dim_);
     planner.write(results);
     const Plan& plan = planner.finish();
-    Device(x).run(SlidingSelectCall{ranking, settings_.window(plan.length)}, plan);
+    if (!settings_.has_bounds)
+      return Device(x).run(SlidingSelectCall{ranking, settings_.window(plan.length)}, plan);
+    const moving::Bounds bounds(call_);
+    Device(x).run(SlidingSelectCall{ranking, {}, bounds.ranges()}, plan);
   }
 
  private:
   Quantiles quantiles_;
   moving::Settings settings_;
+  const Arguments& call_;
 };
 
 template <bool SkipsNan>

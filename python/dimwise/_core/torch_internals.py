@@ -72,6 +72,11 @@ def is_replica(module: torch.nn.Module) -> bool:
     return "_is_replica" in module.__dict__
 
 
+def is_traced_otherwise() -> bool:
+    """Whether jit.trace or a dispatch mode is recording. No public function reports a mode."""
+    return torch._C._is_tracing() or torch._C._len_torch_dispatch_stack() > 0
+
+
 def assert_all(condition: Tensor, message: str) -> None:
     """Raises on the CPU, and on a GPU asserts without waiting, which no public function does.
 

@@ -21,6 +21,7 @@ from dimwise._decompositions import (
     stencils,
     streaming,
     sums,
+    windows,
 )
 from dimwise._decompositions.bounds import checked_along
 from dimwise._decompositions.tools import aligned_weights
@@ -51,7 +52,7 @@ def _bound(traits: Traits, function: Callable[..., Any] | None) -> Callable[...,
 
     def decomposition(*args: Any, **kwargs: Any) -> Any:
         values = by_name(overload, args, kwargs)
-        if is_unrolled:
+        if is_unrolled or values.get("bounds") is not None:
             values = _with_checked_length(values)
         if function is None:
             return _C.Op(traits.name).decompose(tuple(values.values()))
@@ -79,7 +80,7 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     >>> torch.ops.dimwise.var.default in dw.decompositions()
     True
     """
-    families = extremes, groups, norms, pairs, scans, selection, stencils, streaming, sums
+    families = extremes, groups, norms, pairs, scans, selection, stencils, streaming, sums, windows
     table = {name: function for family in families for name, function in family.TABLE.items()}
     return {
         find_overload(traits.name): _bound(

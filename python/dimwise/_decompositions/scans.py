@@ -132,7 +132,13 @@ def _compose(before: State, after: State) -> State:
 
 
 def _linear_recurrence(
-    a: Tensor, b: Tensor, dim: int, *, initial: Tensor | None = None, reverse: bool = False
+    a: Tensor,
+    b: Tensor,
+    dim: int,
+    *,
+    initial: Tensor | None = None,
+    reverse: bool = False,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
     operands = [t for t in (a, b, initial) if t is not None]
     result = (b if b.dim() or not a.dim() else a).dtype
@@ -150,7 +156,7 @@ def _linear_recurrence(
         if start.dim() < b.dim():
             start = start[(None,) * (b.dim() - 1 - start.dim())].unsqueeze(dim)
         b = torch.where(line.has_earlier(1), b, times_or_zero(a, start) + b)
-    return line.scan(_compose, a, b)[1].to(result)
+    return line.scan(_compose, a, b)[1].to(dtype or result)
 
 
 def _recurrence_adjoint(a: Tensor, b: Tensor, dim: int, scale: Tensor, reverse: bool) -> Tensor:

@@ -153,13 +153,19 @@ def _rolling_ranked(
     interpolation: str = "linear",
     dtype: torch.dtype | None,
     q_dtype: torch.dtype | None = None,
+    bounds: Tensor | None = None,
 ) -> _Ranked:
     lines = torch.atleast_1d(x).movedim(dim, -1).double()  # type: ignore[no-untyped-call]
     length, after = lines.shape[-1], (window - 1) // 2 if center else 0
     before, after = (torch.sym_min(n, length) for n in (window - 1 - after, after))
-    starts = torch.arange(length, device=x.device)[:, None] - before
-    steps = starts + torch.arange(before + after + 1, device=x.device)
-    exists = (steps >= 0) & (steps < length)
+    if bounds is None:
+        starts = torch.arange(length, device=x.device)[:, None] - before
+        steps = starts + torch.arange(before + after + 1, device=x.device)
+        exists = (steps >= 0) & (steps < length)
+    else:  # Any window may be as long as the line.
+        starts = bounds[0, :, None]
+        steps = starts + torch.arange(length + 1, device=x.device)
+        exists = steps < bounds[1, :, None]
     windows = torch.where(exists, lines[..., torch.where(exists, steps, 0)], math.nan)
     numbers = _counted(~windows.isnan())
     is_gap = numbers < max(window if min_periods is None else min_periods, 1)

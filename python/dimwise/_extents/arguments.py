@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from dimwise._core.dispatch import Dim, as_number
-from dimwise._named import Named, has_native_names
+from dimwise._named import Named, has_native_names, position_of
 
 
 def dim_of(extent: str, input: Tensor | Named, dim: Any) -> Any:
@@ -17,6 +17,17 @@ def dim_of(extent: str, input: Tensor | Named, dim: Any) -> Any:
     if dim is None and len(input.shape) > 1:
         raise TypeError(f"{extent}(): dim is required, since input has {len(input.shape)} dims")
     return -1 if dim is None else dim
+
+
+def position_in(extent: str, input: Tensor | Named, dim: Dim) -> int:
+    """The dim as a position from 0. An input of no dims counts as having one."""
+    rank = max(len(input.shape), 1)
+    if isinstance(dim, str):
+        has_names = isinstance(input, Named) or has_native_names(input)
+        return position_of(extent, dim, input.names if has_names else (None,) * rank)  # type: ignore[union-attr]
+    if not -rank <= (position := operator.index(dim)) < rank:
+        raise IndexError(f"{extent}(): dim must be in [{-rank}, {rank - 1}], but is {position}")
+    return position % rank
 
 
 def dim_beside_other(op: str, input: Tensor | Named, dim: Dim) -> Dim:

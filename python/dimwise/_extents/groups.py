@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any, cast
 
 from torch import Tensor
@@ -13,7 +14,8 @@ from dimwise._calls.types import T
 from dimwise._core.dispatch import Dims, as_list, as_number, as_tensor, call
 from dimwise._core.registry import Traits, traits
 from dimwise._core.torch_internals import version_of
-from dimwise._extents.arguments import dim_beside_other, dim_of
+from dimwise._extents.arguments import check, dim_beside_other, dim_of, position_in
+from dimwise._extents.decay import Decay, one_decay
 from dimwise._extents.labels import (
     are_sparse,
     as_indices,
@@ -25,8 +27,10 @@ from dimwise._extents.labels import (
     with_version,
 )
 from dimwise._extents.methods import with_methods
+from dimwise._extents.moving import Ewm, Expanding, Rolling, ewm_on, rolling_on
 from dimwise._extents.ops import FUNCTIONS
 from dimwise._extents.statistics import GroupStatistics
+from dimwise._extents.timeline import ALL_SO_FAR, Closed, Timeline, plain
 from dimwise._functions.quantiles import with_its_dtype
 from dimwise._named import Named, method, position_of
 from dimwise._named.names import positions_of, without
@@ -35,7 +39,7 @@ from dimwise._named.tensor import as_named, unwrapped, wrap
 
 @with_methods("group")
 @dataclass(frozen=True, eq=False)
-class GroupBy(GroupStatistics[T, float]):
+class GroupBy(GroupStatistics[T, None]):
     """The groups that `groupby` gives. For annotations, `GroupBy[Tensor]` or `GroupBy[Named]`.
 
     A statistic has one dim of `num_groups` in the place of the first of `dim`, and is `fill_value`
@@ -62,6 +66,98 @@ class GroupBy(GroupStatistics[T, float]):
     # The stream of a method that sorted. Another stream has no reason to have waited for that.
     _sorted_on: list[int] = field(default_factory=list, repr=False)
     _renumbered: list["GroupBy[Any]"] = field(default_factory=list, repr=False)  # one or none
+
+    def rolling(
+        self,
+        window: float | timedelta,
+        min_periods: int | None = None,
+        center: bool = False,
+        *,
+        times: Any = None,
+        closed: Closed = "right",
+        skipna: bool | None = None,
+    ) -> Rolling[T]:
+        """`dimwise.rolling` within each group. The results are in the input's order.
+
+        `times` needs to be in order only within each group. `skipna` is by default the groups' own.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).rolling(2).sum()
+        tensor([nan, nan, 3., 9.])
+        """
+        timeline, skips = self._timeline("rolling"), self.skipna if skipna is None else skipna
+        return rolling_on(
+            timeline, self.input, window, self.dim[0], min_periods, center, times, closed, skips
+        )
+
+    def expanding(self, min_periods: int = 1, *, skipna: bool | None = None) -> Expanding[T]:
+        """`dimwise.expanding` within each group. The results are in the input's order.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).expanding().mean()
+        tensor([1.0000, 3.0000, 1.5000, 4.5000])
+        """
+        check("expanding", "min_periods", min_periods, "at least 0", lambda n: n >= 0)
+        timeline, skips = self._timeline("expanding"), self.skipna if skipna is None else skipna
+        return Expanding(self.input, self.dim[0], min_periods, skips, timeline)
+
+    def ewm(
+        self,
+        *,
+        alpha: Decay | None = None,
+        span: Decay | None = None,
+        com: Decay | None = None,
+        halflife: Decay | timedelta | None = None,
+        times: Any = None,
+        adjust: bool = True,
+        ignore_na: bool = False,
+        min_periods: int = 0,
+        skipna: bool | None = None,
+    ) -> Ewm[T]:
+        """`dimwise.ewm` within each group. The results are in the input's order.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).ewm(alpha=0.5, adjust=False).mean()
+        tensor([1.0000, 3.0000, 1.5000, 4.5000])
+        """
+        name, value = one_decay(alpha, span, com, halflife)
+        timeline, skips = self._timeline("ewm"), self.skipna if skipna is None else skipna
+        return ewm_on(
+            timeline,
+            self.input,
+            self.dim[0],
+            name,
+            value,
+            times,
+            adjust,
+            ignore_na,
+            min_periods,
+            skips,
+        )
+
+    def _timeline(self, extent: str) -> Timeline:
+        if len(self.dim) != 1 or not self.input.shape:
+            raise ValueError(f"{extent}(): needs groups along one dim, but has dims {self.dim}")
+        is_valid = self._sort_is_valid()
+        if self.labels is None:
+            assert self.offsets is not None
+            if self.offsets.shape[0] != self.num_groups + 1:
+                raise RuntimeError(
+                    f"{extent}(): offsets must have one more element than num_groups"
+                )
+            # A copy, since the extent may outlive a change to the caller's.
+            return Timeline(plain(self.offsets).clone(), reach=ALL_SO_FAR)
+        length = self.input.shape[position_in(extent, self.input, self.dim[0])]
+        if self.labels.shape != (length,):
+            raise RuntimeError(
+                f"{extent}(): labels must have the size of dim, {length}, "
+                f"but has shape {tuple(self.labels.shape)}"
+            )
+        if self._has_sparse_labels():
+            return self._without_empty_groups()._timeline(extent)
+        kept = is_valid and self._sort_for(traits("group_cumsum"))
+        offsets, order = kept or call("_sort_groups", plain(self.labels), self.num_groups)
+        return Timeline(offsets, order, reach=ALL_SO_FAR)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out a sort that is tied to a stream, since a copy may live on another device."""

@@ -2,9 +2,10 @@
 
 This is what it writes for `Expanding.skew`:
 
-    def skew(self, bias=False, *, dtype=None, out=None):
+    def skew(self, bias=False, *, dtype=None, fill_value=None, out=None):
         return self._compute("expanding_skew", {"input": self.input, "dim": self.dim, ...,
-                                                "bias": bias, "dtype": dtype, "out": out})
+                                                "bias": bias, "dtype": dtype, "out": out},
+                             fill_value)
 
 Where `_compute` would only pass those on, the method first offers them to the op's shortcut, which
 takes a call with plain arguments in half the time.
@@ -28,24 +29,32 @@ _Class = TypeVar("_Class", bound=type)
 # What a declaration's `**options` stands for.
 _OPTIONS = {
     name: Parameter(name, Parameter.KEYWORD_ONLY, default=None)
-    for name in ("dtype", "fill_value", "out")
+    for name in ("dtype", "fill_value", "state", "out")
 }
+# The methods of expanding and ewm that take a State. Every method of rolling does.
+_CONTINUED = ("count", "sum", "mean", "var", "std", "min", "max", "cov", "corr")
 
 
 def _method(extent: type, op: str, declared: Callable[..., Any]) -> Callable[..., Any]:
-    taken, offered = (*argument_names(op), "out"), {**signature(declared).parameters, **_OPTIONS}
-    # Each of the op's arguments comes from a parameter of the method or a field of the extent.
+    about, offered = traits(op), {**signature(declared).parameters, **_OPTIONS}
+    # Each of the op's arguments comes from a parameter of the method or a field of the extent. Only
+    # `_compute` gives bounds.
+    taken = [name for name in (*argument_names(op), "out") if name != "bounds"]
     sources = {field.name: f"self.{field.name}" for field in dataclasses.fields(extent)}
     sources |= {name: name for name in offered}
     arguments = ", ".join(f"{name!r}: {sources[name]}" for name in taken if name in sources)
-    parameters = [each for name, each in offered.items() if name in ("self", *taken)]
-    result = f"self._compute({op!r}, {{{arguments}}})"
+    composed = [] if about.extent_kind == "group" else ["fill_value"]
+    if composed and (about.extent_kind == "rolling" or about.statistic in _CONTINUED):
+        composed.append("state")
+    parameters = [each for name, each in offered.items() if name in ("self", *taken, *composed)]
+    result = f"self._compute({', '.join([repr(op), f'{{{arguments}}}', *composed])})"
     constants: dict[str, object] = {}
-    if traits(op).extent_kind != "group" and not {"other", "q"} & {*taken}:
+    if composed and not {"other", "q"} & {*taken}:
         shortcut = _C.shortcut(op, tuple(map(sys.intern, taken)), len(taken), None)
         constants = {"shortcut": shortcut, "is_traced": is_dynamo_compiling}
+        is_one_op = " and ".join(f"{name} is None" for name in ("self._timeline", *composed))
         attempt = f"(found := shortcut(({', '.join(sources[name] for name in taken)}), {{}}))"
-        result = f"found if not is_traced() and {attempt} is not None else {result}"
+        result = f"found if {is_one_op} and not is_traced() and {attempt} is not None else {result}"
     method: Callable[..., Any] = define(
         declared, parameters, result, extent.__module__, **constants
     )

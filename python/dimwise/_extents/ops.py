@@ -11,10 +11,18 @@ from dimwise._core.dispatch import call_one, call_pair
 from dimwise._core.positions import other_or_positions
 from dimwise._core.registry import Traits, argument_names, operators
 
+_PUBLIC = [
+    traits
+    for traits in operators()
+    if traits.form == "functional" and traits.extent_kind and not traits.is_private
+]
+# A table, since Dynamo cannot read a schema.
+ARGUMENTS = {traits.name: argument_names(traits.name) for traits in _PUBLIC}
+
 
 def _function_of(traits: Traits) -> Callable[..., Any]:
     """The function takes `out` and every argument of the op's schema, all by keyword."""
-    op, names = traits.name, argument_names(traits.name)
+    op, names = traits.name, ARGUMENTS[traits.name]
     pair = getattr(torch.return_types, str(traits.statistic)) if len(traits.results) == 2 else None
 
     counts_steps = traits.statistic == "slope"
@@ -22,7 +30,7 @@ def _function_of(traits: Traits) -> Callable[..., Any]:
     def function(*, out: Any = None, **given: Any) -> Any:
         if counts_steps:
             given["other"] = other_or_positions(given["input"], given["other"], given["dim"])
-        values = [given[name] for name in names]
+        values = [given.get(name) for name in names]
         return call_one(op, out, *values) if pair is None else pair(call_pair(op, out, *values))
 
     function.__name__ = function.__qualname__ = op
@@ -32,8 +40,4 @@ def _function_of(traits: Traits) -> Callable[..., Any]:
     return for_any_tensor(function)
 
 
-FUNCTIONS = {
-    traits.name: _function_of(traits)
-    for traits in operators()
-    if traits.form == "functional" and traits.extent_kind and not traits.is_private
-}
+FUNCTIONS = {traits.name: _function_of(traits) for traits in _PUBLIC}

@@ -17,27 +17,28 @@ from dimwise._calls.types import Indexed, T
 from dimwise._functions.quantiles import Interpolation
 from dimwise._named import Named
 
-# The type of `fill_value`: float, or None for an extent that does not take one.
-F = TypeVar("F")
+# The type of `state`: State, or None for an extent that does not take one.
+S = TypeVar("S")
 
 
-class CommonOptions(TypedDict, Generic[T, F], total=False):
+class CommonOptions(TypedDict, Generic[T, S], total=False):
     """The keyword arguments of every method. Each is None by default."""
 
-    fill_value: F | None
+    fill_value: float | None
+    state: S | None
     out: T | None
 
 
-class Options(CommonOptions[T, F], total=False):
+class Options(CommonOptions[T, S], total=False):
     """Adds `dtype`, for the methods whose result is not a count or an index."""
 
     dtype: torch.dtype | None
 
 
-class WeightedStatistics(Generic[T, F]):
+class WeightedStatistics(Generic[T, S]):
     """The statistics that allow a weight for each value. Every extent has them."""
 
-    def sum(self, **options: Unpack[Options[T, F]]) -> T:
+    def sum(self, **options: Unpack[Options[T, S]]) -> T:
         """The sum. That of an empty group is 0.
 
         >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
@@ -47,7 +48,7 @@ class WeightedStatistics(Generic[T, F]):
         tensor([3., 9.])
         """
 
-    def mean(self, **options: Unpack[Options[T, F]]) -> T:
+    def mean(self, **options: Unpack[Options[T, S]]) -> T:
         """The mean. That of an empty group is NaN.
 
         >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
@@ -57,7 +58,7 @@ class WeightedStatistics(Generic[T, F]):
         tensor([1.5000, 4.5000, 0.0000])
         """
 
-    def var(self, correction: float = 1, **options: Unpack[Options[T, F]]) -> T:
+    def var(self, correction: float = 1, **options: Unpack[Options[T, S]]) -> T:
         """The variance. It is NaN unless more than `correction` values count.
 
         >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
@@ -67,7 +68,7 @@ class WeightedStatistics(Generic[T, F]):
         tensor([0.5000, 4.5000])
         """
 
-    def std(self, correction: float = 1, **options: Unpack[Options[T, F]]) -> T:
+    def std(self, correction: float = 1, **options: Unpack[Options[T, S]]) -> T:
         """The square root of `var`.
 
         >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
@@ -78,7 +79,7 @@ class WeightedStatistics(Generic[T, F]):
         """
 
     def cov(
-        self, other: Tensor | Named, correction: float = 1, **options: Unpack[Options[T, F]]
+        self, other: Tensor | Named, correction: float = 1, **options: Unpack[Options[T, S]]
     ) -> T:
         """The covariance with `other`, after broadcasting. A pair is missing if either is NaN.
 
@@ -89,7 +90,7 @@ class WeightedStatistics(Generic[T, F]):
         tensor([1., 9.])
         """
 
-    def corr(self, other: Tensor | Named, **options: Unpack[Options[T, F]]) -> T:
+    def corr(self, other: Tensor | Named, **options: Unpack[Options[T, S]]) -> T:
         """Pearson's correlation with `other`: within [-1, 1], or NaN beside a constant.
 
         >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
@@ -99,7 +100,7 @@ class WeightedStatistics(Generic[T, F]):
         tensor([-1., -1.])
         """
 
-    def slope(self, other: Tensor | Named | None = None, **options: Unpack[Options[T, F]]) -> T:
+    def slope(self, other: Tensor | Named | None = None, **options: Unpack[Options[T, S]]) -> T:
         """The least-squares slope on `other`, or on the step's position. NaN if that is constant.
 
         >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
@@ -110,10 +111,10 @@ class WeightedStatistics(Generic[T, F]):
         """
 
 
-class UnweightedStatistics(WeightedStatistics[T, F]):
+class UnweightedStatistics(WeightedStatistics[T, S]):
     """Adds the statistics of `rolling`, `expanding` and `groupby`."""
 
-    def count(self, **options: Unpack[CommonOptions[T, F]]) -> T:
+    def count(self, **options: Unpack[CommonOptions[T, S]]) -> T:
         """How many values are not NaN, in int64, whatever `min_periods` and `skipna` are.
 
         >>> x = torch.tensor([1.0, torch.nan, 2, 6])
@@ -124,7 +125,7 @@ class UnweightedStatistics(WeightedStatistics[T, F]):
         tensor([2, 2])
         """
 
-    def first(self, **options: Unpack[Options[T, F]]) -> T:
+    def first(self, **options: Unpack[Options[T, S]]) -> T:
         """The first value that is not NaN. An empty group gives NaN, or 0 for integers.
 
         >>> x, labels = torch.tensor([torch.nan, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
@@ -134,7 +135,7 @@ class UnweightedStatistics(WeightedStatistics[T, F]):
         tensor([2., 3.])
         """
 
-    def last(self, **options: Unpack[Options[T, F]]) -> T:
+    def last(self, **options: Unpack[Options[T, S]]) -> T:
         """The last value that is not NaN. An empty group gives NaN, or 0 for integers.
 
         >>> x, labels = torch.tensor([1.0, 3, torch.nan, 6]), torch.tensor([0, 1, 0, 1])
@@ -144,7 +145,7 @@ class UnweightedStatistics(WeightedStatistics[T, F]):
         tensor([1., 6.])
         """
 
-    def min(self, **options: Unpack[Options[T, F]]) -> T:
+    def min(self, **options: Unpack[Options[T, S]]) -> T:
         """The least value. Its derivative goes to the element that `argmin` gives.
 
         An empty group gives NaN, or the highest integer.
@@ -156,7 +157,7 @@ class UnweightedStatistics(WeightedStatistics[T, F]):
         tensor([1., 3.])
         """
 
-    def max(self, **options: Unpack[Options[T, F]]) -> T:
+    def max(self, **options: Unpack[Options[T, S]]) -> T:
         """The greatest value. Its derivative goes to the element that `argmax` gives.
 
         An empty group gives NaN, or the lowest integer.
@@ -168,7 +169,7 @@ class UnweightedStatistics(WeightedStatistics[T, F]):
         tensor([2., 6.])
         """
 
-    def argmin(self, **options: Unpack[CommonOptions[T, F]]) -> T:
+    def argmin(self, **options: Unpack[CommonOptions[T, S]]) -> T:
         """The first index of `min`, counted from the start of the dim, or -1 where there is none.
 
         Several grouped dims count as one flat dim.
@@ -180,7 +181,7 @@ class UnweightedStatistics(WeightedStatistics[T, F]):
         tensor([0, 1])
         """
 
-    def argmax(self, **options: Unpack[CommonOptions[T, F]]) -> T:
+    def argmax(self, **options: Unpack[CommonOptions[T, S]]) -> T:
         """The first index of `max`, counted from the start of the dim, or -1 where there is none.
 
         Several grouped dims count as one flat dim.
@@ -192,7 +193,7 @@ class UnweightedStatistics(WeightedStatistics[T, F]):
         tensor([2, 3])
         """
 
-    def prod(self, **options: Unpack[Options[T, F]]) -> T:
+    def prod(self, **options: Unpack[Options[T, S]]) -> T:
         """The product. That of an empty group is 1.
 
         >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
@@ -202,7 +203,7 @@ class UnweightedStatistics(WeightedStatistics[T, F]):
         tensor([ 2., 18.])
         """
 
-    def logsumexp(self, **options: Unpack[Options[T, F]]) -> T:
+    def logsumexp(self, **options: Unpack[Options[T, S]]) -> T:
         """The log of the sum of the exponentials. That of an empty group is -inf.
 
         >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
@@ -212,7 +213,7 @@ class UnweightedStatistics(WeightedStatistics[T, F]):
         tensor([2.3133, 6.0486])
         """
 
-    def skew(self, bias: bool = False, **options: Unpack[Options[T, F]]) -> T:
+    def skew(self, bias: bool = False, **options: Unpack[Options[T, S]]) -> T:
         """The skewness, as `dimwise.skew` defines it. NaN for a constant.
 
         >>> x = torch.tensor([1.0, 3, 2, 6])
@@ -223,7 +224,7 @@ class UnweightedStatistics(WeightedStatistics[T, F]):
         tensor([2., 0.])
         """
 
-    def kurtosis(self, bias: bool = False, **options: Unpack[Options[T, F]]) -> T:
+    def kurtosis(self, bias: bool = False, **options: Unpack[Options[T, S]]) -> T:
         """The excess kurtosis, as `dimwise.kurtosis` defines it. NaN for a constant.
 
         >>> x = torch.tensor([1.0, 3, 2, 6])
@@ -235,10 +236,10 @@ class UnweightedStatistics(WeightedStatistics[T, F]):
         """
 
 
-class OrderStatistics(UnweightedStatistics[T, F]):
+class OrderStatistics(UnweightedStatistics[T, S]):
     """Adds the statistics of `rolling` and `groupby`, which select among all the values."""
 
-    def median(self, **options: Unpack[Options[T, F]]) -> T:
+    def median(self, **options: Unpack[Options[T, S]]) -> T:
         """The middle value, or the mean of the two middle ones. Integers give float64.
 
         >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
@@ -252,7 +253,7 @@ class OrderStatistics(UnweightedStatistics[T, F]):
         self,
         q: float | Tensor | Named,
         interpolation: Interpolation = "linear",
-        **options: Unpack[Options[T, F]],
+        **options: Unpack[Options[T, S]],
     ) -> T:
         """The quantile, as `dimwise.quantile` defines it.
 
@@ -266,10 +267,10 @@ class OrderStatistics(UnweightedStatistics[T, F]):
         """
 
 
-class GroupStatistics(OrderStatistics[T, F]):
+class GroupStatistics(OrderStatistics[T, S]):
     """Adds the methods that only `groupby` has. Their results have the shape of the input."""
 
-    def softmax(self, **options: Unpack[Options[T, F]]) -> T:
+    def softmax(self, **options: Unpack[Options[T, S]]) -> T:
         """Each element's share of its group's exponentials. A group that is all -inf gives 0.
 
         >>> x, labels = torch.tensor([-1e9, 3, -1e9, 4]), torch.tensor([0, 1, 0, 1])
@@ -277,7 +278,7 @@ class GroupStatistics(OrderStatistics[T, F]):
         tensor([0.5000, 0.2689, 0.5000, 0.7311])
         """
 
-    def log_softmax(self, **options: Unpack[Options[T, F]]) -> T:
+    def log_softmax(self, **options: Unpack[Options[T, S]]) -> T:
         """The logarithm of `softmax`, which keeps its digits where that underflows.
 
         >>> x, labels = torch.tensor([-1e9, 3, -1e9, 4]), torch.tensor([0, 1, 0, 1])
@@ -286,7 +287,7 @@ class GroupStatistics(OrderStatistics[T, F]):
         """
 
     def cumsum(
-        self, *, reverse: bool = False, exclusive: bool = False, **options: Unpack[Options[T, F]]
+        self, *, reverse: bool = False, exclusive: bool = False, **options: Unpack[Options[T, S]]
     ) -> T:
         """`dimwise.cumsum` within each group. At a NaN that is skipped, it is the sum so far.
 
@@ -296,7 +297,7 @@ class GroupStatistics(OrderStatistics[T, F]):
         """
 
     def cumprod(
-        self, *, reverse: bool = False, exclusive: bool = False, **options: Unpack[Options[T, F]]
+        self, *, reverse: bool = False, exclusive: bool = False, **options: Unpack[Options[T, S]]
     ) -> T:
         """`dimwise.cumprod` within each group.
 
@@ -306,7 +307,7 @@ class GroupStatistics(OrderStatistics[T, F]):
         """
 
     def logcumsumexp(
-        self, *, reverse: bool = False, exclusive: bool = False, **options: Unpack[Options[T, F]]
+        self, *, reverse: bool = False, exclusive: bool = False, **options: Unpack[Options[T, S]]
     ) -> T:
         """`dimwise.logcumsumexp` within each group.
 
@@ -316,7 +317,11 @@ class GroupStatistics(OrderStatistics[T, F]):
         """
 
     def cummax(
-        self, *, reverse: bool = False, fill_value: F | None = None, out: tuple[T, T] | None = None
+        self,
+        *,
+        reverse: bool = False,
+        fill_value: float | None = None,
+        out: tuple[T, T] | None = None,
     ) -> Indexed[T]:
         """`dimwise.cummax` within each group, as `(values, indices)`. The latest tie wins.
 
@@ -326,7 +331,11 @@ class GroupStatistics(OrderStatistics[T, F]):
         """
 
     def cummin(
-        self, *, reverse: bool = False, fill_value: F | None = None, out: tuple[T, T] | None = None
+        self,
+        *,
+        reverse: bool = False,
+        fill_value: float | None = None,
+        out: tuple[T, T] | None = None,
     ) -> Indexed[T]:
         """`dimwise.cummin` within each group, as `(values, indices)`. The latest tie wins.
 
@@ -335,7 +344,7 @@ class GroupStatistics(OrderStatistics[T, F]):
         (tensor([1., 3., 1., 3.]), tensor([0, 1, 0, 1]))
         """
 
-    def broadcast(self, result: T, **options: Unpack[CommonOptions[T, F]]) -> T:
+    def broadcast(self, result: T, **options: Unpack[CommonOptions[T, S]]) -> T:
         """Gives each element its group's value in `result`, which is shaped like a statistic.
 
         >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])

@@ -158,6 +158,7 @@ def linear_recurrence(
     *,
     initial: Tensor | complex | None = None,
     reverse: bool = False,
+    dtype: torch.dtype | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """h[t] = a[t] h[t-1] + b[t] along `dim`, carried in float64.
@@ -170,6 +171,7 @@ def linear_recurrence(
         initial: h before the first step, or else 0: a number, or a tensor that broadcasts to one
             step of the result.
         reverse: Whether to run backwards, as h[t] = a[t] h[t+1] + b[t].
+        dtype: The result's. It rounds the result, and not the operands.
         out: Where to write the result. It may be `b`.
 
     >>> x = torch.tensor([1.0, 3, 2, 6])
@@ -179,7 +181,7 @@ def linear_recurrence(
     if isinstance(a, Tensor):
         b = as_tensor(b, a)
     return call_one(
-        "linear_recurrence", out, as_tensor(a, b), b, dim, as_tensor(initial, b), reverse
+        "linear_recurrence", out, as_tensor(a, b), b, dim, as_tensor(initial, b), reverse, dtype
     )
 
 

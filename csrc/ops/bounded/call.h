@@ -1,0 +1,27 @@
+// The call that finds where each step's window starts and ends.
+#pragma once
+
+#include "core/context.h"
+
+namespace dimwise {
+
+// It takes no plan. Every array is contiguous.
+struct WindowBoundsCall {
+  // The most by which a covered time may lie before and after that of the window's own step. A
+  // negative `after` leaves out that step, and all others of the same time.
+  template <class T>
+  struct Reach {
+    T before, after;
+  };
+
+  Operand times;  // int64 or float64. If it has no data, each step's position is its time.
+  Reach<int64_t> of_integers;
+  Reach<double> of_floats;
+  bool ends_at_own_step;  // If set, `after` is not read.
+
+  const int64_t* offsets;  // of the groups that windows stay in, or null for one group
+  int64_t groups, length;
+  int64_t *starts, *ends;
+};
+
+}  // namespace dimwise

@@ -1,0 +1,97 @@
+"""One call of a moving method on plain tensors, as the modules that compose it receive it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+
+from dimwise._core.dtypes import is_integral
+from dimwise._core.registry import Statistic
+from dimwise._core.torch_internals import is_traced_otherwise
+from dimwise._extents.timeline import Timeline
+
+# The fewest values that give a result, where `min_periods` and the options ask for no more.
+_FEWEST = {"sum": 0, "prod": 0, "logsumexp": 0, "corr": 2, "slope": 2}
+_FEWEST_UNBIASED = {"skew": 3, "kurtosis": 4}
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    kind: str  # "rolling", "expanding" or "ewm"
+    row: Statistic
+    series: tuple[Tensor, ...]  # The input, and `other`. They have one shape, and at least one dim.
+    dim: int  # counted from the end
+    dtype: torch.dtype  # of the result
+    options: dict[str, Any]  # the op's other arguments
+    timeline: Timeline
+    fill_value: float | None
+
+    @property
+    def length(self) -> int:
+        return self.series[0].shape[self.dim]
+
+    @property
+    def min_periods(self) -> int:
+        given: int | None = self.options["min_periods"]
+        return self.options["window"] if given is None else given  # type: ignore[no-any-return]
+
+    @property
+    def correction(self) -> float:
+        given: float | None = self.options.get("correction")
+        return 1 if given is None else given
+
+    def along(self, line: Tensor) -> Tensor:
+        """Views a 1-D tensor as running along the dim."""
+        return line[(slice(None),) + (None,) * (-1 - self.dim)]
+
+    def gaps(self) -> Tensor:
+        """Whether each step's value, or either of its pair, is missing."""
+        first, *others = (x.isnan() for x in self.series)
+        return first | others[0] if others else first
+
+    def filled(self, result: Tensor, counts: Tensor) -> Tensor:
+        """Puts `fill_value` where `counts` is too low for a result."""
+        name = self.row.name
+        fewest = _FEWEST.get(name, 1)
+        if self.row.option == "correction":
+            fewest = max(math.floor(self.correction) + 1, 1)
+        elif self.row.option == "bias" and not self.options["bias"]:
+            fewest = _FEWEST_UNBIASED[name]
+        if name != "count":
+            fewest = max(fewest, self.min_periods, int(self.kind == "ewm"))
+        return result.masked_fill(counts < fewest, self.fill_value or 0)
+
+
+def can_look_at(x: Tensor) -> bool:
+    """Whether Python may branch on x's values, with no wait and no graph to break."""
+    if is_compiling() or is_traced_otherwise():
+        return False
+    return type(x) is Tensor and x.is_cpu and torch.func.debug_unwrap(x) is x
+
+
+def result_dtype(
+    op: str, row: Statistic, operands: list[Tensor], dtype: torch.dtype | None, has_fill: bool
+) -> torch.dtype:
+    """The dtype that the op gives. With a fill value, a picked element can be an integer too."""
+    if any(x.is_complex() for x in operands):
+        raise RuntimeError(f"{op}(): takes no complex tensor")
+    if row.result in ("count", "index"):
+        return torch.int64
+    if dtype is not None:
+        if not isinstance(dtype, torch.dtype):
+            raise TypeError(f"{op}(): dtype must be a torch.dtype, not {type(dtype).__name__}")
+        may_be_integer = has_fill and row.result == "element" and is_integral(operands[0].dtype)
+        if not (dtype.is_floating_point or (may_be_integer and is_integral(dtype))):
+            raise TypeError(
+                f"{op}(): dtype must be a floating one, which can hold NaN, but is {dtype}. Only "
+                "min, max, first and last of integers can give integers, and need a fill_value"
+            )
+        return dtype
+    floats = [x for x in operands if x.is_floating_point()]
+    if floats := [x for x in floats if x.dim() > 0] or floats:
+        return torch.promote_types(floats[0].dtype, floats[-1].dtype)
+    is_wide = row.result in ("element", "total") or row.name in ("median", "quantile")
+    return torch.float64 if is_wide else torch.get_default_dtype()
