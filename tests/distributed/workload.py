@@ -355,6 +355,8 @@ def check_second_derivatives(mesh, placements):
         check(op, function, *inputs)
     x = random((4, 7), torch.float64).abs()
     check("rolling", lambda x: dw.rolling(x, 3, 0, min_periods=1).mean(), x)
+    times = torch.arange(len(x), device=x.device) ** 2
+    check("by time", lambda x: dw.rolling(x, 9, 0, times=times).mean(fill_value=0), x)
     check("ewm", lambda x: dw.ewm(x, 0, alpha=0.3).var(correction=0), x)
     check("given twice", lambda x: dw.mean(x, 0, weights=x), x)
     check("beside other terms", lambda x: dw.cumsum(x, 0).mul_(2) * dw.var(x) + x**3, x)

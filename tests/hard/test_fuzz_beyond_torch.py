@@ -118,3 +118,32 @@ def check_one(name, seed):
 @pytest.mark.parametrize("count", [100, pytest.param(2000, marks=pytest.mark.slow)])
 def test_against_tidy_copies(name, count):
     assert {"refused", "written"} <= outcomes_of(check_one, name, count)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_times_and_offsets_are_served_or_refused(seed):
+    """Under ASan this shows that no time or offset causes a stray read."""
+    chance, outcomes = random.Random(seed), set()
+    for _ in range(200):
+        length = chance.choice([1, 2, 7, 300])
+        extremes = chance.choice([[-(2**63), 2**63 - 1], [-1e308, 1e308, math.nan, math.inf]])
+        moments = sorted(chance.choices(range(50), k=length + (chance.random() < 0.05)))
+        if chance.random() < 0.4:
+            moments[chance.choice([0, -1, length // 2])] = chance.choice([*extremes, 3])
+        times = torch.tensor(moments, dtype=torch.float64 if len(extremes) > 2 else torch.int64)
+        offsets = sorted(chance.choices(range(-1, length + 2), k=3))[:: chance.choice([1, 1, -1])]
+        x, out = torch.ones(length, 9), torch.full((length, 9), 7.0)
+        groups = dw.groupby(x, dim=0, offsets=torch.tensor(offsets))
+        rolling = chance.choice([groups.rolling, partial(dw.rolling, x, dim=0)])
+        closed = chance.choice(["right", "left", "both", "neither"])
+        window, center = chance.choice([0.5, 3, 40, 1e300]), chance.random() < 0.3
+        try:
+            windows = rolling(window, center=center, times=times, closed=closed)
+            chance.choice([windows.mean, windows.max, windows.median])(out=out)
+        except (ValueError, IndexError):
+            outcomes.add("refused")
+            assert (out == 7).all()
+        else:
+            outcomes.add("served")
+            assert torch.equal(out == 1, windows.count() > 0)
+    assert outcomes == {"refused", "served"}

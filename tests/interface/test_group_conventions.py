@@ -256,3 +256,21 @@ def test_labels_are_sorted_at_most_once(method, columns, count):
         for _ in range(2):
             getattr(groups, method)(*other)
     assert sum(event.name == "dimwise::_sort_groups" for event in profile.events()) <= 1
+
+
+def test_a_kept_sort_is_checked_again_once_it_has_changed():
+    x, labels = torch.arange(4.0), torch.tensor([1, 0, 1, 0])
+    offsets, order = torch.ops.dimwise._sort_groups(labels, 2)
+    cumsum = torch.ops.dimwise.group_cumsum
+    assert cumsum(x, [0], 2, labels, offsets, order).tolist() == [0, 1, 2, 4]
+    order[0] = 99
+    with pytest.raises(IndexError, match="order must hold steps"):
+        cumsum(x, [0], 2, labels, offsets, order)
+
+
+def test_sparse_labels_are_renumbered_once():
+    groups = dw.groupby(torch.arange(4.0), torch.tensor([10**8, 0, 10**8, 0]))
+    with torch.profiler.profile() as profile:
+        assert groups.cumsum().tolist() == [0, 1, 2, 4]
+        assert groups.cummax().values.tolist() == [0, 1, 2, 3]
+    assert [event.name for event in profile.events()].count("aten::searchsorted") == 1

@@ -60,7 +60,9 @@ def groups(skipna):
 def series():
     x = values(70)
     a = xr.DataArray(x.numpy(), dims=("time", "site"))
-    return {"dw": dw, "x": x, "df": pd.DataFrame(x.numpy()), "a": a}
+    df = pd.DataFrame(x.numpy(), pd.to_datetime((np.arange(70) % 7 * 5 + 1).cumsum(), unit="m"))
+    key = torch.arange(70) ** 2 % 3
+    return {"dw": dw, "x": x, "df": df, "a": a, "hour": pd.Timedelta(hours=1), "key": key}
 
 
 def assert_agree(ours, theirs, rtol=1e-9):

@@ -118,6 +118,11 @@ def test_it_keeps_no_view_of_a_chunk_or_a_result(extent):
         (lambda x, s: dw.ewm(x.double(), 0, span=5).mean(state=s), ValueError, "float32"),
         (lambda x, s: dw.ewm(x, 0, span=5).mean(state=s, out=x.double()), RuntimeError, "dtype"),
         (lambda x, s: dw.rolling(x, 3, 0, center=True).mean(state=s), ValueError, "centred"),
+        (
+            lambda x, s: torch.vmap(lambda y: dw.ewm(y, 0, span=5).mean(state=s))(x[None]),
+            RuntimeError,
+            "vmap",
+        ),
         (lambda x, _: dw.rolling(x, 3, 0).mean(state={}), TypeError, "must be a dimwise.State"),
     ],
 )

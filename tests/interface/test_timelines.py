@@ -207,6 +207,8 @@ def test_other_bad_arguments():
         dw.ewm(X.view(2, 2), 0, span=torch.ones(3))
     with pytest.raises(TypeError, match="fill_value must be a real number"):
         dw.rolling(X, 2).sum(fill_value="0")
+    with pytest.raises(ValueError, match="cannot hold"):
+        dw.rolling(X, 2).argmax(fill_value=0.5)
     with pytest.raises(TypeError, match="need a fill_value"):
         dw.rolling(X.long(), 2).sum(fill_value=0, dtype=torch.int64)
 

@@ -65,6 +65,8 @@ def extents(x: T) -> list[T]:
     found += [rolling.corr(x), rolling.count(), rolling.min(), rolling.max(), rolling.argmin()]
     found += [rolling.argmax(), rolling.prod(), rolling.logsumexp(), rolling.skew()]
     found += [rolling.kurtosis(), rolling.median(), rolling.quantile(0.5)]
+    found += [rolling.mean(fill_value=0, state=dw.State()), groupby.rolling(2, closed="left").sum()]
+    found += [groupby.expanding().max(), groupby.ewm(alpha=torch.ones(())).mean()]
     found += [rolling.first(), rolling.last(), rolling.slope(), ewm.slope(x)]
     found += [expanding.sum(), expanding.mean(), expanding.var(), expanding.std(), expanding.cov(x)]
     found += [expanding.corr(x), expanding.count(), expanding.min(), expanding.max()]

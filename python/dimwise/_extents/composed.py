@@ -60,6 +60,8 @@ def _without_names(
     check_storages(op, input=operands[0], other=other, out=out)
     sharded = [x for x in operands if is_dtensor(x)]
     dtype = result_dtype(op, row, operands, dtype, fill_value is not None)
+    if isinstance(fill_value, float) and not (dtype.is_floating_point or fill_value.is_integer()):
+        raise ValueError(f"{op}(): fill_value is {fill_value}, which {dtype} cannot hold")
     series = torch.broadcast_tensors(*map(plain, operands))  # type: ignore[no-untyped-call]
     shape = series[0].shape
     dim = position_in(op, series[0], dim) - max(len(shape), 1)

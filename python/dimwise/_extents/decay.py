@@ -47,9 +47,12 @@ def one_decay(alpha: Any, span: Any, com: Any, halflife: Any) -> tuple[str, Any]
 
 def alpha_from(name: str, value: Any) -> Any:
     """It checks a number. A tensor must have been through `as_tensor_of_steps`."""
-    is_tensor = isinstance(value, Tensor)
-    if not is_tensor:
-        check("ewm", name, value, *_RULES[name])
+    rule, holds = _RULES[name]
+    # Asking whether something is a Tensor takes a tenth of a small call's time.
+    is_number = type(value) in (int, float)
+    is_tensor = not is_number and isinstance(value, Tensor)
+    if not (is_tensor or (is_number and holds(value))):
+        check("ewm", name, value, rule, holds)
         value = value if name == "alpha" else float(value)
     if name == "halflife":
         return -(torch.expm1 if is_tensor else math.expm1)(-math.log(2) / value)

@@ -290,6 +290,15 @@ def ewm(
     """
     name, value = one_decay(alpha, span, com, halflife)
     dim = dim_of("ewm", input, dim)
+    if (
+        times is None
+        and type(value) in (int, float)
+        and type(min_periods) is int
+        and min_periods >= 0
+    ):
+        return Ewm(
+            input, dim, alpha_from(name, value), adjust, ignore_na, min_periods, skipna, None
+        )
     return ewm_on(None, input, dim, name, value, times, adjust, ignore_na, min_periods, skipna)
 
 
@@ -312,7 +321,7 @@ def ewm_on(
         if name != "halflife":
             raise ValueError(f"ewm(): with times, give halflife in their unit, and not {name}")
         times, value, seconds = _timed("ewm", name, input, dim, times, value)
-    elif type(value) is not float and is_duration(value):
+    elif is_duration(value):
         raise TypeError(f"ewm(): a timedelta as {name} needs datetimes as times")
     if isinstance(value, (Tensor, Named)):
         value, timeline = as_tensor_of_steps(name, value, input, dim), timeline or Timeline()

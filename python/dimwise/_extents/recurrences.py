@@ -72,19 +72,22 @@ class _Weights:
         self.has_gaps = carries.is_kept or not can_look_at(gaps) or bool(gaps.any())
         if not self.has_gaps:
             gaps = request.along(gaps.new_zeros(request.length))
+        self.is_present = ~gaps
         self.continues = None  # False at the start of each group
         if timeline.offsets is not None:
             starts, ends = map(request.along, timeline.bounds(request.length, x.device))
             steps = request.along(torch.arange(request.length, device=x.device))
-            self.continues, gaps = starts != steps, gaps | (ends == steps)
-        self.is_present = ~gaps
+            self.continues, is_grouped = starts != steps, ends != steps
+            self.is_present, gaps = self.is_present & is_grouped, gaps & is_grouped
         self.count = carries.recur("count", self.continues, self.is_present)
         self.follows_a_value = self.is_present & (self.count > 1)
         self.gaps_so_far = None  # Only those that are not skipped.
         if not request.options["skipna"]:
             self.gaps_so_far = carries.recur("gaps", self.continues, gaps)
 
-        self.factor, self.own, self.faded = None, self.is_present, None
+        self.own = self.is_present
+        self.factor: Tensor | None = None  # None stands for 1.
+        self.faded: Tensor | None = None  # the decay since the last value, where gaps build it up
         if request.kind == "ewm":
             self._decay()
 
@@ -216,13 +219,12 @@ def _moments(request: Request, weights: _Weights) -> Tensor:
 def _extreme(request: Request, carries: Carries) -> Tensor:
     """An expanding min or max, with the one so far as a step in front."""
     (x,), dim, name = request.series, request.dim, request.row.name
-    if x.is_floating_point():
-        op, options = f"expanding_{name}", (1, request.options["skipna"], None)
-    else:
-        op, options = f"cum{name}", (False,)
     whole = torch.cat([carries.before["extreme"], x], dim) if carries.before else x
-    found = call(op, whole, dim, *options)
-    extremes = carries.keep("extreme", found if x.is_floating_point() else found[0])
+    if x.is_floating_point():
+        found = call(f"expanding_{name}", whole, dim, 1, request.options["skipna"], None)
+    else:  # Integers keep their dtype, and so stay exact.
+        found = call(f"cum{name}", whole, dim, False)[0]
+    extremes = carries.keep("extreme", found)
     return extremes.narrow(dim, whole.shape[dim] - request.length, request.length).to(request.dtype)
 
 

@@ -36,7 +36,7 @@ class Request:
     @property
     def min_periods(self) -> int:
         given: int | None = self.options["min_periods"]
-        return self.options["window"] if given is None else given  # type: ignore[no-any-return]
+        return self.options["window"] if given is None else given
 
     @property
     def correction(self) -> float:
@@ -54,6 +54,7 @@ class Request:
 
     def filled(self, result: Tensor, counts: Tensor) -> Tensor:
         """Puts `fill_value` where `counts` is too low for a result."""
+        assert self.fill_value is not None
         name = self.row.name
         fewest = _FEWEST.get(name, 1)
         if self.row.option == "correction":
@@ -62,7 +63,7 @@ class Request:
             fewest = _FEWEST_UNBIASED[name]
         if name != "count":
             fewest = max(fewest, self.min_periods, int(self.kind == "ewm"))
-        return result.masked_fill(counts < fewest, self.fill_value or 0)
+        return result.masked_fill(counts < fewest, self.fill_value)
 
 
 def can_look_at(x: Tensor) -> bool:

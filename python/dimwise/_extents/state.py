@@ -14,7 +14,9 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
+from dimwise._core.torch_internals import is_batchedtensor
 from dimwise._extents.recurrences import Carries, by_recurrences
 from dimwise._extents.request import Request
 from dimwise._extents.windows import after_history
@@ -108,6 +110,10 @@ class State(torch.nn.Module):
         if request.timeline.offsets is not None or request.options.get("center"):
             raise ValueError(
                 f"{op}(): state cannot serve a window that is centred or within groups"
+            )
+        if not is_compiling() and any(map(is_batchedtensor, request.series)):
+            raise RuntimeError(
+                f"{op}(): state cannot be updated under vmap; give it the whole batch"
             )
         if not self._purpose:
             return

@@ -126,7 +126,7 @@ def _from_array(extent: str, given: Any) -> tuple[Tensor, Fraction | None]:
         raise ValueError(f"{extent}(): times must not be NaT")
     if array.dtype.kind == "M" and np.datetime_data(array.dtype)[0] in "YM":
         array = array.astype("datetime64[D]")  # Months and years have no one length.
-    unit = _nanoseconds_in(np.timedelta64(1, np.datetime_data(array.dtype)))
+    unit = _nanoseconds_in(np.ones((), array.dtype.str.replace("M8", "m8"))[()])
     return torch.from_numpy(array.astype(np.int64)), unit
 
 
@@ -136,7 +136,7 @@ def _nanoseconds_in(duration: Any) -> Fraction:
     exact = np.timedelta64(getattr(duration, "asm8", duration))  # pandas' has nanoseconds.
     if np.isnat(exact):
         raise ValueError("a timedelta must not be NaT")
-    unit = np.timedelta64(1, np.datetime_data(exact.dtype)) / np.timedelta64(1, "ns")
+    unit = np.ones((), exact.dtype) / np.timedelta64(1, "ns")
     return int(exact.astype(np.int64)) * Fraction(str(unit))
 
 
