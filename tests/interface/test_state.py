@@ -6,6 +6,7 @@ import itertools
 import math
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -197,3 +198,17 @@ def test_format_1_keeps_opening():
 
 def test_an_empty_state_is_saved_as_one():
     assert_identical(dw.expanding(torch.ones(1)).sum(state=restarted(dw.State())), torch.ones(1))
+
+
+def test_numpy_scalars_can_be_saved():
+    x, state = torch.ones(2), dw.State()
+    dw.rolling(x, np.int64(2)).sum(state=state)
+    assert dw.rolling(x, 2).sum(state=restarted(state)).tolist() == [2, 2]
+
+
+def test_a_chunk_in_inference_mode_may_come_before_one_with_a_gradient():
+    x, state = torch.tensor([1.0, 3], requires_grad=True), dw.State()
+    with torch.inference_mode():
+        dw.ewm(x[:1], alpha=0.5, adjust=False).var(0, state=state)
+    dw.ewm(x[1:], alpha=0.5, adjust=False).var(0, state=state).backward()
+    assert x.grad.tolist() == [0, 1]

@@ -315,3 +315,60 @@ def test_dtype_of_a_recurrence_rounds_only_the_result():
     torch.testing.assert_close(*(torch.autograd.grad(y, wide, y) for y in (found, expected)))
     with pytest.raises(TypeError, match="dtype must be a floating one"):
         dw.linear_recurrence(a, b, 0, dtype=torch.int64)
+
+
+def test_a_slope_keeps_its_digits_far_from_the_first_time():
+    times = torch.tensor([0, 2**60, 2**60 + 1, 2**60 + 3])
+    assert dw.rolling(X, 3, times=times).slope()[2:].tolist() == [-1, 2]
+    groups = dw.groupby(X, offsets=torch.tensor([0, 1, 4]))
+    assert groups.ewm(halflife=2, times=times).slope()[2] == -1
+
+
+@pytest.mark.parametrize("spike", [1e17, math.inf])
+@pytest.mark.parametrize("method", ["mean", "var"])
+def test_a_value_without_weight_leaves_no_trace(spike, method):
+    x, times = (
+        torch.tensor([1, 2.1, spike, 3.3, 4], dtype=torch.float64),
+        torch.tensor([0, 1, 1, 2, 3]),
+    )
+    found, expected = (
+        getattr(dw.ewm(x[steps], halflife=1, times=times[steps], adjust=False), method)()[-1]
+        for steps in ([0, 1, 2, 3, 4], [0, 1, 3, 4])
+    )
+    assert found == expected
+
+
+def test_a_wide_mean_of_a_narrow_constant_is_exact():
+    x = torch.full((200,), 0.1)
+    assert_identical(dw.ewm(x, alpha=torch.tensor(0.3)).mean(dtype=torch.float64), x.double())
+
+
+@pytest.mark.parametrize("method", ["corr", "slope"])
+def test_a_long_constant_run_spoils_no_gradient(method):
+    x = torch.tensor([1.0, 2] + [3] * 1100, dtype=torch.float64, requires_grad=True)
+    found, expected = (
+        torch.autograd.grad(getattr(dw.ewm(x, alpha=alpha), method)(x * x)[2], x)
+        for alpha in (torch.tensor(0.5), 0.5)
+    )
+    torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize("adjust", [True, False])
+def test_a_later_infinity_spoils_no_gradient_of_the_decay(adjust):
+    x, alpha = torch.tensor([1, 2, 3, math.inf, 4]), torch.tensor(0.5, requires_grad=True)
+    found, expected = (
+        torch.autograd.grad(dw.ewm(each, alpha=alpha, adjust=adjust).mean()[2], alpha)
+        for each in (x, x[:3])
+    )
+    torch.testing.assert_close(found, expected)
+
+
+def test_other_cannot_add_steps_to_the_times():
+    with pytest.raises(RuntimeError, match="other has 4 steps"):
+        dw.ewm(X[:1], halflife=2, times=torch.tensor([1])).cov(X)
+
+
+def test_count_ignores_skipna_beside_a_fill_value():
+    x = torch.tensor([math.nan, 1])
+    for state in (None, dw.State()):
+        assert dw.expanding(x, skipna=False).count(fill_value=-7, state=state).tolist() == [-7, 1]

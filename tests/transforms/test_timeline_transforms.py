@@ -107,6 +107,14 @@ def test_a_compiled_state(extent):
     torch.testing.assert_close(found, extent(x).std(), equal_nan=True)
 
 
+def test_a_compiled_ewm_checks_its_times():
+    function = torch.compile(
+        lambda x, times: dw.ewm(x, halflife=2, times=times).mean(), backend="aot_eager"
+    )
+    with pytest.raises(ValueError, match="never decrease"):
+        function(torch.ones(14), -TIMES)
+
+
 class Windows(torch.nn.Module):
     def forward(self, inputs):
         x, times = inputs

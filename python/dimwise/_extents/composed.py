@@ -60,11 +60,19 @@ def _without_names(
     check_storages(op, input=operands[0], other=other, out=out)
     sharded = [x for x in operands if is_dtensor(x)]
     dtype = result_dtype(op, row, operands, dtype, fill_value is not None)
-    if isinstance(fill_value, float) and not (dtype.is_floating_point or fill_value.is_integer()):
+    if fill_value is not None and not _can_hold(dtype, fill_value):
         raise ValueError(f"{op}(): fill_value is {fill_value}, which {dtype} cannot hold")
+    if isinstance(arguments["min_periods"], float):
+        raise TypeError(f"{op}(): min_periods must be an int, not float")
     series = torch.broadcast_tensors(*map(plain, operands))  # type: ignore[no-untyped-call]
     shape = series[0].shape
     dim = position_in(op, series[0], dim) - max(len(shape), 1)
+    for steps in (timeline.times, timeline.order):
+        if steps is not None and shape and steps.shape[0] != shape[dim]:
+            raise RuntimeError(
+                f"{op}(): other has {shape[dim]} steps, "
+                f"but there are times or labels for {steps.shape[0]}"
+            )
     if row.name == "sum" and arguments.get("adjust") is False:
         raise ValueError(
             f"{op}(): adjust must be True: without it the weights add up to 1, and give the mean"
@@ -85,6 +93,15 @@ def _without_names(
     if state is not None:  # This comes last, so that a call that raises leaves it as it was.
         state._commit(request, carried)
     return result
+
+
+def _can_hold(dtype: torch.dtype, number: float) -> bool:
+    if dtype.is_floating_point:
+        return True
+    lowest, highest = (
+        (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    )
+    return lowest <= number <= highest and number == int(number)
 
 
 def _in_input_order(request: Request) -> Tensor:

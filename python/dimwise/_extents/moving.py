@@ -330,6 +330,7 @@ def ewm_on(
             timeline or Timeline(),
             value if isinstance(value, Tensor) else float(value),
         )
+        times = times.clone()  # The methods read them again, after they have been checked.
         reach = (math.inf, 0, True) if times.is_floating_point() else ALL_SO_FAR
         timeline = timeline.with_times(
             timeline.sorted(times, 0), seconds=seconds, reach=reach, halflife=value

@@ -9,7 +9,7 @@ and is moved by the differences of successive values. So an offset in the values
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
@@ -19,6 +19,8 @@ from dimwise._extents.request import Request, can_look_at
 
 # As in the kernels, one gap fades the weights before it no further, so that their ratios survive.
 _LEAST_DECAY = 2.0**-600
+# On a long constant run a spread decays so far that a gradient would overflow in dividing by it.
+_LEAST_SPREAD = 2.0**-960
 
 
 class Carries:
@@ -113,22 +115,29 @@ class _Weights:
             faded = faded if halflife is not None else faded / (faded + alpha)
             self.own = own.where(self.follows_a_value, is_present)
         self.factor = faded.where(self.follows_a_value, ~is_present)
+        if halflife is not None and not request.options["adjust"]:
+            # A value that repeats a time counts, but has no weight, and so must leave no trace.
+            self.has_gaps, self.is_present = True, self.own > 0
+            self.follows_a_value = self.follows_a_value & self.is_present
 
     def _intervals(self) -> Tensor:
-        times = self.request.timeline.times
+        """The time since the step before."""
+        request, timeline, times = self.request, self.request.timeline, self.request.timeline.times
         assert times is not None
-        last = self.carries.before.get("times", times[:1])
-        if (
-            "times" in self.carries.before
-        ):  # This refuses a chunk that starts before the last ended.
-            self.request.timeline.with_times(torch.cat([last, times[:1]]))
         if self.carries.is_kept:
             self.carries.after["times"] = times[-1:].clone()
-        intervals = torch.diff(times, prepend=last).double()
+        if (last := self.carries.before.get("times")) is not None:
+            times = torch.cat([last, times])
+            timeline = timeline.with_times(times)
+        intervals = torch.diff(times, prepend=times[:1]).double()
         if not times.is_floating_point():  # A difference of integers may have wrapped.
             intervals = intervals.where(intervals >= 0, intervals + 2.0**64)
-        # Between groups an interval means nothing, and may be negative.
-        return self.request.along(intervals.where(intervals > 0, 0))
+        # Between groups an interval means nothing, and may be negative. Reading the bounds also
+        # keeps the op that checks the times in a compiled graph.
+        ends = timeline.bounds(times.shape[0], times.device)[1]
+        is_grouped = ends > torch.arange(times.shape[0], device=times.device)
+        intervals = intervals.where(is_grouped & (intervals > 0), 0)
+        return request.along(intervals[times.shape[0] - request.length :])
 
     def values(self, x: Tensor) -> Tensor:
         """x with 0 in the gaps."""
@@ -153,13 +162,25 @@ class _Weights:
 
 def _sum_or_mean(request: Request, weights: _Weights) -> Tensor:
     x = weights.values(request.series[0])
-    terms = x if weights.own is weights.is_present else x * weights.own
+    learns = isinstance(request.options.get("alpha"), Tensor)
+
+    def scaled(how: Callable[[Tensor, Tensor], Tensor], values: Tensor, by: Tensor) -> Tensor:
+        """`by` is positive. An infinity would make its gradient NaN, even where that is unused."""
+        if not learns:
+            return how(values, by)
+        is_finite = values.isfinite()
+        return how(values.where(is_finite, 0), by).where(is_finite, values)
+
+    terms = x if weights.own is weights.is_present else scaled(torch.mul, x, weights.own)
     sums = weights.carries.recur("sum", weights.factor, terms)
     if request.row.name == "sum":  # It goes on decaying through a gap.
-        return sums if weights.faded is None else sums * weights.faded.where(~weights.is_present, 1)
+        if weights.faded is None:
+            return sums
+        faded = weights.faded.where(~weights.is_present, 1)
+        return scaled(torch.mul, sums.where(faded > 0, sums.nan_to_num(0, 0, 0)), faded)
     total = weights.total()
-    mean = sums if total is None else sums / total.clamp_min(1)
-    if x.element_size() < 8:  # Rounding to a narrower float brings a constant's mean back to it.
+    mean = sums if total is None else scaled(torch.div, sums, total.clamp_min(1))
+    if request.dtype != torch.float64:  # Rounding brings a constant's mean back to it.
         return mean
     last, changes = weights.changes("last", x.detach().double())
     error = (last - mean.detach()).nan_to_num(0, 0, 0)
@@ -195,13 +216,18 @@ def _moments(request: Request, weights: _Weights) -> Tensor:
     if name in ("corr", "slope"):
         of_y = carries.recur("yy", factor, share * y * y)
         of_x = carries.recur("xx", factor, share * x * x) if name == "corr" else of_y
+
+        def ratio(where: Tensor) -> Tensor:
+            a, b = of_x.where(where, 1), of_y.where(where, 1)
+            return products / (b if name == "slope" else a.sqrt() * b.sqrt())
+
         is_defined = (of_x > 0) & (of_y > 0) & ~is_spoiled
-        of_x, of_y = of_x.where(is_defined, 1), of_y.where(is_defined, 1)
-        if name == "slope":
-            return (products / of_y).where(is_defined, math.nan)
-        ratio = products / (of_x.sqrt() * of_y.sqrt())
-        bounded = (products / of_x).where(of_x == of_y, ratio).clamp(-1, 1)
-        return (ratio + (bounded - ratio).detach()).where(is_defined, math.nan)
+        value = ratio(is_defined).detach()
+        if name == "corr":  # The square of a rounded root could keep that of equal series from 1.
+            value = (products / of_x).detach().where(of_x == of_y, value).clamp(-1, 1)
+        varies = is_defined & (of_x > _LEAST_SPREAD) & (of_y > _LEAST_SPREAD)
+        smooth = ratio(varies).where(varies, 0)
+        return (value + (smooth - smooth.detach())).where(is_defined, math.nan)
 
     correction = request.correction
     if factor is None:

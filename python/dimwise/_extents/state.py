@@ -16,7 +16,6 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from dimwise._core.torch_internals import is_batchedtensor
 from dimwise._extents.recurrences import Carries, by_recurrences
 from dimwise._extents.request import Request
 from dimwise._extents.windows import after_history
@@ -31,13 +30,19 @@ def _purpose_of(request: Request) -> _Purpose:
     timeline = request.timeline
     found = {"method": f"{request.kind}.{request.row.name}", "dim": request.dim}
     found |= {name: request.options[name] for name in _OF_THE_EXTENT if name in request.options}
-    found["operands"] = len(request.series)
+    found["operands"], found["dtype"] = len(request.series), str(request.dtype)
     if timeline.times is not None:
         found["times"] = "floats" if timeline.times.is_floating_point() else "integers"
-        found["seconds"], found["halflife"] = timeline.seconds, timeline.halflife
-    if timeline.reach is not None:
+        found["seconds_in_a_unit"], found["halflife"] = timeline.seconds, timeline.halflife
+    if timeline.reach is not None and request.kind == "rolling":
         found["before"], found["after"], found["to_own_step"] = timeline.reach
-    return tuple((name, "tensor" if isinstance(v, Tensor) else v) for name, v in found.items())
+    return tuple((name, _storable(value)) for name, value in found.items())
+
+
+def _storable(value: Any) -> Any:
+    if value is None or isinstance(value, (str, int, float)):
+        return value
+    return "tensor" if isinstance(value, Tensor) else value.item()  # The rest are NumPy's scalars.
 
 
 def _in_words(purpose: _Purpose) -> str:
@@ -89,6 +94,9 @@ class State(torch.nn.Module):
         """The results of a chunk, and the values after it. It changes nothing."""
         self._check(op, request)
         x, before = request.series[0], self._values
+        # Backward cannot save what a chunk in inference mode has left.
+        if not is_compiling() and before and before["steps"].is_inference():
+            before = {name: each.clone() for name, each in before.items()}
         if request.length == 0:
             return x.to(request.dtype, copy=True), before
         if request.kind == "rolling":
@@ -111,9 +119,11 @@ class State(torch.nn.Module):
             raise ValueError(
                 f"{op}(): state cannot serve a window that is centred or within groups"
             )
-        if not is_compiling() and any(map(is_batchedtensor, request.series)):
+        given = (*request.series, request.timeline.times, request.options.get("alpha"))
+        tensors = [] if is_compiling() else [x for x in given if isinstance(x, Tensor)]
+        if any(torch.func.debug_unwrap(x) is not x for x in tensors):
             raise RuntimeError(
-                f"{op}(): state cannot be updated under vmap; give it the whole batch"
+                f"{op}(): state cannot be updated under vmap or another transform of torch.func"
             )
         if not self._purpose:
             return

@@ -133,6 +133,8 @@ def _from_array(extent: str, given: Any) -> tuple[Tensor, Fraction | None]:
 def _nanoseconds_in(duration: Any) -> Fraction:
     import numpy as np  # noqa: PLC0415
 
+    if type(duration) is datetime.timedelta:  # The longest do not fit NumPy's.
+        return Fraction(duration // datetime.timedelta(microseconds=1) * 1000)
     exact = np.timedelta64(getattr(duration, "asm8", duration))  # pandas' has nanoseconds.
     if np.isnat(exact):
         raise ValueError("a timedelta must not be NaT")

@@ -13,6 +13,7 @@ from dimwise._core.dtypes import is_integral
 from dimwise._core.registry import STATISTICS
 from dimwise._extents.ops import ARGUMENTS
 from dimwise._extents.request import Request, can_look_at
+from dimwise._extents.timeline import ALL_SO_FAR
 
 
 def _run(
@@ -78,6 +79,8 @@ def by_ops(request: Request) -> Tensor:
         return result.index_fill_(request.dim, incomplete, -1 if name[:3] == "arg" else math.nan)
     if request.fill_value is None:
         return result
+    if name == "count":
+        return request.filled(result, result)
     # A NaN that is not skipped counts as a value, so that its results stay NaN.
     marks = request.along(torch.zeros(request.length, device=x.device))
     if request.options["skipna"] and any(each.is_floating_point() for each in request.series):
@@ -130,6 +133,14 @@ def with_regressor(request: Request) -> Request:
         steps = torch.arange(request.length, device=x.device)
     elif times.is_floating_point():
         steps = times
-    else:  # float64 would round nanoseconds since 1970.
-        steps = (times - times[:1]).double() * request.timeline.seconds
+    else:
+        # float64 would round nanoseconds since 1970. So the times start from 0, and lose whatever
+        # lies between groups, or in a gap that no window spans.
+        before, after, _ = request.timeline.reach or ALL_SO_FAR
+        intervals = torch.diff(times, prepend=times[:1]).double()
+        intervals = intervals.clamp(0, float(before + max(after, 0) + 1))
+        if request.kind == "ewm":
+            starts = request.timeline.bounds(request.length, x.device)[0]
+            intervals = intervals * (starts != torch.arange(request.length, device=x.device))
+        steps = torch.ops.dimwise.cumsum(intervals, 0) * request.timeline.seconds
     return replace(request, series=(x, request.along(steps).expand(x.shape)))
