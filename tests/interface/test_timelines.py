@@ -5,15 +5,18 @@ import math
 from datetime import timedelta
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import dimwise as dw
 from reference import assert_accurate, moving
 from tensors import assert_identical
+
+pytest.importorskip("hypothesis")
+pytest.importorskip("pandas")
+import pandas as pd
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 pytestmark = pytest.mark.cpu_only("pandas has CPU data")
 

@@ -74,7 +74,7 @@ def exact(groups, statistic, other=None, **options):
     members = members_of(groups)
     if is_integral(x) and statistic in ("sum", "prod", *ELEMENTS):
         return Exact(np.stack([_of_integers(statistic, x[steps]) for steps in members]))
-    x, y, so_far = widen(x), widen(y), Expanding(None, 0, 1, groups.skipna)
+    x, y, so_far = widen(x), widen(y), Expanding(None, 0, 1, groups.skipna, None)
     values = np.full((len(members), x.shape[1]), _OF_NOTHING.get(statistic, np.nan), np.longdouble)
     scales = np.zeros_like(values)
     for group, steps in enumerate(members):
