@@ -79,7 +79,7 @@ def test_every_path_is_reached(monkeypatch):
     dimwise.rolling(random((300,)), 200, times=tensor(range(300))).sum()
     take_every_path_of_moving_scans()
     take_every_path_of_selection()
-    sources = (Path(__file__).parents[2] / "csrc").rglob("*.h")
+    sources = (Path(__file__).parents[2] / "csrc").rglob("*.*")
     marked = {name for file in sources for name in re.findall(r'PATH\("(.+)"\)', file.read_text())}
     assert marked == emulation.paths_reached()
 
