@@ -136,7 +136,7 @@ DIMWISE_HOT_LOOP void transpose(T* to, int64_t to_pitch, const T* from, int64_t 
   // Rows that are narrower than a square are read with whatever follows them, for as long as that
   // lies before the end of the last row.
   if (constexpr int kDown = kRegisterBytes >= 32 ? 2 : 1;
-      1 < columns && columns < K && from_pitch > 0) {
+      1 < columns && columns < K && from_pitch > 0) {  // NOLINT(misc-redundant-expression)
     const int64_t done = (rows - ceil_div(K - columns, from_pitch)) / (kDown * K) * (kDown * K);
     for (int64_t r = 0; r < done; r += kDown * K) {
       ahead.fetch_for(kDown * K * columns * sizeof(T));

@@ -77,7 +77,7 @@ struct PlainRows {
         }
         return i - first;
       });
-      while (i < length) step_alone();
+      while (i < length) step_alone();  // NOLINT(bugprone-infinite-loop): it advances i.
       places.template set<double>(r, place);
     }
   }

@@ -119,7 +119,7 @@ class StencilWorker final : public StencilWalk {
     constexpr int kWidth = width_of<VectorOf<Lane>>, kLine = kCacheLine / sizeof(Result);
     // With so few elements in a row, such as the parts of a complex number, rows are the inner
     // loop.
-    if (width <= 4 && width < kWidth) {
+    if (width <= 4 && width < kWidth) {  // NOLINT(misc-redundant-expression): kWidth varies.
       for (int64_t j = 0; j < width; ++j) {
         for (int64_t r = 0; r < rows; ++r)
           store(tiles.result.data + r * tiles.result.pitch + j,
