@@ -19,6 +19,9 @@ int64_t steps_of(const Call& call, const Plan& plan, Slot slot) {
     if (slot == DiffCall::kAppended) return own + call.order - call.prepended - call.length;
     if (slot != kResult) return slot == kInput ? call.length : call.prepended;
   }
+  if constexpr (std::is_same_v<Call, SlidingSelectCall>) {
+    if (call.ranges) return own;
+  }
   if constexpr (requires { call.window; }) {
     if (slot == kInput || slot == kSecondOperand) return call.window.length;
   }
@@ -31,6 +34,8 @@ void forward(const Call& call, const Plan& plan, Context& context);
 // How many elements lie at each of an operand's offsets: more than one if they are saved states.
 template <class Call>
 int64_t elements_at(const Call& call, const Plan& plan, Slot slot, Context& context) {
+  if constexpr (std::is_same_v<Call, ReadPoolCall>)
+    return plan.kept.count() * (slot == kInput ? PoolCall::words_for(2) : 1);
   const bool are_written = plan.phase == Phase::Summarise || plan.phase == Phase::Merge;
   const bool has_carry = plan.phase == Phase::Finish && plan.has(kCarry) &&
                          plan.operands[kCarry].dtype == DType::Int64;
@@ -123,16 +128,11 @@ std::vector<Span> spans_of(const Call& call, const Plan& plan, Context& context)
     if (plan.parameters[k].is_single) alone.kept = {};
     if (operand.data) each.push_back(span_of(call, alone, plan.parameter_strides, context));
   }
-  if constexpr (HasGroups<Call>) {
-    const Groups& groups = call.groups;
-    const auto add = [&](const void* data, int64_t bytes) {
-      char* const begin = static_cast<char*>(const_cast<void*>(data));
-      if (data) each.push_back({begin, begin + bytes});
-    };
-    add(groups.labels.data, groups.steps * size_of(groups.labels.dtype));
-    add(groups.offsets, (groups.count + 1) * 8);
-    add(groups.order, groups.steps * 8);
-  }
+  Call own = call;
+  for_arrays(own, [&](const void* data, int64_t bytes) {
+    char* const begin = static_cast<char*>(const_cast<void*>(data));
+    if (data) each.push_back({begin, begin + bytes});
+  });
   std::ranges::sort(each, {}, &Span::begin);
   for (const Span& span : each) {
     if (joined.empty() || joined.back().end <= span.begin) joined.push_back(span);

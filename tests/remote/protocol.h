@@ -20,7 +20,28 @@ struct Request {
 };
 
 template <class Call>
-concept HasGroups = requires(Call call) { call.groups; };
+concept HasGroups = requires(Call call) { call.groups.steps; };
+
+// Calls f(pointer, bytes) for each array that a call points to by itself.
+template <class Call, class F>
+void for_arrays(Call& call, const F& f) {
+  const auto bounds = [&](auto& owner) {
+    f(owner.starts, owner.length * 8), f(owner.ends, owner.length * 8);
+  };
+  if constexpr (HasGroups<Call>) {
+    f(call.groups.labels.data, call.groups.steps * size_of(call.groups.labels.dtype));
+    f(call.groups.offsets, (call.groups.count + 1) * 8);
+    f(call.groups.order, call.groups.steps * 8);
+  } else if constexpr (requires { call.coverage; }) {
+    f(call.coverage, sizeof(Coverage));
+  } else if constexpr (std::is_same_v<Call, BoundedCall>) {
+    bounds(call.ranges);
+  } else if constexpr (std::is_same_v<Call, SlidingSelectCall>) {
+    if (call.ranges) bounds(*call.ranges);
+  } else if constexpr (std::is_same_v<Call, WindowBoundsCall>) {
+    bounds(call), f(call.times.data, call.length * 8), f(call.offsets, (call.groups + 1) * 8);
+  }
+}
 
 // Memory that one or more operands reach.
 struct Span {

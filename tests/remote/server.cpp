@@ -46,11 +46,7 @@ void run(Types<Call...> calls, const Request& request, const Moved& moved) {
   const auto run_if_asked = [&]<class One>() {
     if (request.kind != position_in<One>(calls)) return;
     One call = *reinterpret_cast<const One*>(request.call);
-    if constexpr (HasGroups<One>) {
-      call.groups.labels.data = moved(call.groups.labels.data);
-      call.groups.offsets = static_cast<const int64_t*>(moved(call.groups.offsets));
-      call.groups.order = static_cast<const int64_t*>(moved(call.groups.order));
-    }
+    for_arrays(call, [&]<class T>(T*& data, int64_t) { data = static_cast<T*>(moved(data)); });
     DIMWISE_TARGET::kKernels(call, request.plan, threads);
   };
   (run_if_asked.template operator()<Call>(), ...);

@@ -32,6 +32,9 @@ inline constexpr auto kMax = [](auto a, auto b) { return a > b ? a : b; };
 inline constexpr auto kMin = [](auto a, auto b) { return a < b ? a : b; };
 inline constexpr auto kFused = [](auto a, auto b, auto c) { return std::fma(a, b, c); };
 inline constexpr auto kRoot = [](double x) { return std::sqrt(x); };
+// These two are as rough as the instructions may be.
+inline constexpr auto kRoughReciprocal = [](double x) { return (1 + 0x1p-15) / x; };
+inline constexpr auto kRoughInverseRoot = [](double x) { return (1 + 0x1p-15) / std::sqrt(x); };
 inline constexpr auto kFromHalf = [](uint16_t x) { return _cvtsh_ss(x); };
 inline constexpr auto kToHalf = [](float x) { return _cvtss_sh(x, _MM_FROUND_TO_NEAREST_INT); };
 
@@ -40,6 +43,11 @@ int signs(const Lanes& x) {
   int bits = 0;
   for (int i = 0; i < int(sizeof x / sizeof x[0]); ++i) bits |= int(x[i] < 0) << i;
   return bits;
+}
+
+inline __m512i with_half(__m512i whole, const __m256i& half, int which) {
+  std::memcpy(reinterpret_cast<char*>(&whole) + which * sizeof half, &half, sizeof half);
+  return whole;
 }
 
 inline void stream(float* to, const __m512& x) {
@@ -52,6 +60,7 @@ inline void stream(float* to, const __m512& x) {
 #define __AVX512F__ 1
 #define asm(...)  // which only steers the optimiser, and would ask for a 64-byte register
 #undef _mm512_cvtps_ph
+#undef _mm512_inserti64x4
 #undef _mm512_slli_epi32
 
 #define SOFT_DOUBLES(...) soft::lanewise<double, double, __m512d>(__VA_ARGS__)
@@ -62,6 +71,12 @@ inline void stream(float* to, const __m512& x) {
 #define _mm512_min_pd(...) SOFT_DOUBLES(soft::kMin, __VA_ARGS__)
 #define _mm512_fmadd_pd(...) SOFT_DOUBLES(soft::kFused, __VA_ARGS__)
 #define _mm512_sqrt_pd(x) SOFT_DOUBLES(soft::kRoot, x)
+#define _mm512_rcp14_pd(x) SOFT_DOUBLES(soft::kRoughReciprocal, x)
+#define _mm512_rsqrt14_pd(x) SOFT_DOUBLES(soft::kRoughInverseRoot, x)
+#define _mm_rcp14_pd(x) soft::lanewise<double, double, __m128d>(soft::kRoughReciprocal, x)
+#define _mm_rsqrt14_pd(x) soft::lanewise<double, double, __m128d>(soft::kRoughInverseRoot, x)
+#define _mm512_castsi256_si512(x) soft::with_half(__m512i{}, x, 0)
+#define _mm512_inserti64x4 soft::with_half
 #define _mm512_max_ps(...) SOFT_FLOATS(soft::kMax, __VA_ARGS__)
 #define _mm512_min_ps(...) SOFT_FLOATS(soft::kMin, __VA_ARGS__)
 #define _mm512_fmadd_ps(...) SOFT_FLOATS(soft::kFused, __VA_ARGS__)
