@@ -152,20 +152,34 @@ def test_under_100_nodes_with_every_option():
     assert nodes_of(of_any_length(deviation, torch.float64)) < 100
 
 
-@pytest.mark.parametrize("statistic", ["sum", "mean", "var"])
-@pytest.mark.parametrize("alpha", [1e-9, 0.1, 0.99])
+@pytest.mark.parametrize(
+    ("statistic", "adjust"),
+    [("sum", True), ("mean", True), ("var", True), ("mean", False), ("var", False)],
+)
+@pytest.mark.parametrize("alpha", [1e-20, 1e-9, 0.1, 0.99, 1])
 @each_precision
-def test_an_ewm_is_under_100_nodes_whatever_its_alpha(statistic, alpha, dtype):
+def test_an_ewm_is_under_100_nodes_whatever_its_alpha(statistic, adjust, alpha, dtype):
     def function(x):
-        return getattr(dw.ewm(x, alpha=alpha, dim=0), statistic)()
+        return getattr(dw.ewm(x, alpha=alpha, dim=0, adjust=adjust), statistic)()
 
     assert nodes_of(of_any_length(function, dtype)) < 100
 
 
-@pytest.mark.parametrize("statistic", ["mean", "std"])
-def test_an_unadjusted_ewm_takes_a_few_more(statistic):
-    function = moving_function("unadjusted", statistic, 0)
-    assert nodes_of(of_any_length(function, torch.float32)) < 120
+@pytest.mark.parametrize("alpha", [1e-20, 0.03, 0.5, 1])
+@pytest.mark.parametrize("adjust", [True, False])
+@pytest.mark.parametrize("ignore_na", [True, False])
+@pytest.mark.parametrize("skipna", [True, False])
+def test_every_option_of_an_ewm(alpha, adjust, ignore_na, skipna):
+    x = with_gaps(random((300, 4), torch.float64))
+    x[:5, 0], x[20:200, 1], x[250, 2], x[:290, 3] = nan, nan, inf, 0.1
+    for min_periods in (0, 4):
+        options = {"adjust": adjust, "ignore_na": ignore_na, "skipna": skipna}
+        weighted = dw.ewm(x, 0, alpha=alpha, min_periods=min_periods, **options)
+        with Decomposing():
+            check_moving(weighted, "sum" if adjust else "mean")
+            check_moving(weighted, "mean")
+            for correction in (0, 0.5, 1):
+                check_moving(weighted, "var", correction=correction)
 
 
 def test_float64_of_any_length_in_onnx():

@@ -43,13 +43,17 @@ class Scales {
     at::DimVector shape(like.dim() + 1, 1);
     shape[0] = count();
     factors_ = at::arange(first, first + count() * step, step, like.options()).exp2().view(shape);
+    limit_ = exact_constant(480).exp2();
   }
 
   Tensor apply(const Tensor& x) const { return factors_.defined() ? x * factors_ : x; }
   // Whether a scaled value may join a variance. One whose square could overflow spoils the results
   // at this scale, which leaves them to the next.
-  Tensor can_square(const Tensor& scaled) const {
-    return factors_.defined() ? scaled.abs() < exact_constant(480).exp2() : is_finite(scaled);
+  Tensor can_square(const Tensor& magnitude) const {
+    return limit_.defined() ? magnitude < limit_ : magnitude < HUGE_VAL;
+  }
+  Tensor is_too_large(const Tensor& magnitude) const {
+    return limit_.defined() ? magnitude >= limit_ : magnitude == HUGE_VAL;
   }
   Tensor undo(const Tensor& results) const {
     if (!factors_.defined()) return results;
@@ -65,26 +69,30 @@ class Scales {
   int count() const { return is_root_ ? 3 : 2; }
 
   bool is_root_;
-  Tensor factors_;
+  Tensor factors_, limit_;
 };
 
 // The steps of some lines. A step is absent if it is missing, or if it spoils the results.
 struct Samples {
-  // Every missing step must be NaN in `given`.
-  Samples(const StatisticSpec& spec, const Tensor& given, const Tensor& is_missing,
+  // Padding must be NaN in `given`. If `is_padding` is undefined, there is none.
+  Samples(const StatisticSpec& spec, const Tensor& given, const Tensor& is_padding,
           const Scales& scales) {
     const Tensor scaled = scales.apply(given);
     const bool spreads = is_spread(spec.statistic);
-    is_present = spreads ? scales.can_square(scaled) : scaled.isnan().logical_not();
+    const Tensor magnitude = scaled.abs();
+    is_present = spreads ? scales.can_square(magnitude) : scaled == scaled;
     is_absent = is_present.logical_not();
     x = scaled.masked_fill(is_absent, 0);
     weight = is_present.to(at::kDouble);
-    if (spreads || !spec.skips_nan)
-      weight = weight.masked_fill(is_absent.logical_xor(is_missing), kSpoilingWeight);
+    if (!spreads && spec.skips_nan) return;
+    spoils = spec.skips_nan         ? scales.is_too_large(magnitude)
+             : is_padding.defined() ? is_absent.logical_xor(is_padding)
+                                    : is_absent;
+    weight = weight.masked_fill(spoils, kSpoilingWeight);
   }
 
   Tensor x;  // 0 where absent
-  Tensor is_present, is_absent, weight;
+  Tensor is_present, is_absent, spoils, weight;
 };
 
 // The state of each step's values. A statistic leaves undefined what it does not need.
@@ -225,29 +233,42 @@ class LoweredEwm {
  public:
   LoweredEwm(const Settings& settings, const Samples& samples)
       : spec_(settings.spec),
+        decay_(settings.decay),
         samples_(samples),
         sums_(settings.decay, samples.x, samples.is_present) {}
 
   Tensor results(bool is_wide) const {
-    const Tensor found = is_spread(spec_.statistic) ? spreads() : totals(is_wide);
-    return found.masked_fill(has_too_few(spec_, samples_.weight.cumsum(-1)), NAN);
+    if (!is_spread(spec_.statistic)) return totals(is_wide).masked_fill(is_undefined(), NAN);
+    const Tensor x = sums_.packed(samples_.x), changes = x - previous(x);
+    const Tensor variance = decay_.adjusts ? adjusted(changes) : unadjusted(changes);
+    return spread_from(spec_, sums_.unpacked(variance)).masked_fill(is_undefined(), NAN);
   }
 
  private:
+  Tensor is_undefined() const {
+    // The variance of fewer than two values is NaN already, which saves counting them.
+    if (is_spread(spec_.statistic) && spec_.correction >= 1 && spec_.min_periods <= 2)
+      return samples_.spoils.cumsum(-1) > 0;
+    return has_too_few(spec_, samples_.weight.cumsum(-1));
+  }
+
   Tensor totals(bool is_wide) const {
     // An infinity never fades, so it bypasses the sums, whose factors underflow.
     const Tensor is_infinite = samples_.x.abs() == HUGE_VAL;
     const Tensor finite = samples_.x.masked_fill(is_infinite, 0);
     const Tensor infinities = (samples_.x - finite).detach().cumsum(-1);
-    const Tensor x = sums_.packed(finite), u = sums_.weights();
-    const Tensor total = sums_.running(sums_.placed(x) * u);
+    const Tensor x = sums_.packed(finite), units = sums_.units;
+    const Tensor own = decay_.adjusts ? units : times_exactly(units, decay_.alpha) / sums_.divisor;
+    const Tensor total = sums_.running(sums_.placed(x * own));
     if (spec_.statistic == Statistic::Sum) return sums_.faded_at_steps(total) + infinities;
 
-    const Tensor weight = sums_.running(u);
-    Tensor means = sums_.at_values(total / weight.masked_fill(weight == 0, 1));
+    Tensor means = sums_.at_values(total) / units;
+    if (decay_.adjusts) {
+      const Tensor weight = sums_.running(sums_.placed(units * sums_.presence));
+      means = sums_.at_values(total / weight.masked_fill(weight == 0, 1));
+    }
     if (is_wide) {  // While the values have not changed, this makes their mean exact.
-      const Tensor varies =
-          (x - x.slice(-1, 1, 2)).abs().masked_fill(sums_.is_vacant(), 0).cumsum(-1) > 0;
+      const Tensor varies = (x != previous(x)).mul(sums_.follows).cumsum(-1) > 0;
       means = means + (x - means).detach().masked_fill(varies, 0);
     }
     return sums_.unpacked(means) + infinities;
@@ -257,29 +278,64 @@ class LoweredEwm {
   // them follows from the differences of neighbouring values, so an offset never enters. The value
   // lies D / E from their mean, and adds (D / E)^2 E u / (E + u) to the sum of squares. `pairs` is
   // the sum of the products of two different weights. No sum cancels but D.
-  Tensor spreads() const {
-    const Tensor x = sums_.packed(samples_.x), u = sums_.weights();
-    const Tensor earlier = sums_.running(previous(u));
-    const Tensor distances = sums_.running(earlier * sums_.placed(sums_.changes(x)));
+  Tensor adjusted(const Tensor& changes) const {
+    const Tensor u = sums_.placed(sums_.units * sums_.presence);
+    const Tensor earlier = sums_.running_before(u);
+    const Tensor distances = sums_.running(earlier * sums_.placed(changes * sums_.presence));
     const Tensor divisor = earlier.masked_fill(earlier == 0, 1), weight = divisor + u;
     const Tensor squares = sums_.running(distances / divisor * (distances / weight * u));
     const Tensor pairs = sums_.running_products(earlier * u);
+    // The first value's weight has had 1 added, which matters to no variance but its 0 or NaN.
+    const Tensor freedom = corrected(pairs / weight * 2, weight);
+    return sums_.at_values(squares.masked_fill(freedom <= 0, NAN) / freedom);
+  }
 
-    Tensor freedom = times_exactly(pairs / weight, 2 * spec_.correction);
-    if (spec_.correction != 1) freedom = freedom + times_exactly(weight, 1 - spec_.correction);
-    const Tensor variance = squares.masked_fill(freedom <= 0, NAN) / freedom;
-    return spread_from(spec_, sums_.unpacked(sums_.at_values(variance)));
+  // The same formulas, where E + u is one unit. Here u, and so both sums, lack a factor of alpha.
+  Tensor unadjusted(const Tensor& changes) const {
+    const Tensor units = sums_.units, u = units / sums_.divisor, earlier = u * sums_.kept;
+    const Tensor distances = sums_.running(sums_.placed(earlier * changes));
+    const Tensor factors = sums_.placed(sums_.follows / (sums_.faded * units));
+    const Tensor squares = sums_.at_values(sums_.running(distances * factors * distances));
+    const Tensor pairs = sums_.running_products(sums_.placed(sums_.twice_the_product(earlier, u)));
+    const Tensor freedom =
+        corrected(sums_.at_values(pairs) / units, times_exactly(units, 1 / decay_.alpha));
+    return squares.masked_fill(freedom <= 0, NAN) / freedom;
+  }
+
+  // The divisor of a variance, from those for a correction of 1 and of 0.
+  Tensor corrected(const Tensor& unbiased, const Tensor& weight) const {
+    if (spec_.correction == 1) return unbiased;
+    return times_exactly(unbiased, spec_.correction) + times_exactly(weight, 1 - spec_.correction);
   }
 
   const StatisticSpec& spec_;
+  const Decay& decay_;
   const Samples& samples_;
   DecayingSums sums_;
 };
+
+// With an alpha of 1, a result covers only the latest value.
+Tensor of_latest_values(const Settings& settings, const Tensor& line) {
+  const StatisticSpec& spec = settings.spec;
+  const Tensor is_missing = line.isnan(), x = line.masked_fill(is_missing, 0);
+  const Tensor count = is_missing.logical_not().cumsum(-1);
+  const Tensor values = at::constant_pad_nd(at::zeros_like(x), {0, 1}).scatter_add(-1, count, x);
+  const bool is_forgotten = spec.statistic == Statistic::Sum && !settings.decay.ignores_nan;
+  Tensor found = is_forgotten ? x : values.gather(-1, count);
+  Tensor is_undefined = count < int64_t(std::max(spec.min_periods, 1.));
+  if (is_spread(spec.statistic)) {
+    is_undefined = is_undefined | (found.abs() >= (spec.correction < 1 ? HUGE_VAL : 0));
+    found = found.masked_fill(is_undefined, 0) * 0;
+  }
+  if (!spec.skips_nan) is_undefined = is_undefined | (is_missing.cumsum(-1) > 0);
+  return found.masked_fill(is_undefined, NAN);
+}
 
 // `is_wide` says that the results need float64's accuracy, even if the elements are narrower.
 Tensor along_last_dim(const Settings& settings, const Tensor& elements, bool is_wide) {
   const Tensor line = wide(elements);
   const StatisticSpec& spec = settings.spec;
+  if (settings.kind == kEwm && settings.decay.alpha == 1) return of_latest_values(settings, line);
   const bool rolls = settings.kind == kRolling;
   // A window of one step is the only prefix of a line of its own.
   const bool is_alone = rolls && settings.halo.before == 0;
@@ -294,8 +350,8 @@ Tensor along_last_dim(const Settings& settings, const Tensor& elements, bool is_
       settings.kind == kEwm && spec.statistic == Statistic::Var && elements.dtype() == at::kDouble;
   const Tensor x = has_copy ? at::stack({line, line * 0x1p-40}) : laid_out(line);
   const Scales scales(spec.statistic, elements.dtype() == at::kDouble, x);
-  const Tensor is_missing = (spec.skips_nan ? x : laid_out(at::zeros_like(line))).isnan();
-  const Samples samples(spec, x, is_missing, scales);
+  const Tensor is_padding = blocks ? blocks->cut(at::zeros_like(line)).isnan() : Tensor();
+  const Samples samples(spec, x, is_padding, scales);
   if (settings.kind == kEwm) {
     const Tensor found = LoweredEwm(settings, samples).results(is_wide);
     if (!has_copy) return scales.undo(found);
@@ -319,12 +375,10 @@ Tensor by_running_sums(const Arguments& call, at::ScalarType dtype) {
   if (settings.has_bounds) return {};
   if (settings.row.state != StateKind::Totals && settings.row.state != StateKind::Variance)
     return {};
-  // DecayingSums needs a decay that has a finite logarithm other than 0. And a weighted deviation
-  // forgets a value that is too large for its scale, so for float64 values it needs a scale that
-  // follows the line.
-  const double retained = 1 - settings.decay.alpha;
+  // A weighted deviation forgets a value that is too large for its scale, so for float64 values it
+  // needs a scale that follows the line.
   const bool needs_scale = settings.row.statistic == Statistic::Std && self.dtype() == at::kDouble;
-  if (settings.kind == kEwm && (retained == 0 || retained == 1 || needs_scale)) return {};
+  if (settings.kind == kEwm && needs_scale) return {};
 
   const int64_t dim = maybe_wrap_dim(call.name(), call.integer("dim"), self.dim());
   const Tensor line = with_rank(self, 1).movedim(dim, -1);

@@ -60,16 +60,33 @@ inline bool is_float(double x) {
   return !std::isfinite(x) || (std::abs(x) < 0x1p127 && double(float(x)) == x);
 }
 
-// Returns x as a float64 tensor of no dims. torch's ONNX exporter rounds every floating number in a
-// graph to float32, but keeps integers. So if a float32 cannot hold x, the tensor is computed as an
-// integer times a power of two.
+// torch's ONNX exporter rounds every floating number in a graph to float32, but keeps integers. So
+// a number that no float32 can hold is computed as an integer times a power of two.
+struct Digits {
+  explicit Digits(double x)
+      : exponent(std::max(std::ilogb(x) - 52, -1074)),
+        unit(std::ldexp(1, exponent)),
+        integer(at::full({}, int64_t(x / unit), at::kDouble)) {}
+
+  int exponent;
+  double unit;
+  Tensor integer;
+};
+
+// Returns x as a float64 tensor of no dims.
 inline Tensor exact_constant(double x) {
   const auto as_tensor = [](double number) { return at::scalar_tensor(number, at::kDouble); };
   if (is_float(x)) return as_tensor(x);
-  const int exponent = std::max(std::ilogb(x) - 52, -1074);
-  const double unit = std::ldexp(1, exponent);
-  const Tensor digits = at::full({}, int64_t(x / unit), at::kLong).to(at::kDouble);
-  return is_float(unit) ? digits * unit : digits * as_tensor(exponent).exp2();
+  const Digits digits(x);
+  return is_float(digits.unit) ? digits.integer * digits.unit
+                               : digits.integer * as_tensor(digits.exponent).exp2();
+}
+
+// x + exact_constant(number), usually in one op less.
+inline Tensor plus_exactly(const Tensor& x, double number) {
+  if (is_float(number)) return x + number;
+  const Digits digits(number);
+  return is_float(digits.unit) ? x.add(digits.integer, digits.unit) : x + exact_constant(number);
 }
 
 // Returns x on the device of `like`. Constants are CPU tensors, which arithmetic on a GPU takes by
