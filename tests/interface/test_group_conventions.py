@@ -274,3 +274,16 @@ def test_sparse_labels_are_renumbered_once():
         assert groups.cumsum().tolist() == [0, 1, 2, 4]
         assert groups.cummax().values.tolist() == [0, 1, 2, 3]
     assert [event.name for event in profile.events()].count("aten::searchsorted") == 1
+
+
+@pytest.mark.cpu_only("NumPy shares only the CPU's memory")
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_offsets_are_read_once_for_an_object(mode):
+    offsets = torch.tensor([0, 1, 4])
+    groups = dw.groupby(torch.arange(4.0), offsets=offsets)
+    with mode():
+        assert groups.sum().tolist() == [0, 6]
+        offsets.numpy()[1] = 2**40
+        assert groups.cumsum().tolist() == [0, 1, 3, 6]
+    with pytest.raises(ValueError, match="never decrease"):
+        dw.groupby(torch.arange(4.0), offsets=offsets).sum()

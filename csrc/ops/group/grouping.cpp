@@ -5,6 +5,7 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/_assert_async.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 
 #include <numeric>
@@ -77,6 +78,14 @@ void check_offsets(const char* op, const Tensor& offsets, int64_t steps) {
                     first[0], " to ", first[count]);
 }
 
+Tensor checked_copy(const char* op, const Tensor& offsets, int64_t steps) {
+  const c10::InferenceMode keeps_a_version(false);
+  Tensor copy = at::empty(offsets.sizes(), offsets.options().dtype(at::kLong)).copy_(offsets);
+  check_offsets(op, copy, steps);
+  remember_sort(copy, {}, steps);
+  return copy;
+}
+
 void refuse_labels(const char* op, const Tensor& labels, int64_t count) {
   check_labels(op, labels, count);
   C10_THROW_ERROR(IndexError, c10::str(op, "(): the labels changed during the call"));
@@ -126,7 +135,8 @@ Grouping::Grouping(const Arguments& call, at::SymIntArrayRef sizes)
 
 void Grouping::check_values_if_readable() const {
   if (is_readable(labels) && !order.defined()) check_labels(op, labels, count.expect_int());
-  if (is_readable(offsets)) check_offsets(op, as_indices(offsets), steps.expect_int());
+  if (is_readable(offsets) && !is_remembered_sort(offsets, order, steps.expect_int()))
+    check_offsets(op, as_indices(offsets), steps.expect_int());
 }
 
 Grouping::Sorted Grouping::sorted(bool leaves_checks) const {
@@ -135,7 +145,7 @@ Grouping::Sorted Grouping::sorted(bool leaves_checks) const {
     return {found[0], found[1]};
   }
   const Sorted given{as_indices(offsets), order.defined() ? as_indices(order) : order};
-  if (order.defined() && is_remembered_sort(offsets, order)) return given;
+  if (is_remembered_sort(offsets, order, steps.expect_int())) return given;
   if (offsets.is_cpu()) {
     check_offsets(op, given.offsets, steps.expect_int());
     if (order.defined()) check_order(op, given.order);

@@ -37,10 +37,14 @@ struct Grouping {
 void check_labels(const char* op, const Tensor& labels, int64_t count);
 void check_offsets(const char* op, const Tensor& offsets, int64_t steps);
 
-// Notes that _sort_groups has just made these two, so that the ops which are given them need not
-// check them.
-void remember_sort(const Tensor& offsets, const Tensor& order);
-bool is_remembered_sort(const Tensor& offsets, const Tensor& order);
+// Returns a checked copy of a caller's CPU offsets, which the ops then need not check. The caller's
+// own could be written through NumPy, which no version counter sees.
+Tensor checked_copy(const char* op, const Tensor& offsets, int64_t steps);
+
+// Notes that these two have just been made or checked, so that the ops which are given them need
+// not check them. `order` may be undefined.
+void remember_sort(const Tensor& offsets, const Tensor& order, int64_t steps);
+bool is_remembered_sort(const Tensor& offsets, const Tensor& order, int64_t steps);
 
 // Whether the kernels check these labels as they go. They would take a uint64 from 2^63 on for a
 // negative label.

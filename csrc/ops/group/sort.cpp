@@ -60,14 +60,18 @@ bool sort_by_counting(std::span<const Label> labels, int64_t count, int64_t* off
 class Unchanged {
  public:
   explicit Unchanged(const Tensor& tensor)
-      : tensor_(tensor.getIntrusivePtr()), version_(tensor._version()) {}
+      : tensor_(tensor.getIntrusivePtr()), version_(version_of(tensor)) {}
 
   bool is(const Tensor& tensor) const {
     return tensor_._unsafe_get_target() == tensor.unsafeGetTensorImpl() &&
-           tensor._version() == version_;
+           version_of(tensor) == version_;
   }
 
  private:
+  static int64_t version_of(const Tensor& tensor) {
+    return tensor.defined() ? tensor._version() : 0;
+  }
+
   // A weak pointer holds no elements, but keeps the address from being reused.
   c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> tensor_;
   int64_t version_;
@@ -75,7 +79,11 @@ class Unchanged {
 
 // A program seldom works with more groupings at a time. Any other sort is merely checked again.
 constexpr size_t kMostRemembered = 16;
-thread_local std::deque<std::pair<Unchanged, Unchanged>> recent_sorts;
+struct CheckedSort {
+  Unchanged offsets, order;
+  int64_t steps;
+};
+thread_local std::deque<CheckedSort> recent_sorts;
 
 class SortGroups final : public Call {
  public:
@@ -108,7 +116,7 @@ class SortGroups final : public Call {
                                ? sort(labels.const_data_ptr<int32_t>())
                                : sort(labels.const_data_ptr<int64_t>());
     if (!is_sorted) refuse_labels(meta.op, labels, count);
-    remember_sort(results[0], results[1]);
+    remember_sort(results[0], results[1], labels.numel());
   }
 
  private:
@@ -117,15 +125,15 @@ class SortGroups final : public Call {
 
 }  // namespace
 
-void remember_sort(const Tensor& offsets, const Tensor& order) {
-  if (order.is_inference()) return;  // It has no version.
+void remember_sort(const Tensor& offsets, const Tensor& order, int64_t steps) {
+  if (offsets.is_inference()) return;  // It has no version.
   if (recent_sorts.size() == kMostRemembered) recent_sorts.pop_back();
-  recent_sorts.emplace_front(offsets, order);
+  recent_sorts.push_front({Unchanged(offsets), Unchanged(order), steps});
 }
 
-bool is_remembered_sort(const Tensor& offsets, const Tensor& order) {
+bool is_remembered_sort(const Tensor& offsets, const Tensor& order, int64_t steps) {
   return std::ranges::any_of(recent_sorts, [&](const auto& sort) {
-    return sort.first.is(offsets) && sort.second.is(order);
+    return sort.offsets.is(offsets) && sort.order.is(order) && sort.steps == steps;
   });
 }
 

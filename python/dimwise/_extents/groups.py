@@ -12,6 +12,7 @@ from dimwise._calls.public import is_dtensor
 from dimwise._calls.spellings import takes_numpy_spellings
 from dimwise._calls.types import T
 from dimwise._core.dispatch import Dims, as_list, as_number, as_tensor, call
+from dimwise._core.extension import _C
 from dimwise._core.registry import Traits, traits
 from dimwise._core.torch_internals import version_of
 from dimwise._extents.arguments import check, dim_beside_other, dim_of, position_in
@@ -29,6 +30,7 @@ from dimwise._extents.labels import (
 from dimwise._extents.methods import with_methods
 from dimwise._extents.moving import Ewm, Expanding, Rolling, ewm_on, rolling_on
 from dimwise._extents.ops import FUNCTIONS
+from dimwise._extents.request import can_look_at
 from dimwise._extents.statistics import GroupStatistics
 from dimwise._extents.timeline import ALL_SO_FAR, Closed, Timeline, plain
 from dimwise._functions.quantiles import with_its_dtype
@@ -65,6 +67,7 @@ class GroupBy(GroupStatistics[T, None]):
     _sorted: list[Tensor] = field(default_factory=list, repr=False)  # the offsets and the order
     # The stream of a method that sorted. Another stream has no reason to have waited for that.
     _sorted_on: list[int] = field(default_factory=list, repr=False)
+    _checked: list[Tensor] = field(default_factory=list, repr=False)  # a copy of offsets, or none
     _renumbered: list["GroupBy[Any]"] = field(default_factory=list, repr=False)  # one or none
 
     def rolling(
@@ -162,14 +165,14 @@ class GroupBy(GroupStatistics[T, None]):
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out a sort that is tied to a stream, since a copy may live on another device."""
         self._sort_is_valid()
-        left_out = ("_sorted", "_sorted_on", "_renumbered") if self._sorted_on else ("_renumbered",)
-        return vars(self) | {name: [] for name in left_out}
+        left_out = ("_sorted", "_sorted_on") if self._sorted_on else ()
+        return vars(self) | {name: [] for name in (*left_out, "_checked", "_renumbered")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Records the version again, since the tensors of a copy have counters of their own."""
         name = "offsets" if state["labels"] is None else "labels"
         indices, version = with_version(state[name])
-        vars(self).update(state, **{name: indices}, _version=version)
+        vars(self).update(state, **{name: indices}, _version=version, _checked=[])
 
     def _sort_is_valid(self) -> bool:
         """Whether the kept sort may be used. It raises if the labels or offsets have changed.
@@ -215,6 +218,16 @@ class GroupBy(GroupStatistics[T, None]):
         if self._sorted_on and self.labels is not None:
             return self._sorted if set(self._sorted_on) == {stream_of(self.labels)} else []
         return self._sorted
+
+    def _checked_offsets(self, op: str) -> Tensor | None:
+        """The offsets. On the CPU they are checked and copied once, and a GPU checks as it goes."""
+        offsets, x = self.offsets, unwrapped(self.input)
+        if offsets is None or not (can_look_at(offsets) and can_look_at(x)) or x.dim() == 0:
+            return offsets
+        if not self._checked:
+            steps = math.prod([x.shape[position_in(op, x, d)] for d in self.dim])
+            self._checked[:] = [_C.checked_copy(op, offsets, steps)]
+        return self._checked[0]
 
     def _has_sparse_labels(self) -> bool:
         if not self._sorts_lazily or is_compiling() or is_dtensor(unwrapped(self.input)):
@@ -262,7 +275,7 @@ class GroupBy(GroupStatistics[T, None]):
                 op, arguments | {"labels": dense.labels, "num_groups": dense.num_groups}
             )
         kept = is_valid and self._sort_for(about)
-        arguments["offsets"], arguments["order"] = kept or (self.offsets, None)
+        arguments["offsets"], arguments["order"] = kept or (self._checked_offsets(op), None)
         if self.name is None or not about.drops_dim:
             return FUNCTIONS[op](**arguments)
         arguments["out"] = self._renamed(out, to_groups=False)
