@@ -13,14 +13,8 @@
 // add()s and a join for each result.
 #pragma once
 
+#include "core/loop_tools.h"
 #include "core/window.h"
-
-// A function that is not inlined, but has all that it calls inlined into it.
-#ifdef DIMWISE_GPU
-#define DIMWISE_CALLED_LOOP DIMWISE_OUTLINE
-#else
-#define DIMWISE_CALLED_LOOP __attribute__((noinline, flatten))
-#endif
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -33,9 +27,9 @@ struct TotalsTree {
   int levels = 0;
   int64_t first_node[kMostLevels + 1]{};  // of each level, and then the number of nodes
 
-  TotalsTree(const StepRanges& ranges, int64_t tile) {
+  TotalsTree(const StepRanges& ranges, int64_t tile, int most_levels = kMostLevels) {
     const int64_t core = ranges.longest - tile;
-    for (; core > kShortCore && steps_in(levels) <= core; ++levels)
+    for (; levels < most_levels && core > kShortCore && steps_in(levels) <= core; ++levels)
       first_node[levels + 1] = first_node[levels] + ranges.length / steps_in(levels);
   }
 
@@ -43,15 +37,18 @@ struct TotalsTree {
   DIMWISE_INLINE int64_t nodes_in(int level) const {
     return first_node[level + 1] - first_node[level];
   }
-  int64_t nodes() const { return first_node[levels]; }
+  DIMWISE_INLINE int64_t nodes() const { return first_node[levels]; }
 };
 
-// One line, or a vector of adjacent ones. Every operand has the accumulator's own dtype.
+// One line, or a vector of adjacent ones. On the CPU, every operand has the accumulator's own
+// dtype. On a GPU it may be float32, float64 or int64.
 struct BoundedLine {
   struct Series {
     void* data;  // at step 0
     int64_t stride;
     bool is_shared;  // All lanes of a vector have the same element.
+    DType dtype = DType::Double;
+    int64_t origin = 0;  // On a GPU, `data` may be at this step instead.
   };
 
   Series inputs[2], extra, results[2];
@@ -65,7 +62,8 @@ struct BoundedLine {
     const auto series = [&](Slot slot) -> Series {
       char* const data = static_cast<char*>(operands[slot].data);
       const int64_t bytes = operands[slot].dtype == DType::Float ? 4 : 8;
-      return {data ? data + start[slot] * bytes : data, steps[slot], lanes[slot] == 0};
+      return {data ? data + start[slot] * bytes : data, steps[slot], lanes[slot] == 0,
+              operands[slot].dtype};
     };
     return {{series(kInput), series(kSecondInput)},
             series(kExtraInput),
@@ -78,11 +76,27 @@ struct BoundedLine {
 // The CPU overloads these two for its vectors.
 template <class T>
 DIMWISE_INLINE void read_lanes(double& x, const T* from, bool /*is_shared*/) {
-  x = *from;
+  x = double(*from);
 }
 template <class T>
 DIMWISE_INLINE void write_lanes(T* to, double x) {
   *to = T(x);
+}
+
+// Calls f with the address of a step's element. The CPU knows that its type is T.
+template <class T, class F>
+DIMWISE_INLINE void at_step(const BoundedLine::Series& series, int64_t step, const F& f) {
+  const auto as = [&]<class U>() {
+    f(static_cast<U*>(series.data) + (kOnGpu ? step - series.origin : step) * series.stride);
+  };
+  if constexpr (!kOnGpu) {
+    as.template operator()<T>();
+  } else if (series.dtype == DType::Float) {
+    as.template operator()<float>();
+  } else {
+    series.dtype == DType::Double ? as.template operator()<double>()
+                                  : as.template operator()<int64_t>();
+  }
 }
 
 template <Slides A, class V>
@@ -116,13 +130,13 @@ class BoundedLoops {
       State suffix = accumulator.template empty<V>(), prefix = suffix;
       if (split < pivot) {
         total_core(suffixes[Tile], split, pivot);
-        copy_lanes(suffix, suffixes[Tile]);
+        copy_words<V>(suffix, suffixes[Tile]);
       }
-      copy_lanes(suffixes[split - oldest], suffix);
+      copy_words<V>(suffixes[split - oldest], suffix);
       DIMWISE_NO_UNROLL
       for (int64_t step = split - 1; step >= oldest; --step) {
         own.with_step(step, [&](const auto&... x) { prepend(accumulator, suffix, x...); });
-        copy_lanes(suffixes[step - oldest], suffix);
+        copy_words<V>(suffixes[step - oldest], suffix);
       }
 
       DIMWISE_NO_UNROLL
@@ -131,7 +145,7 @@ class BoundedLoops {
         for (; step < end; ++step)
           own.with_step(step, [&](const auto&... x) { accumulator.add(prefix, x...); });
         State all;
-        copy_lanes(all, suffixes[start - oldest]);
+        copy_words<V>(all, suffixes[start - oldest]);
         accumulator.join(all, prefix);
         own.finish(all, k);
         if (++k == last) break;
@@ -142,17 +156,10 @@ class BoundedLoops {
   }
 
  private:
-  // GCC keeps a state that is copied as a whole in memory.
-  DIMWISE_INLINE static void copy_lanes(State& to, const State& from) {
-    DIMWISE_UNROLL
-    for (size_t w = 0; w < sizeof(State) / sizeof(V); ++w)
-      reinterpret_cast<V*>(&to)[w] = reinterpret_cast<const V*>(&from)[w];
-  }
-
   template <class T>
   DIMWISE_INLINE static V read(const BoundedLine::Series& series, int64_t step) {
     V x;
-    read_lanes(x, static_cast<const T*>(series.data) + step * series.stride, series.is_shared);
+    at_step<T>(series, step, [&](const auto* from) { read_lanes(x, from, series.is_shared); });
     return x;
   }
 
@@ -177,8 +184,8 @@ class BoundedLoops {
       }
     });
     for_outputs<A>([&]<int K>() {
-      const BoundedLine::Series& to = line_.results[K];
-      write_lanes(static_cast<OutputOf<A, K>*>(to.data) + step * to.stride, values[K]);
+      at_step<OutputOf<A, K>>(line_.results[K], step,
+                              [&](auto* to) { write_lanes(to, values[K]); });
     });
   }
 

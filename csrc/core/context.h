@@ -46,6 +46,13 @@ struct StepRanges {
   }
 };
 
+// The groups that a line is cut into. A step before the first offset, or from the last on, is in no
+// group.
+struct Segments {
+  const int64_t* offsets;  // Null for one group of all steps.
+  int64_t groups, length;
+};
+
 // A `dtype=` that loses digits of a map's input, to which each element is rounded first.
 struct Narrowing {
   std::optional<DType> dtype{};

@@ -2,6 +2,7 @@
 // through the dispatcher by the op's schema, and returns the results as Python objects. The module
 // also exposes the ops' traits, the routing, and some checks that the Python package shares with
 // C++.
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <pybind11/functional.h>
 #include <pybind11/stl.h>
@@ -19,6 +20,7 @@
 #include "glue/routing/routing.h"
 #include "ops/extents/extents.h"
 #include "ops/group/grouping.h"
+#include "ops/ticks/ticker.h"
 #include "python/shortcut.h"
 #include "python/traits.h"
 
@@ -173,6 +175,17 @@ PYBIND11_MODULE(_C, module) {
   module.def("result_dtype", dimwise::result_dtype);
   module.def("promoted", dimwise::promoted);
   module.def("rounding_of_weights", dimwise::rounding_of_weights);
+
+  module.def("is_plain", [](const at::Tensor& x) {
+    return !dimwise::has_derivative(x) && !at::isTensorSubclassLike(x) &&
+           !dimwise::has_torch_names(x);
+  });
+  using dimwise::Ticker;
+  py::class_<Ticker>(module, "Ticker")
+      .def_static("serves", &Ticker::serves)
+      .def(py::init<const at::Tensor&, int, int64_t, double, bool, double>())
+      .def("take", &Ticker::take, py::call_guard<py::gil_scoped_release>())
+      .def("history", &Ticker::history);
 
   module.def("routable_ops", dimwise::routable_ops);
   module.def("route",

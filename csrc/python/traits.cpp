@@ -82,7 +82,7 @@ py::list statistics() {
                         "option"_a = kOptions.at(size_t(row.option)),
                         "result"_a = kResultTypes.at(size_t(row.result)),
                         "has_gradient"_a = row.gradient != GradientForm::None,
-                        "scan"_a = row.scan));
+                        "min_count"_a = row.min_count, "scan"_a = row.scan));
   }
   return all;
 }

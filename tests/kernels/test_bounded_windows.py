@@ -72,12 +72,11 @@ def test_quantiles(statistic, window):
     torch.testing.assert_close(found.cpu(), expected, equal_nan=True)
 
 
-@pytest.mark.cpu_only("the line is long enough for several chunks of the CPU's engines")
 @pytest.mark.parametrize("statistic", ["sum", "max", "argmin", "first", "median"])
 @pytest.mark.parametrize("window", [3, 97, 5000])
 def test_even_times_give_the_windows_of_steps(statistic, window):
     x = random((20_000,)).mul(100).round()
-    timed = dw.rolling(x, 2 * window, times=torch.arange(0, 40_000, 2))
+    timed = dw.rolling(x, 2 * window, times=torch.arange(0, 40_000, 2, device=DEVICE))
     assert_identical(call(timed, statistic), call(dw.rolling(x, window, min_periods=1), statistic))
 
 
@@ -92,6 +91,14 @@ def test_gradients_are_those_of_each_window(statistic):
     torch.testing.assert_close(found, expected, equal_nan=True)
     gradients = [torch.autograd.grad(each, inputs, grad) for each in (found, expected)]
     torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("statistic", ["std", "max", "median"])
+def test_gradients_along_a_long_line(statistic):
+    x, grad = random((17_000,), torch.float64).requires_grad_(), random((17_000,), torch.float64, 5)
+    timed = dw.rolling(x, 300, times=torch.arange(17_000, device=DEVICE))
+    extents = timed, dw.rolling(x, 300, min_periods=1)
+    torch.testing.assert_close(*(torch.autograd.grad(call(e, statistic), x, grad) for e in extents))
 
 
 @pytest.mark.parametrize("statistic", ["mean", "std", "max"])

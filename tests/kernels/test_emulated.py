@@ -76,7 +76,14 @@ def test_every_path_is_reached(monkeypatch):
     check_groups(groups_of(random((900, 9)), "labels", 0, 300, crowded=0.9), "sum")
     check_groups(groups_of(random((900,)), "labels", 0), "softmax")
     groups_of(random((9001,)).requires_grad_(), "offsets", 0).cumprod().nansum().backward()
-    dimwise.rolling(random((300,)), 200, times=tensor(range(300))).sum()
+    dimwise.rolling(random((300,)).requires_grad_(), 200, times=tensor(range(300))).sum()[
+        -1
+    ].backward()
+    halflife = tensor(9.0).requires_grad_()
+    dimwise.ewm(random((300,)), halflife=halflife).mean().sum().backward()
+    state = dimwise.State()
+    for tick in random((3,)).split(1):
+        dimwise.rolling(tick, 2).sum(state=state)
     take_every_path_of_moving_scans()
     take_every_path_of_selection()
     sources = (Path(__file__).parents[2] / "csrc").rglob("*.*")

@@ -155,3 +155,24 @@ def test_the_kernel_of_a_variance_asserts_that_no_weight_is_negative(function, n
     both = dict.fromkeys(("weights", "aweights"), x.new_ones(4)) | {name: tensor([2, -1e-30, 1, 1])}
     with pytest.raises(RuntimeError, match=rf"\b{name} cannot be negative"):
         function(x, **both)
+
+
+@pytest.mark.parametrize("shape", [(50, 8), (2**26, 1), (2**14, 2**12)], ids=str)
+@pytest.mark.parametrize("method", ["mean", "std", "kurtosis", "max", "median", "ewm"])
+def test_windows_by_time(shape, method):
+    emulation.configure(1, real_tuning=True)
+    with simulated.counting_only():
+        x = torch.empty(shape, device=DEVICE, requires_grad=True)
+        times = torch.empty(shape[0], device=DEVICE, dtype=torch.int64)
+        with simulated.recording() as preparing:
+            if method == "ewm":
+                compute = dw.ewm(x, 0, halflife=9, times=times).std
+            else:
+                compute = getattr(dw.rolling(x, 9, 0, times=times), method)
+        with simulated.recording() as forward:
+            result = compute()
+        with simulated.recording() as backward:
+            torch.autograd.grad(result, x, result)
+    assert launches(preparing) == 1
+    assert launches(forward) <= 2, forward
+    assert launches(backward) <= 3, backward

@@ -28,6 +28,7 @@ void for_arrays(Call& call, const F& f) {
   const auto bounds = [&](auto& owner) {
     f(owner.starts, owner.length * 8), f(owner.ends, owner.length * 8);
   };
+  const auto offsets = [&](auto& segments) { f(segments.offsets, (segments.groups + 1) * 8); };
   if constexpr (HasGroups<Call>) {
     f(call.groups.labels.data, call.groups.steps * size_of(call.groups.labels.dtype));
     f(call.groups.offsets, (call.groups.count + 1) * 8);
@@ -38,8 +39,21 @@ void for_arrays(Call& call, const F& f) {
     bounds(call.ranges);
   } else if constexpr (std::is_same_v<Call, SlidingSelectCall>) {
     if (call.ranges) bounds(*call.ranges);
+  } else if constexpr (std::is_same_v<Call, TappedCall>) {
+    bounds(call.ranges);
   } else if constexpr (std::is_same_v<Call, WindowBoundsCall>) {
-    bounds(call), f(call.times.data, call.length * 8), f(call.offsets, (call.groups + 1) * 8);
+    const int64_t bytes = call.segments.length * 8;
+    f(call.starts, bytes), f(call.ends, bytes), f(call.intervals, bytes);
+    f(call.times.data, bytes), offsets(call.segments);
+  } else if constexpr (std::is_same_v<Call, VaryingEwmCall>) {
+    const int64_t length = call.segments.length, words = call.words * call.lines;
+    offsets(call.segments), f(call.order, length * 8), f(call.intervals, length * 8);
+    f(call.carry, words * 8), f(call.next_carry, words * 8), f(call.rate_gradients, call.lines * 8);
+    f(call.other_gradient.data, call.lines * length * size_of(call.other_gradient.dtype));
+  } else if constexpr (std::is_same_v<Call, TickCall>) {
+    const int64_t row = call.lines * size_of(call.spec.dtype);
+    f(call.inputs, call.steps * row), f(call.results, call.steps * row);
+    f(call.ring, call.window * row), f(call.states, call.state_bytes());
   }
 }
 

@@ -58,9 +58,11 @@ bool serve_one() {
   std::vector<Span> spans(request.spans);
   bool alive = read_all(STDIN_FILENO, spans.data(), spans.size() * sizeof(Span));
 
+  // Only the states of ticks are kept as whole vectors.
+  const size_t alignment = request.kind == position_in<TickCall>(Calls{}) ? 64 : 16;
   std::vector<Block> blocks;
   for (const auto [begin, end] : spans) {
-    char* const copy = blocks.emplace_back(allocate(end - begin, 16)).get();
+    char* const copy = blocks.emplace_back(allocate(end - begin, alignment)).get();
     alive = alive && read_all(STDIN_FILENO, copy, end - begin);
   }
   const auto moved = [&](const void* theirs) -> void* {

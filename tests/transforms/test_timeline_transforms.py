@@ -134,6 +134,16 @@ def test_lowered():
         torch.testing.assert_close(list(found), list(Windows()(inputs)), equal_nan=True)
 
 
+def test_a_traced_backward_of_a_learned_decay_is_lowered():
+    def gradients(x, alpha):
+        return torch.autograd.grad(dw.ewm(x, 0, alpha=alpha).std(fill_value=0).sum(), [x, alpha])
+
+    inputs = *series(), torch.tensor([0.2, 0.6], requires_grad=True)
+    graph = make_fx(gradients, dw.decompositions(), tracing_mode="fake")(*inputs)
+    assert "ops.dimwise" not in graph.code
+    torch.testing.assert_close(graph(*inputs), gradients(*inputs))
+
+
 def test_the_lowered_gradient():
     (x,), grad = series(), torch.rand(14, 2, dtype=torch.float64)
     bounds = torch.ops.dimwise._window_bounds(TIMES, None, 4, 0, True, False)

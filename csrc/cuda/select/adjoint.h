@@ -5,6 +5,7 @@
 // the gradient has the same bits in every run.
 #pragma once
 
+#include "core/segments.h"
 #include "cuda/select/engine.h"
 
 namespace dimwise::DIMWISE_TARGET::selection {
@@ -13,6 +14,7 @@ struct TapJob : Slices {
   int64_t length, results;  // the elements and the results of a line
   int64_t reach;            // No result taps an element that is farther from its own place.
   int64_t period;           // Results that tap the same element are a multiple of this apart.
+  StepRanges ranges;        // If these have any, they say which results can tap an element.
   int tile = 0;             // the elements that a block of add_in_order() takes
 
   __device__ __forceinline__ int64_t index(const Offsets& line, Slot slot, int64_t result) const {
@@ -42,9 +44,13 @@ struct TapJob : Slices {
 
   // The results that may tap elements [begin, end).
   __device__ __forceinline__ int64_t first_near(int64_t begin) const {
+    if (ranges.starts)
+      return by_bisection(0, results, [&](int64_t t) { return ranges.ends[t] <= begin; });
     return max(begin - reach, int64_t{0});
   }
   __device__ __forceinline__ int64_t past_near(int64_t end) const {
+    if (ranges.starts)
+      return by_bisection(0, results, [&](int64_t t) { return ranges.starts[t] < end; });
     return min(end + reach, results);
   }
 
@@ -174,10 +180,14 @@ add_in_order(const __grid_constant__ TapJob job) {
 }
 
 // Writes a dense gradient of `length` steps to kResult, from taps that lie along the plan's dim.
-inline void add_taps(int64_t length, int64_t reach, int64_t period, const Plan& plan,
-                     Context& context) {
-  TapJob job{Slices(plan, kResult), length, plan.length, min(reach, max(length, plan.length)),
-             period};
+inline void add_taps(int64_t length, int64_t reach, int64_t period, const StepRanges& ranges,
+                     const Plan& plan, Context& context) {
+  TapJob job{Slices(plan, kResult),
+             length,
+             plan.length,
+             min(reach, max(length, plan.length)),
+             period,
+             ranges};
   const int threads = int(tuning().block_threads);
   // The results that an element's thread would look through, and those that a tap's thread would.
   const int64_t near = min(2 * job.reach + 1, job.results), rivals = job.results / period;

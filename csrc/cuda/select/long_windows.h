@@ -7,6 +7,8 @@
 // holds the rank.
 #pragma once
 
+#include <bit>
+
 #include "cuda/collectives.h"
 #include "cuda/select/short_windows.h"
 
@@ -87,7 +89,8 @@ struct WaveletJob : WindowJob<Key> {
   int64_t tiles;  // the number of tiles in a line
   int64_t tile_bytes;
   char* scratch;  // a tile's memory for each block, or null if the tile fits shared memory
-  // If these have any, a tile is a whole line, since the host cannot know how far a window reaches.
+  // If these have any, the host cannot know how far a window reaches. A line's blocks then have
+  // adjacent scratch, and pool it as far as its windows need.
   StepRanges ranges;
 
   // These hide the window's own. They stay inside the line, whatever the ranges hold.
@@ -99,14 +102,25 @@ struct WaveletJob : WindowJob<Key> {
     if (!ranges.starts) return WindowJob<Key>::end_of(step);
     return clamp(ranges.ends[step], begin_of(step), ranges.length);
   }
+
+  // The fewest tiles, as a power of two, that have to be pooled for every pool's keys to fit.
+  __device__ __forceinline__ int64_t tiles_in_a_pool() const {
+    int64_t pooled = 1;
+    for (int64_t first = 0; pooled < tiles && first < ranges.length;) {
+      const int64_t end = min(first + pooled * results_in_a_tile, ranges.length);
+      const bool fits = end_of(end - 1) - begin_of(first) <= pooled * keys_in_a_tile;
+      first = fits ? end : 0, pooled *= fits ? 1 : 2;
+    }
+    return pooled;
+  }
 };
 
 // Selects `count` results of a line, from step `first` on.
 template <class Key>
 __device__ __forceinline__ void select_in_tile(const WaveletJob<Key>& job, TileOfKeys<Key> tile,
                                                const Offsets& line, int64_t first, int count) {
-  const int64_t origin = job.ranges.starts ? 0 : job.begin_of(first);
-  const int length = job.ranges.starts ? count : int(job.end_of(first + count - 1) - origin);
+  const int64_t origin = job.begin_of(first);
+  const int length = int(max(job.end_of(first + count - 1) - origin, int64_t{0}));
   const auto for_each = [&](int total, const auto& f) {
     DIMWISE_NO_UNROLL
     for (int i = int(threadIdx.x); i < total; i += int(blockDim.x)) f(i);
@@ -121,9 +135,9 @@ __device__ __forceinline__ void select_in_tile(const WaveletJob<Key>& job, TileO
   __syncthreads();
   tile.count_marked(length, job.block, [](Key key) { return key == Job<Key>::kHighest; });
   for_each(count, [&](int i) {
-    const int begin = int(job.begin_of(first + i) - origin),
-              end = int(job.end_of(first + i) - origin);
-    if (job.ranges.starts && !job.ranges.is_valid(i)) fail(StepRanges::kRule);
+    const int begin = clamp(int(job.begin_of(first + i) - origin), 0, length),
+              end = clamp(int(job.end_of(first + i) - origin), 0, length);
+    if (job.ranges.starts && !job.ranges.is_valid(first + i)) fail(StepRanges::kRule);
     auto& result = tile.results[i];
     result.missing = tile.counts[end] - tile.counts[begin];
     const Target target = target_of(i);
@@ -169,12 +183,19 @@ select_tiles(const __grid_constant__ WaveletJob<Key> job) {
   DIMWISE_PATH("a tile of long windows");
   char* const memory = job.scratch ? job.scratch + blockIdx.x * job.tile_bytes
                                    : shared_memory() + job.kExchangedBytes;
-  const TileOfKeys<Key> tile(memory, job.keys_in_a_tile, job.results_in_a_tile);
+  // With ranges and several tiles to a line, each block has one task.
+  const int64_t pooled = job.ranges.starts ? job.tiles_in_a_pool() : 1;
+  const int results = int(pooled * job.results_in_a_tile);
+  const TileOfKeys<Key> tile(memory, int(pooled * job.keys_in_a_tile), results);
   DIMWISE_NO_UNROLL
   for (int64_t task = blockIdx.x; task < job.slices * job.tiles; task += gridDim.x) {
-    const int64_t slice = task % job.slices, first = task / job.slices * job.results_in_a_tile;
-    select_in_tile(job, tile, job.offsets_of(slice), first,
-                   int(min(job.groups.steps - first, int64_t{job.results_in_a_tile})));
+    const int64_t slice = job.ranges.starts ? task / job.tiles : task % job.slices;
+    const int64_t index = job.ranges.starts ? task % job.tiles : task / job.slices;
+    const int64_t first = index * job.results_in_a_tile;
+    if (index % pooled == 0 && first < job.groups.steps) {
+      select_in_tile(job, tile, job.offsets_of(slice), first,
+                     int(min(job.groups.steps - first, int64_t{results})));
+    }
   }
 }
 
@@ -184,27 +205,32 @@ void slide_long(const WindowJob<Key>& common, Context& context, const StepRanges
   const int64_t steps = common.groups.steps, covered = min(window.size(), window.length);
   // A thread needs a few results to pay for the barriers of each bit.
   const int64_t threads = tuning().block_threads;
-  const int64_t results = min(round_up(max(covered, 4 * threads), threads), steps);
-  const int64_t keys = min(results + covered - 1, window.length);
-  if (keys >= INT32_MAX - kMaxBlockThreads)
+  int64_t results = min(round_up(max(covered, 4 * threads), threads), steps);
+  int64_t keys = min(results + covered - 1, window.length), tiles = ceil_div(steps, results);
+  const int64_t most_tiles =
+      min(min(tuning().row_blocks, int64_t{512}) / common.slices, steps / (4 * threads));
+  const bool pools = ranges.starts && most_tiles > 1;
+  if (pools) {
+    tiles = int64_t(std::bit_floor(uint64_t(most_tiles)));
+    results = ceil_div(steps, tiles), keys = 2 * results;
+  }
+  if ((pools ? tiles * keys : keys) >= INT32_MAX - kMaxBlockThreads)
     throw std::runtime_error("dimwise: a window is too long for a quantile on CUDA");
-  WaveletJob<Key> job{common,
-                      {0, block_bits()},
-                      int(results),
-                      int(keys),
-                      ceil_div(steps, results),
-                      TileOfKeys<Key>::bytes_for(keys, results),
-                      nullptr,
-                      ranges};
+  WaveletJob<Key> job{common,       {0, block_bits()},
+                      int(results), int(keys),
+                      tiles,        TileOfKeys<Key>::bytes_for(keys, results),
+                      nullptr,      ranges};
   int64_t blocks = min(job.slices * job.tiles, tuning().row_blocks), shared = job.kExchangedBytes;
-  if (job.tile_bytes + shared <= min(2 * tuning().tile_bytes, int64_t{kMostSharedBytes})) {
+  if (!pools &&
+      job.tile_bytes + shared <= min(2 * tuning().tile_bytes, int64_t{kMostSharedBytes})) {
     shared += job.tile_bytes;
   } else {
     // Keep about one block for each SM, even if that exceeds the usual limit on scratch memory.
     constexpr int64_t kFewestBlocks = 128;
     const int64_t input_bytes =
         job.slices * window.length * size_of(job.layout.operands[kInput].dtype);
-    blocks = min(blocks, max(scratch_limit(input_bytes) / job.tile_bytes, kFewestBlocks));
+    if (!pools)
+      blocks = min(blocks, max(scratch_limit(input_bytes) / job.tile_bytes, kFewestBlocks));
     job.scratch = static_cast<char*>(context.scratch(blocks * job.tile_bytes));
   }
   launch(select_tiles<Key>, {blocks, int(threads), shared}, job, context.stream());

@@ -200,7 +200,7 @@ ByArgument through_expansion(const Record& call, const Results& grads) {
   };
   Tensors given;
   std::ranges::copy_if(grads, std::back_inserter(given), &Tensor::defined);
-  const Tensors found = vector_jacobian_product(expanded, wanted, given);
+  const Tensors found = gradients_of(expanded, wanted, given);
   ByArgument gradients;
   for (size_t i = 0; i < found.size(); ++i)
     gradients.set(call.op().schema().arguments()[positions[i]].name(), found[i]);
@@ -242,6 +242,19 @@ void differentiate(torch::Library& library, Names ops, const Formula& formula) {
 }
 
 void differentiate_expansions_with(VectorJacobianProduct vjp) { vector_jacobian_product = vjp; }
+
+Tensors gradients_of(const std::function<Tensors(const Tensors&)>& function, const Tensors& inputs,
+                     const Tensors& grads) {
+  TORCH_CHECK(vector_jacobian_product, "this derivative needs `import dimwise`");
+  // A decomposition runs inside a dispatch mode, where autograd and torch.func are switched off.
+  const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  const DispatchKeySet needed = c10::autograd_dispatch_keyset_with_ADInplaceOrView |
+                                DispatchKeySet({c10::DispatchKey::FuncTorchDynamicLayerFrontMode,
+                                                c10::DispatchKey::FuncTorchDynamicLayerBackMode,
+                                                c10::DispatchKey::FuncTorchGradWrapper});
+  const c10::impl::ForceDispatchKeyGuard switched_on(keys.included_, keys.excluded_ - needed);
+  return vector_jacobian_product(function, inputs, grads);
+}
 
 void expand_to_differentiate(torch::Library& library, Names ops, Expansion expansion,
                              const PartialFormula& preferred) {

@@ -131,5 +131,7 @@ using Tensors = std::vector<Tensor>;
 using VectorJacobianProduct = Tensors (*)(const std::function<Tensors(const Tensors&)>& function,
                                           const Tensors& inputs, const Tensors& grads);
 void differentiate_expansions_with(VectorJacobianProduct vjp);
+Tensors gradients_of(const std::function<Tensors(const Tensors&)>& function, const Tensors& inputs,
+                     const Tensors& grads);
 
 }  // namespace dimwise

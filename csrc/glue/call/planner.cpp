@@ -64,6 +64,13 @@ void Planner::number_elements(Slot slot, at::IntArrayRef sizes) {
   }
 }
 
+void Planner::number_slices(Slot slot) {
+  int64_t count = 1;
+  for (int d = axes_.rank() - 1; d >= 0; --d) {
+    if (!along_[d]) axes_[d].stride.of[slot] = std::exchange(count, count * axes_[d].size);
+  }
+}
+
 void Planner::read_along(Slot slot, const Tensor& tensor) {
   plan_.operands[slot] = operand_of(tensor, tensor.const_data_ptr());
   for (int d = 0; d < axes_.rank(); ++d) {

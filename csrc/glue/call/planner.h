@@ -31,6 +31,8 @@ class Planner {
   void write(at::TensorList results);
   // Numbers each slice's elements in row-major order, as they are in a tensor of these sizes.
   void number_elements(Slot slot, at::IntArrayRef sizes);
+  // Numbers the slices in row-major order.
+  void number_slices(Slot slot);
 
   // For a result that is not as long as self along the dim.
   void set_length(int64_t dim, int64_t length) { axes_[int(dim)].size = length; }

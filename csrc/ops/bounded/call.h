@@ -1,4 +1,4 @@
-// The call that finds where each step's window starts and ends.
+// The call that finds where each step's window starts and ends, or the intervals of its times.
 #pragma once
 
 #include "core/context.h"
@@ -19,9 +19,11 @@ struct WindowBoundsCall {
   Reach<double> of_floats;
   bool ends_at_own_step;  // If set, `after` is not read.
 
-  const int64_t* offsets;  // of the groups that windows stay in, or null for one group
-  int64_t groups, length;
+  Segments segments;  // the groups that windows stay in
   int64_t *starts, *ends;
+  // If this is given, the call instead finds the time from each step to the one before in its
+  // group.
+  double* intervals;
 };
 
 }  // namespace dimwise

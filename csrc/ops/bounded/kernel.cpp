@@ -1,7 +1,8 @@
 // The kernels of windows with bounds: the one that finds the bounds, and the one that chooses the
 // accumulator for a statistic and pass, and runs the device's engine.
 #ifdef DIMWISE_GPU
-#include "cuda/bounded/engine.h"
+#include "cuda/segments.h"
+#include "ops/bounded/gradient_cuda.h"
 #else
 #include "cpu/bounded/engine.h"
 #include "cpu/threads.h"
@@ -24,26 +25,37 @@ DIMWISE_KERNEL(4)
 find_window_bounds(const __grid_constant__ WindowBoundsCall call) {
   DIMWISE_PATH("the search for the bounds of windows");
   const int64_t step = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
-  if (step >= call.length) return;
-  for_groups_of_steps(call, step, step + 1, [&](const GroupSpan& span) {
+  assert_offsets(call.segments, step, int64_t{gridDim.x} * blockDim.x);
+  if (step >= call.segments.length) return;
+  for_spans_of(call.segments, step, step + 1, [&](const GroupSpan& span) {
     find_bounds(call, span);
-    if (call.times.data && !(call.times.dtype == DType::Double ? is_in_order<double>(call, span)
-                                                               : is_in_order<int64_t>(call, span)))
+    if (span.is_group && call.times.data &&
+        !(call.times.dtype == DType::Double ? is_in_order<double>(call, span)
+                                            : is_in_order<int64_t>(call, span)))
       fail("times must be finite, and never decrease");
   });
 }
 
 void run(const WindowBoundsCall& call, const Plan& /*plan*/, Context& context) {
-  launch(find_window_bounds, ceil_div(call.length, tuning().block_threads), 0, call,
+  launch(find_window_bounds, ceil_div(call.segments.length, tuning().block_threads), 0, call,
          context.stream());
 }
+
+void run(const BoundedGradientCall& call, const Plan& plan, Context& context) {
+  *call.coverage = Coverage::All;
+  if (plan.has(kResult)) differentiate_bounded(call, plan, context);
+}
 #else
+void run(const BoundedGradientCall& call, const Plan& /*plan*/, Context& /*context*/) {
+  *call.coverage = Coverage::None;
+}
+
 void run(const WindowBoundsCall& call, const Plan& /*plan*/, Context& context) {
   constexpr int64_t kSpan = 4096, kCost = 4;
-  parallel_for(context, ceil_div(call.length, kSpan), kCost * kSpan,
+  parallel_for(context, ceil_div(call.segments.length, kSpan), kCost * kSpan,
                [&](int64_t begin, int64_t end) {
-                 for_groups_of_steps(call, begin * kSpan, min(end * kSpan, call.length),
-                                     [&](const GroupSpan& span) { find_bounds(call, span); });
+                 for_spans_of(call.segments, begin * kSpan, min(end * kSpan, call.segments.length),
+                              [&](const GroupSpan& span) { find_bounds(call, span); });
                });
 }
 #endif
@@ -75,6 +87,10 @@ void run(const BoundedCall& call, const Plan& plan, Context& context) {
   } else if (spec.pass == Pass::Indices) {
     with_wide_summary.template operator()<Pass::Indices>(
         [&]<class S>() { start(IndexInWindow<S>{{{spec}}, 0}); });
+#ifdef DIMWISE_GPU
+  } else {
+    no_kernel();
+#else
   } else if (spec.pass == Pass::Slopes) {
     with_wide_summary.template operator()<Pass::Slopes>(
         [&]<class S>() { start(SlopesOf<S, double, true>{{spec}}); });
@@ -85,6 +101,7 @@ void run(const BoundedCall& call, const Plan& plan, Context& context) {
       if (spec.term.power == 0) return sum(ConstantTerms<Policy>{});
       spec.term.power == 1 ? sum(PowerTerms<Policy, 1>{}) : sum(PowerTerms<Policy, 3>{});
     });
+#endif
   }
 }
 

@@ -1,6 +1,7 @@
 // Defines _moving_adjoint, which takes the gradient of a moving statistic's results and gives that
 // of one operand. It first offers the call to a kernel that does all terms in one pass. What that
 // leaves takes the passes of stats/spec.h, a piece at a time, to bound their float64 temporaries.
+#include <ATen/ExpandUtils.h>
 #include <ATen/ops/empty_like.h>
 
 #include "glue/autograd/sweep.h"
@@ -198,29 +199,48 @@ class WindowGradient : private Gradient {
   bool offers_pieces_ = sums_.is_summed();  // It stops once the kernel has declined one.
 };
 
-// The gradient of windows with bounds. Those may reach anywhere, so each piece has whole lines.
+// The gradient of windows with bounds. Those may reach anywhere, so each of the CPU's pieces has
+// whole lines. A GPU takes all lines at once.
 class BoundedGradient : private Gradient {
  public:
   using Gradient::Gradient;
 
   void run(const Bounds& forwards) {
+    if (picks_one_element()) return add_to_picks(forwards);
+    if (in_one_call(forwards) == Coverage::All) return;
     const int64_t length = grad_.size(dim_);
-    const Bounds backwards = picks_one_element() ? forwards : forwards.transposed();
+    const Bounds backwards = forwards.transposed();
     Pieces::wide(x_, dim_, length).for_runs([&](c10::ArrayRef<Piece> run) {
       const Piece piece = with_steps(run[0], dim_, 0, length);
-      picks_one_element() ? add_to_picks(piece, forwards)
-                          : slide_terms(piece, piece, piece, forwards, backwards);
+      slide_terms(piece, piece, piece, forwards, backwards);
     });
     sums_.finish();
   }
 
  private:
-  // A GPU's scatter_add() has no fixed order. The op that serves quantiles has one.
-  void add_to_picks(const Piece& piece, const Bounds& bounds) {
-    const Tensor like = total_.like(piece.of(x_)), picks = slopes_.like(like).view(at::kLong);
-    slide(pass(Pass::Indices), bounds, dim_, {piece.of(x_), {}}, {}, picks);
-    sums_.add(piece, invoke("_tapped", {like, piece.of(grad_), picks, picks, like.new_zeros({}),
-                                        dim_, bounds.ranges().length})[0]);
+  Coverage in_one_call(const Bounds& bounds) {
+    Coverage coverage = Coverage::None;
+    BoundedGradientCall kernel{pass(Pass::Slopes), bounds.ranges(), &coverage, int(terms_.size())};
+    Device(x_).run(kernel, {});
+    if (coverage == Coverage::None) return coverage;
+    std::ranges::copy(terms_, kernel.terms);
+    const Tensor to = sums_.is_summed() ? at::empty_like(x_, at::kDouble) : result_;
+    slide_gradient(kernel, dim_, {x_, y_}, grad_, to);
+    if (sums_.is_summed()) result_.copy_(at::sum_to(to, result_.sizes()));
+    return coverage;
+  }
+
+  // A GPU's scatter_add() has no fixed order. The kernel that serves quantiles has one.
+  void add_to_picks(const Bounds& bounds) {
+    const Tensor picks = at::empty_like(x_, at::kLong);
+    slide(pass(Pass::Indices), bounds, dim_, {x_, {}}, {}, picks);
+    Planner planner(picks, dim_);
+    planner.read(TapSlots::kHigh, picks);
+    planner.read(TapSlots::kWeight, grad_);  // It has no effect where the two taps are one.
+    planner.read(TapSlots::kGrad, grad_);
+    planner.write(result_);
+    const int64_t length = bounds.ranges().length;
+    Device(picks).run(TappedCall{length, length, 1, bounds.ranges()}, planner.finish());
   }
 };
 

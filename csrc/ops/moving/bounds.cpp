@@ -58,21 +58,21 @@ Bounds Bounds::transposed() const {
   return {op_, dimwise::cumsum(counts.narrow(1, 0, ranges_.length), 1)};
 }
 
-void slide(StatisticSpec spec, const Bounds& bounds, int64_t dim, at::TensorList inputs,
-           Tensor extra, at::TensorList results) {
-  const bool is_narrow = spec.dtype != DType::Double && spec.pass == Pass::Results &&
-                         BoundedCall::has_narrow_results(row_of(spec.statistic).state);
-  if (!is_integral(spec.dtype) || spec.pass != Pass::Indices)
-    spec.dtype = is_narrow ? DType::Float : DType::Double;
-  const at::ScalarType dtype = is_narrow ? at::kFloat : at::kDouble;
+namespace {
+
+// Launches a kernel on tensors of `dtype`, or on a GPU of any that its kernels convert.
+void launch_in(at::ScalarType dtype, const auto& kernel, int64_t dim, at::TensorList inputs,
+               const Tensor& step_input, at::TensorList results) {
   const auto is_ready = [&](const Tensor& each) {
-    return !each.defined() || (each.scalar_type() == dtype && !each.is_neg());
+    if (!each.defined()) return true;
+    const at::ScalarType own = each.scalar_type();
+    const bool is_converted = own == at::kFloat || own == at::kDouble || own == at::kLong;
+    return (own == dtype || (!each.is_cpu() && is_converted)) && !each.is_neg();
   };
   const auto ready = [&](const Tensor& each) {
     return is_ready(each) ? each : without_repeats(each).to(dtype).resolve_neg().expand_as(each);
   };
-  const Tensor x = with_rank(ready(inputs[0]), 1), y = ready(inputs[1]);
-  extra = ready(spec.pass == Pass::Indices ? lying_along(bounds.starts(), dim, x.dim()) : extra);
+  const Tensor x = with_rank(ready(inputs[0]), 1), y = ready(inputs[1]), extra = ready(step_input);
   Results targets;
   for (const Tensor& result : results)
     targets.push_back(with_rank(is_ready(result) ? result : at::empty_like(result, dtype), 1));
@@ -81,10 +81,29 @@ void slide(StatisticSpec spec, const Bounds& bounds, int64_t dim, at::TensorList
   planner.read(StatisticSpec::kOther, y);
   planner.read(StatisticSpec::kStepInput, extra);
   planner.write(targets);
-  Device(x).run(BoundedCall{spec, bounds.ranges()}, planner.finish());
+  Device(x).run(kernel, planner.finish());
   for (size_t k = 0; k < results.size(); ++k) {
     if (!is_ready(results[k])) with_rank(results[k], 1).copy_(targets[k]);
   }
+}
+
+}  // namespace
+
+void slide(StatisticSpec spec, const Bounds& bounds, int64_t dim, at::TensorList inputs,
+           Tensor extra, at::TensorList results) {
+  const bool is_narrow = spec.dtype != DType::Double && spec.pass == Pass::Results &&
+                         BoundedCall::has_narrow_results(row_of(spec.statistic).state);
+  if (!is_integral(spec.dtype) || spec.pass != Pass::Indices)
+    spec.dtype = is_narrow ? DType::Float : DType::Double;
+  if (spec.pass == Pass::Indices)
+    extra = lying_along(bounds.starts(), dim, std::max<int64_t>(inputs[0].dim(), 1));
+  launch_in(is_narrow ? at::kFloat : at::kDouble, BoundedCall{spec, bounds.ranges()}, dim, inputs,
+            extra, results);
+}
+
+void slide_gradient(const BoundedGradientCall& kernel, int64_t dim, at::TensorList inputs,
+                    const Tensor& grad, const Tensor& result) {
+  launch_in(at::kDouble, kernel, dim, inputs, grad, result);
 }
 
 }  // namespace dimwise::moving

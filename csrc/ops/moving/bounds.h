@@ -31,5 +31,7 @@ class Bounds {
 // As the slide() of op.h, for windows with bounds.
 void slide(StatisticSpec spec, const Bounds& bounds, int64_t dim, at::TensorList inputs,
            Tensor extra, at::TensorList results);
+void slide_gradient(const BoundedGradientCall& kernel, int64_t dim, at::TensorList inputs,
+                    const Tensor& grad, const Tensor& result);
 
 }  // namespace dimwise::moving

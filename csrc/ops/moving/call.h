@@ -7,13 +7,15 @@
 
 namespace dimwise {
 
+inline constexpr int kMostTerms = 4;  // of a gradient
+
 struct RollingCall {
   StatisticSpec spec;
   WindowBounds window;
 };
 
-// A call of rolling in which each step has bounds of its own. Its operands are float64, except for
-// narrow results. With Pass::Indices, its step input is the start of each window.
+// A call of rolling in which each step has bounds of its own. On the CPU its operands are float64,
+// except for narrow results. With Pass::Indices, its step input is the start of each window.
 struct BoundedCall {
   StatisticSpec spec;
   StepRanges ranges;
@@ -38,6 +40,15 @@ struct RollingGradientCall {
   StatisticSpec spec;
   WindowBounds window;
   Coverage* coverage;  // The kernel sets this.
+};
+
+// The same for windows with bounds. With a plan of no operands, it only asks for the coverage.
+struct BoundedGradientCall {
+  StatisticSpec spec;
+  StepRanges ranges;
+  Coverage* coverage;  // The kernel sets this, to None or All.
+  int term_count = 0;
+  Term terms[kMostTerms]{};
 };
 
 struct ExpandingCall {
@@ -65,8 +76,6 @@ struct EwmCall {
 
 // The whole gradient of expanding or ewm by its first input. Its plan is a RollingGradientCall's.
 struct MovingGradientCall {
-  static constexpr int kMostTerms = 4;
-
   StatisticSpec spec;
   std::optional<Decay> decay;  // only for ewm
   Coverage* coverage;          // The kernel sets this, to None or All.

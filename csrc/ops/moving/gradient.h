@@ -228,6 +228,13 @@ struct GradientOf {
   }
 };
 
+// The float64 terms that serve all of a state's statistics.
+template <StateKind K>
+using TermsFor = std::conditional_t<
+    K == StateKind::Product || K == StateKind::Exponentials, ScaledTerms<K == StateKind::Product>,
+    std::conditional_t<K == StateKind::Totals, ConstantTerms<ScaledFor<double>>,
+                       PowerTerms<ScaledFor<double>, K == StateKind::Shape ? 3 : 1>>>;
+
 // Calls f(terms) for a gradient whose terms are exponentials. For one whose terms are powers it
 // calls polynomial(), since each extent chooses their precision for itself.
 template <class F, class Polynomial>

@@ -4,6 +4,7 @@
 
 #include <ATen/ops/zeros_like.h>
 
+#include "ops/moving/bounds.h"
 #include "ops/select/op.h"
 #include "ops/select/taps.h"
 
@@ -13,11 +14,12 @@ namespace {
 // Adds each result's gradient to its two taps. It reads only the shape and dtype of self. No result
 // taps an element that is more than `reach` steps from its own place. With no `reach`, no two
 // results tap the same element. Those that do are a multiple of `period` apart, which divides their
-// number.
+// number. `bounds` are those of rolling, and spare a GPU from looking at every result.
 class Tapped final : public Call {
  public:
   explicit Tapped(const Arguments& arguments)
       : Call(arguments.name(), arguments.self()),
+        call_(arguments),
         grad_(arguments.tensor("grad")),
         taps_(taps_of(arguments)),
         reach_(arguments["reach"].toOptional<int64_t>()),
@@ -31,6 +33,7 @@ class Tapped final : public Call {
     sizes[taps_.dim] = taps_.low.sym_size(taps_.dim);
     for (const char* name : {"grad", "low", "high", "weight"})
       meta.add_broadcast_input(name, arguments.tensor(std::string_view(name)), sizes, "the taps");
+    moving::describe_bounds(arguments, meta, taps_.dim);
     meta.add_result_like_self(meta.self().scalar_type());
   }
 
@@ -64,11 +67,15 @@ class Tapped final : public Call {
     const int64_t count = sizes[taps_.dim], period = reach_ ? period_.expect_int() : count;
     TORCH_CHECK(period > 0 && count % period == 0, meta.op,
                 "(): period must divide the number of results, ", count, ", but is ", period);
-    Device(result).run(TappedCall{result.size(taps_.dim), reach_.value_or(INT64_MAX), period},
-                       planner.finish());
+    TappedCall kernel{result.size(taps_.dim), reach_.value_or(INT64_MAX), period};
+    std::optional<moving::Bounds> bounds;
+    if (call_.tensor("bounds").defined() && count == kernel.length && !result.is_cpu())
+      kernel.ranges = bounds.emplace(call_).ranges();
+    Device(result).run(kernel, planner.finish());
   }
 
  private:
+  const Arguments& call_;
   const Tensor& grad_;
   Taps taps_;
   std::optional<int64_t> reach_;
@@ -138,8 +145,9 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_op<Tapped>(
       library, {.name = "_tapped",
                 .arguments = "Tensor self, Tensor grad, Tensor low, Tensor high, Tensor weight, "
-                             "int dim, int? reach, SymInt period=1",
+                             "int dim, int? reach, SymInt period=1, Tensor? bounds=None",
                 .extent = Extent::Adjoint,
+                .unbatched = {"bounds"},
                 .decomposition = Tapped::expand});
   differentiate(
       library, {"_tapped"},

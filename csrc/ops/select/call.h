@@ -25,6 +25,7 @@ struct SlidingSelectCall {
 // kResult is dense, and has `length` steps. `reach` and `period` are as the op _tapped has them.
 struct TappedCall {
   int64_t length, reach, period;
+  StepRanges ranges{};  // If these have any, a result taps only steps in its range.
 };
 
 // On a GPU, counts the elements of each slice that equal its value in kSecondOperand. NaN equals

@@ -38,7 +38,8 @@ class Lines {
     layered_ = flat_;
     layered_[dim_] = are_grouped ? call["num_groups"].toSymInt() : rolls ? length : 1;
     layered_.insert(layered_.begin(), has_layers ? result.sym_size(0) : 1);
-    const bool has_reach = rolls && !call.tensor("bounds").defined();
+    bounds_ = call.tensor("bounds");
+    const bool has_reach = rolls && !bounds_.defined();
     if (has_layers || rolls) reach_ = has_reach ? call.integer("window") : INT64_MAX;
     if (are_grouped) period_ = layered_[dim_ + 1];
   }
@@ -63,7 +64,7 @@ class Lines {
   Tensor gradient(const Taps& taps, const Tensor& grad, at::ScalarType dtype) const {
     const Tensor like = at::zeros({}, grad.options().dtype(dtype)).expand_symint(flat_);
     const Tensor lines = invoke("_tapped", {like, lined_up(grad), taps.low, taps.high, taps.weight,
-                                            dim_, reach_, period_})[0];
+                                            dim_, reach_, period_, bounds_})[0];
     at::SymDimVector ordered;
     at::DimVector back(order_.size());
     for (const int64_t d : order_) back[d] = std::ssize(ordered), ordered.push_back(sizes_[d]);
@@ -73,6 +74,7 @@ class Lines {
  private:
   at::SymDimVector sizes_, of_results_, flat_, layered_;
   at::DimVector dims_, order_;
+  Tensor bounds_;
   int64_t dim_ = 0;
   std::optional<int64_t> reach_;
   c10::SymInt period_ = 1;

@@ -23,7 +23,7 @@ void run(const SlidingSelectCall& call, const Plan& plan, Context& context) {
 
 #ifdef DIMWISE_GPU
 void run(const TappedCall& call, const Plan& plan, Context& context) {
-  selection::add_taps(call.length, call.reach, call.period, plan, context);
+  selection::add_taps(call.length, call.reach, call.period, call.ranges, plan, context);
 }
 
 void run(const CountEqualsCall& call, const Plan& plan, Context& context) {

@@ -22,6 +22,7 @@ class Statistic:
     option: Literal["none", "correction", "bias", "quantile"]
     result: Literal["count", "index", "element", "total", "average", "float"]
     has_gradient: bool
+    min_count: int  # the fewest values that give a group a result, with the default options
     scan: str | None  # The name of its running form within groups.
 
 

@@ -19,6 +19,26 @@ def _first_failing(begin: Tensor, end: Tensor, holds: Callable[[Tensor], Tensor]
     return begin
 
 
+def _groups_of_steps(times: Tensor, offsets: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    """Where each step's group begins and ends, and whether it has one."""
+    length = times.shape[0]
+    edges = torch.arange(2, device=times.device) * length if offsets is None else offsets.long()
+    starts = edges.new_zeros(length + 1).scatter_add(0, edges, torch.ones_like(edges))
+    passed = starts.cumsum(0)[:-1]
+    is_grouped = (passed > 0) & (passed < edges.shape[0])
+    begin, end = (edges.gather(0, index * is_grouped) for index in (passed - 1, passed))
+    return begin, end, is_grouped
+
+
+def _intervals(times: Tensor, offsets: Tensor | None) -> Tensor:
+    begin, _, is_grouped = _groups_of_steps(times, offsets)
+    intervals = (times - torch.cat([times[:1], times[:-1]])).double()
+    if not times.is_floating_point():  # A difference of integers may have wrapped.
+        intervals = intervals.where(intervals >= 0, intervals + 2.0**64)
+    follows = is_grouped & (begin < torch.arange(times.shape[0], device=times.device))
+    return intervals.where(follows, 0)
+
+
 def _window_bounds(
     times: Tensor,
     offsets: Tensor | None,
@@ -29,12 +49,7 @@ def _window_bounds(
 ) -> Tensor:
     length = times.shape[0]
     steps = checked_positions(length, times.device)
-    edges = torch.arange(2, device=times.device) * length if offsets is None else offsets.long()
-    passed = (
-        steps.new_zeros(length + 1).scatter_add(0, edges, torch.ones_like(edges)).cumsum(0)[:-1]
-    )
-    is_grouped = (passed > 0) & (passed < edges.shape[0])
-    begin, end = (edges.gather(0, index * is_grouped) for index in (passed - 1, passed))
+    begin, end, is_grouped = _groups_of_steps(times, offsets)
 
     def is_older(most: float) -> Callable[[Tensor], Tensor]:
         def holds(at: Tensor) -> Tensor:
@@ -62,4 +77,4 @@ def _window_bounds(
     return torch.where(is_grouped, torch.stack([starts, ends]), steps)
 
 
-TABLE: Table = {"_window_bounds": _window_bounds}
+TABLE: Table = {"_window_bounds": _window_bounds, "_intervals": _intervals}

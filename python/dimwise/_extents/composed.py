@@ -1,6 +1,6 @@
 """The moving methods that are more than one op: with a timeline, a fill value or a State.
 
-This takes names and shards off the arguments, has `windows.py`, `recurrences.py` or the State
+This takes names and shards off the arguments, has `windows.py`, `varying.py` or the State
 compute the results, and writes them to `out`.
 """
 
@@ -15,17 +15,22 @@ from dimwise._calls.public import is_dtensor
 from dimwise._core.dispatch import as_number, check_storages
 from dimwise._core.registry import STATISTICS, traits
 from dimwise._extents.arguments import position_in
-from dimwise._extents.recurrences import Carries, by_recurrences
 from dimwise._extents.request import Request, result_dtype
 from dimwise._extents.state import State
+from dimwise._extents.ticks import key_of
 from dimwise._extents.timeline import Timeline, plain
+from dimwise._extents.varying import by_varying_ewm
 from dimwise._extents.windows import by_ops, with_regressor
 from dimwise._named import Named, has_native_names
 from dimwise._named.calls import call_with_names, call_with_native_names
 
 
 def compute(
-    op: str, arguments: dict[str, Any], timeline: Timeline, fill_value: Any, state: State | None
+    op: str,
+    arguments: dict[str, Any],
+    timeline: Timeline | None,
+    fill_value: Any,
+    state: State | None,
 ) -> Any:
     """`arguments` has `out`, and those of the op by name."""
     if fill_value is not None and not isinstance(number := as_number(fill_value), (int, float)):
@@ -34,7 +39,11 @@ def compute(
         )
     if state is not None and not isinstance(state, State):
         raise TypeError(f"{op}(): state must be a dimwise.State, not {type(state).__name__}")
-    function = partial(_without_names, op, timeline, None if fill_value is None else number, state)
+    key = key_of(op, arguments) if state and timeline is None and fill_value is None else None
+    if state and state._ticks and state._ticks.key == key:
+        return state._ticks.take(arguments["input"])
+    fill_value = None if fill_value is None else number
+    function = partial(_without_names, op, timeline or Timeline(), fill_value, state, key)
     if isinstance(alpha := arguments.get("alpha"), Tensor):  # It has been lined up already.
         function = partial(function, alpha=alpha)
         arguments = {name: value for name, value in arguments.items() if name != "alpha"}
@@ -46,7 +55,7 @@ def compute(
 
 
 def _without_names(
-    op: str, timeline: Timeline, fill_value: Any, state: State | None, /, **arguments: Any
+    op: str, timeline: Timeline, fill_value: Any, state: State | None, key: Any, /, **arguments: Any
 ) -> Tensor:
     out, dim, dtype = arguments.pop("out"), arguments.pop("dim"), arguments.pop("dtype", None)
     operands = [arguments.pop("input")]
@@ -78,7 +87,7 @@ def _without_names(
             f"{op}(): adjust must be True: without it the weights add up to 1, and give the mean"
         )
 
-    series = tuple(timeline.sorted(x if shape else x[None], dim) for x in series)
+    series = tuple(x if shape else x[None] for x in series)
     kind = str(about.extent_kind)
     request = Request(kind, row, series, dim, dtype, arguments, timeline, fill_value)
     if state is None:
@@ -91,7 +100,7 @@ def _without_names(
     if out is not None:
         result = _written(op, result, out)
     if state is not None:  # This comes last, so that a call that raises leaves it as it was.
-        state._commit(request, carried)
+        state._commit(request, carried, key)
     return result
 
 
@@ -105,12 +114,19 @@ def _can_hold(dtype: torch.dtype, number: float) -> bool:
 
 
 def _in_input_order(request: Request) -> Tensor:
-    request, timeline = with_regressor(request), request.timeline
-    varies = timeline.reach is not None or isinstance(request.options.get("alpha"), Tensor)
-    if request.kind == "ewm" and varies:
+    timeline = request.timeline
+    varies = (
+        timeline.reach
+        or timeline.times is not None
+        or torch.is_tensor(request.options.get("alpha"))
+    )
+    expands = request.kind == "expanding" and "ewm" in request.row.extents and request.fewest > 0
+    if varies and (request.kind == "ewm" or expands):
         if request.length == 0:
             return request.series[0].to(request.dtype, copy=True)
-        return timeline.unsorted(by_recurrences(request, Carries(request.dim, None)), request.dim)
+        return by_varying_ewm(with_regressor(request, is_sorted=False))[0]
+    series = tuple(timeline.sorted(x, request.dim) for x in request.series)
+    request = with_regressor(replace(request, series=series))
     if request.row.result != "index" or timeline.order is None:
         return timeline.unsorted(by_ops(request), request.dim)
     picks = by_ops(replace(request, fill_value=None))

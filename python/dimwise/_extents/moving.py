@@ -12,7 +12,7 @@ from torch import Tensor
 from dimwise._calls.generated import immutable
 from dimwise._calls.spellings import takes_numpy_spellings
 from dimwise._calls.types import T
-from dimwise._core.dispatch import Dim, as_number
+from dimwise._core.dispatch import Dim, as_number, call
 from dimwise._core.registry import traits
 from dimwise._extents.arguments import check, dim_beside_other, dim_of, position_in
 from dimwise._extents.composed import compute
@@ -22,7 +22,6 @@ from dimwise._extents.ops import FUNCTIONS
 from dimwise._extents.state import State
 from dimwise._extents.statistics import OrderStatistics, UnweightedStatistics, WeightedStatistics
 from dimwise._extents.timeline import (
-    ALL_SO_FAR,
     Closed,
     Timeline,
     is_duration,
@@ -48,7 +47,7 @@ class _Moving:
             arguments["q_dtype"] = narrow_dtype_of(arguments["q"])
         if self._timeline is None and fill_value is None and state is None:
             return FUNCTIONS[op](**arguments)
-        return compute(op, arguments, self._timeline or Timeline(), fill_value, state)
+        return compute(op, arguments, self._timeline, fill_value, state)
 
 
 @with_methods("rolling")
@@ -326,14 +325,14 @@ def ewm_on(
     if isinstance(value, (Tensor, Named)):
         value, timeline = as_tensor_of_steps(name, value, input, dim), timeline or Timeline()
     if times is not None:
-        timeline, value = (
-            timeline or Timeline(),
+        timeline = timeline or Timeline()
+        value, times = (
             value if isinstance(value, Tensor) else float(value),
+            timeline.sorted(times, 0),
         )
-        times = times.clone()  # The methods read them again, after they have been checked.
-        reach = (math.inf, 0, True) if times.is_floating_point() else ALL_SO_FAR
-        timeline = timeline.with_times(
-            timeline.sorted(times, 0), seconds=seconds, reach=reach, halflife=value
+        intervals = call("_intervals", times, timeline.offsets)
+        timeline = replace(
+            timeline, times=times, seconds=seconds, halflife=value, intervals=intervals
         )
     return Ewm(
         input, dim, alpha_from(name, value), adjust, ignore_na, min_periods, skipna, timeline

@@ -13,10 +13,6 @@ from dimwise._core.registry import Statistic
 from dimwise._core.torch_internals import is_traced_otherwise
 from dimwise._extents.timeline import Timeline
 
-# The fewest values that give a result, where `min_periods` and the options ask for no more.
-_FEWEST = {"sum": 0, "prod": 0, "logsumexp": 0, "corr": 2, "slope": 2}
-_FEWEST_UNBIASED = {"skew": 3, "kurtosis": 4}
-
 
 @dataclass(frozen=True, eq=False)
 class Request:
@@ -52,18 +48,25 @@ class Request:
         first, *others = (x.isnan() for x in self.series)
         return first | others[0] if others else first
 
-    def filled(self, result: Tensor, counts: Tensor) -> Tensor:
-        """Puts `fill_value` where `counts` is too low for a result."""
-        assert self.fill_value is not None
-        name = self.row.name
-        fewest = _FEWEST.get(name, 1)
-        if self.row.option == "correction":
+    @property
+    def fewest(self) -> int:
+        """The fewest values that give a result."""
+        row = self.row
+        if row.name == "count":
+            return 1
+        fewest = row.min_count
+        if row.option == "correction":
             fewest = max(math.floor(self.correction) + 1, 1)
-        elif self.row.option == "bias" and not self.options["bias"]:
-            fewest = _FEWEST_UNBIASED[name]
-        if name != "count":
-            fewest = max(fewest, self.min_periods, int(self.kind == "ewm"))
-        return result.masked_fill(counts < fewest, self.fill_value)
+        elif row.option == "bias" and self.options["bias"]:
+            fewest = 1
+        elif row.name in ("sum", "prod", "logsumexp"):  # These have a value for no elements.
+            fewest = int(self.kind == "ewm")
+        return max(fewest, self.min_periods)
+
+    def filled(self, result: Tensor, counts: Tensor) -> Tensor:
+        """Puts `fill_value`, or else NaN, where `counts` is too low for a result."""
+        fill = math.nan if self.fill_value is None else self.fill_value
+        return result.masked_fill(counts < self.fewest, fill)
 
 
 def can_look_at(x: Tensor) -> bool:

@@ -16,8 +16,9 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from dimwise._extents.recurrences import Carries, by_recurrences
 from dimwise._extents.request import Request
+from dimwise._extents.ticks import Ticks, ticks_after
+from dimwise._extents.varying import by_varying_ewm, counts_or_extremes
 from dimwise._extents.windows import after_history
 
 _FORMAT = 1
@@ -74,7 +75,19 @@ class State(torch.nn.Module):
         # remembers the device for a state_dict.
         self.register_buffer("_place", torch.empty(0, dtype=torch.int64), persistent=False)
         self._purpose: _Purpose = ()
-        self._values: dict[str, Tensor] = {}
+        self._settled: dict[str, Tensor] = {}
+        self._ticks: Ticks | None = None  # If there is one, it has the latest values.
+
+    @property
+    def _values(self) -> dict[str, Tensor]:
+        return self._settled if self._ticks is None else self._ticks.values()
+
+    def _hold(self, values: dict[str, Tensor]) -> None:
+        self._settled, self._ticks = values, None
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        return state | {"_settled": self._values, "_ticks": None}
 
     def reset(self) -> None:
         """Forgets all chunks, and what it served.
@@ -85,36 +98,39 @@ class State(torch.nn.Module):
         >>> dw.expanding(torch.ones(1)).sum(state=state)
         tensor([1.])
         """
-        self._purpose, self._values = (), {}
+        self._purpose = ()
+        self._hold({})
 
     def extra_repr(self) -> str:
         return _in_words(self._purpose)
 
     def _continued(self, op: str, request: Request) -> tuple[Tensor, dict[str, Tensor]]:
         """The results of a chunk, and the values after it. It changes nothing."""
-        self._check(op, request)
         x, before = request.series[0], self._values
+        self._check(op, request, before)
         # Backward cannot save what a chunk in inference mode has left.
-        if not is_compiling() and before and before["steps"].is_inference():
+        if not is_compiling() and any(each.is_inference() for each in before.values()):
             before = {name: each.clone() for name, each in before.items()}
         if request.length == 0:
             return x.to(request.dtype, copy=True), before
         if request.kind == "rolling":
             result, after = after_history(request, before)
         else:
-            carries = Carries(request.dim, before)
-            result, after = by_recurrences(request, carries), carries.after
+            has_carry = request.row.name not in ("count", "min", "max")
+            result, after = (by_varying_ewm if has_carry else counts_or_extremes)(request, before)
             for name, each in zip(("input", "other"), request.series, strict=False):
                 after[name] = before[name] if before else each.new_empty(_no_steps(each, request))
         steps = before["steps"] if before else torch.zeros((), dtype=torch.int64, device=x.device)
         return result, after | {"steps": steps + request.length}
 
-    def _commit(self, request: Request, values: dict[str, Tensor]) -> None:
+    def _commit(self, request: Request, values: dict[str, Tensor], key: Any) -> None:
         if values and not self._purpose:
             self._purpose = _purpose_of(request)
-        self._values = values
+        self._hold(values)
+        if key is not None:
+            self._ticks = ticks_after(key, request, values)
 
-    def _check(self, op: str, request: Request) -> None:
+    def _check(self, op: str, request: Request, values: dict[str, Tensor]) -> None:
         if request.timeline.offsets is not None or request.options.get("center"):
             raise ValueError(
                 f"{op}(): state cannot serve a window that is centred or within groups"
@@ -133,7 +149,7 @@ class State(torch.nn.Module):
                 f"{_in_words(purpose)}. Give each method a State of its own"
             )
         for name, x in zip(("input", "other"), request.series, strict=False):
-            own = self._values[name]
+            own = values[name]
             shapes = [_no_steps(each, request) for each in (own, x)]
             if shapes[0] != shapes[1] or own.dtype != x.dtype or own.device != x.device:
                 raise ValueError(
@@ -143,18 +159,20 @@ class State(torch.nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         """Follows a move to another device, but keeps the values and their dtypes."""
-        place = self._values["steps"].new_empty(0) if self._values else self._place
+        values = self._values
+        place = values["steps"].new_empty(0) if values else self._place
         self._place = torch.empty(0, dtype=torch.int64, device=fn(place).device)
-        self._values = {name: x.to(self._place.device) for name, x in self._values.items()}
+        self._hold({name: x.to(self._place.device) for name, x in values.items()})
         return self
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        text = json.dumps({"purpose": self._purpose, "values": _layout_of(self._values)})
+        values = self._values
+        text = json.dumps({"purpose": self._purpose, "values": _layout_of(values)})
         destination[f"{prefix}version"] = torch.tensor(_FORMAT, device="cpu")
         destination[f"{prefix}description"] = torch.tensor(
             list(text.encode()), dtype=torch.uint8, device="cpu"
         )
-        for name, x in self._values.items():
+        for name, x in values.items():
             destination[f"{prefix}values.{name}"] = x
 
     def _load_from_state_dict(
@@ -174,9 +192,9 @@ class State(torch.nn.Module):
             return
         known = ("version", "description", *(f"values.{name}" for name in values))
         unexpected.extend(prefix + key for key in own if key not in known)
-        device = self._values.get("steps", self._place).device
+        device = self._settled.get("steps", self._place).device
         self._purpose = purpose
-        self._values = {name: x.detach().to(device, copy=True) for name, x in values.items()}
+        self._hold({name: x.detach().to(device, copy=True) for name, x in values.items()})
 
 
 def _no_steps(x: Tensor, request: Request) -> tuple[int, ...]:

@@ -30,8 +30,9 @@ class Timeline:
     order: Tensor | None = None  # the input's step for each of these, unless they are the same
     times: Tensor | None = None  # int64 or float64
     seconds: float = 1.0  # in a unit of the times, if they were datetimes
-    reach: Reach | None = None  # None for an ewm by steps, outside groups
+    reach: Reach | None = None  # None for an ewm outside groups
     halflife: float | Tensor | None = None  # of an ewm by times, in their unit
+    intervals: Tensor | None = None  # of such an ewm: the time since the step before
     known_bounds: Tensor | None = None
 
     def bounds(self, length: int, device: torch.device) -> Tensor:
@@ -122,12 +123,13 @@ def _from_array(extent: str, given: Any) -> tuple[Tensor, Fraction | None]:
         return torch.tensor(np.ascontiguousarray(array)), None
     if array.dtype.kind not in "mM":
         raise TypeError(f"{extent}(): times must be numbers or datetimes, but is {array.dtype}")
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
     if array.size > 0 and np.isnat(array.view(np.int64).min().view(array.dtype)):  # NaT is lowest.
         raise ValueError(f"{extent}(): times must not be NaT")
     if array.dtype.kind == "M" and np.datetime_data(array.dtype)[0] in "YM":
         array = array.astype("datetime64[D]")  # Months and years have no one length.
     unit = _nanoseconds_in(np.ones((), array.dtype.str.replace("M8", "m8"))[()])
-    return torch.from_numpy(array.astype(np.int64)), unit
+    return torch.from_numpy(np.require(array.view(np.int64), None, "CW")), unit
 
 
 def _nanoseconds_in(duration: Any) -> Fraction:

@@ -13,7 +13,6 @@ from dimwise._core.dtypes import is_integral
 from dimwise._core.registry import STATISTICS
 from dimwise._extents.ops import ARGUMENTS
 from dimwise._extents.request import Request, can_look_at
-from dimwise._extents.timeline import ALL_SO_FAR
 
 
 def _run(
@@ -40,7 +39,7 @@ def _incomplete_steps(request: Request) -> Tensor | None:
     is_plain = request.timeline.reach == (window - 1, 0, False) and request.min_periods == window
     if not is_plain or request.row.name == "count" or not can_look_at(offsets):
         return None
-    # The kernel that finds bounds refuses any offsets that these conditions do.
+    # Offsets that leave steps in no group need bounds. The op that finds those refuses faulty ones.
     offsets = offsets.long()
     is_whole = offsets[0] == 0 and offsets[-1] == length and (offsets.diff() >= 0).all()
     if not is_whole or offsets.shape[0] * window > 2 * length:
@@ -124,23 +123,26 @@ def after_history(
     }
 
 
-def with_regressor(request: Request) -> Request:
-    """Gives a slope that has no `other` the times, or else the positions."""
+def regressor_of(request: Request) -> Tensor:
+    """For a slope that has no `other`: the times or positions, in the timeline's order."""
+    timeline, times = request.timeline, request.timeline.times
+    if times is None:
+        return torch.arange(request.length, device=request.series[0].device)
+    if times.is_floating_point():
+        return times
+    # float64 would round nanoseconds since 1970. So the times start from 0, and lose whatever lies
+    # between groups, or in a gap that no window spans.
+    intervals = call("_intervals", times, timeline.offsets)
+    if request.kind == "rolling" and timeline.reach is not None:
+        before, after, _ = timeline.reach
+        intervals = intervals.clamp_max(float(before + max(after, 0) + 1))
+    steps: Tensor = torch.ops.dimwise.cumsum(intervals, 0)
+    return steps * timeline.seconds
+
+
+def with_regressor(request: Request, is_sorted: bool = True) -> Request:
     if request.row is not STATISTICS["slope"] or len(request.series) == 2:
         return request
-    (x,), times = request.series, request.timeline.times
-    if times is None:
-        steps = torch.arange(request.length, device=x.device)
-    elif times.is_floating_point():
-        steps = times
-    else:
-        # float64 would round nanoseconds since 1970. So the times start from 0, and lose whatever
-        # lies between groups, or in a gap that no window spans.
-        before, after, _ = request.timeline.reach or ALL_SO_FAR
-        intervals = torch.diff(times, prepend=times[:1]).double()
-        intervals = intervals.clamp(0, float(before + max(after, 0) + 1))
-        if request.kind == "ewm":
-            starts = request.timeline.bounds(request.length, x.device)[0]
-            intervals = intervals * (starts != torch.arange(request.length, device=x.device))
-        steps = torch.ops.dimwise.cumsum(intervals, 0) * request.timeline.seconds
+    (x,), steps = request.series, regressor_of(request)
+    steps = steps if is_sorted else request.timeline.unsorted(steps, -1)
     return replace(request, series=(x, request.along(steps).expand(x.shape)))
