@@ -120,6 +120,20 @@ class BoundedLoops {
   template <int Tile>
   DIMWISE_INLINE void give_results(const StepRanges ranges, int64_t first, int64_t last,
                                    State* suffixes) const {
+    const BoundedLoops own = *this;
+    find_windows<Tile>(ranges, first, last, suffixes,
+                       [&](int64_t k, const State& suffix, const State& prefix) {
+                         State all;
+                         copy_words<V>(all, suffix);
+                         own.accumulator_.join(all, prefix);
+                         own.finish(all, k);
+                       });
+  }
+
+  // Calls take(k, suffix, prefix) with the two parts of each of those windows.
+  template <int Tile, class Take>
+  DIMWISE_INLINE void find_windows(const StepRanges ranges, int64_t first, int64_t last,
+                                   State* suffixes, const Take& take) const {
     // A store may alias anything that is in memory, so the loops read a copy that nothing points
     // to.
     const BoundedLoops own = *this;
@@ -144,10 +158,7 @@ class BoundedLoops {
         DIMWISE_NO_UNROLL
         for (; step < end; ++step)
           own.with_step(step, [&](const auto&... x) { accumulator.add(prefix, x...); });
-        State all;
-        copy_words<V>(all, suffixes[start - oldest]);
-        accumulator.join(all, prefix);
-        own.finish(all, k);
+        take(k, suffixes[start - oldest], prefix);
         if (++k == last) break;
         start = ranges.starts[k], end = ranges.ends[k];
         if (start > split || end > pivot + Tile) break;

@@ -42,6 +42,10 @@ inline constexpr int longest_tile<A> = A::kLongestTile;
 template <class A>
 concept TakesDistances = A::kTakesDistances;
 
+// kFinishesSlowly says that join() and finish() together take dozens of instructions.
+template <class A>
+concept FinishesSlowly = A::kFinishesSlowly && !exists<StepInputOf<A>>;
+
 // Which elements an accumulator that has no masks or scales can take. 0 and NaN are in any range.
 struct Screen {
   bool refuses_nan = false;

@@ -74,6 +74,26 @@ def test_the_kernels_agree_with_the_recurrences(method, options, how):
     torch.testing.assert_close(found, expected, rtol=1e-8, atol=1e-8, equal_nan=True)
 
 
+@pytest.mark.parametrize("method", ["min", "max", "sum", "std"])
+@pytest.mark.parametrize("options", [{}, {"min_periods": 5}, {"skipna": False}], ids=str)
+@pytest.mark.parametrize("is_lowered", [False, True])
+def test_expanding_within_groups(method, options, is_lowered):
+    x, grad = series(method, (330, 9))[0].mul(3).round(), random((330, 9), torch.float64, 5)
+    labels = (torch.arange(330, device=DEVICE) % 5 == 0).long()
+    if method in ("min", "max"):
+        x[0, 1], x[40, 2] = -inf, inf
+    x.requires_grad_()
+    with Decomposing() if is_lowered else torch.enable_grad():
+        found = getattr(dw.groupby(x, labels, 0, 2).expanding(**options), method)()
+        (gradient,) = torch.autograd.grad(found, x, grad)
+    for label in (0, 1):
+        steps = (labels.cpu() == label).nonzero()[:, 0].to(DEVICE)
+        expected = getattr(dw.expanding(x[steps], 0, **options), method)()
+        torch.testing.assert_close(found[steps], expected, equal_nan=True)
+        (of_group,) = torch.autograd.grad(expected, x, grad[steps])
+        torch.testing.assert_close(gradient[steps], of_group[steps])
+
+
 def lines_at_every_scale():
     x = random((150, 9), torch.float64)
     sizes = torch.linspace(-1000, 1020, 150, dtype=torch.float64).exp2().to(DEVICE)

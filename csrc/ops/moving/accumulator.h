@@ -65,6 +65,7 @@ template <class S, class T, bool IsBrief>
 struct StatisticOf : SummaryAccumulator<S, T, IsBrief> {
   using Outputs = Types<T>;
   static constexpr bool kIsLengthy = is_double_precision<T>;
+  static constexpr bool kFinishesSlowly = !HasNoCentre<S> && !IsExtreme<S> && !S::kOrdered;
 
   template <int, class V>
   DIMWISE_INLINE V finish(const typename S::template State<V>& state) const {

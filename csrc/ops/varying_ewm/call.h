@@ -1,6 +1,6 @@
 // The call of an ewm whose decay varies from line to line or from step to step, which restarts at
-// each group, or which carries on from an earlier call. An expanding statistic that carries on is
-// such an ewm with no decay.
+// each group, or which carries on from an earlier call. An expanding statistic that does either
+// is such an ewm with no decay. Only that may be an extreme, and then has no carry.
 #pragma once
 
 #include "core/context.h"
@@ -22,7 +22,7 @@ struct CarryLayout {
   int series;  // 0 for a sum or mean
 
   constexpr explicit CarryLayout(StateKind kind)
-      : series(kind == StateKind::Totals ? 0 : 1 + (kind == StateKind::Covariance)) {}
+      : series(kind == StateKind::Covariance ? 2 : kind == StateKind::Variance) {}
 
   constexpr int spoiled() const { return kOwn; }
   constexpr int pairs() const { return kOwn + 1; }

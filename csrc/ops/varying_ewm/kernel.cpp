@@ -4,6 +4,9 @@
 #else
 #include "ops/varying_ewm/walk_cpu.h"
 #endif
+#include "ops/varying_ewm/central.h"
+#include "ops/varying_ewm/extreme.h"
+#include "ops/varying_ewm/mean.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -12,6 +15,7 @@ void run(const VaryingEwmCall& call, const Plan& plan, Context& context) {
   const StateKind kind = row_of(call.options.statistic).state;
   if (call.options.statistic == Statistic::Sum) return walk<DecayedSum>(call, plan, context);
   if (kind == StateKind::Totals) return walk<DecayedMean>(call, plan, context);
+  if (kind == StateKind::Extreme) return walk<ExtremeSoFar>(call, plan, context);
   kind == StateKind::Variance ? walk<VarianceSums>(call, plan, context)
                               : walk<CovarianceSums>(call, plan, context);
 }

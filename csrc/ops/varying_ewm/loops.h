@@ -81,7 +81,8 @@ class Loops {
     if (!call.options.is_timed) min_decay_ = keep_if(rate_ < V(1), min_decay_);
     // A repeated time can leave a value without weight, and central sums must not move to it.
     const bool may_lack_weight = call.options.is_timed && !call.options.adjusts && Sums::kIsCentral;
-    can_run_ = !call.options.expands && !may_lack_weight && all(min_decay_ > V(0));
+    can_run_ =
+        !(call.options.expands && Sums::kRounds) && !may_lack_weight && all(min_decay_ > V(0));
   }
 
   DIMWISE_INLINE static Cursor empty() {
@@ -142,7 +143,7 @@ class Loops {
     // The loop reads copies that nothing points to, which a store could not alias.
     const auto run_through = [&](bool is_timed, bool adjusts) {
       Cursor own = cursor;
-      typename Sums::Run run(own.sums);
+      typename Sums::Run run(options, own.sums);
       for (; i < count; ++i) {
         V x[N];
         x[0] = values[0][i], x[N - 1] = values[N - 1][i];
@@ -239,7 +240,7 @@ class Loops {
       DIMWISE_UNROLL
       for (int j = 0; j < N; ++j)
         gradients[j][i] =
-            only_if_positive(own.value, own.value * influence.gradient(j, after.sums));
+            only_if_positive(own.value, own.value * influence.gradient(j, after.sums, before.sums));
 
       influence.move_back(after.sums, before.sums);
       if (learns) {

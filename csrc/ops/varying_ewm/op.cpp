@@ -36,7 +36,11 @@ class VaryingCall : public CallAlongDim {
         row_(extents::statistic_of(arguments)),
         words_(CarryLayout(row_.state).words()) {
     const Tensor& x = meta.self();
-    TORCH_CHECK((row_.extents & kEwm) && row_.takes_pairs() == call_.tensor("other").defined(),
+    const bool is_extreme = row_.state == StateKind::Extreme && !row_.gives_int64() &&
+                            options_of(call_).expands && !call_.flag("carries") &&
+                            !call_.tensor("carry").defined();
+    TORCH_CHECK(((row_.extents & kEwm) || is_extreme) &&
+                    row_.takes_pairs() == call_.tensor("other").defined(),
                 meta.op, "(): has no ", row_.name, " of these operands");
     TORCH_CHECK(x.dim() > 0, meta.op, "(): self must have a dim");
     const auto add = [&](const char* name, at::SymIntArrayRef sizes, OptionalDtype dtype = {}) {

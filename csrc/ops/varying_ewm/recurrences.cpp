@@ -39,7 +39,10 @@ class Recurrences {
   }
 
   Results results() {
-    Tensor values = layout_.series == 0 ? sum_or_mean() : central_moments();
+    const StateKind kind = row_of(options_.statistic).state;
+    Tensor values = kind == StateKind::Totals    ? sum_or_mean()
+                    : kind == StateKind::Extreme ? extremes()
+                                                 : central_moments();
     values = replaced(values, is_poisoned_, NAN);
     values = at::where(count_ < call_.integer("fewest"), constant(options_.fill), values);
     if (order_.defined()) values = values.scatter(dim_, along(order_).expand_as(values), values);
@@ -128,6 +131,15 @@ class Recurrences {
     after_[CarryLayout::kWeight] = total;
     earlier_ = factor_ * previous(total, before(CarryLayout::kWeight));
     total_ = replaced(total, total == 0, 1);
+  }
+
+  // No linear recurrence gives these, but a window that starts with its group does.
+  Tensor extremes() const {
+    const Tensor steps = zeros_.new_zeros({}, at::kLong).expand_symint(series_[0].sym_size(dim_));
+    const Tensor bounds =
+        invoke("_window_bounds", {steps, call_.tensor("offsets"), INT64_MAX, 0, true, true})[0];
+    const char* const op = options_.statistic == Statistic::Min ? "rolling_min" : "rolling_max";
+    return invoke(op, {series_[0], 1, dim_, 1, false, true, c10::IValue(), bounds})[0];
   }
 
   Tensor sum_or_mean() {

@@ -120,7 +120,9 @@ def _in_input_order(request: Request) -> Tensor:
         or timeline.times is not None
         or torch.is_tensor(request.options.get("alpha"))
     )
-    expands = request.kind == "expanding" and "ewm" in request.row.extents and request.fewest > 0
+    is_extreme = request.row.name in ("min", "max") and request.dtype.is_floating_point
+    has_kernel = is_extreme or "ewm" in request.row.extents
+    expands = request.kind == "expanding" and has_kernel and request.fewest > 0
     if varies and (request.kind == "ewm" or expands):
         if request.length == 0:
             return request.series[0].to(request.dtype, copy=True)
