@@ -177,7 +177,9 @@ PYBIND11_MODULE(_C, module) {
   module.def("rounding_of_weights", dimwise::rounding_of_weights);
 
   module.def("is_plain", [](const at::Tensor& x) {
-    return !dimwise::has_derivative(x) && !at::isTensorSubclassLike(x) &&
+    const bool is_transformed =
+        c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerFrontMode);
+    return !is_transformed && !dimwise::has_derivative(x) && !at::isTensorSubclassLike(x) &&
            !dimwise::has_torch_names(x);
   });
   using dimwise::Ticker;
@@ -185,7 +187,7 @@ PYBIND11_MODULE(_C, module) {
       .def_static("serves", &Ticker::serves)
       .def(py::init<const at::Tensor&, int, int64_t, double, bool, double>())
       .def("take", &Ticker::take, py::call_guard<py::gil_scoped_release>())
-      .def("history", &Ticker::history);
+      .def("ring", &Ticker::ring);
 
   module.def("routable_ops", dimwise::routable_ops);
   module.def("route",

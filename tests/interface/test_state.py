@@ -212,3 +212,16 @@ def test_a_chunk_in_inference_mode_may_come_before_one_with_a_gradient():
         dw.ewm(x[:1], alpha=0.5, adjust=False).var(0, state=state)
     dw.ewm(x[1:], alpha=0.5, adjust=False).var(0, state=state).backward()
     assert x.grad.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("extent", [lambda x: dw.rolling(x, 3, 0), lambda x: dw.ewm(x, 0, span=3)])
+def test_ticks_heed_all_that_a_call_says(extent):
+    x, state, correction = torch.randn(9, 2), dw.State(), torch.tensor(1.0)
+    for tick in x[:4].split(1):
+        extent(tick).var(state=state)
+    with pytest.raises(RuntimeError, match="transform"):
+        torch.func.grad(lambda w: (extent(x[4:5]).var(state=state) * w).sum())(torch.ones(()))
+    for tick in x[4:8].split(1):
+        extent(tick).var(correction, state=state)
+    found = extent(x[8:]).var(correction.zero_(), state=state)
+    torch.testing.assert_close(found, extent(x).var(0)[8:])

@@ -375,3 +375,13 @@ def test_count_ignores_skipna_beside_a_fill_value():
     x = torch.tensor([math.nan, 1])
     for state in (None, dw.State()):
         assert dw.expanding(x, skipna=False).count(fill_value=-7, state=state).tolist() == [-7, 1]
+
+
+@pytest.mark.parametrize("correction", [math.inf, math.nan, 1e30])
+def test_a_correction_that_leaves_no_freedom(correction):
+    assert dw.ewm(X, alpha=torch.tensor(0.5)).var(correction).isnan().all()
+
+
+def test_an_extreme_within_groups_keeps_the_sign_of_zero():
+    groups = dw.groupby(torch.tensor([-0.0, -0.0]), offsets=torch.tensor([0, 2]))
+    assert groups.expanding().min().signbit().all()

@@ -121,7 +121,7 @@ def test_chunks_keep_the_whole_range(method, extent, is_lowered):
 
 
 @pytest.mark.parametrize("method", ["mean", "std", "var", "corr", "slope"])
-@pytest.mark.parametrize("exponent", [-900, -450, 450, 900])
+@pytest.mark.parametrize("exponent", [-900, -450, 450, 990])
 def test_gradients_are_blind_to_scale(method, exponent):
     degree = {"mean": 1, "std": 1, "var": 2}.get(method, 0)
     scale = 2.0 ** (exponent // 2 if method == "var" else exponent)

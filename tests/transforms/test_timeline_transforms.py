@@ -62,6 +62,18 @@ def test_an_alpha_of_1_has_a_derivative():
     assert alpha.grad == 2
 
 
+def test_an_alpha_of_1_has_a_derivative_through_a_gap():
+    alpha = torch.ones((), requires_grad=True)
+    dw.ewm(torch.tensor([1, 3, math.nan]), alpha=alpha).var(0)[2].backward()
+    assert alpha.grad == -4
+
+
+def test_no_steps_still_have_a_gradient():
+    alpha, y = torch.tensor(0.3, requires_grad=True), torch.zeros(0, 3, requires_grad=True)
+    dw.ewm(torch.zeros(0, 3), 0, alpha=alpha).cov(y).sum().backward()
+    assert (alpha.grad, y.grad.shape) == (0, (0, 3))
+
+
 def features(x, halflife, times):
     groups = dw.groupby(x, LABELS, 0, 3)
     return (
@@ -103,7 +115,8 @@ def test_compiled_with_backward():
 def test_a_compiled_state(extent):
     x, state = torch.randn(14, 2), dw.State()
     tick = torch.compile(lambda x: extent(x).std(state=state), backend="aot_eager", fullgraph=True)
-    found = torch.cat([tick(each) for each in x.split(1)])
+    eager = [extent(each).std(state=state) for each in x[:4].split(1)]
+    found = torch.cat([*eager, *map(tick, x[4:].split(1))])
     torch.testing.assert_close(found, extent(x).std(), equal_nan=True)
 
 

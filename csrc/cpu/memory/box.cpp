@@ -64,8 +64,8 @@ DIMWISE_HOT_LOOP void fill_runs(char* to, const char* from, const CopyLoops loop
 
 // Returns false if the runs are not dense and short, or of one repeated element.
 bool move_short_runs(char* to, const char* from, int64_t size, CopyLoops loops) {
-  constexpr std::array kByWidth{move_runs<2>,  move_runs<4>,  move_runs<8>,
-                                move_runs<16>, move_runs<32>, move_runs<64>};
+  constexpr std::array kByWidth{move_runs<2>,  move_runs<4>,  move_runs<8>,  move_runs<16>,
+                                move_runs<32>, move_runs<64>, move_runs<128>};
   const auto& [run, rows, planes] = loops.loop;
   const auto width = size_t(std::bit_width(uint64_t(run.size * size)) - 2);
   if (run.to == 1 && run.from == 0 && 16 <= run.size * size && run.size * size <= 256 &&

@@ -13,7 +13,7 @@ namespace dimwise::DIMWISE_TARGET {
 
 // In a shorter row, the two ends that cannot be streamed would be much of the row.
 inline constexpr int64_t kShortestStreamedRow = 256;
-// A row of narrow integers that does not fill a Vec is taken this many elements at a time, which
+// A row of narrow lanes that does not fill a Vec is taken this many elements at a time, which
 // the compiler turns into a smaller vector.
 inline constexpr int kFewLanes = 8;
 
@@ -129,7 +129,7 @@ class StencilWorker final : public StencilWalk {
     }
     for (int64_t r = 0; r < rows; ++r) {
       Result* const to = tiles.result.data + r * tiles.result.pitch;
-      if constexpr (std::is_integral_v<Lane> && kWidth > kFewLanes) {
+      if constexpr (kWidth > kFewLanes) {
         if (kFewLanes <= width && width < kWidth) {
           for (int64_t j = 0; j < width; j += kFewLanes) {
             const int64_t at = min(j, width - kFewLanes);

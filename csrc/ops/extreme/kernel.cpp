@@ -4,6 +4,10 @@
 #include "ops/extreme/indexed.h"
 #include "ops/extreme/ties.h"
 
+#ifndef DIMWISE_GPU
+#include "ops/extreme/single_cpu.h"
+#endif
+
 namespace dimwise::DIMWISE_TARGET {
 namespace {
 
@@ -34,6 +38,13 @@ void run(const ExtremeCall& call, const Plan& plan, Context& context) {
   };
   if (has_imaginary_part(call.dtype)) return extremes.operator()<Complex128>();
 #ifndef DIMWISE_GPU
+  const bool is_single = plan.phase == Phase::Whole && !plan.has(output_slot(1)) &&
+                         !call.skips_nan && !call.of_magnitudes;
+  if (is_single && (call.dtype == DType::Float || call.dtype == DType::Double)) {
+    return with_wide_type(Types<float, double>{}, call.dtype, [&]<class T>() {
+      reduce(SingleExtreme<T>{T(call.is_max ? -0. : 0.)}, plan, context);
+    });
+  }
   // On the CPU, narrow integers keep their width, so that more fit a vector. Only whole reductions
   // do so, because a saved state must have the same size on both devices.
   if (is_integral(call.dtype) && plan.phase == Phase::Whole) {

@@ -57,14 +57,16 @@ struct RunningProduct {
   }
   // The same on the CPU, where a block with a 0 is redone too.
   template <class V, class Block>
-    requires(!kOnGpu && is_real<T>)
+    requires(!kOnGpu && !std::is_integral_v<T>)
   DIMWISE_INLINE void add_block(State<V>& state, const Block& block) const {
-    V product(1), least(1);
+    using Real = Component<V>;
+    V product = constant<V>(1);
+    Real least(1);
     block.for_each([&](int /*chain*/, int i) {
-      product = product * block(i), least = min(abs(product), least);
+      product = product * block(i), least = min(magnitude(product), least);
     });
-    if (all((least > V(1 / kSafe)) & (abs(product) < V(kSafe))))
-      return merge(state, State<V>{{product, V(0)}, exponent_of(least)});
+    if (all((least > Real(1 / kSafe)) & (magnitude(product) < Real(kSafe))))
+      return merge(state, State<V>{{product, Real(0)}, exponent_of(least)});
     for (int i = 0; i < block.length; ++i) add(state, block(i));
   }
   template <class V>

@@ -3,7 +3,8 @@
 // Time is cut into blocks of half a window. A window is then a suffix of one block, all of the
 // next, and a prefix of the one that is filling. While a block fills, the suffixes of the one
 // before it are found, one at each step, so that they are ready when windows start there. Only
-// every fourth is kept. Nothing is subtracted, and no step takes longer than the others.
+// every fourth is kept. Nothing is subtracted, and no step of a running series takes longer than
+// the others.
 #pragma once
 
 #include "core/context.h"

@@ -1,8 +1,6 @@
 // Allocates a Ticker's memory, and launches its kernel.
 #include "ops/ticks/ticker.h"
 
-#include <ATen/ops/cat.h>
-
 #include "glue/call/device.h"
 #include "glue/call/planner.h"
 #include "glue/forms/variants.h"
@@ -38,12 +36,6 @@ Tensor Ticker::take(const Tensor& step) {
   Tensor results = allocate({at::SymDimVector(step.sym_sizes()), step.scalar_type()}, step);
   run(step, results.mutable_data_ptr());
   return results;
-}
-
-Tensor Ticker::history() const {
-  const int64_t next = call_.seen % call_.window;
-  if (call_.seen < call_.window) return ring_.slice(0, 0, next).clone();
-  return at::cat({ring_.slice(0, next), ring_.slice(0, 0, next)});
 }
 
 void Ticker::run(const Tensor& steps, void* results) {

@@ -19,8 +19,8 @@ class Ticker {
 
   // Returns the results for one more step, in that step's shape.
   Tensor take(const Tensor& step);
-  // Returns a copy of the last window's steps, in the form that the constructor takes.
-  Tensor history() const;
+  // Step t, counted from the start of the history, is in row t % window.
+  const Tensor& ring() const { return ring_; }
 
  private:
   void run(const Tensor& steps, void* results);

@@ -1,6 +1,6 @@
 // The call of an ewm whose decay varies from line to line or from step to step, which restarts at
 // each group, or which carries on from an earlier call. An expanding statistic that does either
-// is such an ewm with no decay. Only that may be an extreme, and then has no carry.
+// is such an ewm with no decay. Within groups, it may also be a minimum or maximum.
 #pragma once
 
 #include "core/context.h"

@@ -87,8 +87,8 @@ struct CentralSums {
     }
   }
 
-  // The gradient by series k at scaled distances z is slope[k] + sum_j curvature[k][j] z_j. So
-  // every coefficient is in range if the gradient is.
+  // The gradient by series k at scaled distances z is slope[k] + sum_j curvature[k][j] z_j. So the
+  // slope has the size of the gradient, and the curvature is within the range of z of that.
   struct Influence {
     V constant, slope[N], curvature[N][N];
     V of_pairs;  // the derivative by `pairs`
@@ -159,8 +159,10 @@ struct CentralSums {
         const V change = after.scaled_difference(k, before.last[k], after.last[k]);
         shift[k] = finite_or_zero(change + after.lag[k] - before.lag[k] * ratio[k]);
       });
-      // A series that has been constant so far needs no curvature, and its scale means nothing.
-      for_series([&](int k) { ratio[k] = keep_if(before.products[2 * k] > V(0), ratio[k]); });
+      // A series that had no spread may have had any scale, which could overflow the curvature.
+      for_series([&](int k) {
+        ratio[k] = select(before.products[2 * k] > V(0), ratio[k], min(ratio[k], V(0x1p16)));
+      });
       constant = at_distance(after, shift);
       for_series([&](int k) { slope[k] = slope[k] + bend(k, shift); });
       for_all([&](int k, int j) { curvature[k][j] = curvature[k][j] * ratio[j]; });
@@ -284,11 +286,14 @@ struct CentralSums {
     const V size = max(sqrt(products[2 * k]), abs(lag[k]));
     return select(size > V(0), exponent_of(size) - exponent_of(scale[k]), V(-2000));
   }
-  // Chooses the scale that brings this exponent to 100. Where even the largest scale leaves the
-  // sums near underflow, they are far below any result, and are dropped.
+  // Chooses the scale that brings this exponent to 100, or to 8 for a huge spread, whose ratios
+  // have tiny gradients. Where even the largest scale leaves the sums near underflow, they are far
+  // below any result, and are dropped.
   DIMWISE_INLINE void rescale(int k, const MaskOf<V>& where, const V& magnitude, V (&lost)[kSums]) {
     const V before = exponent_of(scale[k]);
-    const V after = select(where, clamp(V(100) - magnitude, V(-1022), V(1022)), before);
+    const V after = select(
+        where, clamp(select(magnitude > V(700), V(8), V(100)) - magnitude, V(-1022), V(1022)),
+        before);
     const MaskOf<V> is_spent = where & (before == V(1022)) & (products[2 * k] < V(0x1p-900));
     const auto apply = [&](V& x) { x = zero_if(is_spent, times_power_of_two(x, after - before)); };
     scale[k] = power_of_two(after);

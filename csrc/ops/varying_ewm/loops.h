@@ -105,11 +105,12 @@ class Loops {
   }
 
   // Moves the cursor through up to kTile steps, and calls visit(i, cursor, move, is_ordinary) after
-  // the i-th.
-  // A partial cursor covers only some of a group's values, so its weights need not add up to 1.
+  // the i-th. A partial cursor covers only some of a group's values, so its weights need not add up
+  // to 1.
   //
   // The CPU takes ordinary steps without masks. Those have moderate values, each of which has a
-  // weight and a result, and follows another value. They come last, and this returns the first.
+  // weight and a result, and follows another value. They end the tile, and this returns the index
+  // of the first.
   template <bool IsPartial = false, class Visit>
   DIMWISE_INLINE int advance(Cursor& cursor, int64_t begin, int64_t end, const Visit& visit) const {
     const VaryingEwmOptions& options = call_.options;
@@ -181,7 +182,7 @@ class Loops {
               V value = after.sums.value(options, after.weights);
               if (!is_ordinary)
                 value =
-                    select(after.count < V(options.fewest), V(options.fill), value + after.poison);
+                    select(after.count < V(options.fewest), V(options.fill), value - after.poison);
               results[i] = value;
             });
     write_tile(line_.results[0], begin, int(end - begin), results);

@@ -1,5 +1,5 @@
 // Defines _varying_ewm, and the adjoint op that gives its three gradients. Python calls it for an
-// ewm that has times, groups, a tensor as its decay or a State, and for expanding with a State.
+// ewm that has times or a tensor as its decay, and for ewm and expanding with groups or a State.
 #include "ops/varying_ewm/op.h"
 
 #include <ATen/ops/where.h>

@@ -2,11 +2,14 @@
 // one or two series. This file has what those share. Each has
 //
 //   kInputs, kSums                the series that it reads, and the sums that may be compensated
-//   kIsCentral, kRounds           whether it is CentralSums, and whether it has anything to
-//   compensate empty() add(options, step, x, lost)   decays the weights, and takes in a value Run
-//   has an add() with no masks, for ordinary steps. See Loops::advance() append(...) the same for
-//   all the values of a later stretch value(options, weights)       the statistic Influence its
-//   gradient. See below
+//   kIsCentral, kRounds           whether it holds central sums, and whether its additions round
+//   empty()                       the sums of no values
+//   is_ordinary()                 false once an infinity or NaN has reached them
+//   add(options, step, x, lost)   decays the weights, and takes in a value
+//   append(...)                   the same for all the values of a later stretch
+//   Run                           has an add() with no masks. See Loops::advance()
+//   value(options, weights)       the statistic
+//   Influence                     its gradient
 //
 // An Influence says how the results from some step on would change, if a little weight were added
 // there to a value x. That is a polynomial in the distance of x from the mean at that step. Its

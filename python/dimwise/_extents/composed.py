@@ -125,7 +125,7 @@ def _in_input_order(request: Request) -> Tensor:
     expands = request.kind == "expanding" and has_kernel and request.fewest > 0
     if varies and (request.kind == "ewm" or expands):
         if request.length == 0:
-            return request.series[0].to(request.dtype, copy=True)
+            return request.no_results()
         return by_varying_ewm(with_regressor(request, is_sorted=False))[0]
     series = tuple(timeline.sorted(x, request.dim) for x in request.series)
     request = with_regressor(replace(request, series=series))

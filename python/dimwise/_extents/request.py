@@ -13,6 +13,8 @@ from dimwise._core.registry import Statistic
 from dimwise._core.torch_internals import is_traced_otherwise
 from dimwise._extents.timeline import Timeline
 
+_NEVER = 2**62  # more values than any line has
+
 
 @dataclass(frozen=True, eq=False)
 class Request:
@@ -43,6 +45,14 @@ class Request:
         """Views a 1-D tensor as running along the dim."""
         return line[(slice(None),) + (None,) * (-1 - self.dim)]
 
+    def no_results(self) -> Tensor:
+        """The results of no steps, which still depend on every operand."""
+        decays = [x for x in (self.options.get("alpha"),) if isinstance(x, Tensor)]
+        result = self.series[0].to(self.dtype, copy=True)
+        for operand in (*self.series[1:], *decays):
+            result = result + operand.to(self.dtype)
+        return result
+
     def gaps(self) -> Tensor:
         """Whether each step's value, or either of its pair, is missing."""
         first, *others = (x.isnan() for x in self.series)
@@ -56,7 +66,7 @@ class Request:
             return 1
         fewest = row.min_count
         if row.option == "correction":
-            fewest = max(math.floor(self.correction) + 1, 1)
+            fewest = int(max(self.correction, 0)) + 1 if self.correction < _NEVER else _NEVER
         elif row.option == "bias" and self.options["bias"]:
             fewest = 1
         elif row.name in ("sum", "prod", "logsumexp"):  # These have a value for no elements.

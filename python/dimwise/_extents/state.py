@@ -112,7 +112,7 @@ class State(torch.nn.Module):
         if not is_compiling() and any(each.is_inference() for each in before.values()):
             before = {name: each.clone() for name, each in before.items()}
         if request.length == 0:
-            return x.to(request.dtype, copy=True), before
+            return request.no_results(), before
         if request.kind == "rolling":
             result, after = after_history(request, before)
         else:

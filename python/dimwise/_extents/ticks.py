@@ -20,6 +20,7 @@ from dimwise._extents.varying import Values, settings_of
 
 # A window's cache takes its full size at once, so it waits for this part of the window.
 _LEAST_HISTORY = 1 / 8
+_CONSTANT_TYPES = {int, float, bool, type(None), torch.dtype}
 
 
 def key_of(op: str, arguments: dict[str, Any]) -> tuple[Any, ...] | None:
@@ -27,9 +28,12 @@ def key_of(op: str, arguments: dict[str, Any]) -> tuple[Any, ...] | None:
     x = arguments["input"]
     if is_compiling() or type(x) is not Tensor or is_traced_otherwise() or not _C.is_plain(x):
         return None
-    if arguments["out"] is not None or "other" in arguments:
+    options = [value for name, value in arguments.items() if name != "input"]
+    types = [*map(type, options)]
+    # A tensor could change in place, and the default dtype decides the results of integers.
+    if not (_CONSTANT_TYPES.issuperset(types) and x.is_floating_point()):
         return None
-    return op, x.shape, x.dtype, x.device, *[v for v in arguments.values() if v is not x]
+    return op, x.shape, x.dtype, x.device, options, types
 
 
 class Ticks(ABC):
@@ -74,22 +78,25 @@ class _OfWindow(Ticks):
         self.settings = (request.row.number, options["window"], request.fewest, options["skipna"])
         self.correction = float(request.correction)
         self.ticker: _C.Ticker | None = None
+        self.ring = before["input"]  # A compiled function can read this, and not the ticker.
 
     def _take(self, x: Tensor) -> Tensor:
         if self.ticker is None:
             history = self.before["input"].movedim(self.dim, 0)
             self.ticker = _C.Ticker(history, *self.settings, self.correction)
+            self.ring = self.ticker.ring()
         return self.ticker.take(x)
 
     def _changed(self) -> Values:
-        assert self.ticker is not None
-        return {"input": self.ticker.history().movedim(0, self.dim)}
+        seen, window = self.before["input"].shape[self.dim] + self.taken, self.ring.shape[0]
+        steps = self.ring[:seen].clone() if seen < window else self.ring.roll(-(seen % window), 0)
+        return {"input": steps.movedim(0, self.dim)}
 
 
 def ticks_after(key: tuple[Any, ...], request: Request, values: Values) -> Ticks | None:
     """The short way for further calls like this one, if there is any."""
     x = request.series[0]
-    if request.length != 1 or x.shape != key[1]:
+    if len(request.series) > 1 or request.length != 1 or x.shape != key[1]:
         return None
     if "carry" in values:
         is_final = request.dtype in (torch.float32, torch.float64)

@@ -1,7 +1,7 @@
 """Gives a request's results by `_varying_ewm`, and the other expanding ones that carry on.
 
-That op serves an ewm that has times, groups or a tensor as its decay, and an ewm or expanding
-statistic that has a State. It takes the series in the input's order.
+That op serves an ewm that has times or a tensor as its decay, and an ewm or expanding statistic
+that has groups or a State. It takes the series in the input's order.
 """
 
 import math
