@@ -10,6 +10,7 @@ from torch import Tensor
 
 from dimwise._core.dispatch import call
 from dimwise._core.dtypes import is_integral
+from dimwise._core.extension import _C
 from dimwise._core.registry import STATISTICS
 from dimwise._extents.ops import ARGUMENTS
 from dimwise._extents.request import Request, can_look_at
@@ -24,36 +25,39 @@ def _run(
     return result
 
 
-def _incomplete_steps(request: Request) -> Tensor | None:
-    """The steps whose windows would reach into another group, if all of those results are NaN.
+def _offsets_to_ignore(request: Request) -> Tensor | None:
+    """The groups' offsets, if a window that reaches across one has a result of NaN anyway.
 
     The other results are then those of a plain window, which has faster loops.
     """
-    offsets, window, length = (
-        request.timeline.offsets,
-        request.options.get("window"),
-        request.length,
-    )
-    if offsets is None or window is None or request.timeline.times is not None:
+    timeline, window, length = request.timeline, request.options.get("window"), request.length
+    offsets = timeline.offsets
+    if offsets is None or window is None or window < 2 or timeline.times is not None:
         return None
-    is_plain = request.timeline.reach == (window - 1, 0, False) and request.min_periods == window
+    is_plain = timeline.reach == (window - 1, 0, False) and request.min_periods == window
     if not is_plain or request.row.name == "count" or not can_look_at(offsets):
         return None
     # Offsets that leave steps in no group need bounds. The op that finds those refuses faulty ones.
     offsets = offsets.long()
     is_whole = offsets[0] == 0 and offsets[-1] == length and (offsets.diff() >= 0).all()
-    if not is_whole or offsets.shape[0] * window > 2 * length:
-        return None
-    heads = (offsets[:-1, None] + torch.arange(window - 1)).flatten()
-    return heads.masked_fill_(heads >= length, 0)
+    return offsets if is_whole and offsets.shape[0] * window <= 2 * length else None
+
+
+def _fill_heads(x: Tensor, dim: int, offsets: Tensor, count: int, value: float) -> Tensor:
+    """Fills `count` steps from each offset on, in place. The last offset must be the length."""
+    steps = x.movedim(dim, 0)
+    whole = int(torch.searchsorted(offsets, len(steps) - count, right=True))
+    steps.unfold(0, count, 1)[offsets[:whole]] = value
+    steps[int(offsets[whole]) :] = value
+    return x
 
 
 def by_ops(request: Request) -> Tensor:
     """The results, in the order of the timeline."""
     x, kind, name = request.series[0], request.kind, request.row.name
     extent: dict[str, Any] = {}
-    incomplete = _incomplete_steps(request) if request.fill_value is None else None
-    if incomplete is None and request.timeline.reach is not None:
+    offsets = _offsets_to_ignore(request) if request.fill_value is None else None
+    if offsets is None and request.timeline.reach is not None:
         kind, bounds = "rolling", request.timeline.bounds(request.length, x.device)
         extent = {
             "window": 1,
@@ -74,8 +78,16 @@ def by_ops(request: Request) -> Tensor:
     else:
         result = _run(request, kind, name, request.series, dtype=request.dtype, **extent)
 
-    if incomplete is not None:
-        return result.index_fill_(request.dim, incomplete, -1 if name[:3] == "arg" else math.nan)
+    if offsets is not None:
+        blank = -1 if request.row.result == "index" else math.nan
+        count = request.options["window"] - 1
+        if _C.is_plain(result):
+            return _fill_heads(result, request.dim, offsets, count, blank)
+        # Autograd cannot follow a write to windows that overlap.
+        marks = _fill_heads(
+            offsets.new_zeros(request.length, dtype=torch.bool), 0, offsets, count, True
+        )
+        return result.masked_fill_(request.along(marks), blank)
     if request.fill_value is None:
         return result
     if name == "count":
