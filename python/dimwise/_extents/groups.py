@@ -165,8 +165,8 @@ class GroupBy(GroupStatistics[T, None]):
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out a sort that is tied to a stream, since a copy may live on another device."""
         self._sort_is_valid()
-        left_out = ("_sorted", "_sorted_on") if self._sorted_on else ()
-        return vars(self) | {name: [] for name in (*left_out, "_checked", "_renumbered")}
+        left_out = ["_sorted", "_sorted_on"] if self._sorted_on else []
+        return vars(self) | {name: [] for name in [*left_out, "_checked", "_renumbered"]}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Records the version again, since the tensors of a copy have counters of their own."""

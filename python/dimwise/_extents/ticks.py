@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from dimwise._core.dispatch import call
+from dimwise._core.dispatch import Pair, call
 from dimwise._core.extension import _C
 from dimwise._core.torch_internals import is_traced_otherwise
 from dimwise._extents.request import Request
@@ -63,8 +63,8 @@ class _OfDecay(Ticks):
         self.carry, self.rest = before["carry"], (None, None, None, *settings_of(request), True)
 
     def _take(self, x: Tensor) -> Tensor:
-        result: Tensor
-        result, self.carry = call("_varying_ewm", x, None, None, self.carry, *self.rest)
+        found: Pair = call("_varying_ewm", x, None, None, self.carry, *self.rest)
+        result, self.carry = found
         return result
 
     def _changed(self) -> Values:

@@ -129,7 +129,7 @@ def _from_array(extent: str, given: Any) -> tuple[Tensor, Fraction | None]:
     if array.dtype.kind == "M" and np.datetime_data(array.dtype)[0] in "YM":
         array = array.astype("datetime64[D]")  # Months and years have no one length.
     unit = _nanoseconds_in(np.ones((), array.dtype.str.replace("M8", "m8"))[()])
-    return torch.from_numpy(np.require(array.view(np.int64), None, "CW")), unit
+    return torch.from_numpy(np.require(array.view(np.int64), None, ["C", "W"])), unit
 
 
 def _nanoseconds_in(duration: Any) -> Fraction:
