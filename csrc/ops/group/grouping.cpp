@@ -79,6 +79,7 @@ void check_offsets(const char* op, const Tensor& offsets, int64_t steps) {
 }
 
 Tensor checked_copy(const char* op, const Tensor& offsets, int64_t steps) {
+  check_storage(op, "offsets", offsets);
   const c10::InferenceMode keeps_a_version(false);
   Tensor copy = at::empty(offsets.sizes(), offsets.options().dtype(at::kLong)).copy_(offsets);
   check_offsets(op, copy, steps);

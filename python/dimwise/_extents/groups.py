@@ -11,7 +11,7 @@ from torch.compiler import is_compiling
 from dimwise._calls.public import is_dtensor
 from dimwise._calls.spellings import takes_numpy_spellings
 from dimwise._calls.types import T
-from dimwise._core.dispatch import Dims, as_list, as_number, as_tensor, call
+from dimwise._core.dispatch import Dims, as_list, as_number, as_tensor, call, check_storages
 from dimwise._core.extension import _C
 from dimwise._core.registry import Traits, traits
 from dimwise._core.torch_internals import version_of
@@ -148,6 +148,7 @@ class GroupBy(GroupStatistics[T, None]):
                 raise RuntimeError(
                     f"{extent}(): offsets must have one more element than num_groups"
                 )
+            check_storages(extent, offsets=self.offsets)
             # A copy, since the extent may outlive a change to the caller's.
             return Timeline(plain(self.offsets).clone(), reach=ALL_SO_FAR)
         length = self.input.shape[position_in(extent, self.input, self.dim[0])]
@@ -165,8 +166,8 @@ class GroupBy(GroupStatistics[T, None]):
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out a sort that is tied to a stream, since a copy may live on another device."""
         self._sort_is_valid()
-        left_out = ["_sorted", "_sorted_on"] if self._sorted_on else []
-        return vars(self) | {name: [] for name in [*left_out, "_checked", "_renumbered"]}
+        state = vars(self) | {"_checked": [], "_renumbered": []}
+        return state | {"_sorted": [], "_sorted_on": []} if self._sorted_on else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Records the version again, since the tensors of a copy have counters of their own."""
