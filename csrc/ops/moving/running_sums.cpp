@@ -80,7 +80,7 @@ struct Samples {
     const Tensor scaled = scales.apply(given);
     const bool spreads = is_spread(spec.statistic);
     const Tensor magnitude = scaled.abs();
-    is_present = spreads ? scales.can_square(magnitude) : scaled == scaled;
+    is_present = spreads ? scales.can_square(magnitude) : magnitude <= HUGE_VAL;
     is_absent = is_present.logical_not();
     x = scaled.masked_fill(is_absent, 0);
     weight = is_present.to(at::kDouble);

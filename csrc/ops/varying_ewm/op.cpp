@@ -112,7 +112,7 @@ class VaryingCall : public CallAlongDim {
 
   const Arguments& call_;
   const StatisticRow& row_;
-  int64_t words_;
+  int words_;
 };
 
 // Its results are float32, unless `dtype` is float64.

@@ -197,6 +197,7 @@ class Recurrences {
     const Tensor are_finite = is_finite(series_[0]) & is_finite(series_.back());
     const Tensor is_spoiled = covers(layout_.spoiled(), factor_, takes_ & ~are_finite);
     std::vector<Deviations> all;
+    all.reserve(layout_.series);
     for (int k = 0; k < layout_.series; ++k) all.push_back(deviations_of(k, takes_ & are_finite));
     const Deviations &x = all[0], &y = all.back();
     const Tensor weight = own_ * earlier_ / total_;

@@ -166,7 +166,7 @@ class GroupBy(GroupStatistics[T, None]):
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out a sort that is tied to a stream, since a copy may live on another device."""
         self._sort_is_valid()
-        state = vars(self) | {"_checked": [], "_renumbered": []}
+        state: dict[str, Any] = vars(self) | {"_checked": [], "_renumbered": []}
         return state | {"_sorted": [], "_sorted_on": []} if self._sorted_on else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
