@@ -146,4 +146,14 @@ def test_any_times_and_offsets_are_served_or_refused(seed):
         else:
             outcomes.add("served")
             assert torch.equal(out == 1, windows.count() > 0)
+            outcomes.add(outcome_of_an_ewm(groups, window, times))
     assert outcomes == {"refused", "served"}
+
+
+def outcome_of_an_ewm(groups, halflife, times):
+    try:
+        means = groups.ewm(halflife=halflife, times=times).mean()
+    except (ValueError, IndexError):
+        return "refused"
+    assert torch.equal(means == 1, groups.expanding().count() > 0)
+    return "served"

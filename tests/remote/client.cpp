@@ -22,7 +22,7 @@ int64_t steps_of(const Call& call, const Plan& plan, Slot slot) {
   if constexpr (std::is_same_v<Call, SlidingSelectCall>) {
     if (call.ranges) return own;
   }
-  if constexpr (requires { call.window; }) {
+  if constexpr (requires { call.window.length; }) {
     if (slot == kInput || slot == kSecondOperand) return call.window.length;
   }
   return own;
