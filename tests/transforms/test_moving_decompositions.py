@@ -100,6 +100,13 @@ def test_an_ewm_variance_near_the_top_of_the_range(adjust, skipna):
     torch.testing.assert_close(found, expected, rtol=1e-13, atol=0, equal_nan=True)
 
 
+@pytest.mark.parametrize("extent", [dw.expanding, partial(dw.rolling, window=50)])
+def test_a_variance_whose_sum_of_squares_overflows(extent):
+    x = random((300, 2), torch.float64).sign() * 2.0**511
+    with Decomposing():
+        check_moving(extent(x, dim=0), "var")
+
+
 @pytest.mark.parametrize("adjust", [True, False])
 def test_ewm_across_a_gap_and_after_an_infinity(adjust):
     with Decomposing():

@@ -37,7 +37,7 @@ class Scales {
  public:
   Scales(Statistic statistic, bool is_double, const Tensor& like)
       : is_root_(statistic == Statistic::Std) {
-    // A variance is in range only where its terms are, so it gains little from scaling.
+    // A variance has one smaller scale, which along_last_dim() applies in fewer ops.
     if (!is_double || statistic == Statistic::Var || statistic == Statistic::Count) return;
     const int first = is_root_ ? 600 : 0, step = is_root_ ? -600 : -64;
     at::DimVector shape(like.dim() + 1, 1);
@@ -344,25 +344,25 @@ Tensor along_last_dim(const Settings& settings, const Tensor& elements, bool is_
   const auto laid_out = [&](const Tensor& each) {
     return blocks ? blocks->cut(each) : is_alone ? each.unsqueeze(-1) : each;
   };
-  // The sums of an ewm are far larger than its variance. So where they overflow, a float64 variance
+  // A sum of squares can be far larger than its variance. So where it overflows, a float64 variance
   // is taken from a second copy of the line, which is scaled down.
-  const bool has_copy =
-      settings.kind == kEwm && spec.statistic == Statistic::Var && elements.dtype() == at::kDouble;
-  const Tensor x = has_copy ? at::stack({line, line * 0x1p-40}) : laid_out(line);
+  const bool has_copy = spec.statistic == Statistic::Var && elements.dtype() == at::kDouble;
+  const auto in_range = [&](const Tensor& found) {
+    if (!has_copy) return found;
+    const Tensor unscaled = found[0];
+    return at::where(unscaled < HUGE_VAL, unscaled, found[1] * 0x1p80);
+  };
+  const Tensor x = laid_out(has_copy ? at::stack({line, line * 0x1p-40}) : line);
   const Scales scales(spec.statistic, elements.dtype() == at::kDouble, x);
   const Tensor is_padding = blocks ? blocks->cut(at::zeros_like(line)).isnan() : Tensor();
   const Samples samples(spec, x, is_padding, scales);
-  if (settings.kind == kEwm) {
-    const Tensor found = LoweredEwm(settings, samples).results(is_wide);
-    if (!has_copy) return scales.undo(found);
-    const Tensor unscaled = found[0];
-    return at::where(unscaled < HUGE_VAL, unscaled, found[1] * 0x1p80);
-  }
+  if (settings.kind == kEwm)
+    return in_range(scales.undo(LoweredEwm(settings, samples).results(is_wide)));
 
   // The error bound of a window grows with its length, so only expanding has to compensate.
   const Sums sums = prefixes(samples, spec.statistic, is_wide, is_wide && !rolls);
   const Tensor results = scales.undo(results_of(spec, blocks ? Blocks::windows(sums) : sums));
-  return blocks ? blocks->uncut(results) : is_alone ? results.squeeze(-1) : results;
+  return in_range(blocks ? blocks->uncut(results) : is_alone ? results.squeeze(-1) : results);
 }
 
 }  // namespace
