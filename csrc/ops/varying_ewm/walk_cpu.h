@@ -113,7 +113,8 @@ inline void walk(const VaryingEwmCall& call, const Plan& plan, Context& context,
   const int64_t width = are_columns ? clamp<int64_t>(vectors / 4, 1, Panel::kMostVectors) : 1;
   const int64_t full = ceil_div(vectors, width), panels = full + lanes.size % kWidth;
   const int64_t steps = call.segments.offsets ? kStepsOfAPart : length;
-  const int64_t parts = ceil_div(length, steps), bytes = parts * call.lines * sizeof(double);
+  const int64_t parts = ceil_div(length, steps);
+  const int64_t bytes = parts * call.lines * int64_t{sizeof(double)};
   double* const partials =
       call.rate_gradients ? static_cast<double*>(context.scratch(bytes)) : nullptr;
 
