@@ -19,7 +19,7 @@ PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n $(JOBS)
 
 .PHONY: build demo test test-cpu test-simulated test-emulated test-slow test-matrix emulator gpu-check lint format clean
 .PHONY: gpu-tune peers bench bench-sweep bench-calls bench-busy bench-growth bench-builds bench-isa bench-backward bench-extensions bench-enable
-.PHONY: bench-data bench-compiled bench-extents bench-groups bench-selection bench-moments bench-named bench-specialists bench-timelines
+.PHONY: bench-data bench-compiled bench-extents bench-groups bench-selection bench-moments bench-named bench-specialists bench-timelines bench-pipelines
 build: $(VENV)/built
 
 $(VENV)/installed: requirements-dev.txt requirements-torch.txt
@@ -115,6 +115,9 @@ bench-backward: build
 
 bench-extensions bench-extents bench-groups bench-selection bench-specialists bench-timelines: bench-%: build peers
 	$(BIN)/python benchmarks/$*.py '$(CASES)'
+
+bench-pipelines: build peers
+	PYTHONPATH=examples $(BIN)/python benchmarks/pipelines.py '$(CASES)'
 
 bench-enable: build
 	$(BIN)/python benchmarks/workload.py '$(CASES)'

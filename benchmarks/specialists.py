@@ -42,10 +42,14 @@ CASES = [
 
 @cache
 def kunquant_library(op: str, window: int, inputs: int, dtype: torch.dtype) -> Any:
-    """Compiles one op for this processor, with the widest vectors that it has."""
     with (builder := Builder()):
         first, *others = (Input(f"x{k}") for k in range(inputs))
         Output(getattr(ops, op)(first, window, *others), "result")
+    return compiled_by_kunquant(builder, dtype)
+
+
+def compiled_by_kunquant(builder: Any, dtype: torch.dtype) -> Any:
+    """Compiles for this processor, with the widest vectors that it has."""
     vector_bytes = 64 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 32
     config = KunCompilerConfig(
         dtype="float" if dtype == torch.float32 else "double",
@@ -55,7 +59,7 @@ def kunquant_library(op: str, window: int, inputs: int, dtype: torch.dtype) -> A
         options={"no_fast_stat": "no_warn"},  # This allows its fastest, least accurate formulas.
     )
     modules = [("statistic", Function(builder.ops), config)]
-    return cfake.compileit(modules, f"{op}_{dtype.itemsize}", cfake.CppCompilerConfig())
+    return cfake.compileit(modules, "library", cfake.CppCompilerConfig())
 
 
 def in_kunquant(case: Case, op: str, inputs: list[Tensor]) -> Callable[[], object]:

@@ -125,12 +125,15 @@ def check_moving(extent, statistic, *other, **options):
     assert_accurate(results[list(steps)], expected, f"{statistic} along {extent.dim}")
 
 
-def check_groups(grouped, method, *other, **options):
+def check_groups(grouped, method, /, *other, **options):
     results, note = getattr(grouped, method)(*other, **options), f"{method} along {grouped.dim}"
     if method in groups.SCANS:
         expected = groups.exact_scan(grouped, method, **options)
         for each, exact in zip(as_tuple(results), expected, strict=True):
             assert_accurate(groups.steps_by_lines(each, grouped.dim), exact, note)
+    elif method in ("rank", "zscore"):
+        expected = groups.exact_scores(grouped, method, **options)
+        assert_accurate(groups.steps_by_lines(results, grouped.dim), expected, note)
     elif method in groups.SOFTMAXES:
         expected = groups.exact_softmax(grouped, method)
         assert_accurate(groups.steps_by_lines(results, grouped.dim), expected, note)

@@ -118,6 +118,12 @@ def normalize_calls(x):
         yield {"dim": dim, "p": p}
 
 
+def zscore_calls(x):
+    ways = [{}, {"correction": 0, "eps": 0.25}, {"skipna": False}]
+    for (dim, _), way in zip(dim_choices(x), itertools.cycle(ways)):
+        yield {"dim": dim} | way
+
+
 def scan_calls(*variants):
     def calls(x):
         for dim, variant in itertools.product(range(x.dim()), variants or [{}]):

@@ -46,6 +46,7 @@ from op_calls import (
     weighted,
     with_nan,
     with_ties,
+    zscore_calls,
 )
 from tensors import ALL, COMPLEX, FLOATS, INTEGERS, ORDERED, as_tuple, random
 
@@ -154,6 +155,8 @@ REDUCTIONS = [
     Op("nankurtosis", bias_calls, ORDERED, with_nan(), twin=True),
     Op("covariance", pair_calls(variance_calls), ORDERED, twin=True, paired=True),
     Op("correlation", pair_calls(reduction_calls), ORDERED, paired=True),
+    Op("nancovariance", pair_calls(variance_calls), ORDERED, with_nan(), twin=True, paired=True),
+    Op("nancorrelation", pair_calls(reduction_calls), ORDERED, with_nan(), twin=True, paired=True),
     Op("slope", pair_calls(reduction_calls), ORDERED, with_nan(), paired=True),
     Op("sum", reduction_calls),
     Op("mean", reduction_calls, twin=True),
@@ -234,6 +237,8 @@ SELECTIONS = [
 WHOLE_DIM = [
     *REDUCTIONS,
     Op("normalize", normalize_calls, INEXACT),
+    Op("zscore", zscore_calls, ORDERED, with_nan()),
+    Op("rank", scan_calls(), ORDERED, with_nan(with_ties), differentiable=False),
     *SCANS,
     *STENCILS,
     *SELECTIONS,
@@ -251,6 +256,7 @@ def over(extents, statistic, *arguments, condition=lambda x: x, **fields):
 
 
 UNWEIGHTED = ("rolling", "expanding", "group")
+MOVING_EXTENTS = ("rolling", "expanding", "ewm")
 EVERY_EXTENT = (*UNWEIGHTED, "ewm")
 # Each of these has its reference in `at_step` of reference/moving.py, for every extent.
 EXTENT_STATISTICS = [
@@ -259,6 +265,7 @@ EXTENT_STATISTICS = [
     *over(EVERY_EXTENT, "mean"),
     *over(EVERY_EXTENT, "var", {"correction": 0.5}, {}, twin=True),
     *over(EVERY_EXTENT, "std"),
+    *over(MOVING_EXTENTS, "zscore", {}, {"correction": 0, "eps": 0.25}),
     *over(UNWEIGHTED, "skew", {"bias": True}, {}, twin=True),
     *over(UNWEIGHTED, "kurtosis"),
     *over(EVERY_EXTENT, "cov", twin=True, paired=True),
@@ -280,6 +287,7 @@ WITHIN_GROUPS = [
     *over(["group"], "logcumsumexp", {}, REVERSE | EXCLUSIVE),
     *over(["group"], "cummin", {}, REVERSE, condition=with_ties),
     *over(["group"], "cummax", REVERSE, {}, condition=with_ties, twin=True),
+    *over(["group"], "zscore", {}, {"correction": 0, "eps": 0.25}),
     *over(["group"], "softmax"),
     *over(["group"], "log_softmax", twin=True),
 ]
@@ -291,6 +299,7 @@ OF_EXTENTS = [
     *EXTENT_STATISTICS,
     *WITHIN_GROUPS,
     *EXTENT_SELECTIONS,
+    *over(["rolling", "group"], "rank", {}, {"method": "max", "pct": True, "descending": True}, condition=with_ties, differentiable=False),
     Op("broadcast", broadcast_calls, ORDERED, extent="group"),
 ]
 # `trace` stands apart, since it takes only a matrix and no `dim`.

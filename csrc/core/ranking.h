@@ -90,6 +90,36 @@ struct Ranking {
   }
 };
 
+// The inverse of a selection: how an element's place among others becomes its rank.
+struct RankRule {
+  enum Method : uint8_t { Average, Min, Max, First, Dense };  // What tied elements get.
+
+  Ranking keys;  // Only its dtype, nan_rule and fewest are read.
+  Method method = Average;
+  bool is_share = false, descends = false;
+
+  // Twice the rank of an element whose ties have the ranks `low` to `high`, by the first three
+  // methods.
+  template <class Ranks>
+  [[gnu::always_inline]] constexpr Ranks doubled(const Ranks& low, const Ranks& high) const {
+    return (method == Max ? high : low) + (method == Min ? low : high);
+  }
+
+  // The rank of a step's value in its window, which has `numbers` values and `nans` NaN. `below` of
+  // those values are less than the step's own, and `through` are no greater. A step that lies
+  // outside its window is ranked as if it had joined it.
+  [[gnu::always_inline]] constexpr double in_window(int64_t below, int64_t through, int64_t numbers,
+                                                    int64_t nans, bool is_inside) const {
+    if (numbers < keys.fewest || (nans > 0 && keys.nan_rule == NanRule::Wins))
+      return __builtin_nan("");
+    through += !is_inside, numbers += !is_inside;
+    const int64_t low = (descends ? numbers - through : below) + 1;
+    const int64_t high = descends ? numbers - below : through;
+    const double rank = double(doubled(low, high)) * 0.5;
+    return is_share ? rank / double(numbers) : rank;
+  }
+};
+
 // The inputs from which a kernel makes a selection's gradient: the two int64 indices and the weight
 // that the selection wrote, and the gradient of its value.
 struct TapSlots {

@@ -42,6 +42,11 @@ inline constexpr int longest_tile<A> = A::kLongestTile;
 template <class A>
 concept TakesDistances = A::kTakesDistances;
 
+// kReadsOwnStep says that its StepInput is the element at the result's own step. With
+// kTakesDistances it gets that element's distance.
+template <class A>
+concept ReadsOwnStep = A::kReadsOwnStep;
+
 // kFinishesSlowly says that join() and finish() together take dozens of instructions.
 template <class A>
 concept FinishesSlowly = A::kFinishesSlowly && !exists<StepInputOf<A>>;

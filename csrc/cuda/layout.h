@@ -23,8 +23,8 @@ DIMWISE_INLINE Offsets moved(Offsets start, const Axis& axis, int64_t steps) {
 }
 
 struct Layout {
-  // A plan has no axis of size 1, so a call that needs more axes has over 2^42 elements.
-  static constexpr int kMostOthers = 40;
+  // A plan has no axis of size 1, so a call that needs more axes has over 2^41 elements.
+  static constexpr int kMostOthers = 39;
 
   Operand operands[kSlots];
   Axis axes[kTileAxes];

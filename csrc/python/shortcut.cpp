@@ -13,7 +13,7 @@
 namespace dimwise {
 namespace {
 
-constexpr size_t kMostParameters = 12;
+constexpr size_t kMostParameters = 14;
 // An entry is null if its parameter is left out.
 using Given = std::array<PyObject*, kMostParameters>;
 

@@ -14,8 +14,9 @@ namespace {
 constexpr const char* kExtents[] = {"reduce",    "scan",    "stencil", "elementwise",
                                     "normalise", "adjoint", "group",   "stream"};
 constexpr const char* kForms[] = {"functional", "out", "in_place", "state"};
-constexpr std::array kOptions{"none", "correction", "bias", "quantile"};
-constexpr std::array kResultTypes{"count", "index", "element", "total", "average", "float"};
+constexpr std::array kOptions{"none",     "correction",         "bias",
+                              "quantile", "correction and eps", "rank"};
+constexpr std::array kResultTypes{"count", "index", "element", "total", "average", "float", "rank"};
 
 py::tuple names_of_extents(unsigned kinds) {
   py::list names;

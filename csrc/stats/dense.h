@@ -5,6 +5,7 @@
 // restarted() gives an empty state with that pivot. Members that a kernel never reads cost nothing.
 #pragma once
 
+#include "simd/refined.h"
 #include "stats/summary.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -97,6 +98,26 @@ struct DenseMoments {
   }
   DIMWISE_INLINE V first() const { return powers.sums[0]; }
   DIMWISE_INLINE V second() const { return powers.sums[1]; }
+};
+
+// Gives the z-score in a complete window, from an element's distance from the window's pivot. Both
+// its deviation and the variance are multiplied through by the size, which spares two divisions.
+struct DenseZScore {
+  double size, of_spread, floor;
+
+  DenseZScore(const StatisticSpec& spec, double size)
+      : size(size), of_spread(size / (size - spec.correction)), floor(spec.eps * size * size) {}
+
+  template <class T, class V>
+  DIMWISE_INLINE V of(const DistanceSums<V, 2>& powers, const V& distance) const {
+    const V square = mul_add(powers.spread(V(size)), V(of_spread), V(floor));
+    const V deviation = mul_add(distance, V(size), -powers.sums[0]);
+    if constexpr (is_double_precision<T>) {
+      return deviation / sqrt(select(square > V(0), square, V(kNan)));
+    } else {
+      return select(square > V(0), deviation * refined_reciprocal_root(square), V(kNan));
+    }
+  }
 };
 
 // A variance with this added needs no test for 0. Both it and its root round to 0 in float32.

@@ -12,6 +12,7 @@
 
 #include "stats/powers.h"
 #include "stats/shape.h"
+#include "stats/standardiser.h"
 #include "stats/wrapped_slope.h"
 
 namespace dimwise::DIMWISE_TARGET {
@@ -133,6 +134,13 @@ struct MomentState {
       if (spec.statistic == Statistic::Skew) return skewness(weight, sums[2], sums[3], spec.bias);
       return kurtosis(weight, sums[2], sums[4], spec.bias);
     }
+  }
+
+  DIMWISE_INLINE V mean() const { return unscaled(0, side[0].pivot + side[0][1] / weight); }
+  DIMWISE_INLINE Standardiser<V> standardiser(const StatisticSpec& spec) const {
+    const V factor = rescaled(0, V(1));
+    return {side[0].pivot, side[0][1] / weight,
+            standardising_gain(spread(0) / divisor(spec), spec.eps, factor), factor};
   }
 
   // With d = x - mean and e = y - mean of y, the derivatives by x are
@@ -404,10 +412,13 @@ struct MomentState {
 template <class Policy, int Order, int N = 1, bool IsWeighted = false>
 struct MomentsOf {
   static constexpr int kInputs = N;
-  static constexpr bool kOrdered = false;
+  static constexpr bool kOrdered = false, kIsVariance = Order == 2 && N == 1;
   template <class V>
   using State = MomentState<V, Policy, Order, N, IsWeighted>;
 };
+
+template <class S>
+concept IsVariance = S::kIsVariance;
 
 // The kinds Variance, Shape and Covariance: powers up to `Order` of N inputs.
 template <StateKind K, int Order, int N>

@@ -29,6 +29,7 @@ struct StatisticSpec {
   bool bias = false;
   Pass pass = Pass::Results;
   Term term{};
+  double eps = 0;  // A z-score adds this to the variance.
 };
 
 // The pass that gives an op's own results.

@@ -34,15 +34,19 @@ enum class Statistic : uint8_t {
   Last,
   Slope,
   SlopeOfOther,  // the slope of the second input on the first, which only a gradient needs
+  ZScore,
+  Rank,
 };
 
 // One bit for each, so that `|` makes a set of them. ops/extents/extents.cpp has their arguments.
 enum ExtentKind : uint8_t { kRolling = 1, kExpanding = 2, kEwm = 4, kGroup = 8 };
 
 enum class Algorithm : uint8_t {
-  Summarise,  // The covered elements are merged into a state, which gives one result.
-  Normalise,  // The same, but the state then maps each element to a result of its own.
-  Select,     // An order statistic, which has no small state. See ops/select.
+  Summarise,    // The covered elements are merged into a state, which gives one result.
+  Normalise,    // The same, but the state then maps each element to a result of its own.
+  Select,       // An order statistic, which has no small state. See ops/select.
+  Standardise,  // Each element is measured against the mean and variance of its extent.
+  Compare,      // Each element's result counts the covered elements that it exceeds.
 };
 
 // states.h maps each of these to the type that implements it.
@@ -58,8 +62,9 @@ enum class StateKind : uint8_t {
   Ends,
 };
 
-// The statistic's own argument: `correction`, `bias`, or `q` with `interpolation`.
-enum class Option : uint8_t { None, Correction, Bias, Quantile };
+// The statistic's own arguments: `correction`, `bias`, `q` with `interpolation`, `correction` with
+// `eps`, or how to rank.
+enum class Option : uint8_t { None, Correction, Bias, Quantile, CorrectionAndEps, Rank };
 
 // The dtype of the result. Where it is not int64 the op takes `dtype=`, which casts each element
 // first for a Total or an Average of a group, as it does in torch, and otherwise rounds the result.
@@ -70,6 +75,7 @@ enum class ResultType : uint8_t {
   Total,    // the same, except that a group gives int64 for any integers
   Average,  // the input's, or the default floating dtype for integers
   Float,    // as Average, except that a selection gives float64 for integers
+  Rank,     // float64 for float64 and integers, and otherwise float32
 };
 
 // The derivative of a result by an element x that it covers is a sum of a few terms, each of the
@@ -120,6 +126,9 @@ struct StatisticRow {
   const char* scan;  // The name of the running form within groups, or null.
 
   constexpr bool takes_pairs() const { return inputs.count == 2; }
+  constexpr bool takes_correction() const {
+    return option == Option::Correction || option == Option::CorrectionAndEps;
+  }
   constexpr bool gives_int64() const {
     return result == ResultType::Count || result == ResultType::Index;
   }
@@ -176,6 +185,8 @@ inline constexpr StatisticRow kRows[] = {
   {Last,       "last",        kUnweighted,       Summarise, S::Ends,         kOne,      O::None,       R::Element, G::OneElement,  kOneTerm,       1, kNaN,  nullptr},
   {Slope,      "slope",       kAll,              Summarise, S::Covariance,   {2, SlopeOfOther}, O::None, R::Float, G::Bilinear,    kCovTerms,      2, kNaN,  nullptr},
   {SlopeOfOther, "slope_of_other", 0,            Summarise, S::Covariance,   {2, Slope}, O::None,      R::Float,   G::Bilinear,    kCorrTerms,     2, kNaN,  nullptr},
+  {ZScore,     "zscore",      kAll,              Standardise, S::Variance,   kOne,      O::CorrectionAndEps, R::Float, G::Own,     {},             1, kNaN,  nullptr},
+  {Rank,       "rank",        kRolling | kGroup, Compare,   S::None,         kOne,      O::Rank,       R::Rank,    G::None,        {},             1, kNaN,  nullptr},
 };
 // clang-format on
 

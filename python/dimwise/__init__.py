@@ -7,9 +7,16 @@ from dimwise._core import compile_cache as _compile_cache
 from dimwise._core.extension import BUILD as _BUILD
 from dimwise._decompositions import decompositions
 from dimwise._extents.groups import GroupBy, groupby
+from dimwise._extents.jagged import along_ragged_dim as _along_ragged_dim
 from dimwise._extents.moving import Ewm, Expanding, Rolling, ewm, expanding, rolling
 from dimwise._extents.state import State
-from dimwise._functions.covariance import correlation, covariance, slope
+from dimwise._functions.covariance import (
+    correlation,
+    covariance,
+    nancorrelation,
+    nancovariance,
+    slope,
+)
 from dimwise._functions.differences import diff, gradient
 from dimwise._functions.extremes import (
     amax,
@@ -44,7 +51,9 @@ from dimwise._functions.scans import (
     nancumprod,
     nancumsum,
 )
+from dimwise._functions.scores import rank, zscore
 from dimwise._functions.shapes import reduced_shape
+from dimwise._functions.shift import shift
 from dimwise._functions.sums import (
     all,
     any,
@@ -71,7 +80,7 @@ def _call_on_dtensors(*call: _typing.Any) -> _typing.Any:
     return call_distributed(*call)
 
 
-_public.set_dtensor_handler(_call_on_dtensors)
+_public.set_handlers(_call_on_dtensors, _along_ragged_dim)
 _compile_cache.register()
 
 __all__ = [
@@ -124,6 +133,8 @@ __all__ = [
     "named_attribute",
     "nanargmax",
     "nanargmin",
+    "nancorrelation",
+    "nancovariance",
     "nancumprod",
     "nancumsum",
     "nankurtosis",
@@ -141,8 +152,10 @@ __all__ = [
     "normalize",
     "prod",
     "quantile",
+    "rank",
     "reduced_shape",
     "rolling",
+    "shift",
     "skew",
     "slope",
     "sqrt",
@@ -155,4 +168,5 @@ __all__ = [
     "var",
     "var_mean",
     "vector_norm",
+    "zscore",
 ]

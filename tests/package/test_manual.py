@@ -53,6 +53,7 @@ def test_demo_runs():
         ("drawdown", "the deepest drawdown is 55.7%"),
         ("volatility", "Volatility peaked"),
         ("live_volatility", "across a restart, agree"),
+        ("alphas", "learned: a day retains"),
         ("advantages", "agree with a loop"),
         ("attention_pooling", "looks most at feature 0"),
         ("climatology", "is around 2003-07"),

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from dimwise._extents.moving import Expanding
+from reference import scores
 from reference.accuracy import Exact, is_integral, widen
 from reference.moving import ELEMENTS, at_step
 
@@ -103,6 +104,15 @@ def exact_softmax(groups, method):
             others = np.nansum(np.where(gaps == 0, 0, np.exp(gaps)), 0) + ((gaps == 0).sum(0) - 1)
             logs[steps] = np.where(lead == -np.inf, own, gaps - np.log1p(others))
     return Exact(logs if method == "log_softmax" else np.exp(logs), slack=4)
+
+
+def exact_scores(groups, method, /, **options):
+    """Ranks or z-scores, in the layout of `steps_by_lines`."""
+    x = widen(steps_by_lines(groups.input.cpu(), groups.dim))
+    values, scales = np.full_like(x, np.nan), np.zeros_like(x)
+    for steps in filter(len, members_of(groups)):
+        values[steps], scales[steps] = scores.of_members(method, x[steps], groups.skipna, **options)
+    return Exact(values, scales)
 
 
 def _running_extreme(x, steps, is_max, skipna):

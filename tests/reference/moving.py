@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from dimwise._extents.moving import Ewm, Rolling
+from reference import scores
 from reference.accuracy import Exact, widen
 
 # The statistics whose result is one of the elements.
@@ -86,8 +87,8 @@ def _of_values(statistic, x, w, fading):
     return (x == best).argmax(0) if "arg" in statistic else best, 0
 
 
-def at_step(extent, statistic, x, y, step, correction=1, bias=False):
-    covered = _covered(extent, step)
+def at_step(extent, statistic, x, y, step, correction=1, bias=False, **scoring):
+    covered, own = _covered(extent, step), x[min(step, len(x) - 1)]
     x, y = x[covered], y[covered]
     present = ~(np.isnan(x) | np.isnan(y))
     count = present.sum(0)
@@ -95,7 +96,11 @@ def at_step(extent, statistic, x, y, step, correction=1, bias=False):
         return count, 0
     is_ewm = isinstance(extent, Ewm)
     w, fading = _ewm_weights(extent, present) if is_ewm else (present.astype(np.longdouble), 1)
-    if statistic in ("var", "std", "skew", "kurtosis", "cov", "corr", "slope"):
+    if statistic == "zscore":
+        value, scale = scores.z_scores(own, x, w, correction, **scoring)
+    elif statistic == "rank":
+        value, scale = scores.ranks(own, x, **scoring), 0
+    elif statistic in ("var", "std", "skew", "kurtosis", "cov", "corr", "slope"):
         value, scale = _moments(statistic, x, y, w, correction, bias)
     else:
         value, scale = _of_values(statistic, x, w, fading)

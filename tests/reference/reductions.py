@@ -261,6 +261,17 @@ def correlation(x, other, dim=None, keepdim=False):
     return (Exact(xy / np.sqrt(xx * yy), scale=1, slack=4),)
 
 
+def nancovariance(x, other, dim=None, keepdim=False, correction=1):
+    count, xx, xy, yy = sums_of_pairs(x, other, dim, keepdim, skips_nan=True)
+    freedom = np.where(count > max(correction, 0), count - correction, np.nan)
+    return (Exact(xy / freedom, np.nan_to_num(np.sqrt(xx * yy) / freedom)),)
+
+
+def nancorrelation(x, other, dim=None, keepdim=False):
+    _, xx, xy, yy = sums_of_pairs(x, other, dim, keepdim, skips_nan=True)
+    return (Exact(xy / np.sqrt(xx * yy), scale=1, slack=4),)
+
+
 def slope(x, other, dim=None, keepdim=False):
     _, xx, xy, yy = sums_of_pairs(x, other, dim, keepdim, skips_nan=True)
     return (Exact(xy / yy, np.nan_to_num(np.sqrt(xx / yy), posinf=0), slack=4),)

@@ -110,7 +110,8 @@ DIMWISE_HOT_LOOP void give_results(const void* given, const WindowBounds& bounds
         V values[output_count<A>];
         for_outputs<A>([&]<int K>() {
           if constexpr (exists<StepInputOf<A>>) {
-            const V own = load<V>(extra.at<StepInputOf<A>>(first + k, lane));
+            V own = load<V>(extra.at<StepInputOf<A>>(first + k, lane));
+            if constexpr (ReadsOwnStep<A> && TakesDistances<A>) own = own - pivots.of[0];
             values[K] = accumulator.template finish<K, V>(all, own);
           } else {
             values[K] = accumulator.template finish<K, V>(all);

@@ -6,11 +6,13 @@
 //   more                   passes.h        a radix selection, with a pass for each digit
 //   windows of up to 64    short_windows.h a thread slides a sorted window in its registers
 //   longer windows         long_windows.h  a block partitions a tile by each bit
+//   ranks in short windows short_ranks.h   a thread compares a step with its neighbours
 #pragma once
 
 #include "cuda/select/long_windows.h"
 #include "cuda/select/on_chip.h"
 #include "cuda/select/passes.h"
+#include "cuda/select/short_ranks.h"
 
 namespace dimwise::DIMWISE_TARGET {
 namespace selection {
@@ -69,6 +71,20 @@ inline void select_windows(const Ranking& ranking, const StepRanges& ranges, con
     const WindowBounds whole{1 - ranges.length, 0, ranges.length};
     selection::slide_long<Key>({{ranking, {.steps = plan.length}, plan, whole.size()}, whole},
                                context, ranges);
+  });
+}
+
+// If `ranges` has any, they take the place of the window.
+inline void rank_in_windows(const RankRule& rule, const WindowBounds& given,
+                            const StepRanges& ranges, const Plan& plan, Context& context) {
+  selection::with_key_width(rule.keys.dtype, [&]<class Key>() {
+    const WindowBounds window =
+        ranges.starts ? WindowBounds{1 - ranges.length, 0, ranges.length} : given;
+    const selection::WindowJob<Key> job{{rule.keys, {.steps = plan.length}, plan, window.size()},
+                                        window};
+    !ranges.starts&& window.size() <= selection::kLongestCompared
+        ? selection::rank_short<Key>({job, rule}, context)
+        : selection::slide_long<Key, true>(job, context, ranges, rule);
   });
 }
 

@@ -4,7 +4,8 @@
 // range quantile query does in a wavelet matrix (Claude and Navarro, 2012). For each bit it stably
 // partitions the tile's keys into those with a 0 and those with a 1. The keys of a window that
 // match the bits chosen so far stay adjacent, and the number of zeros among them says which side
-// holds the rank.
+// holds the rank. To rank a step's own key, its range follows that key's bits instead, and counts
+// the zeros that it leaves behind.
 #pragma once
 
 #include <bit>
@@ -27,7 +28,11 @@ struct TileOfKeys {
     int step;  // counted from the tile's first step
   };
   struct Result {
-    Query low, high;
+    Query low;
+    union {
+      Query high;
+      int own[2];  // For a rank, the halves of the step's own key.
+    };
     int missing;
   };
 
@@ -74,6 +79,14 @@ struct TileOfKeys {
                         query.rank - (through - before)};
   }
 
+  // Moves a query to the side that is given. Its rank counts the entries that are left below it.
+  __device__ __forceinline__ void follow_side(Query& query, int zeros, bool is_zero) const {
+    const int before = counts[query.begin], through = counts[query.end];
+    query = is_zero ? Query{before, through, query.rank}
+                    : Query{zeros + (query.begin - before), zeros + (query.end - through),
+                            query.rank + (through - before)};
+  }
+
  private:
   struct Counter {
     __device__ __forceinline__ static void merge(int& count, int later) { count += later; }
@@ -92,6 +105,7 @@ struct WaveletJob : WindowJob<Key> {
   // If these have any, the host cannot know how far a window reaches. A line's blocks then have
   // adjacent scratch, and pool it as far as its windows need.
   StepRanges ranges;
+  RankRule rule;  // Only the kernel that gives ranks reads this.
 
   // These hide the window's own. They stay inside the line, whatever the ranges hold.
   __device__ __forceinline__ int64_t begin_of(int64_t step) const {
@@ -115,8 +129,8 @@ struct WaveletJob : WindowJob<Key> {
   }
 };
 
-// Selects `count` results of a line, from step `first` on.
-template <class Key>
+// Selects `count` results of a line, from step `first` on, or with `Ranks` ranks those steps.
+template <bool Ranks, class Key>
 __device__ __forceinline__ void select_in_tile(const WaveletJob<Key>& job, TileOfKeys<Key> tile,
                                                const Offsets& line, int64_t first, int count) {
   const int64_t origin = job.begin_of(first);
@@ -127,6 +141,10 @@ __device__ __forceinline__ void select_in_tile(const WaveletJob<Key>& job, TileO
   };
   const auto steps_in = [&](int i) { return job.end_of(first + i) - job.begin_of(first + i); };
   const auto target_of = [&](int i) { return job.target(steps_in(i), tile.results[i].missing, 0); };
+  const auto own_key = [&](int i) {
+    const int* const halves = tile.results[i].own;
+    return Key(uint64_t(uint32_t(halves[1])) << 32 | uint32_t(halves[0]));
+  };
 
   Key* const words = reinterpret_cast<Key*>(tile.partitioned);
   job.stage_through_registers({line[kInput], origin, length}, int(threadIdx.x), int(blockDim.x),
@@ -140,9 +158,14 @@ __device__ __forceinline__ void select_in_tile(const WaveletJob<Key>& job, TileO
     if (job.ranges.starts && !job.ranges.is_valid(first + i)) fail(StepRanges::kRule);
     auto& result = tile.results[i];
     result.missing = tile.counts[end] - tile.counts[begin];
-    const Target target = target_of(i);
-    result.low = {begin, end, int(target.rank)};
-    result.high = {begin, end, target.weight > 0 ? int(target.rank) + 1 : -1};
+    if constexpr (Ranks) {
+      const int64_t own = job.key_at(line, first + i);
+      result.low = {begin, end, 0}, result.own[0] = int(own), result.own[1] = int(own >> 32);
+    } else {
+      const Target target = target_of(i);
+      result.low = {begin, end, int(target.rank)};
+      result.high = {begin, end, target.weight > 0 ? int(target.rank) + 1 : -1};
+    }
   });
   __syncthreads();
 
@@ -150,8 +173,12 @@ __device__ __forceinline__ void select_in_tile(const WaveletJob<Key>& job, TileO
   for (int bit = 8 * sizeof(Key) - 1; bit >= 0; --bit) {
     const auto has_zero = [bit](Key key) { return ((key ^ Job<Key>::kLowest) >> bit & 1) == 0; };
     const int zeros = tile.count_marked(length, job.block, has_zero);
+    if constexpr (Ranks) {
+      for_each(count,
+               [&](int i) { tile.follow_side(tile.results[i].low, zeros, has_zero(own_key(i))); });
+    }
     if (0 < zeros && zeros < length) {
-      for_each(count, [&](int i) {
+      for_each(Ranks ? 0 : count, [&](int i) {
         tile.follow(tile.results[i].low, zeros), tile.follow(tile.results[i].high, zeros);
       });
       for_each(length, [&](int i) {
@@ -168,6 +195,13 @@ __device__ __forceinline__ void select_in_tile(const WaveletJob<Key>& job, TileO
   // The keys in a query's range are now all equal, and still in the order of their steps.
   for_each(count, [&](int i) {
     const auto& result = tile.results[i];
+    if constexpr (Ranks) {
+      const auto [begin, end, below] = result.low;
+      const int64_t step = first + i;
+      return job.write_rank(job.rule, line, step, own_key(i), below, below + (end - begin),
+                            steps_in(i), result.missing,
+                            job.begin_of(step) <= step && step < job.end_of(step));
+    }
     const auto low = tile.entries[result.low.rank < 0 ? 0 : result.low.begin];
     const auto high = result.high.rank < 0 ? low : tile.entries[result.high.begin];
     job.write(true, moved(line, job.layout.axes[kSteps], first + i), target_of(i),
@@ -177,7 +211,7 @@ __device__ __forceinline__ void select_in_tile(const WaveletJob<Key>& job, TileO
   __syncthreads();  // before the next tile overwrites this one
 }
 
-template <class Key>
+template <class Key, bool Ranks>
 DIMWISE_KERNEL(kResidentBlocks)
 select_tiles(const __grid_constant__ WaveletJob<Key> job) {
   DIMWISE_PATH("a tile of long windows");
@@ -193,14 +227,15 @@ select_tiles(const __grid_constant__ WaveletJob<Key> job) {
     const int64_t index = job.ranges.starts ? task % job.tiles : task / job.slices;
     const int64_t first = index * job.results_in_a_tile;
     if (index % pooled == 0 && first < job.groups.steps) {
-      select_in_tile(job, tile, job.offsets_of(slice), first,
-                     int(min(job.groups.steps - first, int64_t{results})));
+      select_in_tile<Ranks>(job, tile, job.offsets_of(slice), first,
+                            int(min(job.groups.steps - first, int64_t{results})));
     }
   }
 }
 
-template <class Key>
-void slide_long(const WindowJob<Key>& common, Context& context, const StepRanges& ranges = {}) {
+template <class Key, bool Ranks = false>
+void slide_long(const WindowJob<Key>& common, Context& context, const StepRanges& ranges = {},
+                const RankRule& rule = {}) {
   const WindowBounds& window = common.window;
   const int64_t steps = common.groups.steps, covered = min(window.size(), window.length);
   // A thread needs a few results to pay for the barriers of each bit.
@@ -215,11 +250,12 @@ void slide_long(const WindowJob<Key>& common, Context& context, const StepRanges
     results = ceil_div(steps, tiles), keys = 2 * results;
   }
   if ((pools ? tiles * keys : keys) >= INT32_MAX - kMaxBlockThreads)
-    throw std::runtime_error("dimwise: a window is too long for a quantile on CUDA");
+    throw std::runtime_error("dimwise: a window is too long for a quantile or rank on CUDA");
   WaveletJob<Key> job{common,       {0, block_bits()},
                       int(results), int(keys),
                       tiles,        TileOfKeys<Key>::bytes_for(keys, results),
-                      nullptr,      ranges};
+                      nullptr,      ranges,
+                      rule};
   int64_t blocks = min(job.slices * job.tiles, tuning().row_blocks), shared = job.kExchangedBytes;
   if (!pools &&
       job.tile_bytes + shared <= min(2 * tuning().tile_bytes, int64_t{kMostSharedBytes})) {
@@ -233,7 +269,7 @@ void slide_long(const WindowJob<Key>& common, Context& context, const StepRanges
       blocks = min(blocks, max(scratch_limit(input_bytes) / job.tile_bytes, kFewestBlocks));
     job.scratch = static_cast<char*>(context.scratch(blocks * job.tile_bytes));
   }
-  launch(select_tiles<Key>, {blocks, int(threads), shared}, job, context.stream());
+  launch(select_tiles<Key, Ranks>, {blocks, int(threads), shared}, job, context.stream());
 }
 
 }  // namespace dimwise::DIMWISE_TARGET::selection

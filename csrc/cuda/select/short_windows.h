@@ -20,6 +20,25 @@ struct WindowJob : Job<Key> {
   __device__ __forceinline__ int64_t end_of(int64_t step) const {
     return clamp(step + window.last + 1, int64_t{0}, window.length);
   }
+
+  // The next two are for ranks. `line` has the offsets of a line's first step.
+  __device__ __forceinline__ Key key_at(const Offsets& line, int64_t step) const {
+    Key words[4];
+    this->load({line[kInput], step, 1}, 0, 1, words);
+    return this->key(words[0]);
+  }
+  // The window has `size` keys, of which `highest` are kHighest. See RankRule::in_window().
+  __device__ __forceinline__ void write_rank(const RankRule& rule, const Offsets& line,
+                                             int64_t step, Key own, int64_t below, int64_t through,
+                                             int64_t size, int64_t highest, bool is_inside) const {
+    const bool has_nan = !this->has_integer_keys();
+    const int64_t nans = has_nan ? highest : 0;
+    const double rank = has_nan && own == Job<Key>::kHighest
+                            ? kNan
+                            : rule.in_window(below, through, size - nans, nans, is_inside);
+    write_element<typename Job<Key>::Real>(this->layout.operands[kResult],
+                                           line[kResult] + step * this->step_stride(kResult), rank);
+  }
 };
 
 template <class Key>

@@ -35,6 +35,22 @@ struct ResultSink {
   }
 };
 
+// For an accumulator that reads its own step. A long centred window does not stage that step, so
+// this reads it from global memory.
+template <class A>
+struct OwnStepSink : ResultSink<A> {
+  const Operand* input;
+  int64_t offset, stride;
+  int count;  // The results that lie in the line.
+
+  __device__ __forceinline__ OwnStepSink from(int k) const {
+    return {ResultSink<A>::from(k), input, offset + k * stride, stride, count - k};
+  }
+  __device__ __forceinline__ void with_extras(int k, const auto& f) const {
+    f(k < count ? double(read_element<ElementOf<A>>(*input, offset + k * stride)) : 0.);
+  }
+};
+
 template <Slides A>
 struct WindowJob {
   WindowCall call;
@@ -55,8 +71,15 @@ slide_tiles(const __grid_constant__ WindowJob<A> job) {
   if (job.only_totals) return windows.save_segment();
 
   const ResultTile<OutputOf<A, 0>, HasDensePath<A>> results{block};
-  windows.slide(steps, results.count(job.split),
-                ResultSink<A>{results.span(), double(block.first)});
+  const ResultSink<A> sink{results.span(), double(block.first)};
+  if constexpr (ReadsOwnStep<A>) {
+    windows.slide(steps, results.count(job.split),
+                  OwnStepSink<A>{sink, &job.call.layout.operands[kInput],
+                                 block.own_offset(kInput, block.first), block.stride(kInput),
+                                 block.slice.exists ? block.count : 0});
+  } else {
+    windows.slide(steps, results.count(job.split), sink);
+  }
   results.store();
 }
 

@@ -17,6 +17,8 @@ Tensor real_part(const Tensor& tensor);
 // Returns a + b, where an undefined tensor stands for zero.
 Tensor plus(const Tensor& a, const Tensor& b);
 Tensor is_not_finite(const Tensor& x);
+// isfinite() would need an ONNX op that takes no float64.
+inline Tensor is_finite(const Tensor& x) { return x.abs() < HUGE_VAL; }
 // Returns a b, except that 0 times an infinity or NaN is 0. Its derivatives are those of a b.
 Tensor times_or_zero(const Tensor& a, const Tensor& b);
 // Returns `tensor` with `value` wherever `mask` is true.

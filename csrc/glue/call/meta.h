@@ -74,6 +74,11 @@ at::SymDimVector shape_from_dim_mask(at::SymIntArrayRef sizes, const DimMask& di
 Tensor with_rank(Tensor tensor, int64_t rank);
 // A view in which each expanded dim has size 1. The sizes must not be symbolic.
 Tensor without_repeats(Tensor tensor);
+// The tensor in this dtype, with no lazy negation. A copy keeps its expanded dims expanded.
+inline Tensor as_native(const Tensor& tensor, at::ScalarType dtype) {
+  if (tensor.scalar_type() == dtype && !tensor.is_neg()) return tensor;
+  return without_repeats(tensor).to(dtype).resolve_neg().expand_as(tensor);
+}
 // Returns `subject`, expanded to the shape that it has when it is broadcast with `partner`, if that
 // is defined.
 Tensor expand_with(const Tensor& subject, const Tensor& partner);

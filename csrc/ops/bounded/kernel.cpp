@@ -10,6 +10,7 @@
 #include "ops/bounded/search.h"
 #include "ops/moving/accumulator.h"
 #include "ops/moving/gradient.h"
+#include "ops/zscore/accumulator.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -73,7 +74,9 @@ void run(const BoundedCall& call, const Plan& plan, Context& context) {
     });
   };
 
-  if (spec.pass == Pass::Results) {
+  if (spec.statistic == Statistic::ZScore) {
+    start(ZScoreOf<MomentsOf<CompensatedFor<double>, 2>, double, true>{{spec}});
+  } else if (spec.pass == Pass::Results) {
     with_state_kind(spec.statistic, [&]<class Kind>(Kind /*tag*/) {
       const auto start_with = [&]<class S, class T>() { start(StatisticOf<S, T, true>{{spec}}); };
       if constexpr (BoundedCall::has_narrow_results(Kind::kState)) {

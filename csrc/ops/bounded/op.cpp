@@ -51,8 +51,7 @@ class FindBounds final : public Call {
     WindowBoundsCall call{};
     Tensor times, offsets;
     if (offsets_.defined()) {
-      offsets = offsets_.to(at::kLong).resolve_neg().contiguous();
-      if (offsets.is_cpu()) group::check_offsets("groupby", offsets, length);
+      offsets = group::ready_offsets(offsets_, length);
       call.segments = {offsets.const_data_ptr<int64_t>(), offsets.numel() - 1, length};
     }
     call.segments.length = length;

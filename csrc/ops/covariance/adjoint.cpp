@@ -1,5 +1,5 @@
 // The adjoint ops of covariance, correlation and slope. Each gives the gradient of one of the two
-// arguments, summed to that argument's shape. map.h and slope.h have their kernels.
+// arguments, summed to that argument's shape. map.h and present_pairs.h have their kernels.
 #include "glue/autograd/adjoint.h"
 
 #include <ATen/ExpandUtils.h>
@@ -7,6 +7,7 @@
 #include <ATen/ops/scalar_tensor.h>
 
 #include "glue/call/weights.h"
+#include "ops/extents/extents.h"
 
 namespace dimwise::covariance {
 namespace {
@@ -109,11 +110,15 @@ class CovarianceAdjoint final : public AdjointOfPairs {
   }
 };
 
-// The gradient of a slope b of x on the regressor t. With d and e for their distances from their
-// means, and S for the sum of e^2, an x moves b by e / S, and a t by (d - 2 b e) / S.
-class SlopeAdjoint final : public AdjointOfPairs {
+// The gradient of a statistic of the pairs that have no NaN. For a slope b of x on the regressor t,
+// let d and e be their distances from their means, and S the sum of e^2. Then an x moves b by e /
+// S, and a t by (d - 2 b e) / S. derivative.cpp has the formulas of the other two statistics.
+class PresentPairsAdjoint final : public AdjointOfPairs {
  public:
-  using AdjointOfPairs::AdjointOfPairs;
+  explicit PresentPairsAdjoint(const Arguments& arguments) : AdjointOfPairs(arguments) {
+    TORCH_CHECK_VALUE(extents::statistic_of(call).takes_pairs(), meta.op,
+                      "(): statistic must be one of pairs");
+  }
 
   static Tensor expand(const Arguments& call) {
     const at::DimVector dims = dims_of(call);
@@ -128,6 +133,15 @@ class SlopeAdjoint final : public AdjointOfPairs {
         distances = replaced(distances - total(distances) / count, is_missing, 0);
       return distances;
     };
+    const auto summed = [&](const Tensor& partials) {
+      return at::sum_to(times_or_zero(partials, wide(call.tensor("grad"))), own.sym_sizes());
+    };
+    const Statistic statistic = extents::statistic_of(call).statistic;
+    if (statistic == Statistic::Cov) {
+      const Tensor freedom = count - call.real("correction"), is_undefined = freedom <= 0;
+      return summed(replaced(centred(call.self()), is_undefined, 0) /
+                    replaced(freedom, is_undefined, 1));
+    }
     const bool of_regressor = call.flag("of_regressor");
     // Here e is in units that keep its squares in range.
     Tensor e = centred(of_regressor ? own : call.self());
@@ -140,26 +154,32 @@ class SlopeAdjoint final : public AdjointOfPairs {
       const Tensor d = centred(call.self()) / unit;
       partials = d / squares - 2 * total(d * partials) * partials;
     }
-    partials = replaced(partials / unit, is_missing | is_constant, 0);
-    return at::sum_to(times_or_zero(partials, wide(call.tensor("grad"))), own.sym_sizes());
+    if (statistic != Statistic::Corr)
+      return summed(replaced(partials / unit, is_missing | is_constant, 0));
+    Tensor d = centred(own);
+    const Tensor own_size = total(d.detach().abs()), is_undefined = is_constant | own_size.eq(0);
+    const Tensor own_unit = replaced(own_size, is_undefined, 1);
+    d = d / own_unit;
+    const Tensor own_squares = replaced(total(d * d), is_undefined, 1);
+    partials = (e - total(d * e) / own_squares * d) / (squares * own_squares).sqrt();
+    return summed(replaced(partials / own_unit, is_missing | is_undefined, 0));
   }
 
   void run(at::TensorList results) const override {
     if (self().numel() == 0) return void(results[0].zero_());
     const Tensor own = call.tensor("own").expand(self().sizes());
-    const StatisticSpec spec{
-        .statistic = call.flag("of_regressor") ? Statistic::SlopeOfOther : Statistic::Slope,
-        .dtype = element_for({own, self()}),
-        .min_periods = 2,
-        .pass = Pass::Slopes};
-    const Results found = reduce(own, launching(SlopeCall{spec}),
+    const StatisticRow& row = extents::statistic_of(call);
+    const PresentPairsCall slopes =
+        PresentPairsCall::of(call.flag("of_regressor") ? row.inputs.swapped : row.statistic,
+                             element_for({own, self()}), call.real("correction"), Pass::Slopes);
+    const Results found = reduce(own, launching(slopes),
                                  {at::kDouble, at::kDouble, at::kDouble, at::kDouble, at::kDouble},
                                  self(), {1, 2, 3, 4});
     map_and_sum(results[0], [&](PartOf part_of, const Tensor& to) {
       MapParameters given;
       for (const Tensor& each : found) given.emplace_back(part_of(each));
       given.emplace_back(part_of(call.tensor("grad")));
-      MapPlan(part_of(own), part_of(self()), given, to).run<SlopeGradientCall>();
+      MapPlan(part_of(own), part_of(self()), given, to).run<PresentPairsGradientCall>();
     });
   }
 };
@@ -172,9 +192,11 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
                                     "centre, Tensor residual, Tensor unit, "
                                     "Tensor own_centre, Tensor own_residual, Tensor own_unit, "
                                     "int[1] dim, float correction, bool correlates");
-  define_adjoint<SlopeAdjoint>(
+  define_adjoint<PresentPairsAdjoint>(
       library, "_slope_adjoint",
-      "Tensor self, Tensor own, Tensor grad, int[1] dim, bool of_regressor");
+      c10::str(
+          "Tensor self, Tensor own, Tensor grad, int[1] dim, bool of_regressor, int statistic=",
+          int(Statistic::Slope), ", float correction=1."));
   define_adjoint<TwoSlopesAdjoint>(
       library, "_two_slopes",
       "Tensor self, Tensor own, Tensor centre, Tensor unit, Tensor slope, Tensor own_centre, "

@@ -2,6 +2,8 @@
 // gradients.
 #pragma once
 
+#include <cmath>
+
 #include "core/context.h"
 #include "stats/spec.h"
 
@@ -20,12 +22,25 @@ struct CovarianceCall {
 // What the map makes its coefficients from.
 enum class Slopes : uint8_t { Given, OfCovariance, OfCorrelation };
 
-// The slope over the pairs that have no NaN, or the parameters of its gradient. See slope.h.
-struct SlopeCall {
+// The slope, covariance or correlation of the pairs that have no NaN, or the parameters of its
+// gradient. See present_pairs.h.
+struct PresentPairsCall {
   StatisticSpec spec;
+
+  static PresentPairsCall of(Statistic statistic, DType dtype, double correction,
+                             Pass pass = Pass::Results) {
+    const double fewest = statistic != Statistic::Cov ? 2
+                          : correction < 0            ? 1
+                                                      : std::floor(correction) + 1;
+    return {{.statistic = statistic,
+             .dtype = dtype,
+             .min_periods = fewest,
+             .correction = correction,
+             .pass = pass}};
+  }
 };
 
-struct SlopeGradientCall {
+struct PresentPairsGradientCall {
   DType dtype;
 };
 

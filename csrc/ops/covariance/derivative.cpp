@@ -31,20 +31,26 @@ ByArgument backward(const Record& call, const Results& grads) {
   });
 }
 
-ByArgument slope_backward(const Record& call, const Results& grads) {
+template <Statistic statistic>
+ByArgument backward_of_present(const Record& call, const Results& grads) {
   const Slices slices(call);
   return gradients_of_pair(call, [&](const Tensor& own, const Tensor& partner, bool is_other) {
-    return adjoint("_slope_adjoint",
-                   {partner.expand_symint(call.sizes()), side_for_gradient(call, own),
-                    slices.spread(grads[0]), slices.dims(), is_other});
+    return adjoint("_slope_adjoint", {partner.expand_symint(call.sizes()),
+                                      side_for_gradient(call, own), slices.spread(grads[0]),
+                                      slices.dims(), is_other && statistic == Statistic::Slope,
+                                      int64_t(statistic), call.real("correction")});
   });
 }
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
-  differentiate(library, {"slope"},
-                {slope_backward, forward_by_transposing, {{"self"}, {"other"}}});
+  const auto of_present_pairs = [&](const char* op, auto backward) {
+    differentiate(library, {op}, {backward, forward_by_transposing, {{"self"}, {"other"}}});
+  };
+  of_present_pairs("slope", backward_of_present<Statistic::Slope>);
+  of_present_pairs("nancovariance", backward_of_present<Statistic::Cov>);
+  of_present_pairs("nancorrelation", backward_of_present<Statistic::Corr>);
   save_to_differentiate(library, {"covariance"}, passing_to("_saving_covariance"));
   save_to_differentiate(library, {"correlation"},
                         passing_to("_saving_covariance", {{"correlates", true}}));

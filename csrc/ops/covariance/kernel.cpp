@@ -3,7 +3,7 @@
 #include "ops/covariance/accumulator.h"
 #include "ops/covariance/call.h"
 #include "ops/covariance/map.h"
-#include "ops/covariance/slope.h"
+#include "ops/covariance/present_pairs.h"
 #include "ops/engines.h"
 
 #ifdef DIMWISE_GPU
@@ -18,9 +18,9 @@ void run(const CovarianceCall& call, const Plan& plan, Context& context) {
   });
 }
 
-void run(const SlopeCall& call, const Plan& plan, Context& context) {
+void run(const PresentPairsCall& call, const Plan& plan, Context& context) {
   with_precision(call.spec, [&]<class T>() {
-    SlopeOfPairs<T> accumulator{};
+    OfPairs<T> accumulator{};
     accumulator.spec = call.spec, accumulator.filler = kNan;
     reduce(accumulator, plan, context);
   });
@@ -42,8 +42,8 @@ void run(const TwoSlopesCall& call, const Plan& plan, Context& context) {
   apply_to_pairs<TwoSlopes>(call.dtype, plan, context, call.slopes, call.divisor);
 }
 
-void run(const SlopeGradientCall& call, const Plan& plan, Context& context) {
-  apply_to_pairs<SlopeGradient>(call.dtype, plan, context);
+void run(const PresentPairsGradientCall& call, const Plan& plan, Context& context) {
+  apply_to_pairs<PresentPairsGradient>(call.dtype, plan, context);
 }
 
 }  // namespace dimwise::DIMWISE_TARGET

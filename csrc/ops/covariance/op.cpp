@@ -1,5 +1,5 @@
-// Defines covariance, correlation, slope and their private forms. Each takes two real tensors that
-// broadcast together, and gives one value for each slice.
+// Defines covariance, correlation, slope, and their NaN-skipping and private forms. Each takes two
+// real tensors that broadcast together, and gives one value for each slice.
 #include "glue/call/reduction.h"
 #include "glue/forms/library.h"
 
@@ -42,15 +42,18 @@ class PairReduction : private ExpandedInput, public Reduction {
   double correction_;
 };
 
-class LeastSquaresSlope final : public PairReduction {
+// A slope, covariance or correlation of the pairs that have no NaN.
+class OfPresentPairs final : public PairReduction {
  public:
-  explicit LeastSquaresSlope(const Arguments& arguments)
-      : PairReduction(arguments, false, Precision::Own) {}
+  OfPresentPairs(const Arguments& arguments, Statistic statistic)
+      : PairReduction(arguments, false, Precision::Own), statistic_(statistic) {}
 
  private:
   void launch(Plan& plan, Device& device) const override {
-    device.run(SlopeCall{{Statistic::Slope, element()}}, plan);
+    device.run(PresentPairsCall::of(statistic_, element(), arguments_.real("correction")), plan);
   }
+
+  Statistic statistic_;
 };
 
 Traits traits_of(const char* name, const char* more = "") {
@@ -70,9 +73,13 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
                            Precision::Own);
   define_op<PairReduction>(library, traits_of("correlation"), true, Precision::Own);
   define_op<PairReduction>(library, traits_of("_correlation"), true, Precision::Unrounded);
-  Traits slope = traits_of("slope");
-  slope.skips_nan = true;
-  define_op<LeastSquaresSlope>(library, std::move(slope));
+  const auto define_skipping = [&](Traits traits, Statistic statistic) {
+    traits.skips_nan = true;
+    define_op<OfPresentPairs>(library, std::move(traits), statistic);
+  };
+  define_skipping(traits_of("slope"), Statistic::Slope);
+  define_skipping(traits_of("nancovariance", ", *, Scalar? correction=None"), Statistic::Cov);
+  define_skipping(traits_of("nancorrelation"), Statistic::Corr);
   Traits saving =
       traits_of("_saving_covariance", ", *, Scalar? correction=None, bool correlates=False");
   saving.results = {"rounded",   "result",     "mean",           "residual",

@@ -3,6 +3,7 @@
 #include "ops/engines.h"
 #include "ops/moving/ewm.h"
 #include "ops/moving/fastest_form.h"
+#include "ops/zscore/accumulator.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -18,10 +19,9 @@ void run(const EwmCall& call, const Plan& plan, Context& context) {
   }
   // The float32 accumulators take only ordinary arguments. The float64 ones take any.
   StatisticSpec chosen = spec;
-  if (!is_moderate(call.decay) || !is_narrow_correction(spec.correction))
-    chosen.dtype = DType::Double;
+  if (!is_moderate(call.decay) || !has_narrow_options(spec)) chosen.dtype = DType::Double;
   with_summary<kEwm, Pass::Results>(chosen, [&]<class S, class T>() {
-    start(fastest_form(EwmAccumulator<S, T>{chosen, call.decay}));
+    as_is_or_standardised<S>(fastest_form(EwmAccumulator<S, T>{chosen, call.decay}), start);
   });
 }
 

@@ -4,6 +4,7 @@
 #include "ops/moving/accumulator.h"
 #include "ops/moving/fastest_form.h"
 #include "ops/moving/gradient.h"
+#include "ops/zscore/accumulator.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -32,10 +33,10 @@ void run(const ExpandingCall& call, const Plan& plan, Context& context) {
   // The float32 variance has limits on the length and correction. The float64 one has none.
   StatisticSpec chosen = spec;
   if (row_of(spec.statistic).state == StateKind::Variance &&
-      !(plan.length <= kMostNarrowWeight && is_narrow_correction(spec.correction)))
+      !(plan.length <= kMostNarrowWeight && has_narrow_options(spec)))
     chosen.dtype = DType::Double;
   const auto give = [&]<class S, class T>() {
-    start(fastest_form(StatisticOf<S, T, false>{{chosen}}));
+    as_is_or_standardised<S>(fastest_form(StatisticOf<S, T, false>{{chosen}}), start);
   };
   spec.pass == Pass::Indices ? with_summary<kExpanding, Pass::Indices>(chosen, give)
                              : with_summary<kExpanding, Pass::Results>(chosen, give);

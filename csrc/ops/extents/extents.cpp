@@ -73,8 +73,9 @@ void define(torch::Library& library, const StatisticRow& row, Traits traits,
   define_op(library, std::move(traits), code.describe);
   if (code.differentiable_form)
     return expand_to_differentiate(library, {name.c_str()}, code.differentiable_form);
-  differentiate(library, {name.c_str()},
-                row.gradient == GradientForm::None ? Formula{} : code.formula);
+  differentiate(
+      library, {name.c_str()},
+      row.gradient == GradientForm::None ? Formula{.constant_results = {0}} : code.formula);
 }
 
 }  // namespace
@@ -96,8 +97,13 @@ Traits traits_of(ExtentKind kind, const StatisticRow& row) {
   std::string tensors = row.takes_pairs() ? "Tensor self, Tensor other" : "Tensor self";
   if (takes_q) tensors += extent.takes_tensor_q ? ", Tensor q" : ", float q";
 
-  constexpr std::array kOfOption{"", ", Scalar? correction=None", ", bool bias=False",
-                                 ", str interpolation=\"linear\""};  // in the order of Option
+  constexpr std::array kOfOption{// These are in the order of Option.
+                                 "",
+                                 ", Scalar? correction=None",
+                                 ", bool bias=False",
+                                 ", str interpolation=\"linear\"",
+                                 kZScoreKeywords,
+                                 kRankKeywords};
   std::string keywords = extent.takes_fill_value ? kFillKeyword : "";
   if (!row.gives_int64()) keywords = with_dtype(row, keywords);
   if (takes_q && !extent.takes_tensor_q) keywords += ", ScalarType? q_dtype=None";
@@ -105,8 +111,9 @@ Traits traits_of(ExtentKind kind, const StatisticRow& row) {
 
   Traits traits =
       method_traits(kind, row, row.name, tensors, kOfOption.at(size_t(row.option)) + keywords);
-  traits.selects = row.algorithm == Algorithm::Select;
-  traits.drops_dim = traits.extent == Extent::Group && row.algorithm != Algorithm::Normalise;
+  traits.selects = row.algorithm == Algorithm::Select || row.algorithm == Algorithm::Compare;
+  traits.drops_dim = traits.extent == Extent::Group &&
+                     (row.algorithm == Algorithm::Summarise || row.algorithm == Algorithm::Select);
   if (row.takes_pairs()) traits.partner = "other", traits.broadcasts = {"self", "other"};
   if (takes_q && extent.takes_tensor_q) traits.unbatched.push_back("q");
   return traits;
@@ -137,8 +144,9 @@ void define_scans(torch::Library& library, ExtentKind kind, Implement implement)
 const StatisticRow& statistic_of(const Arguments& call) {
   if (const auto own = call.traits().statistic) return row_of(*own);
   const int64_t number = call.integer("statistic");
-  TORCH_CHECK_VALUE(0 <= number && number < std::ssize(kStatistics) &&
-                        kStatistics[number].algorithm == Algorithm::Summarise,
+  const bool is_summary = 0 <= number && number < std::ssize(kStatistics) &&
+                          kStatistics[number].algorithm == Algorithm::Summarise;
+  TORCH_CHECK_VALUE(is_summary || (number == int(Statistic::ZScore) && call.position("eps") >= 0),
                     call.name(), "(): there is no statistic ", number);
   return kStatistics[number];
 }

@@ -7,6 +7,11 @@
 
 namespace dimwise::extents {
 
+// The ops of a whole dim take these too.
+inline constexpr const char *kZScoreKeywords = ", Scalar? correction=None, float eps=0.",
+                            *kRankKeywords =
+                                ", str method=\"average\", bool pct=False, bool descending=False";
+
 // What a family supplies for one op.
 struct Implementation {
   Describe describe;

@@ -9,6 +9,7 @@
 #include "ops/moving/accumulator.h"
 #include "ops/sum/accumulator.h"
 #include "ops/sum/running.h"
+#include "ops/zscore/map.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -36,6 +37,13 @@ struct OfGroup : SummaryAccumulator<S, T, false> {
   DIMWISE_INLINE V result(const State<V>& state, [[maybe_unused]] int layer,
                           [[maybe_unused]] const V& grad) const {
     const MaskOf<V> has_enough = this->template has_enough<V>(state);
+    if constexpr (IsVariance<S>) {
+      if (this->spec.statistic == Statistic::ZScore) {
+        const auto [centre, residual, gain, scale] = state.standardiser(this->spec);
+        if (layer != 2) return layer == 0 ? centre : layer == 1 ? residual : scale;
+        return select(has_enough, gain, select(state.weight >= V(0), V(kGainOfTooFew), V(kNan)));
+      }
+    }
     if constexpr (requires { state.slope(this->spec); }) {
       if (this->spec.pass == Pass::Slopes) {
         const bool reads_other = S::kInputs == 2 && layer >= 3;

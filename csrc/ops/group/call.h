@@ -16,6 +16,8 @@ struct GroupCall {
   Groups groups;
   StatisticSpec spec;  // Its dtype is an integer one only where the results are exact integers.
   Filler filler;       // The result of a group that has too few values.
+  // If this has any, the results have a layer for each, all from one pass. See together.h.
+  std::span<const Statistic> together{};
 };
 
 // How many such parameters each group has.
@@ -42,6 +44,8 @@ struct GroupCall {
 
 // For a softmax, a GroupCall gives the parameters of the GroupMapCall that has the same pass.
 inline constexpr int kSoftmaxParameters = 2, kSoftmaxGradientParameters = 3;
+// The same holds for a z-score, whose parameters are the members of a Standardiser.
+constexpr int z_score_parameters(DType dtype) { return dtype == DType::Double ? 4 : 3; }
 
 // Pass::Results broadcasts Groups::kPerGroup. Pass::Gradient takes that as the parameters above.
 struct GroupMapCall {

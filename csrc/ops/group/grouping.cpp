@@ -173,7 +173,7 @@ Tensor allocate_parameters(const Grouping& grouping, const Tensor& input, int la
 
 bool will_tally(Statistic statistic, const Tensor& input, at::IntArrayRef dims, int64_t count) {
   const StatisticRow& row = row_of(statistic);
-  if (row.algorithm == Algorithm::Select || !has_kernels(input) ||
+  if (row.state == StateKind::None || !has_kernels(input) ||
       input.unsafeGetTensorImpl()->has_symbolic_sizes_strides() || input.numel() == 0 || count < 1)
     return false;
   // A fake tensor's GPU need not exist.

@@ -45,6 +45,13 @@ Tensor checked_copy(const char* op, const Tensor& offsets, int64_t steps);
 // not check them. `order` may be undefined.
 void remember_sort(const Tensor& offsets, const Tensor& order, int64_t steps);
 bool is_remembered_sort(const Tensor& offsets, const Tensor& order, int64_t steps);
+// Returns the offsets as contiguous int64. It checks those on the CPU, unless they are remembered
+// beside any order. A GPU's kernels check their own.
+Tensor ready_offsets(const Tensor& offsets, int64_t steps);
+
+// For CPU labels and the offsets of their sort: each step's position in that sort. Moving elements
+// by these reads or writes one stream for each group, where the order would miss the cache.
+Tensor places_in_sort(const Tensor& labels, const Tensor& offsets);
 
 // Whether the kernels check these labels as they go. They would take a uint64 from 2^63 on for a
 // negative label.

@@ -3,6 +3,7 @@
 #include "ops/engines.h"
 #include "ops/group/gradient.h"
 #include "ops/group/softmax.h"
+#include "ops/group/together.h"
 #include "ops/product/running.h"
 #include "ops/sum/running.h"
 
@@ -33,6 +34,7 @@ A of_group(const GroupCall& call) {
   a.spec = call.spec, a.filler = call.filler.real;
   a.layer_count = call.spec.pass == Pass::Slopes ? parameters_of(row.gradient) : 1;
   if (row.algorithm == Algorithm::Normalise) a.layer_count = kSoftmaxParameters;
+  if (row.algorithm == Algorithm::Standardise) a.layer_count = z_score_parameters(call.spec.dtype);
   return a;
 }
 
@@ -61,6 +63,10 @@ void with_group_accumulator(MomentKind<K, Order, N> /*tag*/, const GroupCall& ca
   with_precision(call.spec, [&]<class T>() {
     using A = std::conditional_t<is_double_precision<T>, WideGroupMoments<Order, N>,
                                  NarrowGroupMoments<Order, N>>;
+    if constexpr (K == StateKind::Variance) {
+      if (!call.together.empty())
+        return start(MomentsAndExtremes(of_group<A>(call), call.together));
+    }
     start(of_group<A>(call));
   });
 }
@@ -109,6 +115,8 @@ void run(const GroupMapCall& call, const Plan& plan, Context& context) {
                                  : start(SoftmaxGradientMap<T>{{}, takes_log});
     });
   }
+  if (row.algorithm == Algorithm::Standardise)
+    return in_precision([&]<class T>() { start(ZScoreMap<T>{{}, call.filler.real}); });
   if (call.pass == Pass::Results) {
     return with_type(Types<Half, BFloat16, float, double, int64_t>{}, call.dtype,
                      [&]<class T>() { start(Broadcast<T>{}); });

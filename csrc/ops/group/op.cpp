@@ -127,7 +127,7 @@ class GroupBroadcast final : public GroupedCall {
 // A group that has fewer values than this gets the filler. A biased skewness or kurtosis needs only
 // two.
 double min_count(const StatisticRow& row, double correction, bool bias) {
-  if (row.option == Option::Correction) return std::max(std::floor(correction) + 1, 1.);
+  if (row.takes_correction()) return std::max(std::floor(correction) + 1, 1.);
   return bias ? std::min(row.min_count, 2) : row.min_count;
 }
 

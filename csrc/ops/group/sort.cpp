@@ -137,6 +137,30 @@ bool is_remembered_sort(const Tensor& offsets, const Tensor& order, int64_t step
   });
 }
 
+Tensor ready_offsets(const Tensor& offsets, int64_t steps) {
+  const auto has_them = [&](const auto& sort) {
+    return sort.offsets.is(offsets) && sort.steps == steps;
+  };
+  Tensor ready = offsets.to(at::kLong).resolve_neg().contiguous();
+  if (ready.is_cpu() && std::ranges::none_of(recent_sorts, has_them))
+    check_offsets("groupby", ready, steps);
+  return ready;
+}
+
+Tensor places_in_sort(const Tensor& labels, const Tensor& offsets) {
+  const Tensor given = labels.to(at::kLong).resolve_neg().contiguous();
+  Tensor places = allocate({{given.numel()}, at::kLong}, given);
+  const int64_t steps = given.numel(), last = offsets.numel() - 1;
+  std::vector<int64_t> next{0};
+  next.insert(next.end(), offsets.const_data_ptr<int64_t>(),
+              offsets.const_data_ptr<int64_t>() + last);
+  const int64_t* const from = given.const_data_ptr<int64_t>();
+  int64_t* const to = places.mutable_data_ptr<int64_t>();
+  for (int64_t step = 0; step < steps; ++step)
+    to[step] = next[std::clamp<int64_t>(from[step], -1, last - 1) + 1]++;
+  return places;
+}
+
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   define_op<SortGroups>(library, {.name = "_sort_groups",
                                   .arguments = "Tensor self, SymInt num_groups",

@@ -70,7 +70,7 @@ void launch_in(at::ScalarType dtype, const auto& kernel, int64_t dim, at::Tensor
     return (own == dtype || (!each.is_cpu() && is_converted)) && !each.is_neg();
   };
   const auto ready = [&](const Tensor& each) {
-    return is_ready(each) ? each : without_repeats(each).to(dtype).resolve_neg().expand_as(each);
+    return is_ready(each) ? each : as_native(each, dtype);
   };
   const Tensor x = with_rank(ready(inputs[0]), 1), y = ready(inputs[1]), extra = ready(step_input);
   Results targets;
@@ -92,6 +92,7 @@ void launch_in(at::ScalarType dtype, const auto& kernel, int64_t dim, at::Tensor
 void slide(StatisticSpec spec, const Bounds& bounds, int64_t dim, at::TensorList inputs,
            Tensor extra, at::TensorList results) {
   const bool is_narrow = spec.dtype != DType::Double && spec.pass == Pass::Results &&
+                         !extra.defined() &&
                          BoundedCall::has_narrow_results(row_of(spec.statistic).state);
   if (!is_integral(spec.dtype) || spec.pass != Pass::Indices)
     spec.dtype = is_narrow ? DType::Float : DType::Double;

@@ -61,6 +61,12 @@ constexpr bool is_narrow_correction(double correction) {
   return -0x1p100 < correction && correction < 0x1p100;
 }
 
+// The same for a z-score's `eps` too.
+constexpr bool has_narrow_options(const StatisticSpec& spec) {
+  return is_narrow_correction(spec.correction) &&
+         (spec.eps == 0 || (0x1p-200 < spec.eps && spec.eps < 0x1p100));
+}
+
 // The weights of ewm.
 struct Decay {
   double alpha = 0;

@@ -14,6 +14,7 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/maximum.h>
+#include <ATen/ops/stack.h>
 
 #include "ops/moving/call.h"
 #include "ops/moving/traced.h"
@@ -61,6 +62,9 @@ class DecayingSums {
     units = retained_.pow(drift.defined() ? drift - within_block : -within_block);
   }
 
+  const Tensor& ranks() const { return ranks_; }
+  const Tensor& zeros() const { return zeros_; }
+
   // From steps to values, and back. An absent step must be 0, since it is added to the value
   // before.
   Tensor packed(const Tensor& steps) const { return zeros_.scatter_add(-1, ranks_, steps); }
@@ -78,6 +82,13 @@ class DecayingSums {
   Tensor running(const Tensor& terms) const { return with_earlier_blocks(terms, taps_); }
   Tensor running_products(const Tensor& terms) const {
     return with_earlier_blocks(terms, taps_ * taps_);
+  }
+  // Those two, stacked along a new first dim, in fewer ops.
+  Tensor running_with_products(const Tensor& terms, const Tensor& products) const {
+    at::DimVector shape(terms.dim() + 2, 1);
+    shape.front() = 2, shape.back() = -1;
+    return with_earlier_blocks(at::stack({terms, products}),
+                               at::stack({taps_, taps_ * taps_}).view(shape));
   }
   // As running(), but without each slot's own term.
   Tensor running_before(const Tensor& terms) const {

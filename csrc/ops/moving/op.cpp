@@ -5,6 +5,7 @@
 #include "glue/call/map.h"
 #include "glue/call/scan.h"
 #include "ops/moving/bounds.h"
+#include "ops/zscore/op.h"
 
 namespace dimwise::moving {
 namespace {
@@ -76,8 +77,9 @@ class WindowOp final : private MovingOp, public CallAlongDim {
     const int64_t length = expanded.dim() > 0 ? expanded.size(dim_) : 1;
     const StatisticSpec spec = for_kernel();
     const Tensor x = is_integral(spec.dtype) ? expanded.view(at::kDouble) : expanded;
-    if (settings_.has_bounds) return slide(spec, Bounds(call_), dim_, {x, other_}, {}, results);
-    slide(spec, settings_.window(length), dim_, {x, other_}, {}, results);
+    const Tensor own = spec.statistic == Statistic::ZScore ? x : Tensor();
+    if (settings_.has_bounds) return slide(spec, Bounds(call_), dim_, {x, other_}, own, results);
+    slide(spec, settings_.window(length), dim_, {x, other_}, own, results);
   }
 
  private:
@@ -148,8 +150,10 @@ Settings::Settings(const Arguments& call)
           .skips_nan = counts || call.flag("skipna"),
           .correction = call.real("correction"),
           .bias = call.flag("bias"),
-          .pass = forward_pass(row)};
-  if (kind != kEwm && row.option == Option::Correction)
+          .pass = forward_pass(row),
+          .eps = zscore::checked_eps(call)};
+  // Unequal weights leave even fewer degrees of freedom than the count does.
+  if (row.takes_correction())
     spec.min_periods = std::max(spec.min_periods, std::floor(spec.correction) + 1);
 }
 
@@ -168,6 +172,10 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
     const Describe describe = kind == kRolling ? describe_as<WindowOp>() : describe_as<ScanOp>();
     extents::define_statistics(library, kind, Algorithm::Summarise, [&](const StatisticRow&) {
       return extents::Implementation{describe, formula(), decomposition};
+    });
+    extents::define_statistics(library, kind, Algorithm::Standardise, [&](const StatisticRow&) {
+      return extents::Implementation{
+          describe, {}, zscore::decomposition, zscore::differentiable_form};
     });
   }
 }

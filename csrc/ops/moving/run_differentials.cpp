@@ -5,6 +5,7 @@
 // multiply by it. A long formula takes several statements, since each frees its temporaries.
 #include <ATen/ops/maximum.h>
 
+#include "glue/call/device.h"
 #include "ops/moving/differential.h"
 #include "ops/moving/runs.h"
 
@@ -100,6 +101,9 @@ Tensor gain_of(Statistic statistic, const Tensor& count) {
   const Tensor n = count.clamp_min(4);
   return replaced((n + 1) * (n - 1) / ((n - 2) * (n - 3)), count < 4, 0);
 }
+
+// See the end of differential_of_shape().
+constexpr int kClassBits = 1400;
 
 // The product of a run's factors so far, and its change. 0 times an infinity counts as 0.
 struct RunningProduct {
@@ -239,16 +243,37 @@ Differential differential_of_shape(const SameExtent& extent, const Arguments& ca
   a.clear();
   found.gradients[0] = std::exchange(sum, {});
 
-  // The rest is u times a gradient that has 1 / s^2 in it. The size of u is moved into that, so
-  // that it is in range where the product is.
+  // The rest is u times a gradient that has factor / s^2 in it. Given `each` for factor / s, this
+  // returns that gradient.
+  const auto rest = [&](Tensor each) {
+    factor = std::move(each);
+    add(Statistic::Std, lower * (p - 1));
+    add(Statistic::Mean, p == 4 ? 3 - own : -own);
+    if (p == 4) add(Statistic::Skew, s.new_full({}, 3));
+    return std::exchange(sum, {});
+  };
   const Tensor u = replaced(given.directions[0], gaps, 0);
-  const Tensor unit = unit_for(without_gradient(u).nan_to_num(0).abs().sum(
-      call.integer("dim"), /*keepdim=*/true, at::kDouble));
-  factor = factor * (unit / s);
-  add(Statistic::Std, lower * (p - 1));
-  add(Statistic::Mean, p == 4 ? 3 - own : -own);
-  if (p == 4) add(Statistic::Skew, s.new_full({}, 3));
-  found.gradients[0] = found.gradients[0] + wide(u) / unit * sum;
+  if (elements.scalar_type() != at::kDouble) {
+    found.gradients[0] = found.gradients[0] + u * rest(factor / s);
+    return found;
+  }
+  // In float64 that gradient can be out of range where its product with u is not. So the results
+  // are taken in three classes by the size of their term, each in a unit of its own.
+  const Tensor whole = factor,
+               of_u = unit_for(without_gradient(u).nan_to_num(0).abs().to(at::kDouble));
+  const Tensor bits = without_gradient(whole).abs().log2().sub(without_gradient(s).log2(), 2);
+  const Tensor classes = (bits.nan_to_num(0, 0, 0) / kClassBits).round().clamp(-1, 1);
+  for (const int k : {0, -1, 1}) {
+    const Tensor is_outside = classes != k;
+    if (k != 0 && is_readable(is_outside) && is_outside.all().item<bool>()) continue;
+    const double half = std::ldexp(1, -k * kClassBits / 2);
+    const Tensor term =
+        rest(replaced(whole, is_outside, 0) * half / replaced(s, is_outside, 1) * half);
+    const Tensor exponent = (of_u.log2() + k * kClassBits).clamp_max(2046),
+                 part = (exponent / 2).floor();
+    found.gradients[0] =
+        found.gradients[0] + u / of_u * term * part.exp2() * (exponent - part).exp2();
+  }
   return found;
 }
 

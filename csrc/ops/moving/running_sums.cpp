@@ -25,9 +25,6 @@ using traced::is_float;
 // The weight of a value that makes every result that covers it NaN, by making its count negative.
 constexpr double kSpoilingWeight = -0x1p60;
 
-// isfinite() would need an ONNX op that takes no float64.
-Tensor is_finite(const Tensor& x) { return x.abs() < HUGE_VAL; }
-
 bool is_spread(Statistic statistic) { return row_of(statistic).state == StateKind::Variance; }
 
 // Where float64 values could take a sum out of range, the statistic is computed at several scales,
@@ -209,6 +206,7 @@ Tensor spread_from(const StatisticSpec& spec, const Tensor& variance) {
 
 Tensor has_too_few(const StatisticSpec& spec, const Tensor& count) {
   const double least = std::max(spec.min_periods, spec.statistic == Statistic::Sum ? 0. : 1.);
+  if (!count.is_floating_point()) return count < int64_t(std::min(least, 0x1p62));
   return is_float(least) ? count < least : count < exact_constant(least);
 }
 
@@ -240,8 +238,8 @@ class LoweredEwm {
   Tensor results(bool is_wide) const {
     if (!is_spread(spec_.statistic)) return totals(is_wide).masked_fill(is_undefined(), NAN);
     const Tensor x = sums_.packed(samples_.x), changes = x - previous(x);
-    const Tensor variance = decay_.adjusts ? adjusted(changes) : unadjusted(changes);
-    return spread_from(spec_, sums_.unpacked(variance)).masked_fill(is_undefined(), NAN);
+    const Tensor found = decay_.adjusts ? adjusted(changes) : unadjusted(changes);
+    return spread_from(spec_, sums_.unpacked(found)).masked_fill(is_undefined(), NAN);
   }
 
  private:
@@ -249,7 +247,8 @@ class LoweredEwm {
     // The variance of fewer than two values is NaN already, which saves counting them.
     if (is_spread(spec_.statistic) && spec_.correction >= 1 && spec_.min_periods <= 2)
       return samples_.spoils.cumsum(-1) > 0;
-    return has_too_few(spec_, samples_.weight.cumsum(-1));
+    if (!samples_.spoils.defined()) return has_too_few(spec_, sums_.ranks());
+    return has_too_few(spec_, sums_.ranks().sub(samples_.spoils.cumsum(-1), int64_t{1} << 31));
   }
 
   Tensor totals(bool is_wide) const {
@@ -286,8 +285,7 @@ class LoweredEwm {
     const Tensor squares = sums_.running(distances / divisor * (distances / weight * u));
     const Tensor pairs = sums_.running_products(earlier * u);
     // The first value's weight has had 1 added, which matters to no variance but its 0 or NaN.
-    const Tensor freedom = corrected(pairs / weight * 2, weight);
-    return sums_.at_values(squares.masked_fill(freedom <= 0, NAN) / freedom);
+    return sums_.at_values(variance(squares, pairs / weight * 2, weight, 1));
   }
 
   // The same formulas, where E + u is one unit. Here u, and so both sums, lack a factor of alpha.
@@ -295,17 +293,28 @@ class LoweredEwm {
     const Tensor units = sums_.units, u = units / sums_.divisor, earlier = u * sums_.kept;
     const Tensor distances = sums_.running(sums_.placed(earlier * changes));
     const Tensor factors = sums_.placed(sums_.follows / (sums_.faded * units));
-    const Tensor squares = sums_.at_values(sums_.running(distances * factors * distances));
-    const Tensor pairs = sums_.running_products(sums_.placed(sums_.twice_the_product(earlier, u)));
-    const Tensor freedom =
-        corrected(sums_.at_values(pairs) / units, times_exactly(units, 1 / decay_.alpha));
-    return squares.masked_fill(freedom <= 0, NAN) / freedom;
+    const Tensor both = sums_.at_values(sums_.running_with_products(
+        distances * factors * distances, sums_.placed(sums_.twice_the_product(earlier, u))));
+    return variance(both[0], both[1] / units, units, 1 / decay_.alpha);
   }
 
-  // The divisor of a variance, from those for a correction of 1 and of 0.
-  Tensor corrected(const Tensor& unbiased, const Tensor& weight) const {
-    if (spec_.correction == 1) return unbiased;
-    return times_exactly(unbiased, spec_.correction) + times_exactly(weight, 1 - spec_.correction);
+  // The divisor is `unbiased` for a correction of 1, and `weight` times `factor` for one of 0. Each
+  // constant that no float32 holds takes an op or two, so they are merged where they can be.
+  Tensor variance(const Tensor& squares, const Tensor& unbiased, const Tensor& weight,
+                  double factor) const {
+    const double c = spec_.correction;
+    const Tensor freedom =
+        c == 1 ? unbiased
+               : add_multiple(add_multiple(Tensor(), unbiased, c), weight, (1 - c) * factor);
+    return (0 <= c && c < 1 ? squares : squares.masked_fill(freedom <= 0, NAN)) / freedom;
+  }
+  // Returns sum + x factor. An undefined sum is 0.
+  Tensor add_multiple(const Tensor& sum, const Tensor& x, double factor) const {
+    if (is_float(factor)) return sum.defined() ? sum.add(x, factor) : x * factor;
+    const traced::Digits digits(factor);
+    if (!is_float(digits.unit) || (!sum.defined() && decay_.adjusts))
+      return plus(sum, times_exactly(x, factor));
+    return (sum.defined() ? sum : sums_.zeros()).addcmul(x, digits.integer, digits.unit);
   }
 
   const StatisticSpec& spec_;

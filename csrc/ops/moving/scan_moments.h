@@ -139,6 +139,12 @@ struct ScanSpread {
   DIMWISE_INLINE V value(const StatisticSpec& spec, double unit) const {
     return spread() * gain(spec, unit);
   }
+  // The z-score of the last value, which lies sum / weight below the mean.
+  DIMWISE_INLINE V z_score(const StatisticSpec& spec, double unit) const {
+    const V padded = mul_add(V(spec.eps), divisor, spread()), scaled = divisor * V(unit);
+    const V root = refined_reciprocal_root(scaled * V(unit) * (weight * weight * padded));
+    return select(padded > V(0x1p-900), (V(0) - sum) * scaled * root, V(kNan));
+  }
 
  private:
   // Decays the sums, and takes them about `pivot`. It leaves the weights as they were.

@@ -6,6 +6,7 @@
 #include "cpu/window/engine.h"
 #include "ops/moving/gradient.h"
 #include "ops/rolling/adjoints_cpu.h"
+#include "ops/zscore/accumulator.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -70,8 +71,23 @@ void slide_statistic(const auto& general, const RollingCall& call, const Plan& p
   slide(general, window, plan, context, filler);
 }
 
+template <class T>
+void slide_z_scores(const RollingCall& call, const Plan& plan, Context& context) {
+  const auto& [spec, window] = call;
+  using General = ZScoreOf<MomentsOf<CompensatedFor<T>, 2>, T, true>;
+  const std::conditional_t<is_double_precision<T>, InBriefTiles<General>, General> general{
+      General{{spec}}};
+  std::optional<double> filler;
+  if (needs_complete_windows(spec, window)) filler = kNan;
+  has_dense_results(spec, window)
+      ? slide(general, ZScoreOfWindow<T>(spec, window), window, plan, context, filler)
+      : slide(general, window, plan, context, filler);
+}
+
 inline void slide_results(RollingCall call, const Plan& plan, Context& context) {
   if (call.window.size() > kMostNarrowSteps) call.spec.dtype = DType::Double;
+  if (call.spec.statistic == Statistic::ZScore)
+    return with_precision(call.spec, [&]<class T>() { slide_z_scores<T>(call, plan, context); });
   with_general<StatisticOf, Pass::Results>(call, [&]<class S, class T>(const auto& general) {
     if constexpr (IsExtreme<S>) {
       slide_statistic<S, T>(InOwnWidth<S, T, T>{{general}}, call, plan, context);

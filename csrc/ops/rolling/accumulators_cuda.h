@@ -5,6 +5,7 @@
 #include "cuda/window/engine.h"
 #include "cuda/window/picks.h"
 #include "ops/rolling/dense.h"
+#include "ops/zscore/accumulator.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
@@ -27,15 +28,10 @@ struct PickInWindow : SummaryAccumulator<S, T, true> {
   }
 };
 
-template <class S>
-inline constexpr bool is_variance_summary = false;
-template <class Policy>
-inline constexpr bool is_variance_summary<MomentsOf<Policy, 2>> = true;
-
 // The dense paths of sums, variances and extremes are also compiled for 16-bit floats.
 template <class S>
 inline constexpr bool has_dense_results =
-    HasNoCentre<S> || is_variance_summary<S> || std::is_same_v<S, Maximum>;
+    HasNoCentre<S> || IsVariance<S> || std::is_same_v<S, Maximum>;
 
 template <class S, class T>
 void slide_results_as(const RollingCall& call, const Plan& plan, Context& context) {
@@ -45,7 +41,7 @@ void slide_results_as(const RollingCall& call, const Plan& plan, Context& contex
   const auto start = [&](const auto& accumulator) {
     slide(accumulator, call.window, plan, context);
   };
-  if constexpr (is_variance_summary<S>) {
+  if constexpr (IsVariance<S>) {
     using Var = BalancedMoments<WithDensePath<A, DenseVarianceResults<S, T, false>>>;
     using Std = BalancedMoments<WithDensePath<A, DenseVarianceResults<S, T, true>>>;
     spec.statistic == Statistic::Std ? start(Std{{general, {spec, window}}})
@@ -61,6 +57,11 @@ void slide_results_as(const RollingCall& call, const Plan& plan, Context& contex
 
 template <class S, class T>
 void slide_results(const RollingCall& call, const Plan& plan, Context& context) {
+  if constexpr (IsVariance<S>) {
+    using A = BalancedMoments<WithDensePath<ZScoreOf<S, T, true>, DenseZScores<S, T>>>;
+    if (call.spec.statistic == Statistic::ZScore)
+      return slide(A{{{{call.spec}}, {call.spec, call.window}}}, call.window, plan, context);
+  }
   if constexpr (has_dense_results<S> && !is_double_precision<T>) {
     const DType dtype = plan.operands[kResult].dtype;
     if (dtype == call.spec.dtype && dtype == DType::Half)

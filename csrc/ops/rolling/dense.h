@@ -112,7 +112,7 @@ struct DenseVariance : CompleteWindows {
         divisor(size * (size - spec.correction)),
         scale(1 / divisor) {
     // The divisor or its square could overflow, so the path declines every stretch.
-    if (!is_narrow_correction(spec.correction)) are_defined = nan_travels = false;
+    if (!has_narrow_options(spec)) are_defined = nan_travels = false;
   }
 
   DIMWISE_INLINE State start([[maybe_unused]] int count, const auto& steps) const {
@@ -174,6 +174,20 @@ struct DenseVarianceResults : DenseVariance<S, T> {
       outputs[0] = convert<T>(result);
       return this->accepts(result);
     }
+  }
+};
+
+template <class S, class T>
+struct DenseZScores : DenseVariance<S, T> {
+  DenseZScore z_score;
+
+  DenseZScores(const StatisticSpec& spec, const WindowBounds& window)
+      : DenseVariance<S, T>(spec, window), z_score(spec, this->size) {}
+
+  DIMWISE_INLINE bool finish(const DenseMoments<double>& state, int /*k*/, T (&outputs)[1],
+                             double x) const {
+    outputs[0] = T(z_score.of<T>(state.powers, x - state.pivot));
+    return this->accepts(state.second()) & !this->needs_scale(state);
   }
 };
 

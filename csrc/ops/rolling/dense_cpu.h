@@ -12,7 +12,7 @@ namespace dimwise::DIMWISE_TARGET {
 
 inline bool has_dense_results(const StatisticSpec& spec, const WindowBounds& window) {
   return spec.statistic != Statistic::Count && spec.min_periods <= double(window.size()) &&
-         is_narrow_correction(spec.correction);
+         has_narrow_options(spec);
 }
 
 // Magnitudes in this range keep the fourth powers of their distances far from float64's limits.
@@ -129,6 +129,22 @@ struct VarianceOfWindow : PowersOfWindow<PowersUpTo<2>::Sums, T> {
     if (this->statistic == Statistic::Var) return this->divided(spread);
     if constexpr (is_double_precision<T>) return sqrt(this->divided(spread));
     return root_for_float(mul_add(spread, V(this->scale), V(kNegligibleVariance)));
+  }
+};
+
+template <class T>
+struct ZScoreOfWindow : PowersOfWindow<PowersUpTo<2>::Sums, T> {
+  using StepInput = T;
+  static constexpr bool kReadsOwnStep = true;
+
+  DenseZScore z_score;
+
+  ZScoreOfWindow(const StatisticSpec& spec, const WindowBounds& window)
+      : PowersOfWindow<PowersUpTo<2>::Sums, T>(spec, window), z_score(spec, this->size) {}
+
+  template <int, class V>
+  DIMWISE_INLINE V finish(const DistanceSums<V, 2>& state, const V& distance) const {
+    return z_score.of<T>(state, distance);
   }
 };
 

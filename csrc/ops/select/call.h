@@ -1,5 +1,5 @@
 // The calls that the selection kernels take, for the medians, quantiles and k-th values of whole
-// slices, of groups and of windows, and for their gradients.
+// slices, of groups and of windows, for their gradients, and for ranks.
 #pragma once
 
 #include "core/context.h"
@@ -17,6 +17,21 @@ struct SelectCall {
 // It takes one `q`, so its results have no layers.
 struct SlidingSelectCall {
   Ranking ranking;
+  WindowBounds window;
+  std::optional<StepRanges> ranges{};  // These take the place of the window.
+};
+
+// Ranks each element among those of its group. Only the CPU has this kernel.
+struct RankCall {
+  RankRule rule;
+  Segments segments;
+  const int64_t* order;  // Null, or the step at each position of the groups.
+  double filler;         // The result of a step that is in no group.
+};
+
+// Ranks each step's element in its window.
+struct SlidingRankCall {
+  RankRule rule;
   WindowBounds window;
   std::optional<StepRanges> ranges{};  // These take the place of the window.
 };

@@ -14,15 +14,17 @@ namespace dimwise {
 //   1  0, or NaN after a NaN     3  the decay since the last value
 //      that was not skipped
 //
-// A sum or mean goes on with itself, and what its rounding has lost. The statistics of N = 1 or 2
-// series go on with the members of CentralSums, and then what each of their sums has lost.
+// Then come the members of DecayedSum, DecayedMean or CentralSums, and what the rounding of each of
+// their sums has lost.
 struct CarryLayout {
   static constexpr int kCount = 0, kPoison = 1, kWeight = 2, kFading = 3, kOwn = 4;
 
   int series;  // 0 for a sum or mean
+  bool is_sum;
 
-  constexpr explicit CarryLayout(StateKind kind)
-      : series(kind == StateKind::Covariance ? 2 : kind == StateKind::Variance) {}
+  constexpr explicit CarryLayout(const StatisticRow& row)
+      : series(row.state == StateKind::Covariance ? 2 : row.state == StateKind::Variance),
+        is_sum(row.statistic == Statistic::Sum) {}
 
   constexpr int spoiled() const { return kOwn; }
   constexpr int pairs() const { return kOwn + 1; }
@@ -31,13 +33,15 @@ struct CarryLayout {
   constexpr int lag(int k) const { return scale(k) + series; }
   constexpr int distances(int k) const { return lag(k) + series; }
   constexpr int products(int k, int j) const { return distances(series) + k + j; }
-  constexpr int sums() const { return series == 0 ? 1 : 3 * series - 1; }
+  constexpr int sums() const { return series == 0 ? 1 + is_sum : 3 * series - 1; }
   constexpr int words() const { return (series == 0 ? kOwn : distances(0)) + 2 * sums(); }
 };
 
 struct VaryingEwmOptions {
   // The first scale of a series. See CentralSums.
   static constexpr double kFirstScale = 0x1p100;
+  // A sum keeps the terms from this size on apart, in this unit. See DecayedSum.
+  static constexpr double kLargeTerm = 0x1p900, kLargeUnit = 0x1p64;
 
   Statistic statistic;
   bool is_timed;  // A line's rate is then its halflife, and otherwise its alpha.
@@ -45,6 +49,7 @@ struct VaryingEwmOptions {
   bool adjusts, ignores_nan, skips_nan;
   double correction;
   double fewest, fill;  // A result that covers fewer values is `fill`.
+  double eps;           // of a z-score
 
   // As for a plain ewm, one gap fades the weights before it no further than this.
   constexpr double min_decay() const {

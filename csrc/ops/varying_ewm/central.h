@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/varying_ewm/sums.h"
+#include "stats/standardiser.h"
 
 namespace dimwise::DIMWISE_TARGET::varying {
 
@@ -85,6 +86,13 @@ struct CentralSums {
       const V variance = products[0] * gain(options, weights.total) + spoiled;
       return (options.statistic == Statistic::Std ? sqrt(variance) : variance * unit(0)) * unit(0);
     }
+  }
+
+  DIMWISE_INLINE V z_score(const VaryingEwmOptions& options, const Weights<V>& weights,
+                           const V& x) const {
+    const V variance = products[0] * gain(options, weights.total) + spoiled;
+    return (scaled_difference(0, x, last[0]) + lag[0]) *
+           standardising_gain(variance, options.eps, scale[0]);
   }
 
   // The gradient by series k at scaled distances z is slope[k] + sum_j curvature[k][j] z_j. So the

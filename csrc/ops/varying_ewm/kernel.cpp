@@ -7,6 +7,7 @@
 #include "ops/varying_ewm/central.h"
 #include "ops/varying_ewm/extreme.h"
 #include "ops/varying_ewm/mean.h"
+#include "ops/varying_ewm/sum.h"
 
 namespace dimwise::DIMWISE_TARGET {
 

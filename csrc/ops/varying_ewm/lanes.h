@@ -2,6 +2,7 @@
 // writing, and finding the decays of a tile from its intervals.
 #pragma once
 
+#include "ops/varying_ewm/call.h"
 #include "simd/exp_log.h"
 #ifndef DIMWISE_GPU
 #include "simd/load_store.h"
@@ -25,13 +26,13 @@ DIMWISE_INLINE V halvings(const V& x) {
   return polynomial<ExpSeries, 13>((clamped - n) * V(kLn2High + kLn2Low)) * power_of_two(n);
 }
 
-// Whether all of these are finite, and so far from overflow that no mean of them can round to it.
+// Whether all of these are finite, and far from overflow.
 template <class V>
 DIMWISE_INLINE bool are_moderate(const V* x, int count) {
   V total(0);
   DIMWISE_NO_UNROLL
   for (int i = 0; i < count; ++i) total = total + abs(x[i]);
-  return all(total < V(0x1p1000));
+  return all(total < V(VaryingEwmOptions::kLargeTerm));
 }
 
 template <class V>
@@ -63,7 +64,8 @@ DIMWISE_INLINE bool are_moderate(const double* x, int count) {
   const int whole = count & -width_of<Doubles>;
   Doubles total(0);
   for (int i = 0; i < whole; i += width_of<Doubles>) total = total + abs(load<Doubles>(x + i));
-  return all(total < Doubles(0x1p1000)) && are_moderate<double>(x + whole, count - whole);
+  return all(total < Doubles(VaryingEwmOptions::kLargeTerm)) &&
+         are_moderate<double>(x + whole, count - whole);
 }
 DIMWISE_INLINE void find_decays(double* decays, const double* intervals, int count,
                                 double halflife) {

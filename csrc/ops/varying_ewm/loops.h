@@ -130,7 +130,8 @@ class Loops {
                               (N == 1 || are_moderate(values[N - 1], count));
     const auto is_settled = [&] {
       return all((cursor.weights.total > V(0)) & (cursor.weights.fading.value == V(1)) &
-                 (cursor.count >= V(options.fewest)) & is_zero(cursor.poison));
+                 (cursor.count >= V(options.fewest)) & is_zero(cursor.poison) &
+                 cursor.sums.is_ordinary());
     };
     DIMWISE_NO_UNROLL
     for (; i < count && !(are_ordinary && is_settled()); ++i) {
@@ -177,9 +178,16 @@ class Loops {
   DIMWISE_INLINE void give_results(Cursor& cursor, int64_t begin, int64_t end) const {
     const VaryingEwmOptions options = call_.options;
     V results[kTile];
+    constexpr bool kIsVariance = Sums::kIsCentral && N == 1;
+    const bool standardises = kIsVariance && options.statistic == Statistic::ZScore;
+    if (standardises) read_tile(line_.inputs[0], begin, int(end - begin), results);
     advance(cursor, begin, end,
             [&](int i, const Cursor& after, const Move& /*move*/, bool is_ordinary) {
-              V value = after.sums.value(options, after.weights);
+              V value(0);
+              if constexpr (kIsVariance) {
+                if (standardises) value = after.sums.z_score(options, after.weights, results[i]);
+              }
+              if (!standardises) value = after.sums.value(options, after.weights);
               if (!is_ordinary)
                 value =
                     select(after.count < V(options.fewest), V(options.fill), value - after.poison);

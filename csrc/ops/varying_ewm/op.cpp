@@ -11,6 +11,7 @@
 #include "glue/forms/variants.h"
 #include "ops/extents/extents.h"
 #include "ops/group/grouping.h"
+#include "ops/zscore/op.h"
 
 namespace dimwise::varying {
 namespace {
@@ -34,7 +35,7 @@ class VaryingCall : public CallAlongDim {
       : CallAlongDim(arguments, arguments.self()),
         call_(arguments),
         row_(extents::statistic_of(arguments)),
-        words_(CarryLayout(row_.state).words()) {
+        words_(CarryLayout(row_).words()) {
     const Tensor& x = meta.self();
     const bool is_extreme = row_.state == StateKind::Extreme && !row_.gives_int64() &&
                             options_of(call_).expands && !call_.flag("carries") &&
@@ -73,10 +74,7 @@ class VaryingCall : public CallAlongDim {
   // The caller has set the arrays of `kernel` that are written.
   void launch(VaryingEwmCall kernel, const Tensor& result, const Tensor& grad) const {
     const auto ready = [](const Tensor& each) {
-      if (!each.defined()) return each;
-      const at::ScalarType dtype = dtype_in_kernel(each.scalar_type());
-      if (each.scalar_type() == dtype && !each.is_neg()) return each;
-      return without_repeats(each).to(dtype).resolve_neg().expand_as(each);
+      return each.defined() ? as_native(each, dtype_in_kernel(each.scalar_type())) : each;
     };
     const Tensor x = ready(meta.self()), y = ready(call_.tensor("other"));
     const Tensor rates = ready(call_.tensor("rates")), given = ready(grad);
@@ -95,8 +93,7 @@ class VaryingCall : public CallAlongDim {
     if (const Tensor& offsets = call_.tensor("offsets"); offsets.defined()) {
       TORCH_CHECK(offsets.numel() > 0 && !kernel.carry && !kernel.next_carry, meta.op,
                   "(): offsets must not be empty, and take no carry");
-      hold(kernel.segments.offsets, offsets.to(at::kLong));
-      if (offsets.is_cpu()) group::check_offsets("groupby", held.back(), length);
+      hold(kernel.segments.offsets, group::ready_offsets(offsets, length));
       kernel.segments.groups = offsets.numel() - 1;
     }
     kernel.options = options_of(call_), kernel.rate = call_["rate"].toDouble();
@@ -119,6 +116,7 @@ class VaryingCall : public CallAlongDim {
 class VaryingEwm final : public VaryingCall {
  public:
   explicit VaryingEwm(const Arguments& arguments) : VaryingCall(arguments) {
+    zscore::checked_eps(arguments);
     meta.add_result_like_self(dtype_in_kernel(arguments["dtype"].toScalarType()));
     meta.results.push_back(per_line(arguments.flag("carries") ? words_ : 0, at::kDouble));
   }
@@ -184,7 +182,13 @@ ByArgument backward(const Record& call, const Results& grads) {
   return {{"self", found[0]}, {"other", found[1]}, {"rates", found[2]}};
 }
 
-// Forward mode takes its tangents from the recurrences, and its values and carry from the kernel.
+bool has_adjoint(const Arguments& call) {
+  return !any_tensor(call.values(), has_tangent) &&
+         extents::statistic_of(call).statistic != Statistic::ZScore;
+}
+
+// Any other call takes its derivatives from the recurrences, and its values and carry from the
+// kernel.
 Results with_tangents(const Arguments& call) {
   Stack constants = call.values().vec();
   replace_tensors(constants, [](const Tensor& x) { return x.detach(); });
@@ -206,27 +210,26 @@ VaryingEwmOptions options_of(const Arguments& call) {
           .skips_nan = call.flag("skipna"),
           .correction = call["correction"].toDouble(),
           .fewest = double(call.integer("fewest")),
-          .fill = call["fill"].toDouble()};
+          .fill = call["fill"].toDouble(),
+          .eps = zscore::checked_eps(call)};
 }
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   const std::vector<const char*> unbatched{"intervals", "offsets", "order"};
-  define_op<VaryingEwm>(library,
-                        {.name = "_varying_ewm",
-                         .arguments = c10::str(kArguments, ", ScalarType dtype, bool carries"),
-                         .extent = Extent::Stencil,
-                         .results = {"values", "next_carry"},
-                         .unbatched = unbatched,
-                         .decomposition = [](const Arguments& call) {
-                           return as_described(call, by_recurrences(call));
-                         }});
+  define_op<VaryingEwm>(
+      library, {.name = "_varying_ewm",
+                .arguments = c10::str(kArguments, ", ScalarType dtype, bool carries, float eps=0."),
+                .extent = Extent::Stencil,
+                .results = {"values", "next_carry"},
+                .unbatched = unbatched,
+                .decomposition = [](const Arguments& call) {
+                  return as_described(call, by_recurrences(call));
+                }});
   const Formula formula{
       .backward = backward,
       .saves = {{"self"}, {"other"}, {"rates"}, {"carry"}, {"intervals"}, {"offsets"}, {"order"}},
       .constant_results = {1}};
-  expand_to_differentiate(
-      library, {"_varying_ewm"}, with_tangents,
-      {[](const Arguments& call) { return !any_tensor(call.values(), has_tangent); }, formula});
+  expand_to_differentiate(library, {"_varying_ewm"}, with_tangents, {has_adjoint, formula});
   define_adjoint<VaryingEwmAdjoint>(
       library, {.name = "_varying_ewm_adjoint",
                 .arguments = c10::str(kArguments, ", Tensor grad, bool of_rates"),

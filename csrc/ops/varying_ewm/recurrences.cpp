@@ -19,7 +19,7 @@ class Recurrences {
   explicit Recurrences(const Arguments& call)
       : call_(call),
         options_(options_of(call)),
-        layout_(extents::statistic_of(call).state),
+        layout_(extents::statistic_of(call)),
         dim_(maybe_wrap_dim(call.name(), call.integer("dim"), call.self().dim())),
         order_(call.tensor("order")),
         after_(layout_.words()) {
@@ -40,7 +40,8 @@ class Recurrences {
 
   Results results() {
     const StateKind kind = row_of(options_.statistic).state;
-    Tensor values = kind == StateKind::Totals    ? sum_or_mean()
+    Tensor values = layout_.is_sum               ? sum()
+                    : kind == StateKind::Totals  ? mean()
                     : kind == StateKind::Extreme ? extremes()
                                                  : central_moments();
     values = replaced(values, is_poisoned_, NAN);
@@ -57,7 +58,6 @@ class Recurrences {
   static Tensor cleared(const Tensor& x, const Tensor& is_kept) { return replaced(x, ~is_kept, 0); }
   // ATen's `1 - x` works in place, which a functional graph cannot hold.
   static Tensor complement(const Tensor& x) { return -x + 1; }
-  static Tensor is_finite(const Tensor& x) { return x.abs() < HUGE_VAL; }
 
   // A word of the carry that the call was given.
   Tensor before(int word, double otherwise = 0) const {
@@ -142,29 +142,43 @@ class Recurrences {
     return invoke(op, {series_[0], 1, dim_, 1, false, true, c10::IValue(), bounds})[0];
   }
 
-  Tensor sum_or_mean() {
-    const bool is_sum = options_.statistic == Statistic::Sum;
+  // The recurrence of a word whose terms may be infinite. An infinity would spoil the gradient of
+  // the weights, even where its results are not used, so it runs apart.
+  std::pair<Tensor, Tensor> finite_and_infinite(int word, const Tensor& factor, const Tensor& own,
+                                                const Tensor& x) const {
+    const Tensor first = before(word);
+    return {recur(factor, own * cleared(x, is_finite(x)), cleared(first, is_finite(first))),
+            recur(factor.detach(), own.detach() * replaced(x, is_finite(x), 0),
+                  replaced(first, is_finite(first), 0))};
+  }
+
+  Tensor sum() {
+    const Tensor x = cleared(series_[0], takes_), unit = constant(options_.kLargeUnit);
+    const Tensor is_small = x.abs() < constant(options_.kLargeTerm);
+    const Tensor small = carried(CarryLayout::kOwn, factor_, cleared(x, is_small));
+    const auto [large, infinite] =
+        finite_and_infinite(CarryLayout::kOwn + 1, factor_, own_, cleared(x, ~is_small) / unit);
+    after_[CarryLayout::kOwn + 1] = large + infinite;
+    const Tensor infinities = cleared(infinite, fading_ > 0);
+    return at::where(infinities == 0, small * fading_ + large * fading_ * unit, small + infinities);
+  }
+
+  Tensor mean() {
     const Tensor x = cleared(series_[0], takes_), first = before(CarryLayout::kOwn);
-    const Tensor factor = is_sum ? factor_ : replaced(earlier_ / total_, ~takes_, 1);
-    const Tensor own = is_sum ? own_ : own_ / total_;
-    // An infinity would spoil the gradient of the weights, even where its results are not used.
-    Tensor finite = recur(factor, own * cleared(x, is_finite(x)), cleared(first, is_finite(first)));
-    const Tensor infinite = recur(factor.detach(), own.detach() * replaced(x, is_finite(x), 0),
-                                  replaced(first, is_finite(first), 0));
-    if (!is_sum) {  // While the values have not changed, this makes their mean exact.
-      const Tensor last = recur(~takes_, x.detach(), first);
-      const Tensor changes = (last != previous(last, first)) & (earlier_ > 0);
-      const Tensor is_constant = (recur(factor_ > 0, changes, zeros_) == 0) & is_finite(last);
-      finite = finite + cleared(last - finite.detach(), is_constant);
-    }
-    after_[CarryLayout::kOwn] = finite + infinite;
-    if (!is_sum) return finite + infinite;
-    return finite * fading_ + cleared(infinite, fading_ > 0) * fading_.detach();
+    const auto [finite, infinite] = finite_and_infinite(
+        CarryLayout::kOwn, replaced(earlier_ / total_, ~takes_, 1), own_ / total_, x);
+    // While the values have not changed, this makes their mean exact.
+    const Tensor last = recur(~takes_, x.detach(), first);
+    const Tensor changes = (last != previous(last, first)) & (earlier_ > 0);
+    const Tensor is_constant = (recur(factor_ > 0, changes, zeros_) == 0) & is_finite(last);
+    return after_[CarryLayout::kOwn] =
+               finite + cleared(last - finite.detach(), is_constant) + infinite;
   }
 
   // One series' deviations from the mean before each step, multiplied by 2^exponent.
   struct Deviations {
     Tensor values, exponent, ratio;  // The ratio is that of a step's scale to the one before.
+    Tensor last, lag;                // as in CentralSums, after the step
   };
 
   Deviations deviations_of(int k, const Tensor& moves) {
@@ -180,7 +194,12 @@ class Recurrences {
     const Tensor change = (last * kShrink - from * kShrink).detach().abs();
     const Tensor size =
         recur(root, root.maximum(constant(0x1p-300)) * change, old_size * kShrink / old_scale);
-    const Tensor bits = (replaced(size, size == 0, 1).log2() + 40).floor();
+    // The gradient of a z-score grows as the values shrink. So while those are equal, it takes the
+    // scale of the least spread that could follow.
+    const Tensor spread = options_.statistic == Statistic::ZScore
+                              ? at::where(size == 0, last.detach().abs() * 0x1p-93, size)
+                              : size;
+    const Tensor bits = (replaced(spread, spread == 0, 1).log2() + 40).floor();
     const Tensor exponent = bits.clamp(-200, 200) - bits, scale = exponent.exp2();
     const Tensor ratio =
         (exponent - previous(exponent, old_scale.log2().round())).clamp_max(500).exp2();
@@ -190,7 +209,19 @@ class Recurrences {
     const Tensor scaled = at::where(fits, (last - from) * scale, last * scale - from * scale);
     const Tensor lag = carried(layout_.distances(k), factor_ * ratio, earlier_ * scaled) / total_;
     after_[layout_.lag(k)] = lag;
-    return {scaled + previous(lag, old_lag) * cleared(ratio, count_ > 1), exponent, ratio};
+    return {scaled + previous(lag, old_lag) * cleared(ratio, count_ > 1), exponent, ratio, last,
+            lag};
+  }
+
+  Tensor z_scores(const Deviations& x, const Tensor& variance, Tensor is_undefined) const {
+    const Tensor scale = x.exponent.exp2(), is_value = is_finite(series_[0]);
+    const Tensor floor = (constant(std::sqrt(options_.eps)) * scale).clamp_max(0x1p100).square();
+    is_undefined = is_undefined | ~is_value | (variance + floor == 0);
+    const Tensor distance = cleared(series_[0] - x.last, is_value & ~takes_) * scale + x.lag;
+    // The floor has been clamped to keep its square in range. This is the rest of it.
+    const Tensor rest = (constant(std::sqrt(options_.eps)) * scale / 0x1p100).clamp_min(1);
+    const Tensor root = replaced(variance / rest / rest + floor, is_undefined, 1).sqrt() * rest;
+    return replaced(distance / root, is_undefined, NAN);
   }
 
   Tensor central_moments() {
@@ -230,6 +261,7 @@ class Recurrences {
         options_.expands ? total_ - c : complement(c) * total_ + c * pairs / total_;
     const Tensor is_undefined = (freedom <= 0) | is_spoiled;
     const Tensor variance = cross / replaced(freedom, is_undefined, 1);
+    if (statistic == Statistic::ZScore) return z_scores(x, variance, is_undefined);
     if (statistic != Statistic::Std)
       return replaced(times_power(variance, -x.exponent - y.exponent), is_undefined, NAN);
     // A constant's deviation has no derivative.

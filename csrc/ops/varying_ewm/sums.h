@@ -4,7 +4,7 @@
 //   kInputs, kSums                the series that it reads, and the sums that may be compensated
 //   kIsCentral, kRounds           whether it holds central sums, and whether its additions round
 //   empty()                       the sums of no values
-//   is_ordinary()                 false once an infinity or NaN has reached them
+//   is_ordinary()                 false while they hold an infinity, a NaN or a term near overflow
 //   add(options, step, x, lost)   decays the weights, and takes in a value
 //   append(...)                   the same for all the values of a later stretch
 //   Run                           has an add() with no masks. See Loops::advance()

@@ -34,13 +34,14 @@ def _flatten(values: tuple[object, ...]) -> list[object]:
     return [item for value in values for item in as_list(value)]
 
 
-_call_on_dtensors: Callable[[Callable[..., Any], str, dict[str, Any]], Any]
+_call_on_dtensors: Callable[..., Any]
+_call_on_jagged: Callable[..., Any]  # It gives None for a call that it leaves to torch.
 
 
-def set_dtensor_handler(handler: Callable[[Callable[..., Any], str, dict[str, Any]], Any]) -> None:
-    """DTensor support is written in the public functions, so this module cannot import it."""
-    global _call_on_dtensors  # noqa: PLW0603
-    _call_on_dtensors = handler
+def set_handlers(of_dtensors: Callable[..., Any], of_jagged: Callable[..., Any]) -> None:
+    """These two are written in the public functions, so this module cannot import them."""
+    global _call_on_dtensors, _call_on_jagged
+    _call_on_dtensors, _call_on_jagged = of_dtensors, of_jagged
 
 
 def is_dtensor(value: object) -> bool:
@@ -58,7 +59,7 @@ def for_any_tensor(function: Callable[..., Any]) -> Callable[..., Any]:
     parameters = inspect.signature(function).parameters
     positional = tuple(name for name, p in parameters.items() if p.kind != p.KEYWORD_ONLY)
     aliases = {alias: name for alias, name in ALIASES.items() if name in parameters}
-    takes_n = "n" in parameters
+    takes_n = op == "diff"
 
     result_type = getattr(torch.return_types, traits_of(op).statistic or op, None)
     shortcut = _C.shortcut(op, tuple(map(sys.intern, parameters)), len(positional), result_type)
@@ -80,7 +81,9 @@ def for_any_tensor(function: Callable[..., Any]) -> Callable[..., Any]:
         traits = traits_of(op)  # Dynamo cannot always read this from a closure.
         operands = _flatten((*args, *kwargs.values()))
         if has_foreign(operands):
-            return call_in_torch(traits, args, kwargs)
+            given = dict(zip(positional, args, strict=False)) | kwargs
+            found = _call_on_jagged(op, given)
+            return call_in_torch(traits, args, kwargs) if found is None else found
         # While compiling, it is torch.ops that honours __torch_function__.
         compiling = is_compiling()
         has_names = any(isinstance(operand, Named) for operand in operands)

@@ -10,7 +10,7 @@ from torch.compiler import is_compiling
 
 from dimwise._core.extension import _C
 from dimwise._core.registry import find_overload, operators
-from dimwise._core.torch_internals import run_by_dynamo, schema_of
+from dimwise._core.torch_internals import is_traced_otherwise, run_by_dynamo, schema_of
 
 Dim: TypeAlias = SupportsIndex | str
 Dims: TypeAlias = Dim | Sequence[Dim] | None
@@ -95,6 +95,13 @@ def check_storages(op: str, **arguments: object) -> None:
     for name, value in arguments.items():
         if isinstance(value, Tensor) and not is_compiling():
             _C.check_storage(op, name, value)
+
+
+def can_look_at(x: Tensor) -> bool:
+    """Whether Python may branch on x's values, with no wait and no graph to break."""
+    if is_compiling() or is_traced_otherwise():
+        return False
+    return type(x) is Tensor and x.is_cpu and torch.func.debug_unwrap(x) is x
 
 
 def as_number(value: Any) -> Any:

@@ -35,3 +35,11 @@ def other_or_positions(input: Tensor, other: Tensor | None, dim: Any) -> Tensor:
     return (
         positions.view(length, *[1] * (rank - 1 - dims[0] % rank)) if input.dim() else positions[0]
     )
+
+
+def wrapped_dim(op: str, dim: Any, rank: int) -> int:
+    """The dim as a position from 0. A tensor of no dims counts as having one."""
+    rank = max(rank, 1)
+    if not -rank <= (position := operator.index(dim)) < rank:
+        raise IndexError(f"{op}(): dim must be in [{-rank}, {rank - 1}], but is {position}")
+    return position % rank

@@ -19,8 +19,8 @@ class Statistic:
     number: int  # `_C.will_tally` takes this, and says whether a group's kernel needs no sort.
     extents: tuple[str, ...]
     inputs: int
-    option: Literal["none", "correction", "bias", "quantile"]
-    result: Literal["count", "index", "element", "total", "average", "float"]
+    option: Literal["none", "correction", "bias", "quantile", "correction and eps", "rank"]
+    result: Literal["count", "index", "element", "total", "average", "float", "rank"]
     has_gradient: bool
     min_count: int  # the fewest values that give a group a result, with the default options
     scan: str | None  # The name of its running form within groups.
@@ -86,6 +86,11 @@ class Traits:
     @property
     def is_scan_in_groups(self) -> bool:
         return self.row is not None and self.row.scan == self.statistic
+
+    @property
+    def ranks(self) -> bool:
+        """Whether it is the kind of order statistic that has a result for each element."""
+        return "rank" in (self.function, self.statistic)
 
     @property
     def has_state(self) -> bool:

@@ -80,9 +80,15 @@ def is_traced_otherwise() -> bool:
 def assert_all(condition: Tensor, message: str) -> None:
     """Raises on the CPU, and on a GPU asserts without waiting, which no public function does.
 
-    Unlike `all()`, `_is_all_true()` also reduces the dim that vmap hides.
+    Unlike `all()`, `_is_all_true()` also reduces the dim that vmap hides, but ONNX lacks it.
     """
-    torch._assert_async(condition._is_all_true(), message)
+    torch._assert_async(condition.all() if is_exporting() else condition._is_all_true(), message)
+
+
+def ragged_dim_of(jagged: Tensor) -> int:
+    """A jagged tensor has no public accessor for this, and a trace cannot tell it by its size."""
+    dim: int = jagged._ragged_idx  # type: ignore[attr-defined]
+    return dim
 
 
 def schema_of(overload: Any) -> Any:

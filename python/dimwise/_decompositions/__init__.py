@@ -30,7 +30,7 @@ __all__ = ["decompositions"]
 
 # For rolling and expanding, csrc/ops/moving/running_sums.cpp makes these hold at any length. An ewm
 # looks back no further than the length's bound.
-_BY_CUMSUM = ("count", "sum", "mean", "var", "std")
+_BY_CUMSUM = ("count", "sum", "mean", "var", "std", "zscore")
 
 
 def _with_checked_length(values: dict[str, Any]) -> dict[str, Any]:

@@ -47,10 +47,25 @@ def _covariance(x: Tensor, y: Tensor, dim: Dims, keepdim: bool, *, correction: f
     return pairs.finish(value, pairs.dtype)
 
 
-def _correlation(
-    x: Tensor, y: Tensor, dim: Dims, keepdim: bool, dtype: torch.dtype | None = None
+def _nancovariance(
+    x: Tensor, y: Tensor, dim: Dims, keepdim: bool, *, correction: float, skip_nan: bool
 ) -> Tensor:
-    pairs = _Pairs(x, y, dim, keepdim, dtype)
+    pairs = _Pairs(x, y, dim, keepdim, None, skip_nan)
+    is_few = pairs.count <= max(correction, 0)
+    value = pairs.total(pairs.x * pairs.y) / torch.where(is_few, 1, pairs.count - correction)
+    return pairs.finish(torch.where(is_few, math.nan, value), pairs.dtype)
+
+
+def _correlation(
+    x: Tensor,
+    y: Tensor,
+    dim: Dims,
+    keepdim: bool,
+    dtype: torch.dtype | None = None,
+    *,
+    skip_nan: bool = False,
+) -> Tensor:
+    pairs = _Pairs(x, y, dim, keepdim, dtype, skip_nan)
     squares = [pairs.total(each * each) for each in (pairs.x, pairs.y)]
     is_constant = (squares[0] == 0) | (squares[1] == 0)
     x_norm, y_norm = (torch.where(is_constant, 1, each).sqrt() for each in squares)
@@ -85,6 +100,8 @@ def _saving(
 TABLE: Table = {
     "covariance": _covariance,
     "correlation": _correlation,
+    "nancovariance": _nancovariance,
+    "nancorrelation": _correlation,
     "slope": _slope,
     "_correlation": partial(_correlation, dtype=torch.float64),
     "_saving_covariance": _saving,

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
+from dimwise._calls.composing import delivered, plain
 from dimwise._core.dispatch import as_list, for_each
 from dimwise._core.positions import other_or_positions
 from dimwise._core.registry import Traits, operators, traits
@@ -133,7 +134,7 @@ def _compute(function: _Function, op: Traits, described: Any, options: dict[str,
         spread = absent_results([(y, _shards_of_result(call, y)) for y in call.likes], distributed)
     elif op.extent == "stencil":
         spread = on_stencil(call)
-    elif op.selects:
+    elif op.selects and not op.ranks:
         spread = on_selection(call)
     elif op.extent == "group":
         spread = on_groups(call)
@@ -175,6 +176,11 @@ def call_distributed(function: _Function, op: str, given: dict[str, Any]) -> Any
     is_binary = traits(op).binary and any(isinstance(options[k], Tensor) for k in ("dim", "other"))
     if traits(op).extent == "elementwise" or is_binary:
         return function(**given)
+
+    if traits(op).selects and options.get("weights") is not None:
+        out = options.pop("out")
+        whole = function(**{name: plain(value) for name, value in options.items()})
+        return delivered(op, whole, list(options.values()), out)
 
     # The call is checked on the whole shapes first, so that every rank refuses a bad one before any
     # rank waits in a collective.

@@ -53,7 +53,7 @@ def gathered_as_needed(call: Call) -> Call:
     if op.is_scan_in_groups or picks_an_element or call.options["labels"] is None:
         call = call.whole_along(call.dims[1:])
     if op.selects:
-        return call
+        return call.whole_along(call.dims) if op.ranks else call
     # Gradients, scans and softmax exchange states inside a kernel that has a result for each
     # element. An empty shard would skip that kernel, and the other ranks would wait for it.
     is_per_element = op.row is not None and not op.drops_dim

@@ -4,9 +4,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
-from dimwise._core.dispatch import Dim, as_number
+from dimwise._core.dispatch import Dim, as_number, can_look_at
+from dimwise._core.positions import wrapped_dim
+from dimwise._core.torch_internals import assert_all
 from dimwise._named import Named, has_native_names, position_of
 
 
@@ -25,9 +29,7 @@ def position_in(extent: str, input: Tensor | Named, dim: Dim) -> int:
     if isinstance(dim, str):
         has_names = isinstance(input, Named) or has_native_names(input)
         return position_of(extent, dim, input.names if has_names else (None,) * rank)  # type: ignore[union-attr]
-    if not -rank <= (position := operator.index(dim)) < rank:
-        raise IndexError(f"{extent}(): dim must be in [{-rank}, {rank - 1}], but is {position}")
-    return position % rank
+    return wrapped_dim(extent, dim, rank)
 
 
 def dim_beside_other(op: str, input: Tensor | Named, dim: Dim) -> Dim:
@@ -55,3 +57,17 @@ def check(extent: str, name: str, value: float, rule: str, holds: Callable[[floa
         raise TypeError(f"{extent}(): {name} must be a number, not {type(value).__name__}")
     if not holds(value):
         raise ValueError(f"{extent}(): {name} must be {rule}, but is {value}")
+
+
+def check_values(
+    values: Tensor,
+    holds: Callable[[Tensor], Any],
+    rule: str,
+    error: type[Exception] = ValueError,
+) -> None:
+    """Raises unless every value holds. On a GPU and in a compiled graph it asserts instead."""
+    values = (values if is_compiling() else torch.func.debug_unwrap(values)).detach()
+    if not can_look_at(values):
+        assert_all(holds(values), rule)
+    elif (wrong := values[~holds(values)]).numel() > 0:
+        raise error(f"{rule}, but has the value {wrong[0].item()}")

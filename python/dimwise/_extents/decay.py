@@ -7,11 +7,9 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from dimwise._calls.composing import plain
 from dimwise._core.dispatch import Dim
-from dimwise._core.torch_internals import assert_all
-from dimwise._extents.arguments import check, position_in
-from dimwise._extents.request import can_look_at
-from dimwise._extents.timeline import plain
+from dimwise._extents.arguments import check, check_values, position_in
 from dimwise._named import Named
 from dimwise._named.names import without
 from dimwise._named.tensor import aligned_with, as_named
@@ -83,11 +81,5 @@ def as_tensor_of_steps(name: str, value: Tensor | Named, input: Tensor | Named, 
         )
 
     rule, holds = _RULES[name]
-    values = (
-        decay.detach() if torch.compiler.is_compiling() else torch.func.debug_unwrap(decay).detach()
-    )
-    if not can_look_at(values):
-        assert_all(holds(values), f"ewm(): {name} must be {rule}")
-    elif (wrong := values[~holds(values)]).numel() > 0:
-        raise ValueError(f"ewm(): {name} must be {rule}, but has the value {wrong[0].item()}")
+    check_values(decay, holds, f"ewm(): {name} must be {rule}")
     return lined_up.to(input.device, non_blocking=True)

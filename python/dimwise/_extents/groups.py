@@ -1,47 +1,52 @@
 """Statistics of the groups along a dim, and scans within them."""
 
-import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, cast
+from functools import partial
+from typing import Any
 
+import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
+from dimwise._calls.composing import plain, without_names
 from dimwise._calls.public import is_dtensor
 from dimwise._calls.spellings import takes_numpy_spellings
 from dimwise._calls.types import T
-from dimwise._core.dispatch import Dims, as_list, as_number, as_tensor, call, check_storages
-from dimwise._core.extension import _C
-from dimwise._core.registry import Traits, traits
-from dimwise._core.torch_internals import version_of
-from dimwise._extents.arguments import check, dim_beside_other, dim_of, position_in
-from dimwise._extents.decay import Decay, one_decay
-from dimwise._extents.labels import (
-    are_sparse,
-    as_indices,
-    can_stay_unsorted,
-    count_from,
-    needs_sort,
-    renumbered,
-    stream_of,
-    with_version,
+from dimwise._core.dispatch import (
+    Dims,
+    as_list,
+    as_number,
+    as_tensor,
+    call,
+    check_storages,
 )
+from dimwise._core.positions import wrapped_dim
+from dimwise._core.registry import STATISTICS, Traits, declare, traits
+from dimwise._extents.arguments import check, dim_beside_other, dim_of
+from dimwise._extents.composed_groups import on_plain_tensors
+from dimwise._extents.decay import Decay, one_decay
+from dimwise._extents.grouping import Grouping
+from dimwise._extents.labels import as_indices, count_from, lasting, with_version
 from dimwise._extents.methods import with_methods
 from dimwise._extents.moving import Ewm, Expanding, Rolling, ewm_on, rolling_on
 from dimwise._extents.ops import FUNCTIONS
-from dimwise._extents.request import can_look_at
+from dimwise._extents.rows import Rows, varying_dims
 from dimwise._extents.statistics import GroupStatistics
-from dimwise._extents.timeline import ALL_SO_FAR, Closed, Timeline, plain
+from dimwise._extents.timeline import Closed
 from dimwise._functions.quantiles import with_its_dtype
 from dimwise._named import Named, method, position_of
+from dimwise._named.calls import names_of_results
 from dimwise._named.names import positions_of, without
-from dimwise._named.tensor import as_named, unwrapped, wrap
+from dimwise._named.tensor import aligned_with, as_named, unwrapped, wrap
+
+for _name in ("shift", "ffill", "bfill"):
+    declare(Traits(f"group_{_name}", "group", extent_kind="group", statistic=_name))
+_TOGETHER = ("mean", "var", "std", "min", "max")  # One kernel gives any of these.
 
 
 @with_methods("group")
 @dataclass(frozen=True, eq=False)
-class GroupBy(GroupStatistics[T, None]):
+class GroupBy(Grouping[T], GroupStatistics[T, None]):
     """The groups that `groupby` gives. For annotations, `GroupBy[Tensor]` or `GroupBy[Named]`.
 
     A statistic has one dim of `num_groups` in the place of the first of `dim`, and is `fill_value`
@@ -54,22 +59,6 @@ class GroupBy(GroupStatistics[T, None]):
     True
     """
 
-    input: T
-    dim: tuple[int, ...]
-    num_groups: int
-    labels: Tensor | None
-    offsets: Tensor | None
-    skipna: bool
-    name: str | None = None
-    # The version counter of the labels or offsets, or None if this holds a copy of its own.
-    _version: int | None = field(default=None, repr=False)
-    _sorts_lazily: bool = field(default=False, repr=False)  # It waits for a method that needs it.
-    _sorted: list[Tensor] = field(default_factory=list, repr=False)  # the offsets and the order
-    # The stream of a method that sorted. Another stream has no reason to have waited for that.
-    _sorted_on: list[int] = field(default_factory=list, repr=False)
-    _checked: list[Tensor] = field(default_factory=list, repr=False)  # a copy of offsets, or none
-    _renumbered: list["GroupBy[Any]"] = field(default_factory=list, repr=False)  # one or none
-
     def rolling(
         self,
         window: float | timedelta,
@@ -78,6 +67,7 @@ class GroupBy(GroupStatistics[T, None]):
         *,
         times: Any = None,
         closed: Closed = "right",
+        taps: Tensor | None = None,
         skipna: bool | None = None,
     ) -> Rolling[T]:
         """`dimwise.rolling` within each group. The results are in the input's order.
@@ -90,7 +80,16 @@ class GroupBy(GroupStatistics[T, None]):
         """
         timeline, skips = self._timeline("rolling"), self.skipna if skipna is None else skipna
         return rolling_on(
-            timeline, self.input, window, self.dim[0], min_periods, center, times, closed, skips
+            timeline,
+            self.input,
+            window,
+            self.dim[0],
+            min_periods,
+            center,
+            times,
+            closed,
+            taps,
+            skips,
         )
 
     def expanding(self, min_periods: int = 1, *, skipna: bool | None = None) -> Expanding[T]:
@@ -138,113 +137,62 @@ class GroupBy(GroupStatistics[T, None]):
             skips,
         )
 
-    def _timeline(self, extent: str) -> Timeline:
-        if len(self.dim) != 1 or not self.input.shape:
-            raise ValueError(f"{extent}(): needs groups along one dim, but has dims {self.dim}")
-        is_valid = self._sort_is_valid()
-        if self.labels is None:
-            assert self.offsets is not None
-            if self.offsets.shape[0] != self.num_groups + 1:
-                raise RuntimeError(
-                    f"{extent}(): offsets must have one more element than num_groups"
-                )
-            check_storages(extent, offsets=self.offsets)
-            # A copy, since the extent may outlive a change to the caller's.
-            return Timeline(plain(self.offsets).clone(), reach=ALL_SO_FAR)
-        length = self.input.shape[position_in(extent, self.input, self.dim[0])]
-        if self.labels.shape != (length,):
-            raise RuntimeError(
-                f"{extent}(): labels must have the size of dim, {length}, "
-                f"but has shape {tuple(self.labels.shape)}"
-            )
-        if self._has_sparse_labels():
-            return self._without_empty_groups()._timeline(extent)
-        kept = is_valid and self._sort_for(traits("group_cumsum"))
-        offsets, order = kept or call("_sort_groups", plain(self.labels), self.num_groups)
-        return Timeline(offsets, order, reach=ALL_SO_FAR)
+    def shift(self, n: int, fill_value: float | None = None, *, out: T | None = None) -> T:
+        """`dimwise.shift` within each group.
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Leaves out a sort that is tied to a stream, since a copy may live on another device."""
-        self._sort_is_valid()
-        state: dict[str, Any] = vars(self) | {"_checked": [], "_renumbered": []}
-        return state | {"_sorted": [], "_sorted_on": []} if self._sorted_on else state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Records the version again, since the tensors of a copy have counters of their own."""
-        name = "offsets" if state["labels"] is None else "labels"
-        indices, version = with_version(state[name])
-        vars(self).update(state, **{name: indices}, _version=version, _checked=[])
-
-    def _sort_is_valid(self) -> bool:
-        """Whether the kept sort may be used. It raises if the labels or offsets have changed.
-
-        A compiled graph cannot read their version, so there every method ignores the kept sort.
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).shift(1)
+        tensor([nan, nan, 1., 3.])
         """
-        if self._version is None:
-            return True
-        if is_compiling():
-            return False
-        name = "offsets" if self.labels is None else "labels"
-        if version_of(getattr(self, name)) != self._version:
-            raise RuntimeError(
-                f"groupby(): {name} has been modified by an in-place operation since these groups "
-                f"were made; call groupby() again, or give it {name}.clone()"
-            )
-        return True
+        return self._along_groups("shift", n=n, fill_value=fill_value, out=out)
 
-    def _sort(self) -> None:
-        """Sorts the labels and keeps the result."""
-        if self.labels is None or self._sorted:
-            return
-        # Each shard of a DTensor sorts its own labels.
-        if is_dtensor(unwrapped(self.input)) or is_dtensor(self.labels):
-            return
-        if self._sorts_lazily and self.labels.is_cuda:
-            if (stream := stream_of(self.labels)) is None:
-                return
-            self._sorted_on.append(stream)
-        # Assigning to the slice is safe if another thread is sorting too.
-        self._sorted[:] = call("_sort_groups", self.labels, self.num_groups)
+    def ffill(
+        self, limit: int | None = None, *, fill_value: float | None = None, out: T | None = None
+    ) -> T:
+        """`dimwise.ffill` within each group.
 
-    def _sort_for(self, op: Traits) -> list[Tensor]:
-        """The kept sort, or nothing if the op needs none or this stream could overtake the sort.
-
-        Earlier methods have no bearing on whether an op gets it. So a checkpointed function saves
-        the same tensors when it runs again.
+        >>> x = torch.tensor([1.0, torch.nan, torch.nan, 6])
+        >>> dw.groupby(x, torch.tensor([0, 1, 0, 1])).ffill()
+        tensor([1., nan, 1., 6.])
         """
-        if self._sorts_lazily:
-            if not needs_sort(op, unwrapped(self.input), self.dim, self.num_groups):
-                return []
-            self._sort()
-        if self._sorted_on and self.labels is not None:
-            return self._sorted if set(self._sorted_on) == {stream_of(self.labels)} else []
-        return self._sorted
+        return self._along_groups("ffill", limit=limit, fill_value=fill_value, out=out)
 
-    def _checked_offsets(self, op: str) -> Tensor | None:
-        """The offsets. On the CPU they are checked and copied once, and a GPU checks as it goes."""
-        offsets, x = self.offsets, unwrapped(self.input)
-        if offsets is None or not (can_look_at(offsets) and can_look_at(x)) or x.dim() == 0:
-            return offsets
-        if not self._checked:
-            steps = math.prod([x.shape[position_in(op, x, d)] for d in self.dim])
-            self._checked[:] = [_C.checked_copy(op, offsets, steps)]
-        return self._checked[0]
+    def bfill(
+        self, limit: int | None = None, *, fill_value: float | None = None, out: T | None = None
+    ) -> T:
+        """`dimwise.bfill` within each group.
 
-    def _has_sparse_labels(self) -> bool:
-        if not self._sorts_lazily or is_compiling() or is_dtensor(unwrapped(self.input)):
-            return False
-        return self.labels is not None and are_sparse(self.labels, self.num_groups)
+        >>> x = torch.tensor([1.0, torch.nan, torch.nan, 6])
+        >>> dw.groupby(x, torch.tensor([0, 1, 0, 1])).bfill()
+        tensor([1., 6., nan, 6.])
+        """
+        return self._along_groups("bfill", limit=limit, fill_value=fill_value, out=out)
 
-    def _without_empty_groups(self) -> "GroupBy[Any]":
-        """The same groups, numbered so that there are no more of them than steps."""
-        labels = cast("Tensor", self.labels)
-        # Another stream has no reason to have waited for labels that were renumbered on a GPU.
-        if not self._renumbered or labels.is_cuda:
-            labels = renumbered(labels, self.num_groups)
-            self._renumbered[:] = [
-                groupby(unwrapped(self.input), labels, self.dim, labels.numel(), skipna=self.skipna)
-            ]
-        return self._renumbered[0]
+    def _along_groups(self, name: str, **options: Any) -> T:
+        found: T = self._composed(f"group_{name}", {"input": self.input, "dim": self.dim} | options)
+        return found
+
+    def _composed(self, op: str, arguments: dict[str, Any]) -> Any:
+        return without_names(partial(on_plain_tensors, self, op), traits(op), arguments)
+
+    def _together(self, statistics: tuple[str, ...], fill_value: float | None) -> dict[str, T]:
+        x, wanted = unwrapped(as_named(self.input)), [n for n in _TOGETHER if n in statistics]
+        is_own = type(self.input) is Named or x is self.input
+        if len(wanted) < 2 or not (is_own and x.is_floating_point()) or is_dtensor(x):
+            return {}
+        if self._rows is not None or is_dtensor(self.labels) or is_dtensor(self.offsets):
+            return {}
+        about = traits("group_var")
+        offsets, order = self._offsets_and_order(about)
+        numbers = [STATISTICS[name].number for name in wanted]
+        groups = (list(self.dim), self.num_groups, self.labels, offsets, order)
+        found = call("_group_together", x, numbers, *groups, self.skipna, fill_value)
+        # Views from unbind() could not be changed in place, if they have a derivative.
+        results = [found[k] for k in range(len(wanted))]
+        if isinstance(self.input, Named):
+            names = names_of_results(about, {"dim": self.dim}, self.input.names)
+            results = [self._renamed(wrap(each, names), to_groups=True) for each in results]
+        return dict(zip(wanted, results, strict=True))
 
     def _renamed(self, statistic: Any, to_groups: bool) -> Any:
         """Swaps between `name` and the name that the ops give the groups' dim: that of `dim[0]`."""
@@ -268,19 +216,25 @@ class GroupBy(GroupStatistics[T, None]):
             arguments["dim"] = [
                 dim_beside_other(str(about.statistic), self.input, d) for d in self.dim
             ]
-        is_valid = self._sort_is_valid()
-        if self._has_sparse_labels() and not about.drops_dim and "result" not in arguments:
+        for name in ("weights", "aweights"):
+            if arguments.get(name) is None:
+                arguments.pop(name, None)
+        if self.name is not None and about.drops_dim:
+            arguments["out"] = self._renamed(out, to_groups=False)
+        is_reduced = about.drops_dim or "result" in arguments
+        if self._rows is not None or "weights" in arguments or "aweights" in arguments:
+            result = self._composed(op, arguments)
+        elif not is_reduced and self._sort_is_valid() and self._has_sparse_labels():
             # No result has an element for each group, so the empty groups need not exist.
             dense = self._without_empty_groups()
             return dense._compute(
                 op, arguments | {"labels": dense.labels, "num_groups": dense.num_groups}
             )
-        kept = is_valid and self._sort_for(about)
-        arguments["offsets"], arguments["order"] = kept or (self._checked_offsets(op), None)
+        else:
+            arguments["offsets"], arguments["order"] = self._offsets_and_order(about)
+            result = FUNCTIONS[op](**arguments)
         if self.name is None or not about.drops_dim:
-            return FUNCTIONS[op](**arguments)
-        arguments["out"] = self._renamed(out, to_groups=False)
-        result = FUNCTIONS[op](**arguments)
+            return result
         return out if isinstance(out, Named) else self._renamed(result, to_groups=True)
 
 
@@ -318,9 +272,10 @@ def groupby(
 
     Args:
         input: Any real dtype. NaN is missing, and infinity is a value.
-        labels: Integers with the sizes of `dim`, in any order. A negative one is in no group.
+        labels: Integers or bools with the sizes of `dim`, in any order. A negative one is in no
+            group. Labels that have the input's rank broadcast to it, and may differ between rows.
         dim: One dim or several. Required, unless `input` has one, or `labels` name theirs.
-        num_groups: By default the highest label plus one. Finding that waits for a GPU.
+        num_groups: By default 2 for bools, or the highest label plus one, which waits for a GPU.
         offsets: Instead of labels: where each group starts, and where the last ends.
         skipna: If false, a NaN makes NaN of every result that covers it.
         name: The name of the groups' dim, for a Named input. By default, the name of `dim[0]`.
@@ -352,11 +307,39 @@ def groupby(
         count = offsets.shape[0] - 1 if num_groups is None else num_groups
         return GroupBy(input, tuple(dims), count, None, offsets, skipna, name, version)
 
+    if num_groups is None and getattr(labels, "dtype", None) == torch.bool:
+        num_groups = 2
+    if isinstance(given, Named) and isinstance(named, Named) and len(given.names) > len(dims):
+        labels = aligned_with("groupby", given, named.names)
     grouped = [names[d] if -len(names) <= d < len(names) else None for d in dims]
-    labels, version = with_version(as_indices("labels", labels, grouped))
+    labels = as_indices("labels", labels, grouped)
     count = count_from(labels) if num_groups is None else num_groups
-    is_lazy = can_stay_unsorted(labels, math.prod(input.shape), count)
-    groups = GroupBy(input, tuple(dims), count, labels, None, skipna, name, version, is_lazy)
-    if not is_lazy and groups._sort_is_valid():
-        groups._sort()
-    return groups
+    found: GroupBy[T]
+    if labels.dim() == len(names) > len(dims):
+        found = _by_rows(input, dims, count, labels, skipna, name)
+    else:
+        found = GroupBy._by_labels(input, dims, count, labels, skipna, name)
+    return found
+
+
+def _by_rows(
+    input: Any, dims: list[int], count: int, labels: Tensor, skipna: bool, name: str | None
+) -> Any:
+    """The groups of labels that have the input's rank."""
+    shape, labels = input.shape, plain(labels)
+    check_storages("groupby", labels=labels)
+    dims = [wrapped_dim("groupby", d, len(shape)) for d in dims]
+    if len(set(dims)) < len(dims):
+        raise RuntimeError(f"groupby(): a dim appears several times in {dims}")
+    rows = varying_dims(labels, shape, dims)
+    if not rows:
+        others = [d for d in range(len(shape)) if d not in dims]
+        line = labels.permute(others + dims)[(0,) * len(others)].expand([shape[d] for d in dims])
+        return GroupBy._by_labels(input, dims, count, line, skipna, name)
+    layout = Rows.of(shape, dims, rows, count)
+    with lasting():
+        flat_labels = layout.flat_labels(labels)
+    # Only the shape of this input is read, since each method gives its own.
+    like = layout.steps.flatten(labels.new_empty(()).expand(shape))
+    flat = GroupBy._by_labels(like, [layout.steps.place], layout.total, flat_labels, skipna)
+    return GroupBy(input, tuple(dims), count, labels, None, skipna, name, _rows=layout, _flat=flat)

@@ -1,6 +1,7 @@
 """Checks the labels or offsets that `groupby` is given, and decides when to sort the labels."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
 
 import torch
@@ -31,6 +32,8 @@ def as_indices(name: str, given: Any, names: list[Any]) -> Tensor:
         given = (given if is_aligned else given.align_to(*names))._view
     if not isinstance(given, Tensor):
         raise TypeError(f"groupby(): {name} must be a Tensor, not {type(given).__name__}")
+    if given.dtype == torch.bool and name == "labels":
+        return given.to(torch.uint8)
     if given.is_floating_point() or given.is_complex() or given.dtype == torch.bool:
         raise TypeError(f"groupby(): {name} must have an integer dtype, but is {given.dtype}")
     return given
@@ -56,8 +59,27 @@ def with_version(indices: Tensor) -> tuple[Tensor, int | None]:
     """The labels or offsets and their version, or a private copy if no version can be read."""
     # torch.func's wrappers have version counters of their own, which writes do not advance.
     if is_compiling() or indices.is_inference() or torch.func.debug_unwrap(indices) is not indices:
-        return indices.clone(), None
+        with lasting():
+            return indices.clone(), None
     return indices, version_of(indices)
+
+
+def check_unchanged(name: str, indices: Tensor, version: int) -> None:
+    if version_of(indices) != version:
+        raise RuntimeError(
+            f"groupby(): {name} has been modified by an in-place operation since these groups "
+            f"were made; call groupby() again, or give it {name}.clone()"
+        )
+
+
+def lasting() -> AbstractContextManager[Any]:
+    """The mode in which to make a tensor that a GroupBy keeps.
+
+    One from inference mode could not be saved for backward. It also has no version, so each op would
+    check it again.
+    """
+    is_inferring = not is_compiling() and torch.is_inference_mode_enabled()
+    return torch.inference_mode(False) if is_inferring else nullcontext()
 
 
 def needs_sort(op: Traits, input: Tensor, dims: tuple[int, ...], num_groups: int) -> bool:

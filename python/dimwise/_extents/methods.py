@@ -32,7 +32,13 @@ _OPTIONS = {
     for name in ("dtype", "fill_value", "state", "out")
 }
 # The methods of expanding and ewm that take a State. Every method of rolling does.
-_CONTINUED = ("count", "sum", "mean", "var", "std", "min", "max", "cov", "corr")
+_CONTINUED = ("count", "sum", "mean", "var", "std", "zscore", "min", "max", "cov", "corr")
+# For each kind of extent, the methods that take the weights which their declarations have.
+_WEIGHTED = {
+    "rolling": ("sum", "mean", "median", "quantile"),
+    "expanding": ("sum", "mean"),
+    "group": ("sum", "mean", "var", "std", "median", "quantile"),
+}
 
 
 def _method(extent: type, op: str, declared: Callable[..., Any]) -> Callable[..., Any]:
@@ -42,17 +48,22 @@ def _method(extent: type, op: str, declared: Callable[..., Any]) -> Callable[...
     taken = [name for name in (*argument_names(op), "out") if name != "bounds"]
     sources = {field.name: f"self.{field.name}" for field in dataclasses.fields(extent)}
     sources |= {name: name for name in offered}
-    arguments = ", ".join(f"{name!r}: {sources[name]}" for name in taken if name in sources)
+    is_weighted = about.statistic in _WEIGHTED.get(str(about.extent_kind), ())
+    weights = [name for name in ("weights", "aweights") if is_weighted and name in offered]
+    passed = [name for name in (*taken, *weights) if name in sources]
+    arguments = ", ".join(f"{name!r}: {sources[name]}" for name in passed)
     composed = [] if about.extent_kind == "group" else ["fill_value"]
     if composed and (about.extent_kind == "rolling" or about.statistic in _CONTINUED):
         composed.append("state")
-    parameters = [each for name, each in offered.items() if name in ("self", *taken, *composed)]
+    parameters = [each for name, each in offered.items() if name in ("self", *passed, *composed)]
     result = f"self._compute({', '.join([repr(op), f'{{{arguments}}}', *composed])})"
     constants: dict[str, object] = {}
     if composed and not {"other", "q"} & {*taken}:
         shortcut = _C.shortcut(op, tuple(map(sys.intern, taken)), len(taken), None)
         constants = {"shortcut": shortcut, "is_traced": is_dynamo_compiling}
-        is_one_op = " and ".join(f"{name} is None" for name in ("self._timeline", *composed))
+        is_one_op = " and ".join(
+            f"{name} is None" for name in ("self._timeline", *weights, *composed)
+        )
         attempt = f"(found := shortcut(({', '.join(sources[name] for name in taken)}), {{}}))"
         result = f"found if {is_one_op} and not is_traced() and {attempt} is not None else {result}"
     method: Callable[..., Any] = define(

@@ -21,6 +21,7 @@ from dimwise._extents.methods import with_methods
 from dimwise._extents.ops import FUNCTIONS
 from dimwise._extents.state import State
 from dimwise._extents.statistics import OrderStatistics, UnweightedStatistics, WeightedStatistics
+from dimwise._extents.taps import checked_taps
 from dimwise._extents.timeline import (
     Closed,
     Timeline,
@@ -45,7 +46,10 @@ class _Moving:
             arguments["dim"] = dim_beside_other(name, arguments["input"], arguments["dim"])
         if "q" in arguments:
             arguments["q_dtype"] = narrow_dtype_of(arguments["q"])
-        if self._timeline is None and fill_value is None and state is None:
+        if arguments.get("weights") is None:
+            arguments.pop("weights", None)
+        is_one_op = "weights" not in arguments and not isinstance(arguments.get("q"), (list, tuple))
+        if is_one_op and self._timeline is None and fill_value is None and state is None:
             return FUNCTIONS[op](**arguments)
         return compute(op, arguments, self._timeline, fill_value, state)
 
@@ -118,6 +122,7 @@ def rolling(
     *,
     times: Any = None,
     closed: Closed = "right",
+    taps: Tensor | None = None,
     skipna: bool = True,
 ) -> Rolling[T]:
     """The windows along `dim`, whose methods give a statistic of each.
@@ -134,6 +139,8 @@ def rolling(
         times: The time of each step, which never decreases: numbers, with `window` in their unit,
             or NumPy's or pandas' datetimes, with a timedelta.
         closed: Which ends of a window it includes. "left" and "neither" leave out the step itself.
+        taps: A weight for each step of a window, oldest first, for `sum` and `mean`. It has a
+            derivative.
         skipna: If false, a NaN makes NaN of every result that covers it.
 
     >>> x = torch.tensor([1.0, 3, 2, 6])
@@ -143,9 +150,9 @@ def rolling(
     tensor([1., 4., 5., 6.])
     """
     dim = dim_of("rolling", input, dim)
-    if times is not None or closed != "right":
+    if times is not None or closed != "right" or taps is not None:
         return rolling_on(
-            Timeline(), input, window, dim, min_periods, center, times, closed, skipna
+            Timeline(), input, window, dim, min_periods, center, times, closed, taps, skipna
         )
     if type(window) is not int or window < 1 or min_periods is not None:
         _check_steps(window, min_periods)
@@ -181,6 +188,7 @@ def rolling_on(
     center: bool,
     times: Any,
     closed: Closed,
+    taps: Any,
     skipna: bool,
 ) -> Rolling[T]:
     """`rolling` with bounds, which stay within the timeline's groups if it has any."""
@@ -189,13 +197,20 @@ def rolling_on(
         if not hasattr(window, "__index__"):
             raise TypeError(f"rolling(): without times, window must be an int, but is {window}")
         window = operator.index(window)
-        timeline = replace(timeline, reach=reach_in_steps(window, center, closed))
+        reach = reach_in_steps(window, center, closed)
+        if taps is not None:
+            taps = checked_taps(taps, reach, input.device)
+            timeline = replace(timeline, taps=taps, tapped_reach=reach)
+        if closed != "right" or timeline.offsets is not None:
+            timeline = replace(timeline, reach=reach)
         return Rolling(input, window, dim, min_periods, center, skipna, timeline)
+    if taps is not None:
+        raise ValueError("rolling(): taps weigh a window of steps, and cannot serve one by times")
     times, window, seconds = _timed("rolling", "window", input, dim, times, window)
     min_periods = 1 if min_periods is None else min_periods
     check("rolling", "min_periods", min_periods, "at least 0", lambda n: n >= 0)
     reach = reach_in_time(window, center, closed, times)
-    timeline = timeline.with_times(timeline.sorted(times, 0), seconds=seconds, reach=reach)
+    timeline = timeline.with_times(timeline.sorted_times(times), seconds=seconds, reach=reach)
     window = float(window) if isinstance(window, Fraction) else as_number(window)
     return Rolling(input, window, dim, min_periods, center, skipna, timeline)
 
@@ -214,7 +229,7 @@ def _rolling_as_a_method(self: Named, /, *args: Any, **given: Any) -> Rolling[Na
         for name in _ROLLING_KEYWORDS:
             if name in windows:
                 given[name] = windows.pop(name)
-        for name in ("axis", "times", "closed"):  # A dim may have one of these names.
+        for name in ("axis", "times", "closed", "taps"):  # A dim may have one of these names.
             if name in windows and not (
                 name in self._names
                 and hasattr(windows[name], "__index__")
@@ -328,7 +343,7 @@ def ewm_on(
         timeline = timeline or Timeline()
         value, times = (
             value if isinstance(value, Tensor) else float(value),
-            timeline.sorted(times, 0),
+            timeline.sorted_times(times),
         )
         intervals = call("_intervals", times, timeline.offsets)
         timeline = replace(

@@ -1,16 +1,15 @@
 """One call of a moving method on plain tensors, as the modules that compose it receive it."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
 from dimwise._core.dtypes import is_integral
 from dimwise._core.registry import Statistic
-from dimwise._core.torch_internals import is_traced_otherwise
 from dimwise._extents.timeline import Timeline
 
 _NEVER = 2**62  # more values than any line has
@@ -20,12 +19,17 @@ _NEVER = 2**62  # more values than any line has
 class Request:
     kind: str  # "rolling", "expanding" or "ewm"
     row: Statistic
-    series: tuple[Tensor, ...]  # The input, and `other`. They have one shape, and at least one dim.
+    # The input, and `other` or the weights. They have one shape, and at least one dim.
+    series: tuple[Tensor, ...]
     dim: int  # counted from the end
     dtype: torch.dtype  # of the result
     options: dict[str, Any]  # the op's other arguments
     timeline: Timeline
     fill_value: float | None
+
+    @property
+    def is_weighted(self) -> bool:
+        return len(self.series) > self.row.inputs or self.timeline.taps is not None
 
     @property
     def length(self) -> int:
@@ -48,6 +52,7 @@ class Request:
     def no_results(self) -> Tensor:
         """The results of no steps, which still depend on every operand."""
         decays = [x for x in (self.options.get("alpha"),) if isinstance(x, Tensor)]
+        decays += [] if self.timeline.taps is None else [self.timeline.taps.sum()]
         result = self.series[0].to(self.dtype, copy=True)
         for operand in (*self.series[1:], *decays):
             result = result + operand.to(self.dtype)
@@ -65,7 +70,7 @@ class Request:
         if row.name == "count":
             return 1
         fewest = row.min_count
-        if row.option == "correction":
+        if row.option in ("correction", "correction and eps"):
             fewest = int(max(self.correction, 0)) + 1 if self.correction < _NEVER else _NEVER
         elif row.option == "bias" and self.options["bias"]:
             fewest = 1
@@ -77,13 +82,6 @@ class Request:
         """Puts `fill_value`, or else NaN, where `counts` is too low for a result."""
         fill = math.nan if self.fill_value is None else self.fill_value
         return result.masked_fill(counts < self.fewest, fill)
-
-
-def can_look_at(x: Tensor) -> bool:
-    """Whether Python may branch on x's values, with no wait and no graph to break."""
-    if is_compiling() or is_traced_otherwise():
-        return False
-    return type(x) is Tensor and x.is_cpu and torch.func.debug_unwrap(x) is x
 
 
 def result_dtype(
@@ -105,7 +103,9 @@ def result_dtype(
             )
         return dtype
     floats = [x for x in operands if x.is_floating_point()]
+    if row.result == "rank":
+        return torch.float32 if floats and floats[0].dtype != torch.float64 else torch.float64
     if floats := [x for x in floats if x.dim() > 0] or floats:
-        return torch.promote_types(floats[0].dtype, floats[-1].dtype)
+        return functools.reduce(torch.promote_types, [x.dtype for x in floats])
     is_wide = row.result in ("element", "total") or row.name in ("median", "quantile")
     return torch.float64 if is_wide else torch.get_default_dtype()

@@ -18,7 +18,7 @@ from torch.compiler import is_compiling
 
 from dimwise._extents.request import Request
 from dimwise._extents.ticks import Ticks, ticks_after
-from dimwise._extents.varying import by_varying_ewm, counts_or_extremes
+from dimwise._extents.varying import so_far
 from dimwise._extents.windows import after_history
 
 _FORMAT = 1
@@ -35,6 +35,8 @@ def _purpose_of(request: Request) -> _Purpose:
     if timeline.times is not None:
         found["times"] = "floats" if timeline.times.is_floating_point() else "integers"
         found["seconds_in_a_unit"], found["halflife"] = timeline.seconds, timeline.halflife
+    if timeline.taps is not None:
+        found["taps"] = timeline.taps
     if timeline.reach is not None and request.kind == "rolling":
         found["before"], found["after"], found["to_own_step"] = timeline.reach
     return tuple((name, _storable(value)) for name, value in found.items())
@@ -116,8 +118,7 @@ class State(torch.nn.Module):
         if request.kind == "rolling":
             result, after = after_history(request, before)
         else:
-            has_carry = request.row.name not in ("count", "min", "max")
-            result, after = (by_varying_ewm if has_carry else counts_or_extremes)(request, before)
+            result, after = so_far(request, before)
             for name, each in zip(("input", "other"), request.series, strict=False):
                 after[name] = before[name] if before else each.new_empty(_no_steps(each, request))
         steps = before["steps"] if before else torch.zeros((), dtype=torch.int64, device=x.device)
@@ -135,7 +136,12 @@ class State(torch.nn.Module):
             raise ValueError(
                 f"{op}(): state cannot serve a window that is centred or within groups"
             )
-        given = (*request.series, request.timeline.times, request.options.get("alpha"))
+        given = (
+            *request.series,
+            request.timeline.times,
+            request.timeline.taps,
+            request.options.get("alpha"),
+        )
         tensors = [] if is_compiling() else [x for x in given if isinstance(x, Tensor)]
         if any(torch.func.debug_unwrap(x) is not x for x in tensors):
             raise RuntimeError(

@@ -7,6 +7,7 @@ out those that the extent's op does not take.
 
 # mypy: disable-error-code="empty-body"
 
+from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 import torch
@@ -14,11 +15,14 @@ from torch import Tensor
 from typing_extensions import TypedDict, Unpack
 
 from dimwise._calls.types import Indexed, T
+from dimwise._core.registry import STATISTICS
 from dimwise._functions.quantiles import Interpolation
+from dimwise._functions.scores import RankMethod
 from dimwise._named import Named
 
 # The type of `state`: State, or None for an extent that does not take one.
 S = TypeVar("S")
+_NEED_MORE = ("cov", "corr", "quantile", "cummin", "cummax")  # They take or give a second tensor.
 
 
 class CommonOptions(TypedDict, Generic[T, S], total=False):
@@ -38,8 +42,33 @@ class Options(CommonOptions[T, S], total=False):
 class WeightedStatistics(Generic[T, S]):
     """The statistics that allow a weight for each value. Every extent has them."""
 
-    def sum(self, **options: Unpack[Options[T, S]]) -> T:
-        """The sum. That of an empty group is 0.
+    def agg(self, *statistics: str, fill_value: float | None = None) -> tuple[T, ...]:
+        """The results of the methods with these names, each with its default arguments.
+
+        Groups find any of `mean`, `var`, `std`, `min` and `max` in one pass.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.groupby(x, labels).agg("mean", "max")
+        (tensor([1.5000, 4.5000]), tensor([2., 6.]))
+        """
+        offered = [name for name in STATISTICS if hasattr(self, name) and name not in _NEED_MORE]
+        for name in statistics:
+            if name not in offered:
+                raise ValueError(
+                    f"agg(): takes some of {offered}, each as an argument, not {name!r}"
+                )
+        found = self._together(statistics, fill_value)
+        return tuple(
+            found.pop(name) if name in found else getattr(self, name)(fill_value=fill_value)
+            for name in statistics
+        )
+
+    def _together(self, statistics: tuple[str, ...], fill_value: float | None) -> dict[str, T]:
+        """The results of those among the statistics that can share a pass."""
+        return {}
+
+    def sum(self, *, weights: Tensor | Named | None = None, **options: Unpack[Options[T, S]]) -> T:
+        """The sum. That of an empty group is 0. Every extent but `ewm` takes `weights`.
 
         >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
         >>> dw.rolling(x, 2).sum()
@@ -48,8 +77,8 @@ class WeightedStatistics(Generic[T, S]):
         tensor([3., 9.])
         """
 
-    def mean(self, **options: Unpack[Options[T, S]]) -> T:
-        """The mean. That of an empty group is NaN.
+    def mean(self, *, weights: Tensor | Named | None = None, **options: Unpack[Options[T, S]]) -> T:
+        """The mean. That of an empty group is NaN. Every extent but `ewm` takes `weights`.
 
         >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
         >>> dw.expanding(x).mean()
@@ -58,8 +87,17 @@ class WeightedStatistics(Generic[T, S]):
         tensor([1.5000, 4.5000, 0.0000])
         """
 
-    def var(self, correction: float = 1, **options: Unpack[Options[T, S]]) -> T:
+    def var(
+        self,
+        correction: float = 1,
+        *,
+        weights: Tensor | Named | None = None,
+        aweights: Tensor | Named | None = None,
+        **options: Unpack[Options[T, S]],
+    ) -> T:
         """The variance. It is NaN unless more than `correction` values count.
+
+        Only groups take `weights` and `aweights`, which mean what they do in `dimwise.var`.
 
         >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
         >>> dw.rolling(x, 2).var()
@@ -68,7 +106,14 @@ class WeightedStatistics(Generic[T, S]):
         tensor([0.5000, 4.5000])
         """
 
-    def std(self, correction: float = 1, **options: Unpack[Options[T, S]]) -> T:
+    def std(
+        self,
+        correction: float = 1,
+        *,
+        weights: Tensor | Named | None = None,
+        aweights: Tensor | Named | None = None,
+        **options: Unpack[Options[T, S]],
+    ) -> T:
         """The square root of `var`.
 
         >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
@@ -76,6 +121,18 @@ class WeightedStatistics(Generic[T, S]):
         tensor([   nan, 1.0000, 0.5000, 2.0000])
         >>> dw.groupby(x, labels).std(correction=0)
         tensor([0.5000, 1.5000])
+        """
+
+    def zscore(self, correction: float = 1, eps: float = 0, **options: Unpack[Options[T, S]]) -> T:
+        """Each element's `(x - mean) / sqrt(var + eps)`, in the input's shape.
+
+        It is NaN for a constant at an `eps` of 0. A result that is NaN passes no gradient back.
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.rolling(x, 2).zscore(correction=0)
+        tensor([nan,  1., -1.,  1.])
+        >>> dw.groupby(x, labels).zscore(correction=0)
+        tensor([-1., -1.,  1.,  1.])
         """
 
     def cov(
@@ -239,8 +296,30 @@ class UnweightedStatistics(WeightedStatistics[T, S]):
 class OrderStatistics(UnweightedStatistics[T, S]):
     """Adds the statistics of `rolling` and `groupby`, which select among all the values."""
 
-    def median(self, **options: Unpack[Options[T, S]]) -> T:
+    def rank(
+        self,
+        method: RankMethod = "average",
+        pct: bool = False,
+        descending: bool = False,
+        **options: Unpack[Options[T, S]],
+    ) -> T:
+        """Each element's rank in its own window or group, as `dimwise.rank` defines it.
+
+        `rolling` has the methods "average", "min" and "max".
+
+        >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
+        >>> dw.rolling(x, 3).rank()
+        tensor([nan, nan, 2., 3.])
+        >>> dw.groupby(x, labels).rank(pct=True)
+        tensor([0.5000, 0.5000, 1.0000, 1.0000])
+        """
+
+    def median(
+        self, *, weights: Tensor | Named | None = None, **options: Unpack[Options[T, S]]
+    ) -> T:
         """The middle value, or the mean of the two middle ones. Integers give float64.
+
+        `weights` is a bool mask of the elements that count.
 
         >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
         >>> dw.rolling(x, 3).median()
@@ -251,13 +330,15 @@ class OrderStatistics(UnweightedStatistics[T, S]):
 
     def quantile(
         self,
-        q: float | Tensor | Named,
+        q: float | Sequence[float] | Tensor | Named,
         interpolation: Interpolation = "linear",
+        *,
+        weights: Tensor | Named | None = None,
         **options: Unpack[Options[T, S]],
     ) -> T:
         """The quantile, as `dimwise.quantile` defines it.
 
-        `rolling` takes one `q`. `groupby` also takes a 1-D tensor, which adds a first dim.
+        A list as `q` adds a first dim, and so does a 1-D tensor, which only `groupby` takes.
 
         >>> x, labels = torch.tensor([1.0, 3, 2, 6]), torch.tensor([0, 1, 0, 1])
         >>> dw.rolling(x, 3).quantile(0.25)

@@ -60,7 +60,8 @@ class Ticks(ABC):
 class _OfDecay(Ticks):
     def __init__(self, key: tuple[Any, ...], before: Values, request: Request) -> None:
         super().__init__(key, before)
-        self.carry, self.rest = before["carry"], (None, None, None, *settings_of(request), True)
+        self.carry, eps = before["carry"], float(request.options.get("eps", 0))
+        self.rest = (None, None, None, *settings_of(request), True, eps)
 
     def _take(self, x: Tensor) -> Tensor:
         found: Pair = call("_varying_ewm", x, None, None, self.carry, *self.rest)

@@ -8,10 +8,12 @@ from typing import Any, Literal, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
-from dimwise._calls.public import is_dtensor
+from dimwise._calls.composing import plain
 from dimwise._core.dispatch import as_number, call
-from dimwise._named.tensor import as_named, unwrapped
+from dimwise._extents.flattening import Flattening
+from dimwise._extents.labels import check_unchanged
 
 Closed: TypeAlias = Literal["right", "left", "both", "neither"]
 # How far a window reaches before and after its own step's time, ends included, and whether it ends
@@ -28,12 +30,22 @@ class Timeline:
 
     offsets: Tensor | None = None  # of the groups
     order: Tensor | None = None  # the input's step for each of these, unless they are the same
+    places: Tensor | None = None  # The inverse of `order`, if it is known.
+    is_checked: bool = False  # Whether the offsets are known to be valid.
+    version: int | None = None  # of the offsets, if they are the caller's own tensor
+    flattening: Flattening | None = None  # For labels that differ from row to row. See rows.py.
     times: Tensor | None = None  # int64 or float64
     seconds: float = 1.0  # in a unit of the times, if they were datetimes
     reach: Reach | None = None  # None for an ewm outside groups
     halflife: float | Tensor | None = None  # of an ewm by times, in their unit
     intervals: Tensor | None = None  # of such an ewm: the time since the step before
     known_bounds: Tensor | None = None
+    taps: Tensor | None = None
+    tapped_reach: Reach | None = None  # of the windows that the taps weigh
+
+    def check_offsets(self) -> None:
+        if self.version is not None and self.offsets is not None and not is_compiling():
+            check_unchanged("offsets", self.offsets, self.version)
 
     def bounds(self, length: int, device: torch.device) -> Tensor:
         """The first step of each window, and the step after its last, as a tensor of two rows."""
@@ -41,7 +53,7 @@ class Timeline:
             return self.known_bounds
         times = self.times
         if times is None:
-            times = torch.zeros((), dtype=torch.int64, device=device).expand(length)
+            times = torch.empty((), dtype=torch.int64, device=device).expand(length)
         reach = self.reach or ALL_SO_FAR
         found: Tensor = call("_window_bounds", times, self.offsets, *reach, self.times is None)
         return found
@@ -51,20 +63,34 @@ class Timeline:
         timed = replace(self, times=times, known_bounds=None, **changes)
         return replace(timed, known_bounds=timed.bounds(times.shape[0], times.device))
 
+    def steps(self) -> Tensor | None:
+        """The step of the input's own dim for each of these, unless they are the same."""
+        if self.order is None or self.flattening is None:
+            return self.order
+        return self.flattening.indices(self.order)
+
+    def sorted_times(self, times: Tensor) -> Tensor:
+        return self.sorted(times, -1) if self.flattening is None else times[self.steps()]
+
+    # These two go by `places` if they can. That reads or writes a stream for each group, where going
+    # by `order` would miss the cache at every step of a thin table.
     def sorted(self, x: Tensor, dim: int) -> Tensor:
+        if self.places is not None and x.numel() < 8 * x.shape[dim]:
+            return _scattered(x, dim, self.places)
         return x if self.order is None else x.index_select(dim, self.order)
 
     def unsorted(self, x: Tensor, dim: int) -> Tensor:
-        if self.order is None:
-            return x
-        places = self.order[(slice(None),) + (None,) * (-1 - dim)].expand(x.shape)
-        return torch.empty_like(x).scatter(dim, places, x)
+        if self.places is not None:
+            return x.index_select(dim, self.places)
+        return x if self.order is None else _scattered(x, dim, self.order)
 
 
-def plain(value: Any) -> Any:
-    """A whole tensor without names. Anything else stays."""
-    value = unwrapped(as_named(value))
-    return value.full_tensor() if is_dtensor(value) else value
+def _scattered(x: Tensor, dim: int, steps: Tensor) -> Tensor:
+    if x.dtype in (torch.uint16, torch.uint32, torch.uint64):  # torch cannot scatter these.
+        signed = getattr(torch, str(x.dtype).removeprefix("torch.u"))
+        return _scattered(x.view(signed), dim, steps).view(x.dtype)
+    index = steps[(slice(None),) + (None,) * (-1 - dim)].expand(x.shape)
+    return torch.empty_like(x).scatter(dim, index, x)
 
 
 def is_duration(value: object) -> bool:

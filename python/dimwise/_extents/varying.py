@@ -13,6 +13,7 @@ from torch import Tensor
 
 from dimwise._core.dispatch import call
 from dimwise._extents.request import Request
+from dimwise._extents.weighted_windows import with_weights
 
 Values = dict[str, Tensor]
 
@@ -58,8 +59,34 @@ def by_varying_ewm(
         timeline.order,
         *settings_of(request),
         before is not None,
+        float(request.options.get("eps", 0)),
     )
     return result.to(request.dtype), after
+
+
+def _weighted_so_far(request: Request, before: Mapping[str, Tensor]) -> tuple[Tensor, Values]:
+    """A weighted expanding statistic that follows `before`. Each of its passes keeps its own values."""
+    after: Values = {}
+    passes: list[str] = []
+
+    def run(each: Request) -> Tensor:
+        passes.append(prefix := f"pass{len(passes)}.")
+        own = {
+            name.removeprefix(prefix): x for name, x in before.items() if name.startswith(prefix)
+        }
+        result, kept = so_far(each, own)
+        after.update({prefix + name: x for name, x in kept.items()})
+        return result
+
+    return with_weights(request, run, carries=True), after
+
+
+def so_far(request: Request, before: Mapping[str, Tensor]) -> tuple[Tensor, Values]:
+    """Any statistic of expanding or ewm that follows `before`, and what to keep."""
+    if request.is_weighted:
+        return _weighted_so_far(request, before)
+    has_carry = request.row.name not in ("count", "min", "max")
+    return (by_varying_ewm if has_carry else counts_or_extremes)(request, before)
 
 
 def counts_or_extremes(request: Request, before: Mapping[str, Tensor]) -> tuple[Tensor, Values]:

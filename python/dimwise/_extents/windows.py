@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dimwise._core.dispatch import call
+from dimwise._core.dispatch import call, can_look_at
 from dimwise._core.dtypes import is_integral
 from dimwise._core.extension import _C
 from dimwise._core.registry import STATISTICS
 from dimwise._extents.ops import ARGUMENTS
-from dimwise._extents.request import Request, can_look_at
+from dimwise._extents.request import Request
+from dimwise._extents.weighted_windows import with_weights
 
 
 def _run(
@@ -37,9 +38,8 @@ def _offsets_to_ignore(request: Request) -> Tensor | None:
     is_plain = timeline.reach == (window - 1, 0, False) and request.min_periods == window
     if not is_plain or request.row.name == "count" or not can_look_at(offsets):
         return None
-    # Offsets that leave steps in no group need bounds. The op that finds those refuses faulty ones.
-    offsets = offsets.long()
-    is_whole = offsets[0] == 0 and offsets[-1] == length and (offsets.diff() >= 0).all()
+    # Offsets that leave steps in no group need bounds, and so do any that have not been checked.
+    is_whole = timeline.is_checked and offsets[:: max(len(offsets) - 1, 1)].tolist() == [0, length]
     return offsets if is_whole and offsets.shape[0] * window <= 2 * length else None
 
 
@@ -54,6 +54,12 @@ def _fill_heads(x: Tensor, dim: int, offsets: Tensor, count: int, value: float) 
 
 def by_ops(request: Request) -> Tensor:
     """The results, in the order of the timeline."""
+    if isinstance(fractions := request.options.get("q"), (list, tuple)):
+        each = [by_ops(replace(request, options=request.options | {"q": q})) for q in fractions]
+        x = request.series[0]
+        return torch.stack(each) if each else x.new_empty((0, *x.shape), dtype=request.dtype)
+    if request.is_weighted:
+        return with_weights(request, by_ops)
     x, kind, name = request.series[0], request.kind, request.row.name
     extent: dict[str, Any] = {}
     offsets = _offsets_to_ignore(request) if request.fill_value is None else None

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from dimwise._calls.generated import variant_of
 from dimwise._calls.public import public
 from dimwise._core.dispatch import Dims, call_one
 from dimwise._core.positions import other_or_positions
@@ -52,6 +53,26 @@ def correlation(
     tensor(-1.)
     """
     return call_one("correlation", out, input, other, dim, keepdim)
+
+
+@variant_of(covariance)
+def nancovariance() -> None:
+    """`covariance` of the pairs that have no NaN, or NaN if there are too few.
+
+    >>> x = torch.tensor([1.0, 3, torch.nan, 5])
+    >>> dw.nancovariance(x, torch.tensor([1.0, 3, 0, 5]))
+    tensor(4.)
+    """
+
+
+@variant_of(correlation)
+def nancorrelation() -> None:
+    """`correlation` of the pairs that have no NaN.
+
+    >>> x = torch.tensor([1.0, 3, torch.nan, 5])
+    >>> dw.nancorrelation(x, torch.tensor([5.0, 3, 0, 1]))
+    tensor(-1.)
+    """
 
 
 @public

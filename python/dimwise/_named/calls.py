@@ -41,7 +41,8 @@ def names_of_results(traits: Traits, arguments: dict[str, Any], names: Names) ->
 def _names_of_q(q: Any) -> Names:
     if isinstance(q, Named):
         return q.names
-    return (QUANTILE_DIM,) if isinstance(q, Tensor) and q.dim() == 1 else ()
+    is_several = isinstance(q, (list, tuple)) or (isinstance(q, Tensor) and q.dim() == 1)
+    return (QUANTILE_DIM,) if is_several else ()
 
 
 def unwrap_checked(op: str, argument: str, value: Any, names: Names) -> Any:
@@ -74,7 +75,7 @@ def _unwrap(traits: Traits, given: dict[str, Any], names: Names) -> tuple[dict[s
             ]
         elif argument == "result" and isinstance(value, Named):
             plain[argument] = aligned_with(op, value, _names_of_groups(plain["dim"], names))
-        elif argument in traits.broadcasts and isinstance(value, Named):
+        elif argument in (*traits.broadcasts, "weights", "aweights") and isinstance(value, Named):
             plain[argument] = aligned_with(op, value, names)
         elif isinstance(value, Named) and (
             argument == "q" or (not value.names and argument in traits.numbers)

@@ -1,5 +1,6 @@
-// The kernels of a whole dim's slope, which are those of a group that holds the whole slice. The
-// accumulator takes pairs and skips those that have a NaN, and the map gives a gradient.
+// The kernels of slope, nancovariance and nancorrelation, which are those of a group that holds the
+// whole slice. The accumulator takes pairs and skips those that have a NaN, and the map gives a
+// gradient.
 #pragma once
 
 #include "ops/group/gradient.h"
@@ -11,9 +12,9 @@ using GroupOfPairs =
     std::conditional_t<is_double_precision<T>, OfGroup<MomentsOf<CompensatedFor<T>, 2, 2>, T>,
                        NarrowGroupMoments<2, 2>>;
 
-// It gives the slope, or with Pass::Slopes the five parameters of PairGradient.
+// It gives the statistic, or with Pass::Slopes the five parameters of PairGradient.
 template <class T>
-struct SlopeOfPairs : GroupOfPairs<T> {
+struct OfPairs : GroupOfPairs<T> {
   using Outputs = Types<double>;
   using Statistics = Types<double, double, double, double, double>;
 
@@ -28,9 +29,9 @@ struct SlopeOfPairs : GroupOfPairs<T> {
   }
 };
 
-// Its parameters are those of PairGradient, and then the slope's own gradient.
+// Its parameters are those of PairGradient, and then the result's own gradient.
 template <class T>
-struct SlopeGradient : MapOf<T, 6> {
+struct PresentPairsGradient : MapOf<T, 6> {
   template <class V>
   DIMWISE_INLINE V apply(const V (&p)[6], const V& x, const V& y = V(0)) const {
     return times_or_zero(PairGradient<T>{}.template apply<V>({p[0], p[1], p[2], p[3], p[4]}, x, y),
