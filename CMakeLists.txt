@@ -65,24 +65,23 @@ target_link_libraries(dimwise PUBLIC dimwise_torch)
 
 include(cmake/cpu_kernels.cmake)
 include(cmake/prebuilt.cmake)
-dimwise_add_cpu_kernels(baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+include(cmake/instruction_sets.cmake)
+set(for_avx2 -mavx2 -mfma -mf16c)
+set(for_avx512 ${for_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+# GCC 12 warns about the placeholders inside its own AVX-512 intrinsics.
+list(APPEND for_avx512 $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-maybe-uninitialized>)
+# GCC would copy a state 16 bytes at a time, and a whole register read after that has to wait. It would
+# also fill the 16 registers with hoisted constants, and keep a running sum in memory.
+list(APPEND for_avx2 $<$<CXX_COMPILER_ID:GNU>:-mmove-max=256 -mstore-max=256 -fira-loop-pressure>)
+if(avx2 IN_LIST DIMWISE_BUILT_SETS)
   # Few processors lack AVX2, and this saves a third of their kernels' build.
-  target_compile_options(dimwise_baseline PRIVATE $<$<CONFIG:Release>:-O1>)
-  set(avx2 -mavx2 -mfma -mf16c)
-  dimwise_add_cpu_kernels(avx2 ${avx2})
-  dimwise_add_cpu_kernels(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
-  # GCC would copy a state 16 bytes at a time, and a whole register read after that has to wait.
-  target_compile_options(dimwise_avx2 PRIVATE $<$<CXX_COMPILER_ID:GNU>:-mmove-max=256 -mstore-max=256>)
-  # It would also fill the 16 registers with hoisted constants, and keep a running sum in memory.
-  target_compile_options(dimwise_avx2 PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fira-loop-pressure>)
-  # GCC 12 warns about the placeholders inside its own AVX-512 intrinsics.
-  target_compile_options(dimwise_avx512 PRIVATE
-    $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-maybe-uninitialized>)
-  dimwise_link_kernels(dimwise_avx2)
-  dimwise_link_kernels(dimwise_avx512)
+  set(for_baseline $<$<CONFIG:Release>:-O1>)
 endif()
-dimwise_link_kernels(dimwise_baseline)
+foreach(isa ${DIMWISE_BUILT_SETS})
+  dimwise_add_cpu_kernels(${isa} ${for_${isa}})
+  dimwise_link_kernels(dimwise_${isa})
+  set_property(SOURCE csrc/cpu/dispatch.cpp APPEND PROPERTY COMPILE_DEFINITIONS DIMWISE_WITH_${isa})
+endforeach()
 
 include(cmake/cuda.cmake)
 if(DIMWISE_CUDA_FOUND)

@@ -6,6 +6,8 @@ MATRIX ?= torch==2.11.0 torch~=2.12.0 torch==2.13.0+cpu torch~=2.14.0 torch~=2.1
 BIN := $(abspath $(VENV))/bin
 BUILD := $(abspath $(VENV))/build
 EMULATOR := $(abspath $(VENV))/emulator
+export DIMWISE_INSTRUCTION_SETS ?= native
+BUILT := $(VENV)/built-$(DIMWISE_INSTRUCTION_SETS)
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 # With no card to run them, the CUDA kernels need compiling only once. A wheel is for other machines.
 ifeq ($(shell command -v nvidia-smi)$(filter wheels,$(MAKECMDGOALS)),)
@@ -17,17 +19,18 @@ CXX_FILES := $(shell find csrc tests benchmarks examples -name '*.h' -o -name '*
 # Workers share the cores, so their idle threads must sleep and not spin.
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n $(JOBS)
 
-.PHONY: build demo test test-cpu test-simulated test-emulated test-slow test-matrix emulator gpu-check lint format clean
+.PHONY: build demo test test-others test-instruction-sets test-simulated test-emulated test-slow test-matrix emulator gpu-check lint format clean
 .PHONY: gpu-tune peers bench bench-sweep bench-calls bench-busy bench-growth bench-builds bench-isa bench-backward bench-extensions bench-enable
 .PHONY: bench-data bench-compiled bench-extents bench-groups bench-selection bench-moments bench-named bench-specialists bench-timelines bench-pipelines
-build: $(VENV)/built
+build: $(BUILT)
 
 $(VENV)/installed: requirements-dev.txt requirements-torch.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet '$(TORCH)' -r requirements-dev.txt
 	touch $@
 
-$(VENV)/built: $(VENV)/installed $(SOURCES)
+$(BUILT): $(VENV)/installed $(SOURCES)
+	rm -f $(VENV)/built*
 	PATH="$(BIN):$$PATH" DIMWISE_BUILD_DIR=$(BUILD) DIMWISE_KERNEL_CACHE=OFF \
 	  $(BIN)/pip install --verbose --no-build-isolation --no-deps --editable .
 	touch $@
@@ -35,12 +38,19 @@ $(VENV)/built: $(VENV)/installed $(SOURCES)
 demo: build
 	$(BIN)/python examples/demo.py
 
-test: test-cpu test-simulated test-emulated
+# Each test runs with each value of each parameter. With SAMPLE= it runs with every combination.
+SAMPLE ?= yes
+sample = $(if $(SAMPLE),--sample=$(1))
 
-test-cpu: build
-	$(PYTEST)
+test: build
+	$(PYTEST) $(call sample,cpu)
+
+test-others:
+	$(MAKE) DIMWISE_INSTRUCTION_SETS=all test-instruction-sets test-simulated test-emulated
+
+test-instruction-sets: build
 	for isa in $$($(BIN)/python -c 'from dimwise import _C; print(*_C.available_instruction_sets[1:])'); do \
-	  echo "instruction set $$isa"; DIMWISE_ISA=$$isa $(PYTEST) tests/kernels || exit; done
+	  echo "instruction set $$isa"; DIMWISE_ISA=$$isa $(PYTEST) $(call sample,cpu) tests/kernels || exit; done
 
 emulator: $(VENV)/installed
 	PATH="$(BIN):$$PATH" cmake -S tests/emulator -B $(EMULATOR) -GNinja
@@ -48,20 +58,18 @@ emulator: $(VENV)/installed
 	PATH="$(BIN):$$PATH" cmake -S tests/simulated -B $(EMULATOR)/simulated -GNinja -DPython_EXECUTABLE=$(BIN)/python
 	PATH="$(BIN):$$PATH" cmake --build $(EMULATOR)/simulated
 
-# A sample of the tests runs on the simulated device. SAMPLE= runs them all there.
-SAMPLE ?= --sample=only
 # The sample leaves out two long comparisons with torch, since the kernel tests cover their ops.
 SIMULATED_CHECKS := not (compil or export $(if $(SAMPLE),or test_samples or equal_those_of_torch))
 EMULATED := DIMWISE_TEST_EMULATOR=$(EMULATOR)/libemulator.so
 KERNEL_TESTS := tests/kernels tests/gpu/test_smoke.py
 test-simulated: build emulator
-	$(EMULATED) DIMWISE_TEST_DEVICE=simulated $(PYTEST) $(SAMPLE) $(KERNEL_TESTS) tests/simulated
-	$(EMULATED) DIMWISE_TEST_DEVICE=simulated $(PYTEST) $(SAMPLE) -k '$(SIMULATED_CHECKS)' \
+	$(EMULATED) DIMWISE_TEST_DEVICE=simulated $(PYTEST) $(call sample,simulated) $(KERNEL_TESTS) tests/simulated
+	$(EMULATED) DIMWISE_TEST_DEVICE=simulated $(PYTEST) $(call sample,simulated) -k '$(SIMULATED_CHECKS)' \
 	  tests/interface $(addprefix tests/transforms/test_,autograd.py func.py *_transforms.py)
 
-# The kernels' other tests run in the emulator on CPU tensors, which is quicker.
+# Other combinations run in the emulator on CPU tensors, which is quicker.
 test-emulated: build emulator
-	$(EMULATED) $(PYTEST) --sample=except $(KERNEL_TESTS)
+	$(EMULATED) $(PYTEST) $(call sample,emulated) $(KERNEL_TESTS)
 
 # Needs nvcc and no card. CASES picks cases, and ARGS=--record accepts what is met and missed now.
 .PHONY: cuda-budget
@@ -79,7 +87,7 @@ test-matrix:
 	  test -x $$venv/bin/pip || $(PYTHON) -m venv $$venv; \
 	  $$venv/bin/pip install --quiet --upgrade $$torch -r requirements-dev.txt; \
 	  $$venv/bin/pip install --quiet --no-build-isolation --no-deps --force-reinstall .; \
-	  PATH="$$PWD/$$venv/bin:$$PATH" OMP_WAIT_POLICY=passive pytest -q -n $(JOBS); \
+	  PATH="$$PWD/$$venv/bin:$$PATH" OMP_WAIT_POLICY=passive pytest -q -n $(JOBS) $(call sample,cpu); \
 	done
 
 # A wheel in dist/ for each torch of TORCH, which may name several.
@@ -135,4 +143,4 @@ format: $(VENV)/installed
 	$(BIN)/clang-format -i $(CXX_FILES)
 
 clean:
-	rm -rf build $(BUILD) $(EMULATOR) $(VENV)/built python/dimwise/*.so python/dimwise/build.json
+	rm -rf build $(BUILD) $(EMULATOR) $(VENV)/built* python/dimwise/*.so python/dimwise/build.json

@@ -101,6 +101,7 @@ class CMakeBuild(build_ext):
             "-UCMAKE_MAKE_PROGRAM",  # an earlier isolated build's ninja is gone
             "-DDIMWISE_PYTHON=ON",
             f"-DDIMWISE_CUDA={os.environ.get('DIMWISE_CUDA', 'AUTO')}",
+            f"-DDIMWISE_INSTRUCTION_SETS={os.environ.get('DIMWISE_INSTRUCTION_SETS', 'native')}",
             f"-DDIMWISE_KERNEL_CACHE={kernel_cache()}",
             f"-DDIMWISE_TORCH_DIR={TORCH}",
             f"-DDIMWISE_PYBIND11_INCLUDE={pybind11.get_include()}",

@@ -30,7 +30,11 @@ def of_ranks(x: DataFrame, y: DataFrame, days: int) -> DataFrame:
 def by_windows(x: DataFrame, days: int, function: Callable[[Any], Any]) -> DataFrame:
     """NumPy does these on all windows at once, which is far faster than `rolling().apply()`."""
     found = function(sliding_window_view(x.to_numpy(), days, axis=0))
-    return DataFrame(found, x.index[days - 1 :]).reindex(x.index).where(x.rolling(days).count() == days)
+    return (
+        DataFrame(found, x.index[days - 1 :])
+        .reindex(x.index)
+        .where(x.rolling(days).count() == days)
+    )
 
 
 def ts_argmax(x: DataFrame, days: int) -> DataFrame:
@@ -70,7 +74,9 @@ def alphas(market: Any) -> dict[int, DataFrame]:
         23: (-high.diff(2)).where(high.rolling(20).mean() < high, 0),
         28: unscaled.div(unscaled.abs().sum(axis=1), axis=0),
         33: rank(open / close - 1),
-        35: ts_rank(volume, 32) * (1 - ts_rank(close + high - low, 16)) * (1 - ts_rank(returns, 32)),
+        35: ts_rank(volume, 32)
+        * (1 - ts_rank(close + high - low, 16))
+        * (1 - ts_rank(returns, 32)),
         38: -rank(ts_rank(close, 10)) * rank(close / open),
         40: -rank(high.rolling(10).std()) * correlation(high, volume, 10),
         57: -(close - vwap) / decay_linear(rank(ts_argmax(close, 30)), 2),

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import alphas
 import bottleneck
 import pandas as pd
 import polars as pl
@@ -17,6 +16,7 @@ from KunQuant.predefined import Alpha101
 from KunQuant.runner import KunRunner
 from torch import Tensor
 
+import alphas
 import alphas_in_pandas
 import dimwise as dw
 from harness import CommandLine, Contenders, Options, Row, race
@@ -38,7 +38,9 @@ class Case:
     def __str__(self) -> str:
         sizes = "x".join(map(str, self.shape))
         dtype = str(self.dtype).removeprefix("torch.")
-        return f"{self.work} {self.size or ''} {sizes} dim {self.dim} {dtype} {self.data}".replace("  ", " ").strip()
+        return f"{self.work} {self.size or ''} {sizes} dim {self.dim} {dtype} {self.data}".replace(
+            "  ", " "
+        ).strip()
 
     def input(self) -> Tensor:
         x = torch.randn(self.shape, dtype=self.dtype)
@@ -49,7 +51,10 @@ class Case:
     def groups(self, x: Tensor) -> dict[str, Any]:
         labels = torch.randint(self.size, (x.shape[self.dim],))
         if self.data == "offsets":
-            return {"dim": self.dim, "offsets": torch.searchsorted(labels.sort().values, torch.arange(self.size + 1))}
+            return {
+                "dim": self.dim,
+                "offsets": torch.searchsorted(labels.sort().values, torch.arange(self.size + 1)),
+            }
         return {"dim": self.dim, "labels": labels, "num_groups": self.size}
 
 
@@ -70,7 +75,10 @@ def ranks(case: Case, options: Options) -> Row:
         contenders["polars"] = lambda: table.select(pl.all().rank())
         contenders["pandas"] = lambda: frame.rank(axis=dim)
         contenders["SciPy"] = lambda: scipy.stats.rankdata(array, axis=dim, nan_policy=policy)
-    times, peers = race(contenders, options.rounds, too_slow=0.1), ("bottleneck", "polars", "pandas", "SciPy")
+    times, peers = (
+        race(contenders, options.rounds, too_slow=0.1),
+        ("bottleneck", "polars", "pandas", "SciPy"),
+    )
     times.add_best("best", peers)
     return times.columns("ms", "dimwise", *peers) | times.ratios(["best"], "dimwise")
 
@@ -99,7 +107,9 @@ def together(case: Case, options: Options) -> Row:
     x = case.input()
     groups = dw.groupby(x, **case.groups(x))
     each = [getattr(groups, name) for name in FOUR]
-    return beside({"agg": partial(groups.agg, *FOUR), "four calls": lambda: [f() for f in each]}, options)
+    return beside(
+        {"agg": partial(groups.agg, *FOUR), "four calls": lambda: [f() for f in each]}, options
+    )
 
 
 def softmax(case: Case, options: Options) -> Row:
@@ -147,7 +157,9 @@ def all_alphas(case: Case, options: Options) -> Row:
     return times.columns("ms", *contenders) | ratios[0] | ratios[1]
 
 
-def cases(work: str, layouts: list[tuple[tuple[int, ...], int]], sizes: tuple[int, ...] = (0,), *data: str) -> list[Case]:
+def cases(
+    work: str, layouts: list[tuple[tuple[int, ...], int]], sizes: tuple[int, ...] = (0,), *data: str
+) -> list[Case]:
     every = itertools.product(layouts, (torch.float32, torch.float64), sizes, data or [""])
     return [Case(work, *layout, dtype, size, kind) for layout, dtype, size, kind in every]
 
@@ -161,14 +173,21 @@ if __name__ == "__main__":
             + cases("rank", [((20_000, 30), 1), ((2500,), 0)]),
             ranks,
         ),
-        (cases("rolling rank", [columns, line], (10, 250), "gaps") + cases("rolling rank", [((100_000,), 0)], (5000,)), ranks),
+        (
+            cases("rolling rank", [columns, line], (10, 250), "gaps")
+            + cases("rolling rank", [((100_000,), 0)], (5000,)),
+            ranks,
+        ),
         (
             cases("zscore rolling", [rows, columns], (20, 250))
             + cases("zscore expanding", [rows, columns])
             + cases("zscore ewm", [rows, columns], (20,)),
             z_scores,
         ),
-        (cases("zscore whole", [rows, columns]) + cases("zscore groups", [rows, columns], (11,)), z_scores),
+        (
+            cases("zscore whole", [rows, columns]) + cases("zscore groups", [rows, columns], (11,)),
+            z_scores,
+        ),
         (cases("agg", tables, (1000,), "labels", "offsets"), together),
         (cases("softmax", tables, (10_000,), "labels", "sorted"), softmax),
         ([Case("alphas", PANEL, 0, torch.float32)], all_alphas),

@@ -109,13 +109,21 @@ def alphas(market: Market) -> dict[int, Tensor]:
         12: delta(volume, 1).sign() * -change,
         14: -rank(delta(returns, 3)) * open_by_volume,
         17: -rank(ts_rank(close, 10)) * rank(delta(change, 1)) * rank(ts_rank(volume / adv20, 5)),
-        18: -rank(rolling((close - open).abs(), 5, 0).std() + (close - open) + correlation(close, open, 10)),
-        20: -rank(open - delay(high, 1)) * rank(open - delay(close, 1)) * rank(open - delay(low, 1)),
+        18: -rank(
+            rolling((close - open).abs(), 5, 0).std()
+            + (close - open)
+            + correlation(close, open, 10)
+        ),
+        20: -rank(open - delay(high, 1))
+        * rank(open - delay(close, 1))
+        * rank(open - delay(low, 1)),
         22: -delta(correlation(high, volume, 5), 5) * rank(rolling(close, 20, 0).std()),
         23: torch.where(rolling(high, 20, 0).mean() < high, -delta(high, 2), 0),
         28: scale(correlation(adv20, low, 5) + (high + low) / 2 - close),
         33: rank(open / close - 1),
-        35: ts_rank(volume, 32) * (1 - ts_rank(close + high - low, 16)) * (1 - ts_rank(returns, 32)),
+        35: ts_rank(volume, 32)
+        * (1 - ts_rank(close + high - low, 16))
+        * (1 - ts_rank(returns, 32)),
         38: -rank(ts_rank(close, 10)) * rank(close / open),
         40: -rank(rolling(high, 10, 0).std()) * correlation(high, volume, 10),
         57: -(close - vwap) / decay_linear(rank(ts_argmax(close, 30)), 2),

@@ -26,8 +26,8 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="run the tests marked slow, and no others")
     parser.addoption(
         "--sample",
-        choices=("only", "except"),
-        help="run only the sample of the tests that is for the simulated device, or all except it",
+        choices=SAMPLES,
+        help="run the sample of the combinations of parameters that is for this kind of device",
     )
 
 
@@ -37,22 +37,36 @@ def mark_against(item, device):
     return next((mark for mark in item.iter_markers() if mark.name in names[device]), None)
 
 
-def sample_of(items):
+def sample_of(items, seed=0, splits_ops=False):
     """Picks each test function with each value of each parameter, but not every combination.
 
-    It goes through the tests in a fixed random order, and keeps each that has a new value.
+    It goes through the tests in a fixed random order, and keeps each that has a new value. With
+    `splits_ops`, an op's extent and its statistic count as two values.
     """
     seen, sample = set(), set()
-    for item in sorted(items, key=lambda item: zlib.crc32(item.nodeid.encode())):
+    for item in sorted(items, key=lambda item: zlib.crc32(item.nodeid.encode(), seed)):
         function, _, parameters = item.nodeid.partition("[")
         op = item.callspec.params.get("op") if parameters else None
-        if isinstance(op, Op) and op.extent:  # The extent and the statistic count as two values.
+        if splits_ops and isinstance(op, Op) and op.extent:
             parameters = parameters.replace(op.name, f"{op.extent}-{op.statistic}")
         values = {(function, *value) for value in enumerate(parameters[:-1].split("-"))}
-        if not values <= seen and not mark_against(item, simulated.NAME):
+        if not values <= seen:
             seen |= values
             sample.add(item)
     return sample
+
+
+def for_simulation(items):
+    able = [item for item in items if not mark_against(item, simulated.NAME)]
+    return sample_of(able, splits_ops=True)
+
+
+# The simulated device runs on the emulator, so the emulator's own sample has other combinations.
+SAMPLES = {
+    "cpu": sample_of,
+    "simulated": for_simulation,
+    "emulated": lambda items: sample_of(items, seed=1) - for_simulation(items),
+}
 
 
 def pytest_collection_modifyitems(config, items):
@@ -60,8 +74,8 @@ def pytest_collection_modifyitems(config, items):
         item for item in items if bool(item.get_closest_marker("slow")) == config.getoption("slow")
     ]
     if choice := config.getoption("sample"):
-        sample = sample_of(items)
-        items[:] = [item for item in items if (item in sample) == (choice == "only")]
+        sample = SAMPLES[choice](items)
+        items[:] = [item for item in items if item in sample]
 
 
 def pytest_collection_finish():

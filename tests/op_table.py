@@ -299,7 +299,14 @@ OF_EXTENTS = [
     *EXTENT_STATISTICS,
     *WITHIN_GROUPS,
     *EXTENT_SELECTIONS,
-    *over(["rolling", "group"], "rank", {}, {"method": "max", "pct": True, "descending": True}, condition=with_ties, differentiable=False),
+    *over(
+        ["rolling", "group"],
+        "rank",
+        {},
+        {"method": "max", "pct": True, "descending": True},
+        condition=with_ties,
+        differentiable=False,
+    ),
     Op("broadcast", broadcast_calls, ORDERED, extent="group"),
 ]
 # `trace` stands apart, since it takes only a matrix and no `dim`.

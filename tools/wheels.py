@@ -40,7 +40,8 @@ def build(torch: str, work: Path, dist: Path) -> Path:
     shutil.unpack_archive(sdist, work)
     source = work / sdist.name.removesuffix(".tar.gz")
     wheel_of_source = ("build", "--no-isolation", "--wheel", "--outdir", work, source)
-    python("-m", *wheel_of_source, DIST_EXTRA_CONFIG=str(settings), DIMWISE_PIN_TORCH="1")
+    for_release = {"DIMWISE_PIN_TORCH": "1", "DIMWISE_INSTRUCTION_SETS": "all"}
+    python("-m", *wheel_of_source, DIST_EXTRA_CONFIG=str(settings), **for_release)
     (wheel,) = work.glob("*.whl")
 
     python("-m", "pip", "install", "--quiet", "--no-deps", wheel)

@@ -7,6 +7,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "cpu/features.h"
+
 namespace dimwise {
 
 namespace baseline {
@@ -31,26 +33,28 @@ InstructionSet choose() {
                                 std::string(limit) + "'");
   }
   const std::vector<InstructionSet> available = available_instruction_sets();
-  return *std::ranges::find_if(available, [&](const InstructionSet& set) {
+  const auto found = std::ranges::find_if(available, [&](const InstructionSet& set) {
     return std::find(allowed, kBestFirst.end(), set.name) != kBestFirst.end();
   });
+  if (found != available.end()) return *found;
+  const std::string cause = available.empty() ? "this processor has" : "DIMWISE_ISA allows";
+  throw std::runtime_error("this build of dimwise has no kernels for an instruction set that " + cause +
+                           ". Rebuild it on this machine, or with DIMWISE_INSTRUCTION_SETS=all for any");
 }
 
 }  // namespace
 
 std::vector<InstructionSet> available_instruction_sets() {
   std::vector<InstructionSet> sets;
-#ifdef __x86_64__
-  // F16C is not tested: every processor with AVX2 has it, and older Clangs cannot ask about it.
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-      sets.push_back({"avx512", &avx512::kKernels});
-    }
-    sets.push_back({"avx2", &avx2::kKernels});
-  }
+#ifdef DIMWISE_WITH_avx512
+  if (has_avx512()) sets.push_back({"avx512", &avx512::kKernels});
 #endif
+#ifdef DIMWISE_WITH_avx2
+  if (has_avx2()) sets.push_back({"avx2", &avx2::kKernels});
+#endif
+#ifdef DIMWISE_WITH_baseline
   sets.push_back({"baseline", &baseline::kKernels});
+#endif
   return sets;
 }
 

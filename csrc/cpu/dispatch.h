@@ -14,11 +14,11 @@ struct InstructionSet {
   const Kernels* kernels;
 };
 
-// Returns the instruction sets that this processor supports, the best first.
+// Returns the instruction sets that were built and that this processor supports, the best first.
 std::vector<InstructionSet> available_instruction_sets();
 
 // Returns the best available instruction set that is not above the one that DIMWISE_ISA names.
-// Throws if that name is unknown.
+// Throws if that name is unknown, or if there is no such set.
 const InstructionSet& active_instruction_set();
 
 }  // namespace dimwise

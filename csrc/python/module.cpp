@@ -172,6 +172,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("check_labels", torch::wrap_pybind_function(dimwise::group::check_labels));
   module.def("check_offsets", torch::wrap_pybind_function(dimwise::group::check_offsets));
   module.def("checked_copy", torch::wrap_pybind_function(dimwise::group::checked_copy));
+  module.def("fill_heads", torch::wrap_pybind_function(dimwise::group::fill_heads));
   module.def("places_in_sort", torch::wrap_pybind_function_no_gil(dimwise::group::places_in_sort));
   module.def("result_dtype", dimwise::result_dtype);
   module.def("promoted", dimwise::promoted);

@@ -17,12 +17,15 @@ def frame_of(x):
     return pd.DataFrame(x.cpu().numpy())
 
 
-@pytest.mark.parametrize("n", [0, 1, 3, -2, 30, -10**12])
+@pytest.mark.parametrize("n", [0, 1, 3, -2, 30, -(10**12)])
 def test_shift_matches_pandas(n):
     x, keys = with_gaps(random((30, 4))), LABELS.cpu().double().where(LABELS.cpu() >= 0, math.nan)
     near = max(min(n, 99), -99)
     for dim in (0, 1):
-        assert_identical(dw.shift(x, n, dim).cpu(), torch.tensor(frame_of(x).shift(near, axis=dim).values).float())
+        assert_identical(
+            dw.shift(x, n, dim).cpu(),
+            torch.tensor(frame_of(x).shift(near, axis=dim).values).float(),
+        )
     expected = frame_of(x).groupby(keys.numpy()).shift(near)
     expected[keys.isnan().numpy()] = math.nan  # For an n of 0, pandas keeps a step in no group.
     assert_identical(dw.groupby(x, LABELS, 0, 3).shift(n).cpu(), torch.tensor(expected.values))
@@ -31,7 +34,10 @@ def test_shift_matches_pandas(n):
 @pytest.mark.parametrize("name", ["ffill", "bfill"])
 @pytest.mark.parametrize("limit", [None, 1])
 def test_fills_within_groups_match_pandas(name, limit):
-    x, keys = with_gaps(random((30, 4)), 0.5), LABELS.cpu().double().where(LABELS.cpu() >= 0, math.nan)
+    x, keys = (
+        with_gaps(random((30, 4)), 0.5),
+        LABELS.cpu().double().where(LABELS.cpu() >= 0, math.nan),
+    )
     expected = getattr(frame_of(x).groupby(keys.numpy()), name)(limit)
     found = getattr(dw.groupby(x, LABELS, 0, 3), name)(limit)
     assert_identical(found.cpu(), torch.tensor(expected.values))
@@ -45,7 +51,10 @@ def test_shifts_and_fills_of_several_dims_and_their_derivatives(kind):
         expected = call(groups_of(flat, kind, 0)).view(5, 4, 2).permute(1, 2, 0)
         assert_identical(call(groups_of(x, kind, (2, 0))), expected)
         assert torch.autograd.gradcheck(
-            lambda x, call=call: call(groups_of(x, kind, 2)).nan_to_num(0), [x], check_forward_ad=True, fast_mode=True
+            lambda x, call=call: call(groups_of(x, kind, 2)).nan_to_num(0),
+            [x],
+            check_forward_ad=True,
+            fast_mode=True,
         )
 
 
@@ -72,8 +81,12 @@ def test_shift_takes_out_and_names():
 
 
 @each_kind
-@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64, torch.int32], ids=str)
-@pytest.mark.parametrize(("shape", "dim"), [((3000,), 0), ((300, 3), 0), ((300, 40), 0), ((20, 300), 1)], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [torch.float16, torch.float32, torch.float64, torch.int32], ids=str
+)
+@pytest.mark.parametrize(
+    ("shape", "dim"), [((3000,), 0), ((300, 3), 0), ((300, 40), 0), ((20, 300), 1)], ids=str
+)
 def test_agg_gives_the_results_of_its_methods(kind, dtype, shape, dim):
     x = random(shape, dtype)
     if dtype.is_floating_point:
@@ -84,7 +97,9 @@ def test_agg_gives_the_results_of_its_methods(kind, dtype, shape, dim):
         groups = groups_of(x, kind, dim, 30, skipna=skipna)
         expected = tuple(getattr(groups, name)(fill_value=fill_value) for name in names)
         rtol = 16 * 2**-52 if dtype == torch.float64 else torch.finfo(expected[2].dtype).eps
-        torch.testing.assert_close(groups.agg(*names, fill_value=fill_value), expected, rtol=rtol, atol=0, equal_nan=True)
+        torch.testing.assert_close(
+            groups.agg(*names, fill_value=fill_value), expected, rtol=rtol, atol=0, equal_nan=True
+        )
 
 
 def test_agg_of_every_extent_with_names_and_derivatives():
@@ -95,7 +110,10 @@ def test_agg_of_every_extent_with_names_and_derivatives():
         for found, name in zip(extent.agg("std", "mean"), ("std", "mean"), strict=True):
             expected = getattr(extent, name)()
             assert found.names == expected.names
-            gradients = [torch.autograd.grad(each.tensor.nansum(), x, retain_graph=True) for each in (found, expected)]
+            gradients = [
+                torch.autograd.grad(each.tensor.nansum(), x, retain_graph=True)
+                for each in (found, expected)
+            ]
             torch.testing.assert_close(*gradients)
     for names in (["quantile"], ["average"], [["mean", "std"]]):
         with pytest.raises(ValueError, match="agg..: takes some of"):
@@ -109,7 +127,10 @@ def test_bool_labels_are_two_groups():
 
 
 ROW_METHODS = {
-    **{name: lambda g, y, name=name: getattr(g, name)(*[y] * (name in PAIRED)) for name in GROUP_METHODS},
+    **{
+        name: lambda g, y, name=name: getattr(g, name)(*[y] * (name in PAIRED))
+        for name in GROUP_METHODS
+    },
     "rank": lambda g, _: g.rank(),
     "quantiles": lambda g, _: g.quantile([0.2, 0.6]).movedim(0, -1),
     "argmax with a fill": lambda g, _: g.argmax(fill_value=20),
@@ -139,7 +160,9 @@ def test_labels_that_differ_by_row_give_each_rows_own_results(method, order):
 
 def test_row_labels_with_names_out_and_several_dims():
     x, labels = random((4, 3, 5)), random((4, 3, 5), torch.uint8).long() % 2
-    expected = torch.stack([dw.groupby(x[:, k].T, labels[:, k].T, (0, 1), 2).argmax() for k in range(3)])
+    expected = torch.stack(
+        [dw.groupby(x[:, k].T, labels[:, k].T, (0, 1), 2).argmax() for k in range(3)]
+    )
     groups, out = dw.groupby(x, labels, (2, 0), 2), labels.new_empty(0)
     assert groups.argmax(out=out) is out
     assert_identical(out, expected)
@@ -149,7 +172,9 @@ def test_row_labels_with_names_out_and_several_dims():
     found = dw.groupby(named, sectors, "asset", 2, name="sector").mean()
     assert found.names == ("day", "sector", "field")
     assert_identical(found.tensor, dw.groupby(x, labels[..., :1], 1, 2).mean())
-    assert_identical(dw.groupby(x, labels[:1, :, :1], 1, 2).sum(), dw.groupby(x, labels[0, :, 0], 1, 2).sum())
+    assert_identical(
+        dw.groupby(x, labels[:1, :, :1], 1, 2).sum(), dw.groupby(x, labels[0, :, 0], 1, 2).sum()
+    )
 
 
 @pytest.mark.cpu_only("a GPU asserts")
@@ -162,10 +187,58 @@ def test_faulty_row_labels_are_refused():
 
 
 JAGGED = {
-    **dict.fromkeys("sum mean prod var std var_mean std_mean amax amin aminmax max min argmax argmin".split(), ()),
-    **dict.fromkeys("nansum nanmean nanprod nanvar nanstd nanmax nanmin nanargmax nanargmin".split(), ()),
-    **dict.fromkeys("logsumexp median nanmedian skew nankurtosis count_nonzero any all".split(), ()),
-    **dict.fromkeys("cumsum cumprod nancumsum logcumsumexp cummax cummin ffill bfill rank zscore".split(), ()),
+    **dict.fromkeys(
+        [
+            "sum",
+            "mean",
+            "prod",
+            "var",
+            "std",
+            "var_mean",
+            "std_mean",
+            "amax",
+            "amin",
+            "aminmax",
+            "max",
+            "min",
+            "argmax",
+            "argmin",
+        ],
+        (),
+    ),
+    **dict.fromkeys(
+        [
+            "nansum",
+            "nanmean",
+            "nanprod",
+            "nanvar",
+            "nanstd",
+            "nanmax",
+            "nanmin",
+            "nanargmax",
+            "nanargmin",
+        ],
+        (),
+    ),
+    **dict.fromkeys(
+        ["logsumexp", "median", "nanmedian", "skew", "nankurtosis", "count_nonzero", "any", "all"],
+        (),
+    ),
+    **dict.fromkeys(
+        [
+            "cumsum",
+            "cumprod",
+            "nancumsum",
+            "logcumsumexp",
+            "cummax",
+            "cummin",
+            "ffill",
+            "bfill",
+            "rank",
+            "zscore",
+        ],
+        (),
+    ),
     "quantile": (0.3,),
     "shift": (1,),
     "vector_norm": (3,),
@@ -188,7 +261,10 @@ def test_a_jagged_tensor_gives_each_sequences_own_results(name, has_holes):
         flat = torch.cat([row.flatten() for row in found.unbind()])
         torch.testing.assert_close(flat, expected, equal_nan=True)
         if expected.requires_grad:
-            gradients = [torch.autograd.grad(each[1::2].nansum(), values, retain_graph=True)[0][:, 1] for each in (flat, expected)]
+            gradients = [
+                torch.autograd.grad(each[1::2].nansum(), values, retain_graph=True)[0][:, 1]
+                for each in (flat, expected)
+            ]
             torch.testing.assert_close(*gradients)
 
 

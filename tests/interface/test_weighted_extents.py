@@ -15,7 +15,7 @@ each_precision = pytest.mark.parametrize("dtype", [torch.float32, torch.float64]
 EXTENTS = {
     "rolling": (lambda x, **o: dw.rolling(x, 4, 0, 1, **o), lambda t: slice(max(t - 3, 0), t + 1)),
     "expanding": (lambda x, **o: dw.expanding(x, 0, **o), lambda t: slice(t + 1)),
-    "groups": (lambda x, **o: dw.groupby(x, LABELS, 0, 3, **o), lambda g: LABELS == g),
+    "groups": (lambda x, **o: dw.groupby(x, LABELS, 0, 3, **o), lambda g: g == LABELS),
 }
 each_extent = pytest.mark.parametrize(("make", "covered"), EXTENTS.values(), ids=EXTENTS)
 
@@ -47,7 +47,9 @@ def test_each_result_is_that_of_the_whole_dim(make, covered, dtype, skipna, name
 
 
 @each_extent
-@pytest.mark.parametrize(("size", "weight"), [(1e300, 1e300), (1e-300, 1e-300), (1e-200, 1e307), (1e307, 1)])
+@pytest.mark.parametrize(
+    ("size", "weight"), [(1e300, 1e300), (1e-300, 1e-300), (1e-200, 1e307), (1e307, 1)]
+)
 def test_a_mean_stays_in_range(make, covered, size, weight):
     x, w = random((30,), torch.float64).abs() + 1, random((30,), torch.float64, 4).abs() + 0.1
     assert_near(make(x * size).mean(weights=w * weight), make(x).mean(weights=w) * size)
@@ -74,7 +76,10 @@ def test_derivatives(make, covered, name):
 
 
 def test_an_infinity_spoils_no_gradient_of_other_results():
-    x, w = tensor([1, 2, math.inf, 4, 5, 6], requires_grad=True), tensor([1.0] * 6, requires_grad=True)
+    x, w = (
+        tensor([1, 2, math.inf, 4, 5, 6], requires_grad=True),
+        tensor([1.0] * 6, requires_grad=True),
+    )
     dw.rolling(x, 2).mean(weights=w)[[1, 5]].sum().backward()
     assert x.grad.tolist() == [0.5, 0.5, 0, 0, 0.5, 0.5]
     assert w.grad.tolist() == [-0.25, 0.25, 0, 0, -0.25, 0.25]
@@ -99,7 +104,7 @@ def test_the_spread_of_groups(dtype, name, given, scale):
     options = {argument: both[argument] for argument in given}
     found = getattr(dw.groupby(x, LABELS, 0, 3), name)(**options)
     whole = getattr(dw, f"nan{name}")
-    members = [LABELS == g for g in range(3)]
+    members = [g == LABELS for g in range(3)]
     expected = [whole(x[m], 0, **{k: w[m] for k, w in options.items()}) for m in members]
     assert_near(found, torch.stack(expected))
 
@@ -110,7 +115,9 @@ def test_derivatives_of_the_spread_of_groups(name):
     inputs = [each.requires_grad_() for each in (x.nan_to_num(math.nan, 2), w + 1, w.flip(0) + 1)]
 
     def function(x, weights, aweights):
-        return getattr(dw.groupby(x, LABELS, 0, 4), name)(weights=weights, aweights=aweights, fill_value=0)
+        return getattr(dw.groupby(x, LABELS, 0, 4), name)(
+            weights=weights, aweights=aweights, fill_value=0
+        )
 
     assert gradcheck(function, inputs, check_forward_ad=True, fast_mode=True)
     assert gradgradcheck(function, inputs, fast_mode=True)
@@ -139,7 +146,9 @@ def test_faulty_weights_are_refused():
 
 
 @each_precision
-@pytest.mark.parametrize(("center", "closed", "before"), [(False, "right", 3), (True, "right", 2), (False, "left", 4)])
+@pytest.mark.parametrize(
+    ("center", "closed", "before"), [(False, "right", 3), (True, "right", 2), (False, "left", 4)]
+)
 @pytest.mark.parametrize("name", ["sum", "mean"])
 def test_taps_weigh_the_steps_by_position(dtype, center, closed, before, name):
     x, taps = with_gaps(random((3, 30), dtype).abs()), tensor([1, 0, 2.5, 4], dtype)
@@ -161,8 +170,10 @@ def test_taps_within_groups_and_their_derivatives(name, center):
         return getattr(extent, name)(fill_value=0)
 
     expected = torch.zeros_like(x)
-    for member in (LABELS == g for g in range(3)):
-        expected[member] = getattr(dw.rolling(x[member], 3, 0, 1, center, taps=taps), name)(fill_value=0)
+    for member in (g == LABELS for g in range(3)):
+        expected[member] = getattr(dw.rolling(x[member], 3, 0, 1, center, taps=taps), name)(
+            fill_value=0
+        )
     torch.testing.assert_close(function(x, taps), expected)
     inputs = x.requires_grad_(), taps.requires_grad_()
     assert gradcheck(function, inputs, check_forward_ad=True, fast_mode=True)
@@ -219,7 +230,9 @@ def test_a_mask_and_a_list_in_windows_and_groups(extent, skipna):
     found = make(x, skipna=skipna).quantile([0.25, 0.5], weights=w > 0.3)
     whole = dw.nanquantile if skipna else dw.quantile
     steps = map(covered, range(found.shape[1]))
-    assert_identical(found, torch.stack([whole(x[s], (0.25, 0.5), 0, weights=w[s] > 0.3) for s in steps], 1))
+    assert_identical(
+        found, torch.stack([whole(x[s], (0.25, 0.5), 0, weights=w[s] > 0.3) for s in steps], 1)
+    )
     assert_identical(make(x, skipna=skipna).median(weights=w > 0.3), found[1])
 
 

@@ -74,7 +74,9 @@ def test_long_integers_are_compared_exactly(dtype):
             expected = dw.rank(small[:count], 0, descending=descending)
             assert_identical(dw.rank(x[:count], 0, descending=descending), expected)
         for window in (4, 200):
-            ours, exact = (dw.rolling(v, window, 0, 1).rank(descending=descending) for v in (x, small))
+            ours, exact = (
+                dw.rolling(v, window, 0, 1).rank(descending=descending) for v in (x, small)
+            )
             assert_identical(ours, exact)
 
 
@@ -110,13 +112,24 @@ def test_windows_by_time_and_within_groups():
 
 def test_a_step_outside_its_window_is_ranked_as_if_it_joined():
     x = with_gaps(random((200,)), 0.05)
-    assert_identical(dw.rolling(x, 6, 0, 1, closed="left").rank(pct=True)[20:], dw.rolling(x, 7, 0, 1).rank(pct=True)[20:])
+    assert_identical(
+        dw.rolling(x, 6, 0, 1, closed="left").rank(pct=True)[20:],
+        dw.rolling(x, 7, 0, 1).rank(pct=True)[20:],
+    )
 
 
 def test_dtypes_and_errors():
     x = random((5,))
-    for dtype, expected in ((torch.float16, torch.float32), (torch.int8, torch.float64), (torch.bool, torch.float64)):
-        assert dw.rank(x.to(dtype), 0).dtype == dw.rolling(x.to(dtype), 2).rank(fill_value=0).dtype == expected
+    for dtype, expected in (
+        (torch.float16, torch.float32),
+        (torch.int8, torch.float64),
+        (torch.bool, torch.float64),
+    ):
+        assert (
+            dw.rank(x.to(dtype), 0).dtype
+            == dw.rolling(x.to(dtype), 2).rank(fill_value=0).dtype
+            == expected
+        )
     assert not dw.rank(x.requires_grad_(), 0).requires_grad
     with pytest.raises(ValueError, match="method must be 'average', 'min', 'max', 'first' or"):
         dw.rank(x, 0, method="ordinal")

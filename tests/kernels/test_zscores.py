@@ -105,7 +105,10 @@ def test_bounds_and_groups_match_pandas():
     groups = dw.groupby(x, LABELS.to(DEVICE), 0, 3)
     by_label = series.groupby(LABELS.numpy())
     for found, expected in (
-        (dw.rolling(x, 5, 0, 3, closed="left"), of(lambda s: s.rolling(5, 3, closed="left"))(series)),
+        (
+            dw.rolling(x, 5, 0, 3, closed="left"),
+            of(lambda s: s.rolling(5, 3, closed="left"))(series),
+        ),
         (groups.rolling(4, 2), by_label.transform(of(lambda s: s.rolling(4, 2)))),
         (groups.expanding(), by_label.transform(of(lambda s: s.expanding()))),
         (groups.ewm(span=4), by_label.transform(of(lambda s: s.ewm(span=4)))),

@@ -15,8 +15,9 @@ PACKAGE = Path(dimwise.__file__).parent
 
 
 def test_description_follows_the_chosen_instruction_set():
-    described = python("-m", "dimwise", DIMWISE_ISA="baseline", OMP_NUM_THREADS="1").stdout
-    assert re.search(r"instruction set +baseline", described)
+    lowest = dimwise._C.available_instruction_sets[-1]
+    described = python("-m", "dimwise", DIMWISE_ISA=lowest, OMP_NUM_THREADS="1").stdout
+    assert re.search(f"instruction set +{lowest}", described)
     assert re.search(r"threads +1\n", described)
     assert all(word in described for word in (dimwise.__version__, torch.__version__, "CUDA"))
 
@@ -24,6 +25,15 @@ def test_description_follows_the_chosen_instruction_set():
 def test_instruction_set_is_never_raised_past_the_processor_s():
     chosen = python("-c", "import dimwise; print(dimwise._C.instruction_set)", DIMWISE_ISA="avx512")
     assert chosen.stdout.strip() == dimwise._C.available_instruction_sets[0]
+
+
+def test_a_build_that_lacks_the_instruction_set_says_how_to_rebuild():
+    """DIMWISE_ISA stands in for an older processor, which takes the same path."""
+    done = python("-c", "import dimwise", DIMWISE_ISA="baseline")
+    if "baseline" in dimwise._C.available_instruction_sets:
+        assert done.returncode == 0
+    else:
+        assert re.search("ImportError: .* Rebuild it .*DIMWISE_INSTRUCTION_SETS=all", done.stderr)
 
 
 def test_unknown_instruction_set():
@@ -47,7 +57,8 @@ def test_wide_instructions_stay_in_their_own_namespace():
     functions = re.findall(r"^\w+ <(\S+)>:\n(.*?)\n\n", listing, re.MULTILINE | re.DOTALL)
     with_avx = {name for name, code in functions if re.search(r":\tv[a-z]", code)}
     with_avx512 = {name for name, code in functions if "%zmm" in code}
-    assert with_avx512 and with_avx > with_avx512  # noqa: PT018
+    for found, namespace in ((with_avx - with_avx512, "4avx2"), (with_avx512, "6avx512")):
+        assert bool(found) or not any(namespace in name for name, _ in functions)
     assert [name for name in with_avx if not re.search("4avx2|6avx512", name)] == []
     assert [name for name in with_avx512 if "6avx512" not in name] == []
     assert [name for name, _ in functions if re.search("_GLOBAL__sub_I.*avx", name)] == []

@@ -25,11 +25,17 @@ def ranks(own, values, method="average", pct=False, descending=False):
     others = values.reshape(len(values), *[1] * (own.ndim - values.ndim + 1), *values.shape[1:])
     counts = ~np.isnan(others)
     if method in ("first", "dense"):
-        is_earlier = np.tri(len(values), k=-1, dtype=bool).T.reshape(*[len(values)] * 2, *[1] * (own.ndim - 1))
+        is_earlier = np.tri(len(values), k=-1, dtype=bool).T.reshape(
+            *[len(values)] * 2, *[1] * (own.ndim - 1)
+        )
         earlier_ties = ((others == values) & is_earlier).sum(0)
         counts = counts & (method == "first" or (earlier_ties == 0)[:, None])
     low, high = (counts & (others < own)).sum(0) + 1, (counts & (others <= own)).sum(0)
-    found = low + earlier_ties if method == "first" else {"max": high, "average": (low + high) / 2}.get(method, low)
+    found = (
+        low + earlier_ties
+        if method == "first"
+        else {"max": high, "average": (low + high) / 2}.get(method, low)
+    )
     return np.where(np.isnan(own), np.nan, found / np.longdouble(counts.sum(0) if pct else 1))
 
 
@@ -67,4 +73,8 @@ def rank(x, dim):
         twice = ordered.searchsorted(line) + ordered.searchsorted(line, "right") + 1
         return np.where(np.isnan(line), np.nan, twice / 2)
 
-    return (Exact((np.apply_along_axis(of_line, dim, values) if values.size else values).reshape(x.shape)),)
+    return (
+        Exact(
+            (np.apply_along_axis(of_line, dim, values) if values.size else values).reshape(x.shape)
+        ),
+    )

@@ -36,8 +36,15 @@ PIPELINES = {
         groups(x).std(aweights=x.nan_to_num().exp(), fill_value=0),
         dw.rolling(x, 3, 0, 1, taps=TAPS).mean(),
     ],
-    "masks": lambda x: [dw.median(x, 0, weights=x > -1)[0], dw.quantile(x, [0.2, 0.7], 0, weights=x < 1)],
-    "agg and rows": lambda x: [*groups(x).agg("mean", "max"), groups(x, ROWS).mean(), groups(x, ROWS).cumsum()],
+    "masks": lambda x: [
+        dw.median(x, 0, weights=x > -1)[0],
+        dw.quantile(x, [0.2, 0.7], 0, weights=x < 1),
+    ],
+    "agg and rows": lambda x: [
+        *groups(x).agg("mean", "max"),
+        groups(x, ROWS).mean(),
+        groups(x, ROWS).cumsum(),
+    ],
 }
 each_pipeline = pytest.mark.parametrize("function", PIPELINES.values(), ids=PIPELINES)
 

@@ -19,15 +19,16 @@ class GroupRanker {
   DIMWISE_HOT_LOOP void rank(const Key* line, int64_t begin, int64_t end, double* results) {
     const int64_t size = end - begin, *const order = order_;
     const auto step_at = [=](int64_t i) { return order ? order[begin + i] : begin + i; };
-    Key* const keys = buffer_.with_room(3 * size, context_);
+    Key* const keys = buffer_.with_room(3 * size + width_of<Doubles>, context_);
     Key *const ids = keys + size, *const codes = ids + size;
     // Negating a float's key negates its value. The lowest integer has no negative, but a
     // complement.
     const Key flip = rule_.descends ? -1 : 0, carry = is_real<T> && rule_.descends;
     int64_t count = 0;
+    memset(codes, 0, (size + width_of<Doubles>)*sizeof(Key));
     for (int64_t i = 0; i < size; ++i) {
       const Key key = line[step_at(i)];
-      keys[count] = (key ^ flip) + carry, ids[count] = Key(i), codes[i] = 0;
+      keys[count] = (key ^ flip) + carry, ids[count] = Key(i);
       count += !KeysOf<T>::is_missing(key);
     }
     if (count < size && rule_.keys.nan_rule == NanRule::Wins) count = 0;
@@ -35,18 +36,24 @@ class GroupRanker {
     const int64_t highest =
         rule_.method == RankRule::Dense ? make_dense(codes, size, keys, count) : count;
 
-    const double divisor = 2 * double(highest);
-    const auto write = [&](const auto& rank_of) {
-      for (int64_t i = 0; i < size; ++i)
-        results[step_at(i)] = rank_of(double(codes[i])) + kUnlessMissing[codes[i] == 0];
-    };
-    rule_.is_share ? write([=](double code) { return code / divisor; })
-                   : write([](double code) { return code * 0.5; });
+    const double divisor = rule_.is_share ? 2 * double(highest) : 2;
+    constexpr int kWidth = width_of<Doubles>;
+    for (int64_t i = 0; i < size; i += kWidth) {
+      // A small integer, as the low bits of this power of two, is added to it.
+      Doubles ranks = from_bits(load<Vec<uint64_t>>(codes + i) | to_bits(0x1p52)) - Doubles(0x1p52);
+      ranks = select(ranks > Doubles(0), ranks / Doubles(divisor), Doubles(kNan));
+      if (!order && i + kWidth <= size) {
+        store(results + begin + i, ranks);
+      } else {
+        double each[kWidth];
+        store(each, ranks);
+        for (int64_t j = 0; j < min<int64_t>(kWidth, size - i); ++j)
+          results[step_at(i + j)] = each[j];
+      }
+    }
   }
 
  private:
-  static constexpr double kUnlessMissing[] = {0, kNan};  // No branch could predict the gaps.
-
   // Renumbers the codes so that no rank is skipped, and returns the highest. `used` is room for
   // count + 1.
   static int64_t make_dense(Key* codes, int64_t size, Key* used, int64_t count) {

@@ -113,9 +113,10 @@ class Ranker {
     return selection::as_lanes_of<Key>((spans - Spans(binning.range.low)) >> binning.shift);
   }
 
-  // Deals the entries into `to`, stably. Sets ends[b] to the end of bin b.
-  DIMWISE_HOT_LOOP void deal(const Piece piece, const Binning binning, Key* bins, Key* ends,
-                             const Entries to) const {
+  // Deals the entries into `to`, stably. Sets ends[b] to the end of bin b, and returns the size of
+  // the fullest.
+  DIMWISE_HOT_LOOP Key deal(const Piece piece, const Binning binning, Key* bins, Key* ends,
+                            const Entries to) const {
     const Key *const keys = piece.entries.keys, *const ids = piece.entries.ids;
     for (int64_t next = 0; next < piece.count; next += kWidth) {
       const int64_t i = min(next, piece.count - kWidth);
@@ -123,12 +124,14 @@ class Ranker {
     }
     memset(ends, 0, binning.bins * sizeof(Key));
     for (int64_t i = 0; i < piece.count; ++i) ++ends[bins[i]];
-    Key start = 0;
-    for (int64_t b = 0; b < binning.bins; ++b) start += std::exchange(ends[b], start);
+    Key start = 0, fullest = 0;
+    for (int64_t b = 0; b < binning.bins; ++b)
+      fullest = max(ends[b], fullest), start += std::exchange(ends[b], start);
     for (int64_t i = 0; i < piece.count; ++i) {
       const Key at = ends[bins[i]]++;
       to.keys[at] = keys[i], to.ids[at] = ids[i];
     }
+    return fullest;
   }
 
   // Writes the codes of entries that are within `reach` of their place in the order, and of their
@@ -194,8 +197,9 @@ class Ranker {
       binning = {int64_t(range.bin_of(range.high, shift)) + 1, range, shift};
     }
     Key* const ends = room + 2 * held + 2 * kPadding;
-    deal(piece, *binning, bins_.with_room(count, context), ends, dealt);
+    const Key fullest = deal(piece, *binning, bins_.with_room(count, context), ends, dealt);
     if (fits) count_neighbours(dealt, count, below, kReach);
+    if (fullest <= kReach + 1) return;
 
     const auto rank_bins = [&, fits](Ranker& ranker, int64_t begin, int64_t end) {
       for (int64_t b = begin, first = b > 0 ? ends[b - 1] : 0; b < end; first = ends[b++]) {

@@ -42,8 +42,10 @@ compare_with_window(const __grid_constant__ ComparingJob<Key> job) {
 
 template <class Key>
 void rank_short(const ComparingJob<Key>& job, Context& context) {
-  launch(compare_with_window<Key>, ceil_div(job.slices * job.groups.steps, tuning().block_threads),
-         0, job, context.stream());
+  const int64_t threads = tuning().block_threads;
+  launch(compare_with_window<Key>,
+         {ceil_div(job.slices * job.groups.steps, threads), int(threads), 0}, job,
+         context.stream());
 }
 
 }  // namespace dimwise::DIMWISE_TARGET::selection

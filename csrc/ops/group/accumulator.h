@@ -349,6 +349,17 @@ struct GroupExponentials : OfGroup<ExponentialsOf<T>, T> {
       return this->template add_one_by_one<V>(state, block);
     state = {state.weight + V(block.length), unchecked.sum};
   }
+
+  // Few values take the lead, so a branch spares the others a merge.
+  template <class S>
+    requires(!kOnGpu)
+  void tally(S& state, double x) const {
+    const double gap = x - state.sum.lead;
+    if (!(gap <= 1)) [[unlikely]]
+      return this->add(state, x);
+    state.sum.rest.add(exp<is_double_precision<T>>(gap));
+    store_apart(state.weight, state.weight + 1);
+  }
 };
 
 // A sum or product of integers.

@@ -53,6 +53,10 @@ Tensor ready_offsets(const Tensor& offsets, int64_t steps);
 // by these reads or writes one stream for each group, where the order would miss the cache.
 Tensor places_in_sort(const Tensor& labels, const Tensor& offsets);
 
+// Sets the first `count` steps of each group to `value`, in a contiguous CPU tensor. `dim`
+// counts from the end.
+void fill_heads(const Tensor& x, int64_t dim, const Tensor& offsets, int64_t count, double value);
+
 // Whether the kernels check these labels as they go. They would take a uint64 from 2^63 on for a
 // negative label.
 inline bool kernels_check(const Tensor& labels) { return labels.scalar_type() != at::kUInt64; }

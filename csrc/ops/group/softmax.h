@@ -68,6 +68,15 @@ struct SoftmaxTotals {
     merge(state, State<V>{select(is_term, x, V(-kInfinity)), SumOf<T, V>::of(term),
                           SumOf<T, V>::of(keep_if(takes_log ? is_number(x) : is_term, grad))});
   }
+  // Few values take the lead, so a branch spares the others a merge.
+  void tally(State<double>& state, double x, double grad) const
+    requires(!kOnGpu)
+  {
+    if (!(x - state.lead <= 1 && x > -kInfinity)) [[unlikely]]
+      return add(state, x, grad);
+    const double term = exp_of_gap<T>(x, state.lead);
+    state.terms.add(term), state.grads.add(takes_log ? grad : grad * term);
+  }
   // As in ExpSum, the lead changes only for a value that is ahead by more than 1.
   template <class V>
   DIMWISE_INLINE void merge(State<V>& state, State<V> later) const {

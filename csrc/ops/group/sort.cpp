@@ -1,6 +1,9 @@
 // _sort_groups: from labels, the steps in order of their groups, and where each group starts. The
-// sort is stable, and steps that are in no group come first.
+// sort is stable, and steps that are in no group come first. This file also remembers which sorts
+// have been checked, and has the two helpers that windows use on the CPU.
+#include <ATen/Dispatch.h>
 #include <ATen/ops/zeros.h>
+#include <c10/util/accumulate.h>
 
 #include <deque>
 #include <span>
@@ -159,6 +162,24 @@ Tensor places_in_sort(const Tensor& labels, const Tensor& offsets) {
   for (int64_t step = 0; step < steps; ++step)
     to[step] = next[std::clamp<int64_t>(from[step], -1, last - 1) + 1]++;
   return places;
+}
+
+void fill_heads(const Tensor& x, int64_t dim, const Tensor& offsets, int64_t count, double value) {
+  TORCH_INTERNAL_ASSERT(x.is_contiguous());
+  if (x.numel() == 0) return;
+  const int64_t length = x.size(dim),
+                inner = c10::multiply_integers(x.sizes().slice(x.dim() + dim).slice(1));
+  const Tensor ready = ready_offsets(offsets, length);
+  const std::span edges(ready.const_data_ptr<int64_t>(), ready.numel());
+  AT_DISPATCH_ALL_TYPES_AND3(
+      at::kHalf, at::kBFloat16, at::kBool, x.scalar_type(), "fill_heads", [&] {
+        auto* const first = x.mutable_data_ptr<scalar_t>();
+        for (scalar_t* line = first; line < first + x.numel(); line += length * inner) {
+          for (size_t g = 0; g + 1 < edges.size(); ++g)
+            std::fill_n(line + edges[g] * inner, std::min(count, edges[g + 1] - edges[g]) * inner,
+                        scalar_t(value));
+        }
+      });
 }
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {

@@ -152,7 +152,7 @@ class Loops {
         Move move{decay_at(i, is_timed), {V(1), V(0)}, V(1)};
         if (is_timed) move.factor.value = max(move.factor.value, min_decay_);
         V earlier = move.factor.value;
-        if (adjusts) {
+        if (adjusts && Sums::kRounds) {  // Weights have no effect on an extreme.
           earlier = earlier * own.weights.total;
           own.weights.total = earlier + V(1), move.share = V(1) / own.weights.total;
         } else {
@@ -294,6 +294,11 @@ class Loops {
       } else if (sizeof(V) == sizeof(double) && series.step == 1 && count == kTile) {
         // The compiler can move these in vectors.
         for (int i = 0; i < kTile; ++i) f(i, data + begin + i);
+        // Memory would otherwise stand idle while the steps are taken.
+        if constexpr (!kOnGpu) {
+          for (int i = 0; i < kTile; i += 64 / int(sizeof(T)))
+            __builtin_prefetch(data + begin + ahead_ + i);
+        }
       } else {
         for (int i = 0; i < count; ++i) {
           T* const at = data + (begin + i) * series.step;

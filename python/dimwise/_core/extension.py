@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import torch
@@ -36,7 +37,7 @@ if _minor(BUILD["torch"]) != _minor(torch.__version__):
 try:
     from dimwise import _C
 except ImportError as error:
-    if "DIMWISE_ISA" in str(error):
+    if re.search("DIMWISE_(ISA|INSTRUCTION_SETS)", str(error)):
         raise
     # The same version can still differ: a CPU build of torch lacks the CUDA libraries.
     raise ImportError(_MISMATCH) from error

@@ -91,7 +91,9 @@ def _norm(groups: _Groups, order: float, dtype: torch.dtype | None = None) -> Te
     # Dividing by the extreme keeps the powers in range. Where it is 0 or infinite, it is the norm.
     is_ordinary = (peak > 0) & (peak < math.inf)
     unit = peak.detach().where(is_ordinary, 1)
-    ratios = (sizes.input / groups.broadcast(unit, fill_value=1)).where(groups.broadcast(is_ordinary), 1)
+    ratios = (sizes.input / groups.broadcast(unit, fill_value=1)).where(
+        groups.broadcast(is_ordinary), 1
+    )
     total = _of(groups, ratios**order).sum().where(is_ordinary, 1)
     return (total ** (1 / order) * unit).where(is_ordinary, peak.detach().clamp_min(0)).to(x.dtype)
 

@@ -43,15 +43,6 @@ def _offsets_to_ignore(request: Request) -> Tensor | None:
     return offsets if is_whole and offsets.shape[0] * window <= 2 * length else None
 
 
-def _fill_heads(x: Tensor, dim: int, offsets: Tensor, count: int, value: float) -> Tensor:
-    """Fills `count` steps from each offset on, in place. The last offset must be the length."""
-    steps = x.movedim(dim, 0)
-    whole = int(torch.searchsorted(offsets, len(steps) - count, right=True))
-    steps.unfold(0, count, 1)[offsets[:whole]] = value
-    steps[int(offsets[whole]) :] = value
-    return x
-
-
 def by_ops(request: Request) -> Tensor:
     """The results, in the order of the timeline."""
     if isinstance(fractions := request.options.get("q"), (list, tuple)):
@@ -87,12 +78,11 @@ def by_ops(request: Request) -> Tensor:
     if offsets is not None:
         blank = -1 if request.row.result == "index" else math.nan
         count = request.options["window"] - 1
-        if _C.is_plain(result):
-            return _fill_heads(result, request.dim, offsets, count, blank)
-        # Autograd cannot follow a write to windows that overlap.
-        marks = _fill_heads(
-            offsets.new_zeros(request.length, dtype=torch.bool), 0, offsets, count, True
-        )
+        if _C.is_plain(result) and can_look_at(result) and result.is_contiguous():
+            _C.fill_heads(result, request.dim, offsets, count, blank)
+            return result
+        marks = offsets.new_zeros(request.length, dtype=torch.bool)
+        _C.fill_heads(marks, -1, offsets, count, 1)
         return result.masked_fill_(request.along(marks), blank)
     if request.fill_value is None:
         return result
