@@ -61,7 +61,7 @@ class Case:
 def ranks(case: Case, options: Options) -> Row:
     """polars is given each line as a column, and pandas a frame, outside the timed call."""
     x, dim, window = case.input(), case.dim, case.size
-    array, lines = x.numpy(), torch.atleast_2d(x.movedim(dim, -1)).contiguous().numpy()
+    array, lines = x.numpy(), x.movedim(dim, -1).reshape(-1, x.shape[dim]).contiguous().numpy()
     frame, table = pd.DataFrame(array), pl.DataFrame(list(lines), orient="col").fill_nan(None)
     contenders: Contenders = {"dimwise": lambda: dw.rolling(x, window, dim, 1).rank()}
     if window:

@@ -133,7 +133,7 @@ def alphas(market: Market) -> dict[int, Tensor]:
 
 
 def signal(market: Market, factors: Tensor, retained: Tensor) -> Tensor:
-    """The mean of the alphas, each smoothed over the days, and then judged within its size class."""
+    """The mean of the alphas, each smoothed over the days, and judged within its size class."""
     taps = retained ** torch.arange(MEMORY - 1, -1, -1)
     joined = dw.nanmean(dw.zscore(rolling(factors, MEMORY, 1, 1, taps=taps).mean(), 2), 0)
     # A stock's class is its tercile of traded value on that day, so the labels differ by row.

@@ -53,7 +53,7 @@ def leaves(tensors):
 
 def without_gaps(op, function):
     """Puts 0 for the NaN that a fill or an extent gives where it has too few values."""
-    if op.name not in FILLS and not op.extent:
+    if op.name not in (*FILLS, "zscore") and not op.extent:
         return function
     return lambda *inputs: tuple(torch.where(r.isnan(), 0, r) for r in function(*inputs))
 

@@ -96,6 +96,29 @@ def slope(x, other, dim, keepdim=False):
     return torch.where(squares == 0, math.nan, slopes)
 
 
+def of_present_pairs(name, x, other, dim, keepdim=False, correction=1):
+    counts = ~(x.isnan() | other.isnan())
+    count = counts.sum(dim, True)
+    x, y = (torch.where(counts, each, 0) for each in (x, other))
+    x, y = ((each - each.sum(dim, True) / count.clamp_min(1)) * counts for each in (x, y))
+    if name == "nancovariance":
+        divisor = (count - correction) * (count > 0)
+    else:
+        divisor = x.square().sum(dim, True) * y.square().sum(dim, True)
+    safe = divisor.where(divisor > 0, 1).to(x.dtype)
+    found = (x * y).sum(dim, True) / (safe if name == "nancovariance" else safe.sqrt())
+    return found.where(divisor > 0, math.nan).sum(dim, keepdim)
+
+
+def zscore(x, dim, correction=1, eps=0, skipna=True):
+    counts = ~x.isnan() if skipna else (~x.isnan()).all(dim, True).expand(x.shape)
+    count, x = counts.sum(dim, True), x.where(counts, 0)
+    x = (x - x.sum(dim, True) / count.clamp_min(1)) * counts
+    variance = x.square().sum(dim, True) / (count - correction).clamp_min(1) + eps
+    is_defined = counts & (count > correction) & (variance > 0)
+    return (x / variance.where(is_defined, 1).sqrt()).where(is_defined, math.nan)
+
+
 def filled(name, x, dim, limit=None):
     if name == "bfill":
         return filled("ffill", x.flip(dim), dim, limit).flip(dim)
@@ -110,6 +133,10 @@ def filled(name, x, dim, limit=None):
 def call(name, x, /, **options):
     if name in ("covariance", "correlation"):
         return of_pairs(name, x, **options)
+    if name in ("nancovariance", "nancorrelation"):
+        return of_present_pairs(name, x, **options)
+    if name == "zscore":
+        return zscore(x, **options)
     if name == "slope":
         return slope(x, **options)
     if name in ("ffill", "bfill"):

@@ -38,8 +38,9 @@ InstructionSet choose() {
   });
   if (found != available.end()) return *found;
   const std::string cause = available.empty() ? "this processor has" : "DIMWISE_ISA allows";
-  throw std::runtime_error("this build of dimwise has no kernels for an instruction set that " + cause +
-                           ". Rebuild it on this machine, or with DIMWISE_INSTRUCTION_SETS=all for any");
+  throw std::runtime_error(
+      "this build of dimwise has no kernels for an instruction set that " + cause +
+      ". Rebuild it on this machine, or with DIMWISE_INSTRUCTION_SETS=all for any");
 }
 
 }  // namespace

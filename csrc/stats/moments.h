@@ -136,11 +136,18 @@ struct MomentState {
     }
   }
 
-  DIMWISE_INLINE V mean() const { return unscaled(0, side[0].pivot + side[0][1] / weight); }
+  DIMWISE_INLINE V mean(int k = 0) const {
+    return unscaled(k, side[k].pivot + side[k][1] / weight);
+  }
   DIMWISE_INLINE Standardiser<V> standardiser(const StatisticSpec& spec) const {
     const V factor = rescaled(0, V(1));
     return {side[0].pivot, side[0][1] / weight,
             standardising_gain(spread(0) / divisor(spec), spec.eps, factor), factor};
+  }
+
+  // The covariance of y with x, once a Standardiser with this gain has been applied to x.
+  DIMWISE_INLINE V covariance_times(const StatisticSpec& spec, const V& gain) const {
+    return unscaled(1, co_spread() / divisor(spec) * gain);
   }
 
   // With d = x - mean and e = y - mean of y, the derivatives by x are

@@ -14,6 +14,9 @@ struct Standardiser {
   DIMWISE_INLINE V operator()(const V& x) const { return ((x * scale - centre) - residual) * gain; }
 };
 
+// The gain of a slice or group that has too few values.
+inline constexpr double kGainOfTooFew = -1;
+
 // Returns 1 / sqrt(variance + eps scale^2), or NaN if that sum is 0. The variance must have been
 // scaled to less than 2^600.
 template <class V>

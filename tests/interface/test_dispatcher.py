@@ -139,6 +139,8 @@ def test_nested_masked_and_quantized_tensors_go_to_torch():
         served = 0
         for name in ("sum", "mean", "prod", "var", "std", "amax", "max", "min", "argmax", "cumsum"):
             for arguments in ((x,), (x, 1), (x, -1), (x, -1, True)):
+                if kind == "jagged" and arguments[1:] == (1,):
+                    continue  # dimwise serves the ragged dim itself.
                 expected = outcome(getattr(torch, name), *arguments)
                 assert outcome(getattr(dw, name), *arguments) == expected, (kind, name)
                 served += isinstance(expected, str)

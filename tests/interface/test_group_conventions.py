@@ -287,3 +287,14 @@ def test_offsets_are_read_once_for_an_object(mode):
         assert groups.cumsum().tolist() == [0, 1, 3, 6]
     with pytest.raises(ValueError, match="never decrease"):
         dw.groupby(torch.arange(4.0), offsets=offsets).sum()
+
+
+def test_groups_that_are_made_in_inference_mode_serve_training():
+    x, decay = torch.randn(5000, 8, requires_grad=True), torch.tensor(0.5, requires_grad=True)
+    with torch.inference_mode():
+        groups = dw.groupby(x, torch.arange(5000) % 3, 0, 3)
+        groups.cumsum()
+    # An op skips its checks only for a sort that has a version, which an inference tensor lacks.
+    assert [each.is_inference() for each in groups._sorted] == [False, False]
+    groups.ewm(alpha=decay).mean().sum().backward()
+    assert decay.grad.isfinite()

@@ -116,7 +116,7 @@ def test_agg_of_every_extent_with_names_and_derivatives():
             ]
             torch.testing.assert_close(*gradients)
     for names in (["quantile"], ["average"], [["mean", "std"]]):
-        with pytest.raises(ValueError, match="agg..: takes some of"):
+        with pytest.raises(ValueError, match=r"agg\(\): takes some of"):
             groups.agg(*names)
 
 
@@ -184,6 +184,10 @@ def test_faulty_row_labels_are_refused():
         dw.groupby(x, torch.tensor([[2, 0, 0], [0, 0, 1]]), 1, 2).sum()
     with pytest.raises(RuntimeError, match="must broadcast to its shape"):
         dw.groupby(x, torch.zeros(3, 3, dtype=torch.long), 1, 2)
+    groups = dw.groupby(x, labels := torch.zeros(2, 3, dtype=torch.long), 1, 2)
+    labels[0, 0] = 1
+    with pytest.raises(RuntimeError, match="modified by an in-place operation"):
+        groups.sum()
 
 
 JAGGED = {
@@ -276,5 +280,5 @@ def test_jagged_results_fit_their_input():
     assert dw.sum(x, 1)[1].eq(0).all()
     assert_identical(dw.var(x.transpose(1, 2), 2), dw.var(x, 1))
     assert_identical(dw.correlation(x, -x, 1)[::2], -torch.ones(2, 3, device=DEVICE))
-    with pytest.raises(NotImplementedError, match="along a ragged dim, .* 'weights'"):
+    with pytest.raises(NotImplementedError, match=r"along a ragged dim, .* 'weights'"):
         dw.amax(x, 1, weights=x > 0)

@@ -117,6 +117,8 @@ def test_defaults_are_what_none_means():
             if op.extent == "group":
                 needed = {"dim": [1], "num_groups": 1, "offsets": torch.tensor([0, 4])}
                 needed |= {"grad": x[:, :1], "other": None, "statistic": 3} if op.is_private else {}
+            needed |= {"dim": [1]} if op.name == "zscore" else {}
+            needed |= {"dim": [1], "grad": x.square()} if "zscore_adjoint" in op.name else {}
             given = {key: needed[key] for key in needed.keys() & formals_of(op.name)}
             call = partial(overload, *operands_of(op, x), **given)
             assert_identical(call(**{name: None}), call(**{name: value}))

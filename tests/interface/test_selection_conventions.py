@@ -44,7 +44,7 @@ def test_errors_start_as_torch_s_do(call):
     [
         (lambda out: dw.quantile(X, torch.tensor([2.0]), out=out), RuntimeError, "but one is 2"),
         (lambda out: dw.quantile(X, torch.tensor([1]), out=out), RuntimeError, "floating dtype"),
-        (lambda out: dw.quantile(X, [0.5], out=out), TypeError, "'q' must be float"),
+        (lambda out: dw.quantile(X, "half", out=out), TypeError, "'q' must be float"),
         (lambda out: dw.quantile(X.double(), 0.5, out=out), RuntimeError, "to have dtype double"),
         (lambda out: dw.median(X.cfloat(), out=out.cfloat()), RuntimeError, "have no order"),
         (lambda out: dw.rolling(X, 2, 0).quantile(1.1, out=out), RuntimeError, "but got 1.1"),

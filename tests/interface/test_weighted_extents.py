@@ -91,6 +91,30 @@ def test_a_weight_of_0_counts_towards_min_periods():
     assert dw.rolling(x, 2).mean(weights=w, fill_value=-1).tolist() == [-1, 1, -1, -1, -1]
 
 
+def test_weights_that_cancel_give_no_mean():
+    x, signs = tensor([1.0, 2, 4, 8]), tensor([1.0, -1, 1, -1])
+    assert dw.rolling(x, 2).mean(weights=signs).isnan().all()
+    assert dw.rolling(x, 2, taps=signs[:2]).mean().isnan().all()
+
+
+@pytest.mark.parametrize("counts", [[2.0, 0, 1, 1, 1], [2.0, 0, 0, 0, 1]], ids=str)
+def test_a_weight_of_0_has_the_gradient_that_it_has_in_a_whole_dim(counts):
+    x, counts = tensor([1.0, 2, 4, 8, 3]), tensor(counts, requires_grad=True)
+    aweights = tensor([1, 2, 3, 4, math.nan], requires_grad=True)
+    found = dw.groupby(x, tensor([0, 0, 0, 0, -1]), 0, 1).var(weights=counts, aweights=aweights)
+    expected = dw.var(x[:4], weights=counts[:4], aweights=aweights[:4])
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y, [counts, aweights]) for y in (found, expected))
+    )
+
+
+def test_empty_inputs():
+    x, labels = random((2, 0)), tensor([], torch.int64)
+    assert dw.groupby(x, labels, 1, 2).rolling(2, taps=tensor([1.0, 2])).mean().shape == (2, 0)
+    assert dw.groupby(x, labels, 1, 2).var(weights=x).isnan().all()
+    assert dw.median(x, weights=x > 0).isnan()
+
+
 @each_precision
 @pytest.mark.parametrize("name", ["var", "std"])
 @pytest.mark.parametrize("given", [("weights",), ("aweights",), ("weights", "aweights")], ids=str)
@@ -126,6 +150,8 @@ def test_derivatives_of_the_spread_of_groups(name):
 def test_integer_weights_sum_exactly_in_groups():
     groups = dw.groupby(tensor([2**60 + 1, 3, 5]), tensor([0, 0, 1]), 0, 2)
     assert groups.sum(weights=tensor([2, 1, 0])).tolist() == [2**61 + 5, 0]
+    with pytest.raises(RuntimeError, match="cannot be summed in"):
+        groups.sum(weights=tensor([0.5, 1, 1]), dtype=torch.int64)
 
 
 @pytest.mark.cpu_only("a GPU asserts")

@@ -33,6 +33,11 @@ def call(extent, statistic, *other, **options):
 def one_window_at_a_time(statistic, covers, x, *other):
     """Each window becomes a line of its own, with NaN in the place of the steps outside it."""
     lines = x[:, None].where(covers.T[:, :, None].to(x.device), math.nan)
+    if statistic == "zscore":  # A step's own value need not be in its window.
+        mean, std = (one_window_at_a_time(name, covers, x) for name in ("mean", "std"))
+        is_defined = (x + std).isfinite()
+        found = (x - mean).where(is_defined, 0) / std.where(is_defined, 1)
+        return found.where(is_defined, math.nan)
     others = [each[:, None].expand_as(lines) for each in other]
     return call(dw.rolling(lines, len(x), 0, min_periods=1), statistic, *others)[-1]
 

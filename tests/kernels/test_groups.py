@@ -218,6 +218,8 @@ def test_fill_value(method, dtype):
     expected = as_tuple(getattr(groups, method)(*other))[0]
     needs_several = expected[2].isnan()  # Group 2 has one value.
     expected[[4] if method in PER_ELEMENT else [1, 2, 3] if needs_several else [1, 3]] = -7
+    if method == "zscore":
+        expected[5] = -7
     assert_identical(as_tuple(getattr(groups, method)(*other, fill_value=-7))[0], expected)
 
 

@@ -284,3 +284,10 @@ def test_results_that_outgrow_the_cache(shape, dim):
     assert_identical(
         dw.rolling(x, 50, dim).sum().narrow(dim, 50, shape[dim] - 50), expected.float()
     )
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_an_ewm_variance_needs_more_values_than_its_correction(dtype):
+    """With a tiny alpha, the divisor of two values cancels to a number of either sign."""
+    found = dw.ewm(random((4,), dtype), alpha=1e-9).var(2)
+    assert found.isnan().tolist() == [True, True, False, False]

@@ -306,3 +306,19 @@ def test_memory_is_a_few_times_the_input_s(extent, statistic):
         partial(tangent, function, inputs, directions),
     ):
         assert peak_allocated(derivative) <= 40 * sum(x.nbytes for x in inputs)
+
+
+@pytest.mark.parametrize("statistic", ["skew", "kurtosis"])
+def test_a_second_derivative_of_a_shape_follows_the_scale_of_its_own_windows(statistic):
+    """The line's largest direction, divided by its smallest variance, is far out of range."""
+    x, u, grad = (random((3, 12), torch.float64, seed) for seed in range(3))
+    x[:, -1] = math.nan  # This parts the three stretches.
+    scales = x.new_tensor([2.0**-800, 1, 2.0**800])[:, None]
+
+    def second(x, u):
+        x = x.flatten().requires_grad_()
+        results = getattr(dw.rolling(x, 5), statistic)()
+        (first,) = torch.autograd.grad(results, x, grad.flatten(), create_graph=True)
+        return torch.autograd.grad(first, x, u.flatten())[0].view(3, 12)
+
+    torch.testing.assert_close(second(x * scales, u * scales) * scales, second(x, u))

@@ -16,7 +16,7 @@ from tensors import as_tuple, assert_identical, permuted, random, strided, tenso
 
 ops = torch.ops.dimwise
 
-WITH_STATE = [*REDUCTIONS, OPS["normalize"], *SCANS]
+WITH_STATE = [*REDUCTIONS, OPS["normalize"], OPS["zscore"], *SCANS]
 
 
 def check_in_parts(op, x, cuts):

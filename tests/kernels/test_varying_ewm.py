@@ -213,3 +213,19 @@ def test_ticks_between_chunks_copies_and_restarts(extent):
             state.load_state_dict(saved)
     torch.testing.assert_close(torch.cat(found, 1), extent(x).std(), equal_nan=True)
     assert state.state_dict()["values.steps"] == 60
+
+
+@pytest.mark.parametrize("length", [6, 300])
+def test_a_sum_comes_back_from_an_overflow(length):
+    x = torch.ones(length, dtype=torch.float64, device=DEVICE)
+    x[1:5] = x.new_tensor([1.5e308, 1.5e308, -1.5e308, -1e308])
+    labels = torch.zeros(length, dtype=torch.int64, device=DEVICE)
+    grouped, state = dw.groupby(x, labels, 0, 1), dw.State().to(DEVICE)
+    expected = dw.expanding(x).sum()
+    assert expected[2] == math.inf
+    assert expected[-1].isfinite()
+    torch.testing.assert_close(grouped.expanding().sum(), expected)
+    torch.testing.assert_close(
+        torch.cat([dw.expanding(c).sum(state=state) for c in x.split(3)]), expected
+    )
+    torch.testing.assert_close(grouped.ewm(alpha=0.1).sum(), dw.ewm(x, alpha=0.1).sum())

@@ -33,7 +33,8 @@ def test_there_is_a_method_for_each_op_and_no_other(kind):
     if kind == "group":
         in_table |= {row.scan for row in STATISTICS.values() if row.scan} | {"broadcast"}
     extents = {"rolling", "expanding", "ewm"} if kind == "group" else set()
-    assert {name for name, _ in methods if name[0] != "_"} == in_table | extents
+    composed = {"agg", "shift", "ffill", "bfill"} if kind == "group" else {"agg"}
+    assert {name for name, _ in methods if name[0] != "_"} == in_table | extents | composed
     assert in_table == ops_of(kind).keys()
 
 
@@ -41,7 +42,7 @@ def test_there_is_a_method_for_each_op_and_no_other(kind):
 def test_every_argument_of_an_op_is_a_parameter_or_a_field(kind):
     fields = {field.name for field in dataclasses.fields(EXTENTS[kind])}
     derived = {"order", "q_dtype", "bounds"}
-    composed = set() if kind == "group" else {"fill_value", "state"}
+    composed = {"weights", "aweights"} | (set() if kind == "group" else {"fill_value", "state"})
     for name, op in ops_of(kind).items():
         parameters = inspect.signature(getattr(EXTENTS[kind], name)).parameters
         assert set(parameters) - composed == {*argument_names(op), "out"} - fields - derived, op

@@ -80,6 +80,11 @@ def extents(x: T) -> list[T]:
     found += [groupby.kurtosis(), groupby.median(), groupby.quantile(0.5), groupby.softmax()]
     found += [groupby.log_softmax(), groupby.cumsum(), groupby.cumprod(), groupby.logcumsumexp()]
     found += [groupby.first(), groupby.last(), groupby.slope()]
+    found += [rolling.zscore(), expanding.zscore(), ewm.zscore(), groupby.zscore(), rolling.rank()]
+    found += [groupby.rank(), groupby.shift(1), groupby.ffill(), groupby.bfill()]
+    found += rolling.agg("sum") + expanding.agg("sum") + ewm.agg("sum") + groupby.agg("sum")
+    found += [dw.zscore(x, 0), dw.rank(x, 0), dw.shift(x, 1, 0)]
+    found += [dw.nancovariance(x, x), dw.nancorrelation(x, x)]
     found += [groupby.broadcast(x), groupby.cummax().values, groupby.cummin().indices]
     return found
 

@@ -263,7 +263,7 @@ def correlation(x, other, dim=None, keepdim=False):
 
 def nancovariance(x, other, dim=None, keepdim=False, correction=1):
     count, xx, xy, yy = sums_of_pairs(x, other, dim, keepdim, skips_nan=True)
-    freedom = np.where(count > max(correction, 0), count - correction, np.nan)
+    freedom = np.where((count > correction) & (count > 0), count - correction, np.nan)
     return (Exact(xy / freedom, np.nan_to_num(np.sqrt(xx * yy) / freedom)),)
 
 

@@ -172,6 +172,15 @@ def test_an_ewm_is_under_100_nodes_whatever_its_alpha(statistic, adjust, alpha, 
     assert nodes_of(of_any_length(function, dtype)) < 100
 
 
+@pytest.mark.parametrize("adjust", [True, False])
+@pytest.mark.parametrize("correction", [0, 0.3, 1, 1.3, 2])
+def test_an_ewm_is_under_100_nodes_with_every_option(adjust, correction):
+    def function(x):
+        return dw.ewm(x, 0, alpha=0.3, adjust=adjust, min_periods=5).var(correction)
+
+    assert nodes_of(of_any_length(function, torch.float64)) < 100
+
+
 @pytest.mark.parametrize("alpha", [1e-20, 0.03, 0.5, 1])
 @pytest.mark.parametrize("adjust", [True, False])
 @pytest.mark.parametrize("ignore_na", [True, False])

@@ -9,7 +9,6 @@
 #include "ops/moving/accumulator.h"
 #include "ops/sum/accumulator.h"
 #include "ops/sum/running.h"
-#include "ops/zscore/map.h"
 
 namespace dimwise::DIMWISE_TARGET {
 

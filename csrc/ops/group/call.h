@@ -46,6 +46,7 @@ struct GroupCall {
 inline constexpr int kSoftmaxParameters = 2, kSoftmaxGradientParameters = 3;
 // The same holds for a z-score, whose parameters are the members of a Standardiser.
 constexpr int z_score_parameters(DType dtype) { return dtype == DType::Double ? 4 : 3; }
+inline constexpr int kZScoreGradientParameters = 5;
 
 // Pass::Results broadcasts Groups::kPerGroup. Pass::Gradient takes that as the parameters above.
 struct GroupMapCall {

@@ -4,6 +4,7 @@
 #include "ops/group/gradient.h"
 #include "ops/group/softmax.h"
 #include "ops/group/together.h"
+#include "ops/group/zscore.h"
 #include "ops/product/running.h"
 #include "ops/sum/running.h"
 
@@ -64,6 +65,8 @@ void with_group_accumulator(MomentKind<K, Order, N> /*tag*/, const GroupCall& ca
     using A = std::conditional_t<is_double_precision<T>, WideGroupMoments<Order, N>,
                                  NarrowGroupMoments<Order, N>>;
     if constexpr (K == StateKind::Variance) {
+      if (call.spec.pass == Pass::Gradient)  // Only a z-score reduces in this pass.
+        return start(ZScoreTotals<T>{call.spec});
       if (!call.together.empty())
         return start(MomentsAndExtremes(of_group<A>(call), call.together));
     }
@@ -115,8 +118,12 @@ void run(const GroupMapCall& call, const Plan& plan, Context& context) {
                                  : start(SoftmaxGradientMap<T>{{}, takes_log});
     });
   }
-  if (row.algorithm == Algorithm::Standardise)
-    return in_precision([&]<class T>() { start(ZScoreMap<T>{{}, call.filler.real}); });
+  if (row.algorithm == Algorithm::Standardise) {
+    return in_precision([&]<class T>() {
+      call.pass == Pass::Results ? start(ZScoreMap<T>{{}, call.filler.real})
+                                 : start(ZScoreGradientMap<T>{});
+    });
+  }
   if (call.pass == Pass::Results) {
     return with_type(Types<Half, BFloat16, float, double, int64_t>{}, call.dtype,
                      [&]<class T>() { start(Broadcast<T>{}); });

@@ -83,12 +83,13 @@ class DecayingSums {
   Tensor running_products(const Tensor& terms) const {
     return with_earlier_blocks(terms, taps_ * taps_);
   }
-  // Those two, stacked along a new first dim, in fewer ops.
-  Tensor running_with_products(const Tensor& terms, const Tensor& products) const {
+  // The values of those two, stacked along a new first dim, in fewer ops.
+  Tensor both_at_values(const Tensor& terms, const Tensor& products) const {
     at::DimVector shape(terms.dim() + 2, 1);
     shape.front() = 2, shape.back() = -1;
-    return with_earlier_blocks(at::stack({terms, products}),
-                               at::stack({taps_, taps_ * taps_}).view(shape));
+    const Tensor sums = with_earlier_blocks(at::stack({terms, products}),
+                                            at::stack({taps_, taps_ * taps_}).view(shape));
+    return sums.flatten(-2).gather(-1, at::stack({slots_, slots_}));
   }
   // As running(), but without each slot's own term.
   Tensor running_before(const Tensor& terms) const {

@@ -5,7 +5,6 @@
 #include "glue/call/map.h"
 #include "glue/call/scan.h"
 #include "ops/moving/bounds.h"
-#include "ops/zscore/op.h"
 
 namespace dimwise::moving {
 namespace {
@@ -151,7 +150,7 @@ Settings::Settings(const Arguments& call)
           .correction = call.real("correction"),
           .bias = call.flag("bias"),
           .pass = forward_pass(row),
-          .eps = zscore::checked_eps(call)};
+          .eps = checked_eps(call)};
   // Unequal weights leave even fewer degrees of freedom than the count does.
   if (row.takes_correction())
     spec.min_periods = std::max(spec.min_periods, std::floor(spec.correction) + 1);
@@ -167,15 +166,21 @@ void slide(const StatisticSpec& spec, const WindowBounds& window, int64_t dim,
   Device(inputs[0]).run(RollingCall{spec, window}, planner.finish());
 }
 
+double checked_eps(const Arguments& call) {
+  const double eps = call["eps"].isNone() ? 0 : call["eps"].toDouble();
+  TORCH_CHECK_VALUE(0 <= eps && eps < HUGE_VAL, call.name(),
+                    "(): eps must be finite and at least 0, but is ", eps);
+  return eps;
+}
+
+Describe description_of(ExtentKind kind) {
+  return kind == kRolling ? describe_as<WindowOp>() : describe_as<ScanOp>();
+}
+
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
   for (const ExtentKind kind : {kRolling, kExpanding, kEwm}) {
-    const Describe describe = kind == kRolling ? describe_as<WindowOp>() : describe_as<ScanOp>();
     extents::define_statistics(library, kind, Algorithm::Summarise, [&](const StatisticRow&) {
-      return extents::Implementation{describe, formula(), decomposition};
-    });
-    extents::define_statistics(library, kind, Algorithm::Standardise, [&](const StatisticRow&) {
-      return extents::Implementation{
-          describe, {}, zscore::decomposition, zscore::differentiable_form};
+      return extents::Implementation{description_of(kind), formula(), decomposition};
     });
   }
 }

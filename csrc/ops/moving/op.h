@@ -11,6 +11,10 @@ namespace dimwise::moving {
 // Returns `dtype=`, or else the floating dtype for these elements.
 at::ScalarType dtype_of_results(const Arguments& call, at::ScalarType elements);
 
+double checked_eps(const Arguments& call);
+// The meta function of the ops of this extent.
+Describe description_of(ExtentKind kind);
+
 // The checked arguments of an op, or of its adjoint.
 struct Settings {
   explicit Settings(const Arguments& call);

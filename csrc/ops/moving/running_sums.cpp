@@ -293,8 +293,8 @@ class LoweredEwm {
     const Tensor units = sums_.units, u = units / sums_.divisor, earlier = u * sums_.kept;
     const Tensor distances = sums_.running(sums_.placed(earlier * changes));
     const Tensor factors = sums_.placed(sums_.follows / (sums_.faded * units));
-    const Tensor both = sums_.at_values(sums_.running_with_products(
-        distances * factors * distances, sums_.placed(sums_.twice_the_product(earlier, u))));
+    const Tensor both = sums_.both_at_values(distances * factors * distances,
+                                             sums_.placed(sums_.twice_the_product(earlier, u)));
     return variance(both[0], both[1] / units, units, 1 / decay_.alpha);
   }
 

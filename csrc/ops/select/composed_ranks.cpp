@@ -9,9 +9,6 @@
 namespace dimwise::selection {
 namespace {
 
-// A plain bool would select the overload of sort() that starts with the dim.
-constexpr std::optional<bool> kIsStable = true;
-
 // Values in the order of the ranks, of a dtype that torch can sort. NaN becomes an infinity, since
 // ONNX does not say where a sort puts it.
 Tensor rank_keys(const Tensor& x, bool descends) {
@@ -44,13 +41,20 @@ Tensor changes_in(const Tensor& sorted) { return sorted.slice(-1, 1) != sorted.s
 
 // `ids` is undefined, or numbers each step's group.
 Tensor ranks_of_lines(const RankRule& rule, const Tensor& lines, const Tensor& ids) {
-  auto [keys, order] = rank_keys(lines, rule.descends).sort(kIsStable, -1);
-  Tensor changes = changes_in(keys);
-  Tensor leaves_group = at::zeros_like(changes);
+  auto [keys, order] = rank_keys(lines, rule.descends).sort(-1);
+  Tensor changes = changes_in(keys), leaves_group = at::zeros_like(changes);
+  // ONNX has no stable sort, so any further sort is by a key that has no ties.
+  const c10::SymInt length = lines.sym_size(-1);
+  const auto reorder = [&](const Tensor& major, const Tensor& minor) {
+    const Tensor again = std::get<1>((major * length + minor).sort(-1));
+    order = order.gather(-1, again), keys = keys.gather(-1, again);
+  };
+  if (rule.method == RankRule::First)
+    reorder(dimwise::cumsum(EqualRuns(changes).starts, -1), order);
   if (ids.defined()) {
-    const auto [groups, again] = ids.expand_as(order).gather(-1, order).sort(kIsStable, -1);
-    order = order.gather(-1, again), leaves_group = changes_in(groups);
-    changes = changes_in(keys.gather(-1, again)) | leaves_group;
+    const auto groups = [&] { return ids.expand_as(order).gather(-1, order); };
+    reorder(groups(), at::arange(length, order.options()));
+    leaves_group = changes_in(groups()), changes = changes_in(keys) | leaves_group;
   }
   const EqualRuns groups(leaves_group), ties(changes);
   const Tensor is_missing = lines.isnan().gather(-1, order);

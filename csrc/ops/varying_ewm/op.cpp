@@ -11,7 +11,7 @@
 #include "glue/forms/variants.h"
 #include "ops/extents/extents.h"
 #include "ops/group/grouping.h"
-#include "ops/zscore/op.h"
+#include "ops/moving/op.h"
 
 namespace dimwise::varying {
 namespace {
@@ -116,7 +116,7 @@ class VaryingCall : public CallAlongDim {
 class VaryingEwm final : public VaryingCall {
  public:
   explicit VaryingEwm(const Arguments& arguments) : VaryingCall(arguments) {
-    zscore::checked_eps(arguments);
+    moving::checked_eps(arguments);
     meta.add_result_like_self(dtype_in_kernel(arguments["dtype"].toScalarType()));
     meta.results.push_back(per_line(arguments.flag("carries") ? words_ : 0, at::kDouble));
   }
@@ -211,7 +211,7 @@ VaryingEwmOptions options_of(const Arguments& call) {
           .correction = call["correction"].toDouble(),
           .fewest = double(call.integer("fewest")),
           .fill = call["fill"].toDouble(),
-          .eps = zscore::checked_eps(call)};
+          .eps = moving::checked_eps(call)};
 }
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {

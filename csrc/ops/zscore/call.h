@@ -1,8 +1,9 @@
-// The call of the map that gives the z-scores of whole slices. Those of the extents run in the
-// extents' own kernels.
+// The calls for the z-scores of whole slices and for their gradient. Those of the extents run in
+// the extents' own kernels.
 #pragma once
 
 #include "core/context.h"
+#include "stats/spec.h"
 
 namespace dimwise {
 
@@ -10,6 +11,14 @@ namespace dimwise {
 struct ZScoreCall {
   DType dtype;
   double correction, eps, filler;
+};
+
+// ZScoreTotals in ops/group/zscore.h lists the statistics, which are the parameters of the map.
+struct ZScoreTotalsCall {
+  StatisticSpec spec;
+};
+struct ZScoreGradientCall {
+  DType dtype;
 };
 
 }  // namespace dimwise

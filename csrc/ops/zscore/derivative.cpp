@@ -1,5 +1,6 @@
 // Writes a z-score as (x - mean) / deviation in float64, from the ops of its own extent. That is
-// its decomposition. Beside the kernel's values, it also gives the derivatives of every order.
+// its decomposition. Beside the kernel's values, it also gives the moving z-scores their
+// derivatives.
 //
 // A result that is not defined is cleared before the division and replaced after it. So it passes
 // on no gradient, not even the NaN that a loss may send it.
@@ -49,22 +50,25 @@ Marginals of_extent(const Arguments& call, const Tensor& x) {
           call["fill_value"].isNone() ? Tensor() : has_too_few(call, count)};
 }
 
+// Returns sqrt(deviation^2 + eps), with no square that could leave the range.
+Tensor with_floor(const Tensor& deviation, double eps) {
+  if (eps == 0) return deviation;
+  const Tensor floor = traced::on_device_of(deviation, traced::exact_constant(std::sqrt(eps)));
+  const Tensor unit = deviation.detach().maximum(floor), a = deviation / unit, b = floor / unit;
+  return (a * a + b * b).sqrt() * unit;
+}
+
 // `values` has the kernel's results, or is undefined.
 Tensor composed(const Arguments& call, const Tensor& values) {
   const Tensor x = wide(call.self());
   auto [mean, deviation, is_filled] =
       call.traits().extent_kinds ? of_extent(call, x) : of_slices(call, x);
-  const double eps = checked_eps(call);
+  const double eps = moving::checked_eps(call);
   Tensor is_defined = is_finite(x) & is_finite(mean) & is_finite(deviation);
   if (eps == 0) is_defined = is_defined & (deviation > 0);
   const Tensor is_undefined = values.defined() ? ~(is_defined & is_finite(values)) : ~is_defined;
 
-  deviation = replaced(deviation, is_undefined, 1);
-  if (eps > 0) {
-    const Tensor floor = traced::on_device_of(x, traced::exact_constant(std::sqrt(eps)));
-    const Tensor unit = deviation.detach().maximum(floor), a = deviation / unit, b = floor / unit;
-    deviation = (a * a + b * b).sqrt() * unit;
-  }
+  deviation = with_floor(replaced(deviation, is_undefined, 1), eps);
   // The halves of two float64 numbers cannot overflow when they are subtracted.
   const double share = call.self().scalar_type() == at::kDouble ? 0.5 : 1;
   Tensor distance = replaced(share == 1 ? x - mean : (x * share).sub(mean, share), is_undefined, 0);
@@ -92,6 +96,29 @@ Results differentiable_form(const Arguments& call) {
   Stack constants = call.values().vec();
   constants[0] = call.self().detach();
   return {composed(call, call_op(call.op(), std::move(constants))[0])};
+}
+
+Tensor times_jacobian(const Arguments& call, const Tensor& vector) {
+  const Tensor x = wide(call.self());
+  const bool has_groups = call.traits().extent_kinds;
+  const auto total = [&](const Tensor& terms) {
+    if (!has_groups) return dimwise::sum(terms, dims_of(call), true);
+    const group::SameGroups groups(call, x.sym_sizes());
+    return groups.spread(groups.total(terms));
+  };
+  NamedValues given{{"self", x}, {"fill_value", {}}};
+  if (has_groups) given.push_back({"dtype", {}});
+  const Tensor found = call.pass_to(has_groups ? "group_zscore" : "zscore", given)[0];
+  const Tensor deviation = (has_groups ? of_extent(call, x) : of_slices(call, x)).deviation;
+  const Tensor is_undefined = ~(is_finite(found) & is_finite(deviation));
+  const auto divisor = [&](const Tensor& each) { return replaced(each, is_undefined, 1); };
+
+  const Tensor z = replaced(found, is_undefined, 0), v = replaced(wide(vector), is_undefined, 0);
+  const Tensor count = total(wide(~is_undefined));
+  const Tensor freedom = count - traced::exact_constant(call.real("correction"));
+  const Tensor centred = v - total(v) / divisor(count) - z * (total(z * v) / divisor(freedom));
+  return replaced(centred, is_undefined, 0) /
+         with_floor(divisor(deviation), moving::checked_eps(call));
 }
 
 }  // namespace dimwise::zscore

@@ -1,31 +1,12 @@
-// The maps that give z-scores from the statistics of a whole slice or of a group.
+// The map that gives z-scores from the statistics of a whole slice.
 #pragma once
 
-#include "core/map.h"
-#include "stats/standardiser.h"
+#include "ops/group/zscore.h"
 
 namespace dimwise::DIMWISE_TARGET {
 
-// The gain of a slice or group that has too few values.
-inline constexpr double kGainOfTooFew = -1;
-
-// Its parameters are the members of a Standardiser. Narrow elements need no scale.
-template <class T, int Parameters = is_double_precision<T> ? 4 : 3>
-struct ZScoreMap : MapOf<T, Parameters> {
-  static constexpr int kInputs = 1;
-
-  double filler;
-
-  template <class V>
-  DIMWISE_INLINE V apply(const V (&p)[Parameters], const V& x) const {
-    const Standardiser<V> standardise{p[0], p[1], p[2],
-                                      is_double_precision<T> ? p[Parameters - 1] : V(1)};
-    return select(standardise.gain == V(kGainOfTooFew), V(filler), standardise(x));
-  }
-};
-
-// Makes those parameters from a slice's mean, its residual, the deviation with no correction, which
-// cannot overflow, and the count.
+// Makes ZScoreMap's parameters from a slice's mean, its residual, the deviation with no correction,
+// which cannot overflow, and the count.
 template <class T>
 struct ZScoreOfSlice : ZScoreMap<T, 4> {
   double correction, eps;

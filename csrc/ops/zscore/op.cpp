@@ -1,12 +1,12 @@
-// Defines zscore of whole dims and group_zscore. Each finds its statistics, and then maps the
-// elements by them. ops/moving defines the moving z-scores.
+// Defines the z-scores. Those of whole dims and of groups find their statistics, and then map the
+// elements by them. The moving ones run in the kernels of their extents.
 #include "ops/zscore/op.h"
 
 #include "glue/call/map.h"
 #include "glue/call/reduction.h"
 #include "glue/forms/library.h"
 #include "glue/forms/variants.h"
-#include "ops/group/op.h"
+#include "ops/zscore/call.h"
 
 namespace dimwise::zscore {
 namespace {
@@ -15,7 +15,7 @@ class OfSlices final : public Reduction {
  public:
   explicit OfSlices(const Arguments& arguments)
       : Reduction(arguments),
-        eps_(checked_eps(arguments)),
+        eps_(moving::checked_eps(arguments)),
         filler_(group::filler_of(arguments, at::kDouble, {NAN, 0}).real) {
     TORCH_CHECK(!self().is_complex(), meta.op, "(): takes no complex tensor");
     const at::ScalarType dtype = floating_dtype(self().scalar_type());
@@ -60,7 +60,7 @@ class InGroups final : public group::GroupedCall {
   explicit InGroups(const Arguments& arguments)
       : GroupedCall(arguments), spec_(group::settings_of(arguments)) {
     TORCH_CHECK(!expanded.is_complex(), meta.op, "(): takes no complex tensor");
-    spec_.eps = checked_eps(call);
+    spec_.eps = moving::checked_eps(call);
     meta.can_overwrite_input = true;
     meta.add_result_like_self(moving::dtype_of_results(call, expanded.scalar_type()));
     filler_ = group::filler_of(call, meta.results[0].dtype, {NAN, 0});
@@ -69,14 +69,7 @@ class InGroups final : public group::GroupedCall {
   void run(at::TensorList results) const override {
     StatisticSpec spec = spec_;
     spec.dtype = element_for({expanded, results[0]});
-    const Tensor parameters =
-        group::allocate_parameters(grouping, expanded, z_score_parameters(spec.dtype), at::kDouble);
-    if (parameters.numel() > 0)
-      group::GroupPlan(grouping, expanded, expanded).reduce({{}, spec, {}}, parameters);
-    group::GroupPlan plan(grouping, expanded, expanded);
-    plan.per_group(Groups::kPerGroup, parameters);
-    plan.per_step(kResult, results[0]);
-    plan.map({{}, spec.statistic, spec.dtype, Pass::Results, filler_});
+    run_in_groups(grouping, spec, expanded, {}, filler_, results[0]);
   }
 
  private:
@@ -86,11 +79,16 @@ class InGroups final : public group::GroupedCall {
 
 }  // namespace
 
-double checked_eps(const Arguments& call) {
-  const double eps = call["eps"].isNone() ? 0 : call["eps"].toDouble();
-  TORCH_CHECK_VALUE(0 <= eps && eps < HUGE_VAL, call.name(),
-                    "(): eps must be finite and at least 0, but is ", eps);
-  return eps;
+void run_in_groups(const group::Grouping& grouping, const StatisticSpec& spec, const Tensor& x,
+                   const Tensor& grad, const Filler& filler, const Tensor& result) {
+  const int count = grad.defined() ? kZScoreGradientParameters : z_score_parameters(spec.dtype);
+  const Tensor parameters = group::allocate_parameters(grouping, x, count, at::kDouble);
+  if (parameters.numel() > 0)
+    group::GroupPlan(grouping, x, {x, grad}).reduce({{}, spec, {}}, parameters);
+  group::GroupPlan plan(grouping, x, {x, grad});
+  plan.per_group(Groups::kPerGroup, parameters);
+  plan.per_step(kResult, result);
+  plan.map({{}, spec.statistic, spec.dtype, spec.pass, filler});
 }
 
 TORCH_LIBRARY_FRAGMENT(dimwise, library) {
@@ -101,10 +99,16 @@ TORCH_LIBRARY_FRAGMENT(dimwise, library) {
                 .extent = Extent::Normalise,
                 .defaults = {{"correction", 1}},
                 .decomposition = decomposition});
-  expand_to_differentiate(library, {"zscore"}, differentiable_form);
+  differentiate(library, {"zscore"}, formula());
   extents::define_statistics(library, kGroup, Algorithm::Standardise, [](const StatisticRow&) {
-    return extents::Implementation{describe_as<InGroups>(), {}, decomposition, differentiable_form};
+    return extents::Implementation{describe_as<InGroups>(), formula(), decomposition};
   });
+  for (const ExtentKind kind : {kRolling, kExpanding, kEwm}) {
+    extents::define_statistics(library, kind, Algorithm::Standardise, [&](const StatisticRow&) {
+      return extents::Implementation{
+          moving::description_of(kind), {}, decomposition, differentiable_form};
+    });
+  }
 }
 
 }  // namespace dimwise::zscore

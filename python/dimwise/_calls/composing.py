@@ -116,7 +116,8 @@ def lined_up(op: str, name: str, weights: Any, x: Tensor, dims: Sequence[int]) -
             f"{op}(): {name} must broadcast to the input's shape, {tuple(x.shape)}, "
             f"but has shape {tuple(weights.shape)}"
         )
-    return weights.expand(x.shape)
+    expanded: Tensor = weights.expand(x.shape)
+    return expanded
 
 
 def as_mask(op: str, weights: Tensor) -> Tensor:

@@ -40,6 +40,8 @@ def other_or_positions(input: Tensor, other: Tensor | None, dim: Any) -> Tensor:
 def wrapped_dim(op: str, dim: Any, rank: int) -> int:
     """The dim as a position from 0. A tensor of no dims counts as having one."""
     rank = max(rank, 1)
+    if not (isinstance(dim, int) or hasattr(dim, "__index__")):
+        raise TypeError(f"{op}(): dim must be an int, not {type(dim).__name__}")
     if not -rank <= (position := operator.index(dim)) < rank:
         raise IndexError(f"{op}(): dim must be in [{-rank}, {rank - 1}], but is {position}")
     return position % rank

@@ -42,7 +42,10 @@ def shifted(groups: Any, n: Any, fill_value: Any) -> Tensor:
     reach = replace(timeline, reach=(torch.sym_max(n, 0), torch.sym_max(-n, 0), False))
     starts, ends = reach.bounds(length, x.device)
     has_source = (ends - starts > abs(n))[(slice(None),) + (None,) * (-1 - dim)]
-    return timeline.unsorted(timeline.sorted(x, dim).roll(n, dim).where(has_source, filler), dim)
+    found: Tensor = timeline.unsorted(
+        timeline.sorted(x, dim).roll(n, dim).where(has_source, filler), dim
+    )
+    return found
 
 
 def filled(groups: Any, op: str, limit: int | None, fill_value: Any) -> Tensor:
@@ -51,7 +54,7 @@ def filled(groups: Any, op: str, limit: int | None, fill_value: Any) -> Tensor:
     dim = groups.dim[0] % x.dim() - x.dim()
     missing = 0 if is_integral(x.dtype) else math.nan
     _, filler = filler_of_shift(f"group_{op}", x, 0, missing if fill_value is None else fill_value)
-    found = timeline.unsorted(call(op, timeline.sorted(x, dim), dim, limit), dim)
+    found: Tensor = timeline.unsorted(call(op, timeline.sorted(x, dim), dim, limit), dim)
     seen = replace(groups, input=~x.isnan()).cumsum(reverse=op == "bfill", fill_value=-1)
     return found.where(seen > 0, x.new_full((), missing)).where(seen >= 0, filler)
 
@@ -84,11 +87,13 @@ def _weighted_spread(
         return found
 
     ones = x.new_ones((), dtype=torch.float64).expand(x.shape)
+    is_outside = spread(ones.new_zeros(())) != 0
     repeats = terms_of(x, ones if counts is None else counts, groups.skipna)[1]
+    repeats = repeats.masked_fill(is_outside, 0)
     w = repeats
     if aweights is not None:  # Their scale has no effect.
-        each = aweights.double().masked_fill(repeats == 0, 0)
-        each = each / spread(_unit_of(groups, each))
+        each = terms_of(aweights, repeats, False)[0]
+        each = each / spread(_unit_of(groups, each.masked_fill(repeats == 0, 0)))
         w = product(repeats, each)
     values = terms_of(x, w, groups.skipna)[0]
     scale = _unit_of(groups, w)
@@ -117,7 +122,10 @@ def _weighted_spread(
         pairs = total(shares * (2 * earlier + each / spread(scale) * (repeats - 1)))
         freedom = (1 - correction) * weight + correction * ratio(pairs, weight)
     is_few = (freedom <= 0) | (weight == 0)
-    variance = ratio(squares.clamp_min(0), freedom.masked_fill(is_few, 1))
+    squares = squares - squares.detach().clamp_max(0).nan_to_num(
+        0
+    )  # clamp() would cut the gradient at 0.
+    variance = ratio(squares, freedom.masked_fill(is_few, 1))
     if not is_root:
         return variance * unit / half * unit / half, is_few
     is_smooth = variance > 0  # The deviation of a constant has no derivative.
@@ -137,13 +145,18 @@ def weighted(
 ) -> Tensor:
     op, x, over = f"group_{name}", groups.input, _over(groups)
     given = {"weights": weights, "aweights": aweights}
+    operands = [x, *(w for w in given.values() if w is not None)]
     given = {k: lined_up(op, k, w, x, groups.dim) for k, w in given.items() if w is not None}
     weights, aweights = given.get("weights"), given.get("aweights")
-    is_whole = all(is_integral(each.dtype) for each in (x, *given.values()))
+    is_whole = all(is_integral(each.dtype) for each in operands)
     if name == "sum" and (is_integral(dtype) if dtype else is_whole):
+        if weights.is_floating_point():
+            raise RuntimeError(
+                f"{op}(): weights of dtype {weights.dtype} cannot be summed in {dtype}"
+            )
         values, w = (each.nan_to_num(0).long() for each in (x, weights))
         return over(name, values * w, False, dtype=dtype, fill_value=fill_value)
-    dtype = result_dtype(op, STATISTICS[name], [x, *given.values()], dtype, False)
+    dtype = result_dtype(op, STATISTICS[name], operands, dtype, False)
     fill_value = checked_fill(op, fill_value)
 
     is_few: Tensor | None
@@ -196,7 +209,8 @@ def _in_rows(groups: Any, about: Traits, options: dict[str, Any]) -> Any:
     results = method(**options)
 
     def as_indices(flat: Tensor, picks: Tensor) -> Tensor:
-        return rows.steps.indices(picks).where(picks >= 0, flat)
+        indices: Tensor = rows.steps.indices(picks)
+        return indices.where(picks >= 0, flat)
 
     if about.statistic in ("argmin", "argmax"):  # A fill value may look like an index.
         results = as_indices(results, results if options["fill_value"] is None else method())
@@ -207,11 +221,8 @@ def _in_rows(groups: Any, about: Traits, options: dict[str, Any]) -> Any:
 
 def _along_one_dim(groups: Any, name: str, options: dict[str, Any]) -> Tensor:
     x = groups.input
-    if x.dim() == 0:
-        raise IndexError(f"group_{name}(): needs at least one dim to group along")
     if len(groups.dim) == 1:
         return shifted(groups, **options) if name == "shift" else filled(groups, name, **options)
-    groups._sort_is_valid()
     dims = tuple(wrapped_dim(f"group_{name}", d, x.dim()) - x.dim() for d in groups.dim)
     steps = Flattening(dims, tuple(x.shape[d] for d in dims))
     flat = replace(groups, input=steps.flatten(x), dim=(steps.place,))
@@ -222,7 +233,7 @@ def _along_one_dim(groups: Any, name: str, options: dict[str, Any]) -> Tensor:
 
 
 def on_plain_tensors(groups: Any, op: str, /, **arguments: Any) -> Any:
-    """Computes any of these methods, from the arguments of GroupBy._compute() without their names."""
+    """Computes any of these methods, from the bare arguments of GroupBy._compute()."""
     about, out = traits(op), arguments.pop("out")
     operands = list(arguments.values())
     for name in ("dim", "num_groups", "labels", "offsets", "skipna"):
@@ -230,6 +241,9 @@ def on_plain_tensors(groups: Any, op: str, /, **arguments: Any) -> Any:
     check_storages(op, **arguments)
     options = {name: plain(value) for name, value in arguments.items()}
     x = options.pop("input")
+    if x.dim() == 0:
+        raise IndexError(f"{op}(): needs at least one dim to group along")
+    groups._sort_is_valid()
     if x.shape != groups.input.shape:
         raise RuntimeError(f"{op}(): other may add no named dim beside labels that differ by row")
     groups = replace(groups, input=x, name=None)

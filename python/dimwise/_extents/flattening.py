@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 
@@ -25,12 +26,17 @@ class Flattening:
         x = x[(None,) * max(-min(self.dims) - x.dim(), 0)]
         shape = list(x.shape)
         for dim, size in zip(self.dims, self.sizes, strict=True):
+            if shape[dim] != 1 and shape[dim] != size:
+                raise RuntimeError(
+                    f"groupby(): a tensor of shape {tuple(x.shape)} must broadcast to a size of "
+                    f"{size} in dim {dim}, to fit these groups"
+                )
             shape[dim] = size
         block = self._block()
         return x.expand(shape).movedim(self.dims, block).flatten(block[0], block[-1])
 
     def unflatten(self, x: Tensor) -> Tensor:
-        return x.unflatten(self.place, self.sizes).movedim(self._block(), self.dims)
+        return torch.unflatten(x, self.place, self.sizes).movedim(self._block(), self.dims)
 
     def indices(self, steps: Tensor) -> Tensor:
         """Turns steps of the joined dim into those of the indexed dims."""

@@ -49,7 +49,7 @@ class Grouping(Generic[T]):
     _checked: list[Tensor] = field(default_factory=list, repr=False)  # a copy of offsets, or none
     _places: list[Tensor] = field(default_factory=list, repr=False)  # the order's inverse, or none
     _renumbered: list[Any] = field(default_factory=list, repr=False)  # one Grouping, or none
-    # For labels that differ from row to row: how the dims join, and the groups along the joined one.
+    # For labels that differ from row to row: how the dims join, and the groups along that.
     _rows: Rows | None = field(default=None, repr=False)
     _flat: Any = field(default=None, repr=False)
 
@@ -72,10 +72,14 @@ class Grouping(Generic[T]):
 
     def _timeline(self, extent: str) -> Timeline:
         if len(self.dim) != 1 or not self.input.shape:
-            raise ValueError(f"{extent}(): needs groups along one dim, but has dims {self.dim}")
-        if self._rows is not None:
-            return replace(self._flat._timeline(extent), flattening=self._rows.steps)
+            raise ValueError(
+                f"{extent}(): needs groups along one dim, but has dims {self.dim} of an "
+                f"input of shape {tuple(self.input.shape)}"
+            )
         is_valid = self._sort_is_valid()
+        if self._rows is not None:
+            flat: Timeline = self._flat._timeline(extent)
+            return replace(flat, flattening=self._rows.steps)
         if self.labels is None:
             assert self.offsets is not None
             if self.offsets.shape[0] != self.num_groups + 1:

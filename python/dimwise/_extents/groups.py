@@ -178,7 +178,12 @@ class GroupBy(Grouping[T], GroupStatistics[T, None]):
     def _together(self, statistics: tuple[str, ...], fill_value: float | None) -> dict[str, T]:
         x, wanted = unwrapped(as_named(self.input)), [n for n in _TOGETHER if n in statistics]
         is_own = type(self.input) is Named or x is self.input
-        if len(wanted) < 2 or not (is_own and x.is_floating_point()) or is_dtensor(x):
+        if (
+            len(wanted) < 2
+            or x.dim() == 0
+            or not (is_own and x.is_floating_point())
+            or is_dtensor(x)
+        ):
             return {}
         if self._rows is not None or is_dtensor(self.labels) or is_dtensor(self.offsets):
             return {}
@@ -288,6 +293,10 @@ def groupby(
     """
     if (labels is None) == (offsets is None):
         raise TypeError("groupby(): takes either labels or offsets")
+    if getattr(input, "is_nested", False):
+        raise NotImplementedError(
+            "groupby(): takes no nested tensor; give it the values and offsets"
+        )
     named, given = as_named(input), as_named(labels)
     if dim is None and isinstance(given, Named) and isinstance(named, Named):
         dim = [each for each in named.names if each is not None and each in given.names] or None
@@ -314,11 +323,8 @@ def groupby(
     grouped = [names[d] if -len(names) <= d < len(names) else None for d in dims]
     labels = as_indices("labels", labels, grouped)
     count = count_from(labels) if num_groups is None else num_groups
-    found: GroupBy[T]
-    if labels.dim() == len(names) > len(dims):
-        found = _by_rows(input, dims, count, labels, skipna, name)
-    else:
-        found = GroupBy._by_labels(input, dims, count, labels, skipna, name)
+    make: Any = _by_rows if labels.dim() == len(names) > len(dims) else GroupBy._by_labels
+    found: GroupBy[T] = make(input, dims, count, labels, skipna, name)
     return found
 
 
@@ -342,4 +348,7 @@ def _by_rows(
     # Only the shape of this input is read, since each method gives its own.
     like = layout.steps.flatten(labels.new_empty(()).expand(shape))
     flat = GroupBy._by_labels(like, [layout.steps.place], layout.total, flat_labels, skipna)
-    return GroupBy(input, tuple(dims), count, labels, None, skipna, name, _rows=layout, _flat=flat)
+    labels, version = with_version(labels)
+    return GroupBy(
+        input, tuple(dims), count, labels, None, skipna, name, version, _rows=layout, _flat=flat
+    )

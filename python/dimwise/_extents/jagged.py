@@ -45,8 +45,9 @@ def _extreme(groups: _Groups, name: str, shares_ties: bool = True) -> Tensor:
     found: Tensor = getattr(groups, name)(fill_value=empty)
     if not (shares_ties and x.requires_grad):
         return found
-    zeros = (x - x.detach()).nan_to_num(0).where(x == groups.broadcast(found.detach()), math.nan)
-    return found.detach() + replace(groups, input=zeros, skipna=True).mean(fill_value=0)
+    ties = x.where(x == groups.broadcast(found.detach()), math.nan)
+    shared = replace(groups, input=ties, skipna=True).mean()
+    return shared.where(shared == found, found.detach())
 
 
 def _with_index(name: str, groups: _Groups, values: Tensor) -> Any:
@@ -69,6 +70,8 @@ def _with_mean(groups: _Groups, name: str, **options: Any) -> tuple[Tensor, Tens
 def _median(groups: _Groups, name: str) -> Any:
     """The lower median is chosen by rank, which keeps an integer exact."""
     x, ranks = groups.input.detach(), groups.rank("first", dtype=torch.float64)
+    if x.shape[groups.dim[0]] == 0:
+        return getattr(torch.return_types, name)((groups.first(), groups.argmax()))
     middle = groups.broadcast((groups.count() + 1) // 2)
     holders = groups.broadcast(_of(groups, ranks == middle).argmax()).clamp_min(0)
     is_median = x == x.gather(groups.dim[0], holders)
@@ -82,7 +85,14 @@ def _median(groups: _Groups, name: str) -> Any:
 
 def _norm(groups: _Groups, order: float, dtype: torch.dtype | None = None) -> Tensor:
     x = groups.input.to(dtype or groups.input.dtype)
+    if not x.is_floating_point() or isinstance(order, str):
+        raise RuntimeError(
+            f"a norm along a ragged dim needs floats and a number as its order, "
+            f"not {x.dtype} and {order!r}"
+        )
     sizes = _of(groups, x.abs().double())
+    if order == 1:
+        return sizes.sum().to(x.dtype)
     if order == 0:
         return _of(groups, x != 0).sum(dtype=x.dtype)
     peak = _extreme(sizes, "max" if order > 0 else "min")
@@ -94,7 +104,8 @@ def _norm(groups: _Groups, order: float, dtype: torch.dtype | None = None) -> Te
     ratios = (sizes.input / groups.broadcast(unit, fill_value=1)).where(
         groups.broadcast(is_ordinary), 1
     )
-    total = _of(groups, ratios**order).sum().where(is_ordinary, 1)
+    powers = ratios.where(ratios != 0, 1) ** order * (ratios != 0)  # 0 has a gradient of 0.
+    total = _of(groups, powers).sum().where(is_ordinary, 1)
     return (total ** (1 / order) * unit).where(is_ordinary, peak.detach().clamp_min(0)).to(x.dtype)
 
 
@@ -152,11 +163,13 @@ def along_ragged_dim(op: str, given: dict[str, Any]) -> Any:
         as_list(options.pop("dim", [])),
         op.removeprefix("nan"),
     )
-    if not _is_jagged(x) or x.is_complex() or name not in _BY_GROUPS or len(dims) != 1:
+    if not _is_jagged(x) or x.is_complex() or len(dims) != 1:
         return None
     ragged = ragged_dim_of(x)
     if not isinstance(dims[0], int) or dims[0] not in (ragged, ragged - x.dim()):
         return None
+    if name not in _BY_GROUPS:
+        raise NotImplementedError(f"{op}(): cannot run along a ragged dim")
     out, keepdim = options.pop("out", None), options.pop("keepdim", False)
     for argument in ("other", "weights", "aweights"):
         if argument in options:

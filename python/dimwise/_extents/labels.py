@@ -75,7 +75,7 @@ def check_unchanged(name: str, indices: Tensor, version: int) -> None:
 def lasting() -> AbstractContextManager[Any]:
     """The mode in which to make a tensor that a GroupBy keeps.
 
-    One from inference mode could not be saved for backward. It also has no version, so each op would
+    One from inference mode could not be saved for backward. It has no version, so each op would
     check it again.
     """
     is_inferring = not is_compiling() and torch.is_inference_mode_enabled()

@@ -78,10 +78,13 @@ class Request:
             fewest = int(self.kind == "ewm")
         return max(fewest, self.min_periods)
 
+    @property
+    def fill(self) -> float:
+        return math.nan if self.fill_value is None else self.fill_value
+
     def filled(self, result: Tensor, counts: Tensor) -> Tensor:
         """Puts `fill_value`, or else NaN, where `counts` is too low for a result."""
-        fill = math.nan if self.fill_value is None else self.fill_value
-        return result.masked_fill(counts < self.fewest, fill)
+        return result.masked_fill(counts < self.fewest, self.fill)
 
 
 def result_dtype(

@@ -51,7 +51,11 @@ class WeightedStatistics(Generic[T, S]):
         >>> dw.groupby(x, labels).agg("mean", "max")
         (tensor([1.5000, 4.5000]), tensor([2., 6.]))
         """
-        offered = [name for name in STATISTICS if hasattr(self, name) and name not in _NEED_MORE]
+        offered = [
+            name
+            for name in (*STATISTICS, "ffill", "bfill")
+            if hasattr(self, name) and name not in _NEED_MORE
+        ]
         for name in statistics:
             if name not in offered:
                 raise ValueError(

@@ -40,13 +40,15 @@ def _correlated(request: Request, x: Tensor, taps: Tensor) -> Tensor:
         return found
     # A window's length of zeros after each group keeps the groups apart.
     steps = torch.arange(request.length, device=x.device)
-    edges = torch.zeros_like(steps[:1]).repeat(request.length + 1).index_fill(0, offsets.long(), 1)
+    edges = steps.new_zeros(request.length + 1).index_fill(0, offsets.long(), 1)
     places = steps + taps.shape[0] * call("cumsum", edges[:-1], 0, None, False, False)
-    shape = list(x.shape)
+    shape: list[Any] = list(x.shape)
     shape[dim] += taps.shape[0] * torch.sym_min(offsets.shape[0], request.length)
     spaced = x.new_zeros(shape).index_copy(dim, places, x)
-    found = call("_correlate", spaced, taps, dim, before).index_select(dim, places)
-    return found.where(request.along((offsets[0] <= steps) & (steps < offsets[-1])), 0)
+    found = call("_correlate", spaced, taps, dim, before)
+    return torch.index_select(found, dim, places).where(
+        request.along((offsets[0] <= steps) & (steps < offsets[-1])), 0
+    )
 
 
 def tapped_total(request: Request, over: Over) -> tuple[Tensor, Tensor | None]:
@@ -58,7 +60,7 @@ def tapped_total(request: Request, over: Over) -> tuple[Tensor, Tensor | None]:
     if request.row.name == "sum":
         return _correlated(request, values, taps), None
     # With taps that add up to at most 1, the sum cannot overflow where the mean does not.
-    peak = taps.detach().double().abs().amax().clamp(2.0**-1000, 2.0**1000)
+    peak = taps.detach().double().abs().flatten().amax(0).clamp(2.0**-1000, 2.0**1000)
     taps = taps.double() * (-(peak * taps.shape[0]).log2().ceil()).exp2()
     divisor = _correlated(request, (~is_missing).to(values.dtype), taps)
     means = ratio(_correlated(request, values, taps), divisor)

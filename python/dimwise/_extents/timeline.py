@@ -72,7 +72,7 @@ class Timeline:
     def sorted_times(self, times: Tensor) -> Tensor:
         return self.sorted(times, -1) if self.flattening is None else times[self.steps()]
 
-    # These two go by `places` if they can. That reads or writes a stream for each group, where going
+    # These two go by `places` if they can. That moves one stream for each group, where going
     # by `order` would miss the cache at every step of a thin table.
     def sorted(self, x: Tensor, dim: int) -> Tensor:
         if self.places is not None and x.numel() < 8 * x.shape[dim]:

@@ -4,7 +4,6 @@ That op serves an ewm that has times or a tensor as its decay, and an ewm or exp
 that has groups or a State. It takes the series in the input's order.
 """
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -31,7 +30,7 @@ def settings_of(request: Request) -> tuple[Any, ...]:
         options["skipna"],
         float(request.correction),
         request.fewest,
-        math.nan if request.fill_value is None else float(request.fill_value),
+        float(request.fill),
         request.dtype,
     )
 
@@ -65,7 +64,7 @@ def by_varying_ewm(
 
 
 def _weighted_so_far(request: Request, before: Mapping[str, Tensor]) -> tuple[Tensor, Values]:
-    """A weighted expanding statistic that follows `before`. Each of its passes keeps its own values."""
+    """A weighted expanding statistic that follows `before`. Each pass keeps its own values."""
     after: Values = {}
     passes: list[str] = []
 

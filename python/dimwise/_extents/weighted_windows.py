@@ -27,17 +27,16 @@ def with_weights(
         return run(Request(request.kind, row, (x,), request.dim, dtype, given, timeline, None))
 
     is_void: Tensor | None
+    values, weights = request.series[0], request.series[-1]
     if request.timeline.taps is not None:
         result, is_void = tapped_total(request, over)
     elif name in ("sum", "mean"):
         is_wide = request.dtype == torch.float64
-        result, is_void = weighted_total(over, name, *request.series, skipna, is_wide, not carries)
+        result, is_void = weighted_total(over, name, values, weights, skipna, is_wide, not carries)
     else:
-        result, is_void = masked_selection(over, name, *request.series, skipna, dtype=request.dtype)
+        result, is_void = masked_selection(over, name, values, weights, skipna, dtype=request.dtype)
 
     # A step counts towards min_periods whatever its weight, and so does a NaN that is not skipped.
     counts = over("count", x.detach() if skipna else torch.zeros_like(x), True)
     result = request.filled(result.to(request.dtype), counts)
-    if is_void is None or request.fill_value is None:
-        return result
-    return result.masked_fill(is_void, request.fill_value)
+    return result if is_void is None else result.masked_fill(is_void, request.fill)

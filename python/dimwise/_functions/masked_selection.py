@@ -46,6 +46,8 @@ def masked_median(op: str, out: Any, x: Tensor, dim: Dims, keepdim: bool, weight
     dims, mask = _read(op, x, dim, weights)
     kept = [d for d in range(x.dim()) if d not in dims]
     lines, marks = (each.permute(kept + dims)[..., None].flatten(len(kept)) for each in (x, mask))
+    if dim is None and x.numel() == 0:
+        return delivered(op, call(op, x, keepdim), [], out)
     if x.is_floating_point() and dim is None:  # Ties then share the gradient.
         values, indices = call("nanmedian", with_gaps(lines, marks), False), None
     else:
@@ -65,7 +67,7 @@ def masked_median(op: str, out: Any, x: Tensor, dim: Dims, keepdim: bool, weight
         indices = None if indices is None else first.where(has_nan, indices)
 
     shape = [1 if d in dims else size for d, size in enumerate(x.shape) if keepdim or d in kept]
-    if dim is None:
+    if dim is None or indices is None:
         return delivered(op, values.reshape(shape), [], out)
     pair = getattr(torch.return_types, op)((values.reshape(shape), indices.reshape(shape)))
     return delivered(op, pair, [], out)
