@@ -119,7 +119,7 @@ def normalize_calls(x):
 
 
 def zscore_calls(x):
-    ways = [{}, {"correction": 0, "eps": 0.25}, {"skipna": False}]
+    ways = [{}, {"correction": 0, "eps": 0.25}, {"correction": 2}]
     for (dim, _), way in zip(dim_choices(x), itertools.cycle(ways)):
         yield {"dim": dim} | way
 

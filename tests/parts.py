@@ -66,9 +66,10 @@ def reduce_parts(parts):
 
 
 def normalise_parts(parts, like):
-    state, result = merged(parts), torch.empty_like(like)
+    state, result = merged(parts), None
     for part in parts:
         (piece,) = part.finish(state)
+        result = piece.new_empty(like.shape) if result is None else result
         result[tuple(slice(o, o + n) for o, n in zip(part.origin, piece.shape, strict=True))] = (
             piece
         )

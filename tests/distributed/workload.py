@@ -46,6 +46,8 @@ from tensors import as_tuple, assert_identical, random
 WORDS, WORDS_WITH_BACKWARD = 4, 20
 LARGER_STATES = {"std_mean analytic": 5, "skew": 6, "kurtosis": 6, "nanskew": 6, "nankurtosis": 6}
 LARGER_STATES |= {"covariance": 9, "correlation": 9, "slope": 8}
+LARGER_STATES |= {"nancovariance": 8, "nancorrelation": 8}
+GATHER_THE_DIM = (*INTEGRALS, "rank")
 
 
 def check_values_and_placements(op, x, options, mesh, placements):
@@ -62,7 +64,9 @@ def check_values_and_placements(op, x, options, mesh, placements):
     added = getattr(options.get("q"), "ndim", 0)
     for result in as_tuple(results):
         for given, found in zip(placements, result.placements, strict=True):
-            if given.is_replicate() or (given.dim in dims and (reduces or op.name in INTEGRALS)):
+            if given.is_replicate() or (
+                given.dim in dims and (reduces or op.name in GATHER_THE_DIM)
+            ):
                 assert found == Replicate()
             else:
                 assert found == Shard(added + given.dim - sum(d < given.dim for d in dropped))
@@ -115,7 +119,7 @@ def check_traffic(mesh):
             elif op.name == "diff":  # the halo, and as many steps as the shards' ends move
                 edges = sum(len(options.get(edge, ())) for edge in ("prepend", "append"))
                 assert traffic.sent <= (options.get("n", 1) + edges) * x[0].nbytes, options
-            elif op.name not in INTEGRALS and op not in SELECTIONS:  # the first gather the dim
+            elif op.name not in GATHER_THE_DIM and op not in SELECTIONS:
                 words = LARGER_STATES.get(str(op), WORDS)
                 assert 0 < traffic.sent <= words * 8 * 8, (op, traffic.sent)
 

@@ -130,3 +130,30 @@ def test_fill_value_replaces_only_too_few_values(zscore):
 def test_a_negative_eps_is_refused(zscore):
     with pytest.raises(ValueError, match="eps must be finite and at least 0"):
         zscore(random((40, 2)), eps=-1)
+
+
+def of_columns_and_of_groups(x, skipna=True):
+    yield dw.zscore(x, 0, skipna=skipna)
+    labels = torch.zeros(len(x), dtype=torch.int64, device=x.device)
+    yield dw.groupby(x, labels, 0, 1, skipna=skipna).zscore()
+
+
+@pytest.mark.parametrize("skipna", [True, False])
+def test_only_a_defined_result_passes_on_a_nan(skipna):
+    x, grad = random((40, 4), torch.float64), random((40, 4), torch.float64, 1)
+    x[5, 1], x[:, 3], grad[5, 1:] = math.nan, 7, math.nan
+    for scores in of_columns_and_of_groups(x.requires_grad_(), skipna=skipna):
+        assert scores.isnan().sum(0).tolist() == [0, 1 if skipna else 40, 0, 40]
+        (found,) = torch.autograd.grad(scores, x, grad)
+        assert found.isnan().sum(0).tolist() == [0, 0, 40, 0]
+        assert found.count_nonzero(0).tolist() == [40, 39 * skipna, 40, 0]
+
+
+@pytest.mark.parametrize(("offset", "unit"), [(2.0**45, 1), (0, 2.0**900), (0, 2.0**-900)])
+def test_the_gradient_keeps_its_digits_at_any_offset_and_scale(offset, unit):
+    plain = random((300, 9), torch.float64).mul(9).round().requires_grad_()
+    grad, x = random((300, 9), torch.float64, 1), (plain * unit + offset)
+    (expected,) = torch.autograd.grad((plain - plain.mean(0)) / plain.std(0), plain, grad)
+    for scores in of_columns_and_of_groups(x):
+        (found,) = torch.autograd.grad(scores, x, grad)
+        torch.testing.assert_close(found * unit, expected, rtol=0, atol=1e-15)

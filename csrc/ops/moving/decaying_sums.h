@@ -14,6 +14,7 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/maximum.h>
+#include <ATen/ops/ones_like.h>
 #include <ATen/ops/stack.h>
 
 #include "ops/moving/call.h"
@@ -41,14 +42,10 @@ class DecayingSums {
     taps_ = retained_.pow(at::arange(reach_ * size_, 0, -size_, like.options()));
 
     ranks_ = is_present.cumsum(-1, at::kLong);
-    steps_ = at::arange(1, length + 1, like.options());
-    times_ = packed(steps_ * is_present);
-    const Tensor earlier_times = previous(times_);
     const bool gaps_decay = !decay.ignores_nan && 1 - decay.alpha < 1;
     const double longest = gaps_decay ? std::floor(-std::log2(decay.min_decay) / bits_) : 1;
-    const Tensor gaps = (times_ - earlier_times).clamp(0, longest);
-    presence = gaps.sign();
-    follows = gaps.minimum(earlier_times).sign();
+    const Tensor gaps = decay.adjusts ? gaps_from_times(like, is_present, longest)
+                                      : gaps_from_durations(like, longest);
     slots_ = gaps.cumsum(-1, at::kLong);
 
     Tensor drift;  // how far a value's slot is from its time
@@ -123,6 +120,24 @@ class DecayingSums {
     // A longer block than the root of the horizon would only pad short lines.
     const double size = std::ceil(std::min(kBitsInABlock / bits_, std::sqrt(horizon)));
     return {int64_t(size), int64_t(std::ceil(horizon / size))};
+  }
+
+  // These two return the time from each value back to the one before.
+  Tensor gaps_from_times(const Tensor& like, const Tensor& is_present, double longest) {
+    steps_ = at::arange(1, like.sym_size(-1) + 1, like.options());
+    times_ = packed(steps_ * is_present);
+    const Tensor earlier_times = previous(times_);
+    const Tensor gaps = (times_ - earlier_times).clamp(0, longest);
+    presence = gaps.sign(), follows = gaps.minimum(earlier_times).sign();
+    return gaps;
+  }
+  // This takes fewer ops, and gives no times and no `presence`. The first vacant place seems to
+  // follow the last value, but it comes after every result.
+  Tensor gaps_from_durations(const Tensor& like, double longest) {
+    const Tensor durations = at::constant_pad_nd(packed(at::ones_like(like)), {-1, 0});
+    const Tensor gaps = at::constant_pad_nd(durations, {2, -1}).clamp_max(longest);
+    follows = gaps.sign();
+    return gaps;
   }
 
   // After a gap, the division undoes part of the decay, as if less time had passed. This takes the

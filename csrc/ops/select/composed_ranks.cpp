@@ -44,16 +44,16 @@ Tensor ranks_of_lines(const RankRule& rule, const Tensor& lines, const Tensor& i
   auto [keys, order] = rank_keys(lines, rule.descends).sort(-1);
   Tensor changes = changes_in(keys), leaves_group = at::zeros_like(changes);
   // ONNX has no stable sort, so any further sort is by a key that has no ties.
-  const c10::SymInt length = lines.sym_size(-1);
+  const Tensor positions = at::arange(lines.sym_size(-1), order.options());
   const auto reorder = [&](const Tensor& major, const Tensor& minor) {
-    const Tensor again = std::get<1>((major * length + minor).sort(-1));
+    const Tensor again = std::get<1>((major * (positions[-1] + 1) + minor).sort(-1));
     order = order.gather(-1, again), keys = keys.gather(-1, again);
   };
   if (rule.method == RankRule::First)
     reorder(dimwise::cumsum(EqualRuns(changes).starts, -1), order);
   if (ids.defined()) {
     const auto groups = [&] { return ids.expand_as(order).gather(-1, order); };
-    reorder(groups(), at::arange(length, order.options()));
+    reorder(groups(), positions);
     leaves_group = changes_in(groups()), changes = changes_in(keys) | leaves_group;
   }
   const EqualRuns groups(leaves_group), ties(changes);

@@ -23,7 +23,6 @@ class OfSlices final : public Reduction {
     skips_nan_ = arguments.flag("skipna") && self().is_floating_point();
     if (skips_nan_) statistics_.push_back(VarianceCall::kCount);
     meta.add_result_like_self(dtype);
-    meta.can_overwrite_input = true;
   }
 
   void run(at::TensorList results) const override {

@@ -25,6 +25,12 @@ class Over(Protocol):
     def __call__(self, statistic: str, x: Tensor, skipna: bool, **options: Any) -> Tensor: ...
 
 
+def _exact(constant: float) -> Tensor:
+    return torch.tensor(
+        constant, dtype=torch.float64, device="cpu"
+    )  # ONNX would round a float to float32.
+
+
 def _is_finite(x: Tensor) -> Tensor:
     return x.abs() < math.inf  # ONNX has no isfinite() for float64.
 
@@ -77,30 +83,31 @@ def weighted_total(
     total = "mean" if name == "mean" and can_leave_range else "sum"
     divisor = over(total, w, False) if name == "mean" else None
 
-    def share(terms: Tensor, unit: float) -> Tensor:
+    def share(terms: Tensor, unit: Tensor | None) -> Tensor:
         """The part of the result that some terms give, which have been divided by unit^2."""
         found = over(total, terms, False)
+        if unit is None:
+            return found if divisor is None else ratio(found, divisor)
         if divisor is None:
-            return found if unit == 1 else found * unit * unit
-        if unit == 1:
-            return ratio(found, divisor)
+            return found * unit * unit
         scaled = divisor / unit
         return ratio(found, scaled.where((scaled != 0) & _is_finite(scaled), 1)) * unit
 
-    parts: list[tuple[Tensor, float]] = []
+    parts: list[tuple[Tensor, Tensor]] = []
     if can_leave_range:
         size = values.detach().abs() * w.detach().abs()
         is_regular = _is_finite(values) & _is_finite(w) & (values != 0) & (w != 0)
-        for is_far, unit in ((size > _ORDINARY, _UNIT), (size < 1 / _ORDINARY, 1 / _UNIT)):
-            is_far = is_far & is_regular  # noqa: PLW2901
+        for sign in (1, -1):
+            unit, bound = _exact(_UNIT**sign), _exact(_ORDINARY**sign)
+            is_far = (size > bound if sign > 0 else size < bound) & is_regular
             if may_skip and can_look_at(is_far) and not is_far.any():
                 continue
             # The factor that is further from 1, on the same side as the product, takes the unit.
             a, b = values.where(is_far, 0), w.where(is_far, 0)
-            takes_unit = (a.abs() > b.abs()) == (unit > 1)
+            takes_unit = (a.abs() > b.abs()) == (sign > 0)
             parts.append((a.where(takes_unit, b) / unit / unit * b.where(takes_unit, a), unit))
             values = values.masked_fill(is_far, 0)
-    result = share(product(values, w), 1)
+    result = share(product(values, w), None)
     for terms, unit in parts:
         result = result + share(terms, unit)
     if divisor is None:
