@@ -26,9 +26,8 @@ class Over(Protocol):
 
 
 def _exact(constant: float) -> Tensor:
-    return torch.tensor(
-        constant, dtype=torch.float64, device="cpu"
-    )  # ONNX would round a float to float32.
+    """ONNX would round a Python float to float32."""
+    return torch.tensor(constant, dtype=torch.float64, device="cpu")
 
 
 def _is_finite(x: Tensor) -> Tensor:
