@@ -36,6 +36,7 @@ def take_every_path_of_selection():
     for window in (5, 99):
         check_rolling_quantile(dimwise.rolling(random((200,)), window), 0.5)
         dimwise.rolling(random((200,)).requires_grad_(), window).median().nansum().backward()
+        check_moving(dimwise.rolling(random((200,)), window), "rank")
     check_group_quantile(groups_of(random((9001,)), "labels", 0, crowded=0.9), 0.5)
     for shape, dim in (((9, 7), 0), ((99, 9), 0), ((40, 3, 50), (0, 2)), ((9001,), 0)):
         OPS["quantile"].check(random(shape), q=tensor([k / 21 for k in range(22)]), dim=dim)
