@@ -35,11 +35,7 @@ struct ScanOfZScores : A {
   }
   template <class V>
   DIMWISE_INLINE void step(Cursor<V>& cursor, const V& x) const {
-    if constexpr (requires { variance().step(cursor.place, x); }) {
-      variance().step(cursor.place, x);
-    } else {
-      this->add(cursor.place, x);
-    }
+    DIMWISE_TARGET::step(variance(), cursor.place, x);
     cursor.x = x;
   }
   template <int, class V>
