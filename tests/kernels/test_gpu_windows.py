@@ -121,5 +121,7 @@ def test_launches_at_any_size(shape):
                     results = getattr(dw.rolling(x, window, 0), statistic)(*other)
                 with simulated.recording() as backward:
                     torch.autograd.grad(results, x, results)
-                assert len(forward) <= most[0], (statistic, window, forward)
-                assert len(backward) <= most[1], (statistic, window, backward)
+                # The derivative of a moving z-score is composed from other ops.
+                limits = (40, 30) if statistic == "zscore" else most
+                assert len(forward) <= limits[0], (statistic, window, forward)
+                assert len(backward) <= limits[1], (statistic, window, backward)

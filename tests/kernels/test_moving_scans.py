@@ -196,7 +196,9 @@ def test_launches_at_any_size(shape, dim, launches, dtype):
                 with simulated.recording() as events:
                     torch.autograd.grad(results, x, results)
                 kinds = [event.kind for event in events]
-                if launches == 3 and (scan, statistic) == ("expanding", "sum"):
+                if statistic == "zscore":  # Its derivative is composed from other ops.
+                    assert len(kinds) <= 30
+                elif launches == 3 and (scan, statistic) == ("expanding", "sum"):
                     assert kinds == ["clear", "kernel"]  # It needs no states.
                 else:
                     assert kinds == ["clear", "kernel", "kernel"][-launches:]

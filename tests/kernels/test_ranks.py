@@ -99,6 +99,7 @@ def test_groups(kind, method):
         check_groups(groups_of(x, kind, dim, skipna=skipna), "rank", method=method, pct=True)
 
 
+@pytest.mark.waits_in("read_times")  # pandas' dates are on the host.
 def test_windows_by_time_and_within_groups():
     x = with_gaps((random((400,), torch.float64) * 5).round())
     seconds = (random((400,), seed=3).abs() * 9).long().cumsum(0).cpu().numpy()

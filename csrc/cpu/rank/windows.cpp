@@ -15,7 +15,7 @@ class Tally {
  public:
   // The numbers, and those that are asked about, will be below `limit`.
   void reset(int64_t limit) {
-    levels_ = int(ceil_div(std::bit_width(uint64_t(limit)), kBits));
+    levels_ = int(ceil_div(int(std::bit_width(uint64_t(limit))), kBits));
     int64_t size = 0;
     for (int level = 0; level < levels_; ++level)
       starts_[level] = size, size += ((limit >> kBits * (level + 1)) + 1) << kBits;

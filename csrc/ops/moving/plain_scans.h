@@ -15,6 +15,7 @@
 
 #include "ops/moving/ewm.h"
 #include "ops/moving/scan_moments.h"
+#include "simd/convert.h"
 
 namespace dimwise::DIMWISE_TARGET {
 

@@ -269,8 +269,10 @@ Differential differential_of_shape(const SameExtent& extent, const Arguments& ca
     const double half = std::ldexp(1, -k * kClassBits / 2);
     const Tensor term =
         rest(replaced(whole, is_outside, 0) * half / replaced(s, is_outside, 1) * half);
-    const Tensor exponent = (of_u.log2() + k * kClassBits).clamp_max(2046),
-                 part = (exponent / 2).floor();
+    // A huge unit on a term of 0 would overflow in the next derivative, and make that NaN.
+    Tensor exponent = (of_u.log2() + k * kClassBits).clamp_max(2046);
+    if (k > 0) exponent = replaced(exponent, term == 0, 0);
+    const Tensor part = (exponent / 2).floor();
     found.gradients[0] =
         found.gradients[0] + u / of_u * term * part.exp2() * (exponent - part).exp2();
   }
