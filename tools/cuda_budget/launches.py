@@ -100,7 +100,7 @@ class Device:
             stack.enter_context(torch.autograd.set_multithreading_enabled(False))
             stack.enter_context(simulated.unprotected())
             if runs_torch:
-                stack.enter_context(mock.patch("dimwise._extents.groups.call", sort_in_full))
+                stack.enter_context(mock.patch("dimwise._extents.grouping.call", sort_in_full))
             else:
                 stack.enter_context(simulated.counting_only())
             events = stack.enter_context(simulated.recording())
