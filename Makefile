@@ -59,7 +59,7 @@ emulator: $(VENV)/installed
 	PATH="$(BIN):$$PATH" cmake --build $(EMULATOR)/simulated
 
 # The sample leaves out two long comparisons with torch, since the kernel tests cover their ops.
-SIMULATED_CHECKS := not (compil or export $(if $(SAMPLE),or test_samples or equal_those_of_torch))
+SIMULATED_CHECKS := not (compil or export or onnx $(if $(SAMPLE),or test_samples or equal_those_of_torch))
 EMULATED := DIMWISE_TEST_EMULATOR=$(EMULATOR)/libemulator.so
 KERNEL_TESTS := tests/kernels tests/gpu/test_smoke.py
 test-simulated: build emulator

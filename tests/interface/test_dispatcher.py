@@ -65,6 +65,8 @@ def test_gradient_out_overloads():
 @each_op(WHOLE_DIM)
 def test_runs_on_its_own_kernels(op):
     x = op.input((5, 6))
+    if op.name == "rank" and not x.is_cpu:
+        pytest.skip("on a GPU it takes torch's sort")
     for options in op.calls(x):
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
             op(x, **options)

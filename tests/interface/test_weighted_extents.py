@@ -108,6 +108,7 @@ def test_a_weight_of_0_has_the_gradient_that_it_has_in_a_whole_dim(counts):
     )
 
 
+@pytest.mark.waits_in("masked_median")  # The NaN of an empty median is written from the host.
 def test_empty_inputs():
     x, labels = random((2, 0)), tensor([], torch.int64)
     assert dw.groupby(x, labels, 1, 2).rolling(2, taps=tensor([1.0, 2])).mean().shape == (2, 0)

@@ -89,7 +89,8 @@ def weighted_total(
             return found if divisor is None else ratio(found, divisor)
         if divisor is None:
             return found * unit * unit
-        scaled = divisor / unit
+        # A part of 0 does not depend on the divisor, and its second derivative would overflow.
+        scaled = divisor.where(found != 0, divisor.detach()) / unit
         return ratio(found, scaled.where((scaled != 0) & _is_finite(scaled), 1)) * unit
 
     parts: list[tuple[Tensor, Tensor]] = []
