@@ -1,4 +1,5 @@
 import gc
+import re
 import zlib
 
 import pytest
@@ -86,6 +87,8 @@ def pytest_collection_finish():
 def pytest_runtest_setup(item):
     if mark := mark_against(item, DEVICE):
         pytest.skip(*mark.args)
+    if emulation.PATH and DEVICE == "cpu" and re.search("(?<!rolling_)rank", item.nodeid):
+        pytest.skip("only the simulated device can hand ranks to torch's sort, as a GPU does")
 
 
 if DEVICE == simulated.NAME:

@@ -47,6 +47,8 @@ def one_window_at_a_time(statistic, covers, x, *other):
 @pytest.mark.parametrize(("window", "closed", "columns"), [(9, "left", 9), (6000, "right", 1)])
 def test_values_are_exact(statistic, dtype, window, closed, columns):
     length = 150 if window < 100 else 1500
+    if statistic == "zscore" and closed == "left":
+        closed = "both"  # This reference measures the last value of a window.
     x, *other = operands(statistic, (length, columns), dtype, gaps=0.05)
     if statistic != "prod":
         x[40] = 1e6  # It must leave no trace.
