@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import dimwise as dw
+from functions import Calling
 from lowering import in_onnx, lowered
 
 LABELS = torch.tensor([0, 2, 0, 0, 2, -1, 2, 0, 0, 2])
@@ -49,15 +50,6 @@ PIPELINES = {
 each_pipeline = pytest.mark.parametrize("function", PIPELINES.values(), ids=PIPELINES)
 
 
-class Pipeline(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, inputs):
-        return self.function(*inputs)
-
-
 def panel(seed=0):
     x = torch.randn(10, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(seed))
     x[3, 0] = math.nan
@@ -85,6 +77,6 @@ def test_vmap(function):
 
 @each_pipeline
 def test_lowering_and_onnx(function):
-    program = lowered(Pipeline(function), (panel(1),))
+    program = lowered(Calling(function), (panel(1),))
     for run in (program.module(), in_onnx(program)):
         torch.testing.assert_close(list(run((panel(),))), function(panel()), equal_nan=True)
